@@ -1,0 +1,89 @@
+//! The grid of review jobs: passes by chunks by lenses.
+
+use std::collections::BTreeSet;
+
+use prosecute_protocol::{Charge, Claim, Conversation, JobId, Lens, ReviewBrief, Role};
+
+use crate::finding::Raised;
+use crate::jobs::{Jobs, Owner, Task};
+
+/// A context that returns this many findings has probably stopped at a round number, not at the last defect.
+const MANY_CLAIMS: usize = 10;
+const PLACES_TOLD_MAX: usize = 200;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Review {
+    pub(crate) job: JobId,
+    pub(crate) pass: u32,
+    pub(crate) lens: Lens,
+    pub(crate) chunk: usize,
+    /// `path:line` of each claim, once the job has finished.
+    pub(crate) places: Option<Vec<String>>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Passes {
+    reviews: Vec<Review>,
+}
+
+impl Passes {
+    pub(crate) fn launched(&self) -> u32 {
+        self.reviews.last().map_or(0, |review| review.pass)
+    }
+
+    pub(crate) fn reviews(&self) -> &[Review] {
+        &self.reviews
+    }
+
+    pub(crate) fn unfinished(&self) -> impl Iterator<Item = &Review> {
+        self.reviews.iter().filter(|review| review.places.is_none())
+    }
+
+    pub(crate) fn launch_up_to(&mut self, last: u32, charge: &Charge, jobs: &mut Jobs) {
+        let first = self.launched() + 1;
+        let start = self.reviews.len();
+        for pass in first..=last {
+            for chunk in 0..charge.chunks.len() {
+                for lens in &charge.lenses {
+                    let job = JobId::review(pass, lens, chunk);
+                    self.reviews.push(Review { job, pass, lens: lens.clone(), chunk, places: None });
+                }
+            }
+        }
+        // Chunk by chunk, so that each dossier is used while it is cached and its claims are soon complete.
+        let mut order: Vec<_> = (start..self.reviews.len()).collect();
+        order.sort_by_key(|&index| self.reviews[index].chunk);
+        for index in order {
+            let review = &self.reviews[index];
+            let places_raised = self.places_to_tell(review);
+            let role = Role::Review(ReviewBrief { pass: review.pass, lens: review.lens.clone(), places_raised });
+            let conversation = Conversation { dossier: charge.chunks[review.chunk].dossier.clone(), role };
+            jobs.issue(review.job.clone(), Owner::Review(index), Task::Converse(conversation));
+        }
+    }
+
+    /// The one exception to the blindness of passes.
+    fn places_to_tell(&self, next: &Review) -> Vec<String> {
+        let same_question = self.reviews.iter().filter(|review| review.chunk == next.chunk && review.lens == next.lens);
+        let earlier: Vec<_> = same_question.filter_map(|review| review.places.as_ref()).collect();
+        if earlier.iter().all(|places| places.len() < MANY_CLAIMS) {
+            return Vec::new();
+        }
+        let places: BTreeSet<_> = earlier.into_iter().flatten().collect();
+        places.into_iter().take(PLACES_TOLD_MAX).cloned().collect()
+    }
+
+    pub(crate) fn record(&mut self, index: usize, claims: Vec<Claim>) -> Vec<Raised> {
+        let review = &mut self.reviews[index];
+        review.places = Some(claims.iter().map(|claim| format!("{}:{}", claim.path, claim.line)).collect());
+        let raise = |(position, claim): (usize, Claim)| Raised {
+            key: claim.key(),
+            claim,
+            pass: review.pass,
+            lens: review.lens.clone(),
+            chunk: review.chunk,
+            rank: (index, position),
+        };
+        claims.into_iter().enumerate().map(raise).collect()
+    }
+}

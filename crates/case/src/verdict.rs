@@ -1,0 +1,187 @@
+//! When a pass is dry, how many passes are owed, and the verdict.
+
+use std::collections::BTreeMap;
+
+use prosecute_protocol::text::count;
+use prosecute_protocol::{Cap, Failure, FailureKind, JobId, PassReport, RailsStatus, Verdict};
+
+use crate::Case;
+use crate::finding::{Finding, Stage};
+
+const DRY_PASSES_NEEDED: u32 = 2;
+const PATHS_NAMED_MAX: usize = 3;
+
+pub(crate) struct Judgement {
+    pub(crate) verdict: Verdict,
+    pub(crate) reason: String,
+    pub(crate) cap: Option<Cap>,
+}
+
+impl Case {
+    fn gating(&self) -> impl Iterator<Item = &Finding> {
+        self.docket.findings().filter(|finding| finding.is_verified(&self.opening) && finding.is_grave(&self.opening))
+    }
+
+    /// The pass of each review and ruling that has not finished. An undecided finding that cannot gate holds up none.
+    fn unfinished_passes(&self) -> impl Iterator<Item = u32> {
+        let is_unfinished = |finding: &&Finding| match &finding.stage {
+            Stage::Awaiting(job) => self.jobs.is_open(job) || finding.is_grave(&self.opening),
+            Stage::Comparing(_) => true,
+            Stage::Stands | Stage::Killed(_) | Stage::Merged(_) => false,
+        };
+        let claims = self.docket.findings().filter(is_unfinished).flat_map(|finding| &finding.claims);
+        let rulings = claims.chain(self.docket.waiting()).map(|raised| raised.pass);
+        self.passes.unfinished().map(|review| review.pass).chain(rulings)
+    }
+
+    /// The passes that are certain to be needed, whatever the open jobs bring.
+    pub(crate) fn passes_needed(&self) -> u32 {
+        // A finding may yet turn out to be one that an unfinished pass raised first.
+        let first_unfinished = self.unfinished_passes().min().unwrap_or(u32::MAX);
+        let settled = self.gating().filter(|finding| matches!(finding.stage, Stage::Stands));
+        settled.map(|finding| finding.pass().min(first_unfinished)).max().unwrap_or(0) + DRY_PASSES_NEEDED
+    }
+
+    pub(crate) fn pass_reports(&self) -> Vec<PassReport> {
+        let blank = |number| PassReport { number, dry: true, complete: true, verified: 0 };
+        let mut passes: Vec<_> = (1..=self.passes.launched()).map(blank).collect();
+        for number in self.unfinished_passes() {
+            passes[number as usize - 1].complete = false;
+        }
+        for finding in self.gating() {
+            passes[finding.pass() as usize - 1].verified += 1;
+        }
+        for pass in &mut passes {
+            pass.dry = pass.complete && pass.verified == 0;
+        }
+        passes
+    }
+
+    fn has_converged(&self) -> bool {
+        let passes = self.pass_reports();
+        let dry = passes.iter().rev().take_while(|pass| pass.dry).count();
+        self.opening.charge.chunks.is_empty()
+            || (dry >= DRY_PASSES_NEEDED as usize && passes.iter().all(|pass| pass.complete))
+    }
+
+    pub(crate) fn rails_status(&self) -> RailsStatus {
+        match &self.rails {
+            None if self.opening.charge.rails.command.is_none() => RailsStatus::NotConfigured,
+            None => RailsStatus::Skipped,
+            Some(runs) if runs.head.passed() => RailsStatus::Green,
+            Some(runs) if runs.base.as_ref().is_some_and(|base| !base.passed()) => RailsStatus::RedOnBase,
+            Some(_) => RailsStatus::Red,
+        }
+    }
+
+    /// A failure that is not just the echo of a cap or of another failure.
+    fn own_failure(&self, job: &JobId) -> Option<&Failure> {
+        self.jobs.failure(job).filter(|failure| failure.kind != FailureKind::Withheld)
+    }
+
+    fn rails_obstacle(&self) -> Option<String> {
+        if self.rails_status() == RailsStatus::RedOnBase {
+            let reason = "the rails command fails on base too, so it says nothing of this change; \
+                          mend the command, or install what it needs";
+            return Some(reason.to_owned());
+        }
+        self.own_failure(&JobId::rails()).map(|failure| format!("the rails could not be run: {}", failure.message))
+    }
+
+    /// Why the case cannot do its job, if that is already certain.
+    pub(crate) fn obstacle(&self) -> Option<String> {
+        let mut failed = self.passes.unfinished().filter_map(|review| self.own_failure(&review.job));
+        if let Some(failure) = failed.next() {
+            let (unfinished, all) = (self.passes.unfinished().count(), self.passes.reviews().len());
+            let cause = &self.jobs.halt().unwrap_or(failure).message;
+            return Some(format!("{unfinished} of {} did not finish: {cause}", count(all, "review")));
+        }
+        let undecided = self.docket.findings().find_map(|finding| match &finding.stage {
+            Stage::Awaiting(job) if finding.is_grave(&self.opening) => Some((finding, self.own_failure(job)?)),
+            _ => None,
+        });
+        if let Some((finding, failure)) = undecided {
+            return Some(format!("finding {} is undecided: {}", finding.id, failure.message));
+        }
+        self.rails_obstacle().or_else(|| self.jobs.halt().map(|failure| failure.message.clone()))
+    }
+
+    pub(crate) fn judge(&self) -> Judgement {
+        let plain = |verdict, reason| Judgement { verdict, reason, cap: None };
+        let edited = &self.opening.charge.rails.edited;
+        if !edited.is_empty() {
+            return plain(Verdict::Fail, format!("the change edits the rails: {}", name_some(edited)));
+        }
+        if self.rails_status() == RailsStatus::Red {
+            return plain(Verdict::Fail, "the rails command passes on base and fails on head".to_owned());
+        }
+        if self.has_converged() && self.rails_obstacle().is_none() && !self.jobs.is_open(&JobId::rails()) {
+            return match self.gating().count() {
+                0 => plain(Verdict::Pass, self.reason_to_pass()),
+                gating => plain(Verdict::Fail, format!("{} at or above the gate", count(gating, "verified finding"))),
+            };
+        }
+        if let Some(obstacle) = self.obstacle() {
+            return plain(Verdict::Blocked, obstacle);
+        }
+        match self.cap_reached().filter(|_| self.closed) {
+            Some((cap, reason)) => {
+                Judgement { verdict: Verdict::Escalated, reason: reason + &self.what_kept_coming_up(), cap: Some(cap) }
+            }
+            None => plain(Verdict::Blocked, "the case was stopped before its verdict; resume it".to_owned()),
+        }
+    }
+
+    fn reason_to_pass(&self) -> String {
+        let charge = &self.opening.charge;
+        if charge.files.is_empty() {
+            "nothing to review: the diff is empty".to_owned()
+        } else if charge.chunks.is_empty() {
+            format!("nothing to review: every changed file is left out ({})", count(charge.files.len(), "file"))
+        } else {
+            "two dry passes in a row, and no finding that gates".to_owned()
+        }
+    }
+
+    fn cap_reached(&self) -> Option<(Cap, String)> {
+        let caps = &self.opening.caps;
+        let spend = self.budget.spend(self.opening.priced);
+        let (cap, limit, flag) = match self.budget.cap_reached() {
+            Some((Cap::Usd, call)) => {
+                let (cap, spent) = (caps.usd.unwrap_or_default(), spend.usd);
+                (Cap::Usd, format!("{cap} ({spent} spent, and the next call could cost {})", call.usd), "usd")
+            }
+            Some((_, call)) => {
+                let (used, next) = (spend.input_tokens.saturating_add(spend.output_tokens), call.usage.total());
+                (Cap::Tokens, format!("{} tokens ({used} used, and the next call could take {next})", caps.tokens), "tokens")
+            }
+            None if self.out_of_time() => (Cap::Time, format!("{} s", caps.time_ms as f64 / 1000.0), "time"),
+            None if self.passes.launched() >= caps.passes => (Cap::Passes, count(caps.passes as usize, "pass"), "passes"),
+            None => return None,
+        };
+        Some((cap, format!("the cap of {limit} came before two dry passes; resume with a higher --max-{flag}")))
+    }
+
+    fn what_kept_coming_up(&self) -> String {
+        let mut by_path = BTreeMap::<&str, usize>::new();
+        for finding in self.gating() {
+            *by_path.entry(&finding.lead.claim.path).or_default() += 1;
+        }
+        if by_path.is_empty() {
+            return String::new();
+        }
+        let mut by_path: Vec<_> = by_path.into_iter().collect();
+        by_path.sort_by_key(|&(_, findings)| std::cmp::Reverse(findings));
+        let places: Vec<_> = by_path.iter().map(|(path, findings)| format!("{path} ({findings})")).collect();
+        let by_pass: Vec<_> = self.pass_reports().iter().map(|pass| pass.verified.to_string()).collect();
+        format!(". New verified findings by pass: {}; in {}", by_pass.join(", "), name_some(&places))
+    }
+}
+
+fn name_some(names: &[String]) -> String {
+    let shown = names[..names.len().min(PATHS_NAMED_MAX)].join(", ");
+    match names.len().saturating_sub(PATHS_NAMED_MAX) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

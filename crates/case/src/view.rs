@@ -1,0 +1,171 @@
+//! The case as others see it: its progress and its report.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use prosecute_protocol::{
+    AlsoRaised, Coverage, FailureKind, FindingProgress, FindingReport, JobId, Lens, LensProgress, PassProgress,
+    PassReport, Progress, REPORT_SCHEMA, RailsReport, Report, ReproductionReport, Side, Status, UnfinishedReview,
+};
+
+use crate::Case;
+use crate::finding::{Finding, Stage};
+use crate::passes::Review;
+
+const NOT_REACHED: &str = "the case ended first";
+
+impl Case {
+    pub fn progress(&self) -> Progress {
+        let pass = |report: &PassReport| PassProgress {
+            number: report.number,
+            lenses: self.opening.charge.lenses.iter().map(|lens| self.lens_progress(report.number, lens)).collect(),
+            dry: report.complete.then_some(report.dry),
+        };
+        let finding = |finding: &Finding| FindingProgress {
+            id: finding.id.clone(),
+            path: finding.lead.claim.path.clone(),
+            line: finding.lead.claim.line,
+            severity: finding.severity(),
+            status: match &finding.stage {
+                Stage::Awaiting(job) | Stage::Comparing(job) if self.jobs.is_open(job) => None,
+                _ => Some(self.status(finding)),
+            },
+        };
+        Progress {
+            passes: self.pass_reports().iter().map(pass).collect(),
+            findings: self.docket.findings().map(finding).collect(),
+            spend: self.budget.spend(self.opening.priced),
+        }
+    }
+
+    fn lens_progress(&self, pass: u32, lens: &Lens) -> LensProgress {
+        let reviews = || self.passes.reviews().iter().filter(|review| review.pass == pass && review.lens == *lens);
+        LensProgress {
+            lens: lens.clone(),
+            chunks: reviews().count(),
+            finished: reviews().filter(|review| review.places.is_some()).count(),
+            failed: reviews().filter(|review| self.jobs.failure(&review.job).is_some()).count(),
+            claims: reviews().filter_map(|review| review.places.as_ref()).map(Vec::len).sum(),
+        }
+    }
+
+    /// The report as things stand. A case that is still open is `blocked`, never `pass`.
+    pub fn report(&self) -> Report {
+        let charge = &self.opening.charge;
+        let judgement = self.judge();
+        let mut findings: Vec<_> = self.docket.findings().map(|finding| self.finding_report(finding)).collect();
+        findings.extend(self.unheard().iter().map(|finding| self.finding_report(finding)));
+        findings.sort_by_key(|found| (found.status, Reverse(found.severity), found.path.clone(), found.line));
+        let reviews_unfinished: Vec<_> = self.passes.unfinished().map(|review| self.unfinished(review)).collect();
+        Report {
+            schema: REPORT_SCHEMA,
+            case: Some(self.opening.case.clone()),
+            verdict: judgement.verdict,
+            reason: judgement.reason,
+            cap: judgement.cap,
+            model: Some(self.opening.model.clone()),
+            compared: Some(charge.compared.clone()),
+            passes: self.pass_reports(),
+            spend: self.budget.spend(self.opening.priced),
+            elapsed_ms: self.elapsed_ms,
+            rails: RailsReport {
+                status: self.rails_status(),
+                command: charge.rails.command.clone(),
+                edited: charge.rails.edited.clone(),
+                run: self.rails.as_ref().map(|runs| runs.head.clone()),
+            },
+            coverage: Coverage {
+                files: charge.files.clone(),
+                lenses: charge.lenses.clone(),
+                chunks: charge.chunks.len(),
+                reviews_finished: self.passes.reviews().len() - reviews_unfinished.len(),
+                reviews_unfinished,
+            },
+            findings,
+            notes: charge.notes.clone(),
+        }
+    }
+
+    /// Claims that never had their turn, as undecided findings.
+    fn unheard(&self) -> Vec<Finding> {
+        let mut by_key = BTreeMap::new();
+        for raised in self.docket.waiting() {
+            by_key.entry(&raised.key).and_modify(|first: &mut Finding| first.claims.push(raised.clone())).or_insert_with(
+                || {
+                    let mut finding = Finding::new(raised.clone());
+                    finding.stage = Stage::Awaiting(finding.next_job_id("draft"));
+                    finding
+                },
+            );
+        }
+        by_key.into_values().collect()
+    }
+
+    fn unfinished(&self, review: &Review) -> UnfinishedReview {
+        UnfinishedReview {
+            job: review.job.clone(),
+            pass: review.pass,
+            lens: review.lens.clone(),
+            paths: self.opening.charge.chunks[review.chunk].paths.clone(),
+            cause: self.cause(&review.job),
+        }
+    }
+
+    fn cause(&self, job: &JobId) -> String {
+        let failure = self.jobs.failure(job).filter(|failure| failure.kind != FailureKind::Withheld);
+        failure.map_or(NOT_REACHED, |failure| &failure.message).to_owned()
+    }
+
+    fn status(&self, finding: &Finding) -> Status {
+        match finding.stage {
+            Stage::Killed(_) => Status::Killed,
+            Stage::Awaiting(_) | Stage::Merged(_) => Status::Undecided,
+            Stage::Stands | Stage::Comparing(_) if finding.is_pre_existing(&self.opening) => Status::PreExisting,
+            Stage::Stands | Stage::Comparing(_) => Status::Verified,
+        }
+    }
+
+    fn finding_report(&self, finding: &Finding) -> FindingReport {
+        let claim = &finding.lead.claim;
+        let status = self.status(finding);
+        let (kill_reason, detail) = match &finding.stage {
+            Stage::Killed(rejection) => (Some(rejection.reason), Some(rejection.detail.clone())),
+            Stage::Awaiting(job) => (None, Some(self.cause(job))),
+            _ => (None, None),
+        };
+        let mut claims: Vec<_> = finding.claims.iter().collect();
+        claims.sort_by_key(|raised| raised.rank);
+        let mut keys = BTreeSet::from([&finding.lead.key]);
+        let in_other_words = claims.iter().filter(|raised| keys.insert(&raised.key)).map(|raised| &raised.claim);
+        let also = |claim: &prosecute_protocol::Claim| AlsoRaised {
+            path: claim.path.clone(),
+            line: claim.line,
+            claim: claim.claim.clone(),
+        };
+        let raised_it = |lens: &&Lens| claims.iter().any(|raised| raised.lens == **lens);
+        FindingReport {
+            id: finding.id.clone(),
+            path: claim.path.clone(),
+            line: claim.line,
+            last_line: claim.found.as_ref().map_or(claim.line, |found| found.last_line),
+            side: claim.found.as_ref().map_or(Side::Head, |found| found.side),
+            pass: finding.pass(),
+            lenses: self.opening.charge.lenses.iter().filter(raised_it).cloned().collect(),
+            severity: finding.severity(),
+            claim: claim.claim.clone(),
+            trigger: claim.trigger.clone(),
+            quote: claim.quote.clone(),
+            excerpt: claim.found.as_ref().map(|found| found.excerpt.clone()),
+            status,
+            gates: matches!(status, Status::Verified | Status::Undecided) && finding.is_grave(&self.opening),
+            evidence: finding.evidence().filter(|_| finding.stands()),
+            flaky: finding.stands() && finding.trial.as_ref().is_some_and(|trial| trial.flaky),
+            kill_reason,
+            detail,
+            reproduction: (finding.reproduction.clone())
+                .map(|draft| ReproductionReport { draft, trial: finding.trial.clone() }),
+            defences: finding.defences.clone(),
+            also_raised: in_other_words.map(also).collect(),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Claims, and the words for what becomes of them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::FindingId;
+use crate::text::{digest, fold};
+
+/// An enum whose variants are each one word, the same in JSON and on a screen.
+macro_rules! words {
+    ($(#[$doc:meta])* pub enum $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        pub enum $name {
+            $($(#[$variant_doc])* #[serde(rename = $word)] $variant,)+
+        }
+
+        impl $name {
+            pub const WORDS: &[&str] = &[$($word),+];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)+
+                }
+            }
+
+            /// Reads the word in any letter case.
+            pub fn from_word(word: &str) -> Option<Self> {
+                match word.trim().to_lowercase().as_str() {
+                    $($word => Some(Self::$variant),)+
+                    _ => None,
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                formatter.pad(self.as_str())
+            }
+        }
+    };
+}
+pub(crate) use words;
+
+words! {
+    pub enum Severity {
+        Low = "low",
+        Medium = "medium",
+        High = "high",
+        Critical = "critical",
+    }
+}
+
+words! {
+    pub enum Status {
+        Verified = "verified",
+        Undecided = "undecided",
+        PreExisting = "pre-existing",
+        Killed = "killed",
+    }
+}
+
+words! {
+    pub enum Evidence {
+        Executed = "executed",
+        Mutant = "mutant",
+        Traced = "traced",
+    }
+}
+
+words! {
+    pub enum KillReason {
+        Misquoted = "misquoted",
+        NotReproduced = "not-reproduced",
+        NoValidReproduction = "no-valid-reproduction",
+        ReadsSource = "reads-source",
+        Intended = "intended",
+        Unreachable = "unreachable",
+        Unfounded = "unfounded",
+    }
+}
+
+words! {
+    pub enum Side {
+        Head = "head",
+        Base = "base",
+    }
+}
+
+/// What one lens said, worth nothing until ruled on.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    /// Corrected from the quote, where that was found. So is the line.
+    pub path: String,
+    pub line: u32,
+    pub quote: String,
+    pub severity: Severity,
+    pub claim: String,
+    pub trigger: String,
+    /// None if the quote is neither in the diff nor in head.
+    pub found: Option<Found>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Found {
+    /// Base for a line that the change removed.
+    pub side: Side,
+    pub last_line: u32,
+    pub excerpt: Excerpt,
+}
+
+/// The quoted lines with a little around them.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Excerpt {
+    pub first_line: u32,
+    pub text: String,
+}
+
+impl Claim {
+    /// Equal for equal claims. A misquote never shares a key with a claim whose quote was found.
+    pub fn key(&self) -> FindingId {
+        let side = self.found.as_ref().map_or("nowhere", |found| found.side.as_str());
+        let words = fold(&self.claim).to_lowercase();
+        let mut hash = digest([&self.path, side, &self.line.to_string(), words.trim_end_matches('.')]);
+        hash.truncate(10);
+        FindingId(hash)
+    }
+
+    /// Whether the two quotes have a line in common.
+    pub fn shares_place_with(&self, other: &Claim) -> bool {
+        let (Some(ours), Some(theirs)) = (&self.found, &other.found) else { return false };
+        self.line <= theirs.last_line
+            && other.line <= ours.last_line
+            && ours.side == theirs.side
+            && self.path == other.path
+    }
+}

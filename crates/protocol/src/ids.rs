@@ -1,0 +1,139 @@
+//! Names of things. Each is checked when it is read, since it may become a file name or a subject.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+const NAME_BYTES_MAX: usize = 96;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{text:?} is not a {kind}: use 1 to {NAME_BYTES_MAX} of the characters a-z, 0-9, - and _")]
+pub struct BadName {
+    kind: &'static str,
+    text: String,
+}
+
+fn is_name(text: &str) -> bool {
+    (1..=NAME_BYTES_MAX).contains(&text.len())
+        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'))
+}
+
+macro_rules! name {
+    ($(#[$doc:meta])* $name:ident, $kind:literal) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(pub(crate) String);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = BadName;
+
+            fn try_from(text: String) -> Result<Self, BadName> {
+                if is_name(&text) { Ok(Self(text)) } else { Err(BadName { kind: $kind, text }) }
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = BadName;
+
+            fn from_str(text: &str) -> Result<Self, BadName> {
+                text.to_owned().try_into()
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.pad(&self.0)
+            }
+        }
+    };
+}
+
+name!(CaseId, "case id");
+name!(
+    /// The SHA-256 of a blob's bytes.
+    BlobId,
+    "blob id"
+);
+name!(
+    /// The hash of a claim's place and words. A finding takes that of its first claim.
+    FindingId,
+    "finding id"
+);
+name!(
+    /// Derived from the job's place in the case, so that a job issued twice is still one job.
+    JobId,
+    "job id"
+);
+name!(
+    /// Chosen by the worker, once for each HTTP attempt.
+    ReservationId,
+    "reservation id"
+);
+name!(
+    /// One concern, with one charter.
+    Lens,
+    "lens name"
+);
+
+impl CaseId {
+    pub fn from_random(bits: u64) -> Self {
+        Self(format!("{:012x}", bits >> 16))
+    }
+}
+
+impl ReservationId {
+    pub fn from_random(bits: u128) -> Self {
+        Self(format!("{bits:032x}"))
+    }
+}
+
+impl JobId {
+    pub fn review(pass: u32, lens: &Lens, chunk: usize) -> Self {
+        Self(format!("review_{pass}_{lens}_{chunk}"))
+    }
+
+    /// The `serial`th job of a kind for one finding.
+    pub fn ruling(kind: &'static str, finding: &FindingId, serial: u32) -> Self {
+        Self(format!("{kind}_{finding}_{serial}"))
+    }
+
+    pub fn rails() -> Self {
+        Self("rails".to_owned())
+    }
+}
+
+impl Lens {
+    pub const CORRECTNESS: &str = "correctness";
+    pub const SECURITY: &str = "security";
+    pub const CONTRACT: &str = "contract";
+    pub const SPEC_DIFF: &str = "spec-diff";
+    pub const TEST_AUDIT: &str = "test-audit";
+
+    pub fn built_in() -> Vec<Lens> {
+        [Self::CORRECTNESS, Self::SECURITY, Self::CONTRACT, Self::SPEC_DIFF, Self::TEST_AUDIT]
+            .map(|name| Lens(name.to_owned()))
+            .into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_leave_its_directory() {
+        for text in ["", "..", "a/b", "a.b", "A", "a b"] {
+            assert!(text.parse::<CaseId>().is_err(), "{text:?}");
+            assert!(serde_json::from_value::<BlobId>(text.into()).is_err(), "{text:?}");
+        }
+        assert!("spec-diff".parse::<Lens>().is_ok());
+    }
+}

@@ -1,0 +1,164 @@
+//! Work for a worker or a verifier, and what comes back.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    BlobId, CaseId, Claim, Defence, Draft, Edit, Experiment, FindingId, JobId, Lens, RailsRuns, Reproduction, Side,
+    Trial,
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Job<T> {
+    pub case: CaseId,
+    pub id: JobId,
+    /// Counts from 1, and tells a failure of this try from a late report of an earlier one.
+    pub attempt: u32,
+    /// How the attempt before this one failed, so that this one can do better.
+    pub after: Option<FailureKind>,
+    pub subject: BlobId,
+    pub task: T,
+}
+
+/// One fresh model conversation.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Conversation {
+    pub dossier: BlobId,
+    pub role: Role,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    Review(ReviewBrief),
+    Draft(Box<DraftBrief>),
+    Defence(Box<DefenceBrief>),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ReviewBrief {
+    pub pass: u32,
+    pub lens: Lens,
+    /// `path:line`, and no reasoning. Given only after this lens raised many.
+    pub places_raised: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct DraftBrief {
+    pub lens: Lens,
+    pub claim: Claim,
+    /// Other claims at the same place.
+    pub neighbours: Vec<Claim>,
+    /// Findings already verified at the same place.
+    pub verified: Vec<(FindingId, Claim)>,
+    pub means: Means,
+    /// The draft before this one, and why it failed.
+    pub previous: Option<(Reproduction, Trial)>,
+}
+
+/// The kinds of evidence that a drafter may offer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Means {
+    ScriptOrTrace,
+    /// A script has failed its trial, and a trace is no way out of that.
+    Script,
+    Trace,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct DefenceBrief {
+    pub claim: Claim,
+    pub reproduction: Reproduction,
+    /// None for traced evidence.
+    pub trial: Option<Trial>,
+}
+
+/// Sandboxed runs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Check {
+    Trial(Box<TrialBrief>),
+    /// Finds the first of `others` whose fix cures this script, or whose script this fix cures.
+    Compare { experiment: Box<Experiment>, others: Vec<(FindingId, Experiment)> },
+    Rails { command: String },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TrialBrief {
+    pub path: String,
+    pub line: u32,
+    pub side: Side,
+    pub experiment: Experiment,
+    pub rails_command: Option<String>,
+    /// No redraft follows, so a tool that is still missing is ours to report.
+    pub last_draft: bool,
+}
+
+/// A drafter's `run` tool, which a verifier serves.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RunRequest {
+    pub subject: BlobId,
+    pub side: Side,
+    pub edits: Vec<Edit>,
+    pub script: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RunReply {
+    Ran(crate::Run),
+    /// The edits do not apply, and why.
+    BadEdits(String),
+    Failed(Failure),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Output {
+    Review(Vec<Claim>),
+    Draft(Draft),
+    Defence(Defence),
+    Trial(Box<Trial>),
+    Compare(Option<FindingId>),
+    Rails(RailsRuns),
+}
+
+/// Why a job has no output. It is our failure, and says nothing about the change.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: FailureKind,
+    /// The cause and the remedy.
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, message: impl ToString) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FailureKind {
+    Throttled,
+    OutOfCredit,
+    BadKey,
+    /// The vendor has no such model or route.
+    NotFound,
+    TooLong,
+    Refused,
+    CutOff,
+    /// The vendor called the request invalid.
+    Rejected,
+    Unavailable,
+    /// The model never gave an answer that could be read.
+    NoAnswer,
+    /// The case withheld a reservation: it is at a cap, or has stopped calling.
+    Withheld,
+    Sandbox,
+    /// The sandbox works, but lacks a toolchain or a dependency.
+    Environment,
+    Storage,
+    NotRecorded,
+    Internal,
+}

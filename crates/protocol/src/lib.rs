@@ -1,0 +1,28 @@
+//! The types that cross a process boundary or reach a disk, and the limits on them.
+//!
+//! Invariant: no I/O and no rules. Formats only grow: a new field has a default, and nothing is renamed.
+
+mod blob;
+mod case;
+mod event;
+mod finding;
+mod ids;
+mod job;
+pub mod limits;
+mod money;
+mod progress;
+mod report;
+pub mod text;
+mod trial;
+pub mod versioned;
+
+pub use blob::*;
+pub use case::*;
+pub use event::*;
+pub use finding::*;
+pub use ids::*;
+pub use job::*;
+pub use money::*;
+pub use progress::*;
+pub use report::*;
+pub use trial::*;

@@ -1,0 +1,32 @@
+//! The bounds that more than one crate must agree on. docs/reference.md lists those that a user can meet.
+
+pub const KIB: usize = 1024;
+pub const MIB: usize = 1024 * KIB;
+
+pub const DIFF_BYTES_MAX: usize = 64 * MIB;
+/// Changed lines that are put to review. Lines that are left out do not count.
+pub const DIFF_LINES_MAX: usize = 200_000;
+/// One spec or one contract. It is part of every dossier, so it is paid for many times.
+pub const DOCUMENT_BYTES_MAX: usize = 256 * KIB;
+pub const CONTRACTS_MAX: usize = 16;
+pub const CONFIG_BYTES_MAX: usize = MIB;
+pub const FILE_BYTES_MAX: usize = 256 * MIB;
+pub const TREE_BYTES_MAX: u64 = 8 * 1024 * MIB as u64;
+pub const TREE_FILES_MAX: usize = 1_000_000;
+
+pub const PASSES_MAX: u32 = 100;
+pub const REVIEW_FINDINGS_MAX: usize = 100;
+/// One claim, trigger, quote or reason.
+pub const PROSE_BYTES_MAX: usize = 2 * KIB;
+pub const SCRIPT_BYTES_MAX: usize = 32 * KIB;
+pub const EDITS_MAX: usize = 16;
+/// All the edits of one fix together.
+pub const FIX_BYTES_MAX: usize = 32 * KIB;
+pub const TRACE_STEPS_MAX: usize = 16;
+/// What is kept of one run's output.
+pub const OUTPUT_BYTES_KEPT: usize = 8 * KIB;
+
+/// A job's result must fit one message of a broker at its default settings.
+const MESSAGE_BYTES_MAX: usize = MIB;
+const _: () = assert!(REVIEW_FINDINGS_MAX * 5 * PROSE_BYTES_MAX < MESSAGE_BYTES_MAX);
+const _: () = assert!(2 * SCRIPT_BYTES_MAX + 2 * FIX_BYTES_MAX + 8 * OUTPUT_BYTES_KEPT < MESSAGE_BYTES_MAX);

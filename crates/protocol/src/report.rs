@@ -1,0 +1,208 @@
+//! The result of a case, as `--format json` prints it. Outside scripts rely on these names.
+
+use serde::{Deserialize, Serialize};
+
+use crate::finding::words;
+use crate::money::as_dollars;
+use crate::{
+    Cap, CaseId, Compared, Defence, Evidence, Excerpt, FileSummary, FindingId, JobId, KillReason, Lens, Reproduction,
+    Run, Severity, Side, Status, Trial, Usd,
+};
+
+pub const REPORT_SCHEMA: u32 = 1;
+
+words! {
+    pub enum Verdict {
+        Pass = "pass",
+        Blocked = "blocked",
+        Fail = "fail",
+        Escalated = "escalated",
+    }
+}
+
+impl Verdict {
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Pass => 0,
+            Self::Blocked => 1,
+            Self::Fail => 2,
+            Self::Escalated => 3,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub schema: u32,
+    /// None if the input was refused before a case was opened.
+    pub case: Option<CaseId>,
+    pub verdict: Verdict,
+    pub reason: String,
+    /// The cap that escalated the case.
+    pub cap: Option<Cap>,
+    pub model: Option<String>,
+    pub compared: Option<Compared>,
+    pub passes: Vec<PassReport>,
+    pub spend: Spend,
+    pub elapsed_ms: u64,
+    pub rails: RailsReport,
+    pub coverage: Coverage,
+    pub findings: Vec<FindingReport>,
+    pub notes: Vec<String>,
+}
+
+impl Report {
+    /// The report of a run that could not begin.
+    pub fn refusal(reason: String) -> Self {
+        Self {
+            schema: REPORT_SCHEMA,
+            case: None,
+            verdict: Verdict::Blocked,
+            reason,
+            cap: None,
+            model: None,
+            compared: None,
+            passes: Vec::new(),
+            spend: Spend::default(),
+            elapsed_ms: 0,
+            rails: RailsReport { status: RailsStatus::Skipped, command: None, edited: Vec::new(), run: None },
+            coverage: Coverage::default(),
+            findings: Vec::new(),
+            notes: Vec::new(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PassReport {
+    pub number: u32,
+    pub dry: bool,
+    /// Whether every job and ruling in it finished.
+    pub complete: bool,
+    /// New verified findings that gate.
+    pub verified: usize,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spend {
+    #[serde(with = "as_dollars")]
+    pub usd: Usd,
+    /// Cached tokens included.
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    pub cached_input_tokens: u64,
+    pub calls: u64,
+    /// Calls whose usage the vendor never told. They are counted at the most that they could have cost.
+    pub unknown_calls: u64,
+    /// The part of `usd` that stands for those calls.
+    #[serde(with = "as_dollars")]
+    pub unknown_usd: Usd,
+    /// False for a model with no price: `usd` is then 0, whatever was billed.
+    pub priced: bool,
+}
+
+words! {
+    pub enum RailsStatus {
+        Green = "green",
+        /// Red on head and green on base.
+        Red = "red",
+        RedOnBase = "red-on-base",
+        /// There is a command, and it was not run to its end.
+        Skipped = "skipped",
+        NotConfigured = "not-configured",
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RailsReport {
+    pub status: RailsStatus,
+    pub command: Option<String>,
+    /// Frozen paths that the change edits, deletes or renames.
+    pub edited: Vec<String>,
+    /// The run on head.
+    pub run: Option<Run>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Coverage {
+    pub files: Vec<FileSummary>,
+    pub lenses: Vec<Lens>,
+    pub chunks: usize,
+    pub reviews_finished: usize,
+    pub reviews_unfinished: Vec<UnfinishedReview>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct UnfinishedReview {
+    pub job: JobId,
+    pub pass: u32,
+    pub lens: Lens,
+    pub paths: Vec<String>,
+    pub cause: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FindingReport {
+    pub id: FindingId,
+    pub path: String,
+    pub line: u32,
+    pub last_line: u32,
+    pub side: Side,
+    pub pass: u32,
+    pub lenses: Vec<Lens>,
+    pub severity: Severity,
+    pub claim: String,
+    pub trigger: String,
+    pub quote: String,
+    pub excerpt: Option<Excerpt>,
+    pub status: Status,
+    /// Whether it keeps the change from passing.
+    pub gates: bool,
+    /// Set only where the evidence held.
+    pub evidence: Option<Evidence>,
+    pub flaky: bool,
+    pub kill_reason: Option<KillReason>,
+    /// Why it was killed or left undecided.
+    pub detail: Option<String>,
+    /// The last draft.
+    pub reproduction: Option<ReproductionReport>,
+    pub defences: Vec<Defence>,
+    /// Claims in other words that were found to be this defect.
+    pub also_raised: Vec<AlsoRaised>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ReproductionReport {
+    #[serde(flatten)]
+    pub draft: Reproduction,
+    pub trial: Option<Trial>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AlsoRaised {
+    pub path: String,
+    pub line: u32,
+    pub claim: String,
+}
+
+/// What `--dry-run` prints.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Plan {
+    pub schema: u32,
+    pub compared: Compared,
+    pub files: Vec<FileSummary>,
+    pub chunks: usize,
+    pub lenses: Vec<Lens>,
+    pub estimate: Estimate,
+    pub notes: Vec<String>,
+}
+
+/// The cost of two dry passes, and of ruling on one finding. Dollars are None without a price.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Estimate {
+    pub reviews: usize,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    pub usd: Option<f64>,
+    pub usd_per_finding: Option<f64>,
+}

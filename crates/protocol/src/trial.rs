@@ -1,0 +1,195 @@
+//! Reproductions, the runs that try them, and defences.
+
+use serde::{Deserialize, Serialize};
+
+use crate::finding::words;
+use crate::{Evidence, FindingId, KillReason};
+
+/// Replaces the one occurrence of `find` in a file. An empty `find` creates the file.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Edit {
+    pub path: String,
+    pub find: String,
+    pub replace: String,
+}
+
+words! {
+    /// Where a script's idea of the right behaviour comes from. The old behaviour alone is no source.
+    pub enum Expectation {
+        Spec = "spec",
+        Contract = "contract",
+        Caller = "caller",
+        Test = "test",
+        Documentation = "documentation",
+        Crash = "crash",
+    }
+}
+
+/// A script that fails while the defect is there, and the edits that show what it depends on.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Experiment {
+    /// POSIX sh, run from the tree's root. Empty if the drafter could write none.
+    pub script: String,
+    pub symptom: String,
+    pub fix: Vec<Edit>,
+    /// For a claim about tests: a wrong implementation, which the script exposes and the tests do not.
+    pub mutant: Vec<Edit>,
+    /// The tests that stay green with the mutant. The rails command overrides it.
+    pub tests: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TraceStep {
+    pub path: String,
+    pub line: u32,
+    pub quote: String,
+    pub note: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reproduction {
+    #[serde(flatten)]
+    pub experiment: Experiment,
+    /// Quotes that were each found. Not empty exactly when the evidence is traced.
+    pub trace: Vec<TraceStep>,
+    pub expectation: Option<Expectation>,
+    /// The drafter's own account: the source of the expectation, or why it wrote no script.
+    pub basis: String,
+}
+
+impl Reproduction {
+    pub fn evidence(&self) -> Evidence {
+        if !self.trace.is_empty() {
+            Evidence::Traced
+        } else if self.experiment.mutant.is_empty() {
+            Evidence::Executed
+        } else {
+            Evidence::Mutant
+        }
+    }
+}
+
+/// A drafter's answer.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Draft {
+    /// Other claims at the place that describe the same defect.
+    pub covers: Vec<FindingId>,
+    pub outcome: DraftOutcome,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DraftOutcome {
+    Reproduction(Box<Reproduction>),
+    /// The claim restates a finding that is already verified at the place.
+    SameAs(FindingId),
+    /// A trace that does not hold as written.
+    Rejected(Rejection),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Rejection {
+    pub reason: KillReason,
+    pub detail: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    Exit(i32),
+    TimedOut,
+    TooMuchOutput,
+}
+
+impl std::fmt::Display for Ending {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Exit(code) => write!(formatter, "exit {code}"),
+            Self::TimedOut => formatter.write_str("stopped at the time limit"),
+            Self::TooMuchOutput => formatter.write_str("stopped at the output limit"),
+        }
+    }
+}
+
+/// One run in a fresh sandbox. Its output is stdout and stderr together, with secrets masked.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub ending: Ending,
+    pub output: String,
+}
+
+impl Run {
+    pub fn passed(&self) -> bool {
+        self.ending == Ending::Exit(0)
+    }
+}
+
+/// The runs on one side of a trial.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub runs: u32,
+    /// On the accused side, the runs that showed the symptom. On the control side, those that passed.
+    pub as_required: u32,
+    /// The run that best explains the outcome.
+    pub sample: Run,
+}
+
+words! {
+    pub enum Tripwire {
+        Fired = "fired",
+        /// The language is not one that we parse, or the code does not build with the mark in it.
+        Skipped = "skipped",
+    }
+}
+
+/// What the verifier saw. No model takes part.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    /// None if the defect was reproduced.
+    pub rejection: Option<Rejection>,
+    /// Head, or head with the mutant.
+    pub accused: Option<Tally>,
+    /// Head with the fix; base where there is no fix; plain head for a mutant.
+    pub control: Option<Tally>,
+    pub flaky: bool,
+    pub tripwire: Option<Tripwire>,
+    /// The symptom shows on base too, and the same fix cures it there.
+    pub on_base: bool,
+    /// The project's tests with the fix or the mutant applied, where there is a command for them.
+    pub tests: Option<Run>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Citation {
+    pub path: String,
+    pub quote: String,
+}
+
+/// A case against a finding whose citation, where it needs one, was checked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Objection {
+    /// By the spec, a contract or base.
+    Intended,
+    /// By nothing but the description, or a comment that the change added.
+    AuthorSaysIntended,
+    Unreachable,
+    Unfounded,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Defence {
+    /// None if the finding stands, or if the case against it rests on a quote that is not there.
+    pub objection: Option<Objection>,
+    pub reason: String,
+    pub citation: Option<Citation>,
+    /// How the change opened a way to an old defect, or was required to remove it.
+    pub route: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RailsRuns {
+    pub head: Run,
+    /// Tried only when head is red.
+    pub base: Option<Run>,
+}

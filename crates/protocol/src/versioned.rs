@@ -1,0 +1,63 @@
+//! The envelope around everything that is stored or sent: `{"v": 1, "data": ...}`.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum FormatError {
+    #[error("it has format version {0}, and this prosecute reads up to {FORMAT_VERSION}; upgrade prosecute")]
+    Newer(u32),
+    #[error("it is damaged ({0})")]
+    Damaged(#[from] serde_json::Error),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    v: u32,
+    data: T,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    v: u32,
+}
+
+const INFALLIBLE: &str = "stored types have only string keys, so they always serialise";
+
+pub fn encode<T: Serialize>(data: &T) -> Vec<u8> {
+    serde_json::to_vec(&Envelope { v: FORMAT_VERSION, data }).expect(INFALLIBLE)
+}
+
+/// For files that people read and keep in git.
+pub fn encode_pretty<T: Serialize>(data: &T) -> Vec<u8> {
+    let mut bytes = serde_json::to_vec_pretty(&Envelope { v: FORMAT_VERSION, data }).expect(INFALLIBLE);
+    bytes.push(b'\n');
+    bytes
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FormatError> {
+    match serde_json::from_slice::<Envelope<T>>(bytes) {
+        Ok(Envelope { v, data }) if v <= FORMAT_VERSION => Ok(data),
+        Ok(Envelope { v, .. }) => Err(FormatError::Newer(v)),
+        Err(error) => match serde_json::from_slice(bytes) {
+            Ok(Header { v }) if v > FORMAT_VERSION => Err(FormatError::Newer(v)),
+            _ => Err(error.into()),
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_format_is_told_from_a_damaged_one() {
+        assert_eq!(encode(&7), br#"{"v":1,"data":7}"#);
+        assert_eq!(decode::<u32>(br#"{"v":1,"data":7}"#).unwrap(), 7);
+        assert!(matches!(decode::<u32>(br#"{"v":2,"data":7}"#), Err(FormatError::Newer(2))));
+        assert!(matches!(decode::<u32>(br#"{"v":2,"data":{"other":"shape"}}"#), Err(FormatError::Newer(2))));
+        assert!(matches!(decode::<u32>(br#"{"v":1,"da"#), Err(FormatError::Damaged(_))));
+    }
+}

@@ -1,0 +1,40 @@
+//! Specs and contracts.
+
+use std::path::Path;
+
+use prosecute_protocol::limits::DOCUMENT_BYTES_MAX;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{RepoError, text_file};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Document {
+    /// Without its directories, which may tell of the machine.
+    pub name: String,
+    pub text: String,
+}
+
+impl Document {
+    pub(crate) fn read(path: &Path) -> Result<Self, RepoError> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        Self::from_bytes(&name, &text_file::read_bytes(path, DOCUMENT_BYTES_MAX)?)
+    }
+
+    pub(crate) fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self, RepoError> {
+        let error = |problem: String| RepoError::Document { name: name.to_owned(), problem };
+        let mut text = text_file::decode(bytes, name)?.trim().to_owned();
+        if text.is_empty() {
+            return Err(error("it is empty; write what the change must do, or leave it out".to_owned()));
+        }
+        match serde_json::from_str::<Value>(&text) {
+            // One value to a line, and no escapes for plain letters, so that a sentence can be quoted.
+            Ok(value) => text = format!("{value:#}"),
+            Err(cause) if name.to_lowercase().ends_with(".json") => {
+                return Err(error(format!("it is not valid JSON ({cause}); correct it, or save it as Markdown")));
+            }
+            Err(_) => {}
+        }
+        Ok(Self { name: name.to_owned(), text })
+    }
+}

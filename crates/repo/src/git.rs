@@ -1,0 +1,226 @@
+//! Runs the git binary. New objects and indexes go to a temporary directory, so the repository is only read.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::{ChildStdout, Command, Stdio};
+use std::thread;
+
+use prosecute_protocol::limits::{DIFF_BYTES_MAX, MIB};
+use tempfile::TempDir;
+
+use crate::RepoError;
+
+const LISTING_BYTES_MAX: usize = 512 * MIB;
+const STDERR_BYTES_KEPT: u64 = 2048;
+/// Set by git for its hooks, where they would override `--repo`.
+const REDIRECTIONS: [&str; 5] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"];
+
+/// A file in a tree, as `git ls-tree` lists it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Listed {
+    pub(crate) path: String,
+    pub(crate) mode: String,
+    pub(crate) object: String,
+    pub(crate) size: usize,
+}
+
+pub(crate) struct Git {
+    /// None for a bare repository.
+    pub(crate) root: Option<PathBuf>,
+    git_dir: PathBuf,
+    objects: PathBuf,
+    pub(crate) is_shallow: bool,
+    scratch: TempDir,
+}
+
+/// The top of the working tree that holds `directory`.
+pub fn work_tree_root(directory: &Path) -> Option<PathBuf> {
+    text(git_in(directory).args(["rev-parse", "--show-toplevel"])).ok().map(PathBuf::from)
+}
+
+impl Git {
+    /// None if the directory is in no repository.
+    pub(crate) fn discover(directory: &Path) -> Result<Option<Self>, RepoError> {
+        if !directory.is_dir() {
+            return Err(RepoError::NoDirectory(directory.to_owned()));
+        }
+        let mut query = git_in(directory);
+        query.args(["rev-parse", "--is-shallow-repository", "--path-format=absolute"]);
+        let facts = match text(query.args(["--git-dir", "--git-path", "objects"])) {
+            Err(RepoError::Git { stderr, .. }) if stderr.contains("not a git repository") => return Ok(None),
+            facts => facts?,
+        };
+        let mut facts = facts.lines();
+        let mut fact = || facts.next().unwrap_or_default();
+        let (is_shallow, git_dir, objects) = (fact() == "true", fact().into(), fact().into());
+        let scratch = tempfile::Builder::new().prefix("prosecute-git-").tempdir().map_err(RepoError::Scratch)?;
+        let git = Self { root: work_tree_root(directory), git_dir, objects, is_shallow, scratch };
+        git.prepare_scratch().map_err(RepoError::Scratch)?;
+        Ok(Some(git))
+    }
+
+    fn prepare_scratch(&self) -> io::Result<()> {
+        let info = self.scratch.path().join("objects/info");
+        fs::create_dir_all(&info)?;
+        fs::write(info.join("alternates"), [self.objects.as_os_str().as_encoded_bytes(), b"\n"].concat())?;
+        fs::create_dir(self.scratch.path().join("empty"))
+    }
+
+    /// A command with the scratch index.
+    fn command<S: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = S>) -> Command {
+        let mut command = git_in(self.root.as_ref().unwrap_or(&self.git_dir));
+        command.env("GIT_OBJECT_DIRECTORY", self.scratch.path().join("objects"));
+        command.env("GIT_INDEX_FILE", self.scratch.path().join("index"));
+        command.args(arguments);
+        command
+    }
+
+    /// A command that sees no working tree and no index, and so none of head's `.gitattributes`.
+    fn command_without_attributes(&self, arguments: &[&str]) -> Command {
+        let empty = self.scratch.path().join("empty");
+        let mut command = self.command(arguments);
+        command.current_dir(&empty).env("GIT_DIR", &self.git_dir).env("GIT_WORK_TREE", &empty);
+        command.env("GIT_INDEX_FILE", empty.join("index")).env_remove("GIT_ATTR_SOURCE");
+        command
+    }
+
+    pub(crate) fn text(&self, arguments: &[&str]) -> Result<String, RepoError> {
+        text(&mut self.command(arguments))
+    }
+
+    /// For questions that git answers with "no" by failing.
+    pub(crate) fn ask(&self, arguments: &[&str]) -> Option<String> {
+        self.text(arguments).ok()
+    }
+
+    pub(crate) fn feed(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>, RepoError> {
+        output(&mut self.command(arguments), input, LISTING_BYTES_MAX)
+    }
+
+    /// Starts the scratch index from the user's, whose file times save reading every file.
+    pub(crate) fn borrow_index(&self) -> Result<(), RepoError> {
+        let (theirs, ours) = (self.git_dir.join("index"), self.scratch.path().join("index"));
+        let Ok(modified) = fs::metadata(&theirs).and_then(|metadata| metadata.modified()) else { return Ok(()) };
+        fs::copy(&theirs, &ours).map_err(RepoError::Scratch)?;
+        // Git rereads files that are as new as the index. With a later time it would miss quick edits.
+        fs::File::open(&ours).and_then(|index| index.set_modified(modified)).map_err(RepoError::Scratch)
+    }
+
+    pub(crate) fn list(&self, tree: &str) -> Result<Vec<Listed>, RepoError> {
+        let listing = self.feed(&["ls-tree", "-r", "-z", "-l", "--full-tree", tree], b"")?;
+        let listed = |record: &[u8]| {
+            let record = String::from_utf8_lossy(record);
+            let (facts, path) = record.split_once('\t')?;
+            let [mode, _, object, size] = facts.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+            Some(Listed { path: path.into(), mode: mode.into(), object: object.into(), size: size.parse().unwrap_or(0) })
+        };
+        Ok(listing.split(|&byte| byte == 0).filter_map(listed).collect())
+    }
+
+    /// With `as_text`, only those paths, and even if they hold NUL bytes.
+    pub(crate) fn diff(&self, base: &str, head: &str, as_text: &[&str]) -> Result<Vec<u8>, RepoError> {
+        let options = ["-r", "-p", "-M", "-U5", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none"];
+        let mut command = self.command_without_attributes(&["diff-tree"]);
+        command.args(options).args((!as_text.is_empty()).then_some("--text")).args([base, head, "--"]).args(as_text);
+        output(command.env("GIT_LITERAL_PATHSPECS", "1").env_remove("GIT_DIFF_OPTS"), b"", DIFF_BYTES_MAX)
+    }
+
+    /// Hands each file's content to `take`, in order, through one process.
+    pub(crate) fn read_each(
+        &self,
+        files: &[&Listed],
+        mut take: impl FnMut(usize, Vec<u8>) -> Result<(), RepoError>,
+    ) -> Result<(), RepoError> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        let requests: String = files.iter().map(|file| format!("{}\n", file.object)).collect();
+        stream(&mut self.command(["cat-file", "--batch"]), requests.as_bytes(), |stdout| {
+            let mut reader = BufReader::with_capacity(MIB / 16, stdout);
+            files.iter().enumerate().try_for_each(|(index, file)| {
+                let content = read_object(&mut reader, file.size).map_err(|error| RepoError::Git {
+                    command: "cat-file".to_owned(),
+                    stderr: format!("cannot read {}: {error}; check the repository with `git fsck`", file.path),
+                })?;
+                take(index, content)
+            })
+        })
+    }
+}
+
+fn read_object(reader: &mut impl BufRead, size: usize) -> io::Result<Vec<u8>> {
+    let mut header = String::new();
+    reader.by_ref().take(256).read_line(&mut header)?;
+    if !header.ends_with(&format!(" blob {size}\n")) {
+        return Err(io::Error::other(header.trim_end().to_owned()));
+    }
+    let mut content = vec![0; size + 1];
+    reader.read_exact(&mut content)?;
+    content.pop();
+    Ok(content)
+}
+
+fn git_in(directory: &Path) -> Command {
+    let mut command = Command::new("git");
+    command.current_dir(directory).env("LC_ALL", "C").env("GIT_TERMINAL_PROMPT", "0").env("GIT_OPTIONAL_LOCKS", "0");
+    for setting in ["core.fsmonitor=false", "core.splitIndex=false", "core.safecrlf=false", "core.hooksPath=/dev/null"] {
+        command.args(["-c", setting]);
+    }
+    for name in REDIRECTIONS {
+        command.env_remove(name);
+    }
+    command
+}
+
+fn text(command: &mut Command) -> Result<String, RepoError> {
+    Ok(String::from_utf8_lossy(&output(command, b"", LISTING_BYTES_MAX)?).trim_end_matches('\n').to_owned())
+}
+
+fn output(command: &mut Command, input: &[u8], limit: usize) -> Result<Vec<u8>, RepoError> {
+    let what = format!("the output of `git {}`", verb(command));
+    stream(command, input, |stdout| {
+        let mut bytes = Vec::new();
+        stdout.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(RepoError::NoGit)?;
+        if bytes.len() > limit {
+            let limit = format!("{} MiB", limit / MIB);
+            return Err(RepoError::TooLarge { what, limit, remedy: "split the change, or git-ignore large files" });
+        }
+        Ok(bytes)
+    })
+}
+
+/// Serves all three pipes at once, since git blocks on any that is full.
+fn stream<T>(
+    command: &mut Command,
+    input: &[u8],
+    read: impl FnOnce(ChildStdout) -> Result<T, RepoError>,
+) -> Result<T, RepoError> {
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().map_err(RepoError::NoGit)?;
+    let (Some(mut stdin), Some(stdout), Some(mut stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
+    else {
+        unreachable!("all three were asked for")
+    };
+    let mut complaint = Vec::new();
+    let result = thread::scope(|scope| {
+        // If git stops reading, its exit status says why.
+        scope.spawn(move || stdin.write_all(input));
+        scope.spawn(|| {
+            stderr.by_ref().take(STDERR_BYTES_KEPT).read_to_end(&mut complaint)?;
+            io::copy(&mut stderr, &mut io::sink())
+        });
+        read(stdout).inspect_err(|_| drop(child.kill()))
+    });
+    let status = child.wait().map_err(RepoError::NoGit)?;
+    if result.is_ok() && !status.success() {
+        return Err(RepoError::Git { command: verb(command), stderr: String::from_utf8_lossy(&complaint).trim().into() });
+    }
+    result
+}
+
+fn verb(command: &Command) -> String {
+    let mut words = command.get_args().map(OsStr::to_string_lossy);
+    words.find(|word| word != "-c" && !word.contains('=')).unwrap_or_default().into_owned()
+}

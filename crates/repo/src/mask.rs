@@ -1,0 +1,178 @@
+//! Replaces secrets with marks such as `[masked:3fa9]`, which keep their line and can be told apart.
+//!
+//! Invariant: masking twice changes nothing more, and never changes the number of lines.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use prosecute_protocol::text::digest;
+use regex::{Captures, Regex};
+
+const MARK_START: &str = "[masked:";
+/// Random base64 has over 5 bits a character at this length; paths and identifiers have under 4.5.
+const ENTROPY_MIN: f64 = 4.7;
+
+/// A pattern whose group `secret` is masked if the test agrees.
+type Rule = (Regex, fn(&Captures) -> bool);
+
+static RULES: LazyLock<[Rule; 5]> = LazyLock::new(|| {
+    let issued = concat!(
+        r"(?-u:\b)(?<secret>(?:AKIA|ASIA)[A-Z0-9]{16}|gh[pousr]_[A-Za-z0-9]{30,}|AIza[A-Za-z0-9_-]{35}",
+        r"|(?:github_pat_|glpat-|xox[abprs]-|sk-|[sr]k_live_|npm_|pypi-|hf_|whsec_)[A-Za-z0-9_-]{20,}",
+        r"|eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,})",
+    );
+    let assigned = concat!(
+        r"(?m)(?<name>(?i-u:passw(?:or)?d|secret|token|credential|(?:api|access|private|signing)[_-]?key)[A-Za-z0-9_]*)",
+        r#"["']?[ \t]*(?::=|=>|=|:[ \t]*(?:&?str(?:ing)?[ \t]*=)?)[ \t]*"#,
+        r#"(?:b?["'](?<secret>[^"'\s]{6,})["']|(?<bare>[A-Za-z0-9+/_!@#%^*~=-]{6,})\r?$)"#,
+    );
+    let rules: [(&str, fn(&Captures) -> bool); 5] = [
+        (issued, |found| found["secret"].starts_with('A') || has_letter_and_digit(&found["secret"])),
+        (assigned, is_assigned_secret),
+        (r#"://[^/\s:@"']*:(?<secret>[^/\s@"']{3,})@"#, |found| !is_placeholder(&found["secret"])),
+        (r"(?:Bearer|Basic) (?<secret>[A-Za-z0-9+/._=-]{20,})", |found| has_letter_and_digit(&found["secret"])),
+        (r"(?<secret>[A-Za-z0-9+/]{60,}={0,2})", |found| entropy(&found["secret"]) >= ENTROPY_MIN),
+    ];
+    rules.map(|(pattern, test)| (Regex::new(pattern).expect("a fixed pattern"), test))
+});
+
+/// The body of a private key, whose last line is too short for the rule on entropy.
+static KEY_BLOCK: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+    [r"PRIVATE KEY(?: BLOCK)?-----((?s:.)*?)-----END", r"(?-u:\b)[A-Za-z0-9][A-Za-z0-9+/]{11,}={0,2}"]
+        .map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
+});
+
+fn has_letter_and_digit(text: &str) -> bool {
+    text.bytes().any(|byte| byte.is_ascii_digit()) && text.bytes().any(|byte| byte.is_ascii_alphabetic())
+}
+
+fn is_placeholder(value: &str) -> bool {
+    value.starts_with(['$', '%', '<']) || value.contains('{') || value.contains("://")
+}
+
+fn is_assigned_secret(found: &Captures) -> bool {
+    let name = &found["name"];
+    let is_password = ["password", "passwd", "secret"].contains(&name.to_lowercase().as_str());
+    match (found.name("secret"), found.name("bare")) {
+        (Some(quoted), _) => !is_placeholder(quoted.as_str()) && (is_password || has_letter_and_digit(quoted.as_str())),
+        // Without quotes it may be code, as in `token = token2`. A setting has a colon, or no spaces.
+        (None, Some(bare)) => {
+            let is_setting = !found[0].contains(" = ") && !found[0].contains(":=");
+            let is_variable = is_password && name.bytes().all(|byte| byte.is_ascii_uppercase());
+            is_setting && !is_placeholder(bare.as_str()) && (is_variable || has_letter_and_digit(bare.as_str()))
+        }
+        (None, None) => false,
+    }
+}
+
+fn entropy(text: &str) -> f64 {
+    let mut counts = [0_u32; 256];
+    text.bytes().for_each(|byte| counts[usize::from(byte)] += 1);
+    let shares = counts.iter().filter(|&&count| count > 0).map(|&count| f64::from(count) / text.len() as f64);
+    shares.map(|share| -share * share.log2()).sum()
+}
+
+/// In order, and not overlapping.
+fn secrets(text: &str) -> Vec<Range<usize>> {
+    let mut ranges = Vec::new();
+    for (pattern, test) in &*RULES {
+        let found = pattern.captures_iter(text).filter(test);
+        ranges.extend(found.filter_map(|found| found.name("secret").or(found.name("bare"))).map(|it| it.range()));
+    }
+    let [block, run] = &*KEY_BLOCK;
+    for body in block.captures_iter(text).filter_map(|found| found.get(1)) {
+        let runs = run.find_iter(body.as_str()).filter(|it| has_letter_and_digit(it.as_str()));
+        ranges.extend(runs.map(|it| body.start() + it.start()..body.start() + it.end()));
+    }
+    ranges.retain(|range| !text[range.clone()].contains(MARK_START));
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|next, kept| {
+        let overlaps = next.start < kept.end;
+        kept.end = if overlaps { kept.end.max(next.end) } else { kept.end };
+        overlaps
+    });
+    ranges
+}
+
+/// Sixteen bits tell secrets apart, and are too few to confirm a guess at one.
+fn mark(secret: &str) -> String {
+    format!("{MARK_START}{}]", &digest([secret])[..4])
+}
+
+pub fn mask(text: &str) -> Cow<'_, str> {
+    let secrets = secrets(text);
+    if secrets.is_empty() {
+        return Cow::Borrowed(text);
+    }
+    let (mut masked, mut end) = (String::new(), 0);
+    for range in secrets {
+        masked += &text[end..range.start];
+        masked += &mark(&text[range.clone()]);
+        end = range.end;
+    }
+    Cow::Owned(masked + &text[end..])
+}
+
+/// Puts back the secrets of `original`, in text that was written by someone who saw it masked.
+pub fn unmask(text: &str, original: &str) -> String {
+    if !text.contains(MARK_START) {
+        return text.to_owned();
+    }
+    let known: HashMap<_, _> = secrets(original).into_iter().map(|at| (mark(&original[at.clone()]), &original[at])).collect();
+    known.iter().fold(text.to_owned(), |text, (mark, secret)| text.replace(mark, secret))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Made up here, so that no scanner takes this file for a leak.
+    fn random(length: usize) -> String {
+        let mut random = fastrand::Rng::with_seed(length as u64);
+        format!("x1{}", (2..length).map(|_| random.alphanumeric()).collect::<String>())
+    }
+
+    #[test]
+    fn secrets_are_masked_and_can_be_put_back() {
+        let (short, long, tail) = (random(12), random(64), random(16));
+        let cases = [
+            (format!("id = 'AKIA{}'", tail.to_uppercase()), tail.to_uppercase()),
+            (format!("push(ghp_{})", random(36)), random(36)),
+            (format!("KEY=sk-ant-api03-{}", random(40)), random(40)),
+            (format!("db_password = \"{short}\""), short.clone()),
+            (format!("const API_KEY: &str = \"{short}\";"), short.clone()),
+            ("  12 +DB_PASSWORD=swordfish\r\n".to_owned(), "swordfish".to_owned()),
+            (format!("  token: {short}\n"), short.clone()),
+            (format!("postgres://app:{short}@db/shop"), short.clone()),
+            (format!("  7 +{long}\n"), long.clone()),
+            (format!("-----BEGIN RSA PRIVATE KEY-----\n{long}\n{tail}\n-----END RSA PRIVATE KEY-----"), tail.clone()),
+        ];
+        for (text, secret) in cases {
+            let masked = mask(&text);
+            assert!(!masked.contains(&secret) && masked.contains(MARK_START), "{masked}");
+            assert_eq!((mask(&masked), masked.lines().count()), (masked.clone(), text.lines().count()));
+            assert_eq!(unmask(&masked, &text), text);
+        }
+    }
+
+    #[test]
+    fn ordinary_code_is_left_alone() {
+        for code in [
+            "token = tokens2",
+            "token_type = \"identifier\"",
+            "password = request.form[\"password\"]",
+            "if secret == \"\": return",
+            "PASSWORD=${DB_PASSWORD}",
+            "def login(password: string):",
+            "max_tokens: 100000",
+            "url = f\"https://{user}:{password}@{host}\"",
+            "src/main/java/com/example/v2/service/impl/CustomerAccountServiceImplFactory",
+            "sha256 = \"9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08\"",
+            "class=\"sk-folding-cube-with-a-long-name\"",
+        ] {
+            assert_eq!(mask(code), code);
+        }
+    }
+}

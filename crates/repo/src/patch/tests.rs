@@ -1,0 +1,112 @@
+use super::*;
+use crate::diff::summarise;
+
+const TIDES: &str = "\
+diff --git a/src/tide.py b/src/tide.py
+index 1111111..2222222 100644
+--- a/src/tide.py
++++ b/src/tide.py
+@@ -1,4 +1,5 @@ class Tide:
+ HIGH = 3
+ 
+-LOW = 0
++LOW = -1
++SLACK = 1
+ END = True
+";
+
+fn listing(patch: impl AsRef<[u8]>) -> Result<String, PatchError> {
+    let files = summarise(&Patch::read(patch.as_ref())?.into_files());
+    let line = |file: &prosecute_protocol::FileSummary| {
+        let from = file.old_path.as_ref().map(|old| format!(" from {old}")).unwrap_or_default();
+        let counts = file.added.zip(file.removed).map(|(added, removed)| format!(" +{added} -{removed}"));
+        format!("{} {}{from}{}", file.status, file.path, counts.unwrap_or_default())
+    };
+    Ok(files.iter().map(line).collect::<Vec<_>>().join("; "))
+}
+
+#[test]
+fn packaging_does_not_change_the_patch() {
+    let coloured: String = TIDES.lines().map(|line| format!("\x1b[1;32m{line}\x1b[m\n")).collect();
+    let utf16 = format!("\u{feff}{}", TIDES.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let forms: [Vec<u8>; 9] = [
+        TIDES.into(),
+        TIDES.trim_end().into(),
+        coloured.into(),
+        utf16,
+        format!("\u{feff}{TIDES}").into(),
+        TIDES.replace("\n \n", "\n\n").into(),
+        TIDES.replace("a/src", "src").replace("b/src", "src").into(),
+        format!("See this:\n\n```diff\n{TIDES}```\n\n- done\n").into(),
+        format!("Subject: [PATCH] Tides\n\n- one\n+ two\n---\n src/tide.py | 3 ++-\n\n{TIDES}-- \n2.47.0\n").into(),
+    ];
+    let plain = Patch::read(TIDES.as_bytes()).unwrap().into_files();
+    for form in forms {
+        assert_eq!(Patch::read(&form).unwrap().into_files(), plain, "{}", String::from_utf8_lossy(&form));
+    }
+    assert_eq!(listing(TIDES).unwrap(), "modified src/tide.py +2 -1");
+}
+
+#[test]
+fn carriage_returns_and_escapes_in_content_are_kept() {
+    let patch = "--- a/x.bat\n+++ b/x.bat\n@@ -1 +1 @@\n-echo\r\n+echo \x1b[31m\r\n";
+    assert_eq!(Patch::read(patch.as_bytes()).unwrap().bytes, patch.as_bytes());
+}
+
+#[test]
+fn every_kind_of_change_is_named() {
+    let cases = [
+        ("diff --git a/go.sh b/go.sh\nold mode 100644\nnew mode 100755\n", "mode go.sh +0 -0"),
+        ("diff --git a/a b b/a b\nnew file mode 100644\nindex 0000000..e69de29\n", "added a b +0 -0"),
+        ("diff --git a/x b/y\nsimilarity index 100%\nrename from x\nrename to y\n", "renamed y from x +0 -0"),
+        ("diff --git a/x b/y\nsimilarity index 100%\ncopy from x\ncopy to y\n", "copied y from x +0 -0"),
+        ("diff --git a/i.png b/i.png\nindex 1..2 100644\nBinary files a/i.png and b/i.png differ\n", "binary i.png"),
+        ("diff --git a/i b/i\nindex 1..2 100644\nGIT binary patch\nliteral 1\nIcmZ\n\nliteral 0\nHcmV\n\n", "binary i"),
+        ("Binary files old/i.png and new/i.png differ\n", "binary i.png"),
+        ("diff --git a/l b/l\nindex 1..2 120000\n--- a/l\n+++ b/l\n@@ -1 +1 @@\n-x\n\\ No newline\n+y\n", "symlink l +1 -1"),
+        ("diff --git a/m b/m\nindex 1..2 160000\n--- a/m\n+++ b/m\n@@ -1 +1 @@\n-1\n+2\n", "submodule m +1 -1"),
+        ("diff --git \"a/\\303\\251\\t\" \"b/\\303\\251\\t\"\nnew file mode 100644\n", "added é\t +0 -0"),
+        ("--- v1/n\t1969-12-31 16:00:00 -0800\n+++ v2/n\t2025-01-01 00:00:00\n@@ -0,0 +1 @@\n+x\n", "added n +1 -0"),
+        ("--- a/n\n+++ /dev/null\n@@ -1 +0,0 @@\n-x\n", "deleted n +0 -1"),
+        ("--- n.orig\n+++ n\n@@ -1,2 +1,2 @@\n--- a/x\n+++ b/x\n same\n", "modified n +1 -1"),
+        (&format!("{TIDES}\nFrom 1234\n\n{TIDES}"), "modified src/tide.py +4 -2"),
+        (" \n", ""),
+    ];
+    for (patch, expected) in cases {
+        assert_eq!(listing(patch).as_deref(), Ok(expected), "{patch}");
+    }
+}
+
+#[test]
+fn a_patch_that_would_be_misread_is_refused() {
+    let cases = [
+        ("Here is my change.\n".to_owned(), PatchError::NotADiff),
+        ("diff --cc x\n--- a/x\n+++ b/x\n@@@ -1 -1 +1 @@@\n".to_owned(), PatchError::Combined(1)),
+        (TIDES.replace(" END = True\n", ""), PatchError::Truncated(5)),
+        (TIDES.replace(" END = True\n", "") + TIDES, PatchError::Truncated(5)),
+        (format!("{TIDES} more\n+unread\n"), PatchError::Overlong(5)),
+        (TIDES.replace("+SLACK = 1\n", "+SLACK = 1\n+EXTRA = 2\n"), PatchError::Overlong(5)),
+        ("diff --git a/x b/x\nindex 1..2 100644\n".to_owned(), PatchError::Truncated(1)),
+        ("@@ -1 +1 @@\n-x\n+y\n".to_owned(), PatchError::BadHeader(1)),
+        (format!("Only in new/src: added.py\n{TIDES}"), PatchError::OnlyIn(1)),
+    ];
+    for (patch, expected) in cases {
+        assert_eq!(listing(&patch), Err(expected), "{patch}");
+    }
+}
+
+#[test]
+fn damage_never_panics() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut refused = 0;
+    for _ in 0..5000 {
+        let mut bytes = TIDES.as_bytes().to_vec();
+        for _ in 0..random.usize(1..4) {
+            let at = random.usize(..bytes.len());
+            bytes[at] = *random.choice(b"\n\\\"@-+ ,9\xff\xe3").unwrap();
+        }
+        bytes.truncate(random.usize(bytes.len() / 2..bytes.len() * 2));
+        refused += usize::from(listing(&bytes).is_err());
+    }
+    assert!((500..4500).contains(&refused), "the damage should be of both kinds, and {refused} were refused");
+}

@@ -1,0 +1,182 @@
+//! `prosecute.toml`.
+
+use std::time::Duration;
+
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use prosecute_protocol::limits::PASSES_MAX;
+use prosecute_protocol::{Gate, Severity, Usd};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+use crate::{RepoError, text_file};
+
+pub(crate) const POLICY_FILE: &str = "prosecute.toml";
+const POLICY_VERSION: u32 = 1;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Policy {
+    #[serde(deserialize_with = "known_version")]
+    version: (),
+    pub(crate) review: ReviewPolicy,
+    gate: GatePolicy,
+    pub(crate) caps: CapsPolicy,
+    pub(crate) rails: RailsPolicy,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct ReviewPolicy {
+    pub(crate) exclude: Globs,
+    pub(crate) generated: Globs,
+    /// Reviewed even where a built-in rule would leave them out.
+    pub(crate) include: Globs,
+    pub(crate) contracts: Vec<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct GatePolicy {
+    #[serde(deserialize_with = "severity")]
+    severity: Option<Severity>,
+    traced: Option<bool>,
+}
+
+/// A flag overrides each.
+#[derive(Debug, Default, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CapsPolicy {
+    #[serde(deserialize_with = "passes")]
+    pub passes: Option<u32>,
+    #[serde(deserialize_with = "dollars")]
+    pub usd: Option<Usd>,
+    pub tokens: Option<u64>,
+    #[serde(deserialize_with = "duration")]
+    pub time: Option<Duration>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct RailsPolicy {
+    pub(crate) frozen: Globs,
+    pub(crate) command: Option<String>,
+}
+
+impl Policy {
+    /// `side` says where the file is, for the error.
+    pub(crate) fn parse(bytes: &[u8], side: &str) -> Result<Self, RepoError> {
+        let error = |problem: String| RepoError::Policy { side: side.to_owned(), problem: problem.trim_end().into() };
+        let text = text_file::decode(bytes, "it").map_err(|cause| error(cause.to_string()))?;
+        toml::from_str(&text).map_err(|cause| error(cause.to_string()))
+    }
+
+    pub(crate) fn gate(&self) -> Gate {
+        let usual = Gate::default();
+        Gate { severity: self.gate.severity.unwrap_or(usual.severity), traced: self.gate.traced.unwrap_or(usual.traced) }
+    }
+}
+
+/// Patterns as in `.gitignore`: one with no slash matches at any depth, and a directory matches all within it.
+#[derive(Debug, Default, Deserialize)]
+#[serde(try_from = "Vec<String>")]
+pub(crate) struct Globs(GlobSet);
+
+impl Globs {
+    pub(crate) fn matches(&self, path: &str) -> bool {
+        self.0.is_match(path)
+    }
+}
+
+impl TryFrom<Vec<String>> for Globs {
+    type Error = String;
+
+    fn try_from(patterns: Vec<String>) -> Result<Self, String> {
+        let mut set = GlobSetBuilder::new();
+        for pattern in &patterns {
+            if pattern.starts_with('!') || pattern.contains('\\') || pattern.trim().is_empty() {
+                return Err(format!("{pattern:?} is not a pattern: write one like \"tests/**\", with no ! or \\"));
+            }
+            let pattern = pattern.trim_end_matches('/');
+            let depth = if pattern.contains('/') { "" } else { "**/" };
+            let pattern = pattern.trim_start_matches("./").trim_start_matches('/');
+            for within in ["", "/**"] {
+                let glob = GlobBuilder::new(&format!("{depth}{pattern}{within}")).literal_separator(true).build();
+                set.add(glob.map_err(|error| error.to_string())?);
+            }
+        }
+        set.build().map(Self).map_err(|error| error.to_string())
+    }
+}
+
+fn known_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<(), D::Error> {
+    match u32::deserialize(deserializer)? {
+        POLICY_VERSION => Ok(()),
+        other => Err(D::Error::custom(format!("this prosecute reads version {POLICY_VERSION}, not {other}"))),
+    }
+}
+
+fn severity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Severity>, D::Error> {
+    let word = String::deserialize(deserializer)?;
+    Severity::from_word(&word).map(Some).ok_or_else(|| D::Error::unknown_variant(&word, Severity::WORDS))
+}
+
+fn passes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
+    match u32::deserialize(deserializer)? {
+        passes @ 1..=PASSES_MAX => Ok(Some(passes)),
+        _ => Err(D::Error::custom(format!("passes must be from 1 to {PASSES_MAX}"))),
+    }
+}
+
+fn dollars<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Usd>, D::Error> {
+    f64::deserialize(deserializer)?.to_string().parse().map(Some).map_err(D::Error::custom)
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    humantime::parse_duration(&String::deserialize(deserializer)?).map(Some).map_err(D::Error::custom)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_key_is_read() {
+        let text = "version = 1\n[gate]\nseverity = 'High'\ntraced = false\n\
+                    [caps]\npasses = 3\nusd = 2\ntokens = 9\ntime = '90s'\n[rails]\ncommand = 'make test'\n";
+        let policy = Policy::parse(text.as_bytes(), "base").unwrap();
+        assert_eq!(policy.gate(), Gate { severity: Severity::High, traced: false });
+        let CapsPolicy { passes, usd, tokens, time } = policy.caps;
+        assert_eq!((passes, usd, tokens), (Some(3), Some(Usd::dollars(2)), Some(9)));
+        assert_eq!((time, policy.rails.command), (Some(Duration::from_secs(90)), Some("make test".into())));
+    }
+
+    #[test]
+    fn mistakes_are_named_with_their_line() {
+        for (text, expected) in [
+            ("[rails]\nfrozn = []", "unknown field `frozn`, expected `frozen` or `command`"),
+            ("\nmodel = 'openai/gpt'", "unknown field `model`"),
+            ("[gate]\nseverity = 'grave'", "`low`, `medium`, `high`, `critical`"),
+            ("[caps]\nusd = -1", "not an amount of dollars"),
+            ("[rails]\nfrozen = ['tests\\unit']", "is not a pattern"),
+            ("\nversion = 2", "reads version 1"),
+        ] {
+            let message = Policy::parse(text.as_bytes(), "base").unwrap_err().to_string();
+            assert!(message.contains(expected) && message.contains("line 2"), "{message}");
+        }
+    }
+
+    #[test]
+    fn patterns_work_as_in_gitignore() {
+        for (pattern, path, expected) in [
+            ("*.snap", "a/b/c.snap", true),
+            ("tests", "pkg/tests/unit/a.py", true),
+            ("tests/", "tests/a.py", true),
+            ("/tests", "pkg/tests/a.py", false),
+            ("./docs/*.md", "docs/a.md", true),
+            ("docs/*.md", "docs/deep/a.md", false),
+            ("tests/**", "tests/unit/a.py", true),
+        ] {
+            assert_eq!(Globs::try_from(vec![pattern.to_owned()]).unwrap().matches(path), expected, "{pattern} {path}");
+        }
+    }
+}

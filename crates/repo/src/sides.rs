@@ -1,0 +1,155 @@
+//! Finds base and head: two trees in git's object store.
+
+use std::path::{Path, PathBuf};
+
+use crate::RepoError;
+use crate::git::Git;
+use crate::patch::{Patch, Section};
+
+const USUAL_DEFAULT_BRANCHES: [&str; 4] = ["main", "master", "trunk", "develop"];
+const COMMITS_DESCRIBED_MAX: &str = "--max-count=30";
+
+pub(crate) struct Sides {
+    /// Each names a tree, or a commit that has it.
+    pub(crate) base: String,
+    pub(crate) head: String,
+    pub(crate) base_label: String,
+    pub(crate) head_label: String,
+    /// The author's own words for the change.
+    pub(crate) description: String,
+}
+
+impl Sides {
+    /// From the merge base to a ref, or to the working tree less the untracked files under `ignored`.
+    pub(crate) fn of_refs(
+        git: &Git,
+        base: Option<&str>,
+        head: Option<&str>,
+        ignored: &[PathBuf],
+    ) -> Result<Self, RepoError> {
+        let tip = match head {
+            Some(name) => Some(commit(git, name)?),
+            None => commit(git, "HEAD").ok(),
+        };
+        let (base, base_label, description) = match (&tip, base) {
+            (Some(tip), _) => {
+                let names = base.map_or_else(|| default_branches(git), |name| Ok(vec![name.to_owned()]))?;
+                let fork = merge_base(git, &names, tip, head.unwrap_or("HEAD"))?;
+                let range = format!("{fork}..{tip}");
+                let log = ["log", "--reverse", "--no-merges", "--no-show-signature", "--format=%B", COMMITS_DESCRIBED_MAX];
+                let description = git.text(&[&log[..], &[&range, "--"]].concat())?;
+                let label = label(&names[0], &fork);
+                (fork, label, description)
+            }
+            (None, Some(name)) => return Err(RepoError::UnknownRef(name.to_owned())),
+            (None, None) => (git.text(&["mktree"])?, "an empty tree".to_owned(), String::new()),
+        };
+        let (head, head_label) = match head.zip(tip) {
+            Some((name, tip)) => (tip.clone(), label(name, &tip)),
+            None => (working_tree(git, ignored)?, "the working tree".to_owned()),
+        };
+        Ok(Self { base, head, base_label, head_label, description })
+    }
+
+    pub(crate) fn of_patch(git: &Git, base: Option<&str>, patch: &Patch, name: &str) -> Result<Self, RepoError> {
+        let base_name = base.unwrap_or("HEAD");
+        let base = commit(git, base_name)?;
+        let forwards: Vec<_> = patch.sections.iter().filter(|section| section.has_content).collect();
+        let apply = |sections: &[&Section], option| apply(git, &base, &patch.bytes, sections, option);
+        // A Windows shell rewrites line ends, so the second try lets white space in the context differ.
+        let head = match apply(&forwards, "--no-ignore-whitespace").or_else(|_| apply(&forwards, "--ignore-whitespace")) {
+            Err(RepoError::Git { .. }) if apply(&forwards, "--reverse").is_ok() => {
+                return Err(RepoError::AlreadyApplied(base_name.to_owned()));
+            }
+            Err(RepoError::Git { stderr, .. }) => {
+                return Err(RepoError::DoesNotApply { base: base_name.to_owned(), stderr });
+            }
+            head => head?,
+        };
+        let (base_label, description) = (label(base_name, &base), patch.preamble().into_owned());
+        Ok(Self { base, head, base_label, head_label: name.to_owned(), description })
+    }
+}
+
+fn label(name: &str, commit: &str) -> String {
+    let short = &commit[..commit.len().min(8)];
+    if commit.starts_with(name) { short.to_owned() } else { format!("{name} ({short})") }
+}
+
+fn commit(git: &Git, name: &str) -> Result<String, RepoError> {
+    let peeled = format!("{name}^{{commit}}");
+    let id = git.ask(&["rev-parse", "--verify", "--quiet", "--end-of-options", &peeled]);
+    id.filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit())).ok_or_else(|| match git.is_shallow {
+        true => RepoError::Shallow(format!("the ref {name:?} is not in it")),
+        false => RepoError::UnknownRef(name.to_owned()),
+    })
+}
+
+/// The default branch at the remote and here, since either may be ahead of the other.
+fn default_branches(git: &Git) -> Result<Vec<String>, RepoError> {
+    let format = "--format=%(if)%(HEAD)%(then)*%(end)%(refname) %(symref)";
+    let listing = git.text(&["for-each-ref", format, "refs/heads", "refs/remotes"])?;
+    let refs: Vec<_> = listing.lines().filter_map(|line| line.split_once(' ')).collect();
+    let has = |wanted: &str| refs.iter().any(|(name, _)| *name == wanted);
+    let declared = refs.iter().find(|(name, _)| *name == "refs/remotes/origin/HEAD");
+    let declared = declared.and_then(|(_, target)| target.strip_prefix("refs/remotes/origin/"));
+    for branch in declared.into_iter().chain(USUAL_DEFAULT_BRANCHES) {
+        let remote = has(&format!("refs/remotes/origin/{branch}")).then(|| format!("origin/{branch}"));
+        // The branch that is checked out is a base only where there is no remote one to be ahead of.
+        let local = has(&format!("refs/heads/{branch}")) || (remote.is_none() && has(&format!("*refs/heads/{branch}")));
+        let names: Vec<_> = local.then(|| branch.to_owned()).into_iter().chain(remote).collect();
+        if !names.is_empty() {
+            return Ok(names);
+        }
+    }
+    match refs[..] {
+        _ if git.is_shallow => Err(RepoError::Shallow("it has no default branch to compare with".to_owned())),
+        [(only, _)] if only.starts_with('*') => Ok(vec!["HEAD".to_owned()]),
+        _ => Err(RepoError::NoDefaultBranch),
+    }
+}
+
+fn merge_base(git: &Git, names: &[String], tip: &str, head: &str) -> Result<String, RepoError> {
+    let commits = names.iter().map(|name| commit(git, name)).collect::<Result<Vec<_>, _>>()?;
+    let arguments: Vec<_> = ["merge-base", tip].into_iter().chain(commits.iter().map(String::as_str)).collect();
+    git.ask(&arguments).ok_or_else(|| match git.is_shallow {
+        true => RepoError::Shallow(format!("the commit where {head} left {} is not in it", names[0])),
+        false => RepoError::Unrelated { base: names[0].clone(), head: head.to_owned() },
+    })
+}
+
+fn working_tree(git: &Git, ignored: &[PathBuf]) -> Result<String, RepoError> {
+    let root = git.root.as_deref().ok_or(RepoError::NoWorkTree)?;
+    git.borrow_index()?;
+    git.text(&["add", "--update"])?;
+    let ignored: Vec<_> = ignored.iter().filter_map(|path| within(root, path)).collect();
+    let is_wanted = |name: &&[u8]| {
+        let name = String::from_utf8_lossy(name);
+        !name.is_empty() && !ignored.iter().any(|path| Path::new(&*name).starts_with(path))
+    };
+    let untracked = git.feed(&["ls-files", "-z", "--others", "--exclude-standard"], b"")?;
+    // A name that ends in a slash is another repository, which is no part of this one's change.
+    let untracked = untracked.split(|&byte| byte == 0).filter(is_wanted).filter(|name| !name.ends_with(b"/"));
+    let names: Vec<u8> = untracked.flat_map(|name| name.iter().copied().chain([0])).collect();
+    git.feed(&["update-index", "--add", "--remove", "-z", "--stdin"], &names)?;
+    git.text(&["write-tree"])
+}
+
+fn within(root: &Path, path: &Path) -> Option<PathBuf> {
+    let relative = path.canonicalize().ok()?.strip_prefix(root.canonicalize().ok()?).ok()?.to_owned();
+    (!relative.as_os_str().is_empty()).then_some(relative)
+}
+
+fn apply(git: &Git, base: &str, bytes: &[u8], sections: &[&Section], option: &str) -> Result<String, RepoError> {
+    git.text(&["read-tree", base])?;
+    for run in sections.chunk_by(|one, next| one.prefixed == next.prefixed) {
+        let input: Vec<u8> = run.iter().flat_map(|section| &bytes[section.range.clone()]).copied().collect();
+        let mut arguments = vec!["apply", "--cached", "--whitespace=nowarn", option];
+        arguments.push(if run[0].prefixed { "-p1" } else { "-p0" });
+        if run.iter().flat_map(|section| section.file.rows()).all(|row| row.mark != ' ') {
+            arguments.push("--unidiff-zero");
+        }
+        git.feed(&arguments, &input)?;
+    }
+    git.text(&["write-tree"])
+}

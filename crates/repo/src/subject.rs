@@ -1,0 +1,106 @@
+//! A stored change, as workers and verifiers read it.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use prosecute_protocol::limits::MIB;
+use prosecute_protocol::text::digest;
+use prosecute_protocol::{BlobError, BlobId, BlobStore, Side};
+use serde::{Deserialize, Serialize};
+
+use crate::diff::{FileDiff, Row};
+use crate::document::Document;
+use crate::mask::mask;
+use crate::tree::{Tree, TreeFile, load_record};
+
+const TEXT_BYTES_MAX: usize = 8 * MIB;
+const SUBJECTS_CACHED_MAX: usize = 8;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SubjectRecord {
+    /// Base and head.
+    pub(crate) trees: Option<(BlobId, BlobId)>,
+    pub(crate) files: Vec<FileDiff>,
+    pub(crate) spec: Option<Document>,
+    pub(crate) contracts: Vec<Document>,
+    pub(crate) description: String,
+}
+
+pub struct Subject {
+    pub(crate) record: SubjectRecord,
+    trees: Option<(Tree, Tree)>,
+}
+
+/// Loads subjects, and keeps the last few, since the jobs of a case come together.
+pub struct Subjects {
+    blobs: Arc<dyn BlobStore>,
+    recent: Mutex<VecDeque<(BlobId, Arc<Subject>)>>,
+}
+
+impl Subjects {
+    pub fn new(blobs: Arc<dyn BlobStore>) -> Self {
+        Self { blobs, recent: Mutex::default() }
+    }
+
+    pub fn load(&self, id: &BlobId) -> Result<Arc<Subject>, BlobError> {
+        let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, subject)) = recent.iter().find(|(cached, _)| cached == id) {
+            return Ok(subject.clone());
+        }
+        let record: SubjectRecord = load_record(&*self.blobs, id)?;
+        let trees = match &record.trees {
+            Some((base, head)) => Some((Tree::load(self.blobs.clone(), base)?, Tree::load(self.blobs.clone(), head)?)),
+            None => None,
+        };
+        let subject = Arc::new(Subject { record, trees });
+        recent.truncate(SUBJECTS_CACHED_MAX - 1);
+        recent.push_front((id.clone(), subject.clone()));
+        Ok(subject)
+    }
+
+    /// With secrets masked.
+    pub fn dossier(&self, id: &BlobId) -> Result<String, BlobError> {
+        Ok(mask(&load_record::<String>(&*self.blobs, id)?).into_owned())
+    }
+}
+
+impl Subject {
+    /// None for a bare diff.
+    pub fn tree(&self, side: Side) -> Option<&Tree> {
+        self.trees.as_ref().map(|(base, head)| if side == Side::Base { base } else { head })
+    }
+
+    pub fn files(&self) -> &[FileDiff] {
+        &self.record.files
+    }
+
+    /// The name in base of a file of head.
+    pub fn base_path<'a>(&'a self, path: &'a str) -> &'a str {
+        self.files().iter().find(|file| file.path == path).map_or(path, FileDiff::base_path)
+    }
+
+    /// A file's text, with secrets masked. None if it is missing, binary or huge.
+    pub fn text(&self, side: Side, path: &str) -> Result<Option<String>, BlobError> {
+        let Some((tree, file)) = self.tree(side).and_then(|tree| Some((tree, tree.file(path)?))) else { return Ok(None) };
+        Ok(raw_text(tree, file)?.map(|text| mask(&text).into_owned()))
+    }
+
+    /// Equal for two changes exactly when they change the same lines in the same way.
+    pub fn fingerprint(&self) -> String {
+        let of_file = |file: &FileDiff| {
+            let rows: String = file.rows().filter(Row::is_changed).map(|row| row.render()).collect();
+            file.heading() + &rows
+        };
+        let files: Vec<_> = self.files().iter().map(of_file).collect();
+        digest(files.iter().map(String::as_str))
+    }
+}
+
+/// None if the file is binary or huge. Mask what is taken from it before it is shown.
+pub fn raw_text(tree: &Tree, file: &TreeFile) -> Result<Option<String>, BlobError> {
+    if file.size > TEXT_BYTES_MAX {
+        return Ok(None);
+    }
+    let bytes = tree.read(file)?;
+    Ok((!bytes.contains(&0)).then(|| String::from_utf8_lossy(&bytes).into_owned()))
+}
