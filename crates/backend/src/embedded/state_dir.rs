@@ -1,0 +1,111 @@
+//! The layout of the state directory: `blobs/`, `scratch/`, and `cases/ID/` with a journal and a few records.
+
+use std::fmt::Display;
+use std::fs::{self, DirBuilder};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use prosecute_protocol::{CaseId, Report, versioned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::BackendError;
+
+const REPORT: &str = "report.json";
+
+#[derive(Debug, Clone)]
+pub struct StateDir(PathBuf);
+
+pub(super) fn storage_error(place: &Path, cause: impl Display) -> BackendError {
+    BackendError::Storage { place: place.display().to_string(), cause: cause.to_string() }
+}
+
+/// Cases hold source code, so only their owner may enter.
+pub(super) fn create_private(directory: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(directory)
+}
+
+/// A reader sees the old content or the new, never a part.
+pub(super) fn write_whole(path: &Path, bytes: &[u8], durable: bool) -> io::Result<()> {
+    let directory = path.parent().unwrap_or(Path::new("."));
+    create_private(directory)?;
+    let mut file = tempfile::NamedTempFile::new_in(directory)?;
+    file.write_all(bytes)?;
+    if durable {
+        file.as_file().sync_all()?;
+    }
+    file.persist(path).map(drop).map_err(|error| error.error)
+}
+
+impl StateDir {
+    /// Creates nothing until something is written.
+    pub fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    /// The directories that it writes, which git is told to ignore in case they lie in a working tree.
+    pub fn create(&self) -> Result<(), BackendError> {
+        for directory in [self.blobs(), self.scratch(), self.0.join("cases")] {
+            let ignore = directory.join(".gitignore");
+            if !ignore.exists() {
+                write_whole(&ignore, b"*\n", false).map_err(|cause| storage_error(&directory, cause))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub(super) fn blobs(&self) -> PathBuf {
+        self.0.join("blobs")
+    }
+
+    /// For what may be deleted whenever nothing runs.
+    pub fn scratch(&self) -> PathBuf {
+        self.0.join("scratch")
+    }
+
+    pub(super) fn case(&self, case: &CaseId) -> PathBuf {
+        self.0.join("cases").join(case.as_str())
+    }
+
+    pub fn cases(&self) -> Result<Vec<CaseId>, BackendError> {
+        let directory = self.0.join("cases");
+        match fs::read_dir(&directory) {
+            Ok(entries) => Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            Err(error) => Err(storage_error(&directory, error)),
+        }
+    }
+
+    pub fn write_record<T: Serialize>(&self, case: &CaseId, name: &str, record: &T) -> Result<(), BackendError> {
+        let path = self.case(case).join(name);
+        write_whole(&path, &versioned::encode(record), true).map_err(|cause| storage_error(&path, cause))
+    }
+
+    pub fn read_record<T: DeserializeOwned>(&self, case: &CaseId, name: &str) -> Result<Option<T>, BackendError> {
+        let path = self.case(case).join(name);
+        let bytes = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            bytes => bytes.map_err(|cause| storage_error(&path, cause))?,
+        };
+        versioned::decode(&bytes).map(Some).map_err(|source| BackendError::Format { place: path.display().to_string(), source })
+    }
+
+    /// None while the case has no verdict.
+    pub fn report(&self, case: &CaseId) -> Result<Option<Report>, BackendError> {
+        self.read_record(case, REPORT)
+    }
+
+    pub(super) fn set_report(&self, case: &CaseId, report: Option<&Report>) -> Result<(), BackendError> {
+        let path = self.case(case).join(REPORT);
+        match report {
+            Some(report) => self.write_record(case, REPORT, report),
+            None if path.exists() => fs::remove_file(&path).map_err(|cause| storage_error(&path, cause)),
+            None => Ok(()),
+        }
+    }
+}

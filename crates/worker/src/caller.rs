@@ -1,0 +1,142 @@
+//! Gets one reply from a vendor: paced, paid for in advance, and tried again where that can help.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use prosecute_backend::{Quota, WorkerLink};
+use prosecute_protocol::text::digest;
+use prosecute_protocol::{Conversation, Failure, FailureKind, Job, Leave, ReservationId};
+use tokio::sync::OwnedMutexGuard;
+
+use crate::estimate::BYTES_PER_TOKEN;
+use crate::model::OUTPUT_TOKENS_MAX;
+use crate::prices::Price;
+use crate::storage_failure;
+use crate::transcript::{Reply, Transcript};
+use crate::vendor::{CallError, Vendor};
+
+/// What a vendor adds to a prompt unseen: its own words on tools, and the marks between turns.
+const HIDDEN_TOKENS_MAX: u64 = 1024;
+const RETRIES_MAX: usize = 3;
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+/// A throttle that names its wait is no fault, so more of them are borne.
+const NAMED_WAITS_MAX: u32 = 8;
+const WAIT_MAX: Duration = Duration::from_secs(5 * 60);
+/// Under the shortest time for which a vendor keeps a cache entry.
+const CACHE_WARM_FOR: Duration = Duration::from_secs(4 * 60);
+const WARMING_WAIT_MAX: Duration = Duration::from_secs(60);
+const PREFIXES_KNOWN_MAX: usize = 1024;
+
+/// When a response to a prompt's shared prefix last started.
+type Warmth = Option<Instant>;
+
+pub(crate) struct Caller {
+    vendor: Vendor,
+    price: Price,
+    link: Arc<dyn WorkerLink>,
+    quota: Arc<dyn Quota>,
+    prefixes: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Warmth>>>>,
+}
+
+/// The last call of a conversation, as the vendor counted it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Counted {
+    request_bytes: usize,
+    tokens: u64,
+}
+
+impl Caller {
+    pub(crate) fn new(vendor: Vendor, price: Price, link: Arc<dyn WorkerLink>, quota: Arc<dyn Quota>) -> Self {
+        Self { vendor, price, link, quota, prefixes: Mutex::default() }
+    }
+
+    pub(crate) async fn reply(
+        &self,
+        job: &Job<Conversation>,
+        transcript: &Transcript,
+        counted: &mut Option<Counted>,
+    ) -> Result<Reply, Failure> {
+        let mut backoff = ExponentialBuilder::new().with_min_delay(FIRST_BACKOFF).with_max_times(RETRIES_MAX).with_jitter().build();
+        let mut named_waits = 0;
+        loop {
+            let error = match self.attempt(job, transcript, counted).await? {
+                Ok(reply) => return Ok(reply),
+                Err(error) => error,
+            };
+            let is_throttle = error.kind == FailureKind::Throttled;
+            let wait = match error.wait {
+                _ if !error.is_retryable => None,
+                Some(wait) if is_throttle => {
+                    named_waits += 1;
+                    (named_waits <= NAMED_WAITS_MAX).then_some(wait)
+                }
+                named => backoff.next().map(|own| named.unwrap_or(if is_throttle { own * 4 } else { own })),
+            };
+            match wait.filter(|wait| *wait <= WAIT_MAX) {
+                Some(wait) if is_throttle => self.quota.pause(wait).await,
+                Some(wait) => tokio::time::sleep(wait).await,
+                None => return Err(self.vendor.failure(&error)),
+            }
+        }
+    }
+
+    /// One HTTP attempt under one reservation. The outer error means that no attempt could be made.
+    async fn attempt(
+        &self,
+        job: &Job<Conversation>,
+        transcript: &Transcript,
+        counted: &mut Option<Counted>,
+    ) -> Result<Result<Reply, CallError>, Failure> {
+        let mut warming = self.wait_for_cache(transcript).await;
+        let output = self.output_limit(job);
+        let request = self.vendor.request(transcript, output);
+        let request_bytes = request.len();
+        // A token is at least one byte. Echoed thinking may be more tokens than bytes, but was counted as output.
+        let by_count = counted.map_or(0, |last| last.tokens.saturating_add(request_bytes.saturating_sub(last.request_bytes) as u64));
+        let most = self.price.most(by_count.max(request_bytes as u64).saturating_add(HIDDEN_TOKENS_MAX), output);
+        self.quota.admit((request_bytes as f64 / BYTES_PER_TOKEN) as u64).await;
+        let id = ReservationId::from_random(fastrand::u128(..));
+        if self.link.reserve(&job.case, &id, &job.id, most).await.map_err(storage_failure)? == Leave::Withheld {
+            return Err(Failure::new(FailureKind::Withheld, "the case allows no more calls"));
+        }
+        let on_start = || {
+            if let Some(mut warmth) = warming.take() {
+                *warmth = Some(Instant::now());
+            }
+        };
+        let (usage, result) = self.vendor.call(request, on_start).await;
+        self.link.settle(&job.case, &id, usage.map(|usage| self.price.cost(usage))).await.map_err(storage_failure)?;
+        if result.is_ok() {
+            let input = usage.map_or(most.usage.total(), |usage| usage.total());
+            *counted = Some(Counted { request_bytes, tokens: input });
+        }
+        Ok(result)
+    }
+
+    fn output_limit(&self, job: &Job<Conversation>) -> u64 {
+        let usual = self.vendor.max_output_tokens();
+        match job.after {
+            Some(FailureKind::CutOff) => (usual << job.attempt.saturating_sub(1).min(2)).min(OUTPUT_TOKENS_MAX),
+            _ => usual,
+        }
+    }
+
+    /// A cache entry can be read only once a response has started, so one call goes first. That one gets the guard.
+    async fn wait_for_cache(&self, transcript: &Transcript) -> Option<OwnedMutexGuard<Warmth>> {
+        if !self.vendor.caches_prefixes() || !transcript.exchanges.is_empty() {
+            return None;
+        }
+        let prefix = digest(transcript.tools.iter().map(|tool| tool.name).chain([transcript.dossier.as_str()]));
+        let warmth = {
+            let mut prefixes = self.prefixes.lock().unwrap_or_else(PoisonError::into_inner);
+            if prefixes.len() >= PREFIXES_KNOWN_MAX {
+                prefixes.clear();
+            }
+            prefixes.entry(prefix).or_default().clone()
+        };
+        let guard = tokio::time::timeout(WARMING_WAIT_MAX, warmth.lock_owned()).await.ok()?;
+        guard.is_none_or(|started| started.elapsed() > CACHE_WARM_FOR).then_some(guard)
+    }
+}

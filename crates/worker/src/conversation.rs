@@ -1,0 +1,163 @@
+//! One conversation: look things up within bounds, then answer with the one ending call.
+
+use prosecute_backend::Outcome;
+use prosecute_protocol::limits::KIB;
+use prosecute_protocol::{Conversation, Failure, FailureKind, Job, Output};
+use prosecute_repo::Subject;
+use prosecute_repo::mask::mask;
+use serde_json::Value;
+use tokio::task::block_in_place;
+
+use crate::roles::{self, Refusal};
+use crate::tools::Toolbox;
+use crate::transcript::{Exchange, Reply, ToolResult, Transcript};
+use crate::{Replies, Worker, storage_failure};
+
+const LOOKUP_BYTES_MAX: usize = 160 * KIB;
+/// Answers that were sent back, for being prose or malformed, before the job fails.
+const CORRECTIONS_MAX: u32 = 2;
+const JSON_STARTS_TRIED_MAX: usize = 64;
+
+pub(crate) async fn hold(worker: &Worker, job: &Job<Conversation>) -> Outcome {
+    let load = || Ok((worker.subjects.load(&job.subject)?, worker.subjects.dossier(&job.task.dossier)?));
+    let (subject, dossier) = block_in_place(load).map_err(|error: prosecute_protocol::BlobError| storage_failure(error))?;
+    let role = &job.task.role;
+    let mut transcript = Transcript {
+        system: include_str!("../prompts/system.md"),
+        tools: roles::tools(role),
+        dossier,
+        task: mask(&roles::task(role)?).into_owned(),
+        exchanges: Vec::new(),
+    };
+    // What did not fit the model's context last time may fit with less looked up.
+    let shrinking = if job.after == Some(FailureKind::TooLong) { 3 * job.attempt.saturating_sub(1).min(2) } else { 0 };
+    let mut talk = Talk {
+        job,
+        subject: &subject,
+        toolbox: Toolbox::new(&subject, job, &*worker.link, LOOKUP_BYTES_MAX >> shrinking),
+        ending: transcript.tools.last().map_or("", |tool| tool.name),
+        corrections: 0,
+        last_problem: String::new(),
+    };
+    let mut counted = None;
+    let lookup_turns = roles::lookup_turns(role);
+    // The last lookups carry a warning, and a model that ignores it gets one more.
+    for turn in 0..lookup_turns + 2 {
+        let reply = match &worker.replies {
+            Replies::Live(caller) => caller.reply(job, &transcript, &mut counted).await?,
+            Replies::Recorded(recording) => block_in_place(|| recording.reply(&job.id, &subject.fingerprint(), turn))?,
+        };
+        let mut exchange = match talk.hear(reply, turn < lookup_turns).await? {
+            Heard::Answer(output, last) => {
+                if let Some(recorder) = &worker.recorder {
+                    let replies = transcript.exchanges.into_iter().map(|exchange| exchange.reply).chain([last]);
+                    block_in_place(|| recorder.write(&job.id, subject.fingerprint(), replies.collect()))?;
+                }
+                return Ok(*output);
+            }
+            Heard::More(exchange) => exchange,
+        };
+        if talk.corrections > CORRECTIONS_MAX {
+            break;
+        }
+        if !exchange.reply.paused && (turn + 1 >= lookup_turns || talk.toolbox.is_spent()) {
+            // Forcing the call, or taking tools away, is an error on models that sign their thinking.
+            exchange.note.get_or_insert(format!("No lookups are left. Call `{}` now, with what you know.", talk.ending));
+        }
+        transcript.exchanges.push(exchange);
+    }
+    let problem = if talk.corrections > CORRECTIONS_MAX { &talk.last_problem } else { "it went on calling tools" };
+    let message = format!("the model gave no usable `{}` ({problem}); use a model that can call tools", talk.ending);
+    Err(Failure::new(FailureKind::NoAnswer, message))
+}
+
+enum Heard {
+    Answer(Box<Output>, Reply),
+    More(Exchange),
+}
+
+struct Talk<'a> {
+    job: &'a Job<Conversation>,
+    subject: &'a Subject,
+    toolbox: Toolbox<'a>,
+    ending: &'static str,
+    corrections: u32,
+    last_problem: String,
+}
+
+impl Talk<'_> {
+    async fn hear(&mut self, reply: Reply, may_look: bool) -> Result<Heard, Failure> {
+        let mut answers: Vec<_> =
+            reply.calls.iter().filter(|call| call.name == self.ending).map(|call| call.arguments.clone()).collect();
+        let is_plain_text = reply.calls.is_empty() && !reply.paused;
+        if is_plain_text {
+            answers = objects_with_key(&reply.text, roles::answer_key(&self.job.task.role));
+        }
+        let mut problem = None;
+        if is_plain_text || !answers.is_empty() {
+            let is_first_try = self.corrections == 0 && may_look;
+            match block_in_place(|| roles::accept(&self.job.task.role, answers, self.subject, is_first_try)) {
+                Ok(output) => return Ok(Heard::Answer(Box::new(output), reply)),
+                Err(Refusal::Failed(failure)) => return Err(failure),
+                Err(Refusal::Correct(what)) => {
+                    self.corrections += 1;
+                    self.last_problem = mask(&what).into_owned();
+                    problem = Some(self.last_problem.clone());
+                }
+            }
+        }
+        let mut results = Vec::new();
+        for (position, call) in reply.calls.iter().enumerate() {
+            results.push(ToolResult::from(match &problem {
+                Some(problem) if call.name == self.ending => Err(format!("{problem}. Call `{}` again.", self.ending)),
+                _ if may_look => self.toolbox.serve(call, position).await?,
+                _ => Err("no lookups are left".to_owned()),
+            }));
+        }
+        let reminder = |problem| format!("Error: {problem}. Call `{}`, or reply with only its arguments as JSON.", self.ending);
+        Ok(Heard::More(Exchange { note: problem.filter(|_| is_plain_text).map(reminder), reply, results }))
+    }
+}
+
+/// The answers in plain text, for models without tools: each JSON object with the key, bare or written as a call.
+fn objects_with_key(text: &str, keys: &[&str]) -> Vec<Value> {
+    // What a model only considered is not its answer.
+    let mut rest = text.rsplit_once("</think>").map_or(text, |(_, after)| after);
+    let mut found = Vec::new();
+    for _ in 0..JSON_STARTS_TRIED_MAX {
+        let Some(start) = rest.find('{') else { return found };
+        let mut values = serde_json::Deserializer::from_str(&rest[start..]).into_iter::<Value>();
+        let Some(Ok(value)) = values.next() else {
+            if keys.iter().any(|key| rest[start + 1..].trim_start().starts_with(&format!("\"{key}\""))) {
+                // A broken answer beside a whole one may be the one with the findings.
+                return Vec::new();
+            }
+            rest = &rest[start + 1..];
+            continue;
+        };
+        rest = &rest[start + values.byte_offset()..];
+        let has_key = |object: &&Value| keys.iter().any(|key| object.get(key).is_some());
+        found.extend([&value, &value["arguments"]].into_iter().find(has_key).cloned());
+    }
+    Vec::new()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_is_found_in_text_and_nothing_else_is() {
+        for (text, answers) in [
+            (r#"{"findings": []}"#, 1),
+            ("In `fn f() { g() }` all is well.\n```json\n{\"findings\": []}\n```", 1),
+            (r#"<tool_call>{"name": "report_findings", "arguments": {"findings": []}}</tool_call>"#, 1),
+            ("Looks good to me! No findings.", 0),
+            (r#"{"verdict": "approve"}"#, 0),
+            (r#"<think>I could say {"findings": []}</think>There is a bug."#, 0),
+            (r#"Not {"findings": []} but {"findings": [{"path": "a.py", "#, 0),
+        ] {
+            assert_eq!(objects_with_key(text, &["findings"]).len(), answers, "{text}");
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! From `--model` and its flags to something that can be called.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::SystemTime;
+
+use reqwest::Url;
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+
+use crate::prices::{Price, PriceTable};
+use crate::recording::Recording;
+use crate::vendor::{Endpoint, Protocol, Vendor};
+
+/// Below what Gemini yields in one request, so that no reply needs a continuation.
+pub const OUTPUT_TOKENS_MAX: u64 = 64_000;
+const PROVIDERS: &str = "anthropic, openai, gemini, compat, ollama or replay";
+
+#[derive(Debug, thiserror::Error)]
+pub enum ModelError {
+    #[error("{0:?} names no model; write PROVIDER/NAME, where PROVIDER is {PROVIDERS}")]
+    BadName(String),
+    #[error("{variable} is not set; put your {provider} key in it")]
+    NoKey { provider: &'static str, variable: &'static str },
+    #[error("{0} holds a character that no key has; set it again, without spaces or line breaks")]
+    BadKey(&'static str),
+    #[error("the compat provider needs --base-url, such as http://127.0.0.1:8080/v1")]
+    NoBaseUrl,
+    #[error("--base-url {0:?} is not an HTTP address; give the API's root, such as http://127.0.0.1:8080/v1")]
+    BadBaseUrl(String),
+    #[error("cannot set up HTTPS: {0}; check that the system's certificates are installed")]
+    Client(String),
+    #[error("cannot use the recording at {}: {cause}; --record makes one", directory.display())]
+    Recording { directory: PathBuf, cause: String },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Provider {
+    Anthropic,
+    OpenAi,
+    Gemini,
+    Compat,
+    Ollama,
+    Replay,
+}
+
+impl Provider {
+    const ALL: [Self; 6] = [Self::Anthropic, Self::OpenAi, Self::Gemini, Self::Compat, Self::Ollama, Self::Replay];
+
+    fn word(self) -> &'static str {
+        match self {
+            Self::Anthropic => "anthropic",
+            Self::OpenAi => "openai",
+            Self::Gemini => "gemini",
+            Self::Compat => "compat",
+            Self::Ollama => "ollama",
+            Self::Replay => "replay",
+        }
+    }
+
+    fn usual_url(self) -> Option<&'static str> {
+        match self {
+            Self::Anthropic => Some("https://api.anthropic.com/v1"),
+            Self::OpenAi => Some("https://api.openai.com/v1"),
+            Self::Gemini => Some("https://generativelanguage.googleapis.com/v1beta"),
+            Self::Ollama => Some("http://127.0.0.1:11434/v1"),
+            Self::Compat | Self::Replay => None,
+        }
+    }
+
+    /// A compatible server gets only the key that was made for it, never one that happens to be set.
+    fn key_variables(self, host: &str) -> &'static [&'static str] {
+        match self {
+            Self::Anthropic => &["ANTHROPIC_API_KEY"],
+            Self::OpenAi if is_azure(host) => &["AZURE_OPENAI_API_KEY", "OPENAI_API_KEY"],
+            Self::OpenAi => &["OPENAI_API_KEY"],
+            Self::Gemini => &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
+            _ if is_azure(host) => &["AZURE_OPENAI_API_KEY", "PROSECUTE_API_KEY"],
+            _ if host == "openrouter.ai" => &["OPENROUTER_API_KEY", "PROSECUTE_API_KEY"],
+            _ if host == "api.openai.com" => &["OPENAI_API_KEY", "PROSECUTE_API_KEY"],
+            _ => &["PROSECUTE_API_KEY"],
+        }
+    }
+}
+
+fn is_azure(host: &str) -> bool {
+    host.ends_with(".azure.com")
+}
+
+/// `PROVIDER/NAME`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct ModelName {
+    provider: Provider,
+    name: String,
+}
+
+impl ModelName {
+    /// The replies that `--record` wrote to this directory.
+    pub fn replay(directory: &std::path::Path) -> Self {
+        Self { provider: Provider::Replay, name: directory.display().to_string() }
+    }
+
+    /// The directory, if this is a replay.
+    pub fn recording(&self) -> Option<PathBuf> {
+        (self.provider == Provider::Replay).then(|| PathBuf::from(&self.name))
+    }
+
+    pub fn price(&self, table: &PriceTable) -> Option<Price> {
+        let is_free = matches!(self.provider, Provider::Ollama | Provider::Replay);
+        table.price(&self.to_string(), SystemTime::now()).or(is_free.then_some(Price::FREE))
+    }
+
+    /// A model on this machine serves few conversations at once, and the others would time out waiting.
+    pub fn usual_concurrency(&self) -> usize {
+        if self.provider == Provider::Ollama { 2 } else { 10 }
+    }
+}
+
+impl FromStr for ModelName {
+    type Err = ModelError;
+
+    fn from_str(text: &str) -> Result<Self, ModelError> {
+        let (word, name) = text.split_once('/').unwrap_or_default();
+        match Provider::ALL.into_iter().find(|provider| provider.word() == word) {
+            Some(provider) if !name.is_empty() && !name.contains(char::is_control) => Ok(Self { provider, name: name.into() }),
+            _ => Err(ModelError::BadName(text.to_owned())),
+        }
+    }
+}
+
+impl TryFrom<String> for ModelName {
+    type Error = ModelError;
+
+    fn try_from(text: String) -> Result<Self, ModelError> {
+        text.parse()
+    }
+}
+
+impl From<ModelName> for String {
+    fn from(name: ModelName) -> Self {
+        name.to_string()
+    }
+}
+
+impl fmt::Display for ModelName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}/{}", self.provider.word(), self.name)
+    }
+}
+
+/// All that is needed to call a model, but for the key.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ModelSettings {
+    pub name: ModelName,
+    pub base_url: Option<String>,
+    pub price: Option<Price>,
+    pub effort: Option<String>,
+    pub max_output_tokens: u64,
+}
+
+pub(crate) enum Source {
+    Vendor(Box<Vendor>),
+    Recording(Recording),
+}
+
+pub struct Model {
+    pub(crate) name: ModelName,
+    pub(crate) price: Price,
+    pub(crate) source: Source,
+}
+
+impl Model {
+    /// Checks all that can be checked without a call. `variable` reads the environment.
+    pub fn prepare(settings: &ModelSettings, variable: impl Fn(&str) -> Option<String>) -> Result<Self, ModelError> {
+        let source = match settings.name.recording() {
+            Some(directory) => Source::Recording(Recording::open(directory)?),
+            None => Source::Vendor(Box::new(Vendor::new(endpoint(settings, variable)?)?)),
+        };
+        Ok(Self { name: settings.name.clone(), price: settings.price.unwrap_or(Price::FREE), source })
+    }
+}
+
+fn endpoint(settings: &ModelSettings, variable: impl Fn(&str) -> Option<String>) -> Result<Endpoint, ModelError> {
+    let provider = settings.name.provider;
+    let address = settings.base_url.as_deref().or(provider.usual_url()).ok_or(ModelError::NoBaseUrl)?;
+    let root = Url::parse(address).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let root = root.ok_or_else(|| ModelError::BadBaseUrl(address.to_owned()))?;
+    let host = root.host_str().unwrap_or_default();
+    let variables = provider.key_variables(host);
+    let read = |&name: &&'static str| Some((name, variable(name)?.trim().to_owned())).filter(|(_, key)| !key.is_empty());
+    let (key_variable, key) = match variables.iter().find_map(read) {
+        Some((name, key)) if !key.bytes().all(|byte| byte.is_ascii_graphic()) => return Err(ModelError::BadKey(name)),
+        Some((name, key)) => (name, Some(SecretString::from(key))),
+        None if settings.base_url.is_none() && provider != Provider::Ollama => {
+            return Err(ModelError::NoKey { provider: provider.word(), variable: variables[0] });
+        }
+        None => (variables[0], None),
+    };
+    let protocol = match provider {
+        Provider::Anthropic => Protocol::Messages,
+        Provider::OpenAi => Protocol::Responses,
+        Provider::Gemini => Protocol::Gemini,
+        Provider::Compat | Provider::Ollama | Provider::Replay => Protocol::Chat,
+    };
+    Ok(Endpoint {
+        protocol,
+        is_azure: is_azure(host),
+        root,
+        key,
+        key_variable,
+        model: settings.name.name.clone(),
+        effort: settings.effort.clone(),
+        max_output_tokens: settings.max_output_tokens,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key_variable(model: &str, base_url: Option<&str>, set: &str) -> Result<Option<&'static str>, ModelError> {
+        let (name, base_url) = (model.parse()?, base_url.map(str::to_owned));
+        let settings = ModelSettings { name, base_url, price: None, effort: None, max_output_tokens: 1 };
+        let endpoint = endpoint(&settings, |name| (name == set).then(|| "k".to_owned()))?;
+        Ok(endpoint.key.map(|_| endpoint.key_variable))
+    }
+
+    #[test]
+    fn a_key_goes_only_to_its_own_vendor() {
+        let (local, router) = (Some("http://127.0.0.1:1/v1"), Some("https://openrouter.ai/api/v1"));
+        assert_eq!(key_variable("compat/m", local, "OPENAI_API_KEY").unwrap(), None);
+        assert_eq!(key_variable("compat/m", local, "OPENROUTER_API_KEY").unwrap(), None);
+        assert_eq!(key_variable("compat/a/m", router, "OPENROUTER_API_KEY").unwrap(), Some("OPENROUTER_API_KEY"));
+        assert_eq!(key_variable("gemini/m", None, "GOOGLE_API_KEY").unwrap(), Some("GOOGLE_API_KEY"));
+        assert!(matches!(key_variable("anthropic/m", None, "OPENAI_API_KEY"), Err(ModelError::NoKey { .. })));
+    }
+}

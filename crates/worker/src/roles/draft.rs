@@ -1,0 +1,158 @@
+//! Drafts the evidence for one claim.
+
+use prosecute_protocol::limits::{SCRIPT_BYTES_MAX, TRACE_STEPS_MAX};
+use prosecute_protocol::{
+    Claim, Draft, DraftBrief, DraftOutcome, Expectation, Experiment, FindingId, KillReason, Lens, Means, Rejection,
+    Reproduction, TraceStep,
+};
+use prosecute_repo::mask::mask;
+use prosecute_repo::{Subject, fenced};
+use serde_json::{Value, json};
+
+use super::{
+    Refusal, describe_claim, describe_reproduction, describe_runs, edits, edits_schema, list, list_schema, number,
+    object, prose, quote, text_schema,
+};
+use crate::transcript::Tool;
+
+const UNRUNNABLE: [&str; 2] = ["text", "race"];
+const COVERS_MAX: usize = 64;
+
+pub(super) fn task(brief: &DraftBrief) -> String {
+    let mut parts = match brief.means {
+        Means::Trace => vec![include_str!("../../prompts/trace.md")],
+        Means::Script | Means::ScriptOrTrace => vec![include_str!("../../prompts/draft.md")],
+    };
+    if brief.means != Means::Trace && brief.lens.as_str() == Lens::TEST_AUDIT {
+        parts.push(include_str!("../../prompts/draft-mutant.md"));
+    }
+    if brief.means == Means::ScriptOrTrace {
+        parts.push(include_str!("../../prompts/draft-or-trace.md"));
+    }
+    let mut task = format!("{}\n## The claim\n{}", parts.join("\n"), fenced(&describe_claim(&brief.claim)));
+    let listed = |claims: Vec<(FindingId, &Claim)>| {
+        fenced(&claims.iter().map(|(id, it)| format!("{id}: {} Trigger: {}\n", it.claim, it.trigger)).collect::<String>())
+    };
+    if !brief.neighbours.is_empty() {
+        task += "## Other claims at this place\nList in `covers` the ids of those that are this same defect in other \
+                 words. Leave out any that a different fix would cure: it gets its own trial.\n";
+        task += &listed(brief.neighbours.iter().map(|claim| (claim.key(), claim)).collect());
+    }
+    if !brief.verified.is_empty() {
+        task += "## Already verified at this place\nIf the claim is one of these in other words, give its id as \
+                 `same_as`, and leave the rest empty. Two defects on one line are two.\n";
+        task += &listed(brief.verified.iter().map(|(id, claim)| (id.clone(), claim)).collect());
+    }
+    if let Some((reproduction, trial)) = &brief.previous {
+        let why = trial.rejection.as_ref().map(|rejection| rejection.detail.as_str()).unwrap_or_default();
+        task += "## An earlier draft failed\nYours is the last. Find out whether the draft was wrong or the claim is.\n";
+        task += &fenced(&format!("{}{}It failed because: {why}", describe_reproduction(reproduction), describe_runs(trial)));
+    }
+    task + "End with `submit_reproduction`.\n"
+}
+
+pub(super) fn ending() -> Tool {
+    let text = json!({"type": "string"});
+    let step = json!({"path": text, "line": {"type": "integer"}, "quote": text, "note": text});
+    let properties = json!({
+        "script": text_schema("POSIX sh, run from the root of the tree"),
+        "symptom": text_schema("Text that the script prints only while the defect is there"),
+        "fix": edits_schema(),
+        "expectation": {"type": "string", "enum": Expectation::WORDS},
+        "basis": text,
+        "covers": list_schema(text.clone()),
+        "same_as": text,
+        "mutant": edits_schema(),
+        "tests": text,
+        "unrunnable": {"type": "string", "enum": UNRUNNABLE},
+        "trace": list_schema(object(step, &["path", "quote", "note"])),
+        "unfounded": {"type": "boolean"},
+    });
+    Tool {
+        name: "submit_reproduction",
+        description: "End the task. Of the optional fields, use only those that the task names.",
+        parameters: object(properties, &["script", "symptom", "fix"]),
+    }
+}
+
+pub(super) fn accept(brief: &DraftBrief, answer: &Value, subject: &Subject, is_first_try: bool) -> Result<Draft, Refusal> {
+    let id = |value: &Value| value.as_str()?.trim().parse::<FindingId>().ok();
+    let covers = list(&answer["covers"], "covers")?.iter().filter_map(id).take(COVERS_MAX).collect();
+    let script = answer["script"].as_str().map(str::trim);
+    let same_as = id(&answer["same_as"]).filter(|id| brief.verified.iter().any(|(known, _)| known == id) || script.is_none_or(str::is_empty));
+    if let Some(twin) = same_as {
+        return Ok(Draft { covers, outcome: DraftOutcome::SameAs(twin) });
+    }
+    let mut reproduction = Reproduction {
+        expectation: Expectation::from_word(&prose(&answer["expectation"])),
+        basis: prose(&answer["basis"]),
+        ..Reproduction::default()
+    };
+    let steps = list(&answer["trace"], "trace")?;
+    let is_unfounded = answer["unfounded"] == true;
+    let is_traced = match brief.means {
+        Means::Trace => true,
+        Means::Script => false,
+        Means::ScriptOrTrace => script.is_none_or(str::is_empty) && !steps.is_empty() && !is_unfounded,
+    };
+    if is_traced {
+        let excuse = answer["unrunnable"].as_str().filter(|excuse| UNRUNNABLE.contains(excuse));
+        if brief.means == Means::ScriptOrTrace && excuse.is_none() {
+            return Err("a trace needs `unrunnable`; if the claim can be run, write a script".to_owned().into());
+        }
+        if script.is_none() && steps.is_empty() && !is_unfounded {
+            return Err("`trace` is missing".to_owned().into());
+        }
+        let rejection = match trace(&brief.claim, &steps, subject)? {
+            _ if is_unfounded => Rejection { reason: KillReason::NotReproduced, detail: reproduction.basis },
+            Err(problem) if is_first_try => return Err(problem.into()),
+            Err(detail) => Rejection { reason: KillReason::Misquoted, detail },
+            Ok(trace) => {
+                reproduction.trace = trace;
+                return Ok(Draft { covers, outcome: DraftOutcome::Reproduction(Box::new(reproduction)) });
+            }
+        };
+        return Ok(Draft { covers, outcome: DraftOutcome::Rejected(rejection) });
+    }
+    // A drafter that gives up still goes to the verifier, which checks that it did not give up for want of a toolchain.
+    if !is_unfounded || script.is_some_and(|script| !script.is_empty()) {
+        reproduction.experiment = experiment(script.ok_or("`script` is missing".to_owned())?, answer)?;
+    }
+    Ok(Draft { covers, outcome: DraftOutcome::Reproduction(Box::new(reproduction)) })
+}
+
+fn experiment(script: &str, answer: &Value) -> Result<Experiment, String> {
+    let tests = answer["tests"].as_str().map(str::trim).filter(|tests| !tests.is_empty());
+    if script.len().max(tests.map_or(0, str::len)) > SCRIPT_BYTES_MAX {
+        return Err(format!("a script may have at most {SCRIPT_BYTES_MAX} bytes"));
+    }
+    Ok(Experiment {
+        script: script.to_owned(),
+        symptom: quote(&answer["symptom"]),
+        fix: edits(&answer["fix"])?,
+        mutant: edits(&answer["mutant"])?,
+        tests: tests.map(str::to_owned),
+    })
+}
+
+/// The chain always holds the accused code. The inner error names a step whose quote is not there.
+fn trace(claim: &Claim, steps: &[Value], subject: &Subject) -> Result<Result<Vec<TraceStep>, String>, Refusal> {
+    if steps.len() > TRACE_STEPS_MAX {
+        return Err(format!("a trace may have at most {TRACE_STEPS_MAX} steps").into());
+    }
+    let mut trace = Vec::new();
+    for (step, position) in steps.iter().zip(1..) {
+        let quote = quote(&step["quote"]);
+        let Some((path, line)) = subject.locate_step(&prose(&step["path"]), number(&step["line"]).unwrap_or(0), &quote)?
+        else {
+            return Ok(Err(format!("the quote of step {position} of the trace is not there")));
+        };
+        trace.push(TraceStep { path, line, quote: mask(&quote).into_owned(), note: prose(&step["note"]) });
+    }
+    let last_line = claim.found.as_ref().map_or(claim.line, |found| found.last_line);
+    if !trace.iter().any(|step| step.path == claim.path && (claim.line..=last_line).contains(&step.line)) {
+        let Claim { path, line, quote, trigger, .. } = claim.clone();
+        trace.push(TraceStep { path, line, quote, note: trigger });
+    }
+    Ok(Ok(trace))
+}

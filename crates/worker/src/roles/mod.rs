@@ -1,0 +1,179 @@
+//! What each kind of conversation is told, and how its answer is read.
+//!
+//! Answers are read loosely, since a dropped finding is worse than an odd spelling, and never guessed at.
+
+mod defence;
+mod draft;
+mod review;
+
+use prosecute_protocol::limits::{EDITS_MAX, FIX_BYTES_MAX, PROSE_BYTES_MAX};
+use prosecute_protocol::text::clip;
+use prosecute_protocol::{BlobError, Claim, Edit, Failure, Means, Output, Reproduction, Role, Side, Tally, Trial};
+use prosecute_repo::Subject;
+use prosecute_repo::mask::mask;
+use serde_json::{Value, json};
+
+use crate::transcript::Tool;
+use crate::{storage_failure, tools};
+
+pub(crate) enum Refusal {
+    /// The model is told this, and may answer again.
+    Correct(String),
+    Failed(Failure),
+}
+
+impl From<String> for Refusal {
+    fn from(problem: String) -> Self {
+        Self::Correct(problem)
+    }
+}
+
+impl From<BlobError> for Refusal {
+    fn from(error: BlobError) -> Self {
+        Self::Failed(storage_failure(error))
+    }
+}
+
+pub(crate) fn may_run(role: &Role) -> bool {
+    matches!(role, Role::Draft(brief) if brief.means != Means::Trace)
+}
+
+pub(crate) fn tools(role: &Role) -> Vec<Tool> {
+    let ending = match role {
+        Role::Review(_) => review::ending(),
+        Role::Draft(_) => draft::ending(),
+        Role::Defence(_) => defence::ending(),
+    };
+    tools::lookups().into_iter().chain(may_run(role).then(tools::run)).chain([ending]).collect()
+}
+
+pub(crate) fn lookup_turns(role: &Role) -> usize {
+    match role {
+        Role::Review(_) => 8,
+        Role::Draft(_) => 12,
+        Role::Defence(_) => 6,
+    }
+}
+
+pub(crate) fn task(role: &Role) -> Result<String, Failure> {
+    match role {
+        Role::Review(brief) => review::task(brief),
+        Role::Draft(brief) => Ok(draft::task(brief)),
+        Role::Defence(brief) => Ok(defence::task(brief)),
+    }
+}
+
+/// A JSON object with one of these keys is an answer.
+pub(crate) fn answer_key(role: &Role) -> &'static [&'static str] {
+    match role {
+        Role::Review(_) => &["findings"],
+        Role::Draft(_) => &["script", "trace", "same_as", "unfounded"],
+        Role::Defence(_) => &["stands"],
+    }
+}
+
+/// On a first try, a quote that is not there is sent back. After that it counts against the answer.
+pub(crate) fn accept(role: &Role, answers: Vec<Value>, subject: &Subject, is_first_try: bool) -> Result<Output, Refusal> {
+    if !answers.iter().all(Value::is_object) {
+        return Err("the arguments are not a JSON object".to_owned().into());
+    }
+    match (role, &answers[..]) {
+        (_, []) => Err("it replied in prose".to_owned().into()),
+        (Role::Review(_), all) => review::accept(all, subject).map(Output::Review),
+        (_, [first, others @ ..]) if others.iter().any(|other| other != first) => {
+            Err("it gave more than one answer".to_owned().into())
+        }
+        (Role::Draft(brief), [answer, ..]) => draft::accept(brief, answer, subject, is_first_try).map(Output::Draft),
+        (Role::Defence(_), [answer, ..]) => defence::accept(answer, subject, is_first_try).map(Output::Defence),
+    }
+}
+
+pub(crate) fn object(properties: Value, required: &[&str]) -> Value {
+    json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
+}
+
+fn text_schema(description: &str) -> Value {
+    json!({"type": "string", "description": description})
+}
+
+fn list_schema(items: Value) -> Value {
+    json!({"type": "array", "items": items})
+}
+
+pub(crate) fn edits_schema() -> Value {
+    let text = json!({"type": "string"});
+    list_schema(object(json!({"path": text, "find": text, "replace": text}), &["path", "find", "replace"]))
+}
+
+pub(crate) fn number(value: &Value) -> Option<u32> {
+    value.as_f64().map(|number| number as u32).or_else(|| value.as_str()?.trim().parse().ok())
+}
+
+/// Empty where the field is missing.
+fn prose(value: &Value) -> String {
+    clip(&mask(value.as_str().unwrap_or_default().trim()), PROSE_BYTES_MAX)
+}
+
+/// Cut without a mark, so that what is left can still be found.
+fn quote(value: &Value) -> String {
+    let quote = value.as_str().unwrap_or_default().trim();
+    quote[..quote.floor_char_boundary(PROSE_BYTES_MAX)].to_owned()
+}
+
+/// Some models write a list as a string of JSON.
+fn list(value: &Value, name: &str) -> Result<Vec<Value>, String> {
+    match value {
+        Value::Null => Some(Vec::new()),
+        Value::Array(items) => Some(items.clone()),
+        Value::String(text) => serde_json::from_str(text).ok(),
+        _ => None,
+    }
+    .ok_or(format!("`{name}` must be a list"))
+}
+
+pub(crate) fn edits(value: &Value) -> Result<Vec<Edit>, String> {
+    let edits: Vec<Edit> = serde_json::from_value(list(value, "fix")?.into())
+        .map_err(|_| "each edit must have `path`, `find` and `replace`, all texts".to_owned())?;
+    let bytes: usize = edits.iter().map(|edit| edit.path.len() + edit.find.len() + edit.replace.len()).sum();
+    if edits.len() > EDITS_MAX || bytes > FIX_BYTES_MAX {
+        return Err(format!("give at most {EDITS_MAX} edits, of {FIX_BYTES_MAX} bytes together"));
+    }
+    Ok(edits)
+}
+
+fn describe_claim(claim: &Claim) -> String {
+    let removed = if claim.found.as_ref().is_some_and(|found| found.side == Side::Base) { " of base (removed)" } else { "" };
+    let Claim { path, line, quote, claim, trigger, .. } = claim;
+    format!("place: {path}:{line}{removed}\nquote: {quote}\nclaim: {claim}\ntrigger: {trigger}\n")
+}
+
+fn describe_reproduction(reproduction: &Reproduction) -> String {
+    let experiment = &reproduction.experiment;
+    let mut text = String::new();
+    if !experiment.script.is_empty() {
+        text += &format!("script:\n{}\nsymptom: {}\n", experiment.script, experiment.symptom);
+    }
+    for (name, edits) in [("fix", &experiment.fix), ("mutant", &experiment.mutant)] {
+        for Edit { path, find, replace } in edits {
+            text += &format!("{name} in {path}, this:\n{find}\nbecomes:\n{replace}\n");
+        }
+    }
+    if let Some(tests) = &experiment.tests {
+        text += &format!("tests: {tests}\n");
+    }
+    for (step, number) in reproduction.trace.iter().zip(1..) {
+        text += &format!("step {number}, {}:{}: {}\n  {}\n", step.path, step.line, step.quote, step.note);
+    }
+    let expectation = reproduction.expectation.map_or("not given", |source| source.as_str());
+    text + &format!("source of the expectation: {expectation}. {}\n", reproduction.basis)
+}
+
+fn describe_runs(trial: &Trial) -> String {
+    let side = |name: &str, tally: &Option<Tally>| {
+        let describe = |Tally { runs, as_required, sample }: &Tally| {
+            format!("{name} in {as_required} of {runs} runs. One run, {}:\n{}\n", sample.ending, sample.output)
+        };
+        tally.as_ref().map(describe).unwrap_or_default()
+    };
+    side("The accused code failed with the symptom", &trial.accused) + &side("The control passed", &trial.control)
+}

@@ -1,0 +1,89 @@
+//! One lens over one chunk.
+
+use prosecute_protocol::limits::REVIEW_FINDINGS_MAX;
+use prosecute_protocol::{Claim, Failure, FailureKind, Lens, ReviewBrief, Severity};
+use prosecute_repo::mask::mask;
+use prosecute_repo::{Subject, fenced};
+use serde_json::{Value, json};
+
+use super::{Refusal, list, list_schema, number, object, prose, quote, text_schema};
+use crate::transcript::Tool;
+
+/// Passes are blind to each other, so each is set on another path through the same material.
+const ANGLES: [&str; 4] = [
+    "Read from the first line to the last, and begin with the input that comes most often.",
+    "Read from the last line to the first, and begin with what is empty, missing, at a limit or failing.",
+    "Begin outside the diff, with those who call the changed code, and work inwards.",
+    "Begin with the lines that look too simple to be wrong, and with what was removed.",
+];
+
+fn charter(lens: &Lens) -> Option<&'static str> {
+    Some(match lens.as_str() {
+        Lens::CORRECTNESS => include_str!("../../charters/correctness.md"),
+        Lens::SECURITY => include_str!("../../charters/security.md"),
+        Lens::CONTRACT => include_str!("../../charters/contract.md"),
+        Lens::SPEC_DIFF => include_str!("../../charters/spec-diff.md"),
+        Lens::TEST_AUDIT => include_str!("../../charters/test-audit.md"),
+        _ => return None,
+    })
+}
+
+pub(super) fn task(brief: &ReviewBrief) -> Result<String, Failure> {
+    let unknown = || Failure::new(FailureKind::Rejected, format!("there is no charter for {}; upgrade prosecute", brief.lens));
+    let charter = charter(&brief.lens).ok_or_else(unknown)?;
+    let angle = ANGLES[brief.pass.saturating_sub(1) as usize % ANGLES.len()];
+    let mut task = format!("{charter}\n{}\nThis is pass {}. {angle}\n", include_str!("../../prompts/review.md"), brief.pass);
+    if !brief.places_raised.is_empty() {
+        task += "\nDefects have been raised at these places already. Look for others.\n";
+        task += &fenced(&brief.places_raised.join("\n"));
+    }
+    Ok(task)
+}
+
+pub(super) fn ending() -> Tool {
+    let properties = json!({
+        "path": {"type": "string"},
+        "line": {"type": "integer"},
+        "quote": text_schema("The guilty code, copied exactly"),
+        "severity": {"type": "string", "enum": Severity::WORDS},
+        "claim": text_schema("What goes wrong, in one sentence"),
+        "trigger": text_schema("The concrete input or events, and the outcome against the right one"),
+    });
+    let finding = object(properties, &["path", "line", "quote", "severity", "claim", "trigger"]);
+    Tool {
+        name: "report_findings",
+        description: "End the review with every defect found, or with an empty list.",
+        parameters: object(json!({"findings": list_schema(finding)}), &["findings"]),
+    }
+}
+
+/// Some models make one call for each finding, so all the answers of the turn count.
+pub(super) fn accept(answers: &[Value], subject: &Subject) -> Result<Vec<Claim>, Refusal> {
+    let mut findings = Vec::new();
+    for answer in answers {
+        if answer["findings"].is_null() {
+            return Err("`findings` is missing".to_owned().into());
+        }
+        findings.extend(list(&answer["findings"], "findings")?);
+    }
+    if findings.len() > REVIEW_FINDINGS_MAX {
+        return Err(format!("there are over {REVIEW_FINDINGS_MAX} findings; give the gravest").into());
+    }
+    findings.iter().zip(1..).map(|(finding, position)| claim(finding, position, subject)).collect()
+}
+
+fn claim(finding: &Value, position: usize, subject: &Subject) -> Result<Claim, Refusal> {
+    let is_given = |field: &&str| finding[*field].as_str().is_some_and(|text| !text.trim().is_empty());
+    if let Some(field) = ["path", "quote", "severity", "claim"].iter().find(|field| !is_given(field)) {
+        return Err(format!("finding {position} has no `{field}`").into());
+    }
+    let severity = Severity::from_word(&prose(&finding["severity"]))
+        .ok_or(format!("the severity of finding {position} is not one of {}", Severity::WORDS.join(", ")))?;
+    let (path, line, quote) = (prose(&finding["path"]), number(&finding["line"]).unwrap_or(0), quote(&finding["quote"]));
+    let (path, line, found) = match subject.locate(&path, line, &quote)? {
+        Some(located) => (located.path, located.line, Some(located.found)),
+        None => (path, line, None),
+    };
+    let (claim, trigger) = (prose(&finding["claim"]), prose(&finding["trigger"]));
+    Ok(Claim { path, line, quote: mask(&quote).into_owned(), severity, claim, trigger, found })
+}

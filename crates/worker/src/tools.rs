@@ -1,0 +1,224 @@
+//! What a model may look up. Everything comes from the stored trees, so no path can reach the machine.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use prosecute_backend::WorkerLink;
+use prosecute_protocol::limits::{KIB, MIB, SCRIPT_BYTES_MAX};
+use prosecute_protocol::text::{clip, count};
+use prosecute_protocol::{BlobError, Conversation, Edit, Failure, Job, RunReply, RunRequest, Side};
+use prosecute_repo::mask::mask;
+use prosecute_repo::{FileDiff, Subject, clean_path, raw_text};
+use regex::{Regex, RegexBuilder};
+use serde_json::{Value, json};
+use tokio::task::block_in_place;
+
+use crate::roles::{self, edits_schema};
+use crate::storage_failure;
+use crate::transcript::{Tool, ToolCall};
+
+const RESULT_BYTES_MAX: usize = 24 * KIB;
+const CALLS_A_TURN_MAX: usize = 12;
+const LINE_BYTES_MAX: usize = 2 * KIB;
+const MATCH_BYTES_MAX: usize = 240;
+const MATCHES_MAX: usize = 80;
+const NAMES_MAX: usize = 300;
+
+/// The inner error is the model's mistake, and is shown to it.
+type Lookup = Result<Result<String, String>, BlobError>;
+
+pub(crate) fn lookups() -> Vec<Tool> {
+    let (text, number) = (json!({"type": "string"}), json!({"type": "integer"}));
+    let side = json!({"type": "string", "enum": ["head", "base", "diff"]});
+    vec![
+        Tool {
+            name: "read_file",
+            description: "Read a file's numbered lines: after the change (head, the default), before it, or its diff.",
+            parameters: roles::object(json!({"path": text, "start_line": number, "end_line": number, "side": side}), &["path"]),
+        },
+        Tool {
+            name: "search",
+            description: "Find lines in head that match a regular expression, optionally under one path.",
+            parameters: roles::object(json!({"pattern": text, "path": text}), &["pattern"]),
+        },
+        Tool {
+            name: "list_files",
+            description: "List head's files, optionally under one directory.",
+            parameters: roles::object(json!({"path": text}), &[]),
+        },
+    ]
+}
+
+pub(crate) fn run() -> Tool {
+    let side = json!({"type": "string", "enum": ["head", "base"]});
+    Tool {
+        name: "run",
+        description: "Run a POSIX sh script from the root of a fresh copy of head (the default) or base, \
+                      after applying the edits in `fix`, if any. Nothing is kept between runs.",
+        parameters: roles::object(json!({"script": {"type": "string"}, "fix": edits_schema(), "side": side}), &["script"]),
+    }
+}
+
+pub(crate) struct Toolbox<'a> {
+    subject: &'a Subject,
+    job: &'a Job<Conversation>,
+    link: &'a dyn WorkerLink,
+    bytes_left: usize,
+}
+
+impl<'a> Toolbox<'a> {
+    pub(crate) fn new(subject: &'a Subject, job: &'a Job<Conversation>, link: &'a dyn WorkerLink, bytes: usize) -> Self {
+        Self { subject, job, link, bytes_left: bytes }
+    }
+
+    pub(crate) fn is_spent(&self) -> bool {
+        self.bytes_left == 0
+    }
+
+    /// `position` is the call's place in its turn.
+    pub(crate) async fn serve(&mut self, call: &ToolCall, position: usize) -> Result<Result<String, String>, Failure> {
+        if self.is_spent() {
+            return Ok(Err("no lookups are left".to_owned()));
+        }
+        if position >= CALLS_A_TURN_MAX {
+            return Ok(Err(format!("at most {CALLS_A_TURN_MAX} calls are served in a turn")));
+        }
+        let (subject, arguments, room) = (self.subject, &call.arguments, self.bytes_left.min(RESULT_BYTES_MAX));
+        let result = match call.name.as_str() {
+            _ if !arguments.is_object() => Err("the arguments are not a JSON object".to_owned()),
+            "read_file" => block_in_place(|| read_file(subject, arguments, room)).map_err(storage_failure)?,
+            "search" => block_in_place(|| search(subject, arguments)).map_err(storage_failure)?,
+            "list_files" => list_files(subject, arguments),
+            "run" if roles::may_run(&self.job.task.role) => self.run(arguments).await?,
+            other => Err(format!("there is no tool {:?}", clip(other, 64))),
+        };
+        let fit = |text: String| clip(&mask(&text), room.max(KIB / 4));
+        let result = result.map(fit).map_err(fit);
+        self.bytes_left = self.bytes_left.saturating_sub(result.as_ref().unwrap_or_else(|problem| problem).len());
+        Ok(result)
+    }
+
+    async fn run(&self, arguments: &Value) -> Result<Result<String, String>, Failure> {
+        let Some(script) = arguments["script"].as_str().filter(|script| script.len() <= SCRIPT_BYTES_MAX) else {
+            return Ok(Err(format!("`script` must be a text of at most {SCRIPT_BYTES_MAX} bytes")));
+        };
+        let edits: Vec<Edit> = match roles::edits(&arguments["fix"]) {
+            Ok(edits) => edits,
+            Err(problem) => return Ok(Err(problem)),
+        };
+        let side = if arguments["side"] == "base" { Side::Base } else { Side::Head };
+        let request = RunRequest { subject: self.job.subject.clone(), side, edits, script: script.to_owned() };
+        match self.link.run(request).await.map_err(storage_failure)? {
+            RunReply::Ran(run) => Ok(Ok(format!("{}\n{}", run.ending, run.output))),
+            RunReply::BadEdits(problem) => Ok(Err(problem)),
+            RunReply::Failed(failure) => Err(failure),
+        }
+    }
+}
+
+fn path_argument(arguments: &Value) -> Result<String, String> {
+    clean_path(arguments["path"].as_str().unwrap_or_default()).ok_or("give a path from the root of the tree, without `..`".into())
+}
+
+fn is_under(path: &str, directory: &str) -> bool {
+    directory.is_empty() || path.strip_prefix(directory).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+fn read_file(subject: &Subject, arguments: &Value, room: usize) -> Lookup {
+    let path = match path_argument(arguments) {
+        Ok(path) => path,
+        Err(problem) => return Ok(Err(problem)),
+    };
+    let side = if arguments["side"] == "base" { Side::Base } else { Side::Head };
+    let lines: Vec<String> = if arguments["side"] == "diff" || subject.tree(side).is_none() {
+        let diff: String = subject.files().iter().filter(|file| file.path == path).map(FileDiff::render).collect();
+        if diff.is_empty() {
+            return Ok(Err(format!("{path:?} is not in the diff")));
+        }
+        mask(&diff).lines().map(str::to_owned).collect()
+    } else {
+        let Some(text) = subject.text(side, &path)? else {
+            return Ok(Err(format!("{side} has no text file {path:?}; `list_files` shows what there is")));
+        };
+        text.lines().zip(1..).map(|(line, number)| format!("{number:>5}  {line}")).collect()
+    };
+    let number = |name| roles::number(&arguments[name]).map(|number| number as usize);
+    let (first, last) = (number("start_line").unwrap_or(1).max(1), number("end_line").unwrap_or(usize::MAX));
+    let mut text = String::new();
+    for (index, line) in lines.iter().enumerate().take(last).skip(first - 1) {
+        let line = clip(line, LINE_BYTES_MAX);
+        if text.len() + line.len() + 80 > room {
+            let _ = write!(text, "[{} in all; go on with start_line {}]", count(lines.len(), "line"), index + 1);
+            break;
+        }
+        let _ = writeln!(text, "{line}");
+    }
+    Ok(Ok(if text.is_empty() { format!("[nothing there: the file has {}]", count(lines.len(), "line")) } else { text }))
+}
+
+fn search(subject: &Subject, arguments: &Value) -> Lookup {
+    let pattern = arguments["pattern"].as_str().or(arguments["query"].as_str()).unwrap_or_default();
+    let compile = |pattern: &str| RegexBuilder::new(pattern).multi_line(true).crlf(true).size_limit(MIB).build();
+    // Models often mean `total(` as it stands.
+    let regex = compile(pattern).or_else(|_| compile(&regex::escape(pattern))).ok().filter(|_| !pattern.is_empty());
+    let (regex, under) = match (regex, path_argument(arguments)) {
+        (Some(regex), Ok(under)) => (regex, under),
+        (None, _) => return Ok(Err("give a short `pattern`".to_owned())),
+        (_, Err(problem)) => return Ok(Err(problem)),
+    };
+    let mut matches = Vec::new();
+    match subject.tree(Side::Head) {
+        Some(tree) => {
+            for file in tree.files().iter().filter(|file| is_under(&file.path, &under)) {
+                if let Some(text) = raw_text(tree, file)?.filter(|text| regex.is_match(text)) {
+                    matches.extend(matching(&regex, &text).into_iter().map(|(at, line)| format!("{}:{at}: {line}", file.path)));
+                }
+                if matches.len() > MATCHES_MAX {
+                    break;
+                }
+            }
+        }
+        None => {
+            for file in subject.files().iter().filter(|file| is_under(&file.path, &under)) {
+                matches.extend(matching(&regex, &file.render()).into_iter().map(|(_, row)| format!("{}: {row}", file.path)));
+            }
+        }
+    }
+    Ok(Ok(shortened(matches, MATCHES_MAX, "[no match]")))
+}
+
+/// Matches after masking, or a pattern could spell out a secret one guess at a time.
+fn matching(regex: &Regex, text: &str) -> Vec<(usize, String)> {
+    let masked = mask(text);
+    let lines = (1..).zip(masked.lines()).filter(|(_, line)| regex.is_match(line));
+    lines.take(MATCHES_MAX + 1).map(|(number, line)| (number, clip(line.trim(), MATCH_BYTES_MAX))).collect()
+}
+
+fn list_files(subject: &Subject, arguments: &Value) -> Result<String, String> {
+    let under = path_argument(arguments)?;
+    let mut paths: Vec<&str> = match subject.tree(Side::Head) {
+        Some(tree) => tree.files().iter().map(|file| file.path.as_str()).collect(),
+        None => subject.files().iter().map(|file| file.path.as_str()).collect(),
+    };
+    paths.retain(|path| is_under(path, &under));
+    if paths.len() <= NAMES_MAX {
+        return Ok(shortened(paths.into_iter().map(str::to_owned).collect(), NAMES_MAX, "[no files]"));
+    }
+    let mut entries = BTreeMap::<&str, usize>::new();
+    for path in paths {
+        let end = path.match_indices('/').find(|(at, _)| *at > under.len()).map_or(path.len(), |(at, _)| at + 1);
+        *entries.entry(&path[..end]).or_default() += 1;
+    }
+    let line = |(name, files): (&str, usize)| {
+        if name.ends_with('/') { format!("{name} ({})", count(files, "file")) } else { name.to_owned() }
+    };
+    Ok(shortened(entries.into_iter().map(line).collect(), NAMES_MAX, ""))
+}
+
+fn shortened(lines: Vec<String>, most: usize, if_none: &str) -> String {
+    match lines.len() {
+        0 => if_none.to_owned(),
+        length if length > most => lines[..most].join("\n") + "\n[there are more; ask for less]",
+        _ => lines.join("\n"),
+    }
+}
