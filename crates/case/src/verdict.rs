@@ -153,10 +153,16 @@ impl Case {
             }
             Some((_, call)) => {
                 let (used, next) = (spend.input_tokens.saturating_add(spend.output_tokens), call.usage.total());
-                (Cap::Tokens, format!("{} tokens ({used} used, and the next call could take {next})", caps.tokens), "tokens")
+                (
+                    Cap::Tokens,
+                    format!("{} tokens ({used} used, and the next call could take {next})", caps.tokens),
+                    "tokens",
+                )
             }
             None if self.out_of_time() => (Cap::Time, format!("{} s", caps.time_ms as f64 / 1000.0), "time"),
-            None if self.passes.launched() >= caps.passes => (Cap::Passes, count(caps.passes as usize, "pass"), "passes"),
+            None if self.passes.launched() >= caps.passes => {
+                (Cap::Passes, count(caps.passes as usize, "pass"), "passes")
+            }
             None => return None,
         };
         Some((cap, format!("the cap of {limit} came before two dry passes; resume with a higher --max-{flag}")))

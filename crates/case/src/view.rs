@@ -53,6 +53,9 @@ impl Case {
     pub fn report(&self) -> Report {
         let charge = &self.opening.charge;
         let judgement = self.judge();
+        // Calls that are under way will never be settled if the case is left here.
+        let mut budget = self.budget.clone();
+        budget.settle_all_in_full();
         let mut findings: Vec<_> = self.docket.findings().map(|finding| self.finding_report(finding)).collect();
         findings.extend(self.unheard().iter().map(|finding| self.finding_report(finding)));
         findings.sort_by_key(|found| (found.status, Reverse(found.severity), found.path.clone(), found.line));
@@ -66,7 +69,7 @@ impl Case {
             model: Some(self.opening.model.clone()),
             compared: Some(charge.compared.clone()),
             passes: self.pass_reports(),
-            spend: self.budget.spend(self.opening.priced),
+            spend: budget.spend(self.opening.priced),
             elapsed_ms: self.elapsed_ms,
             rails: RailsReport {
                 status: self.rails_status(),
@@ -90,13 +93,14 @@ impl Case {
     fn unheard(&self) -> Vec<Finding> {
         let mut by_key = BTreeMap::new();
         for raised in self.docket.waiting() {
-            by_key.entry(&raised.key).and_modify(|first: &mut Finding| first.claims.push(raised.clone())).or_insert_with(
-                || {
+            by_key
+                .entry(&raised.key)
+                .and_modify(|first: &mut Finding| first.claims.push(raised.clone()))
+                .or_insert_with(|| {
                     let mut finding = Finding::new(raised.clone());
                     finding.stage = Stage::Awaiting(finding.next_job_id("draft"));
                     finding
-                },
-            );
+                });
         }
         by_key.into_values().collect()
     }

@@ -1,1 +1,54 @@
-fn main(){}
+//! The `prosecute` binary: arguments, wiring and progress.
+//!
+//! Invariant: no rules. It never decides a verdict, and any error of its own exits 1.
+
+mod args;
+mod cases;
+mod court;
+mod demo;
+mod error;
+mod output;
+mod progress;
+mod run;
+mod show;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use prosecute_protocol::{Report, Verdict};
+
+use crate::args::{Cli, Command, Format};
+use crate::error::CliError;
+
+fn main() -> ExitCode {
+    let blocked = ExitCode::from(Verdict::Blocked.exit_code());
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // Clap's own code for bad usage is 2, which here means a failed review.
+        Err(error) => return if error.print().is_err() || error.use_stderr() { blocked } else { ExitCode::SUCCESS },
+    };
+    let is_review = matches!(cli.command, Command::Run(_) | Command::Resume(_));
+    let format = cli.format;
+    match execute(cli) {
+        Ok(code) => ExitCode::from(code),
+        Err(error) => {
+            output::complain(&error);
+            if is_review && format == Format::Json {
+                // The error is on stderr already, and the exit code is the same either way.
+                let _ = output::report(&Report::refusal(error.to_string()), format);
+            }
+            blocked
+        }
+    }
+}
+
+fn execute(cli: Cli) -> Result<u8, CliError> {
+    let state = cases::state_dir(cli.state_dir)?;
+    match cli.command {
+        Command::Run(arguments) => run::run(*arguments, &state, cli.format),
+        Command::Resume(arguments) => run::resume(arguments, &state, cli.format),
+        Command::Show(arguments) => show::show(&arguments, &state, cli.format),
+        Command::Replay(arguments) => show::replay(&arguments, &state, cli.format),
+        Command::Demo(arguments) => demo::demo(arguments, &state, cli.format),
+    }
+}

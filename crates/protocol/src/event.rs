@@ -17,16 +17,32 @@ pub struct Entry {
 #[serde(rename_all = "kebab-case")]
 pub enum Event {
     Opened(Box<Opening>),
-    Finished { job: JobId, output: Output },
-    Failed { job: JobId, attempt: u32, failure: Failure },
+    Finished {
+        job: JobId,
+        output: Output,
+    },
+    Failed {
+        job: JobId,
+        attempt: u32,
+        failure: Failure,
+    },
     /// A worker asks leave for one HTTP attempt, which costs at most this much.
-    Reserve { id: ReservationId, job: JobId, most: Cost },
+    Reserve {
+        id: ReservationId,
+        job: JobId,
+        most: Cost,
+    },
     /// `cost` is None where the vendor did not say, and the reservation then settles in full.
-    Settle { id: ReservationId, cost: Option<Cost> },
+    Settle {
+        id: ReservationId,
+        cost: Option<Cost>,
+    },
     /// Time has passed, and a deadline may be due.
     Tick,
     /// Every process that served the case has ended. It goes on under these caps, and what failed is tried again.
-    Resumed { caps: Caps },
+    Resumed {
+        caps: Caps,
+    },
 }
 
 /// The answer to [`Event::Reserve`].

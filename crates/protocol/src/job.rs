@@ -79,8 +79,13 @@ pub struct DefenceBrief {
 pub enum Check {
     Trial(Box<TrialBrief>),
     /// Finds the first of `others` whose fix cures this script, or whose script this fix cures.
-    Compare { experiment: Box<Experiment>, others: Vec<(FindingId, Experiment)> },
-    Rails { command: String },
+    Compare {
+        experiment: Box<Experiment>,
+        others: Vec<(FindingId, Experiment)>,
+    },
+    Rails {
+        command: String,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

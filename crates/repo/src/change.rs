@@ -3,9 +3,11 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use prosecute_protocol::limits::{CONFIG_BYTES_MAX, CONTRACTS_MAX, DIFF_BYTES_MAX, DIFF_LINES_MAX, DOCUMENT_BYTES_MAX, KIB};
+use prosecute_protocol::limits::{
+    CONFIG_BYTES_MAX, CONTRACTS_MAX, DIFF_BYTES_MAX, DIFF_LINES_MAX, DOCUMENT_BYTES_MAX, KIB,
+};
 use prosecute_protocol::text::clip;
-use prosecute_protocol::{BlobStore, Charge, Chunk, Compared, FileStatus, FileSummary, Lens, Rails, versioned};
+use prosecute_protocol::{BlobId, BlobStore, Charge, Chunk, Compared, FileStatus, FileSummary, Lens, Rails, versioned};
 
 use crate::diff::{FileDiff, summarise};
 use crate::document::Document;
@@ -16,7 +18,7 @@ use crate::left_out::{self, Declared};
 use crate::mask::mask;
 use crate::patch::{self, Patch};
 use crate::policy::{CapsPolicy, POLICY_FILE, Policy};
-use crate::sides::Sides;
+use crate::sides::{Sides, working_tree};
 use crate::subject::SubjectRecord;
 use crate::tree::Packer;
 use crate::{RepoError, text_file};
@@ -81,7 +83,9 @@ impl Change {
         let contracts = read_contracts(input, &policy, comparison.trees.as_ref())?;
         left_out::mark(&mut comparison.files, &policy.review, &comparison.declared);
         let files = &comparison.files;
-        if files.iter().filter(|file| file.left_out.is_none()).map(FileDiff::changed_lines).sum::<usize>() > DIFF_LINES_MAX {
+        if files.iter().filter(|file| file.left_out.is_none()).map(FileDiff::changed_lines).sum::<usize>()
+            > DIFF_LINES_MAX
+        {
             let (limit, remedy) = (format!("{DIFF_LINES_MAX} changed lines"), "split it, or check --base");
             return Err(RepoError::TooLarge { what: "the change".to_owned(), limit, remedy });
         }
@@ -168,6 +172,15 @@ impl Change {
     }
 }
 
+/// Stores the working tree as a subject with no diff, for scripts to be run on.
+pub fn store_working_tree(directory: &Path, blobs: &dyn BlobStore) -> Result<BlobId, RepoError> {
+    let git = Git::discover(directory)?.ok_or(RepoError::NoRepository(directory.to_owned()))?;
+    let listing = git.list(&working_tree(&git, &[])?)?;
+    let tree = Packer::new(&git, blobs).store(&listing)?;
+    Ok(blobs
+        .put(&versioned::encode(&SubjectRecord { trees: Some((tree.clone(), tree)), ..SubjectRecord::default() }))?)
+}
+
 fn compare(input: &Input) -> Result<Comparison, RepoError> {
     let patch = input.diff.as_ref().map(read_patch).transpose()?;
     let (base, head) = (input.base.as_deref(), input.head.as_deref());
@@ -175,7 +188,13 @@ fn compare(input: &Input) -> Result<Comparison, RepoError> {
     let Some(git) = Git::discover(&input.directory)? else {
         let (patch, name) = patch.filter(|_| base.is_none()).ok_or(RepoError::NoRepository(input.directory.clone()))?;
         let (compared, description) = (Compared { base: None, head: name }, describe(&patch.preamble()));
-        return Ok(Comparison { trees: None, files: patch.into_files(), declared: Declared::new(), compared, description });
+        return Ok(Comparison {
+            trees: None,
+            files: patch.into_files(),
+            declared: Declared::new(),
+            compared,
+            description,
+        });
     };
     let sides = match &patch {
         Some((patch, name)) => Sides::of_patch(&git, base, patch, name)?,
@@ -241,18 +260,23 @@ fn read_from_tree(git: &Git, listing: &[Listed], path: &str, limit: usize) -> Re
 
 fn read_policy(comparison: &Comparison, notes: &mut Vec<String>) -> Result<Policy, RepoError> {
     let Some(Trees { git, base, head }) = &comparison.trees else {
-        notes.push("a bare diff cannot be run, so all evidence is traced; run inside the repository to execute".to_owned());
+        notes.push(
+            "a bare diff cannot be run, so all evidence is traced; run inside the repository to execute".to_owned(),
+        );
         return Ok(Policy::default());
     };
     let read = |listing, side| {
-        read_from_tree(git, listing, POLICY_FILE, CONFIG_BYTES_MAX)?.map(|bytes| Policy::parse(&bytes, side)).transpose()
+        read_from_tree(git, listing, POLICY_FILE, CONFIG_BYTES_MAX)?
+            .map(|bytes| Policy::parse(&bytes, side))
+            .transpose()
     };
     let policy = read(base, comparison.compared.base.as_deref().unwrap_or_default())?;
     if policy.is_none() {
         notes.push(format!("base has no {POLICY_FILE}, so the default policy applies"));
     }
     // Head's policy has no say, but a mistake in it would block every change after this one.
-    if comparison.files.iter().any(|file| file.path == POLICY_FILE) && read(head, &comparison.compared.head)?.is_some() {
+    if comparison.files.iter().any(|file| file.path == POLICY_FILE) && read(head, &comparison.compared.head)?.is_some()
+    {
         notes.push(format!("this change's {POLICY_FILE} takes effect once it is in base"));
     }
     Ok(policy.unwrap_or_default())

@@ -187,7 +187,8 @@ mod tests {
                     expected.extend((mark != ' ').then(|| format!("{path} {text}")));
                     text
                 };
-                let hunks = (0..random.usize(..4)).map(|_| (0..random.usize(1..90)).map(|_| line(&mut random)).collect());
+                let hunks =
+                    (0..random.usize(..4)).map(|_| (0..random.usize(1..90)).map(|_| line(&mut random)).collect());
                 let hunks = hunks.collect();
                 files.push(file(&path, hunks));
             }
@@ -208,7 +209,10 @@ mod tests {
             }
             let read: Vec<_> = read.into_iter().filter_map(|(changed, line)| changed.then_some(line)).collect();
             assert_eq!(read, expected, "seed {seed}");
-            assert!(files.iter().all(|file| chunks.iter().any(|chunk| chunk.paths.contains(&file.path))), "seed {seed}");
+            assert!(
+                files.iter().all(|file| chunks.iter().any(|chunk| chunk.paths.contains(&file.path))),
+                "seed {seed}"
+            );
         }
     }
 }

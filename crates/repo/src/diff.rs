@@ -107,7 +107,8 @@ pub(crate) fn summarise(files: &[FileDiff]) -> Vec<FileSummary> {
     let mut summaries = Vec::<FileSummary>::new();
     let mut positions = HashMap::new();
     for file in files {
-        let count = |mark| (file.status != FileStatus::Binary).then(|| file.rows().filter(|row| row.mark == mark).count());
+        let count =
+            |mark| (file.status != FileStatus::Binary).then(|| file.rows().filter(|row| row.mark == mark).count());
         let position = *positions.entry(&file.path).or_insert(summaries.len());
         if let Some(summary) = summaries.get_mut(position) {
             summary.added = summary.added.zip(count('+')).map(|(earlier, later)| earlier + later);

@@ -37,7 +37,8 @@ pub(crate) fn compile(contents: &Contents, chunk_lines: usize) -> Vec<Dossier> {
     let reviewed: Vec<_> = contents.files.iter().filter(|file| file.left_out.is_none()).collect();
     let chunks = cut(&reviewed, chunk_lines);
     let (common, parts) = (common_part(contents), chunks.len());
-    let legend = "Each row is a line number, a mark (+ added, - removed) and the text. Removed rows have base's numbers.";
+    let legend =
+        "Each row is a line number, a mark (+ added, - removed) and the text. Removed rows have base's numbers.";
     let mut dossiers = Vec::new();
     for (index, chunk) in chunks.into_iter().enumerate() {
         let title = match parts {
@@ -91,7 +92,13 @@ fn common_part(contents: &Contents) -> String {
 fn file_line(file: &FileSummary) -> String {
     let counts = file.added.zip(file.removed).map(|(added, removed)| format!(" +{added} -{removed}"));
     let left_out = file.left_out.map(|reason| format!(", left out of the review: {reason}"));
-    format!("{} ({}{}{})", file.path.escape_debug(), file.status, counts.unwrap_or_default(), left_out.unwrap_or_default())
+    format!(
+        "{} ({}{}{})",
+        file.path.escape_debug(),
+        file.status,
+        counts.unwrap_or_default(),
+        left_out.unwrap_or_default()
+    )
 }
 
 fn listed(mut lines: impl Iterator<Item = String>, most: usize) -> String {

@@ -36,7 +36,9 @@ pub enum RepoError {
          or run outside a repository to review it as a bare diff"
     )]
     DoesNotApply { base: String, stderr: String },
-    #[error("the patch does not apply to {0}, which already contains it; give --base the commit before it, such as {0}~1")]
+    #[error(
+        "the patch does not apply to {0}, which already contains it; give --base the commit before it, such as {0}~1"
+    )]
     AlreadyApplied(String),
     #[error("{name}: {source}")]
     Patch { name: String, source: PatchError },

@@ -114,7 +114,12 @@ impl Git {
             let record = String::from_utf8_lossy(record);
             let (facts, path) = record.split_once('\t')?;
             let [mode, _, object, size] = facts.split_whitespace().collect::<Vec<_>>()[..] else { return None };
-            Some(Listed { path: path.into(), mode: mode.into(), object: object.into(), size: size.parse().unwrap_or(0) })
+            Some(Listed {
+                path: path.into(),
+                mode: mode.into(),
+                object: object.into(),
+                size: size.parse().unwrap_or(0),
+            })
         };
         Ok(listing.split(|&byte| byte == 0).filter_map(listed).collect())
     }
@@ -165,7 +170,8 @@ fn read_object(reader: &mut impl BufRead, size: usize) -> io::Result<Vec<u8>> {
 fn git_in(directory: &Path) -> Command {
     let mut command = Command::new("git");
     command.current_dir(directory).env("LC_ALL", "C").env("GIT_TERMINAL_PROMPT", "0").env("GIT_OPTIONAL_LOCKS", "0");
-    for setting in ["core.fsmonitor=false", "core.splitIndex=false", "core.safecrlf=false", "core.hooksPath=/dev/null"] {
+    for setting in ["core.fsmonitor=false", "core.splitIndex=false", "core.safecrlf=false", "core.hooksPath=/dev/null"]
+    {
         command.args(["-c", setting]);
     }
     for name in REDIRECTIONS {
@@ -199,7 +205,8 @@ fn stream<T>(
 ) -> Result<T, RepoError> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().map_err(RepoError::NoGit)?;
-    let (Some(mut stdin), Some(stdout), Some(mut stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
+    let (Some(mut stdin), Some(stdout), Some(mut stderr)) =
+        (child.stdin.take(), child.stdout.take(), child.stderr.take())
     else {
         unreachable!("all three were asked for")
     };
@@ -215,7 +222,10 @@ fn stream<T>(
     });
     let status = child.wait().map_err(RepoError::NoGit)?;
     if result.is_ok() && !status.success() {
-        return Err(RepoError::Git { command: verb(command), stderr: String::from_utf8_lossy(&complaint).trim().into() });
+        return Err(RepoError::Git {
+            command: verb(command),
+            stderr: String::from_utf8_lossy(&complaint).trim().into(),
+        });
     }
     result
 }

@@ -40,7 +40,9 @@ fn without_test_affix(stem: &str) -> &str {
 /// Equal for a source file, its header and its tests.
 pub(crate) fn topic(path: &str) -> String {
     match without_test_affix(stem_and_extension(path).0) {
-        "mod" | "lib" | "main" | "index" | "__init__" | "tests" | "test" => directories(path).next().unwrap_or_default(),
+        "mod" | "lib" | "main" | "index" | "__init__" | "tests" | "test" => {
+            directories(path).next().unwrap_or_default()
+        }
         stem => stem,
     }
     .to_lowercase()

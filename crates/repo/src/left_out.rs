@@ -48,7 +48,12 @@ fn reason(path: &str, policy: &ReviewPolicy, declared: &Declared) -> Option<Left
     }
 }
 
-pub(crate) fn declared_by(git: &Git, base: &str, listing: &[Listed], files: &[FileDiff]) -> Result<Declared, RepoError> {
+pub(crate) fn declared_by(
+    git: &Git,
+    base: &str,
+    listing: &[Listed],
+    files: &[FileDiff],
+) -> Result<Declared, RepoError> {
     let mut declared = Declared::new();
     let by_path: HashMap<_, _> = listing.iter().map(|listed| (listed.path.as_str(), listed)).collect();
     let changed = files.iter().filter_map(|file| by_path.get(file.path.as_str()).copied());
@@ -77,6 +82,7 @@ pub(crate) fn declared_by(git: &Git, base: &str, listing: &[Listed], files: &[Fi
 
 fn has_generated_marker(content: &[u8]) -> bool {
     let start = String::from_utf8_lossy(&content[..content.len().min(1024)]).to_lowercase();
-    let mut comments = start.lines().take(MARKER_LINES).filter(|line| line.trim_start().starts_with(['#', '/', '*', '-', '<']));
+    let mut comments =
+        start.lines().take(MARKER_LINES).filter(|line| line.trim_start().starts_with(['#', '/', '*', '-', '<']));
     comments.any(|line| line.contains("@generated") || (line.contains("generated") && line.contains("do not edit")))
 }

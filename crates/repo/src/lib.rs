@@ -22,7 +22,7 @@ mod subject;
 pub mod text_file;
 mod tree;
 
-pub use change::{Change, DiffSource, Input};
+pub use change::{Change, DiffSource, Input, store_working_tree};
 pub use diff::FileDiff;
 pub use document::Document;
 pub use dossier::fenced;

@@ -76,7 +76,10 @@ mod tests {
     fn the_common_formats_are_summed_up() {
         for (lines, expected) in [
             (" name = \"serde\"\n-version = \"1.0.1\"\n+version = \"1.0.2\"\n", "serde 1.0.1 -> 1.0.2"),
-            (" \"node_modules/@a/b\": {\n-  \"version\": \"1.0.0\",\n+  \"version\": \"2.0.0\",\n", "@a/b 1.0.0 -> 2.0.0"),
+            (
+                " \"node_modules/@a/b\": {\n-  \"version\": \"1.0.0\",\n+  \"version\": \"2.0.0\",\n",
+                "@a/b 1.0.0 -> 2.0.0",
+            ),
             (" \"@a/b@^1.0.0\":\n-  version \"1.0.0\"\n+  version \"1.1.0\"\n", "@a/b 1.0.0 -> 1.1.0"),
             ("-  left-pad@1.0.0:\n+  is-odd@3.0.1:\n", "is-odd 3.0.1 added; left-pad 1.0.0 removed"),
             ("-x.org/y v0.1.0/go.mod h1:a=\n+x.org/y v0.2.0/go.mod h1:b=\n", "x.org/y v0.1.0 -> v0.2.0"),

@@ -120,7 +120,8 @@ pub fn unmask(text: &str, original: &str) -> String {
     if !text.contains(MARK_START) {
         return text.to_owned();
     }
-    let known: HashMap<_, _> = secrets(original).into_iter().map(|at| (mark(&original[at.clone()]), &original[at])).collect();
+    let known: HashMap<_, _> =
+        secrets(original).into_iter().map(|at| (mark(&original[at.clone()]), &original[at])).collect();
     known.iter().fold(text.to_owned(), |text, (mark, secret)| text.replace(mark, secret))
 }
 

@@ -72,7 +72,10 @@ impl Policy {
 
     pub(crate) fn gate(&self) -> Gate {
         let usual = Gate::default();
-        Gate { severity: self.gate.severity.unwrap_or(usual.severity), traced: self.gate.traced.unwrap_or(usual.traced) }
+        Gate {
+            severity: self.gate.severity.unwrap_or(usual.severity),
+            traced: self.gate.traced.unwrap_or(usual.traced),
+        }
     }
 }
 

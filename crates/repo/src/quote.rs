@@ -64,7 +64,8 @@ fn squeeze(text: &str) -> String {
 
 impl Passage {
     fn of_text(side: Side, text: &str, changed: &HashSet<u32>) -> Self {
-        let line = |(text, number): (&str, u32)| Line { number, text: text.into(), is_changed: changed.contains(&number) };
+        let line =
+            |(text, number): (&str, u32)| Line { number, text: text.into(), is_changed: changed.contains(&number) };
         Self { side, lines: text.lines().zip(1..).map(line).collect() }
     }
 
@@ -105,7 +106,8 @@ impl Occurrence<'_> {
 
     fn located(&self, path: &str) -> Located {
         let all = &self.passage.lines;
-        let shown = &all[self.first.saturating_sub(EXCERPT_CONTEXT_LINES)..all.len().min(self.last + 1 + EXCERPT_CONTEXT_LINES)];
+        let shown = &all
+            [self.first.saturating_sub(EXCERPT_CONTEXT_LINES)..all.len().min(self.last + 1 + EXCERPT_CONTEXT_LINES)];
         let text = shown.iter().take(EXCERPT_LINES_MAX).map(|line| clip(line.text.trim_end(), EXCERPT_LINE_BYTES_MAX));
         let excerpt = Excerpt { first_line: shown[0].number, text: text.collect::<Vec<_>>().join("\n") };
         let found = Found { side: self.passage.side, last_line: all[self.last].number, excerpt };
@@ -164,17 +166,22 @@ impl Subject {
             readings.iter().any(|reading| text.contains(reading))
         };
         let mut documents = self.record.spec.iter().chain(&self.record.contracts);
-        let mut sources =
-            Sources { authority: documents.any(|it| is_in(&it.text)), head: false, author: is_in(&self.record.description) };
+        let mut sources = Sources {
+            authority: documents.any(|it| is_in(&it.text)),
+            head: false,
+            author: is_in(&self.record.description),
+        };
         for path in self.paths_meant_by(path) {
             sources.authority |= self.text(Side::Base, self.base_path(&path))?.is_some_and(|text| is_in(&text));
             for passage in self.passages(&path)? {
-                for (occurrence, reading) in readings.iter().flat_map(|it| passage.occurrences(it).into_iter().map(move |at| (at, it))) {
+                for (occurrence, reading) in
+                    readings.iter().flat_map(|it| passage.occurrences(it).into_iter().map(move |at| (at, it)))
+                {
                     let is_added = passage.side == Side::Head && occurrence.is_changed();
                     sources.authority |= passage.side == Side::Base;
                     sources.author |= is_added;
                     sources.head |=
- passage.side == Side::Head && !is_test_path(&path) && !is_remark(&path, &occurrence, reading);
+                        passage.side == Side::Head && !is_test_path(&path) && !is_remark(&path, &occurrence, reading);
                 }
             }
         }
@@ -223,10 +230,15 @@ fn best_place(passages: &[Passage], readings: &[String], path: &str, line: u32) 
 /// Whether the quote is someone talking, not code that runs: prose, a comment, or a sentence in a docstring.
 fn is_remark(path: &str, occurrence: &Occurrence, reading: &str) -> bool {
     let is_comment = |text: &str| COMMENT_STARTS.iter().any(|start| text.trim_start().starts_with(start));
-    let is_sentence = |text: &str| !text.contains(['(', '=', '{', ';', '[', '<', '>']) && text.split_whitespace().count() > 4;
+    let is_sentence =
+        |text: &str| !text.contains(['(', '=', '{', ';', '[', '<', '>']) && text.split_whitespace().count() > 4;
     let in_trailing_comment = |text: &str| {
-        [" #", " //", " /*"].iter().filter_map(|start| text.find(start)).any(|at| squeeze(&text[at..]).contains(reading))
+        [" #", " //", " /*"]
+            .iter()
+            .filter_map(|start| text.find(start))
+            .any(|at| squeeze(&text[at..]).contains(reading))
     };
-    let is_talk = |text: &str| text.trim().is_empty() || is_comment(text) || is_sentence(text) || in_trailing_comment(text);
+    let is_talk =
+        |text: &str| text.trim().is_empty() || is_comment(text) || is_sentence(text) || in_trailing_comment(text);
     is_prose(path) || occurrence.lines().iter().all(|line| is_talk(&line.text))
 }

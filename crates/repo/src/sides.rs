@@ -36,7 +36,8 @@ impl Sides {
                 let names = base.map_or_else(|| default_branches(git), |name| Ok(vec![name.to_owned()]))?;
                 let fork = merge_base(git, &names, tip, head.unwrap_or("HEAD"))?;
                 let range = format!("{fork}..{tip}");
-                let log = ["log", "--reverse", "--no-merges", "--no-show-signature", "--format=%B", COMMITS_DESCRIBED_MAX];
+                let log =
+                    ["log", "--reverse", "--no-merges", "--no-show-signature", "--format=%B", COMMITS_DESCRIBED_MAX];
                 let description = git.text(&[&log[..], &[&range, "--"]].concat())?;
                 let label = label(&names[0], &fork);
                 (fork, label, description)
@@ -57,7 +58,8 @@ impl Sides {
         let forwards: Vec<_> = patch.sections.iter().filter(|section| section.has_content).collect();
         let apply = |sections: &[&Section], option| apply(git, &base, &patch.bytes, sections, option);
         // A Windows shell rewrites line ends, so the second try lets white space in the context differ.
-        let head = match apply(&forwards, "--no-ignore-whitespace").or_else(|_| apply(&forwards, "--ignore-whitespace")) {
+        let head = match apply(&forwards, "--no-ignore-whitespace").or_else(|_| apply(&forwards, "--ignore-whitespace"))
+        {
             Err(RepoError::Git { .. }) if apply(&forwards, "--reverse").is_ok() => {
                 return Err(RepoError::AlreadyApplied(base_name.to_owned()));
             }
@@ -118,7 +120,7 @@ fn merge_base(git: &Git, names: &[String], tip: &str, head: &str) -> Result<Stri
     })
 }
 
-fn working_tree(git: &Git, ignored: &[PathBuf]) -> Result<String, RepoError> {
+pub(crate) fn working_tree(git: &Git, ignored: &[PathBuf]) -> Result<String, RepoError> {
     let root = git.root.as_deref().ok_or(RepoError::NoWorkTree)?;
     git.borrow_index()?;
     git.text(&["add", "--update"])?;

@@ -16,7 +16,7 @@ use crate::tree::{Tree, TreeFile, load_record};
 const TEXT_BYTES_MAX: usize = 8 * MIB;
 const SUBJECTS_CACHED_MAX: usize = 8;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct SubjectRecord {
     /// Base and head.
     pub(crate) trees: Option<(BlobId, BlobId)>,
@@ -81,7 +81,9 @@ impl Subject {
 
     /// A file's text, with secrets masked. None if it is missing, binary or huge.
     pub fn text(&self, side: Side, path: &str) -> Result<Option<String>, BlobError> {
-        let Some((tree, file)) = self.tree(side).and_then(|tree| Some((tree, tree.file(path)?))) else { return Ok(None) };
+        let Some((tree, file)) = self.tree(side).and_then(|tree| Some((tree, tree.file(path)?))) else {
+            return Ok(None);
+        };
         Ok(raw_text(tree, file)?.map(|text| mask(&text).into_owned()))
     }
 

@@ -112,7 +112,9 @@ impl Tree {
         let pack = self.pack(file.pack)?;
         let content = pack.get(file.offset..).and_then(|rest| rest.get(..file.size));
         let cause = || format!("it is too short to hold {}", file.path);
-        content.map(<[u8]>::to_vec).ok_or_else(|| BlobError::Damaged { id: self.packs[file.pack].clone(), cause: cause() })
+        content
+            .map(<[u8]>::to_vec)
+            .ok_or_else(|| BlobError::Damaged { id: self.packs[file.pack].clone(), cause: cause() })
     }
 
     fn pack(&self, index: usize) -> Result<Arc<Vec<u8>>, BlobError> {
@@ -184,7 +186,9 @@ fn kind(file: &Listed) -> FileKind {
 fn check_size(listing: &[Listed]) -> Result<(), RepoError> {
     let (what, limit) = if let Some(file) = listing.iter().find(|file| file.size > FILE_BYTES_MAX) {
         (file.path.clone(), format!("{} MiB", FILE_BYTES_MAX / MIB))
-    } else if listing.len() > TREE_FILES_MAX || listing.iter().map(|file| file.size as u64).sum::<u64>() > TREE_BYTES_MAX {
+    } else if listing.len() > TREE_FILES_MAX
+        || listing.iter().map(|file| file.size as u64).sum::<u64>() > TREE_BYTES_MAX
+    {
         ("the tree".to_owned(), format!("{TREE_FILES_MAX} files or {} MiB", TREE_BYTES_MAX / MIB as u64))
     } else {
         return Ok(());

@@ -1,0 +1,29 @@
+//! Every output format.
+//!
+//! Invariant: no I/O. Text from a repository or a model stays text: no control character gets through.
+//! Terminal text carries colour, which the caller's stream drops where it is unwanted.
+
+mod finding;
+mod plan;
+mod progress;
+mod style;
+mod summary;
+
+use serde::Serialize;
+
+pub use crate::finding::{finding, replayed};
+pub use crate::plan::plan;
+pub use crate::progress::{progress_lines, progress_view};
+pub use crate::style::inert;
+pub use crate::summary::report;
+
+pub fn json(value: &impl Serialize) -> String {
+    let json = serde_json::to_string_pretty(value).expect("reports have only string keys, so they always serialise");
+    // JSON escapes only the first 32 control characters, and a terminal obeys others too.
+    let escaped = |character: char| match character {
+        '\n' => character.to_string(),
+        _ if style::is_active(character) => format!("\\u{:04x}", character as u32),
+        _ => character.to_string(),
+    };
+    json.chars().map(escaped).collect::<String>() + "\n"
+}

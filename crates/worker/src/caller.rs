@@ -58,7 +58,8 @@ impl Caller {
         transcript: &Transcript,
         counted: &mut Option<Counted>,
     ) -> Result<Reply, Failure> {
-        let mut backoff = ExponentialBuilder::new().with_min_delay(FIRST_BACKOFF).with_max_times(RETRIES_MAX).with_jitter().build();
+        let mut backoff =
+            ExponentialBuilder::new().with_min_delay(FIRST_BACKOFF).with_max_times(RETRIES_MAX).with_jitter().build();
         let mut named_waits = 0;
         loop {
             let error = match self.attempt(job, transcript, counted).await? {
@@ -94,7 +95,8 @@ impl Caller {
         let request = self.vendor.request(transcript, output);
         let request_bytes = request.len();
         // A token is at least one byte. Echoed thinking may be more tokens than bytes, but was counted as output.
-        let by_count = counted.map_or(0, |last| last.tokens.saturating_add(request_bytes.saturating_sub(last.request_bytes) as u64));
+        let by_count = counted
+            .map_or(0, |last| last.tokens.saturating_add(request_bytes.saturating_sub(last.request_bytes) as u64));
         let most = self.price.most(by_count.max(request_bytes as u64).saturating_add(HIDDEN_TOKENS_MAX), output);
         self.quota.admit((request_bytes as f64 / BYTES_PER_TOKEN) as u64).await;
         let id = ReservationId::from_random(fastrand::u128(..));

@@ -20,7 +20,8 @@ const JSON_STARTS_TRIED_MAX: usize = 64;
 
 pub(crate) async fn hold(worker: &Worker, job: &Job<Conversation>) -> Outcome {
     let load = || Ok((worker.subjects.load(&job.subject)?, worker.subjects.dossier(&job.task.dossier)?));
-    let (subject, dossier) = block_in_place(load).map_err(|error: prosecute_protocol::BlobError| storage_failure(error))?;
+    let (subject, dossier) =
+        block_in_place(load).map_err(|error: prosecute_protocol::BlobError| storage_failure(error))?;
     let role = &job.task.role;
     let mut transcript = Transcript {
         system: include_str!("../prompts/system.md"),
@@ -62,7 +63,9 @@ pub(crate) async fn hold(worker: &Worker, job: &Job<Conversation>) -> Outcome {
         }
         if !exchange.reply.paused && (turn + 1 >= lookup_turns || talk.toolbox.is_spent()) {
             // Forcing the call, or taking tools away, is an error on models that sign their thinking.
-            exchange.note.get_or_insert(format!("No lookups are left. Call `{}` now, with what you know.", talk.ending));
+            exchange
+                .note
+                .get_or_insert(format!("No lookups are left. Call `{}` now, with what you know.", talk.ending));
         }
         transcript.exchanges.push(exchange);
     }
@@ -114,7 +117,8 @@ impl Talk<'_> {
                 _ => Err("no lookups are left".to_owned()),
             }));
         }
-        let reminder = |problem| format!("Error: {problem}. Call `{}`, or reply with only its arguments as JSON.", self.ending);
+        let reminder =
+            |problem| format!("Error: {problem}. Call `{}`, or reply with only its arguments as JSON.", self.ending);
         Ok(Heard::More(Exchange { note: problem.filter(|_| is_plain_text).map(reminder), reply, results }))
     }
 }

@@ -33,7 +33,8 @@ pub fn estimate(dossier_sizes: &[usize], lenses: usize, price: Option<Price>) ->
             clean += conversation(&rates, bytes, REVIEW_TURNS, review > 0);
         }
     }
-    let ruling = |&bytes| conversation(&rates, bytes, DRAFT_TURNS, false) + conversation(&rates, bytes, DEFENCE_TURNS, false);
+    let ruling =
+        |&bytes| conversation(&rates, bytes, DRAFT_TURNS, false) + conversation(&rates, bytes, DEFENCE_TURNS, false);
     Estimate {
         reviews: dossier_sizes.len() * lenses * DRY_PASSES,
         input_tokens: clean.usage.input(),

@@ -124,7 +124,9 @@ impl FromStr for ModelName {
     fn from_str(text: &str) -> Result<Self, ModelError> {
         let (word, name) = text.split_once('/').unwrap_or_default();
         match Provider::ALL.into_iter().find(|provider| provider.word() == word) {
-            Some(provider) if !name.is_empty() && !name.contains(char::is_control) => Ok(Self { provider, name: name.into() }),
+            Some(provider) if !name.is_empty() && !name.contains(char::is_control) => {
+                Ok(Self { provider, name: name.into() })
+            }
             _ => Err(ModelError::BadName(text.to_owned())),
         }
     }
@@ -189,7 +191,8 @@ fn endpoint(settings: &ModelSettings, variable: impl Fn(&str) -> Option<String>)
     let root = root.ok_or_else(|| ModelError::BadBaseUrl(address.to_owned()))?;
     let host = root.host_str().unwrap_or_default();
     let variables = provider.key_variables(host);
-    let read = |&name: &&'static str| Some((name, variable(name)?.trim().to_owned())).filter(|(_, key)| !key.is_empty());
+    let read =
+        |&name: &&'static str| Some((name, variable(name)?.trim().to_owned())).filter(|(_, key)| !key.is_empty());
     let (key_variable, key) = match variables.iter().find_map(read) {
         Some((name, key)) if !key.bytes().all(|byte| byte.is_ascii_graphic()) => return Err(ModelError::BadKey(name)),
         Some((name, key)) => (name, Some(SecretString::from(key))),

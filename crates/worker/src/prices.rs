@@ -46,7 +46,12 @@ impl Rates {
     /// Where cache rates are not given, no discount is assumed, and the usual premium is.
     fn new(input: Usd, output: Usd, cache_read: Option<Usd>, cache_write: Option<Usd>) -> Self {
         let with_premium = input + Usd(input.0.div_ceil(4));
-        Self { input, output, cache_read: cache_read.unwrap_or(input), cache_write: cache_write.unwrap_or(with_premium) }
+        Self {
+            input,
+            output,
+            cache_read: cache_read.unwrap_or(input),
+            cache_write: cache_write.unwrap_or(with_premium),
+        }
     }
 
     fn times(self, on_input: Usd, on_output: Usd) -> Self {
@@ -90,7 +95,9 @@ impl Price {
     /// No call of at most these tokens costs more, however the cache treats it.
     pub(crate) fn most(&self, input: u64, output: u64) -> Cost {
         let usage = Usage { uncached_input: input, output, ..Usage::default() };
-        let at_dearest = |rates: Rates| Rates { input: rates.input.max(rates.cache_write).max(rates.cache_read), ..rates }.bill(usage);
+        let at_dearest = |rates: Rates| {
+            Rates { input: rates.input.max(rates.cache_write).max(rates.cache_read), ..rates }.bill(usage)
+        };
         Cost { usd: at_dearest(self.usual).max(at_dearest(self.rates_for(input))), usage }
     }
 }
@@ -166,7 +173,8 @@ impl PriceTable {
     }
 
     fn parse(text: &str, name: &str) -> Result<Self, PriceError> {
-        let error = |problem: String| PriceError::BadTable { name: name.to_owned(), problem: problem.trim_end().into() };
+        let error =
+            |problem: String| PriceError::BadTable { name: name.to_owned(), problem: problem.trim_end().into() };
         let table: Self = toml::from_str(text).map_err(|cause| error(cause.to_string()))?;
         if let Some(model) = table.models.keys().find(|model| !model.contains('/')) {
             return Err(error(format!("{model:?} must be written \"PROVIDER/NAME\"")));
@@ -180,10 +188,12 @@ impl PriceTable {
     /// A dated snapshot, such as `NAME-20261001`, costs what `NAME` does.
     pub(crate) fn price(&self, model: &str, now: SystemTime) -> Option<Price> {
         let is_date = |text: &str| text.replace('-', "").parse::<u32>().is_ok_and(|date| date > 20_000_000);
-        let undated = model.match_indices('-').find(|(at, _)| is_date(&model[at + 1..]) && model[at + 1..].starts_with("20"));
+        let undated =
+            model.match_indices('-').find(|(at, _)| is_date(&model[at + 1..]) && model[at + 1..].starts_with("20"));
         let entry = self.models.get(model).or_else(|| self.models.get(&model[..undated?.0]))?;
         let amount = |Amount(usd)| usd;
-        let mut usual = Rates::new(entry.input.0, entry.output.0, entry.cache_read.map(amount), entry.cache_write.map(amount));
+        let mut usual =
+            Rates::new(entry.input.0, entry.output.0, entry.cache_read.map(amount), entry.cache_write.map(amount));
         if let Some(rise) = entry.rise.filter(|rise| now >= rise.on) {
             usual = usual.times(rise.times.0, rise.times.0);
         }
@@ -220,7 +230,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for price in table.models.keys().filter_map(|model| table.price(model, SystemTime::now())) {
             for _ in 0..500 {
-                let [uncached_input, cache_read, cache_write, output] = [(); 4].map(|()| random.u64(..150_000) * random.u64(..2));
+                let [uncached_input, cache_read, cache_write, output] =
+                    [(); 4].map(|()| random.u64(..150_000) * random.u64(..2));
                 let usage = Usage { uncached_input, cache_read, cache_write, output };
                 assert!(price.cost(usage).usd <= price.most(usage.input() + random.u64(..2), output).usd, "{usage:?}");
             }

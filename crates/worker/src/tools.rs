@@ -34,7 +34,10 @@ pub(crate) fn lookups() -> Vec<Tool> {
         Tool {
             name: "read_file",
             description: "Read a file's numbered lines: after the change (head, the default), before it, or its diff.",
-            parameters: roles::object(json!({"path": text, "start_line": number, "end_line": number, "side": side}), &["path"]),
+            parameters: roles::object(
+                json!({"path": text, "start_line": number, "end_line": number, "side": side}),
+                &["path"],
+            ),
         },
         Tool {
             name: "search",
@@ -55,7 +58,10 @@ pub(crate) fn run() -> Tool {
         name: "run",
         description: "Run a POSIX sh script from the root of a fresh copy of head (the default) or base, \
                       after applying the edits in `fix`, if any. Nothing is kept between runs.",
-        parameters: roles::object(json!({"script": {"type": "string"}, "fix": edits_schema(), "side": side}), &["script"]),
+        parameters: roles::object(
+            json!({"script": {"type": "string"}, "fix": edits_schema(), "side": side}),
+            &["script"],
+        ),
     }
 }
 
@@ -67,7 +73,12 @@ pub(crate) struct Toolbox<'a> {
 }
 
 impl<'a> Toolbox<'a> {
-    pub(crate) fn new(subject: &'a Subject, job: &'a Job<Conversation>, link: &'a dyn WorkerLink, bytes: usize) -> Self {
+    pub(crate) fn new(
+        subject: &'a Subject,
+        job: &'a Job<Conversation>,
+        link: &'a dyn WorkerLink,
+        bytes: usize,
+    ) -> Self {
         Self { subject, job, link, bytes_left: bytes }
     }
 
@@ -117,7 +128,8 @@ impl<'a> Toolbox<'a> {
 }
 
 fn path_argument(arguments: &Value) -> Result<String, String> {
-    clean_path(arguments["path"].as_str().unwrap_or_default()).ok_or("give a path from the root of the tree, without `..`".into())
+    clean_path(arguments["path"].as_str().unwrap_or_default())
+        .ok_or("give a path from the root of the tree, without `..`".into())
 }
 
 fn is_under(path: &str, directory: &str) -> bool {
@@ -171,7 +183,9 @@ fn search(subject: &Subject, arguments: &Value) -> Lookup {
         Some(tree) => {
             for file in tree.files().iter().filter(|file| is_under(&file.path, &under)) {
                 if let Some(text) = raw_text(tree, file)?.filter(|text| regex.is_match(text)) {
-                    matches.extend(matching(&regex, &text).into_iter().map(|(at, line)| format!("{}:{at}: {line}", file.path)));
+                    matches.extend(
+                        matching(&regex, &text).into_iter().map(|(at, line)| format!("{}:{at}: {line}", file.path)),
+                    );
                 }
                 if matches.len() > MATCHES_MAX {
                     break;
@@ -180,7 +194,9 @@ fn search(subject: &Subject, arguments: &Value) -> Lookup {
         }
         None => {
             for file in subject.files().iter().filter(|file| is_under(&file.path, &under)) {
-                matches.extend(matching(&regex, &file.render()).into_iter().map(|(_, row)| format!("{}: {row}", file.path)));
+                matches.extend(
+                    matching(&regex, &file.render()).into_iter().map(|(_, row)| format!("{}: {row}", file.path)),
+                );
             }
         }
     }

@@ -43,7 +43,8 @@ impl SledJournal {
             TryLockError::WouldBlock => BackendError::Busy(case.clone()),
             TryLockError::Error(cause) => self.error(case, cause),
         })?;
-        let config = sled::Config::new().path(directory.join("journal")).cache_capacity(CACHE_BYTES).flush_every_ms(None);
+        let config =
+            sled::Config::new().path(directory.join("journal")).cache_capacity(CACHE_BYTES).flush_every_ms(None);
         let database = config.open().map_err(|cause| self.error(case, cause))?;
         open.insert(case.clone(), (database.clone(), lock));
         Ok(database)
@@ -58,7 +59,8 @@ impl Journal for SledJournal {
             let write = || {
                 let follows = sequence == 0 || database.contains_key((sequence - 1).to_be_bytes())?;
                 let value = Some(versioned::encode(entry));
-                let stored = follows && database.compare_and_swap(sequence.to_be_bytes(), None::<&[u8]>, value)?.is_ok();
+                let stored =
+                    follows && database.compare_and_swap(sequence.to_be_bytes(), None::<&[u8]>, value)?.is_ok();
                 database.flush().map(|_| stored)
             };
             write().map_err(|cause| self.error(case, cause))?.then_some(()).ok_or(BackendError::Conflict(case.clone()))

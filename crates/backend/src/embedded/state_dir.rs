@@ -92,7 +92,9 @@ impl StateDir {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             bytes => bytes.map_err(|cause| storage_error(&path, cause))?,
         };
-        versioned::decode(&bytes).map(Some).map_err(|source| BackendError::Format { place: path.display().to_string(), source })
+        versioned::decode(&bytes)
+            .map(Some)
+            .map_err(|source| BackendError::Format { place: path.display().to_string(), source })
     }
 
     /// None while the case has no verdict.

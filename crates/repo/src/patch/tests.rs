@@ -63,7 +63,10 @@ fn every_kind_of_change_is_named() {
         ("diff --git a/i.png b/i.png\nindex 1..2 100644\nBinary files a/i.png and b/i.png differ\n", "binary i.png"),
         ("diff --git a/i b/i\nindex 1..2 100644\nGIT binary patch\nliteral 1\nIcmZ\n\nliteral 0\nHcmV\n\n", "binary i"),
         ("Binary files old/i.png and new/i.png differ\n", "binary i.png"),
-        ("diff --git a/l b/l\nindex 1..2 120000\n--- a/l\n+++ b/l\n@@ -1 +1 @@\n-x\n\\ No newline\n+y\n", "symlink l +1 -1"),
+        (
+            "diff --git a/l b/l\nindex 1..2 120000\n--- a/l\n+++ b/l\n@@ -1 +1 @@\n-x\n\\ No newline\n+y\n",
+            "symlink l +1 -1",
+        ),
         ("diff --git a/m b/m\nindex 1..2 160000\n--- a/m\n+++ b/m\n@@ -1 +1 @@\n-1\n+2\n", "submodule m +1 -1"),
         ("diff --git \"a/\\303\\251\\t\" \"b/\\303\\251\\t\"\nnew file mode 100644\n", "added é\t +0 -0"),
         ("--- v1/n\t1969-12-31 16:00:00 -0800\n+++ v2/n\t2025-01-01 00:00:00\n@@ -0,0 +1 @@\n+x\n", "added n +1 -0"),

@@ -30,7 +30,9 @@ fn remarks(trial: &Trial) -> String {
     let tests = match &trial.tests {
         None => "The project's tests were not run with the edits.\n".to_owned(),
         Some(run) if run.passed() => "The tests stay green with the edits.\n".to_owned(),
-        Some(run) => format!("The tests fail with the fix, so they may demand the accused behaviour:\n{}", fenced(&run.output)),
+        Some(run) => {
+            format!("The tests fail with the fix, so they may demand the accused behaviour:\n{}", fenced(&run.output))
+        }
     };
     let on_base = "The same script fails on base too, and the same fix cures it there. If the change opened a new way \
                    to this defect, or was required to remove it, say how in `route`. Otherwise leave `route` out.\n";
@@ -38,7 +40,8 @@ fn remarks(trial: &Trial) -> String {
 }
 
 pub(super) fn ending() -> Tool {
-    let citation = json!({"path": text_schema("A file, or `spec`, `contract` or `description`"), "quote": {"type": "string"}});
+    let citation =
+        json!({"path": text_schema("A file, or `spec`, `contract` or `description`"), "quote": {"type": "string"}});
     let properties = json!({
         "stands": {"type": "boolean", "description": "True if the finding is a real defect"},
         "reason": {"type": "string"},
@@ -56,7 +59,8 @@ pub(super) fn ending() -> Tool {
 pub(super) fn accept(answer: &Value, subject: &Subject, is_first_try: bool) -> Result<Defence, Refusal> {
     let stands = answer["stands"].as_bool().or_else(|| answer["stands"].as_str()?.parse().ok());
     let stands = stands.ok_or("`stands` must be true or false".to_owned())?;
-    let cited = Citation { path: prose(&answer["citation"]["path"]), quote: mask(&quote(&answer["citation"]["quote"])).into() };
+    let cited =
+        Citation { path: prose(&answer["citation"]["path"]), quote: mask(&quote(&answer["citation"]["quote"])).into() };
     let citation = Some(cited).filter(|citation| !citation.quote.is_empty());
     let mut reason = prose(&answer["reason"]);
     let mut objection = None;
@@ -71,7 +75,8 @@ pub(super) fn accept(answer: &Value, subject: &Subject, is_first_try: bool) -> R
             reason = format!("void, since {problem}: {reason}");
         }
     }
-    let route = Some(prose(&answer["route"])).filter(|route| !["", "none", "n/a"].contains(&route.to_lowercase().as_str()));
+    let route =
+        Some(prose(&answer["route"])).filter(|route| !["", "none", "n/a"].contains(&route.to_lowercase().as_str()));
     Ok(Defence { objection, reason, citation, route })
 }
 

@@ -31,7 +31,9 @@ pub(super) fn task(brief: &DraftBrief) -> String {
     }
     let mut task = format!("{}\n## The claim\n{}", parts.join("\n"), fenced(&describe_claim(&brief.claim)));
     let listed = |claims: Vec<(FindingId, &Claim)>| {
-        fenced(&claims.iter().map(|(id, it)| format!("{id}: {} Trigger: {}\n", it.claim, it.trigger)).collect::<String>())
+        fenced(
+            &claims.iter().map(|(id, it)| format!("{id}: {} Trigger: {}\n", it.claim, it.trigger)).collect::<String>(),
+        )
     };
     if !brief.neighbours.is_empty() {
         task += "## Other claims at this place\nList in `covers` the ids of those that are this same defect in other \
@@ -45,8 +47,13 @@ pub(super) fn task(brief: &DraftBrief) -> String {
     }
     if let Some((reproduction, trial)) = &brief.previous {
         let why = trial.rejection.as_ref().map(|rejection| rejection.detail.as_str()).unwrap_or_default();
-        task += "## An earlier draft failed\nYours is the last. Find out whether the draft was wrong or the claim is.\n";
-        task += &fenced(&format!("{}{}It failed because: {why}", describe_reproduction(reproduction), describe_runs(trial)));
+        task +=
+            "## An earlier draft failed\nYours is the last. Find out whether the draft was wrong or the claim is.\n";
+        task += &fenced(&format!(
+            "{}{}It failed because: {why}",
+            describe_reproduction(reproduction),
+            describe_runs(trial)
+        ));
     }
     task + "End with `submit_reproduction`.\n"
 }
@@ -75,11 +82,17 @@ pub(super) fn ending() -> Tool {
     }
 }
 
-pub(super) fn accept(brief: &DraftBrief, answer: &Value, subject: &Subject, is_first_try: bool) -> Result<Draft, Refusal> {
+pub(super) fn accept(
+    brief: &DraftBrief,
+    answer: &Value,
+    subject: &Subject,
+    is_first_try: bool,
+) -> Result<Draft, Refusal> {
     let id = |value: &Value| value.as_str()?.trim().parse::<FindingId>().ok();
     let covers = list(&answer["covers"], "covers")?.iter().filter_map(id).take(COVERS_MAX).collect();
     let script = answer["script"].as_str().map(str::trim);
-    let same_as = id(&answer["same_as"]).filter(|id| brief.verified.iter().any(|(known, _)| known == id) || script.is_none_or(str::is_empty));
+    let same_as = id(&answer["same_as"])
+        .filter(|id| brief.verified.iter().any(|(known, _)| known == id) || script.is_none_or(str::is_empty));
     if let Some(twin) = same_as {
         return Ok(Draft { covers, outcome: DraftOutcome::SameAs(twin) });
     }
@@ -143,7 +156,8 @@ fn trace(claim: &Claim, steps: &[Value], subject: &Subject) -> Result<Result<Vec
     let mut trace = Vec::new();
     for (step, position) in steps.iter().zip(1..) {
         let quote = quote(&step["quote"]);
-        let Some((path, line)) = subject.locate_step(&prose(&step["path"]), number(&step["line"]).unwrap_or(0), &quote)?
+        let Some((path, line)) =
+            subject.locate_step(&prose(&step["path"]), number(&step["line"]).unwrap_or(0), &quote)?
         else {
             return Ok(Err(format!("the quote of step {position} of the trace is not there")));
         };

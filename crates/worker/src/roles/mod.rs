@@ -73,7 +73,12 @@ pub(crate) fn answer_key(role: &Role) -> &'static [&'static str] {
 }
 
 /// On a first try, a quote that is not there is sent back. After that it counts against the answer.
-pub(crate) fn accept(role: &Role, answers: Vec<Value>, subject: &Subject, is_first_try: bool) -> Result<Output, Refusal> {
+pub(crate) fn accept(
+    role: &Role,
+    answers: Vec<Value>,
+    subject: &Subject,
+    is_first_try: bool,
+) -> Result<Output, Refusal> {
     if !answers.iter().all(Value::is_object) {
         return Err("the arguments are not a JSON object".to_owned().into());
     }
@@ -142,7 +147,8 @@ pub(crate) fn edits(value: &Value) -> Result<Vec<Edit>, String> {
 }
 
 fn describe_claim(claim: &Claim) -> String {
-    let removed = if claim.found.as_ref().is_some_and(|found| found.side == Side::Base) { " of base (removed)" } else { "" };
+    let removed =
+        if claim.found.as_ref().is_some_and(|found| found.side == Side::Base) { " of base (removed)" } else { "" };
     let Claim { path, line, quote, claim, trigger, .. } = claim;
     format!("place: {path}:{line}{removed}\nquote: {quote}\nclaim: {claim}\ntrigger: {trigger}\n")
 }

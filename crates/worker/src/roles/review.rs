@@ -29,10 +29,12 @@ fn charter(lens: &Lens) -> Option<&'static str> {
 }
 
 pub(super) fn task(brief: &ReviewBrief) -> Result<String, Failure> {
-    let unknown = || Failure::new(FailureKind::Rejected, format!("there is no charter for {}; upgrade prosecute", brief.lens));
+    let unknown =
+        || Failure::new(FailureKind::Rejected, format!("there is no charter for {}; upgrade prosecute", brief.lens));
     let charter = charter(&brief.lens).ok_or_else(unknown)?;
     let angle = ANGLES[brief.pass.saturating_sub(1) as usize % ANGLES.len()];
-    let mut task = format!("{charter}\n{}\nThis is pass {}. {angle}\n", include_str!("../../prompts/review.md"), brief.pass);
+    let mut task =
+        format!("{charter}\n{}\nThis is pass {}. {angle}\n", include_str!("../../prompts/review.md"), brief.pass);
     if !brief.places_raised.is_empty() {
         task += "\nDefects have been raised at these places already. Look for others.\n";
         task += &fenced(&brief.places_raised.join("\n"));
@@ -79,7 +81,8 @@ fn claim(finding: &Value, position: usize, subject: &Subject) -> Result<Claim, R
     }
     let severity = Severity::from_word(&prose(&finding["severity"]))
         .ok_or(format!("the severity of finding {position} is not one of {}", Severity::WORDS.join(", ")))?;
-    let (path, line, quote) = (prose(&finding["path"]), number(&finding["line"]).unwrap_or(0), quote(&finding["quote"]));
+    let (path, line, quote) =
+        (prose(&finding["path"]), number(&finding["line"]).unwrap_or(0), quote(&finding["quote"]));
     let (path, line, found) = match subject.locate(&path, line, &quote)? {
         Some(located) => (located.path, located.line, Some(located.found)),
         None => (path, line, None),

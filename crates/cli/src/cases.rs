@@ -1,0 +1,75 @@
+//! The cases of this machine: how each was started, and how a person names one.
+
+use std::cmp::Reverse;
+use std::env;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use prosecute_backend::embedded::StateDir;
+use prosecute_protocol::{BlobId, CaseId};
+use prosecute_repo::work_tree_root;
+use prosecute_worker::ModelSettings;
+use serde::{Deserialize, Serialize};
+
+use crate::args::{PaceArgs, RunningArgs};
+use crate::error::CliError;
+use crate::output;
+
+const LAUNCH: &str = "launch.json";
+
+/// What `resume` needs besides the journal. It holds no key.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Launch {
+    pub(crate) started: SystemTime,
+    /// The working tree. None for a bare diff.
+    pub(crate) root: Option<String>,
+    pub(crate) subject: BlobId,
+    pub(crate) model: ModelSettings,
+    pub(crate) record: Option<String>,
+    pub(crate) pace: PaceArgs,
+    pub(crate) running: RunningArgs,
+}
+
+impl Launch {
+    pub(crate) fn save(&self, state: &StateDir, case: &CaseId) -> Result<(), CliError> {
+        Ok(state.write_record(case, LAUNCH, self)?)
+    }
+}
+
+pub(crate) fn state_dir(chosen: Option<PathBuf>) -> Result<StateDir, CliError> {
+    let by_convention = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let usual =
+        by_convention.or_else(|| Some(env::home_dir()?.join(".local/state"))).map(|path| path.join("prosecute"));
+    Ok(StateDir::at(chosen.or(usual).ok_or(CliError::NoStateDir)?))
+}
+
+/// Newest first. One that cannot be read is named, and does not hide the others.
+pub(crate) fn all(state: &StateDir) -> Result<Vec<(CaseId, Launch)>, CliError> {
+    let read = |case: CaseId| match state.read_record(&case, LAUNCH) {
+        Ok(launch) => Some((case, launch?)),
+        Err(error) => {
+            output::tell(format_args!("warning: {error}"));
+            None
+        }
+    };
+    let mut cases: Vec<(CaseId, Launch)> = state.cases()?.into_iter().filter_map(read).collect();
+    cases.sort_by_key(|(_, launch)| Reverse(launch.started));
+    Ok(cases)
+}
+
+/// The case whose id starts with `id`. Without one, the repository's last; outside any, the last of all.
+pub(crate) fn find(state: &StateDir, id: Option<&str>, directory: &Path) -> Result<(CaseId, Launch), CliError> {
+    let mut cases = all(state)?.into_iter();
+    let Some(id) = id else {
+        let root = work_tree_root(directory).map(|root| root.display().to_string());
+        return cases
+            .find(|(_, launch)| root.is_none() || launch.root == root)
+            .ok_or(CliError::NoCases(state.path().into()));
+    };
+    let mut matching = cases.filter(|(case, _)| case.as_str().starts_with(id));
+    match (matching.next(), matching.next()) {
+        (Some(case), None) => Ok(case),
+        (None, _) => Err(CliError::UnknownId { kind: "case", id: id.to_owned(), state: state.path().into() }),
+        _ => Err(CliError::AmbiguousId(id.to_owned())),
+    }
+}

@@ -1,0 +1,54 @@
+//! Why a command could not do its job.
+
+use std::io;
+use std::path::PathBuf;
+
+use prosecute_backend::BackendError;
+use prosecute_coordinator::CoordinatorError;
+use prosecute_protocol::FindingId;
+use prosecute_repo::RepoError;
+use prosecute_verifier::VerifierError;
+use prosecute_worker::{ModelError, ModelName, PriceError};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CliError {
+    #[error(
+        "no model was named; pass --model PROVIDER/NAME, such as anthropic/claude-sonnet-5-6, or set PROSECUTE_MODEL. \
+         `prosecute demo` needs none"
+    )]
+    NoModel,
+    #[error(
+        "a dollar cap was asked for, but {0} has no price; give --price IN,OUT, or cap it with --max-tokens instead"
+    )]
+    NoPrice(ModelName),
+    #[error("there is no home directory to keep cases in; pass --state-dir")]
+    NoStateDir,
+    #[error("{} holds no case of this repository; start one with `prosecute run`, or give a case id", .0.display())]
+    NoCases(PathBuf),
+    #[error("no {kind} in {} has an id that starts with {id:?}; `prosecute show` prints the last ids", state.display())]
+    UnknownId { kind: &'static str, id: String, state: PathBuf },
+    #[error("several ids start with {0:?}; give more of it")]
+    AmbiguousId(String),
+    #[error("finding {0} has no script to run; `prosecute show {0}` prints what there is")]
+    NoScript(FindingId),
+    #[error("finding {0} is about tests, and its script runs only with its mutant; leave out --working-tree")]
+    MutantOnWorkingTree(FindingId),
+    #[error("cannot make the demo in {}: {cause}", directory.display())]
+    Demo { directory: PathBuf, cause: String },
+    #[error("cannot write the result: {0}; `prosecute show` prints it again")]
+    Output(io::Error),
+    #[error("cannot start: {0}")]
+    Runtime(io::Error),
+    #[error(transparent)]
+    Repo(#[from] RepoError),
+    #[error(transparent)]
+    Model(#[from] ModelError),
+    #[error(transparent)]
+    Price(#[from] PriceError),
+    #[error(transparent)]
+    Backend(#[from] BackendError),
+    #[error(transparent)]
+    Coordinator(#[from] CoordinatorError),
+    #[error(transparent)]
+    Verifier(#[from] VerifierError),
+}

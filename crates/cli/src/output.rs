@@ -1,0 +1,60 @@
+//! Results go to stdout, and all else to stderr.
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Write};
+
+use prosecute_protocol::{Report, Status, Verdict};
+use prosecute_report::inert;
+
+use crate::args::Format;
+use crate::error::CliError;
+
+const WIDTH_USUAL: usize = 110;
+const WIDTH_MIN: usize = 60;
+
+pub(crate) fn width() -> usize {
+    let terminal = terminal_size::terminal_size_of(std::io::stdout()).map(|(width, _)| usize::from(width.0));
+    terminal.map_or(WIDTH_USUAL, |width| width.clamp(WIDTH_MIN, WIDTH_USUAL))
+}
+
+pub(crate) fn print(text: &str) -> Result<(), CliError> {
+    let mut stdout = anstream::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        // A reader that has seen enough, such as `head`, does not change the verdict.
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(CliError::Output(error)),
+        _ => Ok(()),
+    }
+}
+
+/// A closed stderr is no reason to stop a case.
+pub(crate) fn tell(line: impl Display) {
+    let _ = writeln!(anstream::stderr(), "{line}");
+}
+
+pub(crate) fn complain(error: &CliError) {
+    tell(format_args!("error: {}", inert(&error.to_string())));
+}
+
+pub(crate) fn report(report: &Report, format: Format) -> Result<(), CliError> {
+    match format {
+        Format::Json => print(&prosecute_report::json(report)),
+        Format::Text => print(&prosecute_report::report(report, width())),
+    }
+}
+
+/// The command that the reader most likely wants next.
+pub(crate) fn suggest(report: &Report) {
+    let Some(case) = &report.case else { return };
+    let has_script = |script: &str| !script.is_empty();
+    let replayable = report.findings.iter().find(|finding| {
+        finding.status == Status::Verified
+            && finding.reproduction.as_ref().is_some_and(|it| has_script(&it.draft.experiment.script))
+    });
+    match (report.verdict, replayable) {
+        (Verdict::Blocked | Verdict::Escalated, _) => {
+            tell(format_args!("To go on, keeping all that is finished: prosecute resume {case}"))
+        }
+        (_, Some(finding)) => tell(format_args!("To run a reproduction again: prosecute replay {}", finding.id)),
+        _ => {}
+    }
+}

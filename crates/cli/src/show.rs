@@ -1,0 +1,93 @@
+//! `show` and `replay`: what can be done with a stored case and no model.
+
+use prosecute_backend::embedded::{FileBlobs, StateDir};
+use prosecute_protocol::{CaseId, FindingId, FindingReport, REPORT_SCHEMA, Report, Tally, Verdict};
+use prosecute_repo::store_working_tree;
+use serde::Serialize;
+
+use crate::args::{Format, ReplayArgs, ShowArgs};
+use crate::cases::{self, Launch};
+use crate::court::{Court, start_verifier};
+use crate::error::CliError;
+use crate::output;
+
+#[derive(Serialize)]
+struct Replay<'a> {
+    schema: u32,
+    finding: &'a FindingId,
+    reproduced: bool,
+    accused: &'a Tally,
+    control: Option<&'a Tally>,
+}
+
+/// The verdict as it was filed, or else the case as its journal leaves it.
+fn report_of(state: &StateDir, case: &CaseId) -> Result<Report, CliError> {
+    if let Some(report) = state.report(case)? {
+        return Ok(report);
+    }
+    let court = Court::new(state)?;
+    court.wait(court.coordinator.load(case))?;
+    Ok(court.wait(court.coordinator.report(case))?)
+}
+
+/// In the newest case that has it.
+fn find_finding(state: &StateDir, id: &str, kind: &'static str) -> Result<(FindingReport, Launch), CliError> {
+    for (case, launch) in cases::all(state)? {
+        // A case that is running or damaged must not hide the others.
+        let Ok(report) = report_of(state, &case) else { continue };
+        let mut matching = report.findings.into_iter().filter(|finding| finding.id.as_str().starts_with(id));
+        match (matching.next(), matching.next()) {
+            (Some(finding), None) => return Ok((finding, launch)),
+            (Some(_), Some(_)) => return Err(CliError::AmbiguousId(id.to_owned())),
+            (None, _) => {}
+        }
+    }
+    Err(CliError::UnknownId { kind, id: id.to_owned(), state: state.path().into() })
+}
+
+pub(crate) fn show(arguments: &ShowArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
+    match cases::find(state, arguments.id.as_deref(), &arguments.repo) {
+        Err(CliError::UnknownId { id, .. }) => {
+            let (finding, _) = find_finding(state, &id, "case or finding")?;
+            output::print(&match format {
+                Format::Json => prosecute_report::json(&finding),
+                Format::Text => prosecute_report::finding(&finding, output::width()),
+            })?;
+        }
+        found => output::report(&report_of(state, &found?.0)?, format)?,
+    }
+    Ok(0)
+}
+
+pub(crate) fn replay(arguments: &ReplayArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
+    let (finding, launch) = find_finding(state, &arguments.finding, "finding")?;
+    let experiment =
+        finding.reproduction.map(|it| it.draft.experiment).filter(|experiment| !experiment.script.is_empty());
+    let experiment = experiment.ok_or(CliError::NoScript(finding.id.clone()))?;
+    let verifier = start_verifier(state, arguments.running.or(launch.running))?;
+    let (accused, control) = match arguments.working_tree {
+        true if !experiment.mutant.is_empty() => return Err(CliError::MutantOnWorkingTree(finding.id)),
+        true => (verifier.rerun(&store_working_tree(&arguments.repo, &FileBlobs::new(state))?, &experiment)?, None),
+        false => verifier.replay(&launch.subject, &experiment).map(|(accused, control)| (accused, Some(control)))?,
+    };
+    let reproduced = accused.as_required > 0;
+    let (verdict, outcome) = match (reproduced, accused.sample.passed()) {
+        (true, _) => (Verdict::Fail, "the defect shows"),
+        (_, true) => (Verdict::Pass, "the script passes"),
+        _ => (Verdict::Blocked, "the script fails without its symptom, so it says nothing"),
+    };
+    let (accused, control) = (&accused, control.as_ref());
+    output::print(&match format {
+        Format::Json => prosecute_report::json(&Replay {
+            schema: REPORT_SCHEMA,
+            finding: &finding.id,
+            reproduced,
+            accused,
+            control,
+        }),
+        Format::Text => {
+            format!("{}\n{}: {outcome}\n", prosecute_report::replayed(&experiment, accused, control), finding.id)
+        }
+    })?;
+    Ok(verdict.exit_code())
+}

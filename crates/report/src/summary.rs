@@ -1,0 +1,136 @@
+//! The report for a terminal: the findings, then what was and was not done, then the verdict.
+
+use prosecute_protocol::text::{clip, count};
+use prosecute_protocol::{Compared, FileSummary, PassReport, RailsStatus, Report, Spend, Status};
+
+use crate::finding::finding;
+use crate::style::{BOLD, DIM, grouped, inert, labelled, one_line, paint, verdict_style};
+
+const LISTED_MAX: usize = 12;
+const RAILS_LINES_SHOWN: usize = 20;
+
+pub fn report(report: &Report, width: usize) -> String {
+    let shown = report.findings.iter().filter(|found| matches!(found.status, Status::Verified | Status::PreExisting));
+    let mut text: String = shown.map(|found| finding(found, width) + "\n").collect();
+    text += &unproven(report, Status::Undecided, width);
+    text += &unproven(report, Status::Killed, width);
+    if let Some(run) = report.rails.run.as_ref().filter(|run| !run.passed()) {
+        let output = inert(&run.output);
+        let lines: Vec<_> = output.lines().collect();
+        text += &paint(BOLD, format!("the rails on head ({}):\n", run.ending));
+        text.extend(lines[lines.len().saturating_sub(RAILS_LINES_SHOWN)..].iter().map(|line| format!("  | {line}\n")));
+        text += "\n";
+    }
+    text.extend(facts(report).iter().map(|(name, fact)| fact_line(name, fact, width)));
+    let verdict = paint(verdict_style(report.verdict), format!("{}:", report.verdict));
+    text + "\n" + &labelled(&format!("{verdict} "), &report.reason, width)
+}
+
+pub(crate) fn fact_line(name: &str, fact: &str, width: usize) -> String {
+    labelled(&paint(DIM, format!("{name:>9}  ")), fact, width)
+}
+
+/// A claim without evidence gets two lines, and never the look of a finding.
+fn unproven(report: &Report, status: Status, width: usize) -> String {
+    let findings: Vec<_> = report.findings.iter().filter(|found| found.status == status).collect();
+    if findings.is_empty() {
+        return String::new();
+    }
+    let mut text = paint(BOLD, format!("{status}, {}:", count(findings.len(), "claim"))) + "\n";
+    for found in findings.iter().take(LISTED_MAX) {
+        let claim = format!("{}:{} {}", found.path, found.line, clip(&found.claim, 200));
+        text += &labelled(&format!("  {} ", paint(DIM, &found.id)), &claim, width);
+        let reason = found.kill_reason.map(|reason| format!("{reason}: ")).unwrap_or_default();
+        let why = reason + &clip(found.detail.as_deref().unwrap_or_default(), 400);
+        text += &paint(DIM, labelled(&" ".repeat(found.id.as_str().len() + 3), &why, width).trim_end());
+        text += "\n";
+    }
+    if findings.len() > LISTED_MAX {
+        text += &format!("  and {} more, in --format json\n", findings.len() - LISTED_MAX);
+    }
+    text + "\n"
+}
+
+pub(crate) fn compared(compared: &Compared) -> String {
+    match &compared.base {
+        Some(base) => format!("{} against {base}", compared.head),
+        None => format!("{}, as a bare diff", compared.head),
+    }
+}
+
+pub(crate) fn size(files: &[FileSummary]) -> String {
+    let reviewed = || files.iter().filter(|file| file.left_out.is_none());
+    let sum = |side: fn(&FileSummary) -> Option<usize>| reviewed().filter_map(side).sum::<usize>();
+    format!("{} (+{} -{})", count(reviewed().count(), "file"), sum(|file| file.added), sum(|file| file.removed))
+}
+
+fn some_of(names: Vec<String>) -> String {
+    let shown = names[..names.len().min(LISTED_MAX)].join(", ");
+    if names.len() > LISTED_MAX { format!("{shown} and {} more", names.len() - LISTED_MAX) } else { shown }
+}
+
+fn facts(report: &Report) -> Vec<(&'static str, String)> {
+    let coverage = &report.coverage;
+    let mut facts = Vec::new();
+    facts.extend(report.case.as_ref().map(|case| ("case", case.to_string())));
+    facts.extend(
+        report.compared.as_ref().map(|sides| ("change", format!("{}: {}", compared(sides), size(&coverage.files)))),
+    );
+    facts.extend(report.model.as_ref().map(|model| ("model", model.clone())));
+    let left_out = coverage.files.iter().filter_map(|file| Some(format!("{} ({})", file.path, file.left_out?)));
+    facts.push(("left out", some_of(left_out.collect())));
+    facts.push(("passes", report.passes.iter().map(pass).collect::<Vec<_>>().join(", ")));
+    let unread = coverage.reviews_unfinished.iter().map(|review| {
+        let paths = if review.paths.is_empty() { "the whole change".to_owned() } else { some_of(review.paths.clone()) };
+        if coverage.chunks > 1 { paths } else { review.lens.to_string() }
+    });
+    facts.push(("unread", some_of(unread.collect::<std::collections::BTreeSet<_>>().into_iter().collect())));
+    facts.push(("rails", rails(report)));
+    facts.push(("spent", format!("{}, in {:.1} s", spend(&report.spend), report.elapsed_ms as f64 / 1000.0)));
+    facts.extend(report.notes.iter().map(|note| ("note", note.clone())));
+    facts.retain(|(_, fact)| !fact.is_empty());
+    facts
+}
+
+fn pass(pass: &PassReport) -> String {
+    match (pass.verified, pass.complete) {
+        (0, true) => format!("{} dry", pass.number),
+        (0, false) => format!("{} unfinished", pass.number),
+        (verified, true) => format!("{} found {verified}", pass.number),
+        (verified, false) => format!("{} found {verified} and is unfinished", pass.number),
+    }
+}
+
+fn rails(report: &Report) -> String {
+    let status = match report.rails.status {
+        RailsStatus::Green => "green",
+        RailsStatus::Red => "red",
+        RailsStatus::RedOnBase => "red, and red on base too",
+        RailsStatus::Skipped => "skipped",
+        RailsStatus::NotConfigured => "not configured, so the project's tests were not run",
+    };
+    let command = report.rails.command.as_ref().map(|command| format!(" (`{}`)", one_line(command)));
+    let edited =
+        (!report.rails.edited.is_empty()).then(|| format!("; edited: {}", some_of(report.rails.edited.clone())));
+    format!("{status}{}{}", command.unwrap_or_default(), edited.unwrap_or_default())
+}
+
+fn spend(spend: &Spend) -> String {
+    if spend.calls == 0 {
+        return "nothing".to_owned();
+    }
+    let dollars =
+        if spend.priced { spend.usd.to_string() } else { "an unknown sum (the model has no price)".to_owned() };
+    let (input, cached, output) =
+        (grouped(spend.input_tokens), grouped(spend.cached_input_tokens), grouped(spend.output_tokens));
+    let mut text = format!(
+        "{dollars} on {}: {input} tokens in ({cached} cached), {output} out",
+        count(spend.calls as usize, "call")
+    );
+    if spend.unknown_calls > 0 {
+        let calls = count(spend.unknown_calls as usize, "call");
+        let sum = if spend.priced { format!(" ({})", spend.unknown_usd) } else { String::new() };
+        text += &format!("; {calls} gave no usage, so the most possible was counted{sum}");
+    }
+    text
+}

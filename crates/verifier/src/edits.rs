@@ -1,0 +1,134 @@
+//! Variants of a tree: base or head, with some files edited.
+
+use std::ops::Range;
+
+use prosecute_protocol::{Edit, Side};
+use prosecute_repo::mask::unmask;
+use prosecute_repo::{FileKind, Subject, Tree, clean_path};
+
+use crate::VerifierError;
+
+#[derive(Debug, Clone)]
+pub(crate) struct EditedFile {
+    pub(crate) path: String,
+    pub(crate) kind: FileKind,
+    pub(crate) content: Vec<u8>,
+    /// None for a new file.
+    pub(crate) original: Option<Vec<u8>>,
+    /// Where `content` differs from the original.
+    pub(crate) spans: Vec<Range<usize>>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Variant {
+    pub(crate) side: Side,
+    pub(crate) files: Vec<EditedFile>,
+}
+
+impl Variant {
+    pub(crate) fn plain(side: Side) -> Self {
+        Self { side, files: Vec::new() }
+    }
+
+    /// The inner error says why the edits do not apply.
+    pub(crate) fn edited(subject: &Subject, side: Side, edits: &[Edit]) -> Result<Result<Self, String>, VerifierError> {
+        let tree = subject.tree(side).ok_or(VerifierError::NoTree)?;
+        let mut variant = Self::plain(side);
+        for edit in edits {
+            let Some(path) = clean_path(&edit.path).filter(|path| !path.is_empty()) else {
+                return Ok(Err(format!("{:?} is not a path inside the tree", edit.path)));
+            };
+            let path = if side == Side::Base { subject.base_path(&path) } else { &path };
+            if let Err(problem) = variant.open(tree, path)?.and_then(|file| file.apply(edit)) {
+                return Ok(Err(format!("the edit of {path} does not apply: {problem}")));
+            }
+        }
+        Ok(Ok(variant))
+    }
+
+    /// The same files, unedited, so that neither their age nor the mounts tell the two variants apart.
+    pub(crate) fn undone(&self) -> Self {
+        let undo =
+            |file: &EditedFile| Some(EditedFile { content: file.original.clone()?, spans: Vec::new(), ..file.clone() });
+        Self { side: self.side, files: self.files.iter().filter_map(undo).collect() }
+    }
+
+    pub(crate) fn open(&mut self, tree: &Tree, path: &str) -> Result<Result<&mut EditedFile, String>, VerifierError> {
+        if let Some(position) = self.files.iter().position(|file| file.path == path) {
+            return Ok(Ok(&mut self.files[position]));
+        }
+        let is_within = |inner: &str, outer: &str| inner.strip_prefix(outer).is_some_and(|rest| rest.starts_with('/'));
+        let (kind, original) = match tree.file(path) {
+            Some(file) if matches!(file.kind, FileKind::File | FileKind::Executable) => {
+                (file.kind, Some(tree.read(file)?))
+            }
+            None if tree.file_above(path).is_none()
+                && path.split('/').all(|name| name.len() <= 255)
+                && !tree.files().iter().any(|file| is_within(&file.path, path))
+                && !self.files.iter().any(|file| is_within(&file.path, path) || is_within(path, &file.path)) =>
+            {
+                (FileKind::File, None)
+            }
+            _ => return Ok(Err("it is a link or a directory, or lies behind a link or a file".to_owned())),
+        };
+        let content = original.clone().unwrap_or_default();
+        Ok(Ok(self.files.push_mut(EditedFile { path: path.to_owned(), kind, content, original, spans: Vec::new() })))
+    }
+}
+
+impl EditedFile {
+    fn apply(&mut self, edit: &Edit) -> Result<(), String> {
+        let text = String::from_utf8_lossy(&self.content);
+        let (mut find, mut replace) = (unmask(&edit.find, &text), unmask(&edit.replace, &text));
+        if text.contains("\r\n") && !find.contains('\r') && (!find.contains('\n') || !text.contains(&find)) {
+            (find, replace) = (find.replace('\n', "\r\n"), replace.replace("\r\n", "\n").replace('\n', "\r\n"));
+        }
+        let (find, replace) = (find.as_bytes(), replace.as_bytes());
+        let start = if find.is_empty() {
+            self.content.is_empty().then_some(0).ok_or("an empty `find` makes a new file, and this one exists")?
+        } else {
+            let mut starts =
+                self.content.windows(find.len()).enumerate().filter(|(_, it)| *it == find).map(|(at, _)| at);
+            match (starts.next(), starts.next()) {
+                (Some(start), None) => start,
+                (None, _) if self.original.is_none() => return Err("there is no such file".to_owned()),
+                (None, _) => return Err("`find` is not in the file; copy it exactly".to_owned()),
+                _ => return Err("`find` occurs more than once; take in more of the lines around it".to_owned()),
+            }
+        };
+        let same_start = find.iter().zip(replace).take_while(|(old, new)| old == new).count();
+        let (find, replace) = (&find[same_start..], &replace[same_start..]);
+        let same_end = find.iter().rev().zip(replace.iter().rev()).take_while(|(old, new)| old == new).count();
+        let start = start + same_start;
+        self.splice(start..start + find.len() - same_end, &replace[..replace.len() - same_end]);
+        Ok(())
+    }
+
+    fn splice(&mut self, old: Range<usize>, new: &[u8]) {
+        let moved = |at: usize| if at >= old.end { at - old.len() + new.len() } else { at.min(old.start) };
+        for span in &mut self.spans {
+            *span = moved(span.start)..moved(span.end);
+        }
+        self.spans.push(old.start..old.start + new.len());
+        self.content.splice(old, new.iter().copied());
+    }
+
+    /// The first character of a line of the original, as it lies in the content.
+    pub(crate) fn place_of_line(&self, line: u32) -> Option<Range<usize>> {
+        let original = self.original.as_deref()?;
+        let lines = original.split_inclusive(|&byte| byte == b'\n').take(line.checked_sub(1)? as usize);
+        let start: usize = lines.map(<[u8]>::len).sum();
+        let at = original.len() - original[start..].trim_ascii_start().len();
+        let edited = self.original_span();
+        let at = if at >= edited.end { at + self.content.len() - original.len() } else { at.min(edited.start) };
+        (at < self.content.len()).then(|| at..at + 1)
+    }
+
+    /// From the first edit to the last, as they lie in the original.
+    pub(crate) fn original_span(&self) -> Range<usize> {
+        let original = self.original.as_deref().unwrap_or_default();
+        let start = original.iter().zip(&self.content).take_while(|(old, new)| old == new).count();
+        let ends = original[start..].iter().rev().zip(self.content[start..].iter().rev());
+        start..original.len() - ends.take_while(|(old, new)| old == new).count()
+    }
+}
