@@ -136,7 +136,10 @@ impl Finding {
     pub(crate) fn take_trial(&mut self, trial: Trial) -> Next {
         let rejection = trial.rejection.clone();
         self.trial = Some(trial);
-        let Some(rejection) = rejection else { return Next::Defence };
+        let Some(mut rejection) = rejection else { return Next::Defence };
+        if let Some(given_up) = self.reproduction.as_ref().filter(|it| it.experiment.script.is_empty() && !it.basis.is_empty()) {
+            rejection.detail = format!("{}: {}", rejection.detail, given_up.basis);
+        }
         self.script_failed = true;
         self.reject(rejection)
     }

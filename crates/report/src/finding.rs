@@ -125,7 +125,8 @@ fn runs(experiment: &Experiment, accused: Option<&Tally>, control: Option<&Tally
     };
     let (kind, edits) =
         if experiment.mutant.is_empty() { ("fix", &experiment.fix) } else { ("mutant", &experiment.mutant) };
-    let edits: String = edits.iter().filter(|_| control.is_some()).map(|edit| change(kind, edit)).collect();
+    let files = edits.chunk_by(|one, next| one.path == next.path).filter(|_| control.is_some());
+    let edits: String = files.map(|edits| changes(kind, edits)).collect();
     let script = block("script:", &experiment.script, Style::new());
     let (failing, passing) =
         (side(accused_name, "it failed", accused, RED), side(control_name, "it passed", control, GREEN));
@@ -144,7 +145,13 @@ fn last_lines(output: &str) -> String {
     }
 }
 
-fn change(kind: &str, edit: &Edit) -> String {
+/// Of one file.
+fn changes(kind: &str, edits: &[Edit]) -> String {
+    let rows = edits.iter().map(change).collect::<Vec<_>>().join(&format!("    {}\n", paint(DIM, "...")));
+    format!("  {}\n{rows}", paint(BOLD, format!("{kind}, in {}:", one_line(&edits[0].path))))
+}
+
+fn change(edit: &Edit) -> String {
     let (old, new) = (inert(&edit.find), inert(&edit.replace));
     let (old, new): (Vec<_>, Vec<_>) = (old.lines().collect(), new.lines().collect());
     let same_start = old.iter().zip(&new).take_while(|(old, new)| old == new).count();
@@ -159,8 +166,7 @@ fn change(kind: &str, edit: &Edit) -> String {
     let rows = parts
         .iter()
         .flat_map(|&(mark, style, lines)| lines.iter().map(move |line| paint(style, format!("{mark} {line}"))));
-    let rows: String = rows.map(|row| format!("    {row}\n")).collect();
-    format!("  {}\n{rows}", paint(BOLD, format!("{kind}, in {}:", one_line(&edit.path))))
+    rows.map(|row| format!("    {row}\n")).collect()
 }
 
 /// Every line has a margin, so that no output can pass for a line of ours.

@@ -1,1 +1,148 @@
+//! A fake of the four model APIs, at HTTP. It rejects what the real ones reject, and bills, caches and throttles as
+//! they do. What the model says comes from a script.
+//!
+//! Invariant: shares no types with the providers, so that one mistake cannot be made on both sides.
 
+mod ledger;
+mod server;
+mod wire;
+
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::runtime::Runtime;
+
+pub use crate::ledger::Bill;
+use crate::ledger::Ledger;
+
+/// The one key that the fake accepts.
+pub const KEY: &str = "key-of-the-fake-vendor";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Api {
+    Anthropic,
+    OpenAi,
+    Gemini,
+    Chat,
+}
+
+impl Api {
+    pub const ALL: [Self; 4] = [Self::Anthropic, Self::OpenAi, Self::Gemini, Self::Chat];
+
+    /// The one model that the fake serves on this API.
+    pub fn model(self) -> &'static str {
+        match self {
+            Self::Anthropic => "claude-opus-5-6",
+            Self::OpenAi => "gpt-6.2-sol",
+            Self::Gemini => "gemini-4-hydrogen",
+            Self::Chat => "local",
+        }
+    }
+}
+
+/// A request that passed the vendor's checks.
+#[derive(Debug, Clone)]
+pub struct Request {
+    pub api: Api,
+    pub tools: Vec<String>,
+    /// The first user turn.
+    pub prompt: String,
+    /// Tool results and user texts after the first turn, in order.
+    pub later: Vec<String>,
+    /// The model's turns so far.
+    pub turn: usize,
+    pub output_limit: u64,
+    pub body: Value,
+}
+
+#[derive(Debug, Clone)]
+pub enum Reply {
+    Calls(Vec<(&'static str, Value)>),
+    Text(String),
+    /// The first token comes this late.
+    After(Duration, Box<Reply>),
+    /// The reply, with the stop reason for having run out of tokens.
+    CutOff(Box<Reply>),
+    /// The reply, in a stream that ends before its last event.
+    Dropped(Box<Reply>),
+    /// The reply, with no count of tokens.
+    Uncounted(Box<Reply>),
+    /// An error event after HTTP 200.
+    BreakMidStream,
+    Refuse,
+    Throttle(Duration),
+    Overloaded,
+    OutOfCredit,
+    TooLong,
+    /// Any status and body, unbilled.
+    Raw(u16, String),
+}
+
+impl Reply {
+    pub fn call(name: &'static str, arguments: Value) -> Self {
+        Self::Calls(vec![(name, arguments)])
+    }
+
+    pub fn after(self, delay: Duration) -> Self {
+        Self::After(delay, Box::new(self))
+    }
+}
+
+struct Shared {
+    script: Box<dyn Fn(&Request) -> Reply + Send + Sync>,
+    ledger: Mutex<Ledger>,
+}
+
+impl Shared {
+    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().expect("a test has failed already")
+    }
+}
+
+pub struct FakeVendor {
+    port: u16,
+    shared: Arc<Shared>,
+    _runtime: Runtime,
+}
+
+impl FakeVendor {
+    pub fn start(script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+        let shared = Arc::new(Shared { script: Box::new(script), ledger: Mutex::default() });
+        let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
+        listener.set_nonblocking(true).expect("a socket");
+        let port = listener.local_addr().expect("a socket").port();
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a runtime");
+        runtime.spawn(server::serve(listener, shared.clone()));
+        Self { port, shared, _runtime: runtime }
+    }
+
+    /// Throttles all that comes beyond `requests` in a `window`, and names the wait.
+    pub fn limit(self, requests: usize, window: Duration) -> Self {
+        self.shared.ledger().limit = Some((requests, window));
+        self
+    }
+
+    pub fn base_url(&self) -> String {
+        format!("http://127.0.0.1:{}/v1", self.port)
+    }
+
+    /// Those that reached the script.
+    pub fn requests(&self) -> Vec<Request> {
+        self.shared.ledger().requests.clone()
+    }
+
+    /// Why each invalid request was rejected.
+    pub fn rejections(&self) -> Vec<String> {
+        self.shared.ledger().rejections.clone()
+    }
+
+    pub fn throttled(&self) -> usize {
+        self.shared.ledger().throttled
+    }
+
+    pub fn bill(&self) -> Bill {
+        self.shared.ledger().bill
+    }
+}

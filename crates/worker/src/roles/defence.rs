@@ -29,7 +29,7 @@ fn remarks(trial: &Trial) -> String {
     };
     let tests = match &trial.tests {
         None => "The project's tests were not run with the edits.\n".to_owned(),
-        Some(run) if run.passed() => "The tests stay green with the edits.\n".to_owned(),
+        Some(run) if run.passed() => "The tests stay green with the fix or mutant applied.\n".to_owned(),
         Some(run) => {
             format!("The tests fail with the fix, so they may demand the accused behaviour:\n{}", fenced(&run.output))
         }
@@ -47,7 +47,7 @@ pub(super) fn ending() -> Tool {
         "reason": {"type": "string"},
         "ground": {"type": "string", "enum": ["intended", "unreachable", "unfounded"]},
         "citation": object(citation, &["path", "quote"]),
-        "route": {"type": "string"},
+        "route": text_schema("Only for a defect that base has too: how the change opened a new way to it"),
     });
     Tool {
         name: "submit_defence",

@@ -42,7 +42,7 @@ pub(super) fn task(brief: &DraftBrief) -> String {
     }
     if !brief.verified.is_empty() {
         task += "## Already verified at this place\nIf the claim is one of these in other words, give its id as \
-                 `same_as`, and leave the rest empty. Two defects on one line are two.\n";
+                 `same_as`, with `covers` if it applies, and leave the rest empty. Two defects on one line are two.\n";
         task += &listed(brief.verified.iter().map(|(id, claim)| (id.clone(), claim)).collect());
     }
     if let Some((reproduction, trial)) = &brief.previous {
@@ -73,7 +73,7 @@ pub(super) fn ending() -> Tool {
         "tests": text,
         "unrunnable": {"type": "string", "enum": UNRUNNABLE},
         "trace": list_schema(object(step, &["path", "quote", "note"])),
-        "unfounded": {"type": "boolean"},
+        "unfounded": {"type": "boolean", "description": "True if the claim is false"},
     });
     Tool {
         name: "submit_reproduction",

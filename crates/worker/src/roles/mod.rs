@@ -161,6 +161,7 @@ fn describe_reproduction(reproduction: &Reproduction) -> String {
     }
     for (name, edits) in [("fix", &experiment.fix), ("mutant", &experiment.mutant)] {
         for Edit { path, find, replace } in edits {
+            let replace = if replace.is_empty() { "(nothing)" } else { replace };
             text += &format!("{name} in {path}, this:\n{find}\nbecomes:\n{replace}\n");
         }
     }
@@ -181,5 +182,5 @@ fn describe_runs(trial: &Trial) -> String {
         };
         tally.as_ref().map(describe).unwrap_or_default()
     };
-    side("The accused code failed with the symptom", &trial.accused) + &side("The control passed", &trial.control)
+    side("The accused code failed with the symptom", &trial.accused) + &side("The control (the fixed code; for a mutant, head; with no fix, base) passed", &trial.control)
 }

@@ -1,0 +1,5 @@
+//! The case rules, driven by a scripted world.
+
+mod simulation;
+mod stories;
+mod world;

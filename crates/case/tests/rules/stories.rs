@@ -1,0 +1,213 @@
+//! One rule at a time.
+
+use prosecute_case::{Case, Effect};
+use prosecute_protocol::*;
+
+use crate::world::{CHARGED, Calm, Defect, Mention, RESERVED, Truth, World, cost, opening};
+
+/// Each mention is a pass, a line and a wording, by the first lens.
+fn defect(truth: Truth, mentions: &[(u32, u32, u32)]) -> Defect {
+    let mentions = mentions.iter().map(|&(pass, line, wording)| Mention { pass, lens: 0, line, wording }).collect();
+    Defect { truth, severity: Severity::High, mentions }
+}
+
+fn by_lens(lens: usize, mut defect: Defect) -> Defect {
+    defect.mentions.iter_mut().for_each(|mention| mention.lens = lens);
+    defect
+}
+
+fn world(defects: impl IntoIterator<Item = Defect>) -> World {
+    World { defects: defects.into_iter().collect(), ..World::default() }
+}
+
+#[track_caller]
+fn check(defects: impl IntoIterator<Item = Defect>, expected: &str) -> Calm {
+    let calm = Calm::run(opening(1), &world(defects));
+    assert_eq!(calm.summary(), expected);
+    calm
+}
+
+fn failing(job: &str, kind: FailureKind, times: u32) -> World {
+    World { failures: vec![(job.to_owned(), kind, times)], ..World::default() }
+}
+
+#[test]
+fn a_clean_change_costs_two_passes_issued_at_once() {
+    assert_eq!(Case::open(opening(1), 0).outstanding().len(), 10);
+    assert_eq!(check([], "pass, passes dry dry: ").conversations.len(), 10);
+}
+
+#[test]
+fn an_open_case_is_never_reported_as_a_pass() {
+    assert_eq!(Case::open(opening(1), 0).report().verdict, Verdict::Blocked);
+}
+
+#[test]
+fn a_finding_belongs_to_the_first_pass_that_raised_it() {
+    let calm = check([defect(Truth::Real, &[(1, 2, 0), (2, 2, 0), (3, 2, 0)])], "fail, passes wet dry dry: verified in 1");
+    assert_eq!((calm.count("draft"), calm.count("defence")), (1, 1));
+}
+
+#[test]
+fn a_late_finding_restarts_the_count_of_dry_passes() {
+    let defects = [defect(Truth::Real, &[(2, 2, 0)]), defect(Truth::Real, &[(4, 4, 0)])];
+    check(defects, "fail, passes dry wet dry wet dry dry: verified in 2, verified in 4");
+}
+
+#[test]
+fn one_defect_in_other_words_and_places_is_one_finding() {
+    let defects = [defect(Truth::Real, &[(1, 2, 0), (1, 2, 1), (2, 8, 2), (3, 2, 3)])];
+    assert_eq!(check(defects.clone(), "fail, passes wet dry dry: verified in 1").count("defence"), 4);
+    let merging = Calm::run(opening(1), &World { drafters_merge: true, ..world(defects) });
+    assert_eq!((merging.summary().as_str(), merging.count("defence")), ("fail, passes wet dry dry: verified in 1", 2));
+}
+
+#[test]
+fn two_defects_on_one_line_stay_two() {
+    let defects = [defect(Truth::Real, &[(1, 2, 0)]), defect(Truth::Real, &[(1, 2, 0)])];
+    check(defects, "fail, passes wet dry dry: verified in 1, verified in 1");
+}
+
+#[test]
+fn a_misquote_costs_nothing_and_absorbs_nothing() {
+    let defects = [defect(Truth::Misquoted, &[(1, 2, 0), (2, 2, 0)]), defect(Truth::Real, &[(1, 2, 0)])];
+    assert_eq!(check(defects, "fail, passes wet dry dry: verified in 1, misquoted in 1").count("draft"), 1);
+}
+
+#[test]
+fn a_failed_draft_gets_one_redraft_and_a_killed_finding_one_more_trial() {
+    assert_eq!(check([defect(Truth::Tricky, &[(1, 2, 0)])], "fail, passes wet dry dry: verified in 1").count("draft"), 2);
+    assert_eq!(check([defect(Truth::False, &[(1, 2, 0)])], "pass, passes dry dry: not-reproduced in 1").count("draft"), 2);
+    let again = [defect(Truth::False, &[(1, 2, 0), (2, 2, 0), (3, 2, 0)]), defect(Truth::Real, &[(1, 4, 0)])];
+    assert_eq!(check(again, "fail, passes wet dry dry: verified in 1, not-reproduced in 1").count("draft"), 4 + 1);
+}
+
+#[test]
+fn a_trace_is_no_way_out_of_a_failed_script() {
+    let calm = check([defect(Truth::False, &[(1, 2, 0), (2, 2, 0)])], "pass, passes dry dry: not-reproduced in 1");
+    let means = |job: &Job<Conversation>| if let Role::Draft(brief) = &job.task.role { Some(brief.means) } else { None };
+    let means: Vec<_> = calm.conversations.iter().filter_map(means).collect();
+    assert_eq!(means, [Means::ScriptOrTrace, Means::Script, Means::Script, Means::Script]);
+}
+
+#[test]
+fn a_kill_takes_two_defences() {
+    assert_eq!(check([defect(Truth::Intended, &[(1, 2, 0)])], "pass, passes dry dry: intended in 1").count("defence"), 2);
+    assert_eq!(check([defect(Truth::Disputed, &[(1, 2, 0)])], "fail, passes wet dry dry: verified in 1").count("defence"), 2);
+}
+
+#[test]
+fn the_author_cannot_excuse_a_crash_a_hole_or_a_breach_of_spec() {
+    let excused = |source| defect(Truth::Excused(source), &[(1, 2, 0)]);
+    check([excused(Expectation::Caller)], "pass, passes dry dry: intended in 1");
+    let (security, spec_diff) = (by_lens(1, excused(Expectation::Caller)), by_lens(3, excused(Expectation::Caller)));
+    for defect in [excused(Expectation::Crash), excused(Expectation::Spec), excused(Expectation::Contract), security, spec_diff] {
+        check([defect], "fail, passes wet dry dry: verified in 1");
+    }
+}
+
+#[test]
+fn an_old_defect_gates_only_if_the_change_was_to_remove_it() {
+    let old = defect(Truth::PreExisting, &[(1, 2, 0)]);
+    check([old.clone()], "pass, passes dry dry: pre-existing in 1");
+    check([by_lens(3, old)], "fail, passes wet dry dry: verified in 1");
+}
+
+#[test]
+fn only_grave_findings_gate() {
+    let low = |truth| Defect { severity: Severity::Low, ..defect(truth, &[(1, 2, 0)]) };
+    check([low(Truth::Real)], "pass, passes dry dry: verified in 1");
+    check([low(Truth::Untriable)], "pass, passes dry dry: undecided in 1");
+    check([defect(Truth::Untriable, &[(1, 2, 0)])], "blocked, passes open dry: undecided in 1");
+}
+
+#[test]
+fn endless_findings_escalate_and_say_where() {
+    let defects = (1..=8).map(|pass| defect(Truth::Real, &[(pass, 2 * pass, 0)]));
+    let report = Calm::run(opening(1), &world(defects)).case.report();
+    assert_eq!((report.verdict, report.cap, report.passes.len()), (Verdict::Escalated, Some(Cap::Passes), 8));
+    assert!(report.reason.contains("a.py (8)"), "{}", report.reason);
+}
+
+#[test]
+fn a_lens_with_many_findings_is_told_their_places() {
+    let calm = Calm::run(opening(1), &world((1..=10).map(|line| defect(Truth::Real, &[(1, 2 * line, 0)]))));
+    let told = |job: &Job<Conversation>| match &job.task.role {
+        Role::Review(brief) if !brief.places_raised.is_empty() => Some((job.id.to_string(), brief.places_raised.len())),
+        _ => None,
+    };
+    assert_eq!(calm.conversations.iter().filter_map(told).collect::<Vec<_>>(), [("review_3_correctness_0".to_owned(), 10)]);
+}
+
+#[test]
+fn a_job_is_tried_three_times_and_resume_repeats_only_what_failed() {
+    let run = |times| Calm::run(opening(2), &failing("review_2_security_1", FailureKind::Refused, times));
+    assert_eq!(run(2).summary(), "pass, passes dry dry: ");
+    let blocked = run(3);
+    assert_eq!((blocked.summary().as_str(), blocked.conversations.len()), ("blocked, passes dry open: ", 22));
+    let resumed = blocked.resume(opening(2).caps, &World::default());
+    assert_eq!((resumed.summary().as_str(), resumed.conversations.len()), ("pass, passes dry dry: ", 23));
+}
+
+#[test]
+fn a_hopeless_vendor_is_not_called_on_and_on() {
+    let calm = Calm::run(opening(20), &failing("review", FailureKind::OutOfCredit, 1));
+    assert_eq!((calm.case.report().verdict, calm.conversations.len()), (Verdict::Blocked, 1));
+    assert_eq!(Calm::run(opening(20), &failing("review", FailureKind::Rejected, 1)).conversations.len(), 10);
+}
+
+#[test]
+fn a_cap_escalates_and_a_higher_one_goes_on() {
+    let mut capped = opening(1);
+    capped.caps.usd = Some(RESERVED + CHARGED + CHARGED);
+    let calm = Calm::run(capped, &World::default());
+    let report = calm.case.report();
+    assert_eq!((report.verdict, report.cap, calm.conversations.len()), (Verdict::Escalated, Some(Cap::Usd), 3));
+    let resumed = calm.resume(opening(1).caps, &World::default());
+    assert_eq!((resumed.case.report().verdict, resumed.conversations.len()), (Verdict::Pass, 10));
+}
+
+#[test]
+fn a_call_that_does_not_fit_waits_for_open_settlements() {
+    let mut capped = opening(1);
+    capped.caps.usd = Some(RESERVED + CHARGED);
+    let mut case = Case::open(capped, 0);
+    let [first, second, third] = [1, 2, 3].map(ReservationId::from_random);
+    let job = JobId::review(1, &Lens::built_in()[0], 0);
+    let reserve = |id: &ReservationId| Event::Reserve { id: id.clone(), job: job.clone(), most: cost(RESERVED) };
+    assert_eq!(case.apply(reserve(&first), 0), [Effect::Answer(first.clone(), Leave::Granted)]);
+    assert_eq!(case.apply(reserve(&second), 0), []);
+    let settled = case.apply(Event::Settle { id: first, cost: Some(cost(CHARGED)) }, 0);
+    assert_eq!(settled, [Effect::Answer(second.clone(), Leave::Granted)]);
+    case.apply(Event::Settle { id: second, cost: None }, 0);
+    assert_eq!(case.report().spend.usd, CHARGED + RESERVED, "unknown usage settles in full");
+    assert_eq!(case.apply(reserve(&third), 0), [Effect::Answer(third, Leave::Withheld)]);
+}
+
+#[test]
+fn time_runs_only_while_the_case_is_served() {
+    let mut timed = opening(1);
+    timed.caps.time_ms = 100;
+    let caps = timed.caps;
+    let mut case = Case::open(timed, 1000);
+    assert_eq!(case.apply(Event::Tick, 1060), []);
+    case.apply(Event::Resumed { caps }, 9000);
+    assert_eq!(case.deadline(), Some(9040));
+    assert_eq!(case.apply(Event::Tick, 9040), [Effect::Close]);
+    assert_eq!((case.report().verdict, case.report().cap), (Verdict::Escalated, Some(Cap::Time)));
+}
+
+#[test]
+fn the_rails_decide_too() {
+    for (command, edited, verdict) in [
+        ("green", false, Verdict::Pass),
+        ("green", true, Verdict::Fail),
+        ("red on head", false, Verdict::Fail),
+        ("red on head and base", false, Verdict::Blocked),
+    ] {
+        let mut opening = opening(1);
+        opening.charge.rails.command = Some(command.into());
+        opening.charge.rails.edited.extend(edited.then(|| "tests/a.py".into()));
+        assert_eq!(Calm::run(opening, &World::default()).case.report().verdict, verdict, "{command}");
+    }
+}

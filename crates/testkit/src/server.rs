@@ -1,0 +1,111 @@
+//! The life of one request: routed, checked, throttled, scripted, billed and streamed.
+
+use std::convert::Infallible;
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{HeaderMap, Uri};
+use axum::response::Response;
+use axum::serve::ListenerExt;
+use serde_json::Value;
+
+use crate::ledger::tokens;
+use crate::wire::{self, Answer, Ending, Problem};
+use crate::{Api, Reply, Shared};
+
+const THINKING_TOKENS: u64 = 40;
+/// Odd, so that events and characters are split at many places.
+const CHUNK_BYTES: usize = 257;
+
+pub(crate) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
+    let listener = tokio::net::TcpListener::from_std(listener).expect("a socket").tap_io(|it| drop(it.set_nodelay(true)));
+    let router = Router::new().fallback(handle).layer(DefaultBodyLimit::max(32 << 20)).with_state(shared);
+    axum::serve(listener, router).await.expect("it serves until the runtime ends");
+}
+
+async fn handle(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
+    let api = match uri.path() {
+        "/v1/messages" => Api::Anthropic,
+        "/v1/responses" => Api::OpenAi,
+        "/v1/chat/completions" => Api::Chat,
+        path if path.starts_with("/v1/models/") => Api::Gemini,
+        _ => return respond(404, &[], "no such route".into()),
+    };
+    let parsed = serde_json::from_slice::<Value>(&body).map_err(|error| Problem::Invalid(error.to_string()));
+    let parsed = match parsed.and_then(|body| wire::parse(api, &uri, &headers, body)) {
+        Ok(parsed) => parsed,
+        Err(problem) => {
+            if let Problem::Invalid(why) = &problem {
+                shared.ledger().rejections.push(why.clone());
+            }
+            return refuse(api, &problem);
+        }
+    };
+    let wait = shared.ledger().admit();
+    if let Some(wait) = wait {
+        return refuse(api, &Problem::Throttled(wait));
+    }
+    shared.ledger().requests.push(parsed.request.clone());
+    let (bill, entries) = shared.ledger().count(api, &parsed.blocks);
+    let mut answer =
+        Answer { text: String::new(), calls: Vec::new(), ending: Ending::Whole, bill: Some(bill), signature: parsed.signature };
+    let (mut reply, mut delay, mut is_counted) = ((shared.script)(&parsed.request), Duration::ZERO, true);
+    loop {
+        (answer.ending, reply) = match reply {
+            Reply::Calls(calls) => break answer.calls = calls,
+            Reply::Text(text) => break answer.text = text,
+            Reply::Refuse => break answer.ending = Ending::Refused,
+            Reply::BreakMidStream => break answer.ending = Ending::Broken,
+            Reply::CutOff(inner) => (Ending::CutOff, *inner),
+            Reply::Dropped(inner) => (Ending::Dropped, *inner),
+            Reply::After(wait, inner) => {
+                delay += wait;
+                (answer.ending, *inner)
+            }
+            Reply::Uncounted(inner) => {
+                is_counted = false;
+                (answer.ending, *inner)
+            }
+            Reply::Throttle(wait) => return refuse(api, &Problem::Throttled(wait)),
+            Reply::Overloaded => return refuse(api, &Problem::Overloaded),
+            Reply::OutOfCredit => return refuse(api, &Problem::OutOfCredit),
+            Reply::TooLong => return refuse(api, &Problem::TooLong),
+            Reply::Raw(status, body) => return respond(status, &[("content-type", "application/json")], body.into()),
+        }
+    }
+    let said = tokens(&answer.text) + answer.calls.iter().map(|(_, arguments)| tokens(&arguments.to_string())).sum::<u64>();
+    let limit = parsed.request.output_limit;
+    if said + THINKING_TOKENS > limit {
+        answer.ending = Ending::CutOff;
+    }
+    let bill = crate::Bill { output: if answer.ending == Ending::CutOff { limit } else { said + THINKING_TOKENS }, ..bill };
+    answer.bill = is_counted.then_some(bill);
+    // Billed now, since a client that hangs up has still been served.
+    shared.ledger().charge(api, bill);
+    tokio::time::sleep(delay).await;
+    shared.ledger().store(entries);
+    let stream = wire::stream(api, &answer, &parsed.request.body).into_bytes();
+    let chunks: Vec<_> = stream.chunks(CHUNK_BYTES).map(|chunk| Ok::<_, Infallible>(chunk.to_vec())).collect();
+    respond(200, &[("content-type", "text/event-stream")], Body::from_stream(futures_util::stream::iter(chunks)))
+}
+
+fn refuse(api: Api, problem: &Problem) -> Response {
+    let (status, body) = wire::error(api, problem);
+    let wait = match (problem, api) {
+        (Problem::Throttled(wait), Api::Anthropic | Api::Chat) => Some(("retry-after", wait.as_secs_f64().to_string())),
+        (Problem::Throttled(wait), Api::OpenAi) => Some(("retry-after-ms", wait.as_millis().to_string())),
+        _ => None,
+    };
+    let mut headers = vec![("content-type", "application/json")];
+    headers.extend(wait.as_ref().map(|(name, value)| (*name, value.as_str())));
+    respond(status, &headers, body.to_string().into())
+}
+
+fn respond(status: u16, headers: &[(&str, &str)], body: Body) -> Response {
+    let builder = headers.iter().fold(Response::builder().status(status), |it, (name, value)| it.header(*name, *value));
+    builder.body(body).expect("a valid response")
+}
