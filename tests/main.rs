@@ -1,1 +1,14 @@
+//! The real binary, real git and a real sandbox, against the fake vendor.
 
+mod budget;
+mod demo;
+mod evidence;
+mod input;
+mod never_green;
+mod providers;
+mod published;
+mod recovery;
+mod sandbox;
+mod support;
+mod terminal;
+mod tidy;

@@ -137,7 +137,9 @@ impl Finding {
         let rejection = trial.rejection.clone();
         self.trial = Some(trial);
         let Some(mut rejection) = rejection else { return Next::Defence };
-        if let Some(given_up) = self.reproduction.as_ref().filter(|it| it.experiment.script.is_empty() && !it.basis.is_empty()) {
+        if let Some(given_up) =
+            self.reproduction.as_ref().filter(|it| it.experiment.script.is_empty() && !it.basis.is_empty())
+        {
             rejection.detail = format!("{}: {}", rejection.detail, given_up.basis);
         }
         self.script_failed = true;

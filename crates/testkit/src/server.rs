@@ -22,7 +22,8 @@ const THINKING_TOKENS: u64 = 40;
 const CHUNK_BYTES: usize = 257;
 
 pub(crate) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
-    let listener = tokio::net::TcpListener::from_std(listener).expect("a socket").tap_io(|it| drop(it.set_nodelay(true)));
+    let listener =
+        tokio::net::TcpListener::from_std(listener).expect("a socket").tap_io(|it| drop(it.set_nodelay(true)));
     let router = Router::new().fallback(handle).layer(DefaultBodyLimit::max(32 << 20)).with_state(shared);
     axum::serve(listener, router).await.expect("it serves until the runtime ends");
 }
@@ -51,8 +52,13 @@ async fn handle(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap,
     }
     shared.ledger().requests.push(parsed.request.clone());
     let (bill, entries) = shared.ledger().count(api, &parsed.blocks);
-    let mut answer =
-        Answer { text: String::new(), calls: Vec::new(), ending: Ending::Whole, bill: Some(bill), signature: parsed.signature };
+    let mut answer = Answer {
+        text: String::new(),
+        calls: Vec::new(),
+        ending: Ending::Whole,
+        bill: Some(bill),
+        signature: parsed.signature,
+    };
     let (mut reply, mut delay, mut is_counted) = ((shared.script)(&parsed.request), Duration::ZERO, true);
     loop {
         (answer.ending, reply) = match reply {
@@ -77,12 +83,14 @@ async fn handle(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap,
             Reply::Raw(status, body) => return respond(status, &[("content-type", "application/json")], body.into()),
         }
     }
-    let said = tokens(&answer.text) + answer.calls.iter().map(|(_, arguments)| tokens(&arguments.to_string())).sum::<u64>();
+    let said =
+        tokens(&answer.text) + answer.calls.iter().map(|(_, arguments)| tokens(&arguments.to_string())).sum::<u64>();
     let limit = parsed.request.output_limit;
     if said + THINKING_TOKENS > limit {
         answer.ending = Ending::CutOff;
     }
-    let bill = crate::Bill { output: if answer.ending == Ending::CutOff { limit } else { said + THINKING_TOKENS }, ..bill };
+    let bill =
+        crate::Bill { output: if answer.ending == Ending::CutOff { limit } else { said + THINKING_TOKENS }, ..bill };
     answer.bill = is_counted.then_some(bill);
     // Billed now, since a client that hangs up has still been served.
     shared.ledger().charge(api, bill);

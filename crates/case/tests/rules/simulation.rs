@@ -18,7 +18,8 @@ fn random_world(random: &mut Rng) -> World {
         let truth = *random.choice(&truths).unwrap();
         // Whether spec-diff raised an old defect changes what it is, so these come from the other lenses.
         let lenses = if truth == PreExisting { 3 } else { 5 };
-        let (line, severity) = (random.u32(1..5), *random.choice(&[Severity::Low, Severity::High, Severity::High]).unwrap());
+        let (line, severity) =
+            (random.u32(1..5), *random.choice(&[Severity::Low, Severity::High, Severity::High]).unwrap());
         let mentions = (0..random.usize(1..5)).map(|_| Mention {
             pass: random.u32(1..5),
             lens: random.usize(..lenses),

@@ -44,7 +44,8 @@ fn an_open_case_is_never_reported_as_a_pass() {
 
 #[test]
 fn a_finding_belongs_to_the_first_pass_that_raised_it() {
-    let calm = check([defect(Truth::Real, &[(1, 2, 0), (2, 2, 0), (3, 2, 0)])], "fail, passes wet dry dry: verified in 1");
+    let calm =
+        check([defect(Truth::Real, &[(1, 2, 0), (2, 2, 0), (3, 2, 0)])], "fail, passes wet dry dry: verified in 1");
     assert_eq!((calm.count("draft"), calm.count("defence")), (1, 1));
 }
 
@@ -76,8 +77,14 @@ fn a_misquote_costs_nothing_and_absorbs_nothing() {
 
 #[test]
 fn a_failed_draft_gets_one_redraft_and_a_killed_finding_one_more_trial() {
-    assert_eq!(check([defect(Truth::Tricky, &[(1, 2, 0)])], "fail, passes wet dry dry: verified in 1").count("draft"), 2);
-    assert_eq!(check([defect(Truth::False, &[(1, 2, 0)])], "pass, passes dry dry: not-reproduced in 1").count("draft"), 2);
+    assert_eq!(
+        check([defect(Truth::Tricky, &[(1, 2, 0)])], "fail, passes wet dry dry: verified in 1").count("draft"),
+        2
+    );
+    assert_eq!(
+        check([defect(Truth::False, &[(1, 2, 0)])], "pass, passes dry dry: not-reproduced in 1").count("draft"),
+        2
+    );
     let again = [defect(Truth::False, &[(1, 2, 0), (2, 2, 0), (3, 2, 0)]), defect(Truth::Real, &[(1, 4, 0)])];
     assert_eq!(check(again, "fail, passes wet dry dry: verified in 1, not-reproduced in 1").count("draft"), 4 + 1);
 }
@@ -85,15 +92,22 @@ fn a_failed_draft_gets_one_redraft_and_a_killed_finding_one_more_trial() {
 #[test]
 fn a_trace_is_no_way_out_of_a_failed_script() {
     let calm = check([defect(Truth::False, &[(1, 2, 0), (2, 2, 0)])], "pass, passes dry dry: not-reproduced in 1");
-    let means = |job: &Job<Conversation>| if let Role::Draft(brief) = &job.task.role { Some(brief.means) } else { None };
+    let means =
+        |job: &Job<Conversation>| if let Role::Draft(brief) = &job.task.role { Some(brief.means) } else { None };
     let means: Vec<_> = calm.conversations.iter().filter_map(means).collect();
     assert_eq!(means, [Means::ScriptOrTrace, Means::Script, Means::Script, Means::Script]);
 }
 
 #[test]
 fn a_kill_takes_two_defences() {
-    assert_eq!(check([defect(Truth::Intended, &[(1, 2, 0)])], "pass, passes dry dry: intended in 1").count("defence"), 2);
-    assert_eq!(check([defect(Truth::Disputed, &[(1, 2, 0)])], "fail, passes wet dry dry: verified in 1").count("defence"), 2);
+    assert_eq!(
+        check([defect(Truth::Intended, &[(1, 2, 0)])], "pass, passes dry dry: intended in 1").count("defence"),
+        2
+    );
+    assert_eq!(
+        check([defect(Truth::Disputed, &[(1, 2, 0)])], "fail, passes wet dry dry: verified in 1").count("defence"),
+        2
+    );
 }
 
 #[test]
@@ -101,7 +115,9 @@ fn the_author_cannot_excuse_a_crash_a_hole_or_a_breach_of_spec() {
     let excused = |source| defect(Truth::Excused(source), &[(1, 2, 0)]);
     check([excused(Expectation::Caller)], "pass, passes dry dry: intended in 1");
     let (security, spec_diff) = (by_lens(1, excused(Expectation::Caller)), by_lens(3, excused(Expectation::Caller)));
-    for defect in [excused(Expectation::Crash), excused(Expectation::Spec), excused(Expectation::Contract), security, spec_diff] {
+    for defect in
+        [excused(Expectation::Crash), excused(Expectation::Spec), excused(Expectation::Contract), security, spec_diff]
+    {
         check([defect], "fail, passes wet dry dry: verified in 1");
     }
 }
@@ -136,7 +152,10 @@ fn a_lens_with_many_findings_is_told_their_places() {
         Role::Review(brief) if !brief.places_raised.is_empty() => Some((job.id.to_string(), brief.places_raised.len())),
         _ => None,
     };
-    assert_eq!(calm.conversations.iter().filter_map(told).collect::<Vec<_>>(), [("review_3_correctness_0".to_owned(), 10)]);
+    assert_eq!(
+        calm.conversations.iter().filter_map(told).collect::<Vec<_>>(),
+        [("review_3_correctness_0".to_owned(), 10)]
+    );
 }
 
 #[test]

@@ -97,9 +97,9 @@ impl World {
     pub(crate) fn check(&self, job: &Job<Check>) -> Event {
         self.end(job, || match &job.task {
             Check::Trial(brief) => self.try_script(brief).map(|trial| Output::Trial(Box::new(trial))),
-            Check::Compare { experiment, others } => {
-                Ok(Output::Compare(others.iter().find(|(_, other)| other.script == experiment.script).map(|it| it.0.clone())))
-            }
+            Check::Compare { experiment, others } => Ok(Output::Compare(
+                others.iter().find(|(_, other)| other.script == experiment.script).map(|it| it.0.clone()),
+            )),
             Check::Rails { command } => {
                 let run = |side| Run { ending: Ending::Exit(command.contains(side).into()), output: String::new() };
                 Ok(Output::Rails(RailsRuns { head: run("red on head"), base: Some(run("and base")) }))
@@ -108,7 +108,8 @@ impl World {
     }
 
     fn end<T>(&self, job: &Job<T>, work: impl FnOnce() -> Result<Output, FailureKind>) -> Event {
-        let failure = self.failures.iter().find(|(start, _, times)| job.id.as_str().starts_with(start) && job.attempt <= *times);
+        let failure =
+            self.failures.iter().find(|(start, _, times)| job.id.as_str().starts_with(start) && job.attempt <= *times);
         match failure.map_or_else(work, |(_, kind, _)| Err(*kind)) {
             Ok(output) => Event::Finished { job: job.id.clone(), output },
             Err(kind) => failed(job, kind),
@@ -120,7 +121,10 @@ impl World {
         let mut claims = Vec::new();
         for (index, defect) in self.defects.iter().enumerate() {
             for &Mention { pass, lens, line, wording } in &defect.mentions {
-                if pass == brief.pass && Lens::built_in()[lens] == brief.lens && job.ends_with(&format!("_{}", line % 2)) {
+                if pass == brief.pass
+                    && Lens::built_in()[lens] == brief.lens
+                    && job.ends_with(&format!("_{}", line % 2))
+                {
                     let excerpt = Excerpt { first_line: line, text: "code".into() };
                     claims.push(Claim {
                         path: "a.py".into(),
@@ -129,7 +133,11 @@ impl World {
                         severity: defect.severity,
                         claim: format!("{index} in words {wording}"),
                         trigger: String::new(),
-                        found: (defect.truth != Truth::Misquoted).then_some(Found { side: Side::Head, last_line: line, excerpt }),
+                        found: (defect.truth != Truth::Misquoted).then_some(Found {
+                            side: Side::Head,
+                            last_line: line,
+                            excerpt,
+                        }),
                     });
                 }
             }
@@ -202,7 +210,9 @@ impl Calm {
             let event = match effect {
                 Effect::Converse(job) => {
                     let id = ReservationId::from_random(fastrand::u128(..));
-                    let asked = self.case.apply(Event::Reserve { id: id.clone(), job: job.id.clone(), most: cost(RESERVED) }, 0);
+                    let asked = self
+                        .case
+                        .apply(Event::Reserve { id: id.clone(), job: job.id.clone(), most: cost(RESERVED) }, 0);
                     if asked == [Effect::Answer(id.clone(), Leave::Granted)] {
                         self.case.apply(Event::Settle { id, cost: Some(cost(CHARGED)) }, 0);
                         world.converse(self.conversations.push_mut(job))

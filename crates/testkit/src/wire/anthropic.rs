@@ -7,7 +7,10 @@ use crate::Api;
 
 pub(super) fn parse(version: Option<&str>, body: Value) -> Result<Parsed, Problem> {
     require(matches!(version, Some("2026-10-21" | "2023-06-01")), "anthropic-version is missing or unknown")?;
-    only_keys(&body, "model max_tokens messages system tools tool_choice thinking output_config stream cache_control metadata")?;
+    only_keys(
+        &body,
+        "model max_tokens messages system tools tool_choice thinking output_config stream cache_control metadata",
+    )?;
     one_of(&body["tool_choice"]["type"], "auto none")?;
     one_of(&body["thinking"]["type"], "adaptive")?;
     one_of(&body["output_config"]["effort"], "low medium high xhigh max")?;
@@ -67,7 +70,10 @@ pub(super) fn events(answer: &Answer) -> (Vec<Value>, Vec<Value>) {
             json!({"type": "thinking", "thinking": "", "signature": ""}),
             vec![json!({"type": "signature_delta", "signature": answer.signature})],
         ),
-        (json!({"type": "text", "text": ""}), halves(&answer.text).map(|it| json!({"type": "text_delta", "text": it})).into()),
+        (
+            json!({"type": "text", "text": ""}),
+            halves(&answer.text).map(|it| json!({"type": "text_delta", "text": it})).into(),
+        ),
     ];
     for (id, name, arguments) in answer.identified_calls() {
         let deltas = halves(&arguments.to_string()).map(|it| json!({"type": "input_json_delta", "partial_json": it}));
@@ -80,7 +86,8 @@ pub(super) fn events(answer: &Answer) -> (Vec<Value>, Vec<Value>) {
     ];
     for (index, (block, deltas)) in blocks.into_iter().enumerate() {
         events.push(json!({"type": "content_block_start", "index": index, "content_block": block}));
-        events.extend(deltas.iter().map(|delta| json!({"type": "content_block_delta", "index": index, "delta": delta})));
+        events
+            .extend(deltas.iter().map(|delta| json!({"type": "content_block_delta", "index": index, "delta": delta})));
         events.push(json!({"type": "content_block_stop", "index": index}));
     }
     let stop_reason = match answer.ending {

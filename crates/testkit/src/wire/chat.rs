@@ -6,7 +6,10 @@ use super::{Answer, Ending, Parsed, Problem, Reading, halves, items, only_keys, 
 use crate::Api;
 
 pub(super) fn parse(body: Value) -> Result<Parsed, Problem> {
-    only_keys(&body, "model messages tools tool_choice max_tokens max_completion_tokens stream stream_options reasoning_effort")?;
+    only_keys(
+        &body,
+        "model messages tools tool_choice max_tokens max_completion_tokens stream stream_options reasoning_effort",
+    )?;
     let mut reading = Reading::default();
     for tool in items(&body["tools"]) {
         only_keys(tool, "type function")?;
@@ -24,7 +27,10 @@ pub(super) fn parse(body: Value) -> Result<Parsed, Problem> {
                 require(message["reasoning_details"][0]["text"] == "Let me see.", "the reasoning was changed")?;
                 require(message["tool_calls"] != json!([]), "tool_calls must not be empty")?;
                 for call in items(&message["tool_calls"]) {
-                    require(serde_json::from_str::<Value>(text(&call["function"]["arguments"])).is_ok(), "arguments must be JSON")?;
+                    require(
+                        serde_json::from_str::<Value>(text(&call["function"]["arguments"])).is_ok(),
+                        "arguments must be JSON",
+                    )?;
                     reading.unanswered.push(text(&call["id"]).to_owned());
                 }
                 reading.push(message, false);
@@ -38,13 +44,18 @@ pub(super) fn parse(body: Value) -> Result<Parsed, Problem> {
 
 pub(super) fn events(answer: &Answer, request: &Value) -> (Vec<Value>, Vec<Value>) {
     let thought = |text, signature| json!({"reasoning_details": [{"type": "reasoning.text", "index": 0, "text": text, "signature": signature}]});
-    let mut deltas = vec![json!({"role": "assistant", "content": null}), thought("Let me ", None), thought("see.", Some(&answer.signature))];
+    let mut deltas = vec![
+        json!({"role": "assistant", "content": null}),
+        thought("Let me ", None),
+        thought("see.", Some(&answer.signature)),
+    ];
     deltas.extend(halves(&answer.text).map(|half| json!({"content": half})));
     let mut second_halves = Vec::new();
     for (index, (id, name, arguments)) in answer.identified_calls().enumerate() {
         let arguments = arguments.to_string();
         let [first, second] = halves(&arguments);
-        deltas.push(json!({"tool_calls": [{"index": index, "id": id, "function": {"name": name, "arguments": first}}]}));
+        deltas
+            .push(json!({"tool_calls": [{"index": index, "id": id, "function": {"name": name, "arguments": first}}]}));
         second_halves.push(json!({"tool_calls": [{"index": index, "function": {"arguments": second}}]}));
     }
     deltas.extend(second_halves);
@@ -57,9 +68,13 @@ pub(super) fn events(answer: &Answer, request: &Value) -> (Vec<Value>, Vec<Value
     let mut last = vec![json!({"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]})];
     if let Some(bill) = answer.bill.filter(|_| request["stream_options"]["include_usage"] == true) {
         let details = json!({"cached_tokens": bill.read});
-        let usage = json!({"prompt_tokens": bill.input(), "prompt_tokens_details": details, "completion_tokens": bill.output});
+        let usage =
+            json!({"prompt_tokens": bill.input(), "prompt_tokens_details": details, "completion_tokens": bill.output});
         last.push(json!({"choices": [], "usage": usage}));
     }
     last.push("[DONE]".into());
-    (deltas.iter().map(|delta| json!({"choices": [{"index": 0, "delta": delta, "finish_reason": null}]})).collect(), last)
+    (
+        deltas.iter().map(|delta| json!({"choices": [{"index": 0, "delta": delta, "finish_reason": null}]})).collect(),
+        last,
+    )
 }

@@ -61,13 +61,16 @@ pub(super) fn events(answer: &Answer) -> (Vec<Value>, Vec<Value>) {
     let mut parts = vec![json!({"text": "Perhaps {\"findings\": []}", "thought": true})];
     parts.extend(halves(&answer.text).iter().filter(|half| !half.is_empty()).map(|half| json!({"text": half})));
     let signed = parts.len();
-    parts.extend(answer.calls.iter().map(|(name, arguments)| json!({"functionCall": {"name": name, "args": arguments}})));
+    parts.extend(
+        answer.calls.iter().map(|(name, arguments)| json!({"functionCall": {"name": name, "args": arguments}})),
+    );
     if answer.calls.is_empty() {
         parts.push(json!({"text": ""}));
     }
     parts[signed]["thoughtSignature"] = answer.signature.as_str().into();
     let so_far = answer.bill.map(|bill| json!({"promptTokenCount": bill.input()}));
-    let chunk = |part| json!({"candidates": [{"content": {"role": "model", "parts": [part]}}], "usageMetadata": so_far});
+    let chunk =
+        |part| json!({"candidates": [{"content": {"role": "model", "parts": [part]}}], "usageMetadata": so_far});
     let usage = answer.bill.map(|bill| {
         json!({
             "promptTokenCount": bill.input(),
@@ -89,14 +92,22 @@ pub(super) fn error(problem: &Problem) -> (u16, Value) {
         Problem::Invalid(why) => (400, "INVALID_ARGUMENT", why.as_str(), json!({})),
         Problem::BadKey => (400, "INVALID_ARGUMENT", "API key not valid", json!({"reason": "API_KEY_INVALID"})),
         Problem::NoModel => (404, "NOT_FOUND", "no such model", json!({})),
-        Problem::Throttled(wait) => {
-            (429, "RESOURCE_EXHAUSTED", "a limit was reached", json!({"retryDelay": format!("{}s", wait.as_secs_f64())}))
-        }
-        Problem::OutOfCredit => {
-            (429, "RESOURCE_EXHAUSTED", "a limit was reached", json!({"violations": [{"quotaId": "RequestsPerDayPerProject"}]}))
-        }
+        Problem::Throttled(wait) => (
+            429,
+            "RESOURCE_EXHAUSTED",
+            "a limit was reached",
+            json!({"retryDelay": format!("{}s", wait.as_secs_f64())}),
+        ),
+        Problem::OutOfCredit => (
+            429,
+            "RESOURCE_EXHAUSTED",
+            "a limit was reached",
+            json!({"violations": [{"quotaId": "RequestsPerDayPerProject"}]}),
+        ),
         Problem::Overloaded => (503, "UNAVAILABLE", "overloaded", json!({})),
-        Problem::TooLong => (400, "INVALID_ARGUMENT", "The input exceeds the maximum number of tokens allowed", json!({})),
+        Problem::TooLong => {
+            (400, "INVALID_ARGUMENT", "The input exceeds the maximum number of tokens allowed", json!({}))
+        }
     };
     (code, json!({"error": {"code": code, "status": status, "message": message, "details": [detail]}}))
 }

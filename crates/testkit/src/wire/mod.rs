@@ -54,7 +54,10 @@ pub(crate) struct Answer {
 impl Answer {
     /// Each with an id that no other turn has.
     fn identified_calls(&self) -> impl Iterator<Item = (String, &'static str, &Value)> {
-        self.calls.iter().enumerate().map(|(index, (name, arguments))| (format!("call_{}_{index}", self.signature), *name, arguments))
+        self.calls
+            .iter()
+            .enumerate()
+            .map(|(index, (name, arguments))| (format!("call_{}_{index}", self.signature), *name, arguments))
     }
 }
 
@@ -82,7 +85,8 @@ impl Reading {
 
     fn tool(&mut self, name: &Value, schema: &Value) -> Result<(), Problem> {
         let name = text(name);
-        let is_name = (1..=64).contains(&name.len()) && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-".contains(&it));
+        let is_name =
+            (1..=64).contains(&name.len()) && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-".contains(&it));
         require(is_name && !self.tools.iter().any(|known| known == name), "a tool needs a plain name of its own")?;
         require(schema["type"] == "object", "a tool's schema must be an object")?;
         self.tools.push(name.to_owned());
@@ -92,7 +96,11 @@ impl Reading {
     fn user_text(&mut self, text: &str, is_breakpoint: bool) -> Result<(), Problem> {
         require(!text.is_empty(), "text must not be empty")?;
         self.all_answered()?;
-        if self.turn == 0 { self.prompt += text } else { self.later.push(text.to_owned()) }
+        if self.turn == 0 {
+            self.prompt += text
+        } else {
+            self.later.push(text.to_owned())
+        }
         self.push(text, is_breakpoint);
         Ok(())
     }
@@ -198,7 +206,10 @@ fn only_keys(object: &Value, allowed: &str) -> Result<(), Problem> {
 }
 
 fn one_of(value: &Value, allowed: &str) -> Result<(), Problem> {
-    require(value.is_null() || allowed.split(' ').any(|word| *value == word), &format!("{value} is not one of: {allowed}"))
+    require(
+        value.is_null() || allowed.split(' ').any(|word| *value == word),
+        &format!("{value} is not one of: {allowed}"),
+    )
 }
 
 fn text(value: &Value) -> &str {

@@ -53,16 +53,21 @@ pub(super) fn parse(body: Value) -> Result<Parsed, Problem> {
 fn is_strict(schema: &Value) -> bool {
     let Some(properties) = schema["properties"].as_object() else { return schema.get("items").is_none_or(is_strict) };
     schema["additionalProperties"] == false
-        && properties.iter().all(|(name, inner)| items(&schema["required"]).contains(&name.as_str().into()) && is_strict(inner))
+        && properties
+            .iter()
+            .all(|(name, inner)| items(&schema["required"]).contains(&name.as_str().into()) && is_strict(inner))
 }
 
 pub(super) fn events(answer: &Answer) -> (Vec<Value>, Vec<Value>) {
-    let mut output = vec![json!({"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": answer.signature})];
+    let mut output =
+        vec![json!({"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": answer.signature})];
     let part = match answer.ending {
         Ending::Refused => Some(json!({"type": "refusal", "refusal": "I cannot help with that."})),
         _ => (!answer.text.is_empty()).then(|| json!({"type": "output_text", "text": answer.text})),
     };
-    output.extend(part.map(|part| json!({"type": "message", "role": "assistant", "phase": "final_answer", "content": [part]})));
+    output.extend(
+        part.map(|part| json!({"type": "message", "role": "assistant", "phase": "final_answer", "content": [part]})),
+    );
     output.extend(answer.identified_calls().map(|(id, name, arguments)| {
         json!({"type": "function_call", "call_id": id, "name": name, "arguments": arguments.to_string()})
     }));
@@ -80,8 +85,10 @@ pub(super) fn events(answer: &Answer) -> (Vec<Value>, Vec<Value>) {
         })
     });
     let is_cut = answer.ending == Ending::CutOff;
-    let (status, details) = if is_cut { ("incomplete", json!({"reason": "max_output_tokens"})) } else { ("completed", json!(null)) };
-    let response = json!({"status": status, "incomplete_details": details, "error": null, "output": output, "usage": usage});
+    let (status, details) =
+        if is_cut { ("incomplete", json!({"reason": "max_output_tokens"})) } else { ("completed", json!(null)) };
+    let response =
+        json!({"status": status, "incomplete_details": details, "error": null, "output": output, "usage": usage});
     (events, vec![json!({"type": format!("response.{status}"), "response": response})])
 }
 

@@ -182,5 +182,6 @@ fn describe_runs(trial: &Trial) -> String {
         };
         tally.as_ref().map(describe).unwrap_or_default()
     };
-    side("The accused code failed with the symptom", &trial.accused) + &side("The control (the fixed code; for a mutant, head; with no fix, base) passed", &trial.control)
+    side("The accused code failed with the symptom", &trial.accused)
+        + &side("The control (the fixed code; for a mutant, head; with no fix, base) passed", &trial.control)
 }

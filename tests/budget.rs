@@ -1,0 +1,110 @@
+//! Never a dollar past the cap.
+
+use std::time::Duration;
+
+use prosecute_testkit::{Api, FakeVendor, Reply};
+use serde_json::json;
+
+use crate::support::*;
+
+/// Says as much as it may, and never ends.
+fn spendthrift(wrap: fn(Box<Reply>) -> Reply) -> FakeVendor {
+    FakeVendor::start(move |request| {
+        let pattern = "x".repeat(request.output_limit as usize * 4 - 200);
+        wrap(Box::new(Reply::call("search", json!({"pattern": pattern}))))
+    })
+}
+
+#[test]
+fn the_vendors_bill_never_passes_the_cap() {
+    let project = Project::with_defect();
+    for api in Api::ALL {
+        for wrap in [|reply: Box<Reply>| *reply, Reply::Uncounted, Reply::Dropped, Reply::CutOff] {
+            let vendor = spendthrift(wrap);
+            let report =
+                project.run_on(api, &vendor, &["--max-usd", "0.2", "--max-output-tokens", "2000"]).exits(3).json();
+            let (billed, counted) = (vendor.bill().dollars(), report["spend"]["usd"].as_f64().unwrap());
+            assert!(
+                0.03 < billed && billed <= counted && counted <= 0.2,
+                "{api:?}: billed {billed}, counted {counted}"
+            );
+            assert_eq!(report["cap"], "usd");
+        }
+    }
+}
+
+#[test]
+fn a_cap_that_fits_one_call_at_a_time_still_reaches_a_verdict() {
+    let vendor = Model::default().serve();
+    Project::with_defect().run(&vendor, &["--max-usd", "0.55"]).exits(2);
+    assert!(vendor.bill().dollars() <= 0.55);
+}
+
+#[test]
+fn a_cap_below_one_call_spends_nothing_and_can_be_raised() {
+    let (project, vendor) = (Project::with_defect(), Model::silent().serve());
+    project.run(&vendor, &["--max-usd", "0.01"]).exits(3).says("the next call could cost");
+    project.call(&["resume"]).exits(3);
+    assert_eq!(vendor.requests().len(), 0);
+    project.call(&["resume", "--max-usd", "5"]).exits(0);
+}
+
+#[test]
+fn the_cap_on_tokens_holds() {
+    let vendor = spendthrift(|reply| *reply);
+    let report =
+        Project::with_defect().run(&vendor, &["--max-tokens", "50000", "--max-output-tokens", "2000"]).exits(3).json();
+    assert!((20_000..=50_000).contains(&(vendor.bill().input() + vendor.bill().output)), "{:?}", vendor.bill());
+    assert_eq!(report["cap"], "tokens");
+}
+
+#[test]
+fn the_cap_on_time_ends_a_call_that_hangs() {
+    let vendor = FakeVendor::start(|_| report([]).after(Duration::from_secs(3600)));
+    let report = Project::with_defect().run(&vendor, &["--max-time", "1s"]).exits(3).json();
+    assert_eq!(report["cap"], "time");
+    assert!(report["spend"]["usd"].as_f64().unwrap() >= vendor.bill().dollars());
+}
+
+#[test]
+fn a_dollar_cap_needs_a_price_which_the_user_can_give() {
+    let (project, vendor) = (Project::with_defect(), Model::silent().serve());
+    let url = vendor.base_url();
+    let run = |more: &[&str]| {
+        project.call(&[&["run", "--model", "compat/local", "--base-url", &url, "--format", "json"], more].concat())
+    };
+    run(&["--max-usd", "5"]).exits(1).says("compat/local has no price; give --price");
+    assert_eq!(vendor.requests().len(), 0);
+    project.write("../prices.toml", "[models]\n'compat/local' = { input = 1, output = 3 }\n");
+    assert_eq!(
+        run(&["--max-usd", "5", "--prices", "../prices.toml"]).exits(0).json()["spend"]["usd"],
+        vendor.bill().dollars()
+    );
+    assert_eq!(run(&[]).exits(0).says("has no price").json()["spend"]["priced"], false);
+    project.write("../prices.toml", "[models]\n'compat/local' = { input = 1, ouput = 3 }\n");
+    run(&["--prices", "../prices.toml"]).exits(1).says("unknown field `ouput`");
+}
+
+#[test]
+fn a_flag_overrides_the_cap_in_policy() {
+    let (project, vendor) =
+        (Project::with_defect_and(&[("prosecute.toml", "[caps]\nusd = 0.01\n")]), Model::silent().serve());
+    project.run(&vendor, &[]).exits(3);
+    project.run(&vendor, &["--max-usd", "5"]).exits(0);
+}
+
+#[test]
+fn a_dry_run_estimates_and_neither_calls_nor_stores() {
+    let (project, vendor) = (Project::with_defect(), Model::silent().serve());
+    let estimate =
+        |extra: &[&str]| project.run(&vendor, &[&["--dry-run"], extra].concat()).exits(0).json()["estimate"].take();
+    let (listed, doubled) = (estimate(&[]), estimate(&["--price", "8,40,0.4,10"]));
+    assert_eq!(
+        (&listed["reviews"], listed["usd"].as_f64().map(|usd| usd * 2.0)),
+        (&json!(10), doubled["usd"].as_f64())
+    );
+    assert!(
+        listed["usd"].as_f64() > Some(0.0) && vendor.requests().is_empty() && !project.home().join(".local").exists()
+    );
+    project.call(&["run", "--dry-run"]).exits(0).says("modified pager.py +1 -1").says("10 reviews");
+}

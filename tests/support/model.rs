@@ -1,0 +1,111 @@
+use prosecute_testkit::{FakeVendor, Reply, Request};
+use serde_json::{Value, json};
+
+use super::{DEFECT, SOUND};
+
+pub(crate) const SCRIPT: &str =
+    "python3 -c 'import pager; n = pager.pages(11, 10); print(\"pages:\", n); exit(n != 2)'";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    Review,
+    Draft,
+    Defence,
+}
+
+pub(crate) fn role(request: &Request) -> Role {
+    match request.tools.last().map(String::as_str) {
+        Some("submit_reproduction") => Role::Draft,
+        Some("submit_defence") => Role::Defence,
+        _ => Role::Review,
+    }
+}
+
+pub(crate) fn asked(vendor: &FakeVendor, wanted: Role) -> Vec<Request> {
+    vendor.requests().into_iter().filter(|request| role(request) == wanted).collect()
+}
+
+pub(crate) fn is_review(request: &Request, lens: &str, pass: u32) -> bool {
+    request.prompt.contains(&format!("# Your lens: {lens}\n")) && pass_of(request) == pass
+}
+
+pub(crate) fn pass_of(request: &Request) -> u32 {
+    let after = request.prompt.rsplit_once("This is pass ").map(|(_, after)| after);
+    after.and_then(|after| after.split_once('.')?.0.parse().ok()).unwrap_or(0)
+}
+
+/// The words of the claim that a drafter or a defence is given.
+pub(crate) fn claim_in(request: &Request) -> &str {
+    request.prompt.split_once("\nclaim: ").unwrap().1.lines().next().unwrap()
+}
+
+pub(crate) fn claim(path: &str, quote: &str, claim: &str) -> Value {
+    json!({"path": path, "line": 99, "quote": quote, "severity": "high", "claim": claim, "trigger": "11 items, 10 a page"})
+}
+
+pub(crate) fn true_claim() -> Value {
+    claim("pager.py", DEFECT, "The last page is lost")
+}
+
+pub(crate) fn edit(path: &str, find: &str, replace: &str) -> Value {
+    json!([{"path": path, "find": find, "replace": replace}])
+}
+
+/// With the true fix, so that only the script is in question.
+pub(crate) fn draft(script: &str) -> Value {
+    json!({"script": script, "symptom": "pages: 1", "fix": edit("pager.py", DEFECT, SOUND)})
+}
+
+pub(crate) fn report(findings: impl IntoIterator<Item = Value>) -> Reply {
+    Reply::call("report_findings", json!({"findings": findings.into_iter().collect::<Vec<_>>()}))
+}
+
+pub(crate) fn stands() -> Value {
+    json!({"stands": true, "reason": "It is a defect."})
+}
+
+/// A model for which one lens raises some claims in the first pass.
+#[derive(Clone)]
+pub(crate) struct Model {
+    pub(crate) lens: &'static str,
+    pub(crate) claims: Vec<Value>,
+    pub(crate) draft: Value,
+    pub(crate) defence: Value,
+}
+
+impl Default for Model {
+    /// Finds and proves the defect of [`Project::with_defect`](super::Project::with_defect).
+    fn default() -> Self {
+        Self { lens: "correctness", claims: vec![true_claim()], draft: draft(SCRIPT), defence: stands() }
+    }
+}
+
+impl Model {
+    pub(crate) fn drafting(draft: Value) -> Self {
+        Self { draft, ..Self::default() }
+    }
+
+    pub(crate) fn silent() -> Self {
+        Self { claims: Vec::new(), ..Self::default() }
+    }
+
+    pub(crate) fn reply(&self, request: &Request) -> Reply {
+        match role(request) {
+            Role::Review if is_review(request, self.lens, 1) => report(self.claims.clone()),
+            Role::Review => report([]),
+            Role::Draft => Reply::call("submit_reproduction", self.draft.clone()),
+            Role::Defence => Reply::call("submit_defence", self.defence.clone()),
+        }
+    }
+
+    pub(crate) fn serve(self) -> FakeVendor {
+        self.serve_unless(|_| None)
+    }
+
+    pub(crate) fn serve_unless(
+        self,
+        instead: impl Fn(&Request) -> Option<Reply> + Send + Sync + 'static,
+    ) -> FakeVendor {
+        FakeVendor::start(move |request| instead(request).unwrap_or_else(|| self.reply(request)))
+    }
+}

@@ -1,0 +1,205 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use prosecute_testkit::{Api, FakeVendor, KEY};
+use serde_json::Value;
+use tempfile::TempDir;
+
+const SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+pub(crate) const PAGES: &str = "\
+def pages(items, size):
+    return (items + size - 1) // size
+
+
+def last_page(items, size):
+    return max(pages(items, size), 1)
+";
+/// The line that [`Project::with_defect`] brings in. It drops a last page that is not full.
+pub(crate) const DEFECT: &str = "return items // size";
+pub(crate) const SOUND: &str = "return (items + size - 1) // size";
+
+pub(crate) struct Project {
+    home: TempDir,
+}
+
+impl Project {
+    /// A directory that is no repository.
+    pub(crate) fn bare() -> Self {
+        let project = Self { home: tempfile::tempdir().unwrap() };
+        fs::create_dir(project.root()).unwrap();
+        project
+    }
+
+    /// A repository with these files on `main`, and the branch `topic` checked out.
+    pub(crate) fn with(files: &[(&str, &str)]) -> Self {
+        let project = Self::bare();
+        project.git(&["init", "--initial-branch=main"]);
+        files.iter().for_each(|(path, content)| project.write(path, content));
+        project.commit("Start");
+        project.git(&["switch", "--create", "topic"]);
+        project
+    }
+
+    pub(crate) fn with_defect() -> Self {
+        Self::with_defect_and(&[])
+    }
+
+    /// The files are in base.
+    pub(crate) fn with_defect_and(files: &[(&str, &str)]) -> Self {
+        let project = Self::with(&[&[("pager.py", PAGES)], files].concat());
+        project.write("pager.py", PAGES.replace(SOUND, DEFECT));
+        project
+    }
+
+    pub(crate) fn home(&self) -> &Path {
+        self.home.path()
+    }
+
+    pub(crate) fn root(&self) -> PathBuf {
+        self.home().join("repo")
+    }
+
+    pub(crate) fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        let path = self.root().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    pub(crate) fn commit(&self, message: &str) {
+        self.git(&["add", "--all"]);
+        self.git(&["commit", "--allow-empty", "--message", message]);
+    }
+
+    pub(crate) fn git(&self, arguments: &[&str]) -> String {
+        let identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"];
+        let output = self.program("git").args(identity).args(arguments).output().unwrap();
+        assert!(output.status.success(), "git {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// With a cleared environment, so that no key of this machine can be used.
+    pub(crate) fn program(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().env("PATH", SEARCH_PATH).env("HOME", self.home()).env("GIT_CONFIG_NOSYSTEM", "1");
+        command.current_dir(self.root()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub(crate) fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.program(env!("CARGO_BIN_EXE_prosecute"));
+        command.envs(["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"].map(|name| (name, KEY))).args(arguments);
+        command
+    }
+
+    /// For commands that name no vendor, or take it from a stored case.
+    pub(crate) fn call(&self, arguments: &[&str]) -> Outcome {
+        Outcome::of(&mut self.command(arguments))
+    }
+
+    /// `run`, with a report in JSON unless the arguments ask for text.
+    pub(crate) fn run_command(&self, api: Api, vendor: &FakeVendor, arguments: &[&str]) -> Command {
+        let provider = match api {
+            Api::Anthropic => "anthropic",
+            Api::OpenAi => "openai",
+            Api::Gemini => "gemini",
+            Api::Chat => "compat",
+        };
+        let mut command = self.command(&["run", "--base-url", &vendor.base_url(), "--model"]);
+        command.arg(format!("{provider}/{}", api.model())).args(arguments);
+        if api == Api::Chat {
+            command.args(["--price", "1,3"]);
+        }
+        if !arguments.contains(&"--format") {
+            command.args(["--format", "json"]);
+        }
+        command
+    }
+
+    pub(crate) fn run_on(&self, api: Api, vendor: &FakeVendor, arguments: &[&str]) -> Outcome {
+        let outcome = Outcome::of(&mut self.run_command(api, vendor, arguments));
+        assert_eq!(vendor.rejections(), [""; 0], "{api:?} rejected a request");
+        outcome
+    }
+
+    pub(crate) fn run(&self, vendor: &FakeVendor, arguments: &[&str]) -> Outcome {
+        self.run_on(Api::Anthropic, vendor, arguments)
+    }
+
+    /// The files of `--dry-run`, as `status path` with the reason for leaving it out.
+    pub(crate) fn planned(&self, arguments: &[&str]) -> Vec<String> {
+        let plan = self.call(&[&["run", "--dry-run", "--format", "json"], arguments].concat()).exits(0).json();
+        let words = |file: &Value| {
+            ["status", "path", "left_out"].iter().filter_map(|it| file[it].as_str()).collect::<Vec<_>>().join(" ")
+        };
+        plan["files"].as_array().unwrap().iter().map(words).collect()
+    }
+}
+
+pub(crate) struct Outcome {
+    pub(crate) code: Option<i32>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl From<Output> for Outcome {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+}
+
+impl Outcome {
+    pub(crate) fn of(command: &mut Command) -> Self {
+        command.output().unwrap().into()
+    }
+
+    #[track_caller]
+    pub(crate) fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "\n{}\n{}", self.stderr, self.stdout);
+        self
+    }
+
+    /// On either stream, however the lines were wrapped.
+    #[track_caller]
+    pub(crate) fn says(self, words: &str) -> Self {
+        let all = format!("{} {}", self.stdout, self.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(all.contains(words), "no {words:?} in:\n{}\n{}", self.stderr, self.stdout);
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{}\n{}", self.stderr, self.stdout))
+    }
+
+    /// Each finding as its status, with its evidence or the reason for its death.
+    #[track_caller]
+    pub(crate) fn finds(self, expected: &[&str]) -> Self {
+        let words = |it: &Value| {
+            ["status", "evidence", "kill_reason"]
+                .iter()
+                .filter_map(|field| it[field].as_str())
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
+        let found: Vec<_> = self.json()["findings"].as_array().unwrap().iter().map(words).collect();
+        assert_eq!(found, expected, "\n{}", self.stdout);
+        self
+    }
+
+    pub(crate) fn finding(&self) -> Value {
+        self.json()["findings"][0].take()
+    }
+}
+
+#[track_caller]
+pub(crate) fn wait_until(holds: impl Fn() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < Duration::from_secs(120), "it never happened");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}

@@ -1,0 +1,51 @@
+//! The tree keeps to what docs/architecture.md says of it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+#[test]
+fn each_crate_uses_only_what_it_may() {
+    let allowed = [
+        ("protocol", ""),
+        ("case", "protocol"),
+        ("repo", "protocol"),
+        ("report", "protocol"),
+        ("backend", "protocol tokio"),
+        ("worker", "backend protocol repo reqwest tokio"),
+        ("verifier", "backend protocol repo tokio"),
+        ("coordinator", "backend case protocol tokio"),
+        ("cli", "backend coordinator protocol repo report tokio verifier worker"),
+        ("testkit", "tokio"),
+    ];
+    assert_eq!(fs::read_dir(root().join("crates")).unwrap().count(), allowed.len());
+    for (name, expected) in allowed {
+        let manifest = fs::read_to_string(root().join(format!("crates/{name}/Cargo.toml"))).unwrap();
+        let section = manifest.split("[dependencies]").nth(1).unwrap().split("\n[").next().unwrap();
+        let names = section.lines().filter_map(|line| line.split(['.', ' ']).next());
+        let watched =
+            names.filter_map(|it| it.strip_prefix("prosecute-").or(["tokio", "reqwest"].contains(&it).then_some(it)));
+        let mut used: Vec<_> = watched.collect();
+        used.sort_unstable();
+        assert_eq!(used.join(" "), expected, "{name}");
+    }
+}
+
+#[test]
+fn the_paths_that_docs_name_exist() {
+    let pages = fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let mut checked = 0;
+    for page in pages.chain([root().join("README.md")]) {
+        let text = fs::read_to_string(&page).unwrap();
+        let is_path =
+            |word: &&str| ["crates/", "docs/", "examples/", "scripts/"].iter().any(|top| word.starts_with(top));
+        for path in text.split(|it: char| it.is_whitespace() || "`()[],#".contains(it)).filter(is_path) {
+            assert!(root().join(path.trim_end_matches(['.', ':'])).exists(), "{} names {path}", page.display());
+            checked += 1;
+        }
+    }
+    assert!(checked > 5);
+}
