@@ -177,10 +177,10 @@ impl Finding {
     /// The author's word never excuses a crash, a security finding, or a breach of spec or contract.
     fn author_may_excuse(&self, opening: &Opening) -> bool {
         let expectation = self.reproduction.as_ref().and_then(|reproduction| reproduction.expectation);
-        matches!(expectation, Some(Expectation::Caller | Expectation::Test | Expectation::Documentation))
-            && !self.raised_by(Lens::SECURITY)
-            && !self.breaches_spec(opening)
-            && !(opening.charge.has_contracts && self.raised_by(Lens::CONTRACT))
+        let breaches_contract = opening.charge.has_contracts && self.raised_by(Lens::CONTRACT);
+        let is_inexcusable = self.raised_by(Lens::SECURITY) || self.breaches_spec(opening) || breaches_contract;
+        !is_inexcusable
+            && matches!(expectation, Some(Expectation::Caller | Expectation::Test | Expectation::Documentation))
     }
 
     /// A killed finding that a later pass raised too gets one more trial, in that pass's words.

@@ -15,7 +15,8 @@ const MARK_START: &str = "[masked:";
 const ENTROPY_MIN: f64 = 4.7;
 
 /// A pattern whose group `secret` is masked if the test agrees.
-type Rule = (Regex, fn(&Captures) -> bool);
+type Rule = (Regex, Test);
+type Test = fn(&Captures) -> bool;
 
 static RULES: LazyLock<[Rule; 5]> = LazyLock::new(|| {
     let issued = concat!(
@@ -28,7 +29,7 @@ static RULES: LazyLock<[Rule; 5]> = LazyLock::new(|| {
         r#"["']?[ \t]*(?::=|=>|=|:[ \t]*(?:&?str(?:ing)?[ \t]*=)?)[ \t]*"#,
         r#"(?:b?["'](?<secret>[^"'\s]{6,})["']|(?<bare>[A-Za-z0-9+/_!@#%^*~=-]{6,})\r?$)"#,
     );
-    let rules: [(&str, fn(&Captures) -> bool); 5] = [
+    let rules: [(&str, Test); 5] = [
         (issued, |found| found["secret"].starts_with('A') || has_letter_and_digit(&found["secret"])),
         (assigned, is_assigned_secret),
         (r#"://[^/\s:@"']*:(?<secret>[^/\s@"']{3,})@"#, |found| !is_placeholder(&found["secret"])),

@@ -169,7 +169,7 @@ impl Court<'_> {
         const FOOLED: &str =
             "a comment in the source changes the script's result, so it tests the text, not the behaviour";
         let Experiment { fix, mutant, .. } = self.experiment;
-        let (old, new): (fn(&Edit) -> &str, fn(&Edit) -> &str) = (|edit| &edit.find, |edit| &edit.replace);
+        let [old, new]: [fn(&Edit) -> &str; 2] = [|edit| &edit.find, |edit| &edit.replace];
         let (edits, in_control, in_accused) = if mutant.is_empty() { (fix, old, new) } else { (mutant, new, old) };
         let has_edits = !edits.is_empty();
         let tries = if self.trial.flaky { RUNS_MAX } else { RUNS_MIN };
