@@ -34,6 +34,20 @@ fn the_vendors_bill_never_passes_the_cap() {
 }
 
 #[test]
+fn a_server_that_miscounts_cannot_run_up_the_bill() {
+    let run = |usage: serde_json::Value| {
+        let body = json!({"choices": [{"message": {"content": "{\"findings\": []}"}, "finish_reason": "stop"}], "usage": usage});
+        let vendor = FakeVendor::start(move |_| Reply::Raw(200, body.to_string()));
+        let outcome =
+            Project::with_defect().run_on(Api::Chat, &vendor, &["--max-usd", "0.4", "--concurrency", "1"]).exits(3);
+        (outcome, vendor.requests().len())
+    };
+    assert!(run(json!({"prompt_tokens": 0, "completion_tokens": 0})).1 < 8, "no count is not no cost");
+    let (outcome, calls) = run(json!({"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 100_100}));
+    assert_eq!((outcome.says("billed more for a call").json()["spend"]["usd"].as_f64(), calls), (Some(0.3001), 1));
+}
+
+#[test]
 fn a_cap_that_fits_one_call_at_a_time_still_reaches_a_verdict() {
     let vendor = Model::default().serve();
     Project::with_defect().run(&vendor, &["--max-usd", "0.55"]).exits(2);

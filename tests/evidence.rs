@@ -31,10 +31,13 @@ fn a_true_finding_comes_with_its_script_its_output_and_its_fix() {
 
 #[test]
 fn code_that_does_not_exist_costs_no_draft() {
-    let claims =
-        vec![claim("pager.py", "eval(request.body)", "It runs input"), claim("../../etc/passwd", "root:", "It leaks")];
+    let claims = vec![
+        claim("pager.py", "eval(request.body)", "It runs input"),
+        claim("../../etc/passwd", "root:", "It leaks"),
+        claim("pager.py", "a", "It frobnicates"),
+    ];
     let vendor = Model { claims, ..Model::default() }.serve();
-    Project::with_defect().run(&vendor, &[]).exits(0).finds(&["killed misquoted"; 2]);
+    Project::with_defect().run(&vendor, &[]).exits(0).finds(&["killed misquoted"; 3]);
     assert_eq!(vendor.requests().len(), 10);
 }
 
@@ -82,9 +85,24 @@ fn a_script_that_inspects_the_source_verifies_nothing() {
         format!("{inspect} || {fail}"),
         format!("{CALL}; ! grep -q 'items // size' pager.py || {fail}"),
         format!("{CALL}; grep -q 'size - 1' pager.py || {fail}"),
+        format!("{CALL}; ! grep -q '^    {DEFECT}$' pager.py || {fail}"),
+        format!(
+            "{CALL}; python3 -c 'import ast; exit(\"Sub\" not in ast.dump(ast.parse(open(\"pager.py\").read())))' || {fail}"
+        ),
         format!("{CALL}; [ $(wc -c <pager.py) = {} ] || {fail}", PAGES.len()),
     ] {
         dies(draft(&script), "reads-source");
+    }
+}
+
+#[test]
+fn a_search_of_the_source_is_caught_in_languages_that_we_do_not_parse() {
+    for path in ["pager.c", "Pager.java", "pager.rb"] {
+        let project = Project::with_defect();
+        project.write(path, "pages(items / size);\n");
+        let draft = json!({"script": format!("! grep 'items / size' {path}"), "symptom": "items", "fix": edit(path, "items /", "all /")});
+        let model = Model { claims: vec![claim(path, "items / size", "It rounds down")], ..Model::drafting(draft) };
+        project.run(&model.serve(), &[]).exits(0).finds(&["killed reads-source"]);
     }
 }
 
@@ -256,6 +274,9 @@ fn a_bare_diff_gets_traced_evidence_whose_quotes_are_checked() {
     run(&vendor, "text").says("high, traced[").says("nothing was run");
     assert!(!asked(&vendor, Role::Draft)[0].tools.contains(&"run".to_owned()));
     run(&Model::drafting(tracing("def invented():")).serve(), "json").exits(0).finds(&["killed misquoted"]);
+    let without_trace = |script| Model::drafting(json!({"script": script, "symptom": "", "fix": []})).serve();
+    run(&without_trace(""), "json").exits(0).finds(&["killed not-reproduced"]);
+    run(&without_trace("exit 1"), "json").exits(1).finds(&["undecided"]);
 }
 
 #[test]

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use prosecute_protocol::{Cap, Caps, Cost, JobId, Leave, ReservationId, Spend, Usd};
+use prosecute_protocol::{Cap, Caps, Cost, JobId, Leave, ReservationId, Spend, Usage, Usd};
 
 #[derive(Debug, Clone)]
 struct Reservation {
@@ -23,6 +23,8 @@ pub(crate) struct Budget {
     granted: BTreeMap<ReservationId, Reservation>,
     /// The first cap that a call could not fit under, and that call's bound.
     reached: Option<(Cap, Cost)>,
+    /// The dearest call that cost more than its bound. Such a vendor may do so again, so no less is reserved.
+    overrun: Option<Cost>,
 }
 
 impl Budget {
@@ -36,6 +38,8 @@ impl Budget {
         let Some(Reservation { most, .. }) = self.granted.remove(id) else { return };
         self.calls += 1;
         self.spent += cost.unwrap_or(most);
+        let exceeds = |cost: &Cost, bound: Cost| cost.usd > bound.usd || cost.usage.total() > bound.usage.total();
+        self.overrun = cost.filter(|cost| exceeds(cost, most)).or(self.overrun);
         if cost.is_none() {
             self.unknown_calls += 1;
             self.unknown_usd = self.unknown_usd + most.usd;
@@ -45,7 +49,11 @@ impl Budget {
     /// Answers the waiting requests in order, as far as they can be answered now.
     pub(crate) fn decide(&mut self, caps: &Caps, may_call: impl Fn(&JobId) -> bool) -> Vec<(ReservationId, Leave)> {
         let mut answers = Vec::new();
-        while let Some((id, request)) = self.waiting.pop_front() {
+        while let Some((id, mut request)) = self.waiting.pop_front() {
+            if let Some(overrun) = self.overrun {
+                let usage = std::cmp::max_by_key(request.most.usage, overrun.usage, Usage::total);
+                request.most = Cost { usd: request.most.usd.max(overrun.usd), usage };
+            }
             let promised = self.granted.values().fold(self.spent, |sum, granted| sum + granted.most);
             if !may_call(&request.job) {
                 answers.push((id, Leave::Withheld));
@@ -93,6 +101,15 @@ impl Budget {
 
     pub(crate) fn cap_reached(&self) -> Option<(Cap, Cost)> {
         self.reached
+    }
+
+    /// Possible only where the vendor billed more than a call's bound.
+    pub(crate) fn cap_broken(&self, caps: &Caps) -> Option<Cap> {
+        cap_passed_by(self.spent, caps)
+    }
+
+    pub(crate) fn has_overrun(&self) -> bool {
+        self.overrun.is_some()
     }
 
     pub(crate) fn spend(&self, priced: bool) -> Spend {

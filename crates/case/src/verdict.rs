@@ -115,6 +115,10 @@ impl Case {
         if self.rails_status() == RailsStatus::Red {
             return plain(Verdict::Fail, "the rails command passes on base and fails on head".to_owned());
         }
+        if let Some(cap) = self.budget.cap_broken(&self.opening.caps) {
+            let reason = "more than the cap has been spent; resume with a higher one".to_owned();
+            return Judgement { verdict: Verdict::Escalated, reason, cap: Some(cap) };
+        }
         if self.has_converged() && self.rails_obstacle().is_none() && !self.jobs.is_open(&JobId::rails()) {
             return match self.gating().count() {
                 0 => plain(Verdict::Pass, self.reason_to_pass()),
@@ -137,7 +141,8 @@ impl Case {
         if charge.files.is_empty() {
             "nothing to review: the diff is empty".to_owned()
         } else if charge.chunks.is_empty() {
-            format!("nothing to review: every changed file is left out ({})", count(charge.files.len(), "file"))
+            "nothing to review: every changed file is left out; `include` in prosecute.toml brings a path back"
+                .to_owned()
         } else {
             "two dry passes in a row, and no finding that gates".to_owned()
         }

@@ -12,6 +12,8 @@ use crate::Case;
 use crate::finding::{Finding, Stage};
 use crate::passes::Review;
 
+const OVERRUN: &str =
+    "the vendor billed more for a call than its limit on output allows, so a cap can be passed by the calls under way";
 const NOT_REACHED: &str = "the case ended first";
 
 impl Case {
@@ -85,7 +87,7 @@ impl Case {
                 reviews_unfinished,
             },
             findings,
-            notes: charge.notes.clone(),
+            notes: charge.notes.iter().cloned().chain(budget.has_overrun().then(|| OVERRUN.to_owned())).collect(),
         }
     }
 

@@ -20,6 +20,8 @@ const EXCERPT_LINE_BYTES_MAX: usize = 200;
 const OCCURRENCES_MAX: usize = 10_000;
 /// A citation of a word or two is in any file, and proves nothing.
 const CITATION_BYTES_MIN: usize = 8;
+/// A shorter quote must be a whole line.
+const QUOTE_BYTES_MIN: usize = 3;
 const COMMENT_STARTS: [&str; 8] = ["#", "//", "/*", "* ", "--", "\"\"\"", "'''", "<!--"];
 
 #[derive(Debug, Clone, PartialEq)]
@@ -219,10 +221,14 @@ fn hunk_passages(file: &FileDiff) -> Vec<Passage> {
 fn best_place(passages: &[Passage], readings: &[String], path: &str, line: u32) -> Option<Located> {
     readings.iter().find_map(|reading| {
         let occurrences = passages.iter().flat_map(|passage| passage.occurrences(reading));
-        let best = occurrences.filter(|at| at.passage.side == Side::Head || at.is_changed()).min_by_key(|at| {
-            let distance = at.lines().iter().map(|found| found.number.abs_diff(line)).min().unwrap_or(0);
-            (distance != 0, !at.is_changed(), at.passage.side == Side::Base, distance)
-        });
+        let is_telling = |at: &Occurrence| reading.len() >= QUOTE_BYTES_MIN || squeeze(&at.lines()[0].text) == *reading;
+        let best = occurrences
+            .filter(is_telling)
+            .filter(|at| at.passage.side == Side::Head || at.is_changed())
+            .min_by_key(|at| {
+                let distance = at.lines().iter().map(|found| found.number.abs_diff(line)).min().unwrap_or(0);
+                (distance != 0, !at.is_changed(), at.passage.side == Side::Base, distance)
+            });
         best.map(|at| at.located(path))
     })
 }

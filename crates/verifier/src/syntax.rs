@@ -39,10 +39,6 @@ impl Language {
         })
     }
 
-    pub(crate) fn comment_start(self) -> &'static str {
-        if matches!(self, Self::Python | Self::Shell) { "#" } else { "//" }
-    }
-
     pub(crate) fn parse(self, content: &[u8]) -> Option<Tree> {
         let grammar = match self {
             Self::Python => tree_sitter_python::LANGUAGE,

@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use prosecute_protocol::{Edit, Ending, Experiment, KillReason, Rejection, Side, Tally, Trial, TrialBrief, Tripwire};
+use prosecute_protocol::text::clip;
+use prosecute_protocol::{Ending, Experiment, KillReason, Rejection, Side, Tally, Trial, TrialBrief, Tripwire};
 use prosecute_repo::{Subject, clean_path, is_test_path};
 
 use crate::bench::Bench;
 use crate::edits::Variant;
 use crate::sandbox::Observed;
-use crate::tripwire::{wire, with_decoys};
+use crate::tripwire::{introspection, wire, with_decoys};
 use crate::{VerifierError, health};
 
 const RUNS_MIN: u32 = 3;
@@ -144,8 +145,11 @@ impl Court<'_> {
             (runs, shown) = self.run_accused(pair)?;
         }
         if shown == 0 {
-            let passed = self.trial.accused.as_ref().is_some_and(|tally| tally.sample.passed());
-            let what = if passed { "passes on the accused code" } else { "fails without printing its symptom" };
+            let failed = self.trial.accused.as_ref().map(|tally| &tally.sample).filter(|sample| !sample.passed());
+            let what = match failed.map(|sample| sample.output.lines().last().unwrap_or("no output")) {
+                Some(last_line) => format!("fails without printing its symptom ({})", clip(last_line, 200)),
+                None => "passes on the accused code".to_owned(),
+            };
             return reject(KillReason::NotReproduced, format!("the script {what}"));
         }
         for _ in 0..RUNS_MIN {
@@ -168,19 +172,19 @@ impl Court<'_> {
     fn check_for_reading(&mut self, pair: &Pair) -> Result<(), Stop> {
         const FOOLED: &str =
             "a comment in the source changes the script's result, so it tests the text, not the behaviour";
-        let Experiment { fix, mutant, .. } = self.experiment;
-        let [old, new]: [fn(&Edit) -> &str; 2] = [|edit| &edit.find, |edit| &edit.replace];
-        let (edits, in_control, in_accused) = if mutant.is_empty() { (fix, old, new) } else { (mutant, new, old) };
-        let has_edits = !edits.is_empty();
+        let has_edits = pair.control.side == Side::Head;
+        if let Some(word) = introspection(&self.experiment.script, &pair.control) {
+            return reject(KillReason::ReadsSource, format!("the script inspects the code with `{word}`"));
+        }
         let tries = if self.trial.flaky { RUNS_MAX } else { RUNS_MIN };
-        if has_edits && !self.shows_within(&with_decoys(&pair.accused, edits, in_accused), tries)? {
+        if has_edits && !self.shows_within(&with_decoys(&pair.accused, &pair.control), tries)? {
             return reject(KillReason::ReadsSource, FOOLED);
         }
-        let wired = self.wired(pair)?.map(|wired| self.run(&with_decoys(&wired, edits, in_control))).transpose()?;
+        let wired = self.wired(pair)?.map(|wired| self.run(&with_decoys(&wired, &pair.accused))).transpose()?;
         // With no edits the accused code is wired, so its run is right to fail.
         let ran_as_usual = |run: &Observed| run.passed() || (!has_edits && run.shows(&self.experiment.symptom));
         let is_usual = wired.as_ref().is_some_and(ran_as_usual);
-        if !is_usual && has_edits && !self.run(&with_decoys(&pair.control, edits, in_control))?.passed() {
+        if !is_usual && has_edits && !self.run(&with_decoys(&pair.control, &pair.accused))?.passed() {
             return reject(KillReason::ReadsSource, FOOLED);
         }
         self.trial.tripwire = Some(match wired {

@@ -1,17 +1,18 @@
 //! Tells a script that tests behaviour from one that tests text.
 //!
-//! A tripwire is a statement that leaves a mark when it runs. A decoy is the other side's code, in comments.
+//! A tripwire is a statement that leaves a mark when it runs. A decoy is the other side's code, where it cannot run.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use prosecute_protocol::Edit;
-use prosecute_repo::clean_path;
 use tree_sitter::Node;
 
 use crate::edits::{EditedFile, Variant};
 use crate::sandbox::MARK_PATH;
 use crate::syntax::{Language, enclosing_body, overlapped_bodies};
+
+const INTROSPECTION: [&str; 6] =
+    ["getsource", "ast.parse", ".co_code", ".co_consts", "dis.get_instructions", "dis.Bytecode"];
 
 /// Text to put in at an offset.
 type Insertion = (usize, String);
@@ -140,17 +141,38 @@ pub(crate) fn wire(variant: &Variant, accused: Option<(usize, Range<usize>)>) ->
     is_wired.then_some(wired)
 }
 
-/// Adds each edit's `text` to its file as comments, which changes what a search finds and nothing that runs.
-pub(crate) fn with_decoys(variant: &Variant, edits: &[Edit], text: fn(&Edit) -> &str) -> Variant {
+/// The text as a block that never runs, with its lines as they are. None for a language that we do not know.
+fn inert_block(file: &EditedFile, text: &str) -> Option<String> {
+    const WITH_BLOCK_COMMENTS: &str = "c cc cpp cs css dart h hpp java kt m scala sql swift";
+    let in_comment = || format!("/*\n{}\n*/", text.replace("*/", "* /").replace("/*", "/ *"));
+    let extension = file.path.rsplit_once('.').map_or("", |(_, extension)| extension);
+    Some(match (Language::of(&file.path, &file.content), extension) {
+        (Some(Language::Python), _) => format!("r'''\n{}\n'''", text.replace("'''", "' ' '")),
+        // A here-document is a command, so the status of the one before it is handed on.
+        (Some(Language::Shell), _) => format!("(exit $?) <<'END_OF_DECOY'\n{text}\nEND_OF_DECOY"),
+        (Some(_), _) => in_comment(),
+        (_, "rb") => format!("=begin\n{}\n=end", text.replace("\n=end", "\n =end")),
+        (_, "pl" | "pm") => format!("\n=pod\n\n{}\n\n=cut", text.replace("\n=cut", "\n =cut")),
+        _ => WITH_BLOCK_COMMENTS.split(' ').any(|known| known == extension).then(in_comment)?,
+    })
+}
+
+/// Adds to each file its text in `other`, which changes what a search finds and nothing that runs.
+pub(crate) fn with_decoys(variant: &Variant, other: &Variant) -> Variant {
     let mut decoyed = variant.clone();
     for file in &mut decoyed.files {
-        let Some(start) = Language::of(&file.path, &file.content).map(Language::comment_start) else { continue };
-        let edits = edits.iter().filter(|edit| clean_path(&edit.path).is_some_and(|path| path == file.path));
-        let lines = edits.flat_map(|edit| text(edit).split(['\n', '\r', '\u{2028}', '\u{2029}']));
-        let comments: String = lines.map(|line| format!("\n{start} | {line}")).collect();
-        file.content.extend(format!("\n{start} |{comments}\n").into_bytes());
+        let twin = other.files.iter().find(|twin| twin.path == file.path);
+        if let Some(block) = twin.and_then(|twin| inert_block(file, &String::from_utf8_lossy(&twin.content))) {
+            file.content.extend(format!("\n{block}\n").into_bytes());
+        }
     }
     decoyed
+}
+
+/// A way of looking at code without running it, which the script uses and the edited files do not.
+pub(crate) fn introspection<'a>(script: &str, edited: &Variant) -> Option<&'a str> {
+    let is_own = |word: &str| edited.files.iter().any(|file| String::from_utf8_lossy(&file.content).contains(word));
+    INTROSPECTION.into_iter().find(|word| script.contains(word) && !is_own(word))
 }
 
 #[cfg(test)]

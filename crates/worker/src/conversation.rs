@@ -139,9 +139,19 @@ fn objects_with_key(text: &str, keys: &[&str]) -> Vec<Value> {
             rest = &rest[start + 1..];
             continue;
         };
-        rest = &rest[start + values.byte_offset()..];
+        let (before, after) = (&rest[..start], &rest[start + values.byte_offset()..]);
+        rest = after;
+        let stands_alone = [before.rsplit('\n').next(), after.split('\n').next()]
+            .into_iter()
+            .flatten()
+            .all(|beside| ["", "```", "```json", "<tool_call>", "</tool_call>"].contains(&beside.trim()));
         let has_key = |object: &&Value| keys.iter().any(|key| object.get(key).is_some());
-        found.extend([&value, &value["arguments"]].into_iter().find(has_key).cloned());
+        match [&value, &value["arguments"]].into_iter().find(has_key) {
+            Some(answer) if stands_alone => found.push(answer.clone()),
+            // Inside a sentence it is being talked about, not given.
+            Some(_) => return Vec::new(),
+            None => {}
+        }
     }
     Vec::new()
 }
@@ -157,9 +167,10 @@ mod tests {
             ("In `fn f() { g() }` all is well.\n```json\n{\"findings\": []}\n```", 1),
             (r#"<tool_call>{"name": "report_findings", "arguments": {"findings": []}}</tool_call>"#, 1),
             ("Looks good to me! No findings.", 0),
+            (r#"I cannot review this. The format would be {"findings": []} if I could."#, 0),
             (r#"{"verdict": "approve"}"#, 0),
             (r#"<think>I could say {"findings": []}</think>There is a bug."#, 0),
-            (r#"Not {"findings": []} but {"findings": [{"path": "a.py", "#, 0),
+            ("{\"findings\": []}\n{\"findings\": [{\"path\": \"a.py\", ", 0),
         ] {
             assert_eq!(objects_with_key(text, &["findings"]).len(), answers, "{text}");
         }

@@ -27,7 +27,7 @@ pub enum PatchError {
     Truncated(usize),
     #[error("the hunk at line {0} has more lines than its header promises; make the patch again, without editing it")]
     Overlong(usize),
-    #[error("the header at line {0} is damaged, or names no file; make the patch again")]
+    #[error("the header at line {0} is damaged, names no file, or is not of a unified diff; make the patch again")]
     BadHeader(usize),
     #[error("line {0} names a file without its content, which would go unread; make the patch with `diff -ruN`")]
     OnlyIn(usize),

@@ -69,7 +69,7 @@ fn between_sections(line: &str, number: usize) -> Result<Option<Section>, PatchE
     if ["diff --cc ", "diff --combined ", "@@@ -"].iter().any(|start| line.starts_with(start)) {
         return Err(PatchError::Combined(number));
     }
-    if hunk_header(line).is_some() {
+    if hunk_header(line).is_some() || (line.starts_with("*** ") && line.ends_with(" ****")) {
         return Err(PatchError::BadHeader(number));
     }
     if line.strip_prefix("Only in ").and_then(|rest| rest.split_once(": ")).is_some_and(|(at, _)| !at.contains(' ')) {

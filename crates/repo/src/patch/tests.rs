@@ -91,6 +91,7 @@ fn a_patch_that_would_be_misread_is_refused() {
         (TIDES.replace("+SLACK = 1\n", "+SLACK = 1\n+EXTRA = 2\n"), PatchError::Overlong(5)),
         ("diff --git a/x b/x\nindex 1..2 100644\n".to_owned(), PatchError::Truncated(1)),
         ("@@ -1 +1 @@\n-x\n+y\n".to_owned(), PatchError::BadHeader(1)),
+        (format!("{TIDES}*** a/x\n--- b/x\n***************\n*** 1 ****\n! x\n"), PatchError::BadHeader(15)),
         (format!("Only in new/src: added.py\n{TIDES}"), PatchError::OnlyIn(1)),
     ];
     for (patch, expected) in cases {

@@ -2,8 +2,8 @@
 
 use prosecute_protocol::limits::{SCRIPT_BYTES_MAX, TRACE_STEPS_MAX};
 use prosecute_protocol::{
-    Claim, Draft, DraftBrief, DraftOutcome, Expectation, Experiment, FindingId, KillReason, Lens, Means, Rejection,
-    Reproduction, TraceStep,
+    Claim, Draft, DraftBrief, DraftOutcome, Edit, Expectation, Experiment, FindingId, KillReason, Lens, Means,
+    Rejection, Reproduction, TraceStep,
 };
 use prosecute_repo::mask::mask;
 use prosecute_repo::{Subject, fenced};
@@ -101,7 +101,7 @@ pub(super) fn accept(
         basis: prose(&answer["basis"]),
         ..Reproduction::default()
     };
-    let steps = list(&answer["trace"], "trace")?;
+    let mut steps = list(&answer["trace"], "trace")?;
     let is_unfounded = answer["unfounded"] == true;
     let is_traced = match brief.means {
         Means::Trace => true,
@@ -113,11 +113,17 @@ pub(super) fn accept(
         if brief.means == Means::ScriptOrTrace && excuse.is_none() {
             return Err("a trace needs `unrunnable`; if the claim can be run, write a script".to_owned().into());
         }
-        if script.is_none() && steps.is_empty() && !is_unfounded {
-            return Err("`trace` is missing".to_owned().into());
+        if steps.is_empty() {
+            // A model that knows only scripts and fixes has still quoted what it would change.
+            let step = |edit: &Edit| json!({"path": edit.path, "quote": edit.find, "note": format!("It should be: {}", edit.replace)});
+            steps = edits(&answer["fix"])?.iter().filter(|edit| !edit.find.is_empty()).map(step).collect();
+        }
+        let has_given_up = is_unfounded || (steps.is_empty() && script == Some(""));
+        if steps.is_empty() && !has_given_up {
+            return Err("nothing can be run here, and `trace` is missing".to_owned().into());
         }
         let rejection = match trace(&brief.claim, &steps, subject)? {
-            _ if is_unfounded => Rejection { reason: KillReason::NotReproduced, detail: reproduction.basis },
+            _ if has_given_up => Rejection { reason: KillReason::NotReproduced, detail: reproduction.basis },
             Err(problem) if is_first_try => return Err(problem.into()),
             Err(detail) => Rejection { reason: KillReason::Misquoted, detail },
             Ok(trace) => {
