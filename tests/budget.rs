@@ -19,10 +19,18 @@ fn spendthrift(wrap: fn(Box<Reply>) -> Reply) -> FakeVendor {
 fn the_vendors_bill_never_passes_the_cap() {
     let project = Project::with_defect();
     for api in Api::ALL {
-        for wrap in [|reply: Box<Reply>| *reply, Reply::Uncounted, Reply::Dropped, Reply::CutOff] {
+        // One at a time where replies are cut off, or a job could use up its attempts before the money ends.
+        let wraps = [|reply: Box<Reply>| *reply, Reply::Uncounted, Reply::Dropped, Reply::CutOff];
+        for (wrap, concurrency) in wraps.into_iter().zip(["10", "10", "10", "1"]) {
             let vendor = spendthrift(wrap);
-            let report =
-                project.run_on(api, &vendor, &["--max-usd", "0.2", "--max-output-tokens", "2000"]).exits(3).json();
+            let report = project
+                .run_on(
+                    api,
+                    &vendor,
+                    &["--max-usd", "0.2", "--max-output-tokens", "2000", "--concurrency", concurrency],
+                )
+                .exits(3)
+                .json();
             let (billed, counted) = (vendor.bill().dollars(), report["spend"]["usd"].as_f64().unwrap());
             assert!(
                 0.03 < billed && billed <= counted && counted <= 0.2,

@@ -14,11 +14,12 @@ fn each_crate_uses_only_what_it_may() {
         ("case", "protocol"),
         ("repo", "protocol"),
         ("report", "protocol"),
+        ("guard", "repo"),
         ("backend", "protocol tokio"),
         ("worker", "backend protocol repo reqwest tokio"),
         ("verifier", "backend protocol repo tokio"),
         ("coordinator", "backend case protocol tokio"),
-        ("cli", "backend coordinator protocol repo report tokio verifier worker"),
+        ("cli", "backend coordinator guard protocol repo report tokio verifier worker"),
         ("testkit", "tokio"),
     ];
     assert_eq!(fs::read_dir(root().join("crates")).unwrap().count(), allowed.len());

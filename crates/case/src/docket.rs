@@ -80,7 +80,7 @@ impl Docket {
                 self.take_comparison(index, twin);
                 None
             }
-            Output::Review(_) | Output::Rails(_) => None,
+            Output::Review(_) | Output::Rails(_) | Output::Audit(_) => None,
         };
         if let Some(next) = next {
             self.proceed(index, next, opening, jobs);
@@ -129,7 +129,7 @@ impl Docket {
         let finding = &self.findings[index];
         let (kind, task) = match next {
             Next::Draft => ("draft", self.draft_task(finding, opening)),
-            Next::Trial => ("trial", finding.trial_task(opening)),
+            Next::Trial => ("trial", finding.trial_task()),
             Next::Defence => ("defence", finding.defence_task(opening)),
             Next::Stand => match self.comparison_task(finding, opening) {
                 Some(task) => ("compare", task),

@@ -217,14 +217,13 @@ impl Finding {
         self.conversation(Role::Draft(Box::new(brief)), opening)
     }
 
-    pub(crate) fn trial_task(&self, opening: &Opening) -> Task {
+    pub(crate) fn trial_task(&self) -> Task {
         let claim = &self.lead.claim;
         Task::Check(Check::Trial(Box::new(TrialBrief {
             path: claim.path.clone(),
             line: claim.line,
             side: claim.found.as_ref().map_or(Side::Head, |found| found.side),
             experiment: self.reproduction.clone().unwrap_or_default().experiment,
-            rails_command: opening.charge.rails.command.clone(),
             last_draft: self.redrafted,
         })))
     }

@@ -30,7 +30,8 @@ impl Task {
                 (check, output),
                 (Check::Trial(_), Output::Trial(_))
                     | (Check::Compare { .. }, Output::Compare(_))
-                    | (Check::Rails { .. }, Output::Rails(_))
+                    | (Check::Rails(_), Output::Rails(_))
+                    | (Check::Audit { .. }, Output::Audit(_))
             ),
         }
     }
@@ -41,7 +42,8 @@ impl Task {
 pub(crate) enum Owner {
     Review(usize),
     Finding(usize),
-    Rails,
+    Suite(usize),
+    Audit,
 }
 
 #[derive(Debug, Clone)]

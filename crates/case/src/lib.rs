@@ -8,18 +8,20 @@ mod docket;
 mod finding;
 mod jobs;
 mod passes;
+mod rails;
 mod verdict;
 mod view;
 
 use prosecute_protocol::{
-    Caps, Check, Conversation, Entry, Event, Failure, FailureKind, Job, JobId, Leave, Opening, Output, RailsRuns,
-    ReservationId, Timestamp,
+    Caps, Check, Conversation, Entry, Event, Failure, FailureKind, Job, JobId, Leave, Opening, Output, ReservationId,
+    Timestamp,
 };
 
 use crate::budget::Budget;
 use crate::docket::Docket;
-use crate::jobs::{Jobs, Owner, Task};
+use crate::jobs::{Jobs, Owner};
 use crate::passes::Passes;
+use crate::rails::RailsState;
 
 /// What the caller must do once the event that caused it is stored.
 #[derive(Debug, Clone, PartialEq)]
@@ -38,7 +40,7 @@ pub struct Case {
     budget: Budget,
     passes: Passes,
     docket: Docket,
-    rails: Option<RailsRuns>,
+    rails: RailsState,
     /// Time while some process served the case. A pause before `resume` is not counted.
     elapsed_ms: u64,
     last_event_at: Timestamp,
@@ -48,23 +50,18 @@ pub struct Case {
 impl Case {
     /// A new case. Its first effects are its [`outstanding`](Self::outstanding) ones.
     pub fn open(opening: Opening, now: Timestamp) -> Self {
+        let mut jobs = Jobs::default();
         let mut case = Self {
+            rails: RailsState::start(&opening, &mut jobs),
             opening,
-            jobs: Jobs::default(),
+            jobs,
             budget: Budget::default(),
             passes: Passes::default(),
             docket: Docket::default(),
-            rails: None,
             elapsed_ms: 0,
             last_event_at: now,
             closed: false,
         };
-        let charge = &case.opening.charge;
-        if let Some(command) = charge.rails.command.clone().filter(|_| case.opening.executable)
-            && !charge.files.is_empty()
-        {
-            case.jobs.issue(JobId::rails(), Owner::Rails, Task::Check(Check::Rails { command }));
-        }
         case.advance();
         case
     }
@@ -135,10 +132,7 @@ impl Case {
         self.closed = false;
         self.budget.restart();
         self.jobs.revive();
-        if self.rails.take_if(|runs| runs.base.as_ref().is_some_and(|base| !base.passed())).is_some() {
-            // Red on both sides blames the machine, which may have been mended since.
-            self.jobs.repeat(&JobId::rails());
-        }
+        self.rails.revive(&mut self.jobs);
         self.advance();
         self.outstanding()
     }
@@ -151,7 +145,8 @@ impl Case {
                     self.docket.admit(raised);
                 }
             }
-            (Owner::Rails, Output::Rails(runs)) => self.rails = Some(runs),
+            (Owner::Suite(suite), Output::Rails(runs)) => self.rails.record(suite, runs),
+            (Owner::Audit, Output::Audit(audit)) => self.rails.record_audit(audit),
             (Owner::Finding(finding), output) => self.docket.hear(finding, output, &self.opening, &mut self.jobs),
             _ => {}
         }
@@ -167,11 +162,13 @@ impl Case {
     /// Starts whatever has become due, and closes the case when nothing is left.
     fn advance(&mut self) -> Vec<Effect> {
         if self.jobs.take_changed() || self.passes.launched() == 0 {
-            self.docket.advance(&self.opening, &self.passes, &mut self.jobs);
+            self.rails.advance(&self.opening, &mut self.jobs);
             if self.budget.cap_reached().is_none() && self.obstacle().is_none() {
-                let due = self.passes_needed().min(self.opening.caps.passes);
-                self.passes.launch_up_to(due, &self.opening.charge, &mut self.jobs);
+                self.passes.launch_up_to(self.passes_needed().min(self.opening.caps.passes), &self.opening.charge);
             }
+            let leads = self.rails.leads(&self.opening, &self.jobs);
+            self.passes.issue(&self.opening.charge, leads.as_deref(), &mut self.jobs);
+            self.docket.advance(&self.opening, &self.passes, &mut self.jobs);
         }
         let out_of_time = self.out_of_time();
         let jobs = &self.jobs;

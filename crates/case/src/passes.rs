@@ -6,6 +6,7 @@ use prosecute_protocol::{Charge, Claim, Conversation, JobId, Lens, ReviewBrief, 
 
 use crate::finding::Raised;
 use crate::jobs::{Jobs, Owner, Task};
+use crate::rails::Lead;
 
 /// A context that returns this many findings has probably stopped at a round number, not at the last defect.
 const MANY_CLAIMS: usize = 10;
@@ -24,6 +25,8 @@ pub(crate) struct Review {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Passes {
     reviews: Vec<Review>,
+    /// Launched, and not yet a job.
+    unissued: Vec<usize>,
 }
 
 impl Passes {
@@ -39,7 +42,7 @@ impl Passes {
         self.reviews.iter().filter(|review| review.places.is_none())
     }
 
-    pub(crate) fn launch_up_to(&mut self, last: u32, charge: &Charge, jobs: &mut Jobs) {
+    pub(crate) fn launch_up_to(&mut self, last: u32, charge: &Charge) {
         let first = self.launched() + 1;
         let start = self.reviews.len();
         for pass in first..=last {
@@ -50,13 +53,23 @@ impl Passes {
                 }
             }
         }
+        self.unissued.extend(start..self.reviews.len());
+    }
+
+    /// Test-audit waits for its leads, while the other lenses work.
+    pub(crate) fn issue(&mut self, charge: &Charge, leads: Option<&[Lead]>, jobs: &mut Jobs) {
+        let wants_leads = |review: &Review| review.lens.as_str() == Lens::TEST_AUDIT;
+        let ready = self.unissued.extract_if(.., |index| leads.is_some() || !wants_leads(&self.reviews[*index]));
+        let mut ready: Vec<_> = ready.collect();
         // Chunk by chunk, so that each dossier is used while it is cached and its claims are soon complete.
-        let mut order: Vec<_> = (start..self.reviews.len()).collect();
-        order.sort_by_key(|&index| self.reviews[index].chunk);
-        for index in order {
+        ready.sort_by_key(|&index| self.reviews[index].chunk);
+        for index in ready {
             let review = &self.reviews[index];
+            let is_its_own =
+                |(path, _): &&Lead| wants_leads(review) && charge.chunks[review.chunk].paths.contains(path);
+            let leads = leads.unwrap_or_default().iter().filter(is_its_own).map(|(_, lead)| lead.clone()).collect();
             let places_raised = self.places_to_tell(review);
-            let role = Role::Review(ReviewBrief { pass: review.pass, lens: review.lens.clone(), places_raised });
+            let role = Role::Review(ReviewBrief { pass: review.pass, lens: review.lens.clone(), places_raised, leads });
             let conversation = Conversation { dossier: charge.chunks[review.chunk].dossier.clone(), role };
             jobs.issue(review.job.clone(), Owner::Review(index), Task::Converse(conversation));
         }

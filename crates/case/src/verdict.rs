@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use prosecute_protocol::text::count;
-use prosecute_protocol::{Cap, Failure, FailureKind, JobId, PassReport, RailsStatus, Verdict};
+use prosecute_protocol::{Cap, Failure, FailureKind, JobId, PassReport, Verdict};
 
-use crate::Case;
 use crate::finding::{Finding, Stage};
+use crate::{Case, rails};
 
 const DRY_PASSES_NEEDED: u32 = 2;
 const PATHS_NAMED_MAX: usize = 3;
@@ -64,28 +64,13 @@ impl Case {
             || (dry >= DRY_PASSES_NEEDED as usize && passes.iter().all(|pass| pass.complete))
     }
 
-    pub(crate) fn rails_status(&self) -> RailsStatus {
-        match &self.rails {
-            None if self.opening.charge.rails.command.is_none() => RailsStatus::NotConfigured,
-            None => RailsStatus::Skipped,
-            Some(runs) if runs.head.passed() => RailsStatus::Green,
-            Some(runs) if runs.base.as_ref().is_some_and(|base| !base.passed()) => RailsStatus::RedOnBase,
-            Some(_) => RailsStatus::Red,
-        }
-    }
-
     /// A failure that is not just the echo of a cap or of another failure.
     fn own_failure(&self, job: &JobId) -> Option<&Failure> {
         self.jobs.failure(job).filter(|failure| failure.kind != FailureKind::Withheld)
     }
 
     fn rails_obstacle(&self) -> Option<String> {
-        if self.rails_status() == RailsStatus::RedOnBase {
-            let reason = "the rails command fails on base too, so it says nothing of this change; \
-                          mend the command, or install what it needs";
-            return Some(reason.to_owned());
-        }
-        self.own_failure(&JobId::rails()).map(|failure| format!("the rails could not be run: {}", failure.message))
+        rails::obstacle(&self.rails.report(&self.opening, &self.jobs))
     }
 
     /// Why the case cannot do its job, if that is already certain.
@@ -108,18 +93,14 @@ impl Case {
 
     pub(crate) fn judge(&self) -> Judgement {
         let plain = |verdict, reason| Judgement { verdict, reason, cap: None };
-        let edited = &self.opening.charge.rails.edited;
-        if !edited.is_empty() {
-            return plain(Verdict::Fail, format!("the change edits the rails: {}", name_some(edited)));
-        }
-        if self.rails_status() == RailsStatus::Red {
-            return plain(Verdict::Fail, "the rails command passes on base and fails on head".to_owned());
+        if let Some(breach) = rails::breach(&self.rails.report(&self.opening, &self.jobs)) {
+            return plain(Verdict::Fail, breach);
         }
         if let Some(cap) = self.budget.cap_broken(&self.opening.caps) {
             let reason = "more than the cap has been spent; resume with a higher one".to_owned();
             return Judgement { verdict: Verdict::Escalated, reason, cap: Some(cap) };
         }
-        if self.has_converged() && self.rails_obstacle().is_none() && !self.jobs.is_open(&JobId::rails()) {
+        if self.has_converged() && self.rails_obstacle().is_none() && !self.rails.is_running(&self.jobs) {
             return match self.gating().count() {
                 0 => plain(Verdict::Pass, self.reason_to_pass()),
                 gating => plain(Verdict::Fail, format!("{} at or above the gate", count(gating, "verified finding"))),
@@ -138,7 +119,9 @@ impl Case {
 
     fn reason_to_pass(&self) -> String {
         let charge = &self.opening.charge;
-        if charge.files.is_empty() {
+        if self.opening.model.is_none() {
+            "the rails hold; the change itself was not reviewed".to_owned()
+        } else if charge.files.is_empty() {
             "nothing to review: the diff is empty".to_owned()
         } else if charge.chunks.is_empty() {
             "nothing to review: every changed file is left out; `include` in prosecute.toml brings a path back"
@@ -189,7 +172,7 @@ impl Case {
     }
 }
 
-fn name_some(names: &[String]) -> String {
+pub(crate) fn name_some(names: &[String]) -> String {
     let shown = names[..names.len().min(PATHS_NAMED_MAX)].join(", ");
     match names.len().saturating_sub(PATHS_NAMED_MAX) {
         0 => shown,

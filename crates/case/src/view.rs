@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use prosecute_protocol::{
     AlsoRaised, Coverage, FailureKind, FindingProgress, FindingReport, JobId, Lens, LensProgress, PassProgress,
-    PassReport, Progress, REPORT_SCHEMA, RailsReport, Report, ReproductionReport, Side, Status, UnfinishedReview,
+    PassReport, Progress, REPORT_SCHEMA, Report, ReproductionReport, Side, Status, UnfinishedReview,
 };
 
 use crate::Case;
@@ -68,17 +68,12 @@ impl Case {
             verdict: judgement.verdict,
             reason: judgement.reason,
             cap: judgement.cap,
-            model: Some(self.opening.model.clone()),
+            model: self.opening.model.clone(),
             compared: Some(charge.compared.clone()),
             passes: self.pass_reports(),
             spend: budget.spend(self.opening.priced),
             elapsed_ms: self.elapsed_ms,
-            rails: RailsReport {
-                status: self.rails_status(),
-                command: charge.rails.command.clone(),
-                edited: charge.rails.edited.clone(),
-                run: self.rails.as_ref().map(|runs| runs.head.clone()),
-            },
+            rails: self.rails.report(&self.opening, &self.jobs),
             coverage: Coverage {
                 files: charge.files.clone(),
                 lenses: charge.lenses.clone(),

@@ -4,10 +4,10 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::RangedU64ValueParser;
+use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use prosecute_protocol::Usd;
 use prosecute_protocol::limits::PASSES_MAX;
+use prosecute_protocol::{ExternalResult, Usd};
 use prosecute_worker::{ModelName, OUTPUT_TOKENS_MAX, Price};
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +41,15 @@ pub(crate) enum Command {
     /// Run a finding's reproduction again, with no model
     #[command(after_help = "Exit codes: 0 the script passes, 2 the defect shows, 1 neither.")]
     Replay(ReplayArgs),
+    /// Check the rails alone, with no model: frozen files, weakened tests, and the project's tests
+    #[command(after_help = "Exit codes: 0 they hold, 2 they do not, 1 they could not be checked.")]
+    Rails(Box<RunArgs>),
+    /// Try the sandbox, the toolchains, the tests and the model, before a review is paid for
+    Doctor(Box<DoctorArgs>),
+    /// Write a first prosecute.toml from what is detected
+    Init(InitArgs),
+    /// A pre-tool hook for coding agents: reads a tool call as JSON, and exits 2 if the role may not make it
+    Guard(GuardArgs),
     /// Prosecute a small example, with recorded model replies and no key
     Demo(DemoArgs),
 }
@@ -52,9 +61,19 @@ pub(crate) enum Format {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum GuardRole {
+    /// May write anything but tests
+    Implementer,
+    /// May write only tests
+    TestAuthor,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub(crate) enum SandboxChoice {
     Auto,
     Bubblewrap,
+    Landlock,
     None,
 }
 
@@ -68,9 +87,6 @@ pub(crate) struct RunArgs {
     pub(crate) pace: PaceArgs,
     #[command(flatten)]
     pub(crate) caps: CapArgs,
-    /// What runs the reproductions. With `none`, nothing is run and all evidence is traced
-    #[arg(long, value_enum, default_value_t = SandboxChoice::Auto, help_heading = "Running")]
-    pub(crate) sandbox: SandboxChoice,
     #[command(flatten)]
     pub(crate) running: RunningArgs,
     /// List the files and estimate the cost, and call no model
@@ -99,9 +115,21 @@ pub(crate) struct InputArgs {
     /// An interface that the change must keep; may be repeated
     #[arg(long, value_name = "FILE")]
     pub(crate) contract: Vec<PathBuf>,
-    /// The command that runs the project's tests [default: from base's prosecute.toml]
-    #[arg(long, value_name = "CMD", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    /// The command that runs all the tests [default: from base's prosecute.toml, or detected]
+    #[arg(long, value_name = "CMD", value_parser = NonEmptyStringValueParser::new(), help_heading = "Rails")]
     pub(crate) rails_command: Option<String>,
+    /// CI's own result for this head, in place of running the tests
+    #[arg(long, value_name = "green|red@COMMIT", value_parser = external_result, help_heading = "Rails")]
+    pub(crate) rails_result: Option<(ExternalResult, String)>,
+    /// Allow the one edit of the rails that has this hash
+    #[arg(long, value_name = "HASH", requires = "why", help_heading = "Rails")]
+    pub(crate) waive_rails: Option<String>,
+    /// The reason for the waiver, for the record
+    #[arg(long, value_name = "TEXT", requires = "waive_rails", value_parser = NonEmptyStringValueParser::new(), help_heading = "Rails")]
+    pub(crate) why: Option<String>,
+    /// Who waives [default: git's user]
+    #[arg(long, value_name = "NAME", requires = "waive_rails", help_heading = "Rails")]
+    pub(crate) by: Option<String>,
     /// Changed lines that one context reads
     #[arg(long, value_name = "N", default_value_t = 500, value_parser = RangedU64ValueParser::<usize>::new().range(10..=5000))]
     pub(crate) chunk_lines: usize,
@@ -148,12 +176,32 @@ pub(crate) struct PaceArgs {
     pub(crate) tpm: Option<NonZeroU32>,
 }
 
-#[derive(Debug, Clone, Copy, Default, Args, Serialize, Deserialize)]
+/// A case keeps these, and `resume` may change or add to each.
+#[derive(Debug, Clone, Default, Args, Serialize, Deserialize)]
 #[command(next_help_heading = "Running")]
+#[serde(default)]
 pub(crate) struct RunningArgs {
-    /// The longest run of one script. The project's tests get ten times this [default: 2m]
+    /// What runs the code. With `none`, nothing is run and all evidence is traced [default: auto]
+    #[arg(long, value_enum)]
+    pub(crate) sandbox: Option<SandboxChoice>,
+    /// Let set-up, and nothing else, use the network
+    #[arg(long)]
+    pub(crate) setup_network: bool,
+    /// A variable of this environment that set-up may see; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub(crate) setup_env: Vec<String>,
+    /// One more file or directory that scripts may read; may be repeated
+    #[arg(long, value_name = "PATH", value_parser = |path: &str| std::path::absolute(path))]
+    pub(crate) lend: Vec<PathBuf>,
+    /// The longest run of one script. Set-up, builds and the project's tests get ten times this [default: 2m]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub(crate) script_time: Option<Duration>,
+    /// The memory of one run [default: 4096]
+    #[arg(long, value_name = "MIB", value_parser = value_parser!(u64).range(16..=1 << 24))]
+    pub(crate) script_memory: Option<u64>,
+    /// What one script may write. Set-up, builds and the project's tests get ten times this [default: 2048]
+    #[arg(long, value_name = "MIB", value_parser = value_parser!(u64).range(1..=1 << 24))]
+    pub(crate) script_disk: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, Args)]
@@ -221,6 +269,37 @@ pub(crate) struct DemoArgs {
     pub(crate) keep: Option<PathBuf>,
 }
 
+#[derive(Debug, Args)]
+pub(crate) struct DoctorArgs {
+    #[command(flatten)]
+    pub(crate) input: InputArgs,
+    #[command(flatten)]
+    pub(crate) model: ModelArgs,
+    #[command(flatten)]
+    pub(crate) pace: PaceArgs,
+    #[command(flatten)]
+    pub(crate) running: RunningArgs,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct InitArgs {
+    /// The repository
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub(crate) repo: PathBuf,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct GuardArgs {
+    #[arg(long, value_enum)]
+    pub(crate) role: GuardRole,
+}
+
+fn external_result(text: &str) -> Result<(ExternalResult, String), String> {
+    let parsed =
+        text.split_once('@').and_then(|(result, commit)| Some((ExternalResult::from_word(result)?, commit.to_owned())));
+    parsed.ok_or("write green@COMMIT or red@COMMIT, with the commit that was tested".to_owned())
+}
+
 fn duration(text: &str) -> Result<Duration, String> {
     let duration =
         humantime::parse_duration(text).ok().filter(|duration| !duration.is_zero() && *duration <= DURATION_MAX);
@@ -240,6 +319,14 @@ impl PaceArgs {
 
 impl RunningArgs {
     pub(crate) fn or(self, earlier: Self) -> Self {
-        Self { script_time: self.script_time.or(earlier.script_time) }
+        Self {
+            sandbox: self.sandbox.or(earlier.sandbox),
+            setup_network: self.setup_network || earlier.setup_network,
+            setup_env: [earlier.setup_env, self.setup_env].concat(),
+            lend: [earlier.lend, self.lend].concat(),
+            script_time: self.script_time.or(earlier.script_time),
+            script_memory: self.script_memory.or(earlier.script_memory),
+            script_disk: self.script_disk.or(earlier.script_disk),
+        }
     }
 }

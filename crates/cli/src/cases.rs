@@ -24,7 +24,8 @@ pub(crate) struct Launch {
     /// The working tree. None for a bare diff.
     pub(crate) root: Option<String>,
     pub(crate) subject: BlobId,
-    pub(crate) model: ModelSettings,
+    /// None for a case of the rails alone.
+    pub(crate) model: Option<ModelSettings>,
     pub(crate) record: Option<String>,
     pub(crate) pace: PaceArgs,
     pub(crate) running: RunningArgs,

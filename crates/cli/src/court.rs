@@ -1,6 +1,5 @@
 //! The three roles in one process, joined by the embedded backend.
 
-use std::env;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,18 +9,20 @@ use std::time::Duration;
 use prosecute_backend::embedded::{Channels, FileBlobs, LocalQuota, SledJournal, StateDir};
 use prosecute_coordinator::Coordinator;
 use prosecute_protocol::{CaseId, Report};
-use prosecute_verifier::Verifier;
+use prosecute_verifier::{Backend, Limits, Options, Verifier};
 use prosecute_worker::{Model, Worker};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
-use crate::args::RunningArgs;
+use crate::args::{RunningArgs, SandboxChoice};
 use crate::cases::Launch;
 use crate::error::CliError;
 use crate::progress::Display;
 
 const SCRIPT_TIME_USUAL: Duration = Duration::from_secs(120);
+const SCRIPT_MEMORY_MIB_USUAL: u64 = 4096;
+const SCRIPT_DISK_MIB_USUAL: u64 = 2048;
 const GLANCE_INTERVAL: Duration = Duration::from_millis(100);
 /// Long enough for results that are on their way to reach the journal.
 const DRAIN_TIME: Duration = Duration::from_millis(200);
@@ -34,9 +35,32 @@ pub(crate) struct Court {
     pub(crate) coordinator: Arc<Coordinator>,
 }
 
-pub(crate) fn start_verifier(state: &StateDir, running: RunningArgs) -> Result<Verifier, CliError> {
-    let script_time = running.script_time.unwrap_or(SCRIPT_TIME_USUAL);
-    Ok(Verifier::start(Arc::new(FileBlobs::new(state)), &state.scratch(), env::var_os("PATH").as_deref(), script_time)?)
+pub(crate) fn start_verifier(
+    state: &StateDir,
+    running: &RunningArgs,
+    root: Option<&str>,
+) -> Result<Verifier, CliError> {
+    let backend = match running.sandbox.unwrap_or(SandboxChoice::Auto) {
+        SandboxChoice::Auto => None,
+        SandboxChoice::Bubblewrap => Some(Backend::Bubblewrap),
+        SandboxChoice::Landlock => Some(Backend::Landlock),
+        SandboxChoice::None => return Err(CliError::NeedsSandbox),
+    };
+    let limits = Limits {
+        time: running.script_time.unwrap_or(SCRIPT_TIME_USUAL),
+        memory_bytes: running.script_memory.unwrap_or(SCRIPT_MEMORY_MIB_USUAL) << 20,
+        disk_bytes: running.script_disk.unwrap_or(SCRIPT_DISK_MIB_USUAL) << 20,
+    };
+    let options = Options {
+        backend,
+        limits,
+        working_tree: root.map(PathBuf::from),
+        lend: running.lend.clone(),
+        setup_network: running.setup_network,
+        setup_variables: running.setup_env.clone(),
+    };
+    state.create()?;
+    Ok(Verifier::start(Arc::new(FileBlobs::new(state)), &state.cache(), options)?)
 }
 
 impl Court {
@@ -66,7 +90,7 @@ impl Court {
         &self,
         case: &CaseId,
         launch: &Launch,
-        worker: Worker,
+        worker: Option<Worker>,
         verifier: Option<Verifier>,
     ) -> Result<Report, CliError> {
         let verifier = verifier.map(Arc::new);
@@ -74,8 +98,10 @@ impl Court {
             let mut roles = JoinSet::<CliError>::new();
             let coordinator = self.coordinator.clone();
             roles.spawn(async move { coordinator.serve().await.into() });
-            let concurrency = launch.pace.concurrency.unwrap_or(launch.model.name.usual_concurrency());
-            let working = roles.spawn(async move { worker.serve(concurrency).await.into() });
+            let working = worker.zip(launch.model.as_ref()).map(|(worker, model)| {
+                let concurrency = launch.pace.concurrency.unwrap_or(model.name.usual_concurrency());
+                roles.spawn(async move { worker.serve(concurrency).await.into() })
+            });
             if let Some(verifier) = verifier.clone() {
                 let (link, cores) = (self.channels.clone(), available_parallelism().map_or(1, NonZeroUsize::get));
                 roles.spawn(async move { verifier.serve(link, cores).await.into() });
@@ -84,7 +110,7 @@ impl Court {
                 report = self.follow(case) => report,
                 Some(ended) = roles.join_next() => Err(ended.unwrap_or_else(|bug| CliError::Runtime(bug.into()))),
                 signalled = interruption() => {
-                    working.abort();
+                    working.inspect(|working| working.abort());
                     tokio::time::sleep(DRAIN_TIME).await;
                     signalled.and(self.coordinator.report(case).await.map_err(CliError::from))
                 }

@@ -29,7 +29,7 @@ pub(crate) fn demo(arguments: DemoArgs, state: &StateDir, format: Format) -> Res
         .map_err(|cause| failure("TMPDIR".as_ref(), cause))?;
     let repository = arguments.keep.unwrap_or_else(|| scratch.path().join("shop"));
     // Kept, so that a demo that was blocked can be resumed like any case.
-    let replies = state.scratch().join("demo-replies");
+    let replies = state.cache().join("demo-replies");
     unpack(&REPLIES, &replies).map_err(|cause| failure(&replies, cause))?;
     make_repository(&repository).map_err(|cause| failure(&repository, cause))?;
     output::tell(
@@ -49,7 +49,7 @@ pub(crate) fn demo(arguments: DemoArgs, state: &StateDir, format: Format) -> Res
     ];
     let arguments =
         RunArgs::try_parse_from::<_, OsString>(words).map_err(|cause| failure(&repository, io::Error::other(cause)))?;
-    let report = run::prosecute(arguments, state, Vec::new())?;
+    let report = run::prosecute(arguments, state)?;
     output::report(&report, format)?;
     output::suggest(&report);
     if report.verdict != Verdict::Fail {

@@ -35,6 +35,14 @@ pub(crate) enum CliError {
     MutantOnWorkingTree(FindingId),
     #[error("cannot make the demo in {}: {cause}", directory.display())]
     Demo { directory: PathBuf, cause: String },
+    #[error("this needs a sandbox, since it runs code; leave out --sandbox none")]
+    NeedsSandbox,
+    #[error("git knows no user here; say who waives the rails with --by")]
+    NoWaiverName,
+    #[error("cannot write {}: {cause}; if it exists, edit it or remove it", path.display())]
+    Init { path: PathBuf, cause: io::Error },
+    #[error("{0}")]
+    Trial(String),
     #[error("cannot write the result: {0}; `prosecute show` prints it again")]
     Output(io::Error),
     #[error("cannot start: {0}")]

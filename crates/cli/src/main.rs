@@ -6,7 +6,9 @@ mod args;
 mod cases;
 mod court;
 mod demo;
+mod doctor;
 mod error;
+mod guard;
 mod output;
 mod progress;
 mod run;
@@ -21,13 +23,15 @@ use crate::args::{Cli, Command, Format};
 use crate::error::CliError;
 
 fn main() -> ExitCode {
-    let blocked = ExitCode::from(Verdict::Blocked.exit_code());
+    prosecute_verifier::serve_as_helper();
+    let is_guard = std::env::args_os().nth(1).is_some_and(|command| command == "guard");
+    let blocked = ExitCode::from(if is_guard { guard::DENIED } else { Verdict::Blocked.exit_code() });
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         // Clap's own code for bad usage is 2, which here means a failed review.
         Err(error) => return if error.print().is_err() || error.use_stderr() { blocked } else { ExitCode::SUCCESS },
     };
-    let is_review = matches!(cli.command, Command::Run(_) | Command::Resume(_));
+    let is_review = matches!(cli.command, Command::Run(_) | Command::Resume(_) | Command::Rails(_));
     let format = cli.format;
     match execute(cli) {
         Ok(code) => ExitCode::from(code),
@@ -49,6 +53,10 @@ fn execute(cli: Cli) -> Result<u8, CliError> {
         Command::Resume(arguments) => run::resume(arguments, &state, cli.format),
         Command::Show(arguments) => show::show(&arguments, &state, cli.format),
         Command::Replay(arguments) => show::replay(&arguments, &state, cli.format),
+        Command::Rails(arguments) => run::rails(*arguments, &state, cli.format),
+        Command::Doctor(arguments) => doctor::doctor(*arguments, &state, cli.format),
+        Command::Init(arguments) => doctor::init(&arguments),
+        Command::Guard(arguments) => Ok(guard::guard(&arguments)),
         Command::Demo(arguments) => demo::demo(arguments, &state, cli.format),
     }
 }

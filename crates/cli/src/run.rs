@@ -1,16 +1,18 @@
-//! `run` and `resume`.
+//! `run`, `rails` and `resume`.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{env, fs};
 
 use prosecute_backend::embedded::{FileBlobs, StateDir};
-use prosecute_protocol::{Caps, CaseId, Opening, Plan, REPORT_SCHEMA, Report, Usd, Verdict};
-use prosecute_repo::{Change, DiffSource, Input};
+use prosecute_protocol::text::count;
+use prosecute_protocol::{Caps, CaseId, Opening, Plan, REPORT_SCHEMA, Report, Usd, Verdict, Waiver};
+use prosecute_repo::{Change, DiffSource, Input, user_name};
 use prosecute_report::inert;
+use prosecute_verifier::Backend;
 use prosecute_worker::{Model, ModelName, ModelSettings, Price, PriceTable, estimate};
 
-use crate::args::{CapArgs, Format, ResumeArgs, RunArgs, SandboxChoice};
+use crate::args::{CapArgs, Format, InputArgs, ModelArgs, ResumeArgs, RunArgs, SandboxChoice};
 use crate::cases::{self, Launch};
 use crate::court::{Court, start_verifier};
 use crate::error::CliError;
@@ -23,7 +25,17 @@ pub(crate) fn run(arguments: RunArgs, state: &StateDir, format: Format) -> Resul
     if arguments.dry_run {
         return dry_run(&arguments, state, format).map(|()| 0);
     }
-    conclude(&prosecute(arguments, state, Vec::new())?, format)
+    conclude(&prosecute(arguments, state)?, format)
+}
+
+/// A case with no model and nothing for lenses to read.
+pub(crate) fn rails(mut arguments: RunArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
+    arguments.model.model = None;
+    if arguments.dry_run {
+        return run(arguments, state, format);
+    }
+    let change = Change::gather(&input(&arguments.input, Some(&arguments.model), state)?)?;
+    conclude(&open_case(arguments, change, None, state)?, format)
 }
 
 fn conclude(report: &Report, format: Format) -> Result<u8, CliError> {
@@ -32,36 +44,72 @@ fn conclude(report: &Report, format: Format) -> Result<u8, CliError> {
     Ok(report.verdict.exit_code())
 }
 
-pub(crate) fn prosecute(arguments: RunArgs, state: &StateDir, mut notes: Vec<String>) -> Result<Report, CliError> {
-    let change = Change::gather(&input(&arguments, state))?;
+pub(crate) fn prosecute(arguments: RunArgs, state: &StateDir) -> Result<Report, CliError> {
+    let change = Change::gather(&input(&arguments.input, Some(&arguments.model), state)?)?;
     let name = arguments.model.model.clone().ok_or(CliError::NoModel)?;
-    let price = price(&arguments)?;
-    let caps = first_caps(&arguments, &change, price)?;
-    if price.is_none() {
-        notes.push(format!(
-            "{name} has no price, so only the caps on tokens, passes and time apply; --price gives it one"
-        ));
-    }
-    if name.recording().is_some() {
-        notes.push("the model's replies are recorded ones; the loop and every sandbox run are live".to_owned());
-    }
-    if arguments.sandbox == SandboxChoice::None && !change.is_bare() {
-        notes.push("with --sandbox none nothing is run, so all evidence is traced".to_owned());
-    }
     let settings = ModelSettings {
         name: name.recording().map_or(name, |directory| ModelName::replay(&absolute(&directory))),
-        base_url: arguments.model.base_url,
-        price,
-        effort: arguments.model.effort,
+        base_url: arguments.model.base_url.clone(),
+        price: price(&arguments.model)?,
+        effort: arguments.model.effort.clone(),
         max_output_tokens: arguments.pace.max_output_tokens.unwrap_or(OUTPUT_TOKENS_USUAL),
     };
-    let model = Model::prepare(&settings, |name| env::var(name).ok())?;
+    open_case(arguments, change, Some(settings), state)
+}
+
+fn notes_on(model: &ModelSettings, change: &Change, executable: bool) -> Vec<String> {
+    let unpriced =
+        format!("{} has no price, so only the caps on tokens, passes and time apply; --price gives it one", model.name);
+    let has_chunks = !change.dossier_sizes().is_empty();
+    let notes = [
+        (model.price.is_none(), unpriced.as_str()),
+        (
+            model.name.recording().is_some(),
+            "the model's replies are recorded ones; the loop and every sandbox run are live",
+        ),
+        (change.is_runnable() && !executable, "with --sandbox none nothing is run, so all evidence is traced"),
+        (
+            has_chunks && !change.has_spec(),
+            "no --spec was given, so spec-diff had only the change's own words to hold it to",
+        ),
+    ];
+    notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned()).collect()
+}
+
+fn prepare(settings: Option<&ModelSettings>) -> Result<Option<Model>, CliError> {
+    Ok(settings.map(|settings| Model::prepare(settings, |name| env::var(name).ok())).transpose()?)
+}
+
+fn open_case(
+    arguments: RunArgs,
+    change: Change,
+    settings: Option<ModelSettings>,
+    state: &StateDir,
+) -> Result<Report, CliError> {
+    let price = settings.as_ref().and_then(|settings| settings.price);
+    let caps = first_caps(&arguments, &change, price)?;
+    let model = prepare(settings.as_ref())?;
     state.create()?;
-    let executable = arguments.sandbox != SandboxChoice::None && !change.is_bare() && !change.files().is_empty();
-    let verifier = executable.then(|| start_verifier(state, arguments.running)).transpose()?;
+    let has_tests =
+        change.projects().iter().any(|project| project.suite.is_some()) && arguments.input.rails_result.is_none();
+    let executable = arguments.running.sandbox != Some(SandboxChoice::None)
+        && change.is_runnable()
+        && (model.is_some() || has_tests);
     let root = change.root().map(|root| root.display().to_string());
+    let verifier = executable.then(|| start_verifier(state, &arguments.running, root.as_deref())).transpose()?;
+    let mut notes = settings.as_ref().map(|settings| notes_on(settings, &change, executable)).unwrap_or_default();
+    let is_fallback = verifier.as_ref().is_some_and(|it| it.backend() == Backend::Landlock)
+        && arguments.running.sandbox != Some(SandboxChoice::Landlock);
+    notes.extend(
+        is_fallback.then(|| {
+            "bubblewrap does not run here, so the built-in sandbox was used, which has no loopback".to_owned()
+        }),
+    );
     let mut charge = change.store(&FileBlobs::new(state))?;
     charge.notes.splice(..0, notes);
+    if model.is_none() {
+        (charge.chunks, charge.lenses) = (Vec::new(), Vec::new());
+    }
     let launch = Launch {
         started: SystemTime::now(),
         root,
@@ -72,16 +120,10 @@ pub(crate) fn prosecute(arguments: RunArgs, state: &StateDir, mut notes: Vec<Str
         running: arguments.running,
     };
     let court = Court::new(state)?;
-    let worker = court.worker(model, &launch)?;
-    let case = CaseId::from_random(fastrand::u64(..));
-    let opening = Opening {
-        case: case.clone(),
-        model: launch.model.name.to_string(),
-        priced: price.is_some(),
-        caps,
-        executable,
-        charge,
-    };
+    let worker = model.map(|model| court.worker(model, &launch)).transpose()?;
+    let (case, model) = (CaseId::from_random(fastrand::u64(..)), launch.model.as_ref().map(|it| it.name.to_string()));
+    let opening =
+        Opening { case: case.clone(), priced: price.is_some() || model.is_none(), model, caps, executable, charge };
     announce(&opening);
     court.wait(court.coordinator.open(opening))?;
     launch.save(state, &case)?;
@@ -98,16 +140,19 @@ pub(crate) fn resume(arguments: ResumeArgs, state: &StateDir, format: Format) ->
         return conclude(&report, format);
     }
     (launch.pace, launch.running) = (arguments.pace.or(launch.pace), arguments.running.or(launch.running));
-    launch.model.base_url = arguments.base_url.or(launch.model.base_url);
-    launch.model.max_output_tokens = launch.pace.max_output_tokens.unwrap_or(OUTPUT_TOKENS_USUAL);
-    if arguments.caps.max_usd.is_some() && launch.model.price.is_none() {
-        return Err(CliError::NoPrice(launch.model.name));
+    if let Some(model) = &mut launch.model {
+        model.base_url = arguments.base_url.or(model.base_url.take());
+        model.max_output_tokens = launch.pace.max_output_tokens.unwrap_or(OUTPUT_TOKENS_USUAL);
+        if arguments.caps.max_usd.is_some() && model.price.is_none() {
+            return Err(CliError::NoPrice(model.name.clone()));
+        }
     }
     let court = Court::new(state)?;
     let mut opening = court.wait(court.coordinator.load(&case))?;
     opening.caps = overridden(opening.caps, arguments.caps);
-    let worker = court.worker(Model::prepare(&launch.model, |name| env::var(name).ok())?, &launch)?;
-    let verifier = opening.executable.then(|| start_verifier(state, launch.running)).transpose()?;
+    let worker = prepare(launch.model.as_ref())?.map(|model| court.worker(model, &launch)).transpose()?;
+    let verifier =
+        opening.executable.then(|| start_verifier(state, &launch.running, launch.root.as_deref())).transpose()?;
     launch.save(state, &case)?;
     announce(&opening);
     court.wait(court.coordinator.resume(&case, opening.caps))?;
@@ -115,8 +160,8 @@ pub(crate) fn resume(arguments: ResumeArgs, state: &StateDir, format: Format) ->
 }
 
 fn dry_run(arguments: &RunArgs, state: &StateDir, format: Format) -> Result<(), CliError> {
-    let change = Change::gather(&input(arguments, state))?;
-    let (sizes, lenses, price) = (change.dossier_sizes(), change.lenses(), price(arguments)?);
+    let change = Change::gather(&input(&arguments.input, Some(&arguments.model), state)?)?;
+    let (sizes, lenses, price) = (change.dossier_sizes(), change.lenses(), price(&arguments.model)?);
     first_caps(arguments, &change, price)?;
     let plan = Plan {
         schema: REPORT_SCHEMA,
@@ -137,29 +182,30 @@ fn announce(opening: &Opening) {
     let Caps { passes, usd, tokens, time_ms } = opening.caps;
     let money = usd.map_or(format!("{tokens} tokens"), |usd| usd.to_string());
     let time = humantime::format_duration(Duration::from_millis(time_ms));
-    output::tell(inert(&format!(
-        "case {}: {}, capped at {money}, {time} and pass {passes}",
-        opening.case, opening.model
-    )));
+    let what = match &opening.model {
+        Some(model) => format!("{model}, capped at {money}, {time} and {}", count(passes as usize, "pass")),
+        None => "the rails alone".to_owned(),
+    };
+    output::tell(inert(&format!("case {}: {what}", opening.case)));
 }
 
 fn absolute(path: &Path) -> PathBuf {
     std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }
 
-fn input(arguments: &RunArgs, state: &StateDir) -> Input {
-    let (given, model) = (&arguments.input, &arguments.model);
+pub(crate) fn input(given: &InputArgs, model: Option<&ModelArgs>, state: &StateDir) -> Result<Input, CliError> {
     // `prosecute run > report.json` makes the file before we look.
     let redirections = ["/proc/self/fd/1", "/proc/self/fd/2"].into_iter().filter_map(|link| fs::read_link(link).ok());
-    let named = [
-        model.record.clone(),
-        model.model.as_ref().and_then(ModelName::recording),
-        model.prices.clone(),
-        given.spec.clone(),
-    ];
+    let of_model =
+        |it: &ModelArgs| [it.record.clone(), it.model.as_ref().and_then(ModelName::recording), it.prices.clone()];
+    let named = model.into_iter().flat_map(of_model).chain([given.spec.clone()]);
+    let waiver = |(hash, why)| {
+        let by = given.by.clone().or_else(|| user_name(&given.repo)).ok_or(CliError::NoWaiverName)?;
+        Ok::<_, CliError>(Waiver { hash, by, why })
+    };
     let source =
         |path: &PathBuf| if path.as_os_str() == "-" { DiffSource::Stdin } else { DiffSource::File(path.clone()) };
-    Input {
+    Ok(Input {
         directory: given.repo.clone(),
         base: given.base.clone(),
         head: given.head.clone(),
@@ -167,14 +213,17 @@ fn input(arguments: &RunArgs, state: &StateDir) -> Input {
         spec: given.spec.clone(),
         contracts: given.contract.clone(),
         rails_command: given.rails_command.clone(),
+        waiver: given.waive_rails.clone().zip(given.why.clone()).map(waiver).transpose()?,
+        rails_result: given.rails_result.clone(),
+        all_projects: false,
         chunk_lines: given.chunk_lines,
-        own_files: named.into_iter().flatten().chain(redirections).chain([state.path().to_owned()]).collect(),
-    }
+        own_files: named.flatten().chain(redirections).chain([state.path().to_owned()]).collect(),
+    })
 }
 
-fn price(arguments: &RunArgs) -> Result<Option<Price>, CliError> {
-    let table = PriceTable::load(arguments.model.prices.as_deref())?;
-    Ok(arguments.model.price.or(arguments.model.model.as_ref().and_then(|name| name.price(&table))))
+pub(crate) fn price(model: &ModelArgs) -> Result<Option<Price>, CliError> {
+    let table = PriceTable::load(model.prices.as_deref())?;
+    Ok(model.price.or(model.model.as_ref().and_then(|name| name.price(&table))))
 }
 
 /// A flag overrides base's policy, and that the default.

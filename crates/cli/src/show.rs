@@ -1,8 +1,10 @@
 //! `show` and `replay`: what can be done with a stored case and no model.
 
+use std::sync::Arc;
+
 use prosecute_backend::embedded::{FileBlobs, StateDir};
 use prosecute_protocol::{CaseId, FindingId, FindingReport, REPORT_SCHEMA, Report, Tally, Verdict};
-use prosecute_repo::store_working_tree;
+use prosecute_repo::{RepoError, Subjects, store_working_tree, work_tree_root};
 use serde::Serialize;
 
 use crate::args::{Format, ReplayArgs, ShowArgs};
@@ -64,10 +66,18 @@ pub(crate) fn replay(arguments: &ReplayArgs, state: &StateDir, format: Format) -
     let experiment =
         finding.reproduction.map(|it| it.draft.experiment).filter(|experiment| !experiment.script.is_empty());
     let experiment = experiment.ok_or(CliError::NoScript(finding.id.clone()))?;
-    let verifier = start_verifier(state, arguments.running.or(launch.running))?;
+    let here =
+        work_tree_root(&arguments.repo).filter(|_| arguments.working_tree).map(|root| root.display().to_string());
+    let verifier =
+        start_verifier(state, &arguments.running.clone().or(launch.running), here.or(launch.root).as_deref())?;
+    let blobs = Arc::new(FileBlobs::new(state));
     let (accused, control) = match arguments.working_tree {
         true if !experiment.mutant.is_empty() => return Err(CliError::MutantOnWorkingTree(finding.id)),
-        true => (verifier.rerun(&store_working_tree(&arguments.repo, &FileBlobs::new(state))?, &experiment)?, None),
+        true => {
+            let projects =
+                Subjects::new(blobs.clone()).load(&launch.subject).map_err(RepoError::from)?.projects().to_vec();
+            (verifier.rerun(&store_working_tree(&arguments.repo, projects, &*blobs)?, &experiment)?, None)
+        }
         false => verifier.replay(&launch.subject, &experiment).map(|(accused, control)| (accused, Some(control)))?,
     };
     let reproduced = accused.as_required > 0;

@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BlobId, CaseId, Lens, Severity, Usd};
+use crate::{BlobId, CaseId, Lens, Rails, Severity, Usd};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Opening {
     pub case: CaseId,
-    /// `PROVIDER/NAME`.
-    pub model: String,
+    /// `PROVIDER/NAME`. None for a case of the rails alone, which has no chunks.
+    pub model: Option<String>,
     /// Whether the model has a price, so that its dollars can be counted.
     pub priced: bool,
     pub caps: Caps,
@@ -70,13 +70,6 @@ impl Default for Gate {
     fn default() -> Self {
         Self { severity: Severity::Medium, traced: true }
     }
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Rails {
-    pub command: Option<String>,
-    /// Frozen paths that the change edits, deletes or renames.
-    pub edited: Vec<String>,
 }
 
 /// The two sides, as a person would name them.

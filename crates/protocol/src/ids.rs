@@ -105,8 +105,12 @@ impl JobId {
         Self(format!("{kind}_{finding}_{serial}"))
     }
 
-    pub fn rails() -> Self {
-        Self("rails".to_owned())
+    pub fn rails(suite: usize) -> Self {
+        Self(format!("rails_{suite}"))
+    }
+
+    pub fn audit() -> Self {
+        Self("audit".to_owned())
     }
 }
 

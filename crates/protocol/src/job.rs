@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlobId, CaseId, Claim, Defence, Draft, Edit, Experiment, FindingId, JobId, Lens, RailsRuns, Reproduction, Side,
-    Trial,
+    Audit, BlobId, CaseId, Claim, Defence, Draft, Edit, Experiment, FindingId, JobId, Lens, RailsRuns, Reproduction,
+    Side, Suite, Trial,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -40,6 +40,8 @@ pub struct ReviewBrief {
     pub lens: Lens,
     /// `path:line`, and no reasoning. Given only after this lens raised many.
     pub places_raised: Vec<String>,
+    /// For test-audit: weakened and hollow tests, and surviving mutants.
+    pub leads: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -83,8 +85,11 @@ pub enum Check {
         experiment: Box<Experiment>,
         others: Vec<(FindingId, Experiment)>,
     },
-    Rails {
-        command: String,
+    Rails(Suite),
+    /// Looks for hollow tests and surviving mutants, with suites that are green.
+    Audit {
+        suites: Vec<Suite>,
+        time_ms: u64,
     },
 }
 
@@ -94,7 +99,6 @@ pub struct TrialBrief {
     pub line: u32,
     pub side: Side,
     pub experiment: Experiment,
-    pub rails_command: Option<String>,
     /// No redraft follows, so a tool that is still missing is ours to report.
     pub last_draft: bool,
 }
@@ -126,6 +130,7 @@ pub enum Output {
     Trial(Box<Trial>),
     Compare(Option<FindingId>),
     Rails(RailsRuns),
+    Audit(Audit),
 }
 
 /// Why a job has no output. It is our failure, and says nothing about the change.

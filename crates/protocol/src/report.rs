@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::finding::words;
 use crate::money::as_dollars;
 use crate::{
-    Cap, CaseId, Compared, Defence, Evidence, Excerpt, FileSummary, FindingId, JobId, KillReason, Lens, Reproduction,
-    Run, Severity, Side, Status, Trial, Usd,
+    Cap, CaseId, Compared, Defence, Evidence, Excerpt, FileSummary, FindingId, JobId, KillReason, Lens, RailsReport,
+    RailsStatus, Reproduction, Severity, Side, Status, Trial, Usd,
 };
 
 pub const REPORT_SCHEMA: u32 = 1;
@@ -65,7 +65,16 @@ impl Report {
             passes: Vec::new(),
             spend: Spend::default(),
             elapsed_ms: 0,
-            rails: RailsReport { status: RailsStatus::Skipped, command: None, edited: Vec::new(), run: None },
+            rails: RailsReport {
+                status: RailsStatus::Skipped,
+                external: false,
+                suites: Vec::new(),
+                edited: Vec::new(),
+                hash: None,
+                waiver: None,
+                weakened: Vec::new(),
+                audit: None,
+            },
             coverage: Coverage::default(),
             findings: Vec::new(),
             notes: Vec::new(),
@@ -99,28 +108,6 @@ pub struct Spend {
     pub unknown_usd: Usd,
     /// False for a model with no price: `usd` is then 0, whatever was billed.
     pub priced: bool,
-}
-
-words! {
-    pub enum RailsStatus {
-        Green = "green",
-        /// Red on head and green on base.
-        Red = "red",
-        RedOnBase = "red-on-base",
-        /// There is a command, and it was not run to its end.
-        Skipped = "skipped",
-        NotConfigured = "not-configured",
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct RailsReport {
-    pub status: RailsStatus,
-    pub command: Option<String>,
-    /// Frozen paths that the change edits, deletes or renames.
-    pub edited: Vec<String>,
-    /// The run on head.
-    pub run: Option<Run>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

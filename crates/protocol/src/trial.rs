@@ -99,6 +99,9 @@ pub enum Ending {
     Exit(i32),
     TimedOut,
     TooMuchOutput,
+    TooMuchMemory,
+    TooMuchDisk,
+    TooManyProcesses,
 }
 
 impl std::fmt::Display for Ending {
@@ -107,6 +110,9 @@ impl std::fmt::Display for Ending {
             Self::Exit(code) => write!(formatter, "exit {code}"),
             Self::TimedOut => formatter.write_str("stopped at the time limit"),
             Self::TooMuchOutput => formatter.write_str("stopped at the output limit"),
+            Self::TooMuchMemory => formatter.write_str("stopped at the memory limit"),
+            Self::TooMuchDisk => formatter.write_str("stopped at the disk limit"),
+            Self::TooManyProcesses => formatter.write_str("stopped at the process limit"),
         }
     }
 }
@@ -185,11 +191,4 @@ pub struct Defence {
     pub citation: Option<Citation>,
     /// How the change opened a way to an old defect, or was required to remove it.
     pub route: Option<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct RailsRuns {
-    pub head: Run,
-    /// Tried only when head is red.
-    pub base: Option<Run>,
 }

@@ -1,29 +1,28 @@
 //! From what the user typed to the charge that opens a case.
 
-use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use prosecute_protocol::limits::{
-    CONFIG_BYTES_MAX, CONTRACTS_MAX, DIFF_BYTES_MAX, DIFF_LINES_MAX, DOCUMENT_BYTES_MAX, KIB,
+use prosecute_protocol::limits::{CONFIG_BYTES_MAX, CONTRACTS_MAX, DIFF_LINES_MAX, DOCUMENT_BYTES_MAX};
+use prosecute_protocol::{
+    BlobId, BlobStore, Charge, Chunk, Compared, ExternalResult, FileSummary, Lens, Rails, Waiver, versioned,
 };
-use prosecute_protocol::text::clip;
-use prosecute_protocol::{BlobId, BlobStore, Charge, Chunk, Compared, FileStatus, FileSummary, Lens, Rails, versioned};
 
+use crate::comparison::{Comparison, Trees, compare};
 use crate::diff::{FileDiff, summarise};
 use crate::document::Document;
 use crate::dossier::{self, Contents, Dossier};
-use crate::git::{Git, Listed};
-use crate::kinds::is_source;
-use crate::left_out::{self, Declared};
-use crate::mask::mask;
-use crate::patch::{self, Patch};
+use crate::git::Git;
 use crate::policy::{CapsPolicy, POLICY_FILE, Policy};
-use crate::sides::{Sides, working_tree};
+use crate::project::{Kind, Project};
+use crate::rails::{is_frozen, rails_diff};
+use crate::sides::working_tree;
 use crate::subject::SubjectRecord;
+use crate::test_lines::weakenings;
 use crate::tree::Packer;
-use crate::{RepoError, text_file};
+use crate::{RepoError, left_out};
 
-const DESCRIPTION_BYTES_MAX: usize = 6 * KIB;
+const AUDIT_TIME_USUAL: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone)]
 pub enum DiffSource {
@@ -40,26 +39,16 @@ pub struct Input {
     pub spec: Option<PathBuf>,
     pub contracts: Vec<PathBuf>,
     pub rails_command: Option<String>,
+    /// It counts only if its hash is that of the rails diff.
+    pub waiver: Option<Waiver>,
+    /// CI's own result, and the commit that it is for.
+    pub rails_result: Option<(ExternalResult, String)>,
+    /// Also the projects that the change does not touch.
+    pub all_projects: bool,
     /// Changed lines to a chunk.
     pub chunk_lines: usize,
     /// The tool's own files. Where they lie untracked in the working tree, they are no part of the change.
     pub own_files: Vec<PathBuf>,
-}
-
-struct Trees {
-    git: Git,
-    base: Vec<Listed>,
-    head: Vec<Listed>,
-}
-
-/// The diff and where it came from.
-struct Comparison {
-    /// None for a bare diff.
-    trees: Option<Trees>,
-    files: Vec<FileDiff>,
-    declared: Declared,
-    compared: Compared,
-    description: String,
 }
 
 /// A change that has been read and checked. Nothing is stored until [`Change::store`].
@@ -67,6 +56,7 @@ pub struct Change {
     comparison: Comparison,
     policy: Policy,
     rails: Rails,
+    projects: Vec<Project>,
     spec: Option<Document>,
     contracts: Vec<Document>,
     summaries: Vec<FileSummary>,
@@ -78,7 +68,7 @@ impl Change {
     pub fn gather(input: &Input) -> Result<Self, RepoError> {
         let spec = input.spec.as_deref().map(Document::read).transpose()?;
         let mut comparison = compare(input)?;
-        let mut notes = Vec::new();
+        let mut notes = std::mem::take(&mut comparison.notes);
         let policy = read_policy(&comparison, &mut notes)?;
         let contracts = read_contracts(input, &policy, comparison.trees.as_ref())?;
         left_out::mark(&mut comparison.files, &policy.review, &comparison.declared);
@@ -89,6 +79,10 @@ impl Change {
             let (limit, remedy) = (format!("{DIFF_LINES_MAX} changed lines"), "split it, or check --base");
             return Err(RepoError::TooLarge { what: "the change".to_owned(), limit, remedy });
         }
+        let changed: Vec<_> = files.iter().flat_map(|file| [file.base_path(), &file.path]).collect();
+        let (command, changed) = (input.rails_command.as_deref(), (!input.all_projects).then_some(&changed[..]));
+        let projects = comparison.trees.as_ref().map(|trees| trees.projects(&policy, command, changed)).transpose()?;
+        let projects = projects.unwrap_or_default();
         let summaries = summarise(files);
         let contents = Contents {
             files,
@@ -96,15 +90,12 @@ impl Change {
             spec: spec.as_ref(),
             contracts: &contracts,
             description: &comparison.description,
+            projects: &projects,
             is_bare: comparison.trees.is_none(),
         };
         let dossiers = dossier::compile(&contents, input.chunk_lines);
-        if spec.is_none() && !dossiers.is_empty() {
-            notes.push("no --spec was given, so spec-diff had only the change's own words to hold it to".to_owned());
-        }
-        let command = input.rails_command.clone().or(policy.rails.command.clone());
-        let rails = Rails { command, edited: edited_rails(&comparison, &policy) };
-        Ok(Self { comparison, policy, rails, spec, contracts, summaries, dossiers, notes })
+        let rails = rails(input, &comparison, &policy, &projects, &mut notes);
+        Ok(Self { comparison, policy, rails, projects, spec, contracts, summaries, dossiers, notes })
     }
 
     pub fn is_bare(&self) -> bool {
@@ -114,6 +105,19 @@ impl Change {
     /// The top of the working tree.
     pub fn root(&self) -> Option<&Path> {
         self.comparison.trees.as_ref()?.git.root.as_deref()
+    }
+
+    pub fn projects(&self) -> &[Project] {
+        &self.projects
+    }
+
+    /// Whether there is anything that a sandbox could run.
+    pub fn is_runnable(&self) -> bool {
+        !self.is_bare() && !(self.summaries.is_empty() && self.projects.is_empty())
+    }
+
+    pub fn has_spec(&self) -> bool {
+        self.spec.is_some()
     }
 
     pub fn caps(&self) -> CapsPolicy {
@@ -142,20 +146,26 @@ impl Change {
 
     /// Copies all that the case needs, so that the user may go on editing.
     pub fn store(self, blobs: &dyn BlobStore) -> Result<Charge, RepoError> {
-        let lenses = self.lenses();
+        let (lenses, is_runnable) = (self.lenses(), self.is_runnable());
         let Comparison { trees, mut files, compared, description, .. } = self.comparison;
-        let trees = match &trees {
-            Some(Trees { git, base, head }) if !files.is_empty() => {
-                let mut packer = Packer::new(git, blobs);
-                Some((packer.store(base)?, packer.store(head)?))
+        let trees = match trees.filter(|_| is_runnable) {
+            Some(Trees { git, base, head }) => {
+                let (base, head) = (git.with_submodules(base)?, git.with_submodules(head)?);
+                let mut packer = Packer::new(&git, blobs);
+                Some((packer.store(&base)?, packer.store(&head)?))
             }
-            _ => None,
+            None => None,
         };
+        // With a result from CI, the tests are known to need more than the sandbox has.
+        let mut projects = self.projects;
+        for project in projects.iter_mut().filter(|_| self.rails.external.is_some()) {
+            project.suite = None;
+        }
         for file in files.iter_mut().filter(|file| file.left_out.is_some()) {
             file.hunks.clear();
         }
         let (has_spec, has_contracts) = (self.spec.is_some(), !self.contracts.is_empty());
-        let record = SubjectRecord { trees, files, spec: self.spec, contracts: self.contracts, description };
+        let record = SubjectRecord { trees, files, projects, spec: self.spec, contracts: self.contracts, description };
         let chunk = |Dossier { paths, text }| Ok(Chunk { dossier: blobs.put(&versioned::encode(&text))?, paths });
         Ok(Charge {
             subject: blobs.put(&versioned::encode(&record))?,
@@ -173,102 +183,54 @@ impl Change {
 }
 
 /// Stores the working tree as a subject with no diff, for scripts to be run on.
-pub fn store_working_tree(directory: &Path, blobs: &dyn BlobStore) -> Result<BlobId, RepoError> {
+pub fn store_working_tree(
+    directory: &Path,
+    projects: Vec<Project>,
+    blobs: &dyn BlobStore,
+) -> Result<BlobId, RepoError> {
     let git = Git::discover(directory)?.ok_or(RepoError::NoRepository(directory.to_owned()))?;
-    let listing = git.list(&working_tree(&git, &[])?)?;
+    let listing = git.with_submodules(git.list(&working_tree(&git, &[])?.0)?)?;
     let tree = Packer::new(&git, blobs).store(&listing)?;
-    Ok(blobs
-        .put(&versioned::encode(&SubjectRecord { trees: Some((tree.clone(), tree)), ..SubjectRecord::default() }))?)
+    let record = SubjectRecord { trees: Some((tree.clone(), tree)), projects, ..SubjectRecord::default() };
+    Ok(blobs.put(&versioned::encode(&record))?)
 }
 
-fn compare(input: &Input) -> Result<Comparison, RepoError> {
-    let patch = input.diff.as_ref().map(read_patch).transpose()?;
-    let (base, head) = (input.base.as_deref(), input.head.as_deref());
-    let describe = |text: &str| clip(&mask(text.trim()), DESCRIPTION_BYTES_MAX);
-    let Some(git) = Git::discover(&input.directory)? else {
-        let (patch, name) = patch.filter(|_| base.is_none()).ok_or(RepoError::NoRepository(input.directory.clone()))?;
-        let (compared, description) = (Compared { base: None, head: name }, describe(&patch.preamble()));
-        return Ok(Comparison {
-            trees: None,
-            files: patch.into_files(),
-            declared: Declared::new(),
-            compared,
-            description,
-        });
-    };
-    let sides = match &patch {
-        Some((patch, name)) => Sides::of_patch(&git, base, patch, name)?,
-        None => Sides::of_refs(&git, base, head, &input.own_files)?,
-    };
-    let mut files = diff(&git, &sides)?;
-    if files.is_empty() && git.is_shallow && base.is_none() && patch.is_none() {
-        return Err(RepoError::Shallow("the commits to compare with are not in it".to_owned()));
+fn rails(
+    input: &Input,
+    comparison: &Comparison,
+    policy: &Policy,
+    projects: &[Project],
+    notes: &mut Vec<String>,
+) -> Rails {
+    let files = &comparison.files;
+    let (edited, hash) =
+        comparison.trees.as_ref().map(|it| rails_diff(files, &it.base, &it.head, policy)).unwrap_or_default();
+    let waiver = input.waiver.clone().filter(|waiver| Some(&waiver.hash) == hash.as_ref());
+    if input.waiver.is_some() && waiver.is_none() {
+        notes.push("the waiver is not for this rails diff, and was not applied".to_owned());
     }
-    if let Some((patch, _)) = patch {
-        files.extend(patch.sections.into_iter().filter(|section| !section.has_content).map(|section| section.file));
+    let has_source = files.iter().any(|file| file.left_out.is_none() && Kind::of_source(&file.path).is_some());
+    let audit_time = if has_source { policy.rails.audit_time.unwrap_or(AUDIT_TIME_USUAL) } else { Duration::ZERO };
+    Rails {
+        suites: projects.iter().filter_map(|project| project.suite.clone()).collect(),
+        edited,
+        hash,
+        waiver,
+        weakened: weakenings(files, |path| is_frozen(policy, path)),
+        external: input.rails_result.as_ref().map(|(result, _)| *result),
+        audit_ms: audit_time.as_millis().try_into().unwrap_or(u64::MAX),
     }
-    let (base, head) = (git.list(&sides.base)?, git.list(&sides.head)?);
-    Ok(Comparison {
-        declared: left_out::declared_by(&git, &sides.base, &base, &files)?,
-        trees: Some(Trees { git, base, head }),
-        files,
-        compared: Compared { base: Some(sides.base_label), head: sides.head_label },
-        description: describe(&sides.description),
-    })
-}
-
-fn read_patch(source: &DiffSource) -> Result<(Patch, String), RepoError> {
-    let (bytes, name) = match source {
-        DiffSource::File(path) => (text_file::read_bytes(path, DIFF_BYTES_MAX)?, path.display().to_string()),
-        DiffSource::Stdin => {
-            let name = "the patch on stdin";
-            (text_file::read_from(io::stdin().lock(), name, DIFF_BYTES_MAX)?, name.to_owned())
-        }
-    };
-    match Patch::read(&bytes) {
-        Ok(patch) => Ok((patch, name)),
-        Err(source) => Err(RepoError::Patch { name, source }),
-    }
-}
-
-fn diff(git: &Git, sides: &Sides) -> Result<Vec<FileDiff>, RepoError> {
-    let run = |as_text: &[&str]| {
-        let output = git.diff(&sides.base, &sides.head, as_text)?;
-        patch::files_of(&output).map_err(|source| RepoError::Patch { name: "git's diff".to_owned(), source })
-    };
-    // One NUL byte in a comment makes git call a program binary, and must not hide it from review.
-    let is_disguised = |file: &FileDiff| file.status == FileStatus::Binary && is_source(&file.path);
-    let (disguised, mut files): (Vec<_>, Vec<_>) = run(&[])?.into_iter().partition(is_disguised);
-    if !disguised.is_empty() {
-        files.extend(run(&disguised.iter().flat_map(|file| [file.base_path(), &file.path]).collect::<Vec<_>>())?);
-    }
-    Ok(files)
-}
-
-fn read_from_tree(git: &Git, listing: &[Listed], path: &str, limit: usize) -> Result<Option<Vec<u8>>, RepoError> {
-    let Some(listed) = listing.iter().find(|listed| listed.path == path) else { return Ok(None) };
-    if listed.size > limit {
-        return Err(text_file::TextError::TooLarge { name: path.to_owned(), limit }.into());
-    }
-    let mut content = None;
-    git.read_each(&[listed], |_, bytes| {
-        content = Some(bytes);
-        Ok(())
-    })?;
-    Ok(content)
 }
 
 fn read_policy(comparison: &Comparison, notes: &mut Vec<String>) -> Result<Policy, RepoError> {
-    let Some(Trees { git, base, head }) = &comparison.trees else {
+    let Some(trees @ Trees { base, head, .. }) = &comparison.trees else {
         notes.push(
             "a bare diff cannot be run, so all evidence is traced; run inside the repository to execute".to_owned(),
         );
         return Ok(Policy::default());
     };
     let read = |listing, side| {
-        read_from_tree(git, listing, POLICY_FILE, CONFIG_BYTES_MAX)?
-            .map(|bytes| Policy::parse(&bytes, side))
-            .transpose()
+        trees.read(listing, POLICY_FILE, CONFIG_BYTES_MAX)?.map(|bytes| Policy::parse(&bytes, side)).transpose()
     };
     let policy = read(base, comparison.compared.base.as_deref().unwrap_or_default())?;
     if policy.is_none() {
@@ -288,11 +250,11 @@ fn read_contracts(input: &Input, policy: &Policy, trees: Option<&Trees>) -> Resu
         return Err(RepoError::TooLarge { what, limit, remedy: "name fewer" });
     }
     let mut contracts = Vec::new();
-    if let Some(Trees { git, base, .. }) = trees {
+    if let Some(trees) = trees {
         for path in &policy.review.contracts {
             let problem = format!("it names the contract {path:?}, and base has no such file");
             let missing = RepoError::Policy { side: "base".to_owned(), problem };
-            let bytes = read_from_tree(git, base, path, DOCUMENT_BYTES_MAX)?.ok_or(missing)?;
+            let bytes = trees.read(&trees.base, path, DOCUMENT_BYTES_MAX)?.ok_or(missing)?;
             contracts.push(Document::from_bytes(path, &bytes)?);
         }
     }
@@ -300,14 +262,4 @@ fn read_contracts(input: &Input, policy: &Policy, trees: Option<&Trees>) -> Resu
         contracts.push(Document::read(path)?);
     }
     Ok(contracts)
-}
-
-/// Frozen files of base that the change edits, deletes or renames. New ones are allowed.
-fn edited_rails(comparison: &Comparison, policy: &Policy) -> Vec<String> {
-    let Some(trees) = &comparison.trees else { return Vec::new() };
-    let frozen = comparison.files.iter().map(FileDiff::base_path).filter(|path| policy.rails.frozen.matches(path));
-    let mut edited: Vec<_> =
-        frozen.filter(|path| trees.base.iter().any(|listed| listed.path == *path)).map(str::to_owned).collect();
-    edited.dedup();
-    edited
 }

@@ -76,6 +76,11 @@ impl FileDiff {
         self.old_path.as_deref().unwrap_or(&self.path)
     }
 
+    /// In head.
+    pub fn added_lines(&self) -> Vec<u32> {
+        self.rows().filter(|row| row.mark == '+').map(|row| row.new).collect()
+    }
+
     pub(crate) fn changed_lines(&self) -> usize {
         self.rows().filter(Row::is_changed).count()
     }

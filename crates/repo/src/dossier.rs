@@ -10,6 +10,7 @@ use crate::diff::{FileDiff, Row};
 use crate::document::Document;
 use crate::lockfile::version_changes;
 use crate::mask::mask;
+use crate::project::{Project, Service};
 
 const FILES_LISTED_MAX: usize = 150;
 const VERSION_CHANGES_MAX: usize = 100;
@@ -29,6 +30,7 @@ pub(crate) struct Contents<'a> {
     pub(crate) spec: Option<&'a Document>,
     pub(crate) contracts: &'a [Document],
     pub(crate) description: &'a str,
+    pub(crate) projects: &'a [Project],
     pub(crate) is_bare: bool,
 }
 
@@ -76,6 +78,10 @@ fn common_part(contents: &Contents) -> String {
     if contents.is_bare {
         text += "# The repository\nThere is none: this is a bare diff, and the tools can show only its lines.\n\n";
     }
+    let projects = listed(contents.projects.iter().filter_map(project_line), FILES_LISTED_MAX);
+    if !projects.is_empty() {
+        let _ = write!(text, "# How it is run\n{}", fenced(&projects));
+    }
     let files = listed(contents.summaries.iter().map(file_line), FILES_LISTED_MAX);
     let _ = write!(text, "# The files of the change\n{}", fenced(&files));
     let lock_files = contents.files.iter().filter(|file| file.left_out == Some(LeftOut::LockFile));
@@ -87,6 +93,17 @@ fn common_part(contents: &Contents) -> String {
         let _ = write!(text, "# Version changes in lock files\n{}", fenced(&changes));
     }
     text
+}
+
+fn project_line(project: &Project) -> Option<String> {
+    let service = |service: &Service| match service {
+        Service::Postgres => "PostgreSQL is running at $DATABASE_URL".to_owned(),
+        Service::Command { start, .. } => format!("`{start}` is running"),
+    };
+    let tests = project.suite.iter().map(|suite| format!("the tests are `{}`", suite.command));
+    let build = project.build.iter().map(|build| format!("`{build}` runs before every script"));
+    let facts: Vec<_> = tests.chain(build).chain(project.services.iter().map(service)).collect();
+    (!facts.is_empty()).then(|| format!("In ./{}: {}", project.path, facts.join("; ")))
 }
 
 fn file_line(file: &FileSummary) -> String {

@@ -13,6 +13,8 @@ use tempfile::TempDir;
 use crate::RepoError;
 
 const LISTING_BYTES_MAX: usize = 512 * MIB;
+const SUBMODULE_MODE: &str = "160000";
+const SUBMODULE_DEPTH_MAX: usize = 4;
 const STDERR_BYTES_KEPT: u64 = 2048;
 /// Set by git for its hooks, where they would override `--repo`.
 const REDIRECTIONS: [&str; 5] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"];
@@ -38,6 +40,18 @@ pub(crate) struct Git {
 /// The top of the working tree that holds `directory`.
 pub fn work_tree_root(directory: &Path) -> Option<PathBuf> {
     text(git_in(directory).args(["rev-parse", "--show-toplevel"])).ok().map(PathBuf::from)
+}
+
+/// What git ignores in a working tree, from its top. A directory ends in a slash, and stands for all within it.
+pub fn ignored_paths(root: &Path) -> Result<Vec<String>, RepoError> {
+    let listing =
+        text(git_in(root).args(["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]))?;
+    Ok(listing.split('\0').filter(|path| !path.is_empty()).map(str::to_owned).collect())
+}
+
+/// The name that git gives the person at work here.
+pub fn user_name(directory: &Path) -> Option<String> {
+    ["user.email", "user.name"].iter().find_map(|key| text(git_in(directory).args(["config", key])).ok())
 }
 
 impl Git {
@@ -122,6 +136,35 @@ impl Git {
             })
         };
         Ok(listing.split(|&byte| byte == 0).filter_map(listed).collect())
+    }
+
+    /// Puts each submodule's files in its place, where its commit is on this machine.
+    pub(crate) fn with_submodules(&self, mut listing: Vec<Listed>) -> Result<Vec<Listed>, RepoError> {
+        for _ in 0..SUBMODULE_DEPTH_MAX {
+            if listing.iter().all(|listed| listed.mode != SUBMODULE_MODE) {
+                break;
+            }
+            let mut expanded = Vec::new();
+            for listed in listing {
+                match self.submodule(&listed)? {
+                    Some(files) => expanded.extend(files),
+                    None => expanded.push(listed),
+                }
+            }
+            listing = expanded;
+        }
+        Ok(listing)
+    }
+
+    fn submodule(&self, listed: &Listed) -> Result<Option<Vec<Listed>>, RepoError> {
+        let Some(root) = self.root.as_ref().filter(|_| listed.mode == SUBMODULE_MODE) else { return Ok(None) };
+        let query = ["rev-parse", "--path-format=absolute", "--git-path", "objects"];
+        if let Ok(objects) = text(git_in(&root.join(&listed.path)).args(query)) {
+            let alternates = fs::File::options().append(true).open(self.scratch.path().join("objects/info/alternates"));
+            alternates.and_then(|mut file| writeln!(file, "{objects}")).map_err(RepoError::Scratch)?;
+        }
+        let placed = |file: Listed| Listed { path: format!("{}/{}", listed.path, file.path), ..file };
+        Ok(self.list(&listed.object).ok().map(|files| files.into_iter().map(placed).collect()))
     }
 
     /// With `as_text`, only those paths, and even if they hold NUL bytes.

@@ -14,6 +14,11 @@ pub(crate) fn directories(path: &str) -> impl Iterator<Item = &str> {
     path.rsplit('/').skip(1)
 }
 
+/// Whether `path` is `directory` or lies under it. The top of the tree is the empty path.
+pub fn is_within(path: &str, directory: &str) -> bool {
+    directory.is_empty() || path.strip_prefix(directory).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
 fn stem_and_extension(path: &str) -> (&str, &str) {
     file_name(path).rsplit_once('.').unwrap_or((file_name(path), ""))
 }

@@ -29,7 +29,7 @@ static LINES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     .into()
 });
 
-pub(crate) fn is_lock_file(name: &str) -> bool {
+pub fn is_lock_file(name: &str) -> bool {
     LOCK_FILES.split_whitespace().any(|known| known == name)
 }
 

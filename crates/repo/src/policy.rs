@@ -1,16 +1,19 @@
 //! `prosecute.toml`.
 
+use std::path::Path;
 use std::time::Duration;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
-use prosecute_protocol::limits::PASSES_MAX;
+use prosecute_protocol::limits::{CONFIG_BYTES_MAX, PASSES_MAX};
 use prosecute_protocol::{Gate, Severity, Usd};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
+use crate::project::Service;
+use crate::tree::clean_path;
 use crate::{RepoError, text_file};
 
-pub(crate) const POLICY_FILE: &str = "prosecute.toml";
+pub const POLICY_FILE: &str = "prosecute.toml";
 const POLICY_VERSION: u32 = 1;
 
 #[derive(Debug, Default, Deserialize)]
@@ -22,6 +25,8 @@ pub(crate) struct Policy {
     gate: GatePolicy,
     pub(crate) caps: CapsPolicy,
     pub(crate) rails: RailsPolicy,
+    #[serde(rename = "project")]
+    pub(crate) projects: Vec<ProjectPolicy>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -60,6 +65,60 @@ pub struct CapsPolicy {
 pub(crate) struct RailsPolicy {
     pub(crate) frozen: Globs,
     pub(crate) command: Option<String>,
+    #[serde(deserialize_with = "duration")]
+    pub(crate) audit_time: Option<Duration>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct ProjectPolicy {
+    #[serde(deserialize_with = "directory")]
+    pub(crate) path: String,
+    pub(crate) setup: Option<String>,
+    pub(crate) build: Option<String>,
+    pub(crate) rails: Option<String>,
+    pub(crate) pool: Option<String>,
+    pub(crate) services: Vec<ServicePolicy>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub(crate) struct ServicePolicy(pub(crate) Service);
+
+impl TryFrom<toml::Value> for ServicePolicy {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        let field = |name| value.as_table().filter(|table| table.len() == 2)?.get(name)?.as_str().map(str::to_owned);
+        match (value.as_str(), field("start"), field("ready")) {
+            (Some("postgres" | "postgresql"), ..) => Ok(Self(Service::Postgres)),
+            (_, Some(start), Some(ready)) => Ok(Self(Service::Command { start, ready })),
+            _ => Err("a service is \"postgres\", or { start = \"COMMAND\", ready = \"COMMAND\" }"),
+        }
+    }
+}
+
+fn directory<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let path = String::deserialize(deserializer)?;
+    let clean = clean_path(&path).filter(|clean| !clean.contains('\\'));
+    clean.ok_or_else(|| {
+        D::Error::custom(format!("{path:?} must be a directory of the repository, such as \"services/api\""))
+    })
+}
+
+/// Tells which paths the policy in a working tree protects, without starting git.
+pub struct FrozenPaths(Policy);
+
+impl FrozenPaths {
+    pub fn of_working_tree(root: &Path) -> Result<Self, RepoError> {
+        let path = root.join(POLICY_FILE);
+        let bytes = if path.exists() { text_file::read_bytes(&path, CONFIG_BYTES_MAX)? } else { Vec::new() };
+        Policy::parse(&bytes, "the working tree").map(Self)
+    }
+
+    pub fn contains(&self, path: &str) -> bool {
+        self.0.rails.frozen.matches(path)
+    }
 }
 
 impl Policy {
@@ -156,7 +215,9 @@ mod tests {
     #[test]
     fn mistakes_are_named_with_their_line() {
         for (text, expected) in [
-            ("[rails]\nfrozn = []", "unknown field `frozn`, expected `frozen` or `command`"),
+            ("[rails]\nfrozn = []", "unknown field `frozn`, expected one of `frozen`, `command`"),
+            ("[[project]]\npath = '../out'", "must be a directory of the repository"),
+            ("[[project]]\nservices = ['oracle']", "a service is"),
             ("\nmodel = 'openai/gpt'", "unknown field `model`"),
             ("[gate]\nseverity = 'grave'", "`low`, `medium`, `high`, `critical`"),
             ("[caps]\nusd = -1", "not an amount of dollars"),

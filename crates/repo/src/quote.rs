@@ -203,7 +203,7 @@ impl Subject {
 
     fn passages(&self, path: &str) -> Result<Vec<Passage>, BlobError> {
         let changes = || self.files().iter().filter(|file| file.path == path);
-        let added = changes().flat_map(FileDiff::rows).filter(|row| row.mark == '+').map(|row| row.new).collect();
+        let added = changes().flat_map(FileDiff::added_lines).collect();
         let whole = self.text(Side::Head, path)?.map(|text| Passage::of_text(Side::Head, &text, &added));
         Ok(whole.into_iter().chain(changes().flat_map(hunk_passages)).collect())
     }

@@ -17,6 +17,8 @@ pub(crate) struct Sides {
     pub(crate) head_label: String,
     /// The author's own words for the change.
     pub(crate) description: String,
+    /// Repositories within the working tree that hold uncommitted work, which no tree of ours can show.
+    pub(crate) nested: Vec<String>,
 }
 
 impl Sides {
@@ -45,11 +47,11 @@ impl Sides {
             (None, Some(name)) => return Err(RepoError::UnknownRef(name.to_owned())),
             (None, None) => (git.text(&["mktree"])?, "an empty tree".to_owned(), String::new()),
         };
-        let (head, head_label) = match head.zip(tip) {
-            Some((name, tip)) => (tip.clone(), label(name, &tip)),
+        let ((head, nested), head_label) = match head.zip(tip) {
+            Some((name, tip)) => ((tip.clone(), Vec::new()), label(name, &tip)),
             None => (working_tree(git, ignored)?, "the working tree".to_owned()),
         };
-        Ok(Self { base, head, base_label, head_label, description })
+        Ok(Self { base, head, base_label, head_label, description, nested })
     }
 
     pub(crate) fn of_patch(git: &Git, base: Option<&str>, patch: &Patch, name: &str) -> Result<Self, RepoError> {
@@ -69,7 +71,7 @@ impl Sides {
             head => head?,
         };
         let (base_label, description) = (label(base_name, &base), patch.preamble().into_owned());
-        Ok(Self { base, head, base_label, head_label: name.to_owned(), description })
+        Ok(Self { base, head, base_label, head_label: name.to_owned(), description, nested: Vec::new() })
     }
 }
 
@@ -120,7 +122,13 @@ fn merge_base(git: &Git, names: &[String], tip: &str, head: &str) -> Result<Stri
     })
 }
 
-pub(crate) fn working_tree(git: &Git, ignored: &[PathBuf]) -> Result<String, RepoError> {
+pub(crate) fn has_tree_of(git: &Git, head: &str, name: &str) -> Result<bool, RepoError> {
+    let tree = |object: &str| git.text(&["rev-parse", &format!("{object}^{{tree}}")]);
+    Ok(tree(head)? == tree(&commit(git, name)?)?)
+}
+
+/// The tree, and the repositories within it whose work is not in it.
+pub(crate) fn working_tree(git: &Git, ignored: &[PathBuf]) -> Result<(String, Vec<String>), RepoError> {
     let root = git.root.as_deref().ok_or(RepoError::NoWorkTree)?;
     git.borrow_index()?;
     git.text(&["add", "--update"])?;
@@ -131,10 +139,17 @@ pub(crate) fn working_tree(git: &Git, ignored: &[PathBuf]) -> Result<String, Rep
     };
     let untracked = git.feed(&["ls-files", "-z", "--others", "--exclude-standard"], b"")?;
     // A name that ends in a slash is another repository, which is no part of this one's change.
-    let untracked = untracked.split(|&byte| byte == 0).filter(is_wanted).filter(|name| !name.ends_with(b"/"));
-    let names: Vec<u8> = untracked.flat_map(|name| name.iter().copied().chain([0])).collect();
+    let (nested, untracked): (Vec<_>, Vec<_>) =
+        untracked.split(|&byte| byte == 0).filter(is_wanted).partition(|name| name.ends_with(b"/"));
+    let mut nested: Vec<_> = nested.into_iter().map(|name| String::from_utf8_lossy(name).into_owned()).collect();
+    if root.join(".gitmodules").exists() {
+        // All else has just been added, so only a submodule can still differ.
+        let dirty = git.text(&["diff-files", "--name-only", "--ignore-submodules=none"])?;
+        nested.extend(dirty.lines().map(str::to_owned));
+    }
+    let names: Vec<u8> = untracked.into_iter().flat_map(|name| name.iter().copied().chain([0])).collect();
     git.feed(&["update-index", "--add", "--remove", "-z", "--stdin"], &names)?;
-    git.text(&["write-tree"])
+    Ok((git.text(&["write-tree"])?, nested))
 }
 
 fn within(root: &Path, path: &Path) -> Option<PathBuf> {

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::diff::{FileDiff, Row};
 use crate::document::Document;
 use crate::mask::mask;
+use crate::project::Project;
 use crate::tree::{Tree, TreeFile, load_record};
 
 const TEXT_BYTES_MAX: usize = 8 * MIB;
@@ -21,6 +22,7 @@ pub(crate) struct SubjectRecord {
     /// Base and head.
     pub(crate) trees: Option<(BlobId, BlobId)>,
     pub(crate) files: Vec<FileDiff>,
+    pub(crate) projects: Vec<Project>,
     pub(crate) spec: Option<Document>,
     pub(crate) contracts: Vec<Document>,
     pub(crate) description: String,
@@ -72,6 +74,11 @@ impl Subject {
 
     pub fn files(&self) -> &[FileDiff] {
         &self.record.files
+    }
+
+    /// Those that the change touches.
+    pub fn projects(&self) -> &[Project] {
+        &self.record.projects
     }
 
     /// The name in base of a file of head.

@@ -6,6 +6,7 @@
 mod finding;
 mod plan;
 mod progress;
+mod rails;
 mod style;
 mod summary;
 

@@ -1,26 +1,20 @@
 //! The report for a terminal: the findings, then what was and was not done, then the verdict.
 
 use prosecute_protocol::text::{clip, count};
-use prosecute_protocol::{Compared, FileSummary, PassReport, RailsStatus, Report, Spend, Status};
+use prosecute_protocol::{Compared, FileSummary, PassReport, Report, Spend, Status};
 
 use crate::finding::finding;
-use crate::style::{BOLD, DIM, grouped, inert, labelled, one_line, paint, verdict_style};
+use crate::rails;
+use crate::style::{BOLD, DIM, grouped, labelled, paint, verdict_style};
 
-const LISTED_MAX: usize = 12;
-const RAILS_LINES_SHOWN: usize = 20;
+pub(crate) const LISTED_MAX: usize = 12;
 
 pub fn report(report: &Report, width: usize) -> String {
     let shown = report.findings.iter().filter(|found| matches!(found.status, Status::Verified | Status::PreExisting));
     let mut text: String = shown.map(|found| finding(found, width) + "\n").collect();
     text += &unproven(report, Status::Undecided, width);
     text += &unproven(report, Status::Killed, width);
-    if let Some(run) = report.rails.run.as_ref().filter(|run| !run.passed()) {
-        let output = inert(&run.output);
-        let lines: Vec<_> = output.lines().collect();
-        text += &paint(BOLD, format!("the rails on head ({}):\n", run.ending));
-        text.extend(lines[lines.len().saturating_sub(RAILS_LINES_SHOWN)..].iter().map(|line| format!("  | {line}\n")));
-        text += "\n";
-    }
+    text += &rails::details(&report.rails);
     text.extend(facts(report).iter().map(|(name, fact)| fact_line(name, fact, width)));
     let verdict = paint(verdict_style(report.verdict), format!("{}:", report.verdict));
     text + "\n" + &labelled(&format!("{verdict} "), &report.reason, width)
@@ -64,7 +58,7 @@ pub(crate) fn size(files: &[FileSummary]) -> String {
     format!("{} (+{} -{})", count(reviewed().count(), "file"), sum(|file| file.added), sum(|file| file.removed))
 }
 
-fn some_of(names: Vec<String>) -> String {
+pub(crate) fn some_of(names: Vec<String>) -> String {
     let shown = names[..names.len().min(LISTED_MAX)].join(", ");
     if names.len() > LISTED_MAX { format!("{shown} and {} more", names.len() - LISTED_MAX) } else { shown }
 }
@@ -85,7 +79,7 @@ fn facts(report: &Report) -> Vec<(&'static str, String)> {
         if coverage.chunks > 1 { paths } else { review.lens.to_string() }
     });
     facts.push(("unread", some_of(unread.collect::<std::collections::BTreeSet<_>>().into_iter().collect())));
-    facts.push(("rails", rails(report)));
+    facts.extend(rails::facts(&report.rails));
     facts.push(("spent", format!("{}, in {:.1} s", spend(&report.spend), report.elapsed_ms as f64 / 1000.0)));
     facts.extend(report.notes.iter().map(|note| ("note", note.clone())));
     facts.retain(|(_, fact)| !fact.is_empty());
@@ -99,20 +93,6 @@ fn pass(pass: &PassReport) -> String {
         (verified, true) => format!("{} found {verified}", pass.number),
         (verified, false) => format!("{} found {verified} and is unfinished", pass.number),
     }
-}
-
-fn rails(report: &Report) -> String {
-    let status = match report.rails.status {
-        RailsStatus::Green => "green",
-        RailsStatus::Red => "red",
-        RailsStatus::RedOnBase => "red, and red on base too",
-        RailsStatus::Skipped => "skipped",
-        RailsStatus::NotConfigured => "not configured, so the project's tests were not run",
-    };
-    let command = report.rails.command.as_ref().map(|command| format!(" (`{}`)", one_line(command)));
-    let edited =
-        (!report.rails.edited.is_empty()).then(|| format!("; edited: {}", some_of(report.rails.edited.clone())));
-    format!("{status}{}{}", command.unwrap_or_default(), edited.unwrap_or_default())
 }
 
 fn spend(spend: &Spend) -> String {

@@ -1,15 +1,24 @@
 #!/bin/sh
-# Exits 86 if the package of the file $1 has dependencies, and no node_modules is in reach.
+# Exits 86 if the package of the file $1 has dependencies and no node_modules is in reach, and 87 if it does not load.
 directory=$(dirname "$1")
 needs=
-while :; do
-    [ -d "$directory/node_modules" ] && exit 0
+until [ -d "$directory/node_modules" ]; do
     if [ -z "$needs" ] && [ -f "$directory/package.json" ]; then
         needs=$(node -p 'Object.keys(JSON.parse(fs.readFileSync(0)).dependencies ?? {}).length' <"$directory/package.json")
     fi
-    [ "$directory" = . ] && break
+    if [ "$directory" = . ]; then
+        case "$needs:$1" in
+        *.ts | *.tsx | *.mts | *.cts | [1-9]*) echo "the node_modules of this project" && exit 86 ;;
+        esac
+        break
+    fi
     directory=$(dirname "$directory")
 done
-case "$needs:$1" in
-*.ts | *.tsx | *.mts | *.cts | [1-9]*) echo "the node_modules of this project" && exit 86 ;;
+case "$1" in
+*.js | *.mjs | *.cjs)
+    node -e 'import(url.pathToFileURL(process.argv.pop())).then(() => process.exit(0), (error) => {
+        console.log("\n" + String(error.message).split("\n")[0]);
+        process.exit(87);
+    })' "./$1"
+    ;;
 esac

@@ -1,11 +1,13 @@
-"""Imports the accused file, and exits 86 if that needs a package that is neither installed nor in the tree."""
+"""Imports the accused file. Exits 86 if that needs a package that is not installed, and 87 if it fails otherwise."""
 
 import importlib
 import sys
+import traceback
 from importlib.metadata import PackageNotFoundError
 from pathlib import Path
 
 LACKING = 86
+UNLOADABLE = 87
 
 
 def is_in_tree(module: str) -> bool:
@@ -29,6 +31,9 @@ def main(path: Path) -> int:
         if module and not is_in_tree(module):
             print(f"\nthe Python module `{module}`")
             return LACKING
+    except Exception as error:
+        print("\n" + traceback.format_exception_only(type(error), error)[-1].strip())
+        return UNLOADABLE
     return 0
 
 

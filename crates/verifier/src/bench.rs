@@ -1,56 +1,90 @@
 //! One change, ready to be run in any variant.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 
-use prosecute_protocol::{Ending, Run};
-use prosecute_repo::Subject;
+use prosecute_protocol::{Run, Side, Suite};
+use prosecute_repo::{Kind, Subject};
 
-use crate::VerifierError;
 use crate::edits::Variant;
-use crate::sandbox::{Observed, Sandbox, Setting};
-use crate::scratch::Scratch;
+use crate::sandbox::{Limits, Observed};
+use crate::workspace::{Workspace, in_directory};
+use crate::{Verifier, VerifierError};
 
-/// A whole test suite gets this many times as long as a script.
-const TESTS_TIME_FACTOR: u32 = 10;
-
-pub(crate) struct Bench<'a> {
-    sandbox: &'a Sandbox,
-    scratch: &'a Scratch,
-    pub(crate) subject: Arc<Subject>,
-    script_time: Duration,
+/// What is worked out once for a change, however many jobs ask.
+#[derive(Default)]
+pub(crate) struct Prepared {
+    base: OnceLock<Result<Workspace, Arc<VerifierError>>>,
+    head: OnceLock<Result<Workspace, Arc<VerifierError>>>,
+    /// Each suite's run on plain head, and how long it took.
+    baselines: Mutex<HashMap<String, (Run, Duration)>>,
 }
 
-impl<'a> Bench<'a> {
-    pub(crate) fn new(
-        sandbox: &'a Sandbox,
-        scratch: &'a Scratch,
-        subject: Arc<Subject>,
-        script_time: Duration,
-    ) -> Self {
-        Self { sandbox, scratch, subject, script_time }
+pub(crate) struct Bench<'a> {
+    pub(crate) verifier: &'a Verifier,
+    pub(crate) prepared: Arc<Prepared>,
+    pub(crate) subject: Arc<Subject>,
+}
+
+pub(crate) fn script_of(suite: &Suite) -> String {
+    in_directory(&suite.project, &suite.command)
+}
+
+impl Bench<'_> {
+    fn workspace(&self, side: Side) -> Result<&Workspace, VerifierError> {
+        let slot = if side == Side::Base { &self.prepared.base } else { &self.prepared.head };
+        let prepared = slot.get_or_init(|| Workspace::prepare(self.verifier, &self.subject, side).map_err(Arc::new));
+        prepared.as_ref().map_err(|error| VerifierError::Environment(error.to_string()))
+    }
+
+    /// Fails if a failure on this side may be ours, and not the code's.
+    pub(crate) fn trust(&self, side: Side) -> Result<(), VerifierError> {
+        self.workspace(side)?
+            .doubt
+            .as_ref()
+            .map_or(Ok(()), |doubt| Err(VerifierError::Environment(format!("on {side}, {doubt}"))))
+    }
+
+    pub(crate) fn has_its_dependencies(&self, side: Side) -> Result<bool, VerifierError> {
+        Ok(self.workspace(side)?.has_its_dependencies)
     }
 
     pub(crate) fn run(&self, variant: &Variant, script: &str) -> Result<Observed, VerifierError> {
-        self.run_for(variant, script, self.script_time)
+        self.run_within(variant, script, self.verifier.options.limits)
     }
 
-    pub(crate) fn run_tests(&self, variant: &Variant, command: &str) -> Result<Run, VerifierError> {
-        Ok(self.run_for(variant, command, self.script_time.saturating_mul(TESTS_TIME_FACTOR))?.kept())
+    pub(crate) fn run_tests(&self, variant: &Variant, script: &str) -> Result<Run, VerifierError> {
+        Ok(self.run_within(variant, script, self.verifier.options.limits_for_projects())?.kept())
     }
 
-    fn run_for(&self, variant: &Variant, script: &str, time: Duration) -> Result<Observed, VerifierError> {
-        let tree = self.scratch.tree(self.subject.tree(variant.side).ok_or(VerifierError::NoTree)?)?;
-        self.sandbox.run(self.scratch, &Setting { tree: &tree, files: &variant.files, script, time })
+    pub(crate) fn run_within(
+        &self,
+        variant: &Variant,
+        script: &str,
+        limits: Limits,
+    ) -> Result<Observed, VerifierError> {
+        self.workspace(variant.side)?.run(self.verifier, &variant.files, script, limits)
     }
 
-    /// Why a run that was stopped says nothing, if it was.
-    pub(crate) fn stopped(&self, run: &Run) -> Option<String> {
-        (run.ending == Ending::TimedOut).then(|| {
-            format!(
-                "its script did not end within {} s; if it needs longer, raise --script-time",
-                self.script_time.as_secs_f64()
-            )
-        })
+    pub(crate) fn baseline(&self, suite: &Suite) -> Result<(Run, Duration), VerifierError> {
+        self.workspace(Side::Head)?;
+        let mut baselines = self.prepared.baselines.lock().unwrap_or_else(PoisonError::into_inner);
+        let script = script_of(suite);
+        if let Some(known) = baselines.get(&script) {
+            return Ok(known.clone());
+        }
+        let started = Instant::now();
+        let run = self.run_tests(&Variant::plain(Side::Head), &script)?;
+        Ok(baselines.entry(script).or_insert((run, started.elapsed())).clone())
+    }
+
+    /// The script that runs the tests of a file, if they pass on head. Others could say nothing of an edit.
+    pub(crate) fn green_tests_of(&self, path: &str) -> Result<Option<String>, VerifierError> {
+        let kind = Kind::of_source(path);
+        let projects = self.subject.projects().iter().filter(|project| project.holds(path) && project.suite.is_some());
+        let nearest = projects.max_by_key(|project| (project.kind == kind, project.path.len()));
+        let Some(suite) = nearest.and_then(|project| project.suite.as_ref()) else { return Ok(None) };
+        Ok(self.baseline(suite)?.0.passed().then(|| script_of(suite)))
     }
 }

@@ -1,71 +1,107 @@
 //! Tells a bad script from a sandbox that cannot run the project. The second must never kill a finding.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use prosecute_protocol::text::{clip, fold};
-use prosecute_protocol::{Ending, Side, Trial, TrialBrief};
+use prosecute_protocol::{Ending, Run, Side, Trial, TrialBrief};
+use prosecute_repo::FileKind;
 use regex::Regex;
 
 use crate::VerifierError;
 use crate::bench::Bench;
 use crate::edits::Variant;
+use crate::sandbox::{Backend, Limits, shell_word};
 use crate::syntax::Language;
 
 /// A probe exits with this when something is lacking, and says what on its last line.
 const LACKING: i32 = 86;
+/// And with this when the accused file does not load, with the error on its last line.
+const UNLOADABLE: i32 = 87;
+/// A file with no guard around its main part may never end, and is then taken to have loaded.
+const PROBE_TIME_MAX: Duration = Duration::from_secs(30);
 /// Programs that a script may fairly expect, for a project in their language.
 const TOOLS: &str = "bash bundle cargo cc clang cmake dotnet g++ gcc git go gradle java javac jest make mvn node npm \
                      npx perl php psql pytest python python3 ruby rustc sqlite3 tsc tsx vitest";
+/// Errors in loading that come from the machine, whatever a script does first.
+const MACHINE_ERRORS: [&str; 5] = ["SyntaxError", "KeyError", "FileNotFoundError", "ImportError", "ENOENT"];
 const PYTHON_PROBE: &str = include_str!("../probes/imports.py");
 const NODE_PROBE: &str = include_str!("../probes/dependencies.sh");
 
+pub(crate) fn lacking(what: &str) -> VerifierError {
+    let remedy = "install it here or --lend it, or fetch it in a `setup` with --setup-network; then resume";
+    VerifierError::Environment(format!("the sandbox lacks {}; {remedy}", clip(&fold(what), 300)))
+}
+
 /// Called when a draft has failed.
 pub(crate) fn check(bench: &Bench, brief: &TrialBrief, trial: &Trial) -> Result<(), VerifierError> {
+    bench.trust(Side::Head)?;
+    let experiment = &brief.experiment;
+    if trial.control.is_some() && experiment.fix.is_empty() && experiment.mutant.is_empty() && brief.last_draft {
+        bench.trust(Side::Base)?;
+    }
     let source = bench.subject.text(Side::Head, &brief.path)?.unwrap_or_default();
-    let lacking = |what: &str| {
-        let what = clip(&fold(what), 300);
-        VerifierError::Environment(format!("the sandbox lacks {what}; install it for the whole system, then resume"))
-    };
+    let samples = trial.accused.iter().chain(&trial.control).map(|tally| &tally.sample).chain(&trial.tests);
+    let failed: Vec<_> = samples.filter(|run| !run.passed()).collect();
     if let Some(probe) = probe(&brief.path, &source) {
-        let run = bench.run(&Variant::plain(Side::Head), &probe)?.kept();
+        let limits = Limits { time: PROBE_TIME_MAX, ..bench.verifier.options.limits };
+        let run = bench.run_within(&Variant::plain(Side::Head), &probe, limits)?.kept();
+        let said = run.output.lines().last().unwrap_or_default();
+        let has_stopped_the_draft = || match experiment.script.is_empty() {
+            true => MACHINE_ERRORS.iter().any(|error| said.contains(error)),
+            false => failed.iter().any(|run| run.output.contains(said)),
+        };
         if run.ending == Ending::Exit(LACKING) {
-            return Err(lacking(run.output.lines().last().unwrap_or_default()));
+            return Err(lacking(said));
+        }
+        if run.ending == Ending::Exit(UNLOADABLE) && brief.last_draft && has_stopped_the_draft() {
+            return Err(lacking(&format!("something that {} needs in order to load ({said})", brief.path)));
         }
     }
     // A first draft can still find its way around these.
-    let runs = trial.accused.iter().chain(&trial.control).map(|tally| &tally.sample).chain(&trial.tests);
-    for run in runs.filter(|_| brief.last_draft) {
-        if let Some(why) = bench.stopped(run) {
-            return Err(VerifierError::Environment(why));
-        }
-        if let Some(name) = missing_in(&run.output, &source, bench) {
-            return Err(lacking(&format!("`{name}`")));
-        }
-    }
-    Ok(())
+    failed.into_iter().filter(|_| brief.last_draft).try_for_each(|run| check_run(bench, run, &source))
 }
 
-fn shell_word(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
+fn check_run(bench: &Bench, run: &Run, source: &str) -> Result<(), VerifierError> {
+    let flag = match run.ending {
+        Ending::TimedOut => Some("--script-time"),
+        Ending::TooMuchMemory => Some("--script-memory"),
+        Ending::TooMuchDisk => Some("--script-disk"),
+        Ending::Exit(_) | Ending::TooMuchOutput | Ending::TooManyProcesses => None,
+    };
+    let says = |words: &[&str]| words.iter().any(|word| run.output.to_lowercase().contains(word));
+    let files = bench.subject.tree(Side::Head).map_or(&[][..], |tree| tree.files());
+    let is_named = |path: &str| run.output.contains(path.rsplit('/').next().unwrap_or(path));
+    let why = if let Some(flag) = flag {
+        format!("its script was {}; if it needs more, raise {flag}", run.ending)
+    } else if says(&["address family not supported", "eafnosupport"])
+        && bench.verifier.sandbox.backend() == Backend::Landlock
+    {
+        "its script needs a loopback network, which Landlock cannot give; install bubblewrap".to_owned()
+    } else if says(&["port 5432", ".s.pgsql.5432", ":5432", ":6379", ":3306", ":27017"]) {
+        "its script needs a database server; add it to `services` in prosecute.toml".to_owned()
+    } else if let Some(file) = files.iter().find(|file| file.kind == FileKind::Submodule && is_named(&file.path)) {
+        format!(
+            "the submodule {} is not on this machine; run `git submodule update --init`, then run afresh",
+            file.path
+        )
+    } else {
+        return missing_in(&run.output, source, bench).map_or(Ok(()), |name| Err(lacking(&format!("`{name}`"))));
+    };
+    Err(VerifierError::Environment(why))
 }
 
 fn probe(path: &str, source: &str) -> Option<String> {
     let needs = |tool: &str| format!("command -v {tool} >/dev/null || {{ echo '`{tool}`'; exit {LACKING}; }}\n");
-    let builds = |command: &str| {
-        let directory = path.rsplit_once('/').map_or(".", |(directory, _)| directory);
-        format!(
-            "cd {} && ! {command} >/dev/null && echo 'the dependencies of this project' && exit {LACKING}",
-            shell_word(directory)
-        )
-    };
     let file = shell_word(path);
     Some(match Language::of(path, source.as_bytes()) {
         Some(Language::Python) => format!("{}python3 -c {} {file}", needs("python3"), shell_word(PYTHON_PROBE)),
         Some(Language::JavaScript | Language::TypeScript | Language::Tsx) => {
             format!("{}set -- {file}\n{NODE_PROBE}", needs("node"))
         }
-        Some(Language::Rust) => needs("cargo") + &builds("cargo metadata --offline --format-version 1"),
-        Some(Language::Go) => needs("go") + &builds("go list -deps ."),
+        // Their build has been tried already.
+        Some(Language::Rust) => needs("cargo"),
+        Some(Language::Go) => needs("go"),
         Some(Language::Shell) => return None,
         None => needs(match path.rsplit_once('.')?.1 {
             "c" | "h" => "cc",

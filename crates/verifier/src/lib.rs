@@ -6,46 +6,57 @@
 mod bench;
 mod compare;
 mod edits;
+mod files;
 mod health;
+mod mutants;
+mod rails;
 mod sandbox;
 mod scratch;
 mod syntax;
 mod trial;
 mod tripwire;
+mod workspace;
 
-use std::io;
-use std::path::Path;
-use std::sync::Arc;
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
+use std::{fs, io};
 
 use prosecute_backend::{BackendError, VerifierLink};
+use prosecute_protocol::text::digest;
 use prosecute_protocol::{
-    BlobError, BlobId, BlobStore, Check, Experiment, Failure, FailureKind, Output, RailsRuns, RunReply, RunRequest,
-    Side, Tally,
+    BlobError, BlobId, BlobStore, Check, Experiment, Failure, FailureKind, Output, Run, RunReply, RunRequest, Side,
+    Suite, Tally,
 };
-use prosecute_repo::Subjects;
+use prosecute_repo::{Kind, Subjects};
 use tokio::task::{JoinSet, spawn_blocking};
 
-use crate::bench::Bench;
+use crate::bench::{Bench, Prepared};
 use crate::edits::Variant;
 use crate::sandbox::Sandbox;
+pub use crate::sandbox::{Backend, Limits};
 use crate::scratch::Scratch;
+use crate::workspace::{Loans, Toolchains};
+
+/// Set-up, a build or a whole test suite gets this many times the time and the disk of a script.
+const PROJECT_FACTOR: u32 = 10;
+const PREPARED_KEPT_MAX: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum VerifierError {
     #[error(
-        "bubblewrap is not installed, so nothing can be run safely. Install it (`apt install bubblewrap`, \
-         `dnf install bubblewrap`, `pacman -S bubblewrap`), or pass `--sandbox none` for traced evidence only"
+        "no sandbox works here, so nothing can be run safely ({0}). Install bubblewrap (`apt install bubblewrap`, \
+         `dnf install bubblewrap`) and allow user namespaces, or pass `--sandbox none` for traced evidence only"
     )]
-    NoBubblewrap,
-    #[error(
-        "the sandbox did not start ({0}). It needs unprivileged user namespaces, which containers and some \
-         distributions turn off; allow them, or pass `--sandbox none` for traced evidence only"
-    )]
+    NoSandbox(String),
+    #[error("the sandbox did not start ({0}); `prosecute doctor` tries it")]
     Sandbox(String),
     #[error("{0}")]
     Environment(String),
-    #[error("cannot write a tree for the sandbox: {0}; check the free space of --state-dir")]
+    #[error("cannot lend {}: {cause}; check --lend", path.display())]
+    Loan { path: PathBuf, cause: io::Error },
+    #[error("cannot write a tree for the sandbox: {0}; check the free space of TMPDIR and --state-dir")]
     Scratch(#[from] io::Error),
     #[error("a bare diff has no tree to run; run inside the repository")]
     NoTree,
@@ -56,32 +67,76 @@ pub enum VerifierError {
 impl From<VerifierError> for Failure {
     fn from(error: VerifierError) -> Self {
         let kind = match error {
-            VerifierError::NoBubblewrap | VerifierError::Sandbox(_) => FailureKind::Sandbox,
-            VerifierError::Environment(_) | VerifierError::NoTree => FailureKind::Environment,
+            VerifierError::NoSandbox(_) | VerifierError::Sandbox(_) => FailureKind::Sandbox,
+            VerifierError::Environment(_) | VerifierError::Loan { .. } | VerifierError::NoTree => {
+                FailureKind::Environment
+            }
             VerifierError::Scratch(_) | VerifierError::Blob(_) => FailureKind::Storage,
         };
         Self::new(kind, error)
     }
 }
 
+/// What the operator grants. Nothing here comes from a repository.
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// None for the first that works.
+    pub backend: Option<Backend>,
+    /// Of one script.
+    pub limits: Limits,
+    /// Its git-ignored dependencies and generated files are lent.
+    pub working_tree: Option<PathBuf>,
+    pub lend: Vec<PathBuf>,
+    pub setup_network: bool,
+    /// Variables of our environment that set-up may see.
+    pub setup_variables: Vec<String>,
+}
+
+impl Options {
+    fn limits_for_projects(&self) -> Limits {
+        let Limits { time, disk_bytes, .. } = self.limits;
+        Limits {
+            time: time.saturating_mul(PROJECT_FACTOR),
+            disk_bytes: disk_bytes.saturating_mul(PROJECT_FACTOR.into()),
+            ..self.limits
+        }
+    }
+}
+
+/// Call this first in `main`. A sandbox is started by running this same binary again, and there it never returns.
+pub fn serve_as_helper() {
+    sandbox::serve_as_helper();
+}
+
 pub struct Verifier {
+    options: Options,
     sandbox: Sandbox,
-    scratch: Scratch,
+    /// Set-ups and builds of this repository.
+    cache: PathBuf,
+    loans: Loans,
+    toolchains: Toolchains,
     subjects: Subjects,
-    script_time: Duration,
+    prepared: Mutex<VecDeque<(BlobId, Arc<Prepared>)>>,
+    scratch: Scratch,
 }
 
 impl Verifier {
-    /// Fails unless a sandbox really starts. `search_path` is where to look for bubblewrap.
-    pub fn start(
-        blobs: Arc<dyn BlobStore>,
-        scratch_root: &Path,
-        search_path: Option<&std::ffi::OsStr>,
-        script_time: Duration,
-    ) -> Result<Self, VerifierError> {
-        let scratch = Scratch::claim(scratch_root)?;
-        let sandbox = Sandbox::find(search_path, &scratch)?;
-        Ok(Self { sandbox, scratch, subjects: Subjects::new(blobs), script_time })
+    /// Fails unless a sandbox really starts.
+    pub fn start(blobs: Arc<dyn BlobStore>, cache_root: &Path, options: Options) -> Result<Self, VerifierError> {
+        let scratch = Scratch::claim()?;
+        let sandbox = Sandbox::find(options.backend, &scratch)?;
+        let loans = Loans::discover(options.working_tree.as_deref(), &options.lend)?;
+        // What one repository's code has made is never run for another.
+        let owner = digest([&*options.working_tree.clone().unwrap_or_default().to_string_lossy()]);
+        let cache = cache_root.canonicalize()?.join(&owner[..16]);
+        let cache = if sandbox.can_reach(&cache) { cache } else { scratch.path().join("cache") };
+        fs::create_dir_all(&cache)?;
+        let (subjects, toolchains) = (Subjects::new(blobs), Toolchains::default());
+        Ok(Self { options, sandbox, cache, loans, toolchains, subjects, prepared: Mutex::default(), scratch })
+    }
+
+    pub fn backend(&self) -> Backend {
+        self.sandbox.backend()
     }
 
     /// Runs up to `concurrency` checks and as many drafters' scripts at a time, until the backend fails.
@@ -120,7 +175,13 @@ impl Verifier {
     }
 
     fn bench(&self, subject: &BlobId) -> Result<Bench<'_>, VerifierError> {
-        Ok(Bench::new(&self.sandbox, &self.scratch, self.subjects.load(subject)?, self.script_time))
+        let mut kept = self.prepared.lock().unwrap_or_else(PoisonError::into_inner);
+        let prepared =
+            kept.iter().find(|(id, _)| id == subject).map(|(_, prepared)| prepared.clone()).unwrap_or_default();
+        kept.retain(|(id, _)| id != subject);
+        kept.truncate(PREPARED_KEPT_MAX - 1);
+        kept.push_front((subject.clone(), prepared.clone()));
+        Ok(Bench { verifier: self, prepared, subject: self.subjects.load(subject)? })
     }
 
     fn check(&self, subject: &BlobId, check: Check) -> Result<Output, VerifierError> {
@@ -128,15 +189,29 @@ impl Verifier {
         Ok(match check {
             Check::Trial(brief) => Output::Trial(Box::new(trial::hold(&bench, &brief)?)),
             Check::Compare { experiment, others } => Output::Compare(compare::find_twin(&bench, &experiment, others)?),
-            Check::Rails { command } => {
-                let head = bench.run_tests(&Variant::plain(Side::Head), &command)?;
-                let base = (!head.passed()).then(|| bench.run_tests(&Variant::plain(Side::Base), &command));
-                Output::Rails(RailsRuns { base: base.transpose()?, head })
+            Check::Rails(suite) => Output::Rails(rails::run(&bench, &suite)?),
+            Check::Audit { suites, time_ms } => {
+                Output::Audit(rails::audit(&bench, &suites, Duration::from_millis(time_ms))?)
             }
         })
     }
 
-    fn run(&self, request: &RunRequest) -> Result<RunReply, VerifierError> {
+    /// Prepares head, and returns the version of the toolchain as a script sees it.
+    pub fn examine(&self, subject: &BlobId, kind: Option<Kind>) -> Result<String, VerifierError> {
+        let bench = self.bench(subject)?;
+        bench.trust(Side::Head)?;
+        let Some(tool) = kind.map(Kind::tool) else { return Ok("set up".to_owned()) };
+        let flag = if kind == Some(Kind::Go) { "version" } else { "--version" };
+        let run = bench.run(&Variant::plain(Side::Head), &format!("{tool} {flag}"))?;
+        if run.passed() { Ok(run.kept().output) } else { Err(health::lacking(&format!("`{tool}`"))) }
+    }
+
+    /// A suite's run on head.
+    pub fn try_suite(&self, subject: &BlobId, suite: &Suite) -> Result<Run, VerifierError> {
+        Ok(self.bench(subject)?.baseline(suite)?.0)
+    }
+
+    pub fn run(&self, request: &RunRequest) -> Result<RunReply, VerifierError> {
         let bench = self.bench(&request.subject)?;
         Ok(match Variant::edited(&bench.subject, request.side, &request.edits)? {
             Ok(variant) => RunReply::Ran(bench.run(&variant, &request.script)?.kept()),

@@ -9,7 +9,7 @@ use prosecute_repo::{Subject, clean_path, is_test_path};
 use crate::bench::Bench;
 use crate::edits::Variant;
 use crate::sandbox::Observed;
-use crate::tripwire::{introspection, wire, with_decoys};
+use crate::tripwire::{MARK, introspection, wire, with_decoys};
 use crate::{VerifierError, health};
 
 const RUNS_MIN: u32 = 3;
@@ -95,7 +95,8 @@ impl Court<'_> {
         }
         if !self.experiment.fix.is_empty() {
             self.trial.on_base = self.is_on_base()?;
-            let tests = self.brief.rails_command.as_ref().map(|command| self.bench.run_tests(&pair.control, command));
+            let tests =
+                self.bench.green_tests_of(&self.brief.path)?.map(|tests| self.bench.run_tests(&pair.control, &tests));
             self.trial.tests = tests.transpose()?;
         }
         Ok(())
@@ -188,7 +189,7 @@ impl Court<'_> {
             return reject(KillReason::ReadsSource, FOOLED);
         }
         self.trial.tripwire = Some(match wired {
-            Some(run) if run.left_mark => Tripwire::Fired,
+            Some(run) if run.left(MARK) => Tripwire::Fired,
             Some(_) if is_usual => {
                 return reject(KillReason::ReadsSource, "the script never runs the code in question");
             }
@@ -223,12 +224,17 @@ impl Court<'_> {
         let Ok(fixed) = Variant::edited(&self.bench.subject, Side::Base, &self.experiment.fix)? else {
             return Ok(false);
         };
+        // With head's dependencies, base would show a defect that came with them.
+        if self.bench.trust(Side::Base).is_err() {
+            return Ok(false);
+        }
         let tries = if self.trial.flaky { RUNS_MAX } else { 1 };
         Ok(self.shows_within(&fixed.undone(), tries)? && self.run(&fixed)?.passed())
     }
 
     fn check_mutant_survives(&mut self, pair: &Pair) -> Result<(), Stop> {
-        let Some(command) = self.brief.rails_command.as_ref().or(self.experiment.tests.as_ref()) else {
+        let ours = self.bench.green_tests_of(&self.experiment.mutant[0].path)?;
+        let Some(command) = ours.as_ref().or(self.experiment.tests.as_ref()) else {
             return reject(KillReason::NoValidReproduction, "a mutant needs `tests`, the command that stays green");
         };
         let tests = self.trial.tests.insert(self.bench.run_tests(&pair.accused, command)?);

@@ -8,9 +8,10 @@ use std::ops::Range;
 use tree_sitter::Node;
 
 use crate::edits::{EditedFile, Variant};
-use crate::sandbox::MARK_PATH;
+use crate::sandbox::MARKS;
 use crate::syntax::{Language, enclosing_body, overlapped_bodies};
 
+pub(crate) const MARK: &str = "tripwire";
 const INTROSPECTION: [&str; 6] =
     ["getsource", "ast.parse", ".co_code", ".co_consts", "dis.get_instructions", "dis.Bytecode"];
 
@@ -30,17 +31,17 @@ struct Sites {
 
 fn statement(language: Language) -> String {
     match language {
-        Language::Python => format!("__import__('os').makedirs('{MARK_PATH}', exist_ok=True)"),
+        Language::Python => format!("__import__('os').makedirs('{MARKS}/{MARK}', exist_ok=True)"),
         // In `eval`, so that it passes a type checker that knows nothing of Node.
         Language::JavaScript | Language::TypeScript | Language::Tsx => format!(
             "eval(\"(typeof require==='function'?require('fs'):process.getBuiltinModule('fs'))\
-             .mkdirSync('{MARK_PATH}',{{recursive:true}})\");"
+             .mkdirSync('{MARKS}/{MARK}',{{recursive:true}})\");"
         ),
         Language::Rust => {
-            format!("{{ extern crate std as tripwire; let _ = tripwire::fs::create_dir(\"{MARK_PATH}\"); }}")
+            format!("{{ extern crate std as tripwire; let _ = tripwire::fs::create_dir(\"{MARKS}/{MARK}\"); }}")
         }
-        Language::Go => format!("_ = tripwire.Mkdir(\"{MARK_PATH}\", 0o700);"),
-        Language::Shell => format!(" /bin/mkdir -p {MARK_PATH};"),
+        Language::Go => format!("_ = tripwire.Mkdir(\"{MARKS}/{MARK}\", 0o700);"),
+        Language::Shell => format!(" /bin/mkdir -p '{MARKS}/{MARK}';"),
     }
 }
 

@@ -8,7 +8,7 @@ use prosecute_protocol::limits::{KIB, MIB, SCRIPT_BYTES_MAX};
 use prosecute_protocol::text::{clip, count};
 use prosecute_protocol::{BlobError, Conversation, Edit, Failure, Job, RunReply, RunRequest, Side};
 use prosecute_repo::mask::mask;
-use prosecute_repo::{FileDiff, Subject, clean_path, raw_text};
+use prosecute_repo::{FileDiff, Subject, clean_path, is_within, raw_text};
 use regex::{Regex, RegexBuilder};
 use serde_json::{Value, json};
 use tokio::task::block_in_place;
@@ -132,10 +132,6 @@ fn path_argument(arguments: &Value) -> Result<String, String> {
         .ok_or("give a path from the root of the tree, without `..`".into())
 }
 
-fn is_under(path: &str, directory: &str) -> bool {
-    directory.is_empty() || path.strip_prefix(directory).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-}
-
 fn read_file(subject: &Subject, arguments: &Value, room: usize) -> Lookup {
     let path = match path_argument(arguments) {
         Ok(path) => path,
@@ -181,7 +177,7 @@ fn search(subject: &Subject, arguments: &Value) -> Lookup {
     let mut matches = Vec::new();
     match subject.tree(Side::Head) {
         Some(tree) => {
-            for file in tree.files().iter().filter(|file| is_under(&file.path, &under)) {
+            for file in tree.files().iter().filter(|file| is_within(&file.path, &under)) {
                 if let Some(text) = raw_text(tree, file)?.filter(|text| regex.is_match(text)) {
                     matches.extend(
                         matching(&regex, &text).into_iter().map(|(at, line)| format!("{}:{at}: {line}", file.path)),
@@ -193,7 +189,7 @@ fn search(subject: &Subject, arguments: &Value) -> Lookup {
             }
         }
         None => {
-            for file in subject.files().iter().filter(|file| is_under(&file.path, &under)) {
+            for file in subject.files().iter().filter(|file| is_within(&file.path, &under)) {
                 matches.extend(
                     matching(&regex, &file.render()).into_iter().map(|(_, row)| format!("{}: {row}", file.path)),
                 );
@@ -216,7 +212,7 @@ fn list_files(subject: &Subject, arguments: &Value) -> Result<String, String> {
         Some(tree) => tree.files().iter().map(|file| file.path.as_str()).collect(),
         None => subject.files().iter().map(|file| file.path.as_str()).collect(),
     };
-    paths.retain(|path| is_under(path, &under));
+    paths.retain(|path| is_within(path, &under));
     if paths.len() <= NAMES_MAX {
         return Ok(shortened(paths.into_iter().map(str::to_owned).collect(), NAMES_MAX, "[no files]"));
     }

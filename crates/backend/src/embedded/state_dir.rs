@@ -1,4 +1,4 @@
-//! The layout of the state directory: `blobs/`, `scratch/`, and `cases/ID/` with a journal and a few records.
+//! The layout of the state directory: `blobs/`, `cache/`, and `cases/ID/` with a journal and a few records.
 
 use std::fmt::Display;
 use std::fs::{self, DirBuilder};
@@ -46,7 +46,7 @@ impl StateDir {
 
     /// The directories that it writes, which git is told to ignore in case they lie in a working tree.
     pub fn create(&self) -> Result<(), BackendError> {
-        for directory in [self.blobs(), self.scratch(), self.0.join("cases")] {
+        for directory in [self.blobs(), self.cache(), self.0.join("cases")] {
             let ignore = directory.join(".gitignore");
             if !ignore.exists() {
                 write_whole(&ignore, b"*\n", false).map_err(|cause| storage_error(&directory, cause))?;
@@ -64,8 +64,8 @@ impl StateDir {
     }
 
     /// For what may be deleted whenever nothing runs.
-    pub fn scratch(&self) -> PathBuf {
-        self.0.join("scratch")
+    pub fn cache(&self) -> PathBuf {
+        self.0.join("cache")
     }
 
     pub(super) fn case(&self, case: &CaseId) -> PathBuf {

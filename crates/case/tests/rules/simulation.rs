@@ -6,7 +6,7 @@ use fastrand::Rng;
 use prosecute_case::{Case, Effect};
 use prosecute_protocol::*;
 
-use crate::world::{CHARGED, Calm, Defect, Mention, RESERVED, Truth, World, cost, failed, opening};
+use crate::world::{CHARGED, Calm, Defect, Mention, RESERVED, Truth, World, cost, failed, opening, rails};
 
 const STEPS_MAX: usize = 100_000;
 
@@ -28,7 +28,7 @@ fn random_world(random: &mut Rng) -> World {
         });
         world.defects.push(Defect { truth, severity, mentions: mentions.collect() });
     }
-    for kind in ["review_1_contract", "review_3_security_0", "draft", "defence", "trial", "compare"] {
+    for kind in ["review_1_contract", "review_3_security_0", "draft", "defence", "trial", "compare", "rails", "audit"] {
         if random.u8(..8) == 0 {
             let times = if kind.starts_with("review") && random.bool() { u32::MAX } else { random.u32(1..3) };
             world.failures.push((kind.to_owned(), FailureKind::Unavailable, times));
@@ -149,6 +149,9 @@ fn scenario(seed: u64) -> (Opening, World) {
     let mut random = Rng::with_seed(seed);
     let mut opening = opening(2);
     opening.caps.passes = random.u32(3..8);
+    if random.bool() {
+        opening.charge.rails = rails("green", false);
+    }
     (opening, random_world(&mut random))
 }
 

@@ -3,7 +3,7 @@
 use prosecute_case::{Case, Effect};
 use prosecute_protocol::*;
 
-use crate::world::{CHARGED, Calm, Defect, Mention, RESERVED, Truth, World, cost, opening};
+use crate::world::{CHARGED, Calm, Defect, Mention, RESERVED, Truth, World, cost, opening, rails};
 
 /// Each mention is a pass, a line and a wording, by the first lens.
 fn defect(truth: Truth, mentions: &[(u32, u32, u32)]) -> Defect {
@@ -218,15 +218,31 @@ fn time_runs_only_while_the_case_is_served() {
 
 #[test]
 fn the_rails_decide_too() {
-    for (command, edited, verdict) in [
-        ("green", false, Verdict::Pass),
-        ("green", true, Verdict::Fail),
-        ("red on head", false, Verdict::Fail),
-        ("red on head and base", false, Verdict::Blocked),
+    let edited = Rails { edited: vec!["tests/a.py".into()], hash: Some("hash".into()), ..rails("green", false) };
+    let waiver = Some(Waiver { hash: "hash".into(), by: "maintainer".into(), why: "agreed".into() });
+    for (rails, verdict, status) in [
+        (rails("green", false), Verdict::Pass, RailsStatus::Green),
+        (edited.clone(), Verdict::Fail, RailsStatus::Green),
+        (Rails { waiver, ..edited }, Verdict::Pass, RailsStatus::Green),
+        (rails("red on head", true), Verdict::Fail, RailsStatus::Red),
+        (rails("red on head and base", false), Verdict::Blocked, RailsStatus::RedOnBase),
+        (rails("red on head and base", true), Verdict::Pass, RailsStatus::Skipped),
+        (Rails { external: Some(ExternalResult::Red), ..rails("green", false) }, Verdict::Fail, RailsStatus::Red),
     ] {
         let mut opening = opening(1);
-        opening.charge.rails.command = Some(command.into());
-        opening.charge.rails.edited.extend(edited.then(|| "tests/a.py".into()));
-        assert_eq!(Calm::run(opening, &World::default()).case.report().verdict, verdict, "{command}");
+        opening.charge.rails = rails.clone();
+        let report = Calm::run(opening, &World::default()).case.report();
+        assert_eq!((report.verdict, report.rails.status), (verdict, status), "{rails:?}");
     }
+}
+
+#[test]
+fn only_test_audit_waits_for_the_leads() {
+    let mut opening = opening(1);
+    opening.charge.rails = rails("green", false);
+    assert_eq!(Case::open(opening.clone(), 0).outstanding().len(), 1 + 8);
+    let has_leads = |job: &&Job<Conversation>| matches!(&job.task.role, Role::Review(brief) if !brief.leads.is_empty());
+    let calm = Calm::run(opening, &World::default());
+    let told: Vec<_> = calm.conversations.iter().filter(has_leads).map(|job| job.id.as_str()).collect();
+    assert_eq!(told, ["review_1_test-audit_0", "review_2_test-audit_0"]);
 }

@@ -72,11 +72,23 @@ pub(crate) fn opening(chunks: usize) -> Opening {
         notes: Vec::new(),
     };
     let caps = Caps { passes: 8, usd: Some(Usd::dollars(1000)), tokens: u64::MAX, time_ms: u64::MAX };
-    Opening { case: CaseId::from_random(1), model: "fake/model".into(), priced: true, caps, executable: true, charge }
+    Opening {
+        case: CaseId::from_random(1),
+        model: Some("fake/model".into()),
+        priced: true,
+        caps,
+        executable: true,
+        charge,
+    }
 }
 
 fn defect_of(text: &str) -> usize {
     text.split(' ').next().unwrap().parse().unwrap()
+}
+
+pub(crate) fn rails(command: &str, detected: bool) -> Rails {
+    let suite = Suite { project: String::new(), command: command.into(), detected, pool: None };
+    Rails { suites: vec![suite], audit_ms: 1000, ..Rails::default() }
 }
 
 pub(crate) fn cost(usd: Usd) -> Cost {
@@ -100,7 +112,11 @@ impl World {
             Check::Compare { experiment, others } => Ok(Output::Compare(
                 others.iter().find(|(_, other)| other.script == experiment.script).map(|it| it.0.clone()),
             )),
-            Check::Rails { command } => {
+            Check::Audit { .. } => Ok(Output::Audit(Audit {
+                hollow: vec![HollowTest { path: "a.py".into(), line: 1, name: "test_nothing".into() }],
+                ..Audit::default()
+            })),
+            Check::Rails(Suite { command, .. }) => {
                 let run = |side| Run { ending: Ending::Exit(command.contains(side).into()), output: String::new() };
                 Ok(Output::Rails(RailsRuns { head: run("red on head"), base: Some(run("and base")) }))
             }

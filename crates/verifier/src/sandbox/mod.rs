@@ -1,47 +1,95 @@
 //! A fresh sandbox for each run: no network, no environment, no home, and a tree whose changes are thrown away.
 
-mod bubblewrap;
-mod process;
+#[cfg(not(target_os = "linux"))]
+mod elsewhere;
+#[cfg(target_os = "linux")]
+mod linux;
 
-use std::ffi::OsStr;
-use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use prosecute_protocol::limits::OUTPUT_BYTES_KEPT;
-use prosecute_protocol::text::{clip, clip_middle, fold};
+use prosecute_protocol::text::{clip_middle, fold};
 use prosecute_protocol::{Ending, Run};
 use prosecute_repo::mask::mask;
+use serde::{Deserialize, Serialize};
 
-use self::bubblewrap::Bubblewrap;
-use crate::VerifierError;
+#[cfg(not(target_os = "linux"))]
+pub(crate) use self::elsewhere::{Sandbox, serve_as_helper};
+#[cfg(target_os = "linux")]
+pub(crate) use self::linux::{Sandbox, serve_as_helper};
 use crate::edits::EditedFile;
-use crate::scratch::{Scratch, write_entry};
 
-/// Where a tripwire leaves its mark, as a script sees it.
-pub(crate) const MARK_PATH: &str = "/run/prosecute/out/mark";
-const PROBE_TIME_MAX: Duration = Duration::from_secs(30);
+/// Landlock cannot give a directory a fixed name. So these stand for the tree, and for the directory where a run leaves
+/// its marks, in the files, the environment and the start of a run.
+pub(crate) const TREE: &str = "/.prosecute-tree";
+pub(crate) const MARKS: &str = "/.prosecute-marks";
 
-pub(crate) struct Sandbox(Bubblewrap);
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Backend {
+    Bubblewrap,
+    Landlock,
+}
 
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub time: Duration,
+    pub memory_bytes: u64,
+    pub disk_bytes: u64,
+}
+
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub(crate) struct Setting<'a> {
     pub(crate) tree: &'a Path,
+    /// The tree keeps what is written to it. Only for preparing one.
+    pub(crate) in_place: bool,
     /// Laid over the tree.
-    pub(crate) files: &'a [EditedFile],
+    pub(crate) files: &'a [&'a EditedFile],
+    pub(crate) readable: &'a [PathBuf],
+    pub(crate) writable: &'a [PathBuf],
+    pub(crate) environment: &'a [(String, String)],
+    /// Shell text around the script.
+    pub(crate) before: &'a str,
+    pub(crate) after: &'a str,
     pub(crate) script: &'a str,
-    pub(crate) time: Duration,
+    pub(crate) limits: Limits,
+    pub(crate) network: bool,
+}
+
+impl<'a> Setting<'a> {
+    pub(crate) fn new(tree: &'a Path, script: &'a str, limits: Limits) -> Self {
+        Self {
+            tree,
+            in_place: false,
+            files: &[],
+            readable: &[],
+            writable: &[],
+            environment: &[],
+            before: "",
+            after: "",
+            script,
+            limits,
+            network: false,
+        }
+    }
 }
 
 /// All that one run did.
 pub(crate) struct Observed {
     pub(crate) ending: Ending,
     pub(crate) output: String,
-    pub(crate) left_mark: bool,
+    /// The names that it left in [`MARKS`].
+    pub(crate) marks: Vec<String>,
 }
 
 impl Observed {
     pub(crate) fn passed(&self) -> bool {
         self.ending == Ending::Exit(0)
+    }
+
+    pub(crate) fn left(&self, mark: &str) -> bool {
+        self.marks.iter().any(|left| left == mark)
     }
 
     /// Whether it failed, and printed the symptom. A drafter knows a secret only by its mask.
@@ -55,38 +103,22 @@ impl Observed {
     pub(crate) fn kept(&self) -> Run {
         Run { ending: self.ending, output: clip_middle(mask(&self.output).trim_end(), OUTPUT_BYTES_KEPT) }
     }
+
+    /// How it ended, in one line.
+    pub(crate) fn gist(&self) -> String {
+        format!("{}: {}", self.ending, clip_middle(&fold(&mask(&self.output)), 500))
+    }
 }
 
-impl Sandbox {
-    pub(crate) fn find(search_path: Option<&OsStr>, scratch: &Scratch) -> Result<Self, VerifierError> {
-        let mut sandbox = Self(Bubblewrap::find(search_path)?);
-        let empty = scratch.temporary()?;
-        let probe = Setting { tree: empty.path(), files: &[], script: "true", time: PROBE_TIME_MAX };
-        if sandbox.run(scratch, &probe).is_err() {
-            sandbox.0.do_without_overlays();
-            sandbox.run(scratch, &probe)?;
-        }
-        Ok(sandbox)
-    }
+pub(crate) fn shell_word(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
 
-    pub(crate) fn run(&self, scratch: &Scratch, setting: &Setting) -> Result<Observed, VerifierError> {
-        let run = scratch.temporary()?;
-        let (layer, out, script) = (run.path().join("layer"), run.path().join("out"), run.path().join("script"));
-        fs::create_dir(&layer)?;
-        fs::create_dir(&out)?;
-        fs::write(&script, format!("{}\n", setting.script))?;
-        for file in setting.files {
-            write_entry(&layer, &file.path, file.kind, &file.content)?;
-        }
-        let command = self.0.command(setting.tree, &layer, &script, &out);
-        let (ending, output) =
-            process::supervise(command, setting.time).map_err(|cause| VerifierError::Sandbox(cause.to_string()))?;
-        let output = String::from_utf8_lossy(&output).into_owned();
-        let has = |name| out.join(name).symlink_metadata().is_ok();
-        // Bubblewrap's own failures have exit codes like a script's, so the script's start is what tells them apart.
-        if !has(bubblewrap::STARTED) {
-            return Err(VerifierError::Sandbox(format!("{ending}: {}", clip(&fold(&output), 300))));
-        }
-        Ok(Observed { ending, output, left_mark: has("mark") })
+pub(crate) fn replace_bytes(content: &[u8], from: &[u8], to: &[u8]) -> Vec<u8> {
+    let (mut replaced, mut rest) = (Vec::new(), content);
+    while let Some(at) = rest.windows(from.len().max(1)).position(|window| window == from) {
+        replaced.extend([&rest[..at], to].concat());
+        rest = &rest[at + from.len()..];
     }
+    [&replaced, rest].concat()
 }

@@ -39,6 +39,10 @@ pub(super) fn task(brief: &ReviewBrief) -> Result<String, Failure> {
         task += "\nDefects have been raised at these places already. Look for others.\n";
         task += &fenced(&brief.places_raised.join("\n"));
     }
+    if !brief.leads.is_empty() {
+        task += "\nThese leads come from the diff and from our own runs. Raise those that hide a real gap.\n";
+        task += &fenced(&brief.leads.join("\n"));
+    }
     Ok(task)
 }
 

@@ -1,0 +1,76 @@
+//! What a sandbox adds to one run on a tree of 10,000 files. `cargo bench --bench sandbox` runs it.
+
+use std::error::Error;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use prosecute_backend::embedded::{FileBlobs, StateDir};
+use prosecute_protocol::{RunReply, RunRequest, Side};
+use prosecute_repo::store_working_tree;
+use prosecute_verifier::{Backend, Limits, Options, Verifier};
+
+const FILES: usize = 10_000;
+const RUNS: usize = 41;
+const SCRIPT: &str = "test -s d99/f9999.txt";
+
+fn make_tree(root: &Path) -> Result<(), Box<dyn Error>> {
+    for number in 0..FILES {
+        let directory = root.join(format!("d{}", number / 100));
+        fs::create_dir_all(&directory)?;
+        fs::write(directory.join(format!("f{number}.txt")), format!("line {number}\n").repeat(200))?;
+    }
+    Command::new("git").args(["init", "--quiet"]).current_dir(root).status()?;
+    Ok(())
+}
+
+/// The median and the slowest.
+fn time(mut run: impl FnMut() -> bool) -> (Duration, Duration) {
+    let timed = |_| {
+        let started = Instant::now();
+        assert!(run(), "the script failed");
+        started.elapsed()
+    };
+    let mut times: Vec<_> = (0..RUNS).map(timed).collect();
+    times.sort();
+    (times[RUNS / 2], times[RUNS - 1])
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    prosecute_verifier::serve_as_helper();
+    let home = tempfile::tempdir()?;
+    let (root, state) = (home.path().join("tree"), StateDir::at(home.path().join("state")));
+    make_tree(&root)?;
+    state.create()?;
+    let blobs = Arc::new(FileBlobs::new(&state));
+    let subject = store_working_tree(&root, Vec::new(), &*blobs)?;
+    let (bare, _) =
+        time(|| Command::new("sh").args(["-c", SCRIPT]).current_dir(&root).status().is_ok_and(|it| it.success()));
+    println!("no sandbox: {bare:.1?} a run (median of {RUNS})");
+    for backend in [Backend::Bubblewrap, Backend::Landlock] {
+        let limits = Limits { time: Duration::from_secs(60), memory_bytes: 1 << 30, disk_bytes: 1 << 30 };
+        let options = Options {
+            backend: Some(backend),
+            limits,
+            working_tree: None,
+            lend: Vec::new(),
+            setup_network: false,
+            setup_variables: Vec::new(),
+        };
+        let verifier = Verifier::start(blobs.clone(), &state.cache(), options)?;
+        let request =
+            RunRequest { subject: subject.clone(), side: Side::Head, edits: Vec::new(), script: SCRIPT.into() };
+        let run = || matches!(verifier.run(&request), Ok(RunReply::Ran(run)) if run.passed());
+        let started = Instant::now();
+        assert!(run(), "the script failed");
+        let first = started.elapsed();
+        let (median, slowest) = time(run);
+        let added = median.saturating_sub(bare);
+        println!(
+            "{backend:?}: adds {added:.1?} a run (slowest run {slowest:.1?}); the first, which writes the tree, {first:.1?}"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,140 @@
+//! The rails: the frozen tests and the gate's configuration, and the commands that run the tests.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Run;
+use crate::finding::words;
+
+/// All that is known of the rails before anything is run.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rails {
+    /// One for each touched project that has tests.
+    pub suites: Vec<Suite>,
+    /// Frozen paths, and the gate's configuration, that the change edits, deletes or renames.
+    pub edited: Vec<String>,
+    /// Names exactly those edits. None if there are none.
+    pub hash: Option<String>,
+    /// Only one whose hash matched.
+    pub waiver: Option<Waiver>,
+    pub weakened: Vec<Weakening>,
+    /// A result for this head that CI handed in. No suite is run then.
+    pub external: Option<ExternalResult>,
+    /// The time for hollow tests and mutants. With none, they are not looked for.
+    pub audit_ms: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Suite {
+    /// The project's directory; empty for the top of the tree.
+    pub project: String,
+    pub command: String,
+    /// We guessed the command, so its failure on base is no fault of the user's.
+    pub detected: bool,
+    /// The verifiers that can run the project.
+    pub pool: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Waiver {
+    pub hash: String,
+    pub by: String,
+    pub why: String,
+}
+
+words! {
+    pub enum ExternalResult {
+        Green = "green",
+        Red = "red",
+    }
+}
+
+words! {
+    pub enum WeakeningKind {
+        Skip = "skip-added",
+        Only = "only-added",
+        Assertion = "assertion-removed",
+        Test = "test-deleted",
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Weakening {
+    pub kind: WeakeningKind,
+    pub path: String,
+    /// In base, for what was removed.
+    pub line: u32,
+    pub text: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RailsRuns {
+    pub head: Run,
+    /// Tried only when head is red.
+    pub base: Option<Run>,
+}
+
+/// Leads for test-audit. None of it is a finding.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Audit {
+    /// New tests that pass with the change's source reverted.
+    pub hollow: Vec<HollowTest>,
+    pub survivors: Vec<Mutant>,
+    pub mutants_tried: usize,
+    /// Tests and mutants for which there was no time.
+    pub untried: usize,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HollowTest {
+    pub path: String,
+    pub line: u32,
+    pub name: String,
+}
+
+/// One line, as it is and as it was made wrong.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Mutant {
+    pub path: String,
+    pub line: u32,
+    pub original: String,
+    pub mutated: String,
+}
+
+words! {
+    /// From the best to the worst.
+    pub enum RailsStatus {
+        NotConfigured = "not-configured",
+        Green = "green",
+        /// There is a command, and it gave no result.
+        Skipped = "skipped",
+        RedOnBase = "red-on-base",
+        /// Red on head and green on base.
+        Red = "red",
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RailsReport {
+    /// The worst of the suites'.
+    pub status: RailsStatus,
+    /// The status was handed in, and not seen by us.
+    pub external: bool,
+    pub suites: Vec<SuiteReport>,
+    pub edited: Vec<String>,
+    pub hash: Option<String>,
+    pub waiver: Option<Waiver>,
+    pub weakened: Vec<Weakening>,
+    /// None if it was not made.
+    pub audit: Option<Audit>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SuiteReport {
+    #[serde(flatten)]
+    pub suite: Suite,
+    pub status: RailsStatus,
+    /// Why it was skipped.
+    pub detail: Option<String>,
+    /// On head.
+    pub run: Option<Run>,
+}

@@ -1,0 +1,149 @@
+//! The two sides and the diff between them, however they were named.
+
+use std::io;
+
+use prosecute_protocol::limits::{CONFIG_BYTES_MAX, DIFF_BYTES_MAX, KIB};
+use prosecute_protocol::text::clip;
+use prosecute_protocol::{Compared, FileStatus};
+
+use crate::RepoError;
+use crate::change::{DiffSource, Input};
+use crate::diff::FileDiff;
+use crate::git::{Git, Listed};
+use crate::kinds::is_source;
+use crate::left_out::{self, Declared};
+use crate::mask::mask;
+use crate::patch::{self, Patch};
+use crate::policy::Policy;
+use crate::project::{self, Files, Project};
+use crate::sides::{Sides, has_tree_of};
+use crate::text_file::{self, TextError};
+
+const DESCRIPTION_BYTES_MAX: usize = 6 * KIB;
+
+pub(crate) struct Trees {
+    pub(crate) git: Git,
+    pub(crate) base: Vec<Listed>,
+    pub(crate) head: Vec<Listed>,
+}
+
+/// The diff and where it came from.
+pub(crate) struct Comparison {
+    /// None for a bare diff.
+    pub(crate) trees: Option<Trees>,
+    pub(crate) files: Vec<FileDiff>,
+    pub(crate) declared: Declared,
+    pub(crate) compared: Compared,
+    pub(crate) description: String,
+    pub(crate) notes: Vec<String>,
+}
+
+impl Trees {
+    pub(crate) fn read(&self, listing: &[Listed], path: &str, limit: usize) -> Result<Option<Vec<u8>>, RepoError> {
+        let Some(listed) = listing.iter().find(|listed| listed.path == path) else { return Ok(None) };
+        if listed.size > limit {
+            return Err(TextError::TooLarge { name: path.to_owned(), limit }.into());
+        }
+        let mut content = None;
+        self.git.read_each(&[listed], |_, bytes| {
+            content = Some(bytes);
+            Ok(())
+        })?;
+        Ok(content)
+    }
+
+    pub(crate) fn projects(
+        &self,
+        policy: &Policy,
+        command: Option<&str>,
+        changed: Option<&[&str]>,
+    ) -> Result<Vec<Project>, RepoError> {
+        let read = |path: &str| {
+            let side = if self.base.iter().any(|listed| listed.path == path) { &self.base } else { &self.head };
+            match self.read(side, path, CONFIG_BYTES_MAX) {
+                Err(RepoError::Text(_)) => Ok(String::new()),
+                bytes => Ok(text_file::decode(&bytes?.unwrap_or_default(), path).unwrap_or_default()),
+            }
+        };
+        let paths = self.base.iter().chain(&self.head).map(|listed| listed.path.as_str()).collect();
+        project::find(&Files { paths, read: &read }, policy, command, changed)
+    }
+}
+
+pub(crate) fn compare(input: &Input) -> Result<Comparison, RepoError> {
+    let patch = input.diff.as_ref().map(read_patch).transpose()?;
+    let (base, head) = (input.base.as_deref(), input.head.as_deref());
+    let describe = |text: &str| clip(&mask(text.trim()), DESCRIPTION_BYTES_MAX);
+    let Some(git) = Git::discover(&input.directory)? else {
+        let (patch, name) = patch.filter(|_| base.is_none()).ok_or(RepoError::NoRepository(input.directory.clone()))?;
+        let (compared, description) = (Compared { base: None, head: name }, describe(&patch.preamble()));
+        return Ok(Comparison {
+            trees: None,
+            files: patch.into_files(),
+            declared: Declared::new(),
+            compared,
+            description,
+            notes: Vec::new(),
+        });
+    };
+    let sides = match &patch {
+        Some((patch, name)) => Sides::of_patch(&git, base, patch, name)?,
+        None => Sides::of_refs(&git, base, head, &input.own_files)?,
+    };
+    if let Some((_, commit)) = &input.rails_result
+        && !has_tree_of(&git, &sides.head, commit)?
+    {
+        return Err(RepoError::OtherHead(commit.clone()));
+    }
+    let mut files = diff(&git, &sides)?;
+    if let Some(nested) = sides.nested.first().filter(|_| files.is_empty()) {
+        return Err(RepoError::OnlyNested(nested.clone()));
+    }
+    if files.is_empty() && git.is_shallow && base.is_none() && patch.is_none() && !input.all_projects {
+        return Err(RepoError::Shallow("the commits to compare with are not in it".to_owned()));
+    }
+    if let Some((patch, _)) = patch {
+        files.extend(patch.sections.into_iter().filter(|section| !section.has_content).map(|section| section.file));
+    }
+    let (base, head) = (git.list(&sides.base)?, git.list(&sides.head)?);
+    Ok(Comparison {
+        declared: left_out::declared_by(&git, &sides.base, &base, &files)?,
+        trees: Some(Trees { git, base, head }),
+        files,
+        compared: Compared { base: Some(sides.base_label), head: sides.head_label },
+        description: describe(&sides.description),
+        notes: sides
+            .nested
+            .iter()
+            .map(|path| format!("{path} is a repository of its own, whose uncommitted work was not reviewed"))
+            .collect(),
+    })
+}
+
+fn read_patch(source: &DiffSource) -> Result<(Patch, String), RepoError> {
+    let (bytes, name) = match source {
+        DiffSource::File(path) => (text_file::read_bytes(path, DIFF_BYTES_MAX)?, path.display().to_string()),
+        DiffSource::Stdin => {
+            let name = "the patch on stdin";
+            (text_file::read_from(io::stdin().lock(), name, DIFF_BYTES_MAX)?, name.to_owned())
+        }
+    };
+    match Patch::read(&bytes) {
+        Ok(patch) => Ok((patch, name)),
+        Err(source) => Err(RepoError::Patch { name, source }),
+    }
+}
+
+fn diff(git: &Git, sides: &Sides) -> Result<Vec<FileDiff>, RepoError> {
+    let run = |as_text: &[&str]| {
+        let output = git.diff(&sides.base, &sides.head, as_text)?;
+        patch::files_of(&output).map_err(|source| RepoError::Patch { name: "git's diff".to_owned(), source })
+    };
+    // One NUL byte in a comment makes git call a program binary, and must not hide it from review.
+    let is_disguised = |file: &FileDiff| file.status == FileStatus::Binary && is_source(&file.path);
+    let (disguised, mut files): (Vec<_>, Vec<_>) = run(&[])?.into_iter().partition(is_disguised);
+    if !disguised.is_empty() {
+        files.extend(run(&disguised.iter().flat_map(|file| [file.base_path(), &file.path]).collect::<Vec<_>>())?);
+    }
+    Ok(files)
+}

@@ -1,0 +1,67 @@
+//! The rails, in a terminal.
+
+use prosecute_protocol::text::count;
+use prosecute_protocol::{RailsReport, RailsStatus, SuiteReport};
+
+use crate::style::{BOLD, inert, one_line, paint};
+use crate::summary::{LISTED_MAX, some_of};
+
+const OUTPUT_LINES_SHOWN: usize = 20;
+
+/// The output of red tests, and the lines that weaken or evade the tests.
+pub(crate) fn details(rails: &RailsReport) -> String {
+    let mut text = String::new();
+    for suite in rails.suites.iter().filter(|suite| matches!(suite.status, RailsStatus::Red | RailsStatus::RedOnBase)) {
+        let Some(run) = &suite.run else { continue };
+        let output = inert(&run.output);
+        let lines: Vec<_> = output.lines().map(|line| format!("| {line}")).collect();
+        let title = format!("`{}` on head ({}):", one_line(&suite.suite.command), run.ending);
+        text += &section(&title, &lines[lines.len().saturating_sub(OUTPUT_LINES_SHOWN)..]);
+    }
+    let weakened = rails.weakened.iter().map(|it| format!("{}:{} {}: {}", it.path, it.line, it.kind, it.text));
+    text += &listing("weakened tests:", weakened.collect());
+    if let Some(audit) = &rails.audit {
+        let hollow = audit.hollow.iter().map(|it| format!("{}:{} {}", it.path, it.line, it.name));
+        text += &listing("new tests that pass without the change:", hollow.collect());
+        let survivors = audit.survivors.iter().map(|it| format!("{}:{} {}", it.path, it.line, it.mutated));
+        text += &listing("mutants that the tests miss:", survivors.collect());
+    }
+    text
+}
+
+fn listing(title: &str, rows: Vec<String>) -> String {
+    let more = (rows.len() > LISTED_MAX).then(|| format!("and {} more, in --format json", rows.len() - LISTED_MAX));
+    let rows: Vec<_> = rows.iter().take(LISTED_MAX).map(|row| one_line(row)).chain(more).collect();
+    if rows.is_empty() { String::new() } else { section(title, &rows) }
+}
+
+fn section(title: &str, rows: &[String]) -> String {
+    format!("{}\n{}\n", paint(BOLD, title), rows.iter().map(|row| format!("  {row}\n")).collect::<String>())
+}
+
+fn suite_fact(SuiteReport { suite, status, detail, .. }: &SuiteReport) -> String {
+    let status = if *status == RailsStatus::RedOnBase { "red, and red on base too" } else { status.as_str() };
+    let place = if suite.project.is_empty() { String::new() } else { format!(" in {}", suite.project) };
+    let detail = detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
+    format!("{status} (`{}`{place}{}){detail}", suite.command, if suite.detected { ", detected" } else { "" })
+}
+
+pub(crate) fn facts(rails: &RailsReport) -> Vec<(&'static str, String)> {
+    let mut facts: Vec<_> = rails.suites.iter().map(|suite| ("rails", suite_fact(suite))).collect();
+    if rails.external {
+        facts.push(("rails", format!("{} (external: handed in, and not run here)", rails.status)));
+    } else if facts.is_empty() {
+        facts.push(("rails", "not configured, and none detected, so no tests were run".to_owned()));
+    }
+    if let Some(hash) = &rails.hash {
+        facts.push(("edited", format!("{} (rails diff {hash})", some_of(rails.edited.clone()))));
+    }
+    facts.extend(rails.waiver.as_ref().map(|waiver| ("waived", format!("by {}: {}", waiver.by, waiver.why))));
+    if let Some(audit) = &rails.audit {
+        let (hollow, mutants) = (count(audit.hollow.len(), "hollow test"), count(audit.mutants_tried, "mutant"));
+        let untried =
+            if audit.untried > 0 { format!("; no time for {} more checks", audit.untried) } else { String::new() };
+        facts.push(("audit", format!("{hollow}; {} of {mutants} survived{untried}", audit.survivors.len())));
+    }
+    facts
+}

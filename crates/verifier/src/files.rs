@@ -1,0 +1,137 @@
+//! Writing in directories that hostile code has shaped. Nothing here follows a link.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, lchown, symlink};
+use std::path::{Component, Path, PathBuf};
+
+use prosecute_repo::FileKind;
+
+/// Deeper than this, a path would be too long to use.
+const DEPTH_MAX: usize = 2048;
+
+/// Makes the directories above `path` and clears its place. Whatever stands in the way, link or file, is removed.
+pub(crate) fn make_room(root: &Path, path: &Path) -> io::Result<PathBuf> {
+    let mut place = root.to_owned();
+    let mut components = path.components().peekable();
+    while let Some(component) = components.next() {
+        let Component::Normal(name) = component else { return Err(io::Error::other("a path leaves its tree")) };
+        place.push(name);
+        let is_last = components.peek().is_none();
+        match fs::symlink_metadata(&place) {
+            Ok(metadata) if metadata.is_dir() && !is_last => continue,
+            Ok(metadata) if metadata.is_dir() => remove_tree(&place),
+            Ok(_) => fs::remove_file(&place)?,
+            Err(_) => {}
+        }
+        if !is_last {
+            fs::create_dir(&place)?;
+        }
+    }
+    Ok(place)
+}
+
+/// Whether `path` is a directory that is reached through directories alone.
+pub(crate) fn is_real_directory(root: &Path, path: &Path) -> bool {
+    path.ancestors().all(|above| fs::symlink_metadata(root.join(above)).is_ok_and(|metadata| metadata.is_dir()))
+}
+
+pub(crate) fn write_entry(root: &Path, path: &str, kind: FileKind, content: &[u8]) -> io::Result<()> {
+    let path = make_room(root, path.as_ref())?;
+    let mode = match kind {
+        FileKind::Symlink => return symlink(OsStr::from_bytes(content), path),
+        FileKind::Submodule => return fs::create_dir(path),
+        FileKind::Executable => 0o755,
+        FileKind::File => 0o644,
+    };
+    File::options().write(true).create_new(true).mode(mode).open(path)?.write_all(content)
+}
+
+/// Visits each entry under `root` by its relative path, a directory before what is in it. The visitor says whether
+/// to go into a directory.
+pub(crate) fn walk(root: &Path, mut visit: impl FnMut(&Path, &fs::Metadata) -> io::Result<bool>) -> io::Result<()> {
+    let mut pending = vec![PathBuf::new()];
+    while let Some(directory) = pending.pop() {
+        for entry in fs::read_dir(root.join(&directory))? {
+            let entry = entry?;
+            let (path, metadata) = (directory.join(entry.file_name()), entry.metadata()?);
+            if visit(&path, &metadata)? && metadata.is_dir() {
+                pending.push(path);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Copies a file, a link or a directory to a place that is free. Times are kept, since build tools go by them.
+pub(crate) fn copy_entry(from: &Path, to: &Path) -> io::Result<()> {
+    let copy_one = |from: &Path, to: &Path, metadata: &fs::Metadata| {
+        if metadata.is_symlink() {
+            symlink(fs::read_link(from)?, to)
+        } else if metadata.is_dir() {
+            fs::create_dir(to)?;
+            fs::set_permissions(to, fs::Permissions::from_mode(metadata.permissions().mode() & 0o777 | 0o700))
+        } else if metadata.is_file() {
+            let mut copy =
+                File::options().write(true).create_new(true).mode(metadata.permissions().mode() & 0o777).open(to)?;
+            io::copy(&mut File::open(from)?, &mut copy)?;
+            copy.set_modified(metadata.modified()?)
+        } else {
+            Ok(())
+        }
+    };
+    let metadata = fs::symlink_metadata(from)?;
+    copy_one(from, to, &metadata)?;
+    if metadata.is_dir() {
+        walk(from, |path, metadata| copy_one(&from.join(path), &to.join(path), metadata).map(|()| true))?;
+    }
+    Ok(())
+}
+
+/// Gives a directory, and all in it, to the user that scripts run as.
+pub(crate) fn hand_over(directory: &Path, user: Option<u32>) -> io::Result<()> {
+    if user.is_some() {
+        lchown(directory, user, user)?;
+        walk(directory, |path, _| lchown(directory.join(path), user, user).map(|()| true))?;
+    }
+    Ok(())
+}
+
+/// What cannot be removed is left for the next start to sweep.
+pub(crate) fn remove_tree(directory: &Path) {
+    if fs::remove_dir_all(directory).is_err() {
+        open_up(directory, DEPTH_MAX);
+        let _ = fs::remove_dir_all(directory);
+    }
+}
+
+/// Scripts and build tools leave directories that even their owner may not write to.
+fn open_up(directory: &Path, depth: usize) {
+    if depth > 0 && fs::symlink_metadata(directory).is_ok_and(|metadata| metadata.is_dir()) {
+        let _ = fs::set_permissions(directory, fs::Permissions::from_mode(0o700));
+        let entries: Vec<_> =
+            fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+        entries.iter().for_each(|entry| open_up(entry, depth - 1));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_replaces_a_link_and_never_passes_through_it() {
+        let (root, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        fs::write(outside.path().join("file"), "theirs").unwrap();
+        symlink(outside.path(), root.path().join("directory")).unwrap();
+        symlink(outside.path().join("file"), root.path().join("file")).unwrap();
+        for path in ["directory/file", "file"] {
+            write_entry(root.path(), path, FileKind::File, b"ours").unwrap();
+            assert_eq!(fs::read(root.path().join(path)).unwrap(), b"ours");
+        }
+        assert!(write_entry(root.path(), "../file", FileKind::File, b"ours").is_err());
+        assert_eq!(fs::read(outside.path().join("file")).unwrap(), b"theirs");
+    }
+}

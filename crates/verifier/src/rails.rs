@@ -1,0 +1,184 @@
+//! Runs the project's tests, and asks how much they are worth: hollow tests and surviving mutants, within a time.
+
+use std::time::{Duration, Instant};
+
+use prosecute_protocol::text::clip;
+use prosecute_protocol::{Audit, Ending, HollowTest, Mutant, RailsRuns, Side, Suite};
+use prosecute_repo::mask::mask;
+use prosecute_repo::{FileKind, Kind, Project, Tree, is_test_path, new_tests};
+
+use crate::VerifierError;
+use crate::bench::{Bench, script_of};
+use crate::edits::Variant;
+use crate::mutants::{Mutation, mutations};
+use crate::sandbox::{Limits, shell_word};
+use crate::workspace::in_directory;
+
+const LEADS_MAX: usize = 50;
+/// A mutant may loop for ever, so it gets a few times what the tests took, and this much more.
+const TIME_FACTOR: u32 = 4;
+const TIME_MARGIN: Duration = Duration::from_secs(5);
+const INLINE_TESTS: &[u8] = b"#[cfg(test)]";
+
+pub(crate) fn run(bench: &Bench, suite: &Suite) -> Result<RailsRuns, VerifierError> {
+    let (head, _) = bench.baseline(suite)?;
+    if head.passed() {
+        return Ok(RailsRuns { head, base: None });
+    }
+    let base = bench.run_tests(&Variant::plain(Side::Base), &script_of(suite))?;
+    // Code that stopped building is the change's fault. Dependencies that we could not get are not.
+    if !base.passed() || !bench.has_its_dependencies(Side::Head)? {
+        bench.trust(Side::Head)?;
+    }
+    Ok(RailsRuns { head, base: Some(base) })
+}
+
+struct Auditor<'a> {
+    bench: &'a Bench<'a>,
+    head: &'a Tree,
+    deadline: Instant,
+    audit: Audit,
+}
+
+pub(crate) fn audit(bench: &Bench, suites: &[Suite], time: Duration) -> Result<Audit, VerifierError> {
+    let head = bench.subject.tree(Side::Head).ok_or(VerifierError::NoTree)?;
+    let mut auditor = Auditor { bench, head, deadline: Instant::now() + time, audit: Audit::default() };
+    for (project, suite) in
+        bench.subject.projects().iter().filter_map(|project| Some((project, project.suite.as_ref()?)))
+    {
+        if suites.contains(suite) {
+            let usual = bench.baseline(suite)?.1;
+            auditor.find_hollow(project, suite, usual)?;
+            auditor.find_survivors(project, suite, usual)?;
+        }
+    }
+    auditor.audit.hollow.truncate(LEADS_MAX);
+    auditor.audit.survivors.truncate(LEADS_MAX);
+    Ok(auditor.audit)
+}
+
+fn is_of(project: &Project, suite: &Suite, path: &str) -> bool {
+    project.holds(path) && Kind::of_source(path).is_some_and(|kind| !suite.detected || project.kind == Some(kind))
+}
+
+/// Where the tests that Rust keeps at the end of a source file begin.
+fn tests_start(path: &str, content: &[u8]) -> usize {
+    let found = content.windows(INLINE_TESTS.len()).rposition(|window| window == INLINE_TESTS);
+    found.filter(|_| path.ends_with(".rs")).unwrap_or(content.len())
+}
+
+impl Auditor<'_> {
+    /// None if there was no time to find out.
+    fn passes(&self, variant: &Variant, script: &str, usual: Duration) -> Result<Option<bool>, VerifierError> {
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        if left < usual {
+            return Ok(None);
+        }
+        let fair = usual * TIME_FACTOR + TIME_MARGIN;
+        let limits = Limits { time: fair.min(left), ..self.bench.verifier.options.limits_for_projects() };
+        let observed = self.bench.run_within(variant, script, limits)?;
+        Ok((observed.ending != Ending::TimedOut || fair <= left).then(|| observed.passed()))
+    }
+
+    /// Base's source under head's tests. None if the change has no source to revert.
+    fn reverted(&self, project: &Project, suite: &Suite) -> Result<Option<Variant>, VerifierError> {
+        let subject = &self.bench.subject;
+        let base = subject.tree(Side::Base).ok_or(VerifierError::NoTree)?;
+        let (mut variant, mut has_source) = (Variant::plain(Side::Base), false);
+        for file in
+            subject.files().iter().filter_map(|file| self.head.file(&file.path)).filter(|it| project.holds(&it.path))
+        {
+            let (new, is_test) = (self.head.read(file)?, is_test_path(&file.path));
+            let start = if is_test { 0 } else { tests_start(&file.path, &new) };
+            let is_copied = is_test || (start < new.len() && base.file(&file.path).is_some());
+            if is_copied
+                && matches!(file.kind, FileKind::File | FileKind::Executable)
+                && let Ok(old) = variant.open(base, &file.path)?
+            {
+                let kept = if is_test { 0 } else { tests_start(&file.path, &old.content) };
+                has_source |= old.content[..kept] != new[..start];
+                old.content.splice(kept.., new[start..].iter().copied());
+            } else {
+                has_source |= !is_test && is_of(project, suite, &file.path);
+            }
+        }
+        Ok(has_source.then_some(variant))
+    }
+
+    fn find_hollow(&mut self, project: &Project, suite: &Suite, usual: Duration) -> Result<(), VerifierError> {
+        let mut tests = new_tests(self.bench.subject.files());
+        // An inline test in a new file has no place in base.
+        let in_base = |path| self.bench.subject.tree(Side::Base).is_some_and(|base| base.file(path).is_some());
+        tests.retain(|&(path, ..)| is_of(project, suite, path) && (is_test_path(path) || in_base(path)));
+        let Some(reverted) = self.reverted(project, suite)?.filter(|_| !tests.is_empty()) else { return Ok(()) };
+        let all_pass = self.passes(&reverted, &script_of(suite), usual)?;
+        for (path, line, name) in tests {
+            let file = path[project.path.len()..].trim_start_matches('/');
+            let directory = file.rsplit_once('/').map_or(".", |(directory, _)| directory);
+            let fill = |word: &str| match [("{file}", file), ("{directory}", directory), ("{name}", name)]
+                .iter()
+                .find(|it| word.contains(it.0))
+            {
+                Some((field, value)) => word.replace(field, &shell_word(value)),
+                None => word.to_owned(),
+            };
+            let passes = match (all_pass, &project.one_test) {
+                (Some(false), Some(template)) => {
+                    let command = template.split(' ').map(fill).collect::<Vec<_>>().join(" ");
+                    self.passes(&reverted, &in_directory(&project.path, &command), usual)?
+                }
+                (Some(false), None) => None,
+                (known, _) => known,
+            };
+            self.audit.untried += usize::from(passes.is_none());
+            self.audit.hollow.extend((passes == Some(true)).then(|| HollowTest {
+                path: path.into(),
+                line,
+                name: clip(name, 200),
+            }));
+        }
+        Ok(())
+    }
+
+    /// The tests pass for a survivor, so it builds.
+    fn find_survivors(&mut self, project: &Project, suite: &Suite, usual: Duration) -> Result<(), VerifierError> {
+        let mut candidates = Vec::new();
+        for diff in
+            self.bench.subject.files().iter().filter(|it| is_of(project, suite, &it.path) && !is_test_path(&it.path))
+        {
+            let Some(file) = self.head.file(&diff.path) else { continue };
+            let (content, added) = (self.head.read(file)?, diff.added_lines());
+            let mut found = mutations(&file.path, &content, |line| added.binary_search(&line).is_ok());
+            let end = tests_start(&file.path, &content);
+            found.retain(|mutation| mutation.range.end <= end);
+            for line in found.chunk_by(|one, next| one.line == next.line) {
+                candidates.extend(
+                    line.iter().enumerate().map(|(round, mutation)| (round, file.path.as_str(), mutation.clone())),
+                );
+            }
+        }
+        // One on each line before a second on any, since time may run out.
+        candidates.sort_by_key(|(round, ..)| *round);
+        let total = candidates.len();
+        for (tried, (_, path, mutation)) in candidates.into_iter().enumerate() {
+            let mut variant = Variant::plain(Side::Head);
+            let Ok(file) = variant.open(self.head, path)? else { continue };
+            let original = line_at(&file.content, &mutation);
+            file.content.splice(mutation.range.clone(), mutation.text.bytes());
+            let mutant =
+                Mutant { path: path.into(), line: mutation.line, original, mutated: line_at(&file.content, &mutation) };
+            let Some(survives) = self.passes(&variant, &script_of(suite), usual)? else {
+                self.audit.untried += total - tried;
+                break;
+            };
+            self.audit.mutants_tried += 1;
+            self.audit.survivors.extend(survives.then_some(mutant));
+        }
+        Ok(())
+    }
+}
+
+fn line_at(content: &[u8], mutation: &Mutation) -> String {
+    let line = content.split(|&byte| byte == b'\n').nth(mutation.line as usize - 1).unwrap_or_default();
+    clip(&mask(String::from_utf8_lossy(line).trim()), 200)
+}

@@ -1,0 +1,33 @@
+//! There is no sandbox but on Linux, so nothing is ever run.
+
+use std::path::{Path, PathBuf};
+
+use super::{Backend, Observed, Setting};
+use crate::VerifierError;
+use crate::scratch::Scratch;
+
+pub(crate) enum Sandbox {}
+
+pub(crate) fn serve_as_helper() {}
+
+impl Sandbox {
+    pub(crate) fn find(_: Option<Backend>, _: &Scratch) -> Result<Self, VerifierError> {
+        Err(VerifierError::NoSandbox("both need Linux".to_owned()))
+    }
+
+    pub(crate) fn backend(&self) -> Backend {
+        match *self {}
+    }
+
+    pub(crate) fn can_reach(&self, _: &Path) -> bool {
+        match *self {}
+    }
+
+    pub(crate) fn name_in_place(&self, _: &Path) -> PathBuf {
+        match *self {}
+    }
+
+    pub(crate) fn run(&self, _: &Scratch, _: &Setting) -> Result<Observed, VerifierError> {
+        match *self {}
+    }
+}

@@ -1,0 +1,257 @@
+//! A tree made ready to run: its dependencies in place, its build warm, its services known. Made once, and never
+//! changed by a run.
+
+mod graft;
+mod loans;
+mod services;
+mod setup;
+mod toolchains;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use prosecute_protocol::text::digest;
+use prosecute_protocol::{Ending, Side};
+use prosecute_repo::{Kind, Project, Subject, Tree};
+
+pub(crate) use self::loans::Loans;
+pub(crate) use self::toolchains::Toolchains;
+use crate::edits::EditedFile;
+use crate::files::{copy_entry, hand_over, is_real_directory, make_room, remove_tree, write_entry};
+use crate::sandbox::{Limits, Observed, Setting, TREE, shell_word};
+use crate::scratch::{Temporary, script_user};
+use crate::{Verifier, VerifierError};
+
+/// Our own directory in the tree, for a home and for build caches.
+const OWN: &str = ".prosecute";
+
+pub(crate) struct Workspace {
+    directory: Temporary,
+    readable: Vec<PathBuf>,
+    /// Files that name the tree's root, such as an editable install's. Each run gets them with its own root.
+    pointers: Vec<EditedFile>,
+    environment: Vec<(String, String)>,
+    search_path: Vec<String>,
+    before: String,
+    after: String,
+    /// Why a failure here may be ours, and not the code's.
+    pub(crate) doubt: Option<String>,
+    pub(crate) has_its_dependencies: bool,
+}
+
+pub(crate) fn within(project: &Project, path: &str) -> String {
+    if project.path.is_empty() { path.to_owned() } else { format!("{}/{path}", project.path) }
+}
+
+pub(crate) fn in_directory(directory: &str, command: &str) -> String {
+    format!("cd ./{} && sh -c {}", shell_word(directory), shell_word(command))
+}
+
+/// Equal for two trees that get the same dependencies.
+fn dependency_hash(tree: &Tree, project: &Project) -> Result<String, VerifierError> {
+    let mut parts = Vec::new();
+    for file in tree.files().iter().filter(|file| project.depends_on(&file.path)) {
+        parts.extend([file.path.clone(), String::from_utf8_lossy(&tree.read(file)?).into_owned()]);
+    }
+    Ok(digest(parts.iter().map(String::as_str)))
+}
+
+impl Workspace {
+    pub(crate) fn prepare(verifier: &Verifier, subject: &Subject, side: Side) -> Result<Self, VerifierError> {
+        let tree_of = |side| subject.tree(side).ok_or(VerifierError::NoTree);
+        let (tree, head) = (tree_of(side)?, tree_of(Side::Head)?);
+        let mut workspace = Self::of_tree(verifier, tree)?;
+        let has_files = |project: &&Project| tree.files().iter().any(|file| project.holds(&file.path));
+        let mut projects: Vec<_> = subject.projects().iter().filter(has_files).cloned().collect();
+        let mut set_up = Vec::new();
+        for project in &mut projects {
+            let hash = dependency_hash(tree, project)?;
+            let doubt = verifier.loans.doubt(tree, project, hash == dependency_hash(head, project)?)?;
+            match setup::obtain(verifier, tree, project, &hash, doubt.is_none())? {
+                Some(yielded) => {
+                    yielded.install(&mut workspace, verifier, project)?;
+                    set_up.push(project.clone());
+                }
+                None => workspace.doubt = workspace.doubt.take().or(doubt),
+            }
+        }
+        verifier.loans.install(&mut workspace, verifier, &set_up)?;
+        workspace.has_its_dependencies = workspace.doubt.is_none();
+        projects.iter().for_each(|project| workspace.put_in_reach(project));
+        for project in &projects {
+            workspace.warm(verifier, project, &dependency_hash(tree, project)?)?;
+        }
+        services::install(&mut workspace, verifier, &projects)?;
+        for (project, build) in projects.iter().filter_map(|project| Some((project, project.build.as_ref()?))) {
+            let (build, log) = (in_directory(&project.path, build), "\"$TMPDIR/.build-log\"");
+            // The script must not go on to meet what an earlier build made. Where that failed, there is nothing.
+            let otherwise =
+                if workspace.doubt.is_none() { format!("{{ cat {log}; exit 1; }}") } else { ":".to_owned() };
+            workspace.before += &format!("({build}) >{log} 2>&1 || {otherwise}\n");
+        }
+        hand_over(workspace.root(), script_user())?;
+        Ok(workspace)
+    }
+
+    /// The files and the toolchains, and no more. Every file is new, so no build from a cache can seem newer.
+    fn of_tree(verifier: &Verifier, tree: &Tree) -> Result<Self, VerifierError> {
+        let fixed =
+            [("PYTHONDONTWRITEBYTECODE", "1"), ("npm_config_update_notifier", "false"), ("GOTOOLCHAIN", "local")];
+        let offline = [("CARGO_NET_OFFLINE", "true"), ("GOPROXY", "off"), ("npm_config_offline", "true")];
+        let mut workspace = Self {
+            directory: verifier.scratch.temporary()?,
+            readable: Vec::new(),
+            pointers: Vec::new(),
+            environment: Vec::new(),
+            search_path: vec!["/usr/local/bin:/usr/bin:/bin".to_owned()],
+            before: String::new(),
+            after: String::new(),
+            doubt: None,
+            has_its_dependencies: true,
+        };
+        for file in tree.files() {
+            write_entry(workspace.root(), &file.path, file.kind, &tree.read(file)?)?;
+        }
+        fs::create_dir(make_room(workspace.root(), &Path::new(OWN).join("home"))?)?;
+        fixed.into_iter().chain(offline).for_each(|(name, value)| workspace.set(name, value));
+        workspace.set("HOME", format!("{TREE}/{OWN}/home"));
+        workspace.set("GOCACHE", format!("{TREE}/{OWN}/go-build"));
+        for kind in
+            Kind::ALL.into_iter().filter(|&kind| tree.files().iter().any(|it| Kind::of_source(&it.path) == Some(kind)))
+        {
+            verifier.toolchains.lend(kind, tree, &mut workspace, verifier)?;
+        }
+        verifier.loans.lend_outside(&mut workspace, verifier);
+        Ok(workspace)
+    }
+
+    fn root(&self) -> &Path {
+        self.directory.path()
+    }
+
+    fn set(&mut self, name: &str, value: impl ToString) {
+        self.environment.retain(|(known, _)| known != name);
+        self.environment.push((name.to_owned(), value.to_string()));
+    }
+
+    /// Lets scripts read a path of this machine.
+    fn lend(&mut self, path: PathBuf, verifier: &Verifier) {
+        if !verifier.sandbox.can_reach(&path) {
+            let why = "which root cannot open to its scripts here; run as an ordinary user";
+            self.doubt.get_or_insert(format!("the sandbox lacks {}, {why}", path.display()));
+        } else if !self.readable.iter().any(|lent| path.starts_with(lent)) && !path.starts_with("/usr") {
+            self.readable.push(path);
+        }
+    }
+
+    /// The tree's own code comes before any installed copy of it.
+    fn put_in_reach(&mut self, project: &Project) {
+        for directory in
+            ["node_modules/.bin", ".venv/bin", "venv/bin", "env/bin", ".env/bin"].map(|it| within(project, it))
+        {
+            let is_environment =
+                directory.ends_with(".bin") || self.root().join(&directory).with_file_name("pyvenv.cfg").exists();
+            if is_environment && self.root().join(&directory).is_dir() {
+                self.search_path.insert(0, format!("{TREE}/{directory}"));
+            }
+        }
+        if project.kind == Some(Kind::Python) {
+            let known =
+                self.environment.iter().filter(|(name, _)| name == "PYTHONPATH").map(|(_, value)| value.clone());
+            let own = ["src", ""].map(|it| within(project, it)).into_iter().filter(|it| self.root().join(it).is_dir());
+            let own = own.filter(|it| !it.ends_with("src") || !self.root().join(it).join("__init__.py").exists());
+            let directories: Vec<_> =
+                own.map(|it| format!("{TREE}/{it}").trim_end_matches('/').to_owned()).chain(known).collect();
+            self.set("PYTHONPATH", directories.join(":"));
+        }
+    }
+
+    /// Builds once, from what an earlier tree with the same dependencies built, so that a run rebuilds only its edits.
+    fn warm(&mut self, verifier: &Verifier, project: &Project, hash: &str) -> Result<(), VerifierError> {
+        let build = project.build.as_deref().unwrap_or("true");
+        let (command, output) = match project.kind {
+            // Examples are built here and not before each script, so they would go stale.
+            Some(Kind::Rust) => (
+                format!("{build} && {{ cargo test --no-run; rm -rf target/debug/examples; }}"),
+                within(project, "target"),
+            ),
+            Some(Kind::Go) => (
+                format!("{build} && go build -o /dev/null ./... && {{ go test -run '^$' ./...; :; }}"),
+                format!("{OWN}/go-build"),
+            ),
+            _ if project.build.is_some() => (build.to_owned(), String::new()),
+            _ => return Ok(()),
+        };
+        let cached = verifier.cache.join(format!("build-{}", &digest([hash, &output])[..24]));
+        let is_reusable =
+            !output.is_empty() && (project.kind == Some(Kind::Rust) || !self.root().join(&output).exists());
+        if is_reusable && cached.exists() {
+            copy_entry(&cached, &make_room(self.root(), output.as_ref())?)?;
+        }
+        let built = self.run_in_place(verifier, &in_directory(&project.path, &command), &[], false)?;
+        let has_output = is_reusable && is_real_directory(self.root(), output.as_ref());
+        if !built.passed() {
+            let hint = if built.ending == Ending::Exit(127) {
+                "install its toolchain"
+            } else {
+                "--setup-network fetches dependencies"
+            };
+            self.doubt.get_or_insert(format!(
+                "./{} does not build in the sandbox ({}); {hint}",
+                project.path,
+                built.gist()
+            ));
+            // Cargo and Go say so in these words when a download is all that is missing.
+            self.has_its_dependencies &= !["offline", "GOPROXY=off"].iter().any(|words| built.output.contains(words));
+            has_output.then(|| remove_tree(&self.root().join(&output)));
+        } else if has_output && !cached.exists() {
+            setup::publish(&cached, |staged| copy_entry(&self.root().join(&output), staged))?;
+        }
+        Ok(())
+    }
+
+    fn variables(&self) -> Vec<(String, String)> {
+        self.environment.iter().cloned().chain([("PATH".to_owned(), self.search_path.join(":"))]).collect()
+    }
+
+    fn run_in_place(
+        &self,
+        verifier: &Verifier,
+        script: &str,
+        writable: &[PathBuf],
+        network: bool,
+    ) -> Result<Observed, VerifierError> {
+        let (files, environment): (Vec<_>, _) = (self.pointers.iter().collect(), self.variables());
+        let usual = Setting::new(self.root(), script, verifier.options.limits_for_projects());
+        let setting = Setting {
+            in_place: true,
+            files: &files,
+            readable: &self.readable,
+            writable,
+            environment: &environment,
+            network,
+            ..usual
+        };
+        verifier.sandbox.run(&verifier.scratch, &setting)
+    }
+
+    pub(crate) fn run(
+        &self,
+        verifier: &Verifier,
+        edits: &[EditedFile],
+        script: &str,
+        limits: Limits,
+    ) -> Result<Observed, VerifierError> {
+        let (files, environment): (Vec<_>, _) = (self.pointers.iter().chain(edits).collect(), self.variables());
+        let (readable, before, after) = (&self.readable[..], self.before.as_str(), self.after.as_str());
+        let setting = Setting {
+            files: &files,
+            readable,
+            environment: &environment,
+            before,
+            after,
+            ..Setting::new(self.root(), script, limits)
+        };
+        services::check(verifier.sandbox.run(&verifier.scratch, &setting)?)
+    }
+}
