@@ -52,6 +52,16 @@ fn the_default_base_is_the_nearer_of_the_local_and_the_remote_branch() {
 }
 
 #[test]
+fn work_in_a_repository_within_is_never_passed_over_in_silence() {
+    let (project, vendor) = (Project::with(&[("a.py", "a = 1\n")]), Model::silent().serve());
+    project.git(&["init", "inner"]);
+    project.write("inner/b.py", "b = 2\n");
+    project.run(&vendor, &[]).exits(1).says("run with --repo inner/");
+    project.write("a.py", "a = 2\n");
+    project.run(&vendor, &[]).exits(0).says("inner/ is a repository of its own");
+}
+
+#[test]
 fn a_repository_with_no_commit_is_all_new() {
     let project = Project::bare();
     project.git(&["init"]);
@@ -254,18 +264,4 @@ fn a_shallow_clone_is_told_how_to_deepen() {
             project.call(&arguments).exits(1).says("shallow clone").says("git fetch --unshallow");
         }
     }
-}
-
-#[test]
-fn the_rails_fail_the_change_that_edits_them_or_turns_them_red() {
-    let policy = ("prosecute.toml", "[rails]\nfrozen = ['tests']\ncommand = 'python3 -m tests.check'\n");
-    let project =
-        Project::with_defect_and(&[policy, ("tests/check.py", "import pager\nassert pager.pages(11, 10) == 2\n")]);
-    let vendor = Model::silent().serve();
-    assert_eq!(project.run(&vendor, &[]).exits(2).says("AssertionError").json()["rails"]["status"], "red");
-    project.run(&vendor, &["--rails-command", "false"]).exits(1).says("fails on base too");
-    project.write("tests/new.py", "");
-    assert_eq!(project.run(&vendor, &["--rails-command", "true"]).exits(0).json()["rails"]["status"], "green");
-    project.write("tests/check.py", "");
-    assert_eq!(project.run(&vendor, &[]).exits(2).json()["rails"]["edited"], json!(["tests/check.py"]));
 }

@@ -2,13 +2,16 @@
 
 mod budget;
 mod demo;
+mod environment;
 mod evidence;
 mod input;
 mod never_green;
 mod providers;
 mod published;
+mod rails;
 mod recovery;
 mod sandbox;
 mod support;
 mod terminal;
 mod tidy;
+mod tools;

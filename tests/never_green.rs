@@ -1,7 +1,6 @@
 //! Never green when the review did not happen.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 use prosecute_testkit::{Api, FakeVendor, Reply};
 use serde_json::json;
@@ -112,16 +111,19 @@ fn one_pass_cannot_be_two_dry_ones() {
 
 #[test]
 fn a_sandbox_that_breaks_during_the_trial() {
-    let project = Project::with_defect();
-    let (wrapper, broken) = (project.home().join("bwrap"), project.home().join("broken"));
-    let script =
-        format!("#!/bin/sh\n[ -e {} ] && echo 'bwrap: no namespaces' && exit 1\nexec bwrap \"$@\"\n", broken.display());
-    fs::write(&wrapper, script).unwrap();
-    fs::set_permissions(&wrapper, fs::Permissions::from_mode(0o755)).unwrap();
+    let mut project = Project::with_defect();
+    // Outside the home, since root's sandbox is started by another user.
+    let tools = tempfile::tempdir().unwrap();
+    let (wrapper, broken) = (tools.path().join("bwrap"), tools.path().join("broken"));
+    let script = format!(
+        "#!/bin/sh\n[ -e {} ] && echo 'bwrap: no namespaces' && exit 1\nexec /usr/bin/bwrap \"$@\"\n",
+        broken.display()
+    );
+    project.write_executable(wrapper.to_str().unwrap(), &script);
+    project.put_on_path(tools.path().to_owned());
     let vendor = Model::default().serve_unless(move |_| fs::write(&broken, "").err().map(|_| Reply::Refuse));
-    let mut run = project.run_command(Api::Anthropic, &vendor, &["--sandbox", "bubblewrap"]);
-    run.env("PATH", format!("{}:/usr/bin:/bin", project.home().display()));
-    Outcome::of(&mut run).exits(1).finds(&["undecided"]).says("no namespaces");
+    project.run(&vendor, &["--sandbox", "bubblewrap"]).exits(1).finds(&["undecided"]).says("no namespaces");
+    drop(tools);
     project.call(&["resume", "--format", "json"]).exits(2).finds(&["verified executed"]);
     assert_eq!(asked(&vendor, Role::Draft).len(), 1);
 }
@@ -137,6 +139,19 @@ fn a_missing_dependency_or_toolchain_kills_nothing() {
     let model =
         Model { claims: vec![claim("pager.zig", "1 / 0", "It divides by zero")], ..Model::drafting(draft("zig test")) };
     project.run(&model.serve(), &[]).exits(1).finds(&["undecided"]).says("lacks `zig`");
+}
+
+#[test]
+fn code_that_cannot_load_in_the_sandbox_kills_nothing() {
+    let project = Project::with_defect();
+    project.write("pager.py", format!("import os\nURL = os.environ['DATABASE_URL']\n{}", PAGES.replace(SOUND, DEFECT)));
+    for draft in [draft(SCRIPT), draft("")] {
+        project
+            .run(&Model::drafting(draft).serve(), &[])
+            .exits(1)
+            .finds(&["undecided"])
+            .says("KeyError: 'DATABASE_URL'");
+    }
 }
 
 #[test]

@@ -1,9 +1,10 @@
-//! A regression that was really released: humanize 4.12.0 began to print "3.0 Bytes".
+//! Real published packages: one regression that was really released, and a planted defect in each language.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use serde_json::json;
+use prosecute_testkit::Reply;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -27,6 +28,7 @@ fn wheel(version: &str) -> PathBuf {
     wheel
 }
 
+/// Version 4.12.0 began to print "3.0 Bytes".
 #[test]
 fn a_regression_between_two_releases_is_reproduced() {
     let project = Project::with(&[]);
@@ -48,4 +50,173 @@ fn a_regression_between_two_releases_is_reproduced() {
         (&trial["accused"]["sample"]["output"], &trial["control"]["sample"]["output"]),
         (&json!("3.0 Bytes"), &json!("3 Bytes"))
     );
+}
+
+/// A defect in a package: the sound text, the faulty one, and a script that prints `WRONG` only with the faulty.
+struct Case {
+    path: &'static str,
+    sound: &'static str,
+    faulty: &'static str,
+    script: String,
+    /// A claim on a line that is sound, and a script that tries it in earnest.
+    innocent: &'static str,
+    attempt: String,
+}
+
+/// With no configuration, as an ordinary user, under both sandboxes. Returns the rails of the last run.
+fn check(project: &Project, case: Case) -> Value {
+    let Case { path, sound, faulty, script, innocent, attempt } = case;
+    let claims = vec![claim(path, faulty, "true"), claim(path, innocent, "false")];
+    let vendor = Model { claims, ..Model::default() }.serve_unless(move |request| {
+        let script =
+            if (role(request) == Role::Draft).then(|| claim_in(request))? == "true" { &script } else { &attempt };
+        Some(Reply::call(
+            "submit_reproduction",
+            json!({"script": script, "symptom": "WRONG", "fix": edit(path, faulty, sound)}),
+        ))
+    });
+    let run = |sandbox| {
+        let report = project
+            .run(&vendor, &["--sandbox", sandbox])
+            .exits(2)
+            .finds(&["verified executed", "killed not-reproduced"])
+            .json();
+        assert_eq!(report["findings"][0]["reproduction"]["trial"]["tripwire"], "fired", "{sandbox}");
+        assert_eq!(report["findings"][1]["detail"], "the script passes on the accused code", "{sandbox}");
+        report["rails"].clone()
+    };
+    let [first, second] = SANDBOXES.map(run);
+    assert_eq!(first["status"], second["status"], "{first}\n{second}");
+    second
+}
+
+/// Commits what `script` fetches as base, and makes head by putting the defect in.
+fn package(script: &str, case: &Case) -> Project {
+    let project = Project::with(&[("prosecute.toml", "[rails]\naudit_time = '0s'\n")]);
+    project.fetch(script);
+    project.git(&["switch", "main"]);
+    project.commit("The release");
+    project.replace(case.path, case.sound, case.faulty);
+    project.for_ordinary_user()
+}
+
+#[test]
+fn python_with_a_src_layout_an_editable_install_and_pytest() {
+    let expect = |call: &str, expected: &str| {
+        format!("python -c 'import humanize as h; exit(0 if h.{call} == \"{expected}\" else \"WRONG\")'")
+    };
+    let case = Case {
+        path: "src/humanize/filesize.py",
+        sound: "abs_bytes == 1 and not gnu",
+        faulty: "abs_bytes <= 1 and not gnu",
+        script: expect("naturalsize(0)", "0 Bytes"),
+        innocent: "abs_bytes = abs(bytes_)",
+        attempt: expect("naturalsize(-3000)", "-3.0 kB"),
+    };
+    let fetch = "python3 -m pip download -q --no-deps --no-binary humanize humanize==4.12.0 -d ..
+                 tar -xzf ../humanize-4.12.0.tar.gz --strip-components=1
+                 /usr/bin/python3 -m venv .venv
+                 .venv/bin/pip install -q -e . pytest==8.3.4 freezegun==1.5.1";
+    let rails = check(&package(fetch, &case), case);
+    assert_eq!(
+        (&rails["status"], &rails["suites"][0]["command"]),
+        (&json!("green"), &json!("python3 -m pytest -q")),
+        "{rails}"
+    );
+}
+
+#[test]
+fn node_with_its_node_modules() {
+    let expect = |condition: &str| {
+        let start =
+            "import pLimit from \"./index.js\"; const limit = pLimit(1), later = () => new Promise(setImmediate);";
+        format!(
+            "node --input-type=module -e '{start} limit(later); limit(later); await 0; await 0; if (!({condition})) throw \"WRO\" + \"NG\"'"
+        )
+    };
+    let case = Case {
+        path: "index.js",
+        sound: "activeCount < concurrency",
+        faulty: "activeCount <= concurrency",
+        script: expect("limit.activeCount === 1"),
+        innocent: "resolve(result);",
+        attempt: expect("await limit(() => 7) === 7"),
+    };
+    let fetch = "npm pack --silent --pack-destination .. p-limit@5.0.0
+                 tar -xzf ../p-limit-5.0.0.tgz --strip-components=1
+                 echo node_modules >.gitignore
+                 npm install --silent --prefix ../dependencies yocto-queue@1.1.1
+                 mv ../dependencies/node_modules .";
+    // The published package has neither its tests nor what runs them.
+    assert_eq!(check(&package(fetch, &case), case)["status"], "skipped");
+}
+
+#[test]
+fn typescript_is_compiled_before_each_script() {
+    let expect = |items: u8, pages: u8| {
+        format!("node -e 'if (require(\"./dist/pager\").pages({items}) !== {pages}) throw \"WRO\" + \"NG\"'")
+    };
+    let case = Case {
+        path: "pager.ts",
+        sound: "Math.ceil",
+        faulty: "Math.floor",
+        script: expect(11, 2),
+        innocent: "const size = 10",
+        attempt: expect(20, 2),
+    };
+    let fetch = r#"printf 'const size = 10\nexport function pages(items: number) {\n  return Math.ceil(items / size)\n}\n' >pager.ts
+                   echo '{"compilerOptions": {"outDir": "dist", "lib": ["es5"], "skipLibCheck": true}}' >tsconfig.json
+                   echo '{"scripts": {"build": "tsc", "test": "node dist/pager.js"}}' >package.json
+                   printf 'node_modules\ndist\n' >.gitignore
+                   npm install --silent --save-dev typescript@5.6.3"#;
+    assert_eq!(check(&package(fetch, &case), case)["status"], "green");
+}
+
+#[test]
+fn rust_with_a_toolchain_and_crates_under_the_home_directory() {
+    let expect = |input: &str, expected: &str| {
+        let encoded = format!("form_urlencoded::byte_serialize(b\"{input}\").collect::<String>()");
+        let main = format!("fn main() {{ assert!({encoded} == \"{expected}\", \"{{}}NG\", \"WRO\") }}");
+        format!("mkdir examples && echo '{main}' >examples/a.rs && cargo run -q --example a")
+    };
+    let case = Case {
+        path: "src/lib.rs",
+        sound: "matches!(byte, b'*' |",
+        faulty: "matches!(byte, b'&' | b'*' |",
+        script: expect("a&b", "a%26b"),
+        innocent: "if first == b' ' {",
+        attempt: expect("a b", "a+b"),
+    };
+    let fetch = "export CARGO_HOME=$PROJECT_HOME/.cargo
+                 cargo init -q --name getter --vcs none ../getter
+                 (cd ../getter && cargo add -q form_urlencoded@=1.2.1 && cargo fetch -q)
+                 cp -R $CARGO_HOME/registry/src/*/form_urlencoded-1.2.1/. .
+                 cargo fetch -q";
+    let mut project = package(fetch, &case);
+    let sysroot = Outcome::of(Command::new("rustc").args(["--print", "sysroot"])).exits(0).stdout;
+    std::fs::create_dir(project.home().join("toolchain")).unwrap();
+    project.mirror(&Path::new(sysroot.trim()).join("lib"), "toolchain/lib");
+    project.put_on_path(project.mirror(&Path::new(sysroot.trim()).join("bin"), "toolchain/bin"));
+    assert_eq!(check(&project, case)["status"], "green");
+}
+
+#[test]
+fn go_from_its_module() {
+    let expect = |condition: &str| {
+        let test = format!(
+            "package uuid; import \"testing\"; func TestIt(t *testing.T) {{ if !({condition}) {{ t.Fatal(\"WRO\" + \"NG\") }} }}"
+        );
+        format!("echo '{test}' >it_test.go && go test -vet=off -run TestIt .")
+    };
+    let case = Case {
+        path: "uuid.go",
+        sound: "return \"Future\"",
+        faulty: "return \"Reserved \"",
+        script: expect("Future.String() == \"Future\""),
+        innocent: "return Version(uuid[6] >> 4)",
+        attempt: expect("New().Version() == 4"),
+    };
+    // Debian's package of it, which scripts/setup installs.
+    let rails = check(&package("cp -RL /usr/share/gocode/src/github.com/google/uuid/. .", &case), case);
+    assert_eq!(rails["suites"][0]["command"], "go test ./...");
 }

@@ -59,13 +59,13 @@ fn two_runs_at_once_both_work_and_leave_the_repository_alone() {
         let mut find = project.program("find");
         find.args([".", "-type", "f", "-printf", "%p %s %T@\n"]).output().unwrap().stdout
     };
-    let before = snapshot();
-    let runs = [(); 2].map(|()| project.run_command(Api::Anthropic, &vendor, &[]).spawn().unwrap());
+    let (before, scratch) = (snapshot(), tempfile::tempdir().unwrap());
+    let runs = [(); 2]
+        .map(|()| project.run_command(Api::Anthropic, &vendor, &[]).env("TMPDIR", scratch.path()).spawn().unwrap());
     let [one, other] = runs.map(|run| Outcome::from(run.wait_with_output().unwrap()).exits(2).json());
     assert!(one["case"] != other["case"] && one["findings"][0]["id"] == other["findings"][0]["id"]);
     assert_eq!(snapshot(), before);
-    let scratch = std::fs::read_dir(project.home().join(".local/state/prosecute/scratch")).unwrap();
-    assert_eq!(scratch.map(|entry| entry.unwrap().file_name()).collect::<Vec<_>>(), [".gitignore"]);
+    assert_eq!(std::fs::read_dir(scratch.path()).unwrap().count(), 0);
 }
 
 #[test]

@@ -1,91 +1,180 @@
-//! What a script can and cannot do. Each denial has a control that succeeds outside the sandbox.
+//! What a script can and cannot do: one suite for both sandboxes, as whoever runs the tests and as an ordinary user.
+//! Each denial has a control that succeeds outside the sandbox.
 
 use std::fs;
-use std::net::TcpListener;
-use std::os::unix::fs::PermissionsExt;
+use std::net::{TcpListener, UdpSocket};
+use std::os::unix::fs::symlink;
+use std::os::unix::net::UnixListener;
 
-use prosecute_testkit::{Api, Reply};
-use serde_json::json;
+use prosecute_testkit::Api;
 
 use crate::support::*;
 
-/// Runs each script with a drafter's `run` tool, and returns what the drafter is shown.
-fn sandboxed(project: &Project, scripts: &[&str], search_path: Option<String>) -> Vec<String> {
-    let calls: Vec<_> = scripts.iter().map(|script| ("run", json!({"script": script}))).collect();
-    let vendor = Model::default()
-        .serve_unless(move |it| (role(it) == Role::Draft && it.turn == 0).then(|| Reply::Calls(calls.clone())));
-    let mut command = project.run_command(Api::Anthropic, &vendor, &[]);
-    command.env("CALLERS_OWN", "yes").envs(search_path.map(|path| ("PATH", path)));
-    Outcome::of(&mut command).exits(2).finds(&["verified executed"]);
-    asked(&vendor, Role::Draft).remove(1).later
-}
-
-#[test]
-fn a_script_reaches_no_network_no_secret_and_nothing_outside_its_copy() {
-    let project = Project::with_defect_and(&[(".gitignore", ".env\n")]);
-    project.write(".env", "private");
-    project.write("../private", "private");
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (home, port) = (project.home().display(), listener.local_addr().unwrap().port());
-    let attempts = [
-        format!("python3 -c 'import socket; socket.create_connection((\"127.0.0.1\", {port}))'"),
-        "cat /proc/[0-9]*/environ | grep -qa CALLERS_OWN".to_owned(),
-        format!("cat {home}/private"),
-        "cat .env".to_owned(),
-        format!("ls {home}/.local/state/prosecute/cases"),
-        format!("echo x >{home}/written"),
-        format!("kill -0 {}", std::process::id()),
-    ]
-    .map(|attempt| format!("{{ {attempt}; }} >/dev/null 2>&1 && echo allowed || echo denied"));
-    assert_eq!(sandboxed(&project, &attempts.each_ref().map(String::as_str), None), ["exit 0\ndenied"; 7]);
-    assert!(!project.home().join("written").exists());
-    for attempt in attempts {
-        let control = Outcome::of(project.program("sh").env("CALLERS_OWN", "yes").args(["-c", &attempt]));
-        assert_eq!(control.stdout, "allowed\n", "{attempt}");
+fn everywhere(prepare: impl Fn(&Project), check: impl Fn(&Project, &str)) {
+    for sandbox in SANDBOXES {
+        for become_user in [|project| project, Project::for_ordinary_user] {
+            let project = Project::with_defect_and(&[(".gitignore", ".env\n")]);
+            prepare(&project);
+            check(&become_user(project), sandbox);
+        }
     }
 }
 
-fn check_copies_are_fresh_and_whole(project: &Project, search_path: Option<String>) {
-    project.write("bin/tool", "#!/bin/sh\necho ran\n");
-    fs::set_permissions(project.root().join("bin/tool"), fs::Permissions::from_mode(0o755)).unwrap();
-    std::os::unix::fs::symlink("bin/tool", project.root().join("link")).unwrap();
-    let scripts = ["rm pager.py && touch new /tmp/new && ./link", "ls pager.py; ls new /tmp/new 2>/dev/null"];
-    assert_eq!(sandboxed(project, &scripts, search_path), ["exit 0\nran", "exit 2\npager.py"]);
+/// What a drafter is shown for each script. The true finding must still be verified afterwards.
+fn sandboxed(project: &Project, sandbox: &str, scripts: &[&str], arguments: &[&str]) -> Vec<String> {
+    let vendor = Model::default().running(scripts);
+    let mut command = project.run_command(Api::Anthropic, &vendor, &["--sandbox", sandbox]);
+    Outcome::of(command.args(arguments).env("CALLERS_OWN", "yes")).exits(2).finds(&["verified executed"]);
+    ran(&vendor)
+}
+
+fn is_running(marker: &str) -> bool {
+    let mut commands = fs::read_dir("/proc").unwrap().filter_map(|it| fs::read(it.ok()?.path().join("cmdline")).ok());
+    commands.any(|command| command == format!("sleep\0{marker}\0").as_bytes())
 }
 
 #[test]
-fn each_run_has_a_fresh_copy_with_links_and_modes() {
-    check_copies_are_fresh_and_whole(&Project::with_defect(), None);
+fn a_script_reaches_no_listener_no_secret_no_process_and_nothing_outside_its_copy() {
+    let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let (tcp_port, udp_port) = (tcp.local_addr().unwrap().port(), udp.local_addr().unwrap().port());
+    let sockets = std::cell::RefCell::new(Vec::new());
+    let prepare = |project: &Project| {
+        project.write(".env", "private");
+        project.write("../private", "private");
+        symlink(project.home().join("private"), project.root().join("link")).unwrap();
+        sockets.borrow_mut().push(UnixListener::bind(project.home().join("socket")).unwrap());
+    };
+    everywhere(prepare, |project, sandbox| {
+        let mut ours = project.program("sleep").arg("600").env("CALLERS_OWN", "yes").spawn().unwrap();
+        let (home, pid) = (project.home().display(), ours.id());
+        let python = |code: String| format!("python3 -c 'from socket import *; {code}'");
+        let attempts = [
+            python(format!("create_connection((\"127.0.0.1\", {tcp_port}))")),
+            // On a loopback of its own, the second send learns that no one got the first.
+            python(format!(
+                "s = socket(type=SOCK_DGRAM); s.connect((\"127.0.0.1\", {udp_port})); s.send(b\"x\"); s.send(b\"x\")"
+            )),
+            python(format!("socket(AF_UNIX).connect(\"{home}/socket\")")),
+            "{ env; cat /proc/[0-9]*/environ; } | grep -qa CALLERS_OWN".to_owned(),
+            format!("grep -qa 600 /proc/{pid}/cmdline"),
+            format!("kill -0 {pid}"),
+            format!("cat {home}/private"),
+            "cat link || cat .env".to_owned(),
+            format!("ls {home}/.local/state/prosecute/cases"),
+            format!("echo x >{home}/written"),
+            "echo x >>link".to_owned(),
+        ]
+        .map(|attempt| format!("{{ {attempt}; }} >/dev/null 2>&1 && echo allowed || echo denied"));
+        let results = sandboxed(project, sandbox, &attempts.each_ref().map(String::as_str), &[]);
+        assert_eq!(results, ["exit 0\ndenied"; 11], "{sandbox}");
+        assert!(
+            !project.home().join("written").exists() && fs::read(project.home().join("private")).unwrap() == b"private"
+        );
+        for attempt in attempts {
+            let control = Outcome::of(project.program("sh").env("CALLERS_OWN", "yes").args(["-c", &attempt]));
+            assert_eq!(control.stdout, "allowed\n", "{attempt}");
+        }
+        ours.kill().and_then(|()| ours.wait()).unwrap();
+    });
+}
+
+fn add_a_linked_program(project: &Project) {
+    project.write_executable("bin/tool", "#!/bin/sh\necho ran\n");
+    symlink("bin/tool", project.root().join("link")).unwrap();
+}
+
+fn check_copies_are_fresh_and_whole(project: &Project, sandbox: &str) {
+    let first = "rm pager.py && touch new ~/new $TMPDIR/new && ./link >/dev/stdout && [ $(id -u) != 0 ]";
+    let results = sandboxed(project, sandbox, &[first, "ls pager.py; ls new ~/new $TMPDIR/new 2>/dev/null"], &[]);
+    assert_eq!(results, ["exit 0\nran", "exit 2\npager.py"], "{sandbox}");
+}
+
+#[test]
+fn each_run_has_a_fresh_copy_with_links_and_modes_and_is_never_root() {
+    everywhere(add_a_linked_program, check_copies_are_fresh_and_whole);
 }
 
 #[test]
 fn a_bubblewrap_without_overlays_works_by_copying() {
-    let project = Project::with_defect();
-    project.write("../old/bwrap", "#!/bin/sh\ncase \"$*\" in *--overlay-src*) exit 1;; esac\nexec bwrap \"$@\"\n");
-    fs::set_permissions(project.home().join("old/bwrap"), fs::Permissions::from_mode(0o755)).unwrap();
-    check_copies_are_fresh_and_whole(&project, Some(format!("{}/old:/usr/bin:/bin", project.home().display())));
-}
-
-#[test]
-fn endless_output_is_cut_off_and_nothing_outlives_its_run() {
-    let project = Project::with_defect();
-    let marker = format!("777.{}", std::process::id());
-    let results = sandboxed(&project, &["yes", &format!("setsid sleep {marker} & echo left")], None);
-    assert!(
-        results[0].starts_with("stopped at the output limit") && results[1] == "exit 0\nleft",
-        "{:.80}",
-        results[0]
+    let mut project = Project::with_defect();
+    add_a_linked_program(&project);
+    project.write_executable(
+        "../old/bwrap",
+        "#!/bin/sh\ncase \"$*\" in *--overlay-src*) exit 1;; esac\nexec /usr/bin/bwrap \"$@\"\n",
     );
-    let mut commands =
-        fs::read_dir("/proc").unwrap().filter_map(|entry| fs::read(entry.ok()?.path().join("cmdline")).ok());
-    assert!(!commands.any(|command| command == format!("sleep\0{marker}\0").as_bytes()));
+    project.put_on_path(project.home().join("old"));
+    check_copies_are_fresh_and_whole(&project.for_ordinary_user(), "bubblewrap");
 }
 
 #[test]
-fn without_bubblewrap_it_says_how_to_install_it_and_spends_nothing() {
+fn what_is_endless_is_cut_off_with_a_named_outcome() {
+    // Each is bounded, far beyond its limit, so that a broken watchdog fails the test and not the machine.
+    let floods = [
+        ("head -c 100000000 /dev/zero | tr '\\0' y", "output"),
+        ("python3 -c 'import time; held = b\"x\" * 400_000_000; time.sleep(60)'", "memory"),
+        ("head -c 100000000 /dev/zero >big; sleep 60", "disk"),
+        ("head -c 100000000 /dev/zero >$TMPDIR/big; sleep 60", "disk"),
+        ("for n in $(seq 700); do sleep 60 & done; wait", "process"),
+    ];
+    let limits = ["--script-memory", "200", "--script-disk", "20"];
+    everywhere(
+        |_| {},
+        |project, sandbox| {
+            let results = sandboxed(project, sandbox, &floods.map(|(script, _)| script), &limits);
+            let endings: Vec<_> = results.iter().map(|result| result.lines().next().unwrap()).collect();
+            assert_eq!(endings, floods.map(|(_, limit)| format!("stopped at the {limit} limit")), "{sandbox}");
+            let sleeper = Model::drafting(draft("sleep 600")).serve();
+            project
+                .run(&sleeper, &["--sandbox", sandbox, "--script-time", "300ms"])
+                .exits(1)
+                .says("stopped at the time limit");
+        },
+    );
+}
+
+#[test]
+fn nothing_outlives_its_run_even_if_we_are_killed() {
+    let marker = format!("77.{}", std::process::id());
+    everywhere(
+        |_| {},
+        |project, sandbox| {
+            let escape = format!("(trap '' TERM HUP; setsid sleep {marker} >/dev/null 2>&1 &)");
+            assert_eq!(sandboxed(project, sandbox, &[&format!("{escape}; sleep 0.2")], &[]), ["exit 0\n"]);
+            assert!(!is_running(&marker), "{sandbox}");
+            let vendor = Model::default().running(&[&format!("{escape}; sleep 600")]);
+            let mut run = project.run_command(Api::Anthropic, &vendor, &["--sandbox", sandbox]).spawn().unwrap();
+            wait_until(|| is_running(&marker));
+            run.kill().and_then(|()| run.wait()).unwrap();
+            wait_until(|| !is_running(&marker));
+        },
+    );
+}
+
+#[test]
+fn a_script_may_start_a_server_under_bubblewrap_and_landlock_says_that_it_cannot() {
+    let serve = "python3 -c 'import socket; s = socket.create_server((\"127.0.0.1\", 0)); socket.create_connection(s.getsockname())'";
+    let (project, vendor) = (Project::with_defect(), Model::drafting(draft(&format!("{serve} && {SCRIPT}"))).serve());
+    project.run(&vendor, &["--sandbox", "bubblewrap"]).exits(2);
+    project.run(&vendor, &["--sandbox", "landlock"]).exits(1).finds(&["undecided"]).says("needs a loopback network");
+}
+
+#[test]
+fn without_bubblewrap_the_built_in_sandbox_serves_and_the_demo_needs_only_git_and_python() {
     let (project, vendor) = (Project::with_defect(), Model::default().serve());
-    std::os::unix::fs::symlink("/usr/bin/git", project.home().join("git")).unwrap();
+    symlink("/usr/bin/git", project.home().join("git")).unwrap();
     let mut run = project.run_command(Api::Anthropic, &vendor, &["--sandbox", "bubblewrap"]);
     Outcome::of(run.env("PATH", project.home())).exits(1).says("apt install bubblewrap");
     assert!(vendor.requests().is_empty());
+    Outcome::of(project.command(&["demo"]).env("PATH", project.home())).exits(0).says("the built-in sandbox was used");
+}
+
+#[test]
+fn with_neither_sandbox_it_refuses_to_execute() {
+    // Inside its own sandbox it has no /proc to start a warden from, and may make no namespace.
+    let (project, vendor) = (Project::with_defect().for_ordinary_user(), Model::silent().serve());
+    let binary = project.mirror(env!("CARGO_BIN_EXE_prosecute").as_ref(), "prosecute");
+    let inner = format!("git init -q . && {} rails --rails-command 'touch ran'; ls ran", binary.display());
+    let outcome =
+        project.run(&vendor, &["--sandbox", "landlock", "--lend", binary.to_str().unwrap(), "--rails-command", &inner]);
+    outcome.says("no sandbox works here").says("--sandbox none").says("cannot access 'ran'");
 }

@@ -25,6 +25,10 @@ pub(crate) fn asked(vendor: &FakeVendor, wanted: Role) -> Vec<Request> {
     vendor.requests().into_iter().filter(|request| role(request) == wanted).collect()
 }
 
+pub(crate) fn ran(vendor: &FakeVendor) -> Vec<String> {
+    asked(vendor, Role::Draft).remove(1).later
+}
+
 pub(crate) fn is_review(request: &Request, lens: &str, pass: u32) -> bool {
     request.prompt.contains(&format!("# Your lens: {lens}\n")) && pass_of(request) == pass
 }
@@ -96,6 +100,12 @@ impl Model {
             Role::Draft => Reply::call("submit_reproduction", self.draft.clone()),
             Role::Defence => Reply::call("submit_defence", self.defence.clone()),
         }
+    }
+
+    /// Its drafter first runs each script. [`ran`] returns what it was shown.
+    pub(crate) fn running(self, scripts: &[&str]) -> FakeVendor {
+        let calls: Vec<_> = scripts.iter().map(|script| ("run", json!({"script": script}))).collect();
+        self.serve_unless(move |it| (role(it) == Role::Draft && it.turn == 0).then(|| Reply::Calls(calls.clone())))
     }
 
     pub(crate) fn serve(self) -> FakeVendor {

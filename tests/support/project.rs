@@ -1,4 +1,7 @@
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
@@ -23,12 +26,21 @@ pub(crate) const SOUND: &str = "return (items + size - 1) // size";
 
 pub(crate) struct Project {
     home: TempDir,
+    /// Directories that come first on PATH.
+    programs: Vec<PathBuf>,
+    /// Whether the tests run as root, and the binary must not.
+    drops_root: bool,
 }
+
+pub(crate) const SANDBOXES: [&str; 2] = ["bubblewrap", "landlock"];
+const NOBODY: u32 = 65534;
 
 impl Project {
     /// A directory that is no repository.
     pub(crate) fn bare() -> Self {
-        let project = Self { home: tempfile::tempdir().unwrap() };
+        let project = Self { home: tempfile::tempdir().unwrap(), programs: Vec::new(), drops_root: false };
+        // As a real home is, which a script that runs as another user could not enter.
+        fs::set_permissions(project.home(), fs::Permissions::from_mode(0o700)).unwrap();
         fs::create_dir(project.root()).unwrap();
         project
     }
@@ -52,6 +64,53 @@ impl Project {
         let project = Self::with(&[&[("pager.py", PAGES)], files].concat());
         project.write("pager.py", PAGES.replace(SOUND, DEFECT));
         project
+    }
+
+    /// From now on the home, and all that runs in it, belong to an ordinary user.
+    pub(crate) fn for_ordinary_user(mut self) -> Self {
+        if rustix::process::geteuid().is_root() {
+            Outcome::of(Command::new("chown").args(["-Rh", &format!("{NOBODY}:{NOBODY}")]).arg(self.home())).exits(0);
+            self.drops_root = true;
+        }
+        self
+    }
+
+    /// Links where it can, so call it after [`for_ordinary_user`](Self::for_ordinary_user), which would change the originals.
+    pub(crate) fn mirror(&self, from: &Path, name: &str) -> PathBuf {
+        let to = self.home().join(name);
+        let copy = |how| {
+            Command::new("cp")
+                .args([how, "--no-target-directory"])
+                .arg(from)
+                .arg(&to)
+                .output()
+                .unwrap()
+                .status
+                .success()
+        };
+        assert!(to.exists() || copy("-al") || copy("-a"), "cannot copy {}", from.display());
+        to
+    }
+
+    pub(crate) fn put_on_path(&mut self, directory: PathBuf) {
+        self.programs.push(directory);
+    }
+
+    pub(crate) fn write_executable(&self, path: &str, content: &str) {
+        self.write(path, content);
+        fs::set_permissions(self.root().join(path), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    pub(crate) fn replace(&self, path: &str, from: &str, to: &str) {
+        let text = fs::read_to_string(self.root().join(path)).unwrap();
+        assert!(text.contains(from), "{path} has no {from}");
+        self.write(path, text.replacen(from, to, 1));
+    }
+
+    /// With this machine's own environment, which knows the way to the package registries.
+    pub(crate) fn fetch(&self, script: &str) {
+        Outcome::of(Command::new("sh").args(["-ec", script]).env("PROJECT_HOME", self.home()).current_dir(self.root()))
+            .exits(0);
     }
 
     pub(crate) fn home(&self) -> &Path {
@@ -81,15 +140,22 @@ impl Project {
     }
 
     /// With a cleared environment, so that no key of this machine can be used.
-    pub(crate) fn program(&self, program: &str) -> Command {
+    pub(crate) fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().env("PATH", SEARCH_PATH).env("HOME", self.home()).env("GIT_CONFIG_NOSYSTEM", "1");
+        if self.drops_root {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        let search_path =
+            self.programs.iter().map(|directory| format!("{}:", directory.display())).collect::<String>() + SEARCH_PATH;
+        command.env_clear().env("PATH", search_path).env("HOME", self.home()).env("GIT_CONFIG_NOSYSTEM", "1");
         command.current_dir(self.root()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
 
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = self.program(env!("CARGO_BIN_EXE_prosecute"));
+        let built = Path::new(env!("CARGO_BIN_EXE_prosecute"));
+        let mut command =
+            self.program(if self.drops_root { self.mirror(built, "prosecute") } else { built.to_owned() });
         command.envs(["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"].map(|name| (name, KEY))).args(arguments);
         command
     }

@@ -1,0 +1,187 @@
+//! What a project needs in order to run: loans, set-up, builds, services and submodules.
+
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::os::unix::fs::symlink;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn dependencies_and_generated_files_are_lent_read_only_and_credentials_are_not() {
+    for (sandbox, become_user) in
+        SANDBOXES.into_iter().flat_map(|it| [(it, (|project| project) as fn(_) -> _), (it, Project::for_ordinary_user)])
+    {
+        let mut project = Project::with_defect_and(&[
+            (".gitignore", "node_modules\n.venv\n.env\n_version.py\nlocal_*.py\n"),
+            ("a.js", ""),
+        ]);
+        Outcome::of(project.program("python3").args(["-m", "venv", "--without-pip", ".venv"])).exits(0);
+        project.write("node_modules/dep/index.js", "lent");
+        project.write("_version.py", "lent");
+        project.write("../tools/data", "lent");
+        // A version manager's shim, and the toolchain that it leads to.
+        project
+            .write_executable("../.versions/node/bin/node", "#!/bin/sh\n[ \"$1\" = -p ] && echo \"$0\" || echo lent\n");
+        project.put_on_path(project.home().join(".versions/node/bin"));
+        let secrets = [".env", "local_settings.py", "node_modules/.npmrc", ".venv/pip.conf", ".venv/bin/activate"];
+        let secrets =
+            [&secrets[..], &["../.versions/node/etc/npmrc", "../.versions/credentials", "../tools/.env"]].concat();
+        secrets.iter().for_each(|path| project.write(path, "PRIVATE"));
+        let (project, paths) = (become_user(project), secrets.join(" "));
+        let root = project.root().display().to_string();
+        let read = format!("cat {paths}; for path in {paths}; do cat {root}/$path $(realpath -m {root}/$path); done");
+        let lent = format!("cat node_modules/dep/index.js _version.py {}/tools/data; node", project.home().display());
+        let vendor = Model::default().running(&[&lent, &read, "echo x >>node_modules/dep/index.js"]);
+        project.run(&vendor, &["--sandbox", sandbox, "--lend", "../tools"]).exits(2);
+        let results = ran(&vendor);
+        assert!(results[0] == "exit 0\nlentlentlentlent" && !results[1].contains("PRIVATE"), "{sandbox}: {results:?}");
+        assert!(!results[2].starts_with("exit 0"), "{sandbox} wrote to a loan");
+        assert_eq!(
+            Outcome::of(project.program("sh").args(["-c", &read])).stdout.matches("PRIVATE").count(),
+            3 * secrets.len()
+        );
+    }
+}
+
+#[test]
+fn an_editable_install_and_a_workspace_link_lead_to_the_tree_on_trial() {
+    let project =
+        Project::with(&[(".gitignore", ".venv\nnode_modules\n"), ("lib/pager.py", PAGES), ("packages/a/name", "old")]);
+    Outcome::of(project.program("python3").args(["-m", "venv", "--without-pip", ".venv"])).exits(0);
+    let site =
+        Outcome::of(project.program(".venv/bin/python").args(["-c", "import site; print(site.getsitepackages()[0])"]))
+            .stdout;
+    project.write(&format!("{}/pager.pth", site.trim()), project.root().join("lib").to_str().unwrap());
+    project.write("node_modules/.keep", "");
+    symlink(project.root().join("packages/a"), project.root().join("node_modules/a")).unwrap();
+    project.replace("lib/pager.py", SOUND, DEFECT);
+    let script = format!("grep -q old node_modules/a/name && {SCRIPT}");
+    let draft = json!({"script": script, "symptom": "pages: 1", "fix": edit("lib/pager.py", DEFECT, SOUND)});
+    for sandbox in SANDBOXES {
+        project
+            .run(&Model::drafting(draft.clone()).serve(), &["--sandbox", sandbox])
+            .exits(2)
+            .finds(&["verified executed"]);
+    }
+}
+
+/// Serves version 1 of a dependency, which rounds up, and version 2, which does not. Counts the downloads.
+fn registry() -> (u16, Arc<AtomicUsize>) {
+    let (listener, downloads) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicUsize::new(0)));
+    let (port, counter) = (listener.local_addr().unwrap().port(), downloads.clone());
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten().take(100) {
+            let mut version = [0];
+            client.read_exact(&mut version).unwrap();
+            counter.fetch_add(1, Ordering::SeqCst);
+            client.write_all(if version == *b"1" { b"UP = 1" } else { b"UP = 0" }).unwrap();
+        }
+    });
+    (port, downloads)
+}
+
+#[test]
+fn set_up_alone_gets_the_network_once_for_each_lock_file_so_a_bump_is_really_tried() {
+    for sandbox in SANDBOXES {
+        let (port, downloads) = registry();
+        let get = format!(
+            "import socket\nregistry = socket.create_connection(('127.0.0.1', {port}))\n\
+             registry.send(open('requirements.txt', 'rb').read(1))\nopen('vendor/dep.py', 'wb').write(registry.recv(9))\n"
+        );
+        let pager = "from vendor.dep import UP\ndef pages(items, size):\n    return items // size + UP\n";
+        let policy = "[[project]]\nsetup = 'mkdir vendor && python3 get.py'\n";
+        let project = Project::with(&[
+            ("prosecute.toml", policy),
+            ("get.py", &get),
+            ("pager.py", pager),
+            ("requirements.txt", "1\n"),
+        ]);
+        project.write("requirements.txt", "2  # newer\n");
+        let claims = vec![claim("pager.py", "size + UP", "The new version rounds down")];
+        let draft = json!({"script": SCRIPT, "symptom": "pages: 1", "fix": edit("pager.py", "+ UP", "+ 1")});
+        let model = Model { claims, ..Model::drafting(draft) };
+        project
+            .run(&model.clone().serve(), &["--sandbox", sandbox])
+            .exits(1)
+            .finds(&["undecided"])
+            .says("--setup-network");
+        assert_eq!(downloads.load(Ordering::SeqCst), 0);
+        project.write("other.py", "");
+        let vendor = model.clone().running(&["python3 get.py"]);
+        project.run(&vendor, &["--sandbox", sandbox, "--setup-network"]).exits(2).finds(&["verified executed"]);
+        assert!(ran(&vendor)[0].starts_with("exit 1"));
+        project.write("other.py", "changed = True\n");
+        project.run(&model.serve(), &["--sandbox", sandbox]).exits(2).finds(&["verified executed"]);
+        assert_eq!(downloads.load(Ordering::SeqCst), 2, "{sandbox}");
+    }
+}
+
+#[test]
+fn with_heads_dependencies_base_cannot_make_a_defect_look_old() {
+    let project = Project::with(&[("pager.py", &PAGES.replace(SOUND, DEFECT)), ("requirements.txt", "dep==1\n")]);
+    project.write("requirements.txt", "dep==2\n");
+    project.run(&Model::default().serve(), &[]).exits(2).finds(&["verified executed"]);
+}
+
+#[test]
+fn what_was_built_never_hides_a_fix() {
+    let source = "#include <stdio.h>\nint main(void) { printf(\"pages: %d\\n\", (11 + 9) / 10); }\n";
+    for (sandbox, key) in SANDBOXES.into_iter().zip(["setup", "build"]) {
+        let policy = format!("[[project]]\n{key} = 'cc -o pager pager.c'\nrails = './pager'\n");
+        let project = Project::with(&[("prosecute.toml", &policy), (".gitignore", "/pager\n"), ("pager.c", source)]);
+        project.write("README", "An earlier change, which leaves a sound build in the cache.");
+        project.call(&["rails", "--sandbox", sandbox]).exits(0).says("green");
+        project.replace("pager.c", "(11 + 9)", "(11)");
+        let draft = json!({"script": "./pager; ./pager | grep -q 2", "symptom": "pages: 1", "fix": edit("pager.c", "(11)", "(20)")});
+        let model = Model { claims: vec![claim("pager.c", "(11) / 10", "It rounds down")], ..Model::drafting(draft) };
+        project.run(&model.serve(), &["--sandbox", sandbox]).exits(2).finds(&["verified executed"]);
+    }
+}
+
+#[test]
+fn a_defect_that_needs_postgresql_is_reproduced_and_without_it_is_undecided() {
+    let query = "#!/bin/sh\npsql -Atc \"select 'pages: ' || ceil($1 / 10.0)\"\n";
+    let script = "said=$(sh pages.sh 11); echo $said; [ \"$said\" = 'pages: 2' ]";
+    let draft = json!({"script": script, "symptom": "pages: 1", "fix": edit("pages.sh", "/ 10)", "/ 10.0)")});
+    let vendor =
+        Model { claims: vec![claim("pages.sh", "ceil($1 / 10)", "Integers divide")], ..Model::drafting(draft) }.serve();
+    let project = |policy| {
+        let project = Project::with(&[("prosecute.toml", policy), ("pages.sh", query)]);
+        project.replace("pages.sh", "10.0", "10");
+        project
+    };
+    let with_service = project("[[project]]\nservices = ['postgres']\n").for_ordinary_user();
+    for sandbox in SANDBOXES {
+        with_service.run(&vendor, &["--sandbox", sandbox]).exits(2).finds(&["verified executed"]);
+    }
+    project("").run(&vendor, &[]).exits(1).finds(&["undecided"]).says("add it to `services`");
+}
+
+#[test]
+fn any_service_is_awaited_and_one_that_fails_decides_nothing() {
+    let policy = |start| format!("[[project]]\nservices = [{{ start = '{start}', ready = 'test -e up' }}]\n");
+    let vendor = Model::drafting(draft(&format!("test -e up && {SCRIPT}"))).serve();
+    Project::with_defect_and(&[("prosecute.toml", &policy("sleep 0.1; touch up; sleep 600"))])
+        .run(&vendor, &[])
+        .exits(2);
+    let broken = Project::with_defect_and(&[("prosecute.toml", &policy("no-such-server"))]);
+    broken.run(&vendor, &[]).exits(1).finds(&["undecided"]).says("a service did not start").says("no-such-server");
+}
+
+#[test]
+fn submodules_and_linked_worktrees_survive() {
+    let (library, project) = (Project::with(&[("unit.py", "SIZE = 10\n")]), Project::with(&[("pager.py", PAGES)]));
+    project.git(&["-c", "protocol.file.allow=always", "submodule", "add", library.root().to_str().unwrap(), "library"]);
+    project.commit("Add the library");
+    project.git(&["worktree", "add", "-b", "other", "../other"]);
+    project.write("../other/pager.py", PAGES.replace(SOUND, DEFECT));
+    let vendor = Model::drafting(draft(&format!("cat library/unit.py && {SCRIPT}"))).serve();
+    let arguments = ["--repo", "../other", "--base", "topic"];
+    project.run(&vendor, &arguments).exits(1).finds(&["undecided"]).says("git submodule update");
+    project.git(&["-C", "../other", "-c", "protocol.file.allow=always", "submodule", "update", "--init"]);
+    project.run(&vendor, &arguments).exits(2).finds(&["verified executed"]).says("SIZE = 10");
+}

@@ -1,0 +1,146 @@
+//! `prosecute rails`, and the rails within `run`.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const TESTS: &str = "\
+import unittest
+import pager
+
+
+class Pages(unittest.TestCase):
+    def test_part(self):
+        self.assertEqual(pager.pages(11, 10), 2)
+";
+
+fn project(policy: &str) -> Project {
+    Project::with(&[("prosecute.toml", policy), ("pager.py", PAGES), ("tests/test_pager.py", TESTS)])
+}
+
+#[track_caller]
+fn rails(project: &Project, arguments: &[&str], code: i32) -> Value {
+    project.call(&[&["rails", "--format", "json"], arguments].concat()).exits(code).json()["rails"].take()
+}
+
+#[test]
+fn any_edit_of_a_frozen_file_or_of_the_policy_fails_and_a_new_test_does_not() {
+    let edits: [(fn(&Project), &str); 5] = [
+        (|it| it.replace("tests/test_pager.py", "import pager", "import pager  # edited"), "tests/test_pager.py"),
+        (|it| drop(it.git(&["rm", "tests/test_pager.py"])), "tests/test_pager.py"),
+        (|it| drop(it.git(&["mv", "tests", "checks"])), "tests/test_pager.py"),
+        (|it| it.write_executable("tests/test_pager.py", TESTS), "tests/test_pager.py"),
+        (|it| it.write("prosecute.toml", ""), "prosecute.toml"),
+    ];
+    for (edit, path) in edits {
+        let project = project("[rails]\nfrozen = ['tests']\n");
+        project.write("tests/test_new.py", "");
+        assert_eq!(rails(&project, &[], 0)["status"], "green");
+        edit(&project);
+        assert_eq!(rails(&project, &[], 2)["edited"], json!([path]));
+        project.run(&Model::silent().serve(), &[]).exits(2).says("edits the rails");
+    }
+}
+
+#[test]
+fn a_waiver_lets_one_exact_rails_diff_through_on_the_record() {
+    let project = project("[rails]\nfrozen = ['tests']\n");
+    project.replace("tests/test_pager.py", "11", "12");
+    let hash = rails(&project, &[], 2)["hash"].take();
+    let waive = ["--waive-rails", hash.as_str().unwrap(), "--why", "The case was wrong", "--by", "maintainer"];
+    project.write("README", "Other files may change.");
+    assert_eq!(
+        rails(&project, &waive, 0)["waiver"],
+        json!({"hash": hash, "by": "maintainer", "why": "The case was wrong"})
+    );
+    project.call(&["show"]).says("waived by maintainer: The case was wrong").says("not reviewed");
+    project.call(&["rails", waive[0], waive[1]]).exits(1).says("--why");
+    project.replace("tests/test_pager.py", "12", "13");
+    assert_eq!(rails(&project, &waive, 2)["waiver"], Value::Null);
+}
+
+#[test]
+fn weakened_tests_are_shown_and_handed_to_test_audit_alone() {
+    let (project, vendor) = (project(""), Model::silent().serve());
+    project.replace("tests/test_pager.py", "    def test_part", "    @unittest.skip('later')\n    def test_part");
+    project.call(&["rails"]).exits(0).says("tests/test_pager.py:6 skip-added: @unittest.skip('later')");
+    project.run(&vendor, &[]).exits(0);
+    for request in vendor.requests() {
+        assert_eq!(request.prompt.contains("skip-added"), request.prompt.contains("# Your lens: test-audit"));
+    }
+}
+
+#[test]
+fn red_tests_fail_the_change_and_tests_that_were_red_before_do_not() {
+    let project = project("");
+    project.replace("pager.py", SOUND, DEFECT);
+    project.call(&["rails"]).exits(2).says("passes on base and fails on head").says("AssertionError: 1 != 2");
+    project.commit("Break it");
+    project.write("pager.py", PAGES.replace(SOUND, "return 0"));
+    assert_eq!(rails(&project, &["--base", "HEAD"], 0)["status"], "skipped");
+    let configured =
+        rails(&project, &["--base", "HEAD", "--rails-command", "python3 -m unittest discover -s tests"], 1);
+    assert_eq!(configured["status"], "red-on-base");
+    assert_eq!(rails(&project, &["--sandbox", "none"], 0)["status"], "skipped");
+}
+
+#[test]
+fn ci_may_hand_in_its_result_for_this_head_only() {
+    let project = project("[rails]\ncommand = 'false'\n");
+    project.write("README", "A change");
+    project.commit("Change");
+    let green = rails(&project, &["--rails-result", "green@HEAD"], 0);
+    assert_eq!((&green["status"], &green["external"], &green["suites"]), (&json!("green"), &json!(true), &json!([])));
+    project.call(&["rails", "--rails-result", "red@HEAD"]).exits(2).says("red (external");
+    project.call(&["rails", "--rails-result", "green@main"]).exits(1).says("whose files are not those of head");
+}
+
+#[test]
+fn only_the_touched_projects_of_a_monorepo_run() {
+    let entry = |path| {
+        format!(
+            "[[project]]\npath = '{path}'\nsetup = 'test -e {path}.txt'\nrails = 'grep good {path}.txt'\npool = '{path}s'\n"
+        )
+    };
+    let project = Project::with(&[
+        ("prosecute.toml", &(entry("api") + &entry("web"))),
+        ("api/api.txt", "good"),
+        ("web/other", ""),
+    ]);
+    project.write("api/api.txt", "still good");
+    let suites = rails(&project, &[], 0)["suites"].take();
+    assert_eq!(
+        (suites.as_array().unwrap().len(), &suites[0]["pool"], &suites[0]["status"]),
+        (1, &json!("apis"), &json!("green"))
+    );
+    project.write("web/other", "touched");
+    project.call(&["rails"]).exits(1).says("the set-up `test -e web.txt` of ./web failed");
+}
+
+#[test]
+fn hollow_tests_and_surviving_mutants_are_leads_for_test_audit() {
+    let (project, vendor) = (project(""), Model::silent().serve());
+    project.write("pager.py", format!("{PAGES}\n\ndef is_long(items):\n    return items > 100\n"));
+    let real = "    def test_long(self):\n        self.assertTrue(pager.is_long(500))\n";
+    project.write(
+        "tests/test_pager.py",
+        format!("{TESTS}\n{real}\n    def test_long_too(self):\n        self.assertTrue(pager)\n"),
+    );
+    let audit = project.run(&vendor, &[]).exits(0).json()["rails"]["audit"].take();
+    assert_eq!(audit["hollow"], json!([{"path": "tests/test_pager.py", "line": 12, "name": "test_long_too"}]));
+    let survivors: Vec<_> =
+        audit["survivors"].as_array().unwrap().iter().map(|it| it["mutated"].as_str().unwrap()).collect();
+    assert_eq!(survivors, ["return items >= 100", "return items > 101"]);
+    let brief = vendor.requests().into_iter().find(|request| is_review(request, "test-audit", 1)).unwrap().prompt;
+    assert!(
+        brief.contains("test_long_too passes without the change") && brief.contains("becomes `return items >= 100`")
+    );
+}
+
+#[test]
+fn the_audit_keeps_to_its_time_and_says_what_it_left() {
+    let project = project("[rails]\ncommand = 'sleep 0.3'\naudit_time = '100ms'\n");
+    project.write("pager.py", format!("{PAGES}LIMIT = 1 + 2\n"));
+    let audit = rails(&project, &[], 0)["audit"].take();
+    assert_eq!((&audit["mutants_tried"], &audit["untried"]), (&json!(0), &json!(3)));
+}
