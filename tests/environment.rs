@@ -128,6 +128,42 @@ fn with_heads_dependencies_base_cannot_make_a_defect_look_old() {
 }
 
 #[test]
+fn a_bump_is_not_tried_with_the_version_that_happens_to_be_installed() {
+    let lock = |version| format!("{{\n\"node_modules/dep\": {{\n\"version\": \"{version}\"\n}}\n}}");
+    let manifest = ("package.json", r#"{"scripts": {"test": "true"}}"#);
+    let project = Project::with(&[(".gitignore", "node_modules\n"), manifest, ("package-lock.json", &lock("1.0.0"))]);
+    project.write("package-lock.json", lock("2.0.0"));
+    for (installed, words) in [("1.0.0", "dep 2.0.0 is locked and 1.0.0 is installed"), ("2.0.0", "rails green")] {
+        project.write("node_modules/dep/package.json", json!({"version": installed}).to_string());
+        project.call(&["rails"]).says(words);
+    }
+}
+
+#[test]
+fn an_installed_copy_of_the_projects_own_code_does_not_stand_for_it() {
+    let manifest = ("package.json", r#"{"dependencies": {"a": "file:./a"}}"#);
+    let project = Project::with(&[
+        (".gitignore", ".venv\nnode_modules\n"),
+        manifest,
+        ("a/package.json", "{}"),
+        ("python/pager/__init__.py", PAGES),
+    ]);
+    Outcome::of(project.program("python3").args(["-m", "venv", "--without-pip", ".venv"])).exits(0);
+    let site =
+        Outcome::of(project.program(".venv/bin/python").args(["-c", "import site; print(site.getsitepackages()[0])"]))
+            .stdout;
+    project.write(&format!("{}/pager/__init__.py", site.trim()), PAGES);
+    project.write("node_modules/a/index.js", "console.log('installed')");
+    project.write("a/index.js", "console.log('on trial')");
+    project.replace("python/pager/__init__.py", SOUND, DEFECT);
+    let draft =
+        json!({"script": SCRIPT, "symptom": "pages: 1", "fix": edit("python/pager/__init__.py", DEFECT, SOUND)});
+    let vendor = Model::drafting(draft).running(&["node -e 'require(\"a\")'"]);
+    project.run(&vendor, &[]).exits(2).finds(&["verified executed"]);
+    assert_eq!(ran(&vendor), ["exit 0\non trial"]);
+}
+
+#[test]
 fn what_was_built_never_hides_a_fix() {
     let source = "#include <stdio.h>\nint main(void) { printf(\"pages: %d\\n\", (11 + 9) / 10); }\n";
     for (sandbox, key) in SANDBOXES.into_iter().zip(["setup", "build"]) {

@@ -120,6 +120,27 @@ fn a_fix_must_apply_inside_the_tree_and_leave_tests_alone() {
 }
 
 #[test]
+fn a_fix_never_passes_through_a_link() {
+    let project = Project::with_defect();
+    project.write("../outside/file", "theirs");
+    std::os::unix::fs::symlink(project.home().join("outside"), project.root().join("door")).unwrap();
+    std::os::unix::fs::symlink(project.home().join("outside/file"), project.root().join("file")).unwrap();
+    for fix in [edit("door/new", "", "ours"), edit("file", "theirs", "ours")] {
+        let vendor = Model::drafting(json!({"script": SCRIPT, "symptom": "pages: 1", "fix": fix})).serve();
+        project.run(&vendor, &["--sandbox", "landlock"]).finds(&["killed no-valid-reproduction"]).says("it is a link");
+    }
+    assert!(!project.home().join("outside/new").exists());
+}
+
+#[test]
+fn code_in_a_directory_named_like_tests_can_be_fixed() {
+    let project = Project::with(&[("test/pager.py", PAGES)]);
+    project.replace("test/pager.py", SOUND, DEFECT);
+    let draft = json!({"script": format!("cd test; {SCRIPT}"), "symptom": "pages: 1", "fix": edit("test/pager.py", DEFECT, SOUND)});
+    project.run(&Model::drafting(draft).serve(), &[]).exits(2);
+}
+
+#[test]
 fn with_no_fix_the_control_is_base() {
     let model = Model::drafting(json!({"script": SCRIPT, "symptom": "pages: 1", "fix": []}));
     let finding = Project::with_defect().run(&model.serve(), &[]).exits(2).finding();

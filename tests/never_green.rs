@@ -121,9 +121,13 @@ fn a_sandbox_that_breaks_during_the_trial() {
     );
     project.write_executable(wrapper.to_str().unwrap(), &script);
     project.put_on_path(tools.path().to_owned());
-    let vendor = Model::default().serve_unless(move |_| fs::write(&broken, "").err().map(|_| Reply::Refuse));
+    let flag = broken.clone();
+    let vendor = Model::default().serve_unless(move |request| {
+        (role(request) == Role::Draft).then(|| fs::write(&flag, "").unwrap());
+        None
+    });
     project.run(&vendor, &["--sandbox", "bubblewrap"]).exits(1).finds(&["undecided"]).says("no namespaces");
-    drop(tools);
+    fs::remove_file(broken).unwrap();
     project.call(&["resume", "--format", "json"]).exits(2).finds(&["verified executed"]);
     assert_eq!(asked(&vendor, Role::Draft).len(), 1);
 }
@@ -152,6 +156,13 @@ fn code_that_cannot_load_in_the_sandbox_kills_nothing() {
             .finds(&["undecided"])
             .says("KeyError: 'DATABASE_URL'");
     }
+}
+
+#[test]
+fn a_program_that_is_missed_only_when_called_kills_nothing() {
+    let project = Project::with_defect();
+    project.replace("pager.py", DEFECT, &format!("__import__('subprocess').run('not-installed')\n    {DEFECT}"));
+    project.run(&Model::default().serve(), &[]).exits(1).finds(&["undecided"]).says("'not-installed'");
 }
 
 #[test]

@@ -116,7 +116,7 @@ fn python_with_a_src_layout_an_editable_install_and_pytest() {
     let fetch = "python3 -m pip download -q --no-deps --no-binary humanize humanize==4.12.0 -d ..
                  tar -xzf ../humanize-4.12.0.tar.gz --strip-components=1
                  /usr/bin/python3 -m venv .venv
-                 .venv/bin/pip install -q -e . pytest==8.3.4 freezegun==1.5.1";
+                 .venv/bin/pip install -q -e . pytest==8.3.4 pytest-cov==6.0.0 freezegun==1.5.1";
     let rails = check(&package(fetch, &case), case);
     assert_eq!(
         (&rails["status"], &rails["suites"][0]["command"]),
@@ -197,7 +197,8 @@ fn rust_with_a_toolchain_and_crates_under_the_home_directory() {
     std::fs::create_dir(project.home().join("toolchain")).unwrap();
     project.mirror(&Path::new(sysroot.trim()).join("lib"), "toolchain/lib");
     project.put_on_path(project.mirror(&Path::new(sysroot.trim()).join("bin"), "toolchain/bin"));
-    assert_eq!(check(&project, case)["status"], "green");
+    // Its own tests catch this defect too, which takes a build of base as well.
+    assert_eq!(check(&project, case)["status"], "red");
 }
 
 #[test]

@@ -64,6 +64,9 @@ fn weakened_tests_are_shown_and_handed_to_test_audit_alone() {
     let (project, vendor) = (project(""), Model::silent().serve());
     project.replace("tests/test_pager.py", "    def test_part", "    @unittest.skip('later')\n    def test_part");
     project.call(&["rails"]).exits(0).says("tests/test_pager.py:6 skip-added: @unittest.skip('later')");
+    project.git(&["mv", "tests/test_pager.py", "tests/pager_old.py"]);
+    project.call(&["rails"]).says("test-deleted: renamed from tests/test_pager.py");
+    project.git(&["mv", "tests/pager_old.py", "tests/test_pager.py"]);
     project.run(&vendor, &[]).exits(0);
     for request in vendor.requests() {
         assert_eq!(request.prompt.contains("skip-added"), request.prompt.contains("# Your lens: test-audit"));

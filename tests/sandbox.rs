@@ -7,6 +7,7 @@ use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixListener;
 
 use prosecute_testkit::Api;
+use serde_json::json;
 
 use crate::support::*;
 
@@ -61,12 +62,13 @@ fn a_script_reaches_no_listener_no_secret_no_process_and_nothing_outside_its_cop
             format!("cat {home}/private"),
             "cat link || cat .env".to_owned(),
             format!("ls {home}/.local/state/prosecute/cases"),
-            format!("echo x >{home}/written"),
-            "echo x >>link".to_owned(),
+            format!("echo x >{home}/written || echo x >>link"),
+            format!("chmod 666 {home}/private || chmod 666 link"),
+            format!("python3 -c 'import os; os.utime(\"{home}/private\", (1, 1))'"),
         ]
         .map(|attempt| format!("{{ {attempt}; }} >/dev/null 2>&1 && echo allowed || echo denied"));
         let results = sandboxed(project, sandbox, &attempts.each_ref().map(String::as_str), &[]);
-        assert_eq!(results, ["exit 0\ndenied"; 11], "{sandbox}");
+        assert_eq!(results, ["exit 0\ndenied"; 12], "{sandbox}");
         assert!(
             !project.home().join("written").exists() && fs::read(project.home().join("private")).unwrap() == b"private"
         );
@@ -84,7 +86,7 @@ fn add_a_linked_program(project: &Project) {
 }
 
 fn check_copies_are_fresh_and_whole(project: &Project, sandbox: &str) {
-    let first = "rm pager.py && touch new ~/new $TMPDIR/new && ./link >/dev/stdout && [ $(id -u) != 0 ]";
+    let first = "chmod 700 pager.py && touch -d @7 pager.py && [ $(stat -c %a%Y pager.py) = 7007 ] && rm pager.py && touch new ~/new $TMPDIR/new && ./link >/dev/stdout && [ $(id -u) != 0 ]";
     let results = sandboxed(project, sandbox, &[first, "ls pager.py; ls new ~/new $TMPDIR/new 2>/dev/null"], &[]);
     assert_eq!(results, ["exit 0\nran", "exit 2\npager.py"], "{sandbox}");
 }
@@ -151,11 +153,17 @@ fn nothing_outlives_its_run_even_if_we_are_killed() {
 }
 
 #[test]
-fn a_script_may_start_a_server_under_bubblewrap_and_landlock_says_that_it_cannot() {
+fn what_works_only_under_bubblewrap_decides_nothing_under_landlock() {
     let serve = "python3 -c 'import socket; s = socket.create_server((\"127.0.0.1\", 0)); socket.create_connection(s.getsockname())'";
     let (project, vendor) = (Project::with_defect(), Model::drafting(draft(&format!("{serve} && {SCRIPT}"))).serve());
     project.run(&vendor, &["--sandbox", "bubblewrap"]).exits(2);
     project.run(&vendor, &["--sandbox", "landlock"]).exits(1).finds(&["undecided"]).says("needs a loopback network");
+    let locking = "return __import__('multiprocessing').Lock() and (items + size - 1) // size";
+    project.write("pager.py", PAGES.replace(SOUND, locking));
+    let draft = json!({"script": SCRIPT, "symptom": "PermissionError", "fix": edit("pager.py", locking, SOUND)});
+    let vendor = Model { claims: vec![claim("pager.py", locking, "It crashes")], ..Model::drafting(draft) }.serve();
+    project.run(&vendor, &["--sandbox", "bubblewrap"]).finds(&["killed not-reproduced"]);
+    project.run(&vendor, &["--sandbox", "landlock"]).finds(&["undecided"]).says("/dev/shm");
 }
 
 #[test]
@@ -170,11 +178,26 @@ fn without_bubblewrap_the_built_in_sandbox_serves_and_the_demo_needs_only_git_an
 
 #[test]
 fn with_neither_sandbox_it_refuses_to_execute() {
-    // Inside its own sandbox it has no /proc to start a warden from, and may make no namespace.
-    let (project, vendor) = (Project::with_defect().for_ordinary_user(), Model::silent().serve());
-    let binary = project.mirror(env!("CARGO_BIN_EXE_prosecute").as_ref(), "prosecute");
-    let inner = format!("git init -q . && {} rails --rails-command 'touch ran'; ls ran", binary.display());
-    let outcome =
-        project.run(&vendor, &["--sandbox", "landlock", "--lend", binary.to_str().unwrap(), "--rails-command", &inner]);
-    outcome.says("no sandbox works here").says("--sandbox none").says("cannot access 'ran'");
+    // A seccomp filter that answers call 444, which starts Landlock, as a kernel without it does.
+    let without_landlock = "import ctypes, os, struct, sys
+rules = ctypes.create_string_buffer(struct.pack('HBBI' * 4, 32, 0, 0, 0, 21, 0, 1, 444, 6, 0, 0, 0x50026, 6, 0, 0, 0x7fff0000))
+prctl = ctypes.CDLL(None).prctl
+assert prctl(38, 1, 0, 0, 0) == 0 and prctl(22, 2, struct.pack('HP', 4, ctypes.addressof(rules)), 0, 0) == 0
+os.execv(sys.argv[1], sys.argv[1:])";
+    let (project, vendor) = (Project::with_defect(), Model::silent().serve());
+    symlink("/usr/bin/git", project.home().join("git")).unwrap();
+    let run = |sandbox| {
+        let run = project.run_command(Api::Chat, &vendor, &["--sandbox", sandbox]);
+        let mut command = project.program("/usr/bin/python3");
+        Outcome::of(
+            command
+                .args(["-c", without_landlock])
+                .arg(run.get_program())
+                .args(run.get_args())
+                .env("PATH", project.home()),
+        )
+    };
+    run("auto").exits(1).says("no sandbox works here").says("linux 6.12").says("--sandbox none");
+    assert!(vendor.requests().is_empty());
+    run("none").exits(0).says("all evidence is traced");
 }

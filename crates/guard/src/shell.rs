@@ -33,6 +33,8 @@ pub(crate) enum Token {
     Close,
     /// The end of a command.
     End,
+    /// The end of a command that runs in a shell of its own.
+    Aside,
 }
 
 struct Lexer<'a> {
@@ -79,6 +81,7 @@ impl Lexer<'_> {
             }
             '#' if self.word.is_none() => while self.rest.next_if(|&next| next != '\n').is_some() {},
             '&' if self.rest.peek() == Some(&'>') => self.end_word(),
+            '|' | '&' if !self.takes(character) => self.emit(Token::Aside),
             ';' | '|' | '&' => self.emit(Token::End),
             '(' => self.emit(Token::Open),
             ')' => self.emit(Token::Close),

@@ -68,6 +68,8 @@ fn the_plain_shell_forms_are_seen_through() {
         ("cp src/a.py tests", TESTS),
         ("cd src && X=1 rm -f ../tests/test_a.py", TESTS),
         ("(cd tests; ls); rm src/a.py", CODE),
+        ("cd nope; rm golden/a.txt", NO_ONE),
+        ("cd tests | true; rm a.py", CODE),
         ("rm -rf web", NO_ONE),
         ("rm -rf node_modules", CODE),
         ("git rm -r tests", TESTS),

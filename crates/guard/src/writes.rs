@@ -27,6 +27,7 @@ pub(crate) fn of_script(script: &str, directory: &Path, depth: usize) -> Result<
                 None => words.push(word),
             },
             Token::Output | Token::Input => redirection = Some(token),
+            Token::Aside => writes.extend(of_command(std::mem::take(&mut words), &mut directory.clone(), depth)?),
             Token::End | Token::Open | Token::Close => {
                 redirection = None;
                 writes.extend(of_command(std::mem::take(&mut words), &mut directory, depth)?);
@@ -72,7 +73,9 @@ pub(crate) fn of_command(words: Vec<Word>, directory: &mut PathBuf, depth: usize
         "cd" | "pushd" | "popd" => {
             let known =
                 arguments.iter().find(|it| !it.text.starts_with('-')).filter(|it| !it.is_computed && !it.is_pattern);
-            *directory = known.map_or("unknown".into(), |word| directory.join(&word.text));
+            // If there is no such directory yet, the `cd` may fail, and the shell go on where it was.
+            *directory =
+                known.map(|word| directory.join(&word.text)).filter(|it| it.is_dir()).unwrap_or("unknown".into());
             Vec::new()
         }
         "sh" | "bash" | "zsh" | "dash" | "eval" if program == "eval" || has_flag('c') => {

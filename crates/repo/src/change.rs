@@ -13,6 +13,7 @@ use crate::diff::{FileDiff, summarise};
 use crate::document::Document;
 use crate::dossier::{self, Contents, Dossier};
 use crate::git::Git;
+use crate::kinds::is_within;
 use crate::policy::{CapsPolicy, POLICY_FILE, Policy};
 use crate::project::{Kind, Project};
 use crate::rails::{is_frozen, rails_diff};
@@ -83,6 +84,13 @@ impl Change {
         let (command, changed) = (input.rails_command.as_deref(), (!input.all_projects).then_some(&changed[..]));
         let projects = comparison.trees.as_ref().map(|trees| trees.projects(&policy, command, changed)).transpose()?;
         let projects = projects.unwrap_or_default();
+        let is_lost = |path: &str| {
+            comparison.trees.as_ref().is_some_and(|it| !it.head.iter().any(|file| is_within(&file.path, path)))
+        };
+        let lost = policy.projects.iter().filter(|project| is_lost(&project.path));
+        notes.extend(
+            lost.map(|project| format!("{POLICY_FILE} names the project {:?}, which has no files", project.path)),
+        );
         let summaries = summarise(files);
         let contents = Contents {
             files,

@@ -21,6 +21,7 @@ static LINES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         r#"^  '?/?(?<name>@?[^@\s']+)@(?<version>[0-9][^(':\s]*).*:"#,
         r#"^"?(?<name>@?[^@\s"]+)@.*:$"#,
         r"^(?<name>\S+) (?<version>v[0-9][^/\s]*)(?:/go\.mod)? h1:",
+        r"^(?<name>[\w.-]+)(?:\[.*\])?==(?<version>[^\s;*]+)(?:[\s;]|$)",
         r"^    (?<name>\S+) \((?<version>[0-9][^)]*)\)$",
         r"^(?<name>[^:\s]+:[^:\s]+):(?<version>[^=\s]+)=",
         r#"^  "(?<name>[^"]+)": \{:hex, [^,]+, "(?<version>[^"]+)""#,
@@ -53,18 +54,27 @@ pub(crate) fn version_changes(file: &FileDiff) -> Vec<String> {
 fn versions(file: &FileDiff, side: char) -> BTreeMap<&str, BTreeSet<&str>> {
     let mut versions = BTreeMap::<_, BTreeSet<_>>::new();
     for hunk in &file.hunks {
-        let mut package = None;
-        for row in hunk.rows().filter(|row| row.mark == ' ' || row.mark == side) {
-            let Some(found) = LINES.iter().rev().find_map(|line| line.captures(row.text.trim_end())) else { continue };
-            package = found.name("name").map(|name| name.as_str()).or(package);
-            if let Some(version) = found.name("version")
-                && let Some(name) = package.take()
-            {
-                versions.entry(name).or_default().insert(version.as_str());
-            }
+        for (name, version) in pinned(hunk.rows().filter(|row| row.mark == ' ' || row.mark == side).map(|row| row.text))
+        {
+            versions.entry(name).or_default().insert(version);
         }
     }
     versions
+}
+
+/// Each package of a lock file or a list of requirements, with its version.
+pub fn locked_versions(text: &str) -> Vec<(String, String)> {
+    pinned(text.lines()).map(|(name, version)| (name.to_owned(), version.to_owned())).collect()
+}
+
+fn pinned<'a>(lines: impl Iterator<Item = &'a str>) -> impl Iterator<Item = (&'a str, &'a str)> {
+    let mut package = None;
+    lines.filter_map(move |line| {
+        let found = LINES.iter().rev().find_map(|pattern| pattern.captures(line.trim_end()))?;
+        package = found.name("name").map(|name| name.as_str()).or(package);
+        let version = found.name("version")?.as_str();
+        Some((package.take()?, version))
+    })
 }
 
 #[cfg(test)]

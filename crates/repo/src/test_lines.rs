@@ -8,7 +8,7 @@ use prosecute_protocol::{Weakening, WeakeningKind};
 use regex::Regex;
 
 use crate::diff::{FileDiff, Row};
-use crate::kinds::{is_source, is_test_path};
+use crate::kinds::{file_name, is_source, is_test_path};
 use crate::mask::mask;
 
 const WEAKENINGS_MAX: usize = 200;
@@ -74,6 +74,11 @@ pub(crate) fn weakenings(files: &[FileDiff], is_frozen: impl Fn(&str) -> bool) -
     let kept_names = names_marked(files, '+');
     let mut found = Vec::new();
     for file in with_tests().filter(|file| !is_frozen(file.base_path())) {
+        // Runners find tests by the names of their files.
+        if is_test_path(file_name(file.base_path())) && !is_test_path(file_name(&file.path)) {
+            let text = format!("renamed from {}", file.base_path());
+            found.push(Weakening { kind: WeakeningKind::Test, path: file.path.clone(), line: 1, text });
+        }
         let deleted = tests_marked(file, '-').into_iter().filter(|(_, name)| !kept_names.contains(name));
         let deleted: HashSet<_> = deleted.map(|(row, _)| row.old).collect();
         for row in file.rows() {

@@ -213,3 +213,33 @@ fn group(listing: &[Listed]) -> Vec<&[Listed]> {
 fn fnv(path: &str) -> u32 {
     path.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)) >> 8
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct OneBlob(Vec<u8>);
+
+    impl BlobStore for OneBlob {
+        fn put(&self, bytes: &[u8]) -> Result<BlobId, BlobError> {
+            Ok(BlobId::of(bytes))
+        }
+
+        fn get(&self, _: &BlobId) -> Result<Vec<u8>, BlobError> {
+            Ok(self.0.clone())
+        }
+    }
+
+    #[test]
+    fn a_crafted_tree_cannot_name_a_place_outside_itself() {
+        let load = |path: &str| {
+            let files = vec![("door".to_owned(), FileKind::Symlink, 0), (path.to_owned(), FileKind::File, 0)];
+            let id = BlobId::of(b"");
+            Tree::load(Arc::new(OneBlob(versioned::encode(&[Pack { blob: id.clone(), files }]))), &id)
+        };
+        assert!(load("doors/file").is_ok());
+        for path in ["../file", "/etc/file", "a/../../file", "door/file", ""] {
+            assert!(matches!(load(path), Err(BlobError::Damaged { .. })), "{path}");
+        }
+    }
+}

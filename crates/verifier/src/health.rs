@@ -59,10 +59,49 @@ pub(crate) fn check(bench: &Bench, brief: &TrialBrief, trial: &Trial) -> Result<
         }
     }
     // A first draft can still find its way around these.
-    failed.into_iter().filter(|_| brief.last_draft).try_for_each(|run| check_run(bench, run, &source))
+    failed.into_iter().filter(|_| brief.last_draft).try_for_each(|run| check_run(bench, run, &source))?;
+    let crash =
+        trial.accused.as_ref().filter(|tally| brief.last_draft && tally.as_required == 0 && !tally.sample.passed());
+    match crash.map(|tally| &tally.sample.output).filter(|output| is_in_stack_trace(output, &brief.path)) {
+        // The project's own code gave up before the script could ask its question.
+        Some(output) => Err(lacking(&format!("something that {} needs ({})", brief.path, error_line(output)))),
+        None => Ok(()),
+    }
+}
+
+fn is_in_stack_trace(output: &str, path: &str) -> bool {
+    [format!("{path}\", line "), format!("/tree/{path}:"), format!("panicked at {path}:")]
+        .iter()
+        .any(|frame| output.contains(frame))
+}
+
+fn error_line(output: &str) -> &str {
+    output
+        .lines()
+        .rfind(|line| line.contains("Error") || line.contains("panic"))
+        .or(output.lines().last())
+        .unwrap_or_default()
+}
+
+/// A failure that Landlock itself may have caused proves nothing, for a finding or against it.
+pub(crate) fn check_not_denied(bench: &Bench, run: &Run) -> Result<(), VerifierError> {
+    const NETWORK: [&str; 2] = ["address family not supported", "eafnosupport"];
+    const OTHER: [&str; 6] =
+        ["permission denied", "eacces", "operation not permitted", "function not implemented", "enosys", "pty devices"];
+    let output = run.output.to_lowercase();
+    let says = |words: &[&str]| words.iter().any(|word| output.contains(word));
+    let what = match bench.verifier.sandbox.backend() {
+        Backend::Landlock if !run.passed() && says(&NETWORK) => "a loopback network",
+        Backend::Landlock if !run.passed() && says(&OTHER) => {
+            "more than its tree and $TMPDIR, such as /tmp, /dev/shm or /proc"
+        }
+        _ => return Ok(()),
+    };
+    Err(VerifierError::Environment(format!("a run needs {what}, which Landlock cannot give; install bubblewrap")))
 }
 
 fn check_run(bench: &Bench, run: &Run, source: &str) -> Result<(), VerifierError> {
+    check_not_denied(bench, run)?;
     let flag = match run.ending {
         Ending::TimedOut => Some("--script-time"),
         Ending::TooMuchMemory => Some("--script-memory"),
@@ -74,10 +113,10 @@ fn check_run(bench: &Bench, run: &Run, source: &str) -> Result<(), VerifierError
     let is_named = |path: &str| run.output.contains(path.rsplit('/').next().unwrap_or(path));
     let why = if let Some(flag) = flag {
         format!("its script was {}; if it needs more, raise {flag}", run.ending)
-    } else if says(&["address family not supported", "eafnosupport"])
-        && bench.verifier.sandbox.backend() == Backend::Landlock
+    } else if says(&["cannot find module '/tree/", "cannot find module './", "cannot find module '../"])
+        && says(&["dist/", "lib/", "build/"])
     {
-        "its script needs a loopback network, which Landlock cannot give; install bubblewrap".to_owned()
+        "its script needs a file that is built; give the project a `build` in prosecute.toml".to_owned()
     } else if says(&["port 5432", ".s.pgsql.5432", ":5432", ":6379", ":3306", ":27017"]) {
         "its script needs a database server; add it to `services` in prosecute.toml".to_owned()
     } else if let Some(file) = files.iter().find(|file| file.kind == FileKind::Submodule && is_named(&file.path)) {

@@ -7,12 +7,12 @@ use prosecute_protocol::{Audit, Ending, HollowTest, Mutant, RailsRuns, Side, Sui
 use prosecute_repo::mask::mask;
 use prosecute_repo::{FileKind, Kind, Project, Tree, is_test_path, new_tests};
 
-use crate::VerifierError;
 use crate::bench::{Bench, script_of};
 use crate::edits::Variant;
 use crate::mutants::{Mutation, mutations};
 use crate::sandbox::{Limits, shell_word};
 use crate::workspace::in_directory;
+use crate::{VerifierError, health};
 
 const LEADS_MAX: usize = 50;
 /// A mutant may loop for ever, so it gets a few times what the tests took, and this much more.
@@ -25,6 +25,7 @@ pub(crate) fn run(bench: &Bench, suite: &Suite) -> Result<RailsRuns, VerifierErr
     if head.passed() {
         return Ok(RailsRuns { head, base: None });
     }
+    health::check_not_denied(bench, &head)?;
     let base = bench.run_tests(&Variant::plain(Side::Base), &script_of(suite))?;
     // Code that stopped building is the change's fault. Dependencies that we could not get are not.
     if !base.passed() || !bench.has_its_dependencies(Side::Head)? {

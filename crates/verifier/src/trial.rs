@@ -42,10 +42,10 @@ struct Pair {
     control_name: &'static str,
 }
 
-fn pair(subject: &Subject, experiment: &Experiment) -> Result<Pair, Stop> {
+fn pair(subject: &Subject, experiment: &Experiment, is_forbidden: impl Fn(&str) -> bool) -> Result<Pair, Stop> {
     let is_mutant = !experiment.mutant.is_empty();
     let edits = if is_mutant { &experiment.mutant } else { &experiment.fix };
-    if let Some(edit) = edits.iter().find(|edit| is_test_path(&clean_path(&edit.path).unwrap_or_default())) {
+    if let Some(edit) = edits.iter().find(|edit| is_forbidden(&clean_path(&edit.path).unwrap_or_default())) {
         return reject(KillReason::NoValidReproduction, format!("it edits {}, which is a test", edit.path));
     }
     let edited =
@@ -60,7 +60,7 @@ fn pair(subject: &Subject, experiment: &Experiment) -> Result<Pair, Stop> {
 pub(crate) fn hold(bench: &Bench, brief: &TrialBrief) -> Result<Trial, VerifierError> {
     let mut court = Court { bench, brief, experiment: &brief.experiment, trial: Trial::default() };
     match court.sit() {
-        Ok(()) => {}
+        Ok(()) => court.trial.accused.iter().try_for_each(|tally| health::check_not_denied(bench, &tally.sample))?,
         Err(Stop::Failed(error)) => return Err(error),
         Err(Stop::Rejected(rejection)) => {
             if rejection.reason != KillReason::ReadsSource {
@@ -87,7 +87,11 @@ impl Court<'_> {
         if self.experiment.symptom.trim().is_empty() {
             return reject(KillReason::NotReproduced, "the script names no symptom");
         }
-        let pair = pair(&self.bench.subject, self.experiment)?;
+        // A library may keep code in a directory named like one for tests. The accused file is judged by its name alone.
+        let is_test = |path: &str| {
+            is_test_path(if path == self.brief.path { path.rsplit('/').next().unwrap_or(path) } else { path })
+        };
+        let pair = pair(&self.bench.subject, self.experiment, is_test)?;
         self.sample(&pair)?;
         self.check_for_reading(&pair)?;
         if !self.experiment.mutant.is_empty() {
@@ -267,7 +271,7 @@ fn chance_of_luck(failures: u32, runs_a_side: u32) -> f64 {
 
 /// The accused side and the control of a stored trial, once more.
 pub(crate) fn replay(bench: &Bench, experiment: &Experiment) -> Result<(Tally, Tally), VerifierError> {
-    let pair = pair(&bench.subject, experiment).map_err(|stop| match stop {
+    let pair = pair(&bench.subject, experiment, |_| false).map_err(|stop| match stop {
         Stop::Failed(error) => error,
         Stop::Rejected(rejection) => VerifierError::Environment(format!("it cannot be run: {}", rejection.detail)),
     })?;

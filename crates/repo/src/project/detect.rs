@@ -72,6 +72,14 @@ pub(crate) fn find(
 ) -> Result<Vec<Project>, RepoError> {
     let all: Vec<_> = files.paths.iter().copied().collect();
     let (roots, touched) = (files.roots(), changed.unwrap_or(&all));
+    if let Some(lost) =
+        policy.projects.iter().find(|it| changed.is_none() && !all.iter().any(|path| is_within(path, &it.path)))
+    {
+        return Err(RepoError::Policy {
+            side: "base".to_owned(),
+            problem: format!("there is no project at {:?}", lost.path),
+        });
+    }
     let mut projects = Vec::new();
     for configured in policy.projects.iter().filter(|it| touched.iter().any(|path| is_within(path, &it.path))) {
         let kinds: Vec<_> =
@@ -151,12 +159,11 @@ fn python(files: &Files, path: &str) -> Result<Commands, RepoError> {
         |file: &&&str| file.ends_with(".py") && (file_name(file).starts_with("test") || file.ends_with("_test.py"));
     let tests: Vec<_> =
         files.paths.iter().filter(|file| is_within(file, path)).filter(is_test).take(TEST_FILES_READ_MAX).collect();
-    let mut is_unittest =
-        !manifest.contains("pytest") && !files.has(path, "pytest.ini") && !files.has(path, "conftest.py");
-    for test in &tests {
-        let text = (files.read)(test)?;
-        is_unittest &= text.contains("TestCase") && !text.contains("pytest");
-    }
+    let texts = tests.iter().map(|test| (files.read)(test)).collect::<Result<Vec<_>, _>>()?;
+    let is_pytest = |text: &String| text.contains("pytest") || format!("\n{text}").contains("\ndef test");
+    let has_settings = manifest.contains("pytest") || files.has(path, "pytest.ini") || files.has(path, "conftest.py");
+    let is_unittest =
+        !has_settings && !texts.iter().any(is_pytest) && texts.iter().any(|text| text.contains("TestCase"));
     let within = tests
         .first()
         .map(|test| directory_of(test))

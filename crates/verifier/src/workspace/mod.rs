@@ -2,6 +2,7 @@
 //! changed by a run.
 
 mod graft;
+mod installed;
 mod loans;
 mod services;
 mod setup;
@@ -77,6 +78,13 @@ impl Workspace {
         }
         verifier.loans.install(&mut workspace, verifier, &set_up)?;
         workspace.has_its_dependencies = workspace.doubt.is_none();
+        for project in projects.iter().filter(|project| matches!(project.kind, Some(Kind::Python | Kind::Node))) {
+            if let Some(wrong) = installed::wrong_version(&workspace, subject, side, project)? {
+                return Err(VerifierError::Environment(format!("on {side}, {wrong}")));
+            }
+            installed::link_local_packages(&workspace, project)?;
+        }
+        installed::package_roots(subject, tree).iter().for_each(|root| workspace.import_from(root));
         projects.iter().for_each(|project| workspace.put_in_reach(project));
         for project in &projects {
             workspace.warm(verifier, project, &dependency_hash(tree, project)?)?;
@@ -155,15 +163,21 @@ impl Workspace {
                 self.search_path.insert(0, format!("{TREE}/{directory}"));
             }
         }
-        if project.kind == Some(Kind::Python) {
-            let known =
-                self.environment.iter().filter(|(name, _)| name == "PYTHONPATH").map(|(_, value)| value.clone());
-            let own = ["src", ""].map(|it| within(project, it)).into_iter().filter(|it| self.root().join(it).is_dir());
-            let own = own.filter(|it| !it.ends_with("src") || !self.root().join(it).join("__init__.py").exists());
-            let directories: Vec<_> =
-                own.map(|it| format!("{TREE}/{it}").trim_end_matches('/').to_owned()).chain(known).collect();
-            self.set("PYTHONPATH", directories.join(":"));
+        for directory in ["", "src"].map(|it| within(project, it)).iter().filter(|_| project.kind == Some(Kind::Python))
+        {
+            if self.root().join(directory).is_dir() && !self.root().join(directory).join("__init__.py").exists() {
+                self.import_from(directory);
+            }
         }
+    }
+
+    fn import_from(&mut self, directory: &str) {
+        let known =
+            self.environment.iter().filter(|(name, _)| name == "PYTHONPATH").map(|(_, value)| format!(":{value}"));
+        self.set(
+            "PYTHONPATH",
+            format!("{TREE}/{directory}").trim_end_matches('/').to_owned() + &known.collect::<String>(),
+        );
     }
 
     /// Builds once, from what an earlier tree with the same dependencies built, so that a run rebuilds only its edits.

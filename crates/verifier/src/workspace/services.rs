@@ -22,9 +22,12 @@ pub(super) fn install(
     let give_up = format!("{{ cat {log}; : >'{MARKS}/{NOT_STARTED}'; exit 1; }}");
     if projects.iter().any(|project| project.services.contains(&Service::Postgres)) {
         let data = shell_word(&format!("{TREE}/{OWN}/postgres"));
+        // Left to itself, initdb picks a kind of shared memory that Landlock denies, and before 16 has no flag for it.
         let create = format!(
-            "{FIND_POSTGRES}initdb --no-sync --auth=trust --username=postgres --wal-segsize=1 \
-                              --encoding=UTF8 --pgdata={OWN}/postgres"
+            "{FIND_POSTGRES}share=$(initdb --show -D . 2>&1 | sed -n 's/^share_path=//p')\n\
+             mkdir \"$TMPDIR/share\" && cp \"${{share:?initdb was not found}}\"/*.* \"$TMPDIR/share\"\n\
+             echo 'dynamic_shared_memory_type = mmap' >>\"$TMPDIR/share/postgresql.conf.sample\"\n\
+             initdb -L \"$TMPDIR/share\" --no-sync -A trust -U postgres -E UTF8 --wal-segsize=1 -D {OWN}/postgres"
         );
         let created = workspace.run_in_place(verifier, &create, &[], false)?;
         if !created.passed() {
@@ -37,7 +40,7 @@ pub(super) fn install(
         // Its socket is in the run's own directory, which works also where the sandbox has no loopback.
         workspace.before += &format!(
             "{FIND_POSTGRES}export PGHOST=\"$TMPDIR\" PGUSER=postgres DATABASE_URL=\"postgresql:///postgres?host=$TMPDIR&user=postgres\"\n\
-             pg_ctl start --wait -D {data} -o \"-F -k '$TMPDIR' -h '$PROSECUTE_LOOPBACK' -c dynamic_shared_memory_type=mmap \
+             pg_ctl start --wait -D {data} -o \"-F -k '$TMPDIR' -h '$PROSECUTE_LOOPBACK' \
              -c shared_buffers=16MB\" >{log} 2>&1 || {give_up}\n"
         );
         workspace.after += &format!("pg_ctl stop -m immediate -D {data} >/dev/null 2>&1\n");

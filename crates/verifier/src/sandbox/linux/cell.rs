@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use rustix::fs::{Gid, Mode, Uid};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind_recursive, mount_change};
@@ -17,7 +17,7 @@ use rustix::thread::{
 };
 
 use super::watchdog::{PROCESSES_MAX, THREADS_MAX};
-use super::{Plan, closed_above, read_plan, seccomp};
+use super::{Plan, closed_above, metadata, read_plan, seccomp};
 
 pub(super) const ARGUMENT: &str = "__cell";
 /// The watchdog names the outcome. The kernel's limits lie beyond it, for what is quicker than its next look.
@@ -35,12 +35,7 @@ pub(super) fn enter(run: &Path) -> io::Result<()> {
     // If memory runs out between two looks of the watchdog, the kernel takes the run first.
     let _ = fs::write("/proc/self/oom_score_adj", "1000");
     expose(&plan.exposed)?;
-    // The process has this one thread.
-    if let Some(user) = plan.user {
-        set_thread_groups(&[])?;
-        set_thread_res_gid(Gid::from_raw(user), Gid::from_raw(user), Gid::from_raw(user))?;
-        set_thread_res_uid(Uid::from_raw(user), Uid::from_raw(user), Uid::from_raw(user))?;
-    }
+    become_user(plan.user)?;
     set_parent_process_death_signal(Some(Signal::KILL))?;
     limit(&plan)?;
     let [program, arguments @ ..] = &plan.command[..] else { return Err(io::Error::other("the plan has no command")) };
@@ -49,7 +44,9 @@ pub(super) fn enter(run: &Path) -> io::Result<()> {
     match plan.confinement {
         Some(confinement) => {
             set_no_new_privs(true)?;
+            metadata::refer_to_warden()?;
             confinement.enforce()?;
+            command.stdin(Stdio::null());
         }
         None => {
             let (reader, mut writer) = io::pipe()?;
@@ -58,6 +55,16 @@ pub(super) fn enter(run: &Path) -> io::Result<()> {
         }
     }
     Err(command.exec())
+}
+
+/// Of this thread alone.
+pub(super) fn become_user(user: Option<u32>) -> io::Result<()> {
+    if let Some(user) = user {
+        set_thread_groups(&[])?;
+        set_thread_res_gid(Gid::from_raw(user), Gid::from_raw(user), Gid::from_raw(user))?;
+        set_thread_res_uid(Uid::from_raw(user), Uid::from_raw(user), Uid::from_raw(user))?;
+    }
+    Ok(())
 }
 
 fn limit(plan: &Plan) -> io::Result<()> {

@@ -4,6 +4,7 @@
 mod bubblewrap;
 mod cell;
 mod landlock;
+mod metadata;
 mod process;
 mod seccomp;
 mod warden;

@@ -12,8 +12,18 @@ use seccompiler::{
 /// A call, denied where all the conditions on its arguments hold. With none, it is always denied.
 type Denial = (c_long, Vec<(u8, SeccompCmpOp, c_int)>);
 
-/// PostgreSQL needs a tiny segment. A large one would outlive the run, and no process would be charged for it.
-const SHARED_MEMORY_BYTES_MAX: c_int = 4096;
+/// PostgreSQL needs small segments. A large one could outlive the run, and no process would be charged for it.
+const SHARED_MEMORY_BYTES_MAX: c_int = 256 * 1024;
+
+/// The numbers are fchmodat2, setxattrat, removexattrat and file_setattr, which are the same on every architecture.
+#[cfg(target_arch = "x86_64")]
+const OTHER_METADATA_CALLS: &[c_long] = &[452, 463, 466, 469, SYS_utime, SYS_utimes, SYS_futimesat];
+#[cfg(not(target_arch = "x86_64"))]
+const OTHER_METADATA_CALLS: &[c_long] = &[452, 463, 466, 469];
+#[cfg(target_arch = "x86_64")]
+const OWNER_CALLS: &[c_long] = &[SYS_fchown, SYS_fchownat, SYS_chown, SYS_lchown];
+#[cfg(not(target_arch = "x86_64"))]
+const OWNER_CALLS: &[c_long] = &[SYS_fchown, SYS_fchownat];
 
 fn always(calls: &[c_long]) -> impl Iterator<Item = Denial> {
     calls.iter().map(|&call| (call, Vec::new()))
@@ -53,15 +63,31 @@ fn compile(denials: Vec<Denial>, errno: c_int) -> io::Result<BpfProgram> {
     Ok(refuse_x32().into_iter().chain(program).collect())
 }
 
+fn instruction(code: u32, skip_if_false: u8, k: u32) -> seccompiler::sock_filter {
+    seccompiler::sock_filter { code: code as u16, jt: 0, jf: skip_if_false, k }
+}
+
 /// On x86-64 every call has a second number, with this bit set, which the rules would not know.
 fn refuse_x32() -> BpfProgram {
     const X32_BIT: u32 = 0x4000_0000;
-    let instruction = |code: u32, jf, k| seccompiler::sock_filter { code: code as u16, jt: 0, jf, k };
     vec![
         instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0),
         instruction(BPF_JMP | BPF_JGE | BPF_K, 1, X32_BIT),
         instruction(BPF_RET | BPF_K, 0, SECCOMP_RET_ERRNO | ENOSYS as u32),
     ]
+}
+
+/// Stops these calls for a listener to answer. The filters beside it deal with other architectures.
+pub(super) fn notifying(calls: &[c_long]) -> BpfProgram {
+    let stop = |&call| {
+        [
+            instruction(BPF_JMP | BPF_JEQ | BPF_K, 1, call as u32),
+            instruction(BPF_RET | BPF_K, 0, SECCOMP_RET_USER_NOTIF),
+        ]
+    };
+    let (load, allow) =
+        (instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0), instruction(BPF_RET | BPF_K, 0, SECCOMP_RET_ALLOW));
+    [load].into_iter().chain(calls.iter().flat_map(stop)).chain([allow]).collect()
 }
 
 pub(super) fn for_bubblewrap() -> io::Result<Vec<u8>> {
@@ -95,7 +121,18 @@ pub(super) fn enforce_beside_landlock(network: bool, unix_sockets: bool) -> io::
         // One end of a pair of datagram sockets can still send to any path.
         sockets.extend([SOCK_DGRAM, SOCK_RAW].map(|kind| (SYS_socketpair, vec![(1, MaskedEq(0xf), kind)])));
     }
-    for (denials, errno) in [(denials, ENOSYS), (sockets, EAFNOSUPPORT)] {
+    // Landlock guards no metadata. Of the ways to set modes and times, only those that the warden answers are left.
+    denials.extend(always(OTHER_METADATA_CALLS));
+    let attributes =
+        always(&[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr]);
+    // A run has one owner and one group, so a change of either is said to succeed.
+    let filters = [
+        (denials, ENOSYS),
+        (sockets, EAFNOSUPPORT),
+        (attributes.collect(), EOPNOTSUPP),
+        (always(OWNER_CALLS).collect(), 0),
+    ];
+    for (denials, errno) in filters {
         apply_filter(&compile(denials, errno)?).map_err(io::Error::other)?;
     }
     Ok(())

@@ -1,7 +1,9 @@
 //! Owns one run: adopts all that it starts, holds it to its limits, and leaves nothing alive.
 
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
@@ -14,7 +16,7 @@ use rustix::process::{
 };
 
 use super::watchdog::{Watchdog, descendants};
-use super::{cell, read_plan};
+use super::{cell, metadata, read_plan};
 
 pub(super) const ARGUMENT: &str = "__warden";
 /// The file, in the run's directory, that says how it ended.
@@ -26,8 +28,14 @@ pub(super) fn keep(run: &Path) -> io::Result<()> {
     let plan = read_plan(run)?;
     set_child_subreaper(Some(getpid()))?;
     let mut watchdog = Watchdog::new(&plan);
-    let cell =
-        Pid::from_child(&Command::new("/proc/self/exe").arg(cell::ARGUMENT).arg(run).stdin(Stdio::null()).spawn()?);
+    let (ours, theirs) = UnixStream::pair()?;
+    let cell = Pid::from_child(
+        &Command::new("/proc/self/exe").arg(cell::ARGUMENT).arg(run).stdin(OwnedFd::from(theirs)).spawn()?,
+    );
+    if plan.confinement.is_some() {
+        let (writable, user) = (plan.written.clone(), plan.user);
+        std::thread::spawn(move || metadata::answer(&ours, &writable, user));
+    }
     let ending = watch(cell, &mut watchdog, plan.limits.time);
     kill_all()?;
     fs::write(run.join(ENDING), serde_json::to_vec(&ending?)?)
