@@ -25,7 +25,8 @@ fn rails(project: &Project, arguments: &[&str], code: i32) -> Value {
 
 #[test]
 fn any_edit_of_a_frozen_file_or_of_the_policy_fails_and_a_new_test_does_not() {
-    let edits: [(fn(&Project), &str); 5] = [
+    type Edit = fn(&Project);
+    let edits: [(Edit, &str); 5] = [
         (|it| it.replace("tests/test_pager.py", "import pager", "import pager  # edited"), "tests/test_pager.py"),
         (|it| drop(it.git(&["rm", "tests/test_pager.py"])), "tests/test_pager.py"),
         (|it| drop(it.git(&["mv", "tests", "checks"])), "tests/test_pager.py"),

@@ -121,7 +121,7 @@ impl Change {
 
     /// Whether there is anything that a sandbox could run.
     pub fn is_runnable(&self) -> bool {
-        !self.is_bare() && !(self.summaries.is_empty() && self.projects.is_empty())
+        !self.is_bare() && (!self.summaries.is_empty() || !self.projects.is_empty())
     }
 
     pub fn has_spec(&self) -> bool {

@@ -64,6 +64,7 @@ pub struct CapsPolicy {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct RailsPolicy {
     pub(crate) frozen: Globs,
+    #[serde(deserialize_with = "command")]
     pub(crate) command: Option<String>,
     #[serde(deserialize_with = "duration")]
     pub(crate) audit_time: Option<Duration>,
@@ -74,8 +75,11 @@ pub(crate) struct RailsPolicy {
 pub(crate) struct ProjectPolicy {
     #[serde(deserialize_with = "directory")]
     pub(crate) path: String,
+    #[serde(deserialize_with = "command")]
     pub(crate) setup: Option<String>,
+    #[serde(deserialize_with = "command")]
     pub(crate) build: Option<String>,
+    #[serde(deserialize_with = "command")]
     pub(crate) rails: Option<String>,
     pub(crate) pool: Option<String>,
     pub(crate) services: Vec<ServicePolicy>,
@@ -96,6 +100,12 @@ impl TryFrom<toml::Value> for ServicePolicy {
             _ => Err("a service is \"postgres\", or { start = \"COMMAND\", ready = \"COMMAND\" }"),
         }
     }
+}
+
+/// An empty one would always succeed.
+fn command<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let command = Some(String::deserialize(deserializer)?).filter(|command| !command.trim().is_empty());
+    command.map(Some).ok_or_else(|| D::Error::custom("the command is empty; write one, or leave the key out"))
 }
 
 fn directory<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
@@ -219,6 +229,7 @@ mod tests {
             ("[[project]]\npath = '../out'", "must be a directory of the repository"),
             ("[[project]]\nservices = ['oracle']", "a service is"),
             ("\nmodel = 'openai/gpt'", "unknown field `model`"),
+            ("[rails]\ncommand = ' '", "the command is empty"),
             ("[gate]\nseverity = 'grave'", "`low`, `medium`, `high`, `critical`"),
             ("[caps]\nusd = -1", "not an amount of dollars"),
             ("[rails]\nfrozen = ['tests\\unit']", "is not a pattern"),

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use prosecute_protocol::limits::FILE_BYTES_MAX;
 use prosecute_repo::{Kind, Project, Tree, ignored_paths};
 
 use super::graft::{graft, is_secret, without_secrets};
@@ -98,8 +99,11 @@ impl Loans {
             for file in tree.files().iter().filter(|file| project.depends_on(&file.path)) {
                 let words =
                     |bytes: Vec<u8>| bytes.into_iter().filter(|byte| !byte.is_ascii_whitespace()).collect::<Vec<_>>();
-                is_as_installed &=
-                    fs::read(self.working_tree.join(&file.path)).ok().map(words) == Some(words(tree.read(file)?));
+                let path = self.working_tree.join(&file.path);
+                let is_comparable =
+                    fs::metadata(&path).is_ok_and(|it| it.is_file() && it.len() <= FILE_BYTES_MAX as u64);
+                let installed = is_comparable.then(|| fs::read(path).ok()).flatten();
+                is_as_installed &= installed.map(words) == Some(words(tree.read(file)?));
             }
         }
         let doubt = format!(

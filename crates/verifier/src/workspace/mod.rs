@@ -68,6 +68,8 @@ impl Workspace {
         for project in &mut projects {
             let hash = dependency_hash(tree, project)?;
             let doubt = verifier.loans.doubt(tree, project, hash == dependency_hash(head, project)?)?;
+            // What one toolchain installed is of no use to another.
+            let hash = digest([hash.as_str(), &workspace.search_path.join(":")]);
             match setup::obtain(verifier, tree, project, &hash, doubt.is_none())? {
                 Some(yielded) => {
                     yielded.install(&mut workspace, verifier, project)?;
