@@ -63,7 +63,8 @@ fn a_throttle_is_waited_out_for_as_long_as_the_vendor_says() {
     for api in Api::ALL {
         let vendor = Model::silent().serve().limit(5, Duration::from_secs(2));
         Project::with_defect().run_on(api, &vendor, &[]).exits(0);
-        assert!(vendor.throttled() <= 10, "{api:?} knocked {} times", vendor.throttled());
+        // At worst the five places come free one at a time, and all who wait knock for each.
+        assert!(vendor.throttled() <= 5 + 4 + 3 + 2 + 1, "{api:?} knocked {} times", vendor.throttled());
         let vendor = once(Reply::Throttle(Duration::from_secs(60)));
         Project::with_defect().run_on(api, &vendor, &["--max-time", "2s", "--concurrency", "1"]).exits(3);
         assert!(vendor.requests().len() <= 1, "{api:?} did not wait");

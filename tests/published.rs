@@ -198,7 +198,13 @@ fn rust_with_a_toolchain_and_crates_under_the_home_directory() {
     project.mirror(&Path::new(sysroot.trim()).join("lib"), "toolchain/lib");
     project.put_on_path(project.mirror(&Path::new(sysroot.trim()).join("bin"), "toolchain/bin"));
     // Its own tests catch this defect too, which takes a build of base as well.
-    assert_eq!(check(&project, case)["status"], "red");
+    let rails = check(&project, case);
+    let output = rails["suites"][0]["run"]["output"].as_str().unwrap();
+    assert_eq!(rails["status"], "red", "head's build must not stand in for base's");
+    assert!(
+        output.contains("Finished") && !output.contains("Compiling percent-encoding"),
+        "it was built again: {output}"
+    );
 }
 
 #[test]

@@ -51,7 +51,7 @@ pub(crate) fn facts(rails: &RailsReport) -> Vec<(&'static str, String)> {
     if rails.external {
         facts.push(("rails", format!("{} (external: handed in, and not run here)", rails.status)));
     } else if facts.is_empty() {
-        facts.push(("rails", "not configured, and none detected, so no tests were run".to_owned()));
+        facts.push(("rails", "not configured or detected for the changed files, so no tests were run".to_owned()));
     }
     if let Some(hash) = &rails.hash {
         facts.push(("edited", format!("{} (rails diff {hash})", some_of(rails.edited.clone()))));
@@ -62,6 +62,8 @@ pub(crate) fn facts(rails: &RailsReport) -> Vec<(&'static str, String)> {
         let untried =
             if audit.untried > 0 { format!("; no time for {} more checks", audit.untried) } else { String::new() };
         facts.push(("audit", format!("{hollow}; {} of {mutants} survived{untried}", audit.survivors.len())));
+    } else if !rails.suites.is_empty() {
+        facts.push(("audit", "skipped: hollow tests and mutants were not looked for".to_owned()));
     }
     facts
 }

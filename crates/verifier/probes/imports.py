@@ -31,7 +31,7 @@ def main(path: Path) -> int:
         if module and not is_in_tree(module):
             print(f"\nthe Python module `{module}`")
             return LACKING
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 - the project's code may raise anything
         print("\n" + traceback.format_exception_only(type(error), error)[-1].strip())
         return UNLOADABLE
     return 0

@@ -11,6 +11,7 @@ use crate::VerifierError;
 #[derive(Debug, Clone)]
 pub(crate) struct EditedFile {
     pub(crate) path: String,
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub(crate) kind: FileKind,
     pub(crate) content: Vec<u8>,
     /// None for a new file.

@@ -48,6 +48,8 @@ struct Plan {
     confinement: Option<landlock::Confinement>,
     /// Where the run can write to a disk.
     written: Vec<PathBuf>,
+    /// The mark that the sandbox leaves when it is up. The time counts from then.
+    started: PathBuf,
     limits: Limits,
 }
 
@@ -251,6 +253,7 @@ impl Sandbox {
             exposed: exposed.filter(|path| closed_above(path).is_some()).cloned().collect(),
             confinement,
             written,
+            started: places.marks.join(STARTED),
             limits: setting.limits,
         }
     }

@@ -16,12 +16,13 @@ use rustix::process::{
 };
 
 use super::watchdog::{Watchdog, descendants};
-use super::{cell, metadata, read_plan};
+use super::{Plan, cell, metadata, read_plan};
 
 pub(super) const ARGUMENT: &str = "__warden";
 /// The file, in the run's directory, that says how it ended.
 pub(super) const ENDING: &str = "ending";
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
+const STARTING_TIME_MAX: Duration = Duration::from_secs(20);
 const KILLING_TIME_MAX: Duration = Duration::from_secs(30);
 
 pub(super) fn keep(run: &Path) -> io::Result<()> {
@@ -36,13 +37,14 @@ pub(super) fn keep(run: &Path) -> io::Result<()> {
         let (writable, user) = (plan.written.clone(), plan.user);
         std::thread::spawn(move || metadata::answer(&ours, &writable, user));
     }
-    let ending = watch(cell, &mut watchdog, plan.limits.time);
+    let ending = watch(cell, &mut watchdog, &plan);
     kill_all()?;
     fs::write(run.join(ENDING), serde_json::to_vec(&ending?)?)
 }
 
-fn watch(cell: Pid, watchdog: &mut Watchdog, time: Duration) -> io::Result<Ending> {
-    let (started, exit, stdin) = (Instant::now(), pidfd_open(cell, PidfdFlags::empty())?, io::stdin());
+fn watch(cell: Pid, watchdog: &mut Watchdog, plan: &Plan) -> io::Result<Ending> {
+    let (exit, stdin) = (pidfd_open(cell, PidfdFlags::empty())?, io::stdin());
+    let (mut deadline, mut has_started) = (Instant::now() + STARTING_TIME_MAX, false);
     let interval = Timespec::try_from(WATCH_INTERVAL).map_err(io::Error::other)?;
     loop {
         let mut events = [PollFd::new(&exit, PollFlags::IN), PollFd::new(&stdin, PollFlags::IN)];
@@ -57,7 +59,10 @@ fn watch(cell: Pid, watchdog: &mut Watchdog, time: Duration) -> io::Result<Endin
                 return Ok(if code == 0 { None } else { watchdog.breach() }.unwrap_or(Ending::Exit(code)));
             }
         }
-        if !events[1].revents().is_empty() || started.elapsed() >= time {
+        if !has_started && plan.started.symlink_metadata().is_ok() {
+            (deadline, has_started) = (Instant::now() + plan.limits.time, true);
+        }
+        if !events[1].revents().is_empty() || Instant::now() >= deadline {
             return Ok(Ending::TimedOut);
         }
         if let Some(breach) = watchdog.breach() {
