@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use prosecute_protocol::{
-    AlsoRaised, Coverage, FailureKind, FindingProgress, FindingReport, JobId, Lens, LensProgress, PassProgress,
+    AlsoRaised, Claim, Coverage, FailureKind, FindingProgress, FindingReport, JobId, Lens, LensProgress, PassProgress,
     PassReport, Progress, REPORT_SCHEMA, Report, ReproductionReport, Side, Status, UnfinishedReview,
 };
 
@@ -138,11 +138,8 @@ impl Case {
         claims.sort_by_key(|raised| raised.rank);
         let mut keys = BTreeSet::from([&finding.lead.key]);
         let in_other_words = claims.iter().filter(|raised| keys.insert(&raised.key)).map(|raised| &raised.claim);
-        let also = |claim: &prosecute_protocol::Claim| AlsoRaised {
-            path: claim.path.clone(),
-            line: claim.line,
-            claim: claim.claim.clone(),
-        };
+        let also =
+            |claim: &Claim| AlsoRaised { path: claim.path.clone(), line: claim.line, claim: claim.claim.clone() };
         let raised_it = |lens: &&Lens| claims.iter().any(|raised| raised.lens == **lens);
         FindingReport {
             id: finding.id.clone(),

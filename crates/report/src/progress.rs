@@ -1,5 +1,7 @@
 //! An open case: as a grid that is redrawn, or as lines for a log.
 
+use std::collections::HashMap;
+
 use prosecute_protocol::text::count;
 use prosecute_protocol::{FindingProgress, LensProgress, PassProgress, Progress, Status};
 
@@ -60,7 +62,7 @@ pub fn progress_lines(before: &Progress, now: &Progress) -> Vec<String> {
             outcomes.push(format!("pass {}: {}", pass.number, outcome(pass)));
         }
     }
-    let known: std::collections::HashMap<_, _> = before.findings.iter().map(|it| (&it.id, it.status)).collect();
+    let known: HashMap<_, _> = before.findings.iter().map(|it| (&it.id, it.status)).collect();
     let ruling = |FindingProgress { id, path, line, status, .. }: &FindingProgress| {
         format!("{id} {}:{line}: {}", one_line(path), status.map_or("on trial", Status::as_str))
     };

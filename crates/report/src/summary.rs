@@ -1,5 +1,7 @@
 //! The report for a terminal: the findings, then what was and was not done, then the verdict.
 
+use std::collections::BTreeSet;
+
 use prosecute_protocol::text::{clip, count};
 use prosecute_protocol::{Compared, FileSummary, PassReport, Report, Spend, Status};
 
@@ -78,7 +80,7 @@ fn facts(report: &Report) -> Vec<(&'static str, String)> {
         let paths = if review.paths.is_empty() { "the whole change".to_owned() } else { some_of(review.paths.clone()) };
         if coverage.chunks > 1 { paths } else { review.lens.to_string() }
     });
-    facts.push(("unread", some_of(unread.collect::<std::collections::BTreeSet<_>>().into_iter().collect())));
+    facts.push(("unread", some_of(unread.collect::<BTreeSet<_>>().into_iter().collect())));
     facts.extend(rails::facts(&report.rails));
     facts.push(("spent", format!("{}, in {:.1} s", spend(&report.spend), report.elapsed_ms as f64 / 1000.0)));
     facts.extend(report.notes.iter().map(|note| ("note", note.clone())));

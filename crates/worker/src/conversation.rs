@@ -2,7 +2,7 @@
 
 use prosecute_backend::Outcome;
 use prosecute_protocol::limits::KIB;
-use prosecute_protocol::{Conversation, Failure, FailureKind, Job, Output};
+use prosecute_protocol::{BlobError, Conversation, Failure, FailureKind, Job, Output};
 use prosecute_repo::Subject;
 use prosecute_repo::mask::mask;
 use serde_json::Value;
@@ -20,8 +20,7 @@ const JSON_STARTS_TRIED_MAX: usize = 64;
 
 pub(crate) async fn hold(worker: &Worker, job: &Job<Conversation>) -> Outcome {
     let load = || Ok((worker.subjects.load(&job.subject)?, worker.subjects.dossier(&job.task.dossier)?));
-    let (subject, dossier) =
-        block_in_place(load).map_err(|error: prosecute_protocol::BlobError| storage_failure(error))?;
+    let (subject, dossier) = block_in_place(load).map_err(|error: BlobError| storage_failure(error))?;
     let role = &job.task.role;
     let mut transcript = Transcript {
         system: include_str!("../prompts/system.md"),

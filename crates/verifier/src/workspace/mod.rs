@@ -1,6 +1,7 @@
 //! A tree made ready to run: its dependencies in place, its build warm, its services known. Made once, and never
 //! changed by a run.
 
+mod builds;
 mod graft;
 mod installed;
 mod loans;
@@ -11,14 +12,14 @@ mod toolchains;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use prosecute_protocol::Side;
 use prosecute_protocol::text::digest;
-use prosecute_protocol::{Ending, Side};
 use prosecute_repo::{Kind, Project, Subject, Tree};
 
 pub(crate) use self::loans::Loans;
 pub(crate) use self::toolchains::Toolchains;
 use crate::edits::EditedFile;
-use crate::files::{copy_entry, hand_over, is_real_directory, make_room, remove_tree, write_entry};
+use crate::files::{hand_over, make_room, write_entry};
 use crate::sandbox::{Limits, Observed, Setting, TREE, shell_word};
 use crate::scratch::{Temporary, script_user};
 use crate::{Verifier, VerifierError};
@@ -88,22 +89,13 @@ impl Workspace {
         }
         installed::package_roots(subject, tree).iter().for_each(|root| workspace.import_from(root));
         projects.iter().for_each(|project| workspace.put_in_reach(project));
-        for project in &projects {
-            workspace.warm(verifier, project, &dependency_hash(tree, project)?)?;
-        }
+        builds::install(&mut workspace, verifier, tree, &projects)?;
         services::install(&mut workspace, verifier, &projects)?;
-        for (project, build) in projects.iter().filter_map(|project| Some((project, project.build.as_ref()?))) {
-            let (build, log) = (in_directory(&project.path, build), "\"$TMPDIR/.build-log\"");
-            // The script must not go on to meet what an earlier build made. Where that failed, there is nothing.
-            let otherwise =
-                if workspace.doubt.is_none() { format!("{{ cat {log}; exit 1; }}") } else { ":".to_owned() };
-            workspace.before += &format!("({build}) >{log} 2>&1 || {otherwise}\n");
-        }
         hand_over(workspace.root(), script_user())?;
         Ok(workspace)
     }
 
-    /// The files and the toolchains, and no more. Every file is new, so no build from a cache can seem newer.
+    /// The files and the toolchains, and no more.
     fn of_tree(verifier: &Verifier, tree: &Tree) -> Result<Self, VerifierError> {
         let fixed =
             [("PYTHONDONTWRITEBYTECODE", "1"), ("npm_config_update_notifier", "false"), ("GOTOOLCHAIN", "local")];
@@ -180,50 +172,6 @@ impl Workspace {
             "PYTHONPATH",
             format!("{TREE}/{directory}").trim_end_matches('/').to_owned() + &known.collect::<String>(),
         );
-    }
-
-    /// Builds once, from what an earlier tree with the same dependencies built, so that a run rebuilds only its edits.
-    fn warm(&mut self, verifier: &Verifier, project: &Project, hash: &str) -> Result<(), VerifierError> {
-        let build = project.build.as_deref().unwrap_or("true");
-        let (command, output) = match project.kind {
-            // Examples are built here and not before each script, so they would go stale.
-            Some(Kind::Rust) => (
-                format!("{build} && {{ cargo test --no-run; rm -rf target/debug/examples; }}"),
-                within(project, "target"),
-            ),
-            Some(Kind::Go) => (
-                format!("{build} && go build -o /dev/null ./... && {{ go test -run '^$' ./...; :; }}"),
-                format!("{OWN}/go-build"),
-            ),
-            _ if project.build.is_some() => (build.to_owned(), String::new()),
-            _ => return Ok(()),
-        };
-        let cached = verifier.cache.join(format!("build-{}", &digest([hash, &output])[..24]));
-        let is_reusable =
-            !output.is_empty() && (project.kind == Some(Kind::Rust) || !self.root().join(&output).exists());
-        if is_reusable && cached.exists() {
-            copy_entry(&cached, &make_room(self.root(), output.as_ref())?)?;
-        }
-        let built = self.run_in_place(verifier, &in_directory(&project.path, &command), &[], false)?;
-        let has_output = is_reusable && is_real_directory(self.root(), output.as_ref());
-        if !built.passed() {
-            let hint = if built.ending == Ending::Exit(127) {
-                "install its toolchain"
-            } else {
-                "--setup-network fetches dependencies"
-            };
-            self.doubt.get_or_insert(format!(
-                "./{} does not build in the sandbox ({}); {hint}",
-                project.path,
-                built.gist()
-            ));
-            // Cargo and Go say so in these words when a download is all that is missing.
-            self.has_its_dependencies &= !["offline", "GOPROXY=off"].iter().any(|words| built.output.contains(words));
-            has_output.then(|| remove_tree(&self.root().join(&output)));
-        } else if has_output && !cached.exists() {
-            setup::publish(&cached, |staged| copy_entry(&self.root().join(&output), staged))?;
-        }
-        Ok(())
     }
 
     fn variables(&self) -> Vec<(String, String)> {

@@ -1,5 +1,6 @@
 //! Set-up: the one phase that may be granted the network. What it yields is kept, by the hash of the lock files.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
@@ -31,6 +32,8 @@ struct Record {
     other_paths: Vec<PathBuf>,
     /// It made more than dependencies, so what it made may depend on the source.
     is_build: bool,
+    /// It had the network, so cargo or Go is to use its downloads and not the user's.
+    has_downloads: bool,
 }
 
 pub(super) struct Yield {
@@ -152,8 +155,14 @@ fn run(verifier: &Verifier, tree: &Tree, project: &Project, command: &str) -> Re
 
 fn harvest(verifier: &Verifier, workspace: &Workspace, tree: &Tree, project: &Project) -> io::Result<Record> {
     let root = verifier.sandbox.name_in_place(workspace.root());
-    let mut record = Record { root, dependencies: Vec::new(), other_paths: Vec::new(), is_build: false };
-    let directories: std::collections::HashSet<_> =
+    let mut record = Record {
+        root,
+        dependencies: Vec::new(),
+        other_paths: Vec::new(),
+        is_build: false,
+        has_downloads: verifier.options.setup_network,
+    };
+    let directories: HashSet<_> =
         tree.files().iter().flat_map(|file| Path::new(&file.path).ancestors().skip(1)).collect();
     walk(workspace.root(), |path, metadata| {
         let name = path.to_string_lossy();
@@ -196,8 +205,9 @@ impl Yield {
         for path in &record.other_paths {
             copy_entry(&stored.join(path), &make_room(workspace.root(), path)?)?;
         }
-        let has_downloaded = ["downloads-cargo", "downloads-go"].iter().any(|name| verifier.cache.join(name).exists());
-        if has_downloaded && let Some(downloads) = use_downloads(workspace, verifier, project)? {
+        if record.has_downloads
+            && let Some(downloads) = use_downloads(workspace, verifier, project)?
+        {
             workspace.lend(downloads, verifier);
         }
         if record.is_build && project.build.is_none() {
