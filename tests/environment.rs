@@ -29,7 +29,7 @@ fn dependencies_and_generated_files_are_lent_read_only_and_credentials_are_not()
         project.put_on_path(project.home().join(".versions/node/bin"));
         let secrets = [".env", "local_settings.py", "node_modules/.npmrc", ".venv/pip.conf", ".venv/bin/activate"];
         let secrets =
-            [&secrets[..], &["../.versions/node/etc/npmrc", "../.versions/credentials", "../tools/.env"]].concat();
+            [&secrets[..], &["../.versions/node/etc/npmrc", "../.versions/credentials", "../tools/.envrc"]].concat();
         secrets.iter().for_each(|path| project.write(path, "PRIVATE"));
         let (project, paths) = (become_user(project), secrets.join(" "));
         let root = project.root().display().to_string();

@@ -89,6 +89,17 @@ fn red_tests_fail_the_change_and_tests_that_were_red_before_do_not() {
 }
 
 #[test]
+fn a_change_cannot_steer_the_detection_away_from_the_tests_that_it_breaks() {
+    let tests = TESTS.replace("import pager", "from shop import pager");
+    for (path, content) in [("shop/pyproject.toml", ""), ("tests/test_new.py", "def test_it(): pass\n")] {
+        let project = Project::with(&[("setup.py", ""), ("shop/pager.py", PAGES), ("tests/test_pager.py", &tests)]);
+        project.replace("shop/pager.py", SOUND, DEFECT);
+        project.write(path, content);
+        assert_eq!(rails(&project, &[], 2)["status"], "red", "{path}");
+    }
+}
+
+#[test]
 fn ci_may_hand_in_its_result_for_this_head_only() {
     let project = project("[rails]\ncommand = 'false'\n");
     project.write("README", "A change");
@@ -119,6 +130,8 @@ fn only_the_touched_projects_of_a_monorepo_run() {
     );
     project.write("web/other", "touched");
     project.call(&["rails"]).exits(1).says("the set-up `test -e web.txt` of ./web failed");
+    project.git(&["rm", "-rf", "web"]);
+    project.call(&["rails"]).exits(0).says("names the project \"web\", which has no files");
 }
 
 #[test]

@@ -39,7 +39,9 @@ impl Budget {
         self.calls += 1;
         self.spent += cost.unwrap_or(most);
         let exceeds = |cost: &Cost, bound: Cost| cost.usd > bound.usd || cost.usage.total() > bound.usage.total();
-        self.overrun = cost.filter(|cost| exceeds(cost, most)).or(self.overrun);
+        if let Some(cost) = cost.filter(|cost| exceeds(cost, most)) {
+            self.overrun = Some(dearer(cost, self.overrun.unwrap_or_default()));
+        }
         if cost.is_none() {
             self.unknown_calls += 1;
             self.unknown_usd = self.unknown_usd + most.usd;
@@ -50,10 +52,7 @@ impl Budget {
     pub(crate) fn decide(&mut self, caps: &Caps, may_call: impl Fn(&JobId) -> bool) -> Vec<(ReservationId, Leave)> {
         let mut answers = Vec::new();
         while let Some((id, mut request)) = self.waiting.pop_front() {
-            if let Some(overrun) = self.overrun {
-                let usage = std::cmp::max_by_key(request.most.usage, overrun.usage, Usage::total);
-                request.most = Cost { usd: request.most.usd.max(overrun.usd), usage };
-            }
+            request.most = dearer(request.most, self.overrun.unwrap_or_default());
             let promised = self.granted.values().fold(self.spent, |sum, granted| sum + granted.most);
             if !may_call(&request.job) {
                 answers.push((id, Leave::Withheld));
@@ -124,6 +123,10 @@ impl Budget {
             priced,
         }
     }
+}
+
+fn dearer(one: Cost, other: Cost) -> Cost {
+    Cost { usd: one.usd.max(other.usd), usage: std::cmp::max_by_key(other.usage, one.usage, Usage::total) }
 }
 
 fn cap_passed_by(total: Cost, caps: &Caps) -> Option<Cap> {

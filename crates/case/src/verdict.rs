@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use prosecute_protocol::text::count;
-use prosecute_protocol::{Cap, Failure, FailureKind, JobId, PassReport, Verdict};
+use prosecute_protocol::{Cap, Failure, FailureKind, JobId, PassReport, RailsStatus, Verdict};
 
 use crate::finding::{Finding, Stage};
 use crate::{Case, rails};
@@ -120,7 +120,10 @@ impl Case {
     fn reason_to_pass(&self) -> String {
         let charge = &self.opening.charge;
         if self.opening.model.is_none() {
-            "the rails hold; the change itself was not reviewed".to_owned()
+            let status = self.rails.report(&self.opening, &self.jobs).status;
+            let tests =
+                if status == RailsStatus::Green { "the tests are green" } else { "not all tests gave a result" };
+            format!("the rails diff is empty or waived, and {tests}; the change itself was not reviewed")
         } else if charge.files.is_empty() {
             "nothing to review: the diff is empty".to_owned()
         } else if charge.chunks.is_empty() {

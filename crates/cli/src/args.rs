@@ -42,7 +42,7 @@ pub(crate) enum Command {
     #[command(after_help = "Exit codes: 0 the script passes, 2 the defect shows, 1 neither.")]
     Replay(ReplayArgs),
     /// Check the rails alone, with no model: frozen files, weakened tests, and the project's tests
-    #[command(after_help = "Exit codes: 0 they hold, 2 they do not, 1 they could not be checked.")]
+    #[command(after_help = "Exit codes: 0 they hold, 2 they do not, 1 blocked.")]
     Rails(Box<RunArgs>),
     /// Try the sandbox, the toolchains, the tests and the model, before a review is paid for
     Doctor(Box<DoctorArgs>),

@@ -65,8 +65,22 @@ impl Trees {
                 bytes => Ok(text_file::decode(&bytes?.unwrap_or_default(), path).unwrap_or_default()),
             }
         };
-        let paths = self.base.iter().chain(&self.head).map(|listed| listed.path.as_str()).collect();
-        project::find(&Files { paths, read: &read }, policy, command, changed)
+        let find_in = |listings: &[&[Listed]]| {
+            let paths = listings.iter().copied().flatten().map(|listed| listed.path.as_str()).collect();
+            project::find(&Files { paths, read: &read }, policy, command, changed)
+        };
+        let mut projects = find_in(&[&self.base, &self.head])?;
+        // A new manifest or test may bring more tests in, but must not take base's away or change how they are run.
+        let of_base = if changed.is_some() { find_in(&[&self.base])? } else { Vec::new() };
+        for old in of_base.into_iter().filter(|old| old.suite.is_some()) {
+            if projects.iter().all(|project| project.suite != old.suite) {
+                projects.retain(|project| (&project.path, project.kind) != (&old.path, old.kind));
+                projects.push(old);
+            }
+        }
+        // One that the change removes has no tests left to turn red.
+        projects.retain(|project| project.path.is_empty() || self.head.iter().any(|file| project.holds(&file.path)));
+        Ok(projects)
     }
 }
 

@@ -204,6 +204,21 @@ fn a_call_that_does_not_fit_waits_for_open_settlements() {
 }
 
 #[test]
+fn after_an_overrun_no_call_reserves_less_than_the_dearest() {
+    let mut capped = opening(1);
+    capped.caps.usd = Some(Usd::dollars(6));
+    let mut case = Case::open(capped, 0);
+    let ids = [1, 2, 3].map(ReservationId::from_random);
+    let job = JobId::review(1, &Lens::built_in()[0], 0);
+    let reserve = |id: &ReservationId| Event::Reserve { id: id.clone(), job: job.clone(), most: cost(RESERVED) };
+    ids[..2].iter().for_each(|id| drop(case.apply(reserve(id), 0)));
+    for (id, dollars) in ids.iter().zip([3, 1]) {
+        case.apply(Event::Settle { id: id.clone(), cost: Some(cost(Usd::dollars(dollars))) }, 0);
+    }
+    assert_eq!(case.apply(reserve(&ids[2]), 0), [Effect::Answer(ids[2].clone(), Leave::Withheld)]);
+}
+
+#[test]
 fn time_runs_only_while_the_case_is_served() {
     let mut timed = opening(1);
     timed.caps.time_ms = 100;

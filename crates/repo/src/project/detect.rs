@@ -10,8 +10,7 @@ use crate::RepoError;
 use crate::kinds::{file_name, is_test_path, is_within};
 use crate::policy::{Policy, ProjectPolicy};
 
-/// A change across more is a sweep, whose projects policy should name.
-const DETECTED_MAX: usize = 32;
+const DETECTED_MAX: usize = 256;
 const TEST_FILES_READ_MAX: usize = 8;
 const NODE_LOCKS: [(&str, &str); 4] = [
     ("package-lock.json", "npm ci"),
@@ -101,7 +100,11 @@ pub(crate) fn find(
             None => found.extend(Kind::ALL.into_iter().filter_map(root)),
         }
     }
-    for (root, kind) in found.into_iter().take(DETECTED_MAX) {
+    if found.len() > DETECTED_MAX {
+        let (what, remedy) = ("the number of projects".to_owned(), "name the directories above them in [[project]]");
+        return Err(RepoError::TooLarge { what, limit: DETECTED_MAX.to_string(), remedy });
+    }
+    for (root, kind) in found {
         projects.push(detect(files, root, kind)?);
     }
     if let Some(whole) = command.or(policy.rails.command.as_deref()).filter(|_| !touched.is_empty()) {

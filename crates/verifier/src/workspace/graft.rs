@@ -17,15 +17,13 @@ use crate::files::{make_room, walk};
 use crate::sandbox::{TREE, replace_bytes};
 
 const POINTER_BYTES_MAX: u64 = 64 * 1024;
-/// Files that people keep beside their dependencies, and that hold credentials.
+/// How the names begin of files that people keep beside their dependencies, and that hold credentials.
 const SECRET_NAMES: [&str; 8] =
     [".env", ".npmrc", ".yarnrc", ".netrc", ".pypirc", "pip.conf", "credentials", "activate"];
 
 pub(super) fn is_secret(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let is_named =
-        |secret: &&str| name.strip_prefix(secret).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
-    SECRET_NAMES.iter().any(is_named) && !path.is_dir()
+    SECRET_NAMES.iter().any(|secret| name.starts_with(secret)) && !path.is_dir()
 }
 
 /// The directory as one loan, or entry by entry if a secret lies in it.
