@@ -6,7 +6,7 @@ const PROSE_EXTENSIONS: [&str; 5] = ["md", "markdown", "rst", "txt", "adoc"];
 const SOURCE_EXTENSIONS: &str = "bash c cc cjs cpp cs css cts go h hpp html java js json jsx kt lua mjs mts php pl ps1 \
                                  py rb rs scala sh sql swift tf toml ts tsx vue xml yaml yml";
 
-pub(crate) fn file_name(path: &str) -> &str {
+pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 

@@ -34,7 +34,7 @@ pub use dossier::fenced;
 pub use error::RepoError;
 pub use git::{ignored_paths, user_name, work_tree_root};
 pub use init::starter_policy;
-pub use kinds::{is_test_path, is_within};
+pub use kinds::{file_name, is_test_path, is_within};
 pub use lockfile::{is_lock_file, locked_versions};
 pub use policy::{CapsPolicy, FrozenPaths, POLICY_FILE};
 pub use project::{Kind, Project, Service};

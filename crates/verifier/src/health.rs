@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use prosecute_protocol::text::{clip, fold};
 use prosecute_protocol::{Ending, Run, Side, Trial, TrialBrief};
-use prosecute_repo::FileKind;
+use prosecute_repo::{FileKind, file_name};
 use regex::Regex;
 
 use crate::VerifierError;
@@ -110,7 +110,7 @@ fn check_run(bench: &Bench, run: &Run, source: &str) -> Result<(), VerifierError
     };
     let says = |words: &[&str]| words.iter().any(|word| run.output.to_lowercase().contains(word));
     let files = bench.subject.tree(Side::Head).map_or(&[][..], |tree| tree.files());
-    let is_named = |path: &str| run.output.contains(path.rsplit('/').next().unwrap_or(path));
+    let is_named = |path: &str| run.output.contains(file_name(path));
     let why = if let Some(flag) = flag {
         format!("its script was {}; if it needs more, raise {flag}", run.ending)
     } else if says(&["cannot find module '/tree/", "cannot find module './", "cannot find module '../"])

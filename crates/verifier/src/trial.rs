@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use prosecute_protocol::text::clip;
 use prosecute_protocol::{Ending, Experiment, KillReason, Rejection, Side, Tally, Trial, TrialBrief, Tripwire};
-use prosecute_repo::{Subject, clean_path, is_test_path};
+use prosecute_repo::{Subject, clean_path, file_name, is_test_path};
 
 use crate::bench::Bench;
 use crate::edits::Variant;
@@ -88,9 +88,7 @@ impl Court<'_> {
             return reject(KillReason::NotReproduced, "the script names no symptom");
         }
         // A library may keep code in a directory named like one for tests. The accused file is judged by its name alone.
-        let is_test = |path: &str| {
-            is_test_path(if path == self.brief.path { path.rsplit('/').next().unwrap_or(path) } else { path })
-        };
+        let is_test = |path: &str| is_test_path(if path == self.brief.path { file_name(path) } else { path });
         let pair = pair(&self.bench.subject, self.experiment, is_test)?;
         self.sample(&pair)?;
         self.check_for_reading(&pair)?;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use prosecute_protocol::limits::FILE_BYTES_MAX;
-use prosecute_repo::{Kind, Project, Tree, ignored_paths};
+use prosecute_repo::{Kind, Project, Tree, file_name, ignored_paths};
 
 use super::graft::{graft, is_secret, without_secrets};
 use super::{Workspace, toolchains};
@@ -36,7 +36,7 @@ pub(super) fn holds_dependencies(directory: &Path) -> bool {
 }
 
 pub(super) fn is_generated(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or(path);
+    let name = file_name(path);
     GENERATED_NAMES.contains(&name) || GENERATED_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 

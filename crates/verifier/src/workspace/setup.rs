@@ -7,7 +7,7 @@ use std::{env, fs, io};
 use prosecute_protocol::text::digest;
 use prosecute_protocol::versioned;
 use prosecute_repo::mask::mask;
-use prosecute_repo::{Kind, Project, Tree, is_lock_file};
+use prosecute_repo::{Kind, Project, Tree, file_name, is_lock_file};
 use serde::{Deserialize, Serialize};
 
 use super::graft::graft;
@@ -178,7 +178,7 @@ fn harvest(verifier: &Verifier, workspace: &Workspace, tree: &Tree, project: &Pr
                 .for_each(|cache| remove_tree(&workspace.root().join(path).join(cache)));
             record.dependencies.push(path.to_owned());
         } else if tree.file(&name).is_none() && !path.starts_with(OWN) && !path.ends_with("__pycache__") {
-            let is_harmless = is_generated(&name) || is_lock_file(name.rsplit('/').next().unwrap_or_default());
+            let is_harmless = is_generated(&name) || is_lock_file(file_name(&name));
             record.is_build |= !is_harmless && project.is_setup_configured;
             // A package's own install step may build it, and nothing would build it again.
             record.other_paths.extend((is_harmless || project.is_setup_configured).then(|| path.to_owned()));
