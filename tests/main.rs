@@ -11,6 +11,7 @@ mod published;
 mod rails;
 mod recovery;
 mod sandbox;
+mod service;
 mod support;
 mod terminal;
 mod tidy;

@@ -15,11 +15,13 @@ fn each_crate_uses_only_what_it_may() {
         ("repo", "protocol"),
         ("report", "protocol"),
         ("guard", "repo"),
+        ("http", "reqwest"),
         ("backend", "protocol tokio"),
-        ("worker", "backend protocol repo reqwest tokio"),
+        ("worker", "backend http protocol repo reqwest tokio"),
         ("verifier", "backend protocol repo tokio"),
-        ("coordinator", "backend case protocol tokio"),
-        ("cli", "backend coordinator guard protocol repo report tokio verifier worker"),
+        ("coordinator", "backend case http protocol repo report reqwest tokio"),
+        ("client", "http protocol reqwest tokio"),
+        ("cli", "backend client coordinator guard protocol repo report tokio verifier worker"),
         ("testkit", "tokio"),
     ];
     assert_eq!(fs::read_dir(root().join("crates")).unwrap().count(), allowed.len());
@@ -41,8 +43,9 @@ fn the_paths_that_docs_name_exist() {
     let mut checked = 0;
     for page in pages.chain([root().join("README.md")]) {
         let text = fs::read_to_string(&page).unwrap();
-        let is_path =
-            |word: &&str| ["crates/", "docs/", "examples/", "scripts/"].iter().any(|top| word.starts_with(top));
+        let is_path = |word: &&str| {
+            ["crates/", "deploy/", "docs/", "examples/", "scripts/"].iter().any(|top| word.starts_with(top))
+        };
         for path in text.split(|it: char| it.is_whitespace() || "`()[],#".contains(it)).filter(is_path) {
             assert!(root().join(path.trim_end_matches(['.', ':'])).exists(), "{} names {path}", page.display());
             checked += 1;

@@ -1,7 +1,10 @@
-//! A scratch repository, a scripted model, and the binary between them.
+//! A scratch repository, a scripted model, and the binary between them, alone or as a service.
 
+mod fleet;
 mod model;
 mod project;
 
+pub(crate) use fleet::*;
 pub(crate) use model::*;
 pub(crate) use project::*;
+pub(crate) use prosecute_testkit::wait_until;

@@ -4,7 +4,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
-use std::time::{Duration, Instant};
 
 use prosecute_testkit::{Api, FakeVendor, KEY};
 use serde_json::Value;
@@ -258,14 +257,5 @@ impl Outcome {
 
     pub(crate) fn finding(&self) -> Value {
         self.json()["findings"][0].take()
-    }
-}
-
-#[track_caller]
-pub(crate) fn wait_until(holds: impl Fn() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed() < Duration::from_secs(120), "it never happened");
-        std::thread::sleep(Duration::from_millis(10));
     }
 }

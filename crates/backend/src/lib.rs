@@ -1,18 +1,33 @@
-//! What joins the roles: queues, the journal, blobs and the vendor's quota.
+//! What joins the roles. A bus, a journal and records each come twice, as `embedded` and as `nats`; all else here is
+//! written once, on top of them.
 //!
-//! Each role holds only its own link, so it can say and hear no more than its job needs.
 //! Invariant: knows no rules. A message may arrive twice, and the case rules make that harmless.
 
+mod bus;
+mod desk;
 pub mod embedded;
+mod frame;
+pub mod nats;
+mod presence;
+mod quota;
+mod staff;
+mod store;
 
-use std::time::Duration;
+use std::time::SystemTime;
 
-use async_trait::async_trait;
+use prosecute_protocol::time::timestamp;
 use prosecute_protocol::versioned::FormatError;
-use prosecute_protocol::{
-    CaseId, Check, Conversation, Cost, Entry, Event, Failure, Job, JobId, Leave, Output, Report, ReservationId,
-    RunReply, RunRequest,
-};
+use prosecute_protocol::{CaseId, Failure, FailureKind, Timestamp};
+
+pub use crate::bus::{Ack, Bus, Delivery, Letter, Receipt};
+pub use crate::desk::{Desk, Question, Response};
+pub use crate::presence::{HEARTBEAT, announce, presences};
+pub use crate::quota::{Gauge, Limits, Permit, Quota, Sighting, Tokens};
+pub use crate::staff::{Assignment, Ending, Staff};
+pub use crate::store::{Journal, Record, Records, Revision, Shelf};
+
+/// Large things travel in parts of this size, which fit a message of a broker at its default settings.
+pub const PART_BYTES: usize = 512 * prosecute_protocol::limits::KIB;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BackendError {
@@ -22,72 +37,45 @@ pub enum BackendError {
     Format { place: String, source: FormatError },
     #[error("case {0} is being run by another process; wait for that, or stop it")]
     Busy(CaseId),
-    #[error("the journal of case {0} was written by someone else meanwhile")]
-    Conflict(CaseId),
-    #[error("too many jobs are waiting; split the change")]
-    QueueFull,
-    #[error("the run is shutting down")]
-    Closed,
+    #[error("{0} was written by someone else meanwhile")]
+    Conflict(String),
+    #[error("cannot connect to NATS at {servers}: {cause}; {remedy}")]
+    Connect { servers: String, cause: String, remedy: &'static str },
+    /// It may have been done all the same.
+    #[error("could not {action}: {cause}")]
+    Unavailable { action: &'static str, cause: String },
+    #[error("a message of {0} bytes is more than NATS takes; raise its max_payload")]
+    TooLarge(usize),
+    #[error("the coordinator refused: {0}")]
+    Refused(String),
 }
 
-#[async_trait]
-pub trait Journal: Send + Sync {
-    /// Durable when it returns. Fails with [`BackendError::Conflict`] unless the journal has `sequence` entries.
-    async fn append(&self, case: &CaseId, sequence: u64, entry: &Entry) -> Result<(), BackendError>;
+impl BackendError {
+    fn unavailable(action: &'static str, cause: impl ToString) -> Self {
+        Self::Unavailable { action, cause: cause.to_string() }
+    }
 
-    async fn read(&self, case: &CaseId) -> Result<Vec<Entry>, BackendError>;
+    /// Whether another try, or another process, may succeed.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Unavailable { .. } | Self::Conflict(_)) || self.is_newer()
+    }
 
-    /// Keeps the verdict as it was given, whatever later rules would make of the journal. None withdraws it.
-    async fn file_report(&self, case: &CaseId, report: Option<&Report>) -> Result<(), BackendError>;
+    pub fn is_newer(&self) -> bool {
+        matches!(self, Self::Format { source: FormatError::Newer(_), .. })
+    }
 }
 
-#[async_trait]
-pub trait CoordinatorLink: Send + Sync {
-    /// Cancelling it loses no event.
-    async fn next_event(&self) -> Result<(CaseId, Event), BackendError>;
-
-    async fn publish_conversation(&self, job: Job<Conversation>) -> Result<(), BackendError>;
-
-    async fn publish_check(&self, job: Job<Check>) -> Result<(), BackendError>;
-
-    async fn answer(&self, reservation: ReservationId, leave: Leave) -> Result<(), BackendError>;
+impl From<BackendError> for Failure {
+    fn from(error: BackendError) -> Self {
+        Self::new(FailureKind::Storage, error)
+    }
 }
 
-#[async_trait]
-pub trait WorkerLink: Send + Sync {
-    /// Call it once for each free slot.
-    async fn next_conversation(&self) -> Result<Job<Conversation>, BackendError>;
-
-    async fn end_conversation(&self, job: &Job<Conversation>, outcome: Outcome) -> Result<(), BackendError>;
-
-    /// Waits until the case grants or withholds leave for one HTTP attempt.
-    async fn reserve(&self, case: &CaseId, id: &ReservationId, job: &JobId, most: Cost) -> Result<Leave, BackendError>;
-
-    async fn settle(&self, case: &CaseId, id: &ReservationId, cost: Option<Cost>) -> Result<(), BackendError>;
-
-    /// Has a verifier run a drafter's script.
-    async fn run(&self, request: RunRequest) -> Result<RunReply, BackendError>;
+pub fn now() -> Timestamp {
+    timestamp(SystemTime::now())
 }
 
-pub type Outcome = Result<Output, Failure>;
-pub type RunReplier = Box<dyn FnOnce(RunReply) + Send>;
-
-#[async_trait]
-pub trait VerifierLink: Send + Sync {
-    /// Call it once for each free slot.
-    async fn next_check(&self) -> Result<Job<Check>, BackendError>;
-
-    async fn end_check(&self, job: &Job<Check>, outcome: Outcome) -> Result<(), BackendError>;
-
-    async fn next_run(&self) -> Result<(RunRequest, RunReplier), BackendError>;
-}
-
-/// The pace that a vendor allows one credential, shared by all who use it.
-#[async_trait]
-pub trait Quota: Send + Sync {
-    /// Waits until a request of about this many tokens may be sent.
-    async fn admit(&self, tokens: u64);
-
-    /// One caller was throttled, so all wait.
-    async fn pause(&self, wait: Duration);
+fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8], place: impl ToString) -> Result<T, BackendError> {
+    prosecute_protocol::versioned::decode(bytes)
+        .map_err(|source| BackendError::Format { place: place.to_string(), source })
 }

@@ -6,8 +6,20 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use prosecute_protocol::{Cap, Caps, Cost, JobId, Leave, ReservationId, Spend, Usage, Usd};
 
+/// What has become of a request for leave.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Reservation {
+    Unseen,
+    Waiting,
+    Granted,
+    /// Counted in full, until its true cost is told.
+    Abandoned,
+    /// Withheld or settled.
+    Ended,
+}
+
 #[derive(Debug, Clone)]
-struct Reservation {
+struct Request {
     job: JobId,
     most: Cost,
 }
@@ -19,8 +31,11 @@ pub(crate) struct Budget {
     unknown_calls: u64,
     unknown_usd: Usd,
     seen: BTreeSet<ReservationId>,
-    waiting: VecDeque<(ReservationId, Reservation)>,
-    granted: BTreeMap<ReservationId, Reservation>,
+    waiting: VecDeque<(ReservationId, Request)>,
+    granted: BTreeMap<ReservationId, Request>,
+    abandoned: BTreeMap<ReservationId, Cost>,
+    /// The team's budget, once a call has not fitted it.
+    exhausted: Option<String>,
     /// The first cap that a call could not fit under, and that call's bound.
     reached: Option<(Cap, Cost)>,
     /// The dearest call that cost more than its bound. Such a vendor may do so again, so no less is reserved.
@@ -30,12 +45,16 @@ pub(crate) struct Budget {
 impl Budget {
     pub(crate) fn request(&mut self, id: ReservationId, job: JobId, most: Cost) {
         if self.seen.insert(id.clone()) {
-            self.waiting.push_back((id, Reservation { job, most }));
+            self.waiting.push_back((id, Request { job, most }));
         }
     }
 
     pub(crate) fn settle(&mut self, id: &ReservationId, cost: Option<Cost>) {
-        let Some(Reservation { most, .. }) = self.granted.remove(id) else { return };
+        let most = match (self.granted.remove(id), cost.and_then(|_| self.abandoned.remove(id))) {
+            (Some(request), _) => request.most,
+            (None, Some(most)) => self.take_back(most),
+            (None, None) => return,
+        };
         self.calls += 1;
         self.spent += cost.unwrap_or(most);
         let exceeds = |cost: &Cost, bound: Cost| cost.usd > bound.usd || cost.usage.total() > bound.usage.total();
@@ -48,6 +67,31 @@ impl Budget {
         }
     }
 
+    /// Undoes a settlement in full.
+    fn take_back(&mut self, most: Cost) -> Cost {
+        let (spent, usage) = (&mut self.spent, most.usage);
+        spent.usd = spent.usd.saturating_sub(most.usd);
+        spent.usage.uncached_input = spent.usage.uncached_input.saturating_sub(usage.uncached_input);
+        spent.usage.output = spent.usage.output.saturating_sub(usage.output);
+        self.unknown_usd = self.unknown_usd.saturating_sub(most.usd);
+        (self.calls, self.unknown_calls) = (self.calls - 1, self.unknown_calls - 1);
+        most
+    }
+
+    pub(crate) fn reservation(&self, id: &ReservationId) -> Reservation {
+        if !self.seen.contains(id) {
+            Reservation::Unseen
+        } else if self.granted.contains_key(id) {
+            Reservation::Granted
+        } else if self.abandoned.contains_key(id) {
+            Reservation::Abandoned
+        } else if self.waiting.iter().any(|(waiting, _)| waiting == id) {
+            Reservation::Waiting
+        } else {
+            Reservation::Ended
+        }
+    }
+
     /// Answers the waiting requests in order, as far as they can be answered now.
     pub(crate) fn decide(&mut self, caps: &Caps, may_call: impl Fn(&JobId) -> bool) -> Vec<(ReservationId, Leave)> {
         let mut answers = Vec::new();
@@ -57,7 +101,7 @@ impl Budget {
             if !may_call(&request.job) {
                 answers.push((id, Leave::Withheld));
             } else if let Some(cap) = cap_passed_by(self.spent + request.most, caps) {
-                // Spending only grows, so no settlement can make room for this one.
+                // No open settlement can make room for this one.
                 self.reached.get_or_insert((cap, request.most));
                 answers.push((id, Leave::Withheld));
             } else if cap_passed_by(promised + request.most, caps).is_some() {
@@ -71,19 +115,25 @@ impl Budget {
         answers
     }
 
-    /// For a job whose worker broke down between a grant and its settlement.
+    /// For a job that has ended or changed hands: whoever held these may never speak again.
     pub(crate) fn abandon(&mut self, job: &JobId) {
-        self.settle_in_full(|reservation| reservation.job == *job);
+        self.waiting.retain(|(_, request)| request.job != *job);
+        self.settle_in_full(|request| request.job == *job);
+    }
+
+    pub(crate) fn exhaust(&mut self, budget: String) {
+        self.exhausted.get_or_insert(budget);
     }
 
     pub(crate) fn settle_all_in_full(&mut self) {
         self.settle_in_full(|_| true);
     }
 
-    fn settle_in_full(&mut self, which: impl Fn(&Reservation) -> bool) {
-        let ids: Vec<_> = self.granted.iter().filter(|(_, held)| which(held)).map(|(id, _)| id.clone()).collect();
-        for id in ids {
+    fn settle_in_full(&mut self, which: impl Fn(&Request) -> bool) {
+        let held = self.granted.iter().filter(|(_, request)| which(request));
+        for (id, most) in held.map(|(id, request)| (id.clone(), request.most)).collect::<Vec<_>>() {
             self.settle(&id, None);
+            self.abandoned.insert(id, most);
         }
     }
 
@@ -91,7 +141,7 @@ impl Budget {
     pub(crate) fn restart(&mut self) {
         self.settle_all_in_full();
         self.waiting.clear();
-        self.reached = None;
+        (self.reached, self.exhausted) = (None, None);
     }
 
     pub(crate) fn granted(&self) -> impl Iterator<Item = &ReservationId> {
@@ -100,6 +150,14 @@ impl Budget {
 
     pub(crate) fn cap_reached(&self) -> Option<(Cap, Cost)> {
         self.reached
+    }
+
+    pub(crate) fn team_budget_reached(&self) -> Option<&str> {
+        self.exhausted.as_deref()
+    }
+
+    pub(crate) fn is_exhausted(&self) -> bool {
+        self.reached.is_some() || self.exhausted.is_some()
     }
 
     /// Possible only where the vendor billed more than a call's bound.

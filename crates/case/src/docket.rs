@@ -26,6 +26,10 @@ pub(crate) struct Docket {
 }
 
 impl Docket {
+    pub(crate) fn path_of(&self, finding: usize) -> &str {
+        &self.findings[finding].lead.claim.path
+    }
+
     pub(crate) fn findings(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| !matches!(finding.stage, Stage::Merged(_)))
     }

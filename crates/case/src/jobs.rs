@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
-use prosecute_protocol::{Check, Conversation, Failure, FailureKind, Job, JobId, Opening, Output, Role};
-
-use crate::Effect;
+use prosecute_protocol::{Check, Conversation, Failure, FailureKind, Hold, JobId, Output, Role};
 
 const ATTEMPTS_MAX: u32 = 3;
+/// Restarts and fail-overs lose a job now and then. This many losses mean that the job is what ends its holders.
+const LOSSES_MAX: u32 = 6;
 /// When this many conversations in a row fail for good, the rest would only waste money and time.
 const FAILURES_IN_A_ROW_MAX: u32 = 10;
 
@@ -46,13 +46,24 @@ pub(crate) enum Owner {
     Audit,
 }
 
+/// Whether a job is still wanted of the process that holds it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Standing {
+    Current,
+    Superseded,
+    Gone,
+}
+
 #[derive(Debug, Clone)]
-struct Slot {
-    task: Task,
-    owner: Owner,
-    attempt: u32,
+pub(crate) struct Slot {
+    pub(crate) task: Task,
+    pub(crate) owner: Owner,
+    pub(crate) attempt: u32,
+    pub(crate) last_failure: Option<FailureKind>,
     last_attempt: u32,
-    last_failure: Option<FailureKind>,
+    /// Those who took this attempt over, in order. Its first holder is not known.
+    takers: Vec<u64>,
+    losses: u32,
 }
 
 /// A job that is neither open nor failed is finished.
@@ -71,7 +82,8 @@ pub(crate) struct Jobs {
 
 impl Jobs {
     pub(crate) fn issue(&mut self, id: JobId, owner: Owner, task: Task) {
-        self.slots.insert(id.clone(), Slot { task, owner, attempt: 0, last_attempt: 0, last_failure: None });
+        let slot = Slot { task, owner, attempt: 0, last_attempt: 0, last_failure: None, takers: Vec::new(), losses: 0 };
+        self.slots.insert(id.clone(), slot);
         self.order.push(id.clone());
         self.repeat(&id);
     }
@@ -81,6 +93,7 @@ impl Jobs {
         let Some(slot) = self.slots.get_mut(id) else { return };
         slot.last_attempt = slot.attempt + ATTEMPTS_MAX;
         slot.attempt += 1;
+        (slot.takers, slot.losses) = (Vec::new(), 0);
         self.open.insert(id.clone());
         self.issued.push(id.clone());
     }
@@ -106,6 +119,7 @@ impl Jobs {
         slot.last_failure = Some(failure.kind);
         if is_worth_retrying(failure.kind) && slot.attempt < slot.last_attempt {
             slot.attempt += 1;
+            slot.takers.clear();
             self.issued.push(id.clone());
             return true;
         }
@@ -118,6 +132,34 @@ impl Jobs {
         self.open.remove(id);
         self.failed.insert(id.clone(), failure);
         self.changed = true;
+        true
+    }
+
+    pub(crate) fn standing(&self, hold: &Hold) -> Standing {
+        match self.open_slot(&hold.job).filter(|slot| slot.attempt == hold.attempt) {
+            None => Standing::Gone,
+            Some(slot) if slot.takers.last().is_none_or(|taker| *taker == hold.holder) => Standing::Current,
+            Some(_) => Standing::Superseded,
+        }
+    }
+
+    /// Returns whether this was news.
+    pub(crate) fn retake(&mut self, hold: &Hold) -> bool {
+        let is_open = self.standing(hold) != Standing::Gone;
+        let Some(slot) = self.slots.get_mut(&hold.job).filter(|it| is_open && !it.takers.contains(&hold.holder)) else {
+            return false;
+        };
+        slot.takers.push(hold.holder);
+        slot.losses += 1;
+        if slot.losses >= LOSSES_MAX {
+            let role = if matches!(slot.task, Task::Converse(_)) { "worker" } else { "verifier" };
+            let message = format!(
+                "job {} is a dead letter: {LOSSES_MAX} times a {role} took it and then died or fell silent; look in \
+                 the {role}s' logs for the cause, such as too little memory, then resume",
+                hold.job
+            );
+            self.fail(&hold.job, hold.attempt, Failure::new(FailureKind::Lost, message));
+        }
         true
     }
 
@@ -164,14 +206,12 @@ impl Jobs {
         mem::take(&mut self.changed)
     }
 
-    pub(crate) fn effect(&self, id: &JobId, opening: &Opening) -> Option<Effect> {
-        let slot = self.slots.get(id)?;
-        let (case, id, subject) = (opening.case.clone(), id.clone(), opening.charge.subject.clone());
-        let (attempt, after) = (slot.attempt, slot.last_failure);
-        Some(match slot.task.clone() {
-            Task::Converse(task) => Effect::Converse(Job { case, id, attempt, after, subject, task }),
-            Task::Check(task) => Effect::Check(Job { case, id, attempt, after, subject, task }),
-        })
+    pub(crate) fn slot(&self, id: &JobId) -> Option<&Slot> {
+        self.slots.get(id)
+    }
+
+    pub(crate) fn open_slot(&self, id: &JobId) -> Option<&Slot> {
+        self.slot(id).filter(|_| self.is_open(id))
     }
 }
 
@@ -180,6 +220,6 @@ fn dooms_every_call(kind: FailureKind) -> bool {
 }
 
 fn is_worth_retrying(kind: FailureKind) -> bool {
-    use FailureKind::{Environment, NotRecorded, Rejected, Withheld};
-    !dooms_every_call(kind) && !matches!(kind, Withheld | Environment | NotRecorded | Rejected)
+    use FailureKind::{Environment, Lost, NotRecorded, Rejected, Withheld};
+    !dooms_every_call(kind) && !matches!(kind, Withheld | Environment | Lost | NotRecorded | Rejected)
 }

@@ -9,16 +9,20 @@ mod finding;
 mod jobs;
 mod passes;
 mod rails;
+mod routes;
 mod verdict;
 mod view;
 
+use std::collections::BTreeMap;
+
 use prosecute_protocol::{
-    Caps, Check, Conversation, Entry, Event, Failure, FailureKind, Job, JobId, Leave, Opening, Output, ReservationId,
-    Timestamp,
+    Caps, Check, Conversation, Entry, Event, Hold, Job, JobId, Leave, Opening, Output, ReservationId, Timestamp, Usd,
 };
 
 use crate::budget::Budget;
+pub use crate::budget::Reservation;
 use crate::docket::Docket;
+pub use crate::jobs::Standing;
 use crate::jobs::{Jobs, Owner};
 use crate::passes::Passes;
 use crate::rails::RailsState;
@@ -45,6 +49,10 @@ pub struct Case {
     elapsed_ms: u64,
     last_event_at: Timestamp,
     closed: bool,
+    /// Why it was closed from outside.
+    stopped: Option<String>,
+    /// The jobs that each fallback model finished.
+    fallbacks: BTreeMap<String, Vec<JobId>>,
 }
 
 impl Case {
@@ -61,6 +69,8 @@ impl Case {
             elapsed_ms: 0,
             last_event_at: now,
             closed: false,
+            stopped: None,
+            fallbacks: BTreeMap::new(),
         };
         case.advance();
         case
@@ -90,8 +100,19 @@ impl Case {
         self.elapsed_ms += now.saturating_sub(self.last_event_at);
         self.last_event_at = self.last_event_at.max(now);
         match event {
-            Event::Finished { job, output } => self.finish(&job, output),
-            Event::Failed { job, attempt, failure } => self.fail(&job, attempt, failure),
+            Event::Finished { job, output, fallback } => self.finish(&job, output, fallback),
+            Event::Failed { job, attempt, failure } => {
+                if self.jobs.fail(&job, attempt, failure) {
+                    self.budget.abandon(&job);
+                }
+            }
+            Event::Retaken(hold) => {
+                if self.jobs.retake(&hold) {
+                    self.budget.abandon(&hold.job);
+                }
+            }
+            Event::OutOfBudget { budget } => self.budget.exhaust(budget),
+            Event::Stopped { reason } => self.stopped = Some(reason),
             Event::Reserve { id, job, most } => self.budget.request(id, job, most),
             Event::Settle { id, cost } => self.budget.settle(&id, cost),
             Event::Opened(_) | Event::Tick | Event::Resumed { .. } => {}
@@ -104,7 +125,7 @@ impl Case {
         if self.closed {
             return vec![Effect::Close];
         }
-        let jobs = self.jobs.open().filter_map(|id| self.jobs.effect(id, &self.opening));
+        let jobs = self.jobs.open().filter_map(|id| self.job(id));
         jobs.chain(self.budget.granted().map(|id| Effect::Answer(id.clone(), Leave::Granted))).collect()
     }
 
@@ -114,6 +135,31 @@ impl Case {
 
     pub fn opening(&self) -> &Opening {
         &self.opening
+    }
+
+    pub fn standing(&self, hold: &Hold) -> Standing {
+        if self.closed { Standing::Gone } else { self.jobs.standing(hold) }
+    }
+
+    pub fn is_open(&self, job: &JobId) -> bool {
+        !self.closed && self.jobs.is_open(job)
+    }
+
+    /// Whether a result for this job would count, from whichever attempt.
+    pub fn awaits(&self, job: &JobId) -> bool {
+        !self.closed && (self.jobs.is_open(job) || self.jobs.failure(job).is_some())
+    }
+
+    pub fn reservation(&self, id: &ReservationId) -> Reservation {
+        match self.budget.reservation(id) {
+            _ if self.closed => Reservation::Ended,
+            reservation => reservation,
+        }
+    }
+
+    /// Settled calls, and abandoned ones at their most.
+    pub fn spent(&self) -> Usd {
+        self.budget.spend(self.opening.priced).usd
     }
 
     /// When the caller owes the case an [`Event::Tick`].
@@ -129,7 +175,7 @@ impl Case {
     fn resume(&mut self, caps: Caps, now: Timestamp) -> Vec<Effect> {
         self.opening.caps = caps;
         self.last_event_at = now;
-        self.closed = false;
+        (self.closed, self.stopped) = (false, None);
         self.budget.restart();
         self.jobs.revive();
         self.rails.revive(&mut self.jobs);
@@ -137,8 +183,12 @@ impl Case {
         self.outstanding()
     }
 
-    fn finish(&mut self, job: &JobId, output: Output) {
+    fn finish(&mut self, job: &JobId, output: Output, fallback: Option<String>) {
         let Some(owner) = self.jobs.finish(job, &output) else { return };
+        self.budget.abandon(job);
+        if let Some(model) = fallback {
+            self.fallbacks.entry(model).or_default().push(job.clone());
+        }
         match (owner, output) {
             (Owner::Review(review), Output::Review(claims)) => {
                 for raised in self.passes.record(review, claims) {
@@ -152,35 +202,28 @@ impl Case {
         }
     }
 
-    fn fail(&mut self, job: &JobId, attempt: u32, failure: Failure) {
-        let crashed = failure.kind == FailureKind::Internal;
-        if self.jobs.fail(job, attempt, failure) && crashed {
-            self.budget.abandon(job);
-        }
-    }
-
     /// Starts whatever has become due, and closes the case when nothing is left.
     fn advance(&mut self) -> Vec<Effect> {
         if self.jobs.take_changed() || self.passes.launched() == 0 {
             self.rails.advance(&self.opening, &mut self.jobs);
-            if self.budget.cap_reached().is_none() && self.obstacle().is_none() {
+            if !self.budget.is_exhausted() && self.obstacle().is_none() {
                 self.passes.launch_up_to(self.passes_needed().min(self.opening.caps.passes), &self.opening.charge);
             }
             let leads = self.rails.leads(&self.opening, &self.jobs);
             self.passes.issue(&self.opening.charge, leads.as_deref(), &mut self.jobs);
             self.docket.advance(&self.opening, &self.passes, &mut self.jobs);
         }
-        let out_of_time = self.out_of_time();
+        let is_cut_short = self.out_of_time() || self.stopped.is_some();
         let jobs = &self.jobs;
-        let answers = self.budget.decide(&self.opening.caps, |job| !out_of_time && jobs.may_call(job));
+        let answers = self.budget.decide(&self.opening.caps, |job| !is_cut_short && jobs.may_call(job));
         let mut effects: Vec<_> = answers.into_iter().map(|(id, leave)| Effect::Answer(id, leave)).collect();
         let issued = self.jobs.take_issued();
-        if out_of_time || (self.jobs.is_idle() && self.budget.granted().next().is_none()) {
+        if is_cut_short || (self.jobs.is_idle() && self.budget.granted().next().is_none()) {
             self.budget.settle_all_in_full();
             self.closed = true;
             effects.push(Effect::Close);
         } else {
-            effects.extend(issued.iter().filter_map(|id| self.jobs.effect(id, &self.opening)));
+            effects.extend(issued.iter().filter_map(|id| self.job(id)));
         }
         effects
     }

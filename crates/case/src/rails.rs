@@ -1,10 +1,13 @@
 //! The project's tests, the rails diff, and the leads that they give test-audit.
 
+use std::collections::BTreeMap;
+
 use prosecute_protocol::{
     Audit, Check, ExternalResult, JobId, Opening, RailsReport, RailsRuns, RailsStatus, Suite, SuiteReport,
 };
 
 use crate::jobs::{Jobs, Owner, Task};
+use crate::routes::pool_of;
 use crate::verdict::name_some;
 
 /// A line of a lead, and the file that it is about.
@@ -14,7 +17,8 @@ pub(crate) type Lead = (String, String);
 pub(crate) struct RailsState {
     /// One for each suite that is being run.
     runs: Vec<Option<RailsRuns>>,
-    is_audit_issued: bool,
+    /// One for each pool that has a green suite.
+    audits_issued: usize,
     audit: Option<Audit>,
 }
 
@@ -37,7 +41,11 @@ impl RailsState {
     }
 
     pub(crate) fn record_audit(&mut self, audit: Audit) {
-        self.audit = Some(audit);
+        let all = self.audit.get_or_insert_default();
+        all.hollow.extend(audit.hollow);
+        all.survivors.extend(audit.survivors);
+        all.mutants_tried = all.mutants_tried.saturating_add(audit.mutants_tried);
+        all.untried = all.untried.saturating_add(audit.untried);
     }
 
     /// Red on both sides blames the machine, which may have been mended since.
@@ -56,22 +64,27 @@ impl RailsState {
     /// Only green tests can tell of a mutant.
     pub(crate) fn advance(&mut self, opening: &Opening, jobs: &mut Jobs) {
         let rails = &opening.charge.rails;
-        if self.is_audit_issued || rails.audit_ms == 0 || self.is_running(jobs) {
+        if self.audits_issued > 0 || rails.audit_ms == 0 || self.is_running(jobs) {
             return;
         }
         let green =
             rails.suites.iter().zip(&self.runs).filter(|(_, runs)| runs.as_ref().is_some_and(|it| it.head.passed()));
-        let suites: Vec<_> = green.map(|(suite, _)| suite.clone()).collect();
-        if !suites.is_empty() {
-            self.is_audit_issued = true;
-            jobs.issue(JobId::audit(), Owner::Audit, Task::Check(Check::Audit { suites, time_ms: rails.audit_ms }));
+        let mut by_pool = BTreeMap::<_, Vec<_>>::new();
+        for (suite, _) in green {
+            by_pool.entry(pool_of(opening, &suite.project)).or_default().push(suite.clone());
+        }
+        for suites in by_pool.into_values() {
+            let audit = Check::Audit { suites, time_ms: rails.audit_ms };
+            jobs.issue(JobId::audit(self.audits_issued), Owner::Audit, Task::Check(audit));
+            self.audits_issued += 1;
         }
     }
 
     /// None while more may come.
     pub(crate) fn leads(&self, opening: &Opening, jobs: &Jobs) -> Option<Vec<Lead>> {
         let rails = &opening.charge.rails;
-        if rails.audit_ms > 0 && (self.is_running(jobs) || jobs.is_open(&JobId::audit())) {
+        let is_auditing = (0..self.audits_issued).any(|serial| jobs.is_open(&JobId::audit(serial)));
+        if rails.audit_ms > 0 && (self.is_running(jobs) || is_auditing) {
             return None;
         }
         let lead = |path: &String, line: u32, what: String| (path.clone(), format!("{path}:{line}: {what}"));

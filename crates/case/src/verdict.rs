@@ -106,7 +106,7 @@ impl Case {
                 gating => plain(Verdict::Fail, format!("{} at or above the gate", count(gating, "verified finding"))),
             };
         }
-        if let Some(obstacle) = self.obstacle() {
+        if let Some(obstacle) = self.stopped.clone().or_else(|| self.obstacle()) {
             return plain(Verdict::Blocked, obstacle);
         }
         match self.cap_reached().filter(|_| self.closed) {
@@ -135,6 +135,10 @@ impl Case {
     }
 
     fn cap_reached(&self) -> Option<(Cap, String)> {
+        if let Some(budget) = self.budget.team_budget_reached() {
+            let remedy = "have it raised, or wait for the next one; then resume";
+            return Some((Cap::Budget, format!("{budget} came before two dry passes; {remedy}")));
+        }
         let caps = &self.opening.caps;
         let spend = self.budget.spend(self.opening.priced);
         let (cap, limit, flag) = match self.budget.cap_reached() {

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use prosecute_protocol::{
-    AlsoRaised, Claim, Coverage, FailureKind, FindingProgress, FindingReport, JobId, Lens, LensProgress, PassProgress,
-    PassReport, Progress, REPORT_SCHEMA, Report, ReproductionReport, Side, Status, UnfinishedReview,
+    AlsoRaised, Claim, Coverage, FailureKind, Fallback, FindingProgress, FindingReport, JobId, Lens, LensProgress,
+    PassProgress, PassReport, Progress, REPORT_SCHEMA, Report, ReproductionReport, Side, Status, UnfinishedReview,
 };
 
 use crate::Case;
@@ -62,6 +62,7 @@ impl Case {
         findings.extend(self.unheard().iter().map(|finding| self.finding_report(finding)));
         findings.sort_by_key(|found| (found.status, Reverse(found.severity), found.path.clone(), found.line));
         let reviews_unfinished: Vec<_> = self.passes.unfinished().map(|review| self.unfinished(review)).collect();
+        let fallback = |(model, jobs): (&String, &Vec<JobId>)| Fallback { model: model.clone(), jobs: jobs.clone() };
         Report {
             schema: REPORT_SCHEMA,
             case: Some(self.opening.case.clone()),
@@ -69,6 +70,7 @@ impl Case {
             reason: judgement.reason,
             cap: judgement.cap,
             model: self.opening.model.clone(),
+            fallbacks: self.fallbacks.iter().map(fallback).collect(),
             compared: Some(charge.compared.clone()),
             passes: self.pass_reports(),
             spend: budget.spend(self.opening.priced),

@@ -6,16 +6,19 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use prosecute_backend::embedded::StateDir;
-use prosecute_protocol::{BlobId, CaseId};
-use prosecute_repo::work_tree_root;
+use prosecute_protocol::limits::NAME_BYTES_MAX;
+use prosecute_protocol::text::{clip, fold};
+use prosecute_protocol::{BlobId, CaseId, Origin, Report, Team};
+use prosecute_repo::{Change, branch_name, file_name, repository_name, work_tree_root};
 use prosecute_worker::ModelSettings;
 use serde::{Deserialize, Serialize};
 
-use crate::args::{PaceArgs, RunningArgs};
+use crate::args::{InputArgs, PaceArgs, RunningArgs};
 use crate::error::CliError;
 use crate::output;
 
 const LAUNCH: &str = "launch.json";
+const NO_REPOSITORY: &str = "(none)";
 
 /// What `resume` needs besides the journal. It holds no key.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -26,12 +29,61 @@ pub(crate) struct Launch {
     pub(crate) subject: BlobId,
     /// None for a case of the rails alone.
     pub(crate) model: Option<ModelSettings>,
+    #[serde(default)]
+    pub(crate) fallbacks: Vec<ModelSettings>,
     pub(crate) record: Option<String>,
     pub(crate) pace: PaceArgs,
     pub(crate) running: RunningArgs,
+    #[serde(default)]
+    pub(crate) names: Option<Names>,
+    /// The service that has the case. None for one that runs here.
+    #[serde(default)]
+    pub(crate) server: Option<String>,
+}
+
+/// What a case is billed under.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Names {
+    pub(crate) repository: String,
+    pub(crate) change: String,
+}
+
+impl Names {
+    pub(crate) fn of(input: &InputArgs, change: &Change) -> Self {
+        let branch = || branch_name(&input.repo).filter(|_| input.diff.is_none());
+        let head = input.head.clone().filter(|head| head != "HEAD").or_else(branch);
+        let name = |text: &str| clip(&fold(&text.replace(char::is_control, " ")), NAME_BYTES_MAX);
+        Self {
+            repository: name(&repository_name(&input.repo).unwrap_or(NO_REPOSITORY.to_owned())),
+            change: name(head.as_ref().unwrap_or(&change.compared().head)),
+        }
+    }
 }
 
 impl Launch {
+    pub(crate) fn new(root: Option<String>, subject: BlobId) -> Self {
+        Self {
+            started: SystemTime::now(),
+            root,
+            subject,
+            model: None,
+            fallbacks: Vec::new(),
+            record: None,
+            pace: PaceArgs::default(),
+            running: RunningArgs::default(),
+            names: None,
+            server: None,
+        }
+    }
+
+    pub(crate) fn origin(&self, report: &Report) -> Origin {
+        let Names { repository, change } = self.names.clone().unwrap_or_else(|| Names {
+            repository: self.root.as_deref().map_or(NO_REPOSITORY, file_name).to_owned(),
+            change: report.compared.as_ref().map(|compared| compared.head.clone()).unwrap_or_default(),
+        });
+        Origin { team: Team::default(), repository, change }
+    }
+
     pub(crate) fn save(&self, state: &StateDir, case: &CaseId) -> Result<(), CliError> {
         Ok(state.write_record(case, LAUNCH, self)?)
     }

@@ -6,19 +6,22 @@ use std::sync::Arc;
 use std::thread::available_parallelism;
 use std::time::Duration;
 
-use prosecute_backend::embedded::{Channels, FileBlobs, LocalQuota, SledJournal, StateDir};
-use prosecute_coordinator::Coordinator;
-use prosecute_protocol::{CaseId, Report};
+use prosecute_backend::embedded::{Channels, FileBlobs, SledJournal, StateDir};
+use prosecute_backend::{Staff, now};
+use prosecute_coordinator::{Coordinator, News, Outbox, Webhooks};
+use prosecute_protocol::{CaseId, Party, Pool, Report};
 use prosecute_verifier::{Backend, Limits, Options, Verifier};
 use prosecute_worker::{Model, Worker};
-use tokio::runtime::Runtime;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use crate::args::{RunningArgs, SandboxChoice};
 use crate::cases::Launch;
 use crate::error::CliError;
+use crate::process::{Interruptions, Runner};
 use crate::progress::Display;
+use crate::{models, webhooks};
 
 const SCRIPT_TIME_USUAL: Duration = Duration::from_secs(120);
 const SCRIPT_MEMORY_MIB_USUAL: u64 = 4096;
@@ -28,9 +31,9 @@ const GLANCE_INTERVAL: Duration = Duration::from_millis(100);
 const DRAIN_TIME: Duration = Duration::from_millis(200);
 
 pub(crate) struct Court {
-    /// Some until the court is dropped.
-    runtime: Option<Runtime>,
-    channels: Arc<Channels>,
+    runner: Runner,
+    channels: Channels,
+    news: mpsc::Receiver<News>,
     state: StateDir,
     pub(crate) coordinator: Arc<Coordinator>,
 }
@@ -63,92 +66,96 @@ pub(crate) fn start_verifier(
     Ok(Verifier::start(Arc::new(FileBlobs::new(state)), &state.cache(), options)?)
 }
 
+pub(crate) fn cores() -> usize {
+    available_parallelism().map_or(1, NonZeroUsize::get)
+}
+
 impl Court {
     pub(crate) fn new(state: &StateDir) -> Result<Self, CliError> {
-        let channels = Arc::new(Channels::default());
-        let coordinator = Arc::new(Coordinator::new(Arc::new(SledJournal::new(state.clone())), channels.clone()));
-        Ok(Self {
-            runtime: Some(Runtime::new().map_err(CliError::Runtime)?),
-            channels,
-            state: state.clone(),
-            coordinator,
-        })
+        let channels = Channels::default();
+        let (coordinator, news) =
+            Coordinator::new(Arc::new(SledJournal::new(state.clone())), channels.join(Party::Coordinator));
+        Ok(Self { runner: Runner::new()?, channels, news, state: state.clone(), coordinator: Arc::new(coordinator) })
     }
 
     pub(crate) fn wait<T>(&self, work: impl Future<Output = T>) -> T {
-        self.runtime.as_ref().expect("only drop takes it").block_on(work)
+        self.runner.wait(work)
     }
 
-    pub(crate) fn worker(&self, model: Model, launch: &Launch) -> Result<Worker, CliError> {
-        let (blobs, quota) =
-            (Arc::new(FileBlobs::new(&self.state)), Arc::new(LocalQuota::new(launch.pace.rpm, launch.pace.tpm)));
-        Ok(Worker::new(self.channels.clone(), blobs, quota, model, launch.record.as_ref().map(PathBuf::from))?)
+    pub(crate) fn worker(&self, (model, fallbacks): (Model, Vec<Model>), launch: &Launch) -> Result<Worker, CliError> {
+        let record = launch.record.as_ref().map(PathBuf::from);
+        Ok(Worker::new(model, fallbacks, &self.state.quota(), models::limits(launch.pace), record)?)
     }
 
     /// Serves a case until its verdict. After a signal, the report is that of the case as it stands.
     pub(crate) fn sit(
-        &self,
+        mut self,
         case: &CaseId,
         launch: &Launch,
-        worker: Option<Worker>,
-        verifier: Option<Verifier>,
+        (worker, verifier): (Option<Worker>, Option<Verifier>),
+        webhooks: Webhooks,
     ) -> Result<Report, CliError> {
-        let verifier = verifier.map(Arc::new);
-        let report = self.wait(async {
-            let mut roles = JoinSet::<CliError>::new();
-            let coordinator = self.coordinator.clone();
-            roles.spawn(async move { coordinator.serve().await.into() });
+        let (verifier, coordinator, state) = (verifier.map(Arc::new), &self.coordinator, &self.state);
+        let staff = |party, slots| Staff::local(self.channels.join(party), Arc::new(FileBlobs::new(state)), slots);
+        let mut interruptions = self.runner.wait(async { Interruptions::listen() })?;
+        let closing = self.runner.wait(async {
+            let mut roles = JoinSet::new();
+            roles.spawn(coordinator.clone().serve(coordinator.listen().await?, CancellationToken::new()));
             let working = worker.zip(launch.model.as_ref()).map(|(worker, model)| {
-                let concurrency = launch.pace.concurrency.unwrap_or(model.name.usual_concurrency());
-                roles.spawn(async move { worker.serve(concurrency).await.into() })
+                let slots = launch.pace.concurrency.unwrap_or(model.name.usual_concurrency());
+                roles.spawn(worker.serve(staff(Party::Worker, slots)))
             });
-            if let Some(verifier) = verifier.clone() {
-                let (link, cores) = (self.channels.clone(), available_parallelism().map_or(1, NonZeroUsize::get));
-                roles.spawn(async move { verifier.serve(link, cores).await.into() });
-            }
-            let report = tokio::select! {
-                report = self.follow(case) => report,
-                Some(ended) = roles.join_next() => Err(ended.unwrap_or_else(|bug| CliError::Runtime(bug.into()))),
-                signalled = interruption() => {
+            roles.extend(verifier.clone().map(|it| it.serve(staff(Party::Verifier(Pool::default()), cores()), None)));
+            let closing = tokio::select! {
+                revision = follow(coordinator, case) => revision.map(Some),
+                fault = fault(&mut self.news) => Err(fault),
+                Some(Err(bug)) = roles.join_next() => Err(CliError::Runtime(bug.into())),
+                () = interruptions.next() => {
                     working.inspect(|working| working.abort());
                     tokio::time::sleep(DRAIN_TIME).await;
-                    signalled.and(self.coordinator.report(case).await.map_err(CliError::from))
+                    Ok(None)
                 }
             };
             // First, or the runs that lose their trees below would be taken for results.
             roles.shutdown().await;
-            report
+            closing
         });
         verifier.inspect(|verifier| verifier.clean_up());
-        report
-    }
-
-    async fn follow(&self, case: &CaseId) -> Result<Report, CliError> {
-        let mut display = Display::new();
-        loop {
-            let (progress, report) = self.coordinator.follow(case, GLANCE_INTERVAL).await?;
-            display.update(progress);
-            if let Some(report) = report {
-                return Ok(report);
+        self.runner.wait(async {
+            let (closing, report) = (closing?, coordinator.report(case).await?);
+            let Some(revision) = closing else { return Ok(report) };
+            state.set_report(case, Some(&report))?;
+            let caps = coordinator.load(case).await?.caps;
+            let notice = prosecute_report::escalation(&report, caps, &launch.origin(&report), None, now());
+            if !webhooks.is_empty() {
+                let outbox = Outbox::new(state.outbox(), webhooks);
+                tokio::select! {
+                    () = webhooks::send(&outbox, notice.map(|notice| (format!("{case} {revision}"), notice))) => {}
+                    () = interruptions.next() => {}
+                }
             }
+            Ok(report)
+        })
+    }
+}
+
+/// Returns the revision at which the case closed.
+async fn follow(coordinator: &Coordinator, case: &CaseId) -> Result<u64, CliError> {
+    let mut display = Display::new();
+    loop {
+        let glance = coordinator.follow(case, GLANCE_INTERVAL).await?;
+        display.update(glance.progress);
+        if glance.is_closed {
+            return Ok(glance.revision);
         }
     }
 }
 
-impl Drop for Court {
-    /// A script may have minutes to go. Its sandbox dies with this process.
-    fn drop(&mut self) {
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
+async fn fault(news: &mut mpsc::Receiver<News>) -> CliError {
+    while let Some(news) = news.recv().await {
+        if let News::Fault(error) = news {
+            return error.into();
         }
     }
-}
-
-async fn interruption() -> Result<(), CliError> {
-    let listen = |kind| signal(kind).map_err(CliError::Runtime);
-    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    tokio::select! {
-        _ = interrupt.recv() => Ok(()),
-        _ = terminate.recv() => Ok(()),
-    }
+    std::future::pending().await
 }

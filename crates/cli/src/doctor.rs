@@ -116,7 +116,7 @@ pub(crate) fn doctor(arguments: DoctorArgs, state: &StateDir, format: Format) ->
     let failed = diagnosis.checks.iter().filter(|check| check.status == "failed").count();
     output::print(&match format {
         Format::Json => prosecute_report::json(&diagnosis),
-        Format::Text => format!("\n{failed} of {} checks failed\n", diagnosis.checks.len()),
+        _ => format!("\n{failed} of {} checks failed\n", diagnosis.checks.len()),
     })?;
     Ok(if failed == 0 { 0 } else { Verdict::Blocked.exit_code() })
 }
@@ -129,7 +129,7 @@ fn try_model(given: DoctorArgs) -> Result<String, CliError> {
     let mut arguments = RunArgs { model: given.model, pace: given.pace, ..RunArgs::parse_from(["run"]) };
     (arguments.input.repo, arguments.input.diff) = (scratch.path().into(), Some(diff));
     arguments.caps.max_passes = Some(1);
-    arguments.caps.max_usd = run::price(&arguments.model)?.and(Some(TRIAL_USD_MAX));
+    arguments.caps.max_usd = crate::models::price(&arguments.model)?.and(Some(TRIAL_USD_MAX));
     let report = run::prosecute(arguments, &StateDir::at(scratch.path().join("state")))?;
     if !report.coverage.reviews_unfinished.is_empty() {
         return Err(CliError::Trial(report.reason));

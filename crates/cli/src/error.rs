@@ -4,8 +4,9 @@ use std::io;
 use std::path::PathBuf;
 
 use prosecute_backend::BackendError;
-use prosecute_coordinator::CoordinatorError;
-use prosecute_protocol::FindingId;
+use prosecute_client::ClientError;
+use prosecute_coordinator::{CoordinatorError, ServiceError, TeamsError, WebhookError};
+use prosecute_protocol::{BadName, FindingId};
 use prosecute_repo::RepoError;
 use prosecute_verifier::VerifierError;
 use prosecute_worker::{ModelError, ModelName, PriceError};
@@ -21,6 +22,14 @@ pub(crate) enum CliError {
         "a dollar cap was asked for, but {0} has no price; give --price IN,OUT, or cap it with --max-tokens instead"
     )]
     NoPrice(ModelName),
+    #[error("the fallback {0} has no price, so its calls could pass a dollar cap; give --fallback-price IN,OUT")]
+    UnpricedFallback(ModelName),
+    #[error("give --fallback-base-url and --fallback-price each once for every --fallback, in order, or not at all")]
+    UnpairedFallback,
+    #[error("only `spend` prints CSV; use --format text or json")]
+    NoCsv,
+    #[error("the service did not answer in time, so the case was not cancelled; `prosecute cancel` tries again")]
+    NotCancelled,
     #[error("there is no home directory to keep cases in; pass --state-dir")]
     NoStateDir,
     #[error("{} holds no case of this repository; start one with `prosecute run`, or give a case id", .0.display())]
@@ -59,4 +68,14 @@ pub(crate) enum CliError {
     Coordinator(#[from] CoordinatorError),
     #[error(transparent)]
     Verifier(#[from] VerifierError),
+    #[error(transparent)]
+    Client(#[from] ClientError),
+    #[error(transparent)]
+    Service(#[from] ServiceError),
+    #[error(transparent)]
+    Teams(#[from] TeamsError),
+    #[error(transparent)]
+    Webhook(#[from] WebhookError),
+    #[error(transparent)]
+    Name(#[from] BadName),
 }

@@ -9,10 +9,16 @@ mod demo;
 mod doctor;
 mod error;
 mod guard;
+mod models;
 mod output;
+mod process;
 mod progress;
 mod run;
+mod serve;
 mod show;
+mod spend;
+mod submit;
+mod webhooks;
 
 use std::process::ExitCode;
 
@@ -31,7 +37,8 @@ fn main() -> ExitCode {
         // Clap's own code for bad usage is 2, which here means a failed review.
         Err(error) => return if error.print().is_err() || error.use_stderr() { blocked } else { ExitCode::SUCCESS },
     };
-    let is_review = matches!(cli.command, Command::Run(_) | Command::Resume(_) | Command::Rails(_));
+    let is_review =
+        matches!(cli.command, Command::Run(_) | Command::Resume(_) | Command::Rails(_) | Command::Submit(_));
     let format = cli.format;
     match execute(cli) {
         Ok(code) => ExitCode::from(code),
@@ -47,16 +54,26 @@ fn main() -> ExitCode {
 }
 
 fn execute(cli: Cli) -> Result<u8, CliError> {
-    let state = cases::state_dir(cli.state_dir)?;
+    if cli.format == Format::Csv && !matches!(cli.command, Command::Spend(_)) {
+        return Err(CliError::NoCsv);
+    }
+    // Workers and verifiers keep nothing, and may have no home.
+    let state = cases::state_dir(cli.state_dir);
     match cli.command {
-        Command::Run(arguments) => run::run(*arguments, &state, cli.format),
-        Command::Resume(arguments) => run::resume(arguments, &state, cli.format),
-        Command::Show(arguments) => show::show(&arguments, &state, cli.format),
-        Command::Replay(arguments) => show::replay(&arguments, &state, cli.format),
-        Command::Rails(arguments) => run::rails(*arguments, &state, cli.format),
-        Command::Doctor(arguments) => doctor::doctor(*arguments, &state, cli.format),
+        Command::Run(arguments) => run::run(*arguments, &state?, cli.format),
+        Command::Resume(arguments) => run::resume(*arguments, &state?, cli.format),
+        Command::Show(arguments) => show::show(&arguments, &state?, cli.format),
+        Command::Replay(arguments) => show::replay(&arguments, &state?, cli.format),
+        Command::Rails(arguments) => run::rails(*arguments, &state?, cli.format),
+        Command::Doctor(arguments) => doctor::doctor(*arguments, &state?, cli.format),
         Command::Init(arguments) => doctor::init(&arguments),
         Command::Guard(arguments) => Ok(guard::guard(&arguments)),
-        Command::Demo(arguments) => demo::demo(arguments, &state, cli.format),
+        Command::Demo(arguments) => demo::demo(arguments, &state?, cli.format),
+        Command::Submit(arguments) => submit::submit(*arguments, &state?, cli.format),
+        Command::Cancel(arguments) => submit::cancel(&arguments, cli.format),
+        Command::Spend(arguments) => spend::spend(arguments, &state?, cli.format),
+        Command::Coordinator(arguments) => serve::coordinator(*arguments, &state?),
+        Command::Worker(arguments) => serve::worker(*arguments),
+        Command::Verifier(arguments) => serve::verifier(*arguments),
     }
 }

@@ -38,12 +38,12 @@ pub(crate) fn complain(error: &CliError) {
 pub(crate) fn report(report: &Report, format: Format) -> Result<(), CliError> {
     match format {
         Format::Json => print(&prosecute_report::json(report)),
-        Format::Text => print(&prosecute_report::report(report, width())),
+        _ => print(&prosecute_report::report(report, width())),
     }
 }
 
-/// The command that the reader most likely wants next.
-pub(crate) fn suggest(report: &Report) {
+/// The command that the reader most likely wants next. `is_stored` says whether this machine has the case's trees.
+pub(crate) fn suggest(report: &Report, server: Option<&str>, is_stored: bool) {
     let Some(case) = &report.case else { return };
     let has_script = |script: &str| !script.is_empty();
     let replayable = report.findings.iter().find(|finding| {
@@ -52,9 +52,12 @@ pub(crate) fn suggest(report: &Report) {
     });
     match (report.verdict, replayable) {
         (Verdict::Blocked | Verdict::Escalated, _) => {
-            tell(format_args!("To go on, keeping all that is finished: prosecute resume {case}"))
+            let place = server.map(|server| format!(" --server {}", inert(server))).unwrap_or_default();
+            tell(format_args!("To go on, keeping all that is finished: prosecute resume {case}{place}"))
         }
-        (_, Some(finding)) => tell(format_args!("To run a reproduction again: prosecute replay {}", finding.id)),
+        (_, Some(finding)) if is_stored => {
+            tell(format_args!("To run a reproduction again: prosecute replay {}", finding.id))
+        }
         _ => {}
     }
 }

@@ -1,25 +1,25 @@
 //! `run`, `rails` and `resume`.
 
-use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
-use std::{env, fs};
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use prosecute_backend::embedded::{FileBlobs, StateDir};
 use prosecute_protocol::text::count;
-use prosecute_protocol::{Caps, CaseId, Opening, Plan, REPORT_SCHEMA, Report, Usd, Verdict, Waiver};
+use prosecute_protocol::{Caps, CaseId, Opening, Plan, REPORT_SCHEMA, Report, Waiver};
 use prosecute_repo::{Change, DiffSource, Input, user_name};
 use prosecute_report::inert;
 use prosecute_verifier::Backend;
-use prosecute_worker::{Model, ModelName, ModelSettings, Price, PriceTable, estimate};
+use prosecute_worker::{ModelName, ModelSettings, Price, estimate};
 
-use crate::args::{CapArgs, Format, InputArgs, ModelArgs, ResumeArgs, RunArgs, SandboxChoice};
-use crate::cases::{self, Launch};
+use crate::args::{Format, InputArgs, ModelArgs, ResumeArgs, RunArgs, SandboxChoice};
+use crate::cases::{self, Launch, Names};
 use crate::court::{Court, start_verifier};
 use crate::error::CliError;
-use crate::output;
+use crate::models::{self, OUTPUT_TOKENS_USUAL, absolute, price};
+use crate::{output, submit, webhooks};
 
-const CAPS_USUAL: Caps = Caps { passes: 8, usd: Some(Usd::dollars(20)), tokens: 30_000_000, time_ms: 60 * 60 * 1000 };
-const OUTPUT_TOKENS_USUAL: u64 = 16_000;
+const RECORDED: &str = "the model's replies are recorded ones; the loop and every sandbox run are live";
 
 pub(crate) fn run(arguments: RunArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
     if arguments.dry_run {
@@ -35,38 +35,30 @@ pub(crate) fn rails(mut arguments: RunArgs, state: &StateDir, format: Format) ->
         return run(arguments, state, format);
     }
     let change = Change::gather(&input(&arguments.input, Some(&arguments.model), state)?)?;
-    conclude(&open_case(arguments, change, None, state)?, format)
+    conclude(&open_case(arguments, change, None, Vec::new(), state)?, format)
 }
 
 fn conclude(report: &Report, format: Format) -> Result<u8, CliError> {
     output::report(report, format)?;
-    output::suggest(report);
+    output::suggest(report, None, true);
     Ok(report.verdict.exit_code())
 }
 
 pub(crate) fn prosecute(arguments: RunArgs, state: &StateDir) -> Result<Report, CliError> {
     let change = Change::gather(&input(&arguments.input, Some(&arguments.model), state)?)?;
-    let name = arguments.model.model.clone().ok_or(CliError::NoModel)?;
-    let settings = ModelSettings {
-        name: name.recording().map_or(name, |directory| ModelName::replay(&absolute(&directory))),
-        base_url: arguments.model.base_url.clone(),
-        price: price(&arguments.model)?,
-        effort: arguments.model.effort.clone(),
-        max_output_tokens: arguments.pace.max_output_tokens.unwrap_or(OUTPUT_TOKENS_USUAL),
-    };
-    open_case(arguments, change, Some(settings), state)
+    let (settings, fallbacks) = models::settings(&arguments.model, arguments.pace)?;
+    open_case(arguments, change, Some(settings), fallbacks, state)
 }
 
 fn notes_on(model: &ModelSettings, change: &Change, executable: bool) -> Vec<String> {
-    let unpriced =
-        format!("{} has no price, so only the caps on tokens, passes and time apply; --price gives it one", model.name);
+    let unpriced = model.price.is_none().then(|| Opening::note_on_unpriced(&model.name.to_string()));
+    let recorded = model.name.recording().map(|_| RECORDED.to_owned());
+    unpriced.into_iter().chain(recorded).chain(notes_on_input(change, executable)).collect()
+}
+
+pub(crate) fn notes_on_input(change: &Change, executable: bool) -> Vec<String> {
     let has_chunks = !change.dossier_sizes().is_empty();
     let notes = [
-        (model.price.is_none(), unpriced.as_str()),
-        (
-            model.name.recording().is_some(),
-            "the model's replies are recorded ones; the loop and every sandbox run are live",
-        ),
         (change.is_runnable() && !executable, "with --sandbox none nothing is run, so all evidence is traced"),
         (
             has_chunks && !change.has_spec(),
@@ -76,19 +68,17 @@ fn notes_on(model: &ModelSettings, change: &Change, executable: bool) -> Vec<Str
     notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned()).collect()
 }
 
-fn prepare(settings: Option<&ModelSettings>) -> Result<Option<Model>, CliError> {
-    Ok(settings.map(|settings| Model::prepare(settings, |name| env::var(name).ok())).transpose()?)
-}
-
 fn open_case(
     arguments: RunArgs,
     change: Change,
     settings: Option<ModelSettings>,
+    fallbacks: Vec<ModelSettings>,
     state: &StateDir,
 ) -> Result<Report, CliError> {
     let price = settings.as_ref().and_then(|settings| settings.price);
     let caps = first_caps(&arguments, &change, price)?;
-    let model = prepare(settings.as_ref())?;
+    let model = settings.as_ref().map(|settings| models::prepare(settings, &fallbacks)).transpose()?;
+    let (webhooks, names) = (webhooks::prepare(&arguments.webhooks)?, Names::of(&arguments.input, &change));
     state.create()?;
     let has_tests =
         change.projects().iter().any(|project| project.suite.is_some()) && arguments.input.rails_result.is_none();
@@ -111,31 +101,43 @@ fn open_case(
         (charge.chunks, charge.lenses) = (Vec::new(), Vec::new());
     }
     let launch = Launch {
-        started: SystemTime::now(),
-        root,
-        subject: charge.subject.clone(),
         model: settings,
+        fallbacks,
         record: arguments.model.record.map(|directory| absolute(&directory).display().to_string()),
         pace: arguments.pace,
         running: arguments.running,
+        names: Some(names),
+        ..Launch::new(root, charge.subject.clone())
     };
     let court = Court::new(state)?;
     let worker = model.map(|model| court.worker(model, &launch)).transpose()?;
     let (case, model) = (CaseId::from_random(fastrand::u64(..)), launch.model.as_ref().map(|it| it.name.to_string()));
-    let opening =
-        Opening { case: case.clone(), priced: price.is_some() || model.is_none(), model, caps, executable, charge };
-    announce(&opening);
+    let opening = Opening {
+        case: case.clone(),
+        priced: price.is_some() || model.is_none(),
+        model,
+        caps,
+        executable,
+        charge,
+        origin: None,
+    };
+    announce(&case, opening.model.as_deref(), opening.caps);
     court.wait(court.coordinator.open(opening))?;
     launch.save(state, &case)?;
-    court.sit(&case, &launch, worker, verifier)
+    court.sit(&case, &launch, (worker, verifier), webhooks)
 }
 
 pub(crate) fn resume(arguments: ResumeArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
+    if let Some((server, case)) = arguments.server.as_ref().zip(arguments.case.as_ref()) {
+        let case = case.parse()?;
+        return submit::resume(server, &case, arguments.caps, state.cases()?.contains(&case).then_some(state), format);
+    }
     let (case, mut launch) = cases::find(state, arguments.case.as_deref(), &arguments.repo)?;
-    let is_final = |report: &Report| {
-        matches!(report.verdict, Verdict::Pass | Verdict::Fail) && report.passes.iter().all(|pass| pass.complete)
-    };
-    if let Some(report) = state.report(&case)?.filter(is_final) {
+    if let Some(server) = &launch.server {
+        return submit::resume(server, &case, arguments.caps, Some(state), format);
+    }
+    let webhooks = webhooks::prepare(&arguments.webhooks)?;
+    if let Some(report) = state.report(&case)?.filter(Report::is_final) {
         output::tell(format_args!("case {case} has its verdict already, on the change as it was then"));
         return conclude(&report, format);
     }
@@ -143,26 +145,34 @@ pub(crate) fn resume(arguments: ResumeArgs, state: &StateDir, format: Format) ->
     if let Some(model) = &mut launch.model {
         model.base_url = arguments.base_url.or(model.base_url.take());
         model.max_output_tokens = launch.pace.max_output_tokens.unwrap_or(OUTPUT_TOKENS_USUAL);
+        launch.fallbacks.iter_mut().for_each(|fallback| fallback.max_output_tokens = model.max_output_tokens);
         if arguments.caps.max_usd.is_some() && model.price.is_none() {
             return Err(CliError::NoPrice(model.name.clone()));
         }
     }
     let court = Court::new(state)?;
     let mut opening = court.wait(court.coordinator.load(&case))?;
-    opening.caps = overridden(opening.caps, arguments.caps);
-    let worker = prepare(launch.model.as_ref())?.map(|model| court.worker(model, &launch)).transpose()?;
+    opening.caps = opening.caps.with(arguments.caps.asked());
+    let worker =
+        launch.model.as_ref().map(|it| court.worker(models::prepare(it, &launch.fallbacks)?, &launch)).transpose()?;
     let verifier =
         opening.executable.then(|| start_verifier(state, &launch.running, launch.root.as_deref())).transpose()?;
     launch.save(state, &case)?;
-    announce(&opening);
+    announce(&case, opening.model.as_deref(), opening.caps);
+    state.set_report(&case, None)?;
     court.wait(court.coordinator.resume(&case, opening.caps))?;
-    conclude(&court.sit(&case, &launch, worker, verifier)?, format)
+    conclude(&court.sit(&case, &launch, (worker, verifier), webhooks)?, format)
 }
 
 fn dry_run(arguments: &RunArgs, state: &StateDir, format: Format) -> Result<(), CliError> {
     let change = Change::gather(&input(&arguments.input, Some(&arguments.model), state)?)?;
-    let (sizes, lenses, price) = (change.dossier_sizes(), change.lenses(), price(&arguments.model)?);
+    let price = price(&arguments.model)?;
     first_caps(arguments, &change, price)?;
+    print_plan(&change, price, format)
+}
+
+pub(crate) fn print_plan(change: &Change, price: Option<Price>, format: Format) -> Result<(), CliError> {
+    let (sizes, lenses) = (change.dossier_sizes(), change.lenses());
     let plan = Plan {
         schema: REPORT_SCHEMA,
         compared: change.compared().clone(),
@@ -174,23 +184,18 @@ fn dry_run(arguments: &RunArgs, state: &StateDir, format: Format) -> Result<(), 
     };
     match format {
         Format::Json => output::print(&prosecute_report::json(&plan)),
-        Format::Text => output::print(&prosecute_report::plan(&plan, output::width())),
+        _ => output::print(&prosecute_report::plan(&plan, output::width())),
     }
 }
 
-fn announce(opening: &Opening) {
-    let Caps { passes, usd, tokens, time_ms } = opening.caps;
+pub(crate) fn announce(case: &CaseId, model: Option<&str>, Caps { passes, usd, tokens, time_ms }: Caps) {
     let money = usd.map_or(format!("{tokens} tokens"), |usd| usd.to_string());
     let time = humantime::format_duration(Duration::from_millis(time_ms));
-    let what = match &opening.model {
+    let what = match model {
         Some(model) => format!("{model}, capped at {money}, {time} and {}", count(passes as usize, "pass")),
         None => "the rails alone".to_owned(),
     };
-    output::tell(inert(&format!("case {}: {what}", opening.case)));
-}
-
-fn absolute(path: &Path) -> PathBuf {
-    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
+    output::tell(inert(&format!("case {case}: {what}")));
 }
 
 pub(crate) fn input(given: &InputArgs, model: Option<&ModelArgs>, state: &StateDir) -> Result<Input, CliError> {
@@ -221,29 +226,11 @@ pub(crate) fn input(given: &InputArgs, model: Option<&ModelArgs>, state: &StateD
     })
 }
 
-pub(crate) fn price(model: &ModelArgs) -> Result<Option<Price>, CliError> {
-    let table = PriceTable::load(model.prices.as_deref())?;
-    Ok(model.price.or(model.model.as_ref().and_then(|name| name.price(&table))))
-}
-
 /// A flag overrides base's policy, and that the default.
 fn first_caps(arguments: &RunArgs, change: &Change, price: Option<Price>) -> Result<Caps, CliError> {
-    let policy = change.caps();
-    let policy =
-        CapArgs { max_passes: policy.passes, max_usd: policy.usd, max_tokens: policy.tokens, max_time: policy.time };
-    let usual = Caps { usd: price.and(CAPS_USUAL.usd), ..CAPS_USUAL };
-    let caps = overridden(overridden(usual, policy), arguments.caps);
+    let caps = Caps::usual(price.is_some()).with(arguments.caps.asked().or(change.caps()));
     match &arguments.model.model {
         Some(name) if caps.usd.is_some() && price.is_none() => Err(CliError::NoPrice(name.clone())),
         _ => Ok(caps),
-    }
-}
-
-fn overridden(caps: Caps, given: CapArgs) -> Caps {
-    Caps {
-        passes: given.max_passes.unwrap_or(caps.passes),
-        usd: given.max_usd.or(caps.usd),
-        tokens: given.max_tokens.unwrap_or(caps.tokens),
-        time_ms: given.max_time.map_or(caps.time_ms, |time| time.as_millis().try_into().unwrap_or(u64::MAX)),
     }
 }

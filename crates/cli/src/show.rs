@@ -11,7 +11,7 @@ use crate::args::{Format, ReplayArgs, ShowArgs};
 use crate::cases::{self, Launch};
 use crate::court::{Court, start_verifier};
 use crate::error::CliError;
-use crate::output;
+use crate::{output, submit};
 
 #[derive(Serialize)]
 struct Replay<'a> {
@@ -23,12 +23,14 @@ struct Replay<'a> {
 }
 
 /// The verdict as it was filed, or else the case as its journal leaves it.
-fn report_of(state: &StateDir, case: &CaseId) -> Result<Report, CliError> {
+pub(crate) fn report_of(state: &StateDir, case: &CaseId, launch: &Launch) -> Result<Report, CliError> {
     if let Some(report) = state.report(case)? {
         return Ok(report);
     }
+    if let Some(server) = &launch.server {
+        return submit::report(server, case);
+    }
     let court = Court::new(state)?;
-    court.wait(court.coordinator.load(case))?;
     Ok(court.wait(court.coordinator.report(case))?)
 }
 
@@ -36,7 +38,12 @@ fn report_of(state: &StateDir, case: &CaseId) -> Result<Report, CliError> {
 fn find_finding(state: &StateDir, id: &str, kind: &'static str) -> Result<(FindingReport, Launch), CliError> {
     for (case, launch) in cases::all(state)? {
         // A case that is running or damaged must not hide the others.
-        let Ok(report) = report_of(state, &case) else { continue };
+        let stored = if launch.server.is_some() {
+            state.report(&case).ok().flatten()
+        } else {
+            report_of(state, &case, &launch).ok()
+        };
+        let Some(report) = stored else { continue };
         let mut matching = report.findings.into_iter().filter(|finding| finding.id.as_str().starts_with(id));
         match (matching.next(), matching.next()) {
             (Some(finding), None) => return Ok((finding, launch)),
@@ -48,15 +55,18 @@ fn find_finding(state: &StateDir, id: &str, kind: &'static str) -> Result<(Findi
 }
 
 pub(crate) fn show(arguments: &ShowArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
+    if let Some((server, case)) = arguments.server.as_ref().zip(arguments.id.as_ref()) {
+        return output::report(&submit::report(server, &case.parse()?)?, format).map(|()| 0);
+    }
     match cases::find(state, arguments.id.as_deref(), &arguments.repo) {
         Err(CliError::UnknownId { id, .. }) => {
             let (finding, _) = find_finding(state, &id, "case or finding")?;
             output::print(&match format {
                 Format::Json => prosecute_report::json(&finding),
-                Format::Text => prosecute_report::finding(&finding, output::width()),
+                _ => prosecute_report::finding(&finding, output::width()),
             })?;
         }
-        found => output::report(&report_of(state, &found?.0)?, format)?,
+        found => output::report(&found.and_then(|(case, launch)| report_of(state, &case, &launch))?, format)?,
     }
     Ok(0)
 }
@@ -95,7 +105,7 @@ pub(crate) fn replay(arguments: &ReplayArgs, state: &StateDir, format: Format) -
             accused,
             control,
         }),
-        Format::Text => {
+        _ => {
             format!("{}\n{}: {outcome}\n", prosecute_report::replayed(&experiment, accused, control), finding.id)
         }
     })?;

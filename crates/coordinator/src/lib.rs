@@ -1,19 +1,39 @@
-//! Drives cases: stores each event, then applies it, then publishes what the rules ask for.
+//! Drives cases: stores each event, then applies it, then hands out what the rules ask for. [`Coordinator`] does that
+//! for one machine or for many; [`Service`] adds what teams need around it.
 //!
-//! Invariant: nothing is acted on before it is durable, so a crash loses only what can be published again.
+//! Invariant: nothing is acted on before it is durable, so a crash loses only what can be handed out again.
 //! Invariant: knows no vendor and runs no repository code.
 
-use std::collections::HashMap;
+mod answers;
+mod api;
+mod backlog;
+mod cases;
+mod dispatch;
+mod service;
+mod webhook;
+
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
-use prosecute_backend::{BackendError, CoordinatorLink, Journal};
-use prosecute_case::{Case, Effect};
-use prosecute_protocol::{Caps, CaseId, Entry, Event, Leave, Opening, Progress, Report, Timestamp};
-use tokio::sync::{Mutex, Notify};
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use prosecute_backend::{BackendError, Bus, Desk, Journal, Question, Revision, now};
+use prosecute_protocol::{Caps, CaseId, Event, Opening, Progress, Report};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
-/// Also bounds how late a deadline can fire for a case that was opened during a wait.
-const SWEEP_INTERVAL_MAX: Duration = Duration::from_millis(250);
+use crate::cases::Cases;
+use crate::dispatch::Dispatcher;
+use crate::service::Provisions;
+pub use crate::service::{Service, ServiceError, Settings, Teams, TeamsError};
+pub use crate::webhook::{Outbox, Target, WebhookError, Webhooks};
+
+/// How late a deadline may fire.
+const CLOCK_INTERVAL: Duration = Duration::from_millis(50);
+/// More wait on the bus, and those who asked try again.
+const QUESTIONS_AT_ONCE_MAX: usize = 4096;
+const NEWS_MAX: usize = 4096;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CoordinatorError {
@@ -23,122 +43,116 @@ pub enum CoordinatorError {
     Unknown(CaseId),
 }
 
-struct Driven {
-    case: Case,
-    entries: u64,
+/// What happens in the background. It is dropped if nobody keeps up.
+#[derive(Debug)]
+pub enum News {
+    Closed(CaseId),
+    /// One that will not pass by itself.
+    Fault(CoordinatorError),
+}
+
+/// A case as it stands.
+pub struct Glance {
+    pub revision: Revision,
+    pub progress: Progress,
+    pub is_closed: bool,
 }
 
 pub struct Coordinator {
-    journal: Arc<dyn Journal>,
-    link: Arc<dyn CoordinatorLink>,
-    cases: Mutex<HashMap<CaseId, Driven>>,
-    closing: Notify,
-}
-
-fn now() -> Timestamp {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as Timestamp)
+    desk: Arc<Desk>,
+    cases: Cases,
+    /// None on one machine.
+    provisions: Option<Arc<Provisions>>,
+    news: mpsc::Sender<News>,
 }
 
 impl Coordinator {
-    pub fn new(journal: Arc<dyn Journal>, link: Arc<dyn CoordinatorLink>) -> Self {
-        Self { journal, link, cases: Mutex::default(), closing: Notify::new() }
+    /// For one machine.
+    pub fn new(journal: Arc<dyn Journal>, bus: Arc<dyn Bus>) -> (Self, mpsc::Receiver<News>) {
+        Self::with(journal, Arc::new(Desk::new(bus)), None)
+    }
+
+    fn with(
+        journal: Arc<dyn Journal>,
+        desk: Arc<Desk>,
+        provisions: Option<Arc<Provisions>>,
+    ) -> (Self, mpsc::Receiver<News>) {
+        let (news, receiver) = mpsc::channel(NEWS_MAX);
+        let cases = Cases::new(journal, Dispatcher::new(desk.clone(), provisions.clone()), news.clone());
+        (Self { desk, cases, provisions, news }, receiver)
     }
 
     pub async fn open(&self, opening: Opening) -> Result<(), CoordinatorError> {
-        let (id, at) = (opening.case.clone(), now());
-        self.journal.append(&id, 0, &Entry { at, event: Event::Opened(Box::new(opening.clone())) }).await?;
-        let mut cases = self.cases.lock().await;
-        let driven = cases.entry(id).or_insert(Driven { case: Case::open(opening, at), entries: 1 });
-        self.carry_out(&driven.case, driven.case.outstanding()).await
+        self.cases.open(opening).await
     }
 
     /// Reads a stored case, without going on with it. Returns its opening, with the caps that it last had.
     pub async fn load(&self, id: &CaseId) -> Result<Opening, CoordinatorError> {
-        let journal = self.journal.read(id).await?;
-        let entries = journal.len() as u64;
-        let case = Case::from_journal(journal).ok_or(CoordinatorError::Unknown(id.clone()))?;
-        let opening = case.opening().clone();
-        self.cases.lock().await.insert(id.clone(), Driven { case, entries });
-        Ok(opening)
+        Ok(self.cases.hold(id).await?.case().opening().clone())
     }
 
-    /// Goes on with a loaded case that no process serves any more.
+    /// Goes on with a case that no process serves any more.
     pub async fn resume(&self, id: &CaseId, caps: Caps) -> Result<(), CoordinatorError> {
-        self.journal.file_report(id, None).await?;
-        self.take(id, Event::Resumed { caps }).await
+        self.cases.hold(id).await?.decide(|_| Some(Event::Resumed { caps })).await
     }
 
     /// The report as things stand.
     pub async fn report(&self, id: &CaseId) -> Result<Report, CoordinatorError> {
-        self.inspect(id, Case::report).await
+        Ok(self.cases.hold(id).await?.case().report())
     }
 
     /// Answers when the case closes, or after `wait`.
-    pub async fn follow(&self, id: &CaseId, wait: Duration) -> Result<(Progress, Option<Report>), CoordinatorError> {
-        let closing = self.closing.notified();
-        if !self.inspect(id, Case::is_closed).await? {
-            let _ = tokio::time::timeout(wait, closing).await;
+    pub async fn follow(&self, id: &CaseId, wait: Duration) -> Result<Glance, CoordinatorError> {
+        let held = self.cases.hold(id).await?;
+        if held.case().is_closed() {
+            drop(held);
+        } else {
+            held.release_until_closed(wait).await;
         }
-        self.inspect(id, |case| (case.progress(), case.is_closed().then(|| case.report()))).await
+        let mut held = self.cases.hold(id).await?;
+        held.catch_up().await?;
+        Ok(Glance { revision: held.revision(), progress: held.case().progress(), is_closed: held.case().is_closed() })
     }
 
-    async fn inspect<T>(&self, id: &CaseId, view: impl FnOnce(&Case) -> T) -> Result<T, CoordinatorError> {
-        self.cases.lock().await.get(id).map(|driven| view(&driven.case)).ok_or(CoordinatorError::Unknown(id.clone()))
+    /// Nobody who asks after this has returned goes unheard.
+    pub async fn listen(&self) -> Result<BoxStream<'static, Question>, CoordinatorError> {
+        Ok(self.desk.questions().await?)
     }
 
-    /// Takes events and fires deadlines, until the backend fails.
-    pub async fn serve(&self) -> CoordinatorError {
+    /// Answers questions and fires deadlines. After `stop`, it finishes those that it has begun.
+    pub async fn serve(self: Arc<Self>, mut questions: BoxStream<'static, Question>, stop: CancellationToken) {
+        let (mut answering, mut ticking) = (JoinSet::new(), JoinSet::new());
+        let mut clock = tokio::time::interval(CLOCK_INTERVAL);
+        clock.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
-            if let Err(error) = self.step().await {
-                return error;
-            }
-        }
-    }
-
-    async fn step(&self) -> Result<(), CoordinatorError> {
-        let deadline_of = |(id, driven): (&CaseId, &Driven)| Some((driven.case.deadline()?, id.clone()));
-        let next = self.cases.lock().await.iter().filter_map(deadline_of).min();
-        let wait = match next {
-            Some((deadline, id)) if deadline <= now() => return self.take(&id, Event::Tick).await,
-            Some((deadline, _)) => Duration::from_millis(deadline.saturating_sub(now())).min(SWEEP_INTERVAL_MAX),
-            None => SWEEP_INTERVAL_MAX,
-        };
-        match tokio::time::timeout(wait, self.link.next_event()).await {
-            Ok(received) => {
-                let (id, event) = received?;
-                self.take(&id, event).await
-            }
-            Err(_) => Ok(()),
-        }
-    }
-
-    async fn take(&self, id: &CaseId, event: Event) -> Result<(), CoordinatorError> {
-        let mut cases = self.cases.lock().await;
-        let Some(driven) = cases.get_mut(id) else {
-            if let Event::Reserve { id, .. } = event {
-                self.link.answer(id, Leave::Withheld).await?;
-            }
-            return Ok(());
-        };
-        let entry = Entry { at: now(), event };
-        self.journal.append(id, driven.entries, &entry).await?;
-        driven.entries += 1;
-        let effects = driven.case.apply(entry.event, entry.at);
-        self.carry_out(&driven.case, effects).await
-    }
-
-    async fn carry_out(&self, case: &Case, effects: Vec<Effect>) -> Result<(), CoordinatorError> {
-        for effect in effects {
-            match effect {
-                Effect::Converse(job) => self.link.publish_conversation(job).await?,
-                Effect::Check(job) => self.link.publish_check(job).await?,
-                Effect::Answer(reservation, leave) => self.link.answer(reservation, leave).await?,
-                Effect::Close => {
-                    self.journal.file_report(&case.opening().case, Some(&case.report())).await?;
-                    self.closing.notify_waiters();
+            tokio::select! {
+                () = stop.cancelled() => break,
+                Some(_) = answering.join_next() => {}
+                Some(_) = ticking.join_next() => {}
+                Some(question) = questions.next(), if answering.len() < QUESTIONS_AT_ONCE_MAX => {
+                    let coordinator = self.clone();
+                    answering.spawn(async move { coordinator.answer(question).await });
+                }
+                _ = clock.tick(), if ticking.is_empty() => {
+                    ticking.extend(self.cases.overdue().into_iter().map(|id| self.clone().fire_deadline(id)));
                 }
             }
         }
-        Ok(())
+        drop(questions);
+        while answering.join_next().await.is_some() {}
+    }
+
+    async fn fire_deadline(self: Arc<Self>, id: CaseId) {
+        let tick = |case: &prosecute_case::Case| case.deadline().filter(|due| *due <= now()).map(|_| Event::Tick);
+        if let Err(error) = async { self.cases.hold(&id).await?.decide(tick).await }.await {
+            self.report_fault(error);
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    fn report_fault(&self, error: CoordinatorError) {
+        if !matches!(&error, CoordinatorError::Backend(error) if error.is_passing()) {
+            let _ = self.news.try_send(News::Fault(error));
+        }
     }
 }

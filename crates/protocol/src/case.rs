@@ -1,8 +1,9 @@
 //! What a case is opened with: all that the rules know of the change.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use crate::{BlobId, CaseId, Lens, Rails, Severity, Usd};
+use crate::{BlobId, CaseId, Dollars, Lens, Rails, Severity, Team, Usd};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Opening {
@@ -15,10 +16,21 @@ pub struct Opening {
     /// Whether scripts may be run. If not, all evidence is traced.
     pub executable: bool,
     pub charge: Charge,
+    /// None for a case of `prosecute run`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+}
+
+/// Whose case it is, in a service.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+pub struct Origin {
+    pub team: Team,
+    pub repository: String,
+    pub change: String,
 }
 
 /// The change and the policy that it is held to.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Charge {
     /// The trees, the diff and the documents, which only workers and verifiers open.
     pub subject: BlobId,
@@ -32,9 +44,27 @@ pub struct Charge {
     pub files: Vec<FileSummary>,
     /// What a reader of the report should know about how the input was taken.
     pub notes: Vec<String>,
+    /// One for each touched project. Only a service has pools.
+    #[serde(default)]
+    pub routes: Vec<Route>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Route {
+    /// The project's directory; empty for the top of the tree.
+    pub project: String,
+    /// None for the default pool.
+    pub pool: Option<String>,
+}
+
+impl Opening {
+    /// What a reader should know of a model whose dollars cannot be counted.
+    pub fn note_on_unpriced(model: &str) -> String {
+        format!("{model} has no price, so only the caps on tokens, passes and time apply; --price gives it one")
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Chunk {
     pub dossier: BlobId,
     /// The files that it holds lines of. Empty for the view of the whole change.
@@ -50,17 +80,62 @@ pub struct Caps {
     pub time_ms: u64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+impl Caps {
+    pub fn usual(priced: bool) -> Self {
+        Self { passes: 8, usd: priced.then_some(Usd::dollars(20)), tokens: 30_000_000, time_ms: 60 * 60 * 1000 }
+    }
+
+    pub fn with(self, asked: AskedCaps) -> Self {
+        Self {
+            passes: asked.passes.unwrap_or(self.passes),
+            usd: asked.usd.map(|dollars| dollars.0).or(self.usd),
+            tokens: asked.tokens.unwrap_or(self.tokens),
+            time_ms: asked.time_ms.unwrap_or(self.time_ms),
+        }
+    }
+}
+
+/// A cap that is left out stays as it is, or takes its default.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AskedCaps {
+    pub passes: Option<u32>,
+    #[schema(value_type = Option<f64>)]
+    pub usd: Option<Dollars>,
+    pub tokens: Option<u64>,
+    pub time_ms: Option<u64>,
+}
+
+impl AskedCaps {
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            passes: self.passes.or(other.passes),
+            usd: self.usd.or(other.usd),
+            tokens: self.tokens.or(other.tokens),
+            time_ms: self.time_ms.or(other.time_ms),
+        }
+    }
+}
+
+impl From<Caps> for AskedCaps {
+    fn from(Caps { passes, usd, tokens, time_ms }: Caps) -> Self {
+        Self { passes: Some(passes), usd: usd.map(Dollars), tokens: Some(tokens), time_ms: Some(time_ms) }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cap {
     Passes,
     Usd,
     Tokens,
     Time,
+    /// The team's, for the day or the month.
+    Budget,
 }
 
 /// Which verified findings fail the change.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Gate {
     pub severity: Severity,
     pub traced: bool,
@@ -73,14 +148,14 @@ impl Default for Gate {
 }
 
 /// The two sides, as a person would name them.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Compared {
     /// None for a bare diff.
     pub base: Option<String>,
     pub head: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct FileSummary {
     pub path: String,
     pub old_path: Option<String>,

@@ -2,10 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Caps, Cost, Failure, JobId, Opening, Output, ReservationId};
-
-/// Milliseconds since the Unix epoch.
-pub type Timestamp = u64;
+use crate::{Caps, Cost, Failure, Hold, JobId, Opening, Output, ReservationId, Timestamp};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -20,6 +17,9 @@ pub enum Event {
     Finished {
         job: JobId,
         output: Output,
+        /// The model that stood in for the case's own, which was down.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        fallback: Option<String>,
     },
     Failed {
         job: JobId,
@@ -37,9 +37,20 @@ pub enum Event {
         id: ReservationId,
         cost: Option<Cost>,
     },
+    /// The process that held a job died or fell silent, and this one has it now.
+    Retaken(Hold),
+    /// A call did not fit the team's budget, which this describes.
+    OutOfBudget {
+        budget: String,
+    },
+    /// The case ends here without a verdict of its own: it was cancelled, or nobody can serve it.
+    Stopped {
+        reason: String,
+    },
     /// Time has passed, and a deadline may be due.
     Tick,
-    /// Every process that served the case has ended. It goes on under these caps, and what failed is tried again.
+    /// The case is closed, or every process that served it has ended. It goes on under these caps, and what failed
+    /// is tried again.
     Resumed {
         caps: Caps,
     },

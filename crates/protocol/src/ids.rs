@@ -22,7 +22,7 @@ fn is_name(text: &str) -> bool {
 macro_rules! name {
     ($(#[$doc:meta])* $name:ident, $kind:literal) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
         #[serde(try_from = "String")]
         pub struct $name(pub(crate) String);
 
@@ -82,8 +82,48 @@ name!(
     Lens,
     "lens name"
 );
+name!(
+    /// Verifiers that have the same toolchains, and may read the same trees.
+    Pool,
+    "pool name"
+);
+name!(
+    /// Those who share tokens, cases, blobs and a budget.
+    Team,
+    "team name"
+);
+name!(
+    /// One start of one process.
+    ProcessId,
+    "process id"
+);
+
+const DEFAULT: &str = "default";
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self(DEFAULT.to_owned())
+    }
+}
+
+impl Default for Team {
+    fn default() -> Self {
+        Self(DEFAULT.to_owned())
+    }
+}
+
+impl ProcessId {
+    pub fn from_random(bits: u64) -> Self {
+        Self(format!("{bits:016x}"))
+    }
+}
 
 impl CaseId {
+    /// The same for each repeat of one request, and long enough for all the cases of a service.
+    pub fn for_request(team: &Team, key: &str) -> Self {
+        Self(crate::text::digest([team.as_str(), key])[..20].to_owned())
+    }
+
     pub fn from_random(bits: u64) -> Self {
         Self(format!("{:012x}", bits >> 16))
     }
@@ -109,8 +149,8 @@ impl JobId {
         Self(format!("rails_{suite}"))
     }
 
-    pub fn audit() -> Self {
-        Self("audit".to_owned())
+    pub fn audit(serial: usize) -> Self {
+        Self(if serial == 0 { "audit".to_owned() } else { format!("audit_{serial}") })
     }
 }
 

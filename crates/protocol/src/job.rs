@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Audit, BlobId, CaseId, Claim, Defence, Draft, Edit, Experiment, FindingId, JobId, Lens, RailsRuns, Reproduction,
-    Side, Suite, Trial,
+    Audit, BlobId, CaseId, Claim, Defence, Draft, Edit, Experiment, FindingId, JobId, Lens, Pool, RailsRuns,
+    Reproduction, Side, Suite, Trial,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -16,6 +16,10 @@ pub struct Job<T> {
     /// How the attempt before this one failed, so that this one can do better.
     pub after: Option<FailureKind>,
     pub subject: BlobId,
+    /// Equal for the cases of one team's repository, which alone may share set-ups and builds.
+    pub owner: String,
+    /// The verifiers that run this job's scripts.
+    pub pool: Pool,
     pub task: T,
 }
 
@@ -170,5 +174,7 @@ pub enum FailureKind {
     Environment,
     Storage,
     NotRecorded,
+    /// A dead letter: one process after another died with the job in its hands.
+    Lost,
     Internal,
 }

@@ -2,10 +2,12 @@
 //!
 //! Invariant: no I/O and no rules. Formats only grow: a new field has a default, and nothing is renamed.
 
+mod api;
 mod blob;
 mod case;
 mod event;
 mod finding;
+mod fleet;
 mod ids;
 mod job;
 pub mod limits;
@@ -14,17 +16,21 @@ mod progress;
 mod rails;
 mod report;
 pub mod text;
+pub mod time;
 mod trial;
 pub mod versioned;
 
+pub use api::*;
 pub use blob::*;
 pub use case::*;
 pub use event::*;
 pub use finding::*;
+pub use fleet::*;
 pub use ids::*;
 pub use job::*;
 pub use money::*;
 pub use progress::*;
 pub use rails::*;
 pub use report::*;
+pub use time::Timestamp;
 pub use trial::*;

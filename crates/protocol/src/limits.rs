@@ -14,7 +14,18 @@ pub const FILE_BYTES_MAX: usize = 256 * MIB;
 pub const TREE_BYTES_MAX: u64 = 8 * 1024 * MIB as u64;
 pub const TREE_FILES_MAX: usize = 1_000_000;
 
+/// A file has a blob to itself at most.
+pub const BLOB_BYTES_MAX: usize = FILE_BYTES_MAX;
+
+/// The JSON of one submission, which lists every changed file.
+pub const SUBMISSION_BYTES_MAX: usize = 16 * MIB;
+/// Of a repository or a change.
+pub const NAME_BYTES_MAX: usize = 255;
+/// In one question about which blobs a service lacks.
+pub const BLOBS_ASKED_MAX: usize = 1000;
+
 pub const PASSES_MAX: u32 = 100;
+pub const TIME_MS_MAX: u64 = 30 * 24 * 60 * 60 * 1000;
 pub const REVIEW_FINDINGS_MAX: usize = 100;
 /// One claim, trigger, quote or reason.
 pub const PROSE_BYTES_MAX: usize = 2 * KIB;

@@ -17,6 +17,10 @@ impl Usd {
         Self(dollars * NANOS_PER_DOLLAR)
     }
 
+    pub fn saturating_sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+
     /// For output only.
     pub fn as_f64(self) -> f64 {
         self.0 as f64 / NANOS_PER_DOLLAR as f64
@@ -60,6 +64,10 @@ impl fmt::Display for Usd {
         write!(formatter, "${:.places$}", self.as_f64())
     }
 }
+
+/// An amount that is written as a number of dollars.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Dollars(#[serde(with = "as_dollars")] pub Usd);
 
 /// Tokens in one vendor-neutral form. The four counts do not overlap.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -122,7 +130,12 @@ pub(crate) mod as_dollars {
     }
 
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Usd, D::Error> {
-        Ok(Usd((f64::deserialize(deserializer)? * NANOS_PER_DOLLAR as f64).round() as u64))
+        let dollars = f64::deserialize(deserializer)?;
+        if dollars >= 0.0 {
+            Ok(Usd((dollars * NANOS_PER_DOLLAR as f64).round() as u64))
+        } else {
+            Err(serde::de::Error::custom("an amount of dollars is 0 or more"))
+        }
     }
 }
 

@@ -1,17 +1,18 @@
 //! A glance at an open case.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{FindingId, Lens, Severity, Spend, Status};
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Progress {
     pub passes: Vec<PassProgress>,
     pub findings: Vec<FindingProgress>,
     pub spend: Spend,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct PassProgress {
     pub number: u32,
     pub lenses: Vec<LensProgress>,
@@ -19,7 +20,7 @@ pub struct PassProgress {
     pub dry: Option<bool>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct LensProgress {
     pub lens: Lens,
     pub chunks: usize,
@@ -28,7 +29,7 @@ pub struct LensProgress {
     pub claims: usize,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct FindingProgress {
     pub id: FindingId,
     pub path: String,

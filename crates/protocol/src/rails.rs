@@ -1,12 +1,13 @@
 //! The rails: the frozen tests and the gate's configuration, and the commands that run the tests.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::Run;
 use crate::finding::words;
 
 /// All that is known of the rails before anything is run.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Rails {
     /// One for each touched project that has tests.
     pub suites: Vec<Suite>,
@@ -23,7 +24,7 @@ pub struct Rails {
     pub audit_ms: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Suite {
     /// The project's directory; empty for the top of the tree.
     pub project: String,
@@ -34,7 +35,7 @@ pub struct Suite {
     pub pool: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Waiver {
     pub hash: String,
     pub by: String,
@@ -57,7 +58,7 @@ words! {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Weakening {
     pub kind: WeakeningKind,
     pub path: String,
@@ -74,7 +75,7 @@ pub struct RailsRuns {
 }
 
 /// Leads for test-audit. None of it is a finding.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Audit {
     /// New tests that pass with the change's source reverted.
     pub hollow: Vec<HollowTest>,
@@ -84,7 +85,7 @@ pub struct Audit {
     pub untried: usize,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct HollowTest {
     pub path: String,
     pub line: u32,
@@ -92,7 +93,7 @@ pub struct HollowTest {
 }
 
 /// One line, as it is and as it was made wrong.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Mutant {
     pub path: String,
     pub line: u32,
@@ -113,7 +114,7 @@ words! {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct RailsReport {
     /// The worst of the suites'.
     pub status: RailsStatus,
@@ -128,7 +129,7 @@ pub struct RailsReport {
     pub audit: Option<Audit>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct SuiteReport {
     #[serde(flatten)]
     pub suite: Suite,

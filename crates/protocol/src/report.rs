@@ -1,6 +1,7 @@
 //! The result of a case, as `--format json` prints it. Outside scripts rely on these names.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::finding::words;
 use crate::money::as_dollars;
@@ -31,7 +32,7 @@ impl Verdict {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Report {
     pub schema: u32,
     /// None if the input was refused before a case was opened.
@@ -41,6 +42,9 @@ pub struct Report {
     /// The cap that escalated the case.
     pub cap: Option<Cap>,
     pub model: Option<String>,
+    /// The models that stood in while it was down.
+    #[serde(default)]
+    pub fallbacks: Vec<Fallback>,
     pub compared: Option<Compared>,
     pub passes: Vec<PassReport>,
     pub spend: Spend,
@@ -52,6 +56,11 @@ pub struct Report {
 }
 
 impl Report {
+    /// Whether going on with the case could change nothing.
+    pub fn is_final(&self) -> bool {
+        matches!(self.verdict, Verdict::Pass | Verdict::Fail) && self.passes.iter().all(|pass| pass.complete)
+    }
+
     /// The report of a run that could not begin.
     pub fn refusal(reason: String) -> Self {
         Self {
@@ -61,6 +70,7 @@ impl Report {
             reason,
             cap: None,
             model: None,
+            fallbacks: Vec::new(),
             compared: None,
             passes: Vec::new(),
             spend: Spend::default(),
@@ -82,7 +92,13 @@ impl Report {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Fallback {
+    pub model: String,
+    pub jobs: Vec<JobId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct PassReport {
     pub number: u32,
     pub dry: bool,
@@ -92,9 +108,10 @@ pub struct PassReport {
     pub verified: usize,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Spend {
     #[serde(with = "as_dollars")]
+    #[schema(value_type = f64)]
     pub usd: Usd,
     /// Cached tokens included.
     pub input_tokens: u64,
@@ -105,12 +122,13 @@ pub struct Spend {
     pub unknown_calls: u64,
     /// The part of `usd` that stands for those calls.
     #[serde(with = "as_dollars")]
+    #[schema(value_type = f64)]
     pub unknown_usd: Usd,
     /// False for a model with no price: `usd` is then 0, whatever was billed.
     pub priced: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Coverage {
     pub files: Vec<FileSummary>,
     pub lenses: Vec<Lens>,
@@ -119,7 +137,7 @@ pub struct Coverage {
     pub reviews_unfinished: Vec<UnfinishedReview>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct UnfinishedReview {
     pub job: JobId,
     pub pass: u32,
@@ -128,7 +146,7 @@ pub struct UnfinishedReview {
     pub cause: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct FindingReport {
     pub id: FindingId,
     pub path: String,
@@ -158,14 +176,14 @@ pub struct FindingReport {
     pub also_raised: Vec<AlsoRaised>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ReproductionReport {
     #[serde(flatten)]
     pub draft: Reproduction,
     pub trial: Option<Trial>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct AlsoRaised {
     pub path: String,
     pub line: u32,

@@ -1,12 +1,13 @@
 //! Reproductions, the runs that try them, and defences.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::finding::words;
 use crate::{Evidence, FindingId, KillReason};
 
 /// Replaces the one occurrence of `find` in a file. An empty `find` creates the file.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Edit {
     pub path: String,
     pub find: String,
@@ -26,7 +27,7 @@ words! {
 }
 
 /// A script that fails while the defect is there, and the edits that show what it depends on.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Experiment {
     /// POSIX sh, run from the tree's root. Empty if the drafter could write none.
     pub script: String,
@@ -38,7 +39,7 @@ pub struct Experiment {
     pub tests: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct TraceStep {
     pub path: String,
     pub line: u32,
@@ -46,7 +47,7 @@ pub struct TraceStep {
     pub note: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Reproduction {
     #[serde(flatten)]
     pub experiment: Experiment,
@@ -87,13 +88,13 @@ pub enum DraftOutcome {
     Rejected(Rejection),
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Rejection {
     pub reason: KillReason,
     pub detail: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Ending {
     Exit(i32),
@@ -118,7 +119,7 @@ impl std::fmt::Display for Ending {
 }
 
 /// One run in a fresh sandbox. Its output is stdout and stderr together, with secrets masked.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Run {
     pub ending: Ending,
     pub output: String,
@@ -131,7 +132,7 @@ impl Run {
 }
 
 /// The runs on one side of a trial.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Tally {
     pub runs: u32,
     /// On the accused side, the runs that showed the symptom. On the control side, those that passed.
@@ -149,7 +150,7 @@ words! {
 }
 
 /// What the verifier saw. No model takes part.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Trial {
     /// None if the defect was reproduced.
     pub rejection: Option<Rejection>,
@@ -165,14 +166,14 @@ pub struct Trial {
     pub tests: Option<Run>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Citation {
     pub path: String,
     pub quote: String,
 }
 
 /// A case against a finding whose citation, where it needs one, was checked.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Objection {
     /// By the spec, a contract or base.
@@ -183,7 +184,7 @@ pub enum Objection {
     Unfounded,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Defence {
     /// None if the finding stands, or if the case against it rests on a quote that is not there.
     pub objection: Option<Objection>,

@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use prosecute_protocol::limits::{CONFIG_BYTES_MAX, CONTRACTS_MAX, DIFF_LINES_MAX, DOCUMENT_BYTES_MAX};
+use prosecute_protocol::time::milliseconds;
 use prosecute_protocol::{
-    BlobId, BlobStore, Charge, Chunk, Compared, ExternalResult, FileSummary, Lens, Rails, Waiver, versioned,
+    AskedCaps, BlobId, BlobStore, Charge, Chunk, Compared, Dollars, ExternalResult, FileSummary, Lens, Rails, Route,
+    Waiver, versioned,
 };
 
 use crate::comparison::{Comparison, Trees, compare};
@@ -128,8 +130,10 @@ impl Change {
         self.spec.is_some()
     }
 
-    pub fn caps(&self) -> CapsPolicy {
-        self.policy.caps
+    /// Those of base's policy.
+    pub fn caps(&self) -> AskedCaps {
+        let CapsPolicy { passes, usd, tokens, time } = self.policy.caps;
+        AskedCaps { passes, usd: usd.map(Dollars), tokens, time_ms: time.map(milliseconds) }
     }
 
     pub fn compared(&self) -> &Compared {
@@ -173,6 +177,7 @@ impl Change {
             file.hunks.clear();
         }
         let (has_spec, has_contracts) = (self.spec.is_some(), !self.contracts.is_empty());
+        let routes = projects.iter().map(|it| Route { project: it.path.clone(), pool: it.pool.clone() }).collect();
         let record = SubjectRecord { trees, files, projects, spec: self.spec, contracts: self.contracts, description };
         let chunk = |Dossier { paths, text }| Ok(Chunk { dossier: blobs.put(&versioned::encode(&text))?, paths });
         Ok(Charge {
@@ -186,6 +191,7 @@ impl Change {
             compared,
             files: self.summaries,
             notes: self.notes,
+            routes,
         })
     }
 }
@@ -226,7 +232,7 @@ fn rails(
         waiver,
         weakened: weakenings(files, |path| is_frozen(policy, path)),
         external: input.rails_result.as_ref().map(|(result, _)| *result),
-        audit_ms: audit_time.as_millis().try_into().unwrap_or(u64::MAX),
+        audit_ms: milliseconds(audit_time),
     }
 }
 

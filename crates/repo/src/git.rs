@@ -54,6 +54,28 @@ pub fn user_name(directory: &Path) -> Option<String> {
     ["user.email", "user.name"].iter().find_map(|key| text(git_in(directory).args(["config", key])).ok())
 }
 
+/// The path of `origin`, such as `acme/shop`, or else the name of the working tree.
+pub fn repository_name(directory: &Path) -> Option<String> {
+    let origin = text(git_in(directory).args(["config", "remote.origin.url"])).ok();
+    let own = || Some(work_tree_root(directory)?.file_name()?.to_string_lossy().into_owned());
+    origin.as_deref().and_then(path_of_remote).or_else(own)
+}
+
+/// Without the host, and so without any password before it.
+fn path_of_remote(url: &str) -> Option<String> {
+    let path = match url.split_once("://") {
+        Some((_, address)) => address.rsplit('@').next()?.split_once('/')?.1,
+        None => url.rsplit_once(':').map_or(url.trim_end_matches('/').rsplit('/').next()?, |(_, path)| path),
+    };
+    let path = path.split(['?', '#']).next()?.trim_matches('/').trim_end_matches(".git");
+    (!path.is_empty()).then(|| path.to_owned())
+}
+
+/// None on a detached head.
+pub fn branch_name(directory: &Path) -> Option<String> {
+    text(git_in(directory).args(["symbolic-ref", "--quiet", "--short", "HEAD"])).ok()
+}
+
 impl Git {
     /// None if the directory is in no repository.
     pub(crate) fn discover(directory: &Path) -> Result<Option<Self>, RepoError> {
@@ -276,4 +298,22 @@ fn stream<T>(
 fn verb(command: &Command) -> String {
     let mut words = command.get_args().map(OsStr::to_string_lossy);
     words.find(|word| word != "-c" && !word.contains('=')).unwrap_or_default().into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repository_has_one_name_however_it_was_cloned() {
+        for url in [
+            "https://forge.example/acme/shop.git",
+            "https://ci:se/cret@forge.example:8443/acme/shop/",
+            "git@forge.example:acme/shop.git",
+            "ssh://git@forge.example:22/acme/shop",
+        ] {
+            assert_eq!(path_of_remote(url).as_deref(), Some("acme/shop"), "{url}");
+        }
+        assert_eq!(path_of_remote("/srv/git/shop.git/").as_deref(), Some("shop"));
+    }
 }

@@ -50,14 +50,14 @@ struct GatePolicy {
 /// A flag overrides each.
 #[derive(Debug, Default, Clone, Copy, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct CapsPolicy {
+pub(crate) struct CapsPolicy {
     #[serde(deserialize_with = "passes")]
-    pub passes: Option<u32>,
+    pub(crate) passes: Option<u32>,
     #[serde(deserialize_with = "dollars")]
-    pub usd: Option<Usd>,
-    pub tokens: Option<u64>,
+    pub(crate) usd: Option<Usd>,
+    pub(crate) tokens: Option<u64>,
     #[serde(deserialize_with = "duration")]
-    pub time: Option<Duration>,
+    pub(crate) time: Option<Duration>,
 }
 
 #[derive(Debug, Default, Deserialize)]

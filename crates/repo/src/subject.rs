@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use prosecute_protocol::limits::MIB;
 use prosecute_protocol::text::digest;
-use prosecute_protocol::{BlobError, BlobId, BlobStore, Side};
+use prosecute_protocol::{BlobError, BlobId, BlobStore, CaseId, Side};
 use serde::{Deserialize, Serialize};
 
 use crate::diff::{FileDiff, Row};
@@ -36,17 +36,35 @@ pub struct Subject {
 /// Loads subjects, and keeps the last few, since the jobs of a case come together.
 pub struct Subjects {
     blobs: Arc<dyn BlobStore>,
-    recent: Mutex<VecDeque<(BlobId, Arc<Subject>)>>,
+    case: Option<CaseId>,
+    recent: RecentSubjects,
+}
+
+#[derive(Clone, Default)]
+pub struct RecentSubjects(Arc<Mutex<VecDeque<(Key, Arc<Subject>)>>>);
+
+/// A subject goes on reading from the store that it came from, which may be open to one case only.
+type Key = (Option<CaseId>, BlobId);
+
+impl RecentSubjects {
+    pub fn of_case(&self, case: &CaseId, blobs: Arc<dyn BlobStore>) -> Subjects {
+        Subjects { blobs, case: Some(case.clone()), recent: self.clone() }
+    }
 }
 
 impl Subjects {
     pub fn new(blobs: Arc<dyn BlobStore>) -> Self {
-        Self { blobs, recent: Mutex::default() }
+        Self { blobs, case: None, recent: RecentSubjects::default() }
+    }
+
+    pub fn recent(&self) -> &RecentSubjects {
+        &self.recent
     }
 
     pub fn load(&self, id: &BlobId) -> Result<Arc<Subject>, BlobError> {
-        let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, subject)) = recent.iter().find(|(cached, _)| cached == id) {
+        let key = (self.case.clone(), id.clone());
+        let mut recent = self.recent.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, subject)) = recent.iter().find(|(cached, _)| *cached == key) {
             return Ok(subject.clone());
         }
         let record: SubjectRecord = load_record(&*self.blobs, id)?;
@@ -56,7 +74,7 @@ impl Subjects {
         };
         let subject = Arc::new(Subject { record, trees });
         recent.truncate(SUBJECTS_CACHED_MAX - 1);
-        recent.push_front((id.clone(), subject.clone()));
+        recent.push_front((key, subject.clone()));
         Ok(subject)
     }
 

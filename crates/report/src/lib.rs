@@ -3,18 +3,24 @@
 //! Invariant: no I/O. Text from a repository or a model stays text: no control character gets through.
 //! Terminal text carries colour, which the caller's stream drops where it is unwanted.
 
+mod escalation;
 mod finding;
+mod notice;
 mod plan;
 mod progress;
 mod rails;
+mod spend;
 mod style;
 mod summary;
 
 use serde::Serialize;
 
+pub use crate::escalation::escalation;
 pub use crate::finding::{finding, replayed};
+pub use crate::notice::Notice;
 pub use crate::plan::plan;
 pub use crate::progress::{progress_lines, progress_view};
+pub use crate::spend::{Ledger, spend, spend_csv};
 pub use crate::style::inert;
 pub use crate::summary::report;
 

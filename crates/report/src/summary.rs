@@ -73,6 +73,9 @@ fn facts(report: &Report) -> Vec<(&'static str, String)> {
         report.compared.as_ref().map(|sides| ("change", format!("{}: {}", compared(sides), size(&coverage.files)))),
     );
     facts.extend(report.model.as_ref().map(|model| ("model", model.clone())));
+    let stood_in =
+        report.fallbacks.iter().map(|it| format!("{} stood in for {}", it.model, count(it.jobs.len(), "job")));
+    facts.push(("fallback", some_of(stood_in.collect())));
     let left_out = coverage.files.iter().filter_map(|file| Some(format!("{} ({})", file.path, file.left_out?)));
     facts.push(("left out", some_of(left_out.collect())));
     facts.push(("passes", report.passes.iter().map(pass).collect::<Vec<_>>().join(", ")));
@@ -88,7 +91,7 @@ fn facts(report: &Report) -> Vec<(&'static str, String)> {
     facts
 }
 
-fn pass(pass: &PassReport) -> String {
+pub(crate) fn pass(pass: &PassReport) -> String {
     match (pass.verified, pass.complete) {
         (0, true) => format!("{} dry", pass.number),
         (0, false) => format!("{} unfinished", pass.number),
@@ -97,7 +100,7 @@ fn pass(pass: &PassReport) -> String {
     }
 }
 
-fn spend(spend: &Spend) -> String {
+pub(crate) fn spend(spend: &Spend) -> String {
     if spend.calls == 0 {
         return "nothing".to_owned();
     }

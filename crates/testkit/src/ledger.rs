@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use crate::limit::Limit;
 use crate::{Api, Request};
 
 /// A part of a prompt, in the order in which the model reads it.
@@ -42,23 +43,16 @@ pub(crate) struct Ledger {
     pub(crate) requests: Vec<Request>,
     pub(crate) rejections: Vec<String>,
     pub(crate) throttled: usize,
-    pub(crate) limit: Option<(usize, Duration)>,
-    pub(crate) bill: Bill,
-    admitted: Vec<Instant>,
+    pub(crate) limit: Option<Limit>,
+    /// Each with the index of its request.
+    charges: Vec<(usize, Bill)>,
     cache: HashSet<u64>,
 }
 
 impl Ledger {
     /// The wait, if this request is over the limit.
     pub(crate) fn admit(&mut self) -> Option<Duration> {
-        let (requests, window) = self.limit?;
-        self.admitted.retain(|at| at.elapsed() < window);
-        if self.admitted.len() < requests {
-            self.admitted.push(Instant::now());
-            return None;
-        }
-        self.throttled += 1;
-        Some(window.saturating_sub(self.admitted[0].elapsed()) + Duration::from_millis(1))
+        self.limit.as_mut()?.admit().inspect(|_| self.throttled += 1)
     }
 
     /// The prompt's tokens, and the entries to [`store`](Self::store) once the response starts.
@@ -88,19 +82,26 @@ impl Ledger {
         self.cache.extend(entries);
     }
 
-    pub(crate) fn charge(&mut self, api: Api, call: Bill) {
+    pub(crate) fn charge(&mut self, request: usize, call: Bill) {
         // Nanodollars a token: uncached, read, written, output.
-        let [uncached, read, written, output] = match api {
+        let [uncached, read, written, output] = match self.requests[request].api {
             Api::Anthropic => [4000, 200, 5000, 20_000],
             Api::OpenAi => [2000, 100, 2500, 10_000],
             Api::Gemini => [1500, 75, 0, 7500],
             Api::Chat => [1000, 1000, 0, 3000],
         };
-        let bill = &mut self.bill;
-        bill.uncached += call.uncached;
-        bill.read += call.read;
-        bill.written += call.written;
-        bill.output += call.output;
-        bill.nanodollars += call.uncached * uncached + call.read * read + call.written * written + call.output * output;
+        let nanodollars = call.uncached * uncached + call.read * read + call.written * written + call.output * output;
+        self.charges.push((request, Bill { nanodollars, ..call }));
+    }
+
+    pub(crate) fn bill(&self, which: impl Fn(&Request) -> bool) -> Bill {
+        let calls = self.charges.iter().filter(|(request, _)| which(&self.requests[*request]));
+        calls.fold(Bill::default(), |sum, (_, call)| Bill {
+            uncached: sum.uncached + call.uncached,
+            read: sum.read + call.read,
+            written: sum.written + call.written,
+            output: sum.output + call.output,
+            nanodollars: sum.nanodollars + call.nanodollars,
+        })
     }
 }

@@ -1,21 +1,28 @@
 //! A fake of the four model APIs, at HTTP. It rejects what the real ones reject, and bills, caches and throttles as
-//! they do. What the model says comes from a script.
+//! they do. What the model says comes from a script. Beside it are a receiver of webhooks, and real NATS servers.
 //!
 //! Invariant: shares no types with the providers, so that one mistake cannot be made on both sides.
 
 mod ledger;
+mod limit;
+mod nats;
+mod process;
+mod receiver;
 mod server;
 mod wire;
 
-use std::net::TcpListener;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
 pub use crate::ledger::Bill;
 use crate::ledger::Ledger;
+use crate::limit::Limit;
+pub use crate::nats::NatsServers;
+pub use crate::process::{Process, free_port, wait_until};
+pub use crate::receiver::{FakeReceiver, Hook};
 
 /// The one key that the fake accepts.
 pub const KEY: &str = "key-of-the-fake-vendor";
@@ -55,6 +62,7 @@ pub struct Request {
     pub turn: usize,
     pub output_limit: u64,
     pub body: Value,
+    pub at: Instant,
 }
 
 #[derive(Debug, Clone)]
@@ -110,18 +118,20 @@ pub struct FakeVendor {
 impl FakeVendor {
     pub fn start(script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
         let shared = Arc::new(Shared { script: Box::new(script), ledger: Mutex::default() });
-        let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
-        listener.set_nonblocking(true).expect("a socket");
-        let port = listener.local_addr().expect("a socket").port();
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a runtime");
-        runtime.spawn(server::serve(listener, shared.clone()));
+        let (port, runtime) = server::listen(server::router(shared.clone()));
         Self { port, shared, _runtime: runtime }
     }
 
     /// Throttles all that comes beyond `requests` in a `window`, and names the wait.
     pub fn limit(self, requests: usize, window: Duration) -> Self {
-        self.shared.ledger().limit = Some((requests, window));
+        self.shared.ledger().limit = Some(Limit::Window { requests, length: window, admitted: [].into() });
+        self
+    }
+
+    /// Throttles by a bucket of so many requests a minute, of which someone else has left only `remaining`.
+    pub fn bucket(self, a_minute: u32, remaining: u32) -> Self {
+        self.shared.ledger().limit =
+            Some(Limit::Bucket { a_minute: a_minute.into(), level: remaining.into(), at: Instant::now() });
         self
     }
 
@@ -144,6 +154,10 @@ impl FakeVendor {
     }
 
     pub fn bill(&self) -> Bill {
-        self.shared.ledger().bill
+        self.bill_for(|_| true)
+    }
+
+    pub fn bill_for(&self, which: impl Fn(&Request) -> bool) -> Bill {
+        self.shared.ledger().bill(which)
     }
 }

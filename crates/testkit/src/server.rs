@@ -12,20 +12,31 @@ use axum::http::{HeaderMap, Uri};
 use axum::response::Response;
 use axum::serve::ListenerExt;
 use serde_json::Value;
+use tokio::runtime::{Builder, Runtime};
 
 use crate::ledger::tokens;
-use crate::wire::{self, Answer, Ending, Problem};
+use crate::wire::{self, Answer, Ending, Parsed, Problem};
 use crate::{Api, Reply, Shared};
 
 const THINKING_TOKENS: u64 = 40;
 /// Odd, so that events and characters are split at many places.
 const CHUNK_BYTES: usize = 257;
 
-pub(crate) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
-    let listener =
-        tokio::net::TcpListener::from_std(listener).expect("a socket").tap_io(|it| drop(it.set_nodelay(true)));
-    let router = Router::new().fallback(handle).layer(DefaultBodyLimit::max(32 << 20)).with_state(shared);
-    axum::serve(listener, router).await.expect("it serves until the runtime ends");
+/// Serves on a free port until the runtime is dropped.
+pub(crate) fn listen(router: Router) -> (u16, Runtime) {
+    let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
+    listener.set_nonblocking(true).expect("a socket");
+    let port = listener.local_addr().expect("a socket").port();
+    let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a runtime");
+    runtime.spawn(async {
+        let listener = tokio::net::TcpListener::from_std(listener).expect("a socket");
+        axum::serve(listener.tap_io(|it| drop(it.set_nodelay(true))), router).await
+    });
+    (port, runtime)
+}
+
+pub(crate) fn router(shared: Arc<Shared>) -> Router {
+    Router::new().fallback(handle).layer(DefaultBodyLimit::max(32 << 20)).with_state(shared)
 }
 
 async fn handle(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
@@ -46,11 +57,26 @@ async fn handle(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap,
             return refuse(api, &problem);
         }
     };
-    let wait = shared.ledger().admit();
-    if let Some(wait) = wait {
-        return refuse(api, &Problem::Throttled(wait));
+    let (wait, gauges) = {
+        let mut ledger = shared.ledger();
+        (ledger.admit(), ledger.limit.as_ref().map(|limit| limit.headers(api)).unwrap_or_default())
+    };
+    let mut response = match wait {
+        Some(wait) => refuse(api, &Problem::Throttled(wait)),
+        None => answer(&shared, api, parsed).await,
+    };
+    for (name, value) in gauges {
+        response.headers_mut().insert(name, value.parse().expect("a header"));
     }
-    shared.ledger().requests.push(parsed.request.clone());
+    response
+}
+
+async fn answer(shared: &Shared, api: Api, parsed: Parsed) -> Response {
+    let index = {
+        let requests = &mut shared.ledger().requests;
+        requests.push(parsed.request.clone());
+        requests.len() - 1
+    };
     let (bill, entries) = shared.ledger().count(api, &parsed.blocks);
     let mut answer = Answer {
         text: String::new(),
@@ -93,7 +119,7 @@ async fn handle(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap,
         crate::Bill { output: if answer.ending == Ending::CutOff { limit } else { said + THINKING_TOKENS }, ..bill };
     answer.bill = is_counted.then_some(bill);
     // Billed now, since a client that hangs up has still been served.
-    shared.ledger().charge(api, bill);
+    shared.ledger().charge(index, bill);
     tokio::time::sleep(delay).await;
     shared.ledger().store(entries);
     let stream = wire::stream(api, &answer, &parsed.request.body).into_bytes();

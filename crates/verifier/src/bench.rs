@@ -83,7 +83,9 @@ impl Bench<'_> {
     pub(crate) fn green_tests_of(&self, path: &str) -> Result<Option<String>, VerifierError> {
         let kind = Kind::of_source(path);
         let projects = self.subject.projects().iter().filter(|project| project.holds(path) && project.suite.is_some());
-        let nearest = projects.max_by_key(|project| (project.kind == kind, project.path.len()));
+        let nearest = projects
+            .filter(|project| self.verifier.runs(project))
+            .max_by_key(|project| (project.kind == kind, project.path.len()));
         let Some(suite) = nearest.and_then(|project| project.suite.as_ref()) else { return Ok(None) };
         Ok(self.baseline(suite)?.0.passed().then(|| script_of(suite)))
     }

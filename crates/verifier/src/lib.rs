@@ -23,14 +23,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use std::{fs, io};
 
-use prosecute_backend::{BackendError, VerifierLink};
+use prosecute_backend::{Assignment, Staff};
 use prosecute_protocol::text::digest;
 use prosecute_protocol::{
-    BlobError, BlobId, BlobStore, Check, Experiment, Failure, FailureKind, Output, Run, RunReply, RunRequest, Side,
-    Suite, Tally,
+    BlobError, BlobId, BlobStore, CaseId, Check, Experiment, Failure, FailureKind, Output, Pool, Run, RunOrder,
+    RunReply, RunRequest, Side, Suite, Tally,
 };
-use prosecute_repo::{Kind, Subjects};
-use tokio::task::{JoinSet, spawn_blocking};
+use prosecute_repo::{Kind, Project, Subjects};
+use tokio::task::spawn_blocking;
 
 use crate::bench::{Bench, Prepared};
 use crate::edits::Variant;
@@ -108,16 +108,21 @@ pub fn serve_as_helper() {
     sandbox::serve_as_helper();
 }
 
+type Kept = VecDeque<((PathBuf, BlobId), Arc<Prepared>)>;
+
 pub struct Verifier {
     options: Options,
-    sandbox: Sandbox,
+    sandbox: Arc<Sandbox>,
     /// Set-ups and builds of this repository.
     cache: PathBuf,
-    loans: Loans,
-    toolchains: Toolchains,
+    /// None on one machine, which runs every project.
+    pool: Option<Pool>,
+    loans: Arc<Loans>,
+    toolchains: Arc<Toolchains>,
     subjects: Subjects,
-    prepared: Mutex<VecDeque<(BlobId, Arc<Prepared>)>>,
-    scratch: Scratch,
+    /// By cache and subject.
+    prepared: Arc<Mutex<Kept>>,
+    scratch: Arc<Scratch>,
 }
 
 impl Verifier {
@@ -131,56 +136,66 @@ impl Verifier {
         let cache = cache_root.canonicalize()?.join(&owner[..16]);
         let cache = if sandbox.can_reach(&cache) { cache } else { scratch.path().join("cache") };
         fs::create_dir_all(&cache)?;
-        let (subjects, toolchains) = (Subjects::new(blobs), Toolchains::default());
-        Ok(Self { options, sandbox, cache, loans, toolchains, subjects, prepared: Mutex::default(), scratch })
+        let (sandbox, loans, scratch) = (sandbox.into(), loans.into(), scratch.into());
+        let (subjects, toolchains, prepared) = (Subjects::new(blobs), Arc::default(), Arc::default());
+        Ok(Self { options, sandbox, cache, pool: None, loans, toolchains, subjects, prepared, scratch })
+    }
+
+    /// The same verifier, with one case's blobs and its owner's cache.
+    fn for_case(&self, case: &CaseId, owner: &str, blobs: Arc<dyn BlobStore>, pool: Option<Pool>) -> io::Result<Self> {
+        let cache = if owner.is_empty() { self.cache.clone() } else { self.cache.join(&digest([owner])[..16]) };
+        fs::create_dir_all(&cache)?;
+        Ok(Self {
+            options: self.options.clone(),
+            sandbox: self.sandbox.clone(),
+            cache,
+            pool,
+            loans: self.loans.clone(),
+            toolchains: self.toolchains.clone(),
+            subjects: self.subjects.recent().of_case(case, blobs),
+            prepared: self.prepared.clone(),
+            scratch: self.scratch.clone(),
+        })
+    }
+
+    /// Another pool's project may need a toolchain that this one lacks.
+    fn runs(&self, project: &Project) -> bool {
+        let named = || project.pool.as_ref().and_then(|pool| pool.parse().ok()).unwrap_or_default();
+        self.pool.as_ref().is_none_or(|pool| *pool == named())
     }
 
     pub fn backend(&self) -> Backend {
         self.sandbox.backend()
     }
 
-    /// Runs up to `concurrency` checks and as many drafters' scripts at a time, until the backend fails.
-    pub async fn serve(self: Arc<Self>, link: Arc<dyn VerifierLink>, concurrency: usize) -> BackendError {
-        let mut slots = JoinSet::new();
-        for _ in 0..concurrency {
-            slots.spawn(self.clone().serve_checks(link.clone()));
-            slots.spawn(self.clone().serve_runs(link.clone()));
-        }
-        slots.join_next().await.and_then(|ended| ended.ok()?.err()).unwrap_or(BackendError::Closed)
-    }
-
-    async fn serve_checks(self: Arc<Self>, link: Arc<dyn VerifierLink>) -> Result<(), BackendError> {
-        loop {
-            let job = link.next_check().await?;
-            let (subject, check) = (job.subject.clone(), job.task.clone());
-            link.end_check(&job, self.apart(move |verifier| verifier.check(&subject, check)).await).await?;
-        }
-    }
-
-    async fn serve_runs(self: Arc<Self>, link: Arc<dyn VerifierLink>) -> Result<(), BackendError> {
-        loop {
-            let (request, reply) = link.next_run().await?;
-            reply(self.apart(move |verifier| verifier.run(&request)).await.unwrap_or_else(RunReply::Failed));
-        }
-    }
-
-    /// On a thread of its own, where a bug fails one job and does not hang the case.
-    async fn apart<T: Send + 'static>(
-        self: &Arc<Self>,
-        work: impl FnOnce(&Self) -> Result<T, VerifierError> + Send + 'static,
-    ) -> Result<T, Failure> {
-        let verifier = self.clone();
-        let broken = |_| Failure::new(FailureKind::Internal, "the verifier broke down; please report this as a bug");
-        Ok(spawn_blocking(move || work(&verifier)).await.map_err(broken)??)
+    /// Runs checks and drafters' scripts until the staff is stopped.
+    pub async fn serve(self: Arc<Self>, staff: Staff, pool: Option<Pool>) {
+        let (verifier, own) = (self.clone(), pool.clone());
+        let check = move |assignment: Arc<Assignment<Check>>| {
+            let (verifier, pool) = (verifier.clone(), own.clone());
+            let checked = apart(move || {
+                let (job, blobs) = (&assignment.job, assignment.blobs.clone());
+                verifier.for_case(&job.case, &job.owner, blobs, pool)?.check(&job.subject, job.task.clone())
+            });
+            async { checked.await.into() }
+        };
+        let lane = pool.clone().unwrap_or_default();
+        let run = move |order: RunOrder, blobs| {
+            let (verifier, pool) = (self.clone(), pool.clone());
+            let ran = apart(move || verifier.for_case(&order.case, &order.owner, blobs, pool)?.run(&order.request));
+            async { ran.await.unwrap_or_else(RunReply::Failed) }
+        };
+        tokio::join!(staff.serve_checks(lane.clone(), check), staff.serve_runs(lane, run));
     }
 
     fn bench(&self, subject: &BlobId) -> Result<Bench<'_>, VerifierError> {
         let mut kept = self.prepared.lock().unwrap_or_else(PoisonError::into_inner);
-        let prepared =
-            kept.iter().find(|(id, _)| id == subject).map(|(_, prepared)| prepared.clone()).unwrap_or_default();
-        kept.retain(|(id, _)| id != subject);
+        let key = (self.cache.clone(), subject.clone());
+        let prepared = kept.iter().find(|(known, _)| *known == key).map(|(_, it)| it.clone()).unwrap_or_default();
+        kept.retain(|(known, _)| *known != key);
         kept.truncate(PREPARED_KEPT_MAX - 1);
-        kept.push_front((subject.clone(), prepared.clone()));
+        kept.push_front((key, prepared.clone()));
+        drop(kept);
         Ok(Bench { verifier: self, prepared, subject: self.subjects.load(subject)? })
     }
 
@@ -233,4 +248,12 @@ impl Verifier {
     pub fn clean_up(&self) {
         self.scratch.remove();
     }
+}
+
+/// On a thread of its own, where a bug fails one job and does not hang the case.
+async fn apart<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, VerifierError> + Send + 'static,
+) -> Result<T, Failure> {
+    let broken = |_| Failure::new(FailureKind::Internal, "the verifier broke down; please report this as a bug");
+    Ok(spawn_blocking(work).await.map_err(broken)??)
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use prosecute_backend::{Quota, WorkerLink};
+use prosecute_backend::{Assignment, Quota, Sighting, Tokens};
 use prosecute_protocol::text::digest;
 use prosecute_protocol::{Conversation, Failure, FailureKind, Job, Leave, ReservationId};
 use tokio::sync::OwnedMutexGuard;
@@ -13,12 +13,13 @@ use tokio::sync::OwnedMutexGuard;
 use crate::estimate::BYTES_PER_TOKEN;
 use crate::model::OUTPUT_TOKENS_MAX;
 use crate::prices::Price;
-use crate::storage_failure;
 use crate::transcript::{Reply, Transcript};
-use crate::vendor::{CallError, Vendor};
+use crate::vendor::{CallError, Called, Vendor};
 
 /// What a vendor adds to a prompt unseen: its own words on tools, and the marks between turns.
 const HIDDEN_TOKENS_MAX: u64 = 1024;
+/// What is booked against a quota on output, until the vendor has counted.
+const OUTPUT_TOKENS_EXPECTED: u64 = 1000;
 const RETRIES_MAX: usize = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 /// A throttle that names its wait is no fault, so more of them are borne.
@@ -35,8 +36,7 @@ type Warmth = Option<Instant>;
 pub(crate) struct Caller {
     vendor: Vendor,
     price: Price,
-    link: Arc<dyn WorkerLink>,
-    quota: Arc<dyn Quota>,
+    quota: Quota,
     prefixes: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Warmth>>>>,
 }
 
@@ -48,13 +48,13 @@ pub(crate) struct Counted {
 }
 
 impl Caller {
-    pub(crate) fn new(vendor: Vendor, price: Price, link: Arc<dyn WorkerLink>, quota: Arc<dyn Quota>) -> Self {
-        Self { vendor, price, link, quota, prefixes: Mutex::default() }
+    pub(crate) fn new(vendor: Vendor, price: Price, quota: Quota) -> Self {
+        Self { vendor, price, quota, prefixes: Mutex::default() }
     }
 
     pub(crate) async fn reply(
         &self,
-        job: &Job<Conversation>,
+        assignment: &Assignment<Conversation>,
         transcript: &Transcript,
         counted: &mut Option<Counted>,
     ) -> Result<Reply, Failure> {
@@ -62,7 +62,7 @@ impl Caller {
             ExponentialBuilder::new().with_min_delay(FIRST_BACKOFF).with_max_times(RETRIES_MAX).with_jitter().build();
         let mut named_waits = 0;
         loop {
-            let error = match self.attempt(job, transcript, counted).await? {
+            let error = match self.attempt(assignment, transcript, counted).await? {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
@@ -76,7 +76,7 @@ impl Caller {
                 named => backoff.next().map(|own| named.unwrap_or(if is_throttle { own * 4 } else { own })),
             };
             match wait.filter(|wait| *wait <= WAIT_MAX) {
-                Some(wait) if is_throttle => self.quota.pause(wait).await,
+                Some(wait) if is_throttle => self.quota.pause(wait).await?,
                 Some(wait) => tokio::time::sleep(wait).await,
                 None => return Err(self.vendor.failure(&error)),
             }
@@ -86,30 +86,35 @@ impl Caller {
     /// One HTTP attempt under one reservation. The outer error means that no attempt could be made.
     async fn attempt(
         &self,
-        job: &Job<Conversation>,
+        assignment: &Assignment<Conversation>,
         transcript: &Transcript,
         counted: &mut Option<Counted>,
     ) -> Result<Result<Reply, CallError>, Failure> {
         let mut warming = self.wait_for_cache(transcript).await;
-        let output = self.output_limit(job);
+        let output = self.output_limit(&assignment.job);
         let request = self.vendor.request(transcript, output);
         let request_bytes = request.len();
         // A token is at least one byte. Echoed thinking may be more tokens than bytes, but was counted as output.
         let by_count = counted
             .map_or(0, |last| last.tokens.saturating_add(request_bytes.saturating_sub(last.request_bytes) as u64));
         let most = self.price.most(by_count.max(request_bytes as u64).saturating_add(HIDDEN_TOKENS_MAX), output);
-        self.quota.admit((request_bytes as f64 / BYTES_PER_TOKEN) as u64).await;
+        let input = (request_bytes as f64 / BYTES_PER_TOKEN) as u64;
+        let mut permit = self.quota.admit(Tokens { input, output: output.min(OUTPUT_TOKENS_EXPECTED) }).await?;
         let id = ReservationId::from_random(fastrand::u128(..));
-        if self.link.reserve(&job.case, &id, &job.id, most).await.map_err(storage_failure)? == Leave::Withheld {
+        if assignment.reserve(&id, most).await? == Leave::Withheld {
+            self.quota.finish(permit, Some(Tokens::default()), Sighting::default()).await?;
             return Err(Failure::new(FailureKind::Withheld, "the case allows no more calls"));
         }
+        permit.come_due().await;
         let on_start = || {
             if let Some(mut warmth) = warming.take() {
                 *warmth = Some(Instant::now());
             }
         };
-        let (usage, result) = self.vendor.call(request, on_start).await;
-        self.link.settle(&job.case, &id, usage.map(|usage| self.price.cost(usage))).await.map_err(storage_failure)?;
+        let Called { usage, result, sighting } = self.vendor.call(request, on_start).await;
+        let (used, cost) = usage.map(|usage| (self.vendor.against_quota(usage), self.price.cost(usage))).unzip();
+        let (finished, settled) = tokio::join!(self.quota.finish(permit, used, sighting), assignment.settle(&id, cost));
+        finished.and(settled)?;
         if result.is_ok() {
             let input = usage.map_or(most.usage.total(), |usage| usage.total());
             *counted = Some(Counted { request_bytes, tokens: input });

@@ -1,6 +1,6 @@
 //! One conversation: look things up within bounds, then answer with the one ending call.
 
-use prosecute_backend::Outcome;
+use prosecute_backend::Assignment;
 use prosecute_protocol::limits::KIB;
 use prosecute_protocol::{BlobError, Conversation, Failure, FailureKind, Job, Output};
 use prosecute_repo::Subject;
@@ -11,15 +11,21 @@ use tokio::task::block_in_place;
 use crate::roles::{self, Refusal};
 use crate::tools::Toolbox;
 use crate::transcript::{Exchange, Reply, ToolResult, Transcript};
-use crate::{Replies, Worker, storage_failure};
+use crate::{Replies, Voice, Worker, storage_failure};
 
 const LOOKUP_BYTES_MAX: usize = 160 * KIB;
 /// Answers that were sent back, for being prose or malformed, before the job fails.
 const CORRECTIONS_MAX: u32 = 2;
 const JSON_STARTS_TRIED_MAX: usize = 64;
 
-pub(crate) async fn hold(worker: &Worker, job: &Job<Conversation>) -> Outcome {
-    let load = || Ok((worker.subjects.load(&job.subject)?, worker.subjects.dossier(&job.task.dossier)?));
+pub(crate) async fn hold(
+    worker: &Worker,
+    voice: &Voice,
+    assignment: &Assignment<Conversation>,
+) -> Result<Output, Failure> {
+    let job = &assignment.job;
+    let subjects = worker.subjects.of_case(&job.case, assignment.blobs.clone());
+    let load = || Ok((subjects.load(&job.subject)?, subjects.dossier(&job.task.dossier)?));
     let (subject, dossier) = block_in_place(load).map_err(|error: BlobError| storage_failure(error))?;
     let role = &job.task.role;
     let mut transcript = Transcript {
@@ -34,7 +40,7 @@ pub(crate) async fn hold(worker: &Worker, job: &Job<Conversation>) -> Outcome {
     let mut talk = Talk {
         job,
         subject: &subject,
-        toolbox: Toolbox::new(&subject, job, &*worker.link, LOOKUP_BYTES_MAX >> shrinking),
+        toolbox: Toolbox::new(&subject, assignment, LOOKUP_BYTES_MAX >> shrinking),
         ending: transcript.tools.last().map_or("", |tool| tool.name),
         corrections: 0,
         last_problem: String::new(),
@@ -43,15 +49,17 @@ pub(crate) async fn hold(worker: &Worker, job: &Job<Conversation>) -> Outcome {
     let lookup_turns = roles::lookup_turns(role);
     // The last lookups carry a warning, and a model that ignores it gets one more.
     for turn in 0..lookup_turns + 2 {
-        let reply = match &worker.replies {
-            Replies::Live(caller) => caller.reply(job, &transcript, &mut counted).await?,
+        let reply = match &voice.replies {
+            Replies::Live(caller) => caller.reply(assignment, &transcript, &mut counted).await?,
             Replies::Recorded(recording) => block_in_place(|| recording.reply(&job.id, &subject.fingerprint(), turn))?,
         };
         let mut exchange = match talk.hear(reply, turn < lookup_turns).await? {
             Heard::Answer(output, last) => {
                 if let Some(recorder) = &worker.recorder {
                     let replies = transcript.exchanges.into_iter().map(|exchange| exchange.reply).chain([last]);
-                    block_in_place(|| recorder.write(&job.id, subject.fingerprint(), replies.collect()))?;
+                    block_in_place(|| {
+                        recorder.write(&job.id, voice.name.to_string(), subject.fingerprint(), replies.collect())
+                    })?;
                 }
                 return Ok(*output);
             }

@@ -15,13 +15,12 @@ mod transcript;
 mod vendor;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
-use prosecute_backend::{BackendError, Outcome, Quota, WorkerLink};
-use prosecute_protocol::{BlobStore, Conversation, Failure, FailureKind, Job};
-use prosecute_repo::Subjects;
-use tokio::sync::Semaphore;
-use tokio::task::JoinSet;
+use prosecute_backend::{Assignment, Ending, Limits, Quota, Shelf, Staff};
+use prosecute_protocol::{Conversation, Failure, FailureKind, ServedModel};
+use prosecute_repo::RecentSubjects;
 
 use crate::caller::Caller;
 pub use crate::estimate::estimate;
@@ -35,63 +34,77 @@ enum Replies {
     Recorded(Recording),
 }
 
-pub struct Worker {
-    link: Arc<dyn WorkerLink>,
-    subjects: Subjects,
+/// A model that was down is left alone for this long, while another stands in.
+const OUTAGE_ASSUMED: Duration = Duration::from_secs(30);
+
+struct Voice {
+    name: ModelName,
     replies: Replies,
+    failed_at: Mutex<Option<Instant>>,
+}
+
+impl Voice {
+    fn new(model: Model, quotas: &Shelf, limits: Limits) -> Self {
+        let replies = match model.source {
+            Source::Vendor(vendor) => {
+                let quota = Quota::new(quotas.clone(), vendor.quota_key(), limits);
+                Replies::Live(Box::new(Caller::new(*vendor, model.price.unwrap_or(Price::FREE), quota)))
+            }
+            Source::Recording(recording) => Replies::Recorded(recording),
+        };
+        Self { name: model.name, replies, failed_at: Mutex::default() }
+    }
+
+    fn is_down(&self) -> bool {
+        self.failed_at.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|at| at.elapsed() < OUTAGE_ASSUMED)
+    }
+}
+
+pub struct Worker {
+    served: ServedModel,
+    /// The model, and then its fallbacks.
+    voices: Vec<Voice>,
+    subjects: RecentSubjects,
     recorder: Option<Recorder>,
 }
 
 impl Worker {
-    /// With `record`, the replies of each finished job are written to that directory, for the `replay` provider.
+    /// The limits are the model's; its fallbacks go by their vendors' headers. With `record`, the replies of each
+    /// finished job are written to that directory, for the `replay` provider.
     pub fn new(
-        link: Arc<dyn WorkerLink>,
-        blobs: Arc<dyn BlobStore>,
-        quota: Arc<dyn Quota>,
         model: Model,
+        fallbacks: Vec<Model>,
+        quotas: &Shelf,
+        limits: Limits,
         record: Option<PathBuf>,
     ) -> Result<Self, ModelError> {
-        let recorder = record.map(|directory| Recorder::create(directory, model.name.to_string())).transpose()?;
-        let replies = match model.source {
-            Source::Vendor(vendor) => Replies::Live(Box::new(Caller::new(*vendor, model.price, link.clone(), quota))),
-            Source::Recording(recording) => Replies::Recorded(recording),
-        };
-        Ok(Self { link, subjects: Subjects::new(blobs), replies, recorder })
+        let (served, recorder) = (model.served(), record.map(Recorder::create).transpose()?);
+        let fallbacks = fallbacks.into_iter().map(|model| Voice::new(model, quotas, Limits::default()));
+        let voices = [Voice::new(model, quotas, limits)].into_iter().chain(fallbacks).collect();
+        Ok(Self { served, voices, subjects: RecentSubjects::default(), recorder })
     }
 
-    /// Holds up to `concurrency` conversations at a time, until the backend fails.
-    pub async fn serve(self, concurrency: usize) -> BackendError {
-        let (worker, slots) = (Arc::new(self), Arc::new(Semaphore::new(concurrency)));
-        let mut conversations = JoinSet::new();
-        loop {
-            let Ok(slot) = slots.clone().acquire_owned().await else { return BackendError::Closed };
-            let job = match worker.link.next_conversation().await {
-                Ok(job) => Arc::new(job),
-                Err(error) => return error,
-            };
-            while let Some(ended) = conversations.try_join_next() {
-                if let Ok(Err(error)) = ended {
-                    return error;
+    /// Holds conversations until the staff is stopped.
+    pub async fn serve(self, staff: Staff) {
+        let worker = Arc::new(self);
+        staff.serve_conversations(worker.served.clone(), move |assignment| worker.clone().attend(assignment)).await;
+    }
+
+    /// A fallback starts the conversation afresh, since no vendor takes another's signed turns.
+    async fn attend(self: Arc<Self>, assignment: Arc<Assignment<Conversation>>) -> Ending {
+        let first = self.voices.iter().position(|voice| !voice.is_down()).unwrap_or(0);
+        let mut outages = Vec::new();
+        for (index, voice) in self.voices.iter().enumerate().skip(first) {
+            match conversation::hold(&self, voice, &assignment).await {
+                Err(failure) if failure.kind == FailureKind::Unavailable => {
+                    tracing::warn!("{} is down: {:?}", voice.name, failure.message);
+                    *voice.failed_at.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+                    outages.push(failure.message);
                 }
+                outcome => return Ending { outcome, fallback: (index > 0).then(|| voice.name.to_string()) },
             }
-            let worker = worker.clone();
-            conversations.spawn(async move {
-                let outcome = worker.clone().hold_apart(job.clone()).await;
-                let ended = worker.link.end_conversation(&job, outcome).await;
-                drop(slot);
-                ended
-            });
         }
-    }
-
-    /// In a task of its own, so that a bug in one conversation fails its job and does not hang the case.
-    async fn hold_apart(self: Arc<Self>, job: Arc<Job<Conversation>>) -> Outcome {
-        let mut task = JoinSet::new();
-        task.spawn(async move { conversation::hold(&self, &job).await });
-        match task.join_next().await {
-            Some(Ok(outcome)) => outcome,
-            _ => Err(Failure::new(FailureKind::Internal, "the worker broke down; please report this as a bug")),
-        }
+        Err(Failure::new(FailureKind::Unavailable, outages.join(". Its fallback: "))).into()
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::SystemTime;
 
-use reqwest::Url;
+use prosecute_protocol::ServedModel;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
@@ -169,7 +169,7 @@ pub(crate) enum Source {
 
 pub struct Model {
     pub(crate) name: ModelName,
-    pub(crate) price: Price,
+    pub(crate) price: Option<Price>,
     pub(crate) source: Source,
 }
 
@@ -180,15 +180,18 @@ impl Model {
             Some(directory) => Source::Recording(Recording::open(directory)?),
             None => Source::Vendor(Box::new(Vendor::new(endpoint(settings, variable)?)?)),
         };
-        Ok(Self { name: settings.name.clone(), price: settings.price.unwrap_or(Price::FREE), source })
+        Ok(Self { name: settings.name.clone(), price: settings.price, source })
+    }
+
+    pub fn served(&self) -> ServedModel {
+        ServedModel { name: self.name.to_string(), priced: self.price.is_some() }
     }
 }
 
 fn endpoint(settings: &ModelSettings, variable: impl Fn(&str) -> Option<String>) -> Result<Endpoint, ModelError> {
     let provider = settings.name.provider;
     let address = settings.base_url.as_deref().or(provider.usual_url()).ok_or(ModelError::NoBaseUrl)?;
-    let root = Url::parse(address).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let root = root.ok_or_else(|| ModelError::BadBaseUrl(address.to_owned()))?;
+    let root = prosecute_http::address(address).ok_or_else(|| ModelError::BadBaseUrl(address.to_owned()))?;
     let host = root.host_str().unwrap_or_default();
     let variables = provider.key_variables(host);
     let read =

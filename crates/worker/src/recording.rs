@@ -29,21 +29,20 @@ fn file_of(directory: &Path, job: &JobId) -> PathBuf {
 
 pub(crate) struct Recorder {
     directory: PathBuf,
-    model: String,
 }
 
 impl Recorder {
-    pub(crate) fn create(directory: PathBuf, model: String) -> Result<Self, ModelError> {
+    pub(crate) fn create(directory: PathBuf) -> Result<Self, ModelError> {
         match fs::create_dir_all(&directory) {
-            Ok(()) => Ok(Self { directory, model }),
+            Ok(()) => Ok(Self { directory }),
             Err(cause) => Err(ModelError::Recording { directory, cause: cause.to_string() }),
         }
     }
 
-    pub(crate) fn write(&self, job: &JobId, change: String, replies: Vec<Reply>) -> Result<(), Failure> {
+    pub(crate) fn write(&self, job: &JobId, model: String, change: String, replies: Vec<Reply>) -> Result<(), Failure> {
         let write = || {
             let mut file = tempfile::NamedTempFile::new_in(&self.directory)?;
-            file.write_all(&versioned::encode_pretty(&RecordedJob { model: self.model.clone(), change, replies }))?;
+            file.write_all(&versioned::encode_pretty(&RecordedJob { model, change, replies }))?;
             file.persist(file_of(&self.directory, job)).map(drop).map_err(|error| error.error)
         };
         write().map_err(|cause| {

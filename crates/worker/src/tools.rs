@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use prosecute_backend::WorkerLink;
+use prosecute_backend::Assignment;
 use prosecute_protocol::limits::{KIB, MIB, SCRIPT_BYTES_MAX};
 use prosecute_protocol::text::{clip, count};
-use prosecute_protocol::{BlobError, Conversation, Edit, Failure, Job, RunReply, RunRequest, Side};
+use prosecute_protocol::{BlobError, Conversation, Edit, Failure, RunReply, RunRequest, Side};
 use prosecute_repo::mask::mask;
 use prosecute_repo::{FileDiff, Subject, clean_path, is_within, raw_text};
 use regex::{Regex, RegexBuilder};
@@ -67,19 +67,13 @@ pub(crate) fn run() -> Tool {
 
 pub(crate) struct Toolbox<'a> {
     subject: &'a Subject,
-    job: &'a Job<Conversation>,
-    link: &'a dyn WorkerLink,
+    assignment: &'a Assignment<Conversation>,
     bytes_left: usize,
 }
 
 impl<'a> Toolbox<'a> {
-    pub(crate) fn new(
-        subject: &'a Subject,
-        job: &'a Job<Conversation>,
-        link: &'a dyn WorkerLink,
-        bytes: usize,
-    ) -> Self {
-        Self { subject, job, link, bytes_left: bytes }
+    pub(crate) fn new(subject: &'a Subject, assignment: &'a Assignment<Conversation>, bytes: usize) -> Self {
+        Self { subject, assignment, bytes_left: bytes }
     }
 
     pub(crate) fn is_spent(&self) -> bool {
@@ -100,7 +94,7 @@ impl<'a> Toolbox<'a> {
             "read_file" => block_in_place(|| read_file(subject, arguments, room)).map_err(storage_failure)?,
             "search" => block_in_place(|| search(subject, arguments)).map_err(storage_failure)?,
             "list_files" => list_files(subject, arguments),
-            "run" if roles::may_run(&self.job.task.role) => self.run(arguments).await?,
+            "run" if roles::may_run(&self.assignment.job.task.role) => self.run(arguments).await?,
             other => Err(format!("there is no tool {:?}", clip(other, 64))),
         };
         let fit = |text: String| clip(&mask(&text), room.max(KIB / 4));
@@ -118,8 +112,9 @@ impl<'a> Toolbox<'a> {
             Err(problem) => return Ok(Err(problem)),
         };
         let side = if arguments["side"] == "base" { Side::Base } else { Side::Head };
-        let request = RunRequest { subject: self.job.subject.clone(), side, edits, script: script.to_owned() };
-        match self.link.run(request).await.map_err(storage_failure)? {
+        let request =
+            RunRequest { subject: self.assignment.job.subject.clone(), side, edits, script: script.to_owned() };
+        match self.assignment.run(request).await? {
             RunReply::Ran(run) => Ok(Ok(format!("{}\n{}", run.ending, run.output))),
             RunReply::BadEdits(problem) => Ok(Err(problem)),
             RunReply::Failed(failure) => Err(failure),

@@ -1,142 +1,193 @@
-//! The queues of one process. Nothing here survives it: the journal says what to publish again.
+//! The bus of one process. Nothing here survives it: the journal says what to hand out again.
 
-use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use prosecute_protocol::{
-    CaseId, Check, Conversation, Cost, Event, Job, JobId, Leave, ReservationId, Role, RunReply, RunRequest,
-};
-use tokio::sync::{mpsc, oneshot};
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream, StreamExt};
+use prosecute_protocol::{Lane, Party};
+use tokio::sync::{Notify, mpsc};
+use tokio::time::timeout;
 
-use crate::{BackendError, CoordinatorLink, Outcome, RunReplier, VerifierLink, WorkerLink};
+use crate::bus::PULL_TIME;
+use crate::{Ack, BackendError, Bus, Delivery, Letter, Receipt};
 
-/// Above what the largest diff issues at once. Publishing never waits, or the coordinator and a worker could
-/// each wait for the other.
-const JOBS_MAX: usize = 1 << 18;
-const EVENTS_MAX: usize = 1024;
+/// More than the slots of one process, each of which has one question open at most.
+const LETTERS_MAX: usize = 4096;
+const REPLY_TIME_MAX: Duration = Duration::from_secs(60);
 
-struct Queue<T> {
-    sender: mpsc::Sender<T>,
-    receiver: tokio::sync::Mutex<mpsc::Receiver<T>>,
+#[derive(Clone, Default)]
+pub struct Channels(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    queue_changed: Notify,
 }
 
-impl<T> Queue<T> {
-    fn new(capacity: usize) -> Self {
-        let (sender, receiver) = mpsc::channel(capacity);
-        Self { sender, receiver: receiver.into() }
-    }
-
-    fn offer(&self, item: T) -> Result<(), BackendError> {
-        self.sender.try_send(item).map_err(|_| BackendError::QueueFull)
-    }
-
-    async fn send(&self, item: T) -> Result<(), BackendError> {
-        self.sender.send(item).await.map_err(|_| BackendError::Closed)
-    }
-
-    async fn next(&self) -> Result<T, BackendError> {
-        self.receiver.lock().await.recv().await.ok_or(BackendError::Closed)
-    }
+#[derive(Default)]
+struct State {
+    queues: HashMap<Lane, Queue>,
+    listeners: Vec<Listener>,
 }
 
-pub struct Channels {
-    events: Queue<(CaseId, Event)>,
-    reviews: Queue<Job<Conversation>>,
-    rulings: Queue<Job<Conversation>>,
-    checks: Queue<Job<Check>>,
-    runs: Queue<(RunRequest, RunReplier)>,
-    awaiting_leave: Mutex<HashMap<ReservationId, oneshot::Sender<Leave>>>,
+#[derive(Default)]
+struct Queue {
+    waiting: VecDeque<Message>,
+    /// Of the messages that are waiting or held.
+    keys: HashSet<String>,
 }
 
-impl Default for Channels {
-    fn default() -> Self {
-        Self {
-            events: Queue::new(EVENTS_MAX),
-            reviews: Queue::new(JOBS_MAX),
-            rulings: Queue::new(JOBS_MAX),
-            checks: Queue::new(JOBS_MAX),
-            runs: Queue::new(EVENTS_MAX),
-            awaiting_leave: Mutex::default(),
+#[derive(Clone)]
+struct Message {
+    key: String,
+    payload: Bytes,
+    deliveries: u64,
+}
+
+struct Listener {
+    prefix: String,
+    in_turn: bool,
+    letters: mpsc::Sender<Letter>,
+}
+
+impl Channels {
+    pub fn join(&self, party: Party) -> Arc<dyn Bus> {
+        Arc::new(Member { channels: self.clone(), party })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn change<T>(&self, lane: &Lane, change: impl FnOnce(&mut Queue) -> T) -> T {
+        let result = change(self.state().queues.entry(lane.clone()).or_default());
+        self.0.queue_changed.notify_waiters();
+        result
+    }
+
+    /// Waits until `take` finds what it wants in the queue.
+    async fn when<T>(&self, lane: &Lane, take: impl Fn(&mut Queue) -> Option<T>) -> T {
+        loop {
+            let changed = self.0.queue_changed.notified();
+            let taken = take(self.state().queues.entry(lane.clone()).or_default());
+            match taken {
+                Some(taken) => return taken,
+                None => changed.await,
+            }
         }
     }
+
+    /// Returns whether anyone heard it.
+    fn post(&self, letter: &Letter) -> bool {
+        let (listeners, mut heard, mut has_had_turn) = (&mut self.state().listeners, false, false);
+        listeners.retain(|listener| !listener.letters.is_closed());
+        fastrand::shuffle(listeners);
+        for listener in listeners.iter().filter(|listener| letter.topic.starts_with(&listener.prefix)) {
+            if !listener.in_turn || !std::mem::replace(&mut has_had_turn, true) {
+                heard |= listener.letters.try_send(letter.clone()).is_ok();
+            }
+        }
+        heard
+    }
 }
 
-fn ending<T>(job: &Job<T>, outcome: Outcome) -> (CaseId, Event) {
-    let event = match outcome {
-        Ok(output) => Event::Finished { job: job.id.clone(), output },
-        Err(failure) => Event::Failed { job: job.id.clone(), attempt: job.attempt, failure },
-    };
-    (job.case.clone(), event)
+struct Member {
+    channels: Channels,
+    party: Party,
 }
 
 #[async_trait]
-impl CoordinatorLink for Channels {
-    async fn next_event(&self) -> Result<(CaseId, Event), BackendError> {
-        self.events.next().await
+impl Bus for Member {
+    fn party(&self) -> &Party {
+        &self.party
     }
 
-    async fn publish_conversation(&self, job: Job<Conversation>) -> Result<(), BackendError> {
-        if matches!(job.task.role, Role::Review(_)) { self.reviews.offer(job) } else { self.rulings.offer(job) }
+    async fn open(&self, lane: &Lane) -> Result<(), BackendError> {
+        self.channels.change(lane, |_| Ok(()))
     }
 
-    async fn publish_check(&self, job: Job<Check>) -> Result<(), BackendError> {
-        self.checks.offer(job)
+    async fn enqueue(&self, lane: &Lane, key: &str, payload: Bytes) -> Result<bool, BackendError> {
+        self.channels.change(lane, |queue| {
+            let is_new = queue.keys.insert(key.to_owned());
+            queue.waiting.extend(is_new.then(|| Message { key: key.to_owned(), payload, deliveries: 0 }));
+            Ok(is_new)
+        })
     }
 
-    async fn answer(&self, reservation: ReservationId, leave: Leave) -> Result<(), BackendError> {
-        if let Some(worker) = self.awaiting_leave.lock().unwrap_or_else(PoisonError::into_inner).remove(&reservation) {
-            // A worker that has gone needs no answer.
-            let _ = worker.send(leave);
-        }
+    async fn room(&self, lane: &Lane, depth: usize) -> Result<usize, BackendError> {
+        Ok(self.channels.when(lane, |queue| depth.checked_sub(queue.waiting.len()).filter(|room| *room > 0)).await)
+    }
+
+    async fn pull(&self, lane: &Lane) -> Result<Option<Delivery>, BackendError> {
+        let Ok(mut message) = timeout(PULL_TIME, self.channels.when(lane, |queue| queue.waiting.pop_front())).await
+        else {
+            return Ok(None);
+        };
+        self.channels.0.queue_changed.notify_waiters();
+        message.deliveries += 1;
+        let (payload, count) = (message.payload.clone(), message.deliveries);
+        let held = Held { channels: self.channels.clone(), lane: lane.clone(), message: Mutex::new(Some(message)) };
+        Ok(Some(Delivery { payload, count, receipt: Box::new(held) }))
+    }
+
+    async fn send(&self, topic: &str, payload: Bytes) -> Result<(), BackendError> {
+        self.channels.post(&Letter { topic: topic.to_owned(), reply_to: None, payload });
         Ok(())
     }
+
+    async fn request(&self, topic: &str, payload: Bytes) -> Result<Bytes, BackendError> {
+        let inbox = format!("inbox.{}.{:x}", self.party, fastrand::u64(..));
+        let mut replies = self.listen(&inbox, false).await?;
+        let letter = Letter { topic: topic.to_owned(), reply_to: Some(format!("{inbox}.reply")), payload };
+        let reply = if self.channels.post(&letter) { timeout(REPLY_TIME_MAX, replies.next()).await.ok() } else { None };
+        reply.flatten().map(|reply| reply.payload).ok_or(BackendError::unavailable("ask", "nobody answered"))
+    }
+
+    async fn listen(&self, prefix: &str, in_turn: bool) -> Result<BoxStream<'static, Letter>, BackendError> {
+        let (letters, mut receiver) = mpsc::channel(LETTERS_MAX);
+        self.channels.state().listeners.push(Listener { prefix: format!("{prefix}."), in_turn, letters });
+        Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).boxed())
+    }
+
+    async fn flush(&self) {}
+}
+
+/// Within one process a holder cannot fall silent. It can only let go, which puts the message back.
+struct Held {
+    channels: Channels,
+    lane: Lane,
+    message: Mutex<Option<Message>>,
+}
+
+impl Held {
+    fn let_go(&self) -> Option<Message> {
+        self.message.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
 }
 
 #[async_trait]
-impl WorkerLink for Channels {
-    async fn next_conversation(&self) -> Result<Job<Conversation>, BackendError> {
-        // Rulings go first, so that a case that meets its cap has verified findings to show for it.
-        tokio::select! {
-            biased;
-            job = self.rulings.next() => job,
-            job = self.reviews.next() => job,
+impl Receipt for Held {
+    async fn ack(&self, ack: Ack) {
+        let Some(message) = (ack != Ack::Working).then(|| self.let_go()).flatten() else { return };
+        let (channels, lane) = (self.channels.clone(), self.lane.clone());
+        if let Ack::Later(delay) = ack {
+            tokio::spawn(async move {
+                tokio::time::sleep(delay).await;
+                channels.change(&lane, |queue| queue.waiting.push_front(message));
+            });
+        } else {
+            channels.change(&lane, |queue| queue.keys.remove(&message.key));
         }
     }
-
-    async fn end_conversation(&self, job: &Job<Conversation>, outcome: Outcome) -> Result<(), BackendError> {
-        self.events.send(ending(job, outcome)).await
-    }
-
-    async fn reserve(&self, case: &CaseId, id: &ReservationId, job: &JobId, most: Cost) -> Result<Leave, BackendError> {
-        let (sender, leave) = oneshot::channel();
-        self.awaiting_leave.lock().unwrap_or_else(PoisonError::into_inner).insert(id.clone(), sender);
-        self.events.send((case.clone(), Event::Reserve { id: id.clone(), job: job.clone(), most })).await?;
-        leave.await.map_err(|_| BackendError::Closed)
-    }
-
-    async fn settle(&self, case: &CaseId, id: &ReservationId, cost: Option<Cost>) -> Result<(), BackendError> {
-        self.events.send((case.clone(), Event::Settle { id: id.clone(), cost })).await
-    }
-
-    async fn run(&self, request: RunRequest) -> Result<RunReply, BackendError> {
-        let (sender, reply) = oneshot::channel();
-        self.runs.send((request, Box::new(|reply| drop(sender.send(reply))))).await?;
-        reply.await.map_err(|_| BackendError::Closed)
-    }
 }
 
-#[async_trait]
-impl VerifierLink for Channels {
-    async fn next_check(&self) -> Result<Job<Check>, BackendError> {
-        self.checks.next().await
-    }
-
-    async fn end_check(&self, job: &Job<Check>, outcome: Outcome) -> Result<(), BackendError> {
-        self.events.send(ending(job, outcome)).await
-    }
-
-    async fn next_run(&self) -> Result<(RunRequest, RunReplier), BackendError> {
-        self.runs.next().await
+impl Drop for Held {
+    fn drop(&mut self) {
+        if let Some(message) = self.let_go() {
+            self.channels.change(&self.lane, |queue| queue.waiting.push_front(message));
+        }
     }
 }

@@ -1,4 +1,6 @@
 //! The journal in sled. Sled admits one process to a database, so each case has its own.
+//!
+//! Keys count from 0, and an entry's revision is its key plus one.
 
 use std::collections::HashMap;
 use std::fs::{File, TryLockError};
@@ -6,11 +8,11 @@ use std::sync::{Mutex, PoisonError};
 
 use async_trait::async_trait;
 use prosecute_protocol::limits::MIB;
-use prosecute_protocol::{CaseId, Entry, Report, versioned};
+use prosecute_protocol::{CaseId, Entry, versioned};
 use tokio::task::block_in_place;
 
 use super::state_dir::{StateDir, create_private, storage_error};
-use crate::{BackendError, Journal};
+use crate::{BackendError, Journal, Revision, decode};
 
 /// The journal is read once, in order. Sled's default would hold a gibibyte of it.
 const CACHE_BYTES: u64 = 4 * MIB as u64;
@@ -53,53 +55,31 @@ impl SledJournal {
 
 #[async_trait]
 impl Journal for SledJournal {
-    async fn append(&self, case: &CaseId, sequence: u64, entry: &Entry) -> Result<(), BackendError> {
+    async fn append(&self, case: &CaseId, after: Revision, entry: &Entry) -> Result<Revision, BackendError> {
         block_in_place(|| {
             let database = self.database(case)?;
             let write = || {
-                let follows = sequence == 0 || database.contains_key((sequence - 1).to_be_bytes())?;
+                let follows = after == 0 || database.contains_key((after - 1).to_be_bytes())?;
                 let value = Some(versioned::encode(entry));
-                let stored =
-                    follows && database.compare_and_swap(sequence.to_be_bytes(), None::<&[u8]>, value)?.is_ok();
+                let stored = follows && database.compare_and_swap(after.to_be_bytes(), None::<&[u8]>, value)?.is_ok();
                 database.flush().map(|_| stored)
             };
-            write().map_err(|cause| self.error(case, cause))?.then_some(()).ok_or(BackendError::Conflict(case.clone()))
+            let stored = write().map_err(|cause| self.error(case, cause))?;
+            stored.then(|| after + 1).ok_or_else(|| BackendError::Conflict(format!("the journal of case {case}")))
         })
     }
 
-    async fn read(&self, case: &CaseId) -> Result<Vec<Entry>, BackendError> {
-        let decode = |stored: sled::Result<sled::IVec>| {
+    async fn read(&self, case: &CaseId, after: Revision) -> Result<Vec<(Revision, Entry)>, BackendError> {
+        let read = |(stored, revision): (sled::Result<sled::IVec>, Revision)| {
             let bytes = stored.map_err(|cause| self.error(case, cause))?;
-            versioned::decode(&bytes)
-                .map_err(|source| BackendError::Format { place: format!("the journal of case {case}"), source })
+            Ok((revision, decode(&bytes, format_args!("the journal of case {case}"))?))
         };
-        block_in_place(|| self.database(case)?.iter().values().map(decode).collect())
+        block_in_place(|| {
+            self.database(case)?.range(after.to_be_bytes()..).values().zip(after + 1..).map(read).collect()
+        })
     }
 
-    async fn file_report(&self, case: &CaseId, report: Option<&Report>) -> Result<(), BackendError> {
-        block_in_place(|| self.state.set_report(case, report))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use prosecute_protocol::Event;
-
-    use super::*;
-
-    #[tokio::test(flavor = "multi_thread")]
-    async fn entries_are_appended_in_order_by_one_writer() {
-        let directory = tempfile::tempdir().unwrap();
-        let state = StateDir::at(directory.path().into());
-        let (journal, case) = (SledJournal::new(state.clone()), CaseId::from_random(1));
-        let entries: Vec<_> = (0..300).map(|at| Entry { at, event: Event::Tick }).collect();
-        for entry in &entries {
-            journal.append(&case, entry.at, entry).await.unwrap();
-        }
-        for stale_or_early in [0, 299, 301] {
-            assert!(matches!(journal.append(&case, stale_or_early, &entries[7]).await, Err(BackendError::Conflict(_))));
-        }
-        assert_eq!(journal.read(&case).await.unwrap(), entries);
-        assert!(matches!(SledJournal::new(state).read(&case).await, Err(BackendError::Busy(_))));
+    async fn remove(&self, case: &CaseId) -> Result<(), BackendError> {
+        block_in_place(|| self.database(case)?.clear().map_err(|cause| self.error(case, cause)))
     }
 }

@@ -1,13 +1,12 @@
-//! The backend of one process: channels, sled, files and governor.
+//! The backend of one machine: channels, sled and files.
 
 mod blobs;
 mod channels;
 mod journal;
-mod quota;
+mod records;
 mod state_dir;
 
 pub use blobs::FileBlobs;
 pub use channels::Channels;
 pub use journal::SledJournal;
-pub use quota::LocalQuota;
 pub use state_dir::StateDir;

@@ -1,16 +1,18 @@
-//! The layout of the state directory: `blobs/`, `cache/`, and `cases/ID/` with a journal and a few records.
+//! The layout of the state directory: `blobs/`, `cache/`, `outbox/`, and `cases/ID/` with a journal and a few records.
 
 use std::fmt::Display;
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use prosecute_protocol::{CaseId, Report, versioned};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::BackendError;
+use super::records::FileRecords;
+use crate::{BackendError, Shelf, decode};
 
 const REPORT: &str = "report.json";
 
@@ -68,6 +70,15 @@ impl StateDir {
         self.0.join("cache")
     }
 
+    /// Shared by the runs of this machine.
+    pub fn quota(&self) -> Shelf {
+        Shelf(Arc::new(FileRecords { directory: self.cache().join("quota"), durable: false }))
+    }
+
+    pub fn outbox(&self) -> Shelf {
+        Shelf(Arc::new(FileRecords { directory: self.0.join("outbox"), durable: true }))
+    }
+
     pub(super) fn case(&self, case: &CaseId) -> PathBuf {
         self.0.join("cases").join(case.as_str())
     }
@@ -92,9 +103,7 @@ impl StateDir {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             bytes => bytes.map_err(|cause| storage_error(&path, cause))?,
         };
-        versioned::decode(&bytes)
-            .map(Some)
-            .map_err(|source| BackendError::Format { place: path.display().to_string(), source })
+        decode(&bytes, path.display()).map(Some)
     }
 
     /// None while the case has no verdict.
@@ -102,7 +111,8 @@ impl StateDir {
         self.read_record(case, REPORT)
     }
 
-    pub(super) fn set_report(&self, case: &CaseId, report: Option<&Report>) -> Result<(), BackendError> {
+    /// Keeps the verdict as it was given, whatever later rules would make of the journal. None withdraws it.
+    pub fn set_report(&self, case: &CaseId, report: Option<&Report>) -> Result<(), BackendError> {
         let path = self.case(case).join(REPORT);
         match report {
             Some(report) => self.write_record(case, REPORT, report),

@@ -70,6 +70,7 @@ pub(crate) fn opening(chunks: usize) -> Opening {
         compared: Compared { base: Some("main".into()), head: "topic".into() },
         files: vec![file],
         notes: Vec::new(),
+        routes: Vec::new(),
     };
     let caps = Caps { passes: 8, usd: Some(Usd::dollars(1000)), tokens: u64::MAX, time_ms: u64::MAX };
     Opening {
@@ -79,6 +80,7 @@ pub(crate) fn opening(chunks: usize) -> Opening {
         caps,
         executable: true,
         charge,
+        origin: None,
     }
 }
 
@@ -127,7 +129,7 @@ impl World {
         let failure =
             self.failures.iter().find(|(start, _, times)| job.id.as_str().starts_with(start) && job.attempt <= *times);
         match failure.map_or_else(work, |(_, kind, _)| Err(*kind)) {
-            Ok(output) => Event::Finished { job: job.id.clone(), output },
+            Ok(output) => Event::Finished { job: job.id.clone(), output, fallback: None },
             Err(kind) => failed(job, kind),
         }
     }

@@ -135,6 +135,7 @@ fn configure(detected: Project, policy: &ProjectPolicy) -> Project {
         build: policy.build.clone().or(detected.build),
         suite: configured.or(detected.suite).map(|suite| Suite { pool: policy.pool.clone(), ..suite }),
         services: policy.services.iter().map(|service| service.0.clone()).collect(),
+        pool: policy.pool.clone(),
         ..detected
     }
 }

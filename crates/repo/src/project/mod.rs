@@ -68,6 +68,9 @@ pub struct Project {
     /// Runs one test, with `{file}`, `{directory}` and `{name}` filled in.
     pub one_test: Option<String>,
     pub services: Vec<Service>,
+    /// The verifiers of a service that can run it. None for the default pool.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
 }
 
 /// Started in the sandbox before every script.

@@ -135,7 +135,11 @@ impl Reading {
         require((1..=128_000).contains(&output_limit), "the limit on output is missing or out of range")?;
         let signature = self.signature();
         let Self { tools, blocks, prompt, later, turn, .. } = self;
-        Ok(Parsed { request: Request { api, tools, prompt, later, turn, output_limit, body }, blocks, signature })
+        Ok(Parsed {
+            request: Request { api, tools, prompt, later, turn, output_limit, body, at: std::time::Instant::now() },
+            blocks,
+            signature,
+        })
     }
 }
 

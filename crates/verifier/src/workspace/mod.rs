@@ -64,7 +64,8 @@ impl Workspace {
         let (tree, head) = (tree_of(side)?, tree_of(Side::Head)?);
         let mut workspace = Self::of_tree(verifier, tree)?;
         let has_files = |project: &&Project| tree.files().iter().any(|file| project.holds(&file.path));
-        let mut projects: Vec<_> = subject.projects().iter().filter(has_files).cloned().collect();
+        let mut projects: Vec<_> =
+            subject.projects().iter().filter(|it| verifier.runs(it)).filter(has_files).cloned().collect();
         let mut set_up = Vec::new();
         for project in &mut projects {
             let hash = dependency_hash(tree, project)?;

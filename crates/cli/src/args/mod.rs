@@ -1,18 +1,23 @@
 //! The command line. Outside scripts rely on these names.
 
+mod service;
+
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use prosecute_protocol::limits::PASSES_MAX;
-use prosecute_protocol::{ExternalResult, Usd};
+use prosecute_protocol::limits::{PASSES_MAX, TIME_MS_MAX};
+use prosecute_protocol::time::milliseconds;
+use prosecute_protocol::{AskedCaps, Dollars, ExternalResult, Usd};
 use prosecute_worker::{ModelName, OUTPUT_TOKENS_MAX, Price};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::service::*;
+
 const EXIT_CODES: &str = "Exit codes: 0 pass, 1 blocked, 2 fail, 3 escalated.";
-const DURATION_MAX: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const DURATION_MAX: Duration = Duration::from_millis(TIME_MS_MAX);
 
 /// A code-review gate that reproduces every finding, or kills it.
 #[derive(Debug, Parser)]
@@ -35,7 +40,7 @@ pub(crate) enum Command {
     Run(Box<RunArgs>),
     /// Go on with a case that was interrupted, blocked or escalated, without repeating finished jobs
     #[command(after_help = EXIT_CODES)]
-    Resume(ResumeArgs),
+    Resume(Box<ResumeArgs>),
     /// Print a stored report, or one finding in full
     Show(ShowArgs),
     /// Run a finding's reproduction again, with no model
@@ -52,12 +57,27 @@ pub(crate) enum Command {
     Guard(GuardArgs),
     /// Prosecute a small example, with recorded model replies and no key
     Demo(DemoArgs),
+    /// Take a change to a verdict in a team's service
+    #[command(after_help = EXIT_CODES)]
+    Submit(Box<SubmitArgs>),
+    /// Stop a case in a service. It can be resumed
+    Cancel(CancelArgs),
+    /// Print the bill by repository, team or change
+    Spend(SpendArgs),
+    /// Serve the API and drive cases, over NATS
+    Coordinator(Box<CoordinatorArgs>),
+    /// Hold a service's conversations with one model
+    Worker(Box<WorkerArgs>),
+    /// Run a service's trials and tests in a sandbox
+    Verifier(Box<VerifierArgs>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Format {
     Text,
     Json,
+    /// Only for `spend`
+    Csv,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
@@ -89,6 +109,8 @@ pub(crate) struct RunArgs {
     pub(crate) caps: CapArgs,
     #[command(flatten)]
     pub(crate) running: RunningArgs,
+    #[command(flatten)]
+    pub(crate) webhooks: WebhookArgs,
     /// List the files and estimate the cost, and call no model
     #[arg(long, help_heading = "Output")]
     pub(crate) dry_run: bool,
@@ -147,6 +169,15 @@ pub(crate) struct ModelArgs {
     /// Dollars per million tokens; may be followed by the rates for cache reads and writes
     #[arg(long, value_name = "IN,OUT")]
     pub(crate) price: Option<Price>,
+    /// A model that stands in while those before it are down; may be repeated
+    #[arg(long, value_name = "PROVIDER/NAME")]
+    pub(crate) fallback: Vec<ModelName>,
+    /// As --base-url, once for each fallback
+    #[arg(long, value_name = "URL")]
+    pub(crate) fallback_base_url: Vec<String>,
+    /// As --price, once for each fallback
+    #[arg(long, value_name = "IN,OUT")]
+    pub(crate) fallback_price: Vec<Price>,
     /// A price table that overrides the built-in one
     #[arg(long, value_name = "FILE", env = "PROSECUTE_PRICES")]
     pub(crate) prices: Option<PathBuf>,
@@ -174,6 +205,17 @@ pub(crate) struct PaceArgs {
     /// Input tokens a minute
     #[arg(long, value_name = "N")]
     pub(crate) tpm: Option<NonZeroU32>,
+    /// Output tokens a minute
+    #[arg(long, value_name = "N")]
+    pub(crate) output_tpm: Option<NonZeroU32>,
+}
+
+#[derive(Debug, Default, Args)]
+pub(crate) struct WebhookArgs {
+    /// Where an escalation is posted, signed with PROSECUTE_WEBHOOK_SECRET; may be repeated, and may start with slack:
+    /// or pagerduty:
+    #[arg(long, value_name = "URL", env = "PROSECUTE_WEBHOOK", hide_env_values = true, help_heading = "Output")]
+    pub(crate) webhook: Vec<String>,
 }
 
 /// A case keeps these, and `resume` may change or add to each.
@@ -228,6 +270,11 @@ pub(crate) struct ResumeArgs {
     /// The repository whose last case is meant
     #[arg(long, value_name = "DIR", default_value = ".")]
     pub(crate) repo: PathBuf,
+    /// The service that has the case, whose whole id is then needed [default: the one it was submitted to]
+    #[arg(long, value_name = "URL", requires = "case", conflicts_with_all = ["base_url", "PaceArgs", "RunningArgs"])]
+    pub(crate) server: Option<String>,
+    #[command(flatten)]
+    pub(crate) webhooks: WebhookArgs,
     /// The API's root [default: as the case was started]
     #[arg(long, value_name = "URL", help_heading = "Model")]
     pub(crate) base_url: Option<String>,
@@ -243,6 +290,9 @@ pub(crate) struct ResumeArgs {
 pub(crate) struct ShowArgs {
     /// A case or finding id, or the start of one [default: this repository's last case]
     pub(crate) id: Option<String>,
+    /// The service that has the case, whose whole id is then needed
+    #[arg(long, value_name = "URL", requires = "id")]
+    pub(crate) server: Option<String>,
     /// The repository whose last case is meant
     #[arg(long, value_name = "DIR", default_value = ".")]
     pub(crate) repo: PathBuf,
@@ -306,6 +356,13 @@ fn duration(text: &str) -> Result<Duration, String> {
     duration.ok_or("write a time of up to 30 days with its unit, such as 90s or 10m".to_owned())
 }
 
+impl CapArgs {
+    pub(crate) fn asked(self) -> AskedCaps {
+        let (passes, tokens) = (self.max_passes, self.max_tokens);
+        AskedCaps { passes, usd: self.max_usd.map(Dollars), tokens, time_ms: self.max_time.map(milliseconds) }
+    }
+}
+
 impl PaceArgs {
     pub(crate) fn or(self, earlier: Self) -> Self {
         Self {
@@ -313,6 +370,7 @@ impl PaceArgs {
             concurrency: self.concurrency.or(earlier.concurrency),
             rpm: self.rpm.or(earlier.rpm),
             tpm: self.tpm.or(earlier.tpm),
+            output_tpm: self.output_tpm.or(earlier.output_tpm),
         }
     }
 }

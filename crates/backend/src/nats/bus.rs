@@ -1,0 +1,181 @@
+//! Queues as work-queue streams, and letters as plain NATS messages.
+
+use std::collections::HashSet;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use async_nats::jetstream::consumer::Info;
+use async_nats::jetstream::context::PublishErrorKind;
+use async_nats::jetstream::message::PublishMessage;
+use async_nats::jetstream::response::Response;
+use async_nats::jetstream::{self, AckKind};
+use async_nats::{Request, RequestErrorKind, StatusCode};
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::stream::{BoxStream, StreamExt};
+use prosecute_protocol::{Lane, Party};
+use serde_json::json;
+
+use super::connection::REPLY_TIME_MAX;
+use super::streams::Queue;
+use super::{Nats, ROOT};
+use crate::bus::PULL_TIME;
+use crate::{Ack, BackendError, Bus, Delivery, Letter, Receipt};
+
+const ROOM_POLL_FIRST: Duration = Duration::from_millis(2);
+const ROOM_POLL_MAX: Duration = Duration::from_millis(100);
+
+pub(super) struct NatsBus {
+    nats: Nats,
+    ack_time: Option<Duration>,
+    opened: Mutex<HashSet<Lane>>,
+}
+
+impl NatsBus {
+    pub(super) fn new(nats: Nats, ack_time: Option<Duration>) -> Self {
+        Self { nats, ack_time, opened: Mutex::default() }
+    }
+
+    fn opened(&self) -> std::sync::MutexGuard<'_, HashSet<Lane>> {
+        self.opened.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The messages that are waiting, and the pulls that are.
+    async fn measure(&self, lane: &Lane) -> Result<(usize, usize), BackendError> {
+        self.open(lane).await?;
+        let Queue { stream, consumer, .. } = Queue::of(lane);
+        let failed = |cause: String| BackendError::unavailable("measure a queue", cause);
+        let info = self.nats.jetstream.request(format!("CONSUMER.INFO.{stream}.{consumer}"), &json!({})).await;
+        match info.map_err(|error| failed(error.to_string()))? {
+            Response::<Info>::Ok(info) => Ok((info.num_pending as usize, info.num_waiting)),
+            Response::Err { error } => {
+                // Someone may have removed it.
+                self.opened().remove(lane);
+                Err(failed(error.to_string()))
+            }
+        }
+    }
+}
+
+/// Publishes if the subject's last message has the `expected` sequence. None if it has another.
+///
+/// No `Nats-Msg-Id` is sent. The server forgets one after two minutes, drops a wanted repeat before that, and on 2.9
+/// calls a stale write a success if it has seen its id.
+pub(super) async fn publish(
+    jetstream: &jetstream::Context,
+    subject: String,
+    message: PublishMessage,
+    expected: Option<u64>,
+) -> Result<Option<u64>, BackendError> {
+    let message = expected.into_iter().fold(message, PublishMessage::expected_last_subject_sequence);
+    match async { jetstream.send_publish(subject, message).await?.await }.await {
+        Ok(stored) => Ok(Some(stored.sequence)),
+        Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(None),
+        Err(error) => Err(BackendError::unavailable("write to NATS", error)),
+    }
+}
+
+#[async_trait]
+impl Bus for NatsBus {
+    fn party(&self) -> &Party {
+        &self.nats.party
+    }
+
+    async fn open(&self, lane: &Lane) -> Result<(), BackendError> {
+        let Some(ack_time) = self.ack_time.filter(|_| !self.opened().contains(lane)) else { return Ok(()) };
+        let queue = Queue::of(lane);
+        let jetstream = &self.nats.jetstream;
+        let known = jetstream.get_consumer_from_stream(&queue.consumer, &queue.stream).await;
+        if !known.is_ok_and(|it: jetstream::consumer::PullConsumer| it.cached_info().config.ack_wait == ack_time) {
+            let made = jetstream.create_consumer_on_stream(queue.consumer_config(ack_time), &queue.stream).await;
+            made.map_err(|error| BackendError::unavailable("make a queue", error))?;
+        }
+        self.opened().insert(lane.clone());
+        Ok(())
+    }
+
+    async fn enqueue(&self, lane: &Lane, key: &str, payload: Bytes) -> Result<bool, BackendError> {
+        let (subject, message) =
+            (format!("{}.{key}", Queue::of(lane).subject), PublishMessage::build().payload(payload));
+        Ok(publish(&self.nats.jetstream, subject, message, Some(0)).await?.is_some())
+    }
+
+    async fn room(&self, lane: &Lane, depth: usize) -> Result<usize, BackendError> {
+        let mut pause = ROOM_POLL_FIRST;
+        loop {
+            // After a fail-over the count of messages can be wrong. A pull that waits cannot.
+            let (messages, pulls) = self.measure(lane).await?;
+            match depth.saturating_sub(messages).max(pulls) {
+                0 => tokio::time::sleep(pause).await,
+                room => return Ok(room),
+            }
+            pause = (pause * 2).min(ROOM_POLL_MAX);
+        }
+    }
+
+    async fn pull(&self, lane: &Lane) -> Result<Option<Delivery>, BackendError> {
+        let (Queue { stream, consumer, .. }, client) = (Queue::of(lane), &self.nats.client);
+        let failed = |cause: String| BackendError::unavailable("pull from the queue", cause);
+        let request = Request::new()
+            .payload(json!({"batch": 1, "expires": PULL_TIME.as_nanos() as u64}).to_string().into())
+            .inbox(client.new_inbox())
+            .timeout(Some(PULL_TIME + REPLY_TIME_MAX));
+        let pulled = client.send_request(format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"), request).await;
+        let message = pulled.map_err(|error| failed(error.to_string()))?;
+        match message.status {
+            Some(StatusCode::TIMEOUT | StatusCode::NOT_FOUND) => return Ok(None),
+            Some(status) => return Err(failed(format!("{status} {}", message.description.unwrap_or_default()))),
+            None => {}
+        }
+        let message = jetstream::Message { message, context: self.nats.jetstream.clone() };
+        let count = message.info().map_err(|error| failed(error.to_string()))?.delivered.unsigned_abs();
+        Ok(Some(Delivery { payload: message.payload.clone(), count, receipt: Box::new(message) }))
+    }
+
+    async fn send(&self, topic: &str, payload: Bytes) -> Result<(), BackendError> {
+        let sent = self.nats.client.publish(format!("{ROOT}.{topic}"), payload).await;
+        sent.map_err(|error| BackendError::unavailable("send to NATS", error))
+    }
+
+    async fn request(&self, topic: &str, payload: Bytes) -> Result<Bytes, BackendError> {
+        let bytes = payload.len();
+        match self.nats.client.request(format!("{ROOT}.{topic}"), payload).await {
+            Ok(reply) => Ok(reply.payload),
+            Err(error) if error.kind() == RequestErrorKind::MaxPayloadExceeded => Err(BackendError::TooLarge(bytes)),
+            Err(error) => Err(BackendError::unavailable("ask", error)),
+        }
+    }
+
+    async fn listen(&self, prefix: &str, in_turn: bool) -> Result<BoxStream<'static, Letter>, BackendError> {
+        let (client, subject) = (&self.nats.client, format!("{ROOT}.{prefix}.>"));
+        let subscribed = if in_turn {
+            client.queue_subscribe(subject, ROOT.to_owned()).await
+        } else {
+            client.subscribe(subject).await
+        };
+        let topic = |subject: &str| Some(subject.strip_prefix(ROOT)?.strip_prefix('.')?.to_owned());
+        let letters = subscribed.map_err(|error| BackendError::unavailable("listen to NATS", error))?;
+        Ok(letters
+            .filter_map(move |message| async move {
+                let reply_to = message.reply.as_deref().and_then(topic);
+                Some(Letter { topic: topic(&message.subject)?, reply_to, payload: message.payload })
+            })
+            .boxed())
+    }
+
+    async fn flush(&self) {
+        let _ = tokio::time::timeout(REPLY_TIME_MAX, self.nats.client.flush()).await;
+    }
+}
+
+#[async_trait]
+impl Receipt for jetstream::Message {
+    async fn ack(&self, ack: Ack) {
+        let kind = match ack {
+            Ack::Working => AckKind::Progress,
+            Ack::Done => AckKind::Ack,
+            Ack::Later(delay) => AckKind::Nak(Some(delay)),
+        };
+        let _ = self.ack_with(kind).await;
+    }
+}

@@ -1,0 +1,75 @@
+//! The backend of a service: NATS with JetStream, from version 2.9 on.
+//!
+//! Every subject lies under `prosecute.`, and deploy/nats.conf gives each role its own.
+
+mod bus;
+mod connection;
+mod store;
+mod streams;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_nats::{Client, jetstream};
+use prosecute_protocol::Party;
+
+pub use self::connection::Access;
+use self::store::{Drawer, NatsJournal, Secret};
+pub use self::streams::Store;
+use crate::{BackendError, Bus, Journal, Shelf};
+
+const ROOT: &str = "prosecute";
+
+#[derive(Clone)]
+pub struct Nats {
+    client: Client,
+    jetstream: jetstream::Context,
+    party: Party,
+}
+
+/// What only a coordinator has.
+pub struct Stores {
+    nats: Nats,
+    secret: Secret,
+}
+
+impl Nats {
+    pub async fn connect(access: &Access, party: Party) -> Result<Self, BackendError> {
+        let client = connection::connect(access, &party).await?;
+        let mut jetstream = jetstream::new(client.clone());
+        jetstream.set_timeout(connection::REPLY_TIME_MAX);
+        Ok(Self { client, jetstream, party })
+    }
+
+    /// A queue that this bus opens delivers a message again when its holder has been silent for `ack_time`.
+    pub fn bus(&self, ack_time: Option<Duration>) -> Arc<dyn Bus> {
+        Arc::new(bus::NatsBus::new(self.clone(), ack_time))
+    }
+
+    /// The one store that workers share. Its keys are secrets themselves.
+    pub fn quota(&self) -> Shelf {
+        Shelf(Arc::new(Drawer::new(self, Store::Quota, None)))
+    }
+
+    /// Makes the streams that are not there. By default each has three replicas in a cluster.
+    pub async fn provide(&self, replicas: Option<usize>) -> Result<Stores, BackendError> {
+        let usual = if self.client.server_info().cluster.is_some() { 3 } else { 1 };
+        streams::provide(&self.jetstream, replicas.unwrap_or(usual)).await?;
+        Ok(Stores { nats: self.clone(), secret: Secret::obtain(self).await? })
+    }
+}
+
+impl Stores {
+    pub fn journal(&self) -> Arc<dyn Journal> {
+        Arc::new(NatsJournal(Drawer::new(&self.nats, Store::Journal, Some(&self.secret))))
+    }
+
+    pub fn shelf(&self, store: Store) -> Shelf {
+        Shelf(Arc::new(Drawer::new(&self.nats, store, Some(&self.secret))))
+    }
+
+    /// Differs between two sets of streams, so that an index of one is never taken for an index of the other.
+    pub fn identity(&self) -> String {
+        self.secret.fingerprint()
+    }
+}

@@ -1,0 +1,203 @@
+//! The journal and the records, as streams with a subject for each case or key. Reads go to the stream's leader.
+
+use std::time::Duration;
+
+use async_nats::jetstream::Context;
+use async_nats::jetstream::message::{PublishMessage, StreamMessage};
+use async_nats::jetstream::stream::{RawMessageError, RawMessageErrorKind, Stream};
+use async_trait::async_trait;
+use bytes::Bytes;
+use prosecute_protocol::text::digest;
+use prosecute_protocol::{BlobId, CaseId, Entry, versioned};
+
+use super::bus::publish;
+use super::streams::{Store, stream_name};
+use super::{Nats, ROOT};
+use crate::{BackendError, Journal, PART_BYTES, Record, Records, Revision, decode};
+
+/// On a message whose value lies in the parts' stream: its hash, a dot, and how many parts it has.
+const SPILLED: &str = "Prosecute-Spilled";
+const SECRET: &str = "Prosecute-Secret";
+const SECRET_TRIES_MAX: usize = 40;
+const SECRET_RETRY: Duration = Duration::from_millis(500);
+
+/// A word in the subject of all that coordinators store.
+///
+/// NATS checks no one's right to a reply subject, so any user can have the server publish an empty reply wherever it
+/// likes. It cannot replace a record whose subject it does not know.
+pub(super) struct Secret(String);
+
+impl Secret {
+    pub(super) async fn obtain(nats: &Nats) -> Result<Self, BackendError> {
+        let journal = Drawer::new(nats, Store::Journal, None);
+        let mut result = journal.first_secret().await;
+        for _ in 0..SECRET_TRIES_MAX {
+            match result {
+                Ok(Some(secret)) => return Ok(Self(secret)),
+                Ok(None) => {
+                    let message = PublishMessage::build().header(SECRET, random_word()?.as_str());
+                    let _first_wins = publish(&nats.jetstream, journal.subject("secret"), message, Some(0)).await;
+                }
+                Err(_) => tokio::time::sleep(SECRET_RETRY).await,
+            }
+            result = journal.first_secret().await;
+        }
+        Err(result.err().unwrap_or(BackendError::unavailable("write to NATS", "check this user's permissions")))
+    }
+
+    pub(super) fn fingerprint(&self) -> String {
+        digest([self.0.as_str()])
+    }
+}
+
+fn random_word() -> Result<String, BackendError> {
+    let mut bits = [0; 16];
+    getrandom::fill(&mut bits).map_err(|error| BackendError::unavailable("draw a secret", error))?;
+    Ok(format!("{:032x}", u128::from_le_bytes(bits)))
+}
+
+/// One stream.
+pub(super) struct Drawer {
+    jetstream: Context,
+    store: Store,
+    /// The secret and a dot, or nothing.
+    secret: String,
+}
+
+impl Drawer {
+    pub(super) fn new(nats: &Nats, store: Store, secret: Option<&Secret>) -> Self {
+        let secret = secret.map(|secret| format!("{}.", secret.0)).unwrap_or_default();
+        Self { jetstream: nats.jetstream.clone(), store, secret }
+    }
+
+    fn subject(&self, key: &str) -> String {
+        format!("{ROOT}.{}.{}{key}", self.store.word(), self.secret)
+    }
+
+    fn parts(&self) -> Self {
+        Self { jetstream: self.jetstream.clone(), store: Store::Parts, secret: self.secret.clone() }
+    }
+
+    fn spill_key(&self, key: &str, rest: &str) -> String {
+        format!("_spilled.{}.{key}.{rest}", self.store.word())
+    }
+
+    async fn stream(&self) -> Result<Stream<()>, BackendError> {
+        let stream = self.jetstream.get_stream_no_info(stream_name(self.store.word())).await;
+        stream.map_err(|error| BackendError::unavailable("read from NATS", error))
+    }
+
+    async fn last(&self, key: &str) -> Result<Option<StreamMessage>, BackendError> {
+        found(self.stream().await?.raw_message_builder().last_by_subject(self.subject(key)).send().await)
+    }
+
+    async fn following(&self, subject: String, after: Revision) -> Result<Option<StreamMessage>, BackendError> {
+        found(self.stream().await?.raw_message_builder().sequence(after + 1).next_by_subject(subject).send().await)
+    }
+
+    async fn first_secret(&self) -> Result<Option<String>, BackendError> {
+        let message = self.following(self.subject("secret"), 0).await?;
+        Ok(message.and_then(|message| Some(message.headers.get(SECRET)?.to_string())))
+    }
+
+    async fn write(&self, key: &str, value: Bytes, expected: Option<Revision>) -> Result<Revision, BackendError> {
+        let mut message = PublishMessage::build();
+        if value.len() <= PART_BYTES {
+            message = message.payload(value);
+        } else {
+            let (hash, parts) = (BlobId::of(&value), value.chunks(PART_BYTES));
+            message = message.header(SPILLED, format!("{hash}.{}", parts.len()).as_str());
+            for (index, part) in parts.enumerate() {
+                let subject = self.parts().subject(&self.spill_key(key, &format!("{hash}.{index}")));
+                publish(&self.jetstream, subject, PublishMessage::build().payload(value.slice_ref(part)), None).await?;
+            }
+        }
+        let written = publish(&self.jetstream, self.subject(key), message, expected).await?;
+        written.ok_or_else(|| BackendError::Conflict(format!("{key} of the {}", self.store.word())))
+    }
+
+    async fn record(&self, key: &str, message: StreamMessage) -> Result<Record, BackendError> {
+        let mut record = Record { key: key.to_owned(), revision: message.sequence, value: message.payload };
+        if let Some((hash, parts)) = message.headers.get(SPILLED).and_then(|header| header.as_str().split_once('.')) {
+            let mut whole = Vec::new();
+            for index in 0..parts.parse().unwrap_or(0_usize) {
+                let part = self.parts().last(&self.spill_key(key, &format!("{hash}.{index}"))).await?;
+                whole.extend(part.ok_or(BackendError::unavailable("read from NATS", "a part is missing"))?.payload);
+            }
+            record.value = whole.into();
+        }
+        Ok(record)
+    }
+
+    async fn purge(&self, key: &str, up_to: Revision) -> Result<(), BackendError> {
+        let purge = self.stream().await?.purge().filter(self.subject(key));
+        let purged = if up_to == Revision::MAX { purge.await } else { purge.sequence(up_to + 1).await };
+        purged.map(drop).map_err(|error| BackendError::unavailable("remove from NATS", error))
+    }
+
+    async fn purge_whole(&self, key: &str) -> Result<(), BackendError> {
+        self.purge(key, Revision::MAX).await?;
+        if self.store == Store::Parts {
+            Ok(())
+        } else {
+            self.parts().purge(&self.spill_key(key, ">"), Revision::MAX).await
+        }
+    }
+}
+
+fn found(result: Result<StreamMessage, RawMessageError>) -> Result<Option<StreamMessage>, BackendError> {
+    match result {
+        Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
+        result => result.map(Some).map_err(|error| BackendError::unavailable("read from NATS", error)),
+    }
+}
+
+#[async_trait]
+impl Records for Drawer {
+    async fn get(&self, key: &str) -> Result<Option<Record>, BackendError> {
+        let Some(message) = self.last(key).await? else { return Ok(None) };
+        self.record(key, message).await.map(Some)
+    }
+
+    async fn put(&self, key: &str, value: Bytes, expected: Option<Revision>) -> Result<Revision, BackendError> {
+        self.write(key, value, expected).await
+    }
+
+    async fn next(&self, mut after: Revision) -> Result<Option<Record>, BackendError> {
+        // The stream's own filter is quick, and a narrower one is not.
+        while let Some(message) = self.following(format!("{ROOT}.{}.>", self.store.word()), after).await? {
+            after = message.sequence;
+            if let Some(key) = message.subject.strip_prefix(&self.subject("")).map(str::to_owned) {
+                return self.record(&key, message).await.map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    async fn remove(&self, key: &str, up_to: Revision) -> Result<(), BackendError> {
+        if up_to == Revision::MAX { self.purge_whole(key).await } else { self.purge(key, up_to).await }
+    }
+}
+
+pub(super) struct NatsJournal(pub(super) Drawer);
+
+#[async_trait]
+impl Journal for NatsJournal {
+    async fn append(&self, case: &CaseId, after: Revision, entry: &Entry) -> Result<Revision, BackendError> {
+        self.0.write(case.as_str(), versioned::encode(entry).into(), Some(after)).await
+    }
+
+    async fn read(&self, case: &CaseId, mut after: Revision) -> Result<Vec<(Revision, Entry)>, BackendError> {
+        let mut entries = Vec::new();
+        while let Some(message) = self.0.following(self.0.subject(case.as_str()), after).await? {
+            let record = self.0.record(case.as_str(), message).await?;
+            after = record.revision;
+            entries.push((after, decode(&record.value, format_args!("the journal of case {case}"))?));
+        }
+        Ok(entries)
+    }
+
+    async fn remove(&self, case: &CaseId) -> Result<(), BackendError> {
+        self.0.purge_whole(case.as_str()).await
+    }
+}

@@ -1,0 +1,159 @@
+//! The pace that a vendor allows one credential and model, shared through one record by all who use them.
+
+mod meter;
+mod pace;
+
+use std::num::NonZeroU32;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use tokio::sync::Mutex;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use self::meter::Moment;
+use self::pace::Pace;
+use crate::{BackendError, Shelf};
+
+/// A call is admitted this long before its moment, so that asking leave for it does not make it late.
+const LEAD: Duration = Duration::from_millis(150);
+const LEASE: Duration = Duration::from_secs(20);
+const LEASE_POLL: Duration = Duration::from_millis(25);
+const RETRY: Duration = Duration::from_millis(250);
+const OUTAGE_MAX: Duration = Duration::from_secs(15 * 60);
+
+/// The operator's. Rates are by the minute.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Limits {
+    pub requests: Option<NonZeroU32>,
+    pub input_tokens: Option<NonZeroU32>,
+    pub output_tokens: Option<NonZeroU32>,
+    /// Calls under way.
+    pub concurrency: Option<NonZeroU32>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Tokens {
+    pub input: u64,
+    pub output: u64,
+}
+
+/// What the headers of one response say of the vendor's limits.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Sighting {
+    pub requests: Option<Gauge>,
+    pub input_tokens: Option<Gauge>,
+    pub output_tokens: Option<Gauge>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Gauge {
+    /// By the minute.
+    pub limit: NonZeroU32,
+    pub remaining: u32,
+    /// Until it is full again.
+    pub reset: Option<Duration>,
+}
+
+pub struct Quota {
+    shelf: Shelf,
+    key: String,
+    limits: Limits,
+    /// One process has no need to race itself for the record.
+    writing: Mutex<()>,
+    /// Nor to poll for a place more than once.
+    queueing: Mutex<()>,
+}
+
+/// One call's place. Give it to [`Quota::finish`].
+pub struct Permit {
+    moment: Moment,
+    booked: Tokens,
+    lease: String,
+    _renewal: JoinSet<()>,
+}
+
+fn now() -> Moment {
+    nanoseconds(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
+}
+
+fn nanoseconds(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+fn time_to(moment: Moment) -> Duration {
+    Duration::from_nanos(moment.saturating_sub(now()))
+}
+
+impl Permit {
+    /// Returns at the moment that was booked.
+    pub async fn come_due(&mut self) {
+        sleep(time_to(self.moment)).await;
+        self.moment = now();
+    }
+}
+
+impl Quota {
+    /// All who give the same key share the quota.
+    pub fn new(shelf: Shelf, key: String, limits: Limits) -> Self {
+        Self { shelf, key, limits, writing: Mutex::default(), queueing: Mutex::default() }
+    }
+
+    async fn update<R>(&self, change: impl Fn(&mut Pace) -> R) -> Result<R, BackendError> {
+        let (_alone, started) = (self.writing.lock().await, Instant::now());
+        loop {
+            match self.shelf.update(&self.key, |pace: &mut Option<Pace>| change(pace.get_or_insert_default())).await {
+                Err(error) if error.is_passing() && started.elapsed() < OUTAGE_MAX => sleep(RETRY).await,
+                result => return result,
+            }
+        }
+    }
+
+    /// Waits until a call of about this size is nearly due.
+    pub async fn admit(&self, tokens: Tokens) -> Result<Permit, BackendError> {
+        let lease = format!("{:x}", fastrand::u64(..));
+        let renewal = self.take_place(&lease).await?;
+        loop {
+            let moment = self.update(|pace| pace.book(&self.limits, tokens, now())).await?;
+            let wait = time_to(moment).saturating_sub(LEAD);
+            sleep(wait).await;
+            // Another worker may have been throttled meanwhile.
+            if wait.is_zero() || self.update(|pace| pace.paused_until <= moment).await? {
+                return Ok(Permit { moment, booked: tokens, lease, _renewal: renewal });
+            }
+        }
+    }
+
+    async fn take_place(&self, lease: &str) -> Result<JoinSet<()>, BackendError> {
+        let Some(most) = self.limits.concurrency else { return Ok(JoinSet::new()) };
+        let take = move |pace: &mut Pace, lease: &str| pace.lease(lease, most, now(), now() + nanoseconds(LEASE));
+        let _next_in_line = self.queueing.lock().await;
+        while !self.update(|pace| take(pace, lease)).await? {
+            sleep(LEASE_POLL).await;
+        }
+        let (quota, lease) = (Self::new(self.shelf.clone(), self.key.clone(), self.limits), lease.to_owned());
+        Ok(JoinSet::from_iter([async move {
+            loop {
+                sleep(LEASE / 4).await;
+                let _renewed = quota.update(|pace| take(pace, &lease)).await;
+            }
+        }]))
+    }
+
+    /// `used` is None where the vendor did not say.
+    pub async fn finish(&self, permit: Permit, used: Option<Tokens>, sighting: Sighting) -> Result<(), BackendError> {
+        let Permit { moment, booked, lease, _renewal: renewal } = permit;
+        drop(renewal);
+        self.update(|pace| {
+            pace.release(&lease);
+            pace.correct(&self.limits, booked, used.unwrap_or(booked));
+            pace.learn(&sighting, moment);
+        })
+        .await
+    }
+
+    /// One caller was throttled, so all wait.
+    pub async fn pause(&self, wait: Duration) -> Result<(), BackendError> {
+        let until = now().saturating_add(nanoseconds(wait));
+        self.update(|pace| pace.paused_until = pace.paused_until.max(until)).await
+    }
+}

@@ -1,0 +1,90 @@
+//! One job in one process's hands, from its ticket to its result.
+//!
+//! Invariant: the ticket is acknowledged only once the journal has the result, or the job is over. A holder that was
+//! superseded never acknowledges, since that would take the ticket from the one who holds it now.
+
+use std::sync::Arc;
+
+use prosecute_protocol::{
+    Answer, BlobStore, Cost, Failure, FailureKind, Hold, Job, Leave, Matter, Output, ReservationId, Ticket,
+};
+use tokio::task::JoinSet;
+
+use super::line::Line;
+use super::{LEFT_FOR_NEWER, Staff, holding, read};
+use crate::{Ack, BackendError, Delivery};
+
+pub struct Assignment<T> {
+    pub job: Job<T>,
+    /// Those of its case.
+    pub blobs: Arc<dyn BlobStore>,
+    pub(super) hold: Hold,
+    pub(super) line: Arc<Line>,
+    pub(super) ack_ms: u64,
+}
+
+pub struct Ending {
+    pub outcome: Result<Output, Failure>,
+    /// The model that stood in.
+    pub fallback: Option<String>,
+}
+
+impl From<Result<Output, Failure>> for Ending {
+    fn from(outcome: Result<Output, Failure>) -> Self {
+        Self { outcome, fallback: None }
+    }
+}
+
+impl<T> Assignment<T> {
+    /// Waits until the case grants or withholds leave for one HTTP attempt.
+    pub async fn reserve(&self, id: &ReservationId, most: Cost) -> Result<Leave, BackendError> {
+        let answer = self.line.ask(Matter::Reserve { hold: self.hold.clone(), id: id.clone(), most }).await?;
+        Ok(if let Answer::Leave(leave) = answer { leave } else { Leave::Withheld })
+    }
+
+    pub async fn settle(&self, id: &ReservationId, cost: Option<Cost>) -> Result<(), BackendError> {
+        self.line.ask(Matter::Settle { id: id.clone(), cost }).await.map(drop)
+    }
+
+    async fn end(&self, Ending { outcome, fallback }: Ending) -> Result<Answer, BackendError> {
+        let end = |outcome, fallback| self.line.ask(Matter::End { hold: self.hold.clone(), outcome, fallback });
+        match end(outcome, fallback).await {
+            Err(error @ BackendError::TooLarge(_)) => end(Err(error.into()), None).await,
+            answer => answer,
+        }
+    }
+}
+
+pub(super) async fn attend<T, F>(
+    staff: Staff,
+    delivery: Delivery,
+    job_in: fn(Answer) -> Result<Job<T>, Answer>,
+    work: impl FnOnce(Arc<Assignment<T>>) -> F,
+) where
+    F: Future<Output = Ending> + Send + 'static,
+{
+    let Some(Ticket { case, job, attempt, desk, ack_ms }) = read(&delivery).await else { return };
+    let (line, hold) = (staff.line(&case, Some(desk)), Hold { job: job.clone(), attempt, holder: fastrand::u64(..) });
+    let attending = async {
+        let job = match job_in(line.ask(Matter::Take { hold: hold.clone(), was_delivered: delivery.count > 1 }).await?)
+        {
+            Ok(job) => job,
+            Err(answer) => return Ok(answer),
+        };
+        let assignment = Arc::new(Assignment { job, blobs: staff.blobs(&line), hold, line, ack_ms });
+        // In a task of its own, so that a bug fails one job and does not hang its case.
+        let broken = Failure::new(FailureKind::Internal, "a job broke down; please report this as a bug");
+        let ending = JoinSet::from_iter([work(assignment.clone())]).join_next().await.and_then(Result::ok);
+        assignment.end(ending.unwrap_or(Err(broken).into())).await
+    };
+    match holding(&*delivery.receipt, ack_ms, attending).await {
+        Ok(Answer::Superseded) => tracing::info!(%case, %job, "another process has taken this job over"),
+        Ok(_) => delivery.receipt.ack(Ack::Done).await,
+        Err(error) => {
+            tracing::warn!(%case, %job, "{error}");
+            // A refusal would only be repeated. If the job is still owed, it gets a new ticket.
+            let ack = if error.is_passing() { Ack::Later(LEFT_FOR_NEWER) } else { Ack::Done };
+            delivery.receipt.ack(ack).await;
+        }
+    }
+}

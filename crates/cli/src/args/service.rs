@@ -1,0 +1,176 @@
+//! The commands that run a service, and those that talk to one.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use prosecute_protocol::time::Date;
+use prosecute_protocol::{CaseId, Grouping, Pool};
+
+use super::{CapArgs, InputArgs, ModelArgs, PaceArgs, RunningArgs, SandboxChoice, WebhookArgs, duration};
+
+const ACK_TIME_MIN: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "NATS")]
+pub(crate) struct NatsArgs {
+    /// The servers, joined by commas. PROSECUTE_NATS_USER and PROSECUTE_NATS_PASSWORD name the user
+    #[arg(long, value_name = "URL", env = "PROSECUTE_NATS", hide_env_values = true)]
+    pub(crate) nats: String,
+    /// A credentials file, in place of a user and a password
+    #[arg(long, value_name = "FILE")]
+    pub(crate) nats_creds: Option<PathBuf>,
+    /// Require TLS, with a certificate from this authority
+    #[arg(long, value_name = "FILE")]
+    pub(crate) nats_ca: Option<PathBuf>,
+    /// This process's own certificate
+    #[arg(long, value_name = "FILE", requires = "nats_key")]
+    pub(crate) nats_cert: Option<PathBuf>,
+    /// Its key
+    #[arg(long, value_name = "FILE", requires = "nats_cert")]
+    pub(crate) nats_key: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct CoordinatorArgs {
+    /// Where the API is served. Beyond loopback, it needs PROSECUTE_TOKEN or --teams
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7410", value_parser = socket_address)]
+    pub(crate) listen: SocketAddr,
+    /// The teams, with their tokens and budgets
+    #[arg(long, value_name = "FILE", env = "PROSECUTE_TEAMS")]
+    pub(crate) teams: Option<PathBuf>,
+    /// The model for a submission that names none [default: the fleet's only one]
+    #[arg(long, value_name = "PROVIDER/NAME")]
+    pub(crate) model: Option<prosecute_worker::ModelName>,
+    /// Where people reach the service, for the commands in a webhook [default: the address of --listen]
+    #[arg(long, value_name = "URL")]
+    pub(crate) public_url: Option<String>,
+    /// How long a closed case and its blobs are kept. Its line in the ledger stays
+    #[arg(long, value_name = "TIME", default_value = "30d", value_parser = humantime::parse_duration)]
+    pub(crate) retention: Duration,
+    /// A case that nobody can serve is blocked after this long
+    #[arg(long, value_name = "TIME", default_value = "20s", value_parser = duration)]
+    pub(crate) patience: Duration,
+    /// The cases that one team may have open
+    #[arg(long, value_name = "N", default_value_t = 2000, value_parser = RangedU64ValueParser::<usize>::new().range(1..=1_000_000))]
+    pub(crate) open_cases: usize,
+    /// The requests that one team may make of this coordinator in a second
+    #[arg(long, value_name = "N", default_value = "1000")]
+    pub(crate) requests_a_second: NonZeroU32,
+    #[command(flatten)]
+    pub(crate) webhooks: WebhookArgs,
+    #[command(flatten)]
+    pub(crate) nats: NatsArgs,
+    /// A job whose holder is silent for this long goes to another
+    #[arg(long, value_name = "TIME", default_value = "20s", value_parser = ack_time, help_heading = "NATS")]
+    pub(crate) ack_time: Duration,
+    /// Copies of each stream that is made [default: 3 in a cluster, else 1]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=5), help_heading = "NATS")]
+    pub(crate) replicas: Option<usize>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct StaffArgs {
+    /// After SIGTERM, how long the jobs in hand may take. Any that is left goes to another process
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration, help_heading = "NATS")]
+    pub(crate) drain_time: Duration,
+    #[command(flatten)]
+    pub(crate) nats: NatsArgs,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct WorkerArgs {
+    #[command(flatten)]
+    pub(crate) model: ModelArgs,
+    #[command(flatten)]
+    pub(crate) pace: PaceArgs,
+    /// Calls at a time, over all workers with this key and model
+    #[arg(long, value_name = "N", help_heading = "Model")]
+    pub(crate) fleet_concurrency: Option<NonZeroU32>,
+    #[command(flatten)]
+    pub(crate) staff: StaffArgs,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct VerifierArgs {
+    /// The pool that it serves, as a project names it in prosecute.toml
+    #[arg(long, value_name = "NAME", default_value_t)]
+    pub(crate) pool: Pool,
+    /// Checks at a time, and as many drafters' scripts [default: the number of cores]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=256))]
+    pub(crate) concurrency: Option<usize>,
+    #[command(flatten)]
+    pub(crate) running: RunningArgs,
+    #[command(flatten)]
+    pub(crate) staff: StaffArgs,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Service")]
+pub(crate) struct SubmitArgs {
+    /// The service, or several of its coordinators joined by commas. PROSECUTE_TOKEN holds the token
+    #[arg(long, value_name = "URL", env = "PROSECUTE_SERVER")]
+    pub(crate) server: String,
+    /// One of the fleet's models [default: its only one, or the coordinator's choice]
+    #[arg(long, value_name = "PROVIDER/NAME", env = "PROSECUTE_MODEL")]
+    pub(crate) model: Option<prosecute_worker::ModelName>,
+    /// The name that the case is billed under [default: the path of `origin`, or the directory's name]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) repository: Option<String>,
+    /// The branch or pull request [default: --head, or the branch]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) change: Option<String>,
+    /// The same submission with the same id joins the case that it opened, and pays nothing more
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) request_id: Option<String>,
+    /// How long to wait for a service that has gone away, or is full
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
+    pub(crate) patience: Duration,
+    /// With `none`, nothing is run and all evidence is traced. The verifiers choose their own
+    #[arg(long, value_enum)]
+    pub(crate) sandbox: Option<SandboxChoice>,
+    #[command(flatten)]
+    pub(crate) input: InputArgs,
+    #[command(flatten)]
+    pub(crate) caps: CapArgs,
+    /// List the files and estimate the cost, and send nothing
+    #[arg(long, help_heading = "Output")]
+    pub(crate) dry_run: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct CancelArgs {
+    /// The whole id of a case
+    pub(crate) case: CaseId,
+    /// The service
+    #[arg(long, value_name = "URL", env = "PROSECUTE_SERVER")]
+    pub(crate) server: String,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct SpendArgs {
+    /// The service [default: the cases that were run on this machine]
+    #[arg(long, value_name = "URL", env = "PROSECUTE_SERVER")]
+    pub(crate) server: Option<String>,
+    /// What each line sums
+    #[arg(long, default_value = "repository", value_parser = PossibleValuesParser::new(Grouping::WORDS).try_map(|word| Grouping::from_word(&word).ok_or("it is no grouping")))]
+    pub(crate) by: Grouping,
+    /// The first UTC day or month, such as 2031-04-01 or 2031-04
+    #[arg(long, value_name = "DATE")]
+    pub(crate) since: Option<Date>,
+    /// The last
+    #[arg(long, value_name = "DATE")]
+    pub(crate) until: Option<Date>,
+}
+
+fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let address = text.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+    address.ok_or("write an address and a port, such as 127.0.0.1:7410 or 0.0.0.0:7410")
+}
+
+fn ack_time(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|time| *time >= ACK_TIME_MIN).ok_or("write 1s or more".to_owned())
+}

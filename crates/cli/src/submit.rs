@@ -1,0 +1,126 @@
+//! `submit`, and the other commands on a case that is in a service.
+
+use std::env;
+use std::time::Duration;
+
+use prosecute_backend::embedded::{FileBlobs, StateDir};
+use prosecute_client::{Listing, Remote, Uploaded};
+use prosecute_protocol::text::{count, digest};
+use prosecute_protocol::{Accepted, Caps, CaseId, Report, Submission};
+use prosecute_repo::Change;
+use prosecute_report::inert;
+
+use crate::args::{CancelArgs, CapArgs, Format, SandboxChoice, SubmitArgs};
+use crate::cases::{Launch, Names};
+use crate::error::CliError;
+use crate::process::{Interruptions, Runner};
+use crate::progress::Display;
+use crate::{output, run};
+
+const PATIENCE_USUAL: Duration = Duration::from_secs(10 * 60);
+/// CI kills a job soon after it has asked it to stop.
+const CANCEL_TIME_MAX: Duration = Duration::from_secs(5);
+
+pub(crate) fn remote(server: &str, patience: Option<Duration>) -> Result<Remote, CliError> {
+    let token = env::var("PROSECUTE_TOKEN").ok().map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
+    let tell = |trouble: &str| output::tell(inert(trouble));
+    Ok(Remote::new(server, token.map(Into::into), patience.unwrap_or(PATIENCE_USUAL), tell)?)
+}
+
+pub(crate) fn submit(arguments: SubmitArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
+    let remote = remote(&arguments.server, Some(arguments.patience))?;
+    let change = Change::gather(&run::input(&arguments.input, None, state)?)?;
+    if arguments.dry_run {
+        let price = arguments.model.and_then(|name| name.price(&prosecute_worker::PriceTable::load(None).ok()?));
+        return run::print_plan(&change, price, format).map(|()| 0);
+    }
+    let usual = Names::of(&arguments.input, &change);
+    let (caps, root) = (arguments.caps.asked().or(change.caps()), change.root().map(|root| root.display().to_string()));
+    let executable = arguments.sandbox != Some(SandboxChoice::None) && change.is_runnable();
+    let notes = run::notes_on_input(&change, executable);
+    state.create()?;
+    let blobs = Listing::new(FileBlobs::new(state));
+    let mut charge = change.store(&blobs)?;
+    charge.notes.splice(..0, notes);
+    let launch = Launch { server: Some(arguments.server.clone()), ..Launch::new(root, charge.subject.clone()) };
+    let submission = Submission {
+        repository: arguments.repository.unwrap_or(usual.repository),
+        change: arguments.change.unwrap_or(usual.change),
+        model: arguments.model.map(|name| name.to_string()),
+        caps,
+        executable,
+        charge,
+        blobs: blobs.blobs(),
+    };
+    let key = arguments.request_id.map_or_else(|| format!("{:x}", fastrand::u128(..)), |id| digest([id.as_str()]));
+    let runner = Runner::new()?;
+    let (accepted, Uploaded { blobs, bytes }) = runner.wait(remote.submit(&submission, &key, &blobs))?;
+    let (all, size) = (count(submission.blobs.len(), "blob"), indicatif::HumanBytes(bytes as u64));
+    output::tell(format_args!("uploaded {blobs} of {all} ({size})"));
+    // With these, `show`, `replay` and `resume` need no more than after `run`.
+    launch.save(state, &accepted.summary.case)?;
+    state.set_report(&accepted.summary.case, None)?;
+    runner.wait(attend(&remote, &arguments.server, &accepted, Some(state), format))
+}
+
+/// `state` is given where this machine has a record of the case.
+pub(crate) fn resume(
+    server: &str,
+    case: &CaseId,
+    caps: CapArgs,
+    state: Option<&StateDir>,
+    format: Format,
+) -> Result<u8, CliError> {
+    let remote = remote(server, None)?;
+    Runner::new()?.wait(async {
+        let accepted = remote.resume(case, caps.asked()).await?;
+        state.map(|state| state.set_report(case, None)).transpose()?;
+        attend(&remote, server, &accepted, state, format).await
+    })
+}
+
+/// Follows the case to its verdict. A signal cancels it, so that a CI job that was stopped stops paying.
+async fn attend(
+    remote: &Remote,
+    server: &str,
+    accepted: &Accepted,
+    state: Option<&StateDir>,
+    format: Format,
+) -> Result<u8, CliError> {
+    let (mut interruptions, case) = (Interruptions::listen()?, &accepted.summary.case);
+    run::announce(case, accepted.summary.model.as_deref(), Caps::usual(false).with(accepted.caps));
+    let mut display = Display::new();
+    let report = tokio::select! {
+        report = remote.follow(&accepted.summary, |progress| display.update(progress)) => report.map_err(CliError::from),
+        () = interruptions.next() => {
+            let cancelling = async { remote.cancel(case).await?; Ok(remote.report(case).await?) };
+            tokio::time::timeout(CANCEL_TIME_MAX, cancelling).await.unwrap_or(Err(CliError::NotCancelled))
+        }
+    };
+    drop(display);
+    let report = report.inspect_err(|_| {
+        output::tell(format_args!(
+            "The case may go on. To follow it: prosecute resume {case} --server {}",
+            inert(server)
+        ))
+    })?;
+    if let Some(Err(error)) = state.map(|state| state.set_report(case, Some(&report))) {
+        output::tell(format_args!("warning: {error}"));
+    }
+    output::report(&report, format)?;
+    output::suggest(&report, Some(server), state.is_some());
+    Ok(report.verdict.exit_code())
+}
+
+pub(crate) fn report(server: &str, case: &CaseId) -> Result<Report, CliError> {
+    Ok(Runner::new()?.wait(remote(server, None)?.report(case))?)
+}
+
+pub(crate) fn cancel(arguments: &CancelArgs, format: Format) -> Result<u8, CliError> {
+    let summary = Runner::new()?.wait(remote(&arguments.server, None)?.cancel(&arguments.case))?;
+    output::print(&match format {
+        Format::Json => prosecute_report::json(&summary),
+        _ => format!("case {} is closed: {}\n", summary.case, summary.verdict.map_or("no verdict", |it| it.as_str())),
+    })?;
+    Ok(0)
+}

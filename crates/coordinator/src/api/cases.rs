@@ -1,0 +1,143 @@
+//! `/v1/cases`.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, StatusCode};
+use prosecute_protocol::limits::SUBMISSION_BYTES_MAX;
+use prosecute_protocol::{
+    Accepted, AskedCaps, BlobId, CaseId, CaseList, CaseState, CaseSummary, Problem, Report, Submission, versioned,
+};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::caller::Caller;
+use super::{ApiError, Shared, body};
+use crate::service::{Filing, Index, Rejection};
+
+const KEY_BYTES_MAX: usize = 255;
+const PAGE_USUAL: usize = 50;
+const PAGE_MAX: usize = 1000;
+
+pub(super) type CasePath = Result<Path<CaseId>, PathRejection>;
+
+/// Opens a case. A repeat with the same key and body gives the same case.
+#[utoipa::path(post, path = "/v1/cases", request_body = Submission,
+    params(("Idempotency-Key" = Option<String>, Header, description = "Up to 255 characters, new for each case")),
+    responses(
+        (status = 201, description = "It is opened", body = Accepted),
+        (status = 200, description = "It was opened before", body = Accepted),
+        (status = "default", description = "A refusal", body = Problem),
+    ),
+)]
+pub(super) async fn submit(
+    State(api): Shared,
+    caller: Caller,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<(StatusCode, Json<Accepted>), ApiError> {
+    let _permit = caller.may_send()?;
+    let key = match headers.get("idempotency-key").map(|key| key.to_str()) {
+        None => format!("{:x}", fastrand::u128(..)),
+        Some(Ok(key)) if (1..=KEY_BYTES_MAX).contains(&key.len()) => key.to_owned(),
+        Some(_) => {
+            return Err(ApiError::malformed(format!("Idempotency-Key must be 1 to {KEY_BYTES_MAX} ASCII characters")));
+        }
+    };
+    let submission: Submission = body::json(body, SUBMISSION_BYTES_MAX).await?;
+    let request = BlobId::of(&versioned::encode(&submission)).to_string();
+    let (accepted, is_new) = api.service.submit((&caller.team, &caller.settings), &key, request, submission).await?;
+    Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(accepted)))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Filter {
+    repository: Option<String>,
+    change: Option<String>,
+    state: Option<CaseState>,
+    /// Up to 1,000; 50 by default.
+    limit: Option<usize>,
+    /// The `next` of the page before.
+    before: Option<String>,
+}
+
+/// The team's cases that retention has not freed, newest first.
+#[utoipa::path(get, path = "/v1/cases", params(Filter), responses(
+    (status = 200, description = "One page", body = CaseList),
+    (status = "default", description = "A refusal", body = Problem),
+))]
+pub(super) async fn list(
+    State(api): Shared,
+    caller: Caller,
+    filter: Result<Query<Filter>, QueryRejection>,
+) -> Result<Json<CaseList>, ApiError> {
+    let Query(Filter { repository, change, state, limit, before }) = filter?;
+    let limit = limit.unwrap_or(PAGE_USUAL).clamp(1, PAGE_MAX);
+    let pick = |Filing { summary, .. }| {
+        let is_wanted = summary.origin.team == caller.team
+            && repository.as_ref().is_none_or(|it| *it == summary.origin.repository)
+            && change.as_ref().is_none_or(|it| *it == summary.origin.change)
+            && state.is_none_or(|it| it == summary.state);
+        is_wanted.then_some(summary)
+    };
+    api.service.index.catch_up().await?;
+    let mut cases = api.service.index.kept(before.as_deref(), limit + 1, pick)?;
+    let has_more = cases.len() > limit;
+    cases.truncate(limit);
+    Ok(Json(CaseList { next: cases.last().filter(|_| has_more).map(Index::position), cases }))
+}
+
+/// A case's state and verdict.
+#[utoipa::path(get, path = "/v1/cases/{case}", params(("case" = CaseId, Path)), responses(
+    (status = 200, description = "Its summary", body = CaseSummary),
+    (status = "default", description = "A refusal", body = Problem),
+))]
+pub(super) async fn get(caller: Caller, case: CasePath) -> Result<Json<CaseSummary>, ApiError> {
+    Ok(Json(caller.filing(&case?.0).await?.summary))
+}
+
+/// The report of a closed case, as `prosecute run --format json` prints it.
+#[utoipa::path(get, path = "/v1/cases/{case}/report", params(("case" = CaseId, Path)), responses(
+    (status = 200, description = "Its report", body = Report),
+    (status = 409, description = "It is still open", body = Problem),
+    (status = 410, description = "Retention has freed it", body = Problem),
+    (status = "default", description = "A refusal", body = Problem),
+))]
+pub(super) async fn report(State(api): Shared, caller: Caller, case: CasePath) -> Result<Json<Report>, ApiError> {
+    let Filing { mut summary, .. } = caller.kept_filing(&case?.0).await?;
+    if summary.state == CaseState::Open {
+        summary = api.service.refile(&summary.case).await?;
+    }
+    if summary.state == CaseState::Open {
+        return Err(Rejection::StillOpen(summary.case).into());
+    }
+    api.service.filed_report(&summary).await?.map(Json).ok_or_else(|| ApiError::unavailable("the report is on its way"))
+}
+
+/// Closes an open case as `blocked`. No further call is paid for, and it can be resumed.
+#[utoipa::path(post, path = "/v1/cases/{case}/cancel", params(("case" = CaseId, Path)), responses(
+    (status = 200, description = "It is closed", body = CaseSummary),
+    (status = "default", description = "A refusal", body = Problem),
+))]
+pub(super) async fn cancel(State(api): Shared, caller: Caller, case: CasePath) -> Result<Json<CaseSummary>, ApiError> {
+    Ok(Json(api.service.cancel(&caller.kept_filing(&case?.0).await?.summary.case).await?))
+}
+
+/// Goes on with a blocked or escalated case, under these caps, without repeating finished jobs.
+#[utoipa::path(post, path = "/v1/cases/{case}/resume", params(("case" = CaseId, Path)), request_body = AskedCaps, responses(
+    (status = 200, description = "It goes on, or its verdict was final", body = Accepted),
+    (status = "default", description = "A refusal", body = Problem),
+))]
+pub(super) async fn resume(
+    State(api): Shared,
+    caller: Caller,
+    case: CasePath,
+    body: Body,
+) -> Result<Json<Accepted>, ApiError> {
+    let (_permit, filing) = (caller.may_send()?, caller.kept_filing(&case?.0).await?);
+    let caps = body::json(body, body::SMALL_BYTES_MAX).await?;
+    Ok(Json(api.service.resume(&filing.summary.case, &caller.team, &caller.settings, caps).await?))
+}

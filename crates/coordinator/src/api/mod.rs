@@ -1,0 +1,92 @@
+//! The HTTP API. Its OpenAPI document is made from these very routes and types.
+
+mod blobs;
+mod body;
+mod caller;
+mod cases;
+mod events;
+mod problem;
+mod status;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::serve::ListenerExt;
+use axum::{Json, Router};
+use prosecute_protocol::Team;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use utoipa::OpenApi;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use self::caller::Allowance;
+use self::problem::ApiError;
+use crate::Service;
+
+/// A client that is cut off after this tries another coordinator.
+const DRAIN_TIME_MAX: Duration = Duration::from_secs(10);
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "prosecute", description = "Submits changes for prosecution, and follows them to their verdicts."),
+    security(("bearer" = [])),
+    components(schemas(prosecute_protocol::Progress, prosecute_protocol::Problem))
+)]
+struct Document;
+
+struct Api {
+    service: Arc<Service>,
+    allowances: HashMap<Team, Allowance>,
+    stop: CancellationToken,
+}
+
+type Shared = axum::extract::State<Arc<Api>>;
+
+pub(crate) async fn serve(service: Arc<Service>, listener: TcpListener, stop: CancellationToken) {
+    let provisions = &service.provisions;
+    let allowances =
+        provisions.teams.names().map(|team| (team.clone(), Allowance::new(&provisions.settings))).collect();
+    let api = Arc::new(Api { service, allowances, stop: stop.clone() });
+    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+    let serving =
+        axum::serve(listener, router().with_state(api)).with_graceful_shutdown(stop.clone().cancelled_owned());
+    let overdue = async {
+        stop.cancelled().await;
+        tokio::time::sleep(DRAIN_TIME_MAX).await;
+    };
+    tokio::select! {
+        _ = serving => {}
+        () = overdue => {}
+    }
+}
+
+fn router() -> Router<Arc<Api>> {
+    let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
+        .routes(routes!(cases::submit, cases::list))
+        .routes(routes!(cases::get))
+        .routes(routes!(cases::report))
+        .routes(routes!(cases::cancel))
+        .routes(routes!(cases::resume))
+        .routes(routes!(events::follow))
+        .routes(routes!(blobs::missing))
+        .routes(routes!(blobs::upload, blobs::download))
+        .routes(routes!(status::spend))
+        .routes(routes!(status::fleet))
+        .routes(routes!(status::health))
+        .routes(routes!(status::readiness))
+        .split_for_parts();
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("bearer", bearer);
+    let astray = |status, code| {
+        async move || ApiError::new(status, code, "there is no such route; GET /openapi.json lists them")
+    };
+    router
+        .route("/openapi.json", get(move || std::future::ready(Json(document.clone()))))
+        .fallback(astray(StatusCode::NOT_FOUND, "no-route"))
+        .method_not_allowed_fallback(astray(StatusCode::METHOD_NOT_ALLOWED, "no-route"))
+}

@@ -1,0 +1,112 @@
+//! Every refusal is JSON, with a code for programs and a message for people.
+
+use axum::Json;
+use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use prosecute_backend::BackendError;
+use prosecute_protocol::Problem;
+use prosecute_protocol::text::clip;
+
+use crate::CoordinatorError;
+use crate::service::Rejection;
+
+const MESSAGE_BYTES_MAX: usize = 1024;
+
+pub(super) struct ApiError {
+    status: StatusCode,
+    problem: Problem,
+}
+
+impl ApiError {
+    pub(super) fn new(status: StatusCode, code: &str, message: impl ToString) -> Self {
+        Self {
+            status,
+            problem: Problem { code: code.to_owned(), message: clip(&message.to_string(), MESSAGE_BYTES_MAX) },
+        }
+    }
+
+    pub(super) fn malformed(message: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "malformed", message)
+    }
+
+    /// The same for what is another team's as for what is nobody's.
+    pub(super) fn not_found(what: &str) -> Self {
+        Self::new(
+            StatusCode::NOT_FOUND,
+            "not-found",
+            format!("the team has no such {what}; check the whole id, and the token"),
+        )
+    }
+
+    pub(super) fn too_many(message: impl ToString) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, "too-many", message)
+    }
+
+    pub(super) fn unavailable(message: impl ToString) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", message)
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let header = match self.status {
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, "1")),
+            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
+            _ => None,
+        };
+        let mut response = (self.status, Json(self.problem)).into_response();
+        response.headers_mut().extend(header.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+    }
+}
+
+impl From<Rejection> for ApiError {
+    fn from(rejection: Rejection) -> Self {
+        let (status, code) = match rejection {
+            Rejection::Invalid(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid"),
+            Rejection::NoWorker(_) => (StatusCode::UNPROCESSABLE_ENTITY, "no-worker"),
+            Rejection::KeyReused => (StatusCode::CONFLICT, "key-reused"),
+            Rejection::StillOpen(_) => (StatusCode::CONFLICT, "still-open"),
+            Rejection::MissingBlobs(_) => (StatusCode::CONFLICT, "missing-blobs"),
+            Rejection::Freed(_) => (StatusCode::GONE, "freed"),
+            Rejection::ForeignPool { .. } => (StatusCode::FORBIDDEN, "foreign-pool"),
+            Rejection::TooManyCases(_) => return Self::too_many(rejection),
+            Rejection::Coordinator(error) => return error.into(),
+        };
+        Self::new(status, code, rejection)
+    }
+}
+
+impl From<CoordinatorError> for ApiError {
+    fn from(error: CoordinatorError) -> Self {
+        match error {
+            CoordinatorError::Backend(error) => error.into(),
+            // Its filing was found, so its journal is on its way, or that read was stale.
+            CoordinatorError::Unknown(_) => Self::unavailable(error),
+        }
+    }
+}
+
+impl From<BackendError> for ApiError {
+    fn from(error: BackendError) -> Self {
+        if error.is_passing() {
+            return Self::unavailable(format!("{error}; try again"));
+        }
+        tracing::error!("{error}");
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "storage", error)
+    }
+}
+
+impl From<PathRejection> for ApiError {
+    fn from(rejection: PathRejection) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "not-found", rejection.body_text())
+    }
+}
+
+impl From<QueryRejection> for ApiError {
+    fn from(rejection: QueryRejection) -> Self {
+        Self::malformed(rejection.body_text())
+    }
+}

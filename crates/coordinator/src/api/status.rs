@@ -1,0 +1,78 @@
+//! The bill, the fleet, and the probes.
+
+use axum::Json;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
+use prosecute_protocol::time::{Date, Span};
+use prosecute_protocol::{Fleet, Grouping, Problem, SpendTable};
+use prosecute_report::Ledger;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::caller::Caller;
+use super::{ApiError, Shared};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct SpendQuery {
+    /// `repository` by default.
+    #[param(inline)]
+    by: Option<Grouping>,
+    /// The first UTC day or month, such as 2031-04-01 or 2031-04.
+    #[param(value_type = Option<String>)]
+    since: Option<Date>,
+    /// The last.
+    #[param(value_type = Option<String>)]
+    until: Option<Date>,
+}
+
+/// What the team's closed cases have cost, freed ones included. A team with `sees_all_spend` gets every team's.
+#[utoipa::path(get, path = "/v1/spend", params(SpendQuery), responses(
+    (status = 200, description = "The bill", body = SpendTable),
+    (status = "default", description = "A refusal", body = Problem),
+))]
+pub(super) async fn spend(
+    State(api): Shared,
+    caller: Caller,
+    query: Result<Query<SpendQuery>, QueryRejection>,
+) -> Result<Json<SpendTable>, ApiError> {
+    let Query(SpendQuery { by, since, until }) = query?;
+    let (mut ledger, span) = (Ledger::new(by.unwrap_or(Grouping::Repository)), Span { since, until });
+    api.service.index.catch_up().await?;
+    api.service.index.each(|filing| {
+        let origin = &filing.summary.origin;
+        if let Some(tab) = filing.tab(&span).filter(|_| caller.settings.sees_all_spend || origin.team == caller.team) {
+            ledger.enter(origin, tab);
+        }
+    })?;
+    Ok(Json(ledger.table()))
+}
+
+/// The models and pools that are served now.
+#[utoipa::path(get, path = "/v1/fleet", responses(
+    (status = 200, description = "The fleet", body = Fleet),
+    (status = "default", description = "A refusal", body = Problem),
+))]
+pub(super) async fn fleet(State(api): Shared, _caller: Caller) -> Json<Fleet> {
+    Json(api.service.provisions.roster.fleet())
+}
+
+/// Whether the process is alive.
+#[utoipa::path(get, path = "/healthz", security(()), responses((status = 200, description = "It is", body = String)))]
+pub(super) async fn health() -> &'static str {
+    "ok\n"
+}
+
+/// Whether it hears NATS, and is not draining.
+#[utoipa::path(get, path = "/readyz", security(()), responses(
+    (status = 200, description = "It is ready", body = String),
+    (status = 503, description = "It is not", body = Problem),
+))]
+pub(super) async fn readiness(State(api): Shared) -> Result<&'static str, ApiError> {
+    match (api.stop.is_cancelled(), api.service.provisions.roster.is_connected()) {
+        (false, true) => Ok("ok\n"),
+        (false, false) => Err(ApiError::unavailable("NATS does not answer")),
+        (true, _) => Err(ApiError::unavailable("it is draining")),
+    }
+}

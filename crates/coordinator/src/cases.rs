@@ -1,0 +1,220 @@
+//! The cases in memory. Each is a cache of its journal, to which other coordinators may have added.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use prosecute_backend::{BackendError, Journal, Revision, now};
+use prosecute_case::{Case, Effect};
+use prosecute_protocol::{CaseId, Entry, Event, Opening, Timestamp};
+use tokio::sync::{Notify, OwnedMappedMutexGuard, OwnedMutexGuard, mpsc};
+
+use crate::dispatch::Dispatcher;
+use crate::{CoordinatorError, News};
+
+const IDLE_MS_MAX: u64 = 20_000;
+/// Each conflict means that someone else got on, so few follow one another.
+const CONFLICTS_MAX: usize = 32;
+
+pub(crate) struct Cases {
+    journal: Arc<dyn Journal>,
+    dispatcher: Dispatcher,
+    slots: Mutex<HashMap<CaseId, Arc<Slot>>>,
+    news: mpsc::Sender<News>,
+}
+
+struct Slot {
+    /// None until it is read.
+    driven: Arc<tokio::sync::Mutex<Option<Driven>>>,
+    deadline: AtomicU64,
+    used_at: AtomicU64,
+    /// A reservation was answered, or the case closed.
+    answered: Notify,
+    closed: Notify,
+}
+
+struct Driven {
+    case: Case,
+    revision: Revision,
+    /// We wrote an entry and never heard whether it was stored. If it was, nobody has acted on it.
+    is_unsure: bool,
+}
+
+/// A case that no other task of this process can touch.
+pub(crate) struct Held<'a> {
+    cases: &'a Cases,
+    slot: Arc<Slot>,
+    driven: OwnedMappedMutexGuard<Option<Driven>, Driven>,
+    /// Whether the journal has been read since it was taken.
+    is_fresh: bool,
+}
+
+impl Cases {
+    pub(crate) fn new(journal: Arc<dyn Journal>, dispatcher: Dispatcher, news: mpsc::Sender<News>) -> Self {
+        Self { journal, dispatcher, slots: Mutex::default(), news }
+    }
+
+    fn slots(&self) -> MutexGuard<'_, HashMap<CaseId, Arc<Slot>>> {
+        self.slots.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn journal(&self) -> &dyn Journal {
+        &*self.journal
+    }
+
+    /// Does nothing new if the case was opened already.
+    pub(crate) async fn open(&self, opening: Opening) -> Result<(), CoordinatorError> {
+        let id = opening.case.clone();
+        match self.journal.append(&id, 0, &Entry { at: now(), event: Event::Opened(Box::new(opening)) }).await {
+            Ok(_) | Err(BackendError::Conflict(_)) => self.hold(&id).await.map(|held| held.repeat_outstanding()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub(crate) async fn hold(&self, id: &CaseId) -> Result<Held<'_>, CoordinatorError> {
+        let blank = || Slot {
+            driven: Arc::default(),
+            deadline: Timestamp::MAX.into(),
+            used_at: AtomicU64::default(),
+            answered: Notify::new(),
+            closed: Notify::new(),
+        };
+        let slot = self.slots().entry(id.clone()).or_insert_with(|| Arc::new(blank())).clone();
+        let mut driven = slot.driven.clone().lock_owned().await;
+        let is_fresh = driven.is_none();
+        if is_fresh {
+            let entries = self.journal.read(id, 0).await?;
+            let revision = entries.last().map_or(0, |(revision, _)| *revision);
+            let case = Case::from_journal(entries.into_iter().map(|(_, entry)| entry));
+            *driven = case.map(|case| Driven { case, revision, is_unsure: false });
+        }
+        let driven =
+            OwnedMutexGuard::try_map(driven, Option::as_mut).map_err(|_| CoordinatorError::Unknown(id.clone()))?;
+        slot.used_at.store(now(), Ordering::Relaxed);
+        let held = Held { cases: self, slot, driven, is_fresh };
+        held.publish_state();
+        Ok(held)
+    }
+
+    /// The cases whose deadline has come. Forgets those that nobody has asked about for a while.
+    pub(crate) fn overdue(&self) -> Vec<CaseId> {
+        let (mut slots, now) = (self.slots(), now());
+        slots.retain(|_, slot| Arc::strong_count(slot) > 1 || slot.used_at.load(Ordering::Relaxed) + IDLE_MS_MAX > now);
+        slots
+            .iter()
+            .filter(|(_, slot)| slot.deadline.load(Ordering::Relaxed) <= now)
+            .map(|(id, _)| id.clone())
+            .collect()
+    }
+}
+
+impl Held<'_> {
+    pub(crate) fn case(&self) -> &Case {
+        &self.driven.case
+    }
+
+    pub(crate) fn revision(&self) -> Revision {
+        self.driven.revision
+    }
+
+    fn id(&self) -> &CaseId {
+        &self.case().opening().case
+    }
+
+    /// Reads what others have added, once. They have acted on it, or the sweep will.
+    pub(crate) async fn catch_up(&mut self) -> Result<(), CoordinatorError> {
+        if self.is_fresh {
+            return Ok(());
+        }
+        let entries = self.cases.journal.read(self.id(), self.revision()).await?;
+        let has_news = !entries.is_empty();
+        for (revision, Entry { at, event }) in entries {
+            self.driven.case.apply(event, at);
+            self.driven.revision = revision;
+        }
+        self.is_fresh = true;
+        if has_news {
+            self.slot.answered.notify_waiters();
+            self.publish_state();
+            if std::mem::take(&mut self.driven.is_unsure) {
+                self.repeat_outstanding();
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores the event that `choose` makes of the case. If the case has moved on meanwhile, it chooses again.
+    pub(crate) async fn decide(&mut self, choose: impl Fn(&Case) -> Option<Event>) -> Result<(), CoordinatorError> {
+        for _ in 0..CONFLICTS_MAX {
+            let is_stored = match choose(self.case()) {
+                Some(event) => self.store(event).await?,
+                None if self.is_fresh => return Ok(()),
+                None => false,
+            };
+            if is_stored {
+                return Ok(());
+            }
+            self.is_fresh = false;
+            self.catch_up().await?;
+        }
+        Err(BackendError::Conflict(format!("the journal of case {}", self.id())).into())
+    }
+
+    /// Returns false if another coordinator wrote first.
+    async fn store(&mut self, event: Event) -> Result<bool, CoordinatorError> {
+        let entry = Entry { at: now(), event };
+        let was_unsure = std::mem::replace(&mut self.driven.is_unsure, true);
+        match self.cases.journal.append(self.id(), self.revision(), &entry).await {
+            Ok(revision) => (self.driven.revision, self.driven.is_unsure) = (revision, false),
+            Err(BackendError::Conflict(_)) => {
+                self.driven.is_unsure = was_unsure;
+                return Ok(false);
+            }
+            Err(error) => return Err(error.into()),
+        }
+        self.is_fresh = true;
+        let effects = self.driven.case.apply(entry.event, entry.at);
+        self.carry_out(&effects);
+        Ok(true)
+    }
+
+    /// For whatever a crash may have dropped. A job that is waiting or held is not handed out twice.
+    pub(crate) fn repeat_outstanding(&self) {
+        self.carry_out(&self.case().outstanding());
+    }
+
+    fn carry_out(&self, effects: &[Effect]) {
+        self.cases.dispatcher.offer(self.case(), effects);
+        if effects.iter().any(|effect| matches!(effect, Effect::Answer(..) | Effect::Close)) {
+            self.slot.answered.notify_waiters();
+        }
+        if effects.contains(&Effect::Close) {
+            self.cases.dispatcher.withdraw(self.id());
+            let _ = self.cases.news.try_send(News::Closed(self.id().clone()));
+        }
+        self.publish_state();
+    }
+
+    fn publish_state(&self) {
+        self.slot.deadline.store(self.case().deadline().unwrap_or(Timestamp::MAX), Ordering::Relaxed);
+        if self.case().is_closed() {
+            self.slot.closed.notify_waiters();
+        }
+    }
+
+    pub(crate) async fn release_until_closed(self, wait: Duration) {
+        self.release_until(|slot| &slot.closed, wait).await;
+    }
+
+    pub(crate) async fn release_until_answered(self, wait: Duration) {
+        self.release_until(|slot| &slot.answered, wait).await;
+    }
+
+    async fn release_until(self, signal: fn(&Slot) -> &Notify, wait: Duration) {
+        let slot = self.slot.clone();
+        let signalled = signal(&slot).notified();
+        drop(self);
+        let _ = tokio::time::timeout(wait, signalled).await;
+    }
+}

@@ -1,0 +1,180 @@
+//! Each team's blobs. A blob is its parts and a mark, which says whether it is whole and when it was last wanted.
+//!
+//! Whoever counts on a blob renews its mark, and retention ends a blob by compare-and-set on that same mark. So one of
+//! the two always learns of the other.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use prosecute_backend::{BackendError, PART_BYTES, Record, Revision, Shelf, now};
+use prosecute_protocol::time::milliseconds;
+use prosecute_protocol::{BlobId, CaseId, Team, Timestamp, versioned};
+use serde::{Deserialize, Serialize};
+
+const LOOKUPS_AT_ONCE: usize = 16;
+pub(super) const EXPIRED_AT_ONCE_MAX: usize = 4096;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Stage {
+    Arriving,
+    Whole,
+    Leaving,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+struct Mark {
+    stage: Stage,
+    /// In the keys of its parts, so that a blob which is uploaded again shares none with the one being removed.
+    generation: u32,
+    parts: usize,
+    wanted_at: Timestamp,
+}
+
+impl Mark {
+    fn part_key(&self, key: &str, part: usize) -> String {
+        format!("{key}.{:x}.{part}", self.generation)
+    }
+}
+
+pub(crate) struct Blobs {
+    marks: Shelf,
+    parts: Shelf,
+    papers: Shelf,
+    retention_ms: u64,
+}
+
+pub(super) fn key(team: &Team, blob: &BlobId) -> String {
+    format!("{team}.{blob}")
+}
+
+pub(super) fn list_key(case: &CaseId) -> String {
+    format!("blobs.{case}")
+}
+
+impl Blobs {
+    pub(super) fn new(marks: Shelf, parts: Shelf, papers: Shelf, retention: Duration) -> Self {
+        Self { marks, parts, papers, retention_ms: milliseconds(retention) }
+    }
+
+    /// The others are kept for at least half the time of retention from now.
+    pub(crate) async fn missing(&self, team: &Team, blobs: Vec<BlobId>) -> Result<Vec<BlobId>, BackendError> {
+        let renew = |mark: &mut Option<Mark>| {
+            let mark = mark.as_mut().filter(|mark| mark.stage == Stage::Whole)?;
+            if now().saturating_sub(mark.wanted_at) > self.retention_ms / 2 {
+                mark.wanted_at = now();
+            }
+            Some(())
+        };
+        let look_up = |blob: BlobId| async move {
+            Ok(self.marks.update(&key(team, &blob), renew).await?.is_none().then_some(blob))
+        };
+        let missing: Vec<_> = stream::iter(blobs).map(look_up).buffered(LOOKUPS_AT_ONCE).try_collect().await?;
+        Ok(missing.into_iter().flatten().collect())
+    }
+
+    /// The caller has checked the content against its name.
+    pub(crate) async fn store(
+        &self,
+        team: &Team,
+        blob: &BlobId,
+        bytes: usize,
+        mut part: impl FnMut(usize) -> Result<Bytes, BackendError>,
+    ) -> Result<(), BackendError> {
+        let (key, parts) = (key(team, blob), bytes.div_ceil(PART_BYTES).max(1));
+        let begin = |mark: &mut Option<Mark>| {
+            let new = Mark { stage: Stage::Arriving, generation: fastrand::u32(..), parts, wanted_at: 0 };
+            *mark.insert(Mark { wanted_at: now(), ..mark.filter(|mark| mark.stage != Stage::Leaving).unwrap_or(new) })
+        };
+        let begun = self.marks.update(&key, begin).await?;
+        if begun.stage == Stage::Whole {
+            return Ok(());
+        }
+        for index in 0..parts {
+            self.parts.0.put(&begun.part_key(&key, index), part(index)?, None).await?;
+        }
+        let finish = |mark: &mut Option<Mark>| {
+            let mark =
+                mark.as_mut().filter(|mark| mark.generation == begun.generation && mark.stage != Stage::Leaving)?;
+            (mark.stage, mark.wanted_at) = (Stage::Whole, now());
+            Some(())
+        };
+        self.marks.update(&key, finish).await?.ok_or(BackendError::Conflict(format!("the blob {blob}")))
+    }
+
+    async fn whole(&self, key: &str) -> Result<Option<Mark>, BackendError> {
+        Ok(self.marks.read::<Mark>(key).await?.filter(|mark| mark.stage == Stage::Whole))
+    }
+
+    pub(crate) async fn read(
+        &self,
+        team: &Team,
+        blob: &BlobId,
+    ) -> Result<Option<impl Stream<Item = Result<Bytes, BackendError>> + use<>>, BackendError> {
+        let (key, parts) = (key(team, blob), self.parts.clone());
+        let Some(mark) = self.whole(&key).await? else { return Ok(None) };
+        Ok(Some(stream::iter(0..mark.parts).then(move |index| {
+            let (parts, key) = (parts.clone(), mark.part_key(&key, index));
+            async move { parts.0.get(&key).await?.map(|part| part.value).ok_or(BackendError::Conflict(key)) }
+        })))
+    }
+
+    /// A part of one of a case's blobs, and whether it is the last.
+    pub(crate) async fn part_for(
+        &self,
+        team: &Team,
+        case: &CaseId,
+        blob: &BlobId,
+        part: usize,
+    ) -> Result<Option<(Bytes, bool)>, BackendError> {
+        let key = key(team, blob);
+        let (listed, mark) = tokio::try_join!(self.of_case(case), self.whole(&key))?;
+        let Some(mark) = mark.filter(|mark| listed.contains(blob) && part < mark.parts) else { return Ok(None) };
+        Ok(self.parts.0.get(&mark.part_key(&key, part)).await?.map(|record| (record.value, part + 1 == mark.parts)))
+    }
+
+    pub(super) async fn list(&self, case: &CaseId, blobs: &[BlobId]) -> Result<(), BackendError> {
+        self.papers.0.put(&list_key(case), versioned::encode(&blobs).into(), None).await.map(drop)
+    }
+
+    pub(super) async fn of_case(&self, case: &CaseId) -> Result<Vec<BlobId>, BackendError> {
+        Ok(self.papers.read(&list_key(case)).await?.unwrap_or_default())
+    }
+
+    /// Some marks that nobody has renewed. Those that were written first are the oldest.
+    pub(super) async fn expired(&self) -> Result<Vec<Record>, BackendError> {
+        let mut expired = Vec::<Record>::new();
+        while expired.len() < EXPIRED_AT_ONCE_MAX {
+            match self.marks.0.next(expired.last().map_or(0, |record| record.revision)).await? {
+                Some(record) if now().saturating_sub(record.decode::<Mark>()?.wanted_at) > self.retention_ms => {
+                    expired.push(record)
+                }
+                _ => break,
+            }
+        }
+        Ok(expired)
+    }
+
+    /// Removes each blob, or renews it if its key is `in_use`.
+    pub(super) async fn free(&self, expired: Vec<Record>, in_use: &HashSet<String>) -> Result<(), BackendError> {
+        for record in expired {
+            let (mark, key) = (record.decode::<Mark>()?, &record.key);
+            if mark.stage == Stage::Whole && in_use.contains(key) {
+                self.marks.swap(key, &Mark { wanted_at: now(), ..mark }, record.revision).await?;
+                continue;
+            }
+            let leaving = versioned::encode(&Mark { stage: Stage::Leaving, ..mark });
+            let revision = match self.marks.0.put(key, leaving.into(), Some(record.revision)).await {
+                Err(BackendError::Conflict(_)) => continue,
+                revision => revision?,
+            };
+            for index in 0..mark.parts {
+                self.parts.0.remove(&mark.part_key(key, index), Revision::MAX).await?;
+            }
+            self.marks.0.remove(key, revision).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,164 @@
+//! This coordinator's copy of the filings, in sled, for lists and sums. It is built again whenever it is in doubt.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use prosecute_backend::{BackendError, Record, Revision, Shelf};
+use prosecute_protocol::limits::MIB;
+use prosecute_protocol::versioned::{self, FORMAT_VERSION};
+use prosecute_protocol::{CaseId, CaseState, CaseSummary, Team};
+use tokio::task::block_in_place;
+
+use super::Filing;
+
+const CACHE_BYTES: u64 = 16 * MIB as u64;
+/// Sled admits one process, so coordinators that share a state directory each take an index of their own.
+const INDEXES_MAX: usize = 64;
+const IDENTITY: &str = "identity";
+const CURSOR: &str = "cursor";
+const HAS_GAPS: &str = "has-gaps";
+
+pub(crate) struct Index {
+    directory: PathBuf,
+    filings: Shelf,
+    database: sled::Db,
+    /// By [`Index::position`], as is `kept`.
+    all: sled::Tree,
+    /// Those that retention has not finished with.
+    kept: sled::Tree,
+    open: Mutex<BTreeMap<CaseId, Filing>>,
+    cursor: tokio::sync::Mutex<Revision>,
+    _lock: File,
+}
+
+impl Index {
+    pub(crate) fn open(state_dir: &Path, identity: &str, filings: Shelf) -> Result<Self, BackendError> {
+        let failure = |cause: String| BackendError::Storage { place: state_dir.display().to_string(), cause };
+        let (directory, lock) = claim(state_dir).map_err(|cause| failure(cause.to_string()))?;
+        let identity = format!("{identity} {FORMAT_VERSION}");
+        let load = |is_new| Self::load(&directory, is_new, &identity, filings.clone(), lock.try_clone()?);
+        let afresh = || {
+            if directory.exists() {
+                fs::remove_dir_all(&directory)?;
+            }
+            load(true)
+        };
+        block_in_place(|| load(false).or_else(|_| afresh())).map_err(|cause| failure(cause.to_string()))
+    }
+
+    fn load(directory: &Path, is_new: bool, identity: &str, filings: Shelf, lock: File) -> sled::Result<Self> {
+        let database = sled::Config::new().path(directory).cache_capacity(CACHE_BYTES).open()?;
+        if is_new {
+            database.insert(IDENTITY, identity)?;
+        } else if database.get(IDENTITY)?.is_none_or(|known| known != identity) {
+            return Err(sled::Error::Unsupported("it is of other streams, or of another version".to_owned()));
+        }
+        let cursor = database.get(CURSOR)?.and_then(|bytes| Some(Revision::from_be_bytes(*bytes.first_chunk()?)));
+        let (all, kept) = (database.open_tree("all")?, database.open_tree("kept")?);
+        let mut open = BTreeMap::new();
+        for filing in read(kept.iter()) {
+            open.extend(
+                Some(filing?).filter(|it| it.summary.state == CaseState::Open).map(|it| (it.summary.case.clone(), it)),
+            );
+        }
+        let (directory, open, cursor) = (directory.to_owned(), open.into(), cursor.unwrap_or(0).into());
+        Ok(Self { directory, filings, database, all, kept, open, cursor, _lock: lock })
+    }
+
+    fn run<T>(&self, work: impl FnOnce() -> sled::Result<T>) -> Result<T, BackendError> {
+        let place = || self.directory.display().to_string();
+        block_in_place(work).map_err(|cause| BackendError::Storage { place: place(), cause: cause.to_string() })
+    }
+
+    /// Sorts by the time of opening.
+    pub(crate) fn position(summary: &CaseSummary) -> String {
+        format!("{:016}-{}", summary.opened_at, summary.case)
+    }
+
+    pub(crate) async fn catch_up(&self) -> Result<(), BackendError> {
+        let mut cursor = self.cursor.lock().await;
+        while let Some(record) = self.filings.0.next(*cursor).await? {
+            self.run(|| self.enter(&record))?;
+            *cursor = record.revision;
+        }
+        Ok(())
+    }
+
+    /// Sled recovers to a prefix of its writes, so the cursor goes last.
+    fn enter(&self, record: &Record) -> sled::Result<()> {
+        match record.decode::<Filing>() {
+            Ok(filing) => {
+                let (position, case) = (Self::position(&filing.summary), filing.summary.case.clone());
+                self.all.insert(&position, &*record.value)?;
+                if filing.is_purged {
+                    self.kept.remove(&position)
+                } else {
+                    self.kept.insert(&position, &*record.value)
+                }?;
+                match filing.summary.state {
+                    CaseState::Open => self.open_cases().insert(case, filing),
+                    _ => self.open_cases().remove(&case),
+                };
+            }
+            Err(error) => {
+                tracing::warn!("{error}; this coordinator leaves that case out, and frees no blobs");
+                self.database.insert(HAS_GAPS, &[])?;
+            }
+        }
+        self.database.insert(CURSOR, &record.revision.to_be_bytes()).map(drop)
+    }
+
+    fn open_cases(&self) -> MutexGuard<'_, BTreeMap<CaseId, Filing>> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn open_filings(&self) -> Vec<Filing> {
+        self.open_cases().values().cloned().collect()
+    }
+
+    pub(super) fn count_open(&self, team: &Team) -> usize {
+        self.open_cases().values().filter(|filing| filing.summary.origin.team == *team).count()
+    }
+
+    /// Whether there are filings that this process cannot read.
+    pub(super) fn has_gaps(&self) -> Result<bool, BackendError> {
+        self.run(|| self.database.contains_key(HAS_GAPS))
+    }
+
+    /// Newest first, from before a position. `pick` says which are wanted, and what of them.
+    pub(crate) fn kept<T>(
+        &self,
+        before: Option<&str>,
+        most: usize,
+        pick: impl Fn(Filing) -> Option<T>,
+    ) -> Result<Vec<T>, BackendError> {
+        let range = before.map_or_else(|| self.kept.iter(), |before| self.kept.range(..before));
+        self.run(|| read(range.rev()).filter_map(|filing| filing.map(&pick).transpose()).take(most).collect())
+    }
+
+    /// Every case that there ever was.
+    pub(crate) fn each(&self, mut visit: impl FnMut(&Filing)) -> Result<(), BackendError> {
+        self.run(|| read(self.all.iter()).try_for_each(|filing| filing.map(|filing| visit(&filing))))
+    }
+}
+
+fn read(
+    entries: impl Iterator<Item = sled::Result<(sled::IVec, sled::IVec)>>,
+) -> impl Iterator<Item = sled::Result<Filing>> {
+    entries.map(|entry| versioned::decode(&entry?.1).map_err(|error| sled::Error::Unsupported(error.to_string())))
+}
+
+fn claim(state_dir: &Path) -> std::io::Result<(PathBuf, File)> {
+    let indexes = state_dir.join("index");
+    DirBuilder::new().recursive(true).mode(0o700).create(&indexes)?;
+    for number in 0..INDEXES_MAX {
+        let lock = File::create(indexes.join(format!("{number}.lock")))?;
+        if lock.try_lock().is_ok() {
+            return Ok((indexes.join(number.to_string()), lock));
+        }
+    }
+    Err(std::io::Error::other(format!("{INDEXES_MAX} coordinators use it already")))
+}

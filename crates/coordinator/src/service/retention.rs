@@ -1,0 +1,108 @@
+//! Frees the journals, reports and blobs of old cases. Their filings stay, and with them the ledger.
+//!
+//! Invariant: never an open case, nor one with a webhook that is still owed, nor a blob of a case that is kept.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use prosecute_backend::{BackendError, Revision, now};
+use prosecute_protocol::time::milliseconds;
+use prosecute_protocol::{CaseId, CaseState, Team};
+
+use super::filing::report_key;
+use super::{Filing, Service, blobs, log};
+use crate::CoordinatorError;
+
+const INTERVAL_MIN: Duration = Duration::from_millis(500);
+const INTERVAL_MAX: Duration = Duration::from_secs(60);
+const CASES_AT_ONCE_MAX: usize = 10_000;
+
+impl Service {
+    pub(super) async fn retain(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep((self.provisions.settings.retention / 4).clamp(INTERVAL_MIN, INTERVAL_MAX)).await;
+            if self.provisions.roster.is_ours("retention", None) {
+                for team in self.provisions.treasury.teams() {
+                    self.close_stray_tabs(team).await.unwrap_or_else(log);
+                }
+                self.free_cases().await.unwrap_or_else(log);
+                self.free_blobs().await.unwrap_or_else(log);
+            }
+        }
+    }
+
+    /// A coordinator that was slow may have held money for a case that had closed meanwhile.
+    async fn close_stray_tabs(&self, team: &Team) -> Result<(), CoordinatorError> {
+        let open: HashSet<_> = self.index.open_filings().into_iter().map(|filing| filing.summary.case).collect();
+        let treasury = &self.provisions.treasury;
+        for case in treasury.cases(team).await?.into_iter().filter(|case| !open.contains(case)) {
+            match self.coordinator.cases.hold(&case).await {
+                Err(CoordinatorError::Unknown(_)) => treasury.write_off(team, &case).await?,
+                held => {
+                    let mut held = held?;
+                    held.catch_up().await?;
+                    treasury.reconcile(&held).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn has_expired(&self, filing: &Filing) -> bool {
+        let is_old = now().saturating_sub(filing.kept_since) > milliseconds(self.provisions.settings.retention);
+        filing.summary.state == CaseState::Freed || (filing.summary.state == CaseState::Closed && is_old)
+    }
+
+    async fn free_cases(&self) -> Result<(), BackendError> {
+        self.index.catch_up().await?;
+        let owed = self.outbox.cases_owed().await?;
+        let pick =
+            |filing: Filing| (self.has_expired(&filing) && !owed.contains(&filing.summary.case)).then_some(filing);
+        for filing in self.index.kept(None, CASES_AT_ONCE_MAX, pick)? {
+            self.free_case(&filing).await.unwrap_or_else(log);
+        }
+        Ok(())
+    }
+
+    async fn free_case(&self, filing: &Filing) -> Result<(), CoordinatorError> {
+        let (id, journal) = (&filing.summary.case, self.coordinator.cases.journal());
+        // It may have been resumed by a coordinator that died before filing that.
+        if filing.summary.state == CaseState::Closed && !journal.read(id, filing.summary.event).await?.is_empty() {
+            return self.refile(id).await.map(drop);
+        }
+        let free = |filing: &mut Option<Filing>| {
+            filing.as_mut().filter(|it| self.has_expired(it)).map(|it| it.summary.state = CaseState::Freed).is_some()
+        };
+        if self.filings.update(id.as_str(), free).await? {
+            self.purge(id).await?;
+        }
+        Ok(())
+    }
+
+    async fn purge(&self, case: &CaseId) -> Result<(), BackendError> {
+        self.coordinator.cases.journal().remove(case).await?;
+        for key in [report_key(case), blobs::list_key(case)] {
+            self.papers.0.remove(&key, Revision::MAX).await?;
+        }
+        let note = |filing: &mut Option<Filing>| filing.iter_mut().for_each(|filing| filing.is_purged = true);
+        self.filings.update(case.as_str(), note).await
+    }
+
+    async fn free_blobs(&self) -> Result<(), BackendError> {
+        let blobs = &self.provisions.blobs;
+        let expired = blobs.expired().await?;
+        // After the marks, so that every case which counted on one before that is seen.
+        self.index.catch_up().await?;
+        if expired.is_empty() || self.index.has_gaps()? {
+            return Ok(());
+        }
+        let candidates: HashSet<_> = expired.iter().map(|record| record.key.as_str()).collect();
+        let mut in_use = HashSet::new();
+        for (case, team) in self.index.kept(None, usize::MAX, |it| Some((it.summary.case, it.summary.origin.team)))? {
+            let keys = blobs.of_case(&case).await?.into_iter().map(|blob| blobs::key(&team, &blob));
+            in_use.extend(keys.filter(|key| candidates.contains(key.as_str())));
+        }
+        blobs.free(expired, &in_use).await
+    }
+}

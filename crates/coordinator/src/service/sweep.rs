@@ -1,0 +1,118 @@
+//! The sweep: what a crash dropped is done again, and a case that nobody can serve is told so.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::{StreamExt, stream};
+use prosecute_backend::{BackendError, Revision, now};
+use prosecute_case::Case;
+use prosecute_protocol::{CaseId, CaseState, Entry, Event, Lane};
+
+use super::{Filing, Service, log};
+use crate::CoordinatorError;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+const CASES_AT_ONCE: usize = 16;
+/// A filing is written a moment before its journal. After this long, that submission has failed.
+const OPENING_MS_MAX: u64 = 10 * 60 * 1000;
+
+/// What the sweep remembers of a case.
+#[derive(Default)]
+struct Watch {
+    repeated_at: Option<Instant>,
+    reconciled: Revision,
+    /// The lane that nobody serves, and the beat at which that was first seen.
+    unserved: Option<(Lane, u64)>,
+}
+
+impl Service {
+    pub(super) async fn sweep(self: Arc<Self>) {
+        let mut watches = HashMap::<CaseId, Watch>::new();
+        loop {
+            self.open_queues().await.unwrap_or_else(log);
+            self.index.catch_up().await.unwrap_or_else(log);
+            let is_ours = |it: &Filing| self.provisions.roster.is_ours(it.summary.case.as_str(), Some(&it.keeper));
+            let ours = self.index.open_filings().into_iter().filter(is_ours);
+            let ours: Vec<_> = ours.map(|it| (watches.remove(&it.summary.case).unwrap_or_default(), it)).collect();
+            let look = |(mut watch, filing): (Watch, Filing)| {
+                let service = self.clone();
+                async move {
+                    service.look_after(&filing, &mut watch).await.unwrap_or_else(log);
+                    (filing.summary.case, watch)
+                }
+            };
+            watches = stream::iter(ours).map(look).buffer_unordered(CASES_AT_ONCE).collect().await;
+            tokio::time::sleep(INTERVAL).await;
+        }
+    }
+
+    /// Workers and verifiers may not make their own.
+    async fn open_queues(&self) -> Result<(), BackendError> {
+        let bus = self.coordinator.desk.bus();
+        for lane in self.provisions.roster.lanes() {
+            bus.open(&lane).await?;
+            if let Lane::Checks(pool) = lane {
+                bus.open(&Lane::Runs(pool)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn look_after(&self, filing: &Filing, watch: &mut Watch) -> Result<(), CoordinatorError> {
+        let mut held = match self.coordinator.cases.hold(&filing.summary.case).await {
+            Err(CoordinatorError::Unknown(_)) => return Ok(self.give_up_on(filing).await?),
+            held => held?,
+        };
+        if watch.repeated_at.is_none_or(|at| at.elapsed() > self.provisions.settings.ack_time) {
+            held.catch_up().await?;
+            held.repeat_outstanding();
+            watch.repeated_at = Some(Instant::now());
+        }
+        if held.case().is_closed() {
+            return self.file(&mut held).await.map(drop);
+        }
+        if watch.reconciled != held.revision() {
+            self.provisions.treasury.reconcile(&held).await?;
+            watch.reconciled = held.revision();
+        }
+        let roster = &self.provisions.roster;
+        let unserved = held.case().lanes_needed().into_iter().find(|lane| roster.slots(lane) == 0);
+        let since = watch.unserved.take().filter(|(lane, _)| Some(lane) == unserved.as_ref()).map(|(_, beat)| beat);
+        watch.unserved = unserved.map(|lane| (lane, since.unwrap_or(roster.beat())));
+        if let Some((lane, _)) = watch.unserved.as_ref().filter(|(_, since)| roster.has_lost_patience_since(*since)) {
+            let stop = |case: &Case| {
+                case.lanes_needed().contains(lane).then(|| Event::Stopped { reason: self.unserved(lane) })
+            };
+            held.decide(stop).await?;
+        }
+        Ok(())
+    }
+
+    fn unserved(&self, lane: &Lane) -> String {
+        let time = humantime::format_duration(self.provisions.settings.patience);
+        match lane {
+            Lane::Conversations(model) => format!(
+                "no worker has served {0} for {time}; start `prosecute worker --model {0}`, then resume",
+                model.name
+            ),
+            Lane::Checks(pool) | Lane::Runs(pool) => format!(
+                "no verifier has served the pool {pool} for {time}; start `prosecute verifier --pool {pool}`, then resume"
+            ),
+        }
+    }
+
+    /// For a filing whose journal was never begun.
+    async fn give_up_on(&self, filing: &Filing) -> Result<(), BackendError> {
+        if now().saturating_sub(filing.kept_since) < OPENING_MS_MAX {
+            return Ok(());
+        }
+        // A read may be stale. Only a write proves that the journal is empty.
+        let (id, journal) = (&filing.summary.case, self.coordinator.cases.journal());
+        if journal.read(id, 0).await?.first().is_none_or(|(_, first)| first.event != Event::Tick) {
+            journal.append(id, 0, &Entry { at: now(), event: Event::Tick }).await?;
+        }
+        let free = |filing: &mut Option<Filing>| filing.iter_mut().for_each(|it| it.summary.state = CaseState::Freed);
+        self.filings.update(id.as_str(), free).await
+    }
+}

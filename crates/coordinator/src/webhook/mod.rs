@@ -1,0 +1,176 @@
+//! The outbox: a notice is stored before it is sent, and stays until its receiver has taken it.
+
+mod target;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use prosecute_backend::{BackendError, Revision, Shelf, now};
+use prosecute_protocol::text::digest;
+use prosecute_protocol::time::milliseconds;
+use prosecute_protocol::{CaseId, Timestamp};
+use prosecute_report::Notice;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+
+use self::target::{Form, SEND_TIME_MAX};
+pub use self::target::{Target, WebhookError, Webhooks};
+
+/// The last is repeated for as long as it takes.
+const GAPS_S: [u64; 8] = [1, 2, 5, 15, 60, 300, 1800, 3600];
+const WAIT_MAX: Duration = Duration::from_secs(24 * 60 * 60);
+/// A delivered notice is remembered for this long, so that a coordinator which is behind does not post it again.
+const REMEMBERED_MS: u64 = 60 * 60 * 1000;
+const SENDS_AT_ONCE: usize = 8;
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Parcel {
+    id: String,
+    case: Option<CaseId>,
+    form: Form,
+    /// The hash of the address, which may itself be a secret.
+    target: String,
+    /// None once it is delivered.
+    body: Option<serde_json::Value>,
+    attempts: usize,
+    /// Someone is sending it, until `due` at the latest.
+    is_claimed: bool,
+    /// When it is next to be sent, or forgotten.
+    due: Timestamp,
+}
+
+/// What is known of a parcel without reading it.
+struct Label {
+    case: Option<CaseId>,
+    is_owed: bool,
+    due: Timestamp,
+}
+
+impl Label {
+    fn is_ours_to_send(&self) -> bool {
+        self.is_owed && self.due < Timestamp::MAX
+    }
+}
+
+pub struct Outbox {
+    shelf: Shelf,
+    webhooks: Webhooks,
+    /// Whether a parcel for an address that is no longer named goes to another of its form.
+    adopts: bool,
+    seen: Mutex<(Revision, BTreeMap<String, Label>)>,
+}
+
+impl Outbox {
+    /// For one machine, whose runs may each name another receiver.
+    pub fn new(shelf: Shelf, webhooks: Webhooks) -> Self {
+        Self { shelf, webhooks, adopts: false, seen: Mutex::default() }
+    }
+
+    /// For a service, whose operator corrects an address by naming another.
+    pub(crate) fn of_service(shelf: Shelf, webhooks: Webhooks) -> Self {
+        Self { adopts: true, ..Self::new(shelf, webhooks) }
+    }
+
+    /// Durable when it returns. Notices of one `occasion` are one notice, with one id.
+    pub async fn post(&self, occasion: &str, notice: &Notice) -> Result<(), BackendError> {
+        let id = format!("msg_{}", &digest([occasion])[..32]);
+        for target in self.webhooks.targets() {
+            let (form, case, body) = (target.form(), notice.case.clone(), Some(target.form().body(notice, &id)));
+            let parcel = Parcel {
+                id: id.clone(),
+                case,
+                form,
+                target: target.fingerprint(),
+                body,
+                attempts: 0,
+                is_claimed: false,
+                due: 0,
+            };
+            self.shelf.swap(&format!("{id}.{}", parcel.target), &parcel, 0).await?;
+        }
+        Ok(())
+    }
+
+    fn is_ours(&self, parcel: &Parcel) -> bool {
+        self.webhooks.find(parcel.form, &parcel.target, self.adopts).is_some()
+    }
+
+    async fn labels<T>(&self, view: impl FnOnce(&BTreeMap<String, Label>) -> T) -> Result<T, BackendError> {
+        let (last, labels) = &mut *self.seen.lock().await;
+        while let Some(record) = self.shelf.0.next(*last).await? {
+            *last = record.revision;
+            // One of a newer version is left for a newer process.
+            let Ok(parcel) = record.decode::<Parcel>() else { continue };
+            let due = if parcel.body.is_none() || self.is_ours(&parcel) { parcel.due } else { Timestamp::MAX };
+            labels.insert(record.key, Label { case: parcel.case, is_owed: parcel.body.is_some(), due });
+        }
+        Ok(view(labels))
+    }
+
+    pub(crate) async fn cases_owed(&self) -> Result<BTreeSet<CaseId>, BackendError> {
+        self.labels(|labels| labels.values().filter(|it| it.is_owed).filter_map(|it| it.case.clone()).collect()).await
+    }
+
+    /// When the next notice for these webhooks is due. None if all are delivered.
+    pub async fn next_due(&self) -> Result<Option<Timestamp>, BackendError> {
+        self.labels(|labels| labels.values().filter(|label| label.is_ours_to_send()).map(|label| label.due).min()).await
+    }
+
+    /// Makes all that these webhooks are owed due now, for a process that will not be there later.
+    pub async fn hasten(&self) -> Result<(), BackendError> {
+        let owed = |labels: &BTreeMap<String, Label>| {
+            labels.iter().filter(|(_, label)| label.is_ours_to_send()).map(|(key, _)| key.clone()).collect::<Vec<_>>()
+        };
+        let hasten = |parcel: &mut Option<Parcel>| {
+            parcel.iter_mut().filter(|it| it.body.is_some() && !it.is_claimed).for_each(|parcel| parcel.due = 0);
+        };
+        for key in self.labels(owed).await? {
+            self.shelf.update(&key, hasten).await?;
+        }
+        Ok(())
+    }
+
+    /// Tries each that is due once. Returns why some were not taken.
+    pub async fn deliver(&self) -> Result<Vec<String>, BackendError> {
+        let due = |labels: &BTreeMap<String, Label>| {
+            labels.iter().filter(|(_, label)| label.due <= now()).map(|(key, _)| key.clone()).collect::<Vec<_>>()
+        };
+        let tries = stream::iter(self.labels(due).await?).map(|key| self.try_one(key)).buffer_unordered(SENDS_AT_ONCE);
+        tries.collect::<Vec<_>>().await.into_iter().filter_map(Result::transpose).collect()
+    }
+
+    async fn try_one(&self, key: String) -> Result<Option<String>, BackendError> {
+        let record = self.shelf.0.get(&key).await?;
+        let parcel = record.as_ref().map(|record| record.decode::<Parcel>()).transpose()?;
+        let revision = record.map_or(0, |record| record.revision);
+        let (mut parcel, body) = match parcel {
+            Some(parcel) if parcel.due > now() => return Ok(None),
+            Some(ref parcel @ Parcel { body: Some(ref body), .. }) => (parcel.clone(), body.clone()),
+            _ => {
+                self.shelf.0.remove(&key, revision).await?;
+                self.seen.lock().await.1.remove(&key);
+                return Ok(None);
+            }
+        };
+        (parcel.is_claimed, parcel.due) = (true, now() + milliseconds(SEND_TIME_MAX + Duration::from_secs(2)));
+        if !self.shelf.swap(&key, &parcel, revision).await? {
+            return Ok(None);
+        }
+        let refusal = self.webhooks.send(parcel.form, &parcel.target, &parcel.id, body).await.err();
+        let gap =
+            Duration::from_secs(GAPS_S[parcel.attempts.min(GAPS_S.len() - 1)]).mul_f64(1.0 + fastrand::f64() / 5.0);
+        (parcel.is_claimed, parcel.attempts) = (false, parcel.attempts + 1);
+        match &refusal {
+            None => (parcel.body, parcel.due) = (None, now() + REMEMBERED_MS),
+            Some(refusal) => parcel.due = now() + milliseconds(gap.max(refusal.wait).min(WAIT_MAX)),
+        }
+        let note = |stored: &mut Option<Parcel>| {
+            if stored.as_ref().is_some_and(|stored| stored.body.is_some()) {
+                *stored = Some(parcel.clone());
+            }
+        };
+        self.shelf.update(&key, note).await?;
+        Ok(refusal.map(|refusal| format!("webhook {} was not delivered: {}", parcel.id, refusal.cause)))
+    }
+}

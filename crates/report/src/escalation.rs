@@ -1,0 +1,177 @@
+//! The decision packet of an escalated case: all that a person needs in order to choose, and no transcript.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use prosecute_protocol::text::{clip, count};
+use prosecute_protocol::{
+    AskedCaps, Cap, Caps, Expectation, FindingReport, Lens, Origin, Report, Status, Timestamp, Usd,
+};
+use serde_json::{Value, json};
+
+use crate::notice::Notice;
+use crate::summary;
+
+const LISTED_MAX: usize = 10;
+const CLAIM_BYTES_MAX: usize = 240;
+const NAME_BYTES_MAX: usize = 200;
+/// Changed lines beyond which a change is more likely too large than too poor.
+const LARGE_LINES: usize = 1000;
+const SCATTERED_FILES: usize = 4;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Diagnosis {
+    ManyDefects,
+    ContradictorySpec,
+    TooLarge,
+    CapTooLow,
+}
+
+impl Diagnosis {
+    fn of(gating: &[&FindingReport], changed_lines: usize) -> Self {
+        let rests_on_spec = |finding: &&&FindingReport| {
+            let source = finding.reproduction.as_ref().and_then(|it| it.draft.expectation);
+            matches!(source, Some(Expectation::Spec | Expectation::Contract))
+                && finding.lenses.iter().any(|lens| [Lens::SPEC_DIFF, Lens::CONTRACT].contains(&lens.as_str()))
+        };
+        let by_spec: Vec<_> = gating.iter().filter(rests_on_spec).collect();
+        let recurs =
+            |one: &&&FindingReport| by_spec.iter().any(|other| other.path == one.path && other.pass != one.pass);
+        let files = gating.iter().map(|finding| &finding.path).collect::<BTreeSet<_>>().len();
+        if by_spec.len() * 2 > gating.len() && by_spec.iter().any(recurs) {
+            Self::ContradictorySpec
+        } else if changed_lines > LARGE_LINES && (files == 0 || files >= SCATTERED_FILES) {
+            Self::TooLarge
+        } else if gating.len() > 1 {
+            Self::ManyDefects
+        } else {
+            Self::CapTooLow
+        }
+    }
+
+    /// Its name, its sign, and its remedy with the name of that.
+    fn words(self) -> [&'static str; 4] {
+        match self {
+            Self::ManyDefects => [
+                "many-defects",
+                "The change has many real defects: each finding has its own evidence.",
+                "fix",
+                "Fix the verified findings, and push again",
+            ],
+            Self::ContradictorySpec => [
+                "contradictory-spec",
+                "The spec may contradict itself: pass after pass faults the same file by it.",
+                "mend-spec",
+                "Read the findings side by side, settle what the spec demands, and run afresh",
+            ],
+            Self::TooLarge => [
+                "too-large",
+                "The change is too large to converge under this cap.",
+                "split",
+                "Split the change, and submit each part",
+            ],
+            Self::CapTooLow => [
+                "cap-too-low",
+                "Little was found: the cap came before the review could end.",
+                "leave",
+                "Leave it as it is: the change stays unapproved",
+            ],
+        }
+    }
+}
+
+fn higher(cap: Cap, caps: Caps) -> String {
+    match cap {
+        Cap::Passes => format!(" --max-passes {}", (caps.passes + 4).min(prosecute_protocol::limits::PASSES_MAX)),
+        Cap::Usd => {
+            let usd = caps.usd.unwrap_or_default();
+            format!(" --max-usd {}", (usd + usd).max(Usd::dollars(5)).as_f64().ceil())
+        }
+        Cap::Tokens => format!(" --max-tokens {}", caps.tokens.saturating_mul(2).max(1_000_000)),
+        Cap::Time => format!(" --max-time {}m", caps.time_ms.div_ceil(30_000).max(10)),
+        Cap::Budget => String::new(),
+    }
+}
+
+/// None unless the case was escalated. `server` is the address at which people reach the service, if it is in one.
+pub fn escalation(report: &Report, caps: Caps, origin: &Origin, server: Option<&str>, at: Timestamp) -> Option<Notice> {
+    let (case, cap) = (report.case.as_ref()?, report.cap?);
+    let with = |status| report.findings.iter().filter(move |finding| finding.status == status);
+    let gating: Vec<_> = with(Status::Verified).filter(|finding| finding.gates).collect();
+    let reviewed = report.coverage.files.iter().filter(|file| file.left_out.is_none());
+    let changed_lines = reviewed.flat_map(|file| [file.added, file.removed]).flatten().fold(0, usize::saturating_add);
+    let [diagnosis, sign, action, remedy] = Diagnosis::of(&gating, changed_lines).words();
+
+    let mut by_path = BTreeMap::<String, Vec<u32>>::new();
+    gating.iter().for_each(|it| by_path.entry(clip(&it.path, NAME_BYTES_MAX)).or_default().push(it.pass));
+    let mut clusters: Vec<_> = by_path.into_iter().collect();
+    clusters.sort_by_key(|(_, passes)| Reverse(passes.len()));
+    clusters.truncate(LISTED_MAX);
+
+    let resume = format!(
+        "prosecute resume {case}{}{}",
+        server.map(|it| format!(" --server {it}")).unwrap_or_default(),
+        higher(cap, caps)
+    );
+    let raise = if cap == Cap::Budget {
+        "Raise the team's budget or wait for the next, and go on"
+    } else {
+        "Raise the cap, and go on"
+    };
+    let listed = || gating.iter().take(LISTED_MAX);
+    let data = json!({
+        "case": case,
+        "team": origin.team,
+        "repository": origin.repository,
+        "change": origin.change,
+        "model": report.model,
+        "cap": cap,
+        "caps": AskedCaps::from(caps),
+        "reason": report.reason,
+        "spend": report.spend,
+        "elapsed_ms": report.elapsed_ms,
+        "changed_lines": changed_lines,
+        "passes": report.passes,
+        "verified": gating.len(),
+        "undecided": with(Status::Undecided).count(),
+        "clusters": clusters.iter().map(|(path, passes)| {
+            json!({"path": path, "findings": passes.len(), "passes": passes.iter().collect::<BTreeSet<_>>()})
+        }).collect::<Vec<_>>(),
+        "diagnosis": {"kind": diagnosis, "explanation": sign},
+        "findings": listed().map(|it| json!({
+            "id": it.id, "path": clip(&it.path, NAME_BYTES_MAX), "line": it.line, "pass": it.pass,
+            "severity": it.severity, "evidence": it.evidence, "claim": clip(&it.claim, CLAIM_BYTES_MAX),
+        })).collect::<Vec<_>>(),
+        "choices": [
+            {"action": "resume", "description": raise, "command": resume},
+            {"action": action, "description": remedy, "command": Value::Null},
+        ],
+    });
+    let joined = |items: Vec<String>, by| items.join(by);
+    let finding = |it: &&FindingReport| {
+        let evidence = it.evidence.map_or("", |evidence| evidence.as_str());
+        format!(
+            "{}:{} ({}, {evidence}) {}",
+            clip(&it.path, NAME_BYTES_MAX),
+            it.line,
+            it.severity,
+            clip(&it.claim, CLAIM_BYTES_MAX)
+        )
+    };
+    let sections = vec![
+        ("Cap", report.reason.clone()),
+        ("New verified findings by pass", joined(report.passes.iter().map(summary::pass).collect(), ", ")),
+        ("Where", joined(clusters.iter().map(|(path, passes)| format!("{path} ({})", passes.len())).collect(), ", ")),
+        ("Likely cause", sign.to_owned()),
+        ("Findings", joined(listed().map(finding).collect(), "\n")),
+        ("Spent", summary::spend(&report.spend)),
+        ("Choices", format!("1. {raise}: {resume}\n2. {remedy}")),
+    ];
+    let headline = format!(
+        "{} {} was escalated, with {}",
+        origin.repository,
+        origin.change,
+        count(gating.len(), "verified finding")
+    );
+    Some(Notice { kind: "case.escalated", case: Some(case.clone()), at, is_urgent: true, headline, sections, data })
+}

@@ -1,0 +1,65 @@
+//! Real NATS servers on loopback, alone or as a cluster.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::{Process, free_port};
+
+pub struct NatsServers {
+    pub nodes: Vec<Process>,
+    ports: Vec<u16>,
+    directory: TempDir,
+}
+
+/// `NATS_SERVER` names another, to try a newer version.
+fn program() -> PathBuf {
+    let obtained = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools/usr/sbin/nats-server");
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    let installed = std::env::split_paths(&search_path).map(|directory| directory.join("nats-server"));
+    let mut candidates =
+        std::env::var_os("NATS_SERVER").map(PathBuf::from).into_iter().chain([obtained]).chain(installed);
+    candidates.find(|path| path.is_file()).expect("there is no nats-server; `scripts/setup test` obtains one")
+}
+
+impl NatsServers {
+    pub fn start(nodes: usize) -> Self {
+        Self::with(nodes, "", &[])
+    }
+
+    /// `settings` are added to each node's configuration, and may name these variables.
+    pub fn with(nodes: usize, settings: &str, variables: &[(&str, &str)]) -> Self {
+        let directory = tempfile::tempdir().expect("a temporary directory");
+        let [ports, route_ports] = [(); 2].map(|()| (0..nodes).map(|_| free_port()).collect::<Vec<_>>());
+        let routes: Vec<_> = route_ports.iter().map(|port| format!("\"nats://127.0.0.1:{port}\"")).collect();
+        let start = |node: usize| {
+            let (store, file) =
+                (directory.path().join(node.to_string()), directory.path().join(format!("{node}.conf")));
+            let mut text = format!("{settings}\nserver_name: n{node}\nlisten: \"127.0.0.1:{}\"\n", ports[node]);
+            text += &format!("jetstream {{ store_dir: {store:?} }}\n");
+            if nodes > 1 {
+                let (port, routes) = (route_ports[node], routes.join(", "));
+                text += &format!("cluster {{ name: test, listen: \"127.0.0.1:{port}\", routes: [{routes}] }}\n");
+            }
+            fs::write(&file, text).expect("a temporary file");
+            let mut command = Command::new(program());
+            command.env_clear().envs(variables.iter().copied()).arg("--config").arg(file);
+            Process::start(command)
+        };
+        let nodes: Vec<_> = (0..nodes).map(start).collect();
+        nodes.iter().for_each(|node| node.wait_for("Server is ready"));
+        Self { nodes, ports, directory }
+    }
+
+    /// Joined by commas.
+    pub fn url(&self) -> String {
+        self.ports.iter().map(|port| format!("nats://127.0.0.1:{port}")).collect::<Vec<_>>().join(",")
+    }
+
+    /// Where the nodes keep their streams.
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+}

@@ -1,0 +1,4 @@
+//! The binary as coordinators, workers and verifiers on real NATS.
+
+mod chaos;
+mod submit;

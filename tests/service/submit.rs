@@ -1,0 +1,156 @@
+//! `submit` is `run`, somewhere else.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use prosecute_testkit::{Api, FakeVendor, Reply, free_port};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// Without what differs between any two runs.
+fn comparable(mut report: Value) -> Value {
+    report["spend"] =
+        json!([report["spend"]["calls"], report["spend"]["output_tokens"], report["spend"]["input_tokens"]]);
+    for field in ["case", "elapsed_ms"] {
+        report[field].take();
+    }
+    report
+}
+
+/// Its defences hang until the flag is cleared.
+pub(super) fn hanging_defence() -> (FakeVendor, Arc<AtomicBool>) {
+    let hangs = Arc::new(AtomicBool::new(true));
+    let is_hanging = hangs.clone();
+    let vendor = Model::default().serve_unless(move |request| {
+        let is_held = role(request) == Role::Defence && is_hanging.load(Ordering::SeqCst);
+        is_held.then(|| Reply::Refuse.after(Duration::from_secs(3600)))
+    });
+    (vendor, hangs)
+}
+
+#[test]
+fn it_gives_the_report_the_progress_and_the_exit_codes_of_run() {
+    let vendor = Model::default().running(&["python3 -c 'import pager; print(pager.pages(11, 10))'"]);
+    let fleet = Fleet::serving(&vendor, &[]);
+    let project = Project::with_defect_and(&[("prosecute.toml", "[rails]\ncommand = 'python3 -c \"import pager\"'\n")]);
+    for (arguments, code) in [(&[][..], 2), (&["--max-passes", "2"], 3), (&["--base", "HEAD", "--head", "HEAD"], 0)] {
+        let (here, there) =
+            (project.run(&vendor, arguments).exits(code), project.submit(&fleet, arguments).exits(code));
+        assert_eq!(comparable(there.json()), comparable(here.json()), "{arguments:?}");
+        let news = |outcome: &Outcome| {
+            let lines = outcome.stderr.lines().filter_map(|line| Some(line.split_once("] ")?.1.to_owned()));
+            lines.filter(|line| !line.ends_with("on trial")).collect::<std::collections::BTreeSet<_>>()
+        };
+        assert_eq!(news(&there), news(&here), "{}", there.stderr);
+    }
+    assert!(asked(&vendor, Role::Draft).iter().filter(|it| it.turn == 1).all(|it| it.later == ["exit 0\n1"]));
+    project.submit(&fleet, &["--base", "nowhere"]).exits(1).says(r#""verdict": "blocked""#);
+
+    let report = project.submit(&fleet, &[]).exits(2).says("prosecute replay").json();
+    assert_eq!(project.call(&["show", "--format", "json"]).json(), report);
+    project.call(&["replay", report["findings"][0]["id"].as_str().unwrap()]).exits(2);
+    let elsewhere = Outcome::of(&mut Project::bare().on_service(&fleet, &["show", report["case"].as_str().unwrap()]));
+    assert_eq!(elsewhere.exits(0).json(), report);
+}
+
+#[test]
+fn it_uploads_only_what_the_service_lacks_and_nothing_is_too_large_for_nats() {
+    let vendor = Model::default().running(&["sha256sum data.bin"]);
+    let (fleet, project) = (Fleet::serving(&vendor, &[]), Project::with_defect());
+    let mut random = fastrand::Rng::with_seed(1);
+    project.write("data.bin", (0..5_000_000).map(|_| random.u8(..)).collect::<Vec<_>>());
+    // The list of files makes the opening and the report larger than one message.
+    (0..4000).for_each(|index| project.write(&format!("vendor/{}/{index}.js", "deep".repeat(50)), ""));
+    let report = project.submit(&fleet, &[]).exits(2).finds(&["verified executed"]).says(" MiB)");
+    assert!(report.json()["coverage"]["files"].as_array().unwrap().len() == 4002 && report.stdout.len() > 1 << 20);
+    let sum = Outcome::of(project.program("sha256sum").arg("data.bin")).stdout;
+    assert_eq!(ran(&vendor), [format!("exit 0\n{}", sum.trim())]);
+    project.submit(&fleet, &[]).exits(2).says("uploaded 0 of");
+    project.write("pager.py", PAGES.replace(SOUND, DEFECT) + "\n");
+    let again = project.submit(&fleet, &[]).exits(2);
+    assert!(!again.stderr.contains("uploaded 0") && !again.stderr.contains("uploaded 5"), "{}", again.stderr);
+    again.says("uploaded 4 of");
+}
+
+#[test]
+fn it_rides_out_a_restart_and_a_wiped_coordinator_serves_every_case() {
+    let (vendor, hangs) = hanging_defence();
+    let (mut fleet, project) = (Fleet::serving(&vendor, &["--ack-time", "2s"]), Project::with_defect());
+    let closed = project.submit(&fleet, &["--max-usd", "0.001"]).exits(3).json();
+    let following = project.start_submitting(&fleet, &[]);
+    wait_until(|| !asked(&vendor, Role::Defence).is_empty());
+    let before = fleet.http("/v1/cases", &[]).is(200);
+
+    fleet.coordinators[0].kill();
+    fleet.workers[0].kill();
+    std::fs::remove_dir_all(fleet.state_dir(0)).unwrap();
+    fleet.nats.nodes[0].restart();
+    fleet.coordinators[0].restart();
+    fleet.wait_until_ready(0);
+    assert_eq!(fleet.http("/v1/cases", &[]).is(200), before);
+    assert_eq!(fleet.http(&format!("/v1/cases/{}/report", closed["case"].as_str().unwrap()), &[]).is(200), closed);
+    hangs.store(false, Ordering::SeqCst);
+    fleet.workers[0].restart();
+    let report = outcome(following).exits(2).finds(&["verified executed"]).json();
+    assert_eq!([Role::Review, Role::Draft, Role::Defence].map(|role| asked(&vendor, role).len()), [15, 1, 2]);
+    assert!(
+        report["spend"]["unknown_calls"] == 1 && report["spend"]["usd"].as_f64().unwrap() >= vendor.bill().dollars()
+    );
+
+    // A damaged index is as good as none.
+    fleet.coordinators[0].kill();
+    std::fs::write(fleet.state_dir(0).join("index/0/conf"), "damaged").unwrap();
+    std::fs::write(fleet.state_dir(0).join("index/0/db"), "damaged").unwrap();
+    fleet.coordinators[0].restart();
+    fleet.wait_until_ready(0);
+    assert_eq!(fleet.http("/v1/spend", &[]).is(200)["total"]["usd"], report["spend"]["usd"]);
+}
+
+#[test]
+fn a_signal_cancels_the_case_and_anyone_of_the_team_can_resume_it() {
+    let (vendor, hangs) = hanging_defence();
+    let (mut fleet, project) = (Fleet::serving(&vendor, &["--ack-time", "1s"]), Project::with_defect());
+    let following = project.start_submitting(&fleet, &[]);
+    wait_until(|| !asked(&vendor, Role::Defence).is_empty());
+    kill_process(Pid::from_child(&following), Signal::TERM).unwrap();
+    let report =
+        outcome(following).exits(1).finds(&["undecided"]).says("was cancelled").says("prosecute resume").json();
+    assert_eq!(fleet.open_cases(), [""; 0]);
+    hangs.store(false, Ordering::SeqCst);
+    fleet.workers[0].restart();
+    let resume = || Outcome::of(&mut Project::bare().on_service(&fleet, &["resume", report["case"].as_str().unwrap()]));
+    resume().exits(2).finds(&["verified executed"]);
+    resume().exits(2);
+    project.call(&["resume"]).exits(2);
+    assert_eq!([Role::Review, Role::Draft, Role::Defence].map(|role| asked(&vendor, role).len()), [15, 1, 2]);
+}
+
+#[test]
+fn a_repeated_request_joins_its_case() {
+    let vendor = Model::silent().serve();
+    let (fleet, project) = (Fleet::serving(&vendor, &[]), Project::with_defect());
+    let both = [(); 2].map(|()| project.start_submitting(&fleet, &["--request-id", "job 7"]));
+    let [one, other] = both.map(|child| outcome(child).exits(0).json());
+    assert_eq!((one, vendor.requests().len()), (other, 10));
+    project
+        .submit(&fleet, &["--request-id", "job 7", "--max-passes", "3"])
+        .exits(1)
+        .says("used for another submission");
+}
+
+#[test]
+fn a_service_that_is_not_there_is_never_green() {
+    let project = Project::with_defect();
+    let submit = |server: &str| project.call(&["submit", "--patience", "1s", "--server", server]).exits(1);
+    submit(&format!("http://127.0.0.1:{}", free_port())).says("gave up on 127.0.0.1").says("check --server");
+    submit("prosecute.internal").says("not an HTTP address");
+    submit(&Model::silent().serve().base_url()).says("does not answer as a coordinator");
+    let model = format!("anthropic/{}", Api::Anthropic.model());
+    project
+        .call(&["submit", "--server", "http://127.0.0.1:1", "--dry-run", "--model", &model])
+        .exits(0)
+        .says("pager.py");
+}
