@@ -1,4 +1,10 @@
 //! The binary as coordinators, workers and verifiers on real NATS.
 
+mod access;
+mod api;
 mod chaos;
+mod money;
+mod quota;
+mod routing;
 mod submit;
+mod webhooks;

@@ -46,6 +46,14 @@ impl Fleet {
         fleet
     }
 
+    /// The same, with this as its `teams.toml`.
+    pub(crate) fn with_teams(teams: &str, arguments: &[&str]) -> Self {
+        let mut fleet = Self::on(NatsServers::start(1));
+        fleet.machine.write("teams.toml", teams);
+        fleet.coordinator(&[&["--teams", "teams.toml"], arguments].concat());
+        fleet
+    }
+
     /// And a worker and a verifier.
     pub(crate) fn serving(vendor: &FakeVendor, arguments: &[&str]) -> Self {
         let mut fleet = Self::with(arguments);

@@ -25,12 +25,37 @@ fn program() -> PathBuf {
 }
 
 impl NatsServers {
+    pub fn command() -> Command {
+        let mut command = Command::new(program());
+        command.env_clear();
+        command
+    }
+
+    /// What deploy/nats.conf names. Each user's password is its role, and `authority.pem` there vouches for the server.
+    pub fn variables_of_deployment(directory: &Path) -> Vec<(&'static str, String)> {
+        let script = "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
+            $new -subj /CN=authority -keyout authority.key -out authority.pem
+            $new -subj /CN=nats -keyout key.pem -out cert.pem -CA authority.pem -CAkey authority.key \\
+                -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+        let made = Command::new("sh").args(["-ec", script]).current_dir(directory).output().expect("there is a shell");
+        assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
+        let path = |name| format!("{:?}", directory.join(name));
+        vec![
+            ("NATS_STORE", path("store")),
+            ("NATS_CERT", path("cert.pem")),
+            ("NATS_KEY", path("key.pem")),
+            ("COORDINATOR_PASSWORD", "coordinator".to_owned()),
+            ("WORKER_PASSWORD", "worker".to_owned()),
+            ("VERIFIER_PASSWORD", "verifier".to_owned()),
+        ]
+    }
+
     pub fn start(nodes: usize) -> Self {
         Self::with(nodes, "", &[])
     }
 
     /// `settings` are added to each node's configuration, and may name these variables.
-    pub fn with(nodes: usize, settings: &str, variables: &[(&str, &str)]) -> Self {
+    pub fn with(nodes: usize, settings: &str, variables: &[(&str, String)]) -> Self {
         let directory = tempfile::tempdir().expect("a temporary directory");
         let [ports, route_ports] = [(); 2].map(|()| (0..nodes).map(|_| free_port()).collect::<Vec<_>>());
         let routes: Vec<_> = route_ports.iter().map(|port| format!("\"nats://127.0.0.1:{port}\"")).collect();
@@ -44,8 +69,8 @@ impl NatsServers {
                 text += &format!("cluster {{ name: test, listen: \"127.0.0.1:{port}\", routes: [{routes}] }}\n");
             }
             fs::write(&file, text).expect("a temporary file");
-            let mut command = Command::new(program());
-            command.env_clear().envs(variables.iter().copied()).arg("--config").arg(file);
+            let mut command = Self::command();
+            command.envs(variables.iter().cloned()).arg("--config").arg(file);
             Process::start(command)
         };
         let nodes: Vec<_> = (0..nodes).map(start).collect();

@@ -1,0 +1,98 @@
+//! Either backend, ready to use.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use prosecute_backend::embedded::{Channels, SledJournal, StateDir};
+use prosecute_backend::nats::{Access, Nats, Store};
+use prosecute_backend::{BackendError, Bus, Delivery, Journal, Shelf};
+use prosecute_protocol::{CaseId, Entry, Event, Lane, Party, Pool};
+use prosecute_testkit::NatsServers;
+use tempfile::TempDir;
+
+pub(crate) const ACK_TIME: Duration = Duration::from_secs(1);
+
+pub(crate) struct Rig {
+    pub(crate) coordinator: Arc<dyn Bus>,
+    pub(crate) verifier: Arc<dyn Bus>,
+    pub(crate) journal: Arc<dyn Journal>,
+    pub(crate) shelf: Shelf,
+    _directory: Option<TempDir>,
+}
+
+pub(crate) async fn connect(url: &str, party: Party) -> Nats {
+    Nats::connect(&Access { servers: url.into(), ..Access::default() }, party).await.unwrap()
+}
+
+impl Rig {
+    pub(crate) fn embedded() -> Self {
+        let (directory, channels) = (tempfile::tempdir().unwrap(), Channels::default());
+        let state = StateDir::at(directory.path().to_owned());
+        Self {
+            coordinator: channels.join(Party::Coordinator),
+            verifier: channels.join(Party::Verifier(Pool::default())),
+            shelf: state.outbox(),
+            journal: Arc::new(SledJournal::new(state)),
+            _directory: Some(directory),
+        }
+    }
+
+    pub(crate) async fn on(servers: &NatsServers, ack_time: Duration) -> Self {
+        let nats = connect(&servers.url(), Party::Coordinator).await;
+        let (stores, coordinator) = (nats.provide(None).await.unwrap(), nats.bus(Some(ack_time)));
+        persist(|| coordinator.open(&LANE)).await;
+        Self {
+            coordinator,
+            verifier: connect(&servers.url(), Party::Verifier(Pool::default())).await.bus(None),
+            journal: stores.journal(),
+            shelf: stores.shelf(Store::Papers),
+            _directory: None,
+        }
+    }
+
+    /// The key is the payload too.
+    pub(crate) async fn enqueue(&self, key: &str) -> bool {
+        self.coordinator.enqueue(&LANE, key, key.to_owned().into()).await.unwrap()
+    }
+
+    /// Waits until there is a message.
+    pub(crate) async fn take(&self) -> Delivery {
+        let none = || BackendError::Conflict("no message".to_owned());
+        persist(|| async { self.verifier.pull(&LANE).await?.ok_or_else(none) }).await
+    }
+
+    pub(crate) async fn is_empty(&self) -> bool {
+        self.verifier.pull(&LANE).await.unwrap().is_none()
+    }
+
+    /// An acknowledgement takes effect a moment after it is sent.
+    pub(crate) async fn enqueue_once_gone(&self, key: &str) {
+        persist(|| async { self.enqueue(key).await.then_some(()).ok_or(BackendError::Conflict(key.to_owned())) }).await;
+    }
+}
+
+pub(crate) static LANE: std::sync::LazyLock<Lane> = std::sync::LazyLock::new(|| Lane::Checks(Pool::default()));
+
+/// Tries again after what passes by itself, as all who use a backend do.
+pub(crate) async fn persist<T, F: Future<Output = Result<T, BackendError>>>(action: impl Fn() -> F) -> T {
+    let started = Instant::now();
+    loop {
+        match action().await {
+            Err(error) if error.is_passing() && started.elapsed().as_secs() < 90 => {}
+            result => return result.unwrap(),
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+pub(crate) fn case(name: &str) -> CaseId {
+    name.parse().unwrap()
+}
+
+pub(crate) fn entry(at: u64) -> Entry {
+    Entry { at, event: Event::Tick }
+}
+
+pub(crate) fn is_conflict<T>(result: Result<T, BackendError>) -> bool {
+    matches!(result, Err(BackendError::Conflict(_)))
+}

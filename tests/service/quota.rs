@@ -1,0 +1,138 @@
+//! One quota for the fleet, fair turns, and fallbacks. How much of a quota is used is for the benchmark to say.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use prosecute_testkit::{Api, FakeVendor, Reply, Request};
+
+use crate::support::*;
+
+fn three_workers(vendor: &FakeVendor, arguments: &[&str]) -> Fleet {
+    let mut fleet = Fleet::with(&[]);
+    for _ in 0..3 {
+        fleet.worker(vendor, &[&["--concurrency", "1"], arguments].concat());
+    }
+    fleet
+}
+
+fn arrivals(vendor: &FakeVendor) -> Vec<Instant> {
+    let mut arrivals: Vec<_> = vendor.requests().iter().map(|request| request.at).collect();
+    arrivals.sort();
+    arrivals
+}
+
+#[test]
+fn each_limit_holds_for_the_fleet_and_not_for_each_worker() {
+    // Each allows about two of these calls a second. Three workers with a limit apiece would take a third as long.
+    for limit in [["--rpm", "120"], ["--tpm", "200000"], ["--output-tpm", "600"]] {
+        let vendor = Model::silent().serve();
+        let (fleet, started) =
+            (three_workers(&vendor, &[&limit[..], &["--max-output-tokens", "256"]].concat()), Instant::now());
+        Project::with_defect().submit(&fleet, &[]).exits(0);
+        let (bill, minutes) = (vendor.bill(), (arrivals(&vendor)[9] - started).as_secs_f64() / 60.0);
+        let used = match limit[0] {
+            "--rpm" => 10,
+            "--tpm" => bill.input(),
+            _ => bill.output,
+        };
+        assert!(used as f64 * 0.7 <= limit[1].parse::<f64>().unwrap() * minutes, "{limit:?}: {used} in {minutes}");
+    }
+}
+
+#[test]
+fn the_fleet_has_no_more_calls_under_way_than_it_may() {
+    let time = Duration::from_millis(300);
+    let vendor = FakeVendor::start(move |_| report([]).after(time));
+    Project::with_defect().submit(&three_workers(&vendor, &["--fleet-concurrency", "1"]), &[]).exits(0);
+    assert!(arrivals(&vendor).windows(2).all(|pair| pair[1] - pair[0] >= time));
+}
+
+#[test]
+fn one_workers_429_stops_them_all() {
+    let (wait, is_first) = (Duration::from_secs(6), AtomicBool::new(true));
+    let vendor = FakeVendor::start(move |_| match is_first.swap(false, Ordering::SeqCst) {
+        true => Reply::Throttle(wait),
+        false => report([]).after(Duration::from_millis(1500)),
+    });
+    let mut fleet = three_workers(&vendor, &[]);
+    fleet.verifier(&[]);
+    Project::with_defect().submit(&fleet, &[]).exits(0);
+    // The other two may have had a call on its way.
+    let arrivals = arrivals(&vendor);
+    assert!(arrivals[3] - arrivals[0] >= wait, "{arrivals:?}");
+}
+
+#[test]
+fn the_vendors_headers_set_the_pace_where_no_flag_does() {
+    let vendor = Model::silent().serve().bucket(120, 5);
+    let mut fleet = Fleet::with(&[]);
+    fleet.worker(&vendor, &[]);
+    Project::with_defect().submit(&fleet, &[]).exits(0);
+    assert_eq!(vendor.throttled(), 0);
+}
+
+/// Sixty reviews, of a change that holds its name.
+fn large(name: &str) -> Project {
+    let project = Project::with(&[("a.py", "")]);
+    for file in 0..5 {
+        project.write(
+            &format!("{name}{file}.py"),
+            (0..1000).map(|line| format!("{name}_{line} = {line}\n")).collect::<String>(),
+        );
+    }
+    project
+}
+
+#[test]
+fn a_small_case_does_not_wait_for_large_ones_of_its_own_team_or_another() {
+    for (team, large_cases) in [("web", 1), ("data", 4)] {
+        let is_open = Arc::new(AtomicBool::new(false));
+        let is_small = |request: &Request| request.prompt.contains("pager.py");
+        let gate = is_open.clone();
+        let vendor = FakeVendor::start(move |_| {
+            report([]).after(Duration::from_millis(if gate.load(Ordering::SeqCst) { 100 } else { 1000 }))
+        });
+        let mut fleet =
+            Fleet::with_teams("[team.web]\ntokens = ['web-token']\n[team.data]\ntokens = ['data-token']", &[]);
+        fleet.worker(&vendor, &["--concurrency", "2"]);
+        let submit = |project: &Project, team| {
+            let mut command = project.on_service(&fleet, &["submit", "--chunk-lines", "500", "--max-usd", "1000"]);
+            command.env("PROSECUTE_TOKEN", format!("{team}-token")).spawn().unwrap()
+        };
+        let opened = |cases| wait_until(|| fleet.coordinators[0].log().matches("opened").count() == cases);
+        let (big, small) = (large("large"), Project::with_defect());
+        let mut others: Vec<_> = (0..large_cases).map(|_| submit(&big, team)).collect();
+        opened(large_cases);
+        let following = submit(&small, "web");
+        opened(large_cases + 1);
+        let before = vendor.requests().len();
+        is_open.store(true, Ordering::SeqCst);
+        outcome(following).exits(0);
+        let waited = vendor.requests()[before..].iter().rposition(is_small).unwrap() + 1 - 10;
+        assert!(waited <= 16, "{waited} calls of {team} went first");
+        for other in &mut others {
+            assert!(other.try_wait().unwrap().is_none());
+            other.kill().and_then(|()| other.wait()).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_fallback_stands_in_during_an_outage_and_the_report_says_so() {
+    let (down, standby) = (FakeVendor::start(|_| Reply::Overloaded), Model::default().serve());
+    let name = format!("openai/{}", Api::OpenAi.model());
+    let fallback = ["--fallback", &name, "--fallback-base-url", &standby.base_url()];
+    let (mut fleet, project) = (Fleet::with(&[]), Project::with_defect());
+    fleet.worker(&down, &fallback).verifier(&[]);
+    let report = project.submit(&fleet, &[]).exits(2).finds(&["verified executed"]).json();
+    assert_eq!(report["fallbacks"][0]["model"], name);
+    assert_eq!(report["fallbacks"][0]["jobs"].as_array().unwrap().len(), standby.requests().len());
+    assert_eq!(report["spend"]["usd"], standby.bill().dollars() + down.bill().dollars());
+    project.run(&down, &[&fallback[..], &["--format", "text"]].concat()).exits(2).says(&name).says("stood in");
+
+    // A refusal is no outage.
+    let calls = standby.requests().len();
+    project.run(&FakeVendor::start(|_| Reply::Refuse), &fallback).exits(1);
+    assert_eq!(standby.requests().len(), calls);
+}

@@ -1,0 +1,118 @@
+//! Which process gets a job, and what happens when it goes away.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use prosecute_backend::nats::{Access, Nats};
+use prosecute_backend::{Ack, Bus};
+use prosecute_protocol::{Lane, Party, ServedModel};
+use prosecute_testkit::{Api, FakeVendor};
+use rustix::process::Signal;
+use serde_json::json;
+use tokio::runtime::Runtime;
+
+use super::submit::hanging_defence;
+use crate::support::*;
+
+#[test]
+fn a_job_goes_to_a_worker_with_its_model() {
+    let (first, second, project) = (Model::silent().serve(), Model::silent().serve(), Project::with_defect());
+    let mut fleet = Fleet::with(&[]);
+    project.submit(&fleet, &[]).exits(1).says("no worker is connected");
+    let other = format!("openai/{}", Api::OpenAi.model());
+    fleet.worker(&first, &[]).worker(&second, &["--model", &other]);
+    wait_until(|| fleet.http("/v1/fleet", &[]).is(200)["workers"] == 2);
+    project.submit(&fleet, &[]).exits(1).says("pick one with --model");
+    project.submit(&fleet, &["--model", "openai/none"]).exits(1).says("no worker serves").says(&other);
+    assert_eq!(project.submit(&fleet, &["--model", &other]).exits(0).json()["model"], other);
+    assert_eq!([first.requests().len(), second.requests().len()], [0, 10]);
+}
+
+#[test]
+fn a_case_that_nobody_can_serve_says_so_and_goes_on_when_someone_can() {
+    let (vendor, hangs) = hanging_defence();
+    let mut fleet = Fleet::serving(&vendor, &["--patience", "2s", "--ack-time", "1s"]);
+    let project = Project::with_defect_and(&[("prosecute.toml", "[[project]]\npath = '.'\npool = 'gpu'\n")]);
+    project.submit(&fleet, &[]).exits(1).finds(&["undecided"]).says("prosecute verifier --pool gpu");
+
+    fleet.verifier(&["--pool", "gpu"]);
+    let resume = || project.command(&["resume", "--format", "json"]).spawn().unwrap();
+    let following = resume();
+    wait_until(|| !asked(&vendor, Role::Defence).is_empty());
+    fleet.workers[0].kill();
+    outcome(following).exits(1).says("no worker has served anthropic/");
+    hangs.store(false, Ordering::SeqCst);
+    fleet.worker(&vendor, &[]);
+    outcome(resume()).exits(2).finds(&["verified executed"]);
+}
+
+#[test]
+fn sigterm_lets_each_role_finish_what_it_has_however_long_that_takes() {
+    let model = Model::drafting(draft(&format!("sleep 1; {SCRIPT}")));
+    let vendor = FakeVendor::start(move |request| match role(request) {
+        Role::Defence => model.reply(request).after(Duration::from_secs(9)),
+        _ => model.reply(request),
+    });
+    let settings = ["--ack-time", "4s"];
+    let mut fleet = Fleet::serving(&vendor, &settings);
+    let following = Project::with_defect();
+    let following = (following.start_submitting(fleet.coordinator(&settings), &[]), following);
+    wait_until(|| !asked(&vendor, Role::Draft).is_empty());
+    fleet.verifier(&[]).verifiers[0].signal(Signal::TERM);
+    wait_until(|| !asked(&vendor, Role::Defence).is_empty());
+    fleet.worker(&vendor, &[]);
+    fleet.workers[0].signal(Signal::TERM);
+    fleet.coordinators[0].signal(Signal::TERM);
+
+    let report = outcome(following.0).exits(2).finds(&["verified executed"]).json();
+    assert_eq!([&report["spend"]["calls"], &report["spend"]["unknown_calls"]], [&json!(17), &json!(0)]);
+    assert_eq!(vendor.requests().len(), 17);
+    for role in [&mut fleet.coordinators, &mut fleet.workers, &mut fleet.verifiers] {
+        assert_eq!(role[0].exit_code(), Some(0));
+        assert!(!role[0].log().contains("with work in hand"), "{}", role[0].log());
+    }
+}
+
+#[test]
+fn a_job_that_ends_one_worker_after_another_blocks_its_case() {
+    let (vendor, _hangs) = hanging_defence();
+    let (mut fleet, project) = (Fleet::serving(&vendor, &["--ack-time", "1s"]), Project::with_defect());
+    let mut following = project.start_submitting(&fleet, &[]);
+    let mut deaths = 0;
+    wait_until(|| {
+        if asked(&vendor, Role::Defence).len() > deaths {
+            deaths += 1;
+            fleet.workers[0].restart();
+        }
+        following.try_wait().unwrap().is_some()
+    });
+    outcome(following).exits(1).finds(&["undecided"]).says("is a dead letter").says("workers' logs");
+    assert!((2..=6).contains(&deaths), "{deaths}");
+}
+
+#[test]
+fn a_message_of_a_newer_version_is_left_for_a_newer_process() {
+    let (vendor, runtime) = (Model::silent().serve(), Runtime::new().unwrap());
+    let mut fleet = Fleet::serving(&vendor, &[]);
+    let access = Access { servers: fleet.nats.url().into(), ..Access::default() };
+    let newer: std::sync::Arc<dyn Bus> = runtime.block_on(Nats::connect(&access, Party::Worker)).unwrap().bus(None);
+    let lane = Lane::Conversations(ServedModel { name: format!("anthropic/{}", Api::Anthropic.model()), priced: true });
+    let message = r#"{"v": 2, "data": "of another shape"}"#;
+    for (key, payload) in [("newer", message), ("damaged", "{")] {
+        runtime.block_on(newer.enqueue(&lane, key, payload.into())).unwrap();
+    }
+    fleet.workers[0].wait_for("left for a newer process");
+    Project::with_defect().submit(&fleet, &[]).exits(0);
+    // An old coordinator neither refuses nor drops a new worker's question, so that it is put to another.
+    assert_eq!(runtime.block_on(newer.request("ask.any.worker", message.into())).unwrap(), "?");
+
+    fleet.workers[0].signal(Signal::TERM);
+    fleet.workers[0].exit_code();
+    let mut left = Vec::new();
+    for _ in 0..4 {
+        let Some(delivery) = runtime.block_on(newer.pull(&lane)).unwrap() else { continue };
+        runtime.block_on(delivery.receipt.ack(Ack::Done));
+        left.push(delivery.payload);
+    }
+    assert_eq!(left, [message]);
+}
