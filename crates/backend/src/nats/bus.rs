@@ -59,17 +59,22 @@ impl NatsBus {
 
 /// Publishes if the subject's last message has the `expected` sequence. None if it has another.
 ///
-/// No `Nats-Msg-Id` is sent. The server forgets one after two minutes, drops a wanted repeat before that, and on 2.9
-/// calls a stale write a success if it has seen its id.
+/// A cluster before 2.9.21 compares a sequence other than 0 before it has ordered the writes, so all that race would
+/// win. They are given one `Nats-Msg-Id`, which it does check in order, and a duplicate is a write that lost. A write
+/// to an empty subject has no id, since the subject may be emptied and written again.
 pub(super) async fn publish(
     jetstream: &jetstream::Context,
     subject: String,
     message: PublishMessage,
     expected: Option<u64>,
 ) -> Result<Option<u64>, BackendError> {
-    let message = expected.into_iter().fold(message, PublishMessage::expected_last_subject_sequence);
+    let message = match expected {
+        None => message,
+        Some(0) => message.expected_last_subject_sequence(0),
+        Some(last) => message.expected_last_subject_sequence(last).message_id(format!("{subject}@{last}")),
+    };
     match async { jetstream.send_publish(subject, message).await?.await }.await {
-        Ok(stored) => Ok(Some(stored.sequence)),
+        Ok(stored) => Ok((!stored.duplicate).then_some(stored.sequence)),
         Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(None),
         Err(error) => Err(BackendError::unavailable("write to NATS", error)),
     }

@@ -138,7 +138,7 @@ async fn a_journal_takes_an_entry_only_after_its_last(rig: Rig) {
     assert_eq!(journal.read(&other, 0).await.unwrap(), [(others, entry(9))]);
 }
 
-async fn of_racing_writers_one_wins(rig: Rig) {
+pub(crate) async fn of_racing_writers_one_wins(rig: Rig) {
     let mut last = 0;
     for _round in 0..20 {
         let write = |writer| {

@@ -158,7 +158,7 @@ async fn a_message_comes_until_we_end_it() {
     assert_eq!(queue_info(&servers).await["config"]["max_deliver"], -1);
 }
 
-/// A `Nats-Msg-Id` would drop the wanted repeat within the window, and let the unwanted one in after it.
+/// In a queue, a `Nats-Msg-Id` would drop the wanted repeat within the window, and let the unwanted one in after it.
 #[tokio::test(flavor = "multi_thread")]
 async fn the_duplicate_window_neither_drops_a_retry_nor_admits_a_twin() {
     let servers = NatsServers::start(1);
@@ -177,7 +177,7 @@ async fn the_duplicate_window_neither_drops_a_retry_nor_admits_a_twin() {
     assert!(!rig.enqueue("held").await);
 }
 
-/// With a `Nats-Msg-Id` that it has seen, 2.9 would call it a success.
+/// It has a `Nats-Msg-Id` that the server has seen, so 2.9 calls it a success.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stale_write_of_the_very_same_entry_is_a_conflict() {
     let servers = NatsServers::start(1);
@@ -302,4 +302,11 @@ fn the_configuration_that_syncs_each_write_suits_every_server_but_the_oldest() {
     let version = NatsServers::command().arg("--version").output().unwrap().stdout;
     let refusal = check("nats-synced.conf").map(|text| text.contains("sync_interval"));
     assert_eq!(refusal, String::from_utf8_lossy(&version).contains("v2.9.").then_some(true));
+}
+
+/// A cluster before 2.9.21 compares before it has ordered the writes, so each of them would win.
+#[tokio::test(flavor = "multi_thread")]
+async fn of_writers_that_race_in_a_cluster_one_wins() {
+    let servers = NatsServers::start(3);
+    crate::conformance::of_racing_writers_one_wins(Rig::on(&servers, LONG).await).await;
 }
