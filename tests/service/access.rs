@@ -13,7 +13,10 @@ use tokio::runtime::Runtime;
 
 use crate::support::*;
 
-const TWO_POOLS: &str = "[[project]]\npath = '.'\npool = 'gpu'\n";
+const ON_GPU: &str = "[[project]]\npath = '.'\npool = 'gpu'\n";
+
+/// With a cache, the other calls would wait for the one that hangs.
+const UNCACHED: [&str; 4] = ["--model", "compat/local", "--price", "1,3"];
 
 /// A fleet with no verifier yet, on NATS as it is to be deployed.
 struct Guarded {
@@ -30,7 +33,7 @@ impl Guarded {
         let mut guarded = Self { fleet, certificates, runtime: Runtime::new().unwrap() };
         let coordinator = guarded.sign_in(guarded.fleet.role("coordinator", &["--patience", "5m"]), "coordinator");
         guarded.fleet.start_coordinator(coordinator);
-        let worker = Process::start(guarded.sign_in(guarded.fleet.worker_command(vendor, &[]), "worker"));
+        let worker = Process::start(guarded.sign_in(guarded.fleet.worker_command(vendor, &UNCACHED), "worker"));
         guarded.fleet.workers.push_mut(worker).wait_for("serving");
         guarded
     }
@@ -149,7 +152,7 @@ fn a_verifier_cannot_end_a_workers_job_or_touch_a_journal() {
 fn a_verifier_reads_the_trees_of_its_own_pool_alone() {
     let vendor = hanging_review();
     let guarded = Guarded::start(&vendor);
-    let projects = [Project::with_defect(), Project::with_defect_and(&[("prosecute.toml", TWO_POOLS)])];
+    let projects = [Project::with_defect(), Project::with_defect_and(&[("prosecute.toml", ON_GPU)])];
     let [(mut one, ours), (mut other, theirs)] = projects.each_ref().map(|project| open(project, &guarded.fleet));
     let subject = |case: &str| {
         let reply =
@@ -212,7 +215,7 @@ fn a_team_sees_only_its_own_cases_blobs_and_bill() {
     let cases = |team| call(team, "GET", "/v1/spend").is(200)["total"]["cases"].take();
     assert_eq!(["web", "data", "finance"].map(cases), [1, 1, 2]);
 
-    let on_gpu = Project::with_defect_and(&[("prosecute.toml", TWO_POOLS)]);
+    let on_gpu = Project::with_defect_and(&[("prosecute.toml", ON_GPU)]);
     on_gpu.call_as("web", &fleet, &["submit"]).exits(1).says("team web may not use the pool gpu");
     assert!(!fleet.coordinators[0].log().contains("-token"));
 }

@@ -25,8 +25,8 @@ fn arrivals(vendor: &FakeVendor) -> Vec<Instant> {
 #[test]
 fn each_limit_holds_for_the_fleet_and_not_for_each_worker() {
     // Each allows about two of these calls a second. Three workers with a limit apiece would take a third as long.
-    for limit in [["--rpm", "120"], ["--tpm", "200000"], ["--output-tpm", "600"]] {
-        let vendor = Model::silent().serve();
+    for limit in [["--rpm", "120"], ["--tpm", "200000"], ["--output-tpm", "25000"]] {
+        let vendor = FakeVendor::start(|_| Reply::Text(format!("{}\n{{\"findings\": []}}", "hm ".repeat(280))));
         let (fleet, started) =
             (three_workers(&vendor, &[&limit[..], &["--max-output-tokens", "256"]].concat()), Instant::now());
         Project::with_defect().submit(&fleet, &[]).exits(0);

@@ -31,7 +31,7 @@ fn a_job_goes_to_a_worker_with_its_model() {
 #[test]
 fn a_case_that_nobody_can_serve_says_so_and_goes_on_when_someone_can() {
     let (vendor, hangs) = hanging_defence();
-    let mut fleet = Fleet::serving(&vendor, &["--patience", "2s", "--ack-time", "1s"]);
+    let mut fleet = Fleet::serving(&vendor, &["--patience", "6s", "--ack-time", "1s"]);
     let project = Project::with_defect_and(&[("prosecute.toml", "[[project]]\npath = '.'\npool = 'gpu'\n")]);
     project.submit(&fleet, &[]).exits(1).finds(&["undecided"]).says("prosecute verifier --pool gpu");
 

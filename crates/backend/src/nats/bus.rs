@@ -22,12 +22,15 @@ use super::{Nats, ROOT};
 use crate::bus::PULL_TIME;
 use crate::{Ack, BackendError, Bus, Delivery, Letter, Receipt};
 
+/// A pull from a queue that is not there yet gets no answer at all, so the first ones are given up sooner.
+const FIRST_PULL_TIMES: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
 const ROOM_POLL_FIRST: Duration = Duration::from_millis(2);
 const ROOM_POLL_MAX: Duration = Duration::from_millis(100);
 
 pub(super) struct NatsBus {
     nats: Nats,
     ack_time: Option<Duration>,
+    /// The queues that are known to be there.
     opened: Mutex<HashSet<Lane>>,
 }
 
@@ -121,12 +124,15 @@ impl Bus for NatsBus {
     async fn pull(&self, lane: &Lane) -> Result<Option<Delivery>, BackendError> {
         let (Queue { stream, consumer, .. }, client) = (Queue::of(lane), &self.nats.client);
         let failed = |cause: String| BackendError::unavailable("pull from the queue", cause);
+        let is_there = self.opened().contains(lane);
+        let (wait, patience) = if is_there { (PULL_TIME, PULL_TIME + REPLY_TIME_MAX) } else { FIRST_PULL_TIMES };
         let request = Request::new()
-            .payload(json!({"batch": 1, "expires": PULL_TIME.as_nanos() as u64}).to_string().into())
+            .payload(json!({"batch": 1, "expires": wait.as_nanos() as u64}).to_string().into())
             .inbox(client.new_inbox())
-            .timeout(Some(PULL_TIME + REPLY_TIME_MAX));
+            .timeout(Some(patience));
         let pulled = client.send_request(format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"), request).await;
         let message = pulled.map_err(|error| failed(error.to_string()))?;
+        self.opened().insert(lane.clone());
         match message.status {
             Some(StatusCode::TIMEOUT | StatusCode::NOT_FOUND) => return Ok(None),
             Some(status) => return Err(failed(format!("{status} {}", message.description.unwrap_or_default()))),
