@@ -85,6 +85,8 @@ impl Service {
                 case.lanes_needed().contains(lane).then(|| Event::Stopped { reason: self.unserved(lane) })
             };
             held.decide(stop).await?;
+            // It may be resumed before we look again, and then gets the whole of our patience.
+            watch.unserved = None;
         }
         Ok(())
     }
