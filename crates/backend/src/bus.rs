@@ -26,6 +26,11 @@ pub trait Bus: Send + Sync {
     /// Waits until fewer than `depth` messages are waiting, and returns how many more may be added.
     async fn room(&self, lane: &Lane, depth: usize) -> Result<usize, BackendError>;
 
+    /// Drops the messages that the broker keeps and will never deliver, so that their keys are free again.
+    async fn tidy(&self, _lane: &Lane) -> Result<(), BackendError> {
+        Ok(())
+    }
+
     /// Takes one message and no more. None if none came for a while.
     async fn pull(&self, lane: &Lane) -> Result<Option<Delivery>, BackendError>;
 

@@ -23,6 +23,7 @@ pub trait Journal: Send + Sync {
     /// Durable when it returns. Fails with [`BackendError::Conflict`] unless the last entry has revision `after`.
     async fn append(&self, case: &CaseId, after: Revision, entry: &Entry) -> Result<Revision, BackendError>;
 
+    /// May fail with [`BackendError::Conflict`] if what it finds does not follow `after`. Read it all again then.
     async fn read(&self, case: &CaseId, after: Revision) -> Result<Vec<(Revision, Entry)>, BackendError>;
 
     async fn remove(&self, case: &CaseId) -> Result<(), BackendError>;

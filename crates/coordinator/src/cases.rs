@@ -72,6 +72,13 @@ impl Cases {
         }
     }
 
+    async fn read(&self, id: &CaseId) -> Result<Option<Driven>, BackendError> {
+        let entries = self.journal.read(id, 0).await?;
+        let revision = entries.last().map_or(0, |(revision, _)| *revision);
+        let case = Case::from_journal(entries.into_iter().map(|(_, entry)| entry));
+        Ok(case.map(|case| Driven { case, revision, is_unsure: false }))
+    }
+
     pub(crate) async fn hold(&self, id: &CaseId) -> Result<Held<'_>, CoordinatorError> {
         let blank = || Slot {
             driven: Arc::default(),
@@ -84,10 +91,7 @@ impl Cases {
         let mut driven = slot.driven.clone().lock_owned().await;
         let is_fresh = driven.is_none();
         if is_fresh {
-            let entries = self.journal.read(id, 0).await?;
-            let revision = entries.last().map_or(0, |(revision, _)| *revision);
-            let case = Case::from_journal(entries.into_iter().map(|(_, entry)| entry));
-            *driven = case.map(|case| Driven { case, revision, is_unsure: false });
+            *driven = self.read(id).await?;
         }
         let driven =
             OwnedMutexGuard::try_map(driven, Option::as_mut).map_err(|_| CoordinatorError::Unknown(id.clone()))?;
@@ -127,7 +131,10 @@ impl Held<'_> {
         if self.is_fresh {
             return Ok(());
         }
-        let entries = self.cases.journal.read(self.id(), self.revision()).await?;
+        let entries = match self.cases.journal.read(self.id(), self.revision()).await {
+            Err(BackendError::Conflict(_)) => return self.read_afresh().await,
+            entries => entries?,
+        };
         let has_news = !entries.is_empty();
         for (revision, Entry { at, event }) in entries {
             self.driven.case.apply(event, at);
@@ -144,19 +151,31 @@ impl Held<'_> {
         Ok(())
     }
 
+    /// For a revision that means nothing to the journal, as after a fail-over to a server whose sequences have shifted.
+    async fn read_afresh(&mut self) -> Result<(), CoordinatorError> {
+        *self.driven = self.cases.read(self.id()).await?.ok_or_else(|| CoordinatorError::Unknown(self.id().clone()))?;
+        self.is_fresh = true;
+        self.repeat_outstanding();
+        Ok(())
+    }
+
     /// Stores the event that `choose` makes of the case. If the case has moved on meanwhile, it chooses again.
     pub(crate) async fn decide(&mut self, choose: impl Fn(&Case) -> Option<Event>) -> Result<(), CoordinatorError> {
         for _ in 0..CONFLICTS_MAX {
-            let is_stored = match choose(self.case()) {
+            let (event, revision) = (choose(self.case()), self.revision());
+            let has_tried = event.is_some();
+            let is_done = match event {
                 Some(event) => self.store(event).await?,
-                None if self.is_fresh => return Ok(()),
-                None => false,
+                None => self.is_fresh,
             };
-            if is_stored {
+            if is_done {
                 return Ok(());
             }
             self.is_fresh = false;
             self.catch_up().await?;
+            if has_tried && self.revision() == revision {
+                self.read_afresh().await?;
+            }
         }
         Err(BackendError::Conflict(format!("the journal of case {}", self.id())).into())
     }

@@ -17,13 +17,14 @@ use prosecute_protocol::{Lane, Party};
 use serde_json::json;
 
 use super::connection::REPLY_TIME_MAX;
-use super::streams::Queue;
+use super::streams::{Queue, found, stream_named};
 use super::{Nats, ROOT};
 use crate::bus::PULL_TIME;
 use crate::{Ack, BackendError, Bus, Delivery, Letter, Receipt};
 
 /// A pull from a queue that is not there yet gets no answer at all, so the first ones are given up sooner.
 const FIRST_PULL_TIMES: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
+const TIDIED_AT_ONCE_MAX: usize = 256;
 const ROOM_POLL_FIRST: Duration = Duration::from_millis(2);
 const ROOM_POLL_MAX: Duration = Duration::from_millis(100);
 
@@ -43,14 +44,19 @@ impl NatsBus {
         self.opened.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The messages that are waiting, and the pulls that are.
-    async fn measure(&self, lane: &Lane) -> Result<(usize, usize), BackendError> {
+    /// The sequence of the first message with such a subject.
+    async fn first(&self, stream: &str, subject: String) -> Result<Option<u64>, BackendError> {
+        let stream = stream_named(&self.nats.jetstream, stream).await?;
+        Ok(found(stream.raw_message_builder().sequence(1).next_by_subject(subject).send().await)?.map(|it| it.sequence))
+    }
+
+    async fn measure(&self, lane: &Lane) -> Result<Info, BackendError> {
         self.open(lane).await?;
         let Queue { stream, consumer, .. } = Queue::of(lane);
         let failed = |cause: String| BackendError::unavailable("measure a queue", cause);
         let info = self.nats.jetstream.request(format!("CONSUMER.INFO.{stream}.{consumer}"), &json!({})).await;
         match info.map_err(|error| failed(error.to_string()))? {
-            Response::<Info>::Ok(info) => Ok((info.num_pending as usize, info.num_waiting)),
+            Response::<Info>::Ok(info) => Ok(info),
             Response::Err { error } => {
                 // Someone may have removed it.
                 self.opened().remove(lane);
@@ -58,6 +64,10 @@ impl NatsBus {
             }
         }
     }
+}
+
+pub(super) fn write_id(subject: &str, after: u64) -> String {
+    format!("{subject}@{after}")
 }
 
 /// Publishes if the subject's last message has the `expected` sequence. None if it has another.
@@ -74,7 +84,7 @@ pub(super) async fn publish(
     let message = match expected {
         None => message,
         Some(0) => message.expected_last_subject_sequence(0),
-        Some(last) => message.expected_last_subject_sequence(last).message_id(format!("{subject}@{last}")),
+        Some(last) => message.expected_last_subject_sequence(last).message_id(write_id(&subject, last)),
     };
     match async { jetstream.send_publish(subject, message).await?.await }.await {
         Ok(stored) => Ok((!stored.duplicate).then_some(stored.sequence)),
@@ -103,17 +113,37 @@ impl Bus for NatsBus {
     }
 
     async fn enqueue(&self, lane: &Lane, key: &str, payload: Bytes) -> Result<bool, BackendError> {
-        let (subject, message) =
-            (format!("{}.{key}", Queue::of(lane).subject), PublishMessage::build().payload(payload));
-        Ok(publish(&self.nats.jetstream, subject, message, Some(0)).await?.is_some())
+        let Queue { stream, subject, .. } = Queue::of(lane);
+        let subject = format!("{subject}.{key}");
+        // Each write that such a cluster refuses can shift the sequences of a server that restarts. Workers may not look.
+        let looks_first = self.nats.party == Party::Coordinator && self.nats.is_old_cluster();
+        if looks_first && self.first(&stream, subject.clone()).await?.is_some() {
+            return Ok(false);
+        }
+        Ok(publish(&self.nats.jetstream, subject, PublishMessage::build().payload(payload), Some(0)).await?.is_some())
+    }
+
+    /// After a fail-over, 2.9 can count a message as acknowledged that it never delivered.
+    async fn tidy(&self, lane: &Lane) -> Result<(), BackendError> {
+        let (Queue { stream, subject, .. }, floor) =
+            (Queue::of(lane), self.measure(lane).await?.ack_floor.stream_sequence);
+        for _ in 0..TIDIED_AT_ONCE_MAX {
+            let first = self.first(&stream, format!("{subject}.>")).await?;
+            let Some(sequence) = first.filter(|sequence| *sequence <= floor) else { break };
+            let request = json!({"seq": sequence, "no_erase": true});
+            let deleted = self.nats.jetstream.request(format!("STREAM.MSG.DELETE.{stream}"), &request).await;
+            let _gone_either_way: serde_json::Value =
+                deleted.map_err(|error| BackendError::unavailable("tidy a queue", error))?;
+        }
+        Ok(())
     }
 
     async fn room(&self, lane: &Lane, depth: usize) -> Result<usize, BackendError> {
         let mut pause = ROOM_POLL_FIRST;
         loop {
             // After a fail-over the count of messages can be wrong. A pull that waits cannot.
-            let (messages, pulls) = self.measure(lane).await?;
-            match depth.saturating_sub(messages).max(pulls) {
+            let Info { num_pending, num_waiting, .. } = self.measure(lane).await?;
+            match depth.saturating_sub(num_pending as usize).max(num_waiting) {
                 0 => tokio::time::sleep(pause).await,
                 room => return Ok(room),
             }

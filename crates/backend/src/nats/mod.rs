@@ -41,6 +41,10 @@ impl Nats {
         Ok(Self { client, jetstream, party })
     }
 
+    fn is_old_cluster(&self) -> bool {
+        self.client.server_info().cluster.is_some() && !self.client.is_server_compatible(2, 10, 0)
+    }
+
     /// A queue that this bus opens delivers a message again when its holder has been silent for `ack_time`.
     pub fn bus(&self, ack_time: Option<Duration>) -> Arc<dyn Bus> {
         Arc::new(bus::NatsBus::new(self.clone(), ack_time))

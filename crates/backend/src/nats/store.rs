@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
+use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::jetstream::Context;
 use async_nats::jetstream::message::{PublishMessage, StreamMessage};
-use async_nats::jetstream::stream::{RawMessageError, RawMessageErrorKind, Stream};
+use async_nats::jetstream::stream::Stream;
 use async_trait::async_trait;
 use bytes::Bytes;
 use prosecute_protocol::text::digest;
 use prosecute_protocol::{BlobId, CaseId, Entry, versioned};
 
-use super::bus::publish;
-use super::streams::{Store, stream_name};
+use super::bus::{publish, write_id};
+use super::streams::{Store, found, stream_name, stream_named};
 use super::{Nats, ROOT};
 use crate::{BackendError, Journal, PART_BYTES, Record, Records, Revision, decode};
 
@@ -83,8 +84,7 @@ impl Drawer {
     }
 
     async fn stream(&self) -> Result<Stream<()>, BackendError> {
-        let stream = self.jetstream.get_stream_no_info(stream_name(self.store.word())).await;
-        stream.map_err(|error| BackendError::unavailable("read from NATS", error))
+        stream_named(&self.jetstream, &stream_name(self.store.word())).await
     }
 
     async fn last(&self, key: &str) -> Result<Option<StreamMessage>, BackendError> {
@@ -145,13 +145,6 @@ impl Drawer {
     }
 }
 
-fn found(result: Result<StreamMessage, RawMessageError>) -> Result<Option<StreamMessage>, BackendError> {
-    match result {
-        Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
-        result => result.map(Some).map_err(|error| BackendError::unavailable("read from NATS", error)),
-    }
-}
-
 #[async_trait]
 impl Records for Drawer {
     async fn get(&self, key: &str) -> Result<Option<Record>, BackendError> {
@@ -190,6 +183,11 @@ impl Journal for NatsJournal {
     async fn read(&self, case: &CaseId, mut after: Revision) -> Result<Vec<(Revision, Entry)>, BackendError> {
         let mut entries = Vec::new();
         while let Some(message) = self.0.following(self.0.subject(case.as_str()), after).await? {
+            // The sequences of a 2.9 server can shift when it restarts, and `after` may be of another server.
+            let follows = |id: &async_nats::HeaderValue| id.as_str() == write_id(&message.subject, after);
+            if after > 0 && entries.is_empty() && !message.headers.get(NATS_MESSAGE_ID).is_some_and(follows) {
+                return Err(BackendError::Conflict(format!("the journal of case {case}")));
+            }
             let record = self.0.record(case.as_str(), message).await?;
             after = record.revision;
             entries.push((after, decode(&record.value, format_args!("the journal of case {case}"))?));

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use async_nats::jetstream::consumer::{AckPolicy, pull};
 use async_nats::jetstream::context::CreateStreamErrorKind;
-use async_nats::jetstream::stream::{Config, RetentionPolicy};
+use async_nats::jetstream::message::StreamMessage;
+use async_nats::jetstream::stream::{Config, RawMessageError, RawMessageErrorKind, RetentionPolicy, Stream};
 use async_nats::jetstream::{Context, ErrorCode};
 use prosecute_protocol::Lane;
 
@@ -17,6 +18,8 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// A cluster that has just started must first elect its leaders.
 const PROVISION_TIME_MAX: Duration = Duration::from_secs(60);
 const PROVISION_RETRY: Duration = Duration::from_millis(250);
+/// The id of a write, which a shifted sequence can bring up again, stops the fleet's calls for no longer than this.
+const QUOTA_RACE_TIME: Duration = Duration::from_secs(5);
 /// Each process has one pull open on a queue. The default is 512.
 const PULLS_MAX: i64 = 65_536;
 
@@ -58,6 +61,17 @@ impl Store {
 
 pub(super) fn stream_name(word: &str) -> String {
     format!("{ROOT}_{word}").to_uppercase()
+}
+
+pub(super) async fn stream_named(jetstream: &Context, name: &str) -> Result<Stream<()>, BackendError> {
+    jetstream.get_stream_no_info(name).await.map_err(|error| BackendError::unavailable("read from NATS", error))
+}
+
+pub(super) fn found(result: Result<StreamMessage, RawMessageError>) -> Result<Option<StreamMessage>, BackendError> {
+    match result {
+        Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
+        result => result.map(Some).map_err(|error| BackendError::unavailable("read from NATS", error)),
+    }
 }
 
 /// Where a lane's messages lie.
@@ -109,6 +123,7 @@ fn configs(replicas: usize) -> impl Iterator<Item = Config> {
     let stores = Store::ALL.map(|store| Config {
         max_messages_per_subject: if store == Store::Journal { -1 } else { 1 },
         max_age: if store == Store::Quota { DAY } else { Duration::ZERO },
+        duplicate_window: if store == Store::Quota { QUOTA_RACE_TIME } else { Duration::ZERO },
         ..config(store.word(), &[store.word()])
     });
     // A ticket that nobody takes is let go. Its job, if it is still owed, gets another.

@@ -310,3 +310,38 @@ async fn of_writers_that_race_in_a_cluster_one_wins() {
     let servers = NatsServers::start(3);
     crate::conformance::of_racing_writers_one_wins(Rig::on(&servers, LONG).await).await;
 }
+
+/// A fail-over of 2.9 can do so. Here a consumer with another filter has passed over it.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_message_that_its_consumer_has_passed_over_does_not_hold_its_key_for_ever() {
+    let servers = NatsServers::start(1);
+    let rig = Rig::on(&servers, LONG).await;
+    let mut config = queue_info(&servers).await["config"].take();
+    let filter = async |config: &Value| {
+        let request = json!({"stream_name": "PROSECUTE_CHECKS", "config": config});
+        let subject = "CONSUMER.DURABLE.CREATE.PROSECUTE_CHECKS.checks_default";
+        let reply: Value = inspector(&servers).await.request(subject, &request).await.unwrap();
+        assert!(reply["error"].is_null(), "{reply}");
+    };
+    config["filter_subject"] = "prosecute.checks.default.later".into();
+    filter(&config).await;
+    rig.enqueue("passed").await;
+    rig.enqueue("later").await;
+    rig.take().await.receipt.ack(Ack::Done).await;
+    until(async || queue_info(&servers).await["ack_floor"]["stream_seq"] == 2).await;
+    rig.enqueue("waiting").await;
+    assert!(!rig.enqueue("passed").await);
+    rig.coordinator.tidy(&LANE).await.unwrap();
+    assert!(rig.enqueue("passed").await && !rig.enqueue("waiting").await);
+}
+
+/// The sequences of a 2.9 server can shift when it restarts.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_journal_is_not_read_on_from_a_revision_that_it_never_had() {
+    let servers = NatsServers::start(1);
+    let rig = Rig::on(&servers, LONG).await;
+    let first = rig.journal.append(&case("a"), 0, &entry(1)).await.unwrap();
+    let foreign = rig.journal.append(&case("b"), 0, &entry(1)).await.unwrap();
+    rig.journal.append(&case("a"), first, &entry(2)).await.unwrap();
+    assert!(is_conflict(rig.journal.read(&case("a"), foreign).await));
+}

@@ -117,6 +117,7 @@ impl Service {
         chores.spawn(async move { provisions.roster.keep(presences).await });
         chores.spawn(service.clone().hear(news));
         chores.spawn(service.clone().sweep());
+        chores.spawn(service.clone().tidy_queues());
         chores.spawn(service.clone().retain());
         chores.spawn(service.clone().deliver_webhooks());
         tracing::info!("listening on http://{address}");

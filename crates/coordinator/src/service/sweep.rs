@@ -30,7 +30,10 @@ impl Service {
     pub(super) async fn sweep(self: Arc<Self>) {
         let mut watches = HashMap::<CaseId, Watch>::new();
         loop {
-            self.open_queues().await.unwrap_or_else(log);
+            // Workers and verifiers may not make their own.
+            for lane in self.queues() {
+                self.coordinator.desk.bus().open(&lane).await.unwrap_or_else(log);
+            }
             self.index.catch_up().await.unwrap_or_else(log);
             let is_ours = |it: &Filing| self.provisions.roster.is_ours(it.summary.case.as_str(), Some(&it.keeper));
             let ours = self.index.open_filings().into_iter().filter(is_ours);
@@ -47,16 +50,21 @@ impl Service {
         }
     }
 
-    /// Workers and verifiers may not make their own.
-    async fn open_queues(&self) -> Result<(), BackendError> {
-        let bus = self.coordinator.desk.bus();
-        for lane in self.provisions.roster.lanes() {
-            bus.open(&lane).await?;
-            if let Lane::Checks(pool) = lane {
-                bus.open(&Lane::Runs(pool)).await?;
+    fn queues(&self) -> impl Iterator<Item = Lane> {
+        let with_runs = |lane: Lane| match lane {
+            Lane::Checks(ref pool) => vec![Lane::Runs(pool.clone()), lane],
+            lane => vec![lane],
+        };
+        self.provisions.roster.lanes().into_iter().flat_map(with_runs)
+    }
+
+    pub(super) async fn tidy_queues(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(self.provisions.settings.ack_time / 2).await;
+            for lane in self.queues().filter(|_| self.provisions.roster.is_ours("queues", None)).collect::<Vec<_>>() {
+                self.coordinator.desk.bus().tidy(&lane).await.unwrap_or_else(log);
             }
         }
-        Ok(())
     }
 
     async fn look_after(&self, filing: &Filing, watch: &mut Watch) -> Result<(), CoordinatorError> {
