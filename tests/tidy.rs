@@ -21,7 +21,8 @@ fn each_crate_uses_only_what_it_may() {
         ("verifier", "backend protocol repo tokio"),
         ("coordinator", "backend case http protocol repo report reqwest tokio"),
         ("client", "http protocol reqwest tokio"),
-        ("cli", "backend client coordinator guard protocol repo report tokio verifier worker"),
+        ("calibration", "protocol repo"),
+        ("cli", "backend calibration client coordinator guard protocol repo report tokio verifier worker"),
         ("testkit", "tokio"),
     ];
     assert_eq!(fs::read_dir(root().join("crates")).unwrap().count(), allowed.len());

@@ -119,7 +119,12 @@ fn a_verifier_cannot_end_a_workers_job_or_touch_a_journal() {
     let guarded = Guarded::start(&vendor);
     let (following, case) = open(&Project::with_defect(), &guarded.fleet);
     wait_until(|| vendor.requests().iter().any(|it| is_review(it, "correctness", 1)));
-    let clean = || Matter::End { hold: first_review(), outcome: Ok(Output::Review(Vec::new())), fallback: None };
+    let clean = || Matter::End {
+        hold: first_review(),
+        outcome: Ok(Output::Review(Vec::new())),
+        fallback: None,
+        briefing: None,
+    };
     assert_eq!(guarded.ask("verifier-default", Party::Worker, &case, clean()), None);
     assert!(guarded.ask("verifier-default", default_verifier(), &case, clean()).unwrap().contains("no such business"));
 

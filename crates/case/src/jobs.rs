@@ -25,6 +25,7 @@ impl Task {
                 (Role::Review(_), Output::Review(_))
                     | (Role::Draft(_), Output::Draft(_))
                     | (Role::Defence(_), Output::Defence(_))
+                    | (Role::Plant(_), Output::Errand(_))
             ),
             Self::Check(check) => matches!(
                 (check, output),
@@ -32,6 +33,7 @@ impl Task {
                     | (Check::Compare { .. }, Output::Compare(_))
                     | (Check::Rails(_), Output::Rails(_))
                     | (Check::Audit { .. }, Output::Audit(_))
+                    | (Check::Plant(_), Output::Errand(_))
             ),
         }
     }
@@ -44,6 +46,7 @@ pub(crate) enum Owner {
     Finding(usize),
     Suite(usize),
     Audit,
+    Errand(usize),
 }
 
 /// Whether a job is still wanted of the process that holds it.

@@ -5,18 +5,21 @@
 
 mod budget;
 mod docket;
+mod errands;
 mod finding;
 mod jobs;
 mod passes;
 mod rails;
 mod routes;
+mod stack;
 mod verdict;
 mod view;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use prosecute_protocol::{
-    Caps, Check, Conversation, Entry, Event, Hold, Job, JobId, Leave, Opening, Output, ReservationId, Timestamp, Usd,
+    Briefing, Caps, Check, Conversation, Entry, Event, Hold, Job, JobId, Leave, Opening, Output, ReservationId,
+    Timestamp, Usd, Yield,
 };
 
 use crate::budget::Budget;
@@ -53,6 +56,8 @@ pub struct Case {
     stopped: Option<String>,
     /// The jobs that each fallback model finished.
     fallbacks: BTreeMap<String, Vec<JobId>>,
+    briefings: BTreeSet<Briefing>,
+    errands: Vec<Option<Yield>>,
 }
 
 impl Case {
@@ -61,6 +66,8 @@ impl Case {
         let mut jobs = Jobs::default();
         let mut case = Self {
             rails: RailsState::start(&opening, &mut jobs),
+            errands: errands::start(&opening, &mut jobs),
+            briefings: BTreeSet::new(),
             opening,
             jobs,
             budget: Budget::default(),
@@ -88,7 +95,8 @@ impl Case {
     }
 
     pub fn apply(&mut self, event: Event, now: Timestamp) -> Vec<Effect> {
-        if let Event::Resumed { caps } = event {
+        if let Event::Resumed { caps, scores } = event {
+            self.opening.scores = scores.unwrap_or_else(|| std::mem::take(&mut self.opening.scores));
             return self.resume(caps, now);
         }
         if self.closed {
@@ -100,7 +108,7 @@ impl Case {
         self.elapsed_ms += now.saturating_sub(self.last_event_at);
         self.last_event_at = self.last_event_at.max(now);
         match event {
-            Event::Finished { job, output, fallback } => self.finish(&job, output, fallback),
+            Event::Finished { job, output, fallback, briefing } => self.finish(&job, output, fallback, briefing),
             Event::Failed { job, attempt, failure } => {
                 if self.jobs.fail(&job, attempt, failure) {
                     self.budget.abandon(&job);
@@ -183,13 +191,15 @@ impl Case {
         self.outstanding()
     }
 
-    fn finish(&mut self, job: &JobId, output: Output, fallback: Option<String>) {
+    fn finish(&mut self, job: &JobId, output: Output, fallback: Option<String>, briefing: Option<Briefing>) {
         let Some(owner) = self.jobs.finish(job, &output) else { return };
         self.budget.abandon(job);
         if let Some(model) = fallback {
             self.fallbacks.entry(model).or_default().push(job.clone());
         }
+        self.briefings.extend(briefing);
         match (owner, output) {
+            (Owner::Errand(index), Output::Errand(yielded)) => self.errands[index] = Some(yielded),
             (Owner::Review(review), Output::Review(claims)) => {
                 for raised in self.passes.record(review, claims) {
                     self.docket.admit(raised);

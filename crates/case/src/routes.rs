@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use prosecute_protocol::text::digest;
-use prosecute_protocol::{Check, Job, JobId, Lane, Means, Opening, Pool, Role, Route, ServedModel};
+use prosecute_protocol::{Check, Job, JobId, Lane, Opening, Pool, Route, ServedModel};
 
 use crate::jobs::{Owner, Slot, Task};
 use crate::{Case, Effect};
@@ -47,6 +47,7 @@ impl Case {
     fn pool_for(&self, slot: &Slot) -> Pool {
         let path = match (&slot.task, slot.owner) {
             (_, Owner::Finding(finding)) => self.docket.path_of(finding),
+            (_, Owner::Errand(index)) => self.opening.charge.errands[index].path(),
             (Task::Check(Check::Rails(suite)), _) => &suite.project,
             (Task::Check(Check::Audit { suites, .. }), _) => suites.first().map_or("", |suite| &suite.project),
             _ => "",
@@ -77,7 +78,7 @@ impl Case {
         for (id, slot) in self.jobs.open().filter(|_| !self.closed).filter_map(|id| Some((id, self.jobs.slot(id)?))) {
             lanes.extend(self.lane(id));
             if let Task::Converse(conversation) = &slot.task
-                && matches!(&conversation.role, Role::Draft(brief) if brief.means != Means::Trace)
+                && conversation.role.may_run()
             {
                 lanes.insert(Lane::Checks(self.pool_for(slot)));
             }

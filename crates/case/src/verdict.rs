@@ -60,8 +60,8 @@ impl Case {
     fn has_converged(&self) -> bool {
         let passes = self.pass_reports();
         let dry = passes.iter().rev().take_while(|pass| pass.dry).count();
-        self.opening.charge.chunks.is_empty()
-            || (dry >= DRY_PASSES_NEEDED as usize && passes.iter().all(|pass| pass.complete))
+        let is_dry = dry >= DRY_PASSES_NEEDED as usize && passes.iter().all(|pass| pass.complete);
+        (is_dry || self.opening.charge.chunks.is_empty()) && self.unfinished_errands().next().is_none()
     }
 
     /// A failure that is not just the echo of a cap or of another failure.
@@ -88,7 +88,8 @@ impl Case {
         if let Some((finding, failure)) = undecided {
             return Some(format!("finding {} is undecided: {}", finding.id, failure.message));
         }
-        self.rails_obstacle().or_else(|| self.jobs.halt().map(|failure| failure.message.clone()))
+        let errand = || self.unfinished_errands().find_map(|job| self.own_failure(&job));
+        self.rails_obstacle().or_else(|| self.jobs.halt().or_else(errand).map(|failure| failure.message.clone()))
     }
 
     pub(crate) fn judge(&self) -> Judgement {
@@ -102,7 +103,10 @@ impl Case {
         }
         if self.has_converged() && self.rails_obstacle().is_none() && !self.rails.is_running(&self.jobs) {
             return match self.gating().count() {
-                0 => plain(Verdict::Pass, self.reason_to_pass()),
+                0 => match self.unmet_demand() {
+                    Some(demand) => plain(Verdict::Blocked, demand),
+                    None => plain(Verdict::Pass, self.reason_to_pass()),
+                },
                 gating => plain(Verdict::Fail, format!("{} at or above the gate", count(gating, "verified finding"))),
             };
         }
@@ -119,7 +123,9 @@ impl Case {
 
     fn reason_to_pass(&self) -> String {
         let charge = &self.opening.charge;
-        if self.opening.model.is_none() {
+        if !charge.errands.is_empty() {
+            "the errands of a calibration are done; no change was reviewed".to_owned()
+        } else if self.opening.model.is_none() {
             let status = self.rails.report(&self.opening, &self.jobs).status;
             let tests =
                 if status == RailsStatus::Green { "the tests are green" } else { "not all tests gave a result" };

@@ -71,6 +71,9 @@ impl Case {
             cap: judgement.cap,
             model: self.opening.model.clone(),
             fallbacks: self.fallbacks.iter().map(fallback).collect(),
+            stack: self.stack(),
+            calibration: self.calibration(),
+            errands: self.yields(),
             compared: Some(charge.compared.clone()),
             passes: self.pass_reports(),
             spend: budget.spend(self.opening.priced),
@@ -114,7 +117,7 @@ impl Case {
         }
     }
 
-    fn cause(&self, job: &JobId) -> String {
+    pub(crate) fn cause(&self, job: &JobId) -> String {
         let failure = self.jobs.failure(job).filter(|failure| failure.kind != FailureKind::Withheld);
         failure.map_or(NOT_REACHED, |failure| &failure.message).to_owned()
     }

@@ -39,6 +39,9 @@ pub(crate) struct Launch {
     /// The service that has the case. None for one that runs here.
     #[serde(default)]
     pub(crate) server: Option<String>,
+    /// Such a case is never taken for the last one.
+    #[serde(default)]
+    pub(crate) is_calibration: bool,
 }
 
 /// What a case is billed under.
@@ -73,6 +76,7 @@ impl Launch {
             running: RunningArgs::default(),
             names: None,
             server: None,
+            is_calibration: false,
         }
     }
 
@@ -116,7 +120,7 @@ pub(crate) fn find(state: &StateDir, id: Option<&str>, directory: &Path) -> Resu
     let Some(id) = id else {
         let root = work_tree_root(directory).map(|root| root.display().to_string());
         return cases
-            .find(|(_, launch)| root.is_none() || launch.root == root)
+            .find(|(_, launch)| !launch.is_calibration && (root.is_none() || launch.root == root))
             .ok_or(CliError::NoCases(state.path().into()));
     };
     let mut matching = cases.filter(|(case, _)| case.as_str().starts_with(id));

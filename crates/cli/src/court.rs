@@ -10,6 +10,7 @@ use prosecute_backend::embedded::{Channels, FileBlobs, SledJournal, StateDir};
 use prosecute_backend::{Staff, now};
 use prosecute_coordinator::{Coordinator, News, Outbox, Webhooks};
 use prosecute_protocol::{CaseId, Party, Pool, Report};
+use prosecute_report::manifest::Signer;
 use prosecute_verifier::{Backend, Limits, Options, Verifier};
 use prosecute_worker::{Model, Worker};
 use tokio::sync::mpsc;
@@ -21,7 +22,7 @@ use crate::cases::Launch;
 use crate::error::CliError;
 use crate::process::{Interruptions, Runner};
 use crate::progress::Display;
-use crate::{models, webhooks};
+use crate::{manifest, models, webhooks};
 
 const SCRIPT_TIME_USUAL: Duration = Duration::from_secs(120);
 const SCRIPT_MEMORY_MIB_USUAL: u64 = 4096;
@@ -36,6 +37,13 @@ pub(crate) struct Court {
     news: mpsc::Receiver<News>,
     state: StateDir,
     pub(crate) coordinator: Arc<Coordinator>,
+}
+
+/// Where a verdict goes besides the report.
+#[derive(Default)]
+pub(crate) struct Outlets {
+    pub(crate) webhooks: Webhooks,
+    pub(crate) signer: Option<Signer>,
 }
 
 pub(crate) fn start_verifier(
@@ -93,7 +101,7 @@ impl Court {
         case: &CaseId,
         launch: &Launch,
         (worker, verifier): (Option<Worker>, Option<Verifier>),
-        webhooks: Webhooks,
+        Outlets { webhooks, signer }: Outlets,
     ) -> Result<Report, CliError> {
         let (verifier, coordinator, state) = (verifier.map(Arc::new), &self.coordinator, &self.state);
         let staff = |party, slots| Staff::local(self.channels.join(party), Arc::new(FileBlobs::new(state)), slots);
@@ -123,10 +131,12 @@ impl Court {
         verifier.inspect(|verifier| verifier.clean_up());
         self.runner.wait(async {
             let (closing, report) = (closing?, coordinator.report(case).await?);
+            let opening = coordinator.load(case).await?;
+            let envelope = prosecute_report::manifest::manifest(&opening, &report, now(), signer.as_ref());
+            envelope.iter().try_for_each(|envelope| manifest::keep(state, case, envelope))?;
             let Some(revision) = closing else { return Ok(report) };
             state.set_report(case, Some(&report))?;
-            let caps = coordinator.load(case).await?.caps;
-            let notice = prosecute_report::escalation(&report, caps, &launch.origin(&report), None, now());
+            let notice = prosecute_report::escalation(&report, &opening, &launch.origin(&report), None, now());
             if !webhooks.is_empty() {
                 let outbox = Outbox::new(state.outbox(), webhooks);
                 tokio::select! {

@@ -4,10 +4,12 @@ use std::io;
 use std::path::PathBuf;
 
 use prosecute_backend::BackendError;
+use prosecute_calibration::CalibrationError;
 use prosecute_client::ClientError;
 use prosecute_coordinator::{CoordinatorError, ServiceError, TeamsError, WebhookError};
-use prosecute_protocol::{BadName, FindingId};
+use prosecute_protocol::{BadName, CaseId, FindingId};
 use prosecute_repo::RepoError;
+use prosecute_report::manifest::KeyError;
 use prosecute_verifier::VerifierError;
 use prosecute_worker::{ModelError, ModelName, PriceError};
 
@@ -50,6 +52,30 @@ pub(crate) enum CliError {
     NoWaiverName,
     #[error("cannot write {}: {cause}; if it exists, edit it or remove it", path.display())]
     Init { path: PathBuf, cause: io::Error },
+    #[error("a calibration is many cases, so it takes neither --record nor --manifest; leave that out")]
+    NotOneCase,
+    #[error(
+        "{0:?} is no file, and no model or fingerprint that was calibrated here; give --against the JSON of a calibration"
+    )]
+    NoMeasurement(String),
+    #[error("the calibration was interrupted, and has no score; the same --seed plants the same again")]
+    Interrupted,
+    #[error(
+        "--signing-key (PROSECUTE_SIGNING_KEY) is neither a key in PEM nor a file that can be read; correct it, or unset it"
+    )]
+    NoSigningKey,
+    #[error("anyone can write a manifest, so give the signer's public key with --key, or pass --allow-unsigned")]
+    NoPublicKey,
+    #[error(
+        "case {0} has no manifest, since it has no verdict yet or serves a calibration; `prosecute resume` gives it one"
+    )]
+    NoManifest(CaseId),
+    #[error("cannot write {}: {cause}; check its directory", path.display())]
+    File { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Key(#[from] KeyError),
+    #[error(transparent)]
+    Calibration(#[from] CalibrationError),
     #[error("{0}")]
     Trial(String),
     #[error("cannot write the result: {0}; `prosecute show` prints it again")]

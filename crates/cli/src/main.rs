@@ -3,12 +3,14 @@
 //! Invariant: no rules. It never decides a verdict, and any error of its own exits 1.
 
 mod args;
+mod calibrate;
 mod cases;
 mod court;
 mod demo;
 mod doctor;
 mod error;
 mod guard;
+mod manifest;
 mod models;
 mod output;
 mod process;
@@ -65,6 +67,8 @@ fn execute(cli: Cli) -> Result<u8, CliError> {
         Command::Show(arguments) => show::show(&arguments, &state?, cli.format),
         Command::Replay(arguments) => show::replay(&arguments, &state?, cli.format),
         Command::Rails(arguments) => run::rails(*arguments, &state?, cli.format),
+        Command::Calibrate(arguments) => calibrate::calibrate(*arguments, &state?, cli.format),
+        Command::Verify(arguments) => manifest::verify(&arguments, cli.format),
         Command::Doctor(arguments) => doctor::doctor(*arguments, &state?, cli.format),
         Command::Init(arguments) => doctor::init(&arguments),
         Command::Guard(arguments) => Ok(guard::guard(&arguments)),

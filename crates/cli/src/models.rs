@@ -4,6 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use prosecute_backend::Limits;
+use prosecute_protocol::{AskedCaps, Caps};
 use prosecute_worker::{Model, ModelName, ModelSettings, Price, PriceTable};
 
 use crate::args::{ModelArgs, PaceArgs};
@@ -57,4 +58,13 @@ pub(crate) fn prepare(model: &ModelSettings, fallbacks: &[ModelSettings]) -> Res
 
 pub(crate) fn limits(pace: PaceArgs) -> Limits {
     Limits { requests: pace.rpm, input_tokens: pace.tpm, output_tokens: pace.output_tpm, concurrency: None }
+}
+
+/// The defaults, with what was asked for.
+pub(crate) fn caps(asked: AskedCaps, model: Option<&ModelName>, price: Option<Price>) -> Result<Caps, CliError> {
+    let caps = Caps::usual(price.is_some()).with(asked);
+    match model {
+        Some(name) if caps.usd.is_some() && price.is_none() => Err(CliError::NoPrice(name.clone())),
+        _ => Ok(caps),
+    }
 }

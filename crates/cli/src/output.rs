@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
+use std::path::Path;
 
 use prosecute_protocol::{Report, Status, Verdict};
 use prosecute_report::inert;
@@ -24,6 +25,10 @@ pub(crate) fn print(text: &str) -> Result<(), CliError> {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(CliError::Output(error)),
         _ => Ok(()),
     }
+}
+
+pub(crate) fn write_file(path: &Path, text: &str) -> Result<(), CliError> {
+    std::fs::write(path, text).map_err(|cause| CliError::File { path: path.to_owned(), cause })
 }
 
 /// A closed stderr is no reason to stop a case.

@@ -36,6 +36,11 @@ impl Interruptions {
         Ok(Self([listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?]))
     }
 
+    /// The runtime needs a moment to hear of one.
+    pub(crate) async fn have_come(&mut self) -> bool {
+        tokio::time::timeout(std::time::Duration::from_millis(2), self.next()).await.is_ok()
+    }
+
     pub(crate) async fn next(&mut self) {
         let [interrupt, terminate] = &mut self.0;
         tokio::select! {

@@ -6,26 +6,32 @@ use std::time::Duration;
 
 use prosecute_backend::embedded::{FileBlobs, StateDir};
 use prosecute_protocol::text::count;
-use prosecute_protocol::{Caps, CaseId, Opening, Plan, REPORT_SCHEMA, Report, Waiver};
+use prosecute_protocol::{Caps, CaseId, Opening, Plan, REPORT_SCHEMA, Report, Score, Waiver};
 use prosecute_repo::{Change, DiffSource, Input, user_name};
 use prosecute_report::inert;
 use prosecute_verifier::Backend;
 use prosecute_worker::{ModelName, ModelSettings, Price, estimate};
 
-use crate::args::{Format, InputArgs, ModelArgs, ResumeArgs, RunArgs, SandboxChoice};
+use crate::args::{
+    Format, InputArgs, ManifestArgs, ModelArgs, ResumeArgs, RunArgs, SandboxChoice, SigningArgs, WebhookArgs,
+};
+use crate::calibrate::Archive;
 use crate::cases::{self, Launch, Names};
-use crate::court::{Court, start_verifier};
+use crate::court::{Court, Outlets, start_verifier};
 use crate::error::CliError;
 use crate::models::{self, OUTPUT_TOKENS_USUAL, absolute, price};
-use crate::{output, submit, webhooks};
+use crate::{manifest, output, submit, webhooks};
 
 const RECORDED: &str = "the model's replies are recorded ones; the loop and every sandbox run are live";
 
-pub(crate) fn run(arguments: RunArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
+pub(crate) fn run(mut arguments: RunArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
     if arguments.dry_run {
         return dry_run(&arguments, state, format).map(|()| 0);
     }
-    conclude(&prosecute(arguments, state)?, format)
+    let manifest = std::mem::take(&mut arguments.manifest);
+    let change = gather(&arguments, &manifest, state)?;
+    let (settings, fallbacks) = models::settings(&arguments.model, arguments.pace)?;
+    conclude(&open_case(arguments, change, Some(settings), fallbacks, state)?, &manifest, state, format)
 }
 
 /// A case with no model and nothing for lenses to read.
@@ -34,18 +40,27 @@ pub(crate) fn rails(mut arguments: RunArgs, state: &StateDir, format: Format) ->
     if arguments.dry_run {
         return run(arguments, state, format);
     }
-    let change = Change::gather(&input(&arguments.input, Some(&arguments.model), state)?)?;
-    conclude(&open_case(arguments, change, None, Vec::new(), state)?, format)
+    let manifest = std::mem::take(&mut arguments.manifest);
+    let change = gather(&arguments, &manifest, state)?;
+    conclude(&open_case(arguments, change, None, Vec::new(), state)?, &manifest, state, format)
 }
 
-fn conclude(report: &Report, format: Format) -> Result<u8, CliError> {
+fn gather(arguments: &RunArgs, manifest: &ManifestArgs, state: &StateDir) -> Result<Change, CliError> {
+    manifest.prepare()?;
+    let mut input = run_input(arguments, state)?;
+    input.own_files.extend(manifest.manifest.clone());
+    Ok(Change::gather(&input)?)
+}
+
+fn conclude(report: &Report, wanted: &ManifestArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
+    report.case.iter().try_for_each(|case| wanted.write(|| manifest::kept(state, case)))?;
     output::report(report, format)?;
     output::suggest(report, None, true);
     Ok(report.verdict.exit_code())
 }
 
 pub(crate) fn prosecute(arguments: RunArgs, state: &StateDir) -> Result<Report, CliError> {
-    let change = Change::gather(&input(&arguments.input, Some(&arguments.model), state)?)?;
+    let change = Change::gather(&run_input(&arguments, state)?)?;
     let (settings, fallbacks) = models::settings(&arguments.model, arguments.pace)?;
     open_case(arguments, change, Some(settings), fallbacks, state)
 }
@@ -78,7 +93,7 @@ fn open_case(
     let price = settings.as_ref().and_then(|settings| settings.price);
     let caps = first_caps(&arguments, &change, price)?;
     let model = settings.as_ref().map(|settings| models::prepare(settings, &fallbacks)).transpose()?;
-    let (webhooks, names) = (webhooks::prepare(&arguments.webhooks)?, Names::of(&arguments.input, &change));
+    let (outlets, names) = (outlets(&arguments.webhooks, &arguments.signing)?, Names::of(&arguments.input, &change));
     state.create()?;
     let has_tests =
         change.projects().iter().any(|project| project.suite.is_some()) && arguments.input.rails_result.is_none();
@@ -120,26 +135,37 @@ fn open_case(
         executable,
         charge,
         origin: None,
+        scores: scores(&launch, state),
     };
     announce(&case, opening.model.as_deref(), opening.caps);
     court.wait(court.coordinator.open(opening))?;
     launch.save(state, &case)?;
-    court.sit(&case, &launch, (worker, verifier), webhooks)
+    court.sit(&case, &launch, (worker, verifier), outlets)
+}
+
+fn outlets(webhooks: &WebhookArgs, signing: &SigningArgs) -> Result<Outlets, CliError> {
+    Ok(Outlets { webhooks: webhooks::prepare(webhooks)?, signer: signing.signer()? })
+}
+
+fn scores(launch: &Launch, state: &StateDir) -> Vec<Score> {
+    launch.root.as_ref().map(|root| Archive::of(state, root.as_ref()).scores()).unwrap_or_default()
 }
 
 pub(crate) fn resume(arguments: ResumeArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
+    arguments.manifest.prepare()?;
+    let wanted = (&arguments.manifest, format);
     if let Some((server, case)) = arguments.server.as_ref().zip(arguments.case.as_ref()) {
         let case = case.parse()?;
-        return submit::resume(server, &case, arguments.caps, state.cases()?.contains(&case).then_some(state), format);
+        return submit::resume(server, &case, arguments.caps, state.cases()?.contains(&case).then_some(state), wanted);
     }
     let (case, mut launch) = cases::find(state, arguments.case.as_deref(), &arguments.repo)?;
     if let Some(server) = &launch.server {
-        return submit::resume(server, &case, arguments.caps, Some(state), format);
+        return submit::resume(server, &case, arguments.caps, Some(state), wanted);
     }
-    let webhooks = webhooks::prepare(&arguments.webhooks)?;
+    let outlets = outlets(&arguments.webhooks, &arguments.signing)?;
     if let Some(report) = state.report(&case)?.filter(Report::is_final) {
         output::tell(format_args!("case {case} has its verdict already, on the change as it was then"));
-        return conclude(&report, format);
+        return conclude(&report, &arguments.manifest, state, format);
     }
     (launch.pace, launch.running) = (arguments.pace.or(launch.pace), arguments.running.or(launch.running));
     if let Some(model) = &mut launch.model {
@@ -160,12 +186,12 @@ pub(crate) fn resume(arguments: ResumeArgs, state: &StateDir, format: Format) ->
     launch.save(state, &case)?;
     announce(&case, opening.model.as_deref(), opening.caps);
     state.set_report(&case, None)?;
-    court.wait(court.coordinator.resume(&case, opening.caps))?;
-    conclude(&court.sit(&case, &launch, (worker, verifier), webhooks)?, format)
+    court.wait(court.coordinator.resume(&case, opening.caps, scores(&launch, state)))?;
+    conclude(&court.sit(&case, &launch, (worker, verifier), outlets)?, &arguments.manifest, state, format)
 }
 
 fn dry_run(arguments: &RunArgs, state: &StateDir, format: Format) -> Result<(), CliError> {
-    let change = Change::gather(&input(&arguments.input, Some(&arguments.model), state)?)?;
+    let change = Change::gather(&run_input(arguments, state)?)?;
     let price = price(&arguments.model)?;
     first_caps(arguments, &change, price)?;
     print_plan(&change, price, format)
@@ -198,9 +224,18 @@ pub(crate) fn announce(case: &CaseId, model: Option<&str>, Caps { passes, usd, t
     output::tell(inert(&format!("case {case}: {what}")));
 }
 
+/// `prosecute run > report.json` makes the file before we look.
+pub(crate) fn redirections() -> impl Iterator<Item = PathBuf> {
+    ["/proc/self/fd/1", "/proc/self/fd/2"].into_iter().filter_map(|link| fs::read_link(link).ok())
+}
+
+pub(crate) fn run_input(arguments: &RunArgs, state: &StateDir) -> Result<Input, CliError> {
+    let mut input = input(&arguments.input, Some(&arguments.model), state)?;
+    input.own_files.extend(arguments.signing.file());
+    Ok(input)
+}
+
 pub(crate) fn input(given: &InputArgs, model: Option<&ModelArgs>, state: &StateDir) -> Result<Input, CliError> {
-    // `prosecute run > report.json` makes the file before we look.
-    let redirections = ["/proc/self/fd/1", "/proc/self/fd/2"].into_iter().filter_map(|link| fs::read_link(link).ok());
     let of_model =
         |it: &ModelArgs| [it.record.clone(), it.model.as_ref().and_then(ModelName::recording), it.prices.clone()];
     let named = model.into_iter().flat_map(of_model).chain([given.spec.clone()]);
@@ -222,15 +257,11 @@ pub(crate) fn input(given: &InputArgs, model: Option<&ModelArgs>, state: &StateD
         rails_result: given.rails_result.clone(),
         all_projects: false,
         chunk_lines: given.chunk_lines,
-        own_files: named.flatten().chain(redirections).chain([state.path().to_owned()]).collect(),
+        own_files: named.flatten().chain(redirections()).chain([state.path().to_owned()]).collect(),
     })
 }
 
 /// A flag overrides base's policy, and that the default.
 fn first_caps(arguments: &RunArgs, change: &Change, price: Option<Price>) -> Result<Caps, CliError> {
-    let caps = Caps::usual(price.is_some()).with(arguments.caps.asked().or(change.caps()));
-    match &arguments.model.model {
-        Some(name) if caps.usd.is_some() && price.is_none() => Err(CliError::NoPrice(name.clone())),
-        _ => Ok(caps),
-    }
+    models::caps(arguments.caps.asked().or(change.caps()), arguments.model.model.as_ref(), price)
 }

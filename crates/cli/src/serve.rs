@@ -76,6 +76,7 @@ pub(crate) fn coordinator(arguments: CoordinatorArgs, state: &StateDir) -> Resul
         retention: arguments.retention,
         model: arguments.model.map(|name| name.to_string()),
         public_url: arguments.public_url,
+        signer: arguments.signing.signer()?,
         open_cases: arguments.open_cases,
         requests_a_second: arguments.requests_a_second,
     };

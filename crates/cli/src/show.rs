@@ -11,7 +11,7 @@ use crate::args::{Format, ReplayArgs, ShowArgs};
 use crate::cases::{self, Launch};
 use crate::court::{Court, start_verifier};
 use crate::error::CliError;
-use crate::{output, submit};
+use crate::{manifest, output, submit};
 
 #[derive(Serialize)]
 struct Replay<'a> {
@@ -56,6 +56,7 @@ fn find_finding(state: &StateDir, id: &str, kind: &'static str) -> Result<(Findi
 
 pub(crate) fn show(arguments: &ShowArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
     if let Some((server, case)) = arguments.server.as_ref().zip(arguments.id.as_ref()) {
+        submit::write_manifest(server, &case.parse()?, &arguments.manifest)?;
         return output::report(&submit::report(server, &case.parse()?)?, format).map(|()| 0);
     }
     match cases::find(state, arguments.id.as_deref(), &arguments.repo) {
@@ -66,7 +67,14 @@ pub(crate) fn show(arguments: &ShowArgs, state: &StateDir, format: Format) -> Re
                 _ => prosecute_report::finding(&finding, output::width()),
             })?;
         }
-        found => output::report(&found.and_then(|(case, launch)| report_of(state, &case, &launch))?, format)?,
+        found => {
+            let (case, launch) = found?;
+            match &launch.server {
+                Some(server) => submit::write_manifest(server, &case, &arguments.manifest)?,
+                None => arguments.manifest.write(|| manifest::kept(state, &case))?,
+            }
+            output::report(&report_of(state, &case, &launch)?, format)?;
+        }
     }
     Ok(0)
 }

@@ -10,7 +10,7 @@ use prosecute_protocol::{Accepted, Caps, CaseId, Report, Submission};
 use prosecute_repo::Change;
 use prosecute_report::inert;
 
-use crate::args::{CancelArgs, CapArgs, Format, SandboxChoice, SubmitArgs};
+use crate::args::{CancelArgs, CapArgs, Format, ManifestArgs, SandboxChoice, SubmitArgs};
 use crate::cases::{Launch, Names};
 use crate::error::CliError;
 use crate::process::{Interruptions, Runner};
@@ -29,7 +29,10 @@ pub(crate) fn remote(server: &str, patience: Option<Duration>) -> Result<Remote,
 
 pub(crate) fn submit(arguments: SubmitArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
     let remote = remote(&arguments.server, Some(arguments.patience))?;
-    let change = Change::gather(&run::input(&arguments.input, None, state)?)?;
+    let mut input = run::input(&arguments.input, None, state)?;
+    input.own_files.extend(arguments.manifest.manifest.clone());
+    (!arguments.dry_run).then(|| arguments.manifest.prepare()).transpose()?;
+    let change = Change::gather(&input)?;
     if arguments.dry_run {
         let price = arguments.model.and_then(|name| name.price(&prosecute_worker::PriceTable::load(None).ok()?));
         return run::print_plan(&change, price, format).map(|()| 0);
@@ -60,7 +63,7 @@ pub(crate) fn submit(arguments: SubmitArgs, state: &StateDir, format: Format) ->
     // With these, `show`, `replay` and `resume` need no more than after `run`.
     launch.save(state, &accepted.summary.case)?;
     state.set_report(&accepted.summary.case, None)?;
-    runner.wait(attend(&remote, &arguments.server, &accepted, Some(state), format))
+    runner.wait(attend(&remote, &arguments.server, &accepted, Some(state), (&arguments.manifest, format)))
 }
 
 /// `state` is given where this machine has a record of the case.
@@ -69,36 +72,41 @@ pub(crate) fn resume(
     case: &CaseId,
     caps: CapArgs,
     state: Option<&StateDir>,
-    format: Format,
+    wanted: (&ManifestArgs, Format),
 ) -> Result<u8, CliError> {
     let remote = remote(server, None)?;
     Runner::new()?.wait(async {
         let accepted = remote.resume(case, caps.asked()).await?;
         state.map(|state| state.set_report(case, None)).transpose()?;
-        attend(&remote, server, &accepted, state, format).await
+        attend(&remote, server, &accepted, state, wanted).await
     })
 }
 
 /// Follows the case to its verdict. A signal cancels it, so that a CI job that was stopped stops paying.
+pub(crate) async fn follow(remote: &Remote, accepted: &Accepted) -> Result<Report, CliError> {
+    let (mut interruptions, case, mut display) = (Interruptions::listen()?, &accepted.summary.case, Display::new());
+    tokio::select! {
+        report = remote.follow(&accepted.summary, |progress| display.update(progress)) => Ok(report?),
+        () = interruptions.next() => {
+            let cancelling = async {
+                remote.cancel(case).await?;
+                Ok(remote.report(case).await?)
+            };
+            tokio::time::timeout(CANCEL_TIME_MAX, cancelling).await.unwrap_or(Err(CliError::NotCancelled))
+        }
+    }
+}
+
 async fn attend(
     remote: &Remote,
     server: &str,
     accepted: &Accepted,
     state: Option<&StateDir>,
-    format: Format,
+    (wanted, format): (&ManifestArgs, Format),
 ) -> Result<u8, CliError> {
-    let (mut interruptions, case) = (Interruptions::listen()?, &accepted.summary.case);
+    let case = &accepted.summary.case;
     run::announce(case, accepted.summary.model.as_deref(), Caps::usual(false).with(accepted.caps));
-    let mut display = Display::new();
-    let report = tokio::select! {
-        report = remote.follow(&accepted.summary, |progress| display.update(progress)) => report.map_err(CliError::from),
-        () = interruptions.next() => {
-            let cancelling = async { remote.cancel(case).await?; Ok(remote.report(case).await?) };
-            tokio::time::timeout(CANCEL_TIME_MAX, cancelling).await.unwrap_or(Err(CliError::NotCancelled))
-        }
-    };
-    drop(display);
-    let report = report.inspect_err(|_| {
+    let report = follow(remote, accepted).await.inspect_err(|_| {
         output::tell(format_args!(
             "The case may go on. To follow it: prosecute resume {case} --server {}",
             inert(server)
@@ -107,6 +115,10 @@ async fn attend(
     if let Some(Err(error)) = state.map(|state| state.set_report(case, Some(&report))) {
         output::tell(format_args!("warning: {error}"));
     }
+    if wanted.manifest.is_some() {
+        let manifest = remote.manifest(case).await?;
+        wanted.write(|| Ok(manifest))?;
+    }
     output::report(&report, format)?;
     output::suggest(&report, Some(server), state.is_some());
     Ok(report.verdict.exit_code())
@@ -114,6 +126,10 @@ async fn attend(
 
 pub(crate) fn report(server: &str, case: &CaseId) -> Result<Report, CliError> {
     Ok(Runner::new()?.wait(remote(server, None)?.report(case))?)
+}
+
+pub(crate) fn write_manifest(server: &str, case: &CaseId, wanted: &ManifestArgs) -> Result<(), CliError> {
+    wanted.write(|| Ok(Runner::new()?.wait(remote(server, None)?.manifest(case))?))
 }
 
 pub(crate) fn cancel(arguments: &CancelArgs, format: Format) -> Result<u8, CliError> {

@@ -13,7 +13,7 @@ use prosecute_protocol::limits::{BLOBS_ASKED_MAX, MIB, SUBMISSION_BYTES_MAX};
 use prosecute_protocol::time::Span;
 use prosecute_protocol::{
     Accepted, AskedCaps, BlobError, BlobId, BlobList, BlobStore, CaseId, CaseSummary, Grouping, Problem, Report,
-    SpendTable, Submission,
+    RepositoryScore, SpendTable, Submission,
 };
 use reqwest::Method;
 use tokio::task::block_in_place;
@@ -137,6 +137,14 @@ impl Remote {
 
     pub async fn report(&self, case: &CaseId) -> Result<Report, ClientError> {
         self.json(&Call::new(Method::GET, &format!("cases/{case}/report"))).await
+    }
+
+    pub async fn manifest(&self, case: &CaseId) -> Result<serde_json::Value, ClientError> {
+        self.json(&Call::new(Method::GET, &format!("cases/{case}/manifest"))).await
+    }
+
+    pub async fn enter_score(&self, score: &RepositoryScore) -> Result<(), ClientError> {
+        self.whole(&Call::new(Method::PUT, "scores").json(score)).await.map(drop)
     }
 
     pub async fn spend(&self, by: Grouping, span: &Span) -> Result<SpendTable, ClientError> {

@@ -65,11 +65,15 @@ impl Coordinator {
                 held.decide(|case| counts(case).then(|| Event::Settle { id: id.clone(), cost: *cost })).await?;
                 Answer::Noted
             }
-            Matter::End { hold, outcome: Ok(output), fallback } => {
-                let (job, fallback) = (&hold.job, fallback.as_ref().filter(|_| *from == Party::Worker));
-                let event =
-                    || Event::Finished { job: job.clone(), output: output.clone(), fallback: fallback.cloned() };
-                held.decide(|case| case.awaits(job).then(event)).await?;
+            Matter::End { hold, outcome: Ok(output), fallback, briefing } => {
+                let (fallback, briefing) = if *from == Party::Worker { (fallback, briefing) } else { (&None, &None) };
+                let event = || Event::Finished {
+                    job: hold.job.clone(),
+                    output: output.clone(),
+                    fallback: fallback.clone(),
+                    briefing: briefing.clone(),
+                };
+                held.decide(|case| case.awaits(&hold.job).then(event)).await?;
                 Answer::Noted
             }
             Matter::End { hold, outcome: Err(failure), .. } => {

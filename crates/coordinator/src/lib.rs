@@ -18,7 +18,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use prosecute_backend::{BackendError, Bus, Desk, Journal, Question, Revision, now};
-use prosecute_protocol::{Caps, CaseId, Event, Opening, Progress, Report};
+use prosecute_protocol::{Caps, CaseId, Event, Opening, Progress, Report, Score};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -92,8 +92,8 @@ impl Coordinator {
     }
 
     /// Goes on with a case that no process serves any more.
-    pub async fn resume(&self, id: &CaseId, caps: Caps) -> Result<(), CoordinatorError> {
-        self.cases.hold(id).await?.decide(|_| Some(Event::Resumed { caps })).await
+    pub async fn resume(&self, id: &CaseId, caps: Caps, scores: Vec<Score>) -> Result<(), CoordinatorError> {
+        self.cases.hold(id).await?.decide(|_| Some(Event::Resumed { caps, scores: Some(scores.clone()) })).await
     }
 
     /// The report as things stand.

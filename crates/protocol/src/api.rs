@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use crate::finding::words;
 use crate::money::as_dollars;
-use crate::{AskedCaps, BlobId, CaseId, Charge, Origin, Pool, ServedModel, Spend, Timestamp, Usd, Verdict};
+use crate::{AskedCaps, BlobId, CaseId, Charge, Origin, Pool, Score, ServedModel, Spend, Timestamp, Usd, Verdict};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Submission {
@@ -157,4 +157,16 @@ pub struct Problem {
     pub code: String,
     /// The cause and the remedy.
     pub message: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct RepositoryScore {
+    pub repository: String,
+    pub score: Score,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ScoreList {
+    /// The last of each stack, newest first.
+    pub scores: Vec<Score>,
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{BlobId, CaseId, Dollars, Lens, Rails, Severity, Team, Usd};
+use crate::{BlobId, CaseId, Demand, Dollars, Errand, Lens, Provenance, Rails, Score, Severity, Team, Usd};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Opening {
@@ -19,6 +19,9 @@ pub struct Opening {
     /// None for a case of `prosecute run`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
+    /// Those of its repository, newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scores: Vec<Score>,
 }
 
 /// Whose case it is, in a service.
@@ -47,6 +50,18 @@ pub struct Charge {
     /// One for each touched project. Only a service has pools.
     #[serde(default)]
     pub routes: Vec<Route>,
+    /// Changed lines to a chunk, at most.
+    #[serde(default)]
+    pub chunk_lines: usize,
+    #[serde(default)]
+    pub provenance: Provenance,
+    #[serde(default)]
+    pub demand: Demand,
+    /// Whether it serves a calibration, so that nobody is paged about it and no manifest vouches for it.
+    #[serde(default)]
+    pub is_calibration: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errands: Vec<Errand>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Caps, Cost, Failure, Hold, JobId, Opening, Output, ReservationId, Timestamp};
+use crate::{Briefing, Caps, Cost, Failure, Hold, JobId, Opening, Output, ReservationId, Score, Timestamp};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -20,6 +20,9 @@ pub enum Event {
         /// The model that stood in for the case's own, which was down.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         fallback: Option<String>,
+        /// Of the worker that held it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        briefing: Option<Briefing>,
     },
     Failed {
         job: JobId,
@@ -53,6 +56,9 @@ pub enum Event {
     /// is tried again.
     Resumed {
         caps: Caps,
+        /// The repository's, which may have been calibrated since. None leaves them as they are.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        scores: Option<Vec<Score>>,
     },
 }
 

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::digest;
 use crate::{
-    BlobId, CaseId, Check, Conversation, Cost, Failure, Job, JobId, Leave, Output, Pool, ProcessId, ReservationId,
-    RunRequest,
+    BlobId, Briefing, CaseId, Check, Conversation, Cost, Failure, Job, JobId, Leave, Output, Pool, ProcessId,
+    ReservationId, RunRequest,
 };
 
 /// Who is speaking. It is read from the subject of a message, which the broker's permissions vouch for.
@@ -124,6 +124,8 @@ pub enum Matter {
         hold: Hold,
         outcome: Result<Output, Failure>,
         fallback: Option<String>,
+        #[serde(default)]
+        briefing: Option<Briefing>,
     },
     Blob(BlobId),
 }

@@ -149,6 +149,10 @@ impl JobId {
         Self(format!("rails_{suite}"))
     }
 
+    pub fn errand(index: usize) -> Self {
+        Self(format!("errand_{index}"))
+    }
+
     pub fn audit(serial: usize) -> Self {
         Self(if serial == 0 { "audit".to_owned() } else { format!("audit_{serial}") })
     }

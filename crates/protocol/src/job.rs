@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Audit, BlobId, CaseId, Claim, Defence, Draft, Edit, Experiment, FindingId, JobId, Lens, Pool, RailsRuns,
-    Reproduction, Side, Suite, Trial,
+    Audit, BlobId, CaseId, Claim, Defence, Draft, Edit, Experiment, FindingId, JobId, Lens, PlantCheck, PlantTask,
+    Pool, RailsRuns, Reproduction, Side, Suite, Trial, Yield,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -36,6 +36,14 @@ pub enum Role {
     Review(ReviewBrief),
     Draft(Box<DraftBrief>),
     Defence(Box<DefenceBrief>),
+    Plant(Box<PlantTask>),
+}
+
+impl Role {
+    /// Whether it has the `run` tool, and so needs a verifier.
+    pub fn may_run(&self) -> bool {
+        matches!(self, Self::Plant(_)) || matches!(self, Self::Draft(brief) if brief.means != Means::Trace)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -90,6 +98,7 @@ pub enum Check {
         others: Vec<(FindingId, Experiment)>,
     },
     Rails(Suite),
+    Plant(Box<PlantCheck>),
     /// Looks for hollow tests and surviving mutants, with suites that are green.
     Audit {
         suites: Vec<Suite>,
@@ -135,6 +144,7 @@ pub enum Output {
     Compare(Option<FindingId>),
     Rails(RailsRuns),
     Audit(Audit),
+    Errand(Yield),
 }
 
 /// Why a job has no output. It is our failure, and says nothing about the change.

@@ -24,6 +24,10 @@ pub const NAME_BYTES_MAX: usize = 255;
 /// In one question about which blobs a service lacks.
 pub const BLOBS_ASKED_MAX: usize = 1000;
 
+/// In one calibration.
+pub const PLANTS_MAX: usize = 200;
+pub const CATEGORIES_MAX: usize = 32;
+pub const ERRANDS_MAX: usize = 1024;
 pub const PASSES_MAX: u32 = 100;
 pub const TIME_MS_MAX: u64 = 30 * 24 * 60 * 60 * 1000;
 pub const REVIEW_FINDINGS_MAX: usize = 100;

@@ -6,8 +6,8 @@ use utoipa::ToSchema;
 use crate::finding::words;
 use crate::money::as_dollars;
 use crate::{
-    Cap, CaseId, Compared, Defence, Evidence, Excerpt, FileSummary, FindingId, JobId, KillReason, Lens, RailsReport,
-    RailsStatus, Reproduction, Severity, Side, Status, Trial, Usd,
+    Calibration, Cap, CaseId, Compared, Defence, Evidence, Excerpt, FileSummary, FindingId, JobId, KillReason, Lens,
+    RailsReport, RailsStatus, Reproduction, Severity, Side, Stack, Status, Trial, Usd, Yield,
 };
 
 pub const REPORT_SCHEMA: u32 = 1;
@@ -45,6 +45,12 @@ pub struct Report {
     /// The models that stood in while it was down.
     #[serde(default)]
     pub fallbacks: Vec<Fallback>,
+    /// None if no review finished.
+    #[serde(default)]
+    pub stack: Option<Stack>,
+    /// None then too, and for a case of a calibration.
+    #[serde(default)]
+    pub calibration: Option<Calibration>,
     pub compared: Option<Compared>,
     pub passes: Vec<PassReport>,
     pub spend: Spend,
@@ -52,6 +58,9 @@ pub struct Report {
     pub rails: RailsReport,
     pub coverage: Coverage,
     pub findings: Vec<FindingReport>,
+    /// One for each of the charge's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errands: Vec<Yield>,
     pub notes: Vec<String>,
 }
 
@@ -71,6 +80,9 @@ impl Report {
             cap: None,
             model: None,
             fallbacks: Vec::new(),
+            stack: None,
+            calibration: None,
+            errands: Vec::new(),
             compared: None,
             passes: Vec::new(),
             spend: Spend::default(),
@@ -126,6 +138,23 @@ pub struct Spend {
     pub unknown_usd: Usd,
     /// False for a model with no price: `usd` is then 0, whatever was billed.
     pub priced: bool,
+}
+
+impl std::ops::Add for Spend {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            usd: self.usd + other.usd,
+            input_tokens: self.input_tokens.saturating_add(other.input_tokens),
+            output_tokens: self.output_tokens.saturating_add(other.output_tokens),
+            cached_input_tokens: self.cached_input_tokens.saturating_add(other.cached_input_tokens),
+            calls: self.calls.saturating_add(other.calls),
+            unknown_calls: self.unknown_calls.saturating_add(other.unknown_calls),
+            unknown_usd: self.unknown_usd + other.unknown_usd,
+            priced: self.priced || other.priced,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -35,6 +35,11 @@ pub fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     hex::encode(hasher.finalize())
 }
 
+/// Quoted, so that a shell takes it as one word, whatever it holds.
+pub fn shell_word(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
 /// `1 file`, `2 files`, `2 passes`.
 pub fn count(number: usize, noun: &str) -> String {
     match number {

@@ -3,19 +3,20 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use prosecute_protocol::limits::{CONFIG_BYTES_MAX, CONTRACTS_MAX, DIFF_LINES_MAX, DOCUMENT_BYTES_MAX};
+use prosecute_protocol::limits::{CONFIG_BYTES_MAX, CONTRACTS_MAX, DIFF_LINES_MAX, DOCUMENT_BYTES_MAX, FILE_BYTES_MAX};
 use prosecute_protocol::time::milliseconds;
 use prosecute_protocol::{
-    AskedCaps, BlobId, BlobStore, Charge, Chunk, Compared, Dollars, ExternalResult, FileSummary, Lens, Rails, Route,
-    Waiver, versioned,
+    AskedCaps, BlobId, BlobStore, Charge, Chunk, Compared, Dollars, ExternalResult, FileSummary, Lens, Provenance,
+    Rails, Route, Waiver, versioned,
 };
 
+use crate::checkout::hashes;
 use crate::comparison::{Comparison, Trees, compare};
-use crate::diff::{FileDiff, summarise};
+use crate::diff::{FileDiff, fingerprint, summarise};
 use crate::document::Document;
 use crate::dossier::{self, Contents, Dossier};
-use crate::git::Git;
-use crate::kinds::is_within;
+use crate::git::{Git, Listed};
+use crate::kinds::{is_test_path, is_within};
 use crate::policy::{CapsPolicy, POLICY_FILE, Policy};
 use crate::project::{Kind, Project};
 use crate::rails::{is_frozen, rails_diff};
@@ -26,6 +27,8 @@ use crate::tree::Packer;
 use crate::{RepoError, left_out};
 
 const AUDIT_TIME_USUAL: Duration = Duration::from_secs(60);
+/// Their list is part of the journal and of the manifest.
+const TESTS_HASHED_MAX: usize = 10_000;
 
 #[derive(Debug, Clone)]
 pub enum DiffSource {
@@ -64,16 +67,20 @@ pub struct Change {
     contracts: Vec<Document>,
     summaries: Vec<FileSummary>,
     dossiers: Vec<Dossier>,
+    chunk_lines: usize,
     notes: Vec<String>,
 }
 
 impl Change {
     pub fn gather(input: &Input) -> Result<Self, RepoError> {
+        Self::of(compare(input)?, input)
+    }
+
+    pub(crate) fn of(mut comparison: Comparison, input: &Input) -> Result<Self, RepoError> {
         let spec = input.spec.as_deref().map(Document::read).transpose()?;
-        let mut comparison = compare(input)?;
         let mut notes = std::mem::take(&mut comparison.notes);
         let policy = read_policy(&comparison, &mut notes)?;
-        let contracts = read_contracts(input, &policy, comparison.trees.as_ref())?;
+        let contracts = read_contracts(input, &policy, &comparison)?;
         left_out::mark(&mut comparison.files, &policy.review, &comparison.declared);
         let files = &comparison.files;
         if files.iter().filter(|file| file.left_out.is_none()).map(FileDiff::changed_lines).sum::<usize>()
@@ -105,7 +112,18 @@ impl Change {
         };
         let dossiers = dossier::compile(&contents, input.chunk_lines);
         let rails = rails(input, &comparison, &policy, &projects, &mut notes);
-        Ok(Self { comparison, policy, rails, projects, spec, contracts, summaries, dossiers, notes })
+        Ok(Self {
+            comparison,
+            policy,
+            rails,
+            projects,
+            spec,
+            contracts,
+            summaries,
+            dossiers,
+            chunk_lines: input.chunk_lines,
+            notes,
+        })
     }
 
     pub fn is_bare(&self) -> bool {
@@ -156,9 +174,32 @@ impl Change {
         self.dossiers.iter().map(|dossier| dossier.text.len()).collect()
     }
 
+    fn provenance(&self) -> Result<Provenance, RepoError> {
+        let (base, head) = self.comparison.snapshots.clone().unzip();
+        let (mut tests, mut tests_unlisted) = (Vec::new(), 0);
+        if let Some(Trees { git, head, .. }) = &self.comparison.trees {
+            let is_test =
+                |it: &&Listed| it.is_file() && (is_test_path(&it.path) || self.policy.rails.frozen.matches(&it.path));
+            let all: Vec<_> = head.iter().filter(is_test).collect();
+            let listed: Vec<_> =
+                all.iter().copied().filter(|it| it.size <= FILE_BYTES_MAX).take(TESTS_HASHED_MAX).collect();
+            (tests, tests_unlisted) = (hashes(git, &listed)?, all.len() - listed.len());
+        }
+        Ok(Provenance {
+            base,
+            head,
+            diff: fingerprint(&self.comparison.files),
+            spec: self.spec.as_ref().map(Document::hash),
+            contracts: self.contracts.iter().map(Document::hash).collect(),
+            policy: self.policy.hash.clone(),
+            tests,
+            tests_unlisted,
+        })
+    }
+
     /// Copies all that the case needs, so that the user may go on editing.
     pub fn store(self, blobs: &dyn BlobStore) -> Result<Charge, RepoError> {
-        let (lenses, is_runnable) = (self.lenses(), self.is_runnable());
+        let (lenses, is_runnable, provenance) = (self.lenses(), self.is_runnable(), self.provenance()?);
         let Comparison { trees, mut files, compared, description, .. } = self.comparison;
         let trees = match trees.filter(|_| is_runnable) {
             Some(Trees { git, base, head }) => {
@@ -192,6 +233,11 @@ impl Change {
             files: self.summaries,
             notes: self.notes,
             routes,
+            chunk_lines: self.chunk_lines,
+            provenance,
+            demand: self.policy.demand(),
+            is_calibration: false,
+            errands: Vec::new(),
         })
     }
 }
@@ -246,7 +292,8 @@ fn read_policy(comparison: &Comparison, notes: &mut Vec<String>) -> Result<Polic
     let read = |listing, side| {
         trees.read(listing, POLICY_FILE, CONFIG_BYTES_MAX)?.map(|bytes| Policy::parse(&bytes, side)).transpose()
     };
-    let policy = read(base, comparison.compared.base.as_deref().unwrap_or_default())?;
+    let policy =
+        read(comparison.policy_tree.as_ref().unwrap_or(base), comparison.compared.base.as_deref().unwrap_or_default())?;
     if policy.is_none() {
         notes.push(format!("base has no {POLICY_FILE}, so the default policy applies"));
     }
@@ -258,17 +305,19 @@ fn read_policy(comparison: &Comparison, notes: &mut Vec<String>) -> Result<Polic
     Ok(policy.unwrap_or_default())
 }
 
-fn read_contracts(input: &Input, policy: &Policy, trees: Option<&Trees>) -> Result<Vec<Document>, RepoError> {
+fn read_contracts(input: &Input, policy: &Policy, comparison: &Comparison) -> Result<Vec<Document>, RepoError> {
     if input.contracts.len() + policy.review.contracts.len() > CONTRACTS_MAX {
         let (what, limit) = ("the number of contracts".to_owned(), CONTRACTS_MAX.to_string());
         return Err(RepoError::TooLarge { what, limit, remedy: "name fewer" });
     }
     let mut contracts = Vec::new();
-    if let Some(trees) = trees {
+    if let Some(trees) = &comparison.trees {
         for path in &policy.review.contracts {
             let problem = format!("it names the contract {path:?}, and base has no such file");
             let missing = RepoError::Policy { side: "base".to_owned(), problem };
-            let bytes = trees.read(&trees.base, path, DOCUMENT_BYTES_MAX)?.ok_or(missing)?;
+            let bytes = trees
+                .read(comparison.policy_tree.as_ref().unwrap_or(&trees.base), path, DOCUMENT_BYTES_MAX)?
+                .ok_or(missing)?;
             contracts.push(Document::from_bytes(path, &bytes)?);
         }
     }

@@ -1,10 +1,11 @@
 //! The two sides and the diff between them, however they were named.
 
 use std::io;
+use std::sync::Arc;
 
 use prosecute_protocol::limits::{CONFIG_BYTES_MAX, DIFF_BYTES_MAX, KIB};
 use prosecute_protocol::text::clip;
-use prosecute_protocol::{Compared, FileStatus};
+use prosecute_protocol::{Compared, FileStatus, Snapshot};
 
 use crate::RepoError;
 use crate::change::{DiffSource, Input};
@@ -22,7 +23,7 @@ use crate::text_file::{self, TextError};
 const DESCRIPTION_BYTES_MAX: usize = 6 * KIB;
 
 pub(crate) struct Trees {
-    pub(crate) git: Git,
+    pub(crate) git: Arc<Git>,
     pub(crate) base: Vec<Listed>,
     pub(crate) head: Vec<Listed>,
 }
@@ -31,6 +32,10 @@ pub(crate) struct Trees {
 pub(crate) struct Comparison {
     /// None for a bare diff.
     pub(crate) trees: Option<Trees>,
+    /// Of base and head.
+    pub(crate) snapshots: Option<(Snapshot, Snapshot)>,
+    /// The files among which the policy lies, where those are not base's.
+    pub(crate) policy_tree: Option<Vec<Listed>>,
     pub(crate) files: Vec<FileDiff>,
     pub(crate) declared: Declared,
     pub(crate) compared: Compared,
@@ -44,12 +49,7 @@ impl Trees {
         if listed.size > limit {
             return Err(TextError::TooLarge { name: path.to_owned(), limit }.into());
         }
-        let mut content = None;
-        self.git.read_each(&[listed], |_, bytes| {
-            content = Some(bytes);
-            Ok(())
-        })?;
-        Ok(content)
+        self.git.read(listed).map(Some)
     }
 
     pub(crate) fn projects(
@@ -85,14 +85,15 @@ impl Trees {
 }
 
 pub(crate) fn compare(input: &Input) -> Result<Comparison, RepoError> {
-    let patch = input.diff.as_ref().map(read_patch).transpose()?;
-    let (base, head) = (input.base.as_deref(), input.head.as_deref());
-    let describe = |text: &str| clip(&mask(text.trim()), DESCRIPTION_BYTES_MAX);
+    let patch = read_patch(input)?;
     let Some(git) = Git::discover(&input.directory)? else {
-        let (patch, name) = patch.filter(|_| base.is_none()).ok_or(RepoError::NoRepository(input.directory.clone()))?;
+        let (patch, name) =
+            patch.filter(|_| input.base.is_none()).ok_or(RepoError::NoRepository(input.directory.clone()))?;
         let (compared, description) = (Compared { base: None, head: name }, describe(&patch.preamble()));
         return Ok(Comparison {
             trees: None,
+            snapshots: None,
+            policy_tree: None,
             files: patch.into_files(),
             declared: Declared::new(),
             compared,
@@ -100,20 +101,36 @@ pub(crate) fn compare(input: &Input) -> Result<Comparison, RepoError> {
             notes: Vec::new(),
         });
     };
-    let sides = match &patch {
-        Some((patch, name)) => Sides::of_patch(&git, base, patch, name)?,
-        None => Sides::of_refs(&git, base, head, &input.own_files)?,
+    let sides = find_sides(&git, input, patch.as_ref())?;
+    compare_sides(Arc::new(git), sides, input, patch)
+}
+
+fn describe(text: &str) -> String {
+    clip(&mask(text.trim()), DESCRIPTION_BYTES_MAX)
+}
+
+pub(crate) fn find_sides(git: &Git, input: &Input, patch: Option<&(Patch, String)>) -> Result<Sides, RepoError> {
+    let sides = match patch {
+        Some((patch, name)) => Sides::of_patch(git, input.base.as_deref(), patch, name)?,
+        None => Sides::of_refs(git, input.base.as_deref(), input.head.as_deref(), &input.own_files)?,
     };
-    if let Some((_, commit)) = &input.rails_result
-        && !has_tree_of(&git, &sides.head, commit)?
-    {
-        return Err(RepoError::OtherHead(commit.clone()));
+    match &input.rails_result {
+        Some((_, commit)) if !has_tree_of(git, &sides.head, commit)? => Err(RepoError::OtherHead(commit.clone())),
+        _ => Ok(sides),
     }
-    let mut files = diff(&git, &sides)?;
+}
+
+pub(crate) fn compare_sides(
+    git: Arc<Git>,
+    sides: Sides,
+    input: &Input,
+    patch: Option<(Patch, String)>,
+) -> Result<Comparison, RepoError> {
+    let mut files = diff(&git, &sides.base, &sides.head)?;
     if let Some(nested) = sides.nested.first().filter(|_| files.is_empty()) {
         return Err(RepoError::OnlyNested(nested.clone()));
     }
-    if files.is_empty() && git.is_shallow && base.is_none() && patch.is_none() && !input.all_projects {
+    if files.is_empty() && git.is_shallow && input.base.is_none() && patch.is_none() && !input.all_projects {
         return Err(RepoError::Shallow("the commits to compare with are not in it".to_owned()));
     }
     if let Some((patch, _)) = patch {
@@ -122,6 +139,8 @@ pub(crate) fn compare(input: &Input) -> Result<Comparison, RepoError> {
     let (base, head) = (git.list(&sides.base)?, git.list(&sides.head)?);
     Ok(Comparison {
         declared: left_out::declared_by(&git, &sides.base, &base, &files)?,
+        snapshots: Some((git.snapshot(&sides.base)?, git.snapshot(&sides.head)?)),
+        policy_tree: sides.policy.as_ref().map(|commit| git.list(commit)).transpose()?,
         trees: Some(Trees { git, base, head }),
         files,
         compared: Compared { base: Some(sides.base_label), head: sides.head_label },
@@ -134,7 +153,8 @@ pub(crate) fn compare(input: &Input) -> Result<Comparison, RepoError> {
     })
 }
 
-fn read_patch(source: &DiffSource) -> Result<(Patch, String), RepoError> {
+pub(crate) fn read_patch(input: &Input) -> Result<Option<(Patch, String)>, RepoError> {
+    let Some(source) = &input.diff else { return Ok(None) };
     let (bytes, name) = match source {
         DiffSource::File(path) => (text_file::read_bytes(path, DIFF_BYTES_MAX)?, path.display().to_string()),
         DiffSource::Stdin => {
@@ -143,14 +163,14 @@ fn read_patch(source: &DiffSource) -> Result<(Patch, String), RepoError> {
         }
     };
     match Patch::read(&bytes) {
-        Ok(patch) => Ok((patch, name)),
+        Ok(patch) => Ok(Some((patch, name))),
         Err(source) => Err(RepoError::Patch { name, source }),
     }
 }
 
-fn diff(git: &Git, sides: &Sides) -> Result<Vec<FileDiff>, RepoError> {
+pub(crate) fn diff(git: &Git, base: &str, head: &str) -> Result<Vec<FileDiff>, RepoError> {
     let run = |as_text: &[&str]| {
-        let output = git.diff(&sides.base, &sides.head, as_text)?;
+        let output = git.diff(base, head, as_text)?;
         patch::files_of(&output).map_err(|source| RepoError::Patch { name: "git's diff".to_owned(), source })
     };
     // One NUL byte in a comment makes git call a program binary, and must not hide it from review.

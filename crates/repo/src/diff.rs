@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
+use prosecute_protocol::text::digest;
 use prosecute_protocol::{FileStatus, FileSummary, LeftOut};
 use serde::{Deserialize, Serialize};
 
@@ -105,6 +106,15 @@ impl FileDiff {
         }
         text
     }
+}
+
+pub(crate) fn fingerprint(files: &[FileDiff]) -> String {
+    let of_file = |file: &FileDiff| {
+        let rows: String = file.rows().filter(Row::is_changed).map(|row| row.render()).collect();
+        file.heading() + &rows
+    };
+    let files: Vec<_> = files.iter().map(of_file).collect();
+    digest(files.iter().map(String::as_str))
 }
 
 /// One entry for each path. A series of commits may touch a file several times.

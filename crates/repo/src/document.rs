@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use prosecute_protocol::FileHash;
 use prosecute_protocol::limits::DOCUMENT_BYTES_MAX;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -13,6 +14,9 @@ pub struct Document {
     /// Without its directories, which may tell of the machine.
     pub name: String,
     pub text: String,
+    /// Of the file as it was given.
+    #[serde(default)]
+    pub(crate) sha256: String,
 }
 
 impl Document {
@@ -35,6 +39,10 @@ impl Document {
             }
             Err(_) => {}
         }
-        Ok(Self { name: name.to_owned(), text })
+        Ok(Self { name: name.to_owned(), text, sha256: FileHash::of(name, bytes).sha256 })
+    }
+
+    pub(crate) fn hash(&self) -> FileHash {
+        FileHash { name: self.name.clone(), sha256: self.sha256.clone() }
     }
 }

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::process::{ChildStdout, Command, Stdio};
 use std::thread;
 
+use prosecute_protocol::Snapshot;
 use prosecute_protocol::limits::{DIFF_BYTES_MAX, MIB};
 use tempfile::TempDir;
 
-use crate::RepoError;
+use crate::{RepoError, clean_path};
 
 const LISTING_BYTES_MAX: usize = 512 * MIB;
 const SUBMODULE_MODE: &str = "160000";
@@ -28,12 +29,21 @@ pub(crate) struct Listed {
     pub(crate) size: usize,
 }
 
+impl Listed {
+    /// Anything with content, which a submodule has not.
+    pub(crate) fn is_file(&self) -> bool {
+        self.mode != SUBMODULE_MODE
+    }
+}
+
 pub(crate) struct Git {
     /// None for a bare repository.
     pub(crate) root: Option<PathBuf>,
     git_dir: PathBuf,
     objects: PathBuf,
     pub(crate) is_shallow: bool,
+    /// Whether a file is taken as unchanged where the user's index says so.
+    pub(crate) trusts_index: bool,
     scratch: TempDir,
 }
 
@@ -56,9 +66,17 @@ pub fn user_name(directory: &Path) -> Option<String> {
 
 /// The path of `origin`, such as `acme/shop`, or else the name of the working tree.
 pub fn repository_name(directory: &Path) -> Option<String> {
-    let origin = text(git_in(directory).args(["config", "remote.origin.url"])).ok();
-    let own = || Some(work_tree_root(directory)?.file_name()?.to_string_lossy().into_owned());
-    origin.as_deref().and_then(path_of_remote).or_else(own)
+    origin_path(directory).or_else(|| Some(work_tree_root(directory)?.file_name()?.to_string_lossy().into_owned()))
+}
+
+/// Equal for the clones and working trees of one repository, and not for two that only share a directory's name.
+pub fn repository_identity(directory: &Path) -> Option<String> {
+    let own = || text(git_in(directory).args(["rev-parse", "--path-format=absolute", "--git-common-dir"])).ok();
+    origin_path(directory).or_else(own)
+}
+
+fn origin_path(directory: &Path) -> Option<String> {
+    path_of_remote(&text(git_in(directory).args(["config", "remote.origin.url"])).ok()?)
 }
 
 /// Without the host, and so without any password before it.
@@ -92,7 +110,7 @@ impl Git {
         let mut fact = || facts.next().unwrap_or_default();
         let (is_shallow, git_dir, objects) = (fact() == "true", fact().into(), fact().into());
         let scratch = tempfile::Builder::new().prefix("prosecute-git-").tempdir().map_err(RepoError::Scratch)?;
-        let git = Self { root: work_tree_root(directory), git_dir, objects, is_shallow, scratch };
+        let git = Self { root: work_tree_root(directory), git_dir, objects, is_shallow, trusts_index: true, scratch };
         git.prepare_scratch().map_err(RepoError::Scratch)?;
         Ok(Some(git))
     }
@@ -140,12 +158,38 @@ impl Git {
         let (theirs, ours) = (self.git_dir.join("index"), self.scratch.path().join("index"));
         let Ok(modified) = fs::metadata(&theirs).and_then(|metadata| metadata.modified()) else { return Ok(()) };
         fs::copy(&theirs, &ours).map_err(RepoError::Scratch)?;
+        if !self.trusts_index {
+            // The same entries, with no times and no flags such as assume-unchanged.
+            let entries = self.feed(&["ls-files", "-z", "--stage"], b"")?;
+            fs::remove_file(&ours).map_err(RepoError::Scratch)?;
+            return self.feed(&["update-index", "-z", "--index-info"], &entries).map(drop);
+        }
         // Git rereads files that are as new as the index. With a later time it would miss quick edits.
         fs::File::open(&ours).and_then(|index| index.set_modified(modified)).map_err(RepoError::Scratch)
     }
 
+    pub(crate) fn snapshot(&self, object: &str) -> Result<Snapshot, RepoError> {
+        let tree = self.text(&["rev-parse", &format!("{object}^{{tree}}")])?;
+        Ok(Snapshot { commit: (tree != object).then(|| object.to_owned()), tree })
+    }
+
     pub(crate) fn list(&self, tree: &str) -> Result<Vec<Listed>, RepoError> {
-        let listing = self.feed(&["ls-tree", "-r", "-z", "-l", "--full-tree", tree], b"")?;
+        self.list_some(&[tree])
+    }
+
+    pub(crate) fn list_one(&self, tree: &str, path: &str) -> Result<Option<Listed>, RepoError> {
+        if clean_path(path).is_none_or(|clean| clean != path || clean.is_empty()) {
+            return Ok(None);
+        }
+        Ok(self.list_some(&[tree, "--", &format!(":(literal){path}")])?.into_iter().find(|listed| listed.path == path))
+    }
+
+    pub(crate) fn read(&self, file: &Listed) -> Result<Vec<u8>, RepoError> {
+        self.feed(&["cat-file", "blob", &file.object], b"")
+    }
+
+    fn list_some(&self, which: &[&str]) -> Result<Vec<Listed>, RepoError> {
+        let listing = self.feed(&[&["ls-tree", "-r", "-z", "-l", "--full-tree"], which].concat(), b"")?;
         let listed = |record: &[u8]| {
             let record = String::from_utf8_lossy(record);
             let (facts, path) = record.split_once('\t')?;

@@ -14,7 +14,7 @@ pub fn starter_policy(directory: &Path) -> Result<(PathBuf, String), RepoError> 
     let git = Git::discover(directory)?.ok_or(RepoError::NoRepository(directory.to_owned()))?;
     let path = git.root.as_ref().ok_or(RepoError::NoWorkTree)?.join(POLICY_FILE);
     let head = git.list(&working_tree(&git, &[])?.0)?;
-    let mut projects = Trees { git, base: Vec::new(), head }.projects(&Policy::default(), None, None)?;
+    let mut projects = Trees { git: git.into(), base: Vec::new(), head }.projects(&Policy::default(), None, None)?;
     projects.retain(|project| project.suite.is_some());
     let mut text =
         String::from("# Read from the base of each change, so it takes effect once it is merged.\nversion = 1\n");

@@ -38,6 +38,13 @@ pub fn is_test_path(path: &str) -> bool {
         || directories(path).any(|directory| TEST_DIRECTORIES.contains(&directory))
 }
 
+/// Where the tests that Rust keeps at the end of a source file begin.
+pub fn tests_start(path: &str, content: &[u8]) -> usize {
+    const MARK: &[u8] = b"#[cfg(test)]";
+    let found = path.ends_with(".rs").then(|| content.windows(MARK.len()).rposition(|window| window == MARK));
+    found.flatten().unwrap_or(content.len())
+}
+
 fn without_test_affix(stem: &str) -> &str {
     stem.strip_prefix("test_").or_else(|| TEST_SUFFIXES.iter().find_map(|end| stem.strip_suffix(end))).unwrap_or(stem)
 }

@@ -4,6 +4,7 @@
 //! Invariant: policy comes from base, so that a change cannot loosen its own gate.
 
 mod change;
+mod checkout;
 mod chunk;
 mod comparison;
 mod diff;
@@ -17,6 +18,7 @@ mod left_out;
 mod lockfile;
 pub mod mask;
 mod patch;
+mod planting;
 mod policy;
 mod project;
 mod quote;
@@ -28,14 +30,16 @@ pub mod text_file;
 mod tree;
 
 pub use change::{Change, DiffSource, Input, store_working_tree};
+pub use checkout::Checkout;
 pub use diff::FileDiff;
 pub use document::Document;
 pub use dossier::fenced;
 pub use error::RepoError;
-pub use git::{branch_name, ignored_paths, repository_name, user_name, work_tree_root};
+pub use git::{branch_name, ignored_paths, repository_identity, repository_name, user_name, work_tree_root};
 pub use init::starter_policy;
-pub use kinds::{file_name, is_test_path, is_within};
+pub use kinds::{file_name, is_test_path, is_within, tests_start};
 pub use lockfile::{is_lock_file, locked_versions};
+pub use planting::{MergedDiff, Site, merged_diffs, spliced};
 pub use policy::{FrozenPaths, POLICY_FILE};
 pub use project::{Kind, Project, Service};
 pub use quote::{Located, Sources};

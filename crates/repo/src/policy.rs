@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use prosecute_protocol::limits::{CONFIG_BYTES_MAX, PASSES_MAX};
-use prosecute_protocol::{Gate, Severity, Usd};
+use prosecute_protocol::time::milliseconds;
+use prosecute_protocol::{Demand, FileHash, Gate, Severity, Usd};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
@@ -25,6 +26,9 @@ pub(crate) struct Policy {
     gate: GatePolicy,
     pub(crate) caps: CapsPolicy,
     pub(crate) rails: RailsPolicy,
+    calibration: CalibrationPolicy,
+    #[serde(skip)]
+    pub(crate) hash: Option<FileHash>,
     #[serde(rename = "project")]
     pub(crate) projects: Vec<ProjectPolicy>,
 }
@@ -45,6 +49,16 @@ struct GatePolicy {
     #[serde(deserialize_with = "severity")]
     severity: Option<Severity>,
     traced: Option<bool>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct CalibrationPolicy {
+    required: bool,
+    #[serde(deserialize_with = "duration")]
+    max_age: Option<Duration>,
+    #[serde(deserialize_with = "share")]
+    min_recall: Option<f64>,
 }
 
 /// A flag overrides each.
@@ -136,7 +150,13 @@ impl Policy {
     pub(crate) fn parse(bytes: &[u8], side: &str) -> Result<Self, RepoError> {
         let error = |problem: String| RepoError::Policy { side: side.to_owned(), problem: problem.trim_end().into() };
         let text = text_file::decode(bytes, "it").map_err(|cause| error(cause.to_string()))?;
-        toml::from_str(&text).map_err(|cause| error(cause.to_string()))
+        let policy = toml::from_str(&text).map_err(|cause| error(cause.to_string()))?;
+        Ok(Self { hash: Some(FileHash::of(POLICY_FILE, bytes)), ..policy })
+    }
+
+    pub(crate) fn demand(&self) -> Demand {
+        let CalibrationPolicy { required, max_age, min_recall } = self.calibration;
+        Demand { required, max_age_ms: max_age.map(milliseconds), min_recall }
     }
 
     pub(crate) fn gate(&self) -> Gate {
@@ -199,6 +219,13 @@ fn passes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::
     }
 }
 
+fn share<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
+    match f64::deserialize(deserializer)? {
+        share @ 0.0..=1.0 => Ok(Some(share)),
+        _ => Err(D::Error::custom("a recall is from 0 to 1, such as 0.7")),
+    }
+}
+
 fn dollars<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Usd>, D::Error> {
     f64::deserialize(deserializer)?.to_string().parse().map(Some).map_err(D::Error::custom)
 }
@@ -233,6 +260,7 @@ mod tests {
             ("[gate]\nseverity = 'grave'", "`low`, `medium`, `high`, `critical`"),
             ("[caps]\nusd = -1", "not an amount of dollars"),
             ("[rails]\nfrozen = ['tests\\unit']", "is not a pattern"),
+            ("[calibration]\nmin_recall = 70", "from 0 to 1"),
             ("\nversion = 2", "reads version 1"),
         ] {
             let message = Policy::parse(text.as_bytes(), "base").unwrap_err().to_string();

@@ -9,6 +9,7 @@ use crate::patch::{Patch, Section};
 const USUAL_DEFAULT_BRANCHES: [&str; 4] = ["main", "master", "trunk", "develop"];
 const COMMITS_DESCRIBED_MAX: &str = "--max-count=30";
 
+#[derive(Clone)]
 pub(crate) struct Sides {
     /// Each names a tree, or a commit that has it.
     pub(crate) base: String,
@@ -19,6 +20,8 @@ pub(crate) struct Sides {
     pub(crate) description: String,
     /// Repositories within the working tree that hold uncommitted work, which no tree of ours can show.
     pub(crate) nested: Vec<String>,
+    /// The commit whose policy applies, where that is not base.
+    pub(crate) policy: Option<String>,
 }
 
 impl Sides {
@@ -51,7 +54,7 @@ impl Sides {
             Some((name, tip)) => ((tip.clone(), Vec::new()), label(name, &tip)),
             None => (working_tree(git, ignored)?, "the working tree".to_owned()),
         };
-        Ok(Self { base, head, base_label, head_label, description, nested })
+        Ok(Self { base, head, base_label, head_label, description, nested, policy: None })
     }
 
     pub(crate) fn of_patch(git: &Git, base: Option<&str>, patch: &Patch, name: &str) -> Result<Self, RepoError> {
@@ -71,7 +74,7 @@ impl Sides {
             head => head?,
         };
         let (base_label, description) = (label(base_name, &base), patch.preamble().into_owned());
-        Ok(Self { base, head, base_label, head_label: name.to_owned(), description, nested: Vec::new() })
+        Ok(Self { base, head, base_label, head_label: name.to_owned(), description, nested: Vec::new(), policy: None })
     }
 }
 
@@ -80,7 +83,7 @@ fn label(name: &str, commit: &str) -> String {
     if commit.starts_with(name) { short.to_owned() } else { format!("{name} ({short})") }
 }
 
-fn commit(git: &Git, name: &str) -> Result<String, RepoError> {
+pub(crate) fn commit(git: &Git, name: &str) -> Result<String, RepoError> {
     let peeled = format!("{name}^{{commit}}");
     let id = git.ask(&["rev-parse", "--verify", "--quiet", "--end-of-options", &peeled]);
     id.filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit())).ok_or_else(|| match git.is_shallow {
@@ -113,6 +116,10 @@ fn default_branches(git: &Git) -> Result<Vec<String>, RepoError> {
     }
 }
 
+pub(crate) fn default_branch_tip(git: &Git) -> Option<String> {
+    commit(git, default_branches(git).ok()?.first()?).ok()
+}
+
 fn merge_base(git: &Git, names: &[String], tip: &str, head: &str) -> Result<String, RepoError> {
     let commits = names.iter().map(|name| commit(git, name)).collect::<Result<Vec<_>, _>>()?;
     let arguments: Vec<_> = ["merge-base", tip].into_iter().chain(commits.iter().map(String::as_str)).collect();
@@ -123,8 +130,7 @@ fn merge_base(git: &Git, names: &[String], tip: &str, head: &str) -> Result<Stri
 }
 
 pub(crate) fn has_tree_of(git: &Git, head: &str, name: &str) -> Result<bool, RepoError> {
-    let tree = |object: &str| git.text(&["rev-parse", &format!("{object}^{{tree}}")]);
-    Ok(tree(head)? == tree(&commit(git, name)?)?)
+    Ok(git.snapshot(head)?.tree == git.snapshot(&commit(git, name)?)?.tree)
 }
 
 /// The tree, and the repositories within it whose work is not in it.
@@ -152,7 +158,7 @@ pub(crate) fn working_tree(git: &Git, ignored: &[PathBuf]) -> Result<(String, Ve
     Ok((git.text(&["write-tree"])?, nested))
 }
 
-fn within(root: &Path, path: &Path) -> Option<PathBuf> {
+pub(crate) fn within(root: &Path, path: &Path) -> Option<PathBuf> {
     let relative = path.canonicalize().ok()?.strip_prefix(root.canonicalize().ok()?).ok()?.to_owned();
     (!relative.as_os_str().is_empty()).then_some(relative)
 }

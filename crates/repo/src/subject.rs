@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use prosecute_protocol::limits::MIB;
-use prosecute_protocol::text::digest;
 use prosecute_protocol::{BlobError, BlobId, BlobStore, CaseId, Side};
 use serde::{Deserialize, Serialize};
 
-use crate::diff::{FileDiff, Row};
+use crate::diff::{FileDiff, fingerprint};
 use crate::document::Document;
+use crate::kinds::{is_prose, is_test_path, tests_start};
 use crate::mask::mask;
 use crate::project::Project;
 use crate::tree::{Tree, TreeFile, load_record};
@@ -114,12 +114,20 @@ impl Subject {
 
     /// Equal for two changes exactly when they change the same lines in the same way.
     pub fn fingerprint(&self) -> String {
-        let of_file = |file: &FileDiff| {
-            let rows: String = file.rows().filter(Row::is_changed).map(|row| row.render()).collect();
-            file.heading() + &rows
+        fingerprint(self.files())
+    }
+
+    /// In order: the lines that the change adds to a file's reviewed code, without its tests.
+    pub fn plantable_lines(&self, path: &str) -> Result<Vec<u32>, BlobError> {
+        let diffs = self.files().iter().filter(|it| it.path == path && it.left_out.is_none() && !is_test_path(path));
+        let mut lines: Vec<_> = diffs.flat_map(FileDiff::added_lines).collect();
+        let Some((tree, file)) = self.tree(Side::Head).and_then(|tree| Some((tree, tree.file(path)?))) else {
+            return Ok(Vec::new());
         };
-        let files: Vec<_> = self.files().iter().map(of_file).collect();
-        digest(files.iter().map(String::as_str))
+        let text = if lines.is_empty() || is_prose(path) { None } else { raw_text(tree, file)? }.unwrap_or_default();
+        let code_lines = text[..tests_start(path, text.as_bytes())].lines().count();
+        lines.retain(|line| *line as usize <= code_lines);
+        Ok(lines)
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use prosecute_protocol::text::{clip, count};
 use prosecute_protocol::{
-    AskedCaps, Cap, Caps, Expectation, FindingReport, Lens, Origin, Report, Status, Timestamp, Usd,
+    AskedCaps, Cap, Caps, Expectation, FindingReport, Lens, Opening, Origin, Report, Status, Timestamp, Usd,
 };
 use serde_json::{Value, json};
 
@@ -93,9 +93,16 @@ fn higher(cap: Cap, caps: Caps) -> String {
     }
 }
 
-/// None unless the case was escalated. `server` is the address at which people reach the service, if it is in one.
-pub fn escalation(report: &Report, caps: Caps, origin: &Origin, server: Option<&str>, at: Timestamp) -> Option<Notice> {
-    let (case, cap) = (report.case.as_ref()?, report.cap?);
+/// None unless the case was escalated, and is no calibration's. `server` is where people reach the service, if
+/// it is in one.
+pub fn escalation(
+    report: &Report,
+    opening: &Opening,
+    origin: &Origin,
+    server: Option<&str>,
+    at: Timestamp,
+) -> Option<Notice> {
+    let (case, caps, cap) = (&opening.case, opening.caps, report.cap.filter(|_| !opening.charge.is_calibration)?);
     let with = |status| report.findings.iter().filter(move |finding| finding.status == status);
     let gating: Vec<_> = with(Status::Verified).filter(|finding| finding.gates).collect();
     let reviewed = report.coverage.files.iter().filter(|file| file.left_out.is_none());

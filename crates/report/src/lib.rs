@@ -5,6 +5,8 @@
 
 mod escalation;
 mod finding;
+pub mod manifest;
+mod measurement;
 mod notice;
 mod plan;
 mod progress;
@@ -17,12 +19,13 @@ use serde::Serialize;
 
 pub use crate::escalation::escalation;
 pub use crate::finding::{finding, replayed};
+pub use crate::measurement::measurement;
 pub use crate::notice::Notice;
 pub use crate::plan::plan;
 pub use crate::progress::{progress_lines, progress_view};
 pub use crate::spend::{Ledger, spend, spend_csv};
 pub use crate::style::inert;
-pub use crate::summary::report;
+pub use crate::summary::{compared, report};
 
 pub fn json(value: &impl Serialize) -> String {
     let json = serde_json::to_string_pretty(value).expect("reports have only string keys, so they always serialise");

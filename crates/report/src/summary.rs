@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use prosecute_protocol::text::{clip, count};
-use prosecute_protocol::{Compared, FileSummary, PassReport, Report, Spend, Status};
+use prosecute_protocol::{Calibration, Compared, FileSummary, Freshness, PassReport, Report, Spend, Status};
 
 use crate::finding::finding;
+use crate::measurement::stack;
 use crate::rails;
 use crate::style::{BOLD, DIM, grouped, labelled, paint, verdict_style};
 
@@ -47,7 +48,7 @@ fn unproven(report: &Report, status: Status, width: usize) -> String {
     text + "\n"
 }
 
-pub(crate) fn compared(compared: &Compared) -> String {
+pub fn compared(compared: &Compared) -> String {
     match &compared.base {
         Some(base) => format!("{} against {base}", compared.head),
         None => format!("{}, as a bare diff", compared.head),
@@ -76,6 +77,7 @@ fn facts(report: &Report) -> Vec<(&'static str, String)> {
     let stood_in =
         report.fallbacks.iter().map(|it| format!("{} stood in for {}", it.model, count(it.jobs.len(), "job")));
     facts.push(("fallback", some_of(stood_in.collect())));
+    facts.extend(report.calibration.as_ref().map(|calibration| ("recall", recall(calibration))));
     let left_out = coverage.files.iter().filter_map(|file| Some(format!("{} ({})", file.path, file.left_out?)));
     facts.push(("left out", some_of(left_out.collect())));
     facts.push(("passes", report.passes.iter().map(pass).collect::<Vec<_>>().join(", ")));
@@ -89,6 +91,14 @@ fn facts(report: &Report) -> Vec<(&'static str, String)> {
     facts.extend(report.notes.iter().map(|note| ("note", note.clone())));
     facts.retain(|(_, fact)| !fact.is_empty());
     facts
+}
+
+fn recall(calibration: &Calibration) -> String {
+    match (calibration.status, &calibration.score) {
+        (Freshness::Calibrated, _) => calibration.to_string(),
+        (_, Some(score)) => format!("{calibration}; it was {} for {}", score.overall, stack(&score.stack)),
+        _ => format!("{calibration}; `prosecute calibrate` measures it"),
+    }
 }
 
 pub(crate) fn pass(pass: &PassReport) -> String {

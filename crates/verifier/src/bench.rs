@@ -79,14 +79,18 @@ impl Bench<'_> {
         Ok(baselines.entry(script).or_insert((run, started.elapsed())).clone())
     }
 
-    /// The script that runs the tests of a file, if they pass on head. Others could say nothing of an edit.
     pub(crate) fn green_tests_of(&self, path: &str) -> Result<Option<String>, VerifierError> {
+        Ok(self.green_suite_of(path)?.map(script_of))
+    }
+
+    /// The tests of a file, if they pass on head. Others could say nothing of an edit.
+    pub(crate) fn green_suite_of(&self, path: &str) -> Result<Option<&Suite>, VerifierError> {
         let kind = Kind::of_source(path);
         let projects = self.subject.projects().iter().filter(|project| project.holds(path) && project.suite.is_some());
         let nearest = projects
             .filter(|project| self.verifier.runs(project))
             .max_by_key(|project| (project.kind == kind, project.path.len()));
         let Some(suite) = nearest.and_then(|project| project.suite.as_ref()) else { return Ok(None) };
-        Ok(self.baseline(suite)?.0.passed().then(|| script_of(suite)))
+        Ok(self.baseline(suite)?.0.passed().then_some(suite))
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use prosecute_protocol::text::{clip, fold};
+use prosecute_protocol::text::{clip, fold, shell_word};
 use prosecute_protocol::{Ending, Run, Side, Trial, TrialBrief};
 use prosecute_repo::{FileKind, file_name};
 use regex::Regex;
@@ -11,7 +11,7 @@ use regex::Regex;
 use crate::VerifierError;
 use crate::bench::Bench;
 use crate::edits::Variant;
-use crate::sandbox::{Backend, Limits, shell_word};
+use crate::sandbox::{Backend, Limits};
 use crate::syntax::Language;
 
 /// A probe exits with this when something is lacking, and says what on its last line.

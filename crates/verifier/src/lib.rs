@@ -9,6 +9,7 @@ mod edits;
 mod files;
 mod health;
 mod mutants;
+mod plants;
 mod rails;
 mod sandbox;
 mod scratch;
@@ -205,6 +206,7 @@ impl Verifier {
             Check::Trial(brief) => Output::Trial(Box::new(trial::hold(&bench, &brief)?)),
             Check::Compare { experiment, others } => Output::Compare(compare::find_twin(&bench, &experiment, others)?),
             Check::Rails(suite) => Output::Rails(rails::run(&bench, &suite)?),
+            Check::Plant(check) => Output::Errand(plants::check(&bench, &check)?),
             Check::Audit { suites, time_ms } => {
                 Output::Audit(rails::audit(&bench, &suites, Duration::from_millis(time_ms))?)
             }

@@ -2,15 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use prosecute_protocol::text::clip;
+use prosecute_protocol::text::{clip, shell_word};
 use prosecute_protocol::{Audit, Ending, HollowTest, Mutant, RailsRuns, Side, Suite};
 use prosecute_repo::mask::mask;
-use prosecute_repo::{FileKind, Kind, Project, Tree, is_test_path, new_tests};
+use prosecute_repo::{FileKind, Kind, Project, Tree, is_test_path, new_tests, tests_start};
 
 use crate::bench::{Bench, script_of};
 use crate::edits::Variant;
 use crate::mutants::{Mutation, mutations};
-use crate::sandbox::{Limits, shell_word};
+use crate::sandbox::Limits;
 use crate::workspace::in_directory;
 use crate::{VerifierError, health};
 
@@ -18,7 +18,6 @@ const LEADS_MAX: usize = 50;
 /// A mutant may loop for ever, so it gets a few times what the tests took, and this much more.
 const TIME_FACTOR: u32 = 4;
 const TIME_MARGIN: Duration = Duration::from_secs(5);
-const INLINE_TESTS: &[u8] = b"#[cfg(test)]";
 
 pub(crate) fn run(bench: &Bench, suite: &Suite) -> Result<RailsRuns, VerifierError> {
     let (head, _) = bench.baseline(suite)?;
@@ -62,10 +61,9 @@ fn is_of(project: &Project, suite: &Suite, path: &str) -> bool {
     project.holds(path) && Kind::of_source(path).is_some_and(|kind| !suite.detected || project.kind == Some(kind))
 }
 
-/// Where the tests that Rust keeps at the end of a source file begin.
-fn tests_start(path: &str, content: &[u8]) -> usize {
-    let found = content.windows(INLINE_TESTS.len()).rposition(|window| window == INLINE_TESTS);
-    found.filter(|_| path.ends_with(".rs")).unwrap_or(content.len())
+/// What an edited tree gets for tests that usually take this long.
+pub(crate) fn fair_time(usual: Duration) -> Duration {
+    usual * TIME_FACTOR + TIME_MARGIN
 }
 
 impl Auditor<'_> {
@@ -75,7 +73,7 @@ impl Auditor<'_> {
         if left < usual {
             return Ok(None);
         }
-        let fair = usual * TIME_FACTOR + TIME_MARGIN;
+        let fair = fair_time(usual);
         let limits = Limits { time: fair.min(left), ..self.bench.verifier.options.limits_for_projects() };
         let observed = self.bench.run_within(variant, script, limits)?;
         Ok((observed.ending != Ending::TimedOut || fair <= left).then(|| observed.passed()))

@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use prosecute_backend::{Assignment, Ending, Limits, Quota, Shelf, Staff};
-use prosecute_protocol::{Conversation, Failure, FailureKind, ServedModel};
+use prosecute_protocol::{Briefing, Conversation, Failure, FailureKind, ServedModel};
 use prosecute_repo::RecentSubjects;
 
 use crate::caller::Caller;
@@ -62,6 +62,7 @@ impl Voice {
 
 pub struct Worker {
     served: ServedModel,
+    briefing: Briefing,
     /// The model, and then its fallbacks.
     voices: Vec<Voice>,
     subjects: RecentSubjects,
@@ -79,9 +80,10 @@ impl Worker {
         record: Option<PathBuf>,
     ) -> Result<Self, ModelError> {
         let (served, recorder) = (model.served(), record.map(Recorder::create).transpose()?);
+        let briefing = Briefing { charters: roles::charters(), effort: model.effort.clone() };
         let fallbacks = fallbacks.into_iter().map(|model| Voice::new(model, quotas, Limits::default()));
         let voices = [Voice::new(model, quotas, limits)].into_iter().chain(fallbacks).collect();
-        Ok(Self { served, voices, subjects: RecentSubjects::default(), recorder })
+        Ok(Self { served, briefing, voices, subjects: RecentSubjects::default(), recorder })
     }
 
     /// Holds conversations until the staff is stopped.
@@ -101,7 +103,10 @@ impl Worker {
                     *voice.failed_at.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
                     outages.push(failure.message);
                 }
-                outcome => return Ending { outcome, fallback: (index > 0).then(|| voice.name.to_string()) },
+                outcome => {
+                    let fallback = (index > 0).then(|| voice.name.to_string());
+                    return Ending { outcome, fallback, briefing: Some(self.briefing.clone()) };
+                }
             }
         }
         Err(Failure::new(FailureKind::Unavailable, outages.join(". Its fallback: "))).into()

@@ -170,6 +170,7 @@ pub(crate) enum Source {
 pub struct Model {
     pub(crate) name: ModelName,
     pub(crate) price: Option<Price>,
+    pub(crate) effort: Option<String>,
     pub(crate) source: Source,
 }
 
@@ -180,7 +181,7 @@ impl Model {
             Some(directory) => Source::Recording(Recording::open(directory)?),
             None => Source::Vendor(Box::new(Vendor::new(endpoint(settings, variable)?)?)),
         };
-        Ok(Self { name: settings.name.clone(), price: settings.price, source })
+        Ok(Self { name: settings.name.clone(), price: settings.price, effort: settings.effort.clone(), source })
     }
 
     pub fn served(&self) -> ServedModel {

@@ -94,7 +94,7 @@ impl<'a> Toolbox<'a> {
             "read_file" => block_in_place(|| read_file(subject, arguments, room)).map_err(storage_failure)?,
             "search" => block_in_place(|| search(subject, arguments)).map_err(storage_failure)?,
             "list_files" => list_files(subject, arguments),
-            "run" if roles::may_run(&self.assignment.job.task.role) => self.run(arguments).await?,
+            "run" if self.assignment.job.task.role.may_run() => self.run(arguments).await?,
             other => Err(format!("there is no tool {:?}", clip(other, 64))),
         };
         let fit = |text: String| clip(&mask(&text), room.max(KIB / 4));

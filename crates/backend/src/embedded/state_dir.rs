@@ -1,4 +1,5 @@
-//! The layout of the state directory: `blobs/`, `cache/`, `outbox/`, and `cases/ID/` with a journal and a few records.
+//! The layout of the state directory: `blobs/`, `cache/`, `calibrations/`, `outbox/`, and `cases/ID/` with a journal
+//! and a few records.
 
 use std::fmt::Display;
 use std::fs::{self, DirBuilder};
@@ -73,6 +74,11 @@ impl StateDir {
     /// Shared by the runs of this machine.
     pub fn quota(&self) -> Shelf {
         Shelf(Arc::new(FileRecords { directory: self.cache().join("quota"), durable: false }))
+    }
+
+    /// Scores, measurements and sets of plants.
+    pub fn calibrations(&self) -> Shelf {
+        Shelf(Arc::new(FileRecords { directory: self.0.join("calibrations"), durable: true }))
     }
 
     pub fn outbox(&self) -> Shelf {

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use prosecute_protocol::{
-    Answer, BlobStore, Cost, Failure, FailureKind, Hold, Job, Leave, Matter, Output, ReservationId, Ticket,
+    Answer, BlobStore, Briefing, Cost, Failure, FailureKind, Hold, Job, Leave, Matter, Output, ReservationId, Ticket,
 };
 use tokio::task::JoinSet;
 
@@ -27,11 +27,12 @@ pub struct Ending {
     pub outcome: Result<Output, Failure>,
     /// The model that stood in.
     pub fallback: Option<String>,
+    pub briefing: Option<Briefing>,
 }
 
 impl From<Result<Output, Failure>> for Ending {
     fn from(outcome: Result<Output, Failure>) -> Self {
-        Self { outcome, fallback: None }
+        Self { outcome, fallback: None, briefing: None }
     }
 }
 
@@ -46,10 +47,12 @@ impl<T> Assignment<T> {
         self.line.ask(Matter::Settle { id: id.clone(), cost }).await.map(drop)
     }
 
-    async fn end(&self, Ending { outcome, fallback }: Ending) -> Result<Answer, BackendError> {
-        let end = |outcome, fallback| self.line.ask(Matter::End { hold: self.hold.clone(), outcome, fallback });
-        match end(outcome, fallback).await {
-            Err(error @ BackendError::TooLarge(_)) => end(Err(error.into()), None).await,
+    async fn end(&self, ending: Ending) -> Result<Answer, BackendError> {
+        let end = |Ending { outcome, fallback, briefing }| {
+            self.line.ask(Matter::End { hold: self.hold.clone(), outcome, fallback, briefing })
+        };
+        match end(ending).await {
+            Err(error @ BackendError::TooLarge(_)) => end(Err(error.into()).into()).await,
             answer => answer,
         }
     }

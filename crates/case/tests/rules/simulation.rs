@@ -81,7 +81,7 @@ impl<'a> Storm<'a> {
                 self.network.clear();
                 self.awaiting_leave.clear();
                 self.case = Case::from_journal(self.journal.clone()).unwrap();
-                self.store(Event::Resumed { caps: self.case.opening().caps });
+                self.store(Event::Resumed { caps: self.case.opening().caps, scores: None });
                 continue;
             }
             assert!(!self.network.is_empty(), "the case hangs");

@@ -71,6 +71,11 @@ pub(crate) fn opening(chunks: usize) -> Opening {
         files: vec![file],
         notes: Vec::new(),
         routes: Vec::new(),
+        chunk_lines: 500,
+        provenance: Provenance::default(),
+        demand: Demand::default(),
+        is_calibration: false,
+        errands: Vec::new(),
     };
     let caps = Caps { passes: 8, usd: Some(Usd::dollars(1000)), tokens: u64::MAX, time_ms: u64::MAX };
     Opening {
@@ -81,6 +86,7 @@ pub(crate) fn opening(chunks: usize) -> Opening {
         executable: true,
         charge,
         origin: None,
+        scores: Vec::new(),
     }
 }
 
@@ -102,6 +108,7 @@ impl World {
         self.end(job, || {
             Ok(match &job.task.role {
                 Role::Review(brief) => Output::Review(self.review(brief, job.id.as_str())),
+                Role::Plant(_) => Output::Errand(Yield::Plants(Vec::new())),
                 Role::Draft(brief) => Output::Draft(self.draft(brief)),
                 Role::Defence(brief) => Output::Defence(self.defend(brief, job.id.as_str())),
             })
@@ -114,6 +121,7 @@ impl World {
             Check::Compare { experiment, others } => Ok(Output::Compare(
                 others.iter().find(|(_, other)| other.script == experiment.script).map(|it| it.0.clone()),
             )),
+            Check::Plant(_) => Ok(Output::Errand(Yield::Blamed(Vec::new()))),
             Check::Audit { .. } => Ok(Output::Audit(Audit {
                 hollow: vec![HollowTest { path: "a.py".into(), line: 1, name: "test_nothing".into() }],
                 ..Audit::default()
@@ -129,7 +137,7 @@ impl World {
         let failure =
             self.failures.iter().find(|(start, _, times)| job.id.as_str().starts_with(start) && job.attempt <= *times);
         match failure.map_or_else(work, |(_, kind, _)| Err(*kind)) {
-            Ok(output) => Event::Finished { job: job.id.clone(), output, fallback: None },
+            Ok(output) => Event::Finished { job: job.id.clone(), output, fallback: None, briefing: None },
             Err(kind) => failed(job, kind),
         }
     }
@@ -218,7 +226,7 @@ impl Calm {
     }
 
     pub(crate) fn resume(mut self, caps: Caps, world: &World) -> Self {
-        let effects = self.case.apply(Event::Resumed { caps }, 0);
+        let effects = self.case.apply(Event::Resumed { caps, scores: None }, 0);
         self.serve(effects, world)
     }
 

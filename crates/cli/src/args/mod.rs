@@ -1,5 +1,6 @@
 //! The command line. Outside scripts rely on these names.
 
+mod evidence;
 mod service;
 
 use std::num::NonZeroU32;
@@ -14,6 +15,7 @@ use prosecute_protocol::{AskedCaps, Dollars, ExternalResult, Usd};
 use prosecute_worker::{ModelName, OUTPUT_TOKENS_MAX, Price};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::evidence::*;
 pub(crate) use self::service::*;
 
 const EXIT_CODES: &str = "Exit codes: 0 pass, 1 blocked, 2 fail, 3 escalated.";
@@ -49,6 +51,17 @@ pub(crate) enum Command {
     /// Check the rails alone, with no model: frozen files, weakened tests, and the project's tests
     #[command(after_help = "Exit codes: 0 they hold, 2 they do not, 1 blocked.")]
     Rails(Box<RunArgs>),
+    /// Measure recall: plant bugs in a merged diff, prosecute it, and count what comes back
+    ///
+    /// Without --base, --head or --diff, it picks a diff from the default branch's history. --max-usd and --max-tokens
+    /// cap the whole calibration, and the other caps each of its cases.
+    #[command(
+        after_help = "Exit codes: 0 measured, 1 fewer than five plants could be scored, 2 below --min-recall, 3 a cap came first."
+    )]
+    Calibrate(Box<CalibrateArgs>),
+    /// Check a manifest against a checkout, offline
+    #[command(after_help = "Exit codes: 0 these files passed, 2 that is not shown, 1 it could not check.")]
+    Verify(VerifyArgs),
     /// Try the sandbox, the toolchains, the tests and the model, before a review is paid for
     Doctor(Box<DoctorArgs>),
     /// Write a first prosecute.toml from what is detected
@@ -111,6 +124,10 @@ pub(crate) struct RunArgs {
     pub(crate) running: RunningArgs,
     #[command(flatten)]
     pub(crate) webhooks: WebhookArgs,
+    #[command(flatten)]
+    pub(crate) manifest: ManifestArgs,
+    #[command(flatten)]
+    pub(crate) signing: SigningArgs,
     /// List the files and estimate the cost, and call no model
     #[arg(long, help_heading = "Output")]
     pub(crate) dry_run: bool,
@@ -275,6 +292,10 @@ pub(crate) struct ResumeArgs {
     pub(crate) server: Option<String>,
     #[command(flatten)]
     pub(crate) webhooks: WebhookArgs,
+    #[command(flatten)]
+    pub(crate) manifest: ManifestArgs,
+    #[command(flatten)]
+    pub(crate) signing: SigningArgs,
     /// The API's root [default: as the case was started]
     #[arg(long, value_name = "URL", help_heading = "Model")]
     pub(crate) base_url: Option<String>,
@@ -296,6 +317,8 @@ pub(crate) struct ShowArgs {
     /// The repository whose last case is meant
     #[arg(long, value_name = "DIR", default_value = ".")]
     pub(crate) repo: PathBuf,
+    #[command(flatten)]
+    pub(crate) manifest: ManifestArgs,
 }
 
 #[derive(Debug, Args)]

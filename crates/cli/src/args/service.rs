@@ -10,7 +10,10 @@ use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, RangedU64Va
 use prosecute_protocol::time::Date;
 use prosecute_protocol::{CaseId, Grouping, Pool};
 
-use super::{CapArgs, InputArgs, ModelArgs, PaceArgs, RunningArgs, SandboxChoice, WebhookArgs, duration};
+use super::{
+    CapArgs, InputArgs, ManifestArgs, ModelArgs, PaceArgs, RunningArgs, SandboxChoice, SigningArgs, WebhookArgs,
+    duration,
+};
 
 const ACK_TIME_MIN: Duration = Duration::from_secs(1);
 
@@ -62,6 +65,8 @@ pub(crate) struct CoordinatorArgs {
     pub(crate) requests_a_second: NonZeroU32,
     #[command(flatten)]
     pub(crate) webhooks: WebhookArgs,
+    #[command(flatten)]
+    pub(crate) signing: SigningArgs,
     #[command(flatten)]
     pub(crate) nats: NatsArgs,
     /// A job whose holder is silent for this long goes to another
@@ -136,6 +141,8 @@ pub(crate) struct SubmitArgs {
     pub(crate) input: InputArgs,
     #[command(flatten)]
     pub(crate) caps: CapArgs,
+    #[command(flatten)]
+    pub(crate) manifest: ManifestArgs,
     /// List the files and estimate the cost, and send nothing
     #[arg(long, help_heading = "Output")]
     pub(crate) dry_run: bool,

@@ -9,12 +9,13 @@ use prosecute_protocol::limits::SUBMISSION_BYTES_MAX;
 use prosecute_protocol::{
     Accepted, AskedCaps, BlobId, CaseId, CaseList, CaseState, CaseSummary, Problem, Report, Submission, versioned,
 };
+use prosecute_report::manifest::Envelope;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::caller::Caller;
-use super::{ApiError, Shared, body};
-use crate::service::{Filing, Index, Rejection};
+use super::{Api, ApiError, Shared, body};
+use crate::service::{FiledReport, Filing, Index, Rejection};
 
 const KEY_BYTES_MAX: usize = 255;
 const PAGE_USUAL: usize = 50;
@@ -107,6 +108,19 @@ pub(super) async fn get(caller: Caller, case: CasePath) -> Result<Json<CaseSumma
     (status = "default", description = "A refusal", body = Problem),
 ))]
 pub(super) async fn report(State(api): Shared, caller: Caller, case: CasePath) -> Result<Json<Report>, ApiError> {
+    Ok(Json(filed(&api, &caller, case).await?.report))
+}
+
+/// The evidence manifest of a closed case: a DSSE envelope, signed if the coordinator has a key.
+#[utoipa::path(get, path = "/v1/cases/{case}/manifest", params(("case" = CaseId, Path)), responses(
+    (status = 200, description = "Its manifest", body = Object),
+    (status = "default", description = "A refusal, as for the report. A calibration's case has none", body = Problem),
+))]
+pub(super) async fn manifest(State(api): Shared, caller: Caller, case: CasePath) -> Result<Json<Envelope>, ApiError> {
+    filed(&api, &caller, case).await?.manifest.map(Json).ok_or_else(|| ApiError::not_found("manifest"))
+}
+
+async fn filed(api: &Api, caller: &Caller, case: CasePath) -> Result<FiledReport, ApiError> {
     let Filing { mut summary, .. } = caller.kept_filing(&case?.0).await?;
     if summary.state == CaseState::Open {
         summary = api.service.refile(&summary.case).await?;
@@ -114,7 +128,7 @@ pub(super) async fn report(State(api): Shared, caller: Caller, case: CasePath) -
     if summary.state == CaseState::Open {
         return Err(Rejection::StillOpen(summary.case).into());
     }
-    api.service.filed_report(&summary).await?.map(Json).ok_or_else(|| ApiError::unavailable("the report is on its way"))
+    api.service.filed_report(&summary).await?.ok_or_else(|| ApiError::unavailable("the report is on its way"))
 }
 
 /// Closes an open case as `blocked`. No further call is paid for, and it can be resumed.

@@ -6,6 +6,7 @@ mod caller;
 mod cases;
 mod events;
 mod problem;
+mod scores;
 mod status;
 
 use std::collections::HashMap;
@@ -70,6 +71,8 @@ fn router() -> Router<Arc<Api>> {
         .routes(routes!(cases::submit, cases::list))
         .routes(routes!(cases::get))
         .routes(routes!(cases::report))
+        .routes(routes!(cases::manifest))
+        .routes(routes!(scores::list, scores::enter))
         .routes(routes!(cases::cancel))
         .routes(routes!(cases::resume))
         .routes(routes!(events::follow))

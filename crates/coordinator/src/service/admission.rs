@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use prosecute_backend::{BackendError, now};
 use prosecute_case::Case;
-use prosecute_protocol::limits::{NAME_BYTES_MAX, PASSES_MAX, TIME_MS_MAX};
+use prosecute_protocol::limits::{ERRANDS_MAX, NAME_BYTES_MAX, PASSES_MAX, TIME_MS_MAX};
 use prosecute_protocol::text::count;
 use prosecute_protocol::{
     Accepted, AskedCaps, Caps, CaseId, CaseState, CaseSummary, Charge, Event, Opening, Origin, Pool, ServedModel,
@@ -53,22 +53,26 @@ impl From<BackendError> for Rejection {
     }
 }
 
-fn demand(holds: bool, problem: impl FnOnce() -> String) -> Result<(), Rejection> {
+pub(super) fn demand(holds: bool, problem: impl FnOnce() -> String) -> Result<(), Rejection> {
     if holds { Ok(()) } else { Err(Rejection::Invalid(problem())) }
+}
+
+pub(super) fn check_name(field: &str, name: &str) -> Result<(), Rejection> {
+    let is_name = (1..=NAME_BYTES_MAX).contains(&name.len()) && !name.contains(char::is_control);
+    demand(is_name, || format!("`{field}` must be 1 to {NAME_BYTES_MAX} bytes of text on one line"))
 }
 
 fn check(submission: &Submission) -> Result<(), Rejection> {
     let Submission { repository, change, charge, blobs, .. } = submission;
-    for (field, name) in [("repository", repository), ("change", change)] {
-        let is_name = (1..=NAME_BYTES_MAX).contains(&name.len()) && !name.contains(char::is_control);
-        demand(is_name, || format!("`{field}` must be 1 to {NAME_BYTES_MAX} bytes of text on one line"))?;
-    }
+    check_name("repository", repository)?;
+    check_name("change", change)?;
     let Charge { chunks, lenses, files, rails, routes, subject, .. } = charge;
     for (what, number, most) in [
         ("chunks", chunks.len(), CHUNKS_MAX),
         ("lenses", lenses.len(), LENSES_MAX),
         ("projects", rails.suites.len().max(routes.len()), PROJECTS_MAX),
         ("blobs", blobs.len(), BLOBS_MAX),
+        ("errands", charge.errands.len(), ERRANDS_MAX),
     ] {
         demand(number <= most, || {
             format!("it has {number} {what}, and the limit is {most}; split the change, or raise --chunk-lines")
@@ -81,6 +85,7 @@ fn check(submission: &Submission) -> Result<(), Rejection> {
     demand(!chunks.is_empty() || files.iter().all(|file| file.left_out.is_some()), || {
         "it has files to review and no chunks, so it would pass unread".to_owned()
     })?;
+    demand(charge.errands.is_empty() || charge.is_calibration, || "only a calibration has errands".to_owned())?;
     let listed: BTreeSet<_> = blobs.iter().collect();
     demand(chunks.iter().map(|chunk| &chunk.dossier).chain([subject]).all(|blob| listed.contains(blob)), || {
         "`blobs` must list the subject, every dossier, and all that they lead to".to_owned()
@@ -190,9 +195,10 @@ impl Service {
         check_caps(Caps { usd: caps.usd.or(settings.has_budget().then_some(Usd(0))), ..caps }, &model)?;
         charge.notes.splice(..0, (!model.priced).then(|| Opening::note_on_unpriced(&model.name)));
         charge.notes.extend(self.provisions.treasury.warnings(team).await?);
+        let scores = self.scores(team, &repository).await?;
         let origin = Origin { team: team.clone(), repository, change };
         let (model, priced) = (Some(model.name), model.priced);
-        Ok((Opening { case, model, priced, caps, executable, charge, origin: Some(origin.clone()) }, origin))
+        Ok((Opening { case, model, priced, caps, executable, charge, origin: Some(origin.clone()), scores }, origin))
     }
 
     /// Waits a moment for a worker that has only just started.
@@ -258,7 +264,7 @@ impl Service {
         let room = self.check_room(team).await;
         let mut held = self.coordinator.cases.hold(id).await?;
         // The last closing gets its webhook and its bill.
-        self.file(&mut held).await?;
+        let summary = self.file(&mut held).await?;
         let Opening { caps: before, model, priced, .. } = held.case().opening().clone();
         let caps = before.with(asked);
         check_caps(caps, &ServedModel { name: model.unwrap_or_default(), priced })?;
@@ -270,7 +276,8 @@ impl Service {
         let can_go_on = |case: &Case| case.is_closed() && !case.report().is_final();
         if can_go_on(held.case()) {
             room?;
-            held.decide(|case| can_go_on(case).then_some(Event::Resumed { caps })).await?;
+            let scores = Some(self.scores(team, &summary.origin.repository).await?);
+            held.decide(|case| can_go_on(case).then(|| Event::Resumed { caps, scores: scores.clone() })).await?;
         } else if !held.case().is_closed() && caps != before {
             return Err(Rejection::StillOpen(id.clone()));
         }

@@ -6,6 +6,7 @@
 use prosecute_backend::{BackendError, Revision, now};
 use prosecute_protocol::time::Span;
 use prosecute_protocol::{CaseId, CaseState, CaseSummary, ProcessId, Report, Spend, Tab, Timestamp};
+use prosecute_report::manifest::{Envelope, manifest};
 use serde::{Deserialize, Serialize};
 
 use super::Service;
@@ -38,9 +39,11 @@ impl Filing {
 
 /// The verdict as it was given, whatever later rules would make of the journal.
 #[derive(Serialize, Deserialize)]
-struct FiledReport {
+pub(crate) struct FiledReport {
     revision: Revision,
-    report: Report,
+    pub(crate) report: Report,
+    #[serde(default)]
+    pub(crate) manifest: Option<Envelope>,
 }
 
 pub(super) fn report_key(case: &CaseId) -> String {
@@ -53,9 +56,9 @@ impl Service {
     }
 
     /// None unless it is that of the filing's closing.
-    pub(crate) async fn filed_report(&self, summary: &CaseSummary) -> Result<Option<Report>, BackendError> {
+    pub(crate) async fn filed_report(&self, summary: &CaseSummary) -> Result<Option<FiledReport>, BackendError> {
         let filed = self.papers.read::<FiledReport>(&report_key(&summary.case)).await?;
-        Ok(filed.filter(|filed| filed.revision >= summary.event).map(|filed| filed.report))
+        Ok(filed.filter(|filed| filed.revision >= summary.event))
     }
 
     pub(crate) async fn refile(&self, case: &CaseId) -> Result<CaseSummary, CoordinatorError> {
@@ -96,15 +99,16 @@ impl Service {
 
     async fn conclude(&self, held: &Held<'_>, summary: &CaseSummary, report: &Report) -> Result<(), BackendError> {
         let (id, revision) = (&summary.case, held.revision());
+        let opening = held.case().opening();
+        let manifest = manifest(opening, report, now(), self.provisions.settings.signer.as_ref());
         let replace = |filed: &mut Option<FiledReport>| {
             if filed.as_ref().is_none_or(|filed| filed.revision < revision) {
-                *filed = Some(FiledReport { revision, report: report.clone() });
+                *filed = Some(FiledReport { revision, report: report.clone(), manifest: manifest.clone() });
             }
         };
         self.papers.update(&report_key(id), replace).await?;
         let server = self.provisions.settings.public_url.clone().unwrap_or_else(|| format!("http://{}", self.address));
-        let caps = held.case().opening().caps;
-        if let Some(notice) = prosecute_report::escalation(report, caps, &summary.origin, Some(&server), now()) {
+        if let Some(notice) = prosecute_report::escalation(report, opening, &summary.origin, Some(&server), now()) {
             self.outbox.post(&format!("{id} {revision}"), &notice).await?;
         }
         self.provisions.treasury.reconcile(held).await?;

@@ -7,6 +7,7 @@ mod filing;
 mod index;
 mod retention;
 mod roster;
+mod scores;
 mod sweep;
 mod teams;
 mod treasury;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 use prosecute_backend::nats::{Nats, Store};
 use prosecute_backend::{BackendError, Desk, Shelf};
+use prosecute_report::manifest::Signer;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -26,7 +28,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::admission::Rejection;
 use self::blobs::Blobs;
-pub(crate) use self::filing::Filing;
+pub(crate) use self::filing::{FiledReport, Filing};
 pub(crate) use self::index::Index;
 use self::roster::Roster;
 pub(crate) use self::teams::TeamSettings;
@@ -53,7 +55,6 @@ pub enum ServiceError {
     Coordinator(#[from] CoordinatorError),
 }
 
-#[derive(Debug, Clone)]
 pub struct Settings {
     pub listen: SocketAddr,
     /// Holds only the index, and uploads on their way.
@@ -68,6 +69,8 @@ pub struct Settings {
     pub model: Option<String>,
     /// Where people reach the service.
     pub public_url: Option<String>,
+    /// Of manifests.
+    pub signer: Option<Signer>,
     /// These two are for each team.
     pub open_cases: usize,
     pub requests_a_second: NonZeroU32,

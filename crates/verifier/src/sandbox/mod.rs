@@ -110,10 +110,6 @@ impl Observed {
     }
 }
 
-pub(crate) fn shell_word(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
-}
-
 pub(crate) fn replace_bytes(content: &[u8], from: &[u8], to: &[u8]) -> Vec<u8> {
     let (mut replaced, mut rest) = (Vec::new(), content);
     while let Some(at) = rest.windows(from.len().max(1)).position(|window| window == from) {

@@ -13,14 +13,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use prosecute_protocol::Side;
-use prosecute_protocol::text::digest;
+use prosecute_protocol::text::{digest, shell_word};
 use prosecute_repo::{Kind, Project, Subject, Tree};
 
 pub(crate) use self::loans::Loans;
 pub(crate) use self::toolchains::Toolchains;
 use crate::edits::EditedFile;
 use crate::files::{hand_over, make_room, write_entry};
-use crate::sandbox::{Limits, Observed, Setting, TREE, shell_word};
+use crate::sandbox::{Limits, Observed, Setting, TREE};
 use crate::scratch::{Temporary, script_user};
 use crate::{Verifier, VerifierError};
 

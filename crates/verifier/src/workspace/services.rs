@@ -1,9 +1,10 @@
 //! Services start inside the sandbox before each script, and end with it.
 
+use prosecute_protocol::text::shell_word;
 use prosecute_repo::{Project, Service};
 
 use super::{OWN, Workspace, in_directory};
-use crate::sandbox::{MARKS, Observed, TREE, shell_word};
+use crate::sandbox::{MARKS, Observed, TREE};
 use crate::{Verifier, VerifierError};
 
 const NOT_STARTED: &str = "service-failed";

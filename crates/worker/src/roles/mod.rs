@@ -4,11 +4,12 @@
 
 mod defence;
 mod draft;
+mod plant;
 mod review;
 
 use prosecute_protocol::limits::{EDITS_MAX, FIX_BYTES_MAX, PROSE_BYTES_MAX};
-use prosecute_protocol::text::clip;
-use prosecute_protocol::{BlobError, Claim, Edit, Failure, Means, Output, Reproduction, Role, Side, Tally, Trial};
+use prosecute_protocol::text::{clip, digest};
+use prosecute_protocol::{BlobError, Claim, Edit, Failure, Lens, Output, Reproduction, Role, Side, Tally, Trial};
 use prosecute_repo::Subject;
 use prosecute_repo::mask::mask;
 use serde_json::{Value, json};
@@ -34,8 +35,24 @@ impl From<BlobError> for Refusal {
     }
 }
 
-pub(crate) fn may_run(role: &Role) -> bool {
-    matches!(role, Role::Draft(brief) if brief.means != Means::Trace)
+/// The hash of all that a review is told which is not the change. A score holds only as long as this is the same.
+pub(crate) fn charters() -> String {
+    let tools =
+        tools::lookups().into_iter().chain([tools::run(), review::ending(), draft::ending(), defence::ending()]);
+    let tools: Vec<_> = tools.map(|tool| format!("{} {} {}", tool.name, tool.description, tool.parameters)).collect();
+    let prompts = [
+        include_str!("../../prompts/system.md"),
+        include_str!("../../prompts/review.md"),
+        include_str!("../../prompts/draft.md"),
+        include_str!("../../prompts/draft-mutant.md"),
+        include_str!("../../prompts/draft-or-trace.md"),
+        include_str!("../../prompts/trace.md"),
+        include_str!("../../prompts/defence.md"),
+    ];
+    let charters = Lens::built_in().into_iter().filter_map(|lens| review::charter(&lens));
+    digest(charters.chain(prompts).chain(review::ANGLES).map(|it| it as &str).chain(tools.iter().map(String::as_str)))
+        [..16]
+        .to_owned()
 }
 
 pub(crate) fn tools(role: &Role) -> Vec<Tool> {
@@ -43,14 +60,15 @@ pub(crate) fn tools(role: &Role) -> Vec<Tool> {
         Role::Review(_) => review::ending(),
         Role::Draft(_) => draft::ending(),
         Role::Defence(_) => defence::ending(),
+        Role::Plant(task) => plant::ending(task),
     };
-    tools::lookups().into_iter().chain(may_run(role).then(tools::run)).chain([ending]).collect()
+    tools::lookups().into_iter().chain(role.may_run().then(tools::run)).chain([ending]).collect()
 }
 
 pub(crate) fn lookup_turns(role: &Role) -> usize {
     match role {
         Role::Review(_) => 8,
-        Role::Draft(_) => 12,
+        Role::Draft(_) | Role::Plant(_) => 12,
         Role::Defence(_) => 6,
     }
 }
@@ -60,6 +78,7 @@ pub(crate) fn task(role: &Role) -> Result<String, Failure> {
         Role::Review(brief) => review::task(brief),
         Role::Draft(brief) => Ok(draft::task(brief)),
         Role::Defence(brief) => Ok(defence::task(brief)),
+        Role::Plant(task) => Ok(plant::task(task)),
     }
 }
 
@@ -69,6 +88,7 @@ pub(crate) fn answer_key(role: &Role) -> &'static [&'static str] {
         Role::Review(_) => &["findings"],
         Role::Draft(_) => &["script", "trace", "same_as", "unfounded"],
         Role::Defence(_) => &["stands"],
+        Role::Plant(task) => plant::answer_key(task),
     }
 }
 
@@ -89,6 +109,7 @@ pub(crate) fn accept(
             Err("it gave more than one answer".to_owned().into())
         }
         (Role::Draft(brief), [answer, ..]) => draft::accept(brief, answer, subject, is_first_try).map(Output::Draft),
+        (Role::Plant(task), [answer, ..]) => plant::accept(task, answer, subject, is_first_try).map(Output::Errand),
         (Role::Defence(_), [answer, ..]) => defence::accept(answer, subject, is_first_try).map(Output::Defence),
     }
 }

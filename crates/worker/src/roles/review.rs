@@ -10,14 +10,14 @@ use super::{Refusal, list, list_schema, number, object, prose, quote, text_schem
 use crate::transcript::Tool;
 
 /// Passes are blind to each other, so each is set on another path through the same material.
-const ANGLES: [&str; 4] = [
+pub(super) const ANGLES: [&str; 4] = [
     "Read from the first line to the last, and begin with the input that comes most often.",
     "Read from the last line to the first, and begin with what is empty, missing, at a limit or failing.",
     "Begin outside the diff, with those who call the changed code, and work inwards.",
     "Begin with the lines that look too simple to be wrong, and with what was removed.",
 ];
 
-fn charter(lens: &Lens) -> Option<&'static str> {
+pub(super) fn charter(lens: &Lens) -> Option<&'static str> {
     Some(match lens.as_str() {
         Lens::CORRECTNESS => include_str!("../../charters/correctness.md"),
         Lens::SECURITY => include_str!("../../charters/security.md"),

@@ -16,10 +16,10 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use prosecute_protocol::text::{clip, fold};
+use prosecute_protocol::text::{clip, fold, shell_word};
 use serde::{Deserialize, Serialize};
 
-use super::{Backend, Limits, MARKS, Observed, Setting, TREE, replace_bytes, shell_word};
+use super::{Backend, Limits, MARKS, Observed, Setting, TREE, replace_bytes};
 use crate::VerifierError;
 use crate::files::{copy_entry, hand_over, write_entry};
 use crate::scratch::{Scratch, script_user};

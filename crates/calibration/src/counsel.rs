@@ -1,0 +1,88 @@
+//! Brings a calibration's cases, one after another, each capped at what the earlier ones have left.
+
+use prosecute_protocol::limits::ERRANDS_MAX;
+use prosecute_protocol::{AskedCaps, Cap, Caps, Charge, Dollars, Errand, Rails, Report, Spend, Yield};
+use prosecute_repo::{Project, Site};
+
+use crate::{CalibrationError, Venue};
+
+pub struct Counsel<'a, V> {
+    pub(crate) site: &'a Site,
+    pub(crate) venue: &'a mut V,
+    /// Of the diff with no plant in it. Errands run on its trees.
+    pub(crate) unplanted: Charge,
+    pub(crate) projects: Vec<Project>,
+    /// Dollars and tokens are for all cases together.
+    caps: AskedCaps,
+    pub(crate) spend: Spend,
+    /// Set once a call has not fitted what is left.
+    pub(crate) exhausted: Option<String>,
+    pub(crate) notes: Vec<String>,
+}
+
+impl<'a, V: Venue> Counsel<'a, V> {
+    pub fn new(site: &'a Site, venue: &'a mut V, caps: AskedCaps) -> Result<Self, V::Error> {
+        let change = site.change(&[])?;
+        if change.dossier_sizes().is_empty() {
+            return Err(CalibrationError::NothingToReview(change.compared().head.clone()).into());
+        }
+        let (caps, projects) = (caps.or(change.caps()), change.projects().to_vec());
+        let unplanted = change.store(venue.blobs())?;
+        Ok(Self { site, venue, unplanted, projects, caps, spend: Spend::default(), exhausted: None, notes: Vec::new() })
+    }
+
+    pub(crate) fn hear(&mut self, charge: Charge) -> Result<(Report, Caps), V::Error> {
+        let used = self.spend.input_tokens.saturating_add(self.spend.output_tokens);
+        let left = AskedCaps {
+            usd: self.caps.usd.map(|Dollars(usd)| Dollars(usd.saturating_sub(self.spend.usd))),
+            tokens: self.caps.tokens.map(|tokens| tokens.saturating_sub(used)),
+            ..self.caps
+        };
+        let (report, caps) = self.venue.hear(Charge { is_calibration: true, ..charge }, left)?;
+        // The first case shows what the defaults are.
+        (self.caps, self.spend) = (self.caps.or(caps.into()), self.spend + report.spend);
+        let cap = match report.cap {
+            Some(Cap::Usd) => Some(format!(
+                "the cap of {} (--max-usd)",
+                caps.usd.unwrap_or_default() + self.spend.usd.saturating_sub(report.spend.usd)
+            )),
+            Some(Cap::Tokens) => Some("the cap on tokens (--max-tokens)".to_owned()),
+            Some(Cap::Budget) => Some("the team's budget".to_owned()),
+            _ => None,
+        };
+        self.exhausted = self.exhausted.take().or(cap.map(|cap| format!("{cap} came first")));
+        Ok((report, caps))
+    }
+
+    /// One yield for each.
+    pub(crate) fn send(&mut self, errands: Vec<Errand>) -> Result<Vec<Yield>, V::Error> {
+        let mut yields = Vec::new();
+        for errands in errands.chunks(ERRANDS_MAX) {
+            let charge = Charge {
+                errands: errands.to_vec(),
+                chunks: Vec::new(),
+                files: Vec::new(),
+                rails: Rails::default(),
+                provenance: Default::default(),
+                ..self.unplanted.clone()
+            };
+            let (mut report, _) = self.hear(charge)?;
+            // The reason of the case says more than that an errand was not reached.
+            report.errands.resize(errands.len(), Yield::Unfinished(String::new()));
+            let has_one_cause =
+                report.cap.is_some() || report.errands.iter().all(|it| matches!(it, Yield::Unfinished(_)));
+            yields.extend(report.errands.into_iter().map(|yielded| match yielded {
+                Yield::Unfinished(_) if has_one_cause => {
+                    Yield::Unfinished(self.exhausted.clone().unwrap_or(report.reason.clone()))
+                }
+                yielded => yielded,
+            }));
+        }
+        Ok(yields)
+    }
+}
+
+/// Why an errand did not bring what it was sent for.
+pub(crate) fn excuse(yielded: Yield) -> String {
+    if let Yield::Unfinished(cause) = yielded { cause } else { "its job gave an answer of another kind".to_owned() }
+}

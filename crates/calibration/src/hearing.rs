@@ -1,0 +1,241 @@
+//! Prosecutes the plants, a few to a case, and finds out what became of each.
+
+use prosecute_protocol::text::{count, fold};
+use prosecute_protocol::{
+    Caps, Errand, Evidence, FindingReport, Outcome, Plant, PlantCheck, RailsStatus, Report, ScoredPlant, Side, Splice,
+    Stack, Status, Suspect, Unplanted, Usd, Yield,
+};
+
+use crate::counsel::excuse;
+use crate::{Counsel, Supply, Venue};
+
+const PLANTS_A_CASE_MAX: usize = 3;
+/// So that a claim's place is that of one plant.
+const LINES_APART_MIN: u32 = 4;
+
+#[derive(Default)]
+pub(crate) struct Heard {
+    pub(crate) plants: Vec<ScoredPlant>,
+    /// That of the first case that finished. A case with another is spoiled.
+    pub(crate) stack: Option<Stack>,
+    /// Of the cases that were scored, as is `usd`.
+    pub(crate) passes: usize,
+    pub(crate) usd: Usd,
+    pub(crate) unplanted: Option<Unplanted>,
+}
+
+type Member = (Plant, Option<bool>);
+
+/// The project's tests fail for any plant that they catch, so they could not tell two such apart.
+fn may_share((one, one_is_caught): &Member, (other, other_is_caught): &Member) -> bool {
+    let is_simple = |plant: &Plant| {
+        plant.fix.is_none() && plant.edits.iter().all(|it| !it.original.contains('\n') && !it.mutated.contains('\n'))
+    };
+    let are_apart = |edit: &Splice| {
+        other.edits.iter().all(|it| it.path != edit.path || it.line.abs_diff(edit.line) >= LINES_APART_MIN)
+    };
+    is_simple(one)
+        && is_simple(other)
+        && one.edits.iter().all(are_apart)
+        && !(*one_is_caught == Some(true) && *other_is_caught == Some(true))
+}
+
+fn blame(script: &str, flaky: bool, group: &[Member]) -> Errand {
+    let plants = group.iter().map(|(plant, _)| plant.edits.clone()).collect();
+    Errand::Check(PlantCheck::Blame { script: script.to_owned(), flaky, plants })
+}
+
+/// Why the case says nothing of recall.
+fn spoilage(report: &Report, caps: Caps, stack: Option<&Stack>) -> Option<String> {
+    let has_converged = report.passes.iter().rev().take_while(|pass| pass.dry).count() >= 2;
+    let has_ended = has_converged || report.passes.len() >= caps.passes as usize;
+    if !has_ended || !report.passes.iter().all(|pass| pass.complete) {
+        // With red rails, the reason is about those.
+        let review = report.coverage.reviews_unfinished.iter().map(|review| &review.cause);
+        let ruling =
+            report.findings.iter().filter(|it| it.status == Status::Undecided).filter_map(|it| it.detail.as_ref());
+        return Some(review.chain(ruling).next().filter(|_| report.cap.is_none()).unwrap_or(&report.reason).clone());
+    }
+    match (report.fallbacks.first(), &report.stack) {
+        (Some(fallback), _) => Some(format!("{} stood in, which is another stack", fallback.model)),
+        (_, Some(own)) if own.briefings.len() == 1 && stack.is_none_or(|stack| stack == own) => None,
+        _ => Some("workers with other charters or settings took part".to_owned()),
+    }
+}
+
+fn lies_at(finding: &FindingReport, plant: &Plant) -> bool {
+    let (quote, mut moved) = (fold(&finding.quote), 0_i64);
+    plant.edits.iter().filter(|edit| edit.path == finding.path).any(|edit| {
+        let (first, last) = (i64::from(*edit.lines().start()) + moved, i64::from(*edit.lines().end()) + moved);
+        moved += last - first - edit.original.matches('\n').count() as i64;
+        match finding.side {
+            Side::Head => i64::from(finding.line) <= last && first <= i64::from(finding.last_line),
+            Side::Base => fold(&edit.original).contains(&quote),
+        }
+    })
+}
+
+/// For a plant that no script was about.
+fn how_it_was_lost<'a>(plant: &Plant, report: &'a Report) -> (Outcome, Option<&'a FindingReport>, Option<String>) {
+    let fate = |finding: &'a FindingReport| match (finding.status, finding.evidence, finding.kill_reason) {
+        (Status::Undecided, ..) => (Outcome::Spoiled, Some(finding), finding.detail.clone()),
+        (Status::Verified, Some(Evidence::Traced), _) => (Outcome::Traced, Some(finding), None),
+        (_, _, Some(reason)) => (
+            Outcome::Killed,
+            Some(finding),
+            Some(format!("{reason}: {}", finding.detail.as_deref().unwrap_or_default())),
+        ),
+        (Status::PreExisting, ..) => (Outcome::Killed, Some(finding), Some("it was ruled pre-existing".to_owned())),
+        _ => (
+            Outcome::Killed,
+            Some(finding),
+            Some("a finding there was verified, but its script does not turn on the plant".to_owned()),
+        ),
+    };
+    let fates = report.findings.iter().filter(|finding| lies_at(finding, plant)).map(fate);
+    fates.min_by_key(|(outcome, ..)| (*outcome != Outcome::Spoiled, *outcome)).unwrap_or((
+        Outcome::NeverRaised,
+        None,
+        None,
+    ))
+}
+
+fn scored((plant, caught_by_tests): Member, outcome: Outcome, detail: Option<String>) -> ScoredPlant {
+    // A real plant's own tests are out of sight in its case, so only that can say whether others catch it.
+    let caught_by_tests = caught_by_tests.filter(|_| plant.fix.is_none());
+    ScoredPlant {
+        id: plant.id(),
+        plant,
+        caught_by_tests,
+        outcome,
+        detail,
+        case: None,
+        finding: None,
+        pass: None,
+        lenses: Vec::new(),
+    }
+}
+
+pub(crate) fn unheard(members: Vec<Member>, why: &str) -> impl Iterator<Item = ScoredPlant> {
+    members.into_iter().map(move |member| scored(member, Outcome::Spoiled, Some(why.to_owned())))
+}
+
+impl<V: Venue> Counsel<'_, V> {
+    pub(crate) fn prosecute(&mut self, supply: &Supply) -> Result<Heard, V::Error> {
+        let (groups, mut heard) = (self.group(&supply.valid)?, Heard::default());
+        let cases = groups.len();
+        for (group, number) in groups.into_iter().zip(1..) {
+            if let Some(why) = &self.exhausted {
+                heard.plants.extend(unheard(group, why));
+                continue;
+            }
+            self.venue.tell(&format!("planted case {number} of {cases}, with {}", count(group.len(), "plant")));
+            let change = self.site.change(&group.iter().map(|(plant, _)| plant).collect::<Vec<_>>())?;
+            let (report, caps) = self.hear(change.store(self.venue.blobs())?)?;
+            let plants: Vec<_> = match spoilage(&report, caps, heard.stack.as_ref()) {
+                Some(why) => unheard(group, self.exhausted.as_ref().unwrap_or(&why)).collect(),
+                None => {
+                    (heard.stack, heard.usd) = (report.stack.clone(), heard.usd + report.spend.usd);
+                    heard.passes = heard.passes.max(report.passes.len());
+                    self.judge(group, &report)?
+                }
+            };
+            let by_rails = [RailsStatus::Green, RailsStatus::Red]
+                .contains(&report.rails.status)
+                .then_some(report.rails.status == RailsStatus::Red);
+            for plant in plants {
+                self.venue.tell(&format!("{}:{} {}", plant.plant.path(), plant.plant.line(), plant.outcome));
+                let caught_by_tests = if plant.plant.fix.is_some() { by_rails } else { plant.caught_by_tests };
+                heard.plants.push(ScoredPlant { case: report.case.clone(), caught_by_tests, ..plant });
+            }
+        }
+        heard.unplanted = Some(self.prosecute_unplanted(heard.stack.as_ref())?);
+        Ok(heard)
+    }
+
+    /// One plant can hide another. Each stays in a group only if its witness still turns on it alone.
+    fn group(&mut self, valid: &[Member]) -> Result<Vec<Vec<Member>>, V::Error> {
+        let mut groups = Vec::<Vec<Member>>::new();
+        for member in valid {
+            match groups
+                .iter_mut()
+                .find(|group| group.len() < PLANTS_A_CASE_MAX && group.iter().all(|it| may_share(it, member)))
+            {
+                Some(group) => group.push(member.clone()),
+                None => groups.push(vec![member.clone()]),
+            }
+        }
+        let (shared, mut groups): (Vec<_>, Vec<_>) = groups.into_iter().partition(|group| group.len() > 1);
+        let errands = shared.iter().flat_map(|group| {
+            group.iter().map(|(it, _)| blame(it.witness.as_deref().unwrap_or_default(), false, group))
+        });
+        let mut blamed = self.send(errands.collect())?.into_iter();
+        for group in shared {
+            let tangled =
+                (0..group.len()).zip(blamed.by_ref()).filter(|(index, it)| *it != Yield::Blamed(vec![*index])).count();
+            if tangled == 0 { groups.push(group) } else { groups.extend(group.into_iter().map(|member| vec![member])) }
+        }
+        Ok(groups)
+    }
+
+    fn judge(&mut self, group: Vec<Member>, report: &Report) -> Result<Vec<ScoredPlant>, V::Error> {
+        let executed = report
+            .findings
+            .iter()
+            .filter(|it| it.status == Status::Verified && it.evidence == Some(Evidence::Executed));
+        let executed: Vec<_> =
+            executed.filter_map(|it| Some((it, &it.reproduction.as_ref()?.draft.experiment.script))).collect();
+        let blamed =
+            self.send(executed.iter().map(|(finding, script)| blame(script, finding.flaky, &group)).collect())?;
+        let failure = blamed.iter().find(|it| !matches!(it, Yield::Blamed(_))).cloned().map(excuse);
+        let judge = |(index, member): (usize, Member)| {
+            let is_about_it = |blamed: &Yield| matches!(blamed, Yield::Blamed(plants) if plants.contains(&index));
+            let catches = || {
+                executed.iter().zip(&blamed).filter(|(_, blamed)| is_about_it(blamed)).map(|((finding, _), _)| *finding)
+            };
+            if let Some(first) = catches().min_by_key(|finding| finding.pass) {
+                let lenses = report
+                    .coverage
+                    .lenses
+                    .iter()
+                    .filter(|lens| catches().any(|it| it.lenses.contains(lens)))
+                    .cloned()
+                    .collect();
+                let detail =
+                    catches().all(|finding| !finding.gates).then(|| "its severity is below the gate".to_owned());
+                return ScoredPlant {
+                    finding: Some(first.id.clone()),
+                    pass: Some(first.pass),
+                    lenses,
+                    ..scored(member, Outcome::Caught, detail)
+                };
+            }
+            let (outcome, finding, detail) = if failure.is_some() {
+                (Outcome::Spoiled, None, failure.clone())
+            } else {
+                how_it_was_lost(&member.0, report)
+            };
+            ScoredPlant { finding: finding.map(|finding| finding.id.clone()), ..scored(member, outcome, detail) }
+        };
+        Ok(group.into_iter().enumerate().map(judge).collect())
+    }
+
+    fn prosecute_unplanted(&mut self, stack: Option<&Stack>) -> Result<Unplanted, V::Error> {
+        if self.exhausted.is_some() {
+            return Ok(Unplanted { spoiled: self.exhausted.clone(), ..Unplanted::default() });
+        }
+        self.venue.tell("the diff with no plant");
+        let (report, caps) = self.hear(self.unplanted.clone())?;
+        let with = |status| report.findings.iter().filter(move |finding| finding.status == status);
+        let suspect = |it: &FindingReport| {
+            let FindingReport { id, path, line, severity, evidence, claim, .. } = it.clone();
+            Suspect { id, path, line, severity, evidence, claim }
+        };
+        Ok(Unplanted {
+            case: report.case.clone(),
+            spoiled: spoilage(&report, caps, stack).map(|why| self.exhausted.clone().unwrap_or(why)),
+            verified: with(Status::Verified).map(suspect).collect(),
+            killed: with(Status::Killed).count(),
+        })
+    }
+}

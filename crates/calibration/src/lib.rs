@@ -1,0 +1,54 @@
+//! Measures a stack's recall: plants bugs in a real diff, has that prosecuted, and counts what comes back.
+//!
+//! Invariant: only a client. It calls no model and runs no code, and a planted case is an ordinary case.
+//! Invariant: our own failure is never a miss, and all its cases together stay under one cap.
+
+mod choice;
+mod comparison;
+mod counsel;
+mod hearing;
+mod score;
+mod set;
+mod supply;
+
+use prosecute_protocol::{AskedCaps, BlobStore, Caps, Charge, Report};
+use prosecute_repo::RepoError;
+use prosecute_repo::text_file::TextError;
+
+pub use crate::choice::choose_diff;
+pub use crate::counsel::Counsel;
+pub use crate::score::{Floor, Terms, score_of};
+pub use crate::set::{PlantSet, read_measurement};
+pub use crate::supply::{Order, Supply};
+
+#[derive(Debug, thiserror::Error)]
+pub enum CalibrationError {
+    #[error("{file} {problem}; docs/calibration.md shows the forms")]
+    BadFile { file: String, problem: String },
+    #[error(
+        "no diff in the last 200 commits of the default branch adds Python, JavaScript, TypeScript, Rust or Go code; \
+         name one with --base and --head, or in a shallow clone fetch more history"
+    )]
+    NoDiff,
+    #[error(
+        "the diff of {0} has nothing to review, so nothing can be planted in it; name another with --base and --head"
+    )]
+    NothingToReview(String),
+    #[error(transparent)]
+    Repo(#[from] RepoError),
+    #[error(transparent)]
+    Text(#[from] TextError),
+}
+
+/// Where cases are heard: on this machine, or in a service.
+pub trait Venue {
+    type Error: From<CalibrationError> + From<RepoError>;
+
+    fn blobs(&self) -> &dyn BlobStore;
+
+    /// Takes a case to its verdict. Returns its report, and the caps that applied.
+    fn hear(&mut self, charge: Charge, caps: AskedCaps) -> Result<(Report, Caps), Self::Error>;
+
+    /// A line of progress.
+    fn tell(&self, news: &str);
+}

@@ -1,0 +1,172 @@
+//! Files of plants: a saved set, a measurement, which holds its set, or the array that ADLC's toolkit uses.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use prosecute_protocol::limits::{CATEGORIES_MAX, FIX_BYTES_MAX, MIB, PLANTS_MAX, PROSE_BYTES_MAX, SCRIPT_BYTES_MAX};
+use prosecute_protocol::text::{clip, shell_word};
+use prosecute_protocol::{Category, Measurement, Plant, PlantSource, REPORT_SCHEMA, Splice};
+use prosecute_repo::{clean_path, text_file};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::CalibrationError;
+
+const FILE_BYTES_MAX: usize = 32 * MIB;
+const CATEGORY_BYTES_MAX: usize = 40;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PlantSet {
+    pub schema: u32,
+    /// The commits of its diff, where that is between commits.
+    pub base: Option<String>,
+    pub head: Option<String>,
+    pub seed: Option<u64>,
+    pub plants: Vec<Plant>,
+}
+
+#[derive(Deserialize)]
+struct Listed {
+    #[serde(alias = "path")]
+    file: String,
+    line: u32,
+    original: String,
+    mutated: String,
+    category: Option<String>,
+    defect: Option<String>,
+    witness: Option<Command>,
+}
+
+#[derive(Deserialize)]
+struct Command {
+    cmd: String,
+    args: Option<Vec<String>>,
+}
+
+impl From<Listed> for Plant {
+    fn from(Listed { file, line, original, mutated, category, defect, witness }: Listed) -> Self {
+        // With no arguments, `cmd` may be a whole command line.
+        let script = |Command { cmd, args }| match args.unwrap_or_default() {
+            args if args.is_empty() => cmd,
+            args => [cmd].iter().chain(&args).map(|word| shell_word(word)).collect::<Vec<_>>().join(" "),
+        };
+        Self {
+            source: PlantSource::File,
+            category: category.unwrap_or_default(),
+            defect: defect.unwrap_or_else(|| format!("`{}` stands for `{}`", mutated.trim(), original.trim())),
+            edits: vec![Splice { path: file.replace('\\', "/"), line, original, mutated }],
+            witness: witness.map(script),
+            fix: None,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Header {
+    schema: u32,
+}
+
+fn parse<T: DeserializeOwned>(text: &str, what: &str) -> Result<T, String> {
+    if let Some(Header { schema }) =
+        serde_json::from_str(text).ok().filter(|it: &Header| it.schema > REPORT_SCHEMA && text.starts_with('{'))
+    {
+        return Err(format!("has schema {schema}, and this prosecute reads up to {REPORT_SCHEMA}; upgrade prosecute"));
+    }
+    serde_json::from_str(text).map_err(|cause| format!("is not {what}: {cause}"))
+}
+
+fn read<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, CalibrationError> {
+    let text = text_file::read(path, FILE_BYTES_MAX)?;
+    parse(text.trim()).map_err(|problem| CalibrationError::BadFile { file: path.display().to_string(), problem })
+}
+
+pub fn read_measurement(path: &Path) -> Result<Measurement, CalibrationError> {
+    read(path, |text| parse(text, "what `calibrate --format json` prints"))
+}
+
+/// Spells a category as ours are spelt, and checks all that can be checked without the repository.
+fn tidy(plant: &mut Plant) -> Result<(), &'static str> {
+    let words = plant.category.split(|it: char| !it.is_alphanumeric()).filter(|word| !word.is_empty());
+    let category = clip(&words.collect::<Vec<_>>().join("-").to_lowercase(), CATEGORY_BYTES_MAX);
+    plant.category = if category.is_empty() { Category::Logic.to_string() } else { category };
+    plant.defect = clip(&plant.defect, PROSE_BYTES_MAX);
+    plant.witness.take_if(|witness| witness.trim().is_empty());
+    for edit in &mut plant.edits {
+        edit.path = clean_path(&edit.path)
+            .filter(|path| !path.is_empty())
+            .ok_or("has no path from the top of the repository")?;
+    }
+    let bytes: usize = plant.edits.iter().map(|edit| edit.path.len() + edit.original.len() + edit.mutated.len()).sum();
+    match &plant.edits[..] {
+        edits if edits.iter().all(|edit| edit.original == edit.mutated) => Err("changes nothing"),
+        edits if edits.iter().any(|edit| edit.line == 0) => Err("is on line 0, and lines count from 1"),
+        _ if bytes > 2 * FIX_BYTES_MAX || plant.witness.as_ref().is_some_and(|it| it.len() > SCRIPT_BYTES_MAX) => {
+            Err("has over 64 KiB of edits, or a witness of over 32 KiB")
+        }
+        _ => Ok(()),
+    }
+}
+
+impl PlantSet {
+    pub fn read(path: &Path) -> Result<Self, CalibrationError> {
+        read(path, Self::from_text)
+    }
+
+    fn from_text(text: &str) -> Result<Self, String> {
+        let mut set = if text.starts_with('[') {
+            let plants = parse::<Vec<Listed>>(text, "a list of plants")?.into_iter().map(Plant::from).collect();
+            Self { schema: REPORT_SCHEMA, base: None, head: None, seed: None, plants }
+        } else {
+            parse(text, "a list or a saved set of plants")?
+        };
+        for (plant, position) in set.plants.iter_mut().zip(1..) {
+            tidy(plant).map_err(|problem| format!("is not usable: plant {position} {problem}"))?;
+        }
+        // One bug five times over is not five plants.
+        let mut seen = BTreeSet::new();
+        set.plants.retain(|plant| seen.insert(plant.id()));
+        let categories = set.plants.iter().map(|plant| &plant.category).collect::<BTreeSet<_>>().len();
+        if set.plants.len() > PLANTS_MAX || categories > CATEGORIES_MAX {
+            return Err(format!("has over {PLANTS_MAX} plants or {CATEGORIES_MAX} categories"));
+        }
+        Ok(set)
+    }
+}
+
+impl From<&Measurement> for PlantSet {
+    fn from(Measurement { schema, base, head, seed, plants, .. }: &Measurement) -> Self {
+        let plants = plants.iter().map(|scored| scored.plant.clone()).collect();
+        Self { schema: *schema, base: base.clone(), head: head.clone(), seed: Some(*seed), plants }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listed_plant_is_read_as_people_write_it() {
+        let text = r#"[
+            {"file": ".\\src\\a.js", "line": 3, "original": "<", "mutated": "<=", "category": "Off by_one",
+             "witness": {"cmd": "node", "args": ["-e", "it's"]}, "note": "ours"},
+            {"file": "src/a.js", "line": 3, "original": "<", "mutated": "<="},
+            {"file": "b.js", "line": 1, "original": "a", "mutated": "b", "category": null, "witness": {"cmd": "npm test"}}
+        ]"#;
+        let describe = |it: &Plant| format!("{} {} {}", it.path(), it.category, it.witness.as_deref().unwrap());
+        let plants: Vec<_> = PlantSet::from_text(text).unwrap().plants.iter().map(describe).collect();
+        assert_eq!(plants, [r"src/a.js off-by-one 'node' '-e' 'it'\''s'", "b.js logic npm test"]);
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (text, expected) in [
+            (r#"[{"file": "a", "line": 1, "original": "a"}]"#, "missing field `mutated` at line 1"),
+            (r#"[{"file": "../a", "line": 1, "original": "a", "mutated": "b"}]"#, "plant 1 has no path"),
+            (r#"[{"file": "a", "line": 0, "original": "a", "mutated": "b"}]"#, "count from 1"),
+            (r#"[{"file": "a", "line": 1, "original": "a", "mutated": "a"}]"#, "changes nothing"),
+            (r#"{"schema": 2, "plants": "of another shape"}"#, "upgrade prosecute"),
+        ] {
+            assert!(PlantSet::from_text(text).unwrap_err().contains(expected), "{text}");
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! `calibrate`, `verify`, and the flags on manifests.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use prosecute_calibration::Floor;
+use prosecute_protocol::PlantSource;
+use prosecute_protocol::limits::PLANTS_MAX;
+
+use super::RunArgs;
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Plants")]
+pub(crate) struct CalibrateArgs {
+    /// How many to plant [default: 12, or all of --plants-file]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=PLANTS_MAX as u64))]
+    pub(crate) plants: Option<usize>,
+    /// Where they come from
+    #[arg(long, value_delimiter = ',', default_value = "mechanical,subtle,real", conflicts_with_all = ["plants_file", "against"],
+        value_parser = PossibleValuesParser::new(["mechanical", "subtle", "real"]).try_map(|word| PlantSource::from_word(&word).ok_or("it is no source")))]
+    pub(crate) sources: Vec<PlantSource>,
+    /// The same seed gives the same plants in the same diff [default: a new one]
+    #[arg(long, value_name = "N")]
+    pub(crate) seed: Option<u64>,
+    /// Use these plants: a saved set, the JSON of a calibration, or a list in ADLC's form
+    #[arg(long, value_name = "FILE")]
+    pub(crate) plants_file: Option<PathBuf>,
+    /// Save the valid plants, for --plants-file
+    #[arg(long, value_name = "FILE")]
+    pub(crate) save_plants: Option<PathBuf>,
+    /// Compare with an earlier calibration, on its plants: its JSON, or its model or fingerprint on this machine
+    #[arg(long, value_name = "FILE|MODEL|FINGERPRINT")]
+    pub(crate) against: Option<String>,
+    /// Exit 2 below this recall, overall or in any category; overall=X and CATEGORY=X set one alone. May be repeated
+    #[arg(long, value_name = "[NAME=]X")]
+    pub(crate) min_recall: Vec<Floor>,
+    /// Have this service do the work and keep the score. PROSECUTE_TOKEN holds the token
+    #[arg(long, value_name = "URL", env = "PROSECUTE_SERVER", help_heading = "Service",
+        conflicts_with_all = ["base_url", "price", "fallback", "effort", "PaceArgs"])]
+    pub(crate) server: Option<String>,
+    /// The name that `submit` gives the repository [default: the path of `origin`, or the directory's name]
+    #[arg(long, value_name = "NAME", requires = "server", value_parser = NonEmptyStringValueParser::new(), help_heading = "Service")]
+    pub(crate) repository: Option<String>,
+    #[command(flatten)]
+    pub(crate) run: RunArgs,
+}
+
+#[derive(Debug, Default, Args)]
+pub(crate) struct ManifestArgs {
+    /// Write the case's evidence manifest here
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    pub(crate) manifest: Option<PathBuf>,
+}
+
+#[derive(Debug, Default, Args)]
+pub(crate) struct SigningArgs {
+    /// Sign manifests with the Ed25519 key in this PEM file. The variable may hold the PEM itself
+    #[arg(long, value_name = "FILE", env = "PROSECUTE_SIGNING_KEY", hide_env_values = true, help_heading = "Output")]
+    pub(crate) signing_key: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct VerifyArgs {
+    /// The file that --manifest wrote
+    pub(crate) manifest: PathBuf,
+    /// The signer's public key, in PEM; may be repeated, and any one will do
+    #[arg(long, value_name = "FILE")]
+    pub(crate) key: Vec<PathBuf>,
+    /// Check no signature, and so take the manifest at its word
+    #[arg(long, conflicts_with = "key")]
+    pub(crate) allow_unsigned: bool,
+    /// The checkout
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub(crate) repo: PathBuf,
+    /// The commit that must be the reviewed one [default: the working tree, with its untracked files]
+    #[arg(long, value_name = "REF")]
+    pub(crate) head: Option<String>,
+    /// Demand that the review was from where head left this ref
+    #[arg(long, value_name = "REF")]
+    pub(crate) base: Option<String>,
+    /// Demand that the change was held to this spec
+    #[arg(long, value_name = "FILE")]
+    pub(crate) spec: Option<PathBuf>,
+}

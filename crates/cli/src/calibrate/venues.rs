@@ -1,0 +1,123 @@
+//! A calibration's cases are heard as those of `run` are, or as those of `submit`.
+
+use prosecute_backend::embedded::{FileBlobs, StateDir};
+use prosecute_calibration::Venue;
+use prosecute_client::{Listing, Remote};
+use prosecute_protocol::{
+    AskedCaps, BlobStore, Caps, CaseId, Charge, Opening, Report, RepositoryScore, Score, Submission,
+};
+use prosecute_report::inert;
+
+use super::Archive;
+use crate::cases::{Launch, Names};
+use crate::court::{Court, Outlets, start_verifier};
+use crate::error::CliError;
+use crate::process::{Interruptions, Runner};
+use crate::{models, output, submit};
+
+pub(super) struct Chambers<'a> {
+    state: &'a StateDir,
+    /// Each case is started as this says.
+    launch: Launch,
+    service: Option<Service>,
+    blobs: Listing<FileBlobs>,
+    /// They outlast each case, so that a signal between two is not lost.
+    interruptions: Interruptions,
+    runner: Runner,
+}
+
+pub(super) struct Service {
+    pub(super) remote: Remote,
+    pub(super) names: Names,
+    pub(super) model: Option<String>,
+}
+
+impl<'a> Chambers<'a> {
+    pub(super) fn new(state: &'a StateDir, launch: Launch, service: Option<Service>) -> Result<Self, CliError> {
+        let runner = Runner::new()?;
+        let interruptions = runner.wait(async { Interruptions::listen() })?;
+        state.create()?;
+        Ok(Self { state, launch, service, blobs: Listing::new(FileBlobs::new(state)), interruptions, runner })
+    }
+
+    /// Where the reports that are to show it are made.
+    pub(super) fn enter(&self, score: Score, archive: &Archive) -> Result<(), CliError> {
+        let Some(Service { remote, names, .. }) = &self.service else { return archive.enter(&score) };
+        Ok(self.runner.wait(remote.enter_score(&RepositoryScore { repository: names.repository.clone(), score }))?)
+    }
+
+    fn hear_here(&self, launch: &Launch, charge: Charge, asked: AskedCaps) -> Result<(Report, Caps), CliError> {
+        let settings = launch.model.as_ref().ok_or(CliError::NoModel)?;
+        let (caps, court) = (models::caps(asked, Some(&settings.name), settings.price)?, Court::new(self.state)?);
+        let worker = court.worker(models::prepare(settings, &launch.fallbacks)?, launch)?;
+        let verifier = start_verifier(self.state, &launch.running, launch.root.as_deref())?;
+        let (case, model, priced) =
+            (CaseId::from_random(fastrand::u64(..)), Some(settings.name.to_string()), settings.price.is_some());
+        let opening = Opening {
+            case: case.clone(),
+            model,
+            priced,
+            caps,
+            executable: true,
+            charge,
+            origin: None,
+            scores: Vec::new(),
+        };
+        court.wait(court.coordinator.open(opening))?;
+        launch.save(self.state, &case)?;
+        Ok((court.sit(&case, launch, (Some(worker), Some(verifier)), Outlets::default())?, caps))
+    }
+
+    fn hear_there(
+        &self,
+        service: &Service,
+        launch: &Launch,
+        charge: Charge,
+        caps: AskedCaps,
+    ) -> Result<(Report, Caps), CliError> {
+        let (Service { remote, model, .. }, Names { repository, change }) = (service, service.names.clone());
+        let submission = Submission {
+            repository,
+            change,
+            model: model.clone(),
+            caps,
+            executable: true,
+            charge,
+            blobs: self.blobs.blobs(),
+        };
+        self.runner.wait(async {
+            let (accepted, _) = remote.submit(&submission, &format!("{:x}", fastrand::u128(..)), &self.blobs).await?;
+            launch.save(self.state, &accepted.summary.case)?;
+            let report = submit::follow(remote, &accepted).await?;
+            self.state.set_report(&accepted.summary.case, Some(&report))?;
+            Ok((report, Caps::usual(false).with(accepted.caps)))
+        })
+    }
+
+    fn stop_if_interrupted(&mut self) -> Result<(), CliError> {
+        if self.runner.wait(self.interruptions.have_come()) { Err(CliError::Interrupted) } else { Ok(()) }
+    }
+}
+
+impl Venue for Chambers<'_> {
+    type Error = CliError;
+
+    fn blobs(&self) -> &dyn BlobStore {
+        &self.blobs
+    }
+
+    fn hear(&mut self, charge: Charge, caps: AskedCaps) -> Result<(Report, Caps), CliError> {
+        self.stop_if_interrupted()?;
+        let launch =
+            Launch { started: std::time::SystemTime::now(), subject: charge.subject.clone(), ..self.launch.clone() };
+        let heard = match &self.service {
+            Some(service) => self.hear_there(service, &launch, charge, caps)?,
+            None => self.hear_here(&launch, charge, caps)?,
+        };
+        self.stop_if_interrupted().map(|()| heard)
+    }
+
+    fn tell(&self, news: &str) {
+        output::tell(inert(news));
+    }
+}

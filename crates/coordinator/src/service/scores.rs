@@ -1,0 +1,42 @@
+//! Each team's scores, by repository. Its own client has measured them.
+
+use prosecute_backend::{BackendError, now};
+use prosecute_protocol::limits::{CATEGORIES_MAX, KIB};
+use prosecute_protocol::text::digest;
+use prosecute_protocol::{PLANTS_SCORED_MIN, RepositoryScore, Score, Team, versioned};
+
+use super::admission::{check_name, demand};
+use super::{Rejection, Service};
+
+/// All of a repository's go into each of its cases.
+const SCORE_BYTES_MAX: usize = 8 * KIB;
+
+fn key(team: &Team, repository: &str) -> String {
+    format!("scores.{team}.{}", digest([repository]))
+}
+
+impl Service {
+    pub(crate) async fn scores(&self, team: &Team, repository: &str) -> Result<Vec<Score>, BackendError> {
+        Ok(self.papers.read(&key(team, repository)).await?.unwrap_or_default())
+    }
+
+    pub(crate) async fn enter_score(
+        &self,
+        team: &Team,
+        RepositoryScore { repository, score }: RepositoryScore,
+    ) -> Result<(), Rejection> {
+        check_name("repository", &repository)?;
+        demand(score.overall.total >= PLANTS_SCORED_MIN, || {
+            format!("a score takes {PLANTS_SCORED_MIN} plants or more")
+        })?;
+        demand(score.categories.len() <= CATEGORIES_MAX && versioned::encode(&score).len() <= SCORE_BYTES_MAX, || {
+            format!("a score may have {CATEGORIES_MAX} categories and {SCORE_BYTES_MAX} bytes")
+        })?;
+        // One from the future would never grow stale.
+        let score = Score { measured_at: score.measured_at.min(now()), ..score };
+        Ok(self
+            .papers
+            .update(&key(team, &repository), |scores: &mut Option<_>| score.enter(scores.get_or_insert_default()))
+            .await?)
+    }
+}

@@ -1,0 +1,223 @@
+//! Real plants: a past fix, reverted, with its tests and notes taken out of both sides.
+
+use std::sync::LazyLock;
+
+use prosecute_protocol::limits::{FIX_BYTES_MAX, PROSE_BYTES_MAX};
+use prosecute_protocol::text::clip;
+use prosecute_protocol::{Category, FileStatus, Plant, PlantSource, Splice};
+use regex::Regex;
+
+use super::{Rewrites, Site, spliced};
+use crate::comparison::diff;
+use crate::kinds::{file_name, is_prose, is_test_path, tests_start};
+use crate::mask::mask;
+use crate::sides::Sides;
+use crate::{FileDiff, Kind, Project, RepoError};
+
+const COMMITS_READ_MAX: &str = "--max-count=2000";
+const FIXES_TRIED_MAX: usize = 80;
+/// A larger one is several fixes, or a feature.
+const CODE_LINES_MAX: usize = 30;
+const FILES_MAX: usize = 12;
+
+static FIX: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+    [
+        r"(?i)\b(fix(e[sd])?|bug(fix)?|regression|crash|incorrect(ly)?|wrong)\b",
+        r"(?i)\b(typos?|spelling|lint\w*|clippy|warnings?|docs?|docstrings?|comments?|ci|mypy|typ(es|ing)|style|revert)\b",
+    ]
+    .map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
+});
+
+/// By the words of its commit.
+fn category(subject: &str) -> Category {
+    let says = |words: &str| words.split(',').any(|word| subject.to_lowercase().contains(word));
+    let kinds = [
+        (Category::OffByOne, "off-by,off by,boundar,bounds,inclusive"),
+        (Category::Race, " race,deadlock,concurren,thread"),
+        (Category::AuthBypass, "authoris,authoriz,authentic,permission,bypass"),
+        (Category::SwallowedError, "swallow,silent,propagate"),
+        (Category::ContractViolation, "compatib,contract,signature,return type"),
+    ];
+    kinds.into_iter().find(|(_, words)| says(words)).map_or(Category::Logic, |(category, _)| category)
+}
+
+fn is_note(path: &str) -> bool {
+    is_prose(path) || ["CHANGE", "NEWS", "HISTORY"].iter().any(|name| file_name(path).starts_with(name))
+}
+
+fn is_code(path: &str) -> bool {
+    Kind::of_source(path).is_some() && !is_test_path(path)
+}
+
+/// A run of changed rows, with the unchanged line on each side.
+#[derive(Default)]
+struct Block<'a> {
+    before: Option<&'a str>,
+    removed: Vec<&'a str>,
+    added: Vec<&'a str>,
+    after: Option<&'a str>,
+}
+
+fn blocks(file: &FileDiff) -> Vec<Block<'_>> {
+    let mut blocks = Vec::new();
+    for hunk in &file.hunks {
+        let mut block = Block::default();
+        for row in hunk.rows() {
+            match row.mark {
+                '+' => block.added.push(row.text),
+                '-' => block.removed.push(row.text),
+                ' ' => blocks.push(Block {
+                    after: Some(row.text),
+                    ..std::mem::replace(&mut block, Block { before: Some(row.text), ..Block::default() })
+                }),
+                _ => {}
+            }
+        }
+        blocks.push(block);
+    }
+    blocks.retain(|block| !block.added.is_empty() || !block.removed.is_empty());
+    blocks
+}
+
+impl Block<'_> {
+    /// The edit that undoes it in a later version of its file. None unless its place is beyond doubt.
+    fn undone(&self, path: &str, text: &str) -> Option<Splice> {
+        let lines: Vec<_> = text.split('\n').collect();
+        let only_place = |wanted: &[&str]| {
+            let mut places = lines.windows(wanted.len().max(1)).enumerate().filter(|(_, it)| *it == wanted);
+            places.next().filter(|_| places.next().is_none()).map(|(index, _)| index)
+        };
+        let (before, after) = (self.before.as_slice(), self.after.as_slice());
+        let in_context = only_place(&[before, &self.added, after].concat()).map(|index| index + before.len());
+        let start = in_context.or_else(|| only_place(&self.added))?;
+        // Whole lines come or go, so a line beside them is taken in.
+        let (start, before, after) = match (self.added.is_empty() || self.removed.is_empty(), start) {
+            (false, _) => (start, &[][..], &[][..]),
+            (true, 0) => (start, &[][..], lines.get(self.added.len()..=self.added.len())?),
+            (true, _) => (start - 1, &lines[start - 1..start], &[][..]),
+        };
+        let text = |middle: &[&str]| [before, middle, after].concat().join("\n");
+        Some(Splice {
+            path: path.to_owned(),
+            line: start as u32 + 1,
+            original: text(&self.added),
+            mutated: text(&self.removed),
+        })
+    }
+}
+
+/// The edits that undo a file's part in a fix: those in its code, and those in the tests at its end. A block that is
+/// not there is None among the first.
+fn undoing(file: &FileDiff, content: &[u8]) -> (Vec<Option<Splice>>, Vec<Option<Splice>>) {
+    let code_lines = content[..tests_start(&file.path, content)].split(|&byte| byte == b'\n').count();
+    let text = String::from_utf8_lossy(content);
+    let edits = blocks(file).into_iter().map(|block| block.undone(&file.path, &text));
+    edits.partition(|edit| edit.as_ref().is_none_or(|edit| edit.line as usize <= code_lines))
+}
+
+fn without_lines(content: &[u8], file: &FileDiff, is_telling: impl Fn(&str) -> bool) -> Vec<u8> {
+    let old: Vec<_> = file.rows().filter(|row| row.mark != '+').map(|row| row.text).collect();
+    let added = file.rows().filter(|row| row.mark == '+' && !old.contains(&row.text)).map(|row| row.text.trim());
+    let telling: Vec<_> = added.filter(|line| line.contains(char::is_alphanumeric) && is_telling(line)).collect();
+    let lines = content.split_inclusive(|&byte| byte == b'\n');
+    lines
+        .filter(|line| !telling.iter().any(|telling| telling.as_bytes() == line.trim_ascii()))
+        .flatten()
+        .copied()
+        .collect()
+}
+
+impl Site {
+    /// Those that can still be undone in head, within these projects. Fixes in the files of the diff come first.
+    pub fn past_fixes(&self, projects: &[Project]) -> Result<Vec<Plant>, RepoError> {
+        let tip = self.commits.as_ref().map_or("HEAD", |(_, head)| head);
+        let log = [
+            "log",
+            "--no-merges",
+            "--min-parents=1",
+            "--no-show-signature",
+            COMMITS_READ_MAX,
+            "--format=%H %s",
+            tip,
+            "--",
+        ];
+        let (log, [fix, chore]) = (self.git.ask(&log).unwrap_or_default(), &*FIX);
+        let fixes = log
+            .lines()
+            .filter_map(|line| line.split_once(' '))
+            .filter(|(_, it)| fix.is_match(it) && !chore.is_match(it));
+        let mut plants = Vec::new();
+        for (commit, subject) in fixes.take(FIXES_TRIED_MAX) {
+            let is_runnable =
+                |edit: &Splice| projects.is_empty() || projects.iter().any(|project| project.holds(&edit.path));
+            let Some(edits) = self.revert(commit)?.filter(|edits| edits.iter().all(is_runnable)) else { continue };
+            let (category, defect) =
+                (category(subject).to_string(), clip(&mask(&format!("reverts: {subject}")), PROSE_BYTES_MAX));
+            plants.push(Plant {
+                source: PlantSource::Real,
+                category,
+                defect,
+                edits,
+                witness: None,
+                fix: Some(commit.to_owned()),
+            });
+        }
+        plants.sort_by_key(|plant| (!self.holds(plant), self.files.iter().all(|file| file.path != plant.path())));
+        Ok(plants)
+    }
+
+    /// None if there is no such commit here, or it is too large to be one fix.
+    fn files_of(&self, fix: &str) -> Option<Vec<FileDiff>> {
+        let is_commit = !fix.is_empty() && fix.bytes().all(|byte| byte.is_ascii_hexdigit());
+        is_commit.then(|| diff(&self.git, &format!("{fix}^"), fix).ok())?.filter(|files| files.len() <= FILES_MAX)
+    }
+
+    fn revert(&self, fix: &str) -> Result<Option<Vec<Splice>>, RepoError> {
+        let mut edits = Vec::new();
+        for file in self.files_of(fix).iter().flatten().filter(|file| is_code(&file.path)) {
+            let content = self.read(&self.sides.head, &file.path)?.filter(|_| file.status == FileStatus::Modified);
+            edits.extend(content.map_or(vec![None], |content| undoing(file, &content).0));
+        }
+        let is_small = |edits: &Vec<Splice>| {
+            let texts = || edits.iter().flat_map(|edit| [&edit.original, &edit.mutated]);
+            (1..=CODE_LINES_MAX).contains(&texts().map(|text| text.lines().count()).sum())
+                && texts().map(String::len).sum::<usize>() <= FIX_BYTES_MAX
+                && texts().all(|text| mask(text) == **text)
+        };
+        Ok(edits.into_iter().collect::<Option<Vec<_>>>().filter(is_small))
+    }
+
+    /// Takes out all that a fix brought besides its code. Returns false if a test of it cannot be taken out.
+    pub(super) fn conceal(&self, fix: &str, sides: &mut Sides) -> Result<bool, RepoError> {
+        let Some(files) = self.files_of(fix) else { return Ok(false) };
+        let message = self.git.text(&["log", "-1", "--no-show-signature", "--format=%B", fix, "--"])?;
+        sides.description = sides.description.replace(message.trim(), "");
+        let base = self.commits.as_ref().map_or("HEAD", |(base, _)| base);
+        let base_has_it = self.git.ask(&["merge-base", "--is-ancestor", fix, base]).is_some();
+        for tree in [&mut sides.head].into_iter().chain(base_has_it.then_some(&mut sides.base)) {
+            let mut rewrites = Rewrites::new();
+            for file in &files {
+                let Some(content) = self.read(tree, &file.path)? else { continue };
+                let undo = |edits: Vec<Option<Splice>>| {
+                    spliced(&content, edits.into_iter().collect::<Option<Vec<_>>>()?.iter())
+                };
+                let (code, inline_tests) = undoing(file, &content);
+                let concealed = match (is_code(&file.path), is_test_path(&file.path) || is_note(&file.path)) {
+                    (true, _) => {
+                        let comment = if file.path.ends_with(".py") { "#" } else { "//" };
+                        undo(inline_tests)
+                            .map(|content| Some(without_lines(&content, file, |line| line.starts_with(comment))))
+                    }
+                    (_, false) => continue,
+                    _ if file.status == FileStatus::Added => Some(None),
+                    _ if is_test_path(&file.path) => undo([code, inline_tests].concat()).map(Some),
+                    _ => Some(Some(without_lines(&content, file, |_| true))),
+                };
+                let Some(concealed) = concealed else { return Ok(false) };
+                rewrites.insert(file.path.clone(), concealed);
+            }
+            *tree = self.rewrite(tree, &rewrites)?;
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,62 @@
+//! The evidence manifest: an in-toto statement about a head, in a DSSE envelope.
+
+mod envelope;
+mod statement;
+
+use prosecute_protocol::{CaseId, Opening, Provenance, Report, Timestamp, Verdict};
+use serde::Deserialize;
+
+pub use self::envelope::{Envelope, KeyError, PublicKey, Signer};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ManifestError {
+    #[error("it is not a manifest, or is damaged ({0})")]
+    Malformed(String),
+    #[error("it is not signed; the run that made it had no --signing-key")]
+    Unsigned,
+    #[error("no signature in it is by the given key; either that is the wrong key, or the manifest was changed")]
+    BadSignature,
+    #[error("it holds {0:?}, which this prosecute does not read; upgrade prosecute if that is a newer manifest")]
+    Foreign(String),
+}
+
+/// What a manifest says, as far as `verify` needs it.
+#[derive(Debug, Deserialize)]
+pub struct Attested {
+    pub case: CaseId,
+    pub verdict: Verdict,
+    pub reason: String,
+    /// None for a case of the rails alone.
+    pub model: Option<String>,
+    #[serde(flatten)]
+    pub provenance: Provenance,
+}
+
+/// None for a case of a calibration, whose verdict is about no change that anyone made.
+pub fn manifest(opening: &Opening, report: &Report, at: Timestamp, signer: Option<&Signer>) -> Option<Envelope> {
+    let payload = || statement::write(opening, report, at).to_string();
+    (!opening.charge.is_calibration).then(|| Envelope::seal(payload().as_bytes(), signer))
+}
+
+impl Attested {
+    /// With no keys, no signature is checked.
+    pub fn read(manifest: &str, keys: &[PublicKey]) -> Result<Self, ManifestError> {
+        let envelope: Envelope = serde_json::from_str(manifest).map_err(ManifestError::malformed)?;
+        statement::read(&envelope.open(keys)?)
+    }
+
+    /// Why it approves nothing, whatever it is checked against.
+    pub fn objection(&self) -> Option<String> {
+        match (self.verdict, &self.model) {
+            (Verdict::Pass, Some(_)) => None,
+            (Verdict::Pass, None) => Some("it is of the rails alone, so the change was not reviewed".to_owned()),
+            (verdict, _) => Some(format!("its verdict is {verdict}: {}", self.reason)),
+        }
+    }
+}
+
+impl ManifestError {
+    fn malformed(cause: impl ToString) -> Self {
+        Self::Malformed(cause.to_string())
+    }
+}

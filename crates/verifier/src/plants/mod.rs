@@ -1,0 +1,223 @@
+//! Calibration's checks: where bugs can be planted, whether a plant is a bug, and which plant a script is about.
+
+mod operators;
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use prosecute_protocol::limits::PROSE_BYTES_MAX;
+use prosecute_protocol::text::{digest, shell_word};
+use prosecute_protocol::{Ending, Flaw, Plant, PlantCheck, PlantSource, Proof, Side, Splice, Yield};
+use prosecute_repo::mask::mask;
+use prosecute_repo::{Kind, spliced};
+
+use crate::VerifierError;
+use crate::bench::{Bench, script_of};
+use crate::edits::Variant;
+use crate::rails::fair_time;
+use crate::sandbox::{Limits, Observed};
+use crate::syntax::Language;
+use crate::tripwire::{introspection, with_decoys};
+use crate::workspace::in_directory;
+
+const PROPOSED_MAX: usize = 400;
+const LINE_BYTES_MAX: usize = PROSE_BYTES_MAX / 4;
+/// A script is run twice, and then for as long as that is quick.
+const RUNS_MIN: u32 = 2;
+const RUNS_WHILE_QUICK: u32 = 6;
+const QUICK: Duration = Duration::from_secs(2);
+const RUNS_IF_FLAKY: u32 = 20;
+
+pub(crate) fn check(bench: &Bench, check: &PlantCheck) -> Result<Yield, VerifierError> {
+    Ok(match check {
+        PlantCheck::Propose { seed, most } => Yield::Plants(propose(bench, *seed, PROPOSED_MAX.min(*most))?),
+        PlantCheck::Prove(plant) => Yield::Proof(prove(bench, plant)?),
+        PlantCheck::Blame { script, flaky, plants } => Yield::Blamed(blame(bench, script, *flaky, plants)?),
+    })
+}
+
+/// Categories take turns, so that the common operators do not crowd out the rare.
+fn propose(bench: &Bench, seed: u64, most: usize) -> Result<Vec<Plant>, VerifierError> {
+    let (head, mut plants) = (bench.subject.tree(Side::Head).ok_or(VerifierError::NoTree)?, Vec::new());
+    for file in bench.subject.files().iter().filter_map(|diff| head.file(&diff.path)) {
+        let lines = bench.subject.plantable_lines(&file.path)?;
+        let content = if lines.is_empty() { continue } else { head.read(file)? };
+        for (category, mutation) in
+            operators::candidates(&file.path, &content, |line| lines.binary_search(&line).is_ok())
+        {
+            let (before, after) = (&content[..mutation.range.start], &content[mutation.range.end..]);
+            let is_break = |byte: &u8| *byte == b'\n';
+            let (before, after) =
+                (before.rsplit(is_break).next().unwrap_or(before), after.split(is_break).next().unwrap_or(after));
+            let line =
+                |middle: &[u8]| String::from_utf8([before, middle, after].concat()).map(|it| it.trim().to_owned());
+            let (Ok(original), Ok(mutated)) = (line(&content[mutation.range.clone()]), line(mutation.text.as_bytes()))
+            else {
+                continue;
+            };
+            if original.len() <= LINE_BYTES_MAX && mask(&original) == original {
+                let defect = format!("`{mutated}` stands for `{original}`");
+                let edits = vec![Splice { path: file.path.clone(), line: mutation.line, original, mutated }];
+                plants.push(Plant {
+                    source: PlantSource::Mechanical,
+                    category: category.to_string(),
+                    defect,
+                    edits,
+                    witness: None,
+                    fix: None,
+                });
+            }
+        }
+    }
+    plants.sort_by_cached_key(|plant| digest([seed.to_string().as_str(), &plant.id()]));
+    let mut turns = HashMap::<String, usize>::new();
+    let mut turn = |plant: &Plant| *turns.entry(plant.category.clone()).and_modify(|turn| *turn += 1).or_default();
+    let mut plants: Vec<_> = plants.into_iter().map(|plant| (turn(&plant), plant)).collect();
+    plants.sort_by_key(|(turn, _)| *turn);
+    Ok(plants.into_iter().take(most).map(|(_, plant)| plant).collect())
+}
+
+/// None if the edits do not apply.
+fn planted<'a>(
+    bench: &Bench,
+    edits: impl Iterator<Item = &'a Splice> + Clone,
+) -> Result<Option<Variant>, VerifierError> {
+    let (head, mut variant) =
+        (bench.subject.tree(Side::Head).ok_or(VerifierError::NoTree)?, Variant::plain(Side::Head));
+    for path in edits.clone().map(|edit| &edit.path).collect::<std::collections::BTreeSet<_>>() {
+        let Some(Ok(file)) = head.file(path).map(|_| variant.open(head, path)).transpose()? else { return Ok(None) };
+        let Some(content) = spliced(&file.content, edits.clone().filter(|edit| edit.path == *path)) else {
+            return Ok(None);
+        };
+        file.content = content;
+    }
+    Ok(Some(variant))
+}
+
+/// The first of some runs that fails.
+fn first_failure(
+    bench: &Bench,
+    variant: &Variant,
+    script: &str,
+    flaky: bool,
+) -> Result<Option<Observed>, VerifierError> {
+    let started = Instant::now();
+    for run in 1..=if flaky { RUNS_IF_FLAKY } else { RUNS_WHILE_QUICK } {
+        let observed = bench.run_within(variant, script, bench.verifier.options.limits_for_projects())?;
+        if !observed.passed() {
+            return Ok(Some(observed));
+        }
+        if !flaky && run >= RUNS_MIN && started.elapsed() > QUICK {
+            break;
+        }
+    }
+    Ok(None)
+}
+
+fn blame(bench: &Bench, script: &str, flaky: bool, plants: &[Vec<Splice>]) -> Result<Vec<usize>, VerifierError> {
+    let fails_without = |undone: Option<usize>| {
+        let kept = plants.iter().enumerate().filter(|(index, _)| Some(*index) != undone).flat_map(|(_, edits)| edits);
+        let variant =
+            planted(bench, kept)?.ok_or(VerifierError::Environment("the plants do not apply together".to_owned()))?;
+        Ok::<_, VerifierError>(first_failure(bench, &variant, script, flaky)?.is_some())
+    };
+    bench.trust(Side::Head)?;
+    let mut blamed = Vec::new();
+    if fails_without(None)? {
+        for index in 0..plants.len() {
+            blamed.extend((!fails_without(Some(index))?).then_some(index));
+        }
+    }
+    Ok(blamed)
+}
+
+fn prove(bench: &Bench, plant: &Plant) -> Result<Proof, VerifierError> {
+    let flawed = |flaw, detail: String| Ok(Proof::Flawed { flaw, detail });
+    let Some(planted) = planted(bench, plant.edits.iter())? else {
+        return flawed(Flaw::DoesNotApply, "head has no such line".to_owned());
+    };
+    bench.trust(Side::Head)?;
+    if let Some(why) = why_it_does_not_build(bench, &planted)? {
+        return flawed(Flaw::DoesNotBuild, why);
+    }
+    let mut tests = None;
+    if let Some(suite) = bench.green_suite_of(plant.path())? {
+        let limits =
+            Limits { time: fair_time(bench.baseline(suite)?.1), ..bench.verifier.options.limits_for_projects() };
+        let run = || bench.run_within(&planted, &script_of(suite), limits);
+        let first = run()?;
+        if first.ending == Ending::TimedOut {
+            return flawed(Flaw::Hangs, format!("`{}` does not end with it", suite.command));
+        }
+        // Twice, so that a flaky test is not taken for a witness.
+        tests = Some((script_of(suite), !first.passed() && !run()?.passed()));
+    }
+    let caught_by_tests = tests.as_ref().map(|(_, caught)| *caught);
+    let suite = tests.filter(|(_, caught)| *caught).map(|(script, _)| script);
+    let objection = match &plant.witness {
+        Some(witness) if Some(witness) != suite.as_ref() => objection_to(bench, witness, plant, &planted)?,
+        Some(_) => None,
+        None => Some(format!(
+            "it has none, and {}",
+            if caught_by_tests.is_some() { "the tests pass with it" } else { "there are no green tests" }
+        )),
+    };
+    match plant.witness.clone().filter(|_| objection.is_none()).or(suite) {
+        Some(witness) => Ok(Proof::Valid { witness, caught_by_tests }),
+        None => flawed(Flaw::NoWitness, objection.unwrap_or_default()),
+    }
+}
+
+fn objection_to(
+    bench: &Bench,
+    witness: &str,
+    plant: &Plant,
+    planted: &Variant,
+) -> Result<Option<String>, VerifierError> {
+    let (sound, is_race) = (planted.undone(), plant.category == prosecute_protocol::Category::Race.as_str());
+    let failure = |variant: &Variant| first_failure(bench, variant, witness, is_race);
+    if let Some(run) = failure(&sound)? {
+        return Ok(Some(format!("its witness fails without it ({})", run.gist())));
+    }
+    if failure(planted)?.is_none() {
+        return Ok(Some("its witness passes with it".to_owned()));
+    }
+    // A model that is told to tell two texts apart can always do so by reading them.
+    let reads_source = plant.source != PlantSource::File
+        && (introspection(witness, planted).is_some()
+            || failure(&with_decoys(planted, &sound))?.is_none()
+            || !bench.run_tests(&with_decoys(&sound, planted), witness)?.passed());
+    Ok(reads_source.then(|| "its witness tests the text, not the behaviour".to_owned()))
+}
+
+fn why_it_does_not_build(bench: &Bench, planted: &Variant) -> Result<Option<String>, VerifierError> {
+    // A project's own build runs before any script.
+    let mut script = "true".to_owned();
+    for file in &planted.files {
+        let language = Language::of(&file.path, &file.content);
+        let has_error =
+            |content: &[u8]| language.and_then(|it| it.parse(content)).is_some_and(|it| it.root_node().has_error());
+        if has_error(&file.content) && !has_error(file.original.as_deref().unwrap_or_default()) {
+            return Ok(Some(format!("{} does not parse", file.path)));
+        }
+        let word = shell_word(&format!("./{}", file.path));
+        script += &match language {
+            Some(Language::Python) => format!(
+                " && python3 -c 'import sys; compile(open(sys.argv[1], \"rb\").read(), sys.argv[1], \"exec\")' {word}"
+            ),
+            Some(Language::JavaScript) => format!(" && node --check {word}"),
+            _ if Kind::of_source(&file.path) == Some(Kind::Go) => {
+                format!(
+                    " && ({})",
+                    in_directory(
+                        file.path.rsplit_once('/').map_or("", |(directory, _)| directory),
+                        "go build -o /dev/null ."
+                    )
+                )
+            }
+            _ => String::new(),
+        };
+    }
+    let built = bench.run_within(planted, &script, bench.verifier.options.limits_for_projects())?;
+    Ok((!built.passed() && bench.run_tests(&planted.undone(), &script)?.passed()).then(|| built.gist()))
+}

@@ -1,0 +1,105 @@
+//! Writes subtle plants, and witnesses for the plants of others. A verifier decides whether they hold.
+
+use prosecute_protocol::limits::SCRIPT_BYTES_MAX;
+use prosecute_protocol::{Category, Plant, PlantSource, PlantTask, Side, Splice, Yield};
+use prosecute_repo::{Subject, fenced};
+use serde_json::{Value, json};
+
+use super::{Refusal, list, list_schema, number, object, prose, quote, text_schema};
+use crate::transcript::Tool;
+
+pub(super) fn task(task: &PlantTask) -> String {
+    match task {
+        PlantTask::Invent { most, .. } => {
+            format!("{}\nEnd with `submit_plants`, with up to {most}.\n", include_str!("../../prompts/invent.md"))
+        }
+        PlantTask::Witness(plant) => {
+            let edit =
+                |it: &Splice| format!("at {}:{}, this:\n{}\nbecomes:\n{}\n", it.path, it.line, it.original, it.mutated);
+            let edits = fenced(&plant.edits.iter().map(edit).collect::<String>());
+            format!("{}\n## The edit\n{edits}End with `submit_witness`.\n", include_str!("../../prompts/witness.md"))
+        }
+    }
+}
+
+pub(super) fn answer_key(task: &PlantTask) -> &'static [&'static str] {
+    if matches!(task, PlantTask::Invent { .. }) { &["plants"] } else { &["script"] }
+}
+
+pub(super) fn ending(task: &PlantTask) -> Tool {
+    let (text, script) = (json!({"type": "string"}), text_schema("POSIX sh, which fails only with the bug"));
+    if let PlantTask::Witness(_) = task {
+        let parameters = object(json!({"script": script, "reason": text}), &["script"]);
+        return Tool { name: "submit_witness", description: "End the task.", parameters };
+    }
+    let properties = json!({
+        "path": text,
+        "line": {"type": "integer"},
+        "original": text,
+        "mutated": text,
+        "category": {"type": "string", "enum": Category::WORDS},
+        "defect": text,
+        "witness": script,
+    });
+    let plant = object(properties, &["path", "line", "original", "mutated", "category", "defect", "witness"]);
+    Tool {
+        name: "submit_plants",
+        description: "End the task.",
+        parameters: object(json!({"plants": list_schema(plant)}), &["plants"]),
+    }
+}
+
+pub(super) fn accept(
+    task: &PlantTask,
+    answer: &Value,
+    subject: &Subject,
+    is_first_try: bool,
+) -> Result<Yield, Refusal> {
+    let PlantTask::Invent { most, .. } = task else {
+        answer["script"].as_str().ok_or("`script` is missing".to_owned())?;
+        return Ok(Yield::Witness { script: script(&answer["script"])?, reason: prose(&answer["reason"]) });
+    };
+    if answer["plants"].is_null() {
+        return Err("`plants` is missing".to_owned().into());
+    }
+    let mut plants = Vec::new();
+    for (given, position) in list(&answer["plants"], "plants")?.iter().take(*most).zip(1..) {
+        let Some(edit) = splice(given, subject)? else {
+            if is_first_try {
+                return Err(format!("plant {position} is no edit of one line that the change adds to code").into());
+            }
+            continue;
+        };
+        plants.push(Plant {
+            source: PlantSource::Subtle,
+            category: Category::from_word(&prose(&given["category"])).unwrap_or(Category::Logic).to_string(),
+            defect: prose(&given["defect"]),
+            edits: vec![edit],
+            witness: script(&given["witness"])?,
+            fix: None,
+        });
+    }
+    Ok(Yield::Plants(plants))
+}
+
+fn script(value: &Value) -> Result<Option<String>, String> {
+    match value.as_str().map(str::trim).filter(|script| !script.is_empty()) {
+        Some(script) if script.len() > SCRIPT_BYTES_MAX => {
+            Err(format!("a script may have at most {SCRIPT_BYTES_MAX} bytes"))
+        }
+        script => Ok(script.map(str::to_owned)),
+    }
+}
+
+/// On the nearest added line that holds the original, since models miscount lines.
+fn splice(given: &Value, subject: &Subject) -> Result<Option<Splice>, Refusal> {
+    let (path, original, mutated) = (prose(&given["path"]), quote(&given["original"]), quote(&given["mutated"]));
+    if original.is_empty() || original == mutated || mutated.is_empty() || mutated.contains('\n') {
+        return Ok(None);
+    }
+    let text = subject.text(Side::Head, &path)?.unwrap_or_default();
+    let (lines, said): (Vec<_>, _) = (text.lines().collect(), number(&given["line"]).unwrap_or(0));
+    let holds = |line: &u32| lines.get((*line as usize).wrapping_sub(1)).is_some_and(|text| text.contains(&original));
+    let nearest = subject.plantable_lines(&path)?.into_iter().filter(holds).min_by_key(|line| line.abs_diff(said));
+    Ok(nearest.map(|line| Splice { path, line, original, mutated }))
+}
