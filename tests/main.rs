@@ -1,10 +1,12 @@
 //! The real binary, real git and a real sandbox, against the fake vendor.
 
 mod budget;
+mod calibration;
 mod demo;
 mod environment;
 mod evidence;
 mod input;
+mod manifest;
 mod never_green;
 mod providers;
 mod published;

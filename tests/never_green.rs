@@ -98,7 +98,7 @@ fn endless_new_findings() {
             let fix = edit("numbers_.sh", &format!("wrong{n}"), "right");
             Reply::call("submit_reproduction", json!({"script": script, "symptom": "wrong", "fix": fix}))
         }
-        Role::Defence => Reply::call("submit_defence", stands()),
+        _ => Reply::call("submit_defence", stands()),
     });
     let outcome = project.run(&vendor, &[]).exits(3).finds(&["verified executed"; 8]).says("in numbers_.sh (8)");
     assert_eq!(outcome.json()["cap"], "passes");

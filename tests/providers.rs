@@ -93,7 +93,7 @@ fn each_lasting_error_names_its_own_cause_and_remedy() {
             (Reply::OutOfCredit, "add credit", 10),
             (Reply::TooLong, "lower --chunk-lines", 30),
             (Reply::Refuse, "the model refused", 30),
-            (Reply::Throttle(Duration::from_secs(3600)), "kept throttling", 30),
+            (Reply::Throttle(Duration::from_secs(3600)), "a wait of 60 minutes", 10),
         ] {
             let vendor = FakeVendor::start(move |_| reply.clone());
             project.run_on(api, &vendor, &[]).exits(1).says(words);
@@ -182,7 +182,7 @@ fn secrets_are_masked_in_all_that_is_sent_and_a_fix_allows_for_that() {
                     (format!("cat settings.py; {SCRIPT}"), edit("pager.py", line, &line.replace(DEFECT, SOUND)));
                 Reply::call("submit_reproduction", json!({"script": script, "symptom": "pages: 1", "fix": fix}))
             }
-            (Role::Defence, _) => return None,
+            _ => return None,
         })
     });
     let outcome = project.run(&vendor, &[]).exits(2).finds(&["verified executed"]).says("[masked:");

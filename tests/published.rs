@@ -28,16 +28,23 @@ fn wheel(version: &str) -> PathBuf {
     wheel
 }
 
-/// Version 4.12.0 began to print "3.0 Bytes".
-#[test]
-fn a_regression_between_two_releases_is_reproduced() {
-    let project = Project::with(&[]);
-    for version in ["4.11.0", "4.12.0"] {
+/// Each release is a commit with a tag.
+pub(crate) fn humanize(versions: [&str; 2]) -> Project {
+    static DOWNLOADING: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let (project, _alone) = (Project::with(&[]), DOWNLOADING.lock().unwrap());
+    for version in versions {
         project.git(&["rm", "-r", "--quiet", "--ignore-unmatch", "."]);
         Outcome::of(project.program("python3").args(["-m", "zipfile", "-e"]).arg(wheel(version)).arg(".")).exits(0);
         project.commit(version);
         project.git(&["tag", version]);
     }
+    project
+}
+
+/// Version 4.12.0 began to print "3.0 Bytes".
+#[test]
+fn a_regression_between_two_releases_is_reproduced() {
+    let project = humanize(["4.11.0", "4.12.0"]);
     let (path, line) = ("humanize/filesize.py", r#"return f"{bytes_}B" if gnu else f"{bytes_} Bytes""#);
     let script =
         "python3 -c 'import humanize; size = humanize.naturalsize(\"3\"); print(size); exit(size != \"3 Bytes\")'";

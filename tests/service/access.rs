@@ -244,6 +244,7 @@ fn a_bad_teams_file_is_named_and_its_tokens_are_not() {
         ("[team.web]\ntokens = ['hunter2']\nusd_a_week = 1", "unknown field"),
         ("[team.web]\ntokens = ['hunter2']\nusd_a_day = -1", "line 3"),
         ("[team.a]\ntokens = ['hunter2']\n[team.b]\ntokens = ['hunter2']", "also one of team a"),
+        ("[team.Web]\ntokens = ['hunter2']", "is not a team name"),
         ("[team.web]\nusd_a_day = 1", "no team has a token"),
         ("version = 2\n[team.web]\ntokens = ['hunter2']", "version 2"),
     ] {

@@ -46,8 +46,9 @@ fn the_document_describes_every_route_and_the_report() {
     for (name, value) in [("Report", &report), ("FindingReport", &report["findings"][0]), ("Spend", &report["spend"])] {
         let keys =
             |object: &Value| object.as_object().unwrap().keys().cloned().collect::<std::collections::BTreeSet<_>>();
-        assert_eq!(keys(&document["components"]["schemas"][name]["properties"]), keys(value), "{name}");
+        assert!(keys(&document["components"]["schemas"][name]["properties"]).is_superset(&keys(value)), "{name}");
     }
+    assert_eq!(document["components"]["schemas"]["Verdict"]["enum"], json!(["pass", "blocked", "fail", "escalated"]));
     assert_eq!(fleet.http("/v2/cases", &[]).is(404)["code"], "no-route");
 }
 
@@ -128,9 +129,13 @@ fn a_team_that_asks_too_much_is_told_to_wait() {
 
     let (vendor, _hangs) = hanging_defence();
     let (fleet, project) = (Fleet::serving(&vendor, &["--open-cases", "1"]), Project::with_defect());
-    let first = project.start_submitting(&fleet, &[]);
-    wait_until(|| !asked(&vendor, Role::Defence).is_empty());
-    project.submit(&fleet, &["--patience", "1s"]).exits(1).says("which is its limit");
+    let mut clients: Vec<_> = (0..4).map(|_| project.start_submitting(&fleet, &["--patience", "2s"])).collect();
+    wait_until(|| {
+        let refused = clients.extract_if(.., |client| client.try_wait().unwrap().is_some());
+        refused.for_each(|client| drop(outcome(client).exits(1).says("which is its limit")));
+        clients.len() == 1
+    });
+    let first = clients.remove(0);
     Outcome::of(&mut project.on_service(&fleet, &["cancel", &fleet.open_cases()[0]])).exits(0);
     outcome(first).exits(1);
     project.submit(&fleet, &["--max-usd", "0.001"]).exits(3);

@@ -55,7 +55,8 @@ fn cases_at_once_on_two_coordinators_never_pass_their_teams_budget() {
 #[test]
 fn no_flag_raises_a_teams_cap_on_a_case() {
     let (vendor, project) = (wordy_vendor(), Project::with_defect());
-    let mut fleet = Fleet::with_teams("[team.web]\ntokens = ['web-token']\nusd_a_case = 1.5", &[]);
+    let (receiver, teams) = (FakeReceiver::start(), "[team.web]\ntokens = ['web-token']\nusd_a_case = 1.5");
+    let mut fleet = Fleet::with_teams(teams, &["--webhook", &receiver.url("/hook")]);
     fleet.worker(&vendor, &[]);
     let report = project
         .call_as("web", &fleet, &["submit", "--max-usd", "50"])
@@ -64,6 +65,8 @@ fn no_flag_raises_a_teams_cap_on_a_case() {
         .json();
     let case = report["case"].as_str().unwrap();
     project.call_as("web", &fleet, &["resume", case, "--max-usd", "50"]).exits(1).says("usd_a_case");
+    wait_until(|| !receiver.taken().is_empty());
+    assert!(receiver.taken()[0].body.contains("usd_a_case raised"));
     assert!((1.0..=1.5).contains(&vendor.bill().dollars()), "{:?}", vendor.bill());
 }
 

@@ -136,3 +136,19 @@ fn a_fallback_stands_in_during_an_outage_and_the_report_says_so() {
     project.run(&FakeVendor::start(|_| Reply::Refuse), &fallback).exits(1);
     assert_eq!(standby.requests().len(), calls);
 }
+
+#[test]
+fn a_cancelled_case_keeps_no_place_in_the_quota() {
+    let (vendor, project) = (Model::silent().serve(), Project::with_defect());
+    let mut fleet = Fleet::with(&[]);
+    fleet.worker(&vendor, &["--rpm", "20"]);
+    let following = project.start_submitting(&fleet, &[]);
+    wait_until(|| vendor.requests().len() == 2);
+    Outcome::of(&mut project.on_service(&fleet, &["cancel", &fleet.open_cases()[0]])).exits(0);
+    outcome(following).exits(1);
+    let (calls, mut next) = (vendor.requests().len(), project.start_submitting(&fleet, &[]));
+    wait_until(|| vendor.requests().len() > calls);
+    // The eight calls that were waiting would have taken 24 seconds.
+    assert!(arrivals(&vendor)[calls] - arrivals(&vendor)[calls - 1] < Duration::from_secs(18));
+    next.kill().and_then(|()| next.wait()).unwrap();
+}

@@ -116,3 +116,26 @@ fn a_message_of_a_newer_version_is_left_for_a_newer_process() {
     }
     assert_eq!(left, [message]);
 }
+
+#[test]
+fn the_last_worker_may_drain_for_longer_than_the_coordinators_patience() {
+    let vendor = FakeVendor::start(|_| report([]).after(Duration::from_secs(9)));
+    let (mut fleet, project) = (Fleet::with(&["--patience", "4s"]), Project::with_defect());
+    fleet.worker(&vendor, &["--model", "compat/local", "--price", "1,3"]);
+    let following = project.start_submitting(&fleet, &[]);
+    wait_until(|| vendor.requests().len() == 10);
+    fleet.workers[0].signal(Signal::TERM);
+    assert_eq!(outcome(following).exits(0).json()["spend"]["usd"], vendor.bill().dollars());
+}
+
+#[test]
+fn a_worker_whose_key_is_refused_leaves_its_jobs_to_the_others_and_says_so() {
+    let vendor = FakeVendor::start(|_| report([]).after(Duration::from_millis(200)));
+    let (mut fleet, project) = (Fleet::with(&[]), Project::with_defect());
+    let mut refused = fleet.worker_command(&vendor, &[]);
+    refused.env("ANTHROPIC_API_KEY", "another-key");
+    fleet.workers.push_mut(prosecute_testkit::Process::start(refused)).wait_for("serving");
+    fleet.worker(&vendor, &["--concurrency", "1"]);
+    project.submit(&fleet, &[]).exits(0);
+    assert!(fleet.workers[0].log().contains("refused the key"));
+}

@@ -93,7 +93,7 @@ fn the_packet_says_what_kept_the_case_from_ending() {
                 let trace = json!([{"path": "a.py", "quote": claim_in(request), "note": "It is wrong."}]);
                 Reply::call("submit_reproduction", json!({"script": "", "trace": trace, "expectation": "spec"}))
             }
-            Role::Defence => Reply::call("submit_defence", stands()),
+            _ => Reply::call("submit_defence", stands()),
         });
         let passes = passes.max(1).to_string();
         run(&project, &vendor, &["--webhook", &receiver.url("/hook"), "--sandbox", "none", "--max-passes", &passes])
@@ -104,4 +104,13 @@ fn the_packet_says_what_kept_the_case_from_ending() {
     assert_eq!(diagnosis("spec-diff", 3, 5), "contradictory-spec");
     assert_eq!(diagnosis("correctness", 0, 1500), "too-large");
     assert_eq!(diagnosis("correctness", 1, 5), "cap-too-low");
+}
+
+#[test]
+fn a_coordinator_with_no_webhook_posts_to_those_of_the_others() {
+    let (vendor, receiver) = (Model::silent().serve(), FakeReceiver::start());
+    let mut fleet = Fleet::serving(&vendor, &["--webhook", &receiver.url("/hook")]);
+    fleet.coordinator(&[]);
+    Project::with_defect().call(&["submit", "--server", &fleet.url_of(1), "--max-passes", "1"]).exits(3);
+    wait_until(|| receiver.taken().len() == 1);
 }

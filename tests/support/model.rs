@@ -11,12 +11,16 @@ pub(crate) enum Role {
     Review,
     Draft,
     Defence,
+    Invent,
+    Witness,
 }
 
 pub(crate) fn role(request: &Request) -> Role {
     match request.tools.last().map(String::as_str) {
         Some("submit_reproduction") => Role::Draft,
         Some("submit_defence") => Role::Defence,
+        Some("submit_plants") => Role::Invent,
+        Some("submit_witness") => Role::Witness,
         _ => Role::Review,
     }
 }
@@ -99,6 +103,7 @@ impl Model {
             Role::Review => report([]),
             Role::Draft => Reply::call("submit_reproduction", self.draft.clone()),
             Role::Defence => Reply::call("submit_defence", self.defence.clone()),
+            Role::Invent | Role::Witness => Reply::Refuse,
         }
     }
 

@@ -164,15 +164,19 @@ impl Project {
         Outcome::of(&mut self.command(arguments))
     }
 
-    /// `run`, with a report in JSON unless the arguments ask for text.
     pub(crate) fn run_command(&self, api: Api, vendor: &FakeVendor, arguments: &[&str]) -> Command {
+        self.model_command("run", api, vendor, arguments)
+    }
+
+    /// With its result in JSON unless the arguments ask for text.
+    pub(crate) fn model_command(&self, name: &str, api: Api, vendor: &FakeVendor, arguments: &[&str]) -> Command {
         let provider = match api {
             Api::Anthropic => "anthropic",
             Api::OpenAi => "openai",
             Api::Gemini => "gemini",
             Api::Chat => "compat",
         };
-        let mut command = self.command(&["run", "--base-url", &vendor.base_url(), "--model"]);
+        let mut command = self.command(&[name, "--base-url", &vendor.base_url(), "--model"]);
         command.arg(format!("{provider}/{}", api.model())).args(arguments);
         if api == Api::Chat {
             command.args(["--price", "1,3"]);

@@ -128,7 +128,7 @@ impl Jobs {
         }
         if matches!(slot.task, Task::Converse(_)) && failure.kind != FailureKind::Withheld {
             self.failures_in_a_row += 1;
-            if dooms_every_call(failure.kind) || self.failures_in_a_row >= FAILURES_IN_A_ROW_MAX {
+            if failure.kind.dooms_every_call() || self.failures_in_a_row >= FAILURES_IN_A_ROW_MAX {
                 self.halt.get_or_insert_with(|| failure.clone());
             }
         }
@@ -218,11 +218,7 @@ impl Jobs {
     }
 }
 
-fn dooms_every_call(kind: FailureKind) -> bool {
-    matches!(kind, FailureKind::OutOfCredit | FailureKind::BadKey | FailureKind::NotFound)
-}
-
 fn is_worth_retrying(kind: FailureKind) -> bool {
     use FailureKind::{Environment, Lost, NotRecorded, Rejected, Withheld};
-    !dooms_every_call(kind) && !matches!(kind, Withheld | Environment | Lost | NotRecorded | Rejected)
+    !kind.dooms_every_call() && !matches!(kind, Withheld | Environment | Lost | NotRecorded | Rejected)
 }

@@ -69,8 +69,9 @@ impl Case {
         self.jobs.failure(job).filter(|failure| failure.kind != FailureKind::Withheld)
     }
 
+    /// A calibration runs today's command on an old base. If that stopped the passes, only catches would be spoiled.
     fn rails_obstacle(&self) -> Option<String> {
-        rails::obstacle(&self.rails.report(&self.opening, &self.jobs))
+        rails::obstacle(&self.rails.report(&self.opening, &self.jobs)).filter(|_| !self.opening.charge.is_calibration)
     }
 
     /// Why the case cannot do its job, if that is already certain.

@@ -97,7 +97,7 @@ fn on_staff<F: Future<Output = ()>>(
         };
         let bus: Arc<dyn Bus> = nats.bus(None);
         let staff = Staff::remote(bus.clone(), slots, stop);
-        tokio::join!(work(&nats, staff.clone())?, staff.be_present(model));
+        staff.be_present(model, work(&nats, staff.clone())?).await;
         bus.flush().await;
         Ok(())
     })

@@ -1,6 +1,7 @@
 //! Reads a case's events, from whichever coordinator is there, until its verdict.
 
 use std::pin::pin;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use prosecute_protocol::limits::MIB;
@@ -14,10 +15,14 @@ use crate::{ClientError, Remote};
 /// Of one connection. Another then goes on from its last event.
 const STREAM_BYTES_MAX: usize = 256 * MIB;
 
+/// A service that denies a case for longer has lost it.
+const UNKNOWN_TIME_MAX: Duration = Duration::from_secs(20);
+
 impl Remote {
     pub async fn follow(&self, case: &CaseSummary, mut show: impl FnMut(Progress)) -> Result<Report, ClientError> {
         // One before, so that the state at that event is shown too.
         let (mut last, mut tries) = (case.event.saturating_sub(1), Tries::new());
+        let mut unknown_since = None;
         loop {
             let watched = async {
                 self.watch(case, &mut last, &mut tries, &mut show).await?;
@@ -26,10 +31,17 @@ impl Remote {
             let setback = match watched.await {
                 Ok(report) => return Ok(report),
                 // The case was accepted, so a coordinator that does not know it is behind. Or someone has resumed it.
-                Err(Setback::Final(error)) if error.has_code("not-found") || error.has_code("still-open") => {
+                Err(Setback::Final(error))
+                    if error.has_code("still-open")
+                        || (error.has_code("not-found")
+                            && unknown_since.get_or_insert_with(Instant::now).elapsed() < UNKNOWN_TIME_MAX) =>
+                {
                     Setback::Passing(error.to_string(), None)
                 }
-                Err(setback) => setback,
+                Err(setback) => {
+                    unknown_since = None;
+                    setback
+                }
             };
             self.bear(setback, &mut tries).await?;
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use prosecute_backend::{Question, Response};
 use prosecute_case::{Case, Effect, Reservation, Standing};
-use prosecute_protocol::{Answer, Ask, BlobId, Cost, Event, Hold, Leave, Matter, Party, ReservationId};
+use prosecute_protocol::{Answer, Ask, BlobId, Cost, Event, FailureKind, Hold, Leave, Matter, Party, ReservationId};
 
 use crate::cases::Held;
 use crate::service::Clearance;
@@ -77,6 +77,14 @@ impl Coordinator {
                 Answer::Noted
             }
             Matter::End { hold, outcome: Err(failure), .. } => {
+                let mut failure = failure.clone();
+                // Another worker may have a key that works. This one takes no job for a while.
+                let (roster, lane) = (self.provisions.as_ref().map(|it| &it.roster), held.case().lane(&hold.job));
+                if failure.kind.dooms_every_call()
+                    && roster.zip(lane).is_some_and(|(roster, lane)| roster.processes(&lane) > 1)
+                {
+                    failure.kind = FailureKind::Unavailable;
+                }
                 let event = || Event::Failed { job: hold.job.clone(), attempt: hold.attempt, failure: failure.clone() };
                 held.decide(|case| (case.standing(hold) == Standing::Current).then(event)).await?;
                 lapsed(held.case(), hold).unwrap_or(Answer::Noted)

@@ -6,9 +6,10 @@ use utoipa::ToSchema;
 use crate::FindingId;
 use crate::text::{digest, fold};
 
-/// An enum whose variants are each one word, the same in JSON and on a screen.
+/// An enum whose variants are each one word, the same in JSON and on a screen. The schema's derive cannot see a word
+/// that is captured as a `literal`.
 macro_rules! words {
-    ($(#[$doc:meta])* pub enum $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)+ }) => {
+    ($(#[$doc:meta])* pub enum $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:tt,)+ }) => {
         $(#[$doc])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
         #[derive(utoipa::ToSchema)]

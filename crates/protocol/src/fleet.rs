@@ -164,6 +164,9 @@ pub struct Presence {
     /// Jobs at a time.
     pub slots: usize,
     pub readiness: Readiness,
+    /// Of a coordinator: the form of each, and the hash of its address.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub webhooks: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -172,5 +175,7 @@ pub enum Readiness {
     /// It cannot read its queue, or the queue is not there yet.
     Unready,
     Ready,
+    /// It finishes the jobs that it has, and takes no more.
+    Draining,
     Leaving,
 }

@@ -161,6 +161,13 @@ impl Failure {
     }
 }
 
+impl FailureKind {
+    /// Whether the next call of the same worker would fare no better.
+    pub fn dooms_every_call(self) -> bool {
+        matches!(self, Self::OutOfCredit | Self::BadKey | Self::NotFound)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FailureKind {

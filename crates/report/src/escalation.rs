@@ -80,12 +80,13 @@ impl Diagnosis {
     }
 }
 
-fn higher(cap: Cap, caps: Caps) -> String {
+fn higher(cap: Cap, caps: Caps, usd_max: Option<Usd>) -> String {
     match cap {
         Cap::Passes => format!(" --max-passes {}", (caps.passes + 4).min(prosecute_protocol::limits::PASSES_MAX)),
         Cap::Usd => {
             let usd = caps.usd.unwrap_or_default();
-            format!(" --max-usd {}", (usd + usd).max(Usd::dollars(5)).as_f64().ceil())
+            let doubled = (usd + usd).max(Usd::dollars(5)).as_f64().ceil();
+            format!(" --max-usd {}", usd_max.map_or(doubled, |most| doubled.min(most.as_f64())))
         }
         Cap::Tokens => format!(" --max-tokens {}", caps.tokens.saturating_mul(2).max(1_000_000)),
         Cap::Time => format!(" --max-time {}m", caps.time_ms.div_ceil(30_000).max(10)),
@@ -93,13 +94,13 @@ fn higher(cap: Cap, caps: Caps) -> String {
     }
 }
 
-/// None unless the case was escalated, and is no calibration's. `server` is where people reach the service, if
-/// it is in one.
+/// None unless the case was escalated, and is no calibration's. `service` is where people reach the service, if it is
+/// in one, and the most that the team may spend on a case.
 pub fn escalation(
     report: &Report,
     opening: &Opening,
     origin: &Origin,
-    server: Option<&str>,
+    service: Option<(&str, Option<Usd>)>,
     at: Timestamp,
 ) -> Option<Notice> {
     let (case, caps, cap) = (&opening.case, opening.caps, report.cap.filter(|_| !opening.charge.is_calibration)?);
@@ -115,15 +116,15 @@ pub fn escalation(
     clusters.sort_by_key(|(_, passes)| Reverse(passes.len()));
     clusters.truncate(LISTED_MAX);
 
-    let resume = format!(
-        "prosecute resume {case}{}{}",
-        server.map(|it| format!(" --server {it}")).unwrap_or_default(),
-        higher(cap, caps)
-    );
-    let raise = if cap == Cap::Budget {
-        "Raise the team's budget or wait for the next, and go on"
-    } else {
-        "Raise the cap, and go on"
+    let (server, limit) = service.map(|(server, limit)| (format!(" --server {server}"), limit)).unwrap_or_default();
+    let resume =
+        format!("prosecute resume {case}{server}{}", higher(cap, caps, limit.filter(|limit| Some(*limit) > caps.usd)));
+    let raise = match cap {
+        Cap::Budget => "Raise the team's budget or wait for the next, and go on",
+        Cap::Usd if limit.is_some_and(|limit| Some(limit) <= caps.usd) => {
+            "Have the team's usd_a_case raised to this, and go on"
+        }
+        _ => "Raise the cap, and go on",
     };
     let listed = || gating.iter().take(LISTED_MAX);
     let data = json!({

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use prosecute_backend::{Assignment, Quota, Sighting, Tokens};
+use prosecute_backend::{Assignment, Quota, Tokens};
 use prosecute_protocol::text::digest;
 use prosecute_protocol::{Conversation, Failure, FailureKind, Job, Leave, ReservationId};
 use tokio::sync::OwnedMutexGuard;
@@ -18,7 +18,7 @@ use crate::vendor::{CallError, Called, Vendor};
 
 /// What a vendor adds to a prompt unseen: its own words on tools, and the marks between turns.
 const HIDDEN_TOKENS_MAX: u64 = 1024;
-/// What is booked against a quota on output, until the vendor has counted.
+/// What is booked against a quota on output, until the vendor has counted a call.
 const OUTPUT_TOKENS_EXPECTED: u64 = 1000;
 const RETRIES_MAX: usize = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
@@ -78,7 +78,13 @@ impl Caller {
             match wait.filter(|wait| *wait <= WAIT_MAX) {
                 Some(wait) if is_throttle => self.quota.pause(wait).await?,
                 Some(wait) => tokio::time::sleep(wait).await,
-                None => return Err(self.vendor.failure(&error)),
+                None => {
+                    if let Some(wait) = wait.filter(|_| is_throttle) {
+                        self.quota.close(wait).await?;
+                        return Err(self.vendor.long_wait(wait));
+                    }
+                    return Err(self.vendor.failure(&error));
+                }
             }
         }
     }
@@ -99,10 +105,11 @@ impl Caller {
             .map_or(0, |last| last.tokens.saturating_add(request_bytes.saturating_sub(last.request_bytes) as u64));
         let most = self.price.most(by_count.max(request_bytes as u64).saturating_add(HIDDEN_TOKENS_MAX), output);
         let input = (request_bytes as f64 / BYTES_PER_TOKEN) as u64;
-        let mut permit = self.quota.admit(Tokens { input, output: output.min(OUTPUT_TOKENS_EXPECTED) }).await?;
+        let admitted = self.quota.admit(Tokens { input, output: output.min(OUTPUT_TOKENS_EXPECTED) }).await?;
+        let mut permit = admitted.map_err(|wait| self.vendor.long_wait(wait))?;
         let id = ReservationId::from_random(fastrand::u128(..));
         if assignment.reserve(&id, most).await? == Leave::Withheld {
-            self.quota.finish(permit, Some(Tokens::default()), Sighting::default()).await?;
+            self.quota.give_back(permit).await?;
             return Err(Failure::new(FailureKind::Withheld, "the case allows no more calls"));
         }
         permit.come_due().await;

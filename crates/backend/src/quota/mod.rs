@@ -16,6 +16,11 @@ use crate::{BackendError, Shelf};
 
 /// A call is admitted this long before its moment, so that asking leave for it does not make it late.
 const LEAD: Duration = Duration::from_millis(150);
+/// No call is booked further ahead, so that each is paced by what is known by then, and a cancelled one holds no place.
+const HORIZON: Duration = Duration::from_millis(500);
+const BOOKING_POLL_MAX: Duration = Duration::from_millis(500);
+/// A vendor that names a very long wait is tried again after this, in case its limit was raised.
+const CLOSURE: Duration = Duration::from_secs(60);
 const LEASE: Duration = Duration::from_secs(20);
 const LEASE_POLL: Duration = Duration::from_millis(25);
 const RETRY: Duration = Duration::from_millis(250);
@@ -62,11 +67,13 @@ pub struct Quota {
     writing: Mutex<()>,
     /// Nor to poll for a place more than once.
     queueing: Mutex<()>,
+    booking: Mutex<()>,
 }
 
-/// One call's place. Give it to [`Quota::finish`].
+/// One call's place. Give it to [`Quota::finish`] or [`Quota::give_back`].
 pub struct Permit {
     moment: Moment,
+    expected: Tokens,
     booked: Tokens,
     lease: String,
     _renewal: JoinSet<()>,
@@ -95,7 +102,7 @@ impl Permit {
 impl Quota {
     /// All who give the same key share the quota.
     pub fn new(shelf: Shelf, key: String, limits: Limits) -> Self {
-        Self { shelf, key, limits, writing: Mutex::default(), queueing: Mutex::default() }
+        Self { shelf, key, limits, writing: Mutex::default(), queueing: Mutex::default(), booking: Mutex::default() }
     }
 
     async fn update<R>(&self, change: impl Fn(&mut Pace) -> R) -> Result<R, BackendError> {
@@ -108,18 +115,38 @@ impl Quota {
         }
     }
 
-    /// Waits until a call of about this size is nearly due.
-    pub async fn admit(&self, tokens: Tokens) -> Result<Permit, BackendError> {
+    /// Waits until a call of about this size is nearly due. The inner error is the wait of a quota that is closed.
+    pub async fn admit(&self, expected: Tokens) -> Result<Result<Permit, Duration>, BackendError> {
+        if let Some(wait) = self.update(|pace| (pace.closed.0 > now()).then(|| time_to(pace.closed.1))).await? {
+            return Ok(Err(wait));
+        }
         let lease = format!("{:x}", fastrand::u64(..));
         let renewal = self.take_place(&lease).await?;
         loop {
-            let moment = self.update(|pace| pace.book(&self.limits, tokens, now())).await?;
+            let (moment, booked) = self.book(expected).await?;
             let wait = time_to(moment).saturating_sub(LEAD);
             sleep(wait).await;
             // Another worker may have been throttled meanwhile.
             if wait.is_zero() || self.update(|pace| pace.paused_until <= moment).await? {
-                return Ok(Permit { moment, booked: tokens, lease, _renewal: renewal });
+                return Ok(Ok(Permit { moment, expected, booked, lease, _renewal: renewal }));
             }
+        }
+    }
+
+    async fn book(&self, expected: Tokens) -> Result<(Moment, Tokens), BackendError> {
+        let _next_in_line = self.booking.lock().await;
+        loop {
+            let book = |pace: &mut Pace| {
+                let (likely, horizon) = (pace.likely(expected), now() + nanoseconds(HORIZON));
+                (pace.book(&self.limits, likely, now(), horizon), likely, horizon)
+            };
+            let (moment, likely, horizon) = self.update(book).await?;
+            if moment <= horizon {
+                return Ok((moment, likely));
+            }
+            // By chance within the horizon, so that no process always comes first.
+            let early = HORIZON.mul_f64(0.5 + fastrand::f64() / 2.0);
+            sleep(time_to(moment).saturating_sub(early).min(BOOKING_POLL_MAX)).await;
         }
     }
 
@@ -141,14 +168,32 @@ impl Quota {
 
     /// `used` is None where the vendor did not say.
     pub async fn finish(&self, permit: Permit, used: Option<Tokens>, sighting: Sighting) -> Result<(), BackendError> {
-        let Permit { moment, booked, lease, _renewal: renewal } = permit;
+        let Permit { moment, expected, booked, lease, _renewal: renewal } = permit;
         drop(renewal);
         self.update(|pace| {
             pace.release(&lease);
-            pace.correct(&self.limits, booked, used.unwrap_or(booked));
+            pace.correct(&self.limits, booked, used.or(Some(booked)));
+            used.filter(|used| used.output > 0).inspect(|used| pace.compare(expected, *used));
             pace.learn(&sighting, moment);
         })
         .await
+    }
+
+    /// For a call that is not made after all.
+    pub async fn give_back(&self, permit: Permit) -> Result<(), BackendError> {
+        let Permit { booked, lease, _renewal: renewal, .. } = permit;
+        drop(renewal);
+        self.update(|pace| {
+            pace.release(&lease);
+            pace.correct(&self.limits, booked, None);
+        })
+        .await
+    }
+
+    /// The vendor names a wait that nobody would sit out, so for a while calls fail without being made.
+    pub async fn close(&self, wait: Duration) -> Result<(), BackendError> {
+        let closed = [CLOSURE, wait].map(|time| now().saturating_add(nanoseconds(time)));
+        self.update(|pace| pace.closed = closed.into()).await
     }
 
     /// One caller was throttled, so all wait.

@@ -15,12 +15,19 @@ const BUCKET_SPARED_PERCENT: u32 = 10;
 /// A booking of more would stop the fleet for hours on one absurd count.
 const MINUTES_BOOKED_MAX: u32 = 10;
 
+/// The weight of the last call in what is expected of the next.
+const LEARNING_RATE: f64 = 0.2;
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Pace {
     /// Requests, input tokens and output tokens.
     dimensions: [Dimension; 3],
     pub(super) paused_until: Moment,
+    /// Until the first moment no call is even tried, since the vendor has said to wait for the second.
+    pub(super) closed: (Moment, Moment),
+    /// Input and output tokens that calls have lately used, for each one that was expected.
+    used_for_expected: [Option<f64>; 2],
     /// Calls under way, each with the moment at which its worker is taken for dead.
     leases: BTreeMap<String, Moment>,
 }
@@ -79,8 +86,23 @@ impl Pace {
         self.leases.remove(id);
     }
 
-    /// The moment at which a call of this size may go.
-    pub(super) fn book(&mut self, limits: &Limits, tokens: Tokens, now: Moment) -> Moment {
+    /// What a call is likely to use, going by how the last ones compared with what was expected of them.
+    pub(super) fn likely(&self, expected: Tokens) -> Tokens {
+        let scaled = |tokens: u64, index: usize| (tokens as f64 * self.used_for_expected[index].unwrap_or(1.0)) as u64;
+        Tokens { input: scaled(expected.input, 0), output: scaled(expected.output, 1) }
+    }
+
+    pub(super) fn compare(&mut self, expected: Tokens, used: Tokens) {
+        for (ratio, (expected, used)) in
+            self.used_for_expected.iter_mut().zip([(expected.input, used.input), (expected.output, used.output)])
+        {
+            let last = (used as f64 / expected.max(1) as f64).min(100.0);
+            *ratio = Some(ratio.map_or(last, |ratio| ratio + LEARNING_RATE * (last - ratio)));
+        }
+    }
+
+    /// The moment at which a call of this size may go. It is booked only if that is no later than `horizon`.
+    pub(super) fn book(&mut self, limits: &Limits, tokens: Tokens, now: Moment, horizon: Moment) -> Moment {
         let (wanted, from) = (amounts(1, tokens), now.max(self.paused_until));
         let book = |pace: &mut Self, from| {
             let meters = pace.each_meter(limits);
@@ -88,12 +110,15 @@ impl Pace {
         };
         // Every meter must count the call at the moment that the slowest allows.
         let moment = book(&mut self.clone(), from).unwrap_or(from);
-        book(self, moment);
+        if moment <= horizon {
+            book(self, moment);
+        }
         moment
     }
 
-    pub(super) fn correct(&mut self, limits: &Limits, booked: Tokens, used: Tokens) {
-        let (booked, used) = (amounts(0, booked), amounts(0, used));
+    /// `used` is None for a call that was never made.
+    pub(super) fn correct(&mut self, limits: &Limits, booked: Tokens, used: Option<Tokens>) {
+        let (booked, used) = (amounts(1, booked), used.map_or([0; 3], |used| amounts(1, used)));
         for (index, (meter, rate, most)) in self.each_meter(limits) {
             meter.correct(rate, at_most(booked[index], most), at_most(used[index], most));
         }
@@ -131,7 +156,7 @@ mod tests {
 
     /// In hundredths of a second from now.
     fn bookings(pace: &mut Pace, limits: &Limits, tokens: Tokens, calls: usize) -> Vec<u64> {
-        (0..calls).map(|_| (pace.book(limits, tokens, NOW) - NOW) / (SECOND / 100)).collect()
+        (0..calls).map(|_| (pace.book(limits, tokens, NOW, Moment::MAX) - NOW) / (SECOND / 100)).collect()
     }
 
     #[test]
@@ -152,8 +177,8 @@ mod tests {
         let (limits, booked) = (limits(0, 0, 6000), Tokens { input: 0, output: 100 });
         for (output, next) in [(0, 0), (100, 103), (1000, 1030), (u64::MAX, 61_800)] {
             let mut pace = Pace::default();
-            pace.book(&limits, booked, NOW);
-            pace.correct(&limits, booked, Tokens { input: 0, output });
+            pace.book(&limits, booked, NOW, NOW);
+            pace.correct(&limits, booked, Some(Tokens { input: 0, output }));
             assert_eq!(bookings(&mut pace, &limits, booked, 1), [next]);
         }
     }
@@ -169,6 +194,21 @@ mod tests {
         assert_eq!(after(50), [0, 0, 0, 0]);
         assert_eq!(after(8), [0, 0, 100, 200]);
         assert_eq!(after(0), [2000, 2000, 2000, 2000]);
+    }
+
+    #[test]
+    fn a_call_that_is_far_off_or_never_made_holds_nobody_up() {
+        let (mut pace, limits, tokens) = (Pace::default(), limits(60, 0, 0), Tokens::default());
+        assert_eq!([(); 3].map(|()| pace.book(&limits, tokens, NOW, NOW) > NOW), [false, true, true]);
+        pace.correct(&limits, tokens, None);
+        assert_eq!(bookings(&mut pace, &limits, tokens, 2), [0, 103]);
+    }
+
+    #[test]
+    fn what_calls_use_is_learnt_from_the_first_on() {
+        let (mut pace, expected) = (Pace::default(), Tokens { input: 1000, output: 1000 });
+        pace.compare(expected, Tokens { input: 500, output: 6000 });
+        assert_eq!(pace.likely(Tokens { input: 4000, output: 1000 }), Tokens { input: 2000, output: 6000 });
     }
 
     #[test]

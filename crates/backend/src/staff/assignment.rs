@@ -78,7 +78,12 @@ pub(super) async fn attend<T, F>(
         // In a task of its own, so that a bug fails one job and does not hang its case.
         let broken = Failure::new(FailureKind::Internal, "a job broke down; please report this as a bug");
         let ending = JoinSet::from_iter([work(assignment.clone())]).join_next().await.and_then(Result::ok);
-        assignment.end(ending.unwrap_or(Err(broken).into())).await
+        let ending = ending.unwrap_or(Err(broken).into());
+        if let Some(failure) = ending.outcome.as_ref().err().filter(|failure| failure.kind.dooms_every_call()) {
+            tracing::error!(%case, job = %assignment.job.id, "{:?}", failure.message);
+            staff.stand_back().await;
+        }
+        assignment.end(ending).await
     };
     match holding(&*delivery.receipt, ack_ms, attending).await {
         Ok(Answer::Superseded) => tracing::info!(%case, %job, "another process has taken this job over"),

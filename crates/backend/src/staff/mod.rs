@@ -6,9 +6,10 @@ mod line;
 mod runs;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
+use prosecute_protocol::time::milliseconds;
 use prosecute_protocol::versioned::{self, FormatError};
 use prosecute_protocol::{
     Answer, BlobStore, CaseId, Check, Conversation, Job, Lane, Pool, Presence, ProcessId, Readiness, ServedModel,
@@ -20,11 +21,14 @@ use tokio_util::sync::CancellationToken;
 pub use self::assignment::{Assignment, Ending};
 use self::blobs::{RecentBlobs, RemoteBlobs};
 use self::line::Line;
-use crate::{Ack, Bus, Delivery, HEARTBEAT, Receipt, announce};
+use crate::bus::PULL_TIME;
+use crate::{Ack, Bus, Delivery, HEARTBEAT, Receipt, announce, now};
 
 const PULL_RETRY: Duration = Duration::from_millis(250);
 /// How long a message of a newer version rests before another process is offered it.
 const LEFT_FOR_NEWER: Duration = Duration::from_secs(1);
+/// After its vendor has refused it, a worker takes no job for this long.
+const REST: Duration = Duration::from_secs(15);
 const ACKS_IN_ACK_TIME: u64 = 4;
 const ACK_INTERVAL_MIN_MS: u64 = 50;
 
@@ -36,6 +40,7 @@ pub struct Staff {
     slots: usize,
     stop: CancellationToken,
     can_pull: Arc<AtomicBool>,
+    resting_until: Arc<AtomicU64>,
 }
 
 #[derive(Clone)]
@@ -52,20 +57,49 @@ impl Staff {
 
     /// After `stop`, it takes no more work, and finishes what it has.
     pub fn remote(bus: Arc<dyn Bus>, slots: usize, stop: CancellationToken) -> Self {
-        Self { bus, blobs: BlobSource::Coordinator(Arc::default()), slots, stop, can_pull: Arc::default() }
+        Self {
+            bus,
+            blobs: BlobSource::Coordinator(Arc::default()),
+            slots,
+            stop,
+            can_pull: Arc::default(),
+            resting_until: Arc::default(),
+        }
     }
 
-    /// Tells the coordinators that it is here, until it is stopped.
-    pub async fn be_present(&self, model: Option<ServedModel>) {
+    /// Tells the coordinators that it is here, until its work has ended.
+    pub async fn be_present(&self, model: Option<ServedModel>, work: impl Future<Output = ()>) {
         let process = ProcessId::from_random(fastrand::u64(..));
-        let presence =
-            |readiness| Presence { process: process.clone(), model: model.clone(), slots: self.slots, readiness };
-        while !self.stop.is_cancelled() {
-            let readiness = if self.can_pull.load(Ordering::Relaxed) { Readiness::Ready } else { Readiness::Unready };
-            announce(&*self.bus, &presence(readiness)).await;
-            self.stop.run_until_cancelled(tokio::time::sleep(HEARTBEAT)).await;
+        let presence = |readiness| Presence {
+            process: process.clone(),
+            model: model.clone(),
+            slots: self.slots,
+            readiness,
+            webhooks: Vec::new(),
+        };
+        let beat = async {
+            loop {
+                let readiness = match (self.stop.is_cancelled(), self.can_pull.load(Ordering::Relaxed)) {
+                    (true, _) => Readiness::Draining,
+                    (_, true) => Readiness::Ready,
+                    _ => Readiness::Unready,
+                };
+                announce(&*self.bus, &presence(readiness)).await;
+                tokio::time::sleep(HEARTBEAT).await;
+            }
+        };
+        tokio::select! {
+            () = work => announce(&*self.bus, &presence(Readiness::Leaving)).await,
+            never = beat => never,
         }
-        announce(&*self.bus, &presence(Readiness::Leaving)).await;
+    }
+
+    /// Leaves the queue to the others for a while. Returns once its last pull is over.
+    async fn stand_back(&self) {
+        if matches!(self.blobs, BlobSource::Coordinator(_)) {
+            self.resting_until.store(now() + milliseconds(REST), Ordering::Relaxed);
+            tokio::time::sleep(PULL_TIME).await;
+        }
     }
 
     pub async fn serve_conversations<F>(
@@ -109,6 +143,10 @@ impl Staff {
             while running.try_join_next().is_some() {}
             if running.len() >= self.slots {
                 self.stop.run_until_cancelled(running.join_next()).await;
+                continue;
+            }
+            if self.resting_until.load(Ordering::Relaxed) > now() {
+                tokio::time::sleep(PULL_RETRY).await;
                 continue;
             }
             let pulled = self.bus.pull(lane).await;

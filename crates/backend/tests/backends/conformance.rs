@@ -205,7 +205,7 @@ async fn a_quota_is_shared_by_all_who_have_its_key(rig: Rig) {
     let [one, other, apart] =
         ["key", "key", "apart"].map(|key| Arc::new(Quota::new(rig.shelf.clone(), key.into(), limits)));
     let call = async |quota: &Quota| {
-        let mut permit = quota.admit(Tokens::default()).await.unwrap();
+        let mut permit = quota.admit(Tokens::default()).await.unwrap().unwrap();
         permit.come_due().await;
         quota.finish(permit, None, Sighting::default()).await.unwrap();
     };
@@ -215,7 +215,7 @@ async fn a_quota_is_shared_by_all_who_have_its_key(rig: Rig) {
     }
     assert!(started.elapsed() >= Duration::from_millis(500), "one pace");
 
-    let held = one.admit(Tokens::default()).await.unwrap();
+    let held = one.admit(Tokens::default()).await.unwrap().unwrap();
     let mut waiting = std::pin::pin!(call(&other));
     assert!(timeout(Duration::from_millis(500), &mut waiting).await.is_err(), "one call at a time");
     one.finish(held, None, Sighting::default()).await.unwrap();

@@ -71,6 +71,9 @@ pub(super) async fn health() -> &'static str {
 ))]
 pub(super) async fn readiness(State(api): Shared) -> Result<&'static str, ApiError> {
     match (api.stop.is_cancelled(), api.service.provisions.roster.is_connected()) {
+        (false, true) if api.service.index.is_cut_off() => {
+            Err(ApiError::unavailable("its streams cannot be read; if they are lost, restart it"))
+        }
         (false, true) => Ok("ok\n"),
         (false, false) => Err(ApiError::unavailable("NATS does not answer")),
         (true, _) => Err(ApiError::unavailable("it is draining")),

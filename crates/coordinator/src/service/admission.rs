@@ -102,7 +102,7 @@ fn check_caps(caps: Caps, model: &ServedModel) -> Result<(), Rejection> {
     })
 }
 
-fn case_limit(settings: &TeamSettings) -> Option<Usd> {
+pub(super) fn case_limit(settings: &TeamSettings) -> Option<Usd> {
     settings.usd_a_case.map(|dollars| dollars.0)
 }
 
@@ -128,8 +128,6 @@ impl Service {
                 Err(CoordinatorError::Unknown(_)) => {}
                 opening => return Ok((Accepted { summary, caps: opening?.caps.into() }, false)),
             }
-        } else {
-            self.check_room(team).await?;
         }
         let blobs = submission.blobs.clone();
         let (opening, origin) = self.opening(id.clone(), team, settings, submission).await?;
@@ -155,8 +153,13 @@ impl Service {
             bills: Vec::new(),
             is_purged: false,
         };
+        let admitting = self.admitting.lock().await;
+        if known.is_none() && self.filing(&id).await?.is_none() {
+            self.check_room(team).await?;
+        }
         let summary =
             self.filings.update(id.as_str(), |known| is_repeat(known.get_or_insert_with(|| filing.clone()))).await??;
+        drop(admitting);
         self.provisions.blobs.list(&id, &blobs).await?;
         self.coordinator.open(opening).await?;
         tracing::info!(case = %id, %team, repository = ?summary.origin.repository, change = ?summary.origin.change, "opened");
@@ -194,7 +197,6 @@ impl Service {
         // A team's budget is a dollar cap too.
         check_caps(Caps { usd: caps.usd.or(settings.has_budget().then_some(Usd(0))), ..caps }, &model)?;
         charge.notes.splice(..0, (!model.priced).then(|| Opening::note_on_unpriced(&model.name)));
-        charge.notes.extend(self.provisions.treasury.warnings(team).await?);
         let scores = self.scores(team, &repository).await?;
         let origin = Origin { team: team.clone(), repository, change };
         let (model, priced) = (Some(model.name), model.priced);
@@ -261,6 +263,7 @@ impl Service {
             filing.as_mut().filter(|it| it.summary.state != CaseState::Freed).map(|it| it.kept_since = now())
         };
         self.filings.update(id.as_str(), keep).await?.ok_or(Rejection::Freed(id.clone()))?;
+        let _admitting = self.admitting.lock().await;
         let room = self.check_room(team).await;
         let mut held = self.coordinator.cases.hold(id).await?;
         // The last closing gets its webhook and its bill.

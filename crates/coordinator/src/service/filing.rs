@@ -10,6 +10,7 @@ use prosecute_report::manifest::{Envelope, manifest};
 use serde::{Deserialize, Serialize};
 
 use super::Service;
+use super::admission::case_limit;
 use crate::CoordinatorError;
 use crate::cases::Held;
 
@@ -99,7 +100,10 @@ impl Service {
 
     async fn conclude(&self, held: &Held<'_>, summary: &CaseSummary, report: &Report) -> Result<(), BackendError> {
         let (id, revision) = (&summary.case, held.revision());
-        let opening = held.case().opening();
+        let (opening, treasury, mut report) = (held.case().opening(), &self.provisions.treasury, report.clone());
+        treasury.reconcile(held).await?;
+        report.notes.extend(treasury.warnings(&summary.origin.team).await?);
+        let report = &report;
         let manifest = manifest(opening, report, now(), self.provisions.settings.signer.as_ref());
         let replace = |filed: &mut Option<FiledReport>| {
             if filed.as_ref().is_none_or(|filed| filed.revision < revision) {
@@ -108,10 +112,12 @@ impl Service {
         };
         self.papers.update(&report_key(id), replace).await?;
         let server = self.provisions.settings.public_url.clone().unwrap_or_else(|| format!("http://{}", self.address));
-        if let Some(notice) = prosecute_report::escalation(report, opening, &summary.origin, Some(&server), now()) {
+        let limit = self.provisions.teams.settings(&summary.origin.team).and_then(case_limit);
+        if let Some(notice) =
+            prosecute_report::escalation(report, opening, &summary.origin, Some((&server, limit)), now())
+        {
             self.outbox.post(&format!("{id} {revision}"), &notice).await?;
         }
-        self.provisions.treasury.reconcile(held).await?;
         tracing::info!(case = %id, team = %summary.origin.team, verdict = %report.verdict, spent = %report.spend.usd, "closed");
         Ok(())
     }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use prosecute_backend::{BackendError, Record, Revision, Shelf};
+use prosecute_backend::{BackendError, Record, Revision, Shelf, now};
 use prosecute_protocol::limits::MIB;
 use prosecute_protocol::versioned::{self, FORMAT_VERSION};
 use prosecute_protocol::{CaseId, CaseState, CaseSummary, Team};
@@ -17,6 +18,7 @@ use super::Filing;
 const CACHE_BYTES: u64 = 16 * MIB as u64;
 /// Sled admits one process, so coordinators that share a state directory each take an index of their own.
 const INDEXES_MAX: usize = 64;
+const CUT_OFF_MS: u64 = 30_000;
 const IDENTITY: &str = "identity";
 const CURSOR: &str = "cursor";
 const HAS_GAPS: &str = "has-gaps";
@@ -31,6 +33,7 @@ pub(crate) struct Index {
     kept: sled::Tree,
     open: Mutex<BTreeMap<CaseId, Filing>>,
     cursor: tokio::sync::Mutex<Revision>,
+    caught_up_at: AtomicU64,
     _lock: File,
 }
 
@@ -65,7 +68,7 @@ impl Index {
             );
         }
         let (directory, open, cursor) = (directory.to_owned(), open.into(), cursor.unwrap_or(0).into());
-        Ok(Self { directory, filings, database, all, kept, open, cursor, _lock: lock })
+        Ok(Self { directory, filings, database, all, kept, open, cursor, caught_up_at: now().into(), _lock: lock })
     }
 
     fn run<T>(&self, work: impl FnOnce() -> sled::Result<T>) -> Result<T, BackendError> {
@@ -84,7 +87,13 @@ impl Index {
             self.run(|| self.enter(&record))?;
             *cursor = record.revision;
         }
+        self.caught_up_at.store(now(), Ordering::Relaxed);
         Ok(())
+    }
+
+    /// For longer than a fail-over lasts.
+    pub(crate) fn is_cut_off(&self) -> bool {
+        now().saturating_sub(self.caught_up_at.load(Ordering::Relaxed)) > CUT_OFF_MS
     }
 
     /// Sled recovers to a prefix of its writes, so the cursor goes last.

@@ -93,6 +93,8 @@ pub struct Service {
     filings: Shelf,
     papers: Shelf,
     outbox: Arc<Outbox>,
+    /// Held from counting a team's open cases until the new one is among them.
+    admitting: tokio::sync::Mutex<()>,
 }
 
 impl Service {
@@ -127,7 +129,7 @@ impl Service {
         tokio::join!(
             coordinator.clone().serve(questions, stop.clone()),
             api::serve(service.clone(), listener, stop.clone()),
-            service.provisions.roster.be_present(stop),
+            service.provisions.roster.be_present(service.outbox.addressees(), stop),
         );
         coordinator.desk.bus().flush().await;
         Ok(())
@@ -159,7 +161,19 @@ impl Service {
         });
         let (coordinator, news) = Coordinator::with(stores.journal(), desk, Some(provisions.clone()));
         let coordinator = Arc::new(coordinator);
-        Ok((Arc::new(Self { coordinator, provisions, index, address, filings, papers, outbox }), news))
+        Ok((
+            Arc::new(Self {
+                coordinator,
+                provisions,
+                index,
+                address,
+                filings,
+                papers,
+                outbox,
+                admitting: Default::default(),
+            }),
+            news,
+        ))
     }
 
     /// Files each case as it closes. The sweep finds any that this misses.
@@ -182,6 +196,7 @@ impl Service {
 
     async fn deliver_webhooks(self: Arc<Self>) {
         loop {
+            self.outbox.hear_of(self.provisions.roster.webhooks().into_iter().collect());
             match self.outbox.deliver().await {
                 Ok(refusals) => refusals.iter().for_each(|refusal| tracing::warn!("{refusal}; it will be tried again")),
                 Err(error) => log(error),

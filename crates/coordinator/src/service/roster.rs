@@ -78,8 +78,14 @@ impl Roster {
     }
 
     /// Says that we are here until `stop`, and then that we are not, so that another takes our cases at once.
-    pub(crate) async fn be_present(&self, stop: CancellationToken) {
-        let presence = |readiness| Presence { process: self.desk.id().clone(), model: None, slots: 0, readiness };
+    pub(crate) async fn be_present(&self, webhooks: Vec<String>, stop: CancellationToken) {
+        let presence = |readiness| Presence {
+            process: self.desk.id().clone(),
+            model: None,
+            slots: 0,
+            readiness,
+            webhooks: webhooks.clone(),
+        };
         while !stop.is_cancelled() {
             announce(&**self.desk.bus(), &presence(Readiness::Ready)).await;
             stop.run_until_cancelled(tokio::time::sleep(HEARTBEAT)).await;
@@ -117,11 +123,28 @@ impl Roster {
         serving.map(|(_, presence)| presence.slots).fold(0, usize::saturating_add).min(SLOTS_COUNTED_MAX)
     }
 
+    /// Those that take a lane's jobs, or are finishing some.
+    pub(crate) fn processes(&self, lane: &Lane) -> usize {
+        let state = self.state();
+        state
+            .present()
+            .filter(|(party, it)| it.readiness != Readiness::Unready && lane_of(party, it).as_ref() == Some(lane))
+            .count()
+    }
+
+    /// The webhooks of the coordinators that were here lately.
+    pub(crate) fn webhooks(&self) -> BTreeSet<String> {
+        let state = self.state();
+        let coordinators = state.members.iter().filter(|((party, _), _)| *party == Party::Coordinator);
+        coordinators.flat_map(|(_, (presence, _))| presence.webhooks.iter().cloned()).collect()
+    }
+
     /// Those that are served now. With `lately`, also those whose workers may be restarting.
     pub(crate) fn models(&self, lately: bool) -> BTreeSet<ServedModel> {
         let state = self.state();
         let all = state.members.iter().map(|((party, _), (presence, _))| (party, presence)).filter(|_| lately);
-        let workers = state.present().chain(all).filter(|(party, _)| **party == Party::Worker);
+        let present = state.present().filter(|(_, presence)| presence.readiness != Readiness::Draining);
+        let workers = present.chain(all).filter(|(party, _)| **party == Party::Worker);
         workers.filter_map(|(_, presence)| presence.model.clone()).collect()
     }
 

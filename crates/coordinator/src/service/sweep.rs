@@ -85,7 +85,7 @@ impl Service {
             watch.reconciled = held.revision();
         }
         let roster = &self.provisions.roster;
-        let unserved = held.case().lanes_needed().into_iter().find(|lane| roster.slots(lane) == 0);
+        let unserved = held.case().lanes_needed().into_iter().find(|lane| roster.processes(lane) == 0);
         let since = watch.unserved.take().filter(|(lane, _)| Some(lane) == unserved.as_ref()).map(|(_, beat)| beat);
         watch.unserved = unserved.map(|lane| (lane, since.unwrap_or(roster.beat())));
         if let Some((lane, _)) = watch.unserved.as_ref().filter(|(_, since)| roster.has_lost_patience_since(*since)) {

@@ -81,8 +81,9 @@ impl Teams {
         let file: TeamsFile = toml::from_str(text).map_err(|error| {
             let line =
                 error.span().and_then(|span| text.get(..span.start)).map_or(1, |it| it.matches('\n').count() + 1);
-            let message = error.message();
-            format!("line {line}: {}", message.split_once('"').map_or(message, |(before, _)| before).trim_end())
+            let parts: Vec<_> = error.message().split('"').collect();
+            let ends = if parts.len() > 1 { [parts[0], "\"…\"", parts[parts.len() - 1]] } else { [parts[0], "", ""] };
+            format!("line {line}: {}", ends.concat())
         })?;
         if let Some(version) = file.version.filter(|version| *version != FILE_VERSION) {
             return Err(format!("it has version {version}, and this prosecute reads {FILE_VERSION}"));

@@ -3,6 +3,7 @@
 mod target;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::PoisonError;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -58,13 +59,15 @@ pub struct Outbox {
     webhooks: Webhooks,
     /// Whether a parcel for an address that is no longer named goes to another of its form.
     adopts: bool,
+    /// The addressees of other coordinators. One that has no webhook posts to those, and leaves the sending to them.
+    others: std::sync::Mutex<Vec<String>>,
     seen: Mutex<(Revision, BTreeMap<String, Label>)>,
 }
 
 impl Outbox {
     /// For one machine, whose runs may each name another receiver.
     pub fn new(shelf: Shelf, webhooks: Webhooks) -> Self {
-        Self { shelf, webhooks, adopts: false, seen: Mutex::default() }
+        Self { shelf, webhooks, adopts: false, others: Default::default(), seen: Mutex::default() }
     }
 
     /// For a service, whose operator corrects an address by naming another.
@@ -72,16 +75,27 @@ impl Outbox {
         Self { adopts: true, ..Self::new(shelf, webhooks) }
     }
 
+    /// Each webhook by its form and the hash of its address.
+    pub(crate) fn addressees(&self) -> Vec<String> {
+        self.webhooks.targets().map(|target| format!("{:?} {}", target.form(), target.fingerprint())).collect()
+    }
+
+    pub(crate) fn hear_of(&self, addressees: Vec<String>) {
+        *self.others.lock().unwrap_or_else(PoisonError::into_inner) = addressees;
+    }
+
     /// Durable when it returns. Notices of one `occasion` are one notice, with one id.
     pub async fn post(&self, occasion: &str, notice: &Notice) -> Result<(), BackendError> {
-        let id = format!("msg_{}", &digest([occasion])[..32]);
-        for target in self.webhooks.targets() {
-            let (form, case, body) = (target.form(), notice.case.clone(), Some(target.form().body(notice, &id)));
+        let (id, own) = (format!("msg_{}", &digest([occasion])[..32]), self.addressees());
+        let others = || self.others.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        for (form, target) in if own.is_empty() { others() } else { own }.iter().filter_map(|it| it.split_once(' ')) {
+            let Some(form) = Form::ALL.into_iter().find(|known| format!("{known:?}") == form) else { continue };
+            let (case, body) = (notice.case.clone(), Some(form.body(notice, &id)));
             let parcel = Parcel {
                 id: id.clone(),
                 case,
                 form,
-                target: target.fingerprint(),
+                target: target.to_owned(),
                 body,
                 attempts: 0,
                 is_claimed: false,

@@ -48,6 +48,8 @@ pub(super) enum Form {
 }
 
 impl Form {
+    pub(super) const ALL: [Self; 3] = [Self::Standard, Self::Slack, Self::Pagerduty];
+
     pub(super) fn body(self, notice: &Notice, id: &str) -> Value {
         match self {
             Self::Standard => notice.standard(),

@@ -92,9 +92,8 @@ impl Envelope {
         let signed = signed_bytes(&self.payload_type, &payload);
         let is_by = |signature: &Signature, PublicKey(key): &PublicKey| {
             let bytes = decode(&signature.sig).ok().and_then(|it| ed25519_dalek::Signature::from_slice(&it).ok());
-            // The id is only a hint, but it says which keys to try.
-            (signature.keyid.is_empty() || signature.keyid == key_id(key))
-                && bytes.is_some_and(|it| key.verify_strict(&signed, &it).is_ok())
+            // The id proves nothing. It must match so that no byte of a manifest can change unseen.
+            signature.keyid == key_id(key) && bytes.is_some_and(|it| key.verify_strict(&signed, &it).is_ok())
         };
         let is_signed =
             self.signatures.iter().take(SIGNATURES_TRIED_MAX).any(|it| keys.iter().any(|key| is_by(it, key)));

@@ -1,0 +1,88 @@
+//! Every report says what is known of the recall of its stack.
+
+use super::*;
+
+const DEMAND: (&str, &str) = ("prosecute.toml", "[calibration]\nrequired = true\n");
+
+/// With a change to review, and plants for the merged one.
+fn project(base: &[(&str, &str)]) -> Project {
+    let project = merged_shop(base);
+    project.write_plants(&BUGS);
+    project.write("tax.py", "RATE = 19\n");
+    project
+}
+
+#[test]
+fn a_score_is_shown_for_its_own_stack_and_repository_alone() {
+    let (project, vendor) = (project(&[]), reviewer(&BUGS[..3]));
+    let text =
+        |api, arguments: &[&str]| project.run_on(api, &vendor, &[arguments, &["--format", "text"]].concat()).exits(0);
+    text(Api::Anthropic, &[]).says("recall not calibrated");
+    let measured = project.calibrate_listed(&vendor, &[]).exits(0).json();
+    text(Api::Anthropic, &["--max-passes", "3"])
+        .says("recall 0.50 (3 of 6; 95% interval 0.19 to 0.81), measured on 20");
+    let report = project.run(&vendor, &[]).json();
+    assert_eq!(
+        [&report["stack"], &report["calibration"]["score"]["categories"]],
+        [&measured["stack"], &measured["categories"]]
+    );
+
+    text(Api::OpenAi, &[]).says("recall stale: the model changed; it was 0.50");
+    for setting in [["--effort", "low"], ["--chunk-lines", "50"], ["--sandbox", "none"]] {
+        text(Api::Anthropic, &setting).says("recall stale: the settings changed");
+    }
+    let fallback =
+        ["--fallback", &format!("openai/{}", Api::OpenAi.model()), "--fallback-base-url", &vendor.base_url()];
+    let stood_in = project.run(&FakeVendor::start(|_| Reply::Overloaded), &fallback).exits(0).json();
+    assert_eq!(
+        [&stood_in["calibration"]["status"], &stood_in["calibration"]["reason"]],
+        ["stale", "the model changed"]
+    );
+
+    let (other, state) = (Project::with_defect(), project.home().join(".local/state/prosecute"));
+    assert_eq!(
+        other.run(&vendor, &["--state-dir", state.to_str().unwrap()]).json()["calibration"]["status"],
+        "not-calibrated"
+    );
+}
+
+#[test]
+fn policy_may_demand_a_fresh_score_and_the_review_is_not_paid_for_twice() {
+    let (project, vendor) = (project(&[DEMAND]), reviewer(&BUGS[..3]));
+    project.run(&vendor, &[]).exits(1).says("policy demands a fresh score").says("not calibrated");
+    project.calibrate_listed(&vendor, &[]).exits(0);
+    let calls = vendor.requests().len();
+    project.call(&["resume"]).exits(0);
+    assert_eq!(vendor.requests().len(), calls);
+    project.run_on(Api::OpenAi, &vendor, &[]).exits(1).says("stale: the model changed");
+
+    for (policy, code, words) in [
+        ("min_recall = 0.5", 0, "calibrated"),
+        ("min_recall = 0.6", 1, "demands a recall of 0.6"),
+        ("required = true\nmax_age = '1ms'", 1, "max_age"),
+    ] {
+        project.write("prosecute.toml", format!("[calibration]\n{policy}\n"));
+        project.git(&["commit", "--all", "--message", "Demand"]);
+        project.run(&vendor, &["--base", "HEAD"]).exits(code).says(words);
+    }
+}
+
+#[test]
+fn a_service_makes_and_prosecutes_the_plants_and_keeps_the_score_for_its_team() {
+    let (project, vendor, receiver) = (project(&[DEMAND]), reviewer(&BUGS), prosecute_testkit::FakeReceiver::start());
+    let teams = "[team.web]\ntokens = ['web-token']\n[team.data]\ntokens = ['data-token']\n";
+    let mut fleet = Fleet::with_teams(teams, &["--webhook", &receiver.url("/hook")]);
+    fleet.worker(&vendor, &[]).verifier(&[]);
+    project.call_as("web", &fleet, &["calibrate", "--plants-file", "../plants.json", "--max-usd", "0.01"]).exits(1);
+    let measured = project.call_as("web", &fleet, &["calibrate", "--plants", "5", "--seed", "1"]).exits(0).json();
+    assert_eq!(counts(&measured), [5, 5]);
+    assert_eq!(project.call_as("web", &fleet, &["spend"]).json()["total"]["usd"], vendor.bill().dollars());
+    let report = project.call_as("web", &fleet, &["submit"]).exits(0).json();
+    assert_eq!([&report["calibration"]["status"], &report["stack"]], [&json!("calibrated"), &measured["stack"]]);
+    project.call_as("data", &fleet, &["submit"]).exits(1).says("not calibrated");
+
+    let as_web = |path: &str| fleet.http(path, &["--header", "Authorization: Bearer web-token"]);
+    assert_eq!(as_web("/v1/scores?repository=repo").is(200)["scores"], json!([report["calibration"]["score"]]));
+    as_web(&format!("/v1/cases/{}/manifest", measured["unplanted"]["case"].as_str().unwrap())).is(404);
+    assert!(receiver.attempts().is_empty());
+}

@@ -1,0 +1,238 @@
+//! What counts as a catch.
+
+use super::*;
+use crate::published::humanize;
+
+const fn bug(
+    path: &'static str,
+    sound: &'static str,
+    faulty: &'static str,
+    category: &'static str,
+    holds: &'static str,
+) -> Bug {
+    Bug { path, sound, faulty, category, holds }
+}
+
+const IN_HUMANIZE: [Bug; 6] = [
+    bug(
+        "humanize/filesize.py",
+        "if abs_bytes < base:",
+        "if abs_bytes <= base:",
+        "off-by-one",
+        "m.naturalsize(1000) == '1.0 kB'",
+    ),
+    bug(
+        "humanize/time.py",
+        "if delta.seconds == 1:",
+        "if delta.seconds == 2:",
+        "logic",
+        "m.naturaldelta(2) == '2 seconds'",
+    ),
+    bug("humanize/time.py", "delta = abs(delta)", "delta = +delta", "logic", "m.naturaldelta(-30) == '30 seconds'"),
+    bug(
+        "humanize/time.py",
+        "if 60 <= delta.seconds < 120:",
+        "if 60 <= delta.seconds <= 120:",
+        "off-by-one",
+        "m.naturaldelta(120) == '2 minutes'",
+    ),
+    bug(
+        "humanize/time.py",
+        "hours = delta.seconds // 3600",
+        "hours = delta.seconds // 3660",
+        "logic",
+        "m.naturaldelta(10800) == '3 hours'",
+    ),
+    bug(
+        "humanize/i18n.py",
+        r#"if locale is None or locale.startswith("en"):"#,
+        r#"if locale.startswith("en"):"#,
+        "contract-violation",
+        "m.activate(None)",
+    ),
+];
+
+fn in_humanize(vendor: &FakeVendor) -> Value {
+    let project = humanize(["4.9.0", "4.12.0"]);
+    project.write_plants(&IN_HUMANIZE);
+    let measured =
+        project.calibrate_listed(vendor, &["--base", "4.9.0", "--head", "4.12.0", "--max-usd", "500"]).exits(0).json();
+    assert_eq!((project.git(&["status", "--porcelain", "--ignored"]).as_str(), &measured["apart"]), ("", &json!([])));
+    assert_eq!(measured["spend"]["usd"], vendor.bill().dollars());
+    measured
+}
+
+#[test]
+fn a_reviewer_that_knows_the_plants_scores_one_and_nothing_gives_them_away() {
+    let vendor = reviewer(&IN_HUMANIZE);
+    let measured = in_humanize(&vendor);
+    assert_eq!((&measured["recall"], counts(&measured), &measured["interval"][1]), (&json!(1.0), [6, 6], &json!(1.0)));
+    assert!((measured["interval"][0].as_f64().unwrap() - 0.6097).abs() < 1e-4);
+    assert_eq!(
+        [&measured["categories"]["logic"], &measured["lenses"]["correctness"], &measured["lenses"]["security"]]
+            .map(counts),
+        [[3, 3], [6, 6], [0, 6]]
+    );
+    let cases = each(&measured["plants"], "case");
+    assert!(
+        (2..6).contains(&cases.chunk_by(PartialEq::eq).count())
+            && cases.chunk_by(PartialEq::eq).all(|case| case.len() <= 3),
+        "{cases:?}"
+    );
+    for request in vendor.requests() {
+        let sent = request.body.to_string().to_lowercase();
+        assert!(!["plant", "calibrat", "secret-defect"].iter().any(|word| sent.contains(word)), "{sent}");
+    }
+}
+
+#[test]
+fn a_silent_one_scores_nothing() {
+    let measured = in_humanize(&reviewer(&[]));
+    assert_eq!(
+        (&measured["recall"], &measured["outcomes"]["never-raised"], &measured["usd_per_catch"]),
+        (&json!(0.0), &json!(6), &Value::Null)
+    );
+}
+
+#[test]
+fn one_that_knows_half_scores_a_half() {
+    let measured = in_humanize(&reviewer(&IN_HUMANIZE[..3]));
+    assert_eq!((&measured["recall"], counts(&measured)), (&json!(0.5), [3, 6]));
+}
+
+#[test]
+fn one_that_accuses_every_changed_line_and_can_prove_nothing_scores_nothing() {
+    let vendor = FakeVendor::start(|request| {
+        if role(request) == Role::Draft {
+            // A script that does not fail, or one that fails whatever the code does.
+            let script = if claim_in(request).len() % 2 == 0 { "true" } else { "echo WRONG; exit 1" };
+            return Reply::call(
+                "submit_reproduction",
+                json!({"script": script, "symptom": "WRONG", "fix": edit("new.py", "", "x = 1")}),
+            );
+        }
+        let (mut path, mut claims) = ("", Vec::new());
+        for row in request.prompt.lines() {
+            path = row.strip_prefix("=== ").and_then(|heading| heading.split(' ').next()).unwrap_or(path);
+            let added = row
+                .trim_start()
+                .split_once(" +")
+                .and_then(|(number, text)| Some((number.parse::<u32>().ok()?, text.trim())));
+            if let Some((line, text)) = added.filter(|(_, text)| !text.is_empty() && path.ends_with(".py")) {
+                claims.push(json!({"path": path, "line": line, "quote": text, "severity": "high", "claim": text}));
+            }
+        }
+        // One review may raise a hundred, so two lenses share them.
+        let share = ["correctness", "security"].iter().position(|lens| is_review(request, lens, 1));
+        report(claims.into_iter().enumerate().filter(|(index, _)| Some(index % 2) == share).map(|(_, claim)| claim))
+    });
+    let measured = in_humanize(&vendor);
+    assert_eq!((&measured["recall"], &measured["outcomes"]["killed"]), (&json!(0.0), &json!(6)));
+    assert!(measured["unplanted"]["killed"].as_u64().unwrap() > 100 && measured["unplanted"]["verified"] == json!([]));
+}
+
+#[test]
+fn a_catch_is_decided_by_running_and_a_loss_says_where_it_came() {
+    // A true defect that is no plant: `name_of` fails on None.
+    let other = Bug {
+        sound: "def name_of(text):\n    text = text or ''",
+        faulty: "def name_of(text):",
+        holds: "m.name_of(None) == ''",
+        ..BUGS[5]
+    };
+    let vendor = FakeVendor::start(move |request| match role(request) {
+        Role::Review => {
+            let first = |lens| is_review(request, lens, 1);
+            let claims = [
+                // Far from its plant, in the second pass.
+                (BUGS[0].is_in(request) && is_review(request, "security", 2))
+                    .then(|| claim("shop.py", "return int(text)", BUGS[0].holds)),
+                (BUGS[1].is_in(request) && first("security")).then(|| claim("shop.py", BUGS[1].faulty, "traced")),
+                (BUGS[2].is_in(request) && first("correctness")).then(|| BUGS[2].claim()),
+                // On the very line of a plant, and about something else.
+                first("contract").then(|| claim("shop.py", "def name_of(text):\n    return text", other.holds)),
+            ];
+            report(claims.into_iter().flatten())
+        }
+        Role::Draft if claim_in(request) == "traced" => {
+            let trace = json!([{"path": "shop.py", "quote": BUGS[1].faulty, "note": "Anyone may."}]);
+            Reply::call("submit_reproduction", json!({"script": "", "unrunnable": "text", "trace": trace}))
+        }
+        Role::Defence if claim_in(request) == BUGS[2].holds => {
+            Reply::call("submit_defence", json!({"stands": false, "reason": "No."}))
+        }
+        _ => knowing(&[BUGS[0], BUGS[2], other], request),
+    });
+    let project = merged_shop(&[]);
+    project.write_plants(&BUGS);
+    let measured = project.calibrate_listed(&vendor, &["--min-recall", "overall=0.1"]).exits(0).json();
+    let outcome = |bug: &Bug| {
+        let plants = measured["plants"].as_array().unwrap();
+        plants.iter().find(|it| it["edits"][0]["original"].as_str().unwrap().trim() == bug.sound).unwrap()["outcome"]
+            .clone()
+    };
+    assert_eq!(
+        BUGS.each_ref().map(outcome),
+        ["caught", "traced", "killed", "never-raised", "never-raised", "killed"],
+        "{measured:#}"
+    );
+    assert_eq!(
+        [&measured, &measured["passes"][0], &measured["passes"][1], &measured["lenses"]["security"]].map(counts),
+        [[1, 6], [0, 6], [1, 6], [1, 6]]
+    );
+    assert_eq!(each(&measured["unplanted"]["verified"], "claim"), [other.holds]);
+
+    project
+        .calibrate_listed(&vendor, &["--min-recall", "0.1", "--min-recall", "auth-bypass=0", "--format", "text"])
+        .exits(2)
+        .says("all plants 1 of 6 0.17 0.03 to 0.56")
+        .says("2 never raised, 2 raised and killed, 1 only traced")
+        .says("a false positive or a real bug")
+        .says("under --min-recall: contract-violation 0 of 1, below 0.1; logic 0 of 3, below 0.1");
+}
+
+#[test]
+fn our_own_failure_is_no_miss_and_all_cases_stay_under_one_cap() {
+    let project = merged_shop(&[]);
+    project.write_plants(&BUGS);
+    let vendor = FakeVendor::start(|request| {
+        if BUGS[0].is_in(request) && is_review(request, "security", 1) {
+            Reply::Refuse
+        } else {
+            knowing(&BUGS, request)
+        }
+    });
+    let measured =
+        project.calibrate_listed(&vendor, &[]).exits(1).says("only 3 of 6 could be scored").says("refused").json();
+    assert_eq!((counts(&measured), &measured["outcomes"]["spoiled"]), ([3, 3], &json!(3)));
+    project.write("shop.py", SHOP.to_owned() + "\n");
+    project.run(&reviewer(&[]), &["--format", "text"]).exits(0).says("not calibrated");
+
+    // $2.70 a case, and there are three.
+    for (cap, code, scored) in [(4.0, 1, 3), (6.5, 3, 6)] {
+        let vendor =
+            FakeVendor::start(|_| Reply::Text(format!("{}\n{}", "hm ".repeat(18_000), json!({"findings": []}))));
+        let measured =
+            project.calibrate_listed(&vendor, &["--max-usd", &cap.to_string()]).exits(code).says("--max-usd").json();
+        assert!(vendor.bill().dollars() <= cap && measured["total"] == scored, "{:?} {measured}", vendor.bill());
+    }
+}
+
+#[test]
+fn two_stacks_are_compared_on_the_same_plants() {
+    let project = merged_shop(&[]);
+    project.write_plants(&BUGS);
+    let first = project.calibrate_listed(&reviewer(&BUGS), &[]).exits(0);
+    project.write("../first.json", &first.stdout);
+    let silent = project.calibrate_on(Api::OpenAi, &reviewer(&[]), &["--against", "../first.json"]).exits(0).json();
+    assert_eq!(each(&silent["plants"], "id"), each(&first.json()["plants"], "id"));
+    assert_eq!(
+        ["only_other", "p", "beyond_noise"].map(|field| silent["comparison"][field].clone()),
+        [json!(6), json!(0.03125), json!(true)]
+    );
+    let model = format!("anthropic/{}", Api::Anthropic.model());
+    project
+        .calibrate_on(Api::Gemini, &reviewer(&BUGS[..4]), &["--against", &model, "--format", "text"])
+        .exits(0)
+        .says("within noise (p = 0.500)");
+}
