@@ -104,8 +104,12 @@ fn one_that_knows_half_scores_a_half() {
 fn one_that_accuses_every_changed_line_and_can_prove_nothing_scores_nothing() {
     let vendor = FakeVendor::start(|request| {
         if role(request) == Role::Draft {
+            // Hundreds of trials would take minutes, so the other drafts fail before theirs.
+            if IN_HUMANIZE.iter().all(|bug| bug.faulty != claim_in(request)) {
+                return Reply::call("submit_reproduction", json!({"script": "", "same_as": "none"}));
+            }
             // A script that does not fail, or one that fails whatever the code does.
-            let script = if claim_in(request).len() % 2 == 0 { "true" } else { "echo WRONG; exit 1" };
+            let script = if claim_in(request).len().is_multiple_of(2) { "true" } else { "echo WRONG; exit 1" };
             return Reply::call(
                 "submit_reproduction",
                 json!({"script": script, "symptom": "WRONG", "fix": edit("new.py", "", "x = 1")}),

@@ -41,10 +41,10 @@ pub struct Subjects {
 }
 
 #[derive(Clone, Default)]
-pub struct RecentSubjects(Arc<Mutex<VecDeque<(Key, Arc<Subject>)>>>);
+pub struct RecentSubjects(Arc<Mutex<VecDeque<Kept>>>);
 
 /// A subject goes on reading from the store that it came from, which may be open to one case only.
-type Key = (Option<CaseId>, BlobId);
+type Kept = ((Option<CaseId>, BlobId), Arc<Subject>);
 
 impl RecentSubjects {
     pub fn of_case(&self, case: &CaseId, blobs: Arc<dyn BlobStore>) -> Subjects {

@@ -3,7 +3,6 @@
 mod operators;
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
 
 use prosecute_protocol::limits::PROSE_BYTES_MAX;
 use prosecute_protocol::text::{digest, shell_word};
@@ -22,10 +21,7 @@ use crate::workspace::in_directory;
 
 const PROPOSED_MAX: usize = 400;
 const LINE_BYTES_MAX: usize = PROSE_BYTES_MAX / 4;
-/// A script is run twice, and then for as long as that is quick.
-const RUNS_MIN: u32 = 2;
-const RUNS_WHILE_QUICK: u32 = 6;
-const QUICK: Duration = Duration::from_secs(2);
+const RUNS: u32 = 3;
 const RUNS_IF_FLAKY: u32 = 20;
 
 pub(crate) fn check(bench: &Bench, check: &PlantCheck) -> Result<Yield, VerifierError> {
@@ -101,14 +97,10 @@ fn first_failure(
     script: &str,
     flaky: bool,
 ) -> Result<Option<Observed>, VerifierError> {
-    let started = Instant::now();
-    for run in 1..=if flaky { RUNS_IF_FLAKY } else { RUNS_WHILE_QUICK } {
+    for _ in 0..if flaky { RUNS_IF_FLAKY } else { RUNS } {
         let observed = bench.run_within(variant, script, bench.verifier.options.limits_for_projects())?;
         if !observed.passed() {
             return Ok(Some(observed));
-        }
-        if !flaky && run >= RUNS_MIN && started.elapsed() > QUICK {
-            break;
         }
     }
     Ok(None)
