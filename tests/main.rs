@@ -5,6 +5,7 @@ mod calibration;
 mod demo;
 mod environment;
 mod evidence;
+mod formats;
 mod input;
 mod manifest;
 mod never_green;

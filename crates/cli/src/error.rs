@@ -28,8 +28,10 @@ pub(crate) enum CliError {
     UnpricedFallback(ModelName),
     #[error("give --fallback-base-url and --fallback-price each once for every --fallback, in order, or not at all")]
     UnpairedFallback,
-    #[error("only `spend` prints CSV; use --format text or json")]
-    NoCsv,
+    #[error("only `spend` prints CSV, and only a case's report has the formats for CI; use --format text or json")]
+    NoSuchFormat,
+    #[error("there is no proven fix to print; `prosecute show` prints the findings")]
+    NoFixes,
     #[error("the service did not answer in time, so the case was not cancelled; `prosecute cancel` tries again")]
     NotCancelled,
     #[error("there is no home directory to keep cases in; pass --state-dir")]
@@ -52,7 +54,9 @@ pub(crate) enum CliError {
     NoWaiverName,
     #[error("cannot write {}: {cause}; if it exists, edit it or remove it", path.display())]
     Init { path: PathBuf, cause: io::Error },
-    #[error("a calibration is many cases, so it takes neither --record nor --manifest; leave that out")]
+    #[error(
+        "a calibration is many cases, so it takes no --record, --manifest, --report or --report-only; leave that out"
+    )]
     NotOneCase,
     #[error(
         "{0:?} is no file, and no model or fingerprint that was calibrated here; give --against the JSON of a calibration"

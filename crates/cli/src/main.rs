@@ -9,12 +9,14 @@ mod court;
 mod demo;
 mod doctor;
 mod error;
+mod export;
 mod guard;
 mod manifest;
 mod models;
 mod output;
 mod process;
 mod progress;
+mod reporting;
 mod run;
 mod serve;
 mod show;
@@ -33,32 +35,41 @@ use crate::error::CliError;
 fn main() -> ExitCode {
     prosecute_verifier::serve_as_helper();
     let is_guard = std::env::args_os().nth(1).is_some_and(|command| command == "guard");
-    let blocked = ExitCode::from(if is_guard { guard::DENIED } else { Verdict::Blocked.exit_code() });
+    let blocked = if is_guard { guard::DENIED } else { Verdict::Blocked.exit_code() };
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         // Clap's own code for bad usage is 2, which here means a failed review.
-        Err(error) => return if error.print().is_err() || error.use_stderr() { blocked } else { ExitCode::SUCCESS },
+        Err(error) => return if error.print().is_err() || error.use_stderr() { blocked } else { 0 }.into(),
     };
+    let (format, reports) = (cli.format, cli.command.reports().cloned());
     let is_review =
         matches!(cli.command, Command::Run(_) | Command::Resume(_) | Command::Rails(_) | Command::Submit(_));
-    let format = cli.format;
-    match execute(cli) {
-        Ok(code) => ExitCode::from(code),
-        Err(error) => {
-            output::complain(&error);
-            if is_review && format == Format::Json {
-                // The error is on stderr already, and the exit code is the same either way.
-                let _ = output::report(&Report::refusal(error.to_string()), format);
-            }
-            blocked
+    let code = execute(cli).unwrap_or_else(|error| {
+        output::complain(&error);
+        // The error is on stderr already, and the exit code is the same either way.
+        let refusal = Report::refusal(error.to_string());
+        let _ = reports.iter().try_for_each(|reports| reports.write_files(&refusal));
+        if is_review && ![Format::Text, Format::Csv].contains(&format) {
+            let _ = output::print(&reporting::render(&refusal, format));
         }
+        blocked
+    });
+    if code != 0 && reports.is_some_and(|reports| reports.report_only) {
+        output::tell(format_args!("The exit code would be {code}, and --report-only makes it 0."));
+        return ExitCode::SUCCESS;
     }
+    code.into()
 }
 
 fn execute(cli: Cli) -> Result<u8, CliError> {
-    if cli.format == Format::Csv && !matches!(cli.command, Command::Spend(_)) {
-        return Err(CliError::NoCsv);
+    let prints_report = cli.command.reports().is_some() || matches!(cli.command, Command::Show(_) | Command::Demo(_));
+    match cli.format {
+        Format::Text | Format::Json => {}
+        Format::Csv if matches!(cli.command, Command::Spend(_)) => {}
+        format if prints_report && format != Format::Csv => {}
+        _ => return Err(CliError::NoSuchFormat),
     }
+    cli.command.reports().iter().try_for_each(|reports| reports.prepare())?;
     // Workers and verifiers keep nothing, and may have no home.
     let state = cases::state_dir(cli.state_dir);
     match cli.command {

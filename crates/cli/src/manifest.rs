@@ -10,7 +10,7 @@ use prosecute_report::inert;
 use prosecute_report::manifest::{Attested, Envelope, PublicKey, Signer};
 use serde::Serialize;
 
-use crate::args::{Format, ManifestArgs, SigningArgs, VerifyArgs};
+use crate::args::{Format, SigningArgs, VerifyArgs};
 use crate::error::CliError;
 use crate::{output, run};
 
@@ -41,18 +41,6 @@ pub(crate) fn keep(state: &StateDir, case: &CaseId, envelope: &Envelope) -> Resu
 
 pub(crate) fn kept(state: &StateDir, case: &CaseId) -> Result<Envelope, CliError> {
     state.read_record(case, MANIFEST)?.ok_or(CliError::NoManifest(case.clone()))
-}
-
-impl ManifestArgs {
-    /// Before anything is paid for. It also takes away an earlier manifest, which must not stand for this case.
-    pub(crate) fn prepare(&self) -> Result<(), CliError> {
-        self.manifest.iter().try_for_each(|path| output::write_file(path, ""))
-    }
-
-    pub(crate) fn write<T: Serialize>(&self, envelope: impl FnOnce() -> Result<T, CliError>) -> Result<(), CliError> {
-        let Some(path) = &self.manifest else { return Ok(()) };
-        output::write_file(path, &prosecute_report::json(&envelope()?))
-    }
 }
 
 #[derive(Serialize)]

@@ -7,7 +7,6 @@ use std::path::Path;
 use prosecute_protocol::{Report, Status, Verdict};
 use prosecute_report::inert;
 
-use crate::args::Format;
 use crate::error::CliError;
 
 const WIDTH_USUAL: usize = 110;
@@ -38,13 +37,6 @@ pub(crate) fn tell(line: impl Display) {
 
 pub(crate) fn complain(error: &CliError) {
     tell(format_args!("error: {}", inert(&error.to_string())));
-}
-
-pub(crate) fn report(report: &Report, format: Format) -> Result<(), CliError> {
-    match format {
-        Format::Json => print(&prosecute_report::json(report)),
-        _ => print(&prosecute_report::report(report, width())),
-    }
 }
 
 /// The command that the reader most likely wants next. `is_stored` says whether this machine has the case's trees.

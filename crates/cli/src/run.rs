@@ -13,7 +13,7 @@ use prosecute_verifier::Backend;
 use prosecute_worker::{ModelName, ModelSettings, Price, estimate};
 
 use crate::args::{
-    Format, InputArgs, ManifestArgs, ModelArgs, ResumeArgs, RunArgs, SandboxChoice, SigningArgs, WebhookArgs,
+    Format, InputArgs, ModelArgs, ReportArgs, ResumeArgs, RunArgs, SandboxChoice, SigningArgs, WebhookArgs,
 };
 use crate::calibrate::Archive;
 use crate::cases::{self, Launch, Names};
@@ -24,14 +24,12 @@ use crate::{manifest, output, submit, webhooks};
 
 const RECORDED: &str = "the model's replies are recorded ones; the loop and every sandbox run are live";
 
-pub(crate) fn run(mut arguments: RunArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
+pub(crate) fn run(arguments: RunArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
     if arguments.dry_run {
         return dry_run(&arguments, state, format).map(|()| 0);
     }
-    let manifest = std::mem::take(&mut arguments.manifest);
-    let change = gather(&arguments, &manifest, state)?;
-    let (settings, fallbacks) = models::settings(&arguments.model, arguments.pace)?;
-    conclude(&open_case(arguments, change, Some(settings), fallbacks, state)?, &manifest, state, format)
+    let reports = arguments.reports.clone();
+    conclude(&prosecute(arguments, state)?, &reports, state, format)
 }
 
 /// A case with no model and nothing for lenses to read.
@@ -40,21 +38,13 @@ pub(crate) fn rails(mut arguments: RunArgs, state: &StateDir, format: Format) ->
     if arguments.dry_run {
         return run(arguments, state, format);
     }
-    let manifest = std::mem::take(&mut arguments.manifest);
-    let change = gather(&arguments, &manifest, state)?;
-    conclude(&open_case(arguments, change, None, Vec::new(), state)?, &manifest, state, format)
+    let (change, reports) = (Change::gather(&run_input(&arguments, state)?)?, arguments.reports.clone());
+    conclude(&open_case(arguments, change, None, Vec::new(), state)?, &reports, state, format)
 }
 
-fn gather(arguments: &RunArgs, manifest: &ManifestArgs, state: &StateDir) -> Result<Change, CliError> {
-    manifest.prepare()?;
-    let mut input = run_input(arguments, state)?;
-    input.own_files.extend(manifest.manifest.clone());
-    Ok(Change::gather(&input)?)
-}
-
-fn conclude(report: &Report, wanted: &ManifestArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
-    report.case.iter().try_for_each(|case| wanted.write(|| manifest::kept(state, case)))?;
-    output::report(report, format)?;
+fn conclude(report: &Report, wanted: &ReportArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
+    report.case.iter().try_for_each(|case| wanted.write_manifest(|| manifest::kept(state, case)))?;
+    wanted.deliver(report, format)?;
     output::suggest(report, None, true);
     Ok(report.verdict.exit_code())
 }
@@ -152,8 +142,7 @@ fn scores(launch: &Launch, state: &StateDir) -> Vec<Score> {
 }
 
 pub(crate) fn resume(arguments: ResumeArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
-    arguments.manifest.prepare()?;
-    let wanted = (&arguments.manifest, format);
+    let wanted = (&arguments.reports, format);
     if let Some((server, case)) = arguments.server.as_ref().zip(arguments.case.as_ref()) {
         let case = case.parse()?;
         return submit::resume(server, &case, arguments.caps, state.cases()?.contains(&case).then_some(state), wanted);
@@ -165,7 +154,7 @@ pub(crate) fn resume(arguments: ResumeArgs, state: &StateDir, format: Format) ->
     let outlets = outlets(&arguments.webhooks, &arguments.signing)?;
     if let Some(report) = state.report(&case)?.filter(Report::is_final) {
         output::tell(format_args!("case {case} has its verdict already, on the change as it was then"));
-        return conclude(&report, &arguments.manifest, state, format);
+        return conclude(&report, &arguments.reports, state, format);
     }
     (launch.pace, launch.running) = (arguments.pace.or(launch.pace), arguments.running.or(launch.running));
     if let Some(model) = &mut launch.model {
@@ -187,7 +176,7 @@ pub(crate) fn resume(arguments: ResumeArgs, state: &StateDir, format: Format) ->
     announce(&case, opening.model.as_deref(), opening.caps);
     state.set_report(&case, None)?;
     court.wait(court.coordinator.resume(&case, opening.caps, scores(&launch, state)))?;
-    conclude(&court.sit(&case, &launch, (worker, verifier), outlets)?, &arguments.manifest, state, format)
+    conclude(&court.sit(&case, &launch, (worker, verifier), outlets)?, &arguments.reports, state, format)
 }
 
 fn dry_run(arguments: &RunArgs, state: &StateDir, format: Format) -> Result<(), CliError> {
@@ -231,7 +220,7 @@ pub(crate) fn redirections() -> impl Iterator<Item = PathBuf> {
 
 pub(crate) fn run_input(arguments: &RunArgs, state: &StateDir) -> Result<Input, CliError> {
     let mut input = input(&arguments.input, Some(&arguments.model), state)?;
-    input.own_files.extend(arguments.signing.file());
+    input.own_files.extend(arguments.reports.files().chain(arguments.signing.file()));
     Ok(input)
 }
 

@@ -11,7 +11,7 @@ use crate::args::{Format, ReplayArgs, ShowArgs};
 use crate::cases::{self, Launch};
 use crate::court::{Court, start_verifier};
 use crate::error::CliError;
-use crate::{manifest, output, submit};
+use crate::{export, manifest, output, submit};
 
 #[derive(Serialize)]
 struct Replay<'a> {
@@ -55,28 +55,40 @@ fn find_finding(state: &StateDir, id: &str, kind: &'static str) -> Result<(Findi
 }
 
 pub(crate) fn show(arguments: &ShowArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
-    if let Some((server, case)) = arguments.server.as_ref().zip(arguments.id.as_ref()) {
-        submit::write_manifest(server, &case.parse()?, &arguments.manifest)?;
-        return output::report(&submit::report(server, &case.parse()?)?, format).map(|()| 0);
-    }
-    match cases::find(state, arguments.id.as_deref(), &arguments.repo) {
-        Err(CliError::UnknownId { id, .. }) => {
-            let (finding, _) = find_finding(state, &id, "case or finding")?;
-            output::print(&match format {
-                Format::Json => prosecute_report::json(&finding),
-                _ => prosecute_report::finding(&finding, output::width()),
-            })?;
+    let reports = &arguments.reports;
+    let report = match arguments.server.as_ref().zip(arguments.id.as_ref()) {
+        Some((server, case)) => {
+            submit::write_manifest(server, &case.parse()?, reports)?;
+            submit::report(server, &case.parse()?)?
         }
-        found => {
-            let (case, launch) = found?;
+        None => {
+            let (case, launch) = match cases::find(state, arguments.id.as_deref(), &arguments.repo) {
+                Err(CliError::UnknownId { id, .. }) => return show_finding(&id, arguments, state, format).map(|()| 0),
+                found => found?,
+            };
             match &launch.server {
-                Some(server) => submit::write_manifest(server, &case, &arguments.manifest)?,
-                None => arguments.manifest.write(|| manifest::kept(state, &case))?,
+                Some(server) => submit::write_manifest(server, &case, reports)?,
+                None => reports.write_manifest(|| manifest::kept(state, &case))?,
             }
-            output::report(&report_of(state, &case, &launch)?, format)?;
+            report_of(state, &case, &launch)?
         }
-    }
-    Ok(0)
+    };
+    export(&report.findings, arguments).unwrap_or_else(|| reports.deliver(&report, format)).map(|()| 0)
+}
+
+fn show_finding(id: &str, arguments: &ShowArgs, state: &StateDir, format: Format) -> Result<(), CliError> {
+    let (finding, _) = find_finding(state, id, "case or finding")?;
+    export(std::slice::from_ref(&finding), arguments).unwrap_or_else(|| match format {
+        Format::Json => output::print(&prosecute_report::json(&finding)),
+        Format::Text => output::print(&prosecute_report::finding(&finding, output::width())),
+        _ => Err(CliError::NoSuchFormat),
+    })
+}
+
+/// None unless that is what was asked for.
+fn export(findings: &[FindingReport], arguments: &ShowArgs) -> Option<Result<(), CliError>> {
+    let files = arguments.export.as_ref().map(|directory| export::write_reproductions(findings, directory));
+    files.or_else(|| arguments.fix.then(|| export::print_fixes(findings)))
 }
 
 pub(crate) fn replay(arguments: &ReplayArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {

@@ -17,9 +17,9 @@ pub(crate) fn spend(arguments: SpendArgs, state: &StateDir, format: Format) -> R
         None => of_this_machine(state, arguments.by, &span)?,
     };
     output::print(&match format {
-        Format::Text => prosecute_report::spend(&table),
         Format::Json => prosecute_report::json(&table),
         Format::Csv => prosecute_report::spend_csv(&table),
+        _ => prosecute_report::spend(&table),
     })?;
     Ok(0)
 }

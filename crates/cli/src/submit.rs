@@ -10,7 +10,7 @@ use prosecute_protocol::{Accepted, Caps, CaseId, Report, Submission};
 use prosecute_repo::Change;
 use prosecute_report::inert;
 
-use crate::args::{CancelArgs, CapArgs, Format, ManifestArgs, SandboxChoice, SubmitArgs};
+use crate::args::{CancelArgs, CapArgs, Format, ReportArgs, SandboxChoice, SubmitArgs};
 use crate::cases::{Launch, Names};
 use crate::error::CliError;
 use crate::process::{Interruptions, Runner};
@@ -30,8 +30,7 @@ pub(crate) fn remote(server: &str, patience: Option<Duration>) -> Result<Remote,
 pub(crate) fn submit(arguments: SubmitArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
     let remote = remote(&arguments.server, Some(arguments.patience))?;
     let mut input = run::input(&arguments.input, None, state)?;
-    input.own_files.extend(arguments.manifest.manifest.clone());
-    (!arguments.dry_run).then(|| arguments.manifest.prepare()).transpose()?;
+    input.own_files.extend(arguments.reports.files());
     let change = Change::gather(&input)?;
     if arguments.dry_run {
         let price = arguments.model.and_then(|name| name.price(&prosecute_worker::PriceTable::load(None).ok()?));
@@ -63,7 +62,7 @@ pub(crate) fn submit(arguments: SubmitArgs, state: &StateDir, format: Format) ->
     // With these, `show`, `replay` and `resume` need no more than after `run`.
     launch.save(state, &accepted.summary.case)?;
     state.set_report(&accepted.summary.case, None)?;
-    runner.wait(attend(&remote, &arguments.server, &accepted, Some(state), (&arguments.manifest, format)))
+    runner.wait(attend(&remote, &arguments.server, &accepted, Some(state), (&arguments.reports, format)))
 }
 
 /// `state` is given where this machine has a record of the case.
@@ -72,7 +71,7 @@ pub(crate) fn resume(
     case: &CaseId,
     caps: CapArgs,
     state: Option<&StateDir>,
-    wanted: (&ManifestArgs, Format),
+    wanted: (&ReportArgs, Format),
 ) -> Result<u8, CliError> {
     let remote = remote(server, None)?;
     Runner::new()?.wait(async {
@@ -102,7 +101,7 @@ async fn attend(
     server: &str,
     accepted: &Accepted,
     state: Option<&StateDir>,
-    (wanted, format): (&ManifestArgs, Format),
+    (wanted, format): (&ReportArgs, Format),
 ) -> Result<u8, CliError> {
     let case = &accepted.summary.case;
     run::announce(case, accepted.summary.model.as_deref(), Caps::usual(false).with(accepted.caps));
@@ -117,9 +116,9 @@ async fn attend(
     }
     if wanted.manifest.is_some() {
         let manifest = remote.manifest(case).await?;
-        wanted.write(|| Ok(manifest))?;
+        wanted.write_manifest(|| Ok(manifest))?;
     }
-    output::report(&report, format)?;
+    wanted.deliver(&report, format)?;
     output::suggest(&report, Some(server), state.is_some());
     Ok(report.verdict.exit_code())
 }
@@ -128,8 +127,8 @@ pub(crate) fn report(server: &str, case: &CaseId) -> Result<Report, CliError> {
     Ok(Runner::new()?.wait(remote(server, None)?.report(case))?)
 }
 
-pub(crate) fn write_manifest(server: &str, case: &CaseId, wanted: &ManifestArgs) -> Result<(), CliError> {
-    wanted.write(|| Ok(Runner::new()?.wait(remote(server, None)?.manifest(case))?))
+pub(crate) fn write_manifest(server: &str, case: &CaseId, wanted: &ReportArgs) -> Result<(), CliError> {
+    wanted.write_manifest(|| Ok(Runner::new()?.wait(remote(server, None)?.manifest(case))?))
 }
 
 pub(crate) fn cancel(arguments: &CancelArgs, format: Format) -> Result<u8, CliError> {

@@ -129,6 +129,13 @@ pub struct RailsReport {
     pub audit: Option<Audit>,
 }
 
+impl RailsReport {
+    /// Whether they alone fail the change.
+    pub fn is_breached(&self) -> bool {
+        self.status == RailsStatus::Red || (self.hash.is_some() && self.waiver.is_none())
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct SuiteReport {
     #[serde(flatten)]

@@ -7,7 +7,7 @@ use crate::finding::words;
 use crate::money::as_dollars;
 use crate::{
     Calibration, Cap, CaseId, Compared, Defence, Evidence, Excerpt, FileSummary, FindingId, JobId, KillReason, Lens,
-    RailsReport, RailsStatus, Reproduction, Severity, Side, Stack, Status, Trial, Usd, Yield,
+    RailsReport, RailsStatus, Replacement, Reproduction, Severity, Side, Stack, Status, Trial, Usd, Yield,
 };
 
 pub const REPORT_SCHEMA: u32 = 1;
@@ -203,6 +203,14 @@ pub struct FindingReport {
     pub defences: Vec<Defence>,
     /// Claims in other words that were found to be this defect.
     pub also_raised: Vec<AlsoRaised>,
+}
+
+impl FindingReport {
+    /// Empty unless its script passed with it, and the finding stands.
+    pub fn proven_fix(&self) -> &[Replacement] {
+        let trial = self.reproduction.as_ref().and_then(|it| it.trial.as_ref()).filter(|_| self.evidence.is_some());
+        trial.map_or(&[], |trial| &trial.replacements)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -71,7 +71,7 @@ fn accused_bytes(source: &str, first_line: u32, finding: &FindingReport) -> std:
     start..start + text.len()
 }
 
-fn describe_evidence(evidence: Evidence, finding: &FindingReport) -> String {
+pub(crate) fn describe_evidence(evidence: Evidence, finding: &FindingReport) -> String {
     let trial = finding.reproduction.as_ref().and_then(|reproduction| reproduction.trial.as_ref());
     let mut text = match evidence {
         Evidence::Executed => "executed",
@@ -109,15 +109,20 @@ pub fn replayed(experiment: &Experiment, accused: &Tally, control: Option<&Tally
     runs(experiment, Some(accused), control)
 }
 
+/// Where the script fails, and where it passes.
+pub(crate) fn names_of_sides(experiment: &Experiment) -> (&'static str, &'static str) {
+    match (experiment.mutant.is_empty(), experiment.fix.is_empty()) {
+        (false, _) => ("with the mutant", "on head"),
+        (_, false) => ("on head", "with the fix"),
+        _ => ("on head", "on base"),
+    }
+}
+
 fn runs(experiment: &Experiment, accused: Option<&Tally>, control: Option<&Tally>) -> String {
     if experiment.script.is_empty() {
         return String::new();
     }
-    let (accused_name, control_name) = match (experiment.mutant.is_empty(), experiment.fix.is_empty()) {
-        (false, _) => ("with the mutant", "on head"),
-        (_, false) => ("on head", "with the fix"),
-        _ => ("on head", "on base"),
-    };
+    let (accused_name, control_name) = names_of_sides(experiment);
     let side = |name: &str, what: &str, tally: Option<&Tally>, style| {
         let Some(Tally { runs, as_required, sample }) = tally else { return String::new() };
         let title = format!("{name}, {what} in {as_required} of {runs} runs ({}):", sample.ending);

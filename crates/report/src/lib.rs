@@ -3,11 +3,14 @@
 //! Invariant: no I/O. Text from a repository or a model stays text: no control character gets through.
 //! Terminal text carries colour, which the caller's stream drops where it is unwanted.
 
+mod ci;
 mod escalation;
 mod finding;
 pub mod manifest;
+mod markdown;
 mod measurement;
 mod notice;
+mod patch;
 mod plan;
 mod progress;
 mod rails;
@@ -17,10 +20,13 @@ mod summary;
 
 use serde::Serialize;
 
+pub use crate::ci::{annotations, gitlab, rdjson, sarif};
 pub use crate::escalation::escalation;
 pub use crate::finding::{finding, replayed};
+pub use crate::markdown::markdown;
 pub use crate::measurement::measurement;
 pub use crate::notice::Notice;
+pub use crate::patch::{Patch, patch};
 pub use crate::plan::plan;
 pub use crate::progress::{progress_lines, progress_view};
 pub use crate::spend::{Ledger, spend, spend_csv};
@@ -35,5 +41,5 @@ pub fn json(value: &impl Serialize) -> String {
         _ if style::is_active(character) => format!("\\u{:04x}", character as u32),
         _ => character.to_string(),
     };
-    json.chars().map(escaped).collect::<String>() + "\n"
+    json.chars().map(escaped).collect::<String>().replace(style::OLD_COMMAND, r"#\u0023[") + "\n"
 }

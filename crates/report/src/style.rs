@@ -29,7 +29,16 @@ pub(crate) fn is_active(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// The text with every active character but line ends and tabs spelled out.
+/// GitHub Actions obeys this anywhere in a line of a log, and `::` at the start of one.
+pub(crate) const OLD_COMMAND: &str = "##[";
+
+fn without_commands(text: &str) -> String {
+    let line =
+        |line: &str| if line.trim_start().starts_with("::") { line.replacen("::", r"\::", 1) } else { line.to_owned() };
+    text.split_inclusive('\n').map(line).collect::<String>().replace(OLD_COMMAND, r"##\[")
+}
+
+/// The text with every active character but line ends and tabs spelled out, and no command for a runner of CI.
 pub fn inert(text: &str) -> String {
     let mut safe = String::new();
     for character in text.replace("\r\n", "\n").chars() {
@@ -39,7 +48,7 @@ pub fn inert(text: &str) -> String {
             _ => safe.push(character),
         }
     }
-    safe
+    without_commands(&safe)
 }
 
 pub(crate) fn one_line(text: &str) -> String {
@@ -51,7 +60,8 @@ pub(crate) fn labelled(label: &str, text: &str, width: usize) -> String {
     let indent = " ".repeat(textwrap::core::display_width(label));
     let options = textwrap::Options::new(width).initial_indent(&indent).subsequent_indent(&indent).break_words(false);
     let filled = textwrap::fill(&one_line(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation));
-    format!("{label}{}\n", filled.trim_start())
+    // Any word may have come to start a line.
+    format!("{label}{}\n", without_commands(&filled).trim_start())
 }
 
 /// `12,345`.

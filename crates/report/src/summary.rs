@@ -66,7 +66,7 @@ pub(crate) fn some_of(names: Vec<String>) -> String {
     if names.len() > LISTED_MAX { format!("{shown} and {} more", names.len() - LISTED_MAX) } else { shown }
 }
 
-fn facts(report: &Report) -> Vec<(&'static str, String)> {
+pub(crate) fn facts(report: &Report) -> Vec<(&'static str, String)> {
     let coverage = &report.coverage;
     let mut facts = Vec::new();
     facts.extend(report.case.as_ref().map(|case| ("case", case.to_string())));

@@ -11,6 +11,7 @@ mod health;
 mod mutants;
 mod plants;
 mod rails;
+mod replacements;
 mod sandbox;
 mod scratch;
 mod syntax;

@@ -10,7 +10,7 @@ use crate::bench::Bench;
 use crate::edits::Variant;
 use crate::sandbox::Observed;
 use crate::tripwire::{MARK, introspection, wire, with_decoys};
-use crate::{VerifierError, health};
+use crate::{VerifierError, health, replacements};
 
 const RUNS_MIN: u32 = 3;
 /// A coin passes three runs a side once in 64 tries, so a quick script is run more often.
@@ -96,7 +96,7 @@ impl Court<'_> {
             return self.check_mutant_survives(&pair);
         }
         if !self.experiment.fix.is_empty() {
-            self.trial.on_base = self.is_on_base()?;
+            (self.trial.on_base, self.trial.replacements) = (self.is_on_base()?, replacements::of(&pair.control));
             let tests =
                 self.bench.green_tests_of(&self.brief.path)?.map(|tests| self.bench.run_tests(&pair.control, &tests));
             self.trial.tests = tests.transpose()?;

@@ -1,4 +1,4 @@
-//! `calibrate`, `verify`, and the flags on manifests.
+//! `calibrate`, `verify`, and the key that signs manifests.
 
 use std::path::PathBuf;
 
@@ -44,13 +44,6 @@ pub(crate) struct CalibrateArgs {
     pub(crate) repository: Option<String>,
     #[command(flatten)]
     pub(crate) run: RunArgs,
-}
-
-#[derive(Debug, Default, Args)]
-pub(crate) struct ManifestArgs {
-    /// Write the case's evidence manifest here
-    #[arg(long, value_name = "FILE", help_heading = "Output")]
-    pub(crate) manifest: Option<PathBuf>,
 }
 
 #[derive(Debug, Default, Args)]

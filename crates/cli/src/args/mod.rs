@@ -1,6 +1,7 @@
 //! The command line. Outside scripts rely on these names.
 
 mod evidence;
+mod reports;
 mod service;
 
 use std::num::NonZeroU32;
@@ -16,6 +17,7 @@ use prosecute_worker::{ModelName, OUTPUT_TOKENS_MAX, Price};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::evidence::*;
+pub(crate) use self::reports::*;
 pub(crate) use self::service::*;
 
 const EXIT_CODES: &str = "Exit codes: 0 pass, 1 blocked, 2 fail, 3 escalated.";
@@ -85,12 +87,16 @@ pub(crate) enum Command {
     Verifier(Box<VerifierArgs>),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
-pub(crate) enum Format {
-    Text,
-    Json,
-    /// Only for `spend`
-    Csv,
+impl Command {
+    /// Of the commands that take a change to a verdict.
+    pub(crate) fn reports(&self) -> Option<&ReportArgs> {
+        match self {
+            Self::Run(arguments) | Self::Rails(arguments) if !arguments.dry_run => Some(&arguments.reports),
+            Self::Submit(arguments) if !arguments.dry_run => Some(&arguments.reports),
+            Self::Resume(arguments) => Some(&arguments.reports),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
@@ -125,7 +131,7 @@ pub(crate) struct RunArgs {
     #[command(flatten)]
     pub(crate) webhooks: WebhookArgs,
     #[command(flatten)]
-    pub(crate) manifest: ManifestArgs,
+    pub(crate) reports: ReportArgs,
     #[command(flatten)]
     pub(crate) signing: SigningArgs,
     /// List the files and estimate the cost, and call no model
@@ -293,7 +299,7 @@ pub(crate) struct ResumeArgs {
     #[command(flatten)]
     pub(crate) webhooks: WebhookArgs,
     #[command(flatten)]
-    pub(crate) manifest: ManifestArgs,
+    pub(crate) reports: ReportArgs,
     #[command(flatten)]
     pub(crate) signing: SigningArgs,
     /// The API's root [default: as the case was started]
@@ -317,8 +323,14 @@ pub(crate) struct ShowArgs {
     /// The repository whose last case is meant
     #[arg(long, value_name = "DIR", default_value = ".")]
     pub(crate) repo: PathBuf,
+    /// Print the proven fixes instead, as a patch for `git apply`
+    #[arg(long, conflicts_with = "export")]
+    pub(crate) fix: bool,
+    /// Write each reproduction and its fix to this directory instead
+    #[arg(long, value_name = "DIR")]
+    pub(crate) export: Option<PathBuf>,
     #[command(flatten)]
-    pub(crate) manifest: ManifestArgs,
+    pub(crate) reports: ReportArgs,
 }
 
 #[derive(Debug, Args)]

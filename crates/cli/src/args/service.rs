@@ -11,8 +11,7 @@ use prosecute_protocol::time::Date;
 use prosecute_protocol::{CaseId, Grouping, Pool};
 
 use super::{
-    CapArgs, InputArgs, ManifestArgs, ModelArgs, PaceArgs, RunningArgs, SandboxChoice, SigningArgs, WebhookArgs,
-    duration,
+    CapArgs, InputArgs, ModelArgs, PaceArgs, ReportArgs, RunningArgs, SandboxChoice, SigningArgs, WebhookArgs, duration,
 };
 
 const ACK_TIME_MIN: Duration = Duration::from_secs(1);
@@ -142,7 +141,7 @@ pub(crate) struct SubmitArgs {
     #[command(flatten)]
     pub(crate) caps: CapArgs,
     #[command(flatten)]
-    pub(crate) manifest: ManifestArgs,
+    pub(crate) reports: ReportArgs,
     /// List the files and estimate the cost, and send nothing
     #[arg(long, help_heading = "Output")]
     pub(crate) dry_run: bool,
