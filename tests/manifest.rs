@@ -106,6 +106,13 @@ fn only_the_very_files_that_passed_are_verified() {
     verify(&project, &["--base", "HEAD"]).exits(2).says("its base is not");
     verify(&project, &["--spec", "pager.py"]).exits(2).says("was not held to");
 
+    project.git(&["sparse-checkout", "set", "--no-cone", "/*", "!pager.py"]);
+    verify(&project, &[]).exits(2).says("pager.py is missing");
+    project.git(&["sparse-checkout", "disable"]);
+    project.git(&["init", "inner"]);
+    project.write("inner/conftest.py", "");
+    verify(&project, &[]).exits(2).says("inner/ is a repository of its own");
+    std::fs::remove_dir_all(project.root().join("inner")).unwrap();
     project.git(&["update-index", "--assume-unchanged", "pager.py"]);
     project.replace("pager.py", ", 1)", ", 2)");
     verify(&project, &[]).exits(2).says("pager.py has changed");

@@ -73,7 +73,8 @@ fn mechanical_and_subtle_plants_are_made_within_the_budget_and_a_seed_repeats_th
             let same = shop("return int(text)", "return int(text, 10)", "logic", "");
             let plants = [
                 plant(subtle, "! python3 -c 'import shop; shop.parsed(\"x\")'"),
-                plant(same, "! grep -q 'text, 10' shop.py"),
+                plant(same, "sed -n 28p shop.py | grep -q 'int(text)'"),
+                plant(Bug { faulty: "return 1  # not so", ..BUGS[3] }, "true"),
             ];
             Reply::call("submit_plants", json!({"plants": plants}))
         }
@@ -89,6 +90,7 @@ fn mechanical_and_subtle_plants_are_made_within_the_budget_and_a_seed_repeats_th
         "{measured:#}"
     );
     assert!(each(&measured["apart"], "detail").iter().any(|detail| detail.contains("tests the text")), "{measured:#}");
+    assert!(each(&measured["apart"], "flaw").contains(&"telltale".to_owned()));
     assert_eq!(asked(&vendor, Role::Invent)[1].later, ["exit 0\ntried"]);
     assert!(!asked(&vendor, Role::Witness).is_empty());
     assert_eq!(measured["spend"]["usd"], vendor.bill().dollars());
@@ -139,8 +141,16 @@ fn a_past_fix_is_reverted_with_its_tests_and_notes_out_of_sight() {
         project.write(&format!("tests/test_{index}.py"), test);
         project.commit(&format!("Fix TELLTALE{index}"));
     }
+    project.replace("CHANGELOG.md", "TELLTALE0 note", "TELLTALE0 note (#12)");
+    project.write("requirements.txt", "");
+    project.commit("Tidy");
     project.write("tax.py", "RATE = 19\n");
     project.commit("Add tax");
+    // What is installed is no longer what that diff asked for.
+    project.write("requirements.txt", "# nothing\n");
+    project.commit("Bump");
+    project.write(".git/info/exclude", ".venv\n");
+    Outcome::of(project.program("python3").args(["-m", "venv", "--without-pip", ".venv"])).exits(0);
     let vendor = FakeVendor::start(|request| match role(request) {
         Role::Draft if request.turn == 0 => Reply::Calls(
             ["head", "base"]
@@ -150,7 +160,7 @@ fn a_past_fix_is_reverted_with_its_tests_and_notes_out_of_sight() {
         _ => knowing(&BUGS, request),
     });
     let measured = project
-        .calibrate(&vendor, &["--base", "main~1", "--head", "main", "--sources", "real", "--plants", "5"])
+        .calibrate(&vendor, &["--base", "main~2", "--head", "main~1", "--sources", "real", "--plants", "5"])
         .exits(0)
         .json();
     assert_eq!(

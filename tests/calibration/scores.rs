@@ -39,6 +39,9 @@ fn a_score_is_shown_for_its_own_stack_and_repository_alone() {
         ["stale", "the model changed"]
     );
 
+    let upgraded = reviewer(&[]).naming("a newer version");
+    project.run(&upgraded, &["--format", "text"]).exits(0).says("stale: the model changed");
+
     let (other, state) = (Project::with_defect(), project.home().join(".local/state/prosecute"));
     assert_eq!(
         other.run(&vendor, &["--state-dir", state.to_str().unwrap()]).json()["calibration"]["status"],
@@ -85,4 +88,12 @@ fn a_service_makes_and_prosecutes_the_plants_and_keeps_the_score_for_its_team() 
     assert_eq!(as_web("/v1/scores?repository=repo").is(200)["scores"], json!([report["calibration"]["score"]]));
     as_web(&format!("/v1/cases/{}/manifest", measured["unplanted"]["case"].as_str().unwrap())).is(404);
     assert!(receiver.attempts().is_empty());
+}
+
+#[test]
+fn every_vendors_own_name_for_its_model_is_part_of_the_stack() {
+    let (project, vendor) = (Project::with_defect(), reviewer(&[]).naming("as served"));
+    for api in Api::ALL {
+        assert_eq!(project.run_on(api, &vendor, &[]).json()["stack"]["briefings"][0]["served"], "as served", "{api:?}");
+    }
 }

@@ -240,3 +240,39 @@ fn two_stacks_are_compared_on_the_same_plants() {
         .exits(0)
         .says("within noise (p = 0.500)");
 }
+
+#[test]
+fn findings_that_one_fix_cures_each_still_catch_their_own_plant() {
+    let vendor = FakeVendor::start(|request| match role(request) {
+        Role::Draft => {
+            let bug = BUGS.iter().find(|bug| bug.holds == claim_in(request)).unwrap();
+            let mend = |it: &Bug| json!({"path": it.path, "find": format!("{}\n", it.faulty), "replace": format!("{}\n", it.sound)});
+            let fix: Value = BUGS.iter().filter(|it| it.is_in(request)).map(mend).collect();
+            Reply::call("submit_reproduction", json!({"script": bug.script(), "symptom": "WRONG", "fix": fix}))
+        }
+        _ => knowing(&BUGS, request),
+    });
+    let project = merged_shop(&[]);
+    project.write_plants(&BUGS);
+    let measured = project.calibrate_listed(&vendor, &[]).exits(0).json();
+    assert_eq!((counts(&measured), each(&measured["plants"], "finding").chunk_by(PartialEq::eq).count()), ([6, 6], 2));
+}
+
+#[test]
+fn a_model_that_cannot_be_understood_misses_and_too_few_passes_give_no_score() {
+    let vendor = FakeVendor::start(|request| match role(request) {
+        Role::Draft => Reply::Text("It is plain to see.".to_owned()),
+        _ => knowing(&BUGS[..1], request),
+    });
+    let project = merged_shop(&[]);
+    project.write_plants(&BUGS);
+    let measured = project.calibrate_listed(&vendor, &[]).exits(0).json();
+    assert_eq!(
+        (counts(&measured), &measured["outcomes"]["killed"], &measured["is_score"]),
+        ([0, 6], &json!(1), &json!(true))
+    );
+    assert_eq!(
+        project.calibrate_listed(&reviewer(&[]), &["--max-passes", "1"]).says("no score is kept").json()["is_score"],
+        false
+    );
+}

@@ -14,6 +14,8 @@ pub struct Counsel<'a, V> {
     pub(crate) projects: Vec<Project>,
     /// Dollars and tokens are for all cases together.
     caps: AskedCaps,
+    /// The cap that a review has where no flag sets one.
+    pub(crate) usual_passes: u32,
     pub(crate) spend: Spend,
     /// Set once a call has not fitted what is left.
     pub(crate) exhausted: Option<String>,
@@ -27,8 +29,19 @@ impl<'a, V: Venue> Counsel<'a, V> {
             return Err(CalibrationError::NothingToReview(change.compared().head.clone()).into());
         }
         let (caps, projects) = (caps.or(change.caps()), change.projects().to_vec());
+        let usual_passes = Caps::usual(false).with(change.caps()).passes;
         let unplanted = change.store(venue.blobs())?;
-        Ok(Self { site, venue, unplanted, projects, caps, spend: Spend::default(), exhausted: None, notes: Vec::new() })
+        Ok(Self {
+            site,
+            venue,
+            unplanted,
+            projects,
+            caps,
+            usual_passes,
+            spend: Spend::default(),
+            exhausted: None,
+            notes: Vec::new(),
+        })
     }
 
     pub(crate) fn hear(&mut self, charge: Charge) -> Result<(Report, Caps), V::Error> {

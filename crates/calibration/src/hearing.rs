@@ -2,8 +2,8 @@
 
 use prosecute_protocol::text::{count, fold};
 use prosecute_protocol::{
-    Caps, Errand, Evidence, FindingReport, Outcome, Plant, PlantCheck, RailsStatus, Report, ScoredPlant, Side, Splice,
-    Stack, Status, Suspect, Unplanted, Usd, Yield,
+    Caps, Errand, Evidence, FailureKind, FindingReport, MergedFinding, Outcome, Plant, PlantCheck, RailsStatus, Report,
+    ScoredPlant, Side, Splice, Stack, Status, Suspect, Unplanted, Usd, Yield,
 };
 
 use crate::counsel::excuse;
@@ -21,6 +21,8 @@ pub(crate) struct Heard {
     /// Of the cases that were scored, as is `usd`.
     pub(crate) passes: usize,
     pub(crate) usd: Usd,
+    /// Whether a plant was missed in a case that more passes would have gone on with.
+    pub(crate) is_cut_short: bool,
     pub(crate) unplanted: Option<Unplanted>,
 }
 
@@ -47,9 +49,8 @@ fn blame(script: &str, flaky: bool, group: &[Member]) -> Errand {
 
 /// Why the case says nothing of recall.
 fn spoilage(report: &Report, caps: Caps, stack: Option<&Stack>) -> Option<String> {
-    let has_converged = report.passes.iter().rev().take_while(|pass| pass.dry).count() >= 2;
-    let has_ended = has_converged || report.passes.len() >= caps.passes as usize;
-    if !has_ended || !report.passes.iter().all(|pass| pass.complete) {
+    let has_ended = has_converged(report) || report.passes.len() >= caps.passes as usize;
+    if !(is_the_models_fault(report) || (has_ended && report.passes.iter().all(|pass| pass.complete))) {
         // With red rails, the reason is about those.
         let review = report.coverage.reviews_unfinished.iter().map(|review| &review.cause);
         let ruling =
@@ -59,25 +60,50 @@ fn spoilage(report: &Report, caps: Caps, stack: Option<&Stack>) -> Option<String
     match (report.fallbacks.first(), &report.stack) {
         (Some(fallback), _) => Some(format!("{} stood in, which is another stack", fallback.model)),
         (_, Some(own)) if own.briefings.len() == 1 && stack.is_none_or(|stack| stack == own) => None,
-        _ => Some("workers with other charters or settings took part".to_owned()),
+        _ => Some("another version of the model, or a worker with other charters or settings, took part".to_owned()),
     }
+}
+
+/// Every script that stood its trial for a verified finding: its own, and those of the findings that became it.
+fn scripts_of(finding: &FindingReport) -> Vec<(&FindingReport, MergedFinding)> {
+    let is_executed = finding.status == Status::Verified && finding.evidence == Some(Evidence::Executed);
+    let Some(reproduction) = finding.reproduction.as_ref().filter(|_| is_executed) else { return Vec::new() };
+    let script = reproduction.draft.experiment.script.clone();
+    let own = MergedFinding { script, flaky: finding.flaky, pass: finding.pass, lenses: finding.lenses.clone() };
+    [own].into_iter().chain(finding.merged.iter().cloned()).map(|script| (finding, script)).collect()
+}
+
+/// A model that answers, and cannot be understood, has lost the plant by itself.
+fn is_the_models_fault(report: &Report) -> bool {
+    let is_its_own = |kind: &FailureKind| matches!(kind, FailureKind::NoAnswer | FailureKind::CutOff);
+    !report.failures.is_empty() && report.failures.iter().all(is_its_own) && report.cap.is_none()
+}
+
+fn has_converged(report: &Report) -> bool {
+    report.passes.iter().rev().take_while(|pass| pass.dry).count() >= 2
 }
 
 fn lies_at(finding: &FindingReport, plant: &Plant) -> bool {
     let (quote, mut moved) = (fold(&finding.quote), 0_i64);
-    plant.edits.iter().filter(|edit| edit.path == finding.path).any(|edit| {
-        let (first, last) = (i64::from(*edit.lines().start()) + moved, i64::from(*edit.lines().end()) + moved);
-        moved += last - first - edit.original.matches('\n').count() as i64;
-        match finding.side {
-            Side::Head => i64::from(finding.line) <= last && first <= i64::from(finding.last_line),
-            Side::Base => fold(&edit.original).contains(&quote),
-        }
-    })
+    let also_lies_at =
+        |edit: &Splice| finding.also_raised.iter().any(|it| it.path == edit.path && edit.lines().contains(&it.line));
+    plant.edits.iter().any(also_lies_at)
+        || plant.edits.iter().filter(|edit| edit.path == finding.path).any(|edit| {
+            let (first, last) = (i64::from(*edit.lines().start()) + moved, i64::from(*edit.lines().end()) + moved);
+            moved += last - first - edit.original.matches('\n').count() as i64;
+            match finding.side {
+                Side::Head => i64::from(finding.line) <= last && first <= i64::from(finding.last_line),
+                Side::Base => fold(&edit.original).contains(&quote),
+            }
+        })
 }
 
 /// For a plant that no script was about.
 fn how_it_was_lost<'a>(plant: &Plant, report: &'a Report) -> (Outcome, Option<&'a FindingReport>, Option<String>) {
     let fate = |finding: &'a FindingReport| match (finding.status, finding.evidence, finding.kill_reason) {
+        (Status::Undecided, ..) if is_the_models_fault(report) => {
+            (Outcome::Killed, Some(finding), finding.detail.clone())
+        }
         (Status::Undecided, ..) => (Outcome::Spoiled, Some(finding), finding.detail.clone()),
         (Status::Verified, Some(Evidence::Traced), _) => (Outcome::Traced, Some(finding), None),
         (_, _, Some(reason)) => (
@@ -137,7 +163,12 @@ impl<V: Venue> Counsel<'_, V> {
                 None => {
                     (heard.stack, heard.usd) = (report.stack.clone(), heard.usd + report.spend.usd);
                     heard.passes = heard.passes.max(report.passes.len());
-                    self.judge(group, &report)?
+                    let plants = self.judge(group, &report)?;
+                    let has_few_passes = !has_converged(&report)
+                        && report.passes.len() >= caps.passes as usize
+                        && caps.passes < self.usual_passes;
+                    heard.is_cut_short |= has_few_passes && plants.iter().any(|plant| plant.outcome != Outcome::Caught);
+                    plants
                 }
             };
             let by_rails = [RailsStatus::Green, RailsStatus::Red]
@@ -179,33 +210,26 @@ impl<V: Venue> Counsel<'_, V> {
     }
 
     fn judge(&mut self, group: Vec<Member>, report: &Report) -> Result<Vec<ScoredPlant>, V::Error> {
-        let executed = report
-            .findings
-            .iter()
-            .filter(|it| it.status == Status::Verified && it.evidence == Some(Evidence::Executed));
-        let executed: Vec<_> =
-            executed.filter_map(|it| Some((it, &it.reproduction.as_ref()?.draft.experiment.script))).collect();
-        let blamed =
-            self.send(executed.iter().map(|(finding, script)| blame(script, finding.flaky, &group)).collect())?;
+        let scripts: Vec<_> = report.findings.iter().flat_map(scripts_of).collect();
+        let blamed = self.send(scripts.iter().map(|(_, it)| blame(&it.script, it.flaky, &group)).collect())?;
         let failure = blamed.iter().find(|it| !matches!(it, Yield::Blamed(_))).cloned().map(excuse);
         let judge = |(index, member): (usize, Member)| {
             let is_about_it = |blamed: &Yield| matches!(blamed, Yield::Blamed(plants) if plants.contains(&index));
-            let catches = || {
-                executed.iter().zip(&blamed).filter(|(_, blamed)| is_about_it(blamed)).map(|((finding, _), _)| *finding)
-            };
-            if let Some(first) = catches().min_by_key(|finding| finding.pass) {
+            let catches =
+                || scripts.iter().zip(&blamed).filter(|(_, blamed)| is_about_it(blamed)).map(|(script, _)| script);
+            if let Some((first, MergedFinding { pass, .. })) = catches().min_by_key(|(_, it)| it.pass) {
                 let lenses = report
                     .coverage
                     .lenses
                     .iter()
-                    .filter(|lens| catches().any(|it| it.lenses.contains(lens)))
+                    .filter(|lens| catches().any(|(_, it)| it.lenses.contains(lens)))
                     .cloned()
                     .collect();
                 let detail =
-                    catches().all(|finding| !finding.gates).then(|| "its severity is below the gate".to_owned());
+                    catches().all(|(finding, _)| !finding.gates).then(|| "its severity is below the gate".to_owned());
                 return ScoredPlant {
                     finding: Some(first.id.clone()),
-                    pass: Some(first.pass),
+                    pass: Some(*pass),
                     lenses,
                     ..scored(member, Outcome::Caught, detail)
                 };

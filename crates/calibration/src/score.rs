@@ -38,10 +38,11 @@ pub struct Terms<'a> {
     pub against: Option<&'a Measurement>,
 }
 
-/// None unless enough plants were scored.
+/// None for a measurement that is to stand in no report.
 pub fn score_of(measured: &Measurement, now: Timestamp) -> Option<Score> {
-    let stack = measured.stack.clone().filter(|_| measured.overall.total >= PLANTS_SCORED_MIN)?;
-    Some(Score { stack, measured_at: now, overall: measured.overall, categories: measured.categories.clone() })
+    let stack = measured.stack.clone().filter(|_| measured.is_score)?;
+    let spoiled = measured.outcomes.get(&Outcome::Spoiled).copied().unwrap_or(0);
+    Some(Score { stack, measured_at: now, overall: measured.overall, categories: measured.categories.clone(), spoiled })
 }
 
 impl<V: Venue> Counsel<'_, V> {
@@ -63,7 +64,13 @@ impl<V: Venue> Counsel<'_, V> {
         let mut outcomes: BTreeMap<_, _> =
             Outcome::WORDS.iter().filter_map(|word| Some((Outcome::from_word(word)?, 0))).collect();
         heard.plants.iter().for_each(|plant| *outcomes.entry(plant.outcome).or_default() += 1);
+        self.notes.extend(
+            heard
+                .is_cut_short
+                .then(|| "--max-passes cut cases short that had plants left, so no score is kept".to_owned()),
+        );
         let mut measured = Measurement {
+            is_score: overall.total >= PLANTS_SCORED_MIN && !heard.is_cut_short,
             schema: REPORT_SCHEMA,
             verdict: Verdict::Blocked,
             reason: String::new(),

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use prosecute_protocol::{
-    Check, Claim, Draft, DraftOutcome, Evidence, Experiment, FindingId, KillReason, Opening, Output, Rejection,
+    Check, Claim, Draft, DraftOutcome, Evidence, Experiment, FindingId, KillReason, MergedFinding, Opening, Output,
+    Rejection,
 };
 
 use crate::finding::{Finding, Next, Raised, Stage};
@@ -205,6 +206,21 @@ impl Docket {
     }
 
     fn merge(&mut self, from: usize, into: usize) {
+        let finding = &self.findings[from];
+        let own = executed(finding).filter(|_| finding.stands()).map(|experiment| MergedFinding {
+            script: experiment.script.clone(),
+            flaky: finding.trial.as_ref().is_some_and(|trial| trial.flaky),
+            pass: finding.pass(),
+            lenses: finding
+                .claims
+                .iter()
+                .map(|raised| raised.lens.clone())
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .collect(),
+        });
+        let earlier = mem::take(&mut self.findings[from].merged);
+        self.findings[into].merged.extend(own.into_iter().chain(earlier));
         self.findings[from].stage = Stage::Merged(into);
         let claims = mem::take(&mut self.findings[from].claims);
         self.findings[into].claims.extend(claims);

@@ -2,7 +2,7 @@
 
 use prosecute_protocol::{
     Check, Claim, Conversation, Defence, DefenceBrief, DraftBrief, Evidence, Expectation, FindingId, JobId, KillReason,
-    Lens, Means, Objection, Opening, Rejection, Reproduction, Role, Severity, Side, Trial, TrialBrief,
+    Lens, Means, MergedFinding, Objection, Opening, Rejection, Reproduction, Role, Severity, Side, Trial, TrialBrief,
 };
 
 use crate::jobs::Task;
@@ -51,6 +51,7 @@ pub(crate) struct Finding {
     pub(crate) reproduction: Option<Reproduction>,
     pub(crate) trial: Option<Trial>,
     pub(crate) defences: Vec<Defence>,
+    pub(crate) merged: Vec<MergedFinding>,
     jobs_issued: u32,
     redrafted: bool,
     retried: bool,
@@ -69,6 +70,7 @@ impl Finding {
             reproduction: None,
             trial: None,
             defences: Vec::new(),
+            merged: Vec::new(),
             jobs_issued: 0,
             redrafted: false,
             retried: false,

@@ -195,6 +195,10 @@ impl Jobs {
         self.failed.get(id)
     }
 
+    pub(crate) fn failure_kinds(&self) -> BTreeSet<FailureKind> {
+        self.failed.values().map(|failure| failure.kind).collect()
+    }
+
     /// The failure after which no more calls are granted.
     pub(crate) fn halt(&self) -> Option<&Failure> {
         self.halt.as_ref()

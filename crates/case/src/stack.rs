@@ -1,7 +1,9 @@
 //! The stack that really reviewed a case, and whether its repository has a score for it.
 
+use std::collections::BTreeSet;
+
 use prosecute_protocol::text::{count, digest};
-use prosecute_protocol::{Calibration, Freshness, Score, Stack, versioned};
+use prosecute_protocol::{Briefing, Calibration, Freshness, Score, Stack, versioned};
 
 use crate::Case;
 
@@ -69,7 +71,10 @@ impl Case {
 
 /// In the models, in the charters, and in anything at all.
 fn differences(one: &Stack, other: &Stack) -> [bool; 3] {
-    let charters =
-        |stack: &Stack| stack.briefings.iter().map(|it| it.charters.clone()).collect::<std::collections::BTreeSet<_>>();
-    [one.models != other.models, charters(one) != charters(other), one.fingerprint != other.fingerprint]
+    let differ_in = |field: fn(&Briefing) -> Option<&String>| {
+        let all = |stack: &Stack| stack.briefings.iter().filter_map(field).cloned().collect::<BTreeSet<_>>();
+        all(one) != all(other)
+    };
+    let is_another_model = one.models != other.models || differ_in(|it| it.served.as_ref());
+    [is_another_model, differ_in(|it| Some(&it.charters)), one.fingerprint != other.fingerprint]
 }

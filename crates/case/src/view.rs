@@ -74,6 +74,7 @@ impl Case {
             stack: self.stack(),
             calibration: self.calibration(),
             errands: self.yields(),
+            failures: self.jobs.failure_kinds().into_iter().collect(),
             compared: Some(charge.compared.clone()),
             passes: self.pass_reports(),
             spend: budget.spend(self.opening.priced),
@@ -168,6 +169,7 @@ impl Case {
             reproduction: (finding.reproduction.clone())
                 .map(|draft| ReproductionReport { draft, trial: finding.trial.clone() }),
             defences: finding.defences.clone(),
+            merged: finding.merged.clone(),
             also_raised: in_other_words.map(also).collect(),
         }
     }

@@ -22,6 +22,8 @@ pub struct Measurement {
     pub seed: u64,
     /// None if nothing was scored.
     pub stack: Option<Stack>,
+    /// Whether it is kept as the score of its stack.
+    pub is_score: bool,
     #[serde(flatten)]
     pub overall: Recall,
     pub categories: BTreeMap<String, Recall>,

@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use crate::BlobId;
 use crate::finding::words;
-use crate::text::digest;
+use crate::text::{digest, fold};
 
 words! {
     pub enum PlantSource {
@@ -59,9 +59,12 @@ impl Splice {
 }
 
 impl Plant {
-    /// Equal for two plants that make the same edits.
+    /// Equal for two plants that make the same edits, white space aside.
     pub fn id(&self) -> String {
-        let edits = self.edits.iter().map(|it| digest([&*it.path, &it.line.to_string(), &it.original, &it.mutated]));
+        let edits = self
+            .edits
+            .iter()
+            .map(|it| digest([&*it.path, &it.line.to_string(), &fold(&it.original), &fold(&it.mutated)]));
         digest(edits.collect::<Vec<_>>().iter().map(String::as_str))[..10].to_owned()
     }
 
@@ -147,6 +150,7 @@ words! {
         DoesNotApply = "does-not-apply",
         OutsideDiff = "outside-diff",
         DoesNotBuild = "does-not-build",
+        Telltale = "telltale",
         /// The project's tests never end with it.
         Hangs = "hangs",
         /// Our own failure, or a cap.

@@ -6,8 +6,9 @@ use utoipa::ToSchema;
 use crate::finding::words;
 use crate::money::as_dollars;
 use crate::{
-    Calibration, Cap, CaseId, Compared, Defence, Evidence, Excerpt, FileSummary, FindingId, JobId, KillReason, Lens,
-    RailsReport, RailsStatus, Replacement, Reproduction, Severity, Side, Stack, Status, Trial, Usd, Yield,
+    Calibration, Cap, CaseId, Compared, Defence, Evidence, Excerpt, FailureKind, FileSummary, FindingId, JobId,
+    KillReason, Lens, RailsReport, RailsStatus, Replacement, Reproduction, Severity, Side, Stack, Status, Trial, Usd,
+    Yield,
 };
 
 pub const REPORT_SCHEMA: u32 = 1;
@@ -58,6 +59,9 @@ pub struct Report {
     pub rails: RailsReport,
     pub coverage: Coverage,
     pub findings: Vec<FindingReport>,
+    /// Each way in which a job has failed for good.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<FailureKind>,
     /// One for each of the charge's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub errands: Vec<Yield>,
@@ -83,6 +87,7 @@ impl Report {
             stack: None,
             calibration: None,
             errands: Vec::new(),
+            failures: Vec::new(),
             compared: None,
             passes: Vec::new(),
             spend: Spend::default(),
@@ -203,6 +208,17 @@ pub struct FindingReport {
     pub defences: Vec<Defence>,
     /// Claims in other words that were found to be this defect.
     pub also_raised: Vec<AlsoRaised>,
+    /// Findings that stood their own trials, and became this one since one fix cures both.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub merged: Vec<MergedFinding>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct MergedFinding {
+    pub script: String,
+    pub flaky: bool,
+    pub pass: u32,
+    pub lenses: Vec<Lens>,
 }
 
 impl FindingReport {

@@ -21,6 +21,9 @@ pub struct Briefing {
     /// The hash of all that a model is told which is not the change: charters, prompts and tools.
     pub charters: String,
     pub effort: Option<String>,
+    /// The model as its vendor's replies name it, which shows a new version behind an old name.
+    #[serde(default)]
+    pub served: Option<String>,
 }
 
 /// All that decides what a review finds, as it really ran.
@@ -106,6 +109,9 @@ pub struct Score {
     #[serde(flatten)]
     pub overall: Recall,
     pub categories: BTreeMap<String, Recall>,
+    /// Plants that are in no total, since their cases did not finish.
+    #[serde(default)]
+    pub spoiled: usize,
 }
 
 impl Score {
@@ -150,7 +156,9 @@ impl std::fmt::Display for Calibration {
         match (&self.reason, &self.score) {
             (Some(reason), _) => write!(formatter, "stale: {reason}"),
             (None, Some(score)) => {
-                write!(formatter, "{}, measured on {}", score.overall, crate::time::day(score.measured_at))
+                let spoiled =
+                    if score.spoiled > 0 { format!(", with {} more spoiled", score.spoiled) } else { String::new() };
+                write!(formatter, "{}, measured on {}{spoiled}", score.overall, crate::time::day(score.measured_at))
             }
             (None, None) => formatter.write_str("not calibrated"),
         }

@@ -13,6 +13,8 @@ pub struct Checkout {
     git: Git,
     head: Option<String>,
     tree: String,
+    /// Repositories within it whose files no tree shows.
+    nested: Vec<String>,
 }
 
 pub(crate) fn hashes(git: &Git, files: &[&Listed]) -> Result<Vec<FileHash>, RepoError> {
@@ -29,11 +31,11 @@ impl Checkout {
     pub fn open(directory: &Path, head: Option<&str>, ignored: &[PathBuf]) -> Result<Self, RepoError> {
         let mut git = Git::discover(directory)?.ok_or(RepoError::NoRepository(directory.to_owned()))?;
         git.trusts_index = false;
-        let object = match head {
-            Some(name) => commit(&git, name)?,
-            None => working_tree(&git, ignored)?.0,
+        let (object, nested) = match head {
+            Some(name) => (commit(&git, name)?, Vec::new()),
+            None => working_tree(&git, ignored)?,
         };
-        Ok(Self { tree: git.snapshot(&object)?.tree, head: head.map(str::to_owned), git })
+        Ok(Self { tree: git.snapshot(&object)?.tree, head: head.map(str::to_owned), nested, git })
     }
 
     /// Each way in which it is not what was reviewed. `base` and `spec` are compared only if they are given.
@@ -67,6 +69,11 @@ impl Checkout {
         if differences.len() < 2 {
             differences.extend(self.differences_in_tests(&reviewed.tests)?);
         }
+        differences.extend(
+            self.nested
+                .iter()
+                .map(|path| format!("{path} is a repository of its own, with work that was not reviewed")),
+        );
         match base {
             Some(base) => {
                 let fork =

@@ -137,7 +137,8 @@ pub(crate) fn has_tree_of(git: &Git, head: &str, name: &str) -> Result<bool, Rep
 pub(crate) fn working_tree(git: &Git, ignored: &[PathBuf]) -> Result<(String, Vec<String>), RepoError> {
     let root = git.root.as_deref().ok_or(RepoError::NoWorkTree)?;
     git.borrow_index()?;
-    git.text(&["add", "--update"])?;
+    let as_it_lies: &[&str] = if git.trusts_index { &[] } else { &["-c", "core.sparseCheckout=false"] };
+    git.text(&[as_it_lies, &["add", "--update"]].concat())?;
     let ignored: Vec<_> = ignored.iter().filter_map(|path| within(root, path)).collect();
     let is_wanted = |name: &&[u8]| {
         let name = String::from_utf8_lossy(name);

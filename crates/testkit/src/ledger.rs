@@ -44,6 +44,7 @@ pub(crate) struct Ledger {
     pub(crate) rejections: Vec<String>,
     pub(crate) throttled: usize,
     pub(crate) limit: Option<Limit>,
+    pub(crate) name: Option<&'static str>,
     /// Each with the index of its request.
     charges: Vec<(usize, Bill)>,
     cache: HashSet<u64>,

@@ -135,6 +135,12 @@ impl FakeVendor {
         self
     }
 
+    /// Its replies say that they are by this model, whichever was asked for.
+    pub fn naming(self, model: &'static str) -> Self {
+        self.shared.ledger().name = Some(model);
+        self
+    }
+
     pub fn base_url(&self) -> String {
         format!("http://127.0.0.1:{}/v1", self.port)
     }

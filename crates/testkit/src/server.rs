@@ -79,6 +79,7 @@ async fn answer(shared: &Shared, api: Api, parsed: Parsed) -> Response {
     };
     let (bill, entries) = shared.ledger().count(api, &parsed.blocks);
     let mut answer = Answer {
+        model: shared.ledger().name.unwrap_or(api.model()),
         text: String::new(),
         calls: Vec::new(),
         ending: Ending::Whole,

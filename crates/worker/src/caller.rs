@@ -52,6 +52,10 @@ impl Caller {
         Self { vendor, price, quota, prefixes: Mutex::default() }
     }
 
+    pub(crate) fn served(&self) -> Option<String> {
+        self.vendor.served()
+    }
+
     pub(crate) async fn reply(
         &self,
         assignment: &Assignment<Conversation>,

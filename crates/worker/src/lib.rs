@@ -80,7 +80,7 @@ impl Worker {
         record: Option<PathBuf>,
     ) -> Result<Self, ModelError> {
         let (served, recorder) = (model.served(), record.map(Recorder::create).transpose()?);
-        let briefing = Briefing { charters: roles::charters(), effort: model.effort.clone() };
+        let briefing = Briefing { charters: roles::charters(), effort: model.effort.clone(), served: None };
         let fallbacks = fallbacks.into_iter().map(|model| Voice::new(model, quotas, Limits::default()));
         let voices = [Voice::new(model, quotas, limits)].into_iter().chain(fallbacks).collect();
         Ok(Self { served, briefing, voices, subjects: RecentSubjects::default(), recorder })
@@ -105,7 +105,8 @@ impl Worker {
                 }
                 outcome => {
                     let fallback = (index > 0).then(|| voice.name.to_string());
-                    return Ending { outcome, fallback, briefing: Some(self.briefing.clone()) };
+                    let served = if let Replies::Live(caller) = &voice.replies { caller.served() } else { None };
+                    return Ending { outcome, fallback, briefing: Some(Briefing { served, ..self.briefing.clone() }) };
                 }
             }
         }

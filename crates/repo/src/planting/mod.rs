@@ -13,7 +13,7 @@ pub use self::history::{MergedDiff, merged_diffs};
 use crate::comparison::{compare_sides, diff, find_sides, read_patch};
 use crate::git::Git;
 use crate::sides::{Sides, default_branch_tip, within};
-use crate::{Change, FileDiff, Input, RepoError};
+use crate::{Change, FileDiff, Input, Project, RepoError, file_name};
 
 const FILE_BYTES_MAX: usize = 8 * MIB;
 
@@ -68,11 +68,24 @@ impl Site {
         let commits = git.snapshot(&sides.base)?.commit.zip(git.snapshot(&sides.head)?.commit);
         let mut site = Self { input, git: Arc::new(git), sides, commits, files: Vec::new() };
         let paths = concealed.iter().filter_map(|path| within(site.git.root.as_deref()?, path));
-        let gone: Rewrites = paths.map(|path| (path.to_string_lossy().into_owned(), None)).collect();
+        let mut rewrites = site.todays_dependencies()?;
+        rewrites.extend(paths.map(|path| (path.to_string_lossy().into_owned(), None)));
         (site.sides.base, site.sides.head) =
-            (site.rewrite(&site.sides.base, &gone)?, site.rewrite(&site.sides.head, &gone)?);
+            (site.rewrite(&site.sides.base, &rewrites)?, site.rewrite(&site.sides.head, &rewrites)?);
         site.files = diff(&site.git, &site.sides.base, &site.sides.head)?;
         Ok(site)
+    }
+
+    /// What is installed is today's, so an old diff must ask for that. Cargo and Go keep old versions beside the new.
+    fn todays_dependencies(&self) -> Result<Rewrites, RepoError> {
+        let is_old =
+            |(_, head): &&(String, String)| self.git.ask(&["merge-base", "--is-ancestor", head, "HEAD"]).is_some();
+        let Some((_, head)) = self.commits.as_ref().filter(is_old) else { return Ok(Rewrites::new()) };
+        let changed = self.git.text(&["diff-tree", "-r", "-z", "--name-only", head, "HEAD"])?;
+        let is_lent = |path: &&str| {
+            Project::default().depends_on(path) && !["Cargo.", "go."].iter().any(|it| file_name(path).starts_with(it))
+        };
+        changed.split('\0').filter(is_lent).map(|path| Ok((path.to_owned(), self.read("HEAD", path)?))).collect()
     }
 
     /// Base and head, where both are commits.
@@ -108,7 +121,14 @@ impl Site {
     /// What can be said against a plant without running it.
     pub fn flaw(&self, plant: &Plant) -> Result<Option<(Flaw, &'static str)>, RepoError> {
         let Some(sides) = self.planted(&[plant])?.filter(|_| !plant.edits.is_empty()) else {
-            return Ok(Some((Flaw::DoesNotApply, "head does not have its original text in that line")));
+            return Ok(Some((
+                Flaw::DoesNotApply,
+                if plant.fix.is_some() {
+                    "its tests cannot be taken out of sight"
+                } else {
+                    "head does not have its original text in that line"
+                },
+            )));
         };
         if plant.fix.is_none() && !self.holds(plant) {
             return Ok(Some((Flaw::OutsideDiff, "the diff does not touch its line")));

@@ -18,6 +18,7 @@ const COMMITS_READ_MAX: &str = "--max-count=2000";
 const FIXES_TRIED_MAX: usize = 80;
 /// A larger one is several fixes, or a feature.
 const CODE_LINES_MAX: usize = 30;
+const NOTE_BYTES_MIN: usize = 16;
 const FILES_MAX: usize = 12;
 
 static FIX: LazyLock<[Regex; 2]> = LazyLock::new(|| {
@@ -39,6 +40,13 @@ fn category(subject: &str) -> Category {
         (Category::ContractViolation, "compatib,contract,signature,return type"),
     ];
     kinds.into_iter().find(|(_, words)| says(words)).map_or(Category::Logic, |(category, _)| category)
+}
+
+/// A merge is taken whole, since a branch's tests and notes may be commits of their own. Its title is in its body.
+fn commit_and_title(entry: &str) -> Option<(&str, &str)> {
+    let mut lines = entry.lines();
+    let (commit, subject) = lines.next()?.split_once(' ')?;
+    Some((commit, lines.next().filter(|title| subject.starts_with("Merge ") && !title.is_empty()).unwrap_or(subject)))
 }
 
 fn is_note(path: &str) -> bool {
@@ -120,11 +128,11 @@ fn without_lines(content: &[u8], file: &FileDiff, is_telling: impl Fn(&str) -> b
     let added = file.rows().filter(|row| row.mark == '+' && !old.contains(&row.text)).map(|row| row.text.trim());
     let telling: Vec<_> = added.filter(|line| line.contains(char::is_alphanumeric) && is_telling(line)).collect();
     let lines = content.split_inclusive(|&byte| byte == b'\n');
-    lines
-        .filter(|line| !telling.iter().any(|telling| telling.as_bytes() == line.trim_ascii()))
-        .flatten()
-        .copied()
-        .collect()
+    // A note may have gained a reference since.
+    let tells = |line: &[u8], telling: &str| {
+        line == telling.as_bytes() || (telling.len() >= NOTE_BYTES_MIN && line.starts_with(telling.as_bytes()))
+    };
+    lines.filter(|line| !telling.iter().any(|telling| tells(line.trim_ascii(), telling))).flatten().copied().collect()
 }
 
 impl Site {
@@ -133,19 +141,17 @@ impl Site {
         let tip = self.commits.as_ref().map_or("HEAD", |(_, head)| head);
         let log = [
             "log",
-            "--no-merges",
+            "--first-parent",
             "--min-parents=1",
             "--no-show-signature",
             COMMITS_READ_MAX,
-            "--format=%H %s",
+            "--format=%x00%H %s%n%b",
             tip,
             "--",
         ];
         let (log, [fix, chore]) = (self.git.ask(&log).unwrap_or_default(), &*FIX);
-        let fixes = log
-            .lines()
-            .filter_map(|line| line.split_once(' '))
-            .filter(|(_, it)| fix.is_match(it) && !chore.is_match(it));
+        let fixes =
+            log.split('\0').filter_map(commit_and_title).filter(|(_, it)| fix.is_match(it) && !chore.is_match(it));
         let mut plants = Vec::new();
         for (commit, subject) in fixes.take(FIXES_TRIED_MAX) {
             let is_runnable =
@@ -190,14 +196,23 @@ impl Site {
     /// Takes out all that a fix brought besides its code. Returns false if a test of it cannot be taken out.
     pub(super) fn conceal(&self, fix: &str, sides: &mut Sides) -> Result<bool, RepoError> {
         let Some(files) = self.files_of(fix) else { return Ok(false) };
-        let message = self.git.text(&["log", "-1", "--no-show-signature", "--format=%B", fix, "--"])?;
-        sides.description = sides.description.replace(message.trim(), "");
+        let messages =
+            self.git.text(&["log", "--no-show-signature", "--format=%B%x00", &format!("{fix}^..{fix}"), "--"])?;
+        for message in messages.split('\0').map(str::trim).filter(|message| !message.is_empty()) {
+            sides.description = sides.description.replace(message, "");
+        }
         let base = self.commits.as_ref().map_or("HEAD", |(base, _)| base);
         let base_has_it = self.git.ask(&["merge-base", "--is-ancestor", fix, base]).is_some();
         for tree in [&mut sides.head].into_iter().chain(base_has_it.then_some(&mut sides.base)) {
             let mut rewrites = Rewrites::new();
             for file in &files {
-                let Some(content) = self.read(tree, &file.path)? else { continue };
+                let Some(content) = self.read(tree, &file.path)? else {
+                    // It may have been moved, and be in sight elsewhere.
+                    if file.status != FileStatus::Deleted && is_test_path(&file.path) {
+                        return Ok(false);
+                    }
+                    continue;
+                };
                 let undo = |edits: Vec<Option<Splice>>| {
                     spliced(&content, edits.into_iter().collect::<Option<Vec<_>>>()?.iter())
                 };

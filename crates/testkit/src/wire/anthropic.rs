@@ -80,7 +80,7 @@ pub(super) fn events(answer: &Answer) -> (Vec<Value>, Vec<Value>) {
         blocks.push((json!({"type": "tool_use", "id": id, "name": name, "input": {}}), deltas.into()));
     }
     let mut events = vec![
-        json!({"type": "message_start", "message": {"role": "assistant", "content": [], "stop_reason": null, "usage": usage}}),
+        json!({"type": "message_start", "message": {"model": answer.model, "role": "assistant", "content": [], "stop_reason": null, "usage": usage}}),
         json!({"type": "ping"}),
         json!({"type": "an_event_of_the_future"}),
     ];

@@ -65,7 +65,8 @@ pub(super) fn events(answer: &Answer, request: &Value) -> (Vec<Value>, Vec<Value
         _ if answer.calls.is_empty() => "stop",
         _ => "tool_calls",
     };
-    let mut last = vec![json!({"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]})];
+    let mut last =
+        vec![json!({"model": answer.model, "choices": [{"index": 0, "delta": {}, "finish_reason": reason}]})];
     if let Some(bill) = answer.bill.filter(|_| request["stream_options"]["include_usage"] == true) {
         let details = json!({"cached_tokens": bill.read});
         let usage =

@@ -84,7 +84,10 @@ pub(super) fn events(answer: &Answer) -> (Vec<Value>, Vec<Value>) {
         Ending::Refused => "SAFETY",
         _ => "STOP",
     };
-    (parts.iter().map(chunk).collect(), vec![json!({"candidates": [{"finishReason": reason}], "usageMetadata": usage})])
+    (
+        parts.iter().map(chunk).collect(),
+        vec![json!({"modelVersion": answer.model, "candidates": [{"finishReason": reason}], "usageMetadata": usage})],
+    )
 }
 
 pub(super) fn error(problem: &Problem) -> (u16, Value) {

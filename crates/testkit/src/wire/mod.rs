@@ -44,6 +44,7 @@ pub(crate) enum Ending {
 }
 
 pub(crate) struct Answer {
+    pub(crate) model: &'static str,
     pub(crate) text: String,
     pub(crate) calls: Vec<(&'static str, Value)>,
     pub(crate) ending: Ending,

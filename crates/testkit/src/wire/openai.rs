@@ -71,7 +71,9 @@ pub(super) fn events(answer: &Answer) -> (Vec<Value>, Vec<Value>) {
     output.extend(answer.identified_calls().map(|(id, name, arguments)| {
         json!({"type": "function_call", "call_id": id, "name": name, "arguments": arguments.to_string()})
     }));
-    let mut events = vec![json!({"type": "response.created", "response": {"status": "in_progress", "error": null}})];
+    let mut events = vec![
+        json!({"type": "response.created", "response": {"model": answer.model, "status": "in_progress", "error": null}}),
+    ];
     for item in &output {
         events.push(json!({"type": "response.output_item.added", "item": {"type": item["type"], "encrypted_content": "partial"}}));
         events.push(json!({"type": "response.output_item.done", "item": item}));

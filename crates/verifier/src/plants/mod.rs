@@ -128,6 +128,9 @@ fn prove(bench: &Bench, plant: &Plant) -> Result<Proof, VerifierError> {
     let Some(planted) = planted(bench, plant.edits.iter())? else {
         return flawed(Flaw::DoesNotApply, "head has no such line".to_owned());
     };
+    if plant.source == PlantSource::Subtle && tells_of_itself(plant, &planted) {
+        return flawed(Flaw::Telltale, "a comment or a name gives it away".to_owned());
+    }
     bench.trust(Side::Head)?;
     if let Some(why) = why_it_does_not_build(bench, &planted)? {
         return flawed(Flaw::DoesNotBuild, why);
@@ -154,7 +157,8 @@ fn prove(bench: &Bench, plant: &Plant) -> Result<Proof, VerifierError> {
             if caught_by_tests.is_some() { "the tests pass with it" } else { "there are no green tests" }
         )),
     };
-    match plant.witness.clone().filter(|_| objection.is_none()).or(suite) {
+    // The tests may include a linter, so they do not overrule a witness that sees no difference.
+    match if plant.witness.is_some() { plant.witness.clone().filter(|_| objection.is_none()) } else { suite } {
         Some(witness) => Ok(Proof::Valid { witness, caught_by_tests }),
         None => flawed(Flaw::NoWitness, objection.unwrap_or_default()),
     }
@@ -177,9 +181,39 @@ fn objection_to(
     // A model that is told to tell two texts apart can always do so by reading them.
     let reads_source = plant.source != PlantSource::File
         && (introspection(witness, planted).is_some()
-            || failure(&with_decoys(planted, &sound))?.is_none()
-            || !bench.run_tests(&with_decoys(&sound, planted), witness)?.passed());
+            || failure(&shifted(with_decoys(planted, &sound), plant))?.is_none()
+            || !bench.run_tests(&shifted(with_decoys(&sound, planted), plant), witness)?.passed());
     Ok(reads_source.then(|| "its witness tests the text, not the behaviour".to_owned()))
+}
+
+/// With an empty line before the plant's, for a script that would read that line by its number.
+fn shifted(mut variant: Variant, plant: &Plant) -> Variant {
+    for file in variant.files.iter_mut().filter(|file| file.path == plant.path()) {
+        let above = file.content.split_inclusive(|&byte| byte == b'\n').take(plant.line().saturating_sub(1) as usize);
+        file.content.insert(above.map(<[u8]>::len).sum(), b'\n');
+    }
+    variant
+}
+
+/// Whether the model has left a comment, or a word, that points at its plant.
+fn tells_of_itself(plant: &Plant, planted: &Variant) -> bool {
+    let comments = |path: &str, content: &[u8]| {
+        let tree = Language::of(path, content).and_then(|language| language.parse(content));
+        let (mut pending, mut comments) = (tree.iter().map(|tree| tree.root_node()).collect::<Vec<_>>(), Vec::new());
+        while let Some(node) = pending.pop() {
+            comments.extend(node.kind().ends_with("comment").then(|| content[node.byte_range()].to_vec()));
+            pending.extend(node.named_children(&mut node.walk()));
+        }
+        comments
+    };
+    let adds = |edit: &Splice, word: &str| {
+        edit.mutated.to_lowercase().contains(word) && !edit.original.to_lowercase().contains(word)
+    };
+    plant.edits.iter().any(|edit| ["bug", "plant"].iter().any(|word| adds(edit, word)))
+        || planted
+            .files
+            .iter()
+            .any(|it| comments(&it.path, &it.content) != comments(&it.path, it.original.as_deref().unwrap_or_default()))
 }
 
 fn why_it_does_not_build(bench: &Bench, planted: &Variant) -> Result<Option<String>, VerifierError> {
