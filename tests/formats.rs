@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const HOSTILE: &str = "@octocat #12 ![x](https://evil.example/a.png) <img src=x onerror=alert(1)> www.evil.example a@evil.example\n\
+pub(crate) const HOSTILE: &str = "@octocat #12 ![x](https://evil.example/a.png) <img src=x onerror=alert(1)> www.evil.example a@evil.example\n\
                        ::error::forged ##[error]forged \u{1b}[31m ``` </details> {0} [link](1) 100%";
-const FORMATS: [&str; 7] = ["text", "json", "markdown", "sarif", "rdjson", "gitlab", "annotations"];
+const FORMATS: [&str; 8] = ["text", "json", "markdown", "html", "sarif", "rdjson", "gitlab", "annotations"];
 
 /// Runs Python with a JSON Schema validator, the schema of SARIF, and GitHub's own Markdown parser. Each is fetched once.
 fn oracle(script: &str, file: PathBuf) -> Outcome {

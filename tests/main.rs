@@ -2,6 +2,7 @@
 
 mod budget;
 mod calibration;
+mod ci;
 mod demo;
 mod environment;
 mod evidence;
@@ -9,6 +10,7 @@ mod formats;
 mod input;
 mod manifest;
 mod never_green;
+mod page;
 mod providers;
 mod published;
 mod rails;

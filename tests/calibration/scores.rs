@@ -27,6 +27,15 @@ fn a_score_is_shown_for_its_own_stack_and_repository_alone() {
         [&measured["stack"], &measured["categories"]]
     );
 
+    let browser = Browser::start(&project);
+    browser.open(&project.call(&["show", "--format", "html"]).stdout);
+    let plot = "[...document.querySelector('svg').children].map(it => it.getBBox()).map(it => [it.x + it.width / 2, it.x, it.x + it.width])";
+    let plot: Vec<[f64; 3]> = serde_json::from_value(browser.evaluate(plot)).unwrap();
+    assert_eq!(
+        [plot[1][1], plot[2][0], plot[1][2]].map(|x| format!("{:.2}", x / plot[0][2])),
+        ["0.19", "0.50", "0.81"]
+    );
+
     text(Api::OpenAi, &[]).says("recall stale: the model changed; it was 0.50");
     for setting in [["--effort", "low"], ["--chunk-lines", "50"], ["--sandbox", "none"]] {
         text(Api::Anthropic, &setting).says("recall stale: the settings changed");

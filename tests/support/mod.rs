@@ -1,9 +1,11 @@
 //! A scratch repository, a scripted model, and the binary between them, alone or as a service.
 
+mod browser;
 mod fleet;
 mod model;
 mod project;
 
+pub(crate) use browser::*;
 pub(crate) use fleet::*;
 pub(crate) use model::*;
 pub(crate) use project::*;

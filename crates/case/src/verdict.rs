@@ -18,7 +18,7 @@ pub(crate) struct Judgement {
 }
 
 impl Case {
-    fn gating(&self) -> impl Iterator<Item = &Finding> {
+    pub(crate) fn gating(&self) -> impl Iterator<Item = &Finding> {
         self.docket.findings().filter(|finding| finding.is_verified(&self.opening) && finding.is_grave(&self.opening))
     }
 

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use prosecute_protocol::{
-    AlsoRaised, Claim, Coverage, FailureKind, Fallback, FindingProgress, FindingReport, JobId, Lens, LensProgress,
-    PassProgress, PassReport, Progress, REPORT_SCHEMA, Report, ReproductionReport, Side, Status, UnfinishedReview,
+    AlsoRaised, Claim, Coverage, FailureKind, Fallback, FindingProgress, FindingReport, GridCell, JobId, Lens,
+    LensProgress, PassProgress, PassReport, Progress, REPORT_SCHEMA, Report, ReproductionReport, Side, Status,
+    UnfinishedReview,
 };
 
 use crate::Case;
@@ -51,6 +52,20 @@ impl Case {
         }
     }
 
+    fn grid(&self) -> Vec<GridCell> {
+        let cell = |(pass, lens): (u32, &Lens)| {
+            let LensProgress { lens, chunks, finished, claims, .. } = self.lens_progress(pass, lens);
+            let raised_it =
+                |finding: &&Finding| finding.claims.iter().any(|raised| raised.pass == pass && raised.lens == lens);
+            let verified = self.gating().filter(|finding| finding.pass() == pass).filter(raised_it).count();
+            GridCell { pass, lens, is_finished: finished == chunks, claims, verified }
+        };
+        (1..=self.passes.launched())
+            .flat_map(|pass| self.opening.charge.lenses.iter().map(move |lens| (pass, lens)))
+            .map(cell)
+            .collect()
+    }
+
     /// The report as things stand. A case that is still open is `blocked`, never `pass`.
     pub fn report(&self) -> Report {
         let charge = &self.opening.charge;
@@ -86,6 +101,7 @@ impl Case {
                 chunks: charge.chunks.len(),
                 reviews_finished: self.passes.reviews().len() - reviews_unfinished.len(),
                 reviews_unfinished,
+                grid: self.grid(),
             },
             findings,
             notes: charge.notes.iter().cloned().chain(budget.has_overrun().then(|| OVERRUN.to_owned())).collect(),

@@ -54,7 +54,13 @@ pub(crate) struct Names {
 impl Names {
     pub(crate) fn of(input: &InputArgs, change: &Change) -> Self {
         let branch = || branch_name(&input.repo).filter(|_| input.diff.is_none());
-        let head = input.head.clone().filter(|head| head != "HEAD").or_else(branch);
+        let head = input
+            .ci
+            .as_ref()
+            .map(|job| job.name.clone())
+            .or(input.head.clone())
+            .filter(|head| head != "HEAD")
+            .or_else(branch);
         let name = |text: &str| clip(&fold(&text.replace(char::is_control, " ")), NAME_BYTES_MAX);
         Self {
             repository: name(&repository_name(&input.repo).unwrap_or(NO_REPOSITORY.to_owned())),

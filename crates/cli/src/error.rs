@@ -76,6 +76,13 @@ pub(crate) enum CliError {
     NoManifest(CaseId),
     #[error("cannot write {}: {cause}; check its directory", path.display())]
     File { path: PathBuf, cause: io::Error },
+    #[error(
+        "this job's checkout lacks {0:?}; check out with `fetch-depth: 0` (in GitLab, `GIT_DEPTH: 0`), and if it is \
+         still missing, run `git fetch origin` with that name first"
+    )]
+    NotFetched(String),
+    #[error(transparent)]
+    Ci(#[from] prosecute_client::ci::CiError),
     #[error(transparent)]
     Key(#[from] KeyError),
     #[error(transparent)]

@@ -5,6 +5,7 @@
 mod args;
 mod calibrate;
 mod cases;
+mod ci;
 mod court;
 mod demo;
 mod doctor;
@@ -61,7 +62,7 @@ fn main() -> ExitCode {
     code.into()
 }
 
-fn execute(cli: Cli) -> Result<u8, CliError> {
+fn execute(mut cli: Cli) -> Result<u8, CliError> {
     let prints_report = cli.command.reports().is_some() || matches!(cli.command, Command::Show(_) | Command::Demo(_));
     match cli.format {
         Format::Text | Format::Json => {}
@@ -70,6 +71,11 @@ fn execute(cli: Cli) -> Result<u8, CliError> {
         _ => return Err(CliError::NoSuchFormat),
     }
     cli.command.reports().iter().try_for_each(|reports| reports.prepare())?;
+    match &mut cli.command {
+        Command::Run(arguments) | Command::Rails(arguments) => arguments.input.take_from_ci()?,
+        Command::Submit(arguments) => arguments.input.take_from_ci()?,
+        _ => {}
+    }
     // Workers and verifiers keep nothing, and may have no home.
     let state = cases::state_dir(cli.state_dir);
     match cli.command {

@@ -14,6 +14,7 @@ pub(crate) fn render(report: &Report, format: Format) -> String {
         Format::Text | Format::Csv => prosecute_report::report(report, output::width()),
         Format::Json => prosecute_report::json(report),
         Format::Markdown => prosecute_report::markdown(report),
+        Format::Html => prosecute_report::html(report),
         Format::Sarif => prosecute_report::sarif(report),
         Format::Rdjson => prosecute_report::rdjson(report),
         Format::Gitlab => prosecute_report::gitlab(report),

@@ -240,6 +240,7 @@ pub(crate) fn input(given: &InputArgs, model: Option<&ModelArgs>, state: &StateD
         head: given.head.clone(),
         diff: given.diff.as_ref().map(source),
         spec: given.spec.clone(),
+        request: given.ci.as_ref().and_then(|job| job.description.clone()),
         contracts: given.contract.clone(),
         rails_command: given.rails_command.clone(),
         waiver: given.waive_rails.clone().zip(given.why.clone()).map(waiver).transpose()?,

@@ -1,7 +1,8 @@
-//! Submits cases to a service, and follows them to their verdicts.
+//! Finds out what a job of CI is about, submits cases to a service, and follows them to their verdicts.
 //!
 //! Invariant: every request is safe to repeat, and is repeated until a coordinator answers or patience ends.
 
+pub mod ci;
 mod follow;
 mod transport;
 

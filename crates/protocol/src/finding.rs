@@ -116,6 +116,9 @@ pub struct Found {
 pub struct Excerpt {
     pub first_line: u32,
     pub text: String,
+    /// The lines that the change adds, or on base removes.
+    #[serde(default)]
+    pub changed: Vec<u32>,
 }
 
 impl Claim {

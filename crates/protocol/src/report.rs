@@ -169,6 +169,20 @@ pub struct Coverage {
     pub chunks: usize,
     pub reviews_finished: usize,
     pub reviews_unfinished: Vec<UnfinishedReview>,
+    /// By pass, and then by lens.
+    #[serde(default)]
+    pub grid: Vec<GridCell>,
+}
+
+/// One lens in one pass, over all chunks.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct GridCell {
+    pub pass: u32,
+    pub lens: Lens,
+    pub is_finished: bool,
+    pub claims: usize,
+    /// Of the pass's new verified findings that gate, those that this lens raised.
+    pub verified: usize,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]

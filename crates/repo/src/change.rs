@@ -43,6 +43,8 @@ pub struct Input {
     pub head: Option<String>,
     pub diff: Option<DiffSource>,
     pub spec: Option<PathBuf>,
+    /// A pull request's title and body, which serve where there is no spec.
+    pub request: Option<String>,
     pub contracts: Vec<PathBuf>,
     pub rails_command: Option<String>,
     /// It counts only if its hash is that of the rails diff.
@@ -78,7 +80,13 @@ impl Change {
 
     pub(crate) fn of(mut comparison: Comparison, input: &Input) -> Result<Self, RepoError> {
         let spec = input.spec.as_deref().map(Document::read).transpose()?;
+        let spec = spec.or_else(|| Document::of_author(input.request.as_ref()?));
         let mut notes = std::mem::take(&mut comparison.notes);
+        notes.extend(
+            spec.iter()
+                .filter(|it| it.is_authors)
+                .map(|_| "the pull request's title and body served as the spec".to_owned()),
+        );
         let policy = read_policy(&comparison, &mut notes)?;
         let contracts = read_contracts(input, &policy, &comparison)?;
         left_out::mark(&mut comparison.files, &policy.review, &comparison.declared);

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use prosecute_protocol::FileHash;
 use prosecute_protocol::limits::DOCUMENT_BYTES_MAX;
+use prosecute_protocol::text::clip;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -17,6 +18,9 @@ pub struct Document {
     /// Of the file as it was given.
     #[serde(default)]
     pub(crate) sha256: String,
+    /// Whether whoever wrote the change wrote this too, so that it can accuse the change and excuse little.
+    #[serde(default)]
+    pub(crate) is_authors: bool,
 }
 
 impl Document {
@@ -39,7 +43,14 @@ impl Document {
             }
             Err(_) => {}
         }
-        Ok(Self { name: name.to_owned(), text, sha256: FileHash::of(name, bytes).sha256 })
+        Ok(Self { name: name.to_owned(), text, sha256: FileHash::of(name, bytes).sha256, is_authors: false })
+    }
+
+    /// None if it is empty.
+    pub(crate) fn of_author(text: &str) -> Option<Self> {
+        let document =
+            Self::from_bytes("pull request", clip(text, DOCUMENT_BYTES_MAX).replace('\0', "").as_bytes()).ok()?;
+        Some(Self { is_authors: true, ..document })
     }
 
     pub(crate) fn hash(&self) -> FileHash {

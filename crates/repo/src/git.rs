@@ -89,6 +89,17 @@ fn path_of_remote(url: &str) -> Option<String> {
     (!path.is_empty()).then(|| path.to_owned())
 }
 
+pub fn has_commit(directory: &Path, name: &str) -> bool {
+    text(git_in(directory).args([
+        "rev-parse",
+        "--verify",
+        "--quiet",
+        "--end-of-options",
+        &format!("{name}^{{commit}}"),
+    ]))
+    .is_ok()
+}
+
 /// None on a detached head.
 pub fn branch_name(directory: &Path) -> Option<String> {
     text(git_in(directory).args(["symbolic-ref", "--quiet", "--short", "HEAD"])).ok()

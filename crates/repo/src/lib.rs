@@ -35,7 +35,9 @@ pub use diff::FileDiff;
 pub use document::Document;
 pub use dossier::fenced;
 pub use error::RepoError;
-pub use git::{branch_name, ignored_paths, repository_identity, repository_name, user_name, work_tree_root};
+pub use git::{
+    branch_name, has_commit, ignored_paths, repository_identity, repository_name, user_name, work_tree_root,
+};
 pub use init::starter_policy;
 pub use kinds::{file_name, is_test_path, is_within, tests_start};
 pub use lockfile::{is_lock_file, locked_versions};

@@ -111,7 +111,9 @@ impl Occurrence<'_> {
         let shown = &all
             [self.first.saturating_sub(EXCERPT_CONTEXT_LINES)..all.len().min(self.last + 1 + EXCERPT_CONTEXT_LINES)];
         let text = shown.iter().take(EXCERPT_LINES_MAX).map(|line| clip(line.text.trim_end(), EXCERPT_LINE_BYTES_MAX));
-        let excerpt = Excerpt { first_line: shown[0].number, text: text.collect::<Vec<_>>().join("\n") };
+        let changed =
+            shown.iter().take(EXCERPT_LINES_MAX).filter(|line| line.is_changed).map(|line| line.number).collect();
+        let excerpt = Excerpt { first_line: shown[0].number, text: text.collect::<Vec<_>>().join("\n"), changed };
         let found = Found { side: self.passage.side, last_line: all[self.last].number, excerpt };
         Located { path: path.to_owned(), line: all[self.first].number, found }
     }
@@ -167,11 +169,11 @@ impl Subject {
             let text = squeeze(&mask(text));
             readings.iter().any(|reading| text.contains(reading))
         };
-        let mut documents = self.record.spec.iter().chain(&self.record.contracts);
+        let documents = || self.record.spec.iter().chain(&self.record.contracts).filter(|it| is_in(&it.text));
         let mut sources = Sources {
-            authority: documents.any(|it| is_in(&it.text)),
+            authority: documents().any(|it| !it.is_authors),
             head: false,
-            author: is_in(&self.record.description),
+            author: is_in(&self.record.description) || documents().any(|it| it.is_authors),
         };
         for path in self.paths_meant_by(path) {
             sources.authority |= self.text(Side::Base, self.base_path(&path))?.is_some_and(|text| is_in(&text));

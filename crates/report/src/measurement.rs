@@ -112,7 +112,7 @@ fn facts(measured: &Measurement) -> Vec<(&'static str, String)> {
     ];
     let lost: Vec<_> =
         lost.into_iter().filter(|(it, _)| with(*it) > 0).map(|(it, words)| format!("{} {words}", with(it))).collect();
-    let spoiled = Some(with(Outcome::Spoiled)).filter(|number| *number > 0);
+    let spoiled = Some(with(Outcome::Spoiled)).filter(|number| *number > 0 && measured.unplanted.is_some());
     let per_catch = measured.usd_per_catch.map(|usd| format!("; ${usd:.2} a catch")).unwrap_or_default();
     let facts = [
         ("change", compared(&measured.compared)),

@@ -151,7 +151,7 @@ impl World {
                     && Lens::built_in()[lens] == brief.lens
                     && job.ends_with(&format!("_{}", line % 2))
                 {
-                    let excerpt = Excerpt { first_line: line, text: "code".into() };
+                    let excerpt = Excerpt { first_line: line, text: "code".into(), changed: Vec::new() };
                     claims.push(Claim {
                         path: "a.py".into(),
                         line,

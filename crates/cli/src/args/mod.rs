@@ -145,7 +145,7 @@ pub(crate) struct InputArgs {
     /// The repository
     #[arg(long, value_name = "DIR", default_value = ".")]
     pub(crate) repo: PathBuf,
-    /// Compare from where head left this ref [default: the default branch; with --diff, HEAD]
+    /// Compare from where head left this ref [default: in CI, the job's; else the default branch; with --diff, HEAD]
     #[arg(long, value_name = "REF")]
     pub(crate) base: Option<String>,
     /// The commit to review [default: the working tree, with its untracked files]
@@ -178,6 +178,9 @@ pub(crate) struct InputArgs {
     /// Changed lines that one context reads
     #[arg(long, value_name = "N", default_value_t = 500, value_parser = RangedU64ValueParser::<usize>::new().range(10..=5000))]
     pub(crate) chunk_lines: usize,
+    /// The job that named base and head, where no flag did.
+    #[arg(skip)]
+    pub(crate) ci: Option<prosecute_client::ci::CiChange>,
 }
 
 #[derive(Debug, Args)]

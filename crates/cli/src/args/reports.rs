@@ -12,6 +12,8 @@ pub(crate) enum Format {
     Csv,
     /// This and those below are only for the report of a case
     Markdown,
+    /// One page, with nothing to fetch
+    Html,
     Sarif,
     /// For reviewdog
     Rdjson,
@@ -39,7 +41,7 @@ fn report_file(text: &str) -> Result<(Format, PathBuf), &'static str> {
     let (name, path) = text.split_once('=').filter(|(_, path)| !path.is_empty()).unwrap_or_default();
     let format = Format::from_str(name, true).ok().filter(|format| *format != Format::Csv);
     Ok((
-        format.ok_or("write text, json, markdown, sarif, rdjson, gitlab or annotations, then = and a file")?,
+        format.ok_or("write text, json, markdown, html, sarif, rdjson, gitlab or annotations, then = and a file")?,
         path.into(),
     ))
 }
