@@ -42,7 +42,7 @@ fn the_page_shows_the_evidence_in_light_and_dark_and_works_by_keyboard() {
         heading.as_str().is_some_and(|it| it.starts_with("</h2></pre><script>") && !it.contains('\u{202e}')),
         "{heading}"
     );
-    assert_eq!(texts(".grid tr:nth-child(2) > *"), json!(["correctness", "1 new", "dry", "dry"]));
+    assert_eq!(texts(".grid tr:nth-child(2) > *"), json!(["correctness", "1 new", "nothing", "nothing"]));
     assert_eq!(texts(".accused.added td"), json!(["2", "+", format!("    {DEFECT}")]));
     assert_eq!(texts(".run pre"), json!(["pages: 1", "pages: 2"]));
 

@@ -41,6 +41,7 @@ fn each_crate_uses_only_what_it_may() {
 #[test]
 fn the_paths_that_docs_name_exist() {
     let pages = fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = pages.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     let mut checked = 0;
     for page in pages.chain([root().join("README.md")]) {
         let text = fs::read_to_string(&page).unwrap();

@@ -93,7 +93,7 @@ fn cell(cell: &GridCell) -> Cell {
         (1.., ..) => ("wet", format!("{} new", cell.verified)),
         (_, false, _) => ("open", "unfinished".to_owned()),
         (_, _, 1..) => ("damp", format!("{} raised", cell.claims)),
-        _ => ("dry", "dry".to_owned()),
+        _ => ("dry", "nothing".to_owned()),
     };
     Cell { class, word }
 }
