@@ -6,6 +6,7 @@ mod ci;
 mod demo;
 mod environment;
 mod evidence;
+mod filters;
 mod formats;
 mod input;
 mod manifest;

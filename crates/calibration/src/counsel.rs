@@ -25,7 +25,7 @@ pub struct Counsel<'a, V> {
 impl<'a, V: Venue> Counsel<'a, V> {
     pub fn new(site: &'a Site, venue: &'a mut V, caps: AskedCaps) -> Result<Self, V::Error> {
         let change = site.change(&[])?;
-        if change.dossier_sizes().is_empty() {
+        if change.readings().is_empty() {
             return Err(CalibrationError::NothingToReview(change.compared().head.clone()).into());
         }
         let (caps, projects) = (caps.or(change.caps()), change.projects().to_vec());

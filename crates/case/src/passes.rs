@@ -47,7 +47,7 @@ impl Passes {
         let start = self.reviews.len();
         for pass in first..=last {
             for chunk in 0..charge.chunks.len() {
-                for lens in &charge.lenses {
+                for lens in charge.readers(&charge.chunks[chunk]) {
                     let job = JobId::review(pass, lens, chunk);
                     self.reviews.push(Review { job, pass, lens: lens.clone(), chunk, places: None });
                 }

@@ -21,7 +21,7 @@ impl Case {
     pub fn progress(&self) -> Progress {
         let pass = |report: &PassReport| PassProgress {
             number: report.number,
-            lenses: self.opening.charge.lenses.iter().map(|lens| self.lens_progress(report.number, lens)).collect(),
+            lenses: self.opening.charge.lenses_at_work().map(|lens| self.lens_progress(report.number, lens)).collect(),
             dry: report.complete.then_some(report.dry),
         };
         let finding = |finding: &Finding| FindingProgress {
@@ -61,7 +61,7 @@ impl Case {
             GridCell { pass, lens, is_finished: finished == chunks, claims, verified }
         };
         (1..=self.passes.launched())
-            .flat_map(|pass| self.opening.charge.lenses.iter().map(move |lens| (pass, lens)))
+            .flat_map(|pass| self.opening.charge.lenses_at_work().map(move |lens| (pass, lens)))
             .map(cell)
             .collect()
     }
@@ -97,7 +97,7 @@ impl Case {
             rails: self.rails.report(&self.opening, &self.jobs),
             coverage: Coverage {
                 files: charge.files.clone(),
-                lenses: charge.lenses.clone(),
+                lenses: charge.lenses_at_work().cloned().collect(),
                 chunks: charge.chunks.len(),
                 reviews_finished: self.passes.reviews().len() - reviews_unfinished.len(),
                 reviews_unfinished,

@@ -62,7 +62,7 @@ fn notes_on(model: &ModelSettings, change: &Change, executable: bool) -> Vec<Str
 }
 
 pub(crate) fn notes_on_input(change: &Change, executable: bool) -> Vec<String> {
-    let has_chunks = !change.dossier_sizes().is_empty();
+    let has_chunks = !change.readings().is_empty();
     let notes = [
         (change.is_runnable() && !executable, "with --sandbox none nothing is run, so all evidence is traced"),
         (
@@ -187,14 +187,14 @@ fn dry_run(arguments: &RunArgs, state: &StateDir, format: Format) -> Result<(), 
 }
 
 pub(crate) fn print_plan(change: &Change, price: Option<Price>, format: Format) -> Result<(), CliError> {
-    let (sizes, lenses) = (change.dossier_sizes(), change.lenses());
+    let readings = change.readings();
     let plan = Plan {
         schema: REPORT_SCHEMA,
         compared: change.compared().clone(),
         files: change.files().to_vec(),
-        chunks: sizes.len(),
-        estimate: estimate(&sizes, lenses.len(), price),
-        lenses,
+        chunks: readings.len(),
+        estimate: estimate(&readings, price),
+        lenses: change.lenses(),
         notes: change.notes().to_vec(),
     };
     match format {

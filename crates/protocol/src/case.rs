@@ -84,6 +84,22 @@ pub struct Chunk {
     pub dossier: BlobId,
     /// The files that it holds lines of. Empty for the view of the whole change.
     pub paths: Vec<String>,
+    /// The lenses that path filters keep from it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub excused: Vec<Lens>,
+}
+
+impl Charge {
+    pub fn readers<'a>(&'a self, chunk: &'a Chunk) -> impl Iterator<Item = &'a Lens> {
+        self.lenses.iter().filter(|lens| !chunk.excused.contains(lens))
+    }
+
+    /// Without those that path filters keep from every chunk.
+    pub fn lenses_at_work(&self) -> impl Iterator<Item = &Lens> {
+        self.lenses
+            .iter()
+            .filter(|lens| self.chunks.is_empty() || self.chunks.iter().any(|it| !it.excused.contains(lens)))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

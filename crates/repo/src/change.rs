@@ -24,7 +24,7 @@ use crate::sides::working_tree;
 use crate::subject::SubjectRecord;
 use crate::test_lines::weakenings;
 use crate::tree::Packer;
-use crate::{RepoError, left_out};
+use crate::{RepoError, filters, left_out};
 
 const AUDIT_TIME_USUAL: Duration = Duration::from_secs(60);
 /// Their list is part of the journal and of the manifest.
@@ -68,7 +68,8 @@ pub struct Change {
     spec: Option<Document>,
     contracts: Vec<Document>,
     summaries: Vec<FileSummary>,
-    dossiers: Vec<Dossier>,
+    /// Each with the lenses that do not read it.
+    dossiers: Vec<(Dossier, Vec<Lens>)>,
     chunk_lines: usize,
     notes: Vec<String>,
 }
@@ -89,7 +90,7 @@ impl Change {
         );
         let policy = read_policy(&comparison, &mut notes)?;
         let contracts = read_contracts(input, &policy, &comparison)?;
-        left_out::mark(&mut comparison.files, &policy.review, &comparison.declared);
+        left_out::mark(&mut comparison.files, &policy, &comparison.declared);
         let files = &comparison.files;
         if files.iter().filter(|file| file.left_out.is_none()).map(FileDiff::changed_lines).sum::<usize>()
             > DIFF_LINES_MAX
@@ -100,7 +101,10 @@ impl Change {
         let changed: Vec<_> = files.iter().flat_map(|file| [file.base_path(), &file.path]).collect();
         let (command, changed) = (input.rails_command.as_deref(), (!input.all_projects).then_some(&changed[..]));
         let projects = comparison.trees.as_ref().map(|trees| trees.projects(&policy, command, changed)).transpose()?;
-        let projects = projects.unwrap_or_default();
+        let mut projects = projects.unwrap_or_default();
+        if let Some((trees, changed)) = comparison.trees.as_ref().zip(changed) {
+            filters::spare_tests(&mut projects, changed, trees, (&policy, command), &mut notes)?;
+        }
         let is_lost = |path: &str| {
             comparison.trees.as_ref().is_some_and(|it| !it.head.iter().any(|file| is_within(&file.path, path)))
         };
@@ -119,6 +123,8 @@ impl Change {
             is_bare: comparison.trees.is_none(),
         };
         let dossiers = dossier::compile(&contents, input.chunk_lines);
+        let excused = filters::excused_lenses(&dossiers, files, &policy, &mut notes);
+        let dossiers = dossiers.into_iter().zip(excused).collect();
         let rails = rails(input, &comparison, &policy, &projects, &mut notes);
         Ok(Self {
             comparison,
@@ -178,8 +184,10 @@ impl Change {
         &self.notes
     }
 
-    pub fn dossier_sizes(&self) -> Vec<usize> {
-        self.dossiers.iter().map(|dossier| dossier.text.len()).collect()
+    /// For each chunk, the bytes of its dossier and the number of lenses that read it.
+    pub fn readings(&self) -> Vec<(usize, usize)> {
+        let lenses = self.lenses().len();
+        self.dossiers.iter().map(|(dossier, excused)| (dossier.text.len(), lenses - excused.len())).collect()
     }
 
     fn provenance(&self) -> Result<Provenance, RepoError> {
@@ -228,7 +236,9 @@ impl Change {
         let (has_spec, has_contracts) = (self.spec.is_some(), !self.contracts.is_empty());
         let routes = projects.iter().map(|it| Route { project: it.path.clone(), pool: it.pool.clone() }).collect();
         let record = SubjectRecord { trees, files, projects, spec: self.spec, contracts: self.contracts, description };
-        let chunk = |Dossier { paths, text }| Ok(Chunk { dossier: blobs.put(&versioned::encode(&text))?, paths });
+        let chunk = |(Dossier { paths, text }, excused)| {
+            Ok(Chunk { dossier: blobs.put(&versioned::encode(&text))?, paths, excused })
+        };
         Ok(Charge {
             subject: blobs.put(&versioned::encode(&record))?,
             chunks: self.dossiers.into_iter().map(chunk).collect::<Result<_, RepoError>>()?,

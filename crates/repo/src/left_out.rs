@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use prosecute_protocol::limits::MIB;
-use prosecute_protocol::{FileStatus, LeftOut};
+use prosecute_protocol::{FileStatus, LeftOut, Lens};
 
 use crate::RepoError;
 use crate::diff::FileDiff;
 use crate::git::{Git, Listed};
 use crate::kinds::{directories, file_name};
 use crate::lockfile::is_lock_file;
-use crate::policy::{POLICY_FILE, ReviewPolicy};
+use crate::policy::{POLICY_FILE, Policy, ReviewPolicy};
 
 const VENDOR_DIRECTORIES: [&str; 5] = ["vendor", "node_modules", "third_party", "third-party", "bower_components"];
 const GENERATED_SUFFIXES: &str = ".min.js .min.css .js.map .css.map .pb.go .pb.cc .pb.h _pb2.py _pb2.pyi _pb2_grpc.py";
@@ -20,15 +20,18 @@ const MARKED_FILE_BYTES_MAX: usize = 16 * MIB;
 /// What base says of paths, in its attributes or in the files' own first lines.
 pub(crate) type Declared = HashMap<String, LeftOut>;
 
-pub(crate) fn mark(files: &mut [FileDiff], policy: &ReviewPolicy, declared: &Declared) {
+pub(crate) fn mark(files: &mut [FileDiff], policy: &Policy, declared: &Declared) {
+    let lenses = Lens::built_in();
     for file in files {
-        let reason = |path| reason(path, policy, declared);
-        file.left_out = match file.status {
+        let reason = |path| reason(path, &policy.review, declared);
+        let has_no_lens = lenses.iter().all(|lens| !policy.lets_read(lens, file));
+        let left_out = match file.status {
             FileStatus::Binary => Some(LeftOut::Binary),
-            FileStatus::Submodule => policy.exclude.matches(&file.path).then_some(LeftOut::Policy),
+            FileStatus::Submodule => policy.review.exclude.matches(&file.path).then_some(LeftOut::Policy),
             // Moving a file into a directory that is left out must not hide the move.
             _ => reason(file.base_path()).and(reason(&file.path)),
         };
+        file.left_out = left_out.or(has_no_lens.then_some(LeftOut::Policy));
     }
 }
 

@@ -1,15 +1,17 @@
 //! `prosecute.toml`.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use prosecute_protocol::limits::{CONFIG_BYTES_MAX, PASSES_MAX};
 use prosecute_protocol::time::milliseconds;
-use prosecute_protocol::{Demand, FileHash, Gate, Severity, Usd};
+use prosecute_protocol::{Demand, FileHash, Gate, Lens, Severity, Usd};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
+use crate::diff::FileDiff;
+use crate::globs::{Globs, PathFilter};
 use crate::project::Service;
 use crate::tree::clean_path;
 use crate::{RepoError, text_file};
@@ -23,6 +25,8 @@ pub(crate) struct Policy {
     #[serde(deserialize_with = "known_version")]
     version: (),
     pub(crate) review: ReviewPolicy,
+    #[serde(rename = "lens")]
+    lenses: BTreeMap<KnownLens, PathFilter>,
     gate: GatePolicy,
     pub(crate) caps: CapsPolicy,
     pub(crate) rails: RailsPolicy,
@@ -41,6 +45,21 @@ pub(crate) struct ReviewPolicy {
     /// Reviewed even where a built-in rule would leave them out.
     pub(crate) include: Globs,
     pub(crate) contracts: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+struct KnownLens(Lens);
+
+impl TryFrom<String> for KnownLens {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let known = Lens::built_in();
+        let names = || known.iter().map(Lens::as_str).collect::<Vec<_>>().join(", ");
+        let lens = known.iter().find(|lens| lens.as_str() == name);
+        lens.cloned().map(Self).ok_or_else(|| format!("there is no lens {name:?}; there are {}", names()))
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -82,6 +101,8 @@ pub(crate) struct RailsPolicy {
     pub(crate) command: Option<String>,
     #[serde(deserialize_with = "duration")]
     pub(crate) audit_time: Option<Duration>,
+    /// The changed files that make a project's tests run.
+    pub(crate) when: PathFilter,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -154,6 +175,14 @@ impl Policy {
         Ok(Self { hash: Some(FileHash::of(POLICY_FILE, bytes)), ..policy })
     }
 
+    /// Either of its paths will do, so that a move hides nothing.
+    pub(crate) fn lets_read(&self, lens: &Lens, file: &FileDiff) -> bool {
+        let filter = self.lenses.get(&KnownLens(lens.clone()));
+        [file.base_path(), &file.path].into_iter().any(|path| {
+            path == POLICY_FILE || self.review.include.matches(path) || filter.is_none_or(|it| it.admits(path))
+        })
+    }
+
     pub(crate) fn demand(&self) -> Demand {
         let CalibrationPolicy { required, max_age, min_recall } = self.calibration;
         Demand { required, max_age_ms: max_age.map(milliseconds), min_recall }
@@ -165,38 +194,6 @@ impl Policy {
             severity: self.gate.severity.unwrap_or(usual.severity),
             traced: self.gate.traced.unwrap_or(usual.traced),
         }
-    }
-}
-
-/// Patterns as in `.gitignore`: one with no slash matches at any depth, and a directory matches all within it.
-#[derive(Debug, Default, Deserialize)]
-#[serde(try_from = "Vec<String>")]
-pub(crate) struct Globs(GlobSet);
-
-impl Globs {
-    pub(crate) fn matches(&self, path: &str) -> bool {
-        self.0.is_match(path)
-    }
-}
-
-impl TryFrom<Vec<String>> for Globs {
-    type Error = String;
-
-    fn try_from(patterns: Vec<String>) -> Result<Self, String> {
-        let mut set = GlobSetBuilder::new();
-        for pattern in &patterns {
-            if pattern.starts_with('!') || pattern.contains('\\') || pattern.trim().is_empty() {
-                return Err(format!("{pattern:?} is not a pattern: write one like \"tests/**\", with no ! or \\"));
-            }
-            let pattern = pattern.trim_end_matches('/');
-            let depth = if pattern.contains('/') { "" } else { "**/" };
-            let pattern = pattern.trim_start_matches("./").trim_start_matches('/');
-            for within in ["", "/**"] {
-                let glob = GlobBuilder::new(&format!("{depth}{pattern}{within}")).literal_separator(true).build();
-                set.add(glob.map_err(|error| error.to_string())?);
-            }
-        }
-        set.build().map(Self).map_err(|error| error.to_string())
     }
 }
 
@@ -261,25 +258,12 @@ mod tests {
             ("[caps]\nusd = -1", "not an amount of dollars"),
             ("[rails]\nfrozen = ['tests\\unit']", "is not a pattern"),
             ("[calibration]\nmin_recall = 70", "from 0 to 1"),
+            ("\n[lens.securty]", "there are correctness, security"),
+            ("[lens.security]\nskip = []", "expected `paths` or `ignore`"),
             ("\nversion = 2", "reads version 1"),
         ] {
             let message = Policy::parse(text.as_bytes(), "base").unwrap_err().to_string();
             assert!(message.contains(expected) && message.contains("line 2"), "{message}");
-        }
-    }
-
-    #[test]
-    fn patterns_work_as_in_gitignore() {
-        for (pattern, path, expected) in [
-            ("*.snap", "a/b/c.snap", true),
-            ("tests", "pkg/tests/unit/a.py", true),
-            ("tests/", "tests/a.py", true),
-            ("/tests", "pkg/tests/a.py", false),
-            ("./docs/*.md", "docs/a.md", true),
-            ("docs/*.md", "docs/deep/a.md", false),
-            ("tests/**", "tests/unit/a.py", true),
-        ] {
-            assert_eq!(Globs::try_from(vec![pattern.to_owned()]).unwrap().matches(path), expected, "{pattern} {path}");
         }
     }
 }

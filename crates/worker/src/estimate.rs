@@ -25,21 +25,23 @@ fn conversation(price: &Price, dossier_bytes: usize, turns: u64, is_cached: bool
     (0..turns).map(turn).fold(Cost::default(), |sum, cost| sum + cost)
 }
 
-pub fn estimate(dossier_sizes: &[usize], lenses: usize, price: Option<Price>) -> Estimate {
+/// Each reading is the bytes of a dossier, and the number of lenses that read it.
+pub fn estimate(readings: &[(usize, usize)], price: Option<Price>) -> Estimate {
     let rates = price.unwrap_or(Price::FREE);
     let mut clean = Cost::default();
-    for &bytes in dossier_sizes {
+    for &(bytes, lenses) in readings {
         for review in 0..lenses * DRY_PASSES {
             clean += conversation(&rates, bytes, REVIEW_TURNS, review > 0);
         }
     }
-    let ruling =
-        |&bytes| conversation(&rates, bytes, DRAFT_TURNS, false) + conversation(&rates, bytes, DEFENCE_TURNS, false);
+    let ruling = |&(bytes, _)| {
+        conversation(&rates, bytes, DRAFT_TURNS, false) + conversation(&rates, bytes, DEFENCE_TURNS, false)
+    };
     Estimate {
-        reviews: dossier_sizes.len() * lenses * DRY_PASSES,
+        reviews: readings.iter().map(|(_, lenses)| lenses * DRY_PASSES).sum(),
         input_tokens: clean.usage.input(),
         output_tokens: clean.usage.output,
         usd: price.map(|_| clean.usd.as_f64()),
-        usd_per_finding: price.map(|_| dossier_sizes.iter().max().map(ruling).unwrap_or_default().usd.as_f64()),
+        usd_per_finding: price.map(|_| readings.iter().max().map(ruling).unwrap_or_default().usd.as_f64()),
     }
 }

@@ -61,7 +61,10 @@ pub(crate) fn opening(chunks: usize) -> Opening {
     };
     let charge = Charge {
         subject: BlobId::of(b"subject"),
-        chunks: vec![Chunk { dossier: BlobId::of(b"dossier"), paths: vec!["a.py".into()] }; chunks],
+        chunks: vec![
+            Chunk { dossier: BlobId::of(b"dossier"), paths: vec!["a.py".into()], excused: Vec::new() };
+            chunks
+        ],
         lenses: Lens::built_in(),
         gate: Gate::default(),
         rails: Rails::default(),

@@ -85,6 +85,9 @@ fn check(submission: &Submission) -> Result<(), Rejection> {
     demand(!chunks.is_empty() || files.iter().all(|file| file.left_out.is_some()), || {
         "it has files to review and no chunks, so it would pass unread".to_owned()
     })?;
+    demand(chunks.iter().all(|chunk| charge.readers(chunk).next().is_some()), || {
+        "every lens is excused from one of its chunks, so that would pass unread".to_owned()
+    })?;
     demand(charge.errands.is_empty() || charge.is_calibration, || "only a calibration has errands".to_owned())?;
     let listed: BTreeSet<_> = blobs.iter().collect();
     demand(chunks.iter().map(|chunk| &chunk.dossier).chain([subject]).all(|blob| listed.contains(blob)), || {

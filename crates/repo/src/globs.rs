@@ -1,0 +1,70 @@
+//! The patterns with which policy names paths.
+
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use serde::Deserialize;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct PathFilter {
+    /// None for all.
+    paths: Option<Globs>,
+    ignore: Globs,
+}
+
+impl PathFilter {
+    pub(crate) fn admits(&self, path: &str) -> bool {
+        self.paths.as_ref().is_none_or(|paths| paths.matches(path)) && !self.ignore.matches(path)
+    }
+}
+
+/// Patterns as in `.gitignore`: one with no slash matches at any depth, and a directory matches all within it.
+#[derive(Debug, Default, Deserialize)]
+#[serde(try_from = "Vec<String>")]
+pub(crate) struct Globs(GlobSet);
+
+impl Globs {
+    pub(crate) fn matches(&self, path: &str) -> bool {
+        self.0.is_match(path)
+    }
+}
+
+impl TryFrom<Vec<String>> for Globs {
+    type Error = String;
+
+    fn try_from(patterns: Vec<String>) -> Result<Self, String> {
+        let mut set = GlobSetBuilder::new();
+        for pattern in &patterns {
+            if pattern.starts_with('!') || pattern.contains('\\') || pattern.trim().is_empty() {
+                return Err(format!("{pattern:?} is not a pattern: write one like \"tests/**\", with no ! or \\"));
+            }
+            let pattern = pattern.trim_end_matches('/');
+            let depth = if pattern.contains('/') { "" } else { "**/" };
+            let pattern = pattern.trim_start_matches("./").trim_start_matches('/');
+            for within in ["", "/**"] {
+                let glob = GlobBuilder::new(&format!("{depth}{pattern}{within}")).literal_separator(true).build();
+                set.add(glob.map_err(|error| error.to_string())?);
+            }
+        }
+        set.build().map(Self).map_err(|error| error.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_work_as_in_gitignore() {
+        for (pattern, path, expected) in [
+            ("*.snap", "a/b/c.snap", true),
+            ("tests", "pkg/tests/unit/a.py", true),
+            ("tests/", "tests/a.py", true),
+            ("/tests", "pkg/tests/a.py", false),
+            ("./docs/*.md", "docs/a.md", true),
+            ("docs/*.md", "docs/deep/a.md", false),
+            ("tests/**", "tests/unit/a.py", true),
+        ] {
+            assert_eq!(Globs::try_from(vec![pattern.to_owned()]).unwrap().matches(path), expected, "{pattern} {path}");
+        }
+    }
+}
