@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod chaos;
 mod money;
+mod pages;
 mod quota;
 mod routing;
 mod submit;

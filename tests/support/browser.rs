@@ -26,7 +26,7 @@ impl<'a> Browser<'a> {
             "--disable-gpu",
             "--disable-background-networking",
             "--disable-component-update",
-            "--host-resolver-rules=MAP * ~NOTFOUND",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         ];
         let session =
             browser.send("", json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": flags}}}}));
@@ -43,7 +43,11 @@ impl<'a> Browser<'a> {
     pub(crate) fn open(&self, html: &str) {
         let file: PathBuf = self.project.home().join("page.html");
         std::fs::write(&file, html).unwrap();
-        self.send("/url", json!({"url": format!("file://{}", file.display())}));
+        self.visit(&format!("file://{}", file.display()));
+    }
+
+    pub(crate) fn visit(&self, url: &str) {
+        self.send("/url", json!({"url": url}));
     }
 
     pub(crate) fn evaluate(&self, expression: &str) -> Value {

@@ -84,6 +84,7 @@ impl Case {
             verdict: judgement.verdict,
             reason: judgement.reason,
             cap: judgement.cap,
+            caps: self.opening.caps.into(),
             model: self.opening.model.clone(),
             fallbacks: self.fallbacks.iter().map(fallback).collect(),
             stack: self.stack(),

@@ -7,6 +7,7 @@ mod calibrate;
 mod cases;
 mod ci;
 mod court;
+mod decisions;
 mod demo;
 mod doctor;
 mod error;
@@ -92,6 +93,7 @@ fn execute(mut cli: Cli) -> Result<u8, CliError> {
         Command::Demo(arguments) => demo::demo(arguments, &state?, cli.format),
         Command::Submit(arguments) => submit::submit(*arguments, &state?, cli.format),
         Command::Cancel(arguments) => submit::cancel(&arguments, cli.format),
+        Command::Decisions(arguments) => decisions::decisions(&arguments, &state?, cli.format),
         Command::Spend(arguments) => spend::spend(arguments, &state?, cli.format),
         Command::Coordinator(arguments) => serve::coordinator(*arguments, &state?),
         Command::Worker(arguments) => serve::worker(*arguments),

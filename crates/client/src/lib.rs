@@ -13,8 +13,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use prosecute_protocol::limits::{BLOBS_ASKED_MAX, MIB, SUBMISSION_BYTES_MAX};
 use prosecute_protocol::time::Span;
 use prosecute_protocol::{
-    Accepted, AskedCaps, BlobError, BlobId, BlobList, BlobStore, CaseId, CaseSummary, Grouping, Problem, Report,
-    RepositoryScore, SpendTable, Submission,
+    Accepted, AskedCaps, BlobError, BlobId, BlobList, BlobStore, CaseId, CaseSummary, DecisionList, Grouping, Problem,
+    Report, RepositoryScore, SpendTable, Submission,
 };
 use reqwest::Method;
 use tokio::task::block_in_place;
@@ -146,6 +146,10 @@ impl Remote {
 
     pub async fn enter_score(&self, score: &RepositoryScore) -> Result<(), ClientError> {
         self.whole(&Call::new(Method::PUT, "scores").json(score)).await.map(drop)
+    }
+
+    pub async fn decisions(&self) -> Result<DecisionList, ClientError> {
+        self.json(&Call::new(Method::GET, "decisions")).await
     }
 
     pub async fn spend(&self, by: Grouping, span: &Span) -> Result<SpendTable, ClientError> {

@@ -5,6 +5,7 @@
 mod api;
 mod blob;
 mod case;
+mod decision;
 mod event;
 mod finding;
 mod fleet;
@@ -27,6 +28,7 @@ pub mod versioned;
 pub use api::*;
 pub use blob::*;
 pub use case::*;
+pub use decision::*;
 pub use event::*;
 pub use finding::*;
 pub use fleet::*;

@@ -6,9 +6,9 @@ use utoipa::ToSchema;
 use crate::finding::words;
 use crate::money::as_dollars;
 use crate::{
-    Calibration, Cap, CaseId, Compared, Defence, Evidence, Excerpt, FailureKind, FileSummary, FindingId, JobId,
-    KillReason, Lens, RailsReport, RailsStatus, Replacement, Reproduction, Severity, Side, Stack, Status, Trial, Usd,
-    Yield,
+    AskedCaps, Calibration, Cap, CaseId, Compared, Defence, Evidence, Excerpt, FailureKind, FileSummary, FindingId,
+    JobId, KillReason, Lens, RailsReport, RailsStatus, Replacement, Reproduction, Severity, Side, Stack, Status, Trial,
+    Usd, Yield,
 };
 
 pub const REPORT_SCHEMA: u32 = 1;
@@ -42,6 +42,9 @@ pub struct Report {
     pub reason: String,
     /// The cap that escalated the case.
     pub cap: Option<Cap>,
+    /// Those that applied last.
+    #[serde(default)]
+    pub caps: AskedCaps,
     pub model: Option<String>,
     /// The models that stood in while it was down.
     #[serde(default)]
@@ -82,6 +85,7 @@ impl Report {
             verdict: Verdict::Blocked,
             reason,
             cap: None,
+            caps: AskedCaps::default(),
             model: None,
             fallbacks: Vec::new(),
             stack: None,

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use prosecute_protocol::text::{clip, count};
 use prosecute_protocol::{
-    AskedCaps, Cap, Caps, Expectation, FindingReport, Lens, Opening, Origin, Report, Status, Timestamp, Usd,
+    AskedCaps, Cap, Caps, CaseId, Choice, Expectation, FindingReport, Lens, Opening, Origin, Report, Status, Timestamp,
+    Usd,
 };
 use serde_json::{Value, json};
 
@@ -13,8 +14,8 @@ use crate::notice::Notice;
 use crate::summary;
 
 const LISTED_MAX: usize = 10;
-const CLAIM_BYTES_MAX: usize = 240;
-const NAME_BYTES_MAX: usize = 200;
+pub(crate) const CLAIM_BYTES_MAX: usize = 240;
+pub(crate) const NAME_BYTES_MAX: usize = 200;
 /// Changed lines beyond which a change is more likely too large than too poor.
 const LARGE_LINES: usize = 1000;
 const SCATTERED_FILES: usize = 4;
@@ -94,21 +95,53 @@ fn higher(cap: Cap, caps: Caps, usd_max: Option<Usd>) -> String {
     }
 }
 
-/// None unless the case was escalated, and is no calibration's. `service` is where people reach the service, if it is
-/// in one, and the most that the team may spend on a case.
+/// Where people reach a service, and the most that the team may spend on a case there.
+pub type Venue<'a> = (&'a str, Option<Usd>);
+
+fn gating(report: &Report) -> Vec<&FindingReport> {
+    report.findings.iter().filter(|finding| finding.status == Status::Verified && finding.gates).collect()
+}
+
+fn changed_lines(report: &Report) -> usize {
+    let reviewed = report.coverage.files.iter().filter(|file| file.left_out.is_none());
+    reviewed.flat_map(|file| [file.added, file.removed]).flatten().fold(0, usize::saturating_add)
+}
+
+/// To go on; and for an escalated case, to treat the likely cause.
+pub(crate) fn choices(report: &Report, case: &CaseId, service: Option<Venue>) -> Vec<Choice> {
+    let caps = Caps::usual(report.spend.priced).with(report.caps);
+    let (server, limit) = service.map(|(server, limit)| (format!(" --server {server}"), limit)).unwrap_or_default();
+    let flag = report.cap.map(|cap| higher(cap, caps, limit.filter(|limit| Some(*limit) > caps.usd)));
+    let description = match report.cap {
+        None => "Mend the cause, and go on",
+        Some(Cap::Budget) => "Raise the team's budget or wait for the next, and go on",
+        Some(Cap::Usd) if limit.is_some_and(|limit| Some(limit) <= caps.usd) => {
+            "Have the team's usd_a_case raised to this, and go on"
+        }
+        Some(_) => "Raise the cap, and go on",
+    };
+    let command = Some(format!("prosecute resume {case}{server}{}", flag.unwrap_or_default()));
+    let [_, _, action, remedy] = Diagnosis::of(&gating(report), changed_lines(report)).words();
+    let treat = report.cap.map(|_| Choice { action: action.into(), description: remedy.into(), command: None });
+    [Choice { action: "resume".into(), description: description.into(), command }].into_iter().chain(treat).collect()
+}
+
+pub(crate) fn in_words(choice: &Choice) -> String {
+    let command = choice.command.as_ref().map(|command| format!(": {command}"));
+    choice.description.clone() + &command.unwrap_or_default()
+}
+
+/// None unless the case was escalated, and is no calibration's.
 pub fn escalation(
     report: &Report,
     opening: &Opening,
     origin: &Origin,
-    service: Option<(&str, Option<Usd>)>,
+    service: Option<Venue>,
     at: Timestamp,
 ) -> Option<Notice> {
     let (case, caps, cap) = (&opening.case, opening.caps, report.cap.filter(|_| !opening.charge.is_calibration)?);
-    let with = |status| report.findings.iter().filter(move |finding| finding.status == status);
-    let gating: Vec<_> = with(Status::Verified).filter(|finding| finding.gates).collect();
-    let reviewed = report.coverage.files.iter().filter(|file| file.left_out.is_none());
-    let changed_lines = reviewed.flat_map(|file| [file.added, file.removed]).flatten().fold(0, usize::saturating_add);
-    let [diagnosis, sign, action, remedy] = Diagnosis::of(&gating, changed_lines).words();
+    let (gating, changed_lines) = (gating(report), changed_lines(report));
+    let [diagnosis, sign, ..] = Diagnosis::of(&gating, changed_lines).words();
 
     let mut by_path = BTreeMap::<String, Vec<u32>>::new();
     gating.iter().for_each(|it| by_path.entry(clip(&it.path, NAME_BYTES_MAX)).or_default().push(it.pass));
@@ -116,16 +149,7 @@ pub fn escalation(
     clusters.sort_by_key(|(_, passes)| Reverse(passes.len()));
     clusters.truncate(LISTED_MAX);
 
-    let (server, limit) = service.map(|(server, limit)| (format!(" --server {server}"), limit)).unwrap_or_default();
-    let resume =
-        format!("prosecute resume {case}{server}{}", higher(cap, caps, limit.filter(|limit| Some(*limit) > caps.usd)));
-    let raise = match cap {
-        Cap::Budget => "Raise the team's budget or wait for the next, and go on",
-        Cap::Usd if limit.is_some_and(|limit| Some(limit) <= caps.usd) => {
-            "Have the team's usd_a_case raised to this, and go on"
-        }
-        _ => "Raise the cap, and go on",
-    };
+    let choices = choices(report, case, service);
     let listed = || gating.iter().take(LISTED_MAX);
     let data = json!({
         "case": case,
@@ -141,7 +165,7 @@ pub fn escalation(
         "changed_lines": changed_lines,
         "passes": report.passes,
         "verified": gating.len(),
-        "undecided": with(Status::Undecided).count(),
+        "undecided": report.findings.iter().filter(|finding| finding.status == Status::Undecided).count(),
         "clusters": clusters.iter().map(|(path, passes)| {
             json!({"path": path, "findings": passes.len(), "passes": passes.iter().collect::<BTreeSet<_>>()})
         }).collect::<Vec<_>>(),
@@ -150,10 +174,7 @@ pub fn escalation(
             "id": it.id, "path": clip(&it.path, NAME_BYTES_MAX), "line": it.line, "pass": it.pass,
             "severity": it.severity, "evidence": it.evidence, "claim": clip(&it.claim, CLAIM_BYTES_MAX),
         })).collect::<Vec<_>>(),
-        "choices": [
-            {"action": "resume", "description": raise, "command": resume},
-            {"action": action, "description": remedy, "command": Value::Null},
-        ],
+        "choices": choices,
     });
     let joined = |items: Vec<String>, by| items.join(by);
     let finding = |it: &&FindingReport| {
@@ -173,7 +194,10 @@ pub fn escalation(
         ("Likely cause", sign.to_owned()),
         ("Findings", joined(listed().map(finding).collect(), "\n")),
         ("Spent", summary::spend(&report.spend)),
-        ("Choices", format!("1. {raise}: {resume}\n2. {remedy}")),
+        (
+            "Choices",
+            joined((1..).zip(&choices).map(|(number, it)| format!("{number}. {}", in_words(it))).collect(), "\n"),
+        ),
     ];
     let headline = format!(
         "{} {} was escalated, with {}",

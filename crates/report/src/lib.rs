@@ -4,6 +4,7 @@
 //! Terminal text carries colour, which the caller's stream drops where it is unwanted.
 
 mod ci;
+mod decisions;
 mod escalation;
 mod finding;
 pub mod manifest;
@@ -22,12 +23,13 @@ mod summary;
 use serde::Serialize;
 
 pub use crate::ci::{annotations, gitlab, rdjson, sarif};
+pub use crate::decisions::{decision, decisions};
 pub use crate::escalation::escalation;
 pub use crate::finding::{finding, replayed};
 pub use crate::markdown::markdown;
 pub use crate::measurement::measurement;
 pub use crate::notice::Notice;
-pub use crate::page::html;
+pub use crate::page::{html, live_html, overview_html};
 pub use crate::patch::{Patch, patch};
 pub use crate::plan::plan;
 pub use crate::progress::{progress_lines, progress_view};

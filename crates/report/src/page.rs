@@ -1,7 +1,11 @@
-//! The report as one page of HTML, with no script and nothing to fetch. The template escapes all that it is given.
+//! Pages of HTML, with no script and nothing to fetch. The templates escape all that they are given.
 
 use askama::Template;
-use prosecute_protocol::{Evidence, FindingReport, Freshness, GridCell, Lens, Recall, Report, Side, Status, Tally};
+use prosecute_protocol::time::rfc3339;
+use prosecute_protocol::{
+    CaseState, CaseSummary, DecisionList, Evidence, FindingReport, Freshness, GridCell, Lens, Recall, Report, Side,
+    Status, Tally, Team,
+};
 
 use crate::finding::{describe_evidence, names_of_sides};
 use crate::style::{grouped, inert, spent};
@@ -11,6 +15,9 @@ use crate::summary::{compared, facts, size};
 #[template(path = "report.html")]
 struct Page<'a> {
     report: &'a Report,
+    /// None outside a service.
+    summary: Option<&'a CaseSummary>,
+    is_open: bool,
     change: String,
     figures: Vec<(String, &'static str)>,
     /// By lens, and then by pass.
@@ -21,6 +28,14 @@ struct Page<'a> {
     undecided: Vec<&'a FindingReport>,
     killed: Vec<&'a FindingReport>,
     facts: Vec<(&'static str, String)>,
+}
+
+#[derive(Template)]
+#[template(path = "overview.html")]
+struct Overview<'a> {
+    team: &'a Team,
+    queue: &'a DecisionList,
+    cases: &'a [CaseSummary],
 }
 
 /// The word is for those who cannot see the colour.
@@ -98,15 +113,40 @@ fn cell(cell: &GridCell) -> Cell {
     Cell { class, word }
 }
 
+fn render(page: &impl Template) -> String {
+    // Direction marks would reorder code on the page, as they do in a terminal.
+    inert(&page.render().expect("the template only formats, which cannot fail")) + "\n"
+}
+
+fn minute(summary: &CaseSummary) -> String {
+    rfc3339(summary.opened_at).replace('T', " ").chars().take("2031-04-01 12:00".len()).collect()
+}
+
+/// A team's decisions and last cases.
+pub fn overview_html(team: &Team, queue: &DecisionList, cases: &[CaseSummary]) -> String {
+    render(&Overview { team, queue, cases })
+}
+
 pub fn html(report: &Report) -> String {
+    render(&page(report, None))
+}
+
+/// The page of an open case shows no verdict, and loads itself again.
+pub fn live_html(report: &Report, summary: &CaseSummary) -> String {
+    render(&page(report, Some(summary)))
+}
+
+fn page<'a>(report: &'a Report, summary: Option<&'a CaseSummary>) -> Page<'a> {
     let with =
         |wanted: &'static [Status]| report.findings.iter().filter(move |finding| wanted.contains(&finding.status));
     let (coverage, calibration) = (&report.coverage, report.calibration.as_ref());
     let score = calibration.and_then(|calibration| calibration.score.as_ref());
     let categories = score.iter().flat_map(|score| &score.categories).map(|(name, recall)| (name.as_str(), *recall));
     let row = |lens: &Lens| coverage.grid.iter().filter(|it| it.lens == *lens).map(cell).collect();
-    let page = Page {
+    Page {
         report,
+        summary,
+        is_open: summary.is_some_and(|it| it.state == CaseState::Open),
         change: report
             .compared
             .as_ref()
@@ -126,7 +166,5 @@ pub fn html(report: &Report) -> String {
         undecided: with(&[Status::Undecided]).collect(),
         killed: with(&[Status::Killed]).collect(),
         facts: facts(report),
-    };
-    // Direction marks would reorder code on the page, as they do in a terminal.
-    inert(&page.render().expect("the template only formats, which cannot fail")) + "\n"
+    }
 }

@@ -77,6 +77,8 @@ pub(crate) enum Command {
     Submit(Box<SubmitArgs>),
     /// Stop a case in a service. It can be resumed
     Cancel(CancelArgs),
+    /// List what waits for a person, with the commands that settle it
+    Decisions(DecisionsArgs),
     /// Print the bill by repository, team or change
     Spend(SpendArgs),
     /// Serve the API and drive cases, over NATS

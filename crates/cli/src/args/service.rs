@@ -172,6 +172,13 @@ pub(crate) struct SpendArgs {
     pub(crate) until: Option<Date>,
 }
 
+#[derive(Debug, Args)]
+pub(crate) struct DecisionsArgs {
+    /// The service [default: the cases that were run on this machine]
+    #[arg(long, value_name = "URL", env = "PROSECUTE_SERVER")]
+    pub(crate) server: Option<String>,
+}
+
 fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
     let address = text.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
     address.ok_or("write an address and a port, such as 127.0.0.1:7410 or 0.0.0.0:7410")

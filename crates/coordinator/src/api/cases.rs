@@ -7,7 +7,8 @@ use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, StatusCode};
 use prosecute_protocol::limits::SUBMISSION_BYTES_MAX;
 use prosecute_protocol::{
-    Accepted, AskedCaps, BlobId, CaseId, CaseList, CaseState, CaseSummary, Problem, Report, Submission, versioned,
+    Accepted, AskedCaps, BlobId, CaseId, CaseList, CaseState, CaseSummary, DecisionList, Problem, Report, Submission,
+    versioned,
 };
 use prosecute_report::manifest::Envelope;
 use serde::Deserialize;
@@ -89,6 +90,15 @@ pub(super) async fn list(
     let has_more = cases.len() > limit;
     cases.truncate(limit);
     Ok(Json(CaseList { next: cases.last().filter(|_| has_more).map(Index::position), cases }))
+}
+
+/// What waits for a person: each change whose last case was escalated, or left a finding undecided.
+#[utoipa::path(get, path = "/v1/decisions", responses(
+    (status = 200, description = "Up to 200", body = DecisionList),
+    (status = "default", description = "A refusal", body = Problem),
+))]
+pub(super) async fn decisions(State(api): Shared, caller: Caller) -> Result<Json<DecisionList>, ApiError> {
+    Ok(Json(api.service.decisions(&caller.team).await?))
 }
 
 /// A case's state and verdict.

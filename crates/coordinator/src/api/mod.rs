@@ -5,6 +5,7 @@ mod body;
 mod caller;
 mod cases;
 mod events;
+mod pages;
 mod problem;
 mod scores;
 mod status;
@@ -70,6 +71,7 @@ fn router() -> Router<Arc<Api>> {
     let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
         .routes(routes!(cases::submit, cases::list))
         .routes(routes!(cases::get))
+        .routes(routes!(cases::decisions))
         .routes(routes!(cases::report))
         .routes(routes!(cases::manifest))
         .routes(routes!(scores::list, scores::enter))
@@ -89,6 +91,8 @@ fn router() -> Router<Arc<Api>> {
         async move || ApiError::new(status, code, "there is no such route; GET /openapi.json lists them")
     };
     router
+        .route("/", get(pages::overview))
+        .route("/cases/{case}", get(pages::case))
         .route("/openapi.json", get(move || std::future::ready(Json(document.clone()))))
         .fallback(astray(StatusCode::NOT_FOUND, "no-route"))
         .method_not_allowed_fallback(astray(StatusCode::METHOD_NOT_ALLOWED, "no-route"))

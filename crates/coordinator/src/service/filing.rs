@@ -5,7 +5,7 @@
 
 use prosecute_backend::{BackendError, Revision, now};
 use prosecute_protocol::time::Span;
-use prosecute_protocol::{CaseId, CaseState, CaseSummary, ProcessId, Report, Spend, Tab, Timestamp};
+use prosecute_protocol::{CaseId, CaseState, CaseSummary, ProcessId, Report, Spend, Tab, Team, Timestamp, Usd};
 use prosecute_report::manifest::{Envelope, manifest};
 use serde::{Deserialize, Serialize};
 
@@ -98,6 +98,12 @@ impl Service {
         self.filings.update(id.as_str(), update).await?.ok_or_else(unknown)
     }
 
+    /// Where people reach the service, and the most that the team may spend on a case.
+    pub(super) fn venue(&self, team: &Team) -> (String, Option<Usd>) {
+        let server = self.provisions.settings.public_url.clone().unwrap_or_else(|| format!("http://{}", self.address));
+        (server, self.provisions.teams.settings(team).and_then(case_limit))
+    }
+
     async fn conclude(&self, held: &Held<'_>, summary: &CaseSummary, report: &Report) -> Result<(), BackendError> {
         let (id, revision) = (&summary.case, held.revision());
         let (opening, treasury, mut report) = (held.case().opening(), &self.provisions.treasury, report.clone());
@@ -111,8 +117,7 @@ impl Service {
             }
         };
         self.papers.update(&report_key(id), replace).await?;
-        let server = self.provisions.settings.public_url.clone().unwrap_or_else(|| format!("http://{}", self.address));
-        let limit = self.provisions.teams.settings(&summary.origin.team).and_then(case_limit);
+        let (server, limit) = self.venue(&summary.origin.team);
         if let Some(notice) =
             prosecute_report::escalation(report, opening, &summary.origin, Some((&server, limit)), now())
         {

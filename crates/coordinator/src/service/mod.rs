@@ -3,6 +3,7 @@
 mod account;
 mod admission;
 mod blobs;
+mod decisions;
 mod filing;
 mod index;
 mod retention;

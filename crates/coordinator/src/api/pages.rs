@@ -1,0 +1,68 @@
+//! The pages for people. They only read, so a browser that remembers the token can be made to do nothing with it.
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, State};
+use axum::http::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_SECURITY_POLICY, WWW_AUTHENTICATE};
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{Html, IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use prosecute_protocol::CaseState;
+
+use super::caller::Caller;
+use super::cases::CasePath;
+use super::{Api, ApiError, Shared};
+
+const CASES_LISTED_MAX: usize = 100;
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'";
+const CHALLENGE: &str = "Basic realm=\"prosecute: any name, and the team's token as the password\", charset=\"UTF-8\"";
+
+/// A caller who may also give the token as a password, which a browser knows how to ask for.
+pub(super) struct Visitor(Caller);
+
+fn as_bearer(credential: &HeaderValue) -> Option<HeaderValue> {
+    let (scheme, encoded) = credential.to_str().ok()?.split_once(' ')?;
+    let pair = BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let (_, token) = str::from_utf8(&pair).ok()?.split_once(':')?;
+    format!("Bearer {token}").try_into().ok()
+}
+
+impl FromRequestParts<Arc<Api>> for Visitor {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Response> {
+        if let Some(bearer) = parts.headers.get(AUTHORIZATION).and_then(as_bearer) {
+            parts.headers.insert(AUTHORIZATION, bearer);
+        }
+        Caller::from_request_parts(parts, api).await.map(Self).map_err(|refusal| {
+            let mut response = refusal.into_response();
+            if response.status() == StatusCode::UNAUTHORIZED {
+                response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static(CHALLENGE));
+            }
+            response
+        })
+    }
+}
+
+fn page(html: String) -> Response {
+    ([(CONTENT_SECURITY_POLICY, POLICY), (CACHE_CONTROL, "no-store")], Html(html)).into_response()
+}
+
+pub(super) async fn overview(State(api): Shared, Visitor(caller): Visitor) -> Result<Response, ApiError> {
+    let cases = api.service.cases_of(&caller.team, CASES_LISTED_MAX).await?;
+    Ok(page(prosecute_report::overview_html(&caller.team, &api.service.decisions(&caller.team).await?, &cases)))
+}
+
+pub(super) async fn case(State(api): Shared, Visitor(caller): Visitor, case: CasePath) -> Result<Response, ApiError> {
+    let mut summary = caller.kept_filing(&case?.0).await?.summary;
+    if summary.state == CaseState::Open {
+        summary = api.service.refile(&summary.case).await?;
+    }
+    let filed = if summary.state == CaseState::Open { None } else { api.service.filed_report(&summary).await? };
+    let report = match filed {
+        Some(filed) => filed.report,
+        None => api.service.coordinator.report(&summary.case).await?,
+    };
+    Ok(page(prosecute_report::live_html(&report, &summary)))
+}
