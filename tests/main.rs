@@ -11,6 +11,7 @@ mod formats;
 mod input;
 mod manifest;
 mod never_green;
+mod next_push;
 mod page;
 mod providers;
 mod published;

@@ -79,5 +79,6 @@ fn the_pages_follow_a_case_behind_the_teams_token() {
     {
         fleet.http(route, &["--user", credential]).is(status);
     }
-    assert!(!fleet.http("/", &["--user", ":data-token"]).is(200).to_string().contains("#12"));
+    let lists_it = |credential| fleet.http("/", &["--user", credential]).is(200).to_string().contains(">#12<");
+    assert!(lists_it(":web-token") && !lists_it(":data-token"));
 }

@@ -164,8 +164,9 @@ impl Project {
         Outcome::of(&mut self.command(arguments))
     }
 
+    /// As if no case had come before it.
     pub(crate) fn run_command(&self, api: Api, vendor: &FakeVendor, arguments: &[&str]) -> Command {
-        self.model_command("run", api, vendor, arguments)
+        self.model_command("run", api, vendor, &[arguments, &["--fresh"]].concat())
     }
 
     /// With its result in JSON unless the arguments ask for text.

@@ -5,7 +5,7 @@ use std::mem;
 
 use prosecute_protocol::{
     Check, Claim, Draft, DraftOutcome, Evidence, Experiment, FindingId, KillReason, MergedFinding, Opening, Output,
-    Rejection,
+    Rejection, Sanction,
 };
 
 use crate::finding::{Finding, Next, Raised, Stage};
@@ -37,6 +37,28 @@ impl Docket {
 
     pub(crate) fn waiting(&self) -> impl Iterator<Item = &Raised> {
         self.waiting.values()
+    }
+
+    /// Puts the findings of the last push on trial.
+    pub(crate) fn carry(&mut self, opening: &Opening, jobs: &mut Jobs) {
+        for (position, carried) in opening.charge.history.carried.iter().enumerate() {
+            let is_new = !self.by_key.contains_key(&carried.id);
+            let Some((finding, next)) = Finding::carry(carried, position, opening).filter(|_| is_new) else { continue };
+            let index = self.findings.len();
+            self.findings.push(finding);
+            self.absorb(index, carried.id.clone());
+            self.proceed(index, next, opening, jobs);
+        }
+        // Last, so that no claim's new place takes another's id.
+        for index in 0..self.findings.len() {
+            self.absorb(index, self.findings[index].lead.claim.key());
+        }
+    }
+
+    pub(crate) fn dismiss(&mut self, id: &FindingId, sanction: Sanction) {
+        if let Some(index) = self.index_of(id) {
+            self.findings[index].dismissal.get_or_insert(sanction);
+        }
     }
 
     pub(crate) fn admit(&mut self, raised: Raised) {

@@ -1,11 +1,15 @@
 //! One finding on its way from a claim to a ruling: draft, trial, defence.
 
 use prosecute_protocol::{
-    Check, Claim, Conversation, Defence, DefenceBrief, DraftBrief, Evidence, Expectation, FindingId, JobId, KillReason,
-    Lens, Means, MergedFinding, Objection, Opening, Rejection, Reproduction, Role, Severity, Side, Trial, TrialBrief,
+    Carried, Check, Claim, Conversation, Defence, DefenceBrief, DraftBrief, Evidence, Expectation, FindingId, JobId,
+    KillReason, Lens, Means, MergedFinding, Objection, Opening, Rejection, Reproduction, Role, Sanction, Severity,
+    Side, Trial, TrialBrief,
 };
 
 use crate::jobs::Task;
+
+/// The pass of a finding from an earlier push, which keeps no pass of this case from being dry.
+pub(crate) const CARRIED: u32 = 0;
 
 /// A claim, and who made it.
 #[derive(Debug, Clone)]
@@ -52,6 +56,10 @@ pub(crate) struct Finding {
     pub(crate) trial: Option<Trial>,
     pub(crate) defences: Vec<Defence>,
     pub(crate) merged: Vec<MergedFinding>,
+    pub(crate) dismissal: Option<Sanction>,
+    /// Whether its reproduction is still that of an earlier push.
+    is_rerun: bool,
+    was_cured: bool,
     jobs_issued: u32,
     redrafted: bool,
     retried: bool,
@@ -71,11 +79,50 @@ impl Finding {
             trial: None,
             defences: Vec::new(),
             merged: Vec::new(),
+            dismissal: None,
+            is_rerun: false,
+            was_cured: false,
             jobs_issued: 0,
             redrafted: false,
             retried: false,
             script_failed: false,
         }
+    }
+
+    /// It ranks before every claim of this case, and so keeps its id. None if no lens or no chunk is left for it.
+    pub(crate) fn carry(carried: &Carried, position: usize, opening: &Opening) -> Option<(Self, Next)> {
+        let (Carried { id, lenses, claim, .. }, chunks) = (carried, &opening.charge.chunks);
+        let chunk = chunks.iter().position(|it| it.paths.contains(&claim.path)).or(chunks.len().checked_sub(1))?;
+        let raised = |lens: &Lens| Raised {
+            claim: claim.clone(),
+            key: id.clone(),
+            pass: CARRIED,
+            lens: lens.clone(),
+            chunk,
+            rank: (0, position),
+        };
+        let can_hold = |it: &Reproduction| opening.executable || it.evidence() == Evidence::Traced;
+        let mut finding = Self {
+            claims: lenses.iter().map(raised).collect(),
+            reproduction: carried.reproduction.clone().filter(can_hold),
+            dismissal: carried.dismissal.clone(),
+            ..Self::new(raised(lenses.first()?))
+        };
+        let next = match finding.evidence() {
+            None => Next::Draft,
+            Some(Evidence::Traced) if finding.dismissal.is_some() => Next::Stand,
+            // Nothing can be run, and the push may have broken a step without touching its quote.
+            Some(Evidence::Traced) => Next::Defence,
+            Some(_) => {
+                (finding.is_rerun, finding.defences) = (true, carried.defences.clone());
+                Next::Trial
+            }
+        };
+        Some((finding, next))
+    }
+
+    pub(crate) fn is_fixed(&self) -> bool {
+        self.was_cured && matches!(self.stage, Stage::Killed(_))
     }
 
     pub(crate) fn pass(&self) -> u32 {
@@ -116,7 +163,7 @@ impl Finding {
     pub(crate) fn is_grave(&self, opening: &Opening) -> bool {
         let gate = opening.charge.gate;
         let traced = !opening.executable || (self.stands() && self.evidence() == Some(Evidence::Traced));
-        self.severity() >= gate.severity && (gate.traced || !traced)
+        self.dismissal.is_none() && self.severity() >= gate.severity && (gate.traced || !traced)
     }
 
     pub(crate) fn next_job_id(&mut self, kind: &'static str) -> JobId {
@@ -136,9 +183,15 @@ impl Finding {
     }
 
     pub(crate) fn take_trial(&mut self, trial: Trial) -> Next {
-        let rejection = trial.rejection.clone();
+        let (rejection, is_cured) = (trial.rejection.clone(), self.is_rerun && trial.cured);
+        let is_defended = std::mem::take(&mut self.is_rerun) && (!self.defences.is_empty() || self.dismissal.is_some());
         self.trial = Some(trial);
-        let Some(mut rejection) = rejection else { return Next::Defence };
+        let Some(mut rejection) = rejection else { return if is_defended { Next::Stand } else { Next::Defence } };
+        self.defences.clear();
+        if is_cured {
+            self.was_cured = true;
+            return Next::Kill(rejection);
+        }
         if let Some(given_up) =
             self.reproduction.as_ref().filter(|it| it.experiment.script.is_empty() && !it.basis.is_empty())
         {
@@ -187,12 +240,12 @@ impl Finding {
 
     /// A killed finding that a later pass raised too gets one more trial, in that pass's words.
     pub(crate) fn reopen(&mut self) -> bool {
-        if self.retried || self.lead.claim.found.is_none() || !matches!(self.stage, Stage::Killed(_)) {
+        if self.retried || !matches!(self.stage, Stage::Killed(_)) {
             return false;
         }
         let first_pass = self.pass();
-        let later = self.claims.iter().filter(|raised| raised.pass > first_pass).min_by_key(|raised| raised.rank);
-        let Some(later) = later else { return false };
+        let later = self.claims.iter().filter(|raised| raised.pass > first_pass && raised.claim.found.is_some());
+        let Some(later) = later.min_by_key(|raised| raised.rank) else { return false };
         self.lead = later.clone();
         self.retried = true;
         self.redrafted = false;
@@ -227,6 +280,7 @@ impl Finding {
             side: claim.found.as_ref().map_or(Side::Head, |found| found.side),
             experiment: self.reproduction.clone().unwrap_or_default().experiment,
             last_draft: self.redrafted,
+            is_rerun: self.is_rerun,
         })))
     }
 

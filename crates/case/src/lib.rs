@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use prosecute_protocol::{
     Briefing, Caps, Check, Conversation, Entry, Event, Hold, Job, JobId, Leave, Opening, Output, ReservationId,
-    Timestamp, Usd, Yield,
+    Sanction, Timestamp, Usd, Yield,
 };
 
 use crate::budget::Budget;
@@ -54,6 +54,7 @@ pub struct Case {
     closed: bool,
     /// Why it was closed from outside.
     stopped: Option<String>,
+    overridden: Option<Sanction>,
     /// The jobs that each fallback model finished.
     fallbacks: BTreeMap<String, Vec<JobId>>,
     briefings: BTreeSet<Briefing>,
@@ -77,8 +78,10 @@ impl Case {
             last_event_at: now,
             closed: false,
             stopped: None,
+            overridden: None,
             fallbacks: BTreeMap::new(),
         };
+        case.docket.carry(&case.opening, &mut case.jobs);
         case.advance();
         case
     }
@@ -95,10 +98,19 @@ impl Case {
     }
 
     pub fn apply(&mut self, event: Event, now: Timestamp) -> Vec<Effect> {
-        if let Event::Resumed { caps, scores } = event {
-            self.opening.scores = scores.unwrap_or_else(|| std::mem::take(&mut self.opening.scores));
-            return self.resume(caps, now);
+        match event {
+            Event::Resumed { caps, scores } => {
+                self.opening.scores = scores.unwrap_or_else(|| std::mem::take(&mut self.opening.scores));
+                return self.resume(caps, now);
+            }
+            Event::Dismissed { finding, sanction } => self.docket.dismiss(&finding, sanction),
+            Event::Overridden(sanction) => self.overridden = self.overridden.take().or(Some(sanction)),
+            event => return self.proceed(event, now),
         }
+        Vec::new()
+    }
+
+    fn proceed(&mut self, event: Event, now: Timestamp) -> Vec<Effect> {
         if self.closed {
             return match event {
                 Event::Reserve { id, .. } => vec![Effect::Answer(id, Leave::Withheld)],
@@ -123,7 +135,8 @@ impl Case {
             Event::Stopped { reason } => self.stopped = Some(reason),
             Event::Reserve { id, job, most } => self.budget.request(id, job, most),
             Event::Settle { id, cost } => self.budget.settle(&id, cost),
-            Event::Opened(_) | Event::Tick | Event::Resumed { .. } => {}
+            Event::Opened(_) | Event::Tick | Event::Resumed { .. } | Event::Dismissed { .. } | Event::Overridden(_) => {
+            }
         }
         self.advance()
     }

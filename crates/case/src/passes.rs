@@ -95,7 +95,7 @@ impl Passes {
             pass: review.pass,
             lens: review.lens.clone(),
             chunk: review.chunk,
-            rank: (index, position),
+            rank: (index + 1, position),
         };
         claims.into_iter().enumerate().map(raise).collect()
     }

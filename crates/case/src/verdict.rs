@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use prosecute_protocol::text::count;
-use prosecute_protocol::{Cap, Failure, FailureKind, JobId, PassReport, RailsStatus, Verdict};
+use prosecute_protocol::{Cap, Failure, FailureKind, JobId, PassReport, ROUNDS_USUAL, RailsStatus, Verdict};
 
-use crate::finding::{Finding, Stage};
+use crate::finding::{CARRIED, Finding, Stage};
 use crate::{Case, rails};
 
 const DRY_PASSES_NEEDED: u32 = 2;
@@ -45,10 +45,10 @@ impl Case {
     pub(crate) fn pass_reports(&self) -> Vec<PassReport> {
         let blank = |number| PassReport { number, dry: true, complete: true, verified: 0 };
         let mut passes: Vec<_> = (1..=self.passes.launched()).map(blank).collect();
-        for number in self.unfinished_passes() {
+        for number in self.unfinished_passes().filter(|number| *number != CARRIED) {
             passes[number as usize - 1].complete = false;
         }
-        for finding in self.gating() {
+        for finding in self.gating().filter(|finding| finding.pass() != CARRIED) {
             passes[finding.pass() as usize - 1].verified += 1;
         }
         for pass in &mut passes {
@@ -60,7 +60,7 @@ impl Case {
     fn has_converged(&self) -> bool {
         let passes = self.pass_reports();
         let dry = passes.iter().rev().take_while(|pass| pass.dry).count();
-        let is_dry = dry >= DRY_PASSES_NEEDED as usize && passes.iter().all(|pass| pass.complete);
+        let is_dry = dry >= DRY_PASSES_NEEDED as usize && self.unfinished_passes().next().is_none();
         (is_dry || self.opening.charge.chunks.is_empty()) && self.unfinished_errands().next().is_none()
     }
 
@@ -94,6 +94,16 @@ impl Case {
     }
 
     pub(crate) fn judge(&self) -> Judgement {
+        let (judgement, history) = (self.judge_this_head(), &self.opening.charge.history);
+        if judgement.verdict != Verdict::Fail || history.lineage.round < history.rounds_max.unwrap_or(ROUNDS_USUAL) {
+            return judgement;
+        }
+        let rounds = count(history.lineage.round as usize, "round");
+        let reason = format!("the change still fails after {rounds} of fixes: {}", judgement.reason);
+        Judgement { verdict: Verdict::Escalated, reason, cap: Some(Cap::Rounds) }
+    }
+
+    fn judge_this_head(&self) -> Judgement {
         let plain = |verdict, reason| Judgement { verdict, reason, cap: None };
         if let Some(breach) = rails::breach(&self.rails.report(&self.opening, &self.jobs)) {
             return plain(Verdict::Fail, breach);

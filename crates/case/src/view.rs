@@ -92,6 +92,8 @@ impl Case {
             errands: self.yields(),
             failures: self.jobs.failure_kinds().into_iter().collect(),
             compared: Some(charge.compared.clone()),
+            lineage: charge.history.lineage.clone(),
+            overridden: self.overridden.clone(),
             passes: self.pass_reports(),
             spend: budget.spend(self.opening.priced),
             elapsed_ms: self.elapsed_ms,
@@ -142,7 +144,9 @@ impl Case {
 
     fn status(&self, finding: &Finding) -> Status {
         match finding.stage {
+            _ if finding.is_fixed() => Status::Fixed,
             Stage::Killed(_) => Status::Killed,
+            _ if finding.dismissal.is_some() => Status::Dismissed,
             Stage::Awaiting(_) | Stage::Merged(_) => Status::Undecided,
             Stage::Stands | Stage::Comparing(_) if finding.is_pre_existing(&self.opening) => Status::PreExisting,
             Stage::Stands | Stage::Comparing(_) => Status::Verified,
@@ -153,6 +157,8 @@ impl Case {
         let claim = &finding.lead.claim;
         let status = self.status(finding);
         let (kill_reason, detail) = match &finding.stage {
+            _ if status == Status::Dismissed => (None, finding.dismissal.as_ref().map(ToString::to_string)),
+            _ if status == Status::Fixed => (None, Some("its reproduction no longer shows it".to_owned())),
             Stage::Killed(rejection) => (Some(rejection.reason), Some(rejection.detail.clone())),
             Stage::Awaiting(job) => (None, Some(self.cause(job))),
             _ => (None, None),
@@ -183,6 +189,7 @@ impl Case {
             flaky: finding.stands() && finding.trial.as_ref().is_some_and(|trial| trial.flaky),
             kill_reason,
             detail,
+            dismissal: finding.dismissal.clone(),
             reproduction: (finding.reproduction.clone())
                 .map(|draft| ReproductionReport { draft, trial: finding.trial.clone() }),
             defences: finding.defences.clone(),

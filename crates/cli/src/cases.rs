@@ -42,10 +42,16 @@ pub(crate) struct Launch {
     /// Such a case is never taken for the last one.
     #[serde(default)]
     pub(crate) is_calibration: bool,
+    /// The hash of all that its verdict depends on. None where that cannot be told.
+    #[serde(default)]
+    pub(crate) inputs: Option<String>,
+    /// Git's name for the tree of head.
+    #[serde(default)]
+    pub(crate) head: Option<String>,
 }
 
 /// What a case is billed under.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Names {
     pub(crate) repository: String,
     pub(crate) change: String,
@@ -83,6 +89,8 @@ impl Launch {
             names: None,
             server: None,
             is_calibration: false,
+            inputs: None,
+            head: None,
         }
     }
 

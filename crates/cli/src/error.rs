@@ -46,11 +46,17 @@ pub(crate) enum CliError {
     NoScript(FindingId),
     #[error("finding {0} is about tests, and its script runs only with its mutant; leave out --working-tree")]
     MutantOnWorkingTree(FindingId),
+    #[error("finding {0} is {1}; only a verified one, or an undecided one with a draft, can be dismissed")]
+    NothingToDismiss(FindingId, prosecute_protocol::Status),
+    #[error("case {0} has passed or was overridden, so there is nothing to let through")]
+    NothingToOverride(prosecute_protocol::CaseId),
+    #[error("case {0} is in a service, which takes no dismissal or override; `prosecute run` opens one here")]
+    InService(prosecute_protocol::CaseId),
     #[error("cannot make the demo in {}: {cause}", directory.display())]
     Demo { directory: PathBuf, cause: String },
     #[error("this needs a sandbox, since it runs code; leave out --sandbox none")]
     NeedsSandbox,
-    #[error("git knows no user here; say who waives the rails with --by")]
+    #[error("git knows no user here; say who decides with --by")]
     NoWaiverName,
     #[error("cannot write {}: {cause}; if it exists, edit it or remove it", path.display())]
     Init { path: PathBuf, cause: io::Error },

@@ -13,6 +13,7 @@ mod doctor;
 mod error;
 mod export;
 mod guard;
+mod history;
 mod manifest;
 mod models;
 mod output;
@@ -20,6 +21,7 @@ mod process;
 mod progress;
 mod reporting;
 mod run;
+mod sanction;
 mod serve;
 mod show;
 mod spend;
@@ -64,7 +66,8 @@ fn main() -> ExitCode {
 }
 
 fn execute(mut cli: Cli) -> Result<u8, CliError> {
-    let prints_report = cli.command.reports().is_some() || matches!(cli.command, Command::Show(_) | Command::Demo(_));
+    let prints_report = cli.command.reports().is_some()
+        || matches!(cli.command, Command::Show(_) | Command::Demo(_) | Command::Dismiss(_) | Command::Override(_));
     match cli.format {
         Format::Text | Format::Json => {}
         Format::Csv if matches!(cli.command, Command::Spend(_)) => {}
@@ -93,6 +96,8 @@ fn execute(mut cli: Cli) -> Result<u8, CliError> {
         Command::Demo(arguments) => demo::demo(arguments, &state?, cli.format),
         Command::Submit(arguments) => submit::submit(*arguments, &state?, cli.format),
         Command::Cancel(arguments) => submit::cancel(&arguments, cli.format),
+        Command::Dismiss(arguments) => sanction::dismiss(&arguments, &state?, cli.format),
+        Command::Override(arguments) => sanction::let_through(&arguments, &state?, cli.format),
         Command::Decisions(arguments) => decisions::decisions(&arguments, &state?, cli.format),
         Command::Spend(arguments) => spend::spend(arguments, &state?, cli.format),
         Command::Coordinator(arguments) => serve::coordinator(*arguments, &state?),

@@ -48,6 +48,8 @@ pub(crate) fn suggest(report: &Report, server: Option<&str>, is_stored: bool) {
             && finding.reproduction.as_ref().is_some_and(|it| has_script(&it.draft.experiment.script))
     });
     match (report.verdict, replayable) {
+        _ if report.overridden.is_some() => {}
+        _ if report.cap == Some(prosecute_protocol::Cap::Rounds) => tell("For the choices: prosecute decisions"),
         (Verdict::Blocked | Verdict::Escalated, _) => {
             let place = server.map(|server| format!(" --server {}", inert(server))).unwrap_or_default();
             tell(format_args!("To go on, keeping all that is finished: prosecute resume {case}{place}"))

@@ -20,7 +20,7 @@ use crate::cases::{self, Launch, Names};
 use crate::court::{Court, Outlets, start_verifier};
 use crate::error::CliError;
 use crate::models::{self, OUTPUT_TOKENS_USUAL, absolute, price};
-use crate::{manifest, output, submit, webhooks};
+use crate::{history, manifest, output, submit, webhooks};
 
 const RECORDED: &str = "the model's replies are recorded ones; the loop and every sandbox run are live";
 
@@ -46,7 +46,7 @@ fn conclude(report: &Report, wanted: &ReportArgs, state: &StateDir, format: Form
     report.case.iter().try_for_each(|case| wanted.write_manifest(|| manifest::kept(state, case)))?;
     wanted.deliver(report, format)?;
     output::suggest(report, None, true);
-    Ok(report.verdict.exit_code())
+    Ok(report.exit_code())
 }
 
 pub(crate) fn prosecute(arguments: RunArgs, state: &StateDir) -> Result<Report, CliError> {
@@ -105,8 +105,9 @@ fn open_case(
     if model.is_none() {
         (charge.chunks, charge.lenses) = (Vec::new(), Vec::new());
     }
-    let launch = Launch {
+    let mut launch = Launch {
         model: settings,
+        head: charge.provenance.head.as_ref().map(|head| head.tree.clone()),
         fallbacks,
         record: arguments.model.record.map(|directory| absolute(&directory).display().to_string()),
         pace: arguments.pace,
@@ -114,6 +115,11 @@ fn open_case(
         names: Some(names),
         ..Launch::new(root, charge.subject.clone())
     };
+    launch.inputs = history::inputs(&charge, &launch, outlets.signer.is_some());
+    if let Some(report) = history::consult(state, &launch, &mut charge, arguments.fresh)? {
+        verifier.inspect(|verifier| verifier.clean_up());
+        return Ok(report);
+    }
     let court = Court::new(state)?;
     let worker = model.map(|model| court.worker(model, &launch)).transpose()?;
     let (case, model) = (CaseId::from_random(fastrand::u64(..)), launch.model.as_ref().map(|it| it.name.to_string()));

@@ -120,7 +120,7 @@ async fn attend(
     }
     wanted.deliver(&report, format)?;
     output::suggest(&report, Some(server), state.is_some());
-    Ok(report.verdict.exit_code())
+    Ok(report.exit_code())
 }
 
 pub(crate) fn report(server: &str, case: &CaseId) -> Result<Report, CliError> {

@@ -96,6 +96,11 @@ impl Coordinator {
         self.cases.hold(id).await?.decide(|_| Some(Event::Resumed { caps, scores: Some(scores.clone()) })).await
     }
 
+    /// Puts a person's word on the record: an [`Event::Dismissed`] or an [`Event::Overridden`].
+    pub async fn sanction(&self, id: &CaseId, word: &Event) -> Result<(), CoordinatorError> {
+        self.cases.hold(id).await?.decide(|_| Some(word.clone())).await
+    }
+
     /// The report as things stand.
     pub async fn report(&self, id: &CaseId) -> Result<Report, CoordinatorError> {
         Ok(self.cases.hold(id).await?.case().report())

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{BlobId, CaseId, Demand, Dollars, Errand, Lens, Provenance, Rails, Score, Severity, Team, Usd};
+use crate::{BlobId, CaseId, Demand, Dollars, Errand, History, Lens, Provenance, Rails, Score, Severity, Team, Usd};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Opening {
@@ -62,6 +62,8 @@ pub struct Charge {
     pub is_calibration: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub errands: Vec<Errand>,
+    #[serde(default)]
+    pub history: History,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -163,6 +165,8 @@ pub enum Cap {
     Time,
     /// The team's, for the day or the month.
     Budget,
+    /// Of fixes to the change.
+    Rounds,
 }
 
 /// Which verified findings fail the change.

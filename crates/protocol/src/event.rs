@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Briefing, Caps, Cost, Failure, Hold, JobId, Opening, Output, ReservationId, Score, Timestamp};
+use crate::{
+    Briefing, Caps, Cost, Failure, FindingId, Hold, JobId, Opening, Output, ReservationId, Sanction, Score, Timestamp,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -50,6 +52,13 @@ pub enum Event {
     Stopped {
         reason: String,
     },
+    /// A person rules that the finding is not to gate. Like the next, it may come after the verdict.
+    Dismissed {
+        finding: FindingId,
+        sanction: Sanction,
+    },
+    /// A person lets this head through, whatever its verdict.
+    Overridden(Sanction),
     /// Time has passed, and a deadline may be due.
     Tick,
     /// The case is closed, or every process that served it has ended. It goes on under these caps, and what failed

@@ -58,6 +58,8 @@ words! {
         Verified = "verified",
         Undecided = "undecided",
         PreExisting = "pre-existing",
+        Dismissed = "dismissed",
+        Fixed = "fixed",
         Killed = "killed",
     }
 }
@@ -90,7 +92,7 @@ words! {
 }
 
 /// What one lens said, worth nothing until ruled on.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Claim {
     /// Corrected from the quote, where that was found. So is the line.
     pub path: String,
@@ -103,7 +105,7 @@ pub struct Claim {
     pub found: Option<Found>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Found {
     /// Base for a line that the change removed.
     pub side: Side,

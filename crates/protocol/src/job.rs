@@ -114,6 +114,9 @@ pub struct TrialBrief {
     pub experiment: Experiment,
     /// No redraft follows, so a tool that is still missing is ours to report.
     pub last_draft: bool,
+    /// The script showed the defect on an earlier push.
+    #[serde(default)]
+    pub is_rerun: bool,
 }
 
 /// A drafter's `run` tool, which a verifier serves.

@@ -7,8 +7,8 @@ use crate::finding::words;
 use crate::money::as_dollars;
 use crate::{
     AskedCaps, Calibration, Cap, CaseId, Compared, Defence, Evidence, Excerpt, FailureKind, FileSummary, FindingId,
-    JobId, KillReason, Lens, RailsReport, RailsStatus, Replacement, Reproduction, Severity, Side, Stack, Status, Trial,
-    Usd, Yield,
+    JobId, KillReason, Lens, Lineage, RailsReport, RailsStatus, Replacement, Reproduction, Sanction, Severity, Side,
+    Stack, Status, Trial, Usd, Yield,
 };
 
 pub const REPORT_SCHEMA: u32 = 1;
@@ -56,6 +56,11 @@ pub struct Report {
     #[serde(default)]
     pub calibration: Option<Calibration>,
     pub compared: Option<Compared>,
+    #[serde(default)]
+    pub lineage: Lineage,
+    /// Set where a person has let this head through. The verdict stays as it is.
+    #[serde(default, rename = "override")]
+    pub overridden: Option<Sanction>,
     pub passes: Vec<PassReport>,
     pub spend: Spend,
     pub elapsed_ms: u64,
@@ -72,6 +77,10 @@ pub struct Report {
 }
 
 impl Report {
+    pub fn exit_code(&self) -> u8 {
+        if self.overridden.is_some() { 0 } else { self.verdict.exit_code() }
+    }
+
     /// Whether going on with the case could change nothing.
     pub fn is_final(&self) -> bool {
         matches!(self.verdict, Verdict::Pass | Verdict::Fail) && self.passes.iter().all(|pass| pass.complete)
@@ -93,6 +102,8 @@ impl Report {
             errands: Vec::new(),
             failures: Vec::new(),
             compared: None,
+            lineage: Lineage::default(),
+            overridden: None,
             passes: Vec::new(),
             spend: Spend::default(),
             elapsed_ms: 0,
@@ -205,6 +216,7 @@ pub struct FindingReport {
     pub line: u32,
     pub last_line: u32,
     pub side: Side,
+    /// 0 for a finding of an earlier push.
     pub pass: u32,
     pub lenses: Vec<Lens>,
     pub severity: Severity,
@@ -219,8 +231,10 @@ pub struct FindingReport {
     pub evidence: Option<Evidence>,
     pub flaky: bool,
     pub kill_reason: Option<KillReason>,
-    /// Why it was killed or left undecided.
+    /// Why it was killed, left undecided, dismissed, or taken for fixed.
     pub detail: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dismissal: Option<Sanction>,
     /// The last draft.
     pub reproduction: Option<ReproductionReport>,
     pub defences: Vec<Defence>,

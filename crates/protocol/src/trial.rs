@@ -162,6 +162,9 @@ pub struct Trial {
     pub tripwire: Option<Tripwire>,
     /// The symptom shows on base too, and the same fix cures it there.
     pub on_base: bool,
+    /// The script that showed the defect on an earlier push passes, or the tests now catch its mutant.
+    #[serde(default)]
+    pub cured: bool,
     /// The project's tests with the fix or the mutant applied, where there is a command for them.
     pub tests: Option<Run>,
     /// The fix, in whole lines of head. Empty if it has none, or if a secret lies in or by those lines.

@@ -6,8 +6,8 @@ use std::time::Duration;
 use prosecute_protocol::limits::{CONFIG_BYTES_MAX, CONTRACTS_MAX, DIFF_LINES_MAX, DOCUMENT_BYTES_MAX, FILE_BYTES_MAX};
 use prosecute_protocol::time::milliseconds;
 use prosecute_protocol::{
-    AskedCaps, BlobId, BlobStore, Charge, Chunk, Compared, Dollars, ExternalResult, FileSummary, Lens, Provenance,
-    Rails, Route, Waiver, versioned,
+    AskedCaps, BlobId, BlobStore, Charge, Chunk, Compared, Dollars, ExternalResult, FileSummary, History, Lens,
+    Provenance, Rails, Route, Waiver, versioned,
 };
 
 use crate::checkout::hashes;
@@ -16,6 +16,7 @@ use crate::diff::{FileDiff, fingerprint, summarise};
 use crate::document::Document;
 use crate::dossier::{self, Contents, Dossier};
 use crate::git::{Git, Listed};
+use crate::history::first_of_its_line;
 use crate::kinds::{is_test_path, is_within};
 use crate::policy::{CapsPolicy, POLICY_FILE, Policy};
 use crate::project::{Kind, Project};
@@ -164,7 +165,7 @@ impl Change {
 
     /// Those of base's policy.
     pub fn caps(&self) -> AskedCaps {
-        let CapsPolicy { passes, usd, tokens, time } = self.policy.caps;
+        let CapsPolicy { passes, usd, tokens, time, .. } = self.policy.caps;
         AskedCaps { passes, usd: usd.map(Dollars), tokens, time_ms: time.map(milliseconds) }
     }
 
@@ -252,6 +253,11 @@ impl Change {
             notes: self.notes,
             routes,
             chunk_lines: self.chunk_lines,
+            history: History {
+                lineage: first_of_its_line(&provenance),
+                rounds_max: self.policy.caps.rounds.map(Into::into),
+                carried: Vec::new(),
+            },
             provenance,
             demand: self.policy.demand(),
             is_calibration: false,

@@ -14,6 +14,7 @@ mod error;
 mod filters;
 mod git;
 mod globs;
+mod history;
 mod init;
 mod kinds;
 mod left_out;
@@ -40,6 +41,7 @@ pub use error::RepoError;
 pub use git::{
     branch_name, has_commit, ignored_paths, repository_identity, repository_name, user_name, work_tree_root,
 };
+pub use history::{Inheritance, inherit};
 pub use init::starter_policy;
 pub use kinds::{file_name, is_test_path, is_within, tests_start};
 pub use lockfile::{is_lock_file, locked_versions};

@@ -1,6 +1,7 @@
 //! `prosecute.toml`.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::path::Path;
 use std::time::Duration;
 
@@ -80,7 +81,7 @@ struct CalibrationPolicy {
     min_recall: Option<f64>,
 }
 
-/// A flag overrides each.
+/// A flag overrides each but the last.
 #[derive(Debug, Default, Clone, Copy, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct CapsPolicy {
@@ -91,6 +92,7 @@ pub(crate) struct CapsPolicy {
     pub(crate) tokens: Option<u64>,
     #[serde(deserialize_with = "duration")]
     pub(crate) time: Option<Duration>,
+    pub(crate) rounds: Option<NonZeroU32>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -241,7 +243,7 @@ mod tests {
                     [caps]\npasses = 3\nusd = 2\ntokens = 9\ntime = '90s'\n[rails]\ncommand = 'make test'\n";
         let policy = Policy::parse(text.as_bytes(), "base").unwrap();
         assert_eq!(policy.gate(), Gate { severity: Severity::High, traced: false });
-        let CapsPolicy { passes, usd, tokens, time } = policy.caps;
+        let CapsPolicy { passes, usd, tokens, time, .. } = policy.caps;
         assert_eq!((passes, usd, tokens), (Some(3), Some(Usd::dollars(2)), Some(9)));
         assert_eq!((time, policy.rails.command), (Some(Duration::from_secs(90)), Some("make test".into())));
     }

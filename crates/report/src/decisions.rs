@@ -18,7 +18,10 @@ pub fn decision(report: &Report, origin: &Origin, service: Option<Venue>) -> Opt
     };
     let undecided = report.findings.iter().filter(|finding| finding.status == Status::Undecided && finding.gates);
     let undecided: Vec<_> = undecided.take(FINDINGS_LISTED_MAX).map(brief).collect();
-    let case = report.case.as_ref().filter(|_| report.cap.is_some() || !undecided.is_empty())?;
+    let case = report
+        .case
+        .as_ref()
+        .filter(|_| report.overridden.is_none() && (report.cap.is_some() || !undecided.is_empty()))?;
     Some(Decision {
         case: case.clone(),
         repository: origin.repository.clone(),

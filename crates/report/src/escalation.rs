@@ -8,7 +8,7 @@ use prosecute_protocol::{
     AskedCaps, Cap, Caps, CaseId, Choice, Expectation, FindingReport, Lens, Opening, Origin, Report, Status, Timestamp,
     Usd,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::notice::Notice;
 use crate::summary;
@@ -91,12 +91,12 @@ fn higher(cap: Cap, caps: Caps, usd_max: Option<Usd>) -> String {
         }
         Cap::Tokens => format!(" --max-tokens {}", caps.tokens.saturating_mul(2).max(1_000_000)),
         Cap::Time => format!(" --max-time {}m", caps.time_ms.div_ceil(30_000).max(10)),
-        Cap::Budget => String::new(),
+        Cap::Budget | Cap::Rounds => String::new(),
     }
 }
 
 /// Where people reach a service, and the most that the team may spend on a case there.
-pub type Venue<'a> = (&'a str, Option<Usd>);
+pub(crate) type Venue<'a> = (&'a str, Option<Usd>);
 
 fn gating(report: &Report) -> Vec<&FindingReport> {
     report.findings.iter().filter(|finding| finding.status == Status::Verified && finding.gates).collect()
@@ -109,6 +109,9 @@ fn changed_lines(report: &Report) -> usize {
 
 /// To go on; and for an escalated case, to treat the likely cause.
 pub(crate) fn choices(report: &Report, case: &CaseId, service: Option<Venue>) -> Vec<Choice> {
+    if report.cap == Some(Cap::Rounds) {
+        return after_too_many_rounds(report, case);
+    }
     let caps = Caps::usual(report.spend.priced).with(report.caps);
     let (server, limit) = service.map(|(server, limit)| (format!(" --server {server}"), limit)).unwrap_or_default();
     let flag = report.cap.map(|cap| higher(cap, caps, limit.filter(|limit| Some(*limit) > caps.usd)));
@@ -124,6 +127,26 @@ pub(crate) fn choices(report: &Report, case: &CaseId, service: Option<Venue>) ->
     let [_, _, action, remedy] = Diagnosis::of(&gating(report), changed_lines(report)).words();
     let treat = report.cap.map(|_| Choice { action: action.into(), description: remedy.into(), command: None });
     [Choice { action: "resume".into(), description: description.into(), command }].into_iter().chain(treat).collect()
+}
+
+/// Going on would change nothing, since the review is complete.
+fn after_too_many_rounds(report: &Report, case: &CaseId) -> Vec<Choice> {
+    let choice = |action: &str, description: &str, command| Choice {
+        action: action.into(),
+        description: description.into(),
+        command,
+    };
+    let dismiss = |finding: &FindingReport| {
+        let description = format!("If {}:{} is no defect, say so", clip(&finding.path, NAME_BYTES_MAX), finding.line);
+        choice("dismiss", &description, Some(format!("prosecute dismiss {} --why WHY", finding.id)))
+    };
+    let rethink = choice("rethink", "Take the change over, or split it", None);
+    let let_through = choice(
+        "override",
+        "In an emergency, let this head through",
+        Some(format!("prosecute override {case} --why WHY")),
+    );
+    [rethink].into_iter().chain(gating(report).into_iter().take(3).map(dismiss)).chain([let_through]).collect()
 }
 
 pub(crate) fn in_words(choice: &Choice) -> String {

@@ -17,12 +17,14 @@ pub fn finding(finding: &FindingReport, width: usize) -> String {
         text += &field("trigger", &finding.trigger);
     }
     if let Some(detail) = &finding.detail {
-        text += &field(finding.kill_reason.map_or("undecided", |reason| reason.as_str()), detail);
+        text += &field(finding.kill_reason.map_or(finding.status.as_str(), |reason| reason.as_str()), detail);
     }
     if let Some(evidence) = finding.evidence {
         text += &field("evidence", &describe_evidence(evidence, finding));
     }
-    if let Some(reproduction) = finding.reproduction.as_ref().filter(|_| finding.status != Status::Undecided) {
+    if let Some(reproduction) =
+        finding.reproduction.as_ref().filter(|_| finding.evidence.is_some() || finding.status == Status::Killed)
+    {
         text += &evidence(reproduction, width);
     }
     for other in finding.also_raised.iter().filter(|other| other.path != finding.path) {
@@ -35,7 +37,7 @@ fn heading(finding: &FindingReport, width: usize) -> String {
     let level = match finding.status {
         Status::Verified if finding.gates => Level::ERROR,
         Status::Verified | Status::Undecided => Level::WARNING,
-        Status::PreExisting | Status::Killed => Level::NOTE,
+        Status::PreExisting | Status::Dismissed | Status::Fixed | Status::Killed => Level::NOTE,
     };
     let name = match (finding.status, finding.evidence) {
         (Status::Verified, Some(Evidence::Traced)) => format!("{}, traced", finding.severity),

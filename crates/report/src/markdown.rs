@@ -6,7 +6,7 @@ use prosecute_protocol::{FindingReport, Report, Side, Status, Tally, Verdict};
 
 use crate::finding::{describe_evidence, names_of_sides};
 use crate::style::{inert, one_line};
-use crate::summary::facts;
+use crate::summary::{facts, reason};
 
 /// A comment on GitHub takes 65,536 characters.
 const BYTES_MAX: usize = 60 * KIB;
@@ -101,7 +101,7 @@ fn evidence(finding: &FindingReport) -> String {
 
 /// A claim without evidence gets one line, and never the look of a finding.
 fn unproven(finding: &FindingReport) -> String {
-    let reason = finding.kill_reason.map_or("undecided", |reason| reason.as_str());
+    let reason = finding.kill_reason.map_or(finding.status.as_str(), |reason| reason.as_str());
     let detail = clip(finding.detail.as_deref().unwrap_or_default(), 400);
     format!("- **{reason}:** {}: {} ({})\n", place(finding), escaped(&clip(&finding.claim, 200)), escaped(&detail))
 }
@@ -131,7 +131,7 @@ pub fn markdown(report: &Report) -> String {
     let mut text = format!(
         "## {sign} prosecute: {}\n\n**Reason:** {}\n\n",
         report.verdict,
-        escaped(&clip(&report.reason, 4 * FACT_BYTES_MAX))
+        escaped(&clip(&reason(report), 4 * FACT_BYTES_MAX))
     );
     let mut room = BYTES_MAX / 4;
     let facts = facts(report)
@@ -151,6 +151,10 @@ pub fn markdown(report: &Report) -> String {
             count(undecided.len(), "undecided claim"),
             fitted(undecided, &mut room)
         );
+    }
+    let settled: Vec<_> = with(&[Status::Dismissed, Status::Fixed]).map(unproven).collect();
+    if !settled.is_empty() {
+        text += &format!("### Dismissed or fixed\n\n{}\n", fitted(settled, &mut room));
     }
     if !killed.is_empty() {
         text += &folded(&count(killed.len(), "killed claim"), &fitted(killed, &mut room));

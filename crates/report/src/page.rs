@@ -26,6 +26,7 @@ struct Page<'a> {
     is_stale: bool,
     proven: Vec<Card<'a>>,
     undecided: Vec<&'a FindingReport>,
+    settled: Vec<&'a FindingReport>,
     killed: Vec<&'a FindingReport>,
     facts: Vec<(&'static str, String)>,
 }
@@ -164,6 +165,7 @@ fn page<'a>(report: &'a Report, summary: Option<&'a CaseSummary>) -> Page<'a> {
         is_stale: calibration.is_some_and(|it| it.status == Freshness::Stale),
         proven: with(&[Status::Verified, Status::PreExisting]).map(card).collect(),
         undecided: with(&[Status::Undecided]).collect(),
+        settled: with(&[Status::Dismissed, Status::Fixed]).collect(),
         killed: with(&[Status::Killed]).collect(),
         facts: facts(report),
     }

@@ -18,8 +18,8 @@ pub fn progress_view(progress: &Progress) -> String {
             &format!("pass {:<3}{}{}\n", pass.number, pass.lenses.iter().map(cell).collect::<String>(), outcome(pass));
     }
     let counts =
-        [None, Some(Status::Verified), Some(Status::Killed), Some(Status::PreExisting), Some(Status::Undecided)];
-    for status in counts {
+        [Status::Verified, Status::Fixed, Status::Dismissed, Status::Killed, Status::PreExisting, Status::Undecided];
+    for status in [None].into_iter().chain(counts.map(Some)) {
         let findings = progress.findings.iter().filter(|finding| finding.status == status).count();
         if findings > 0 {
             text += &format!("{findings} {}, ", status.map_or("on trial", Status::as_str));

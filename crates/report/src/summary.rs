@@ -15,12 +15,23 @@ pub(crate) const LISTED_MAX: usize = 12;
 pub fn report(report: &Report, width: usize) -> String {
     let shown = report.findings.iter().filter(|found| matches!(found.status, Status::Verified | Status::PreExisting));
     let mut text: String = shown.map(|found| finding(found, width) + "\n").collect();
-    text += &unproven(report, Status::Undecided, width);
-    text += &unproven(report, Status::Killed, width);
+    text.extend(
+        [Status::Undecided, Status::Dismissed, Status::Fixed, Status::Killed].map(|it| unproven(report, it, width)),
+    );
     text += &rails::details(&report.rails);
     text.extend(facts(report).iter().map(|(name, fact)| fact_line(name, fact, width)));
     let verdict = paint(verdict_style(report.verdict), format!("{}:", report.verdict));
-    text + "\n" + &labelled(&format!("{verdict} "), &report.reason, width)
+    text + "\n" + &labelled(&format!("{verdict} "), &reason(report), width)
+}
+
+/// With the override, which must be seen wherever the verdict is.
+pub(crate) fn reason(report: &Report) -> String {
+    match &report.overridden {
+        Some(sanction) => {
+            format!("overridden {}. Without that: {}", sanction.to_string().trim_end_matches('.'), report.reason)
+        }
+        None => report.reason.clone(),
+    }
 }
 
 pub(crate) fn fact_line(name: &str, fact: &str, width: usize) -> String {
@@ -73,6 +84,11 @@ pub(crate) fn facts(report: &Report) -> Vec<(&'static str, String)> {
     facts.extend(
         report.compared.as_ref().map(|sides| ("change", format!("{}: {}", compared(sides), size(&coverage.files)))),
     );
+    let after = |case| match report.lineage.round {
+        0 => format!("case {case}"),
+        round => format!("case {case}; this is round {round} of fixes"),
+    };
+    facts.extend(report.lineage.earlier.as_ref().map(|case| ("after", after(case))));
     facts.extend(report.model.as_ref().map(|model| ("model", model.clone())));
     let stood_in =
         report.fallbacks.iter().map(|it| format!("{} stood in for {}", it.model, count(it.jobs.len(), "job")));

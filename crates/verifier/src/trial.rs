@@ -63,7 +63,7 @@ pub(crate) fn hold(bench: &Bench, brief: &TrialBrief) -> Result<Trial, VerifierE
         Ok(()) => court.trial.accused.iter().try_for_each(|tally| health::check_not_denied(bench, &tally.sample))?,
         Err(Stop::Failed(error)) => return Err(error),
         Err(Stop::Rejected(rejection)) => {
-            if rejection.reason != KillReason::ReadsSource {
+            if rejection.reason != KillReason::ReadsSource && !court.trial.cured {
                 health::check(bench, brief, &court.trial)?;
             }
             court.trial.rejection = Some(rejection);
@@ -86,6 +86,14 @@ impl Court<'_> {
         }
         if self.experiment.symptom.trim().is_empty() {
             return reject(KillReason::NotReproduced, "the script names no symptom");
+        }
+        // First, since the stored fix no longer applies to code that was mended.
+        if self.brief.is_rerun && self.experiment.mutant.is_empty() {
+            let tally = seek_symptom(self.bench, &Variant::plain(Side::Head), self.experiment)?;
+            if tally.sample.passed() {
+                (self.trial.accused, self.trial.cured) = (Some(tally), true);
+                return reject(KillReason::NotReproduced, "its script passes now");
+            }
         }
         // A library may keep code in a directory named like one for tests. The accused file is judged by its name alone.
         let is_test = |path: &str| is_test_path(if path == self.brief.path { file_name(path) } else { path });
@@ -244,6 +252,7 @@ impl Court<'_> {
             return Ok(());
         }
         if self.bench.run_tests(&pair.control, command)?.passed() {
+            self.trial.cured = self.brief.is_rerun;
             return reject(KillReason::NotReproduced, "the tests catch the mutant");
         }
         reject(KillReason::NoValidReproduction, format!("the tests fail on plain head too: {}", tests.output))

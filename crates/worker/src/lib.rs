@@ -28,6 +28,7 @@ use crate::model::Source;
 pub use crate::model::{Model, ModelError, ModelName, ModelSettings, OUTPUT_TOKENS_MAX};
 pub use crate::prices::{Price, PriceError, PriceTable};
 use crate::recording::{Recorder, Recording};
+pub use crate::roles::charters;
 
 enum Replies {
     Live(Box<Caller>),

@@ -79,6 +79,7 @@ pub(crate) fn opening(chunks: usize) -> Opening {
         demand: Demand::default(),
         is_calibration: false,
         errands: Vec::new(),
+        history: Default::default(),
     };
     let caps = Caps { passes: 8, usd: Some(Usd::dollars(1000)), tokens: u64::MAX, time_ms: u64::MAX };
     Opening {

@@ -2,6 +2,7 @@
 
 mod evidence;
 mod reports;
+mod sanction;
 mod service;
 
 use std::num::NonZeroU32;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::evidence::*;
 pub(crate) use self::reports::*;
+pub(crate) use self::sanction::*;
 pub(crate) use self::service::*;
 
 const EXIT_CODES: &str = "Exit codes: 0 pass, 1 blocked, 2 fail, 3 escalated.";
@@ -77,6 +79,10 @@ pub(crate) enum Command {
     Submit(Box<SubmitArgs>),
     /// Stop a case in a service. It can be resumed
     Cancel(CancelArgs),
+    /// Rule that a finding is no defect. That holds for later pushes, and is on the record
+    Dismiss(DismissArgs),
+    /// Let one head through in an emergency. That is on the record, and never a pass
+    Override(OverrideArgs),
     /// List what waits for a person, with the commands that settle it
     Decisions(DecisionsArgs),
     /// Print the bill by repository, team or change
@@ -136,6 +142,9 @@ pub(crate) struct RunArgs {
     pub(crate) reports: ReportArgs,
     #[command(flatten)]
     pub(crate) signing: SigningArgs,
+    /// Take nothing but dismissals from the change's last case: no verdict, no finding, no count of rounds
+    #[arg(long, help_heading = "Input")]
+    pub(crate) fresh: bool,
     /// List the files and estimate the cost, and call no model
     #[arg(long, help_heading = "Output")]
     pub(crate) dry_run: bool,

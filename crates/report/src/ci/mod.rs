@@ -42,8 +42,10 @@ struct Remark<'a> {
 
 fn remarks(report: &Report) -> Vec<Remark<'_>> {
     let proven = report.findings.iter().filter(|it| matches!(it.status, Status::Verified | Status::PreExisting));
-    let is_told_by_findings =
-        report.is_final() && report.findings.iter().any(|it| it.gates) && !report.rails.is_breached();
+    let is_told_by_findings = report.is_final()
+        && report.findings.iter().any(|it| it.gates)
+        && !report.rails.is_breached()
+        && report.overridden.is_none();
     let verdict = (report.verdict != Verdict::Pass && !is_told_by_findings).then(|| Remark {
         finding: None,
         id: format!("{VERDICT}-{}", report.verdict),
@@ -58,7 +60,7 @@ fn remarks(report: &Report) -> Vec<Remark<'_>> {
             .or(report.coverage.files.first().map(|it| &it.path))
             .map_or("prosecute.toml", |it| it),
         lines: [1, 1],
-        message: one_line(&format!("{}: {}", report.verdict, report.reason)),
+        message: one_line(&format!("{}: {}", report.verdict, crate::summary::reason(report))),
     });
     verdict.into_iter().chain(proven.map(remark)).collect()
 }

@@ -68,7 +68,7 @@ pub fn sarif(report: &Report) -> String {
         remarks.iter().map(|remark| remark.rule).collect::<BTreeSet<_>>().into_iter().map(rule).collect();
     let run = json!({
         "tool": {"driver": {"name": TOOL, "version": env!("CARGO_PKG_VERSION"), "rules": rules}},
-        "invocations": [{"executionSuccessful": matches!(report.verdict, Verdict::Pass | Verdict::Fail), "exitCode": report.verdict.exit_code()}],
+        "invocations": [{"executionSuccessful": matches!(report.verdict, Verdict::Pass | Verdict::Fail), "exitCode": report.exit_code()}],
         "columnKind": "unicodeCodePoints",
         "results": remarks.iter().map(result).collect::<Value>(),
         "properties": {"case": report.case, "verdict": report.verdict, "reason": report.reason},

@@ -3,7 +3,8 @@
 use prosecute_protocol::text::count;
 use prosecute_protocol::time::rfc3339;
 use prosecute_protocol::{
-    BlobId, FindingReport, Freshness, Opening, Provenance, RailsStatus, Report, Run, Timestamp, Tripwire,
+    BlobId, FindingReport, Freshness, Opening, Provenance, RailsStatus, Report, Run, Sanction, Status, Timestamp,
+    Tripwire,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -55,6 +56,11 @@ fn ruling(finding: &FindingReport) -> Value {
     })
 }
 
+fn dismissal(finding: &FindingReport) -> Option<Value> {
+    let Sanction { by, why, at } = finding.dismissal.as_ref().filter(|_| finding.status == Status::Dismissed)?;
+    Some(json!({"finding": finding.id, "by": by, "why": why, "at": at}))
+}
+
 /// All that a reader might take for done, and that was not.
 fn skipped(opening: &Opening, report: &Report) -> Value {
     let (rails, coverage) = (&report.rails, &report.coverage);
@@ -64,7 +70,7 @@ fn skipped(opening: &Opening, report: &Report) -> Value {
         when("review", opening.model.is_none(), "this is a case of the rails alone"),
         when("execution", !opening.executable, "nothing was run"),
         when("spec", !opening.charge.has_spec, "none was given"),
-        when("rails", rails.status == RailsStatus::NotConfigured, "no tests are configured or detected"),
+        when("rails", rails.status == RailsStatus::NotConfigured, "no tests are configured, detected or due"),
         when("rails", rails.external, "their result was handed in"),
         when("audit", rails.audit.is_none(), "hollow tests and mutants were not looked for"),
         when("audit", untried > 0, &format!("there was no time for {}", count(untried, "check"))),
@@ -124,7 +130,8 @@ pub(super) fn write(opening: &Opening, report: &Report, at: Timestamp) -> Value 
             "waiver": rails.waiver,
         },
         "skipped": skipped(opening, report),
-        "dismissals": [],
+        "dismissals": report.findings.iter().filter_map(dismissal).collect::<Value>(),
+        "override": report.overridden,
         "spend": report.spend,
     });
     json!({"_type": STATEMENT_TYPE, "subject": subject(provenance), "predicateType": PREDICATE_TYPE, "predicate": predicate})

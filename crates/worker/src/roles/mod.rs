@@ -36,7 +36,7 @@ impl From<BlobError> for Refusal {
 }
 
 /// The hash of all that a review is told which is not the change. A score holds only as long as this is the same.
-pub(crate) fn charters() -> String {
+pub fn charters() -> String {
     let tools =
         tools::lookups().into_iter().chain([tools::run(), review::ending(), draft::ending(), defence::ending()]);
     let tools: Vec<_> = tools.map(|tool| format!("{} {} {}", tool.name, tool.description, tool.parameters)).collect();

@@ -1,0 +1,45 @@
+//! The arguments of a person's word on a case.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::SigningArgs;
+
+const WORDS_BYTES_MAX: usize = 1000;
+
+#[derive(Debug, Args)]
+pub(crate) struct DismissArgs {
+    /// Its id, or the start of that
+    pub(crate) finding: String,
+    #[command(flatten)]
+    pub(crate) word: SanctionArgs,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct OverrideArgs {
+    /// A case id, or the start of one [default: this repository's last case]
+    pub(crate) case: Option<String>,
+    #[command(flatten)]
+    pub(crate) word: SanctionArgs,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct SanctionArgs {
+    /// The reason, for the record
+    #[arg(long, value_name = "TEXT", value_parser = words)]
+    pub(crate) why: String,
+    /// Who decides [default: git's user]
+    #[arg(long, value_name = "NAME", value_parser = words)]
+    pub(crate) by: Option<String>,
+    /// The repository
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub(crate) repo: PathBuf,
+    #[command(flatten)]
+    pub(crate) signing: SigningArgs,
+}
+
+fn words(text: &str) -> Result<String, String> {
+    let words = Some(text.trim().to_owned()).filter(|words| (1..=WORDS_BYTES_MAX).contains(&words.len()));
+    words.ok_or(format!("write 1 to {WORDS_BYTES_MAX} bytes of text"))
+}

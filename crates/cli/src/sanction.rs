@@ -1,0 +1,60 @@
+//! `dismiss` and `override`: a person's word goes into the journal, and the case is judged again with no model.
+
+use prosecute_backend::embedded::StateDir;
+use prosecute_backend::now;
+use prosecute_protocol::time::rfc3339;
+use prosecute_protocol::{CaseId, Event, Sanction, Status, Verdict};
+use prosecute_repo::user_name;
+
+use crate::args::{DismissArgs, Format, OverrideArgs, SanctionArgs};
+use crate::cases::{self, Launch};
+use crate::court::Court;
+use crate::error::CliError;
+use crate::{manifest, output, reporting, show};
+
+pub(crate) fn dismiss(arguments: &DismissArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
+    let (finding, case, launch) = show::find_finding(state, &arguments.finding, "finding")?;
+    // A claim that was never drafted is no finding of the docket yet.
+    if finding.status != Status::Verified && (finding.status != Status::Undecided || finding.reproduction.is_none()) {
+        return Err(CliError::NothingToDismiss(finding.id, finding.status));
+    }
+    let word = Event::Dismissed { finding: finding.id, sanction: sanction(&arguments.word)? };
+    record(&word, (&case, &launch), &arguments.word, state, format)
+}
+
+pub(crate) fn let_through(arguments: &OverrideArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
+    let (case, launch) = cases::find(state, arguments.case.as_deref(), &arguments.word.repo)?;
+    let report = show::report_of(state, &case, &launch)?;
+    if report.verdict == Verdict::Pass || report.overridden.is_some() {
+        return Err(CliError::NothingToOverride(case));
+    }
+    record(&Event::Overridden(sanction(&arguments.word)?), (&case, &launch), &arguments.word, state, format)
+}
+
+fn sanction(given: &SanctionArgs) -> Result<Sanction, CliError> {
+    let by = given.by.clone().or_else(|| user_name(&given.repo)).ok_or(CliError::NoWaiverName)?;
+    Ok(Sanction { by, why: given.why.clone(), at: rfc3339(now()) })
+}
+
+fn record(
+    word: &Event,
+    (case, launch): (&CaseId, &Launch),
+    given: &SanctionArgs,
+    state: &StateDir,
+    format: Format,
+) -> Result<u8, CliError> {
+    if launch.server.is_some() {
+        return Err(CliError::InService(case.clone()));
+    }
+    let (signer, court) = (given.signing.signer()?, Court::new(state)?);
+    let coordinator = &court.coordinator;
+    let (opening, was_filed) = (court.wait(coordinator.load(case))?, state.report(case)?.is_some());
+    // Withdrawn first, so that a stop in between leaves the journal to speak.
+    state.set_report(case, None)?;
+    court.wait(coordinator.sanction(case, word))?;
+    let report = court.wait(coordinator.report(case))?;
+    let envelope = prosecute_report::manifest::manifest(&opening, &report, now(), signer.as_ref());
+    envelope.iter().try_for_each(|envelope| manifest::keep(state, case, envelope))?;
+    state.set_report(case, was_filed.then_some(&report))?;
+    output::print(&reporting::render(&report, format)).map(|()| 0)
+}

@@ -1,0 +1,60 @@
+//! What a case takes over from the last case of the same change, and what people have said of it.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{CaseId, Claim, Defence, FindingId, Lens, Reproduction};
+
+/// Rounds of fixes after which a change that still fails is escalated.
+pub const ROUNDS_USUAL: u32 = 6;
+
+/// A case's place among those of its change.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Lineage {
+    pub earlier: Option<CaseId>,
+    /// How many other diffs have failed since the change last passed.
+    pub round: u32,
+    /// The hash of the changed lines.
+    pub diff: String,
+    /// The hash of the spec and the contracts.
+    pub terms: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct History {
+    pub lineage: Lineage,
+    /// None for [`ROUNDS_USUAL`].
+    pub rounds_max: Option<u32>,
+    pub carried: Vec<Carried>,
+}
+
+/// A finding of the last case, which must stand its trial again.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Carried {
+    pub id: FindingId,
+    pub lenses: Vec<Lens>,
+    /// At the place where its quote is now.
+    pub claim: Claim,
+    /// None for a trace that no longer holds.
+    pub reproduction: Option<Reproduction>,
+    /// Empty where it must be defended again.
+    pub defences: Vec<Defence>,
+    pub dismissal: Option<Sanction>,
+}
+
+/// A person's word, for the record.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Sanction {
+    pub by: String,
+    pub why: String,
+    /// RFC 3339.
+    pub at: String,
+}
+
+impl std::fmt::Display for Sanction {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "by {}: {}", self.by, self.why)
+    }
+}

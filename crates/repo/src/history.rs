@@ -1,0 +1,73 @@
+//! Brings the findings of a change's last case to where their lines are now.
+
+use prosecute_protocol::text::digest;
+use prosecute_protocol::{
+    BlobError, Cap, Carried, Charge, Claim, FindingReport, Lineage, Provenance, Report, Reproduction, Status, Verdict,
+};
+
+use crate::Subject;
+
+/// They are part of the opening. The rest are left to the lenses, and the dismissed go last, so those are kept.
+const CARRIED_MAX: usize = 500;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Inheritance {
+    All,
+    /// A person's word holds even for a fresh start.
+    DismissalsOnly,
+}
+
+pub(crate) fn first_of_its_line(provenance: &Provenance) -> Lineage {
+    let terms = digest(provenance.spec.iter().chain(&provenance.contracts).map(|it| it.sha256.as_str()));
+    Lineage { earlier: None, round: 0, diff: provenance.diff.clone(), terms }
+}
+
+/// Makes the charge, whose subject this is, the next after `earlier`.
+pub fn inherit(charge: &mut Charge, subject: &Subject, earlier: &Report, what: Inheritance) -> Result<(), BlobError> {
+    let (lineage, is_whole) = (&mut charge.history.lineage, what == Inheritance::All);
+    let has_failed = earlier.verdict == Verdict::Fail || earlier.cap == Some(Cap::Rounds);
+    lineage.earlier = earlier.case.clone();
+    if is_whole && earlier.verdict != Verdict::Pass {
+        lineage.round =
+            earlier.lineage.round.saturating_add((has_failed && lineage.diff != earlier.lineage.diff).into());
+    }
+    let is_open = |finding: &&FindingReport| match finding.status {
+        Status::Dismissed => true,
+        Status::Verified => is_whole,
+        // The last case ended before it had tried this one again.
+        Status::Undecided => is_whole && finding.pass == 0,
+        Status::PreExisting | Status::Fixed | Status::Killed => false,
+    };
+    let open: Vec<_> = earlier.findings.iter().filter(is_open).collect();
+    let has_same_terms = lineage.terms == earlier.lineage.terms;
+    let carried = open[open.len().saturating_sub(CARRIED_MAX)..].iter().map(|it| carry(it, subject, has_same_terms));
+    charge.history.carried = carried.collect::<Result<_, _>>()?;
+    Ok(())
+}
+
+fn carry(finding: &FindingReport, subject: &Subject, has_same_terms: bool) -> Result<Carried, BlobError> {
+    let FindingReport { path, line, quote, severity, claim, trigger, .. } = finding.clone();
+    let (path, line, found) = match subject.locate(&path, line, &quote)? {
+        Some(located) => (located.path, located.line, Some(located.found)),
+        None => (path, line, None),
+    };
+    let is_settled = has_same_terms && finding.evidence.is_some();
+    Ok(Carried {
+        id: finding.id.clone(),
+        lenses: finding.lenses.clone(),
+        claim: Claim { path, line, quote, severity, claim, trigger, found },
+        reproduction: finding.reproduction.as_ref().map(|it| retraced(&it.draft, subject)).transpose()?.flatten(),
+        defences: if is_settled { finding.defences.clone() } else { Vec::new() },
+        dismissal: finding.dismissal.clone(),
+    })
+}
+
+/// None if a quote of its trace is gone.
+fn retraced(reproduction: &Reproduction, subject: &Subject) -> Result<Option<Reproduction>, BlobError> {
+    let mut reproduction = reproduction.clone();
+    for step in &mut reproduction.trace {
+        let Some(place) = subject.locate_step(&step.path, step.line, &step.quote)? else { return Ok(None) };
+        (step.path, step.line) = place;
+    }
+    Ok(Some(reproduction))
+}

@@ -1,0 +1,129 @@
+//! A later case of the same change, and a person's word on it.
+
+use prosecute_testkit::{Api, FakeVendor, Reply};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn push(project: &Project, vendor: &FakeVendor, arguments: &[&str]) -> Outcome {
+    Outcome::of(&mut project.model_command("run", Api::Anthropic, vendor, arguments))
+}
+
+/// With its finding, after a first case.
+fn failed(files: &[(&str, &str)]) -> (Project, Value) {
+    let project = Project::with_defect_and(files);
+    let finding = push(&project, &Model::default().serve(), &[]).exits(2).finding();
+    (project, finding)
+}
+
+fn move_lines(project: &Project) {
+    let text = std::fs::read_to_string(project.root().join("pager.py")).unwrap();
+    project.write("pager.py", format!("# One more line.\n{text}"));
+}
+
+fn rulings(vendor: &FakeVendor) -> usize {
+    asked(vendor, Role::Draft).len() + asked(vendor, Role::Defence).len()
+}
+
+#[test]
+fn a_finding_keeps_its_id_until_it_is_fixed_and_costs_no_token() {
+    let (project, first) = failed(&[]);
+    move_lines(&project);
+    // One reviewer has forgotten it, and the other raises it again.
+    for vendor in [Model::silent().serve(), Model::default().serve()] {
+        let outcome = push(&project, &vendor, &[]).exits(2);
+        let again = outcome.finding();
+        assert_eq!((&again["id"], &again["status"], &again["pass"]), (&first["id"], &json!("verified"), &json!(0)));
+        assert_eq!(again["line"], first["line"].as_u64().unwrap() + 1);
+        assert_eq!((rulings(&vendor), outcome.json()["passes"].as_array().unwrap().len()), (0, 2));
+    }
+    project.replace("pager.py", DEFECT, "return -(-items // size)");
+    let vendor = Model::silent().serve();
+    let fixed = push(&project, &vendor, &[]).exits(0).finding();
+    assert_eq!((&fixed["id"], &fixed["status"], rulings(&vendor)), (&first["id"], &json!("fixed"), 0));
+    project.call(&["show"]).exits(0).says("fixed, 1 claim");
+}
+
+#[test]
+fn a_script_that_the_push_broke_is_drafted_again_and_never_taken_for_a_fix() {
+    let (project, first) = failed(&[]);
+    project.git(&["mv", "pager.py", "paging.py"]);
+    let refusing = Model::silent().serve_unless(|request| (role(request) == Role::Draft).then_some(Reply::Refuse));
+    assert_eq!(push(&project, &refusing, &[]).exits(1).finding()["status"], "undecided");
+
+    let mut moved =
+        draft(&SCRIPT.replace("import pager", "import paging as pager").replace("from pager", "from paging"));
+    moved["fix"] = edit("paging.py", DEFECT, SOUND);
+    let vendor = Model { draft: moved, ..Model::silent() }.serve();
+    let again = push(&project, &vendor, &[]).exits(2).finding();
+    assert_eq!((&again["id"], &again["path"], rulings(&vendor)), (&first["id"], &json!("paging.py"), 2));
+}
+
+#[test]
+fn only_the_same_inputs_reuse_a_verdict() {
+    let (project, vendor) = (Project::with_defect(), Model::default().serve());
+    let case = |arguments: &[&str]| push(&project, &vendor, arguments).exits(2).json()["case"].take();
+    let (first, reviews) = (case(&[]), asked(&vendor, Role::Review).len());
+    assert_eq!((case(&[]), asked(&vendor, Role::Review).len()), (first.clone(), reviews));
+    let fresh = case(&["--fresh"]);
+    assert_ne!(fresh, first);
+    project.write("../spec.md", "Count every page.");
+    let defences = asked(&vendor, Role::Defence).len();
+    let with_spec = case(&["--spec", "../spec.md"]);
+    assert_ne!(with_spec, fresh);
+    assert_eq!(asked(&vendor, Role::Defence).len(), defences + 1);
+    assert_ne!(case(&["--spec", "../spec.md", "--effort", "low"]), with_spec);
+
+    let capped = Project::with_defect();
+    push(&capped, &vendor, &["--max-usd", "0.001"]).exits(3);
+    push(&capped, &vendor, &[]).exits(2);
+}
+
+#[test]
+fn a_dismissal_holds_for_later_pushes_of_its_own_change() {
+    let (project, first) = failed(&[]);
+    let (id, vendor) = (first["id"].as_str().unwrap(), Model::default().serve());
+    project.call(&["dismiss", id, "--why", " "]).exits(1).says("1 to 1000 bytes");
+    let dismiss = ["dismiss", &id[..6], "--why", "pages are always full", "--by", "a maintainer"];
+    project.call(&dismiss).exits(0).says("by a maintainer: pages are always full").says("pass:");
+    project.call(&dismiss).exits(1).says("is dismissed");
+    for arguments in [&[][..], &["--fresh"]] {
+        move_lines(&project);
+        let again = push(&project, &vendor, arguments).exits(0).finding();
+        assert_eq!((&again["id"], &again["status"], rulings(&vendor)), (&first["id"], &json!("dismissed"), 0));
+        assert_eq!(again["dismissal"]["by"], "a maintainer");
+    }
+    project.git(&["switch", "--create", "other"]);
+    push(&project, &vendor, &[]).exits(2);
+}
+
+#[test]
+fn an_override_lets_one_head_through_and_is_never_a_pass() {
+    let (project, _) = failed(&[]);
+    let vendor = Model::default().serve();
+    project.call(&["override", "--why", "the site is down", "--by", "a maintainer"]).exits(0);
+    let report = push(&project, &vendor, &["--manifest", "../manifest.json"]).exits(0).json();
+    assert_eq!((&report["verdict"], &report["override"]["why"]), (&json!("fail"), &json!("the site is down")));
+    for format in ["text", "markdown", "html", "sarif", "rdjson", "gitlab", "annotations"] {
+        project.call(&["show", "--format", format]).exits(0).says("overridden by a maintainer");
+    }
+    assert!(asked(&vendor, Role::Review).is_empty());
+    move_lines(&project);
+    assert_eq!(push(&project, &vendor, &[]).exits(2).json()["override"], Value::Null);
+}
+
+#[test]
+fn a_change_that_keeps_failing_is_escalated() {
+    let (project, first) = failed(&[("prosecute.toml", "[caps]\nrounds = 2\n")]);
+    let vendor = Model::silent().serve();
+    move_lines(&project);
+    push(&project, &vendor, &[]).exits(2);
+    // The same diff under another stack is no round of fixes.
+    push(&project, &vendor, &["--effort", "low"]).exits(2);
+    move_lines(&project);
+    assert_eq!(push(&project, &vendor, &[]).exits(3).says("after 2 rounds of fixes").json()["cap"], "rounds");
+    let id = first["id"].as_str().unwrap();
+    project.call(&["decisions"]).exits(0).says(&format!("prosecute dismiss {id} --why"));
+    project.call(&["dismiss", id, "--why", "it is meant", "--by", "a maintainer"]).exits(0).says("pass:");
+    project.call(&["decisions"]).exits(0).says("Nothing waits");
+}
