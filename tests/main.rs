@@ -15,6 +15,7 @@ mod next_push;
 mod page;
 mod providers;
 mod published;
+mod pull_request;
 mod rails;
 mod recovery;
 mod sandbox;

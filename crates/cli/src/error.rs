@@ -61,7 +61,7 @@ pub(crate) enum CliError {
     #[error("cannot write {}: {cause}; if it exists, edit it or remove it", path.display())]
     Init { path: PathBuf, cause: io::Error },
     #[error(
-        "a calibration is many cases, so it takes no --record, --manifest, --report or --report-only; leave that out"
+        "a calibration is many cases, so it takes no --record, --manifest, --post, --report or --report-only; leave that out"
     )]
     NotOneCase,
     #[error(
@@ -89,6 +89,10 @@ pub(crate) enum CliError {
     NotFetched(String),
     #[error(transparent)]
     Ci(#[from] prosecute_client::ci::CiError),
+    #[error("--post is for `run` and `submit` on the job's own change; leave out --base, --head and --diff")]
+    NotTheJobs,
+    #[error(transparent)]
+    Forge(#[from] prosecute_client::github::ForgeError),
     #[error(transparent)]
     Key(#[from] KeyError),
     #[error(transparent)]

@@ -19,6 +19,7 @@ mod models;
 mod output;
 mod process;
 mod progress;
+mod pull_request;
 mod reporting;
 mod run;
 mod sanction;
@@ -53,6 +54,7 @@ fn main() -> ExitCode {
         // The error is on stderr already, and the exit code is the same either way.
         let refusal = Report::refusal(error.to_string());
         let _ = reports.iter().try_for_each(|reports| reports.write_files(&refusal));
+        reports.iter().for_each(|reports| reports.post(&refusal));
         if is_review && ![Format::Text, Format::Csv].contains(&format) {
             let _ = output::print(&reporting::render(&refusal, format));
         }
@@ -82,6 +84,14 @@ fn execute(mut cli: Cli) -> Result<u8, CliError> {
     }
     // Workers and verifiers keep nothing, and may have no home.
     let state = cases::state_dir(cli.state_dir);
+    if cli.command.reports().is_some_and(|reports| reports.post) {
+        match (&cli.command, pull_request::Forge::of_job()?, &state) {
+            (_, None, _) => output::tell("note: this is no job for a pull request on GitHub, so nothing is posted"),
+            (Command::Run(run), Some(forge), Ok(state)) if run.input.ci.is_some() => forge.obey(state, &run.signing),
+            (Command::Submit(submit), ..) if submit.input.ci.is_some() => {}
+            _ => return Err(CliError::NotTheJobs),
+        }
+    }
     match cli.command {
         Command::Run(arguments) => run::run(*arguments, &state?, cli.format),
         Command::Resume(arguments) => run::resume(*arguments, &state?, cli.format),

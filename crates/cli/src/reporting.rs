@@ -1,4 +1,4 @@
-//! Where a report goes: to stdout in one format, and to files in others.
+//! Where a report goes: to stdout in one format, to files in others, and to a pull request.
 
 use std::path::PathBuf;
 
@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::args::{Format, ReportArgs};
 use crate::error::CliError;
 use crate::output;
+use crate::pull_request::Forge;
 
 pub(crate) fn render(report: &Report, format: Format) -> String {
     match format {
@@ -37,7 +38,17 @@ impl ReportArgs {
         self.report.iter().try_for_each(|(format, path)| output::write_file(path, &plain(*format)))
     }
 
+    /// A forge that cannot be set up was reported before the case began.
+    pub(crate) fn post(&self, report: &Report) {
+        if self.post
+            && let Ok(Some(forge)) = Forge::of_job()
+        {
+            forge.post(report);
+        }
+    }
+
     pub(crate) fn deliver(&self, report: &Report, format: Format) -> Result<(), CliError> {
+        self.post(report);
         self.write_files(report)?;
         output::print(&render(report, format))
     }

@@ -3,23 +3,28 @@
 use prosecute_backend::embedded::StateDir;
 use prosecute_backend::now;
 use prosecute_protocol::time::rfc3339;
-use prosecute_protocol::{CaseId, Event, Sanction, Status, Verdict};
+use prosecute_protocol::{CaseId, Event, FindingReport, Report, Sanction, Status, Verdict};
 use prosecute_repo::user_name;
 
-use crate::args::{DismissArgs, Format, OverrideArgs, SanctionArgs};
+use crate::args::{DismissArgs, Format, OverrideArgs, SanctionArgs, SigningArgs};
 use crate::cases::{self, Launch};
 use crate::court::Court;
 use crate::error::CliError;
 use crate::{manifest, output, reporting, show};
 
+/// A claim that was never drafted is not in the docket yet.
+pub(crate) fn can_be_dismissed(finding: &FindingReport) -> bool {
+    finding.status == Status::Verified || (finding.status == Status::Undecided && finding.reproduction.is_some())
+}
+
 pub(crate) fn dismiss(arguments: &DismissArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
     let (finding, case, launch) = show::find_finding(state, &arguments.finding, "finding")?;
-    // A claim that was never drafted is no finding of the docket yet.
-    if finding.status != Status::Verified && (finding.status != Status::Undecided || finding.reproduction.is_none()) {
+    if !can_be_dismissed(&finding) {
         return Err(CliError::NothingToDismiss(finding.id, finding.status));
     }
     let word = Event::Dismissed { finding: finding.id, sanction: sanction(&arguments.word)? };
-    record(&word, (&case, &launch), &arguments.word, state, format)
+    let report = record(&word, (&case, &launch), &arguments.word.signing, state)?;
+    output::print(&reporting::render(&report, format)).map(|()| 0)
 }
 
 pub(crate) fn let_through(arguments: &OverrideArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
@@ -28,7 +33,9 @@ pub(crate) fn let_through(arguments: &OverrideArgs, state: &StateDir, format: Fo
     if report.verdict == Verdict::Pass || report.overridden.is_some() {
         return Err(CliError::NothingToOverride(case));
     }
-    record(&Event::Overridden(sanction(&arguments.word)?), (&case, &launch), &arguments.word, state, format)
+    let word = Event::Overridden(sanction(&arguments.word)?);
+    let report = record(&word, (&case, &launch), &arguments.word.signing, state)?;
+    output::print(&reporting::render(&report, format)).map(|()| 0)
 }
 
 fn sanction(given: &SanctionArgs) -> Result<Sanction, CliError> {
@@ -36,17 +43,16 @@ fn sanction(given: &SanctionArgs) -> Result<Sanction, CliError> {
     Ok(Sanction { by, why: given.why.clone(), at: rfc3339(now()) })
 }
 
-fn record(
+pub(crate) fn record(
     word: &Event,
     (case, launch): (&CaseId, &Launch),
-    given: &SanctionArgs,
+    signing: &SigningArgs,
     state: &StateDir,
-    format: Format,
-) -> Result<u8, CliError> {
+) -> Result<Report, CliError> {
     if launch.server.is_some() {
         return Err(CliError::InService(case.clone()));
     }
-    let (signer, court) = (given.signing.signer()?, Court::new(state)?);
+    let (signer, court) = (signing.signer()?, Court::new(state)?);
     let coordinator = &court.coordinator;
     let (opening, was_filed) = (court.wait(coordinator.load(case))?, state.report(case)?.is_some());
     // Withdrawn first, so that a stop in between leaves the journal to speak.
@@ -56,5 +62,5 @@ fn record(
     let envelope = prosecute_report::manifest::manifest(&opening, &report, now(), signer.as_ref());
     envelope.iter().try_for_each(|envelope| manifest::keep(state, case, envelope))?;
     state.set_report(case, was_filed.then_some(&report))?;
-    output::print(&reporting::render(&report, format)).map(|()| 0)
+    Ok(report)
 }

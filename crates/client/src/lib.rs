@@ -1,9 +1,10 @@
-//! Finds out what a job of CI is about, submits cases to a service, and follows them to their verdicts.
+//! Finds out what a job of CI is about, talks to its forge, and follows cases in a service to their verdicts.
 //!
-//! Invariant: every request is safe to repeat, and is repeated until a coordinator answers or patience ends.
+//! Invariant: every request to a service is safe to repeat, and is repeated until a coordinator answers or patience ends.
 
 pub mod ci;
 mod follow;
+pub mod github;
 mod transport;
 
 use std::collections::BTreeSet;

@@ -4,6 +4,7 @@
 //! Terminal text carries colour, which the caller's stream drops where it is unwanted.
 
 mod ci;
+pub mod comment;
 mod decisions;
 mod escalation;
 mod finding;

@@ -29,16 +29,19 @@ pub(crate) fn escaped(text: &str) -> String {
     safe
 }
 
-/// In a fence that is longer than any within it.
 fn block(language: &str, text: &str) -> String {
-    let text = inert(&clip_middle(text, BLOCK_BYTES_MAX));
+    fenced(language, inert(&clip_middle(text, BLOCK_BYTES_MAX)).trim_end())
+}
+
+/// In a fence that is longer than any within it.
+pub(crate) fn fenced(language: &str, text: &str) -> String {
     let longest = text.split(|it| it != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}{language}\n{}\n{fence}\n\n", text.trim_end())
+    format!("{fence}{language}\n{text}{}{fence}\n\n", if text.is_empty() { "" } else { "\n" })
 }
 
 /// `title` is ours, and holds no text of others.
-fn folded(title: &str, body: &str) -> String {
+pub(crate) fn folded(title: &str, body: &str) -> String {
     format!("<details><summary>{title}</summary>\n\n{}\n\n</details>\n\n", body.trim_end())
 }
 
@@ -47,7 +50,7 @@ fn place(finding: &FindingReport) -> String {
     format!("{} line {}{removed}", escaped(&finding.path), finding.line)
 }
 
-fn proven(finding: &FindingReport) -> String {
+pub(crate) fn proven(finding: &FindingReport) -> String {
     let standing = match (finding.status, finding.gates) {
         (Status::Verified, true) => String::new(),
         (Status::Verified, false) => ", does not gate".to_owned(),

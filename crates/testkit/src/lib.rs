@@ -1,8 +1,9 @@
 //! A fake of the four model APIs, at HTTP. It rejects what the real ones reject, and bills, caches and throttles as
-//! they do. What the model says comes from a script. Beside it are a receiver of webhooks, and real NATS servers.
+//! they do. What the model says comes from a script. Beside it are a forge, a receiver of webhooks, and real NATS.
 //!
 //! Invariant: shares no types with the providers, so that one mistake cannot be made on both sides.
 
+mod forge;
 mod ledger;
 mod limit;
 mod nats;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
+pub use crate::forge::{FORGE_TOKEN, FakeForge, Pull};
 pub use crate::ledger::Bill;
 use crate::ledger::Ledger;
 use crate::limit::Limit;

@@ -32,6 +32,9 @@ pub(crate) struct ReportArgs {
     /// Keep the verdict, whatever it is, and exit 0
     #[arg(long)]
     pub(crate) report_only: bool,
+    /// In a job of GitHub Actions, post the report to the pull request, and obey the commands in its comments
+    #[arg(long)]
+    pub(crate) post: bool,
     /// Write the case's evidence manifest here
     #[arg(long, value_name = "FILE")]
     pub(crate) manifest: Option<PathBuf>,

@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::SigningArgs;
 
-const WORDS_BYTES_MAX: usize = 1000;
+pub(crate) const WORDS_BYTES_MAX: usize = 1000;
 
 #[derive(Debug, Args)]
 pub(crate) struct DismissArgs {

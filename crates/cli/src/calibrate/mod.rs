@@ -26,7 +26,11 @@ const CHANGE: &str = "(calibration)";
 
 pub(crate) fn calibrate(arguments: CalibrateArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
     let given = &arguments.run;
-    if given.model.record.is_some() || given.reports.files().next().is_some() || given.reports.report_only {
+    if given.model.record.is_some()
+        || given.reports.files().next().is_some()
+        || given.reports.report_only
+        || given.reports.post
+    {
         return Err(CliError::NotOneCase);
     }
     if given.running.sandbox == Some(SandboxChoice::None) {

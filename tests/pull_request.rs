@@ -1,0 +1,139 @@
+//! A whole pull request, through the action's script, on runners that keep only what the action caches.
+
+use std::fs;
+use std::path::Path;
+
+use prosecute_testkit::{Api, FORGE_TOKEN, FakeForge, FakeVendor};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+struct Play {
+    project: Project,
+    forge: FakeForge,
+}
+
+impl Play {
+    fn new() -> Self {
+        let mut project = Project::with_defect();
+        project.put_on_path(Path::new(env!("CARGO_BIN_EXE_prosecute")).parent().unwrap().into());
+        let play = Self { project, forge: FakeForge::start() };
+        play.push();
+        play
+    }
+
+    fn push(&self) {
+        self.project.commit("Work");
+        let [base, head] = ["main", "HEAD"].map(|name| self.project.git(&["rev-parse", name]).trim().to_owned());
+        let event =
+            json!({"pull_request": {"number": 12, "title": "Page", "base": {"sha": base}, "head": {"sha": head}}});
+        self.project.write("../event.json", event.to_string());
+        let mut pull = self.forge.pull();
+        (pull.head, pull.diff) = (head, self.project.git(&["diff", "main", "HEAD"]));
+    }
+
+    fn move_lines(&self) {
+        self.project.replace("pager.py", "def pages(", "# One more line.\ndef pages(");
+        self.push();
+    }
+
+    fn job(&self, vendor: &FakeVendor) -> Outcome {
+        let temporary = self.project.home().join("runner");
+        for uncached in ["blobs", "cache"] {
+            let _ = fs::remove_dir_all(temporary.join("prosecute").join(uncached));
+        }
+        let mut step = self.project.program(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/action"));
+        step.arg("review").env("RUNNER_TEMP", temporary).env("GITHUB_WORKSPACE", self.project.root()).envs([
+            ("GITHUB_ACTIONS", "true"),
+            ("GITHUB_EVENT_PATH", "../event.json"),
+            ("GITHUB_STEP_SUMMARY", "../summary.md"),
+            ("GITHUB_REPOSITORY", "acme/shop"),
+            ("GITHUB_API_URL", &self.forge.url()),
+            ("GITHUB_TOKEN", FORGE_TOKEN),
+            ("ANTHROPIC_API_KEY", prosecute_testkit::KEY),
+            ("MODEL", &format!("anthropic/{}", Api::Anthropic.model())),
+            ("ARGUMENTS", &format!("--format json --base-url {}", vendor.base_url())),
+        ]);
+        Outcome::of(&mut step)
+    }
+
+    fn comment(&self, login: &str, body: &str) {
+        self.forge.pull().add(login, json!({"body": body}));
+    }
+
+    /// The one summary's text, and the inline comments.
+    fn posted(&self) -> (String, Vec<Value>) {
+        let all =
+            self.forge.pull().comments.clone().into_iter().filter(|it| it["user"]["login"] == "github-actions[bot]");
+        let (inline, summaries): (Vec<_>, Vec<_>) = all.partition(|it| it["path"].is_string());
+        assert_eq!(summaries.len(), 1, "{summaries:?}");
+        (summaries[0]["body"].as_str().unwrap().to_owned(), inline)
+    }
+
+    #[track_caller]
+    fn shows(&self, verdict: &str, inline: &[&str]) {
+        let (summary, comments) = self.posted();
+        assert!(summary.contains(verdict), "{summary}");
+        assert_eq!(comments.len(), inline.len(), "{comments:?}");
+        for (comment, words) in comments.iter().zip(inline) {
+            assert!(comment["body"].as_str().unwrap().contains(words), "{comment}");
+        }
+    }
+}
+
+#[test]
+fn a_pull_request_goes_from_its_defect_to_a_pass_with_no_comment_twice() {
+    let (play, vendor) = (Play::new(), Model::default().serve());
+    (0..120).for_each(|_| play.comment("visitor", "<!-- prosecute 1 summary none -->"));
+    (play.forge.pull().loses_an_answer, play.forge.pull().is_limited) = (true, true);
+    let id = play.job(&vendor).exits(2).says("not posted in full").finding()["id"].take();
+    play.job(&vendor).exits(2).says("nothing is spent");
+    let suggestion = format!("```suggestion\n    {SOUND}\n```");
+    play.shows("prosecute: fail", &[&suggestion]);
+    assert_eq!(play.posted().1[0]["line"], 2);
+
+    play.move_lines();
+    assert_eq!(play.job(&vendor).exits(2).finding()["id"], id);
+    play.shows("prosecute: fail", &[&suggestion]);
+
+    let (dismiss, reviews) =
+        (format!("/prosecute dismiss {} pages are full", id.as_str().unwrap()), asked(&vendor, Role::Review).len());
+    play.comment("visitor", &dismiss);
+    play.job(&vendor).exits(2).says("visitor is no person with write access");
+    play.comment("maintainer", &dismiss);
+    assert_eq!(play.job(&vendor).exits(0).finding()["dismissal"]["by"], "maintainer");
+    assert_eq!(asked(&vendor, Role::Review).len(), reviews);
+    play.shows("prosecute: pass", &["**Dismissed** by maintainer"]);
+
+    play.project.replace("pager.py", DEFECT, "return -(-items // size)");
+    play.push();
+    assert_eq!(play.job(&Model::silent().serve()).exits(0).finding()["status"], "fixed");
+    play.shows("**fixed:**", &["**Dismissed**"]);
+}
+
+#[test]
+fn an_override_is_for_one_head_and_a_lost_cache_doubles_no_comment() {
+    let (play, vendor) = (Play::new(), Model::default().serve());
+    play.job(&vendor).exits(2);
+    play.comment("maintainer", "/prosecute override the site is down");
+    play.job(&vendor).exits(0);
+    play.shows("overridden by maintainer", &["The last page is lost"]);
+    play.move_lines();
+    play.job(&vendor).exits(2);
+    play.job(&vendor).exits(2);
+
+    fs::remove_dir_all(play.project.home().join("runner")).unwrap();
+    play.move_lines();
+    let id = play.job(&vendor).exits(2).finding()["id"].take();
+    play.shows("prosecute: fail", &[id.as_str().unwrap()]);
+
+    play.project.replace("pager.py", DEFECT, "return -(-items // size)");
+    play.push();
+    let head = std::mem::replace(&mut play.forge.pull().head, "newer".into());
+    let silent = Model::silent().serve();
+    play.job(&silent).exits(0).says("has a newer head");
+    play.shows("prosecute: fail", &["The last page is lost"]);
+    play.forge.pull().head = head;
+    play.job(&silent).exits(0);
+    play.shows("prosecute: pass", &["**Fixed:**"]);
+}
