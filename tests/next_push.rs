@@ -110,6 +110,8 @@ fn an_override_lets_one_head_through_and_is_never_a_pass() {
     assert!(asked(&vendor, Role::Review).is_empty());
     move_lines(&project);
     assert_eq!(push(&project, &vendor, &[]).exits(2).json()["override"], Value::Null);
+    project.replace("pager.py", "# One more line.\n", "");
+    push(&project, &vendor, &[]).exits(0);
 }
 
 #[test]
@@ -123,7 +125,65 @@ fn a_change_that_keeps_failing_is_escalated() {
     move_lines(&project);
     assert_eq!(push(&project, &vendor, &[]).exits(3).says("after 2 rounds of fixes").json()["cap"], "rounds");
     let id = first["id"].as_str().unwrap();
-    project.call(&["decisions"]).exits(0).says(&format!("prosecute dismiss {id} --why"));
+    project.call(&["decisions"]).exits(0).says(&format!("prosecute dismiss {id} --case"));
     project.call(&["dismiss", id, "--why", "it is meant", "--by", "a maintainer"]).exits(0).says("pass:");
     project.call(&["decisions"]).exits(0).says("Nothing waits");
+}
+
+#[test]
+fn a_word_is_for_the_branch_that_is_checked_out() {
+    let vendor = Model::default().serve();
+    for verb in ["dismiss", "override"] {
+        let (project, first) = failed(&[]);
+        let word = [verb, "--why", "it is meant", "--by", "a maintainer", first["id"].as_str().unwrap()];
+        let word = &word[..if verb == "dismiss" { 6 } else { 5 }];
+        project.git(&["switch", "--create", "other"]);
+        project.call(word).exits(1).says("has no case");
+        push(&project, &vendor, &[]).exits(2);
+        project.git(&["switch", "topic"]);
+        project.call(word).exits(0);
+        push(&project, &vendor, &[]).exits(0);
+        project.git(&["switch", "other"]);
+        push(&project, &vendor, &[]).exits(2);
+    }
+}
+
+#[test]
+fn a_change_cannot_bring_its_own_dismissal() {
+    let (project, vendor, state) = (Project::with_defect(), Model::default().serve(), ["--state-dir", ".state"]);
+    let id = push(&project, &vendor, &state).exits(2).finding()["id"].take();
+    project.call(&["dismiss", id.as_str().unwrap(), "--why", "no", "--by", "the author", state[0], state[1]]).exits(0);
+    push(&project, &vendor, &state).exits(0);
+    project.git(&["add", "--force", ".state/cases"]);
+    push(&project, &vendor, &state).exits(1).says("could bring its own verdict");
+}
+
+#[test]
+fn a_new_defect_gates_though_its_fix_mends_a_dismissed_one_too() {
+    let (project, first) = failed(&[]);
+    project.call(&["dismiss", first["id"].as_str().unwrap(), "--why", "no", "--by", "a maintainer"]).exits(0);
+    let floor = "return max(pages(items, size), 1)";
+    project.replace("pager.py", floor, "return 0");
+    let mut wide =
+        draft("python3 -c 'import pager; n = pager.last_page(0, 10); print(\"pages:\", n + 1); exit(n != 1)'");
+    wide["fix"] = json!([edit("pager.py", DEFECT, SOUND)[0], edit("pager.py", "return 0", floor)[0]]);
+    let claims = vec![claim("pager.py", "return 0", "No page is shown")];
+    let report = push(&project, &Model { claims, ..Model::drafting(wide) }.serve(), &[]).exits(2).json();
+    assert_eq!([&report["findings"][0]["status"], &report["findings"][1]["status"]], ["verified", "dismissed"]);
+}
+
+#[test]
+fn neither_a_narrower_base_nor_a_failed_ruling_loses_a_finding() {
+    let (project, first) = failed(&[]);
+    let silent = Model::silent().serve();
+    project.commit("Change");
+    move_lines(&project);
+    assert_eq!(push(&project, &silent, &["--base", "HEAD"]).exits(0).finding()["status"], "pre-existing");
+    assert_eq!(push(&project, &silent, &[]).exits(2).finding()["id"], first["id"]);
+
+    let project = Project::with_defect();
+    let refusing = Model::default().serve_unless(|request| (role(request) == Role::Draft).then_some(Reply::Refuse));
+    push(&project, &refusing, &[]).exits(1);
+    move_lines(&project);
+    assert_eq!(push(&project, &silent, &[]).exits(2).finding()["status"], "verified");
 }

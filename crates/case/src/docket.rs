@@ -186,7 +186,7 @@ impl Docket {
 
     /// Two findings are one when the fix of either cures the other's script.
     fn comparison_task(&self, finding: &Finding, opening: &Opening) -> Option<Task> {
-        let ours = executed(finding)?;
+        let ours = executed(finding).filter(|_| finding.dismissal.is_none())?;
         let our_paths = paths(finding, ours);
         let mut others: Vec<_> = self
             .findings()
@@ -200,8 +200,10 @@ impl Docket {
             (theirs.fix != ours.fix, claim.path != lead.path, claim.line.abs_diff(lead.line))
         });
         others.truncate(COMPARED_MAX);
+        let dismissed = others.iter().filter(|(it, _)| it.dismissal.is_some()).map(|(it, _)| it.id.clone()).collect();
         let others: Vec<_> = others.into_iter().map(|(other, theirs)| (other.id.clone(), theirs.clone())).collect();
-        (!others.is_empty()).then(|| Task::Check(Check::Compare { experiment: Box::new(ours.clone()), others }))
+        (!others.is_empty())
+            .then(|| Task::Check(Check::Compare { experiment: Box::new(ours.clone()), others, dismissed }))
     }
 
     fn is_place_busy(&self, claim: &Claim, jobs: &Jobs) -> bool {

@@ -7,7 +7,7 @@ use prosecute_backend::BackendError;
 use prosecute_calibration::CalibrationError;
 use prosecute_client::ClientError;
 use prosecute_coordinator::{CoordinatorError, ServiceError, TeamsError, WebhookError};
-use prosecute_protocol::{BadName, CaseId, FindingId};
+use prosecute_protocol::{BadName, CaseId, FindingId, Status};
 use prosecute_repo::RepoError;
 use prosecute_report::manifest::KeyError;
 use prosecute_verifier::VerifierError;
@@ -47,11 +47,21 @@ pub(crate) enum CliError {
     #[error("finding {0} is about tests, and its script runs only with its mutant; leave out --working-tree")]
     MutantOnWorkingTree(FindingId),
     #[error("finding {0} is {1}; only a verified one, or an undecided one with a draft, can be dismissed")]
-    NothingToDismiss(FindingId, prosecute_protocol::Status),
+    NothingToDismiss(FindingId, Status),
     #[error("case {0} has passed or was overridden, so there is nothing to let through")]
-    NothingToOverride(prosecute_protocol::CaseId),
+    NothingToOverride(CaseId),
     #[error("case {0} is in a service, which takes no dismissal or override; `prosecute run` opens one here")]
-    InService(prosecute_protocol::CaseId),
+    InService(CaseId),
+    #[error(
+        "the branch that is checked out has no case of `run` here; name one, as `prosecute decisions` or its report does"
+    )]
+    NoCaseOfBranch,
+    #[error(
+        "case {0} has no finding whose id starts with {1:?}; `prosecute show {0}` prints them, and --case names another"
+    )]
+    NotInCase(CaseId, String),
+    #[error("git tracks cases in {}, so a change could bring its own verdict; remove them from git, or pass another --state-dir", .0.display())]
+    TrackedState(PathBuf),
     #[error("cannot make the demo in {}: {cause}", directory.display())]
     Demo { directory: PathBuf, cause: String },
     #[error("this needs a sandbox, since it runs code; leave out --sandbox none")]

@@ -7,10 +7,10 @@ use prosecute_protocol::{CaseId, Event, FindingReport, Report, Sanction, Status,
 use prosecute_repo::user_name;
 
 use crate::args::{DismissArgs, Format, OverrideArgs, SanctionArgs, SigningArgs};
-use crate::cases::{self, Launch};
+use crate::cases::Launch;
 use crate::court::Court;
 use crate::error::CliError;
-use crate::{manifest, output, reporting, show};
+use crate::{history, manifest, output, reporting, show};
 
 /// A claim that was never drafted is not in the docket yet.
 pub(crate) fn can_be_dismissed(finding: &FindingReport) -> bool {
@@ -18,7 +18,14 @@ pub(crate) fn can_be_dismissed(finding: &FindingReport) -> bool {
 }
 
 pub(crate) fn dismiss(arguments: &DismissArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
-    let (finding, case, launch) = show::find_finding(state, &arguments.finding, "finding")?;
+    let (case, launch) = history::case_meant(state, arguments.case.as_deref(), &arguments.word.repo)?;
+    let findings = show::report_of(state, &case, &launch)?.findings;
+    let mut matching = findings.into_iter().filter(|finding| finding.id.as_str().starts_with(&arguments.finding));
+    let finding = match (matching.next(), matching.next()) {
+        (Some(finding), None) => finding,
+        (None, _) => return Err(CliError::NotInCase(case, arguments.finding.clone())),
+        _ => return Err(CliError::AmbiguousId(arguments.finding.clone())),
+    };
     if !can_be_dismissed(&finding) {
         return Err(CliError::NothingToDismiss(finding.id, finding.status));
     }
@@ -28,7 +35,7 @@ pub(crate) fn dismiss(arguments: &DismissArgs, state: &StateDir, format: Format)
 }
 
 pub(crate) fn let_through(arguments: &OverrideArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
-    let (case, launch) = cases::find(state, arguments.case.as_deref(), &arguments.word.repo)?;
+    let (case, launch) = history::case_meant(state, arguments.case.as_deref(), &arguments.word.repo)?;
     let report = show::report_of(state, &case, &launch)?;
     if report.verdict == Verdict::Pass || report.overridden.is_some() {
         return Err(CliError::NothingToOverride(case));

@@ -35,11 +35,7 @@ pub(crate) fn report_of(state: &StateDir, case: &CaseId, launch: &Launch) -> Res
 }
 
 /// In the newest case that has it.
-pub(crate) fn find_finding(
-    state: &StateDir,
-    id: &str,
-    kind: &'static str,
-) -> Result<(FindingReport, CaseId, Launch), CliError> {
+fn find_finding(state: &StateDir, id: &str, kind: &'static str) -> Result<(FindingReport, Launch), CliError> {
     for (case, launch) in cases::all(state)? {
         // A case that is running or damaged must not hide the others.
         let stored = if launch.server.is_some() {
@@ -50,7 +46,7 @@ pub(crate) fn find_finding(
         let Some(report) = stored else { continue };
         let mut matching = report.findings.into_iter().filter(|finding| finding.id.as_str().starts_with(id));
         match (matching.next(), matching.next()) {
-            (Some(finding), None) => return Ok((finding, case, launch)),
+            (Some(finding), None) => return Ok((finding, launch)),
             (Some(_), Some(_)) => return Err(CliError::AmbiguousId(id.to_owned())),
             (None, _) => {}
         }
@@ -81,7 +77,7 @@ pub(crate) fn show(arguments: &ShowArgs, state: &StateDir, format: Format) -> Re
 }
 
 fn show_finding(id: &str, arguments: &ShowArgs, state: &StateDir, format: Format) -> Result<(), CliError> {
-    let (finding, ..) = find_finding(state, id, "case or finding")?;
+    let (finding, _) = find_finding(state, id, "case or finding")?;
     export(std::slice::from_ref(&finding), arguments).unwrap_or_else(|| match format {
         Format::Json => output::print(&prosecute_report::json(&finding)),
         Format::Text => output::print(&prosecute_report::finding(&finding, output::width())),
@@ -96,7 +92,7 @@ fn export(findings: &[FindingReport], arguments: &ShowArgs) -> Option<Result<(),
 }
 
 pub(crate) fn replay(arguments: &ReplayArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
-    let (finding, _, launch) = find_finding(state, &arguments.finding, "finding")?;
+    let (finding, launch) = find_finding(state, &arguments.finding, "finding")?;
     let experiment =
         finding.reproduction.map(|it| it.draft.experiment).filter(|experiment| !experiment.script.is_empty());
     let experiment = experiment.ok_or(CliError::NoScript(finding.id.clone()))?;

@@ -37,7 +37,7 @@ pub struct Carried {
     pub lenses: Vec<Lens>,
     /// At the place where its quote is now.
     pub claim: Claim,
-    /// None for a trace that no longer holds.
+    /// None where it must be drafted again.
     pub reproduction: Option<Reproduction>,
     /// Empty where it must be defended again.
     pub defences: Vec<Defence>,

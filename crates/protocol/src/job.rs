@@ -96,6 +96,9 @@ pub enum Check {
     Compare {
         experiment: Box<Experiment>,
         others: Vec<(FindingId, Experiment)>,
+        /// Of those, the ones whose own fix must cure this script, since a wider fix may mend a new defect too.
+        #[serde(default)]
+        dismissed: Vec<FindingId>,
     },
     Rails(Suite),
     Plant(Box<PlantCheck>),

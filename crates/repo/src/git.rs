@@ -59,6 +59,11 @@ pub fn ignored_paths(root: &Path) -> Result<Vec<String>, RepoError> {
     Ok(listing.split('\0').filter(|path| !path.is_empty()).map(str::to_owned).collect())
 }
 
+/// Whether any repository tracks a file under these names in the directory.
+pub fn tracks_any(directory: &Path, names: &[&str]) -> bool {
+    directory.is_dir() && text(git_in(directory).args(["ls-files", "--"]).args(names)).is_ok_and(|it| !it.is_empty())
+}
+
 /// The name that git gives the person at work here.
 pub fn user_name(directory: &Path) -> Option<String> {
     ["user.email", "user.name"].iter().find_map(|key| text(git_in(directory).args(["config", key])).ok())

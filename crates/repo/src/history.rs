@@ -33,10 +33,10 @@ pub fn inherit(charge: &mut Charge, subject: &Subject, earlier: &Report, what: I
     }
     let is_open = |finding: &&FindingReport| match finding.status {
         Status::Dismissed => true,
-        Status::Verified => is_whole,
-        // The last case ended before it had tried this one again.
-        Status::Undecided => is_whole && finding.pass == 0,
-        Status::PreExisting | Status::Fixed | Status::Killed => false,
+        // Against another base, one that was pre-existing is the change's own.
+        Status::Verified | Status::PreExisting => is_whole,
+        Status::Undecided => is_whole && (finding.gates || finding.pass == 0),
+        Status::Fixed | Status::Killed => false,
     };
     let open: Vec<_> = earlier.findings.iter().filter(is_open).collect();
     let has_same_terms = lineage.terms == earlier.lineage.terms;
@@ -51,12 +51,14 @@ fn carry(finding: &FindingReport, subject: &Subject, has_same_terms: bool) -> Re
         Some(located) => (located.path, located.line, Some(located.found)),
         None => (path, line, None),
     };
+    // That a script which never showed the defect passes would say nothing.
+    let proven = finding.reproduction.as_ref().filter(|_| finding.evidence.is_some() || finding.pass == 0);
     let is_settled = has_same_terms && finding.evidence.is_some();
     Ok(Carried {
         id: finding.id.clone(),
         lenses: finding.lenses.clone(),
         claim: Claim { path, line, quote, severity, claim, trigger, found },
-        reproduction: finding.reproduction.as_ref().map(|it| retraced(&it.draft, subject)).transpose()?.flatten(),
+        reproduction: proven.map(|it| retraced(&it.draft, subject)).transpose()?.flatten(),
         defences: if is_settled { finding.defences.clone() } else { Vec::new() },
         dismissal: finding.dismissal.clone(),
     })

@@ -39,7 +39,7 @@ pub use document::Document;
 pub use dossier::fenced;
 pub use error::RepoError;
 pub use git::{
-    branch_name, has_commit, ignored_paths, repository_identity, repository_name, user_name, work_tree_root,
+    branch_name, has_commit, ignored_paths, repository_identity, repository_name, tracks_any, user_name, work_tree_root,
 };
 pub use history::{Inheritance, inherit};
 pub use init::starter_policy;

@@ -138,7 +138,7 @@ fn after_too_many_rounds(report: &Report, case: &CaseId) -> Vec<Choice> {
     };
     let dismiss = |finding: &FindingReport| {
         let description = format!("If {}:{} is no defect, say so", clip(&finding.path, NAME_BYTES_MAX), finding.line);
-        choice("dismiss", &description, Some(format!("prosecute dismiss {} --why WHY", finding.id)))
+        choice("dismiss", &description, Some(format!("prosecute dismiss {} --case {case} --why WHY", finding.id)))
     };
     let rethink = choice("rethink", "Take the change over, or split it", None);
     let let_through = choice(

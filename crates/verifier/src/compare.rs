@@ -13,10 +13,11 @@ pub(crate) fn find_twin(
     bench: &Bench,
     ours: &Experiment,
     others: Vec<(FindingId, Experiment)>,
+    dismissed: &[FindingId],
 ) -> Result<Option<FindingId>, VerifierError> {
     for (id, theirs) in others {
         let is_equal = theirs.fix == ours.fix && (!ours.fix.is_empty() || theirs.script == ours.script);
-        if is_equal || cures(bench, &theirs, ours)? || cures(bench, ours, &theirs)? {
+        if is_equal || cures(bench, &theirs, ours)? || (!dismissed.contains(&id) && cures(bench, ours, &theirs)?) {
             return Ok(Some(id));
         }
     }

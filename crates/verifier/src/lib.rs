@@ -205,7 +205,9 @@ impl Verifier {
         let bench = self.bench(subject)?;
         Ok(match check {
             Check::Trial(brief) => Output::Trial(Box::new(trial::hold(&bench, &brief)?)),
-            Check::Compare { experiment, others } => Output::Compare(compare::find_twin(&bench, &experiment, others)?),
+            Check::Compare { experiment, others, dismissed } => {
+                Output::Compare(compare::find_twin(&bench, &experiment, others, &dismissed)?)
+            }
             Check::Rails(suite) => Output::Rails(rails::run(&bench, &suite)?),
             Check::Plant(check) => Output::Errand(plants::check(&bench, &check)?),
             Check::Audit { suites, time_ms } => {

@@ -122,7 +122,7 @@ impl World {
     pub(crate) fn check(&self, job: &Job<Check>) -> Event {
         self.end(job, || match &job.task {
             Check::Trial(brief) => self.try_script(brief).map(|trial| Output::Trial(Box::new(trial))),
-            Check::Compare { experiment, others } => Ok(Output::Compare(
+            Check::Compare { experiment, others, .. } => Ok(Output::Compare(
                 others.iter().find(|(_, other)| other.script == experiment.script).map(|it| it.0.clone()),
             )),
             Check::Plant(_) => Ok(Output::Errand(Yield::Blamed(Vec::new()))),

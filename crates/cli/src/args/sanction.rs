@@ -11,14 +11,18 @@ pub(crate) const WORDS_BYTES_MAX: usize = 1000;
 #[derive(Debug, Args)]
 pub(crate) struct DismissArgs {
     /// Its id, or the start of that
+    #[arg(value_parser = words)]
     pub(crate) finding: String,
+    /// The case that has it [default: the last of the branch that is checked out]
+    #[arg(long, value_name = "CASE")]
+    pub(crate) case: Option<String>,
     #[command(flatten)]
     pub(crate) word: SanctionArgs,
 }
 
 #[derive(Debug, Args)]
 pub(crate) struct OverrideArgs {
-    /// A case id, or the start of one [default: this repository's last case]
+    /// A case id, or the start of one [default: the last of the branch that is checked out]
     pub(crate) case: Option<String>,
     #[command(flatten)]
     pub(crate) word: SanctionArgs,
