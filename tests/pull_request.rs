@@ -2,11 +2,31 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use prosecute_testkit::{Api, FORGE_TOKEN, FakeForge, FakeVendor};
 use serde_json::{Value, json};
 
 use crate::support::*;
+
+pub(crate) fn push(project: &Project, forge: &FakeForge) {
+    project.commit("Work");
+    let [base, head] = ["main", "HEAD"].map(|name| project.git(&["rev-parse", name]).trim().to_owned());
+    let event = json!({"pull_request": {"number": 12, "title": "Page", "base": {"sha": base}, "head": {"sha": head}}});
+    project.write("../event.json", event.to_string());
+    let mut pull = forge.pull();
+    (pull.head, pull.diff) = (head, project.git(&["diff", "main", "HEAD"]));
+}
+
+pub(crate) fn in_job<'a>(command: &'a mut Command, project: &Project, forge: &FakeForge) -> &'a mut Command {
+    command.env("GITHUB_WORKSPACE", project.root()).envs([
+        ("GITHUB_ACTIONS", "true"),
+        ("GITHUB_EVENT_PATH", "../event.json"),
+        ("GITHUB_REPOSITORY", "acme/shop"),
+        ("GITHUB_API_URL", &forge.url()),
+        ("GITHUB_TOKEN", FORGE_TOKEN),
+    ])
+}
 
 struct Play {
     project: Project,
@@ -23,13 +43,7 @@ impl Play {
     }
 
     fn push(&self) {
-        self.project.commit("Work");
-        let [base, head] = ["main", "HEAD"].map(|name| self.project.git(&["rev-parse", name]).trim().to_owned());
-        let event =
-            json!({"pull_request": {"number": 12, "title": "Page", "base": {"sha": base}, "head": {"sha": head}}});
-        self.project.write("../event.json", event.to_string());
-        let mut pull = self.forge.pull();
-        (pull.head, pull.diff) = (head, self.project.git(&["diff", "main", "HEAD"]));
+        push(&self.project, &self.forge);
     }
 
     fn move_lines(&self) {
@@ -43,13 +57,8 @@ impl Play {
             let _ = fs::remove_dir_all(temporary.join("prosecute").join(uncached));
         }
         let mut step = self.project.program(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/action"));
-        step.arg("review").env("RUNNER_TEMP", temporary).env("GITHUB_WORKSPACE", self.project.root()).envs([
-            ("GITHUB_ACTIONS", "true"),
-            ("GITHUB_EVENT_PATH", "../event.json"),
+        in_job(&mut step, &self.project, &self.forge).arg("review").env("RUNNER_TEMP", temporary).envs([
             ("GITHUB_STEP_SUMMARY", "../summary.md"),
-            ("GITHUB_REPOSITORY", "acme/shop"),
-            ("GITHUB_API_URL", &self.forge.url()),
-            ("GITHUB_TOKEN", FORGE_TOKEN),
             ("ANTHROPIC_API_KEY", prosecute_testkit::KEY),
             ("MODEL", &format!("anthropic/{}", Api::Anthropic.model())),
             ("ARGUMENTS", &format!("--format json --base-url {}", vendor.base_url())),

@@ -37,7 +37,10 @@ fn the_document_describes_every_route_and_the_report() {
     }
     let report = Project::with_defect().submit(&fleet, &[]).exits(2).json();
     for (path, methods) in document["paths"].as_object().unwrap() {
-        let path = path.replace("{case}", report["case"].as_str().unwrap()).replace("{blob}", "none");
+        let path = path
+            .replace("{case}", report["case"].as_str().unwrap())
+            .replace("{blob}", "none")
+            .replace("{finding}", "none");
         for method in methods.as_object().unwrap().keys() {
             let answer = fleet.http(&path, &["--request", &method.to_uppercase()]);
             assert!(answer.status < 500 && !answer.body.contains("no-route"), "{method} {path}: {}", answer.body);

@@ -155,7 +155,8 @@ impl Clients<'_> {
             }
             let next = self.running.len() + self.reports.len();
             if self.running.len() < CASES_AT_ONCE && next < self.cases.min(allowed) {
-                let mut submit = self.project.command(&["submit", "--format", "json", "--server", &self.server]);
+                let mut submit =
+                    self.project.command(&["submit", "--fresh", "--format", "json", "--server", &self.server]);
                 submit.args(["--head", &format!("case-{next}")]).args(Kind::of(next).caps());
                 self.running.push((next, submit.spawn().unwrap()));
             }

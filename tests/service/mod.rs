@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod chaos;
 mod money;
+mod next_push;
 mod pages;
 mod quota;
 mod routing;

@@ -17,6 +17,7 @@ fn comparable(mut report: Value) -> Value {
     for field in ["case", "elapsed_ms"] {
         report[field].take();
     }
+    report["lineage"]["earlier"] = report["lineage"]["earlier"].is_string().into();
     report
 }
 

@@ -145,6 +145,8 @@ impl Project {
     pub(crate) fn on_service(&self, fleet: &Fleet, arguments: &[&str]) -> Command {
         let mut command = self.command(arguments);
         command.args(["--server", &fleet.url()]);
+        // As if no case had come before it.
+        command.args((arguments[0] == "submit").then_some("--fresh"));
         if !arguments.contains(&"--format") {
             command.args(["--format", "json"]);
         }

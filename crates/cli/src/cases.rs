@@ -45,9 +45,6 @@ pub(crate) struct Launch {
     /// The hash of all that its verdict depends on. None where that cannot be told.
     #[serde(default)]
     pub(crate) inputs: Option<String>,
-    /// Git's name for the tree of head.
-    #[serde(default)]
-    pub(crate) head: Option<String>,
 }
 
 /// What a case is billed under.
@@ -90,7 +87,6 @@ impl Launch {
             server: None,
             is_calibration: false,
             inputs: None,
-            head: None,
         }
     }
 

@@ -50,11 +50,7 @@ pub(crate) enum CliError {
     NothingToDismiss(FindingId, Status),
     #[error("case {0} has passed or was overridden, so there is nothing to let through")]
     NothingToOverride(CaseId),
-    #[error("case {0} is in a service, which takes no dismissal or override; `prosecute run` opens one here")]
-    InService(CaseId),
-    #[error(
-        "the branch that is checked out has no case of `run` here; name one, as `prosecute decisions` or its report does"
-    )]
+    #[error("the branch that is checked out has no case here; name one, as `prosecute decisions` or its report does")]
     NoCaseOfBranch,
     #[error(
         "case {0} has no finding whose id starts with {1:?}; `prosecute show {0}` prints them, and --case names another"

@@ -1,15 +1,21 @@
-//! The next push: what a run takes from this machine's last case of the same change.
+//! The next push: what a run takes from the last case of the same change, here or in a service.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use prosecute_backend::embedded::{FileBlobs, StateDir};
-use prosecute_protocol::{BlobId, CaseId, Charge, Compared, Demand, Report, versioned};
+use prosecute_client::Remote;
+use prosecute_protocol::{BlobId, CaseId, Charge, Compared, Demand, Report, Submission, versioned};
 use prosecute_repo::{Inheritance, RepoError, Subjects, branch_name, inherit, tracks_any, work_tree_root};
 
+use crate::args::InputArgs;
 use crate::cases::{self, Launch};
 use crate::error::CliError;
 use crate::{output, show};
+
+const SETTLED: &str = "An earlier case has judged this already, so nothing is spent; --fresh reviews it again.";
+/// How far back an override is looked for.
+const CASES_SEARCHED_MAX: usize = 20;
 
 /// None where a verdict may differ with the same inputs, or where more than a verdict is wanted.
 pub(crate) fn inputs(charge: &Charge, launch: &Launch, is_signed: bool) -> Option<String> {
@@ -24,14 +30,52 @@ pub(crate) fn inputs(charge: &Charge, launch: &Launch, is_signed: bool) -> Optio
     (is_live && charge.demand == Demand::default()).then(|| BlobId::of(&all).to_string())
 }
 
+pub(crate) fn has_history(charge: &Charge, input: &InputArgs) -> bool {
+    charge.provenance.head.is_some()
+        && !charge.chunks.is_empty()
+        && !input.ci.as_ref().is_some_and(|job| job.shares_name)
+}
+
+fn take_over(state: &StateDir, charge: &mut Charge, last: &Report, input: &InputArgs) -> Result<(), RepoError> {
+    let subject = Subjects::new(Arc::new(FileBlobs::new(state))).load(&charge.subject)?;
+    Ok(inherit(charge, &subject, last, if input.fresh { Inheritance::DismissalsOnly } else { Inheritance::All })?)
+}
+
+/// As [`consult`]. Only an override settles it, since a client cannot tell what stack the workers will have.
+pub(crate) async fn consult_service(
+    remote: &Remote,
+    state: &StateDir,
+    submission: &mut Submission,
+    input: &InputArgs,
+) -> Result<Option<Report>, CliError> {
+    if !has_history(&submission.charge, input) {
+        return Ok(None);
+    }
+    for earlier in remote.closed_cases(&submission.repository, &submission.change).await? {
+        let last = match remote.report(&earlier.case).await {
+            Err(error) if error.has_code("freed") || error.has_code("still-open") => continue,
+            report => report?,
+        };
+        if last.lets_through(&submission.charge.history.lineage) && !input.fresh {
+            output::tell(SETTLED);
+            return Ok(Some(last));
+        }
+        if last.coverage.chunks > 0 {
+            take_over(state, &mut submission.charge, &last, input)?;
+            break;
+        }
+    }
+    Ok(None)
+}
+
 /// The last report, if it settles this run too. Otherwise the charge is given what that case left open.
 pub(crate) fn consult(
     state: &StateDir,
     launch: &Launch,
     charge: &mut Charge,
-    is_fresh: bool,
+    input: &InputArgs,
 ) -> Result<Option<Report>, CliError> {
-    if launch.root.is_none() || charge.chunks.is_empty() {
+    if !has_history(charge, input) {
         return Ok(None);
     }
     let is_same_change = |it: &Launch| {
@@ -54,18 +98,16 @@ pub(crate) fn consult(
         Some((report, launch.inputs.clone()))
     };
     let Some((last, inputs)) = earlier.iter().find_map(read) else { return Ok(None) };
-    if !is_fresh {
-        let of_this_head = earlier.iter().filter(|(_, it)| it.head.is_some() && it.head == launch.head);
-        let let_through = of_this_head.filter_map(read).map(|(report, _)| report).find(|it| it.overridden.is_some());
+    if !input.fresh {
+        let recent = earlier.iter().take(CASES_SEARCHED_MAX).filter_map(|(case, _)| state.report(case).ok()?);
+        let let_through = [last.clone()].into_iter().chain(recent).find(|it| it.lets_through(&charge.history.lineage));
         let is_same = last.is_final() && inputs.is_some() && inputs == launch.inputs;
         if let Some(report) = let_through.or_else(|| is_same.then(|| last.clone())) {
-            output::tell("An earlier case has judged this already, so nothing is spent; --fresh reviews it again.");
+            output::tell(SETTLED);
             return Ok(Some(report));
         }
     }
-    let subject = Subjects::new(Arc::new(FileBlobs::new(state))).load(&charge.subject).map_err(RepoError::from)?;
-    let what = if is_fresh { Inheritance::DismissalsOnly } else { Inheritance::All };
-    inherit(charge, &subject, &last, what).map_err(RepoError::from)?;
+    take_over(state, charge, &last, input)?;
     Ok(None)
 }
 
@@ -77,7 +119,7 @@ pub(crate) fn case_meant(state: &StateDir, id: Option<&str>, directory: &Path) -
     }
     let (root, branch) = (work_tree_root(directory).map(|root| root.display().to_string()), branch_name(directory));
     let is_meant = |it: &Launch| {
-        let is_review = it.model.is_some() && !it.is_calibration;
+        let is_review = (it.model.is_some() || it.server.is_some()) && !it.is_calibration;
         is_review && it.root == root && it.names.as_ref().is_some_and(|names| Some(&names.change) == branch.as_ref())
     };
     cases::all(state)?.into_iter().find(|(_, it)| is_meant(it)).ok_or(CliError::NoCaseOfBranch)

@@ -106,8 +106,12 @@ fn execute(mut cli: Cli) -> Result<u8, CliError> {
         Command::Demo(arguments) => demo::demo(arguments, &state?, cli.format),
         Command::Submit(arguments) => submit::submit(*arguments, &state?, cli.format),
         Command::Cancel(arguments) => submit::cancel(&arguments, cli.format),
-        Command::Dismiss(arguments) => sanction::dismiss(&arguments, &state?, cli.format),
-        Command::Override(arguments) => sanction::let_through(&arguments, &state?, cli.format),
+        Command::Dismiss(arguments) => {
+            sanction::give((arguments.case.as_deref(), Some(&arguments.finding)), &arguments.word, &state?, cli.format)
+        }
+        Command::Override(arguments) => {
+            sanction::give((arguments.case.as_deref(), None), &arguments.word, &state?, cli.format)
+        }
         Command::Decisions(arguments) => decisions::decisions(&arguments, &state?, cli.format),
         Command::Spend(arguments) => spend::spend(arguments, &state?, cli.format),
         Command::Coordinator(arguments) => serve::coordinator(*arguments, &state?),

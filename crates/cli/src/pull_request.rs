@@ -10,11 +10,11 @@ use prosecute_backend::embedded::StateDir;
 use prosecute_client::ci::{CiChange, detect};
 use prosecute_client::github::{Anchor, Comment, ForgeError, PullRequest, Thread};
 use prosecute_protocol::text::clip;
-use prosecute_protocol::{Event, FindingReport, Report, Sanction, Side, Status, Verdict};
+use prosecute_protocol::{Event, FindingReport, Report, SANCTION_BYTES_MAX, Sanction, Side, Status, Verdict};
 use prosecute_report::comment::{self, Mark};
 use prosecute_report::inert;
 
-use crate::args::{SigningArgs, WORDS_BYTES_MAX};
+use crate::args::SigningArgs;
 use crate::error::CliError;
 use crate::process::Runner;
 use crate::{cases, output, sanction, show};
@@ -65,14 +65,14 @@ fn command(comment: &Comment, summary: &Comment, report: &Report) -> Option<Even
     let mut words = comment.body.lines().next()?.split_whitespace();
     let verb = words.next().filter(|word| *word == "/prosecute").and(words.next())?;
     let id = if verb == "dismiss" { words.next()?.trim_matches('`') } else { "" };
-    let why = Some(clip(&words.collect::<Vec<_>>().join(" "), WORDS_BYTES_MAX)).filter(|why| !why.is_empty())?;
+    let why = Some(clip(&words.collect::<Vec<_>>().join(" "), SANCTION_BYTES_MAX)).filter(|why| !why.is_empty())?;
     let sanction = Sanction { by: comment.user.as_ref()?.login.clone(), why, at: comment.created_at.clone() };
     // An override is for the head whose summary its author saw.
     let is_overridable =
         comment.created_at > summary.updated_at && report.verdict != Verdict::Pass && report.overridden.is_none();
     match verb {
         "dismiss" => {
-            let finding = report.findings.iter().find(|it| it.id.as_str() == id && sanction::can_be_dismissed(it))?;
+            let finding = report.findings.iter().find(|it| it.id.as_str() == id && it.can_be_dismissed())?;
             Some(Event::Dismissed { finding: finding.id.clone(), sanction })
         }
         "override" if is_overridable => Some(Event::Overridden(sanction)),
@@ -114,7 +114,7 @@ impl Forge {
                     writers.insert(&user.login, runner.wait(self.pull.may_write(user))?);
                 }
                 if writers.get(&user.login) == Some(&true) {
-                    report = sanction::record(&word, (&case, &launch), signing, state)?;
+                    report = sanction::record(&word, &case, signing, state)?;
                 } else {
                     warn("a command is ignored", format_args!("{} is no person with write access", user.login));
                 }

@@ -107,7 +107,6 @@ fn open_case(
     }
     let mut launch = Launch {
         model: settings,
-        head: charge.provenance.head.as_ref().map(|head| head.tree.clone()),
         fallbacks,
         record: arguments.model.record.map(|directory| absolute(&directory).display().to_string()),
         pace: arguments.pace,
@@ -116,7 +115,7 @@ fn open_case(
         ..Launch::new(root, charge.subject.clone())
     };
     launch.inputs = history::inputs(&charge, &launch, outlets.signer.is_some());
-    if let Some(report) = history::consult(state, &launch, &mut charge, arguments.fresh)? {
+    if let Some(report) = history::consult(state, &launch, &mut charge, &arguments.input)? {
         verifier.inspect(|verifier| verifier.clean_up());
         return Ok(report);
     }

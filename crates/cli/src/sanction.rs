@@ -3,62 +3,60 @@
 use prosecute_backend::embedded::StateDir;
 use prosecute_backend::now;
 use prosecute_protocol::time::rfc3339;
-use prosecute_protocol::{CaseId, Event, FindingReport, Report, Sanction, Status, Verdict};
+use prosecute_protocol::{CaseId, Event, FindingId, Report, Verdict, Word};
 use prosecute_repo::user_name;
 
-use crate::args::{DismissArgs, Format, OverrideArgs, SanctionArgs, SigningArgs};
-use crate::cases::Launch;
+use crate::args::{Format, SanctionArgs, SigningArgs};
 use crate::court::Court;
 use crate::error::CliError;
-use crate::{history, manifest, output, reporting, show};
+use crate::process::Runner;
+use crate::{history, manifest, output, reporting, show, submit};
 
-/// A claim that was never drafted is not in the docket yet.
-pub(crate) fn can_be_dismissed(finding: &FindingReport) -> bool {
-    finding.status == Status::Verified || (finding.status == Status::Undecided && finding.reproduction.is_some())
-}
-
-pub(crate) fn dismiss(arguments: &DismissArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
-    let (case, launch) = history::case_meant(state, arguments.case.as_deref(), &arguments.word.repo)?;
-    let findings = show::report_of(state, &case, &launch)?.findings;
-    let mut matching = findings.into_iter().filter(|finding| finding.id.as_str().starts_with(&arguments.finding));
-    let finding = match (matching.next(), matching.next()) {
-        (Some(finding), None) => finding,
-        (None, _) => return Err(CliError::NotInCase(case, arguments.finding.clone())),
-        _ => return Err(CliError::AmbiguousId(arguments.finding.clone())),
+/// Dismisses the finding whose id starts so; or with none, overrides the verdict.
+pub(crate) fn give(
+    (case, finding): (Option<&str>, Option<&str>),
+    given: &SanctionArgs,
+    state: &StateDir,
+    format: Format,
+) -> Result<u8, CliError> {
+    let (case, server, report) = match given.server.as_ref().zip(case) {
+        Some((server, case)) => (case.parse()?, Some(server.clone()), submit::report(server, &case.parse()?)?),
+        None => {
+            let (case, launch) = history::case_meant(state, case, &given.repo)?;
+            let report = show::report_of(state, &case, &launch)?;
+            (case, launch.server, report)
+        }
     };
-    if !can_be_dismissed(&finding) {
-        return Err(CliError::NothingToDismiss(finding.id, finding.status));
-    }
-    let word = Event::Dismissed { finding: finding.id, sanction: sanction(&arguments.word)? };
-    let report = record(&word, (&case, &launch), &arguments.word.signing, state)?;
-    output::print(&reporting::render(&report, format)).map(|()| 0)
-}
-
-pub(crate) fn let_through(arguments: &OverrideArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
-    let (case, launch) = history::case_meant(state, arguments.case.as_deref(), &arguments.word.repo)?;
-    let report = show::report_of(state, &case, &launch)?;
-    if report.verdict == Verdict::Pass || report.overridden.is_some() {
+    let finding = finding.map(|start| to_dismiss(&report, &case, start)).transpose()?;
+    if finding.is_none() && (report.verdict == Verdict::Pass || report.overridden.is_some()) {
         return Err(CliError::NothingToOverride(case));
     }
-    let word = Event::Overridden(sanction(&arguments.word)?);
-    let report = record(&word, (&case, &launch), &arguments.word.signing, state)?;
+    let by = given.by.clone().or_else(|| user_name(&given.repo)).ok_or(CliError::NoWaiverName)?;
+    let word = Word { by, why: given.why.clone() };
+    let report = match server {
+        Some(server) => {
+            Runner::new()?.wait(submit::remote(&server, None)?.sanction(&case, finding.as_ref(), &word))?;
+            // `show` asks the service from now on.
+            state.set_report(&case, None)?;
+            submit::report(&server, &case)?
+        }
+        None => record(&word.event(finding, rfc3339(now())), &case, &given.signing, state)?,
+    };
     output::print(&reporting::render(&report, format)).map(|()| 0)
 }
 
-fn sanction(given: &SanctionArgs) -> Result<Sanction, CliError> {
-    let by = given.by.clone().or_else(|| user_name(&given.repo)).ok_or(CliError::NoWaiverName)?;
-    Ok(Sanction { by, why: given.why.clone(), at: rfc3339(now()) })
+fn to_dismiss(report: &Report, case: &CaseId, start: &str) -> Result<FindingId, CliError> {
+    let mut matching = report.findings.iter().filter(|finding| finding.id.as_str().starts_with(start));
+    match (matching.next(), matching.next()) {
+        (Some(finding), None) if finding.can_be_dismissed() => Ok(finding.id.clone()),
+        (Some(finding), None) => Err(CliError::NothingToDismiss(finding.id.clone(), finding.status)),
+        (None, _) => Err(CliError::NotInCase(case.clone(), start.to_owned())),
+        _ => Err(CliError::AmbiguousId(start.to_owned())),
+    }
 }
 
-pub(crate) fn record(
-    word: &Event,
-    (case, launch): (&CaseId, &Launch),
-    signing: &SigningArgs,
-    state: &StateDir,
-) -> Result<Report, CliError> {
-    if launch.server.is_some() {
-        return Err(CliError::InService(case.clone()));
-    }
+/// For a case of this machine.
+pub(crate) fn record(word: &Event, case: &CaseId, signing: &SigningArgs, state: &StateDir) -> Result<Report, CliError> {
     let (signer, court) = (signing.signer()?, Court::new(state)?);
     let coordinator = &court.coordinator;
     let (opening, was_filed) = (court.wait(coordinator.load(case))?, state.report(case)?.is_some());

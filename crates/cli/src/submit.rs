@@ -15,7 +15,7 @@ use crate::cases::{Launch, Names};
 use crate::error::CliError;
 use crate::process::{Interruptions, Runner};
 use crate::progress::Display;
-use crate::{output, run};
+use crate::{history, output, run};
 
 const PATIENCE_USUAL: Duration = Duration::from_secs(10 * 60);
 /// CI kills a job soon after it has asked it to stop.
@@ -44,8 +44,10 @@ pub(crate) fn submit(arguments: SubmitArgs, state: &StateDir, format: Format) ->
     let blobs = Listing::new(FileBlobs::new(state));
     let mut charge = change.store(&blobs)?;
     charge.notes.splice(..0, notes);
-    let launch = Launch { server: Some(arguments.server.clone()), ..Launch::new(root, charge.subject.clone()) };
-    let submission = Submission {
+    let (server, names) = (Some(arguments.server.clone()), Some(usual.clone()));
+    let launch = Launch { server, names, ..Launch::new(root, charge.subject.clone()) };
+    let mut submission = Submission {
+        supersedes: history::has_history(&charge, &arguments.input) && !arguments.input.fresh,
         repository: arguments.repository.unwrap_or(usual.repository),
         change: arguments.change.unwrap_or(usual.change),
         model: arguments.model.map(|name| name.to_string()),
@@ -56,6 +58,10 @@ pub(crate) fn submit(arguments: SubmitArgs, state: &StateDir, format: Format) ->
     };
     let key = arguments.request_id.map_or_else(|| format!("{:x}", fastrand::u128(..)), |id| digest([id.as_str()]));
     let runner = Runner::new()?;
+    if let Some(report) = runner.wait(history::consult_service(&remote, state, &mut submission, &arguments.input))? {
+        report.case.iter().try_for_each(|case| write_manifest(&arguments.server, case, &arguments.reports))?;
+        return arguments.reports.deliver(&report, format).map(|()| report.exit_code());
+    }
     let (accepted, Uploaded { blobs, bytes }) = runner.wait(remote.submit(&submission, &key, &blobs))?;
     let (all, size) = (count(submission.blobs.len(), "blob"), indicatif::HumanBytes(bytes as u64));
     output::tell(format_args!("uploaded {blobs} of {all} ({size})"));
@@ -118,7 +124,7 @@ async fn attend(
         let manifest = remote.manifest(case).await?;
         wanted.write_manifest(|| Ok(manifest))?;
     }
-    wanted.deliver(&report, format)?;
+    tokio::task::block_in_place(|| wanted.deliver(&report, format))?;
     output::suggest(&report, Some(server), state.is_some());
     Ok(report.exit_code())
 }

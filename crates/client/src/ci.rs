@@ -30,6 +30,8 @@ pub struct CiChange {
     /// A pull request's title and body.
     pub description: Option<String>,
     pub is_from_fork: bool,
+    /// Whether other changes go by its name too, as in a merge queue or on the default branch.
+    pub shares_name: bool,
 }
 
 /// None outside CI, and in a job that no change has started. `variable` reads the environment.
@@ -67,6 +69,7 @@ fn github(variable: &dyn Fn(&str) -> Option<String>) -> Result<Option<CiChange>,
         name,
         description: None,
         is_from_fork: false,
+        shares_name: false,
     };
     Ok(Some(if event["pull_request"].is_object() {
         let (base, head) =
@@ -78,7 +81,7 @@ fn github(variable: &dyn Fn(&str) -> Option<String>) -> Result<Option<CiChange>,
         }
     } else if event["merge_group"].is_object() {
         let (base, head) = (needed("/merge_group/base_sha", "the base")?, needed("/merge_group/head_sha", "the head")?);
-        change(base, head, "merge queue".to_owned())
+        CiChange { shares_name: true, ..change(base, head, "merge queue".to_owned()) }
     } else if let Some(branch) =
         text("/ref").as_ref().and_then(|it| it.strip_prefix("refs/heads/")).filter(|_| event["after"].is_string())
     {
@@ -88,7 +91,7 @@ fn github(variable: &dyn Fn(&str) -> Option<String>) -> Result<Option<CiChange>,
         } else {
             format!("origin/{default}")
         };
-        change(base, needed("/after", "the head")?, branch.to_owned())
+        CiChange { shares_name: branch == default, ..change(base, needed("/after", "the head")?, branch.to_owned()) }
     } else {
         return Ok(None);
     }))
@@ -102,7 +105,15 @@ fn gitlab(variable: &dyn Fn(&str) -> Option<String>) -> Result<Option<CiChange>,
     );
     let head = || needed(request("SOURCE_BRANCH_SHA").or(variable("CI_COMMIT_SHA")), "the head");
     let change = |base, name| {
-        Ok(CiChange { workspace: workspace.into(), base, head: head()?, name, description: None, is_from_fork: false })
+        Ok(CiChange {
+            workspace: workspace.into(),
+            base,
+            head: head()?,
+            name,
+            description: None,
+            is_from_fork: false,
+            shares_name: false,
+        })
     };
     Ok(Some(if let Some(number) = request("IID") {
         CiChange {
@@ -115,7 +126,8 @@ fn gitlab(variable: &dyn Fn(&str) -> Option<String>) -> Result<Option<CiChange>,
     {
         let default = variable("CI_DEFAULT_BRANCH").ok_or(CiError::Incomplete("the default branch"))?;
         let before = || needed(variable("CI_COMMIT_BEFORE_SHA"), "the commit before the push");
-        change(if branch == default { before()? } else { format!("origin/{default}") }, branch)?
+        let shares_name = branch == default;
+        CiChange { shares_name, ..change(if shares_name { before()? } else { format!("origin/{default}") }, branch)? }
     } else {
         return Ok(None);
     }))

@@ -14,8 +14,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use prosecute_protocol::limits::{BLOBS_ASKED_MAX, MIB, SUBMISSION_BYTES_MAX};
 use prosecute_protocol::time::Span;
 use prosecute_protocol::{
-    Accepted, AskedCaps, BlobError, BlobId, BlobList, BlobStore, CaseId, CaseSummary, DecisionList, Grouping, Problem,
-    Report, RepositoryScore, SpendTable, Submission,
+    Accepted, AskedCaps, BlobError, BlobId, BlobList, BlobStore, CaseId, CaseList, CaseSummary, DecisionList,
+    FindingId, Grouping, Problem, Report, RepositoryScore, SpendTable, Submission, Word,
 };
 use reqwest::Method;
 use tokio::task::block_in_place;
@@ -48,7 +48,7 @@ pub enum ClientError {
 }
 
 impl ClientError {
-    fn has_code(&self, code: &str) -> bool {
+    pub fn has_code(&self, code: &str) -> bool {
         matches!(self, Self::Refused { problem, .. } if problem.code == code)
     }
 }
@@ -147,6 +147,24 @@ impl Remote {
 
     pub async fn enter_score(&self, score: &RepositoryScore) -> Result<(), ClientError> {
         self.whole(&Call::new(Method::PUT, "scores").json(score)).await.map(drop)
+    }
+
+    /// The last few closed cases of a change, newest first.
+    pub async fn closed_cases(&self, repository: &str, change: &str) -> Result<Vec<CaseSummary>, ClientError> {
+        let encoded = |name: &str| name.bytes().map(|byte| format!("%{byte:02X}")).collect::<String>();
+        let path = format!("cases?state=closed&limit=10&repository={}&change={}", encoded(repository), encoded(change));
+        Ok(self.json::<CaseList>(&Call::new(Method::GET, &path)).await?.cases)
+    }
+
+    /// Dismisses the finding; or with none, overrides the verdict.
+    pub async fn sanction(
+        &self,
+        case: &CaseId,
+        finding: Option<&FindingId>,
+        word: &Word,
+    ) -> Result<CaseSummary, ClientError> {
+        let route = finding.map_or("override".to_owned(), |finding| format!("findings/{finding}/dismiss"));
+        self.json(&Call::new(Method::POST, &format!("cases/{case}/{route}")).json(word)).await
     }
 
     pub async fn decisions(&self) -> Result<DecisionList, ClientError> {

@@ -22,6 +22,9 @@ pub struct Submission {
     pub charge: Charge,
     /// Every blob that the charge leads to. Each must have been uploaded.
     pub blobs: Vec<BlobId>,
+    /// Whether the older open cases of this change are cancelled.
+    #[serde(default)]
+    pub supersedes: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]

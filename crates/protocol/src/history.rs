@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{CaseId, Claim, Defence, FindingId, Lens, Reproduction};
+use crate::{CaseId, Claim, Defence, Event, FindingId, Lens, Reproduction};
 
 /// Rounds of fixes after which a change that still fails is escalated.
 pub const ROUNDS_USUAL: u32 = 6;
@@ -15,6 +15,8 @@ pub struct Lineage {
     pub earlier: Option<CaseId>,
     /// How many other diffs have failed since the change last passed.
     pub round: u32,
+    /// Git's name for the tree of head. None for a bare diff.
+    pub head: Option<String>,
     /// The hash of the changed lines.
     pub diff: String,
     /// The hash of the spec and the contracts.
@@ -51,6 +53,32 @@ pub struct Sanction {
     pub why: String,
     /// RFC 3339.
     pub at: String,
+}
+
+pub const SANCTION_BYTES_MAX: usize = 1000;
+
+/// The body of a dismissal or an override.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Word {
+    /// As the holder of the team's token says.
+    pub by: String,
+    pub why: String,
+}
+
+impl Word {
+    pub fn is_fit(text: &str) -> bool {
+        !text.trim().is_empty() && text.len() <= SANCTION_BYTES_MAX
+    }
+
+    /// It dismisses the finding; or with none, overrides the verdict.
+    pub fn event(self, finding: Option<FindingId>, at: String) -> Event {
+        let sanction = Sanction { by: self.by, why: self.why, at };
+        match finding {
+            Some(finding) => Event::Dismissed { finding, sanction },
+            None => Event::Overridden(sanction),
+        }
+    }
 }
 
 impl std::fmt::Display for Sanction {

@@ -81,6 +81,11 @@ impl Report {
         if self.overridden.is_some() { 0 } else { self.verdict.exit_code() }
     }
 
+    /// Whether a person has let through the head of that case.
+    pub fn lets_through(&self, next: &Lineage) -> bool {
+        self.overridden.is_some() && next.head.is_some() && self.lineage.head == next.head
+    }
+
     /// Whether going on with the case could change nothing.
     pub fn is_final(&self) -> bool {
         matches!(self.verdict, Verdict::Pass | Verdict::Fail) && self.passes.iter().all(|pass| pass.complete)
@@ -254,6 +259,11 @@ pub struct MergedFinding {
 }
 
 impl FindingReport {
+    /// A claim that was never drafted is not in the docket yet.
+    pub fn can_be_dismissed(&self) -> bool {
+        self.status == Status::Verified || (self.status == Status::Undecided && self.reproduction.is_some())
+    }
+
     /// Empty unless its script passed with it, and the finding stands.
     pub fn proven_fix(&self) -> &[Replacement] {
         let trial = self.reproduction.as_ref().and_then(|it| it.trial.as_ref()).filter(|_| self.evidence.is_some());

@@ -19,7 +19,13 @@ pub enum Inheritance {
 
 pub(crate) fn first_of_its_line(provenance: &Provenance) -> Lineage {
     let terms = digest(provenance.spec.iter().chain(&provenance.contracts).map(|it| it.sha256.as_str()));
-    Lineage { earlier: None, round: 0, diff: provenance.diff.clone(), terms }
+    Lineage {
+        earlier: None,
+        round: 0,
+        head: provenance.head.as_ref().map(|head| head.tree.clone()),
+        diff: provenance.diff.clone(),
+        terms,
+    }
 }
 
 /// Makes the charge, whose subject this is, the next after `earlier`.

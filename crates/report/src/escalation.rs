@@ -109,11 +109,11 @@ fn changed_lines(report: &Report) -> usize {
 
 /// To go on; and for an escalated case, to treat the likely cause.
 pub(crate) fn choices(report: &Report, case: &CaseId, service: Option<Venue>) -> Vec<Choice> {
-    if report.cap == Some(Cap::Rounds) {
-        return after_too_many_rounds(report, case);
-    }
     let caps = Caps::usual(report.spend.priced).with(report.caps);
     let (server, limit) = service.map(|(server, limit)| (format!(" --server {server}"), limit)).unwrap_or_default();
+    if report.cap == Some(Cap::Rounds) {
+        return after_too_many_rounds(report, &format!("{case}{server}"));
+    }
     let flag = report.cap.map(|cap| higher(cap, caps, limit.filter(|limit| Some(*limit) > caps.usd)));
     let description = match report.cap {
         None => "Mend the cause, and go on",
@@ -130,7 +130,7 @@ pub(crate) fn choices(report: &Report, case: &CaseId, service: Option<Venue>) ->
 }
 
 /// Going on would change nothing, since the review is complete.
-fn after_too_many_rounds(report: &Report, case: &CaseId) -> Vec<Choice> {
+fn after_too_many_rounds(report: &Report, case: &str) -> Vec<Choice> {
     let choice = |action: &str, description: &str, command| Choice {
         action: action.into(),
         description: description.into(),
@@ -162,7 +162,11 @@ pub fn escalation(
     service: Option<Venue>,
     at: Timestamp,
 ) -> Option<Notice> {
-    let (case, caps, cap) = (&opening.case, opening.caps, report.cap.filter(|_| !opening.charge.is_calibration)?);
+    let (case, caps, cap) = (
+        &opening.case,
+        opening.caps,
+        report.cap.filter(|_| !opening.charge.is_calibration && report.overridden.is_none())?,
+    );
     let (gating, changed_lines) = (gating(report), changed_lines(report));
     let [diagnosis, sign, ..] = Diagnosis::of(&gating, changed_lines).words();
 

@@ -142,9 +142,6 @@ pub(crate) struct RunArgs {
     pub(crate) reports: ReportArgs,
     #[command(flatten)]
     pub(crate) signing: SigningArgs,
-    /// Take nothing but dismissals from the change's last case: no verdict, no finding, no count of rounds
-    #[arg(long, help_heading = "Input")]
-    pub(crate) fresh: bool,
     /// List the files and estimate the cost, and call no model
     #[arg(long, help_heading = "Output")]
     pub(crate) dry_run: bool,
@@ -186,6 +183,9 @@ pub(crate) struct InputArgs {
     /// Who waives [default: git's user]
     #[arg(long, value_name = "NAME", requires = "waive_rails", help_heading = "Rails")]
     pub(crate) by: Option<String>,
+    /// Take nothing but dismissals from the change's last case: no verdict, no finding, no count of rounds
+    #[arg(long)]
+    pub(crate) fresh: bool,
     /// Changed lines that one context reads
     #[arg(long, value_name = "N", default_value_t = 500, value_parser = RangedU64ValueParser::<usize>::new().range(10..=5000))]
     pub(crate) chunk_lines: usize,

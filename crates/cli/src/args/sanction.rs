@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use prosecute_protocol::{SANCTION_BYTES_MAX, Word};
 
 use super::SigningArgs;
-
-pub(crate) const WORDS_BYTES_MAX: usize = 1000;
 
 #[derive(Debug, Args)]
 pub(crate) struct DismissArgs {
@@ -36,6 +35,9 @@ pub(crate) struct SanctionArgs {
     /// Who decides [default: git's user]
     #[arg(long, value_name = "NAME", value_parser = words)]
     pub(crate) by: Option<String>,
+    /// The service that has the case, whose whole id is then needed
+    #[arg(long, value_name = "URL", requires = "case")]
+    pub(crate) server: Option<String>,
     /// The repository
     #[arg(long, value_name = "DIR", default_value = ".")]
     pub(crate) repo: PathBuf,
@@ -44,6 +46,6 @@ pub(crate) struct SanctionArgs {
 }
 
 fn words(text: &str) -> Result<String, String> {
-    let words = Some(text.trim().to_owned()).filter(|words| (1..=WORDS_BYTES_MAX).contains(&words.len()));
-    words.ok_or(format!("write 1 to {WORDS_BYTES_MAX} bytes of text"))
+    let words = Some(text.trim().to_owned()).filter(|words| Word::is_fit(words));
+    words.ok_or(format!("write 1 to {SANCTION_BYTES_MAX} bytes of text"))
 }

@@ -77,6 +77,7 @@ impl<'a> Chambers<'a> {
     ) -> Result<(Report, Caps), CliError> {
         let (Service { remote, model, .. }, Names { repository, change }) = (service, service.names.clone());
         let submission = Submission {
+            supersedes: false,
             repository,
             change,
             model: model.clone(),

@@ -7,8 +7,8 @@ use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, StatusCode};
 use prosecute_protocol::limits::SUBMISSION_BYTES_MAX;
 use prosecute_protocol::{
-    Accepted, AskedCaps, BlobId, CaseId, CaseList, CaseState, CaseSummary, DecisionList, Problem, Report, Submission,
-    versioned,
+    Accepted, AskedCaps, BlobId, CaseId, CaseList, CaseState, CaseSummary, DecisionList, FindingId, Problem, Report,
+    Submission, Word, versioned,
 };
 use prosecute_report::manifest::Envelope;
 use serde::Deserialize;
@@ -47,8 +47,11 @@ pub(super) async fn submit(
             return Err(ApiError::malformed(format!("Idempotency-Key must be 1 to {KEY_BYTES_MAX} ASCII characters")));
         }
     };
-    let submission: Submission = body::json(body, SUBMISSION_BYTES_MAX).await?;
+    let mut submission: Submission = body::json(body, SUBMISSION_BYTES_MAX).await?;
+    // By the time of a repeat, the first try is itself the change's history.
+    let history = std::mem::take(&mut submission.charge.history);
     let request = BlobId::of(&versioned::encode(&submission)).to_string();
+    submission.charge.history = history;
     let (accepted, is_new) = api.service.submit((&caller.team, &caller.settings), &key, request, submission).await?;
     Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(accepted)))
 }
@@ -164,4 +167,46 @@ pub(super) async fn resume(
     let (_permit, filing) = (caller.may_send()?, caller.kept_filing(&case?.0).await?);
     let caps = body::json(body, body::SMALL_BYTES_MAX).await?;
     Ok(Json(api.service.resume(&filing.summary.case, &caller.team, &caller.settings, caps).await?))
+}
+
+/// Rules that a finding of a closed case is not to gate, and judges the case again.
+#[utoipa::path(post, path = "/v1/cases/{case}/findings/{finding}/dismiss", request_body = Word,
+    params(("case" = CaseId, Path), ("finding" = FindingId, Path)),
+    responses(
+        (status = 200, description = "It is on the record", body = CaseSummary),
+        (status = "default", description = "A refusal", body = Problem),
+    ),
+)]
+pub(super) async fn dismiss(
+    State(api): Shared,
+    caller: Caller,
+    path: Result<Path<(CaseId, FindingId)>, PathRejection>,
+    body: Body,
+) -> Result<Json<CaseSummary>, ApiError> {
+    let Path((case, finding)) = path?;
+    sanction(&api, &caller, (&case, Some(finding)), body).await
+}
+
+/// Lets the head of a closed case through. Its verdict stays as it is.
+#[utoipa::path(post, path = "/v1/cases/{case}/override", params(("case" = CaseId, Path)), request_body = Word, responses(
+    (status = 200, description = "It is on the record", body = CaseSummary),
+    (status = "default", description = "A refusal", body = Problem),
+))]
+pub(super) async fn let_through(
+    State(api): Shared,
+    caller: Caller,
+    case: CasePath,
+    body: Body,
+) -> Result<Json<CaseSummary>, ApiError> {
+    sanction(&api, &caller, (&case?.0, None), body).await
+}
+
+async fn sanction(
+    api: &Api,
+    caller: &Caller,
+    (case, finding): (&CaseId, Option<FindingId>),
+    body: Body,
+) -> Result<Json<CaseSummary>, ApiError> {
+    let (_permit, _) = (caller.may_send()?, caller.kept_filing(case).await?);
+    Ok(Json(api.service.sanction(case, finding, body::json(body, body::SMALL_BYTES_MAX).await?).await?))
 }

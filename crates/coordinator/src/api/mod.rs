@@ -77,6 +77,8 @@ fn router() -> Router<Arc<Api>> {
         .routes(routes!(scores::list, scores::enter))
         .routes(routes!(cases::cancel))
         .routes(routes!(cases::resume))
+        .routes(routes!(cases::dismiss))
+        .routes(routes!(cases::let_through))
         .routes(routes!(events::follow))
         .routes(routes!(blobs::missing))
         .routes(routes!(blobs::upload, blobs::download))

@@ -132,7 +132,7 @@ impl Service {
                 opening => return Ok((Accepted { summary, caps: opening?.caps.into() }, false)),
             }
         }
-        let blobs = submission.blobs.clone();
+        let (blobs, supersedes) = (submission.blobs.clone(), submission.supersedes);
         let (opening, origin) = self.opening(id.clone(), team, settings, submission).await?;
         match self.provisions.blobs.missing(team, blobs.clone()).await?.len() {
             0 => {}
@@ -166,6 +166,9 @@ impl Service {
         self.provisions.blobs.list(&id, &blobs).await?;
         self.coordinator.open(opening).await?;
         tracing::info!(case = %id, %team, repository = ?summary.origin.repository, change = ?summary.origin.change, "opened");
+        if supersedes && let Err(error) = self.supersede(&summary).await {
+            tracing::warn!(case = %id, "an older case of its change goes on: {error}");
+        }
         Ok((Accepted { summary, caps }, true))
     }
 
@@ -291,8 +294,11 @@ impl Service {
     }
 
     pub(crate) async fn cancel(&self, id: &CaseId) -> Result<CaseSummary, Rejection> {
+        self.stop(id, "the case was cancelled before its verdict; resume it to go on").await
+    }
+
+    pub(super) async fn stop(&self, id: &CaseId, reason: &str) -> Result<CaseSummary, Rejection> {
         let mut held = self.coordinator.cases.hold(id).await?;
-        let reason = "the case was cancelled before its verdict; resume it to go on";
         held.decide(|case| (!case.is_closed()).then(|| Event::Stopped { reason: reason.to_owned() })).await?;
         Ok(self.file(&mut held).await?)
     }

@@ -5,6 +5,7 @@ mod admission;
 mod blobs;
 mod decisions;
 mod filing;
+mod history;
 mod index;
 mod retention;
 mod roster;

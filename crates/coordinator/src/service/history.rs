@@ -1,0 +1,61 @@
+//! What ends or amends a case from outside: a newer push, or a person's word.
+
+use prosecute_backend::now;
+use prosecute_protocol::time::rfc3339;
+use prosecute_protocol::{CaseId, CaseState, CaseSummary, FindingId, SANCTION_BYTES_MAX, Status, Verdict, Word};
+
+use super::admission::demand;
+use super::{Filing, Rejection, Service};
+
+impl Service {
+    pub(super) async fn supersede(&self, newer: &CaseSummary) -> Result<(), Rejection> {
+        let is_older = |it: &CaseSummary| {
+            it.state == CaseState::Open
+                && it.origin == newer.origin
+                && (it.opened_at, &it.case) < (newer.opened_at, &newer.case)
+        };
+        self.index.catch_up().await?;
+        let pick = |Filing { summary, .. }| is_older(&summary).then_some(summary.case);
+        for older in self.index.kept(None, self.provisions.settings.open_cases, pick)? {
+            self.stop(&older, &format!("the case was cancelled for a newer one of its change, {}", newer.case)).await?;
+        }
+        Ok(())
+    }
+
+    /// Dismisses the finding; or with none, overrides the verdict. A repeat changes nothing.
+    pub(crate) async fn sanction(
+        &self,
+        id: &CaseId,
+        finding: Option<FindingId>,
+        word: Word,
+    ) -> Result<CaseSummary, Rejection> {
+        demand(Word::is_fit(&word.by) && Word::is_fit(&word.why), || {
+            format!("`by` and `why` must each be 1 to {SANCTION_BYTES_MAX} bytes of text")
+        })?;
+        let mut held = self.coordinator.cases.hold(id).await?;
+        if self.file(&mut held).await?.state == CaseState::Open {
+            return Err(Rejection::StillOpen(id.clone()));
+        }
+        let report = held.case().report();
+        let is_news = match &finding {
+            Some(id) => {
+                let found = report.findings.iter().find(|it| it.id == *id);
+                let is_new = found.is_some_and(|it| it.can_be_dismissed());
+                let is_known = found.is_some_and(|it| it.status == Status::Dismissed);
+                demand(is_new || is_known, || {
+                    format!("the case has no finding {id} that stands; its report lists those that do")
+                })?;
+                is_new
+            }
+            None => {
+                demand(report.verdict != Verdict::Pass, || {
+                    "the case has passed, so there is nothing to let through".to_owned()
+                })?;
+                report.overridden.is_none()
+            }
+        };
+        let event = word.event(finding, rfc3339(now()));
+        held.decide(|_| is_news.then(|| event.clone())).await?;
+        Ok(self.file(&mut held).await?)
+    }
+}

@@ -1,0 +1,66 @@
+//! The next push and a person's word, from runners that keep nothing.
+
+use serde_json::json;
+
+use super::submit::hanging_defence;
+use crate::support::*;
+
+fn push(project: &Project, fleet: &Fleet, arguments: &[&str]) -> std::process::Command {
+    let mut command =
+        project.command(&["submit", "--format", "json", "--change", "#12 & co", "--server", &fleet.url()]);
+    command.args(arguments).arg("--state-dir").arg(project.home().join(format!("runner-{}", fastrand::u64(..))));
+    command
+}
+
+#[test]
+fn the_service_remembers_findings_dismissals_and_overrides() {
+    let vendor = Model::default().serve();
+    let (fleet, project) = (Fleet::serving(&vendor, &[]), Project::with_defect());
+    let submit = |arguments: &[&str]| Outcome::of(&mut push(&project, &fleet, arguments));
+    let say = |word: &[&str]| {
+        Outcome::of(project.on_service(&fleet, word).args(["--why", "it is meant", "--by", "a maintainer"]))
+    };
+    let first = submit(&["--request-id", "1"]).exits(2).json();
+    assert_eq!(submit(&["--request-id", "1"]).exits(2).json()["case"], first["case"]);
+    let (case, id) = (first["case"].as_str().unwrap(), first["findings"][0]["id"].as_str().unwrap());
+
+    assert_eq!(say(&["override", case]).exits(0).json()["verdict"], "fail");
+    assert_eq!(submit(&[]).exits(0).json()["override"]["by"], "a maintainer");
+
+    project.replace("pager.py", "def pages(", "# One more line.\ndef pages(");
+    let second = submit(&[]).exits(2).json();
+    assert_eq!((&second["findings"][0]["id"], &second["lineage"]["round"]), (&json!(id), &json!(1)));
+    let case = second["case"].as_str().unwrap();
+    for (finding, why) in [("none", "no"), (id, " ")] {
+        let body = json!({"by": "me", "why": why}).to_string();
+        fleet.http(&format!("/v1/cases/{case}/findings/{finding}/dismiss"), &["--data", &body]).is(422);
+    }
+    assert_eq!(say(&["dismiss", id, "--case", case]).exits(0).json()["verdict"], "pass");
+    assert_eq!(submit(&[]).exits(0).finding()["status"], "dismissed");
+    assert_eq!((asked(&vendor, Role::Draft).len(), asked(&vendor, Role::Defence).len()), (1, 1));
+}
+
+#[test]
+fn a_newer_push_cancels_the_older_case() {
+    let (vendor, hangs) = hanging_defence();
+    let (fleet, project) = (Fleet::serving(&vendor, &[]), Project::with_defect());
+    let older = push(&project, &fleet, &[]).spawn().unwrap();
+    wait_until(|| !asked(&vendor, Role::Defence).is_empty());
+    hangs.store(false, std::sync::atomic::Ordering::SeqCst);
+    project.replace("pager.py", "def pages(", "# One more line.\ndef pages(");
+    Outcome::of(&mut push(&project, &fleet, &[])).exits(2);
+    outcome(older).exits(1).says("cancelled for a newer one");
+}
+
+#[test]
+fn a_submission_is_posted_to_its_pull_request() {
+    let (vendor, forge) = (Model::default().serve(), prosecute_testkit::FakeForge::start());
+    let (fleet, project) = (Fleet::serving(&vendor, &[]), Project::with_defect());
+    for _ in 0..2 {
+        project.replace("pager.py", "def pages(", "# One more line.\ndef pages(");
+        crate::pull_request::push(&project, &forge);
+        let mut submit = push(&project, &fleet, &["--post"]);
+        Outcome::of(crate::pull_request::in_job(&mut submit, &project, &forge)).exits(2);
+        assert_eq!(forge.pull().comments.len(), 2);
+    }
+}
