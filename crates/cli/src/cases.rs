@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use prosecute_backend::embedded::StateDir;
 use prosecute_protocol::limits::NAME_BYTES_MAX;
 use prosecute_protocol::text::{clip, fold};
-use prosecute_protocol::{BlobId, CaseId, Origin, Report, Team};
+use prosecute_protocol::{BlobId, CaseId, FindingReport, Origin, Report, Team};
 use prosecute_repo::{Change, branch_name, file_name, repository_name, work_tree_root};
 use prosecute_worker::ModelSettings;
 use serde::{Deserialize, Serialize};
@@ -133,10 +133,20 @@ pub(crate) fn find(state: &StateDir, id: Option<&str>, directory: &Path) -> Resu
             .find(|(_, launch)| !launch.is_calibration && (root.is_none() || launch.root == root))
             .ok_or(CliError::NoCases(state.path().into()));
     };
-    let mut matching = cases.filter(|(case, _)| case.as_str().starts_with(id));
+    at_most_one(cases.filter(|(case, _)| case.as_str().starts_with(id)), id)?.ok_or_else(|| CliError::UnknownId {
+        kind: "case",
+        id: id.to_owned(),
+        state: state.path().into(),
+    })
+}
+
+pub(crate) fn finding_in<'a>(report: &'a Report, id: &str) -> Result<Option<&'a FindingReport>, CliError> {
+    at_most_one(report.findings.iter().filter(|finding| finding.id.as_str().starts_with(id)), id)
+}
+
+fn at_most_one<T>(mut matching: impl Iterator<Item = T>, id: &str) -> Result<Option<T>, CliError> {
     match (matching.next(), matching.next()) {
-        (Some(case), None) => Ok(case),
-        (None, _) => Err(CliError::UnknownId { kind: "case", id: id.to_owned(), state: state.path().into() }),
+        (first, None) => Ok(first),
         _ => Err(CliError::AmbiguousId(id.to_owned())),
     }
 }

@@ -132,8 +132,7 @@ impl Court {
         self.runner.wait(async {
             let (closing, report) = (closing?, coordinator.report(case).await?);
             let opening = coordinator.load(case).await?;
-            let envelope = prosecute_report::manifest::manifest(&opening, &report, now(), signer.as_ref());
-            envelope.iter().try_for_each(|envelope| manifest::keep(state, case, envelope))?;
+            manifest::keep(state, &opening, &report, signer.as_ref())?;
             let Some(revision) = closing else { return Ok(report) };
             state.set_report(case, Some(&report))?;
             let notice = prosecute_report::escalation(&report, &opening, &launch.origin(&report), None, now());

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use prosecute_backend::embedded::StateDir;
+use prosecute_backend::now;
 use prosecute_protocol::limits::{KIB, MIB};
-use prosecute_protocol::{CaseId, REPORT_SCHEMA, Verdict};
+use prosecute_protocol::{CaseId, Opening, REPORT_SCHEMA, Report, Verdict};
 use prosecute_repo::{Checkout, RepoError, text_file};
 use prosecute_report::inert;
 use prosecute_report::manifest::{Attested, Envelope, PublicKey, Signer};
@@ -35,8 +36,15 @@ impl SigningArgs {
     }
 }
 
-pub(crate) fn keep(state: &StateDir, case: &CaseId, envelope: &Envelope) -> Result<(), CliError> {
-    Ok(state.write_record(case, MANIFEST, envelope)?)
+/// Makes the case's manifest, if it is to have one, and stores it.
+pub(crate) fn keep(
+    state: &StateDir,
+    opening: &Opening,
+    report: &Report,
+    signer: Option<&Signer>,
+) -> Result<(), CliError> {
+    let envelope = prosecute_report::manifest::manifest(opening, report, now(), signer);
+    Ok(envelope.iter().try_for_each(|envelope| state.write_record(&opening.case, MANIFEST, envelope))?)
 }
 
 pub(crate) fn kept(state: &StateDir, case: &CaseId) -> Result<Envelope, CliError> {

@@ -10,7 +10,7 @@ use crate::args::{Format, SanctionArgs, SigningArgs};
 use crate::court::Court;
 use crate::error::CliError;
 use crate::process::Runner;
-use crate::{history, manifest, output, reporting, show, submit};
+use crate::{cases, history, manifest, output, reporting, show, submit};
 
 /// Dismisses the finding whose id starts so; or with none, overrides the verdict.
 pub(crate) fn give(
@@ -46,12 +46,10 @@ pub(crate) fn give(
 }
 
 fn to_dismiss(report: &Report, case: &CaseId, start: &str) -> Result<FindingId, CliError> {
-    let mut matching = report.findings.iter().filter(|finding| finding.id.as_str().starts_with(start));
-    match (matching.next(), matching.next()) {
-        (Some(finding), None) if finding.can_be_dismissed() => Ok(finding.id.clone()),
-        (Some(finding), None) => Err(CliError::NothingToDismiss(finding.id.clone(), finding.status)),
-        (None, _) => Err(CliError::NotInCase(case.clone(), start.to_owned())),
-        _ => Err(CliError::AmbiguousId(start.to_owned())),
+    match cases::finding_in(report, start)? {
+        Some(finding) if finding.can_be_dismissed() => Ok(finding.id.clone()),
+        Some(finding) => Err(CliError::NothingToDismiss(finding.id.clone(), finding.status)),
+        None => Err(CliError::NotInCase(case.clone(), start.to_owned())),
     }
 }
 
@@ -64,8 +62,7 @@ pub(crate) fn record(word: &Event, case: &CaseId, signing: &SigningArgs, state: 
     state.set_report(case, None)?;
     court.wait(coordinator.sanction(case, word))?;
     let report = court.wait(coordinator.report(case))?;
-    let envelope = prosecute_report::manifest::manifest(&opening, &report, now(), signer.as_ref());
-    envelope.iter().try_for_each(|envelope| manifest::keep(state, case, envelope))?;
+    manifest::keep(state, &opening, &report, signer.as_ref())?;
     state.set_report(case, was_filed.then_some(&report))?;
     Ok(report)
 }

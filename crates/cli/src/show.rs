@@ -44,11 +44,8 @@ fn find_finding(state: &StateDir, id: &str, kind: &'static str) -> Result<(Findi
             report_of(state, &case, &launch).ok()
         };
         let Some(report) = stored else { continue };
-        let mut matching = report.findings.into_iter().filter(|finding| finding.id.as_str().starts_with(id));
-        match (matching.next(), matching.next()) {
-            (Some(finding), None) => return Ok((finding, launch)),
-            (Some(_), Some(_)) => return Err(CliError::AmbiguousId(id.to_owned())),
-            (None, _) => {}
+        if let Some(finding) = cases::finding_in(&report, id)? {
+            return Ok((finding.clone(), launch));
         }
     }
     Err(CliError::UnknownId { kind, id: id.to_owned(), state: state.path().into() })
