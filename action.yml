@@ -14,20 +14,18 @@ runs:
   using: composite
   steps:
     # A comment's own job is not among the pull request's checks, so the one that is runs again.
-    - if: github.event_name == 'issue_comment'
+    - if: github.event.comment
       shell: bash
       env:
-        GH_TOKEN: ${{ inputs.token }}
-        NUMBER: ${{ github.event.issue.number }}
-        COMMENTER: ${{ github.event.comment.user.login }}
+        GITHUB_TOKEN: ${{ inputs.token }}
       run: '"$GITHUB_ACTION_PATH/scripts/action" rerun'
-    - if: github.event_name != 'issue_comment'
+    - if: ${{ !github.event.comment && !inputs.server }}
       uses: actions/cache/restore@v5
       with:
         path: ${{ runner.temp }}/prosecute/cases
         key: prosecute-${{ github.ref }}-${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: prosecute-${{ github.ref }}-
-    - if: github.event_name != 'issue_comment'
+    - if: ${{ !github.event.comment }}
       shell: bash
       env:
         GITHUB_TOKEN: ${{ inputs.token }}
@@ -36,7 +34,7 @@ runs:
         ARGUMENTS: ${{ inputs.arguments }}
       run: '"$GITHUB_ACTION_PATH/scripts/action" review'
     # The cases that matter most to the next push are those that failed.
-    - if: always() && github.event_name != 'issue_comment'
+    - if: always() && !github.event.comment && !inputs.server
       uses: actions/cache/save@v5
       with:
         path: ${{ runner.temp }}/prosecute/cases

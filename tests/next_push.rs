@@ -16,11 +16,6 @@ fn failed(files: &[(&str, &str)]) -> (Project, Value) {
     (project, finding)
 }
 
-fn move_lines(project: &Project) {
-    let text = std::fs::read_to_string(project.root().join("pager.py")).unwrap();
-    project.write("pager.py", format!("# One more line.\n{text}"));
-}
-
 fn rulings(vendor: &FakeVendor) -> usize {
     asked(vendor, Role::Draft).len() + asked(vendor, Role::Defence).len()
 }
@@ -28,7 +23,7 @@ fn rulings(vendor: &FakeVendor) -> usize {
 #[test]
 fn a_finding_keeps_its_id_until_it_is_fixed_and_costs_no_token() {
     let (project, first) = failed(&[]);
-    move_lines(&project);
+    project.move_lines();
     // One reviewer has forgotten it, and the other raises it again.
     for vendor in [Model::silent().serve(), Model::default().serve()] {
         let outcome = push(&project, &vendor, &[]).exits(2);
@@ -88,7 +83,7 @@ fn a_dismissal_holds_for_later_pushes_of_its_own_change() {
     project.call(&dismiss).exits(0).says("by a maintainer: pages are always full").says("pass:");
     project.call(&dismiss).exits(1).says("is dismissed");
     for arguments in [&[][..], &["--fresh"]] {
-        move_lines(&project);
+        project.move_lines();
         let again = push(&project, &vendor, arguments).exits(0).finding();
         assert_eq!((&again["id"], &again["status"], rulings(&vendor)), (&first["id"], &json!("dismissed"), 0));
         assert_eq!(again["dismissal"]["by"], "a maintainer");
@@ -108,7 +103,7 @@ fn an_override_lets_one_head_through_and_is_never_a_pass() {
         project.call(&["show", "--format", format]).exits(0).says("overridden by a maintainer");
     }
     assert!(asked(&vendor, Role::Review).is_empty());
-    move_lines(&project);
+    project.move_lines();
     assert_eq!(push(&project, &vendor, &[]).exits(2).json()["override"], Value::Null);
     project.replace("pager.py", "# One more line.\n", "");
     push(&project, &vendor, &[]).exits(0);
@@ -118,11 +113,11 @@ fn an_override_lets_one_head_through_and_is_never_a_pass() {
 fn a_change_that_keeps_failing_is_escalated() {
     let (project, first) = failed(&[("prosecute.toml", "[caps]\nrounds = 2\n")]);
     let vendor = Model::silent().serve();
-    move_lines(&project);
+    project.move_lines();
     push(&project, &vendor, &[]).exits(2);
     // The same diff under another stack is no round of fixes.
     push(&project, &vendor, &["--effort", "low"]).exits(2);
-    move_lines(&project);
+    project.move_lines();
     assert_eq!(push(&project, &vendor, &[]).exits(3).says("after 2 rounds of fixes").json()["cap"], "rounds");
     let id = first["id"].as_str().unwrap();
     project.call(&["decisions"]).exits(0).says(&format!("prosecute dismiss {id} --case"));
@@ -177,13 +172,24 @@ fn neither_a_narrower_base_nor_a_failed_ruling_loses_a_finding() {
     let (project, first) = failed(&[]);
     let silent = Model::silent().serve();
     project.commit("Change");
-    move_lines(&project);
+    project.move_lines();
     assert_eq!(push(&project, &silent, &["--base", "HEAD"]).exits(0).finding()["status"], "pre-existing");
     assert_eq!(push(&project, &silent, &[]).exits(2).finding()["id"], first["id"]);
 
     let project = Project::with_defect();
     let refusing = Model::default().serve_unless(|request| (role(request) == Role::Draft).then_some(Reply::Refuse));
     push(&project, &refusing, &[]).exits(1);
-    move_lines(&project);
+    project.move_lines();
     assert_eq!(push(&project, &silent, &[]).exits(2).finding()["status"], "verified");
+}
+
+#[test]
+fn a_newer_run_cancels_the_older_and_takes_over_its_finding() {
+    let (project, (vendor, hangs)) = (Project::with_defect(), hanging_defence());
+    let older = project.model_command("run", Api::Anthropic, &vendor, &[]).spawn().unwrap();
+    wait_until(|| !asked(&vendor, Role::Defence).is_empty());
+    hangs.store(false, std::sync::atomic::Ordering::SeqCst);
+    project.move_lines();
+    let newer = push(&project, &vendor, &[]).exits(2).finding();
+    assert_eq!(outcome(older).exits(1).says("cancelled for a newer one").finding()["id"], newer["id"]);
 }

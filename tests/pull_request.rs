@@ -47,8 +47,18 @@ impl Play {
     }
 
     fn move_lines(&self) {
-        self.project.replace("pager.py", "def pages(", "# One more line.\ndef pages(");
+        self.project.move_lines();
         self.push();
+    }
+
+    fn step(&self, name: &str) -> Command {
+        let mut step = self.project.program(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/action"));
+        in_job(&mut step, &self.project, &self.forge).arg(name);
+        step
+    }
+
+    fn lose_cache(&self) {
+        fs::remove_dir_all(self.project.home().join("runner")).unwrap();
     }
 
     fn job(&self, vendor: &FakeVendor) -> Outcome {
@@ -56,8 +66,8 @@ impl Play {
         for uncached in ["blobs", "cache"] {
             let _ = fs::remove_dir_all(temporary.join("prosecute").join(uncached));
         }
-        let mut step = self.project.program(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/action"));
-        in_job(&mut step, &self.project, &self.forge).arg("review").env("RUNNER_TEMP", temporary).envs([
+        let mut step = self.step("review");
+        step.env("RUNNER_TEMP", temporary).envs([
             ("GITHUB_STEP_SUMMARY", "../summary.md"),
             ("ANTHROPIC_API_KEY", prosecute_testkit::KEY),
             ("MODEL", &format!("anthropic/{}", Api::Anthropic.model())),
@@ -108,7 +118,8 @@ fn a_pull_request_goes_from_its_defect_to_a_pass_with_no_comment_twice() {
     let (dismiss, reviews) =
         (format!("/prosecute dismiss {} pages are full", id.as_str().unwrap()), asked(&vendor, Role::Review).len());
     play.comment("visitor", &dismiss);
-    play.job(&vendor).exits(2).says("visitor is no person with write access");
+    play.comment("maintainer", "/prosecute dismiss");
+    play.job(&vendor).exits(2).says("visitor is ignored: that is no person").says("maintainer is ignored: write");
     play.comment("maintainer", &dismiss);
     assert_eq!(play.job(&vendor).exits(0).finding()["dismissal"]["by"], "maintainer");
     assert_eq!(asked(&vendor, Role::Review).len(), reviews);
@@ -117,11 +128,11 @@ fn a_pull_request_goes_from_its_defect_to_a_pass_with_no_comment_twice() {
     play.project.replace("pager.py", DEFECT, "return -(-items // size)");
     play.push();
     assert_eq!(play.job(&Model::silent().serve()).exits(0).finding()["status"], "fixed");
-    play.shows("**fixed:**", &["**Dismissed**"]);
+    play.shows("**fixed:**", &["**Fixed:**"]);
 }
 
 #[test]
-fn an_override_is_for_one_head_and_a_lost_cache_doubles_no_comment() {
+fn an_override_is_for_one_head_and_a_newer_head_gets_no_old_report() {
     let (play, vendor) = (Play::new(), Model::default().serve());
     play.job(&vendor).exits(2);
     play.comment("maintainer", "/prosecute override the site is down");
@@ -130,11 +141,6 @@ fn an_override_is_for_one_head_and_a_lost_cache_doubles_no_comment() {
     play.move_lines();
     play.job(&vendor).exits(2);
     play.job(&vendor).exits(2);
-
-    fs::remove_dir_all(play.project.home().join("runner")).unwrap();
-    play.move_lines();
-    let id = play.job(&vendor).exits(2).finding()["id"].take();
-    play.shows("prosecute: fail", &[id.as_str().unwrap()]);
 
     play.project.replace("pager.py", DEFECT, "return -(-items // size)");
     play.push();
@@ -145,4 +151,47 @@ fn an_override_is_for_one_head_and_a_lost_cache_doubles_no_comment() {
     play.forge.pull().head = head;
     play.job(&silent).exits(0);
     play.shows("prosecute: pass", &["**Fixed:**"]);
+}
+
+#[test]
+fn the_comments_keep_a_finding_and_its_dismissal_when_the_cache_is_lost() {
+    let (play, vendor) = (Play::new(), Model::default().serve());
+    let id = play.job(&vendor).exits(2).finding()["id"].take();
+    let after_loss = |code| {
+        play.lose_cache();
+        play.move_lines();
+        let finding = play.job(&vendor).exits(code).finding();
+        assert_eq!((&finding["id"], asked(&vendor, Role::Draft).len()), (&id, 1));
+        finding
+    };
+    after_loss(2);
+    play.comment("maintainer", &format!("/prosecute dismiss {} pages are full", id.as_str().unwrap()));
+    for _ in 0..2 {
+        assert_eq!(after_loss(0)["dismissal"]["by"], "maintainer");
+    }
+    play.shows("prosecute: pass", &["**Dismissed** by maintainer"]);
+
+    play.forge.pull().comments.retain(|it| it["user"]["login"] != "maintainer");
+    after_loss(2);
+    play.shows("prosecute: fail", &["The last page is lost"]);
+}
+
+#[test]
+fn a_command_of_a_writer_runs_the_last_job_again() {
+    let play = Play::new();
+    let (on_pull, on_issue) = (json!({"number": 12, "pull_request": {}}), json!({"number": 12}));
+    for (login, body, (key, place), reruns) in [
+        ("visitor", "/prosecute override now", ("issue", &on_pull), 0),
+        ("maintainer", "Try /prosecute override", ("issue", &on_pull), 0),
+        ("maintainer", "/prosecute override now", ("issue", &on_issue), 0),
+        ("maintainer", "/prosecute override now", ("issue", &on_pull), 1),
+        ("maintainer", "/prosecute dismiss 1 no", ("pull_request", &on_issue), 2),
+    ] {
+        play.project.write(
+            "../event.json",
+            json!({"comment": {"body": body, "user": {"login": login}}, key: place}).to_string(),
+        );
+        Outcome::of(play.step("rerun").env("GITHUB_WORKFLOW", "prosecute")).exits(0);
+        assert_eq!(play.forge.pull().reruns, vec!["7"; reruns], "{login}: {body}");
+    }
 }

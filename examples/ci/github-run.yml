@@ -1,10 +1,12 @@
 name: prosecute
-on: [pull_request, merge_group, issue_comment]
+on: [pull_request, merge_group, issue_comment, pull_request_review_comment]
 permissions: { contents: read, pull-requests: write, actions: write }
 jobs:
   prosecute:
-    if: github.event_name != 'issue_comment' || (github.event.issue.pull_request && startsWith(github.event.comment.body, '/prosecute '))
-    concurrency: { group: "prosecute-${{ github.event_name }}-${{ github.ref }}-${{ github.event.comment.id }}", cancel-in-progress: true }
+    # A comment's job has another name, or its skip would count as the check's success.
+    name: ${{ github.event.comment && 'prosecute command' || 'prosecute' }}
+    if: ${{ !github.event.comment || startsWith(github.event.comment.body, '/prosecute ') }}
+    concurrency: { group: "prosecute-${{ github.ref }}-${{ github.event.comment.id }}", cancel-in-progress: true }
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v7

@@ -6,7 +6,6 @@ use prosecute_protocol::BlobId;
 use prosecute_testkit::FakeReceiver;
 use serde_json::{Value, json};
 
-use super::submit::hanging_defence;
 use crate::support::*;
 
 /// Each event as its name, its id and its data.

@@ -3,7 +3,6 @@
 use prosecute_testkit::Reply;
 use serde_json::{Value, json};
 
-use super::submit::hanging_defence;
 use crate::support::*;
 
 const TEAMS: &str = "[team.web]\ntokens = ['web-token']\n[team.data]\ntokens = ['data-token']\n";

@@ -11,7 +11,6 @@ use rustix::process::Signal;
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use super::submit::hanging_defence;
 use crate::support::*;
 
 #[test]

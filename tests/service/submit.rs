@@ -1,10 +1,8 @@
 //! `submit` is `run`, somewhere else.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::atomic::Ordering;
 
-use prosecute_testkit::{Api, FakeVendor, Reply, free_port};
+use prosecute_testkit::{Api, free_port};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
@@ -19,17 +17,6 @@ fn comparable(mut report: Value) -> Value {
     }
     report["lineage"]["earlier"] = report["lineage"]["earlier"].is_string().into();
     report
-}
-
-/// Its defences hang until the flag is cleared.
-pub(super) fn hanging_defence() -> (FakeVendor, Arc<AtomicBool>) {
-    let hangs = Arc::new(AtomicBool::new(true));
-    let is_hanging = hangs.clone();
-    let vendor = Model::default().serve_unless(move |request| {
-        let is_held = role(request) == Role::Defence && is_hanging.load(Ordering::SeqCst);
-        is_held.then(|| Reply::Refuse.after(Duration::from_secs(3600)))
-    });
-    (vendor, hangs)
 }
 
 #[test]

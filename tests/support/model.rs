@@ -1,3 +1,7 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
 use prosecute_testkit::{FakeVendor, Reply, Request};
 use serde_json::{Value, json};
 
@@ -123,4 +127,15 @@ impl Model {
     ) -> FakeVendor {
         FakeVendor::start(move |request| instead(request).unwrap_or_else(|| self.reply(request)))
     }
+}
+
+/// Its defences hang until the flag is cleared.
+pub(crate) fn hanging_defence() -> (FakeVendor, Arc<AtomicBool>) {
+    let hangs = Arc::new(AtomicBool::new(true));
+    let is_hanging = hangs.clone();
+    let vendor = Model::default().serve_unless(move |request| {
+        let is_held = role(request) == Role::Defence && is_hanging.load(Ordering::SeqCst);
+        is_held.then(|| Reply::Refuse.after(Duration::from_secs(3600)))
+    });
+    (vendor, hangs)
 }

@@ -106,6 +106,11 @@ impl Project {
         self.write(path, text.replacen(from, to, 1));
     }
 
+    /// A push that has nothing to do with the defect.
+    pub(crate) fn move_lines(&self) {
+        self.replace("pager.py", "def pages(", "# One more line.\ndef pages(");
+    }
+
     /// With this machine's own environment, which knows the way to the package registries.
     pub(crate) fn fetch(&self, script: &str) {
         Outcome::of(Command::new("sh").args(["-ec", script]).env("PROJECT_HOME", self.home()).current_dir(self.root()))

@@ -55,6 +55,7 @@ pub struct Case {
     /// Why it was closed from outside.
     stopped: Option<String>,
     overridden: Option<Sanction>,
+    is_amended: bool,
     /// The jobs that each fallback model finished.
     fallbacks: BTreeMap<String, Vec<JobId>>,
     briefings: BTreeSet<Briefing>,
@@ -79,6 +80,7 @@ impl Case {
             closed: false,
             stopped: None,
             overridden: None,
+            is_amended: false,
             fallbacks: BTreeMap::new(),
         };
         case.docket.carry(&case.opening, &mut case.jobs);
@@ -107,6 +109,7 @@ impl Case {
             Event::Overridden(sanction) => self.overridden = self.overridden.take().or(Some(sanction)),
             event => return self.proceed(event, now),
         }
+        self.is_amended = self.closed;
         Vec::new()
     }
 
@@ -154,6 +157,11 @@ impl Case {
         self.closed
     }
 
+    /// Whether a person has spoken since it closed.
+    pub fn is_amended(&self) -> bool {
+        self.is_amended
+    }
+
     pub fn opening(&self) -> &Opening {
         &self.opening
     }
@@ -196,7 +204,7 @@ impl Case {
     fn resume(&mut self, caps: Caps, now: Timestamp) -> Vec<Effect> {
         self.opening.caps = caps;
         self.last_event_at = now;
-        (self.closed, self.stopped) = (false, None);
+        (self.closed, self.stopped, self.is_amended) = (false, None, false);
         self.budget.restart();
         self.jobs.revive();
         self.rails.revive(&mut self.jobs);

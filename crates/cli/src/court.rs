@@ -22,7 +22,7 @@ use crate::cases::Launch;
 use crate::error::CliError;
 use crate::process::{Interruptions, Runner};
 use crate::progress::Display;
-use crate::{manifest, models, webhooks};
+use crate::{history, manifest, models, webhooks};
 
 const SCRIPT_TIME_USUAL: Duration = Duration::from_secs(120);
 const SCRIPT_MEMORY_MIB_USUAL: u64 = 4096;
@@ -115,7 +115,7 @@ impl Court {
             });
             roles.extend(verifier.clone().map(|it| it.serve(staff(Party::Verifier(Pool::default()), cores()), None)));
             let closing = tokio::select! {
-                revision = follow(coordinator, case) => revision.map(Some),
+                revision = follow(coordinator, state, case) => revision.map(Some),
                 fault = fault(&mut self.news) => Err(fault),
                 Some(Err(bug)) = roles.join_next() => Err(CliError::Runtime(bug.into())),
                 () = interruptions.next() => {
@@ -149,9 +149,12 @@ impl Court {
 }
 
 /// Returns the revision at which the case closed.
-async fn follow(coordinator: &Coordinator, case: &CaseId) -> Result<u64, CliError> {
+async fn follow(coordinator: &Coordinator, state: &StateDir, case: &CaseId) -> Result<u64, CliError> {
     let mut display = Display::new();
     loop {
+        if history::is_superseded(state, case) {
+            coordinator.stop(case, "the case was cancelled for a newer one of its change").await?;
+        }
         let glance = coordinator.follow(case, GLANCE_INTERVAL).await?;
         display.update(glance.progress);
         if glance.is_closed {

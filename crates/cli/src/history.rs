@@ -2,10 +2,13 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use prosecute_backend::BackendError;
 use prosecute_backend::embedded::{FileBlobs, StateDir};
 use prosecute_client::Remote;
-use prosecute_protocol::{BlobId, CaseId, Charge, Compared, Demand, Report, Submission, versioned};
+use prosecute_coordinator::CoordinatorError;
+use prosecute_protocol::{CaseId, Charge, Report, Submission};
 use prosecute_repo::{Inheritance, RepoError, Subjects, branch_name, inherit, tracks_any, work_tree_root};
 
 use crate::args::InputArgs;
@@ -13,21 +16,19 @@ use crate::cases::{self, Launch};
 use crate::error::CliError;
 use crate::{output, show};
 
-const SETTLED: &str = "An earlier case has judged this already, so nothing is spent; --fresh reviews it again.";
+pub(crate) const SETTLED: &str =
+    "An earlier case has judged this already, so nothing is spent; --fresh reviews it again.";
 /// How far back an override is looked for.
 const CASES_SEARCHED_MAX: usize = 20;
+const SUPERSEDED: &str = "superseded.json";
+const YIELDING_TIME_MAX: Duration = Duration::from_secs(10);
+const YIELDING_POLL: Duration = Duration::from_millis(50);
 
 /// None where a verdict may differ with the same inputs, or where more than a verdict is wanted.
 pub(crate) fn inputs(charge: &Charge, launch: &Launch, is_signed: bool) -> Option<String> {
     let is_live = launch.record.is_none() && launch.model.as_ref()?.name.recording().is_none();
-    let mut charge = charge.clone();
-    // Other commits and other names may lead to the same trees.
-    charge.compared = Compared { base: None, head: String::new() };
-    charge.provenance.base.iter_mut().chain(&mut charge.provenance.head).for_each(|side| side.commit = None);
-    let stack = (&launch.model, &launch.fallbacks, &launch.running, prosecute_worker::charters());
-    let all = versioned::encode(&(&charge, stack, is_signed, env!("CARGO_PKG_VERSION")));
-    // A score can go stale.
-    (is_live && charge.demand == Demand::default()).then(|| BlobId::of(&all).to_string())
+    let stack = (&launch.model, &launch.fallbacks, &launch.running, prosecute_worker::charters(), is_signed);
+    charge.inputs(&stack).filter(|_| is_live)
 }
 
 pub(crate) fn has_history(charge: &Charge, input: &InputArgs) -> bool {
@@ -36,12 +37,23 @@ pub(crate) fn has_history(charge: &Charge, input: &InputArgs) -> bool {
         && !input.ci.as_ref().is_some_and(|job| job.shares_name)
 }
 
-fn take_over(state: &StateDir, charge: &mut Charge, last: &Report, input: &InputArgs) -> Result<(), RepoError> {
-    let subject = Subjects::new(Arc::new(FileBlobs::new(state))).load(&charge.subject)?;
-    Ok(inherit(charge, &subject, last, if input.fresh { Inheritance::DismissalsOnly } else { Inheritance::All })?)
+/// Returns whether the comments dismiss a finding that `last` does not know to be dismissed.
+fn take_over(
+    state: &StateDir,
+    charge: &mut Charge,
+    last: Option<Report>,
+    input: &InputArgs,
+) -> Result<bool, RepoError> {
+    let mut last = last.unwrap_or_else(|| Report::refusal(String::new()));
+    let has_dismissed = input.heard.amend(&mut last);
+    if last.case.is_some() || !last.findings.is_empty() {
+        let subject = Subjects::new(Arc::new(FileBlobs::new(state))).load(&charge.subject)?;
+        inherit(charge, &subject, &last, if input.fresh { Inheritance::DismissalsOnly } else { Inheritance::All })?;
+    }
+    Ok(has_dismissed)
 }
 
-/// As [`consult`]. Only an override settles it, since a client cannot tell what stack the workers will have.
+/// As [`consult`]. Only an override settles it here; whether a verdict is reused, only the service can tell.
 pub(crate) async fn consult_service(
     remote: &Remote,
     state: &StateDir,
@@ -51,21 +63,45 @@ pub(crate) async fn consult_service(
     if !has_history(&submission.charge, input) {
         return Ok(None);
     }
-    for earlier in remote.closed_cases(&submission.repository, &submission.change).await? {
-        let last = match remote.report(&earlier.case).await {
-            Err(error) if error.has_code("freed") || error.has_code("still-open") => continue,
+    let mut last = None;
+    for earlier in remote.cases_of(&submission.repository, &submission.change).await? {
+        if last.is_some() && !earlier.overridden {
+            continue;
+        }
+        let report = match remote.report_so_far(&earlier.case).await {
+            Err(error) if error.has_code("freed") => continue,
             report => report?,
         };
-        if last.lets_through(&submission.charge.history.lineage) && !input.fresh {
+        if report.lets_through(&submission.charge.history.lineage) && !input.fresh {
             output::tell(SETTLED);
-            return Ok(Some(last));
+            return Ok(Some(report));
         }
-        if last.coverage.chunks > 0 {
-            take_over(state, &mut submission.charge, &last, input)?;
-            break;
-        }
+        last = last.or(Some(report).filter(|it| it.coverage.chunks > 0));
     }
+    let has_dismissed = take_over(state, &mut submission.charge, last, input)?;
+    (submission.supersedes, submission.reuses) = (!input.fresh, !input.fresh && !has_dismissed);
     Ok(None)
+}
+
+/// Whether a newer run of its change has asked this one to stop. It is asked once.
+pub(crate) fn is_superseded(state: &StateDir, case: &CaseId) -> bool {
+    state.remove_record(case, SUPERSEDED).unwrap_or(false)
+}
+
+/// Stops the case, if another process is running it.
+fn supersede(state: &StateDir, case: &CaseId, launch: &Launch) -> Result<Report, CliError> {
+    let started = Instant::now();
+    let report = loop {
+        match show::report_of(state, case, launch) {
+            Err(CliError::Coordinator(CoordinatorError::Backend(BackendError::Busy(_))))
+                if started.elapsed() < YIELDING_TIME_MAX => {}
+            report => break report,
+        }
+        state.write_record(case, SUPERSEDED, &())?;
+        std::thread::sleep(YIELDING_POLL);
+    };
+    state.remove_record(case, SUPERSEDED)?;
+    report
 }
 
 /// The last report, if it settles this run too. Otherwise the charge is given what that case left open.
@@ -93,22 +129,17 @@ pub(crate) fn consult(
     let read = |(case, launch): &(CaseId, Launch)| {
         let warn =
             |error: &CliError| output::tell(format_args!("warning: nothing is taken over from case {case}: {error}"));
+        let report = if input.fresh { show::report_of(state, case, launch) } else { supersede(state, case, launch) };
         // One that reviewed nothing has carried nothing on.
-        let report = show::report_of(state, case, launch).inspect_err(warn).ok().filter(|it| it.coverage.chunks > 0)?;
-        Some((report, launch.inputs.clone()))
+        Some((report.inspect_err(warn).ok().filter(|it| it.coverage.chunks > 0)?, launch.inputs.clone()))
     };
-    let Some((last, inputs)) = earlier.iter().find_map(read) else { return Ok(None) };
-    if !input.fresh {
-        let recent = earlier.iter().take(CASES_SEARCHED_MAX).filter_map(|(case, _)| state.report(case).ok()?);
-        let let_through = [last.clone()].into_iter().chain(recent).find(|it| it.lets_through(&charge.history.lineage));
-        let is_same = last.is_final() && inputs.is_some() && inputs == launch.inputs;
-        if let Some(report) = let_through.or_else(|| is_same.then(|| last.clone())) {
-            output::tell(SETTLED);
-            return Ok(Some(report));
-        }
-    }
-    take_over(state, charge, &last, input)?;
-    Ok(None)
+    let (last, inputs) = earlier.iter().find_map(read).unzip();
+    let has_dismissed = take_over(state, charge, last.clone(), input)?;
+    let recent = earlier.iter().take(CASES_SEARCHED_MAX).filter_map(|(case, _)| state.report(case).ok()?);
+    let let_through = last.clone().into_iter().chain(recent).find(|it| it.lets_through(&charge.history.lineage));
+    let is_same = launch.inputs.is_some() && inputs.flatten() == launch.inputs && !has_dismissed;
+    let settling = let_through.or(last.filter(|last| is_same && last.is_final())).filter(|_| !input.fresh);
+    Ok(settling.inspect(|_| output::tell(SETTLED)))
 }
 
 /// The case with this id, or else the last of the branch that is checked out. A word on any other would let a change

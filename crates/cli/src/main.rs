@@ -36,6 +36,7 @@ use prosecute_protocol::{Report, Verdict};
 
 use crate::args::{Cli, Command, Format};
 use crate::error::CliError;
+use crate::sanction::Keeper;
 
 fn main() -> ExitCode {
     prosecute_verifier::serve_as_helper();
@@ -85,10 +86,15 @@ fn execute(mut cli: Cli) -> Result<u8, CliError> {
     // Workers and verifiers keep nothing, and may have no home.
     let state = cases::state_dir(cli.state_dir);
     if cli.command.reports().is_some_and(|reports| reports.post) {
-        match (&cli.command, pull_request::Forge::of_job()?, &state) {
+        match (&mut cli.command, pull_request::Forge::of_job()?, &state) {
             (_, None, _) => output::tell("note: this is no job for a pull request on GitHub, so nothing is posted"),
-            (Command::Run(run), Some(forge), Ok(state)) if run.input.ci.is_some() => forge.obey(state, &run.signing),
-            (Command::Submit(submit), ..) if submit.input.ci.is_some() => {}
+            (Command::Run(run), Some(forge), Ok(state)) if run.input.ci.is_some() => {
+                run.input.heard = forge.obey(&Keeper { state, server: None, signing: &run.signing });
+            }
+            (Command::Submit(submit), Some(forge), Ok(state)) if submit.input.ci.is_some() => {
+                let keeper = Keeper { state, server: Some(submit.server.clone()), signing: &Default::default() };
+                submit.input.heard = forge.obey(&keeper);
+            }
             _ => return Err(CliError::NotTheJobs),
         }
     }

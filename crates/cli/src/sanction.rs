@@ -3,7 +3,7 @@
 use prosecute_backend::embedded::StateDir;
 use prosecute_backend::now;
 use prosecute_protocol::time::rfc3339;
-use prosecute_protocol::{CaseId, Event, FindingId, Report, Verdict, Word};
+use prosecute_protocol::{CaseId, FindingId, Report, Sanction, Verdict, Word};
 use prosecute_repo::user_name;
 
 use crate::args::{Format, SanctionArgs, SigningArgs};
@@ -32,16 +32,8 @@ pub(crate) fn give(
         return Err(CliError::NothingToOverride(case));
     }
     let by = given.by.clone().or_else(|| user_name(&given.repo)).ok_or(CliError::NoWaiverName)?;
-    let word = Word { by, why: given.why.clone() };
-    let report = match server {
-        Some(server) => {
-            Runner::new()?.wait(submit::remote(&server, None)?.sanction(&case, finding.as_ref(), &word))?;
-            // `show` asks the service from now on.
-            state.set_report(&case, None)?;
-            submit::report(&server, &case)?
-        }
-        None => record(&word.event(finding, rfc3339(now())), &case, &given.signing, state)?,
-    };
+    let keeper = Keeper { state, server, signing: &given.signing };
+    let report = keeper.record(&case, finding, Sanction { by, why: given.why.clone(), at: rfc3339(now()) })?;
     output::print(&reporting::render(&report, format)).map(|()| 0)
 }
 
@@ -53,16 +45,45 @@ fn to_dismiss(report: &Report, case: &CaseId, start: &str) -> Result<FindingId, 
     }
 }
 
-/// For a case of this machine.
-pub(crate) fn record(word: &Event, case: &CaseId, signing: &SigningArgs, state: &StateDir) -> Result<Report, CliError> {
-    let (signer, court) = (signing.signer()?, Court::new(state)?);
-    let coordinator = &court.coordinator;
-    let (opening, was_filed) = (court.wait(coordinator.load(case))?, state.report(case)?.is_some());
-    // Withdrawn first, so that a stop in between leaves the journal to speak.
-    state.set_report(case, None)?;
-    court.wait(coordinator.sanction(case, word))?;
-    let report = court.wait(coordinator.report(case))?;
-    manifest::keep(state, &opening, &report, signer.as_ref())?;
-    state.set_report(case, was_filed.then_some(&report))?;
-    Ok(report)
+/// Whoever has a case's journal: a service, or else this machine.
+pub(crate) struct Keeper<'a> {
+    pub(crate) state: &'a StateDir,
+    pub(crate) server: Option<String>,
+    pub(crate) signing: &'a SigningArgs,
+}
+
+impl Keeper<'_> {
+    pub(crate) fn report(&self, case: &CaseId) -> Result<Report, CliError> {
+        let Some(server) = &self.server else {
+            let (case, launch) = cases::find(self.state, Some(case.as_str()), ".".as_ref())?;
+            return show::report_of(self.state, &case, &launch);
+        };
+        submit::report(server, case)
+    }
+
+    /// Dismisses the finding; or with none, overrides the verdict.
+    pub(crate) fn record(
+        &self,
+        case: &CaseId,
+        finding: Option<FindingId>,
+        sanction: Sanction,
+    ) -> Result<Report, CliError> {
+        let (state, word) = (self.state, Word { by: sanction.by, why: sanction.why });
+        if let Some(server) = &self.server {
+            Runner::new()?.wait(submit::remote(server, None)?.sanction(case, finding.as_ref(), &word))?;
+            // `show` asks the service from now on.
+            state.set_report(case, None)?;
+            return submit::report(server, case);
+        }
+        let (signer, court) = (self.signing.signer()?, Court::new(state)?);
+        let coordinator = &court.coordinator;
+        let (opening, was_filed) = (court.wait(coordinator.load(case))?, state.report(case)?.is_some());
+        // Withdrawn first, so that a stop in between leaves the journal to speak.
+        state.set_report(case, None)?;
+        court.wait(coordinator.sanction(case, &word.event(finding, sanction.at)))?;
+        let report = court.wait(coordinator.report(case))?;
+        manifest::keep(state, &opening, &report, signer.as_ref())?;
+        state.set_report(case, was_filed.then_some(&report))?;
+        Ok(report)
+    }
 }

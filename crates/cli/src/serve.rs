@@ -8,7 +8,7 @@ use prosecute_backend::embedded::StateDir;
 use prosecute_backend::nats::{Access, Nats};
 use prosecute_backend::{BackendError, Bus, Limits, Staff};
 use prosecute_coordinator::{Service, Settings, Teams};
-use prosecute_protocol::{Party, ServedModel};
+use prosecute_protocol::{Briefing, Party, ServedModel};
 use prosecute_worker::Worker;
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
@@ -88,7 +88,7 @@ pub(crate) fn coordinator(arguments: CoordinatorArgs, state: &StateDir) -> Resul
 /// Connects, is present while it works, and leaves nothing unsent.
 fn on_staff<F: Future<Output = ()>>(
     given: &StaffArgs,
-    (party, model, slots): (Party, Option<ServedModel>, usize),
+    (party, model, slots): (Party, Option<(ServedModel, Briefing)>, usize),
     work: impl FnOnce(&Nats, Staff) -> Result<F, CliError>,
 ) -> Result<u8, CliError> {
     until_drained(given.drain_time, async |stop| {
@@ -108,7 +108,7 @@ pub(crate) fn worker(arguments: WorkerArgs) -> Result<u8, CliError> {
     let (model, fallbacks) = models::prepare(&settings, &fallbacks)?;
     let slots = arguments.pace.concurrency.unwrap_or(settings.name.usual_concurrency());
     let limits = Limits { concurrency: arguments.fleet_concurrency, ..models::limits(arguments.pace) };
-    on_staff(&arguments.staff, (Party::Worker, Some(model.served()), slots), |nats, staff| {
+    on_staff(&arguments.staff, (Party::Worker, Some((model.served(), model.briefing())), slots), |nats, staff| {
         let worker = Worker::new(model, fallbacks, &nats.quota(), limits, arguments.model.record.clone())?;
         tracing::info!("serving {}, {slots} at a time", settings.name);
         Ok(worker.serve(staff))

@@ -47,7 +47,8 @@ pub(crate) fn submit(arguments: SubmitArgs, state: &StateDir, format: Format) ->
     let (server, names) = (Some(arguments.server.clone()), Some(usual.clone()));
     let launch = Launch { server, names, ..Launch::new(root, charge.subject.clone()) };
     let mut submission = Submission {
-        supersedes: history::has_history(&charge, &arguments.input) && !arguments.input.fresh,
+        supersedes: false,
+        reuses: false,
         repository: arguments.repository.unwrap_or(usual.repository),
         change: arguments.change.unwrap_or(usual.change),
         model: arguments.model.map(|name| name.to_string()),
@@ -65,6 +66,9 @@ pub(crate) fn submit(arguments: SubmitArgs, state: &StateDir, format: Format) ->
     let (accepted, Uploaded { blobs, bytes }) = runner.wait(remote.submit(&submission, &key, &blobs))?;
     let (all, size) = (count(submission.blobs.len(), "blob"), indicatif::HumanBytes(bytes as u64));
     output::tell(format_args!("uploaded {blobs} of {all} ({size})"));
+    if submission.reuses && accepted.summary.verdict.is_some() {
+        output::tell(history::SETTLED);
+    }
     // With these, `show`, `replay` and `resume` need no more than after `run`.
     launch.save(state, &accepted.summary.case)?;
     state.set_report(&accepted.summary.case, None)?;

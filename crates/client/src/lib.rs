@@ -149,10 +149,15 @@ impl Remote {
         self.whole(&Call::new(Method::PUT, "scores").json(score)).await.map(drop)
     }
 
-    /// The last few closed cases of a change, newest first.
-    pub async fn closed_cases(&self, repository: &str, change: &str) -> Result<Vec<CaseSummary>, ClientError> {
+    /// Of an open case too.
+    pub async fn report_so_far(&self, case: &CaseId) -> Result<Report, ClientError> {
+        self.json(&Call::new(Method::GET, &format!("cases/{case}/report?so_far=true"))).await
+    }
+
+    /// The last few cases of a change, newest first.
+    pub async fn cases_of(&self, repository: &str, change: &str) -> Result<Vec<CaseSummary>, ClientError> {
         let encoded = |name: &str| name.bytes().map(|byte| format!("%{byte:02X}")).collect::<String>();
-        let path = format!("cases?state=closed&limit=10&repository={}&change={}", encoded(repository), encoded(change));
+        let path = format!("cases?limit=20&repository={}&change={}", encoded(repository), encoded(change));
         Ok(self.json::<CaseList>(&Call::new(Method::GET, &path)).await?.cases)
     }
 

@@ -101,6 +101,13 @@ impl Coordinator {
         self.cases.hold(id).await?.decide(|_| Some(word.clone())).await
     }
 
+    /// Closes an open case as `blocked`.
+    pub async fn stop(&self, id: &CaseId, reason: &str) -> Result<(), CoordinatorError> {
+        let stop =
+            |case: &prosecute_case::Case| (!case.is_closed()).then(|| Event::Stopped { reason: reason.to_owned() });
+        self.cases.hold(id).await?.decide(stop).await
+    }
+
     /// The report as things stand.
     pub async fn report(&self, id: &CaseId) -> Result<Report, CoordinatorError> {
         Ok(self.cases.hold(id).await?.case().report())

@@ -25,6 +25,9 @@ pub struct Submission {
     /// Whether the older open cases of this change are cancelled.
     #[serde(default)]
     pub supersedes: bool,
+    /// Whether the change's last case will do, if it passed or failed on the same inputs and the same stack.
+    #[serde(default)]
+    pub reuses: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -50,6 +53,9 @@ pub struct CaseSummary {
     pub state: CaseState,
     /// None while it is open.
     pub verdict: Option<Verdict>,
+    /// Whether a person has let its head through.
+    #[serde(default)]
+    pub overridden: bool,
     /// Milliseconds since the Unix epoch.
     #[schema(value_type = u64)]
     pub opened_at: Timestamp,

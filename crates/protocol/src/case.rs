@@ -92,6 +92,16 @@ pub struct Chunk {
 }
 
 impl Charge {
+    /// The hash of all that a verdict depends on, with what `stack` adds. None where a score can go stale.
+    pub fn inputs(&self, stack: &impl Serialize) -> Option<String> {
+        // Other commits and other names may lead to the same trees.
+        let mut charge = Self { compared: Compared { base: None, head: String::new() }, ..self.clone() };
+        charge.provenance.base.iter_mut().chain(&mut charge.provenance.head).for_each(|side| side.commit = None);
+        charge.history = History { rounds_max: charge.history.rounds_max, ..History::default() };
+        let all = crate::versioned::encode(&(&charge, stack, env!("CARGO_PKG_VERSION")));
+        (charge.demand == Demand::default()).then(|| BlobId::of(&all).to_string())
+    }
+
     pub fn readers<'a>(&'a self, chunk: &'a Chunk) -> impl Iterator<Item = &'a Lens> {
         self.lenses.iter().filter(|lens| !chunk.excused.contains(lens))
     }

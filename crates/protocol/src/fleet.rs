@@ -161,6 +161,8 @@ pub struct Presence {
     pub process: ProcessId,
     /// Of a worker.
     pub model: Option<ServedModel>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub briefing: Option<Briefing>,
     /// Jobs at a time.
     pub slots: usize,
     pub readiness: Readiness,

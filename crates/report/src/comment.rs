@@ -1,26 +1,33 @@
 //! Comments on a pull request. Each starts with a mark that no reader sees, by which a later run knows it.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use prosecute_protocol::limits::KIB;
 use prosecute_protocol::text::{clip, digest, fold};
-use prosecute_protocol::{FindingReport, Report, Side, Status};
+use prosecute_protocol::{FindingReport, Report, Side, Status, versioned};
 
 use crate::markdown::{escaped, fenced, folded, markdown, proven};
 use crate::style::inert;
 
 const MARK_START: &str = "<!-- prosecute 1 ";
 const MARK_END: &str = " -->";
+const NO_RECORD: &str = "none";
 /// Both parts of an inline comment, and what marks it as settled, fit GitHub's 65,536 characters.
 const PART_BYTES_MAX: usize = 28 * KIB;
+const COMMENT_BYTES_MAX: usize = 60 * KIB;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Mark<'a> {
     /// With its case, or `none`.
     Summary(&'a str),
-    Finding {
-        id: &'a str,
-        place: &'a str,
-        is_settled: bool,
-    },
+    Finding(Posted<'a>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Posted<'a> {
+    pub id: &'a str,
+    pub place: &'a str,
+    pub status: Status,
+    record: &'a str,
 }
 
 impl<'a> Mark<'a> {
@@ -29,11 +36,28 @@ impl<'a> Mark<'a> {
         let (words, rest) = body.strip_prefix(MARK_START)?.split_once(MARK_END)?;
         let mark = match words.split(' ').collect::<Vec<_>>()[..] {
             ["summary", case] => Self::Summary(case),
-            [state @ ("open" | "settled"), id, place] => Self::Finding { id, place, is_settled: state == "settled" },
+            [status, id, place, record] => {
+                Self::Finding(Posted { id, place, status: Status::from_word(status)?, record })
+            }
             _ => return None,
         };
         Some((mark, rest.trim_start()))
     }
+}
+
+impl Posted<'_> {
+    /// As much as a later case needs to try it again. It holds no dismissal, which only a person's own comment can give.
+    pub fn finding(&self) -> Option<FindingReport> {
+        let finding: FindingReport = versioned::decode(&BASE64_STANDARD.decode(self.record).ok()?).ok()?;
+        (finding.id.as_str() == self.id).then(|| bare(finding))
+    }
+}
+
+fn bare(mut finding: FindingReport) -> FindingReport {
+    finding.reproduction.iter_mut().for_each(|reproduction| reproduction.trial = None);
+    let (defences, also_raised, merged) = Default::default();
+    let (excerpt, detail, dismissal) = Default::default();
+    FindingReport { status: Status::Verified, excerpt, detail, dismissal, defences, also_raised, merged, ..finding }
 }
 
 /// The same while the quoted code stays, wherever it moves in its file.
@@ -41,8 +65,11 @@ pub fn place(finding: &FindingReport) -> String {
     digest([finding.path.as_str(), &fold(&finding.quote)])[..10].to_owned()
 }
 
-fn marked(state: &str, finding: &FindingReport, text: &str) -> String {
-    format!("{MARK_START}{state} {} {}{MARK_END}\n{}", finding.id, place(finding), text.trim_end())
+fn marked(finding: &FindingReport, text: &str) -> String {
+    let record = BASE64_STANDARD.encode(versioned::encode(&bare(finding.clone())));
+    let is_kept = finding.evidence.is_some() && record.len() + text.len() <= COMMENT_BYTES_MAX;
+    let (FindingReport { status, id, .. }, record) = (finding, if is_kept { &record } else { NO_RECORD });
+    format!("{MARK_START}{status} {id} {} {record}{MARK_END}\n{}", place(finding), text.trim_end())
 }
 
 pub fn summary(report: &Report) -> String {
@@ -55,7 +82,7 @@ pub fn inline(finding: &FindingReport, suggestion: &str) -> String {
     let too_long = || format!("{}\n\nIts evidence is too long to show.\n\n", escaped(&clip(&finding.claim, KIB)));
     let text = Some(proven(finding)).filter(|text| text.len() <= PART_BYTES_MAX).unwrap_or_else(too_long);
     let id = &finding.id;
-    marked("open", finding, &format!("{text}{suggestion}Not a bug? Comment `/prosecute dismiss {id}` and the reason."))
+    marked(finding, &format!("{text}{suggestion}Not a bug? Comment `/prosecute dismiss {id}` and the reason."))
 }
 
 /// Its first and last line, and its block. None unless the fix is in one place of the accused file, and can be shown.
@@ -78,5 +105,5 @@ pub fn settled(finding: &FindingReport, before: &str) -> String {
         _ => "**No longer reproduced:**",
     };
     let detail = escaped(&clip(finding.detail.as_deref().unwrap_or_default(), KIB));
-    marked("settled", finding, &format!("{word} {detail}\n\n{}", folded("The finding", before)))
+    marked(finding, &format!("{word} {detail}\n\n{}", folded("The finding", before)))
 }

@@ -28,6 +28,8 @@ pub struct Pull {
     pub loses_an_answer: bool,
     /// The next request that writes meets the secondary rate limit.
     pub is_limited: bool,
+    /// The workflow runs that were started again.
+    pub reruns: Vec<String>,
     seconds: u64,
 }
 
@@ -98,6 +100,16 @@ impl Pull {
                 let length = number("per_page=").unwrap_or(30).min(100);
                 let all = self.comments.iter().filter(|it| it["path"].is_string() == is_inline);
                 Ok(all.skip((number("page=").unwrap_or(1) - 1) * length).take(length).cloned().collect())
+            }
+            ("GET", ["actions", "runs"])
+                if uri.query().is_some_and(|it| it.ends_with(&format!("head_sha={}", self.head))) =>
+            {
+                let run = |id, name| json!({"id": id, "name": name, "status": "completed"});
+                Ok(json!({"workflow_runs": [run(8, "build"), run(7, "prosecute")]}))
+            }
+            ("POST", ["actions", "runs", id, "rerun"]) => {
+                self.reruns.push((*id).to_owned());
+                Ok(json!({}))
             }
             ("POST" | "PATCH", _) if !has_body => Err(422),
             ("POST", ["pulls", "12", "comments"]) if !self.takes_inline(&sent) => Err(422),

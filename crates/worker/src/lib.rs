@@ -81,7 +81,7 @@ impl Worker {
         record: Option<PathBuf>,
     ) -> Result<Self, ModelError> {
         let (served, recorder) = (model.served(), record.map(Recorder::create).transpose()?);
-        let briefing = Briefing { charters: roles::charters(), effort: model.effort.clone(), served: None };
+        let briefing = model.briefing();
         let fallbacks = fallbacks.into_iter().map(|model| Voice::new(model, quotas, Limits::default()));
         let voices = [Voice::new(model, quotas, limits)].into_iter().chain(fallbacks).collect();
         Ok(Self { served, briefing, voices, subjects: RecentSubjects::default(), recorder })

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::SystemTime;
 
-use prosecute_protocol::ServedModel;
+use prosecute_protocol::{Briefing, ServedModel};
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
@@ -182,6 +182,10 @@ impl Model {
             None => Source::Vendor(Box::new(Vendor::new(endpoint(settings, variable)?)?)),
         };
         Ok(Self { name: settings.name.clone(), price: settings.price, effort: settings.effort.clone(), source })
+    }
+
+    pub fn briefing(&self) -> Briefing {
+        Briefing { charters: crate::charters(), effort: self.effort.clone(), served: None }
     }
 
     pub fn served(&self) -> ServedModel {

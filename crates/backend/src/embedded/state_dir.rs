@@ -119,11 +119,18 @@ impl StateDir {
 
     /// Keeps the verdict as it was given, whatever later rules would make of the journal. None withdraws it.
     pub fn set_report(&self, case: &CaseId, report: Option<&Report>) -> Result<(), BackendError> {
-        let path = self.case(case).join(REPORT);
         match report {
             Some(report) => self.write_record(case, REPORT, report),
-            None if path.exists() => fs::remove_file(&path).map_err(|cause| storage_error(&path, cause)),
-            None => Ok(()),
+            None => self.remove_record(case, REPORT).map(drop),
+        }
+    }
+
+    /// Returns whether it was there.
+    pub fn remove_record(&self, case: &CaseId, name: &str) -> Result<bool, BackendError> {
+        let path = self.case(case).join(name);
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            removed => removed.map(|()| true).map_err(|cause| storage_error(&path, cause)),
         }
     }
 }

@@ -12,7 +12,8 @@ use std::time::Duration;
 use prosecute_protocol::time::milliseconds;
 use prosecute_protocol::versioned::{self, FormatError};
 use prosecute_protocol::{
-    Answer, BlobStore, CaseId, Check, Conversation, Job, Lane, Pool, Presence, ProcessId, Readiness, ServedModel,
+    Answer, BlobStore, Briefing, CaseId, Check, Conversation, Job, Lane, Pool, Presence, ProcessId, Readiness,
+    ServedModel,
 };
 use serde::de::DeserializeOwned;
 use tokio::task::JoinSet;
@@ -68,11 +69,13 @@ impl Staff {
     }
 
     /// Tells the coordinators that it is here, until its work has ended.
-    pub async fn be_present(&self, model: Option<ServedModel>, work: impl Future<Output = ()>) {
+    pub async fn be_present(&self, voice: Option<(ServedModel, Briefing)>, work: impl Future<Output = ()>) {
+        let (model, briefing) = voice.unzip();
         let process = ProcessId::from_random(fastrand::u64(..));
         let presence = |readiness| Presence {
             process: process.clone(),
             model: model.clone(),
+            briefing: briefing.clone(),
             slots: self.slots,
             readiness,
             webhooks: Vec::new(),

@@ -192,6 +192,8 @@ pub(crate) struct InputArgs {
     /// The job that named base and head, where no flag did.
     #[arg(skip)]
     pub(crate) ci: Option<prosecute_client::ci::CiChange>,
+    #[arg(skip)]
+    pub(crate) heard: crate::pull_request::Heard,
 }
 
 #[derive(Debug, Args)]

@@ -78,6 +78,7 @@ impl<'a> Chambers<'a> {
         let (Service { remote, model, .. }, Names { repository, change }) = (service, service.names.clone());
         let submission = Submission {
             supersedes: false,
+            reuses: false,
             repository,
             change,
             model: model.clone(),

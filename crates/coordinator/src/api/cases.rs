@@ -29,7 +29,7 @@ pub(super) type CasePath = Result<Path<CaseId>, PathRejection>;
     params(("Idempotency-Key" = Option<String>, Header, description = "Up to 255 characters, new for each case")),
     responses(
         (status = 201, description = "It is opened", body = Accepted),
-        (status = 200, description = "It was opened before", body = Accepted),
+        (status = 200, description = "It was opened before, or its verdict is reused", body = Accepted),
         (status = "default", description = "A refusal", body = Problem),
     ),
 )]
@@ -113,15 +113,47 @@ pub(super) async fn get(caller: Caller, case: CasePath) -> Result<Json<CaseSumma
     Ok(Json(caller.filing(&case?.0).await?.summary))
 }
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Haste {
+    /// Of an open case too, whose report is never `pass`.
+    #[serde(default)]
+    so_far: bool,
+}
+
 /// The report of a closed case, as `prosecute run --format json` prints it.
-#[utoipa::path(get, path = "/v1/cases/{case}/report", params(("case" = CaseId, Path)), responses(
+#[utoipa::path(get, path = "/v1/cases/{case}/report", params(("case" = CaseId, Path), Haste), responses(
     (status = 200, description = "Its report", body = Report),
     (status = 409, description = "It is still open", body = Problem),
     (status = 410, description = "Retention has freed it", body = Problem),
     (status = "default", description = "A refusal", body = Problem),
 ))]
-pub(super) async fn report(State(api): Shared, caller: Caller, case: CasePath) -> Result<Json<Report>, ApiError> {
-    Ok(Json(filed(&api, &caller, case).await?.report))
+pub(super) async fn report(
+    State(api): Shared,
+    caller: Caller,
+    case: CasePath,
+    haste: Result<Query<Haste>, QueryRejection>,
+) -> Result<Json<Report>, ApiError> {
+    Ok(Json(if haste?.so_far {
+        so_far(&api, &caller, case).await?.0
+    } else {
+        filed(&api, &caller, case).await?.report
+    }))
+}
+
+async fn summary(api: &Api, caller: &Caller, case: CasePath) -> Result<CaseSummary, ApiError> {
+    let Filing { summary, .. } = caller.kept_filing(&case?.0).await?;
+    Ok(if summary.state == CaseState::Open { api.service.refile(&summary.case).await? } else { summary })
+}
+
+pub(super) async fn so_far(api: &Api, caller: &Caller, case: CasePath) -> Result<(Report, CaseSummary), ApiError> {
+    let summary = summary(api, caller, case).await?;
+    let filed = if summary.state == CaseState::Open { None } else { api.service.filed_report(&summary).await? };
+    match filed {
+        Some(filed) => Ok((filed.report, summary)),
+        None => Ok((api.service.coordinator.report(&summary.case).await?, summary)),
+    }
 }
 
 /// The evidence manifest of a closed case: a DSSE envelope, signed if the coordinator has a key.
@@ -134,10 +166,7 @@ pub(super) async fn manifest(State(api): Shared, caller: Caller, case: CasePath)
 }
 
 async fn filed(api: &Api, caller: &Caller, case: CasePath) -> Result<FiledReport, ApiError> {
-    let Filing { mut summary, .. } = caller.kept_filing(&case?.0).await?;
-    if summary.state == CaseState::Open {
-        summary = api.service.refile(&summary.case).await?;
-    }
+    let summary = summary(api, caller, case).await?;
     if summary.state == CaseState::Open {
         return Err(Rejection::StillOpen(summary.case).into());
     }

@@ -8,10 +8,9 @@ use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{Html, IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use prosecute_protocol::CaseState;
 
 use super::caller::Caller;
-use super::cases::CasePath;
+use super::cases::{CasePath, so_far};
 use super::{Api, ApiError, Shared};
 
 const CASES_LISTED_MAX: usize = 100;
@@ -55,14 +54,6 @@ pub(super) async fn overview(State(api): Shared, Visitor(caller): Visitor) -> Re
 }
 
 pub(super) async fn case(State(api): Shared, Visitor(caller): Visitor, case: CasePath) -> Result<Response, ApiError> {
-    let mut summary = caller.kept_filing(&case?.0).await?.summary;
-    if summary.state == CaseState::Open {
-        summary = api.service.refile(&summary.case).await?;
-    }
-    let filed = if summary.state == CaseState::Open { None } else { api.service.filed_report(&summary).await? };
-    let report = match filed {
-        Some(filed) => filed.report,
-        None => api.service.coordinator.report(&summary.case).await?,
-    };
+    let (report, summary) = so_far(&api, &caller, case).await?;
     Ok(page(prosecute_report::live_html(&report, &summary)))
 }

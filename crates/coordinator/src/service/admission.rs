@@ -132,8 +132,14 @@ impl Service {
                 opening => return Ok((Accepted { summary, caps: opening?.caps.into() }, false)),
             }
         }
-        let (blobs, supersedes) = (submission.blobs.clone(), submission.supersedes);
+        let (blobs, supersedes, reuses) = (submission.blobs.clone(), submission.supersedes, submission.reuses);
         let (opening, origin) = self.opening(id.clone(), team, settings, submission).await?;
+        let inputs = opening.charge.inputs(&(&opening.model, opening.executable));
+        if let Some(inputs) = inputs.as_ref().filter(|_| reuses && known.is_none())
+            && let Some(accepted) = self.precedent(&origin, inputs).await?
+        {
+            return Ok((accepted, false));
+        }
         match self.provisions.blobs.missing(team, blobs.clone()).await?.len() {
             0 => {}
             missing => return Err(Rejection::MissingBlobs(missing)),
@@ -145,12 +151,14 @@ impl Service {
             model,
             state: CaseState::Open,
             verdict: None,
+            overridden: false,
             opened_at: now(),
             event: 0,
         };
         let filing = Filing {
             summary,
             request: request.clone(),
+            inputs,
             keeper,
             kept_since: now(),
             bills: Vec::new(),
@@ -298,8 +306,7 @@ impl Service {
     }
 
     pub(super) async fn stop(&self, id: &CaseId, reason: &str) -> Result<CaseSummary, Rejection> {
-        let mut held = self.coordinator.cases.hold(id).await?;
-        held.decide(|case| (!case.is_closed()).then(|| Event::Stopped { reason: reason.to_owned() })).await?;
-        Ok(self.file(&mut held).await?)
+        self.coordinator.stop(id, reason).await?;
+        Ok(self.refile(id).await?)
     }
 }

@@ -19,6 +19,9 @@ pub(crate) struct Filing {
     pub(crate) summary: CaseSummary,
     /// The hash of the submission, which tells a repeat from another use of its key.
     pub(super) request: String,
+    /// The hash of all but the workers that its verdict depends on.
+    #[serde(default)]
+    pub(super) inputs: Option<String>,
     /// The coordinator that sweeps it, while that lives.
     pub(super) keeper: ProcessId,
     /// Retention counts from here.
@@ -90,6 +93,7 @@ impl Service {
                 let state = if report.is_some() { CaseState::Closed } else { CaseState::Open };
                 (filing.summary.state, filing.summary.event) = (state, revision);
                 filing.summary.verdict = report.as_ref().map(|report| report.verdict);
+                filing.summary.overridden = report.as_ref().is_some_and(|report| report.overridden.is_some());
                 filing.bills.extend(report.as_ref().map(|report| (now(), report.spend)));
                 (filing.keeper, filing.kept_since) = (self.coordinator.desk.id().clone(), now());
             }
@@ -120,6 +124,7 @@ impl Service {
         let (server, limit) = self.venue(&summary.origin.team);
         if let Some(notice) =
             prosecute_report::escalation(report, opening, &summary.origin, Some((&server, limit)), now())
+            && !held.case().is_amended()
         {
             self.outbox.post(&format!("{id} {revision}"), &notice).await?;
         }

@@ -1,13 +1,31 @@
-//! What ends or amends a case from outside: a newer push, or a person's word.
+//! A case among those of its change: the verdict that it reuses, the newer push that ends it, and a person's word.
 
 use prosecute_backend::now;
 use prosecute_protocol::time::rfc3339;
-use prosecute_protocol::{CaseId, CaseState, CaseSummary, FindingId, SANCTION_BYTES_MAX, Status, Verdict, Word};
+use prosecute_protocol::{
+    Accepted, Briefing, CaseId, CaseState, CaseSummary, FindingId, Origin, SANCTION_BYTES_MAX, Stack, Status, Verdict,
+    Word,
+};
 
 use super::admission::demand;
 use super::{Filing, Rejection, Service};
 
 impl Service {
+    /// The change's last case, if it has judged the same inputs with the stack that the fleet has now.
+    pub(super) async fn precedent(&self, origin: &Origin, inputs: &str) -> Result<Option<Accepted>, Rejection> {
+        self.index.catch_up().await?;
+        let last = self.index.kept(None, 1, |it| (it.summary.origin == *origin).then_some(it))?.pop();
+        let is_same = |it: &Filing| it.summary.state == CaseState::Closed && it.inputs.as_deref() == Some(inputs);
+        let Some(Filing { summary, .. }) = last.filter(is_same) else { return Ok(None) };
+        let is_current = |stack: &Stack| {
+            let then = stack.briefings.iter().map(|it| Some(Briefing { served: None, ..it.clone() })).collect();
+            matches!(&stack.models[..], [model] if self.provisions.roster.briefings(model) == then)
+        };
+        let report = self.filed_report(&summary).await?.map(|filed| filed.report);
+        let report = report.filter(|it| it.is_final() && it.stack.as_ref().is_some_and(is_current));
+        Ok(report.map(|report| Accepted { summary, caps: report.caps }))
+    }
+
     pub(super) async fn supersede(&self, newer: &CaseSummary) -> Result<(), Rejection> {
         let is_older = |it: &CaseSummary| {
             it.state == CaseState::Open

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use futures_util::stream::{BoxStream, StreamExt};
 use prosecute_backend::{Desk, HEARTBEAT, announce};
 use prosecute_protocol::text::digest;
-use prosecute_protocol::{Fleet, Lane, Party, Presence, ProcessId, Readiness, ServedModel};
+use prosecute_protocol::{Briefing, Fleet, Lane, Party, Presence, ProcessId, Readiness, ServedModel};
 use tokio_util::sync::CancellationToken;
 
 const BEATS_MISSED_MAX: u64 = 4;
@@ -82,6 +82,7 @@ impl Roster {
         let presence = |readiness| Presence {
             process: self.desk.id().clone(),
             model: None,
+            briefing: None,
             slots: 0,
             readiness,
             webhooks: webhooks.clone(),
@@ -146,6 +147,18 @@ impl Roster {
         let present = state.present().filter(|(_, presence)| presence.readiness != Readiness::Draining);
         let workers = present.chain(all).filter(|(party, _)| **party == Party::Worker);
         workers.filter_map(|(_, presence)| presence.model.clone()).collect()
+    }
+
+    /// Those of the workers that would take the model's next job.
+    pub(crate) fn briefings(&self, model: &str) -> BTreeSet<Option<Briefing>> {
+        let serves =
+            |it: &Presence| it.readiness != Readiness::Draining && it.model.as_ref().is_some_and(|it| it.name == model);
+        let state = self.state();
+        state
+            .present()
+            .filter(|(party, it)| **party == Party::Worker && serves(it))
+            .map(|(_, it)| it.briefing.clone())
+            .collect()
     }
 
     pub(crate) fn fleet(&self) -> Fleet {

@@ -1,0 +1,80 @@
+//! `--post`: the commands in a pull request's comments go in, and the report goes out.
+//!
+//! Invariant: trouble with the forge is a warning, and changes no verdict.
+
+mod commands;
+mod post;
+
+use std::env;
+
+use prosecute_client::ci::{CiChange, detect};
+use prosecute_client::github::{Comment, ForgeError, PullRequest, Thread};
+use prosecute_report::comment::{Mark, Posted};
+use prosecute_report::inert;
+
+pub(crate) use self::commands::Heard;
+use crate::error::CliError;
+use crate::output;
+
+pub(crate) struct Forge {
+    pull: PullRequest,
+    head: String,
+}
+
+/// The comments that are there.
+struct Talk {
+    own_login: Option<String>,
+    conversation: Vec<Comment>,
+    inline: Vec<Comment>,
+}
+
+impl Talk {
+    /// Anybody can write a mark, so it counts only in a comment of ours.
+    fn ours<'a>(&'a self, comments: &'a [Comment]) -> impl Iterator<Item = (&'a Comment, Mark<'a>, &'a str)> {
+        let is_ours = |comment: &&Comment| {
+            comment
+                .user
+                .as_ref()
+                .is_some_and(|it| self.own_login.as_ref().map_or(it.kind == "Bot", |own| *own == it.login))
+        };
+        comments.iter().filter(is_ours).filter_map(|it| Mark::read(&it.body).map(|(mark, rest)| (it, mark, rest)))
+    }
+
+    /// With the case that it shows.
+    fn summary(&self) -> Option<(&Comment, &str)> {
+        self.ours(&self.conversation).find_map(|(comment, mark, _)| match mark {
+            Mark::Summary(case) => Some((comment, case)),
+            Mark::Finding(_) => None,
+        })
+    }
+
+    /// Each with its text.
+    fn findings(&self) -> impl Iterator<Item = (&Comment, Posted<'_>, &str)> {
+        self.ours(&self.inline).filter_map(|(comment, mark, text)| match mark {
+            Mark::Finding(posted) => Some((comment, posted, text)),
+            Mark::Summary(_) => None,
+        })
+    }
+}
+
+fn warn(what: &str, error: impl std::fmt::Display) {
+    output::tell(inert(&format!("warning: {what}: {error}")));
+}
+
+impl Forge {
+    /// None in a job that is about no pull request of GitHub's.
+    pub(crate) fn of_job() -> Result<Option<Self>, CliError> {
+        let variable = |name: &str| env::var(name).ok();
+        let Some(CiChange { name, head, .. }) = detect(variable)? else { return Ok(None) };
+        let number = name.strip_prefix('#').filter(|number| number.parse::<u64>().is_ok());
+        Ok(number.map(|number| PullRequest::new(number, variable)).transpose()?.map(|pull| Self { pull, head }))
+    }
+
+    async fn talk(&self) -> Result<Talk, ForgeError> {
+        Ok(Talk {
+            own_login: self.pull.own_login().await?,
+            conversation: self.pull.comments(Thread::Conversation).await?,
+            inline: self.pull.comments(Thread::Inline).await?,
+        })
+    }
+}
