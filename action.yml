@@ -29,6 +29,8 @@ runs:
       shell: bash
       env:
         GITHUB_TOKEN: ${{ inputs.token }}
+        ACTION_REPOSITORY: ${{ github.action_repository }}
+        ACTION_REF: ${{ github.action_ref }}
         MODEL: ${{ inputs.model }}
         SERVER: ${{ inputs.server }}
         ARGUMENTS: ${{ inputs.arguments }}

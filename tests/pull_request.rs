@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+const ACTION: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/action");
+
 pub(crate) fn push(project: &Project, forge: &FakeForge) {
     project.commit("Work");
     let [base, head] = ["main", "HEAD"].map(|name| project.git(&["rev-parse", name]).trim().to_owned());
@@ -52,7 +54,7 @@ impl Play {
     }
 
     fn step(&self, name: &str) -> Command {
-        let mut step = self.project.program(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/action"));
+        let mut step = self.project.program(ACTION);
         in_job(&mut step, &self.project, &self.forge).arg(name);
         step
     }
@@ -194,4 +196,19 @@ fn a_command_of_a_writer_runs_the_last_job_again() {
         Outcome::of(play.step("rerun").env("GITHUB_WORKFLOW", "prosecute")).exits(0);
         assert_eq!(play.forge.pull().reruns, vec!["7"; reruns], "{login}: {body}");
     }
+}
+
+#[test]
+fn at_a_releases_tag_the_action_fetches_its_binary() {
+    let runner = Project::bare();
+    runner.write_executable("prosecute", "#!/bin/sh\necho released \"$1\"");
+    let release = "a/b/releases/download/v1.2.3";
+    runner.fetch(&format!("mkdir -p {release}; tar -czf {release}/prosecute-$(uname -s)-$(uname -m).tar.gz prosecute"));
+    let mut step = runner.program(ACTION);
+    step.arg("review")
+        .env("RUNNER_TEMP", runner.home())
+        .env("GITHUB_SERVER_URL", format!("file://{}", runner.root().display()));
+    Outcome::of(step.envs([("ACTION_REPOSITORY", "a/b"), ("ACTION_REF", "v1.2.3"), ("GITHUB_STEP_SUMMARY", "-")]))
+        .exits(0)
+        .says("released run");
 }

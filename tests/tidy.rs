@@ -16,13 +16,14 @@ fn each_crate_uses_only_what_it_may() {
         ("report", "protocol"),
         ("guard", "repo"),
         ("http", "reqwest"),
-        ("backend", "protocol tokio"),
-        ("worker", "backend http protocol repo reqwest tokio"),
+        ("telemetry", "http protocol reqwest tokio"),
+        ("backend", "protocol telemetry tokio"),
+        ("worker", "backend http protocol repo reqwest telemetry tokio"),
         ("verifier", "backend protocol repo tokio"),
-        ("coordinator", "backend case http protocol repo report reqwest tokio"),
+        ("coordinator", "backend case http protocol repo report reqwest telemetry tokio"),
         ("client", "http protocol reqwest tokio"),
         ("calibration", "protocol repo"),
-        ("cli", "backend calibration client coordinator guard protocol repo report tokio verifier worker"),
+        ("cli", "backend calibration client coordinator guard protocol repo report telemetry tokio verifier worker"),
         ("testkit", "tokio"),
     ];
     assert_eq!(fs::read_dir(root().join("crates")).unwrap().count(), allowed.len());
@@ -46,7 +47,7 @@ fn the_paths_that_docs_name_exist() {
     for page in pages.chain([root().join("README.md")]) {
         let text = fs::read_to_string(&page).unwrap();
         let is_path = |word: &&str| {
-            ["crates/", "deploy/", "docs/", "examples/", "scripts/"].iter().any(|top| word.starts_with(top))
+            ["crates/", "deploy/", "docs/", "examples/", "helm/", "scripts/"].iter().any(|top| word.starts_with(top))
         };
         for path in text.split(|it: char| it.is_whitespace() || "`()[],#".contains(it)).filter(is_path) {
             assert!(root().join(path.trim_end_matches(['.', ':'])).exists(), "{} names {path}", page.display());

@@ -11,7 +11,7 @@ use crate::support::*;
 
 /// A line, its faulty form, and a Python expression that is true only of the sound one.
 #[derive(Debug, Clone, Copy)]
-struct Bug {
+pub(crate) struct Bug {
     path: &'static str,
     sound: &'static str,
     faulty: &'static str,
@@ -56,7 +56,7 @@ const fn shop(sound: &'static str, faulty: &'static str, category: &'static str,
 }
 
 /// In the forms that the mechanical operators give.
-const BUGS: [Bug; 6] = [
+pub(crate) const BUGS: [Bug; 6] = [
     shop("return cents >= 5000", "return cents > 5000", "off-by-one", "m.is_free(5000)"),
     shop("return user == 'admin'", "return user != 'admin'", "auth-bypass", "not m.may_refund('guest')"),
     shop("return min(cents, most)", "return max(cents, most)", "logic", "m.capped(9, 5) == 5"),
@@ -103,7 +103,7 @@ impl Bug {
 }
 
 /// Raises and proves each of these bugs that it is shown, by correctness in the first pass.
-fn knowing(bugs: &[Bug], request: &Request) -> Reply {
+pub(crate) fn knowing(bugs: &[Bug], request: &Request) -> Reply {
     match role(request) {
         Role::Review => {
             report(bugs.iter().filter(|bug| is_review(request, "correctness", 1) && bug.is_in(request)).map(Bug::claim))
@@ -127,7 +127,7 @@ fn reviewer(bugs: &[Bug]) -> FakeVendor {
 }
 
 /// `shop.py` is merged, after it comes a change of prose, and the branch `topic` is checked out with nothing on it.
-fn merged_shop(base: &[(&str, &str)]) -> Project {
+pub(crate) fn merged_shop(base: &[(&str, &str)]) -> Project {
     let project = Project::with(&[&[("shop.py", "")], base].concat());
     project.git(&["switch", "main"]);
     for (path, text) in [("shop.py", SHOP), ("NOTES.md", "Notes\n")] {

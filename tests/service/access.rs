@@ -29,7 +29,9 @@ impl Guarded {
     fn start(vendor: &FakeVendor) -> Self {
         let certificates = tempfile::tempdir().unwrap();
         let variables = NatsServers::variables_of_deployment(certificates.path());
-        let fleet = Fleet::on(NatsServers::with(1, include_str!("../../deploy/nats.conf"), &variables));
+        let users = include_str!("../../deploy/nats-users.conf");
+        let settings = include_str!("../../deploy/nats.conf").replace("include nats-users.conf", users);
+        let fleet = Fleet::on(NatsServers::with(1, &settings, &variables));
         let mut guarded = Self { fleet, certificates, runtime: Runtime::new().unwrap() };
         let coordinator = guarded.sign_in(guarded.fleet.role("coordinator", &["--patience", "5m"]), "coordinator");
         guarded.fleet.start_coordinator(coordinator);

@@ -138,3 +138,10 @@ fn a_worker_whose_key_is_refused_leaves_its_jobs_to_the_others_and_says_so() {
     project.submit(&fleet, &[]).exits(0);
     assert!(fleet.workers[0].log().contains("refused the key"));
 }
+
+#[test]
+fn doctor_names_the_pool_that_nobody_serves() {
+    let fleet = Fleet::serving(&Model::default().serve(), &["--patience", "4s"]);
+    let doctor = Project::bare().call(&["doctor", "--server", &fleet.url(), "--pool", "default", "--pool", "gpu"]);
+    doctor.exits(1).says("ok pool default").says("failed pool gpu: no verifier has served the pool gpu");
+}

@@ -31,6 +31,11 @@ pub trait Bus: Send + Sync {
         Ok(())
     }
 
+    /// Only a broker's queues are measured.
+    async fn depth(&self, _lane: &Lane) -> Result<Depth, BackendError> {
+        Ok(Depth::default())
+    }
+
     /// Takes one message and no more. None if none came for a while.
     async fn pull(&self, lane: &Lane) -> Result<Option<Delivery>, BackendError>;
 
@@ -45,6 +50,14 @@ pub trait Bus: Send + Sync {
 
     /// Returns when all that was sent has left this process.
     async fn flush(&self);
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Depth {
+    pub waiting: usize,
+    pub held: usize,
+    /// Of the one that has waited longest.
+    pub age: Duration,
 }
 
 #[derive(Debug, Clone)]

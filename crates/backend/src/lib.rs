@@ -19,7 +19,7 @@ use prosecute_protocol::time::timestamp;
 use prosecute_protocol::versioned::FormatError;
 use prosecute_protocol::{CaseId, Failure, FailureKind, Timestamp};
 
-pub use crate::bus::{Ack, Bus, Delivery, Letter, Receipt};
+pub use crate::bus::{Ack, Bus, Delivery, Depth, Letter, Receipt};
 pub use crate::desk::{Desk, Question, Response};
 pub use crate::presence::{HEARTBEAT, announce, presences};
 pub use crate::quota::{Gauge, Limits, Permit, Quota, Sighting, Tokens};

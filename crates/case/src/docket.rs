@@ -27,8 +27,8 @@ pub(crate) struct Docket {
 }
 
 impl Docket {
-    pub(crate) fn path_of(&self, finding: usize) -> &str {
-        &self.findings[finding].lead.claim.path
+    pub(crate) fn lead_of(&self, finding: usize) -> &Raised {
+        &self.findings[finding].lead
     }
 
     pub(crate) fn findings(&self) -> impl Iterator<Item = &Finding> {

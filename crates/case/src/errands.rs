@@ -13,6 +13,7 @@ pub(crate) fn start(opening: &Opening, jobs: &mut Jobs) -> Vec<Option<Yield>> {
                 Task::Converse(Conversation { dossier, role: Role::Plant(Box::new(task)) })
             }
             Errand::Check(check) => Task::Check(Check::Plant(Box::new(check))),
+            Errand::Trial(brief) => Task::Check(Check::Trial(brief)),
         };
         jobs.issue(JobId::errand(index), Owner::Errand(index), task);
     }

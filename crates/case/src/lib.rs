@@ -11,6 +11,7 @@ mod jobs;
 mod passes;
 mod rails;
 mod routes;
+mod sitting;
 mod stack;
 mod verdict;
 mod view;
@@ -19,7 +20,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use prosecute_protocol::{
     Briefing, Caps, Check, Conversation, Entry, Event, Hold, Job, JobId, Leave, Opening, Output, ReservationId,
-    Sanction, Timestamp, Usd, Yield,
+    Sanction, Sitting, Timestamp, Usd, Yield,
 };
 
 use crate::budget::Budget;
@@ -60,6 +61,7 @@ pub struct Case {
     fallbacks: BTreeMap<String, Vec<JobId>>,
     briefings: BTreeSet<Briefing>,
     errands: Vec<Option<Yield>>,
+    sitting: Sitting,
 }
 
 impl Case {
@@ -82,6 +84,7 @@ impl Case {
             overridden: None,
             is_amended: false,
             fallbacks: BTreeMap::new(),
+            sitting: Sitting { began_at: now, ..Sitting::default() },
         };
         case.docket.carry(&case.opening, &mut case.jobs);
         case.advance();
@@ -127,6 +130,7 @@ impl Case {
             Event::Failed { job, attempt, failure } => {
                 if self.jobs.fail(&job, attempt, failure) {
                     self.budget.abandon(&job);
+                    self.clock(&job);
                 }
             }
             Event::Retaken(hold) => {
@@ -206,6 +210,7 @@ impl Case {
         self.last_event_at = now;
         (self.closed, self.stopped, self.is_amended) = (false, None, false);
         self.budget.restart();
+        self.sit_again(now);
         self.jobs.revive();
         self.rails.revive(&mut self.jobs);
         self.advance();
@@ -215,12 +220,14 @@ impl Case {
     fn finish(&mut self, job: &JobId, output: Output, fallback: Option<String>, briefing: Option<Briefing>) {
         let Some(owner) = self.jobs.finish(job, &output) else { return };
         self.budget.abandon(job);
+        self.clock(job);
         if let Some(model) = fallback {
             self.fallbacks.entry(model).or_default().push(job.clone());
         }
         self.briefings.extend(briefing);
         match (owner, output) {
             (Owner::Errand(index), Output::Errand(yielded)) => self.errands[index] = Some(yielded),
+            (Owner::Errand(index), Output::Trial(trial)) => self.errands[index] = Some(Yield::Trial(trial)),
             (Owner::Review(review), Output::Review(claims)) => {
                 for raised in self.passes.record(review, claims) {
                     self.docket.admit(raised);
@@ -249,8 +256,10 @@ impl Case {
         let answers = self.budget.decide(&self.opening.caps, |job| !is_cut_short && jobs.may_call(job));
         let mut effects: Vec<_> = answers.into_iter().map(|(id, leave)| Effect::Answer(id, leave)).collect();
         let issued = self.jobs.take_issued();
+        issued.iter().for_each(|job| self.clock(job));
         if is_cut_short || (self.jobs.is_idle() && self.budget.granted().next().is_none()) {
             self.budget.settle_all_in_full();
+            self.clock_open_jobs();
             self.closed = true;
             effects.push(Effect::Close);
         } else {

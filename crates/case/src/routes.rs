@@ -40,13 +40,14 @@ impl Case {
             subject: self.opening.charge.subject.clone(),
             owner: origin.map(|origin| digest([origin.team.as_str(), &origin.repository])).unwrap_or_default(),
             pool: self.pool_for(slot),
+            place: self.place(id),
             task,
         }
     }
 
     fn pool_for(&self, slot: &Slot) -> Pool {
         let path = match (&slot.task, slot.owner) {
-            (_, Owner::Finding(finding)) => self.docket.path_of(finding),
+            (_, Owner::Finding(finding)) => &self.docket.lead_of(finding).claim.path,
             (_, Owner::Errand(index)) => self.opening.charge.errands[index].path(),
             (Task::Check(Check::Rails(suite)), _) => &suite.project,
             (Task::Check(Check::Audit { suites, .. }), _) => suites.first().map_or("", |suite| &suite.project),

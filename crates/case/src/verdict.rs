@@ -135,7 +135,7 @@ impl Case {
     fn reason_to_pass(&self) -> String {
         let charge = &self.opening.charge;
         if !charge.errands.is_empty() {
-            "the errands of a calibration are done; no change was reviewed".to_owned()
+            "its errands are done; no change was reviewed".to_owned()
         } else if self.opening.model.is_none() {
             let status = self.rails.report(&self.opening, &self.jobs).status;
             let tests =

@@ -130,6 +130,7 @@ impl Court {
         });
         verifier.inspect(|verifier| verifier.clean_up());
         self.runner.wait(async {
+            coordinator.adjourn(case).await?;
             let (closing, report) = (closing?, coordinator.report(case).await?);
             let opening = coordinator.load(case).await?;
             manifest::keep(state, &opening, &report, signer.as_ref())?;

@@ -77,23 +77,32 @@ fn make_repository(directory: &Path) -> io::Result<()> {
     if fs::read_dir(directory).is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(io::Error::other("it is not empty; give --keep a new directory"));
     }
-    let git = |arguments: &[&str]| {
-        let mut command = Command::new("git");
-        // The user's own settings could sign, hook or rewrite these commits.
-        command.current_dir(directory).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        command.env("GIT_CONFIG_NOSYSTEM", "1").args(["-c", "user.name=demo", "-c", "user.email=demo@example.invalid"]);
-        let output = command
-            .args(arguments)
-            .output()
-            .map_err(|cause| io::Error::other(format!("cannot run git: {cause}; install it")))?;
-        output.status.success().then_some(()).ok_or_else(|| io::Error::other(String::from_utf8_lossy(&output.stderr)))
-    };
     unpack(&BASE, directory)?;
-    git(&["init", "--initial-branch=main"])?;
-    git(&["add", "--all"])?;
-    git(&["commit", "--message", "Price an order"])?;
-    git(&["switch", "--create", "coupons"])?;
+    begin_repository(directory, "Price an order")?;
+    git(directory, &["switch", "--create", "coupons"])?;
     unpack(&HEAD, directory)?;
-    git(&["add", "--all"])?;
-    git(&["commit", "--message", "Add coupons"])
+    commit(directory, "Add coupons")
+}
+
+/// With all that is there, on `main`.
+pub(crate) fn begin_repository(directory: &Path, message: &str) -> io::Result<()> {
+    git(directory, &["init", "--initial-branch=main"])?;
+    commit(directory, message)
+}
+
+fn commit(directory: &Path, message: &str) -> io::Result<()> {
+    git(directory, &["add", "--all"])?;
+    git(directory, &["commit", "--message", message])
+}
+
+fn git(directory: &Path, arguments: &[&str]) -> io::Result<()> {
+    let mut command = Command::new("git");
+    // The user's own settings could sign, hook or rewrite these commits.
+    command.current_dir(directory).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    command.env("GIT_CONFIG_NOSYSTEM", "1").args(["-c", "user.name=demo", "-c", "user.email=demo@example.invalid"]);
+    let output = command
+        .args(arguments)
+        .output()
+        .map_err(|cause| io::Error::other(format!("cannot run git: {cause}; install it")))?;
+    output.status.success().then_some(()).ok_or_else(|| io::Error::other(String::from_utf8_lossy(&output.stderr)))
 }

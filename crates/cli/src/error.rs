@@ -107,6 +107,8 @@ pub(crate) enum CliError {
     Trial(String),
     #[error("cannot write the result: {0}; `prosecute show` prints it again")]
     Output(io::Error),
+    #[error("cannot listen on {address}: {cause}; choose another --metrics-listen")]
+    Listen { address: std::net::SocketAddr, cause: io::Error },
     #[error("cannot start: {0}")]
     Runtime(io::Error),
     #[error(transparent)]

@@ -17,6 +17,7 @@ mod history;
 mod manifest;
 mod models;
 mod output;
+mod probes;
 mod process;
 mod progress;
 mod pull_request;
@@ -33,6 +34,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use prosecute_protocol::{Report, Verdict};
+use prosecute_report::inert;
+use prosecute_telemetry::{LogFormat, Telemetry};
 
 use crate::args::{Cli, Command, Format};
 use crate::error::CliError;
@@ -50,8 +53,17 @@ fn main() -> ExitCode {
     let (format, reports) = (cli.format, cli.command.reports().cloned());
     let is_review =
         matches!(cli.command, Command::Run(_) | Command::Resume(_) | Command::Rails(_) | Command::Submit(_));
+    let (role, log) = cli.command.role();
+    let (_telemetry, untraced) = Telemetry::start(role, log);
+    untraced.inspect(|error| match log {
+        Some(_) => tracing::warn!("no traces are sent: {error}"),
+        None => output::tell(inert(&format!("warning: no traces are sent: {error}"))),
+    });
     let code = execute(cli).unwrap_or_else(|error| {
-        output::complain(&error);
+        match log {
+            Some(LogFormat::Json) => tracing::error!("{error}"),
+            _ => output::complain(&error),
+        }
         // The error is on stderr already, and the exit code is the same either way.
         let refusal = Report::refusal(error.to_string());
         let _ = reports.iter().try_for_each(|reports| reports.write_files(&refusal));

@@ -139,7 +139,10 @@ fn open_case(
 }
 
 fn outlets(webhooks: &WebhookArgs, signing: &SigningArgs) -> Result<Outlets, CliError> {
-    Ok(Outlets { webhooks: webhooks::prepare(webhooks)?, signer: signing.signer()? })
+    Ok(Outlets {
+        webhooks: webhooks::prepare(webhooks, |warning| output::tell(format_args!("warning: {warning}")))?,
+        signer: signing.signer()?,
+    })
 }
 
 fn scores(launch: &Launch, state: &StateDir) -> Vec<Score> {

@@ -1,7 +1,7 @@
 //! `coordinator`, `worker` and `verifier`: each one role, joined to the others by NATS.
 
 use std::env;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use prosecute_backend::embedded::StateDir;
@@ -9,26 +9,15 @@ use prosecute_backend::nats::{Access, Nats};
 use prosecute_backend::{BackendError, Bus, Limits, Staff};
 use prosecute_coordinator::{Service, Settings, Teams};
 use prosecute_protocol::{Briefing, Party, ServedModel};
+use prosecute_telemetry::metrics;
 use prosecute_worker::Worker;
 use tokio_util::sync::CancellationToken;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::SubscriberExt;
-use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::args::{CoordinatorArgs, NatsArgs, StaffArgs, VerifierArgs, WorkerArgs};
 use crate::court::{cores, start_verifier};
 use crate::error::CliError;
 use crate::process::{Interruptions, Runner};
-use crate::{models, webhooks};
-
-fn start_log() {
-    let level = env::var("PROSECUTE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(Level::INFO);
-    let lines =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    // The libraries would log what they send, which is source code.
-    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("prosecute", level)).init();
-}
+use crate::{models, probes, webhooks};
 
 async fn connect(given: &NatsArgs, party: Party) -> Result<Nats, BackendError> {
     let password = env::var("PROSECUTE_NATS_PASSWORD").unwrap_or_default();
@@ -47,7 +36,6 @@ fn until_drained(
     drain_time: Duration,
     work: impl AsyncFnOnce(CancellationToken) -> Result<(), CliError>,
 ) -> Result<u8, CliError> {
-    start_log();
     Runner::new()?.wait(async {
         let (stop, mut interruptions) = (CancellationToken::new(), Interruptions::listen()?);
         let overdue = async {
@@ -66,9 +54,10 @@ fn until_drained(
 
 pub(crate) fn coordinator(arguments: CoordinatorArgs, state: &StateDir) -> Result<u8, CliError> {
     let teams = Teams::load(arguments.teams.as_deref(), env::var("PROSECUTE_TOKEN").ok().as_deref())?;
-    let webhooks = webhooks::prepare(&arguments.webhooks)?;
+    let webhooks = webhooks::prepare(&arguments.webhooks, |warning| tracing::warn!("{warning}"))?;
     let settings = Settings {
         listen: arguments.listen,
+        serves_metrics: arguments.telemetry.metrics_listen.is_none(),
         state_dir: state.path().to_owned(),
         replicas: arguments.replicas,
         ack_time: arguments.ack_time,
@@ -81,6 +70,7 @@ pub(crate) fn coordinator(arguments: CoordinatorArgs, state: &StateDir) -> Resul
         requests_a_second: arguments.requests_a_second,
     };
     until_drained(Duration::from_secs(30), async |stop| {
+        probes::serve(arguments.telemetry.metrics_listen, None).await?;
         Ok(Service::run(connect(&arguments.nats, Party::Coordinator), settings, teams, webhooks, stop).await?)
     })
 }
@@ -92,11 +82,14 @@ fn on_staff<F: Future<Output = ()>>(
     work: impl FnOnce(&Nats, Staff) -> Result<F, CliError>,
 ) -> Result<u8, CliError> {
     until_drained(given.drain_time, async |stop| {
+        let probed = Arc::new(OnceLock::new());
+        metrics::SLOTS.set_all([(slots as f64, [if party == Party::Worker { "worker" } else { "verifier" }])]);
+        probes::serve(given.telemetry.metrics_listen, Some(probed.clone())).await?;
         let Some(nats) = stop.run_until_cancelled(connect(&given.nats, party)).await.transpose()? else {
             return Ok(());
         };
         let bus: Arc<dyn Bus> = nats.bus(None);
-        let staff = Staff::remote(bus.clone(), slots, stop);
+        let staff = probed.get_or_init(|| Staff::remote(bus.clone(), slots, stop));
         staff.be_present(model, work(&nats, staff.clone())?).await;
         bus.flush().await;
         Ok(())

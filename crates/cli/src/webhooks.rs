@@ -12,11 +12,11 @@ use crate::output;
 
 const TRYING_TIME: Duration = Duration::from_secs(12);
 
-pub(crate) fn prepare(given: &WebhookArgs) -> Result<Webhooks, CliError> {
+pub(crate) fn prepare(given: &WebhookArgs, warn: fn(&str)) -> Result<Webhooks, CliError> {
     // Not read by clap, which would print an address that it refuses, and with it the secret in its path.
     let targets = given.webhook.iter().flat_map(|addresses| addresses.split_whitespace()).map(str::parse::<Target>);
     let webhooks = Webhooks::prepare(&targets.collect::<Result<Vec<_>, _>>()?, |name| std::env::var(name).ok())?;
-    webhooks.warning().inspect(|warning| output::tell(format_args!("warning: {warning}")));
+    webhooks.warning().inspect(|it| warn(it));
     Ok(webhooks)
 }
 

@@ -15,7 +15,7 @@ use prosecute_protocol::limits::{BLOBS_ASKED_MAX, MIB, SUBMISSION_BYTES_MAX};
 use prosecute_protocol::time::Span;
 use prosecute_protocol::{
     Accepted, AskedCaps, BlobError, BlobId, BlobList, BlobStore, CaseId, CaseList, CaseSummary, DecisionList,
-    FindingId, Grouping, Problem, Report, RepositoryScore, SpendTable, Submission, Word,
+    FindingId, Fleet, Grouping, Problem, Report, RepositoryScore, SpendTable, Submission, Word,
 };
 use reqwest::Method;
 use tokio::task::block_in_place;
@@ -170,6 +170,10 @@ impl Remote {
     ) -> Result<CaseSummary, ClientError> {
         let route = finding.map_or("override".to_owned(), |finding| format!("findings/{finding}/dismiss"));
         self.json(&Call::new(Method::POST, &format!("cases/{case}/{route}")).json(word)).await
+    }
+
+    pub async fn fleet(&self) -> Result<Fleet, ClientError> {
+        self.json(&Call::new(Method::GET, "fleet")).await
     }
 
     pub async fn decisions(&self) -> Result<DecisionList, ClientError> {

@@ -10,7 +10,7 @@ use prosecute_protocol::{Answer, Ask, BlobId, Cost, Event, FailureKind, Hold, Le
 
 use crate::cases::Held;
 use crate::service::Clearance;
-use crate::{Coordinator, CoordinatorError};
+use crate::{Coordinator, CoordinatorError, tally};
 
 /// How long a worker's question is kept before it is told to ask again.
 const PENDING_TIME: Duration = Duration::from_millis(250);
@@ -57,12 +57,16 @@ impl Coordinator {
                 lapsed(held.case(), hold).unwrap_or(Answer::Noted)
             }
             Matter::Reserve { hold, id, most } => return self.reserve(held, hold, id, *most).await,
-            Matter::Settle { id, cost } => {
+            Matter::Settle { id, cost, job, fallback } => {
                 let counts = |case: &Case| match case.reservation(id) {
                     Reservation::Abandoned => cost.is_some(),
                     reservation => reservation == Reservation::Granted,
                 };
-                held.decide(|case| counts(case).then(|| Event::Settle { id: id.clone(), cost: *cost })).await?;
+                if held.decide(|case| counts(case).then(|| Event::Settle { id: id.clone(), cost: *cost })).await?
+                    && let Some((job, cost)) = job.as_ref().zip(*cost)
+                {
+                    tally::call(held.case(), job, fallback.as_deref(), cost);
+                }
                 Answer::Noted
             }
             Matter::End { hold, outcome: Ok(output), fallback, briefing } => {

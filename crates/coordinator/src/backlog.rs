@@ -2,8 +2,10 @@
 //!
 //! Teams take turns job by job. Within a team, cases take turns of a few jobs, so that a dossier is used while cached.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
+use std::time::Instant;
 
+use prosecute_backend::Depth;
 use prosecute_protocol::{CaseId, JobId, Team};
 
 /// Two passes of the five lenses over one chunk.
@@ -22,7 +24,8 @@ pub(crate) struct Owed {
 #[derive(Default)]
 pub(crate) struct Backlog {
     teams: VecDeque<(Team, VecDeque<Turn>)>,
-    known: HashSet<Owed>,
+    /// With the time of its coming.
+    known: HashMap<Owed, Instant>,
 }
 
 struct Turn {
@@ -37,10 +40,19 @@ impl Backlog {
         self.teams.is_empty()
     }
 
+    pub(crate) fn depth(&self) -> Depth {
+        Depth {
+            waiting: self.known.len(),
+            held: 0,
+            age: self.known.values().min().map(Instant::elapsed).unwrap_or_default(),
+        }
+    }
+
     pub(crate) fn add(&mut self, owed: Owed) {
-        if !self.known.insert(owed.clone()) {
+        if self.known.contains_key(&owed) {
             return;
         }
+        self.known.insert(owed.clone(), Instant::now());
         let team = self.teams.iter().position(|(team, _)| *team == owed.team).unwrap_or_else(|| {
             self.teams.push_back((owed.team.clone(), VecDeque::new()));
             self.teams.len() - 1

@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use prosecute_backend::{BackendError, Journal, Revision, now};
+use prosecute_backend::{BackendError, Depth, Journal, Revision, now};
 use prosecute_case::{Case, Effect};
-use prosecute_protocol::{CaseId, Entry, Event, Opening, Timestamp};
+use prosecute_protocol::{CaseId, Entry, Event, Lane, Opening, Timestamp};
 use tokio::sync::{Notify, OwnedMappedMutexGuard, OwnedMutexGuard, mpsc};
 
 use crate::dispatch::Dispatcher;
-use crate::{CoordinatorError, News};
+use crate::{CoordinatorError, News, tally};
 
 const IDLE_MS_MAX: u64 = 20_000;
 /// Each conflict means that someone else got on, so few follow one another.
@@ -66,10 +66,21 @@ impl Cases {
     /// Does nothing new if the case was opened already.
     pub(crate) async fn open(&self, opening: Opening) -> Result<(), CoordinatorError> {
         let id = opening.case.clone();
-        match self.journal.append(&id, 0, &Entry { at: now(), event: Event::Opened(Box::new(opening)) }).await {
-            Ok(_) | Err(BackendError::Conflict(_)) => self.hold(&id).await.map(|held| held.repeat_outstanding()),
-            Err(error) => Err(error.into()),
+        let is_new =
+            match self.journal.append(&id, 0, &Entry { at: now(), event: Event::Opened(Box::new(opening)) }).await {
+                Err(BackendError::Conflict(_)) => false,
+                appended => appended.map(|_| true)?,
+            };
+        let held = self.hold(&id).await?;
+        if is_new && held.case().is_closed() {
+            tally::sitting(held.case());
         }
+        held.repeat_outstanding();
+        Ok(())
+    }
+
+    pub(crate) fn held_back(&self) -> Vec<(Lane, Depth)> {
+        self.dispatcher.held_back()
     }
 
     async fn read(&self, id: &CaseId) -> Result<Option<Driven>, BackendError> {
@@ -160,7 +171,8 @@ impl Held<'_> {
     }
 
     /// Stores the event that `choose` makes of the case. If the case has moved on meanwhile, it chooses again.
-    pub(crate) async fn decide(&mut self, choose: impl Fn(&Case) -> Option<Event>) -> Result<(), CoordinatorError> {
+    /// Returns whether there was one.
+    pub(crate) async fn decide(&mut self, choose: impl Fn(&Case) -> Option<Event>) -> Result<bool, CoordinatorError> {
         for _ in 0..CONFLICTS_MAX {
             let (event, revision) = (choose(self.case()), self.revision());
             let has_tried = event.is_some();
@@ -169,7 +181,7 @@ impl Held<'_> {
                 None => self.is_fresh,
             };
             if is_done {
-                return Ok(());
+                return Ok(has_tried);
             }
             self.is_fresh = false;
             self.catch_up().await?;
@@ -194,6 +206,9 @@ impl Held<'_> {
         }
         self.is_fresh = true;
         let effects = self.driven.case.apply(entry.event, entry.at);
+        if effects.contains(&Effect::Close) {
+            tally::sitting(self.case());
+        }
         self.carry_out(&effects);
         Ok(true)
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use prosecute_backend::{BackendError, Desk};
+use prosecute_backend::{BackendError, Depth, Desk};
 use prosecute_case::{Case, Effect};
 use prosecute_protocol::time::milliseconds;
 use prosecute_protocol::{CaseId, Lane, Role, Ticket};
@@ -55,6 +55,10 @@ impl Dispatcher {
 
     pub(crate) fn withdraw(&self, case: &CaseId) {
         self.lanes().values_mut().for_each(|backlog| backlog.withdraw(case));
+    }
+
+    pub(crate) fn held_back(&self) -> Vec<(Lane, Depth)> {
+        self.lanes().iter().map(|(lane, backlog)| (lane.clone(), backlog.depth())).collect()
     }
 
     async fn feed(self, lane: Lane) {

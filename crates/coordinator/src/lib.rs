@@ -10,6 +10,7 @@ mod backlog;
 mod cases;
 mod dispatch;
 mod service;
+mod tally;
 mod webhook;
 
 use std::sync::Arc;
@@ -93,19 +94,33 @@ impl Coordinator {
 
     /// Goes on with a case that no process serves any more.
     pub async fn resume(&self, id: &CaseId, caps: Caps, scores: Vec<Score>) -> Result<(), CoordinatorError> {
-        self.cases.hold(id).await?.decide(|_| Some(Event::Resumed { caps, scores: Some(scores.clone()) })).await
+        self.cases
+            .hold(id)
+            .await?
+            .decide(|_| Some(Event::Resumed { caps, scores: Some(scores.clone()) }))
+            .await
+            .map(drop)
     }
 
     /// Puts a person's word on the record: an [`Event::Dismissed`] or an [`Event::Overridden`].
     pub async fn sanction(&self, id: &CaseId, word: &Event) -> Result<(), CoordinatorError> {
-        self.cases.hold(id).await?.decide(|_| Some(word.clone())).await
+        self.cases.hold(id).await?.decide(|_| Some(word.clone())).await.map(drop)
     }
 
     /// Closes an open case as `blocked`.
     pub async fn stop(&self, id: &CaseId, reason: &str) -> Result<(), CoordinatorError> {
         let stop =
             |case: &prosecute_case::Case| (!case.is_closed()).then(|| Event::Stopped { reason: reason.to_owned() });
-        self.cases.hold(id).await?.decide(stop).await
+        self.cases.hold(id).await?.decide(stop).await.map(drop)
+    }
+
+    /// For an open case whose only process is about to end, so that its trace has a root.
+    pub async fn adjourn(&self, id: &CaseId) -> Result<(), CoordinatorError> {
+        let held = self.cases.hold(id).await?;
+        if !held.case().is_closed() {
+            tally::sitting(held.case());
+        }
+        Ok(())
     }
 
     /// The report as things stand.

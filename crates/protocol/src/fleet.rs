@@ -119,6 +119,11 @@ pub enum Matter {
     Settle {
         id: ReservationId,
         cost: Option<Cost>,
+        /// These two are only for the metrics.
+        #[serde(default)]
+        job: Option<JobId>,
+        #[serde(default)]
+        fallback: Option<String>,
     },
     End {
         hold: Hold,
@@ -153,6 +158,8 @@ pub struct RunOrder {
     /// Names the subject on which the worker awaits the reply.
     pub token: u64,
     pub ack_ms: u64,
+    #[serde(default)]
+    pub traceparent: Option<String>,
 }
 
 /// Every process says this once a second.

@@ -136,6 +136,12 @@ impl ReservationId {
 }
 
 impl JobId {
+    /// Its first word.
+    pub fn kind(&self) -> &'static str {
+        let kinds = ["review", "draft", "trial", "defence", "compare", "rails", "audit"];
+        kinds.into_iter().find(|kind| self.0.starts_with(kind)).unwrap_or("errand")
+    }
+
     pub fn review(pass: u32, lens: &Lens, chunk: usize) -> Self {
         Self(format!("review_{pass}_{lens}_{chunk}"))
     }

@@ -20,7 +20,18 @@ pub struct Job<T> {
     pub owner: String,
     /// The verifiers that run this job's scripts.
     pub pool: Pool,
+    #[serde(default)]
+    pub place: Place,
     pub task: T,
+}
+
+/// Where a job stands in its case's trace.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub sitting: u32,
+    /// 0 outside the passes.
+    pub pass: u32,
+    pub lens: Option<Lens>,
 }
 
 /// One fresh model conversation.
@@ -109,7 +120,7 @@ pub enum Check {
     },
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct TrialBrief {
     pub path: String,
     pub line: u32,
@@ -174,30 +185,30 @@ impl FailureKind {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum FailureKind {
-    Throttled,
-    OutOfCredit,
-    BadKey,
-    /// The vendor has no such model or route.
-    NotFound,
-    TooLong,
-    Refused,
-    CutOff,
-    /// The vendor called the request invalid.
-    Rejected,
-    Unavailable,
-    /// The model never gave an answer that could be read.
-    NoAnswer,
-    /// The case withheld a reservation: it is at a cap, or has stopped calling.
-    Withheld,
-    Sandbox,
-    /// The sandbox works, but lacks a toolchain or a dependency.
-    Environment,
-    Storage,
-    NotRecorded,
-    /// A dead letter: one process after another died with the job in its hands.
-    Lost,
-    Internal,
+crate::finding::words! {
+    pub enum FailureKind {
+        Throttled = "throttled",
+        OutOfCredit = "out-of-credit",
+        BadKey = "bad-key",
+        /// The vendor has no such model or route.
+        NotFound = "not-found",
+        TooLong = "too-long",
+        Refused = "refused",
+        CutOff = "cut-off",
+        /// The vendor called the request invalid.
+        Rejected = "rejected",
+        Unavailable = "unavailable",
+        /// The model never gave an answer that could be read.
+        NoAnswer = "no-answer",
+        /// The case withheld a reservation: it is at a cap, or has stopped calling.
+        Withheld = "withheld",
+        Sandbox = "sandbox",
+        /// The sandbox works, but lacks a toolchain or a dependency.
+        Environment = "environment",
+        Storage = "storage",
+        NotRecorded = "not-recorded",
+        /// A dead letter: one process after another died with the job in its hands.
+        Lost = "lost",
+        Internal = "internal",
+    }
 }

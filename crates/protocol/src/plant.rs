@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::BlobId;
 use crate::finding::words;
 use crate::text::{digest, fold};
+use crate::{BlobId, Trial, TrialBrief};
 
 words! {
     pub enum PlantSource {
@@ -81,8 +81,13 @@ impl Plant {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Errand {
-    Converse { dossier: BlobId, task: PlantTask },
+    Converse {
+        dossier: BlobId,
+        task: PlantTask,
+    },
     Check(PlantCheck),
+    /// To show that a pool's sandbox works.
+    Trial(Box<TrialBrief>),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -125,6 +130,7 @@ pub enum Yield {
     },
     Proof(Proof),
     Blamed(Vec<usize>),
+    Trial(Box<Trial>),
     /// It has no result, and why. That is our failure, and says nothing of a plant.
     Unfinished(String),
 }
@@ -169,6 +175,7 @@ impl Errand {
             Self::Check(PlantCheck::Blame { plants, .. }) => {
                 plants.iter().flatten().next().map_or("", |edit| &edit.path)
             }
+            Self::Trial(brief) => &brief.path,
             Self::Check(PlantCheck::Propose { .. }) => "",
         }
     }

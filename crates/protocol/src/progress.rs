@@ -1,9 +1,11 @@
 //! A glance at an open case.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{FindingId, Lens, Severity, Spend, Status};
+use crate::{FindingId, Lens, Severity, Spend, Status, Timestamp};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Progress {
@@ -37,4 +39,16 @@ pub struct FindingProgress {
     pub severity: Severity,
     /// None while it is being ruled on.
     pub status: Option<Status>,
+}
+
+/// A case from its opening, or from a resumption, to its verdict.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Sitting {
+    /// From 0.
+    pub number: u32,
+    pub began_at: Timestamp,
+    pub ended_at: Timestamp,
+    /// When each pass was first and last at work.
+    pub passes: BTreeMap<u32, (Timestamp, Timestamp)>,
+    pub before: Spend,
 }

@@ -1,8 +1,9 @@
 //! A fake of the four model APIs, at HTTP. It rejects what the real ones reject, and bills, caches and throttles as
-//! they do. What the model says comes from a script. Beside it are a forge, a receiver of webhooks, and real NATS.
+//! they do. What the model says comes from a script. Beside it are a forge, receivers of webhooks and traces, and real NATS.
 //!
 //! Invariant: shares no types with the providers, so that one mistake cannot be made on both sides.
 
+mod collector;
 mod forge;
 mod ledger;
 mod limit;
@@ -18,12 +19,13 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
+pub use crate::collector::{FakeCollector, Span};
 pub use crate::forge::{FORGE_TOKEN, FakeForge, Pull};
 pub use crate::ledger::Bill;
 use crate::ledger::Ledger;
 use crate::limit::Limit;
 pub use crate::nats::NatsServers;
-pub use crate::process::{Process, free_port, wait_until};
+pub use crate::process::{Process, free_port, tool, wait_until};
 pub use crate::receiver::{FakeReceiver, Hook};
 
 /// The one key that the fake accepts.

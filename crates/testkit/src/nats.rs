@@ -6,7 +6,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Process, free_port};
+use crate::{Process, free_port, tool};
 
 pub struct NatsServers {
     pub nodes: Vec<Process>,
@@ -16,12 +16,7 @@ pub struct NatsServers {
 
 /// `NATS_SERVER` names another, to try a newer version.
 fn program() -> PathBuf {
-    let obtained = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools/usr/sbin/nats-server");
-    let search_path = std::env::var_os("PATH").unwrap_or_default();
-    let installed = std::env::split_paths(&search_path).map(|directory| directory.join("nats-server"));
-    let mut candidates =
-        std::env::var_os("NATS_SERVER").map(PathBuf::from).into_iter().chain([obtained]).chain(installed);
-    candidates.find(|path| path.is_file()).expect("there is no nats-server; `scripts/setup test` obtains one")
+    std::env::var_os("NATS_SERVER").map_or_else(|| tool("bookworm/usr/sbin/nats-server"), PathBuf::from)
 }
 
 impl NatsServers {

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::TcpListener;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
@@ -15,6 +16,13 @@ pub struct Process {
     command: Command,
     child: Child,
     log: NamedTempFile,
+}
+
+/// One that `scripts/setup test` has obtained.
+pub fn tool(path: &str) -> PathBuf {
+    let tool = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools").join(path);
+    assert!(tool.exists(), "there is no {path}; run `scripts/setup test`");
+    tool
 }
 
 /// Below the range that the kernel hands out, so that it is still free when a server comes back to it.

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use prosecute_backend::{Assignment, Quota, Tokens};
 use prosecute_protocol::text::digest;
-use prosecute_protocol::{Conversation, Failure, FailureKind, Job, Leave, ReservationId};
+use prosecute_protocol::{Conversation, Cost, Failure, FailureKind, Job, Leave, ReservationId};
+use prosecute_telemetry::{metrics, spans};
 use tokio::sync::OwnedMutexGuard;
 
 use crate::estimate::BYTES_PER_TOKEN;
-use crate::model::OUTPUT_TOKENS_MAX;
+use crate::model::{ModelName, OUTPUT_TOKENS_MAX};
 use crate::prices::Price;
 use crate::transcript::{Reply, Transcript};
 use crate::vendor::{CallError, Called, Vendor};
@@ -34,6 +35,8 @@ const PREFIXES_KNOWN_MAX: usize = 1024;
 type Warmth = Option<Instant>;
 
 pub(crate) struct Caller {
+    name: ModelName,
+    is_fallback: bool,
     vendor: Vendor,
     price: Price,
     quota: Quota,
@@ -48,8 +51,10 @@ pub(crate) struct Counted {
 }
 
 impl Caller {
-    pub(crate) fn new(vendor: Vendor, price: Price, quota: Quota) -> Self {
-        Self { vendor, price, quota, prefixes: Mutex::default() }
+    pub(crate) fn new(name: ModelName, is_fallback: bool, vendor: Vendor, price: Price, quota: Quota) -> Self {
+        metrics::THROTTLES.add(0.0, [&name.to_string()]);
+        metrics::QUOTA_WAIT.add(0.0, [&name.to_string()]);
+        Self { name, is_fallback, vendor, price, quota, prefixes: Mutex::default() }
     }
 
     pub(crate) fn served(&self) -> Option<String> {
@@ -109,28 +114,49 @@ impl Caller {
             .map_or(0, |last| last.tokens.saturating_add(request_bytes.saturating_sub(last.request_bytes) as u64));
         let most = self.price.most(by_count.max(request_bytes as u64).saturating_add(HIDDEN_TOKENS_MAX), output);
         let input = (request_bytes as f64 / BYTES_PER_TOKEN) as u64;
-        let admitted = self.quota.admit(Tokens { input, output: output.min(OUTPUT_TOKENS_EXPECTED) }).await?;
+        let admitted =
+            self.waiting(self.quota.admit(Tokens { input, output: output.min(OUTPUT_TOKENS_EXPECTED) })).await?;
         let mut permit = admitted.map_err(|wait| self.vendor.long_wait(wait))?;
         let id = ReservationId::from_random(fastrand::u128(..));
         if assignment.reserve(&id, most).await? == Leave::Withheld {
             self.quota.give_back(permit).await?;
             return Err(Failure::new(FailureKind::Withheld, "the case allows no more calls"));
         }
-        permit.come_due().await;
+        self.waiting(permit.come_due()).await;
         let on_start = || {
             if let Some(mut warmth) = warming.take() {
                 *warmth = Some(Instant::now());
             }
         };
-        let Called { usage, result, sighting } = self.vendor.call(request, on_start).await;
+        let Called { usage, result, sighting } = self.observed(self.vendor.call(request, on_start), most).await;
         let (used, cost) = usage.map(|usage| (self.vendor.against_quota(usage), self.price.cost(usage))).unzip();
-        let (finished, settled) = tokio::join!(self.quota.finish(permit, used, sighting), assignment.settle(&id, cost));
+        let settling = assignment.settle(&id, cost, self.is_fallback.then(|| self.name.to_string()));
+        let (finished, settled) = tokio::join!(self.quota.finish(permit, used, sighting), settling);
         finished.and(settled)?;
         if result.is_ok() {
             let input = usage.map_or(most.usage.total(), |usage| usage.total());
             *counted = Some(Counted { request_bytes, tokens: input });
         }
         Ok(result)
+    }
+
+    async fn waiting<T>(&self, for_quota: impl Future<Output = T>) -> T {
+        let (started, result) = (Instant::now(), for_quota.await);
+        metrics::QUOTA_WAIT.add(started.elapsed().as_secs_f64(), [&self.name.to_string()]);
+        result
+    }
+
+    async fn observed(&self, call: impl Future<Output = Called>, most: Cost) -> Called {
+        let (provider, model) = self.name.by_convention();
+        let (span, started, called) =
+            (spans::model_call(provider, model, most.usage.output), Instant::now(), call.await);
+        let error = called.result.as_ref().err().map(|error| error.kind);
+        spans::note_cost(&span, called.usage.map(|usage| self.price.cost(usage)), most.usd);
+        error.inspect(|kind| spans::note_failure(&span, *kind));
+        metrics::CALL_SECONDS
+            .record(started.elapsed().as_secs_f64(), [provider, model, error.map_or("", FailureKind::as_str)]);
+        metrics::THROTTLES.add((error == Some(FailureKind::Throttled)).into(), [&self.name.to_string()]);
+        called
     }
 
     fn output_limit(&self, job: &Job<Conversation>) -> u64 {

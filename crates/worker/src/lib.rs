@@ -45,11 +45,17 @@ struct Voice {
 }
 
 impl Voice {
-    fn new(model: Model, quotas: &Shelf, limits: Limits) -> Self {
+    fn new(model: Model, is_fallback: bool, quotas: &Shelf, limits: Limits) -> Self {
         let replies = match model.source {
             Source::Vendor(vendor) => {
                 let quota = Quota::new(quotas.clone(), vendor.quota_key(), limits);
-                Replies::Live(Box::new(Caller::new(*vendor, model.price.unwrap_or(Price::FREE), quota)))
+                Replies::Live(Box::new(Caller::new(
+                    model.name.clone(),
+                    is_fallback,
+                    *vendor,
+                    model.price.unwrap_or(Price::FREE),
+                    quota,
+                )))
             }
             Source::Recording(recording) => Replies::Recorded(recording),
         };
@@ -82,8 +88,8 @@ impl Worker {
     ) -> Result<Self, ModelError> {
         let (served, recorder) = (model.served(), record.map(Recorder::create).transpose()?);
         let briefing = model.briefing();
-        let fallbacks = fallbacks.into_iter().map(|model| Voice::new(model, quotas, Limits::default()));
-        let voices = [Voice::new(model, quotas, limits)].into_iter().chain(fallbacks).collect();
+        let fallbacks = fallbacks.into_iter().map(|model| Voice::new(model, true, quotas, Limits::default()));
+        let voices = [Voice::new(model, false, quotas, limits)].into_iter().chain(fallbacks).collect();
         Ok(Self { served, briefing, voices, subjects: RecentSubjects::default(), recorder })
     }
 
@@ -100,7 +106,7 @@ impl Worker {
         for (index, voice) in self.voices.iter().enumerate().skip(first) {
             match conversation::hold(&self, voice, &assignment).await {
                 Err(failure) if failure.kind == FailureKind::Unavailable => {
-                    tracing::warn!("{} is down: {:?}", voice.name, failure.message);
+                    tracing::warn!(case = %assignment.job.case, "{} is down: {:?}", voice.name, failure.message);
                     *voice.failed_at.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
                     outages.push(failure.message);
                 }

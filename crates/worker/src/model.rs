@@ -107,6 +107,11 @@ impl ModelName {
         (self.provider == Provider::Replay).then(|| PathBuf::from(&self.name))
     }
 
+    /// The provider and the model, as OpenTelemetry names them.
+    pub(crate) fn by_convention(&self) -> (&'static str, &str) {
+        (if self.provider == Provider::Gemini { "gcp.gemini" } else { self.provider.word() }, &self.name)
+    }
+
     pub fn price(&self, table: &PriceTable) -> Option<Price> {
         let is_free = matches!(self.provider, Provider::Ollama | Provider::Replay);
         table.price(&self.to_string(), SystemTime::now()).or(is_free.then_some(Price::FREE))

@@ -9,9 +9,11 @@ use prosecute_protocol::text::{clip, count};
 use prosecute_protocol::{BlobError, Conversation, Edit, Failure, RunReply, RunRequest, Side};
 use prosecute_repo::mask::mask;
 use prosecute_repo::{FileDiff, Subject, clean_path, is_within, raw_text};
+use prosecute_telemetry::spans;
 use regex::{Regex, RegexBuilder};
 use serde_json::{Value, json};
 use tokio::task::block_in_place;
+use tracing::Instrument;
 
 use crate::roles::{self, edits_schema};
 use crate::storage_failure;
@@ -89,12 +91,15 @@ impl<'a> Toolbox<'a> {
             return Ok(Err(format!("at most {CALLS_A_TURN_MAX} calls are served in a turn")));
         }
         let (subject, arguments, room) = (self.subject, &call.arguments, self.bytes_left.min(RESULT_BYTES_MAX));
+        // A model may call anything by any name, and its words go into no span.
+        let known = ["read_file", "search", "list_files", "run"].into_iter().find(|name| *name == call.name);
+        let span = spans::tool_call(known.unwrap_or("unknown"));
         let result = match call.name.as_str() {
             _ if !arguments.is_object() => Err("the arguments are not a JSON object".to_owned()),
             "read_file" => block_in_place(|| read_file(subject, arguments, room)).map_err(storage_failure)?,
             "search" => block_in_place(|| search(subject, arguments)).map_err(storage_failure)?,
             "list_files" => list_files(subject, arguments),
-            "run" if self.assignment.job.task.role.may_run() => self.run(arguments).await?,
+            "run" if self.assignment.job.task.role.may_run() => self.run(arguments).instrument(span.clone()).await?,
             other => Err(format!("there is no tool {:?}", clip(other, 64))),
         };
         let fit = |text: String| clip(&mask(&text), room.max(KIB / 4));

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_nats::jetstream::consumer::Info;
 use async_nats::jetstream::context::PublishErrorKind;
-use async_nats::jetstream::message::PublishMessage;
+use async_nats::jetstream::message::{PublishMessage, StreamMessage};
 use async_nats::jetstream::response::Response;
 use async_nats::jetstream::{self, AckKind};
 use async_nats::{Request, RequestErrorKind, StatusCode};
@@ -20,7 +20,7 @@ use super::connection::REPLY_TIME_MAX;
 use super::streams::{Queue, found, stream_named};
 use super::{Nats, ROOT};
 use crate::bus::PULL_TIME;
-use crate::{Ack, BackendError, Bus, Delivery, Letter, Receipt};
+use crate::{Ack, BackendError, Bus, Delivery, Depth, Letter, Receipt};
 
 /// A pull from a queue that is not there yet gets no answer at all, so the first ones are given up sooner.
 const FIRST_PULL_TIMES: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
@@ -44,10 +44,10 @@ impl NatsBus {
         self.opened.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The sequence of the first message with such a subject.
-    async fn first(&self, stream: &str, subject: String) -> Result<Option<u64>, BackendError> {
+    /// The first message with such a subject, from a sequence on.
+    async fn first(&self, stream: &str, subject: String, from: u64) -> Result<Option<StreamMessage>, BackendError> {
         let stream = stream_named(&self.nats.jetstream, stream).await?;
-        Ok(found(stream.raw_message_builder().sequence(1).next_by_subject(subject).send().await)?.map(|it| it.sequence))
+        found(stream.raw_message_builder().sequence(from).next_by_subject(subject).send().await)
     }
 
     async fn measure(&self, lane: &Lane) -> Result<Info, BackendError> {
@@ -117,7 +117,7 @@ impl Bus for NatsBus {
         let subject = format!("{subject}.{key}");
         // Each write that such a cluster refuses can shift the sequences of a server that restarts. Workers may not look.
         let looks_first = self.nats.party == Party::Coordinator && self.nats.is_old_cluster();
-        if looks_first && self.first(&stream, subject.clone()).await?.is_some() {
+        if looks_first && self.first(&stream, subject.clone(), 1).await?.is_some() {
             return Ok(false);
         }
         Ok(publish(&self.nats.jetstream, subject, PublishMessage::build().payload(payload), Some(0)).await?.is_some())
@@ -128,7 +128,7 @@ impl Bus for NatsBus {
         let (Queue { stream, subject, .. }, floor) =
             (Queue::of(lane), self.measure(lane).await?.ack_floor.stream_sequence);
         for _ in 0..TIDIED_AT_ONCE_MAX {
-            let first = self.first(&stream, format!("{subject}.>")).await?;
+            let first = self.first(&stream, format!("{subject}.>"), 1).await?.map(|it| it.sequence);
             let Some(sequence) = first.filter(|sequence| *sequence <= floor) else { break };
             let request = json!({"seq": sequence, "no_erase": true});
             let deleted = self.nats.jetstream.request(format!("STREAM.MSG.DELETE.{stream}"), &request).await;
@@ -149,6 +149,13 @@ impl Bus for NatsBus {
             }
             pause = (pause * 2).min(ROOM_POLL_MAX);
         }
+    }
+
+    async fn depth(&self, lane: &Lane) -> Result<Depth, BackendError> {
+        let (Queue { stream, subject, .. }, info) = (Queue::of(lane), self.measure(lane).await?);
+        let next = self.first(&stream, format!("{subject}.>"), info.delivered.stream_sequence + 1).await?;
+        let age = next.and_then(|it| SystemTime::from(it.time).elapsed().ok()).unwrap_or_default();
+        Ok(Depth { waiting: info.num_pending as usize, held: info.num_ack_pending, age })
     }
 
     async fn pull(&self, lane: &Lane) -> Result<Option<Delivery>, BackendError> {

@@ -1,6 +1,6 @@
 //! The backend of a service: NATS with JetStream, from version 2.9 on.
 //!
-//! Every subject lies under `prosecute.`, and deploy/nats.conf gives each role its own.
+//! Every subject lies under `prosecute.`, and deploy/nats-users.conf gives each role its own.
 
 mod bus;
 mod connection;

@@ -4,11 +4,14 @@
 //! superseded never acknowledges, since that would take the ticket from the one who holds it now.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use prosecute_protocol::{
     Answer, BlobStore, Briefing, Cost, Failure, FailureKind, Hold, Job, Leave, Matter, Output, ReservationId, Ticket,
 };
+use prosecute_telemetry::{metrics, spans};
 use tokio::task::JoinSet;
+use tracing::Instrument;
 
 use super::line::Line;
 use super::{LEFT_FOR_NEWER, Staff, holding, read};
@@ -43,8 +46,13 @@ impl<T> Assignment<T> {
         Ok(if let Answer::Leave(leave) = answer { leave } else { Leave::Withheld })
     }
 
-    pub async fn settle(&self, id: &ReservationId, cost: Option<Cost>) -> Result<(), BackendError> {
-        self.line.ask(Matter::Settle { id: id.clone(), cost }).await.map(drop)
+    pub async fn settle(
+        &self,
+        id: &ReservationId,
+        cost: Option<Cost>,
+        fallback: Option<String>,
+    ) -> Result<(), BackendError> {
+        self.line.ask(Matter::Settle { id: id.clone(), cost, job: Some(self.job.id.clone()), fallback }).await.map(drop)
     }
 
     async fn end(&self, ending: Ending) -> Result<Answer, BackendError> {
@@ -58,12 +66,29 @@ impl<T> Assignment<T> {
     }
 }
 
+async fn observed<T>(job: &Job<T>, work: impl Future<Output = Ending> + Send + 'static) -> Ending {
+    let (span, started) = (spans::job(job, job.id.kind()), Instant::now());
+    // In a task of its own, so that a bug fails one job and does not hang its case.
+    let ending = JoinSet::from_iter([work.instrument(span.clone())]).join_next().await.and_then(Result::ok);
+    let broken = || Err(Failure::new(FailureKind::Internal, "a job broke down; please report this as a bug")).into();
+    let ending = ending.unwrap_or_else(broken);
+    match &ending.outcome {
+        Ok(output) => spans::note_output(&span, output),
+        Err(failure) => spans::note_failure(&span, failure.kind),
+    }
+    let outcome = ending.outcome.as_ref().err().map_or("ok", |failure| failure.kind.as_str());
+    metrics::JOB_SECONDS.record(started.elapsed().as_secs_f64(), [job.id.kind(), outcome]);
+    tracing::info!(case = %job.case, job = %job.id, outcome, "ended");
+    ending
+}
+
 pub(super) async fn attend<T, F>(
     staff: Staff,
     delivery: Delivery,
     job_in: fn(Answer) -> Result<Job<T>, Answer>,
     work: impl FnOnce(Arc<Assignment<T>>) -> F,
 ) where
+    T: Sync,
     F: Future<Output = Ending> + Send + 'static,
 {
     let Some(Ticket { case, job, attempt, desk, ack_ms }) = read(&delivery).await else { return };
@@ -75,10 +100,7 @@ pub(super) async fn attend<T, F>(
             Err(answer) => return Ok(answer),
         };
         let assignment = Arc::new(Assignment { job, blobs: staff.blobs(&line), hold, line, ack_ms });
-        // In a task of its own, so that a bug fails one job and does not hang its case.
-        let broken = Failure::new(FailureKind::Internal, "a job broke down; please report this as a bug");
-        let ending = JoinSet::from_iter([work(assignment.clone())]).join_next().await.and_then(Result::ok);
-        let ending = ending.unwrap_or(Err(broken).into());
+        let ending = observed(&assignment.job, work(assignment.clone())).await;
         if let Some(failure) = ending.outcome.as_ref().err().filter(|failure| failure.kind.dooms_every_call()) {
             tracing::error!(%case, job = %assignment.job.id, "{:?}", failure.message);
             staff.stand_back().await;

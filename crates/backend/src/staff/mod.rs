@@ -68,6 +68,14 @@ impl Staff {
         }
     }
 
+    pub fn readiness(&self) -> Readiness {
+        match (self.stop.is_cancelled(), self.can_pull.load(Ordering::Relaxed)) {
+            (true, _) => Readiness::Draining,
+            (_, true) => Readiness::Ready,
+            _ => Readiness::Unready,
+        }
+    }
+
     /// Tells the coordinators that it is here, until its work has ended.
     pub async fn be_present(&self, voice: Option<(ServedModel, Briefing)>, work: impl Future<Output = ()>) {
         let (model, briefing) = voice.unzip();
@@ -82,12 +90,7 @@ impl Staff {
         };
         let beat = async {
             loop {
-                let readiness = match (self.stop.is_cancelled(), self.can_pull.load(Ordering::Relaxed)) {
-                    (true, _) => Readiness::Draining,
-                    (_, true) => Readiness::Ready,
-                    _ => Readiness::Unready,
-                };
-                announce(&*self.bus, &presence(readiness)).await;
+                announce(&*self.bus, &presence(self.readiness())).await;
                 tokio::time::sleep(HEARTBEAT).await;
             }
         };

@@ -8,6 +8,8 @@ use prosecute_protocol::{
     Answer, BlobStore, Conversation, Failure, FailureKind, Lane, Matter, Pool, RunOrder, RunReply, RunRequest,
     versioned,
 };
+use prosecute_telemetry::spans;
+use tracing::Instrument;
 
 use super::{Assignment, Staff, holding, read};
 use crate::{Ack, BackendError, Delivery, decode};
@@ -23,7 +25,14 @@ impl Assignment<Conversation> {
     /// Has a verifier of the job's pool run a script. Waits for as long as the job is wanted.
     pub async fn run(&self, request: RunRequest) -> Result<RunReply, BackendError> {
         let (job, bus, token) = (&self.job, &self.line.bus, fastrand::u64(..));
-        let order = RunOrder { case: job.case.clone(), owner: job.owner.clone(), request, token, ack_ms: self.ack_ms };
+        let order = RunOrder {
+            case: job.case.clone(),
+            owner: job.owner.clone(),
+            request,
+            token,
+            ack_ms: self.ack_ms,
+            traceparent: spans::traceparent(),
+        };
         let (lane, key) = (Lane::Runs(job.pool.clone()), format!("{}.{token:x}", job.case));
         let mut replies = bus.listen(&topic(&job.pool, token), false).await?;
         loop {
@@ -65,7 +74,8 @@ impl Staff {
             let message = "one verifier after another died while running a script; look in their logs, then resume";
             RunReply::Failed(Failure::new(FailureKind::Lost, message))
         } else {
-            holding(&*delivery.receipt, order.ack_ms, work(order, blobs)).await
+            let span = spans::script(order.traceparent.clone());
+            holding(&*delivery.receipt, order.ack_ms, work(order, blobs)).instrument(span).await
         };
         if self.bus.send(&reply_to, versioned::encode(&reply).into()).await.is_ok() {
             delivery.receipt.ack(Ack::Done).await;

@@ -96,6 +96,7 @@ fn check(id: &JobId) -> Job<Check> {
         subject,
         owner: String::new(),
         pool: Pool::default(),
+        place: Default::default(),
         task,
     }
 }

@@ -96,6 +96,16 @@ pub(crate) enum Command {
 }
 
 impl Command {
+    /// Its name in traces, and the form of its log if it is a role of a service.
+    pub(crate) fn role(&self) -> (&'static str, Option<prosecute_telemetry::LogFormat>) {
+        match self {
+            Self::Coordinator(it) => ("prosecute-coordinator", Some(it.telemetry.log_format)),
+            Self::Worker(it) => ("prosecute-worker", Some(it.staff.telemetry.log_format)),
+            Self::Verifier(it) => ("prosecute-verifier", Some(it.staff.telemetry.log_format)),
+            _ => ("prosecute", None),
+        }
+    }
+
     /// Of the commands that take a change to a verdict.
     pub(crate) fn reports(&self) -> Option<&ReportArgs> {
         match self {
@@ -380,6 +390,12 @@ pub(crate) struct DoctorArgs {
     pub(crate) pace: PaceArgs,
     #[command(flatten)]
     pub(crate) running: RunningArgs,
+    /// Try this service instead, with one real trial in each pool and no model call. PROSECUTE_TOKEN holds the token
+    #[arg(long, value_name = "URL", help_heading = "Service", conflicts_with_all = ["PaceArgs", "RunningArgs"])]
+    pub(crate) server: Option<String>,
+    /// A pool that it must have; may be repeated [default: those that it has]
+    #[arg(long, value_name = "NAME", requires = "server", help_heading = "Service")]
+    pub(crate) pool: Vec<prosecute_protocol::Pool>,
 }
 
 #[derive(Debug, Args)]

@@ -9,6 +9,7 @@ use clap::Args;
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use prosecute_protocol::time::Date;
 use prosecute_protocol::{CaseId, Grouping, Pool};
+use prosecute_telemetry::LogFormat;
 
 use super::{
     CapArgs, InputArgs, ModelArgs, PaceArgs, ReportArgs, RunningArgs, SandboxChoice, SigningArgs, WebhookArgs, duration,
@@ -34,6 +35,18 @@ pub(crate) struct NatsArgs {
     /// Its key
     #[arg(long, value_name = "FILE", requires = "nats_cert")]
     pub(crate) nats_key: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Telemetry")]
+pub(crate) struct TelemetryArgs {
+    /// Serve /metrics and the probes here. A coordinator's API then has no /metrics
+    #[arg(long, value_name = "ADDR", env = "PROSECUTE_METRICS_LISTEN", value_parser = socket_address)]
+    pub(crate) metrics_listen: Option<SocketAddr>,
+    /// In JSON, a line about a case has its trace's id
+    #[arg(long, value_name = "FORMAT", env = "PROSECUTE_LOG_FORMAT", default_value = "text",
+        value_parser = PossibleValuesParser::new(["text", "json"]).map(|it| if it == "json" { LogFormat::Json } else { LogFormat::Text }))]
+    pub(crate) log_format: LogFormat,
 }
 
 #[derive(Debug, Args)]
@@ -74,6 +87,8 @@ pub(crate) struct CoordinatorArgs {
     /// Copies of each stream that is made [default: 3 in a cluster, else 1]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=5), help_heading = "NATS")]
     pub(crate) replicas: Option<usize>,
+    #[command(flatten)]
+    pub(crate) telemetry: TelemetryArgs,
 }
 
 #[derive(Debug, Args)]
@@ -83,6 +98,8 @@ pub(crate) struct StaffArgs {
     pub(crate) drain_time: Duration,
     #[command(flatten)]
     pub(crate) nats: NatsArgs,
+    #[command(flatten)]
+    pub(crate) telemetry: TelemetryArgs,
 }
 
 #[derive(Debug, Args)]

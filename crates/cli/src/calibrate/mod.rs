@@ -12,6 +12,7 @@ use prosecute_protocol::text::digest;
 use prosecute_protocol::{BlobId, Measurement};
 use prosecute_repo::Change;
 use prosecute_report::inert;
+use prosecute_telemetry::spans;
 
 pub(crate) use self::archive::Archive;
 use self::venues::{Chambers, Service};
@@ -49,7 +50,9 @@ pub(crate) fn calibrate(arguments: CalibrateArgs, state: &StateDir, format: Form
         output::tell("This is one case. A calibration has one for every one to three plants, and one with none.");
         return run::print_plan(&change, models::price(&given.model)?, format).map(|()| 0);
     }
-    let mut chambers = chambers(&arguments, &change, state)?;
+    let repository = arguments.repository.clone().unwrap_or(Names::of(&given.input, &change).repository);
+    let span = spans::calibration(&repository).entered();
+    let mut chambers = chambers(&arguments, &change, repository, state)?;
     let seed = arguments.seed.or(set.as_ref().and_then(|set| set.seed)).unwrap_or_else(|| fastrand::u32(..).into());
     output::tell(inert(&format!("planting in {}, with seed {seed}", prosecute_report::compared(change.compared()))));
 
@@ -73,6 +76,7 @@ pub(crate) fn calibrate(arguments: CalibrateArgs, state: &StateDir, format: Form
     }
     let measured =
         counsel.measure(supply, &Terms { seed, floors: &arguments.min_recall, against: against.as_ref() })?;
+    spans::note_measurement(&span, &measured);
     // First, so that what was paid for is seen even if it cannot be stored.
     output::print(&match format {
         Format::Json => prosecute_report::json(&measured),
@@ -92,9 +96,13 @@ fn earlier(name: &str, archive: &Archive) -> Result<Measurement, CliError> {
     archive.measurement(name)?.ok_or(CliError::NoMeasurement(name.to_owned()))
 }
 
-fn chambers<'a>(arguments: &CalibrateArgs, change: &Change, state: &'a StateDir) -> Result<Chambers<'a>, CliError> {
+fn chambers<'a>(
+    arguments: &CalibrateArgs,
+    change: &Change,
+    repository: String,
+    state: &'a StateDir,
+) -> Result<Chambers<'a>, CliError> {
     let given = &arguments.run;
-    let repository = arguments.repository.clone().unwrap_or(Names::of(&given.input, change).repository);
     let names = Names { repository, change: CHANGE.to_owned() };
     let mut launch = Launch {
         pace: given.pace,

@@ -116,6 +116,7 @@ impl Venue for Chambers<'_> {
             Some(service) => self.hear_there(service, &launch, charge, caps)?,
             None => self.hear_here(&launch, charge, caps)?,
         };
+        heard.0.case.iter().for_each(prosecute_telemetry::spans::link_to);
         self.stop_if_interrupted().map(|()| heard)
     }
 

@@ -84,6 +84,7 @@ fn router() -> Router<Arc<Api>> {
         .routes(routes!(blobs::upload, blobs::download))
         .routes(routes!(status::spend))
         .routes(routes!(status::fleet))
+        .routes(routes!(status::metrics))
         .routes(routes!(status::health))
         .routes(routes!(status::readiness))
         .split_for_parts();

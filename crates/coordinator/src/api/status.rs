@@ -3,6 +3,9 @@
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
 use prosecute_protocol::time::{Date, Span};
 use prosecute_protocol::{Fleet, Grouping, Problem, SpendTable};
 use prosecute_report::Ledger;
@@ -56,6 +59,22 @@ pub(super) async fn spend(
 ))]
 pub(super) async fn fleet(State(api): Shared, _caller: Caller) -> Json<Fleet> {
     Json(api.service.provisions.roster.fleet())
+}
+
+/// For Prometheus, unless --metrics-listen has given them another port.
+#[utoipa::path(get, path = "/metrics", security(()), responses(
+    (status = 200, description = "All of this coordinator's", body = String),
+    (status = 404, description = "They are elsewhere", body = Problem),
+))]
+pub(super) async fn metrics(State(api): Shared) -> Result<impl IntoResponse, ApiError> {
+    if !api.service.provisions.settings.serves_metrics {
+        return Err(ApiError::new(
+            StatusCode::NOT_FOUND,
+            "no-route",
+            "the metrics are at the address of --metrics-listen",
+        ));
+    }
+    Ok(([(CONTENT_TYPE, prosecute_telemetry::metrics::CONTENT_TYPE)], prosecute_telemetry::metrics::text()))
 }
 
 /// Whether the process is alive.

@@ -173,7 +173,7 @@ impl Service {
         drop(admitting);
         self.provisions.blobs.list(&id, &blobs).await?;
         self.coordinator.open(opening).await?;
-        tracing::info!(case = %id, %team, repository = ?summary.origin.repository, change = ?summary.origin.change, "opened");
+        tracing::info!(case = %id, %team, repository = summary.origin.repository, change = summary.origin.change, "opened");
         if supersedes && let Err(error) = self.supersede(&summary).await {
             tracing::warn!(case = %id, "an older case of its change goes on: {error}");
         }

@@ -72,8 +72,12 @@ impl Service {
                 report.overridden.is_none()
             }
         };
-        let event = word.event(finding, rfc3339(now()));
+        let (is_dismissal, event) = (finding.is_some(), word.event(finding, rfc3339(now())));
         held.decide(|_| is_news.then(|| event.clone())).await?;
-        Ok(self.file(&mut held).await?)
+        let summary = self.file(&mut held).await?;
+        if is_news {
+            crate::tally::word(&summary.origin.team, is_dismissal);
+        }
+        Ok(summary)
     }
 }

@@ -5,6 +5,7 @@ mod admission;
 mod blobs;
 mod decisions;
 mod filing;
+mod gauges;
 mod history;
 mod index;
 mod retention;
@@ -59,6 +60,8 @@ pub enum ServiceError {
 
 pub struct Settings {
     pub listen: SocketAddr,
+    /// Whether the API has `/metrics`, which takes no token.
+    pub serves_metrics: bool,
     /// Holds only the index, and uploads on their way.
     pub state_dir: PathBuf,
     pub replicas: Option<usize>,
@@ -126,6 +129,7 @@ impl Service {
         chores.spawn(service.clone().sweep());
         chores.spawn(service.clone().tidy_queues());
         chores.spawn(service.clone().retain());
+        chores.spawn(service.clone().gauge());
         chores.spawn(service.clone().deliver_webhooks());
         tracing::info!("listening on http://{address}");
         tokio::join!(

@@ -10,6 +10,12 @@ use super::{Rejection, Service};
 
 /// All of a repository's go into each of its cases.
 const SCORE_BYTES_MAX: usize = 8 * KIB;
+/// Of a team, whose client names repositories, stacks and categories at will.
+const SCORES_GAUGED_MAX: usize = 50;
+
+fn board_key(team: &Team) -> String {
+    format!("scoreboard.{team}")
+}
 
 fn key(team: &Team, repository: &str) -> String {
     format!("scores.{team}.{}", digest([repository]))
@@ -18,6 +24,11 @@ fn key(team: &Team, repository: &str) -> String {
 impl Service {
     pub(crate) async fn scores(&self, team: &Team, repository: &str) -> Result<Vec<Score>, BackendError> {
         Ok(self.papers.read(&key(team, repository)).await?.unwrap_or_default())
+    }
+
+    /// The team's newest, over all its repositories.
+    pub(super) async fn scoreboard(&self, team: &Team) -> Result<Vec<RepositoryScore>, BackendError> {
+        Ok(self.papers.read(&board_key(team)).await?.unwrap_or_default())
     }
 
     pub(crate) async fn enter_score(
@@ -34,9 +45,15 @@ impl Service {
         })?;
         // One from the future would never grow stale.
         let score = Score { measured_at: score.measured_at.min(now()), ..score };
-        Ok(self
-            .papers
+        self.papers
             .update(&key(team, &repository), |scores: &mut Option<_>| score.enter(scores.get_or_insert_default()))
-            .await?)
+            .await?;
+        let post = |board: &mut Option<Vec<RepositoryScore>>| {
+            let board = board.get_or_insert_default();
+            board.retain(|it| it.repository != repository || it.score.stack.fingerprint != score.stack.fingerprint);
+            board.truncate(SCORES_GAUGED_MAX - 1);
+            board.insert(0, RepositoryScore { repository: repository.clone(), score: score.clone() });
+        };
+        Ok(self.papers.update(&board_key(team), post).await?)
     }
 }

@@ -50,7 +50,7 @@ impl Service {
         }
     }
 
-    fn queues(&self) -> impl Iterator<Item = Lane> {
+    pub(super) fn queues(&self) -> impl Iterator<Item = Lane> {
         let with_runs = |lane: Lane| match lane {
             Lane::Checks(ref pool) => vec![Lane::Runs(pool.clone()), lane],
             lane => vec![lane],

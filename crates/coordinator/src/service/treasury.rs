@@ -79,6 +79,13 @@ impl Treasury {
         self.update(team, |account, _| account.write_off(case)).await.map(drop)
     }
 
+    /// The budget and what is spent of it, for the day and for the month.
+    pub(super) async fn standing(&self, team: &Team) -> Result<[Option<(Usd, Usd)>; 2], BackendError> {
+        let read =
+            |account: &mut Account, budgets: Budgets| [0, 1].map(|it| Some((budgets[it]?, account.periods[it].spent)));
+        Ok(self.update(team, read).await?.unwrap_or_default())
+    }
+
     /// One for each budget that is nearly spent.
     pub(super) async fn warnings(&self, team: &Team) -> Result<Vec<String>, BackendError> {
         let warn =

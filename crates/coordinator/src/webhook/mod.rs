@@ -126,6 +126,10 @@ impl Outbox {
         self.labels(|labels| labels.values().filter(|it| it.is_owed).filter_map(|it| it.case.clone()).collect()).await
     }
 
+    pub(crate) async fn owed(&self) -> Result<usize, BackendError> {
+        self.labels(|labels| labels.values().filter(|label| label.is_owed).count()).await
+    }
+
     /// When the next notice for these webhooks is due. None if all are delivered.
     pub async fn next_due(&self) -> Result<Option<Timestamp>, BackendError> {
         self.labels(|labels| labels.values().filter(|label| label.is_ours_to_send()).map(|label| label.due).min()).await

@@ -1,5 +1,7 @@
 //! `doctor` tries each thing that a run needs, and `init` writes a first policy.
 
+mod service;
+
 use std::fs::{self, File};
 use std::io::Write;
 
@@ -88,6 +90,19 @@ impl Diagnosis {
 
 pub(crate) fn doctor(arguments: DoctorArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
     let mut diagnosis = Diagnosis { schema: REPORT_SCHEMA, checks: Vec::new(), format };
+    match &arguments.server {
+        Some(server) => service::examine(&mut diagnosis, server, &arguments.pool)?,
+        None => examine_machine(&mut diagnosis, arguments, state)?,
+    }
+    let failed = diagnosis.checks.iter().filter(|check| check.status == "failed").count();
+    output::print(&match format {
+        Format::Json => prosecute_report::json(&diagnosis),
+        _ => format!("\n{failed} of {} checks failed\n", diagnosis.checks.len()),
+    })?;
+    Ok(if failed == 0 { 0 } else { Verdict::Blocked.exit_code() })
+}
+
+fn examine_machine(diagnosis: &mut Diagnosis, arguments: DoctorArgs, state: &StateDir) -> Result<(), CliError> {
     state.create()?;
     let input = Input { all_projects: true, ..run::input(&arguments.input, None, state)? };
     let change = Change::gather(&input).map_err(CliError::from).map(|change| {
@@ -113,12 +128,7 @@ pub(crate) fn doctor(arguments: DoctorArgs, state: &StateDir, format: Format) ->
     } else {
         diagnosis.add("model", "skipped", "none was named; pass --model to try one");
     }
-    let failed = diagnosis.checks.iter().filter(|check| check.status == "failed").count();
-    output::print(&match format {
-        Format::Json => prosecute_report::json(&diagnosis),
-        _ => format!("\n{failed} of {} checks failed\n", diagnosis.checks.len()),
-    })?;
-    Ok(if failed == 0 { 0 } else { Verdict::Blocked.exit_code() })
+    Ok(())
 }
 
 /// A real pass, under a real cap: a model may take a connection and still make no tool calls.

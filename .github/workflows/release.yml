@@ -1,0 +1,70 @@
+name: release
+on:
+  push: { tags: ["v*"] }
+permissions: { contents: read }
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v7
+      - uses: mamba-org/setup-micromamba@v2
+      - name: The tag is the version of the crates and the chart
+        run: |
+          grep -qx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
+          test "$(grep -cx -e "version: ${GITHUB_REF_NAME#v}" -e "appVersion: ${GITHUB_REF_NAME#v}" helm/Chart.yaml)" = 2
+      - run: rustup default 1.95 && rustup component add clippy rustfmt
+      - run: scripts/lint && cargo test --locked --workspace --exclude prosecute --exclude prosecute-backend
+
+  binary:
+    needs: test
+    strategy:
+      matrix:
+        # The oldest Linux, so that the binary asks for the oldest C library.
+        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-15, macos-15-intel]
+    runs-on: ${{ matrix.runner }}
+    steps:
+      - uses: actions/checkout@v7
+      - run: rustup default 1.95 && cargo build --release --locked --package prosecute
+      - run: target/release/prosecute --version && tar -czf "prosecute-$(uname -s)-$(uname -m).tar.gz" LICENSE -C target/release prosecute
+      - uses: actions/upload-artifact@v4
+        with: { name: "${{ matrix.runner }}", path: "*.tar.gz" }
+
+  image:
+    needs: test
+    strategy:
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.runner }}
+    permissions: { contents: read, packages: write }
+    env: { TOKEN: "${{ github.token }}" }
+    steps:
+      - uses: actions/checkout@v7
+      - run: docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
+      - run: |
+          image=ghcr.io/${GITHUB_REPOSITORY,,} tag=${GITHUB_REF_NAME#v}-$(uname -m)
+          docker build --file deploy/Dockerfile --target prosecute --tag "$image:$tag" .
+          docker build --file deploy/Dockerfile --target verifier --tag "$image-verifier:$tag" .
+          docker run "$image-verifier:$tag" --version
+          docker push "$image:$tag" && docker push "$image-verifier:$tag"
+
+  publish:
+    needs: [binary, image]
+    runs-on: ubuntu-24.04
+    permissions: { contents: write, packages: write }
+    env: { GH_TOKEN: "${{ github.token }}" }
+    steps:
+      - uses: actions/checkout@v7
+      - uses: actions/download-artifact@v4
+        with: { path: dist, merge-multiple: true }
+      - name: The images and the chart
+        run: |
+          image=ghcr.io/${GITHUB_REPOSITORY,,} tag=${GITHUB_REF_NAME#v}
+          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+          for name in "$image" "$image-verifier"; do
+            docker buildx imagetools create --tag "$name:$tag" "$name:$tag-x86_64" "$name:$tag-aarch64"
+          done
+          sed -i "s|repository: prosecute|repository: $image|" helm/values.yaml
+          helm package helm --destination dist
+          helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+          helm push "dist/prosecute-$tag.tgz" "oci://ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts"
+      - run: (cd dist && sha256sum -- *.tar.gz *.tgz >SHA256SUMS) && gh release create "$GITHUB_REF_NAME" --generate-notes dist/*

@@ -1,0 +1,44 @@
+//! When each pass was at work, for a case's trace. No rule depends on it.
+
+use prosecute_protocol::{JobId, Place, Sitting, Timestamp};
+
+use crate::Case;
+use crate::jobs::Owner;
+
+impl Case {
+    pub fn sitting(&self) -> Sitting {
+        Sitting { ended_at: self.last_event_at, ..self.sitting.clone() }
+    }
+
+    /// Of any job that the case has issued.
+    pub fn place(&self, job: &JobId) -> Place {
+        let (pass, lens) = match self.jobs.slot(job).map(|slot| slot.owner) {
+            Some(Owner::Review(index)) => {
+                let review = &self.passes.reviews()[index];
+                (review.pass, Some(review.lens.clone()))
+            }
+            Some(Owner::Finding(index)) => {
+                let lead = self.docket.lead_of(index);
+                (lead.pass, Some(lead.lens.clone()))
+            }
+            _ => (0, None),
+        };
+        Place { sitting: self.sitting.number, pass, lens }
+    }
+
+    /// The job's pass is at work now.
+    pub(crate) fn clock(&mut self, job: &JobId) {
+        let now = self.last_event_at;
+        self.sitting.passes.entry(self.place(job).pass).or_insert((now, now)).1 = now;
+    }
+
+    pub(crate) fn clock_open_jobs(&mut self) {
+        self.jobs.open().cloned().collect::<Vec<_>>().iter().for_each(|job| self.clock(job));
+    }
+
+    pub(crate) fn sit_again(&mut self, now: Timestamp) {
+        let before = self.budget.spend(self.opening.priced);
+        self.sitting = Sitting { number: self.sitting.number + 1, began_at: now, before, ..Sitting::default() };
+        self.clock_open_jobs();
+    }
+}

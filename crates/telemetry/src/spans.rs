@@ -1,0 +1,182 @@
+//! Every span, with all its attributes: a case holds passes, those jobs, those model calls and tool calls.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+use std::time::{Duration, SystemTime};
+
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::trace::{Span as _, SpanContext, Status, TraceContextExt, Tracer};
+use opentelemetry::{Context, KeyValue};
+use opentelemetry_sdk::propagation::TraceContextPropagator;
+use opentelemetry_sdk::trace::SdkTracer;
+use prosecute_protocol::{
+    CaseId, Cost, FailureKind, Job, Measurement, Opening, Output, Recall, Report, Sitting, Timestamp, Usd, Verdict,
+};
+use tracing::{Span, info_span};
+use tracing_opentelemetry::OpenTelemetrySpanExt;
+
+use crate::ids;
+
+const TRACEPARENT: &str = "traceparent";
+
+pub(crate) static TRACER: OnceLock<SdkTracer> = OnceLock::new();
+
+fn whole(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+fn under(parent: Option<SpanContext>) -> Context {
+    parent.map_or_else(Context::new, |parent| Context::new().with_remote_span_context(parent))
+}
+
+/// The spans of a case and of its passes, once a sitting has ended. A later sitting goes under the first.
+pub fn case(opening: &Opening, report: &Report, sitting: &Sitting) {
+    let Some(tracer) = TRACER.get() else { return };
+    let (case, time) = (opening.case.as_str(), |at: Timestamp| SystemTime::UNIX_EPOCH + Duration::from_millis(at));
+    let start = |name: &'static str, pass, parent, at, attributes: Vec<KeyValue>| {
+        let builder = tracer.span_builder(name).with_start_time(time(at)).with_attributes(attributes);
+        ids::choosing(&ids::span(case, sitting.number, pass), || builder.start_with_context(tracer, &under(parent)))
+    };
+    for (pass, (began_at, ended_at)) in
+        report.passes.iter().filter_map(|it| Some((it, sitting.passes.get(&it.number)?)))
+    {
+        let attributes = vec![
+            KeyValue::new("prosecute.pass", whole(pass.number)),
+            KeyValue::new("prosecute.pass.dry", pass.dry),
+            KeyValue::new("prosecute.pass.verified", whole(pass.verified)),
+        ];
+        let parent = Some(ids::span(case, sitting.number, 0));
+        start("pass", pass.number, parent, *began_at, attributes).end_with_timestamp(time(*ended_at));
+    }
+    let mut attributes = vec![
+        KeyValue::new("prosecute.case", case.to_owned()),
+        KeyValue::new("prosecute.verdict", report.verdict.as_str()),
+        KeyValue::new("prosecute.is_calibration", opening.charge.is_calibration),
+        KeyValue::new("prosecute.case.usd", report.spend.usd.as_f64()),
+        KeyValue::new("prosecute.case.input_tokens", whole(report.spend.input_tokens)),
+        KeyValue::new("prosecute.case.output_tokens", whole(report.spend.output_tokens)),
+        KeyValue::new("prosecute.case.passes", whole(report.passes.len())),
+        KeyValue::new("prosecute.case.gating", whole(report.findings.iter().filter(|it| it.gates).count())),
+    ];
+    attributes.extend(opening.model.clone().map(|model| KeyValue::new("prosecute.model", model)));
+    attributes.extend(opening.origin.iter().flat_map(|origin| {
+        [
+            ("prosecute.team", origin.team.as_str()),
+            ("prosecute.repository", &origin.repository),
+            ("prosecute.change", &origin.change),
+        ]
+        .map(|(name, value)| KeyValue::new(name, value.to_owned()))
+    }));
+    let mut span = start("case", 0, (sitting.number > 0).then(|| ids::span(case, 0, 0)), sitting.began_at, attributes);
+    if report.verdict == Verdict::Blocked {
+        span.set_status(Status::error("blocked"));
+    }
+    span.end_with_timestamp(time(sitting.ended_at));
+}
+
+pub fn job<T>(job: &Job<T>, kind: &'static str) -> Span {
+    let span = info_span!(
+        parent: None,
+        "job",
+        otel.name = kind,
+        otel.kind = "consumer",
+        prosecute.case = job.case.as_str(),
+        prosecute.job = job.id.as_str(),
+        prosecute.attempt = whole(job.attempt),
+        prosecute.lens = job.place.lens.as_ref().map(|lens| lens.as_str()),
+    );
+    let _ = span.set_parent(under(Some(ids::span(job.case.as_str(), job.place.sitting, job.place.pass))));
+    span
+}
+
+pub fn note_output(span: &Span, output: &Output) {
+    match output {
+        Output::Review(claims) => span.set_attribute("prosecute.claims", whole(claims.len())),
+        Output::Trial(trial) => span
+            .set_attribute("prosecute.trial", trial.rejection.as_ref().map_or("reproduced", |it| it.reason.as_str())),
+        Output::Defence(defence) => span.set_attribute("prosecute.stands", defence.objection.is_none()),
+        _ => {}
+    }
+}
+
+/// Only its kind: the message may quote a script or a vendor.
+pub fn note_failure(span: &Span, kind: FailureKind) {
+    span.set_attribute("error.type", kind.as_str());
+    span.set_status(Status::error(kind.as_str()));
+}
+
+pub fn model_call(provider: &str, model: &str, max_tokens: u64) -> Span {
+    let operation = if provider.starts_with("gcp.") { "generate_content" } else { "chat" };
+    info_span!(
+        "model call",
+        otel.name = format!("{operation} {model}"),
+        otel.kind = "client",
+        gen_ai.operation.name = operation,
+        gen_ai.provider.name = provider,
+        gen_ai.request.model = model,
+        gen_ai.request.max_tokens = whole(max_tokens),
+    )
+}
+
+/// With no `cost`, the vendor did not say, and it counts at its `most`.
+pub fn note_cost(span: &Span, cost: Option<Cost>, most: Usd) {
+    let Some(Cost { usd, usage }) = cost else { return span.set_attribute("prosecute.unknown_usd", most.as_f64()) };
+    span.set_attribute("prosecute.usd", usd.as_f64());
+    span.set_attribute("gen_ai.usage.input_tokens", whole(usage.input()));
+    span.set_attribute("gen_ai.usage.output_tokens", whole(usage.output));
+    span.set_attribute("gen_ai.usage.cache_read.input_tokens", whole(usage.cache_read));
+    span.set_attribute("gen_ai.usage.cache_write.input_tokens", whole(usage.cache_write));
+}
+
+pub fn tool_call(tool: &'static str) -> Span {
+    info_span!(
+        "tool call",
+        otel.name = format!("execute_tool {tool}"),
+        gen_ai.operation.name = "execute_tool",
+        gen_ai.tool.name = tool,
+    )
+}
+
+/// Of the current span, for [`script`] in another process.
+pub fn traceparent() -> Option<String> {
+    let mut carrier = HashMap::new();
+    TraceContextPropagator::new().inject_context(&Span::current().context(), &mut carrier);
+    carrier.remove(TRACEPARENT)
+}
+
+pub fn script(traceparent: Option<String>) -> Span {
+    let Some(traceparent) = traceparent else { return Span::none() };
+    let span = info_span!(parent: None, "script", otel.kind = "consumer");
+    let carrier = HashMap::from([(TRACEPARENT.to_owned(), traceparent)]);
+    let _ = span.set_parent(TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier));
+    span
+}
+
+pub fn calibration(repository: &str) -> Span {
+    info_span!("calibration", prosecute.repository = repository)
+}
+
+/// Each case of the current calibration is a trace of its own.
+pub fn link_to(case: &CaseId) {
+    Span::current().add_link(ids::span(case.as_str(), 0, 0));
+}
+
+pub fn note_measurement(span: &Span, measured: &Measurement) {
+    span.set_attribute("prosecute.verdict", measured.verdict.as_str());
+    span.set_attribute("prosecute.calibration.usd", measured.spend.usd.as_f64());
+    if let Some(stack) = &measured.stack {
+        span.set_attribute("prosecute.stack", stack.fingerprint.clone());
+        span.set_attribute("prosecute.model", stack.models.join(" "));
+    }
+    let categories = measured.categories.iter().map(|(name, recall)| (format!("prosecute.category.{name}"), recall));
+    for (prefix, Recall { recall, caught, total, interval }) in
+        [("prosecute".to_owned(), &measured.overall)].into_iter().chain(categories)
+    {
+        let Some(recall) = recall else { continue };
+        for (name, value) in [("recall", *recall), ("recall_low", interval[0]), ("recall_high", interval[1])] {
+            span.set_attribute(format!("{prefix}.{name}"), value);
+        }
+        span.set_attribute(format!("{prefix}.caught"), whole(*caught));
+        span.set_attribute(format!("{prefix}.plants"), whole(*total));
+    }
+}

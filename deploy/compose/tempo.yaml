@@ -1,0 +1,11 @@
+server: { http_listen_port: 3200 }
+distributor:
+  receivers:
+    otlp: { protocols: { http: { endpoint: "0.0.0.0:4318" } } }
+query_frontend:
+  # The recall dashboard looks back for 30 days, and the default allows 7.
+  search: { max_duration: 768h }
+compactor:
+  compaction: { block_retention: 720h }
+storage:
+  trace: { backend: local, wal: { path: /var/tempo/wal }, local: { path: /var/tempo/blocks } }

@@ -1,0 +1,132 @@
+{{- define "prosecute.name" -}}
+{{ .Release.Name | trunc 28 | trimSuffix "-" }}
+{{- end }}
+
+{{/* The root, the application, and the component. */}}
+{{- define "prosecute.selector" -}}
+app.kubernetes.io/instance: {{ (index . 0).Release.Name | quote }}
+app.kubernetes.io/name: {{ index . 1 }}
+{{- if gt (len .) 2 }}
+app.kubernetes.io/component: {{ index . 2 }}
+{{- end }}
+{{- end }}
+
+{{/* The root, and what follows the release's name. */}}
+{{- define "prosecute.metadata" -}}
+{{- $ := index . 0 -}}
+name: {{ include "prosecute.name" $ }}-{{ index . 1 }}
+namespace: {{ $.Release.Namespace | quote }}
+labels:
+  app.kubernetes.io/instance: {{ $.Release.Name | quote }}
+  app.kubernetes.io/component: {{ index . 1 }}
+  app.kubernetes.io/version: {{ $.Chart.AppVersion | quote }}
+{{- end }}
+
+{{- define "prosecute.image" -}}
+{{- $image := index . 1 -}}
+"{{ $image.repository }}:{{ $image.tag | default (index . 0).Chart.AppVersion }}"
+{{- end }}
+
+{{/* The root, and the settings of a role. */}}
+{{- define "prosecute.pod" -}}
+{{- $ := index . 0 }}{{ $settings := index . 1 -}}
+serviceAccountName: {{ include "prosecute.name" $ }}-account
+automountServiceAccountToken: false
+{{- /* A Service's variables could be taken for ours. */}}
+enableServiceLinks: false
+imagePullSecrets: {{ toJson $.Values.imagePullSecrets }}
+nodeSelector: {{ toJson ($settings.nodeSelector | default dict) }}
+tolerations: {{ toJson ($settings.tolerations | default list) }}
+{{- with $settings.runtimeClassName }}
+runtimeClassName: {{ quote . }}
+{{- end }}
+{{- if hasKey $settings "hostUsers" }}
+hostUsers: {{ $settings.hostUsers }}
+{{- end }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {{ toJson ($settings.seccompProfile | default (dict "type" "RuntimeDefault")) }}
+{{- end }}
+
+{{- define "prosecute.container" -}}
+securityContext: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: [ALL] } }
+{{- end }}
+
+{{/* As the selector. */}}
+{{- define "prosecute.spread" -}}
+topologySpreadConstraints:
+  - maxSkew: 1
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels: {{- include "prosecute.selector" . | nindent 8 }}
+{{- end }}
+
+{{/* As the selector. */}}
+{{- define "prosecute.disruptionBudget" -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "prosecute.metadata" (list (index . 0) (index . 2)) | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "prosecute.selector" . | nindent 6 }}
+{{- end }}
+
+{{/* The variable, the Secret, and its key. */}}
+{{- define "prosecute.secretVariable" -}}
+- name: {{ index . 0 }}
+  valueFrom: { secretKeyRef: { name: {{ index . 1 | quote }}, key: {{ index . 2 }} } }
+{{- end }}
+
+{{- define "prosecute.variables" -}}
+{{- range $name, $value := . }}
+- { name: {{ quote $name }}, value: {{ quote $value }} }
+{{- end }}
+{{- end }}
+
+{{- define "prosecute.telemetry" -}}
+{{- with .Values.telemetry.endpoint }}
+- { name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote . }} }
+{{- end }}
+{{- include "prosecute.variables" .Values.telemetry.env }}
+{{- end }}
+
+{{- define "prosecute.tokenSecret" -}}
+{{ .Values.tokenSecret | default (printf "%s-token" (include "prosecute.name" .)) }}
+{{- end }}
+
+{{- define "prosecute.natsSecret" -}}
+{{ .Values.nats.existingSecret | default (printf "%s-nats" (include "prosecute.name" .)) }}
+{{- end }}
+
+{{/* The root, and a format that takes a server's host. */}}
+{{- define "prosecute.natsServers" -}}
+{{- $ := index . 0 }}{{ $format := index . 1 }}{{ $name := include "prosecute.name" $ -}}
+{{- range $index := until (int $.Values.nats.replicas) -}}
+{{ if $index }},{{ end }}{{ printf $format (printf "%s-nats-%d.%s-nats" $name $index $name) }}
+{{- end }}
+{{- end }}
+
+{{- define "prosecute.server" -}}
+http://{{ include "prosecute.name" . }}-coordinator:7410
+{{- end }}
+
+{{/* For a Job's Pod, which is a client of the service. The root, and its token's Secret. */}}
+{{- define "prosecute.client" -}}
+{{- $ := index . 0 -}}
+image: {{ include "prosecute.image" (list $ $.Values.image) }}
+{{ include "prosecute.container" $ }}
+resources: { requests: { cpu: 100m, memory: 256Mi }, limits: { memory: 2Gi } }
+volumeMounts: [{ name: scratch, mountPath: /scratch }]
+env:
+  - { name: HOME, value: /scratch }
+  - { name: TMPDIR, value: /scratch }
+  {{- include "prosecute.secretVariable" (list "PROSECUTE_TOKEN" (index . 1 | default (include "prosecute.tokenSecret" $)) "PROSECUTE_TOKEN") | nindent 2 }}
+  {{- include "prosecute.telemetry" $ | indent 2 }}
+{{- end }}

@@ -1,0 +1,35 @@
+{{- $settings := .Values.coordinator }}{{ $ingress := .Values.ingress }}
+{{- $args := list "--listen" "0.0.0.0:7410" "--state-dir" "/scratch" "--retention" $settings.retention }}
+{{- $outside := printf "%s://%s" (empty $ingress.tlsSecret | ternary "http" "https") $ingress.host }}
+{{- $args = concat $args (list "--public-url" (empty $ingress.host | ternary (include "prosecute.server" .) $outside)) }}
+{{- with $settings.model }}{{ $args = concat $args (list "--model" .) }}{{ end }}
+{{- if $settings.teamsSecret }}{{ $args = concat $args (list "--teams" "/secrets/teams/teams.toml") }}{{ end }}
+{{ include "prosecute.role" (dict "root" . "role" "coordinator" "component" "coordinator" "settings" $settings "image" .Values.image "args" $args "drainSeconds" 30) }}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "prosecute.metadata" (list . "coordinator") | nindent 2 }}
+spec:
+  selector: {{- include "prosecute.selector" (list . "prosecute" "coordinator") | nindent 4 }}
+  ports: [{ name: http, port: 7410, targetPort: http }]
+{{- if $ingress.host }}
+---
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata: {{- include "prosecute.metadata" (list . "coordinator") | nindent 2 }}
+  annotations: {{ toJson $ingress.annotations }}
+spec:
+  {{- with $ingress.className }}
+  ingressClassName: {{ quote . }}
+  {{- end }}
+  {{- with $ingress.tlsSecret }}
+  tls: [{ hosts: [{{ quote $ingress.host }}], secretName: {{ quote . }} }]
+  {{- end }}
+  rules:
+    - host: {{ quote $ingress.host }}
+      http:
+        paths:
+          - path: /
+            pathType: Prefix
+            backend: { service: { name: {{ include "prosecute.name" . }}-coordinator, port: { name: http } } }
+{{- end }}

@@ -1,0 +1,38 @@
+{{- range $pool, $own := .Values.pools }}
+{{- $settings := mergeOverwrite (deepCopy $.Values.verifier) $own }}
+{{- $component := printf "verifier-%s" $pool }}
+{{- $args := list "--pool" $pool "--concurrency" (printf "%d" (int $settings.concurrency)) "--drain-time" (printf "%ds" (int $settings.drainSeconds)) }}
+{{- $args = concat $args (list "--script-memory" (printf "%d" (int $settings.scriptMemory))) }}
+{{- if $settings.mirror.egress }}
+{{- $args = append $args "--setup-network" }}
+{{- range $name, $_ := $settings.mirror.env }}{{ $args = concat $args (list "--setup-env" $name) }}{{ end }}
+{{- end }}
+---
+{{ include "prosecute.role" (dict "root" $ "role" "verifier" "component" $component "settings" $settings "image" $settings.image "args" $args "drainSeconds" $settings.drainSeconds "lane" $pool) }}
+{{- if $.Values.networkPolicy.enabled }}
+{{- if and $.Values.nats.url (not $.Values.nats.egress) }}
+{{- fail "verifiers could not reach nats.url; say where it is in nats.egress" }}
+{{- end }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "prosecute.metadata" (list $ $component) | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "prosecute.selector" (list $ "prosecute" $component) | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  ingress: [{ ports: [{ port: 9464 }] }]
+  egress:
+    - to: [{ namespaceSelector: { matchLabels: { kubernetes.io/metadata.name: kube-system } } }]
+      ports: [{ port: 53, protocol: UDP }, { port: 53, protocol: TCP }]
+    {{- if not $.Values.nats.url }}
+    - to:
+        - podSelector:
+            matchLabels: {{- include "prosecute.selector" (list $ "nats") | nindent 14 }}
+      ports: [{ port: 4222 }]
+    {{- end }}
+    {{- range concat $.Values.nats.egress $.Values.telemetry.egress $settings.mirror.egress }}
+    - {{ toJson . }}
+    {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,10 @@
+{{- if not .Values.workers }}
+{{- fail "name a model and the Secret with its key: --set workers.main.model=PROVIDER/NAME,workers.main.existingSecret=NAME" }}
+{{- end }}
+{{- range $name, $own := .Values.workers }}
+{{- $settings := mergeOverwrite (deepCopy $.Values.worker) $own }}
+{{- $model := required (printf "set workers.%s.model to PROVIDER/NAME" $name) $settings.model }}
+{{- $args := list "--model" $model "--concurrency" (printf "%d" (int $settings.concurrency)) "--drain-time" (printf "%ds" (int $settings.drainSeconds)) }}
+---
+{{ include "prosecute.role" (dict "root" $ "role" "worker" "component" (printf "worker-%s" $name) "settings" $settings "image" $.Values.image "args" $args "drainSeconds" $settings.drainSeconds "lane" $model) }}
+{{- end }}

@@ -1,0 +1,161 @@
+//! The chart on a real API server, and its Pods as plain processes, so that it cannot drift from the binary.
+
+use prosecute_testkit::{FakeCollector, KEY};
+use serde_json::{Value, json};
+
+use super::kubelet::Kubelet;
+use super::kubernetes::Kubernetes;
+use super::monitoring::Prometheus;
+use super::{at_top, list, text};
+use crate::calibration::{BUGS, knowing, merged_shop};
+use crate::support::*;
+
+const LEAST: [&str; 2] = ["--set", "workers.main.model=anthropic/any,workers.main.existingSecret=vendor"];
+const STRICTLY: [&str; 4] = ["apply", "--dry-run=server", "--validate=strict", "--warnings-as-errors"];
+const TEAMS: &str = "[team.default]\nusd_a_day = 1000\n";
+
+#[test]
+fn values_that_cannot_work_are_refused_with_the_remedy() {
+    let template =
+        |values: &[&str]| Outcome::of(&mut at_top("helm/bin/helm", &[&["template", "helm"], values].concat()));
+    template(&[]).exits(1).says("--set workers.main.model=");
+    for (value, words) in [
+        ("workers.main.replica=2", "replica"),
+        ("pools.Big_One.replicas=1", "Big_One"),
+        ("verifier.autoscaling.min=0", "minimum"),
+        ("worker.autoscaling.by=keda", "needs monitoring.prometheusUrl"),
+        ("nats.url=nats://elsewhere", "nats.egress"),
+    ] {
+        template(&[&LEAST[..], &["--set", value]].concat()).exits(1).says(words);
+    }
+}
+
+#[test]
+fn it_installs_and_upgrades_under_restricted_and_its_pods_give_verdicts_and_fill_every_panel() {
+    let pager = Model::default();
+    let vendor = prosecute_testkit::FakeVendor::start(move |it| {
+        if it.prompt.contains("pager.py") { pager.reply(it) } else { knowing(&BUGS, it) }
+    });
+    let (cluster, shop, collector) = (Kubernetes::start(), merged_shop(&[]), FakeCollector::start());
+    let extra = json!({
+        "worker": {"extraArgs": ["--base-url", vendor.base_url()]},
+        "calibrations": {"shop": {"url": shop.root()}},
+        "telemetry": {"endpoint": collector.url(), "env": {"OTEL_BSP_SCHEDULE_DELAY": "100"}},
+    });
+    cluster.machine.write("extra.json", extra.to_string());
+    let extra = cluster.machine.root().join("extra.json").display().to_string();
+    let everything = ["--values", "tests/deployment/everything.yaml", "--values", &extra];
+    install_and_upgrade(&cluster, &everything);
+
+    let kubelet = Kubelet::of(&cluster);
+    let mut processes = Vec::new();
+    for pods in [&kubelet.pods[..3], &kubelet.pods[3..]] {
+        processes.extend(pods.iter().map(|pod| kubelet.start(pod)));
+        pods.iter().for_each(|pod| kubelet.wait_for_probes(pod));
+    }
+    for pod in &kubelet.pods {
+        let has_key = kubelet.environment(pod, pod.container()).values().any(|value| value == KEY);
+        assert_eq!(has_key, pod.name.starts_with("r-worker"), "{}", pod.name);
+    }
+    verifiers_reach_only_what_is_named(&cluster, &kubelet);
+    let prometheus = Prometheus::scraping(&scraped(&cluster, &kubelet));
+
+    let hook = cluster.helm(&["get", "hooks", "r"]).exits(0).stdout;
+    let trial = cluster.with_file(&["create", "--output", "json"], &hook).exits(0).json();
+    kubelet.run(&trial).exits(0).says("ok pool data-science").says("ok pool default");
+    assert!(vendor.requests().is_empty());
+
+    let (project, server) = (Project::with_defect(), kubelet.resolve("http://r-coordinator:7410"));
+    let token = &kubelet.content("Secret", &json!("r-token"))["PROSECUTE_TOKEN"];
+    Outcome::of(project.command(&["submit", "--server", &server]).env("PROSECUTE_TOKEN", token)).exits(2);
+    kubelet.get(&format!("{server}/metrics")).exits(22);
+    let job = cluster.objects("cronjobs").remove(0)["spec"]["jobTemplate"]["spec"]["template"].take();
+    kubelet.run(&job).exits(0).says("5 of 5");
+
+    // Prometheus sees no increase in a series' first sample, so a histogram needs a later case.
+    prometheus.wait_for("prosecute_case_seconds_count");
+    let coordinators: Vec<_> = kubelet.pods.iter().filter(|pod| pod.name.starts_with("r-coordinator")).collect();
+    for pod in coordinators.iter().cycle().take(2) {
+        let server = format!("http://{}", pod.socket(&json!("http")));
+        Outcome::of(project.command(&["submit", "--fresh", "--server", &server]).env("PROSECUTE_TOKEN", token))
+            .exits(2);
+    }
+    let bill = vendor.bill();
+    prometheus.wait_for(&format!("round(1e9 * sum(prosecute_usd_total)) == {}", bill.nanodollars));
+    prometheus.wait_for(&format!("sum(prosecute_tokens_total{{type='cache_read'}}) == {}", bill.read));
+    prometheus.wait_for("sum(prosecute_verdicts_total) == 3 and sum(prosecute_findings_total{status='verified'}) == 3");
+    prometheus.wait_for("prosecute_recall{repository='acme/shop', category='overall'} == 1");
+    prometheus.wait_for(text(&cluster.objects("scaledobjects")[0]["spec"]["triggers"][0]["metadata"]["query"]));
+    prometheus.fills_every_panel(&kubelet.content("ConfigMap", &json!("r-dashboards")), &collector);
+
+    let spans = collector.spans();
+    let calibration = spans.iter().find(|span| span.name == "calibration").unwrap();
+    assert_eq!(calibration.attributes["prosecute.recall"], 1.0);
+    let is_case = |trace: &String| spans.iter().any(|span| span.name == "case" && span.trace == *trace);
+    assert!(calibration.linked_traces.len() > 2 && calibration.linked_traces.iter().all(is_case));
+}
+
+fn install_and_upgrade(cluster: &Kubernetes, everything: &[&str]) {
+    cluster.secret("vendor", json!({"ANTHROPIC_API_KEY": KEY}));
+    cluster.helm(&[&["install", "r", "helm"], &LEAST[..]].concat()).exits(0).says("helm test r");
+    let made = || {
+        ["r-token", "r-nats"]
+            .map(|it| cluster.kubectl(&["get", "secret", it, "--output", "json"]).json()["data"].take())
+    };
+    let [token, passwords] = made();
+
+    cluster.secret("teams", json!({"teams.toml": TEAMS}));
+    cluster.secret("webhook", json!({"PROSECUTE_WEBHOOK_SECRET": WEBHOOK_SECRET}));
+    cluster.secret("git", json!({"username": "any", "password": "any"}));
+    cluster.define("keda.sh", "v1alpha1", "ScaledObject");
+    ["ServiceMonitor", "PrometheusRule"]
+        .into_iter()
+        .for_each(|kind| cluster.define("monitoring.coreos.com", "v1", kind));
+    let runtime = json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "gvisor"}, "handler": "runsc"});
+    cluster.with_file(&["apply"], &runtime.to_string()).exits(0);
+    cluster.helm(&[&["upgrade", "r", "helm"], everything].concat()).exits(0);
+    let [kept_token, kept_passwords] = made();
+    assert_eq!((&kept_token, &kept_passwords["worker"]), (&token, &passwords["worker"]));
+
+    // Helm itself installs what `restricted` would refuse to run.
+    let strictly = |values: &[&str]| {
+        let objects =
+            cluster.helm(&[&["template", "s", "helm", "--namespace", "review"], values].concat()).exits(0).stdout;
+        cluster.with_file(&STRICTLY, &objects.replace("serviceAccountName: s-", "serviceAccountName: r-"))
+    };
+    let with = |value| [&LEAST[..], &["--set", value]].concat();
+    strictly(everything).exits(0);
+    strictly(&with("nats.tlsSecret=tls,nats.replicas=1,nats.existingSecret=own,tokenSecret=own")).exits(0);
+    strictly(&with("nats.url=tls://elsewhere,nats.tlsSecret=tls,networkPolicy.enabled=false")).exits(0);
+    strictly(&with("verifier.seccompProfile.type=Unconfined")).exits(1).says("would violate PodSecurity");
+}
+
+fn verifiers_reach_only_what_is_named(cluster: &Kubernetes, kubelet: &Kubelet) {
+    let policies = cluster.objects("networkpolicies");
+    for (pool, blocks) in [("default", &["192.0.2.8/32"][..]), ("data-science", &["192.0.2.8/32", "192.0.2.7/32"])] {
+        let pod = kubelet.pods.iter().find(|pod| pod.name == format!("r-verifier-{pool}-0")).unwrap();
+        let policy = policies.iter().find(|it| pod.is_selected_by(&it["spec"]["podSelector"]["matchLabels"])).unwrap();
+        let [dns, nats, others @ ..] = list(&policy["spec"]["egress"]) else { panic!("{policy}") };
+        assert!(list(&dns["ports"]).iter().all(|it| it["port"] == 53) && nats["ports"][0]["port"] == 4222);
+        let reached =
+            kubelet.pods.iter().filter(|pod| pod.is_selected_by(&nats["to"][0]["podSelector"]["matchLabels"]));
+        assert_eq!(reached.map(|pod| pod.name.as_str()).collect::<Vec<_>>(), ["r-nats-0", "r-nats-1", "r-nats-2"]);
+        assert_eq!(others.iter().map(|rule| text(&rule["to"][0]["ipBlock"]["cidr"])).collect::<Vec<_>>(), blocks);
+    }
+}
+
+/// The way that the Prometheus Operator goes, from the ServiceMonitor to its Service's Pods.
+fn scraped(cluster: &Kubernetes, kubelet: &Kubelet) -> Vec<String> {
+    let (monitor, services) =
+        (cluster.objects("servicemonitors").remove(0)["spec"].take(), cluster.objects("services"));
+    let labels = monitor["selector"]["matchLabels"].as_object().unwrap();
+    let is_chosen = |it: &&Value| labels.iter().all(|(name, value)| it["metadata"]["labels"][name] == *value);
+    let service = &services.iter().find(is_chosen).unwrap()["spec"];
+    let port = list(&service["ports"]).iter().find(|port| port["name"] == monitor["endpoints"][0]["port"]).unwrap();
+    kubelet
+        .pods
+        .iter()
+        .filter(|pod| pod.is_selected_by(&service["selector"]))
+        .map(|pod| pod.socket(&port["targetPort"]))
+        .collect()
+}

@@ -1,0 +1,136 @@
+//! A real Prometheus, the dashboards' queries, and the alerts.
+
+use std::collections::BTreeMap;
+
+use prosecute_testkit::{FakeCollector, FakeReceiver, Process, Reply, free_port, tool};
+use serde_json::{Value, json};
+
+use super::{at_top, list, text};
+use crate::support::*;
+
+pub(super) struct Prometheus {
+    port: u16,
+    machine: Project,
+    _process: Process,
+}
+
+impl Prometheus {
+    /// Returns once it has a first sample of the counters.
+    pub(super) fn scraping(targets: &[String]) -> Self {
+        let (machine, port) = (Project::bare(), free_port());
+        let job = json!({"job_name": "prosecute", "static_configs": [{"targets": targets, "labels": {"namespace": "review"}}]});
+        machine
+            .write("prometheus.yml", json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}).to_string());
+        let mut command = machine.program(tool("bookworm/usr/bin/prometheus"));
+        command.args([
+            "--config.file=prometheus.yml",
+            "--storage.tsdb.path=data",
+            &format!("--web.listen-address=127.0.0.1:{port}"),
+        ]);
+        let prometheus = Self { port, machine, _process: Process::start(command) };
+        prometheus.wait_for(&format!("sum(up) == {}", targets.len()));
+        prometheus.wait_for("count(count by (instance) (prosecute_usd_total)) == count(prosecute_webhook_backlog)");
+        prometheus
+    }
+
+    #[track_caller]
+    pub(super) fn wait_for(&self, query: &str) {
+        println!("waiting for {query}");
+        wait_until(|| {
+            let mut curl = self.machine.program("curl");
+            curl.args(["--silent", "--data-urlencode", &format!("query={query}")]);
+            let answer = Outcome::of(curl.arg(format!("http://127.0.0.1:{}/api/v1/query", self.port))).stdout;
+            let answer: Value = serde_json::from_str(&answer).unwrap_or_default();
+            assert_ne!(answer["status"], "error", "{query}: {answer}");
+            std::thread::sleep(std::time::Duration::from_millis(if answer["data"]["result"][0].is_null() {
+                200
+            } else {
+                0
+            }));
+            list(&answer["data"]["result"]).iter().any(|it| text(&it["value"][1]).parse().is_ok_and(f64::is_finite))
+        });
+    }
+
+    /// There is no Tempo, so of a query for traces only the names are checked.
+    pub(super) fn fills_every_panel(&self, dashboards: &BTreeMap<String, String>, collector: &FakeCollector) {
+        let variables = [
+            ("$team", ".*"),
+            ("$repository", ".*"),
+            ("$__range", "10m"),
+            ("$__interval", "10m"),
+            ("$__rate_interval", "10m"),
+        ];
+        assert_eq!(dashboards.len(), 3);
+        for dashboard in dashboards.values().map(|it| serde_json::from_str::<Value>(it).unwrap()) {
+            for query in list(&dashboard["templating"]["list"])
+                .iter()
+                .filter_map(|it| text(&it["query"]).strip_prefix("label_values("))
+            {
+                let (metric, label) = query.trim_end_matches(')').split_once(", ").unwrap();
+                self.wait_for(&format!("{metric}{{{label}!=''}}"));
+            }
+            for target in list(&dashboard["panels"]).iter().flat_map(|panel| list(&panel["targets"])) {
+                let Some(query) = target["expr"].as_str() else {
+                    let words: Vec<_> =
+                        text(&target["query"]).split([' ', '(', ')', ',', '"']).filter(|it| !it.is_empty()).collect();
+                    let attributes: Vec<_> = words.iter().filter_map(|word| word.strip_prefix("span.")).collect();
+                    let has_all = |it: &Value| attributes.iter().all(|name| !it[name].is_null());
+                    assert!(
+                        collector.spans().iter().any(|span| span.name == words[3] && has_all(&span.attributes)),
+                        "{target}"
+                    );
+                    continue;
+                };
+                self.wait_for(
+                    &variables.iter().fold(query.to_owned(), |query, (name, value)| query.replace(name, value)),
+                );
+            }
+        }
+        let alerts = include_str!("../../helm/alerts.yaml").split(|it: char| !it.is_alphanumeric() && it != '_');
+        alerts.filter(|word| word.starts_with("prosecute_")).for_each(|metric| self.wait_for(metric));
+    }
+}
+
+#[test]
+fn each_alert_fires_when_it_should_and_not_otherwise() {
+    Outcome::of(&mut at_top("bookworm/usr/bin/promtool", &["test", "rules", "tests/deployment/alerts.yaml"])).exits(0);
+}
+
+#[test]
+fn the_metrics_show_a_queue_that_waits_a_throttle_and_a_webhook_that_is_owed() {
+    let (receiver, is_first) = (FakeReceiver::start(), std::sync::atomic::AtomicBool::new(true));
+    let vendor =
+        Model::default().serve_unless(move |_| match is_first.swap(false, std::sync::atomic::Ordering::SeqCst) {
+            true => Some(Reply::Throttle(std::time::Duration::from_millis(500))),
+            false => Some(Reply::Refuse.after(std::time::Duration::from_secs(3600))),
+        });
+    let (mut fleet, project, port) =
+        (Fleet::with(&["--webhook", &receiver.url("/hook")]), Project::with_defect(), free_port());
+    fleet.worker(&vendor, &["--concurrency", "2", "--metrics-listen", &format!("127.0.0.1:{port}")]).verifier(&[]);
+    let metrics = || {
+        let worker =
+            Outcome::of(fleet.machine.program("curl").args(["--silent", &format!("http://127.0.0.1:{port}/metrics")]));
+        fleet.http("/metrics", &[]).body + &worker.stdout
+    };
+    let value = |name: &str| {
+        let is_it = |line: &&str| line.starts_with(name) && !line.contains("verifier");
+        metrics().lines().find(is_it).map_or(f64::NAN, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
+    };
+    receiver.fail_with(Some(500));
+    project.submit(&fleet, &["--max-usd", "0.0001"]).exits(3);
+    let mut waiting = project.start_submitting(&fleet, &[]);
+    let expected = [
+        ("queue_depth", 8.0),
+        ("queue_held", 2.0),
+        ("webhook_backlog", 1.0),
+        ("throttles_total", 1.0),
+        ("open_cases", 1.0),
+    ];
+    expected.iter().for_each(|(name, expected)| wait_until(|| value(&format!("prosecute_{name}")) == *expected));
+    wait_until(|| value("prosecute_queue_age_seconds") > 1.0 && value("prosecute_quota_wait_seconds_total") > 0.3);
+
+    fleet.machine.write("metrics", metrics());
+    let mut check = at_top("bookworm/usr/bin/promtool", &["check", "metrics"]);
+    Outcome::of(check.stdin(std::fs::File::open(fleet.machine.root().join("metrics")).unwrap())).exits(0);
+    waiting.kill().and_then(|()| waiting.wait()).unwrap();
+}
