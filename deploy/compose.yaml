@@ -43,7 +43,7 @@ services:
 
   worker:
     <<: *role
-    command: [worker]
+    command: worker ${WORKER_FLAGS:-}
     stop_grace_period: 10m15s
     environment:
       <<: *environment

@@ -2,25 +2,36 @@ groups:
   - name: prosecute
     rules:
       - alert: ProsecuteRecallFell
-        # The newest score of a repository, below the interval of any that it had in the last 30 days.
+        # A model's newest interval on a repository, wholly below one that it had in the last 30 days.
         expr: |
-          max by (team, repository) (
-            prosecute_recall{category="overall"}
+          max by (team, repository, model) (
+            prosecute_recall_high{category="overall"}
             and on (team, repository, stack) (
               prosecute_calibration_timestamp_seconds
-              == on (team, repository) group_left max by (team, repository) (prosecute_calibration_timestamp_seconds)
+              == on (team, repository, model) group_left max by (team, repository, model) (prosecute_calibration_timestamp_seconds)
             )
           )
-          < max by (team, repository) (max_over_time(prosecute_recall_low{category="overall"}[30d]))
+          < max by (team, repository, model) (max_over_time(prosecute_recall_low{category="overall"}[30d]))
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: Recall on {{ $labels.repository }} fell to {{ $value | humanizePercentage }}
+          summary: Recall of {{ $labels.model }} on {{ $labels.repository }} fell to {{ $value | humanizePercentage }} at most
           description: >-
             A pass says less than it did. See on the recall dashboard whether the stack changed, and in which categories.
-            Rule out chance with `prosecute calibrate --against`, which uses the earlier plants. If the loss is real, go
-            back to the earlier model or release, and set `min_recall` in prosecute.toml so that such a stack cannot pass
-            a change.
+            Each calibration has plants of its own, so start another with `kubectl create job --from=cronjob/NAME`. If
+            the loss stays, go back to the earlier model or release, and set `min_recall` in prosecute.toml so that such
+            a stack cannot pass a change.
+      - alert: ProsecuteNeverCalibrated
+        expr: |
+          sum by (team) (prosecute_verdicts_total offset 8d) > 0
+          unless count by (team) (prosecute_calibration_timestamp_seconds)
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: Team {{ $labels.team }} has had verdicts for over a week, and has no score
+          description: >-
+            Nobody knows what its reviews miss. Add its repositories to `calibrations` in the chart's values. If they
+            are there, no calibration has finished: read the log of the last Job.
       - alert: ProsecuteCalibrationStale
         expr: time() - max by (team, repository) (prosecute_calibration_timestamp_seconds) > 15 * 86400
         for: 1h

@@ -8,7 +8,8 @@ imagePullSecrets: []
 #   main: { model: anthropic/claude-sonnet-5-6, existingSecret: vendor-key }
 workers: {}
 
-# One Deployment for each pool of verifiers. Each entry is laid over `verifier`.
+# One Deployment for each pool of verifiers. Each entry is laid over `verifier`, and its `mirror`, `seccompProfile` and
+# `nodeSelector` replace those whole.
 pools:
   default: {}
 
@@ -17,7 +18,7 @@ tokenSecret: ""
 
 coordinator:
   replicas: 2
-  # For a submission that names none, where there are several.
+  # For a submission that names none. Required where there are several.
   model: ""
   retention: 30d
   # A Secret with teams.toml.
@@ -57,12 +58,13 @@ verifier:
   resources: { requests: { cpu: "1", memory: 2Gi }, limits: { memory: 9Gi } }
   scriptMemory: 2048
   scratchSize: 30Gi
-  # Such as gvisor. docs/operations.md says which sandbox works where.
+  # Such as gvisor. docs/operations.md says which sandbox works where, and when to set `hostUsers` and `procMount`.
   runtimeClassName: ""
   seccompProfile: { type: RuntimeDefault }
   # With `egress`, set-up may use the network, sees `env`, and reaches only that:
   #   egress: [{ to: [{ namespaceSelector: { matchLabels: { kubernetes.io/metadata.name: mirror } } }] }]
   #   env: { PIP_INDEX_URL: "https://packages.mirror.svc/simple" }
+  # A change's install scripts see `env`, so let the mirror admit verifiers by their network, and not by a password.
   mirror: { egress: [], env: {} }
   extraArgs: []
 
@@ -74,7 +76,7 @@ nats:
   # A Secret with a password under `coordinator`, `worker`, `verifier-POOL` and, for the bundled servers, `route`.
   # Each begins with a letter, and has only letters and digits. Without one, the chart makes them.
   existingSecret: ""
-  # A Secret with ca.crt. The bundled servers also need tls.crt and tls.key, for *.RELEASE-nats.
+  # A Secret with ca.crt. The bundled servers also need tls.crt and tls.key, for *.RELEASE-nats.NAMESPACE.svc.
   tlsSecret: ""
   image: nats:2.10-alpine
   replicas: 3

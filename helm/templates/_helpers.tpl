@@ -52,8 +52,15 @@ securityContext:
   seccompProfile: {{ toJson ($settings.seccompProfile | default (dict "type" "RuntimeDefault")) }}
 {{- end }}
 
+{{/* The settings of a role. */}}
 {{- define "prosecute.container" -}}
-securityContext: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: [ALL] } }
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: { drop: [ALL] }
+  {{- with .procMount }}
+  procMount: {{ . }}
+  {{- end }}
 {{- end }}
 
 {{/* As the selector. */}}
@@ -109,7 +116,7 @@ spec:
 {{- define "prosecute.natsServers" -}}
 {{- $ := index . 0 }}{{ $format := index . 1 }}{{ $name := include "prosecute.name" $ -}}
 {{- range $index := until (int $.Values.nats.replicas) -}}
-{{ if $index }},{{ end }}{{ printf $format (printf "%s-nats-%d.%s-nats" $name $index $name) }}
+{{ if $index }},{{ end }}{{ printf $format (printf "%s-nats-%d.%s-nats.%s.svc" $name $index $name $.Release.Namespace) }}
 {{- end }}
 {{- end }}
 
@@ -121,7 +128,7 @@ http://{{ include "prosecute.name" . }}-coordinator:7410
 {{- define "prosecute.client" -}}
 {{- $ := index . 0 -}}
 image: {{ include "prosecute.image" (list $ $.Values.image) }}
-{{ include "prosecute.container" $ }}
+{{ include "prosecute.container" dict }}
 resources: { requests: { cpu: 100m, memory: 256Mi }, limits: { memory: 2Gi } }
 volumeMounts: [{ name: scratch, mountPath: /scratch }]
 env:

@@ -28,7 +28,7 @@ spec:
       containers:
         - name: {{ .role }}
           image: {{ include "prosecute.image" (list $root .image) }}
-          {{- include "prosecute.container" $root | nindent 10 }}
+          {{- include "prosecute.container" $settings | nindent 10 }}
           command: [prosecute, {{ .role }}]
           args: {{ concat .args (empty $nats.tlsSecret | ternary list (list "--nats-ca" "/secrets/nats/ca.crt")) $settings.extraArgs | toJson }}
           resources: {{ toJson $settings.resources }}

@@ -38,7 +38,7 @@ spec:
       containers:
         - name: nats
           image: {{ quote $nats.image }}
-          {{- include "prosecute.container" . | nindent 10 }}
+          {{- include "prosecute.container" $nats | nindent 10 }}
           command: [nats-server, --config, /config/nats.conf]
           resources: {{ toJson $nats.resources }}
           ports:

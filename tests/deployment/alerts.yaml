@@ -5,18 +5,20 @@ tests:
   - interval: 5m
     input_series:
       - { series: 'prosecute_processes{role="worker"}', values: 2x40 }
-      # A new stack scores below the old one's interval.
-      - { series: 'prosecute_recall{repository="fell", stack="a", category="overall"}', values: 0.9x40 }
+      # A new stack's interval lies below the old one's.
+      - { series: 'prosecute_recall_high{repository="fell", stack="a", category="overall"}', values: 1x40 }
       - { series: 'prosecute_recall_low{repository="fell", stack="a", category="overall"}', values: 0.6x40 }
       - { series: 'prosecute_calibration_timestamp_seconds{repository="fell", stack="a"}', values: 1x40 }
-      - { series: 'prosecute_recall{repository="fell", stack="b", category="overall"}', values: _x9 0.5x30 }
+      - { series: 'prosecute_recall_high{repository="fell", stack="b", category="overall"}', values: _x9 0.5x30 }
       - { series: 'prosecute_calibration_timestamp_seconds{repository="fell", stack="b"}', values: _x9 2x30 }
-      # An old stack was worse, and the new one's fall is within its noise.
-      - { series: 'prosecute_recall{repository="held", stack="a", category="overall"}', values: 0.2x40 }
+      # An old stack was worse, the new one's fall is within its noise, and a weaker model was measured last.
+      - { series: 'prosecute_recall_high{repository="held", stack="a", category="overall"}', values: 0.2x40 }
       - { series: 'prosecute_calibration_timestamp_seconds{repository="held", stack="a"}', values: -2000000x40 }
-      - { series: 'prosecute_recall{repository="held", stack="b", category="overall"}', values: 0.9x9 0.7x30 }
-      - { series: 'prosecute_recall_low{repository="held", stack="b", category="overall"}', values: 0.6x9 0.4x30 }
+      - { series: 'prosecute_recall_high{repository="held", stack="b", category="overall"}', values: 1x9 0.7x30 }
+      - { series: 'prosecute_recall_low{repository="held", stack="b", category="overall"}', values: 0.6x9 0.3x30 }
       - { series: 'prosecute_calibration_timestamp_seconds{repository="held", stack="b"}', values: 2x40 }
+      - { series: 'prosecute_recall_high{repository="held", model="weak", stack="c", category="overall"}', values: 0.3x40 }
+      - { series: 'prosecute_calibration_timestamp_seconds{repository="held", model="weak", stack="c"}', values: 3x40 }
       - { series: 'prosecute_calibration_timestamp_seconds{repository="old", stack="a"}', values: -2000000x40 }
       - { series: 'prosecute_verdicts_total{team="often", verdict="escalated"}', values: 0+1x40 }
       - { series: 'prosecute_verdicts_total{team="often", verdict="pass"}', values: 0+2x40 }
@@ -59,3 +61,13 @@ tests:
       - expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
         eval_time: 1h
         exp_samples: [{ value: 1, labels: '{alertname="ProsecuteRoleMissing"}' }]
+  - interval: 5m
+    input_series:
+      - { series: 'prosecute_verdicts_total{team="never"}', values: 1x2400 }
+      - { series: 'prosecute_verdicts_total{team="scored"}', values: 1x2400 }
+      - { series: 'prosecute_calibration_timestamp_seconds{team="scored"}', values: 1x2400 }
+      - { series: 'prosecute_verdicts_total{team="new"}', values: _x1000 1x1400 }
+    promql_expr_test:
+      - expr: sum by (team) (ALERTS{alertstate="firing", alertname="ProsecuteNeverCalibrated"})
+        eval_time: 8d2h
+        exp_samples: [{ value: 1, labels: '{team="never"}' }]

@@ -59,9 +59,9 @@ impl Kubelet {
             for ordinal in 0..workload["spec"]["replicas"].as_u64().unwrap() {
                 let name = format!("{}-{ordinal}", text(&workload["metadata"]["name"]));
                 let address = format!("127.{}.{}.{}", network >> 8, network & 255, pods.len() + 1);
-                hosts.extend(
-                    workload["spec"]["serviceName"].as_str().map(|it| (format!("{name}.{it}:"), format!("{address}:"))),
-                );
+                hosts.extend(workload["spec"]["serviceName"].as_str().map(|it| {
+                    (format!("{name}.{it}.{}.svc:", text(&workload["metadata"]["namespace"])), format!("{address}:"))
+                }));
                 pods.push(Pod { name, address, template: workload["spec"]["template"].clone() });
             }
         }

@@ -126,7 +126,10 @@ fn the_metrics_show_a_queue_that_waits_a_throttle_and_a_webhook_that_is_owed() {
         ("throttles_total", 1.0),
         ("open_cases", 1.0),
     ];
-    expected.iter().for_each(|(name, expected)| wait_until(|| value(&format!("prosecute_{name}")) == *expected));
+    for (name, expected) in expected {
+        println!("waiting for {name}");
+        wait_until(|| value(&format!("prosecute_{name}")) == expected);
+    }
     wait_until(|| value("prosecute_queue_age_seconds") > 1.0 && value("prosecute_quota_wait_seconds_total") > 0.3);
 
     fleet.machine.write("metrics", metrics());
