@@ -7,6 +7,7 @@ mod demo;
 mod deployment;
 mod environment;
 mod evidence;
+mod examples;
 mod filters;
 mod formats;
 mod input;

@@ -193,3 +193,16 @@ fn a_newer_run_cancels_the_older_and_takes_over_its_finding() {
     let newer = push(&project, &vendor, &[]).exits(2).finding();
     assert_eq!(outcome(older).exits(1).says("cancelled for a newer one").finding()["id"], newer["id"]);
 }
+
+#[test]
+fn a_fix_that_is_reverted_brings_its_finding_back() {
+    let ((project, first), silent, fix) = (failed(&[]), Model::silent().serve(), "return -(-items // size)");
+    project.replace("pager.py", DEFECT, fix);
+    for _ in 0..2 {
+        project.move_lines();
+        push(&project, &silent, &[]).exits(0).finds(&["fixed"]);
+    }
+    project.replace("pager.py", fix, DEFECT);
+    assert_eq!(push(&project, &silent, &[]).exits(2).finding()["id"], first["id"]);
+    assert!(asked(&silent, Role::Draft).is_empty());
+}

@@ -60,7 +60,8 @@ impl Play {
     }
 
     fn lose_cache(&self) {
-        fs::remove_dir_all(self.project.home().join("runner")).unwrap();
+        let cache = self.project.home().join("runner");
+        assert!(!cache.exists() || fs::remove_dir_all(cache).is_ok());
     }
 
     fn job(&self, vendor: &FakeVendor) -> Outcome {
@@ -176,6 +177,51 @@ fn the_comments_keep_a_finding_and_its_dismissal_when_the_cache_is_lost() {
     play.forge.pull().comments.retain(|it| it["user"]["login"] != "maintainer");
     after_loss(2);
     play.shows("prosecute: fail", &["The last page is lost"]);
+}
+
+#[test]
+fn an_override_holds_with_no_case_to_record_it_in() {
+    let (play, vendor) = (Play::new(), Model::default().serve());
+    play.job(&vendor).exits(2);
+    play.comment("maintainer", "/prosecute override the site is down");
+    let calls = vendor.requests().len();
+    for _ in 0..2 {
+        play.lose_cache();
+        assert_eq!(play.job(&vendor).exits(0).json()["verdict"], "blocked");
+        play.shows("overridden by maintainer", &["The last page is lost"]);
+    }
+    assert_eq!(vendor.requests().len(), calls);
+    play.move_lines();
+    play.job(&vendor).exits(2);
+}
+
+#[test]
+fn with_no_cache_and_no_forge_a_posted_finding_is_not_forgotten() {
+    let play = Play::new();
+    play.job(&Model::default().serve()).exits(2);
+    play.forge.pull().is_down = true;
+    play.job(&Model::silent().serve()).exits(2).says("were not read");
+    play.lose_cache();
+    play.job(&Model::silent().serve()).exits(1).says("only in the pull request's comments");
+}
+
+#[test]
+fn a_dismissal_holds_in_the_merge_queue_and_other_events_are_refused() {
+    let (play, vendor) = (Play::new(), Model::default().serve());
+    let id = play.job(&vendor).exits(2).finding()["id"].take();
+    let [base, head] = ["main", "HEAD"].map(|name| play.project.git(&["rev-parse", name]).trim().to_owned());
+    let branch = format!("refs/heads/gh-readonly-queue/main/pr-12-{base}");
+    let queued = json!({"merge_group": {"base_sha": base, "head_sha": head, "head_ref": branch}});
+    play.project.write("../event.json", queued.to_string());
+    play.lose_cache();
+    play.job(&vendor).exits(2);
+    play.comment("maintainer", &format!("/prosecute dismiss {} pages are full", id.as_str().unwrap()));
+    play.job(&vendor).exits(0).finds(&["dismissed executed"]);
+    play.shows("prosecute: fail", &["The last page is lost"]);
+
+    play.project.git(&["switch", "main"]);
+    play.project.write("../event.json", json!({"workflow_run": {}}).to_string());
+    play.job(&vendor).exits(1).says("names no change");
 }
 
 #[test]

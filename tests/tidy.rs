@@ -16,14 +16,18 @@ fn each_crate_uses_only_what_it_may() {
         ("report", "protocol"),
         ("guard", "repo"),
         ("http", "reqwest"),
+        ("process", "tokio"),
         ("telemetry", "http protocol reqwest tokio"),
         ("backend", "protocol telemetry tokio"),
-        ("worker", "backend http protocol repo reqwest telemetry tokio"),
+        ("worker", "backend http process protocol repo reqwest telemetry tokio"),
         ("verifier", "backend protocol repo tokio"),
         ("coordinator", "backend case http protocol repo report reqwest telemetry tokio"),
         ("client", "http protocol reqwest tokio"),
         ("calibration", "protocol repo"),
-        ("cli", "backend calibration client coordinator guard protocol repo report telemetry tokio verifier worker"),
+        (
+            "cli",
+            "backend calibration client coordinator guard process protocol repo report telemetry tokio verifier worker",
+        ),
         ("testkit", "tokio"),
     ];
     assert_eq!(fs::read_dir(root().join("crates")).unwrap().count(), allowed.len());

@@ -105,6 +105,7 @@ impl Bug {
 /// Raises and proves each of these bugs that it is shown, by correctness in the first pass.
 pub(crate) fn knowing(bugs: &[Bug], request: &Request) -> Reply {
     match role(request) {
+        Role::Criteria => Model::silent().reply(request),
         Role::Review => {
             report(bugs.iter().filter(|bug| is_review(request, "correctness", 1) && bug.is_in(request)).map(Bug::claim))
         }

@@ -17,6 +17,7 @@ pub(crate) enum Role {
     Defence,
     Invent,
     Witness,
+    Criteria,
 }
 
 pub(crate) fn role(request: &Request) -> Role {
@@ -25,6 +26,7 @@ pub(crate) fn role(request: &Request) -> Role {
         Some("submit_defence") => Role::Defence,
         Some("submit_plants") => Role::Invent,
         Some("submit_witness") => Role::Witness,
+        Some("submit_criteria") => Role::Criteria,
         _ => Role::Review,
     }
 }
@@ -107,6 +109,7 @@ impl Model {
             Role::Review => report([]),
             Role::Draft => Reply::call("submit_reproduction", self.draft.clone()),
             Role::Defence => Reply::call("submit_defence", self.defence.clone()),
+            Role::Criteria => Reply::call("submit_criteria", json!({"criteria": []})),
             Role::Invent | Role::Witness => Reply::Refuse,
         }
     }

@@ -77,6 +77,7 @@ impl<'a, V: Venue> Counsel<'a, V> {
                 files: Vec::new(),
                 rails: Rails::default(),
                 provenance: Default::default(),
+                criteria: Default::default(),
                 ..self.unplanted.clone()
             };
             let (mut report, _) = self.hear(charge)?;

@@ -107,7 +107,7 @@ impl Docket {
                 self.take_comparison(index, twin);
                 None
             }
-            Output::Review(_) | Output::Rails(_) | Output::Audit(_) | Output::Errand(_) => None,
+            _ => None,
         };
         if let Some(next) = next {
             self.proceed(index, next, opening, jobs);

@@ -89,7 +89,7 @@ impl Finding {
         }
     }
 
-    /// It ranks before every claim of this case, and so keeps its id. None if no lens or no chunk is left for it.
+    /// It ranks before every claim of this case, and so keeps its id. None if nothing is left to try it with.
     pub(crate) fn carry(carried: &Carried, position: usize, opening: &Opening) -> Option<(Self, Next)> {
         let (Carried { id, lenses, claim, .. }, chunks) = (carried, &opening.charge.chunks);
         let chunk = chunks.iter().position(|it| it.paths.contains(&claim.path)).or(chunks.len().checked_sub(1))?;
@@ -106,9 +106,11 @@ impl Finding {
             claims: lenses.iter().map(raised).collect(),
             reproduction: carried.reproduction.clone().filter(can_hold),
             dismissal: carried.dismissal.clone(),
+            was_cured: carried.was_fixed,
             ..Self::new(raised(lenses.first()?))
         };
         let next = match finding.evidence() {
+            None | Some(Evidence::Traced) if carried.was_fixed => return None,
             None => Next::Draft,
             Some(Evidence::Traced) if finding.dismissal.is_some() => Next::Stand,
             // Nothing can be run, and the push may have broken a step without touching its quote.
@@ -183,9 +185,10 @@ impl Finding {
     }
 
     pub(crate) fn take_trial(&mut self, trial: Trial) -> Next {
-        let (rejection, is_cured) = (trial.rejection.clone(), self.is_rerun && trial.cured);
+        let (rejection, is_cured) = (trial.rejection.clone(), self.is_rerun && (trial.cured || self.was_cured));
         let is_defended = std::mem::take(&mut self.is_rerun) && (!self.defences.is_empty() || self.dismissal.is_some());
         self.trial = Some(trial);
+        self.was_cured &= rejection.is_some();
         let Some(mut rejection) = rejection else { return if is_defended { Next::Stand } else { Next::Defence } };
         self.defences.clear();
         if is_cured {

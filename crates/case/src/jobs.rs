@@ -22,7 +22,8 @@ impl Task {
         match self {
             Self::Converse(conversation) => matches!(
                 (&conversation.role, output),
-                (Role::Review(_), Output::Review(_))
+                (Role::Review(_), Output::Review(_) | Output::Assessment { .. })
+                    | (Role::Criteria, Output::Criteria(_))
                     | (Role::Draft(_), Output::Draft(_))
                     | (Role::Defence(_), Output::Defence(_))
                     | (Role::Plant(_), Output::Errand(_))
@@ -46,6 +47,7 @@ pub(crate) enum Owner {
     Finding(usize),
     Suite(usize),
     Audit,
+    Criteria,
     Errand(usize),
 }
 
@@ -177,6 +179,10 @@ impl Jobs {
 
     pub(crate) fn open(&self) -> impl Iterator<Item = &JobId> {
         self.order.iter().filter(|id| self.open.contains(*id))
+    }
+
+    pub(crate) fn all(&self) -> &[JobId] {
+        &self.order
     }
 
     pub(crate) fn is_idle(&self) -> bool {

@@ -4,6 +4,7 @@
 //! Invariant: an event that arrives twice changes nothing the second time.
 
 mod budget;
+mod criteria;
 mod docket;
 mod errands;
 mod finding;
@@ -19,12 +20,13 @@ mod view;
 use std::collections::{BTreeMap, BTreeSet};
 
 use prosecute_protocol::{
-    Briefing, Caps, Check, Conversation, Entry, Event, Hold, Job, JobId, Leave, Opening, Output, ReservationId,
+    Briefing, Caps, Check, Claim, Conversation, Entry, Event, Hold, Job, JobId, Leave, Opening, Output, ReservationId,
     Sanction, Sitting, Timestamp, Usd, Yield,
 };
 
 use crate::budget::Budget;
 pub use crate::budget::Reservation;
+use crate::criteria::Checklist;
 use crate::docket::Docket;
 pub use crate::jobs::Standing;
 use crate::jobs::{Jobs, Owner};
@@ -49,6 +51,7 @@ pub struct Case {
     passes: Passes,
     docket: Docket,
     rails: RailsState,
+    checklist: Checklist,
     /// Time while some process served the case. A pause before `resume` is not counted.
     elapsed_ms: u64,
     last_event_at: Timestamp,
@@ -71,6 +74,7 @@ impl Case {
         let mut case = Self {
             rails: RailsState::start(&opening, &mut jobs),
             errands: errands::start(&opening, &mut jobs),
+            checklist: Checklist::start(&opening.charge.criteria, &mut jobs),
             briefings: BTreeSet::new(),
             opening,
             jobs,
@@ -192,7 +196,7 @@ impl Case {
 
     /// Settled calls, and abandoned ones at their most.
     pub fn spent(&self) -> Usd {
-        self.budget.spend(self.opening.priced).usd
+        self.budget.spend(self.opening.counts_dollars()).usd
     }
 
     /// When the caller owes the case an [`Event::Tick`].
@@ -228,16 +232,21 @@ impl Case {
         match (owner, output) {
             (Owner::Errand(index), Output::Errand(yielded)) => self.errands[index] = Some(yielded),
             (Owner::Errand(index), Output::Trial(trial)) => self.errands[index] = Some(Yield::Trial(trial)),
-            (Owner::Review(review), Output::Review(claims)) => {
-                for raised in self.passes.record(review, claims) {
-                    self.docket.admit(raised);
-                }
+            (Owner::Review(review), Output::Review(claims)) => self.hear_review(review, claims),
+            (Owner::Review(review), Output::Assessment { claims, met }) => {
+                self.checklist.record_met(review, met);
+                self.hear_review(review, claims);
             }
+            (Owner::Criteria, Output::Criteria(derived)) => self.checklist.record(derived),
             (Owner::Suite(suite), Output::Rails(runs)) => self.rails.record(suite, runs),
             (Owner::Audit, Output::Audit(audit)) => self.rails.record_audit(audit),
             (Owner::Finding(finding), output) => self.docket.hear(finding, output, &self.opening, &mut self.jobs),
             _ => {}
         }
+    }
+
+    fn hear_review(&mut self, review: usize, claims: Vec<Claim>) {
+        self.passes.record(review, claims).into_iter().for_each(|raised| self.docket.admit(raised));
     }
 
     /// Starts whatever has become due, and closes the case when nothing is left.
@@ -248,7 +257,7 @@ impl Case {
                 self.passes.launch_up_to(self.passes_needed().min(self.opening.caps.passes), &self.opening.charge);
             }
             let leads = self.rails.leads(&self.opening, &self.jobs);
-            self.passes.issue(&self.opening.charge, leads.as_deref(), &mut self.jobs);
+            self.passes.issue(&self.opening.charge, leads.as_deref(), self.checklist.known(&self.jobs), &mut self.jobs);
             self.docket.advance(&self.opening, &self.passes, &mut self.jobs);
         }
         let is_cut_short = self.out_of_time() || self.stopped.is_some();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use prosecute_protocol::{Charge, Claim, Conversation, JobId, Lens, ReviewBrief, Role};
+use prosecute_protocol::{Charge, Claim, Conversation, Criterion, JobId, Lens, ReviewBrief, Role};
 
 use crate::finding::Raised;
 use crate::jobs::{Jobs, Owner, Task};
@@ -56,10 +56,19 @@ impl Passes {
         self.unissued.extend(start..self.reviews.len());
     }
 
-    /// Test-audit waits for its leads, while the other lenses work.
-    pub(crate) fn issue(&mut self, charge: &Charge, leads: Option<&[Lead]>, jobs: &mut Jobs) {
+    /// Test-audit waits for its leads, and the readers of criteria for those, while the other lenses work.
+    pub(crate) fn issue(
+        &mut self,
+        charge: &Charge,
+        leads: Option<&[Lead]>,
+        criteria: Option<&[Criterion]>,
+        jobs: &mut Jobs,
+    ) {
         let wants_leads = |review: &Review| review.lens.as_str() == Lens::TEST_AUDIT;
-        let ready = self.unissued.extract_if(.., |index| leads.is_some() || !wants_leads(&self.reviews[*index]));
+        let wants_criteria = |review: &Review| charge.criteria.readers.contains(&review.lens);
+        let is_ready =
+            |it: &Review| (leads.is_some() || !wants_leads(it)) && (criteria.is_some() || !wants_criteria(it));
+        let ready = self.unissued.extract_if(.., |index| is_ready(&self.reviews[*index]));
         let mut ready: Vec<_> = ready.collect();
         // Chunk by chunk, so that each dossier is used while it is cached and its claims are soon complete.
         ready.sort_by_key(|&index| self.reviews[index].chunk);
@@ -69,7 +78,14 @@ impl Passes {
                 |(path, _): &&Lead| wants_leads(review) && charge.chunks[review.chunk].paths.contains(path);
             let leads = leads.unwrap_or_default().iter().filter(is_its_own).map(|(_, lead)| lead.clone()).collect();
             let places_raised = self.places_to_tell(review);
-            let role = Role::Review(ReviewBrief { pass: review.pass, lens: review.lens.clone(), places_raised, leads });
+            let criteria = criteria.filter(|_| wants_criteria(review)).unwrap_or_default().to_vec();
+            let role = Role::Review(ReviewBrief {
+                pass: review.pass,
+                lens: review.lens.clone(),
+                places_raised,
+                leads,
+                criteria,
+            });
             let conversation = Conversation { dossier: charge.chunks[review.chunk].dossier.clone(), role };
             jobs.issue(review.job.clone(), Owner::Review(index), Task::Converse(conversation));
         }

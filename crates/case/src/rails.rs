@@ -105,6 +105,7 @@ impl RailsState {
     fn suite_report(&self, index: usize, suite: &Suite, jobs: &Jobs) -> SuiteReport {
         let runs = self.runs.get(index).and_then(Option::as_ref);
         let (status, detail) = match runs {
+            Some(RailsRuns { ruling: Some((status, reason)), .. }) => (*status, Some(reason.clone())),
             Some(runs) if runs.head.passed() => (RailsStatus::Green, None),
             Some(runs) if !is_red_on_base(runs) => (RailsStatus::Red, None),
             Some(_) if !suite.detected => (RailsStatus::RedOnBase, None),
@@ -151,8 +152,12 @@ pub(crate) fn breach(report: &RailsReport) -> Option<String> {
             "the change edits the rails: {edited}. A maintainer can allow that with --waive-rails {hash}"
         ));
     }
-    match report.suites.iter().find(|suite| suite.status == RailsStatus::Red) {
-        Some(suite) => Some(format!("{} passes on base and fails on head", command_of(suite))),
+    match report.suites.iter().find(|suite| suite.status >= RailsStatus::Red) {
+        Some(suite) => Some(format!(
+            "{} {}",
+            command_of(suite),
+            suite.detail.as_deref().unwrap_or("passes on base and fails on head")
+        )),
         None => (report.status == RailsStatus::Red)
             .then(|| "the rails are red, by the result that was handed in".to_owned()),
     }
@@ -165,7 +170,7 @@ pub(crate) fn obstacle(report: &RailsReport) -> Option<String> {
             "{} fails on base too, so it says nothing of this change; mend the command, or add what it needs",
             command_of(suite)
         )),
-        (_, Some(cause)) => Some(format!("{} could not be run: {cause}", command_of(suite))),
+        (RailsStatus::Skipped, Some(cause)) => Some(format!("{} could not be run: {cause}", command_of(suite))),
         _ => None,
     })
 }

@@ -1,4 +1,4 @@
-//! Who can do each job: a worker with the case's model, or a verifier of a project's pool.
+//! Who can do each job: a worker with the model that is cast for it, or a verifier of a project's pool.
 
 use std::collections::BTreeSet;
 
@@ -61,7 +61,9 @@ impl Case {
         let slot = self.jobs.slot(job)?;
         Some(match slot.task {
             Task::Converse(_) => {
-                Lane::Conversations(ServedModel { name: self.opening.model.clone()?, priced: self.opening.priced })
+                let (place, Opening { model, priced, cast, .. }) = (self.place(job), &self.opening);
+                let own = ServedModel { name: model.clone()?, priced: *priced };
+                Lane::Conversations(cast.playing(job.kind(), place.lens.as_ref(), place.pass).cloned().unwrap_or(own))
             }
             Task::Check(_) => Lane::Checks(self.pool_for(slot)),
         })

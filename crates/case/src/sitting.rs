@@ -3,6 +3,7 @@
 use prosecute_protocol::{JobId, Place, Sitting, Timestamp};
 
 use crate::Case;
+use crate::finding::Stage;
 use crate::jobs::Owner;
 
 impl Case {
@@ -37,8 +38,10 @@ impl Case {
     }
 
     pub(crate) fn sit_again(&mut self, now: Timestamp) {
-        let before = self.budget.spend(self.opening.priced);
-        self.sitting = Sitting { number: self.sitting.number + 1, began_at: now, before, ..Sitting::default() };
+        let before = self.budget.spend(self.opening.counts_dollars());
+        let settled = self.docket.findings().filter(|finding| !matches!(finding.stage, Stage::Awaiting(_)));
+        let (number, settled_before) = (self.sitting.number + 1, settled.map(|finding| finding.id.clone()).collect());
+        self.sitting = Sitting { number, began_at: now, before, settled_before, ..Sitting::default() };
         self.clock_open_jobs();
     }
 }

@@ -14,9 +14,13 @@ impl Case {
     pub(crate) fn stack(&self) -> Option<Stack> {
         let (opening, charge) = (&self.opening, &self.opening.charge);
         self.passes.reviews().iter().find(|review| review.places.is_some())?;
+        let others =
+            opening.cast.models().into_iter().map(|it| &it.name).filter(|it| opening.model.as_ref() != Some(*it));
         let stack = Stack {
             fingerprint: String::new(),
-            models: opening.model.iter().chain(self.fallbacks.keys()).cloned().collect(),
+            models: opening.model.iter().chain(others).chain(self.fallbacks.keys()).cloned().collect(),
+            cast: opening.cast.clone(),
+            charters: charge.charters.clone(),
             briefings: self.briefings.iter().cloned().collect(),
             lenses: charge.lenses.clone(),
             chunk_lines: charge.chunk_lines,
@@ -76,5 +80,9 @@ fn differences(one: &Stack, other: &Stack) -> [bool; 3] {
         all(one) != all(other)
     };
     let is_another_model = one.models != other.models || differ_in(|it| it.served.as_ref());
-    [is_another_model, differ_in(|it| Some(&it.charters)), one.fingerprint != other.fingerprint]
+    [
+        is_another_model,
+        one.charters != other.charters || differ_in(|it| Some(&it.charters)),
+        one.fingerprint != other.fingerprint,
+    ]
 }

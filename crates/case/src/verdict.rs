@@ -157,7 +157,7 @@ impl Case {
             return Some((Cap::Budget, format!("{budget} came before two dry passes; {remedy}")));
         }
         let caps = &self.opening.caps;
-        let spend = self.budget.spend(self.opening.priced);
+        let spend = self.budget.spend(self.opening.counts_dollars());
         let (cap, limit, flag) = match self.budget.cap_reached() {
             Some((Cap::Usd, call)) => {
                 let (cap, spent) = (caps.usd.unwrap_or_default(), spend.usd);

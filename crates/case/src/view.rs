@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use prosecute_protocol::{
-    AlsoRaised, Claim, Coverage, FailureKind, Fallback, FindingProgress, FindingReport, GridCell, JobId, Lens,
+    AlsoRaised, Claim, Coverage, FailureKind, Fallback, FindingProgress, FindingReport, GridCell, JobId, Lane, Lens,
     LensProgress, PassProgress, PassReport, Progress, REPORT_SCHEMA, Report, ReproductionReport, Side, Status,
     UnfinishedReview,
 };
@@ -37,7 +37,7 @@ impl Case {
         Progress {
             passes: self.pass_reports().iter().map(pass).collect(),
             findings: self.docket.findings().map(finding).collect(),
-            spend: self.budget.spend(self.opening.priced),
+            spend: self.budget.spend(self.opening.counts_dollars()),
         }
     }
 
@@ -78,9 +78,13 @@ impl Case {
         findings.sort_by_key(|found| (found.status, Reverse(found.severity), found.path.clone(), found.line));
         let reviews_unfinished: Vec<_> = self.passes.unfinished().map(|review| self.unfinished(review)).collect();
         let fallback = |(model, jobs): (&String, &Vec<JobId>)| Fallback { model: model.clone(), jobs: jobs.clone() };
+        let overrun = budget.has_overrun().then(|| OVERRUN.to_owned());
         Report {
             schema: REPORT_SCHEMA,
             case: Some(self.opening.case.clone()),
+            stage: charge.stage,
+            cast: self.jobs_by_model().iter().map(fallback).collect(),
+            criteria: self.checklist.report(&findings),
             verdict: judgement.verdict,
             reason: judgement.reason,
             cap: judgement.cap,
@@ -95,7 +99,7 @@ impl Case {
             lineage: charge.history.lineage.clone(),
             overridden: self.overridden.clone(),
             passes: self.pass_reports(),
-            spend: budget.spend(self.opening.priced),
+            spend: budget.spend(self.opening.counts_dollars()),
             elapsed_ms: self.elapsed_ms,
             rails: self.rails.report(&self.opening, &self.jobs),
             coverage: Coverage {
@@ -107,8 +111,18 @@ impl Case {
                 grid: self.grid(),
             },
             findings,
-            notes: charge.notes.iter().cloned().chain(budget.has_overrun().then(|| OVERRUN.to_owned())).collect(),
+            notes: charge.notes.iter().cloned().chain(self.checklist.note(&self.jobs)).chain(overrun).collect(),
         }
+    }
+
+    fn jobs_by_model(&self) -> BTreeMap<String, Vec<JobId>> {
+        let mut given = BTreeMap::<_, Vec<_>>::new();
+        for job in self.jobs.all().iter().filter(|_| !self.opening.cast.is_empty()) {
+            if let Some(Lane::Conversations(model)) = self.lane(job) {
+                given.entry(model.name).or_default().push(job.clone());
+            }
+        }
+        given
     }
 
     /// Claims that never had their turn, as undecided findings.
@@ -183,6 +197,12 @@ impl Case {
             trigger: claim.trigger.clone(),
             quote: claim.quote.clone(),
             excerpt: claim.found.as_ref().map(|found| found.excerpt.clone()),
+            criteria: claims
+                .iter()
+                .filter_map(|it| it.claim.criterion.clone())
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .collect(),
             status,
             gates: matches!(status, Status::Verified | Status::Undecided) && finding.is_grave(&self.opening),
             evidence: finding.evidence().filter(|_| finding.stands()),

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use prosecute_backend::embedded::StateDir;
 use prosecute_protocol::limits::NAME_BYTES_MAX;
 use prosecute_protocol::text::{clip, fold};
-use prosecute_protocol::{BlobId, CaseId, FindingReport, Origin, Report, Team};
+use prosecute_protocol::{BlobId, Caps, CaseId, Cast, Charge, FindingReport, Opening, Origin, Report, Stage, Team};
 use prosecute_repo::{Change, branch_name, file_name, repository_name, work_tree_root};
 use prosecute_worker::ModelSettings;
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,11 @@ pub(crate) struct Launch {
     pub(crate) model: Option<ModelSettings>,
     #[serde(default)]
     pub(crate) fallbacks: Vec<ModelSettings>,
+    #[serde(default)]
+    pub(crate) cast: Cast,
+    /// The models of the cast, but for the case's own.
+    #[serde(default)]
+    pub(crate) supporting: Vec<ModelSettings>,
     pub(crate) record: Option<String>,
     pub(crate) pace: PaceArgs,
     pub(crate) running: RunningArgs,
@@ -67,9 +72,14 @@ impl Names {
         let name = |text: &str| clip(&fold(&text.replace(char::is_control, " ")), NAME_BYTES_MAX);
         Self {
             repository: name(&repository_name(&input.repo).unwrap_or(NO_REPOSITORY.to_owned())),
-            change: name(head.as_ref().unwrap_or(&change.compared().head)),
+            change: name(&at_stage(head.as_ref().unwrap_or(&change.compared().head), change.stage())),
         }
     }
+}
+
+/// Each stage of a change has a line of cases of its own.
+pub(crate) fn at_stage(change: &str, stage: Stage) -> String {
+    if stage == Stage::Change { change.to_owned() } else { format!("{change} ({stage})") }
 }
 
 impl Launch {
@@ -80,6 +90,8 @@ impl Launch {
             subject,
             model: None,
             fallbacks: Vec::new(),
+            cast: Cast::default(),
+            supporting: Vec::new(),
             record: None,
             pace: PaceArgs::default(),
             running: RunningArgs::default(),
@@ -87,6 +99,21 @@ impl Launch {
             server: None,
             is_calibration: false,
             inputs: None,
+        }
+    }
+
+    /// Of a new case on this machine.
+    pub(crate) fn opening(&self, caps: Caps, executable: bool, charge: Charge) -> Opening {
+        Opening {
+            case: CaseId::from_random(fastrand::u64(..)),
+            model: self.model.as_ref().map(|it| it.name.to_string()),
+            priced: self.model.as_ref().is_none_or(|it| it.price.is_some()),
+            cast: self.cast.clone(),
+            caps,
+            executable,
+            charge,
+            origin: None,
+            scores: Vec::new(),
         }
     }
 

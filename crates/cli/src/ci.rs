@@ -1,7 +1,7 @@
 //! In a job of CI, the change that no flag names is the one that started the job.
 
-use prosecute_client::ci::{CiChange, detect};
-use prosecute_repo::{has_commit, work_tree_root};
+use prosecute_client::ci::{CiChange, detect, is_job};
+use prosecute_repo::{Change, has_commit, work_tree_root};
 
 use crate::args::InputArgs;
 use crate::error::CliError;
@@ -11,6 +11,20 @@ const FORK: &str = "note: this change comes from a fork, whose jobs usually get 
                     maintainer can push it to a branch of this repository, once they have read its changes to the CI";
 
 impl InputArgs {
+    /// A job that some other event started has the default branch checked out, which would pass unread.
+    pub(crate) fn check_against_job(&self, change: &Change) -> Result<(), CliError> {
+        let is_unnamed = self.base.is_none() && self.head.is_none() && self.diff.is_none();
+        match is_unnamed && change.files().is_empty() && is_job(|name| std::env::var(name).ok()) {
+            true => Err(CliError::NoChangeInJob),
+            false => Ok(()),
+        }
+    }
+
+    /// In a merge queue, the pull request that is being merged.
+    pub(crate) fn queued(&self) -> Option<&str> {
+        self.ci.as_ref()?.queued.as_deref()
+    }
+
     pub(crate) fn take_from_ci(&mut self) -> Result<(), CliError> {
         if self.base.is_some() || self.head.is_some() || self.diff.is_some() {
             return Ok(());

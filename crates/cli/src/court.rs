@@ -90,9 +90,12 @@ impl Court {
         self.runner.wait(work)
     }
 
-    pub(crate) fn worker(&self, (model, fallbacks): (Model, Vec<Model>), launch: &Launch) -> Result<Worker, CliError> {
-        let record = launch.record.as_ref().map(PathBuf::from);
-        Ok(Worker::new(model, fallbacks, &self.state.quota(), models::limits(launch.pace), record)?)
+    pub(crate) fn workers(&self, models: Vec<(Model, Vec<Model>)>, launch: &Launch) -> Result<Vec<Worker>, CliError> {
+        let worker = |(model, fallbacks)| {
+            let record = launch.record.as_ref().map(PathBuf::from);
+            Ok(Worker::new(model, fallbacks, &self.state.quota(), models::limits(launch.pace), record)?)
+        };
+        models.into_iter().map(worker).collect()
     }
 
     /// Serves a case until its verdict. After a signal, the report is that of the case as it stands.
@@ -100,7 +103,7 @@ impl Court {
         mut self,
         case: &CaseId,
         launch: &Launch,
-        (worker, verifier): (Option<Worker>, Option<Verifier>),
+        (workers, verifier): (Vec<Worker>, Option<Verifier>),
         Outlets { webhooks, signer }: Outlets,
     ) -> Result<Report, CliError> {
         let (verifier, coordinator, state) = (verifier.map(Arc::new), &self.coordinator, &self.state);
@@ -109,17 +112,18 @@ impl Court {
         let closing = self.runner.wait(async {
             let mut roles = JoinSet::new();
             roles.spawn(coordinator.clone().serve(coordinator.listen().await?, CancellationToken::new()));
-            let working = worker.zip(launch.model.as_ref()).map(|(worker, model)| {
-                let slots = launch.pace.concurrency.unwrap_or(model.name.usual_concurrency());
+            let working = workers.into_iter().map(|worker| {
+                let slots = launch.pace.concurrency.unwrap_or(worker.model().usual_concurrency());
                 roles.spawn(worker.serve(staff(Party::Worker, slots)))
             });
+            let working: Vec<_> = working.collect();
             roles.extend(verifier.clone().map(|it| it.serve(staff(Party::Verifier(Pool::default()), cores()), None)));
             let closing = tokio::select! {
                 revision = follow(coordinator, state, case) => revision.map(Some),
                 fault = fault(&mut self.news) => Err(fault),
                 Some(Err(bug)) = roles.join_next() => Err(CliError::Runtime(bug.into())),
                 () = interruptions.next() => {
-                    working.inspect(|working| working.abort());
+                    working.iter().for_each(|working| working.abort());
                     tokio::time::sleep(DRAIN_TIME).await;
                     Ok(None)
                 }

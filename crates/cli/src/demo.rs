@@ -49,7 +49,7 @@ pub(crate) fn demo(arguments: DemoArgs, state: &StateDir, format: Format) -> Res
     ];
     let arguments =
         RunArgs::try_parse_from::<_, OsString>(words).map_err(|cause| failure(&repository, io::Error::other(cause)))?;
-    let report = run::prosecute(arguments, state)?;
+    let report = run::prosecute(&arguments, state)?;
     output::print(&crate::reporting::render(&report, format))?;
     output::suggest(&report, None, true);
     if report.verdict != Verdict::Fail {

@@ -24,6 +24,29 @@ pub(crate) enum CliError {
         "a dollar cap was asked for, but {0} has no price; give --price IN,OUT, or cap it with --max-tokens instead"
     )]
     NoPrice(ModelName),
+    #[error(
+        "a command tells no cost, so it takes no dollar cap; leave out --max-usd and policy's `usd`, and use --max-time"
+    )]
+    CommandCapped,
+    #[error("--cast names {part:?}, which is no part of this case; there are {known}")]
+    NoSuchPart { part: String, known: String },
+    #[error(
+        "at most {} models may take turns in one part; give --cast fewer",
+        prosecute_protocol::limits::CAST_MODELS_MAX
+    )]
+    CastTooLarge,
+    #[error("{0} has no part of its own; name it with --cast, or leave out its --cast-base-url and --cast-price")]
+    NotCast(ModelName),
+    #[error("policy refuses a weaker reviewer, and {0}")]
+    WeakReviewer(String),
+    #[error("{0} is for a change with its code; leave out --stage")]
+    OnlyForChange(&'static str),
+    #[error("only `run` takes --fix-with")]
+    OnlyForRun,
+    #[error("{0} must run the code; use it in a repository, and leave out --sandbox none")]
+    MustRun(&'static str),
+    #[error(transparent)]
+    Builder(#[from] crate::builder::BuilderError),
     #[error("the fallback {0} has no price, so its calls could pass a dollar cap; give --fallback-price IN,OUT")]
     UnpricedFallback(ModelName),
     #[error("give --fallback-base-url and --fallback-price each once for every --fallback, in order, or not at all")]
@@ -93,9 +116,15 @@ pub(crate) enum CliError {
          still missing, run `git fetch origin` with that name first"
     )]
     NotFetched(String),
+    #[error(
+        "this job's event names no change, and its checkout holds none; run on a pull request or a push, or give --base and --head"
+    )]
+    NoChangeInJob,
+    #[error("the findings of earlier pushes may be only in the pull request's comments, and we {0}")]
+    Unheard(String),
     #[error(transparent)]
     Ci(#[from] prosecute_client::ci::CiError),
-    #[error("--post is for `run` and `submit` on the job's own change; leave out --base, --head and --diff")]
+    #[error("--post is for `run` and `submit` on the job's own change; leave out --base, --head, --diff and --stage")]
     NotTheJobs,
     #[error(transparent)]
     Forge(#[from] prosecute_client::github::ForgeError),

@@ -8,11 +8,11 @@ use prosecute_backend::BackendError;
 use prosecute_backend::embedded::{FileBlobs, StateDir};
 use prosecute_client::Remote;
 use prosecute_coordinator::CoordinatorError;
-use prosecute_protocol::{CaseId, Charge, Report, Submission};
+use prosecute_protocol::{CaseId, Charge, Report, Stage, Submission};
 use prosecute_repo::{Inheritance, RepoError, Subjects, branch_name, inherit, tracks_any, work_tree_root};
 
 use crate::args::InputArgs;
-use crate::cases::{self, Launch};
+use crate::cases::{self, Launch, Names, at_stage};
 use crate::error::CliError;
 use crate::{output, show};
 
@@ -26,18 +26,24 @@ const YIELDING_POLL: Duration = Duration::from_millis(50);
 
 /// None where a verdict may differ with the same inputs, or where more than a verdict is wanted.
 pub(crate) fn inputs(charge: &Charge, launch: &Launch, is_signed: bool) -> Option<String> {
-    let is_live = launch.record.is_none() && launch.model.as_ref()?.name.recording().is_none();
-    let stack = (&launch.model, &launch.fallbacks, &launch.running, prosecute_worker::charters(), is_signed);
+    let (is_live, others) =
+        (launch.record.is_none() && !launch.is_replayed(), (&launch.fallbacks, &launch.cast, &launch.supporting));
+    let stack = (launch.model.as_ref()?, others, &launch.running, prosecute_worker::charters(), is_signed);
     charge.inputs(&stack).filter(|_| is_live)
 }
 
 pub(crate) fn has_history(charge: &Charge, input: &InputArgs) -> bool {
     charge.provenance.head.is_some()
         && !charge.chunks.is_empty()
-        && !input.ci.as_ref().is_some_and(|job| job.shares_name)
+        && !input.ci.as_ref().is_some_and(|job| job.shares_name && job.queued.is_none())
 }
 
-/// Returns whether the comments dismiss a finding that `last` does not know to be dismissed.
+/// Whether it takes over only what people have said.
+fn starts_afresh(input: &InputArgs) -> bool {
+    input.fresh || input.queued().is_some()
+}
+
+/// Returns whether the comments hold a finding or a dismissal that `last` does not.
 fn take_over(
     state: &StateDir,
     charge: &mut Charge,
@@ -45,12 +51,17 @@ fn take_over(
     input: &InputArgs,
 ) -> Result<bool, RepoError> {
     let mut last = last.unwrap_or_else(|| Report::refusal(String::new()));
-    let has_dismissed = input.heard.amend(&mut last);
+    let has_news = input.heard.amend(&mut last);
     if last.case.is_some() || !last.findings.is_empty() {
         let subject = Subjects::new(Arc::new(FileBlobs::new(state))).load(&charge.subject)?;
-        inherit(charge, &subject, &last, if input.fresh { Inheritance::DismissalsOnly } else { Inheritance::All })?;
+        inherit(
+            charge,
+            &subject,
+            &last,
+            if starts_afresh(input) { Inheritance::DismissalsOnly } else { Inheritance::All },
+        )?;
     }
-    Ok(has_dismissed)
+    Ok(has_news)
 }
 
 /// As [`consult`]. Only an override settles it here; whether a verdict is reused, only the service can tell.
@@ -64,7 +75,7 @@ pub(crate) async fn consult_service(
         return Ok(None);
     }
     let mut last = None;
-    for earlier in remote.cases_of(&submission.repository, &submission.change).await? {
+    for earlier in remote.cases_of(&submission.repository, input.queued().unwrap_or(&submission.change)).await? {
         if last.is_some() && !earlier.overridden {
             continue;
         }
@@ -78,8 +89,8 @@ pub(crate) async fn consult_service(
         }
         last = last.or(Some(report).filter(|it| it.coverage.chunks > 0));
     }
-    let has_dismissed = take_over(state, &mut submission.charge, last, input)?;
-    (submission.supersedes, submission.reuses) = (!input.fresh, !input.fresh && !has_dismissed);
+    let has_news = take_over(state, &mut submission.charge, last, input)?;
+    (submission.supersedes, submission.reuses) = (!starts_afresh(input), !starts_afresh(input) && !has_news);
     Ok(None)
 }
 
@@ -114,12 +125,9 @@ pub(crate) fn consult(
     if !has_history(charge, input) {
         return Ok(None);
     }
+    let names = launch.names.clone().map(|it| Names { change: input.queued().map_or(it.change, Into::into), ..it });
     let is_same_change = |it: &Launch| {
-        it.root == launch.root
-            && it.names == launch.names
-            && it.model.is_some()
-            && it.server.is_none()
-            && !it.is_calibration
+        it.root == launch.root && it.names == names && it.model.is_some() && it.server.is_none() && !it.is_calibration
     };
     let mut earlier = cases::all(state)?;
     earlier.retain(|(_, it)| is_same_change(it));
@@ -129,15 +137,19 @@ pub(crate) fn consult(
     let read = |(case, launch): &(CaseId, Launch)| {
         let warn =
             |error: &CliError| output::tell(format_args!("warning: nothing is taken over from case {case}: {error}"));
-        let report = if input.fresh { show::report_of(state, case, launch) } else { supersede(state, case, launch) };
+        let report =
+            if starts_afresh(input) { show::report_of(state, case, launch) } else { supersede(state, case, launch) };
         // One that reviewed nothing has carried nothing on.
         Some((report.inspect_err(warn).ok().filter(|it| it.coverage.chunks > 0)?, launch.inputs.clone()))
     };
     let (last, inputs) = earlier.iter().find_map(read).unzip();
-    let has_dismissed = take_over(state, charge, last.clone(), input)?;
+    if let Some(outage) = input.heard.outage.clone().filter(|_| last.is_none()) {
+        return Err(CliError::Unheard(outage));
+    }
+    let has_news = take_over(state, charge, last.clone(), input)?;
     let recent = earlier.iter().take(CASES_SEARCHED_MAX).filter_map(|(case, _)| state.report(case).ok()?);
     let let_through = last.clone().into_iter().chain(recent).find(|it| it.lets_through(&charge.history.lineage));
-    let is_same = launch.inputs.is_some() && inputs.flatten() == launch.inputs && !has_dismissed;
+    let is_same = launch.inputs.is_some() && inputs.flatten() == launch.inputs && !has_news;
     let settling = let_through.or(last.filter(|last| is_same && last.is_final())).filter(|_| !input.fresh);
     Ok(settling.inspect(|_| output::tell(SETTLED)))
 }
@@ -151,7 +163,10 @@ pub(crate) fn case_meant(state: &StateDir, id: Option<&str>, directory: &Path) -
     let (root, branch) = (work_tree_root(directory).map(|root| root.display().to_string()), branch_name(directory));
     let is_meant = |it: &Launch| {
         let is_review = (it.model.is_some() || it.server.is_some()) && !it.is_calibration;
-        is_review && it.root == root && it.names.as_ref().is_some_and(|names| Some(&names.change) == branch.as_ref())
+        let is_of_branch = |(names, branch): (&Names, &String)| {
+            [Stage::Change, Stage::Tests, Stage::Spec].iter().any(|stage| names.change == at_stage(branch, *stage))
+        };
+        is_review && it.root == root && it.names.as_ref().zip(branch.as_ref()).is_some_and(is_of_branch)
     };
     cases::all(state)?.into_iter().find(|(_, it)| is_meant(it)).ok_or(CliError::NoCaseOfBranch)
 }

@@ -3,8 +3,10 @@
 //! Invariant: no rules. It never decides a verdict, and any error of its own exits 1.
 
 mod args;
+mod builder;
 mod calibrate;
 mod cases;
+mod casting;
 mod ci;
 mod court;
 mod decisions;
@@ -33,7 +35,8 @@ mod webhooks;
 use std::process::ExitCode;
 
 use clap::Parser;
-use prosecute_protocol::{Report, Verdict};
+use prosecute_backend::embedded::StateDir;
+use prosecute_protocol::{Report, Sanction, Stage, Verdict};
 use prosecute_report::inert;
 use prosecute_telemetry::{LogFormat, Telemetry};
 
@@ -91,24 +94,22 @@ fn execute(mut cli: Cli) -> Result<u8, CliError> {
     }
     cli.command.reports().iter().try_for_each(|reports| reports.prepare())?;
     match &mut cli.command {
+        Command::Rails(run) if run.builder.fix_with.is_some() => return Err(CliError::OnlyForRun),
+        Command::Calibrate(it) if it.run.builder.fix_with.is_some() => return Err(CliError::OnlyForRun),
+        // A builder works in the working tree, whatever the job names.
+        Command::Run(run) if run.builder.fix_with.is_some() => {}
         Command::Run(arguments) | Command::Rails(arguments) => arguments.input.take_from_ci()?,
         Command::Submit(arguments) => arguments.input.take_from_ci()?,
         _ => {}
     }
     // Workers and verifiers keep nothing, and may have no home.
     let state = cases::state_dir(cli.state_dir);
-    if cli.command.reports().is_some_and(|reports| reports.post) {
-        match (&mut cli.command, pull_request::Forge::of_job()?, &state) {
-            (_, None, _) => output::tell("note: this is no job for a pull request on GitHub, so nothing is posted"),
-            (Command::Run(run), Some(forge), Ok(state)) if run.input.ci.is_some() => {
-                run.input.heard = forge.obey(&Keeper { state, server: None, signing: &run.signing });
-            }
-            (Command::Submit(submit), Some(forge), Ok(state)) if submit.input.ci.is_some() => {
-                let keeper = Keeper { state, server: Some(submit.server.clone()), signing: &Default::default() };
-                submit.input.heard = forge.obey(&keeper);
-            }
-            _ => return Err(CliError::NotTheJobs),
-        }
+    if let Some(reports) = cli.command.reports().filter(|reports| reports.post).cloned()
+        && let Some(sanction) = hear_comments(&mut cli.command, state.as_ref().ok())?
+    {
+        let reason = "no review of this head is on record".to_owned();
+        let report = Report { overridden: Some(sanction), ..Report::refusal(reason) };
+        return reports.deliver(&report, cli.format).map(|()| report.exit_code());
     }
     match cli.command {
         Command::Run(arguments) => run::run(*arguments, &state?, cli.format),
@@ -136,4 +137,28 @@ fn execute(mut cli: Cli) -> Result<u8, CliError> {
         Command::Worker(arguments) => serve::worker(*arguments),
         Command::Verifier(arguments) => serve::verifier(*arguments),
     }
+}
+
+/// Returns an override that no case could take.
+fn hear_comments(command: &mut Command, state: Option<&StateDir>) -> Result<Option<Sanction>, CliError> {
+    let Some(forge) = pull_request::Forge::of_job()? else {
+        output::tell("note: this is no job for a pull request on GitHub, so nothing is posted");
+        return Ok(None);
+    };
+    let unsigned = Default::default();
+    let (input, keeper) = match (command, state) {
+        (Command::Run(run), Some(state)) => (&mut run.input, Keeper { state, server: None, signing: &run.signing }),
+        (Command::Submit(submit), Some(state)) => {
+            (&mut submit.input, Keeper { state, server: Some(submit.server.clone()), signing: &unsigned })
+        }
+        _ => return Err(CliError::NotTheJobs),
+    };
+    // A pull request has one summary, which is of its change.
+    let job = input.ci.as_mut().filter(|_| input.stage == Stage::Change).ok_or(CliError::NotTheJobs)?;
+    input.heard = forge.obey(&keeper);
+    if input.heard.is_outdated {
+        // Or it would cancel the newer head's case, and be taken for the last.
+        job.name += " (outdated)";
+    }
+    Ok(input.heard.loose_override.take())
 }

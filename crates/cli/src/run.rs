@@ -6,40 +6,47 @@ use std::time::Duration;
 
 use prosecute_backend::embedded::{FileBlobs, StateDir};
 use prosecute_protocol::text::count;
-use prosecute_protocol::{Caps, CaseId, Opening, Plan, REPORT_SCHEMA, Report, Score, Waiver};
+use prosecute_protocol::{
+    BlobId, Caps, CaseId, Charge, Lens, Opening, Plan, REPORT_SCHEMA, Report, Score, Stage, Waiver,
+};
 use prosecute_repo::{Change, DiffSource, Input, user_name};
 use prosecute_report::inert;
 use prosecute_verifier::Backend;
-use prosecute_worker::{ModelName, ModelSettings, Price, estimate};
+use prosecute_worker::{ModelName, Price, estimate};
 
 use crate::args::{
     Format, InputArgs, ModelArgs, ReportArgs, ResumeArgs, RunArgs, SandboxChoice, SigningArgs, WebhookArgs,
 };
+use crate::builder::{self, Round};
 use crate::calibrate::Archive;
 use crate::cases::{self, Launch, Names};
 use crate::court::{Court, Outlets, start_verifier};
 use crate::error::CliError;
-use crate::models::{self, OUTPUT_TOKENS_USUAL, absolute, price};
+use crate::models::{self, absolute, price};
 use crate::{history, manifest, output, submit, webhooks};
-
-const RECORDED: &str = "the model's replies are recorded ones; the loop and every sandbox run are live";
 
 pub(crate) fn run(arguments: RunArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
     if arguments.dry_run {
         return dry_run(&arguments, state, format).map(|()| 0);
     }
-    let reports = arguments.reports.clone();
-    conclude(&prosecute(arguments, state)?, &reports, state, format)
+    let report = match &arguments.builder.fix_with {
+        Some(command) => builder::work_with(command, &arguments, state)?,
+        None => prosecute(&arguments, state)?,
+    };
+    conclude(&report, &arguments.reports, state, format)
 }
 
 /// A case with no model and nothing for lenses to read.
 pub(crate) fn rails(mut arguments: RunArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
     arguments.model.model = None;
+    if arguments.input.stage == Stage::Spec {
+        return Err(CliError::OnlyForChange("rails"));
+    }
     if arguments.dry_run {
         return run(arguments, state, format);
     }
-    let (change, reports) = (Change::gather(&run_input(&arguments, state)?)?, arguments.reports.clone());
-    conclude(&open_case(arguments, change, None, Vec::new(), state)?, &reports, state, format)
+    let change = Change::gather(&run_input(&arguments, state)?)?;
+    conclude(&hear(&arguments, change, Hearing::Rails, state)?.0, &arguments.reports, state, format)
 }
 
 fn conclude(report: &Report, wanted: &ReportArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
@@ -49,50 +56,59 @@ fn conclude(report: &Report, wanted: &ReportArgs, state: &StateDir, format: Form
     Ok(report.exit_code())
 }
 
-pub(crate) fn prosecute(arguments: RunArgs, state: &StateDir) -> Result<Report, CliError> {
-    let change = Change::gather(&run_input(&arguments, state)?)?;
-    let (settings, fallbacks) = models::settings(&arguments.model, arguments.pace)?;
-    open_case(arguments, change, Some(settings), fallbacks, state)
+pub(crate) fn prosecute(arguments: &RunArgs, state: &StateDir) -> Result<Report, CliError> {
+    Ok(hear(arguments, Change::gather(&run_input(arguments, state)?)?, Hearing::Review, state)?.0)
 }
 
-fn notes_on(model: &ModelSettings, change: &Change, executable: bool) -> Vec<String> {
-    let unpriced = model.price.is_none().then(|| Opening::note_on_unpriced(&model.name.to_string()));
-    let recorded = model.name.recording().map(|_| RECORDED.to_owned());
-    unpriced.into_iter().chain(recorded).chain(notes_on_input(change, executable)).collect()
-}
-
-pub(crate) fn notes_on_input(change: &Change, executable: bool) -> Vec<String> {
-    let has_chunks = !change.readings().is_empty();
+pub(crate) fn notes_on_input(change: &Change, executable: bool) -> Result<Vec<String>, CliError> {
+    if let Some(what) = change.needs_sandbox_for().filter(|_| !executable) {
+        return Err(CliError::MustRun(what));
+    }
+    let lacks_spec = !change.readings().is_empty() && !change.has_spec();
+    let reader = if change.stage() == Stage::Tests { Lens::TEST_STRENGTH } else { Lens::SPEC_DIFF };
+    let unrun = "with --sandbox none nothing is run, so all evidence is traced";
     let notes = [
-        (change.is_runnable() && !executable, "with --sandbox none nothing is run, so all evidence is traced"),
-        (
-            has_chunks && !change.has_spec(),
-            "no --spec was given, so spec-diff had only the change's own words to hold it to",
-        ),
+        (change.is_runnable() && !executable).then(|| unrun.to_owned()),
+        lacks_spec.then(|| {
+            format!("no --spec was given, so {reader} had no criteria, and only the change's own words to hold it to")
+        }),
     ];
-    notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned()).collect()
+    Ok(notes.into_iter().flatten().collect())
 }
 
-fn open_case(
-    arguments: RunArgs,
+pub(crate) enum Hearing<'a> {
+    Rails,
+    Review,
+    /// Of what a builder has made of the last.
+    Round(&'a Round<'a>),
+}
+
+/// Returns the report, and the charge that it answers.
+pub(crate) fn hear(
+    arguments: &RunArgs,
     change: Change,
-    settings: Option<ModelSettings>,
-    fallbacks: Vec<ModelSettings>,
+    hearing: Hearing,
     state: &StateDir,
-) -> Result<Report, CliError> {
-    let price = settings.as_ref().and_then(|settings| settings.price);
-    let caps = first_caps(&arguments, &change, price)?;
-    let model = settings.as_ref().map(|settings| models::prepare(settings, &fallbacks)).transpose()?;
-    let (outlets, names) = (outlets(&arguments.webhooks, &arguments.signing)?, Names::of(&arguments.input, &change));
-    state.create()?;
+) -> Result<(Report, Charge), CliError> {
+    arguments.input.check_against_job(&change)?;
+    let is_review = !matches!(hearing, Hearing::Rails);
+    let mut launch = Launch {
+        record: arguments.model.record.as_ref().map(|directory| absolute(directory).display().to_string()),
+        pace: arguments.pace,
+        running: arguments.running.clone(),
+        names: Some(Names::of(&arguments.input, &change)),
+        ..Launch::new(change.root().map(|root| root.display().to_string()), BlobId::of(b""))
+    };
+    let mut notes = if is_review { launch.hire(arguments, &change)? } else { Vec::new() };
+    let (mut caps, models) = (launch.caps(arguments.caps.asked().or(change.caps()))?, launch.prepare()?);
+    let outlets = outlets(&arguments.webhooks, &arguments.signing)?;
     let has_tests =
         change.projects().iter().any(|project| project.suite.is_some()) && arguments.input.rails_result.is_none();
-    let executable = arguments.running.sandbox != Some(SandboxChoice::None)
-        && change.is_runnable()
-        && (model.is_some() || has_tests);
-    let root = change.root().map(|root| root.display().to_string());
-    let verifier = executable.then(|| start_verifier(state, &arguments.running, root.as_deref())).transpose()?;
-    let mut notes = settings.as_ref().map(|settings| notes_on(settings, &change, executable)).unwrap_or_default();
+    let executable =
+        arguments.running.sandbox != Some(SandboxChoice::None) && change.is_runnable() && (is_review || has_tests);
+    notes.extend(is_review.then(|| notes_on_input(&change, executable)).transpose()?.unwrap_or_default());
+    state.create()?;
+    let verifier = executable.then(|| start_verifier(state, &launch.running, launch.root.as_deref())).transpose()?;
     let is_fallback = verifier.as_ref().is_some_and(|it| it.backend() == Backend::Landlock)
         && arguments.running.sandbox != Some(SandboxChoice::Landlock);
     notes.extend(
@@ -102,40 +118,27 @@ fn open_case(
     );
     let mut charge = change.store(&FileBlobs::new(state))?;
     charge.notes.splice(..0, notes);
-    if model.is_none() {
-        (charge.chunks, charge.lenses) = (Vec::new(), Vec::new());
+    if !is_review {
+        (charge.chunks, charge.lenses, charge.criteria) = Default::default();
     }
-    let mut launch = Launch {
-        model: settings,
-        fallbacks,
-        record: arguments.model.record.map(|directory| absolute(&directory).display().to_string()),
-        pace: arguments.pace,
-        running: arguments.running,
-        names: Some(names),
-        ..Launch::new(root, charge.subject.clone())
-    };
-    launch.inputs = history::inputs(&charge, &launch, outlets.signer.is_some());
-    if let Some(report) = history::consult(state, &launch, &mut charge, &arguments.input)? {
-        verifier.inspect(|verifier| verifier.clean_up());
-        return Ok(report);
+    launch.subject = charge.subject.clone();
+    if let Hearing::Round(round) = hearing {
+        round.follow_on(&mut charge, &mut caps, state)?;
+    } else {
+        launch.inputs = history::inputs(&charge, &launch, outlets.signer.is_some());
+        if let Some(report) = history::consult(state, &launch, &mut charge, &arguments.input)? {
+            verifier.inspect(|verifier| verifier.clean_up());
+            return Ok((report, charge));
+        }
     }
     let court = Court::new(state)?;
-    let worker = model.map(|model| court.worker(model, &launch)).transpose()?;
-    let (case, model) = (CaseId::from_random(fastrand::u64(..)), launch.model.as_ref().map(|it| it.name.to_string()));
-    let opening = Opening {
-        case: case.clone(),
-        priced: price.is_some() || model.is_none(),
-        model,
-        caps,
-        executable,
-        charge,
-        origin: None,
-        scores: scores(&launch, state),
-    };
+    let workers = court.workers(models, &launch)?;
+    let opening = Opening { scores: scores(&launch, state), ..launch.opening(caps, executable, charge.clone()) };
+    let case = opening.case.clone();
     announce(&case, opening.model.as_deref(), opening.caps);
     court.wait(court.coordinator.open(opening))?;
     launch.save(state, &case)?;
-    court.sit(&case, &launch, (worker, verifier), outlets)
+    Ok((court.sit(&case, &launch, (workers, verifier), outlets)?, charge))
 }
 
 fn outlets(webhooks: &WebhookArgs, signing: &SigningArgs) -> Result<Outlets, CliError> {
@@ -164,33 +167,26 @@ pub(crate) fn resume(arguments: ResumeArgs, state: &StateDir, format: Format) ->
         output::tell(format_args!("case {case} has its verdict already, on the change as it was then"));
         return conclude(&report, &arguments.reports, state, format);
     }
-    (launch.pace, launch.running) = (arguments.pace.or(launch.pace), arguments.running.or(launch.running));
-    if let Some(model) = &mut launch.model {
-        model.base_url = arguments.base_url.or(model.base_url.take());
-        model.max_output_tokens = launch.pace.max_output_tokens.unwrap_or(OUTPUT_TOKENS_USUAL);
-        launch.fallbacks.iter_mut().for_each(|fallback| fallback.max_output_tokens = model.max_output_tokens);
-        if arguments.caps.max_usd.is_some() && model.price.is_none() {
-            return Err(CliError::NoPrice(model.name.clone()));
-        }
-    }
+    launch.adjust(arguments.pace, arguments.base_url);
+    launch.running = arguments.running.or(launch.running);
+    launch.caps(arguments.caps.asked())?;
     let court = Court::new(state)?;
     let mut opening = court.wait(court.coordinator.load(&case))?;
     opening.caps = opening.caps.with(arguments.caps.asked());
-    let worker =
-        launch.model.as_ref().map(|it| court.worker(models::prepare(it, &launch.fallbacks)?, &launch)).transpose()?;
+    let workers = court.workers(launch.prepare()?, &launch)?;
     let verifier =
         opening.executable.then(|| start_verifier(state, &launch.running, launch.root.as_deref())).transpose()?;
     launch.save(state, &case)?;
     announce(&case, opening.model.as_deref(), opening.caps);
     state.set_report(&case, None)?;
     court.wait(court.coordinator.resume(&case, opening.caps, scores(&launch, state)))?;
-    conclude(&court.sit(&case, &launch, (worker, verifier), outlets)?, &arguments.reports, state, format)
+    conclude(&court.sit(&case, &launch, (workers, verifier), outlets)?, &arguments.reports, state, format)
 }
 
 fn dry_run(arguments: &RunArgs, state: &StateDir, format: Format) -> Result<(), CliError> {
     let change = Change::gather(&run_input(arguments, state)?)?;
     let price = price(&arguments.model)?;
-    first_caps(arguments, &change, price)?;
+    models::caps(arguments.caps.asked().or(change.caps()), arguments.model.model.iter().map(|name| (name, price)))?;
     print_plan(&change, price, format)
 }
 
@@ -247,7 +243,11 @@ pub(crate) fn input(given: &InputArgs, model: Option<&ModelArgs>, state: &StateD
         base: given.base.clone(),
         head: given.head.clone(),
         diff: given.diff.as_ref().map(source),
+        stage: given.stage,
         spec: given.spec.clone(),
+        plans: given.plan.clone(),
+        wants_surface: given.lens.is_some(),
+        is_builders: false,
         request: given.ci.as_ref().and_then(|job| job.description.clone()),
         contracts: given.contract.clone(),
         rails_command: given.rails_command.clone(),
@@ -257,9 +257,4 @@ pub(crate) fn input(given: &InputArgs, model: Option<&ModelArgs>, state: &StateD
         chunk_lines: given.chunk_lines,
         own_files: named.flatten().chain(redirections()).chain([state.path().to_owned()]).collect(),
     })
-}
-
-/// A flag overrides base's policy, and that the default.
-fn first_caps(arguments: &RunArgs, change: &Change, price: Option<Price>) -> Result<Caps, CliError> {
-    models::caps(arguments.caps.asked().or(change.caps()), arguments.model.model.as_ref(), price)
 }

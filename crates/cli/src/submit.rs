@@ -1,5 +1,6 @@
 //! `submit`, and the other commands on a case that is in a service.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::time::Duration;
 
@@ -9,9 +10,10 @@ use prosecute_protocol::text::{count, digest};
 use prosecute_protocol::{Accepted, Caps, CaseId, Report, Submission};
 use prosecute_repo::Change;
 use prosecute_report::inert;
+use prosecute_worker::{ModelName, PriceTable};
 
-use crate::args::{CancelArgs, CapArgs, Format, ReportArgs, SandboxChoice, SubmitArgs};
-use crate::cases::{Launch, Names};
+use crate::args::{CancelArgs, CapArgs, CastArgs, Format, ReportArgs, SandboxChoice, SubmitArgs};
+use crate::cases::{Launch, Names, at_stage};
 use crate::error::CliError;
 use crate::process::{Interruptions, Runner};
 use crate::progress::Display;
@@ -27,19 +29,42 @@ pub(crate) fn remote(server: &str, patience: Option<Duration>) -> Result<Remote,
     Ok(Remote::new(server, token.map(Into::into), patience.unwrap_or(PATIENCE_USUAL), tell)?)
 }
 
+/// The case's model, those of other parts, and notes on them.
+type Troupe = (Option<String>, BTreeMap<String, Vec<String>>, Vec<String>);
+
+/// Where an author is named and no model, the fleet's fittest is taken.
+pub(crate) fn cast(
+    remote: &Remote,
+    mut model: Option<ModelName>,
+    given: &CastArgs,
+    change: &Change,
+) -> Result<Troupe, CliError> {
+    let table = PriceTable::load(env::var_os("PROSECUTE_PRICES").as_deref().map(AsRef::as_ref))?;
+    if model.is_none() && given.author_model.is_some() {
+        let served: Vec<_> =
+            Runner::new()?.wait(remote.fleet())?.models.iter().filter_map(|it| it.name.parse().ok()).collect();
+        model = Some(given.preferred(&served, &table).ok_or(CliError::NoModel)?.clone());
+    }
+    let casting = given.cast(model.as_slice(), change, &table)?;
+    let parts = casting.parts.into_iter().map(|(part, models)| (part, models.into_iter().map(String::from).collect()));
+    Ok((model.map(String::from), parts.collect(), casting.notes))
+}
+
 pub(crate) fn submit(arguments: SubmitArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {
     let remote = remote(&arguments.server, Some(arguments.patience))?;
     let mut input = run::input(&arguments.input, None, state)?;
     input.own_files.extend(arguments.reports.files());
     let change = Change::gather(&input)?;
     if arguments.dry_run {
-        let price = arguments.model.and_then(|name| name.price(&prosecute_worker::PriceTable::load(None).ok()?));
+        let price = arguments.model.and_then(|name| name.price(&PriceTable::load(None).ok()?));
         return run::print_plan(&change, price, format).map(|()| 0);
     }
+    arguments.input.check_against_job(&change)?;
     let usual = Names::of(&arguments.input, &change);
     let (caps, root) = (arguments.caps.asked().or(change.caps()), change.root().map(|root| root.display().to_string()));
     let executable = arguments.sandbox != Some(SandboxChoice::None) && change.is_runnable();
-    let notes = run::notes_on_input(&change, executable);
+    let (model, cast, notes) = cast(&remote, arguments.model, &arguments.casting, &change)?;
+    let notes = [notes, run::notes_on_input(&change, executable)?].concat();
     state.create()?;
     let blobs = Listing::new(FileBlobs::new(state));
     let mut charge = change.store(&blobs)?;
@@ -50,8 +75,9 @@ pub(crate) fn submit(arguments: SubmitArgs, state: &StateDir, format: Format) ->
         supersedes: false,
         reuses: false,
         repository: arguments.repository.unwrap_or(usual.repository),
-        change: arguments.change.unwrap_or(usual.change),
-        model: arguments.model.map(|name| name.to_string()),
+        change: arguments.change.map_or(usual.change, |name| at_stage(&name, charge.stage)),
+        model,
+        cast,
         caps,
         executable,
         charge,

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use prosecute_protocol::limits::MIB;
 use serde_json::Value;
 
+const SYSTEMS: [&str; 2] = ["GITHUB_ACTIONS", "GITLAB_CI"];
 /// The most that GitHub sends.
 const EVENT_BYTES_MAX: u64 = 25 * MIB as u64;
 
@@ -32,12 +33,19 @@ pub struct CiChange {
     pub is_from_fork: bool,
     /// Whether other changes go by its name too, as in a merge queue or on the default branch.
     pub shares_name: bool,
+    /// In a merge queue, the name of the pull request that is being merged.
+    pub queued: Option<String>,
+}
+
+/// Whether this is a job of CI at all. `variable` reads the environment.
+pub fn is_job(variable: impl Fn(&str) -> Option<String>) -> bool {
+    SYSTEMS.iter().any(|name| variable(name).is_some_and(|it| it == "true"))
 }
 
 /// None outside CI, and in a job that no change has started. `variable` reads the environment.
 pub fn detect(variable: impl Fn(&str) -> Option<String>) -> Result<Option<CiChange>, CiError> {
     let variable = |name: &str| variable(name).filter(|value| !value.is_empty());
-    match ["GITHUB_ACTIONS", "GITLAB_CI"].map(|name| variable(name).is_some_and(|it| it == "true")) {
+    match SYSTEMS.map(|name| variable(name).is_some_and(|it| it == "true")) {
         [true, _] => github(&variable),
         [_, true] => gitlab(&variable),
         _ => Ok(None),
@@ -70,6 +78,7 @@ fn github(variable: &dyn Fn(&str) -> Option<String>) -> Result<Option<CiChange>,
         description: None,
         is_from_fork: false,
         shares_name: false,
+        queued: None,
     };
     Ok(Some(if event["pull_request"].is_object() {
         let (base, head) =
@@ -81,7 +90,9 @@ fn github(variable: &dyn Fn(&str) -> Option<String>) -> Result<Option<CiChange>,
         }
     } else if event["merge_group"].is_object() {
         let (base, head) = (needed("/merge_group/base_sha", "the base")?, needed("/merge_group/head_sha", "the head")?);
-        CiChange { shares_name: true, ..change(base, head, "merge queue".to_owned()) }
+        let number = |branch: String| branch.rsplit_once("/pr-")?.1.split_once('-')?.0.parse::<u64>().ok();
+        let queued = text("/merge_group/head_ref").and_then(number).map(|number| format!("#{number}"));
+        CiChange { shares_name: true, queued, ..change(base, head, "merge queue".to_owned()) }
     } else if let Some(branch) =
         text("/ref").as_ref().and_then(|it| it.strip_prefix("refs/heads/")).filter(|_| event["after"].is_string())
     {
@@ -113,6 +124,7 @@ fn gitlab(variable: &dyn Fn(&str) -> Option<String>) -> Result<Option<CiChange>,
             description: None,
             is_from_fork: false,
             shares_name: false,
+            queued: None,
         })
     };
     Ok(Some(if let Some(number) = request("IID") {

@@ -1,12 +1,11 @@
 //! Counts what a coordinator has just stored. Only one can store an event, so the fleet counts each once.
 
 use prosecute_case::Case;
-use prosecute_protocol::{Cost, FailureKind, JobId, KillReason, Lens, Status, Team, Verdict};
+use prosecute_protocol::{Cost, FailureKind, FindingId, JobId, KillReason, Lane, Lens, ROLES, Status, Team, Verdict};
 use prosecute_telemetry::{metrics, spans};
 
 /// A client names its lenses, and so could name any number.
 const OTHER_LENS: &str = "other";
-const ROLES: [&str; 3] = ["review", "draft", "defence"];
 
 fn team_and_model(case: &Case) -> (Team, &str) {
     let opening = case.opening();
@@ -27,7 +26,8 @@ fn add_cost([team, model, lens, role]: [&str; 4], Cost { usd, usage }: Cost) {
 pub(crate) fn call(case: &Case, job: &JobId, fallback: Option<&str>, cost: Cost) {
     let ((team, model), lens) = (team_and_model(case), case.place(job).lens.filter(|it| Lens::built_in().contains(it)));
     let role = if case.opening().charge.is_calibration { "calibration" } else { job.kind() };
-    add_cost([team.as_str(), fallback.unwrap_or(model), lens.as_ref().map_or(OTHER_LENS, Lens::as_str), role], cost);
+    let cast = if let Some(Lane::Conversations(cast)) = case.lane(job) { cast.name } else { model.to_owned() };
+    add_cost([team.as_str(), fallback.unwrap_or(&cast), lens.as_ref().map_or(OTHER_LENS, Lens::as_str), role], cost);
 }
 
 /// The end of a sitting: at the verdict, or when its only process is stopped.
@@ -47,7 +47,10 @@ pub(crate) fn sitting(case: &Case) {
     if report.is_final() && !report.passes.is_empty() {
         metrics::PASSES_TO_DRY.record(report.passes.len() as f64, [model]);
     }
-    for finding in report.findings.iter().filter(|it| it.pass > 0 || it.status == Status::Fixed) {
+    let was_fixed =
+        |id: &FindingId| case.opening().charge.history.carried.iter().any(|it| it.was_fixed && it.id == *id);
+    let new = report.findings.iter().filter(|it| it.pass > 0 || (it.status == Status::Fixed && !was_fixed(&it.id)));
+    for finding in new.filter(|it| !sitting.settled_before.contains(&it.id)) {
         metrics::FINDINGS.add(1.0, [team, finding.status.as_str(), finding.kill_reason.map_or("", KillReason::as_str)]);
     }
 }

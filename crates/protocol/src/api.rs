@@ -1,5 +1,7 @@
 //! The bodies of the HTTP API under `/v1`. Outside programs rely on these names.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -15,6 +17,9 @@ pub struct Submission {
     /// May be left out where the fleet has one model, or the coordinator a default.
     #[serde(default)]
     pub model: Option<String>,
+    /// By lens or role (`review`, `draft`, `defence`, `criteria`), other models of the fleet. Several take turns.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub cast: BTreeMap<String, Vec<String>>,
     #[serde(default)]
     pub caps: AskedCaps,
     /// Whether scripts may be run. If not, all evidence is traced.

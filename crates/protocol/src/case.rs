@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{BlobId, CaseId, Demand, Dollars, Errand, History, Lens, Provenance, Rails, Score, Severity, Team, Usd};
+use crate::{
+    BlobId, CaseId, Cast, Criteria, Demand, Dollars, Errand, History, Lens, Provenance, Rails, Score, Severity, Team,
+    Usd,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Opening {
@@ -12,6 +15,8 @@ pub struct Opening {
     pub model: Option<String>,
     /// Whether the model has a price, so that its dollars can be counted.
     pub priced: bool,
+    #[serde(default, skip_serializing_if = "Cast::is_empty")]
+    pub cast: Cast,
     pub caps: Caps,
     /// Whether scripts may be run. If not, all evidence is traced.
     pub executable: bool,
@@ -64,6 +69,26 @@ pub struct Charge {
     pub errands: Vec<Errand>,
     #[serde(default)]
     pub history: History,
+    #[serde(default)]
+    pub stage: Stage,
+    #[serde(default)]
+    pub criteria: Criteria,
+    /// The hash of the team's own charters, if it has any.
+    #[serde(default)]
+    pub charters: Option<String>,
+}
+
+crate::finding::words! {
+    /// What is on trial. It chooses lenses and kinds of evidence, and no rule of the loop depends on it.
+    #[derive(Default)]
+    pub enum Stage {
+        /// A spec, design or plan, with no diff.
+        Spec = "spec",
+        /// Tests whose implementation is not written yet.
+        Tests = "tests",
+        #[default]
+        Change = "change",
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -75,9 +100,14 @@ pub struct Route {
 }
 
 impl Opening {
+    /// Whether any of its models has a price.
+    pub fn counts_dollars(&self) -> bool {
+        self.priced || self.cast.models().iter().any(|model| model.priced)
+    }
+
     /// What a reader should know of a model whose dollars cannot be counted.
     pub fn note_on_unpriced(model: &str) -> String {
-        format!("{model} has no price, so only the caps on tokens, passes and time apply; --price gives it one")
+        format!("{model} has no price, so only the caps on tokens, passes and time apply to it")
     }
 }
 

@@ -103,6 +103,9 @@ pub struct Claim {
     pub trigger: String,
     /// None if the quote is neither in the diff nor in head.
     pub found: Option<Found>,
+    /// The id of the acceptance criterion that it says is unmet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub criterion: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]

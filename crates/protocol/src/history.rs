@@ -44,6 +44,9 @@ pub struct Carried {
     /// Empty where it must be defended again.
     pub defences: Vec<Defence>,
     pub dismissal: Option<Sanction>,
+    /// Its script is run only in case the defect has come back.
+    #[serde(default)]
+    pub was_fixed: bool,
 }
 
 /// A person's word, for the record.

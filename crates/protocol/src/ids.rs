@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Stage;
+
 const NAME_BYTES_MAX: usize = 96;
 
 #[derive(Debug, thiserror::Error)]
@@ -138,7 +140,7 @@ impl ReservationId {
 impl JobId {
     /// Its first word.
     pub fn kind(&self) -> &'static str {
-        let kinds = ["review", "draft", "trial", "defence", "compare", "rails", "audit"];
+        let kinds = ["review", "draft", "trial", "defence", "compare", "rails", "audit", "criteria"];
         kinds.into_iter().find(|kind| self.0.starts_with(kind)).unwrap_or("errand")
     }
 
@@ -153,6 +155,10 @@ impl JobId {
 
     pub fn rails(suite: usize) -> Self {
         Self(format!("rails_{suite}"))
+    }
+
+    pub fn criteria() -> Self {
+        Self("criteria".to_owned())
     }
 
     pub fn errand(index: usize) -> Self {
@@ -170,11 +176,33 @@ impl Lens {
     pub const CONTRACT: &str = "contract";
     pub const SPEC_DIFF: &str = "spec-diff";
     pub const TEST_AUDIT: &str = "test-audit";
+    pub const SURFACE: &str = "surface";
+    pub const TEST_STRENGTH: &str = "test-strength";
+    pub const CONTRADICTION: &str = "contradiction";
+    pub const TESTABILITY: &str = "testability";
+    pub const COVERAGE: &str = "coverage";
+
+    /// Those that always work at a stage.
+    pub fn of_stage(stage: Stage) -> Vec<Lens> {
+        let names: &[&str] = match stage {
+            Stage::Spec => &[Self::CONTRADICTION, Self::TESTABILITY, Self::COVERAGE],
+            Stage::Tests => &[Self::TEST_STRENGTH],
+            Stage::Change => &[Self::CORRECTNESS, Self::SECURITY, Self::CONTRACT, Self::SPEC_DIFF, Self::TEST_AUDIT],
+        };
+        names.iter().map(|name| Lens((*name).to_owned())).collect()
+    }
+
+    pub fn surface() -> Self {
+        Self(Self::SURFACE.to_owned())
+    }
 
     pub fn built_in() -> Vec<Lens> {
-        [Self::CORRECTNESS, Self::SECURITY, Self::CONTRACT, Self::SPEC_DIFF, Self::TEST_AUDIT]
-            .map(|name| Lens(name.to_owned()))
-            .into()
+        let [change, tests, spec] = [Stage::Change, Stage::Tests, Stage::Spec].map(Self::of_stage);
+        [change, vec![Self::surface()], tests, spec].concat()
+    }
+
+    pub fn drives_product(&self) -> bool {
+        self.0 == Self::SURFACE
     }
 }
 

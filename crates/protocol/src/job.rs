@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Audit, BlobId, CaseId, Claim, Defence, Draft, Edit, Experiment, FindingId, JobId, Lens, PlantCheck, PlantTask,
-    Pool, RailsRuns, Reproduction, Side, Suite, Trial, Yield,
+    Audit, BlobId, CaseId, Claim, Criterion, Defence, Draft, Edit, Experiment, FindingId, JobId, Lens, PlantCheck,
+    PlantTask, Pool, RailsRuns, Reproduction, Side, Suite, Support, Trial, Yield,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -48,12 +48,19 @@ pub enum Role {
     Draft(Box<DraftBrief>),
     Defence(Box<DefenceBrief>),
     Plant(Box<PlantTask>),
+    /// Derives acceptance criteria from a spec's prose, and may look nothing up.
+    Criteria,
 }
 
 impl Role {
     /// Whether it has the `run` tool, and so needs a verifier.
     pub fn may_run(&self) -> bool {
-        matches!(self, Self::Plant(_)) || matches!(self, Self::Draft(brief) if brief.means != Means::Trace)
+        match self {
+            Self::Review(brief) => brief.lens.drives_product(),
+            Self::Draft(brief) => brief.means != Means::Trace,
+            Self::Plant(_) => true,
+            Self::Defence(_) | Self::Criteria => false,
+        }
     }
 }
 
@@ -65,6 +72,8 @@ pub struct ReviewBrief {
     pub places_raised: Vec<String>,
     /// For test-audit: weakened and hollow tests, and surviving mutants.
     pub leads: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub criteria: Vec<Criterion>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -140,12 +149,17 @@ pub struct RunRequest {
     pub side: Side,
     pub edits: Vec<Edit>,
     pub script: String,
+    /// Asks only whether the script runs the changed code of head.
+    #[serde(default)]
+    pub is_traced: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum RunReply {
     Ran(crate::Run),
+    /// None where no tripwire can be put into the changed code.
+    Reached(Option<bool>),
     /// The edits do not apply, and why.
     BadEdits(String),
     Failed(Failure),
@@ -155,6 +169,12 @@ pub enum RunReply {
 #[serde(rename_all = "kebab-case")]
 pub enum Output {
     Review(Vec<Claim>),
+    /// A review that also shows criteria, by their ids, to be met.
+    Assessment {
+        claims: Vec<Claim>,
+        met: Vec<(String, Support)>,
+    },
+    Criteria(Vec<Criterion>),
     Draft(Draft),
     Defence(Defence),
     Trial(Box<Trial>),
@@ -200,6 +220,8 @@ crate::finding::words! {
         Unavailable = "unavailable",
         /// The model never gave an answer that could be read.
         NoAnswer = "no-answer",
+        /// A lens that must drive the product found nothing, and had not driven it.
+        Undriven = "undriven",
         /// The case withheld a reservation: it is at a cap, or has stopped calling.
         Withheld = "withheld",
         Sandbox = "sandbox",

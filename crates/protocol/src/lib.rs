@@ -5,6 +5,8 @@
 mod api;
 mod blob;
 mod case;
+mod cast;
+mod criteria;
 mod decision;
 mod event;
 mod finding;
@@ -29,6 +31,8 @@ pub mod versioned;
 pub use api::*;
 pub use blob::*;
 pub use case::*;
+pub use cast::*;
+pub use criteria::*;
 pub use decision::*;
 pub use event::*;
 pub use finding::*;

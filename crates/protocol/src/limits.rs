@@ -9,6 +9,13 @@ pub const DIFF_LINES_MAX: usize = 200_000;
 /// One spec or one contract. It is part of every dossier, so it is paid for many times.
 pub const DOCUMENT_BYTES_MAX: usize = 256 * KIB;
 pub const CONTRACTS_MAX: usize = 16;
+/// Of one spec. The list is part of the journal, and each answer on it part of a result.
+pub const CRITERIA_MAX: usize = 200;
+pub const LENSES_MAX: usize = 32;
+/// A job's id holds its lens's name.
+pub const LENS_BYTES_MAX: usize = 64;
+/// Those that take turns in one part.
+pub const CAST_MODELS_MAX: usize = 8;
 pub const CONFIG_BYTES_MAX: usize = MIB;
 pub const FILE_BYTES_MAX: usize = 256 * MIB;
 pub const TREE_BYTES_MAX: u64 = 8 * 1024 * MIB as u64;

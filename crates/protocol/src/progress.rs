@@ -1,6 +1,6 @@
 //! A glance at an open case.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -51,4 +51,6 @@ pub struct Sitting {
     /// When each pass was first and last at work.
     pub passes: BTreeMap<u32, (Timestamp, Timestamp)>,
     pub before: Spend,
+    /// The findings that an earlier sitting had ruled on.
+    pub settled_before: BTreeSet<FindingId>,
 }

@@ -72,6 +72,9 @@ pub struct RailsRuns {
     pub head: Run,
     /// Tried only when head is red.
     pub base: Option<Run>,
+    /// For tests that are not meant to be green: the verifier's word on them, with its reason.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ruling: Option<(RailsStatus, String)>,
 }
 
 /// Leads for test-audit. None of it is a finding.
@@ -106,11 +109,15 @@ words! {
     pub enum RailsStatus {
         NotConfigured = "not-configured",
         Green = "green",
+        /// Tests that come before their implementation fail for their behaviour.
+        RedAsMeant = "red-as-meant",
         /// There is a command, and it gave no result.
         Skipped = "skipped",
         RedOnBase = "red-on-base",
         /// Red on head and green on base.
         Red = "red",
+        /// Such tests pass already, or fail before they test anything.
+        Unfit = "unfit",
     }
 }
 
@@ -132,7 +139,7 @@ pub struct RailsReport {
 impl RailsReport {
     /// Whether they alone fail the change.
     pub fn is_breached(&self) -> bool {
-        self.status == RailsStatus::Red || (self.hash.is_some() && self.waiver.is_none())
+        self.status >= RailsStatus::Red || (self.hash.is_some() && self.waiver.is_none())
     }
 }
 
@@ -141,7 +148,7 @@ pub struct SuiteReport {
     #[serde(flatten)]
     pub suite: Suite,
     pub status: RailsStatus,
-    /// Why it was skipped.
+    /// Why it was skipped, or the reason for a ruling.
     pub detail: Option<String>,
     /// On head.
     pub run: Option<Run>,

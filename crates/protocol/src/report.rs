@@ -6,9 +6,9 @@ use utoipa::ToSchema;
 use crate::finding::words;
 use crate::money::as_dollars;
 use crate::{
-    AskedCaps, Calibration, Cap, CaseId, Compared, Defence, Evidence, Excerpt, FailureKind, FileSummary, FindingId,
-    JobId, KillReason, Lens, Lineage, RailsReport, RailsStatus, Replacement, Reproduction, Sanction, Severity, Side,
-    Stack, Status, Trial, Usd, Yield,
+    AskedCaps, Calibration, Cap, CaseId, Compared, CriterionReport, Defence, Evidence, Excerpt, FailureKind,
+    FileSummary, FindingId, JobId, KillReason, Lens, Lineage, RailsReport, RailsStatus, Replacement, Reproduction,
+    Sanction, Severity, Side, Stack, Stage, Status, Trial, Usd, Yield,
 };
 
 pub const REPORT_SCHEMA: u32 = 1;
@@ -38,6 +38,8 @@ pub struct Report {
     pub schema: u32,
     /// None if the input was refused before a case was opened.
     pub case: Option<CaseId>,
+    #[serde(default)]
+    pub stage: Stage,
     pub verdict: Verdict,
     pub reason: String,
     /// The cap that escalated the case.
@@ -49,6 +51,9 @@ pub struct Report {
     /// The models that stood in while it was down.
     #[serde(default)]
     pub fallbacks: Vec<Fallback>,
+    /// Where more models than one were named, the jobs that were given to each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cast: Vec<Fallback>,
     /// None if no review finished.
     #[serde(default)]
     pub stack: Option<Stack>,
@@ -67,6 +72,8 @@ pub struct Report {
     pub rails: RailsReport,
     pub coverage: Coverage,
     pub findings: Vec<FindingReport>,
+    #[serde(default)]
+    pub criteria: Vec<CriterionReport>,
     /// Each way in which a job has failed for good.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<FailureKind>,
@@ -96,6 +103,9 @@ impl Report {
         Self {
             schema: REPORT_SCHEMA,
             case: None,
+            stage: Stage::default(),
+            cast: Vec::new(),
+            criteria: Vec::new(),
             verdict: Verdict::Blocked,
             reason,
             cap: None,
@@ -229,6 +239,9 @@ pub struct FindingReport {
     pub trigger: String,
     pub quote: String,
     pub excerpt: Option<Excerpt>,
+    /// The ids of the acceptance criteria that it says are unmet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub criteria: Vec<String>,
     pub status: Status,
     /// Whether it keeps the change from passing.
     pub gates: bool,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::finding::words;
-use crate::{Lens, Timestamp};
+use crate::{Cast, Lens, Timestamp};
 
 /// Fewer say next to nothing, and one lucky catch could pass a gate.
 pub const PLANTS_SCORED_MIN: u32 = 5;
@@ -31,13 +31,18 @@ pub struct Briefing {
 pub struct Stack {
     /// The hash of the other fields.
     pub fingerprint: String,
-    /// The case's own, and then each that stood in.
+    /// The case's own, then the others of its cast, then each that stood in.
     pub models: Vec<String>,
     /// More than one only while workers differ.
     pub briefings: Vec<Briefing>,
     pub lenses: Vec<Lens>,
     pub chunk_lines: usize,
     pub executable: bool,
+    #[serde(default, skip_serializing_if = "Cast::is_empty")]
+    pub cast: Cast,
+    /// The hash of the team's own charters.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub charters: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -32,6 +32,7 @@ pub struct Experiment {
     /// POSIX sh, run from the tree's root. Empty if the drafter could write none.
     pub script: String,
     pub symptom: String,
+    /// Beside a mutant, a faithful implementation, for tests that came before any.
     pub fix: Vec<Edit>,
     /// For a claim about tests: a wrong implementation, which the script exposes and the tests do not.
     pub mutant: Vec<Edit>,
@@ -165,6 +166,9 @@ pub struct Trial {
     /// The script that showed the defect on an earlier push passes, or the tests now catch its mutant.
     #[serde(default)]
     pub cured: bool,
+    /// In a loop with a builder, a stored script stands for as long as it does not pass. No control was run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub frozen: bool,
     /// The project's tests with the fix or the mutant applied, where there is a command for them.
     pub tests: Option<Run>,
     /// The fix, in whole lines of head. Empty if it has none, or if a secret lies in or by those lines.

@@ -1,13 +1,17 @@
 //! From what the user typed to the charge that opens a case.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use prosecute_protocol::limits::{CONFIG_BYTES_MAX, CONTRACTS_MAX, DIFF_LINES_MAX, DOCUMENT_BYTES_MAX, FILE_BYTES_MAX};
+use prosecute_protocol::limits::{
+    CONFIG_BYTES_MAX, CONTRACTS_MAX, CRITERIA_MAX, DIFF_LINES_MAX, DOCUMENT_BYTES_MAX, FILE_BYTES_MAX,
+};
+use prosecute_protocol::text::digest;
 use prosecute_protocol::time::milliseconds;
 use prosecute_protocol::{
-    AskedCaps, BlobId, BlobStore, Charge, Chunk, Compared, Dollars, ExternalResult, FileSummary, History, Lens,
-    Provenance, Rails, Route, Waiver, versioned,
+    AskedCaps, BlobId, BlobStore, Charge, Chunk, Compared, Criteria, Demand, Dollars, ExternalResult, FileSummary,
+    History, Lens, Provenance, Rails, Route, Stage, Waiver, versioned,
 };
 
 use crate::checkout::hashes;
@@ -25,8 +29,9 @@ use crate::sides::working_tree;
 use crate::subject::SubjectRecord;
 use crate::test_lines::weakenings;
 use crate::tree::Packer;
-use crate::{RepoError, filters, left_out};
+use crate::{RepoError, criteria, filters, left_out, stage};
 
+const CRITERIA_READERS: [&str; 3] = [Lens::SPEC_DIFF, Lens::TEST_STRENGTH, Lens::SURFACE];
 const AUDIT_TIME_USUAL: Duration = Duration::from_secs(60);
 /// Their list is part of the journal and of the manifest.
 const TESTS_HASHED_MAX: usize = 10_000;
@@ -43,7 +48,13 @@ pub struct Input {
     pub base: Option<String>,
     pub head: Option<String>,
     pub diff: Option<DiffSource>,
+    pub stage: Stage,
     pub spec: Option<PathBuf>,
+    /// On trial beside the spec, at its stage.
+    pub plans: Vec<PathBuf>,
+    pub wants_surface: bool,
+    /// Whether head is a builder's answer to findings.
+    pub is_builders: bool,
     /// A pull request's title and body, which serve where there is no spec.
     pub request: Option<String>,
     pub contracts: Vec<PathBuf>,
@@ -68,6 +79,10 @@ pub struct Change {
     projects: Vec<Project>,
     spec: Option<Document>,
     contracts: Vec<Document>,
+    stage: Stage,
+    lenses: Vec<Lens>,
+    charters: BTreeMap<Lens, String>,
+    is_builders: bool,
     summaries: Vec<FileSummary>,
     /// Each with the lenses that do not read it.
     dossiers: Vec<(Dossier, Vec<Lens>)>,
@@ -77,7 +92,43 @@ pub struct Change {
 
 impl Change {
     pub fn gather(input: &Input) -> Result<Self, RepoError> {
-        Self::of(compare(input)?, input)
+        if input.wants_surface && input.stage != Stage::Change {
+            return Err(RepoError::Stage("the surface lens needs a product to drive; leave out --stage or --lens"));
+        }
+        match input.stage {
+            Stage::Spec => Self::of_documents(stage::compare_documents(input)?, input),
+            _ if !input.plans.is_empty() => {
+                Err(RepoError::Stage("--plan is for --stage spec; otherwise give it as a --contract"))
+            }
+            _ => Self::of(compare(input)?, input),
+        }
+    }
+
+    fn of_documents(comparison: Comparison, input: &Input) -> Result<Self, RepoError> {
+        let policy = comparison.read_trusted(POLICY_FILE, CONFIG_BYTES_MAX)?.map(|it| Policy::parse(&it, "base"));
+        let policy = policy.transpose()?.unwrap_or_default();
+        let mut contracts = read_contracts(input, &policy, &comparison)?;
+        let dossiers = vec![(dossier::of_documents(&comparison.files, &contracts), Vec::new())];
+        // A defence may cite a plan.
+        for plan in &input.plans {
+            contracts.push(Document::read(plan)?);
+        }
+        Ok(Self {
+            spec: input.spec.as_deref().map(Document::read).transpose()?,
+            summaries: summarise(&comparison.files),
+            lenses: Lens::of_stage(Stage::Spec),
+            stage: Stage::Spec,
+            charters: BTreeMap::new(),
+            is_builders: false,
+            rails: Rails::default(),
+            projects: Vec::new(),
+            chunk_lines: input.chunk_lines,
+            notes: Vec::new(),
+            comparison,
+            policy,
+            contracts,
+            dossiers,
+        })
     }
 
     pub(crate) fn of(mut comparison: Comparison, input: &Input) -> Result<Self, RepoError> {
@@ -91,7 +142,9 @@ impl Change {
         );
         let policy = read_policy(&comparison, &mut notes)?;
         let contracts = read_contracts(input, &policy, &comparison)?;
-        left_out::mark(&mut comparison.files, &policy, &comparison.declared);
+        let lenses = policy.lenses(input.stage, input.wants_surface);
+        let charters = read_charters(&policy, &lenses, &comparison)?;
+        left_out::mark(&mut comparison.files, &policy, &lenses, &comparison.declared);
         let files = &comparison.files;
         if files.iter().filter(|file| file.left_out.is_none()).map(FileDiff::changed_lines).sum::<usize>()
             > DIFF_LINES_MAX
@@ -105,6 +158,9 @@ impl Change {
         let mut projects = projects.unwrap_or_default();
         if let Some((trees, changed)) = comparison.trees.as_ref().zip(changed) {
             filters::spare_tests(&mut projects, changed, trees, (&policy, command), &mut notes)?;
+        }
+        if input.stage == Stage::Tests {
+            stage::keep_tested(&mut projects, files, input)?;
         }
         let is_lost = |path: &str| {
             comparison.trees.as_ref().is_some_and(|it| !it.head.iter().any(|file| is_within(&file.path, path)))
@@ -124,7 +180,7 @@ impl Change {
             is_bare: comparison.trees.is_none(),
         };
         let dossiers = dossier::compile(&contents, input.chunk_lines);
-        let excused = filters::excused_lenses(&dossiers, files, &policy, &mut notes);
+        let excused = filters::excused_lenses(&dossiers, files, (&policy, &lenses), &mut notes);
         let dossiers = dossiers.into_iter().zip(excused).collect();
         let rails = rails(input, &comparison, &policy, &projects, &mut notes);
         Ok(Self {
@@ -134,6 +190,10 @@ impl Change {
             projects,
             spec,
             contracts,
+            stage: input.stage,
+            lenses,
+            charters,
+            is_builders: input.is_builders,
             summaries,
             dossiers,
             chunk_lines: input.chunk_lines,
@@ -156,7 +216,7 @@ impl Change {
 
     /// Whether there is anything that a sandbox could run.
     pub fn is_runnable(&self) -> bool {
-        !self.is_bare() && (!self.summaries.is_empty() || !self.projects.is_empty())
+        !self.is_bare() && self.stage != Stage::Spec && (!self.summaries.is_empty() || !self.projects.is_empty())
     }
 
     pub fn has_spec(&self) -> bool {
@@ -178,7 +238,47 @@ impl Change {
     }
 
     pub fn lenses(&self) -> Vec<Lens> {
-        Lens::built_in()
+        self.lenses.clone()
+    }
+
+    fn is_at_work(&self, lens: &Lens) -> bool {
+        self.lenses.contains(lens) && self.dossiers.iter().any(|(_, excused)| !excused.contains(lens))
+    }
+
+    pub fn head_tree(&self) -> Option<&str> {
+        self.comparison.snapshots.as_ref().map(|(_, head)| head.tree.as_str())
+    }
+
+    pub fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    /// What asks for code to be run, so that traced evidence will not do.
+    pub fn needs_sandbox_for(&self) -> Option<&'static str> {
+        let surface = self.is_at_work(&Lens::surface()).then_some("the surface lens");
+        surface.or((self.stage == Stage::Tests).then_some("--stage tests"))
+    }
+
+    /// Whether policy refuses a reviewer of a lower tier than the author.
+    pub fn refuses_weaker(&self) -> bool {
+        self.policy.casting.refuse_weaker
+    }
+
+    fn criteria(&mut self, blobs: &dyn BlobStore) -> Result<Criteria, RepoError> {
+        let reads = |lens: &&Lens| CRITERIA_READERS.contains(&lens.as_str()) && self.is_at_work(lens);
+        let readers: Vec<_> = self.lenses.iter().filter(reads).cloned().collect();
+        let Some(spec) = &self.spec else { return Ok(Criteria::default()) };
+        let mut listed = if self.stage == Stage::Spec { Vec::new() } else { criteria::listed(spec) };
+        if listed.len() > CRITERIA_MAX {
+            let all = listed.len();
+            self.notes.push(format!(
+                "the spec lists {all} criteria; the lenses read all, and the report maps the first {CRITERIA_MAX}"
+            ));
+            listed.truncate(CRITERIA_MAX);
+        }
+        let is_prose = listed.is_empty() && !readers.is_empty();
+        let prose = is_prose.then(|| blobs.put(&versioned::encode(&dossier::of_spec(spec)))).transpose()?;
+        Ok(Criteria { listed, prose, readers })
     }
 
     pub fn notes(&self) -> &[String] {
@@ -187,7 +287,7 @@ impl Change {
 
     /// For each chunk, the bytes of its dossier and the number of lenses that read it.
     pub fn readings(&self) -> Vec<(usize, usize)> {
-        let lenses = self.lenses().len();
+        let lenses = self.lenses.len();
         self.dossiers.iter().map(|(dossier, excused)| (dossier.text.len(), lenses - excused.len())).collect()
     }
 
@@ -215,10 +315,11 @@ impl Change {
     }
 
     /// Copies all that the case needs, so that the user may go on editing.
-    pub fn store(self, blobs: &dyn BlobStore) -> Result<Charge, RepoError> {
+    pub fn store(mut self, blobs: &dyn BlobStore) -> Result<Charge, RepoError> {
+        let (criteria, stage) = (self.criteria(blobs)?, self.stage);
         let (lenses, is_runnable, provenance) = (self.lenses(), self.is_runnable(), self.provenance()?);
         let Comparison { trees, mut files, compared, description, .. } = self.comparison;
-        let trees = match trees.filter(|_| is_runnable) {
+        let trees = match trees.filter(|_| is_runnable || stage == Stage::Spec) {
             Some(Trees { git, base, head }) => {
                 let (base, head) = (git.with_submodules(base)?, git.with_submodules(head)?);
                 let mut packer = Packer::new(&git, blobs);
@@ -236,7 +337,16 @@ impl Change {
         }
         let (has_spec, has_contracts) = (self.spec.is_some(), !self.contracts.is_empty());
         let routes = projects.iter().map(|it| Route { project: it.path.clone(), pool: it.pool.clone() }).collect();
-        let record = SubjectRecord { trees, files, projects, spec: self.spec, contracts: self.contracts, description };
+        let own = self.charters.iter().flat_map(|(lens, charter)| [lens.as_str(), charter]);
+        let own = (!self.charters.is_empty()).then(|| digest(own)[..16].to_owned());
+        let Self { spec, contracts, charters, is_builders, .. } = self;
+        let record =
+            SubjectRecord { trees, files, projects, spec, contracts, description, stage, charters, is_builders };
+        let (mut gate, mut lineage) = (self.policy.gate(), first_of_its_line(&provenance));
+        if stage == Stage::Spec {
+            // There is no other evidence, and the documents need not be in the tree.
+            (gate.traced, lineage.head) = (true, Some(provenance.diff.clone()));
+        }
         let chunk = |(Dossier { paths, text }, excused)| {
             Ok(Chunk { dossier: blobs.put(&versioned::encode(&text))?, paths, excused })
         };
@@ -244,7 +354,7 @@ impl Change {
             subject: blobs.put(&versioned::encode(&record))?,
             chunks: self.dossiers.into_iter().map(chunk).collect::<Result<_, RepoError>>()?,
             lenses,
-            gate: self.policy.gate(),
+            gate,
             rails: self.rails,
             has_spec,
             has_contracts,
@@ -253,13 +363,13 @@ impl Change {
             notes: self.notes,
             routes,
             chunk_lines: self.chunk_lines,
-            history: History {
-                lineage: first_of_its_line(&provenance),
-                rounds_max: self.policy.caps.rounds.map(Into::into),
-                carried: Vec::new(),
-            },
+            history: History { lineage, rounds_max: self.policy.caps.rounds.map(Into::into), carried: Vec::new() },
             provenance,
-            demand: self.policy.demand(),
+            // Only the lenses for code can be calibrated.
+            demand: if stage == Stage::Change { self.policy.demand() } else { Demand::default() },
+            stage,
+            criteria,
+            charters: own,
             is_calibration: false,
             errands: Vec::new(),
         })
@@ -294,7 +404,11 @@ fn rails(
         notes.push("the waiver is not for this rails diff, and was not applied".to_owned());
     }
     let has_source = files.iter().any(|file| file.left_out.is_none() && Kind::of_source(&file.path).is_some());
-    let audit_time = if has_source { policy.rails.audit_time.unwrap_or(AUDIT_TIME_USUAL) } else { Duration::ZERO };
+    let audit_time = if has_source && input.stage == Stage::Change {
+        policy.rails.audit_time.unwrap_or(AUDIT_TIME_USUAL)
+    } else {
+        Duration::ZERO
+    };
     Rails {
         suites: projects.iter().filter_map(|project| project.suite.clone()).collect(),
         edited,
@@ -307,26 +421,40 @@ fn rails(
 }
 
 fn read_policy(comparison: &Comparison, notes: &mut Vec<String>) -> Result<Policy, RepoError> {
-    let Some(trees @ Trees { base, head, .. }) = &comparison.trees else {
+    let Some(trees) = &comparison.trees else {
         notes.push(
             "a bare diff cannot be run, so all evidence is traced; run inside the repository to execute".to_owned(),
         );
         return Ok(Policy::default());
     };
-    let read = |listing, side| {
-        trees.read(listing, POLICY_FILE, CONFIG_BYTES_MAX)?.map(|bytes| Policy::parse(&bytes, side)).transpose()
-    };
-    let policy =
-        read(comparison.policy_tree.as_ref().unwrap_or(base), comparison.compared.base.as_deref().unwrap_or_default())?;
+    let parse = |bytes: Option<Vec<u8>>, side| bytes.map(|bytes| Policy::parse(&bytes, side)).transpose();
+    let base = comparison.compared.base.as_deref().unwrap_or_default();
+    let policy = parse(comparison.read_trusted(POLICY_FILE, CONFIG_BYTES_MAX)?, base)?;
     if policy.is_none() {
         notes.push(format!("base has no {POLICY_FILE}, so the default policy applies"));
     }
     // Head's policy has no say, but a mistake in it would block every change after this one.
-    if comparison.files.iter().any(|file| file.path == POLICY_FILE) && read(head, &comparison.compared.head)?.is_some()
+    if comparison.files.iter().any(|file| file.path == POLICY_FILE)
+        && parse(trees.read(&trees.head, POLICY_FILE, CONFIG_BYTES_MAX)?, &comparison.compared.head)?.is_some()
     {
         notes.push(format!("this change's {POLICY_FILE} takes effect once it is in base"));
     }
     Ok(policy.unwrap_or_default())
+}
+
+fn read_named(comparison: &Comparison, kind: &str, path: &str) -> Result<Document, RepoError> {
+    let problem = format!("it names the {kind} {path:?}, and base has no such file");
+    let bytes = comparison.read_trusted(path, DOCUMENT_BYTES_MAX)?;
+    Document::from_bytes(path, &bytes.ok_or(RepoError::Policy { side: "base".to_owned(), problem })?)
+}
+
+fn read_charters(
+    policy: &Policy,
+    lenses: &[Lens],
+    comparison: &Comparison,
+) -> Result<BTreeMap<Lens, String>, RepoError> {
+    let at_work = policy.charters().filter(|(lens, _)| lenses.contains(lens));
+    at_work.map(|(lens, path)| Ok((lens.clone(), read_named(comparison, "charter", path)?.text))).collect()
 }
 
 fn read_contracts(input: &Input, policy: &Policy, comparison: &Comparison) -> Result<Vec<Document>, RepoError> {
@@ -335,15 +463,8 @@ fn read_contracts(input: &Input, policy: &Policy, comparison: &Comparison) -> Re
         return Err(RepoError::TooLarge { what, limit, remedy: "name fewer" });
     }
     let mut contracts = Vec::new();
-    if let Some(trees) = &comparison.trees {
-        for path in &policy.review.contracts {
-            let problem = format!("it names the contract {path:?}, and base has no such file");
-            let missing = RepoError::Policy { side: "base".to_owned(), problem };
-            let bytes = trees
-                .read(comparison.policy_tree.as_ref().unwrap_or(&trees.base), path, DOCUMENT_BYTES_MAX)?
-                .ok_or(missing)?;
-            contracts.push(Document::from_bytes(path, &bytes)?);
-        }
+    for path in &policy.review.contracts {
+        contracts.push(read_named(comparison, "contract", path)?);
     }
     for path in &input.contracts {
         contracts.push(Document::read(path)?);

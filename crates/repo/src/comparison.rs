@@ -43,6 +43,19 @@ pub(crate) struct Comparison {
     pub(crate) notes: Vec<String>,
 }
 
+impl Comparison {
+    pub(crate) fn bare(files: Vec<FileDiff>, compared: Compared, description: String) -> Self {
+        let (declared, notes) = (Declared::new(), Vec::new());
+        Self { trees: None, snapshots: None, policy_tree: None, files, declared, compared, description, notes }
+    }
+
+    /// A file of the tree whose policy applies.
+    pub(crate) fn read_trusted(&self, path: &str, limit: usize) -> Result<Option<Vec<u8>>, RepoError> {
+        let Some(trees) = &self.trees else { return Ok(None) };
+        trees.read(self.policy_tree.as_ref().unwrap_or(&trees.base), path, limit)
+    }
+}
+
 impl Trees {
     pub(crate) fn read(&self, listing: &[Listed], path: &str, limit: usize) -> Result<Option<Vec<u8>>, RepoError> {
         let Some(listed) = listing.iter().find(|listed| listed.path == path) else { return Ok(None) };
@@ -90,16 +103,7 @@ pub(crate) fn compare(input: &Input) -> Result<Comparison, RepoError> {
         let (patch, name) =
             patch.filter(|_| input.base.is_none()).ok_or(RepoError::NoRepository(input.directory.clone()))?;
         let (compared, description) = (Compared { base: None, head: name }, describe(&patch.preamble()));
-        return Ok(Comparison {
-            trees: None,
-            snapshots: None,
-            policy_tree: None,
-            files: patch.into_files(),
-            declared: Declared::new(),
-            compared,
-            description,
-            notes: Vec::new(),
-        });
+        return Ok(Comparison::bare(patch.into_files(), compared, description));
     };
     let sides = find_sides(&git, input, patch.as_ref())?;
     compare_sides(Arc::new(git), sides, input, patch)

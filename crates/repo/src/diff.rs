@@ -69,6 +69,13 @@ impl Hunk {
 }
 
 impl FileDiff {
+    /// The diff that adds a file with this text.
+    pub(crate) fn whole(path: &str, text: &str) -> Self {
+        let lines = text.lines().map(|line| format!("+{line}")).collect();
+        let hunks = vec![Hunk { old_start: 0, new_start: 1, section: String::new(), lines }];
+        Self { path: path.to_owned(), old_path: None, status: FileStatus::Added, modes: None, hunks, left_out: None }
+    }
+
     pub(crate) fn rows(&self) -> impl Iterator<Item = Row<'_>> {
         self.hunks.iter().flat_map(Hunk::rows)
     }
@@ -80,6 +87,11 @@ impl FileDiff {
     /// In head.
     pub fn added_lines(&self) -> Vec<u32> {
         self.rows().filter(|row| row.mark == '+').map(|row| row.new).collect()
+    }
+
+    /// In head and in order: those that were added, and those that follow a removal.
+    pub fn touched_lines(&self) -> Vec<u32> {
+        self.rows().filter(Row::is_changed).map(|row| row.new).collect()
     }
 
     pub(crate) fn changed_lines(&self) -> usize {

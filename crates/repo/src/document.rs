@@ -33,7 +33,7 @@ impl Document {
         let error = |problem: String| RepoError::Document { name: name.to_owned(), problem };
         let mut text = text_file::decode(bytes, name)?.trim().to_owned();
         if text.is_empty() {
-            return Err(error("it is empty; write what the change must do, or leave it out".to_owned()));
+            return Err(error("it is empty; write it, or leave it out".to_owned()));
         }
         match serde_json::from_str::<Value>(&text) {
             // One value to a line, and no escapes for plain letters, so that a sentence can be quoted.

@@ -63,15 +63,30 @@ pub(crate) fn compile(contents: &Contents, chunk_lines: usize) -> Vec<Dossier> {
     dossiers
 }
 
+/// One for all of them, since a contradiction may lie between any two lines.
+pub(crate) fn of_documents(files: &[FileDiff], contracts: &[Document]) -> Dossier {
+    let rows: String = files.iter().map(FileDiff::render).collect();
+    let text = format!(
+        "{}# The documents on trial\nNo code has been written for them yet. The first is the spec, and any others are its \
+         design or plan. Each row is a line number, a + and the text.\n{}",
+        contracts_part(contracts),
+        fenced(&rows)
+    );
+    Dossier { paths: files.iter().map(|file| file.path.clone()).collect(), text }
+}
+
+/// With nothing of the change.
+pub(crate) fn of_spec(spec: &Document) -> String {
+    format!("# The spec\n{}", fenced(&spec.text))
+}
+
+fn contracts_part(contracts: &[Document]) -> String {
+    contracts.iter().map(|it| format!("# The contract {:?}\n{}", it.name, fenced(&it.text))).collect()
+}
+
 fn common_part(contents: &Contents) -> String {
-    let mut text = String::from("# The spec\n");
-    match contents.spec {
-        Some(spec) => text += &fenced(&spec.text),
-        None => text += "None was given.\n\n",
-    }
-    for contract in contents.contracts {
-        let _ = write!(text, "# The contract {:?}\n{}", contract.name, fenced(&contract.text));
-    }
+    let mut text = contents.spec.map_or("# The spec\nNone was given.\n\n".to_owned(), of_spec);
+    text += &contracts_part(contents.contracts);
     if !contents.description.is_empty() {
         let _ = write!(text, "# The author's description\n{}", fenced(contents.description));
     }

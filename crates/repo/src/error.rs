@@ -44,6 +44,8 @@ pub enum RepoError {
     OnlyNested(String),
     #[error("--rails-result is for {0}, whose files are not those of head; hand in the result of this head")]
     OtherHead(String),
+    #[error("{0}")]
+    Stage(&'static str),
     #[error("these plants do not apply together; put them on lines of their own")]
     PlantsClash,
     #[error("{name}: {source}")]

@@ -16,13 +16,13 @@ use crate::project::Project;
 pub(crate) fn excused_lenses(
     dossiers: &[Dossier],
     files: &[FileDiff],
-    policy: &Policy,
+    (policy, lenses): (&Policy, &[Lens]),
     notes: &mut Vec<String>,
 ) -> Vec<Vec<Lens>> {
     let mut excused = vec![Vec::new(); dossiers.len()];
     let mut by_number = HashMap::<usize, Vec<String>>::new();
-    for lens in Lens::built_in() {
-        let is_read = |file: &&FileDiff| file.left_out.is_none() && policy.lets_read(&lens, file);
+    for lens in lenses {
+        let is_read = |file: &&FileDiff| file.left_out.is_none() && policy.lets_read(lens, file);
         let read: HashSet<_> = files.iter().filter(is_read).map(|file| &file.path).collect();
         // The view of the whole change names no paths.
         let has_none = |dossier: &Dossier| {
@@ -38,6 +38,11 @@ pub(crate) fn excused_lenses(
             if number == all { "this change".to_owned() } else { format!("{number} of {}", count(all, "chunk")) };
         Some(format!("path filters in {POLICY_FILE} keep {} from {what}", by_number.get(&number)?.join(", ")))
     }));
+    // The product is one, however many parts its diff has.
+    let parts = excused.iter_mut().zip(dossiers).filter(|(_, dossier)| all > 1 && !dossier.paths.is_empty());
+    for (excused, _) in parts.filter(|(excused, _)| excused.len() + 1 < lenses.len()) {
+        excused.extend(lenses.iter().find(|lens| lens.drives_product() && !excused.contains(lens)).cloned());
+    }
     excused
 }
 

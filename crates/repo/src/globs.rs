@@ -13,7 +13,7 @@ pub(crate) struct PathFilter {
 
 impl PathFilter {
     pub(crate) fn admits(&self, path: &str) -> bool {
-        self.paths.as_ref().is_none_or(|paths| paths.matches(path)) && !self.ignore.matches(path)
+        self.ignore.lets_in(self.paths.as_ref(), path)
     }
 }
 
@@ -25,6 +25,11 @@ pub(crate) struct Globs(GlobSet);
 impl Globs {
     pub(crate) fn matches(&self, path: &str) -> bool {
         self.0.is_match(path)
+    }
+
+    /// Whether the path is among those `wanted`, which None is all, and not among these.
+    pub(crate) fn lets_in(&self, wanted: Option<&Self>, path: &str) -> bool {
+        wanted.is_none_or(|paths| paths.matches(path)) && !self.matches(path)
     }
 }
 

@@ -2,12 +2,13 @@
 
 use prosecute_protocol::text::digest;
 use prosecute_protocol::{
-    BlobError, Cap, Carried, Charge, Claim, FindingReport, Lineage, Provenance, Report, Reproduction, Status, Verdict,
+    BlobError, Cap, Carried, Charge, Claim, Criteria, FindingReport, Lineage, Provenance, Report, Reproduction, Status,
+    Verdict,
 };
 
 use crate::Subject;
 
-/// They are part of the opening. The rest are left to the lenses, and the dismissed go last, so those are kept.
+/// They are part of the opening. The fixed are the first to be left to the lenses, and the dismissed the last.
 const CARRIED_MAX: usize = 500;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -42,16 +43,28 @@ pub fn inherit(charge: &mut Charge, subject: &Subject, earlier: &Report, what: I
         // Against another base, one that was pre-existing is the change's own.
         Status::Verified | Status::PreExisting => is_whole,
         Status::Undecided => is_whole && (finding.gates || finding.pass == 0),
-        Status::Fixed | Status::Killed => false,
+        // A fix can be reverted, and an old commit's job run again.
+        Status::Fixed => {
+            (is_whole || finding.dismissal.is_some()) && subject.files().iter().any(|it| it.path == finding.path)
+        }
+        Status::Killed => false,
     };
-    let open: Vec<_> = earlier.findings.iter().filter(is_open).collect();
+    let mut open: Vec<_> = earlier.findings.iter().filter(is_open).collect();
+    open.sort_by_key(|finding| finding.status != Status::Fixed);
     let has_same_terms = lineage.terms == earlier.lineage.terms;
-    let carried = open[open.len().saturating_sub(CARRIED_MAX)..].iter().map(|it| carry(it, subject, has_same_terms));
+    let carried = open[open.len().saturating_sub(CARRIED_MAX)..]
+        .iter()
+        .map(|it| carry(it, subject, has_same_terms, &charge.criteria));
     charge.history.carried = carried.collect::<Result<_, _>>()?;
     Ok(())
 }
 
-fn carry(finding: &FindingReport, subject: &Subject, has_same_terms: bool) -> Result<Carried, BlobError> {
+fn carry(
+    finding: &FindingReport,
+    subject: &Subject,
+    has_same_terms: bool,
+    criteria: &Criteria,
+) -> Result<Carried, BlobError> {
     let FindingReport { path, line, quote, severity, claim, trigger, .. } = finding.clone();
     let (path, line, found) = match subject.locate(&path, line, &quote)? {
         Some(located) => (located.path, located.line, Some(located.found)),
@@ -60,13 +73,16 @@ fn carry(finding: &FindingReport, subject: &Subject, has_same_terms: bool) -> Re
     // That a script which never showed the defect passes would say nothing.
     let proven = finding.reproduction.as_ref().filter(|_| finding.evidence.is_some() || finding.pass == 0);
     let is_settled = has_same_terms && finding.evidence.is_some();
+    // Derived criteria are numbered anew each time.
+    let criterion = finding.criteria.first().filter(|_| has_same_terms && criteria.prose.is_none()).cloned();
     Ok(Carried {
         id: finding.id.clone(),
         lenses: finding.lenses.clone(),
-        claim: Claim { path, line, quote, severity, claim, trigger, found },
+        claim: Claim { path, line, quote, severity, claim, trigger, found, criterion },
         reproduction: proven.map(|it| retraced(&it.draft, subject)).transpose()?.flatten(),
         defences: if is_settled { finding.defences.clone() } else { Vec::new() },
         dismissal: finding.dismissal.clone(),
+        was_fixed: finding.status == Status::Fixed,
     })
 }
 

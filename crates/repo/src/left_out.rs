@@ -20,8 +20,7 @@ const MARKED_FILE_BYTES_MAX: usize = 16 * MIB;
 /// What base says of paths, in its attributes or in the files' own first lines.
 pub(crate) type Declared = HashMap<String, LeftOut>;
 
-pub(crate) fn mark(files: &mut [FileDiff], policy: &Policy, declared: &Declared) {
-    let lenses = Lens::built_in();
+pub(crate) fn mark(files: &mut [FileDiff], policy: &Policy, lenses: &[Lens], declared: &Declared) {
     for file in files {
         let reason = |path| reason(path, &policy.review, declared);
         let has_no_lens = lenses.iter().all(|lens| !policy.lets_read(lens, file));

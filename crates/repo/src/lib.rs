@@ -7,11 +7,13 @@ mod change;
 mod checkout;
 mod chunk;
 mod comparison;
+mod criteria;
 mod diff;
 mod document;
 mod dossier;
 mod error;
 mod filters;
+mod freeze;
 mod git;
 mod globs;
 mod history;
@@ -27,6 +29,7 @@ mod project;
 mod quote;
 mod rails;
 mod sides;
+mod stage;
 mod subject;
 mod test_lines;
 pub mod text_file;
@@ -34,10 +37,12 @@ mod tree;
 
 pub use change::{Change, DiffSource, Input, store_working_tree};
 pub use checkout::Checkout;
+pub use criteria::criterion;
 pub use diff::FileDiff;
 pub use document::Document;
 pub use dossier::fenced;
 pub use error::RepoError;
+pub use freeze::freeze;
 pub use git::{
     branch_name, has_commit, ignored_paths, repository_identity, repository_name, tracks_any, user_name, work_tree_root,
 };

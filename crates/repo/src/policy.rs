@@ -5,11 +5,12 @@ use std::num::NonZeroU32;
 use std::path::Path;
 use std::time::Duration;
 
-use prosecute_protocol::limits::{CONFIG_BYTES_MAX, PASSES_MAX};
+use prosecute_protocol::limits::{CONFIG_BYTES_MAX, LENS_BYTES_MAX, LENSES_MAX, PASSES_MAX};
 use prosecute_protocol::time::milliseconds;
-use prosecute_protocol::{Demand, FileHash, Gate, Lens, Severity, Usd};
+use prosecute_protocol::{Demand, FileHash, Gate, Lens, ROLES, Severity, Stage, Usd};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
+use toml::Spanned;
 
 use crate::diff::FileDiff;
 use crate::globs::{Globs, PathFilter};
@@ -27,7 +28,8 @@ pub(crate) struct Policy {
     version: (),
     pub(crate) review: ReviewPolicy,
     #[serde(rename = "lens")]
-    lenses: BTreeMap<KnownLens, PathFilter>,
+    lenses: BTreeMap<Spanned<Lens>, LensPolicy>,
+    pub(crate) casting: CastingPolicy,
     gate: GatePolicy,
     pub(crate) caps: CapsPolicy,
     pub(crate) rails: RailsPolicy,
@@ -48,19 +50,20 @@ pub(crate) struct ReviewPolicy {
     pub(crate) contracts: Vec<String>,
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
-struct KnownLens(Lens);
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct LensPolicy {
+    paths: Option<Globs>,
+    ignore: Globs,
+    /// Only for a team's own lens.
+    #[serde(deserialize_with = "file")]
+    charter: Option<String>,
+}
 
-impl TryFrom<String> for KnownLens {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        let known = Lens::built_in();
-        let names = || known.iter().map(Lens::as_str).collect::<Vec<_>>().join(", ");
-        let lens = known.iter().find(|lens| lens.as_str() == name);
-        lens.cloned().map(Self).ok_or_else(|| format!("there is no lens {name:?}; there are {}", names()))
-    }
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct CastingPolicy {
+    pub(crate) refuse_weaker: bool,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -153,6 +156,14 @@ fn directory<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Er
     })
 }
 
+fn file<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let path = String::deserialize(deserializer)?;
+    let clean = clean_path(&path).filter(|clean| !clean.is_empty() && !clean.contains('\\'));
+    clean.map(Some).ok_or_else(|| {
+        D::Error::custom(format!("{path:?} must be a file of the repository, such as \"lenses/money.md\""))
+    })
+}
+
 /// Tells which paths the policy in a working tree protects, without starting git.
 pub struct FrozenPaths(Policy);
 
@@ -164,7 +175,7 @@ impl FrozenPaths {
     }
 
     pub fn contains(&self, path: &str) -> bool {
-        self.0.rails.frozen.matches(path)
+        self.0.freezes(path)
     }
 }
 
@@ -173,15 +184,43 @@ impl Policy {
     pub(crate) fn parse(bytes: &[u8], side: &str) -> Result<Self, RepoError> {
         let error = |problem: String| RepoError::Policy { side: side.to_owned(), problem: problem.trim_end().into() };
         let text = text_file::decode(bytes, "it").map_err(|cause| error(cause.to_string()))?;
-        let policy = toml::from_str(&text).map_err(|cause| error(cause.to_string()))?;
+        let policy: Self = toml::from_str(&text).map_err(|cause| error(cause.to_string()))?;
+        if let Some((lens, problem)) =
+            policy.lenses.iter().find_map(|(lens, it)| Some((lens, it.problem(lens.get_ref())?)))
+        {
+            return Err(error(format!("at line {}, {problem}", text[..lens.span().end].lines().count())));
+        }
+        if policy.lenses(Stage::Change, true).len() > LENSES_MAX {
+            return Err(error(format!("there may be {LENSES_MAX} lenses, with those that are built in")));
+        }
         Ok(Self { hash: Some(FileHash::of(POLICY_FILE, bytes)), ..policy })
+    }
+
+    /// The team's own lenses, with the paths of their charters.
+    pub(crate) fn charters(&self) -> impl Iterator<Item = (&Lens, &str)> {
+        self.lenses.iter().filter_map(|(lens, it)| Some((lens.get_ref(), it.charter.as_deref()?)))
+    }
+
+    pub(crate) fn lenses(&self, stage: Stage, wants_surface: bool) -> Vec<Lens> {
+        let surface = Some(Lens::surface()).filter(|lens| wants_surface || self.of_lens(lens).is_some());
+        let further = surface.into_iter().chain(self.charters().map(|(lens, _)| lens.clone()));
+        Lens::of_stage(stage).into_iter().chain(further.filter(|_| stage == Stage::Change)).collect()
+    }
+
+    fn of_lens(&self, lens: &Lens) -> Option<&LensPolicy> {
+        self.lenses.iter().find(|(name, _)| name.get_ref() == lens).map(|(_, it)| it)
+    }
+
+    /// A charter is part of the gate.
+    pub(crate) fn freezes(&self, path: &str) -> bool {
+        self.rails.frozen.matches(path) || self.charters().any(|(_, charter)| charter == path)
     }
 
     /// Either of its paths will do, so that a move hides nothing.
     pub(crate) fn lets_read(&self, lens: &Lens, file: &FileDiff) -> bool {
-        let filter = self.lenses.get(&KnownLens(lens.clone()));
         [file.base_path(), &file.path].into_iter().any(|path| {
-            path == POLICY_FILE || self.review.include.matches(path) || filter.is_none_or(|it| it.admits(path))
+            let admits = |it: &LensPolicy| it.ignore.lets_in(it.paths.as_ref(), path);
+            path == POLICY_FILE || self.review.include.matches(path) || self.of_lens(lens).is_none_or(admits)
         })
     }
 
@@ -195,6 +234,21 @@ impl Policy {
         Gate {
             severity: self.gate.severity.unwrap_or(usual.severity),
             traced: self.gate.traced.unwrap_or(usual.traced),
+        }
+    }
+}
+
+impl LensPolicy {
+    fn problem(&self, lens: &Lens) -> Option<String> {
+        let known = Lens::built_in();
+        match (known.contains(lens) || ROLES.contains(&lens.as_str()), &self.charter) {
+            (true, Some(_)) => Some(format!("the name {lens} is taken; give your own lens another")),
+            (_, None) if !known.contains(lens) => {
+                let names = known.iter().map(Lens::as_str).collect::<Vec<_>>().join(", ");
+                Some(format!("there is no lens \"{lens}\"; there are {names}. One of your own needs a `charter`"))
+            }
+            _ => (lens.as_str().len() > LENS_BYTES_MAX)
+                .then(|| format!("a lens's name may have {LENS_BYTES_MAX} characters")),
         }
     }
 }
@@ -261,7 +315,9 @@ mod tests {
             ("[rails]\nfrozen = ['tests\\unit']", "is not a pattern"),
             ("[calibration]\nmin_recall = 70", "from 0 to 1"),
             ("\n[lens.securty]", "there are correctness, security"),
-            ("[lens.security]\nskip = []", "expected `paths` or `ignore`"),
+            ("[lens.security]\nskip = []", "`paths`, `ignore`, `charter`"),
+            ("\n[lens.security]\ncharter = 'a.md'", "the name security is taken"),
+            ("[lens.own]\ncharter = '../a.md'", "must be a file of the repository"),
             ("\nversion = 2", "reads version 1"),
         ] {
             let message = Policy::parse(text.as_bytes(), "base").unwrap_err().to_string();

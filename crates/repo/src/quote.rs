@@ -149,6 +149,18 @@ impl Subject {
         Ok(elsewhere.next().filter(|_| elsewhere.next().is_none()))
     }
 
+    /// For a claim about what is missing, which has nothing of its own to quote.
+    pub fn first_change(&self) -> Option<(Located, String)> {
+        self.files().iter().filter(|file| file.left_out.is_none()).find_map(|file| {
+            hunk_passages(file).iter().find_map(|passage| {
+                let first = passage.lines.iter().position(|line| line.is_changed && !line.text.trim().is_empty())?;
+                let quote = passage.lines[first].text.trim();
+                let quote = quote[..quote.floor_char_boundary(EXCERPT_LINE_BYTES_MAX)].to_owned();
+                Some((Occurrence { passage, first, last: first }.located(&file.path), quote))
+            })
+        })
+    }
+
     /// As [`locate`](Self::locate), but a step of a trace may also quote the spec or a contract.
     pub fn locate_step(&self, path: &str, line: u32, quote: &str) -> Result<Option<(String, u32)>, BlobError> {
         if let Some(located) = self.locate(path, line, quote)? {
@@ -160,6 +172,11 @@ impl Subject {
             best_place(&[passage], &readings, &document.name, line).map(|located| (located.path, located.line))
         };
         Ok(self.record.spec.iter().chain(&self.record.contracts).find_map(in_document))
+    }
+
+    pub fn spec_says(&self, quote: &str) -> bool {
+        let spec = self.record.spec.as_ref().map(|spec| squeeze(&mask(&spec.text))).unwrap_or_default();
+        readings(quote).iter().any(|reading| reading.len() >= CITATION_BYTES_MIN && spec.contains(reading))
     }
 
     pub fn sources_of(&self, path: &str, quote: &str) -> Result<Sources, BlobError> {

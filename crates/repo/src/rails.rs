@@ -8,10 +8,10 @@ use crate::diff::FileDiff;
 use crate::git::Listed;
 use crate::policy::{POLICY_FILE, Policy};
 
-const HASH_LENGTH: usize = 32;
+pub(crate) const HASH_LENGTH: usize = 32;
 
 pub(crate) fn is_frozen(policy: &Policy, path: &str) -> bool {
-    path == POLICY_FILE || policy.rails.frozen.matches(path)
+    path == POLICY_FILE || policy.freezes(path)
 }
 
 /// The frozen files of base that the change edits, deletes or renames, and a hash of exactly that. New ones are allowed.

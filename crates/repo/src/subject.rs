@@ -1,10 +1,10 @@
 //! A stored change, as workers and verifiers read it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use prosecute_protocol::limits::MIB;
-use prosecute_protocol::{BlobError, BlobId, BlobStore, CaseId, Side};
+use prosecute_protocol::{BlobError, BlobId, BlobStore, CaseId, Lens, Side, Stage};
 use serde::{Deserialize, Serialize};
 
 use crate::diff::{FileDiff, fingerprint};
@@ -26,6 +26,13 @@ pub(crate) struct SubjectRecord {
     pub(crate) spec: Option<Document>,
     pub(crate) contracts: Vec<Document>,
     pub(crate) description: String,
+    #[serde(default)]
+    pub(crate) stage: Stage,
+    /// Of the team's own lenses.
+    #[serde(default)]
+    pub(crate) charters: BTreeMap<Lens, String>,
+    #[serde(default)]
+    pub(crate) is_builders: bool,
 }
 
 pub struct Subject {
@@ -92,6 +99,19 @@ impl Subject {
 
     pub fn files(&self) -> &[FileDiff] {
         &self.record.files
+    }
+
+    pub fn stage(&self) -> Stage {
+        self.record.stage
+    }
+
+    pub fn charter(&self, lens: &Lens) -> Option<&str> {
+        self.record.charters.get(lens).map(String::as_str)
+    }
+
+    /// Whether head is a builder's answer to the findings of the case before.
+    pub fn is_builders(&self) -> bool {
+        self.record.is_builders
     }
 
     /// Those that the change touches.

@@ -17,9 +17,16 @@ const COMMENT_BYTES_MAX: usize = 60 * KIB;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Mark<'a> {
-    /// With its case, or `none`.
-    Summary(&'a str),
+    Summary(Shown<'a>),
     Finding(Posted<'a>),
+}
+
+/// What a summary is of. Each part is `none` where there is none.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Shown<'a> {
+    pub case: &'a str,
+    pub head: &'a str,
+    pub overridden_at: &'a str,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -35,7 +42,8 @@ impl<'a> Mark<'a> {
     pub fn read(body: &'a str) -> Option<(Self, &'a str)> {
         let (words, rest) = body.strip_prefix(MARK_START)?.split_once(MARK_END)?;
         let mark = match words.split(' ').collect::<Vec<_>>()[..] {
-            ["summary", case] => Self::Summary(case),
+            ["summary", case] => Self::Summary(Shown { case, head: NO_RECORD, overridden_at: NO_RECORD }),
+            ["summary", case, head, overridden_at] => Self::Summary(Shown { case, head, overridden_at }),
             [status, id, place, record] => {
                 Self::Finding(Posted { id, place, status: Status::from_word(status)?, record })
             }
@@ -57,7 +65,8 @@ fn bare(mut finding: FindingReport) -> FindingReport {
     finding.reproduction.iter_mut().for_each(|reproduction| reproduction.trial = None);
     let (defences, also_raised, merged) = Default::default();
     let (excerpt, detail, dismissal) = Default::default();
-    FindingReport { status: Status::Verified, excerpt, detail, dismissal, defences, also_raised, merged, ..finding }
+    let status = if finding.status == Status::Fixed { Status::Fixed } else { Status::Verified };
+    FindingReport { status, excerpt, detail, dismissal, defences, also_raised, merged, ..finding }
 }
 
 /// The same while the quoted code stays, wherever it moves in its file.
@@ -67,14 +76,16 @@ pub fn place(finding: &FindingReport) -> String {
 
 fn marked(finding: &FindingReport, text: &str) -> String {
     let record = BASE64_STANDARD.encode(versioned::encode(&bare(finding.clone())));
-    let is_kept = finding.evidence.is_some() && record.len() + text.len() <= COMMENT_BYTES_MAX;
+    let is_kept = (finding.evidence.is_some() || finding.status == Status::Fixed)
+        && record.len() + text.len() <= COMMENT_BYTES_MAX;
     let (FindingReport { status, id, .. }, record) = (finding, if is_kept { &record } else { NO_RECORD });
     format!("{MARK_START}{status} {id} {} {record}{MARK_END}\n{}", place(finding), text.trim_end())
 }
 
-pub fn summary(report: &Report) -> String {
-    let case = report.case.as_ref().map_or("none", |case| case.as_str());
-    format!("{MARK_START}summary {case}{MARK_END}\n{}", markdown(report).trim_end())
+pub fn summary(report: &Report, head: &str) -> String {
+    let case = report.case.as_ref().map_or(NO_RECORD, |case| case.as_str());
+    let overridden_at = report.overridden.as_ref().map_or(NO_RECORD, |sanction| &sanction.at);
+    format!("{MARK_START}summary {case} {head} {overridden_at}{MARK_END}\n{}", markdown(report).trim_end())
 }
 
 /// `suggestion` is what [`suggestion`] gave, where the comment stands on its lines.

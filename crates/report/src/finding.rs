@@ -83,6 +83,10 @@ pub(crate) fn describe_evidence(evidence: Evidence, finding: &FindingReport) -> 
     .to_owned();
     for (applies, remark) in [
         (finding.flaky, "; flaky"),
+        (
+            trial.is_some_and(|trial| trial.frozen),
+            "; proven in an earlier round, and its frozen script still does not pass",
+        ),
         (finding.status == Status::PreExisting, "; it fails on base too"),
         (trial.is_some_and(|trial| trial.tripwire == Some(Tripwire::Skipped)), "; the tripwire was skipped"),
         (
@@ -114,7 +118,8 @@ pub fn replayed(experiment: &Experiment, accused: &Tally, control: Option<&Tally
 /// Where the script fails, and where it passes.
 pub(crate) fn names_of_sides(experiment: &Experiment) -> (&'static str, &'static str) {
     match (experiment.mutant.is_empty(), experiment.fix.is_empty()) {
-        (false, _) => ("with the mutant", "on head"),
+        (false, true) => ("with the mutant", "on head"),
+        (false, false) => ("with the mutant", "with a faithful implementation"),
         (_, false) => ("on head", "with the fix"),
         _ => ("on head", "on base"),
     }

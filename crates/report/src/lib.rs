@@ -5,6 +5,7 @@
 
 mod ci;
 pub mod comment;
+mod criteria;
 mod decisions;
 mod escalation;
 mod finding;

@@ -2,8 +2,9 @@
 
 use prosecute_protocol::limits::KIB;
 use prosecute_protocol::text::{clip, clip_middle, count};
-use prosecute_protocol::{FindingReport, Report, Side, Status, Tally, Verdict};
+use prosecute_protocol::{CriterionReport, FindingReport, Report, Side, Status, Tally, Verdict};
 
+use crate::criteria;
 use crate::finding::{describe_evidence, names_of_sides};
 use crate::style::{inert, one_line};
 use crate::summary::{facts, reason};
@@ -154,6 +155,12 @@ pub fn markdown(report: &Report) -> String {
             count(undecided.len(), "undecided claim"),
             fitted(undecided, &mut room)
         );
+    }
+    if !report.criteria.is_empty() {
+        let row = |it: &CriterionReport| {
+            format!("- **{}:** {} {}\n", it.status, escaped(&criteria::statement(it)), escaped(&criteria::evidence(it)))
+        };
+        text += &folded(&criteria::title(report), &fitted(report.criteria.iter().map(row).collect(), &mut room));
     }
     let settled: Vec<_> = with(&[Status::Dismissed, Status::Fixed]).map(unproven).collect();
     if !settled.is_empty() {

@@ -9,7 +9,7 @@ use prosecute_protocol::{
 
 use crate::finding::{describe_evidence, names_of_sides};
 use crate::style::{grouped, inert, spent};
-use crate::summary::{compared, facts, size};
+use crate::summary::{facts, subject};
 
 #[derive(Template)]
 #[template(path = "report.html")]
@@ -148,11 +148,7 @@ fn page<'a>(report: &'a Report, summary: Option<&'a CaseSummary>) -> Page<'a> {
         report,
         summary,
         is_open: summary.is_some_and(|it| it.state == CaseState::Open),
-        change: report
-            .compared
-            .as_ref()
-            .map(|sides| format!("{}: {}", compared(sides), size(&coverage.files)))
-            .unwrap_or_default(),
+        change: subject(report),
         figures: vec![
             (with(&[Status::Verified]).count().to_string(), "verified"),
             (with(&[Status::Killed]).count().to_string(), "killed"),

@@ -11,7 +11,7 @@ const OUTPUT_LINES_SHOWN: usize = 20;
 /// The output of red tests, and the lines that weaken or evade the tests.
 pub(crate) fn details(rails: &RailsReport) -> String {
     let mut text = String::new();
-    for suite in rails.suites.iter().filter(|suite| matches!(suite.status, RailsStatus::Red | RailsStatus::RedOnBase)) {
+    for suite in rails.suites.iter().filter(|suite| suite.status >= RailsStatus::RedOnBase) {
         let Some(run) = &suite.run else { continue };
         let output = inert(&run.output);
         let lines: Vec<_> = output.lines().map(|line| format!("| {line}")).collect();
@@ -62,7 +62,7 @@ pub(crate) fn facts(rails: &RailsReport) -> Vec<(&'static str, String)> {
         let untried =
             if audit.untried > 0 { format!("; no time for {} more checks", audit.untried) } else { String::new() };
         facts.push(("audit", format!("{hollow}; {} of {mutants} survived{untried}", audit.survivors.len())));
-    } else if !rails.suites.is_empty() {
+    } else if rails.suites.iter().any(|it| ![RailsStatus::RedAsMeant, RailsStatus::Unfit].contains(&it.status)) {
         facts.push(("audit", "skipped: hollow tests and mutants were not looked for".to_owned()));
     }
     facts

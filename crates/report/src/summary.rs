@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use prosecute_protocol::text::{clip, count};
-use prosecute_protocol::{Calibration, Compared, FileSummary, Freshness, PassReport, Report, Spend, Status};
+use prosecute_protocol::{Calibration, Compared, FileSummary, Freshness, PassReport, Report, Spend, Stage, Status};
 
 use crate::finding::finding;
 use crate::measurement::stack;
-use crate::rails;
 use crate::style::{BOLD, DIM, grouped, labelled, paint, verdict_style};
+use crate::{criteria, rails};
 
 pub(crate) const LISTED_MAX: usize = 12;
 
@@ -18,6 +18,7 @@ pub fn report(report: &Report, width: usize) -> String {
     text.extend(
         [Status::Undecided, Status::Dismissed, Status::Fixed, Status::Killed].map(|it| unproven(report, it, width)),
     );
+    text += &criteria::for_terminal(report, width);
     text += &rails::details(&report.rails);
     text.extend(facts(report).iter().map(|(name, fact)| fact_line(name, fact, width)));
     let verdict = paint(verdict_style(report.verdict), format!("{}:", report.verdict));
@@ -66,6 +67,17 @@ pub fn compared(compared: &Compared) -> String {
     }
 }
 
+/// What was on trial.
+pub(crate) fn subject(report: &Report) -> String {
+    let Some(sides) = &report.compared else { return String::new() };
+    let change = format!("{}: {}", compared(sides), size(&report.coverage.files));
+    match report.stage {
+        Stage::Spec => format!("{}, at the spec stage; no code was reviewed", sides.head),
+        Stage::Tests => format!("{change}, at the tests stage; no implementation was reviewed"),
+        Stage::Change => change,
+    }
+}
+
 pub(crate) fn size(files: &[FileSummary]) -> String {
     let reviewed = || files.iter().filter(|file| file.left_out.is_none());
     let sum = |side: fn(&FileSummary) -> Option<usize>| reviewed().filter_map(side).sum::<usize>();
@@ -81,19 +93,25 @@ pub(crate) fn facts(report: &Report) -> Vec<(&'static str, String)> {
     let coverage = &report.coverage;
     let mut facts = Vec::new();
     facts.extend(report.case.as_ref().map(|case| ("case", case.to_string())));
-    facts.extend(
-        report.compared.as_ref().map(|sides| ("change", format!("{}: {}", compared(sides), size(&coverage.files)))),
-    );
+    facts.push(("change", subject(report)));
     let after = |case| match report.lineage.round {
         0 => format!("case {case}"),
         round => format!("case {case}; this is round {round} of fixes"),
     };
     facts.extend(report.lineage.earlier.as_ref().map(|case| ("after", after(case))));
     facts.extend(report.model.as_ref().map(|model| ("model", model.clone())));
+    let given = report.cast.iter().map(|it| format!("{} had {}", it.model, count(it.jobs.len(), "job")));
+    facts.push(("cast", some_of(given.collect())));
     let stood_in =
         report.fallbacks.iter().map(|it| format!("{} stood in for {}", it.model, count(it.jobs.len(), "job")));
     facts.push(("fallback", some_of(stood_in.collect())));
-    facts.extend(report.calibration.as_ref().map(|calibration| ("recall", recall(calibration))));
+    facts.extend(
+        report
+            .calibration
+            .as_ref()
+            .filter(|_| report.stage == Stage::Change)
+            .map(|calibration| ("recall", recall(calibration))),
+    );
     let left_out = coverage.files.iter().filter_map(|file| Some(format!("{} ({})", file.path, file.left_out?)));
     facts.push(("left out", some_of(left_out.collect())));
     facts.push(("passes", report.passes.iter().map(pass).collect::<Vec<_>>().join(", ")));
@@ -102,7 +120,7 @@ pub(crate) fn facts(report: &Report) -> Vec<(&'static str, String)> {
         if coverage.chunks > 1 { paths } else { review.lens.to_string() }
     });
     facts.push(("unread", some_of(unread.collect::<BTreeSet<_>>().into_iter().collect())));
-    facts.extend(rails::facts(&report.rails));
+    facts.extend(rails::facts(&report.rails).into_iter().filter(|_| report.stage != Stage::Spec));
     facts.push(("spent", format!("{}, in {:.1} s", spend(&report.spend), report.elapsed_ms as f64 / 1000.0)));
     facts.extend(report.notes.iter().map(|note| ("note", note.clone())));
     facts.retain(|(_, fact)| !fact.is_empty());

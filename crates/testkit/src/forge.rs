@@ -28,6 +28,7 @@ pub struct Pull {
     pub loses_an_answer: bool,
     /// The next request that writes meets the secondary rate limit.
     pub is_limited: bool,
+    pub is_down: bool,
     /// The workflow runs that were started again.
     pub reruns: Vec<String>,
     seconds: u64,
@@ -91,6 +92,7 @@ impl Pull {
         let is_inline = route.first() == Some(&"pulls");
         let has_body = sent["body"].as_str().is_some_and(|it| (1..=BODY_LENGTH_MAX).contains(&it.chars().count()));
         match (method, &route[..]) {
+            _ if self.is_down => Err(503),
             ("GET", ["user"]) => Err(403),
             ("GET", ["pulls", "12"]) => Ok(json!({"head": {"sha": self.head}})),
             ("GET", ["collaborators", login, "permission"]) => {

@@ -15,7 +15,7 @@ use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::ledger::tokens;
-use crate::wire::{self, Answer, Ending, Parsed, Problem};
+use crate::wire::{self, Answer, Ending, Parsed, Problem, cloud};
 use crate::{Api, Reply, Shared};
 
 const THINKING_TOKENS: u64 = 40;
@@ -40,15 +40,21 @@ pub(crate) fn router(shared: Arc<Shared>) -> Router {
 }
 
 async fn handle(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
-    let api = match uri.path() {
-        "/v1/messages" => Api::Anthropic,
-        "/v1/responses" => Api::OpenAi,
-        "/v1/chat/completions" => Api::Chat,
-        path if path.starts_with("/v1/models/") => Api::Gemini,
+    let cloud = cloud::Route::of(&uri);
+    let api = match (cloud, uri.path()) {
+        (Some(route), _) => route.api(),
+        (_, "/v1/messages") => Api::Anthropic,
+        (_, "/v1/responses") => Api::OpenAi,
+        (_, "/v1/chat/completions") => Api::Chat,
+        (_, path) if path.starts_with("/v1/models/") => Api::Gemini,
         _ => return respond(404, &[], "no such route".into()),
     };
     let parsed = serde_json::from_slice::<Value>(&body).map_err(|error| Problem::Invalid(error.to_string()));
-    let parsed = match parsed.and_then(|body| wire::parse(api, &uri, &headers, body)) {
+    let parse = |body| match cloud {
+        Some(route) => route.parse(&headers, body),
+        None => wire::parse(api, &uri, &headers, body),
+    };
+    let parsed = match parsed.and_then(parse) {
         Ok(parsed) => parsed,
         Err(problem) => {
             if let Problem::Invalid(why) = &problem {
@@ -63,7 +69,7 @@ async fn handle(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap,
     };
     let mut response = match wait {
         Some(wait) => refuse(api, &Problem::Throttled(wait)),
-        None => answer(&shared, api, parsed).await,
+        None => answer(&shared, api, parsed, cloud != Some(cloud::Route::Bedrock)).await,
     };
     for (name, value) in gauges {
         response.headers_mut().insert(name, value.parse().expect("a header"));
@@ -71,7 +77,7 @@ async fn handle(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap,
     response
 }
 
-async fn answer(shared: &Shared, api: Api, parsed: Parsed) -> Response {
+async fn answer(shared: &Shared, api: Api, parsed: Parsed, is_streamed: bool) -> Response {
     let index = {
         let requests = &mut shared.ledger().requests;
         requests.push(parsed.request.clone());
@@ -123,6 +129,9 @@ async fn answer(shared: &Shared, api: Api, parsed: Parsed) -> Response {
     shared.ledger().charge(index, bill);
     tokio::time::sleep(delay).await;
     shared.ledger().store(entries);
+    if !is_streamed {
+        return respond(200, &[("content-type", "application/json")], cloud::whole(&answer).to_string().into());
+    }
     let stream = wire::stream(api, &answer, &parsed.request.body).into_bytes();
     let chunks: Vec<_> = stream.chunks(CHUNK_BYTES).map(|chunk| Ok::<_, Infallible>(chunk.to_vec())).collect();
     respond(200, &[("content-type", "text/event-stream")], Body::from_stream(futures_util::stream::iter(chunks)))

@@ -83,14 +83,18 @@ impl Bench<'_> {
         Ok(self.green_suite_of(path)?.map(script_of))
     }
 
-    /// The tests of a file, if they pass on head. Others could say nothing of an edit.
-    pub(crate) fn green_suite_of(&self, path: &str) -> Result<Option<&Suite>, VerifierError> {
+    pub(crate) fn suite_of(&self, path: &str) -> Option<&Suite> {
         let kind = Kind::of_source(path);
         let projects = self.subject.projects().iter().filter(|project| project.holds(path) && project.suite.is_some());
         let nearest = projects
             .filter(|project| self.verifier.runs(project))
             .max_by_key(|project| (project.kind == kind, project.path.len()));
-        let Some(suite) = nearest.and_then(|project| project.suite.as_ref()) else { return Ok(None) };
+        nearest?.suite.as_ref()
+    }
+
+    /// The tests of a file, if they pass on head. Others could say nothing of an edit.
+    pub(crate) fn green_suite_of(&self, path: &str) -> Result<Option<&Suite>, VerifierError> {
+        let Some(suite) = self.suite_of(path) else { return Ok(None) };
         Ok(self.baseline(suite)?.0.passed().then_some(suite))
     }
 }

@@ -100,7 +100,7 @@ pub(crate) fn check_not_denied(bench: &Bench, run: &Run) -> Result<(), VerifierE
     Err(VerifierError::Environment(format!("a run needs {what}, which Landlock cannot give; install bubblewrap")))
 }
 
-fn check_run(bench: &Bench, run: &Run, source: &str) -> Result<(), VerifierError> {
+pub(crate) fn check_run(bench: &Bench, run: &Run, source: &str) -> Result<(), VerifierError> {
     check_not_denied(bench, run)?;
     let flag = match run.ending {
         Ending::TimedOut => Some("--script-time"),

@@ -11,6 +11,8 @@ mod health;
 mod mutants;
 mod plants;
 mod rails;
+mod reach;
+mod redness;
 mod replacements;
 mod sandbox;
 mod scratch;
@@ -29,7 +31,7 @@ use prosecute_backend::{Assignment, Staff};
 use prosecute_protocol::text::digest;
 use prosecute_protocol::{
     BlobError, BlobId, BlobStore, CaseId, Check, Experiment, Failure, FailureKind, Output, Pool, Run, RunOrder,
-    RunReply, RunRequest, Side, Suite, Tally,
+    RunReply, RunRequest, Side, Stage, Suite, Tally,
 };
 use prosecute_repo::{Kind, Project, Subjects};
 use tokio::task::spawn_blocking;
@@ -208,6 +210,9 @@ impl Verifier {
             Check::Compare { experiment, others, dismissed } => {
                 Output::Compare(compare::find_twin(&bench, &experiment, others, &dismissed)?)
             }
+            Check::Rails(suite) if bench.subject.stage() == Stage::Tests => {
+                Output::Rails(redness::confirm(&bench, &suite)?)
+            }
             Check::Rails(suite) => Output::Rails(rails::run(&bench, &suite)?),
             Check::Plant(check) => Output::Errand(plants::check(&bench, &check)?),
             Check::Audit { suites, time_ms } => {
@@ -233,6 +238,9 @@ impl Verifier {
 
     pub fn run(&self, request: &RunRequest) -> Result<RunReply, VerifierError> {
         let bench = self.bench(&request.subject)?;
+        if request.is_traced {
+            return reach::reaches_change(&bench, &request.script).map(RunReply::Reached);
+        }
         Ok(match Variant::edited(&bench.subject, request.side, &request.edits)? {
             Ok(variant) => RunReply::Ran(bench.run(&variant, &request.script)?.kept()),
             Err(problem) => RunReply::BadEdits(problem),

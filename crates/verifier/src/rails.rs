@@ -22,7 +22,7 @@ const TIME_MARGIN: Duration = Duration::from_secs(5);
 pub(crate) fn run(bench: &Bench, suite: &Suite) -> Result<RailsRuns, VerifierError> {
     let (head, _) = bench.baseline(suite)?;
     if head.passed() {
-        return Ok(RailsRuns { head, base: None });
+        return Ok(RailsRuns { head, base: None, ruling: None });
     }
     health::check_not_denied(bench, &head)?;
     let base = bench.run_tests(&Variant::plain(Side::Base), &script_of(suite))?;
@@ -30,7 +30,7 @@ pub(crate) fn run(bench: &Bench, suite: &Suite) -> Result<RailsRuns, VerifierErr
     if !base.passed() || !bench.has_its_dependencies(Side::Head)? {
         bench.trust(Side::Head)?;
     }
-    Ok(RailsRuns { head, base: Some(base) })
+    Ok(RailsRuns { head, base: Some(base), ruling: None })
 }
 
 struct Auditor<'a> {
@@ -59,6 +59,18 @@ pub(crate) fn audit(bench: &Bench, suites: &[Suite], time: Duration) -> Result<A
 
 fn is_of(project: &Project, suite: &Suite, path: &str) -> bool {
     project.holds(path) && Kind::of_source(path).is_some_and(|kind| !suite.detected || project.kind == Some(kind))
+}
+
+/// Runs one test of the project, where its runner is known.
+pub(crate) fn script_of_one(project: &Project, path: &str, name: &str) -> Option<String> {
+    let file = path[project.path.len()..].trim_start_matches('/');
+    let directory = file.rsplit_once('/').map_or(".", |(directory, _)| directory);
+    let fields = [("{file}", file), ("{directory}", directory), ("{name}", name)];
+    let fill = |word: &str| match fields.iter().find(|(field, _)| word.contains(field)) {
+        Some((field, value)) => word.replace(field, &shell_word(value)),
+        None => word.to_owned(),
+    };
+    Some(in_directory(&project.path, &project.one_test.as_ref()?.split(' ').map(fill).collect::<Vec<_>>().join(" ")))
 }
 
 /// What an edited tree gets for tests that usually take this long.
@@ -112,20 +124,8 @@ impl Auditor<'_> {
         let Some(reverted) = self.reverted(project, suite)?.filter(|_| !tests.is_empty()) else { return Ok(()) };
         let all_pass = self.passes(&reverted, &script_of(suite), usual)?;
         for (path, line, name) in tests {
-            let file = path[project.path.len()..].trim_start_matches('/');
-            let directory = file.rsplit_once('/').map_or(".", |(directory, _)| directory);
-            let fill = |word: &str| match [("{file}", file), ("{directory}", directory), ("{name}", name)]
-                .iter()
-                .find(|it| word.contains(it.0))
-            {
-                Some((field, value)) => word.replace(field, &shell_word(value)),
-                None => word.to_owned(),
-            };
-            let passes = match (all_pass, &project.one_test) {
-                (Some(false), Some(template)) => {
-                    let command = template.split(' ').map(fill).collect::<Vec<_>>().join(" ");
-                    self.passes(&reverted, &in_directory(&project.path, &command), usual)?
-                }
+            let passes = match (all_pass, script_of_one(project, path, name)) {
+                (Some(false), Some(script)) => self.passes(&reverted, &script, usual)?,
                 (Some(false), None) => None,
                 (known, _) => known,
             };

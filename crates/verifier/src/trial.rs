@@ -3,10 +3,12 @@
 use std::time::{Duration, Instant};
 
 use prosecute_protocol::text::clip;
-use prosecute_protocol::{Ending, Experiment, KillReason, Rejection, Side, Tally, Trial, TrialBrief, Tripwire};
+use prosecute_protocol::{
+    Edit, Ending, Experiment, KillReason, Rejection, Side, Stage, Tally, Trial, TrialBrief, Tripwire,
+};
 use prosecute_repo::{Subject, clean_path, file_name, is_test_path};
 
-use crate::bench::Bench;
+use crate::bench::{Bench, script_of};
 use crate::edits::Variant;
 use crate::sandbox::Observed;
 use crate::tripwire::{MARK, introspection, wire, with_decoys};
@@ -43,13 +45,26 @@ struct Pair {
 }
 
 fn pair(subject: &Subject, experiment: &Experiment, is_forbidden: impl Fn(&str) -> bool) -> Result<Pair, Stop> {
+    let apply = |edits: &[Edit]| {
+        if let Some(edit) = edits.iter().find(|edit| is_forbidden(&clean_path(&edit.path).unwrap_or_default())) {
+            return reject(KillReason::NoValidReproduction, format!("it edits {}, which is a test", edit.path));
+        }
+        Variant::edited(subject, Side::Head, edits)?.or_else(|why| reject(KillReason::NoValidReproduction, why))
+    };
     let is_mutant = !experiment.mutant.is_empty();
-    let edits = if is_mutant { &experiment.mutant } else { &experiment.fix };
-    if let Some(edit) = edits.iter().find(|edit| is_forbidden(&clean_path(&edit.path).unwrap_or_default())) {
-        return reject(KillReason::NoValidReproduction, format!("it edits {}, which is a test", edit.path));
+    // Head has no implementation, so any script fails on it.
+    if subject.stage() == Stage::Tests {
+        if !is_mutant || experiment.fix.is_empty() {
+            return reject(
+                KillReason::NoValidReproduction,
+                "it needs a wrong implementation as `mutant`, and a faithful one as `fix`",
+            );
+        }
+        let (accused, control) = (apply(&experiment.mutant)?, apply(&experiment.fix)?);
+        return Ok(Pair { accused, control, control_name: "with the faithful implementation" });
     }
-    let edited =
-        Variant::edited(subject, Side::Head, edits)?.or_else(|why| reject(KillReason::NoValidReproduction, why))?;
+    let edits = if is_mutant { &experiment.mutant } else { &experiment.fix };
+    let edited = apply(edits)?;
     Ok(match (is_mutant, edits.is_empty()) {
         (true, _) => Pair { control: edited.undone(), accused: edited, control_name: "on plain head" },
         (_, true) => Pair { accused: edited, control: Variant::plain(Side::Base), control_name: "on base" },
@@ -58,10 +73,14 @@ fn pair(subject: &Subject, experiment: &Experiment, is_forbidden: impl Fn(&str) 
 }
 
 pub(crate) fn hold(bench: &Bench, brief: &TrialBrief) -> Result<Trial, VerifierError> {
-    let mut court = Court { bench, brief, experiment: &brief.experiment, trial: Trial::default() };
+    let mut court = Court { bench, brief, experiment: &brief.experiment, trial: Trial::default(), failing: None };
     match court.sit() {
         Ok(()) => court.trial.accused.iter().try_for_each(|tally| health::check_not_denied(bench, &tally.sample))?,
         Err(Stop::Failed(error)) => return Err(error),
+        // A builder must not be rid of a finding by breaking its script.
+        Err(Stop::Rejected(_)) if court.failing.is_some() && bench.subject.is_builders() => {
+            return Ok(Trial { accused: court.failing, frozen: true, ..Trial::default() });
+        }
         Err(Stop::Rejected(rejection)) => {
             if rejection.reason != KillReason::ReadsSource && !court.trial.cured {
                 health::check(bench, brief, &court.trial)?;
@@ -77,6 +96,8 @@ struct Court<'a> {
     brief: &'a TrialBrief,
     experiment: &'a Experiment,
     trial: Trial,
+    /// The runs on head of a stored script that still does not pass.
+    failing: Option<Tally>,
 }
 
 impl Court<'_> {
@@ -94,6 +115,7 @@ impl Court<'_> {
                 (self.trial.accused, self.trial.cured) = (Some(tally), true);
                 return reject(KillReason::NotReproduced, "its script passes now");
             }
+            self.failing = Some(tally);
         }
         // A library may keep code in a directory named like one for tests. The accused file is judged by its name alone.
         let is_test = |path: &str| is_test_path(if path == self.brief.path { file_name(path) } else { path });
@@ -212,7 +234,8 @@ impl Court<'_> {
     fn wired(&self, pair: &Pair) -> Result<Option<Variant>, VerifierError> {
         let mut variant = if pair.control.side == Side::Base { pair.accused.clone() } else { pair.control.clone() };
         if !self.experiment.mutant.is_empty() {
-            for file in &mut variant.files {
+            // A faithful implementation has spans of its own.
+            for file in variant.files.iter_mut().filter(|file| file.spans.is_empty()) {
                 let mutated = pair.accused.files.iter().filter(|mutated| mutated.path == file.path);
                 file.spans = mutated.map(|mutated| mutated.original_span()).collect();
             }
@@ -243,19 +266,33 @@ impl Court<'_> {
     }
 
     fn check_mutant_survives(&mut self, pair: &Pair) -> Result<(), Stop> {
-        let ours = self.bench.green_tests_of(&self.experiment.mutant[0].path)?;
-        let Some(command) = ours.as_ref().or(self.experiment.tests.as_ref()) else {
+        let is_unbuilt = self.bench.subject.stage() == Stage::Tests;
+        let ours = match is_unbuilt {
+            true => self
+                .bench
+                .suite_of(&self.brief.path)
+                .or(self.bench.suite_of(&self.experiment.mutant[0].path))
+                .map(script_of),
+            false => self.bench.green_tests_of(&self.experiment.mutant[0].path)?,
+        };
+        let Some(command) = ours.as_ref().or(self.experiment.tests.as_ref().filter(|_| !is_unbuilt)) else {
             return reject(KillReason::NoValidReproduction, "a mutant needs `tests`, the command that stays green");
         };
-        let tests = self.trial.tests.insert(self.bench.run_tests(&pair.accused, command)?);
-        if tests.passed() {
+        let is_green = self.trial.tests.insert(self.bench.run_tests(&pair.accused, command)?).passed();
+        if is_green && !is_unbuilt {
             return Ok(());
         }
-        if self.bench.run_tests(&pair.control, command)?.passed() {
-            self.trial.cured = self.brief.is_rerun;
-            return reject(KillReason::NotReproduced, "the tests catch the mutant");
+        match self.bench.run_tests(&pair.control, command)? {
+            control if !control.passed() => reject(
+                KillReason::NoValidReproduction,
+                format!("the tests fail {}: {}", pair.control_name, control.output),
+            ),
+            _ if is_green => Ok(()),
+            _ => {
+                self.trial.cured = self.brief.is_rerun;
+                reject(KillReason::NotReproduced, "the tests catch the mutant")
+            }
         }
-        reject(KillReason::NoValidReproduction, format!("the tests fail on plain head too: {}", tests.output))
     }
 }
 

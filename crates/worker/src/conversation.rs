@@ -11,7 +11,7 @@ use tokio::task::block_in_place;
 use crate::roles::{self, Refusal};
 use crate::tools::Toolbox;
 use crate::transcript::{Exchange, Reply, ToolResult, Transcript};
-use crate::{Replies, Voice, Worker, storage_failure};
+use crate::{Replies, Voice, Worker, driving, storage_failure};
 
 const LOOKUP_BYTES_MAX: usize = 160 * KIB;
 /// Answers that were sent back, for being prose or malformed, before the job fails.
@@ -32,12 +32,14 @@ pub(crate) async fn hold(
         system: include_str!("../prompts/system.md"),
         tools: roles::tools(role),
         dossier,
-        task: mask(&roles::task(role)?).into_owned(),
+        task: mask(&roles::task(role, &subject)?).into_owned()
+            + if job.after == Some(FailureKind::Undriven) { driving::SECOND_TRY } else { "" },
         exchanges: Vec::new(),
     };
     // What did not fit the model's context last time may fit with less looked up.
     let shrinking = if job.after == Some(FailureKind::TooLong) { 3 * job.attempt.saturating_sub(1).min(2) } else { 0 };
     let mut talk = Talk {
+        assignment,
         job,
         subject: &subject,
         toolbox: Toolbox::new(&subject, assignment, LOOKUP_BYTES_MAX >> shrinking),
@@ -51,6 +53,7 @@ pub(crate) async fn hold(
     for turn in 0..lookup_turns + 2 {
         let reply = match &voice.replies {
             Replies::Live(caller) => caller.reply(assignment, &transcript, &mut counted).await?,
+            Replies::Command(agent) => agent.reply(assignment, &transcript).await?,
             Replies::Recorded(recording) => block_in_place(|| recording.reply(&job.id, &subject.fingerprint(), turn))?,
         };
         let mut exchange = match talk.hear(reply, turn < lookup_turns).await? {
@@ -87,6 +90,7 @@ enum Heard {
 }
 
 struct Talk<'a> {
+    assignment: &'a Assignment<Conversation>,
     job: &'a Job<Conversation>,
     subject: &'a Subject,
     toolbox: Toolbox<'a>,
@@ -96,6 +100,28 @@ struct Talk<'a> {
 }
 
 impl Talk<'_> {
+    /// Claims that rest on reading alone are sent back once, and then left to their trials.
+    async fn check_driving(
+        &self,
+        output: &Output,
+        obstacle: Option<String>,
+        is_first_try: bool,
+    ) -> Result<(), Refusal> {
+        let (Output::Review(claims) | Output::Assessment { claims, .. }) = output else { return Ok(()) };
+        if !self.job.task.role.may_run() {
+            return Ok(());
+        }
+        let has_driven =
+            driving::has_driven(self.assignment, self.subject, &self.toolbox.scripts).await.map_err(Refusal::Failed)?;
+        match claims.iter().any(|claim| claim.found.is_some()) {
+            true if !has_driven && is_first_try => Err(driving::REMINDER.to_owned().into()),
+            false if !has_driven || obstacle.is_some() => {
+                Err(Refusal::Failed(driving::refusal(self.job, obstacle.as_deref())))
+            }
+            _ => Ok(()),
+        }
+    }
+
     async fn hear(&mut self, reply: Reply, may_look: bool) -> Result<Heard, Failure> {
         let mut answers: Vec<_> =
             reply.calls.iter().filter(|call| call.name == self.ending).map(|call| call.arguments.clone()).collect();
@@ -106,7 +132,13 @@ impl Talk<'_> {
         let mut problem = None;
         if is_plain_text || !answers.is_empty() {
             let is_first_try = self.corrections == 0 && may_look;
-            match block_in_place(|| roles::accept(&self.job.task.role, answers, self.subject, is_first_try)) {
+            let obstacle = answers.iter().find_map(|answer| roles::remark(&answer["obstacle"]));
+            let accepted =
+                match block_in_place(|| roles::accept(&self.job.task.role, answers, self.subject, is_first_try)) {
+                    Ok(output) => self.check_driving(&output, obstacle, is_first_try).await.map(|()| output),
+                    refused => refused,
+                };
+            match accepted {
                 Ok(output) => return Ok(Heard::Answer(Box::new(output), reply)),
                 Err(Refusal::Failed(failure)) => return Err(failure),
                 Err(Refusal::Correct(what)) => {

@@ -3,9 +3,13 @@
 //! Invariant: runs no repository code, and sends nothing that was not masked.
 //! Invariant: makes no HTTP attempt without a reservation, and settles each.
 
+mod agent;
 mod caller;
+mod casting;
 mod conversation;
+mod driving;
 mod estimate;
+mod hosts;
 mod model;
 mod prices;
 mod recording;
@@ -22,7 +26,9 @@ use prosecute_backend::{Assignment, Ending, Limits, Quota, Shelf, Staff};
 use prosecute_protocol::{Briefing, Conversation, Failure, FailureKind, ServedModel};
 use prosecute_repo::RecentSubjects;
 
+use crate::agent::Agent;
 use crate::caller::Caller;
+pub use crate::casting::Author;
 pub use crate::estimate::estimate;
 use crate::model::Source;
 pub use crate::model::{Model, ModelError, ModelName, ModelSettings, OUTPUT_TOKENS_MAX};
@@ -32,6 +38,7 @@ pub use crate::roles::charters;
 
 enum Replies {
     Live(Box<Caller>),
+    Command(Agent),
     Recorded(Recording),
 }
 
@@ -57,6 +64,7 @@ impl Voice {
                     quota,
                 )))
             }
+            Source::Command(agent) => Replies::Command(agent),
             Source::Recording(recording) => Replies::Recorded(recording),
         };
         Self { name: model.name, replies, failed_at: Mutex::default() }
@@ -91,6 +99,10 @@ impl Worker {
         let fallbacks = fallbacks.into_iter().map(|model| Voice::new(model, true, quotas, Limits::default()));
         let voices = [Voice::new(model, false, quotas, limits)].into_iter().chain(fallbacks).collect();
         Ok(Self { served, briefing, voices, subjects: RecentSubjects::default(), recorder })
+    }
+
+    pub fn model(&self) -> &ModelName {
+        &self.voices[0].name
     }
 
     /// Holds conversations until the staff is stopped.

@@ -3,19 +3,23 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
+use prosecute_protocol::text::shell_word;
 use prosecute_protocol::{Briefing, ServedModel};
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
+use crate::agent::Agent;
+use crate::hosts::Host;
 use crate::prices::{Price, PriceTable};
 use crate::recording::Recording;
 use crate::vendor::{Endpoint, Protocol, Vendor};
 
 /// Below what Gemini yields in one request, so that no reply needs a continuation.
 pub const OUTPUT_TOKENS_MAX: u64 = 64_000;
-const PROVIDERS: &str = "anthropic, openai, gemini, compat, ollama or replay";
+const COMMAND_TIME_USUAL: Duration = Duration::from_secs(10 * 60);
+const PROVIDERS: &str = "anthropic, openai, gemini, bedrock, vertex, compat, ollama, command or replay";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ModelError {
@@ -25,6 +29,12 @@ pub enum ModelError {
     NoKey { provider: &'static str, variable: &'static str },
     #[error("{0} holds a character that no key has; set it again, without spaces or line breaks")]
     BadKey(&'static str),
+    #[error("{0} is not set, or holds more than a name; set it as for the cloud's own tools")]
+    NoSetting(&'static str),
+    #[error("{0} is not served: bedrock takes Claude, and vertex Claude or Gemini; for others, try compat")]
+    NotHosted(ModelName),
+    #[error("a command tells no usage and has no address; leave out its price and its base URL")]
+    NotForCommand,
     #[error("the compat provider needs --base-url, such as http://127.0.0.1:8080/v1")]
     NoBaseUrl,
     #[error("--base-url {0:?} is not an HTTP address; give the API's root, such as http://127.0.0.1:8080/v1")]
@@ -40,19 +50,34 @@ enum Provider {
     Anthropic,
     OpenAi,
     Gemini,
+    Hosted(Host),
     Compat,
     Ollama,
+    Command,
     Replay,
 }
 
 impl Provider {
-    const ALL: [Self; 6] = [Self::Anthropic, Self::OpenAi, Self::Gemini, Self::Compat, Self::Ollama, Self::Replay];
+    const ALL: [Self; 9] = [
+        Self::Anthropic,
+        Self::OpenAi,
+        Self::Gemini,
+        Self::Hosted(Host::Bedrock),
+        Self::Hosted(Host::Vertex),
+        Self::Compat,
+        Self::Ollama,
+        Self::Command,
+        Self::Replay,
+    ];
 
     fn word(self) -> &'static str {
         match self {
             Self::Anthropic => "anthropic",
             Self::OpenAi => "openai",
             Self::Gemini => "gemini",
+            Self::Hosted(Host::Bedrock) => "bedrock",
+            Self::Hosted(Host::Vertex) => "vertex",
+            Self::Command => "command",
             Self::Compat => "compat",
             Self::Ollama => "ollama",
             Self::Replay => "replay",
@@ -65,7 +90,7 @@ impl Provider {
             Self::OpenAi => Some("https://api.openai.com/v1"),
             Self::Gemini => Some("https://generativelanguage.googleapis.com/v1beta"),
             Self::Ollama => Some("http://127.0.0.1:11434/v1"),
-            Self::Compat | Self::Replay => None,
+            Self::Hosted(_) | Self::Compat | Self::Command | Self::Replay => None,
         }
     }
 
@@ -76,6 +101,8 @@ impl Provider {
             Self::OpenAi if is_azure(host) => &["AZURE_OPENAI_API_KEY", "OPENAI_API_KEY"],
             Self::OpenAi => &["OPENAI_API_KEY"],
             Self::Gemini => &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
+            Self::Hosted(Host::Bedrock) => &["AWS_BEARER_TOKEN_BEDROCK"],
+            Self::Hosted(Host::Vertex) => &["GOOGLE_OAUTH_ACCESS_TOKEN", "CLOUDSDK_AUTH_ACCESS_TOKEN"],
             _ if is_azure(host) => &["AZURE_OPENAI_API_KEY", "PROSECUTE_API_KEY"],
             _ if host == "openrouter.ai" => &["OPENROUTER_API_KEY", "PROSECUTE_API_KEY"],
             _ if host == "api.openai.com" => &["OPENAI_API_KEY", "PROSECUTE_API_KEY"],
@@ -97,9 +124,24 @@ pub struct ModelName {
 }
 
 impl ModelName {
-    /// The replies that `--record` wrote to this directory.
-    pub fn replay(directory: &std::path::Path) -> Self {
-        Self { provider: Provider::Replay, name: directory.display().to_string() }
+    /// With a recording, or a program that is named by a relative path, placed from this directory.
+    pub fn anchored(&self, directory: &std::path::Path) -> Self {
+        let name = match self.provider {
+            Provider::Replay => directory.join(&self.name).components().collect::<PathBuf>().display().to_string(),
+            Provider::Command if self.name.starts_with("./") || self.name.starts_with("../") => {
+                format!("{}/{}", shell_word(&directory.to_string_lossy()), self.name)
+            }
+            _ => self.name.clone(),
+        };
+        Self { name, ..*self }
+    }
+
+    pub fn is_command(&self) -> bool {
+        self.provider == Provider::Command
+    }
+
+    pub fn has_provider_of(&self, other: &Self) -> bool {
+        self.provider == other.provider
     }
 
     /// The directory, if this is a replay.
@@ -109,17 +151,32 @@ impl ModelName {
 
     /// The provider and the model, as OpenTelemetry names them.
     pub(crate) fn by_convention(&self) -> (&'static str, &str) {
-        (if self.provider == Provider::Gemini { "gcp.gemini" } else { self.provider.word() }, &self.name)
+        let provider = match self.provider {
+            Provider::Gemini => "gcp.gemini",
+            Provider::Hosted(Host::Vertex) => "gcp.vertex_ai",
+            Provider::Hosted(Host::Bedrock) => "aws.bedrock",
+            other => other.word(),
+        };
+        (provider, &self.name)
     }
 
     pub fn price(&self, table: &PriceTable) -> Option<Price> {
         let is_free = matches!(self.provider, Provider::Ollama | Provider::Replay);
-        table.price(&self.to_string(), SystemTime::now()).or(is_free.then_some(Price::FREE))
+        let of_maker = || {
+            let Provider::Hosted(host) = self.provider else { return None };
+            let (name, is_regional) = host.makers_name(&self.name);
+            table.price(&name, SystemTime::now()).map(|price| if is_regional { price.regional() } else { price })
+        };
+        table.price(&self.to_string(), SystemTime::now()).or_else(of_maker).or(is_free.then_some(Price::FREE))
     }
 
     /// A model on this machine serves few conversations at once, and the others would time out waiting.
     pub fn usual_concurrency(&self) -> usize {
-        if self.provider == Provider::Ollama { 2 } else { 10 }
+        match self.provider {
+            Provider::Ollama => 2,
+            Provider::Command => 4,
+            _ => 10,
+        }
     }
 }
 
@@ -165,10 +222,20 @@ pub struct ModelSettings {
     pub price: Option<Price>,
     pub effort: Option<String>,
     pub max_output_tokens: u64,
+    /// For one run of a command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command_time: Option<Duration>,
+}
+
+impl ModelSettings {
+    pub fn served(&self) -> ServedModel {
+        ServedModel { name: self.name.to_string(), priced: self.price.is_some() }
+    }
 }
 
 pub(crate) enum Source {
     Vendor(Box<Vendor>),
+    Command(Agent),
     Recording(Recording),
 }
 
@@ -184,6 +251,13 @@ impl Model {
     pub fn prepare(settings: &ModelSettings, variable: impl Fn(&str) -> Option<String>) -> Result<Self, ModelError> {
         let source = match settings.name.recording() {
             Some(directory) => Source::Recording(Recording::open(directory)?),
+            None if settings.name.is_command() => {
+                if settings.price.is_some() || settings.base_url.is_some() {
+                    return Err(ModelError::NotForCommand);
+                }
+                let (command, time) = (settings.name.name.clone(), settings.command_time.unwrap_or(COMMAND_TIME_USUAL));
+                Source::Command(Agent { command, time, max_output_tokens: settings.max_output_tokens })
+            }
             None => Source::Vendor(Box::new(Vendor::new(endpoint(settings, variable)?)?)),
         };
         Ok(Self { name: settings.name.clone(), price: settings.price, effort: settings.effort.clone(), source })
@@ -200,7 +274,10 @@ impl Model {
 
 fn endpoint(settings: &ModelSettings, variable: impl Fn(&str) -> Option<String>) -> Result<Endpoint, ModelError> {
     let provider = settings.name.provider;
-    let address = settings.base_url.as_deref().or(provider.usual_url()).ok_or(ModelError::NoBaseUrl)?;
+    let cloud = if let Provider::Hosted(host) = provider { Some(host) } else { None };
+    let hosted = cloud.map(|host| host.root(settings.base_url.as_deref(), &variable)).transpose()?;
+    let address =
+        hosted.as_deref().or(settings.base_url.as_deref()).or(provider.usual_url()).ok_or(ModelError::NoBaseUrl)?;
     let root = prosecute_http::address(address).ok_or_else(|| ModelError::BadBaseUrl(address.to_owned()))?;
     let host = root.host_str().unwrap_or_default();
     let variables = provider.key_variables(host);
@@ -218,10 +295,17 @@ fn endpoint(settings: &ModelSettings, variable: impl Fn(&str) -> Option<String>)
         Provider::Anthropic => Protocol::Messages,
         Provider::OpenAi => Protocol::Responses,
         Provider::Gemini => Protocol::Gemini,
-        Provider::Compat | Provider::Ollama | Provider::Replay => Protocol::Chat,
+        Provider::Hosted(Host::Vertex) if settings.name.name.starts_with("gemini") => Protocol::Gemini,
+        // The ARN of a profile does not say what is behind it.
+        Provider::Hosted(_) if ["claude", "arn:"].iter().any(|it| settings.name.name.contains(it)) => {
+            Protocol::Messages
+        }
+        Provider::Hosted(_) => return Err(ModelError::NotHosted(settings.name.clone())),
+        Provider::Compat | Provider::Ollama | Provider::Command | Provider::Replay => Protocol::Chat,
     };
     Ok(Endpoint {
         protocol,
+        cloud,
         is_azure: is_azure(host),
         root,
         key,
@@ -238,7 +322,8 @@ mod tests {
 
     fn key_variable(model: &str, base_url: Option<&str>, set: &str) -> Result<Option<&'static str>, ModelError> {
         let (name, base_url) = (model.parse()?, base_url.map(str::to_owned));
-        let settings = ModelSettings { name, base_url, price: None, effort: None, max_output_tokens: 1 };
+        let settings =
+            ModelSettings { name, base_url, price: None, effort: None, max_output_tokens: 1, command_time: None };
         let endpoint = endpoint(&settings, |name| (name == set).then(|| "k".to_owned()))?;
         Ok(endpoint.key.map(|_| endpoint.key_variable))
     }

@@ -84,6 +84,15 @@ impl Price {
     pub(crate) const FREE: Self =
         Self { usual: Rates { input: Usd(0), output: Usd(0), cache_read: Usd(0), cache_write: Usd(0) }, long: None };
 
+    /// What a cloud asks for keeping a request within a region.
+    pub(crate) fn regional(self) -> Self {
+        const FACTOR: Usd = Usd(Usd::dollars(11).0 / 10);
+        Self {
+            usual: self.usual.times(FACTOR, FACTOR),
+            long: self.long.map(|(above, it)| (above, it.times(FACTOR, FACTOR))),
+        }
+    }
+
     fn rates_for(&self, input_tokens: u64) -> Rates {
         self.long.filter(|(above, _)| input_tokens > *above).map_or(self.usual, |(_, rates)| rates)
     }
@@ -127,6 +136,7 @@ impl<'de> Deserialize<'de> for Amount {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Entry {
+    tier: Option<u8>,
     input: Amount,
     output: Amount,
     cache_read: Option<Amount>,
@@ -183,6 +193,14 @@ impl PriceTable {
             None | Some(TABLE_VERSION) => Ok(table),
             Some(other) => Err(error(format!("this prosecute reads version {TABLE_VERSION}, not {other}"))),
         }
+    }
+
+    /// That of the longest name that is part of this one.
+    pub(crate) fn tier(&self, model: &str) -> Option<u8> {
+        let model = model.to_lowercase();
+        let entries =
+            self.models.iter().filter_map(|(name, entry)| Some((name.split_once('/')?.1.to_lowercase(), entry.tier?)));
+        entries.filter(|(name, _)| model.contains(name)).max_by_key(|(name, _)| name.len()).map(|(_, tier)| tier)
     }
 
     /// A dated snapshot, such as `NAME-20261001`, costs what `NAME` does.

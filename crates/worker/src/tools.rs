@@ -6,7 +6,7 @@ use std::fmt::Write;
 use prosecute_backend::Assignment;
 use prosecute_protocol::limits::{KIB, MIB, SCRIPT_BYTES_MAX};
 use prosecute_protocol::text::{clip, count};
-use prosecute_protocol::{BlobError, Conversation, Edit, Failure, RunReply, RunRequest, Side};
+use prosecute_protocol::{BlobError, Conversation, Edit, Failure, FailureKind, Role, RunReply, RunRequest, Side};
 use prosecute_repo::mask::mask;
 use prosecute_repo::{FileDiff, Subject, clean_path, is_within, raw_text};
 use prosecute_telemetry::spans;
@@ -71,11 +71,13 @@ pub(crate) struct Toolbox<'a> {
     subject: &'a Subject,
     assignment: &'a Assignment<Conversation>,
     bytes_left: usize,
+    /// Those that were run on plain head.
+    pub(crate) scripts: Vec<String>,
 }
 
 impl<'a> Toolbox<'a> {
     pub(crate) fn new(subject: &'a Subject, assignment: &'a Assignment<Conversation>, bytes: usize) -> Self {
-        Self { subject, assignment, bytes_left: bytes }
+        Self { subject, assignment, bytes_left: bytes, scripts: Vec::new() }
     }
 
     pub(crate) fn is_spent(&self) -> bool {
@@ -95,6 +97,7 @@ impl<'a> Toolbox<'a> {
         let known = ["read_file", "search", "list_files", "run"].into_iter().find(|name| *name == call.name);
         let span = spans::tool_call(known.unwrap_or("unknown"));
         let result = match call.name.as_str() {
+            _ if self.assignment.job.task.role == Role::Criteria => Err("nothing can be looked up".to_owned()),
             _ if !arguments.is_object() => Err("the arguments are not a JSON object".to_owned()),
             "read_file" => block_in_place(|| read_file(subject, arguments, room)).map_err(storage_failure)?,
             "search" => block_in_place(|| search(subject, arguments)).map_err(storage_failure)?,
@@ -108,7 +111,7 @@ impl<'a> Toolbox<'a> {
         Ok(result)
     }
 
-    async fn run(&self, arguments: &Value) -> Result<Result<String, String>, Failure> {
+    async fn run(&mut self, arguments: &Value) -> Result<Result<String, String>, Failure> {
         let Some(script) = arguments["script"].as_str().filter(|script| script.len() <= SCRIPT_BYTES_MAX) else {
             return Ok(Err(format!("`script` must be a text of at most {SCRIPT_BYTES_MAX} bytes")));
         };
@@ -117,11 +120,18 @@ impl<'a> Toolbox<'a> {
             Err(problem) => return Ok(Err(problem)),
         };
         let side = if arguments["side"] == "base" { Side::Base } else { Side::Head };
-        let request =
-            RunRequest { subject: self.assignment.job.subject.clone(), side, edits, script: script.to_owned() };
+        self.scripts.extend((side == Side::Head && edits.is_empty()).then(|| script.to_owned()));
+        let request = RunRequest {
+            subject: self.assignment.job.subject.clone(),
+            side,
+            edits,
+            script: script.to_owned(),
+            is_traced: false,
+        };
         match self.assignment.run(request).await? {
             RunReply::Ran(run) => Ok(Ok(format!("{}\n{}", run.ending, run.output))),
             RunReply::BadEdits(problem) => Ok(Err(problem)),
+            RunReply::Reached(_) => Err(Failure::new(FailureKind::Internal, "the verifier answered another question")),
             RunReply::Failed(failure) => Err(failure),
         }
     }

@@ -65,7 +65,7 @@ pub(crate) fn opening(chunks: usize) -> Opening {
             Chunk { dossier: BlobId::of(b"dossier"), paths: vec!["a.py".into()], excused: Vec::new() };
             chunks
         ],
-        lenses: Lens::built_in(),
+        lenses: Lens::of_stage(Default::default()),
         gate: Gate::default(),
         rails: Rails::default(),
         has_spec: true,
@@ -80,12 +80,16 @@ pub(crate) fn opening(chunks: usize) -> Opening {
         is_calibration: false,
         errands: Vec::new(),
         history: Default::default(),
+        stage: Default::default(),
+        criteria: Default::default(),
+        charters: None,
     };
     let caps = Caps { passes: 8, usd: Some(Usd::dollars(1000)), tokens: u64::MAX, time_ms: u64::MAX };
     Opening {
         case: CaseId::from_random(1),
         model: Some("fake/model".into()),
         priced: true,
+        cast: Default::default(),
         caps,
         executable: true,
         charge,
@@ -114,6 +118,7 @@ impl World {
                 Role::Review(brief) => Output::Review(self.review(brief, job.id.as_str())),
                 Role::Plant(_) => Output::Errand(Yield::Plants(Vec::new())),
                 Role::Draft(brief) => Output::Draft(self.draft(brief)),
+                Role::Criteria => Output::Criteria(Vec::new()),
                 Role::Defence(brief) => Output::Defence(self.defend(brief, job.id.as_str())),
             })
         })
@@ -132,7 +137,7 @@ impl World {
             })),
             Check::Rails(Suite { command, .. }) => {
                 let run = |side| Run { ending: Ending::Exit(command.contains(side).into()), output: String::new() };
-                Ok(Output::Rails(RailsRuns { head: run("red on head"), base: Some(run("and base")) }))
+                Ok(Output::Rails(RailsRuns { head: run("red on head"), base: Some(run("and base")), ruling: None }))
             }
         })
     }
@@ -157,6 +162,7 @@ impl World {
                 {
                     let excerpt = Excerpt { first_line: line, text: "code".into(), changed: Vec::new() };
                     claims.push(Claim {
+                        criterion: None,
                         path: "a.py".into(),
                         line,
                         quote: "code".into(),

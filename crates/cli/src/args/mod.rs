@@ -1,5 +1,6 @@
 //! The command line. Outside scripts rely on these names.
 
+mod casting;
 mod evidence;
 mod reports;
 mod sanction;
@@ -9,14 +10,15 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use prosecute_protocol::limits::{PASSES_MAX, TIME_MS_MAX};
 use prosecute_protocol::time::milliseconds;
-use prosecute_protocol::{AskedCaps, Dollars, ExternalResult, Usd};
+use prosecute_protocol::{AskedCaps, Dollars, ExternalResult, Lens, Stage, Usd};
 use prosecute_worker::{ModelName, OUTPUT_TOKENS_MAX, Price};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::casting::*;
 pub(crate) use self::evidence::*;
 pub(crate) use self::reports::*;
 pub(crate) use self::sanction::*;
@@ -143,6 +145,12 @@ pub(crate) struct RunArgs {
     #[command(flatten)]
     pub(crate) pace: PaceArgs,
     #[command(flatten)]
+    pub(crate) casting: CastArgs,
+    #[command(flatten)]
+    pub(crate) cast_settings: CastSettingsArgs,
+    #[command(flatten)]
+    pub(crate) builder: BuilderArgs,
+    #[command(flatten)]
     pub(crate) caps: CapArgs,
     #[command(flatten)]
     pub(crate) running: RunningArgs,
@@ -175,6 +183,15 @@ pub(crate) struct InputArgs {
     /// What the change must do, as Markdown or JSON
     #[arg(long, value_name = "FILE")]
     pub(crate) spec: Option<PathBuf>,
+    /// What is on trial: the spec and its plans with no diff, tests with no implementation yet, or a change
+    #[arg(long, default_value = "change", value_parser = PossibleValuesParser::new(Stage::WORDS).try_map(|word| Stage::from_word(&word).ok_or("it is no stage")))]
+    pub(crate) stage: Stage,
+    /// With --stage spec, a design or plan to attack with the spec; may be repeated
+    #[arg(long, value_name = "FILE")]
+    pub(crate) plan: Vec<PathBuf>,
+    /// A further lens. `surface` drives the real product in the sandbox
+    #[arg(long, value_name = "NAME", value_parser = [Lens::SURFACE])]
+    pub(crate) lens: Option<String>,
     /// An interface that the change must keep; may be repeated
     #[arg(long, value_name = "FILE")]
     pub(crate) contract: Vec<PathBuf>,
@@ -209,7 +226,7 @@ pub(crate) struct InputArgs {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Model")]
 pub(crate) struct ModelArgs {
-    /// anthropic/NAME, openai/NAME, gemini/NAME, compat/NAME, ollama/NAME or replay/DIR
+    /// anthropic/NAME, openai/NAME, gemini/NAME, bedrock/ID, vertex/NAME, compat/NAME, ollama/NAME, command/CMD or replay/DIR
     #[arg(long, value_name = "PROVIDER/NAME", env = "PROSECUTE_MODEL")]
     pub(crate) model: Option<ModelName>,
     /// The API's root, with its version, such as http://127.0.0.1:8080/v1
@@ -245,7 +262,7 @@ pub(crate) struct PaceArgs {
     /// The longest reply, thinking included [default: 16000]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=OUTPUT_TOKENS_MAX))]
     pub(crate) max_output_tokens: Option<u64>,
-    /// Conversations at a time [default: 10; for ollama, 2]
+    /// Conversations at a time [default: 10; for a command, 4; for ollama, 2]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=256))]
     pub(crate) concurrency: Option<usize>,
     /// Requests a minute
@@ -257,6 +274,9 @@ pub(crate) struct PaceArgs {
     /// Output tokens a minute
     #[arg(long, value_name = "N")]
     pub(crate) output_tpm: Option<NonZeroU32>,
+    /// The longest run of a model that is a command [default: 10m]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub(crate) command_time: Option<Duration>,
 }
 
 #[derive(Debug, Default, Args)]
@@ -438,6 +458,7 @@ impl PaceArgs {
             rpm: self.rpm.or(earlier.rpm),
             tpm: self.tpm.or(earlier.tpm),
             output_tpm: self.output_tpm.or(earlier.output_tpm),
+            command_time: self.command_time.or(earlier.command_time),
         }
     }
 }

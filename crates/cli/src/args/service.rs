@@ -156,6 +156,8 @@ pub(crate) struct SubmitArgs {
     #[command(flatten)]
     pub(crate) input: InputArgs,
     #[command(flatten)]
+    pub(crate) casting: super::CastArgs,
+    #[command(flatten)]
     pub(crate) caps: CapArgs,
     #[command(flatten)]
     pub(crate) reports: ReportArgs,

@@ -9,7 +9,7 @@ use prosecute_backend::embedded::StateDir;
 use prosecute_backend::now;
 use prosecute_calibration::{Counsel, Order, PlantSet, Terms, choose_diff, read_measurement, score_of};
 use prosecute_protocol::text::digest;
-use prosecute_protocol::{BlobId, Measurement};
+use prosecute_protocol::{BlobId, Measurement, Stage};
 use prosecute_repo::Change;
 use prosecute_report::inert;
 use prosecute_telemetry::spans;
@@ -33,6 +33,9 @@ pub(crate) fn calibrate(arguments: CalibrateArgs, state: &StateDir, format: Form
         || given.reports.post
     {
         return Err(CliError::NotOneCase);
+    }
+    if given.input.stage != Stage::Change {
+        return Err(CliError::OnlyForChange("calibrate"));
     }
     if given.running.sandbox == Some(SandboxChoice::None) {
         return Err(CliError::NeedsSandbox);
@@ -113,10 +116,10 @@ fn chambers<'a>(
         ..Launch::new(change.root().map(|root| root.display().to_string()), BlobId::of(b""))
     };
     let Some(server) = &arguments.server else {
-        let (model, fallbacks) = models::settings(&given.model, given.pace)?;
-        (launch.model, launch.fallbacks) = (Some(model), fallbacks);
+        launch.hire(given, change)?;
         return Chambers::new(state, launch, None);
     };
-    let model = given.model.model.as_ref().map(ToString::to_string);
-    Chambers::new(state, launch, Some(Service { remote: submit::remote(server, None)?, names, model }))
+    let remote = submit::remote(server, None)?;
+    let (model, cast, _) = submit::cast(&remote, given.model.model.clone(), &given.casting, change)?;
+    Chambers::new(state, launch, Some(Service { remote, names, model, cast }))
 }

@@ -1,11 +1,11 @@
 //! A calibration's cases are heard as those of `run` are, or as those of `submit`.
 
+use std::collections::BTreeMap;
+
 use prosecute_backend::embedded::{FileBlobs, StateDir};
 use prosecute_calibration::Venue;
 use prosecute_client::{Listing, Remote};
-use prosecute_protocol::{
-    AskedCaps, BlobStore, Caps, CaseId, Charge, Opening, Report, RepositoryScore, Score, Submission,
-};
+use prosecute_protocol::{AskedCaps, BlobStore, Caps, Charge, Report, RepositoryScore, Score, Submission};
 use prosecute_report::inert;
 
 use super::Archive;
@@ -13,7 +13,7 @@ use crate::cases::{Launch, Names};
 use crate::court::{Court, Outlets, start_verifier};
 use crate::error::CliError;
 use crate::process::{Interruptions, Runner};
-use crate::{models, output, submit};
+use crate::{output, submit};
 
 pub(super) struct Chambers<'a> {
     state: &'a StateDir,
@@ -30,6 +30,7 @@ pub(super) struct Service {
     pub(super) remote: Remote,
     pub(super) names: Names,
     pub(super) model: Option<String>,
+    pub(super) cast: BTreeMap<String, Vec<String>>,
 }
 
 impl<'a> Chambers<'a> {
@@ -47,25 +48,14 @@ impl<'a> Chambers<'a> {
     }
 
     fn hear_here(&self, launch: &Launch, charge: Charge, asked: AskedCaps) -> Result<(Report, Caps), CliError> {
-        let settings = launch.model.as_ref().ok_or(CliError::NoModel)?;
-        let (caps, court) = (models::caps(asked, Some(&settings.name), settings.price)?, Court::new(self.state)?);
-        let worker = court.worker(models::prepare(settings, &launch.fallbacks)?, launch)?;
+        let (caps, court) = (launch.caps(asked)?, Court::new(self.state)?);
+        let workers = court.workers(launch.prepare()?, launch)?;
         let verifier = start_verifier(self.state, &launch.running, launch.root.as_deref())?;
-        let (case, model, priced) =
-            (CaseId::from_random(fastrand::u64(..)), Some(settings.name.to_string()), settings.price.is_some());
-        let opening = Opening {
-            case: case.clone(),
-            model,
-            priced,
-            caps,
-            executable: true,
-            charge,
-            origin: None,
-            scores: Vec::new(),
-        };
+        let opening = launch.opening(caps, true, charge);
+        let case = opening.case.clone();
         court.wait(court.coordinator.open(opening))?;
         launch.save(self.state, &case)?;
-        Ok((court.sit(&case, launch, (Some(worker), Some(verifier)), Outlets::default())?, caps))
+        Ok((court.sit(&case, launch, (workers, Some(verifier)), Outlets::default())?, caps))
     }
 
     fn hear_there(
@@ -82,6 +72,7 @@ impl<'a> Chambers<'a> {
             repository,
             change,
             model: model.clone(),
+            cast: service.cast.clone(),
             caps,
             executable: true,
             charge,

@@ -140,7 +140,7 @@ fn try_model(given: DoctorArgs) -> Result<String, CliError> {
     (arguments.input.repo, arguments.input.diff) = (scratch.path().into(), Some(diff));
     arguments.caps.max_passes = Some(1);
     arguments.caps.max_usd = crate::models::price(&arguments.model)?.and(Some(TRIAL_USD_MAX));
-    let report = run::prosecute(arguments, &StateDir::at(scratch.path().join("state")))?;
+    let report = run::prosecute(&arguments, &StateDir::at(scratch.path().join("state")))?;
     if !report.coverage.reviews_unfinished.is_empty() {
         return Err(CliError::Trial(report.reason));
     }

@@ -41,6 +41,7 @@ pub(super) fn examine(diagnosis: &mut Diagnosis, server: &str, pools: &[Pool]) -
             repository: NAME.to_owned(),
             change: NAME.to_owned(),
             model: models.first().map(|model| model.name.clone()),
+            cast: Default::default(),
             caps: AskedCaps { time_ms: Some(TIME_MS_MAX), ..AskedCaps::default() },
             executable: true,
             charge: Charge {

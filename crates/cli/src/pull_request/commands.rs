@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use prosecute_client::github::Comment;
+use prosecute_client::github::{Comment, ForgeError};
 use prosecute_protocol::text::clip;
-use prosecute_protocol::{FindingId, FindingReport, Report, SANCTION_BYTES_MAX, Sanction, Status, Verdict};
+use prosecute_protocol::{CaseId, FindingId, FindingReport, Report, SANCTION_BYTES_MAX, Sanction, Status, Verdict};
 
 use super::{Forge, Talk, warn};
 use crate::error::CliError;
@@ -20,23 +20,30 @@ pub(crate) struct Heard {
     findings: Vec<FindingReport>,
     /// With no finding, an override.
     commands: Vec<(Option<FindingId>, Sanction)>,
+    /// The pull request has a newer head than this job.
+    pub(crate) is_outdated: bool,
+    /// Why the comments could not be read, where another try may do.
+    pub(crate) outage: Option<String>,
+    /// Of this head, where there is no case to record it in.
+    pub(crate) loose_override: Option<Sanction>,
 }
 
 impl Heard {
-    /// Adds what the report lacks. Returns whether that was a dismissal.
+    /// Adds what the report lacks. Returns whether that could change its verdict.
     pub(crate) fn amend(&self, report: &mut Report) -> bool {
+        let mut has_news = false;
         for finding in &self.findings {
             if report.findings.iter().all(|known| known.id != finding.id) {
+                has_news |= finding.status != Status::Fixed;
                 report.findings.push(finding.clone());
             }
         }
-        let mut has_dismissed = false;
         for finding in report.findings.iter_mut().filter(|finding| finding.can_be_dismissed()) {
             if let Some((_, sanction)) = self.commands.iter().find(|(id, _)| id.as_ref() == Some(&finding.id)) {
-                (finding.status, finding.dismissal, has_dismissed) = (Status::Dismissed, Some(sanction.clone()), true);
+                (finding.status, finding.dismissal, has_news) = (Status::Dismissed, Some(sanction.clone()), true);
             }
         }
-        has_dismissed
+        has_news
     }
 }
 
@@ -54,16 +61,39 @@ fn command(comment: &Comment, by: &str) -> Option<(Option<FindingId>, Sanction)>
 impl Forge {
     /// Puts the commands of people with write access on the record of the case that the summary shows.
     pub(crate) fn obey(&self, keeper: &Keeper) -> Heard {
-        let mut heard = Heard::default();
-        let mut obeying = || {
-            let runner = Runner::new()?;
-            let talk = runner.wait(self.talk())?;
-            heard.findings = talk.findings().filter_map(|(_, posted, _)| posted.finding()).collect();
-            heard.commands = runner.wait(self.commands(&talk))?;
-            record(&talk, &heard, keeper)
+        let talk = Runner::new().and_then(|runner| runner.wait(self.listen()));
+        let (talk, mut heard) = match talk {
+            Ok(both) => both,
+            Err(error) => {
+                warn("the pull request's comments were not read", &error);
+                let is_outage = matches!(error, CliError::Forge(ForgeError::Unreachable(_)));
+                return Heard { outage: is_outage.then(|| error.to_string()), ..Heard::default() };
+            }
         };
-        obeying().unwrap_or_else(|error| warn("commands in comments were not recorded", error));
+        let Some((_, shown)) = talk.summaries().next().filter(|_| !self.is_queued && !heard.commands.is_empty()) else {
+            return heard;
+        };
+        // With CI's cache the case is lost, and the comments speak for it.
+        let report = shown.case.parse().ok().and_then(|case| Some((keeper.report(&case).ok()?, case)));
+        let recorded = report.map(|(report, case)| record(&case, report, &heard, keeper));
+        if let Some(Err(error)) = &recorded {
+            warn("commands in comments were not recorded", error);
+        }
+        if !matches!(recorded, Some(Ok(()))) && shown.head == self.head {
+            heard.loose_override = heard.commands.iter().find(|(id, _)| id.is_none()).map(|(_, word)| word.clone());
+        }
         heard
+    }
+
+    async fn listen(&self) -> Result<(Talk, Heard), CliError> {
+        let talk = self.talk().await?;
+        let heard = Heard {
+            findings: talk.findings().filter_map(|(_, posted, _)| posted.finding()).collect(),
+            commands: self.commands(&talk).await?,
+            is_outdated: !self.is_queued && self.pull.head().await? != self.head,
+            ..Heard::default()
+        };
+        Ok((talk, heard))
     }
 
     async fn commands(&self, talk: &Talk) -> Result<Vec<(Option<FindingId>, Sanction)>, CliError> {
@@ -71,13 +101,19 @@ impl Forge {
         for comment in talk.conversation.iter().chain(&talk.inline) {
             let is_for_us = comment.body.split_whitespace().next() == Some("/prosecute");
             let Some(user) = comment.user.as_ref().filter(|_| is_for_us) else { continue };
-            let is_new = talk.summary().is_some_and(|(summary, _)| comment.created_at > summary.updated_at);
+            let summary = talk.summaries().next();
+            let is_new = summary.is_some_and(|(summary, _)| comment.created_at > summary.updated_at);
             let ignore = |why: &str| is_new.then(|| warn(&format!("a command of {} is ignored", user.login), why));
             // An override is for the head whose summary its author saw.
-            let Some(command) = command(comment, &user.login).filter(|(finding, _)| finding.is_some() || is_new) else {
+            let is_in_force = is_new || summary.is_some_and(|(_, shown)| shown.overridden_at == comment.created_at);
+            let Some(command) = command(comment, &user.login).filter(|(id, _)| id.is_some() || is_in_force) else {
                 ignore(USAGE);
                 continue;
             };
+            let is_named = |id: &FindingId| summary.is_some_and(|(it, _)| it.body.contains(id.as_str()));
+            if command.0.as_ref().is_some_and(|id| !is_named(id) && talk.findings().all(|it| it.1.id != id.as_str())) {
+                ignore("no finding has that id; copy the whole of it from its comment");
+            }
             // A bot may speak for the change under review.
             if user.kind == "User" && !writers.contains_key(&user.login) && writers.len() < COMMANDERS_MAX {
                 writers.insert(&user.login, self.pull.may_write(user).await?);
@@ -92,19 +128,14 @@ impl Forge {
     }
 }
 
-fn record(talk: &Talk, heard: &Heard, keeper: &Keeper) -> Result<(), CliError> {
-    let Some((_, case)) = talk.summary().filter(|(_, case)| *case != "none" && !heard.commands.is_empty()) else {
-        return Ok(());
-    };
-    let case = case.parse()?;
-    let mut report = keeper.report(&case)?;
+fn record(case: &CaseId, mut report: Report, heard: &Heard, keeper: &Keeper) -> Result<(), CliError> {
     for (finding, sanction) in &heard.commands {
         let is_news = match finding {
             Some(id) => report.findings.iter().any(|it| it.id == *id && it.can_be_dismissed()),
             None => report.verdict != Verdict::Pass && report.overridden.is_none(),
         };
         if is_news {
-            report = keeper.record(&case, finding.clone(), sanction.clone())?;
+            report = keeper.record(case, finding.clone(), sanction.clone())?;
         }
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! `--post`: the commands in a pull request's comments go in, and the report goes out.
 //!
-//! Invariant: trouble with the forge is a warning, and changes no verdict.
+//! Invariant: trouble with the forge is a warning, unless its comments are the only history that there is.
 
 mod commands;
 mod post;
@@ -9,7 +9,7 @@ use std::env;
 
 use prosecute_client::ci::{CiChange, detect};
 use prosecute_client::github::{Comment, ForgeError, PullRequest, Thread};
-use prosecute_report::comment::{Mark, Posted};
+use prosecute_report::comment::{Mark, Posted, Shown};
 use prosecute_report::inert;
 
 pub(crate) use self::commands::Heard;
@@ -19,6 +19,8 @@ use crate::output;
 pub(crate) struct Forge {
     pull: PullRequest,
     head: String,
+    /// A merge queue only reads the comments.
+    is_queued: bool,
 }
 
 /// The comments that are there.
@@ -40,10 +42,10 @@ impl Talk {
         comments.iter().filter(is_ours).filter_map(|it| Mark::read(&it.body).map(|(mark, rest)| (it, mark, rest)))
     }
 
-    /// With the case that it shows.
-    fn summary(&self) -> Option<(&Comment, &str)> {
-        self.ours(&self.conversation).find_map(|(comment, mark, _)| match mark {
-            Mark::Summary(case) => Some((comment, case)),
+    /// Jobs that overlap may each have made one.
+    fn summaries(&self) -> impl Iterator<Item = (&Comment, Shown<'_>)> {
+        self.ours(&self.conversation).filter_map(|(comment, mark, _)| match mark {
+            Mark::Summary(shown) => Some((comment, shown)),
             Mark::Finding(_) => None,
         })
     }
@@ -65,9 +67,10 @@ impl Forge {
     /// None in a job that is about no pull request of GitHub's.
     pub(crate) fn of_job() -> Result<Option<Self>, CliError> {
         let variable = |name: &str| env::var(name).ok();
-        let Some(CiChange { name, head, .. }) = detect(variable)? else { return Ok(None) };
-        let number = name.strip_prefix('#').filter(|number| number.parse::<u64>().is_ok());
-        Ok(number.map(|number| PullRequest::new(number, variable)).transpose()?.map(|pull| Self { pull, head }))
+        let Some(CiChange { name, head, queued, .. }) = detect(variable)? else { return Ok(None) };
+        let number = queued.as_ref().unwrap_or(&name).strip_prefix('#').filter(|number| number.parse::<u64>().is_ok());
+        let pull = number.map(|number| PullRequest::new(number, variable)).transpose()?;
+        Ok(pull.map(|pull| Self { pull, head, is_queued: queued.is_some() }))
     }
 
     async fn talk(&self) -> Result<Talk, ForgeError> {

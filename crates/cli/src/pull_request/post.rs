@@ -23,6 +23,9 @@ fn is_up_to_date(posted: &Posted, finding: &FindingReport) -> bool {
 
 impl Forge {
     pub(crate) fn post(&self, report: &Report) {
+        if self.is_queued {
+            return;
+        }
         let posted = Runner::new().and_then(|runner| Ok(runner.wait(self.bring_up_to(report))?));
         posted.unwrap_or_else(|error| warn("the report was not posted in full", error));
     }
@@ -32,10 +35,12 @@ impl Forge {
             output::tell("The pull request has a newer head, so nothing is posted.");
             return Ok(());
         }
-        let (talk, summary) = (self.talk().await?, comment::summary(report));
-        match talk.summary() {
-            Some((comment, _)) => self.pull.edit(Thread::Conversation, comment, &summary).await?,
-            None => self.pull.say(&summary).await?,
+        let (talk, summary) = (self.talk().await?, comment::summary(report, &self.head));
+        if talk.summaries().next().is_none() {
+            self.pull.say(&summary).await?;
+        }
+        for (comment, _) in talk.summaries() {
+            self.pull.edit(Thread::Conversation, comment, &summary).await?;
         }
         let is_said = |finding: &FindingReport| talk.findings().any(|(_, it, _)| it.id == finding.id.as_str());
         let mut unsaid: Vec<_> =

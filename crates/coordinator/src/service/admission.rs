@@ -5,20 +5,19 @@ use std::time::Duration;
 
 use prosecute_backend::{BackendError, now};
 use prosecute_case::Case;
-use prosecute_protocol::limits::{ERRANDS_MAX, NAME_BYTES_MAX, PASSES_MAX, TIME_MS_MAX};
+use prosecute_protocol::limits::{
+    CAST_MODELS_MAX, CRITERIA_MAX, ERRANDS_MAX, LENS_BYTES_MAX, LENSES_MAX, NAME_BYTES_MAX, PASSES_MAX, TIME_MS_MAX,
+};
 use prosecute_protocol::text::count;
 use prosecute_protocol::{
-    Accepted, AskedCaps, Caps, CaseId, CaseState, CaseSummary, Charge, Event, Opening, Origin, Pool, ServedModel,
-    Submission, Team, Usd,
+    Accepted, AskedCaps, Caps, CaseId, CaseState, CaseSummary, Cast, Charge, Event, Lens, Opening, Origin, Pool, ROLES,
+    ServedModel, Stage, Submission, Team, Usd,
 };
 
 use super::{Filing, Service, TeamSettings};
 use crate::CoordinatorError;
 
 const CHUNKS_MAX: usize = 2048;
-const LENSES_MAX: usize = 32;
-/// A job's id holds its lens's name.
-const LENS_BYTES_MAX: usize = 64;
 const PROJECTS_MAX: usize = 1024;
 const BLOBS_MAX: usize = 32_768;
 const ROSTER_POLL: Duration = Duration::from_millis(50);
@@ -73,6 +72,7 @@ fn check(submission: &Submission) -> Result<(), Rejection> {
         ("projects", rails.suites.len().max(routes.len()), PROJECTS_MAX),
         ("blobs", blobs.len(), BLOBS_MAX),
         ("errands", charge.errands.len(), ERRANDS_MAX),
+        ("criteria", charge.criteria.listed.len(), CRITERIA_MAX),
     ] {
         demand(number <= most, || {
             format!("it has {number} {what}, and the limit is {most}; split the change, or raise --chunk-lines")
@@ -89,19 +89,43 @@ fn check(submission: &Submission) -> Result<(), Rejection> {
         "every lens is excused from one of its chunks, so that would pass unread".to_owned()
     })?;
     demand(charge.errands.is_empty() || charge.is_calibration, || "only a calibration has errands".to_owned())?;
-    let listed: BTreeSet<_> = blobs.iter().collect();
-    demand(chunks.iter().map(|chunk| &chunk.dossier).chain([subject]).all(|blob| listed.contains(blob)), || {
-        "`blobs` must list the subject, every dossier, and all that they lead to".to_owned()
+    let runs_code =
+        charge.stage == Stage::Tests || (!chunks.is_empty() && charge.lenses_at_work().any(Lens::drives_product));
+    demand(submission.executable || !runs_code, || {
+        "its stage or lenses run code, so it must be `executable`".to_owned()
     })?;
+    let is_part = |part: &str| ROLES.contains(&part) || lenses.iter().any(|lens| lens.as_str() == part);
+    demand(
+        submission.cast.iter().all(|(part, models)| is_part(part) && (1..=CAST_MODELS_MAX).contains(&models.len())),
+        || {
+            format!(
+                "`cast` must give 1 to {CAST_MODELS_MAX} models each to lenses of the case, or to {}",
+                ROLES.join(", ")
+            )
+        },
+    )?;
+    let listed: BTreeSet<_> = blobs.iter().collect();
+    demand(
+        chunks
+            .iter()
+            .map(|chunk| &chunk.dossier)
+            .chain([subject])
+            .chain(&charge.criteria.prose)
+            .all(|blob| listed.contains(blob)),
+        || "`blobs` must list the subject, every dossier, and all that they lead to".to_owned(),
+    )?;
     let bad_pool = routes.iter().find_map(|route| route.pool.as_ref()?.parse::<Pool>().err());
     bad_pool.map_or(Ok(()), |problem| Err(Rejection::Invalid(format!("in prosecute.toml, {problem}"))))
 }
 
-fn check_caps(caps: Caps, model: &ServedModel) -> Result<(), Rejection> {
+/// The usual dollar cap binds only the models that have a price. One that somebody set must bind them all.
+fn check_caps(caps: Caps, is_usd_set: bool, model: &ServedModel, cast: &Cast) -> Result<(), Rejection> {
     demand((1..=PASSES_MAX).contains(&caps.passes), || format!("the cap on passes must be from 1 to {PASSES_MAX}"))?;
     demand((1..=TIME_MS_MAX).contains(&caps.time_ms), || "the cap on time must be from 1 ms to 30 days".to_owned())?;
-    demand(model.priced || caps.usd.is_none(), || {
-        format!("a dollar cap applies, but {} has no price; give its workers --price IN,OUT", model.name)
+    [model].into_iter().chain(cast.models()).try_for_each(|ServedModel { name, priced }| {
+        demand(*priced || !is_usd_set, || {
+            format!("a dollar cap applies, but {name} has no price; give its workers --price IN,OUT")
+        })
     })
 }
 
@@ -134,7 +158,7 @@ impl Service {
         }
         let (blobs, supersedes, reuses) = (submission.blobs.clone(), submission.supersedes, submission.reuses);
         let (opening, origin) = self.opening(id.clone(), team, settings, submission).await?;
-        let inputs = opening.charge.inputs(&(&opening.model, opening.executable));
+        let inputs = opening.charge.inputs(&(&opening.model, &opening.cast, opening.executable));
         if let Some(inputs) = inputs.as_ref().filter(|_| reuses && known.is_none())
             && let Some(accepted) = self.precedent(&origin, inputs).await?
         {
@@ -194,7 +218,7 @@ impl Service {
         submission: Submission,
     ) -> Result<(Opening, Origin), Rejection> {
         check(&submission)?;
-        let Submission { repository, change, model, caps: asked, executable, mut charge, .. } = submission;
+        let Submission { repository, change, model, cast: parts, caps: asked, executable, mut charge, .. } = submission;
         let pools =
             charge.routes.iter().map(|route| route.pool.as_ref().and_then(|it| it.parse().ok()).unwrap_or_default());
         let mut pools = pools.chain(charge.routes.is_empty().then(Pool::default)).filter(|_| executable);
@@ -202,19 +226,29 @@ impl Service {
             return Err(Rejection::ForeignPool { team: team.clone(), pool });
         }
         let model = self.choose_model(model.as_ref().or(self.provisions.settings.model.as_ref())).await?;
-        let (usual, limit) = (Caps::usual(model.priced), case_limit(settings));
+        let mut cast = Cast::default();
+        for (part, names) in parts {
+            for name in names {
+                cast.0.entry(part.clone()).or_default().push(self.choose_model(Some(&name)).await?);
+            }
+        }
+        let all: BTreeSet<_> = cast.models().into_iter().chain([&model]).collect();
+        let (usual, limit) = (Caps::usual(all.iter().any(|it| it.priced)), case_limit(settings));
         let mut caps = Caps { usd: limit.or(usual.usd), ..usual }.with(asked);
         if let Some(limit) = limit.filter(|limit| caps.usd > Some(*limit)) {
             caps.usd = Some(limit);
             charge.notes.push(format!("team {team} may spend {limit} on a case, so that is the cap"));
         }
         // A team's budget is a dollar cap too.
-        check_caps(Caps { usd: caps.usd.or(settings.has_budget().then_some(Usd(0))), ..caps }, &model)?;
-        charge.notes.splice(..0, (!model.priced).then(|| Opening::note_on_unpriced(&model.name)));
+        check_caps(caps, asked.usd.is_some() || limit.is_some() || settings.has_budget(), &model, &cast)?;
+        charge.notes.splice(..0, all.iter().filter(|it| !it.priced).map(|it| Opening::note_on_unpriced(&it.name)));
         let scores = self.scores(team, &repository).await?;
         let origin = Origin { team: team.clone(), repository, change };
         let (model, priced) = (Some(model.name), model.priced);
-        Ok((Opening { case, model, priced, caps, executable, charge, origin: Some(origin.clone()), scores }, origin))
+        Ok((
+            Opening { case, model, priced, cast, caps, executable, charge, origin: Some(origin.clone()), scores },
+            origin,
+        ))
     }
 
     /// Waits a moment for a worker that has only just started.
@@ -282,9 +316,9 @@ impl Service {
         let mut held = self.coordinator.cases.hold(id).await?;
         // The last closing gets its webhook and its bill.
         let summary = self.file(&mut held).await?;
-        let Opening { caps: before, model, priced, .. } = held.case().opening().clone();
+        let Opening { caps: before, model, priced, cast, .. } = held.case().opening().clone();
         let caps = before.with(asked);
-        check_caps(caps, &ServedModel { name: model.unwrap_or_default(), priced })?;
+        check_caps(caps, asked.usd.is_some(), &ServedModel { name: model.unwrap_or_default(), priced }, &cast)?;
         if let Some(limit) = case_limit(settings).filter(|limit| asked.usd.is_some() && caps.usd > Some(*limit)) {
             return Err(Rejection::Invalid(format!(
                 "team {team} may spend {limit} on a case; have its `usd_a_case` raised"

@@ -1,5 +1,7 @@
 //! A case among those of its change: the verdict that it reuses, the newer push that ends it, and a person's word.
 
+use std::collections::BTreeSet;
+
 use prosecute_backend::now;
 use prosecute_protocol::time::rfc3339;
 use prosecute_protocol::{
@@ -18,11 +20,13 @@ impl Service {
         let is_same = |it: &Filing| it.summary.state == CaseState::Closed && it.inputs.as_deref() == Some(inputs);
         let Some(Filing { summary, .. }) = last.filter(is_same) else { return Ok(None) };
         let is_current = |stack: &Stack| {
-            let then = stack.briefings.iter().map(|it| Some(Briefing { served: None, ..it.clone() })).collect();
-            matches!(&stack.models[..], [model] if self.provisions.roster.briefings(model) == then)
+            let then: BTreeSet<_> =
+                stack.briefings.iter().map(|it| Some(Briefing { served: None, ..it.clone() })).collect();
+            then == stack.models.iter().flat_map(|model| self.provisions.roster.briefings(model)).collect()
         };
         let report = self.filed_report(&summary).await?.map(|filed| filed.report);
-        let report = report.filter(|it| it.is_final() && it.stack.as_ref().is_some_and(is_current));
+        let report =
+            report.filter(|it| it.is_final() && it.fallbacks.is_empty() && it.stack.as_ref().is_some_and(is_current));
         Ok(report.map(|report| Accepted { summary, caps: report.caps }))
     }
 

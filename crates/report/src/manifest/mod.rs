@@ -3,7 +3,7 @@
 mod envelope;
 mod statement;
 
-use prosecute_protocol::{CaseId, Opening, Provenance, Report, Timestamp, Verdict};
+use prosecute_protocol::{CaseId, Opening, Provenance, Report, Stage, Timestamp, Verdict};
 use serde::Deserialize;
 
 pub use self::envelope::{Envelope, KeyError, PublicKey, Signer};
@@ -24,6 +24,8 @@ pub enum ManifestError {
 #[derive(Debug, Deserialize)]
 pub struct Attested {
     pub case: CaseId,
+    #[serde(default)]
+    pub stage: Stage,
     pub verdict: Verdict,
     pub reason: String,
     /// None for a case of the rails alone.
@@ -48,6 +50,9 @@ impl Attested {
     /// Why it approves nothing, whatever it is checked against.
     pub fn objection(&self) -> Option<String> {
         match (self.verdict, &self.model) {
+            (Verdict::Pass, _) if self.stage != Stage::Change => {
+                Some(format!("it is of the {} stage, so the change was not reviewed", self.stage))
+            }
             (Verdict::Pass, Some(_)) => None,
             (Verdict::Pass, None) => Some("it is of the rails alone, so the change was not reviewed".to_owned()),
             (verdict, _) => Some(format!("its verdict is {verdict}: {}", self.reason)),

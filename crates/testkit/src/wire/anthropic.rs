@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Answer, Ending, Parsed, Problem, Reading, halves, items, one_of, only_keys, require, text};
-use crate::Api;
+use crate::{Api, Bill};
 
 pub(super) fn parse(version: Option<&str>, body: Value) -> Result<Parsed, Problem> {
     require(matches!(version, Some("2026-10-21" | "2023-06-01")), "anthropic-version is missing or unknown")?;
@@ -56,15 +56,26 @@ pub(super) fn parse(version: Option<&str>, body: Value) -> Result<Parsed, Proble
     reading.finish(Api::Anthropic, body["max_tokens"].as_u64().unwrap_or(0), body)
 }
 
+pub(super) fn usage(bill: Bill, output: u64) -> Value {
+    json!({
+        "input_tokens": bill.uncached,
+        "cache_read_input_tokens": bill.read,
+        "cache_creation_input_tokens": bill.written,
+        "output_tokens": output,
+    })
+}
+
+pub(super) fn stop_reason(answer: &Answer) -> &'static str {
+    match answer.ending {
+        Ending::CutOff => "max_tokens",
+        Ending::Refused => "refusal",
+        _ if answer.calls.is_empty() => "end_turn",
+        _ => "tool_use",
+    }
+}
+
 pub(super) fn events(answer: &Answer) -> (Vec<Value>, Vec<Value>) {
-    let usage = answer.bill.map(|bill| {
-        json!({
-            "input_tokens": bill.uncached,
-            "cache_read_input_tokens": bill.read,
-            "cache_creation_input_tokens": bill.written,
-            "output_tokens": 1,
-        })
-    });
+    let usage = answer.bill.map(|bill| usage(bill, 1));
     let mut blocks = vec![
         (
             json!({"type": "thinking", "thinking": "", "signature": ""}),
@@ -90,14 +101,8 @@ pub(super) fn events(answer: &Answer) -> (Vec<Value>, Vec<Value>) {
             .extend(deltas.iter().map(|delta| json!({"type": "content_block_delta", "index": index, "delta": delta})));
         events.push(json!({"type": "content_block_stop", "index": index}));
     }
-    let stop_reason = match answer.ending {
-        Ending::CutOff => "max_tokens",
-        Ending::Refused => "refusal",
-        _ if answer.calls.is_empty() => "end_turn",
-        _ => "tool_use",
-    };
     let usage = answer.bill.map(|bill| json!({"input_tokens": null, "output_tokens": bill.output}));
-    events.push(json!({"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": usage}));
+    events.push(json!({"type": "message_delta", "delta": {"stop_reason": stop_reason(answer)}, "usage": usage}));
     (events, vec![json!({"type": "message_stop"})])
 }
 

@@ -2,6 +2,7 @@
 
 mod anthropic;
 mod chat;
+pub(crate) mod cloud;
 mod gemini;
 mod openai;
 #[cfg(test)]

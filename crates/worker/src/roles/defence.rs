@@ -1,17 +1,20 @@
 //! Argues that reproduced behaviour is no defect. Its citation is checked here; the case rules weigh it.
 
-use prosecute_protocol::{Citation, Defence, DefenceBrief, Objection, Trial, Tripwire};
+use prosecute_protocol::{Citation, Defence, DefenceBrief, Objection, Stage, Trial, Tripwire};
 use prosecute_repo::mask::mask;
 use prosecute_repo::{Sources, Subject, fenced};
 use serde_json::{Value, json};
 
-use super::{Refusal, describe_claim, describe_reproduction, describe_runs, object, prose, quote, text_schema};
+use super::{
+    Refusal, describe_claim, describe_reproduction, describe_runs, object, prose, quote, remark, remark_on, text_schema,
+};
 use crate::transcript::Tool;
 
-pub(super) fn task(brief: &DefenceBrief) -> String {
+pub(super) fn task(brief: &DefenceBrief, stage: Stage) -> String {
     let mut task = format!(
-        "{}\n## The finding\n{}## Its evidence\n{}",
+        "{}\n{}## The finding\n{}## Its evidence\n{}",
         include_str!("../../prompts/defence.md"),
+        remark_on(stage),
         fenced(&describe_claim(&brief.claim)),
         fenced(&describe_reproduction(&brief.reproduction)),
     );
@@ -75,9 +78,7 @@ pub(super) fn accept(answer: &Value, subject: &Subject, is_first_try: bool) -> R
             reason = format!("void, since {problem}: {reason}");
         }
     }
-    let route =
-        Some(prose(&answer["route"])).filter(|route| !["", "none", "n/a"].contains(&route.to_lowercase().as_str()));
-    Ok(Defence { objection, reason, citation, route })
+    Ok(Defence { objection, reason, citation, route: remark(&answer["route"]) })
 }
 
 /// What a defence amounts to, given where its citation was found.

@@ -3,7 +3,7 @@
 use prosecute_protocol::limits::{SCRIPT_BYTES_MAX, TRACE_STEPS_MAX};
 use prosecute_protocol::{
     Claim, Draft, DraftBrief, DraftOutcome, Edit, Expectation, Experiment, FindingId, KillReason, Lens, Means,
-    Rejection, Reproduction, TraceStep,
+    Rejection, Reproduction, Stage, TraceStep,
 };
 use prosecute_repo::mask::mask;
 use prosecute_repo::{Subject, fenced};
@@ -11,24 +11,24 @@ use serde_json::{Value, json};
 
 use super::{
     Refusal, describe_claim, describe_reproduction, describe_runs, edits, edits_schema, list, list_schema, number,
-    object, prose, quote, text_schema,
+    object, prose, quote, remark_on, text_schema,
 };
 use crate::transcript::Tool;
 
 const UNRUNNABLE: [&str; 2] = ["text", "race"];
 const COVERS_MAX: usize = 64;
 
-pub(super) fn task(brief: &DraftBrief) -> String {
-    let mut parts = match brief.means {
-        Means::Trace => vec![include_str!("../../prompts/trace.md")],
-        Means::Script | Means::ScriptOrTrace => vec![include_str!("../../prompts/draft.md")],
+pub(super) fn task(brief: &DraftBrief, stage: Stage) -> String {
+    let parts = match (stage, brief.means) {
+        (Stage::Tests, _) => vec![include_str!("../../prompts/draft-tests.md")],
+        (_, Means::Trace) => vec![include_str!("../../prompts/trace.md"), remark_on(stage)],
+        (_, means) => {
+            let mutant =
+                (brief.lens.as_str() == Lens::TEST_AUDIT).then_some(include_str!("../../prompts/draft-mutant.md"));
+            let trace = (means == Means::ScriptOrTrace).then_some(include_str!("../../prompts/draft-or-trace.md"));
+            [include_str!("../../prompts/draft.md")].into_iter().chain(mutant).chain(trace).collect()
+        }
     };
-    if brief.means != Means::Trace && brief.lens.as_str() == Lens::TEST_AUDIT {
-        parts.push(include_str!("../../prompts/draft-mutant.md"));
-    }
-    if brief.means == Means::ScriptOrTrace {
-        parts.push(include_str!("../../prompts/draft-or-trace.md"));
-    }
     let mut task = format!("{}\n## The claim\n{}", parts.join("\n"), fenced(&describe_claim(&brief.claim)));
     let listed = |claims: Vec<(FindingId, &Claim)>| {
         fenced(
@@ -106,6 +106,7 @@ pub(super) fn accept(
     let is_traced = match brief.means {
         Means::Trace => true,
         Means::Script => false,
+        Means::ScriptOrTrace if subject.stage() == Stage::Tests => false,
         Means::ScriptOrTrace => script.is_none_or(str::is_empty) && !steps.is_empty() && !is_unfounded,
     };
     if is_traced {
@@ -136,6 +137,10 @@ pub(super) fn accept(
     // A drafter that gives up still goes to the verifier, which checks that it did not give up for want of a toolchain.
     if !is_unfounded || script.is_some_and(|script| !script.is_empty()) {
         reproduction.experiment = experiment(script.ok_or("`script` is missing".to_owned())?, answer)?;
+    }
+    // Where there is an implementation, it is the mutant's control.
+    if subject.stage() != Stage::Tests && !reproduction.experiment.mutant.is_empty() {
+        reproduction.experiment.fix.clear();
     }
     Ok(Draft { covers, outcome: DraftOutcome::Reproduction(Box::new(reproduction)) })
 }

@@ -2,6 +2,7 @@
 //!
 //! Answers are read loosely, since a dropped finding is worse than an odd spelling, and never guessed at.
 
+mod criteria;
 mod defence;
 mod draft;
 mod plant;
@@ -9,7 +10,9 @@ mod review;
 
 use prosecute_protocol::limits::{EDITS_MAX, FIX_BYTES_MAX, PROSE_BYTES_MAX};
 use prosecute_protocol::text::{clip, digest};
-use prosecute_protocol::{BlobError, Claim, Edit, Failure, Lens, Output, Reproduction, Role, Side, Tally, Trial};
+use prosecute_protocol::{
+    BlobError, Claim, Edit, Failure, Lens, Output, Reproduction, Role, Side, Stage, Tally, Trial,
+};
 use prosecute_repo::Subject;
 use prosecute_repo::mask::mask;
 use serde_json::{Value, json};
@@ -37,8 +40,13 @@ impl From<BlobError> for Refusal {
 
 /// The hash of all that a review is told which is not the change. A score holds only as long as this is the same.
 pub fn charters() -> String {
-    let tools =
-        tools::lookups().into_iter().chain([tools::run(), review::ending(), draft::ending(), defence::ending()]);
+    let tools = tools::lookups().into_iter().chain([
+        tools::run(),
+        review::ending(),
+        draft::ending(),
+        defence::ending(),
+        criteria::ending(),
+    ]);
     let tools: Vec<_> = tools.map(|tool| format!("{} {} {}", tool.name, tool.description, tool.parameters)).collect();
     let prompts = [
         include_str!("../../prompts/system.md"),
@@ -48,6 +56,12 @@ pub fn charters() -> String {
         include_str!("../../prompts/draft-or-trace.md"),
         include_str!("../../prompts/trace.md"),
         include_str!("../../prompts/defence.md"),
+        include_str!("../../prompts/criteria.md"),
+        include_str!("../../prompts/assess.md"),
+        include_str!("../../prompts/review-spec.md"),
+        include_str!("../../prompts/draft-tests.md"),
+        remark_on(Stage::Spec),
+        remark_on(Stage::Tests),
     ];
     let charters = Lens::built_in().into_iter().filter_map(|lens| review::charter(&lens));
     digest(charters.chain(prompts).chain(review::ANGLES).map(|it| it as &str).chain(tools.iter().map(String::as_str)))
@@ -61,24 +75,38 @@ pub(crate) fn tools(role: &Role) -> Vec<Tool> {
         Role::Draft(_) => draft::ending(),
         Role::Defence(_) => defence::ending(),
         Role::Plant(task) => plant::ending(task),
+        // A lookup would show it the change.
+        Role::Criteria => return vec![criteria::ending()],
     };
     tools::lookups().into_iter().chain(role.may_run().then(tools::run)).chain([ending]).collect()
 }
 
 pub(crate) fn lookup_turns(role: &Role) -> usize {
     match role {
+        Role::Review(brief) if brief.lens.drives_product() => 16,
         Role::Review(_) => 8,
+        Role::Criteria => 1,
         Role::Draft(_) | Role::Plant(_) => 12,
         Role::Defence(_) => 6,
     }
 }
 
-pub(crate) fn task(role: &Role) -> Result<String, Failure> {
+pub(crate) fn task(role: &Role, subject: &Subject) -> Result<String, Failure> {
     match role {
-        Role::Review(brief) => review::task(brief),
-        Role::Draft(brief) => Ok(draft::task(brief)),
-        Role::Defence(brief) => Ok(defence::task(brief)),
+        Role::Review(brief) => review::task(brief, subject),
+        Role::Draft(brief) => Ok(draft::task(brief, subject.stage())),
+        Role::Defence(brief) => Ok(defence::task(brief, subject.stage())),
         Role::Plant(task) => Ok(plant::task(task)),
+        Role::Criteria => Ok(include_str!("../../prompts/criteria.md").to_owned()),
+    }
+}
+
+/// For those who rule on a claim.
+fn remark_on(stage: Stage) -> &'static str {
+    match stage {
+        Stage::Spec => include_str!("../../prompts/stage-spec.md"),
+        Stage::Tests => include_str!("../../prompts/stage-tests.md"),
+        Stage::Change => "",
     }
 }
 
@@ -88,6 +116,7 @@ pub(crate) fn answer_key(role: &Role) -> &'static [&'static str] {
         Role::Review(_) => &["findings"],
         Role::Draft(_) => &["script", "trace", "same_as", "unfounded"],
         Role::Defence(_) => &["stands"],
+        Role::Criteria => &["criteria"],
         Role::Plant(task) => plant::answer_key(task),
     }
 }
@@ -104,12 +133,13 @@ pub(crate) fn accept(
     }
     match (role, &answers[..]) {
         (_, []) => Err("it replied in prose".to_owned().into()),
-        (Role::Review(_), all) => review::accept(all, subject).map(Output::Review),
+        (Role::Review(brief), all) => review::accept(brief, all, subject, is_first_try),
         (_, [first, others @ ..]) if others.iter().any(|other| other != first) => {
             Err("it gave more than one answer".to_owned().into())
         }
         (Role::Draft(brief), [answer, ..]) => draft::accept(brief, answer, subject, is_first_try).map(Output::Draft),
         (Role::Plant(task), [answer, ..]) => plant::accept(task, answer, subject, is_first_try).map(Output::Errand),
+        (Role::Criteria, [answer, ..]) => criteria::accept(answer, subject, is_first_try).map(Output::Criteria),
         (Role::Defence(_), [answer, ..]) => defence::accept(answer, subject, is_first_try).map(Output::Defence),
     }
 }
@@ -138,6 +168,11 @@ pub(crate) fn number(value: &Value) -> Option<u32> {
 /// Empty where the field is missing.
 fn prose(value: &Value) -> String {
     clip(&mask(value.as_str().unwrap_or_default().trim()), PROSE_BYTES_MAX)
+}
+
+/// An optional field, which models fill with a word for nothing.
+pub(crate) fn remark(value: &Value) -> Option<String> {
+    Some(prose(value)).filter(|text| !["", "none", "n/a"].contains(&text.to_lowercase().trim_end_matches('.')))
 }
 
 /// Cut without a mark, so that what is left can still be found.
@@ -204,5 +239,8 @@ fn describe_runs(trial: &Trial) -> String {
         tally.as_ref().map(describe).unwrap_or_default()
     };
     side("The accused code failed with the symptom", &trial.accused)
-        + &side("The control (the fixed code; for a mutant, head; with no fix, base) passed", &trial.control)
+        + &side(
+            "The control (the code with the fix; with none, head for a mutant and else base) passed",
+            &trial.control,
+        )
 }

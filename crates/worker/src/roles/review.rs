@@ -1,12 +1,12 @@
 //! One lens over one chunk.
 
 use prosecute_protocol::limits::REVIEW_FINDINGS_MAX;
-use prosecute_protocol::{Claim, Failure, FailureKind, Lens, ReviewBrief, Severity};
+use prosecute_protocol::{Claim, Failure, FailureKind, Lens, Output, ReviewBrief, Severity, Stage};
 use prosecute_repo::mask::mask;
 use prosecute_repo::{Subject, fenced};
 use serde_json::{Value, json};
 
-use super::{Refusal, list, list_schema, number, object, prose, quote, text_schema};
+use super::{Refusal, criteria, list, list_schema, number, object, prose, quote, text_schema};
 use crate::transcript::Tool;
 
 /// Passes are blind to each other, so each is set on another path through the same material.
@@ -24,17 +24,26 @@ pub(super) fn charter(lens: &Lens) -> Option<&'static str> {
         Lens::CONTRACT => include_str!("../../charters/contract.md"),
         Lens::SPEC_DIFF => include_str!("../../charters/spec-diff.md"),
         Lens::TEST_AUDIT => include_str!("../../charters/test-audit.md"),
+        Lens::SURFACE => include_str!("../../charters/surface.md"),
+        Lens::TEST_STRENGTH => include_str!("../../charters/test-strength.md"),
+        Lens::CONTRADICTION => include_str!("../../charters/contradiction.md"),
+        Lens::TESTABILITY => include_str!("../../charters/testability.md"),
+        Lens::COVERAGE => include_str!("../../charters/coverage.md"),
         _ => return None,
     })
 }
 
-pub(super) fn task(brief: &ReviewBrief) -> Result<String, Failure> {
+pub(super) fn task(brief: &ReviewBrief, subject: &Subject) -> Result<String, Failure> {
     let unknown =
         || Failure::new(FailureKind::Rejected, format!("there is no charter for {}; upgrade prosecute", brief.lens));
-    let charter = charter(&brief.lens).ok_or_else(unknown)?;
-    let angle = ANGLES[brief.pass.saturating_sub(1) as usize % ANGLES.len()];
-    let mut task =
-        format!("{charter}\n{}\nThis is pass {}. {angle}\n", include_str!("../../prompts/review.md"), brief.pass);
+    let own = || Some(format!("# Your lens: {}\n\n{}\n", brief.lens, subject.charter(&brief.lens)?));
+    let charter = charter(&brief.lens).map(str::to_owned).or_else(own).ok_or_else(unknown)?;
+    let (rules, angles) = match subject.stage() {
+        Stage::Spec => (include_str!("../../prompts/review-spec.md"), &ANGLES[..2]),
+        Stage::Tests | Stage::Change => (include_str!("../../prompts/review.md"), &ANGLES[..]),
+    };
+    let angle = angles[brief.pass.saturating_sub(1) as usize % angles.len()];
+    let mut task = format!("{charter}\n{rules}\nThis is pass {}. {angle}\n", brief.pass) + &criteria::listing(brief);
     if !brief.places_raised.is_empty() {
         task += "\nDefects have been raised at these places already. Look for others.\n";
         task += &fenced(&brief.places_raised.join("\n"));
@@ -54,17 +63,26 @@ pub(super) fn ending() -> Tool {
         "severity": {"type": "string", "enum": Severity::WORDS},
         "claim": text_schema("What goes wrong, in one sentence"),
         "trigger": text_schema("The concrete input or events, and the outcome against the right one"),
+        "criterion": {"type": "string"},
     });
     let finding = object(properties, &["path", "line", "quote", "severity", "claim", "trigger"]);
     Tool {
         name: "report_findings",
-        description: "End the review with every defect found, or with an empty list.",
-        parameters: object(json!({"findings": list_schema(finding)}), &["findings"]),
+        description: "End the review with every defect found, or with an empty list. Use an optional field only if the task names it.",
+        parameters: object(
+            json!({"findings": list_schema(finding), "criteria": criteria::answers_schema(), "obstacle": {"type": "string"}}),
+            &["findings"],
+        ),
     }
 }
 
 /// Some models make one call for each finding, so all the answers of the turn count.
-pub(super) fn accept(answers: &[Value], subject: &Subject) -> Result<Vec<Claim>, Refusal> {
+pub(super) fn accept(
+    brief: &ReviewBrief,
+    answers: &[Value],
+    subject: &Subject,
+    is_first_try: bool,
+) -> Result<Output, Refusal> {
     let mut findings = Vec::new();
     for answer in answers {
         if answer["findings"].is_null() {
@@ -75,10 +93,12 @@ pub(super) fn accept(answers: &[Value], subject: &Subject) -> Result<Vec<Claim>,
     if findings.len() > REVIEW_FINDINGS_MAX {
         return Err(format!("there are over {REVIEW_FINDINGS_MAX} findings; give the gravest").into());
     }
-    findings.iter().zip(1..).map(|(finding, position)| claim(finding, position, subject)).collect()
+    let claims = findings.iter().zip(1..).map(|(finding, position)| claim(finding, position, subject));
+    let claims = claims.collect::<Result<_, _>>()?;
+    criteria::assess(&brief.criteria, claims, answers, subject, is_first_try)
 }
 
-fn claim(finding: &Value, position: usize, subject: &Subject) -> Result<Claim, Refusal> {
+pub(super) fn claim(finding: &Value, position: usize, subject: &Subject) -> Result<Claim, Refusal> {
     let is_given = |field: &&str| finding[*field].as_str().is_some_and(|text| !text.trim().is_empty());
     if let Some(field) = ["path", "quote", "severity", "claim"].iter().find(|field| !is_given(field)) {
         return Err(format!("finding {position} has no `{field}`").into());
@@ -92,5 +112,6 @@ fn claim(finding: &Value, position: usize, subject: &Subject) -> Result<Claim, R
         None => (path, line, None),
     };
     let (claim, trigger) = (prose(&finding["claim"]), prose(&finding["trigger"]));
-    Ok(Claim { path, line, quote: mask(&quote).into_owned(), severity, claim, trigger, found })
+    let criterion = Some(prose(&finding["criterion"]));
+    Ok(Claim { path, line, quote: mask(&quote).into_owned(), severity, claim, trigger, found, criterion })
 }

@@ -1,0 +1,143 @@
+//! `run --fix-with`: a builder answers the verified findings, and its answer is the next case of the change.
+//!
+//! Invariant: only a case gives a verdict, so no number of rounds approves anything.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use prosecute_backend::embedded::{FileBlobs, StateDir};
+use prosecute_process::{Order, Output, run};
+use prosecute_protocol::text::count;
+use prosecute_protocol::{
+    Caps, CaseId, Charge, FindingReport, REPORT_SCHEMA, ROUNDS_USUAL, Report, Spend, Stage, Status, Verdict,
+};
+use prosecute_repo::{Change, Inheritance, Input, RepoError, Subjects, freeze, inherit};
+use serde::Serialize;
+
+use crate::args::RunArgs;
+use crate::error::CliError;
+use crate::output;
+use crate::process::{Interruptions, Runner};
+use crate::run::{Hearing, hear, run_input};
+
+const TASK: &str = "Each finding below is a proven defect of the change in this working tree. Fix them all, by editing the files. \
+                    A finding's `reproduction.script` must exit 0 afterwards, and `reproduction.fix` is one way there. The \
+                    tests that exist, their settings and the spec are frozen: to edit or skip one fails the change. Put new \
+                    tests into new files.";
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BuilderError {
+    #[error("the builder {0}; its edits are in the working tree, so see to that, and run again")]
+    Failed(String),
+    #[error("the builder changed {0}, by which it is judged; put that back, and run again")]
+    MovedTheGoal(String),
+    #[error("the builder left nothing to review, which fixes nothing; bring the change back, and run again")]
+    Emptied,
+}
+
+#[derive(Serialize)]
+struct Brief<'a> {
+    schema: u32,
+    case: &'a Option<CaseId>,
+    round: u32,
+    task: &'a str,
+    findings: Vec<&'a FindingReport>,
+}
+
+/// What binds a case to those before it.
+pub(crate) struct Round<'a> {
+    first: &'a Charge,
+    last: &'a Report,
+    number: u32,
+    spent: Spend,
+}
+
+impl Round<'_> {
+    pub(crate) fn follow_on(&self, charge: &mut Charge, caps: &mut Caps, state: &StateDir) -> Result<(), CliError> {
+        if charge.provenance.base != self.first.provenance.base {
+            return Err(BuilderError::MovedTheGoal("the commit that the change starts from".to_owned()).into());
+        }
+        if charge.chunks.is_empty() {
+            return Err(BuilderError::Emptied.into());
+        }
+        let subjects = Subjects::new(Arc::new(FileBlobs::new(state)));
+        let mut bind = || {
+            let (first, now) = (subjects.load(&self.first.subject)?, subjects.load(&charge.subject)?);
+            inherit(charge, &now, self.last, Inheritance::All)?;
+            freeze(&mut charge.rails, &first, &now)
+        };
+        bind().map_err(RepoError::from)?;
+        charge.history.lineage.round = self.number;
+        caps.usd = caps.usd.map(|cap| cap.saturating_sub(self.spent.usd));
+        caps.tokens = caps.tokens.saturating_sub(self.spent.input_tokens.saturating_add(self.spent.output_tokens));
+        charge.notes.push(format!(
+            "a builder wrote this head; the cases before it spent {}, within the same cap",
+            self.spent.usd
+        ));
+        Ok(())
+    }
+}
+
+/// Returns the report of the last case.
+pub(crate) fn work_with(command: &str, arguments: &RunArgs, state: &StateDir) -> Result<Report, CliError> {
+    if arguments.input.stage != Stage::Change {
+        return Err(CliError::OnlyForChange("--fix-with"));
+    }
+    let input = run_input(arguments, state)?;
+    let change = Change::gather(&input)?;
+    let root = change.root().ok_or(RepoError::NoWorkTree)?.to_owned();
+    // What cannot be read has been refused above, and what is too large too.
+    let terms: Vec<_> =
+        input.spec.iter().chain(&input.contracts).map(|path| (path.clone(), fs::read(path).ok())).collect();
+    let (mut last, first) = hear(arguments, change, Hearing::Review, state)?;
+    // A builder that commits must not move base.
+    let input =
+        Input { base: first.provenance.base.as_ref().and_then(|it| it.commit.clone()), is_builders: true, ..input };
+    let (mut spent, rounds) = (last.spend, first.history.rounds_max.unwrap_or(ROUNDS_USUAL));
+    for number in last.lineage.round.saturating_add(1)..=rounds {
+        let findings: Vec<_> = last.findings.iter().filter(|it| it.status == Status::Verified && it.gates).collect();
+        let has_edited_rails = last.rails.hash.is_some() && last.rails.waiver.is_none();
+        if last.verdict != Verdict::Fail || findings.is_empty() || has_edited_rails || last.overridden.is_some() {
+            break;
+        }
+        output::tell(format_args!(
+            "round {number} of {rounds}: the builder gets {}",
+            count(findings.len(), "verified finding")
+        ));
+        let brief = Brief { schema: REPORT_SCHEMA, case: &last.case, round: number, task: TASK, findings };
+        build(command, &root, &prosecute_report::json(&brief), arguments.builder.fix_time)?;
+        if let Some((path, _)) = terms.iter().find(|(path, content)| has_changed(path, content.as_deref())) {
+            return Err(BuilderError::MovedTheGoal(path.display().to_string()).into());
+        }
+        let change = Change::gather(&input)?;
+        // The last round is heard in any case, so that a case is on record as escalated.
+        if number < rounds && change.head_tree() == last.lineage.head.as_deref() {
+            output::tell("the builder changed nothing");
+            continue;
+        }
+        last = hear(arguments, change, Hearing::Round(&Round { first: &first, last: &last, number, spent }), state)?.0;
+        spent = spent + last.spend;
+    }
+    Ok(last)
+}
+
+fn has_changed(path: &Path, content: Option<&[u8]>) -> bool {
+    fs::metadata(path).ok().map(|it| it.len()) != content.map(|it| it.len() as u64)
+        || fs::read(path).ok().as_deref() != content
+}
+
+fn build(command: &str, directory: &Path, brief: &str, time: Duration) -> Result<(), CliError> {
+    let failure = Runner::new()?.wait(async {
+        let mut interruptions = Interruptions::listen()?;
+        Ok::<_, CliError>(tokio::select! {
+            ended = run(Order { command, directory, input: brief.as_bytes(), output: Output::Shown, time }) => match ended {
+                Ok(ended) => (!ended.status.success()).then(|| format!("failed ({})", ended.status)),
+                Err(error) => Some(format!("{error} (--fix-time is its limit)")),
+            },
+            () = interruptions.next() => Some("was interrupted".to_owned()),
+        })
+    })?;
+    failure.map_or(Ok(()), |cause| Err(BuilderError::Failed(cause).into()))
+}

@@ -1,0 +1,187 @@
+//! Reads the acceptance criteria that a spec lists, and checks what is said to meet one.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use prosecute_protocol::text::{clip, fold};
+use prosecute_protocol::{BlobError, Criterion, Level, Side, Support};
+use regex::Regex;
+use serde_json::{Map, Value};
+
+use crate::diff::FileDiff;
+use crate::document::Document;
+use crate::kinds::{is_prose, is_test_path};
+use crate::mask::mask;
+use crate::subject::Subject;
+use crate::test_lines::new_tests;
+
+const ID_BYTES_MAX: usize = 40;
+const TEXT_BYTES_MAX: usize = 1024;
+const FILES_SEARCHED_MAX: usize = 2000;
+const LIST_WORDS: [&str; 3] = ["criteri", "acceptance", "requirement"];
+const TEXT_KEYS: [&str; 6] = ["text", "criterion", "requirement", "statement", "description", "title"];
+const LEVEL_KEYS: [&str; 6] = ["level", "priority", "strength", "keyword", "type", "kind"];
+
+struct Entry {
+    id: Option<String>,
+    level: Option<Level>,
+    text: String,
+}
+
+/// One with no level is a MUST, unless its text says SHOULD or MAY in capitals.
+pub fn criterion(id: &str, level: Option<Level>, text: &str) -> Criterion {
+    let says = |wanted: &str| text.split(|it: char| !it.is_alphabetic()).any(|word| word == wanted);
+    let is_softer = !says("MUST") && (says("SHOULD") || says("MAY"));
+    Criterion {
+        id: clip(&fold(&mask(id)), ID_BYTES_MAX),
+        level: level.unwrap_or(if is_softer { Level::Should } else { Level::Must }),
+        text: clip(&fold(&mask(text)), TEXT_BYTES_MAX),
+    }
+}
+
+pub(crate) fn listed(spec: &Document) -> Vec<Criterion> {
+    let mut entries = Vec::new();
+    match serde_json::from_str::<Value>(&spec.text) {
+        Ok(value) => from_json(&value, value.is_array(), &mut entries),
+        // The check list of a pull request is mostly its template's.
+        Err(_) => entries = from_markdown(&spec.text, !spec.is_authors),
+    }
+    let mut ids = HashSet::new();
+    let mut named = |(Entry { id, level, text }, number): (Entry, usize)| {
+        let mut it = criterion(&id.unwrap_or(format!("C-{number}")), level, &text);
+        if !ids.insert(it.id.to_lowercase()) {
+            it.id = format!("{} ({number})", it.id);
+        }
+        it
+    };
+    entries.into_iter().filter(|entry| !entry.text.trim().is_empty()).zip(1..).map(&mut named).collect()
+}
+
+fn field<'a>(object: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
+    object.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+}
+
+/// The parser has bounded the depth.
+fn from_json(value: &Value, is_listed: bool, entries: &mut Vec<Entry>) {
+    let object = match value {
+        Value::String(text) if is_listed => return entries.push(Entry { id: None, level: None, text: text.clone() }),
+        Value::Array(items) => return items.iter().for_each(|item| from_json(item, is_listed, entries)),
+        Value::Object(object) => object,
+        _ => return,
+    };
+    let level =
+        LEVEL_KEYS.iter().find_map(|key| Level::from_word(field(object, key)?.as_str()?.split([' ', '_']).next()?));
+    let text = TEXT_KEYS.iter().find_map(|key| field(object, key)?.as_str());
+    if let Some(text) = text.filter(|_| is_listed || level.is_some()) {
+        let id = field(object, "id")
+            .and_then(|id| id.as_str().map(str::to_owned).or(id.as_number().map(|it| it.to_string())));
+        entries.push(Entry { id: id.filter(|id| !id.trim().is_empty()), level, text: text.to_owned() });
+    }
+    for (key, inner) in object {
+        from_json(inner, LIST_WORDS.iter().any(|word| key.to_lowercase().contains(word)), entries);
+    }
+}
+
+fn from_markdown(text: &str, takes_check_lists: bool) -> Vec<Entry> {
+    static LINE: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = concat!(
+            r"(?i)^\s*(?<mark>[-*+]\s|\d+[.)]\s|#+\s|\|)?\s*(?<box>\[[ x]\]\s)?\s*",
+            r"(?:[*_`\[(]*(?<id>AC[-_ ]?\d+(?:\.\d+)*)\b[*_`\])]*[\s:.|–—-]*[*_]*)?(?<text>.*)$",
+        );
+        Regex::new(pattern).expect("a fixed pattern")
+    });
+    let (mut entries, mut ids) = (Vec::<Entry>::new(), HashSet::new());
+    // A heading's criterion goes on to the next heading, and any other to the end of its paragraph.
+    let (mut is_fenced, mut is_open, mut is_section) = (false, false, false);
+    for line in text.lines() {
+        let is_fence = ["```", "~~~"].iter().any(|fence| line.trim_start().starts_with(fence));
+        is_fenced ^= is_fence;
+        let Some(parts) = LINE.captures(line).filter(|_| !is_fenced && !is_fence) else { continue };
+        let (mark, text) =
+            (parts.name("mark").map_or("", |it| it.as_str()), parts["text"].trim_end_matches(['|', ' ']));
+        // A later line that begins with the same id only refers to it.
+        let id = parts.name("id").map(|id| id.as_str().to_uppercase());
+        let is_new = id.as_ref().map_or(parts.name("box").is_some() && takes_check_lists, |id| ids.insert(id.clone()));
+        let is_within = line.starts_with([' ', '\t']) || (mark.is_empty() && !line.trim().is_empty());
+        if is_new {
+            entries.push(Entry { id, level: None, text: text.to_owned() });
+            (is_open, is_section) = (true, mark.starts_with('#'));
+        } else if let Some(last) =
+            entries.last_mut().filter(|_| is_open && !mark.starts_with('#') && (is_within || is_section))
+        {
+            last.text.extend([" ", line.trim()]);
+        } else {
+            is_open = false;
+        }
+    }
+    entries
+}
+
+impl Subject {
+    /// The test of that name in head, or else the place of the quote.
+    pub fn support(&self, path: &str, line: u32, quote: &str, test: &str) -> Result<Option<Support>, BlobError> {
+        if let Some(test) = self.find_test(path, test)? {
+            return Ok(Some(test));
+        }
+        // The spec, which may lie in the tree, does not meet itself.
+        let is_spec = |path: &str| self.record.spec.as_ref().is_some_and(|it| crate::file_name(path) == it.name);
+        let located = self.locate(path, line, quote)?.filter(|it| it.found.side == Side::Head && !is_spec(&it.path));
+        Ok(located.map(|it| Support { path: it.path, line: it.line, test: None }))
+    }
+
+    fn find_test(&self, hint: &str, name: &str) -> Result<Option<Support>, BlobError> {
+        let name = name.trim().trim_end_matches("()");
+        let last = name.rsplit([':', '.']).next().unwrap_or(name);
+        let find_in = |files: &[FileDiff]| {
+            let found = new_tests(files).into_iter().find(|(.., known)| [name, last].contains(known));
+            found.map(|(path, line, name)| Support { path: path.to_owned(), line, test: Some(name.to_owned()) })
+        };
+        let Some(tree) = self.tree(Side::Head).filter(|_| !last.is_empty()) else { return Ok(find_in(self.files())) };
+        let others = tree.files().iter().map(|file| file.path.as_str()).filter(|it| is_test_path(it) && !is_prose(it));
+        let paths = [hint].into_iter().chain(self.files().iter().map(|file| file.path.as_str())).chain(others);
+        for path in paths.take(FILES_SEARCHED_MAX) {
+            let text = self.text(Side::Head, path)?.filter(|text| text.contains(last));
+            if let Some(found) = text.and_then(|text| find_in(&[FileDiff::whole(path, &text)])) {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn criteria_are_read_as_people_write_them() {
+        for (spec, expected) in [
+            (
+                r#"{"Criteria": [{"ID": 7, "Level": "Should", "Text": "a"}, "b"], "tasks": [{"id": 1, "text": "c"}]}"#,
+                "7 should a; C-2 must b",
+            ),
+            (
+                r#"[{"id": "x", "text": "It MAY"}, {"id": "X", "priority": "MUST NOT", "text": "b"}]"#,
+                "x should It MAY; X (2) must b",
+            ),
+            (r#"{"parts": [{"items": [{"id": "x", "type": "must", "text": "a"}]}]}"#, "x must a"),
+            (
+                "- **AC-1:** a\n  b\n- AC-2 (SHOULD) c\n\nProse.\n\nAC-1 is hard.",
+                "AC-1 must a b; AC-2 should (SHOULD) c",
+            ),
+            ("### ac1\n\nIt should.\n\n- So.\n## Other\nProse.", "AC1 must It should. - So."),
+            ("| id | text |\n|---|---|\n| AC-1.2 | a |\n| other | b |", "AC-1.2 must a"),
+            ("- [ ] a\n- [X] b\n- c\n```\n- [ ] d\n```\n1. [ ] AC-9. e", "C-1 must a; C-2 must b; AC-9 must e"),
+            ("Access is denied.\n\nAC-DC is a band.", ""),
+        ] {
+            let found = listed(&Document::from_bytes("spec", spec.as_bytes()).unwrap());
+            let found: Vec<_> = found.iter().map(|it| format!("{} {} {}", it.id, it.level, it.text)).collect();
+            assert_eq!(found.join("; "), expected, "{spec}");
+        }
+    }
+
+    #[test]
+    fn the_check_list_of_a_pull_request_is_no_spec() {
+        assert_eq!(listed(&Document::of_author("- [x] I ran the tests\n\nAC-1: a").unwrap()).len(), 1);
+    }
+}

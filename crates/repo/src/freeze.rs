@@ -1,0 +1,52 @@
+//! While a builder works on a change, the tests that the change had at first are frozen, whatever policy names.
+
+use prosecute_protocol::text::digest;
+use prosecute_protocol::{BlobError, Rails, Side};
+
+use crate::diff::FileDiff;
+use crate::kinds::{file_name, is_test_path, tests_start};
+use crate::test_lines::weakenings;
+use crate::tree::{Tree, TreeFile};
+use crate::{Subject, rails};
+
+/// They can turn tests off, so a new one counts as an edit.
+const RUNNER_FILES: [&str; 7] =
+    ["conftest.py", "pytest.ini", ".pytest.ini", "tox.ini", "jest.config.", "vitest.config.", ".mocharc"];
+
+fn configures_runner(path: &str) -> bool {
+    RUNNER_FILES.iter().any(|name| file_name(path).starts_with(name))
+}
+
+/// The part of a file that is tests.
+fn tests_in(tree: &Tree, file: Option<&TreeFile>) -> Result<Option<Vec<u8>>, BlobError> {
+    let Some(file) = file else { return Ok(None) };
+    let mut content = tree.read(file)?;
+    let is_whole = is_test_path(&file.path) || configures_runner(&file.path);
+    Ok(Some(content.split_off(if is_whole { 0 } else { tests_start(&file.path, &content) }))
+        .filter(|it| is_whole || !it.is_empty()))
+}
+
+/// Adds to the rails diff each test of `first` that is not the same `now`, and each new one that skips.
+pub fn freeze(rails: &mut Rails, first: &Subject, now: &Subject) -> Result<(), BlobError> {
+    let Some((old, new)) = first.tree(Side::Head).zip(now.tree(Side::Head)) else { return Ok(()) };
+    // Both have one base, so all else is the same in both.
+    let mut paths: Vec<_> = first.files().iter().chain(now.files()).flat_map(|it| [it.base_path(), &it.path]).collect();
+    paths.sort_unstable();
+    paths.dedup();
+    let mut edited = Vec::new();
+    for path in paths {
+        let is_edited = match (tests_in(old, old.file(path))?, tests_in(new, new.file(path))?) {
+            (None, Some(added)) => {
+                let added = [FileDiff::whole(path, &String::from_utf8_lossy(&added))];
+                configures_runner(path) || !weakenings(&added, |_| false).is_empty()
+            }
+            (before, after) => before != after,
+        };
+        edited.extend(is_edited.then(|| path.to_owned()));
+    }
+    if !edited.is_empty() {
+        let hash = digest([old.id().as_str(), new.id().as_str()])[..rails::HASH_LENGTH].to_owned();
+        (rails.edited, rails.hash, rails.waiver) = (edited, Some(hash), None);
+    }
+    Ok(())
+}

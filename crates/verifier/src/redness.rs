@@ -1,0 +1,104 @@
+//! Tests that come before their implementation must be red, and for their behaviour.
+
+use std::sync::LazyLock;
+
+use prosecute_protocol::text::clip;
+use prosecute_protocol::{Ending, RailsRuns, RailsStatus, Run, Side, Suite};
+use prosecute_repo::new_tests;
+use regex::Regex;
+
+use crate::bench::{Bench, script_of};
+use crate::edits::Variant;
+use crate::rails::script_of_one;
+use crate::{VerifierError, health};
+
+const TESTS_TRIED_ALONE_MAX: usize = 20;
+const PASS_ALREADY: &str = "passes the new tests already, so they demand nothing new; make them fail first";
+
+/// The line that shows a run to have failed before it could test anything.
+fn failure_to_load(run: &Run) -> Option<String> {
+    static SIGNS: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = concat!(
+            r"(?m)^(?:[E#]?\s*(?:error: ')?(?:(?:ModuleNotFound|Import|Syntax|Indentation|Name|Reference)Error: ",
+            r"|AttributeError: module |TypeError: .* is not a (?:function|constructor)|fixture '.*' not found",
+            r"|Error(?: \[\w+\])?: (?:Cannot find|Failed to (?:load|resolve))|Cannot find module |error: could not compile ",
+            r"|Ran 0 tests|No test(?:s| files) found)|.*(?:\[(?:build|setup) failed\]|: (?:command )?not found$",
+            r"|errors? during collection|no tests ran in|error TS\d+:|error: cannot find symbol)).*",
+        );
+        Regex::new(pattern).expect("a fixed pattern")
+    });
+    let sign = SIGNS.find_iter(&run.output).last().map(|line| clip(line.as_str().trim(), 200));
+    sign.or_else(|| (!matches!(run.ending, Ending::Exit(..=125))).then(|| run.ending.to_string()))
+}
+
+pub(crate) fn confirm(bench: &Bench, suite: &Suite) -> Result<RailsRuns, VerifierError> {
+    let (head, _) = bench.baseline(suite)?;
+    let ruled = |status, reason| Ok(RailsRuns { head: head.clone(), base: None, ruling: Some((status, reason)) });
+    if head.passed() {
+        return ruled(RailsStatus::Unfit, PASS_ALREADY.to_owned());
+    }
+    health::check_run(bench, &head, "")?;
+    if !bench.has_its_dependencies(Side::Head)? {
+        bench.trust(Side::Head)?;
+    }
+    if let Some(sign) = failure_to_load(&head) {
+        let remedy = "give the tests stubs to call, so that they fail for their behaviour";
+        return ruled(RailsStatus::Unfit, format!("fails before it tests anything ({sign}); {remedy}"));
+    }
+    let base = bench
+        .subject
+        .had_tests(&suite.project)
+        .then(|| bench.run_tests(&Variant::plain(Side::Base), &script_of(suite)));
+    if let Some(base) = base.transpose()?.filter(|base| !base.passed()) {
+        match fails_alone(bench, suite)? {
+            Some(true) => {}
+            Some(false) => return ruled(RailsStatus::Unfit, PASS_ALREADY.to_owned()),
+            None => return Ok(RailsRuns { head, base: Some(base), ruling: None }),
+        }
+    }
+    ruled(RailsStatus::RedAsMeant, "the new tests fail, and not for want of something to load".to_owned())
+}
+
+/// Whether a new test fails by itself. None where they cannot be run one by one.
+fn fails_alone(bench: &Bench, suite: &Suite) -> Result<Option<bool>, VerifierError> {
+    let Some(project) = bench.subject.projects().iter().find(|it| it.suite.as_ref() == Some(suite)) else {
+        return Ok(None);
+    };
+    let tests = new_tests(bench.subject.files()).into_iter().filter(|(path, ..)| project.holds(path));
+    let mut fails = None;
+    for script in tests.filter_map(|(path, _, name)| script_of_one(project, path, name)).take(TESTS_TRIED_ALONE_MAX) {
+        if *fails.insert(!bench.run_tests(&Variant::plain(Side::Head), &script)?.passed()) {
+            break;
+        }
+    }
+    Ok(fails)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_to_load_is_told_from_a_failure_of_behaviour() {
+        for (output, is_unloaded) in [
+            ("E   ModuleNotFoundError: No module named 'cache'", true),
+            ("ImportError: cannot import name 'Cache' from 'cache'", true),
+            ("AttributeError: module 'cache' has no attribute 'Cache'", true),
+            ("# Error [ERR_MODULE_NOT_FOUND]: Cannot find module '/tree/a.js'", true),
+            ("  TypeError: cache.get is not a function", true),
+            ("error: could not compile `cache` (test \"a\") due to 1 previous error", true),
+            ("FAIL\tcache [build failed]", true),
+            ("=== no tests ran in 0.01s ===", true),
+            ("AssertionError: None != 'a'", false),
+            ("AssertionError: ImportError not raised", false),
+            ("    raise NotImplementedError\nNotImplementedError", false),
+            ("thread 'a' panicked at src/lib.rs:2:5:\nnot yet implemented", false),
+        ] {
+            assert_eq!(
+                failure_to_load(&Run { ending: Ending::Exit(1), output: output.into() }).is_some(),
+                is_unloaded,
+                "{output}"
+            );
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The `command` provider: any program as the model. Each turn is one run, with the whole conversation on stdin.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use prosecute_backend::Assignment;
+use prosecute_process::{Ended, Order, Output, run};
+use prosecute_protocol::text::{clip_middle, fold};
+use prosecute_protocol::{Conversation, Cost, Failure, FailureKind, Leave, ReservationId, Usage, Usd};
+use prosecute_repo::fenced;
+use prosecute_repo::mask::mask;
+use prosecute_telemetry::spans;
+use serde_json::{Value, json};
+
+use crate::estimate::BYTES_PER_TOKEN;
+use crate::storage_failure;
+use crate::transcript::{Reply, ToolCall, Transcript};
+
+const MANNER: &str = "# How to call a tool\nYour directory is empty, and your own tools cannot reach the code. To call one of the \
+                      tools below, print {\"name\": NAME, \"arguments\": {...}} on lines of its own, and stop. You may print \
+                      several. You will then be asked again, with the results. The last tool ends your task.\n";
+const OBJECTS_TRIED_MAX: usize = 256;
+/// What a shell exits with when it cannot run a program.
+const NOT_RUN: [i32; 2] = [126, 127];
+
+pub(crate) struct Agent {
+    pub(crate) command: String,
+    pub(crate) time: Duration,
+    pub(crate) max_output_tokens: u64,
+}
+
+impl Agent {
+    pub(crate) async fn reply(
+        &self,
+        assignment: &Assignment<Conversation>,
+        transcript: &Transcript,
+    ) -> Result<Reply, Failure> {
+        let (prompt, id) = (prompt(transcript), ReservationId::from_random(fastrand::u128(..)));
+        // It tells no usage, so the cap on tokens goes by the size of what passes.
+        let tokens = |text: &str| (text.len() as f64 / BYTES_PER_TOKEN) as u64;
+        let cost =
+            |output| Cost { usd: Usd(0), usage: Usage { uncached_input: tokens(&prompt), output, ..Usage::default() } };
+        let directory = tempfile::Builder::new().prefix("prosecute-agent-").tempdir().map_err(storage_failure)?;
+        if assignment.reserve(&id, cost(self.max_output_tokens)).await? == Leave::Withheld {
+            return Err(Failure::new(FailureKind::Withheld, "the case allows no more calls"));
+        }
+        let _span = spans::model_call("command", "command", self.max_output_tokens);
+        let order = Order {
+            command: &self.command,
+            directory: directory.path(),
+            input: prompt.as_bytes(),
+            output: Output::Captured,
+            time: self.time,
+        };
+        let ended = run(order).await;
+        let said = ended.as_ref().map_or(0, |ended| tokens(&ended.stdout));
+        assignment.settle(&id, Some(cost(said.min(self.max_output_tokens))), None).await?;
+        match ended {
+            Ok(Ended { status, stdout, .. }) if status.success() => Ok(read(stdout, transcript)),
+            Ok(Ended { status, stdout, stderr }) => {
+                let is_missing = status.code().is_some_and(|code| NOT_RUN.contains(&code));
+                let kind = if is_missing { FailureKind::NotFound } else { FailureKind::Unavailable };
+                let said = clip_middle(&fold(&mask(if stderr.trim().is_empty() { &stdout } else { &stderr })), 400);
+                let remedy = "it runs in an empty directory, so give files by their whole paths, and try it there";
+                Err(Failure::new(kind, format!("the model's command failed ({status}: {said}); {remedy}")))
+            }
+            Err(error) => Err(Failure::new(
+                FailureKind::Unavailable,
+                format!("the model's command {error}; see that it asks no questions, or raise --command-time"),
+            )),
+        }
+    }
+}
+
+fn prompt(Transcript { system, tools, dossier, task, exchanges }: &Transcript) -> String {
+    let mut text = format!("{system}\n{dossier}{MANNER}");
+    for tool in tools {
+        let _ = writeln!(text, "- `{}`: {} Its arguments: {}", tool.name, tool.description, tool.parameters);
+    }
+    let _ = write!(text, "\n{task}");
+    for exchange in exchanges {
+        if exchange.reply.calls.is_empty() {
+            let _ = write!(text, "\n# You said\n{}", fenced(&clip_middle(&mask(&exchange.reply.text), 8 << 10)));
+        }
+        for (call, result) in exchange.answered_calls() {
+            let _ = write!(
+                text,
+                "\n# You called\n{}\n{}",
+                json!({"name": call.name, "arguments": call.arguments}),
+                fenced(&result.text)
+            );
+        }
+        text.extend(exchange.note.iter().map(|note| format!("{note}\n")));
+    }
+    text
+}
+
+/// Only lookups become calls. An answer stays text, and is held to the rules for answers in text.
+fn read(text: String, transcript: &Transcript) -> Reply {
+    let lookups = transcript.tools.split_last().map_or(&[][..], |(_, lookups)| lookups);
+    let call = |(at, _): (usize, &str)| {
+        let value = serde_json::Deserializer::from_str(&text[at..]).into_iter::<Value>().next()?.ok()?;
+        let name = lookups.iter().find(|tool| value["name"] == tool.name)?.name.to_owned();
+        Some(ToolCall { id: None, name, arguments: value.get("arguments").cloned().unwrap_or(json!({})) })
+    };
+    let starts = text.match_indices('{').filter(|(at, _)| *at == 0 || text[..*at].ends_with('\n'));
+    let calls = starts.take(OBJECTS_TRIED_MAX).filter_map(call).collect();
+    Reply { text, calls, ..Reply::default() }
+}

@@ -1,0 +1,121 @@
+//! Derives acceptance criteria from prose, and reads what a review says of each.
+
+use prosecute_protocol::limits::CRITERIA_MAX;
+use prosecute_protocol::{Claim, Criterion, Fulfilment, Level, Output, ReviewBrief, Severity, Stage};
+use prosecute_repo::{Subject, criterion, fenced};
+use serde_json::{Value, json};
+
+use super::{Refusal, list, list_schema, number, object, prose, quote, review};
+use crate::transcript::Tool;
+
+pub(super) fn ending() -> Tool {
+    let text = json!({"type": "string"});
+    let properties = json!({"text": text, "level": {"type": "string", "enum": Level::WORDS}, "quote": text});
+    Tool {
+        name: "submit_criteria",
+        description: "End the task.",
+        parameters: object(
+            json!({"criteria": list_schema(object(properties, &["text", "level", "quote"]))}),
+            &["criteria"],
+        ),
+    }
+}
+
+pub(super) fn accept(answer: &Value, subject: &Subject, is_first_try: bool) -> Result<Vec<Criterion>, Refusal> {
+    let given = list(&answer["criteria"], "criteria")?;
+    let is_founded = |it: &&Value| !prose(&it["text"]).is_empty() && subject.spec_says(&quote(&it["quote"]));
+    if let Some(position) = given.iter().position(|it| !is_founded(&it)).filter(|_| is_first_try) {
+        return Err(format!("criterion {} needs a `text`, and a `quote` that is in the spec", position + 1).into());
+    }
+    let read = |(it, number): (&Value, usize)| {
+        criterion(&format!("D-{number}"), Level::from_word(&prose(&it["level"])), &prose(&it["text"]))
+    };
+    Ok(given.iter().filter(is_founded).zip(1..).take(CRITERIA_MAX).map(read).collect())
+}
+
+pub(super) fn listing(brief: &ReviewBrief) -> String {
+    if brief.criteria.is_empty() {
+        return String::new();
+    }
+    let rows: String = brief.criteria.iter().map(|it| format!("{} ({}): {}\n", it.id, it.level, it.text)).collect();
+    let request = if brief.lens.drives_product() { "" } else { include_str!("../../prompts/assess.md") };
+    format!("\n## The acceptance criteria\n{}{request}", fenced(&rows))
+}
+
+pub(super) fn answers_schema() -> Value {
+    let text = json!({"type": "string"});
+    let status = json!({"type": "string", "enum": Fulfilment::WORDS});
+    let properties = json!({"id": text, "status": status, "test": text, "path": text, "quote": text, "note": text});
+    list_schema(object(properties, &["id", "status"]))
+}
+
+/// What is said to be met is checked, and what is said to be unmet becomes a claim.
+pub(super) fn assess(
+    criteria: &[Criterion],
+    mut claims: Vec<Claim>,
+    answers: &[Value],
+    subject: &Subject,
+    is_first_try: bool,
+) -> Result<Output, Refusal> {
+    let named = |id: &str| criteria.iter().find(|it| it.id.eq_ignore_ascii_case(id));
+    for claim in &mut claims {
+        let criterion = claim.criterion.as_deref().and_then(named);
+        claim.criterion = criterion.map(|it| it.id.clone());
+        if criterion.is_some_and(|it| it.level == Level::Must) {
+            claim.severity = claim.severity.max(Severity::Medium);
+        }
+    }
+    if criteria.is_empty() {
+        return Ok(Output::Review(claims));
+    }
+    let said =
+        answers.iter().map(|answer| list(&answer["criteria"], "criteria")).collect::<Result<Vec<_>, _>>()?.concat();
+    let mut met = Vec::new();
+    for criterion in criteria {
+        let is_about = |it: &&Value| {
+            it["id"].as_number().map_or(prose(&it["id"]), ToString::to_string).eq_ignore_ascii_case(&criterion.id)
+        };
+        let Some(answer) = said.iter().find(is_about) else { continue };
+        let is_raised = claims.iter().any(|it| it.criterion.as_ref() == Some(&criterion.id) && it.found.is_some());
+        match Fulfilment::from_word(&prose(&answer["status"]).replace([' ', '_'], "-")) {
+            Some(Fulfilment::Met) => {
+                let (path, line) = (prose(&answer["path"]), number(&answer["line"]).unwrap_or(0));
+                let support = subject.support(&path, line, &quote(&answer["quote"]), &prose(&answer["test"]))?;
+                let support = support.filter(|it| it.test.is_some() || subject.stage() != Stage::Tests);
+                met.extend(support.map(|support| (criterion.id.clone(), support)));
+            }
+            Some(Fulfilment::Unmet) if !is_raised => claims.push(unmet(criterion, answer, subject, is_first_try)?),
+            Some(_) => {}
+            None => {
+                return Err(
+                    format!("the status of {} is not one of {}", criterion.id, Fulfilment::WORDS.join(", ")).into()
+                );
+            }
+        }
+    }
+    Ok(Output::Assessment { claims, met })
+}
+
+fn unmet(
+    Criterion { id, level, text }: &Criterion,
+    answer: &Value,
+    subject: &Subject,
+    is_first_try: bool,
+) -> Result<Claim, Refusal> {
+    let severity = if *level == Level::Must { Severity::High } else { Severity::Low };
+    let at = |path: &str, line: &Value, quote: &str| {
+        let claim = format!("{id} is not met: {text}");
+        let finding = json!({"path": path, "line": line, "quote": quote, "severity": severity, "claim": claim, "trigger": answer["note"], "criterion": id});
+        review::claim(&finding, 0, subject)
+    };
+    match (at(&prose(&answer["path"]), &answer["line"], &quote(&answer["quote"])), subject.first_change()) {
+        (Ok(claim), _) if claim.found.is_some() => Ok(claim),
+        (Err(Refusal::Failed(failure)), _) => Err(Refusal::Failed(failure)),
+        // A bad quote must not kill it, since what is missing has no line of its own.
+        (_, Some((place, quote))) if !is_first_try => at(&place.path, &place.line.into(), &quote),
+        _ => {
+            Err(format!("{id} is unmet, so it needs the `path` and exact `quote` of the place where it belonged")
+                .into())
+        }
+    }
+}
