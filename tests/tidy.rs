@@ -15,6 +15,7 @@ fn each_crate_uses_only_what_it_may() {
         ("repo", "protocol"),
         ("report", "protocol"),
         ("guard", "repo"),
+        ("fuzz", "guard repo worker"),
         ("http", "reqwest"),
         ("process", "tokio"),
         ("telemetry", "http protocol reqwest tokio"),
@@ -33,7 +34,7 @@ fn each_crate_uses_only_what_it_may() {
     assert_eq!(fs::read_dir(root().join("crates")).unwrap().count(), allowed.len());
     for (name, expected) in allowed {
         let manifest = fs::read_to_string(root().join(format!("crates/{name}/Cargo.toml"))).unwrap();
-        let section = manifest.split("[dependencies]").nth(1).unwrap().split("\n[").next().unwrap();
+        let section = manifest.split("dependencies]").nth(1).unwrap().split("\n[").next().unwrap();
         let names = section.lines().filter_map(|line| line.split(['.', ' ']).next());
         let watched =
             names.filter_map(|it| it.strip_prefix("prosecute-").or(["tokio", "reqwest"].contains(&it).then_some(it)));

@@ -35,6 +35,8 @@ pub enum BackendError {
     Storage { place: String, cause: String },
     #[error("cannot read {place}: {source}")]
     Format { place: String, source: FormatError },
+    #[error("case {case} is lost, since its journal is damaged ({cause}); run it afresh")]
+    Lost { case: CaseId, cause: String },
     #[error("case {0} is being run by another process; wait for that, or stop it")]
     Busy(CaseId),
     #[error("{0} was written by someone else meanwhile")]

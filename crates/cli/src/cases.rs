@@ -5,6 +5,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use prosecute_backend::BackendError;
 use prosecute_backend::embedded::StateDir;
 use prosecute_protocol::limits::NAME_BYTES_MAX;
 use prosecute_protocol::text::{clip, fold};
@@ -142,7 +143,8 @@ pub(crate) fn all(state: &StateDir) -> Result<Vec<(CaseId, Launch)>, CliError> {
     let read = |case: CaseId| match state.read_record(&case, LAUNCH) {
         Ok(launch) => Some((case, launch?)),
         Err(error) => {
-            output::tell(format_args!("warning: {error}"));
+            let fate = if error.is_newer() { "left out" } else { "lost" };
+            output::tell(format_args!("warning: case {case} is {fate}: {error}"));
             None
         }
     };
@@ -165,6 +167,17 @@ pub(crate) fn find(state: &StateDir, id: Option<&str>, directory: &Path) -> Resu
         id: id.to_owned(),
         state: state.path().into(),
     })
+}
+
+/// One that is damaged is as good as none, since the journal has it all.
+pub(crate) fn filed_report(state: &StateDir, case: &CaseId) -> Result<Option<Report>, CliError> {
+    match state.report(case) {
+        Err(error @ BackendError::Format { .. }) if !error.is_newer() => {
+            output::tell(format_args!("warning: {error}; the report is made again from the case's journal"));
+            Ok(None)
+        }
+        report => Ok(report?),
+    }
 }
 
 pub(crate) fn finding_in<'a>(report: &'a Report, id: &str) -> Result<Option<&'a FindingReport>, CliError> {

@@ -163,7 +163,7 @@ pub(crate) fn resume(arguments: ResumeArgs, state: &StateDir, format: Format) ->
         return submit::resume(server, &case, arguments.caps, Some(state), wanted);
     }
     let outlets = outlets(&arguments.webhooks, &arguments.signing)?;
-    if let Some(report) = state.report(&case)?.filter(Report::is_final) {
+    if let Some(report) = cases::filed_report(state, &case)?.filter(Report::is_final) {
         output::tell(format_args!("case {case} has its verdict already, on the change as it was then"));
         return conclude(&report, &arguments.reports, state, format);
     }

@@ -77,7 +77,7 @@ impl Keeper<'_> {
         }
         let (signer, court) = (self.signing.signer()?, Court::new(state)?);
         let coordinator = &court.coordinator;
-        let (opening, was_filed) = (court.wait(coordinator.load(case))?, state.report(case)?.is_some());
+        let (opening, was_filed) = (court.wait(coordinator.load(case))?, cases::filed_report(state, case)?.is_some());
         // Withdrawn first, so that a stop in between leaves the journal to speak.
         state.set_report(case, None)?;
         court.wait(coordinator.sanction(case, &word.event(finding, sanction.at)))?;

@@ -24,7 +24,7 @@ struct Replay<'a> {
 
 /// The verdict as it was filed, or else the case as its journal leaves it.
 pub(crate) fn report_of(state: &StateDir, case: &CaseId, launch: &Launch) -> Result<Report, CliError> {
-    if let Some(report) = state.report(case)? {
+    if let Some(report) = cases::filed_report(state, case)? {
         return Ok(report);
     }
     if let Some(server) = &launch.server {

@@ -40,7 +40,7 @@ const NEWS_MAX: usize = 4096;
 pub enum CoordinatorError {
     #[error(transparent)]
     Backend(#[from] BackendError),
-    #[error("case {0} has no journal that can be read; run it afresh")]
+    #[error("case {0} is lost, since it has no journal that can be read; run it afresh")]
     Unknown(CaseId),
 }
 

@@ -90,6 +90,12 @@ pub fn check(role: Role, call: &[u8], directory: &Path) -> Result<(), Denial> {
     Ok(())
 }
 
+/// Nothing panics. It stops at the words, since what follows looks at the disk.
+#[cfg(fuzzing)]
+pub fn fuzz_commands(bytes: &[u8]) {
+    let _ = shell::tokens(&String::from_utf8_lossy(bytes));
+}
+
 fn root_of(path: &Path) -> Option<&Path> {
     path.ancestors().find(|directory| directory.join(".git").exists())
 }

@@ -6,6 +6,9 @@ pub const MIB: usize = 1024 * KIB;
 pub const DIFF_BYTES_MAX: usize = 64 * MIB;
 /// Changed lines that are put to review. Lines that are left out do not count.
 pub const DIFF_LINES_MAX: usize = 200_000;
+/// With context, and the files that are left out. A short row takes many times its size in memory.
+pub const DIFF_ROWS_MAX: usize = 2_000_000;
+pub const DIFF_FILES_MAX: usize = 100_000;
 /// One spec or one contract. It is part of every dossier, so it is paid for many times.
 pub const DOCUMENT_BYTES_MAX: usize = 256 * KIB;
 pub const CONTRACTS_MAX: usize = 16;

@@ -154,6 +154,20 @@ mod tests {
     }
 
     #[test]
+    fn sums_are_exact_or_stick_at_the_top_and_amounts_survive_text_and_json() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..100_000 {
+            let [one, other] = [(); 2].map(|()| Usd(random.u64(..) >> random.u8(..64)));
+            assert_eq!(u128::from((one + other).0), (u128::from(one.0) + u128::from(other.0)).min(u64::MAX.into()));
+            assert_eq!(one.saturating_sub(other) + other, one.max(other));
+            let text = format!("{}.{:09}", one.0 / NANOS_PER_DOLLAR, one.0 % NANOS_PER_DOLLAR);
+            assert_eq!(text.parse::<Usd>().unwrap(), one);
+            let reported = Dollars(Usd(one.0 % Usd::dollars(1_000_000).0));
+            assert_eq!(serde_json::from_str::<Dollars>(&serde_json::to_string(&reported).unwrap()).unwrap(), reported);
+        }
+    }
+
+    #[test]
     fn small_amounts_stay_visible() {
         let shown = [0, 42_000, 4_200_000, 50_000_000, 1_234_000_000].map(|nanos| Usd(nanos).to_string());
         assert_eq!(shown, ["$0.00", "$0.000042", "$0.0042", "$0.05", "$1.23"]);

@@ -42,7 +42,7 @@ pub enum DiffSource {
     Stdin,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Input {
     pub directory: PathBuf,
     pub base: Option<String>,
@@ -430,6 +430,11 @@ fn read_policy(comparison: &Comparison, notes: &mut Vec<String>) -> Result<Polic
     let parse = |bytes: Option<Vec<u8>>, side| bytes.map(|bytes| Policy::parse(&bytes, side)).transpose();
     let base = comparison.compared.base.as_deref().unwrap_or_default();
     let policy = parse(comparison.read_trusted(POLICY_FILE, CONFIG_BYTES_MAX)?, base)?;
+    let is_misnamed = |it: &&Listed| it.path != POLICY_FILE && it.path.eq_ignore_ascii_case(POLICY_FILE);
+    if let Some(misnamed) = trees.head.iter().find(is_misnamed) {
+        let problem = format!("it is saved as {}, which would not be read; name it in lower case", misnamed.path);
+        return Err(RepoError::Policy { side: comparison.compared.head.clone(), problem });
+    }
     if policy.is_none() {
         notes.push(format!("base has no {POLICY_FILE}, so the default policy applies"));
     }

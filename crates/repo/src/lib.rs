@@ -14,6 +14,8 @@ mod dossier;
 mod error;
 mod filters;
 mod freeze;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod git;
 mod globs;
 mod history;

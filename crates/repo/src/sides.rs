@@ -1,10 +1,15 @@
 //! Finds base and head: two trees in git's object store.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+use prosecute_protocol::limits::FILE_BYTES_MAX;
 
 use crate::RepoError;
 use crate::git::Git;
 use crate::patch::{Patch, Section};
+use crate::tree::file_too_large;
 
 const USUAL_DEFAULT_BRANCHES: [&str; 4] = ["main", "master", "trunk", "develop"];
 const COMMITS_DESCRIBED_MAX: &str = "--max-count=30";
@@ -154,9 +159,20 @@ pub(crate) fn working_tree(git: &Git, ignored: &[PathBuf]) -> Result<(String, Ve
         let dirty = git.text(&["diff-files", "--name-only", "--ignore-submodules=none"])?;
         nested.extend(dirty.lines().map(str::to_owned));
     }
+    untracked.iter().try_for_each(|name| check_size(git, root, name))?;
     let names: Vec<u8> = untracked.into_iter().flat_map(|name| name.iter().copied().chain([0])).collect();
     git.feed(&["update-index", "--add", "--remove", "-z", "--stdin"], &names)?;
     Ok((git.text(&["write-tree"])?, nested))
+}
+
+/// Before git copies it. What a filter such as LFS's takes stays small in the tree.
+fn check_size(git: &Git, root: &Path, name: &[u8]) -> Result<(), RepoError> {
+    let size = root.join(OsStr::from_bytes(name)).symlink_metadata().map_or(0, |metadata| metadata.len());
+    let name = String::from_utf8_lossy(name);
+    if size <= FILE_BYTES_MAX as u64 || !git.text(&["check-attr", "filter", "--", &name])?.ends_with(": unspecified") {
+        return Ok(());
+    }
+    Err(file_too_large(&name))
 }
 
 pub(crate) fn within(root: &Path, path: &Path) -> Option<PathBuf> {

@@ -183,17 +183,21 @@ fn kind(file: &Listed) -> FileKind {
     }
 }
 
+const SMALLER_TREE: &str = "git-ignore large files, or keep them in Git LFS";
+
+pub(crate) fn file_too_large(path: &str) -> RepoError {
+    RepoError::TooLarge { what: path.to_owned(), limit: format!("{} MiB", FILE_BYTES_MAX / MIB), remedy: SMALLER_TREE }
+}
+
 fn check_size(listing: &[Listed]) -> Result<(), RepoError> {
-    let (what, limit) = if let Some(file) = listing.iter().find(|file| file.size > FILE_BYTES_MAX) {
-        (file.path.clone(), format!("{} MiB", FILE_BYTES_MAX / MIB))
-    } else if listing.len() > TREE_FILES_MAX
-        || listing.iter().map(|file| file.size as u64).sum::<u64>() > TREE_BYTES_MAX
-    {
-        ("the tree".to_owned(), format!("{TREE_FILES_MAX} files or {} MiB", TREE_BYTES_MAX / MIB as u64))
-    } else {
-        return Ok(());
-    };
-    Err(RepoError::TooLarge { what, limit, remedy: "git-ignore large files, or keep them in Git LFS" })
+    if let Some(file) = listing.iter().find(|file| file.size > FILE_BYTES_MAX) {
+        return Err(file_too_large(&file.path));
+    }
+    if listing.len() > TREE_FILES_MAX || listing.iter().map(|file| file.size as u64).sum::<u64>() > TREE_BYTES_MAX {
+        let limit = format!("{TREE_FILES_MAX} files or {} MiB", TREE_BYTES_MAX / MIB as u64);
+        return Err(RepoError::TooLarge { what: "the tree".to_owned(), limit, remedy: SMALLER_TREE });
+    }
+    Ok(())
 }
 
 fn group(listing: &[Listed]) -> Vec<&[Listed]> {

@@ -27,6 +27,7 @@ use crate::limit::Limit;
 pub use crate::nats::NatsServers;
 pub use crate::process::{Process, free_port, tool, wait_until};
 pub use crate::receiver::{FakeReceiver, Hook};
+pub use crate::wire::sample_stream;
 
 /// The one key that the fake accepts.
 pub const KEY: &str = "key-of-the-fake-vendor";
@@ -75,6 +76,10 @@ pub enum Reply {
     Text(String),
     /// The first token comes this late.
     After(Duration, Box<Reply>),
+    /// The stream's end comes this long after its start.
+    Lasting(Duration, Box<Reply>),
+    /// The reply, after this many tokens of thought.
+    Pondered(u64, Box<Reply>),
     /// The reply, with the stop reason for having run out of tokens.
     CutOff(Box<Reply>),
     /// The reply, in a stream that ends before its last event.

@@ -11,6 +11,7 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderMap, Uri};
 use axum::response::Response;
 use axum::serve::ListenerExt;
+use futures_util::StreamExt;
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
@@ -93,6 +94,7 @@ async fn answer(shared: &Shared, api: Api, parsed: Parsed, is_streamed: bool) ->
         signature: parsed.signature,
     };
     let (mut reply, mut delay, mut is_counted) = ((shared.script)(&parsed.request), Duration::ZERO, true);
+    let (mut length, mut thought) = (Duration::ZERO, THINKING_TOKENS);
     loop {
         (answer.ending, reply) = match reply {
             Reply::Calls(calls) => break answer.calls = calls,
@@ -103,6 +105,14 @@ async fn answer(shared: &Shared, api: Api, parsed: Parsed, is_streamed: bool) ->
             Reply::Dropped(inner) => (Ending::Dropped, *inner),
             Reply::After(wait, inner) => {
                 delay += wait;
+                (answer.ending, *inner)
+            }
+            Reply::Lasting(time, inner) => {
+                length = time;
+                (answer.ending, *inner)
+            }
+            Reply::Pondered(tokens, inner) => {
+                thought = tokens;
                 (answer.ending, *inner)
             }
             Reply::Uncounted(inner) => {
@@ -119,11 +129,10 @@ async fn answer(shared: &Shared, api: Api, parsed: Parsed, is_streamed: bool) ->
     let said =
         tokens(&answer.text) + answer.calls.iter().map(|(_, arguments)| tokens(&arguments.to_string())).sum::<u64>();
     let limit = parsed.request.output_limit;
-    if said + THINKING_TOKENS > limit {
+    if said + thought > limit {
         answer.ending = Ending::CutOff;
     }
-    let bill =
-        crate::Bill { output: if answer.ending == Ending::CutOff { limit } else { said + THINKING_TOKENS }, ..bill };
+    let bill = crate::Bill { output: if answer.ending == Ending::CutOff { limit } else { said + thought }, ..bill };
     answer.bill = is_counted.then_some(bill);
     // Billed now, since a client that hangs up has still been served.
     shared.ledger().charge(index, bill);
@@ -133,8 +142,16 @@ async fn answer(shared: &Shared, api: Api, parsed: Parsed, is_streamed: bool) ->
         return respond(200, &[("content-type", "application/json")], cloud::whole(&answer).to_string().into());
     }
     let stream = wire::stream(api, &answer, &parsed.request.body).into_bytes();
-    let chunks: Vec<_> = stream.chunks(CHUNK_BYTES).map(|chunk| Ok::<_, Infallible>(chunk.to_vec())).collect();
-    respond(200, &[("content-type", "text/event-stream")], Body::from_stream(futures_util::stream::iter(chunks)))
+    let chunks: Vec<_> = stream.chunks(CHUNK_BYTES).map(<[u8]>::to_vec).collect();
+    let last = chunks.len() - 1;
+    let send = move |(index, chunk)| async move {
+        if index == last && !length.is_zero() {
+            tokio::time::sleep(length).await;
+        }
+        Ok::<_, Infallible>(chunk)
+    };
+    let body = Body::from_stream(futures_util::stream::iter(chunks).enumerate().then(send));
+    respond(200, &[("content-type", "text/event-stream")], body)
 }
 
 fn refuse(api: Api, problem: &Problem) -> Response {

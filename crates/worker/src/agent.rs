@@ -16,8 +16,8 @@ use crate::estimate::BYTES_PER_TOKEN;
 use crate::storage_failure;
 use crate::transcript::{Reply, ToolCall, Transcript};
 
-const MANNER: &str = "# How to call a tool\nYour directory is empty, and your own tools cannot reach the code. To call one of the \
-                      tools below, print {\"name\": NAME, \"arguments\": {...}} on lines of its own, and stop. You may print \
+const MANNER: &str = "# How to call a tool\nYour directory is empty, and only the tools below reach the code. To call one of \
+                      them, print {\"name\": NAME, \"arguments\": {...}} on lines of its own, and stop. You may print \
                       several. You will then be asked again, with the results. The last tool ends your task.\n";
 const OBJECTS_TRIED_MAX: usize = 256;
 /// What a shell exits with when it cannot run a program.

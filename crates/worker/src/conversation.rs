@@ -163,7 +163,7 @@ impl Talk<'_> {
 }
 
 /// The answers in plain text, for models without tools: each JSON object with the key, bare or written as a call.
-fn objects_with_key(text: &str, keys: &[&str]) -> Vec<Value> {
+pub(crate) fn objects_with_key(text: &str, keys: &[&str]) -> Vec<Value> {
     // What a model only considered is not its answer.
     let mut rest = text.rsplit_once("</think>").map_or(text, |(_, after)| after);
     let mut found = Vec::new();

@@ -35,6 +35,8 @@ pub use crate::model::{Model, ModelError, ModelName, ModelSettings, OUTPUT_TOKEN
 pub use crate::prices::{Price, PriceError, PriceTable};
 use crate::recording::{Recorder, Recording};
 pub use crate::roles::charters;
+#[cfg(fuzzing)]
+pub use crate::vendor::fuzzing::replies as fuzz_replies;
 
 enum Replies {
     Live(Box<Caller>),

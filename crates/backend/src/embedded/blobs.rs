@@ -24,7 +24,8 @@ impl BlobStore for FileBlobs {
         let id = BlobId::of(bytes);
         let path = self.0.join(id.as_str());
         // Not synced: `get` finds what a power cut damaged, and the next run writes it again.
-        if !fs::metadata(&path).is_ok_and(|stored| stored.len() == bytes.len() as u64) {
+        let has_its_size = fs::metadata(&path).is_ok_and(|stored| stored.len() == bytes.len() as u64);
+        if !has_its_size || !fs::read(&path).is_ok_and(|stored| stored == bytes) {
             write_whole(&path, bytes, false).map_err(|cause| unavailable(&path, cause))?;
         }
         Ok(id)

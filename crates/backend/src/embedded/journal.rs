@@ -47,7 +47,10 @@ impl SledJournal {
         })?;
         let config =
             sled::Config::new().path(directory.join("journal")).cache_capacity(CACHE_BYTES).flush_every_ms(None);
-        let database = config.open().map_err(|cause| self.error(case, cause))?;
+        let database = config.open().map_err(|cause| match cause {
+            sled::Error::Io(cause) => self.error(case, cause),
+            damage => BackendError::Lost { case: case.clone(), cause: damage.to_string() },
+        })?;
         open.insert(case.clone(), (database.clone(), lock));
         Ok(database)
     }

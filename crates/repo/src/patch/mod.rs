@@ -9,6 +9,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use prosecute_protocol::limits::{DIFF_FILES_MAX, DIFF_ROWS_MAX};
 use regex::bytes::Regex;
 
 use crate::diff::FileDiff;
@@ -31,6 +32,10 @@ pub enum PatchError {
     BadHeader(usize),
     #[error("line {0} names a file without its content, which would go unread; make the patch with `diff -ruN`")]
     OnlyIn(usize),
+    #[error(
+        "it is over the limit of {DIFF_ROWS_MAX} lines or {DIFF_FILES_MAX} files; split the change, or check --base"
+    )]
+    TooLarge,
 }
 
 /// One file's part of a patch.

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use prosecute_protocol::FileStatus;
+use prosecute_protocol::limits::{DIFF_FILES_MAX, DIFF_ROWS_MAX};
 
 use super::names::{git_path, marked_name, plain_path, unquote};
 use super::{PatchError, Section};
@@ -44,6 +45,9 @@ impl Lines<'_> {
 }
 
 pub(super) fn sections(bytes: &[u8]) -> Result<Vec<Section>, PatchError> {
+    if bytes.iter().filter(|byte| **byte == b'\n').nth(DIFF_ROWS_MAX).is_some() {
+        return Err(PatchError::TooLarge);
+    }
     let mut lines = Lines { bytes, offset: 0, number: 1 };
     let mut sections = Vec::new();
     while lines.offset < bytes.len() {
@@ -60,6 +64,9 @@ pub(super) fn sections(bytes: &[u8]) -> Result<Vec<Section>, PatchError> {
         };
         section.range = start..lines.offset;
         sections.push(section);
+        if sections.len() > DIFF_FILES_MAX {
+            return Err(PatchError::TooLarge);
+        }
     }
     Ok(sections)
 }

@@ -114,3 +114,87 @@ fn damage_never_panics() {
     }
     assert!((500..4500).contains(&refused), "the damage should be of both kinds, and {refused} were refused");
 }
+
+type Files = std::collections::BTreeMap<String, String>;
+
+fn random_files(random: &mut fastrand::Rng, before: &Files) -> Files {
+    const NAMES: [&str; 8] = ["a.py", "b/a.py", "a b.txt", "é\".c", "tab\there", "a/b/c", "-- x", "b/a b/a"];
+    const LINES: [&str; 12] =
+        ["", " ", "x", "-- a/x", "++ b/x", "@@ -1 +1 @@", "diff --git a/x b/x", "\\ No", "crlf\r", "-", "é", "- "];
+    let mut files = Files::new();
+    for name in NAMES {
+        // Another's content makes a rename.
+        let source = if random.u8(..4) == 0 { random.choice(NAMES).unwrap() } else { name };
+        let mut lines: Vec<_> = before.get(source).map(|it| it.split('\n').collect()).unwrap_or_default();
+        for _ in 0..random.usize(..3) {
+            let at = random.usize(..=lines.len());
+            let (end, added) = (lines.len().min(at + random.usize(..3)), random.usize(..15));
+            lines.splice(at..end, (0..added).map(|_| random.choice(LINES).unwrap()));
+        }
+        files.extend((random.u8(..3) > 0).then(|| (name.to_owned(), lines.join("\n"))));
+    }
+    files
+}
+
+fn applied(file: &FileDiff, before: &str) -> String {
+    let (old, mut new, mut next) = (before.split_inclusive('\n').collect::<Vec<_>>(), String::new(), 0);
+    for hunk in &file.hunks {
+        let is_insertion = hunk.rows().all(|row| matches!(row.mark, '+' | '\\'));
+        let (start, mut last_mark) = (hunk.old_start as usize - usize::from(!is_insertion), ' ');
+        new += &old[next..start].concat();
+        next = start;
+        for row in hunk.rows() {
+            if matches!(row.mark, ' ' | '-') {
+                assert_eq!((old[next].trim_end_matches('\n'), row.old as usize), (row.text, next + 1));
+                next += 1;
+            }
+            match (row.mark, std::mem::replace(&mut last_mark, row.mark)) {
+                ('-', _) | ('\\', '-') => {}
+                ('\\', _) => assert_eq!(new.pop(), Some('\n')),
+                _ => {
+                    assert_eq!(row.new as usize, new.matches('\n').count() + 1);
+                    new.extend([row.text, "\n"]);
+                }
+            }
+        }
+    }
+    new + &old[next..].concat()
+}
+
+#[test]
+fn what_is_read_from_real_git_turns_base_into_head() {
+    let root = tempfile::tempdir().unwrap();
+    let git = |arguments: &[&str]| {
+        let mut command = std::process::Command::new("git");
+        command.env_clear().envs(std::env::var_os("PATH").map(|it| ("PATH", it))).env("GIT_CONFIG_NOSYSTEM", "1");
+        let output = command.args(arguments).current_dir(&root).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        output.stdout
+    };
+    git(&["init"]);
+    let (mut before, mut tree, mut renames) = (Files::new(), git(&["write-tree"]), 0);
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let after = random_files(&mut random, &before);
+        before.keys().for_each(|name| std::fs::remove_file(root.path().join(name)).unwrap());
+        for (name, content) in &after {
+            std::fs::create_dir_all(root.path().join(name).parent().unwrap()).unwrap();
+            std::fs::write(root.path().join(name), content).unwrap();
+        }
+        git(&["add", "--all"]);
+        let base = String::from_utf8(std::mem::replace(&mut tree, git(&["write-tree"]))).unwrap();
+        let options =
+            ["-U0", "-U1", "-U5", "--no-renames", "--patience", "--color"].into_iter().filter(|_| random.u8(..4) == 0);
+        let diff = git(&["diff", "--cached"].into_iter().chain(options).chain([base.trim()]).collect::<Vec<_>>());
+        let (files, mut made) =
+            (Patch::read(&diff).unwrap_or_else(|it| panic!("seed {seed}: {it}")).into_files(), before.clone());
+        made.retain(|name, _| files.iter().all(|file| file.base_path() != name));
+        for file in files.iter().filter(|file| file.status != prosecute_protocol::FileStatus::Deleted) {
+            made.insert(file.path.clone(), applied(file, before.get(file.base_path()).map_or("", String::as_str)));
+            renames += usize::from(file.old_path.is_some());
+        }
+        assert_eq!(made, after, "seed {seed}");
+        before = after;
+    }
+    assert!(renames > 10, "{renames}");
+}

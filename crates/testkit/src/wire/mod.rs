@@ -191,6 +191,18 @@ pub(crate) fn stream(api: Api, answer: &Answer, request: &Value) -> String {
     events.iter().map(frame).collect()
 }
 
+/// The bytes of one whole reply, of 50 tokens.
+pub fn sample_stream(api: Api, text: &str, call: (&'static str, Value)) -> String {
+    let bill = Some(Bill { uncached: 100, output: 50, ..Bill::default() });
+    let (text, calls, signature) = (text.to_owned(), vec![call], "signed".to_owned());
+    let answer = Answer { model: api.model(), text, calls, ending: Ending::Whole, bill, signature };
+    stream(
+        api,
+        &answer,
+        &serde_json::json!({"stream_options": {"include_usage": true}, "include": ["reasoning.encrypted_content"]}),
+    )
+}
+
 pub(crate) fn error(api: Api, problem: &Problem) -> (u16, Value) {
     match api {
         Api::Anthropic => anthropic::error(problem),

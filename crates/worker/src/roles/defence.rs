@@ -18,21 +18,24 @@ pub(super) fn task(brief: &DefenceBrief, stage: Stage) -> String {
         fenced(&describe_claim(&brief.claim)),
         fenced(&describe_reproduction(&brief.reproduction)),
     );
+    let edits = if brief.reproduction.experiment.mutant.is_empty() { "fix" } else { "mutant" };
     match &brief.trial {
-        Some(trial) => task += &format!("## The verifier's runs\n{}{}", fenced(&describe_runs(trial)), remarks(trial)),
+        Some(trial) => {
+            task += &format!("## The verifier's runs\n{}{}", fenced(&describe_runs(trial)), remarks(trial, edits))
+        }
         None => task += "Nothing was run. Each quote was found where it is said to be; the reasoning is unchecked.\n",
     }
-    task
+    task + "End with `submit_defence`.\n"
 }
 
-fn remarks(trial: &Trial) -> String {
+fn remarks(trial: &Trial, edits: &str) -> String {
     let tripwire = match trial.tripwire {
         Some(Tripwire::Fired) => "The script was seen to run the code in question.\n",
         _ => "We could not check that the script runs the code in question. Read it, and see that it does.\n",
     };
     let tests = match &trial.tests {
         None => "The project's tests were not run with the edits.\n".to_owned(),
-        Some(run) if run.passed() => "The tests stay green with the fix or mutant applied.\n".to_owned(),
+        Some(run) if run.passed() => format!("The tests stay green with the {edits} applied.\n"),
         Some(run) => {
             format!("The tests fail with the fix, so they may demand the accused behaviour:\n{}", fenced(&run.output))
         }

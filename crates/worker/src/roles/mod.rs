@@ -64,8 +64,15 @@ pub fn charters() -> String {
         remark_on(Stage::Tests),
     ];
     let charters = Lens::built_in().into_iter().filter_map(|lens| review::charter(&lens));
-    digest(charters.chain(prompts).chain(review::ANGLES).map(|it| it as &str).chain(tools.iter().map(String::as_str)))
-        [..16]
+    digest(
+        charters
+            .chain(prompts)
+            .chain(review::ANGLES)
+            .chain(review::DOCUMENT_ANGLES)
+            .chain(review::DRIVING_ANGLES)
+            .map(|it| it as &str)
+            .chain(tools.iter().map(String::as_str)),
+    )[..16]
         .to_owned()
 }
 

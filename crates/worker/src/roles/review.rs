@@ -17,6 +17,14 @@ pub(super) const ANGLES: [&str; 4] = [
     "Begin with the lines that look too simple to be wrong, and with what was removed.",
 ];
 
+pub(super) const DOCUMENT_ANGLES: [&str; 3] = [
+    "Read from the first line to the last.",
+    "Begin with the last document, and work back to the spec.",
+    "Begin with the words that look too plain to be misread.",
+];
+pub(super) const DRIVING_ANGLES: [&str; 3] =
+    ["Begin with the limits of ordinary use.", "Begin with malformed input.", "Begin with one use after another."];
+
 pub(super) fn charter(lens: &Lens) -> Option<&'static str> {
     Some(match lens.as_str() {
         Lens::CORRECTNESS => include_str!("../../charters/correctness.md"),
@@ -39,7 +47,8 @@ pub(super) fn task(brief: &ReviewBrief, subject: &Subject) -> Result<String, Fai
     let own = || Some(format!("# Your lens: {}\n\n{}\n", brief.lens, subject.charter(&brief.lens)?));
     let charter = charter(&brief.lens).map(str::to_owned).or_else(own).ok_or_else(unknown)?;
     let (rules, angles) = match subject.stage() {
-        Stage::Spec => (include_str!("../../prompts/review-spec.md"), &ANGLES[..2]),
+        Stage::Spec => (include_str!("../../prompts/review-spec.md"), &DOCUMENT_ANGLES[..]),
+        _ if brief.lens.drives_product() => (include_str!("../../prompts/review.md"), &DRIVING_ANGLES[..]),
         Stage::Tests | Stage::Change => (include_str!("../../prompts/review.md"), &ANGLES[..]),
     };
     let angle = angles[brief.pass.saturating_sub(1) as usize % angles.len()];

@@ -1,4 +1,4 @@
-//! What a sandbox adds to one run on a tree of 10,000 files. `cargo bench --bench sandbox` runs it.
+//! What a sandbox adds to one run on a tree of 10,000 files.
 
 use std::error::Error;
 use std::fs;
@@ -38,8 +38,11 @@ fn time(mut run: impl FnMut() -> bool) -> (Duration, Duration) {
     (times[RUNS / 2], times[RUNS - 1])
 }
 
-fn main() -> Result<(), Box<dyn Error>> {
-    prosecute_verifier::serve_as_helper();
+pub(crate) fn run() {
+    measure().expect("a sandbox runs here");
+}
+
+fn measure() -> Result<(), Box<dyn Error>> {
     let home = tempfile::tempdir()?;
     let (root, state) = (home.path().join("tree"), StateDir::at(home.path().join("state")));
     make_tree(&root)?;
@@ -60,8 +63,13 @@ fn main() -> Result<(), Box<dyn Error>> {
             setup_variables: Vec::new(),
         };
         let verifier = Verifier::start(blobs.clone(), &state.cache(), options)?;
-        let request =
-            RunRequest { subject: subject.clone(), side: Side::Head, edits: Vec::new(), script: SCRIPT.into() };
+        let request = RunRequest {
+            subject: subject.clone(),
+            side: Side::Head,
+            edits: Vec::new(),
+            script: SCRIPT.into(),
+            is_traced: false,
+        };
         let run = || matches!(verifier.run(&request), Ok(RunReply::Ran(run)) if run.passed());
         let started = Instant::now();
         assert!(run(), "the script failed");

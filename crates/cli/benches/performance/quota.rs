@@ -1,4 +1,4 @@
-//! How much of a vendor's quota a fleet uses, and how often it is throttled. `cargo bench --bench quota` runs it.
+//! How much of a vendor's quota a fleet uses, and how often it is throttled.
 
 use std::fs;
 use std::path::Path;
@@ -71,8 +71,7 @@ fn measure(limit: Limit, busy: usize) -> (f64, f64) {
     (served as f64 / allowed, vendor.throttled() as f64 / (requests.len() + vendor.throttled()) as f64)
 }
 
-fn main() {
-    println!("{REQUESTS_A_MINUTE} requests a minute, {WORKERS} workers, three NATS servers, {MEASURED:?}");
+pub(crate) fn run() {
     for limit in [Limit::Window, Limit::Headers] {
         for busy in [WORKERS, 1] {
             let (used, throttled) = measure(limit, busy);

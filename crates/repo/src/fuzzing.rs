@@ -1,0 +1,40 @@
+//! What must hold of any bytes that reach this crate's parsers.
+
+use crate::chunk::cut;
+use crate::diff::{FileDiff, summarise};
+use crate::document::Document;
+use crate::mask::{mask, unmask};
+use crate::patch::Patch;
+use crate::{criteria, lockfile, test_lines};
+
+/// Nothing panics, and no file that was read is lost from the chunks.
+pub fn patches(bytes: &[u8]) {
+    let Ok(patch) = Patch::read(bytes) else { return };
+    assert!(patch.sections.iter().all(|section| patch.bytes.get(section.range.clone()).is_some()));
+    patch.preamble();
+    let files = patch.into_files();
+    let chunks = cut(&files.iter().collect::<Vec<_>>(), 10);
+    for file in files.iter().filter(|file| file.changed_lines() > 0) {
+        assert!(chunks.iter().any(|chunk| chunk.paths.contains(&file.path)));
+        lockfile::version_changes(file);
+    }
+    assert!(summarise(&files).len() <= files.len());
+    test_lines::weakenings(&files, |_| false);
+}
+
+/// Nothing panics, each criterion has a text, and masks keep the lines.
+pub fn documents(bytes: &[u8]) {
+    let Ok(document) = Document::from_bytes("spec", bytes) else { return };
+    assert!(criteria::listed(&document).iter().all(|criterion| !criterion.text.is_empty()));
+    let (text, masked) = (&document.text, mask(&document.text));
+    assert_eq!(masked.lines().count(), text.lines().count());
+    unmask(&masked, text);
+    lockfile::locked_versions(text);
+    test_lines::new_tests(&["test_a.py", "a.rs", "a_test.go", "a.test.js"].map(|path| FileDiff::whole(path, text)));
+}
+
+#[test]
+fn they_hold_of_a_patch_and_a_spec() {
+    patches(b"--- a/x\n+++ b/x\n@@ -1 +1 @@\n-x\n+y\n");
+    documents(include_bytes!("../../../examples/spec/base/SPEC.md"));
+}

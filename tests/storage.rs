@@ -1,0 +1,119 @@
+//! The state directory: full, damaged, or written by an earlier release.
+
+use std::fs;
+use std::path::Path;
+
+use prosecute_testkit::Api;
+use serde_json::Value;
+
+use crate::support::*;
+
+const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/v1");
+
+#[test]
+fn a_disk_that_fills_at_any_point_gives_a_clear_error_and_loses_no_case() {
+    let (project, vendor) = (Project::with_defect(), Model::silent().serve());
+    // Each round leaves a little more room than the last, until a case fits.
+    let script = r#"export PROSECUTE_STATE_DIR=$HOME/disk/state
+        first=$("$@" | jq -r .case) && "$1" show "$first" >../first
+        for room in $(seq 0 4 400); do
+            echo "$room = 1" >>pager.py
+            rm -f ../disk/filler; cat /dev/zero >../disk/filler 2>/dev/null; truncate --size "-${room}K" ../disk/filler
+            "$@" >../report 2>../said && break
+            echo "$? $(jq -r .verdict ../report) $(tail -n 1 ../said) $(jq -r .reason ../report)"
+            "$1" show "$first" | cmp - ../first || exit 1
+            rm ../disk/filler; find ../disk/state/cases -mindepth 1 -maxdepth 1 ! -name "$first" -exec rm -r {} +
+        done
+        rm ../disk/filler; "$1" spend >/dev/null && "$@" >/dev/null"#;
+    let (run, disk) =
+        (project.run_command(Api::Anthropic, &vendor, &["--sandbox", "none"]), project.home().join("disk"));
+    fs::create_dir(&disk).unwrap();
+    let mut small = project.program("bwrap");
+    small.args(["--dev-bind", "/", "/", "--size", "4000000", "--tmpfs"]).arg(disk);
+    small.args(["sh", "-c", script, "sh"]).arg(run.get_program()).args(run.get_args());
+    let refusals = Outcome::of(small.env("ANTHROPIC_API_KEY", prosecute_testkit::KEY)).exits(0).stdout;
+    assert!((5..100).contains(&refusals.lines().count()), "{refusals}");
+    for refusal in refusals.lines() {
+        assert!(
+            refusal.starts_with("1 blocked ") && refusal.contains("No space left") && refusal.contains("free space"),
+            "{refusal}"
+        );
+    }
+}
+
+#[test]
+fn a_damaged_file_leaves_its_case_readable_or_named_as_lost() {
+    let (project, vendor) = (Project::with_defect(), Model::default().serve());
+    let run = || project.run(&vendor, &["--state-dir", "../state", "--sandbox", "none"]).exits(2).json();
+    let (whole, hurt) = (run(), run());
+    let (state, case) = (project.home().join("state"), hurt["case"].as_str().unwrap());
+    let call =
+        |arguments: &[&str]| project.call(&[arguments, &["--state-dir", "../state", "--format", "json"]].concat());
+    let damage = |name: &str| {
+        let file = state.join("cases").join(case).join(name);
+        let content = fs::read(&file).unwrap();
+        fs::write(file, [&content[..content.len().min(100) / 2], b"\xff\0"].concat()).unwrap();
+    };
+    damage("report.json");
+    assert_eq!(call(&["show", case]).exits(0).says("report.json").json()["findings"], hurt["findings"]);
+    call(&["resume", case]).exits(2);
+    ["report.json", "journal/db"].into_iter().for_each(damage);
+    for command in ["show", "resume"] {
+        call(&[command, case]).exits(1).says(&format!("case {case} is lost"));
+    }
+    call(&["spend"]).exits(0).says(&format!("case {case} is left out"));
+    ["journal/conf", "launch.json"].into_iter().for_each(damage);
+    call(&["show", case]).exits(1).says(&format!("case {case} is lost"));
+    assert_eq!(call(&["show", whole["case"].as_str().unwrap()]).exits(0).json(), whole);
+
+    for blob in fs::read_dir(state.join("blobs")).unwrap().map(|entry| entry.unwrap().path()) {
+        fs::write(&blob, vec![0; fs::metadata(&blob).unwrap().len() as usize]).unwrap();
+    }
+    assert_eq!(run()["findings"], whole["findings"]);
+}
+
+/// Fields are only ever added.
+#[track_caller]
+fn assert_holds(now: &Value, then: &Value) {
+    match (now, then) {
+        (_, Value::Object(fields)) => fields.iter().for_each(|(name, value)| assert_holds(&now[name], value)),
+        (Value::Array(now), Value::Array(then)) if now.len() == then.len() => {
+            now.iter().zip(then).for_each(|(now, then)| assert_holds(now, then));
+        }
+        _ => assert_eq!(now, then),
+    }
+}
+
+#[test]
+fn what_format_version_1_stored_still_opens() {
+    let (project, fixture) = (Project::with_defect(), |name: &str| Path::new(VERSION_1).join(name));
+    project.fetch(&format!("cp -R '{VERSION_1}/state' .."));
+    let call =
+        |arguments: &[&str]| project.call(&[arguments, &["--state-dir", "../state", "--format", "json"]].concat());
+    let report: Value = serde_json::from_slice(&fs::read(fixture("report.json")).unwrap()).unwrap();
+    let (case, finding) = (report["case"].as_str().unwrap(), report["findings"][0]["id"].as_str().unwrap());
+    assert_holds(&call(&["show", case]).exits(0).json(), &report);
+    fs::remove_file(project.home().join(format!("state/cases/{case}/report.json"))).unwrap();
+    assert_holds(&call(&["show", case]).exits(0).json(), &report);
+    call(&["replay", finding]).exits(2).says("pages: 1");
+    assert_eq!(
+        call(&["dismiss", finding, "--case", case, "--why", "it is meant", "--by", "me"]).exits(0).json()["verdict"],
+        "pass"
+    );
+
+    let waiting = call(&["decisions"]).exits(0).json()["decisions"][0]["case"].take();
+    let vendor = Model::default().serve();
+    call(&["resume", waiting.as_str().unwrap(), "--max-usd", "5", "--base-url", &vendor.base_url()]).exits(2);
+
+    let verify = || {
+        project.call(&[
+            "verify",
+            fixture("manifest.json").to_str().unwrap(),
+            "--key",
+            fixture("key.pub").to_str().unwrap(),
+        ])
+    };
+    verify().exits(2).says("it is of the tree");
+    project.replace("pager.py", DEFECT, "return -(-items // size)");
+    verify().exits(0);
+}
