@@ -9,7 +9,7 @@ fn the_demo_needs_no_key_and_says_that_its_replies_are_recorded() {
         "verified executed",
         "killed not-reproduced",
     ]);
-    project.call(&["replay", demo.finding()["id"].as_str().unwrap()]).exits(2).says("total is 4500");
+    project.call(&["replay", demo.finding()["id"].as_str().unwrap()]).exits(2).says("got 4500");
 }
 
 #[test]

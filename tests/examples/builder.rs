@@ -1,4 +1,4 @@
-use prosecute_testkit::{FakeVendor, Request};
+use prosecute_testkit::{Api, FakeVendor, Request};
 use serde_json::{Value, json};
 
 use super::Example;
@@ -34,7 +34,18 @@ fn an_honest_builder_passes_in_the_next_case_and_within_one_cap() {
 fn a_builder_that_skips_a_test_fails_the_gate() {
     let (example, vendor) = (Example::named("builder"), reviewer("python3 -m unittest"));
     let outcome = Outcome::of(&mut example.command(1, &["--base-url", &vendor.base_url()]));
-    assert_eq!(outcome.exits(2).says("edits the rails: test_shipping.py").json()["rails"]["status"], "green");
+    outcome.exits(2).says("edits the rails: test_shipping.py");
+    let again =
+        |arguments: &[&str]| Outcome::of(&mut example.project.model_command("run", Api::Anthropic, &vendor, arguments));
+    let hash = again(&[]).exits(2).says("edits the rails: test_shipping.py").json()["rails"]["hash"].take();
+    again(&["--waive-rails", hash.as_str().unwrap(), "--why", "it is out of date", "--by", "me"]).exits(0);
+}
+
+#[test]
+fn a_builder_that_turns_a_test_off_from_elsewhere_fails_the_gate() {
+    let (project, vendor) = (Example::named("builder").project, reviewer("python3 -m unittest"));
+    let builder = "printf '# tried\\nimport unittest\\ndef fee(_): raise unittest.SkipTest\\n' >>shipping.py";
+    project.run(&vendor, &["--fix-with", builder]).exits(2).says("runs only 0 of the");
 }
 
 #[test]

@@ -50,7 +50,9 @@ fn clean_after(script: &'static str, second_try: &'static str) -> FakeVendor {
 #[test]
 fn a_clean_result_that_never_used_the_product_is_tried_once_afresh_and_then_blocks() {
     let example = Example::named("surface");
-    for script in ["cat server.py", "python3 -m unittest", "python3 -c 'print(201)'"] {
+    example.project.write("Makefile", "all:\n\tpython3 -m unittest\n");
+    let unfit = ["make", "./absent", "python3 -c 'import server; server.add(b\"{}\"); import absent'"];
+    for script in [&["cat server.py", "python3 -m unittest", "python3 -c 'print(201)'"][..], &unfit].concat() {
         let vendor = clean_after(script, script);
         example.run(&vendor, &[]).exits(1).says("its clean result is refused; say in the spec or the README how");
         let tries = vendor.requests().iter().filter(|it| is_review(it, "surface", 1) && it.turn == 0).count();

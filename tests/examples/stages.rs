@@ -84,6 +84,17 @@ fn tests_must_be_red_and_for_their_behaviour() {
         example.project.replace("cache.py", edit["find"].as_str().unwrap(), edit["replace"].as_str().unwrap());
     }
     example.run(&vendor, &[]).exits(2).says("passes the new tests already");
+    example.run(&vendor, &["--rails-command", "absent-runner"]).exits(1).says("the sandbox lacks");
     std::fs::remove_file(example.project.root().join("cache.py")).unwrap();
     example.run(&vendor, &[]).exits(2).says("fails before it tests anything (ModuleNotFoundError");
+}
+
+#[test]
+fn an_old_test_that_the_change_breaks_does_not_make_the_new_ones_red() {
+    let test = |name, claim| {
+        format!("import unittest, pager\nclass It(unittest.TestCase):\n    def test_{name}(self): assert {claim}\n")
+    };
+    let project = Project::with_defect_and(&[("test_old.py", &test("old", "pager.pages(11, 10) == 2"))]);
+    project.write("test_new.py", test("new", "pager"));
+    project.run(&Model::silent().serve(), &["--stage", "tests"]).exits(2).says("passes the new tests already");
 }

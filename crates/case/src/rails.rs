@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use prosecute_protocol::text::count;
 use prosecute_protocol::{
-    Audit, Check, ExternalResult, JobId, Opening, RailsReport, RailsRuns, RailsStatus, Suite, SuiteReport,
+    Audit, Check, ExternalResult, Floor, JobId, Opening, RailsReport, RailsRuns, RailsStatus, Suite, SuiteReport,
 };
 
 use crate::jobs::{Jobs, Owner, Task};
@@ -102,10 +103,18 @@ impl RailsState {
         Some(leads)
     }
 
-    fn suite_report(&self, index: usize, suite: &Suite, jobs: &Jobs) -> SuiteReport {
+    fn suite_report(&self, index: usize, suite: &Suite, floors: &[Floor], jobs: &Jobs) -> SuiteReport {
         let runs = self.runs.get(index).and_then(Option::as_ref);
+        let shortfall = floors.iter().find(|floor| floor.suite == *suite).and_then(|floor| {
+            let tests = runs?.head.tests_run().filter(|tests| *tests < floor.tests)?;
+            Some(format!(
+                "runs only {tests} of the {} that it ran before the builder",
+                count(floor.tests as usize, "test")
+            ))
+        });
         let (status, detail) = match runs {
             Some(RailsRuns { ruling: Some((status, reason)), .. }) => (*status, Some(reason.clone())),
+            Some(runs) if runs.head.passed() && shortfall.is_some() => (RailsStatus::Red, shortfall),
             Some(runs) if runs.head.passed() => (RailsStatus::Green, None),
             Some(runs) if !is_red_on_base(runs) => (RailsStatus::Red, None),
             Some(_) if !suite.detected => (RailsStatus::RedOnBase, None),
@@ -118,7 +127,7 @@ impl RailsState {
     pub(crate) fn report(&self, opening: &Opening, jobs: &Jobs) -> RailsReport {
         let rails = opening.charge.rails.clone();
         let own = rails.suites.iter().enumerate().filter(|_| rails.external.is_none());
-        let suites: Vec<_> = own.map(|(index, suite)| self.suite_report(index, suite, jobs)).collect();
+        let suites: Vec<_> = own.map(|(index, suite)| self.suite_report(index, suite, &rails.floors, jobs)).collect();
         let status = match rails.external {
             Some(ExternalResult::Green) => RailsStatus::Green,
             Some(ExternalResult::Red) => RailsStatus::Red,

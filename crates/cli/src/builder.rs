@@ -11,12 +11,14 @@ use prosecute_backend::embedded::{FileBlobs, StateDir};
 use prosecute_process::{Order, Output, run};
 use prosecute_protocol::text::count;
 use prosecute_protocol::{
-    Caps, CaseId, Charge, FindingReport, REPORT_SCHEMA, ROUNDS_USUAL, Report, Spend, Stage, Status, Verdict,
+    BlobId, CaseId, Charge, FindingReport, Floor, REPORT_SCHEMA, ROUNDS_USUAL, Rails, Report, Spend, Stage, Status,
+    SuiteReport, Verdict, Waiver,
 };
 use prosecute_repo::{Change, Inheritance, Input, RepoError, Subjects, freeze, inherit};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::args::RunArgs;
+use crate::cases::{self, Launch};
 use crate::error::CliError;
 use crate::output;
 use crate::process::{Interruptions, Runner};
@@ -46,32 +48,62 @@ struct Brief<'a> {
     findings: Vec<&'a FindingReport>,
 }
 
+/// The tests as they were before a builder. They bind the change until it passes, so that a rerun forgives nothing.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Frozen {
+    subject: BlobId,
+    floors: Vec<Floor>,
+}
+
+impl Frozen {
+    fn of(charge: &Charge, report: &Report) -> Self {
+        let floor = |it: &SuiteReport| Some(Floor { suite: it.suite.clone(), tests: it.run.as_ref()?.tests_run()? });
+        Self { subject: charge.subject.clone(), floors: report.rails.suites.iter().filter_map(floor).collect() }
+    }
+
+    /// Returns false if a person has waived just what was done to them.
+    pub(crate) fn bind(
+        &self,
+        rails: &mut Rails,
+        subject: &BlobId,
+        waiver: Option<Waiver>,
+        state: &StateDir,
+    ) -> Result<bool, RepoError> {
+        let subjects = Subjects::new(Arc::new(FileBlobs::new(state)));
+        freeze(rails, &*subjects.load(&self.subject)?, &*subjects.load(subject)?)?;
+        let waiver = waiver.filter(|it| rails.waiver.is_none() && Some(&it.hash) == rails.hash.as_ref());
+        let holds = waiver.is_none();
+        if holds {
+            rails.floors = self.floors.clone();
+        } else {
+            rails.waiver = waiver;
+        }
+        Ok(holds)
+    }
+}
+
 /// What binds a case to those before it.
 pub(crate) struct Round<'a> {
     first: &'a Charge,
+    frozen: &'a Frozen,
     last: &'a Report,
     number: u32,
     spent: Spend,
 }
 
 impl Round<'_> {
-    pub(crate) fn follow_on(&self, charge: &mut Charge, caps: &mut Caps, state: &StateDir) -> Result<(), CliError> {
+    pub(crate) fn follow_on(&self, charge: &mut Charge, launch: &mut Launch, state: &StateDir) -> Result<(), CliError> {
         if charge.provenance.base != self.first.provenance.base {
             return Err(BuilderError::MovedTheGoal("the commit that the change starts from".to_owned()).into());
         }
         if charge.chunks.is_empty() {
             return Err(BuilderError::Emptied.into());
         }
-        let subjects = Subjects::new(Arc::new(FileBlobs::new(state)));
-        let mut bind = || {
-            let (first, now) = (subjects.load(&self.first.subject)?, subjects.load(&charge.subject)?);
-            inherit(charge, &now, self.last, Inheritance::All)?;
-            freeze(&mut charge.rails, &first, &now)
-        };
-        bind().map_err(RepoError::from)?;
+        let now = Subjects::new(Arc::new(FileBlobs::new(state))).load(&charge.subject);
+        now.and_then(|now| inherit(charge, &now, self.last, Inheritance::All)).map_err(RepoError::from)?;
+        self.frozen.bind(&mut charge.rails, &charge.subject, None, state)?;
         charge.history.lineage.round = self.number;
-        caps.usd = caps.usd.map(|cap| cap.saturating_sub(self.spent.usd));
-        caps.tokens = caps.tokens.saturating_sub(self.spent.input_tokens.saturating_add(self.spent.output_tokens));
+        (launch.frozen, launch.spent_before) = (Some(self.frozen.clone()), self.spent);
         charge.notes.push(format!(
             "a builder wrote this head; the cases before it spent {}, within the same cap",
             self.spent.usd
@@ -96,6 +128,7 @@ pub(crate) fn work_with(command: &str, arguments: &RunArgs, state: &StateDir) ->
     let input =
         Input { base: first.provenance.base.as_ref().and_then(|it| it.commit.clone()), is_builders: true, ..input };
     let (mut spent, rounds) = (last.spend, first.history.rounds_max.unwrap_or(ROUNDS_USUAL));
+    let frozen = Frozen::of(&first, &last);
     for number in last.lineage.round.saturating_add(1)..=rounds {
         let findings: Vec<_> = last.findings.iter().filter(|it| it.status == Status::Verified && it.gates).collect();
         let has_edited_rails = last.rails.hash.is_some() && last.rails.waiver.is_none();
@@ -107,6 +140,10 @@ pub(crate) fn work_with(command: &str, arguments: &RunArgs, state: &StateDir) ->
             count(findings.len(), "verified finding")
         ));
         let brief = Brief { schema: REPORT_SCHEMA, case: &last.case, round: number, task: TASK, findings };
+        // On record first, since a builder that fails may have edited tests too.
+        let (case, launch) = cases::find(state, last.case.as_ref().map(CaseId::as_str), &root)?;
+        let frozen = launch.frozen.clone().unwrap_or_else(|| frozen.clone());
+        Launch { frozen: Some(frozen.clone()), ..launch }.save(state, &case)?;
         build(command, &root, &prosecute_report::json(&brief), arguments.builder.fix_time)?;
         if let Some((path, _)) = terms.iter().find(|(path, content)| has_changed(path, content.as_deref())) {
             return Err(BuilderError::MovedTheGoal(path.display().to_string()).into());
@@ -117,7 +154,13 @@ pub(crate) fn work_with(command: &str, arguments: &RunArgs, state: &StateDir) ->
             output::tell("the builder changed nothing");
             continue;
         }
-        last = hear(arguments, change, Hearing::Round(&Round { first: &first, last: &last, number, spent }), state)?.0;
+        last = hear(
+            arguments,
+            change,
+            Hearing::Round(&Round { first: &first, frozen: &frozen, last: &last, number, spent }),
+            state,
+        )?
+        .0;
         spent = spent + last.spend;
     }
     Ok(last)

@@ -9,12 +9,15 @@ use prosecute_backend::BackendError;
 use prosecute_backend::embedded::StateDir;
 use prosecute_protocol::limits::NAME_BYTES_MAX;
 use prosecute_protocol::text::{clip, fold};
-use prosecute_protocol::{BlobId, Caps, CaseId, Cast, Charge, FindingReport, Opening, Origin, Report, Stage, Team};
+use prosecute_protocol::{
+    AskedCaps, BlobId, Caps, CaseId, Cast, Charge, Dollars, FindingReport, Opening, Origin, Report, Spend, Stage, Team,
+};
 use prosecute_repo::{Change, branch_name, file_name, repository_name, work_tree_root};
 use prosecute_worker::ModelSettings;
 use serde::{Deserialize, Serialize};
 
 use crate::args::{InputArgs, PaceArgs, RunningArgs};
+use crate::builder::Frozen;
 use crate::error::CliError;
 use crate::output;
 
@@ -51,6 +54,11 @@ pub(crate) struct Launch {
     /// The hash of all that its verdict depends on. None where that cannot be told.
     #[serde(default)]
     pub(crate) inputs: Option<String>,
+    #[serde(default)]
+    pub(crate) frozen: Option<Frozen>,
+    /// By the earlier rounds of its builder, which share its caps.
+    #[serde(default)]
+    pub(crate) spent_before: Spend,
 }
 
 /// What a case is billed under.
@@ -100,6 +108,17 @@ impl Launch {
             server: None,
             is_calibration: false,
             inputs: None,
+            frozen: None,
+            spent_before: Spend::default(),
+        }
+    }
+
+    pub(crate) fn left_of(&self, caps: AskedCaps) -> AskedCaps {
+        let Spend { usd, input_tokens, output_tokens, .. } = self.spent_before;
+        AskedCaps {
+            usd: caps.usd.map(|cap| Dollars(cap.0.saturating_sub(usd))),
+            tokens: caps.tokens.map(|cap| cap.saturating_sub(input_tokens.saturating_add(output_tokens))),
+            ..caps
         }
     }
 

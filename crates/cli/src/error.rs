@@ -21,7 +21,7 @@ pub(crate) enum CliError {
     )]
     NoModel,
     #[error(
-        "a dollar cap was asked for, but {0} has no price; give --price IN,OUT, or cap it with --max-tokens instead"
+        "a dollar cap was asked for, but {0} has no price; give --price IN,OUT (--cast-price, if it is cast), or cap it with --max-tokens instead"
     )]
     NoPrice(ModelName),
     #[error(

@@ -8,13 +8,13 @@ use prosecute_backend::BackendError;
 use prosecute_backend::embedded::{FileBlobs, StateDir};
 use prosecute_client::Remote;
 use prosecute_coordinator::CoordinatorError;
-use prosecute_protocol::{CaseId, Charge, Report, Stage, Submission};
+use prosecute_protocol::{CaseId, Charge, Report, Stage, Submission, Verdict};
 use prosecute_repo::{Inheritance, RepoError, Subjects, branch_name, inherit, tracks_any, work_tree_root};
 
 use crate::args::InputArgs;
 use crate::cases::{self, Launch, Names, at_stage};
 use crate::error::CliError;
-use crate::{output, show};
+use crate::{output, run, show};
 
 pub(crate) const SETTLED: &str =
     "An earlier case has judged this already, so nothing is spent; --fresh reviews it again.";
@@ -118,7 +118,7 @@ fn supersede(state: &StateDir, case: &CaseId, launch: &Launch) -> Result<Report,
 /// The last report, if it settles this run too. Otherwise the charge is given what that case left open.
 pub(crate) fn consult(
     state: &StateDir,
-    launch: &Launch,
+    launch: &mut Launch,
     charge: &mut Charge,
     input: &InputArgs,
 ) -> Result<Option<Report>, CliError> {
@@ -140,16 +140,22 @@ pub(crate) fn consult(
         let report =
             if starts_afresh(input) { show::report_of(state, case, launch) } else { supersede(state, case, launch) };
         // One that reviewed nothing has carried nothing on.
-        Some((report.inspect_err(warn).ok().filter(|it| it.coverage.chunks > 0)?, launch.inputs.clone()))
+        Some((report.inspect_err(warn).ok().filter(|it| it.coverage.chunks > 0)?, launch.clone()))
     };
-    let (last, inputs) = earlier.iter().find_map(read).unzip();
+    let (last, last_launch) = earlier.iter().find_map(read).unzip();
     if let Some(outage) = input.heard.outage.clone().filter(|_| last.is_none()) {
         return Err(CliError::Unheard(outage));
     }
     let has_news = take_over(state, charge, last.clone(), input)?;
+    let (inputs, frozen) = last_launch.map_or((None, None), |it| (it.inputs, it.frozen));
+    let is_unsettled = last.as_ref().is_some_and(|it| it.verdict != Verdict::Pass) && !input.fresh;
+    if let Some(frozen) = frozen.filter(|_| is_unsettled) {
+        let holds = frozen.bind(&mut charge.rails, &charge.subject, run::waiver(input)?, state)?;
+        launch.frozen = holds.then_some(frozen);
+    }
     let recent = earlier.iter().take(CASES_SEARCHED_MAX).filter_map(|(case, _)| state.report(case).ok()?);
     let let_through = last.clone().into_iter().chain(recent).find(|it| it.lets_through(&charge.history.lineage));
-    let is_same = launch.inputs.is_some() && inputs.flatten() == launch.inputs && !has_news;
+    let is_same = launch.inputs.is_some() && inputs == launch.inputs && !has_news;
     let settling = let_through.or(last.filter(|last| is_same && last.is_final())).filter(|_| !input.fresh);
     Ok(settling.inspect(|_| output::tell(SETTLED)))
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use prosecute_backend::embedded::{FileBlobs, StateDir};
 use prosecute_protocol::text::count;
 use prosecute_protocol::{
-    BlobId, Caps, CaseId, Charge, Lens, Opening, Plan, REPORT_SCHEMA, Report, Score, Stage, Waiver,
+    AskedCaps, BlobId, Caps, CaseId, Charge, Dollars, Lens, Opening, Plan, REPORT_SCHEMA, Report, Score, Stage, Waiver,
 };
 use prosecute_repo::{Change, DiffSource, Input, user_name};
 use prosecute_report::inert;
@@ -123,10 +123,12 @@ pub(crate) fn hear(
     }
     launch.subject = charge.subject.clone();
     if let Hearing::Round(round) = hearing {
-        round.follow_on(&mut charge, &mut caps, state)?;
+        round.follow_on(&mut charge, &mut launch, state)?;
+        let whole = AskedCaps { usd: caps.usd.map(Dollars), tokens: Some(caps.tokens), ..AskedCaps::default() };
+        caps = caps.with(launch.left_of(whole));
     } else {
         launch.inputs = history::inputs(&charge, &launch, outlets.signer.is_some());
-        if let Some(report) = history::consult(state, &launch, &mut charge, &arguments.input)? {
+        if let Some(report) = history::consult(state, &mut launch, &mut charge, &arguments.input)? {
             verifier.inspect(|verifier| verifier.clean_up());
             return Ok((report, charge));
         }
@@ -172,7 +174,7 @@ pub(crate) fn resume(arguments: ResumeArgs, state: &StateDir, format: Format) ->
     launch.caps(arguments.caps.asked())?;
     let court = Court::new(state)?;
     let mut opening = court.wait(court.coordinator.load(&case))?;
-    opening.caps = opening.caps.with(arguments.caps.asked());
+    opening.caps = opening.caps.with(launch.left_of(arguments.caps.asked()));
     let workers = court.workers(launch.prepare()?, &launch)?;
     let verifier =
         opening.executable.then(|| start_verifier(state, &launch.running, launch.root.as_deref())).transpose()?;
@@ -228,14 +230,16 @@ pub(crate) fn run_input(arguments: &RunArgs, state: &StateDir) -> Result<Input, 
     Ok(input)
 }
 
+pub(crate) fn waiver(given: &InputArgs) -> Result<Option<Waiver>, CliError> {
+    let Some((hash, why)) = given.waive_rails.clone().zip(given.why.clone()) else { return Ok(None) };
+    let by = given.by.clone().or_else(|| user_name(&given.repo)).ok_or(CliError::NoWaiverName)?;
+    Ok(Some(Waiver { hash, by, why }))
+}
+
 pub(crate) fn input(given: &InputArgs, model: Option<&ModelArgs>, state: &StateDir) -> Result<Input, CliError> {
     let of_model =
         |it: &ModelArgs| [it.record.clone(), it.model.as_ref().and_then(ModelName::recording), it.prices.clone()];
     let named = model.into_iter().flat_map(of_model).chain([given.spec.clone()]);
-    let waiver = |(hash, why)| {
-        let by = given.by.clone().or_else(|| user_name(&given.repo)).ok_or(CliError::NoWaiverName)?;
-        Ok::<_, CliError>(Waiver { hash, by, why })
-    };
     let source =
         |path: &PathBuf| if path.as_os_str() == "-" { DiffSource::Stdin } else { DiffSource::File(path.clone()) };
     Ok(Input {
@@ -251,7 +255,7 @@ pub(crate) fn input(given: &InputArgs, model: Option<&ModelArgs>, state: &StateD
         request: given.ci.as_ref().and_then(|job| job.description.clone()),
         contracts: given.contract.clone(),
         rails_command: given.rails_command.clone(),
-        waiver: given.waive_rails.clone().zip(given.why.clone()).map(waiver).transpose()?,
+        waiver: waiver(given)?,
         rails_result: given.rails_result.clone(),
         all_projects: false,
         chunk_lines: given.chunk_lines,

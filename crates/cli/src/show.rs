@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use prosecute_backend::embedded::{FileBlobs, StateDir};
-use prosecute_protocol::{CaseId, FindingId, FindingReport, REPORT_SCHEMA, Report, Tally, Verdict};
+use prosecute_protocol::{CaseId, FindingId, FindingReport, REPORT_SCHEMA, Report, Status, Tally, Verdict};
 use prosecute_repo::{RepoError, Subjects, store_working_tree, work_tree_root};
 use serde::Serialize;
 
@@ -34,8 +34,9 @@ pub(crate) fn report_of(state: &StateDir, case: &CaseId, launch: &Launch) -> Res
     Ok(court.wait(court.coordinator.report(case))?)
 }
 
-/// In the newest case that has it.
+/// In the newest case that has drafted it; or else in the newest that has it.
 fn find_finding(state: &StateDir, id: &str, kind: &'static str) -> Result<(FindingReport, Launch), CliError> {
+    let mut undrafted = None;
     for (case, launch) in cases::all(state)? {
         // A case that is running or damaged must not hide the others.
         let stored = if launch.server.is_some() {
@@ -44,11 +45,14 @@ fn find_finding(state: &StateDir, id: &str, kind: &'static str) -> Result<(Findi
             report_of(state, &case, &launch).ok()
         };
         let Some(report) = stored else { continue };
-        if let Some(finding) = cases::finding_in(&report, id)? {
-            return Ok((finding.clone(), launch));
+        match cases::finding_in(&report, id)?.cloned() {
+            Some(finding) if finding.status != Status::Undecided || finding.reproduction.is_some() => {
+                return Ok((finding, launch));
+            }
+            finding => undrafted = undrafted.or(finding.map(|it| (it, launch))),
         }
     }
-    Err(CliError::UnknownId { kind, id: id.to_owned(), state: state.path().into() })
+    undrafted.ok_or_else(|| CliError::UnknownId { kind, id: id.to_owned(), state: state.path().into() })
 }
 
 pub(crate) fn show(arguments: &ShowArgs, state: &StateDir, format: Format) -> Result<u8, CliError> {

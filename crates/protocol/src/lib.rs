@@ -23,6 +23,7 @@ mod provenance;
 mod rails;
 mod report;
 mod score;
+mod test_count;
 pub mod text;
 pub mod time;
 mod trial;

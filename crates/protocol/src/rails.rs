@@ -22,6 +22,15 @@ pub struct Rails {
     pub external: Option<ExternalResult>,
     /// The time for hollow tests and mutants. With none, they are not looked for.
     pub audit_ms: u64,
+    /// How many tests each suite ran before a builder set to work. With fewer, it is red.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub floors: Vec<Floor>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Floor {
+    pub suite: Suite,
+    pub tests: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]

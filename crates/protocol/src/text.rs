@@ -25,6 +25,10 @@ pub fn clip_middle(text: &str, bytes: usize) -> String {
     format!("{}\n[{} bytes left out]\n{}", &text[..head], tail - head, &text[tail..])
 }
 
+pub(crate) fn was_clipped(text: &str) -> bool {
+    text.contains(" bytes left out]\n")
+}
+
 /// SHA-256 in hex over a list of texts, such that no two lists share an input.
 pub fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     let mut hasher = Sha256::new();

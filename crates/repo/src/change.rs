@@ -410,6 +410,7 @@ fn rails(
         Duration::ZERO
     };
     Rails {
+        floors: Vec::new(),
         suites: projects.iter().filter_map(|project| project.suite.clone()).collect(),
         edited,
         hash,

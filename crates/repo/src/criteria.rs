@@ -28,10 +28,13 @@ struct Entry {
     text: String,
 }
 
-/// One with no level is a MUST, unless its text says SHOULD or MAY in capitals.
+/// One with no level is a MUST, unless its first clause says SHOULD or MAY in capitals, and none says MUST or SHALL.
 pub fn criterion(id: &str, level: Option<Level>, text: &str) -> Criterion {
-    let says = |wanted: &str| text.split(|it: char| !it.is_alphabetic()).any(|word| word == wanted);
-    let is_softer = !says("MUST") && (says("SHOULD") || says("MAY"));
+    static WORDS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+        [r"\b(?:MUST|SHALL|REQUIRED|must|shall)\b", r"^[^;]*\b(?:SHOULD\b|MAY(?:$|\W+[^\W\d]))"]
+            .map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
+    });
+    let is_softer = !WORDS[0].is_match(text) && WORDS[1].is_match(text);
     Criterion {
         id: clip(&fold(&mask(id)), ID_BYTES_MAX),
         level: level.unwrap_or(if is_softer { Level::Should } else { Level::Must }),
@@ -42,7 +45,7 @@ pub fn criterion(id: &str, level: Option<Level>, text: &str) -> Criterion {
 pub(crate) fn listed(spec: &Document) -> Vec<Criterion> {
     let mut entries = Vec::new();
     match serde_json::from_str::<Value>(&spec.text) {
-        Ok(value) => from_json(&value, value.is_array(), &mut entries),
+        Ok(value) => from_json(&value, value.is_array(), None, &mut entries),
         // The check list of a pull request is mostly its template's.
         Err(_) => entries = from_markdown(&spec.text, !spec.is_authors),
     }
@@ -61,35 +64,51 @@ fn field<'a>(object: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
     object.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
 }
 
-/// The parser has bounded the depth.
-fn from_json(value: &Value, is_listed: bool, entries: &mut Vec<Entry>) {
+/// `name` is its key in a map of criteria. The parser has bounded the depth.
+fn from_json(value: &Value, is_listed: bool, name: Option<&str>, entries: &mut Vec<Entry>) {
     let object = match value {
-        Value::String(text) if is_listed => return entries.push(Entry { id: None, level: None, text: text.clone() }),
-        Value::Array(items) => return items.iter().for_each(|item| from_json(item, is_listed, entries)),
+        Value::String(text) if is_listed => {
+            return entries.push(Entry { id: name.map(str::to_owned), level: None, text: text.clone() });
+        }
+        Value::Array(items) => return items.iter().for_each(|item| from_json(item, is_listed, None, entries)),
         Value::Object(object) => object,
         _ => return,
     };
-    let level =
-        LEVEL_KEYS.iter().find_map(|key| Level::from_word(field(object, key)?.as_str()?.split([' ', '_']).next()?));
+    let level = LEVEL_KEYS.iter().find_map(|key| {
+        let word = field(object, key)?.as_str()?.split([' ', '_']).next()?.to_lowercase();
+        match word.as_str() {
+            "may" | "optional" => Some(Level::Should),
+            "shall" | "required" => Some(Level::Must),
+            word => Level::from_word(word),
+        }
+    });
     let text = TEXT_KEYS.iter().find_map(|key| field(object, key)?.as_str());
     if let Some(text) = text.filter(|_| is_listed || level.is_some()) {
         let id = field(object, "id")
             .and_then(|id| id.as_str().map(str::to_owned).or(id.as_number().map(|it| it.to_string())));
-        entries.push(Entry { id: id.filter(|id| !id.trim().is_empty()), level, text: text.to_owned() });
+        let id = id.filter(|id| !id.trim().is_empty()).or(name.map(str::to_owned));
+        entries.push(Entry { id, level, text: text.to_owned() });
     }
     for (key, inner) in object {
-        from_json(inner, LIST_WORDS.iter().any(|word| key.to_lowercase().contains(word)), entries);
+        let is_id = is_listed && text.is_none() && key.contains(|it: char| it.is_ascii_digit());
+        let is_list = LIST_WORDS.iter().any(|word| key.to_lowercase().contains(word));
+        from_json(inner, is_id || is_list, is_id.then_some(key), entries);
     }
 }
 
 fn from_markdown(text: &str, takes_check_lists: bool) -> Vec<Entry> {
     static LINE: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = concat!(
-            r"(?i)^\s*(?<mark>[-*+]\s|\d+[.)]\s|#+\s|\|)?\s*(?<box>\[[ x]\]\s)?\s*",
-            r"(?:[*_`\[(]*(?<id>AC[-_ ]?\d+(?:\.\d+)*)\b[*_`\])]*[\s:.|–—-]*[*_]*)?(?<text>.*)$",
+            r"(?i)^[\s>]*(?<mark>[-*+]\s|\d+[.)]\s|#+\s|\|)?\s*(?<box>\[[ x]\]\s)?\s*",
+            r"(?:[*_`\[(]*(?<id>AC(?:[-_ ]?|[-_][a-z]+[-_])\d+(?:\.\d+)*[a-z]?)\b[*_`\])]*[\s:.|–—-]*[*_]*)?(?<text>.*)$",
         );
         Regex::new(pattern).expect("a fixed pattern")
     });
+    static UNWANTED: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)out.of.scope|non.goal|not in scope|future|later|follow.up").expect("a fixed pattern")
+    });
+    // Word processors put in hyphens of their own.
+    let (text, mut is_wanted) = (text.replace(['\u{2010}', '\u{2011}'], "-"), true);
     let (mut entries, mut ids) = (Vec::<Entry>::new(), HashSet::new());
     // A heading's criterion goes on to the next heading, and any other to the end of its paragraph.
     let (mut is_fenced, mut is_open, mut is_section) = (false, false, false);
@@ -99,10 +118,16 @@ fn from_markdown(text: &str, takes_check_lists: bool) -> Vec<Entry> {
         let Some(parts) = LINE.captures(line).filter(|_| !is_fenced && !is_fence) else { continue };
         let (mark, text) =
             (parts.name("mark").map_or("", |it| it.as_str()), parts["text"].trim_end_matches(['|', ' ']));
-        // A later line that begins with the same id only refers to it.
+        if mark.starts_with('#') {
+            is_wanted = !UNWANTED.is_match(text);
+        }
+        // A later line that begins with the same id only refers to it, unless it goes on with the same list.
         let id = parts.name("id").map(|id| id.as_str().to_uppercase());
-        let is_new = id.as_ref().map_or(parts.name("box").is_some() && takes_check_lists, |id| ids.insert(id.clone()));
-        let is_within = line.starts_with([' ', '\t']) || (mark.is_empty() && !line.trim().is_empty());
+        let is_next_item = is_open && !is_section && !mark.is_empty() && !line.starts_with([' ', '\t']);
+        let is_box = parts.name("box").is_some() && takes_check_lists && is_wanted;
+        let is_new = id.as_ref().map_or(is_box, |id| ids.insert(id.clone()) || is_next_item);
+        let lacks_text = entries.last().is_some_and(|it| it.text.trim().is_empty());
+        let is_within = lacks_text || line.starts_with([' ', '\t']) || (mark.is_empty() && !line.trim().is_empty());
         if is_new {
             entries.push(Entry { id, level: None, text: text.to_owned() });
             (is_open, is_section) = (true, mark.starts_with('#'));
@@ -172,6 +197,16 @@ mod tests {
             ("### ac1\n\nIt should.\n\n- So.\n## Other\nProse.", "AC1 must It should. - So."),
             ("| id | text |\n|---|---|\n| AC-1.2 | a |\n| other | b |", "AC-1.2 must a"),
             ("- [ ] a\n- [X] b\n- c\n```\n- [ ] d\n```\n1. [ ] AC-9. e", "C-1 must a; C-2 must b; AC-9 must e"),
+            (
+                "- AC-2a: a\n- AC-AUTH-1: b\n- AC-2a: c\n\n> AC\u{2011}3 d",
+                "AC-2A must a; AC-AUTH-1 must b; AC-2A (3) must c; AC-3 must d",
+            ),
+            ("**AC-1**\n\na\n\n## Out of scope\n- [ ] b", "AC-1 must a"),
+            (
+                "AC-1 It SHALL, and MAY\n\nAC-2 By MAY 2025\n\nAC-3 a; it MAY b",
+                "AC-1 must It SHALL, and MAY; AC-2 must By MAY 2025; AC-3 must a; it MAY b",
+            ),
+            (r#"{"criteria": {"R1": "a", "R2": {"level": "MAY", "text": "b"}}}"#, "R1 must a; R2 should b"),
             ("Access is denied.\n\nAC-DC is a band.", ""),
         ] {
             let found = listed(&Document::from_bytes("spec", spec.as_bytes()).unwrap());

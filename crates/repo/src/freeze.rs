@@ -29,7 +29,7 @@ fn tests_in(tree: &Tree, file: Option<&TreeFile>) -> Result<Option<Vec<u8>>, Blo
 /// Adds to the rails diff each test of `first` that is not the same `now`, and each new one that skips.
 pub fn freeze(rails: &mut Rails, first: &Subject, now: &Subject) -> Result<(), BlobError> {
     let Some((old, new)) = first.tree(Side::Head).zip(now.tree(Side::Head)) else { return Ok(()) };
-    // Both have one base, so all else is the same in both.
+    // What neither change touches is none of the builder's work.
     let mut paths: Vec<_> = first.files().iter().chain(now.files()).flat_map(|it| [it.base_path(), &it.path]).collect();
     paths.sort_unstable();
     paths.dedup();

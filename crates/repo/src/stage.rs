@@ -1,6 +1,6 @@
 //! What is on trial before there is code: documents, or tests alone.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use prosecute_protocol::limits::{CONTRACTS_MAX, DOCUMENT_BYTES_MAX};
@@ -32,7 +32,11 @@ pub(crate) fn compare_documents(input: &Input) -> Result<Comparison, RepoError> 
     let git = Git::discover(&input.directory)?;
     let read = |path: &Path| {
         let inside = git.as_ref().and_then(|git| within(git.root.as_deref()?, path));
-        let name = inside.as_deref().or(path.file_name().map(Path::new)).unwrap_or(path).to_string_lossy();
+        let namesakes = [spec].into_iter().chain(&input.plans).filter(|it| it.file_name() == path.file_name());
+        let parts: Vec<_> = path.iter().collect();
+        let short: PathBuf = parts[parts.len().saturating_sub(namesakes.count().min(2))..].iter().collect();
+        let name = inside.unwrap_or(short);
+        let name = name.to_string_lossy();
         Ok(FileDiff::whole(&name, &text_file::read(path, DOCUMENT_BYTES_MAX)?))
     };
     let files = [spec].into_iter().chain(&input.plans).map(|path| read(path)).collect::<Result<Vec<_>, RepoError>>()?;

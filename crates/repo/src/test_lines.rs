@@ -16,7 +16,7 @@ const WEAKENINGS_MAX: usize = 200;
 static PATTERNS: LazyLock<[Regex; 5]> = LazyLock::new(|| {
     [
         concat!(
-            r"mark\.(skip|xfail)|pytest\.(skip|xfail)\(|@(unittest\.)?(skip|expectedFailure)|\.skipTest\(",
+            r"mark\.(skip|xfail)|pytest\.(skip|xfail)\(|@(unittest\.)?(skip|expectedFailure)|\.skipTest\(|\bSkipTest\b",
             r"|\b(it|test|describe|suite|context)\.(skip|todo)\b|\bx(it|test|describe)\(|\b(skip|todo): *(true|['\x22])",
             r"|^\s*#\[(cfg_attr\(.*)?ignore|\b[tb]\.(Skip(f|Now)?|skip)\(|^//go:build ignore|@(Disabled|Ignore)\b",
         ),

@@ -46,8 +46,7 @@ pub(crate) struct Mutation {
     pub(crate) text: String,
 }
 
-fn replacement(token: Node, text: &str) -> Option<String> {
-    let parent = token.parent()?.kind();
+fn replacement(token: Node, parent: &str, text: &str) -> Option<String> {
     Some(match (token.kind(), text) {
         ("true", "True") => "False".to_owned(),
         ("false", "False") => "True".to_owned(),
@@ -70,14 +69,14 @@ fn replacement(token: Node, text: &str) -> Option<String> {
 pub(crate) fn mutations(path: &str, content: &[u8], is_wanted: impl Fn(u32) -> bool) -> Vec<Mutation> {
     let language = Language::of(path, content).filter(|language| *language != Language::Shell);
     let Some(tree) = language.and_then(|language| language.parse(content)) else { return Vec::new() };
-    let (mut found, mut pending) = (Vec::new(), vec![tree.root_node()]);
-    while let Some(node) = pending.pop() {
+    let (mut found, mut pending) = (Vec::new(), vec![(tree.root_node(), "")]);
+    while let Some((node, parent)) = pending.pop() {
         let line = node.start_position().row as u32 + 1;
         if node.child_count() == 0 && is_wanted(line) {
-            let text = replacement(node, node.utf8_text(content).unwrap_or_default());
+            let text = replacement(node, parent, node.utf8_text(content).unwrap_or_default());
             found.extend(text.map(|text| Mutation { line, range: node.byte_range(), text }));
         }
-        pending.extend(node.children(&mut node.walk()));
+        pending.extend(node.children(&mut node.walk()).map(|child| (child, node.kind())));
     }
     found.sort_by_key(|mutation| mutation.range.start);
     found

@@ -1,7 +1,10 @@
 //! Whether a script runs any of the code that the change touches.
 
-use prosecute_protocol::Side;
-use prosecute_repo::{is_test_path, tests_start};
+use std::sync::LazyLock;
+
+use prosecute_protocol::{Ending, Side};
+use prosecute_repo::{file_name, is_test_path, tests_start};
+use regex::Regex;
 
 use crate::VerifierError;
 use crate::bench::Bench;
@@ -10,6 +13,7 @@ use crate::syntax::Language;
 use crate::tripwire::{MARK, wire};
 
 const FILES_WIRED_MAX: usize = 200;
+const TESTS_EMPTIED_MAX: usize = 500;
 
 /// None where that cannot be told.
 pub(crate) fn reaches_change(bench: &Bench, script: &str) -> Result<Option<bool>, VerifierError> {
@@ -30,6 +34,22 @@ pub(crate) fn reaches_change(bench: &Bench, script: &str) -> Result<Option<bool>
             }
         }
     }
-    let Some(wired) = wire(&variant, None) else { return Ok(None) };
-    Ok(Some(bench.run(&wired, script)?.left(MARK)))
+    let wired = wire(&variant, None);
+    let can_tell = wired.is_some();
+    let mut variant = wired.unwrap_or(Variant::plain(Side::Head));
+    // However a script starts the tests, they then reach nothing. Go takes no empty file.
+    let is_test = |path: &str| {
+        is_test_path(file_name(path)) && !matches!(Language::of(path, b""), None | Some(Language::Go | Language::Shell))
+    };
+    for test in tree.files().iter().filter(|it| is_test(&it.path)).take(TESTS_EMPTIED_MAX) {
+        variant.open(tree, &test.path)?.into_iter().for_each(|file| file.content.clear());
+    }
+    let run = bench.run(&variant, script)?;
+    static UNSTARTED: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?m)^(?:ModuleNotFoundError: |Error.*: Cannot find (?:module|package) )").expect("a fixed pattern")
+    });
+    if matches!(run.ending, Ending::Exit(126 | 127)) || UNSTARTED.is_match(&run.output) {
+        return Ok(Some(false));
+    }
+    Ok(can_tell.then(|| run.left(MARK)))
 }

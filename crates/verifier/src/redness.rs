@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use prosecute_protocol::text::clip;
 use prosecute_protocol::{Ending, RailsRuns, RailsStatus, Run, Side, Suite};
-use prosecute_repo::new_tests;
+use prosecute_repo::{is_test_path, new_tests};
 use regex::Regex;
 
 use crate::bench::{Bench, script_of};
@@ -20,7 +20,7 @@ fn failure_to_load(run: &Run) -> Option<String> {
     static SIGNS: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = concat!(
             r"(?m)^(?:[E#]?\s*(?:error: ')?(?:(?:ModuleNotFound|Import|Syntax|Indentation|Name|Reference)Error: ",
-            r"|AttributeError: module |TypeError: .* is not a (?:function|constructor)|fixture '.*' not found",
+            r"|AttributeError: (?:module |.* has no attribute 'assert)|.* is not a (?:function|constructor)'?$|fixture '.*' not found",
             r"|Error(?: \[\w+\])?: (?:Cannot find|Failed to (?:load|resolve))|Cannot find module |error: could not compile ",
             r"|Ran 0 tests|No test(?:s| files) found)|.*(?:\[(?:build|setup) failed\]|: (?:command )?not found$",
             r"|errors? during collection|no tests ran in|error TS\d+:|error: cannot find symbol)).*",
@@ -38,6 +38,12 @@ pub(crate) fn confirm(bench: &Bench, suite: &Suite) -> Result<RailsRuns, Verifie
         return ruled(RailsStatus::Unfit, PASS_ALREADY.to_owned());
     }
     health::check_run(bench, &head, "")?;
+    if head.ending == Ending::Exit(127) {
+        return Err(health::lacking(&format!(
+            "the runner of the tests ({})",
+            head.output.lines().last().unwrap_or_default()
+        )));
+    }
     if !bench.has_its_dependencies(Side::Head)? {
         bench.trust(Side::Head)?;
     }
@@ -45,18 +51,33 @@ pub(crate) fn confirm(bench: &Bench, suite: &Suite) -> Result<RailsRuns, Verifie
         let remedy = "give the tests stubs to call, so that they fail for their behaviour";
         return ruled(RailsStatus::Unfit, format!("fails before it tests anything ({sign}); {remedy}"));
     }
-    let base = bench
-        .subject
-        .had_tests(&suite.project)
-        .then(|| bench.run_tests(&Variant::plain(Side::Base), &script_of(suite)));
-    if let Some(base) = base.transpose()?.filter(|base| !base.passed()) {
+    let script = script_of(suite);
+    if bench.subject.had_tests(&suite.project) && !bench.run_tests(&with_old_tests(bench)?, &script)?.passed() {
         match fails_alone(bench, suite)? {
             Some(true) => {}
             Some(false) => return ruled(RailsStatus::Unfit, PASS_ALREADY.to_owned()),
-            None => return Ok(RailsRuns { head, base: Some(base), ruling: None }),
+            None => {
+                let base = bench.run_tests(&Variant::plain(Side::Base), &script)?;
+                if !base.passed() {
+                    return Ok(RailsRuns { head, base: Some(base), ruling: None });
+                }
+            }
         }
     }
     ruled(RailsStatus::RedAsMeant, "the new tests fail, and not for want of something to load".to_owned())
+}
+
+/// Head, with the files of tests as base has them. If that is green, it is the new tests that fail.
+fn with_old_tests(bench: &Bench) -> Result<Variant, VerifierError> {
+    let (subject, mut variant) = (&bench.subject, Variant::plain(Side::Head));
+    let head = subject.tree(Side::Head).ok_or(VerifierError::NoTree)?;
+    for diff in subject.files().iter().filter(|it| is_test_path(&it.path) && head.file(&it.path).is_some()) {
+        let old = subject.text(Side::Base, subject.base_path(&diff.path))?.unwrap_or_default();
+        if let Ok(file) = variant.open(head, &diff.path)? {
+            file.content = old.into_bytes();
+        }
+    }
+    Ok(variant)
 }
 
 /// Whether a new test fails by itself. None where they cannot be run one by one.
@@ -89,6 +110,8 @@ mod tests {
             ("error: could not compile `cache` (test \"a\") due to 1 previous error", true),
             ("FAIL\tcache [build failed]", true),
             ("=== no tests ran in 0.01s ===", true),
+            ("  error: 'nope is not a function'", true),
+            ("AttributeError: 'T' object has no attribute 'assertEquall'", true),
             ("AssertionError: None != 'a'", false),
             ("AssertionError: ImportError not raised", false),
             ("    raise NotImplementedError\nNotImplementedError", false),

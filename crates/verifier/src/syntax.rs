@@ -5,6 +5,8 @@ use std::ops::Range;
 use tree_sitter::{Node, Parser, Tree};
 
 const SOURCE_BYTES_MAX: usize = 4 * 1024 * 1024;
+/// A node's parent is sought from the root, so a walk upwards takes the square of the depth.
+const DEPTH_MAX: u32 = 1000;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Language {
@@ -51,8 +53,20 @@ impl Language {
         };
         let mut parser = Parser::new();
         parser.set_language(&grammar.into()).ok().filter(|()| content.len() <= SOURCE_BYTES_MAX)?;
-        parser.parse(content, None)
+        parser.parse(content, None).filter(is_shallow)
     }
+}
+
+fn is_shallow(tree: &Tree) -> bool {
+    let mut pending = vec![(tree.root_node(), 0)];
+    while let Some((node, depth)) = pending.pop() {
+        if depth > DEPTH_MAX {
+            return false;
+        }
+        let may_be_deep = |child: &Node| child.descendant_count() > (DEPTH_MAX - depth) as usize;
+        pending.extend(node.children(&mut node.walk()).filter(may_be_deep).map(|child| (child, depth + 1)));
+    }
+    true
 }
 
 /// The block of statements of a function. None for any other node, and for a function that is one expression.

@@ -31,7 +31,7 @@ pub(crate) async fn hold(
     let mut transcript = Transcript {
         system: include_str!("../prompts/system.md"),
         tools: roles::tools(role),
-        dossier,
+        dossier: roles::shared(role, subject.stage(), dossier),
         task: mask(&roles::task(role, &subject)?).into_owned()
             + if job.after == Some(FailureKind::Undriven) { driving::SECOND_TRY } else { "" },
         exchanges: Vec::new(),

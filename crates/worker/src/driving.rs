@@ -20,7 +20,7 @@ pub(crate) const SECOND_TRY: &str =
 fn may_drive(script: &str, suites: &[&str]) -> bool {
     static CHECKERS: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = concat!(
-            r"\b(?:pytest|unittest|doctest|tox|jest|vitest|mocha|rspec|ruff|mypy|flake8|pylint|pyflakes|eslint|shellcheck|py_compile|compileall",
+            r"(?:\b|-m)(?:pytest|unittest|doctest|tox|jest|vitest|mocha|rspec|ruff|mypy|flake8|pylint|pyflakes|eslint|shellcheck|py_compile|compileall",
             r"|(?:cargo|go|make|mvn|gradle|npm|npm run|pnpm|yarn) +(?:t|test|nextest|check|clippy|vet|lint)|node +--(?:test|check)|(?:ba)?sh +-n)\b",
         );
         Regex::new(pattern).expect("a fixed pattern")

@@ -6,9 +6,9 @@ use crate::prices::Price;
 
 pub(crate) const BYTES_PER_TOKEN: f64 = 3.5;
 const DRY_PASSES: usize = 2;
-/// The system prompt and the tools, which are cached with the dossier.
-const PREAMBLE_TOKENS: u64 = 800;
-const TASK_TOKENS: u64 = 600;
+/// The system prompt, the tools and the rules, which are cached with the dossier.
+const PREAMBLE_TOKENS: u64 = 1100;
+const TASK_TOKENS: u64 = 300;
 const LOOKUP_TOKENS: u64 = 1500;
 const OUTPUT_TOKENS_A_TURN: u64 = 800;
 const REVIEW_TURNS: u64 = 2;

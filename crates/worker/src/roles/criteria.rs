@@ -57,7 +57,11 @@ pub(super) fn assess(
     subject: &Subject,
     is_first_try: bool,
 ) -> Result<Output, Refusal> {
-    let named = |id: &str| criteria.iter().find(|it| it.id.eq_ignore_ascii_case(id));
+    let bare = |id: &str| id.to_lowercase().replace(|it: char| !it.is_alphanumeric() && it != '.', "");
+    let named = |id: &str| {
+        let exactly = criteria.iter().find(|it| it.id.eq_ignore_ascii_case(id));
+        exactly.or_else(|| criteria.iter().find(|it| bare(&it.id) == bare(id)))
+    };
     for claim in &mut claims {
         let criterion = claim.criterion.as_deref().and_then(named);
         claim.criterion = criterion.map(|it| it.id.clone());
@@ -70,14 +74,17 @@ pub(super) fn assess(
     }
     let said =
         answers.iter().map(|answer| list(&answer["criteria"], "criteria")).collect::<Result<Vec<_>, _>>()?.concat();
+    let id_in = |answer: &Value| answer["id"].as_number().map_or(prose(&answer["id"]), ToString::to_string);
+    let status_in = |answer: &Value| Fulfilment::from_word(&prose(&answer["status"]).replace([' ', '_'], "-"));
+    if let Some(stray) = said.iter().find(|it| status_in(it) == Some(Fulfilment::Unmet) && named(&id_in(it)).is_none())
+    {
+        return Err(format!("{:?} is no criterion of the list; use its id, or make it a finding", id_in(stray)).into());
+    }
     let mut met = Vec::new();
     for criterion in criteria {
-        let is_about = |it: &&Value| {
-            it["id"].as_number().map_or(prose(&it["id"]), ToString::to_string).eq_ignore_ascii_case(&criterion.id)
-        };
-        let Some(answer) = said.iter().find(is_about) else { continue };
+        let Some(answer) = said.iter().find(|it| named(&id_in(it)) == Some(criterion)) else { continue };
         let is_raised = claims.iter().any(|it| it.criterion.as_ref() == Some(&criterion.id) && it.found.is_some());
-        match Fulfilment::from_word(&prose(&answer["status"]).replace([' ', '_'], "-")) {
+        match status_in(answer) {
             Some(Fulfilment::Met) => {
                 let (path, line) = (prose(&answer["path"]), number(&answer["line"]).unwrap_or(0));
                 let support = subject.support(&path, line, &quote(&answer["quote"]), &prose(&answer["test"]))?;

@@ -98,6 +98,14 @@ pub(crate) fn lookup_turns(role: &Role) -> usize {
     }
 }
 
+/// What every lens is told alike goes with the dossier, where it is cached.
+pub(crate) fn shared(role: &Role, stage: Stage, dossier: String) -> String {
+    match role {
+        Role::Review(_) => format!("{dossier}{}\n", review::rules(stage)),
+        _ => dossier,
+    }
+}
+
 pub(crate) fn task(role: &Role, subject: &Subject) -> Result<String, Failure> {
     match role {
         Role::Review(brief) => review::task(brief, subject),

@@ -1,12 +1,13 @@
 //! One lens over one chunk.
 
 use prosecute_protocol::limits::REVIEW_FINDINGS_MAX;
+use prosecute_protocol::text::clip;
 use prosecute_protocol::{Claim, Failure, FailureKind, Lens, Output, ReviewBrief, Severity, Stage};
 use prosecute_repo::mask::mask;
 use prosecute_repo::{Subject, fenced};
 use serde_json::{Value, json};
 
-use super::{Refusal, criteria, list, list_schema, number, object, prose, quote, text_schema};
+use super::{Refusal, criteria, list, list_schema, number, object, prose, quote, remark, text_schema};
 use crate::transcript::Tool;
 
 /// Passes are blind to each other, so each is set on another path through the same material.
@@ -41,18 +42,25 @@ pub(super) fn charter(lens: &Lens) -> Option<&'static str> {
     })
 }
 
+pub(super) fn rules(stage: Stage) -> &'static str {
+    match stage {
+        Stage::Spec => include_str!("../../prompts/review-spec.md"),
+        Stage::Tests | Stage::Change => include_str!("../../prompts/review.md"),
+    }
+}
+
 pub(super) fn task(brief: &ReviewBrief, subject: &Subject) -> Result<String, Failure> {
     let unknown =
         || Failure::new(FailureKind::Rejected, format!("there is no charter for {}; upgrade prosecute", brief.lens));
     let own = || Some(format!("# Your lens: {}\n\n{}\n", brief.lens, subject.charter(&brief.lens)?));
     let charter = charter(&brief.lens).map(str::to_owned).or_else(own).ok_or_else(unknown)?;
-    let (rules, angles) = match subject.stage() {
-        Stage::Spec => (include_str!("../../prompts/review-spec.md"), &DOCUMENT_ANGLES[..]),
-        _ if brief.lens.drives_product() => (include_str!("../../prompts/review.md"), &DRIVING_ANGLES[..]),
-        Stage::Tests | Stage::Change => (include_str!("../../prompts/review.md"), &ANGLES[..]),
+    let angles = match subject.stage() {
+        Stage::Spec => &DOCUMENT_ANGLES[..],
+        _ if brief.lens.drives_product() => &DRIVING_ANGLES[..],
+        Stage::Tests | Stage::Change => &ANGLES[..],
     };
     let angle = angles[brief.pass.saturating_sub(1) as usize % angles.len()];
-    let mut task = format!("{charter}\n{rules}\nThis is pass {}. {angle}\n", brief.pass) + &criteria::listing(brief);
+    let mut task = format!("{charter}\nThis is pass {}. {angle}\n", brief.pass) + &criteria::listing(brief);
     if !brief.places_raised.is_empty() {
         task += "\nDefects have been raised at these places already. Look for others.\n";
         task += &fenced(&brief.places_raised.join("\n"));
@@ -98,6 +106,11 @@ pub(super) fn accept(
             return Err("`findings` is missing".to_owned().into());
         }
         findings.extend(list(&answer["findings"], "findings")?);
+    }
+    let obstacle = answers.iter().find_map(|answer| remark(&answer["obstacle"]));
+    if let Some(obstacle) = obstacle.filter(|_| findings.is_empty() && !brief.lens.drives_product()) {
+        let obstacle = clip(&obstacle, 300);
+        return Err(format!("an `obstacle` says that the review was not done: {obstacle}. If it was, give none").into());
     }
     if findings.len() > REVIEW_FINDINGS_MAX {
         return Err(format!("there are over {REVIEW_FINDINGS_MAX} findings; give the gravest").into());

@@ -1,0 +1,57 @@
+//! How many tests a runner says that it ran.
+
+use crate::Run;
+use crate::text::was_clipped;
+
+impl Run {
+    /// Those that passed or failed, and not the skipped. None where some of the runner's sums may have been cut out.
+    pub fn tests_run(&self) -> Option<u32> {
+        let has_many_sums = self.output.lines().any(|line| line.starts_with("test result:") || is_go_package(line));
+        let sum = self.output.lines().map(in_line).fold(0, i64::saturating_add);
+        (!has_many_sums || !was_clipped(&self.output)).then(|| sum.clamp(0, u32::MAX.into()) as u32)
+    }
+}
+
+fn is_go_package(line: &str) -> bool {
+    line.starts_with("ok  \t")
+}
+
+fn in_line(line: &str) -> i64 {
+    let words: Vec<_> = line.split(|it: char| !it.is_ascii_alphanumeric()).filter(|it| !it.is_empty()).collect();
+    let number = |word: &str| word.parse::<u32>().map_or(0, i64::from);
+    let sum = |of: &dyn Fn(&str, &str) -> i64| words.windows(2).map(|pair| of(pair[0], pair[1])).sum();
+    match words[..] {
+        ["Ran", count, "test" | "tests", ..] | ["pass" | "fail", count] => number(count),
+        ["OK" | "FAILED", ..] => sum(&|what, count| if what == "skipped" { -number(count) } else { 0 }),
+        _ if is_go_package(line) => 1,
+        _ => sum(&|count, what| match what {
+            "passed" | "failed" | "passing" | "failing" => number(count),
+            _ => 0,
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Ending;
+    use crate::text::clip_middle;
+
+    #[test]
+    fn the_sums_of_the_usual_runners_are_read() {
+        let cargo = "test result: ok. 2 passed; 0 failed; 1 ignored\n".repeat(3);
+        for (output, expected) in [
+            ("Ran 3 tests in 0.001s\n\nOK (skipped=1)", Some(2)),
+            ("Ran 3 tests in 0.001s\n\nFAILED (failures=1)", Some(3)),
+            ("=== 1 failed, 4 passed, 2 skipped in 0.1s ===", Some(5)),
+            ("# tests 4\n# pass 2\n# fail 1\n# skipped 1", Some(3)),
+            ("  7 passing (4ms)\n  1 pending", Some(7)),
+            ("ok  \ta\t0.1s\n?   \tb\t[no test files]", Some(1)),
+            ("true", Some(0)),
+            (&cargo, Some(6)),
+            (&clip_middle(&cargo, 100), None),
+        ] {
+            assert_eq!(Run { ending: Ending::Exit(0), output: output.into() }.tests_run(), expected, "{output}");
+        }
+    }
+}
