@@ -69,6 +69,27 @@ fn an_editable_install_and_a_workspace_link_lead_to_the_tree_on_trial() {
     }
 }
 
+#[test]
+fn each_of_two_projects_is_tested_in_its_own_environment() {
+    let tests = ["api", "job"].map(|name| {
+        let test = format!("import unittest, only_{name}\nclass A(unittest.TestCase):\n    def test_a(self): pass\n");
+        [(format!("{name}/test_a.py"), test), (format!("{name}/requirements.txt"), String::new())]
+    });
+    let files: Vec<_> = tests.iter().flatten().map(|(path, text)| (path.as_str(), text.as_str())).collect();
+    let project = Project::with(&[&files[..], &[(".gitignore", ".venv\n")]].concat());
+    for name in ["api", "job"] {
+        project.fetch(&format!(
+            "cd {name} && /usr/bin/python3 -m venv --without-pip .venv && touch changed.py
+             cd .venv/lib/*/site-packages && touch only_{name}.py"
+        ));
+    }
+    for sandbox in SANDBOXES {
+        let report = project.call(&["rails", "--sandbox", sandbox, "--format", "json"]).exits(0).json();
+        let suites = &report["rails"]["suites"];
+        assert_eq!([&suites[0]["status"], &suites[1]["status"]], ["green"; 2], "{suites}");
+    }
+}
+
 /// Serves version 1 of a dependency, which rounds up, and version 2, which does not. Counts the downloads.
 fn registry() -> (u16, Arc<AtomicUsize>) {
     let (listener, downloads) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicUsize::new(0)));

@@ -51,7 +51,7 @@ pub struct Subjects {
 pub struct RecentSubjects(Arc<Mutex<VecDeque<Kept>>>);
 
 /// A subject goes on reading from the store that it came from, which may be open to one case only.
-type Kept = ((Option<CaseId>, BlobId), Arc<Subject>);
+type Kept = ((Option<CaseId>, BlobId), Arc<Mutex<Option<Arc<Subject>>>>);
 
 impl RecentSubjects {
     pub fn of_case(&self, case: &CaseId, blobs: Arc<dyn BlobStore>) -> Subjects {
@@ -70,8 +70,14 @@ impl Subjects {
 
     pub fn load(&self, id: &BlobId) -> Result<Arc<Subject>, BlobError> {
         let key = (self.case.clone(), id.clone());
-        let mut recent = self.recent.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, subject)) = recent.iter().find(|(cached, _)| *cached == key) {
+        let place = {
+            let mut recent = self.recent.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let known = recent.iter().position(|(cached, _)| *cached == key).and_then(|at| recent.remove(at));
+            recent.truncate(SUBJECTS_CACHED_MAX - 1);
+            recent.push_front_mut(known.unwrap_or((key, Arc::default()))).1.clone()
+        };
+        let mut place = place.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(subject) = &*place {
             return Ok(subject.clone());
         }
         let record: SubjectRecord = load_record(&*self.blobs, id)?;
@@ -79,10 +85,7 @@ impl Subjects {
             Some((base, head)) => Some((Tree::load(self.blobs.clone(), base)?, Tree::load(self.blobs.clone(), head)?)),
             None => None,
         };
-        let subject = Arc::new(Subject { record, trees });
-        recent.truncate(SUBJECTS_CACHED_MAX - 1);
-        recent.push_front((key, subject.clone()));
-        Ok(subject)
+        Ok(place.insert(Arc::new(Subject { record, trees })).clone())
     }
 
     /// With secrets masked.

@@ -2,8 +2,10 @@
 
 mod meter;
 mod pace;
+mod record;
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use tokio::sync::Mutex;
@@ -12,6 +14,7 @@ use tokio::time::sleep;
 
 use self::meter::Moment;
 use self::pace::Pace;
+use self::record::PaceRecord;
 use crate::{BackendError, Shelf};
 
 /// A call is admitted this long before its moment, so that asking leave for it does not make it late.
@@ -23,8 +26,6 @@ const BOOKING_POLL_MAX: Duration = Duration::from_millis(500);
 const CLOSURE: Duration = Duration::from_secs(60);
 const LEASE: Duration = Duration::from_secs(20);
 const LEASE_POLL: Duration = Duration::from_millis(25);
-const RETRY: Duration = Duration::from_millis(250);
-const OUTAGE_MAX: Duration = Duration::from_secs(15 * 60);
 
 /// The operator's. Rates are by the minute.
 #[derive(Debug, Clone, Copy, Default)]
@@ -60,12 +61,9 @@ pub struct Gauge {
 }
 
 pub struct Quota {
-    shelf: Shelf,
-    key: String,
+    record: Arc<PaceRecord>,
     limits: Limits,
-    /// One process has no need to race itself for the record.
-    writing: Mutex<()>,
-    /// Nor to poll for a place more than once.
+    /// One process has no need to poll for a place more than once.
     queueing: Mutex<()>,
     booking: Mutex<()>,
 }
@@ -91,10 +89,17 @@ fn time_to(moment: Moment) -> Duration {
     Duration::from_nanos(moment.saturating_sub(now()))
 }
 
+/// A timer takes a millisecond, even for no time.
+async fn wait_for(time: Duration) {
+    if !time.is_zero() {
+        sleep(time).await;
+    }
+}
+
 impl Permit {
     /// Returns at the moment that was booked.
     pub async fn come_due(&mut self) {
-        sleep(time_to(self.moment)).await;
+        wait_for(time_to(self.moment)).await;
         self.moment = now();
     }
 }
@@ -102,51 +107,44 @@ impl Permit {
 impl Quota {
     /// All who give the same key share the quota.
     pub fn new(shelf: Shelf, key: String, limits: Limits) -> Self {
-        Self { shelf, key, limits, writing: Mutex::default(), queueing: Mutex::default(), booking: Mutex::default() }
-    }
-
-    async fn update<R>(&self, change: impl Fn(&mut Pace) -> R) -> Result<R, BackendError> {
-        let (_alone, started) = (self.writing.lock().await, Instant::now());
-        loop {
-            match self.shelf.update(&self.key, |pace: &mut Option<Pace>| change(pace.get_or_insert_default())).await {
-                Err(error) if error.is_passing() && started.elapsed() < OUTAGE_MAX => sleep(RETRY).await,
-                result => return result,
-            }
-        }
+        let record = Arc::new(PaceRecord::new(shelf, key));
+        Self { record, limits, queueing: Mutex::default(), booking: Mutex::default() }
     }
 
     /// Waits until a call of about this size is nearly due. The inner error is the wait of a quota that is closed.
     pub async fn admit(&self, expected: Tokens) -> Result<Result<Permit, Duration>, BackendError> {
-        if let Some(wait) = self.update(|pace| (pace.closed.0 > now()).then(|| time_to(pace.closed.1))).await? {
+        let asked = Instant::now();
+        if let Some(wait) = self.record.update(|pace| (pace.closed.0 > now()).then(|| time_to(pace.closed.1))).await? {
             return Ok(Err(wait));
         }
         let lease = format!("{:x}", fastrand::u64(..));
         let renewal = self.take_place(&lease).await?;
         loop {
-            let (moment, booked) = self.book(expected).await?;
+            let (moment, booked) = self.book(expected, asked).await?;
             let wait = time_to(moment).saturating_sub(LEAD);
-            sleep(wait).await;
+            wait_for(wait).await;
             // Another worker may have been throttled meanwhile.
-            if wait.is_zero() || self.update(|pace| pace.paused_until <= moment).await? {
+            if wait.is_zero() || self.record.update(|pace| pace.paused_until <= moment).await? {
                 return Ok(Ok(Permit { moment, expected, booked, lease, _renewal: renewal }));
             }
         }
     }
 
-    async fn book(&self, expected: Tokens) -> Result<(Moment, Tokens), BackendError> {
+    async fn book(&self, expected: Tokens, mut asked: Instant) -> Result<(Moment, Tokens), BackendError> {
         let _next_in_line = self.booking.lock().await;
         loop {
             let book = |pace: &mut Pace| {
                 let (likely, horizon) = (pace.likely(expected), now() + nanoseconds(HORIZON));
                 (pace.book(&self.limits, likely, now(), horizon), likely, horizon)
             };
-            let (moment, likely, horizon) = self.update(book).await?;
+            let (moment, likely, horizon) = self.record.update_as_of(asked, book).await?;
             if moment <= horizon {
                 return Ok((moment, likely));
             }
             // By chance within the horizon, so that no process always comes first.
             let early = HORIZON.mul_f64(0.5 + fastrand::f64() / 2.0);
             sleep(time_to(moment).saturating_sub(early).min(BOOKING_POLL_MAX)).await;
+            asked = Instant::now();
         }
     }
 
@@ -154,14 +152,14 @@ impl Quota {
         let Some(most) = self.limits.concurrency else { return Ok(JoinSet::new()) };
         let take = move |pace: &mut Pace, lease: &str| pace.lease(lease, most, now(), now() + nanoseconds(LEASE));
         let _next_in_line = self.queueing.lock().await;
-        while !self.update(|pace| take(pace, lease)).await? {
+        while !self.record.update(|pace| take(pace, lease)).await? {
             sleep(LEASE_POLL).await;
         }
-        let (quota, lease) = (Self::new(self.shelf.clone(), self.key.clone(), self.limits), lease.to_owned());
+        let (record, lease) = (self.record.clone(), lease.to_owned());
         Ok(JoinSet::from_iter([async move {
             loop {
                 sleep(LEASE / 4).await;
-                let _renewed = quota.update(|pace| take(pace, &lease)).await;
+                let _renewed = record.update(|pace| take(pace, &lease)).await;
             }
         }]))
     }
@@ -170,35 +168,39 @@ impl Quota {
     pub async fn finish(&self, permit: Permit, used: Option<Tokens>, sighting: Sighting) -> Result<(), BackendError> {
         let Permit { moment, expected, booked, lease, _renewal: renewal } = permit;
         drop(renewal);
-        self.update(|pace| {
-            pace.release(&lease);
-            pace.correct(&self.limits, booked, used.or(Some(booked)));
-            used.filter(|used| used.output > 0).inspect(|used| pace.compare(expected, *used));
-            pace.learn(&sighting, moment);
-        })
-        .await
+        self.record
+            .update(|pace| {
+                pace.release(&lease);
+                pace.correct(&self.limits, booked, used.or(Some(booked)));
+                pace.learn(&sighting, moment);
+                if let Some(used) = used.filter(|used| used.output > 0 && pace.is_limited(&self.limits)) {
+                    pace.compare(expected, used);
+                }
+            })
+            .await
     }
 
     /// For a call that is not made after all.
     pub async fn give_back(&self, permit: Permit) -> Result<(), BackendError> {
         let Permit { booked, lease, _renewal: renewal, .. } = permit;
         drop(renewal);
-        self.update(|pace| {
-            pace.release(&lease);
-            pace.correct(&self.limits, booked, None);
-        })
-        .await
+        self.record
+            .update(|pace| {
+                pace.release(&lease);
+                pace.correct(&self.limits, booked, None);
+            })
+            .await
     }
 
     /// The vendor names a wait that nobody would sit out, so for a while calls fail without being made.
     pub async fn close(&self, wait: Duration) -> Result<(), BackendError> {
         let closed = [CLOSURE, wait].map(|time| now().saturating_add(nanoseconds(time)));
-        self.update(|pace| pace.closed = closed.into()).await
+        self.record.update(|pace| pace.closed = closed.into()).await
     }
 
     /// One caller was throttled, so all wait.
     pub async fn pause(&self, wait: Duration) -> Result<(), BackendError> {
         let until = now().saturating_add(nanoseconds(wait));
-        self.update(|pace| pace.paused_until = pace.paused_until.max(until)).await
+        self.record.update(|pace| pace.paused_until = pace.paused_until.max(until)).await
     }
 }

@@ -18,7 +18,7 @@ const MINUTES_BOOKED_MAX: u32 = 10;
 /// The weight of the last call in what is expected of the next.
 const LEARNING_RATE: f64 = 0.2;
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Pace {
     /// Requests, input tokens and output tokens.
@@ -32,7 +32,7 @@ pub(super) struct Pace {
     leases: BTreeMap<String, Moment>,
 }
 
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct Dimension {
     /// An even pace, which is safe however the vendor counts.
@@ -70,6 +70,10 @@ impl Pace {
         let ours = [limits.requests, limits.input_tokens, limits.output_tokens];
         let dimensions = self.dimensions.iter_mut().zip(ours).enumerate();
         dimensions.flat_map(|(index, (dimension, limit))| dimension.meters(limit).map(move |meter| (index, meter)))
+    }
+
+    pub(super) fn is_limited(&mut self, limits: &Limits) -> bool {
+        self.each_meter(limits).next().is_some()
     }
 
     /// Takes or renews a place among the calls under way. Returns false if there is none.

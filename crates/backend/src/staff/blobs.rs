@@ -15,16 +15,20 @@ const RECENT_BLOBS_MAX: usize = 1024;
 
 /// Kept by case, so that one team cannot read another's blob by naming its hash.
 #[derive(Default)]
-pub(super) struct RecentBlobs(Mutex<VecDeque<(String, Vec<u8>)>>);
+pub(super) struct RecentBlobs {
+    kept: Mutex<VecDeque<(String, Vec<u8>)>>,
+    /// One is held while a blob is fetched, since all the jobs of a case want it at once.
+    fetching: [Mutex<()>; 32],
+}
 
 impl RecentBlobs {
     fn get(&self, key: &str) -> Option<Vec<u8>> {
-        let recent = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let recent = self.kept.lock().unwrap_or_else(PoisonError::into_inner);
         recent.iter().find(|(kept, _)| kept == key).map(|(_, bytes)| bytes.clone())
     }
 
     fn keep(&self, key: String, bytes: &[u8]) {
-        let mut recent = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut recent = self.kept.lock().unwrap_or_else(PoisonError::into_inner);
         recent.push_front((key, bytes.to_vec()));
         let mut total = 0;
         let fitting = recent.iter().take(RECENT_BLOBS_MAX).take_while(|(_, bytes)| {
@@ -55,6 +59,8 @@ impl BlobStore for RemoteBlobs {
 
     fn get(&self, id: &BlobId) -> Result<Vec<u8>, BlobError> {
         let key = format!("{}.{id}", self.line.case);
+        let stripe = key.bytes().map(usize::from).sum::<usize>() % self.recent.fetching.len();
+        let _alone = self.recent.fetching[stripe].lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(bytes) = self.recent.get(&key) {
             return Ok(bytes);
         }

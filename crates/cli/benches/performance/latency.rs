@@ -51,7 +51,7 @@ pub(crate) fn bill() {
     for (api, input, output) in [(Api::Anthropic, 4000, 20_000), (Api::OpenAi, 2000, 10_000)] {
         let vendor = slow_model();
         change(400, 0, 0).run_on(api, &vendor, &[]).exits(0);
-        let (bill, dossier) = (vendor.bill(), vendor.requests()[0].prompt.find("# Your lens").expect("a charter") / 4);
+        let (bill, dossier) = (vendor.bill(), vendor.requests()[0].prompt.find("# The rules").expect("the rules") / 4);
         let [billed, uncached] =
             [bill.nanodollars - bill.output * output, bill.input() * input].map(|it| it as f64 / 1e9);
         Target::AtMost(0.25).judge(&format!("input, {api:?}, dossier of {dossier} tokens, $"), billed, uncached);

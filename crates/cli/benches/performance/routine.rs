@@ -22,7 +22,7 @@ pub(crate) fn run() {
         project.git(&["rm", "-r", "--quiet", "--ignore-unmatch", "."]);
         project.fetch(&format!(
             "python3 -m pip download -q --no-deps --no-binary humanize humanize=={release} -d ..
-             tar -xzf ../humanize-{release}.tar.gz --strip-components=1"
+             tar -xzf ../humanize-{release}.tar.gz --strip-components=1 --exclude PKG-INFO --exclude _version.py"
         ));
         project.commit(release);
     }

@@ -18,6 +18,9 @@ use super::{Api, ApiError, Shared};
 use crate::CoordinatorError;
 
 const GLANCE_INTERVAL: Duration = Duration::from_millis(400);
+/// Each glance reads the journal, so many followers glance less often. A closing that we see ourselves is told at once.
+const GLANCE_TIME_A_FOLLOWER: Duration = Duration::from_millis(5);
+const GLANCE_INTERVAL_MAX: Duration = Duration::from_secs(5);
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(5);
 
 struct Follower {
@@ -25,7 +28,8 @@ struct Follower {
     case: CaseId,
     last: Revision,
     wait: Duration,
-    _permit: OwnedSemaphorePermit,
+    /// Each of the team's followers holds one of the same semaphore.
+    permit: OwnedSemaphorePermit,
 }
 
 /// Follows a case to its verdict.
@@ -50,7 +54,7 @@ pub(super) async fn follow(
     let (permit, case) = (caller.may_follow()?, caller.kept_filing(&case?.0).await?.summary.case);
     // So that a journal which cannot be read is a refusal, and not an empty stream.
     api.service.coordinator.load(&case).await?;
-    let follower = Follower { api, case, last, wait: Duration::ZERO, _permit: permit };
+    let follower = Follower { api, case, last, wait: Duration::ZERO, permit };
     let events = stream::unfold(Some(follower), async |follower| {
         let mut follower = follower?;
         let stop = follower.api.stop.clone();
@@ -64,7 +68,9 @@ impl Follower {
     /// The events of one glance, and whether they end with the verdict.
     async fn next(&mut self) -> Result<(Vec<Result<Event, axum::Error>>, bool), CoordinatorError> {
         let (service, mut events) = (&self.api.service, Vec::new());
-        let glance = service.coordinator.follow(&self.case, std::mem::replace(&mut self.wait, GLANCE_INTERVAL)).await?;
+        let followers = Arc::strong_count(self.permit.semaphore()) as u32;
+        let wait = (GLANCE_TIME_A_FOLLOWER * followers).clamp(GLANCE_INTERVAL, GLANCE_INTERVAL_MAX);
+        let glance = service.coordinator.follow(&self.case, std::mem::replace(&mut self.wait, wait)).await?;
         let event = |name| Event::default().event(name).id(glance.revision.to_string());
         if glance.revision < self.last {
             // The follower has seen more than we have: the case may be closed to us, and resumed since.

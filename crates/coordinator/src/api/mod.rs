@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
+use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
@@ -55,8 +56,9 @@ pub(crate) async fn serve(service: Arc<Service>, listener: TcpListener, stop: Ca
         provisions.teams.names().map(|team| (team.clone(), Allowance::new(&provisions.settings))).collect();
     let api = Arc::new(Api { service, allowances, stop: stop.clone() });
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    let serving =
-        axum::serve(listener, router().with_state(api)).with_graceful_shutdown(stop.clone().cancelled_owned());
+    // A bare router would be copied whole for each connection.
+    let serving = axum::serve(listener, router().with_state(api).into_make_service())
+        .with_graceful_shutdown(stop.clone().cancelled_owned());
     let overdue = async {
         stop.cancelled().await;
         tokio::time::sleep(DRAIN_TIME_MAX).await;
@@ -90,13 +92,14 @@ fn router() -> Router<Arc<Api>> {
         .split_for_parts();
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("bearer", bearer);
+    let document = Arc::new(document);
     let astray = |status, code| {
         async move || ApiError::new(status, code, "there is no such route; GET /openapi.json lists them")
     };
     router
         .route("/", get(pages::overview))
         .route("/cases/{case}", get(pages::case))
-        .route("/openapi.json", get(move || std::future::ready(Json(document.clone()))))
+        .route("/openapi.json", get(move || std::future::ready(Json(&*document).into_response())))
         .fallback(astray(StatusCode::NOT_FOUND, "no-route"))
         .method_not_allowed_fallback(astray(StatusCode::METHOD_NOT_ALLOWED, "no-route"))
 }

@@ -16,7 +16,7 @@ impl Service {
     /// The change's last case, if it has judged the same inputs with the stack that the fleet has now.
     pub(super) async fn precedent(&self, origin: &Origin, inputs: &str) -> Result<Option<Accepted>, Rejection> {
         self.index.catch_up().await?;
-        let last = self.index.kept(None, 1, |it| (it.summary.origin == *origin).then_some(it))?.pop();
+        let last = self.index.last_of(origin)?;
         let is_same = |it: &Filing| it.summary.state == CaseState::Closed && it.inputs.as_deref() == Some(inputs);
         let Some(Filing { summary, .. }) = last.filter(is_same) else { return Ok(None) };
         let is_current = |stack: &Stack| {
@@ -31,14 +31,9 @@ impl Service {
     }
 
     pub(super) async fn supersede(&self, newer: &CaseSummary) -> Result<(), Rejection> {
-        let is_older = |it: &CaseSummary| {
-            it.state == CaseState::Open
-                && it.origin == newer.origin
-                && (it.opened_at, &it.case) < (newer.opened_at, &newer.case)
-        };
+        let is_older = |it: &CaseSummary| (it.opened_at, &it.case) < (newer.opened_at, &newer.case);
         self.index.catch_up().await?;
-        let pick = |Filing { summary, .. }| is_older(&summary).then_some(summary.case);
-        for older in self.index.kept(None, self.provisions.settings.open_cases, pick)? {
+        for older in self.index.open_of(&newer.origin).into_iter().filter(is_older).map(|it| it.case) {
             self.stop(&older, &format!("the case was cancelled for a newer one of its change, {}", newer.case)).await?;
         }
         Ok(())

@@ -6,11 +6,13 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use prosecute_backend::{BackendError, Record, Revision, Shelf, now};
 use prosecute_protocol::limits::MIB;
+use prosecute_protocol::text::digest;
 use prosecute_protocol::versioned::{self, FORMAT_VERSION};
-use prosecute_protocol::{CaseId, CaseState, CaseSummary, Team};
+use prosecute_protocol::{CaseId, CaseState, CaseSummary, Origin, Team};
 use tokio::task::block_in_place;
 
 use super::Filing;
@@ -19,6 +21,8 @@ const CACHE_BYTES: u64 = 16 * MIB as u64;
 /// Sled admits one process, so coordinators that share a state directory each take an index of their own.
 const INDEXES_MAX: usize = 64;
 const CUT_OFF_MS: u64 = 30_000;
+/// An index of another layout is built again.
+const LAYOUT: u32 = 2;
 const IDENTITY: &str = "identity";
 const CURSOR: &str = "cursor";
 const HAS_GAPS: &str = "has-gaps";
@@ -31,8 +35,11 @@ pub(crate) struct Index {
     all: sled::Tree,
     /// Those that retention has not finished with.
     kept: sled::Tree,
+    /// The keys of `kept`, each after the hash of its change.
+    by_change: sled::Tree,
     open: Mutex<BTreeMap<CaseId, Filing>>,
-    cursor: tokio::sync::Mutex<Revision>,
+    /// With the moment at which it was last known to be at the end.
+    cursor: tokio::sync::Mutex<(Revision, Option<Instant>)>,
     caught_up_at: AtomicU64,
     _lock: File,
 }
@@ -41,7 +48,7 @@ impl Index {
     pub(crate) fn open(state_dir: &Path, identity: &str, filings: Shelf) -> Result<Self, BackendError> {
         let failure = |cause: String| BackendError::Storage { place: state_dir.display().to_string(), cause };
         let (directory, lock) = claim(state_dir).map_err(|cause| failure(cause.to_string()))?;
-        let identity = format!("{identity} {FORMAT_VERSION}");
+        let identity = format!("{identity} {FORMAT_VERSION} {LAYOUT}");
         let load = |is_new| Self::load(&directory, is_new, &identity, filings.clone(), lock.try_clone()?);
         let afresh = || {
             if directory.exists() {
@@ -60,15 +67,27 @@ impl Index {
             return Err(sled::Error::Unsupported("it is of other streams, or of another version".to_owned()));
         }
         let cursor = database.get(CURSOR)?.and_then(|bytes| Some(Revision::from_be_bytes(*bytes.first_chunk()?)));
-        let (all, kept) = (database.open_tree("all")?, database.open_tree("kept")?);
+        let [all, kept, by_change] = ["all", "kept", "by-change"].map(|name| database.open_tree(name));
+        let (all, kept, by_change) = (all?, kept?, by_change?);
         let mut open = BTreeMap::new();
         for filing in read(kept.iter()) {
             open.extend(
                 Some(filing?).filter(|it| it.summary.state == CaseState::Open).map(|it| (it.summary.case.clone(), it)),
             );
         }
-        let (directory, open, cursor) = (directory.to_owned(), open.into(), cursor.unwrap_or(0).into());
-        Ok(Self { directory, filings, database, all, kept, open, cursor, caught_up_at: now().into(), _lock: lock })
+        let (directory, open, cursor) = (directory.to_owned(), open.into(), (cursor.unwrap_or(0), None).into());
+        Ok(Self {
+            directory,
+            filings,
+            database,
+            all,
+            kept,
+            by_change,
+            open,
+            cursor,
+            caught_up_at: now().into(),
+            _lock: lock,
+        })
     }
 
     fn run<T>(&self, work: impl FnOnce() -> sled::Result<T>) -> Result<T, BackendError> {
@@ -82,10 +101,14 @@ impl Index {
     }
 
     pub(crate) async fn catch_up(&self) -> Result<(), BackendError> {
-        let mut cursor = self.cursor.lock().await;
-        while let Some(record) = self.filings.0.next(*cursor).await? {
-            self.run(|| self.enter(&record))?;
-            *cursor = record.revision;
+        let (asked, mut guard) = (Instant::now(), self.cursor.lock().await);
+        let (cursor, ended_at) = &mut *guard;
+        while ended_at.is_none_or(|at| at <= asked) {
+            let started = Instant::now();
+            match self.filings.0.next(*cursor).await? {
+                Some(record) => *cursor = self.run(|| self.enter(&record)).map(|()| record.revision)?,
+                None => *ended_at = Some(started),
+            }
         }
         self.caught_up_at.store(now(), Ordering::Relaxed);
         Ok(())
@@ -102,11 +125,14 @@ impl Index {
             Ok(filing) => {
                 let (position, case) = (Self::position(&filing.summary), filing.summary.case.clone());
                 self.all.insert(&position, &*record.value)?;
+                let in_change = change_key(&filing.summary.origin) + &position;
                 if filing.is_purged {
-                    self.kept.remove(&position)
+                    self.by_change.remove(in_change)?;
+                    self.kept.remove(&position)?;
                 } else {
-                    self.kept.insert(&position, &*record.value)
-                }?;
+                    self.kept.insert(&position, &*record.value)?;
+                    self.by_change.insert(in_change, position.as_str())?;
+                }
                 match filing.summary.state {
                     CaseState::Open => self.open_cases().insert(case, filing),
                     _ => self.open_cases().remove(&case),
@@ -126,6 +152,19 @@ impl Index {
 
     pub(super) fn open_filings(&self) -> Vec<Filing> {
         self.open_cases().values().cloned().collect()
+    }
+
+    pub(super) fn open_of(&self, change: &Origin) -> Vec<CaseSummary> {
+        self.open_cases().values().map(|it| &it.summary).filter(|it| it.origin == *change).cloned().collect()
+    }
+
+    pub(super) fn last_of(&self, change: &Origin) -> Result<Option<Filing>, BackendError> {
+        self.run(|| {
+            let Some((_, position)) = self.by_change.scan_prefix(change_key(change)).next_back().transpose()? else {
+                return Ok(None);
+            };
+            read(self.kept.range(position.clone()..=position)).next().transpose()
+        })
     }
 
     pub(super) fn count_open(&self, team: &Team) -> usize {
@@ -152,6 +191,10 @@ impl Index {
     pub(crate) fn each(&self, mut visit: impl FnMut(&Filing)) -> Result<(), BackendError> {
         self.run(|| read(self.all.iter()).try_for_each(|filing| filing.map(|filing| visit(&filing))))
     }
+}
+
+fn change_key(Origin { team, repository, change }: &Origin) -> String {
+    digest([team.as_str(), repository, change])[..32].to_owned()
 }
 
 fn read(

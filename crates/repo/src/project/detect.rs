@@ -38,12 +38,16 @@ impl Files<'_> {
         self.paths.contains(join(directory, name).as_str())
     }
 
-    /// The directories that have a manifest, less those of fixtures and of other people's code.
+    /// The directories that have a manifest, less those of fixtures, of other people's code, and of a manual's tools.
     fn roots(&self) -> BTreeMap<Kind, Vec<&str>> {
         let mut roots = BTreeMap::<_, Vec<_>>::new();
         let is_own =
             |path: &&&str| !is_test_path(path) && !path.split('/').any(|it| ["node_modules", "vendor"].contains(&it));
-        for path in self.paths.iter().filter(is_own) {
+        let is_for_manual = |path: &&&str| {
+            file_name(path) == "requirements.txt"
+                && directory_of(path).split('/').any(|it| ["docs", "doc"].contains(&it))
+        };
+        for path in self.paths.iter().filter(|path| is_own(path) && !is_for_manual(path)) {
             if let Some(kind) = Kind::ALL.into_iter().find(|kind| kind.is_manifest(file_name(path))) {
                 roots.entry(kind).or_default().push(directory_of(path));
             }
@@ -194,7 +198,11 @@ fn python(files: &Files, path: &str) -> Result<Commands, RepoError> {
         );
     }
     wanted.extend((!is_unittest && !tests.is_empty()).then(|| "pytest".to_owned()));
-    let setup = format!("python3 -m venv .venv && .venv/bin/pip install --quiet {}", wanted.join(" "));
+    // These ask git for the version, and a tree on trial has no `.git`.
+    let build_settings = [manifest.as_str(), &(files.read)(&join(path, "setup.py"))?].concat().replace('_', "-");
+    let asks_git = ["setuptools-scm", "hatch-vcs"].iter().any(|tool| build_settings.contains(tool));
+    let version = if asks_git && !files.has(path, "PKG-INFO") { "SETUPTOOLS_SCM_PRETEND_VERSION=999.0.0 " } else { "" };
+    let setup = format!("python3 -m venv .venv && {version}.venv/bin/pip install --quiet {}", wanted.join(" "));
     Ok([
         (!wanted.is_empty()).then_some(setup),
         None,
@@ -243,6 +251,7 @@ mod tests {
             ("api/pyproject.toml", "[project]"),
             ("api/tests/test_a.py", "def test_a(): pass"),
             ("api/tests/fixtures/go.mod", ""),
+            ("api/docs/requirements.txt", "sphinx"),
             ("old/setup.py", ""),
             ("old/tests/test_b.py", "class B(unittest.TestCase): pass"),
             ("web/package.json", r#"{"scripts": {"test": "vitest run"}}"#),
@@ -256,6 +265,7 @@ mod tests {
         for (changed, expected) in [
             ("api/src/a.py", &["api: python3 -m pytest -q"][..]),
             ("api/tests/fixtures/a.txt", &["api: python3 -m pytest -q"]),
+            ("api/docs/index.md", &["api: python3 -m pytest -q"]),
             ("old/b.py", &["old: python3 -m unittest discover -s tests"]),
             ("web/ui/a.tsx", &["web: npm test"]),
             ("core/sub/src/lib.rs", &["core: cargo test"]),

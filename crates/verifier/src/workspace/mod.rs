@@ -26,6 +26,7 @@ use crate::{Verifier, VerifierError};
 
 /// Our own directory in the tree, for a home and for build caches.
 const OWN: &str = ".prosecute";
+const PROGRAM_DIRECTORIES: [&str; 5] = ["node_modules/.bin", ".venv/bin", "venv/bin", "env/bin", ".env/bin"];
 
 pub(crate) struct Workspace {
     directory: Temporary,
@@ -89,7 +90,11 @@ impl Workspace {
             installed::link_local_packages(&workspace, project)?;
         }
         installed::package_roots(subject, tree).iter().for_each(|root| workspace.import_from(root));
-        projects.iter().for_each(|project| workspace.put_in_reach(project));
+        let owners = projects.iter().filter(|project| workspace.put_in_reach(project)).count();
+        if owners > 1 {
+            // Relative, so that a command gets the programs of the project that it runs in.
+            workspace.search_path.insert(0, PROGRAM_DIRECTORIES.join(":"));
+        }
         builds::install(&mut workspace, verifier, tree, &projects)?;
         services::install(&mut workspace, verifier, &projects)?;
         hand_over(workspace.root(), script_user())?;
@@ -147,11 +152,10 @@ impl Workspace {
         }
     }
 
-    /// The tree's own code comes before any installed copy of it.
-    fn put_in_reach(&mut self, project: &Project) {
-        for directory in
-            ["node_modules/.bin", ".venv/bin", "venv/bin", "env/bin", ".env/bin"].map(|it| within(project, it))
-        {
+    /// The tree's own code comes before any installed copy of it. Returns whether the project has programs of its own.
+    fn put_in_reach(&mut self, project: &Project) -> bool {
+        let known = self.search_path.len();
+        for directory in PROGRAM_DIRECTORIES.map(|it| within(project, it)) {
             let is_environment =
                 directory.ends_with(".bin") || self.root().join(&directory).with_file_name("pyvenv.cfg").exists();
             if is_environment && self.root().join(&directory).is_dir() {
@@ -164,6 +168,7 @@ impl Workspace {
                 self.import_from(directory);
             }
         }
+        self.search_path.len() > known
     }
 
     fn import_from(&mut self, directory: &str) {
