@@ -130,7 +130,8 @@ fn the_metrics_show_a_queue_that_waits_a_throttle_and_a_webhook_that_is_owed() {
         println!("waiting for {name}");
         wait_until(|| value(&format!("prosecute_{name}")) == expected);
     }
-    wait_until(|| value("prosecute_queue_age_seconds") > 1.0 && value("prosecute_quota_wait_seconds_total") > 0.3);
+    wait_until(|| value("prosecute_queue_age_seconds") > 3.0 && value("prosecute_quota_wait_seconds_total") > 0.3);
+    assert_eq!(value("prosecute_queue_depth"), 8.0, "the jobs that a sweep offers again are not counted again");
 
     fleet.machine.write("metrics", metrics());
     let mut check = at_top("bookworm/usr/bin/promtool", &["check", "metrics"]);

@@ -24,8 +24,8 @@ pub(crate) struct Owed {
 #[derive(Default)]
 pub(crate) struct Backlog {
     teams: VecDeque<(Team, VecDeque<Turn>)>,
-    /// With the time of its coming.
-    known: HashMap<Owed, Instant>,
+    /// With the time of its coming, unless it is a repeat.
+    known: HashMap<Owed, Option<Instant>>,
 }
 
 struct Turn {
@@ -41,18 +41,20 @@ impl Backlog {
     }
 
     pub(crate) fn depth(&self) -> Depth {
+        let waiting = self.known.values().flatten();
         Depth {
-            waiting: self.known.len(),
+            waiting: waiting.clone().count(),
             held: 0,
-            age: self.known.values().min().map(Instant::elapsed).unwrap_or_default(),
+            age: waiting.min().map(Instant::elapsed).unwrap_or_default(),
         }
     }
 
-    pub(crate) fn add(&mut self, owed: Owed) {
+    /// A repeat is most likely in the queue already, and is counted there.
+    pub(crate) fn add(&mut self, owed: Owed, is_repeat: bool) {
         if self.known.contains_key(&owed) {
             return;
         }
-        self.known.insert(owed.clone(), Instant::now());
+        self.known.insert(owed.clone(), (!is_repeat).then(Instant::now));
         let team = self.teams.iter().position(|(team, _)| *team == owed.team).unwrap_or_else(|| {
             self.teams.push_back((owed.team.clone(), VecDeque::new()));
             self.teams.len() - 1
@@ -101,7 +103,7 @@ mod tests {
     fn add(backlog: &mut Backlog, team: &str, case: &str, jobs: usize, is_ruling: bool) {
         for job in 0..jobs {
             let (team, case) = (team.parse().unwrap(), case.parse().unwrap());
-            backlog.add(Owed { team, case, job: JobId::rails(job), attempt: 1, is_ruling });
+            backlog.add(Owed { team, case, job: JobId::rails(job), attempt: 1, is_ruling }, false);
         }
     }
 

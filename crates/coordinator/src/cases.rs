@@ -39,6 +39,8 @@ struct Driven {
     revision: Revision,
     /// We wrote an entry and never heard whether it was stored. If it was, nobody has acted on it.
     is_unsure: bool,
+    /// Whether this process has offered its outstanding jobs before.
+    was_offered: bool,
 }
 
 /// A case that no other task of this process can touch.
@@ -71,7 +73,7 @@ impl Cases {
                 Err(BackendError::Conflict(_)) => false,
                 appended => appended.map(|_| true)?,
             };
-        let held = self.hold(&id).await?;
+        let mut held = self.hold(&id).await?;
         if is_new && held.case().is_closed() {
             tally::sitting(held.case());
         }
@@ -87,7 +89,7 @@ impl Cases {
         let entries = self.journal.read(id, 0).await?;
         let revision = entries.last().map_or(0, |(revision, _)| *revision);
         let case = Case::from_journal(entries.into_iter().map(|(_, entry)| entry));
-        Ok(case.map(|case| Driven { case, revision, is_unsure: false }))
+        Ok(case.map(|case| Driven { case, revision, is_unsure: false, was_offered: false }))
     }
 
     pub(crate) async fn hold(&self, id: &CaseId) -> Result<Held<'_>, CoordinatorError> {
@@ -209,17 +211,18 @@ impl Held<'_> {
         if effects.contains(&Effect::Close) {
             tally::sitting(self.case());
         }
-        self.carry_out(&effects);
+        self.carry_out(&effects, false);
         Ok(true)
     }
 
     /// For whatever a crash may have dropped. A job that is waiting or held is not handed out twice.
-    pub(crate) fn repeat_outstanding(&self) {
-        self.carry_out(&self.case().outstanding());
+    pub(crate) fn repeat_outstanding(&mut self) {
+        let is_repeat = std::mem::replace(&mut self.driven.was_offered, true);
+        self.carry_out(&self.case().outstanding(), is_repeat);
     }
 
-    fn carry_out(&self, effects: &[Effect]) {
-        self.cases.dispatcher.offer(self.case(), effects);
+    fn carry_out(&self, effects: &[Effect], is_repeat: bool) {
+        self.cases.dispatcher.offer(self.case(), effects, is_repeat);
         if effects.iter().any(|effect| matches!(effect, Effect::Answer(..) | Effect::Close)) {
             self.slot.answered.notify_waiters();
         }

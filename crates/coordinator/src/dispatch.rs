@@ -35,7 +35,7 @@ impl Dispatcher {
         self.lanes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn offer(&self, case: &Case, effects: &[Effect]) {
+    pub(crate) fn offer(&self, case: &Case, effects: &[Effect], is_repeat: bool) {
         let (opening, mut lanes) = (case.opening(), self.lanes());
         for effect in effects {
             let (job, attempt, is_ruling) = match effect {
@@ -49,7 +49,7 @@ impl Dispatcher {
                 tokio::spawn(self.clone().feed(lane.clone()));
                 Backlog::default()
             });
-            backlog.add(Owed { team, case: opening.case.clone(), job: job.clone(), attempt, is_ruling });
+            backlog.add(Owed { team, case: opening.case.clone(), job: job.clone(), attempt, is_ruling }, is_repeat);
         }
     }
 
@@ -101,7 +101,7 @@ impl Dispatcher {
         if handed_out.is_err()
             && let Some(backlog) = self.lanes().get_mut(lane)
         {
-            backlog.add(owed);
+            backlog.add(owed, false);
         }
         handed_out.map(drop)
     }
