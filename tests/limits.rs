@@ -37,13 +37,22 @@ fn input_past_a_limit_is_refused_before_any_call() {
         let arguments = [flag, "large.json", "--diff", "small"];
         run(&bare, &arguments[..if flag == "--diff" { 2 } else { 4 }]).says(words);
     }
-    run(&bare, &["--diff", "/dev/zero"]).says("over the limit of 65536 KiB");
+    run(&bare, &["--diff", "/dev/zero"]).says("over the limit of 64 MiB");
 
     let project = Project::with_defect();
+    let (blob, data) = ("1".repeat(40), "literal 700000000\nHcmV?d00001\n\n");
+    let header = format!("diff --git a/z.bin b/z.bin\nnew file mode 100644\nindex {}..{blob}", "0".repeat(40));
+    project.write("../packed", format!("{header}\nGIT binary patch\n{data}"));
+    run(&project, &["--diff", "../packed"]).says("z.bin is over the limit of 256 MiB");
+    project.write("empty.csv", "\n".repeat(60 * MIB));
+    project.run(&vendor, &[]).exits(1).says("the memory of `git diff-tree` is over the limit of 1024 MiB");
+    project.fetch("rm empty.csv && ln -s pager.py prosecute.toml");
+    run(&project, &[]).says("prosecute.toml is a symbolic link");
+    project.fetch("rm prosecute.toml");
     project.write("prosecute.toml", format!("a = {}", "[".repeat(100_000)));
     run(&project, &[]).says("prosecute.toml in the working tree");
     project.write("prosecute.toml", "#".repeat(MIB + 1));
-    run(&project, &[]).says("over the limit of 1024 KiB");
+    run(&project, &[]).says("over the limit of 1 MiB");
     std::fs::File::create(project.root().join("dump.sql")).unwrap().set_len(1 << 40).unwrap();
     run(&project, &[]).says("dump.sql is over the limit of 256 MiB");
     assert!(vendor.requests().is_empty());

@@ -55,6 +55,14 @@ fn a_script_that_the_push_broke_is_drafted_again_and_never_taken_for_a_fix() {
 }
 
 #[test]
+fn a_run_without_a_sandbox_does_not_leave_a_finding_traced_for_good() {
+    let (project, first) = failed(&[("prosecute.toml", "[gate]\ntraced = false\n")]);
+    let vendor = Model::default().serve();
+    assert_eq!(push(&project, &vendor, &["--sandbox", "none"]).exits(0).finding()["evidence"], "traced");
+    assert_eq!(push(&project, &vendor, &[]).exits(2).finds(&["verified executed"]).finding()["id"], first["id"]);
+}
+
+#[test]
 fn only_the_same_inputs_reuse_a_verdict() {
     let (project, vendor) = (Project::with_defect(), Model::default().serve());
     let case = |arguments: &[&str]| push(&project, &vendor, arguments).exits(2).json()["case"].take();

@@ -72,6 +72,22 @@ fn a_damaged_file_leaves_its_case_readable_or_named_as_lost() {
     assert_eq!(run()["findings"], whole["findings"]);
 }
 
+#[test]
+fn a_journal_that_has_lost_its_end_spends_nothing_again_and_leaves_its_report() {
+    let (project, vendor) = (Project::with_defect(), Model::default().serve());
+    let call = |arguments: &[&str]| project.call(&[arguments, &["--state-dir", "../state"]].concat());
+    let report = project.run(&vendor, &["--state-dir", "../state", "--sandbox", "none", "--max-passes", "2"]).exits(3);
+    let (report, calls) = (report.json(), vendor.requests().len());
+    let case = report["case"].as_str().unwrap();
+    project.fetch(&format!("cd ../state/cases/{case}/journal && truncate --size $(($(wc -c <db) / 2)) db"));
+    for command in [&["resume", "--max-passes", "3"][..], &["override", "--why", "now", "--by", "me"]] {
+        call(command).exits(1).says(&format!("case {case} is lost"));
+    }
+    assert_eq!((call(&["show", "--format", "json"]).json(), vendor.requests().len()), (report.clone(), calls));
+    project.fetch(&format!("rm ../state/cases/{case}/launch.json"));
+    call(&["spend"]).exits(0).says(&format!("case {case} is lost"));
+}
+
 /// Fields are only ever added.
 #[track_caller]
 fn assert_holds(now: &Value, then: &Value) {

@@ -9,6 +9,7 @@ use prosecute_protocol::{Category, Measurement, Plant, PlantSource, REPORT_SCHEM
 use prosecute_repo::{clean_path, text_file};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::CalibrationError;
 
@@ -75,6 +76,19 @@ fn parse<T: DeserializeOwned>(text: &str, what: &str) -> Result<T, String> {
     serde_json::from_str(text).map_err(|cause| format!("is not {what}: {cause}"))
 }
 
+/// The text itself if they are, so that an error's line is the file's.
+fn with_keys_in_lower_case(text: &str) -> String {
+    fn lower(value: &Value) -> Value {
+        match value {
+            Value::Array(items) => items.iter().map(lower).collect(),
+            Value::Object(fields) => fields.iter().map(|(key, value)| (key.to_lowercase(), lower(value))).collect(),
+            other => other.clone(),
+        }
+    }
+    let lowered = serde_json::from_str(text).ok().and_then(|saved| Some(lower(&saved)).filter(|it| *it != saved));
+    lowered.map_or_else(|| text.to_owned(), |value| format!("{value:#}"))
+}
+
 fn read<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, CalibrationError> {
     let text = text_file::read(path, FILE_BYTES_MAX)?;
     parse(text.trim()).map_err(|problem| CalibrationError::BadFile { file: path.display().to_string(), problem })
@@ -114,7 +128,10 @@ impl PlantSet {
 
     fn from_text(text: &str) -> Result<Self, String> {
         let mut set = if text.starts_with('[') {
-            let plants = parse::<Vec<Listed>>(text, "a list of plants")?.into_iter().map(Plant::from).collect();
+            let plants = parse::<Vec<Listed>>(&with_keys_in_lower_case(text), "a list of plants")?
+                .into_iter()
+                .map(Plant::from)
+                .collect();
             Self { schema: REPORT_SCHEMA, base: None, head: None, seed: None, plants }
         } else {
             parse(text, "a list or a saved set of plants")?
@@ -147,7 +164,7 @@ mod tests {
     #[test]
     fn a_listed_plant_is_read_as_people_write_it() {
         let text = r#"[
-            {"file": ".\\src\\a.js", "line": 3, "original": "<", "mutated": "<=", "category": "Off by_one",
+            {"file": ".\\src\\a.js", "line": 3, "original": "<", "mutated": "<=", "Category": "Off by_one",
              "witness": {"cmd": "node", "args": ["-e", "it's"]}, "note": "ours"},
             {"file": "src/a.js", "line": 3, "original": "<", "mutated": "<="},
             {"file": "b.js", "line": 1, "original": "a", "mutated": "b", "category": null, "witness": {"cmd": "npm test"}}

@@ -101,7 +101,10 @@ impl Finding {
             chunk,
             rank: (0, position),
         };
-        let can_hold = |it: &Reproduction| opening.executable || it.evidence() == Evidence::Traced;
+        let can_hold = |it: &Reproduction| match it.evidence() {
+            Evidence::Traced => !(opening.executable && carried.was_unrun && carried.dismissal.is_none()),
+            _ => opening.executable,
+        };
         let mut finding = Self {
             claims: lenses.iter().map(raised).collect(),
             reproduction: carried.reproduction.clone().filter(can_hold),

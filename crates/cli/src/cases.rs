@@ -160,6 +160,11 @@ pub(crate) fn state_dir(chosen: Option<PathBuf>) -> Result<StateDir, CliError> {
 /// Newest first. One that cannot be read is named, and does not hide the others.
 pub(crate) fn all(state: &StateDir) -> Result<Vec<(CaseId, Launch)>, CliError> {
     let read = |case: CaseId| match state.read_record(&case, LAUNCH) {
+        // One that is just being opened has neither.
+        Ok(None) if !matches!(state.report(&case), Ok(None)) => {
+            output::tell(format_args!("warning: case {case} is lost: its {LAUNCH} is gone"));
+            None
+        }
         Ok(launch) => Some((case, launch?)),
         Err(error) => {
             let fate = if error.is_newer() { "left out" } else { "lost" };

@@ -109,6 +109,8 @@ pub(crate) enum CliError {
         "case {0} has no manifest, since it has no verdict yet or serves a calibration; `prosecute resume` gives it one"
     )]
     NoManifest(CaseId),
+    #[error("{0}; run again with --fresh for a new manifest")]
+    DamagedManifest(prosecute_backend::BackendError),
     #[error("cannot write {}: {cause}; check its directory", path.display())]
     File { path: PathBuf, cause: io::Error },
     #[error(

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use prosecute_backend::BackendError;
 use prosecute_backend::embedded::StateDir;
 use prosecute_backend::now;
 use prosecute_protocol::limits::{KIB, MIB};
@@ -48,7 +49,10 @@ pub(crate) fn keep(
 }
 
 pub(crate) fn kept(state: &StateDir, case: &CaseId) -> Result<Envelope, CliError> {
-    state.read_record(case, MANIFEST)?.ok_or(CliError::NoManifest(case.clone()))
+    match state.read_record(case, MANIFEST) {
+        Err(error @ BackendError::Format { .. }) if !error.is_newer() => Err(CliError::DamagedManifest(error)),
+        read => read?.ok_or(CliError::NoManifest(case.clone())),
+    }
 }
 
 #[derive(Serialize)]

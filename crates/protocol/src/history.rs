@@ -47,6 +47,9 @@ pub struct Carried {
     /// Its script is run only in case the defect has come back.
     #[serde(default)]
     pub was_fixed: bool,
+    /// Its case may have been unable to run anything, so a trace does not show that no script can.
+    #[serde(default)]
+    pub was_unrun: bool,
 }
 
 /// A person's word, for the record.

@@ -59,6 +59,9 @@ impl Comparison {
 impl Trees {
     pub(crate) fn read(&self, listing: &[Listed], path: &str, limit: usize) -> Result<Option<Vec<u8>>, RepoError> {
         let Some(listed) = listing.iter().find(|listed| listed.path == path) else { return Ok(None) };
+        if listed.is_link() {
+            return Err(TextError::Link(path.to_owned()).into());
+        }
         if listed.size > limit {
             return Err(TextError::TooLarge { name: path.to_owned(), limit }.into());
         }

@@ -14,6 +14,9 @@ use tempfile::TempDir;
 use crate::{RepoError, clean_path};
 
 const LISTING_BYTES_MAX: usize = 512 * MIB;
+/// It needs some forty bytes for each line of a changed file, and expands a binary patch whole.
+const MEMORY_BYTES_MAX: usize = 1024 * MIB;
+const LINK_MODE: &str = "120000";
 const SUBMODULE_MODE: &str = "160000";
 const SUBMODULE_DEPTH_MAX: usize = 4;
 const STDERR_BYTES_KEPT: u64 = 2048;
@@ -33,6 +36,10 @@ impl Listed {
     /// Anything with content, which a submodule has not.
     pub(crate) fn is_file(&self) -> bool {
         self.mode != SUBMODULE_MODE
+    }
+
+    pub(crate) fn is_link(&self) -> bool {
+        self.mode == LINK_MODE
     }
 }
 
@@ -330,6 +337,10 @@ fn stream<T>(
 ) -> Result<T, RepoError> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().map_err(RepoError::NoGit)?;
+    #[cfg(target_os = "linux")]
+    if ["diff-tree", "apply"].contains(&verb(command).as_str()) {
+        cap_memory(&child);
+    }
     let (Some(mut stdin), Some(stdout), Some(mut stderr)) =
         (child.stdin.take(), child.stdout.take(), child.stderr.take())
     else {
@@ -347,12 +358,22 @@ fn stream<T>(
     });
     let status = child.wait().map_err(RepoError::NoGit)?;
     if result.is_ok() && !status.success() {
-        return Err(RepoError::Git {
-            command: verb(command),
-            stderr: String::from_utf8_lossy(&complaint).trim().into(),
-        });
+        let (command, stderr) = (verb(command), String::from_utf8_lossy(&complaint).trim().to_owned());
+        if stderr.lines().any(|line| line.starts_with("fatal: Out of memory")) {
+            let (what, limit) = (format!("the memory of `git {command}`"), format!("{} MiB", MEMORY_BYTES_MAX / MIB));
+            return Err(RepoError::TooLarge { what, limit, remedy: "take very large files out of the change" });
+        }
+        return Err(RepoError::Git { command, stderr });
     }
     result
+}
+
+#[cfg(target_os = "linux")]
+fn cap_memory(git: &std::process::Child) {
+    use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+    let cap = Some(getrlimit(Resource::Data).current.unwrap_or(u64::MAX).min(MEMORY_BYTES_MAX as u64));
+    // It may have ended already.
+    let _ = prlimit(Some(Pid::from_child(git)), Resource::Data, Rlimit { current: cap, maximum: cap });
 }
 
 fn verb(command: &Command) -> String {

@@ -66,6 +66,9 @@ impl Sides {
         let base_name = base.unwrap_or("HEAD");
         let base = commit(git, base_name)?;
         let forwards: Vec<_> = patch.sections.iter().filter(|section| section.has_content).collect();
+        if let Some(section) = forwards.iter().find(|it| expands_too_far(&patch.bytes[it.range.clone()])) {
+            return Err(file_too_large(&section.file.path));
+        }
         let apply = |sections: &[&Section], option| apply(git, &base, &patch.bytes, sections, option);
         // A Windows shell rewrites line ends, so the second try lets white space in the context differ.
         let head = match apply(&forwards, "--no-ignore-whitespace").or_else(|_| apply(&forwards, "--ignore-whitespace"))
@@ -81,6 +84,12 @@ impl Sides {
         let (base_label, description) = (label(base_name, &base), patch.preamble().into_owned());
         Ok(Self { base, head, base_label, head_label: name.to_owned(), description, nested: Vec::new(), policy: None })
     }
+}
+
+/// A binary patch is compressed, and git expands it no further than it declares.
+fn expands_too_far(section: &[u8]) -> bool {
+    let declared = |line: &[u8]| str::from_utf8(line.strip_prefix(b"literal ")?).ok()?.parse::<usize>().ok();
+    section.split(|byte| *byte == b'\n').filter_map(declared).any(|size| size > FILE_BYTES_MAX)
 }
 
 fn label(name: &str, commit: &str) -> String {

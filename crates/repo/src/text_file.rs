@@ -6,16 +6,22 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
-use prosecute_protocol::limits::KIB;
+use prosecute_protocol::limits::{KIB, MIB};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TextError {
     #[error("cannot read {name}: {source}; check the path and its permissions")]
     Unreadable { name: String, source: io::Error },
-    #[error("{name} is over the limit of {} KiB; make it smaller", limit / KIB)]
+    #[error("{name} is over the limit of {}; make it smaller", in_words(*limit))]
     TooLarge { name: String, limit: usize },
     #[error("{0} is not text; save it as UTF-8")]
     NotText(String),
+    #[error("{0} is a symbolic link, which is not followed; put the file itself there")]
+    Link(String),
+}
+
+fn in_words(bytes: usize) -> String {
+    if bytes < MIB { format!("{} KiB", bytes / KIB) } else { format!("{} MiB", bytes / MIB) }
 }
 
 pub fn read(path: &Path, limit: usize) -> Result<String, TextError> {
@@ -44,7 +50,7 @@ pub(crate) fn decode(bytes: &[u8], name: &str) -> Result<String, TextError> {
         return Err(TextError::NotText(name.to_owned()));
     }
     let text = str::from_utf8(&bytes).map_or_else(|_| encoding_rs::WINDOWS_1252.decode(&bytes).0, Cow::Borrowed);
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// Drops a byte order mark and turns UTF-16 into UTF-8. Other bytes stay as they are.
@@ -67,7 +73,8 @@ mod tests {
     #[test]
     fn every_common_encoding_gives_the_same_text() {
         let utf16 = |to_bytes: fn(u16) -> [u8; 2], text: &str| text.encode_utf16().flat_map(to_bytes).collect();
-        let saved: [Vec<u8>; 6] = [
+        let saved: [Vec<u8>; 7] = [
+            "\u{feff}\u{feff}café\n".into(),
             "café\n".into(),
             "\u{feff}café\r\n".into(),
             b"caf\xe9\r".to_vec(),

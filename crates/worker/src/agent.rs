@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use prosecute_backend::Assignment;
-use prosecute_process::{Ended, Order, Output, run};
+use prosecute_process::{Ended, Order, Output, ProcessError, run};
 use prosecute_protocol::text::{clip_middle, fold};
 use prosecute_protocol::{Conversation, Cost, Failure, FailureKind, Leave, ReservationId, Usage, Usd};
 use prosecute_repo::fenced;
@@ -64,10 +64,13 @@ impl Agent {
                 let remedy = "it runs in an empty directory, so give files by their whole paths, and try it there";
                 Err(Failure::new(kind, format!("the model's command failed ({status}: {said}); {remedy}")))
             }
-            Err(error) => Err(Failure::new(
-                FailureKind::Unavailable,
-                format!("the model's command {error}; see that it asks no questions, or raise --command-time"),
-            )),
+            Err(error) => {
+                let remedy = match error {
+                    ProcessError::TimedOut(_) => "see that it asks no questions, or raise --command-time",
+                    _ => "see that it runs, and prints only its answer",
+                };
+                Err(Failure::new(FailureKind::Unavailable, format!("the model's command {error}; {remedy}")))
+            }
         }
     }
 }

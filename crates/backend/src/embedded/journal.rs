@@ -1,9 +1,11 @@
 //! The journal in sled. Sled admits one process to a database, so each case has its own.
 //!
-//! Keys count from 0, and an entry's revision is its key plus one.
+//! Keys count from 0, and an entry's revision is its key plus one. Sled silently drops all that follows a damaged
+//! entry, spending included, so the last revision is also kept in a file beside it.
 
 use std::collections::HashMap;
-use std::fs::{File, TryLockError};
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::FileExt;
 use std::sync::{Mutex, PoisonError};
 
 use async_trait::async_trait;
@@ -16,6 +18,8 @@ use crate::{BackendError, Journal, Revision, decode};
 
 /// The journal is read once, in order. Sled's default would hold a gibibyte of it.
 const CACHE_BYTES: u64 = 4 * MIB as u64;
+
+const LENGTH: &str = "journal-length";
 
 pub struct SledJournal {
     state: StateDir,
@@ -47,12 +51,26 @@ impl SledJournal {
         })?;
         let config =
             sled::Config::new().path(directory.join("journal")).cache_capacity(CACHE_BYTES).flush_every_ms(None);
+        let lost = |cause| BackendError::Lost { case: case.clone(), cause };
         let database = config.open().map_err(|cause| match cause {
             sled::Error::Io(cause) => self.error(case, cause),
-            damage => BackendError::Lost { case: case.clone(), cause: damage.to_string() },
+            sled::Error::Corruption { .. } => lost("it cannot be opened".to_owned()),
+            damage => lost(damage.to_string()),
         })?;
+        let written = fs::read_to_string(directory.join(LENGTH)).ok().and_then(|text| text.trim().parse().ok());
+        let readable = database.iter().keys().map_while(Result::ok).count();
+        if let Some(written) = written.filter(|written: &usize| *written > readable) {
+            return Err(lost(format!("only {readable} of its {written} entries can be read")));
+        }
         open.insert(case.clone(), (database.clone(), lock));
         Ok(database)
+    }
+
+    /// In place and not synced: after a crash it may be behind the journal, but never ahead.
+    fn note_length(&self, case: &CaseId, length: Revision) -> Result<(), BackendError> {
+        let file = File::options().write(true).create(true).truncate(false).open(self.state.case(case).join(LENGTH));
+        let written = file.and_then(|file| file.write_all_at(format!("{length:20}\n").as_bytes(), 0));
+        written.map_err(|cause| self.error(case, cause))
     }
 }
 
@@ -67,8 +85,10 @@ impl Journal for SledJournal {
                 let stored = follows && database.compare_and_swap(after.to_be_bytes(), None::<&[u8]>, value)?.is_ok();
                 database.flush().map(|_| stored)
             };
-            let stored = write().map_err(|cause| self.error(case, cause))?;
-            stored.then(|| after + 1).ok_or_else(|| BackendError::Conflict(format!("the journal of case {case}")))
+            if !write().map_err(|cause| self.error(case, cause))? {
+                return Err(BackendError::Conflict(format!("the journal of case {case}")));
+            }
+            self.note_length(case, after + 1).map(|()| after + 1)
         })
     }
 
@@ -83,6 +103,10 @@ impl Journal for SledJournal {
     }
 
     async fn remove(&self, case: &CaseId) -> Result<(), BackendError> {
-        block_in_place(|| self.database(case)?.clear().map_err(|cause| self.error(case, cause)))
+        block_in_place(|| {
+            let database = self.database(case)?;
+            self.note_length(case, 0)?;
+            database.clear().map_err(|cause| self.error(case, cause))
+        })
     }
 }

@@ -94,10 +94,11 @@ pub(crate) fn doctor(arguments: DoctorArgs, state: &StateDir, format: Format) ->
         Some(server) => service::examine(&mut diagnosis, server, &arguments.pool)?,
         None => examine_machine(&mut diagnosis, arguments, state)?,
     }
-    let failed = diagnosis.checks.iter().filter(|check| check.status == "failed").count();
+    let [ok, failed, skipped] =
+        ["ok", "failed", "skipped"].map(|status| diagnosis.checks.iter().filter(|it| it.status == status).count());
     output::print(&match format {
         Format::Json => prosecute_report::json(&diagnosis),
-        _ => format!("\n{failed} of {} checks failed\n", diagnosis.checks.len()),
+        _ => format!("\n{ok} ok, {failed} failed, {skipped} skipped\n"),
     })?;
     Ok(if failed == 0 { 0 } else { Verdict::Blocked.exit_code() })
 }

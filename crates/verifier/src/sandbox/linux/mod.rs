@@ -122,6 +122,10 @@ impl Sandbox {
         {
             match Self::start(backend, scratch) {
                 Ok(sandbox) => return Ok(sandbox),
+                // The helper's errors reach us as text.
+                Err(VerifierError::Sandbox(cause)) if cause.contains("No space left") => {
+                    return Err(std::io::Error::other(cause).into());
+                }
                 Err(VerifierError::Sandbox(cause)) => causes.push(cause),
                 Err(other) => return Err(other),
             }
