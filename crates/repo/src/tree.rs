@@ -177,7 +177,7 @@ impl<'a> Packer<'a> {
 fn kind(file: &Listed) -> FileKind {
     match file.mode.as_str() {
         "100755" => FileKind::Executable,
-        "120000" => FileKind::Symlink,
+        _ if file.is_link() => FileKind::Symlink,
         "160000" => FileKind::Submodule,
         _ => FileKind::File,
     }

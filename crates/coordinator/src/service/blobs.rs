@@ -159,22 +159,24 @@ impl Blobs {
 
     /// Removes each blob, or renews it if its key is `in_use`.
     pub(super) async fn free(&self, expired: Vec<Record>, in_use: &HashSet<String>) -> Result<(), BackendError> {
-        for record in expired {
-            let (mark, key) = (record.decode::<Mark>()?, &record.key);
-            if mark.stage == Stage::Whole && in_use.contains(key) {
-                self.marks.swap(key, &Mark { wanted_at: now(), ..mark }, record.revision).await?;
-                continue;
-            }
-            let leaving = versioned::encode(&Mark { stage: Stage::Leaving, ..mark });
-            let revision = match self.marks.0.put(key, leaving.into(), Some(record.revision)).await {
-                Err(BackendError::Conflict(_)) => continue,
-                revision => revision?,
-            };
-            for index in 0..mark.parts {
-                self.parts.0.remove(&mark.part_key(key, index), Revision::MAX).await?;
-            }
-            self.marks.0.remove(key, revision).await?;
+        let free = |record: Record| self.free_one(in_use.contains(&record.key), record);
+        stream::iter(expired).map(free).buffer_unordered(LOOKUPS_AT_ONCE).try_collect().await
+    }
+
+    async fn free_one(&self, is_in_use: bool, record: Record) -> Result<(), BackendError> {
+        let (mark, key) = (record.decode::<Mark>()?, &record.key);
+        if mark.stage == Stage::Whole && is_in_use {
+            return self.marks.swap(key, &Mark { wanted_at: now(), ..mark }, record.revision).await.map(drop);
         }
+        let leaving = versioned::encode(&Mark { stage: Stage::Leaving, ..mark });
+        let revision = match self.marks.0.put(key, leaving.into(), Some(record.revision)).await {
+            Err(BackendError::Conflict(_)) => return Ok(()),
+            revision => revision?,
+        };
+        for index in 0..mark.parts {
+            self.parts.0.remove(&mark.part_key(key, index), Revision::MAX).await?;
+        }
+        self.marks.0.remove(key, revision).await?;
         Ok(())
     }
 }

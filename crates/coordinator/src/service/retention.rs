@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
 use prosecute_backend::{BackendError, Revision, now};
 use prosecute_protocol::time::milliseconds;
 use prosecute_protocol::{CaseId, CaseState, Team};
@@ -16,7 +17,9 @@ use crate::CoordinatorError;
 
 const INTERVAL_MIN: Duration = Duration::from_millis(500);
 const INTERVAL_MAX: Duration = Duration::from_secs(60);
-const CASES_AT_ONCE_MAX: usize = 10_000;
+const CASES_A_ROUND_MAX: usize = 10_000;
+/// One at a time falls behind a busy service.
+const CASES_AT_ONCE: usize = 16;
 
 impl Service {
     pub(super) async fn retain(self: Arc<Self>) {
@@ -59,9 +62,8 @@ impl Service {
         let owed = self.outbox.cases_owed().await?;
         let pick =
             |filing: Filing| (self.has_expired(&filing) && !owed.contains(&filing.summary.case)).then_some(filing);
-        for filing in self.index.kept(None, CASES_AT_ONCE_MAX, pick)? {
-            self.free_case(&filing).await.unwrap_or_else(log);
-        }
+        let free = |filing: Filing| async move { self.free_case(&filing).await.unwrap_or_else(log) };
+        stream::iter(self.index.kept(None, CASES_A_ROUND_MAX, pick)?).for_each_concurrent(CASES_AT_ONCE, free).await;
         Ok(())
     }
 
