@@ -92,7 +92,8 @@ fn a_job_that_ends_one_worker_after_another_blocks_its_case() {
 #[test]
 fn a_message_of_a_newer_version_is_left_for_a_newer_process() {
     let (vendor, runtime) = (Model::silent().serve(), Runtime::new().unwrap());
-    let mut fleet = Fleet::serving(&vendor, &[]);
+    // Shorter than the pulls at the end, so that they also find a message which NATS takes to be held.
+    let mut fleet = Fleet::serving(&vendor, &["--ack-time", "2s"]);
     let access = Access { servers: fleet.nats.url().into(), ..Access::default() };
     let newer: std::sync::Arc<dyn Bus> = runtime.block_on(Nats::connect(&access, Party::Worker)).unwrap().bus(None);
     let lane = Lane::Conversations(ServedModel { name: format!("anthropic/{}", Api::Anthropic.model()), priced: true });

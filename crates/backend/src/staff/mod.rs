@@ -27,7 +27,8 @@ use crate::{Ack, Bus, Delivery, HEARTBEAT, Receipt, announce, now};
 
 const PULL_RETRY: Duration = Duration::from_millis(250);
 /// How long a message of a newer version rests before another process is offered it.
-const LEFT_FOR_NEWER: Duration = Duration::from_secs(1);
+/// It ends midway through a pull: NATS 2.9 may answer nothing to one that runs out just as a message comes due.
+const LEFT_FOR_NEWER: Duration = PULL_TIME.saturating_add(PULL_TIME.checked_div(2).unwrap());
 /// After its vendor has refused it, a worker takes no job for this long.
 const REST: Duration = Duration::from_secs(15);
 const ACKS_IN_ACK_TIME: u64 = 4;
