@@ -44,6 +44,14 @@ fn any_edit_of_a_frozen_file_or_of_the_policy_fails_and_a_new_test_does_not() {
 }
 
 #[test]
+fn a_frozen_pattern_that_guards_nothing_is_named() {
+    let project = project("[rails]\nfrozen = ['*.py', 'Tests', 'tests', '*.golden']\n");
+    project.write("new.golden", "");
+    let said = project.call(&["rails"]).exits(0).says("the frozen pattern \"Tests\" matches no file").stdout;
+    assert_eq!(said.matches("the frozen pattern").count(), 1, "{said}");
+}
+
+#[test]
 fn a_waiver_lets_one_exact_rails_diff_through_on_the_record() {
     let project = project("[rails]\nfrozen = ['tests']\n");
     project.replace("tests/test_pager.py", "11", "12");

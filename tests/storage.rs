@@ -54,6 +54,8 @@ fn a_damaged_file_leaves_its_case_readable_or_named_as_lost() {
         let content = fs::read(&file).unwrap();
         fs::write(file, [&content[..content.len().min(100) / 2], b"\xff\0"].concat()).unwrap();
     };
+    damage("manifest.json");
+    call(&["show", case, "--manifest", "../manifest.json"]).exits(1).says("run again with --fresh");
     damage("report.json");
     assert_eq!(call(&["show", case]).exits(0).says("report.json").json()["findings"], hurt["findings"]);
     call(&["resume", case]).exits(2);

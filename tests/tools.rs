@@ -35,7 +35,7 @@ fn doctor_tries_each_part_and_names_the_one_that_fails() {
     };
     let vendor = Model::silent().serve();
     let healthy = doctor(&vendor).exits(0).says("ok sandbox: bubblewrap").says("ok toolchain of ./api: Python 3");
-    healthy.says("ok rails of ./web: `npm test` passes").says("ok model");
+    healthy.says("ok rails of ./web: `npm test` passes").says("ok model").says("ok, 0 failed, 0 skipped");
     assert!(vendor.bill().dollars() < 0.1);
     project.write("api/test_a.py", "import not_installed  # TestCase\n");
     let chatty = FakeVendor::start(|_| Reply::Text("Hello!".into()));
@@ -44,7 +44,8 @@ fn doctor_tries_each_part_and_names_the_one_that_fails() {
         .says("failed rails of ./api")
         .says("not_installed")
         .says("failed model")
-        .says("replied in prose");
+        .says("replied in prose")
+        .says("ok, 2 failed, 0 skipped");
 }
 
 #[test]

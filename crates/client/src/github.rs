@@ -138,7 +138,7 @@ impl PullRequest {
         let (status, mut bytes) = (response.status(), Vec::new());
         while let Some(chunk) = response.chunk().await.map_err(unreachable)?.filter(|_| bytes.len() < ANSWER_BYTES_MAX)
         {
-            bytes.extend(chunk);
+            bytes.extend_from_slice(&chunk);
         }
         if status.is_server_error() {
             return Err(ForgeError::Unreachable(format!("it answered {status}")));

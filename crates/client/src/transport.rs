@@ -161,7 +161,7 @@ impl Remote {
     async fn read(&self, response: Response) -> Result<Vec<u8>, Setback> {
         let (mut chunks, mut body) = (response.bytes_stream(), Vec::new());
         while let Some(chunk) = chunks.next().await {
-            body.extend(chunk?);
+            body.extend_from_slice(&chunk?);
             if body.len() > ANSWER_BYTES_MAX {
                 return Err(Setback::Final(self.strange("its answer does not end")));
             }

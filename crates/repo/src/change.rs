@@ -445,7 +445,10 @@ fn read_policy(comparison: &Comparison, notes: &mut Vec<String>) -> Result<Polic
     {
         notes.push(format!("this change's {POLICY_FILE} takes effect once it is in base"));
     }
-    Ok(policy.unwrap_or_default())
+    let policy = policy.unwrap_or_default();
+    let unmatched = policy.rails.frozen.unmatched(trees.base.iter().chain(&trees.head).map(|it| it.path.as_str()));
+    notes.extend(unmatched.map(|it| format!("the frozen pattern {it:?} matches no file; check it in {POLICY_FILE}")));
+    Ok(policy)
 }
 
 fn read_named(comparison: &Comparison, kind: &str, path: &str) -> Result<Document, RepoError> {

@@ -207,6 +207,7 @@ mod tests {
                 "AC-1 must It SHALL, and MAY; AC-2 must By MAY 2025; AC-3 must a; it MAY b",
             ),
             (r#"{"criteria": {"R1": "a", "R2": {"level": "MAY", "text": "b"}}}"#, "R1 must a; R2 should b"),
+            ("AC-1 a\n\x1b[1;32mAC-2\x1b[0m b", "AC-1 must a; AC-2 must b"),
             ("Access is denied.\n\nAC-DC is a band.", ""),
         ] {
             let found = listed(&Document::from_bytes("spec", spec.as_bytes()).unwrap());

@@ -31,7 +31,8 @@ impl Document {
 
     pub(crate) fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self, RepoError> {
         let error = |problem: String| RepoError::Document { name: name.to_owned(), problem };
-        let mut text = text_file::decode(bytes, name)?.trim().to_owned();
+        let text = text_file::decode(bytes, name)?;
+        let mut text = String::from_utf8_lossy(&text_file::without_colours(text.as_bytes())).trim().to_owned();
         if text.is_empty() {
             return Err(error("it is empty; write it, or leave it out".to_owned()));
         }

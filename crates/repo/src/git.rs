@@ -14,7 +14,6 @@ use tempfile::TempDir;
 use crate::{RepoError, clean_path};
 
 const LISTING_BYTES_MAX: usize = 512 * MIB;
-/// It needs some forty bytes for each line of a changed file, and expands a binary patch whole.
 const MEMORY_BYTES_MAX: usize = 1024 * MIB;
 const LINK_MODE: &str = "120000";
 const SUBMODULE_MODE: &str = "160000";
@@ -22,6 +21,14 @@ const SUBMODULE_DEPTH_MAX: usize = 4;
 const STDERR_BYTES_KEPT: u64 = 2048;
 /// Set by git for its hooks, where they would override `--repo`.
 const REDIRECTIONS: [&str; 5] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Memory {
+    Free,
+    /// For work whose memory a change can choose: git keeps a record for each line that it compares, and expands a
+    /// binary patch whole. Only Linux can cap a child that has started.
+    Capped,
+}
 
 /// A file in a tree, as `git ls-tree` lists it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -173,7 +180,13 @@ impl Git {
     }
 
     pub(crate) fn feed(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>, RepoError> {
-        output(&mut self.command(arguments), input, LISTING_BYTES_MAX)
+        output(&mut self.command(arguments), input, LISTING_BYTES_MAX, Memory::Free)
+    }
+
+    /// To the scratch index.
+    pub(crate) fn apply(&self, options: &[&str], patch: &[u8]) -> Result<(), RepoError> {
+        let mut command = self.command(["apply", "--cached", "--whitespace=nowarn"]);
+        output(command.args(options), patch, LISTING_BYTES_MAX, Memory::Capped).map(drop)
     }
 
     /// Starts the scratch index from the user's, whose file times save reading every file.
@@ -261,7 +274,12 @@ impl Git {
         let options = ["-r", "-p", "-M", "-U5", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none"];
         let mut command = self.command_without_attributes(&["diff-tree"]);
         command.args(options).args((!as_text.is_empty()).then_some("--text")).args([base, head, "--"]).args(as_text);
-        output(command.env("GIT_LITERAL_PATHSPECS", "1").env_remove("GIT_DIFF_OPTS"), b"", DIFF_BYTES_MAX)
+        output(
+            command.env("GIT_LITERAL_PATHSPECS", "1").env_remove("GIT_DIFF_OPTS"),
+            b"",
+            DIFF_BYTES_MAX,
+            Memory::Capped,
+        )
     }
 
     /// Hands each file's content to `take`, in order, through one process.
@@ -274,7 +292,7 @@ impl Git {
             return Ok(());
         }
         let requests: String = files.iter().map(|file| format!("{}\n", file.object)).collect();
-        stream(&mut self.command(["cat-file", "--batch"]), requests.as_bytes(), |stdout| {
+        stream(&mut self.command(["cat-file", "--batch"]), requests.as_bytes(), Memory::Free, |stdout| {
             let mut reader = BufReader::with_capacity(MIB / 16, stdout);
             files.iter().enumerate().try_for_each(|(index, file)| {
                 let content = read_object(&mut reader, file.size).map_err(|error| RepoError::Git {
@@ -313,12 +331,13 @@ fn git_in(directory: &Path) -> Command {
 }
 
 fn text(command: &mut Command) -> Result<String, RepoError> {
-    Ok(String::from_utf8_lossy(&output(command, b"", LISTING_BYTES_MAX)?).trim_end_matches('\n').to_owned())
+    let bytes = output(command, b"", LISTING_BYTES_MAX, Memory::Free)?;
+    Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\n').to_owned())
 }
 
-fn output(command: &mut Command, input: &[u8], limit: usize) -> Result<Vec<u8>, RepoError> {
+fn output(command: &mut Command, input: &[u8], limit: usize, memory: Memory) -> Result<Vec<u8>, RepoError> {
     let what = format!("the output of `git {}`", verb(command));
-    stream(command, input, |stdout| {
+    stream(command, input, memory, |stdout| {
         let mut bytes = Vec::new();
         stdout.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(RepoError::NoGit)?;
         if bytes.len() > limit {
@@ -333,12 +352,13 @@ fn output(command: &mut Command, input: &[u8], limit: usize) -> Result<Vec<u8>, 
 fn stream<T>(
     command: &mut Command,
     input: &[u8],
+    memory: Memory,
     read: impl FnOnce(ChildStdout) -> Result<T, RepoError>,
 ) -> Result<T, RepoError> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().map_err(RepoError::NoGit)?;
     #[cfg(target_os = "linux")]
-    if ["diff-tree", "apply"].contains(&verb(command).as_str()) {
+    if memory == Memory::Capped {
         cap_memory(&child);
     }
     let (Some(mut stdin), Some(stdout), Some(mut stderr)) =
@@ -359,7 +379,7 @@ fn stream<T>(
     let status = child.wait().map_err(RepoError::NoGit)?;
     if result.is_ok() && !status.success() {
         let (command, stderr) = (verb(command), String::from_utf8_lossy(&complaint).trim().to_owned());
-        if stderr.lines().any(|line| line.starts_with("fatal: Out of memory")) {
+        if memory == Memory::Capped && stderr.lines().any(|line| line.starts_with("fatal: Out of memory")) {
             let (what, limit) = (format!("the memory of `git {command}`"), format!("{} MiB", MEMORY_BYTES_MAX / MIB));
             return Err(RepoError::TooLarge { what, limit, remedy: "take very large files out of the change" });
         }

@@ -1,7 +1,11 @@
 //! The patterns with which policy names paths.
 
+use std::collections::HashSet;
+
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::Deserialize;
+
+const ENDINGS: [&str; 2] = ["", "/**"];
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -20,11 +24,21 @@ impl PathFilter {
 /// Patterns as in `.gitignore`: one with no slash matches at any depth, and a directory matches all within it.
 #[derive(Debug, Default, Deserialize)]
 #[serde(try_from = "Vec<String>")]
-pub(crate) struct Globs(GlobSet);
+pub(crate) struct Globs {
+    patterns: Vec<String>,
+    /// Each pattern in turn, with each of the [`ENDINGS`].
+    set: GlobSet,
+}
 
 impl Globs {
     pub(crate) fn matches(&self, path: &str) -> bool {
-        self.0.is_match(path)
+        self.set.is_match(path)
+    }
+
+    /// The patterns that match none of the paths.
+    pub(crate) fn unmatched<'a>(&self, paths: impl Iterator<Item = &'a str>) -> impl Iterator<Item = &str> {
+        let used: HashSet<_> = paths.flat_map(|path| self.set.matches(path)).map(|it| it / ENDINGS.len()).collect();
+        self.patterns.iter().enumerate().filter(move |(index, _)| !used.contains(index)).map(|(_, it)| it.as_str())
     }
 
     /// Whether the path is among those `wanted`, which None is all, and not among these.
@@ -45,12 +59,12 @@ impl TryFrom<Vec<String>> for Globs {
             let pattern = pattern.trim_end_matches('/');
             let depth = if pattern.contains('/') { "" } else { "**/" };
             let pattern = pattern.trim_start_matches("./").trim_start_matches('/');
-            for within in ["", "/**"] {
+            for within in ENDINGS {
                 let glob = GlobBuilder::new(&format!("{depth}{pattern}{within}")).literal_separator(true).build();
                 set.add(glob.map_err(|error| error.to_string())?);
             }
         }
-        set.build().map(Self).map_err(|error| error.to_string())
+        set.build().map(|set| Self { patterns, set }).map_err(|error| error.to_string())
     }
 }
 

@@ -52,16 +52,16 @@ pub fn inherit(charge: &mut Charge, subject: &Subject, earlier: &Report, what: I
     let mut open: Vec<_> = earlier.findings.iter().filter(is_open).collect();
     open.sort_by_key(|finding| finding.status != Status::Fixed);
     let has_same_terms = lineage.terms == earlier.lineage.terms;
-    let was_unrun = earlier.stack.as_ref().is_none_or(|stack| !stack.executable);
     let carried = open[open.len().saturating_sub(CARRIED_MAX)..]
         .iter()
-        .map(|it| carry(it, subject, has_same_terms, &charge.criteria).map(|it| Carried { was_unrun, ..it }));
+        .map(|it| carry(it, earlier, subject, has_same_terms, &charge.criteria));
     charge.history.carried = carried.collect::<Result<_, _>>()?;
     Ok(())
 }
 
 fn carry(
     finding: &FindingReport,
+    earlier: &Report,
     subject: &Subject,
     has_same_terms: bool,
     criteria: &Criteria,
@@ -84,7 +84,7 @@ fn carry(
         defences: if is_settled { finding.defences.clone() } else { Vec::new() },
         dismissal: finding.dismissal.clone(),
         was_fixed: finding.status == Status::Fixed,
-        was_unrun: false,
+        was_unrun: earlier.stack.as_ref().is_none_or(|stack| !stack.executable),
     })
 }
 

@@ -193,12 +193,11 @@ fn apply(git: &Git, base: &str, bytes: &[u8], sections: &[&Section], option: &st
     git.text(&["read-tree", base])?;
     for run in sections.chunk_by(|one, next| one.prefixed == next.prefixed) {
         let input: Vec<u8> = run.iter().flat_map(|section| &bytes[section.range.clone()]).copied().collect();
-        let mut arguments = vec!["apply", "--cached", "--whitespace=nowarn", option];
-        arguments.push(if run[0].prefixed { "-p1" } else { "-p0" });
+        let mut arguments = vec![option, if run[0].prefixed { "-p1" } else { "-p0" }];
         if run.iter().flat_map(|section| section.file.rows()).all(|row| row.mark != ' ') {
             arguments.push("--unidiff-zero");
         }
-        git.feed(&arguments, &input)?;
+        git.apply(&arguments, &input)?;
     }
     git.text(&["write-tree"])
 }

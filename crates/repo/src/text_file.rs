@@ -4,9 +4,11 @@ use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
+use std::sync::LazyLock;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use prosecute_protocol::limits::{KIB, MIB};
+use regex::bytes::Regex;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TextError {
@@ -51,6 +53,12 @@ pub(crate) fn decode(bytes: &[u8], name: &str) -> Result<String, TextError> {
     }
     let text = str::from_utf8(&bytes).map_or_else(|_| encoding_rs::WINDOWS_1252.decode(&bytes).0, Cow::Borrowed);
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// For what was saved from a terminal.
+pub(crate) fn without_colours(bytes: &[u8]) -> Cow<'_, [u8]> {
+    static COLOUR: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\x1b\[[0-9;]*m").expect("a fixed pattern"));
+    COLOUR.replace_all(bytes, &b""[..])
 }
 
 /// Drops a byte order mark and turns UTF-16 into UTF-8. Other bytes stay as they are.

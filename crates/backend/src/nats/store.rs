@@ -122,7 +122,9 @@ impl Drawer {
             let mut whole = Vec::new();
             for index in 0..parts.parse().unwrap_or(0_usize) {
                 let part = self.parts().last(&self.spill_key(key, &format!("{hash}.{index}"))).await?;
-                whole.extend(part.ok_or(BackendError::unavailable("read from NATS", "a part is missing"))?.payload);
+                whole.extend_from_slice(
+                    &part.ok_or(BackendError::unavailable("read from NATS", "a part is missing"))?.payload,
+                );
             }
             record.value = whole.into();
         }

@@ -42,11 +42,11 @@ impl Line {
             let reply = self.bus.request(&topic, versioned::encode(&ask).into()).await;
             match reply.map(|bytes| Frame::decode(&bytes)) {
                 Ok(Frame::Last(part)) => {
-                    whole.extend(part);
+                    whole.extend_from_slice(&part);
                     return Ok(whole);
                 }
                 Ok(Frame::Part(part)) => {
-                    whole.extend(part);
+                    whole.extend_from_slice(&part);
                     (ask.part, last_heard) = (ask.part + 1, Instant::now());
                 }
                 // The coordinator has waited already, and the case's own cap on time ends this.

@@ -13,7 +13,7 @@ use prosecute_protocol::limits::{DIFF_FILES_MAX, DIFF_ROWS_MAX};
 use regex::bytes::Regex;
 
 use crate::diff::FileDiff;
-use crate::text_file::without_wide_encoding;
+use crate::text_file::{without_colours, without_wide_encoding};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum PatchError {
@@ -84,14 +84,14 @@ pub(crate) fn files_of(output: &[u8]) -> Result<Vec<FileDiff>, PatchError> {
 
 /// Undoes what a terminal or an editor did. The header lines tell that apart from the files' own content.
 fn normalise(saved: &[u8]) -> Vec<u8> {
-    static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
-        [r"(?m-u)^(\x1b\[[0-9;]*m)+(diff |@@ )", r"\x1b\[[0-9;]*m", r"(?m-u)^(diff |\+\+\+ )[^\n]*\n", r"\r\n"]
+    static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+        [r"(?m-u)^(\x1b\[[0-9;]*m)+(diff |@@ )", r"(?m-u)^(diff |\+\+\+ )[^\n]*\n", r"\r\n"]
             .map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
     });
-    let [coloured_header, colour, header, line_end] = &*PATTERNS;
+    let [coloured_header, header, line_end] = &*PATTERNS;
     let mut bytes = without_wide_encoding(saved).into_owned();
     if coloured_header.is_match(&bytes) {
-        bytes = colour.replace_all(&bytes, &b""[..]).into_owned();
+        bytes = without_colours(&bytes).into_owned();
     }
     if header.find(&bytes).is_some_and(|line| line.as_bytes().ends_with(b"\r\n")) {
         bytes = line_end.replace_all(&bytes, &b"\n"[..]).into_owned();

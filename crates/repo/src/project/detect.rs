@@ -246,6 +246,21 @@ mod tests {
     }
 
     #[test]
+    fn a_package_that_asks_git_for_its_version_is_given_one_unless_it_has_its_own() {
+        for (manifest, other, is_given) in [
+            ("[project]\n[tool.setuptools_scm]", "README", true),
+            ("[project]\n[build-system]\nrequires = ['hatch-vcs']", "README", true),
+            ("[project]\n[tool.setuptools_scm]", "PKG-INFO", false),
+            ("[project]", "README", false),
+        ] {
+            let read = |path: &str| Ok(if path == "pyproject.toml" { manifest } else { "" }.to_owned());
+            let files = Files { paths: ["pyproject.toml", other].into_iter().collect(), read: &read };
+            let [setup, ..] = python(&files, "").unwrap();
+            assert_eq!(setup.unwrap().contains("PRETEND_VERSION"), is_given, "{manifest} beside {other}");
+        }
+    }
+
+    #[test]
     fn only_touched_projects_are_found_each_with_its_tests() {
         let tree = [
             ("api/pyproject.toml", "[project]"),
