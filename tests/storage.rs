@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use prosecute_testkit::Api;
 use serde_json::Value;
@@ -9,6 +10,29 @@ use serde_json::Value;
 use crate::support::*;
 
 const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/v1");
+
+/// What the script prints. Its arguments are the command, and `../disk` holds 4 MB.
+fn beside_a_small_disk(project: &Project, script: &str, command: &Command) -> String {
+    let disk = project.home().join("disk");
+    fs::create_dir(&disk).unwrap();
+    let mut small = project.program("bwrap");
+    small.args(["--dev-bind", "/", "/", "--size", "4000000", "--tmpfs"]).arg(disk);
+    small.args(["sh", "-c", script, "sh"]).arg(command.get_program()).args(command.get_args());
+    Outcome::of(small.env("ANTHROPIC_API_KEY", prosecute_testkit::KEY)).exits(0).stdout
+}
+
+#[test]
+fn a_full_temporary_directory_is_not_taken_for_a_missing_sandbox() {
+    let project = Project::with_defect();
+    let script = r#"export TMPDIR=$HOME/disk
+        for room in $(seq 0 4 100); do
+            rm -f ../disk/filler; cat /dev/zero >../disk/filler 2>/dev/null; truncate --size "-${room}K" ../disk/filler
+            "$@" | grep 'failed *sandbox' || exit 0
+        done; exit 1"#;
+    let refusals = beside_a_small_disk(&project, script, &project.command(&["doctor"]));
+    assert!(refusals.lines().count() > 2, "{refusals}");
+    assert!(refusals.lines().all(|refusal| refusal.contains("free space of TMPDIR")), "{refusals}");
+}
 
 #[test]
 fn a_disk_that_fills_at_any_point_gives_a_clear_error_and_loses_no_case() {
@@ -25,13 +49,8 @@ fn a_disk_that_fills_at_any_point_gives_a_clear_error_and_loses_no_case() {
             rm ../disk/filler; find ../disk/state/cases -mindepth 1 -maxdepth 1 ! -name "$first" -exec rm -r {} +
         done
         rm ../disk/filler; "$1" spend >/dev/null && "$@" >/dev/null"#;
-    let (run, disk) =
-        (project.run_command(Api::Anthropic, &vendor, &["--sandbox", "none"]), project.home().join("disk"));
-    fs::create_dir(&disk).unwrap();
-    let mut small = project.program("bwrap");
-    small.args(["--dev-bind", "/", "/", "--size", "4000000", "--tmpfs"]).arg(disk);
-    small.args(["sh", "-c", script, "sh"]).arg(run.get_program()).args(run.get_args());
-    let refusals = Outcome::of(small.env("ANTHROPIC_API_KEY", prosecute_testkit::KEY)).exits(0).stdout;
+    let run = project.run_command(Api::Anthropic, &vendor, &["--sandbox", "none"]);
+    let refusals = beside_a_small_disk(&project, script, &run);
     assert!((5..100).contains(&refusals.lines().count()), "{refusals}");
     for refusal in refusals.lines() {
         assert!(

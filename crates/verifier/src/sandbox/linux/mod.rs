@@ -11,6 +11,7 @@ mod warden;
 mod watchdog;
 
 use std::fs;
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -27,6 +28,8 @@ use crate::scratch::{Scratch, script_user};
 const PROBE_LIMITS: Limits = Limits { time: Duration::from_secs(30), memory_bytes: 1 << 30, disk_bytes: 1 << 30 };
 const MARKS_READ_MAX: usize = 64;
 const STARTED: &str = "started";
+/// A warden that cannot write how the run ended says so by its exit code.
+const EXIT_DISK_FULL: i32 = 2;
 const SYSTEM_DIRECTORIES: [&str; 6] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"];
 /// Named one by one, since /etc also holds keys and passwords.
 const SYSTEM_SETTINGS: &str = "alternatives debian_version gitconfig group hosts ld.so.cache ld.so.conf ld.so.conf.d \
@@ -81,10 +84,9 @@ pub(crate) fn serve_as_helper() {
         Some(cell::ARGUMENT) => cell::enter(run.as_ref()),
         _ => return,
     };
-    if let Err(error) = &outcome {
-        eprintln!("{error}");
-    }
-    std::process::exit(outcome.is_err().into())
+    let Err(error) = outcome else { std::process::exit(0) };
+    eprintln!("{error}");
+    std::process::exit(if error.kind() == ErrorKind::StorageFull { EXIT_DISK_FULL } else { 1 })
 }
 
 fn read_plan(run: &Path) -> std::io::Result<Plan> {
@@ -122,10 +124,6 @@ impl Sandbox {
         {
             match Self::start(backend, scratch) {
                 Ok(sandbox) => return Ok(sandbox),
-                // The helper's errors reach us as text.
-                Err(VerifierError::Sandbox(cause)) if cause.contains("No space left") => {
-                    return Err(std::io::Error::other(cause).into());
-                }
                 Err(VerifierError::Sandbox(cause)) => causes.push(cause),
                 Err(other) => return Err(other),
             }
@@ -203,7 +201,10 @@ impl Sandbox {
             VerifierError::Sandbox(format!("{:?}: {}", self.backend(), clip(&fold(cause), 300)).to_lowercase())
         };
         let (ending, output) =
-            process::supervise(run.path(), setting.limits.time).map_err(|cause| failed(&cause.to_string()))?;
+            process::supervise(run.path(), setting.limits.time).map_err(|cause| match cause.kind() {
+                ErrorKind::StorageFull => VerifierError::Scratch(cause),
+                _ => failed(&cause.to_string()),
+            })?;
         let output = String::from_utf8_lossy(&output).replace(&*seen.tree.to_string_lossy(), bubblewrap::TREE);
         let marks = fs::read_dir(&places.marks).into_iter().flatten().flatten().take(MARKS_READ_MAX);
         let marks: Vec<_> = marks.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();

@@ -12,7 +12,7 @@ use prosecute_protocol::limits::{KIB, MIB};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use super::warden;
+use super::{EXIT_DISK_FULL, warden};
 
 const OUTPUT_BYTES_MAX: usize = 8 * MIB;
 /// The warden keeps the time. This is for a warden that has stopped answering.
@@ -34,7 +34,9 @@ pub(super) fn supervise(run: &Path, time: Duration) -> io::Result<(Option<Ending
     if output.is_err() {
         child.kill()?;
     }
-    child.wait()?;
+    if child.wait()?.code() == Some(EXIT_DISK_FULL) {
+        return Err(Errno::NOSPC.into());
+    }
     let output = output?;
     let ending = fs::read(run.join(warden::ENDING)).ok().and_then(|json| serde_json::from_slice(&json).ok());
     Ok((ending.map(|ending| if output.len() > OUTPUT_BYTES_MAX { Ending::TooMuchOutput } else { ending }), output))
