@@ -15,7 +15,7 @@ RUN cargo build --release --locked --package prosecute
 FROM ${BASE} AS prosecute
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates git \
-    && rm -rf /var/lib/apt/lists/* \
+    && apt-get clean && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home prosecute
 COPY --from=build /src/target/release/prosecute /usr/local/bin/
 USER 10001:10001
@@ -27,7 +27,7 @@ USER root
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
         bubblewrap build-essential golang-go nodejs npm pkg-config python-is-python3 python3-dev python3-pip python3-venv \
-    && rm -rf /var/lib/apt/lists/*
+    && apt-get clean && rm -rf /var/lib/apt/lists/*
 COPY --from=rust /usr/local/rustup /usr/local/rustup
 COPY --from=rust /usr/local/cargo/bin /usr/local/bin
 ENV RUSTUP_HOME=/usr/local/rustup
