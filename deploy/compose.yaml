@@ -18,7 +18,7 @@ x-environment: &environment
 
 services:
   nats:
-    image: nats:2.10-alpine
+    image: nats:2.15-alpine
     command: [--config, /config/compose/nats.conf]
     restart: unless-stopped
     environment:

@@ -78,7 +78,7 @@ nats:
   existingSecret: ""
   # A Secret with ca.crt. The bundled servers also need tls.crt and tls.key, for *.RELEASE-nats.NAMESPACE.svc.
   tlsSecret: ""
-  image: nats:2.10-alpine
+  image: nats:2.15-alpine
   replicas: 3
   storage: { size: 20Gi, className: "" }
   resources: { requests: { cpu: 200m, memory: 512Mi }, limits: { memory: 2Gi } }

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use prosecute_testkit::{Process, tool};
+use prosecute_testkit::{NatsServers, Process};
 use serde_json::Value;
 
 use super::kubernetes::Kubernetes;
@@ -78,7 +78,7 @@ impl Kubelet {
         }
         let mut node = Project::bare();
         node.put_on_path(Path::new(env!("CARGO_BIN_EXE_prosecute")).parent().unwrap().into());
-        node.put_on_path(tool("trixie/usr/sbin"));
+        node.put_on_path(NatsServers::program_or("trixie").parent().unwrap().into());
         Self { pods, hosts, stores: cluster.objects("secrets,configmaps"), node }
     }
 
@@ -146,7 +146,10 @@ impl Kubelet {
     }
 
     pub(super) fn start(&self, pod: &Pod) -> Process {
-        Process::start(self.command(pod, pod.container()))
+        let mut command = self.command(pod, pod.container());
+        // On several threads NATS 2.10.27 can lose a race as it starts, and then never speaks to its cluster.
+        command.env("GOMAXPROCS", "1");
+        Process::start(command)
     }
 
     pub(super) fn wait_for_probes(&self, pod: &Pod) {

@@ -14,14 +14,14 @@ pub struct NatsServers {
     directory: TempDir,
 }
 
-/// `NATS_SERVER` names another, to try a newer version.
-fn program() -> PathBuf {
-    std::env::var_os("NATS_SERVER").map_or_else(|| tool("bookworm/usr/sbin/nats-server"), PathBuf::from)
-}
-
 impl NatsServers {
+    /// `NATS_SERVER`, to try a newer version, or else the server of this release of Debian.
+    pub fn program_or(release: &str) -> PathBuf {
+        std::env::var_os("NATS_SERVER").map_or_else(|| tool(&format!("{release}/usr/sbin/nats-server")), PathBuf::from)
+    }
+
     pub fn command() -> Command {
-        let mut command = Command::new(program());
+        let mut command = Command::new(Self::program_or("bookworm"));
         command.env_clear();
         command
     }

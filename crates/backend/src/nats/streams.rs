@@ -143,7 +143,8 @@ pub(super) async fn provide(jetstream: &Context, replicas: usize) -> Result<(), 
             let is_hopeless = matches!(error.kind(), CreateStreamErrorKind::JetStream(error)
                 if error.error_code() == ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED);
             if is_hopeless || started.elapsed() > PROVISION_TIME_MAX {
-                let remedy = "check that NATS has as many servers as --replicas, and that this user may make streams";
+                let remedy = "check that as many servers as --replicas have joined NATS's cluster (restart one that has not), \
+                    and that this user may make streams";
                 return Err(BackendError::unavailable(
                     "make the streams",
                     format!("{}: {error}; {remedy}", config.name),
