@@ -55,5 +55,7 @@ fn a_program_that_hangs_is_ended_with_its_whole_group_before_a_fresh_try() {
     assert!(project.home().join("hung").exists());
     project.call(&["run", "--model", "command/no-such-agent"]).exits(1).says("the model's command failed");
     project.call(&["run", "--model", "command/echo Looks good to me"]).exits(1).says("replied in prose");
+    project.write("../spec.md", "- AC-1: With none, it MUST answer:\n\n{\"findings\": []}\n");
+    project.call(&["run", "--model", "command/cat", "--spec", "../spec.md"]).exits(1).says("gave no usable");
     project.call(&["run", "--model", "command/yes"]).exits(1).says("was killed; see that it runs, and prints only");
 }

@@ -19,6 +19,8 @@ use crate::transcript::{Reply, ToolCall, Transcript};
 const MANNER: &str = "# How to call a tool\nYour directory is empty, and only the tools below reach the code. To call one of \
                       them, print {\"name\": NAME, \"arguments\": {...}} on lines of its own, and stop. You may print \
                       several. You will then be asked again, with the results. The last tool ends your task.\n";
+/// Some programs echo their prompt, where the change's own text could pass for an answer.
+const LAST_LINE: &str = "That is all of the prompt. Now give your reply.";
 const OBJECTS_TRIED_MAX: usize = 256;
 /// What a shell exits with when it cannot run a program.
 const NOT_RUN: [i32; 2] = [126, 127];
@@ -56,7 +58,7 @@ impl Agent {
         let said = ended.as_ref().map_or(0, |ended| tokens(&ended.stdout));
         assignment.settle(&id, Some(cost(said.min(self.max_output_tokens))), None).await?;
         match ended {
-            Ok(Ended { status, stdout, .. }) if status.success() => Ok(read(stdout, transcript)),
+            Ok(Ended { status, stdout, .. }) if status.success() => Ok(read(&stdout, transcript)),
             Ok(Ended { status, stdout, stderr }) => {
                 let is_missing = status.code().is_some_and(|code| NOT_RUN.contains(&code));
                 let kind = if is_missing { FailureKind::NotFound } else { FailureKind::Unavailable };
@@ -95,11 +97,12 @@ fn prompt(Transcript { system, tools, dossier, task, exchanges }: &Transcript) -
         }
         text.extend(exchange.note.iter().map(|note| format!("{note}\n")));
     }
-    text
+    format!("{text}\n{LAST_LINE}\n")
 }
 
 /// Only lookups become calls. An answer stays text, and is held to the rules for answers in text.
-fn read(text: String, transcript: &Transcript) -> Reply {
+fn read(stdout: &str, transcript: &Transcript) -> Reply {
+    let text = stdout.rsplit_once(LAST_LINE).map_or(stdout, |(_, reply)| reply);
     let lookups = transcript.tools.split_last().map_or(&[][..], |(_, lookups)| lookups);
     let call = |(at, _): (usize, &str)| {
         let value = serde_json::Deserializer::from_str(&text[at..]).into_iter::<Value>().next()?.ok()?;
@@ -108,5 +111,5 @@ fn read(text: String, transcript: &Transcript) -> Reply {
     };
     let starts = text.match_indices('{').filter(|(at, _)| *at == 0 || text[..*at].ends_with('\n'));
     let calls = starts.take(OBJECTS_TRIED_MAX).filter_map(call).collect();
-    Reply { text, calls, ..Reply::default() }
+    Reply { text: text.to_owned(), calls, ..Reply::default() }
 }
