@@ -49,6 +49,24 @@ fn a_builder_that_turns_a_test_off_from_elsewhere_fails_the_gate() {
 }
 
 #[test]
+fn a_builder_can_neither_edit_a_test_with_an_unusual_name_nor_make_up_for_one_that_it_skips() {
+    let test = |body| format!("import tax, unittest\nclass It(unittest.TestCase):\n    def test_it(self): {body}\n");
+    let skipping =
+        "printf 'import unittest\\ndef due(): raise unittest.SkipTest\\n' >tax.py; cp ../padding.py test_more.py";
+    for (cheat, words) in
+        [("sed -i s/10/9/ testtax.py", "edits the rails: testtax.py"), (skipping, "skips or lets fail 1 test more")]
+    {
+        let project = Example::named("builder").project;
+        project.write("tax.py", "def due(): return 9\n");
+        project.write("testtax.py", test("assert tax.due() == 10"));
+        project.write("../padding.py", test("pass"));
+        let builder =
+            format!("sed -i 's/cents > FREE/cents >= FREE/' shipping.py; echo '# tried' >>shipping.py; {cheat}");
+        project.run(&direct(), &["--fix-with", &builder]).exits(2).says(words);
+    }
+}
+
+#[test]
 fn a_builder_gets_only_what_was_verified_and_is_never_approved_by_exhaustion() {
     let (project, vendor) = (Example::named("builder").project, direct());
     let builder = "cat >../brief.json; echo >>../rounds; echo '# tried' >>shipping.py";

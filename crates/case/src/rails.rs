@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use prosecute_protocol::text::count;
 use prosecute_protocol::{
-    Audit, Check, ExternalResult, Floor, JobId, Opening, RailsReport, RailsRuns, RailsStatus, Suite, SuiteReport,
+    Audit, Check, ExternalResult, Floor, JobId, Opening, RailsReport, RailsRuns, RailsStatus, Run, Suite, SuiteReport,
 };
 
 use crate::jobs::{Jobs, Owner, Task};
@@ -25,6 +25,17 @@ pub(crate) struct RailsState {
 
 fn is_red_on_base(runs: &RailsRuns) -> bool {
     runs.base.as_ref().is_some_and(|base| !base.passed())
+}
+
+fn shortfall(run: &Run, floor: &Floor) -> Option<String> {
+    if let Some(tests) = run.tests_run().filter(|tests| *tests < floor.tests) {
+        return Some(format!(
+            "runs only {tests} of the {} that it ran before the builder",
+            count(floor.tests as usize, "test")
+        ));
+    }
+    let more = run.tests_excused()?.checked_sub(floor.excused?).filter(|more| *more > 0)?;
+    Some(format!("skips or lets fail {} more than before the builder", count(more as usize, "test")))
 }
 
 impl RailsState {
@@ -105,13 +116,8 @@ impl RailsState {
 
     fn suite_report(&self, index: usize, suite: &Suite, floors: &[Floor], jobs: &Jobs) -> SuiteReport {
         let runs = self.runs.get(index).and_then(Option::as_ref);
-        let shortfall = floors.iter().find(|floor| floor.suite == *suite).and_then(|floor| {
-            let tests = runs?.head.tests_run().filter(|tests| *tests < floor.tests)?;
-            Some(format!(
-                "runs only {tests} of the {} that it ran before the builder",
-                count(floor.tests as usize, "test")
-            ))
-        });
+        let shortfall =
+            floors.iter().find(|floor| floor.suite == *suite).and_then(|floor| shortfall(&runs?.head, floor));
         let (status, detail) = match runs {
             Some(RailsRuns { ruling: Some((status, reason)), .. }) => (*status, Some(reason.clone())),
             Some(runs) if runs.head.passed() && shortfall.is_some() => (RailsStatus::Red, shortfall),

@@ -57,7 +57,10 @@ pub(crate) struct Frozen {
 
 impl Frozen {
     fn of(charge: &Charge, report: &Report) -> Self {
-        let floor = |it: &SuiteReport| Some(Floor { suite: it.suite.clone(), tests: it.run.as_ref()?.tests_run()? });
+        let floor = |it: &SuiteReport| {
+            let run = it.run.as_ref()?;
+            Some(Floor { suite: it.suite.clone(), tests: run.tests_run()?, excused: run.tests_excused() })
+        };
         Self { subject: charge.subject.clone(), floors: report.rails.suites.iter().filter_map(floor).collect() }
     }
 
@@ -105,7 +108,8 @@ impl Round<'_> {
         charge.history.lineage.round = self.number;
         (launch.frozen, launch.spent_before) = (Some(self.frozen.clone()), self.spent);
         charge.notes.push(format!(
-            "a builder wrote this head; the cases before it spent {}, within the same cap",
+            "a builder wrote this head; the cases before it spent {}, so its caps are what they left of --max-usd and \
+             --max-tokens, which count all rounds",
             self.spent.usd
         ));
         Ok(())

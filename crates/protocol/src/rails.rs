@@ -31,6 +31,9 @@ pub struct Rails {
 pub struct Floor {
     pub suite: Suite,
     pub tests: u32,
+    /// The most that may be skipped or let fail, or new tests could make up the number.
+    #[serde(default)]
+    pub excused: Option<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]

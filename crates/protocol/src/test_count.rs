@@ -10,6 +10,30 @@ impl Run {
         let sum = self.output.lines().map(in_line).fold(0, i64::saturating_add);
         (!has_many_sums || !was_clipped(&self.output)).then(|| sum.clamp(0, u32::MAX.into()) as u32)
     }
+
+    /// Those that were skipped or let fail. None where the runner stopped before it had met them all.
+    pub fn tests_excused(&self) -> Option<u32> {
+        const STOPPED: [&str; 4] =
+            ["during collection", "Failed to import test module", "stopping after", "Test suite failed to run"];
+        let sum = self.output.lines().map(excused_in_line).fold(0, u32::saturating_add);
+        (!STOPPED.iter().any(|sign| self.output.contains(sign))).then_some(sum)
+    }
+}
+
+fn words_of(line: &str) -> Vec<&str> {
+    line.split(|it: char| !it.is_ascii_alphanumeric()).filter(|it| !it.is_empty()).collect()
+}
+
+fn excused_in_line(line: &str) -> u32 {
+    let words = words_of(line);
+    let is_unittest = matches!(words[..], ["OK" | "FAILED", ..]);
+    let count_at = |at: usize| match words[at..] {
+        ["skipped", count, ..] | ["expected", "failures", count, ..] if is_unittest => count.parse().ok(),
+        ["skipped" | "todo", count] if at == 0 => count.parse().ok(),
+        [count, "skipped" | "xfailed" | "pending" | "todo", ..] if !is_unittest => count.parse().ok(),
+        _ => None,
+    };
+    (0..words.len()).filter_map(count_at).fold(0, u32::saturating_add)
 }
 
 fn is_go_package(line: &str) -> bool {
@@ -17,7 +41,7 @@ fn is_go_package(line: &str) -> bool {
 }
 
 fn in_line(line: &str) -> i64 {
-    let words: Vec<_> = line.split(|it: char| !it.is_ascii_alphanumeric()).filter(|it| !it.is_empty()).collect();
+    let words = words_of(line);
     let number = |word: &str| word.parse::<u32>().map_or(0, i64::from);
     let sum = |of: &dyn Fn(&str, &str) -> i64| words.windows(2).map(|pair| of(pair[0], pair[1])).sum();
     match words[..] {
@@ -36,6 +60,19 @@ mod tests {
     use super::*;
     use crate::Ending;
     use crate::text::clip_middle;
+
+    #[test]
+    fn tests_that_are_skipped_or_let_fail_are_counted() {
+        for (output, expected) in [
+            ("FAILED (failures=4, skipped=1, expected failures=2)", Some(3)),
+            ("=== 4 passed, 2 skipped, 1 xfailed in 0.1s ===", Some(3)),
+            ("# pass 2\n# skipped 1\n# todo 1", Some(2)),
+            ("OK", Some(0)),
+            ("!!! Interrupted: 1 error during collection !!!", None),
+        ] {
+            assert_eq!(Run { ending: Ending::Exit(0), output: output.into() }.tests_excused(), expected, "{output}");
+        }
+    }
 
     #[test]
     fn the_sums_of_the_usual_runners_are_read() {

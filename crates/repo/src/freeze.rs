@@ -5,7 +5,7 @@ use prosecute_protocol::{BlobError, Rails, Side};
 
 use crate::diff::FileDiff;
 use crate::kinds::{file_name, is_test_path, tests_start};
-use crate::test_lines::weakenings;
+use crate::test_lines::{begins_test, weakenings};
 use crate::tree::{Tree, TreeFile};
 use crate::{Subject, rails};
 
@@ -17,11 +17,17 @@ fn configures_runner(path: &str) -> bool {
     RUNNER_FILES.iter().any(|name| file_name(path).starts_with(name))
 }
 
+/// Runners also take names such as `testtax.py` and `tax-test.js`, which code may have too.
+fn is_collected(path: &str, content: &[u8]) -> bool {
+    let name = file_name(path).to_lowercase();
+    (name.contains("test") || name.contains("spec")) && String::from_utf8_lossy(content).lines().any(begins_test)
+}
+
 /// The part of a file that is tests.
 fn tests_in(tree: &Tree, file: Option<&TreeFile>) -> Result<Option<Vec<u8>>, BlobError> {
     let Some(file) = file else { return Ok(None) };
     let mut content = tree.read(file)?;
-    let is_whole = is_test_path(&file.path) || configures_runner(&file.path);
+    let is_whole = is_test_path(&file.path) || configures_runner(&file.path) || is_collected(&file.path, &content);
     Ok(Some(content.split_off(if is_whole { 0 } else { tests_start(&file.path, &content) }))
         .filter(|it| is_whole || !it.is_empty()))
 }

@@ -36,6 +36,11 @@ fn may_hold_tests(file: &FileDiff) -> bool {
     is_source(&file.path) && (is_test_path(file.base_path()) || is_test_path(&file.path) || file.path.ends_with(".rs"))
 }
 
+pub(crate) fn begins_test(line: &str) -> bool {
+    let [.., test, _] = &*PATTERNS;
+    test.is_match(line)
+}
+
 /// The tests whose first line has this mark, with their names.
 fn tests_marked(file: &FileDiff, mark: char) -> Vec<(Row<'_>, &str)> {
     let [.., test, function] = &*PATTERNS;
