@@ -121,11 +121,13 @@ fn from_markdown(text: &str, takes_check_lists: bool) -> Vec<Entry> {
         if mark.starts_with('#') {
             is_wanted = !UNWANTED.is_match(text);
         }
-        // A later line that begins with the same id only refers to it, unless it goes on with the same list.
+        // A later line that begins with the same id only refers to it, unless it is an item of a list or demands something.
         let id = parts.name("id").map(|id| id.as_str().to_uppercase());
-        let is_next_item = is_open && !is_section && !mark.is_empty() && !line.starts_with([' ', '\t']);
+        let is_listed = !mark.is_empty() && ((is_open && !is_section) || !mark.starts_with(['#', '|']));
+        let is_own =
+            (is_listed && !line.starts_with([' ', '\t'])) || ["MUST", "SHALL"].iter().any(|it| text.contains(it));
         let is_box = parts.name("box").is_some() && takes_check_lists && is_wanted;
-        let is_new = id.as_ref().map_or(is_box, |id| ids.insert(id.clone()) || is_next_item);
+        let is_new = id.as_ref().map_or(is_box, |id| ids.insert(id.clone()) || is_own);
         let lacks_text = entries.last().is_some_and(|it| it.text.trim().is_empty());
         let is_within = lacks_text || line.starts_with([' ', '\t']) || (mark.is_empty() && !line.trim().is_empty());
         if is_new {
@@ -200,6 +202,10 @@ mod tests {
             (
                 "- AC-2a: a\n- AC-AUTH-1: b\n- AC-2a: c\n\n> AC\u{2011}3 d",
                 "AC-2A must a; AC-AUTH-1 must b; AC-2A (3) must c; AC-3 must d",
+            ),
+            (
+                "# A\n- AC-1 SHOULD a\n# B\n- AC-1 b\n# C\nAC-1 MUST c\n# Tests\n| AC-1 | test_a |",
+                "AC-1 should SHOULD a; AC-1 (2) must b; AC-1 (3) must MUST c",
             ),
             ("**AC-1**\n\na\n\n## Out of scope\n- [ ] b", "AC-1 must a"),
             (
