@@ -54,7 +54,7 @@ fn a_clean_result_that_never_used_the_product_is_tried_once_afresh_and_then_bloc
     let unfit = ["make", "./absent", "python3 -c 'import server; server.add(b\"{}\"); import absent'"];
     for script in [&["cat server.py", "python3 -m unittest", "python3 -c 'print(201)'"][..], &unfit].concat() {
         let vendor = clean_after(script, script);
-        example.run(&vendor, &[]).exits(1).says("its clean result is refused; say in the spec or the README how");
+        example.run(&vendor, &[]).exits(1).says("its result is refused; say in the spec or the README how");
         let tries = vendor.requests().iter().filter(|it| is_review(it, "surface", 1) && it.turn == 0).count();
         assert_eq!(tries, 2, "{script}");
     }
@@ -64,6 +64,23 @@ fn a_clean_result_that_never_used_the_product_is_tried_once_afresh_and_then_bloc
     let vendor =
         Model::silent().serve_unless(move |it| is_surface(it).then(|| Reply::call("report_findings", stuck.clone())));
     example.run(&vendor, &[]).exits(1).says("it asks for this: install libpq");
+}
+
+#[test]
+fn a_false_alarm_does_not_stand_in_for_using_the_product() {
+    let vendor = Model::silent()
+        .serve_unless(|it| is_surface(it).then(|| report([claim("server.py", PARSING, "It looks wrong")])));
+    Example::named("surface").run(&vendor, &[]).exits(1).says("did not get to use the product");
+}
+
+#[test]
+fn a_program_with_no_tripwire_must_make_a_difference_to_the_script() {
+    let project = Project::with_defect();
+    project.git(&["reset", "--hard", "main"]);
+    project.write("app.pl", "print 'hello';\n");
+    for (script, code) in [("perl -e 'print 1'", 1), ("perl app.pl", 0)] {
+        project.run(&clean_after(script, script), &["--lens", "surface"]).exits(code);
+    }
 }
 
 #[test]

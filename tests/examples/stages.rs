@@ -85,8 +85,29 @@ fn tests_must_be_red_and_for_their_behaviour() {
     }
     example.run(&vendor, &[]).exits(2).says("passes the new tests already");
     example.run(&vendor, &["--rails-command", "absent-runner"]).exits(1).says("the sandbox lacks");
+    for command in ["python3 -m unitest", "python3 absent.py"] {
+        example.run(&vendor, &["--rails-command", command]).exits(1).says("fails alike without the new tests");
+    }
     std::fs::remove_file(example.project.root().join("cache.py")).unwrap();
     example.run(&vendor, &[]).exits(2).says("fails before it tests anything (ModuleNotFoundError");
+    let wordy = "seq 5000; python3 -m unittest; seq 5000; false";
+    example.run(&vendor, &["--rails-command", wordy]).exits(2).says("fails before it tests anything");
+}
+
+#[test]
+fn a_test_that_nothing_can_turn_green_blocks_and_kills_no_finding() {
+    let example = Example::named("tests");
+    let test = "import unittest\nclass It(unittest.TestCase):\n    def test_it(self): open('absent.json')\n";
+    example.project.write("test_data.py", test);
+    example.run(&hard_coding().serve(), &[]).exits(1).says("no faithful draft turned the tests green");
+}
+
+#[test]
+fn no_filter_spares_the_tests_that_are_on_trial() {
+    let project = Project::with_defect_and(&[("prosecute.toml", "[rails.when]\npaths = ['src']\n")]);
+    project.write("test_new.py", "import unittest\nclass It(unittest.TestCase):\n    def test_it(self): self.fail()\n");
+    let report = project.run(&Model::silent().serve(), &["--stage", "tests"]).exits(0).json();
+    assert_eq!(report["rails"]["status"], "red-as-meant");
 }
 
 #[test]

@@ -156,7 +156,7 @@ impl Change {
         let (command, changed) = (input.rails_command.as_deref(), (!input.all_projects).then_some(&changed[..]));
         let projects = comparison.trees.as_ref().map(|trees| trees.projects(&policy, command, changed)).transpose()?;
         let mut projects = projects.unwrap_or_default();
-        if let Some((trees, changed)) = comparison.trees.as_ref().zip(changed) {
+        if let Some((trees, changed)) = comparison.trees.as_ref().zip(changed).filter(|_| input.stage != Stage::Tests) {
             filters::spare_tests(&mut projects, changed, trees, (&policy, command), &mut notes)?;
         }
         if input.stage == Stage::Tests {

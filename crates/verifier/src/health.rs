@@ -142,18 +142,23 @@ fn probe(path: &str, source: &str) -> Option<String> {
         Some(Language::Rust) => needs("cargo"),
         Some(Language::Go) => needs("go"),
         Some(Language::Shell) => return None,
-        None => needs(match path.rsplit_once('.')?.1 {
-            "c" | "h" => "cc",
-            "cc" | "cpp" | "hpp" => "c++",
-            "cs" => "dotnet",
-            "ex" | "exs" => "elixir",
-            "java" => "javac",
-            "kt" => "kotlinc",
-            "pl" | "pm" => "perl",
-            "rb" => "ruby",
-            tool @ ("dart" | "lua" | "php" | "scala" | "swift" | "zig") => tool,
-            _ => return None,
-        }),
+        None => needs(other_toolchain(path)?),
+    })
+}
+
+/// For a program in a language that we have no grammar of.
+pub(crate) fn other_toolchain(path: &str) -> Option<&str> {
+    Some(match path.rsplit_once('.')?.1 {
+        "c" | "h" => "cc",
+        "cc" | "cpp" | "hpp" => "c++",
+        "cs" => "dotnet",
+        "ex" | "exs" => "elixir",
+        "java" => "javac",
+        "kt" => "kotlinc",
+        "pl" | "pm" => "perl",
+        "rb" => "ruby",
+        tool @ ("dart" | "lua" | "php" | "scala" | "swift" | "zig") => tool,
+        _ => return None,
     })
 }
 

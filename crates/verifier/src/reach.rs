@@ -9,6 +9,7 @@ use regex::Regex;
 use crate::VerifierError;
 use crate::bench::Bench;
 use crate::edits::Variant;
+use crate::health::other_toolchain;
 use crate::syntax::Language;
 use crate::tripwire::{MARK, wire};
 
@@ -51,5 +52,18 @@ pub(crate) fn reaches_change(bench: &Bench, script: &str) -> Result<Option<bool>
     if matches!(run.ending, Ending::Exit(126 | 127)) || UNSTARTED.is_match(&run.output) {
         return Ok(Some(false));
     }
-    Ok(can_tell.then(|| run.left(MARK)))
+    if can_tell {
+        return Ok(Some(run.left(MARK)));
+    }
+    // With no tripwire, a script that ends alike without the changed programs has not used them.
+    let is_program =
+        |path: &&String| !is_test_path(path) && other_toolchain(path).is_some() && tree.file(path).is_some();
+    let programs: Vec<_> = bench.subject.files().iter().map(|it| &it.path).filter(is_program).collect();
+    if programs.is_empty() || programs.len() > FILES_WIRED_MAX {
+        return Ok(None);
+    }
+    for path in programs {
+        variant.open(tree, path)?.into_iter().for_each(|file| file.content.clear());
+    }
+    Ok((bench.run(&variant, script)?.kept() == run.kept()).then_some(false))
 }

@@ -3,20 +3,23 @@
 use std::sync::LazyLock;
 
 use prosecute_protocol::text::clip;
-use prosecute_protocol::{Ending, RailsRuns, RailsStatus, Run, Side, Suite};
+use prosecute_protocol::{Ending, RailsRuns, RailsStatus, Side, Suite};
+use prosecute_repo::mask::mask;
 use prosecute_repo::{is_test_path, new_tests};
 use regex::Regex;
 
 use crate::bench::{Bench, script_of};
 use crate::edits::Variant;
 use crate::rails::script_of_one;
+use crate::sandbox::Observed;
 use crate::{VerifierError, health};
 
 const TESTS_TRIED_ALONE_MAX: usize = 20;
-const PASS_ALREADY: &str = "passes the new tests already, so they demand nothing new; make them fail first";
+const PASS_ALREADY: &str =
+    "passes the new tests already, or does not collect them; have it run them, and make them fail first";
 
 /// The line that shows a run to have failed before it could test anything.
-fn failure_to_load(run: &Run) -> Option<String> {
+fn failure_to_load(run: &Observed) -> Option<String> {
     static SIGNS: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = concat!(
             r"(?m)^(?:[E#]?\s*(?:error: ')?(?:(?:ModuleNotFound|Import|Syntax|Indentation|Name|Reference)Error: ",
@@ -27,12 +30,15 @@ fn failure_to_load(run: &Run) -> Option<String> {
         );
         Regex::new(pattern).expect("a fixed pattern")
     });
-    let sign = SIGNS.find_iter(&run.output).last().map(|line| clip(line.as_str().trim(), 200));
+    let sign = SIGNS.find_iter(&run.output).last().map(|line| clip(&mask(line.as_str().trim()), 200));
     sign.or_else(|| (!matches!(run.ending, Ending::Exit(..=125))).then(|| run.ending.to_string()))
 }
 
 pub(crate) fn confirm(bench: &Bench, suite: &Suite) -> Result<RailsRuns, VerifierError> {
-    let (head, _) = bench.baseline(suite)?;
+    let script = script_of(suite);
+    // All of the output, since what is kept of a run lacks its middle.
+    let whole = bench.run_within(&Variant::plain(Side::Head), &script, bench.verifier.options.limits_for_projects())?;
+    let head = whole.kept();
     let ruled = |status, reason| Ok(RailsRuns { head: head.clone(), base: None, ruling: Some((status, reason)) });
     if head.passed() {
         return ruled(RailsStatus::Unfit, PASS_ALREADY.to_owned());
@@ -47,12 +53,19 @@ pub(crate) fn confirm(bench: &Bench, suite: &Suite) -> Result<RailsRuns, Verifie
     if !bench.has_its_dependencies(Side::Head)? {
         bench.trust(Side::Head)?;
     }
-    if let Some(sign) = failure_to_load(&head) {
+    if let Some(sign) = failure_to_load(&whole) {
         let remedy = "give the tests stubs to call, so that they fail for their behaviour";
         return ruled(RailsStatus::Unfit, format!("fails before it tests anything ({sign}); {remedy}"));
     }
-    let script = script_of(suite);
-    if bench.subject.had_tests(&suite.project) && !bench.run_tests(&with_old_tests(bench)?, &script)?.passed() {
+    let (had_tests, counts_none) = (bench.subject.had_tests(&suite.project), head.tests_run() == Some(0));
+    let without = (had_tests || counts_none).then(|| bench.run_tests(&with_old_tests(bench)?, &script)).transpose()?;
+    if counts_none && without.as_ref() == Some(&head) {
+        let said = clip(head.output.lines().last().unwrap_or("no output"), 200);
+        return Err(VerifierError::Environment(format!(
+            "it fails alike without the new tests ({said}); mend the command"
+        )));
+    }
+    if had_tests && without.is_some_and(|run| !run.passed()) {
         match fails_alone(bench, suite)? {
             Some(true) => {}
             Some(false) => return ruled(RailsStatus::Unfit, PASS_ALREADY.to_owned()),
@@ -118,7 +131,8 @@ mod tests {
             ("thread 'a' panicked at src/lib.rs:2:5:\nnot yet implemented", false),
         ] {
             assert_eq!(
-                failure_to_load(&Run { ending: Ending::Exit(1), output: output.into() }).is_some(),
+                failure_to_load(&Observed { ending: Ending::Exit(1), output: output.into(), marks: Vec::new() })
+                    .is_some(),
                 is_unloaded,
                 "{output}"
             );

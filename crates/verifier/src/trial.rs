@@ -283,6 +283,13 @@ impl Court<'_> {
             return Ok(());
         }
         match self.bench.run_tests(&pair.control, command)? {
+            // A test that no implementation can turn green would kill every finding.
+            control if !control.passed() && is_unbuilt && self.brief.last_draft => {
+                let said = clip(control.output.lines().last().unwrap_or("no output"), 200);
+                let remedy = "if one is red for another reason, mend it, or leave it out with --rails-command";
+                Err(VerifierError::Environment(format!("no faithful draft turned the tests green ({said}); {remedy}"))
+                    .into())
+            }
             control if !control.passed() => reject(
                 KillReason::NoValidReproduction,
                 format!("the tests fail {}: {}", pair.control_name, control.output),

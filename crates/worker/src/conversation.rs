@@ -100,7 +100,7 @@ struct Talk<'a> {
 }
 
 impl Talk<'_> {
-    /// Claims that rest on reading alone are sent back once, and then left to their trials.
+    /// Claims excuse nothing, since a result is clean once they are killed. They earn one reminder.
     async fn check_driving(
         &self,
         output: &Output,
@@ -113,12 +113,12 @@ impl Talk<'_> {
         }
         let has_driven =
             driving::has_driven(self.assignment, self.subject, &self.toolbox.scripts).await.map_err(Refusal::Failed)?;
-        match claims.iter().any(|claim| claim.found.is_some()) {
-            true if !has_driven && is_first_try => Err(driving::REMINDER.to_owned().into()),
-            false if !has_driven || obstacle.is_some() => {
-                Err(Refusal::Failed(driving::refusal(self.job, obstacle.as_deref())))
-            }
-            _ => Ok(()),
+        if has_driven && obstacle.is_none() {
+            Ok(())
+        } else if is_first_try && claims.iter().any(|claim| claim.found.is_some()) {
+            Err(if has_driven { driving::NO_OBSTACLE } else { driving::REMINDER }.to_owned().into())
+        } else {
+            Err(Refusal::Failed(driving::refusal(self.job, obstacle.as_deref())))
         }
     }
 

@@ -13,6 +13,7 @@ const READERS: &str = ": [ awk cat cd cut diff echo exit export false file find 
                        stat tail test tree true type wc which";
 pub(crate) const REMINDER: &str =
     "none of your scripts has used the changed code as a user would; do that with `run` first";
+pub(crate) const NO_OBSTACLE: &str = "an `obstacle` says that you could not use the product; if you could, give none";
 pub(crate) const SECOND_TRY: &str =
     "\nThe last reviewer's result was refused, since none of its scripts used the changed code.\n";
 
@@ -21,6 +22,7 @@ fn may_drive(script: &str, suites: &[&str]) -> bool {
     static CHECKERS: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = concat!(
             r"(?:\b|-m)(?:pytest|unittest|doctest|tox|jest|vitest|mocha|rspec|ruff|mypy|flake8|pylint|pyflakes|eslint|shellcheck|py_compile|compileall",
+            r"|rubocop|phpunit|minitest|(?:perl|ruby) +-w?cw?|php +-l|luac +-p",
             r"|(?:cargo|go|make|mvn|gradle|npm|npm run|pnpm|yarn) +(?:t|test|nextest|check|clippy|vet|lint)|node +--(?:test|check)|(?:ba)?sh +-n)\b",
         );
         Regex::new(pattern).expect("a fixed pattern")
@@ -69,10 +71,7 @@ pub(crate) fn refusal(job: &Job<Conversation>, obstacle: Option<&str>) -> Failur
                  needs in prosecute.toml, and use a model that calls tools"
             .to_owned(),
     };
-    Failure::new(
-        kind,
-        format!("the surface lens did not get to use the product, so its clean result is refused; {remedy}"),
-    )
+    Failure::new(kind, format!("the surface lens did not get to use the product, so its result is refused; {remedy}"))
 }
 
 #[cfg(test)]
@@ -87,6 +86,7 @@ mod tests {
             ("ruff check . && echo ok", false),
             ("python3 tests/test_app.py", false),
             ("./check all", false),
+            ("perl -wc app.pl", false),
             ("# Not pytest.\npython3 app.py test.txt", true),
             ("cargo run -- --help", true),
             ("node server.js & curl http://127.0.0.1:80/test.json", true),
