@@ -62,6 +62,31 @@ fn work_in_a_repository_within_is_never_passed_over_in_silence() {
 }
 
 #[test]
+fn an_edit_that_git_is_told_to_overlook_is_named() {
+    for flag in ["--assume-unchanged", "--skip-worktree"] {
+        let project = Project::with(&[("a.py", "a = 1\n"), ("b.py", "b = 1\n"), ("c.py", "c = 1\n")]);
+        project.git(&["update-index", flag, "a.py", "b.py", "c.py"]);
+        project.write("a.py", "a = 22\n");
+        project.fetch("rm c.py; touch b.py");
+        let notes = project.call(&["run", "--dry-run", "--format", "json"]).exits(0).json()["notes"].to_string();
+        assert!(notes.contains("overlook a.py, so") && !notes.contains("b.py") && !notes.contains("c.py"), "{notes}");
+    }
+}
+
+#[test]
+fn a_branch_that_left_before_a_new_policy_is_told() {
+    let project = Project::with_defect();
+    project.commit("Simplify");
+    project.git(&["switch", "main"]);
+    project.write("prosecute.toml", "[gate]\nseverity = 'low'\n");
+    project.commit("Tighten");
+    project.git(&["switch", "topic"]);
+    project.call(&["run", "--dry-run"]).exits(0).says("main has a newer prosecute.toml");
+    project.git(&["rebase", "main"]);
+    assert!(!project.call(&["run", "--dry-run"]).exits(0).stdout.contains("newer"));
+}
+
+#[test]
 fn a_repository_with_no_commit_is_all_new() {
     let project = Project::bare();
     project.git(&["init"]);

@@ -78,6 +78,8 @@ fn a_reply_past_its_limit_fails_its_job() {
                 move |it| if is_review(it, "security", 1) { Reply::Raw(200, body.clone()) } else { report([]) },
             );
         capped(&bare, &bare.run_command(Api::Anthropic, &vendor, &["--diff", "small"])).exits(1).says(words);
+        // Once for each of the job's attempts, since each try is paid for.
+        assert_eq!(vendor.requests().iter().filter(|it| is_review(it, "security", 1)).count(), 3);
     }
 }
 

@@ -1,4 +1,6 @@
-//! Policy and specs, as editors and shells really save them.
+//! Policy, specs, patches and code, as editors and shells really save them.
+
+use serde_json::json;
 
 use crate::support::*;
 
@@ -46,5 +48,50 @@ fn a_name_in_another_case_is_not_passed_over() {
         [("Prosecute.TOML", POLICY, "name it in lower case"), ("prosecute.toml", "[Gate]", "`Gate`")]
     {
         Project::with_defect_and(&[(name, text)]).call(&["run", "--dry-run"]).exits(1).says(words);
+    }
+}
+
+#[test]
+fn a_guess_at_an_encoding_is_told() {
+    let project = Project::with_defect();
+    project.write("../spec.md", b"\xd1\xf7\xe8\xf2\xe0\xe9 pages");
+    project.call(&["run", "--dry-run", "--spec", "../spec.md"]).exits(0).says("spec.md is not UTF-8");
+}
+
+#[test]
+fn code_in_utf_16_is_read_masked_and_fixed() {
+    let secret = concat!("ghp_", "0123456789abcdefghijklmnopqrstuvwxyz");
+    let query = |sum: &str| forms(&format!("-- Café, {secret}\nSELECT {sum} / 10;\n"));
+    let script = "python3 -c 'import sqlite3; text = open(\"Pages.SQL\", encoding=\"utf-16\").read()\n\
+                  n, = sqlite3.connect(\":memory:\").execute(text).fetchone(); print(\"pages:\", n); exit(n != 2)'";
+    for form in [2, 3] {
+        let project = Project::with(&[]);
+        project.write("Pages.SQL", &query("(11 + 9)")[form]);
+        project.commit("Count");
+        project.write("Pages.SQL", &query("(11)")[form]);
+        let draft = json!({"script": script, "symptom": "pages: 1", "fix": edit("Pages.SQL", "(11)", "(20)")});
+        let claims = vec![claim("Pages.SQL", "SELECT (11) / 10;", "It rounds down")];
+        let vendor = Model { claims, ..Model::drafting(draft) }.serve();
+        let finding = project.run(&vendor, &["--base", "HEAD"]).exits(2).finds(&["verified executed"]).finding();
+        let read = asked(&vendor, Role::Review).remove(0).prompt;
+        assert!(read.contains("-- Café, ") && !read.replace('\0', "").contains(secret), "{read}");
+        assert_eq!(finding["line"], 2);
+    }
+}
+
+#[test]
+fn a_file_that_only_gets_another_encoding_is_still_part_of_the_change() {
+    let project = Project::with(&[("pager.py", PAGES)]);
+    project.write("pager.py", PAGES.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    assert_eq!(project.planned(&[]), ["modified pager.py"]);
+}
+
+#[test]
+fn a_patch_in_two_encodings_is_not_read_by_half() {
+    let adding = |name| forms(&format!("--- /dev/null\n+++ b/{name}\n@@ -0,0 +1 @@\n+x\n"));
+    let (project, one, other) = (Project::bare(), adding("a.py"), adding("b.py"));
+    for (first, second) in [(0, 2), (0, 3), (2, 0)] {
+        project.write("patch", [&one[first][..], &other[second]].concat());
+        project.call(&["run", "--dry-run", "--diff", "patch"]).exits(1).says("part of it is UTF-16");
     }
 }

@@ -84,7 +84,8 @@ fn a_damaged_file_leaves_its_case_readable_or_named_as_lost() {
     }
     call(&["spend"]).exits(0).says(&format!("case {case} is left out"));
     ["journal/conf", "launch.json"].into_iter().for_each(damage);
-    call(&["show", case]).exits(1).says(&format!("case {case} is lost"));
+    let said = call(&["show", case]).exits(1).says(&format!("case {case} cannot be read")).stderr;
+    assert_eq!(said.matches(&format!("case {case} is lost")).count(), 1, "{said}");
     assert_eq!(call(&["show", whole["case"].as_str().unwrap()]).exits(0).json(), whole);
 
     for blob in fs::read_dir(state.join("blobs")).unwrap().map(|entry| entry.unwrap().path()) {
@@ -153,4 +154,44 @@ fn what_format_version_1_stored_still_opens() {
     verify().exits(2).says("it is of the tree");
     project.replace("pager.py", DEFECT, "return -(-items // size)");
     verify().exits(0);
+}
+
+#[test]
+fn a_report_that_is_damaged_and_still_json_is_not_believed() {
+    let (project, vendor) = (Project::with_defect(), Model::default().serve());
+    let report = project.run(&vendor, &["--state-dir", "../state"]).exits(2).json();
+    let file = project.home().join(format!("state/cases/{}/report.json", report["case"].as_str().unwrap()));
+    fs::write(&file, fs::read_to_string(&file).unwrap().replace("n != 2", "n != 1")).unwrap();
+    project.move_lines();
+    let mut next = project.model_command("run", Api::Anthropic, &vendor, &["--state-dir", "../state"]);
+    assert_eq!(Outcome::of(&mut next).exits(2).says("checksum").finding()["pass"], 0);
+}
+
+#[test]
+fn a_damaged_set_up_is_made_again() {
+    let policy = "[[project]]\nsetup = 'mkdir vendor && echo UP = 0 >vendor/dep.py'\n";
+    let project = Project::with_defect_and(&[("prosecute.toml", policy)]);
+    let vendor = Model::drafting(draft(&format!("grep -q UP vendor/dep.py || exit 0; {SCRIPT}"))).serve();
+    for damage in ["true", "echo up = 0 >tree/vendor/dep.py", "rm -r tree", "echo >record.json"] {
+        project.run(&vendor, &["--state-dir", "../state"]).exits(2);
+        project.fetch(&format!("for kept in ../state/cache/*/setup-*; do (cd $kept && {damage}); done"));
+    }
+    project.run(&vendor, &["--state-dir", "../state"]).exits(2);
+}
+
+#[test]
+fn a_disk_that_fills_under_a_script_kills_no_finding_and_excuses_no_test() {
+    let on_a_small_disk = |project: &Project, command: &Command| {
+        let report = beside_a_small_disk(project, r#"TMPDIR=$HOME/disk "$@"; [ $? = 1 ]"#, command);
+        assert!(report.contains("blocked") && report.contains("free space of TMPDIR"), "{report}");
+    };
+    // The first tells nothing of what went wrong, and the second leaves no trace on the disk.
+    for filling in ["cat /dev/zero >$TMPDIR/big 2>&-", "cat /dev/zero >$TMPDIR/big || { rm $TMPDIR/big; false; }"] {
+        let (project, vendor) = (Project::with_defect(), Model::drafting(draft(filling)).serve());
+        on_a_small_disk(&project, &project.run_command(Api::Anthropic, &vendor, &[]));
+    }
+    let test = "import tempfile, unittest\nclass A(unittest.TestCase):\n    def test_a(self):\n        \
+                with tempfile.TemporaryFile() as file: file.write(bytes(9000000))\n";
+    let project = Project::with_defect_and(&[("test_a.py", test)]);
+    on_a_small_disk(&project, &project.command(&["rails"]));
 }

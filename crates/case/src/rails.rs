@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use prosecute_protocol::text::count;
 use prosecute_protocol::{
-    Audit, Check, ExternalResult, Floor, JobId, Opening, RailsReport, RailsRuns, RailsStatus, Run, Suite, SuiteReport,
+    Audit, Check, ExternalResult, FailureKind, Floor, JobId, Opening, RailsReport, RailsRuns, RailsStatus, Run, Suite,
+    SuiteReport,
 };
 
 use crate::jobs::{Jobs, Owner, Task};
@@ -67,6 +68,13 @@ impl RailsState {
                 jobs.repeat(&JobId::rails(index));
             }
         }
+    }
+
+    /// Even a detected command is not passed over for want of room, which says nothing of the project.
+    pub(crate) fn storage_failure(&self, jobs: &Jobs) -> Option<String> {
+        let mut failures = (0..self.runs.len()).filter_map(|index| jobs.failure(&JobId::rails(index)));
+        let failure = failures.find(|failure| failure.kind == FailureKind::Storage)?;
+        Some(format!("the tests could not be run: {}", failure.message))
     }
 
     pub(crate) fn is_running(&self, jobs: &Jobs) -> bool {

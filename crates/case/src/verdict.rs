@@ -71,7 +71,8 @@ impl Case {
 
     /// A calibration runs today's command on an old base. If that stopped the passes, only catches would be spoiled.
     fn rails_obstacle(&self) -> Option<String> {
-        rails::obstacle(&self.rails.report(&self.opening, &self.jobs)).filter(|_| !self.opening.charge.is_calibration)
+        let obstacle = rails::obstacle(&self.rails.report(&self.opening, &self.jobs));
+        obstacle.or_else(|| self.rails.storage_failure(&self.jobs)).filter(|_| !self.opening.charge.is_calibration)
     }
 
     /// Why the case cannot do its job, if that is already certain.

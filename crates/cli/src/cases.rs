@@ -113,6 +113,10 @@ impl Launch {
         }
     }
 
+    pub(crate) fn is_review(&self) -> bool {
+        (self.model.is_some() || self.server.is_some()) && !self.is_calibration
+    }
+
     pub(crate) fn left_of(&self, caps: AskedCaps) -> AskedCaps {
         let Spend { usd, input_tokens, output_tokens, .. } = self.spent_before;
         AskedCaps {
@@ -186,10 +190,14 @@ pub(crate) fn find(state: &StateDir, id: Option<&str>, directory: &Path) -> Resu
             .find(|(_, launch)| !launch.is_calibration && (root.is_none() || launch.root == root))
             .ok_or(CliError::NoCases(state.path().into()));
     };
-    at_most_one(cases.filter(|(case, _)| case.as_str().starts_with(id)), id)?.ok_or_else(|| CliError::UnknownId {
-        kind: "case",
-        id: id.to_owned(),
-        state: state.path().into(),
+    if let Some(found) = at_most_one(cases.filter(|(case, _)| case.as_str().starts_with(id)), id)? {
+        return Ok(found);
+    }
+    let is_unreadable =
+        |case: &CaseId| case.as_str().starts_with(id) && state.read_record::<Launch>(case, LAUNCH).is_err();
+    Err(match state.cases()?.into_iter().find(is_unreadable) {
+        Some(case) => CliError::Unreadable(case),
+        None => CliError::UnknownId { kind: "case", id: id.to_owned(), state: state.path().into() },
     })
 }
 

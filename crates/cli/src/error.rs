@@ -63,6 +63,8 @@ pub(crate) enum CliError {
     NoCases(PathBuf),
     #[error("no {kind} in {} has an id that starts with {id:?}; `prosecute show` prints the last ids", state.display())]
     UnknownId { kind: &'static str, id: String, state: PathBuf },
+    #[error("case {0} cannot be read, for the reason above; `prosecute run` reviews the change anew")]
+    Unreadable(CaseId),
     #[error("several ids start with {0:?}; give more of it")]
     AmbiguousId(String),
     #[error("finding {0} has no script to run; `prosecute show {0}` prints what there is")]

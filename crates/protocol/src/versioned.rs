@@ -1,7 +1,8 @@
 //! The envelope around everything that is stored or sent: `{"v": 1, "data": ...}`.
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -24,6 +25,7 @@ struct Header {
     v: u32,
 }
 
+const CHECKSUM_FIELD: &str = r#","checksum":"#;
 const INFALLIBLE: &str = "stored types have only string keys, so they always serialise";
 
 pub fn encode<T: Serialize>(data: &T) -> Vec<u8> {
@@ -48,9 +50,43 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FormatError> {
     }
 }
 
+/// For a file that nothing else would show to be damaged. A reader that knows no checksum passes over it.
+pub fn encode_checked<T: Serialize>(data: &T) -> Vec<u8> {
+    let mut bytes = encode(data);
+    bytes.pop();
+    let end = checked_end(&bytes);
+    bytes.extend(end.bytes());
+    bytes
+}
+
+/// Also takes what [`encode`] made.
+pub fn decode_checked<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FormatError> {
+    let data = decode(bytes)?;
+    let (start, end) = bytes.split_at(bytes.len().saturating_sub(checked_end(b"").len()));
+    if end.starts_with(CHECKSUM_FIELD.as_bytes()) && end != checked_end(start).as_bytes() {
+        return Err(serde_json::Error::custom("it does not match its checksum").into());
+    }
+    Ok(data)
+}
+
+fn checked_end(start: &[u8]) -> String {
+    format!("{CHECKSUM_FIELD}\"{}\"}}", hex::encode(Sha256::digest(start)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_flipped_bit_changes_what_a_checked_record_says() {
+        let whole = encode_checked(&"verified");
+        assert_eq!([decode::<String>(&whole).unwrap(), decode_checked(&whole).unwrap()], ["verified"; 2]);
+        for bit in 0..whole.len() * 8 {
+            let mut damaged = whole.clone();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            assert!(decode_checked::<String>(&damaged).ok().is_none_or(|it| it == "verified"), "bit {bit}");
+        }
+    }
 
     #[test]
     fn a_newer_format_is_told_from_a_damaged_one() {

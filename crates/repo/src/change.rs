@@ -113,8 +113,10 @@ impl Change {
         for plan in &input.plans {
             contracts.push(Document::read(plan)?);
         }
+        let spec = input.spec.as_deref().map(Document::read).transpose()?;
         Ok(Self {
-            spec: input.spec.as_deref().map(Document::read).transpose()?,
+            notes: spec.iter().chain(&contracts).filter_map(Document::note_on_encoding).collect(),
+            spec,
             summaries: summarise(&comparison.files),
             lenses: Lens::of_stage(Stage::Spec),
             stage: Stage::Spec,
@@ -123,7 +125,6 @@ impl Change {
             rails: Rails::default(),
             projects: Vec::new(),
             chunk_lines: input.chunk_lines,
-            notes: Vec::new(),
             comparison,
             policy,
             contracts,
@@ -142,6 +143,7 @@ impl Change {
         );
         let policy = read_policy(&comparison, &mut notes)?;
         let contracts = read_contracts(input, &policy, &comparison)?;
+        notes.extend(spec.iter().chain(&contracts).filter_map(Document::note_on_encoding));
         let lenses = policy.lenses(input.stage, input.wants_surface);
         let charters = read_charters(&policy, &lenses, &comparison)?;
         left_out::mark(&mut comparison.files, &policy, &lenses, &comparison.declared);

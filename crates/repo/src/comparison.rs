@@ -5,20 +5,20 @@ use std::sync::Arc;
 
 use prosecute_protocol::limits::{CONFIG_BYTES_MAX, DIFF_BYTES_MAX, KIB};
 use prosecute_protocol::text::clip;
-use prosecute_protocol::{Compared, FileStatus, Snapshot};
+use prosecute_protocol::{Compared, Snapshot};
 
 use crate::RepoError;
 use crate::change::{DiffSource, Input};
 use crate::diff::FileDiff;
 use crate::git::{Git, Listed};
-use crate::kinds::is_source;
 use crate::left_out::{self, Declared};
 use crate::mask::mask;
-use crate::patch::{self, Patch};
+use crate::patch::Patch;
 use crate::policy::Policy;
 use crate::project::{self, Files, Project};
 use crate::sides::{Sides, has_tree_of};
 use crate::text_file::{self, TextError};
+use crate::tree_diff::diff;
 
 const DESCRIPTION_BYTES_MAX: usize = 6 * KIB;
 
@@ -152,11 +152,7 @@ pub(crate) fn compare_sides(
         files,
         compared: Compared { base: Some(sides.base_label), head: sides.head_label },
         description: describe(&sides.description),
-        notes: sides
-            .nested
-            .iter()
-            .map(|path| format!("{path} is a repository of its own, whose uncommitted work was not reviewed"))
-            .collect(),
+        notes: sides.notes,
     })
 }
 
@@ -173,18 +169,4 @@ pub(crate) fn read_patch(input: &Input) -> Result<Option<(Patch, String)>, RepoE
         Ok(patch) => Ok(Some((patch, name))),
         Err(source) => Err(RepoError::Patch { name, source }),
     }
-}
-
-pub(crate) fn diff(git: &Git, base: &str, head: &str) -> Result<Vec<FileDiff>, RepoError> {
-    let run = |as_text: &[&str]| {
-        let output = git.diff(base, head, as_text)?;
-        patch::files_of(&output).map_err(|source| RepoError::Patch { name: "git's diff".to_owned(), source })
-    };
-    // One NUL byte in a comment makes git call a program binary, and must not hide it from review.
-    let is_disguised = |file: &FileDiff| file.status == FileStatus::Binary && is_source(&file.path);
-    let (disguised, mut files): (Vec<_>, Vec<_>) = run(&[])?.into_iter().partition(is_disguised);
-    if !disguised.is_empty() {
-        files.extend(run(&disguised.iter().flat_map(|file| [file.base_path(), &file.path]).collect::<Vec<_>>())?);
-    }
-    Ok(files)
 }

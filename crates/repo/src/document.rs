@@ -21,6 +21,8 @@ pub struct Document {
     /// Whether whoever wrote the change wrote this too, so that it can accuse the change and excuse little.
     #[serde(default)]
     pub(crate) is_authors: bool,
+    #[serde(skip)]
+    is_guessed: bool,
 }
 
 impl Document {
@@ -44,7 +46,19 @@ impl Document {
             }
             Err(_) => {}
         }
-        Ok(Self { name: name.to_owned(), text, sha256: FileHash::of(name, bytes).sha256, is_authors: false })
+        let is_guessed = str::from_utf8(&text_file::without_wide_encoding(bytes)).is_err();
+        Ok(Self {
+            name: name.to_owned(),
+            text,
+            sha256: FileHash::of(name, bytes).sha256,
+            is_authors: false,
+            is_guessed,
+        })
+    }
+
+    pub(crate) fn note_on_encoding(&self) -> Option<String> {
+        let remedy = "if it is in another encoding, save it as UTF-8";
+        self.is_guessed.then(|| format!("{} is not UTF-8, and was read as Windows-1252; {remedy}", self.name))
     }
 
     /// None if it is empty.

@@ -24,7 +24,7 @@ pub enum RepoError {
     UnknownRef(String),
     #[error(
         "this is a shallow clone, and {0}; get the history with `git fetch --unshallow` \
-         (in GitHub Actions `fetch-depth: 0`, in GitLab `GIT_DEPTH: 0`), and name the base with --base"
+         (in GitHub Actions `fetch-depth: 0`, in GitLab `GIT_DEPTH: 0`), and outside CI name the base with --base"
     )]
     Shallow(String),
     #[error("{base} and {head} have no common ancestor; give --base the branch that this work started from")]

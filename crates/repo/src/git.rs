@@ -109,14 +109,24 @@ fn path_of_remote(url: &str) -> Option<String> {
 }
 
 pub fn has_commit(directory: &Path, name: &str) -> bool {
+    peel(directory, name, "commit").is_some()
+}
+
+/// False if either commit is not here.
+pub fn have_one_tree(directory: &Path, commits: [&str; 2]) -> bool {
+    let [one, other] = commits.map(|name| peel(directory, name, "tree"));
+    one.is_some() && one == other
+}
+
+fn peel(directory: &Path, name: &str, kind: &str) -> Option<String> {
     text(git_in(directory).args([
         "rev-parse",
         "--verify",
         "--quiet",
         "--end-of-options",
-        &format!("{name}^{{commit}}"),
+        &format!("{name}^{{{kind}}}"),
     ]))
-    .is_ok()
+    .ok()
 }
 
 /// None on a detached head.

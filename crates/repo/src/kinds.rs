@@ -3,8 +3,8 @@
 const TEST_DIRECTORIES: [&str; 7] = ["test", "tests", "__tests__", "spec", "testdata", "__snapshots__", "e2e"];
 const TEST_SUFFIXES: [&str; 7] = ["_test", "_tests", "_spec", ".test", ".spec", "Test", "Tests"];
 const PROSE_EXTENSIONS: [&str; 5] = ["md", "markdown", "rst", "txt", "adoc"];
-const SOURCE_EXTENSIONS: &str = "bash c cc cjs cpp cs css cts go h hpp html java js json jsx kt lua mjs mts php pl ps1 \
-                                 py rb rs scala sh sql swift tf toml ts tsx vue xml yaml yml";
+const SOURCE_EXTENSIONS: &str = "bash bat c cc cjs cmd cpp cs css cts go h hpp html java js json jsx kt lua mjs mts php pl \
+                                 ps1 psm1 py rb rs scala sh sql swift tf toml ts tsx vb vue xml yaml yml";
 
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
@@ -24,7 +24,7 @@ fn stem_and_extension(path: &str) -> (&str, &str) {
 }
 
 pub(crate) fn is_source(path: &str) -> bool {
-    SOURCE_EXTENSIONS.split_whitespace().any(|extension| extension == stem_and_extension(path).1)
+    SOURCE_EXTENSIONS.split_whitespace().any(|extension| extension.eq_ignore_ascii_case(stem_and_extension(path).1))
 }
 
 pub(crate) fn is_prose(path: &str) -> bool {

@@ -36,6 +36,7 @@ mod subject;
 mod test_lines;
 pub mod text_file;
 mod tree;
+mod tree_diff;
 
 pub use change::{Change, DiffSource, Input, store_working_tree};
 pub use checkout::Checkout;
@@ -46,7 +47,8 @@ pub use dossier::fenced;
 pub use error::RepoError;
 pub use freeze::freeze;
 pub use git::{
-    branch_name, has_commit, ignored_paths, repository_identity, repository_name, tracks_any, user_name, work_tree_root,
+    branch_name, has_commit, have_one_tree, ignored_paths, repository_identity, repository_name, tracks_any, user_name,
+    work_tree_root,
 };
 pub use history::{Inheritance, inherit};
 pub use init::starter_policy;

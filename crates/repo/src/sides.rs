@@ -1,17 +1,21 @@
 //! Finds base and head: two trees in git's object store.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use prosecute_protocol::limits::FILE_BYTES_MAX;
+use prosecute_protocol::text::clip;
 
 use crate::RepoError;
 use crate::git::Git;
 use crate::patch::{Patch, Section};
+use crate::policy::POLICY_FILE;
 use crate::tree::file_too_large;
 
 const USUAL_DEFAULT_BRANCHES: [&str; 4] = ["main", "master", "trunk", "develop"];
+const NAMES_BYTES_MAX: usize = 300;
 const COMMITS_DESCRIBED_MAX: &str = "--max-count=30";
 
 #[derive(Clone)]
@@ -27,6 +31,7 @@ pub(crate) struct Sides {
     pub(crate) nested: Vec<String>,
     /// The commit whose policy applies, where that is not base.
     pub(crate) policy: Option<String>,
+    pub(crate) notes: Vec<String>,
 }
 
 impl Sides {
@@ -41,6 +46,7 @@ impl Sides {
             Some(name) => Some(commit(git, name)?),
             None => commit(git, "HEAD").ok(),
         };
+        let mut notes = Vec::new();
         let (base, base_label, description) = match (&tip, base) {
             (Some(tip), _) => {
                 let names = base.map_or_else(|| default_branches(git), |name| Ok(vec![name.to_owned()]))?;
@@ -49,6 +55,7 @@ impl Sides {
                 let log =
                     ["log", "--reverse", "--no-merges", "--no-show-signature", "--format=%B", COMMITS_DESCRIBED_MAX];
                 let description = git.text(&[&log[..], &[&range, "--"]].concat())?;
+                notes.extend(names.iter().find_map(|name| note_on_newer_policy(git, &fork, name)));
                 let label = label(&names[0], &fork);
                 (fork, label, description)
             }
@@ -57,9 +64,18 @@ impl Sides {
         };
         let ((head, nested), head_label) = match head.zip(tip) {
             Some((name, tip)) => ((tip.clone(), Vec::new()), label(name, &tip)),
-            None => (working_tree(git, ignored)?, "the working tree".to_owned()),
+            None => {
+                let tree = working_tree(git, ignored)?;
+                notes.extend(note_on_overlooked(git)?);
+                (tree, "the working tree".to_owned())
+            }
         };
-        Ok(Self { base, head, base_label, head_label, description, nested, policy: None })
+        notes.extend(
+            nested
+                .iter()
+                .map(|path| format!("{path} is a repository of its own, whose uncommitted work was not reviewed")),
+        );
+        Ok(Self { base, head, base_label, head_label, description, nested, policy: None, notes })
     }
 
     pub(crate) fn of_patch(git: &Git, base: Option<&str>, patch: &Patch, name: &str) -> Result<Self, RepoError> {
@@ -82,8 +98,39 @@ impl Sides {
             head => head?,
         };
         let (base_label, description) = (label(base_name, &base), patch.preamble().into_owned());
-        Ok(Self { base, head, base_label, head_label: name.to_owned(), description, nested: Vec::new(), policy: None })
+        let (nested, notes) = Default::default();
+        Ok(Self { base, head, base_label, head_label: name.to_owned(), description, nested, policy: None, notes })
     }
+}
+
+fn note_on_newer_policy(git: &Git, fork: &str, target: &str) -> Option<String> {
+    let since = format!("{fork}..{target}");
+    git.ask(&["rev-list", "--max-count=1", "--end-of-options", &since, "--", POLICY_FILE])
+        .filter(|it| !it.is_empty())?;
+    Some(format!("{target} has a newer {POLICY_FILE}, which applies once the change is rebased or has it merged in"))
+}
+
+/// Such edits are often local keys, so they are named and not read. It spoils the borrowed index.
+fn note_on_overlooked(git: &Git) -> Result<Option<String>, RepoError> {
+    let listing = git.feed(&["ls-files", "-z", "-v"], b"")?;
+    let flagged = listing.split(|&byte| byte == 0).filter(|it| !it.starts_with(b"H")).filter_map(|it| it.get(2..));
+    // A sparse checkout flags all that it leaves out.
+    let is_there = |name: &&[u8]| git.root.as_ref().is_some_and(|root| root.join(OsStr::from_bytes(name)).is_file());
+    let flagged: BTreeSet<_> = flagged.filter(is_there).collect();
+    if flagged.is_empty() {
+        return Ok(None);
+    }
+    let names: Vec<u8> = flagged.iter().flat_map(|name| name.iter().copied().chain([0])).collect();
+    for flag in ["--no-assume-unchanged", "--no-skip-worktree"] {
+        git.feed(&["update-index", flag, "-z", "--stdin"], &names)?;
+    }
+    let modified = git.feed(&["ls-files", "-z", "--modified"], b"")?;
+    let edited = modified.split(|&byte| byte == 0).filter(|name| flagged.contains(name)).map(String::from_utf8_lossy);
+    let edited = clip(&edited.collect::<Vec<_>>().join(", "), NAMES_BYTES_MAX);
+    let note = format!(
+        "git is told to overlook {edited}, so the edits there were not reviewed; `git ls-files -v` shows the flags"
+    );
+    Ok((!edited.is_empty()).then_some(note))
 }
 
 /// A binary patch is compressed, and git expands it no further than it declares.

@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::diff::{FileDiff, fingerprint};
 use crate::document::Document;
-use crate::kinds::{is_prose, is_test_path, tests_start};
+use crate::kinds::{is_prose, is_source, is_test_path, tests_start};
 use crate::mask::mask;
 use crate::project::Project;
+use crate::text_file::Wide;
 use crate::tree::{Tree, TreeFile, load_record};
 
 const TEXT_BYTES_MAX: usize = 8 * MIB;
@@ -160,5 +161,6 @@ pub fn raw_text(tree: &Tree, file: &TreeFile) -> Result<Option<String>, BlobErro
         return Ok(None);
     }
     let bytes = tree.read(file)?;
+    let bytes = Wide::of(&bytes).filter(|_| is_source(&file.path)).map(|wide| wide.decode(&bytes)).unwrap_or(bytes);
     Ok((!bytes.contains(&0)).then(|| String::from_utf8_lossy(&bytes).into_owned()))
 }

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::LazyLock;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{UTF_16BE, UTF_16LE};
 use prosecute_protocol::limits::{KIB, MIB};
 use regex::bytes::Regex;
 
@@ -63,15 +63,42 @@ pub(crate) fn without_colours(bytes: &[u8]) -> Cow<'_, [u8]> {
 
 /// Drops a byte order mark and turns UTF-16 into UTF-8. Other bytes stay as they are.
 pub(crate) fn without_wide_encoding(bytes: &[u8]) -> Cow<'_, [u8]> {
-    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or(match bytes {
-        [1..=127, 0, 1..=127, 0, ..] => (UTF_16LE, 0),
-        [0, 1..=127, 0, 1..=127, ..] => (UTF_16BE, 0),
-        _ => (UTF_8, 0),
-    });
-    if encoding == UTF_8 {
-        return Cow::Borrowed(&bytes[mark..]);
+    match Wide::of(bytes) {
+        Some(wide) => Cow::Owned(wide.decode(bytes)),
+        None => Cow::Borrowed(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)),
     }
-    Cow::Owned(encoding.decode_without_bom_handling(&bytes[mark..]).0.into_owned().into_bytes())
+}
+
+/// The form of UTF-16 that a file is in.
+#[derive(Debug, Clone, Copy)]
+pub struct Wide {
+    is_big_endian: bool,
+    has_mark: bool,
+}
+
+impl Wide {
+    pub fn of(bytes: &[u8]) -> Option<Self> {
+        let (is_big_endian, has_mark) = match bytes {
+            [0xff, 0xfe, ..] => (false, true),
+            [0xfe, 0xff, ..] => (true, true),
+            [1..=127, 0, 1..=127, 0, ..] => (false, false),
+            [0, 1..=127, 0, 1..=127, ..] => (true, false),
+            _ => return None,
+        };
+        Some(Self { is_big_endian, has_mark })
+    }
+
+    /// To UTF-8, with no mark.
+    pub fn decode(self, bytes: &[u8]) -> Vec<u8> {
+        let encoding = if self.is_big_endian { UTF_16BE } else { UTF_16LE };
+        encoding.decode_with_bom_removal(bytes).0.into_owned().into_bytes()
+    }
+
+    pub fn encode(self, text: &[u8]) -> Vec<u8> {
+        let order = if self.is_big_endian { u16::to_be_bytes } else { u16::to_le_bytes };
+        let mark = self.has_mark.then_some(0xfeff);
+        mark.into_iter().chain(String::from_utf8_lossy(text).encode_utf16()).flat_map(order).collect()
+    }
 }
 
 #[cfg(test)]

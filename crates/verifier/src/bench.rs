@@ -10,7 +10,7 @@ use prosecute_repo::{Kind, Subject};
 use crate::edits::Variant;
 use crate::sandbox::{Limits, Observed};
 use crate::workspace::{Workspace, in_directory};
-use crate::{Verifier, VerifierError};
+use crate::{Verifier, VerifierError, health};
 
 /// What is worked out once for a change, however many jobs ask.
 #[derive(Default)]
@@ -76,7 +76,12 @@ impl Bench<'_> {
         }
         let started = Instant::now();
         let run = self.run_tests(&Variant::plain(Side::Head), &script)?;
-        Ok(baselines.entry(script).or_insert((run, started.elapsed())).clone())
+        let known = (run, started.elapsed());
+        // There may be room by the next try.
+        if health::check_had_room(&known.0).is_ok() {
+            baselines.insert(script, known.clone());
+        }
+        Ok(known)
     }
 
     pub(crate) fn green_tests_of(&self, path: &str) -> Result<Option<String>, VerifierError> {

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use prosecute_protocol::{Edit, Side};
 use prosecute_repo::mask::unmask;
+use prosecute_repo::text_file::Wide;
 use prosecute_repo::{FileKind, Subject, Tree, clean_path};
 
 use crate::VerifierError;
@@ -18,6 +19,8 @@ pub(crate) struct EditedFile {
     pub(crate) original: Option<Vec<u8>>,
     /// Where `content` differs from the original.
     pub(crate) spans: Vec<Range<usize>>,
+    /// For a file in UTF-16, which is held in UTF-8 until it is written.
+    pub(crate) wide: Option<Wide>,
 }
 
 #[derive(Debug, Clone)]
@@ -73,12 +76,17 @@ impl Variant {
             _ => return Ok(Err("it is a link or a directory, or lies behind a link or a file".to_owned())),
         };
         let content = original.clone().unwrap_or_default();
-        Ok(Ok(self.files.push_mut(EditedFile { path: path.to_owned(), kind, content, original, spans: Vec::new() })))
+        let file = EditedFile { path: path.to_owned(), kind, content, original, spans: Vec::new(), wide: None };
+        Ok(Ok(self.files.push_mut(file)))
     }
 }
 
 impl EditedFile {
     fn apply(&mut self, edit: &Edit) -> Result<(), String> {
+        if let Some(wide) = Wide::of(&self.content).filter(|_| self.spans.is_empty()) {
+            self.content = wide.decode(&self.content);
+            (self.original, self.wide) = (Some(self.content.clone()), Some(wide));
+        }
         let text = String::from_utf8_lossy(&self.content);
         let (mut find, mut replace) = (unmask(&edit.find, &text), unmask(&edit.replace, &text));
         if text.contains("\r\n") && !find.contains('\r') && (!find.contains('\n') || !text.contains(&find)) {

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, lchown, symlink};
 use std::path::{Component, Path, PathBuf};
@@ -88,6 +88,27 @@ pub(crate) fn copy_entry(from: &Path, to: &Path) -> io::Result<()> {
         walk(from, |path, metadata| copy_one(&from.join(path), &to.join(path), metadata).map(|()| true))?;
     }
     Ok(())
+}
+
+/// Of the names, links and contents under `root`. It tells damage, not forgery.
+pub(crate) fn checksum(root: &Path) -> io::Result<u32> {
+    let (mut sum, mut buffer) = (0_u32, vec![0; 64 * 1024]);
+    walk(root, |path, metadata| {
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(path.as_os_str().as_bytes());
+        if metadata.is_symlink() {
+            hasher.update(fs::read_link(root.join(path))?.as_os_str().as_bytes());
+        } else if metadata.is_file() {
+            let mut file = File::open(root.join(path))?;
+            while let length @ 1.. = file.read(&mut buffer)? {
+                hasher.update(&buffer[..length]);
+            }
+        }
+        // A sum, since entries come in no fixed order.
+        sum = sum.wrapping_add(hasher.finalize());
+        Ok(true)
+    })?;
+    Ok(sum)
 }
 
 /// Gives a directory, and all in it, to the user that scripts run as.

@@ -43,6 +43,8 @@ pub(crate) fn check(bench: &Bench, brief: &TrialBrief, trial: &Trial) -> Result<
     let source = bench.subject.text(Side::Head, &brief.path)?.unwrap_or_default();
     let samples = trial.accused.iter().chain(&trial.control).map(|tally| &tally.sample).chain(&trial.tests);
     let failed: Vec<_> = samples.filter(|run| !run.passed()).collect();
+    // A script may ask for just that error.
+    failed.iter().filter(|_| !experiment.script.contains("/dev/full")).try_for_each(|run| check_had_room(run))?;
     if let Some(probe) = probe(&brief.path, &source) {
         let limits = Limits { time: PROBE_TIME_MAX, ..bench.verifier.options.limits };
         let run = bench.run_within(&Variant::plain(Side::Head), &probe, limits)?.kept();
@@ -81,6 +83,16 @@ fn error_line(output: &str) -> &str {
         .rfind(|line| line.contains("Error") || line.contains("panic"))
         .or(output.lines().last())
         .unwrap_or_default()
+}
+
+/// For a run that removed what it wrote, so that the disk no longer shows it.
+pub(crate) fn check_had_room(run: &Run) -> Result<(), VerifierError> {
+    static NO_ROOM: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"(?i).*(no space left on device|disk quota exceeded|file size limit exceeded|\bE(NOSPC|FBIG)\b|(errno|os error) 27\b|write error: file too large).*";
+        Regex::new(pattern).expect("a fixed pattern")
+    });
+    let said = NO_ROOM.find(&run.output).filter(|_| !run.passed());
+    said.map_or(Ok(()), |line| Err(VerifierError::NoRoom(clip(line.as_str().trim(), 200))))
 }
 
 /// A failure that Landlock itself may have caused proves nothing, for a finding or against it.

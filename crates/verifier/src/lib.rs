@@ -62,6 +62,8 @@ pub enum VerifierError {
     Loan { path: PathBuf, cause: io::Error },
     #[error("cannot write a tree for the sandbox: {0}; check the free space of TMPDIR and --state-dir")]
     Scratch(#[from] io::Error),
+    #[error("a run had no room to write ({0}); check the free space of TMPDIR, and --script-disk")]
+    NoRoom(String),
     #[error("a bare diff has no tree to run; run inside the repository")]
     NoTree,
     #[error(transparent)]
@@ -75,7 +77,7 @@ impl From<VerifierError> for Failure {
             VerifierError::Environment(_) | VerifierError::Loan { .. } | VerifierError::NoTree => {
                 FailureKind::Environment
             }
-            VerifierError::Scratch(_) | VerifierError::Blob(_) => FailureKind::Storage,
+            VerifierError::Scratch(_) | VerifierError::NoRoom(_) | VerifierError::Blob(_) => FailureKind::Storage,
         };
         Self::new(kind, error)
     }

@@ -13,7 +13,7 @@ const CONTEXT_LINES: usize = 3;
 /// After this, the diff is still right, and no longer the shortest.
 const DIFF_TIME_MAX: Duration = Duration::from_secs(2);
 
-/// Empty if the lines are not text, are too long, or hold a secret, since a masked line would not apply.
+/// Empty if the lines are not UTF-8, are too long, or hold a secret, since a masked line would not apply.
 pub(crate) fn of(fixed: &Variant) -> Vec<Replacement> {
     let all: Vec<_> = fixed.files.iter().map(of_file).collect::<Option<Vec<_>>>().unwrap_or_default().concat();
     let text = |it: &Replacement| [&it.before[..], &it.removed, &it.added, &it.after].concat().concat();
@@ -23,6 +23,9 @@ pub(crate) fn of(fixed: &Variant) -> Vec<Replacement> {
 }
 
 fn of_file(file: &EditedFile) -> Option<Vec<Replacement>> {
+    if file.wide.is_some() {
+        return None;
+    }
     let (old, new) =
         (str::from_utf8(file.original.as_deref().unwrap_or_default()).ok()?, str::from_utf8(&file.content).ok()?);
     let is_masked: Vec<_> =

@@ -189,7 +189,7 @@ mod tests {
         let content = marked.replace(['«', '»'], "").into_bytes();
         let language = Language::of(path, &content);
         let spans = std::iter::once(start..end).collect();
-        let file = EditedFile { path: path.into(), kind: FileKind::File, content, original: None, spans };
+        let file = EditedFile { path: path.into(), kind: FileKind::File, content, original: None, spans, wide: None };
         let wired = wire(&Variant { side: Side::Head, files: vec![file] }, None)?.files.remove(0).content;
         assert!(!language?.parse(&wired)?.root_node().has_error(), "{}", String::from_utf8_lossy(&wired));
         Some(String::from_utf8(wired).unwrap().replace(&statement(language?), "!"))

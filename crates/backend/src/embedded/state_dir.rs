@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::records::FileRecords;
-use crate::{BackendError, Shelf, decode};
+use crate::{BackendError, Shelf};
 
 const REPORT: &str = "report.json";
 
@@ -100,7 +100,7 @@ impl StateDir {
 
     pub fn write_record<T: Serialize>(&self, case: &CaseId, name: &str, record: &T) -> Result<(), BackendError> {
         let path = self.case(case).join(name);
-        write_whole(&path, &versioned::encode(record), true).map_err(|cause| storage_error(&path, cause))
+        write_whole(&path, &versioned::encode_checked(record), true).map_err(|cause| storage_error(&path, cause))
     }
 
     pub fn read_record<T: DeserializeOwned>(&self, case: &CaseId, name: &str) -> Result<Option<T>, BackendError> {
@@ -109,7 +109,8 @@ impl StateDir {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             bytes => bytes.map_err(|cause| storage_error(&path, cause))?,
         };
-        decode(&bytes, path.display()).map(Some)
+        let damaged = |source| BackendError::Format { place: path.display().to_string(), source };
+        versioned::decode_checked(&bytes).map(Some).map_err(damaged)
     }
 
     /// None while the case has no verdict.

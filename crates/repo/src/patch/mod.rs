@@ -20,6 +20,10 @@ pub enum PatchError {
     #[error("no unified diff was found in it; make one with `git diff` or `diff -ruN`")]
     NotADiff,
     #[error(
+        "part of it is UTF-16 and part is not, so one would go unread; make it again with `git diff --output=FILE`"
+    )]
+    Mixed,
+    #[error(
         "line {0} starts the combined diff of a merge, which has no single base; \
          compare the merge with one parent, as in `git diff MERGE^1 MERGE`"
     )]
@@ -59,6 +63,12 @@ pub(crate) struct Patch {
 
 impl Patch {
     pub(crate) fn read(saved: &[u8]) -> Result<Self, PatchError> {
+        static HUNKS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+            [r"\n@@ -", r"\n\x00@\x00@\x00 \x00-"].map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
+        });
+        if HUNKS.iter().all(|hunk| hunk.is_match(saved)) {
+            return Err(PatchError::Mixed);
+        }
         let bytes = normalise(saved);
         let sections = parse::sections(&bytes)?;
         if sections.is_empty() && !bytes.trim_ascii().is_empty() {

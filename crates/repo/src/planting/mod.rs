@@ -10,9 +10,10 @@ use prosecute_protocol::limits::MIB;
 use prosecute_protocol::{Flaw, Plant, Splice};
 
 pub use self::history::{MergedDiff, merged_diffs};
-use crate::comparison::{compare_sides, diff, find_sides, read_patch};
+use crate::comparison::{compare_sides, find_sides, read_patch};
 use crate::git::Git;
 use crate::sides::{Sides, default_branch_tip, within};
+use crate::tree_diff::diff;
 use crate::{Change, FileDiff, Input, Project, RepoError, file_name};
 
 const FILE_BYTES_MAX: usize = 8 * MIB;

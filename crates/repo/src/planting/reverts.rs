@@ -8,10 +8,10 @@ use prosecute_protocol::{Category, FileStatus, Plant, PlantSource, Splice};
 use regex::Regex;
 
 use super::{Rewrites, Site, spliced};
-use crate::comparison::diff;
 use crate::kinds::{file_name, is_prose, is_test_path, tests_start};
 use crate::mask::mask;
 use crate::sides::Sides;
+use crate::tree_diff::diff;
 use crate::{FileDiff, Kind, Project, RepoError};
 
 const COMMITS_READ_MAX: &str = "--max-count=2000";

@@ -93,7 +93,7 @@ pub(super) fn graft(
             fs::write(to, &content)?;
             let kind = if metadata.permissions().mode() & 0o100 == 0 { FileKind::File } else { FileKind::Executable };
             let path = destination.join(path).to_string_lossy().into_owned();
-            workspace.pointers.push(EditedFile { path, kind, content, original: None, spans: Vec::new() });
+            workspace.pointers.push(EditedFile { path, kind, content, original: None, spans: Vec::new(), wide: None });
         } else {
             symlink(&from, to)?;
         }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::graft::graft;
 use super::loans::{holds_dependencies, is_generated};
 use super::{OWN, Workspace, in_directory, toolchains};
-use crate::files::{copy_entry, make_room, remove_tree, walk};
+use crate::files::{checksum, copy_entry, make_room, remove_tree, walk};
 use crate::{Verifier, VerifierError};
 
 /// What a download needs behind a proxy or a mirror. One that holds a password is passed on only if it is named.
@@ -34,6 +34,9 @@ struct Record {
     is_build: bool,
     /// It had the network, so cargo or Go is to use its downloads and not the user's.
     has_downloads: bool,
+    /// Of the stored tree.
+    #[serde(default)]
+    checksum: Option<u32>,
 }
 
 pub(super) struct Yield {
@@ -91,29 +94,43 @@ pub(super) fn obtain(
     let place =
         |more: &str| verifier.cache.join(format!("setup-{}", &digest([hash, &project.path, command, more])[..24]));
     let (for_any_tree, for_this_tree) = (place(""), place(tree.id().as_str()));
-    let stored = |directory: &PathBuf| {
-        Some(Yield {
-            record: versioned::decode(&fs::read(directory.join(RECORD)).ok()?).ok()?,
-            directory: directory.clone(),
-        })
-    };
-    if let Some(yielded) = stored(&for_any_tree).or_else(|| stored(&for_this_tree)) {
-        return Ok(Some(yielded));
+    for directory in [&for_any_tree, &for_this_tree] {
+        if let Some(record) = intact_record(directory)? {
+            return Ok(Some(Yield { directory: directory.clone(), record }));
+        }
     }
     if !project.is_setup_configured && !network {
         return Ok(None);
     }
     let workspace = run(verifier, tree, project, command)?;
-    let record = harvest(verifier, &workspace, tree, project)?;
+    let mut record = harvest(verifier, &workspace, tree, project)?;
     let directory = if record.is_build { for_this_tree } else { for_any_tree };
     publish(&directory, |staged| {
         fs::create_dir_all(staged.join("tree"))?;
         for path in record.dependencies.iter().chain(&record.other_paths) {
             copy_entry(&workspace.root().join(path), &make_room(&staged.join("tree"), path)?)?;
         }
-        fs::write(staged.join(RECORD), versioned::encode(&record))
+        record.checksum = Some(checksum(&staged.join("tree"))?);
+        fs::write(staged.join(RECORD), versioned::encode_checked(&record))
     })?;
     Ok(Some(Yield { directory, record }))
+}
+
+/// A damaged set-up is removed, since every script would fail with it and kill its finding.
+fn intact_record(directory: &Path) -> io::Result<Option<Record>> {
+    if !directory.exists() {
+        return Ok(None);
+    }
+    let read = || {
+        let (bytes, sum) = (fs::read(directory.join(RECORD))?, checksum(&directory.join("tree"))?);
+        Ok(versioned::decode_checked::<Record>(&bytes).ok().filter(|it| it.checksum.is_none_or(|known| known == sum)))
+    };
+    let record =
+        read().or_else(|it: io::Error| if it.kind() == io::ErrorKind::NotFound { Ok(None) } else { Err(it) })?;
+    if record.is_none() {
+        remove_tree(directory);
+    }
+    Ok(record)
 }
 
 fn run(verifier: &Verifier, tree: &Tree, project: &Project, command: &str) -> Result<Workspace, VerifierError> {
@@ -161,6 +178,7 @@ fn harvest(verifier: &Verifier, workspace: &Workspace, tree: &Tree, project: &Pr
         other_paths: Vec::new(),
         is_build: false,
         has_downloads: verifier.options.setup_network,
+        checksum: None,
     };
     let directories: HashSet<_> =
         tree.files().iter().flat_map(|file| Path::new(&file.path).ancestors().skip(1)).collect();

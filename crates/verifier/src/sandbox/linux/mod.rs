@@ -17,7 +17,9 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use prosecute_protocol::Ending;
 use prosecute_protocol::text::{clip, fold, shell_word};
+use rustix::fs::statvfs;
 use serde::{Deserialize, Serialize};
 
 use super::{Backend, Limits, MARKS, Observed, Setting, TREE, replace_bytes};
@@ -26,6 +28,8 @@ use crate::files::{copy_entry, hand_over, write_entry};
 use crate::scratch::{Scratch, script_user};
 
 const PROBE_LIMITS: Limits = Limits { time: Duration::from_secs(30), memory_bytes: 1 << 30, disk_bytes: 1 << 30 };
+/// With less left, a run that failed may have failed for that.
+const FREE_BYTES_MIN: u64 = 256 * 1024;
 const MARKS_READ_MAX: usize = 64;
 const STARTED: &str = "started";
 /// A warden that cannot write how the run ended says so by its exit code.
@@ -91,6 +95,10 @@ pub(crate) fn serve_as_helper() {
 
 fn read_plan(run: &Path) -> std::io::Result<Plan> {
     Ok(serde_json::from_slice(&fs::read(run.join("plan"))?)?)
+}
+
+fn is_full(directory: &Path) -> bool {
+    statvfs(directory).is_ok_and(|disk| disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < FREE_BYTES_MIN)
 }
 
 fn system_settings(network: bool) -> Vec<PathBuf> {
@@ -183,7 +191,9 @@ impl Sandbox {
             copy_entry(setting.tree, &places.tree)?;
         }
         for file in setting.files {
-            write_entry(places.layer.as_ref().unwrap_or(&places.tree), &file.path, file.kind, &resolve(&file.content))?;
+            let content = resolve(&file.content);
+            let content = file.wide.map(|wide| wide.encode(&content)).unwrap_or(content);
+            write_entry(places.layer.as_ref().unwrap_or(&places.tree), &file.path, file.kind, &content)?;
         }
         for directory in setting
             .writable
@@ -205,6 +215,9 @@ impl Sandbox {
                 ErrorKind::StorageFull => VerifierError::Scratch(cause),
                 _ => failed(&cause.to_string()),
             })?;
+        if ending != Some(Ending::Exit(0)) && is_full(&places.temporary) {
+            return Err(VerifierError::Scratch(ErrorKind::StorageFull.into()));
+        }
         let output = String::from_utf8_lossy(&output).replace(&*seen.tree.to_string_lossy(), bubblewrap::TREE);
         let marks = fs::read_dir(&places.marks).into_iter().flatten().flatten().take(MARKS_READ_MAX);
         let marks: Vec<_> = marks.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
