@@ -55,6 +55,43 @@ fn a_script_that_the_push_broke_is_drafted_again_and_never_taken_for_a_fix() {
 }
 
 #[test]
+fn a_script_that_still_shows_its_symptom_outlasts_a_failed_redraft() {
+    let reworded = "return int(items / size)";
+    for was_fixed in [false, true] {
+        let (project, first) = failed(&[]);
+        if was_fixed {
+            project.replace("pager.py", DEFECT, "return -(-items // size)");
+            push(&project, &Model::silent().serve(), &[]).exits(0).finds(&["fixed"]);
+        }
+        project.write("pager.py", PAGES.replace(SOUND, reworded));
+        let vendor = Model { draft: draft("true"), ..Model::silent() }.serve();
+        let again = push(&project, &vendor, &[]).exits(2).finds(&["verified executed"]).finding();
+        assert_eq!((&again["id"], &again["reproduction"]["script"]), (&first["id"], &json!(SCRIPT)));
+        assert_eq!((&again["reproduction"]["trial"]["frozen"], rulings(&vendor)), (&json!(true), 2));
+    }
+}
+
+#[test]
+fn a_word_on_an_older_case_names_the_newer() {
+    let (project, vendor) = (Project::with_defect(), Model::default().serve());
+    let older = push(&project, &vendor, &[]).exits(2).json();
+    project.move_lines();
+    let newer = push(&project, &vendor, &[]).exits(2).json()["case"].take();
+    let [id, older, newer] = [&older["findings"][0]["id"], &older["case"], &newer].map(|it| it.as_str().unwrap());
+    let dismiss = |case| project.call(&["dismiss", id, "--case", case, "--why", "no", "--by", "a maintainer"]).exits(0);
+    dismiss(older).says(&format!("with --case {newer}"));
+    assert_eq!(dismiss(newer).stderr, "");
+}
+
+#[test]
+fn a_pass_does_not_speak_of_an_override_that_it_no_longer_needs() {
+    let (project, first) = failed(&[]);
+    project.call(&["override", "--why", "the site is down", "--by", "a maintainer"]).exits(0);
+    let dismiss = ["dismiss", first["id"].as_str().unwrap(), "--why", "no", "--by", "a maintainer"];
+    project.call(&dismiss).exits(0).says("pass: two dry passes");
+}
+
+#[test]
 fn a_run_without_a_sandbox_does_not_leave_a_finding_traced_for_good() {
     let (project, first) = failed(&[("prosecute.toml", "[gate]\ntraced = false\n")]);
     let vendor = Model::default().serve();

@@ -59,6 +59,16 @@ impl Play {
         step
     }
 
+    /// From now on the jobs are those of the merge queue, which sees no cache of the pull request's.
+    fn enqueue(&self) {
+        self.project.commit("Merge");
+        let [base, head] = ["main", "HEAD"].map(|name| self.project.git(&["rev-parse", name]).trim().to_owned());
+        let branch = format!("refs/heads/gh-readonly-queue/main/pr-12-{base}");
+        let queued = json!({"merge_group": {"base_sha": base, "head_sha": head, "head_ref": branch}});
+        self.project.write("../event.json", queued.to_string());
+        self.lose_cache();
+    }
+
     fn lose_cache(&self) {
         let cache = self.project.home().join("runner");
         assert!(!cache.exists() || fs::remove_dir_all(cache).is_ok());
@@ -209,11 +219,7 @@ fn with_no_cache_and_no_forge_a_posted_finding_is_not_forgotten() {
 fn a_dismissal_holds_in_the_merge_queue_and_other_events_are_refused() {
     let (play, vendor) = (Play::new(), Model::default().serve());
     let id = play.job(&vendor).exits(2).finding()["id"].take();
-    let [base, head] = ["main", "HEAD"].map(|name| play.project.git(&["rev-parse", name]).trim().to_owned());
-    let branch = format!("refs/heads/gh-readonly-queue/main/pr-12-{base}");
-    let queued = json!({"merge_group": {"base_sha": base, "head_sha": head, "head_ref": branch}});
-    play.project.write("../event.json", queued.to_string());
-    play.lose_cache();
+    play.enqueue();
     play.job(&vendor).exits(2);
     play.comment("maintainer", &format!("/prosecute dismiss {} pages are full", id.as_str().unwrap()));
     play.job(&vendor).exits(0).finds(&["dismissed executed"]);
@@ -222,6 +228,67 @@ fn a_dismissal_holds_in_the_merge_queue_and_other_events_are_refused() {
     play.project.git(&["switch", "main"]);
     play.project.write("../event.json", json!({"workflow_run": {}}).to_string());
     play.job(&vendor).exits(1).says("names no change");
+}
+
+#[test]
+fn an_override_holds_in_the_merge_queue_for_the_same_tree_alone() {
+    let (play, vendor) = (Play::new(), Model::default().serve());
+    play.job(&vendor).exits(2);
+    play.comment("maintainer", "/prosecute override the site is down");
+    play.job(&vendor).exits(0);
+    play.enqueue();
+    assert_eq!(play.job(&vendor).exits(0).json()["override"]["by"], "maintainer");
+    play.project.move_lines();
+    play.enqueue();
+    play.job(&vendor).exits(2);
+}
+
+#[test]
+fn an_override_that_comes_before_the_summary_is_not_dropped_in_silence() {
+    let (play, vendor) = (Play::new(), Model::default().serve());
+    play.comment("maintainer", "/prosecute override the site is down");
+    for _ in 0..2 {
+        play.job(&vendor).exits(2).says("maintainer is ignored: an override");
+    }
+}
+
+#[test]
+fn the_summary_keeps_a_finding_that_can_have_no_comment_of_its_own() {
+    let (play, silent) = (Play::new(), Model::silent().serve());
+    let push = || {
+        play.lose_cache();
+        play.move_lines();
+        play.forge.pull().diff.clear();
+    };
+    push();
+    let id = play.job(&Model::default().serve()).exits(2).finding()["id"].take();
+    push();
+    // Its summary has no finding, and must not wipe out the earlier one's.
+    Outcome::of(
+        play.step("review").env("RUNNER_TEMP", play.project.home()).env("GITHUB_STEP_SUMMARY", "../summary.md"),
+    )
+    .exits(1);
+    play.shows("prosecute: blocked", &[]);
+    assert_eq!(play.job(&silent).exits(2).finding()["id"], id);
+    play.comment("maintainer", &format!("/prosecute dismiss {} pages are full", id.as_str().unwrap()));
+    for _ in 0..2 {
+        push();
+        play.job(&silent).exits(0).finds(&["dismissed executed"]);
+    }
+    play.shows("prosecute: pass", &[]);
+}
+
+#[test]
+fn a_change_that_is_taken_back_whole_leaves_no_comment_standing() {
+    let (play, silent) = (Play::new(), Model::silent().serve());
+    play.job(&Model::default().serve()).exits(2);
+    for (code, words) in [(0, "**No longer reproduced:**"), (2, "Not a bug?")] {
+        play.project.git(&["revert", "--no-edit", "--no-commit", "HEAD"]);
+        play.push();
+        play.job(&silent).exits(code);
+        play.shows("prosecute: ", &[words]);
+    }
+    assert!(!play.posted().1[0]["body"].as_str().unwrap().contains("No longer"));
 }
 
 #[test]

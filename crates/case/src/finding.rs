@@ -59,6 +59,9 @@ pub(crate) struct Finding {
     pub(crate) dismissal: Option<Sanction>,
     /// Whether its reproduction is still that of an earlier push.
     is_rerun: bool,
+    was_proven: bool,
+    /// An earlier push's script that still shows its symptom, though its fix no longer serves.
+    fallback: Option<(Reproduction, Trial)>,
     was_cured: bool,
     jobs_issued: u32,
     redrafted: bool,
@@ -81,6 +84,8 @@ impl Finding {
             merged: Vec::new(),
             dismissal: None,
             is_rerun: false,
+            was_proven: false,
+            fallback: None,
             was_cured: false,
             jobs_issued: 0,
             redrafted: false,
@@ -109,6 +114,7 @@ impl Finding {
             claims: lenses.iter().map(raised).collect(),
             reproduction: carried.reproduction.clone().filter(can_hold),
             dismissal: carried.dismissal.clone(),
+            was_proven: carried.was_proven,
             was_cured: carried.was_fixed,
             ..Self::new(raised(lenses.first()?))
         };
@@ -188,6 +194,11 @@ impl Finding {
     }
 
     pub(crate) fn take_trial(&mut self, trial: Trial) -> Next {
+        let shown = trial.accused.as_ref().filter(|tally| tally.as_required > 0 && trial.rejection.is_some());
+        if shown.is_some() && self.is_rerun && self.was_proven && self.evidence() == Some(Evidence::Executed) {
+            let frozen = Trial { accused: shown.cloned(), frozen: true, ..Trial::default() };
+            (self.fallback, self.was_cured) = (self.reproduction.clone().zip(Some(frozen)), false);
+        }
         let (rejection, is_cured) = (trial.rejection.clone(), self.is_rerun && (trial.cured || self.was_cured));
         let is_defended = std::mem::take(&mut self.is_rerun) && (!self.defences.is_empty() || self.dismissal.is_some());
         self.trial = Some(trial);
@@ -210,7 +221,9 @@ impl Finding {
     /// A failed draft gets one fresh redraft.
     pub(crate) fn reject(&mut self, rejection: Rejection) -> Next {
         if self.redrafted {
-            return Next::Kill(rejection);
+            let Some((reproduction, trial)) = self.fallback.take() else { return Next::Kill(rejection) };
+            (self.reproduction, self.trial) = (Some(reproduction), Some(trial));
+            return Next::Defence;
         }
         self.redrafted = true;
         self.trial.get_or_insert_default().rejection = Some(rejection);
@@ -255,6 +268,7 @@ impl Finding {
         self.lead = later.clone();
         self.retried = true;
         self.redrafted = false;
+        self.fallback = None;
         self.reproduction = None;
         self.trial = None;
         self.defences.clear();

@@ -160,6 +160,14 @@ pub(crate) fn consult(
     Ok(settling.inspect(|_| output::tell(SETTLED)))
 }
 
+/// The last review of the same change, if that is another.
+pub(crate) fn successor(state: &StateDir, launch: &Launch) -> Result<Option<CaseId>, CliError> {
+    let is_same_change =
+        |it: &Launch| (&it.root, &it.names, &it.server) == (&launch.root, &launch.names, &launch.server);
+    let last = cases::all(state)?.into_iter().find(|(_, it)| it.is_review() && is_same_change(it));
+    Ok(last.filter(|(_, it)| it.started > launch.started).map(|(case, _)| case))
+}
+
 /// The case with this id, or else the last of the branch that is checked out. A word on any other would let a change
 /// through that nobody meant.
 pub(crate) fn case_meant(state: &StateDir, id: Option<&str>, directory: &Path) -> Result<(CaseId, Launch), CliError> {
@@ -168,11 +176,10 @@ pub(crate) fn case_meant(state: &StateDir, id: Option<&str>, directory: &Path) -
     }
     let (root, branch) = (work_tree_root(directory).map(|root| root.display().to_string()), branch_name(directory));
     let is_meant = |it: &Launch| {
-        let is_review = (it.model.is_some() || it.server.is_some()) && !it.is_calibration;
         let is_of_branch = |(names, branch): (&Names, &String)| {
             [Stage::Change, Stage::Tests, Stage::Spec].iter().any(|stage| names.change == at_stage(branch, *stage))
         };
-        is_review && it.root == root && it.names.as_ref().zip(branch.as_ref()).is_some_and(is_of_branch)
+        it.is_review() && it.root == root && it.names.as_ref().zip(branch.as_ref()).is_some_and(is_of_branch)
     };
     cases::all(state)?.into_iter().find(|(_, it)| is_meant(it)).ok_or(CliError::NoCaseOfBranch)
 }

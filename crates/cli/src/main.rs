@@ -155,7 +155,7 @@ fn hear_comments(command: &mut Command, state: Option<&StateDir>) -> Result<Opti
     };
     // A pull request has one summary, which is of its change.
     let job = input.ci.as_mut().filter(|_| input.stage == Stage::Change).ok_or(CliError::NotTheJobs)?;
-    input.heard = forge.obey(&keeper);
+    input.heard = forge.obey(&keeper, &input.repo);
     if input.heard.is_outdated {
         // Or it would cancel the newer head's case, and be taken for the last.
         job.name += " (outdated)";

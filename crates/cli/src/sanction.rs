@@ -24,6 +24,12 @@ pub(crate) fn give(
         None => {
             let (case, launch) = history::case_meant(state, case, &given.repo)?;
             let report = show::report_of(state, &case, &launch)?;
+            if let Some(newer) = history::successor(state, &launch)?.filter(|_| finding.is_some()) {
+                let remedy = format!("for later pushes, dismiss it with --case {newer}");
+                output::tell(format_args!(
+                    "warning: this change has a newer case, which takes nothing from {case}; {remedy}"
+                ));
+            }
             (case, launch.server, report)
         }
     };

@@ -166,7 +166,7 @@ pub struct Trial {
     /// The script that showed the defect on an earlier push passes, or the tests now catch its mutant.
     #[serde(default)]
     pub cured: bool,
-    /// In a loop with a builder, a stored script stands for as long as it does not pass. No control was run.
+    /// A stored script stands by an earlier trial: it still shows its symptom, or a builder has broken it. No control was run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub frozen: bool,
     /// The project's tests with the fix or the mutant applied, where there is a command for them.

@@ -84,6 +84,8 @@ fn carry(
         defences: if is_settled { finding.defences.clone() } else { Vec::new() },
         dismissal: finding.dismissal.clone(),
         was_fixed: finding.status == Status::Fixed,
+        was_proven: matches!(finding.status, Status::Verified | Status::Fixed)
+            || (finding.status == Status::Dismissed && finding.evidence.is_some()),
         was_unrun: earlier.stack.as_ref().is_none_or(|stack| !stack.executable),
     })
 }

@@ -14,6 +14,7 @@ const NO_RECORD: &str = "none";
 /// Both parts of an inline comment, and what marks it as settled, fit GitHub's 65,536 characters.
 const PART_BYTES_MAX: usize = 28 * KIB;
 const COMMENT_BYTES_MAX: usize = 60 * KIB;
+const SUMMARY_BYTES_MAX: usize = 64 * KIB;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Mark<'a> {
@@ -53,6 +54,12 @@ impl<'a> Mark<'a> {
     }
 }
 
+/// The findings that a summary holds unseen. They come before its text, in which a mark could be quoted.
+pub fn held(after_its_mark: &str) -> impl Iterator<Item = Posted<'_>> {
+    let marks = std::iter::successors(Mark::read(after_its_mark), |(_, rest)| Mark::read(rest));
+    marks.filter_map(|(mark, _)| if let Mark::Finding(posted) = mark { Some(posted) } else { None })
+}
+
 impl Posted<'_> {
     /// As much as a later case needs to try it again. It holds no dismissal, which only a person's own comment can give.
     pub fn finding(&self) -> Option<FindingReport> {
@@ -82,10 +89,18 @@ fn marked(finding: &FindingReport, text: &str) -> String {
     format!("{MARK_START}{status} {id} {} {record}{MARK_END}\n{}", place(finding), text.trim_end())
 }
 
-pub fn summary(report: &Report, head: &str) -> String {
+/// It holds as many of `uncommented` as there is room for.
+pub fn summary(report: &Report, head: &str, uncommented: &[FindingReport]) -> String {
     let case = report.case.as_ref().map_or(NO_RECORD, |case| case.as_str());
     let overridden_at = report.overridden.as_ref().map_or(NO_RECORD, |sanction| &sanction.at);
-    format!("{MARK_START}summary {case} {head} {overridden_at}{MARK_END}\n{}", markdown(report).trim_end())
+    let (mut marks, text) =
+        (format!("{MARK_START}summary {case} {head} {overridden_at}{MARK_END}\n"), markdown(report));
+    for mark in uncommented.iter().map(|finding| marked(finding, "")) {
+        if marks.len() + mark.len() + text.len() <= SUMMARY_BYTES_MAX {
+            marks += &mark;
+        }
+    }
+    marks + text.trim_end()
 }
 
 /// `suggestion` is what [`suggestion`] gave, where the comment stands on its lines.

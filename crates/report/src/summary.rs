@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use prosecute_protocol::text::{clip, count};
-use prosecute_protocol::{Calibration, Compared, FileSummary, Freshness, PassReport, Report, Spend, Stage, Status};
+use prosecute_protocol::{
+    Calibration, Compared, FileSummary, Freshness, PassReport, Report, Spend, Stage, Status, Verdict,
+};
 
 use crate::finding::finding;
 use crate::measurement::stack;
@@ -27,7 +29,8 @@ pub fn report(report: &Report, width: usize) -> String {
 
 /// With the override, which must be seen wherever the verdict is.
 pub(crate) fn reason(report: &Report) -> String {
-    match &report.overridden {
+    // A later dismissal may have made it needless.
+    match report.overridden.as_ref().filter(|_| report.verdict != Verdict::Pass) {
         Some(sanction) => {
             format!("overridden {}. Without that: {}", sanction.to_string().trim_end_matches('.'), report.reason)
         }

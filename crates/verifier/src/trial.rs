@@ -85,6 +85,7 @@ pub(crate) fn hold(bench: &Bench, brief: &TrialBrief) -> Result<Trial, VerifierE
             if rejection.reason != KillReason::ReadsSource && !court.trial.cured {
                 health::check(bench, brief, &court.trial)?;
             }
+            court.trial.accused = court.trial.accused.or(court.failing);
             court.trial.rejection = Some(rejection);
         }
     }

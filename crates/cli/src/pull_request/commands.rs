@@ -1,10 +1,12 @@
 //! What a pull request's comments say to the next case: people's commands, and the findings that were posted.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use prosecute_client::github::{Comment, ForgeError};
 use prosecute_protocol::text::clip;
 use prosecute_protocol::{CaseId, FindingId, FindingReport, Report, SANCTION_BYTES_MAX, Sanction, Status, Verdict};
+use prosecute_repo::have_one_tree;
 
 use super::{Forge, Talk, warn};
 use crate::error::CliError;
@@ -13,6 +15,8 @@ use crate::sanction::Keeper;
 
 const COMMANDERS_MAX: usize = 50;
 const USAGE: &str = "write `/prosecute dismiss ID why` or `/prosecute override why` on its first line";
+const TOO_EARLY: &str = "an override is for the head that the summary showed when it was written; if this head needs \
+                         one, write it again once its summary is there";
 
 /// It outlasts CI's cache.
 #[derive(Debug, Default)]
@@ -47,6 +51,10 @@ impl Heard {
     }
 }
 
+fn tell_ignored(login: &str, why: &str) {
+    warn(&format!("a command of {login} is ignored"), why);
+}
+
 fn command(comment: &Comment, by: &str) -> Option<(Option<FindingId>, Sanction)> {
     let mut words = comment.body.lines().next()?.split_whitespace().skip(1);
     let finding = match words.next()? {
@@ -60,7 +68,7 @@ fn command(comment: &Comment, by: &str) -> Option<(Option<FindingId>, Sanction)>
 
 impl Forge {
     /// Puts the commands of people with write access on the record of the case that the summary shows.
-    pub(crate) fn obey(&self, keeper: &Keeper) -> Heard {
+    pub(crate) fn obey(&self, keeper: &Keeper, repository: &Path) -> Heard {
         let talk = Runner::new().and_then(|runner| runner.wait(self.listen()));
         let (talk, mut heard) = match talk {
             Ok(both) => both,
@@ -70,16 +78,19 @@ impl Forge {
                 return Heard { outage: is_outage.then(|| error.to_string()), ..Heard::default() };
             }
         };
-        let Some((_, shown)) = talk.summaries().next().filter(|_| !self.is_queued && !heard.commands.is_empty()) else {
+        let Some((_, shown)) = talk.summaries().next().filter(|_| !heard.commands.is_empty()) else {
             return heard;
         };
         // With CI's cache the case is lost, and the comments speak for it.
-        let report = shown.case.parse().ok().and_then(|case| Some((keeper.report(&case).ok()?, case)));
+        let case = shown.case.parse().ok().filter(|_| !self.is_queued);
+        let report = case.and_then(|case| Some((keeper.report(&case).ok()?, case)));
         let recorded = report.map(|(report, case)| record(&case, report, &heard, keeper));
         if let Some(Err(error)) = &recorded {
             warn("commands in comments were not recorded", error);
         }
-        if !matches!(recorded, Some(Ok(()))) && shown.head == self.head {
+        let is_same =
+            shown.head == self.head || (self.is_queued && have_one_tree(repository, [shown.head, &self.head]));
+        if !matches!(recorded, Some(Ok(()))) && is_same {
             heard.loose_override = heard.commands.iter().find(|(id, _)| id.is_none()).map(|(_, word)| word.clone());
         }
         heard
@@ -88,7 +99,7 @@ impl Forge {
     async fn listen(&self) -> Result<(Talk, Heard), CliError> {
         let talk = self.talk().await?;
         let heard = Heard {
-            findings: talk.findings().filter_map(|(_, posted, _)| posted.finding()).collect(),
+            findings: talk.findings().filter_map(|(_, posted, _)| posted.finding()).chain(talk.held()).collect(),
             commands: self.commands(&talk).await?,
             is_outdated: !self.is_queued && self.pull.head().await? != self.head,
             ..Heard::default()
@@ -97,19 +108,22 @@ impl Forge {
     }
 
     async fn commands(&self, talk: &Talk) -> Result<Vec<(Option<FindingId>, Sanction)>, CliError> {
-        let (mut commands, mut writers) = (Vec::new(), HashMap::new());
+        let (mut commands, mut writers, mut too_early) = (Vec::new(), HashMap::new(), None);
         for comment in talk.conversation.iter().chain(&talk.inline) {
             let is_for_us = comment.body.split_whitespace().next() == Some("/prosecute");
             let Some(user) = comment.user.as_ref().filter(|_| is_for_us) else { continue };
             let summary = talk.summaries().next();
             let is_new = summary.is_some_and(|(summary, _)| comment.created_at > summary.updated_at);
-            let ignore = |why: &str| is_new.then(|| warn(&format!("a command of {} is ignored", user.login), why));
-            // An override is for the head whose summary its author saw.
-            let is_in_force = is_new || summary.is_some_and(|(_, shown)| shown.overridden_at == comment.created_at);
-            let Some(command) = command(comment, &user.login).filter(|(id, _)| id.is_some() || is_in_force) else {
+            let ignore = |why: &str| (is_new || summary.is_none()).then(|| tell_ignored(&user.login, why));
+            let Some(command) = command(comment, &user.login) else {
                 ignore(USAGE);
                 continue;
             };
+            let is_in_force = is_new || summary.is_some_and(|(_, shown)| shown.overridden_at == comment.created_at);
+            if command.0.is_none() && !is_in_force {
+                too_early = Some(&user.login);
+                continue;
+            }
             let is_named = |id: &FindingId| summary.is_some_and(|(it, _)| it.body.contains(id.as_str()));
             if command.0.as_ref().is_some_and(|id| !is_named(id) && talk.findings().all(|it| it.1.id != id.as_str())) {
                 ignore("no finding has that id; copy the whole of it from its comment");
@@ -123,6 +137,9 @@ impl Forge {
             } else {
                 ignore("that is no person with write access");
             }
+        }
+        if let Some(login) = too_early.filter(|_| commands.iter().all(|(id, _)| id.is_some())) {
+            tell_ignored(login, TOO_EARLY);
         }
         Ok(commands)
     }

@@ -9,7 +9,8 @@ use std::env;
 
 use prosecute_client::ci::{CiChange, detect};
 use prosecute_client::github::{Comment, ForgeError, PullRequest, Thread};
-use prosecute_report::comment::{Mark, Posted, Shown};
+use prosecute_protocol::FindingReport;
+use prosecute_report::comment::{Mark, Posted, Shown, held};
 use prosecute_report::inert;
 
 pub(crate) use self::commands::Heard;
@@ -48,6 +49,11 @@ impl Talk {
             Mark::Summary(shown) => Some((comment, shown)),
             Mark::Finding(_) => None,
         })
+    }
+
+    /// Those that had no comment of their own when the summary was written.
+    fn held(&self) -> impl Iterator<Item = FindingReport> {
+        self.ours(&self.conversation).flat_map(|(_, _, rest)| held(rest)).filter_map(|posted| posted.finding())
     }
 
     /// Each with its text.

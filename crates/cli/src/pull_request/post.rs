@@ -3,7 +3,7 @@
 //! Invariant: what to post follows from the comments that are there, so a post that failed halfway is just run again.
 
 use prosecute_client::github::{Anchor, ForgeError, Thread};
-use prosecute_protocol::{FindingReport, Report, Side, Status};
+use prosecute_protocol::{FindingReport, Report, Side, Status, Verdict};
 use prosecute_report::comment::{self, Posted};
 
 use super::{Forge, warn};
@@ -21,6 +21,13 @@ fn is_up_to_date(posted: &Posted, finding: &FindingReport) -> bool {
             || posted.finding().is_none_or(|it| experiment(&it) == experiment(finding)))
 }
 
+/// An empty change has no case that could try the finding again.
+fn taken_back(posted: &Posted, report: &Report) -> Option<FindingReport> {
+    let is_empty = report.verdict == Verdict::Pass && report.coverage.files.is_empty();
+    let finding = (is_empty && posted.status == Status::Verified).then(|| posted.finding())??;
+    Some(FindingReport { status: Status::Killed, detail: Some("the change is empty now".to_owned()), ..finding })
+}
+
 impl Forge {
     pub(crate) fn post(&self, report: &Report) {
         if self.is_queued {
@@ -35,14 +42,22 @@ impl Forge {
             output::tell("The pull request has a newer head, so nothing is posted.");
             return Ok(());
         }
-        let (talk, summary) = (self.talk().await?, comment::summary(report, &self.head));
+        let talk = self.talk().await?;
+        let is_said = |finding: &FindingReport| talk.findings().any(|(_, it, _)| it.id == finding.id.as_str());
+        // What this case did not rule on stays as it was.
+        let ruled = || report.findings.iter().filter(|it| it.status != Status::Undecided);
+        let unruled = talk.held().filter(|held| ruled().all(|it| it.id != held.id));
+        let mut uncommented: Vec<_> = ruled().cloned().chain(unruled).collect();
+        uncommented.retain(|it| matches!(it.status, Status::Verified | Status::Dismissed) && !is_said(it));
+        // Those outside the diff first, since they will never get one.
+        uncommented.sort_by_key(|finding| report.coverage.files.iter().any(|file| file.path == finding.path));
+        let summary = comment::summary(report, &self.head, &uncommented);
         if talk.summaries().next().is_none() {
             self.pull.say(&summary).await?;
         }
         for (comment, _) in talk.summaries() {
             self.pull.edit(Thread::Conversation, comment, &summary).await?;
         }
-        let is_said = |finding: &FindingReport| talk.findings().any(|(_, it, _)| it.id == finding.id.as_str());
         let mut unsaid: Vec<_> =
             report.findings.iter().filter(|it| it.status == Status::Verified && !is_said(it)).collect();
         for (comment, posted, text) in talk.findings() {
@@ -52,7 +67,9 @@ impl Forge {
                     |it: &&FindingReport| posted.status == Status::Verified && comment::place(it) == posted.place;
                 unsaid.iter().position(is_successor).map(|index| unsaid.remove(index))
             };
-            let finding = report.findings.iter().find(|it| it.id.as_str() == posted.id).or_else(successor);
+            let gone = taken_back(&posted, report);
+            let finding =
+                report.findings.iter().find(|it| it.id.as_str() == posted.id).or_else(successor).or(gone.as_ref());
             let body = match finding.filter(|it| it.status != Status::Undecided && !is_up_to_date(&posted, it)) {
                 None => continue,
                 // With no suggestion, since the comment may no longer stand on the lines of the fix.
