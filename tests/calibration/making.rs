@@ -52,6 +52,7 @@ fn only_a_plant_that_builds_and_has_a_witness_counts() {
         "no-witness",
     ];
     assert_eq!(each(&measured["apart"], "flaw"), flaws, "{measured:#}");
+    assert_eq!(measured["apart"].to_string().matches("head has no such file").count(), 1);
     assert_eq!((&measured["caught_by_tests"], vendor.requests().len()), (&json!(1), 0));
 
     project.write("shop.py", SHOP.replace("\n\n\n\n", "\n\n\n\n\n").replace(BUGS[0].sound, "return 4999 < cents"));

@@ -122,6 +122,9 @@ impl Site {
     /// What can be said against a plant without running it.
     pub fn flaw(&self, plant: &Plant) -> Result<Option<(Flaw, &'static str)>, RepoError> {
         let Some(sides) = self.planted(&[plant])?.filter(|_| !plant.edits.is_empty()) else {
+            if self.git.list_one(&self.sides.head, plant.path())?.is_none() {
+                return Ok(Some((Flaw::DoesNotApply, "head has no such file; check its spelling and letter case")));
+            }
             return Ok(Some((
                 Flaw::DoesNotApply,
                 if plant.fix.is_some() {
