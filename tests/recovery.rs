@@ -1,8 +1,6 @@
 //! Interruptions, resuming, and what is kept.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::atomic::Ordering;
 
 use prosecute_testkit::{Api, Reply};
 use rustix::process::{Pid, Signal, kill_process};
@@ -13,12 +11,7 @@ use crate::support::*;
 #[test]
 fn a_signal_loses_no_finished_job() {
     for signal in [Signal::INT, Signal::TERM, Signal::KILL] {
-        let hangs = Arc::new(AtomicBool::new(true));
-        let is_hanging = hangs.clone();
-        let vendor = Model::default().serve_unless(move |request| {
-            let is_held = role(request) == Role::Defence && is_hanging.load(Ordering::SeqCst);
-            is_held.then(|| Reply::Refuse.after(Duration::from_secs(3600)))
-        });
+        let (vendor, hangs) = hanging_defence();
         let project = Project::with_defect();
         let child = project.run_command(Api::Anthropic, &vendor, &[]).spawn().unwrap();
         wait_until(|| !asked(&vendor, Role::Defence).is_empty());

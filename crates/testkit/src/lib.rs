@@ -154,7 +154,7 @@ impl FakeVendor {
         format!("http://127.0.0.1:{}/v1", self.port)
     }
 
-    /// Those that reached the script.
+    /// Those that the script has answered.
     pub fn requests(&self) -> Vec<Request> {
         self.shared.ledger().requests.clone()
     }

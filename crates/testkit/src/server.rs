@@ -79,6 +79,8 @@ async fn handle(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap,
 }
 
 async fn answer(shared: &Shared, api: Api, parsed: Parsed, is_streamed: bool) -> Response {
+    // Before the request shows, so that a test which sees it can no longer change its reply.
+    let mut reply = (shared.script)(&parsed.request);
     let index = {
         let requests = &mut shared.ledger().requests;
         requests.push(parsed.request.clone());
@@ -93,7 +95,7 @@ async fn answer(shared: &Shared, api: Api, parsed: Parsed, is_streamed: bool) ->
         bill: Some(bill),
         signature: parsed.signature,
     };
-    let (mut reply, mut delay, mut is_counted) = ((shared.script)(&parsed.request), Duration::ZERO, true);
+    let (mut delay, mut is_counted) = (Duration::ZERO, true);
     let (mut length, mut thought) = (Duration::ZERO, THINKING_TOKENS);
     loop {
         (answer.ending, reply) = match reply {
