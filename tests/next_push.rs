@@ -72,6 +72,44 @@ fn a_script_that_still_shows_its_symptom_outlasts_a_failed_redraft() {
 }
 
 #[test]
+fn a_case_that_is_cut_short_hands_the_proven_script_on() {
+    let (project, _) = failed(&[]);
+    project.replace("pager.py", DEFECT, "return int(items / size)");
+    let vendor = Model { draft: draft("true"), ..Model::silent() }.serve();
+    let refusing = Model { draft: draft("true"), ..Model::silent() }
+        .serve_unless(|request| (role(request) == Role::Defence).then_some(Reply::Refuse));
+    push(&project, &vendor, &["--max-usd", "0.0001"]).exits(3).finds(&["undecided"]);
+    push(&project, &refusing, &[]).exits(1).finds(&["undecided"]);
+    push(&project, &vendor, &[]).exits(2).finds(&["verified executed"]);
+}
+
+#[test]
+fn a_reworded_defect_gates_only_while_it_is_the_changes_own() {
+    let (project, _) = failed(&[]);
+    let vendor = Model { draft: draft("true"), ..Model::silent() }.serve();
+    let reworded = PAGES.replace(SOUND, "return int(items / size)");
+    project.write("pager.py", &reworded);
+    project.commit("Reword");
+    project.write("other.py", "x = 1\n");
+    push(&project, &vendor, &["--base", "HEAD"]).exits(0).finds(&["pre-existing executed"]);
+    push(&project, &vendor, &[]).exits(2).finds(&["verified executed"]);
+}
+
+#[test]
+fn a_revert_brings_back_a_finding_in_a_file_that_the_change_never_touched() {
+    let pager = "from up import UP\ndef pages(items, size):\n    return items // size + UP\n";
+    let project = Project::with(&[("pager.py", pager), ("up.py", "UP = 1\n")]);
+    project.write("up.py", "UP = 0\n");
+    let draft = json!({"script": SCRIPT, "symptom": "pages: 1", "fix": edit("pager.py", "+ UP", "+ 1")});
+    let model = Model { claims: vec![claim("pager.py", "size + UP", "It rounds down")], ..Model::drafting(draft) };
+    push(&project, &model.serve(), &[]).exits(2);
+    for (up, code) in [("UP = 1  # mended\n", 0), ("UP = 1  # for good\n", 0), ("UP = 0\n", 2)] {
+        project.write("up.py", up);
+        push(&project, &Model::silent().serve(), &[]).exits(code);
+    }
+}
+
+#[test]
 fn a_word_on_an_older_case_names_the_newer() {
     let (project, vendor) = (Project::with_defect(), Model::default().serve());
     let older = push(&project, &vendor, &[]).exits(2).json();

@@ -133,6 +133,8 @@ fn a_pull_request_goes_from_its_defect_to_a_pass_with_no_comment_twice() {
     play.comment("visitor", &dismiss);
     play.comment("maintainer", "/prosecute dismiss");
     play.job(&vendor).exits(2).says("visitor is ignored: that is no person").says("maintainer is ignored: write");
+    play.comment("maintainer", &format!("/prosecute dismiss {} fine", &id.as_str().unwrap()[..6]));
+    play.job(&vendor).exits(2).says("copy the whole of it");
     play.comment("maintainer", &dismiss);
     assert_eq!(play.job(&vendor).exits(0).finding()["dismissal"]["by"], "maintainer");
     assert_eq!(asked(&vendor, Role::Review).len(), reviews);
@@ -154,6 +156,8 @@ fn an_override_is_for_one_head_and_a_newer_head_gets_no_old_report() {
     play.move_lines();
     play.job(&vendor).exits(2);
     play.job(&vendor).exits(2);
+    play.move_lines();
+    assert!(!play.job(&vendor).exits(2).stderr.contains("ignored"));
 
     play.project.replace("pager.py", DEFECT, "return -(-items // size)");
     play.push();

@@ -6,6 +6,7 @@ use crate::support::*;
 
 const POLICY: &str = "# Café\n[gate]\nseverity = \"Critical\"\n";
 const SPEC: &str = "- AC-1: A café MUST page.\n- ac-2: It SHOULD be quick.\n";
+const SECRET: &str = concat!("ghp_", "0123456789abcdefghijklmnopqrstuvwxyz");
 
 fn forms(text: &str) -> [Vec<u8>; 6] {
     let windows = text.replace('\n', "\r\n");
@@ -60,8 +61,7 @@ fn a_guess_at_an_encoding_is_told() {
 
 #[test]
 fn code_in_utf_16_is_read_masked_and_fixed() {
-    let secret = concat!("ghp_", "0123456789abcdefghijklmnopqrstuvwxyz");
-    let query = |sum: &str| forms(&format!("-- Café, {secret}\nSELECT {sum} / 10;\n"));
+    let query = |sum: &str| forms(&format!("-- Café, {SECRET}\nSELECT {sum} / 10;\n"));
     let script = "python3 -c 'import sqlite3; text = open(\"Pages.SQL\", encoding=\"utf-16\").read()\n\
                   n, = sqlite3.connect(\":memory:\").execute(text).fetchone(); print(\"pages:\", n); exit(n != 2)'";
     for form in [2, 3] {
@@ -74,7 +74,7 @@ fn code_in_utf_16_is_read_masked_and_fixed() {
         let vendor = Model { claims, ..Model::drafting(draft) }.serve();
         let finding = project.run(&vendor, &["--base", "HEAD"]).exits(2).finds(&["verified executed"]).finding();
         let read = asked(&vendor, Role::Review).remove(0).prompt;
-        assert!(read.contains("-- Café, ") && !read.replace('\0', "").contains(secret), "{read}");
+        assert!(read.contains("-- Café, ") && !read.replace('\0', "").contains(SECRET), "{read}");
         assert_eq!(finding["line"], 2);
     }
 }
@@ -93,5 +93,24 @@ fn a_patch_in_two_encodings_is_not_read_by_half() {
     for (first, second) in [(0, 2), (0, 3), (2, 0)] {
         project.write("patch", [&one[first][..], &other[second]].concat());
         project.call(&["run", "--dry-run", "--diff", "patch"]).exits(1).says("part of it is UTF-16");
+    }
+}
+
+#[test]
+fn a_patch_to_code_in_utf_16_is_read_or_refused() {
+    let (project, bare) = (Project::with(&[]), Project::bare());
+    project.write("a.ps1", &forms("$a = 1\n")[2]);
+    project.commit("Start");
+    project.write("a.ps1", &forms(&format!("$a = 2\n$b = '{SECRET}'\n"))[2]);
+    for place in [&project, &bare] {
+        let (patch, vendor) = (place.home().join("patch"), Model::silent().serve());
+        let run = |option: &str| {
+            project.git(&["diff", option, "--output", patch.to_str().unwrap()]);
+            place.run(&vendor, &["--diff", "../patch"])
+        };
+        run("--patch").exits(1).says("git diff --text");
+        run("--text").exits(0);
+        let read = asked(&vendor, Role::Review).remove(0).prompt;
+        assert!(read.contains("$a = 2") && !read.replace('\0', "").contains(SECRET), "{read}");
     }
 }

@@ -59,9 +59,10 @@ pub(crate) struct Finding {
     pub(crate) dismissal: Option<Sanction>,
     /// Whether its reproduction is still that of an earlier push.
     is_rerun: bool,
-    was_proven: bool,
-    /// An earlier push's script that still shows its symptom, though its fix no longer serves.
-    fallback: Option<(Reproduction, Trial)>,
+    /// The script that stood its trial on an earlier push.
+    pub(crate) proven_before: Option<Reproduction>,
+    /// That script's runs, where it still shows its symptom and its fix no longer serves.
+    fallback: Option<Trial>,
     was_cured: bool,
     jobs_issued: u32,
     redrafted: bool,
@@ -84,7 +85,7 @@ impl Finding {
             merged: Vec::new(),
             dismissal: None,
             is_rerun: false,
-            was_proven: false,
+            proven_before: None,
             fallback: None,
             was_cured: false,
             jobs_issued: 0,
@@ -114,7 +115,10 @@ impl Finding {
             claims: lenses.iter().map(raised).collect(),
             reproduction: carried.reproduction.clone().filter(can_hold),
             dismissal: carried.dismissal.clone(),
-            was_proven: carried.was_proven,
+            proven_before: carried
+                .reproduction
+                .clone()
+                .filter(|it| carried.was_proven && it.evidence() == Evidence::Executed),
             was_cured: carried.was_fixed,
             ..Self::new(raised(lenses.first()?))
         };
@@ -195,9 +199,9 @@ impl Finding {
 
     pub(crate) fn take_trial(&mut self, trial: Trial) -> Next {
         let shown = trial.accused.as_ref().filter(|tally| tally.as_required > 0 && trial.rejection.is_some());
-        if shown.is_some() && self.is_rerun && self.was_proven && self.evidence() == Some(Evidence::Executed) {
-            let frozen = Trial { accused: shown.cloned(), frozen: true, ..Trial::default() };
-            (self.fallback, self.was_cured) = (self.reproduction.clone().zip(Some(frozen)), false);
+        if shown.is_some() && self.is_rerun && self.proven_before.is_some() {
+            let frozen = Trial { accused: shown.cloned(), on_base: trial.on_base, frozen: true, ..Trial::default() };
+            (self.fallback, self.was_cured) = (Some(frozen), false);
         }
         let (rejection, is_cured) = (trial.rejection.clone(), self.is_rerun && (trial.cured || self.was_cured));
         let is_defended = std::mem::take(&mut self.is_rerun) && (!self.defences.is_empty() || self.dismissal.is_some());
@@ -221,8 +225,8 @@ impl Finding {
     /// A failed draft gets one fresh redraft.
     pub(crate) fn reject(&mut self, rejection: Rejection) -> Next {
         if self.redrafted {
-            let Some((reproduction, trial)) = self.fallback.take() else { return Next::Kill(rejection) };
-            (self.reproduction, self.trial) = (Some(reproduction), Some(trial));
+            let Some(trial) = self.fallback.take() else { return Next::Kill(rejection) };
+            (self.reproduction, self.trial) = (self.proven_before.clone(), Some(trial));
             return Next::Defence;
         }
         self.redrafted = true;

@@ -212,6 +212,11 @@ impl Case {
             dismissal: finding.dismissal.clone(),
             reproduction: (finding.reproduction.clone())
                 .map(|draft| ReproductionReport { draft, trial: finding.trial.clone() }),
+            proven_before: finding
+                .proven_before
+                .clone()
+                .filter(|_| matches!(finding.stage, Stage::Awaiting(_)))
+                .map(Box::new),
             defences: finding.defences.clone(),
             merged: finding.merged.clone(),
             also_raised: in_other_words.map(also).collect(),

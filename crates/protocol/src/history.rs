@@ -50,7 +50,7 @@ pub struct Carried {
     /// Its case may have been unable to run anything, so a trace does not show that no script can.
     #[serde(default)]
     pub was_unrun: bool,
-    /// Its script has stood a whole trial against this change.
+    /// Its script has stood a whole trial.
     #[serde(default)]
     pub was_proven: bool,
 }

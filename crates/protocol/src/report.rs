@@ -255,6 +255,9 @@ pub struct FindingReport {
     pub dismissal: Option<Sanction>,
     /// The last draft.
     pub reproduction: Option<ReproductionReport>,
+    /// What proved it on an earlier push, while this case has not ruled on it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proven_before: Option<Box<Reproduction>>,
     pub defences: Vec<Defence>,
     /// Claims in other words that were found to be this defect.
     pub also_raised: Vec<AlsoRaised>,

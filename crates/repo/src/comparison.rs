@@ -18,7 +18,7 @@ use crate::policy::Policy;
 use crate::project::{self, Files, Project};
 use crate::sides::{Sides, has_tree_of};
 use crate::text_file::{self, TextError};
-use crate::tree_diff::diff;
+use crate::tree_diff::{diff, is_disguised};
 
 const DESCRIPTION_BYTES_MAX: usize = 6 * KIB;
 
@@ -106,10 +106,17 @@ pub(crate) fn compare(input: &Input) -> Result<Comparison, RepoError> {
         let (patch, name) =
             patch.filter(|_| input.base.is_none()).ok_or(RepoError::NoRepository(input.directory.clone()))?;
         let (compared, description) = (Compared { base: None, head: name }, describe(&patch.preamble()));
-        return Ok(Comparison::bare(patch.into_files(), compared, description));
+        return Ok(Comparison::bare(with_no_hidden_source(patch.into_files())?, compared, description));
     };
     let sides = find_sides(&git, input, patch.as_ref())?;
     compare_sides(Arc::new(git), sides, input, patch)
+}
+
+fn with_no_hidden_source(files: Vec<FileDiff>) -> Result<Vec<FileDiff>, RepoError> {
+    match files.iter().find(|file| is_disguised(file)) {
+        Some(file) => Err(RepoError::HiddenSource(file.path.clone())),
+        None => Ok(files),
+    }
 }
 
 fn describe(text: &str) -> String {
@@ -141,7 +148,8 @@ pub(crate) fn compare_sides(
         return Err(RepoError::Shallow("the commits to compare with are not in it".to_owned()));
     }
     if let Some((patch, _)) = patch {
-        files.extend(patch.sections.into_iter().filter(|section| !section.has_content).map(|section| section.file));
+        let named = patch.sections.into_iter().filter(|section| !section.has_content).map(|section| section.file);
+        files.extend(with_no_hidden_source(named.collect())?);
     }
     let (base, head) = (git.list(&sides.base)?, git.list(&sides.head)?);
     Ok(Comparison {

@@ -40,6 +40,8 @@ pub enum RepoError {
         "the patch does not apply to {0}, which already contains it; give --base the commit before it, such as {0}~1"
     )]
     AlreadyApplied(String),
+    #[error("the patch has the source file {0} as binary, so it would go unread; make it with `git diff --text`")]
+    HiddenSource(String),
     #[error("the only uncommitted work is in {0}, a repository of its own; run with --repo {0}")]
     OnlyNested(String),
     #[error("--rails-result is for {0}, whose files are not those of head; hand in the result of this head")]

@@ -38,6 +38,9 @@ pub fn inherit(charge: &mut Charge, subject: &Subject, earlier: &Report, what: I
         lineage.round =
             earlier.lineage.round.saturating_add((has_failed && lineage.diff != earlier.lineage.diff).into());
     }
+    let is_changed = |path: &String| subject.files().iter().any(|it| it.path == *path);
+    let was_changed = |path: &String| earlier.coverage.files.iter().any(|it| it.path == *path);
+    let goes_on = earlier.coverage.files.iter().any(|it| is_changed(&it.path));
     let is_open = |finding: &&FindingReport| match finding.status {
         Status::Dismissed => true,
         // Against another base, one that was pre-existing is the change's own.
@@ -45,7 +48,8 @@ pub fn inherit(charge: &mut Charge, subject: &Subject, earlier: &Report, what: I
         Status::Undecided => is_whole && (finding.gates || finding.pass == 0),
         // A fix can be reverted, and an old commit's job run again.
         Status::Fixed => {
-            (is_whole || finding.dismissal.is_some()) && subject.files().iter().any(|it| it.path == finding.path)
+            let is_at_stake = is_changed(&finding.path) || (goes_on && !was_changed(&finding.path));
+            (is_whole || finding.dismissal.is_some()) && is_at_stake
         }
         Status::Killed => false,
     };
@@ -73,6 +77,7 @@ fn carry(
     };
     // That a script which never showed the defect passes would say nothing.
     let proven = finding.reproduction.as_ref().filter(|_| finding.evidence.is_some() || finding.pass == 0);
+    let stored = finding.proven_before.as_deref().or(proven.map(|it| &it.draft));
     let is_settled = has_same_terms && finding.evidence.is_some();
     // Derived criteria are numbered anew each time.
     let criterion = finding.criteria.first().filter(|_| has_same_terms && criteria.prose.is_none()).cloned();
@@ -80,12 +85,11 @@ fn carry(
         id: finding.id.clone(),
         lenses: finding.lenses.clone(),
         claim: Claim { path, line, quote, severity, claim, trigger, found, criterion },
-        reproduction: proven.map(|it| retraced(&it.draft, subject)).transpose()?.flatten(),
+        reproduction: stored.map(|it| retraced(it, subject)).transpose()?.flatten(),
         defences: if is_settled { finding.defences.clone() } else { Vec::new() },
         dismissal: finding.dismissal.clone(),
         was_fixed: finding.status == Status::Fixed,
-        was_proven: matches!(finding.status, Status::Verified | Status::Fixed)
-            || (finding.status == Status::Dismissed && finding.evidence.is_some()),
+        was_proven: finding.evidence.is_some() || finding.proven_before.is_some() || finding.status == Status::Fixed,
         was_unrun: earlier.stack.as_ref().is_none_or(|stack| !stack.executable),
     })
 }

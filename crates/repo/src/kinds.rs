@@ -4,7 +4,7 @@ const TEST_DIRECTORIES: [&str; 7] = ["test", "tests", "__tests__", "spec", "test
 const TEST_SUFFIXES: [&str; 7] = ["_test", "_tests", "_spec", ".test", ".spec", "Test", "Tests"];
 const PROSE_EXTENSIONS: [&str; 5] = ["md", "markdown", "rst", "txt", "adoc"];
 const SOURCE_EXTENSIONS: &str = "bash bat c cc cjs cmd cpp cs css cts go h hpp html java js json jsx kt lua mjs mts php pl \
-                                 ps1 psm1 py rb rs scala sh sql swift tf toml ts tsx vb vue xml yaml yml";
+                                 ps1 psm1 py rb rs scala sh sql swift tf toml ts tsx vb vbs vue xml yaml yml";
 
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)

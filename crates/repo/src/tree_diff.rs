@@ -11,9 +11,12 @@ use crate::kinds::is_source;
 use crate::text_file::Wide;
 use crate::{RepoError, patch};
 
+/// UTF-16, or one NUL byte in a comment, must not hide a program from review.
+pub(crate) fn is_disguised(file: &FileDiff) -> bool {
+    file.status == FileStatus::Binary && is_source(&file.path)
+}
+
 pub(crate) fn diff(git: &Git, base: &str, head: &str) -> Result<Vec<FileDiff>, RepoError> {
-    // UTF-16, or one NUL byte in a comment, must not hide a program from review.
-    let is_disguised = |file: &FileDiff| file.status == FileStatus::Binary && is_source(&file.path);
     let (disguised, mut files): (Vec<_>, Vec<_>) = run(git, base, head, &[])?.into_iter().partition(is_disguised);
     if disguised.is_empty() {
         return Ok(files);

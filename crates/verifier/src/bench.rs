@@ -78,7 +78,7 @@ impl Bench<'_> {
         let run = self.run_tests(&Variant::plain(Side::Head), &script)?;
         let known = (run, started.elapsed());
         // There may be room by the next try.
-        if health::check_had_room(&known.0).is_ok() {
+        if health::check_had_room(self, &known.0).is_ok() {
             baselines.insert(script, known.clone());
         }
         Ok(known)

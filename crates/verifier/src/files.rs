@@ -111,6 +111,10 @@ pub(crate) fn checksum(root: &Path) -> io::Result<u32> {
     Ok(sum)
 }
 
+pub(crate) fn has_less_free(directory: &Path, bytes: u64) -> bool {
+    rustix::fs::statvfs(directory).is_ok_and(|disk| disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < bytes)
+}
+
 /// Gives a directory, and all in it, to the user that scripts run as.
 pub(crate) fn hand_over(directory: &Path, user: Option<u32>) -> io::Result<()> {
     if user.is_some() {

@@ -11,6 +11,7 @@ use regex::Regex;
 use crate::VerifierError;
 use crate::bench::Bench;
 use crate::edits::Variant;
+use crate::files::has_less_free;
 use crate::sandbox::{Backend, Limits};
 use crate::syntax::Language;
 
@@ -20,6 +21,8 @@ const LACKING: i32 = 86;
 const UNLOADABLE: i32 = 87;
 /// A file with no guard around its main part may never end, and is then taken to have loaded.
 const PROBE_TIME_MAX: Duration = Duration::from_secs(30);
+/// With less free, a run may have filled the disk and said nothing of it.
+const FAIR_ROOM_BYTES: u64 = 256 << 20;
 /// Programs that a script may fairly expect, for a project in their language.
 const TOOLS: &str = "bash bundle cargo cc clang cmake dotnet g++ gcc git go gradle java javac jest make mvn node npm \
                      npx perl php psql pytest python python3 ruby rustc sqlite3 tsc tsx vitest";
@@ -44,7 +47,10 @@ pub(crate) fn check(bench: &Bench, brief: &TrialBrief, trial: &Trial) -> Result<
     let samples = trial.accused.iter().chain(&trial.control).map(|tally| &tally.sample).chain(&trial.tests);
     let failed: Vec<_> = samples.filter(|run| !run.passed()).collect();
     // A script may ask for just that error.
-    failed.iter().filter(|_| !experiment.script.contains("/dev/full")).try_for_each(|run| check_had_room(run))?;
+    failed
+        .iter()
+        .filter(|_| !experiment.script.contains("/dev/full"))
+        .try_for_each(|run| check_had_room(bench, run))?;
     if let Some(probe) = probe(&brief.path, &source) {
         let limits = Limits { time: PROBE_TIME_MAX, ..bench.verifier.options.limits };
         let run = bench.run_within(&Variant::plain(Side::Head), &probe, limits)?.kept();
@@ -85,14 +91,20 @@ fn error_line(output: &str) -> &str {
         .unwrap_or_default()
 }
 
-/// For a run that removed what it wrote, so that the disk no longer shows it.
-pub(crate) fn check_had_room(run: &Run) -> Result<(), VerifierError> {
+/// For a failed run that removed what it wrote, so that the disk no longer shows it.
+pub(crate) fn check_had_room(bench: &Bench, run: &Run) -> Result<(), VerifierError> {
     static NO_ROOM: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = r"(?i).*(no space left on device|disk quota exceeded|file size limit exceeded|\bE(NOSPC|FBIG)\b|(errno|os error) 27\b|write error: file too large).*";
         Regex::new(pattern).expect("a fixed pattern")
     });
-    let said = NO_ROOM.find(&run.output).filter(|_| !run.passed());
-    said.map_or(Ok(()), |line| Err(VerifierError::NoRoom(clip(line.as_str().trim(), 200))))
+    let fair = bench.verifier.options.limits.disk_bytes.min(FAIR_ROOM_BYTES);
+    let is_tight = || has_less_free(bench.verifier.scratch.path(), fair);
+    match NO_ROOM.find(&run.output) {
+        _ if run.passed() => Ok(()),
+        Some(line) => Err(VerifierError::NoRoom(clip(line.as_str().trim(), 200))),
+        None if is_tight() => Err(VerifierError::NoRoom(format!("under {} MiB are free", fair >> 20))),
+        None => Ok(()),
+    }
 }
 
 /// A failure that Landlock itself may have caused proves nothing, for a finding or against it.

@@ -62,7 +62,7 @@ pub enum VerifierError {
     Loan { path: PathBuf, cause: io::Error },
     #[error("cannot write a tree for the sandbox: {0}; check the free space of TMPDIR and --state-dir")]
     Scratch(#[from] io::Error),
-    #[error("a run had no room to write ({0}); check the free space of TMPDIR, and --script-disk")]
+    #[error("a run failed, and may have had no room to write ({0}); check the free space of TMPDIR, and --script-disk")]
     NoRoom(String),
     #[error("a bare diff has no tree to run; run inside the repository")]
     NoTree,

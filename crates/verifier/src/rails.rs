@@ -27,7 +27,7 @@ pub(crate) fn run(bench: &Bench, suite: &Suite) -> Result<RailsRuns, VerifierErr
     health::check_not_denied(bench, &head)?;
     let base = bench.run_tests(&Variant::plain(Side::Base), &script_of(suite))?;
     if !base.passed() {
-        health::check_had_room(&head).and(health::check_had_room(&base))?;
+        health::check_had_room(bench, &head).and(health::check_had_room(bench, &base))?;
     }
     // Code that stopped building is the change's fault. Dependencies that we could not get are not.
     if !base.passed() || !bench.has_its_dependencies(Side::Head)? {

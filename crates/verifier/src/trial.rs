@@ -85,6 +85,7 @@ pub(crate) fn hold(bench: &Bench, brief: &TrialBrief) -> Result<Trial, VerifierE
             if rejection.reason != KillReason::ReadsSource && !court.trial.cured {
                 health::check(bench, brief, &court.trial)?;
             }
+            court.trial.on_base = court.fails_alike_on_base()?;
             court.trial.accused = court.trial.accused.or(court.failing);
             court.trial.rejection = Some(rejection);
         }
@@ -264,6 +265,15 @@ impl Court<'_> {
         }
         let tries = if self.trial.flaky { RUNS_MAX } else { 1 };
         Ok(self.shows_within(&fixed.undone(), tries)? && self.run(&fixed)?.passed())
+    }
+
+    /// For a stored script whose fix no longer serves. With no control, only a file that the change leaves alone is cleared.
+    fn fails_alike_on_base(&self) -> Result<bool, VerifierError> {
+        let is_changed = self.bench.subject.files().iter().any(|file| file.path == self.brief.path);
+        let Some(on_head) = self.failing.as_ref().filter(|it| it.as_required > 0 && !is_changed) else {
+            return Ok(false);
+        };
+        Ok(self.bench.trust(Side::Base).is_ok() && self.run(&Variant::plain(Side::Base))?.kept() == on_head.sample)
     }
 
     fn check_mutant_survives(&mut self, pair: &Pair) -> Result<(), Stop> {

@@ -121,10 +121,13 @@ impl Forge {
             };
             let is_in_force = is_new || summary.is_some_and(|(_, shown)| shown.overridden_at == comment.created_at);
             if command.0.is_none() && !is_in_force {
-                too_early = Some(&user.login);
+                // A new push needs no reminder of the overrides of older ones.
+                too_early = summary.is_none_or(|(_, shown)| shown.head == self.head).then_some(&user.login);
                 continue;
             }
-            let is_named = |id: &FindingId| summary.is_some_and(|(it, _)| it.body.contains(id.as_str()));
+            let is_named = |id: &FindingId| {
+                summary.is_some_and(|(it, _)| it.body.split([' ', '`']).any(|word| word == id.as_str()))
+            };
             if command.0.as_ref().is_some_and(|id| !is_named(id) && talk.findings().all(|it| it.1.id != id.as_str())) {
                 ignore("no finding has that id; copy the whole of it from its comment");
             }

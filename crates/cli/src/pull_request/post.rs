@@ -49,8 +49,15 @@ impl Forge {
         let unruled = talk.held().filter(|held| ruled().all(|it| it.id != held.id));
         let mut uncommented: Vec<_> = ruled().cloned().chain(unruled).collect();
         uncommented.retain(|it| matches!(it.status, Status::Verified | Status::Dismissed) && !is_said(it));
-        // Those outside the diff first, since they will never get one.
-        uncommented.sort_by_key(|finding| report.coverage.files.iter().any(|file| file.path == finding.path));
+        let is_in_diff = |finding: &FindingReport| {
+            report
+                .coverage
+                .files
+                .iter()
+                .any(|it| it.path == finding.path || it.old_path.as_ref() == Some(&finding.path))
+        };
+        // The others first, since they will never get one.
+        uncommented.sort_by_key(is_in_diff);
         let summary = comment::summary(report, &self.head, &uncommented);
         if talk.summaries().next().is_none() {
             self.pull.say(&summary).await?;
@@ -80,7 +87,7 @@ impl Forge {
         }
         let mut posted = 0;
         for finding in unsaid {
-            if posted < NEW_COMMENTS_MAX && self.say_inline(finding).await? {
+            if posted < NEW_COMMENTS_MAX && is_in_diff(finding) && self.say_inline(finding).await? {
                 posted += 1;
             }
         }

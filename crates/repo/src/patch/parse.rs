@@ -229,7 +229,9 @@ fn hunk(lines: &mut Lines) -> Result<Hunk, PatchError> {
         };
         let left = old_left.checked_sub(old).zip(new_left.checked_sub(new));
         (old_left, new_left) = left.ok_or(PatchError::Overlong(number))?;
-        hunk.lines.push(line);
+        // UTF-16 that was compared byte by byte. With its NULs it could be neither quoted nor masked.
+        let is_wide = line.matches('\0').count() * 3 >= line.len();
+        hunk.lines.push(if is_wide { line.replace('\0', "") } else { line });
     }
     if changes_follow(lines.clone()) { Err(PatchError::Overlong(number)) } else { Ok(hunk) }
 }

@@ -19,12 +19,11 @@ use std::time::Duration;
 
 use prosecute_protocol::Ending;
 use prosecute_protocol::text::{clip, fold, shell_word};
-use rustix::fs::statvfs;
 use serde::{Deserialize, Serialize};
 
 use super::{Backend, Limits, MARKS, Observed, Setting, TREE, replace_bytes};
 use crate::VerifierError;
-use crate::files::{copy_entry, hand_over, write_entry};
+use crate::files::{copy_entry, hand_over, has_less_free, write_entry};
 use crate::scratch::{Scratch, script_user};
 
 const PROBE_LIMITS: Limits = Limits { time: Duration::from_secs(30), memory_bytes: 1 << 30, disk_bytes: 1 << 30 };
@@ -95,10 +94,6 @@ pub(crate) fn serve_as_helper() {
 
 fn read_plan(run: &Path) -> std::io::Result<Plan> {
     Ok(serde_json::from_slice(&fs::read(run.join("plan"))?)?)
-}
-
-fn is_full(directory: &Path) -> bool {
-    statvfs(directory).is_ok_and(|disk| disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < FREE_BYTES_MIN)
 }
 
 fn system_settings(network: bool) -> Vec<PathBuf> {
@@ -215,7 +210,7 @@ impl Sandbox {
                 ErrorKind::StorageFull => VerifierError::Scratch(cause),
                 _ => failed(&cause.to_string()),
             })?;
-        if ending != Some(Ending::Exit(0)) && is_full(&places.temporary) {
+        if ending != Some(Ending::Exit(0)) && has_less_free(&places.temporary, FREE_BYTES_MIN) {
             return Err(VerifierError::Scratch(ErrorKind::StorageFull.into()));
         }
         let output = String::from_utf8_lossy(&output).replace(&*seen.tree.to_string_lossy(), bubblewrap::TREE);
