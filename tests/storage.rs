@@ -185,12 +185,14 @@ fn a_disk_that_fills_under_a_script_kills_no_finding_and_excuses_no_test() {
         let report = beside_a_small_disk(project, r#"TMPDIR=$HOME/disk "$@"; [ $? = 1 ]"#, command);
         assert!(report.contains("blocked") && report.contains("free space of TMPDIR"), "{report}");
     };
-    // It tells nothing of what went wrong, and leaves no trace on the disk.
-    let filling = "cat /dev/zero >$TMPDIR/big 2>&- || { rm $TMPDIR/big; false; }";
-    let (project, vendor) = (Project::with_defect(), Model::drafting(draft(filling)).serve());
-    on_a_small_disk(&project, &project.run_command(Api::Anthropic, &vendor, &[]));
+    // The first tells nothing of what went wrong, the second leaves no trace on the disk, and the third hides both ways.
+    for ending in ["2>&-", "|| { rm $TMPDIR/big; false; }", "2>&- || { rm $TMPDIR/big; false; }"] {
+        let filling = format!("cat /dev/zero >$TMPDIR/big {ending}");
+        let (project, vendor) = (Project::with_defect(), Model::drafting(draft(&filling)).serve());
+        on_a_small_disk(&project, &project.run_command(Api::Anthropic, &vendor, &[]));
+    }
     let telling = Model::drafting(draft("echo 'write error: No space left on device'; false")).serve();
-    project.run(&telling, &[]).exits(1).finds(&["undecided"]).says("No space left");
+    Project::with_defect().run(&telling, &[]).exits(1).finds(&["undecided"]).says("No space left");
     let test = "import tempfile, unittest\nclass A(unittest.TestCase):\n    def test_a(self):\n        \
                 with tempfile.TemporaryFile() as file: file.write(bytes(9000000))\n";
     let project = Project::with_defect_and(&[("test_a.py", test)]);
