@@ -161,7 +161,7 @@ pub struct Trial {
     pub control: Option<Tally>,
     pub flaky: bool,
     pub tripwire: Option<Tripwire>,
-    /// The symptom shows on base too, and the same fix cures it there.
+    /// The symptom shows on base too, and the same fix cures it there; or a stored script fails alike on both.
     pub on_base: bool,
     /// The script that showed the defect on an earlier push passes, or the tests now catch its mutant.
     #[serde(default)]

@@ -38,9 +38,8 @@ pub fn inherit(charge: &mut Charge, subject: &Subject, earlier: &Report, what: I
         lineage.round =
             earlier.lineage.round.saturating_add((has_failed && lineage.diff != earlier.lineage.diff).into());
     }
-    let is_changed = |path: &String| subject.files().iter().any(|it| it.path == *path);
     let was_changed = |path: &String| earlier.coverage.files.iter().any(|it| it.path == *path);
-    let goes_on = earlier.coverage.files.iter().any(|it| is_changed(&it.path));
+    let goes_on = earlier.coverage.files.iter().any(|it| subject.changes(&it.path));
     let is_open = |finding: &&FindingReport| match finding.status {
         Status::Dismissed => true,
         // Against another base, one that was pre-existing is the change's own.
@@ -48,7 +47,7 @@ pub fn inherit(charge: &mut Charge, subject: &Subject, earlier: &Report, what: I
         Status::Undecided => is_whole && (finding.gates || finding.pass == 0),
         // A fix can be reverted, and an old commit's job run again.
         Status::Fixed => {
-            let is_at_stake = is_changed(&finding.path) || (goes_on && !was_changed(&finding.path));
+            let is_at_stake = subject.changes(&finding.path) || (goes_on && !was_changed(&finding.path));
             (is_whole || finding.dismissal.is_some()) && is_at_stake
         }
         Status::Killed => false,

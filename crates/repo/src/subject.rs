@@ -105,6 +105,10 @@ impl Subject {
         &self.record.files
     }
 
+    pub fn changes(&self, path: &str) -> bool {
+        self.files().iter().any(|file| file.path == path)
+    }
+
     pub fn stage(&self) -> Stage {
         self.record.stage
     }

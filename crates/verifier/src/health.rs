@@ -97,14 +97,17 @@ pub(crate) fn check_had_room(bench: &Bench, run: &Run) -> Result<(), VerifierErr
         let pattern = r"(?i).*(no space left on device|disk quota exceeded|file size limit exceeded|\bE(NOSPC|FBIG)\b|(errno|os error) 27\b|write error: file too large).*";
         Regex::new(pattern).expect("a fixed pattern")
     });
-    let fair = bench.verifier.options.limits.disk_bytes.min(FAIR_ROOM_BYTES);
-    let is_tight = || has_less_free(bench.verifier.scratch.path(), fair);
-    match NO_ROOM.find(&run.output) {
-        _ if run.passed() => Ok(()),
-        Some(line) => Err(VerifierError::NoRoom(clip(line.as_str().trim(), 200))),
-        None if is_tight() => Err(VerifierError::NoRoom(format!("under {} MiB are free", fair >> 20))),
-        None => Ok(()),
+    if run.passed() {
+        return Ok(());
     }
+    if let Some(line) = NO_ROOM.find(&run.output) {
+        return Err(VerifierError::NoRoom(clip(line.as_str().trim(), 200)));
+    }
+    let fair = bench.verifier.options.limits.disk_bytes.min(FAIR_ROOM_BYTES);
+    if has_less_free(bench.verifier.scratch.path(), fair) {
+        return Err(VerifierError::NoRoom(format!("under {} MiB are free", fair >> 20)));
+    }
+    Ok(())
 }
 
 /// A failure that Landlock itself may have caused proves nothing, for a finding or against it.

@@ -269,7 +269,7 @@ impl Court<'_> {
 
     /// For a stored script whose fix no longer serves. With no control, only a file that the change leaves alone is cleared.
     fn fails_alike_on_base(&self) -> Result<bool, VerifierError> {
-        let is_changed = self.bench.subject.files().iter().any(|file| file.path == self.brief.path);
+        let is_changed = self.bench.subject.changes(&self.brief.path);
         let Some(on_head) = self.failing.as_ref().filter(|it| it.as_required > 0 && !is_changed) else {
             return Ok(false);
         };

@@ -109,10 +109,10 @@ impl Forge {
 
     async fn commands(&self, talk: &Talk) -> Result<Vec<(Option<FindingId>, Sanction)>, CliError> {
         let (mut commands, mut writers, mut too_early) = (Vec::new(), HashMap::new(), None);
+        let summary = talk.summaries().next();
         for comment in talk.conversation.iter().chain(&talk.inline) {
             let is_for_us = comment.body.split_whitespace().next() == Some("/prosecute");
             let Some(user) = comment.user.as_ref().filter(|_| is_for_us) else { continue };
-            let summary = talk.summaries().next();
             let is_new = summary.is_some_and(|(summary, _)| comment.created_at > summary.updated_at);
             let ignore = |why: &str| (is_new || summary.is_none()).then(|| tell_ignored(&user.login, why));
             let Some(command) = command(comment, &user.login) else {
