@@ -58,6 +58,7 @@ fn it_installs_and_upgrades_under_restricted_and_its_pods_give_verdicts_and_fill
         assert_eq!(has_key, pod.name.starts_with("r-worker"), "{}", pod.name);
     }
     verifiers_reach_only_what_is_named(&cluster, &kubelet);
+    pods_are_fit_for_upkeep(&cluster, &kubelet);
     let prometheus = Prometheus::scraping(&scraped(&cluster, &kubelet));
 
     let hook = cluster.helm(&["get", "hooks", "r"]).exits(0).stdout;
@@ -142,6 +143,28 @@ fn verifiers_reach_only_what_is_named(cluster: &Kubernetes, kubelet: &Kubelet) {
         assert_eq!(reached.map(|pod| pod.name.as_str()).collect::<Vec<_>>(), ["r-nats-0", "r-nats-1", "r-nats-2"]);
         assert_eq!(others.iter().map(|rule| text(&rule["to"][0]["ipBlock"]["cidr"])).collect::<Vec<_>>(), blocks);
     }
+}
+
+/// What only a real cluster would act on.
+fn pods_are_fit_for_upkeep(cluster: &Kubernetes, kubelet: &Kubelet) {
+    let budgets = cluster.objects("poddisruptionbudgets");
+    for pod in &kubelet.pods {
+        let guards = budgets.iter().filter(|it| pod.is_selected_by(&it["spec"]["selector"]["matchLabels"]));
+        assert_eq!(guards.count(), 1, "{}", pod.name);
+        assert!(pod.container()["resources"]["limits"]["memory"].is_string(), "{}", pod.name);
+    }
+    for (name, drain) in [("r-worker-main-0", 900), ("r-verifier-default-0", 1200)] {
+        let pod = kubelet.pods.iter().find(|pod| pod.name == name).unwrap();
+        assert!(
+            list(&pod.container()["args"]).windows(2).any(|it| it[0] == "--drain-time" && it[1] == format!("{drain}s"))
+        );
+        assert!(pod.template["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap() > drain, "{name}");
+    }
+    assert!(kubelet.content("ConfigMap", &json!("r-nats"))["nats.conf"].contains("sync_interval: always"));
+    let first = |kind| cluster.objects(kind).remove(0)["spec"].take();
+    assert_eq!(first("horizontalpodautoscalers")["scaleTargetRef"]["name"], "r-verifier-data-science");
+    assert_eq!(first("ingresses")["rules"][0]["http"]["paths"][0]["backend"]["service"]["name"], "r-coordinator");
+    assert!(first("prometheusrules")["groups"][0]["rules"][0]["alert"].is_string());
 }
 
 /// The way that the Prometheus Operator goes, from the ServiceMonitor to its Service's Pods.
