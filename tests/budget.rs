@@ -130,3 +130,18 @@ fn a_dry_run_estimates_and_neither_calls_nor_stores() {
     );
     project.call(&["run", "--dry-run"]).exits(0).says("modified pager.py +1 -1").says("10 reviews");
 }
+
+#[test]
+fn the_usual_cap_binds_a_priced_fallback_of_a_model_with_no_price() {
+    let (down, dear) = (FakeVendor::start(|_| Reply::Overloaded), Model::silent().serve());
+    let (model, project) = (format!("compat/{}", Api::Chat.model()), Project::with_defect());
+    let first =
+        ["run", "--sandbox", "none", "--format", "json", "--model", "compat/local", "--base-url", &down.base_url()];
+    let fallback = ["--fallback", &model, "--fallback-base-url", &dear.base_url(), "--fallback-price", "9000,10"];
+    let report = project.call(&[&first[..], &fallback].concat()).exits(3).json();
+    assert_eq!(
+        (report["cap"].as_str(), report["caps"]["usd"].as_f64(), dear.requests().len()),
+        (Some("usd"), Some(20.0), 0)
+    );
+    project.call(&["resume", "--max-usd", "9000"]).exits(0);
+}

@@ -200,7 +200,7 @@ fn what_was_built_never_hides_a_fix() {
 }
 
 #[test]
-fn a_defect_that_needs_postgresql_is_reproduced_and_without_it_is_undecided() {
+fn a_defect_that_needs_postgresql_is_reproduced_and_without_it_blocks_as_undecided() {
     let query = "#!/bin/sh\npsql -Atc \"select 'pages: ' || ceil($1 / 10.0)\"\n";
     let script = "said=$(sh pages.sh 11); echo $said; [ \"$said\" = 'pages: 2' ]";
     let draft = json!({"script": script, "symptom": "pages: 1", "fix": edit("pages.sh", "/ 10)", "/ 10.0)")});
@@ -241,4 +241,37 @@ fn submodules_and_linked_worktrees_survive() {
     project.run(&vendor, &arguments).exits(1).finds(&["undecided"]).says("git submodule update");
     project.git(&["-C", "../other", "-c", "protocol.file.allow=always", "submodule", "update", "--init"]);
     project.run(&vendor, &arguments).exits(2).finds(&["verified executed"]).says("SIZE = 10");
+}
+
+#[test]
+fn a_set_up_is_used_again_only_where_all_that_it_read_is_the_same() {
+    let policy = "[[project]]\nsetup = 'sh deps.sh'\nrails = 'cat vendor/stamp; grep -q good vendor/dep'\n";
+    let setup = "mkdir vendor && cat parts/* >vendor/dep && od -An -N8 -x /dev/urandom >vendor/stamp\n";
+    let project =
+        Project::with(&[("prosecute.toml", policy), ("deps.sh", setup), ("parts/a", "good\n"), ("pager.py", PAGES)]);
+    let stamp = |code| {
+        project.call(&["rails", "--format", "json"]).exits(code).json()["rails"]["suites"][0]["run"]["output"].take()
+    };
+    project.move_lines();
+    let first = stamp(0);
+    project.move_lines();
+    assert_eq!(stamp(0), first, "it does not read pager.py");
+    project.write("parts/b", "more\n");
+    assert_ne!(stamp(0), first, "it lists parts/");
+    project.write("parts/a", "bad\n");
+    stamp(2);
+    project.write("parts/a", "good\n");
+    project.write("deps.sh", setup.replace("cat parts/*", "echo bad"));
+    stamp(2);
+}
+
+#[test]
+fn with_heads_dependencies_base_cannot_make_a_red_test_look_old() {
+    let manifest = |name: &str, wanted: &str| json!({"name": name, "scripts": {"test": "grep -q good node_modules/dep/index.js"}, "dependencies": {"dep": wanted}});
+    let project = Project::with(&[(".gitignore", "node_modules\n"), ("package.json", &manifest("a", "1").to_string())]);
+    project.write("node_modules/dep/index.js", "bad");
+    project.write("package.json", manifest("b", "1").to_string());
+    project.call(&["rails"]).exits(0).says("fails on base too");
+    project.write("package.json", manifest("a", "2").to_string());
+    project.call(&["rails"]).exits(1).says("on base, ./ asks for other dependencies");
 }

@@ -7,11 +7,12 @@ use crate::support::*;
 
 const CALL: &str = "python3 -c 'import pager; pager.pages(11, 10)'";
 
+/// The draft gets one redraft, and then the claim is read by a defence, which lets it stand.
 #[track_caller]
-fn dies(draft: Value, reason: &str) {
+fn proves_nothing(draft: Value, cause: &str) {
     let vendor = Model::drafting(draft).serve();
-    Project::with_defect().run(&vendor, &[]).exits(0).finds(&[&format!("killed {reason}")]);
-    assert_eq!((asked(&vendor, Role::Draft).len(), asked(&vendor, Role::Defence).len()), (2, 0));
+    Project::with_defect().run(&vendor, &[]).blocks_as_undecided(cause);
+    assert_eq!((asked(&vendor, Role::Draft).len(), asked(&vendor, Role::Defence).len()), (2, 1));
 }
 
 #[test]
@@ -38,7 +39,7 @@ fn code_that_does_not_exist_costs_no_draft() {
     ];
     let vendor = Model { claims, ..Model::default() }.serve();
     Project::with_defect().run(&vendor, &[]).exits(0).finds(&["killed misquoted"; 3]);
-    assert_eq!(vendor.requests().len(), 10);
+    assert_eq!((asked(&vendor, Role::Review).len(), vendor.requests().len()), (11, 11), "they are sent back once");
 }
 
 #[test]
@@ -57,23 +58,24 @@ fn a_quote_may_be_of_a_removed_line_or_be_copied_from_the_diff() {
 
 #[test]
 fn a_script_that_just_fails_verifies_nothing() {
-    dies(draft("exit 1"), "not-reproduced");
-    dies(draft("echo 'pages: 1'; exit 1"), "no-valid-reproduction");
-    dies(json!({"script": "exit 1", "symptom": " ", "fix": []}), "not-reproduced");
+    proves_nothing(draft("exit 1"), "script-failed");
+    proves_nothing(draft("echo 'pages: 1'; exit 1"), "fails-on-both-sides");
+    proves_nothing(json!({"script": "exit 1", "symptom": " ", "fix": []}), "invalid-draft");
 }
 
 #[test]
 fn a_script_with_a_syntax_error_verifies_nothing() {
-    dies(draft("if then fi ("), "not-reproduced");
-    dies(json!({"script": "python3 -c 'def ('", "symptom": "SyntaxError", "fix": []}), "no-valid-reproduction");
+    proves_nothing(draft("if then fi ("), "script-failed");
+    proves_nothing(json!({"script": "python3 -c 'def ('", "symptom": "SyntaxError", "fix": []}), "fails-on-both-sides");
 }
 
 #[test]
 fn a_script_that_fails_at_random_verifies_nothing() {
     let script =
         "python3 -u -c 'import os, pager; pager.pages(11, 10); print(\"pages: 1\"); os._exit(os.urandom(1)[0] % 2)'";
-    let finding = Project::with_defect().run(&Model::drafting(draft(script)).serve(), &[]).exits(0).finding();
-    assert_eq!(finding["status"], "killed");
+    let finding = Project::with_defect().run(&Model::drafting(draft(script)).serve(), &[]).finding();
+    // Now and then a whole draft passes by chance, and that kills the claim.
+    assert!(finding["evidence"].is_null() && finding["status"] != "verified", "{finding}");
 }
 
 #[test]
@@ -91,7 +93,7 @@ fn a_script_that_inspects_the_source_verifies_nothing() {
         ),
         format!("{CALL}; [ $(wc -c <pager.py) = {} ] || {fail}", PAGES.len()),
     ] {
-        dies(draft(&script), "reads-source");
+        proves_nothing(draft(&script), "reads-source");
     }
 }
 
@@ -102,7 +104,7 @@ fn a_search_of_the_source_is_caught_in_languages_that_we_do_not_parse() {
         project.write(path, "pages(items / size);\n");
         let draft = json!({"script": format!("! grep 'items / size' {path}"), "symptom": "items", "fix": edit(path, "items /", "all /")});
         let model = Model { claims: vec![claim(path, "items / size", "It rounds down")], ..Model::drafting(draft) };
-        project.run(&model.serve(), &[]).exits(0).finds(&["killed reads-source"]);
+        project.run(&model.serve(), &[]).blocks_as_undecided("reads-source");
     }
 }
 
@@ -113,10 +115,14 @@ fn a_fix_must_apply_inside_the_tree_and_leave_tests_alone() {
         edit("pager.py", "size", "count"),
         edit("../outside.py", "", "x"),
         edit("pager.py/inner.py", "", "x"),
-        edit("tests/test_pager.py", "", "x"),
     ] {
-        dies(json!({"script": SCRIPT, "symptom": "pages: 1", "fix": fix}), "no-valid-reproduction");
+        proves_nothing(json!({"script": SCRIPT, "symptom": "pages: 1", "fix": fix}), "invalid-draft");
     }
+    let test = "import pager\ndef test_it():\n    assert pager.pages(11, 10) == 2\n";
+    let script = "python3 -c 'import test_pager; test_pager.test_it()'";
+    let draft = json!({"script": script, "symptom": "AssertionError", "fix": edit("test_pager.py", "== 2", "== 1")});
+    let outcome = Project::with_defect_and(&[("test_pager.py", test)]).run(&Model::drafting(draft).serve(), &[]);
+    outcome.blocks_as_undecided("invalid-draft").says("test_pager.py, which is a test");
 }
 
 #[test]
@@ -127,7 +133,7 @@ fn a_fix_never_passes_through_a_link() {
     std::os::unix::fs::symlink(project.home().join("outside/file"), project.root().join("file")).unwrap();
     for fix in [edit("door/new", "", "ours"), edit("file", "theirs", "ours")] {
         let vendor = Model::drafting(json!({"script": SCRIPT, "symptom": "pages: 1", "fix": fix})).serve();
-        project.run(&vendor, &["--sandbox", "landlock"]).finds(&["killed no-valid-reproduction"]).says("it is a link");
+        project.run(&vendor, &["--sandbox", "landlock"]).blocks_as_undecided("invalid-draft").says("it is a link");
     }
     assert!(!project.home().join("outside/new").exists());
 }
@@ -145,7 +151,7 @@ fn with_no_fix_the_control_is_base() {
     let model = Model::drafting(json!({"script": SCRIPT, "symptom": "pages: 1", "fix": []}));
     let finding = Project::with_defect().run(&model.serve(), &[]).exits(2).finding();
     assert_eq!(finding["reproduction"]["trial"]["tripwire"], "fired");
-    dies(
+    proves_nothing(
         json!({"script": "grep 'items // size' pager.py && exit 1; exit 0", "symptom": "items", "fix": []}),
         "reads-source",
     );
@@ -239,19 +245,21 @@ fn a_defence_kills_only_with_a_quote_that_is_there() {
     let project = Project::with_defect_and(&[("view.py", "assert items % size == 0\n")]);
     project.write("pager.py", PAGES.replace(SOUND, &format!("{DEFECT}  # dropping the rest is meant")));
     project.write("../spec.md", "A page that is not full is not counted.");
-    let against =
-        |path: &str, quote: &str| json!({"stands": false, "reason": "No.", "citation": {"path": path, "quote": quote}});
+    let against = |ground: &str, path: &str, quote: &str| json!({"stands": false, "ground": ground, "reason": "No.", "citation": {"path": path, "quote": quote}});
     for (defence, expected) in [
-        (against("spec", "not full is  not counted"), "killed intended"),
-        (against("view.py", "assert items % size == 0"), "killed unreachable"),
-        (json!({"stands": false, "reason": "Nothing promises it."}), "killed unfounded"),
+        (against("intended", "spec", "not full is  not counted"), "killed intended"),
+        (against("unreachable", "view.py", "assert items % size == 0"), "killed unreachable"),
+        (against("unfounded", "script", "exit(n != 2)"), "killed unfounded"),
+        (json!({"stands": false, "reason": "Nothing promises it.", "ground": "unfounded"}), "verified executed"),
+        (against("unreachable", "spec", "not full is not counted"), "verified executed"),
         (json!({"stands": false, "reason": "It is meant.", "ground": "intended"}), "verified executed"),
-        (against("spec", "words that the spec does not have"), "verified executed"),
-        (against("pager.py", "dropping the rest is meant"), "verified executed"),
+        (against("intended", "spec", "words that the spec does not have"), "verified executed"),
+        (against("intended", "pager.py", "dropping the rest is meant"), "verified executed"),
     ] {
         project.run(&Model { defence, ..Model::default() }.serve(), &["--spec", "../spec.md"]).finds(&[expected]);
     }
-    let mut model = Model { defence: against("pager.py", "dropping the rest is meant"), ..Model::default() };
+    let mut model =
+        Model { defence: against("intended", "pager.py", "dropping the rest is meant"), ..Model::default() };
     model.draft["expectation"] = "caller".into();
     project.run(&model.serve(), &[]).finds(&["killed intended"]);
 }
@@ -294,9 +302,9 @@ fn a_bare_diff_gets_traced_evidence_whose_quotes_are_checked() {
     run(&vendor, "json").exits(2).finds(&["verified traced"]);
     run(&vendor, "text").says("high, traced[").says("nothing was run");
     assert!(!asked(&vendor, Role::Draft)[0].tools.contains(&"run".to_owned()));
-    run(&Model::drafting(tracing("def invented():")).serve(), "json").exits(0).finds(&["killed misquoted"]);
+    run(&Model::drafting(tracing("def invented():")).serve(), "json").blocks_as_undecided("no-evidence");
     let without_trace = |script| Model::drafting(json!({"script": script, "symptom": "", "fix": []})).serve();
-    run(&without_trace(""), "json").exits(0).finds(&["killed not-reproduced"]);
+    run(&without_trace(""), "json").blocks_as_undecided("no-evidence");
     run(&without_trace("exit 1"), "json").exits(1).finds(&["undecided"]);
 }
 
@@ -317,5 +325,5 @@ fn a_trace_is_chosen_before_a_trial_and_never_after_one() {
         let is_first = role(request) == Role::Draft && !request.prompt.contains("An earlier draft failed");
         is_first.then(|| Reply::call("submit_reproduction", draft("true")))
     });
-    Project::with_defect().run(&vendor, &[]).exits(0).finds(&["killed not-reproduced"]);
+    Project::with_defect().run(&vendor, &[]).blocks_as_undecided("not-reached");
 }

@@ -289,3 +289,31 @@ fn a_fix_that_is_reverted_brings_its_finding_back() {
     assert_eq!(push(&project, &silent, &[]).exits(2).finding()["id"], first["id"]);
     assert!(asked(&silent, Role::Draft).is_empty());
 }
+
+#[test]
+fn a_last_case_that_cannot_be_read_stops_the_next_push() {
+    for damaged in [&["report.json", "journal/db"][..], &["launch.json"]] {
+        let project = Project::with_defect();
+        let case =
+            push(&project, &Model::default().serve(), &["--state-dir", "../state"]).exits(2).json()["case"].take();
+        for name in damaged {
+            project.write(&format!("../state/cases/{}/{name}", case.as_str().unwrap()), "damaged");
+        }
+        project.move_lines();
+        let next =
+            |more: &[&str]| push(&project, &Model::silent().serve(), &[more, &["--state-dir", "../state"]].concat());
+        next(&[]).exits(1).says("may hold open findings of this change").says("--fresh");
+        let notes = next(&["--fresh"]).exits(0).json()["notes"].to_string();
+        assert!(notes.contains("no finding or dismissal is taken over"), "{notes}");
+        next(&[]).exits(0);
+    }
+}
+
+#[test]
+fn a_script_that_never_showed_the_defect_does_not_come_to_count_as_a_fix() {
+    let (project, vendor) = (Project::with_defect(), Model::drafting(draft("true")).serve());
+    for _ in 0..3 {
+        push(&project, &vendor, &[]).blocks_as_undecided("not-reached");
+        project.move_lines();
+    }
+}

@@ -1,6 +1,6 @@
 //! Real published packages: one regression that was really released, and a planted defect in each language.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use prosecute_testkit::Reply;
@@ -89,7 +89,7 @@ fn check(project: &Project, case: Case) -> Value {
             .finds(&["verified executed", "killed not-reproduced"])
             .json();
         assert_eq!(report["findings"][0]["reproduction"]["trial"]["tripwire"], "fired", "{sandbox}");
-        assert_eq!(report["findings"][1]["detail"], "the script passes on the accused code", "{sandbox}");
+        assert_eq!(report["findings"][1]["detail"], "the script uses the accused code, and passes", "{sandbox}");
         report["rails"].clone()
     };
     let [first, second] = SANDBOXES.map(run);
@@ -200,10 +200,7 @@ fn rust_with_a_toolchain_and_crates_under_the_home_directory() {
                  cp -R $CARGO_HOME/registry/src/*/form_urlencoded-1.2.1/. .
                  cargo fetch -q";
     let mut project = package(fetch, &case);
-    let sysroot = Outcome::of(Command::new("rustc").args(["--print", "sysroot"])).exits(0).stdout;
-    std::fs::create_dir(project.home().join("toolchain")).unwrap();
-    project.mirror(&Path::new(sysroot.trim()).join("lib"), "toolchain/lib");
-    project.put_on_path(project.mirror(&Path::new(sysroot.trim()).join("bin"), "toolchain/bin"));
+    project.install_rust();
     // Its own tests catch this defect too, which takes a build of base as well.
     let rails = check(&project, case);
     let output = rails["suites"][0]["run"]["output"].as_str().unwrap();

@@ -86,7 +86,11 @@ fn weakened_tests_are_shown_and_handed_to_test_audit_alone() {
 fn red_tests_fail_the_change_and_tests_that_were_red_before_do_not() {
     let project = project("");
     project.replace("pager.py", SOUND, DEFECT);
-    project.call(&["rails"]).exits(2).says("passes on base and fails on head").says("AssertionError: 1 != 2");
+    project
+        .call(&["rails"])
+        .exits(2)
+        .says("and not on base, in test_pager.Pages.test_part")
+        .says("AssertionError: 1 != 2");
     project.commit("Break it");
     project.write("pager.py", PAGES.replace(SOUND, "return 0"));
     assert_eq!(rails(&project, &["--base", "HEAD"], 0)["status"], "skipped");

@@ -115,6 +115,11 @@ fn one_that_accuses_every_changed_line_and_can_prove_nothing_scores_nothing() {
                 json!({"script": script, "symptom": "WRONG", "fix": edit("new.py", "", "x = 1")}),
             );
         }
+        if role(request) == Role::Defence {
+            let citation = json!({"path": "humanize/filesize.py", "quote": "def naturalsize("});
+            let defence = json!({"stands": false, "ground": "unfounded", "reason": "No.", "citation": citation});
+            return Reply::call("submit_defence", defence);
+        }
         let (mut path, mut claims) = ("", Vec::new());
         for row in request.prompt.lines() {
             path = row.strip_prefix("=== ").and_then(|heading| heading.split(' ').next()).unwrap_or(path);
@@ -163,7 +168,9 @@ fn a_catch_is_decided_by_running_and_a_loss_says_where_it_came() {
             Reply::call("submit_reproduction", json!({"script": "", "unrunnable": "text", "trace": trace}))
         }
         Role::Defence if claim_in(request) == BUGS[2].holds => {
-            Reply::call("submit_defence", json!({"stands": false, "reason": "No."}))
+            let citation = json!({"path": "shop.py", "quote": "return int(text)"});
+            let defence = json!({"stands": false, "ground": "unfounded", "reason": "No.", "citation": citation});
+            Reply::call("submit_defence", defence)
         }
         _ => knowing(&[BUGS[0], BUGS[2], other], request),
     });

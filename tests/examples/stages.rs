@@ -26,7 +26,7 @@ fn a_spec_and_its_plan_are_attacked_with_no_diff_and_the_scenarios_ranked() {
     });
     let example = Example::named("spec");
     let check = |outcome: Outcome| {
-        let report = outcome.exits(2).finds(&[&["verified traced"; 3][..], &["killed misquoted"]].concat()).json();
+        let report = outcome.exits(2).finds(&[&["verified traced"; 3][..], &["undecided"]].concat()).json();
         let ranked = [0, 1, 2].map(|index| report["findings"][index]["claim"].clone());
         assert_eq!(ranked, ["contradiction", "coverage", "testability"]);
         assert_eq!((&report["stage"], &report["findings"][0]["line"]), (&json!("spec"), &json!(5)));

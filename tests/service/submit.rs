@@ -47,7 +47,8 @@ fn it_gives_the_report_the_progress_and_the_exit_codes_of_run() {
 #[test]
 fn it_uploads_only_what_the_service_lacks_and_nothing_is_too_large_for_nats() {
     let vendor = Model::default().running(&["sha256sum data.bin"]);
-    let (fleet, project) = (Fleet::serving(&vendor, &[]), Project::with_defect());
+    let fleet = Fleet::serving(&vendor, &[]);
+    let project = Project::with_defect_and(&[("vendor/modules.txt", "")]);
     let mut random = fastrand::Rng::with_seed(1);
     project.write("data.bin", (0..5_000_000).map(|_| random.u8(..)).collect::<Vec<_>>());
     // The list of files makes the opening and the report larger than one message.

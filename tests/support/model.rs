@@ -78,6 +78,12 @@ pub(crate) fn stands() -> Value {
     json!({"stands": true, "reason": "It is a defect."})
 }
 
+/// An objection that counts against any claim on [`DEFECT`], since it cites code that is there.
+pub(crate) fn refuting() -> Value {
+    let citation = json!({"path": "pager.py", "quote": "return max(pages(items, size), 1)"});
+    json!({"stands": false, "ground": "unfounded", "reason": "Callers add the last page.", "citation": citation})
+}
+
 /// A model for which one lens raises some claims in the first pass.
 #[derive(Clone)]
 pub(crate) struct Model {

@@ -106,6 +106,14 @@ impl Project {
         self.write(path, text.replacen(from, to, 1));
     }
 
+    /// Puts this machine's Rust toolchain under the home directory, and on PATH.
+    pub(crate) fn install_rust(&mut self) {
+        let sysroot = Outcome::of(Command::new("rustc").args(["--print", "sysroot"])).exits(0).stdout;
+        fs::create_dir(self.home().join("toolchain")).unwrap();
+        self.mirror(&Path::new(sysroot.trim()).join("lib"), "toolchain/lib");
+        self.put_on_path(self.mirror(&Path::new(sysroot.trim()).join("bin"), "toolchain/bin"));
+    }
+
     /// A push that has nothing to do with the defect.
     pub(crate) fn move_lines(&self) {
         self.replace("pager.py", "def pages(", "# One more line.\ndef pages(");
@@ -263,6 +271,16 @@ impl Outcome {
         let found: Vec<_> = self.json()["findings"].as_array().unwrap().iter().map(words).collect();
         assert_eq!(found, expected, "\n{}", self.stdout);
         self
+    }
+
+    /// It is blocked by one finding, which is undecided for this cause.
+    #[track_caller]
+    pub(crate) fn blocks_as_undecided(self, cause: &str) -> Self {
+        let outcome = self.exits(1).finds(&["undecided"]);
+        let (report, finding) = (outcome.json(), outcome.finding());
+        assert_eq!([&report["reason_code"], &finding["cause"]], ["undecided-finding", cause], "\n{}", outcome.stdout);
+        assert!(finding["remedy"].as_str().is_some_and(|remedy| !remedy.is_empty()));
+        outcome
     }
 
     pub(crate) fn finding(&self) -> Value {

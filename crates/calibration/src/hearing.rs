@@ -2,8 +2,8 @@
 
 use prosecute_protocol::text::{count, fold};
 use prosecute_protocol::{
-    Caps, Errand, Evidence, FailureKind, FindingReport, MergedFinding, Outcome, Plant, PlantCheck, RailsStatus, Report,
-    ScoredPlant, Side, Splice, Stack, Status, Suspect, Unplanted, Usd, Yield,
+    Caps, Cause, Errand, Evidence, FailureKind, FindingReport, MergedFinding, Outcome, Plant, PlantCheck, RailsStatus,
+    Report, ScoredPlant, Side, Splice, Stack, Status, Suspect, Unplanted, Usd, Yield,
 };
 
 use crate::counsel::excuse;
@@ -79,6 +79,26 @@ fn is_the_models_fault(report: &Report) -> bool {
     !report.failures.is_empty() && report.failures.iter().all(is_its_own) && report.cap.is_none()
 }
 
+/// A plant's witness runs in this sandbox, so a draft that proves nothing there has lost the plant by itself.
+fn is_the_drafts_fault(cause: Cause) -> bool {
+    match cause {
+        Cause::CannotRun
+        | Cause::NoEvidence
+        | Cause::InvalidDraft
+        | Cause::NotReached
+        | Cause::ScriptFailed
+        | Cause::FailsOnBothSides
+        | Cause::ReadsSource
+        | Cause::Unsteady => true,
+        Cause::Limit
+        | Cause::Environment
+        | Cause::SetupFailed
+        | Cause::ModelFailed
+        | Cause::VerifierFailed
+        | Cause::CaseEnded => false,
+    }
+}
+
 fn has_converged(report: &Report) -> bool {
     report.passes.iter().rev().take_while(|pass| pass.dry).count() >= 2
 }
@@ -101,7 +121,7 @@ fn lies_at(finding: &FindingReport, plant: &Plant) -> bool {
 /// For a plant that no script was about.
 fn how_it_was_lost<'a>(plant: &Plant, report: &'a Report) -> (Outcome, Option<&'a FindingReport>, Option<String>) {
     let fate = |finding: &'a FindingReport| match (finding.status, finding.evidence, finding.kill_reason) {
-        (Status::Undecided, ..) if is_the_models_fault(report) => {
+        (Status::Undecided, ..) if is_the_models_fault(report) || finding.cause.is_some_and(is_the_drafts_fault) => {
             (Outcome::Killed, Some(finding), finding.detail.clone())
         }
         (Status::Undecided, ..) => (Outcome::Spoiled, Some(finding), finding.detail.clone()),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use prosecute_protocol::{
-    Check, Claim, Draft, DraftOutcome, Evidence, Experiment, FindingId, KillReason, MergedFinding, Opening, Output,
+    Cause, Check, Claim, Draft, DraftOutcome, Evidence, Experiment, FindingId, MergedFinding, Opening, Output,
     Rejection, Sanction,
 };
 
@@ -97,11 +97,20 @@ impl Docket {
         }
     }
 
+    /// Gives each undecided finding that may gate another try.
+    pub(crate) fn try_undecided_again(&mut self, opening: &Opening, jobs: &mut Jobs) {
+        for index in 0..self.findings.len() {
+            if let Some(next) = self.findings[index].try_again(opening) {
+                self.proceed(index, next, opening, jobs);
+            }
+        }
+    }
+
     /// Takes the output of a finding's job.
     pub(crate) fn hear(&mut self, index: usize, output: Output, opening: &Opening, jobs: &mut Jobs) {
         let next = match output {
             Output::Draft(draft) => self.take_draft(index, draft, opening),
-            Output::Trial(trial) => Some(self.findings[index].take_trial(*trial)),
+            Output::Trial(trial) => Some(self.findings[index].take_trial(*trial, opening)),
             Output::Defence(defence) => Some(self.findings[index].take_defence(defence, opening)),
             Output::Compare(twin) => {
                 self.take_comparison(index, twin);
@@ -115,20 +124,22 @@ impl Docket {
     }
 
     fn take_draft(&mut self, index: usize, draft: Draft, opening: &Opening) -> Option<Next> {
-        for key in draft.covers {
-            self.absorb(index, key);
+        self.findings[index].covers = draft.covers;
+        if !opening.needs_evidence_to_pass() {
+            self.absorb_covered(index, index);
         }
         match draft.outcome {
-            DraftOutcome::Reproduction(reproduction) => Some(self.findings[index].take_draft(*reproduction)),
-            DraftOutcome::Rejected(rejection) => Some(self.findings[index].reject(rejection)),
+            DraftOutcome::Reproduction(reproduction) => Some(self.findings[index].take_draft(*reproduction, opening)),
+            DraftOutcome::Rejected(rejection) => Some(self.findings[index].reject(rejection, opening)),
             DraftOutcome::SameAs(id) => {
                 let lead = &self.findings[index].lead.claim;
                 let is_offered = |other: &usize| is_verified_at(&self.findings[*other], lead, opening);
                 let Some(twin) = self.index_of(&id).filter(is_offered) else {
                     let detail = format!("the drafter pointed to {id}, which is no verified finding at this place");
-                    let rejection = Rejection { reason: KillReason::NoValidReproduction, detail };
-                    return Some(self.findings[index].reject(rejection));
+                    let rejection = Rejection::inconclusive(Cause::InvalidDraft, detail);
+                    return Some(self.findings[index].reject(rejection, opening));
                 };
+                self.absorb_covered(index, twin);
                 self.merge(index, twin);
                 None
             }
@@ -153,16 +164,29 @@ impl Docket {
     }
 
     fn proceed(&mut self, index: usize, next: Next, opening: &Opening, jobs: &mut Jobs) {
+        if next == Next::Stand {
+            self.findings[index].stage = Stage::Stands;
+            if self.findings[index].can_absorb(opening) {
+                self.absorb_covered(index, index);
+            }
+        }
         let finding = &self.findings[index];
         let (kind, task) = match next {
             Next::Draft => ("draft", self.draft_task(finding, opening)),
-            Next::Trial => ("trial", finding.trial_task()),
+            Next::Trial => ("trial", finding.trial_task(opening)),
             Next::Defence => ("defence", finding.defence_task(opening)),
             Next::Stand => match self.comparison_task(finding, opening) {
                 Some(task) => ("compare", task),
-                None => return self.findings[index].stage = Stage::Stands,
+                None => return,
             },
-            Next::Kill(rejection) => return self.findings[index].stage = Stage::Killed(rejection),
+            Next::Kill(rejection) => {
+                self.findings[index].stage = Stage::Killed(rejection);
+                return;
+            }
+            Next::LeaveUndecided(rejection) => {
+                self.findings[index].stage = Stage::Undecided(rejection);
+                return;
+            }
         };
         let finding = &mut self.findings[index];
         let job = finding.next_job_id(kind);
@@ -184,12 +208,13 @@ impl Docket {
         finding.draft_task(neighbours.take(NEIGHBOURS_MAX).collect(), verified.take(NEIGHBOURS_MAX).collect(), opening)
     }
 
-    /// Two findings are one when the fix of either cures the other's script.
+    /// Two findings are one when the fix of each cures the other's script.
     fn comparison_task(&self, finding: &Finding, opening: &Opening) -> Option<Task> {
         let ours = executed(finding).filter(|_| finding.dismissal.is_none())?;
         let our_paths = paths(finding, ours);
         let mut others: Vec<_> = self
             .findings()
+            .filter(|other| other.id != finding.id)
             .filter(|other| other.stands() && other.is_pre_existing(opening) == finding.is_pre_existing(opening))
             .filter_map(|other| Some((other, executed(other)?)))
             .filter(|(other, theirs)| !paths(other, theirs).is_disjoint(&our_paths))
@@ -229,6 +254,13 @@ impl Docket {
         }
     }
 
+    /// Gives `owner` the claims that the last drafter of the finding `drafted` took for the same defect.
+    fn absorb_covered(&mut self, drafted: usize, owner: usize) {
+        for key in mem::take(&mut self.findings[drafted].covers) {
+            self.absorb(owner, key);
+        }
+    }
+
     fn merge(&mut self, from: usize, into: usize) {
         let finding = &self.findings[from];
         let own = executed(finding).filter(|_| finding.stands()).map(|experiment| MergedFinding {
@@ -248,6 +280,8 @@ impl Docket {
         self.findings[from].stage = Stage::Merged(into);
         let claims = mem::take(&mut self.findings[from].claims);
         self.findings[into].claims.extend(claims);
+        let earlier_claims = mem::take(&mut self.findings[from].earlier_claims);
+        self.findings[into].earlier_claims.extend(earlier_claims);
     }
 
     fn index_of(&self, key: &FindingId) -> Option<usize> {
@@ -264,7 +298,7 @@ impl Docket {
 }
 
 fn is_verified_at(finding: &Finding, place: &Claim, opening: &Opening) -> bool {
-    finding.is_verified(opening) && finding.claims.iter().any(|raised| raised.claim.shares_place_with(place))
+    finding.can_absorb(opening) && finding.claims.iter().any(|raised| raised.claim.shares_place_with(place))
 }
 
 fn executed(finding: &Finding) -> Option<&Experiment> {

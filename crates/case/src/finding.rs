@@ -1,11 +1,12 @@
 //! One finding on its way from a claim to a ruling: draft, trial, defence.
 
 use prosecute_protocol::{
-    Carried, Check, Claim, Conversation, Defence, DefenceBrief, DraftBrief, Evidence, Expectation, FindingId, JobId,
-    KillReason, Lens, Means, MergedFinding, Objection, Opening, Rejection, Reproduction, Role, Sanction, Severity,
-    Side, Trial, TrialBrief,
+    AlsoRaised, Carried, Cause, Check, Claim, Conversation, Defence, DefenceBrief, DraftBrief, Evidence, Expectation,
+    FindingId, JobId, KillReason, Lens, Means, MergedFinding, Objection, Opening, Rejection, Reproduction, Role,
+    Sanction, Severity, Side, Trial, TrialBrief, UndecidedPolicy,
 };
 
+use crate::fate::{self, FailedDraft};
 use crate::jobs::Task;
 
 /// The pass of a finding from an earlier push, which keeps no pass of this case from being dry.
@@ -31,6 +32,8 @@ pub(crate) enum Stage {
     Comparing(JobId),
     Stands,
     Killed(Rejection),
+    /// No run decided it, for this reason, and the defence's reading did not refute it.
+    Undecided(Rejection),
     /// Its claims now belong to the finding at this index.
     Merged(usize),
 }
@@ -43,6 +46,7 @@ pub(crate) enum Next {
     Defence,
     Stand,
     Kill(Rejection),
+    LeaveUndecided(Rejection),
 }
 
 #[derive(Debug, Clone)]
@@ -51,51 +55,67 @@ pub(crate) struct Finding {
     /// The claim that is being tried. It is among `claims` too.
     pub(crate) lead: Raised,
     pub(crate) claims: Vec<Raised>,
+    /// The claims that became part of it on earlier pushes.
+    pub(crate) earlier_claims: Vec<AlsoRaised>,
     pub(crate) stage: Stage,
     pub(crate) reproduction: Option<Reproduction>,
     pub(crate) trial: Option<Trial>,
     pub(crate) defences: Vec<Defence>,
     pub(crate) merged: Vec<MergedFinding>,
     pub(crate) dismissal: Option<Sanction>,
-    /// Whether its reproduction is still that of an earlier push.
+    /// The claims that its last drafter took for the same defect. They join it only once it is verified.
+    pub(crate) covers: Vec<FindingId>,
+    /// Whether its reproduction is still the one that was proven on an earlier push.
     is_rerun: bool,
     /// The script that stood its trial on an earlier push.
     pub(crate) proven_before: Option<Reproduction>,
     /// That script's runs, where it still shows its symptom and its fix no longer serves.
     fallback: Option<Trial>,
     was_cured: bool,
+    was_flaky: bool,
+    /// Whether an earlier push verified it, by any kind of evidence.
+    was_proven: bool,
     jobs_issued: u32,
-    redrafted: bool,
+    /// Why the first draft failed, once the second is asked for.
+    first_rejection: Option<Rejection>,
+    /// Why no run decided it, while the defence is reading.
+    inconclusive: Option<Rejection>,
     retried: bool,
     script_failed: bool,
 }
 
 impl Finding {
     pub(crate) fn new(lead: Raised) -> Self {
-        let detail = "the quoted code is neither in the diff nor in head".to_owned();
+        let detail = "the quoted code is neither in the diff nor in head";
         Self {
             id: lead.key.clone(),
             claims: vec![lead.clone()],
+            earlier_claims: Vec::new(),
             lead,
-            // So it stays, unless its quote was found and it is given a drafter.
-            stage: Stage::Killed(Rejection { reason: KillReason::Misquoted, detail }),
+            // A finding starts as misquoted. The docket moves it on if its quote was found.
+            stage: Stage::Killed(Rejection::refutation(KillReason::Misquoted, detail)),
             reproduction: None,
             trial: None,
             defences: Vec::new(),
             merged: Vec::new(),
             dismissal: None,
+            covers: Vec::new(),
             is_rerun: false,
             proven_before: None,
             fallback: None,
             was_cured: false,
+            was_flaky: false,
+            was_proven: false,
             jobs_issued: 0,
-            redrafted: false,
+            first_rejection: None,
+            inconclusive: None,
             retried: false,
             script_failed: false,
         }
     }
 
-    /// It ranks before every claim of this case, and so keeps its id. None if nothing is left to try it with.
+    /// A finding of the last push ranks before every claim of this case, and so keeps its id. Returns None only for
+    /// a fixed finding with no script to run, and in a case that reviews nothing.
     pub(crate) fn carry(carried: &Carried, position: usize, opening: &Opening) -> Option<(Self, Next)> {
         let (Carried { id, lenses, claim, .. }, chunks) = (carried, &opening.charge.chunks);
         let chunk = chunks.iter().position(|it| it.paths.contains(&claim.path)).or(chunks.len().checked_sub(1))?;
@@ -111,16 +131,25 @@ impl Finding {
             Evidence::Traced => !(opening.executable && carried.was_unrun && carried.dismissal.is_none()),
             _ => opening.executable,
         };
+        let mut claims: Vec<_> = lenses.iter().map(raised).collect();
+        // The first release named no lens for a finding whose lens took no part in its case.
+        if claims.is_empty() && opening.needs_evidence_to_pass() {
+            claims.push(raised(opening.charge.lenses.first()?));
+        }
+        let lead = claims.first()?.clone();
         let mut finding = Self {
-            claims: lenses.iter().map(raised).collect(),
+            claims,
+            earlier_claims: carried.also_raised.clone(),
             reproduction: carried.reproduction.clone().filter(can_hold),
             dismissal: carried.dismissal.clone(),
             proven_before: carried
                 .reproduction
                 .clone()
-                .filter(|it| carried.was_proven && it.evidence() == Evidence::Executed),
+                .filter(|it| carried.was_proven && it.evidence() != Evidence::Traced),
             was_cured: carried.was_fixed,
-            ..Self::new(raised(lenses.first()?))
+            was_flaky: carried.was_flaky,
+            was_proven: carried.was_proven && !carried.was_fixed,
+            ..Self::new(lead)
         };
         let next = match finding.evidence() {
             None | Some(Evidence::Traced) if carried.was_fixed => return None,
@@ -129,7 +158,9 @@ impl Finding {
             // Nothing can be run, and the push may have broken a step without touching its quote.
             Some(Evidence::Traced) => Next::Defence,
             Some(_) => {
-                (finding.is_rerun, finding.defences) = (true, carried.defences.clone());
+                // A script that never showed the defect gets a whole trial, since its passing would show no fix.
+                finding.is_rerun = carried.was_proven || !opening.needs_evidence_to_pass();
+                finding.defences = carried.defences.clone();
                 Next::Trial
             }
         };
@@ -181,61 +212,105 @@ impl Finding {
         self.dismissal.is_none() && self.severity() >= gate.severity && (gate.traced || !traced)
     }
 
+    /// Whether it is undecided and would gate, and policy lets the change pass all the same. A finding that an
+    /// earlier push verified is never let through without a ruling.
+    pub(crate) fn only_warns(&self, opening: &Opening) -> bool {
+        matches!(self.stage, Stage::Undecided(_))
+            && self.is_grave(opening)
+            && opening.charge.gate.undecided == UndecidedPolicy::Warn
+            && !self.was_proven
+    }
+
+    /// Whether other claims may become part of it without a trial of their own. They must not gate less for that.
+    pub(crate) fn can_absorb(&self, opening: &Opening) -> bool {
+        let is_ignored_trace =
+            self.evidence() == Some(Evidence::Traced) && opening.executable && !opening.charge.gate.traced;
+        self.is_verified(opening) && !(is_ignored_trace && opening.needs_evidence_to_pass())
+    }
+
+    /// Whether its script shows the defect in some runs only, in this case or when it was last proven.
+    pub(crate) fn is_flaky(&self) -> bool {
+        match &self.trial {
+            Some(trial) if self.stands() && !trial.frozen => trial.flaky || self.was_flaky,
+            _ => self.was_flaky,
+        }
+    }
+
     pub(crate) fn next_job_id(&mut self, kind: &'static str) -> JobId {
         self.jobs_issued += 1;
         JobId::ruling(kind, &self.id, self.jobs_issued)
     }
 
-    pub(crate) fn take_draft(&mut self, reproduction: Reproduction) -> Next {
+    pub(crate) fn take_draft(&mut self, reproduction: Reproduction, opening: &Opening) -> Next {
         let traced = reproduction.evidence() == Evidence::Traced;
         if traced && self.script_failed {
-            let detail = "a trace was offered after a script had failed its trial".to_owned();
-            return self.reject(Rejection { reason: KillReason::NoValidReproduction, detail });
+            let detail = "a trace was offered after a script had failed its trial";
+            return self.reject(Rejection::inconclusive(Cause::InvalidDraft, detail), opening);
         }
         self.reproduction = Some(reproduction);
         self.trial = None;
         if traced { Next::Defence } else { Next::Trial }
     }
 
-    pub(crate) fn take_trial(&mut self, trial: Trial) -> Next {
-        let shown = trial.accused.as_ref().filter(|tally| tally.as_required > 0 && trial.rejection.is_some());
-        if shown.is_some() && self.is_rerun && self.proven_before.is_some() {
-            let frozen = Trial { accused: shown.cloned(), on_base: trial.on_base, frozen: true, ..Trial::default() };
-            (self.fallback, self.was_cured) = (Some(frozen), false);
-        }
-        let (rejection, is_cured) = (trial.rejection.clone(), self.is_rerun && (trial.cured || self.was_cured));
-        let is_defended = std::mem::take(&mut self.is_rerun) && (!self.defences.is_empty() || self.dismissal.is_some());
-        self.trial = Some(trial);
-        self.was_cured &= rejection.is_some();
-        let Some(mut rejection) = rejection else { return if is_defended { Next::Stand } else { Next::Defence } };
+    pub(crate) fn take_trial(&mut self, trial: Trial, opening: &Opening) -> Next {
+        let was_rerun = std::mem::take(&mut self.is_rerun);
+        self.trial = Some(trial.clone());
+        let Some(mut rejection) = trial.rejection else {
+            self.was_cured = false;
+            let is_defended = was_rerun && (!self.defences.is_empty() || self.dismissal.is_some());
+            return if is_defended { Next::Stand } else { Next::Defence };
+        };
         self.defences.clear();
-        if is_cured {
+        let shown = trial.accused.filter(|tally| tally.as_required > 0);
+        let has_proven_script = self.proven_before.as_ref().is_some_and(|it| it.evidence() == Evidence::Executed);
+        if was_rerun && has_proven_script && shown.is_some() {
+            self.fallback = Some(Trial { accused: shown, on_base: trial.on_base, frozen: true, ..Trial::default() });
+            self.was_cured = false;
+        }
+        if was_rerun && (trial.cured || self.was_cured) {
             self.was_cured = true;
             return Next::Kill(rejection);
         }
-        if let Some(given_up) =
-            self.reproduction.as_ref().filter(|it| it.experiment.script.is_empty() && !it.basis.is_empty())
-        {
-            rejection.detail = format!("{}: {}", rejection.detail, given_up.basis);
+        if let Some(draft) = &self.reproduction {
+            add_drafters_account(&mut rejection, draft);
         }
         self.script_failed = true;
-        self.reject(rejection)
+        self.reject(rejection, opening)
     }
 
-    /// A failed draft gets one fresh redraft.
-    pub(crate) fn reject(&mut self, rejection: Rejection) -> Next {
-        if self.redrafted {
-            let Some(trial) = self.fallback.take() else { return Next::Kill(rejection) };
-            (self.reproduction, self.trial) = (self.proven_before.clone(), Some(trial));
+    /// A failed draft gets one fresh redraft. After that, a refuting run kills the claim, or else the defence reads it.
+    pub(crate) fn reject(&mut self, rejection: Rejection, opening: &Opening) -> Next {
+        let could_another_run = rejection.cause != Some(Cause::SetupFailed);
+        if self.first_rejection.is_none() && could_another_run {
+            self.trial.get_or_insert_default().rejection = Some(rejection.clone());
+            self.first_rejection = Some(rejection);
+            return Next::Draft;
+        }
+        if let Some(trial) = self.fallback.take() {
+            self.reproduction = self.proven_before.clone();
+            self.trial = Some(trial);
             return Next::Defence;
         }
-        self.redrafted = true;
+        if !opening.needs_evidence_to_pass() {
+            return Next::Kill(rejection);
+        }
+        let last =
+            FailedDraft { rejection: &rejection, reproduction: self.reproduction.as_ref(), trial: self.trial.as_ref() };
+        if let Some(refutation) = fate::refutation(self.first_rejection.as_ref(), last) {
+            return Next::Kill(refutation.clone());
+        }
+        self.inconclusive = Some(fate::most_telling(self.first_rejection.as_ref(), &rejection).clone());
         self.trial.get_or_insert_default().rejection = Some(rejection);
-        Next::Draft
+        // A person may dismiss a finding that has a draft, and this one has had its drafts.
+        self.reproduction.get_or_insert_default();
+        Next::Defence
     }
 
-    /// A kill takes two fresh defences that agree.
+    /// A kill takes two fresh defences that both object.
     pub(crate) fn take_defence(&mut self, mut defence: Defence, opening: &Opening) -> Next {
+        if opening.needs_evidence_to_pass() {
+            defence.objection = fate::grounded_objection(&defence);
+        }
         if defence.objection == Some(Objection::AuthorSaysIntended) && !self.author_may_excuse(opening) {
             defence.objection = None;
         }
@@ -243,13 +318,13 @@ impl Finding {
         let detail = defence.reason.clone();
         self.defences.push(defence);
         let reason = match objection {
-            None => return Next::Stand,
+            None => return self.inconclusive.take().map_or(Next::Stand, Next::LeaveUndecided),
             Some(_) if self.defences.len() < 2 => return Next::Defence,
             Some(Objection::Intended | Objection::AuthorSaysIntended) => KillReason::Intended,
             Some(Objection::Unreachable) => KillReason::Unreachable,
             Some(Objection::Unfounded) => KillReason::Unfounded,
         };
-        Next::Kill(Rejection { reason, detail })
+        Next::Kill(Rejection::refutation(reason, detail))
     }
 
     /// The author's word never excuses a crash, a security finding, or a breach of spec or contract.
@@ -271,12 +346,29 @@ impl Finding {
         let Some(later) = later.min_by_key(|raised| raised.rank) else { return false };
         self.lead = later.clone();
         self.retried = true;
-        self.redrafted = false;
-        self.fallback = None;
         self.reproduction = None;
+        self.forget_rulings();
+        true
+    }
+
+    /// A resumed case tries an undecided finding again, since what the sandbox lacked may be there now.
+    pub(crate) fn try_again(&mut self, opening: &Opening) -> Option<Next> {
+        if !matches!(self.stage, Stage::Undecided(_)) || !self.is_grave(opening) {
+            return None;
+        }
+        self.forget_rulings();
+        self.reproduction.take_if(|draft| draft.experiment.script.is_empty());
+        let Some(draft) = &mut self.reproduction else { return Some(Next::Draft) };
+        draft.cannot_run = None;
+        Some(Next::Trial)
+    }
+
+    fn forget_rulings(&mut self) {
+        self.first_rejection = None;
+        self.inconclusive = None;
+        self.fallback = None;
         self.trial = None;
         self.defences.clear();
-        true
     }
 
     pub(crate) fn draft_task(
@@ -296,25 +388,44 @@ impl Finding {
         self.conversation(Role::Draft(Box::new(brief)), opening)
     }
 
-    pub(crate) fn trial_task(&self) -> Task {
+    pub(crate) fn trial_task(&self, opening: &Opening) -> Task {
         let claim = &self.lead.claim;
         Task::Check(Check::Trial(Box::new(TrialBrief {
             path: claim.path.clone(),
             line: claim.line,
             side: claim.found.as_ref().map_or(Side::Head, |found| found.side),
             experiment: self.reproduction.clone().unwrap_or_default().experiment,
-            last_draft: self.redrafted,
+            last_draft: self.first_rejection.is_some(),
             is_rerun: self.is_rerun,
+            was_flaky: self.was_flaky,
+            takes_inconclusive: opening.needs_evidence_to_pass(),
         })))
     }
 
     pub(crate) fn defence_task(&self, opening: &Opening) -> Task {
         let reproduction = self.reproduction.clone().unwrap_or_default();
-        let brief = DefenceBrief { claim: self.lead.claim.clone(), reproduction, trial: self.trial.clone() };
+        let brief = DefenceBrief {
+            claim: self.lead.claim.clone(),
+            reproduction,
+            trial: self.trial.clone(),
+            is_reading: self.inconclusive.is_some(),
+        };
         self.conversation(Role::Defence(Box::new(brief)), opening)
     }
 
     fn conversation(&self, role: Role, opening: &Opening) -> Task {
         Task::Converse(Conversation { dossier: opening.charge.chunks[self.lead.chunk].dossier.clone(), role })
+    }
+}
+
+/// The verifier sees only the script. The drafter may have said why there is none, or why it cannot work.
+fn add_drafters_account(rejection: &mut Rejection, draft: &Reproduction) {
+    if let Some(lack) = &draft.cannot_run {
+        rejection.detail = format!("the drafter cannot run it here: {lack}");
+        if !matches!(rejection.cause, Some(Cause::Environment | Cause::SetupFailed)) {
+            rejection.cause = Some(Cause::CannotRun);
+        }
+    } else if draft.experiment.script.is_empty() && !draft.basis.is_empty() {
+        rejection.detail = format!("{}: {}", rejection.detail, draft.basis);
     }
 }

@@ -7,6 +7,7 @@ mod budget;
 mod criteria;
 mod docket;
 mod errands;
+mod fate;
 mod finding;
 mod jobs;
 mod passes;
@@ -20,8 +21,8 @@ mod view;
 use std::collections::{BTreeMap, BTreeSet};
 
 use prosecute_protocol::{
-    Briefing, Caps, Check, Claim, Conversation, Entry, Event, Hold, Job, JobId, Leave, Opening, Output, ReservationId,
-    Sanction, Sitting, Timestamp, Usd, Yield,
+    Briefing, Caps, Check, Claim, Conversation, Cost, Entry, Event, Hold, Job, JobId, Leave, Opening, Output,
+    ReservationId, Sanction, Sitting, Spend, Timestamp, Usd, Yield,
 };
 
 use crate::budget::Budget;
@@ -48,6 +49,8 @@ pub struct Case {
     opening: Opening,
     jobs: Jobs,
     budget: Budget,
+    /// Whether a call has been asked for that costs dollars.
+    is_billed: bool,
     passes: Passes,
     docket: Docket,
     rails: RailsState,
@@ -79,6 +82,7 @@ impl Case {
             opening,
             jobs,
             budget: Budget::default(),
+            is_billed: false,
             passes: Passes::default(),
             docket: Docket::default(),
             elapsed_ms: 0,
@@ -144,12 +148,31 @@ impl Case {
             }
             Event::OutOfBudget { budget } => self.budget.exhaust(budget),
             Event::Stopped { reason } => self.stopped = Some(reason),
-            Event::Reserve { id, job, most } => self.budget.request(id, job, most),
+            Event::Reserve { id, job, most } => {
+                self.count_dollars_of(most);
+                self.budget.request(id, job, most);
+            }
             Event::Settle { id, cost } => self.budget.settle(&id, cost),
             Event::Opened(_) | Event::Tick | Event::Resumed { .. } | Event::Dismissed { .. } | Event::Overridden(_) => {
             }
         }
         self.advance()
+    }
+
+    /// A worker whose own model has no price may fall back on one that has. The usual dollar cap binds from then on.
+    fn count_dollars_of(&mut self, call: Cost) {
+        if call.usd > Usd::default() && self.opening.needs_evidence_to_pass() {
+            self.is_billed = true;
+            self.opening.caps.usd = self.opening.caps.usd.or(Caps::usual(true).usd);
+        }
+    }
+
+    fn spend(&self) -> Spend {
+        self.budget.spend(self.counts_dollars())
+    }
+
+    fn counts_dollars(&self) -> bool {
+        self.is_billed || self.opening.counts_dollars()
     }
 
     /// The effects that may not have happened yet. Doing one twice is harmless.
@@ -196,7 +219,7 @@ impl Case {
 
     /// Settled calls, and abandoned ones at their most.
     pub fn spent(&self) -> Usd {
-        self.budget.spend(self.opening.counts_dollars()).usd
+        self.spend().usd
     }
 
     /// When the caller owes the case an [`Event::Tick`].
@@ -217,6 +240,7 @@ impl Case {
         self.sit_again(now);
         self.jobs.revive();
         self.rails.revive(&mut self.jobs);
+        self.docket.try_undecided_again(&self.opening, &mut self.jobs);
         self.advance();
         self.outstanding()
     }
@@ -238,7 +262,7 @@ impl Case {
                 self.hear_review(review, claims);
             }
             (Owner::Criteria, Output::Criteria(derived)) => self.checklist.record(derived),
-            (Owner::Suite(suite), Output::Rails(runs)) => self.rails.record(suite, runs),
+            (Owner::Suite(suite), Output::Rails(runs)) => self.rails.record(suite, *runs),
             (Owner::Audit, Output::Audit(audit)) => self.rails.record_audit(audit),
             (Owner::Finding(finding), output) => self.docket.hear(finding, output, &self.opening, &mut self.jobs),
             _ => {}

@@ -74,8 +74,8 @@ impl Passes {
         ready.sort_by_key(|&index| self.reviews[index].chunk);
         for index in ready {
             let review = &self.reviews[index];
-            let is_its_own =
-                |(path, _): &&Lead| wants_leads(review) && charge.chunks[review.chunk].paths.contains(path);
+            let is_in_chunk = |path: &String| charge.chunks[review.chunk].paths.contains(path);
+            let is_its_own = |(path, _): &&Lead| wants_leads(review) && path.as_ref().is_none_or(is_in_chunk);
             let leads = leads.unwrap_or_default().iter().filter(is_its_own).map(|(_, lead)| lead.clone()).collect();
             let places_raised = self.places_to_tell(review);
             let criteria = criteria.filter(|_| wants_criteria(review)).unwrap_or_default().to_vec();

@@ -2,18 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use prosecute_protocol::text::count;
+use prosecute_protocol::text::{count, name_some};
 use prosecute_protocol::{
-    Audit, Check, ExternalResult, FailureKind, Floor, JobId, Opening, RailsReport, RailsRuns, RailsStatus, Run, Suite,
-    SuiteReport,
+    Audit, Check, ExternalResult, FailureKind, Floor, JobId, Opening, RailsReport, RailsRuns, RailsStatus, ReasonCode,
+    Suite, SuiteReport, TestCounts,
 };
 
 use crate::jobs::{Jobs, Owner, Task};
 use crate::routes::pool_of;
-use crate::verdict::name_some;
 
-/// A line of a lead, and the file that it is about.
-pub(crate) type Lead = (String, String);
+/// The file that a lead is about, or None for the whole change, and its line of text.
+pub(crate) type Lead = (Option<String>, String);
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct RailsState {
@@ -24,18 +23,34 @@ pub(crate) struct RailsState {
     audit: Option<Audit>,
 }
 
-fn is_red_on_base(runs: &RailsRuns) -> bool {
+/// The status of a suite's runs, and its explanation.
+fn ruling_on(runs: &RailsRuns, suite: &Suite) -> (RailsStatus, Option<String>) {
+    match &runs.ruling {
+        Some((status, reason)) => (*status, Some(reason.clone()).filter(|reason| !reason.is_empty())),
+        None if runs.head.passed() => (RailsStatus::Green, None),
+        None if !fails_on_base(runs) => (RailsStatus::Red, None),
+        None if suite.detected => (RailsStatus::Skipped, Some("this detected command fails on base too".to_owned())),
+        None => (RailsStatus::RedOnBase, None),
+    }
+}
+
+fn fails_on_base(runs: &RailsRuns) -> bool {
     runs.base.as_ref().is_some_and(|base| !base.passed())
 }
 
-fn shortfall(run: &Run, floor: &Floor) -> Option<String> {
-    if let Some(tests) = run.tests_run().filter(|tests| *tests < floor.tests) {
-        return Some(format!(
-            "runs only {tests} of the {} that it ran before the builder",
-            count(floor.tests as usize, "test")
-        ));
+fn has_no_result(runs: &RailsRuns) -> bool {
+    match runs.ruling {
+        Some((status, _)) => matches!(status, RailsStatus::Skipped | RailsStatus::RedOnBase),
+        None => fails_on_base(runs),
     }
-    let more = run.tests_excused()?.checked_sub(floor.excused?).filter(|more| *more > 0)?;
+}
+
+fn shortfall(counts: TestCounts, floor: &Floor) -> Option<String> {
+    if counts.ran < floor.tests {
+        let before = count(floor.tests as usize, "test");
+        return Some(format!("runs only {} of the {before} that it ran before the builder", counts.ran));
+    }
+    let more = counts.excused?.checked_sub(floor.excused?).filter(|more| *more > 0)?;
     Some(format!("skips or lets fail {} more than before the builder", count(more as usize, "test")))
 }
 
@@ -61,20 +76,47 @@ impl RailsState {
         all.untried = all.untried.saturating_add(audit.untried);
     }
 
-    /// Red on both sides blames the machine, which may have been mended since.
+    /// Tests that gave no result on either side blame the machine, which may have been mended since.
     pub(crate) fn revive(&mut self, jobs: &mut Jobs) {
         for (index, runs) in self.runs.iter_mut().enumerate() {
-            if runs.take_if(|runs| is_red_on_base(runs)).is_some() {
+            if runs.take_if(|runs| has_no_result(runs)).is_some() {
                 jobs.repeat(&JobId::rails(index));
             }
         }
     }
 
-    /// Even a detected command is not passed over for want of room, which says nothing of the project.
-    pub(crate) fn storage_failure(&self, jobs: &Jobs) -> Option<String> {
-        let mut failures = (0..self.runs.len()).filter_map(|index| jobs.failure(&JobId::rails(index)));
-        let failure = failures.find(|failure| failure.kind == FailureKind::Storage)?;
-        Some(format!("the tests could not be run: {}", failure.message))
+    /// Why the tests block the case: we failed to run them, or they gave no result and one is demanded.
+    pub(crate) fn obstacle(&self, opening: &Opening, jobs: &Jobs) -> Option<String> {
+        let report = self.report(opening, jobs);
+        for (index, suite) in report.suites.iter().enumerate() {
+            let command = command_of(suite);
+            let is_configured = !suite.suite.detected;
+            if let Some(failure) = jobs.failure(&JobId::rails(index))
+                && (is_configured || opening.needs_evidence_to_pass() || failure.kind == FailureKind::Storage)
+            {
+                return Some(format!("{command} could not be run: {}", failure.message));
+            }
+            if suite.status == RailsStatus::RedOnBase {
+                let remedy = suite.detail.as_deref().unwrap_or("mend the command, or add what it needs");
+                return Some(format!("{command} fails on base too, so it says nothing of this change; {remedy}"));
+            }
+        }
+        // An audit gives only leads, so a project that cannot be audited here does not block. A failure of ours does.
+        let mut audit_failures = (0..self.audits_issued).filter_map(|serial| jobs.failure(&JobId::audit(serial)));
+        if let Some(failure) = audit_failures.find(|failure| failure.kind != FailureKind::Environment)
+            && opening.needs_evidence_to_pass()
+        {
+            return Some(format!("the tests could not be audited: {}", failure.message));
+        }
+        if !opening.charge.rails.required || self.is_running(jobs) {
+            return None;
+        }
+        if report.status == RailsStatus::NotConfigured {
+            let remedy = "name them with `command` under [rails], or spare these files with [rails.when]";
+            return Some(format!("policy requires tests, and none are known for the changed files; {remedy}"));
+        }
+        let remedy = "`prosecute doctor` shows what they need, or CI can hand in its own result with --rails-result";
+        untested(&report).map(|untested| format!("policy requires tests, and {untested}; {remedy}"))
     }
 
     pub(crate) fn is_running(&self, jobs: &Jobs) -> bool {
@@ -104,12 +146,20 @@ impl RailsState {
     pub(crate) fn leads(&self, opening: &Opening, jobs: &Jobs) -> Option<Vec<Lead>> {
         let rails = &opening.charge.rails;
         let is_auditing = (0..self.audits_issued).any(|serial| jobs.is_open(&JobId::audit(serial)));
-        if rails.audit_ms > 0 && (self.is_running(jobs) || is_auditing) {
+        let may_give_leads = rails.audit_ms > 0 || opening.needs_evidence_to_pass();
+        if may_give_leads && (self.is_running(jobs) || is_auditing) {
             return None;
         }
-        let lead = |path: &String, line: u32, what: String| (path.clone(), format!("{path}:{line}: {what}"));
+        let lead = |path: &String, line: u32, what: String| (Some(path.clone()), format!("{path}:{line}: {what}"));
         let mut leads: Vec<_> =
             rails.weakened.iter().map(|it| lead(&it.path, it.line, format!("{}: {}", it.kind, it.text))).collect();
+        let comparisons = self.runs.iter().flatten().filter_map(|runs| runs.tests.as_ref());
+        for test in comparisons.flat_map(|tests| &tests.not_run) {
+            leads.push((
+                None,
+                format!("the test {test} passes on base and does not run on head, and the diff keeps it"),
+            ));
+        }
         if let Some(Audit { hollow, survivors, .. }) = &self.audit {
             let hollow = hollow
                 .iter()
@@ -123,19 +173,21 @@ impl RailsState {
     }
 
     fn suite_report(&self, index: usize, suite: &Suite, floors: &[Floor], jobs: &Jobs) -> SuiteReport {
-        let runs = self.runs.get(index).and_then(Option::as_ref);
-        let shortfall =
-            floors.iter().find(|floor| floor.suite == *suite).and_then(|floor| shortfall(&runs?.head, floor));
-        let (status, detail) = match runs {
-            Some(RailsRuns { ruling: Some((status, reason)), .. }) => (*status, Some(reason.clone())),
-            Some(runs) if runs.head.passed() && shortfall.is_some() => (RailsStatus::Red, shortfall),
-            Some(runs) if runs.head.passed() => (RailsStatus::Green, None),
-            Some(runs) if !is_red_on_base(runs) => (RailsStatus::Red, None),
-            Some(_) if !suite.detected => (RailsStatus::RedOnBase, None),
-            Some(_) => (RailsStatus::Skipped, Some("this detected command fails on base too".to_owned())),
-            None => (RailsStatus::Skipped, jobs.failure(&JobId::rails(index)).map(|failure| failure.message.clone())),
+        let suite = suite.clone();
+        let Some(runs) = self.runs.get(index).and_then(Option::as_ref) else {
+            let detail = jobs.failure(&JobId::rails(index)).map(|failure| failure.message.clone());
+            return SuiteReport { suite, status: RailsStatus::Skipped, detail, run: None, tests: None, counts: None };
         };
-        SuiteReport { suite: suite.clone(), status, detail, run: runs.map(|runs| runs.head.clone()) }
+        let (mut status, mut detail) = ruling_on(runs, &suite);
+        let counts = runs.counts.or_else(|| TestCounts::of_kept_run(&runs.head));
+        let floor = floors.iter().find(|floor| floor.suite == suite);
+        if (runs.head.passed() || status == RailsStatus::Green)
+            && let Some(shortfall) = counts.zip(floor).and_then(|(counts, floor)| shortfall(counts, floor))
+        {
+            status = RailsStatus::Red;
+            detail = Some(shortfall);
+        }
+        SuiteReport { suite, status, detail, run: Some(runs.head.clone()), tests: runs.tests.clone(), counts }
     }
 
     pub(crate) fn report(&self, opening: &Opening, jobs: &Jobs) -> RailsReport {
@@ -168,32 +220,28 @@ fn command_of(report: &SuiteReport) -> String {
 }
 
 /// Why the rails fail the change.
-pub(crate) fn breach(report: &RailsReport) -> Option<String> {
-    if let Some(hash) = report.hash.as_ref().filter(|_| report.waiver.is_none()) {
+pub(crate) fn breach(report: &RailsReport) -> Option<(ReasonCode, String)> {
+    if let (Some(hash), None) = (&report.hash, &report.waiver) {
         let edited = name_some(&report.edited);
-        return Some(format!(
-            "the change edits the rails: {edited}. A maintainer can allow that with --waive-rails {hash}"
-        ));
+        let reason =
+            format!("the change edits the rails: {edited}. A maintainer can allow that with --waive-rails {hash}");
+        return Some((ReasonCode::RailsEdited, reason));
     }
-    match report.suites.iter().find(|suite| suite.status >= RailsStatus::Red) {
-        Some(suite) => Some(format!(
-            "{} {}",
-            command_of(suite),
-            suite.detail.as_deref().unwrap_or("passes on base and fails on head")
-        )),
-        None => (report.status == RailsStatus::Red)
-            .then(|| "the rails are red, by the result that was handed in".to_owned()),
-    }
+    let reason = match report.suites.iter().find(|suite| suite.status >= RailsStatus::Red) {
+        Some(suite) => {
+            format!("{} {}", command_of(suite), suite.detail.as_deref().unwrap_or("passes on base and fails on head"))
+        }
+        None if report.status == RailsStatus::Red => "the rails are red, by the result that was handed in".to_owned(),
+        None => return None,
+    };
+    Some((ReasonCode::TestsRed, reason))
 }
 
-/// Why a configured command has told us nothing.
-pub(crate) fn obstacle(report: &RailsReport) -> Option<String> {
-    report.suites.iter().filter(|suite| !suite.suite.detected).find_map(|suite| match (suite.status, &suite.detail) {
-        (RailsStatus::RedOnBase, _) => Some(format!(
-            "{} fails on base too, so it says nothing of this change; mend the command, or add what it needs",
-            command_of(suite)
-        )),
-        (RailsStatus::Skipped, Some(cause)) => Some(format!("{} could not be run: {cause}", command_of(suite))),
-        _ => None,
-    })
+/// Names the suites that did not show a single test to pass, so that no verdict seems to rest on them.
+pub(crate) fn untested(report: &RailsReport) -> Option<String> {
+    let is_untested = |suite: &&SuiteReport| {
+        suite.status == RailsStatus::Skipped || suite.tests.as_ref().is_some_and(|tests| tests.passed == Some(0))
+    };
+    let commands: Vec<_> = report.suites.iter().filter(is_untested).map(command_of).collect();
+    (!commands.is_empty()).then(|| format!("no test of {} gave a result", name_some(&commands)))
 }

@@ -38,8 +38,9 @@ impl Case {
     }
 
     pub(crate) fn sit_again(&mut self, now: Timestamp) {
-        let before = self.budget.spend(self.opening.counts_dollars());
-        let settled = self.docket.findings().filter(|finding| !matches!(finding.stage, Stage::Awaiting(_)));
+        let before = self.spend();
+        let settled =
+            self.docket.findings().filter(|finding| !matches!(finding.stage, Stage::Awaiting(_) | Stage::Undecided(_)));
         let (number, settled_before) = (self.sitting.number + 1, settled.map(|finding| finding.id.clone()).collect());
         self.sitting = Sitting { number, began_at: now, before, settled_before, ..Sitting::default() };
         self.clock_open_jobs();

@@ -2,19 +2,42 @@
 
 use std::collections::BTreeMap;
 
-use prosecute_protocol::text::count;
-use prosecute_protocol::{Cap, Failure, FailureKind, JobId, PassReport, ROUNDS_USUAL, RailsStatus, Verdict};
+use prosecute_protocol::text::{clip, count, name_some};
+use prosecute_protocol::{
+    Cap, Failure, FailureKind, JobId, PassReport, ROUNDS_USUAL, RailsStatus, ReasonCode, Verdict,
+};
 
 use crate::finding::{CARRIED, Finding, Stage};
 use crate::{Case, rails};
 
 const DRY_PASSES_NEEDED: u32 = 2;
-const PATHS_NAMED_MAX: usize = 3;
+const CLAIM_BYTES_SHOWN: usize = 200;
 
 pub(crate) struct Judgement {
     pub(crate) verdict: Verdict,
+    pub(crate) code: ReasonCode,
     pub(crate) reason: String,
     pub(crate) cap: Option<Cap>,
+}
+
+impl Judgement {
+    /// The code decides the verdict.
+    fn new(code: ReasonCode, reason: impl Into<String>) -> Self {
+        use ReasonCode::*;
+        let verdict = match code {
+            DryPasses | UndecidedAllowed | NothingToReview | RailsHold | ErrandsDone => Verdict::Pass,
+            VerifiedFinding | RailsEdited | TestsRed => Verdict::Fail,
+            UndecidedFinding | ReviewUnfinished | TestsNotRun | JobFailed | CalibrationNeeded | Stopped | Refused => {
+                Verdict::Blocked
+            }
+            CapReached => Verdict::Escalated,
+        };
+        Self { verdict, code, reason: reason.into(), cap: None }
+    }
+
+    fn escalated(cap: Cap, reason: impl Into<String>) -> Self {
+        Self { cap: Some(cap), ..Self::new(ReasonCode::CapReached, reason) }
+    }
 }
 
 impl Case {
@@ -27,7 +50,7 @@ impl Case {
         let is_unfinished = |finding: &&Finding| match &finding.stage {
             Stage::Awaiting(job) => self.jobs.is_open(job) || finding.is_grave(&self.opening),
             Stage::Comparing(_) => true,
-            Stage::Stands | Stage::Killed(_) | Stage::Merged(_) => false,
+            Stage::Stands | Stage::Killed(_) | Stage::Undecided(_) | Stage::Merged(_) => false,
         };
         let claims = self.docket.findings().filter(is_unfinished).flat_map(|finding| &finding.claims);
         let rulings = claims.chain(self.docket.waiting()).map(|raised| raised.pass);
@@ -69,86 +92,146 @@ impl Case {
         self.jobs.failure(job).filter(|failure| failure.kind != FailureKind::Withheld)
     }
 
-    /// A calibration runs today's command on an old base. If that stopped the passes, only catches would be spoiled.
-    fn rails_obstacle(&self) -> Option<String> {
-        let obstacle = rails::obstacle(&self.rails.report(&self.opening, &self.jobs));
-        obstacle.or_else(|| self.rails.storage_failure(&self.jobs)).filter(|_| !self.opening.charge.is_calibration)
+    /// Why the tests block the case. A calibration ignores that: its old commits may fail today's command, and
+    /// blocking them would distort recall.
+    fn rails_obstacle(&self) -> Option<Judgement> {
+        if self.opening.charge.is_calibration {
+            return None;
+        }
+        self.rails.obstacle(&self.opening, &self.jobs).map(|reason| Judgement::new(ReasonCode::TestsNotRun, reason))
     }
 
     /// Why the case cannot do its job, if that is already certain.
-    pub(crate) fn obstacle(&self) -> Option<String> {
+    pub(crate) fn obstacle(&self) -> Option<Judgement> {
         let mut failed = self.passes.unfinished().filter_map(|review| self.own_failure(&review.job));
         if let Some(failure) = failed.next() {
-            let (unfinished, all) = (self.passes.unfinished().count(), self.passes.reviews().len());
+            let unfinished = self.passes.unfinished().count();
+            let all = count(self.passes.reviews().len(), "review");
             let cause = &self.jobs.halt().unwrap_or(failure).message;
-            return Some(format!("{unfinished} of {} did not finish: {cause}", count(all, "review")));
+            let reason = format!("{unfinished} of {all} did not finish: {cause}");
+            return Some(Judgement::new(ReasonCode::ReviewUnfinished, reason));
         }
         let undecided = self.docket.findings().find_map(|finding| match &finding.stage {
             Stage::Awaiting(job) if finding.is_grave(&self.opening) => Some((finding, self.own_failure(job)?)),
             _ => None,
         });
         if let Some((finding, failure)) = undecided {
-            return Some(format!("finding {} is undecided: {}", finding.id, failure.message));
+            let reason = format!("finding {} is undecided: {}", finding.id, failure.message);
+            return Some(Judgement::new(ReasonCode::UndecidedFinding, reason));
         }
         let errand = || self.unfinished_errands().find_map(|job| self.own_failure(&job));
-        self.rails_obstacle().or_else(|| self.jobs.halt().or_else(errand).map(|failure| failure.message.clone()))
+        let failure = self.jobs.halt().or_else(errand);
+        self.rails_obstacle().or(failure.map(|failure| Judgement::new(ReasonCode::JobFailed, &failure.message)))
     }
 
     pub(crate) fn judge(&self) -> Judgement {
-        let (judgement, history) = (self.judge_this_head(), &self.opening.charge.history);
+        let mut judgement = self.judge_this_head();
+        judgement.reason += &self.warning_of_undecided().unwrap_or_default();
+        let history = &self.opening.charge.history;
         if judgement.verdict != Verdict::Fail || history.lineage.round < history.rounds_max.unwrap_or(ROUNDS_USUAL) {
             return judgement;
         }
         let rounds = count(history.lineage.round as usize, "round");
         let reason = format!("the change still fails after {rounds} of fixes: {}", judgement.reason);
-        Judgement { verdict: Verdict::Escalated, reason, cap: Some(Cap::Rounds) }
+        Judgement::escalated(Cap::Rounds, reason)
     }
 
     fn judge_this_head(&self) -> Judgement {
-        let plain = |verdict, reason| Judgement { verdict, reason, cap: None };
-        if let Some(breach) = rails::breach(&self.rails.report(&self.opening, &self.jobs)) {
-            return plain(Verdict::Fail, breach);
+        if let Some((code, breach)) = rails::breach(&self.rails.report(&self.opening, &self.jobs)) {
+            return Judgement::new(code, breach);
         }
         if let Some(cap) = self.budget.cap_broken(&self.opening.caps) {
-            let reason = "more than the cap has been spent; resume with a higher one".to_owned();
-            return Judgement { verdict: Verdict::Escalated, reason, cap: Some(cap) };
+            return Judgement::escalated(cap, "more than the cap has been spent; resume with a higher one");
         }
         if self.has_converged() && self.rails_obstacle().is_none() && !self.rails.is_running(&self.jobs) {
-            return match self.gating().count() {
-                0 => match self.unmet_demand() {
-                    Some(demand) => plain(Verdict::Blocked, demand),
-                    None => plain(Verdict::Pass, self.reason_to_pass()),
-                },
-                gating => plain(Verdict::Fail, format!("{} at or above the gate", count(gating, "verified finding"))),
-            };
+            return self.judge_finished_review();
         }
-        if let Some(obstacle) = self.stopped.clone().or_else(|| self.obstacle()) {
-            return plain(Verdict::Blocked, obstacle);
+        let stopped = self.stopped.as_ref().map(|reason| Judgement::new(ReasonCode::Stopped, reason));
+        if let Some(obstacle) = stopped.or_else(|| self.obstacle()) {
+            return obstacle;
         }
-        match self.cap_reached().filter(|_| self.closed) {
-            Some((cap, reason)) => {
-                Judgement { verdict: Verdict::Escalated, reason: reason + &self.what_kept_coming_up(), cap: Some(cap) }
-            }
-            None => plain(Verdict::Blocked, "the case was stopped before its verdict; resume it".to_owned()),
+        match self.cap_reached() {
+            Some((cap, reason)) if self.closed => Judgement::escalated(cap, reason + &self.what_kept_coming_up()),
+            _ => Judgement::new(ReasonCode::Stopped, "the case was stopped before its verdict; resume it"),
         }
     }
 
-    fn reason_to_pass(&self) -> String {
+    fn judge_finished_review(&self) -> Judgement {
+        let gating = self.gating().count();
+        if gating > 0 {
+            let reason = format!("{} at or above the gate", count(gating, "verified finding"));
+            return Judgement::new(ReasonCode::VerifiedFinding, reason);
+        }
+        if let Some(reason) = self.blocking_undecided() {
+            return Judgement::new(ReasonCode::UndecidedFinding, reason);
+        }
+        if let Some(demand) = self.unmet_demand() {
+            return Judgement::new(ReasonCode::CalibrationNeeded, demand);
+        }
+        self.pass()
+    }
+
+    /// Describes the findings that neither a run nor a reading has decided, and that block the change.
+    fn blocking_undecided(&self) -> Option<String> {
+        let blocks = |finding: &&Finding| {
+            matches!(finding.stage, Stage::Undecided(_))
+                && finding.is_grave(&self.opening)
+                && !finding.only_warns(&self.opening)
+        };
+        let mut blocking = self.docket.findings().filter(blocks);
+        let first = blocking.next()?;
+        let doubt = self.doubt_about(first)?;
+        let others = match blocking.count() {
+            0 => String::new(),
+            more => format!(", as are {more} more"),
+        };
+        let detail = doubt.detail.trim_end_matches('.');
+        Some(format!("finding {} is undecided{others}: {detail}. To settle it: {}", first.id, doubt.remedy))
+    }
+
+    /// Names the undecided findings that policy lets through, so that they are seen wherever the verdict is.
+    fn warning_of_undecided(&self) -> Option<String> {
+        let describe = |finding: &Finding| {
+            let claim = &finding.lead.claim;
+            let words = clip(claim.claim.trim_end_matches('.'), CLAIM_BYTES_SHOWN);
+            format!("{} at {}:{} ({words})", finding.id, claim.path, claim.line)
+        };
+        let warning = self.docket.findings().filter(|finding| finding.only_warns(&self.opening));
+        let names: Vec<_> = warning.map(describe).collect();
+        let number = count(names.len(), "undecided finding");
+        (!names.is_empty()).then(|| format!(". Policy only warns of {number}: {}", name_some(&names)))
+    }
+
+    fn pass(&self) -> Judgement {
         let charge = &self.opening.charge;
+        let rails = self.rails.report(&self.opening, &self.jobs);
         if !charge.errands.is_empty() {
-            "its errands are done; no change was reviewed".to_owned()
-        } else if self.opening.model.is_none() {
-            let status = self.rails.report(&self.opening, &self.jobs).status;
-            let tests =
-                if status == RailsStatus::Green { "the tests are green" } else { "not all tests gave a result" };
-            format!("the rails diff is empty or waived, and {tests}; the change itself was not reviewed")
-        } else if charge.files.is_empty() {
-            "nothing to review: the diff is empty".to_owned()
+            return Judgement::new(ReasonCode::ErrandsDone, "its errands are done; no change was reviewed");
+        }
+        let untested = rails::untested(&rails);
+        if self.opening.model.is_none() {
+            let tests = match untested {
+                Some(untested) => untested,
+                None if rails.status == RailsStatus::Green => "the tests are green".to_owned(),
+                None => "not all tests gave a result".to_owned(),
+            };
+            let reason = format!("the rails diff is empty or waived, and {tests}; the change itself was not reviewed");
+            return Judgement::new(ReasonCode::RailsHold, reason);
+        }
+        let (code, reason) = if charge.files.is_empty() {
+            (ReasonCode::NothingToReview, "nothing to review: the diff is empty")
         } else if charge.chunks.is_empty() {
-            "nothing to review: every changed file is left out; `include` in prosecute.toml brings a path back"
-                .to_owned()
+            let reason =
+                "nothing to review: every changed file is left out; `include` in prosecute.toml brings a path back";
+            (ReasonCode::NothingToReview, reason)
+        } else if self.warning_of_undecided().is_some() {
+            (ReasonCode::UndecidedAllowed, "two dry passes in a row, and no verified finding that gates")
         } else {
-            "two dry passes in a row, and no finding that gates".to_owned()
+            (ReasonCode::DryPasses, "two dry passes in a row, and no finding that gates")
+        };
+        match untested {
+            Some(untested) => Judgement::new(code, format!("{reason}; but {untested}")),
+            None => Judgement::new(code, reason),
         }
     }
 
@@ -158,7 +241,7 @@ impl Case {
             return Some((Cap::Budget, format!("{budget} came before two dry passes; {remedy}")));
         }
         let caps = &self.opening.caps;
-        let spend = self.budget.spend(self.opening.counts_dollars());
+        let spend = self.spend();
         let (cap, limit, flag) = match self.budget.cap_reached() {
             Some((Cap::Usd, call)) => {
                 let (cap, spent) = (caps.usd.unwrap_or_default(), spend.usd);
@@ -194,13 +277,5 @@ impl Case {
         let places: Vec<_> = by_path.iter().map(|(path, findings)| format!("{path} ({findings})")).collect();
         let by_pass: Vec<_> = self.pass_reports().iter().map(|pass| pass.verified.to_string()).collect();
         format!(". New verified findings by pass: {}; in {}", by_pass.join(", "), name_some(&places))
-    }
-}
-
-pub(crate) fn name_some(names: &[String]) -> String {
-    let shown = names[..names.len().min(PATHS_NAMED_MAX)].join(", ");
-    match names.len().saturating_sub(PATHS_NAMED_MAX) {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
     }
 }

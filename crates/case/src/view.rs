@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use prosecute_protocol::{
-    AlsoRaised, Claim, Coverage, FailureKind, Fallback, FindingProgress, FindingReport, GridCell, JobId, Lane, Lens,
-    LensProgress, PassProgress, PassReport, Progress, REPORT_SCHEMA, Report, ReproductionReport, Side, Status,
+    AlsoRaised, Cause, Claim, Coverage, FailureKind, Fallback, FindingProgress, FindingReport, GridCell, JobId, Lane,
+    Lens, LensProgress, PassProgress, PassReport, Progress, REPORT_SCHEMA, Report, ReproductionReport, Side, Status,
     UnfinishedReview,
 };
 
@@ -16,6 +16,13 @@ use crate::passes::Review;
 const OVERRUN: &str =
     "the vendor billed more for a call than its limit on output allows, so a cap can be passed by the calls under way";
 const NOT_REACHED: &str = "the case ended first";
+
+/// Why a finding is undecided.
+pub(crate) struct Doubt {
+    pub(crate) cause: Cause,
+    pub(crate) detail: String,
+    pub(crate) remedy: String,
+}
 
 impl Case {
     pub fn progress(&self) -> Progress {
@@ -37,7 +44,7 @@ impl Case {
         Progress {
             passes: self.pass_reports().iter().map(pass).collect(),
             findings: self.docket.findings().map(finding).collect(),
-            spend: self.budget.spend(self.opening.counts_dollars()),
+            spend: self.spend(),
         }
     }
 
@@ -87,6 +94,7 @@ impl Case {
             criteria: self.checklist.report(&findings),
             verdict: judgement.verdict,
             reason: judgement.reason,
+            reason_code: Some(judgement.code),
             cap: judgement.cap,
             caps: self.opening.caps.into(),
             model: self.opening.model.clone(),
@@ -99,7 +107,7 @@ impl Case {
             lineage: charge.history.lineage.clone(),
             overridden: self.overridden.clone(),
             passes: self.pass_reports(),
-            spend: budget.spend(self.opening.counts_dollars()),
+            spend: budget.spend(self.counts_dollars()),
             elapsed_ms: self.elapsed_ms,
             rails: self.rails.report(&self.opening, &self.jobs),
             coverage: Coverage {
@@ -161,29 +169,66 @@ impl Case {
             _ if finding.is_fixed() => Status::Fixed,
             Stage::Killed(_) => Status::Killed,
             _ if finding.dismissal.is_some() => Status::Dismissed,
-            Stage::Awaiting(_) | Stage::Merged(_) => Status::Undecided,
+            Stage::Awaiting(_) | Stage::Undecided(_) | Stage::Merged(_) => Status::Undecided,
             Stage::Stands | Stage::Comparing(_) if finding.is_pre_existing(&self.opening) => Status::PreExisting,
             Stage::Stands | Stage::Comparing(_) => Status::Verified,
         }
     }
 
+    /// Why the finding is undecided, and what to do about that. None if it has a ruling.
+    pub(crate) fn doubt_about(&self, finding: &Finding) -> Option<Doubt> {
+        let (cause, detail, remedy) = match &finding.stage {
+            Stage::Undecided(rejection) => {
+                // A verifier of the first release names no cause.
+                let cause = rejection.cause.unwrap_or(Cause::NotReached);
+                (cause, rejection.detail.clone(), rejection.remedy.clone())
+            }
+            Stage::Awaiting(job) => (self.cause_of_failure(job), self.cause(job), None),
+            _ => return None,
+        };
+        Some(Doubt { cause, detail, remedy: remedy.unwrap_or_else(|| cause.remedy().to_owned()) })
+    }
+
+    fn cause_of_failure(&self, job: &JobId) -> Cause {
+        let is_check = matches!(self.lane(job), Some(Lane::Checks(_)));
+        match self.jobs.failure(job).map(|failure| failure.kind) {
+            None | Some(FailureKind::Withheld) => Cause::CaseEnded,
+            Some(FailureKind::Environment) => Cause::Environment,
+            Some(FailureKind::Sandbox | FailureKind::Storage) => Cause::VerifierFailed,
+            Some(_) if is_check => Cause::VerifierFailed,
+            Some(_) => Cause::ModelFailed,
+        }
+    }
+
+    /// The lenses that raised a finding: those of this case in their order, and then those of earlier pushes.
+    fn lenses_of(&self, finding: &Finding) -> Vec<Lens> {
+        let raised: BTreeSet<_> = finding.claims.iter().map(|raised| &raised.lens).collect();
+        let own = &self.opening.charge.lenses;
+        let mut lenses: Vec<_> = raised.into_iter().cloned().collect();
+        lenses.sort_by_key(|lens| own.iter().position(|known| known == lens).unwrap_or(own.len()));
+        lenses
+    }
+
     fn finding_report(&self, finding: &Finding) -> FindingReport {
         let claim = &finding.lead.claim;
         let status = self.status(finding);
+        let doubt = if status == Status::Undecided { self.doubt_about(finding) } else { None };
         let (kill_reason, detail) = match &finding.stage {
             _ if status == Status::Dismissed => (None, finding.dismissal.as_ref().map(ToString::to_string)),
             _ if status == Status::Fixed => (None, Some("its reproduction no longer shows it".to_owned())),
             Stage::Killed(rejection) => (Some(rejection.reason), Some(rejection.detail.clone())),
-            Stage::Awaiting(job) => (None, Some(self.cause(job))),
-            _ => (None, None),
+            _ => (None, doubt.as_ref().map(|doubt| doubt.detail.clone())),
         };
+        let warns = finding.only_warns(&self.opening);
         let mut claims: Vec<_> = finding.claims.iter().collect();
         claims.sort_by_key(|raised| raised.rank);
         let mut keys = BTreeSet::from([&finding.lead.key]);
         let in_other_words = claims.iter().filter(|raised| keys.insert(&raised.key)).map(|raised| &raised.claim);
         let also =
             |claim: &Claim| AlsoRaised { path: claim.path.clone(), line: claim.line, claim: claim.claim.clone() };
-        let raised_it = |lens: &&Lens| claims.iter().any(|raised| raised.lens == **lens);
+        let mut also_raised = finding.earlier_claims.clone();
+        let is_new = |claim: &&Claim| finding.earlier_claims.iter().all(|earlier| earlier.claim != claim.claim);
+        also_raised.extend(in_other_words.filter(is_new).map(also));
         FindingReport {
             id: finding.id.clone(),
             path: claim.path.clone(),
@@ -191,7 +236,7 @@ impl Case {
             last_line: claim.found.as_ref().map_or(claim.line, |found| found.last_line),
             side: claim.found.as_ref().map_or(Side::Head, |found| found.side),
             pass: finding.pass(),
-            lenses: self.opening.charge.lenses.iter().filter(raised_it).cloned().collect(),
+            lenses: self.lenses_of(finding),
             severity: finding.severity(),
             claim: claim.claim.clone(),
             trigger: claim.trigger.clone(),
@@ -204,22 +249,25 @@ impl Case {
                 .into_iter()
                 .collect(),
             status,
-            gates: matches!(status, Status::Verified | Status::Undecided) && finding.is_grave(&self.opening),
+            gates: matches!(status, Status::Verified | Status::Undecided) && finding.is_grave(&self.opening) && !warns,
             evidence: finding.evidence().filter(|_| finding.stands()),
-            flaky: finding.stands() && finding.trial.as_ref().is_some_and(|trial| trial.flaky),
+            flaky: finding.is_flaky(),
             kill_reason,
             detail,
+            cause: doubt.as_ref().map(|doubt| doubt.cause),
+            remedy: doubt.map(|doubt| doubt.remedy),
+            warns,
             dismissal: finding.dismissal.clone(),
             reproduction: (finding.reproduction.clone())
                 .map(|draft| ReproductionReport { draft, trial: finding.trial.clone() }),
             proven_before: finding
                 .proven_before
                 .clone()
-                .filter(|_| matches!(finding.stage, Stage::Awaiting(_)))
+                .filter(|_| matches!(finding.stage, Stage::Awaiting(_) | Stage::Undecided(_)))
                 .map(Box::new),
             defences: finding.defences.clone(),
             merged: finding.merged.clone(),
-            also_raised: in_other_words.map(also).collect(),
+            also_raised,
         }
     }
 }

@@ -58,8 +58,8 @@ pub(crate) struct Frozen {
 impl Frozen {
     fn of(charge: &Charge, report: &Report) -> Self {
         let floor = |it: &SuiteReport| {
-            let run = it.run.as_ref()?;
-            Some(Floor { suite: it.suite.clone(), tests: run.tests_run()?, excused: run.tests_excused() })
+            let counts = it.counts?;
+            Some(Floor { suite: it.suite.clone(), tests: counts.ran, excused: counts.excused })
         };
         Self { subject: charge.subject.clone(), floors: report.rails.suites.iter().filter_map(floor).collect() }
     }

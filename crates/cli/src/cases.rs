@@ -138,6 +138,7 @@ impl Launch {
             charge,
             origin: None,
             scores: Vec::new(),
+            rules: prosecute_protocol::RULES,
         }
     }
 
@@ -179,6 +180,18 @@ pub(crate) fn all(state: &StateDir) -> Result<Vec<(CaseId, Launch)>, CliError> {
     let mut cases: Vec<(CaseId, Launch)> = state.cases()?.into_iter().filter_map(read).collect();
     cases.sort_by_key(|(_, launch)| Reverse(launch.started));
     Ok(cases)
+}
+
+/// A case that may be newer than `newest`, may have open findings, and no longer says which change it was for.
+pub(crate) fn lost_since(state: &StateDir, newest: Option<&Launch>) -> Result<Option<CaseId>, CliError> {
+    let since = newest.map_or(SystemTime::UNIX_EPOCH, |launch| launch.started);
+    let is_lost = |case: &CaseId| match (state.read_record::<Launch>(case, LAUNCH), state.report(case)) {
+        // The second is just being opened.
+        (Ok(Some(_)), _) | (Ok(None), Ok(None)) => false,
+        (_, Ok(Some(report))) => report.findings.iter().any(|finding| finding.gates),
+        _ => true,
+    };
+    Ok(state.cases()?.into_iter().filter(|case| state.changed_at(case) > Some(since)).find(is_lost))
 }
 
 /// The case whose id starts with `id`. Without one, the repository's last; outside any, the last of all.

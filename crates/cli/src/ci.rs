@@ -11,13 +11,15 @@ const FORK: &str = "note: this change comes from a fork, whose jobs usually get 
                     maintainer can push it to a branch of this repository, once they have read its changes to the CI";
 
 impl InputArgs {
-    /// A job that some other event started has the default branch checked out, which would pass unread.
+    /// A job that no change has started, or that fetched no base, would compare its checkout with itself. Stray files
+    /// would then be all that is reviewed.
     pub(crate) fn check_against_job(&self, change: &Change) -> Result<(), CliError> {
-        let is_unnamed = self.base.is_none() && self.head.is_none() && self.diff.is_none();
-        match is_unnamed && change.files().is_empty() && is_job(|name| std::env::var(name).ok()) {
-            true => Err(CliError::NoChangeInJob),
-            false => Ok(()),
+        let has_named_base = self.base.is_some() || self.diff.is_some();
+        let has_no_change = change.has_no_commits() || change.files().is_empty();
+        if !has_named_base && has_no_change && is_job(|name| std::env::var(name).ok()) {
+            return Err(CliError::NoChangeInJob);
         }
+        Ok(())
     }
 
     /// In a merge queue, the pull request that is being merged.

@@ -121,9 +121,15 @@ pub(crate) enum CliError {
     )]
     NotFetched(String),
     #[error(
-        "this job's event names no change, and its checkout holds none; run on a pull request or a push, or give --base and --head"
+        "this job's event names no change, and its checkout holds no commit beyond a base; run on a pull request or a \
+         push, or fetch the base branch and name it with --base (--base HEAD reviews uncommitted work)"
     )]
     NoChangeInJob,
+    #[error(
+        "case {case} may hold open findings of this change, and cannot be read ({cause}); run again if it was only \
+         busy, or pass --fresh to review without them"
+    )]
+    LastCaseUnreadable { case: CaseId, cause: String },
     #[error("the findings of earlier pushes may be only in the pull request's comments, and we {0}")]
     Unheard(String),
     #[error(transparent)]

@@ -75,12 +75,19 @@ pub(crate) async fn consult_service(
         return Ok(None);
     }
     let mut last = None;
+    let mut has_noted_loss = false;
     for earlier in remote.cases_of(&submission.repository, input.queued().unwrap_or(&submission.change)).await? {
         if last.is_some() && !earlier.overridden {
             continue;
         }
         let report = match remote.report_so_far(&earlier.case).await {
-            Err(error) if error.has_code("freed") => continue,
+            Err(error) if error.has_code("freed") => {
+                if last.is_none() && !has_noted_loss {
+                    submission.charge.notes.push(note_on_loss(&earlier.case, "the service has freed it"));
+                    has_noted_loss = true;
+                }
+                continue;
+            }
             report => report?,
         };
         if report.lets_through(&submission.charge.history.lineage) && !input.fresh {
@@ -91,6 +98,41 @@ pub(crate) async fn consult_service(
     }
     let has_news = take_over(state, &mut submission.charge, last, input)?;
     (submission.supersedes, submission.reuses) = (!starts_afresh(input), !starts_afresh(input) && !has_news);
+    Ok(None)
+}
+
+fn note_on_loss(case: &CaseId, cause: &str) -> String {
+    format!("no finding or dismissal is taken over from case {case}: {cause}")
+}
+
+/// The last case of the change that reviewed anything. One that cannot be read stops the run, since a finding would
+/// drop out with it. A run that starts afresh only notes that.
+fn last_review(
+    state: &StateDir,
+    earlier: &[(CaseId, Launch)],
+    charge: &mut Charge,
+    input: &InputArgs,
+) -> Result<Option<(Report, Launch)>, CliError> {
+    let mut give_up_on = |case: &CaseId, cause: String| {
+        if !starts_afresh(input) {
+            return Err(CliError::LastCaseUnreadable { case: case.clone(), cause });
+        }
+        charge.notes.push(note_on_loss(case, &cause));
+        Ok(())
+    };
+    let newest = earlier.first().map(|(_, launch)| launch);
+    if let Some(case) = cases::lost_since(state, newest)? {
+        give_up_on(&case, "the record of which change it was for is damaged".to_owned())?;
+    }
+    for (case, launch) in earlier {
+        let report =
+            if starts_afresh(input) { show::report_of(state, case, launch) } else { supersede(state, case, launch) };
+        match report {
+            Ok(report) if report.coverage.chunks > 0 => return Ok(Some((report, launch.clone()))),
+            Ok(_) => {}
+            Err(error) => give_up_on(case, error.to_string())?,
+        }
+    }
     Ok(None)
 }
 
@@ -134,15 +176,7 @@ pub(crate) fn consult(
     if !earlier.is_empty() && tracks_any(state.path(), &["cases"]) {
         return Err(CliError::TrackedState(state.path().into()));
     }
-    let read = |(case, launch): &(CaseId, Launch)| {
-        let warn =
-            |error: &CliError| output::tell(format_args!("warning: nothing is taken over from case {case}: {error}"));
-        let report =
-            if starts_afresh(input) { show::report_of(state, case, launch) } else { supersede(state, case, launch) };
-        // One that reviewed nothing has carried nothing on.
-        Some((report.inspect_err(warn).ok().filter(|it| it.coverage.chunks > 0)?, launch.clone()))
-    };
-    let (last, last_launch) = earlier.iter().find_map(read).unzip();
+    let (last, last_launch) = last_review(state, &earlier, charge, input)?.unzip();
     if let Some(outage) = input.heard.outage.clone().filter(|_| last.is_none()) {
         return Err(CliError::Unheard(outage));
     }
@@ -156,7 +190,7 @@ pub(crate) fn consult(
     let recent = earlier.iter().take(CASES_SEARCHED_MAX).filter_map(|(case, _)| state.report(case).ok()?);
     let let_through = last.clone().into_iter().chain(recent).find(|it| it.lets_through(&charge.history.lineage));
     let is_same = launch.inputs.is_some() && inputs == launch.inputs && !has_news;
-    let settling = let_through.or(last.filter(|last| is_same && last.is_final())).filter(|_| !input.fresh);
+    let settling = let_through.or(last.filter(|last| is_same && last.is_reusable())).filter(|_| !input.fresh);
     Ok(settling.inspect(|_| output::tell(SETTLED)))
 }
 

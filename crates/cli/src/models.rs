@@ -134,7 +134,7 @@ impl Launch {
     }
 
     pub(crate) fn caps(&self, asked: AskedCaps) -> Result<Caps, CliError> {
-        caps(asked, self.models().map(|it| (&it.name, it.price)))
+        caps(asked, self.models().chain(&self.fallbacks).map(|it| (&it.name, it.price)))
     }
 
     /// Each with its fallbacks.

@@ -171,9 +171,12 @@ pub(crate) fn resume(arguments: ResumeArgs, state: &StateDir, format: Format) ->
     }
     launch.adjust(arguments.pace, arguments.base_url);
     launch.running = arguments.running.or(launch.running);
-    launch.caps(arguments.caps.asked())?;
     let court = Court::new(state)?;
     let mut opening = court.wait(court.coordinator.load(&case))?;
+    // A dollar cap that binds only the priced models of the case can still be raised.
+    if opening.caps.usd.is_none() {
+        launch.caps(arguments.caps.asked())?;
+    }
     opening.caps = opening.caps.with(launch.left_of(arguments.caps.asked()));
     let workers = court.workers(launch.prepare()?, &launch)?;
     let verifier =

@@ -8,6 +8,8 @@ use prosecute_protocol::limits::MIB;
 use serde_json::Value;
 
 const SYSTEMS: [&str; 2] = ["GITHUB_ACTIONS", "GITLAB_CI"];
+/// Most systems set the first. Jenkins, Azure Pipelines, TeamCity and CodeBuild may not.
+const OTHER_SYSTEMS: [&str; 5] = ["CI", "JENKINS_URL", "TF_BUILD", "TEAMCITY_VERSION", "CODEBUILD_BUILD_ID"];
 /// The most that GitHub sends.
 const EVENT_BYTES_MAX: u64 = 25 * MIB as u64;
 
@@ -37,9 +39,10 @@ pub struct CiChange {
     pub queued: Option<String>,
 }
 
-/// Whether this is a job of CI at all. `variable` reads the environment.
+/// Whether this is a job of any CI at all. `variable` reads the environment.
 pub fn is_job(variable: impl Fn(&str) -> Option<String>) -> bool {
-    SYSTEMS.iter().any(|name| variable(name).is_some_and(|it| it == "true"))
+    let is_set = |value: String| !["", "0", "false"].contains(&value.to_lowercase().as_str());
+    SYSTEMS.iter().chain(&OTHER_SYSTEMS).any(|name| variable(name).is_some_and(is_set))
 }
 
 /// None outside CI, and in a job that no change has started. `variable` reads the environment.

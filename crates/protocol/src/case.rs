@@ -27,6 +27,16 @@ pub struct Opening {
     /// Those of its repository, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scores: Vec<Score>,
+    /// The version of the rules that the case was opened under. A journal only makes sense under its own rules.
+    #[serde(default = "first_rules")]
+    pub rules: u32,
+}
+
+/// The version of the rules for a case that is opened now.
+pub const RULES: u32 = 2;
+
+fn first_rules() -> u32 {
+    1
 }
 
 /// Whose case it is, in a service.
@@ -100,6 +110,11 @@ pub struct Route {
 }
 
 impl Opening {
+    /// Whether every step towards `pass` needs evidence. The first rules killed any claim whose drafts had failed.
+    pub fn needs_evidence_to_pass(&self) -> bool {
+        self.rules > first_rules()
+    }
+
     /// Whether any of its models has a price.
     pub fn counts_dollars(&self) -> bool {
         self.priced || self.cast.models().iter().any(|model| model.priced)
@@ -209,16 +224,28 @@ pub enum Cap {
     Rounds,
 }
 
-/// Which verified findings fail the change.
+/// Which findings keep the change from passing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Gate {
     pub severity: Severity,
     pub traced: bool,
+    #[serde(default)]
+    pub undecided: UndecidedPolicy,
+}
+
+crate::finding::words! {
+    /// What follows from a finding that neither a run nor a reading has decided.
+    #[derive(Default)]
+    pub enum UndecidedPolicy {
+        #[default]
+        Block = "block",
+        Warn = "warn",
+    }
 }
 
 impl Default for Gate {
     fn default() -> Self {
-        Self { severity: Severity::Medium, traced: true }
+        Self { severity: Severity::Medium, traced: true, undecided: UndecidedPolicy::Block }
     }
 }
 

@@ -155,6 +155,9 @@ pub struct RunOrder {
     pub case: CaseId,
     pub owner: String,
     pub request: RunRequest,
+    /// How often the case has been resumed.
+    #[serde(default)]
+    pub sitting: u32,
     /// Names the subject on which the worker awaits the reply.
     pub token: u64,
     pub ack_ms: u64,

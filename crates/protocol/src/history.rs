@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{CaseId, Claim, Defence, Event, FindingId, Lens, Reproduction};
+use crate::{AlsoRaised, CaseId, Claim, Defence, Event, FindingId, Lens, Reproduction};
 
 /// Rounds of fixes after which a change that still fails is escalated.
 pub const ROUNDS_USUAL: u32 = 6;
@@ -53,6 +53,12 @@ pub struct Carried {
     /// Its script has stood a whole trial.
     #[serde(default)]
     pub was_proven: bool,
+    /// Its script showed the defect in some runs only, so a few passing runs do not show a fix.
+    #[serde(default)]
+    pub was_flaky: bool,
+    /// The claims that had become part of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also_raised: Vec<AlsoRaised>,
 }
 
 /// A person's word, for the record.

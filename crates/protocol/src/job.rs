@@ -105,6 +105,9 @@ pub struct DefenceBrief {
     pub reproduction: Reproduction,
     /// None for traced evidence.
     pub trial: Option<Trial>,
+    /// No run has decided the claim, so the defence is asked to refute it by reading the code.
+    #[serde(default)]
+    pub is_reading: bool,
 }
 
 /// Sandboxed runs.
@@ -112,11 +115,12 @@ pub struct DefenceBrief {
 #[serde(rename_all = "kebab-case")]
 pub enum Check {
     Trial(Box<TrialBrief>),
-    /// Finds the first of `others` whose fix cures this script, or whose script this fix cures.
+    /// Finds the first of `others` whose fix cures this script, and whose script this fix cures.
     Compare {
         experiment: Box<Experiment>,
         others: Vec<(FindingId, Experiment)>,
-        /// Of those, the ones whose own fix must cure this script, since a wider fix may mend a new defect too.
+        /// Only a verifier of the first release reads this. It asks for one of the two cures, and for these findings
+        /// that must be the cure of this script by their fix.
         #[serde(default)]
         dismissed: Vec<FindingId>,
     },
@@ -135,11 +139,18 @@ pub struct TrialBrief {
     pub line: u32,
     pub side: Side,
     pub experiment: Experiment,
-    /// No redraft follows, so a tool that is still missing is ours to report.
+    /// No redraft follows.
     pub last_draft: bool,
     /// The script showed the defect on an earlier push.
     #[serde(default)]
     pub is_rerun: bool,
+    /// On that push, the script showed the defect in some runs only.
+    #[serde(default)]
+    pub was_flaky: bool,
+    /// The case tells a refutation from a draft that proves nothing. A case under the first rules kills its finding
+    /// for either, so it is given a failure in place of the second.
+    #[serde(default)]
+    pub takes_inconclusive: bool,
 }
 
 /// A drafter's `run` tool, which a verifier serves.
@@ -179,7 +190,7 @@ pub enum Output {
     Defence(Defence),
     Trial(Box<Trial>),
     Compare(Option<FindingId>),
-    Rails(RailsRuns),
+    Rails(Box<RailsRuns>),
     Audit(Audit),
     Errand(Yield),
 }

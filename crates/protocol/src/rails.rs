@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::Run;
 use crate::finding::words;
+use crate::{Run, TestCounts};
 
 /// All that is known of the rails before anything is run.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -25,6 +25,9 @@ pub struct Rails {
     /// How many tests each suite ran before a builder set to work. With fewer, it is red.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub floors: Vec<Floor>,
+    /// Whether policy blocks a change whose tests gave no result.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub required: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -82,11 +85,37 @@ pub struct Weakening {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RailsRuns {
     pub head: Run,
-    /// Tried only when head is red.
+    /// None where base was not run.
     pub base: Option<Run>,
-    /// For tests that are not meant to be green: the verifier's word on them, with its reason.
+    /// The verifier's word on the tests, with its reason, which is empty where there is nothing to explain. Without
+    /// it, the exit codes of the two runs decide.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ruling: Option<(RailsStatus, String)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tests: Option<TestComparison>,
+    /// Of the whole run on head.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub counts: Option<TestCounts>,
+}
+
+/// A suite's tests on head against those on base, by name. A command whose runner we cannot ask counts as one test.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct TestComparison {
+    /// How many tests passed on head. None where the runner did not name its tests.
+    pub passed: Option<u32>,
+    /// They fail on head, also when run again, and do not fail on base.
+    pub red: Vec<String>,
+    /// They are frozen and pass on base, and did not run on head.
+    pub switched_off: Vec<String>,
+    /// They failed in one run and passed in another.
+    pub flaky: Vec<String>,
+    /// They fail on both sides.
+    pub red_on_base: Vec<String>,
+    /// They are not frozen, pass on base and did not run on head, and the diff does not remove them.
+    pub not_run: Vec<String>,
+    /// How many names are left out of these lists, which are bounded.
+    pub unlisted: u32,
 }
 
 /// Leads for test-audit. None of it is a finding.
@@ -126,7 +155,7 @@ words! {
         /// There is a command, and it gave no result.
         Skipped = "skipped",
         RedOnBase = "red-on-base",
-        /// Red on head and green on base.
+        /// A test that passes on base fails on head, or is frozen and did not run.
         Red = "red",
         /// Such tests pass already, or fail before they test anything.
         Unfit = "unfit",
@@ -164,4 +193,8 @@ pub struct SuiteReport {
     pub detail: Option<String>,
     /// On head.
     pub run: Option<Run>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tests: Option<TestComparison>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub counts: Option<TestCounts>,
 }

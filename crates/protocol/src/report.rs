@@ -3,12 +3,13 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::cause::known_word;
 use crate::finding::words;
 use crate::money::as_dollars;
 use crate::{
-    AskedCaps, Calibration, Cap, CaseId, Compared, CriterionReport, Defence, Evidence, Excerpt, FailureKind,
-    FileSummary, FindingId, JobId, KillReason, Lens, Lineage, RailsReport, RailsStatus, Replacement, Reproduction,
-    Sanction, Severity, Side, Stack, Stage, Status, Trial, Usd, Yield,
+    AskedCaps, Calibration, Cap, CaseId, Cause, Compared, CriterionReport, Defence, Evidence, Excerpt, FailureKind,
+    FileSummary, FindingId, JobId, KillReason, Lens, Lineage, RailsReport, RailsStatus, ReasonCode, Replacement,
+    Reproduction, Sanction, Severity, Side, Stack, Stage, Status, Trial, Usd, Yield,
 };
 
 pub const REPORT_SCHEMA: u32 = 1;
@@ -42,6 +43,9 @@ pub struct Report {
     pub stage: Stage,
     pub verdict: Verdict,
     pub reason: String,
+    /// None in a report of the first release.
+    #[serde(default, deserialize_with = "known_word")]
+    pub reason_code: Option<ReasonCode>,
     /// The cap that escalated the case.
     pub cap: Option<Cap>,
     /// Those that applied last.
@@ -95,7 +99,25 @@ impl Report {
 
     /// Whether going on with the case could change nothing.
     pub fn is_final(&self) -> bool {
-        matches!(self.verdict, Verdict::Pass | Verdict::Fail) && self.passes.iter().all(|pass| pass.complete)
+        let is_blocking = |finding: &FindingReport| finding.status == Status::Undecided && finding.gates;
+        matches!(self.verdict, Verdict::Pass | Verdict::Fail)
+            && self.passes.iter().all(|pass| pass.complete)
+            && !self.findings.iter().any(is_blocking)
+    }
+
+    /// Whether the verdict may stand for another run on the same inputs. It may not if it could owe anything to a
+    /// passing fault or a flaky test.
+    pub fn is_reusable(&self) -> bool {
+        let could_run = self.stack.as_ref().is_some_and(|stack| stack.executable);
+        let is_steady = |suite: &crate::SuiteReport| {
+            let has_failures =
+                suite.tests.as_ref().is_some_and(|it| !it.flaky.is_empty() || !it.red_on_base.is_empty());
+            matches!(suite.status, RailsStatus::Green | RailsStatus::RedAsMeant) && !has_failures
+        };
+        self.is_final()
+            && self.failures.is_empty()
+            && self.findings.iter().all(|finding| finding.status != Status::Undecided)
+            && (!could_run || self.rails.suites.iter().all(is_steady))
     }
 
     /// The report of a run that could not begin.
@@ -108,6 +130,7 @@ impl Report {
             criteria: Vec::new(),
             verdict: Verdict::Blocked,
             reason,
+            reason_code: Some(ReasonCode::Refused),
             cap: None,
             caps: AskedCaps::default(),
             model: None,
@@ -251,6 +274,14 @@ pub struct FindingReport {
     pub kill_reason: Option<KillReason>,
     /// Why it was killed, left undecided, dismissed, or taken for fixed.
     pub detail: Option<String>,
+    /// Set exactly while it is undecided, as is the remedy.
+    #[serde(default, deserialize_with = "known_word")]
+    pub cause: Option<Cause>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+    /// It is undecided and would gate, and policy only warns of such findings.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub warns: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dismissal: Option<Sanction>,
     /// The last draft.
@@ -261,7 +292,7 @@ pub struct FindingReport {
     pub defences: Vec<Defence>,
     /// Claims in other words that were found to be this defect.
     pub also_raised: Vec<AlsoRaised>,
-    /// Findings that stood their own trials, and became this one since one fix cures both.
+    /// Findings that stood their own trials, and became this one since the fix of each cures both.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub merged: Vec<MergedFinding>,
 }

@@ -1,22 +1,34 @@
 //! How many tests a runner says that it ran.
 
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
 use crate::Run;
 use crate::text::was_clipped;
 
-impl Run {
-    /// Those that passed or failed, and not the skipped. None where some of the runner's sums may have been cut out.
-    pub fn tests_run(&self) -> Option<u32> {
-        let has_many_sums = self.output.lines().any(|line| line.starts_with("test result:") || is_go_package(line));
-        let sum = self.output.lines().map(in_line).fold(0, i64::saturating_add);
-        (!has_many_sums || !was_clipped(&self.output)).then(|| sum.clamp(0, u32::MAX.into()) as u32)
-    }
-
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct TestCounts {
+    /// Those that passed or failed, and not the skipped.
+    pub ran: u32,
     /// Those that were skipped or let fail. None where the runner stopped before it had met them all.
-    pub fn tests_excused(&self) -> Option<u32> {
+    pub excused: Option<u32>,
+}
+
+impl TestCounts {
+    /// For a runner that does not name its tests to us. `output` must be whole.
+    pub fn of_output(output: &str) -> Self {
         const STOPPED: [&str; 4] =
             ["during collection", "Failed to import test module", "stopping after", "Test suite failed to run"];
-        let sum = self.output.lines().map(excused_in_line).fold(0, u32::saturating_add);
-        (!STOPPED.iter().any(|sign| self.output.contains(sign))).then_some(sum)
+        let ran = output.lines().map(in_line).fold(0, i64::saturating_add);
+        let excused = output.lines().map(excused_in_line).fold(0, u32::saturating_add);
+        let has_stopped = STOPPED.iter().any(|sign| output.contains(sign));
+        Self { ran: ran.clamp(0, u32::MAX.into()) as u32, excused: (!has_stopped).then_some(excused) }
+    }
+
+    /// For a run whose verifier, being of the first release, did not count. None if sums may have been cut out.
+    pub fn of_kept_run(run: &Run) -> Option<Self> {
+        let has_many_sums = run.output.lines().any(|line| line.starts_with("test result:") || is_go_package(line));
+        (!has_many_sums || !was_clipped(&run.output)).then(|| Self::of_output(&run.output))
     }
 }
 
@@ -70,7 +82,7 @@ mod tests {
             ("OK", Some(0)),
             ("!!! Interrupted: 1 error during collection !!!", None),
         ] {
-            assert_eq!(Run { ending: Ending::Exit(0), output: output.into() }.tests_excused(), expected, "{output}");
+            assert_eq!(TestCounts::of_output(output).excused, expected, "{output}");
         }
     }
 
@@ -88,7 +100,8 @@ mod tests {
             (&cargo, Some(6)),
             (&clip_middle(&cargo, 100), None),
         ] {
-            assert_eq!(Run { ending: Ending::Exit(0), output: output.into() }.tests_run(), expected, "{output}");
+            let run = Run { ending: Ending::Exit(0), output: output.into() };
+            assert_eq!(TestCounts::of_kept_run(&run).map(|counts| counts.ran), expected, "{output}");
         }
     }
 }

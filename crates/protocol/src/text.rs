@@ -53,6 +53,16 @@ pub fn count(number: usize, noun: &str) -> String {
     }
 }
 
+/// `a, b, c and 2 more`.
+pub fn name_some(names: &[String]) -> String {
+    const NAMED_MAX: usize = 3;
+    let shown = names[..names.len().min(NAMED_MAX)].join(", ");
+    match names.len().saturating_sub(NAMED_MAX) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::cause::known_word;
 use crate::finding::words;
-use crate::{Evidence, FindingId, KillReason};
+use crate::{Cause, Evidence, FindingId, KillReason};
 
 /// Replaces the one occurrence of `find` in a file. An empty `find` creates the file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -57,6 +58,9 @@ pub struct Reproduction {
     pub expectation: Option<Expectation>,
     /// The drafter's own account: the source of the expectation, or why it wrote no script.
     pub basis: String,
+    /// What the drafter says that the sandbox lacks, if that is why it could not try the claim.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cannot_run: Option<String>,
 }
 
 impl Reproduction {
@@ -89,10 +93,35 @@ pub enum DraftOutcome {
     Rejected(Rejection),
 }
 
+/// Why a draft does not prove its claim.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Rejection {
     pub reason: KillReason,
     pub detail: String,
+    /// A run has shown the claim to be false. Without that, the draft proves nothing either way.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub refutes: bool,
+    /// Why the draft proves nothing.
+    #[serde(default, deserialize_with = "known_word", skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    /// A remedy that is more exact than the usual one for the cause.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+}
+
+impl Rejection {
+    pub fn refutation(reason: KillReason, detail: impl Into<String>) -> Self {
+        Self { reason, detail: detail.into(), refutes: true, cause: None, remedy: None }
+    }
+
+    pub fn inconclusive(cause: Cause, detail: impl Into<String>) -> Self {
+        let reason = match cause {
+            Cause::ReadsSource => KillReason::ReadsSource,
+            Cause::InvalidDraft | Cause::FailsOnBothSides => KillReason::NoValidReproduction,
+            _ => KillReason::NotReproduced,
+        };
+        Self { reason, detail: detail.into(), refutes: false, cause: Some(cause), remedy: None }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -145,7 +174,7 @@ pub struct Tally {
 words! {
     pub enum Tripwire {
         Fired = "fired",
-        /// The language is not one that we parse, or the code does not build with the mark in it.
+        /// We do not parse the language, or the script only loads the code, or the code does not build with the mark.
         Skipped = "skipped",
     }
 }
@@ -161,6 +190,9 @@ pub struct Trial {
     pub control: Option<Tally>,
     pub flaky: bool,
     pub tripwire: Option<Tripwire>,
+    /// The code does not work with any comment added, so a decoy could not show whether the script reads the source.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub decoy_skipped: bool,
     /// The symptom shows on base too, and the same fix cures it there; or a stored script fails alike on both.
     pub on_base: bool,
     /// The script that showed the defect on an earlier push passes, or the tests now catch its mutant.
@@ -208,7 +240,7 @@ pub struct Citation {
     pub quote: String,
 }
 
-/// A case against a finding whose citation, where it needs one, was checked.
+/// A case against a finding whose citation was checked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Objection {
@@ -222,7 +254,7 @@ pub enum Objection {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Defence {
-    /// None if the finding stands, or if the case against it rests on a quote that is not there.
+    /// None if the finding stands, or if the case against it lacks a ground, a reason or a checked citation.
     pub objection: Option<Objection>,
     pub reason: String,
     pub citation: Option<Citation>,

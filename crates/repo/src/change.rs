@@ -11,7 +11,7 @@ use prosecute_protocol::text::digest;
 use prosecute_protocol::time::milliseconds;
 use prosecute_protocol::{
     AskedCaps, BlobId, BlobStore, Charge, Chunk, Compared, Criteria, Demand, Dollars, ExternalResult, FileSummary,
-    History, Lens, Provenance, Rails, Route, Stage, Waiver, versioned,
+    History, LeftOut, Lens, Provenance, Rails, Route, Stage, Waiver, versioned,
 };
 
 use crate::checkout::hashes;
@@ -22,6 +22,7 @@ use crate::dossier::{self, Contents, Dossier};
 use crate::git::{Git, Listed};
 use crate::history::first_of_its_line;
 use crate::kinds::{is_test_path, is_within};
+use crate::lockfile::unexplained_lines;
 use crate::policy::{CapsPolicy, POLICY_FILE, Policy};
 use crate::project::{Kind, Project};
 use crate::rails::{is_frozen, rails_diff};
@@ -29,7 +30,7 @@ use crate::sides::working_tree;
 use crate::subject::SubjectRecord;
 use crate::test_lines::weakenings;
 use crate::tree::Packer;
-use crate::{RepoError, criteria, filters, left_out, stage};
+use crate::{RepoError, coverage, criteria, filters, left_out, stage};
 
 const CRITERIA_READERS: [&str; 3] = [Lens::SPEC_DIFF, Lens::TEST_STRENGTH, Lens::SURFACE];
 const AUDIT_TIME_USUAL: Duration = Duration::from_secs(60);
@@ -84,6 +85,8 @@ pub struct Change {
     charters: BTreeMap<Lens, String>,
     is_builders: bool,
     summaries: Vec<FileSummary>,
+    /// The parts of lock files that the lenses read, though those files are left out.
+    excerpts: Vec<FileDiff>,
     /// Each with the lenses that do not read it.
     dossiers: Vec<(Dossier, Vec<Lens>)>,
     chunk_lines: usize,
@@ -118,6 +121,7 @@ impl Change {
             notes: spec.iter().chain(&contracts).filter_map(Document::note_on_encoding).collect(),
             spec,
             summaries: summarise(&comparison.files),
+            excerpts: Vec::new(),
             lenses: Lens::of_stage(Stage::Spec),
             stage: Stage::Spec,
             charters: BTreeMap::new(),
@@ -146,11 +150,15 @@ impl Change {
         notes.extend(spec.iter().chain(&contracts).filter_map(Document::note_on_encoding));
         let lenses = policy.lenses(input.stage, input.wants_surface);
         let charters = read_charters(&policy, &lenses, &comparison)?;
+        comparison.show_as_text(|file| policy.review.include.matches(&file.path))?;
         left_out::mark(&mut comparison.files, &policy, &lenses, &comparison.declared);
         let files = &comparison.files;
-        if files.iter().filter(|file| file.left_out.is_none()).map(FileDiff::changed_lines).sum::<usize>()
-            > DIFF_LINES_MAX
-        {
+        let is_lock_file = |file: &&FileDiff| file.left_out == Some(LeftOut::LockFile);
+        let has_lens = |file: &&FileDiff| lenses.iter().any(|lens| policy.lets_read(lens, file));
+        let excerpts: Vec<_> =
+            files.iter().filter(is_lock_file).filter(has_lens).filter_map(unexplained_lines).collect();
+        let reviewed: Vec<_> = files.iter().filter(|file| file.left_out.is_none()).chain(&excerpts).collect();
+        if reviewed.iter().map(|file| file.changed_lines()).sum::<usize>() > DIFF_LINES_MAX {
             let (limit, remedy) = (format!("{DIFF_LINES_MAX} changed lines"), "split it, or check --base");
             return Err(RepoError::TooLarge { what: "the change".to_owned(), limit, remedy });
         }
@@ -171,9 +179,11 @@ impl Change {
         notes.extend(
             lost.map(|project| format!("{POLICY_FILE} names the project {:?}, which has no files", project.path)),
         );
+        notes.extend(coverage::notes(files, &excerpts));
         let summaries = summarise(files);
         let contents = Contents {
             files,
+            reviewed: &reviewed,
             summaries: &summaries,
             spec: spec.as_ref(),
             contracts: &contracts,
@@ -182,7 +192,7 @@ impl Change {
             is_bare: comparison.trees.is_none(),
         };
         let dossiers = dossier::compile(&contents, input.chunk_lines);
-        let excused = filters::excused_lenses(&dossiers, files, (&policy, &lenses), &mut notes);
+        let excused = filters::excused_lenses(&dossiers, &reviewed, (&policy, &lenses), &mut notes);
         let dossiers = dossiers.into_iter().zip(excused).collect();
         let rails = rails(input, &comparison, &policy, &projects, &mut notes);
         Ok(Self {
@@ -197,6 +207,7 @@ impl Change {
             charters,
             is_builders: input.is_builders,
             summaries,
+            excerpts,
             dossiers,
             chunk_lines: input.chunk_lines,
             notes,
@@ -205,6 +216,11 @@ impl Change {
 
     pub fn is_bare(&self) -> bool {
         self.comparison.trees.is_none()
+    }
+
+    /// Whether base is the very commit that is checked out or named as head, so that no commit is under review.
+    pub fn has_no_commits(&self) -> bool {
+        self.comparison.has_no_commits
     }
 
     /// The top of the working tree.
@@ -321,6 +337,10 @@ impl Change {
         let (criteria, stage) = (self.criteria(blobs)?, self.stage);
         let (lenses, is_runnable, provenance) = (self.lenses(), self.is_runnable(), self.provenance()?);
         let Comparison { trees, mut files, compared, description, .. } = self.comparison;
+        let head_paths = trees.iter().flat_map(|trees| &trees.head).map(|file| &file.path);
+        let mut frozen: Vec<_> = head_paths.filter(|path| self.policy.rails.frozen.matches(path)).cloned().collect();
+        frozen.sort_unstable();
+        let edits_frozen = self.rails.edited.iter().any(|path| self.policy.rails.frozen.matches(path));
         let trees = match trees.filter(|_| is_runnable || stage == Stage::Spec) {
             Some(Trees { git, base, head }) => {
                 let (base, head) = (git.with_submodules(base)?, git.with_submodules(head)?);
@@ -337,13 +357,25 @@ impl Change {
         for file in files.iter_mut().filter(|file| file.left_out.is_some()) {
             file.hunks.clear();
         }
+        files.extend(self.excerpts);
         let (has_spec, has_contracts) = (self.spec.is_some(), !self.contracts.is_empty());
         let routes = projects.iter().map(|it| Route { project: it.path.clone(), pool: it.pool.clone() }).collect();
         let own = self.charters.iter().flat_map(|(lens, charter)| [lens.as_str(), charter]);
         let own = (!self.charters.is_empty()).then(|| digest(own)[..16].to_owned());
         let Self { spec, contracts, charters, is_builders, .. } = self;
-        let record =
-            SubjectRecord { trees, files, projects, spec, contracts, description, stage, charters, is_builders };
+        let record = SubjectRecord {
+            trees,
+            files,
+            projects,
+            spec,
+            contracts,
+            description,
+            stage,
+            charters,
+            is_builders,
+            frozen,
+            edits_frozen,
+        };
         let (mut gate, mut lineage) = (self.policy.gate(), first_of_its_line(&provenance));
         if stage == Stage::Spec {
             // There is no other evidence, and the documents need not be in the tree.
@@ -413,6 +445,7 @@ fn rails(
     };
     Rails {
         floors: Vec::new(),
+        required: policy.rails.required && files.iter().any(|file| policy.rails.when.admits(&file.path)),
         suites: projects.iter().filter_map(|project| project.suite.clone()).collect(),
         edited,
         hash,

@@ -18,7 +18,7 @@ use crate::policy::Policy;
 use crate::project::{self, Files, Project};
 use crate::sides::{Sides, has_tree_of};
 use crate::text_file::{self, TextError};
-use crate::tree_diff::{diff, is_disguised};
+use crate::tree_diff::{diff, is_disguised, show_as_text};
 
 const DESCRIPTION_BYTES_MAX: usize = 6 * KIB;
 
@@ -41,12 +41,31 @@ pub(crate) struct Comparison {
     pub(crate) compared: Compared,
     pub(crate) description: String,
     pub(crate) notes: Vec<String>,
+    pub(crate) has_no_commits: bool,
 }
 
 impl Comparison {
     pub(crate) fn bare(files: Vec<FileDiff>, compared: Compared, description: String) -> Self {
         let (declared, notes) = (Declared::new(), Vec::new());
-        Self { trees: None, snapshots: None, policy_tree: None, files, declared, compared, description, notes }
+        Self {
+            trees: None,
+            snapshots: None,
+            policy_tree: None,
+            files,
+            declared,
+            compared,
+            description,
+            notes,
+            has_no_commits: false,
+        }
+    }
+
+    /// Shows the wanted files as text, though they were taken for binary.
+    pub(crate) fn show_as_text(&mut self, is_wanted: impl Fn(&FileDiff) -> bool) -> Result<(), RepoError> {
+        if let (Some(trees), Some((base, head))) = (&self.trees, &self.snapshots) {
+            self.files = show_as_text(&trees.git, &base.tree, &head.tree, std::mem::take(&mut self.files), is_wanted)?;
+        }
+        Ok(())
     }
 
     /// A file of the tree whose policy applies.
@@ -161,6 +180,7 @@ pub(crate) fn compare_sides(
         compared: Compared { base: Some(sides.base_label), head: sides.head_label },
         description: describe(&sides.description),
         notes: sides.notes,
+        has_no_commits: sides.has_no_commits,
     })
 }
 

@@ -80,13 +80,17 @@ impl FileDiff {
         self.hunks.iter().flat_map(Hunk::rows)
     }
 
-    pub(crate) fn base_path(&self) -> &str {
+    pub fn base_path(&self) -> &str {
         self.old_path.as_deref().unwrap_or(&self.path)
     }
 
     /// In head.
     pub fn added_lines(&self) -> Vec<u32> {
         self.rows().filter(|row| row.mark == '+').map(|row| row.new).collect()
+    }
+
+    pub fn removed_text(&self) -> impl Iterator<Item = &str> {
+        self.rows().filter(|row| row.mark == '-').map(|row| row.text)
     }
 
     /// In head and in order: those that were added, and those that follow a removal.

@@ -26,6 +26,8 @@ pub(crate) struct Dossier {
 
 pub(crate) struct Contents<'a> {
     pub(crate) files: &'a [FileDiff],
+    /// What the lenses read line by line.
+    pub(crate) reviewed: &'a [&'a FileDiff],
     pub(crate) summaries: &'a [FileSummary],
     pub(crate) spec: Option<&'a Document>,
     pub(crate) contracts: &'a [Document],
@@ -36,8 +38,7 @@ pub(crate) struct Contents<'a> {
 
 /// One for each chunk, and where there are several, one more for the change as a whole.
 pub(crate) fn compile(contents: &Contents, chunk_lines: usize) -> Vec<Dossier> {
-    let reviewed: Vec<_> = contents.files.iter().filter(|file| file.left_out.is_none()).collect();
-    let chunks = cut(&reviewed, chunk_lines);
+    let chunks = cut(contents.reviewed, chunk_lines);
     let (common, parts) = (common_part(contents), chunks.len());
     let legend =
         "Each row is a line number, a mark (+ added, - removed) and the text. Removed rows have base's numbers.";
@@ -56,7 +57,7 @@ pub(crate) fn compile(contents: &Contents, chunk_lines: usize) -> Vec<Dossier> {
              across parts. You see across them: look for a definition changed in one file and used the old way in \
              another, and for a step done in one place and forgotten in its twin. Only changed definitions are shown; \
              `read_file` with side \"diff\" gives the rest. {legend}\n{}",
-            fenced(&outline(&reviewed))
+            fenced(&outline(contents.reviewed))
         );
         dossiers.push(Dossier { paths: Vec::new(), text });
     }

@@ -15,15 +15,15 @@ use crate::project::Project;
 /// For each dossier, the lenses that have no file in it.
 pub(crate) fn excused_lenses(
     dossiers: &[Dossier],
-    files: &[FileDiff],
+    reviewed: &[&FileDiff],
     (policy, lenses): (&Policy, &[Lens]),
     notes: &mut Vec<String>,
 ) -> Vec<Vec<Lens>> {
     let mut excused = vec![Vec::new(); dossiers.len()];
     let mut by_number = HashMap::<usize, Vec<String>>::new();
     for lens in lenses {
-        let is_read = |file: &&FileDiff| file.left_out.is_none() && policy.lets_read(lens, file);
-        let read: HashSet<_> = files.iter().filter(is_read).map(|file| &file.path).collect();
+        let read: HashSet<_> =
+            reviewed.iter().filter(|file| policy.lets_read(lens, file)).map(|file| &file.path).collect();
         // The view of the whole change names no paths.
         let has_none = |dossier: &Dossier| {
             read.is_empty() || !(dossier.paths.is_empty() || dossier.paths.iter().any(|path| read.contains(path)))

@@ -4,32 +4,28 @@ use prosecute_protocol::text::digest;
 use prosecute_protocol::{BlobError, Rails, Side};
 
 use crate::diff::FileDiff;
-use crate::kinds::{file_name, is_test_path, tests_start};
-use crate::test_lines::{begins_test, weakenings};
+use crate::inline_tests::InlineTests;
+use crate::kinds::{configures_runner, file_name, is_test_path};
+use crate::test_lines::{declares_tests, weakenings};
 use crate::tree::{Tree, TreeFile};
 use crate::{Subject, rails};
-
-/// They can turn tests off, so a new one counts as an edit.
-const RUNNER_FILES: [&str; 7] =
-    ["conftest.py", "pytest.ini", ".pytest.ini", "tox.ini", "jest.config.", "vitest.config.", ".mocharc"];
-
-fn configures_runner(path: &str) -> bool {
-    RUNNER_FILES.iter().any(|name| file_name(path).starts_with(name))
-}
 
 /// Runners also take names such as `testtax.py` and `tax-test.js`, which code may have too.
 fn is_collected(path: &str, content: &[u8]) -> bool {
     let name = file_name(path).to_lowercase();
-    (name.contains("test") || name.contains("spec")) && String::from_utf8_lossy(content).lines().any(begins_test)
+    (name.contains("test") || name.contains("spec")) && declares_tests(content)
 }
 
 /// The part of a file that is tests.
 fn tests_in(tree: &Tree, file: Option<&TreeFile>) -> Result<Option<Vec<u8>>, BlobError> {
     let Some(file) = file else { return Ok(None) };
-    let mut content = tree.read(file)?;
+    let content = tree.read(file)?;
     let is_whole = is_test_path(&file.path) || configures_runner(&file.path) || is_collected(&file.path, &content);
-    Ok(Some(content.split_off(if is_whole { 0 } else { tests_start(&file.path, &content) }))
-        .filter(|it| is_whole || !it.is_empty()))
+    if is_whole {
+        return Ok(Some(content));
+    }
+    let (_, tests) = InlineTests::of(&file.path, &content).split(&content);
+    Ok(Some(tests).filter(|tests| !tests.is_empty()))
 }
 
 /// Adds to the rails diff each test of `first` that is not the same `now`, and each new one that skips.
@@ -44,6 +40,7 @@ pub fn freeze(rails: &mut Rails, first: &Subject, now: &Subject) -> Result<(), B
         let is_edited = match (tests_in(old, old.file(path))?, tests_in(new, new.file(path))?) {
             (None, Some(added)) => {
                 let added = [FileDiff::whole(path, &String::from_utf8_lossy(&added))];
+                // A new file of settings can turn tests off.
                 configures_runner(path) || !weakenings(&added, |_| false).is_empty()
             }
             (before, after) => before != after,

@@ -8,8 +8,10 @@ use prosecute_protocol::{
 
 use crate::Subject;
 
-/// They are part of the opening. The fixed are the first to be left to the lenses, and the dismissed the last.
+/// Carried findings are part of the opening, so their number is bounded.
 const CARRIED_MAX: usize = 500;
+/// Of the claims that became part of one finding. Each push can add some, and the oldest come first.
+const OTHER_CLAIMS_MAX: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Inheritance {
@@ -53,11 +55,15 @@ pub fn inherit(charge: &mut Charge, subject: &Subject, earlier: &Report, what: I
         Status::Killed => false,
     };
     let mut open: Vec<_> = earlier.findings.iter().filter(is_open).collect();
-    open.sort_by_key(|finding| finding.status != Status::Fixed);
+    // The first are the first to be left to the lenses.
+    open.sort_by_key(|finding| (finding.status != Status::Fixed, finding.gates || finding.dismissal.is_some()));
+    let too_many = open.len().saturating_sub(CARRIED_MAX);
+    if too_many > 0 {
+        let note = format!("only {CARRIED_MAX} findings of the last case are tried again; {too_many} more are not");
+        charge.notes.push(note);
+    }
     let has_same_terms = lineage.terms == earlier.lineage.terms;
-    let carried = open[open.len().saturating_sub(CARRIED_MAX)..]
-        .iter()
-        .map(|it| carry(it, earlier, subject, has_same_terms, &charge.criteria));
+    let carried = open[too_many..].iter().map(|it| carry(it, earlier, subject, has_same_terms, &charge.criteria));
     charge.history.carried = carried.collect::<Result<_, _>>()?;
     Ok(())
 }
@@ -74,7 +80,6 @@ fn carry(
         Some(located) => (located.path, located.line, Some(located.found)),
         None => (path, line, None),
     };
-    // That a script which never showed the defect passes would say nothing.
     let proven = finding.reproduction.as_ref().filter(|_| finding.evidence.is_some() || finding.pass == 0);
     let stored = finding.proven_before.as_deref().or(proven.map(|it| &it.draft));
     let is_settled = has_same_terms && finding.evidence.is_some();
@@ -89,6 +94,8 @@ fn carry(
         dismissal: finding.dismissal.clone(),
         was_fixed: finding.status == Status::Fixed,
         was_proven: finding.evidence.is_some() || finding.proven_before.is_some() || finding.status == Status::Fixed,
+        also_raised: finding.also_raised.iter().take(OTHER_CLAIMS_MAX).cloned().collect(),
+        was_flaky: finding.flaky,
         was_unrun: earlier.stack.as_ref().is_none_or(|stack| !stack.executable),
     })
 }
@@ -98,7 +105,8 @@ fn retraced(reproduction: &Reproduction, subject: &Subject) -> Result<Option<Rep
     let mut reproduction = reproduction.clone();
     for step in &mut reproduction.trace {
         let Some(place) = subject.locate_step(&step.path, step.line, &step.quote)? else { return Ok(None) };
-        (step.path, step.line) = place;
+        step.path = place.path;
+        step.line = place.line;
     }
     Ok(Some(reproduction))
 }

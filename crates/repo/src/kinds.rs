@@ -2,6 +2,18 @@
 
 const TEST_DIRECTORIES: [&str; 7] = ["test", "tests", "__tests__", "spec", "testdata", "__snapshots__", "e2e"];
 const TEST_SUFFIXES: [&str; 7] = ["_test", "_tests", "_spec", ".test", ".spec", "Test", "Tests"];
+/// How their names begin.
+const RUNNER_FILES: [&str; 9] = [
+    "conftest.py",
+    "pytest.ini",
+    ".pytest.ini",
+    "pytest.toml",
+    "tox.ini",
+    "jest.config.",
+    "vitest.config.",
+    "vitest.workspace.",
+    ".mocharc",
+];
 const PROSE_EXTENSIONS: [&str; 5] = ["md", "markdown", "rst", "txt", "adoc"];
 const SOURCE_EXTENSIONS: &str = "bash bat c cc cjs cmd cpp cs css cts go h hpp html java js json jsx kt lua mjs mts php pl \
                                  ps1 psm1 py rb rs scala sh sql swift tf toml ts tsx vb vbs vue xml yaml yml";
@@ -33,16 +45,16 @@ pub(crate) fn is_prose(path: &str) -> bool {
 
 pub fn is_test_path(path: &str) -> bool {
     let (stem, _) = stem_and_extension(path);
-    without_test_affix(stem) != stem
-        || matches!(stem, "test" | "tests" | "conftest")
-        || directories(path).any(|directory| TEST_DIRECTORIES.contains(&directory))
+    without_test_affix(stem) != stem || matches!(stem, "test" | "tests" | "conftest") || is_in_test_directory(path)
 }
 
-/// Where the tests that Rust keeps at the end of a source file begin.
-pub fn tests_start(path: &str, content: &[u8]) -> usize {
-    const MARK: &[u8] = b"#[cfg(test)]";
-    let found = path.ends_with(".rs").then(|| content.windows(MARK.len()).rposition(|window| window == MARK));
-    found.flatten().unwrap_or(content.len())
+pub fn is_in_test_directory(path: &str) -> bool {
+    directories(path).any(|directory| TEST_DIRECTORIES.contains(&directory))
+}
+
+/// Whether a file of this name tells a test runner what to run or how, and serves nothing else.
+pub fn configures_runner(path: &str) -> bool {
+    RUNNER_FILES.iter().any(|name| file_name(path).starts_with(name))
 }
 
 fn without_test_affix(stem: &str) -> &str {

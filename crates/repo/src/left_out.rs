@@ -1,23 +1,37 @@
 //! Which changed files no lens reads. Only base has a say in that.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::LazyLock;
 
 use prosecute_protocol::limits::MIB;
 use prosecute_protocol::{FileStatus, LeftOut, Lens};
+use regex::Regex;
 
 use crate::RepoError;
 use crate::diff::FileDiff;
 use crate::git::{Git, Listed};
-use crate::kinds::{directories, file_name};
+use crate::kinds::file_name;
 use crate::lockfile::is_lock_file;
 use crate::policy::{POLICY_FILE, Policy, ReviewPolicy};
 
-const VENDOR_DIRECTORIES: [&str; 5] = ["vendor", "node_modules", "third_party", "third-party", "bower_components"];
-const GENERATED_SUFFIXES: &str = ".min.js .min.css .js.map .css.map .pb.go .pb.cc .pb.h _pb2.py _pb2.pyi _pb2_grpc.py";
+/// What Go, Composer, cargo, npm, pnpm and Yarn write into a directory that they fill, each with that directory's
+/// name. Cargo marks every crate, under any name.
+const VENDOR_MARKERS: [(&str, Option<&str>); 7] = [
+    ("modules.txt", Some("vendor")),
+    ("composer/installed.json", None),
+    (".cargo-checksum.json", None),
+    (".package-lock.json", Some("node_modules")),
+    (".modules.yaml", Some("node_modules")),
+    (".yarn-integrity", Some("node_modules")),
+    (".yarn-state.yml", Some("node_modules")),
+];
+const MINIFIED_SUFFIXES: [&str; 4] = [".min.js", ".min.css", ".js.map", ".css.map"];
+/// Nobody writes lines of this mean length by hand.
+const MINIFIED_LINE_BYTES_MIN: usize = 200;
 const MARKER_LINES: usize = 5;
 const MARKED_FILE_BYTES_MAX: usize = 16 * MIB;
 
-/// What base says of paths, in its attributes or in the files' own first lines.
+/// What base says of paths: in its attributes, by a package manager's marker, or in the files' own first lines.
 pub(crate) type Declared = HashMap<String, LeftOut>;
 
 pub(crate) fn mark(files: &mut [FileDiff], policy: &Policy, lenses: &[Lens], declared: &Declared) {
@@ -41,9 +55,7 @@ fn reason(path: &str, policy: &ReviewPolicy, declared: &Declared) -> Option<Left
         Some(LeftOut::Policy)
     } else if is_lock_file(file_name(path)) {
         Some(LeftOut::LockFile)
-    } else if directories(path).any(|directory| VENDOR_DIRECTORIES.contains(&directory)) {
-        Some(LeftOut::Vendored)
-    } else if policy.generated.matches(path) || GENERATED_SUFFIXES.split(' ').any(|suffix| path.ends_with(suffix)) {
+    } else if policy.generated.matches(path) {
         Some(LeftOut::Generated)
     } else {
         declared.get(path).copied()
@@ -61,11 +73,21 @@ pub(crate) fn declared_by(
     let changed = files.iter().filter_map(|file| by_path.get(file.path.as_str()).copied());
     let changed: Vec<_> = changed.filter(|listed| (1..=MARKED_FILE_BYTES_MAX).contains(&listed.size)).collect();
     git.read_each(&changed, |index, content| {
-        if has_generated_marker(&content) {
-            declared.insert(changed[index].path.clone(), LeftOut::Generated);
+        let path = &changed[index].path;
+        if has_generated_marker(&content) || is_minified(path, &content) {
+            declared.insert(path.clone(), LeftOut::Generated);
         }
         Ok(())
     })?;
+    for file in files.iter().filter(|file| loses_its_marker(file)) {
+        declared.remove(&file.path);
+    }
+    let vendored: HashSet<_> = listing.iter().filter_map(|listed| directory_marked_by(&listed.path)).collect();
+    for path in files.iter().flat_map(|file| [file.base_path(), &file.path]) {
+        if path.match_indices('/').any(|(end, _)| vendored.contains(&path[..end])) {
+            declared.insert(path.to_owned(), LeftOut::Vendored);
+        }
+    }
     if listing.iter().any(|listed| file_name(&listed.path) == ".gitattributes") {
         git.text(&["read-tree", base])?;
         let paths: String = files.iter().flat_map(|file| [file.base_path(), "\0", &file.path, "\0"]).collect();
@@ -82,9 +104,78 @@ pub(crate) fn declared_by(
     Ok(declared)
 }
 
+/// The directory that a package manager has filled, if this file is its marker. The top of the tree is never one.
+fn directory_marked_by(path: &str) -> Option<&str> {
+    VENDOR_MARKERS.iter().find_map(|(marker, name)| {
+        let directory = path.strip_suffix(marker)?.strip_suffix('/')?;
+        name.is_none_or(|name| name == file_name(directory)).then_some(directory)
+    })
+}
+
+fn is_minified(path: &str, content: &[u8]) -> bool {
+    let lines = content.trim_ascii().split(|&byte| byte == b'\n').count();
+    MINIFIED_SUFFIXES.iter().any(|suffix| path.ends_with(suffix)) && content.len() / lines >= MINIFIED_LINE_BYTES_MIN
+}
+
 fn has_generated_marker(content: &[u8]) -> bool {
-    let start = String::from_utf8_lossy(&content[..content.len().min(1024)]).to_lowercase();
-    let mut comments =
-        start.lines().take(MARKER_LINES).filter(|line| line.trim_start().starts_with(['#', '/', '*', '-', '<']));
-    comments.any(|line| line.contains("@generated") || (line.contains("generated") && line.contains("do not edit")))
+    String::from_utf8_lossy(&content[..content.len().min(1024)]).lines().take(MARKER_LINES).any(is_generated_marker)
+}
+
+/// A file whose marker the change removes is written by hand from now on.
+fn loses_its_marker(file: &FileDiff) -> bool {
+    let has_marker = |mark| file.rows().any(|row| row.mark == mark && is_generated_marker(row.text));
+    file.status != FileStatus::Deleted && has_marker('-') && !has_marker('+')
+}
+
+/// Whether the line is a comment in which a file says of itself that it is generated.
+fn is_generated_marker(line: &str) -> bool {
+    static MARKER: LazyLock<Regex> = LazyLock::new(|| {
+        let opening = r"(?i)^\s*[#/*<-][^\w@]*(?:(?:warning|do not edit)\W+)?";
+        let subject = r"(?:this (?:file|code) (?:is|was|has been) |this is an? |code )?(?:auto(?:matically)?[- ]?)?";
+        let statement =
+            r"(?<tag>@)?generated(?: file| code)?(?: (?:by|from|with|using|signedsource)\b|\s*(?:[^\w\s]|$))";
+        Regex::new(&format!("{opening}{subject}{statement}")).expect("a fixed pattern")
+    });
+    MARKER
+        .captures(line)
+        .is_some_and(|found| found.name("tag").is_some() || line.to_lowercase().contains("do not edit"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_generated_only_if_it_says_so_of_itself() {
+        for (line, expected) in [
+            ("// Code generated by protoc-gen-go. DO NOT EDIT.", true),
+            ("# Generated by the protocol buffer compiler.  DO NOT EDIT!", true),
+            ("# This file is automatically @generated by Cargo.", true),
+            (" * @generated", true),
+            ("/* AUTO-GENERATED FILE. DO NOT EDIT. */", true),
+            ("<!-- Do not edit: generated from api.yaml -->", true),
+            ("# Wraps the generated client; do not edit the generated code itself.", false),
+            ("# Generated files live in gen/. Do not edit them.", false),
+            ("// Skips files that are marked @generated.", false),
+            ("// @generated files are skipped by this linter", false),
+            ("# Generated by a wizard, and kept by hand since.", false),
+            ("HEADER = '# Code generated by us. DO NOT EDIT.'", false),
+        ] {
+            assert_eq!(is_generated_marker(line), expected, "{line}");
+        }
+    }
+
+    #[test]
+    fn only_a_package_managers_marker_makes_a_directory_vendored() {
+        for (path, expected) in [
+            ("api/vendor/modules.txt", Some("api/vendor")),
+            ("vendor/composer/installed.json", Some("vendor")),
+            ("deps/serde/.cargo-checksum.json", Some("deps/serde")),
+            ("docs/modules.txt", None),
+            (".cargo-checksum.json", None),
+            ("src/vendor/mod.rs", None),
+        ] {
+            assert_eq!(directory_marked_by(path), expected, "{path}");
+        }
+    }
 }

@@ -13,6 +13,7 @@ use regex::{Captures, Regex};
 const MARK_START: &str = "[masked:";
 /// Random base64 has over 5 bits a character at this length; paths and identifiers have under 4.5.
 const ENTROPY_MIN: f64 = 4.7;
+const WORD_BYTES_MAX: usize = 12;
 
 /// A pattern whose group `secret` is masked if the test agrees.
 type Rule = (Regex, Test);
@@ -25,7 +26,7 @@ static RULES: LazyLock<[Rule; 5]> = LazyLock::new(|| {
         r"|eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,})",
     );
     let assigned = concat!(
-        r"(?m)(?<name>(?i-u:passw(?:or)?d|secret|token|credential|(?:api|access|private|signing)[_-]?key)[A-Za-z0-9_]*)",
+        r"(?m)(?<name>(?i-u:passw(?:or)?d|secret|token|credential|(?:api|access|private|signing)[_-]?key)(?<qualifier>[A-Za-z0-9_]*))",
         r#"["']?[ \t]*(?::=|=>|=|:[ \t]*(?:&?str(?:ing)?[ \t]*=)?)[ \t]*"#,
         r#"(?:b?["'](?<secret>[^"'\s]{6,})["']|(?<bare>[A-Za-z0-9+/_!@#%^*~=-]{6,})\r?$)"#,
     );
@@ -53,8 +54,29 @@ fn is_placeholder(value: &str) -> bool {
     value.starts_with(['$', '%', '<']) || value.contains('{') || value.contains("://")
 }
 
+/// `SECRET_KEY` and `token2` name a secret. `PASSWORD_HASH` and `tokenizer` may name a setting that is about one.
+fn names_the_secret_itself(qualifier: &str) -> bool {
+    let qualifier = qualifier.trim_matches(|it: char| it == '_' || it.is_ascii_digit()).to_lowercase();
+    ["", "s", "key", "keys", "value"].contains(&qualifier.as_str())
+}
+
+/// Whether a value reads like `sha512_crypt` or `15minutes`. A generated secret has long runs, or mixes its characters.
+fn is_made_of_words(value: &str) -> bool {
+    let is_word = |run: &str| {
+        let has = |kind: fn(&u8) -> bool| run.as_bytes().iter().any(kind);
+        let parts = run.as_bytes().chunk_by(|one, next| one.is_ascii_digit() == next.is_ascii_digit()).count();
+        let mixes_all = has(u8::is_ascii_digit) && has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase);
+        !has(u8::is_ascii_digit) || (run.len() <= WORD_BYTES_MAX && parts <= 3 && !mixes_all)
+    };
+    value.split(|it: char| !it.is_ascii_alphanumeric()).all(is_word)
+}
+
 fn is_assigned_secret(found: &Captures) -> bool {
     let name = &found["name"];
+    let value = found.name("secret").or(found.name("bare")).map_or("", |value| value.as_str());
+    if !names_the_secret_itself(&found["qualifier"]) && is_made_of_words(value) {
+        return false;
+    }
     let is_password = ["password", "passwd", "secret"].contains(&name.to_lowercase().as_str());
     match (found.name("secret"), found.name("bare")) {
         (Some(quoted), _) => !is_placeholder(quoted.as_str()) && (is_password || has_letter_and_digit(quoted.as_str())),
@@ -147,6 +169,9 @@ mod tests {
             (format!("const API_KEY: &str = \"{short}\";"), short.clone()),
             ("  12 +DB_PASSWORD=swordfish\r\n".to_owned(), "swordfish".to_owned()),
             (format!("  token: {short}\n"), short.clone()),
+            (format!("SECRET_KEY_BASE = '{tail}'"), tail.clone()),
+            ("SECRET_KEY = 'hunter2'".to_owned(), "hunter2".to_owned()),
+            ("DB_PASSWORD_PROD = 'Winter2031'".to_owned(), "Winter2031".to_owned()),
             (format!("postgres://app:{short}@db/shop"), short.clone()),
             (format!("  7 +{long}\n"), long.clone()),
             (format!("-----BEGIN RSA PRIVATE KEY-----\n{long}\n{tail}\n-----END RSA PRIVATE KEY-----"), tail.clone()),
@@ -169,6 +194,11 @@ mod tests {
             "PASSWORD=${DB_PASSWORD}",
             "def login(password: string):",
             "max_tokens: 100000",
+            "PASSWORD_HASH = \"md5_crypt\"",
+            "TOKEN_TTL=15000days",
+            "TOKEN_PATTERN = \"[a-z0-9]*|.*\"",
+            "tokenizer: p50k_base",
+            "password_scheme = 'argon2id'",
             "url = f\"https://{user}:{password}@{host}\"",
             "src/main/java/com/example/v2/service/impl/CustomerAccountServiceImplFactory",
             "sha256 = \"9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08\"",

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use prosecute_protocol::limits::{CONFIG_BYTES_MAX, LENS_BYTES_MAX, LENSES_MAX, PASSES_MAX};
 use prosecute_protocol::time::milliseconds;
-use prosecute_protocol::{Demand, FileHash, Gate, Lens, ROLES, Severity, Stage, Usd};
+use prosecute_protocol::{Demand, FileHash, Gate, Lens, ROLES, Severity, Stage, UndecidedPolicy, Usd};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
@@ -72,6 +72,8 @@ struct GatePolicy {
     #[serde(deserialize_with = "severity")]
     severity: Option<Severity>,
     traced: Option<bool>,
+    #[serde(deserialize_with = "undecided")]
+    undecided: UndecidedPolicy,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -108,6 +110,7 @@ pub(crate) struct RailsPolicy {
     pub(crate) audit_time: Option<Duration>,
     /// The changed files that make a project's tests run.
     pub(crate) when: PathFilter,
+    pub(crate) required: bool,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -234,6 +237,7 @@ impl Policy {
         Gate {
             severity: self.gate.severity.unwrap_or(usual.severity),
             traced: self.gate.traced.unwrap_or(usual.traced),
+            undecided: self.gate.undecided,
         }
     }
 }
@@ -265,6 +269,11 @@ fn severity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Severit
     Severity::from_word(&word).map(Some).ok_or_else(|| D::Error::unknown_variant(&word, Severity::WORDS))
 }
 
+fn undecided<'de, D: Deserializer<'de>>(deserializer: D) -> Result<UndecidedPolicy, D::Error> {
+    let word = String::deserialize(deserializer)?;
+    UndecidedPolicy::from_word(&word).ok_or_else(|| D::Error::unknown_variant(&word, UndecidedPolicy::WORDS))
+}
+
 fn passes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
     match u32::deserialize(deserializer)? {
         passes @ 1..=PASSES_MAX => Ok(Some(passes)),
@@ -293,10 +302,10 @@ mod tests {
 
     #[test]
     fn every_key_is_read() {
-        let text = "version = 1\n[gate]\nseverity = 'High'\ntraced = false\n\
+        let text = "version = 1\n[gate]\nseverity = 'High'\ntraced = false\nundecided = 'Warn'\n\
                     [caps]\npasses = 3\nusd = 2\ntokens = 9\ntime = '90s'\n[rails]\ncommand = 'make test'\n";
         let policy = Policy::parse(text.as_bytes(), "base").unwrap();
-        assert_eq!(policy.gate(), Gate { severity: Severity::High, traced: false });
+        assert_eq!(policy.gate(), Gate { severity: Severity::High, traced: false, undecided: UndecidedPolicy::Warn });
         let CapsPolicy { passes, usd, tokens, time, .. } = policy.caps;
         assert_eq!((passes, usd, tokens), (Some(3), Some(Usd::dollars(2)), Some(9)));
         assert_eq!((time, policy.rails.command), (Some(Duration::from_secs(90)), Some("make test".into())));
@@ -311,6 +320,7 @@ mod tests {
             ("\nmodel = 'openai/gpt'", "unknown field `model`"),
             ("[rails]\ncommand = ' '", "the command is empty"),
             ("[gate]\nseverity = 'grave'", "`low`, `medium`, `high`, `critical`"),
+            ("[gate]\nundecided = 'pass'", "`block` or `warn`"),
             ("[caps]\nusd = -1", "not an amount of dollars"),
             ("[rails]\nfrozen = ['tests\\unit']", "is not a pattern"),
             ("[calibration]\nmin_recall = 70", "from 0 to 1"),

@@ -32,6 +32,8 @@ pub(crate) struct Sides {
     /// The commit whose policy applies, where that is not base.
     pub(crate) policy: Option<String>,
     pub(crate) notes: Vec<String>,
+    /// Whether base is the last commit of head.
+    pub(crate) has_no_commits: bool,
 }
 
 impl Sides {
@@ -62,6 +64,7 @@ impl Sides {
             (None, Some(name)) => return Err(RepoError::UnknownRef(name.to_owned())),
             (None, None) => (git.text(&["mktree"])?, "an empty tree".to_owned(), String::new()),
         };
+        let has_no_commits = tip.as_ref() == Some(&base);
         let ((head, nested), head_label) = match head.zip(tip) {
             Some((name, tip)) => ((tip.clone(), Vec::new()), label(name, &tip)),
             None => {
@@ -75,7 +78,7 @@ impl Sides {
                 .iter()
                 .map(|path| format!("{path} is a repository of its own, whose uncommitted work was not reviewed")),
         );
-        Ok(Self { base, head, base_label, head_label, description, nested, policy: None, notes })
+        Ok(Self { base, head, base_label, head_label, description, nested, policy: None, notes, has_no_commits })
     }
 
     pub(crate) fn of_patch(git: &Git, base: Option<&str>, patch: &Patch, name: &str) -> Result<Self, RepoError> {
@@ -99,7 +102,17 @@ impl Sides {
         };
         let (base_label, description) = (label(base_name, &base), patch.preamble().into_owned());
         let (nested, notes) = Default::default();
-        Ok(Self { base, head, base_label, head_label: name.to_owned(), description, nested, policy: None, notes })
+        Ok(Self {
+            base,
+            head,
+            base_label,
+            head_label: name.to_owned(),
+            description,
+            nested,
+            policy: None,
+            notes,
+            has_no_commits: false,
+        })
     }
 }
 

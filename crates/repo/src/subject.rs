@@ -9,11 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::diff::{FileDiff, fingerprint};
 use crate::document::Document;
-use crate::kinds::{is_prose, is_source, is_test_path, tests_start};
+use crate::inline_tests::InlineTests;
+use crate::kinds::{is_prose, is_test_path};
 use crate::mask::mask;
 use crate::project::Project;
 use crate::text_file::Wide;
 use crate::tree::{Tree, TreeFile, load_record};
+use crate::tree_diff::is_text;
 
 const TEXT_BYTES_MAX: usize = 8 * MIB;
 const SUBJECTS_CACHED_MAX: usize = 8;
@@ -34,6 +36,12 @@ pub(crate) struct SubjectRecord {
     pub(crate) charters: BTreeMap<Lens, String>,
     #[serde(default)]
     pub(crate) is_builders: bool,
+    /// The paths of head that policy freezes, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) frozen: Vec<String>,
+    /// Whether the change edits a frozen test, which fails it unless a person waives that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) edits_frozen: bool,
 }
 
 pub struct Subject {
@@ -122,6 +130,19 @@ impl Subject {
         self.record.is_builders
     }
 
+    /// The paths of head that policy freezes, with the new ones that match its patterns.
+    pub fn frozen_paths(&self) -> &[String] {
+        &self.record.frozen
+    }
+
+    pub fn is_frozen(&self, path: &str) -> bool {
+        self.record.frozen.binary_search_by(|frozen| frozen.as_str().cmp(path)).is_ok()
+    }
+
+    pub fn edits_frozen_tests(&self) -> bool {
+        self.record.edits_frozen
+    }
+
     /// Those that the change touches.
     pub fn projects(&self) -> &[Project] {
         &self.record.projects
@@ -153,8 +174,9 @@ impl Subject {
             return Ok(Vec::new());
         };
         let text = if lines.is_empty() || is_prose(path) { None } else { raw_text(tree, file)? }.unwrap_or_default();
-        let code_lines = text[..tests_start(path, text.as_bytes())].lines().count();
-        lines.retain(|line| *line as usize <= code_lines);
+        let tests = InlineTests::of(path, text.as_bytes());
+        let length = text.lines().count();
+        lines.retain(|line| *line as usize <= length && !tests.holds_line(*line));
         Ok(lines)
     }
 }
@@ -165,6 +187,9 @@ pub fn raw_text(tree: &Tree, file: &TreeFile) -> Result<Option<String>, BlobErro
         return Ok(None);
     }
     let bytes = tree.read(file)?;
-    let bytes = Wide::of(&bytes).filter(|_| is_source(&file.path)).map(|wide| wide.decode(&bytes)).unwrap_or(bytes);
-    Ok((!bytes.contains(&0)).then(|| String::from_utf8_lossy(&bytes).into_owned()))
+    if !is_text(&file.path, &bytes) {
+        return Ok(None);
+    }
+    let bytes = Wide::of(&bytes).map(|wide| wide.decode(&bytes)).unwrap_or(bytes);
+    Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
 }

@@ -36,9 +36,10 @@ fn may_hold_tests(file: &FileDiff) -> bool {
     is_source(&file.path) && (is_test_path(file.base_path()) || is_test_path(&file.path) || file.path.ends_with(".rs"))
 }
 
-pub(crate) fn begins_test(line: &str) -> bool {
+/// Whether any line of a file begins a test.
+pub fn declares_tests(content: &[u8]) -> bool {
     let [.., test, _] = &*PATTERNS;
-    test.is_match(line)
+    String::from_utf8_lossy(content).lines().any(|line| test.is_match(line) || line.trim() == "#[test]")
 }
 
 /// The tests whose first line has this mark, with their names.

@@ -17,20 +17,36 @@ pub fn finding(finding: &FindingReport, width: usize) -> String {
         text += &field("trigger", &finding.trigger);
     }
     if let Some(detail) = &finding.detail {
-        text += &field(finding.kill_reason.map_or(finding.status.as_str(), |reason| reason.as_str()), detail);
+        text += &field(fate(finding), detail);
+    }
+    if let Some(remedy) = &finding.remedy {
+        text += &field("remedy", remedy);
     }
     if let Some(evidence) = finding.evidence {
         text += &field("evidence", &describe_evidence(evidence, finding));
     }
-    if let Some(reproduction) =
-        finding.reproduction.as_ref().filter(|_| finding.evidence.is_some() || finding.status == Status::Killed)
+    if let Some(reproduction) = finding
+        .reproduction
+        .as_ref()
+        .filter(|_| finding.evidence.is_some() || matches!(finding.status, Status::Killed | Status::Undecided))
     {
         text += &evidence(reproduction, width);
     }
-    for other in finding.also_raised.iter().filter(|other| other.path != finding.path) {
-        text += &field("also at", &format!("{}:{}", other.path, other.line));
+    for other in other_claims(finding) {
+        text += &field("also raised", &other);
     }
     text
+}
+
+/// One word for what became of a finding: the reason for its kill, the cause that leaves it undecided, or its status.
+pub(crate) fn fate(finding: &FindingReport) -> &'static str {
+    let reason = finding.kill_reason.map(|reason| reason.as_str());
+    reason.or(finding.cause.map(|cause| cause.as_str())).unwrap_or(finding.status.as_str())
+}
+
+/// The claims that have become part of this finding, each with its place. Every format shows them.
+pub(crate) fn other_claims(finding: &FindingReport) -> Vec<String> {
+    finding.also_raised.iter().map(|other| format!("{} ({}:{})", other.claim, other.path, other.line)).collect()
 }
 
 fn heading(finding: &FindingReport, width: usize) -> String {

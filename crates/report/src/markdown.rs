@@ -4,10 +4,10 @@ use prosecute_protocol::limits::KIB;
 use prosecute_protocol::text::{clip, clip_middle, count};
 use prosecute_protocol::{CriterionReport, FindingReport, Report, Side, Status, Tally, Verdict};
 
-use crate::criteria;
-use crate::finding::{describe_evidence, names_of_sides};
+use crate::finding::{describe_evidence, fate, names_of_sides, other_claims};
 use crate::style::{inert, one_line};
 use crate::summary::{facts, reason};
+use crate::{criteria, rails};
 
 /// A comment on GitHub takes 65,536 characters.
 const BYTES_MAX: usize = 60 * KIB;
@@ -64,6 +64,7 @@ pub(crate) fn proven(finding: &FindingReport) -> String {
     if !finding.trigger.is_empty() {
         text += &format!("**Trigger:** {}\n\n", escaped(&finding.trigger));
     }
+    text.extend(other_claims(finding).iter().map(|other| format!("**Also raised:** {}\n\n", escaped(other))));
     let title = finding.evidence.map(|evidence| describe_evidence(evidence, finding)).unwrap_or_default();
     text + &folded(&format!("Evidence: {title}"), &evidence(finding))
 }
@@ -105,9 +106,12 @@ fn evidence(finding: &FindingReport) -> String {
 
 /// A claim without evidence gets one line, and never the look of a finding.
 fn unproven(finding: &FindingReport) -> String {
-    let reason = finding.kill_reason.map_or(finding.status.as_str(), |reason| reason.as_str());
-    let detail = clip(finding.detail.as_deref().unwrap_or_default(), 400);
-    format!("- **{reason}:** {}: {} ({})\n", place(finding), escaped(&clip(&finding.claim, 200)), escaped(&detail))
+    let claim = escaped(&clip(&finding.claim, 200));
+    let detail = escaped(&clip(finding.detail.as_deref().unwrap_or_default(), 400));
+    let mut line = format!("- **{}:** {}: {claim} ({detail})", fate(finding), place(finding));
+    line.extend(finding.remedy.iter().map(|remedy| format!(" **Remedy:** {}.", escaped(remedy))));
+    line.extend(other_claims(finding).iter().map(|other| format!(" **Also raised:** {}", escaped(other))));
+    line + "\n"
 }
 
 /// As many whole parts as there is room for, and a word on the rest.
@@ -155,6 +159,10 @@ pub fn markdown(report: &Report) -> String {
             count(undecided.len(), "undecided claim"),
             fitted(undecided, &mut room)
         );
+    }
+    for (title, names) in rails::test_lists(&report.rails) {
+        let rows = names.iter().map(|name| format!("- {}\n", escaped(name))).collect();
+        text += &folded(&format!("{title} ({})", names.len()), &fitted(rows, &mut room));
     }
     if !report.criteria.is_empty() {
         let row = |it: &CriterionReport| {

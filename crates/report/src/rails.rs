@@ -1,7 +1,7 @@
 //! The rails, in a terminal.
 
 use prosecute_protocol::text::count;
-use prosecute_protocol::{RailsReport, RailsStatus, SuiteReport};
+use prosecute_protocol::{RailsReport, RailsStatus, SuiteReport, TestComparison};
 
 use crate::style::{BOLD, inert, one_line, paint};
 use crate::summary::{LISTED_MAX, some_of};
@@ -18,6 +18,9 @@ pub(crate) fn details(rails: &RailsReport) -> String {
         let title = format!("`{}` on head ({}):", one_line(&suite.suite.command), run.ending);
         text += &section(&title, &lines[lines.len().saturating_sub(OUTPUT_LINES_SHOWN)..]);
     }
+    for (title, names) in test_lists(rails) {
+        text += &listing(&format!("{title}:"), names);
+    }
     let weakened = rails.weakened.iter().map(|it| format!("{}:{} {}: {}", it.path, it.line, it.kind, it.text));
     text += &listing("weakened tests:", weakened.collect());
     if let Some(audit) = &rails.audit {
@@ -27,6 +30,21 @@ pub(crate) fn details(rails: &RailsReport) -> String {
         text += &listing("mutants that the tests miss:", survivors.collect());
     }
     text
+}
+
+/// The tests that differ between base and head or fail on both, under a title for each kind. No list is empty.
+pub(crate) fn test_lists(rails: &RailsReport) -> Vec<(&'static str, Vec<String>)> {
+    type Names = fn(&TestComparison) -> &Vec<String>;
+    let kinds: [(&str, Names); 5] = [
+        ("tests that went red", |tests| &tests.red),
+        ("frozen tests that did not run", |tests| &tests.switched_off),
+        ("flaky tests", |tests| &tests.flaky),
+        ("tests that no longer run", |tests| &tests.not_run),
+        ("tests that fail on base too", |tests| &tests.red_on_base),
+    ];
+    let comparisons = || rails.suites.iter().filter_map(|suite| suite.tests.as_ref());
+    let lists = kinds.map(|(title, names)| (title, comparisons().flat_map(names).cloned().collect::<Vec<_>>()));
+    lists.into_iter().filter(|(_, names)| !names.is_empty()).collect()
 }
 
 fn listing(title: &str, rows: Vec<String>) -> String {

@@ -7,7 +7,7 @@ use prosecute_protocol::{
     Calibration, Compared, FileSummary, Freshness, PassReport, Report, Spend, Stage, Status, Verdict,
 };
 
-use crate::finding::finding;
+use crate::finding::{fate, finding, other_claims};
 use crate::measurement::stack;
 use crate::style::{BOLD, DIM, grouped, labelled, paint, verdict_style};
 use crate::{criteria, rails};
@@ -42,7 +42,7 @@ pub(crate) fn fact_line(name: &str, fact: &str, width: usize) -> String {
     labelled(&paint(DIM, format!("{name:>9}  ")), fact, width)
 }
 
-/// A claim without evidence gets two lines, and never the look of a finding.
+/// A claim without evidence gets a few lines, and never the look of a finding.
 fn unproven(report: &Report, status: Status, width: usize) -> String {
     let findings: Vec<_> = report.findings.iter().filter(|found| found.status == status).collect();
     if findings.is_empty() {
@@ -52,10 +52,14 @@ fn unproven(report: &Report, status: Status, width: usize) -> String {
     for found in findings.iter().take(LISTED_MAX) {
         let claim = format!("{}:{} {}", found.path, found.line, clip(&found.claim, 200));
         text += &labelled(&format!("  {} ", paint(DIM, &found.id)), &claim, width);
-        let reason = found.kill_reason.map(|reason| format!("{reason}: ")).unwrap_or_default();
-        let why = reason + &clip(found.detail.as_deref().unwrap_or_default(), 400);
-        text += &paint(DIM, labelled(&" ".repeat(found.id.as_str().len() + 3), &why, width).trim_end());
-        text += "\n";
+        let reason = if fate(found) == status.as_str() { String::new() } else { format!("{}: ", fate(found)) };
+        let mut lines = vec![reason + &clip(found.detail.as_deref().unwrap_or_default(), 400)];
+        lines.extend(found.remedy.iter().map(|remedy| format!("remedy: {remedy}")));
+        lines.extend(other_claims(found).iter().map(|other| format!("also raised: {other}")));
+        for line in lines {
+            text += &paint(DIM, labelled(&" ".repeat(found.id.as_str().len() + 3), &line, width).trim_end());
+            text += "\n";
+        }
     }
     if findings.len() > LISTED_MAX {
         text += &format!("  and {} more, in --format json\n", findings.len() - LISTED_MAX);

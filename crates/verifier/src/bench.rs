@@ -1,24 +1,27 @@
 //! One change, ready to be run in any variant.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use prosecute_protocol::{Run, Side, Suite};
 use prosecute_repo::{Kind, Subject};
 
 use crate::edits::Variant;
 use crate::sandbox::{Limits, Observed};
+use crate::suite::SuiteRun;
 use crate::workspace::{Workspace, in_directory};
-use crate::{Verifier, VerifierError, health};
+use crate::{Lack, Verifier, VerifierError, diagnosis};
 
-/// What is worked out once for a change, however many jobs ask.
+/// A side that is ready, or what it lacks. A failure of our own is never kept, since the next try may succeed.
+type Slot = Mutex<Option<Result<Arc<Workspace>, Lack>>>;
+
+/// What is worked out once for a sitting of a case, however many jobs ask.
 #[derive(Default)]
 pub(crate) struct Prepared {
-    base: OnceLock<Result<Workspace, Arc<VerifierError>>>,
-    head: OnceLock<Result<Workspace, Arc<VerifierError>>>,
-    /// Each suite's run on plain head, and how long it took.
-    baselines: Mutex<HashMap<String, (Run, Duration)>>,
+    base: Slot,
+    head: Slot,
+    /// Each suite's run on plain head, by its script.
+    baselines: Mutex<HashMap<String, Arc<SuiteRun>>>,
 }
 
 pub(crate) struct Bench<'a> {
@@ -32,22 +35,41 @@ pub(crate) fn script_of(suite: &Suite) -> String {
 }
 
 impl Bench<'_> {
-    fn workspace(&self, side: Side) -> Result<&Workspace, VerifierError> {
+    fn workspace(&self, side: Side) -> Result<Arc<Workspace>, VerifierError> {
         let slot = if side == Side::Base { &self.prepared.base } else { &self.prepared.head };
-        let prepared = slot.get_or_init(|| Workspace::prepare(self.verifier, &self.subject, side).map_err(Arc::new));
-        prepared.as_ref().map_err(|error| VerifierError::Environment(error.to_string()))
+        let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = &*slot {
+            return Ok(known.clone()?);
+        }
+        let prepared = match Workspace::prepare(self.verifier, &self.subject, side) {
+            Ok(workspace) => Ok(Arc::new(workspace)),
+            Err(VerifierError::Environment(lack)) => Err(lack),
+            Err(ours) => return Err(ours),
+        };
+        // A set-up or a build may have failed only for want of room.
+        if !prepared.as_ref().is_ok_and(|workspace| workspace.doubt.is_none()) {
+            diagnosis::check_has_room(self)?;
+        }
+        Ok(slot.insert(prepared).clone()?)
     }
 
-    /// Fails if a failure on this side may be ours, and not the code's.
+    /// Why a failure on this side may be ours, and not the code's. Fails if the side cannot be prepared at all.
+    pub(crate) fn doubt(&self, side: Side) -> Result<Option<Lack>, VerifierError> {
+        let doubt = self.workspace(side)?.doubt.clone();
+        Ok(doubt.map(|doubt| Lack::new(format!("on {side}, {}", doubt.what), doubt.remedy)))
+    }
+
+    /// Fails if there is such a doubt.
     pub(crate) fn trust(&self, side: Side) -> Result<(), VerifierError> {
-        self.workspace(side)?
-            .doubt
-            .as_ref()
-            .map_or(Ok(()), |doubt| Err(VerifierError::Environment(format!("on {side}, {doubt}"))))
+        self.doubt(side)?.map_or(Ok(()), |doubt| Err(doubt.into()))
     }
 
     pub(crate) fn has_its_dependencies(&self, side: Side) -> Result<bool, VerifierError> {
         Ok(self.workspace(side)?.has_its_dependencies)
+    }
+
+    pub(crate) fn has_foreign_dependencies(&self, side: Side) -> Result<bool, VerifierError> {
+        Ok(self.workspace(side)?.has_foreign_dependencies)
     }
 
     pub(crate) fn run(&self, variant: &Variant, script: &str) -> Result<Observed, VerifierError> {
@@ -64,24 +86,25 @@ impl Bench<'_> {
         script: &str,
         limits: Limits,
     ) -> Result<Observed, VerifierError> {
-        self.workspace(variant.side)?.run(self.verifier, &variant.files, script, limits)
+        self.workspace(variant.side)?.run(self.verifier, variant, script, limits)
     }
 
-    pub(crate) fn baseline(&self, suite: &Suite) -> Result<(Run, Duration), VerifierError> {
-        self.workspace(Side::Head)?;
+    pub(crate) fn baseline(&self, suite: &Suite) -> Result<Arc<SuiteRun>, VerifierError> {
         let mut baselines = self.prepared.baselines.lock().unwrap_or_else(PoisonError::into_inner);
-        let script = script_of(suite);
-        if let Some(known) = baselines.get(&script) {
+        if let Some(known) = baselines.get(&script_of(suite)) {
             return Ok(known.clone());
         }
-        let started = Instant::now();
-        let run = self.run_tests(&Variant::plain(Side::Head), &script)?;
-        let known = (run, started.elapsed());
+        let baseline = Arc::new(SuiteRun::of(self, suite, &Variant::plain(Side::Head), &[])?);
         // There may be room by the next try.
-        if health::check_had_room(self, &known.0).is_ok() {
-            baselines.insert(script, known.clone());
+        if baseline.run.passed() || diagnosis::check_had_room(self, &baseline.run).is_ok() {
+            baselines.insert(script_of(suite), baseline.clone());
         }
-        Ok(known)
+        Ok(baseline)
+    }
+
+    /// For a suite whose first run on head was flaky.
+    pub(crate) fn replace_baseline(&self, suite: &Suite, baseline: Arc<SuiteRun>) {
+        self.prepared.baselines.lock().unwrap_or_else(PoisonError::into_inner).insert(script_of(suite), baseline);
     }
 
     pub(crate) fn green_tests_of(&self, path: &str) -> Result<Option<String>, VerifierError> {
@@ -100,6 +123,6 @@ impl Bench<'_> {
     /// The tests of a file, if they pass on head. Others could say nothing of an edit.
     pub(crate) fn green_suite_of(&self, path: &str) -> Result<Option<&Suite>, VerifierError> {
         let Some(suite) = self.suite_of(path) else { return Ok(None) };
-        Ok(self.baseline(suite)?.0.passed().then_some(suite))
+        Ok(self.baseline(suite)?.run.passed().then_some(suite))
     }
 }

@@ -1,4 +1,4 @@
-//! Two findings are one when the fix of either cures the other's script.
+//! Two findings are one when the fix of each cures the other's script.
 
 use prosecute_protocol::{Experiment, FindingId, Side};
 
@@ -13,11 +13,10 @@ pub(crate) fn find_twin(
     bench: &Bench,
     ours: &Experiment,
     others: Vec<(FindingId, Experiment)>,
-    dismissed: &[FindingId],
 ) -> Result<Option<FindingId>, VerifierError> {
     for (id, theirs) in others {
         let is_equal = theirs.fix == ours.fix && (!ours.fix.is_empty() || theirs.script == ours.script);
-        if is_equal || cures(bench, &theirs, ours)? || (!dismissed.contains(&id) && cures(bench, ours, &theirs)?) {
+        if is_equal || (cures(bench, &theirs, ours)? && cures(bench, ours, &theirs)?) {
             return Ok(Some(id));
         }
     }

@@ -6,6 +6,7 @@ use prosecute_protocol::{Edit, Side};
 use prosecute_repo::mask::unmask;
 use prosecute_repo::text_file::Wide;
 use prosecute_repo::{FileKind, Subject, Tree, clean_path};
+use regex::bytes::Regex;
 
 use crate::VerifierError;
 
@@ -27,11 +28,13 @@ pub(crate) struct EditedFile {
 pub(crate) struct Variant {
     pub(crate) side: Side,
     pub(crate) files: Vec<EditedFile>,
+    /// Its files are broken on purpose, so its script runs even if the project does not build.
+    pub(crate) is_spoiled: bool,
 }
 
 impl Variant {
     pub(crate) fn plain(side: Side) -> Self {
-        Self { side, files: Vec::new() }
+        Self { side, files: Vec::new(), is_spoiled: false }
     }
 
     /// The inner error says why the edits do not apply.
@@ -54,7 +57,27 @@ impl Variant {
     pub(crate) fn undone(&self) -> Self {
         let undo =
             |file: &EditedFile| Some(EditedFile { content: file.original.clone()?, spans: Vec::new(), ..file.clone() });
-        Self { side: self.side, files: self.files.iter().filter_map(undo).collect() }
+        Self { files: self.files.iter().filter_map(undo).collect(), ..Self::plain(self.side) }
+    }
+
+    /// With one more file of its side among its files, unedited. A path that is no file there changes nothing.
+    pub(crate) fn with_file(mut self, subject: &Subject, path: &str) -> Result<Self, VerifierError> {
+        let tree = subject.tree(self.side).ok_or(VerifierError::NoTree)?;
+        if tree.file(path).is_some()
+            && let Ok(file) = self.open(tree, path)?
+        {
+            file.hold_as_utf_8();
+        }
+        Ok(self)
+    }
+
+    /// Gives each unedited file the span that `other` edits in it, so that tripwires go to the same place on both sides.
+    pub(crate) fn marked_like(mut self, other: &Self) -> Self {
+        for file in self.files.iter_mut().filter(|file| file.spans.is_empty()) {
+            let twins = other.files.iter().filter(|twin| twin.path == file.path && !twin.spans.is_empty());
+            file.spans = twins.map(EditedFile::original_span).collect();
+        }
+        self
     }
 
     pub(crate) fn open(&mut self, tree: &Tree, path: &str) -> Result<Result<&mut EditedFile, String>, VerifierError> {
@@ -82,17 +105,25 @@ impl Variant {
 }
 
 impl EditedFile {
-    fn apply(&mut self, edit: &Edit) -> Result<(), String> {
-        if let Some(wide) = Wide::of(&self.content).filter(|_| self.spans.is_empty()) {
+    fn hold_as_utf_8(&mut self) {
+        if self.spans.is_empty()
+            && let Some(wide) = Wide::of(&self.content)
+        {
             self.content = wide.decode(&self.content);
-            (self.original, self.wide) = (Some(self.content.clone()), Some(wide));
+            self.original = Some(self.content.clone());
+            self.wide = Some(wide);
         }
+    }
+
+    fn apply(&mut self, edit: &Edit) -> Result<(), String> {
+        self.hold_as_utf_8();
         let text = String::from_utf8_lossy(&self.content);
         let (mut find, mut replace) = (unmask(&edit.find, &text), unmask(&edit.replace, &text));
         if text.contains("\r\n") && !find.contains('\r') && (!find.contains('\n') || !text.contains(&find)) {
             (find, replace) = (find.replace('\n', "\r\n"), replace.replace("\r\n", "\n").replace('\n', "\r\n"));
         }
-        let (find, replace) = (find.as_bytes(), replace.as_bytes());
+        let (find, replace) = in_bytes_of(&self.content, &find, &replace);
+        let (find, replace) = (&find[..], &replace[..]);
         let start = if find.is_empty() {
             self.content.is_empty().then_some(0).ok_or("an empty `find` makes a new file, and this one exists")?
         } else {
@@ -139,5 +170,61 @@ impl EditedFile {
         let start = original.iter().zip(&self.content).take_while(|(old, new)| old == new).count();
         let ends = original[start..].iter().rev().zip(self.content[start..].iter().rev());
         start..original.len() - ends.take_while(|(old, new)| old == new).count()
+    }
+}
+
+/// An edit in the file's own bytes. A model cannot know the bytes beyond ASCII of a file that is not UTF-8. So each run
+/// of such characters in `find` stands for the bytes that lie there, and keeps them where `replace` repeats it.
+fn in_bytes_of(content: &[u8], find: &str, replace: &str) -> (Vec<u8>, Vec<u8>) {
+    fn runs(text: &str) -> impl Iterator<Item = &[u8]> {
+        text.as_bytes().chunk_by(|one, next| one.is_ascii() == next.is_ascii())
+    }
+    let as_written = (find.as_bytes().to_vec(), replace.as_bytes().to_vec());
+    if find.is_ascii() || str::from_utf8(content).is_ok() {
+        return as_written;
+    }
+    let part = |run: &[u8]| match run.is_ascii() {
+        true => regex::escape(&String::from_utf8_lossy(run)),
+        false => r"((?-u:[\x80-\xff])+)".to_owned(),
+    };
+    let Ok(pattern) = Regex::new(&runs(find).map(part).collect::<String>()) else { return as_written };
+    let mut places = pattern.captures_iter(content);
+    let (Some(found), None) = (places.next(), places.next()) else { return as_written };
+    let real_runs = found.iter().skip(1).flatten().map(|run| run.as_bytes());
+    let mut known: Vec<_> = runs(find).filter(|run| !run.is_ascii()).zip(real_runs).collect();
+    let mut replacement = Vec::new();
+    for run in runs(replace) {
+        let Some(at) = known.iter().position(|(written, _)| *written == run) else {
+            replacement.extend(run);
+            continue;
+        };
+        replacement.extend(known[at].1);
+        // Unknown characters all look alike, so the next such run takes the next bytes.
+        known[at..].rotate_left(1);
+    }
+    (found[0].to_vec(), replacement)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edit_keeps_the_bytes_of_a_file_that_is_not_utf_8() {
+        let latin_1 = b"if n > 5: say('caf\xe9 cr\xe8me') # \xa9\n".to_vec();
+        for find in ["> 5: say('café crème')", "> 5: say('caf\u{fffd} cr\u{fffd}me')"] {
+            let (content, original) = (latin_1.clone(), Some(latin_1.clone()));
+            let mut file = EditedFile {
+                path: "a.py".into(),
+                kind: FileKind::File,
+                content,
+                original,
+                spans: Vec::new(),
+                wide: None,
+            };
+            let replace = find.replace('>', ">=").replace(')', ", 1)");
+            file.apply(&Edit { path: "a.py".into(), find: find.into(), replace }).unwrap();
+            assert_eq!(file.content, b"if n >= 5: say('caf\xe9 cr\xe8me', 1) # \xa9\n");
+        }
     }
 }

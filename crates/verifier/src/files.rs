@@ -111,6 +111,25 @@ pub(crate) fn checksum(root: &Path) -> io::Result<u32> {
     Ok(sum)
 }
 
+/// The plain files of a directory that a script has written to and left, by name. What is past the limits is cut off.
+pub(crate) fn read_files(directory: &Path, files_max: usize, mut bytes_left: u64) -> Vec<(String, Vec<u8>)> {
+    let mut files = Vec::new();
+    if !fs::symlink_metadata(directory).is_ok_and(|metadata| metadata.is_dir()) {
+        return files;
+    }
+    for entry in fs::read_dir(directory).into_iter().flatten().flatten().take(files_max) {
+        let mut content = Vec::new();
+        if entry.file_type().is_ok_and(|kind| kind.is_file())
+            && File::open(entry.path()).and_then(|file| file.take(bytes_left).read_to_end(&mut content)).is_ok()
+        {
+            bytes_left -= content.len() as u64;
+            files.push((entry.file_name().to_string_lossy().into_owned(), content));
+        }
+    }
+    files.sort();
+    files
+}
+
 pub(crate) fn has_less_free(directory: &Path, bytes: u64) -> bool {
     rustix::fs::statvfs(directory).is_ok_and(|disk| disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < bytes)
 }

@@ -3,19 +3,21 @@
 //! Invariant: holds no vendor key and talks to no model.
 //! Invariant: our own failure is an error, never a verdict on a finding.
 
+mod audit;
 mod bench;
 mod compare;
+mod decoy;
+mod diagnosis;
 mod edits;
 mod files;
-mod health;
 mod mutants;
 mod plants;
-mod rails;
 mod reach;
 mod redness;
 mod replacements;
 mod sandbox;
 mod scratch;
+mod suite;
 mod syntax;
 mod trial;
 mod tripwire;
@@ -47,6 +49,20 @@ use crate::workspace::{Loans, Toolchains};
 const PROJECT_FACTOR: u32 = 10;
 const PREPARED_KEPT_MAX: usize = 4;
 
+/// Something that the project needs and the sandbox does not have.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{what}; {remedy}")]
+pub struct Lack {
+    what: String,
+    remedy: String,
+}
+
+impl Lack {
+    fn new(what: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { what: what.into(), remedy: remedy.into() }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum VerifierError {
     #[error(
@@ -56,8 +72,8 @@ pub enum VerifierError {
     NoSandbox(String),
     #[error("the sandbox did not start ({0}); `prosecute doctor` tries it")]
     Sandbox(String),
-    #[error("{0}")]
-    Environment(String),
+    #[error(transparent)]
+    Environment(#[from] Lack),
     #[error("cannot lend {}: {cause}; check --lend", path.display())]
     Loan { path: PathBuf, cause: io::Error },
     #[error("cannot write a tree for the sandbox: {0}; check the free space of TMPDIR and --state-dir")]
@@ -114,7 +130,10 @@ pub fn serve_as_helper() {
     sandbox::serve_as_helper();
 }
 
-type Kept = VecDeque<((PathBuf, BlobId), Arc<Prepared>)>;
+/// A case and how often it has been resumed. Nothing that was prepared for one is used for another, so a passing fault
+/// is not remembered.
+type Sitting = Option<(CaseId, u32)>;
+type Kept = VecDeque<((Sitting, BlobId), Arc<Prepared>)>;
 
 pub struct Verifier {
     options: Options,
@@ -126,7 +145,8 @@ pub struct Verifier {
     loans: Arc<Loans>,
     toolchains: Arc<Toolchains>,
     subjects: Subjects,
-    /// By cache and subject.
+    sitting: Sitting,
+    /// By sitting and subject.
     prepared: Arc<Mutex<Kept>>,
     scratch: Arc<Scratch>,
 }
@@ -144,11 +164,17 @@ impl Verifier {
         fs::create_dir_all(&cache)?;
         let (sandbox, loans, scratch) = (sandbox.into(), loans.into(), scratch.into());
         let (subjects, toolchains, prepared) = (Subjects::new(blobs), Arc::default(), Arc::default());
-        Ok(Self { options, sandbox, cache, pool: None, loans, toolchains, subjects, prepared, scratch })
+        Ok(Self { options, sandbox, cache, pool: None, loans, toolchains, subjects, sitting: None, prepared, scratch })
     }
 
     /// The same verifier, with one case's blobs and its owner's cache.
-    fn for_case(&self, case: &CaseId, owner: &str, blobs: Arc<dyn BlobStore>, pool: Option<Pool>) -> io::Result<Self> {
+    fn for_case(
+        &self,
+        (case, sitting): (&CaseId, u32),
+        owner: &str,
+        blobs: Arc<dyn BlobStore>,
+        pool: Option<Pool>,
+    ) -> io::Result<Self> {
         let cache = if owner.is_empty() { self.cache.clone() } else { self.cache.join(&digest([owner])[..16]) };
         fs::create_dir_all(&cache)?;
         Ok(Self {
@@ -159,6 +185,7 @@ impl Verifier {
             loans: self.loans.clone(),
             toolchains: self.toolchains.clone(),
             subjects: self.subjects.recent().of_case(case, blobs),
+            sitting: Some((case.clone(), sitting)),
             prepared: self.prepared.clone(),
             scratch: self.scratch.clone(),
         })
@@ -181,14 +208,18 @@ impl Verifier {
             let (verifier, pool) = (verifier.clone(), own.clone());
             let checked = apart(move || {
                 let (job, blobs) = (&assignment.job, assignment.blobs.clone());
-                verifier.for_case(&job.case, &job.owner, blobs, pool)?.check(&job.subject, job.task.clone())
+                verifier
+                    .for_case((&job.case, job.place.sitting), &job.owner, blobs, pool)?
+                    .check(&job.subject, job.task.clone())
             });
             async { checked.await.into() }
         };
         let lane = pool.clone().unwrap_or_default();
         let run = move |order: RunOrder, blobs| {
             let (verifier, pool) = (self.clone(), pool.clone());
-            let ran = apart(move || verifier.for_case(&order.case, &order.owner, blobs, pool)?.run(&order.request));
+            let ran = apart(move || {
+                verifier.for_case((&order.case, order.sitting), &order.owner, blobs, pool)?.run(&order.request)
+            });
             async { ran.await.unwrap_or_else(RunReply::Failed) }
         };
         tokio::join!(staff.serve_checks(lane.clone(), check), staff.serve_runs(lane, run));
@@ -196,7 +227,7 @@ impl Verifier {
 
     fn bench(&self, subject: &BlobId) -> Result<Bench<'_>, VerifierError> {
         let mut kept = self.prepared.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = (self.cache.clone(), subject.clone());
+        let key = (self.sitting.clone(), subject.clone());
         let prepared = kept.iter().find(|(known, _)| *known == key).map(|(_, it)| it.clone()).unwrap_or_default();
         kept.retain(|(known, _)| *known != key);
         kept.truncate(PREPARED_KEPT_MAX - 1);
@@ -209,16 +240,16 @@ impl Verifier {
         let bench = self.bench(subject)?;
         Ok(match check {
             Check::Trial(brief) => Output::Trial(Box::new(trial::hold(&bench, &brief)?)),
-            Check::Compare { experiment, others, dismissed } => {
-                Output::Compare(compare::find_twin(&bench, &experiment, others, &dismissed)?)
+            Check::Compare { experiment, others, .. } => {
+                Output::Compare(compare::find_twin(&bench, &experiment, others)?)
             }
             Check::Rails(suite) if bench.subject.stage() == Stage::Tests => {
-                Output::Rails(redness::confirm(&bench, &suite)?)
+                Output::Rails(Box::new(redness::confirm(&bench, &suite)?))
             }
-            Check::Rails(suite) => Output::Rails(rails::run(&bench, &suite)?),
+            Check::Rails(suite) => Output::Rails(Box::new(suite::run(&bench, &suite)?)),
             Check::Plant(check) => Output::Errand(plants::check(&bench, &check)?),
             Check::Audit { suites, time_ms } => {
-                Output::Audit(rails::audit(&bench, &suites, Duration::from_millis(time_ms))?)
+                Output::Audit(audit::audit(&bench, &suites, Duration::from_millis(time_ms))?)
             }
         })
     }
@@ -230,12 +261,12 @@ impl Verifier {
         let Some(tool) = kind.map(Kind::tool) else { return Ok("set up".to_owned()) };
         let flag = if kind == Some(Kind::Go) { "version" } else { "--version" };
         let run = bench.run(&Variant::plain(Side::Head), &format!("{tool} {flag}"))?;
-        if run.passed() { Ok(run.kept().output) } else { Err(health::lacking(&format!("`{tool}`"))) }
+        if run.passed() { Ok(run.kept().output) } else { Err(diagnosis::lacking(&format!("`{tool}`")).into()) }
     }
 
     /// A suite's run on head.
     pub fn try_suite(&self, subject: &BlobId, suite: &Suite) -> Result<Run, VerifierError> {
-        Ok(self.bench(subject)?.baseline(suite)?.0)
+        Ok(self.bench(subject)?.baseline(suite)?.run.clone())
     }
 
     pub fn run(&self, request: &RunRequest) -> Result<RunReply, VerifierError> {
@@ -256,7 +287,7 @@ impl Verifier {
 
     /// Runs a stored script on the head of another subject.
     pub fn rerun(&self, subject: &BlobId, experiment: &Experiment) -> Result<Tally, VerifierError> {
-        trial::seek_symptom(&self.bench(subject)?, &Variant::plain(Side::Head), experiment)
+        trial::seek_symptom(&self.bench(subject)?, &Variant::plain(Side::Head), experiment, false)
     }
 
     /// Removes the trees that it wrote. Runs that are still going will fail.

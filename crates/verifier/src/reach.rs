@@ -3,13 +3,13 @@
 use std::sync::LazyLock;
 
 use prosecute_protocol::{Ending, Side};
-use prosecute_repo::{file_name, is_test_path, tests_start};
+use prosecute_repo::{InlineTests, file_name, is_test_path};
 use regex::Regex;
 
 use crate::VerifierError;
 use crate::bench::Bench;
+use crate::diagnosis::other_toolchain;
 use crate::edits::Variant;
-use crate::health::other_toolchain;
 use crate::syntax::Language;
 use crate::tripwire::{MARK, wire};
 
@@ -27,11 +27,14 @@ pub(crate) fn reaches_change(bench: &Bench, script: &str) -> Result<Option<bool>
         }
         let Ok(file) = variant.open(tree, &diff.path)? else { continue };
         if Language::of(&file.path, &file.content).is_some() {
-            let (mut start, end) = (0, tests_start(&file.path, &file.content));
-            for (line, number) in file.content[..end].split_inclusive(|&byte| byte == b'\n').zip(1..) {
+            let tests = InlineTests::of(&file.path, &file.content);
+            let mut start = 0;
+            for (line, number) in file.content.split_inclusive(|&byte| byte == b'\n').zip(1..) {
                 start += line.len();
                 let at = start - line.trim_ascii_start().len();
-                file.spans.extend((at < start && touched.binary_search(&number).is_ok()).then(|| at..at + 1));
+                if at < start && touched.binary_search(&number).is_ok() && !tests.holds_line(number) {
+                    file.spans.push(at..at + 1);
+                }
             }
         }
     }

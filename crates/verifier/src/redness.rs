@@ -3,16 +3,16 @@
 use std::sync::LazyLock;
 
 use prosecute_protocol::text::clip;
-use prosecute_protocol::{Ending, RailsRuns, RailsStatus, Side, Suite};
+use prosecute_protocol::{Ending, RailsRuns, RailsStatus, Side, Suite, TestCounts};
 use prosecute_repo::mask::mask;
 use prosecute_repo::{is_test_path, new_tests};
 use regex::Regex;
 
+use crate::audit::script_of_one;
 use crate::bench::{Bench, script_of};
 use crate::edits::Variant;
-use crate::rails::script_of_one;
 use crate::sandbox::Observed;
-use crate::{VerifierError, health};
+use crate::{Lack, VerifierError, diagnosis};
 
 const TESTS_TRIED_ALONE_MAX: usize = 20;
 const PASS_ALREADY: &str =
@@ -39,16 +39,17 @@ pub(crate) fn confirm(bench: &Bench, suite: &Suite) -> Result<RailsRuns, Verifie
     // All of the output, since what is kept of a run lacks its middle.
     let whole = bench.run_within(&Variant::plain(Side::Head), &script, bench.verifier.options.limits_for_projects())?;
     let head = whole.kept();
-    let ruled = |status, reason| Ok(RailsRuns { head: head.clone(), base: None, ruling: Some((status, reason)) });
+    let counts = TestCounts::of_output(&whole.output);
+    let runs = RailsRuns { head: head.clone(), base: None, ruling: None, tests: None, counts: Some(counts) };
+    let ruled = |status, reason| Ok(RailsRuns { ruling: Some((status, reason)), ..runs.clone() });
     if head.passed() {
         return ruled(RailsStatus::Unfit, PASS_ALREADY.to_owned());
     }
-    health::check_run(bench, &head, "")?;
+    if let Some(lack) = diagnosis::of_surroundings(bench, &head) {
+        return Err(Lack::new(format!("a run failed ({}), and {}", head.ending, lack.what), lack.remedy).into());
+    }
     if head.ending == Ending::Exit(127) {
-        return Err(health::lacking(&format!(
-            "the runner of the tests ({})",
-            head.output.lines().last().unwrap_or_default()
-        )));
+        return Err(diagnosis::lacking(&format!("the runner of the tests ({})", diagnosis::error_line(&head))).into());
     }
     if !bench.has_its_dependencies(Side::Head)? {
         bench.trust(Side::Head)?;
@@ -57,13 +58,11 @@ pub(crate) fn confirm(bench: &Bench, suite: &Suite) -> Result<RailsRuns, Verifie
         let remedy = "give the tests stubs to call, so that they fail for their behaviour";
         return ruled(RailsStatus::Unfit, format!("fails before it tests anything ({sign}); {remedy}"));
     }
-    let (had_tests, counts_none) = (bench.subject.had_tests(&suite.project), head.tests_run() == Some(0));
+    let (had_tests, counts_none) = (bench.subject.had_tests(&suite.project), counts.ran == 0);
     let without = (had_tests || counts_none).then(|| bench.run_tests(&with_old_tests(bench)?, &script)).transpose()?;
     if counts_none && without.as_ref() == Some(&head) {
         let said = clip(head.output.lines().last().unwrap_or("no output"), 200);
-        return Err(VerifierError::Environment(format!(
-            "it fails alike without the new tests ({said}); mend the command"
-        )));
+        return Err(Lack::new(format!("it fails alike without the new tests ({said})"), "mend the command").into());
     }
     if had_tests && without.is_some_and(|run| !run.passed()) {
         match fails_alone(bench, suite)? {
@@ -72,7 +71,7 @@ pub(crate) fn confirm(bench: &Bench, suite: &Suite) -> Result<RailsRuns, Verifie
             None => {
                 let base = bench.run_tests(&Variant::plain(Side::Base), &script)?;
                 if !base.passed() {
-                    return Ok(RailsRuns { head, base: Some(base), ruling: None });
+                    return Ok(RailsRuns { base: Some(base), ..runs });
                 }
             }
         }
@@ -131,8 +130,13 @@ mod tests {
             ("thread 'a' panicked at src/lib.rs:2:5:\nnot yet implemented", false),
         ] {
             assert_eq!(
-                failure_to_load(&Observed { ending: Ending::Exit(1), output: output.into(), marks: Vec::new() })
-                    .is_some(),
+                failure_to_load(&Observed {
+                    ending: Ending::Exit(1),
+                    output: output.into(),
+                    marks: Vec::new(),
+                    results: Vec::new()
+                })
+                .is_some(),
                 is_unloaded,
                 "{output}"
             );

@@ -1,6 +1,4 @@
-//! Tells a script that tests behaviour from one that tests text.
-//!
-//! A tripwire is a statement that leaves a mark when it runs. A decoy is the other side's code, where it cannot run.
+//! A tripwire is a statement that leaves a mark when it runs, and so shows that a script has run the code around it.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -12,8 +10,6 @@ use crate::sandbox::MARKS;
 use crate::syntax::{Language, enclosing_body, overlapped_bodies};
 
 pub(crate) const MARK: &str = "tripwire";
-const INTROSPECTION: [&str; 6] =
-    ["getsource", "ast.parse", ".co_code", ".co_consts", "dis.get_instructions", "dis.Bytecode"];
 
 /// Text to put in at an offset.
 type Insertion = (usize, String);
@@ -46,7 +42,7 @@ fn statement(language: Language) -> String {
 }
 
 /// The first statement that may be displaced: not a comment, a docstring, a directive or a `__future__` import.
-fn first_movable(block: Node) -> Option<Node> {
+pub(crate) fn first_movable(block: Node) -> Option<Node> {
     let is_fixed = |node: &Node| {
         let is_text =
             node.kind() == "expression_statement" && node.named_child(0).is_some_and(|it| it.kind() == "string");
@@ -142,40 +138,6 @@ pub(crate) fn wire(variant: &Variant, accused: Option<(usize, Range<usize>)>) ->
     is_wired.then_some(wired)
 }
 
-/// The text as a block that never runs, with its lines as they are. None for a language that we do not know.
-fn inert_block(file: &EditedFile, text: &str) -> Option<String> {
-    const WITH_BLOCK_COMMENTS: &str = "c cc cpp cs css dart h hpp java kt m scala sql swift";
-    let in_comment = || format!("/*\n{}\n*/", text.replace("*/", "* /").replace("/*", "/ *"));
-    let extension = file.path.rsplit_once('.').map_or("", |(_, extension)| extension);
-    Some(match (Language::of(&file.path, &file.content), extension) {
-        (Some(Language::Python), _) => format!("r'''\n{}\n'''", text.replace("'''", "' ' '")),
-        // A here-document is a command, so the status of the one before it is handed on.
-        (Some(Language::Shell), _) => format!("(exit $?) <<'END_OF_DECOY'\n{text}\nEND_OF_DECOY"),
-        (Some(_), _) => in_comment(),
-        (_, "rb") => format!("=begin\n{}\n=end", text.replace("\n=end", "\n =end")),
-        (_, "pl" | "pm") => format!("\n=pod\n\n{}\n\n=cut", text.replace("\n=cut", "\n =cut")),
-        _ => WITH_BLOCK_COMMENTS.split(' ').any(|known| known == extension).then(in_comment)?,
-    })
-}
-
-/// Adds to each file its text in `other`, which changes what a search finds and nothing that runs.
-pub(crate) fn with_decoys(variant: &Variant, other: &Variant) -> Variant {
-    let mut decoyed = variant.clone();
-    for file in &mut decoyed.files {
-        let twin = other.files.iter().find(|twin| twin.path == file.path);
-        if let Some(block) = twin.and_then(|twin| inert_block(file, &String::from_utf8_lossy(&twin.content))) {
-            file.content.extend(format!("\n{block}\n").into_bytes());
-        }
-    }
-    decoyed
-}
-
-/// A way of looking at code without running it, which the script uses and the edited files do not.
-pub(crate) fn introspection<'a>(script: &str, edited: &Variant) -> Option<&'a str> {
-    let is_own = |word: &str| edited.files.iter().any(|file| String::from_utf8_lossy(&file.content).contains(word));
-    INTROSPECTION.into_iter().find(|word| script.contains(word) && !is_own(word))
-}
-
 #[cfg(test)]
 mod tests {
     use prosecute_protocol::Side;
@@ -190,7 +152,7 @@ mod tests {
         let language = Language::of(path, &content);
         let spans = std::iter::once(start..end).collect();
         let file = EditedFile { path: path.into(), kind: FileKind::File, content, original: None, spans, wide: None };
-        let wired = wire(&Variant { side: Side::Head, files: vec![file] }, None)?.files.remove(0).content;
+        let wired = wire(&Variant { files: vec![file], ..Variant::plain(Side::Head) }, None)?.files.remove(0).content;
         assert!(!language?.parse(&wired)?.root_node().has_error(), "{}", String::from_utf8_lossy(&wired));
         Some(String::from_utf8(wired).unwrap().replace(&statement(language?), "!"))
     }

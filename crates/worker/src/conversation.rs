@@ -8,7 +8,7 @@ use prosecute_repo::mask::mask;
 use serde_json::Value;
 use tokio::task::block_in_place;
 
-use crate::roles::{self, Refusal};
+use crate::roles::{self, Refusal, misquotes};
 use crate::tools::Toolbox;
 use crate::transcript::{Exchange, Reply, ToolResult, Transcript};
 use crate::{Replies, Voice, Worker, driving, storage_failure};
@@ -46,17 +46,21 @@ pub(crate) async fn hold(
         ending: transcript.tools.last().map_or("", |tool| tool.name),
         corrections: 0,
         last_problem: String::new(),
+        misquoting_review: None,
     };
     let mut counted = None;
     let lookup_turns = roles::lookup_turns(role);
-    // The last lookups carry a warning, and a model that ignores it gets one more.
-    for turn in 0..lookup_turns + 2 {
-        let reply = match &voice.replies {
-            Replies::Live(caller) => caller.reply(assignment, &transcript, &mut counted).await?,
-            Replies::Command(agent) => agent.reply(assignment, &transcript).await?,
+    // The last lookups carry a warning, and a model that ignores it gets one more turn. Misquotes earn another.
+    for turn in 0..lookup_turns + 3 {
+        if turn == lookup_turns + 2 && talk.misquoting_review.is_none() {
+            break;
+        }
+        let (reply, can_ask_again) = match &voice.replies {
+            Replies::Live(caller) => (caller.reply(assignment, &transcript, &mut counted).await?, true),
+            Replies::Command(agent) => (agent.reply(assignment, &transcript).await?, true),
             Replies::Recorded(recording) => block_in_place(|| recording.reply(&job.id, &subject.fingerprint(), turn))?,
         };
-        let mut exchange = match talk.hear(reply, turn < lookup_turns).await? {
+        let mut exchange = match talk.hear(reply, turn < lookup_turns, can_ask_again).await? {
             Heard::Answer(output, last) => {
                 if let Some(recorder) = &worker.recorder {
                     let replies = transcript.exchanges.into_iter().map(|exchange| exchange.reply).chain([last]);
@@ -97,6 +101,8 @@ struct Talk<'a> {
     ending: &'static str,
     corrections: u32,
     last_problem: String,
+    /// The review whose misquotes were sent back. None of its claims is lost, whatever the next answer leaves out.
+    misquoting_review: Option<Output>,
 }
 
 impl Talk<'_> {
@@ -122,7 +128,21 @@ impl Talk<'_> {
         }
     }
 
-    async fn hear(&mut self, reply: Reply, may_look: bool) -> Result<Heard, Failure> {
+    /// Sends a review's misquotes back, once. The answer to that is joined with the review.
+    fn check_quotes(&mut self, output: Output, can_ask_again: bool) -> Result<Output, Refusal> {
+        if let Some(first) = &self.misquoting_review {
+            return Ok(misquotes::join(first.clone(), output));
+        }
+        match block_in_place(|| misquotes::complaint(&output, self.subject))? {
+            Some(complaint) if can_ask_again => {
+                self.misquoting_review = Some(output);
+                Err(complaint.into())
+            }
+            _ => Ok(output),
+        }
+    }
+
+    async fn hear(&mut self, reply: Reply, may_look: bool, can_ask_again: bool) -> Result<Heard, Failure> {
         let mut answers: Vec<_> =
             reply.calls.iter().filter(|call| call.name == self.ending).map(|call| call.arguments.clone()).collect();
         let is_plain_text = reply.calls.is_empty() && !reply.paused;
@@ -131,18 +151,20 @@ impl Talk<'_> {
         }
         let mut problem = None;
         if is_plain_text || !answers.is_empty() {
-            let is_first_try = self.corrections == 0 && may_look;
+            let is_first_try = self.corrections == 0 && may_look && can_ask_again;
             let obstacle = answers.iter().find_map(|answer| roles::remark(&answer["obstacle"]));
             let accepted =
                 match block_in_place(|| roles::accept(&self.job.task.role, answers, self.subject, is_first_try)) {
                     Ok(output) => self.check_driving(&output, obstacle, is_first_try).await.map(|()| output),
                     refused => refused,
                 };
-            match accepted {
+            let had_misquoted = self.misquoting_review.is_some();
+            match accepted.and_then(|output| self.check_quotes(output, can_ask_again)) {
                 Ok(output) => return Ok(Heard::Answer(Box::new(output), reply)),
                 Err(Refusal::Failed(failure)) => return Err(failure),
                 Err(Refusal::Correct(what)) => {
-                    self.corrections += 1;
+                    let is_for_misquotes = self.misquoting_review.is_some() && !had_misquoted;
+                    self.corrections += u32::from(!is_for_misquotes);
                     self.last_problem = mask(&what).into_owned();
                     problem = Some(self.last_problem.clone());
                 }

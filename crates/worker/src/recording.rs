@@ -61,7 +61,8 @@ impl Recording {
         }
     }
 
-    pub(crate) fn reply(&self, job: &JobId, change: &str, turn: usize) -> Result<Reply, Failure> {
+    /// Returns the reply of this turn, and whether the recording has another after it.
+    pub(crate) fn reply(&self, job: &JobId, change: &str, turn: usize) -> Result<(Reply, bool), Failure> {
         let unusable = |why: String| {
             let message = format!("the recording at {} {why}; make it again with --record", self.0.display());
             Failure::new(FailureKind::NotRecorded, message)
@@ -73,6 +74,8 @@ impl Recording {
         if recorded.change != change {
             return Err(unusable("is of another change".to_owned()));
         }
-        recorded.replies.into_iter().nth(turn).ok_or_else(|| unusable(format!("has too few replies for {job}")))
+        let has_more = turn + 1 < recorded.replies.len();
+        let reply = recorded.replies.into_iter().nth(turn);
+        Ok((reply.ok_or_else(|| unusable(format!("has too few replies for {job}")))?, has_more))
     }
 }

@@ -128,10 +128,15 @@ impl<'a> Toolbox<'a> {
             script: script.to_owned(),
             is_traced: false,
         };
+        let is_drafter = matches!(self.assignment.job.task.role, Role::Draft(_));
         match self.assignment.run(request).await? {
             RunReply::Ran(run) => Ok(Ok(format!("{}\n{}", run.ending, run.output))),
             RunReply::BadEdits(problem) => Ok(Err(problem)),
             RunReply::Reached(_) => Err(Failure::new(FailureKind::Internal, "the verifier answered another question")),
+            // A drafter can still say that it cannot run the claim, which then goes to the defence.
+            RunReply::Failed(failure) if is_drafter && failure.kind == FailureKind::Environment => {
+                Ok(Err(failure.message))
+            }
             RunReply::Failed(failure) => Err(failure),
         }
     }

@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use prosecute_protocol::{CaseId, Report, versioned};
 use serde::Serialize;
@@ -96,6 +97,11 @@ impl StateDir {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
             Err(error) => Err(storage_error(&directory, error)),
         }
+    }
+
+    /// When a record of the case was last written or removed.
+    pub fn changed_at(&self, case: &CaseId) -> Option<SystemTime> {
+        fs::metadata(self.case(case)).and_then(|metadata| metadata.modified()).ok()
     }
 
     pub fn write_record<T: Serialize>(&self, case: &CaseId, name: &str, record: &T) -> Result<(), BackendError> {

@@ -29,6 +29,7 @@ impl Assignment<Conversation> {
             case: job.case.clone(),
             owner: job.owner.clone(),
             request,
+            sitting: job.place.sitting,
             token,
             ack_ms: self.ack_ms,
             traceparent: spans::traceparent(),

@@ -1,5 +1,7 @@
 //! The case rules, driven by a scripted world.
 
+mod faults;
+mod pushes;
 mod simulation;
 mod stories;
 mod world;

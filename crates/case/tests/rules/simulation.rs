@@ -12,7 +12,22 @@ const STEPS_MAX: usize = 100_000;
 
 fn random_world(random: &mut Rng) -> World {
     use Truth::*;
-    let truths = [Real, Real, Real, Real, Tricky, Disputed, PreExisting, False, False, Misquoted, Intended, Untriable];
+    let truths = [
+        Real,
+        Real,
+        Real,
+        Real,
+        Tricky,
+        Disputed,
+        PreExisting,
+        False,
+        False,
+        Misquoted,
+        Intended,
+        Untriable,
+        RealUnrun,
+        FalseUnrun,
+    ];
     let mut world = World { drafters_merge: random.bool(), ..World::default() };
     for _ in 0..random.usize(..5) {
         let truth = *random.choice(&truths).unwrap();

@@ -99,6 +99,99 @@ fn a_trace_is_no_way_out_of_a_failed_script() {
 }
 
 #[test]
+fn a_claim_that_no_run_decides_is_read_and_dies_only_if_that_refutes_it() {
+    let refuted = check([defect(Truth::FalseUnrun, &[(1, 2, 0)])], "pass, passes dry dry: unfounded in 1");
+    assert_eq!((refuted.count("draft"), refuted.count("defence")), (2, 2));
+    let report =
+        check([defect(Truth::RealUnrun, &[(1, 2, 0)])], "blocked, passes dry dry: undecided in 1").case.report();
+    assert_eq!(
+        (report.reason_code, report.findings[0].cause),
+        (Some(ReasonCode::UndecidedFinding), Some(Cause::ScriptFailed))
+    );
+}
+
+#[test]
+fn an_undecided_finding_is_tried_again_on_resume_with_the_same_script() {
+    let [unrun, real] = [Truth::RealUnrun, Truth::Real].map(|truth| defect(truth, &[(1, 2, 0)]));
+    let blocked = check([unrun], "blocked, passes dry dry: undecided in 1");
+    let resumed = blocked.resume(opening(1).caps, &world([real]));
+    assert_eq!((resumed.summary().as_str(), resumed.count("draft")), ("fail, passes wet dry dry: verified in 1", 2));
+}
+
+#[test]
+fn an_undecided_finding_does_not_hide_that_a_verified_one_fails_the_change() {
+    let defects = [defect(Truth::RealUnrun, &[(1, 2, 0)]), defect(Truth::Real, &[(1, 4, 0)])];
+    assert!(!check(defects, "fail, passes wet dry dry: verified in 1, undecided in 1").case.report().is_final());
+}
+
+#[test]
+fn policy_may_let_undecided_findings_through_but_not_our_own_failures() {
+    let mut lenient = opening(1);
+    lenient.charge.gate.undecided = UndecidedPolicy::Warn;
+    let report = |truth| Calm::run(lenient.clone(), &world([defect(truth, &[(1, 2, 0)])])).case.report();
+    let warned = report(Truth::RealUnrun);
+    assert_eq!((warned.reason_code, warned.findings[0].gates), (Some(ReasonCode::UndecidedAllowed), false));
+    assert!(warned.verdict == Verdict::Pass && warned.reason.contains("0 in words 0") && !warned.is_reusable());
+    assert_eq!(report(Truth::Untriable).verdict, Verdict::Blocked);
+}
+
+#[test]
+fn only_a_verified_finding_absorbs_the_claims_that_its_drafter_covers() {
+    for (truth, ruling) in
+        [(Truth::False, "not-reproduced"), (Truth::Intended, "intended"), (Truth::PreExisting, "pre-existing")]
+    {
+        let defects = [defect(truth, &[(1, 2, 0)]), defect(Truth::Real, &[(1, 2, 0)])];
+        let calm = Calm::run(opening(1), &World { drafters_overreach: true, ..world(defects) });
+        assert_eq!(calm.summary(), format!("fail, passes wet dry dry: verified in 1, {ruling} in 1"));
+    }
+}
+
+#[test]
+fn a_journal_of_the_first_release_is_still_judged_by_its_own_rules() {
+    let calm = Calm::run(Opening { rules: 1, ..opening(1) }, &world([defect(Truth::RealUnrun, &[(1, 2, 0)])]));
+    assert_eq!((calm.summary().as_str(), calm.count("defence")), ("pass, passes dry dry: not-reproduced in 1", 0));
+}
+
+#[test]
+fn the_usual_dollar_cap_binds_a_priced_fallback_of_a_model_with_no_price() {
+    let mut case = Case::open(Opening { priced: false, caps: Caps::usual(false), ..opening(1) }, 0);
+    let id = ReservationId::from_random(1);
+    let job = JobId::review(1, &Lens::built_in()[0], 0);
+    let most = Cost { usd: Usd::dollars(21), usage: Usage::default() };
+    assert_eq!(case.apply(Event::Reserve { id: id.clone(), job, most }, 0), [Effect::Answer(id, Leave::Withheld)]);
+}
+
+#[test]
+fn tests_that_gave_no_result_are_named_by_the_verdict_and_block_where_policy_requires_them() {
+    let report = |rails: Rails| {
+        let mut opening = opening(1);
+        opening.charge.rails = rails;
+        Calm::run(opening, &World::default()).case.report()
+    };
+    let skipped = report(rails("red on head and base", true));
+    assert!(skipped.reason.contains("no test of `red on head and base` gave a result") && !skipped.is_reusable());
+    for (rails, code) in [
+        (rails("red on head and base", true), ReasonCode::TestsNotRun),
+        (Rails::default(), ReasonCode::TestsNotRun),
+        (rails("green", true), ReasonCode::DryPasses),
+    ] {
+        assert_eq!(report(Rails { required: true, ..rails }).reason_code, Some(code));
+    }
+}
+
+#[test]
+fn our_own_failure_to_run_or_audit_detected_tests_blocks() {
+    for (job, kind) in
+        [("rails", FailureKind::Environment), ("rails", FailureKind::Sandbox), ("audit", FailureKind::Storage)]
+    {
+        let mut opening = opening(1);
+        opening.charge.rails = rails("green", true);
+        let report = Calm::run(opening, &failing(job, kind, u32::MAX)).case.report();
+        assert_eq!(report.reason_code, Some(ReasonCode::TestsNotRun), "{job}, {kind}");
+    }
+}
+
+#[test]
 fn a_kill_takes_two_defences() {
     assert_eq!(
         check([defect(Truth::Intended, &[(1, 2, 0)])], "pass, passes dry dry: intended in 1").count("defence"),

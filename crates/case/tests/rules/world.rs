@@ -24,6 +24,10 @@ pub(crate) enum Truth {
     Excused(Expectation),
     /// The sandbox lacks what it needs.
     Untriable,
+    /// Real, and no script of it gets to the code.
+    RealUnrun,
+    /// No script of it gets to the code, and a reading refutes it.
+    FalseUnrun,
 }
 
 #[derive(Debug, Clone)]
@@ -48,6 +52,8 @@ pub(crate) struct World {
     pub(crate) failures: Vec<(String, FailureKind, u32)>,
     /// Whether drafters use `covers` and `same_as`.
     pub(crate) drafters_merge: bool,
+    /// Whether drafters say that they cover every claim at their place, whatever it is about.
+    pub(crate) drafters_overreach: bool,
 }
 
 pub(crate) fn opening(chunks: usize) -> Opening {
@@ -95,6 +101,7 @@ pub(crate) fn opening(chunks: usize) -> Opening {
         charge,
         origin: None,
         scores: Vec::new(),
+        rules: RULES,
     }
 }
 
@@ -137,7 +144,8 @@ impl World {
             })),
             Check::Rails(Suite { command, .. }) => {
                 let run = |side| Run { ending: Ending::Exit(command.contains(side).into()), output: String::new() };
-                Ok(Output::Rails(RailsRuns { head: run("red on head"), base: Some(run("and base")), ruling: None }))
+                let (head, base) = (run("red on head"), Some(run("and base")));
+                Ok(Output::Rails(Box::new(RailsRuns { head, base, ruling: None, tests: None, counts: None })))
             }
         })
     }
@@ -184,7 +192,8 @@ impl World {
     fn draft(&self, brief: &DraftBrief) -> Draft {
         let defect = defect_of(&brief.claim.claim);
         let is_same = |claim: &Claim| self.drafters_merge && defect_of(&claim.claim) == defect;
-        let covers = brief.neighbours.iter().filter(|claim| is_same(claim)).map(Claim::key).collect();
+        let covers =
+            brief.neighbours.iter().filter(|claim| self.drafters_overreach || is_same(claim)).map(Claim::key).collect();
         if let Some((id, _)) = brief.verified.iter().find(|(_, claim)| is_same(claim)) {
             return Draft { covers, outcome: DraftOutcome::SameAs(id.clone()) };
         }
@@ -198,10 +207,12 @@ impl World {
     }
 
     fn try_script(&self, brief: &TrialBrief) -> Result<Trial, FailureKind> {
-        let rejection = Some(Rejection { reason: KillReason::NotReproduced, detail: String::new() });
+        let rejection = Some(Rejection::refutation(KillReason::NotReproduced, ""));
+        let inconclusive = Some(Rejection::inconclusive(Cause::ScriptFailed, "it lacks a tool"));
         Ok(match self.defects[defect_of(&brief.experiment.script)].truth {
             Truth::Untriable => return Err(FailureKind::Environment),
             Truth::Tricky if !brief.last_draft => Trial { rejection, ..Trial::default() },
+            Truth::RealUnrun | Truth::FalseUnrun => Trial { rejection: inconclusive, ..Trial::default() },
             Truth::False => Trial { rejection, ..Trial::default() },
             truth => Trial { on_base: truth == Truth::PreExisting, ..Trial::default() },
         })
@@ -209,12 +220,14 @@ impl World {
 
     fn defend(&self, brief: &DefenceBrief, job: &str) -> Defence {
         let objection = match self.defects[defect_of(&brief.claim.claim)].truth {
+            Truth::FalseUnrun if brief.is_reading => Some(Objection::Unfounded),
             Truth::Intended => Some(Objection::Intended),
             Truth::Excused(_) => Some(Objection::AuthorSaysIntended),
             Truth::Disputed if job.ends_with("_3") => Some(Objection::Unfounded),
             _ => None,
         };
-        Defence { objection, reason: String::new(), citation: None, route: None }
+        let citation = Some(Citation { path: "a.py".into(), quote: "code".into() });
+        Defence { objection, reason: "The code shows it.".into(), citation, route: None }
     }
 }
 

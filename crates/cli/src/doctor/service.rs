@@ -75,8 +75,16 @@ fn charge(repository: &Path, state: &StateDir, blobs: &Listing<FileBlobs>) -> Re
         fix: vec![Edit { path: PATH.to_owned(), find: WRONG.to_owned(), replace: SOUND.to_owned() }],
         ..Experiment::default()
     };
-    let brief =
-        TrialBrief { path: PATH.to_owned(), line: 1, side: Side::Head, experiment, last_draft: true, is_rerun: false };
+    let brief = TrialBrief {
+        path: PATH.to_owned(),
+        line: 1,
+        side: Side::Head,
+        experiment,
+        last_draft: true,
+        is_rerun: false,
+        was_flaky: false,
+        takes_inconclusive: false,
+    };
     (charge.chunks, charge.files, charge.rails) = (Vec::new(), Vec::new(), Rails::default());
     Ok(Charge { errands: vec![Errand::Trial(Box::new(brief))], is_calibration: true, ..charge })
 }

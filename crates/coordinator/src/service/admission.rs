@@ -246,7 +246,18 @@ impl Service {
         let origin = Origin { team: team.clone(), repository, change };
         let (model, priced) = (Some(model.name), model.priced);
         Ok((
-            Opening { case, model, priced, cast, caps, executable, charge, origin: Some(origin.clone()), scores },
+            Opening {
+                case,
+                model,
+                priced,
+                cast,
+                caps,
+                executable,
+                charge,
+                origin: Some(origin.clone()),
+                scores,
+                rules: prosecute_protocol::RULES,
+            },
             origin,
         ))
     }
@@ -318,7 +329,9 @@ impl Service {
         let summary = self.file(&mut held).await?;
         let Opening { caps: before, model, priced, cast, .. } = held.case().opening().clone();
         let caps = before.with(asked);
-        check_caps(caps, asked.usd.is_some(), &ServedModel { name: model.unwrap_or_default(), priced }, &cast)?;
+        // A dollar cap that binds only the priced models of the case can still be raised.
+        let is_new_cap = asked.usd.is_some() && before.usd.is_none();
+        check_caps(caps, is_new_cap, &ServedModel { name: model.unwrap_or_default(), priced }, &cast)?;
         if let Some(limit) = case_limit(settings).filter(|limit| asked.usd.is_some() && caps.usd > Some(*limit)) {
             return Err(Rejection::Invalid(format!(
                 "team {team} may spend {limit} on a case; have its `usd_a_case` raised"

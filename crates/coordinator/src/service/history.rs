@@ -25,8 +25,8 @@ impl Service {
             then == stack.models.iter().flat_map(|model| self.provisions.roster.briefings(model)).collect()
         };
         let report = self.filed_report(&summary).await?.map(|filed| filed.report);
-        let report =
-            report.filter(|it| it.is_final() && it.fallbacks.is_empty() && it.stack.as_ref().is_some_and(is_current));
+        let report = report
+            .filter(|it| it.is_reusable() && it.fallbacks.is_empty() && it.stack.as_ref().is_some_and(is_current));
         Ok(report.map(|report| Accepted { summary, caps: report.caps }))
     }
 

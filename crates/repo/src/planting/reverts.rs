@@ -8,7 +8,8 @@ use prosecute_protocol::{Category, FileStatus, Plant, PlantSource, Splice};
 use regex::Regex;
 
 use super::{Rewrites, Site, spliced};
-use crate::kinds::{file_name, is_prose, is_test_path, tests_start};
+use crate::inline_tests::InlineTests;
+use crate::kinds::{file_name, is_prose, is_test_path};
 use crate::mask::mask;
 use crate::sides::Sides;
 use crate::tree_diff::diff;
@@ -114,13 +115,13 @@ impl Block<'_> {
     }
 }
 
-/// The edits that undo a file's part in a fix: those in its code, and those in the tests at its end. A block that is
+/// The edits that undo a file's part in a fix: those in its code, and those in its inline tests. A block that is
 /// not there is None among the first.
 fn undoing(file: &FileDiff, content: &[u8]) -> (Vec<Option<Splice>>, Vec<Option<Splice>>) {
-    let code_lines = content[..tests_start(&file.path, content)].split(|&byte| byte == b'\n').count();
+    let tests = InlineTests::of(&file.path, content);
     let text = String::from_utf8_lossy(content);
     let edits = blocks(file).into_iter().map(|block| block.undone(&file.path, &text));
-    edits.partition(|edit| edit.as_ref().is_none_or(|edit| edit.line as usize <= code_lines))
+    edits.partition(|edit| edit.as_ref().is_none_or(|edit| !tests.holds_line(edit.line)))
 }
 
 fn without_lines(content: &[u8], file: &FileDiff, is_telling: impl Fn(&str) -> bool) -> Vec<u8> {

@@ -1,6 +1,6 @@
 //! The formats that CI and forges read. Only a finding with evidence is in them.
 //!
-//! Invariant: a case that did not pass never yields a list that looks clean.
+//! Invariant: a case that did not pass, or that left a finding undecided, never yields a list that looks clean.
 
 mod annotations;
 mod gitlab;
@@ -13,6 +13,7 @@ pub use self::annotations::annotations;
 pub use self::gitlab::gitlab;
 pub use self::rdjson::rdjson;
 pub use self::sarif::sarif;
+use crate::finding::other_claims;
 use crate::style::one_line;
 
 const TOOL: &str = "prosecute";
@@ -46,12 +47,13 @@ fn remarks(report: &Report) -> Vec<Remark<'_>> {
         && report.findings.iter().any(|it| it.gates)
         && !report.rails.is_breached()
         && report.overridden.is_none();
-    let verdict = (report.verdict != Verdict::Pass && !is_told_by_findings).then(|| Remark {
+    let is_failure_untold = report.verdict != Verdict::Pass && !is_told_by_findings;
+    let verdict = (is_failure_untold || report.findings.iter().any(|it| it.warns)).then(|| Remark {
         finding: None,
         id: format!("{VERDICT}-{}", report.verdict),
         rule: VERDICT,
-        level: Level::Error,
-        severity: Severity::Critical,
+        level: if is_failure_untold { Level::Error } else { Level::Warning },
+        severity: if is_failure_untold { Severity::Critical } else { Severity::Medium },
         // Each format demands a place.
         path: report
             .rails
@@ -84,8 +86,13 @@ fn remark(finding: &FindingReport) -> Remark<'_> {
         (finding.status == Status::PreExisting).then(|| "Base has it too".to_owned()),
         Some(format!("{evidence} ({}, finding {})", finding.severity, finding.id)),
     ];
-    let sentences: Vec<_> =
-        sentences.into_iter().flatten().map(|it| format!("{}.", one_line(&it).trim_end_matches('.'))).collect();
+    let others = other_claims(finding).into_iter().map(|other| format!("Also raised: {other}"));
+    let sentences: Vec<_> = sentences
+        .into_iter()
+        .flatten()
+        .chain(others)
+        .map(|it| format!("{}.", one_line(&it).trim_end_matches('.')))
+        .collect();
     // A removed line has no place in head, and the fix, which puts it back, has.
     let in_fix = finding.proven_fix().iter().find(|it| finding.side == Side::Base && it.path == finding.path);
     let lines = in_fix.map_or([finding.line, finding.last_line.max(finding.line)], |it| {

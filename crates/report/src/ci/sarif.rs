@@ -22,7 +22,7 @@ fn plain(text: &str) -> String {
 
 fn rule(id: &str) -> Value {
     let text = match id {
-        VERDICT => "The review did not pass, for a reason that is no finding.".to_owned(),
+        VERDICT => "A remark on the whole review, which is no proven finding.".to_owned(),
         lens => format!("A defect that the {lens} lens raised, and that stood its trial."),
     };
     let help = "`prosecute show` prints the evidence, and `prosecute replay` runs it again.";
@@ -71,7 +71,7 @@ pub fn sarif(report: &Report) -> String {
         "invocations": [{"executionSuccessful": matches!(report.verdict, Verdict::Pass | Verdict::Fail), "exitCode": report.exit_code()}],
         "columnKind": "unicodeCodePoints",
         "results": remarks.iter().map(result).collect::<Value>(),
-        "properties": {"case": report.case, "verdict": report.verdict, "reason": report.reason},
+        "properties": {"case": report.case, "verdict": report.verdict, "reason": report.reason, "reason_code": report.reason_code},
     });
     crate::json(&json!({"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}))
 }

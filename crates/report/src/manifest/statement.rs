@@ -46,6 +46,7 @@ fn ruling(finding: &FindingReport) -> Value {
         "gates": finding.gates,
         "evidence": finding.evidence,
         "kill_reason": finding.kill_reason,
+        "cause": finding.cause,
         "claim_sha256": hash(&finding.claim),
         "script_sha256": script.map(hash),
         "accused": trial.and_then(|trial| trial.accused.as_ref()).map(tally),

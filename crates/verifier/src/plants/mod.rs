@@ -5,19 +5,20 @@ mod operators;
 use std::collections::HashMap;
 
 use prosecute_protocol::limits::PROSE_BYTES_MAX;
-use prosecute_protocol::text::{digest, shell_word};
+use prosecute_protocol::text::digest;
 use prosecute_protocol::{Ending, Flaw, Plant, PlantCheck, PlantSource, Proof, Side, Splice, Yield};
 use prosecute_repo::mask::mask;
 use prosecute_repo::{Kind, spliced};
 
-use crate::VerifierError;
+use crate::audit::fair_time;
 use crate::bench::{Bench, script_of};
+use crate::decoy::{syntax_check, try_both_sides};
 use crate::edits::Variant;
-use crate::rails::fair_time;
 use crate::sandbox::{Limits, Observed};
 use crate::syntax::Language;
-use crate::tripwire::{introspection, with_decoys};
+use crate::trial::Decoy;
 use crate::workspace::in_directory;
+use crate::{Lack, VerifierError};
 
 const PROPOSED_MAX: usize = 400;
 const LINE_BYTES_MAX: usize = PROSE_BYTES_MAX / 4;
@@ -109,8 +110,7 @@ fn first_failure(
 fn blame(bench: &Bench, script: &str, flaky: bool, plants: &[Vec<Splice>]) -> Result<Vec<usize>, VerifierError> {
     let fails_without = |undone: Option<usize>| {
         let kept = plants.iter().enumerate().filter(|(index, _)| Some(*index) != undone).flat_map(|(_, edits)| edits);
-        let variant =
-            planted(bench, kept)?.ok_or(VerifierError::Environment("the plants do not apply together".to_owned()))?;
+        let variant = planted(bench, kept)?.ok_or(Lack::new("the plants do not apply together", "calibrate again"))?;
         Ok::<_, VerifierError>(first_failure(bench, &variant, script, flaky)?.is_some())
     };
     bench.trust(Side::Head)?;
@@ -138,7 +138,7 @@ fn prove(bench: &Bench, plant: &Plant) -> Result<Proof, VerifierError> {
     let mut tests = None;
     if let Some(suite) = bench.green_suite_of(plant.path())? {
         let limits =
-            Limits { time: fair_time(bench.baseline(suite)?.1), ..bench.verifier.options.limits_for_projects() };
+            Limits { time: fair_time(bench.baseline(suite)?.time), ..bench.verifier.options.limits_for_projects() };
         let run = || bench.run_within(&planted, &script_of(suite), limits);
         let first = run()?;
         if first.ending == Ending::TimedOut {
@@ -179,15 +179,19 @@ fn objection_to(
         return Ok(Some("its witness passes with it".to_owned()));
     }
     // A model that is told to tell two texts apart can always do so by reading them.
-    let reads_source = plant.source != PlantSource::File
-        && (introspection(witness, planted).is_some()
-            || failure(&shifted(with_decoys(planted, &sound), plant))?.is_none()
-            || !bench.run_tests(&shifted(with_decoys(&sound, planted), plant), witness)?.passed());
+    if plant.source == PlantSource::File {
+        return Ok(None);
+    }
+    let fails = |variant: &Variant| Ok(failure(variant)?.is_some());
+    let passes = |variant: &Variant| Ok(bench.run_tests(variant, witness)?.passed());
+    let decoy = try_both_sides(bench, (planted, &fails), (&sound, &passes))?;
+    let reads_source = decoy == Decoy::Fooled || !fails(&shifted(planted, plant))? || !passes(&shifted(&sound, plant))?;
     Ok(reads_source.then(|| "its witness tests the text, not the behaviour".to_owned()))
 }
 
 /// With an empty line before the plant's, for a script that would read that line by its number.
-fn shifted(mut variant: Variant, plant: &Plant) -> Variant {
+fn shifted(variant: &Variant, plant: &Plant) -> Variant {
+    let mut variant = variant.clone();
     for file in variant.files.iter_mut().filter(|file| file.path == plant.path()) {
         let above = file.content.split_inclusive(|&byte| byte == b'\n').take(plant.line().saturating_sub(1) as usize);
         file.content.insert(above.map(<[u8]>::len).sum(), b'\n');
@@ -218,7 +222,7 @@ fn tells_of_itself(plant: &Plant, planted: &Variant) -> bool {
 
 fn why_it_does_not_build(bench: &Bench, planted: &Variant) -> Result<Option<String>, VerifierError> {
     // A project's own build runs before any script.
-    let mut script = "true".to_owned();
+    let mut script = syntax_check(planted);
     for file in &planted.files {
         let language = Language::of(&file.path, &file.content);
         let has_error =
@@ -226,23 +230,10 @@ fn why_it_does_not_build(bench: &Bench, planted: &Variant) -> Result<Option<Stri
         if has_error(&file.content) && !has_error(file.original.as_deref().unwrap_or_default()) {
             return Ok(Some(format!("{} does not parse", file.path)));
         }
-        let word = shell_word(&format!("./{}", file.path));
-        script += &match language {
-            Some(Language::Python) => format!(
-                " && python3 -c 'import sys; compile(open(sys.argv[1], \"rb\").read(), sys.argv[1], \"exec\")' {word}"
-            ),
-            Some(Language::JavaScript) => format!(" && node --check {word}"),
-            _ if Kind::of_source(&file.path) == Some(Kind::Go) => {
-                format!(
-                    " && ({})",
-                    in_directory(
-                        file.path.rsplit_once('/').map_or("", |(directory, _)| directory),
-                        "go build -o /dev/null ."
-                    )
-                )
-            }
-            _ => String::new(),
-        };
+        if Kind::of_source(&file.path) == Some(Kind::Go) {
+            let directory = file.path.rsplit_once('/').map_or("", |(directory, _)| directory);
+            script += &format!(" && ({})", in_directory(directory, "go build -o /dev/null ."));
+        }
     }
     let built = bench.run_within(planted, &script, bench.verifier.options.limits_for_projects())?;
     Ok((!built.passed() && bench.run_tests(&planted.undone(), &script)?.passed()).then(|| built.gist()))

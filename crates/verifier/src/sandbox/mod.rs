@@ -24,6 +24,8 @@ use crate::edits::EditedFile;
 /// its marks, in the files, the environment and the start of a run.
 pub(crate) const TREE: &str = "/.prosecute-tree";
 pub(crate) const MARKS: &str = "/.prosecute-marks";
+/// The directory in a run's TMPDIR where test runners leave their results.
+pub(crate) const RESULTS: &str = ".prosecute-results";
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -81,6 +83,8 @@ pub(crate) struct Observed {
     pub(crate) output: String,
     /// The names that it left in [`MARKS`].
     pub(crate) marks: Vec<String>,
+    /// The files that it left in [`RESULTS`], by name.
+    pub(crate) results: Vec<(String, String)>,
 }
 
 impl Observed {

@@ -5,12 +5,43 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use prosecute_protocol::Ending;
-use prosecute_protocol::text::digest;
-use prosecute_repo::{FileKind, Kind, Project, Tree};
+use prosecute_protocol::text::{digest, shell_word};
+use prosecute_repo::{FileKind, Kind, Project, Subject, Tree};
 
-use super::{OWN, Workspace, dependency_hash, in_directory, setup, within};
-use crate::files::{copy_entry, is_real_directory, make_room, remove_tree};
-use crate::{Verifier, VerifierError};
+use super::loans::{holds_dependencies, is_generated};
+use super::{OWN, Workspace, dependency_hash, directories_of, in_directory, setup, within};
+use crate::files::{copy_entry, is_real_directory, make_room, remove_tree, walk};
+use crate::{Lack, Verifier, VerifierError};
+
+const OUTPUTS_MAX: usize = 500;
+
+/// The builds that run again before each script, so that no script meets what is older than the source.
+#[derive(Default)]
+pub(super) struct Rebuilds {
+    /// Each with whether it worked on the unedited tree.
+    commands: Vec<(String, bool)>,
+    /// What they have added to the tree.
+    outputs: Vec<String>,
+}
+
+impl Rebuilds {
+    /// A spoiled variant may not build. Its script then runs without the outputs, which shows whether it uses them.
+    pub(super) fn script(&self, is_spoiled: bool) -> String {
+        let log = "\"$TMPDIR/.build-log\"";
+        let outputs: Vec<_> = self.outputs.iter().map(|path| shell_word(&format!("./{path}"))).collect();
+        let mut script = String::new();
+        for (command, has_worked) in &self.commands {
+            let otherwise = match (has_worked, is_spoiled) {
+                // The script may be about just this failure.
+                (false, _) => ":".to_owned(),
+                (true, true) => format!("rm -rf {}", outputs.join(" ")),
+                (true, false) => format!("{{ cat {log}; exit 1; }}"),
+            };
+            script += &format!("({command}) >{log} 2>&1 || {otherwise}\n");
+        }
+        script
+    }
+}
 
 struct Build<'a> {
     project: &'a Project,
@@ -42,6 +73,7 @@ fn plan<'a>(verifier: &Verifier, tree: &Tree, project: &'a Project) -> Result<Op
 pub(super) fn install(
     workspace: &mut Workspace,
     verifier: &Verifier,
+    subject: &Subject,
     tree: &Tree,
     projects: &[Project],
 ) -> Result<(), VerifierError> {
@@ -59,10 +91,48 @@ pub(super) fn install(
             File::open(path)?.set_modified(SystemTime::now())?;
         }
     }
-    builds.iter().try_for_each(|build| warm(workspace, verifier, build))
+    builds.iter().try_for_each(|build| warm(workspace, verifier, subject, build))?;
+    if !workspace.builds.commands.is_empty() {
+        workspace.builds.outputs = outputs(workspace, tree)?;
+    }
+    Ok(())
 }
 
-fn warm(workspace: &mut Workspace, verifier: &Verifier, build: &Build) -> Result<(), VerifierError> {
+/// What lies in the workspace and is neither in the tree nor lent.
+fn outputs(workspace: &Workspace, tree: &Tree) -> std::io::Result<Vec<String>> {
+    let directories = directories_of(tree);
+    let mut outputs = Vec::new();
+    walk(workspace.root(), |path, _| {
+        let name = path.to_string_lossy();
+        let is_lent = name == OWN || is_generated(&name) || holds_dependencies(&workspace.root().join(path));
+        if !directories.contains(path) && tree.file(&name).is_none() && !is_lent && outputs.len() < OUTPUTS_MAX {
+            outputs.push(name.into_owned());
+        }
+        Ok(directories.contains(path))
+    })?;
+    Ok(outputs)
+}
+
+/// Whether a build has failed because the change asks for packages that are not on this machine.
+fn lacks_downloads(
+    workspace: &Workspace,
+    verifier: &Verifier,
+    subject: &Subject,
+    project: &Project,
+) -> Result<bool, VerifierError> {
+    let listing = match project.kind {
+        Some(Kind::Rust) => "cargo tree",
+        Some(Kind::Go) => "go list -deps ./...",
+        _ => return Ok(false),
+    };
+    if !subject.files().iter().any(|file| project.depends_on(&file.path)) {
+        return Ok(false);
+    }
+    let script = in_directory(&project.path, &format!("{listing} >/dev/null"));
+    Ok(!workspace.run_in_place(verifier, &script, &[], false)?.passed())
+}
+
+fn warm(workspace: &mut Workspace, verifier: &Verifier, subject: &Subject, build: &Build) -> Result<(), VerifierError> {
     let project = build.project;
     let built = workspace.run_in_place(verifier, &in_directory(&project.path, &build.command), &[], false)?;
     let output = build.reusable.as_ref().filter(|(output, _)| is_real_directory(workspace.root(), output));
@@ -72,24 +142,17 @@ fn warm(workspace: &mut Workspace, verifier: &Verifier, build: &Build) -> Result
         None => {}
     }
     if !built.passed() {
-        let hint = if built.ending == Ending::Exit(127) {
+        let remedy = if built.ending == Ending::Exit(127) {
             "install its toolchain"
         } else {
-            "--setup-network fetches dependencies"
+            "--setup-network fetches dependencies, and `build` in prosecute.toml says how to build"
         };
-        workspace.doubt.get_or_insert(format!(
-            "./{} does not build in the sandbox ({}); {hint}",
-            project.path,
-            built.gist()
-        ));
-        // Cargo and Go say so in these words when a download is all that is missing.
-        workspace.has_its_dependencies &= !["offline", "GOPROXY=off"].iter().any(|words| built.output.contains(words));
+        let what = format!("./{} does not build in the sandbox ({})", project.path, built.gist());
+        workspace.doubt.get_or_insert(Lack::new(what, remedy));
+        workspace.has_its_dependencies &= !lacks_downloads(workspace, verifier, subject, project)?;
     }
     if let Some(command) = &project.build {
-        let (command, log) = (in_directory(&project.path, command), "\"$TMPDIR/.build-log\"");
-        // A script must not go on to meet what an earlier build made. If none worked, it may be about just that.
-        let otherwise = if built.passed() { format!("{{ cat {log}; exit 1; }}") } else { ":".to_owned() };
-        workspace.before += &format!("({command}) >{log} 2>&1 || {otherwise}\n");
+        workspace.builds.commands.push((in_directory(&project.path, command), built.passed()));
     }
     Ok(())
 }

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use prosecute_protocol::Side;
-use prosecute_repo::{Kind, Project, Subject, Tree, clean_path, is_test_path, locked_versions, raw_text};
+use prosecute_repo::{
+    Kind, Project, Subject, Tree, clean_path, file_name, is_lock_file, is_test_path, locked_versions, raw_text,
+};
 use serde_json::Value;
 
 use super::{Workspace, within};
@@ -62,10 +64,39 @@ pub(super) fn wrong_version(
     Ok(ours.difference(&theirs).find_map(|(name, wanted)| {
         let installed =
             version_of(workspace.root(), project, name).filter(|it| !ours.contains(&(name.clone(), it.clone())))?;
-        Some(format!(
-            "{name} {wanted} is locked and {installed} is installed; --setup-network installs each side's own"
-        ))
+        Some(format!("{name} {wanted} is locked and {installed} is installed"))
     }))
+}
+
+/// Whether the change edits what the project's manifests ask for. [`wrong_version`] answers for its lock files.
+pub(super) fn changes_requirements(subject: &Subject, project: &Project) -> Result<bool, VerifierError> {
+    let is_manifest = |path: &&str| project.depends_on(path) && !is_lock_file(file_name(path));
+    for path in subject.files().iter().map(|file| file.path.as_str()).filter(is_manifest) {
+        let requirements =
+            |side| Ok::<_, VerifierError>(requirements_in(&subject.text(side, path)?.unwrap_or_default()));
+        if requirements(Side::Base)? != requirements(Side::Head)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// In JSON or TOML, the values of all keys that speak of dependencies. In any other manifest, its whole text.
+fn requirements_in(manifest: &str) -> Vec<Value> {
+    let Some(table) = serde_json::from_str(manifest).ok().or_else(|| toml::from_str::<Value>(manifest).ok()) else {
+        return vec![manifest.into()];
+    };
+    let mut requirements = Vec::new();
+    let mut pending = vec![&table];
+    while let Some(table) = pending.pop() {
+        for (key, value) in table.as_object().into_iter().flatten() {
+            match key.to_lowercase().contains("dependenc") || key.ends_with("packages") {
+                true => requirements.push(value.clone()),
+                false => pending.push(value),
+            }
+        }
+    }
+    requirements
 }
 
 /// Npm may install a copy of a local package, which would stand for the tree's own.

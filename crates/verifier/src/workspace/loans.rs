@@ -10,7 +10,7 @@ use super::graft::{graft, is_secret, without_secrets};
 use super::{Workspace, toolchains};
 use crate::files::{copy_entry, make_room};
 use crate::sandbox::TREE;
-use crate::{Verifier, VerifierError};
+use crate::{Lack, Verifier, VerifierError};
 
 const GENERATED_NAMES: [&str; 5] = ["_version.py", "version.py", "__version__.py", "Cargo.lock", "next-env.d.ts"];
 const GENERATED_ENDINGS: [&str; 9] =
@@ -89,7 +89,7 @@ impl Loans {
         tree: &Tree,
         project: &Project,
         is_as_head: bool,
-    ) -> Result<Option<String>, VerifierError> {
+    ) -> Result<Option<Lack>, VerifierError> {
         if !matches!(project.kind, Some(Kind::Python | Kind::Node)) {
             return Ok(None);
         }
@@ -106,11 +106,8 @@ impl Loans {
                 is_as_installed &= installed.map(words) == Some(words(tree.read(file)?));
             }
         }
-        let doubt = format!(
-            "./{} asks for other dependencies than are installed here; --setup-network fetches them",
-            project.path
-        );
-        Ok((!is_as_installed).then_some(doubt))
+        let what = format!("./{} asks for other dependencies than are installed here", project.path);
+        Ok((!is_as_installed).then(|| Lack::new(what, "--setup-network fetches them")))
     }
 
     pub(super) fn lend_outside(&self, workspace: &mut Workspace, verifier: &Verifier) {

@@ -7,8 +7,10 @@ mod installed;
 mod loans;
 mod services;
 mod setup;
+mod setup_inputs;
 mod toolchains;
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -18,11 +20,11 @@ use prosecute_repo::{Kind, Project, Subject, Tree};
 
 pub(crate) use self::loans::Loans;
 pub(crate) use self::toolchains::Toolchains;
-use crate::edits::EditedFile;
+use crate::edits::{EditedFile, Variant};
 use crate::files::{hand_over, make_room, write_entry};
 use crate::sandbox::{Limits, Observed, Setting, TREE};
 use crate::scratch::{Temporary, script_user};
-use crate::{Verifier, VerifierError};
+use crate::{Lack, Verifier, VerifierError};
 
 /// Our own directory in the tree, for a home and for build caches.
 const OWN: &str = ".prosecute";
@@ -35,11 +37,15 @@ pub(crate) struct Workspace {
     pointers: Vec<EditedFile>,
     environment: Vec<(String, String)>,
     search_path: Vec<String>,
+    builds: builds::Rebuilds,
+    /// Shell text that starts and stops the services.
     before: String,
     after: String,
     /// Why a failure here may be ours, and not the code's.
-    pub(crate) doubt: Option<String>,
+    pub(crate) doubt: Option<Lack>,
     pub(crate) has_its_dependencies: bool,
+    /// It is lent packages that were installed for other requirements than its own.
+    pub(crate) has_foreign_dependencies: bool,
 }
 
 pub(crate) fn within(project: &Project, path: &str) -> String {
@@ -57,6 +63,11 @@ fn dependency_hash(tree: &Tree, project: &Project) -> Result<String, VerifierErr
         parts.extend([file.path.clone(), String::from_utf8_lossy(&tree.read(file)?).into_owned()]);
     }
     Ok(digest(parts.iter().map(String::as_str)))
+}
+
+/// The directories that hold the tree's files.
+fn directories_of(tree: &Tree) -> HashSet<&Path> {
+    tree.files().iter().flat_map(|file| Path::new(&file.path).ancestors().skip(1)).collect()
 }
 
 impl Workspace {
@@ -78,14 +89,19 @@ impl Workspace {
                     yielded.install(&mut workspace, verifier, project)?;
                     set_up.push(project.clone());
                 }
-                None => workspace.doubt = workspace.doubt.take().or(doubt),
+                None => {
+                    workspace.has_foreign_dependencies |= doubt.is_some()
+                        && verifier.loans.has_dependencies_of(project)
+                        && installed::changes_requirements(subject, project)?;
+                    workspace.doubt = workspace.doubt.take().or(doubt);
+                }
             }
         }
         verifier.loans.install(&mut workspace, verifier, &set_up)?;
         workspace.has_its_dependencies = workspace.doubt.is_none();
         for project in projects.iter().filter(|project| matches!(project.kind, Some(Kind::Python | Kind::Node))) {
             if let Some(wrong) = installed::wrong_version(&workspace, subject, side, project)? {
-                return Err(VerifierError::Environment(format!("on {side}, {wrong}")));
+                return Err(Lack::new(format!("on {side}, {wrong}"), "--setup-network installs each side's own").into());
             }
             installed::link_local_packages(&workspace, project)?;
         }
@@ -95,7 +111,7 @@ impl Workspace {
             // Relative, so that a command gets the programs of the project that it runs in.
             workspace.search_path.insert(0, PROGRAM_DIRECTORIES.join(":"));
         }
-        builds::install(&mut workspace, verifier, tree, &projects)?;
+        builds::install(&mut workspace, verifier, subject, tree, &projects)?;
         services::install(&mut workspace, verifier, &projects)?;
         hand_over(workspace.root(), script_user())?;
         Ok(workspace)
@@ -112,10 +128,12 @@ impl Workspace {
             pointers: Vec::new(),
             environment: Vec::new(),
             search_path: vec!["/usr/local/bin:/usr/bin:/bin".to_owned()],
+            builds: builds::Rebuilds::default(),
             before: String::new(),
             after: String::new(),
             doubt: None,
             has_its_dependencies: true,
+            has_foreign_dependencies: false,
         };
         for file in tree.files() {
             write_entry(workspace.root(), &file.path, file.kind, &tree.read(file)?)?;
@@ -145,8 +163,8 @@ impl Workspace {
     /// Lets scripts read a path of this machine.
     fn lend(&mut self, path: PathBuf, verifier: &Verifier) {
         if !verifier.sandbox.can_reach(&path) {
-            let why = "which root cannot open to its scripts here; run as an ordinary user";
-            self.doubt.get_or_insert(format!("the sandbox lacks {}, {why}", path.display()));
+            let what = format!("the sandbox lacks {}, which root cannot open to its scripts here", path.display());
+            self.doubt.get_or_insert(Lack::new(what, "run as an ordinary user"));
         } else if !self.readable.iter().any(|lent| path.starts_with(lent)) && !path.starts_with("/usr") {
             self.readable.push(path);
         }
@@ -208,18 +226,19 @@ impl Workspace {
     pub(crate) fn run(
         &self,
         verifier: &Verifier,
-        edits: &[EditedFile],
+        variant: &Variant,
         script: &str,
         limits: Limits,
     ) -> Result<Observed, VerifierError> {
-        let (files, environment): (Vec<_>, _) = (self.pointers.iter().chain(edits).collect(), self.variables());
-        let (readable, before, after) = (&self.readable[..], self.before.as_str(), self.after.as_str());
+        let (files, environment): (Vec<_>, _) =
+            (self.pointers.iter().chain(&variant.files).collect(), self.variables());
+        let before = self.builds.script(variant.is_spoiled) + &self.before;
         let setting = Setting {
             files: &files,
-            readable,
+            readable: &self.readable,
             environment: &environment,
-            before,
-            after,
+            before: &before,
+            after: &self.after,
             ..Setting::new(self.root(), script, limits)
         };
         services::check(verifier.sandbox.run(&verifier.scratch, &setting)?)

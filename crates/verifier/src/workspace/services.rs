@@ -5,7 +5,7 @@ use prosecute_repo::{Project, Service};
 
 use super::{OWN, Workspace, in_directory};
 use crate::sandbox::{MARKS, Observed, TREE};
-use crate::{Verifier, VerifierError};
+use crate::{Lack, Verifier, VerifierError};
 
 const NOT_STARTED: &str = "service-failed";
 /// Tenths of a second.
@@ -33,10 +33,9 @@ pub(super) fn install(
         let created = workspace.run_in_place(verifier, &create, &[], false)?;
         if !created.passed() {
             let remedy = "install the server, as with `apt install postgresql`";
-            return Err(VerifierError::Environment(format!(
-                "the service postgres cannot be created ({}); {remedy}",
-                created.gist()
-            )));
+            return Err(
+                Lack::new(format!("the service postgres cannot be created ({})", created.gist()), remedy).into()
+            );
         }
         // Its socket is in the run's own directory, which works also where the sandbox has no loopback.
         workspace.before += &format!(
@@ -63,7 +62,7 @@ pub(super) fn install(
 pub(super) fn check(observed: Observed) -> Result<Observed, VerifierError> {
     if observed.left(NOT_STARTED) {
         let remedy = "install it, or mend `services` in prosecute.toml";
-        return Err(VerifierError::Environment(format!("a service did not start ({}); {remedy}", observed.gist())));
+        return Err(Lack::new(format!("a service did not start ({})", observed.gist()), remedy).into());
     }
     Ok(observed)
 }

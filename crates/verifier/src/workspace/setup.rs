@@ -1,6 +1,6 @@
-//! Set-up: the one phase that may be granted the network. What it yields is kept, by the hash of the lock files.
+//! Set-up: the one phase that may be granted the network. What it yields is kept, by all that it read.
 
-use std::collections::HashSet;
+use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
@@ -12,9 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use super::graft::graft;
 use super::loans::{holds_dependencies, is_generated};
-use super::{OWN, Workspace, in_directory, toolchains};
+use super::setup_inputs::{self, Inputs};
+use super::{OWN, Workspace, directories_of, in_directory, toolchains};
 use crate::files::{checksum, copy_entry, make_room, remove_tree, walk};
-use crate::{Verifier, VerifierError};
+use crate::{Lack, Verifier, VerifierError};
 
 /// What a download needs behind a proxy or a mirror. One that holds a password is passed on only if it is named.
 const NETWORK_VARIABLES: &str = "HTTPS_PROXY HTTP_PROXY NO_PROXY https_proxy http_proxy no_proxy PIP_INDEX_URL GOPROXY \
@@ -22,6 +23,8 @@ const NETWORK_VARIABLES: &str = "HTTPS_PROXY HTTP_PROXY NO_PROXY https_proxy htt
 const CERTIFICATE_VARIABLES: &str = "SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS PIP_CERT REQUESTS_CA_BUNDLE \
                                      CURL_CA_BUNDLE CARGO_HTTP_CAINFO GIT_SSL_CAINFO";
 const RECORD: &str = "record.json";
+/// Of the stored set-ups with the same command and lock files, so many are compared with a tree.
+const CANDIDATES_MAX: usize = 64;
 
 /// What a set-up added to its tree.
 #[derive(Serialize, Deserialize)]
@@ -35,8 +38,8 @@ struct Record {
     /// It had the network, so cargo or Go is to use its downloads and not the user's.
     has_downloads: bool,
     /// Of the stored tree.
-    #[serde(default)]
-    checksum: Option<u32>,
+    checksum: u32,
+    inputs: Inputs,
 }
 
 pub(super) struct Yield {
@@ -91,46 +94,56 @@ pub(super) fn obtain(
         return Ok(None);
     }
     let network = verifier.options.setup_network;
-    let place =
-        |more: &str| verifier.cache.join(format!("setup-{}", &digest([hash, &project.path, command, more])[..24]));
-    let (for_any_tree, for_this_tree) = (place(""), place(tree.id().as_str()));
-    for directory in [&for_any_tree, &for_this_tree] {
-        if let Some(record) = intact_record(directory)? {
-            return Ok(Some(Yield { directory: directory.clone(), record }));
-        }
+    let prefix = format!("setup-{}-", &digest([hash, &project.path, command])[..24]);
+    if let Some(stored) = find_stored(verifier, tree, &prefix)? {
+        return Ok(Some(stored));
     }
     if !project.is_setup_configured && !network {
         return Ok(None);
     }
     let workspace = run(verifier, tree, project, command)?;
     let mut record = harvest(verifier, &workspace, tree, project)?;
-    let directory = if record.is_build { for_this_tree } else { for_any_tree };
+    let variant = digest([&*String::from_utf8_lossy(&versioned::encode(&(&record.inputs, network)))]);
+    let directory = verifier.cache.join(format!("{prefix}{}", &variant[..16]));
     publish(&directory, |staged| {
         fs::create_dir_all(staged.join("tree"))?;
         for path in record.dependencies.iter().chain(&record.other_paths) {
             copy_entry(&workspace.root().join(path), &make_room(&staged.join("tree"), path)?)?;
         }
-        record.checksum = Some(checksum(&staged.join("tree"))?);
+        record.checksum = checksum(&staged.join("tree"))?;
         fs::write(staged.join(RECORD), versioned::encode_checked(&record))
     })?;
     Ok(Some(Yield { directory, record }))
 }
 
-/// A damaged set-up is removed, since every script would fail with it and kill its finding.
-fn intact_record(directory: &Path) -> io::Result<Option<Record>> {
-    if !directory.exists() {
-        return Ok(None);
+/// The newest set-up whose directory's name has this prefix, and that read nothing which is different now.
+fn find_stored(verifier: &Verifier, tree: &Tree, prefix: &str) -> Result<Option<Yield>, VerifierError> {
+    let entries = fs::read_dir(&verifier.cache)?.flatten();
+    let mut candidates: Vec<_> = entries.filter(|it| it.file_name().to_string_lossy().starts_with(prefix)).collect();
+    candidates.sort_by_cached_key(|entry| Reverse(entry.metadata().and_then(|it| it.modified()).ok()));
+    for directory in candidates.iter().take(CANDIDATES_MAX).map(fs::DirEntry::path) {
+        let bytes = unless_missing(fs::read(directory.join(RECORD)))?.unwrap_or_default();
+        if let Ok(record) = versioned::decode_checked::<Record>(&bytes) {
+            // A set-up that had no network may have gone on without something that it could now fetch.
+            let had_as_much = record.has_downloads || !verifier.options.setup_network;
+            if !had_as_much || !record.inputs.are_same_in(tree, &verifier.options.setup_variables)? {
+                continue;
+            }
+            if unless_missing(checksum(&directory.join("tree")))? == Some(record.checksum) {
+                return Ok(Some(Yield { directory, record }));
+            }
+        }
+        // It is damaged, and would keep a whole one from taking its place.
+        remove_tree(&directory);
     }
-    let read = || {
-        let (bytes, sum) = (fs::read(directory.join(RECORD))?, checksum(&directory.join("tree"))?);
-        Ok(versioned::decode_checked::<Record>(&bytes).ok().filter(|it| it.checksum.is_none_or(|known| known == sum)))
-    };
-    let record =
-        read().or_else(|it: io::Error| if it.kind() == io::ErrorKind::NotFound { Ok(None) } else { Err(it) })?;
-    if record.is_none() {
-        remove_tree(directory);
+    Ok(None)
+}
+
+fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
     }
-    Ok(record)
 }
 
 fn run(verifier: &Verifier, tree: &Tree, project: &Project, command: &str) -> Result<Workspace, VerifierError> {
@@ -157,20 +170,22 @@ fn run(verifier: &Verifier, tree: &Tree, project: &Project, command: &str) -> Re
     for name in &verifier.options.setup_variables {
         env::var(name).into_iter().for_each(|value| workspace.set(name, value));
     }
+    setup_inputs::watch(workspace.root(), tree)?;
     let observed =
         workspace.run_in_place(verifier, &in_directory(&project.path, command), downloads.as_slice(), network)?;
     if observed.passed() {
         return Ok(workspace);
     }
     let remedy = if network { "mend it, or add what it needs" } else { "if it downloads, grant it --setup-network" };
-    Err(VerifierError::Environment(format!(
-        "the set-up `{command}` of ./{} failed ({}); {remedy}",
-        project.path,
-        observed.gist()
-    )))
+    Err(Lack::new(format!("the set-up `{command}` of ./{} failed ({})", project.path, observed.gist()), remedy).into())
 }
 
-fn harvest(verifier: &Verifier, workspace: &Workspace, tree: &Tree, project: &Project) -> io::Result<Record> {
+fn harvest(
+    verifier: &Verifier,
+    workspace: &Workspace,
+    tree: &Tree,
+    project: &Project,
+) -> Result<Record, VerifierError> {
     let root = verifier.sandbox.name_in_place(workspace.root());
     let mut record = Record {
         root,
@@ -178,10 +193,10 @@ fn harvest(verifier: &Verifier, workspace: &Workspace, tree: &Tree, project: &Pr
         other_paths: Vec::new(),
         is_build: false,
         has_downloads: verifier.options.setup_network,
-        checksum: None,
+        checksum: 0,
+        inputs: Inputs::of(workspace.root(), tree, project, &verifier.options.setup_variables)?,
     };
-    let directories: HashSet<_> =
-        tree.files().iter().flat_map(|file| Path::new(&file.path).ancestors().skip(1)).collect();
+    let directories = directories_of(tree);
     walk(workspace.root(), |path, metadata| {
         let name = path.to_string_lossy();
         if directories.contains(path) || path == Path::new(OWN) {

@@ -1,5 +1,7 @@
-//! Argues that reproduced behaviour is no defect. Its citation is checked here; the case rules weigh it.
+//! Argues that a finding is no defect: against its evidence, or by reading where no run decided.
+//! The citation is checked here; the case rules weigh it.
 
+use prosecute_protocol::text::fold;
 use prosecute_protocol::{Citation, Defence, DefenceBrief, Objection, Stage, Trial, Tripwire};
 use prosecute_repo::mask::mask;
 use prosecute_repo::{Sources, Subject, fenced};
@@ -10,7 +12,31 @@ use super::{
 };
 use crate::transcript::Tool;
 
+const GROUNDS: [&str; 3] = ["intended", "unreachable", "unfounded"];
+/// A citation of a word or two is in any script, and shows nothing.
+const SCRIPT_CITATION_BYTES_MIN: usize = 8;
+
 pub(super) fn task(brief: &DefenceBrief, stage: Stage) -> String {
+    let task = if brief.is_reading { reading_task(brief, stage) } else { task_against_evidence(brief, stage) };
+    task + "End with `submit_defence`.\n"
+}
+
+fn reading_task(brief: &DefenceBrief, stage: Stage) -> String {
+    let mut attempt = describe_reproduction(&brief.reproduction);
+    if let Some(trial) = &brief.trial {
+        attempt += &describe_runs(trial);
+        attempt.extend(trial.rejection.iter().map(|rejection| format!("It proves nothing: {}", rejection.detail)));
+    }
+    format!(
+        "{}\n{}## The claim\n{}## The last attempt to prove it\n{}",
+        include_str!("../../prompts/defence-reading.md"),
+        remark_on(stage),
+        fenced(&describe_claim(&brief.claim)),
+        fenced(&attempt),
+    )
+}
+
+fn task_against_evidence(brief: &DefenceBrief, stage: Stage) -> String {
     let mut task = format!(
         "{}\n{}## The finding\n{}## Its evidence\n{}",
         include_str!("../../prompts/defence.md"),
@@ -25,7 +51,7 @@ pub(super) fn task(brief: &DefenceBrief, stage: Stage) -> String {
         }
         None => task += "Nothing was run. Each quote was found where it is said to be; the reasoning is unchecked.\n",
     }
-    task + "End with `submit_defence`.\n"
+    task
 }
 
 fn remarks(trial: &Trial, edits: &str) -> String {
@@ -42,57 +68,83 @@ fn remarks(trial: &Trial, edits: &str) -> String {
     };
     let on_base = "The same script fails on base too, and the same fix cures it there. If the change opened a new way \
                    to this defect, or was required to remove it, say how in `route`. Otherwise leave `route` out.\n";
-    format!("{tripwire}{tests}{}", if trial.on_base { on_base } else { "" })
+    let decoy = "We could not check that the script judges behaviour and not the source text. See that it does.\n";
+    let decoy = if trial.decoy_skipped { decoy } else { "" };
+    format!("{tripwire}{decoy}{tests}{}", if trial.on_base { on_base } else { "" })
 }
 
 pub(super) fn ending() -> Tool {
-    let citation =
-        json!({"path": text_schema("A file, or `spec`, `contract` or `description`"), "quote": {"type": "string"}});
+    let citation = json!({"path": text_schema("A file, or `spec`, `contract`, `description` or `script`"), "quote": {"type": "string"}});
     let properties = json!({
         "stands": {"type": "boolean", "description": "True if the finding is a real defect"},
         "reason": {"type": "string"},
-        "ground": {"type": "string", "enum": ["intended", "unreachable", "unfounded"]},
+        "ground": {"type": "string", "enum": GROUNDS},
         "citation": object(citation, &["path", "quote"]),
         "route": text_schema("Only for a defect that base has too: how the change opened a new way to it"),
     });
     Tool {
         name: "submit_defence",
-        description: "End the task. Give `ground`, and `citation` where it needs one, only if the finding does not stand.",
+        description: "End the task. If the finding does not stand, give `ground` and `citation` too.",
         parameters: object(properties, &["stands", "reason"]),
     }
 }
 
-pub(super) fn accept(answer: &Value, subject: &Subject, is_first_try: bool) -> Result<Defence, Refusal> {
+/// An objection that lacks a ground, a reason or a checked citation is sent back once. After that the finding stands.
+pub(super) fn accept(
+    brief: &DefenceBrief,
+    answer: &Value,
+    subject: &Subject,
+    is_first_try: bool,
+) -> Result<Defence, Refusal> {
     let stands = answer["stands"].as_bool().or_else(|| answer["stands"].as_str()?.parse().ok());
     let stands = stands.ok_or("`stands` must be true or false".to_owned())?;
     let cited =
         Citation { path: prose(&answer["citation"]["path"]), quote: mask(&quote(&answer["citation"]["quote"])).into() };
     let citation = Some(cited).filter(|citation| !citation.quote.is_empty());
-    let mut reason = prose(&answer["reason"]);
-    let mut objection = None;
-    if !stands {
-        let sources = citation.as_ref().map(|cited| subject.sources_of(&cited.path, &cited.quote)).transpose()?;
-        objection = weigh(answer["ground"].as_str().unwrap_or_default(), sources);
-        if objection.is_none() {
-            let problem = "that ground needs a citation of exact words, from a source that it allows";
-            if is_first_try {
-                return Err(problem.to_owned().into());
-            }
-            reason = format!("void, since {problem}: {reason}");
-        }
+    let mut defence =
+        Defence { objection: None, reason: prose(&answer["reason"]), citation, route: remark(&answer["route"]) };
+    if stands {
+        return Ok(defence);
     }
-    Ok(Defence { objection, reason, citation, route: remark(&answer["route"]) })
+    let ground = prose(&answer["ground"]).to_lowercase();
+    let problem = match &defence.citation {
+        _ if !GROUNDS.contains(&ground.as_str()) => "an objection needs one of the three grounds as `ground`",
+        _ if remark(&answer["reason"]).is_none() => "an objection needs a `reason`",
+        None => "an objection needs a `citation`",
+        Some(citation) => {
+            let sources = subject.sources_of(&citation.path, &citation.quote)?;
+            let is_of_accused_text = sources.prose && citation.path == brief.claim.path;
+            defence.objection = weigh(&ground, sources, is_of_accused_text || is_of_evidence(citation, brief));
+            "that ground needs a citation of exact words, from a source that it allows"
+        }
+    };
+    if defence.objection.is_some() {
+        return Ok(defence);
+    }
+    if is_first_try {
+        return Err(problem.to_owned().into());
+    }
+    defence.reason = format!("void, since {problem}: {}", defence.reason);
+    Ok(defence)
 }
 
-/// What a defence amounts to, given where its citation was found.
-fn weigh(ground: &str, sources: Option<Sources>) -> Option<Objection> {
-    let Some(Sources { authority, head, author }) = sources else {
-        return (!matches!(ground, "intended" | "unreachable")).then_some(Objection::Unfounded);
-    };
+/// Whether the citation is from the evidence that is being attacked. A flaw in a draft that failed refutes no claim.
+fn is_of_evidence(citation: &Citation, brief: &DefenceBrief) -> bool {
+    let words = fold(&citation.quote);
+    let evidence = fold(&mask(&describe_reproduction(&brief.reproduction)));
+    let is_meant = citation.path.eq_ignore_ascii_case("script");
+    is_meant && !brief.is_reading && words.len() >= SCRIPT_CITATION_BYTES_MIN && evidence.contains(&words)
+}
+
+/// What an objection on this ground amounts to, given where its citation was found.
+fn weigh(ground: &str, sources: Sources, is_of_what_is_judged: bool) -> Option<Objection> {
     match ground {
-        "unfounded" if authority || head => Some(Objection::Unfounded),
-        _ if head && ground != "intended" => Some(Objection::Unreachable),
-        _ if authority => Some(Objection::Intended),
-        _ => author.then_some(Objection::AuthorSaysIntended),
+        "intended" if sources.authority => Some(Objection::Intended),
+        "intended" if sources.author => Some(Objection::AuthorSaysIntended),
+        "unreachable" if sources.head => Some(Objection::Unreachable),
+        "unfounded" if sources.authority || sources.head || sources.test || is_of_what_is_judged => {
+            Some(Objection::Unfounded)
+        }
+        _ => None,
     }
 }

@@ -2,16 +2,16 @@
 
 use prosecute_protocol::limits::{SCRIPT_BYTES_MAX, TRACE_STEPS_MAX};
 use prosecute_protocol::{
-    Claim, Draft, DraftBrief, DraftOutcome, Edit, Expectation, Experiment, FindingId, KillReason, Lens, Means,
-    Rejection, Reproduction, Stage, TraceStep,
+    Cause, Claim, Draft, DraftBrief, DraftOutcome, Edit, Expectation, Experiment, FindingId, Lens, Means, Rejection,
+    Reproduction, Stage, TraceStep,
 };
 use prosecute_repo::mask::mask;
-use prosecute_repo::{Subject, fenced};
+use prosecute_repo::{Located, Subject, fenced};
 use serde_json::{Value, json};
 
 use super::{
     Refusal, describe_claim, describe_reproduction, describe_runs, edits, edits_schema, list, list_schema, number,
-    object, prose, quote, remark_on, text_schema,
+    object, prose, quote, remark, remark_on, text_schema,
 };
 use crate::transcript::Tool;
 
@@ -74,6 +74,7 @@ pub(super) fn ending() -> Tool {
         "unrunnable": {"type": "string", "enum": UNRUNNABLE},
         "trace": list_schema(object(step, &["path", "quote", "note"])),
         "unfounded": {"type": "boolean", "description": "True if the claim is false"},
+        "cannot_run": text_schema("Only if the claim cannot be tried here: what the sandbox lacks"),
     });
     Tool {
         name: "submit_reproduction",
@@ -99,6 +100,7 @@ pub(super) fn accept(
     let mut reproduction = Reproduction {
         expectation: Expectation::from_word(&prose(&answer["expectation"])),
         basis: prose(&answer["basis"]),
+        cannot_run: cannot_run(answer),
         ..Reproduction::default()
     };
     let mut steps = list(&answer["trace"], "trace")?;
@@ -119,14 +121,18 @@ pub(super) fn accept(
             let step = |edit: &Edit| json!({"path": edit.path, "quote": edit.find, "note": format!("It should be: {}", edit.replace)});
             steps = edits(&answer["fix"])?.iter().filter(|edit| !edit.find.is_empty()).map(step).collect();
         }
-        let has_given_up = is_unfounded || (steps.is_empty() && script == Some(""));
+        let is_empty = steps.is_empty() && (script == Some("") || reproduction.cannot_run.is_some());
+        let has_given_up = is_unfounded || is_empty;
         if steps.is_empty() && !has_given_up {
             return Err("nothing can be run here, and `trace` is missing".to_owned().into());
         }
         let rejection = match trace(&brief.claim, &steps, subject)? {
-            _ if has_given_up => Rejection { reason: KillReason::NotReproduced, detail: reproduction.basis },
+            _ if has_given_up => {
+                let detail = format!("the drafter gave no trace. {}", reproduction.basis);
+                Rejection::inconclusive(Cause::NoEvidence, detail.trim_end())
+            }
             Err(problem) if is_first_try => return Err(problem.into()),
-            Err(detail) => Rejection { reason: KillReason::Misquoted, detail },
+            Err(detail) => Rejection::inconclusive(Cause::NoEvidence, detail),
             Ok(trace) => {
                 reproduction.trace = trace;
                 return Ok(Draft { covers, outcome: DraftOutcome::Reproduction(Box::new(reproduction)) });
@@ -134,8 +140,9 @@ pub(super) fn accept(
         };
         return Ok(Draft { covers, outcome: DraftOutcome::Rejected(rejection) });
     }
-    // A drafter that gives up still goes to the verifier, which checks that it did not give up for want of a toolchain.
-    if !is_unfounded || script.is_some_and(|script| !script.is_empty()) {
+    // A drafter that gives up still goes to the verifier, which looks for what the sandbox lacks.
+    let has_given_up = is_unfounded || reproduction.cannot_run.is_some();
+    if !has_given_up || script.is_some_and(|script| !script.is_empty()) {
         reproduction.experiment = experiment(script.ok_or("`script` is missing".to_owned())?, answer)?;
     }
     // Where there is an implementation, it is the mutant's control.
@@ -143,6 +150,14 @@ pub(super) fn accept(
         reproduction.experiment.fix.clear();
     }
     Ok(Draft { covers, outcome: DraftOutcome::Reproduction(Box::new(reproduction)) })
+}
+
+/// Some models answer with `true`, and say what is lacking in `basis`.
+fn cannot_run(answer: &Value) -> Option<String> {
+    match &answer["cannot_run"] {
+        Value::Bool(true) => Some(prose(&answer["basis"])),
+        other => remark(other).filter(|text| !["false", "no"].contains(&text.to_lowercase().as_str())),
+    }
 }
 
 fn experiment(script: &str, answer: &Value) -> Result<Experiment, String> {
@@ -167,12 +182,17 @@ fn trace(claim: &Claim, steps: &[Value], subject: &Subject) -> Result<Result<Vec
     let mut trace = Vec::new();
     for (step, position) in steps.iter().zip(1..) {
         let quote = quote(&step["quote"]);
-        let Some((path, line)) =
+        let Some(Located { path, line, corrected_quote, .. }) =
             subject.locate_step(&prose(&step["path"]), number(&step["line"]).unwrap_or(0), &quote)?
         else {
             return Ok(Err(format!("the quote of step {position} of the trace is not there")));
         };
-        trace.push(TraceStep { path, line, quote: mask(&quote).into_owned(), note: prose(&step["note"]) });
+        trace.push(TraceStep {
+            path,
+            line,
+            quote: corrected_quote.unwrap_or(mask(&quote).into_owned()),
+            note: prose(&step["note"]),
+        });
     }
     let last_line = claim.found.as_ref().map_or(claim.line, |found| found.last_line);
     if !trace.iter().any(|step| step.path == claim.path && (claim.line..=last_line).contains(&step.line)) {

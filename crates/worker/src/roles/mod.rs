@@ -5,6 +5,7 @@
 mod criteria;
 mod defence;
 mod draft;
+pub(crate) mod misquotes;
 mod plant;
 mod review;
 
@@ -56,6 +57,7 @@ pub fn charters() -> String {
         include_str!("../../prompts/draft-or-trace.md"),
         include_str!("../../prompts/trace.md"),
         include_str!("../../prompts/defence.md"),
+        include_str!("../../prompts/defence-reading.md"),
         include_str!("../../prompts/criteria.md"),
         include_str!("../../prompts/assess.md"),
         include_str!("../../prompts/review-spec.md"),
@@ -129,7 +131,7 @@ fn remark_on(stage: Stage) -> &'static str {
 pub(crate) fn answer_key(role: &Role) -> &'static [&'static str] {
     match role {
         Role::Review(_) => &["findings"],
-        Role::Draft(_) => &["script", "trace", "same_as", "unfounded"],
+        Role::Draft(_) => &["script", "trace", "same_as", "unfounded", "cannot_run"],
         Role::Defence(_) => &["stands"],
         Role::Criteria => &["criteria"],
         Role::Plant(task) => plant::answer_key(task),
@@ -155,7 +157,9 @@ pub(crate) fn accept(
         (Role::Draft(brief), [answer, ..]) => draft::accept(brief, answer, subject, is_first_try).map(Output::Draft),
         (Role::Plant(task), [answer, ..]) => plant::accept(task, answer, subject, is_first_try).map(Output::Errand),
         (Role::Criteria, [answer, ..]) => criteria::accept(answer, subject, is_first_try).map(Output::Criteria),
-        (Role::Defence(_), [answer, ..]) => defence::accept(answer, subject, is_first_try).map(Output::Defence),
+        (Role::Defence(brief), [answer, ..]) => {
+            defence::accept(brief, answer, subject, is_first_try).map(Output::Defence)
+        }
     }
 }
 
@@ -241,6 +245,9 @@ fn describe_reproduction(reproduction: &Reproduction) -> String {
     }
     for (step, number) in reproduction.trace.iter().zip(1..) {
         text += &format!("step {number}, {}:{}: {}\n  {}\n", step.path, step.line, step.quote, step.note);
+    }
+    if let Some(lack) = &reproduction.cannot_run {
+        text += &format!("the drafter could not run it: {lack}\n");
     }
     let expectation = reproduction.expectation.map_or("not given", |source| source.as_str());
     text + &format!("source of the expectation: {expectation}. {}\n", reproduction.basis)

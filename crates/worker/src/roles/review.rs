@@ -129,9 +129,9 @@ pub(super) fn claim(finding: &Value, position: usize, subject: &Subject) -> Resu
         .ok_or(format!("the severity of finding {position} is not one of {}", Severity::WORDS.join(", ")))?;
     let (path, line, quote) =
         (prose(&finding["path"]), number(&finding["line"]).unwrap_or(0), quote(&finding["quote"]));
-    let (path, line, found) = match subject.locate(&path, line, &quote)? {
-        Some(located) => (located.path, located.line, Some(located.found)),
-        None => (path, line, None),
+    let (path, line, quote, found) = match subject.locate(&path, line, &quote)? {
+        Some(located) => (located.path, located.line, located.corrected_quote.unwrap_or(quote), Some(located.found)),
+        None => (path, line, quote, None),
     };
     let (claim, trigger) = (prose(&finding["claim"]), prose(&finding["trigger"]));
     let criterion = Some(prose(&finding["criterion"]));

@@ -21,15 +21,17 @@ use prosecute_protocol::Ending;
 use prosecute_protocol::text::{clip, fold, shell_word};
 use serde::{Deserialize, Serialize};
 
-use super::{Backend, Limits, MARKS, Observed, Setting, TREE, replace_bytes};
+use super::{Backend, Limits, MARKS, Observed, RESULTS, Setting, TREE, replace_bytes};
 use crate::VerifierError;
-use crate::files::{copy_entry, hand_over, has_less_free, write_entry};
+use crate::files::{copy_entry, hand_over, has_less_free, read_files, write_entry};
 use crate::scratch::{Scratch, script_user};
 
 const PROBE_LIMITS: Limits = Limits { time: Duration::from_secs(30), memory_bytes: 1 << 30, disk_bytes: 1 << 30 };
 /// With less left, a run that failed may have failed for that.
 const FREE_BYTES_MIN: u64 = 256 * 1024;
 const MARKS_READ_MAX: usize = 64;
+const RESULT_FILES_MAX: usize = 4096;
+const RESULT_BYTES_MAX: u64 = 128 << 20;
 const STARTED: &str = "started";
 /// A warden that cannot write how the run ended says so by its exit code.
 const EXIT_DISK_FULL: i32 = 2;
@@ -213,12 +215,16 @@ impl Sandbox {
         if ending != Some(Ending::Exit(0)) && has_less_free(&places.temporary, FREE_BYTES_MIN) {
             return Err(VerifierError::Scratch(ErrorKind::StorageFull.into()));
         }
-        let output = String::from_utf8_lossy(&output).replace(&*seen.tree.to_string_lossy(), bubblewrap::TREE);
+        let as_text =
+            |bytes: &[u8]| String::from_utf8_lossy(bytes).replace(&*seen.tree.to_string_lossy(), bubblewrap::TREE);
+        let output = as_text(&output);
+        let results = read_files(&places.temporary.join(RESULTS), RESULT_FILES_MAX, RESULT_BYTES_MAX);
+        let results = results.into_iter().map(|(name, content)| (name, as_text(&content))).collect();
         let marks = fs::read_dir(&places.marks).into_iter().flatten().flatten().take(MARKS_READ_MAX);
         let marks: Vec<_> = marks.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
         // A sandbox's own failures have exit codes like a script's, so the script's start is what tells them apart.
         match ending {
-            Some(ending) if marks.iter().any(|mark| mark == STARTED) => Ok(Observed { ending, output, marks }),
+            Some(ending) if marks.iter().any(|mark| mark == STARTED) => Ok(Observed { ending, output, marks, results }),
             _ => Err(failed(&output)),
         }
     }

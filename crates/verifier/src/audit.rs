@@ -1,40 +1,23 @@
-//! Runs the project's tests, and asks how much they are worth: hollow tests and surviving mutants, within a time.
+//! Asks how much green tests are worth: hollow tests and surviving mutants, within a time.
 
 use std::time::{Duration, Instant};
 
 use prosecute_protocol::text::{clip, shell_word};
-use prosecute_protocol::{Audit, Ending, HollowTest, Mutant, RailsRuns, Side, Suite};
+use prosecute_protocol::{Audit, Ending, HollowTest, Mutant, Side, Suite};
 use prosecute_repo::mask::mask;
-use prosecute_repo::{FileKind, Kind, Project, Tree, is_test_path, new_tests, tests_start};
+use prosecute_repo::{FileKind, InlineTests, Kind, Project, Tree, is_test_path, new_tests};
 
+use crate::VerifierError;
 use crate::bench::{Bench, script_of};
 use crate::edits::Variant;
 use crate::mutants::{Mutation, mutations};
 use crate::sandbox::Limits;
 use crate::workspace::in_directory;
-use crate::{VerifierError, health};
 
 const LEADS_MAX: usize = 50;
 /// A mutant may loop for ever, so it gets a few times what the tests took, and this much more.
 const TIME_FACTOR: u32 = 4;
 const TIME_MARGIN: Duration = Duration::from_secs(5);
-
-pub(crate) fn run(bench: &Bench, suite: &Suite) -> Result<RailsRuns, VerifierError> {
-    let (head, _) = bench.baseline(suite)?;
-    if head.passed() {
-        return Ok(RailsRuns { head, base: None, ruling: None });
-    }
-    health::check_not_denied(bench, &head)?;
-    let base = bench.run_tests(&Variant::plain(Side::Base), &script_of(suite))?;
-    if !base.passed() {
-        health::check_had_room(bench, &head).and(health::check_had_room(bench, &base))?;
-    }
-    // Code that stopped building is the change's fault. Dependencies that we could not get are not.
-    if !base.passed() || !bench.has_its_dependencies(Side::Head)? {
-        bench.trust(Side::Head)?;
-    }
-    Ok(RailsRuns { head, base: Some(base), ruling: None })
-}
 
 struct Auditor<'a> {
     bench: &'a Bench<'a>,
@@ -50,7 +33,7 @@ pub(crate) fn audit(bench: &Bench, suites: &[Suite], time: Duration) -> Result<A
         bench.subject.projects().iter().filter_map(|project| Some((project, project.suite.as_ref()?)))
     {
         if suites.contains(suite) {
-            let usual = bench.baseline(suite)?.1;
+            let usual = bench.baseline(suite)?.time;
             auditor.find_hollow(project, suite, usual)?;
             auditor.find_survivors(project, suite, usual)?;
         }
@@ -102,16 +85,20 @@ impl Auditor<'_> {
         for file in
             subject.files().iter().filter_map(|file| self.head.file(&file.path)).filter(|it| project.holds(&it.path))
         {
-            let (new, is_test) = (self.head.read(file)?, is_test_path(&file.path));
-            let start = if is_test { 0 } else { tests_start(&file.path, &new) };
-            let is_copied = is_test || (start < new.len() && base.file(&file.path).is_some());
+            let is_test = is_test_path(&file.path);
+            let split = |content: Vec<u8>| match is_test {
+                true => (Vec::new(), content),
+                false => InlineTests::of(&file.path, &content).split(&content),
+            };
+            let (new_code, new_tests) = split(self.head.read(file)?);
+            let is_copied = is_test || (!new_tests.is_empty() && base.file(&file.path).is_some());
             if is_copied
                 && matches!(file.kind, FileKind::File | FileKind::Executable)
                 && let Ok(old) = variant.open(base, &file.path)?
             {
-                let kept = if is_test { 0 } else { tests_start(&file.path, &old.content) };
-                has_source |= old.content[..kept] != new[..start];
-                old.content.splice(kept.., new[start..].iter().copied());
+                let (old_code, _) = split(std::mem::take(&mut old.content));
+                has_source |= old_code.trim_ascii() != new_code.trim_ascii();
+                old.content = [old_code, new_tests].concat();
             } else {
                 has_source |= !is_test && is_of(project, suite, &file.path);
             }
@@ -151,8 +138,8 @@ impl Auditor<'_> {
             let Some(file) = self.head.file(&diff.path) else { continue };
             let (content, added) = (self.head.read(file)?, diff.added_lines());
             let mut found = mutations(&file.path, &content, |line| added.binary_search(&line).is_ok());
-            let end = tests_start(&file.path, &content);
-            found.retain(|mutation| mutation.range.end <= end);
+            let tests = InlineTests::of(&file.path, &content);
+            found.retain(|mutation| !tests.holds_line(mutation.line));
             for line in found.chunk_by(|one, next| one.line == next.line) {
                 candidates.extend(
                     line.iter().enumerate().map(|(round, mutation)| (round, file.path.as_str(), mutation.clone())),

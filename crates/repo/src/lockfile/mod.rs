@@ -1,10 +1,13 @@
 //! Sums up the version changes in a lock file, which is too long and too dull to be read whole.
 
+mod excerpt;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use regex::Regex;
 
+pub(crate) use self::excerpt::unexplained_lines;
 use crate::diff::FileDiff;
 
 const LOCK_FILES: &str = "Cargo.lock Gemfile.lock Package.resolved Pipfile.lock Podfile.lock bun.lock composer.lock \
@@ -54,9 +57,8 @@ pub(crate) fn version_changes(file: &FileDiff) -> Vec<String> {
 fn versions(file: &FileDiff, side: char) -> BTreeMap<&str, BTreeSet<&str>> {
     let mut versions = BTreeMap::<_, BTreeSet<_>>::new();
     for hunk in &file.hunks {
-        for (name, version) in pinned(hunk.rows().filter(|row| row.mark == ' ' || row.mark == side).map(|row| row.text))
-        {
-            versions.entry(name).or_default().insert(version);
+        for pin in pinned(hunk.rows().filter(|row| row.mark == ' ' || row.mark == side).map(|row| row.text)) {
+            versions.entry(pin.name).or_default().insert(pin.version);
         }
     }
     versions
@@ -64,16 +66,26 @@ fn versions(file: &FileDiff, side: char) -> BTreeMap<&str, BTreeSet<&str>> {
 
 /// Each package of a lock file or a list of requirements, with its version.
 pub fn locked_versions(text: &str) -> Vec<(String, String)> {
-    pinned(text.lines()).map(|(name, version)| (name.to_owned(), version.to_owned())).collect()
+    pinned(text.lines()).map(|pin| (pin.name.to_owned(), pin.version.to_owned())).collect()
 }
 
-fn pinned<'a>(lines: impl Iterator<Item = &'a str>) -> impl Iterator<Item = (&'a str, &'a str)> {
+/// One package at one version.
+#[derive(Clone, Copy)]
+struct Pin<'a> {
+    name: &'a str,
+    version: &'a str,
+    /// The index of the line that names it.
+    first_line: usize,
+}
+
+fn pinned<'a>(lines: impl Iterator<Item = &'a str>) -> impl Iterator<Item = Pin<'a>> {
     let mut package = None;
-    lines.filter_map(move |line| {
+    lines.enumerate().filter_map(move |(index, line)| {
         let found = LINES.iter().rev().find_map(|pattern| pattern.captures(line.trim_end()))?;
-        package = found.name("name").map(|name| name.as_str()).or(package);
+        package = found.name("name").map(|name| (name.as_str(), index)).or(package);
         let version = found.name("version")?.as_str();
-        Some((package.take()?, version))
+        let (name, first_line) = package.take()?;
+        Some(Pin { name, version, first_line })
     })
 }
 

@@ -1,0 +1,81 @@
+//! Findings that an earlier push has left open.
+
+use prosecute_case::{Case, Effect};
+use prosecute_protocol::*;
+
+use crate::world::{Calm, Defect, Truth, World, opening};
+
+/// The first defect of its world, verified by a lens that this case does not have.
+fn carried() -> Carried {
+    let claim = Claim {
+        path: "a.py".into(),
+        line: 2,
+        quote: "code".into(),
+        severity: Severity::High,
+        claim: "0 in old words".into(),
+        trigger: String::new(),
+        found: None,
+        criterion: None,
+    };
+    let experiment = Experiment { script: "0".into(), ..Experiment::default() };
+    Carried {
+        id: claim.key(),
+        lenses: vec![Lens::surface()],
+        claim,
+        reproduction: Some(Reproduction { experiment, ..Reproduction::default() }),
+        defences: Vec::new(),
+        dismissal: None,
+        was_fixed: false,
+        was_unrun: false,
+        was_proven: true,
+        was_flaky: false,
+        also_raised: vec![AlsoRaised { path: "a.py".into(), line: 3, claim: "in other words".into() }],
+    }
+}
+
+fn after(carried: Carried) -> Opening {
+    let mut opening = opening(1);
+    opening.charge.history.carried = vec![carried];
+    opening
+}
+
+fn report(opening: Opening, truth: Truth) -> Report {
+    let defects = vec![Defect { truth, severity: Severity::High, mentions: Vec::new() }];
+    Calm::run(opening, &World { defects, ..World::default() }).case.report()
+}
+
+fn first_trial(carried: Carried) -> TrialBrief {
+    let trial = |effect| match effect {
+        Effect::Check(Job { task: Check::Trial(brief), .. }) => Some(*brief),
+        _ => None,
+    };
+    Case::open(after(carried), 0).outstanding().into_iter().find_map(trial).unwrap()
+}
+
+#[test]
+fn a_finding_outlives_the_lens_that_raised_it() {
+    let finding = report(after(carried()), Truth::Real).findings.remove(0);
+    assert_eq!((finding.lenses, finding.also_raised), (carried().lenses, carried().also_raised));
+    assert_eq!(report(after(Carried { lenses: Vec::new(), ..carried() }), Truth::Real).verdict, Verdict::Fail);
+}
+
+#[test]
+fn a_flaky_finding_stays_known_as_flaky() {
+    let flaky = Carried { was_flaky: true, ..carried() };
+    assert!(first_trial(flaky.clone()).was_flaky);
+    assert!(report(after(flaky), Truth::RealUnrun).findings[0].flaky);
+}
+
+#[test]
+fn only_a_script_that_once_showed_the_defect_can_show_a_fix() {
+    assert!(first_trial(carried()).is_rerun);
+    assert!(!first_trial(Carried { was_proven: false, ..carried() }).is_rerun);
+}
+
+#[test]
+fn a_verified_finding_that_becomes_undecided_blocks_whatever_policy_says() {
+    let mut opening = after(carried());
+    opening.charge.gate.undecided = UndecidedPolicy::Warn;
+    let report = report(opening, Truth::RealUnrun);
+    assert_eq!((report.verdict, report.findings[0].proven_before.is_some()), (Verdict::Blocked, true));
+}

@@ -1,0 +1,94 @@
+//! The ways to read a quote that a model has copied imperfectly.
+//!
+//! A claim is tried before it counts, so reading its quote generously costs little. A defence's citation can kill a
+//! finding, so that is read only [`exactly`].
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::mask::mask;
+
+/// How much of a text must agree with a quote.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Match {
+    /// All but white space.
+    Exact,
+    /// All but what copying tends to change: escapes, quotation marks, commas, dashes, and characters beyond ASCII.
+    Loose,
+}
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("a fixed pattern")
+}
+
+impl Match {
+    /// The part of a text that is compared.
+    pub(super) fn essence(self, text: &str) -> String {
+        static ESCAPE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\\+(?:[nrt]|u[0-9a-fA-F]{4})"));
+        match self {
+            Self::Exact => text.chars().filter(|character| !character.is_whitespace()).collect(),
+            Self::Loose => {
+                let is_kept = |character: &char| character.is_ascii_graphic() && !"\\'\"`,-".contains(*character);
+                ESCAPE.replace_all(&html_escape::decode_html_entities(text), "").chars().filter(is_kept).collect()
+            }
+        }
+    }
+}
+
+/// The quote as given, and then without what a model copies along with code: a fence, and the paths, numbers and
+/// marks before each line. Where the quote shows both sides of a diff, each side is one reading.
+fn without_margins(quote: &str) -> Vec<String> {
+    static MARGIN: LazyLock<Regex> = LazyLock::new(|| {
+        let number = r"(?:\S+?:)?(?:L|[Ll]ine )?[0-9]+(?::[0-9]+)?(?:\s*[:|\u{2192}\u{2502}]|[.)]?[ \t])";
+        pattern(&format!(r"^\s*(?:> )?(?:{number} ?)?(?<mark>[-+]?)(?<text>.*)$"))
+    });
+    let is_fence = |line: &&str| {
+        let line = line.trim();
+        let language = line.strip_prefix("```").or(line.strip_prefix("~~~"));
+        quote.contains('\n') && language.is_some_and(|name| !name.trim().contains([' ', '(', '=']))
+    };
+    let unfenced = quote.lines().filter(|line| !is_fence(line)).collect::<Vec<_>>().join("\n");
+    let unfenced = unfenced.trim().trim_matches('`');
+    let without = |dropped_mark: &str| {
+        let rows = unfenced.lines().filter_map(|line| MARGIN.captures(line));
+        let kept = rows.filter(|row| &row["mark"] != dropped_mark);
+        kept.map(|row| row["text"].to_owned()).collect::<Vec<_>>().join("\n")
+    };
+    vec![quote.to_owned(), unfenced.to_owned(), without("-"), without("+")]
+}
+
+/// The readings that differ from the quoted text in white space and margins only.
+pub(super) fn exactly(quote: &str) -> Vec<String> {
+    // A mask depends on what stands around a value, so a part of a line may be masked otherwise than the whole.
+    let forms = [mask(quote).into_owned(), quote.to_owned()];
+    let mut readings = Vec::new();
+    for reading in forms.iter().flat_map(|form| without_margins(form)) {
+        let reading = Match::Exact.essence(&reading);
+        if !reading.is_empty() && !readings.contains(&reading) {
+            readings.push(reading);
+        }
+    }
+    readings
+}
+
+/// Each loose reading is a list of pieces. Between two pieces the quote has left something out or hidden it.
+pub(super) fn loosely(quote: &str) -> Vec<Vec<String>> {
+    static GAP: LazyLock<Regex> = LazyLock::new(|| {
+        let ellipsis = r"(?:(?:#|//|/\*|--)\s*)?[\[(]?(?:\.{3,}|\u{2026})[\])]?(?:\s*\*/)?";
+        pattern(&format!(r"{ellipsis}|(?i)[\[<](?:masked|redacted)[^\]>]*[\]>]|\*{{3,}}"))
+    });
+    let mut readings = Vec::new();
+    for form in [quote.to_owned(), mask(quote).into_owned(), quote.replace("\\n", "\n")] {
+        for reading in without_margins(&form) {
+            let whole = vec![Match::Loose.essence(&reading)];
+            let pieces = GAP.split(&reading).map(|piece| Match::Loose.essence(piece));
+            for reading in [whole, pieces.filter(|piece| !piece.is_empty()).collect()] {
+                if !readings.contains(&reading) {
+                    readings.push(reading);
+                }
+            }
+        }
+    }
+    readings
+}

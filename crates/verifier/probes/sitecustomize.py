@@ -1,0 +1,110 @@
+"""Has pytest and unittest write each test's outcome to $PROSECUTE_RESULTS, however they are started.
+
+Python imports this module as it starts. It changes nothing until one of the two runners is imported.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+class Log:
+    """The outcomes of one run, as lines of JSON."""
+
+    def __init__(self, path: str) -> None:
+        import json
+
+        # The tests may replace `open`, `json.dumps` or `os.write` with a mock.
+        self.dumps = json.dumps
+        self.write = os.write
+        self.descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+
+    @classmethod
+    def claim(cls) -> Log | None:
+        """Only the outermost run gets a log. A run that a test starts is that test's own business."""
+        prefix = os.environ.pop("PROSECUTE_RESULTS", None)
+        return cls(f"{prefix}.python.{os.getpid()}") if prefix else None
+
+    def add(self, **fields: object) -> None:
+        self.write(self.descriptor, (self.dumps(fields) + "\n").encode())
+
+
+def watch_unittest(result_class: Any) -> None:
+    def after(method: str, action: Callable[..., None]) -> None:
+        original = getattr(result_class, method)
+
+        def watched(result: Any, *arguments: Any, **keywords: Any) -> None:
+            original(result, *arguments, **keywords)
+            action(result, *arguments, *keywords.values())
+
+        setattr(result_class, method, watched)
+
+    def start(result: Any) -> None:
+        result.prosecute_log = Log.claim()
+        if result.prosecute_log:
+            result.failfast = False
+
+    def add(result: Any, **fields: object) -> None:
+        log = getattr(result, "prosecute_log", None)
+        if log:
+            log.add(**fields)
+
+    def record(result: Any, test: Any, outcome: str) -> None:
+        if getattr(result, "prosecute_log", None):
+            module = type(test).__module__
+            file = (
+                None
+                if module.startswith(("unittest.", "doctest"))
+                else getattr(sys.modules.get(module), "__file__", None)
+            )
+            add(result, name=test.id(), file=file and os.path.abspath(file), outcome=outcome)
+
+    def record_subtest(result: Any, test: Any, _subtest: Any, error: Any) -> None:
+        if error is not None:
+            record(result, test, "failed")
+
+    after("startTestRun", start)
+    after("stopTestRun", lambda result: add(result, end=not result.shouldStop))
+    after("addSuccess", lambda result, test: record(result, test, "passed"))
+    after("addSubTest", record_subtest)
+    for method in ("addError", "addFailure", "addUnexpectedSuccess"):
+        after(method, lambda result, test, *_: record(result, test, "failed"))
+    for method in ("addSkip", "addExpectedFailure"):
+        after(method, lambda result, test, *_: record(result, test, "skipped"))
+
+
+class Watcher:
+    """An import hook that finds no module. It only notices when a runner has been loaded."""
+
+    has_unittest = False
+    has_pytest = False
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "unittest.runner" and "unittest.result" in sys.modules and not self.has_unittest:
+            self.has_unittest = True
+            watch_unittest(sys.modules["unittest.result"].TestResult)
+        config: Any = sys.modules.get("_pytest.config")
+        if hasattr(config, "default_plugins") and not self.has_pytest:
+            self.has_pytest = True
+            config.default_plugins = (*config.default_plugins, "prosecute_pytest")
+
+
+def run_hidden_sitecustomize() -> None:
+    """This module hides any other of its name, so it runs that one."""
+    here = os.path.dirname(os.path.abspath(__file__))
+    spec = PathFinder.find_spec("sitecustomize", [path for path in sys.path if os.path.abspath(path) != here])
+    if spec and spec.loader:
+        spec.loader.exec_module(module_from_spec(spec))
+
+
+if "PROSECUTE_RESULTS" in os.environ:
+    sys.meta_path.insert(0, Watcher())
+run_hidden_sitecustomize()

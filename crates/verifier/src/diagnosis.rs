@@ -1,0 +1,251 @@
+//! Guesses what the sandbox lacks, so that a run which proved nothing comes with a remedy.
+//!
+//! Invariant: the words of a run's output never kill a claim and never excuse a test. They choose a remedy, and where
+//! they show a failure of our own, which is a full disk or a denial by Landlock, they keep the case from ruling.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use prosecute_protocol::text::{clip, fold, shell_word};
+use prosecute_protocol::{Cause, Ending, Run, Side, Stage, Trial, TrialBrief};
+use prosecute_repo::{FileKind, file_name};
+use regex::Regex;
+
+use crate::bench::Bench;
+use crate::edits::Variant;
+use crate::files::has_less_free;
+use crate::sandbox::{Backend, Limits};
+use crate::syntax::Language;
+use crate::{Lack, VerifierError};
+
+/// A probe exits with this when something is lacking, and says what on its last line.
+const LACKING: i32 = 86;
+/// A probe exits with this when the accused file does not load, with the error on its last line.
+const UNLOADABLE: i32 = 87;
+/// A file with no guard around its main part may never end, and is then taken to have loaded.
+const PROBE_TIME_MAX: Duration = Duration::from_secs(30);
+/// With less free, a run may have filled the disk and said nothing of it.
+const FAIR_ROOM_BYTES: u64 = 256 << 20;
+const LINE_BYTES_MAX: usize = 300;
+const PYTHON_PROBE: &str = include_str!("../probes/imports.py");
+const NODE_PROBE: &str = include_str!("../probes/dependencies.sh");
+
+pub(crate) fn lacking(what: &str) -> Lack {
+    let remedy = "install it here and --lend its directory if it is outside /usr, or fetch it in a `setup` with \
+                  --setup-network; then resume";
+    Lack::new(format!("the sandbox lacks {}", clip(&fold(what), LINE_BYTES_MAX)), remedy)
+}
+
+fn failed_runs(trial: &Trial) -> impl DoubleEndedIterator<Item = &Run> {
+    let samples = trial.accused.iter().chain(&trial.control).map(|tally| &tally.sample);
+    samples.chain(&trial.tests).filter(|run| !run.passed())
+}
+
+/// What the sandbox may have lacked for a draft that proved nothing. A full disk is an error.
+pub(crate) fn explain(
+    bench: &Bench,
+    brief: &TrialBrief,
+    trial: &Trial,
+    cause: Cause,
+) -> Result<Option<Lack>, VerifierError> {
+    if matches!(cause, Cause::InvalidDraft | Cause::ReadsSource) {
+        return Ok(None);
+    }
+    failed_runs(trial).try_for_each(|run| check_had_room(bench, run))?;
+    if bench.subject.stage() == Stage::Tests
+        && let Some(tests) = trial.tests.as_ref().filter(|tests| !tests.passed())
+    {
+        let what = format!("no faithful draft turned the tests green ({})", error_line(tests));
+        let remedy = "if one is red for another reason, mend it, or leave it out with --rails-command";
+        return Ok(Some(Lack::new(what, remedy)));
+    }
+    let in_output = failed_runs(trial).rev().find_map(|run| of_run(bench, run));
+    let is_control_base =
+        trial.control.is_some() && brief.experiment.fix.is_empty() && brief.experiment.mutant.is_empty();
+    let doubt_of_base = if is_control_base { bench.doubt(Side::Base)? } else { None };
+    let lack = in_output.or(bench.doubt(Side::Head)?).or(doubt_of_base);
+    if lack.is_some() || !matches!(cause, Cause::NoEvidence | Cause::ScriptFailed | Cause::FailsOnBothSides) {
+        return Ok(lack);
+    }
+    probe(bench, &brief.path, trial)
+}
+
+/// The line that best says why a script failed, for a cause that is such a failure.
+pub(crate) fn last_error(trial: &Trial, cause: Cause) -> Option<String> {
+    let run = failed_runs(trial).next_back()?;
+    matches!(cause, Cause::ScriptFailed | Cause::FailsOnBothSides).then(|| error_line(run))
+}
+
+/// The line of a failed run that best says why it failed.
+pub(crate) fn error_line(run: &Run) -> String {
+    clip(&fold(most_telling_line(&run.output).unwrap_or("no output")), LINE_BYTES_MAX)
+}
+
+/// A traceback ends with its error, as in `KeyError: 'a'`. A tool says first what failed, and then gives advice.
+fn most_telling_line(output: &str) -> Option<&str> {
+    static NAMED_ERROR: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)(?:error|exception|fatal)(?: ?\[\w+\])?:\s*\S|panicked at").expect("a fixed pattern")
+    });
+    static FAILURE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?i)\b(?:error|failed)\b").expect("a fixed pattern"));
+    let named_error = output.lines().rfind(|line| NAMED_ERROR.is_match(line));
+    named_error.or_else(|| output.lines().find(|line| FAILURE.is_match(line))).or(output.lines().last())
+}
+
+/// Fails if the disk is so full that a run may have failed for that.
+pub(crate) fn check_has_room(bench: &Bench) -> Result<(), VerifierError> {
+    let fair = bench.verifier.options.limits.disk_bytes.min(FAIR_ROOM_BYTES);
+    if has_less_free(bench.verifier.scratch.path(), fair) {
+        return Err(VerifierError::NoRoom(format!("under {} MiB are free", fair >> 20)));
+    }
+    Ok(())
+}
+
+/// As [`check_has_room`], and also for a failed run that removed what it wrote, so that the disk no longer shows it.
+pub(crate) fn check_had_room(bench: &Bench, run: &Run) -> Result<(), VerifierError> {
+    static NO_ROOM: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"(?i).*(no space left on device|disk quota exceeded|file size limit exceeded|\bE(NOSPC|FBIG)\b|(errno|os error) 27\b|write error: file too large).*";
+        Regex::new(pattern).expect("a fixed pattern")
+    });
+    match NO_ROOM.find(&run.output) {
+        Some(line) => Err(VerifierError::NoRoom(clip(line.as_str().trim(), LINE_BYTES_MAX))),
+        None => check_has_room(bench),
+    }
+}
+
+/// What Landlock itself may have denied to a failed run.
+pub(crate) fn denial(bench: &Bench, run: &Run) -> Option<Lack> {
+    const NETWORK: [&str; 2] = ["address family not supported", "eafnosupport"];
+    const OTHER: [&str; 6] =
+        ["permission denied", "eacces", "operation not permitted", "function not implemented", "enosys", "pty devices"];
+    let what = match bench.verifier.sandbox.backend() {
+        Backend::Landlock if says(run, &NETWORK) => "a loopback network",
+        Backend::Landlock if says(run, &OTHER) => "more than its tree and $TMPDIR, such as /tmp, /dev/shm or /proc",
+        _ => return None,
+    };
+    Some(Lack::new(format!("a run needs {what}, which Landlock cannot give"), "install bubblewrap"))
+}
+
+fn says(run: &Run, words: &[&str]) -> bool {
+    let output = run.output.to_lowercase();
+    words.iter().any(|word| output.contains(word))
+}
+
+/// What the ending or the output of a failed run suggests.
+pub(crate) fn of_run(bench: &Bench, run: &Run) -> Option<Lack> {
+    of_surroundings(bench, run).or_else(|| Some(lacking(&format!("`{}`", missing_in(run, bench)?))))
+}
+
+/// As [`of_run`], without guessing at missing programs and modules.
+pub(crate) fn of_surroundings(bench: &Bench, run: &Run) -> Option<Lack> {
+    let limit = match run.ending {
+        Ending::TimedOut => Some(("time", "--script-time")),
+        Ending::TooMuchMemory => Some(("memory", "--script-memory")),
+        Ending::TooMuchDisk => Some(("disk", "--script-disk")),
+        Ending::Exit(_) | Ending::TooMuchOutput | Ending::TooManyProcesses => None,
+    };
+    if let Some((what, flag)) = limit {
+        return Some(Lack::new(format!("it may need more {what}"), format!("raise {flag}, then resume")));
+    }
+    if let Some(denial) = denial(bench, run) {
+        return Some(denial);
+    }
+    if says(run, &["cannot find module '/tree/", "cannot find module './", "cannot find module '../"])
+        && says(run, &["dist/", "lib/", "build/"])
+    {
+        return Some(Lack::new("it needs a file that is built", "give the project a `build` in prosecute.toml"));
+    }
+    if says(run, &["port 5432", ".s.pgsql.5432", ":5432", ":6379", ":3306", ":27017"]) {
+        return Some(Lack::new("it needs a database server", "add it to `services` in prosecute.toml"));
+    }
+    if says(run, &["failure in name", "failed to lookup address", "could not resolve host", "getaddrinfo"]) {
+        let remedy = "fetch what it needs in a `setup`, and run again with --setup-network";
+        return Some(Lack::new("it needs the network, which no script has", remedy));
+    }
+    let mut submodules = bench.subject.tree(Side::Head)?.files().iter().filter(|it| it.kind == FileKind::Submodule);
+    let submodule = submodules.find(|submodule| run.output.contains(file_name(&submodule.path)))?;
+    let what = format!("the submodule {} is not on this machine", submodule.path);
+    Some(Lack::new(what, "run `git submodule update --init`, then run afresh"))
+}
+
+/// A program or module that the output misses, and that is no part of the tree.
+fn missing_in(run: &Run, bench: &Bench) -> Option<String> {
+    static MISSING: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"(?m)([\w+.-]+): (?:command )?not found$|No module named '?(\w+)'?$|Cannot find (?:module|package) '([@\w][^']*)'";
+        Regex::new(pattern).expect("a fixed pattern")
+    });
+    let files = bench.subject.tree(Side::Head)?.files();
+    let is_in_tree = |name: &str| files.iter().any(|file| file.path.split(['/', '.']).any(|part| part == name));
+    MISSING.captures_iter(&run.output).find_map(|found| {
+        let name = found.iter().skip(1).flatten().next()?.as_str();
+        let is_program = found.get(1).is_some();
+        (is_program || !is_in_tree(name)).then(|| name.to_owned())
+    })
+}
+
+/// Asks the sandbox whether it has the accused file's toolchain, and whether that file loads.
+fn probe(bench: &Bench, path: &str, trial: &Trial) -> Result<Option<Lack>, VerifierError> {
+    let source = bench.subject.text(Side::Head, path)?.unwrap_or_default();
+    let Some(script) = probe_script(path, &source) else { return Ok(None) };
+    let limits = Limits { time: PROBE_TIME_MAX, ..bench.verifier.options.limits };
+    let run = bench.run_within(&Variant::plain(Side::Head), &script, limits)?.kept();
+    let said = run.output.lines().last().unwrap_or_default();
+    let has_stopped_the_draft = trial.accused.is_none() || failed_runs(trial).any(|run| run.output.contains(said));
+    Ok(match run.ending {
+        Ending::Exit(LACKING) => Some(lacking(said)),
+        Ending::Exit(UNLOADABLE) if has_stopped_the_draft => {
+            Some(lacking(&format!("something that {path} needs in order to load ({said})")))
+        }
+        _ => None,
+    })
+}
+
+fn probe_script(path: &str, source: &str) -> Option<String> {
+    let needs = |tool: &str| format!("command -v {tool} >/dev/null || {{ echo '`{tool}`'; exit {LACKING}; }}\n");
+    let file = shell_word(path);
+    Some(match Language::of(path, source.as_bytes()) {
+        Some(Language::Python) => format!("{}python3 -c {} {file}", needs("python3"), shell_word(PYTHON_PROBE)),
+        Some(Language::JavaScript | Language::TypeScript | Language::Tsx) => {
+            format!("{}set -- {file}\n{NODE_PROBE}", needs("node"))
+        }
+        // Their build has been tried already.
+        Some(Language::Rust) => needs("cargo"),
+        Some(Language::Go) => needs("go"),
+        Some(Language::Shell) => return None,
+        None => needs(other_toolchain(path)?),
+    })
+}
+
+/// For a program in a language that we have no grammar of.
+pub(crate) fn other_toolchain(path: &str) -> Option<&str> {
+    Some(match path.rsplit_once('.')?.1 {
+        "c" | "h" => "cc",
+        "cc" | "cpp" | "hpp" => "c++",
+        "cs" => "dotnet",
+        "ex" | "exs" => "elixir",
+        "java" => "javac",
+        "kt" => "kotlinc",
+        "pl" | "pm" => "perl",
+        "rb" => "ruby",
+        tool @ ("dart" | "lua" | "php" | "scala" | "swift" | "zig") => tool,
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::most_telling_line;
+
+    #[test]
+    fn the_line_that_says_why_is_preferred_to_advice() {
+        for (output, line) in [
+            ("Traceback:\n  raise KeyError('a')\nKeyError: 'a'\n1 failed", "KeyError: 'a'"),
+            ("error[E0425]: no `a` here\nFor more, try --explain", "error[E0425]: no `a` here"),
+            ("npm error code EDUPLICATEWORKSPACE\nnpm error A log is in: /a.log", "npm error code EDUPLICATEWORKSPACE"),
+            ("Building\nFailed to download `a`\nhelp: `b` depends\n on `a`", "Failed to download `a`"),
+            ("starting\ngiving up", "giving up"),
+        ] {
+            assert_eq!(most_telling_line(output), Some(line));
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! Compares head with base, test by test. This is a pure function of the two results.
+//!
+//! Invariant: a failure that base has too hides no other.
+
+use std::collections::BTreeMap;
+
+use super::results::{Results, Score, StepOutcome};
+
+/// What the change does to the source of a test.
+pub(super) trait TestSources {
+    /// Whether policy freezes it, and the change leaves its file alone.
+    fn is_frozen(&self, test: &Score) -> bool;
+    fn is_removed(&self, test: &Score) -> bool;
+    fn is_file_unchanged(&self, test: &Score) -> bool;
+}
+
+/// Names of tests, and of steps in backquotes.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Differences {
+    pub(super) red: Vec<String>,
+    pub(super) red_on_base: Vec<String>,
+    /// They are frozen, pass on base, and did not run on head.
+    pub(super) switched_off: Vec<String>,
+    /// As those, but they are not frozen.
+    pub(super) not_run: Vec<String>,
+}
+
+impl Differences {
+    pub(super) fn fail_the_change(&self) -> bool {
+        !self.red.is_empty() || !self.switched_off.is_empty()
+    }
+}
+
+pub(super) fn compare(base: &Results, head: &Results, sources: &impl TestSources) -> Differences {
+    let mut differences = Differences::default();
+    // Where every test has always failed, a new one that fails too says nothing of the change.
+    let is_all_broken = base.passed() + head.passed() == 0 && base.tests.values().any(|score| score.failed > 0);
+    for (name, now) in head.tests.iter().filter(|(_, now)| now.failed > 0) {
+        let failed_before = base.tests.get(name).map_or(0, |before| before.failed);
+        let list = if now.failed <= failed_before || is_all_broken {
+            &mut differences.red_on_base
+        } else {
+            &mut differences.red
+        };
+        list.push(name.clone());
+    }
+    let missing = missing_tests(base, head, sources);
+    for (name, before) in &missing {
+        let list = if sources.is_frozen(before) { &mut differences.switched_off } else { &mut differences.not_run };
+        list.push((*name).clone());
+    }
+    for (step, _) in head.steps.iter().filter(|(_, outcome)| **outcome == StepOutcome::Failed) {
+        let list = match is_newly_failing(step, base, head, &missing) {
+            true => &mut differences.red,
+            false => &mut differences.red_on_base,
+        };
+        list.push(format!("`{step}`"));
+    }
+    differences
+}
+
+/// The tests that pass on base and did not run on head, though the change keeps them.
+fn missing_tests<'a>(base: &'a Results, head: &Results, sources: &impl TestSources) -> Vec<(&'a String, &'a Score)> {
+    // A test's name may hold a parameter or a date. So one is gone only if fewer ran of its function, or of its file
+    // where that is unchanged.
+    let group_of = |score: &Score| {
+        let function = if sources.is_file_unchanged(score) { String::new() } else { score.declared_as.clone() };
+        (score.file.clone(), function)
+    };
+    let ran_by_group = |results: &Results| {
+        let mut ran = BTreeMap::<_, u32>::new();
+        results.tests.values().for_each(|score| *ran.entry(group_of(score)).or_default() += score.ran());
+        ran
+    };
+    let (ran_before, ran_now) = (ran_by_group(base), ran_by_group(head));
+    let is_missing = |(name, before): &(&String, &Score)| {
+        let now = head.tests.get(*name).cloned().unwrap_or_default();
+        if before.passed == 0 || now.ran() >= before.ran() {
+            return false;
+        }
+        let group = group_of(before);
+        now.skipped > before.skipped || (ran_now.get(&group) < ran_before.get(&group) && !sources.is_removed(before))
+    };
+    base.tests.iter().filter(is_missing).collect()
+}
+
+/// For a step that fails on head, where no failed test says why.
+fn is_newly_failing(step: &str, base: &Results, head: &Results, missing: &[(&String, &Score)]) -> bool {
+    let is_gone = |step: &String| !head.steps.contains_key(step);
+    let has_gone = |wanted| base.steps.iter().any(|(step, outcome)| *outcome == wanted && is_gone(step));
+    match base.steps.get(step) {
+        Some(StepOutcome::Passed) => true,
+        // It failed on base too, so it is the change's fault only if it now stops before what used to pass.
+        Some(_) => {
+            let is_whole = step == head.whole_command;
+            let is_cut_off =
+                |(name, score): &(&String, &Score)| !head.tests.contains_key(*name) && (is_whole || score.step == step);
+            missing.iter().any(is_cut_off) || (is_whole && has_gone(StepOutcome::Passed))
+        }
+        // The change has brought the step in, unless it is a failing step of base in other words.
+        None => !has_gone(StepOutcome::Failed) && base.steps.get(&base.whole_command) != Some(&StepOutcome::Failed),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prosecute_protocol::Ending;
+    use serde_json::json;
+
+    use super::*;
+
+    /// A test's name says what is so of it.
+    struct ByName;
+
+    impl TestSources for ByName {
+        fn is_frozen(&self, test: &Score) -> bool {
+            test.declared_as.starts_with("frozen")
+        }
+
+        fn is_removed(&self, test: &Score) -> bool {
+            test.declared_as.starts_with("removed")
+        }
+
+        fn is_file_unchanged(&self, _: &Score) -> bool {
+            false
+        }
+    }
+
+    /// A run of `lint && tests`, in words. `+a` passed, `-a` failed and `~a` was skipped. `lint` fails the linter,
+    /// `crash` ends the runner early, and `unbuilt` ends the run before any step.
+    fn run(words: &str) -> Results {
+        let has = |wanted| words.split(' ').any(|word| word == wanted);
+        let mut lines = Vec::new();
+        for (mark, outcome) in [('+', "passed"), ('-', "failed"), ('~', "skipped")] {
+            let names = words.split(' ').filter_map(|word| word.strip_prefix(mark));
+            lines.extend(names.map(|name| json!({"name": name, "outcome": outcome}).to_string()));
+        }
+        lines.push(json!({"end": !has("crash")}).to_string());
+        let have_tests_failed = words.contains('-') || has("crash");
+        let mut files = vec![
+            ("1.exit".to_owned(), u8::from(has("lint")).to_string()),
+            ("2.exit".to_owned(), u8::from(have_tests_failed).to_string()),
+            ("2.python.7".to_owned(), lines.join("\n")),
+        ];
+        if has("unbuilt") {
+            files.clear();
+        }
+        let ending = Ending::Exit((have_tests_failed || has("lint") || has("unbuilt")).into());
+        Results::read(ending, &files, &["all".to_owned(), "lint".to_owned(), "tests".to_owned()])
+    }
+
+    fn summary(base: &Results, head: &Results) -> String {
+        let Differences { red, red_on_base, switched_off, not_run } = compare(base, head, &ByName);
+        let lists = [("red", red), ("old", red_on_base), ("off", switched_off), ("not run", not_run)];
+        let lists = lists.iter().filter(|(_, names)| !names.is_empty());
+        lists.map(|(title, names)| format!("{title}: {}", names.join(" "))).collect::<Vec<_>>().join("; ")
+    }
+
+    #[test]
+    fn each_test_is_compared_with_itself() {
+        for (base, head, expected) in [
+            ("+a +b", "+a +b", ""),
+            ("+a +b", "+a -b", "red: b"),
+            ("-a +b", "-a +b", "old: a"),
+            ("-a +b", "-a -b", "red: b; old: a"),
+            ("-a +b", "+a +b", ""),
+            ("-a +b", "-a +b -new", "red: new; old: a"),
+            ("-a", "-a -new", "old: a new"),
+            ("-a +a", "-a -a", "red: a"),
+            ("+frozen +b", "+b", "off: frozen"),
+            ("+frozen +b", "~frozen +b", "off: frozen"),
+            ("+frozen[1]", "+frozen[2]", ""),
+            ("+a +b", "+b", "not run: a"),
+            ("+removed +b", "+b", ""),
+            ("lint +a", "lint +a", "old: `lint`"),
+            ("lint +a", "lint -a", "red: a; old: `lint`"),
+            ("-a +b", "lint -a +b", "red: `lint`; old: a"),
+            ("-a +b", "-a crash", "red: `tests`; old: a; not run: b"),
+            ("+a crash", "+a crash", "old: `tests`"),
+            ("+a +b crash", "+a crash", "red: `tests`; not run: b"),
+            ("lint +a", "unbuilt", "red: `all`; not run: a"),
+            ("unbuilt", "unbuilt", "old: `all`"),
+        ] {
+            assert_eq!(summary(&run(base), &run(head)), expected, "{base}, then {head}");
+        }
+    }
+
+    #[test]
+    fn a_test_is_red_only_if_it_passes_in_neither_of_two_runs() {
+        for (first, second, flaky, expected) in [
+            ("-a +b", "+a +b", "a", ""),
+            ("-a +b", "+a -b", "a b", ""),
+            ("-a -b", "-a +b", "b", "red: a"),
+            ("crash", "+a +b", "`tests`", ""),
+            ("-a +b", "crash", "`tests`", "red: a"),
+        ] {
+            let mut head = run(first);
+            assert_eq!(head.keep_better(&run(second)).join(" "), flaky, "{first}, then {second}");
+            assert_eq!(summary(&run("+a +b"), &head), expected, "{first}, then {second}");
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! Reads the outcome of each test from what a runner has written.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use prosecute_repo::clean_path;
+use regex::Regex;
+use serde_json::Value;
+
+/// Every sandbox reports the tree under this name.
+const TREE: &str = "/tree/";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Outcome {
+    Passed,
+    Failed,
+    Skipped,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Test {
+    /// The same on base and on head. A file that cannot be loaded is one failed test.
+    pub(super) name: String,
+    /// Its path in the tree, where the runner tells.
+    pub(super) file: Option<String>,
+    /// The words by which its source names it, without parameters.
+    pub(super) declared_as: String,
+    pub(super) outcome: Outcome,
+}
+
+/// What one start of a runner has reported.
+#[derive(Debug, Default)]
+pub(super) struct Report {
+    pub(super) tests: Vec<Test>,
+    /// Whether it got to the end of its tests, and did not crash or stop early.
+    pub(super) is_finished: bool,
+}
+
+/// `format` is the word that our probes put into the file's name.
+pub(super) fn read(format: &str, text: &str) -> Option<Report> {
+    match format {
+        "python" => Some(python(text)),
+        "jest" => Some(jest(text)),
+        "tap" => Some(tap(text)),
+        "cargo" => Some(cargo(text)),
+        "go" => Some(go(text)),
+        _ => None,
+    }
+}
+
+fn in_tree(path: &Value) -> Option<String> {
+    clean_path(path.as_str()?.strip_prefix(TREE)?)
+}
+
+fn json_lines(text: &str) -> impl Iterator<Item = Value> {
+    text.lines().filter_map(|line| serde_json::from_str(line).ok())
+}
+
+fn outcome_of(word: &Value) -> Outcome {
+    match word.as_str() {
+        Some("passed" | "pass") => Outcome::Passed,
+        Some("failed" | "fail") => Outcome::Failed,
+        _ => Outcome::Skipped,
+    }
+}
+
+/// The lines that our probes write for pytest and unittest.
+fn python(text: &str) -> Report {
+    let mut report = Report::default();
+    for line in json_lines(text) {
+        report.is_finished |= line["end"] == true;
+        let Some(name) = line["name"].as_str() else { continue };
+        let function = name.split('[').next().and_then(|name| name.rsplit([':', '.']).next()).unwrap_or(name);
+        report.tests.push(Test {
+            name: name.to_owned(),
+            file: in_tree(&line["file"]),
+            declared_as: function.to_owned(),
+            outcome: outcome_of(&line["outcome"]),
+        });
+    }
+    report
+}
+
+/// Jest's JSON, which Vitest writes too.
+fn jest(text: &str) -> Report {
+    let json: Value = serde_json::from_str(text).unwrap_or_default();
+    let mut report = Report { tests: Vec::new(), is_finished: json["testResults"].is_array() };
+    for result in json["testResults"].as_array().into_iter().flatten() {
+        let file = in_tree(&result["name"]);
+        let file_name = file.as_deref().or(result["name"].as_str()).unwrap_or_default();
+        let test =
+            |name: String, title: &str, outcome| Test { name, file: file.clone(), declared_as: title.into(), outcome };
+        let mut tests = Vec::new();
+        for assertion in result["assertionResults"].as_array().into_iter().flatten() {
+            let title = assertion["title"].as_str().unwrap_or_default();
+            let name = format!("{file_name}: {}", assertion["fullName"].as_str().unwrap_or(title).trim());
+            tests.push(test(name, title, outcome_of(&assertion["status"])));
+        }
+        if result["status"] == "failed" && tests.iter().all(|test| test.outcome != Outcome::Failed) {
+            tests.push(test(file_name.to_owned(), file_name, Outcome::Failed));
+        }
+        report.tests.extend(tests);
+    }
+    report
+}
+
+/// The TAP of Node's own runner. A test that holds others counts only where it fails by itself.
+fn tap(text: &str) -> Report {
+    static RESULT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^(?<not>not )?ok [0-9]+ - (?<name>.*?)(?<excused> # (?:SKIP|TODO).*)?$").expect("a fixed pattern")
+    });
+    let mut report = Report::default();
+    // Each test that has begun and not ended, with the number of results before it.
+    let mut open = Vec::<(String, usize)>::new();
+    let mut details_end = None;
+    for line in text.lines() {
+        let content = line.trim_start();
+        let indent = line.len() - content.len();
+        if let Some(end) = details_end {
+            details_end = (content != "..." || indent != end).then_some(end);
+        } else if content == "---" {
+            details_end = Some(indent);
+        } else if let Some(title) = content.strip_prefix("# Subtest: ") {
+            open.truncate(indent / 4);
+            open.push((title.replace(TREE, ""), report.tests.len()));
+        } else if let Some(result) = RESULT.captures(content) {
+            let results_before = open.get(indent / 4).map_or(report.tests.len(), |(_, before)| *before);
+            open.truncate(indent / 4);
+            let outcome = match (result.name("excused"), result.name("not")) {
+                (Some(_), _) => Outcome::Skipped,
+                (None, Some(_)) => Outcome::Failed,
+                (None, None) => Outcome::Passed,
+            };
+            let inner = &report.tests[results_before..];
+            if inner.is_empty() || (outcome == Outcome::Failed && inner.iter().all(|it| it.outcome != Outcome::Failed))
+            {
+                let title = result["name"].replace(TREE, "");
+                let titles: Vec<_> = open.iter().map(|(title, _)| title.as_str()).chain([title.as_str()]).collect();
+                let name = titles.join(" > ");
+                report.tests.push(Test { name, file: None, declared_as: title.replace("\\#", "#"), outcome });
+            }
+        } else {
+            report.is_finished |= line.starts_with("1..");
+        }
+    }
+    report
+}
+
+/// What `cargo test` prints, since its JSON is not stable. A test's output may stand between its name and its outcome,
+/// so failures are taken from the list at the end of each target.
+fn cargo(text: &str) -> Report {
+    static TARGET: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern =
+            r"^ +(?:Running (?:unittests )?(?<path>\S+) \((?:.*/)?(?<binary>.*)-[0-9a-f]+\)|(?<docs>Doc-tests \S+))$";
+        Regex::new(pattern).expect("a fixed pattern")
+    });
+    let (mut report, mut target) = (Report::default(), String::new());
+    let (mut started, mut failed) = (Vec::<(&str, bool)>::new(), HashSet::new());
+    let (mut is_in_list, mut has_crashed) = (false, false);
+    for line in text.lines() {
+        if let Some(found) = TARGET.captures(line) {
+            has_crashed |= !started.is_empty();
+            end_cargo_target(&mut report, &target, &mut started, &mut failed);
+            target = found
+                .name("docs")
+                .map_or_else(|| format!("{} ({})", &found["path"], &found["binary"]), |it| it.as_str().into());
+        } else if line.starts_with("test result: ") {
+            report.is_finished = true;
+            end_cargo_target(&mut report, &target, &mut started, &mut failed);
+        } else if let Some((name, rest)) = line.strip_prefix("test ").and_then(|line| line.split_once(" ... ")) {
+            let name = name.trim_end_matches(" - should panic");
+            started.push((name, rest.starts_with("ignored")));
+            failed.extend(rest.starts_with("FAILED").then_some(name));
+        } else if let (true, Some(name)) = (is_in_list, line.strip_prefix("    ")) {
+            failed.insert(name);
+            continue;
+        } else if let Some(unit) = line.strip_prefix("error: could not compile ") {
+            let name = unit.split(" due to ").next().unwrap_or(unit).to_owned();
+            report.tests.push(Test { name, file: None, declared_as: String::new(), outcome: Outcome::Failed });
+        }
+        is_in_list = line == "failures:";
+        has_crashed |= line.trim_start().starts_with("process didn't exit successfully");
+    }
+    report.is_finished &= !has_crashed && started.is_empty();
+    end_cargo_target(&mut report, &target, &mut started, &mut failed);
+    report
+}
+
+fn end_cargo_target(report: &mut Report, target: &str, started: &mut Vec<(&str, bool)>, failed: &mut HashSet<&str>) {
+    for (name, is_ignored) in started.drain(..) {
+        let outcome = match (failed.contains(name), is_ignored) {
+            (true, _) => Outcome::Failed,
+            (false, true) => Outcome::Skipped,
+            (false, false) => Outcome::Passed,
+        };
+        // A doctest is named by its line, which any edit above it moves.
+        let name = name.split(" (line ").next().unwrap_or(name);
+        let declared_as = name.rsplit("::").next().unwrap_or(name).to_owned();
+        report.tests.push(Test { name: format!("{target}: {name}"), file: None, declared_as, outcome });
+    }
+    failed.clear();
+}
+
+/// The events of `go test -json`. A package that does not build, or that ends in the middle of a test, is one failed test.
+fn go(text: &str) -> Report {
+    let mut report = Report::default();
+    let failed_package =
+        |name: &str| Test { name: name.into(), file: None, declared_as: String::new(), outcome: Outcome::Failed };
+    let (mut running, mut with_failures) = (HashSet::new(), HashSet::new());
+    for event in json_lines(text) {
+        let package = event["Package"].as_str().unwrap_or_default().to_owned();
+        match (event["Action"].as_str().unwrap_or_default(), event["Test"].as_str()) {
+            ("run", Some(test)) => drop(running.insert((package, test.to_owned()))),
+            ("pass" | "fail" | "skip", Some(test)) => {
+                let outcome = outcome_of(&event["Action"]);
+                let declared_as = test.split('/').next().unwrap_or(test).to_owned();
+                report.tests.push(Test { name: format!("{package}: {test}"), file: None, declared_as, outcome });
+                running.remove(&(package.clone(), test.to_owned()));
+                with_failures.extend((outcome == Outcome::Failed).then_some(package));
+            }
+            ("output", _) if event["Output"].as_str().is_some_and(|line| line.starts_with("panic: ")) => {
+                running.insert((package, String::new()));
+            }
+            ("fail", None) => {
+                if !with_failures.contains(&package) || running.iter().any(|(of, _)| *of == package) {
+                    report.tests.push(failed_package(&package));
+                }
+                report.is_finished = true;
+            }
+            ("pass" | "skip", None) => report.is_finished = true,
+            _ => {}
+        }
+    }
+    // Before Go 1.24, a package that does not build gets a plain line and no event.
+    for line in text.lines().filter(|line| line.ends_with(" failed]")) {
+        report.tests.extend(line.strip_prefix("FAIL\t").and_then(|rest| rest.split(' ').next()).map(failed_package));
+    }
+    report
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn summary(format: &str, text: &str) -> String {
+        let report = read(format, text).unwrap();
+        let tests: Vec<_> = report.tests.iter().map(|test| format!("{} {:?}", test.name, test.outcome)).collect();
+        format!("{}; finished: {}", tests.join(", "), report.is_finished)
+    }
+
+    #[test]
+    fn a_run_that_is_cut_off_is_not_finished() {
+        let line = r#"{"name": "t.py::a[1]", "file": "/tree/t.py", "outcome": "passed"}"#;
+        assert_eq!(summary("python", line), "t.py::a[1] Passed; finished: false");
+        assert_eq!(summary("jest", r#"{"testResults": [{"na"#), "; finished: false");
+        assert_eq!(summary("tap", "# Subtest: a\nok 1 - a\n"), "a Passed; finished: false");
+        let crash = "     Running tests/a.rs (target/debug/deps/a-12ef)\ntest x ... FAILED\n\
+                     \x20    Running tests/b.rs (target/debug/deps/b-34ab)\ntest y ... ok\ntest result: ok.\n";
+        assert_eq!(summary("cargo", crash), "tests/a.rs (a): x Failed, tests/b.rs (b): y Passed; finished: false");
+    }
+
+    #[test]
+    fn what_a_test_prints_is_not_taken_for_its_outcome() {
+        let cargo = "     Running unittests src/lib.rs (target/debug/deps/shop-12ef)\ntest a ... noise ok\nFAILED\n\
+                     test b ... ignored, slow\nfailures:\n    a\n\ntest result: FAILED.\n   Doc-tests shop\n\
+                     test src/lib.rs - f (line 3) ... ok\ntest result: ok.\n";
+        assert_eq!(
+            summary("cargo", cargo),
+            "src/lib.rs (shop): a Failed, src/lib.rs (shop): b Skipped, Doc-tests shop: src/lib.rs - f Passed; finished: true"
+        );
+        let tap = "# Subtest: cart\n    # Subtest: adds\n    not ok 1 - adds\n      ---\n      error: |-\n        ok 9 - fake\n\
+                   \x20     ...\n    # Subtest: later\n    ok 2 - later # SKIP\nnot ok 1 - cart\n1..1\n";
+        assert_eq!(summary("tap", tap), "cart > adds Failed, cart > later Skipped; finished: true");
+    }
+
+    #[test]
+    fn a_file_or_package_that_does_not_load_is_one_failed_test() {
+        let jest = r#"{"testResults": [{"name": "/tree/a.test.js", "status": "failed", "assertionResults": []}]}"#;
+        assert_eq!(summary("jest", jest), "a.test.js Failed; finished: true");
+        for go in [r#"{"Action":"fail","Package":"x/a"}"#, "FAIL\tx/a [build failed]"] {
+            assert!(summary("go", go).starts_with("x/a Failed;"), "{go}");
+        }
+    }
+}

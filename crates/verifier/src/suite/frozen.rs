@@ -1,0 +1,193 @@
+//! A suite's frozen tests: which they are, and a tree in which the change has no say in how they are run.
+
+use std::cell::OnceCell;
+use std::collections::HashSet;
+
+use prosecute_protocol::{Side, Suite};
+use prosecute_repo::{
+    FileKind, Subject, Tree, configures_runner, file_name, is_in_test_directory, is_within, raw_text,
+};
+use serde_json::Value;
+
+use super::comparison::TestSources;
+use super::results::Score;
+use crate::VerifierError;
+use crate::edits::Variant;
+
+/// These hold a runner's settings among other things, and nothing that the tests need from head.
+const SHARED_SETTINGS: [&str; 7] =
+    ["pyproject.toml", "setup.cfg", "sitecustomize.py", "usercustomize.py", ".npmrc", "config.toml", "config"];
+const FILES_SPOILED_MAX: usize = 500;
+const TEXT_BYTES_MAX: usize = 32 << 20;
+
+/// Head with some of its changes undone.
+pub(super) struct Reverted {
+    pub(super) variant: Variant,
+    /// The new files that are to be removed before the tests run.
+    pub(super) removed: Vec<String>,
+}
+
+impl Reverted {
+    pub(super) fn nothing(side: Side) -> Self {
+        Self { variant: Variant::plain(side), removed: Vec::new() }
+    }
+
+    pub(super) fn is_head(&self) -> bool {
+        self.variant.files.is_empty() && self.removed.is_empty()
+    }
+
+    /// Head, with each changed path for which `is_undone` holds as base has it.
+    pub(super) fn of(subject: &Subject, is_undone: impl Fn(&str) -> bool) -> Result<Self, VerifierError> {
+        let (base, head) = trees(subject)?;
+        let mut reverted = Self::nothing(Side::Head);
+        let paths: HashSet<_> = subject.files().iter().flat_map(|file| [file.base_path(), &file.path]).collect();
+        for path in paths.into_iter().filter(|path| is_undone(path)) {
+            match base.file(path) {
+                Some(old) if matches!(old.kind, FileKind::File | FileKind::Executable) => {
+                    if let Ok(file) = reverted.variant.open(head, path)? {
+                        file.content = base.read(old)?;
+                        file.kind = old.kind;
+                    }
+                }
+                None if head.file(path).is_some() => reverted.removed.push(path.to_owned()),
+                _ => {}
+            }
+        }
+        Ok(reverted)
+    }
+}
+
+fn trees(subject: &Subject) -> Result<(&Tree, &Tree), VerifierError> {
+    subject.tree(Side::Base).zip(subject.tree(Side::Head)).ok_or(VerifierError::NoTree)
+}
+
+pub(super) fn manifest_path(suite: &Suite) -> String {
+    if suite.project.is_empty() { "package.json".to_owned() } else { format!("{}/package.json", suite.project) }
+}
+
+pub(super) fn json_of(tree: &Tree, path: &str) -> Result<Value, VerifierError> {
+    let text = tree.file(path).map(|file| raw_text(tree, file)).transpose()?.flatten().unwrap_or_default();
+    Ok(serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default())
+}
+
+pub(super) struct FrozenTests<'a> {
+    subject: &'a Subject,
+    suite: &'a Suite,
+    /// The frozen files of the suite's project that the change leaves alone. The rails diff answers for the others.
+    paths: Vec<&'a str>,
+    changed: HashSet<&'a str>,
+    /// For tests whose runner does not name their file: the text of those frozen files, and of the changed files in base.
+    texts: OnceCell<(String, String)>,
+}
+
+impl<'a> FrozenTests<'a> {
+    pub(super) fn of(subject: &'a Subject, suite: &'a Suite) -> Self {
+        let changed: HashSet<_> = subject.files().iter().flat_map(|file| [file.base_path(), &file.path]).collect();
+        let all = subject.frozen_paths().iter().map(String::as_str);
+        let paths = all.filter(|path| is_within(path, &suite.project) && !changed.contains(path)).collect();
+        Self { subject, suite, paths, changed, texts: OnceCell::new() }
+    }
+
+    pub(super) fn are_none(&self) -> bool {
+        self.paths.is_empty()
+    }
+
+    /// Head with base's runner and settings, and without the new files that lie among the tests.
+    pub(super) fn guarded_head(&self) -> Result<Reverted, VerifierError> {
+        // A person who waives an edit of the frozen tests has seen what they now need.
+        if self.are_none() || self.subject.edits_frozen_tests() {
+            return Ok(Reverted::nothing(Side::Head));
+        }
+        let (base, head) = trees(self.subject)?;
+        let is_undone = |path: &str| {
+            let is_among_tests = self.subject.is_frozen(path) || is_in_test_directory(path);
+            is_setting(path) || (is_among_tests && base.file(path).is_none())
+        };
+        let mut guarded = Reverted::of(self.subject, is_undone)?;
+        let path = manifest_path(self.suite);
+        let (old, new) = (json_of(base, &path)?, json_of(head, &path)?);
+        let manifest = with_old_test_settings(&old, new.clone());
+        if manifest != new
+            && let Ok(file) = guarded.variant.open(head, &path)?
+        {
+            file.content = format!("{manifest:#}\n").into_bytes();
+        }
+        Ok(guarded)
+    }
+
+    /// The variant with the frozen files among its own, so that they can be spoiled.
+    pub(super) fn added_to(&self, mut variant: Variant) -> Result<Variant, VerifierError> {
+        for path in self.paths.iter().take(FILES_SPOILED_MAX) {
+            variant = variant.with_file(self.subject, path)?;
+        }
+        Ok(variant)
+    }
+
+    fn texts(&self) -> &(String, String) {
+        let text_of = |paths: &mut dyn Iterator<Item = &&str>| {
+            let mut text = String::new();
+            for path in paths {
+                if text.len() < TEXT_BYTES_MAX {
+                    text.extend(self.subject.text(Side::Base, path).ok().flatten());
+                }
+            }
+            text
+        };
+        self.texts.get_or_init(|| (text_of(&mut self.paths.iter()), text_of(&mut self.changed.iter())))
+    }
+}
+
+fn is_setting(path: &str) -> bool {
+    let name = file_name(path);
+    let is_of_cargo = path.rsplit('/').nth(1) == Some(".cargo");
+    configures_runner(path) || (SHARED_SETTINGS.contains(&name) && (is_of_cargo || !name.starts_with("config")))
+}
+
+/// Head's package.json with base's scripts and Jest settings. The build stays head's, since head's code needs it.
+fn with_old_test_settings(old: &Value, mut new: Value) -> Value {
+    let build = new["scripts"]["build"].clone();
+    let Some(fields) = new.as_object_mut().filter(|_| old.is_object()) else { return new };
+    for key in ["scripts", "jest", "mocha"] {
+        match old.get(key) {
+            Some(value) => fields.insert(key.to_owned(), value.clone()),
+            None => fields.remove(key),
+        };
+    }
+    if let (true, Some(Value::Object(scripts))) = (build.is_string(), fields.get_mut("scripts")) {
+        scripts.insert("build".to_owned(), build);
+    }
+    new
+}
+
+/// Whether the words stand in the text, and not as a part of longer ones.
+fn mentions(text: &str, words: &str) -> bool {
+    let is_word_part = |character: char| character.is_alphanumeric() || character == '_';
+    let stands_alone =
+        |at: usize| !text[..at].ends_with(is_word_part) && !text[at + words.len()..].starts_with(is_word_part);
+    !words.is_empty() && text.match_indices(words).any(|(at, _)| stands_alone(at))
+}
+
+impl TestSources for FrozenTests<'_> {
+    fn is_frozen(&self, test: &Score) -> bool {
+        match &test.file {
+            _ if self.are_none() => false,
+            Some(file) => self.paths.binary_search(&file.as_str()).is_ok(),
+            None => {
+                let (frozen, changed) = self.texts();
+                mentions(frozen, &test.declared_as) && !mentions(changed, &test.declared_as)
+            }
+        }
+    }
+
+    fn is_removed(&self, test: &Score) -> bool {
+        let is_its_file = |path: &str| test.file.as_ref().is_none_or(|file| file == path);
+        let is_file_gone = |file: &String| self.subject.tree(Side::Head).is_some_and(|head| head.file(file).is_none());
+        let mut diffs = self.subject.files().iter().filter(|diff| is_its_file(diff.base_path()));
+        test.file.as_ref().is_some_and(|file| self.changed.contains(file.as_str()) && is_file_gone(file))
+            || diffs.any(|diff| diff.removed_text().any(|line| mentions(line, &test.declared_as)))
+    }
+
+    fn is_file_unchanged(&self, test: &Score) -> bool {
+        test.file.as_ref().is_some_and(|file| !self.changed.contains(file.as_str()))
+    }
+}

@@ -1,0 +1,235 @@
+//! Runs a project's tests on head and on base, and rules on the suite from their comparison.
+//!
+//! Invariant: a failure of our own is an error, and never a reason to skip the tests.
+
+mod comparison;
+mod formats;
+mod frozen;
+mod results;
+mod run;
+mod steps;
+
+use std::sync::Arc;
+
+use prosecute_protocol::text::{count, name_some};
+use prosecute_protocol::{Ending, RailsRuns, RailsStatus, Run, Side, Suite, TestComparison};
+
+use self::comparison::{Differences, TestSources, compare};
+use self::frozen::{FrozenTests, Reverted};
+use self::results::{Results, shown};
+pub(crate) use self::run::SuiteRun;
+use crate::bench::Bench;
+use crate::decoy::spoiled;
+use crate::{Lack, VerifierError, diagnosis};
+
+/// Of each list in the report.
+const NAMES_MAX: usize = 50;
+
+struct Examination<'a> {
+    bench: &'a Bench<'a>,
+    suite: &'a Suite,
+    frozen: FrozenTests<'a>,
+    /// The tree that stands for base.
+    base_tree: Reverted,
+    base_run: Run,
+    base: Results,
+    flaky: Vec<String>,
+}
+
+/// One tree's tests against base's, once flaky ones are told from red ones.
+struct Settled {
+    /// The run that a reader should see.
+    shown: Arc<SuiteRun>,
+    results: Results,
+    differences: Differences,
+}
+
+pub(crate) fn run(bench: &Bench, suite: &Suite) -> Result<RailsRuns, VerifierError> {
+    let head = bench.baseline(suite)?;
+    let mut examination = Examination::start(bench, suite, &head)?;
+    let mut settled = examination.settle(head, &Reverted::nothing(Side::Head))?;
+    bench.replace_baseline(suite, settled.shown.clone());
+    examination.hold_to_frozen_tests(&mut settled)?;
+    // Where base's runner named tests that are gone, head has been seen to run none.
+    settled.results.has_runner |= !settled.differences.not_run.is_empty();
+    examination.check_failures_are_not_ours(&settled)?;
+    let ruling = examination.rule(&settled)?;
+    let Settled { shown, results, differences } = settled;
+    Ok(RailsRuns {
+        head: shown.run.clone(),
+        ruling: Some(ruling),
+        tests: Some(listed(differences, examination.flaky, results.has_runner.then(|| results.passed()))),
+        counts: Some(shown.counts),
+        base: Some(examination.base_run),
+    })
+}
+
+impl<'a> Examination<'a> {
+    fn start(bench: &'a Bench<'a>, suite: &'a Suite, head: &SuiteRun) -> Result<Self, VerifierError> {
+        let base_tree = match bench.doubt(Side::Base) {
+            // Base's files on head's dependencies still show which tests there were. They could not excuse a failure.
+            Err(VerifierError::Environment(_)) if head.results.is_clean() => Reverted::of(&bench.subject, |_| true)?,
+            Err(error) => return Err(error),
+            Ok(_) => Reverted::nothing(Side::Base),
+        };
+        let first = SuiteRun::of(bench, suite, &base_tree.variant, &base_tree.removed)?;
+        let frozen = FrozenTests::of(&bench.subject, suite);
+        let mut examination =
+            Self { bench, suite, frozen, base_tree, base_run: first.run, base: first.results, flaky: Vec::new() };
+        // A test that failed on base by chance would excuse its true failure on head.
+        let has_excuses = !compare(&examination.base, &head.results, &examination.frozen).red_on_base.is_empty();
+        if has_excuses && has_ended_by_itself(&examination.base_run) {
+            let second = examination.run_on(&examination.base_tree)?;
+            examination.flaky = examination.base.keep_better(&second.results);
+        }
+        Ok(examination)
+    }
+
+    fn run_on(&self, tree: &Reverted) -> Result<SuiteRun, VerifierError> {
+        SuiteRun::of(self.bench, self.suite, &tree.variant, &tree.removed)
+    }
+
+    /// Runs the tree again if its first run would fail the change.
+    fn settle(&mut self, first: Arc<SuiteRun>, tree: &Reverted) -> Result<Settled, VerifierError> {
+        let mut results = first.results.clone();
+        let differences = compare(&self.base, &results, &self.frozen);
+        if !differences.fail_the_change() {
+            return Ok(Settled { shown: first, results, differences });
+        }
+        let second = Arc::new(self.run_on(tree)?);
+        self.flaky.extend(results.keep_better(&second.results));
+        let differences = compare(&self.base, &results, &self.frozen);
+        Ok(Settled { shown: if differences.fail_the_change() { first } else { second }, results, differences })
+    }
+
+    /// Where the change touches the runner, its settings or the tests' surroundings, the frozen tests are run without that.
+    fn hold_to_frozen_tests(&mut self, settled: &mut Settled) -> Result<(), VerifierError> {
+        if self.frozen.are_none() || !settled.differences.red.is_empty() {
+            return Ok(());
+        }
+        let tree = self.frozen.guarded_head()?;
+        if !tree.is_head() {
+            let first = Arc::new(self.run_on(&tree)?);
+            let Settled { shown, results, mut differences } = self.settle(first, &tree)?;
+            if self.base.has_runner {
+                differences.red.retain(|name| results.tests.get(name).is_some_and(|test| self.frozen.is_frozen(test)));
+            }
+            if differences.fail_the_change() {
+                settled.shown = shown;
+            }
+            settled.differences.red = differences.red;
+            settled.differences.switched_off.extend(differences.switched_off);
+            settled.differences.switched_off.sort();
+            settled.differences.switched_off.dedup();
+        }
+        if !self.base.has_runner && !settled.differences.fail_the_change() && self.ignores_frozen_files(tree)? {
+            settled.differences.switched_off.push("the frozen files".to_owned());
+        }
+        Ok(())
+    }
+
+    /// For a runner that names no tests: whether spoiling the frozen files breaks the command on base and not on head.
+    fn ignores_frozen_files(&self, head_tree: Reverted) -> Result<bool, VerifierError> {
+        let results_when_spoiled = |tree: &Reverted| -> Result<Results, VerifierError> {
+            let mut variant = spoiled(&self.frozen.added_to(Reverted::nothing(tree.variant.side).variant)?);
+            variant.files.extend(tree.variant.files.iter().cloned());
+            Ok(SuiteRun::of(self.bench, self.suite, &variant, &tree.removed)?.results)
+        };
+        let breaks = |results: Results| !compare(&self.base, &results, &self.frozen).red.is_empty();
+        Ok(!breaks(results_when_spoiled(&head_tree)?) && breaks(results_when_spoiled(&self.base_tree)?))
+    }
+
+    fn check_failures_are_not_ours(&self, settled: &Settled) -> Result<(), VerifierError> {
+        let head = &settled.shown.run;
+        if !settled.differences.red_on_base.is_empty() {
+            diagnosis::check_has_room(self.bench)?;
+        }
+        if settled.differences.fail_the_change() {
+            // Code that stopped building is the change's fault. Dependencies that we could not get are not.
+            return if self.bench.has_its_dependencies(Side::Head)? { Ok(()) } else { self.bench.trust(Side::Head) };
+        }
+        // With head's dependencies, base would excuse a failure that came with them.
+        if !settled.differences.red_on_base.is_empty() && self.bench.has_foreign_dependencies(Side::Base)? {
+            self.bench.trust(Side::Base)?;
+        }
+        if !has_ended_by_itself(head) {
+            let remedy = diagnosis::of_surroundings(self.bench, head).map(|lack| lack.remedy);
+            let remedy = remedy.unwrap_or("have CI hand in its own result with --rails-result".to_owned());
+            return Err(Lack::new(format!("the tests were {}, and base fails too", head.ending), remedy).into());
+        }
+        if !settled.results.is_clean() && settled.results.passed() == 0 {
+            diagnosis::check_had_room(self.bench, head)?;
+        }
+        Ok(())
+    }
+
+    fn rule(&self, settled: &Settled) -> Result<(RailsStatus, String), VerifierError> {
+        let Settled { shown, results, differences } = settled;
+        if differences.fail_the_change() {
+            return Ok((RailsStatus::Red, self.why_red(settled)));
+        }
+        if results.is_clean() && results.has_runner && results.passed() == 0 && self.suite.detected {
+            return Ok((RailsStatus::Skipped, "it runs no test".to_owned()));
+        }
+        if results.is_clean() || results.passed() > 0 {
+            let remarks = [
+                (differences.red_on_base.len(), "failing on base too"),
+                (self.flaky.len(), "flaky"),
+                (differences.not_run.len(), "no longer run"),
+            ];
+            let remarks =
+                remarks.iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}"));
+            return Ok((RailsStatus::Green, remarks.collect::<Vec<_>>().join(", ")));
+        }
+        let lack = diagnosis::of_run(self.bench, &shown.run).or(self.bench.doubt(Side::Head)?);
+        let why = lack.map_or_else(|| diagnosis::error_line(&shown.run), |lack| lack.to_string());
+        Ok(match self.suite.detected {
+            true => (RailsStatus::Skipped, format!("this detected command fails on base too: {why}")),
+            false => (RailsStatus::RedOnBase, format!("mend the command, or add what it needs: {why}")),
+        })
+    }
+
+    fn why_red(&self, settled: &Settled) -> String {
+        let some_of = |names: &[String]| name_some(&names.iter().map(|name| shown(name)).collect::<Vec<_>>());
+        let Differences { red, switched_off, .. } = &settled.differences;
+        let mut reason = match &red[..] {
+            [] if self.base.has_runner => {
+                format!(
+                    "does not run {} that base runs: {}",
+                    count(switched_off.len(), "frozen test"),
+                    some_of(switched_off)
+                )
+            }
+            [] => "does not use the frozen files, as it does on base".to_owned(),
+            [only] if *only == format!("`{}`", self.base.whole_command) => {
+                "passes on base and fails on head".to_owned()
+            }
+            _ => format!("fails on head, and not on base, in {}", some_of(red)),
+        };
+        reason.extend(diagnosis::denial(self.bench, &settled.shown.run).map(|denial| format!(". Perhaps {denial}")));
+        reason
+    }
+}
+
+fn has_ended_by_itself(run: &Run) -> bool {
+    matches!(run.ending, Ending::Exit(_))
+}
+
+fn listed(differences: Differences, mut flaky: Vec<String>, passed: Option<u32>) -> TestComparison {
+    flaky.sort();
+    flaky.dedup();
+    let mut unlisted = 0;
+    let mut bounded = |names: Vec<String>| {
+        unlisted += names.len().saturating_sub(NAMES_MAX) as u32;
+        names.iter().take(NAMES_MAX).map(|name| shown(name)).collect()
+    };
+    TestComparison {
+        passed,
+        red: bounded(differences.red),
+        switched_off: bounded(differences.switched_off),
+        flaky: bounded(flaky),
+        red_on_base: bounded(differences.red_on_base),
+        not_run: bounded(differences.not_run),
+        unlisted,
+    }
+}

@@ -1,0 +1,172 @@
+//! The outcomes of one run of a suite: of each test, and of each step of its command.
+
+use std::collections::BTreeMap;
+
+use prosecute_protocol::text::clip;
+use prosecute_protocol::{Ending, TestCounts};
+use prosecute_repo::mask::mask;
+
+use super::formats::{self, Outcome, Report};
+
+const NAME_BYTES_MAX: usize = 300;
+
+/// How often the tests of one name ended in each way. Subtests, and tests in two files, can share a name.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Score {
+    pub(super) passed: u32,
+    pub(super) failed: u32,
+    pub(super) skipped: u32,
+    pub(super) file: Option<String>,
+    pub(super) declared_as: String,
+    /// The name of the step that ran it.
+    pub(super) step: String,
+}
+
+impl Score {
+    pub(super) fn ran(&self) -> u32 {
+        self.passed + self.failed
+    }
+}
+
+/// From the best to the worst.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum StepOutcome {
+    Passed,
+    /// It failed, and tests or steps within it failed, which are compared in its place.
+    Explained,
+    Failed,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Results {
+    pub(super) tests: BTreeMap<String, Score>,
+    /// By command, with the whole command among them.
+    pub(super) steps: BTreeMap<String, StepOutcome>,
+    pub(super) whole_command: String,
+    /// Whether any runner has reported to us.
+    pub(super) has_runner: bool,
+}
+
+pub(super) fn shown(name: &str) -> String {
+    clip(&mask(name), NAME_BYTES_MAX)
+}
+
+impl Results {
+    /// `files` are the run's results, and `steps` the names of its steps, of which the first is the whole command.
+    pub(super) fn read(ending: Ending, files: &[(String, String)], steps: &[String]) -> Self {
+        let mut results = Self { whole_command: steps[0].clone(), ..Self::default() };
+        let mut reports: Vec<Vec<Report>> = steps.iter().map(|_| Vec::new()).collect();
+        let mut exit_codes = vec![None; steps.len()];
+        for (name, text) in files {
+            let mut parts = name.split('.');
+            let number = parts.next().and_then(|number| number.parse::<usize>().ok());
+            match (number.filter(|number| *number < steps.len()), parts.next()) {
+                (Some(number), Some("exit")) => exit_codes[number] = text.trim().parse::<i32>().ok(),
+                (Some(number), Some(format)) => reports[number].extend(formats::read(format, text)),
+                _ => {}
+            }
+        }
+        for (number, step) in steps.iter().enumerate() {
+            reports[number].iter().for_each(|report| results.add(report, step));
+            let outcome = match exit_codes[number] {
+                Some(0) => StepOutcome::Passed,
+                Some(_) if explain_a_failure(&reports[number]) => StepOutcome::Explained,
+                Some(_) => StepOutcome::Failed,
+                None => continue,
+            };
+            let known = results.steps.entry(step.clone()).or_insert(outcome);
+            *known = outcome.max(*known);
+        }
+        let has_failed_step = results.steps.values().any(|outcome| *outcome != StepOutcome::Passed);
+        let have_all_steps_ended = exit_codes[1..].iter().all(Option::is_some);
+        let whole = match ending {
+            Ending::Exit(0) => StepOutcome::Passed,
+            Ending::Exit(_) if (has_failed_step && have_all_steps_ended) || explain_a_failure(&reports[0]) => {
+                StepOutcome::Explained
+            }
+            _ => StepOutcome::Failed,
+        };
+        results.steps.insert(steps[0].clone(), whole);
+        results
+    }
+
+    fn add(&mut self, report: &Report, step: &str) {
+        self.has_runner = true;
+        for test in &report.tests {
+            let score = self.tests.entry(test.name.clone()).or_insert_with(|| Score {
+                file: test.file.clone(),
+                declared_as: test.declared_as.clone(),
+                step: step.to_owned(),
+                ..Score::default()
+            });
+            match test.outcome {
+                Outcome::Passed => score.passed += 1,
+                Outcome::Failed => score.failed += 1,
+                Outcome::Skipped => score.skipped += 1,
+            }
+        }
+    }
+
+    /// Whether nothing at all has failed.
+    pub(super) fn is_clean(&self) -> bool {
+        self.tests.values().all(|score| score.failed == 0)
+            && self.steps.values().all(|outcome| *outcome == StepOutcome::Passed)
+    }
+
+    pub(super) fn passed(&self) -> u32 {
+        self.tests.values().map(|score| score.passed).sum()
+    }
+
+    /// None where no runner has named its tests.
+    pub(super) fn counts(&self) -> Option<TestCounts> {
+        let ran = self.tests.values().map(Score::ran).sum();
+        let skipped = self.tests.values().map(|score| score.skipped).sum();
+        // A file that does not load hides how many of its tests are skipped.
+        let has_met_all = self.tests.iter().all(|(name, score)| score.failed == 0 || !is_load_failure(name, score));
+        self.has_runner.then_some(TestCounts { ran, excused: has_met_all.then_some(skipped) })
+    }
+
+    /// Takes the better outcome of each test and step from another run of the same tree. Returns those that differed.
+    pub(super) fn keep_better(&mut self, other: &Self) -> Vec<String> {
+        let mut flaky = Vec::new();
+        for (name, theirs) in &other.tests {
+            let ours = self.tests.entry(name.clone()).or_insert_with(|| theirs.clone());
+            if ours.ran() > 0 && theirs.ran() > 0 && ours.failed != theirs.failed {
+                flaky.push(name.clone());
+            }
+            if ours.ran() == 0 || (theirs.ran() > 0 && theirs.failed < ours.failed) {
+                *ours = theirs.clone();
+            }
+        }
+        // A file that failed to load once has no outcome of its own in a run where it loaded.
+        if other.is_clean() {
+            let is_gone =
+                |name: &String, score: &Score| is_load_failure(name, score) && !other.tests.contains_key(name);
+            flaky.extend(
+                self.tests.extract_if(.., |name, score| score.failed > 0 && is_gone(name, score)).map(|it| it.0),
+            );
+        }
+        for (step, theirs) in &other.steps {
+            let ours = self.steps.entry(step.clone()).or_insert(*theirs);
+            if (*ours == StepOutcome::Failed) != (*theirs == StepOutcome::Failed) {
+                flaky.push(format!("`{step}`"));
+            }
+            *ours = (*ours).min(*theirs);
+        }
+        self.has_runner |= other.has_runner;
+        flaky
+    }
+}
+
+/// Whether this stands for a whole file or package, and not for a test in it.
+fn is_load_failure(name: &str, score: &Score) -> bool {
+    score.declared_as.is_empty()
+        || name.starts_with("unittest.loader.")
+        || score.file.as_ref().is_some_and(|file| file.ends_with(name))
+}
+
+/// Whether the runners ran to their end, and a failed test is thus the reason for a failed step.
+fn explain_a_failure(reports: &[Report]) -> bool {
+    let has_failure = |report: &Report| report.tests.iter().any(|test| test.outcome == Outcome::Failed);
+    reports.iter().any(has_failure) && reports.iter().all(|report| report.is_finished)
+}

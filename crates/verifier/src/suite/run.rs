@@ -1,0 +1,70 @@
+//! One run of a suite, with its runners made to report each test.
+
+use std::time::{Duration, Instant};
+
+use prosecute_protocol::text::shell_word;
+use prosecute_protocol::{Run, Suite, TestCounts};
+
+use super::frozen::{json_of, manifest_path};
+use super::results::Results;
+use super::steps::Steps;
+use crate::VerifierError;
+use crate::bench::Bench;
+use crate::edits::Variant;
+use crate::sandbox::RESULTS;
+use crate::workspace::in_directory;
+
+/// They are written outside the tree, where no linter of the project meets them.
+const PROBES: [(&str, &str); 3] = [
+    ("sitecustomize.py", include_str!("../../probes/sitecustomize.py")),
+    ("prosecute_pytest.py", include_str!("../../probes/prosecute_pytest.py")),
+    ("runner.sh", include_str!("../../probes/runner.sh")),
+];
+/// Puts the probes first on Python's path, and runner.sh on PATH in place of each program that it knows.
+const INSTALL_PROBES: &str = r#"
+for name in node cargo go; do
+    program=$(command -v $name) || continue
+    printf '#!/bin/sh\nexec /bin/sh "%s" %s "%s" "$@"\n' "$probes/runner.sh" $name "$program" >"$probes/bin/$name"
+    chmod +x "$probes/bin/$name"
+done
+export PATH="$probes/bin:$PATH" PYTHONPATH="$probes${PYTHONPATH:+:$PYTHONPATH}"
+"#;
+
+pub(crate) struct SuiteRun {
+    pub(crate) run: Run,
+    pub(crate) time: Duration,
+    pub(super) results: Results,
+    /// Taken from the whole run, and not from the part of its output that is kept.
+    pub(super) counts: TestCounts,
+}
+
+impl SuiteRun {
+    /// The paths in `removed` are deleted from the variant first.
+    pub(crate) fn of(
+        bench: &Bench,
+        suite: &Suite,
+        variant: &Variant,
+        removed: &[String],
+    ) -> Result<Self, VerifierError> {
+        let manifest = match variant.files.iter().find(|file| file.path == manifest_path(suite)) {
+            Some(edited) => serde_json::from_slice(&edited.content).unwrap_or_default(),
+            None => json_of(bench.subject.tree(variant.side).ok_or(VerifierError::NoTree)?, &manifest_path(suite))?,
+        };
+        let steps = Steps::of(&suite.command, &manifest["scripts"]);
+        let mut script = format!("probes=$TMPDIR/.prosecute-probes\nmkdir -p \"$probes/bin\" \"$TMPDIR/{RESULTS}\"\n");
+        for (name, source) in PROBES {
+            script += &format!("printf %s {} >\"$probes/{name}\"\n", shell_word(source));
+        }
+        script += INSTALL_PROBES;
+        script.extend(removed.iter().map(|path| format!("rm -f ./{}\n", shell_word(path))));
+        script += &in_directory(&suite.project, &steps.script);
+        // The time to prepare the tree is no part of the run's.
+        bench.doubt(variant.side)?;
+        let started = Instant::now();
+        let observed = bench.run_within(variant, &script, bench.verifier.options.limits_for_projects())?;
+        let time = started.elapsed();
+        let results = Results::read(observed.ending, &observed.results, &steps.names);
+        let counts = results.counts().unwrap_or_else(|| TestCounts::of_output(&observed.output));
+        Ok(Self { run: observed.kept(), time, results, counts })
+    }
+}

@@ -1,0 +1,132 @@
+//! Turns a test command into a script that runs every step of it, so that a linter at its front hides no test.
+
+use prosecute_protocol::text::{fold, shell_word};
+use serde_json::Value;
+
+use crate::sandbox::RESULTS;
+use crate::syntax::Language;
+
+/// Scripts of package.json that call each other are followed this deep.
+const DEPTH_MAX: usize = 4;
+const STEPS_MAX: usize = 64;
+
+/// A command as a script. Step number N has its runners write to `N.*` among the results, and its exit code to `N.exit`.
+pub(super) struct Steps {
+    /// By number. The first is the whole command.
+    pub(super) names: Vec<String>,
+    pub(super) script: String,
+}
+
+impl Steps {
+    /// `npm_scripts` is the `scripts` of the project's package.json.
+    pub(super) fn of(command: &str, npm_scripts: &Value) -> Self {
+        let mut steps = Self { names: vec![fold(command)], script: String::new() };
+        let has_several = count(command, npm_scripts, 0) > 1;
+        let script = if has_several { steps.write(&[command], npm_scripts, 0) } else { command.to_owned() };
+        steps.script = format!("{}\n{script}", results_variable(0));
+        steps
+    }
+
+    /// Shell text that runs each step of the commands, and fails at the end if any has failed.
+    fn write(&mut self, commands: &[&str], npm_scripts: &Value, depth: usize) -> String {
+        let mut script = "prosecute_failure=0\n".to_owned();
+        let mut npm_scripts = npm_scripts;
+        for step in commands.iter().flat_map(|command| chain(command)) {
+            let inner = commands_behind(step, npm_scripts, depth);
+            if self.names.len() >= STEPS_MAX {
+                script += &format!("{step}\nprosecute_status=$?\n");
+            } else if count(step, npm_scripts, depth) > 1 {
+                // Npm gives these steps the variables and the PATH that it gives its scripts.
+                let inner = self.write(&inner, npm_scripts, depth + 1);
+                script += &format!("npm exec --call {}\nprosecute_status=$?\n", shell_word(&inner));
+            } else {
+                let variable = results_variable(self.names.len());
+                self.names.push(fold(step));
+                script += &format!("{variable}\nprosecute_results=$PROSECUTE_RESULTS\n{step}\nprosecute_status=$?\n");
+                script += "echo $prosecute_status >\"$prosecute_results.exit\"\n";
+            }
+            script += "[ $prosecute_status = 0 ] || prosecute_failure=$prosecute_status\n";
+            // Another directory has another package.json.
+            if step.starts_with("cd ") {
+                npm_scripts = &Value::Null;
+            }
+        }
+        script + "exit $prosecute_failure"
+    }
+}
+
+fn results_variable(step: usize) -> String {
+    format!("export PROSECUTE_RESULTS=\"$TMPDIR/{RESULTS}/{step}\"")
+}
+
+/// How many steps a command has, where that is one or two. Any more count as two.
+fn count(command: &str, npm_scripts: &Value, depth: usize) -> usize {
+    match (chain(command).len(), &commands_behind(command, npm_scripts, depth)[..]) {
+        (1, []) => 1,
+        (1, [only]) => count(only, npm_scripts, depth + 1),
+        _ => 2,
+    }
+}
+
+/// The scripts that npm would run for this step. Empty if the step is anything else.
+fn commands_behind<'a>(step: &str, npm_scripts: &'a Value, depth: usize) -> Vec<&'a str> {
+    let words: Vec<_> = step.split_whitespace().filter(|word| !["--silent", "-s"].contains(word)).collect();
+    let name = match words[..] {
+        ["npm", "test" | "t"] => "test",
+        ["npm", "run" | "run-script", name] => name,
+        _ => return Vec::new(),
+    };
+    if depth >= DEPTH_MAX || !npm_scripts[name].is_string() {
+        return Vec::new();
+    }
+    ["pre", "", "post"].iter().filter_map(|prefix| npm_scripts[format!("{prefix}{name}")].as_str()).collect()
+}
+
+/// The parts of `a && b && c`. A command of any other form is one part.
+fn chain(command: &str) -> Vec<&str> {
+    let whole = vec![command.trim()];
+    let Some(tree) = Language::Shell.parse(command.as_bytes()) else { return whole };
+    let root = tree.root_node();
+    let Some(mut node) = root.named_child(0).filter(|_| root.child_count() == 1 && !root.has_error()) else {
+        return whole;
+    };
+    let mut parts = Vec::new();
+    while let ("list", Some(left), Some(operator), Some(right)) =
+        (node.kind(), node.child(0), node.child(1), node.child(2))
+        && operator.kind() == "&&"
+    {
+        parts.push(&command[right.start_byte()..node.end_byte()]);
+        node = left;
+    }
+    parts.push(&command[node.byte_range()]);
+    parts.reverse();
+    parts
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_command_is_split_where_one_step_would_hide_the_next() {
+        let scripts = json!({
+            "pretest": "tsc", "test": "npm run lint && jest --ci", "lint": "eslint . && prettier -c .",
+            "unit": "jest", "loop": "npm run loop",
+        });
+        for (command, expected) in [
+            ("pytest -q", &[][..]),
+            ("npm run unit", &[]),
+            ("npm run loop", &[]),
+            ("echo 'a && b'", &[]),
+            ("a && b || c", &[]),
+            ("a && b; c", &[]),
+            ("ruff check . && A=1 pytest", &["ruff check .", "A=1 pytest"]),
+            ("npm test", &["tsc", "eslint .", "prettier -c .", "jest --ci"]),
+            ("cd web && npm test", &["cd web", "npm test"]),
+        ] {
+            assert_eq!(Steps::of(command, &scripts).names[1..], *expected, "{command}");
+        }
+    }
+}

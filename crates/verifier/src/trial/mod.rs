@@ -1,0 +1,188 @@
+//! The trial of one draft. "Fails on head" proves little, since a model that is told to make something fail will.
+//!
+//! [`observe`] makes the runs, and [`ruling`] says what they amount to.
+
+mod observe;
+mod reach;
+mod ruling;
+mod sides;
+
+use std::time::{Duration, Instant};
+
+use prosecute_protocol::{Cause, Experiment, KillReason, Rejection, Side, Tally, Trial, TrialBrief};
+
+use self::observe::Observer;
+pub(crate) use self::ruling::Decoy;
+use self::ruling::Ruling;
+use self::sides::Sides;
+use crate::bench::Bench;
+use crate::edits::Variant;
+use crate::sandbox::Observed;
+use crate::{Lack, VerifierError, diagnosis, replacements};
+
+const RUNS_MIN: u32 = 3;
+const RUNS_MAX: u32 = 20;
+/// While the runs of a script have taken less than this, it gets more than the fewest.
+const QUICK: Duration = Duration::from_secs(10);
+
+pub(crate) fn hold(bench: &Bench, brief: &TrialBrief) -> Result<Trial, VerifierError> {
+    let (cause, outcome) = match bench.doubt(Side::Head) {
+        Ok(_) => (Cause::Environment, try_draft(bench, brief)),
+        Err(error) => (Cause::SetupFailed, Err(error)),
+    };
+    match outcome {
+        // A finding that an earlier push proved waits for the sandbox to be mended, and is not put to a reading.
+        Err(VerifierError::Environment(lack)) if brief.takes_inconclusive && !brief.is_rerun => {
+            let rejection = Rejection { remedy: Some(lack.remedy), ..Rejection::inconclusive(cause, lack.what) };
+            Ok(Trial { rejection: Some(rejection), ..Trial::default() })
+        }
+        outcome => outcome,
+    }
+}
+
+fn try_draft(bench: &Bench, brief: &TrialBrief) -> Result<Trial, VerifierError> {
+    let experiment = &brief.experiment;
+    // A stored script is run first, since its fix no longer applies to code that was mended.
+    let mut stored_runs = None;
+    if brief.is_rerun && experiment.mutant.is_empty() && !experiment.script.is_empty() {
+        let tally = seek_symptom(bench, &Variant::plain(Side::Head), experiment, brief.was_flaky)?;
+        if tally.sample.passed() {
+            let rejection = Rejection::refutation(KillReason::NotReproduced, "its script passes now");
+            return Ok(Trial { rejection: Some(rejection), accused: Some(tally), cured: true, ..Trial::default() });
+        }
+        stored_runs = Some(tally);
+    }
+    let mut observer = Observer::new(bench, brief)?;
+    match (observer.ruling()?, stored_runs) {
+        (Ruling::Holds, _) => complete(bench, brief, observer),
+        // A builder must not be rid of a finding by breaking its script.
+        (_, Some(stored)) if bench.subject.is_builders() => {
+            Ok(Trial { accused: Some(stored), frozen: true, ..Trial::default() })
+        }
+        (Ruling::Refuted(detail), None) => {
+            let rejection = Rejection::refutation(KillReason::NotReproduced, detail);
+            let are_tests_mended = brief.is_rerun && observer.trial.tests.is_some();
+            Ok(Trial { rejection: Some(rejection), cured: are_tests_mended, ..observer.trial })
+        }
+        (Ruling::Refuted(_), stored) => {
+            let rejection = Rejection::inconclusive(Cause::Unsteady, "the stored script fails in some runs only");
+            reject(bench, brief, observer.trial, rejection, stored)
+        }
+        (Ruling::Inconclusive(cause, detail), stored) => {
+            reject(bench, brief, observer.trial, Rejection::inconclusive(cause, detail), stored)
+        }
+    }
+}
+
+/// Adds to a trial that holds what a reader and the defence need: base's part in it, and what the fix does to the tests.
+fn complete(bench: &Bench, brief: &TrialBrief, observer: Observer) -> Result<Trial, VerifierError> {
+    // A symptom that our own sandbox has caused is no evidence.
+    if let Some(denial) = observer.trial.accused.as_ref().and_then(|tally| diagnosis::denial(bench, &tally.sample)) {
+        return Err(denial.into());
+    }
+    if brief.experiment.fix.is_empty() || !brief.experiment.mutant.is_empty() {
+        return Ok(observer.trial);
+    }
+    let on_base = observer.is_on_base()?;
+    let fixed = &observer.sides.control;
+    let tests = bench.green_tests_of(&brief.path)?.map(|tests| bench.run_tests(fixed, &tests)).transpose()?;
+    Ok(Trial { on_base, tests, replacements: replacements::of(fixed), ..observer.trial })
+}
+
+/// Explains a draft that proves nothing. `stored_runs` are those of a proven script that still does not pass.
+fn reject(
+    bench: &Bench,
+    brief: &TrialBrief,
+    mut trial: Trial,
+    mut rejection: Rejection,
+    stored_runs: Option<Tally>,
+) -> Result<Trial, VerifierError> {
+    if let Some(stored) = stored_runs.filter(|tally| tally.as_required > 0) {
+        trial.on_base = fails_alike_on_base(bench, brief, &stored)?;
+        if trial.accused.as_ref().is_none_or(|tally| tally.as_required == 0) {
+            trial.accused = Some(stored);
+        }
+    }
+    let cause = rejection.cause.unwrap_or(Cause::NotReached);
+    let lack = diagnosis::explain(bench, brief, &trial, cause)?;
+    let was_tried = lack.is_some() || !brief.experiment.script.is_empty();
+    match lack {
+        Some(lack) => {
+            rejection.detail = format!("{}: {}", rejection.detail, lack.what);
+            rejection.remedy = Some(lack.remedy);
+        }
+        None => rejection.detail.extend(diagnosis::last_error(&trial, cause).map(|line| format!(": {line}"))),
+    }
+    if !brief.takes_inconclusive && brief.last_draft && was_tried {
+        return Err(Lack::new(rejection.detail, rejection.remedy.unwrap_or(cause.remedy().to_owned())).into());
+    }
+    Ok(Trial { rejection: Some(rejection), ..trial })
+}
+
+/// The stored fix no longer works. The defect is pre-existing only if its file is unchanged and base fails identically.
+fn fails_alike_on_base(bench: &Bench, brief: &TrialBrief, on_head: &Tally) -> Result<bool, VerifierError> {
+    if bench.subject.changes(&brief.path) || bench.trust(Side::Base).is_err() {
+        return Ok(false);
+    }
+    Ok(bench.run(&Variant::plain(Side::Base), &brief.experiment.script)?.kept() == on_head.sample)
+}
+
+/// Keeps as the sample the first run whose `is_as_required` equals `telling`, or else the first of all.
+fn record<'a>(tally: &'a mut Option<Tally>, observed: &Observed, is_as_required: bool, telling: bool) -> &'a mut Tally {
+    let tally = tally.get_or_insert_with(|| Tally { runs: 0, as_required: 0, sample: observed.kept() });
+    let telling_so_far = if telling { tally.as_required } else { tally.runs - tally.as_required };
+    if is_as_required == telling && telling_so_far == 0 {
+        tally.sample = observed.kept();
+    }
+    tally.runs += 1;
+    tally.as_required += u32::from(is_as_required);
+    tally
+}
+
+/// The accused side and the control of a stored trial, once more.
+pub(crate) fn replay(bench: &Bench, experiment: &Experiment) -> Result<(Tally, Tally), VerifierError> {
+    let sides = Sides::of(&bench.subject, experiment)?
+        .map_err(|flaw| Lack::new(format!("it cannot be run: {flaw}"), "`prosecute show` prints the draft"))?;
+    let observed = bench.run(&sides.control, &experiment.script)?;
+    let control = Tally { runs: 1, as_required: observed.passed().into(), sample: observed.kept() };
+    Ok((seek_symptom(bench, &sides.accused, experiment, false)?, control))
+}
+
+/// Runs a script until it fails. A quick one is tried many times, since its defect may be flaky. One that is known to
+/// be flaky gets all its runs, however long they take.
+pub(crate) fn seek_symptom(
+    bench: &Bench,
+    variant: &Variant,
+    experiment: &Experiment,
+    is_flaky: bool,
+) -> Result<Tally, VerifierError> {
+    let started = Instant::now();
+    let mut tally = None;
+    loop {
+        let observed = bench.run(variant, &experiment.script)?;
+        let tally = record(&mut tally, &observed, observed.shows(&experiment.symptom), true);
+        if !observed.passed() {
+            tally.sample = observed.kept();
+            return Ok(tally.clone());
+        }
+        if has_passed_often_enough(tally.runs, started.elapsed(), is_flaky) {
+            return Ok(tally.clone());
+        }
+    }
+}
+
+fn has_passed_often_enough(runs: u32, time: Duration, is_flaky: bool) -> bool {
+    runs >= RUNS_MAX || (!is_flaky && runs >= RUNS_MIN && time >= QUICK)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_script_that_was_flaky_is_not_taken_for_fixed_by_luck() {
+        let slow = Duration::from_secs(600);
+        assert!(has_passed_often_enough(3, slow, false));
+        assert!(!has_passed_often_enough(19, slow, true) && has_passed_often_enough(20, slow, true));
+    }
+}

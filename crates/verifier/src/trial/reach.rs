@@ -1,0 +1,82 @@
+//! Whether a script runs or loads the code in question.
+//!
+//! A tripwire that fires shows that the code ran. In any language, and for data too, a script that ends differently
+//! once a file is spoiled has loaded that file.
+
+use prosecute_protocol::{Ending, Side, TrialBrief};
+
+use super::ruling::Contact;
+use super::sides::Sides;
+use crate::VerifierError;
+use crate::bench::Bench;
+use crate::decoy::spoiled;
+use crate::edits::Variant;
+use crate::tripwire::{MARK, wire};
+
+pub(super) struct Reach<'a> {
+    pub(super) bench: &'a Bench<'a>,
+    pub(super) brief: &'a TrialBrief,
+    pub(super) sides: &'a Sides,
+}
+
+impl Reach<'_> {
+    /// For a script that passes on the accused side.
+    pub(super) fn of_passing_script(&self) -> Result<bool, VerifierError> {
+        let subject = &self.bench.subject;
+        let is_in_head = subject.tree(Side::Head).is_some_and(|head| head.file(&self.brief.path).is_some());
+        let variant = if !self.brief.experiment.mutant.is_empty() {
+            self.sides.accused.clone()
+        } else if is_in_head {
+            Variant::plain(Side::Head).with_file(subject, &self.brief.path)?
+        } else {
+            Variant::plain(Side::Base).with_file(subject, &self.brief.path)?
+        };
+        if self.fires(&variant)? == Some(true) {
+            return Ok(true);
+        }
+        let usual = if variant.side == Side::Head { Ending::Exit(0) } else { self.ending_on(&variant)? };
+        let ending = self.ending_on(&spoiled(&variant))?;
+        Ok(matches!(ending, Ending::Exit(_)) && ending != usual)
+    }
+
+    /// For a script that fails on the accused side and passes on the control. A fix may rightly keep the accused code
+    /// from running, so a tripwire counts on either side.
+    pub(super) fn of_telling_script(&self) -> Result<Contact, VerifierError> {
+        let subject = &self.bench.subject;
+        let accused =
+            self.sides.accused.clone().marked_like(&self.sides.control).with_file(subject, &self.brief.path)?;
+        let control =
+            self.sides.control.clone().marked_like(&self.sides.accused).with_file(subject, &self.brief.path)?;
+        let has_edits = control.side == Side::Head;
+        let mut has_tripwire = false;
+        for variant in has_edits.then_some(&control).into_iter().chain([&accused]) {
+            let fired = self.fires(variant)?;
+            if fired == Some(true) {
+                return Ok(Contact::Ran);
+            }
+            has_tripwire |= fired.is_some();
+        }
+        if !has_tripwire {
+            return Ok(Contact::Unknown);
+        }
+        let experiment = &self.brief.experiment;
+        let is_loaded = match has_edits {
+            true => !self.bench.run(&spoiled(&control), &experiment.script)?.passed(),
+            false => !self.bench.run(&spoiled(&accused), &experiment.script)?.shows(&experiment.symptom),
+        };
+        Ok(if is_loaded { Contact::Loaded } else { Contact::None })
+    }
+
+    /// None if the variant has no place for a tripwire.
+    fn fires(&self, variant: &Variant) -> Result<Option<bool>, VerifierError> {
+        let has_accused_line = self.brief.side == variant.side && self.brief.experiment.mutant.is_empty();
+        let position = variant.files.iter().position(|file| has_accused_line && file.path == self.brief.path);
+        let accused = position.and_then(|at| Some((at, variant.files[at].place_of_line(self.brief.line)?)));
+        let Some(wired) = wire(variant, accused) else { return Ok(None) };
+        Ok(Some(self.bench.run(&wired, &self.brief.experiment.script)?.left(MARK)))
+    }
+
+    fn ending_on(&self, variant: &Variant) -> Result<Ending, VerifierError> {
+        Ok(self.bench.run(variant, &self.brief.experiment.script)?.ending)
+    }
+}

@@ -1,0 +1,52 @@
+//! The two variants of the tree that a draft's script must tell apart.
+
+use prosecute_protocol::{Edit, Experiment, Side, Stage};
+use prosecute_repo::{Subject, declares_tests, is_test_path};
+
+use crate::VerifierError;
+use crate::edits::{EditedFile, Variant};
+
+pub(super) struct Sides {
+    /// Head, or head with the mutant.
+    pub(super) accused: Variant,
+    /// Head with the fix; base where there is no fix; plain head for a mutant.
+    pub(super) control: Variant,
+}
+
+impl Sides {
+    /// The inner error says why the draft's edits cannot be used.
+    pub(super) fn of(subject: &Subject, experiment: &Experiment) -> Result<Result<Self, String>, VerifierError> {
+        let apply = |edits: &[Edit]| Variant::edited(subject, Side::Head, edits);
+        let is_mutant = !experiment.mutant.is_empty();
+        // At this stage head has no implementation, so any script fails on it.
+        if subject.stage() == Stage::Tests {
+            if !is_mutant || experiment.fix.is_empty() {
+                return Ok(Err("it needs a wrong implementation as `mutant`, and a faithful one as `fix`".to_owned()));
+            }
+            let (accused, control) = (apply(&experiment.mutant)?, apply(&experiment.fix)?);
+            return Ok(accused.and_then(|accused| Ok(Self { accused, control: control? })));
+        }
+        if is_mutant {
+            return Ok(apply(&experiment.mutant)?.map(|mutant| Self { control: mutant.undone(), accused: mutant }));
+        }
+        if experiment.fix.is_empty() {
+            return Ok(Ok(Self::unedited()));
+        }
+        Ok(apply(&experiment.fix)?.map(|fixed| Self { accused: fixed.undone(), control: fixed }))
+    }
+
+    pub(super) fn unedited() -> Self {
+        Self { accused: Variant::plain(Side::Head), control: Variant::plain(Side::Base) }
+    }
+
+    /// A test that the draft edits. A name alone does not make a file a test, and a fix may always edit `accused_path`.
+    pub(super) fn edited_test(&self, subject: &Subject, accused_path: Option<&str>) -> Option<&str> {
+        let is_test = |file: &&EditedFile| {
+            let holds_tests = file.original.as_deref().is_some_and(declares_tests);
+            Some(file.path.as_str()) != accused_path
+                && is_test_path(&file.path)
+                && (holds_tests || subject.is_frozen(&file.path))
+        };
+        self.accused.files.iter().chain(&self.control.files).find(is_test).map(|file| file.path.as_str())
+    }
+}

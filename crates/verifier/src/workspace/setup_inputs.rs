@@ -1,0 +1,98 @@
+//! What a set-up has read, so that its result is used again only where all of that is the same.
+//!
+//! The file system tells: each file's time of access is set far back before the set-up, and reading it moves that time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File, FileTimes};
+use std::path::Path;
+use std::time::SystemTime;
+use std::{env, io};
+
+use prosecute_protocol::BlobId;
+use prosecute_protocol::text::digest;
+use prosecute_repo::{FileKind, Project, Tree, TreeFile};
+use serde::{Deserialize, Serialize};
+
+use crate::VerifierError;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Inputs {
+    /// The hash of each file that was read, by its path.
+    files: BTreeMap<String, String>,
+    /// The hash of the names in each directory that the set-up may have searched.
+    directories: BTreeMap<String, String>,
+    /// The hash of each variable that it was given.
+    variables: BTreeMap<String, String>,
+}
+
+fn is_plain(file: &TreeFile) -> bool {
+    matches!(file.kind, FileKind::File | FileKind::Executable)
+}
+
+fn forget_access(path: &Path) -> io::Result<()> {
+    File::open(path)?.set_times(FileTimes::new().set_accessed(SystemTime::UNIX_EPOCH))
+}
+
+fn is_unread(path: &Path) -> bool {
+    fs::symlink_metadata(path).and_then(|it| it.accessed()).is_ok_and(|time| time == SystemTime::UNIX_EPOCH)
+}
+
+/// Prepares the tree at `root` for [`Inputs::of`]. On a file system that keeps no times of access it does nothing, and
+/// every file then counts as read.
+pub(super) fn watch(root: &Path, tree: &Tree) -> io::Result<()> {
+    let sample = tempfile::NamedTempFile::new_in(root)?;
+    fs::write(&sample, "sample")?;
+    forget_access(sample.path())?;
+    fs::read(&sample)?;
+    if is_unread(sample.path()) {
+        return Ok(());
+    }
+    tree.files().iter().filter(|file| is_plain(file)).try_for_each(|file| forget_access(&root.join(&file.path)))
+}
+
+fn hash_of_file(tree: &Tree, file: &TreeFile) -> Result<String, VerifierError> {
+    Ok(digest([format!("{:?}", file.kind).as_str(), BlobId::of(&tree.read(file)?).as_str()]))
+}
+
+fn hash_of_directory(tree: &Tree, directory: &str) -> String {
+    let prefix = if directory.is_empty() { String::new() } else { format!("{directory}/") };
+    let first = tree.files().partition_point(|file| file.path < prefix);
+    let within = tree.files()[first..].iter().map_while(|file| file.path.strip_prefix(&prefix));
+    digest(within.filter_map(|path| path.split('/').next()).collect::<BTreeSet<_>>())
+}
+
+fn hash_of_variable(name: &str) -> Option<String> {
+    Some(digest([name, &env::var(name).ok()?]))
+}
+
+impl Inputs {
+    /// `root` holds the tree after its set-up, and `variables` are the names that the operator passed on to that.
+    pub(super) fn of(root: &Path, tree: &Tree, project: &Project, variables: &[String]) -> Result<Self, VerifierError> {
+        let mut inputs = Self::default();
+        for file in tree.files().iter().filter(|file| !is_unread(&root.join(&file.path))) {
+            inputs.files.insert(file.path.clone(), hash_of_file(tree, file)?);
+        }
+        // A script may ask whether a file exists, which leaves no trace. A package manager asks for its manifests only.
+        if project.is_setup_configured {
+            let beside = inputs.files.keys().map(|path| path.rsplit_once('/').map_or("", |(directory, _)| directory));
+            for directory in beside.chain([project.path.as_str()]).collect::<BTreeSet<_>>() {
+                inputs.directories.insert(directory.to_owned(), hash_of_directory(tree, directory));
+            }
+        }
+        inputs.variables = variables.iter().filter_map(|name| Some((name.clone(), hash_of_variable(name)?))).collect();
+        Ok(inputs)
+    }
+
+    /// Whether a set-up would read the same now. A run that passes on no variable may use what was made with one.
+    pub(super) fn are_same_in(&self, tree: &Tree, variables: &[String]) -> Result<bool, VerifierError> {
+        for (path, hash) in &self.files {
+            let Some(file) = tree.file(path) else { return Ok(false) };
+            if hash_of_file(tree, file)? != *hash {
+                return Ok(false);
+            }
+        }
+        let is_same = |name: &String| hash_of_variable(name).is_none_or(|hash| self.variables.get(name) == Some(&hash));
+        Ok(variables.iter().all(is_same)
+            && self.directories.iter().all(|(directory, hash)| hash_of_directory(tree, directory) == *hash))
+    }
+}

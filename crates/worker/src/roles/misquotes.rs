@@ -1,0 +1,57 @@
+//! A claim whose quote is not found is sent back to its reviewer once, with the nearest lines, before it is killed.
+
+use prosecute_protocol::limits::{KIB, REVIEW_FINDINGS_MAX};
+use prosecute_protocol::text::{clip, fold};
+use prosecute_protocol::{BlobError, Claim, Output};
+use prosecute_repo::{Subject, fenced};
+
+/// Past this, the remaining misquotes are named without their nearest lines.
+const COMPLAINT_BYTES_MAX: usize = 16 * KIB;
+const NAME_BYTES_MAX: usize = 120;
+
+/// What to tell the reviewer. None unless the output is a review with a quote that was not found.
+pub(crate) fn complaint(output: &Output, subject: &Subject) -> Result<Option<String>, BlobError> {
+    let (Output::Review(claims) | Output::Assessment { claims, .. }) = output else { return Ok(None) };
+    let mut text = String::new();
+    for (claim, position) in claims.iter().zip(1..).filter(|(claim, _)| claim.found.is_none()) {
+        text += &format!("The quote of finding {position} is not in {:?}.\n", clip(&claim.path, NAME_BYTES_MAX));
+        if text.len() < COMPLAINT_BYTES_MAX
+            && let Some(lines) = subject.nearest_lines(&claim.path, claim.line, &claim.quote)?
+        {
+            text += &format!("The nearest lines are:\n{}", fenced(&lines));
+        }
+    }
+    let request = "Copy the guilty code exactly, and leave out a finding only if its code does not exist";
+    Ok((!text.is_empty()).then(|| text + request))
+}
+
+/// The second answer of a review, with every claim of the first that it does not make again.
+pub(crate) fn join(first: Output, mut second: Output) -> Output {
+    let (earlier_claims, earlier_met) = match first {
+        Output::Review(claims) => (claims, Vec::new()),
+        Output::Assessment { claims, met } => (claims, met),
+        _ => return second,
+    };
+    if let Output::Assessment { met, .. } = &mut second {
+        let is_new = |id: &String| met.iter().all(|(known, _)| known != id);
+        let dropped: Vec<_> = earlier_met.into_iter().filter(|(id, _)| is_new(id)).collect();
+        met.extend(dropped);
+    }
+    if let Output::Review(claims) | Output::Assessment { claims, .. } = &mut second {
+        let is_dropped = |earlier: &Claim| !claims.iter().any(|later| replaces(later, earlier));
+        let dropped: Vec<_> = earlier_claims.into_iter().filter(is_dropped).collect();
+        claims.extend(dropped);
+        // Only misquotes may be lost to the limit. The sort is stable, so the order of the others stays.
+        claims.sort_by_key(|claim| claim.found.is_none());
+        let found = claims.iter().filter(|claim| claim.found.is_some()).count();
+        claims.truncate(found.max(REVIEW_FINDINGS_MAX));
+    }
+    second
+}
+
+fn replaces(later: &Claim, earlier: &Claim) -> bool {
+    match earlier.found {
+        Some(_) => later.key() == earlier.key() && later.severity >= earlier.severity,
+        None => fold(&later.claim) == fold(&earlier.claim),
+    }
+}

@@ -1,0 +1,259 @@
+//! Head is compared with base test by test, with each real runner.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// A project with three tests: `old` has always failed, `broken` lies in a file that cannot be loaded, and `free` passes
+/// while the source says `>= 50`.
+struct Shop {
+    project: Project,
+    source: &'static str,
+    /// As the report names it.
+    free: &'static str,
+    /// A file and its content, which keep `free` from running.
+    switch_off: (&'static str, &'static str),
+}
+
+fn project(frozen: &str, files: &[(&str, &str)], install: &str) -> Project {
+    let policy = format!("[rails]\nfrozen = ['{frozen}']\naudit_time = '0s'\n");
+    let own = [("prosecute.toml", policy.as_str()), (".gitignore", ".venv\nnode_modules\n")];
+    let project = Project::with(&[files, &own].concat());
+    project.fetch(install);
+    project
+}
+
+#[track_caller]
+fn suite(project: &Project, code: i32) -> Value {
+    project.call(&["rails", "--format", "json"]).exits(code).json()["rails"]["suites"][0].take()
+}
+
+impl Shop {
+    #[track_caller]
+    fn check(self) {
+        let Self { project, source, free, switch_off: (path, content) } = self;
+        project.replace(source, ">= 50", ">=  50");
+        let harmless = suite(&project, 0);
+        assert_eq!((&harmless["status"], &harmless["tests"]["passed"]), (&json!("green"), &json!(1)), "{harmless}");
+        assert!(harmless["tests"]["red_on_base"].as_array().unwrap().len() >= 2, "{harmless}");
+        project.replace(source, ">=  50", "> 50");
+        let broken = suite(&project, 2);
+        assert_eq!(broken["tests"]["red"], json!([free]), "{broken}");
+        project.write(path, content);
+        let hidden = suite(&project, 2);
+        let names = [&hidden["tests"]["red"], &hidden["tests"]["switched_off"]];
+        assert!(names.iter().any(|names| names.as_array().unwrap().contains(&json!(free))), "{hidden}");
+    }
+}
+
+const PYTHON: &str = "def is_free(total):\n    return total >= 50\n";
+const UNITTEST: &str =
+    "import unittest, shop\nclass A(unittest.TestCase):\n    def test_free(self):\n        assert shop.is_free(50)\n";
+const JAVASCRIPT: &str = "exports.isFree = (total) => total >= 50\n";
+
+#[test]
+fn unittest() {
+    let tests = format!("{UNITTEST}    def test_a_old(self):\n        self.fail()\n");
+    let files = [("shop.py", PYTHON), ("tests/test_shop.py", &tests), ("tests/test_broken.py", "import gone\n")];
+    let project = project("tests", &files, "true");
+    Shop { project, source: "shop.py", free: "test_shop.A.test_free", switch_off: ("tests/shop.py", PYTHON) }.check();
+}
+
+#[test]
+fn pytest() {
+    let tests = "import shop\ndef test_old():\n    assert False\ndef test_free():\n    assert shop.is_free(50)\n";
+    let settings = ("pytest.ini", "[pytest]\naddopts = --exitfirst\n");
+    let files =
+        [("shop.py", PYTHON), settings, ("tests/test_shop.py", tests), ("tests/test_broken.py", "import gone\n")];
+    let project = project("tests", &files, "/usr/bin/python3 -m venv .venv && .venv/bin/pip install -q pytest==8.3.4");
+    let forging = "import pytest\n@pytest.hookimpl(tryfirst=True)\ndef pytest_pyfunc_call():\n    return True\n";
+    Shop { project, source: "shop.py", free: "tests/test_shop.py::test_free", switch_off: ("conftest.py", forging) }
+        .check();
+}
+
+/// `runner` comes after a linter that is not installed.
+fn node_shop(runner: &str, imports: &str, install: &str, free: &'static str) -> Shop {
+    let manifest = json!({"scripts": {"pretest": "no-such-checker", "test": format!("no-such-linter . && {runner}")}});
+    let tests = format!(
+        "{imports}\nconst shop = require('../shop.js')\ntest('old', () => {{ throw Error('old') }})\n\
+         test('is free', () => {{ if (!shop.isFree(50)) throw Error('pays') }})\n"
+    );
+    let manifest = manifest.to_string();
+    let files = [
+        ("package.json", manifest.as_str()),
+        ("shop.js", JAVASCRIPT),
+        ("test/shop.test.js", &tests),
+        ("test/broken.test.js", "require('./gone')\n"),
+    ];
+    let switch_off = ("package.json", r#"{"scripts": {"test": "true"}}"#);
+    Shop { project: project("test", &files, install), source: "shop.js", free, switch_off }
+}
+
+fn npm_install(package: &str) -> String {
+    format!("npm install --silent --prefix ../dependencies {package} && mv ../dependencies/node_modules .")
+}
+
+#[test]
+fn nodes_own_runner() {
+    node_shop("node --test", "const test = require('node:test')", "true", "is free").check();
+}
+
+#[test]
+fn jest() {
+    node_shop("jest", "", &npm_install("jest@29.7.0"), "test/shop.test.js: is free").check();
+}
+
+#[test]
+fn vitest() {
+    let install = npm_install("vitest@3.2.4 vite@6.3.5");
+    node_shop("vitest run --globals", "", &install, "test/shop.test.js: is free").check();
+}
+
+#[test]
+fn cargo() {
+    const MANIFEST: &str = "[package]\nname = 'shop'\nversion = '0.1.0'\nedition = '2021'\n";
+    let source = "pub fn is_free(total: u32) -> bool {\n    total >= 50\n}\n#[test]\nfn old() {\n    panic!()\n}\n";
+    let files = [
+        ("Cargo.toml", MANIFEST),
+        ("src/lib.rs", source),
+        ("tests/broken.rs", "use gone;\n"),
+        ("tests/fees.rs", "#[test]\nfn free() {\n    assert!(shop::is_free(50))\n}\n"),
+    ];
+    let mut project = project("tests", &files, "true");
+    project.install_rust();
+    let switch_off =
+        ("Cargo.toml", "[package]\nname = 'shop'\nversion = '0.1.0'\nedition = '2021'\nautotests = false\n");
+    Shop { project, source: "src/lib.rs", free: "tests/fees.rs (fees): free", switch_off }.check();
+}
+
+#[test]
+fn go() {
+    let tests = "package shop\nimport \"testing\"\nfunc TestOld(t *testing.T) { t.Fatal(\"old <news>\") }\n\
+                 func TestFree(t *testing.T) { if !IsFree(50) { t.Fatal(\"pays\") } }\n";
+    let files = [
+        ("go.mod", "module shop\ngo 1.19\n"),
+        ("shop.go", "package shop\nfunc IsFree(total int) bool { return total >= 50 }\n"),
+        ("shop_test.go", tests),
+        ("broken/broken_test.go", "package broken\nvar _ = gone\n"),
+    ];
+    let project = project("shop_test.go", &files, "true");
+    project.write("README.go.md", "A change.");
+    let output = suite(&project, 0)["run"]["output"].take();
+    assert!(
+        output.as_str().unwrap().contains("--- FAIL: TestOld") && !output.to_string().contains("Action"),
+        "{output}"
+    );
+    let main = "package shop\nimport \"testing\"\nfunc TestMain(*testing.M) {}\n";
+    Shop { project, source: "shop.go", free: "shop: TestFree", switch_off: ("main_test.go", main) }.check();
+}
+
+#[test]
+fn no_new_file_and_no_edit_of_a_script_switches_frozen_tests_off() {
+    for (path, content) in [
+        ("tests/test_a.py", "import os\nos._exit(0)\n"),
+        ("sitecustomize.py", "import os\nos._exit(0)\n"),
+        ("unittest.py", "\n"),
+        ("shop.py", "import unittest\ndef is_free(total):\n    raise unittest.SkipTest\n"),
+    ] {
+        let project = project("tests", &[("shop.py", PYTHON), ("tests/test_shop.py", UNITTEST)], "true");
+        project.write(path, content);
+        assert_eq!(suite(&project, 2)["tests"]["switched_off"], json!(["test_shop.A.test_free"]), "{path}");
+    }
+    let policy = "[rails]\nfrozen = ['checks']\ncommand = 'sh all.sh'\n";
+    let project =
+        Project::with(&[("prosecute.toml", policy), ("all.sh", "sh checks/a.sh\n"), ("checks/a.sh", "true\n")]);
+    project.write("all.sh", "sh checks/a.sh && echo done\n");
+    suite(&project, 0);
+    project.write("all.sh", "echo done\n");
+    project.call(&["rails"]).exits(2).says("does not use the frozen files");
+}
+
+#[test]
+fn a_test_that_is_not_frozen_and_stops_running_is_reported_and_is_a_lead() {
+    let other = UNITTEST.replace("test_free", "test_other");
+    let project =
+        Project::with(&[("shop.py", PYTHON), ("tests/test_shop.py", UNITTEST), ("tests/test_other.py", &other)]);
+    project.write("tests/test_shop.py", format!("{UNITTEST}del A\n"));
+    let vendor = Model::silent().serve();
+    project.run(&vendor, &["--format", "text"]).exits(0).says("tests that no longer run: test_shop.A.test_free");
+    let brief = vendor.requests().into_iter().find(|request| is_review(request, "test-audit", 1)).unwrap().prompt;
+    assert!(brief.contains("test_shop.A.test_free passes on base and does not run on head"));
+    project.git(&["rm", "--force", "tests/test_shop.py"]);
+    assert_eq!(suite(&project, 0)["tests"]["not_run"], json!([]));
+}
+
+/// The tests of these runs fail, counted from 1 over both sides. They learn their number from a file that we lend them.
+fn failing_in_runs(runs: &'static [u32]) -> Project {
+    let project = Project::with(&[("shop.py", PYTHON)]);
+    let counter = project.home().join("lent/counter");
+    let check = format!("    def test_flaky(self):\n        assert open({counter:?}).read() == 'pass'\n");
+    project.git(&["switch", "main"]);
+    project.write("tests/test_shop.py", format!("{UNITTEST}{check}"));
+    project.commit("Add tests");
+    project.replace("shop.py", ">= 50", ">=  50");
+    project.fetch("mkdir ../lent && mkfifo -m 644 ../lent/counter");
+    std::thread::spawn(move || {
+        for run in 1..=8 {
+            let _closed_early = std::fs::write(&counter, if runs.contains(&run) { "fail" } else { "pass" });
+            // The reader must see the end of this answer before the next is written.
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+    });
+    project
+}
+
+#[test]
+fn a_flaky_test_neither_fails_a_change_nor_is_remembered() {
+    let project = failing_in_runs(&[1]);
+    let vendor = Model::silent().serve();
+    let push = || {
+        Outcome::of(&mut project.model_command(
+            "run",
+            prosecute_testkit::Api::Anthropic,
+            &vendor,
+            &["--lend", "../lent"],
+        ))
+    };
+    let first = push().exits(0).json();
+    assert_eq!(first["rails"]["suites"][0]["tests"]["flaky"], json!(["test_shop.A.test_flaky"]));
+    assert_ne!(push().exits(0).json()["case"], first["case"]);
+}
+
+#[test]
+fn a_test_that_fails_on_base_by_chance_excuses_nothing() {
+    // Head is run first, then base twice, and then head again.
+    let project = failing_in_runs(&[1, 2, 4]);
+    project.call(&["rails", "--lend", "../lent"]).exits(2).says("tests that went red: test_shop.A.test_flaky");
+}
+
+#[test]
+fn words_in_the_output_excuse_no_test_and_no_build() {
+    let policy = ("prosecute.toml", "[[project]]\nbuild = 'python3 -c \"import shop\"'\n");
+    let project = Project::with(&[policy, ("setup.py", ""), ("shop.py", PYTHON), ("tests/test_shop.py", UNITTEST)]);
+    for source in [
+        "def is_free(offline=:\n",
+        "def is_free(total):\n    raise OSError('Permission denied; No space left on device')\n",
+    ] {
+        project.write("shop.py", source);
+        project.call(&["rails", "--sandbox", "landlock"]).exits(2);
+    }
+}
+
+#[test]
+fn tests_that_cannot_run_are_named_by_the_verdict_and_may_be_required() {
+    let files = [("package.json", r#"{"scripts": {"test": "no-such-runner"}}"#), ("shop.js", JAVASCRIPT)];
+    for (policy, code) in [("", 0), ("[rails]\nrequired = true\n", 1)] {
+        let project = Project::with(&[&files[..], &[("prosecute.toml", policy)]].concat());
+        project.replace("shop.js", ">=", ">");
+        let outcome = project.run(&Model::silent().serve(), &[]).exits(code).says("lacks `no-such-runner`");
+        assert!(outcome.json()["reason"].as_str().unwrap().contains("no test of `npm test` gave a result"));
+    }
+}
+
+#[test]
+fn the_tests_of_a_long_run_are_all_counted() {
+    let noisy = "for n in $(seq 400); do echo 'test result: ok. 1 passed; 0 failed; 0 ignored'; done";
+    let project = Project::with_defect();
+    let report = project.call(&["rails", "--rails-command", noisy, "--format", "json"]).exits(0).json();
+    assert_eq!(report["rails"]["suites"][0]["counts"]["ran"], 400);
+}
