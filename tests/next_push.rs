@@ -317,3 +317,12 @@ fn a_script_that_never_showed_the_defect_does_not_come_to_count_as_a_fix() {
         project.move_lines();
     }
 }
+
+#[test]
+fn a_script_that_passes_because_it_no_longer_reaches_the_defect_is_no_fix() {
+    let project = Project::with_defect();
+    let guarded = Model::drafting(draft(&format!("test -e skip && exit 0\n{SCRIPT}"))).serve();
+    push(&project, &guarded, &[]).exits(2);
+    project.write("skip", "The defect is still there.\n");
+    push(&project, &guarded, &[]).blocks_as_undecided("not-reached");
+}

@@ -112,7 +112,7 @@ fn vitest() {
 #[test]
 fn cargo() {
     const MANIFEST: &str = "[package]\nname = 'shop'\nversion = '0.1.0'\nedition = '2021'\n";
-    let source = "pub fn is_free(total: u32) -> bool {\n    total >= 50\n}\n#[test]\nfn old() {\n    panic!()\n}\n";
+    let source = "/// Shipping is free from 50.\npub fn is_free(total: u32) -> bool {\n    total >= 50\n}\n#[test]\nfn old() {\n    panic!()\n}\n";
     let files = [
         ("Cargo.toml", MANIFEST),
         ("src/lib.rs", source),
@@ -166,6 +166,17 @@ fn no_new_file_and_no_edit_of_a_script_switches_frozen_tests_off() {
     suite(&project, 0);
     project.write("all.sh", "echo done\n");
     project.call(&["rails"]).exits(2).says("does not use the frozen files");
+}
+
+#[test]
+fn a_frozen_test_may_read_the_version_that_a_change_raises() {
+    let test = format!("{UNITTEST}        assert shop.VERSION in open('pyproject.toml').read()\n");
+    let source = format!("{PYTHON}VERSION = '1.0'\n");
+    let manifest = ("pyproject.toml", "[project]\nname = 'shop'\nversion = '1.0'\n");
+    let project = project("tests", &[("shop.py", &source), manifest, ("tests/test_shop.py", &test)], "true");
+    project.replace("shop.py", "1.0", "2.0");
+    project.replace("pyproject.toml", "1.0", "2.0");
+    assert_eq!(suite(&project, 0)["tests"]["passed"], 1);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! A pass needs evidence too: a claim dies only of a run or a reading that refutes it.
 
-use prosecute_testkit::{FakeVendor, Reply, Request};
+use prosecute_testkit::{Api, FakeVendor, Reply, Request};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -24,6 +24,7 @@ fn a_draft_that_proves_nothing_leaves_the_claim_undecided_unless_a_reading_refut
         (draft("nopm test"), "script-failed", "lacks `nopm`"),
         (draft("true"), "not-reached", "neither runs nor loads"),
         (draft("grep -q 'def pages' pager.py"), "not-reached", "neither runs nor loads"),
+        (draft(&format!("{SCRIPT} | tail")), "invalid-draft", "prints its symptom, but exits 0"),
         (giving_up(json!({})), "no-evidence", "gave no script"),
         (giving_up(json!({"unfounded": true, "basis": "It is fine."})), "no-evidence", "It is fine"),
         (giving_up(json!({"cannot_run": "There is no GPU."})), "cannot-run", "There is no GPU"),
@@ -169,4 +170,62 @@ fn findings_merge_only_when_each_fix_cures_the_other_and_then_keep_all_their_cla
     for format in FORMATS {
         project.call(&["show", "--format", format]).exits(0).says("It is too wide").says("It is too high");
     }
+}
+
+#[test]
+fn a_push_that_cures_one_of_two_merged_defects_does_not_fix_the_other() {
+    let both = edit("box.py", "w + 1\n    height = h + 2", "w\n    height = h");
+    let (project, vendor) = two_claims(both.clone(), both);
+    let push = |vendor: &FakeVendor| Outcome::of(&mut project.model_command("run", Api::Anthropic, vendor, &[]));
+    push(&vendor).exits(2).finds(&["verified executed"]);
+    project.replace("box.py", "w + 1", "w");
+    let silent = Model::silent().serve();
+    let report = push(&silent).exits(2).json();
+    let gating: Vec<_> = report["findings"].as_array().unwrap().iter().filter(|it| it["gates"] == true).collect();
+    assert_eq!((gating.len(), &gating[0]["claim"]), (1, &json!("It is too high")));
+    project.replace("box.py", "h + 2", "h");
+    push(&silent).exits(0).finds(&["fixed"; 2]);
+}
+
+#[test]
+fn merged_defects_that_one_push_cures_stay_one_finding_and_cost_no_token() {
+    let both = edit("box.py", "w + 1\n    height = h + 2", "w\n    height = h");
+    let (project, vendor) = two_claims(both.clone(), both);
+    let push = |vendor: &FakeVendor| Outcome::of(&mut project.model_command("run", Api::Anthropic, vendor, &[]));
+    push(&vendor).exits(2);
+    project.replace("box.py", "w + 1\n    height = h + 2", "w\n    height = h");
+    let silent = Model::silent().serve();
+    assert_eq!(push(&silent).exits(0).finds(&["fixed"]).finding()["also_raised"][0]["claim"], "It is too high");
+    assert!(asked(&silent, Role::Draft).is_empty());
+}
+
+#[test]
+fn equal_claims_are_tried_with_all_their_triggers() {
+    let mut other = true_claim();
+    other["trigger"] = json!("1 item, 10 a page");
+    let vendor = Model { claims: vec![true_claim(), other], ..Model::default() }.serve();
+    let triggers = "11 items, 10 a page; or 1 item, 10 a page";
+    assert_eq!(Project::with_defect().run(&vendor, &[]).exits(2).finding()["trigger"], triggers);
+    assert!(asked(&vendor, Role::Draft)[0].prompt.contains(triggers));
+}
+
+#[test]
+fn a_file_that_fails_to_load_above_the_accused_line_refutes_nothing_and_every_format_says_so() {
+    let project = Project::with(&[("README", "Sizes")]);
+    project.write("sizes.py", "import nopg\nPAGE = 9\n");
+    let claims = vec![claim("sizes.py", "PAGE = 9", "A page holds ten")];
+    let vendor = Model { claims, ..Model::drafting(draft("python3 -c 'import sizes' || true")) }.serve();
+    project.run(&vendor, &[]).blocks_as_undecided("not-reached").says("nopg").says("--lend");
+    for format in FORMATS {
+        project.call(&["show", "--format", format]).says("A page holds ten");
+    }
+}
+
+#[test]
+fn an_empty_defence_does_not_make_a_defect_pre_existing() {
+    let project = Project::with(&[("pager.py", &PAGES.replace(SOUND, DEFECT))]);
+    project.write("pager.py", format!("{}# A remark.\n", PAGES.replace(SOUND, DEFECT)));
+    project.run(&Model::default().serve(), &[]).exits(0).finds(&["pre-existing executed"]);
+    let vendor = Model { defence: json!({"stands": true, "reason": ""}), ..Model::default() }.serve();
+    project.run(&vendor, &[]).blocks_as_undecided("model-failed");
 }

@@ -53,7 +53,9 @@ fn calm_reply(request: &Request) -> Reply {
             report([claim("pager.py", DEFECT, "A page goes missing")])
         }
         (_, Role::Draft) if request.turn == 0 => Reply::call("run", json!({"script": "cat pager.py"})),
-        (Kind::FalseAlarm, _) => Model::drafting(draft("true")).reply(request),
+        (Kind::FalseAlarm, _) => {
+            Model::drafting(draft("python3 -c 'import pager; pager.pages(20, 10)'")).reply(request)
+        }
         _ => Model::default().reply(request),
     }
 }

@@ -181,6 +181,10 @@ impl Docket {
             },
             Next::Kill(rejection) => {
                 self.findings[index].stage = Stage::Killed(rejection);
+                self.try_parts(index, opening, jobs);
+                if let Some(whole) = self.findings[index].part_of.filter(|_| self.findings[index].is_fixed()) {
+                    self.merge(index, self.root(whole));
+                }
                 return;
             }
             Next::LeaveUndecided(rejection) => {
@@ -192,6 +196,23 @@ impl Docket {
         let job = finding.next_job_id(kind);
         jobs.issue(job.clone(), Owner::Finding(index), task);
         finding.stage = if kind == "compare" { Stage::Comparing(job) } else { Stage::Awaiting(job) };
+    }
+
+    /// Puts on trial the claims that had become part of a finding which is now gone. A push may have cured only one.
+    fn try_parts(&mut self, whole: usize, opening: &Opening, jobs: &mut Jobs) {
+        let position = self.findings[whole].lead.rank.1;
+        for part in mem::take(&mut self.findings[whole].parts) {
+            let is_new = !self.by_key.contains_key(&part.id);
+            let Some((mut finding, next)) = Finding::carry(&part, position, opening).filter(|_| is_new) else {
+                continue;
+            };
+            self.findings[whole].earlier_claims.retain(|earlier| earlier.claim != part.claim.claim);
+            finding.part_of = Some(whole);
+            let index = self.findings.len();
+            self.findings.push(finding);
+            self.absorb(index, part.id);
+            self.proceed(index, next, opening, jobs);
+        }
     }
 
     fn draft_task(&self, finding: &Finding, opening: &Opening) -> Task {
@@ -275,6 +296,10 @@ impl Docket {
                 .into_iter()
                 .collect(),
         });
+        let is_proven = own.is_some() || finding.is_fixed();
+        let script = finding.reproduction.clone().filter(|_| is_proven).map(|it| (finding.lead.key.clone(), it));
+        let earlier_scripts = mem::take(&mut self.findings[from].merged_scripts);
+        self.findings[into].merged_scripts.extend(script.into_iter().chain(earlier_scripts));
         let earlier = mem::take(&mut self.findings[from].merged);
         self.findings[into].merged.extend(own.into_iter().chain(earlier));
         self.findings[from].stage = Stage::Merged(into);

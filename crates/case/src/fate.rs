@@ -1,4 +1,4 @@
-//! What becomes of a claim whose drafts did not prove it, and of one that a defence has answered.
+//! Decides whether a claim is killed when its drafts did not prove it, and whether a defence's objection counts.
 //!
 //! Invariant: nothing here kills a claim without positive evidence, which is a refuting run or two checked objections.
 
@@ -13,7 +13,7 @@ pub(crate) struct FailedDraft<'a> {
 }
 
 impl FailedDraft<'_> {
-    /// Whether the draft speaks for the claim, though it does not prove it.
+    /// Whether the claim may still be true, given this draft, even if an earlier draft refuted it.
     fn leaves_a_doubt(&self) -> bool {
         let accused = self.trial.and_then(|trial| trial.accused.as_ref());
         let has_shown_symptom = accused.is_some_and(|tally| tally.as_required > 0);
@@ -23,7 +23,7 @@ impl FailedDraft<'_> {
     }
 }
 
-/// The run that kills the claim, if there is one. `earlier` is the rejection of the draft before the last.
+/// Returns the rejection that refutes the claim, if there is one. `earlier` is the rejection of the first draft.
 pub(crate) fn refutation<'a>(earlier: Option<&'a Rejection>, last: FailedDraft<'a>) -> Option<&'a Rejection> {
     if last.rejection.refutes && last.reproduction.is_none_or(|draft| draft.cannot_run.is_none()) {
         return Some(last.rejection);
@@ -34,7 +34,8 @@ pub(crate) fn refutation<'a>(earlier: Option<&'a Rejection>, last: FailedDraft<'
     earlier.filter(|rejection| rejection.refutes)
 }
 
-/// The rejection that best tells a reader why no run decided. A draft that was run says more than an empty one.
+/// Returns the rejection that best tells a reader why the claim is undecided. That is the last one, unless the last
+/// draft was empty and the earlier one was inconclusive.
 pub(crate) fn most_telling<'a>(earlier: Option<&'a Rejection>, last: &'a Rejection) -> &'a Rejection {
     let is_empty = last.cause == Some(Cause::NoEvidence) && last.remedy.is_none();
     match earlier {
@@ -43,7 +44,8 @@ pub(crate) fn most_telling<'a>(earlier: Option<&'a Rejection>, last: &'a Rejecti
     }
 }
 
-/// The defence's objection, if it counts. A worker of the first release lets one through that cites nothing.
+/// Returns the defence's objection if it has both a citation and a reason. The case checks this itself, because a
+/// worker of the first release accepts an objection that cites nothing.
 pub(crate) fn grounded_objection(defence: &Defence) -> Option<Objection> {
     let is_grounded = defence.citation.is_some() && !defence.reason.trim().is_empty();
     if is_grounded { defence.objection } else { None }

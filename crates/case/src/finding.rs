@@ -1,5 +1,7 @@
 //! One finding on its way from a claim to a ruling: draft, trial, defence.
 
+use std::collections::BTreeMap;
+
 use prosecute_protocol::{
     AlsoRaised, Carried, Cause, Check, Claim, Conversation, Defence, DefenceBrief, DraftBrief, Evidence, Expectation,
     FindingId, JobId, KillReason, Lens, Means, MergedFinding, Objection, Opening, Rejection, Reproduction, Role,
@@ -11,6 +13,8 @@ use crate::jobs::Task;
 
 /// The pass of a finding from an earlier push, which keeps no pass of this case from being dry.
 pub(crate) const CARRIED: u32 = 0;
+/// No further trigger is added to a claim whose triggers are this long.
+const TRIGGERS_BYTES_MAX: usize = 1000;
 
 /// A claim, and who made it.
 #[derive(Debug, Clone)]
@@ -57,6 +61,12 @@ pub(crate) struct Finding {
     pub(crate) claims: Vec<Raised>,
     /// The claims that became part of it on earlier pushes.
     pub(crate) earlier_claims: Vec<AlsoRaised>,
+    /// Those of the earlier claims that are tried by themselves if this finding is fixed or killed.
+    pub(crate) parts: Vec<Carried>,
+    /// The finding of which this one was a part. It becomes a part again if it is fixed too.
+    pub(crate) part_of: Option<usize>,
+    /// The script of each finding that was merged into this one, by the key of its claim.
+    pub(crate) merged_scripts: BTreeMap<FindingId, Reproduction>,
     pub(crate) stage: Stage,
     pub(crate) reproduction: Option<Reproduction>,
     pub(crate) trial: Option<Trial>,
@@ -91,6 +101,9 @@ impl Finding {
             id: lead.key.clone(),
             claims: vec![lead.clone()],
             earlier_claims: Vec::new(),
+            parts: Vec::new(),
+            part_of: None,
+            merged_scripts: BTreeMap::new(),
             lead,
             // A finding starts as misquoted. The docket moves it on if its quote was found.
             stage: Stage::Killed(Rejection::refutation(KillReason::Misquoted, detail)),
@@ -140,6 +153,7 @@ impl Finding {
         let mut finding = Self {
             claims,
             earlier_claims: carried.also_raised.clone(),
+            parts: carried.parts.clone(),
             reproduction: carried.reproduction.clone().filter(can_hold),
             dismissal: carried.dismissal.clone(),
             proven_before: carried
@@ -371,6 +385,19 @@ impl Finding {
         self.defences.clear();
     }
 
+    /// Returns the claim on trial, with the trigger of each equal claim. One true trigger makes the claim true.
+    pub(crate) fn whole_claim(&self, opening: &Opening) -> Claim {
+        let mut equal: Vec<_> = self.claims.iter().filter(|raised| raised.key == self.lead.key).collect();
+        equal.sort_by_key(|raised| raised.rank);
+        let mut claim = self.lead.claim.clone();
+        for raised in equal.into_iter().filter(|_| opening.needs_evidence_to_pass()) {
+            if claim.trigger.len() < TRIGGERS_BYTES_MAX && !claim.trigger.contains(&raised.claim.trigger) {
+                claim.trigger = format!("{}; or {}", claim.trigger, raised.claim.trigger);
+            }
+        }
+        claim
+    }
+
     pub(crate) fn draft_task(
         &self,
         neighbours: Vec<Claim>,
@@ -383,7 +410,7 @@ impl Finding {
             (true, false) => Means::ScriptOrTrace,
         };
         let previous = self.trial.clone().map(|trial| (self.reproduction.clone().unwrap_or_default(), trial));
-        let (lens, claim) = (self.lead.lens.clone(), self.lead.claim.clone());
+        let (lens, claim) = (self.lead.lens.clone(), self.whole_claim(opening));
         let brief = DraftBrief { lens, claim, neighbours, verified, means, previous };
         self.conversation(Role::Draft(Box::new(brief)), opening)
     }
@@ -405,7 +432,7 @@ impl Finding {
     pub(crate) fn defence_task(&self, opening: &Opening) -> Task {
         let reproduction = self.reproduction.clone().unwrap_or_default();
         let brief = DefenceBrief {
-            claim: self.lead.claim.clone(),
+            claim: self.whole_claim(opening),
             reproduction,
             trial: self.trial.clone(),
             is_reading: self.inconclusive.is_some(),

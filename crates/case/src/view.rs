@@ -10,7 +10,7 @@ use prosecute_protocol::{
 };
 
 use crate::Case;
-use crate::finding::{Finding, Stage};
+use crate::finding::{Finding, Raised, Stage};
 use crate::passes::Review;
 
 const OVERRUN: &str =
@@ -223,11 +223,14 @@ impl Case {
         let mut claims: Vec<_> = finding.claims.iter().collect();
         claims.sort_by_key(|raised| raised.rank);
         let mut keys = BTreeSet::from([&finding.lead.key]);
-        let in_other_words = claims.iter().filter(|raised| keys.insert(&raised.key)).map(|raised| &raised.claim);
-        let also =
-            |claim: &Claim| AlsoRaised { path: claim.path.clone(), line: claim.line, claim: claim.claim.clone() };
+        let in_other_words = claims.iter().copied().filter(|raised| keys.insert(&raised.key));
+        let also = |raised: &Raised| {
+            let Claim { path, line, claim, quote, trigger, .. } = raised.claim.clone();
+            let reproduction = finding.merged_scripts.get(&raised.key).cloned().map(Box::new);
+            AlsoRaised { path, line, claim, quote, trigger, reproduction }
+        };
         let mut also_raised = finding.earlier_claims.clone();
-        let is_new = |claim: &&Claim| finding.earlier_claims.iter().all(|earlier| earlier.claim != claim.claim);
+        let is_new = |raised: &&Raised| finding.earlier_claims.iter().all(|it| it.claim != raised.claim.claim);
         also_raised.extend(in_other_words.filter(is_new).map(also));
         FindingReport {
             id: finding.id.clone(),
@@ -239,7 +242,7 @@ impl Case {
             lenses: self.lenses_of(finding),
             severity: finding.severity(),
             claim: claim.claim.clone(),
-            trigger: claim.trigger.clone(),
+            trigger: finding.whole_claim(&self.opening).trigger,
             quote: claim.quote.clone(),
             excerpt: claim.found.as_ref().map(|found| found.excerpt.clone()),
             criteria: claims

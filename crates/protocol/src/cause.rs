@@ -1,4 +1,4 @@
-//! Why a finding is undecided, and why a case has its verdict, as words that a script can match.
+//! Defines the fixed words that tell a script why a finding is undecided, and why a case has its verdict.
 
 use serde::de::IntoDeserializer;
 use serde::de::value::Error;
@@ -13,12 +13,13 @@ words! {
         CannotRun = "cannot-run",
         /// The drafter gave neither a script nor a trace that could be checked.
         NoEvidence = "no-evidence",
-        /// The draft's edits do not apply, or it lacks a part.
+        /// The draft's edits do not apply or touch a test, or the draft lacks a required part such as its symptom.
         InvalidDraft = "invalid-draft",
         /// The script was not seen to run or load the accused code.
         NotReached = "not-reached",
         /// The script failed without printing its symptom.
         ScriptFailed = "script-failed",
+        /// The script fails on its control too, or the tests fail without the mutant too.
         FailsOnBothSides = "fails-on-both-sides",
         /// The script tests the text of the code, and not its behaviour.
         ReadsSource = "reads-source",
@@ -26,9 +27,9 @@ words! {
         Unsteady = "unsteady",
         /// A run was stopped at a limit of the sandbox.
         Limit = "limit",
-        /// The sandbox lacks the project's dependencies, or the project does not build there.
+        /// Dependencies are missing, the project does not build, a service did not start, or Landlock denied something.
         Environment = "environment",
-        /// The project's set-up or one of its services failed, so no script could start.
+        /// Head could not be prepared, for example because its set-up failed, so no script could start.
         SetupFailed = "setup-failed",
         /// A drafter or a defence gave no answer.
         ModelFailed = "model-failed",
@@ -40,23 +41,24 @@ words! {
 }
 
 impl Cause {
-    /// What to do about this cause, where the runs suggest nothing more exact.
+    /// Returns the general advice for this cause. It is shown when the runs suggest no more exact remedy.
     pub fn remedy(self) -> &'static str {
         match self {
             Self::CannotRun | Self::ScriptFailed | Self::FailsOnBothSides | Self::Environment => {
-                "give the sandbox what the code needs, with --lend or with `setup`, `build` and `services` in \
-                 prosecute.toml, then resume; or check the claim yourself, and dismiss it if it is false"
+                "give the sandbox what the code needs: --lend it and resume, or put a `setup`, `build` or `services` \
+                 into base's prosecute.toml and run again. Or check the claim yourself, and dismiss it if it is false"
             }
             Self::NotReached => {
                 "if the accused file must be built or installed before it is used, give the project a `build` in \
-                 prosecute.toml and run again; or check the claim yourself, and dismiss it if it is false"
+                 base's prosecute.toml and run again; or check the claim yourself, and dismiss it if it is false"
             }
             Self::NoEvidence | Self::InvalidDraft | Self::ReadsSource | Self::Unsteady => {
                 "resume for a new draft; or check the claim yourself, and dismiss it if it is false"
             }
             Self::Limit => "raise --script-time, --script-memory or --script-disk, then resume",
             Self::SetupFailed => {
-                "mend the project's `setup` or `services`, which `prosecute doctor` tries, then resume"
+                "mend what the project's `setup` or `services` need, which `prosecute doctor` tries, then resume. If \
+                 base's prosecute.toml must change, run again instead"
             }
             Self::ModelFailed => "resume once the model answers again",
             Self::VerifierFailed => "mend the sandbox or the disk, which `prosecute doctor` tries, then resume",
@@ -72,7 +74,7 @@ words! {
         /// Policy lets the change pass with findings that would otherwise block it.
         UndecidedAllowed = "undecided-allowed",
         NothingToReview = "nothing-to-review",
-        /// A case of the rails alone found nothing wrong.
+        /// The case checked only the rails, and found nothing wrong.
         RailsHold = "rails-hold",
         /// A case that served a calibration finished its jobs.
         ErrandsDone = "errands-done",
@@ -91,7 +93,7 @@ words! {
     }
 }
 
-/// Reads a word that a later release may have added as None, so that the rest of the record still opens.
+/// Deserializes an unknown word as None. A later release may add words, and its records must still open here.
 pub(crate) fn known_word<'de, D, T>(deserializer: D) -> Result<Option<T>, D::Error>
 where
     D: Deserializer<'de>,

@@ -59,6 +59,10 @@ pub struct Carried {
     /// The claims that had become part of it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub also_raised: Vec<AlsoRaised>,
+    /// Those of the other claims that may outlive it. They are tried by themselves once it is fixed or killed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(no_recursion)]
+    pub parts: Vec<Carried>,
 }
 
 /// A person's word, for the record.

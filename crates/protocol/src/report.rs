@@ -330,6 +330,13 @@ pub struct AlsoRaised {
     pub path: String,
     pub line: u32,
     pub claim: String,
+    #[serde(default)]
+    pub quote: String,
+    #[serde(default)]
+    pub trigger: String,
+    /// The script that proved this claim, if it had a trial of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reproduction: Option<Box<Reproduction>>,
 }
 
 /// What `--dry-run` prints.

@@ -2,8 +2,8 @@
 
 use prosecute_protocol::text::digest;
 use prosecute_protocol::{
-    BlobError, Cap, Carried, Charge, Claim, Criteria, FindingReport, Lineage, Provenance, Report, Reproduction, Status,
-    Verdict,
+    AlsoRaised, BlobError, Cap, Carried, Charge, Claim, Criteria, FindingReport, Lineage, Provenance, Report,
+    Reproduction, Side, Status, Verdict,
 };
 
 use crate::Subject;
@@ -85,6 +85,11 @@ fn carry(
     let is_settled = has_same_terms && finding.evidence.is_some();
     // Derived criteria are numbered anew each time.
     let criterion = finding.criteria.first().filter(|_| has_same_terms && criteria.prose.is_none()).cloned();
+    let also_raised: Vec<_> = finding.also_raised.iter().take(OTHER_CLAIMS_MAX).cloned().collect();
+    let mut parts = Vec::new();
+    for other in also_raised.iter().filter(|_| finding.dismissal.is_none()) {
+        parts.extend(carry_part(other, finding, subject)?);
+    }
     Ok(Carried {
         id: finding.id.clone(),
         lenses: finding.lenses.clone(),
@@ -94,10 +99,38 @@ fn carry(
         dismissal: finding.dismissal.clone(),
         was_fixed: finding.status == Status::Fixed,
         was_proven: finding.evidence.is_some() || finding.proven_before.is_some() || finding.status == Status::Fixed,
-        also_raised: finding.also_raised.iter().take(OTHER_CLAIMS_MAX).cloned().collect(),
+        also_raised,
+        parts,
         was_flaky: finding.flaky,
         was_unrun: earlier.stack.as_ref().is_none_or(|stack| !stack.executable),
     })
+}
+
+/// Returns a claim that became part of `whole` as a finding of its own. Returns None if it has no script, and the code
+/// that it accuses is gone.
+fn carry_part(other: &AlsoRaised, whole: &FindingReport, subject: &Subject) -> Result<Option<Carried>, BlobError> {
+    let AlsoRaised { path, line, claim, quote, trigger, reproduction } = other.clone();
+    let located = subject.locate(&path, line, &quote)?;
+    let is_in_head = located.as_ref().is_some_and(|it| it.found.side == Side::Head && it.corrected_quote.is_none());
+    if reproduction.is_none() && !is_in_head {
+        return Ok(None);
+    }
+    let (path, line, found) = located.map_or((path, line, None), |it| (it.path, it.line, Some(it.found)));
+    let claim = Claim { path, line, quote, severity: whole.severity, claim, trigger, found, criterion: None };
+    Ok(Some(Carried {
+        id: claim.key(),
+        lenses: whole.lenses.clone(),
+        claim,
+        was_proven: reproduction.is_some(),
+        was_fixed: reproduction.is_some() && whole.status == Status::Fixed,
+        reproduction: reproduction.map(|it| *it),
+        was_flaky: whole.merged.iter().any(|it| it.flaky),
+        was_unrun: false,
+        defences: Vec::new(),
+        dismissal: None,
+        also_raised: Vec::new(),
+        parts: Vec::new(),
+    }))
 }
 
 /// None if a quote of its trace is gone.

@@ -7,7 +7,7 @@ from typing import Any
 
 from sitecustomize import Log
 
-# All tests passed, some failed, or there were none.
+# Pytest exits with one of these codes when it ran to its end: all tests passed, some failed, or there were none.
 FINISHED = (0, 1, 5)
 
 

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Stands on PATH for node, cargo and go while a project's tests run. Where the arguments start a test runner, it has
-# that runner write each test's outcome to a file whose name begins with $PROSECUTE_RESULTS.
+# This script wraps node, cargo and go on PATH while a project's tests run. If the arguments start a test runner, it
+# makes that runner write each test's outcome to a file whose name begins with $PROSECUTE_RESULTS.
 #
 # Usage: runner.sh NAME PROGRAM [ARGUMENT...]
 name=$1
@@ -8,14 +8,14 @@ program=$2
 shift 2
 [ -n "${PROSECUTE_RESULTS-}" ] || exec "$program" "$@"
 
-# Starts the file for this format. A run that a test starts is that test's own business, and gets none.
+# Creates the results file for the format $1. The variable is unset, so a runner that a test starts records nothing.
 claim() {
     results=$PROSECUTE_RESULTS.$1.$$
     unset PROSECUTE_RESULTS
     : >"$results"
 }
 
-# Runs a command whose output is its results. Its exit code goes to a file, since a pipe would lose it.
+# Runs a command and copies its output to the results file. The exit code goes to $status, since the pipe would lose it.
 keeping_output() {
     { "$@" 2>&1; echo $? >"$status"; } | tee "$results"
 }
@@ -34,7 +34,7 @@ cargo_test() {
         cargo_test_each_target
         return
     fi
-    # A quiet run names no test.
+    # Cargo prints no test names in a quiet run, so that flag is dropped.
     for argument; do
         shift
         case $argument in -q | --quiet | --no-fail-fast) ;; *) set -- "$@" "$argument" ;; esac
@@ -50,8 +50,13 @@ go_events_as_text() {
 }
 
 status=${TMPDIR:-/tmp}/.prosecute-status.$$
+case $name:${1-} in cargo:+*)
+    export RUSTUP_TOOLCHAIN="${1#+}"
+    shift
+    ;;
+esac
 case $name:${1-} in
-cargo:test)
+cargo:test | cargo:t)
     claim cargo
     shift
     keeping_output cargo_test "$@"
@@ -60,6 +65,10 @@ cargo:test)
 go:test)
     claim go
     shift
+    for argument; do
+        shift
+        [ "$argument" = -failfast ] || set -- "$@" "$argument"
+    done
     keeping_output "$program" test -json "$@" | go_events_as_text
     exit "$(cat "$status")"
     ;;
@@ -67,7 +76,7 @@ node:*) ;;
 *) exec "$program" "$@" ;;
 esac
 
-# Node's own options come before the script that it runs.
+# Find the first argument that names a test runner. It need not be $1, since Node's own options come before the script.
 script=
 for argument; do
     case $argument in --test | [!-]*/jest | [!-]*/jest.js | [!-]*/vitest | [!-]*/vitest.mjs)

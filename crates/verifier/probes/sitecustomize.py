@@ -1,4 +1,4 @@
-"""Has pytest and unittest write each test's outcome to $PROSECUTE_RESULTS, however they are started.
+"""Makes pytest and unittest write each test's outcome to $PROSECUTE_RESULTS, however they are started.
 
 Python imports this module as it starts. It changes nothing until one of the two runners is imported.
 """
@@ -22,14 +22,14 @@ class Log:
     def __init__(self, path: str) -> None:
         import json
 
-        # The tests may replace `open`, `json.dumps` or `os.write` with a mock.
+        # The log keeps its own references, since the tests may replace `open`, `json.dumps` or `os.write` with a mock.
         self.dumps = json.dumps
         self.write = os.write
         self.descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
     @classmethod
     def claim(cls) -> Log | None:
-        """Only the outermost run gets a log. A run that a test starts is that test's own business."""
+        """Opens the log for the outermost run. Returns None after that, so a run that a test starts is not recorded."""
         prefix = os.environ.pop("PROSECUTE_RESULTS", None)
         return cls(f"{prefix}.python.{os.getpid()}") if prefix else None
 
@@ -98,7 +98,7 @@ class Watcher:
 
 
 def run_hidden_sitecustomize() -> None:
-    """This module hides any other of its name, so it runs that one."""
+    """Runs the next `sitecustomize` on the path, which Python would have imported if this module did not hide it."""
     here = os.path.dirname(os.path.abspath(__file__))
     spec = PathFinder.find_spec("sitecustomize", [path for path in sys.path if os.path.abspath(path) != here])
     if spec and spec.loader:

@@ -31,14 +31,18 @@ const PYTHON_PROBE: &str = include_str!("../probes/imports.py");
 const NODE_PROBE: &str = include_str!("../probes/dependencies.sh");
 
 pub(crate) fn lacking(what: &str) -> Lack {
-    let remedy = "install it here and --lend its directory if it is outside /usr, or fetch it in a `setup` with \
-                  --setup-network; then resume";
+    let remedy = "install it here and --lend its directory if it is outside /usr, then resume; or fetch it in a `setup` \
+                  in base's prosecute.toml, and run again with --setup-network";
     Lack::new(format!("the sandbox lacks {}", clip(&fold(what), LINE_BYTES_MAX)), remedy)
 }
 
-fn failed_runs(trial: &Trial) -> impl DoubleEndedIterator<Item = &Run> {
+fn runs(trial: &Trial) -> impl DoubleEndedIterator<Item = &Run> {
     let samples = trial.accused.iter().chain(&trial.control).map(|tally| &tally.sample);
-    samples.chain(&trial.tests).filter(|run| !run.passed())
+    samples.chain(&trial.tests)
+}
+
+fn failed_runs(trial: &Trial) -> impl DoubleEndedIterator<Item = &Run> {
+    runs(trial).filter(|run| !run.passed())
 }
 
 /// What the sandbox may have lacked for a draft that proved nothing. A full disk is an error.
@@ -64,7 +68,9 @@ pub(crate) fn explain(
         trial.control.is_some() && brief.experiment.fix.is_empty() && brief.experiment.mutant.is_empty();
     let doubt_of_base = if is_control_base { bench.doubt(Side::Base)? } else { None };
     let lack = in_output.or(bench.doubt(Side::Head)?).or(doubt_of_base);
-    if lack.is_some() || !matches!(cause, Cause::NoEvidence | Cause::ScriptFailed | Cause::FailsOnBothSides) {
+    if lack.is_some()
+        || !matches!(cause, Cause::NoEvidence | Cause::NotReached | Cause::ScriptFailed | Cause::FailsOnBothSides)
+    {
         return Ok(lack);
     }
     probe(bench, &brief.path, trial)
@@ -153,13 +159,15 @@ pub(crate) fn of_surroundings(bench: &Bench, run: &Run) -> Option<Lack> {
     if says(run, &["cannot find module '/tree/", "cannot find module './", "cannot find module '../"])
         && says(run, &["dist/", "lib/", "build/"])
     {
-        return Some(Lack::new("it needs a file that is built", "give the project a `build` in prosecute.toml"));
+        let remedy = "give the project a `build` in base's prosecute.toml, and run again";
+        return Some(Lack::new("it needs a file that is built", remedy));
     }
     if says(run, &["port 5432", ".s.pgsql.5432", ":5432", ":6379", ":3306", ":27017"]) {
-        return Some(Lack::new("it needs a database server", "add it to `services` in prosecute.toml"));
+        let remedy = "add it to `services` in base's prosecute.toml, and run again";
+        return Some(Lack::new("it needs a database server", remedy));
     }
     if says(run, &["failure in name", "failed to lookup address", "could not resolve host", "getaddrinfo"]) {
-        let remedy = "fetch what it needs in a `setup`, and run again with --setup-network";
+        let remedy = "fetch what it needs in a `setup` in base's prosecute.toml, and run again with --setup-network";
         return Some(Lack::new("it needs the network, which no script has", remedy));
     }
     let mut submodules = bench.subject.tree(Side::Head)?.files().iter().filter(|it| it.kind == FileKind::Submodule);
@@ -190,7 +198,7 @@ fn probe(bench: &Bench, path: &str, trial: &Trial) -> Result<Option<Lack>, Verif
     let limits = Limits { time: PROBE_TIME_MAX, ..bench.verifier.options.limits };
     let run = bench.run_within(&Variant::plain(Side::Head), &script, limits)?.kept();
     let said = run.output.lines().last().unwrap_or_default();
-    let has_stopped_the_draft = trial.accused.is_none() || failed_runs(trial).any(|run| run.output.contains(said));
+    let has_stopped_the_draft = trial.accused.is_none() || runs(trial).any(|run| run.output.contains(said));
     Ok(match run.ending {
         Ending::Exit(LACKING) => Some(lacking(said)),
         Ending::Exit(UNLOADABLE) if has_stopped_the_draft => {

@@ -239,7 +239,7 @@ impl Verifier {
     fn check(&self, subject: &BlobId, check: Check) -> Result<Output, VerifierError> {
         let bench = self.bench(subject)?;
         Ok(match check {
-            Check::Trial(brief) => Output::Trial(Box::new(trial::hold(&bench, &brief)?)),
+            Check::Trial(brief) => Output::Trial(Box::new(trial::run(&bench, &brief)?)),
             Check::Compare { experiment, others, .. } => {
                 Output::Compare(compare::find_twin(&bench, &experiment, others)?)
             }

@@ -51,12 +51,15 @@ pub(crate) fn first_movable(block: Node) -> Option<Node> {
     block.named_children(&mut block.walk()).find(|node| !is_fixed(node))
 }
 
-fn at_start(language: Language, block: Node, content: &[u8]) -> Option<Insertion> {
+/// Returns a tripwire for the first statement of the block that ends after the offset `from`, or else for its start.
+fn tripwire_in(language: Language, block: Node, from: usize, content: &[u8]) -> Option<Insertion> {
     let is_module = block.parent().is_none();
+    let mut movable = std::iter::successors(first_movable(block), Node::next_named_sibling).filter(|it| !it.is_extra());
+    let next = movable.find(|node| node.end_byte() > from).or(first_movable(block));
     let statement = statement(language);
     match language {
         Language::Python => {
-            let at = first_movable(block).or(block.named_child(0).filter(|_| !is_module))?.start_byte();
+            let at = next.or(block.named_child(0).filter(|_| !is_module))?.start_byte();
             let line_start = content[..at].iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
             let before = String::from_utf8_lossy(&content[line_start..at]).replace('\u{feff}', "");
             Some((
@@ -67,10 +70,7 @@ fn at_start(language: Language, block: Node, content: &[u8]) -> Option<Insertion
         // Nothing runs at the top of these.
         Language::Rust | Language::Go if is_module => None,
         Language::Rust | Language::Go => Some((block.start_byte() + 1, statement)),
-        _ => Some((
-            first_movable(block).map(|it| it.start_byte()).or((!is_module).then(|| block.start_byte() + 1))?,
-            statement,
-        )),
+        _ => Some((next.map(|it| it.start_byte()).or((!is_module).then(|| block.start_byte() + 1))?, statement)),
     }
 }
 
@@ -91,11 +91,12 @@ fn sites(file: &EditedFile, spans: &[Range<usize>]) -> Option<Sites> {
             Some(body) => vec![body],
             None => {
                 sites.reaches_outside = true;
-                sites.in_module = at_start(language, root, &file.content);
+                // An import above the span may fail, and the code in the span has then not run.
+                sites.in_module = tripwire_in(language, root, span.start, &file.content);
                 if was_broken { Vec::new() } else { overlapped_bodies(root, span) }
             }
         };
-        sites.in_functions.extend(bodies.into_iter().filter_map(|body| at_start(language, body, &file.content)));
+        sites.in_functions.extend(bodies.into_iter().filter_map(|body| tripwire_in(language, body, 0, &file.content)));
     }
     let package = root.named_children(&mut root.walk()).find(|node| node.kind() == "package_clause");
     sites.support = package.map(|clause| (clause.end_byte(), "; import tripwire \"os\"".to_owned()));
@@ -163,6 +164,7 @@ mod tests {
             ("a.py", "def f():\n    'doc'\n    if «x»: pass\n", Some("def f():\n    'doc'\n    !\n    if x: pass\n")),
             ("a.py", "def f(x=«1»): return x\n", Some("def f(x=1): !; return x\n")),
             ("a.py", "from __future__ import a\nX = «1»\n", Some("from __future__ import a\n!\nX = 1\n")),
+            ("a.py", "import gone\nX = «1»\n", Some("import gone\n!\nX = 1\n")),
             ("a.py", "«X = 1\ndef f():\n    pass»\n", Some("X = 1\ndef f():\n    !\n    pass\n")),
             ("a.js", "function f() { 'use strict'; g(x => «x») }", Some("function f() { 'use strict'; !g(x => x) }")),
             ("a.ts", "class A { m(x: number) { return «x» } }", Some("class A { m(x: number) { !return x } }")),

@@ -29,7 +29,15 @@ fn carried() -> Carried {
         was_unrun: false,
         was_proven: true,
         was_flaky: false,
-        also_raised: vec![AlsoRaised { path: "a.py".into(), line: 3, claim: "in other words".into() }],
+        also_raised: vec![AlsoRaised {
+            path: "a.py".into(),
+            line: 3,
+            claim: "in other words".into(),
+            quote: "b".into(),
+            trigger: String::new(),
+            reproduction: None,
+        }],
+        parts: Vec::new(),
     }
 }
 

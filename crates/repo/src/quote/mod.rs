@@ -22,9 +22,9 @@ const EXCERPT_LINE_BYTES_MAX: usize = 200;
 const OCCURRENCES_MAX: usize = 10_000;
 /// A citation of a word or two is in any file, and proves nothing.
 const CITATION_BYTES_MIN: usize = 8;
-/// A shorter quote must be a whole line.
+/// A quote that is shorter than this must match a whole line.
 const QUOTE_BYTES_MIN: usize = 3;
-/// A loose reading ignores so much that a shorter one would be found anywhere.
+/// A loose match ignores so much that a piece shorter than this would be found anywhere.
 const LOOSE_QUOTE_BYTES_MIN: usize = 6;
 const COMMENT_STARTS: [&str; 8] = ["#", "//", "/*", "* ", "--", "\"\"\"", "'''", "<!--"];
 
@@ -103,7 +103,7 @@ impl Passage {
     }
 }
 
-/// The essence of a passage, with its lines run together.
+/// A passage as one string, which holds only the characters that a [`Match`] compares.
 struct Searchable<'a> {
     passage: &'a Passage,
     text: String,
@@ -140,7 +140,7 @@ impl Occurrence<'_> {
         Located { path: path.to_owned(), line: all[self.first].number, found, corrected_quote: None }
     }
 
-    /// As [`located`](Self::located), for a quote that is not quite these lines.
+    /// Returns the same as [`located`](Self::located), with the real lines added to replace a loosely matched quote.
     fn corrected(&self, path: &str) -> Located {
         let lines = self.lines().iter().map(|line| line.text.trim_end()).collect::<Vec<_>>().join("\n");
         let lines = lines.trim();
@@ -161,7 +161,7 @@ impl Occurrence<'_> {
 }
 
 impl Subject {
-    /// Finds a quote in head or in the diff, as near to `line` as it occurs. An exact reading goes before a loose one.
+    /// Finds a quote in head or in the diff, as near to `line` as it occurs. An exact match wins over a loose one.
     pub fn locate(&self, path: &str, line: u32, quote: &str) -> Result<Option<Located>, BlobError> {
         let exact = exactly(quote);
         if let Some(located) = self.search(path, |passages, path| best_place(passages, &exact, path, line))? {
@@ -186,8 +186,8 @@ impl Subject {
         Ok(elsewhere.next().filter(|_| elsewhere.next().is_none()))
     }
 
-    /// The numbered lines that share the most words with a quote that was not found. They are from the named file, or
-    /// from the diff if there is no such file.
+    /// Returns the line that shares the most words with a quote that was not found, numbered and with the lines around
+    /// it. The line is from the named file, or from the diff if there is no such file.
     pub fn nearest_lines(&self, path: &str, line: u32, quote: &str) -> Result<Option<String>, BlobError> {
         let mut files = Vec::new();
         for path in self.paths_meant_by(path) {
@@ -320,7 +320,8 @@ fn best_place(passages: &[Passage], readings: &[String], path: &str, line: u32) 
     })
 }
 
-/// Every piece of a reading must be in the file. The place is that of the likeliest piece that is long enough to tell.
+/// Locates the first loose reading whose pieces are all in the file. Among its pieces that are long enough, one on a
+/// changed line gives the place, or else the best ranked one does.
 fn best_loose_place(passages: &[Passage], readings: &[Vec<String>], path: &str, line: u32) -> Option<Located> {
     let passages: Vec<_> = passages.iter().map(|passage| passage.searchable(Match::Loose)).collect();
     let is_in_file = |piece: &String| passages.iter().any(|passage| passage.text.contains(piece));
@@ -373,6 +374,7 @@ mod tests {
             ("order[&quot;total&quot;] &gt; 50", 4),
             ("order[&#34;total&#34;] &#x3e; 50", 4),
             (r#"order[\"total\"] > 50"#, 4),
+            (r#"order[\u0022total\u0022] \u003e 50"#, 4),
             ("order[“total”] > 50", 4),
             ("order['total'] > 50", 4),
             (r#"def shipping(order):\n    note ="#, 1),

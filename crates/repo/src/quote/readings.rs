@@ -1,20 +1,21 @@
-//! The ways to read a quote that a model has copied imperfectly.
+//! Turns a quote that a model has copied imperfectly into readings, which are the texts to search for.
 //!
-//! A claim is tried before it counts, so reading its quote generously costs little. A defence's citation can kill a
-//! finding, so that is read only [`exactly`].
+//! A claim goes to trial before it counts, so a loose match of its quote costs little. A defence's citation can kill a
+//! finding, so a citation is read only [`exactly`].
 
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use crate::mask::mask;
 
 /// How much of a text must agree with a quote.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Match {
-    /// All but white space.
+    /// Everything must agree except white space.
     Exact,
-    /// All but what copying tends to change: escapes, quotation marks, commas, dashes, and characters beyond ASCII.
+    /// HTML entities are decoded, and what copying tends to change is ignored too: escapes, quotation marks, commas,
+    /// dashes, and characters beyond ASCII.
     Loose,
 }
 
@@ -23,21 +24,25 @@ fn pattern(text: &str) -> Regex {
 }
 
 impl Match {
-    /// The part of a text that is compared.
+    /// Returns the text without the characters that this kind of match ignores.
     pub(super) fn essence(self, text: &str) -> String {
-        static ESCAPE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\\+(?:[nrt]|u[0-9a-fA-F]{4})"));
+        static ESCAPE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\\+(?:[nrt]|u(?<code>[0-9a-fA-F]{4}))"));
         match self {
             Self::Exact => text.chars().filter(|character| !character.is_whitespace()).collect(),
             Self::Loose => {
                 let is_kept = |character: &char| character.is_ascii_graphic() && !"\\'\"`,-".contains(*character);
-                ESCAPE.replace_all(&html_escape::decode_html_entities(text), "").chars().filter(is_kept).collect()
+                let decode = |escape: &Captures| {
+                    let code = escape.name("code").and_then(|code| u32::from_str_radix(code.as_str(), 16).ok());
+                    code.and_then(char::from_u32).map(String::from).unwrap_or_default()
+                };
+                ESCAPE.replace_all(&html_escape::decode_html_entities(text), decode).chars().filter(is_kept).collect()
             }
         }
     }
 }
 
-/// The quote as given, and then without what a model copies along with code: a fence, and the paths, numbers and
-/// marks before each line. Where the quote shows both sides of a diff, each side is one reading.
+/// Returns the quote as given, without its Markdown fence, and without its margins. A margin is the path, number and
+/// diff mark that a model copies before a line. If the quote shows both sides of a diff, each side is one reading.
 fn without_margins(quote: &str) -> Vec<String> {
     static MARGIN: LazyLock<Regex> = LazyLock::new(|| {
         let number = r"(?:\S+?:)?(?:L|[Ll]ine )?[0-9]+(?::[0-9]+)?(?:\s*[:|\u{2192}\u{2502}]|[.)]?[ \t])";
@@ -72,7 +77,7 @@ pub(super) fn exactly(quote: &str) -> Vec<String> {
     readings
 }
 
-/// Each loose reading is a list of pieces. Between two pieces the quote has left something out or hidden it.
+/// Returns the loose readings of a quote. Each is a list of pieces, split where the quote has an ellipsis or a mask.
 pub(super) fn loosely(quote: &str) -> Vec<Vec<String>> {
     static GAP: LazyLock<Regex> = LazyLock::new(|| {
         let ellipsis = r"(?:(?:#|//|/\*|--)\s*)?[\[(]?(?:\.{3,}|\u{2026})[\])]?(?:\s*\*/)?";

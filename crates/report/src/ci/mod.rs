@@ -7,6 +7,7 @@ mod gitlab;
 mod rdjson;
 mod sarif;
 
+use prosecute_protocol::text::name_some;
 use prosecute_protocol::{Evidence, FindingReport, Report, Severity, Side, Status, Verdict};
 
 pub use self::annotations::annotations;
@@ -48,6 +49,9 @@ fn remarks(report: &Report) -> Vec<Remark<'_>> {
         && !report.rails.is_breached()
         && report.overridden.is_none();
     let is_failure_untold = report.verdict != Verdict::Pass && !is_told_by_findings;
+    let blocking = report.findings.iter().filter(|it| it.status == Status::Undecided && it.gates);
+    let blocking: Vec<_> = blocking.map(|it| format!("{}:{} ({})", it.path, it.line, it.claim)).collect();
+    let undecided = if blocking.is_empty() { String::new() } else { format!(". Undecided: {}", name_some(&blocking)) };
     let verdict = (is_failure_untold || report.findings.iter().any(|it| it.warns)).then(|| Remark {
         finding: None,
         id: format!("{VERDICT}-{}", report.verdict),
@@ -62,7 +66,7 @@ fn remarks(report: &Report) -> Vec<Remark<'_>> {
             .or(report.coverage.files.first().map(|it| &it.path))
             .map_or("prosecute.toml", |it| it),
         lines: [1, 1],
-        message: one_line(&format!("{}: {}", report.verdict, crate::summary::reason(report))),
+        message: one_line(&format!("{}: {}{undecided}", report.verdict, crate::summary::reason(report))),
     });
     verdict.into_iter().chain(proven.map(remark)).collect()
 }

@@ -98,10 +98,12 @@ impl Observed {
 
     /// Whether it failed, and printed the symptom. A drafter knows a secret only by its mask.
     pub(crate) fn shows(&self, symptom: &str) -> bool {
+        matches!(self.ending, Ending::Exit(code) if code != 0) && self.prints(symptom)
+    }
+
+    pub(crate) fn prints(&self, symptom: &str) -> bool {
         let symptom = fold(symptom);
-        matches!(self.ending, Ending::Exit(code) if code != 0)
-            && !symptom.is_empty()
-            && (fold(&self.output).contains(&symptom) || fold(&mask(&self.output)).contains(&symptom))
+        !symptom.is_empty() && (fold(&self.output).contains(&symptom) || fold(&mask(&self.output)).contains(&symptom))
     }
 
     pub(crate) fn kept(&self) -> Run {

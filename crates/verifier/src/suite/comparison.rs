@@ -8,20 +8,20 @@ use super::results::{Results, Score, StepOutcome};
 
 /// What the change does to the source of a test.
 pub(super) trait TestSources {
-    /// Whether policy freezes it, and the change leaves its file alone.
+    /// Whether policy freezes the test, and the change leaves its file alone.
     fn is_frozen(&self, test: &Score) -> bool;
     fn is_removed(&self, test: &Score) -> bool;
     fn is_file_unchanged(&self, test: &Score) -> bool;
 }
 
-/// Names of tests, and of steps in backquotes.
+/// How head's results differ from base's. Each list holds names of tests. A step of the command is named in backquotes.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Differences {
     pub(super) red: Vec<String>,
     pub(super) red_on_base: Vec<String>,
-    /// They are frozen, pass on base, and did not run on head.
+    /// These tests are frozen, pass on base, and did not run on head.
     pub(super) switched_off: Vec<String>,
-    /// As those, but they are not frozen.
+    /// These tests are not frozen, pass on base, and did not run on head.
     pub(super) not_run: Vec<String>,
 }
 
@@ -61,8 +61,8 @@ pub(super) fn compare(base: &Results, head: &Results, sources: &impl TestSources
 
 /// The tests that pass on base and did not run on head, though the change keeps them.
 fn missing_tests<'a>(base: &'a Results, head: &Results, sources: &impl TestSources) -> Vec<(&'a String, &'a Score)> {
-    // A test's name may hold a parameter or a date. So one is gone only if fewer ran of its function, or of its file
-    // where that is unchanged.
+    // A test's name may hold a parameter or a date, and so differ between runs. Tests are therefore grouped by file if
+    // the file is unchanged, and otherwise by function. An absent name counts only if its group ran fewer tests.
     let group_of = |score: &Score| {
         let function = if sources.is_file_unchanged(score) { String::new() } else { score.declared_as.clone() };
         (score.file.clone(), function)
@@ -84,21 +84,26 @@ fn missing_tests<'a>(base: &'a Results, head: &Results, sources: &impl TestSourc
     base.tests.iter().filter(is_missing).collect()
 }
 
-/// For a step that fails on head, where no failed test says why.
+/// Whether the change is to blame for a step that fails on head with no failed test to explain it.
 fn is_newly_failing(step: &str, base: &Results, head: &Results, missing: &[(&String, &Score)]) -> bool {
     let is_gone = |step: &String| !head.steps.contains_key(step);
     let has_gone = |wanted| base.steps.iter().any(|(step, outcome)| *outcome == wanted && is_gone(step));
     match base.steps.get(step) {
         Some(StepOutcome::Passed) => true,
-        // It failed on base too, so it is the change's fault only if it now stops before what used to pass.
+        // The step failed on base too. The change is to blame only if it now stops before something that passed there.
         Some(_) => {
             let is_whole = step == head.whole_command;
             let is_cut_off =
                 |(name, score): &(&String, &Score)| !head.tests.contains_key(*name) && (is_whole || score.step == step);
             missing.iter().any(is_cut_off) || (is_whole && has_gone(StepOutcome::Passed))
         }
-        // The change has brought the step in, unless it is a failing step of base in other words.
-        None => !has_gone(StepOutcome::Failed) && base.steps.get(&base.whole_command) != Some(&StepOutcome::Failed),
+        // Base has no step of this name. The change is to blame, unless the step may be a failing step of base that was
+        // reworded, or base's whole command failed with no explanation.
+        None => {
+            let starts_alike = |old: &str| old.split(' ').next() == step.split(' ').next();
+            let mut failed_before = base.steps.iter().filter(|(_, outcome)| **outcome == StepOutcome::Failed);
+            !failed_before.any(|(old, _)| *old == base.whole_command || (is_gone(old) && starts_alike(old)))
+        }
     }
 }
 
@@ -109,7 +114,7 @@ mod tests {
 
     use super::*;
 
-    /// A test's name says what is so of it.
+    /// Takes a test for frozen or removed if its name starts with that word.
     struct ByName;
 
     impl TestSources for ByName {
@@ -126,8 +131,8 @@ mod tests {
         }
     }
 
-    /// A run of `lint && tests`, in words. `+a` passed, `-a` failed and `~a` was skipped. `lint` fails the linter,
-    /// `crash` ends the runner early, and `unbuilt` ends the run before any step.
+    /// Builds the results of `lint && tests` from words. `+a` passed, `-a` failed and `~a` was skipped.
+    /// `lint` fails the linter, `crash` ends the runner early, and `unbuilt` ends the run before any step.
     fn run(words: &str) -> Results {
         let has = |wanted| words.split(' ').any(|word| word == wanted);
         let mut lines = Vec::new();
@@ -183,6 +188,16 @@ mod tests {
         ] {
             assert_eq!(summary(&run(base), &run(head)), expected, "{base}, then {head}");
         }
+    }
+
+    #[test]
+    fn a_failing_step_that_has_gone_excuses_only_its_rewording() {
+        let failing = |step: &str| {
+            let files = [("1.exit".to_owned(), "1".to_owned())];
+            Results::read(Ending::Exit(1), &files, &["all".to_owned(), step.to_owned()])
+        };
+        assert_eq!(summary(&failing("lint ."), &failing("lint src")), "old: `lint src`");
+        assert_eq!(summary(&failing("lint ."), &failing("mocha")), "red: `mocha`");
     }
 
     #[test]

@@ -19,20 +19,32 @@ pub(super) enum Outcome {
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Test {
-    /// The same on base and on head. A file that cannot be loaded is one failed test.
+    /// The name is the same on base and on head. A file that cannot be loaded is reported as one failed test.
     pub(super) name: String,
-    /// Its path in the tree, where the runner tells.
+    /// The path of the test's file in the tree, if the runner reports it.
     pub(super) file: Option<String>,
-    /// The words by which its source names it, without parameters.
+    /// The function name or title of the test in its source, without parameters.
     pub(super) declared_as: String,
+    /// Whether the test lies beside the code that it tests, as Rust's unit tests do, and not in a test file.
+    pub(super) is_in_source: bool,
     pub(super) outcome: Outcome,
 }
 
-/// What one start of a runner has reported.
+impl Test {
+    fn new(name: String, declared_as: &str, outcome: Outcome) -> Self {
+        Self { name, file: None, declared_as: declared_as.to_owned(), is_in_source: false, outcome }
+    }
+
+    fn failure_to_build(unit: &str) -> Self {
+        Self::new(unit.to_owned(), "", Outcome::Failed)
+    }
+}
+
+/// What one invocation of a runner has reported.
 #[derive(Debug, Default)]
 pub(super) struct Report {
     pub(super) tests: Vec<Test>,
-    /// Whether it got to the end of its tests, and did not crash or stop early.
+    /// Whether the runner got to the end of its tests, and did not crash or stop early.
     pub(super) is_finished: bool,
 }
 
@@ -64,32 +76,27 @@ fn outcome_of(word: &Value) -> Outcome {
     }
 }
 
-/// The lines that our probes write for pytest and unittest.
+/// Reads the JSON lines that our probes write for pytest and unittest.
 fn python(text: &str) -> Report {
     let mut report = Report::default();
     for line in json_lines(text) {
         report.is_finished |= line["end"] == true;
         let Some(name) = line["name"].as_str() else { continue };
         let function = name.split('[').next().and_then(|name| name.rsplit([':', '.']).next()).unwrap_or(name);
-        report.tests.push(Test {
-            name: name.to_owned(),
-            file: in_tree(&line["file"]),
-            declared_as: function.to_owned(),
-            outcome: outcome_of(&line["outcome"]),
-        });
+        let test = Test::new(name.to_owned(), function, outcome_of(&line["outcome"]));
+        report.tests.push(Test { file: in_tree(&line["file"]), ..test });
     }
     report
 }
 
-/// Jest's JSON, which Vitest writes too.
+/// Reads Jest's JSON report, which Vitest writes too.
 fn jest(text: &str) -> Report {
     let json: Value = serde_json::from_str(text).unwrap_or_default();
     let mut report = Report { tests: Vec::new(), is_finished: json["testResults"].is_array() };
     for result in json["testResults"].as_array().into_iter().flatten() {
         let file = in_tree(&result["name"]);
         let file_name = file.as_deref().or(result["name"].as_str()).unwrap_or_default();
-        let test =
-            |name: String, title: &str, outcome| Test { name, file: file.clone(), declared_as: title.into(), outcome };
+        let test = |name: String, title: &str, outcome| Test { file: file.clone(), ..Test::new(name, title, outcome) };
         let mut tests = Vec::new();
         for assertion in result["assertionResults"].as_array().into_iter().flatten() {
             let title = assertion["title"].as_str().unwrap_or_default();
@@ -104,13 +111,13 @@ fn jest(text: &str) -> Report {
     report
 }
 
-/// The TAP of Node's own runner. A test that holds others counts only where it fails by itself.
+/// Reads the TAP of Node's own runner. A test with subtests is reported only if it fails and none of them does.
 fn tap(text: &str) -> Report {
     static RESULT: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"^(?<not>not )?ok [0-9]+ - (?<name>.*?)(?<excused> # (?:SKIP|TODO).*)?$").expect("a fixed pattern")
     });
     let mut report = Report::default();
-    // Each test that has begun and not ended, with the number of results before it.
+    // This stack holds each test that has begun and not ended, with the number of results before it.
     let mut open = Vec::<(String, usize)>::new();
     let mut details_end = None;
     for line in text.lines() {
@@ -137,7 +144,7 @@ fn tap(text: &str) -> Report {
                 let title = result["name"].replace(TREE, "");
                 let titles: Vec<_> = open.iter().map(|(title, _)| title.as_str()).chain([title.as_str()]).collect();
                 let name = titles.join(" > ");
-                report.tests.push(Test { name, file: None, declared_as: title.replace("\\#", "#"), outcome });
+                report.tests.push(Test::new(name, &title.replace("\\#", "#"), outcome));
             }
         } else {
             report.is_finished |= line.starts_with("1..");
@@ -146,66 +153,89 @@ fn tap(text: &str) -> Report {
     report
 }
 
-/// What `cargo test` prints, since its JSON is not stable. A test's output may stand between its name and its outcome,
-/// so failures are taken from the list at the end of each target.
+/// Reads the text that `cargo test` prints, since its JSON is not stable. A test's output may stand between its name
+/// and its outcome, so failures are also taken from the list at the end of each target.
 fn cargo(text: &str) -> Report {
-    static TARGET: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern =
-            r"^ +(?:Running (?:unittests )?(?<path>\S+) \((?:.*/)?(?<binary>.*)-[0-9a-f]+\)|(?<docs>Doc-tests \S+))$";
+    static HEADING: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"^ +(?:Running (?<unit>unittests )?(?<path>\S+) \((?:.*/)?(?<binary>.*)-[0-9a-f]+\)|(?<docs>Doc-tests \S+))$";
         Regex::new(pattern).expect("a fixed pattern")
     });
-    let (mut report, mut target) = (Report::default(), String::new());
-    let (mut started, mut failed) = (Vec::<(&str, bool)>::new(), HashSet::new());
-    let (mut is_in_list, mut has_crashed) = (false, false);
+    let mut report = Report::default();
+    let mut target = CargoTarget::default();
+    let mut is_in_list_of_failures = false;
+    let mut has_crashed = false;
     for line in text.lines() {
-        if let Some(found) = TARGET.captures(line) {
-            has_crashed |= !started.is_empty();
-            end_cargo_target(&mut report, &target, &mut started, &mut failed);
-            target = found
-                .name("docs")
-                .map_or_else(|| format!("{} ({})", &found["path"], &found["binary"]), |it| it.as_str().into());
+        if let Some(heading) = HEADING.captures(line) {
+            has_crashed |= target.cut_off(&mut report);
+            target.is_in_source = heading.name("unit").or(heading.name("docs")).is_some();
+            target.name = match heading.name("docs") {
+                Some(docs) => docs.as_str().to_owned(),
+                None => format!("{} ({})", &heading["path"], &heading["binary"]),
+            };
         } else if line.starts_with("test result: ") {
             report.is_finished = true;
-            end_cargo_target(&mut report, &target, &mut started, &mut failed);
+            target.finish(&mut report);
         } else if let Some((name, rest)) = line.strip_prefix("test ").and_then(|line| line.split_once(" ... ")) {
-            let name = name.trim_end_matches(" - should panic");
-            started.push((name, rest.starts_with("ignored")));
-            failed.extend(rest.starts_with("FAILED").then_some(name));
-        } else if let (true, Some(name)) = (is_in_list, line.strip_prefix("    ")) {
-            failed.insert(name);
+            target.started.push((name.trim_end_matches(" - should panic"), rest));
+        } else if let (true, Some(name)) = (is_in_list_of_failures, line.strip_prefix("    ")) {
+            target.failed.insert(name);
             continue;
         } else if let Some(unit) = line.strip_prefix("error: could not compile ") {
-            let name = unit.split(" due to ").next().unwrap_or(unit).to_owned();
-            report.tests.push(Test { name, file: None, declared_as: String::new(), outcome: Outcome::Failed });
+            report.tests.push(Test::failure_to_build(unit.split(" due to ").next().unwrap_or(unit)));
         }
-        is_in_list = line == "failures:";
+        is_in_list_of_failures = line == "failures:";
         has_crashed |= line.trim_start().starts_with("process didn't exit successfully");
     }
-    report.is_finished &= !has_crashed && started.is_empty();
-    end_cargo_target(&mut report, &target, &mut started, &mut failed);
+    has_crashed |= target.cut_off(&mut report);
+    report.is_finished &= !has_crashed;
     report
 }
 
-fn end_cargo_target(report: &mut Report, target: &str, started: &mut Vec<(&str, bool)>, failed: &mut HashSet<&str>) {
-    for (name, is_ignored) in started.drain(..) {
-        let outcome = match (failed.contains(name), is_ignored) {
-            (true, _) => Outcome::Failed,
-            (false, true) => Outcome::Skipped,
-            (false, false) => Outcome::Passed,
-        };
-        // A doctest is named by its line, which any edit above it moves.
-        let name = name.split(" (line ").next().unwrap_or(name);
-        let declared_as = name.rsplit("::").next().unwrap_or(name).to_owned();
-        report.tests.push(Test { name: format!("{target}: {name}"), file: None, declared_as, outcome });
-    }
-    failed.clear();
+/// The library, binary or test file whose tests cargo is running.
+#[derive(Default)]
+struct CargoTarget<'a> {
+    name: String,
+    is_in_source: bool,
+    /// The name of each test that has started, and the rest of its line.
+    started: Vec<(&'a str, &'a str)>,
+    failed: HashSet<&'a str>,
 }
 
-/// The events of `go test -json`. A package that does not build, or that ends in the middle of a test, is one failed test.
+impl CargoTarget<'_> {
+    fn finish(&mut self, report: &mut Report) {
+        for (name, rest) in self.started.drain(..) {
+            let outcome = if self.failed.contains(name) || rest.starts_with("FAILED") {
+                Outcome::Failed
+            } else if rest.starts_with("ignored") {
+                Outcome::Skipped
+            } else {
+                Outcome::Passed
+            };
+            // A doctest is named by its line, which any edit above it moves.
+            let name = name.split(" (line ").next().unwrap_or(name);
+            let declared_as = name.rsplit("::").next().unwrap_or(name);
+            let test = Test::new(format!("{}: {name}", self.name), declared_as, outcome);
+            report.tests.push(Test { is_in_source: self.is_in_source, ..test });
+        }
+        self.failed.clear();
+    }
+
+    /// Ends a target that printed no result, and returns whether it had begun any test. A last test with no outcome is
+    /// the one that crashed.
+    fn cut_off(&mut self, report: &mut Report) -> bool {
+        let Some(&(name, rest)) = self.started.last() else { return false };
+        if rest != "ok" && !rest.starts_with("ignored") {
+            self.failed.insert(name);
+        }
+        self.finish(report);
+        true
+    }
+}
+
+/// Reads the events of `go test -json`. A package that does not build, or that ends in the middle of a test, is
+/// reported as one failed test.
 fn go(text: &str) -> Report {
     let mut report = Report::default();
-    let failed_package =
-        |name: &str| Test { name: name.into(), file: None, declared_as: String::new(), outcome: Outcome::Failed };
     let (mut running, mut with_failures) = (HashSet::new(), HashSet::new());
     for event in json_lines(text) {
         let package = event["Package"].as_str().unwrap_or_default().to_owned();
@@ -213,8 +243,8 @@ fn go(text: &str) -> Report {
             ("run", Some(test)) => drop(running.insert((package, test.to_owned()))),
             ("pass" | "fail" | "skip", Some(test)) => {
                 let outcome = outcome_of(&event["Action"]);
-                let declared_as = test.split('/').next().unwrap_or(test).to_owned();
-                report.tests.push(Test { name: format!("{package}: {test}"), file: None, declared_as, outcome });
+                let declared_as = test.split('/').next().unwrap_or(test);
+                report.tests.push(Test::new(format!("{package}: {test}"), declared_as, outcome));
                 running.remove(&(package.clone(), test.to_owned()));
                 with_failures.extend((outcome == Outcome::Failed).then_some(package));
             }
@@ -223,7 +253,7 @@ fn go(text: &str) -> Report {
             }
             ("fail", None) => {
                 if !with_failures.contains(&package) || running.iter().any(|(of, _)| *of == package) {
-                    report.tests.push(failed_package(&package));
+                    report.tests.push(Test::failure_to_build(&package));
                 }
                 report.is_finished = true;
             }
@@ -233,7 +263,9 @@ fn go(text: &str) -> Report {
     }
     // Before Go 1.24, a package that does not build gets a plain line and no event.
     for line in text.lines().filter(|line| line.ends_with(" failed]")) {
-        report.tests.extend(line.strip_prefix("FAIL\t").and_then(|rest| rest.split(' ').next()).map(failed_package));
+        report
+            .tests
+            .extend(line.strip_prefix("FAIL\t").and_then(|rest| rest.split(' ').next()).map(Test::failure_to_build));
     }
     report
 }
@@ -257,6 +289,9 @@ mod tests {
         let crash = "     Running tests/a.rs (target/debug/deps/a-12ef)\ntest x ... FAILED\n\
                      \x20    Running tests/b.rs (target/debug/deps/b-34ab)\ntest y ... ok\ntest result: ok.\n";
         assert_eq!(summary("cargo", crash), "tests/a.rs (a): x Failed, tests/b.rs (b): y Passed; finished: false");
+        let abort =
+            "     Running tests/a.rs (target/debug/deps/a-12ef)\ntest x ... ok\ntest y ... error: test failed\n";
+        assert_eq!(summary("cargo", abort), "tests/a.rs (a): x Passed, tests/a.rs (a): y Failed; finished: false");
     }
 
     #[test]

@@ -1,20 +1,21 @@
-//! A suite's frozen tests: which they are, and a tree in which the change has no say in how they are run.
+//! Finds a suite's frozen tests, and builds a tree in which the change cannot affect how they are run.
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
 
 use prosecute_protocol::{Side, Suite};
 use prosecute_repo::{
-    FileKind, Subject, Tree, configures_runner, file_name, is_in_test_directory, is_within, raw_text,
+    FileKind, Subject, Tree, configures_runner, file_name, is_in_test_directory, is_test_path, is_within, raw_text,
 };
 use serde_json::Value;
 
 use super::comparison::TestSources;
 use super::results::Score;
 use crate::VerifierError;
-use crate::edits::Variant;
+use crate::edits::{EditedFile, Variant};
 
-/// These hold a runner's settings among other things, and nothing that the tests need from head.
+/// These files can hold a runner's settings among other things. We assume that the tests need nothing from head's
+/// versions, and revert them whole. `config` and `config.toml` count only inside `.cargo`.
 const SHARED_SETTINGS: [&str; 7] =
     ["pyproject.toml", "setup.cfg", "sitecustomize.py", "usercustomize.py", ".npmrc", "config.toml", "config"];
 const FILES_SPOILED_MAX: usize = 500;
@@ -36,7 +37,7 @@ impl Reverted {
         self.variant.files.is_empty() && self.removed.is_empty()
     }
 
-    /// Head, with each changed path for which `is_undone` holds as base has it.
+    /// Returns head with the change undone in each path for which `is_undone` returns true.
     pub(super) fn of(subject: &Subject, is_undone: impl Fn(&str) -> bool) -> Result<Self, VerifierError> {
         let (base, head) = trees(subject)?;
         let mut reverted = Self::nothing(Side::Head);
@@ -73,11 +74,13 @@ pub(super) fn json_of(tree: &Tree, path: &str) -> Result<Value, VerifierError> {
 pub(super) struct FrozenTests<'a> {
     subject: &'a Subject,
     suite: &'a Suite,
-    /// The frozen files of the suite's project that the change leaves alone. The rails diff answers for the others.
+    /// The frozen files of the suite's project that the change leaves alone. The rails diff reports the others.
     paths: Vec<&'a str>,
     changed: HashSet<&'a str>,
-    /// For tests whose runner does not name their file: the text of those frozen files, and of the changed files in base.
-    texts: OnceCell<(String, String)>,
+    // If a runner does not name a test's file, the test's name is searched for in base's text of these files.
+    text_of_frozen: OnceCell<String>,
+    text_of_changed: OnceCell<String>,
+    text_of_changed_tests: OnceCell<String>,
 }
 
 impl<'a> FrozenTests<'a> {
@@ -85,16 +88,24 @@ impl<'a> FrozenTests<'a> {
         let changed: HashSet<_> = subject.files().iter().flat_map(|file| [file.base_path(), &file.path]).collect();
         let all = subject.frozen_paths().iter().map(String::as_str);
         let paths = all.filter(|path| is_within(path, &suite.project) && !changed.contains(path)).collect();
-        Self { subject, suite, paths, changed, texts: OnceCell::new() }
+        Self {
+            subject,
+            suite,
+            paths,
+            changed,
+            text_of_frozen: OnceCell::new(),
+            text_of_changed: OnceCell::new(),
+            text_of_changed_tests: OnceCell::new(),
+        }
     }
 
     pub(super) fn are_none(&self) -> bool {
         self.paths.is_empty()
     }
 
-    /// Head with base's runner and settings, and without the new files that lie among the tests.
+    /// Returns head with base's test scripts and runner settings, and without the new files that lie among the tests.
     pub(super) fn guarded_head(&self) -> Result<Reverted, VerifierError> {
-        // A person who waives an edit of the frozen tests has seen what they now need.
+        // Edited frozen tests may need the new settings. A person must waive that edit, so nothing is undone then.
         if self.are_none() || self.subject.edits_frozen_tests() {
             return Ok(Reverted::nothing(Side::Head));
         }
@@ -104,6 +115,7 @@ impl<'a> FrozenTests<'a> {
             is_setting(path) || (is_among_tests && base.file(path).is_none())
         };
         let mut guarded = Reverted::of(self.subject, is_undone)?;
+        guarded.variant.files.retain(|file| !has_same_tool_settings(file));
         let path = manifest_path(self.suite);
         let (old, new) = (json_of(base, &path)?, json_of(head, &path)?);
         let manifest = with_old_test_settings(&old, new.clone());
@@ -115,7 +127,7 @@ impl<'a> FrozenTests<'a> {
         Ok(guarded)
     }
 
-    /// The variant with the frozen files among its own, so that they can be spoiled.
+    /// Adds the frozen files to the variant's editable files, so that they can be spoiled.
     pub(super) fn added_to(&self, mut variant: Variant) -> Result<Variant, VerifierError> {
         for path in self.paths.iter().take(FILES_SPOILED_MAX) {
             variant = variant.with_file(self.subject, path)?;
@@ -123,17 +135,22 @@ impl<'a> FrozenTests<'a> {
         Ok(variant)
     }
 
-    fn texts(&self) -> &(String, String) {
-        let text_of = |paths: &mut dyn Iterator<Item = &&str>| {
-            let mut text = String::new();
-            for path in paths {
-                if text.len() < TEXT_BYTES_MAX {
-                    text.extend(self.subject.text(Side::Base, path).ok().flatten());
-                }
+    fn text_of(&self, paths: impl Iterator<Item = &'a str>) -> String {
+        let mut text = String::new();
+        for path in paths {
+            if text.len() < TEXT_BYTES_MAX {
+                text.extend(self.subject.text(Side::Base, path).ok().flatten());
             }
-            text
-        };
-        self.texts.get_or_init(|| (text_of(&mut self.paths.iter()), text_of(&mut self.changed.iter())))
+        }
+        text
+    }
+}
+
+/// Whether the test may be declared in this file. A function with a test's name in the code under test is not that test.
+fn may_hold(path: &str, test: &Score) -> bool {
+    match &test.file {
+        Some(file) => file == path,
+        None => test.is_in_source || is_test_path(path),
     }
 }
 
@@ -143,7 +160,21 @@ fn is_setting(path: &str) -> bool {
     configures_runner(path) || (SHARED_SETTINGS.contains(&name) && (is_of_cargo || !name.starts_with("config")))
 }
 
-/// Head's package.json with base's scripts and Jest settings. The build stays head's, since head's code needs it.
+/// Whether this is a pyproject.toml whose change leaves every tool's settings alone. A change of the version or of the
+/// dependencies is not undone, since a frozen test may compare them with the code.
+fn has_same_tool_settings(file: &EditedFile) -> bool {
+    let tool_settings = |content: &[u8]| {
+        let mut tools = toml::from_slice::<toml::Table>(content).ok()?.remove("tool");
+        // Poetry keeps the version and the dependencies among the settings of tools.
+        tools.as_mut().and_then(toml::Value::as_table_mut).map(|tools| tools.remove("poetry"));
+        Some(tools)
+    };
+    file_name(&file.path) == "pyproject.toml"
+        && tool_settings(&file.content).is_some_and(|old| Some(old) == file.original.as_deref().and_then(tool_settings))
+}
+
+/// Returns head's package.json with base's `scripts`, `jest` and `mocha`. The `build` script stays head's, since head's
+/// code needs it.
 fn with_old_test_settings(old: &Value, mut new: Value) -> Value {
     let build = new["scripts"]["build"].clone();
     let Some(fields) = new.as_object_mut().filter(|_| old.is_object()) else { return new };
@@ -173,16 +204,18 @@ impl TestSources for FrozenTests<'_> {
             _ if self.are_none() => false,
             Some(file) => self.paths.binary_search(&file.as_str()).is_ok(),
             None => {
-                let (frozen, changed) = self.texts();
+                let frozen = self.text_of_frozen.get_or_init(|| self.text_of(self.paths.iter().copied()));
+                let changed = if test.is_in_source { &self.text_of_changed } else { &self.text_of_changed_tests };
+                let paths = self.changed.iter().copied().filter(|path| may_hold(path, test));
+                let changed = changed.get_or_init(|| self.text_of(paths));
                 mentions(frozen, &test.declared_as) && !mentions(changed, &test.declared_as)
             }
         }
     }
 
     fn is_removed(&self, test: &Score) -> bool {
-        let is_its_file = |path: &str| test.file.as_ref().is_none_or(|file| file == path);
         let is_file_gone = |file: &String| self.subject.tree(Side::Head).is_some_and(|head| head.file(file).is_none());
-        let mut diffs = self.subject.files().iter().filter(|diff| is_its_file(diff.base_path()));
+        let mut diffs = self.subject.files().iter().filter(|diff| may_hold(diff.base_path(), test));
         test.file.as_ref().is_some_and(|file| self.changed.contains(file.as_str()) && is_file_gone(file))
             || diffs.any(|diff| diff.removed_text().any(|line| mentions(line, &test.declared_as)))
     }

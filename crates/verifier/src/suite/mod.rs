@@ -22,21 +22,21 @@ use crate::bench::Bench;
 use crate::decoy::spoiled;
 use crate::{Lack, VerifierError, diagnosis};
 
-/// Of each list in the report.
+/// Each list of tests in the report holds at most this many names.
 const NAMES_MAX: usize = 50;
 
 struct Examination<'a> {
     bench: &'a Bench<'a>,
     suite: &'a Suite,
     frozen: FrozenTests<'a>,
-    /// The tree that stands for base.
+    /// This is base itself. If base cannot be prepared and nothing fails on head, it is head with every change undone.
     base_tree: Reverted,
     base_run: Run,
     base: Results,
     flaky: Vec<String>,
 }
 
-/// One tree's tests against base's, once flaky ones are told from red ones.
+/// The comparison of one tree's tests with base's, after any second run that tells flaky tests from red ones.
 struct Settled {
     /// The run that a reader should see.
     shown: Arc<SuiteRun>,
@@ -50,7 +50,7 @@ pub(crate) fn run(bench: &Bench, suite: &Suite) -> Result<RailsRuns, VerifierErr
     let mut settled = examination.settle(head, &Reverted::nothing(Side::Head))?;
     bench.replace_baseline(suite, settled.shown.clone());
     examination.hold_to_frozen_tests(&mut settled)?;
-    // Where base's runner named tests that are gone, head has been seen to run none.
+    // If tests of base are missing on head, report head's count of passed tests even if no runner started there.
     settled.results.has_runner |= !settled.differences.not_run.is_empty();
     examination.check_failures_are_not_ours(&settled)?;
     let ruling = examination.rule(&settled)?;
@@ -67,7 +67,8 @@ pub(crate) fn run(bench: &Bench, suite: &Suite) -> Result<RailsRuns, VerifierErr
 impl<'a> Examination<'a> {
     fn start(bench: &'a Bench<'a>, suite: &'a Suite, head: &SuiteRun) -> Result<Self, VerifierError> {
         let base_tree = match bench.doubt(Side::Base) {
-            // Base's files on head's dependencies still show which tests there were. They could not excuse a failure.
+            // Base cannot be prepared, so its files are run with head's dependencies, which shows which tests it has.
+            // Such a run must not excuse a failure, so it is made only if nothing fails on head.
             Err(VerifierError::Environment(_)) if head.results.is_clean() => Reverted::of(&bench.subject, |_| true)?,
             Err(error) => return Err(error),
             Ok(_) => Reverted::nothing(Side::Base),
@@ -76,7 +77,7 @@ impl<'a> Examination<'a> {
         let frozen = FrozenTests::of(&bench.subject, suite);
         let mut examination =
             Self { bench, suite, frozen, base_tree, base_run: first.run, base: first.results, flaky: Vec::new() };
-        // A test that failed on base by chance would excuse its true failure on head.
+        // A test that failed on base by chance would excuse its true failure on head, so base is then run again.
         let has_excuses = !compare(&examination.base, &head.results, &examination.frozen).red_on_base.is_empty();
         if has_excuses && has_ended_by_itself(&examination.base_run) {
             let second = examination.run_on(&examination.base_tree)?;
@@ -89,7 +90,8 @@ impl<'a> Examination<'a> {
         SuiteRun::of(self.bench, self.suite, &tree.variant, &tree.removed)
     }
 
-    /// Runs the tree again if its first run would fail the change.
+    /// Compares a run of `tree` with base. If that run would fail the change, the tree is run again, and each test
+    /// keeps its better outcome.
     fn settle(&mut self, first: Arc<SuiteRun>, tree: &Reverted) -> Result<Settled, VerifierError> {
         let mut results = first.results.clone();
         let differences = compare(&self.base, &results, &self.frozen);
@@ -102,7 +104,8 @@ impl<'a> Examination<'a> {
         Ok(Settled { shown: if differences.fail_the_change() { first } else { second }, results, differences })
     }
 
-    /// Where the change touches the runner, its settings or the tests' surroundings, the frozen tests are run without that.
+    /// Checks that the change has not switched off the frozen tests. If it edits the runner's settings or adds files
+    /// among the tests, the suite is run again with those edits undone, and `settled` is updated from that run.
     fn hold_to_frozen_tests(&mut self, settled: &mut Settled) -> Result<(), VerifierError> {
         if self.frozen.are_none() || !settled.differences.red.is_empty() {
             return Ok(());
@@ -128,7 +131,8 @@ impl<'a> Examination<'a> {
         Ok(())
     }
 
-    /// For a runner that names no tests: whether spoiling the frozen files breaks the command on base and not on head.
+    /// Whether spoiling the frozen files breaks the command on base and not on head. This is the only sign that frozen
+    /// tests are switched off when the runner names no tests.
     fn ignores_frozen_files(&self, head_tree: Reverted) -> Result<bool, VerifierError> {
         let results_when_spoiled = |tree: &Reverted| -> Result<Results, VerifierError> {
             let mut variant = spoiled(&self.frozen.added_to(Reverted::nothing(tree.variant.side).variant)?);
@@ -148,7 +152,7 @@ impl<'a> Examination<'a> {
             // Code that stopped building is the change's fault. Dependencies that we could not get are not.
             return if self.bench.has_its_dependencies(Side::Head)? { Ok(()) } else { self.bench.trust(Side::Head) };
         }
-        // With head's dependencies, base would excuse a failure that came with them.
+        // If base borrows head's dependencies, a failure that the new dependencies caused would seem to be an old one.
         if !settled.differences.red_on_base.is_empty() && self.bench.has_foreign_dependencies(Side::Base)? {
             self.bench.trust(Side::Base)?;
         }

@@ -18,6 +18,7 @@ pub(super) struct Score {
     pub(super) skipped: u32,
     pub(super) file: Option<String>,
     pub(super) declared_as: String,
+    pub(super) is_in_source: bool,
     /// The name of the step that ran it.
     pub(super) step: String,
 }
@@ -28,11 +29,11 @@ impl Score {
     }
 }
 
-/// From the best to the worst.
+/// How a step of the command ended. The variants are ordered from the best to the worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum StepOutcome {
     Passed,
-    /// It failed, and tests or steps within it failed, which are compared in its place.
+    /// The step failed because tests or steps within it failed. Those are compared with base instead of the step.
     Explained,
     Failed,
 }
@@ -40,7 +41,7 @@ pub(super) enum StepOutcome {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Results {
     pub(super) tests: BTreeMap<String, Score>,
-    /// By command, with the whole command among them.
+    /// The outcome of each step, by its command. The whole command has an entry too.
     pub(super) steps: BTreeMap<String, StepOutcome>,
     pub(super) whole_command: String,
     /// Whether any runner has reported to us.
@@ -52,7 +53,7 @@ pub(super) fn shown(name: &str) -> String {
 }
 
 impl Results {
-    /// `files` are the run's results, and `steps` the names of its steps, of which the first is the whole command.
+    /// `files` holds the name and text of each results file. `steps` names the steps, starting with the whole command.
     pub(super) fn read(ending: Ending, files: &[(String, String)], steps: &[String]) -> Self {
         let mut results = Self { whole_command: steps[0].clone(), ..Self::default() };
         let mut reports: Vec<Vec<Report>> = steps.iter().map(|_| Vec::new()).collect();
@@ -96,6 +97,7 @@ impl Results {
             let score = self.tests.entry(test.name.clone()).or_insert_with(|| Score {
                 file: test.file.clone(),
                 declared_as: test.declared_as.clone(),
+                is_in_source: test.is_in_source,
                 step: step.to_owned(),
                 ..Score::default()
             });
@@ -117,7 +119,7 @@ impl Results {
         self.tests.values().map(|score| score.passed).sum()
     }
 
-    /// None where no runner has named its tests.
+    /// Counts the tests that ran and those that were skipped. Returns None if no runner has named its tests.
     pub(super) fn counts(&self) -> Option<TestCounts> {
         let ran = self.tests.values().map(Score::ran).sum();
         let skipped = self.tests.values().map(|score| score.skipped).sum();
@@ -126,7 +128,8 @@ impl Results {
         self.has_runner.then_some(TestCounts { ran, excused: has_met_all.then_some(skipped) })
     }
 
-    /// Takes the better outcome of each test and step from another run of the same tree. Returns those that differed.
+    /// Merges in another run of the same tree, keeping the better outcome of each test and step. Returns the names of
+    /// the flaky ones, which are those that failed in only one of the runs, or more often in one.
     pub(super) fn keep_better(&mut self, other: &Self) -> Vec<String> {
         let mut flaky = Vec::new();
         for (name, theirs) in &other.tests {
@@ -138,7 +141,8 @@ impl Results {
                 *ours = theirs.clone();
             }
         }
-        // A file that failed to load once has no outcome of its own in a run where it loaded.
+        // A file that fails to load is reported as a failed test, but a file that loads has no entry of its own. So if
+        // the other run is clean and lacks that entry, the failure to load was flaky.
         if other.is_clean() {
             let is_gone =
                 |name: &String, score: &Score| is_load_failure(name, score) && !other.tests.contains_key(name);
@@ -158,7 +162,7 @@ impl Results {
     }
 }
 
-/// Whether this stands for a whole file or package, and not for a test in it.
+/// Whether this entry stands for a whole file or package that did not load, and not for a test in it.
 fn is_load_failure(name: &str, score: &Score) -> bool {
     score.declared_as.is_empty()
         || name.starts_with("unittest.loader.")

@@ -1,4 +1,4 @@
-//! One run of a suite, with its runners made to report each test.
+//! Runs a suite once, with the probes that make its runners report each test.
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ use crate::edits::Variant;
 use crate::sandbox::RESULTS;
 use crate::workspace::in_directory;
 
-/// They are written outside the tree, where no linter of the project meets them.
+/// These files hook into the test runners. They are written outside the tree, so that the project's linters miss them.
 const PROBES: [(&str, &str); 3] = [
     ("sitecustomize.py", include_str!("../../probes/sitecustomize.py")),
     ("prosecute_pytest.py", include_str!("../../probes/prosecute_pytest.py")),
@@ -34,12 +34,12 @@ pub(crate) struct SuiteRun {
     pub(crate) run: Run,
     pub(crate) time: Duration,
     pub(super) results: Results,
-    /// Taken from the whole run, and not from the part of its output that is kept.
+    /// The counts come from the whole run, and not from the clipped output in `run`.
     pub(super) counts: TestCounts,
 }
 
 impl SuiteRun {
-    /// The paths in `removed` are deleted from the variant first.
+    /// Runs the suite on the variant, after deleting the paths in `removed` from it.
     pub(crate) fn of(
         bench: &Bench,
         suite: &Suite,
@@ -58,7 +58,7 @@ impl SuiteRun {
         script += INSTALL_PROBES;
         script.extend(removed.iter().map(|path| format!("rm -f ./{}\n", shell_word(path))));
         script += &in_directory(&suite.project, &steps.script);
-        // The time to prepare the tree is no part of the run's.
+        // This call prepares the tree before the clock starts, so that the preparation is not timed.
         bench.doubt(variant.side)?;
         let started = Instant::now();
         let observed = bench.run_within(variant, &script, bench.verifier.options.limits_for_projects())?;

@@ -10,9 +10,10 @@ use crate::syntax::Language;
 const DEPTH_MAX: usize = 4;
 const STEPS_MAX: usize = 64;
 
-/// A command as a script. Step number N has its runners write to `N.*` among the results, and its exit code to `N.exit`.
+/// A test command, rewritten as a script. In the results directory, the runners of step N write to `N.*`, and the
+/// script writes that step's exit code to `N.exit`.
 pub(super) struct Steps {
-    /// By number. The first is the whole command.
+    /// The command of each step, indexed by its number. Step 0 is the whole command.
     pub(super) names: Vec<String>,
     pub(super) script: String,
 }
@@ -21,13 +22,13 @@ impl Steps {
     /// `npm_scripts` is the `scripts` of the project's package.json.
     pub(super) fn of(command: &str, npm_scripts: &Value) -> Self {
         let mut steps = Self { names: vec![fold(command)], script: String::new() };
-        let has_several = count(command, npm_scripts, 0) > 1;
+        let has_several = has_several_steps(command, npm_scripts, 0);
         let script = if has_several { steps.write(&[command], npm_scripts, 0) } else { command.to_owned() };
         steps.script = format!("{}\n{script}", results_variable(0));
         steps
     }
 
-    /// Shell text that runs each step of the commands, and fails at the end if any has failed.
+    /// Adds the steps of the commands to `names`. Returns shell text that runs them all, and then fails if any failed.
     fn write(&mut self, commands: &[&str], npm_scripts: &Value, depth: usize) -> String {
         let mut script = "prosecute_failure=0\n".to_owned();
         let mut npm_scripts = npm_scripts;
@@ -35,8 +36,8 @@ impl Steps {
             let inner = commands_behind(step, npm_scripts, depth);
             if self.names.len() >= STEPS_MAX {
                 script += &format!("{step}\nprosecute_status=$?\n");
-            } else if count(step, npm_scripts, depth) > 1 {
-                // Npm gives these steps the variables and the PATH that it gives its scripts.
+            } else if has_several_steps(step, npm_scripts, depth) {
+                // `npm exec` gives the inner steps the variables and the PATH that npm gives its scripts.
                 let inner = self.write(&inner, npm_scripts, depth + 1);
                 script += &format!("npm exec --call {}\nprosecute_status=$?\n", shell_word(&inner));
             } else {
@@ -46,7 +47,7 @@ impl Steps {
                 script += "echo $prosecute_status >\"$prosecute_results.exit\"\n";
             }
             script += "[ $prosecute_status = 0 ] || prosecute_failure=$prosecute_status\n";
-            // Another directory has another package.json.
+            // After `cd`, npm may read another package.json, so later npm steps are not split.
             if step.starts_with("cd ") {
                 npm_scripts = &Value::Null;
             }
@@ -59,16 +60,15 @@ fn results_variable(step: usize) -> String {
     format!("export PROSECUTE_RESULTS=\"$TMPDIR/{RESULTS}/{step}\"")
 }
 
-/// How many steps a command has, where that is one or two. Any more count as two.
-fn count(command: &str, npm_scripts: &Value, depth: usize) -> usize {
+fn has_several_steps(command: &str, npm_scripts: &Value, depth: usize) -> bool {
     match (chain(command).len(), &commands_behind(command, npm_scripts, depth)[..]) {
-        (1, []) => 1,
-        (1, [only]) => count(only, npm_scripts, depth + 1),
-        _ => 2,
+        (1, []) => false,
+        (1, [only]) => has_several_steps(only, npm_scripts, depth + 1),
+        _ => true,
     }
 }
 
-/// The scripts that npm would run for this step. Empty if the step is anything else.
+/// Returns the scripts that npm would run for `npm test` or `npm run NAME`, and nothing for any other step.
 fn commands_behind<'a>(step: &str, npm_scripts: &'a Value, depth: usize) -> Vec<&'a str> {
     let words: Vec<_> = step.split_whitespace().filter(|word| !["--silent", "-s"].contains(word)).collect();
     let name = match words[..] {

@@ -1,4 +1,4 @@
-//! The trial of one draft. "Fails on head" proves little, since a model that is told to make something fail will.
+//! Runs the trial of one draft. A failure on head alone proves little, since a model can make any script fail.
 //!
 //! [`observe`] makes the runs, and [`ruling`] says what they amount to.
 
@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use prosecute_protocol::{Cause, Experiment, KillReason, Rejection, Side, Tally, Trial, TrialBrief};
 
 use self::observe::Observer;
+use self::reach::Reach;
 pub(crate) use self::ruling::Decoy;
 use self::ruling::Ruling;
 use self::sides::Sides;
@@ -22,16 +23,17 @@ use crate::{Lack, VerifierError, diagnosis, replacements};
 
 const RUNS_MIN: u32 = 3;
 const RUNS_MAX: u32 = 20;
-/// While the runs of a script have taken less than this, it gets more than the fewest.
+/// A script is run more than `RUNS_MIN` times while its runs have together taken less than this.
 const QUICK: Duration = Duration::from_secs(10);
 
-pub(crate) fn hold(bench: &Bench, brief: &TrialBrief) -> Result<Trial, VerifierError> {
+pub(crate) fn run(bench: &Bench, brief: &TrialBrief) -> Result<Trial, VerifierError> {
     let (cause, outcome) = match bench.doubt(Side::Head) {
         Ok(_) => (Cause::Environment, try_draft(bench, brief)),
         Err(error) => (Cause::SetupFailed, Err(error)),
     };
     match outcome {
-        // A finding that an earlier push proved waits for the sandbox to be mended, and is not put to a reading.
+        // A broken environment makes a new draft inconclusive, and the defence may then refute the claim by reading.
+        // For a script that an earlier push proved, the job fails instead, until the sandbox is mended.
         Err(VerifierError::Environment(lack)) if brief.takes_inconclusive && !brief.is_rerun => {
             let rejection = Rejection { remedy: Some(lack.remedy), ..Rejection::inconclusive(cause, lack.what) };
             Ok(Trial { rejection: Some(rejection), ..Trial::default() })
@@ -42,11 +44,16 @@ pub(crate) fn hold(bench: &Bench, brief: &TrialBrief) -> Result<Trial, VerifierE
 
 fn try_draft(bench: &Bench, brief: &TrialBrief) -> Result<Trial, VerifierError> {
     let experiment = &brief.experiment;
-    // A stored script is run first, since its fix no longer applies to code that was mended.
+    // A script from an earlier push is first run on plain head. If the defect was mended, its fix may no longer apply.
     let mut stored_runs = None;
     if brief.is_rerun && experiment.mutant.is_empty() && !experiment.script.is_empty() {
         let tally = seek_symptom(bench, &Variant::plain(Side::Head), experiment, brief.was_flaky)?;
         if tally.sample.passed() {
+            if misses_the_accused_code(bench, brief)? {
+                let detail = "the stored script passes now, but it no longer runs or loads the accused code";
+                let trial = Trial { accused: Some(tally), ..Trial::default() };
+                return reject(bench, brief, trial, Rejection::inconclusive(Cause::NotReached, detail), None);
+            }
             let rejection = Rejection::refutation(KillReason::NotReproduced, "its script passes now");
             return Ok(Trial { rejection: Some(rejection), accused: Some(tally), cured: true, ..Trial::default() });
         }
@@ -55,7 +62,7 @@ fn try_draft(bench: &Bench, brief: &TrialBrief) -> Result<Trial, VerifierError> 
     let mut observer = Observer::new(bench, brief)?;
     match (observer.ruling()?, stored_runs) {
         (Ruling::Holds, _) => complete(bench, brief, observer),
-        // A builder must not be rid of a finding by breaking its script.
+        // The stored script does not pass, so the finding stands. Otherwise a builder could just break the script.
         (_, Some(stored)) if bench.subject.is_builders() => {
             Ok(Trial { accused: Some(stored), frozen: true, ..Trial::default() })
         }
@@ -74,7 +81,14 @@ fn try_draft(bench: &Bench, brief: &TrialBrief) -> Result<Trial, VerifierError> 
     }
 }
 
-/// Adds to a trial that holds what a reader and the defence need: base's part in it, and what the fix does to the tests.
+/// Whether the code that a stored fix replaces is still in the accused file, and the stored script does not reach it.
+fn misses_the_accused_code(bench: &Bench, brief: &TrialBrief) -> Result<bool, VerifierError> {
+    let source = bench.subject.text(Side::Head, &brief.path)?.unwrap_or_default();
+    let is_still_there = brief.experiment.fix.iter().any(|edit| !edit.find.is_empty() && source.contains(&edit.find));
+    Ok(is_still_there && !Reach { bench, brief, sides: &Sides::unedited() }.of_passing_script()?)
+}
+
+/// Completes a trial that holds. It records whether base has the defect too, and how the tests fare with the fix.
 fn complete(bench: &Bench, brief: &TrialBrief, observer: Observer) -> Result<Trial, VerifierError> {
     // A symptom that our own sandbox has caused is no evidence.
     if let Some(denial) = observer.trial.accused.as_ref().and_then(|tally| diagnosis::denial(bench, &tally.sample)) {
@@ -89,7 +103,8 @@ fn complete(bench: &Bench, brief: &TrialBrief, observer: Observer) -> Result<Tri
     Ok(Trial { on_base, tests, replacements: replacements::of(fixed), ..observer.trial })
 }
 
-/// Explains a draft that proves nothing. `stored_runs` are those of a proven script that still does not pass.
+/// Returns the trial of an inconclusive draft, with what the sandbox may have lacked added to its rejection.
+/// `stored_runs` are the runs on head of a script that an earlier push proved, if that script still does not pass.
 fn reject(
     bench: &Bench,
     brief: &TrialBrief,
@@ -119,7 +134,8 @@ fn reject(
     Ok(Trial { rejection: Some(rejection), ..trial })
 }
 
-/// The stored fix no longer works. The defect is pre-existing only if its file is unchanged and base fails identically.
+/// Whether a defect whose stored fix no longer works is pre-existing. It is if the change leaves the accused file alone
+/// and the script fails on base with the same ending and output.
 fn fails_alike_on_base(bench: &Bench, brief: &TrialBrief, on_head: &Tally) -> Result<bool, VerifierError> {
     if bench.subject.changes(&brief.path) || bench.trust(Side::Base).is_err() {
         return Ok(false);
@@ -127,7 +143,9 @@ fn fails_alike_on_base(bench: &Bench, brief: &TrialBrief, on_head: &Tally) -> Re
     Ok(bench.run(&Variant::plain(Side::Base), &brief.experiment.script)?.kept() == on_head.sample)
 }
 
-/// Keeps as the sample the first run whose `is_as_required` equals `telling`, or else the first of all.
+/// Adds one run to the tally. The tally keeps one run as a sample for the report: the first whose `is_as_required`
+/// equals `telling`, or else the first of all. The accused side passes true, to keep a run that shows the symptom. The
+/// control passes false, to keep a run that fails.
 fn record<'a>(tally: &'a mut Option<Tally>, observed: &Observed, is_as_required: bool, telling: bool) -> &'a mut Tally {
     let tally = tally.get_or_insert_with(|| Tally { runs: 0, as_required: 0, sample: observed.kept() });
     let telling_so_far = if telling { tally.as_required } else { tally.runs - tally.as_required };
@@ -139,7 +157,7 @@ fn record<'a>(tally: &'a mut Option<Tally>, observed: &Observed, is_as_required:
     tally
 }
 
-/// The accused side and the control of a stored trial, once more.
+/// Runs a stored experiment again, and returns the runs of its accused side and of its control.
 pub(crate) fn replay(bench: &Bench, experiment: &Experiment) -> Result<(Tally, Tally), VerifierError> {
     let sides = Sides::of(&bench.subject, experiment)?
         .map_err(|flaw| Lack::new(format!("it cannot be run: {flaw}"), "`prosecute show` prints the draft"))?;
@@ -148,8 +166,8 @@ pub(crate) fn replay(bench: &Bench, experiment: &Experiment) -> Result<(Tally, T
     Ok((seek_symptom(bench, &sides.accused, experiment, false)?, control))
 }
 
-/// Runs a script until it fails. A quick one is tried many times, since its defect may be flaky. One that is known to
-/// be flaky gets all its runs, however long they take.
+/// Runs a script until it fails, at most `RUNS_MAX` times, since its defect may be flaky. A slow script may stop after
+/// `RUNS_MIN` runs, unless it is known to be flaky.
 pub(crate) fn seek_symptom(
     bench: &Bench,
     variant: &Variant,

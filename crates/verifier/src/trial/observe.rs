@@ -13,7 +13,7 @@ use crate::edits::Variant;
 use crate::sandbox::Observed;
 use crate::{VerifierError, decoy};
 
-/// A coin passes three runs a side once in 64 tries, so a quick script is run more often.
+/// A script that fails at random would pass a trial of three runs a side once in 64 tries, so a quick one gets more.
 const RUNS_WHILE_QUICK: u32 = 8;
 
 pub(super) struct Observer<'a> {
@@ -51,7 +51,7 @@ impl<'a> Observer<'a> {
         Ok(Self { bench, brief, sides, seen, trial: Trial::default(), started: Instant::now() })
     }
 
-    /// Observes until there is a ruling. This ends, since each round fills the observation that was missing.
+    /// Makes runs until there is a ruling. The loop ends, since each round fills in the observation that was missing.
     pub(super) fn ruling(&mut self) -> Result<Ruling, VerifierError> {
         loop {
             match rule(&self.seen) {
@@ -87,7 +87,7 @@ impl<'a> Observer<'a> {
         runs < RUNS_WHILE_QUICK && self.started.elapsed() < QUICK
     }
 
-    /// Returns the runs of the accused side so far.
+    /// Runs the script once on the accused side, and returns the counts of all runs on that side so far.
     fn run_accused(&mut self) -> Result<AccusedRuns, VerifierError> {
         let observed = self.run(&self.sides.accused)?;
         let is_shown = observed.shows(&self.brief.experiment.symptom);
@@ -96,6 +96,7 @@ impl<'a> Observer<'a> {
         runs.runs += 1;
         runs.passed += u32::from(observed.passed());
         runs.shown += u32::from(is_shown);
+        runs.has_passed_with_symptom |= observed.passed() && observed.prints(&self.brief.experiment.symptom);
         if !matches!(observed.ending, Ending::Exit(_)) {
             runs.stopped = Some(observed.ending);
         }
@@ -111,7 +112,8 @@ impl<'a> Observer<'a> {
         Ok(observed.ending)
     }
 
-    /// A script that passes gets more runs while they are quick, since its defect may be flaky.
+    /// Runs the accused side `RUNS_MIN` times, or until a run meets a limit. A script that has passed every time gets
+    /// more runs while they are quick, since its defect may be flaky.
     fn sample_accused(&mut self) -> Result<(), VerifierError> {
         loop {
             let accused = self.run_accused()?;
@@ -122,7 +124,8 @@ impl<'a> Observer<'a> {
         }
     }
 
-    /// Runs both sides equally often. One failure of the control ends it, since a fix must always work.
+    /// Runs both sides equally often, and returns the ending of the control's last run. The first failure of the
+    /// control ends the sampling, since a fix must always work.
     fn sample_both_sides(&mut self) -> Result<Ending, VerifierError> {
         let mut accused = self.seen.accused.unwrap_or_default();
         for control_runs in 1..=RUNS_MAX {
@@ -193,7 +196,7 @@ impl<'a> Observer<'a> {
         let Ok(fixed) = Variant::edited(&self.bench.subject, Side::Base, &self.brief.experiment.fix)? else {
             return Ok(false);
         };
-        // With head's dependencies, base would show a defect that came with them.
+        // If base borrows head's dependencies, a defect that the new dependencies caused would seem pre-existing.
         if self.bench.trust(Side::Base).is_err() {
             return Ok(false);
         }

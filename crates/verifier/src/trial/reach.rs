@@ -1,4 +1,4 @@
-//! Whether a script runs or loads the code in question.
+//! Finds out whether a script runs or loads the accused code.
 //!
 //! A tripwire that fires shows that the code ran. In any language, and for data too, a script that ends differently
 //! once a file is spoiled has loaded that file.
@@ -20,7 +20,7 @@ pub(super) struct Reach<'a> {
 }
 
 impl Reach<'_> {
-    /// For a script that passes on the accused side.
+    /// Whether a script that passes on the accused side has run the accused code, or at least loaded its file.
     pub(super) fn of_passing_script(&self) -> Result<bool, VerifierError> {
         let subject = &self.bench.subject;
         let is_in_head = subject.tree(Side::Head).is_some_and(|head| head.file(&self.brief.path).is_some());
@@ -39,8 +39,8 @@ impl Reach<'_> {
         Ok(matches!(ending, Ending::Exit(_)) && ending != usual)
     }
 
-    /// For a script that fails on the accused side and passes on the control. A fix may rightly keep the accused code
-    /// from running, so a tripwire counts on either side.
+    /// Finds out how a script uses the accused code, given that it fails on the accused side and passes on the control.
+    /// A fix may rightly keep the accused code from running, so a tripwire counts on either side.
     pub(super) fn of_telling_script(&self) -> Result<Contact, VerifierError> {
         let subject = &self.bench.subject;
         let accused =
@@ -67,7 +67,8 @@ impl Reach<'_> {
         Ok(if is_loaded { Contact::Loaded } else { Contact::None })
     }
 
-    /// None if the variant has no place for a tripwire.
+    /// Runs the script with tripwires in the variant, and returns whether one fired. Returns None if the variant has no
+    /// place for a tripwire.
     fn fires(&self, variant: &Variant) -> Result<Option<bool>, VerifierError> {
         let has_accused_line = self.brief.side == variant.side && self.brief.experiment.mutant.is_empty();
         let position = variant.files.iter().position(|file| has_accused_line && file.path == self.brief.path);

@@ -1,11 +1,11 @@
-//! What the runs of one draft amount to. This is a pure function of what was observed.
+//! Rules on one draft. The ruling is a pure function of what its runs showed.
 //!
 //! Invariant: a claim is refuted only by a run that is shown to have reached the accused code.
 //! Invariant: no word of a run's output takes part, except the draft's own symptom.
 
 use prosecute_protocol::{Cause, Ending};
 
-/// The chance, at most, that mixed results on the accused side and none on the control are luck.
+/// A symptom that shows in only some runs proves the claim if the chance that this is luck is at most this.
 const SIGNIFICANCE: f64 = 0.01;
 
 /// All that is known of a draft. A field that is None has not been observed yet.
@@ -18,9 +18,9 @@ pub(super) struct Observations {
     /// The sandbox lacks dependencies or the project does not build, so a script may pass for the wrong reason.
     pub(super) is_sandbox_in_doubt: bool,
     pub(super) accused: Option<AccusedRuns>,
-    /// For a script that always passed: whether it ran or loaded the accused code.
+    /// Whether the script ran or loaded the accused code. This is observed only for a script that always passed.
     pub(super) passing_script_reaches: Option<bool>,
-    /// How the first run of the control that did not pass ended; exit 0 if all passed.
+    /// The ending of the control's first failed run, or exit 0 if every run passed.
     pub(super) control: Option<Ending>,
     pub(super) decoy: Option<Decoy>,
     pub(super) contact: Option<Contact>,
@@ -31,23 +31,26 @@ pub(super) struct Observations {
 pub(super) struct AccusedRuns {
     pub(super) runs: u32,
     pub(super) passed: u32,
-    /// Those that failed and printed the symptom.
+    /// The number of runs that failed and printed the symptom.
     pub(super) shown: u32,
-    /// The limit at which one of them was stopped.
+    /// Whether a run printed the symptom and still exited 0, as when a pipe loses the exit code.
+    pub(super) has_passed_with_symptom: bool,
+    /// The limit at which a run was stopped, if any was.
     pub(super) stopped: Option<Ending>,
 }
 
 /// What happened when each side was given the other's text where it cannot run.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Decoy {
+    /// The decoys did not change the script's result, or the language has none.
     Ignored,
-    /// The script's result follows the text.
+    /// A decoy changed the script's result, so the script reads the source.
     Fooled,
     /// The decoy breaks the file, whatever text it holds.
     Unusable,
 }
 
-/// Whether a script that tells the two sides apart uses the code in question.
+/// How a script uses the accused code, given that it fails on the accused side and passes on the control.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Contact {
     /// A tripwire fired, on either side.
@@ -56,6 +59,7 @@ pub(super) enum Contact {
     Loaded,
     /// There is no place for a tripwire.
     Unknown,
+    /// No tripwire fired, and spoiling the files did not change the script's result.
     None,
 }
 
@@ -94,13 +98,16 @@ pub(super) fn rule(seen: &Observations) -> Result<Ruling, Missing> {
     if !seen.has_script {
         return inconclusive(Cause::NoEvidence, "the drafter gave no script");
     }
-    // A flawed fix leaves head to be run, and a flawed mutant leaves nothing.
+    // A flawed mutant leaves nothing to run. With a flawed fix, the script can still pass on head and refute the claim.
     if let (Some(flaw), true) = (&seen.flaw, seen.is_mutant) {
         return inconclusive(Cause::InvalidDraft, flaw);
     }
     let accused = seen.accused.ok_or(Missing::Accused)?;
     if let Some(ending) = accused.stopped {
         return inconclusive(Cause::Limit, format!("the script was {ending}"));
+    }
+    if accused.passed == accused.runs && accused.has_passed_with_symptom {
+        return inconclusive(Cause::InvalidDraft, "the script prints its symptom, but exits 0");
     }
     if accused.passed == accused.runs {
         return rule_on_passing_script(seen);
@@ -138,7 +145,7 @@ fn rule_on_passing_script(seen: &Observations) -> Result<Ruling, Missing> {
     inconclusive(Cause::NotReached, "the script passes, but it neither runs nor loads the accused code")
 }
 
-/// For a script that fails on the accused side and passes on the control.
+/// Rules on a script that fails on the accused side and passes on the control.
 fn rule_on_telling_script(seen: &Observations) -> Result<Ruling, Missing> {
     if seen.decoy.ok_or(Missing::Decoy)? == Decoy::Fooled {
         let detail = "text that cannot run changes the script's result, so it tests the source, not the behaviour";
@@ -160,7 +167,8 @@ fn rule_on_telling_script(seen: &Observations) -> Result<Ruling, Missing> {
     }
 }
 
-/// Fisher's exact test, one-sided: the chance that all the failures of two equal sides fall on one.
+/// Returns the chance that all failures would fall on the accused side if both sides behaved alike. This is Fisher's
+/// exact test, one-sided.
 fn chance_of_luck(failures: u32, runs_a_side: u32) -> f64 {
     (0..failures).map(|index| f64::from(runs_a_side - index) / f64::from(2 * runs_a_side - index)).product()
 }
@@ -172,7 +180,7 @@ mod tests {
     type Change = fn(&mut Observations);
 
     fn runs(runs: u32, passed: u32, shown: u32) -> Option<AccusedRuns> {
-        Some(AccusedRuns { runs, passed, shown, stopped: None })
+        Some(AccusedRuns { runs, passed, shown, ..AccusedRuns::default() })
     }
 
     /// A draft that proves its claim.
@@ -243,6 +251,11 @@ mod tests {
                 ("it reached the code", |_| {}, "refuted"),
                 ("it offers no fix that applies", |seen| seen.flaw = Some(String::new()), "refuted"),
                 ("it did not reach the code", |seen| seen.passing_script_reaches = Some(false), "not-reached"),
+                (
+                    "it prints the symptom",
+                    |seen| seen.accused.as_mut().unwrap().has_passed_with_symptom = true,
+                    "invalid-draft",
+                ),
                 ("its reach is not known", |seen| seen.passing_script_reaches = None, "unobserved"),
                 ("the sandbox is in doubt", |seen| seen.is_sandbox_in_doubt = true, "environment"),
             ],

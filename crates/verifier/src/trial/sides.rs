@@ -1,4 +1,4 @@
-//! The two variants of the tree that a draft's script must tell apart.
+//! Builds the two variants of the tree that a draft's script must tell apart.
 
 use prosecute_protocol::{Edit, Experiment, Side, Stage};
 use prosecute_repo::{Subject, declares_tests, is_test_path};
@@ -7,9 +7,10 @@ use crate::VerifierError;
 use crate::edits::{EditedFile, Variant};
 
 pub(super) struct Sides {
-    /// Head, or head with the mutant.
+    /// The script must fail on this variant. It is head, with the mutant applied if the draft has one.
     pub(super) accused: Variant,
-    /// Head with the fix; base where there is no fix; plain head for a mutant.
+    /// The script must pass on this variant. It is head with the fix, or base if the draft has no fix. For a mutant it
+    /// is plain head, except at `--stage tests`, where it is head with the faithful implementation.
     pub(super) control: Variant,
 }
 
@@ -18,7 +19,7 @@ impl Sides {
     pub(super) fn of(subject: &Subject, experiment: &Experiment) -> Result<Result<Self, String>, VerifierError> {
         let apply = |edits: &[Edit]| Variant::edited(subject, Side::Head, edits);
         let is_mutant = !experiment.mutant.is_empty();
-        // At this stage head has no implementation, so any script fails on it.
+        // At `--stage tests` head has no implementation, so any script fails on it. Both sides must supply one.
         if subject.stage() == Stage::Tests {
             if !is_mutant || experiment.fix.is_empty() {
                 return Ok(Err("it needs a wrong implementation as `mutant`, and a faithful one as `fix`".to_owned()));
@@ -39,7 +40,8 @@ impl Sides {
         Self { accused: Variant::plain(Side::Head), control: Variant::plain(Side::Base) }
     }
 
-    /// A test that the draft edits. A name alone does not make a file a test, and a fix may always edit `accused_path`.
+    /// Returns the path of a test file that the draft edits, other than `accused_path`. A file is a test if it is named
+    /// like one and either declares tests or is frozen.
     pub(super) fn edited_test(&self, subject: &Subject, accused_path: Option<&str>) -> Option<&str> {
         let is_test = |file: &&EditedFile| {
             let holds_tests = file.original.as_deref().is_some_and(declares_tests);

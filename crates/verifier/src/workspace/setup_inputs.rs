@@ -1,6 +1,6 @@
-//! What a set-up has read, so that its result is used again only where all of that is the same.
+//! Records what a set-up has read, so that its result is used again only while those inputs are unchanged.
 //!
-//! The file system tells: each file's time of access is set far back before the set-up, and reading it moves that time.
+//! Before the set-up, each file's access time is set to 1970. A file with any other access time afterwards was read.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, FileTimes};
@@ -21,7 +21,7 @@ pub(super) struct Inputs {
     files: BTreeMap<String, String>,
     /// The hash of the names in each directory that the set-up may have searched.
     directories: BTreeMap<String, String>,
-    /// The hash of each variable that it was given.
+    /// The hash of each environment variable that the set-up was given, by its name.
     variables: BTreeMap<String, String>,
 }
 
@@ -37,8 +37,8 @@ fn is_unread(path: &Path) -> bool {
     fs::symlink_metadata(path).and_then(|it| it.accessed()).is_ok_and(|time| time == SystemTime::UNIX_EPOCH)
 }
 
-/// Prepares the tree at `root` for [`Inputs::of`]. On a file system that keeps no times of access it does nothing, and
-/// every file then counts as read.
+/// Resets the access time of each file under `root`, so that [`Inputs::of`] can tell which ones the set-up reads. If
+/// the file system keeps no access times, this resets nothing, and every file then counts as read.
 pub(super) fn watch(root: &Path, tree: &Tree) -> io::Result<()> {
     let sample = tempfile::NamedTempFile::new_in(root)?;
     fs::write(&sample, "sample")?;
@@ -66,13 +66,14 @@ fn hash_of_variable(name: &str) -> Option<String> {
 }
 
 impl Inputs {
-    /// `root` holds the tree after its set-up, and `variables` are the names that the operator passed on to that.
+    /// Collects the inputs of a set-up that has just run in `root`. `variables` are the names given with `--setup-env`.
     pub(super) fn of(root: &Path, tree: &Tree, project: &Project, variables: &[String]) -> Result<Self, VerifierError> {
         let mut inputs = Self::default();
         for file in tree.files().iter().filter(|file| !is_unread(&root.join(&file.path))) {
             inputs.files.insert(file.path.clone(), hash_of_file(tree, file)?);
         }
-        // A script may ask whether a file exists, which leaves no trace. A package manager asks for its manifests only.
+        // A configured set-up may test whether a file exists, which changes no access time, so the names in its
+        // directories are inputs too. A detected set-up is a package manager, which looks only for its manifests.
         if project.is_setup_configured {
             let beside = inputs.files.keys().map(|path| path.rsplit_once('/').map_or("", |(directory, _)| directory));
             for directory in beside.chain([project.path.as_str()]).collect::<BTreeSet<_>>() {
@@ -83,7 +84,8 @@ impl Inputs {
         Ok(inputs)
     }
 
-    /// Whether a set-up would read the same now. A run that passes on no variable may use what was made with one.
+    /// Whether these inputs are unchanged in `tree`. Only the variables that are passed on now are compared, so a run
+    /// with no `--setup-env` may use a set-up that was made with one.
     pub(super) fn are_same_in(&self, tree: &Tree, variables: &[String]) -> Result<bool, VerifierError> {
         for (path, hash) in &self.files {
             let Some(file) = tree.file(path) else { return Ok(false) };

@@ -103,6 +103,11 @@ pub(super) fn accept(
     let citation = Some(cited).filter(|citation| !citation.quote.is_empty());
     let mut defence =
         Defence { objection: None, reason: prose(&answer["reason"]), citation, route: remark(&answer["route"]) };
+    // With no route, a defect that base has too stops gating. An empty answer must not decide that.
+    let is_on_base = brief.trial.as_ref().is_some_and(|trial| trial.on_base);
+    if is_on_base && defence.route.is_none() && remark(&answer["reason"]).is_none() {
+        return Err("`reason` is empty; say whether the change opened a new way to this defect".to_owned().into());
+    }
     if stands {
         return Ok(defence);
     }
@@ -115,7 +120,8 @@ pub(super) fn accept(
             let sources = subject.sources_of(&citation.path, &citation.quote)?;
             let is_of_accused_text = sources.prose && citation.path == brief.claim.path;
             defence.objection = weigh(&ground, sources, is_of_accused_text || is_of_evidence(citation, brief));
-            "that ground needs a citation of exact words, from a source that it allows"
+            "that ground needs a citation of exact words, with at least 8 characters besides blanks, from a source \
+             that it allows"
         }
     };
     if defence.objection.is_some() {

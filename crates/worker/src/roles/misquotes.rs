@@ -5,11 +5,12 @@ use prosecute_protocol::text::{clip, fold};
 use prosecute_protocol::{BlobError, Claim, Output};
 use prosecute_repo::{Subject, fenced};
 
-/// Past this, the remaining misquotes are named without their nearest lines.
+/// Once the complaint is this long, it names the remaining misquotes without their nearest lines.
 const COMPLAINT_BYTES_MAX: usize = 16 * KIB;
 const NAME_BYTES_MAX: usize = 120;
 
-/// What to tell the reviewer. None unless the output is a review with a quote that was not found.
+/// Returns the message that asks the reviewer to correct its quotes. Returns None unless the output is a review with a
+/// quote that was not found.
 pub(crate) fn complaint(output: &Output, subject: &Subject) -> Result<Option<String>, BlobError> {
     let (Output::Review(claims) | Output::Assessment { claims, .. }) = output else { return Ok(None) };
     let mut text = String::new();
@@ -25,7 +26,7 @@ pub(crate) fn complaint(output: &Output, subject: &Subject) -> Result<Option<Str
     Ok((!text.is_empty()).then(|| text + request))
 }
 
-/// The second answer of a review, with every claim of the first that it does not make again.
+/// Returns the reviewer's second answer, together with the claims and met criteria that only its first answer has.
 pub(crate) fn join(first: Output, mut second: Output) -> Output {
     let (earlier_claims, earlier_met) = match first {
         Output::Review(claims) => (claims, Vec::new()),
@@ -41,7 +42,7 @@ pub(crate) fn join(first: Output, mut second: Output) -> Output {
         let is_dropped = |earlier: &Claim| !claims.iter().any(|later| replaces(later, earlier));
         let dropped: Vec<_> = earlier_claims.into_iter().filter(is_dropped).collect();
         claims.extend(dropped);
-        // Only misquotes may be lost to the limit. The sort is stable, so the order of the others stays.
+        // Misquotes are sorted last, so that the limit drops only them. The sort keeps the order of the other claims.
         claims.sort_by_key(|claim| claim.found.is_none());
         let found = claims.iter().filter(|claim| claim.found.is_some()).count();
         claims.truncate(found.max(REVIEW_FINDINGS_MAX));
