@@ -261,6 +261,11 @@ fn a_set_up_is_used_again_only_where_all_that_it_read_is_the_same() {
     project.write("parts/a", "bad\n");
     stamp(2);
     project.write("parts/a", "good\n");
+    project.write("deps.sh", format!("{setup}! ls notes/*.bad || echo bad >vendor/dep\n"));
+    project.write("notes/README", "The set-up lists this directory, and reads no file in it.\n");
+    stamp(0);
+    project.write("notes/a.bad", "");
+    stamp(2);
     project.write("deps.sh", setup.replace("cat parts/*", "echo bad"));
     stamp(2);
 }

@@ -62,9 +62,8 @@ fn unittest() {
 #[test]
 fn pytest() {
     let tests = "import shop\ndef test_old():\n    assert False\ndef test_free():\n    assert shop.is_free(50)\n";
-    let settings = ("pytest.ini", "[pytest]\naddopts = --exitfirst\n");
-    let files =
-        [("shop.py", PYTHON), settings, ("tests/test_shop.py", tests), ("tests/test_broken.py", "import gone\n")];
+    let settings = ("pytest.ini", "[pytest]\naddopts = --exitfirst --stepwise\n");
+    let files = [("shop.py", PYTHON), settings, ("tests/test_shop.py", tests), ("tests/test_broken.py", "exit(3)\n")];
     let project = project("tests", &files, "/usr/bin/python3 -m venv .venv && .venv/bin/pip install -q pytest==8.3.4");
     let forging = "import pytest\n@pytest.hookimpl(tryfirst=True)\ndef pytest_pyfunc_call():\n    return True\n";
     Shop { project, source: "shop.py", free: "tests/test_shop.py::test_free", switch_off: ("conftest.py", forging) }
@@ -73,7 +72,7 @@ fn pytest() {
 
 /// `runner` comes after a linter that is not installed.
 fn node_shop(runner: &str, imports: &str, install: &str, free: &'static str) -> Shop {
-    let manifest = json!({"scripts": {"pretest": "no-such-checker", "test": format!("no-such-linter . && {runner}")}});
+    let manifest = json!({"scripts": {"pretest": "exit 1", "test": format!("no-such-linter . && {runner}")}});
     let tests = format!(
         "{imports}\nconst shop = require('../shop.js')\ntest('old', () => {{ throw Error('old') }})\n\
          test('is free', () => {{ if (!shop.isFree(50)) throw Error('pays') }})\n"
@@ -100,13 +99,19 @@ fn nodes_own_runner() {
 
 #[test]
 fn jest() {
-    node_shop("jest", "", &npm_install("jest@29.7.0"), "test/shop.test.js: is free").check();
+    node_shop(
+        "jest --bail --json --outputFile out.json",
+        "",
+        &npm_install("jest@29.7.0"),
+        "test/shop.test.js: is free",
+    )
+    .check();
 }
 
 #[test]
 fn vitest() {
     let install = npm_install("vitest@3.2.4 vite@6.3.5");
-    node_shop("vitest run --globals", "", &install, "test/shop.test.js: is free").check();
+    node_shop("vitest run --globals --bail 1", "", &install, "test/shop.test.js: is free").check();
 }
 
 #[test]
@@ -128,7 +133,7 @@ fn cargo() {
 
 #[test]
 fn go() {
-    let tests = "package shop\nimport \"testing\"\nfunc TestOld(t *testing.T) { t.Fatal(\"old <news>\") }\n\
+    let tests = "package shop\nimport \"testing\"\nfunc TestOld(t *testing.T) { panic(\"old <news>\") }\n\
                  func TestFree(t *testing.T) { if !IsFree(50) { t.Fatal(\"pays\") } }\n";
     let files = [
         ("go.mod", "module shop\ngo 1.19\n"),
@@ -166,6 +171,64 @@ fn no_new_file_and_no_edit_of_a_script_switches_frozen_tests_off() {
     suite(&project, 0);
     project.write("all.sh", "echo done\n");
     project.call(&["rails"]).exits(2).says("does not use the frozen files");
+}
+
+#[test]
+fn an_old_failure_does_not_keep_a_script_from_its_next_runner() {
+    let old = UNITTEST.replace("is_free(50)", "is_free(0)");
+    let project = Project::with(&[
+        ("prosecute.toml", "[rails]\ncommand = 'sh -e all.sh'\n"),
+        ("all.sh", "python3 -m unittest test_old\npython3 -m unittest test_shop\n"),
+        ("shop.py", PYTHON),
+        ("test_old.py", &old),
+        ("test_shop.py", UNITTEST),
+    ]);
+    project.replace("shop.py", ">= 50", ">=  50");
+    assert_eq!(suite(&project, 0)["tests"]["passed"], 1);
+    project.replace("shop.py", ">=  50", "> 50");
+    assert_eq!(suite(&project, 2)["tests"]["red"], json!(["test_shop.A.test_free"]));
+}
+
+#[test]
+fn a_runner_that_crashes_on_both_sides_is_not_green() {
+    let tests = format!("{UNITTEST}    def test_old(self):\n        __import__('os').abort()\n");
+    let project = project("tests", &[("shop.py", PYTHON), ("tests/test_shop.py", &tests)], "true");
+    project.replace("shop.py", ">= 50", ">=  50");
+    assert_eq!(suite(&project, 0)["status"], "skipped");
+    project.call(&["rails"]).exits(0).says("not every test of").says("stops early on base too");
+}
+
+#[test]
+fn an_old_failure_excuses_no_test_of_the_same_name_in_another_file() {
+    let test =
+        |value| format!("require('node:test')('works', () => require('assert')(require('../on.js') == {value}))\n");
+    let manifest = ("package.json", r#"{"scripts": {"test": "node --test"}}"#);
+    let project = Project::with(&[
+        manifest,
+        ("on.js", "module.exports = 1\n"),
+        ("test/a.test.js", &test(1)),
+        ("test/b.test.js", &test(2)),
+    ]);
+    project.replace("on.js", "1", "2");
+    assert_eq!(suite(&project, 2)["tests"]["red"], json!(["works"]));
+}
+
+#[test]
+fn an_old_failure_stays_old_when_its_file_is_renamed() {
+    let tests = format!("{UNITTEST}    def test_old(self):\n        self.fail()\n");
+    let project = Project::with(&[("shop.py", PYTHON), ("tests/test_shop.py", &tests)]);
+    project.git(&["mv", "tests/test_shop.py", "tests/test_store.py"]);
+    assert_eq!(suite(&project, 0)["tests"]["red_on_base"], json!(["test_store.A.test_old"]));
+}
+
+#[test]
+fn a_frozen_test_may_read_a_data_file_that_the_change_adds() {
+    let test = format!("{UNITTEST}        [open(f'tests/{{name}}.txt').close() for name in shop.NAMES]\n");
+    let source = format!("{PYTHON}NAMES = []\n");
+    let project = project("tests", &[("shop.py", &source), ("tests/test_shop.py", &test)], "true");
+    project.replace("shop.py", "[]", "['new']");
+    project.write("tests/new.txt", "Expected output.\n");
+    assert_eq!(suite(&project, 0)["tests"]["passed"], 1);
 }
 
 #[test]

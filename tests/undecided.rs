@@ -7,6 +7,10 @@ use crate::support::*;
 
 const FORMATS: [&str; 8] = ["text", "json", "markdown", "html", "sarif", "rdjson", "gitlab", "annotations"];
 const SOUND_CHECK: &str = "python3 -c 'import pager; exit(pager.pages(20, 10) != 2)'";
+const SKIPPED_TEST: &str = "python3 -c 'import unittest, pager
+class A(unittest.TestCase):
+    def test_pages(self): self.skipTest(1)
+unittest.main(exit=False)'";
 
 fn giving_up(fields: Value) -> Value {
     let mut draft = json!({"script": "", "symptom": "", "fix": []});
@@ -25,6 +29,7 @@ fn a_draft_that_proves_nothing_leaves_the_claim_undecided_unless_a_reading_refut
         (draft("true"), "not-reached", "neither runs nor loads"),
         (draft("grep -q 'def pages' pager.py"), "not-reached", "neither runs nor loads"),
         (draft(&format!("{SCRIPT} | tail")), "invalid-draft", "prints its symptom, but exits 0"),
+        (draft(SKIPPED_TEST), "not-reached", "runs no test"),
         (giving_up(json!({})), "no-evidence", "gave no script"),
         (giving_up(json!({"unfounded": true, "basis": "It is fine."})), "no-evidence", "It is fine"),
         (giving_up(json!({"cannot_run": "There is no GPU."})), "cannot-run", "There is no GPU"),

@@ -237,11 +237,13 @@ pub(crate) fn breach(report: &RailsReport) -> Option<(ReasonCode, String)> {
     Some((ReasonCode::TestsRed, reason))
 }
 
-/// Names the suites that did not show a single test to pass, so that no verdict seems to rest on them.
+/// Names the suites that showed no test to pass, or that stopped early, so that no verdict seems to rest on them.
 pub(crate) fn untested(report: &RailsReport) -> Option<String> {
     let is_untested = |suite: &&SuiteReport| {
         suite.status == RailsStatus::Skipped || suite.tests.as_ref().is_some_and(|tests| tests.passed == Some(0))
     };
+    let has_passed_some = |suite: &SuiteReport| suite.tests.as_ref().is_some_and(|tests| tests.passed > Some(0));
+    let how_many = if report.suites.iter().filter(is_untested).any(has_passed_some) { "not every" } else { "no" };
     let commands: Vec<_> = report.suites.iter().filter(is_untested).map(command_of).collect();
-    (!commands.is_empty()).then(|| format!("no test of {} gave a result", name_some(&commands)))
+    (!commands.is_empty()).then(|| format!("{how_many} test of {} gave a result", name_some(&commands)))
 }

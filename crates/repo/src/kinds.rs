@@ -35,7 +35,7 @@ fn stem_and_extension(path: &str) -> (&str, &str) {
     file_name(path).rsplit_once('.').unwrap_or((file_name(path), ""))
 }
 
-pub(crate) fn is_source(path: &str) -> bool {
+pub fn is_source(path: &str) -> bool {
     SOURCE_EXTENSIONS.split_whitespace().any(|extension| extension.eq_ignore_ascii_case(stem_and_extension(path).1))
 }
 

@@ -55,7 +55,7 @@ pub use git::{
 pub use history::{Inheritance, inherit};
 pub use init::starter_policy;
 pub use inline_tests::InlineTests;
-pub use kinds::{configures_runner, file_name, is_in_test_directory, is_test_path, is_within};
+pub use kinds::{configures_runner, file_name, is_in_test_directory, is_source, is_test_path, is_within};
 pub use lockfile::{is_lock_file, locked_versions};
 pub use planting::{MergedDiff, Site, merged_diffs, spliced};
 pub use policy::{FrozenPaths, POLICY_FILE};

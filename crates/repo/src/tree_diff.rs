@@ -30,7 +30,8 @@ pub(crate) fn is_text(path: &str, content: &[u8]) -> bool {
     let is_noise = |it: &char| *it == char::REPLACEMENT_CHARACTER || (it.is_control() && !"\0\t\n\r".contains(*it));
     let nuls = text.matches('\0').count();
     let others = text.chars().count() - nuls;
-    nuls < others && text.chars().filter(is_noise).count() * 10 < others
+    let noise = text.chars().filter(is_noise).count();
+    (nuls < others && noise * 10 < others) || (noise == 0 && text.contains('\n'))
 }
 
 pub(crate) fn diff(git: &Git, base: &str, head: &str) -> Result<Vec<FileDiff>, RepoError> {

@@ -70,10 +70,10 @@ impl Posted<'_> {
 
 fn bare(mut finding: FindingReport) -> FindingReport {
     finding.reproduction.iter_mut().for_each(|reproduction| reproduction.trial = None);
-    let (defences, also_raised, merged) = Default::default();
+    let (defences, merged) = Default::default();
     let (excerpt, detail, dismissal) = Default::default();
     let status = if finding.status == Status::Fixed { Status::Fixed } else { Status::Verified };
-    FindingReport { status, excerpt, detail, dismissal, defences, also_raised, merged, ..finding }
+    FindingReport { status, excerpt, detail, dismissal, defences, merged, ..finding }
 }
 
 /// The same while the quoted code stays, wherever it moves in its file.
@@ -82,7 +82,11 @@ pub fn place(finding: &FindingReport) -> String {
 }
 
 fn marked(finding: &FindingReport, text: &str) -> String {
-    let record = BASE64_STANDARD.encode(versioned::encode(&bare(finding.clone())));
+    let encode = |finding: FindingReport| BASE64_STANDARD.encode(versioned::encode(&bare(finding)));
+    let mut record = encode(finding.clone());
+    if record.len() + text.len() > COMMENT_BYTES_MAX {
+        record = encode(FindingReport { also_raised: Vec::new(), ..finding.clone() });
+    }
     let is_kept = (finding.evidence.is_some() || finding.status == Status::Fixed)
         && record.len() + text.len() <= COMMENT_BYTES_MAX;
     let (FindingReport { status, id, .. }, record) = (finding, if is_kept { &record } else { NO_RECORD });

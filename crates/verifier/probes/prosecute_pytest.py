@@ -20,6 +20,18 @@ class Recorder:
         file = os.path.join(self.root, report.nodeid.partition("::")[0])
         self.log.add(name=report.nodeid, file=file, outcome=outcome)
 
+    def pytest_collectstart(self, collector: Any) -> None:
+        """Makes a file that calls `sys.exit` on import fail by itself. Pytest would end the whole run."""
+        collect = collector.collect
+
+        def collect_without_exit() -> Any:
+            try:
+                return list(collect() or [])
+            except SystemExit as stop:
+                raise ImportError(f"it exits on import: {stop.code}") from stop
+
+        collector.collect = collect_without_exit
+
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed:
             self.record(report, "failed")
@@ -32,8 +44,10 @@ class Recorder:
         elif report.passed and report.when == "call":
             self.record(report, "passed")
 
-    def pytest_sessionfinish(self, exitstatus: int) -> None:
+    def pytest_sessionfinish(self, session: Any, exitstatus: int) -> None:
         self.log.add(end=exitstatus in FINISHED)
+        if self.log.must_exit_zero:
+            session.exitstatus = 0
 
 
 def pytest_configure(config: Any) -> None:
@@ -42,5 +56,6 @@ def pytest_configure(config: Any) -> None:
         # One failure, or one file that cannot be collected, must not hide the other tests.
         config.option.continue_on_collection_errors = True
         config.option.maxfail = 0
+        config.option.stepwise = config.option.stepwise_skip = False
         root = getattr(config, "rootpath", None) or config.rootdir
         config.pluginmanager.register(Recorder(log, str(root)), "prosecute-recorder")

@@ -1,10 +1,11 @@
 #!/bin/sh
-# This script wraps node, cargo and go on PATH while a project's tests run. If the arguments start a test runner, it
+# This script wraps node, cargo, go and make on PATH while a project's tests run. If the arguments start a test runner, it
 # makes that runner write each test's outcome to a file whose name begins with $PROSECUTE_RESULTS.
 #
 # Usage: runner.sh NAME PROGRAM [ARGUMENT...]
 name=$1
 program=$2
+results=
 shift 2
 [ -n "${PROSECUTE_RESULTS-}" ] || exec "$program" "$@"
 
@@ -15,9 +16,10 @@ claim() {
     : >"$results"
 }
 
-# Runs a command and copies its output to the results file. The exit code goes to $status, since the pipe would lose it.
-keeping_output() {
-    { "$@" 2>&1; echo $? >"$status"; } | tee "$results"
+# Exits with the code $1, unless the script that started this runner is to go on after a failed test.
+exit_as_runner() {
+    [ -z "${PROSECUTE_EXIT_ZERO-}" ] || exit 0
+    exit "$1"
 }
 
 # One target that does not compile must not hide the tests of the others.
@@ -42,6 +44,37 @@ cargo_test() {
     "$program" test --no-fail-fast "$@"
 }
 
+# Prints a pattern for the tests that `go test` lists and that have not yet started.
+go_tests_not_started() {
+    "$program" test -vet=off "$@" -list . 2>/dev/null | grep -E '^(Test|Example|Fuzz)[^[:space:]]*$' | while read -r test; do
+        grep -q "\"Test\":\"$test\"" "$events" || printf '^%s$|' "$test"
+    done
+}
+
+# A panic, or a complaint of `go vet`, keeps the other tests of its package from running. Those are run afterwards.
+go_test() {
+    for argument; do
+        shift
+        [ "$argument" = -failfast ] || set -- "$@" "$argument"
+    done
+    events=$status.events
+    { "$program" test -json "$@" 2>&1; echo $? >"$status"; } | tee "$events"
+    first_status=$(cat "$status")
+    case $first_status:" $* " in 0:* | *-run* | *-skip* | *" -args "*) ;; *)
+        for _ in 1 2 3 4 5 6 7 8 9 10; do
+            rest=$(go_tests_not_started "$@")
+            if [ -z "$rest" ]; then
+                echo '{"Action":"all-started"}'
+                break
+            fi
+            # The first run has reported the packages that do not build.
+            "$program" test -json -vet=off "$@" -run "${rest%|}" 2>&1 | grep '"Test":' | tee -a "$events"
+        done
+        ;;
+    esac
+    return "$first_status"
+}
+
 # Turns the events of `go test -json` back into what a person would read.
 go_events_as_text() {
     sed -e '/"Output":"\(=== \| *--- PASS\|PASS\\n\)/d' -e '/^{/!s/$/\\n/' -e 's/^{.*"Output":"\(.*\)"[^"]*$/\1/' \
@@ -49,6 +82,7 @@ go_events_as_text() {
         while IFS= read -r line; do printf '%b' "$line"; done
 }
 
+# A pipe loses the exit code of its first command, so that code is passed on in this file.
 status=${TMPDIR:-/tmp}/.prosecute-status.$$
 case $name:${1-} in cargo:+*)
     export RUSTUP_TOOLCHAIN="${1#+}"
@@ -59,19 +93,16 @@ case $name:${1-} in
 cargo:test | cargo:t)
     claim cargo
     shift
-    keeping_output cargo_test "$@"
-    exit "$(cat "$status")"
+    { cargo_test "$@" 2>&1; echo $? >"$status"; } | tee "$results"
+    exit_as_runner "$(cat "$status")"
     ;;
 go:test)
     claim go
     shift
-    for argument; do
-        shift
-        [ "$argument" = -failfast ] || set -- "$@" "$argument"
-    done
-    keeping_output "$program" test -json "$@" | go_events_as_text
-    exit "$(cat "$status")"
+    { go_test "$@"; echo $? >"$status"; } | tee "$results" | go_events_as_text
+    exit_as_runner "$(cat "$status")"
     ;;
+make:*) exec "$program" -k "$@" ;;
 node:*) ;;
 *) exec "$program" "$@" ;;
 esac
@@ -96,19 +127,26 @@ case $script in
         set -- --test-reporter=tap --test-reporter-destination="$results" "$@"
     fi
     ;;
-*/jest | */jest.js)
-    case " $* " in *" -- "* | *" --outputFile"*) ;; *)
-        claim jest
-        set -- "$@" --json --outputFile="$results"
-        ;;
-    esac
-    ;;
-*/vitest | */vitest.mjs)
-    case " $* " in *" -- "* | *" --outputFile"*) ;; *)
-        claim jest
-        set -- "$@" --reporter=default --reporter=json --outputFile.json="$results"
-        ;;
+*/jest | */jest.js | */vitest | */vitest.mjs)
+    case " $* " in *" -- "*) exec "$program" "$@" ;; esac
+    claim jest
+    # The flags that stop at the first failure, or that send the JSON elsewhere, give way to ours.
+    previous=
+    for argument; do
+        shift
+        case $previous:$argument in
+        *:-b | *:--bail | *:--bail=* | --bail:[0-9]* | *:--json) ;;
+        *:--outputFile | *:--outputFile=* | *:--outputFile.json=* | --outputFile:*) ;;
+        *) set -- "$@" "$argument" ;;
+        esac
+        previous=$argument
+    done
+    case $script in
+    */jest | */jest.js) set -- "$@" --bail=0 --json --outputFile="$results" ;;
+    *) set -- "$@" --bail=0 --reporter=default --reporter=json --outputFile.json="$results" ;;
     esac
     ;;
 esac
-exec "$program" "$@"
+[ -n "$results" ] || exec "$program" "$@"
+"$program" "$@"
+exit_as_runner $?

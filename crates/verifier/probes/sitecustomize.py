@@ -26,6 +26,8 @@ class Log:
         self.dumps = json.dumps
         self.write = os.write
         self.descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        # The script that started the runner is then to go on after a failed test.
+        self.must_exit_zero = "PROSECUTE_EXIT_ZERO" in os.environ
 
     @classmethod
     def claim(cls) -> Log | None:
@@ -51,6 +53,8 @@ def watch_unittest(result_class: Any) -> None:
         result.prosecute_log = Log.claim()
         if result.prosecute_log:
             result.failfast = False
+            if result.prosecute_log.must_exit_zero:
+                result.wasSuccessful = lambda: True
 
     def add(result: Any, **fields: object) -> None:
         log = getattr(result, "prosecute_log", None)

@@ -22,6 +22,7 @@ pub(crate) fn unexplained_lines(file: &FileDiff) -> Option<FileDiff> {
     let moved_names: HashSet<_> = moved.iter().map(|(name, _)| *name).collect();
     let base_rows = file.hunks.iter().flat_map(|hunk| rows_with_pins(hunk, '-'));
     let mut known_sources: HashSet<_> = base_rows.flat_map(|(_, row, pin)| sources_in(row.text, pin)).collect();
+    let left_without_hash = packages_without_hash(file);
     let mut hunks = Vec::new();
     for hunk in &file.hunks {
         let mut unexplained = BTreeSet::new();
@@ -32,7 +33,13 @@ pub(crate) fn unexplained_lines(file: &FileDiff) -> Option<FileDiff> {
                 has_new_source |= known_sources.insert(source);
             }
             let is_of_moved_package = pin.is_some_and(|pin| moved.contains(&(pin.name, pin.version)));
-            if row.is_changed() && (has_new_source || !(is_of_moved_package || only_refers(row.text, &moved_names))) {
+            let is_odd = pin.is_some_and(|pin| match row.mark {
+                '+' => fetches_another_version(row.text, pin),
+                _ => has_hash(row.text) && left_without_hash.contains(pin.name),
+            });
+            if row.is_changed()
+                && (has_new_source || is_odd || !(is_of_moved_package || only_refers(row.text, &moved_names)))
+            {
                 unexplained.insert(index);
             }
         }
@@ -47,6 +54,25 @@ fn rows_with_pins(hunk: &Hunk, side: char) -> Vec<(usize, Row<'_>, Option<Pin<'_
     let pins: Vec<_> = pinned(rows.iter().map(|(_, row)| row.text)).collect();
     let pin_at = |position| pins[..pins.partition_point(|pin| pin.first_line <= position)].last().copied();
     rows.into_iter().enumerate().map(|(position, (index, row))| (index, row, pin_at(position))).collect()
+}
+
+/// The packages of head's side for which the diff shows no hash.
+fn packages_without_hash<'a>(file: &'a FileDiff) -> HashSet<&'a str> {
+    let rows: Vec<_> = file.hunks.iter().flat_map(|hunk| rows_with_pins(hunk, '+')).collect();
+    let name_of = |(_, _, pin): &(usize, Row, Option<Pin<'a>>)| pin.map(|pin| pin.name);
+    let hashed: HashSet<_> = rows.iter().filter(|(_, row, _)| has_hash(row.text)).filter_map(name_of).collect();
+    rows.iter().filter_map(name_of).filter(|name| !hashed.contains(name)).collect()
+}
+
+fn has_hash(line: &str) -> bool {
+    let is_long = |word: &str| word.len() >= HASH_BYTES_MIN;
+    line.contains("\"sha") || line.split(|it: char| !it.is_ascii_alphanumeric()).any(is_long)
+}
+
+/// Whether the line has the address of an archive that bears the package's name, and not its version.
+fn fetches_another_version(line: &str, pin: Pin) -> bool {
+    let archive = format!("/{}-", pin.name.rsplit('/').next().unwrap_or_default());
+    line.contains("://") && line.contains(&archive) && !line.contains(&format!("{archive}{}", pin.version))
 }
 
 /// Whether the line is punctuation, a heading, or another package's mention of one whose version moves.
@@ -111,6 +137,9 @@ mod tests {
             (&[name, old, was, new, r#"+ "resolved": "https://laptop.example/pad/-/pad-2.0.0.tgz","#], true),
             (&[name, old, was, new, r#"+ "resolved": "http://registry.example/pad/-/pad-2.0.0.tgz","#], true),
             (&[name, old, was, new, r#"+ "resolved": "https://registry.example/evil/-/evil-2.0.0.tgz","#], true),
+            (&[name, old, was, new, r#"+ "resolved": "https://registry.example/pad/-/pad-0.0.7.tgz","#], true),
+            (&[name, old, r#"- "integrity": "sha512-aaa""#, new], true),
+            (&[name, old, r#"- "integrity": "sha512-aaa""#, new, r#"+ "integrity": "sha512-bbb""#], false),
             (&[name, same, r#"- "integrity": "sha512-aaa""#, r#"+ "integrity": "sha512-bbb""#], true),
             (&[" name = \"serde\"", " version = \"1.0.1\"", "-checksum = \"a\"", "+checksum = \"b\""], true),
             (&["-x.org/y v0.1.0 h1:a=", "+x.org/y v0.2.0 h1:b="], false),

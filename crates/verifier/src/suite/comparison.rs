@@ -12,6 +12,8 @@ pub(super) trait TestSources {
     fn is_frozen(&self, test: &Score) -> bool;
     fn is_removed(&self, test: &Score) -> bool;
     fn is_file_unchanged(&self, test: &Score) -> bool;
+    /// Base's path of a file that the change renames.
+    fn renamed_from(&self, path: &str) -> Option<&str>;
 }
 
 /// How head's results differ from base's. Each list holds names of tests. A step of the command is named in backquotes.
@@ -36,8 +38,7 @@ pub(super) fn compare(base: &Results, head: &Results, sources: &impl TestSources
     // Where every test has always failed, a new one that fails too says nothing of the change.
     let is_all_broken = base.passed() + head.passed() == 0 && base.tests.values().any(|score| score.failed > 0);
     for (name, now) in head.tests.iter().filter(|(_, now)| now.failed > 0) {
-        let failed_before = base.tests.get(name).map_or(0, |before| before.failed);
-        let list = if now.failed <= failed_before || is_all_broken {
+        let list = if has_failed_before(name, now, base, sources) || is_all_broken {
             &mut differences.red_on_base
         } else {
             &mut differences.red
@@ -57,6 +58,18 @@ pub(super) fn compare(base: &Results, head: &Results, sources: &impl TestSources
         list.push(format!("`{step}`"));
     }
     differences
+}
+
+/// Whether base fails this test as often, and in the same files. The change may have renamed those.
+fn has_failed_before(name: &str, now: &Score, base: &Results, sources: &impl TestSources) -> bool {
+    let Some(before) = base.tests.get(name) else {
+        let old_file = now.file.as_deref().and_then(|file| sources.renamed_from(file));
+        let is_same = |before: &Score| before.file.as_deref() == old_file && before.declared_as == now.declared_as;
+        let of_function = || base.tests.values().filter(|before| is_same(before));
+        return old_file.is_some() && of_function().count() > 0 && of_function().all(|before| before.failed > 0);
+    };
+    let is_old = |file: &String| before.failed_in.contains(sources.renamed_from(file).unwrap_or(file));
+    now.failed <= before.failed && now.failed_in.iter().all(is_old)
 }
 
 /// The tests that pass on base and did not run on head, though the change keeps them.
@@ -128,6 +141,10 @@ mod tests {
 
         fn is_file_unchanged(&self, _: &Score) -> bool {
             false
+        }
+
+        fn renamed_from(&self, _: &str) -> Option<&str> {
+            None
         }
     }
 

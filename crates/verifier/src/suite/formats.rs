@@ -27,12 +27,14 @@ pub(super) struct Test {
     pub(super) declared_as: String,
     /// Whether the test lies beside the code that it tests, as Rust's unit tests do, and not in a test file.
     pub(super) is_in_source: bool,
+    /// The file of a failed test, if the runner reports it for failed tests only.
+    pub(super) failed_in: Option<String>,
     pub(super) outcome: Outcome,
 }
 
 impl Test {
     fn new(name: String, declared_as: &str, outcome: Outcome) -> Self {
-        Self { name, file: None, declared_as: declared_as.to_owned(), is_in_source: false, outcome }
+        Self { name, file: None, declared_as: declared_as.to_owned(), is_in_source: false, failed_in: None, outcome }
     }
 
     fn failure_to_build(unit: &str) -> Self {
@@ -103,7 +105,12 @@ fn jest(text: &str) -> Report {
             let name = format!("{file_name}: {}", assertion["fullName"].as_str().unwrap_or(title).trim());
             tests.push(test(name, title, outcome_of(&assertion["status"])));
         }
-        if result["status"] == "failed" && tests.iter().all(|test| test.outcome != Outcome::Failed) {
+        // Jest's message repeats each failed test under a bullet. Vitest's holds only a failure of the file itself.
+        let message = result["message"].as_str().unwrap_or_default();
+        let has_own_failure =
+            message.contains("Test suite failed to run") || !(message.is_empty() || message.contains('●'));
+        let has_failed_test = tests.iter().any(|test| test.outcome == Outcome::Failed);
+        if result["status"] == "failed" && (has_own_failure || !has_failed_test) {
             tests.push(test(file_name.to_owned(), file_name, Outcome::Failed));
         }
         report.tests.extend(tests);
@@ -124,12 +131,20 @@ fn tap(text: &str) -> Report {
         let content = line.trim_start();
         let indent = line.len() - content.len();
         if let Some(end) = details_end {
+            if let (Some(location), Some(test)) = (content.strip_prefix("location: '"), report.tests.last_mut())
+                && test.outcome == Outcome::Failed
+            {
+                test.failed_in.get_or_insert(location.rsplitn(3, ':').last().unwrap_or_default().replace(TREE, ""));
+            }
             details_end = (content != "..." || indent != end).then_some(end);
         } else if content == "---" {
             details_end = Some(indent);
         } else if let Some(title) = content.strip_prefix("# Subtest: ") {
             open.truncate(indent / 4);
             open.push((title.replace(TREE, ""), report.tests.len()));
+        } else if content.starts_with("# ") && content.contains("generated asynchronous activity after the test ended")
+        {
+            report.tests.push(Test::new("an error after a test had ended".to_owned(), "", Outcome::Failed));
         } else if let Some(result) = RESULT.captures(content) {
             let results_before = open.get(indent / 4).map_or(report.tests.len(), |(_, before)| *before);
             open.truncate(indent / 4);
@@ -237,6 +252,7 @@ impl CargoTarget<'_> {
 fn go(text: &str) -> Report {
     let mut report = Report::default();
     let (mut running, mut with_failures) = (HashSet::new(), HashSet::new());
+    let mut has_unstarted_tests = false;
     for event in json_lines(text) {
         let package = event["Package"].as_str().unwrap_or_default().to_owned();
         match (event["Action"].as_str().unwrap_or_default(), event["Test"].as_str()) {
@@ -250,7 +266,10 @@ fn go(text: &str) -> Report {
             }
             ("output", _) if event["Output"].as_str().is_some_and(|line| line.starts_with("panic: ")) => {
                 running.insert((package, String::new()));
+                has_unstarted_tests = true;
             }
+            // Our probe adds this event once it has run the tests that a panic had cut off.
+            ("all-started", _) => has_unstarted_tests = false,
             ("fail", None) => {
                 if !with_failures.contains(&package) || running.iter().any(|(of, _)| *of == package) {
                     report.tests.push(Test::failure_to_build(&package));
@@ -261,6 +280,7 @@ fn go(text: &str) -> Report {
             _ => {}
         }
     }
+    report.is_finished &= !has_unstarted_tests;
     // Before Go 1.24, a package that does not build gets a plain line and no event.
     for line in text.lines().filter(|line| line.ends_with(" failed]")) {
         report

@@ -5,7 +5,8 @@ use std::collections::HashSet;
 
 use prosecute_protocol::{Side, Suite};
 use prosecute_repo::{
-    FileKind, Subject, Tree, configures_runner, file_name, is_in_test_directory, is_test_path, is_within, raw_text,
+    FileKind, Subject, Tree, configures_runner, file_name, is_in_test_directory, is_source, is_test_path, is_within,
+    raw_text,
 };
 use serde_json::Value;
 
@@ -103,7 +104,7 @@ impl<'a> FrozenTests<'a> {
         self.paths.is_empty()
     }
 
-    /// Returns head with base's test scripts and runner settings, and without the new files that lie among the tests.
+    /// Returns head with base's test scripts and runner settings, and without the new programs that lie among the tests.
     pub(super) fn guarded_head(&self) -> Result<Reverted, VerifierError> {
         // Edited frozen tests may need the new settings. A person must waive that edit, so nothing is undone then.
         if self.are_none() || self.subject.edits_frozen_tests() {
@@ -112,7 +113,7 @@ impl<'a> FrozenTests<'a> {
         let (base, head) = trees(self.subject)?;
         let is_undone = |path: &str| {
             let is_among_tests = self.subject.is_frozen(path) || is_in_test_directory(path);
-            is_setting(path) || (is_among_tests && base.file(path).is_none())
+            is_setting(path) || (is_among_tests && is_source(path) && base.file(path).is_none())
         };
         let mut guarded = Reverted::of(self.subject, is_undone)?;
         guarded.variant.files.retain(|file| !has_same_tool_settings(file));
@@ -218,6 +219,11 @@ impl TestSources for FrozenTests<'_> {
         let mut diffs = self.subject.files().iter().filter(|diff| may_hold(diff.base_path(), test));
         test.file.as_ref().is_some_and(|file| self.changed.contains(file.as_str()) && is_file_gone(file))
             || diffs.any(|diff| diff.removed_text().any(|line| mentions(line, &test.declared_as)))
+    }
+
+    fn renamed_from(&self, path: &str) -> Option<&str> {
+        let diff = self.subject.files().iter().find(|diff| diff.path == path)?;
+        Some(diff.base_path()).filter(|old| *old != path)
     }
 
     fn is_file_unchanged(&self, test: &Score) -> bool {

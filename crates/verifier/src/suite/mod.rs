@@ -17,6 +17,7 @@ use prosecute_protocol::{Ending, RailsRuns, RailsStatus, Run, Side, Suite, TestC
 use self::comparison::{Differences, TestSources, compare};
 use self::frozen::{FrozenTests, Reverted};
 use self::results::{Results, shown};
+use self::run::RunnerExit;
 pub(crate) use self::run::SuiteRun;
 use crate::bench::Bench;
 use crate::decoy::spoiled;
@@ -34,6 +35,7 @@ struct Examination<'a> {
     base_run: Run,
     base: Results,
     flaky: Vec<String>,
+    runner_exit: RunnerExit,
 }
 
 /// The comparison of one tree's tests with base's, after any second run that tells flaky tests from red ones.
@@ -42,11 +44,14 @@ struct Settled {
     shown: Arc<SuiteRun>,
     results: Results,
     differences: Differences,
+    /// Whether it is only the run with base's test settings that fails the change.
+    has_old_settings: bool,
 }
 
 pub(crate) fn run(bench: &Bench, suite: &Suite) -> Result<RailsRuns, VerifierError> {
     let head = bench.baseline(suite)?;
     let mut examination = Examination::start(bench, suite, &head)?;
+    let head = examination.with_hidden_tests(head)?;
     let mut settled = examination.settle(head, &Reverted::nothing(Side::Head))?;
     bench.replace_baseline(suite, settled.shown.clone());
     examination.hold_to_frozen_tests(&mut settled)?;
@@ -54,7 +59,7 @@ pub(crate) fn run(bench: &Bench, suite: &Suite) -> Result<RailsRuns, VerifierErr
     settled.results.has_runner |= !settled.differences.not_run.is_empty();
     examination.check_failures_are_not_ours(&settled)?;
     let ruling = examination.rule(&settled)?;
-    let Settled { shown, results, differences } = settled;
+    let Settled { shown, results, differences, .. } = settled;
     Ok(RailsRuns {
         head: shown.run.clone(),
         ruling: Some(ruling),
@@ -75,19 +80,41 @@ impl<'a> Examination<'a> {
         };
         let first = SuiteRun::of(bench, suite, &base_tree.variant, &base_tree.removed)?;
         let frozen = FrozenTests::of(&bench.subject, suite);
+        let (base_run, base) = (first.run, first.results);
         let mut examination =
-            Self { bench, suite, frozen, base_tree, base_run: first.run, base: first.results, flaky: Vec::new() };
-        // A test that failed on base by chance would excuse its true failure on head, so base is then run again.
-        let has_excuses = !compare(&examination.base, &head.results, &examination.frozen).red_on_base.is_empty();
-        if has_excuses && has_ended_by_itself(&examination.base_run) {
-            let second = examination.run_on(&examination.base_tree)?;
-            examination.flaky = examination.base.keep_better(&second.results);
+            Self { bench, suite, frozen, base_tree, base_run, base, flaky: Vec::new(), runner_exit: RunnerExit::Own };
+        if !head.results.is_clean() && !examination.base.is_clean() && has_ended_by_itself(&examination.base_run) {
+            examination.run_base_again()?;
         }
         Ok(examination)
     }
 
+    /// A test that failed on base by chance would excuse its true failure on head. This run also shows whether an old
+    /// failure keeps a script from starting its later runners.
+    fn run_base_again(&mut self) -> Result<(), VerifierError> {
+        let Reverted { variant, removed } = &self.base_tree;
+        let second = SuiteRun::with(RunnerExit::Zero, self.bench, self.suite, variant, removed)?.results;
+        if second.tests.len() > self.base.tests.len() {
+            self.runner_exit = RunnerExit::Zero;
+        }
+        self.flaky = self.base.keep_better(&second);
+        Ok(())
+    }
+
+    /// Adds to head's first run the tests that an old failure has hidden.
+    fn with_hidden_tests(&mut self, first: Arc<SuiteRun>) -> Result<Arc<SuiteRun>, VerifierError> {
+        if self.runner_exit == RunnerExit::Own {
+            return Ok(first);
+        }
+        let second = self.run_on(&Reverted::nothing(Side::Head))?;
+        let mut results = first.results.clone();
+        self.flaky.extend(results.keep_better(&second.results));
+        results.is_cut_short = second.results.is_cut_short;
+        Ok(Arc::new(SuiteRun { results, ..second }))
+    }
+
     fn run_on(&self, tree: &Reverted) -> Result<SuiteRun, VerifierError> {
-        SuiteRun::of(self.bench, self.suite, &tree.variant, &tree.removed)
+        SuiteRun::with(self.runner_exit, self.bench, self.suite, &tree.variant, &tree.removed)
     }
 
     /// Compares a run of `tree` with base. If that run would fail the change, the tree is run again, and each test
@@ -96,12 +123,13 @@ impl<'a> Examination<'a> {
         let mut results = first.results.clone();
         let differences = compare(&self.base, &results, &self.frozen);
         if !differences.fail_the_change() {
-            return Ok(Settled { shown: first, results, differences });
+            return Ok(Settled { shown: first, results, differences, has_old_settings: false });
         }
         let second = Arc::new(self.run_on(tree)?);
         self.flaky.extend(results.keep_better(&second.results));
         let differences = compare(&self.base, &results, &self.frozen);
-        Ok(Settled { shown: if differences.fail_the_change() { first } else { second }, results, differences })
+        let shown = if differences.fail_the_change() { first } else { second };
+        Ok(Settled { shown, results, differences, has_old_settings: false })
     }
 
     /// Checks that the change has not switched off the frozen tests. If it edits the runner's settings or adds files
@@ -113,12 +141,13 @@ impl<'a> Examination<'a> {
         let tree = self.frozen.guarded_head()?;
         if !tree.is_head() {
             let first = Arc::new(self.run_on(&tree)?);
-            let Settled { shown, results, mut differences } = self.settle(first, &tree)?;
+            let Settled { shown, results, mut differences, .. } = self.settle(first, &tree)?;
             if self.base.has_runner {
                 differences.red.retain(|name| results.tests.get(name).is_some_and(|test| self.frozen.is_frozen(test)));
             }
             if differences.fail_the_change() {
                 settled.shown = shown;
+                settled.has_old_settings = !settled.differences.fail_the_change();
             }
             settled.differences.red = differences.red;
             settled.differences.switched_off.extend(differences.switched_off);
@@ -168,12 +197,20 @@ impl<'a> Examination<'a> {
     }
 
     fn rule(&self, settled: &Settled) -> Result<(RailsStatus, String), VerifierError> {
-        let Settled { shown, results, differences } = settled;
+        let Settled { shown, results, differences, .. } = settled;
         if differences.fail_the_change() {
             return Ok((RailsStatus::Red, self.why_red(settled)));
         }
         if results.is_clean() && results.has_runner && results.passed() == 0 && self.suite.detected {
             return Ok((RailsStatus::Skipped, "it runs no test".to_owned()));
+        }
+        if results.is_cut_short && !results.is_clean() && results.passed() > 0 {
+            let why = "the runner stops early on base too, so its later tests are not seen; mend or leave out the test \
+                       that stops it";
+            return Ok((
+                if self.suite.detected { RailsStatus::Skipped } else { RailsStatus::RedOnBase },
+                why.to_owned(),
+            ));
         }
         if results.is_clean() || results.passed() > 0 {
             let remarks = [
@@ -210,6 +247,9 @@ impl<'a> Examination<'a> {
             }
             _ => format!("fails on head, and not on base, in {}", some_of(red)),
         };
+        if settled.has_old_settings {
+            reason += ", when it is run with base's test settings and without the change's new test files";
+        }
         reason.extend(diagnosis::denial(self.bench, &settled.shown.run).map(|denial| format!(". Perhaps {denial}")));
         reason
     }

@@ -1,6 +1,6 @@
 //! The outcomes of one run of a suite: of each test, and of each step of its command.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use prosecute_protocol::text::clip;
 use prosecute_protocol::{Ending, TestCounts};
@@ -19,6 +19,8 @@ pub(super) struct Score {
     pub(super) file: Option<String>,
     pub(super) declared_as: String,
     pub(super) is_in_source: bool,
+    /// The files in which tests of this name failed, if the runner reports the file of failed tests only.
+    pub(super) failed_in: BTreeSet<String>,
     /// The name of the step that ran it.
     pub(super) step: String,
 }
@@ -46,6 +48,9 @@ pub(super) struct Results {
     pub(super) whole_command: String,
     /// Whether any runner has reported to us.
     pub(super) has_runner: bool,
+    steps_with_runners: BTreeSet<String>,
+    /// Whether a runner stopped before the end of its tests.
+    pub(super) is_cut_short: bool,
 }
 
 pub(super) fn shown(name: &str) -> String {
@@ -93,6 +98,8 @@ impl Results {
 
     fn add(&mut self, report: &Report, step: &str) {
         self.has_runner = true;
+        self.steps_with_runners.extend([step.to_owned(), self.whole_command.clone()]);
+        self.is_cut_short |= !report.is_finished && !report.tests.is_empty();
         for test in &report.tests {
             let score = self.tests.entry(test.name.clone()).or_insert_with(|| Score {
                 file: test.file.clone(),
@@ -101,12 +108,18 @@ impl Results {
                 step: step.to_owned(),
                 ..Score::default()
             });
+            score.failed_in.extend(test.failed_in.clone());
             match test.outcome {
                 Outcome::Passed => score.passed += 1,
                 Outcome::Failed => score.failed += 1,
                 Outcome::Skipped => score.skipped += 1,
             }
         }
+    }
+
+    /// Drops the outcomes that mean nothing if the runners were made to exit 0.
+    pub(super) fn forget_steps_with_runners(&mut self) {
+        self.steps.retain(|step, _| !self.steps_with_runners.contains(step));
     }
 
     /// Whether nothing at all has failed.
@@ -158,6 +171,7 @@ impl Results {
             *ours = (*ours).min(*theirs);
         }
         self.has_runner |= other.has_runner;
+        self.is_cut_short &= other.is_cut_short;
         flaky
     }
 }

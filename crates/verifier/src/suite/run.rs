@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use prosecute_protocol::text::shell_word;
-use prosecute_protocol::{Run, Suite, TestCounts};
+use prosecute_protocol::{Ending, Run, Suite, TestCounts};
 
 use super::frozen::{json_of, manifest_path};
 use super::results::Results;
@@ -22,13 +22,21 @@ const PROBES: [(&str, &str); 3] = [
 ];
 /// Puts the probes first on Python's path, and runner.sh on PATH in place of each program that it knows.
 const INSTALL_PROBES: &str = r#"
-for name in node cargo go; do
+for name in node cargo go make; do
     program=$(command -v $name) || continue
     printf '#!/bin/sh\nexec /bin/sh "%s" %s "%s" "$@"\n' "$probes/runner.sh" $name "$program" >"$probes/bin/$name"
     chmod +x "$probes/bin/$name"
 done
 export PATH="$probes/bin:$PATH" PYTHONPATH="$probes${PYTHONPATH:+:$PYTHONPATH}"
 "#;
+
+/// The code with which a test runner exits.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum RunnerExit {
+    Own,
+    /// A script or a Makefile then goes on to its next runner, whatever tests have failed.
+    Zero,
+}
 
 pub(crate) struct SuiteRun {
     pub(crate) run: Run,
@@ -46,6 +54,21 @@ impl SuiteRun {
         variant: &Variant,
         removed: &[String],
     ) -> Result<Self, VerifierError> {
+        Self::with(RunnerExit::Own, bench, suite, variant, removed)
+    }
+
+    /// Whether a test runner started, and no test of it passed.
+    pub(crate) fn has_passed_no_test(&self) -> bool {
+        self.results.has_runner && self.results.passed() == 0
+    }
+
+    pub(super) fn with(
+        exit: RunnerExit,
+        bench: &Bench,
+        suite: &Suite,
+        variant: &Variant,
+        removed: &[String],
+    ) -> Result<Self, VerifierError> {
         let manifest = match variant.files.iter().find(|file| file.path == manifest_path(suite)) {
             Some(edited) => serde_json::from_slice(&edited.content).unwrap_or_default(),
             None => json_of(bench.subject.tree(variant.side).ok_or(VerifierError::NoTree)?, &manifest_path(suite))?,
@@ -56,6 +79,9 @@ impl SuiteRun {
             script += &format!("printf %s {} >\"$probes/{name}\"\n", shell_word(source));
         }
         script += INSTALL_PROBES;
+        if exit == RunnerExit::Zero {
+            script += "export PROSECUTE_EXIT_ZERO=1\n";
+        }
         script.extend(removed.iter().map(|path| format!("rm -f ./{}\n", shell_word(path))));
         script += &in_directory(&suite.project, &steps.script);
         // This call prepares the tree before the clock starts, so that the preparation is not timed.
@@ -63,8 +89,15 @@ impl SuiteRun {
         let started = Instant::now();
         let observed = bench.run_within(variant, &script, bench.verifier.options.limits_for_projects())?;
         let time = started.elapsed();
-        let results = Results::read(observed.ending, &observed.results, &steps.names);
+        let mut results = Results::read(observed.ending, &observed.results, &steps.names);
+        let mut run = observed.kept();
+        if exit == RunnerExit::Zero {
+            results.forget_steps_with_runners();
+            if run.passed() && !results.is_clean() {
+                run.ending = Ending::Exit(1);
+            }
+        }
         let counts = results.counts().unwrap_or_else(|| TestCounts::of_output(&observed.output));
-        Ok(Self { run: observed.kept(), time, results, counts })
+        Ok(Self { run, time, results, counts })
     }
 }

@@ -23,22 +23,31 @@ impl Steps {
     pub(super) fn of(command: &str, npm_scripts: &Value) -> Self {
         let mut steps = Self { names: vec![fold(command)], script: String::new() };
         let has_several = has_several_steps(command, npm_scripts, 0);
-        let script = if has_several { steps.write(&[command], npm_scripts, 0) } else { command.to_owned() };
+        let script = if has_several { steps.write(command, npm_scripts, 0) } else { command.to_owned() };
         steps.script = format!("{}\n{script}", results_variable(0));
         steps
     }
 
-    /// Adds the steps of the commands to `names`. Returns shell text that runs them all, and then fails if any failed.
-    fn write(&mut self, commands: &[&str], npm_scripts: &Value, depth: usize) -> String {
+    /// As [`Self::write`] for each command. Each gets a shell of its own, as npm gives one to each script.
+    fn write_each(&mut self, commands: &[&str], npm_scripts: &Value, depth: usize) -> String {
+        let mut script = "prosecute_any_failure=0\n".to_owned();
+        for command in commands {
+            script += &format!("(\n{}\n) || prosecute_any_failure=$?\n", self.write(command, npm_scripts, depth));
+        }
+        script + "exit $prosecute_any_failure"
+    }
+
+    /// Adds the steps of the command to `names`. Returns shell text that runs them all, and then fails if any failed.
+    fn write(&mut self, command: &str, npm_scripts: &Value, depth: usize) -> String {
         let mut script = "prosecute_failure=0\n".to_owned();
         let mut npm_scripts = npm_scripts;
-        for step in commands.iter().flat_map(|command| chain(command)) {
+        for step in chain(command) {
             let inner = commands_behind(step, npm_scripts, depth);
             if self.names.len() >= STEPS_MAX {
                 script += &format!("{step}\nprosecute_status=$?\n");
             } else if has_several_steps(step, npm_scripts, depth) {
                 // `npm exec` gives the inner steps the variables and the PATH that npm gives its scripts.
-                let inner = self.write(&inner, npm_scripts, depth + 1);
+                let inner = self.write_each(&inner, npm_scripts, depth + 1);
                 script += &format!("npm exec --call {}\nprosecute_status=$?\n", shell_word(&inner));
             } else {
                 let variable = results_variable(self.names.len());

@@ -3,7 +3,7 @@
 //! A tripwire that fires shows that the code ran. In any language, and for data too, a script that ends differently
 //! once a file is spoiled has loaded that file.
 
-use prosecute_protocol::{Ending, Side, TrialBrief};
+use prosecute_protocol::{Ending, Side, Suite, TrialBrief};
 
 use super::ruling::Contact;
 use super::sides::Sides;
@@ -11,6 +11,7 @@ use crate::VerifierError;
 use crate::bench::Bench;
 use crate::decoy::spoiled;
 use crate::edits::Variant;
+use crate::suite::SuiteRun;
 use crate::tripwire::{MARK, wire};
 
 pub(super) struct Reach<'a> {
@@ -36,7 +37,15 @@ impl Reach<'_> {
         }
         let usual = if variant.side == Side::Head { Ending::Exit(0) } else { self.ending_on(&variant)? };
         let ending = self.ending_on(&spoiled(&variant))?;
-        Ok(matches!(ending, Ending::Exit(_)) && ending != usual)
+        let is_loaded = matches!(ending, Ending::Exit(_)) && ending != usual;
+        Ok(is_loaded && !self.skips_its_tests()?)
+    }
+
+    /// Whether the script starts a test runner that passes no test. A runner loads the code even if it skips each test.
+    fn skips_its_tests(&self) -> Result<bool, VerifierError> {
+        let command = self.brief.experiment.script.clone();
+        let suite = Suite { project: String::new(), command, detected: false, pool: None };
+        Ok(SuiteRun::of(self.bench, &suite, &self.sides.accused, &[])?.has_passed_no_test())
     }
 
     /// Finds out how a script uses the accused code, given that it fails on the accused side and passes on the control.

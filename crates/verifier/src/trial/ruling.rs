@@ -142,7 +142,10 @@ fn rule_on_passing_script(seen: &Observations) -> Result<Ruling, Missing> {
     if seen.passing_script_reaches.ok_or(Missing::Reach)? {
         return Ok(Ruling::Refuted("the script uses the accused code, and passes"));
     }
-    inconclusive(Cause::NotReached, "the script passes, but it neither runs nor loads the accused code")
+    inconclusive(
+        Cause::NotReached,
+        "the script passes, but it neither runs nor loads the accused code, or it runs no test",
+    )
 }
 
 /// Rules on a script that fails on the accused side and passes on the control.

@@ -47,7 +47,12 @@ pub(super) fn watch(root: &Path, tree: &Tree) -> io::Result<()> {
     if is_unread(sample.path()) {
         return Ok(());
     }
-    tree.files().iter().filter(|file| is_plain(file)).try_for_each(|file| forget_access(&root.join(&file.path)))
+    let files = tree.files().iter().filter(|file| is_plain(file)).map(|file| file.path.as_str());
+    files.chain(directories_below_root(tree)).try_for_each(|path| forget_access(&root.join(path)))
+}
+
+fn directories_below_root(tree: &Tree) -> BTreeSet<&str> {
+    tree.files().iter().flat_map(|file| file.path.match_indices('/').map(|(end, _)| &file.path[..end])).collect()
 }
 
 fn hash_of_file(tree: &Tree, file: &TreeFile) -> Result<String, VerifierError> {
@@ -76,7 +81,8 @@ impl Inputs {
         // directories are inputs too. A detected set-up is a package manager, which looks only for its manifests.
         if project.is_setup_configured {
             let beside = inputs.files.keys().map(|path| path.rsplit_once('/').map_or("", |(directory, _)| directory));
-            for directory in beside.chain([project.path.as_str()]).collect::<BTreeSet<_>>() {
+            let listed = directories_below_root(tree).into_iter().filter(|directory| !is_unread(&root.join(directory)));
+            for directory in beside.chain(listed).chain([project.path.as_str()]).collect::<BTreeSet<_>>() {
                 inputs.directories.insert(directory.to_owned(), hash_of_directory(tree, directory));
             }
         }
