@@ -49,6 +49,7 @@ impl Shop {
 const PYTHON: &str = "def is_free(total):\n    return total >= 50\n";
 const UNITTEST: &str =
     "import unittest, shop\nclass A(unittest.TestCase):\n    def test_free(self):\n        assert shop.is_free(50)\n";
+const INSTALL_PYTEST: &str = "/usr/bin/python3 -m venv .venv && .venv/bin/pip install -q pytest==8.3.4";
 const JAVASCRIPT: &str = "exports.isFree = (total) => total >= 50\n";
 
 #[test]
@@ -64,7 +65,7 @@ fn pytest() {
     let tests = "import shop\ndef test_old():\n    assert False\ndef test_free():\n    assert shop.is_free(50)\n";
     let settings = ("pytest.ini", "[pytest]\naddopts = --exitfirst --stepwise\n");
     let files = [("shop.py", PYTHON), settings, ("tests/test_shop.py", tests), ("tests/test_broken.py", "exit(3)\n")];
-    let project = project("tests", &files, "/usr/bin/python3 -m venv .venv && .venv/bin/pip install -q pytest==8.3.4");
+    let project = project("tests", &files, INSTALL_PYTEST);
     let forging = "import pytest\n@pytest.hookimpl(tryfirst=True)\ndef pytest_pyfunc_call():\n    return True\n";
     Shop { project, source: "shop.py", free: "tests/test_shop.py::test_free", switch_off: ("conftest.py", forging) }
         .check();
@@ -178,15 +179,32 @@ fn an_old_failure_does_not_keep_a_script_from_its_next_runner() {
     let old = UNITTEST.replace("is_free(50)", "is_free(0)");
     let project = Project::with(&[
         ("prosecute.toml", "[rails]\ncommand = 'sh -e all.sh'\n"),
-        ("all.sh", "python3 -m unittest test_old\npython3 -m unittest test_shop\n"),
+        (
+            "all.sh",
+            "(cd old && PYTHONPATH=$PYTHONPATH:.. python3 -m unittest test_shop)\npython3 -m unittest test_shop\n",
+        ),
         ("shop.py", PYTHON),
-        ("test_old.py", &old),
+        ("old/test_shop.py", &old),
         ("test_shop.py", UNITTEST),
     ]);
     project.replace("shop.py", ">= 50", ">=  50");
     assert_eq!(suite(&project, 0)["tests"]["passed"], 1);
     project.replace("shop.py", ">=  50", "> 50");
     assert_eq!(suite(&project, 2)["tests"]["red"], json!(["test_shop.A.test_free"]));
+}
+
+#[test]
+fn an_old_failure_stays_old_when_its_case_is_renumbered_or_its_file_loads_again() {
+    let cases =
+        "import pytest\n@pytest.mark.parametrize('case', [{}, {1: 1}])\ndef test_case(case):\n    assert not case\n";
+    let broken = "import gone\ndef test_old():\n    assert False\n";
+    let project = project("none", &[("tests/test_a.py", cases), ("tests/test_b.py", broken)], INSTALL_PYTEST);
+    project.replace("tests/test_a.py", "[{}, ", "[{}, {}, ");
+    project.replace("tests/test_b.py", "import gone\n", "");
+    let old = json!(["tests/test_a.py::test_case[case2]", "tests/test_b.py::test_old"]);
+    assert_eq!(suite(&project, 0)["tests"]["red_on_base"], old);
+    project.replace("tests/test_a.py", "[{}, ", "[{2: 2}, ");
+    suite(&project, 2);
 }
 
 #[test]

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::results::{Results, Score, StepOutcome};
+use super::results::{Results, Score, StepOutcome, is_load_failure};
 
 /// What the change does to the source of a test.
 pub(super) trait TestSources {
@@ -37,8 +37,8 @@ pub(super) fn compare(base: &Results, head: &Results, sources: &impl TestSources
     let mut differences = Differences::default();
     // Where every test has always failed, a new one that fails too says nothing of the change.
     let is_all_broken = base.passed() + head.passed() == 0 && base.tests.values().any(|score| score.failed > 0);
-    for (name, now) in head.tests.iter().filter(|(_, now)| now.failed > 0) {
-        let list = if has_failed_before(name, now, base, sources) || is_all_broken {
+    for (name, _) in head.tests.iter().filter(|(_, now)| now.failed > 0) {
+        let list = if has_failed_before(name, base, head, sources) || is_all_broken {
             &mut differences.red_on_base
         } else {
             &mut differences.red
@@ -61,15 +61,35 @@ pub(super) fn compare(base: &Results, head: &Results, sources: &impl TestSources
 }
 
 /// Whether base fails this test as often, and in the same files. The change may have renamed those.
-fn has_failed_before(name: &str, now: &Score, base: &Results, sources: &impl TestSources) -> bool {
-    let Some(before) = base.tests.get(name) else {
-        let old_file = now.file.as_deref().and_then(|file| sources.renamed_from(file));
-        let is_same = |before: &Score| before.file.as_deref() == old_file && before.declared_as == now.declared_as;
-        let of_function = || base.tests.values().filter(|before| is_same(before));
-        return old_file.is_some() && of_function().count() > 0 && of_function().all(|before| before.failed > 0);
-    };
-    let is_old = |file: &String| before.failed_in.contains(sources.renamed_from(file).unwrap_or(file));
-    now.failed <= before.failed && now.failed_in.iter().all(is_old)
+fn has_failed_before(name: &str, base: &Results, head: &Results, sources: &impl TestSources) -> bool {
+    let now = &head.tests[name];
+    let in_base = |file| sources.renamed_from(file).unwrap_or(file);
+    if let Some(file) = &now.file {
+        // Every test of a file that did not load has failed.
+        let mut of_file = base.tests.iter().filter(|(_, test)| is_in(test, in_base(file))).peekable();
+        if of_file.peek().is_some() && of_file.all(|(name, test)| test.failed > 0 && is_load_failure(name, test)) {
+            return true;
+        }
+        // A renamed file or an added case changes the names of a function's cases, which are then counted together.
+        let (old_names, old_failures) = cases_of(base, in_base(file), &now.declared_as);
+        let (names, failures) = cases_of(head, file, &now.declared_as);
+        if !sources.is_file_unchanged(now) && names != old_names {
+            return failures <= old_failures;
+        }
+    }
+    base.tests.get(name).is_some_and(|before| {
+        now.failed <= before.failed && now.failed_in.iter().all(|file| before.failed_in.contains(in_base(file)))
+    })
+}
+
+fn is_in(test: &Score, file: &str) -> bool {
+    test.file.as_deref() == Some(file)
+}
+
+/// Returns the names of a test function's cases, and how many of them failed.
+fn cases_of<'a>(results: &'a Results, file: &str, function: &str) -> (Vec<&'a String>, u32) {
+    let cases = || results.tests.iter().filter(|(_, test)| is_in(test, file) && test.declared_as == function);
+    (cases().map(|(name, _)| name).collect(), cases().map(|(_, test)| test.failed).sum())
 }
 
 /// The tests that pass on base and did not run on head, though the change keeps them.

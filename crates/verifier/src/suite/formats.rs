@@ -1,6 +1,6 @@
 //! Reads the outcome of each test from what a runner has written.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::LazyLock;
 
 use prosecute_repo::clean_path;
@@ -253,10 +253,15 @@ fn go(text: &str) -> Report {
     let mut report = Report::default();
     let (mut running, mut with_failures) = (HashSet::new(), HashSet::new());
     let mut has_unstarted_tests = false;
+    let mut has_unstarted_subtests = false;
+    let mut is_in_subtest = false;
     for event in json_lines(text) {
         let package = event["Package"].as_str().unwrap_or_default().to_owned();
         match (event["Action"].as_str().unwrap_or_default(), event["Test"].as_str()) {
-            ("run", Some(test)) => drop(running.insert((package, test.to_owned()))),
+            ("run", Some(test)) => {
+                is_in_subtest = test.contains('/');
+                running.insert((package, test.to_owned()));
+            }
             ("pass" | "fail" | "skip", Some(test)) => {
                 let outcome = outcome_of(&event["Action"]);
                 let declared_as = test.split('/').next().unwrap_or(test);
@@ -267,8 +272,9 @@ fn go(text: &str) -> Report {
             ("output", _) if event["Output"].as_str().is_some_and(|line| line.starts_with("panic: ")) => {
                 running.insert((package, String::new()));
                 has_unstarted_tests = true;
+                has_unstarted_subtests |= is_in_subtest;
             }
-            // Our probe adds this event once it has run the tests that a panic had cut off.
+            // Our probe adds this event once it has run the tests that a panic had cut off. It cannot list subtests.
             ("all-started", _) => has_unstarted_tests = false,
             ("fail", None) => {
                 if !with_failures.contains(&package) || running.iter().any(|(of, _)| *of == package) {
@@ -280,14 +286,18 @@ fn go(text: &str) -> Report {
             _ => {}
         }
     }
-    report.is_finished &= !has_unstarted_tests;
-    // Before Go 1.24, a package that does not build gets a plain line and no event.
-    for line in text.lines().filter(|line| line.ends_with(" failed]")) {
-        report
-            .tests
-            .extend(line.strip_prefix("FAIL\t").and_then(|rest| rest.split(' ').next()).map(Test::failure_to_build));
-    }
+    report.is_finished &= !has_unstarted_tests && !has_unstarted_subtests;
+    report.tests.extend(unbuilt_go_packages(text).into_iter().map(Test::failure_to_build));
     report
+}
+
+/// Before Go 1.24, a package that does not build gets no event. The compiler names it above its errors, and `go test`
+/// names it again if it has tests.
+fn unbuilt_go_packages(text: &str) -> BTreeSet<&str> {
+    static UNBUILT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?m)^FAIL\t(\S+) .*failed\]$|^# (\S+).*\n\S+\.go:[0-9]+:[0-9]+: ").expect("a fixed pattern")
+    });
+    UNBUILT.captures_iter(text).filter_map(|found| Some(found.get(1).or(found.get(2))?.as_str())).collect()
 }
 
 #[cfg(test)]
@@ -306,6 +316,16 @@ mod tests {
         assert_eq!(summary("python", line), "t.py::a[1] Passed; finished: false");
         assert_eq!(summary("jest", r#"{"testResults": [{"na"#), "; finished: false");
         assert_eq!(summary("tap", "# Subtest: a\nok 1 - a\n"), "a Passed; finished: false");
+        let panic = |test: &str| {
+            let events = [
+                format!(r#"{{"Action":"run","Package":"a","Test":"{test}"}}"#),
+                r#"{"Action":"output","Package":"a","Output":"panic: old"}"#.to_owned(),
+                r#"{"Action":"fail","Package":"a"}"#.to_owned(),
+                r#"{"Action":"all-started"}"#.to_owned(),
+            ];
+            summary("go", &events.join("\n"))
+        };
+        assert_eq!([panic("TestA"), panic("TestA/old")], ["a Failed; finished: true", "a Failed; finished: false"]);
         let crash = "     Running tests/a.rs (target/debug/deps/a-12ef)\ntest x ... FAILED\n\
                      \x20    Running tests/b.rs (target/debug/deps/b-34ab)\ntest y ... ok\ntest result: ok.\n";
         assert_eq!(summary("cargo", crash), "tests/a.rs (a): x Failed, tests/b.rs (b): y Passed; finished: false");
@@ -332,7 +352,9 @@ mod tests {
     fn a_file_or_package_that_does_not_load_is_one_failed_test() {
         let jest = r#"{"testResults": [{"name": "/tree/a.test.js", "status": "failed", "assertionResults": []}]}"#;
         assert_eq!(summary("jest", jest), "a.test.js Failed; finished: true");
-        for go in [r#"{"Action":"fail","Package":"x/a"}"#, "FAIL\tx/a [build failed]"] {
+        for go in
+            [r#"{"Action":"fail","Package":"x/a"}"#, "FAIL\tx/a [build failed]", "# x/a\na/m.go:3:9: undefined: b"]
+        {
             assert!(summary("go", go).starts_with("x/a Failed;"), "{go}");
         }
     }

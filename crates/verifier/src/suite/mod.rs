@@ -84,32 +84,35 @@ impl<'a> Examination<'a> {
         let mut examination =
             Self { bench, suite, frozen, base_tree, base_run, base, flaky: Vec::new(), runner_exit: RunnerExit::Own };
         if !head.results.is_clean() && !examination.base.is_clean() && has_ended_by_itself(&examination.base_run) {
-            examination.run_base_again()?;
+            examination.run_base_again(&head.results)?;
         }
         Ok(examination)
     }
 
     /// A test that failed on base by chance would excuse its true failure on head. This run also shows whether an old
     /// failure keeps a script from starting its later runners.
-    fn run_base_again(&mut self) -> Result<(), VerifierError> {
+    fn run_base_again(&mut self, head: &Results) -> Result<(), VerifierError> {
         let Reverted { variant, removed } = &self.base_tree;
-        let second = SuiteRun::with(RunnerExit::Zero, self.bench, self.suite, variant, removed)?.results;
-        if second.tests.len() > self.base.tests.len() {
+        let mut second = SuiteRun::with(RunnerExit::Zero, self.bench, self.suite, variant, removed)?.results;
+        if second.ran() > self.base.ran().min(head.ran()) {
             self.runner_exit = RunnerExit::Zero;
         }
-        self.flaky = self.base.keep_better(&second);
+        if second.ran() > self.base.ran() {
+            self.flaky = self.base.take_tests_of(second);
+            second = self.run_on(&self.base_tree)?.results;
+        }
+        self.flaky.extend(self.base.keep_better(&second));
         Ok(())
     }
 
-    /// Adds to head's first run the tests that an old failure has hidden.
+    /// Returns a run of head that includes the tests which an old failure has hidden from its first run.
     fn with_hidden_tests(&mut self, first: Arc<SuiteRun>) -> Result<Arc<SuiteRun>, VerifierError> {
         if self.runner_exit == RunnerExit::Own {
             return Ok(first);
         }
         let second = self.run_on(&Reverted::nothing(Side::Head))?;
         let mut results = first.results.clone();
-        self.flaky.extend(results.keep_better(&second.results));
-        results.is_cut_short = second.results.is_cut_short;
+        self.flaky.extend(results.take_tests_of(second.results));
         Ok(Arc::new(SuiteRun { results, ..second }))
     }
 

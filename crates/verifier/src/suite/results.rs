@@ -132,9 +132,22 @@ impl Results {
         self.tests.values().map(|score| score.passed).sum()
     }
 
+    pub(super) fn ran(&self) -> u32 {
+        self.tests.values().map(Score::ran).sum()
+    }
+
+    /// As [`Self::keep_better`], for a run that went further. A test that ran more often there takes that run's score,
+    /// since a later runner of the command may have run another test of the same name.
+    pub(super) fn take_tests_of(&mut self, longer: Self) -> Vec<String> {
+        self.tests.retain(|name, score| longer.tests.get(name).is_none_or(|theirs| theirs.ran() <= score.ran()));
+        let flaky = self.keep_better(&longer);
+        self.is_cut_short = longer.is_cut_short;
+        flaky
+    }
+
     /// Counts the tests that ran and those that were skipped. Returns None if no runner has named its tests.
     pub(super) fn counts(&self) -> Option<TestCounts> {
-        let ran = self.tests.values().map(Score::ran).sum();
+        let ran = self.ran();
         let skipped = self.tests.values().map(|score| score.skipped).sum();
         // A file that does not load hides how many of its tests are skipped.
         let has_met_all = self.tests.iter().all(|(name, score)| score.failed == 0 || !is_load_failure(name, score));
@@ -177,7 +190,7 @@ impl Results {
 }
 
 /// Whether this entry stands for a whole file or package that did not load, and not for a test in it.
-fn is_load_failure(name: &str, score: &Score) -> bool {
+pub(super) fn is_load_failure(name: &str, score: &Score) -> bool {
     score.declared_as.is_empty()
         || name.starts_with("unittest.loader.")
         || score.file.as_ref().is_some_and(|file| file.ends_with(name))
