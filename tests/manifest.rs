@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use prosecute_protocol::BlobId;
+use prosecute_protocol::ids::BlobId;
 use serde_json::{Value, json};
 
 use crate::support::*;

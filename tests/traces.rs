@@ -50,9 +50,9 @@ fn separate_processes_make_one_trace_whose_dollars_are_the_bill() {
             },
         );
     fleet.start_coordinator(coordinator);
-    let mut staff = [worker, verifier].map(Process::start);
+    let mut consumer = [worker, verifier].map(Process::start);
     let report = Project::with_defect().submit(&fleet, &[]).exits(2).json();
-    for process in staff.iter_mut().chain(&mut fleet.coordinators) {
+    for process in consumer.iter_mut().chain(&mut fleet.coordinators) {
         process.signal(rustix::process::Signal::TERM);
         assert_eq!(process.exit_code(), Some(0));
     }
@@ -80,7 +80,7 @@ fn separate_processes_make_one_trace_whose_dollars_are_the_bill() {
     assert_eq!(named("case").attributes["prosecute.case"], report["case"]);
     assert_eq!(named("trial").attributes["prosecute.trial"], "reproduced");
 
-    let logs = staff.iter().chain(&fleet.coordinators).map(Process::log).collect::<Vec<_>>();
+    let logs = consumer.iter().chain(&fleet.coordinators).map(Process::log).collect::<Vec<_>>();
     for log in &logs {
         let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).expect(line)).collect();
         assert!(lines.iter().any(|line| line["trace_id"] == spans[0].trace && line["case"] == report["case"]), "{log}");

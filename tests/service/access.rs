@@ -5,7 +5,10 @@ use std::process::Command;
 use std::time::Duration;
 
 use prosecute_backend::nats::{Access, Nats};
-use prosecute_protocol::{Answer, Ask, Hold, Lane, Matter, Output, Party, Pool, versioned};
+use prosecute_protocol::fleet::{JobLease, Lane, Party, RpcCall, RpcReply, RpcRequest};
+use prosecute_protocol::ids::Pool;
+use prosecute_protocol::job::Output;
+use prosecute_protocol::versioned;
 use prosecute_testkit::{FakeVendor, NatsServers, Process, Reply};
 use serde_json::json;
 use tempfile::TempDir;
@@ -62,8 +65,8 @@ impl Guarded {
     }
 
     /// The reply with its tag, or None if there was none.
-    fn ask(&self, user: &str, party: Party, case: &str, matter: Matter) -> Option<String> {
-        let (topic, ask) = (format!("ask.any.{party}"), Ask { case: case.parse().unwrap(), matter, part: 0 });
+    fn ask(&self, user: &str, party: Party, case: &str, call: RpcCall) -> Option<String> {
+        let (topic, ask) = (format!("ask.any.{party}"), RpcRequest { case: case.parse().unwrap(), call, part: 0 });
         let reply =
             self.runtime.block_on(self.connect(user, party).bus(None).request(&topic, versioned::encode(&ask).into()));
         reply.ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
@@ -78,8 +81,8 @@ fn default_verifier() -> Party {
     Party::Verifier(Pool::default())
 }
 
-fn first_review() -> Hold {
-    Hold { job: "review_1_correctness_0".parse().unwrap(), attempt: 1, holder: 1 }
+fn first_review() -> JobLease {
+    JobLease { job: "review_1_correctness_0".parse().unwrap(), attempt: 1, holder: 1 }
 }
 
 fn hanging_review() -> FakeVendor {
@@ -121,11 +124,11 @@ fn a_verifier_cannot_end_a_workers_job_or_touch_a_journal() {
     let guarded = Guarded::start(&vendor);
     let (following, case) = open(&Project::with_defect(), &guarded.fleet);
     wait_until(|| vendor.requests().iter().any(|it| is_review(it, "correctness", 1)));
-    let clean = || Matter::End {
-        hold: first_review(),
+    let clean = || RpcCall::End {
+        lease: first_review(),
         outcome: Ok(Output::Review(Vec::new())),
         fallback: None,
-        briefing: None,
+        profile: None,
     };
     assert_eq!(guarded.ask("verifier-default", Party::Worker, &case, clean()), None);
     assert!(guarded.ask("verifier-default", default_verifier(), &case, clean()).unwrap().contains("no such business"));
@@ -163,9 +166,9 @@ fn a_verifier_reads_the_trees_of_its_own_pool_alone() {
     let [(mut one, ours), (mut other, theirs)] = projects.each_ref().map(|project| open(project, &guarded.fleet));
     let subject = |case: &str| {
         let reply =
-            guarded.ask("worker", Party::Worker, case, Matter::Take { hold: first_review(), was_delivered: false });
-        let Answer::Converse(job) = versioned::decode(&reply.unwrap().as_bytes()[1..]).unwrap() else { panic!() };
-        Matter::Blob(job.subject)
+            guarded.ask("worker", Party::Worker, case, RpcCall::Take { lease: first_review(), was_delivered: false });
+        let RpcReply::Converse(job) = versioned::decode(&reply.unwrap().as_bytes()[1..]).unwrap() else { panic!() };
+        RpcCall::Blob(job.stored_change)
     };
     let gpu = Party::Verifier("gpu".parse().unwrap());
     let read =
@@ -190,7 +193,7 @@ fn a_team_sees_only_its_own_cases_blobs_and_bill() {
                  [team.data]\ntokens = ['sha256:DATA']\n\
                  [team.finance]\ntokens = ['finance-token']\nsees_all_spend = true\n";
     let mut fleet =
-        Fleet::with_teams(&teams.replace("DATA", prosecute_protocol::BlobId::of(b"data-token").as_str()), &[]);
+        Fleet::with_teams(&teams.replace("DATA", prosecute_protocol::ids::BlobId::of(b"data-token").as_str()), &[]);
     fleet.worker(&vendor, &[]);
     let project = Project::with_defect();
     project.submit(&fleet, &[]).exits(1).says("a bearer token is needed");
@@ -211,7 +214,7 @@ fn a_team_sees_only_its_own_cases_blobs_and_bill() {
     }
     assert_eq!(call("data", "GET", "/v1/cases").is(200)["cases"], json!([]));
 
-    let blob = format!("/v1/blobs/{}", prosecute_protocol::BlobId::of(b"code"));
+    let blob = format!("/v1/blobs/{}", prosecute_protocol::ids::BlobId::of(b"code"));
     fleet.http(&blob, &["--request", "PUT", "--data", "code", "--header", "Authorization: Bearer web-token"]).is(204);
     assert_eq!(call("web", "GET", &blob).is(200), "code");
     call("data", "GET", &blob).is(404);

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use prosecute_protocol::BlobId;
+use prosecute_protocol::ids::BlobId;
 use prosecute_testkit::FakeReceiver;
 use serde_json::{Value, json};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use prosecute_backend::nats::{Access, Nats};
 use prosecute_backend::{Ack, Bus};
-use prosecute_protocol::{Lane, Party, ServedModel};
+use prosecute_protocol::fleet::{Lane, Party, ServedModel};
 use prosecute_testkit::{Api, FakeVendor};
 use rustix::process::Signal;
 use serde_json::json;

@@ -20,12 +20,12 @@ pub(crate) struct Fleet {
     ports: Vec<u16>,
 }
 
-pub(crate) struct Answer {
+pub(crate) struct RpcReply {
     pub(crate) status: u16,
     pub(crate) body: String,
 }
 
-impl Answer {
+impl RpcReply {
     #[track_caller]
     pub(crate) fn is(self, status: u16) -> Value {
         assert_eq!(self.status, status, "{}", self.body);
@@ -122,15 +122,15 @@ impl Fleet {
     }
 
     /// By curl, which shares nothing with our client.
-    pub(crate) fn http_at(&self, coordinator: usize, path: &str, arguments: &[&str]) -> Answer {
+    pub(crate) fn http_at(&self, coordinator: usize, path: &str, arguments: &[&str]) -> RpcReply {
         let mut curl = self.machine.program("curl");
         curl.args(["--silent", "--max-time", "100", "--write-out", "%{http_code}"]).args(arguments);
         let mut body =
             String::from_utf8_lossy(&curl.arg(self.url_of(coordinator) + path).output().unwrap().stdout).into_owned();
-        Answer { status: body.split_off(body.len() - 3).parse().unwrap(), body }
+        RpcReply { status: body.split_off(body.len() - 3).parse().unwrap(), body }
     }
 
-    pub(crate) fn http(&self, path: &str, arguments: &[&str]) -> Answer {
+    pub(crate) fn http(&self, path: &str, arguments: &[&str]) -> RpcReply {
         self.http_at(0, path, arguments)
     }
 

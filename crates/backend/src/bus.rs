@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
-use prosecute_protocol::{Lane, Party};
+use prosecute_protocol::fleet::{Lane, Party};
 
 use crate::BackendError;
 
@@ -46,7 +46,7 @@ pub trait Bus: Send + Sync {
     async fn request(&self, topic: &str, payload: Bytes) -> Result<Bytes, BackendError>;
 
     /// Hears the topics below `prefix`. Of those who listen `in_turn`, one gets each letter.
-    async fn listen(&self, prefix: &str, in_turn: bool) -> Result<BoxStream<'static, Letter>, BackendError>;
+    async fn listen(&self, prefix: &str, in_turn: bool) -> Result<BoxStream<'static, Message>, BackendError>;
 
     /// Returns when all that was sent has left this process.
     async fn flush(&self);
@@ -61,7 +61,7 @@ pub struct Depth {
 }
 
 #[derive(Debug, Clone)]
-pub struct Letter {
+pub struct Message {
     pub topic: String,
     pub reply_to: Option<String>,
     pub payload: Bytes,

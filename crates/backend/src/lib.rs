@@ -4,27 +4,29 @@
 //! Invariant: knows no rules. A message may arrive twice, and the case rules make that harmless.
 
 mod bus;
-mod desk;
+mod consumer;
 pub mod embedded;
 mod frame;
 pub mod nats;
 mod presence;
 mod quota;
-mod staff;
+mod rpc_server;
 mod store;
 
 use std::time::SystemTime;
 
+use prosecute_protocol::ids::CaseId;
+use prosecute_protocol::job::{Failure, FailureKind};
+use prosecute_protocol::time::Timestamp;
 use prosecute_protocol::time::timestamp;
 use prosecute_protocol::versioned::FormatError;
-use prosecute_protocol::{CaseId, Failure, FailureKind, Timestamp};
 
-pub use crate::bus::{Ack, Bus, Delivery, Depth, Letter, Receipt};
-pub use crate::desk::{Desk, Question, Response};
+pub use crate::bus::{Ack, Bus, Delivery, Depth, Message, Receipt};
+pub use crate::consumer::{Assignment, Ending, JobConsumer};
 pub use crate::presence::{HEARTBEAT, announce, presences};
 pub use crate::quota::{Gauge, Limits, Permit, Quota, Sighting, Tokens};
-pub use crate::staff::{Assignment, Ending, Staff};
-pub use crate::store::{Journal, Record, Records, Revision, Shelf};
+pub use crate::rpc_server::{Question, Response, RpcServer};
+pub use crate::store::{Journal, Record, Records, Revision, TypedRecords};
 
 /// Large things travel in parts of this size, which fit a message of a broker at its default settings.
 pub const PART_BYTES: usize = 512 * prosecute_protocol::limits::KIB;
@@ -58,7 +60,7 @@ impl BackendError {
     }
 
     /// Whether another try, or another process, may succeed.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unavailable { .. } | Self::Conflict(_)) || self.is_newer()
     }
 

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use futures_util::stream::{BoxStream, StreamExt};
-use prosecute_protocol::{Party, Presence, versioned};
+use prosecute_protocol::fleet::{Party, Presence};
+use prosecute_protocol::versioned;
 
-use crate::{BackendError, Bus, Letter};
+use crate::{BackendError, Bus, Message};
 
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 
@@ -16,7 +17,7 @@ pub async fn announce(bus: &dyn Bus, presence: &Presence) {
 }
 
 pub async fn presences(bus: &dyn Bus) -> Result<BoxStream<'static, (Party, Presence)>, BackendError> {
-    let read = async |Letter { topic, payload, .. }| {
+    let read = async |Message { topic, payload, .. }| {
         Some((Party::from_subject(topic.strip_prefix("present.")?)?, versioned::decode(&payload).ok()?))
     };
     Ok(bus.listen("present", false).await?.filter_map(read).boxed())

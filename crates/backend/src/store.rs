@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use prosecute_protocol::{CaseId, Entry, versioned};
+use prosecute_protocol::case::Entry;
+use prosecute_protocol::ids::CaseId;
+use prosecute_protocol::versioned;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -59,9 +61,9 @@ pub trait Records: Send + Sync {
 
 /// Records whose values are versioned types.
 #[derive(Clone)]
-pub struct Shelf(pub Arc<dyn Records>);
+pub struct TypedRecords(pub Arc<dyn Records>);
 
-impl Shelf {
+impl TypedRecords {
     pub async fn read<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, BackendError> {
         self.0.get(key).await?.map(|record| record.decode()).transpose()
     }

@@ -1,6 +1,6 @@
 //! Two stacks on the same plants. Only a plant that one caught and the other did not says which is better.
 
-use prosecute_protocol::{Comparison, Measurement, Outcome, ScoredPlant};
+use prosecute_protocol::calibration::{Comparison, Measurement, Outcome, ScoredPlant};
 
 const SIGNIFICANCE: f64 = 0.05;
 

@@ -1,7 +1,11 @@
 //! Brings a calibration's cases, one after another, each capped at what the earlier ones have left.
 
+use prosecute_protocol::calibration::{CalibrationJob, CalibrationOutput};
+use prosecute_protocol::case::{AskedCaps, Cap, Caps, ReviewRequest};
 use prosecute_protocol::limits::ERRANDS_MAX;
-use prosecute_protocol::{AskedCaps, Cap, Caps, Charge, Dollars, Errand, Rails, Report, Spend, Yield};
+use prosecute_protocol::money::Dollars;
+use prosecute_protocol::rails::Rails;
+use prosecute_protocol::report::{Report, Spend};
 use prosecute_repo::{Project, Site};
 
 use crate::{CalibrationError, Venue};
@@ -10,7 +14,7 @@ pub struct Counsel<'a, V> {
     pub(crate) site: &'a Site,
     pub(crate) venue: &'a mut V,
     /// Of the diff with no plant in it. Errands run on its trees.
-    pub(crate) unplanted: Charge,
+    pub(crate) unplanted: ReviewRequest,
     pub(crate) projects: Vec<Project>,
     /// Dollars and tokens are for all cases together.
     caps: AskedCaps,
@@ -44,14 +48,14 @@ impl<'a, V: Venue> Counsel<'a, V> {
         })
     }
 
-    pub(crate) fn hear(&mut self, charge: Charge) -> Result<(Report, Caps), V::Error> {
+    pub(crate) fn hear(&mut self, request: ReviewRequest) -> Result<(Report, Caps), V::Error> {
         let used = self.spend.input_tokens.saturating_add(self.spend.output_tokens);
         let left = AskedCaps {
             usd: self.caps.usd.map(|Dollars(usd)| Dollars(usd.saturating_sub(self.spend.usd))),
             tokens: self.caps.tokens.map(|tokens| tokens.saturating_sub(used)),
             ..self.caps
         };
-        let (report, caps) = self.venue.hear(Charge { is_calibration: true, ..charge }, left)?;
+        let (report, caps) = self.venue.hear(ReviewRequest { is_calibration: true, ..request }, left)?;
         // The first case shows what the defaults are.
         (self.caps, self.spend) = (self.caps.or(caps.into()), self.spend + report.spend);
         let cap = match report.cap {
@@ -68,11 +72,11 @@ impl<'a, V: Venue> Counsel<'a, V> {
     }
 
     /// One yield for each.
-    pub(crate) fn send(&mut self, errands: Vec<Errand>) -> Result<Vec<Yield>, V::Error> {
+    pub(crate) fn send(&mut self, calibration_jobs: Vec<CalibrationJob>) -> Result<Vec<CalibrationOutput>, V::Error> {
         let mut yields = Vec::new();
-        for errands in errands.chunks(ERRANDS_MAX) {
-            let charge = Charge {
-                errands: errands.to_vec(),
+        for calibration_jobs in calibration_jobs.chunks(ERRANDS_MAX) {
+            let request = ReviewRequest {
+                calibration_jobs: calibration_jobs.to_vec(),
                 chunks: Vec::new(),
                 files: Vec::new(),
                 rails: Rails::default(),
@@ -80,14 +84,14 @@ impl<'a, V: Venue> Counsel<'a, V> {
                 criteria: Default::default(),
                 ..self.unplanted.clone()
             };
-            let (mut report, _) = self.hear(charge)?;
+            let (mut report, _) = self.hear(request)?;
             // The reason of the case says more than that an errand was not reached.
-            report.errands.resize(errands.len(), Yield::Unfinished(String::new()));
-            let has_one_cause =
-                report.cap.is_some() || report.errands.iter().all(|it| matches!(it, Yield::Unfinished(_)));
-            yields.extend(report.errands.into_iter().map(|yielded| match yielded {
-                Yield::Unfinished(_) if has_one_cause => {
-                    Yield::Unfinished(self.exhausted.clone().unwrap_or(report.reason.clone()))
+            report.calibration_jobs.resize(calibration_jobs.len(), CalibrationOutput::Unfinished(String::new()));
+            let has_one_cause = report.cap.is_some()
+                || report.calibration_jobs.iter().all(|it| matches!(it, CalibrationOutput::Unfinished(_)));
+            yields.extend(report.calibration_jobs.into_iter().map(|yielded| match yielded {
+                CalibrationOutput::Unfinished(_) if has_one_cause => {
+                    CalibrationOutput::Unfinished(self.exhausted.clone().unwrap_or(report.reason.clone()))
                 }
                 yielded => yielded,
             }));
@@ -97,6 +101,10 @@ impl<'a, V: Venue> Counsel<'a, V> {
 }
 
 /// Why an errand did not bring what it was sent for.
-pub(crate) fn excuse(yielded: Yield) -> String {
-    if let Yield::Unfinished(cause) = yielded { cause } else { "its job gave an answer of another kind".to_owned() }
+pub(crate) fn excuse(yielded: CalibrationOutput) -> String {
+    if let CalibrationOutput::Unfinished(cause) = yielded {
+        cause
+    } else {
+        "its job gave an answer of another kind".to_owned()
+    }
 }

@@ -1,10 +1,15 @@
 //! Prosecutes the plants, a few to a case, and finds out what became of each.
 
-use prosecute_protocol::text::{count, fold};
-use prosecute_protocol::{
-    Caps, Cause, Errand, Evidence, FailureKind, FindingReport, MergedFinding, Outcome, Plant, PlantCheck, RailsStatus,
-    Report, ScoredPlant, Side, Splice, Stack, Status, Suspect, Unplanted, Usd, Yield,
+use prosecute_protocol::calibration::{
+    CalibrationJob, CalibrationOutput, Outcome, Plant, PlantCheck, ScoredPlant, Splice, Stack, Suspect, Unplanted,
 };
+use prosecute_protocol::case::Caps;
+use prosecute_protocol::finding::{Cause, Evidence, Side, Status};
+use prosecute_protocol::job::FailureKind;
+use prosecute_protocol::money::Usd;
+use prosecute_protocol::rails::RailsStatus;
+use prosecute_protocol::report::{FindingReport, MergedFinding, Report};
+use prosecute_protocol::text::{count, fold};
 
 use crate::counsel::excuse;
 use crate::{Counsel, Supply, Venue};
@@ -42,9 +47,9 @@ fn may_share((one, one_is_caught): &Member, (other, other_is_caught): &Member) -
         && !(*one_is_caught == Some(true) && *other_is_caught == Some(true))
 }
 
-fn blame(script: &str, flaky: bool, group: &[Member]) -> Errand {
+fn blame(script: &str, flaky: bool, group: &[Member]) -> CalibrationJob {
     let plants = group.iter().map(|(plant, _)| plant.edits.clone()).collect();
-    Errand::Check(PlantCheck::Blame { script: script.to_owned(), flaky, plants })
+    CalibrationJob::Check(PlantCheck::Blame { script: script.to_owned(), flaky, plants })
 }
 
 /// Why the case says nothing of recall.
@@ -217,13 +222,15 @@ impl<V: Venue> Counsel<'_, V> {
             }
         }
         let (shared, mut groups): (Vec<_>, Vec<_>) = groups.into_iter().partition(|group| group.len() > 1);
-        let errands = shared.iter().flat_map(|group| {
+        let calibration_jobs = shared.iter().flat_map(|group| {
             group.iter().map(|(it, _)| blame(it.witness.as_deref().unwrap_or_default(), false, group))
         });
-        let mut blamed = self.send(errands.collect())?.into_iter();
+        let mut blamed = self.send(calibration_jobs.collect())?.into_iter();
         for group in shared {
-            let tangled =
-                (0..group.len()).zip(blamed.by_ref()).filter(|(index, it)| *it != Yield::Blamed(vec![*index])).count();
+            let tangled = (0..group.len())
+                .zip(blamed.by_ref())
+                .filter(|(index, it)| *it != CalibrationOutput::Blamed(vec![*index]))
+                .count();
             if tangled == 0 { groups.push(group) } else { groups.extend(group.into_iter().map(|member| vec![member])) }
         }
         Ok(groups)
@@ -232,9 +239,9 @@ impl<V: Venue> Counsel<'_, V> {
     fn judge(&mut self, group: Vec<Member>, report: &Report) -> Result<Vec<ScoredPlant>, V::Error> {
         let scripts: Vec<_> = report.findings.iter().flat_map(scripts_of).collect();
         let blamed = self.send(scripts.iter().map(|(_, it)| blame(&it.script, it.flaky, &group)).collect())?;
-        let failure = blamed.iter().find(|it| !matches!(it, Yield::Blamed(_))).cloned().map(excuse);
+        let failure = blamed.iter().find(|it| !matches!(it, CalibrationOutput::Blamed(_))).cloned().map(excuse);
         let judge = |(index, member): (usize, Member)| {
-            let is_about_it = |blamed: &Yield| matches!(blamed, Yield::Blamed(plants) if plants.contains(&index));
+            let is_about_it = |blamed: &CalibrationOutput| matches!(blamed, CalibrationOutput::Blamed(plants) if plants.contains(&index));
             let catches =
                 || scripts.iter().zip(&blamed).filter(|(_, blamed)| is_about_it(blamed)).map(|(script, _)| script);
             if let Some((first, MergedFinding { pass, .. })) = catches().min_by_key(|(_, it)| it.pass) {

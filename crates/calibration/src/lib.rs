@@ -11,7 +11,9 @@ mod score;
 mod set;
 mod supply;
 
-use prosecute_protocol::{AskedCaps, BlobStore, Caps, Charge, Report};
+use prosecute_protocol::blob::BlobStore;
+use prosecute_protocol::case::{AskedCaps, Caps, ReviewRequest};
+use prosecute_protocol::report::Report;
 use prosecute_repo::RepoError;
 use prosecute_repo::text_file::TextError;
 
@@ -47,7 +49,7 @@ pub trait Venue {
     fn blobs(&self) -> &dyn BlobStore;
 
     /// Takes a case to its verdict. Returns its report, and the caps that applied.
-    fn hear(&mut self, charge: Charge, caps: AskedCaps) -> Result<(Report, Caps), Self::Error>;
+    fn hear(&mut self, request: ReviewRequest, caps: AskedCaps) -> Result<(Report, Caps), Self::Error>;
 
     /// A line of progress.
     fn tell(&self, news: &str);

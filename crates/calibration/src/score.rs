@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use prosecute_protocol::calibration::{Flaw, Measurement, Outcome, PLANTS_SCORED_MIN, Recall, Score, ScoredPlant};
+use prosecute_protocol::report::{REPORT_SCHEMA, Verdict};
 use prosecute_protocol::text::count;
-use prosecute_protocol::{
-    Flaw, Measurement, Outcome, PLANTS_SCORED_MIN, REPORT_SCHEMA, Recall, Score, ScoredPlant, Timestamp, Verdict,
-};
+use prosecute_protocol::time::Timestamp;
 
 use crate::comparison::compare;
 use crate::hearing::{Heard, unheard};

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use prosecute_protocol::calibration::{Category, Measurement, Plant, PlantSource, Splice};
 use prosecute_protocol::limits::{CATEGORIES_MAX, FIX_BYTES_MAX, MIB, PLANTS_MAX, PROSE_BYTES_MAX, SCRIPT_BYTES_MAX};
+use prosecute_protocol::report::REPORT_SCHEMA;
 use prosecute_protocol::text::{clip, shell_word};
-use prosecute_protocol::{Category, Measurement, Plant, PlantSource, REPORT_SCHEMA, Splice};
 use prosecute_repo::{clean_path, text_file};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

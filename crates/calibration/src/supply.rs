@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use prosecute_protocol::text::{count, digest};
-use prosecute_protocol::{
-    Errand, Flaw, FlawedPlant, Plant, PlantCheck, PlantSource, PlantTask, Proof, REPORT_SCHEMA, Yield,
+use prosecute_protocol::calibration::{
+    CalibrationJob, CalibrationOutput, Flaw, FlawedPlant, Plant, PlantCheck, PlantSource, PlantTask, Proof,
 };
+use prosecute_protocol::report::REPORT_SCHEMA;
+use prosecute_protocol::text::{count, digest};
 use prosecute_repo::{Kind, is_test_path};
 
 use crate::counsel::excuse;
@@ -103,15 +104,18 @@ impl<V: Venue> Counsel<'_, V> {
         order: &Order,
         supply: &mut Supply,
     ) -> Result<BTreeMap<PlantSource, VecDeque<Plant>>, V::Error> {
-        let (wants, mut errands, mut plants) = (|source| order.sources.contains(&source), Vec::new(), Vec::new());
+        let (wants, mut calibration_jobs, mut plants) =
+            (|source| order.sources.contains(&source), Vec::new(), Vec::new());
         if wants(PlantSource::Mechanical) {
-            errands
-                .push(Errand::Check(PlantCheck::Propose { seed: order.seed, most: order.plants * PROPOSED_A_PLANT }));
+            calibration_jobs.push(CalibrationJob::Check(PlantCheck::Propose {
+                seed: order.seed,
+                most: order.plants * PROPOSED_A_PLANT,
+            }));
         }
         if wants(PlantSource::Subtle) {
             let shares: usize = order.sources.iter().copied().map(share).sum();
             // Half as many again, since some will not hold.
-            errands.extend(
+            calibration_jobs.extend(
                 self.inventions((3 * order.plants * share(PlantSource::Subtle)).div_ceil(2 * shares), order.seed),
             );
         }
@@ -119,9 +123,9 @@ impl<V: Venue> Counsel<'_, V> {
             plants = self.site.past_fixes(&self.projects)?;
         }
         self.venue.tell("looking for places to plant");
-        for yielded in self.send(errands)? {
+        for yielded in self.send(calibration_jobs)? {
             match yielded {
-                Yield::Plants(more) => plants.extend(more),
+                CalibrationOutput::Plants(more) => plants.extend(more),
                 other => {
                     supply.has_gaps = true;
                     self.notes.push(format!("some plants could not be made: {}", excuse(other)));
@@ -134,7 +138,7 @@ impl<V: Venue> Counsel<'_, V> {
     }
 
     /// One conversation for each of some chunks with code in them.
-    fn inventions(&self, plants: usize, seed: u64) -> Vec<Errand> {
+    fn inventions(&self, plants: usize, seed: u64) -> Vec<CalibrationJob> {
         let mut chunks: Vec<_> =
             self.unplanted.chunks.iter().filter(|it| it.paths.iter().any(|path| !is_test_path(path))).collect();
         let has_code =
@@ -143,11 +147,11 @@ impl<V: Venue> Counsel<'_, V> {
             .sort_by_cached_key(|it| (!has_code(&it.paths), digest([seed.to_string().as_str(), it.dossier.as_str()])));
         chunks.truncate(plants.div_ceil(INVENTED_AT_ONCE_MAX));
         let most = plants.div_ceil(chunks.len().max(1));
-        let errand = |it: &prosecute_protocol::Chunk| Errand::Converse {
+        let calibration_job = |it: &prosecute_protocol::case::Chunk| CalibrationJob::Converse {
             dossier: it.dossier.clone(),
             task: PlantTask::Invent { paths: it.paths.clone(), most },
         };
-        chunks.into_iter().map(errand).collect()
+        chunks.into_iter().map(calibration_job).collect()
     }
 
     fn without_flaws(&self, plants: Vec<Plant>, supply: &mut Supply) -> Result<Vec<Plant>, V::Error> {
@@ -165,13 +169,13 @@ impl<V: Venue> Counsel<'_, V> {
         if !plants.is_empty() {
             self.venue.tell(&format!("checking {}", count(plants.len(), "plant")));
         }
-        let proofs = self.send(plants.iter().cloned().map(PlantCheck::Prove).map(Errand::Check).collect())?;
+        let proofs = self.send(plants.iter().cloned().map(PlantCheck::Prove).map(CalibrationJob::Check).collect())?;
         for (plant, yielded) in plants.into_iter().zip(proofs) {
             match yielded {
-                Yield::Proof(Proof::Valid { witness, caught_by_tests }) => {
+                CalibrationOutput::Proof(Proof::Valid { witness, caught_by_tests }) => {
                     supply.valid.push((Plant { witness: Some(witness), ..plant }, caught_by_tests))
                 }
-                Yield::Proof(Proof::Flawed { flaw, detail }) => supply.set_apart(plant, flaw, detail),
+                CalibrationOutput::Proof(Proof::Flawed { flaw, detail }) => supply.set_apart(plant, flaw, detail),
                 other => supply.set_apart(plant, Flaw::Unchecked, excuse(other)),
             }
         }
@@ -189,18 +193,20 @@ impl<V: Venue> Counsel<'_, V> {
             return Ok(plants);
         }
         self.venue.tell(&format!("asking for the witnesses of {}", count(plants.len(), "plant")));
-        let errand = |plant: &Plant| {
+        let calibration_job = |plant: &Plant| {
             let chunks = &self.unplanted.chunks;
             let chunk =
                 chunks.iter().find(|chunk| chunk.paths.iter().any(|path| path == plant.path())).unwrap_or(&chunks[0]);
-            Errand::Converse { dossier: chunk.dossier.clone(), task: PlantTask::Witness(plant.clone()) }
+            CalibrationJob::Converse { dossier: chunk.dossier.clone(), task: PlantTask::Witness(plant.clone()) }
         };
-        let (answers, mut witnessed) = (self.send(plants.iter().map(errand).collect())?, Vec::new());
-        *may_ask = answers.iter().any(|answer| matches!(answer, Yield::Witness { .. }));
+        let (answers, mut witnessed) = (self.send(plants.iter().map(calibration_job).collect())?, Vec::new());
+        *may_ask = answers.iter().any(|answer| matches!(answer, CalibrationOutput::Witness { .. }));
         for (plant, answer) in plants.into_iter().zip(answers) {
             match answer {
-                Yield::Witness { script: witness @ Some(_), .. } => witnessed.push(Plant { witness, ..plant }),
-                Yield::Witness { reason, .. } => {
+                CalibrationOutput::Witness { script: witness @ Some(_), .. } => {
+                    witnessed.push(Plant { witness, ..plant })
+                }
+                CalibrationOutput::Witness { reason, .. } => {
                     supply.set_apart(plant, Flaw::NoWitness, format!("the model wrote none: {reason}"))
                 }
                 other => supply.set_apart(plant, Flaw::Unchecked, excuse(other)),

@@ -4,11 +4,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use prosecute_protocol::{Cap, Caps, Cost, JobId, Leave, ReservationId, Spend, Usage, Usd};
+use prosecute_protocol::case::{Cap, Caps, Reservation};
+use prosecute_protocol::ids::{JobId, ReservationId};
+use prosecute_protocol::money::{Cost, Usage, Usd};
+use prosecute_protocol::report::Spend;
 
 /// What has become of a request for leave.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Reservation {
+pub enum ReservationState {
     Unseen,
     Waiting,
     Granted,
@@ -78,38 +81,42 @@ impl Budget {
         most
     }
 
-    pub(crate) fn reservation(&self, id: &ReservationId) -> Reservation {
+    pub(crate) fn reservation(&self, id: &ReservationId) -> ReservationState {
         if !self.seen.contains(id) {
-            Reservation::Unseen
+            ReservationState::Unseen
         } else if self.granted.contains_key(id) {
-            Reservation::Granted
+            ReservationState::Granted
         } else if self.abandoned.contains_key(id) {
-            Reservation::Abandoned
+            ReservationState::Abandoned
         } else if self.waiting.iter().any(|(waiting, _)| waiting == id) {
-            Reservation::Waiting
+            ReservationState::Waiting
         } else {
-            Reservation::Ended
+            ReservationState::Ended
         }
     }
 
     /// Answers the waiting requests in order, as far as they can be answered now.
-    pub(crate) fn decide(&mut self, caps: &Caps, may_call: impl Fn(&JobId) -> bool) -> Vec<(ReservationId, Leave)> {
+    pub(crate) fn decide(
+        &mut self,
+        caps: &Caps,
+        may_call: impl Fn(&JobId) -> bool,
+    ) -> Vec<(ReservationId, Reservation)> {
         let mut answers = Vec::new();
         while let Some((id, mut request)) = self.waiting.pop_front() {
             request.most = dearer(request.most, self.overrun.unwrap_or_default());
             let promised = self.granted.values().fold(self.spent, |sum, granted| sum + granted.most);
             if !may_call(&request.job) {
-                answers.push((id, Leave::Withheld));
+                answers.push((id, Reservation::Withheld));
             } else if let Some(cap) = cap_passed_by(self.spent + request.most, caps) {
                 // No open settlement can make room for this one.
                 self.reached.get_or_insert((cap, request.most));
-                answers.push((id, Leave::Withheld));
+                answers.push((id, Reservation::Withheld));
             } else if cap_passed_by(promised + request.most, caps).is_some() {
                 self.waiting.push_front((id, request));
                 break;
             } else {
                 self.granted.insert(id.clone(), request);
-                answers.push((id, Leave::Granted));
+                answers.push((id, Reservation::Granted));
             }
         }
         answers

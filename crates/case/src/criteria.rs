@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use prosecute_protocol::case::{Criteria, Criterion, CriterionReport, Fulfilment, Support};
+use prosecute_protocol::finding::Status;
+use prosecute_protocol::ids::JobId;
+use prosecute_protocol::job::{Conversation, Role};
 use prosecute_protocol::limits::CRITERIA_MAX;
-use prosecute_protocol::{
-    Conversation, Criteria, Criterion, CriterionReport, FindingReport, Fulfilment, JobId, Role, Status, Support,
-};
+use prosecute_protocol::report::FindingReport;
 
 use crate::jobs::{Jobs, Owner, Task};
 

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
-use prosecute_protocol::{
-    Cause, Check, Claim, Draft, DraftOutcome, Evidence, Experiment, FindingId, MergedFinding, Opening, Output,
-    Rejection, Sanction,
-};
+use prosecute_protocol::case::{HumanDecision, Opening};
+use prosecute_protocol::finding::{Cause, Claim, Draft, DraftOutcome, Evidence, Experiment, Rejection};
+use prosecute_protocol::ids::FindingId;
+use prosecute_protocol::job::{Check, Output};
+use prosecute_protocol::report::MergedFinding;
 
 use crate::finding::{Finding, Next, Raised, Stage};
 use crate::jobs::{Jobs, Owner, Task};
@@ -41,7 +42,7 @@ impl Docket {
 
     /// Puts the findings of the last push on trial.
     pub(crate) fn carry(&mut self, opening: &Opening, jobs: &mut Jobs) {
-        for (position, carried) in opening.charge.history.carried.iter().enumerate() {
+        for (position, carried) in opening.request.history.carried.iter().enumerate() {
             let is_new = !self.by_key.contains_key(&carried.id);
             let Some((finding, next)) = Finding::carry(carried, position, opening).filter(|_| is_new) else { continue };
             let index = self.findings.len();
@@ -55,9 +56,9 @@ impl Docket {
         }
     }
 
-    pub(crate) fn dismiss(&mut self, id: &FindingId, sanction: Sanction) {
+    pub(crate) fn dismiss(&mut self, id: &FindingId, decision: HumanDecision) {
         if let Some(index) = self.index_of(id) {
-            self.findings[index].dismissal.get_or_insert(sanction);
+            self.findings[index].dismissal.get_or_insert(decision);
         }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! Invariant: nothing here kills a claim without positive evidence, which is a refuting run or two checked objections.
 
-use prosecute_protocol::{Cause, Defence, Objection, Rejection, Reproduction, Trial};
+use prosecute_protocol::finding::{Cause, Defence, Objection, Rejection, Reproduction, Trial};
 
 /// One draft that did not prove its claim.
 #[derive(Debug, Clone, Copy)]
@@ -53,7 +53,7 @@ pub(crate) fn grounded_objection(defence: &Defence) -> Option<Objection> {
 
 #[cfg(test)]
 mod tests {
-    use prosecute_protocol::{Ending, KillReason, Run, Tally};
+    use prosecute_protocol::finding::{Ending, KillReason, Run, SideRuns};
 
     use super::*;
 
@@ -76,7 +76,7 @@ mod tests {
         let cannot_run = matches!(last, Draft::CannotRun | Draft::RefutesYetCannotRun).then(String::new);
         let reproduction = Reproduction { cannot_run, ..Reproduction::default() };
         let sample = Run { ending: Ending::Exit(1), output: String::new() };
-        let accused = matches!(last, Draft::ShowsSymptom).then_some(Tally { runs: 3, as_required: 3, sample });
+        let accused = matches!(last, Draft::ShowsSymptom).then_some(SideRuns { runs: 3, as_required: 3, sample });
         let trial = Trial { accused, ..Trial::default() };
         let last = FailedDraft { rejection: &rejection(last), reproduction: Some(&reproduction), trial: Some(&trial) };
         refutation(Some(&rejection(first)), last).is_some()

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use prosecute_protocol::{
-    AlsoRaised, Carried, Cause, Check, Claim, Conversation, Defence, DefenceBrief, DraftBrief, Evidence, Expectation,
-    FindingId, JobId, KillReason, Lens, Means, MergedFinding, Objection, Opening, Rejection, Reproduction, Role,
-    Sanction, Severity, Side, Trial, TrialBrief, UndecidedPolicy,
+use prosecute_protocol::case::{CarriedFinding, HumanDecision, Opening, UndecidedPolicy};
+use prosecute_protocol::finding::{
+    Cause, Claim, Defence, Evidence, Expectation, KillReason, Objection, Rejection, Reproduction, Severity, Side, Trial,
 };
+use prosecute_protocol::ids::{FindingId, JobId, Lens};
+use prosecute_protocol::job::{AllowedEvidence, Check, Conversation, DefenceBrief, DraftBrief, Role, TrialBrief};
+use prosecute_protocol::report::{AlsoRaised, MergedFinding};
 
 use crate::fate::{self, FailedDraft};
 use crate::jobs::Task;
@@ -62,7 +64,7 @@ pub(crate) struct Finding {
     /// The claims that became part of it on earlier pushes.
     pub(crate) earlier_claims: Vec<AlsoRaised>,
     /// Those of the earlier claims that are tried by themselves if this finding is fixed or killed.
-    pub(crate) parts: Vec<Carried>,
+    pub(crate) parts: Vec<CarriedFinding>,
     /// The finding of which this one was a part. It becomes a part again if it is fixed too.
     pub(crate) part_of: Option<usize>,
     /// The script of each finding that was merged into this one, by the key of its claim.
@@ -72,7 +74,7 @@ pub(crate) struct Finding {
     pub(crate) trial: Option<Trial>,
     pub(crate) defences: Vec<Defence>,
     pub(crate) merged: Vec<MergedFinding>,
-    pub(crate) dismissal: Option<Sanction>,
+    pub(crate) dismissal: Option<HumanDecision>,
     /// The claims that its last drafter took for the same defect. They join it only once it is verified.
     pub(crate) covers: Vec<FindingId>,
     /// Whether its reproduction is still the one that was proven on an earlier push.
@@ -129,8 +131,8 @@ impl Finding {
 
     /// A finding of the last push ranks before every claim of this case, and so keeps its id. Returns None only for
     /// a fixed finding with no script to run, and in a case that reviews nothing.
-    pub(crate) fn carry(carried: &Carried, position: usize, opening: &Opening) -> Option<(Self, Next)> {
-        let (Carried { id, lenses, claim, .. }, chunks) = (carried, &opening.charge.chunks);
+    pub(crate) fn carry(carried: &CarriedFinding, position: usize, opening: &Opening) -> Option<(Self, Next)> {
+        let (CarriedFinding { id, lenses, claim, .. }, chunks) = (carried, &opening.request.chunks);
         let chunk = chunks.iter().position(|it| it.paths.contains(&claim.path)).or(chunks.len().checked_sub(1))?;
         let raised = |lens: &Lens| Raised {
             claim: claim.clone(),
@@ -147,7 +149,7 @@ impl Finding {
         let mut claims: Vec<_> = lenses.iter().map(raised).collect();
         // The first release named no lens for a finding whose lens took no part in its case.
         if claims.is_empty() && opening.needs_evidence_to_pass() {
-            claims.push(raised(opening.charge.lenses.first()?));
+            claims.push(raised(opening.request.lenses.first()?));
         }
         let lead = claims.first()?.clone();
         let mut finding = Self {
@@ -206,7 +208,7 @@ impl Finding {
     }
 
     fn breaches_spec(&self, opening: &Opening) -> bool {
-        opening.charge.has_spec && self.raised_by(Lens::SPEC_DIFF)
+        opening.request.has_spec && self.raised_by(Lens::SPEC_DIFF)
     }
 
     pub(crate) fn is_pre_existing(&self, opening: &Opening) -> bool {
@@ -220,8 +222,8 @@ impl Finding {
     }
 
     /// Whether it gates if it is verified, or may if it is undecided.
-    pub(crate) fn is_grave(&self, opening: &Opening) -> bool {
-        let gate = opening.charge.gate;
+    pub(crate) fn can_gate(&self, opening: &Opening) -> bool {
+        let gate = opening.request.gate;
         let traced = !opening.executable || (self.stands() && self.evidence() == Some(Evidence::Traced));
         self.dismissal.is_none() && self.severity() >= gate.severity && (gate.traced || !traced)
     }
@@ -230,15 +232,15 @@ impl Finding {
     /// earlier push verified is never let through without a ruling.
     pub(crate) fn only_warns(&self, opening: &Opening) -> bool {
         matches!(self.stage, Stage::Undecided(_))
-            && self.is_grave(opening)
-            && opening.charge.gate.undecided == UndecidedPolicy::Warn
+            && self.can_gate(opening)
+            && opening.request.gate.undecided == UndecidedPolicy::Warn
             && !self.was_proven
     }
 
     /// Whether other claims may become part of it without a trial of their own. They must not gate less for that.
     pub(crate) fn can_absorb(&self, opening: &Opening) -> bool {
         let is_ignored_trace =
-            self.evidence() == Some(Evidence::Traced) && opening.executable && !opening.charge.gate.traced;
+            self.evidence() == Some(Evidence::Traced) && opening.executable && !opening.request.gate.traced;
         self.is_verified(opening) && !(is_ignored_trace && opening.needs_evidence_to_pass())
     }
 
@@ -344,7 +346,7 @@ impl Finding {
     /// The author's word never excuses a crash, a security finding, or a breach of spec or contract.
     fn author_may_excuse(&self, opening: &Opening) -> bool {
         let expectation = self.reproduction.as_ref().and_then(|reproduction| reproduction.expectation);
-        let breaches_contract = opening.charge.has_contracts && self.raised_by(Lens::CONTRACT);
+        let breaches_contract = opening.request.has_contracts && self.raised_by(Lens::CONTRACT);
         let is_inexcusable = self.raised_by(Lens::SECURITY) || self.breaches_spec(opening) || breaches_contract;
         !is_inexcusable
             && matches!(expectation, Some(Expectation::Caller | Expectation::Test | Expectation::Documentation))
@@ -367,7 +369,7 @@ impl Finding {
 
     /// A resumed case tries an undecided finding again, since what the sandbox lacked may be there now.
     pub(crate) fn try_again(&mut self, opening: &Opening) -> Option<Next> {
-        if !matches!(self.stage, Stage::Undecided(_)) || !self.is_grave(opening) {
+        if !matches!(self.stage, Stage::Undecided(_)) || !self.can_gate(opening) {
             return None;
         }
         self.forget_rulings();
@@ -405,9 +407,9 @@ impl Finding {
         opening: &Opening,
     ) -> Task {
         let means = match (opening.executable, self.script_failed) {
-            (false, _) => Means::Trace,
-            (true, true) => Means::Script,
-            (true, false) => Means::ScriptOrTrace,
+            (false, _) => AllowedEvidence::Trace,
+            (true, true) => AllowedEvidence::Script,
+            (true, false) => AllowedEvidence::ScriptOrTrace,
         };
         let previous = self.trial.clone().map(|trial| (self.reproduction.clone().unwrap_or_default(), trial));
         let (lens, claim) = (self.lead.lens.clone(), self.whole_claim(opening));
@@ -441,7 +443,7 @@ impl Finding {
     }
 
     fn conversation(&self, role: Role, opening: &Opening) -> Task {
-        Task::Converse(Conversation { dossier: opening.charge.chunks[self.lead.chunk].dossier.clone(), role })
+        Task::Converse(Conversation { dossier: opening.request.chunks[self.lead.chunk].dossier.clone(), role })
     }
 }
 

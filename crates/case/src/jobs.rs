@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
-use prosecute_protocol::{Check, Conversation, Failure, FailureKind, Hold, JobId, Output, Role};
+use prosecute_protocol::fleet::JobLease;
+use prosecute_protocol::ids::JobId;
+use prosecute_protocol::job::{Check, Conversation, Failure, FailureKind, Output, Role};
 
 const ATTEMPTS_MAX: u32 = 3;
 /// Restarts and fail-overs lose a job now and then. This many losses mean that the job is what ends its holders.
@@ -26,7 +28,7 @@ impl Task {
                     | (Role::Criteria, Output::Criteria(_))
                     | (Role::Draft(_), Output::Draft(_))
                     | (Role::Defence(_), Output::Defence(_))
-                    | (Role::Plant(_), Output::Errand(_))
+                    | (Role::Plant(_), Output::CalibrationJob(_))
             ),
             Self::Check(check) => matches!(
                 (check, output),
@@ -34,7 +36,7 @@ impl Task {
                     | (Check::Compare { .. }, Output::Compare(_))
                     | (Check::Rails(_), Output::Rails(_))
                     | (Check::Audit { .. }, Output::Audit(_))
-                    | (Check::Plant(_), Output::Errand(_))
+                    | (Check::Plant(_), Output::CalibrationJob(_))
             ),
         }
     }
@@ -48,7 +50,7 @@ pub(crate) enum Owner {
     Suite(usize),
     Audit,
     Criteria,
-    Errand(usize),
+    CalibrationJob(usize),
 }
 
 /// Whether a job is still wanted of the process that holds it.
@@ -140,30 +142,31 @@ impl Jobs {
         true
     }
 
-    pub(crate) fn standing(&self, hold: &Hold) -> Standing {
-        match self.open_slot(&hold.job).filter(|slot| slot.attempt == hold.attempt) {
+    pub(crate) fn standing(&self, lease: &JobLease) -> Standing {
+        match self.open_slot(&lease.job).filter(|slot| slot.attempt == lease.attempt) {
             None => Standing::Gone,
-            Some(slot) if slot.takers.last().is_none_or(|taker| *taker == hold.holder) => Standing::Current,
+            Some(slot) if slot.takers.last().is_none_or(|taker| *taker == lease.holder) => Standing::Current,
             Some(_) => Standing::Superseded,
         }
     }
 
     /// Returns whether this was news.
-    pub(crate) fn retake(&mut self, hold: &Hold) -> bool {
-        let is_open = self.standing(hold) != Standing::Gone;
-        let Some(slot) = self.slots.get_mut(&hold.job).filter(|it| is_open && !it.takers.contains(&hold.holder)) else {
+    pub(crate) fn retake(&mut self, lease: &JobLease) -> bool {
+        let is_open = self.standing(lease) != Standing::Gone;
+        let Some(slot) = self.slots.get_mut(&lease.job).filter(|it| is_open && !it.takers.contains(&lease.holder))
+        else {
             return false;
         };
-        slot.takers.push(hold.holder);
+        slot.takers.push(lease.holder);
         slot.losses += 1;
         if slot.losses >= LOSSES_MAX {
             let role = if matches!(slot.task, Task::Converse(_)) { "worker" } else { "verifier" };
             let message = format!(
                 "job {} is a dead letter: {LOSSES_MAX} times a {role} took it and then died or fell silent; look in \
                  the {role}s' logs for the cause, such as too little memory, then resume",
-                hold.job
+                lease.job
             );
-            self.fail(&hold.job, hold.attempt, Failure::new(FailureKind::Lost, message));
+            self.fail(&lease.job, lease.attempt, Failure::new(FailureKind::Lost, message));
         }
         true
     }

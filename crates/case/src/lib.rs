@@ -4,29 +4,34 @@
 //! Invariant: an event that arrives twice changes nothing the second time.
 
 mod budget;
+mod calibration_jobs;
 mod criteria;
 mod docket;
-mod errands;
 mod fate;
 mod finding;
 mod jobs;
 mod passes;
 mod rails;
 mod routes;
-mod sitting;
+mod session;
 mod stack;
 mod verdict;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use prosecute_protocol::{
-    Briefing, Caps, Check, Claim, Conversation, Cost, Entry, Event, Hold, Job, JobId, Leave, Opening, Output,
-    ReservationId, Sanction, Sitting, Spend, Timestamp, Usd, Yield,
-};
+use prosecute_protocol::calibration::{CalibrationOutput, WorkerProfile};
+use prosecute_protocol::case::{Caps, Entry, Event, HumanDecision, Opening, Reservation};
+use prosecute_protocol::finding::Claim;
+use prosecute_protocol::fleet::JobLease;
+use prosecute_protocol::ids::{JobId, ReservationId};
+use prosecute_protocol::job::{Check, Conversation, Job, Output};
+use prosecute_protocol::money::{Cost, Usd};
+use prosecute_protocol::report::{Session, Spend};
+use prosecute_protocol::time::Timestamp;
 
 use crate::budget::Budget;
-pub use crate::budget::Reservation;
+pub use crate::budget::ReservationState;
 use crate::criteria::Checklist;
 use crate::docket::Docket;
 pub use crate::jobs::Standing;
@@ -39,7 +44,7 @@ use crate::rails::RailsState;
 pub enum Effect {
     Converse(Job<Conversation>),
     Check(Job<Check>),
-    Answer(ReservationId, Leave),
+    Answer(ReservationId, Reservation),
     /// The case has its verdict.
     Close,
 }
@@ -61,13 +66,13 @@ pub struct Case {
     closed: bool,
     /// Why it was closed from outside.
     stopped: Option<String>,
-    overridden: Option<Sanction>,
+    overridden: Option<HumanDecision>,
     is_amended: bool,
     /// The jobs that each fallback model finished.
     fallbacks: BTreeMap<String, Vec<JobId>>,
-    briefings: BTreeSet<Briefing>,
-    errands: Vec<Option<Yield>>,
-    sitting: Sitting,
+    briefings: BTreeSet<WorkerProfile>,
+    calibration_jobs: Vec<Option<CalibrationOutput>>,
+    session: Session,
 }
 
 impl Case {
@@ -76,8 +81,8 @@ impl Case {
         let mut jobs = Jobs::default();
         let mut case = Self {
             rails: RailsState::start(&opening, &mut jobs),
-            errands: errands::start(&opening, &mut jobs),
-            checklist: Checklist::start(&opening.charge.criteria, &mut jobs),
+            calibration_jobs: calibration_jobs::start(&opening, &mut jobs),
+            checklist: Checklist::start(&opening.request.criteria, &mut jobs),
             briefings: BTreeSet::new(),
             opening,
             jobs,
@@ -92,7 +97,7 @@ impl Case {
             overridden: None,
             is_amended: false,
             fallbacks: BTreeMap::new(),
-            sitting: Sitting { began_at: now, ..Sitting::default() },
+            session: Session { began_at: now, ..Session::default() },
         };
         case.docket.carry(&case.opening, &mut case.jobs);
         case.advance();
@@ -116,8 +121,8 @@ impl Case {
                 self.opening.scores = scores.unwrap_or_else(|| std::mem::take(&mut self.opening.scores));
                 return self.resume(caps, now);
             }
-            Event::Dismissed { finding, sanction } => self.docket.dismiss(&finding, sanction),
-            Event::Overridden(sanction) => self.overridden = self.overridden.take().or(Some(sanction)),
+            Event::Dismissed { finding, decision } => self.docket.dismiss(&finding, decision),
+            Event::Overridden(decision) => self.overridden = self.overridden.take().or(Some(decision)),
             event => return self.proceed(event, now),
         }
         self.is_amended = self.closed;
@@ -127,23 +132,23 @@ impl Case {
     fn proceed(&mut self, event: Event, now: Timestamp) -> Vec<Effect> {
         if self.closed {
             return match event {
-                Event::Reserve { id, .. } => vec![Effect::Answer(id, Leave::Withheld)],
+                Event::Reserve { id, .. } => vec![Effect::Answer(id, Reservation::Withheld)],
                 _ => Vec::new(),
             };
         }
         self.elapsed_ms += now.saturating_sub(self.last_event_at);
         self.last_event_at = self.last_event_at.max(now);
         match event {
-            Event::Finished { job, output, fallback, briefing } => self.finish(&job, output, fallback, briefing),
+            Event::Finished { job, output, fallback, profile } => self.finish(&job, output, fallback, profile),
             Event::Failed { job, attempt, failure } => {
                 if self.jobs.fail(&job, attempt, failure) {
                     self.budget.abandon(&job);
                     self.clock(&job);
                 }
             }
-            Event::Retaken(hold) => {
-                if self.jobs.retake(&hold) {
-                    self.budget.abandon(&hold.job);
+            Event::Retaken(lease) => {
+                if self.jobs.retake(&lease) {
+                    self.budget.abandon(&lease.job);
                 }
             }
             Event::OutOfBudget { budget } => self.budget.exhaust(budget),
@@ -181,7 +186,7 @@ impl Case {
             return vec![Effect::Close];
         }
         let jobs = self.jobs.open().filter_map(|id| self.job(id));
-        jobs.chain(self.budget.granted().map(|id| Effect::Answer(id.clone(), Leave::Granted))).collect()
+        jobs.chain(self.budget.granted().map(|id| Effect::Answer(id.clone(), Reservation::Granted))).collect()
     }
 
     pub fn is_closed(&self) -> bool {
@@ -197,8 +202,8 @@ impl Case {
         &self.opening
     }
 
-    pub fn standing(&self, hold: &Hold) -> Standing {
-        if self.closed { Standing::Gone } else { self.jobs.standing(hold) }
+    pub fn standing(&self, lease: &JobLease) -> Standing {
+        if self.closed { Standing::Gone } else { self.jobs.standing(lease) }
     }
 
     pub fn is_open(&self, job: &JobId) -> bool {
@@ -210,9 +215,9 @@ impl Case {
         !self.closed && (self.jobs.is_open(job) || self.jobs.failure(job).is_some())
     }
 
-    pub fn reservation(&self, id: &ReservationId) -> Reservation {
+    pub fn reservation(&self, id: &ReservationId) -> ReservationState {
         match self.budget.reservation(id) {
-            _ if self.closed => Reservation::Ended,
+            _ if self.closed => ReservationState::Ended,
             reservation => reservation,
         }
     }
@@ -245,17 +250,21 @@ impl Case {
         self.outstanding()
     }
 
-    fn finish(&mut self, job: &JobId, output: Output, fallback: Option<String>, briefing: Option<Briefing>) {
+    fn finish(&mut self, job: &JobId, output: Output, fallback: Option<String>, profile: Option<WorkerProfile>) {
         let Some(owner) = self.jobs.finish(job, &output) else { return };
         self.budget.abandon(job);
         self.clock(job);
         if let Some(model) = fallback {
             self.fallbacks.entry(model).or_default().push(job.clone());
         }
-        self.briefings.extend(briefing);
+        self.briefings.extend(profile);
         match (owner, output) {
-            (Owner::Errand(index), Output::Errand(yielded)) => self.errands[index] = Some(yielded),
-            (Owner::Errand(index), Output::Trial(trial)) => self.errands[index] = Some(Yield::Trial(trial)),
+            (Owner::CalibrationJob(index), Output::CalibrationJob(yielded)) => {
+                self.calibration_jobs[index] = Some(yielded)
+            }
+            (Owner::CalibrationJob(index), Output::Trial(trial)) => {
+                self.calibration_jobs[index] = Some(CalibrationOutput::Trial(trial))
+            }
             (Owner::Review(review), Output::Review(claims)) => self.hear_review(review, claims),
             (Owner::Review(review), Output::Assessment { claims, met }) => {
                 self.checklist.record_met(review, met);
@@ -278,10 +287,15 @@ impl Case {
         if self.jobs.take_changed() || self.passes.launched() == 0 {
             self.rails.advance(&self.opening, &mut self.jobs);
             if !self.budget.is_exhausted() && self.obstacle().is_none() {
-                self.passes.launch_up_to(self.passes_needed().min(self.opening.caps.passes), &self.opening.charge);
+                self.passes.launch_up_to(self.passes_needed().min(self.opening.caps.passes), &self.opening.request);
             }
             let leads = self.rails.leads(&self.opening, &self.jobs);
-            self.passes.issue(&self.opening.charge, leads.as_deref(), self.checklist.known(&self.jobs), &mut self.jobs);
+            self.passes.issue(
+                &self.opening.request,
+                leads.as_deref(),
+                self.checklist.known(&self.jobs),
+                &mut self.jobs,
+            );
             self.docket.advance(&self.opening, &self.passes, &mut self.jobs);
         }
         let is_cut_short = self.out_of_time() || self.stopped.is_some();

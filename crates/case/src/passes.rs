@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use prosecute_protocol::{Charge, Claim, Conversation, Criterion, JobId, Lens, ReviewBrief, Role};
+use prosecute_protocol::case::{Criterion, ReviewRequest};
+use prosecute_protocol::finding::Claim;
+use prosecute_protocol::ids::{JobId, Lens};
+use prosecute_protocol::job::{Conversation, ReviewBrief, Role};
 
 use crate::finding::Raised;
 use crate::jobs::{Jobs, Owner, Task};
@@ -42,12 +45,12 @@ impl Passes {
         self.reviews.iter().filter(|review| review.places.is_none())
     }
 
-    pub(crate) fn launch_up_to(&mut self, last: u32, charge: &Charge) {
+    pub(crate) fn launch_up_to(&mut self, last: u32, request: &ReviewRequest) {
         let first = self.launched() + 1;
         let start = self.reviews.len();
         for pass in first..=last {
-            for chunk in 0..charge.chunks.len() {
-                for lens in charge.readers(&charge.chunks[chunk]) {
+            for chunk in 0..request.chunks.len() {
+                for lens in request.readers(&request.chunks[chunk]) {
                     let job = JobId::review(pass, lens, chunk);
                     self.reviews.push(Review { job, pass, lens: lens.clone(), chunk, places: None });
                 }
@@ -59,13 +62,13 @@ impl Passes {
     /// Test-audit waits for its leads, and the readers of criteria for those, while the other lenses work.
     pub(crate) fn issue(
         &mut self,
-        charge: &Charge,
+        request: &ReviewRequest,
         leads: Option<&[Lead]>,
         criteria: Option<&[Criterion]>,
         jobs: &mut Jobs,
     ) {
         let wants_leads = |review: &Review| review.lens.as_str() == Lens::TEST_AUDIT;
-        let wants_criteria = |review: &Review| charge.criteria.readers.contains(&review.lens);
+        let wants_criteria = |review: &Review| request.criteria.readers.contains(&review.lens);
         let is_ready =
             |it: &Review| (leads.is_some() || !wants_leads(it)) && (criteria.is_some() || !wants_criteria(it));
         let ready = self.unissued.extract_if(.., |index| is_ready(&self.reviews[*index]));
@@ -74,7 +77,7 @@ impl Passes {
         ready.sort_by_key(|&index| self.reviews[index].chunk);
         for index in ready {
             let review = &self.reviews[index];
-            let is_in_chunk = |path: &String| charge.chunks[review.chunk].paths.contains(path);
+            let is_in_chunk = |path: &String| request.chunks[review.chunk].paths.contains(path);
             let is_its_own = |(path, _): &&Lead| wants_leads(review) && path.as_ref().is_none_or(is_in_chunk);
             let leads = leads.unwrap_or_default().iter().filter(is_its_own).map(|(_, lead)| lead.clone()).collect();
             let places_raised = self.places_to_tell(review);
@@ -86,7 +89,7 @@ impl Passes {
                 leads,
                 criteria,
             });
-            let conversation = Conversation { dossier: charge.chunks[review.chunk].dossier.clone(), role };
+            let conversation = Conversation { dossier: request.chunks[review.chunk].dossier.clone(), role };
             jobs.issue(review.job.clone(), Owner::Review(index), Task::Converse(conversation));
         }
     }

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use prosecute_protocol::text::{count, name_some};
-use prosecute_protocol::{
-    Audit, Check, ExternalResult, FailureKind, Floor, JobId, Opening, RailsReport, RailsRuns, RailsStatus, ReasonCode,
-    Suite, SuiteReport, TestCounts,
+use prosecute_protocol::case::Opening;
+use prosecute_protocol::finding::ReasonCode;
+use prosecute_protocol::ids::JobId;
+use prosecute_protocol::job::{Check, FailureKind};
+use prosecute_protocol::rails::{
+    Audit, ExternalResult, Floor, RailsReport, RailsRuns, RailsStatus, Suite, SuiteReport, TestCounts,
 };
+use prosecute_protocol::text::{count, name_some};
 
 use crate::jobs::{Jobs, Owner, Task};
 use crate::routes::pool_of;
@@ -56,7 +59,7 @@ fn shortfall(counts: TestCounts, floor: &Floor) -> Option<String> {
 
 impl RailsState {
     pub(crate) fn start(opening: &Opening, jobs: &mut Jobs) -> Self {
-        let rails = &opening.charge.rails;
+        let rails = &opening.request.rails;
         let suites = if opening.executable && rails.external.is_none() { &rails.suites[..] } else { &[] };
         for (index, suite) in suites.iter().enumerate() {
             jobs.issue(JobId::rails(index), Owner::Suite(index), Task::Check(Check::Rails(suite.clone())));
@@ -108,7 +111,7 @@ impl RailsState {
         {
             return Some(format!("the tests could not be audited: {}", failure.message));
         }
-        if !opening.charge.rails.required || self.is_running(jobs) {
+        if !opening.request.rails.required || self.is_running(jobs) {
             return None;
         }
         if report.status == RailsStatus::NotConfigured {
@@ -125,7 +128,7 @@ impl RailsState {
 
     /// Only green tests can tell of a mutant.
     pub(crate) fn advance(&mut self, opening: &Opening, jobs: &mut Jobs) {
-        let rails = &opening.charge.rails;
+        let rails = &opening.request.rails;
         if self.audits_issued > 0 || rails.audit_ms == 0 || self.is_running(jobs) {
             return;
         }
@@ -144,7 +147,7 @@ impl RailsState {
 
     /// None while more may come.
     pub(crate) fn leads(&self, opening: &Opening, jobs: &Jobs) -> Option<Vec<Lead>> {
-        let rails = &opening.charge.rails;
+        let rails = &opening.request.rails;
         let is_auditing = (0..self.audits_issued).any(|serial| jobs.is_open(&JobId::audit(serial)));
         let may_give_leads = rails.audit_ms > 0 || opening.needs_evidence_to_pass();
         if may_give_leads && (self.is_running(jobs) || is_auditing) {
@@ -191,7 +194,7 @@ impl RailsState {
     }
 
     pub(crate) fn report(&self, opening: &Opening, jobs: &Jobs) -> RailsReport {
-        let rails = opening.charge.rails.clone();
+        let rails = opening.request.rails.clone();
         let own = rails.suites.iter().enumerate().filter(|_| rails.external.is_none());
         let suites: Vec<_> = own.map(|(index, suite)| self.suite_report(index, suite, &rails.floors, jobs)).collect();
         let status = match rails.external {

@@ -2,15 +2,18 @@
 
 use std::collections::BTreeSet;
 
+use prosecute_protocol::case::{Opening, Route};
+use prosecute_protocol::fleet::{Lane, ServedModel};
+use prosecute_protocol::ids::{JobId, Pool};
+use prosecute_protocol::job::{Check, Job};
 use prosecute_protocol::text::digest;
-use prosecute_protocol::{Check, Job, JobId, Lane, Opening, Pool, Route, ServedModel};
 
 use crate::jobs::{Owner, Slot, Task};
 use crate::{Case, Effect};
 
 /// That of the nearest project. A path that is in none goes with the first.
 pub(crate) fn pool_of(opening: &Opening, path: &str) -> Pool {
-    let routes = &opening.charge.routes;
+    let routes = &opening.request.routes;
     let holds = |Route { project, .. }: &&Route| {
         project.is_empty() || path.strip_prefix(project).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     };
@@ -37,7 +40,7 @@ impl Case {
             id: id.clone(),
             attempt: slot.attempt,
             after: slot.last_failure,
-            subject: self.opening.charge.subject.clone(),
+            stored_change: self.opening.request.stored_change.clone(),
             owner: origin.map(|origin| digest([origin.team.as_str(), &origin.repository])).unwrap_or_default(),
             pool: self.pool_for(slot),
             place: self.place(id),
@@ -48,7 +51,7 @@ impl Case {
     fn pool_for(&self, slot: &Slot) -> Pool {
         let path = match (&slot.task, slot.owner) {
             (_, Owner::Finding(finding)) => &self.docket.lead_of(finding).claim.path,
-            (_, Owner::Errand(index)) => self.opening.charge.errands[index].path(),
+            (_, Owner::CalibrationJob(index)) => self.opening.request.calibration_jobs[index].path(),
             (Task::Check(Check::Rails(suite)), _) => &suite.project,
             (Task::Check(Check::Audit { suites, .. }), _) => suites.first().map_or("", |suite| &suite.project),
             _ => "",
@@ -71,7 +74,7 @@ impl Case {
 
     /// The pools that may read the case's trees.
     pub fn pools(&self) -> BTreeSet<Pool> {
-        let projects = self.opening.charge.routes.iter().map(|route| route.project.as_str()).chain([""]);
+        let projects = self.opening.request.routes.iter().map(|route| route.project.as_str()).chain([""]);
         projects.filter(|_| self.opening.executable).map(|project| pool_of(&self.opening, project)).collect()
     }
 

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use prosecute_protocol::calibration::{Calibration, Freshness, Score, Stack, WorkerProfile};
 use prosecute_protocol::text::{count, digest};
-use prosecute_protocol::{Briefing, Calibration, Freshness, Score, Stack, versioned};
+use prosecute_protocol::versioned;
 
 use crate::Case;
 
@@ -12,7 +13,7 @@ const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 impl Case {
     /// None until a review has finished.
     pub(crate) fn stack(&self) -> Option<Stack> {
-        let (opening, charge) = (&self.opening, &self.opening.charge);
+        let (opening, request) = (&self.opening, &self.opening.request);
         self.passes.reviews().iter().find(|review| review.places.is_some())?;
         let others =
             opening.cast.models().into_iter().map(|it| &it.name).filter(|it| opening.model.as_ref() != Some(*it));
@@ -20,10 +21,10 @@ impl Case {
             fingerprint: String::new(),
             models: opening.model.iter().chain(others).chain(self.fallbacks.keys()).cloned().collect(),
             cast: opening.cast.clone(),
-            charters: charge.charters.clone(),
+            charters: request.charters.clone(),
             briefings: self.briefings.iter().cloned().collect(),
-            lenses: charge.lenses.clone(),
-            chunk_lines: charge.chunk_lines,
+            lenses: request.lenses.clone(),
+            chunk_lines: request.chunk_lines,
             executable: opening.executable,
         };
         let fingerprint = digest([&*String::from_utf8_lossy(&versioned::encode(&stack))])[..16].to_owned();
@@ -31,7 +32,7 @@ impl Case {
     }
 
     pub(crate) fn calibration(&self) -> Option<Calibration> {
-        let stack = self.stack().filter(|_| !self.opening.charge.is_calibration)?;
+        let stack = self.stack().filter(|_| !self.opening.request.is_calibration)?;
         // Of equals, the newest, which comes first.
         let nearest = self.opening.scores.iter().min_by_key(|score| differences(&score.stack, &stack));
         let Some(score) = nearest else {
@@ -48,7 +49,7 @@ impl Case {
             [true, ..] => Some("the model changed".to_owned()),
             [_, true, _] => Some("the charters changed".to_owned()),
             [.., true] => Some("the settings changed".to_owned()),
-            _ => (age > self.opening.charge.demand.max_age_ms?).then(|| {
+            _ => (age > self.opening.request.demand.max_age_ms?).then(|| {
                 format!("it is {} old, which is over the policy's max_age", count((age / DAY_MS) as usize, "day"))
             }),
         }
@@ -56,7 +57,7 @@ impl Case {
 
     /// Why policy does not let this stack pass a change.
     pub(crate) fn unmet_demand(&self) -> Option<String> {
-        let (demand, calibration) = (self.opening.charge.demand, self.calibration()?);
+        let (demand, calibration) = (self.opening.request.demand, self.calibration()?);
         let recall =
             calibration.score.as_ref().filter(|_| calibration.status == Freshness::Calibrated).map(|it| it.overall);
         match (recall, demand.min_recall) {
@@ -75,7 +76,7 @@ impl Case {
 
 /// In the models, in the charters, and in anything at all.
 fn differences(one: &Stack, other: &Stack) -> [bool; 3] {
-    let differ_in = |field: fn(&Briefing) -> Option<&String>| {
+    let differ_in = |field: fn(&WorkerProfile) -> Option<&String>| {
         let all = |stack: &Stack| stack.briefings.iter().filter_map(field).cloned().collect::<BTreeSet<_>>();
         all(one) != all(other)
     };

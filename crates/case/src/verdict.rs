@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use prosecute_protocol::case::{Cap, ROUNDS_DEFAULT};
+use prosecute_protocol::finding::ReasonCode;
+use prosecute_protocol::ids::JobId;
+use prosecute_protocol::job::{Failure, FailureKind};
+use prosecute_protocol::rails::RailsStatus;
+use prosecute_protocol::report::{PassReport, Verdict};
 use prosecute_protocol::text::{clip, count, name_some};
-use prosecute_protocol::{
-    Cap, Failure, FailureKind, JobId, PassReport, ROUNDS_USUAL, RailsStatus, ReasonCode, Verdict,
-};
 
 use crate::finding::{CARRIED, Finding, Stage};
 use crate::{Case, rails};
@@ -42,13 +45,13 @@ impl Judgement {
 
 impl Case {
     pub(crate) fn gating(&self) -> impl Iterator<Item = &Finding> {
-        self.docket.findings().filter(|finding| finding.is_verified(&self.opening) && finding.is_grave(&self.opening))
+        self.docket.findings().filter(|finding| finding.is_verified(&self.opening) && finding.can_gate(&self.opening))
     }
 
     /// The pass of each review and ruling that has not finished. An undecided finding that cannot gate holds up none.
     fn unfinished_passes(&self) -> impl Iterator<Item = u32> {
         let is_unfinished = |finding: &&Finding| match &finding.stage {
-            Stage::Awaiting(job) => self.jobs.is_open(job) || finding.is_grave(&self.opening),
+            Stage::Awaiting(job) => self.jobs.is_open(job) || finding.can_gate(&self.opening),
             Stage::Comparing(_) => true,
             Stage::Stands | Stage::Killed(_) | Stage::Undecided(_) | Stage::Merged(_) => false,
         };
@@ -84,7 +87,7 @@ impl Case {
         let passes = self.pass_reports();
         let dry = passes.iter().rev().take_while(|pass| pass.dry).count();
         let is_dry = dry >= DRY_PASSES_NEEDED as usize && self.unfinished_passes().next().is_none();
-        (is_dry || self.opening.charge.chunks.is_empty()) && self.unfinished_errands().next().is_none()
+        (is_dry || self.opening.request.chunks.is_empty()) && self.unfinished_errands().next().is_none()
     }
 
     /// A failure that is not just the echo of a cap or of another failure.
@@ -95,7 +98,7 @@ impl Case {
     /// Why the tests block the case. A calibration ignores that: its old commits may fail today's command, and
     /// blocking them would distort recall.
     fn rails_obstacle(&self) -> Option<Judgement> {
-        if self.opening.charge.is_calibration {
+        if self.opening.request.is_calibration {
             return None;
         }
         self.rails.obstacle(&self.opening, &self.jobs).map(|reason| Judgement::new(ReasonCode::TestsNotRun, reason))
@@ -112,23 +115,23 @@ impl Case {
             return Some(Judgement::new(ReasonCode::ReviewUnfinished, reason));
         }
         let undecided = self.docket.findings().find_map(|finding| match &finding.stage {
-            Stage::Awaiting(job) if finding.is_grave(&self.opening) => Some((finding, self.own_failure(job)?)),
+            Stage::Awaiting(job) if finding.can_gate(&self.opening) => Some((finding, self.own_failure(job)?)),
             _ => None,
         });
         if let Some((finding, failure)) = undecided {
             let reason = format!("finding {} is undecided: {}", finding.id, failure.message);
             return Some(Judgement::new(ReasonCode::UndecidedFinding, reason));
         }
-        let errand = || self.unfinished_errands().find_map(|job| self.own_failure(&job));
-        let failure = self.jobs.halt().or_else(errand);
+        let calibration_job = || self.unfinished_errands().find_map(|job| self.own_failure(&job));
+        let failure = self.jobs.halt().or_else(calibration_job);
         self.rails_obstacle().or(failure.map(|failure| Judgement::new(ReasonCode::JobFailed, &failure.message)))
     }
 
     pub(crate) fn judge(&self) -> Judgement {
         let mut judgement = self.judge_this_head();
         judgement.reason += &self.warning_of_undecided().unwrap_or_default();
-        let history = &self.opening.charge.history;
-        if judgement.verdict != Verdict::Fail || history.lineage.round < history.rounds_max.unwrap_or(ROUNDS_USUAL) {
+        let history = &self.opening.request.history;
+        if judgement.verdict != Verdict::Fail || history.lineage.round < history.rounds_max.unwrap_or(ROUNDS_DEFAULT) {
             return judgement;
         }
         let rounds = count(history.lineage.round as usize, "round");
@@ -175,7 +178,7 @@ impl Case {
     fn blocking_undecided(&self) -> Option<String> {
         let blocks = |finding: &&Finding| {
             matches!(finding.stage, Stage::Undecided(_))
-                && finding.is_grave(&self.opening)
+                && finding.can_gate(&self.opening)
                 && !finding.only_warns(&self.opening)
         };
         let mut blocking = self.docket.findings().filter(blocks);
@@ -203,9 +206,9 @@ impl Case {
     }
 
     fn pass(&self) -> Judgement {
-        let charge = &self.opening.charge;
+        let request = &self.opening.request;
         let rails = self.rails.report(&self.opening, &self.jobs);
-        if !charge.errands.is_empty() {
+        if !request.calibration_jobs.is_empty() {
             return Judgement::new(ReasonCode::ErrandsDone, "its errands are done; no change was reviewed");
         }
         let untested = rails::untested(&rails);
@@ -218,9 +221,9 @@ impl Case {
             let reason = format!("the rails diff is empty or waived, and {tests}; the change itself was not reviewed");
             return Judgement::new(ReasonCode::RailsHold, reason);
         }
-        let (code, reason) = if charge.files.is_empty() {
+        let (code, reason) = if request.files.is_empty() {
             (ReasonCode::NothingToReview, "nothing to review: the diff is empty")
-        } else if charge.chunks.is_empty() {
+        } else if request.chunks.is_empty() {
             let reason =
                 "nothing to review: every changed file is left out; `include` in prosecute.toml brings a path back";
             (ReasonCode::NothingToReview, reason)

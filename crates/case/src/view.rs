@@ -3,10 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use prosecute_protocol::{
-    AlsoRaised, Cause, Claim, Coverage, FailureKind, Fallback, FindingProgress, FindingReport, GridCell, JobId, Lane,
-    Lens, LensProgress, PassProgress, PassReport, Progress, REPORT_SCHEMA, Report, ReproductionReport, Side, Status,
-    UnfinishedReview,
+use prosecute_protocol::finding::{Cause, Claim, Side, Status};
+use prosecute_protocol::fleet::Lane;
+use prosecute_protocol::ids::{JobId, Lens};
+use prosecute_protocol::job::FailureKind;
+use prosecute_protocol::report::{
+    AlsoRaised, Coverage, Fallback, FindingProgress, FindingReport, GridCell, LensProgress, PassProgress, PassReport,
+    Progress, REPORT_SCHEMA, Report, ReproductionReport, UnfinishedReview,
 };
 
 use crate::Case;
@@ -28,7 +31,7 @@ impl Case {
     pub fn progress(&self) -> Progress {
         let pass = |report: &PassReport| PassProgress {
             number: report.number,
-            lenses: self.opening.charge.lenses_at_work().map(|lens| self.lens_progress(report.number, lens)).collect(),
+            lenses: self.opening.request.lenses_at_work().map(|lens| self.lens_progress(report.number, lens)).collect(),
             dry: report.complete.then_some(report.dry),
         };
         let finding = |finding: &Finding| FindingProgress {
@@ -68,14 +71,14 @@ impl Case {
             GridCell { pass, lens, is_finished: finished == chunks, claims, verified }
         };
         (1..=self.passes.launched())
-            .flat_map(|pass| self.opening.charge.lenses_at_work().map(move |lens| (pass, lens)))
+            .flat_map(|pass| self.opening.request.lenses_at_work().map(move |lens| (pass, lens)))
             .map(cell)
             .collect()
     }
 
     /// The report as things stand. A case that is still open is `blocked`, never `pass`.
     pub fn report(&self) -> Report {
-        let charge = &self.opening.charge;
+        let request = &self.opening.request;
         let judgement = self.judge();
         // Calls that are under way will never be settled if the case is left here.
         let mut budget = self.budget.clone();
@@ -89,7 +92,7 @@ impl Case {
         Report {
             schema: REPORT_SCHEMA,
             case: Some(self.opening.case.clone()),
-            stage: charge.stage,
+            stage: request.stage,
             cast: self.jobs_by_model().iter().map(fallback).collect(),
             criteria: self.checklist.report(&findings),
             verdict: judgement.verdict,
@@ -101,25 +104,25 @@ impl Case {
             fallbacks: self.fallbacks.iter().map(fallback).collect(),
             stack: self.stack(),
             calibration: self.calibration(),
-            errands: self.yields(),
+            calibration_jobs: self.yields(),
             failures: self.jobs.failure_kinds().into_iter().collect(),
-            compared: Some(charge.compared.clone()),
-            lineage: charge.history.lineage.clone(),
+            compared: Some(request.compared.clone()),
+            lineage: request.history.lineage.clone(),
             overridden: self.overridden.clone(),
             passes: self.pass_reports(),
             spend: budget.spend(self.counts_dollars()),
             elapsed_ms: self.elapsed_ms,
             rails: self.rails.report(&self.opening, &self.jobs),
             coverage: Coverage {
-                files: charge.files.clone(),
-                lenses: charge.lenses_at_work().cloned().collect(),
-                chunks: charge.chunks.len(),
+                files: request.files.clone(),
+                lenses: request.lenses_at_work().cloned().collect(),
+                chunks: request.chunks.len(),
                 reviews_finished: self.passes.reviews().len() - reviews_unfinished.len(),
                 reviews_unfinished,
                 grid: self.grid(),
             },
             findings,
-            notes: charge.notes.iter().cloned().chain(self.checklist.note(&self.jobs)).chain(overrun).collect(),
+            notes: request.notes.iter().cloned().chain(self.checklist.note(&self.jobs)).chain(overrun).collect(),
         }
     }
 
@@ -154,7 +157,7 @@ impl Case {
             job: review.job.clone(),
             pass: review.pass,
             lens: review.lens.clone(),
-            paths: self.opening.charge.chunks[review.chunk].paths.clone(),
+            paths: self.opening.request.chunks[review.chunk].paths.clone(),
             cause: self.cause(&review.job),
         }
     }
@@ -203,7 +206,7 @@ impl Case {
     /// The lenses that raised a finding: those of this case in their order, and then those of earlier pushes.
     fn lenses_of(&self, finding: &Finding) -> Vec<Lens> {
         let raised: BTreeSet<_> = finding.claims.iter().map(|raised| &raised.lens).collect();
-        let own = &self.opening.charge.lenses;
+        let own = &self.opening.request.lenses;
         let mut lenses: Vec<_> = raised.into_iter().cloned().collect();
         lenses.sort_by_key(|lens| own.iter().position(|known| known == lens).unwrap_or(own.len()));
         lenses
@@ -252,7 +255,7 @@ impl Case {
                 .into_iter()
                 .collect(),
             status,
-            gates: matches!(status, Status::Verified | Status::Undecided) && finding.is_grave(&self.opening) && !warns,
+            gates: matches!(status, Status::Verified | Status::Undecided) && finding.can_gate(&self.opening) && !warns,
             evidence: finding.evidence().filter(|_| finding.stands()),
             flaky: finding.is_flaky(),
             kill_reason,

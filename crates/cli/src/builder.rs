@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use prosecute_backend::embedded::{FileBlobs, StateDir};
 use prosecute_process::{Order, Output, run};
+use prosecute_protocol::case::{ROUNDS_DEFAULT, ReviewRequest, Stage};
+use prosecute_protocol::finding::Status;
+use prosecute_protocol::ids::{BlobId, CaseId};
+use prosecute_protocol::rails::{Floor, Rails, SuiteReport, Waiver};
+use prosecute_protocol::report::{FindingReport, REPORT_SCHEMA, Report, Spend, Verdict};
 use prosecute_protocol::text::count;
-use prosecute_protocol::{
-    BlobId, CaseId, Charge, FindingReport, Floor, REPORT_SCHEMA, ROUNDS_USUAL, Rails, Report, Spend, Stage, Status,
-    SuiteReport, Verdict, Waiver,
-};
-use prosecute_repo::{Change, Inheritance, Input, RepoError, Subjects, freeze, inherit};
+use prosecute_repo::{Change, Inheritance, Input, RepoError, StoredChanges, freeze, inherit};
 use serde::{Deserialize, Serialize};
 
 use crate::args::RunArgs;
@@ -51,29 +52,33 @@ struct Brief<'a> {
 /// The tests as they were before a builder. They bind the change until it passes, so that a rerun forgives nothing.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Frozen {
-    subject: BlobId,
+    #[serde(rename = "subject")]
+    stored_change: BlobId,
     floors: Vec<Floor>,
 }
 
 impl Frozen {
-    fn of(charge: &Charge, report: &Report) -> Self {
+    fn of(request: &ReviewRequest, report: &Report) -> Self {
         let floor = |it: &SuiteReport| {
             let counts = it.counts?;
             Some(Floor { suite: it.suite.clone(), tests: counts.ran, excused: counts.excused })
         };
-        Self { subject: charge.subject.clone(), floors: report.rails.suites.iter().filter_map(floor).collect() }
+        Self {
+            stored_change: request.stored_change.clone(),
+            floors: report.rails.suites.iter().filter_map(floor).collect(),
+        }
     }
 
     /// Returns false if a person has waived just what was done to them.
     pub(crate) fn bind(
         &self,
         rails: &mut Rails,
-        subject: &BlobId,
+        stored_change: &BlobId,
         waiver: Option<Waiver>,
         state: &StateDir,
     ) -> Result<bool, RepoError> {
-        let subjects = Subjects::new(Arc::new(FileBlobs::new(state)));
-        freeze(rails, &*subjects.load(&self.subject)?, &*subjects.load(subject)?)?;
+        let stored_changes = StoredChanges::new(Arc::new(FileBlobs::new(state)));
+        freeze(rails, &*stored_changes.load(&self.stored_change)?, &*stored_changes.load(stored_change)?)?;
         let waiver = waiver.filter(|it| rails.waiver.is_none() && Some(&it.hash) == rails.hash.as_ref());
         let holds = waiver.is_none();
         if holds {
@@ -87,7 +92,7 @@ impl Frozen {
 
 /// What binds a case to those before it.
 pub(crate) struct Round<'a> {
-    first: &'a Charge,
+    first: &'a ReviewRequest,
     frozen: &'a Frozen,
     last: &'a Report,
     number: u32,
@@ -95,19 +100,24 @@ pub(crate) struct Round<'a> {
 }
 
 impl Round<'_> {
-    pub(crate) fn follow_on(&self, charge: &mut Charge, launch: &mut Launch, state: &StateDir) -> Result<(), CliError> {
-        if charge.provenance.base != self.first.provenance.base {
+    pub(crate) fn follow_on(
+        &self,
+        request: &mut ReviewRequest,
+        launch: &mut Launch,
+        state: &StateDir,
+    ) -> Result<(), CliError> {
+        if request.provenance.base != self.first.provenance.base {
             return Err(BuilderError::MovedTheGoal("the commit that the change starts from".to_owned()).into());
         }
-        if charge.chunks.is_empty() {
+        if request.chunks.is_empty() {
             return Err(BuilderError::Emptied.into());
         }
-        let now = Subjects::new(Arc::new(FileBlobs::new(state))).load(&charge.subject);
-        now.and_then(|now| inherit(charge, &now, self.last, Inheritance::All)).map_err(RepoError::from)?;
-        self.frozen.bind(&mut charge.rails, &charge.subject, None, state)?;
-        charge.history.lineage.round = self.number;
+        let now = StoredChanges::new(Arc::new(FileBlobs::new(state))).load(&request.stored_change);
+        now.and_then(|now| inherit(request, &now, self.last, Inheritance::All)).map_err(RepoError::from)?;
+        self.frozen.bind(&mut request.rails, &request.stored_change, None, state)?;
+        request.history.lineage.round = self.number;
         (launch.frozen, launch.spent_before) = (Some(self.frozen.clone()), self.spent);
-        charge.notes.push(format!(
+        request.notes.push(format!(
             "a builder wrote this head; the cases before it spent {}, so its caps are what they left of --max-usd and \
              --max-tokens, which count all rounds",
             self.spent.usd
@@ -131,7 +141,7 @@ pub(crate) fn work_with(command: &str, arguments: &RunArgs, state: &StateDir) ->
     // A builder that commits must not move base.
     let input =
         Input { base: first.provenance.base.as_ref().and_then(|it| it.commit.clone()), is_builders: true, ..input };
-    let (mut spent, rounds) = (last.spend, first.history.rounds_max.unwrap_or(ROUNDS_USUAL));
+    let (mut spent, rounds) = (last.spend, first.history.rounds_max.unwrap_or(ROUNDS_DEFAULT));
     let frozen = Frozen::of(&first, &last);
     for number in last.lineage.round.saturating_add(1)..=rounds {
         let findings: Vec<_> = last.findings.iter().filter(|it| it.status == Status::Verified && it.gates).collect();

@@ -7,11 +7,12 @@ use std::time::SystemTime;
 
 use prosecute_backend::BackendError;
 use prosecute_backend::embedded::StateDir;
+use prosecute_protocol::case::{AskedCaps, Caps, Cast, Opening, Origin, ReviewRequest, Stage};
+use prosecute_protocol::ids::{BlobId, CaseId, Team};
 use prosecute_protocol::limits::NAME_BYTES_MAX;
+use prosecute_protocol::money::Dollars;
+use prosecute_protocol::report::{FindingReport, Report, Spend};
 use prosecute_protocol::text::{clip, fold};
-use prosecute_protocol::{
-    AskedCaps, BlobId, Caps, CaseId, Cast, Charge, Dollars, FindingReport, Opening, Origin, Report, Spend, Stage, Team,
-};
 use prosecute_repo::{Change, branch_name, file_name, repository_name, work_tree_root};
 use prosecute_worker::ModelSettings;
 use serde::{Deserialize, Serialize};
@@ -30,7 +31,8 @@ pub(crate) struct Launch {
     pub(crate) started: SystemTime,
     /// The working tree. None for a bare diff.
     pub(crate) root: Option<String>,
-    pub(crate) subject: BlobId,
+    #[serde(rename = "subject")]
+    pub(crate) stored_change: BlobId,
     /// None for a case of the rails alone.
     pub(crate) model: Option<ModelSettings>,
     #[serde(default)]
@@ -92,11 +94,11 @@ pub(crate) fn at_stage(change: &str, stage: Stage) -> String {
 }
 
 impl Launch {
-    pub(crate) fn new(root: Option<String>, subject: BlobId) -> Self {
+    pub(crate) fn new(root: Option<String>, stored_change: BlobId) -> Self {
         Self {
             started: SystemTime::now(),
             root,
-            subject,
+            stored_change,
             model: None,
             fallbacks: Vec::new(),
             cast: Cast::default(),
@@ -127,7 +129,7 @@ impl Launch {
     }
 
     /// Of a new case on this machine.
-    pub(crate) fn opening(&self, caps: Caps, executable: bool, charge: Charge) -> Opening {
+    pub(crate) fn opening(&self, caps: Caps, executable: bool, request: ReviewRequest) -> Opening {
         Opening {
             case: CaseId::from_random(fastrand::u64(..)),
             model: self.model.as_ref().map(|it| it.name.to_string()),
@@ -135,10 +137,10 @@ impl Launch {
             cast: self.cast.clone(),
             caps,
             executable,
-            charge,
+            request,
             origin: None,
             scores: Vec::new(),
-            rules: prosecute_protocol::RULES,
+            rules: prosecute_protocol::case::RULES,
         }
     }
 

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use prosecute_protocol::case::{REVIEW, ROLES};
+use prosecute_protocol::ids::Lens;
 use prosecute_protocol::limits::CAST_MODELS_MAX;
-use prosecute_protocol::{Lens, REVIEW, ROLES};
 use prosecute_repo::Change;
 use prosecute_report::inert;
 use prosecute_worker::{Author, ModelName, PriceTable};

@@ -7,9 +7,11 @@ use std::thread::available_parallelism;
 use std::time::Duration;
 
 use prosecute_backend::embedded::{Channels, FileBlobs, SledJournal, StateDir};
-use prosecute_backend::{Staff, now};
+use prosecute_backend::{JobConsumer, now};
 use prosecute_coordinator::{Coordinator, News, Outbox, Webhooks};
-use prosecute_protocol::{CaseId, Party, Pool, Report};
+use prosecute_protocol::fleet::Party;
+use prosecute_protocol::ids::{CaseId, Pool};
+use prosecute_protocol::report::Report;
 use prosecute_report::manifest::Signer;
 use prosecute_verifier::{Backend, Limits, Options, Verifier};
 use prosecute_worker::{Model, Worker};
@@ -107,17 +109,19 @@ impl Court {
         Outlets { webhooks, signer }: Outlets,
     ) -> Result<Report, CliError> {
         let (verifier, coordinator, state) = (verifier.map(Arc::new), &self.coordinator, &self.state);
-        let staff = |party, slots| Staff::local(self.channels.join(party), Arc::new(FileBlobs::new(state)), slots);
+        let consumer =
+            |party, slots| JobConsumer::local(self.channels.join(party), Arc::new(FileBlobs::new(state)), slots);
         let mut interruptions = self.runner.wait(async { Interruptions::listen() })?;
         let closing = self.runner.wait(async {
             let mut roles = JoinSet::new();
             roles.spawn(coordinator.clone().serve(coordinator.listen().await?, CancellationToken::new()));
             let working = workers.into_iter().map(|worker| {
                 let slots = launch.pace.concurrency.unwrap_or(worker.model().usual_concurrency());
-                roles.spawn(worker.serve(staff(Party::Worker, slots)))
+                roles.spawn(worker.serve(consumer(Party::Worker, slots)))
             });
             let working: Vec<_> = working.collect();
-            roles.extend(verifier.clone().map(|it| it.serve(staff(Party::Verifier(Pool::default()), cores()), None)));
+            roles
+                .extend(verifier.clone().map(|it| it.serve(consumer(Party::Verifier(Pool::default()), cores()), None)));
             let closing = tokio::select! {
                 revision = follow(coordinator, state, case) => revision.map(Some),
                 fault = fault(&mut self.news) => Err(fault),

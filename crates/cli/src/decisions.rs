@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use prosecute_backend::embedded::StateDir;
-use prosecute_protocol::{DecisionList, REPORT_SCHEMA};
+use prosecute_protocol::report::{DecisionList, REPORT_SCHEMA};
 
 use crate::args::{DecisionsArgs, Format};
 use crate::error::CliError;

@@ -8,7 +8,7 @@ use std::{fs, io};
 use clap::Parser;
 use include_dir::{Dir, include_dir};
 use prosecute_backend::embedded::StateDir;
-use prosecute_protocol::Verdict;
+use prosecute_protocol::report::Verdict;
 
 use crate::args::{DemoArgs, Format, RunArgs};
 use crate::error::CliError;

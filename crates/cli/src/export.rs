@@ -5,8 +5,9 @@ use std::io::{IsTerminal, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use prosecute_protocol::finding::Status;
+use prosecute_protocol::report::FindingReport;
 use prosecute_protocol::text::count;
-use prosecute_protocol::{FindingReport, Status};
 use prosecute_report::{inert, patch};
 
 use crate::error::CliError;

@@ -8,8 +8,11 @@ use prosecute_backend::BackendError;
 use prosecute_backend::embedded::{FileBlobs, StateDir};
 use prosecute_client::Remote;
 use prosecute_coordinator::CoordinatorError;
-use prosecute_protocol::{CaseId, Charge, Report, Stage, Submission, Verdict};
-use prosecute_repo::{Inheritance, RepoError, Subjects, branch_name, inherit, tracks_any, work_tree_root};
+use prosecute_protocol::api::Submission;
+use prosecute_protocol::case::{ReviewRequest, Stage};
+use prosecute_protocol::ids::CaseId;
+use prosecute_protocol::report::{Report, Verdict};
+use prosecute_repo::{Inheritance, RepoError, StoredChanges, branch_name, inherit, tracks_any, work_tree_root};
 
 use crate::args::InputArgs;
 use crate::cases::{self, Launch, Names, at_stage};
@@ -25,16 +28,16 @@ const YIELDING_TIME_MAX: Duration = Duration::from_secs(10);
 const YIELDING_POLL: Duration = Duration::from_millis(50);
 
 /// None where a verdict may differ with the same inputs, or where more than a verdict is wanted.
-pub(crate) fn inputs(charge: &Charge, launch: &Launch, is_signed: bool) -> Option<String> {
+pub(crate) fn inputs(request: &ReviewRequest, launch: &Launch, is_signed: bool) -> Option<String> {
     let (is_live, others) =
         (launch.record.is_none() && !launch.is_replayed(), (&launch.fallbacks, &launch.cast, &launch.supporting));
     let stack = (launch.model.as_ref()?, others, &launch.running, prosecute_worker::charters(), is_signed);
-    charge.inputs(&stack).filter(|_| is_live)
+    request.inputs(&stack).filter(|_| is_live)
 }
 
-pub(crate) fn has_history(charge: &Charge, input: &InputArgs) -> bool {
-    charge.provenance.head.is_some()
-        && !charge.chunks.is_empty()
+pub(crate) fn has_history(request: &ReviewRequest, input: &InputArgs) -> bool {
+    request.provenance.head.is_some()
+        && !request.chunks.is_empty()
         && !input.ci.as_ref().is_some_and(|job| job.shares_name && job.queued.is_none())
 }
 
@@ -46,17 +49,17 @@ fn starts_afresh(input: &InputArgs) -> bool {
 /// Returns whether the comments hold a finding or a dismissal that `last` does not.
 fn take_over(
     state: &StateDir,
-    charge: &mut Charge,
+    request: &mut ReviewRequest,
     last: Option<Report>,
     input: &InputArgs,
 ) -> Result<bool, RepoError> {
     let mut last = last.unwrap_or_else(|| Report::refusal(String::new()));
     let has_news = input.heard.amend(&mut last);
     if last.case.is_some() || !last.findings.is_empty() {
-        let subject = Subjects::new(Arc::new(FileBlobs::new(state))).load(&charge.subject)?;
+        let stored_change = StoredChanges::new(Arc::new(FileBlobs::new(state))).load(&request.stored_change)?;
         inherit(
-            charge,
-            &subject,
+            request,
+            &stored_change,
             &last,
             if starts_afresh(input) { Inheritance::DismissalsOnly } else { Inheritance::All },
         )?;
@@ -71,7 +74,7 @@ pub(crate) async fn consult_service(
     submission: &mut Submission,
     input: &InputArgs,
 ) -> Result<Option<Report>, CliError> {
-    if !has_history(&submission.charge, input) {
+    if !has_history(&submission.request, input) {
         return Ok(None);
     }
     let mut last = None;
@@ -83,20 +86,20 @@ pub(crate) async fn consult_service(
         let report = match remote.report_so_far(&earlier.case).await {
             Err(error) if error.has_code("freed") => {
                 if last.is_none() && !has_noted_loss {
-                    submission.charge.notes.push(note_on_loss(&earlier.case, "the service has freed it"));
+                    submission.request.notes.push(note_on_loss(&earlier.case, "the service has freed it"));
                     has_noted_loss = true;
                 }
                 continue;
             }
             report => report?,
         };
-        if report.lets_through(&submission.charge.history.lineage) && !input.fresh {
+        if report.lets_through(&submission.request.history.lineage) && !input.fresh {
             output::tell(SETTLED);
             return Ok(Some(report));
         }
         last = last.or(Some(report).filter(|it| it.coverage.chunks > 0));
     }
-    let has_news = take_over(state, &mut submission.charge, last, input)?;
+    let has_news = take_over(state, &mut submission.request, last, input)?;
     (submission.supersedes, submission.reuses) = (!starts_afresh(input), !starts_afresh(input) && !has_news);
     Ok(None)
 }
@@ -110,14 +113,14 @@ fn note_on_loss(case: &CaseId, cause: &str) -> String {
 fn last_review(
     state: &StateDir,
     earlier: &[(CaseId, Launch)],
-    charge: &mut Charge,
+    request: &mut ReviewRequest,
     input: &InputArgs,
 ) -> Result<Option<(Report, Launch)>, CliError> {
     let mut give_up_on = |case: &CaseId, cause: String| {
         if !starts_afresh(input) {
             return Err(CliError::LastCaseUnreadable { case: case.clone(), cause });
         }
-        charge.notes.push(note_on_loss(case, &cause));
+        request.notes.push(note_on_loss(case, &cause));
         Ok(())
     };
     let newest = earlier.first().map(|(_, launch)| launch);
@@ -161,10 +164,10 @@ fn supersede(state: &StateDir, case: &CaseId, launch: &Launch) -> Result<Report,
 pub(crate) fn consult(
     state: &StateDir,
     launch: &mut Launch,
-    charge: &mut Charge,
+    request: &mut ReviewRequest,
     input: &InputArgs,
 ) -> Result<Option<Report>, CliError> {
-    if !has_history(charge, input) {
+    if !has_history(request, input) {
         return Ok(None);
     }
     let names = launch.names.clone().map(|it| Names { change: input.queued().map_or(it.change, Into::into), ..it });
@@ -176,19 +179,19 @@ pub(crate) fn consult(
     if !earlier.is_empty() && tracks_any(state.path(), &["cases"]) {
         return Err(CliError::TrackedState(state.path().into()));
     }
-    let (last, last_launch) = last_review(state, &earlier, charge, input)?.unzip();
+    let (last, last_launch) = last_review(state, &earlier, request, input)?.unzip();
     if let Some(outage) = input.heard.outage.clone().filter(|_| last.is_none()) {
         return Err(CliError::Unheard(outage));
     }
-    let has_news = take_over(state, charge, last.clone(), input)?;
+    let has_news = take_over(state, request, last.clone(), input)?;
     let (inputs, frozen) = last_launch.map_or((None, None), |it| (it.inputs, it.frozen));
     let is_unsettled = last.as_ref().is_some_and(|it| it.verdict != Verdict::Pass) && !input.fresh;
     if let Some(frozen) = frozen.filter(|_| is_unsettled) {
-        let holds = frozen.bind(&mut charge.rails, &charge.subject, run::waiver(input)?, state)?;
+        let holds = frozen.bind(&mut request.rails, &request.stored_change, run::waiver(input)?, state)?;
         launch.frozen = holds.then_some(frozen);
     }
     let recent = earlier.iter().take(CASES_SEARCHED_MAX).filter_map(|(case, _)| state.report(case).ok()?);
-    let let_through = last.clone().into_iter().chain(recent).find(|it| it.lets_through(&charge.history.lineage));
+    let let_through = last.clone().into_iter().chain(recent).find(|it| it.lets_through(&request.history.lineage));
     let is_same = launch.inputs.is_some() && inputs == launch.inputs && !has_news;
     let settling = let_through.or(last.filter(|last| is_same && last.is_reusable())).filter(|_| !input.fresh);
     Ok(settling.inspect(|_| output::tell(SETTLED)))

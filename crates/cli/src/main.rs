@@ -16,6 +16,7 @@ mod error;
 mod export;
 mod guard;
 mod history;
+mod human_decision;
 mod manifest;
 mod models;
 mod output;
@@ -25,7 +26,6 @@ mod progress;
 mod pull_request;
 mod reporting;
 mod run;
-mod sanction;
 mod serve;
 mod show;
 mod spend;
@@ -36,13 +36,14 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use prosecute_backend::embedded::StateDir;
-use prosecute_protocol::{Report, Sanction, Stage, Verdict};
+use prosecute_protocol::case::{HumanDecision, Stage};
+use prosecute_protocol::report::{Report, Verdict};
 use prosecute_report::inert;
 use prosecute_telemetry::{LogFormat, Telemetry};
 
 use crate::args::{Cli, Command, Format};
 use crate::error::CliError;
-use crate::sanction::Keeper;
+use crate::human_decision::Keeper;
 
 fn main() -> ExitCode {
     prosecute_verifier::serve_as_helper();
@@ -105,10 +106,10 @@ fn execute(mut cli: Cli) -> Result<u8, CliError> {
     // Workers and verifiers keep nothing, and may have no home.
     let state = cases::state_dir(cli.state_dir);
     if let Some(reports) = cli.command.reports().filter(|reports| reports.post).cloned()
-        && let Some(sanction) = hear_comments(&mut cli.command, state.as_ref().ok())?
+        && let Some(decision) = hear_comments(&mut cli.command, state.as_ref().ok())?
     {
         let reason = "no review of this head is on record".to_owned();
-        let report = Report { overridden: Some(sanction), ..Report::refusal(reason) };
+        let report = Report { overridden: Some(decision), ..Report::refusal(reason) };
         return reports.deliver(&report, cli.format).map(|()| report.exit_code());
     }
     match cli.command {
@@ -125,11 +126,14 @@ fn execute(mut cli: Cli) -> Result<u8, CliError> {
         Command::Demo(arguments) => demo::demo(arguments, &state?, cli.format),
         Command::Submit(arguments) => submit::submit(*arguments, &state?, cli.format),
         Command::Cancel(arguments) => submit::cancel(&arguments, cli.format),
-        Command::Dismiss(arguments) => {
-            sanction::give((arguments.case.as_deref(), Some(&arguments.finding)), &arguments.word, &state?, cli.format)
-        }
+        Command::Dismiss(arguments) => human_decision::give(
+            (arguments.case.as_deref(), Some(&arguments.finding)),
+            &arguments.word,
+            &state?,
+            cli.format,
+        ),
         Command::Override(arguments) => {
-            sanction::give((arguments.case.as_deref(), None), &arguments.word, &state?, cli.format)
+            human_decision::give((arguments.case.as_deref(), None), &arguments.word, &state?, cli.format)
         }
         Command::Decisions(arguments) => decisions::decisions(&arguments, &state?, cli.format),
         Command::Spend(arguments) => spend::spend(arguments, &state?, cli.format),
@@ -140,7 +144,7 @@ fn execute(mut cli: Cli) -> Result<u8, CliError> {
 }
 
 /// Returns an override that no case could take.
-fn hear_comments(command: &mut Command, state: Option<&StateDir>) -> Result<Option<Sanction>, CliError> {
+fn hear_comments(command: &mut Command, state: Option<&StateDir>) -> Result<Option<HumanDecision>, CliError> {
     let Some(forge) = pull_request::Forge::of_job()? else {
         output::tell("note: this is no job for a pull request on GitHub, so nothing is posted");
         return Ok(None);

@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use prosecute_backend::Limits;
-use prosecute_protocol::{AskedCaps, Caps, Cast, Opening};
+use prosecute_protocol::case::{AskedCaps, Caps, Cast, Opening};
 use prosecute_repo::Change;
 use prosecute_worker::{Model, ModelName, ModelSettings, Price, PriceTable};
 

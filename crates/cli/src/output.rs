@@ -4,7 +4,8 @@ use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
-use prosecute_protocol::{Report, Status, Verdict};
+use prosecute_protocol::finding::Status;
+use prosecute_protocol::report::{Report, Verdict};
 use prosecute_report::inert;
 
 use crate::error::CliError;
@@ -49,7 +50,7 @@ pub(crate) fn suggest(report: &Report, server: Option<&str>, is_stored: bool) {
     });
     match (report.verdict, replayable) {
         _ if report.overridden.is_some() => {}
-        _ if report.cap == Some(prosecute_protocol::Cap::Rounds) => tell("For the choices: prosecute decisions"),
+        _ if report.cap == Some(prosecute_protocol::case::Cap::Rounds) => tell("For the choices: prosecute decisions"),
         (Verdict::Blocked | Verdict::Escalated, _) => {
             let place = server.map(|server| format!(" --server {}", inert(server))).unwrap_or_default();
             tell(format_args!("To go on, keeping all that is finished: prosecute resume {case}{place}"))

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use anstream::{AutoStream, ColorChoice};
 use indicatif::{ProgressBar, ProgressStyle};
-use prosecute_protocol::Progress;
+use prosecute_protocol::report::Progress;
 use prosecute_report::{progress_lines, progress_view};
 
 use crate::output;

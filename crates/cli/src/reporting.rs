@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use prosecute_protocol::Report;
+use prosecute_protocol::report::Report;
 use serde::Serialize;
 
 use crate::args::{Format, ReportArgs};

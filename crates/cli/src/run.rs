@@ -5,10 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use prosecute_backend::embedded::{FileBlobs, StateDir};
+use prosecute_protocol::calibration::Score;
+use prosecute_protocol::case::{AskedCaps, Caps, Opening, ReviewRequest, Stage};
+use prosecute_protocol::ids::{BlobId, CaseId, Lens};
+use prosecute_protocol::money::Dollars;
+use prosecute_protocol::rails::Waiver;
+use prosecute_protocol::report::{Plan, REPORT_SCHEMA, Report};
 use prosecute_protocol::text::count;
-use prosecute_protocol::{
-    AskedCaps, BlobId, Caps, CaseId, Charge, Dollars, Lens, Opening, Plan, REPORT_SCHEMA, Report, Score, Stage, Waiver,
-};
 use prosecute_repo::{Change, DiffSource, Input, user_name};
 use prosecute_report::inert;
 use prosecute_verifier::Backend;
@@ -89,7 +92,7 @@ pub(crate) fn hear(
     change: Change,
     hearing: Hearing,
     state: &StateDir,
-) -> Result<(Report, Charge), CliError> {
+) -> Result<(Report, ReviewRequest), CliError> {
     arguments.input.check_against_job(&change)?;
     let is_review = !matches!(hearing, Hearing::Rails);
     let mut launch = Launch {
@@ -116,31 +119,31 @@ pub(crate) fn hear(
             "bubblewrap does not run here, so the built-in sandbox was used, which has no loopback".to_owned()
         }),
     );
-    let mut charge = change.store(&FileBlobs::new(state))?;
-    charge.notes.splice(..0, notes);
+    let mut request = change.store(&FileBlobs::new(state))?;
+    request.notes.splice(..0, notes);
     if !is_review {
-        (charge.chunks, charge.lenses, charge.criteria) = Default::default();
+        (request.chunks, request.lenses, request.criteria) = Default::default();
     }
-    launch.subject = charge.subject.clone();
+    launch.stored_change = request.stored_change.clone();
     if let Hearing::Round(round) = hearing {
-        round.follow_on(&mut charge, &mut launch, state)?;
+        round.follow_on(&mut request, &mut launch, state)?;
         let whole = AskedCaps { usd: caps.usd.map(Dollars), tokens: Some(caps.tokens), ..AskedCaps::default() };
         caps = caps.with(launch.left_of(whole));
     } else {
-        launch.inputs = history::inputs(&charge, &launch, outlets.signer.is_some());
-        if let Some(report) = history::consult(state, &mut launch, &mut charge, &arguments.input)? {
+        launch.inputs = history::inputs(&request, &launch, outlets.signer.is_some());
+        if let Some(report) = history::consult(state, &mut launch, &mut request, &arguments.input)? {
             verifier.inspect(|verifier| verifier.clean_up());
-            return Ok((report, charge));
+            return Ok((report, request));
         }
     }
     let court = Court::new(state)?;
     let workers = court.workers(models, &launch)?;
-    let opening = Opening { scores: scores(&launch, state), ..launch.opening(caps, executable, charge.clone()) };
+    let opening = Opening { scores: scores(&launch, state), ..launch.opening(caps, executable, request.clone()) };
     let case = opening.case.clone();
     announce(&case, opening.model.as_deref(), opening.caps);
     court.wait(court.coordinator.open(opening))?;
     launch.save(state, &case)?;
-    Ok((court.sit(&case, &launch, (workers, verifier), outlets)?, charge))
+    Ok((court.sit(&case, &launch, (workers, verifier), outlets)?, request))
 }
 
 fn outlets(webhooks: &WebhookArgs, signing: &SigningArgs) -> Result<Outlets, CliError> {

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use prosecute_backend::embedded::StateDir;
 use prosecute_backend::nats::{Access, Nats};
-use prosecute_backend::{BackendError, Bus, Limits, Staff};
+use prosecute_backend::{BackendError, Bus, JobConsumer, Limits};
 use prosecute_coordinator::{Service, Settings, Teams};
-use prosecute_protocol::{Briefing, Party, ServedModel};
+use prosecute_protocol::calibration::WorkerProfile;
+use prosecute_protocol::fleet::{Party, ServedModel};
 use prosecute_telemetry::metrics;
 use prosecute_worker::Worker;
 use tokio_util::sync::CancellationToken;
@@ -78,8 +79,8 @@ pub(crate) fn coordinator(arguments: CoordinatorArgs, state: &StateDir) -> Resul
 /// Connects, is present while it works, and leaves nothing unsent.
 fn on_staff<F: Future<Output = ()>>(
     given: &StaffArgs,
-    (party, model, slots): (Party, Option<(ServedModel, Briefing)>, usize),
-    work: impl FnOnce(&Nats, Staff) -> Result<F, CliError>,
+    (party, model, slots): (Party, Option<(ServedModel, WorkerProfile)>, usize),
+    work: impl FnOnce(&Nats, JobConsumer) -> Result<F, CliError>,
 ) -> Result<u8, CliError> {
     until_drained(given.drain_time, async |stop| {
         let probed = Arc::new(OnceLock::new());
@@ -89,8 +90,8 @@ fn on_staff<F: Future<Output = ()>>(
             return Ok(());
         };
         let bus: Arc<dyn Bus> = nats.bus(None);
-        let staff = probed.get_or_init(|| Staff::remote(bus.clone(), slots, stop));
-        staff.be_present(model, work(&nats, staff.clone())?).await;
+        let consumer = probed.get_or_init(|| JobConsumer::remote(bus.clone(), slots, stop));
+        consumer.be_present(model, work(&nats, consumer.clone())?).await;
         bus.flush().await;
         Ok(())
     })
@@ -101,10 +102,10 @@ pub(crate) fn worker(arguments: WorkerArgs) -> Result<u8, CliError> {
     let (model, fallbacks) = models::prepare(&settings, &fallbacks)?;
     let slots = arguments.pace.concurrency.unwrap_or(settings.name.usual_concurrency());
     let limits = Limits { concurrency: arguments.fleet_concurrency, ..models::limits(arguments.pace) };
-    on_staff(&arguments.staff, (Party::Worker, Some((model.served(), model.briefing())), slots), |nats, staff| {
+    on_staff(&arguments.consumer, (Party::Worker, Some((model.served(), model.profile())), slots), |nats, consumer| {
         let worker = Worker::new(model, fallbacks, &nats.quota(), limits, arguments.model.record.clone())?;
         tracing::info!("serving {}, {slots} at a time", settings.name);
-        Ok(worker.serve(staff))
+        Ok(worker.serve(consumer))
     })
 }
 
@@ -113,9 +114,9 @@ pub(crate) fn verifier(arguments: VerifierArgs) -> Result<u8, CliError> {
     let cache = tempfile::Builder::new().prefix("prosecute-verifier-").tempdir().map_err(CliError::Runtime)?;
     let verifier = Arc::new(start_verifier(&StateDir::at(cache.path().into()), &arguments.running, None)?);
     let (pool, slots) = (arguments.pool, arguments.concurrency.unwrap_or_else(cores));
-    let ended = on_staff(&arguments.staff, (Party::Verifier(pool.clone()), None, slots), |_, staff| {
+    let ended = on_staff(&arguments.consumer, (Party::Verifier(pool.clone()), None, slots), |_, consumer| {
         tracing::info!("serving the pool {pool} under {:?}, {slots} at a time", verifier.backend());
-        Ok(verifier.clone().serve(staff, Some(pool)))
+        Ok(verifier.clone().serve(consumer, Some(pool)))
     });
     verifier.clean_up();
     ended

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use prosecute_backend::embedded::{FileBlobs, StateDir};
-use prosecute_protocol::{CaseId, FindingId, FindingReport, REPORT_SCHEMA, Report, Status, Tally, Verdict};
-use prosecute_repo::{RepoError, Subjects, store_working_tree, work_tree_root};
+use prosecute_protocol::finding::{SideRuns, Status};
+use prosecute_protocol::ids::{CaseId, FindingId};
+use prosecute_protocol::report::{FindingReport, REPORT_SCHEMA, Report, Verdict};
+use prosecute_repo::{RepoError, StoredChanges, store_working_tree, work_tree_root};
 use serde::Serialize;
 
 use crate::args::{Format, ReplayArgs, ShowArgs};
@@ -18,8 +20,8 @@ struct Replay<'a> {
     schema: u32,
     finding: &'a FindingId,
     reproduced: bool,
-    accused: &'a Tally,
-    control: Option<&'a Tally>,
+    accused: &'a SideRuns,
+    control: Option<&'a SideRuns>,
 }
 
 /// The verdict as it was filed, or else the case as its journal leaves it.
@@ -105,11 +107,16 @@ pub(crate) fn replay(arguments: &ReplayArgs, state: &StateDir, format: Format) -
     let (accused, control) = match arguments.working_tree {
         true if !experiment.mutant.is_empty() => return Err(CliError::MutantOnWorkingTree(finding.id)),
         true => {
-            let projects =
-                Subjects::new(blobs.clone()).load(&launch.subject).map_err(RepoError::from)?.projects().to_vec();
+            let projects = StoredChanges::new(blobs.clone())
+                .load(&launch.stored_change)
+                .map_err(RepoError::from)?
+                .projects()
+                .to_vec();
             (verifier.rerun(&store_working_tree(&arguments.repo, projects, &*blobs)?, &experiment)?, None)
         }
-        false => verifier.replay(&launch.subject, &experiment).map(|(accused, control)| (accused, Some(control)))?,
+        false => {
+            verifier.replay(&launch.stored_change, &experiment).map(|(accused, control)| (accused, Some(control)))?
+        }
     };
     let reproduced = accused.as_required > 0;
     let (verdict, outcome) = match (reproduced, accused.sample.passed()) {

@@ -1,8 +1,9 @@
 //! `spend`: a service's ledger, or the cases of this machine.
 
 use prosecute_backend::embedded::StateDir;
+use prosecute_protocol::api::{Grouping, SpendTable, SpendTotals};
+use prosecute_protocol::report::Spend;
 use prosecute_protocol::time::{Span, timestamp};
-use prosecute_protocol::{Grouping, Spend, SpendTable, Tab};
 use prosecute_report::Ledger;
 
 use crate::args::{Format, SpendArgs};
@@ -30,7 +31,7 @@ fn of_this_machine(state: &StateDir, by: Grouping, span: &Span) -> Result<SpendT
         cases::all(state)?.iter().filter(|(_, it)| it.server.is_none() && span.holds(timestamp(it.started)))
     {
         match show::report_of(state, case, launch) {
-            Ok(report) => ledger.enter(&launch.origin(&report), Tab::between(Spend::default(), report.spend)),
+            Ok(report) => ledger.enter(&launch.origin(&report), SpendTotals::between(Spend::default(), report.spend)),
             Err(error) => output::tell(format_args!("warning: case {case} is left out: {error}")),
         }
     }

@@ -6,8 +6,11 @@ use std::time::Duration;
 
 use prosecute_backend::embedded::{FileBlobs, StateDir};
 use prosecute_client::{Listing, Remote, Uploaded};
+use prosecute_protocol::api::{Accepted, Submission};
+use prosecute_protocol::case::Caps;
+use prosecute_protocol::ids::CaseId;
+use prosecute_protocol::report::Report;
 use prosecute_protocol::text::{count, digest};
-use prosecute_protocol::{Accepted, Caps, CaseId, Report, Submission};
 use prosecute_repo::Change;
 use prosecute_report::inert;
 use prosecute_worker::{ModelName, PriceTable};
@@ -67,20 +70,20 @@ pub(crate) fn submit(arguments: SubmitArgs, state: &StateDir, format: Format) ->
     let notes = [notes, run::notes_on_input(&change, executable)?].concat();
     state.create()?;
     let blobs = Listing::new(FileBlobs::new(state));
-    let mut charge = change.store(&blobs)?;
-    charge.notes.splice(..0, notes);
+    let mut request = change.store(&blobs)?;
+    request.notes.splice(..0, notes);
     let (server, names) = (Some(arguments.server.clone()), Some(usual.clone()));
-    let launch = Launch { server, names, ..Launch::new(root, charge.subject.clone()) };
+    let launch = Launch { server, names, ..Launch::new(root, request.stored_change.clone()) };
     let mut submission = Submission {
         supersedes: false,
         reuses: false,
         repository: arguments.repository.unwrap_or(usual.repository),
-        change: arguments.change.map_or(usual.change, |name| at_stage(&name, charge.stage)),
+        change: arguments.change.map_or(usual.change, |name| at_stage(&name, request.stage)),
         model,
         cast,
         caps,
         executable,
-        charge,
+        request,
         blobs: blobs.blobs(),
     };
     let key = arguments.request_id.map_or_else(|| format!("{:x}", fastrand::u128(..)), |id| digest([id.as_str()]));

@@ -4,8 +4,9 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
+use prosecute_protocol::api::CaseSummary;
 use prosecute_protocol::limits::MIB;
-use prosecute_protocol::{CaseSummary, Progress, Report};
+use prosecute_protocol::report::{Progress, Report};
 use reqwest::Method;
 use sse_stream::SseByteStream;
 

@@ -11,12 +11,15 @@ use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use prosecute_protocol::limits::{BLOBS_ASKED_MAX, MIB, SUBMISSION_BYTES_MAX};
-use prosecute_protocol::time::Span;
-use prosecute_protocol::{
-    Accepted, AskedCaps, BlobError, BlobId, BlobList, BlobStore, CaseId, CaseList, CaseSummary, DecisionList,
-    FindingId, Fleet, Grouping, Problem, Report, RepositoryScore, SpendTable, Submission, Word,
+use prosecute_protocol::api::{
+    Accepted, BlobList, CaseList, CaseSummary, Fleet, Grouping, Problem, RepositoryScore, SpendTable, Submission,
 };
+use prosecute_protocol::blob::{BlobError, BlobStore};
+use prosecute_protocol::case::{AskedCaps, DecisionRequest};
+use prosecute_protocol::ids::{BlobId, CaseId, FindingId};
+use prosecute_protocol::limits::{BLOBS_ASKED_MAX, MIB, SUBMISSION_BYTES_MAX};
+use prosecute_protocol::report::{DecisionList, Report};
+use prosecute_protocol::time::Span;
 use reqwest::Method;
 use tokio::task::block_in_place;
 
@@ -162,11 +165,11 @@ impl Remote {
     }
 
     /// Dismisses the finding; or with none, overrides the verdict.
-    pub async fn sanction(
+    pub async fn decision(
         &self,
         case: &CaseId,
         finding: Option<&FindingId>,
-        word: &Word,
+        word: &DecisionRequest,
     ) -> Result<CaseSummary, ClientError> {
         let route = finding.map_or("override".to_owned(), |finding| format!("findings/{finding}/dismiss"));
         self.json(&Call::new(Method::POST, &format!("cases/{case}/{route}")).json(word)).await

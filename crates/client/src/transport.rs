@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use prosecute_protocol::Problem;
+use prosecute_protocol::api::Problem;
 use prosecute_protocol::limits::MIB;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, Method, Response, Url};

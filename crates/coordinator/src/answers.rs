@@ -5,8 +5,12 @@
 use std::time::Duration;
 
 use prosecute_backend::{Question, Response};
-use prosecute_case::{Case, Effect, Reservation, Standing};
-use prosecute_protocol::{Answer, Ask, BlobId, Cost, Event, FailureKind, Hold, Leave, Matter, Party, ReservationId};
+use prosecute_case::{Case, Effect, ReservationState, Standing};
+use prosecute_protocol::case::{Event, Reservation};
+use prosecute_protocol::fleet::{JobLease, Party, RpcCall, RpcReply, RpcRequest};
+use prosecute_protocol::ids::{BlobId, ReservationId};
+use prosecute_protocol::job::FailureKind;
+use prosecute_protocol::money::Cost;
 
 use crate::cases::Held;
 use crate::service::Clearance;
@@ -27,105 +31,106 @@ impl Coordinator {
 
     fn excuse(&self, error: CoordinatorError) -> Response {
         let response = match &error {
-            CoordinatorError::Backend(error) if error.is_passing() => return Response::Busy,
+            CoordinatorError::Backend(error) if error.is_transient() => return Response::Busy,
             error => Response::Refusal(error.to_string()),
         };
         self.report_fault(error);
         response
     }
 
-    async fn consider(&self, from: &Party, ask: &Ask) -> Result<Response, CoordinatorError> {
+    async fn consider(&self, from: &Party, ask: &RpcRequest) -> Result<Response, CoordinatorError> {
         let mut held = match self.cases.hold(&ask.case).await {
             // Retention has taken it.
-            Err(CoordinatorError::Unknown(_)) if !matches!(ask.matter, Matter::Blob(_)) => {
-                return Ok(Response::Answer(Answer::Gone));
+            Err(CoordinatorError::Unknown(_)) if !matches!(ask.call, RpcCall::Blob(_)) => {
+                return Ok(Response::Reply(RpcReply::Gone));
             }
             held => held?,
         };
-        if !is_allowed(held.case(), from, &ask.matter) {
+        if !is_allowed(held.case(), from, &ask.call) {
             // The job may be one that we have not heard of yet.
             held.catch_up().await?;
         }
-        if !is_allowed(held.case(), from, &ask.matter) {
+        if !is_allowed(held.case(), from, &ask.call) {
             tracing::warn!(case = %ask.case, "a {from} asked about what is not its own");
             return Ok(Response::Refusal(format!("case {} has no such business with a {from}", ask.case)));
         }
-        let answer = match &ask.matter {
-            Matter::Take { hold, was_delivered } => take(held, hold, *was_delivered).await?,
-            Matter::Standing(hold) => {
+        let answer = match &ask.call {
+            RpcCall::Take { lease, was_delivered } => take(held, lease, *was_delivered).await?,
+            RpcCall::Standing(lease) => {
                 held.catch_up().await?;
-                lapsed(held.case(), hold).unwrap_or(Answer::Noted)
+                lapsed(held.case(), lease).unwrap_or(RpcReply::Noted)
             }
-            Matter::Reserve { hold, id, most } => return self.reserve(held, hold, id, *most).await,
-            Matter::Settle { id, cost, job, fallback } => {
+            RpcCall::Reserve { lease, id, most } => return self.reserve(held, lease, id, *most).await,
+            RpcCall::Settle { id, cost, job, fallback } => {
                 let counts = |case: &Case| match case.reservation(id) {
-                    Reservation::Abandoned => cost.is_some(),
-                    reservation => reservation == Reservation::Granted,
+                    ReservationState::Abandoned => cost.is_some(),
+                    reservation => reservation == ReservationState::Granted,
                 };
                 if held.decide(|case| counts(case).then(|| Event::Settle { id: id.clone(), cost: *cost })).await?
                     && let Some((job, cost)) = job.as_ref().zip(*cost)
                 {
                     tally::call(held.case(), job, fallback.as_deref(), cost);
                 }
-                Answer::Noted
+                RpcReply::Noted
             }
-            Matter::End { hold, outcome: Ok(output), fallback, briefing } => {
-                let (fallback, briefing) = if *from == Party::Worker { (fallback, briefing) } else { (&None, &None) };
+            RpcCall::End { lease, outcome: Ok(output), fallback, profile } => {
+                let (fallback, profile) = if *from == Party::Worker { (fallback, profile) } else { (&None, &None) };
                 let event = || Event::Finished {
-                    job: hold.job.clone(),
+                    job: lease.job.clone(),
                     output: output.clone(),
                     fallback: fallback.clone(),
-                    briefing: briefing.clone(),
+                    profile: profile.clone(),
                 };
-                held.decide(|case| case.awaits(&hold.job).then(event)).await?;
-                Answer::Noted
+                held.decide(|case| case.awaits(&lease.job).then(event)).await?;
+                RpcReply::Noted
             }
-            Matter::End { hold, outcome: Err(failure), .. } => {
+            RpcCall::End { lease, outcome: Err(failure), .. } => {
                 let mut failure = failure.clone();
                 // Another worker may have a key that works. This one takes no job for a while.
-                let (roster, lane) = (self.provisions.as_ref().map(|it| &it.roster), held.case().lane(&hold.job));
+                let (roster, lane) = (self.provisions.as_ref().map(|it| &it.roster), held.case().lane(&lease.job));
                 if failure.kind.dooms_every_call()
                     && roster.zip(lane).is_some_and(|(roster, lane)| roster.processes(&lane) > 1)
                 {
                     failure.kind = FailureKind::Unavailable;
                 }
-                let event = || Event::Failed { job: hold.job.clone(), attempt: hold.attempt, failure: failure.clone() };
-                held.decide(|case| (case.standing(hold) == Standing::Current).then(event)).await?;
-                lapsed(held.case(), hold).unwrap_or(Answer::Noted)
+                let event =
+                    || Event::Failed { job: lease.job.clone(), attempt: lease.attempt, failure: failure.clone() };
+                held.decide(|case| (case.standing(lease) == Standing::Current).then(event)).await?;
+                lapsed(held.case(), lease).unwrap_or(RpcReply::Noted)
             }
-            Matter::Blob(blob) => return self.hand_over(held, blob, ask.part).await,
+            RpcCall::Blob(blob) => return self.hand_over(held, blob, ask.part).await,
         };
-        Ok(Response::Answer(answer))
+        Ok(Response::Reply(answer))
     }
 
     async fn reserve(
         &self,
         mut held: Held<'_>,
-        hold: &Hold,
+        lease: &JobLease,
         id: &ReservationId,
         most: Cost,
     ) -> Result<Response, CoordinatorError> {
         let is_new =
-            |case: &Case| case.standing(hold) == Standing::Current && case.reservation(id) == Reservation::Unseen;
+            |case: &Case| case.standing(lease) == Standing::Current && case.reservation(id) == ReservationState::Unseen;
         if !is_new(held.case()) {
             held.catch_up().await?;
         }
         if is_new(held.case()) {
             let clearance = match &self.provisions {
-                Some(provisions) => provisions.treasury.clear(&mut held, &hold.job, id, most.usd).await?,
+                Some(provisions) => provisions.treasury.clear(&mut held, &lease.job, id, most.usd).await?,
                 None => Clearance::Given,
             };
             let event = match clearance {
-                Clearance::Given => Event::Reserve { id: id.clone(), job: hold.job.clone(), most },
+                Clearance::Given => Event::Reserve { id: id.clone(), job: lease.job.clone(), most },
                 Clearance::Refused(budget) => Event::OutOfBudget { budget },
                 Clearance::Pending => return Ok(pending(held).await),
             };
             held.decide(|case| is_new(case).then(|| event.clone())).await?;
         }
         Ok(match held.case().reservation(id) {
-            Reservation::Granted => Response::Answer(Answer::Leave(Leave::Granted)),
-            Reservation::Waiting => pending(held).await,
-            _ => Response::Answer(Answer::Leave(Leave::Withheld)),
+            ReservationState::Granted => Response::Reply(RpcReply::Reservation(Reservation::Granted)),
+            ReservationState::Waiting => pending(held).await,
+            _ => Response::Reply(RpcReply::Reservation(Reservation::Withheld)),
         })
     }
 
@@ -142,35 +147,35 @@ impl Coordinator {
     }
 }
 
-fn is_allowed(case: &Case, from: &Party, matter: &Matter) -> bool {
-    let serves = |hold: &Hold| case.lane(&hold.job).is_some_and(|lane| from.may_serve(&lane));
-    match (matter, from) {
-        (Matter::Take { hold, .. } | Matter::Standing(hold) | Matter::End { hold, .. }, _) => serves(hold),
-        (Matter::Reserve { hold, .. }, Party::Worker) => serves(hold),
-        (Matter::Settle { .. } | Matter::Blob(_), Party::Worker) => true,
-        (Matter::Blob(_), Party::Verifier(pool)) => case.pools().contains(pool),
+fn is_allowed(case: &Case, from: &Party, call: &RpcCall) -> bool {
+    let serves = |lease: &JobLease| case.lane(&lease.job).is_some_and(|lane| from.may_serve(&lane));
+    match (call, from) {
+        (RpcCall::Take { lease, .. } | RpcCall::Standing(lease) | RpcCall::End { lease, .. }, _) => serves(lease),
+        (RpcCall::Reserve { lease, .. }, Party::Worker) => serves(lease),
+        (RpcCall::Settle { .. } | RpcCall::Blob(_), Party::Worker) => true,
+        (RpcCall::Blob(_), Party::Verifier(pool)) => case.pools().contains(pool),
         _ => false,
     }
 }
 
-fn lapsed(case: &Case, hold: &Hold) -> Option<Answer> {
-    match case.standing(hold) {
+fn lapsed(case: &Case, lease: &JobLease) -> Option<RpcReply> {
+    match case.standing(lease) {
         Standing::Current => None,
-        Standing::Superseded => Some(Answer::Superseded),
-        Standing::Gone => Some(Answer::Gone),
+        Standing::Superseded => Some(RpcReply::Superseded),
+        Standing::Gone => Some(RpcReply::Gone),
     }
 }
 
-async fn take(mut held: Held<'_>, hold: &Hold, was_delivered: bool) -> Result<Answer, CoordinatorError> {
+async fn take(mut held: Held<'_>, lease: &JobLease, was_delivered: bool) -> Result<RpcReply, CoordinatorError> {
     if was_delivered {
-        held.decide(|case| (case.standing(hold) != Standing::Gone).then(|| Event::Retaken(hold.clone()))).await?;
-    } else if lapsed(held.case(), hold).is_some() {
+        held.decide(|case| (case.standing(lease) != Standing::Gone).then(|| Event::Retaken(lease.clone()))).await?;
+    } else if lapsed(held.case(), lease).is_some() {
         held.catch_up().await?;
     }
-    Ok(lapsed(held.case(), hold).unwrap_or_else(|| match held.case().job(&hold.job) {
-        Some(Effect::Converse(job)) => Answer::Converse(Box::new(job)),
-        Some(Effect::Check(job)) => Answer::Check(Box::new(job)),
-        _ => Answer::Gone,
+    Ok(lapsed(held.case(), lease).unwrap_or_else(|| match held.case().job(&lease.job) {
+        Some(Effect::Converse(job)) => RpcReply::Converse(Box::new(job)),
+        Some(Effect::Check(job)) => RpcReply::Check(Box::new(job)),
+        _ => RpcReply::Gone,
     }))
 }
 

@@ -6,7 +6,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 
 use prosecute_backend::Depth;
-use prosecute_protocol::{CaseId, JobId, Team};
+use prosecute_protocol::ids::{CaseId, JobId, Team};
 
 /// Two passes of the five lenses over one chunk.
 const JOBS_IN_A_TURN: usize = 10;

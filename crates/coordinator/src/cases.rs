@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use prosecute_backend::{BackendError, Depth, Journal, Revision, now};
 use prosecute_case::{Case, Effect};
-use prosecute_protocol::{CaseId, Entry, Event, Lane, Opening, Timestamp};
+use prosecute_protocol::case::{Entry, Event, Opening};
+use prosecute_protocol::fleet::Lane;
+use prosecute_protocol::ids::CaseId;
+use prosecute_protocol::time::Timestamp;
 use tokio::sync::{Notify, OwnedMappedMutexGuard, OwnedMutexGuard, mpsc};
 
 use crate::dispatch::Dispatcher;
@@ -75,7 +78,7 @@ impl Cases {
             };
         let mut held = self.hold(&id).await?;
         if is_new && held.case().is_closed() {
-            tally::sitting(held.case());
+            tally::session(held.case());
         }
         held.repeat_outstanding();
         Ok(())
@@ -209,7 +212,7 @@ impl Held<'_> {
         self.is_fresh = true;
         let effects = self.driven.case.apply(entry.event, entry.at);
         if effects.contains(&Effect::Close) {
-            tally::sitting(self.case());
+            tally::session(self.case());
         }
         self.carry_out(&effects, false);
         Ok(true)

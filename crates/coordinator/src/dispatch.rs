@@ -6,10 +6,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use prosecute_backend::{BackendError, Depth, Desk};
+use prosecute_backend::{BackendError, Depth, RpcServer};
 use prosecute_case::{Case, Effect};
+use prosecute_protocol::fleet::{Lane, Ticket};
+use prosecute_protocol::ids::CaseId;
+use prosecute_protocol::job::Role;
 use prosecute_protocol::time::milliseconds;
-use prosecute_protocol::{CaseId, Lane, Role, Ticket};
 
 use crate::backlog::{Backlog, Owed};
 use crate::service::Provisions;
@@ -20,14 +22,14 @@ const RETRY: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub(crate) struct Dispatcher {
-    desk: Arc<Desk>,
+    desk: Arc<RpcServer>,
     provisions: Option<Arc<Provisions>>,
     /// A lane is here exactly while a task is feeding its queue.
     lanes: Arc<Mutex<HashMap<Lane, Backlog>>>,
 }
 
 impl Dispatcher {
-    pub(crate) fn new(desk: Arc<Desk>, provisions: Option<Arc<Provisions>>) -> Self {
+    pub(crate) fn new(desk: Arc<RpcServer>, provisions: Option<Arc<Provisions>>) -> Self {
         Self { desk, provisions, lanes: Arc::default() }
     }
 

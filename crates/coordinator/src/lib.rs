@@ -18,8 +18,11 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use prosecute_backend::{BackendError, Bus, Desk, Journal, Question, Revision, now};
-use prosecute_protocol::{Caps, CaseId, Event, Opening, Progress, Report, Score};
+use prosecute_backend::{BackendError, Bus, Journal, Question, Revision, RpcServer, now};
+use prosecute_protocol::calibration::Score;
+use prosecute_protocol::case::{Caps, Event, Opening};
+use prosecute_protocol::ids::CaseId;
+use prosecute_protocol::report::{Progress, Report};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -53,14 +56,14 @@ pub enum News {
 }
 
 /// A case as it stands.
-pub struct Glance {
+pub struct CaseStatus {
     pub revision: Revision,
     pub progress: Progress,
     pub is_closed: bool,
 }
 
 pub struct Coordinator {
-    desk: Arc<Desk>,
+    desk: Arc<RpcServer>,
     cases: Cases,
     /// None on one machine.
     provisions: Option<Arc<Provisions>>,
@@ -70,12 +73,12 @@ pub struct Coordinator {
 impl Coordinator {
     /// For one machine.
     pub fn new(journal: Arc<dyn Journal>, bus: Arc<dyn Bus>) -> (Self, mpsc::Receiver<News>) {
-        Self::with(journal, Arc::new(Desk::new(bus)), None)
+        Self::with(journal, Arc::new(RpcServer::new(bus)), None)
     }
 
     fn with(
         journal: Arc<dyn Journal>,
-        desk: Arc<Desk>,
+        desk: Arc<RpcServer>,
         provisions: Option<Arc<Provisions>>,
     ) -> (Self, mpsc::Receiver<News>) {
         let (news, receiver) = mpsc::channel(NEWS_MAX);
@@ -103,7 +106,7 @@ impl Coordinator {
     }
 
     /// Puts a person's word on the record: an [`Event::Dismissed`] or an [`Event::Overridden`].
-    pub async fn sanction(&self, id: &CaseId, word: &Event) -> Result<(), CoordinatorError> {
+    pub async fn decision(&self, id: &CaseId, word: &Event) -> Result<(), CoordinatorError> {
         self.cases.hold(id).await?.decide(|_| Some(word.clone())).await.map(drop)
     }
 
@@ -118,7 +121,7 @@ impl Coordinator {
     pub async fn adjourn(&self, id: &CaseId) -> Result<(), CoordinatorError> {
         let held = self.cases.hold(id).await?;
         if !held.case().is_closed() {
-            tally::sitting(held.case());
+            tally::session(held.case());
         }
         Ok(())
     }
@@ -129,7 +132,7 @@ impl Coordinator {
     }
 
     /// Answers when the case closes, or after `wait`.
-    pub async fn follow(&self, id: &CaseId, wait: Duration) -> Result<Glance, CoordinatorError> {
+    pub async fn follow(&self, id: &CaseId, wait: Duration) -> Result<CaseStatus, CoordinatorError> {
         let held = self.cases.hold(id).await?;
         if held.case().is_closed() {
             drop(held);
@@ -138,7 +141,11 @@ impl Coordinator {
         }
         let mut held = self.cases.hold(id).await?;
         held.catch_up().await?;
-        Ok(Glance { revision: held.revision(), progress: held.case().progress(), is_closed: held.case().is_closed() })
+        Ok(CaseStatus {
+            revision: held.revision(),
+            progress: held.case().progress(),
+            is_closed: held.case().is_closed(),
+        })
     }
 
     /// Nobody who asks after this has returned goes unheard.
@@ -178,7 +185,7 @@ impl Coordinator {
     }
 
     fn report_fault(&self, error: CoordinatorError) {
-        if !matches!(&error, CoordinatorError::Backend(error) if error.is_passing()) {
+        if !matches!(&error, CoordinatorError::Backend(error) if error.is_transient()) {
             let _ = self.news.try_send(News::Fault(error));
         }
     }

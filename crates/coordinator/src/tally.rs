@@ -1,7 +1,13 @@
 //! Counts what a coordinator has just stored. Only one can store an event, so the fleet counts each once.
 
 use prosecute_case::Case;
-use prosecute_protocol::{Cost, FailureKind, FindingId, JobId, KillReason, Lane, Lens, ROLES, Status, Team, Verdict};
+use prosecute_protocol::case::ROLES;
+use prosecute_protocol::finding::{KillReason, Status};
+use prosecute_protocol::fleet::Lane;
+use prosecute_protocol::ids::{FindingId, JobId, Lens, Team};
+use prosecute_protocol::job::FailureKind;
+use prosecute_protocol::money::Cost;
+use prosecute_protocol::report::Verdict;
 use prosecute_telemetry::{metrics, spans};
 
 /// A client names its lenses, and so could name any number.
@@ -25,32 +31,32 @@ fn add_cost([team, model, lens, role]: [&str; 4], Cost { usd, usage }: Cost) {
 
 pub(crate) fn call(case: &Case, job: &JobId, fallback: Option<&str>, cost: Cost) {
     let ((team, model), lens) = (team_and_model(case), case.place(job).lens.filter(|it| Lens::built_in().contains(it)));
-    let role = if case.opening().charge.is_calibration { "calibration" } else { job.kind() };
+    let role = if case.opening().request.is_calibration { "calibration" } else { job.kind() };
     let cast = if let Some(Lane::Conversations(cast)) = case.lane(job) { cast.name } else { model.to_owned() };
     add_cost([team.as_str(), fallback.unwrap_or(&cast), lens.as_ref().map_or(OTHER_LENS, Lens::as_str), role], cost);
 }
 
 /// The end of a sitting: at the verdict, or when its only process is stopped.
-pub(crate) fn sitting(case: &Case) {
-    let (report, sitting, (team, model)) = (case.report(), case.sitting(), team_and_model(case));
+pub(crate) fn session(case: &Case) {
+    let (report, session, (team, model)) = (case.report(), case.session(), team_and_model(case));
     let team = team.as_str();
-    spans::case(case.opening(), &report, &sitting);
+    spans::case(case.opening(), &report, &session);
     metrics::UNKNOWN_USD
-        .add(report.spend.unknown_usd.saturating_sub(sitting.before.unknown_usd).as_f64(), [team, model]);
+        .add(report.spend.unknown_usd.saturating_sub(session.before.unknown_usd).as_f64(), [team, model]);
     metrics::DEAD_LETTERS.add(report.failures.contains(&FailureKind::Lost).into(), [team]);
     // Its findings are plants.
-    if case.opening().charge.is_calibration {
+    if case.opening().request.is_calibration {
         return;
     }
     metrics::VERDICTS.add(1.0, [team, model, report.verdict.as_str()]);
-    metrics::CASE_SECONDS.record(sitting.ended_at.saturating_sub(sitting.began_at) as f64 / 1000.0, [model]);
+    metrics::CASE_SECONDS.record(session.ended_at.saturating_sub(session.began_at) as f64 / 1000.0, [model]);
     if report.is_final() && !report.passes.is_empty() {
         metrics::PASSES_TO_DRY.record(report.passes.len() as f64, [model]);
     }
     let was_fixed =
-        |id: &FindingId| case.opening().charge.history.carried.iter().any(|it| it.was_fixed && it.id == *id);
+        |id: &FindingId| case.opening().request.history.carried.iter().any(|it| it.was_fixed && it.id == *id);
     let new = report.findings.iter().filter(|it| it.pass > 0 || (it.status == Status::Fixed && !was_fixed(&it.id)));
-    for finding in new.filter(|it| !sitting.settled_before.contains(&it.id)) {
+    for finding in new.filter(|it| !session.settled_before.contains(&it.id)) {
         metrics::FINDINGS.add(1.0, [team, finding.status.as_str(), finding.kill_reason.map_or("", KillReason::as_str)]);
     }
 }

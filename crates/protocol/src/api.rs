@@ -5,9 +5,15 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::finding::words;
+use crate::calibration::Score;
+use crate::case::{AskedCaps, Origin, ReviewRequest};
+use crate::fleet::ServedModel;
+use crate::ids::{BlobId, CaseId, Pool};
+use crate::money::Usd;
 use crate::money::as_dollars;
-use crate::{AskedCaps, BlobId, CaseId, Charge, Origin, Pool, Score, ServedModel, Spend, Timestamp, Usd, Verdict};
+use crate::report::{Spend, Verdict};
+use crate::time::Timestamp;
+use crate::words::words;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Submission {
@@ -24,7 +30,8 @@ pub struct Submission {
     pub caps: AskedCaps,
     /// Whether scripts may be run. If not, all evidence is traced.
     pub executable: bool,
-    pub charge: Charge,
+    #[serde(rename = "charge")]
+    pub request: ReviewRequest,
     /// Every blob that the charge leads to. Each must have been uploaded.
     pub blobs: Vec<BlobId>,
     /// Whether the older open cases of this change are cancelled.
@@ -108,7 +115,7 @@ pub struct SpendTable {
     pub by: Grouping,
     /// The dearest first.
     pub rows: Vec<SpendRow>,
-    pub total: Tab,
+    pub total: SpendTotals,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -117,11 +124,12 @@ pub struct SpendRow {
     pub repository: Option<String>,
     pub change: Option<String>,
     #[serde(flatten)]
-    pub tab: Tab,
+    pub tab: SpendTotals,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Tab {
+#[schema(as = Tab)]
+pub struct SpendTotals {
     pub cases: u64,
     #[serde(with = "as_dollars")]
     #[schema(value_type = f64)]
@@ -135,7 +143,7 @@ pub struct Tab {
     pub calls: u64,
 }
 
-impl Tab {
+impl SpendTotals {
     /// What one case spent from one closing to a later one.
     pub fn between(before: Spend, after: Spend) -> Self {
         Self {
@@ -149,7 +157,7 @@ impl Tab {
     }
 }
 
-impl std::ops::Add for Tab {
+impl std::ops::Add for SpendTotals {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {

@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-use crate::BlobId;
+use crate::ids::BlobId;
 
 impl BlobId {
     pub fn of(bytes: &[u8]) -> Self {

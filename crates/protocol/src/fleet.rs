@@ -7,11 +7,12 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::calibration::WorkerProfile;
+use crate::case::Reservation;
+use crate::ids::{BlobId, CaseId, JobId, Pool, ProcessId, ReservationId};
+use crate::job::{Check, Conversation, Failure, Job, Output, RunRequest};
+use crate::money::Cost;
 use crate::text::digest;
-use crate::{
-    BlobId, Briefing, CaseId, Check, Conversation, Cost, Failure, Job, JobId, Leave, Output, Pool, ProcessId,
-    ReservationId, RunRequest,
-};
 
 /// Who is speaking. It is read from the subject of a message, which the broker's permissions vouch for.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -86,7 +87,7 @@ pub struct Ticket {
 
 /// One process's claim to one attempt of a job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Hold {
+pub struct JobLease {
     pub job: JobId,
     pub attempt: u32,
     /// Chosen at random, for each delivery.
@@ -95,24 +96,27 @@ pub struct Hold {
 
 /// Asking twice does what asking once does.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Ask {
+pub struct RpcRequest {
     pub case: CaseId,
-    pub matter: Matter,
+    #[serde(rename = "matter")]
+    pub call: RpcCall,
     /// Which part of a long answer is wanted, from 0.
     pub part: usize,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Matter {
+pub enum RpcCall {
     Take {
-        hold: Hold,
+        #[serde(rename = "hold")]
+        lease: JobLease,
         was_delivered: bool,
     },
     /// Is the job still wanted of this holder?
-    Standing(Hold),
+    Standing(JobLease),
     Reserve {
-        hold: Hold,
+        #[serde(rename = "hold")]
+        lease: JobLease,
         id: ReservationId,
         most: Cost,
     },
@@ -126,21 +130,24 @@ pub enum Matter {
         fallback: Option<String>,
     },
     End {
-        hold: Hold,
+        #[serde(rename = "hold")]
+        lease: JobLease,
         outcome: Result<Output, Failure>,
         fallback: Option<String>,
         #[serde(default)]
-        briefing: Option<Briefing>,
+        #[serde(rename = "briefing")]
+        profile: Option<WorkerProfile>,
     },
     Blob(BlobId),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Answer {
+pub enum RpcReply {
     Converse(Box<Job<Conversation>>),
     Check(Box<Job<Check>>),
-    Leave(Leave),
+    #[serde(rename = "leave")]
+    Reservation(Reservation),
     /// It is in the journal, or needs no entry.
     Noted,
     /// The job has ended, or its case has.
@@ -157,7 +164,8 @@ pub struct RunOrder {
     pub request: RunRequest,
     /// How often the case has been resumed.
     #[serde(default)]
-    pub sitting: u32,
+    #[serde(rename = "sitting")]
+    pub session: u32,
     /// Names the subject on which the worker awaits the reply.
     pub token: u64,
     pub ack_ms: u64,
@@ -172,7 +180,8 @@ pub struct Presence {
     /// Of a worker.
     pub model: Option<ServedModel>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub briefing: Option<Briefing>,
+    #[serde(rename = "briefing")]
+    pub profile: Option<WorkerProfile>,
     /// Jobs at a time.
     pub slots: usize,
     pub readiness: Readiness,

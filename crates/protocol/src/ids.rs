@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Stage;
+use crate::case::Stage;
 
 const NAME_BYTES_MAX: usize = 96;
 
@@ -161,7 +161,7 @@ impl JobId {
         Self("criteria".to_owned())
     }
 
-    pub fn errand(index: usize) -> Self {
+    pub fn calibration_job(index: usize) -> Self {
         Self(format!("errand_{index}"))
     }
 

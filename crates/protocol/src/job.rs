@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Audit, BlobId, CaseId, Claim, Criterion, Defence, Draft, Edit, Experiment, FindingId, JobId, Lens, PlantCheck,
-    PlantTask, Pool, RailsRuns, Reproduction, Side, Suite, Support, Trial, Yield,
-};
+use crate::calibration::{CalibrationOutput, PlantCheck, PlantTask};
+use crate::case::{Criterion, Support};
+use crate::finding::{Claim, Defence, Draft, Edit, Experiment, Reproduction, Side, Trial};
+use crate::ids::{BlobId, CaseId, FindingId, JobId, Lens, Pool};
+use crate::rails::{Audit, RailsRuns, Suite};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Job<T> {
@@ -15,20 +16,22 @@ pub struct Job<T> {
     pub attempt: u32,
     /// How the attempt before this one failed, so that this one can do better.
     pub after: Option<FailureKind>,
-    pub subject: BlobId,
+    #[serde(rename = "subject")]
+    pub stored_change: BlobId,
     /// Equal for the cases of one team's repository, which alone may share set-ups and builds.
     pub owner: String,
     /// The verifiers that run this job's scripts.
     pub pool: Pool,
     #[serde(default)]
-    pub place: Place,
+    pub place: TracePosition,
     pub task: T,
 }
 
 /// Where a job stands in its case's trace.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Place {
-    pub sitting: u32,
+pub struct TracePosition {
+    #[serde(rename = "sitting")]
+    pub session: u32,
     /// 0 outside the passes.
     pub pass: u32,
     pub lens: Option<Lens>,
@@ -57,7 +60,7 @@ impl Role {
     pub fn may_run(&self) -> bool {
         match self {
             Self::Review(brief) => brief.lens.drives_product(),
-            Self::Draft(brief) => brief.means != Means::Trace,
+            Self::Draft(brief) => brief.means != AllowedEvidence::Trace,
             Self::Plant(_) => true,
             Self::Defence(_) | Self::Criteria => false,
         }
@@ -84,7 +87,7 @@ pub struct DraftBrief {
     pub neighbours: Vec<Claim>,
     /// Findings already verified at the same place.
     pub verified: Vec<(FindingId, Claim)>,
-    pub means: Means,
+    pub means: AllowedEvidence,
     /// The draft before this one, and why it failed.
     pub previous: Option<(Reproduction, Trial)>,
 }
@@ -92,7 +95,7 @@ pub struct DraftBrief {
 /// The kinds of evidence that a drafter may offer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Means {
+pub enum AllowedEvidence {
     ScriptOrTrace,
     /// A script has failed its trial, and a trace is no way out of that.
     Script,
@@ -156,7 +159,8 @@ pub struct TrialBrief {
 /// A drafter's `run` tool, which a verifier serves.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RunRequest {
-    pub subject: BlobId,
+    #[serde(rename = "subject")]
+    pub stored_change: BlobId,
     pub side: Side,
     pub edits: Vec<Edit>,
     pub script: String,
@@ -168,7 +172,7 @@ pub struct RunRequest {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum RunReply {
-    Ran(crate::Run),
+    Ran(crate::finding::Run),
     /// None where no tripwire can be put into the changed code.
     Reached(Option<bool>),
     /// The edits do not apply, and why.
@@ -192,7 +196,8 @@ pub enum Output {
     Compare(Option<FindingId>),
     Rails(Box<RailsRuns>),
     Audit(Audit),
-    Errand(Yield),
+    #[serde(rename = "errand")]
+    CalibrationJob(CalibrationOutput),
 }
 
 /// Why a job has no output. It is our failure, and says nothing about the change.
@@ -216,7 +221,7 @@ impl FailureKind {
     }
 }
 
-crate::finding::words! {
+crate::words::words! {
     pub enum FailureKind {
         Throttled = "throttled",
         OutOfCredit = "out-of-credit",

@@ -3,10 +3,10 @@
 use std::io;
 use std::path::PathBuf;
 
-use prosecute_protocol::BlobError;
+use prosecute_protocol::blob::BlobError;
 
-use crate::patch::PatchError;
-use crate::text_file::TextError;
+use crate::diff::patch::PatchError;
+use crate::text::text_file::TextError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RepoError {

@@ -1,11 +1,13 @@
 //! What must hold of any bytes that reach this crate's parsers.
 
-use crate::chunk::cut;
+use crate::diff::patch::Patch;
 use crate::diff::{FileDiff, summarise};
-use crate::document::Document;
-use crate::mask::{mask, unmask};
-use crate::patch::Patch;
-use crate::{criteria, lockfile, test_lines};
+use crate::dossier::chunk::cut;
+use crate::dossier::criteria;
+use crate::dossier::document::Document;
+use crate::project::lockfile;
+use crate::rails::test_lines;
+use crate::text::mask::{mask, unmask};
 
 /// Nothing panics, and no file that was read is lost from the chunks.
 pub fn patches(bytes: &[u8]) {

@@ -1,9 +1,11 @@
 //! Comments on a pull request. Each starts with a mark that no reader sees, by which a later run knows it.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use prosecute_protocol::finding::{Side, Status};
 use prosecute_protocol::limits::KIB;
+use prosecute_protocol::report::{FindingReport, Report};
 use prosecute_protocol::text::{clip, digest, fold};
-use prosecute_protocol::{FindingReport, Report, Side, Status, versioned};
+use prosecute_protocol::versioned;
 
 use crate::markdown::{escaped, fenced, folded, markdown, proven};
 use crate::style::inert;
@@ -96,7 +98,7 @@ fn marked(finding: &FindingReport, text: &str) -> String {
 /// It holds as many of `uncommented` as there is room for.
 pub fn summary(report: &Report, head: &str, uncommented: &[FindingReport]) -> String {
     let case = report.case.as_ref().map_or(NO_RECORD, |case| case.as_str());
-    let overridden_at = report.overridden.as_ref().map_or(NO_RECORD, |sanction| &sanction.at);
+    let overridden_at = report.overridden.as_ref().map_or(NO_RECORD, |decision| &decision.at);
     let (mut marks, text) =
         (format!("{MARK_START}summary {case} {head} {overridden_at}{MARK_END}\n"), markdown(report));
     for mark in uncommented.iter().map(|finding| marked(finding, "")) {

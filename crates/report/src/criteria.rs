@@ -1,7 +1,8 @@
 //! The acceptance criteria, each as the words that every format shows.
 
+use prosecute_protocol::case::{CriterionReport, Fulfilment, Support};
+use prosecute_protocol::report::Report;
 use prosecute_protocol::text::clip;
-use prosecute_protocol::{CriterionReport, Fulfilment, Report, Support};
 
 use crate::style::{BOLD, DIM, GREEN, RED, labelled, paint};
 

@@ -1,7 +1,9 @@
 //! What waits for a person, a few lines each.
 
+use prosecute_protocol::case::Origin;
+use prosecute_protocol::finding::Status;
+use prosecute_protocol::report::{DecisionList, FindingReport, PendingDecision, Report, UndecidedFinding};
 use prosecute_protocol::text::clip;
-use prosecute_protocol::{Decision, DecisionList, FindingReport, Origin, Report, Status, UndecidedFinding};
 
 use crate::escalation::{CLAIM_BYTES_MAX, NAME_BYTES_MAX, Venue, choices, in_words};
 use crate::style::{BOLD, DIM, labelled, one_line, paint, verdict_style};
@@ -9,7 +11,7 @@ use crate::style::{BOLD, DIM, labelled, one_line, paint, verdict_style};
 const FINDINGS_LISTED_MAX: usize = 3;
 
 /// None if the case needs nobody.
-pub fn decision(report: &Report, origin: &Origin, service: Option<Venue>) -> Option<Decision> {
+pub fn decision(report: &Report, origin: &Origin, service: Option<Venue>) -> Option<PendingDecision> {
     let brief = |finding: &FindingReport| UndecidedFinding {
         id: finding.id.clone(),
         path: clip(&finding.path, NAME_BYTES_MAX),
@@ -22,7 +24,7 @@ pub fn decision(report: &Report, origin: &Origin, service: Option<Venue>) -> Opt
         .case
         .as_ref()
         .filter(|_| report.overridden.is_none() && (report.cap.is_some() || !undecided.is_empty()))?;
-    Some(Decision {
+    Some(PendingDecision {
         case: case.clone(),
         repository: origin.repository.clone(),
         change: origin.change.clone(),
@@ -34,7 +36,7 @@ pub fn decision(report: &Report, origin: &Origin, service: Option<Venue>) -> Opt
 }
 
 pub fn decisions(list: &DecisionList, width: usize) -> String {
-    let describe = |it: &Decision| {
+    let describe = |it: &PendingDecision| {
         let name = paint(BOLD, one_line(&format!("{} {}", it.repository, it.change)));
         let mut text = format!("{}  {name}  {}\n", paint(verdict_style(it.verdict), it.verdict), paint(DIM, &it.case));
         text += &labelled("  ", &it.reason, width);

@@ -3,11 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use prosecute_protocol::case::{AskedCaps, Cap, Caps, Opening, Origin};
+use prosecute_protocol::finding::{Expectation, Status};
+use prosecute_protocol::ids::{CaseId, Lens};
+use prosecute_protocol::money::Usd;
+use prosecute_protocol::report::{Choice, FindingReport, Report};
 use prosecute_protocol::text::{clip, count};
-use prosecute_protocol::{
-    AskedCaps, Cap, Caps, CaseId, Choice, Expectation, FindingReport, Lens, Opening, Origin, Report, Status, Timestamp,
-    Usd,
-};
+use prosecute_protocol::time::Timestamp;
 use serde_json::json;
 
 use crate::notice::Notice;
@@ -165,7 +167,7 @@ pub fn escalation(
     let (case, caps, cap) = (
         &opening.case,
         opening.caps,
-        report.cap.filter(|_| !opening.charge.is_calibration && report.overridden.is_none())?,
+        report.cap.filter(|_| !opening.request.is_calibration && report.overridden.is_none())?,
     );
     let (gating, changed_lines) = (gating(report), changed_lines(report));
     let [diagnosis, sign, ..] = Diagnosis::of(&gating, changed_lines).words();

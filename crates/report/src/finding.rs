@@ -2,9 +2,8 @@
 
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use anstyle::Style;
-use prosecute_protocol::{
-    Edit, Evidence, Experiment, FindingReport, ReproductionReport, Side, Status, Tally, Tripwire,
-};
+use prosecute_protocol::finding::{Edit, Evidence, Experiment, Side, SideRuns, Status, Tripwire};
+use prosecute_protocol::report::{FindingReport, ReproductionReport};
 
 use crate::style::{BOLD, DIM, GREEN, RED, inert, labelled, one_line, paint};
 
@@ -127,7 +126,7 @@ fn evidence(reproduction: &ReproductionReport, width: usize) -> String {
 }
 
 /// A stored reproduction that was run again.
-pub fn replayed(experiment: &Experiment, accused: &Tally, control: Option<&Tally>) -> String {
+pub fn replayed(experiment: &Experiment, accused: &SideRuns, control: Option<&SideRuns>) -> String {
     runs(experiment, Some(accused), control)
 }
 
@@ -141,13 +140,13 @@ pub(crate) fn names_of_sides(experiment: &Experiment) -> (&'static str, &'static
     }
 }
 
-fn runs(experiment: &Experiment, accused: Option<&Tally>, control: Option<&Tally>) -> String {
+fn runs(experiment: &Experiment, accused: Option<&SideRuns>, control: Option<&SideRuns>) -> String {
     if experiment.script.is_empty() {
         return String::new();
     }
     let (accused_name, control_name) = names_of_sides(experiment);
-    let side = |name: &str, what: &str, tally: Option<&Tally>, style| {
-        let Some(Tally { runs, as_required, sample }) = tally else { return String::new() };
+    let side = |name: &str, what: &str, tally: Option<&SideRuns>, style| {
+        let Some(SideRuns { runs, as_required, sample }) = tally else { return String::new() };
         let title = format!("{name}, {what} in {as_required} of {runs} runs ({}):", sample.ending);
         block(&title, &last_lines(&sample.output), style)
     };

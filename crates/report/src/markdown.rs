@@ -1,8 +1,10 @@
 //! The report in Markdown, for a step summary or a comment.
 
+use prosecute_protocol::case::CriterionReport;
+use prosecute_protocol::finding::{Side, SideRuns, Status};
 use prosecute_protocol::limits::KIB;
+use prosecute_protocol::report::{FindingReport, Report, Verdict};
 use prosecute_protocol::text::{clip, clip_middle, count};
-use prosecute_protocol::{CriterionReport, FindingReport, Report, Side, Status, Tally, Verdict};
 
 use crate::finding::{describe_evidence, fate, names_of_sides, other_claims};
 use crate::style::{inert, one_line};
@@ -82,8 +84,8 @@ fn evidence(finding: &FindingReport) -> String {
         );
     }
     let Some(trial) = &reproduction.trial else { return text };
-    let side = |name: &str, what: &str, tally: &Option<Tally>| {
-        let describe = |Tally { runs, as_required, sample }: &Tally| {
+    let side = |name: &str, what: &str, tally: &Option<SideRuns>| {
+        let describe = |SideRuns { runs, as_required, sample }: &SideRuns| {
             let output = if sample.output.is_empty() { String::new() } else { block("text", &sample.output) };
             format!("The script {what} {name} in {as_required} of {runs} runs ({}).\n\n{output}", sample.ending)
         };

@@ -1,7 +1,7 @@
 //! A calibration, for a terminal: the plants that got through, the table of recall, and the verdict.
 
+use prosecute_protocol::calibration::{Comparison, Measurement, Outcome, Plant, Recall, Stack, Unplanted};
 use prosecute_protocol::text::{clip, count};
-use prosecute_protocol::{Comparison, Measurement, Outcome, Plant, Recall, Stack, Unplanted};
 
 use crate::style::{BOLD, DIM, labelled, one_line, paint, verdict_style};
 use crate::summary::{compared, fact_line, spend};

@@ -1,8 +1,10 @@
 //! What a webhook says, in each of its three forms.
 
+use prosecute_protocol::ids::{CaseId, Team};
+use prosecute_protocol::money::Usd;
 use prosecute_protocol::text::clip;
+use prosecute_protocol::time::Timestamp;
 use prosecute_protocol::time::rfc3339;
-use prosecute_protocol::{CaseId, Team, Timestamp, Usd};
 use serde_json::{Value, json};
 
 use crate::style::{inert, one_line};

@@ -1,11 +1,12 @@
 //! Pages of HTML, with no script and nothing to fetch. The templates escape all that they are given.
 
 use askama::Template;
+use prosecute_protocol::api::{CaseState, CaseSummary};
+use prosecute_protocol::calibration::{Freshness, Recall};
+use prosecute_protocol::finding::{Evidence, Side, SideRuns, Status};
+use prosecute_protocol::ids::{Lens, Team};
+use prosecute_protocol::report::{DecisionList, FindingReport, GridCell, Report};
 use prosecute_protocol::time::rfc3339;
-use prosecute_protocol::{
-    CaseState, CaseSummary, DecisionList, Evidence, FindingReport, Freshness, GridCell, Lens, Recall, Report, Side,
-    Status, Tally, Team,
-};
 
 use crate::finding::{describe_evidence, names_of_sides};
 use crate::style::{grouped, inert, spent};
@@ -49,7 +50,7 @@ struct Card<'a> {
     finding: &'a FindingReport,
     evidence: String,
     lines: Vec<Line<'a>>,
-    runs: Vec<(String, &'static str, &'a Tally)>,
+    runs: Vec<(String, &'static str, &'a SideRuns)>,
     /// The fix or the mutant, as its title and its rows.
     edits: Vec<(String, Vec<Line<'a>>)>,
 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use prosecute_protocol::{FindingId, FindingReport, Replacement};
+use prosecute_protocol::finding::Replacement;
+use prosecute_protocol::ids::FindingId;
+use prosecute_protocol::report::FindingReport;
 
 pub struct Patch {
     pub text: String,
@@ -23,7 +25,7 @@ fn clash(one: &Replacement, other: &Replacement) -> bool {
 /// Of the verified findings among these, the first winning where two meet.
 pub fn patch(findings: &[FindingReport]) -> Patch {
     let (mut taken, mut left_out) = (Vec::<&Replacement>::new(), Vec::new());
-    for finding in findings.iter().filter(|finding| finding.status == prosecute_protocol::Status::Verified) {
+    for finding in findings.iter().filter(|finding| finding.status == prosecute_protocol::finding::Status::Verified) {
         let fix = finding.proven_fix();
         if fix.is_empty() || fix.iter().any(|one| taken.iter().any(|other| clash(one, other))) {
             left_out.push(finding.id.clone());

@@ -1,6 +1,6 @@
 //! What `--dry-run` shows.
 
-use prosecute_protocol::Plan;
+use prosecute_protocol::report::Plan;
 use prosecute_protocol::text::count;
 
 use crate::style::{DIM, grouped, one_line, paint};

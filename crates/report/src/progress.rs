@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
+use prosecute_protocol::finding::Status;
+use prosecute_protocol::report::{FindingProgress, LensProgress, PassProgress, Progress};
 use prosecute_protocol::text::count;
-use prosecute_protocol::{FindingProgress, LensProgress, PassProgress, Progress, Status};
 
 use crate::style::{DIM, GREEN, RED, YELLOW, one_line, paint, spent};
 

@@ -1,7 +1,7 @@
 //! The rails, in a terminal.
 
+use prosecute_protocol::rails::{RailsReport, RailsStatus, SuiteReport, TestComparison};
 use prosecute_protocol::text::count;
-use prosecute_protocol::{RailsReport, RailsStatus, SuiteReport, TestComparison};
 
 use crate::style::{BOLD, inert, one_line, paint};
 use crate::summary::{LISTED_MAX, some_of};

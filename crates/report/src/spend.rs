@@ -3,13 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use prosecute_protocol::{Grouping, Origin, REPORT_SCHEMA, SpendRow, SpendTable, Tab, Usd};
+use prosecute_protocol::api::{Grouping, SpendRow, SpendTable, SpendTotals};
+use prosecute_protocol::case::Origin;
+use prosecute_protocol::money::Usd;
+use prosecute_protocol::report::REPORT_SCHEMA;
 
 use crate::style::{BOLD, DIM, grouped, one_line, paint};
 
 pub struct Ledger {
     by: Grouping,
-    rows: BTreeMap<(String, Option<String>, Option<String>), Tab>,
+    rows: BTreeMap<(String, Option<String>, Option<String>), SpendTotals>,
 }
 
 impl Ledger {
@@ -17,7 +20,7 @@ impl Ledger {
         Self { by, rows: BTreeMap::new() }
     }
 
-    pub fn enter(&mut self, origin: &Origin, tab: Tab) {
+    pub fn enter(&mut self, origin: &Origin, tab: SpendTotals) {
         let repository = (self.by != Grouping::Team).then(|| origin.repository.clone());
         let change = (self.by == Grouping::Change).then(|| origin.change.clone());
         let row = self.rows.entry((origin.team.to_string(), repository, change)).or_default();
@@ -28,7 +31,7 @@ impl Ledger {
         let row = |((team, repository, change), tab)| SpendRow { team, repository, change, tab };
         let mut rows: Vec<_> = self.rows.into_iter().map(row).collect();
         rows.sort_by_key(|row| Reverse(row.tab.usd));
-        let total = rows.iter().fold(Tab::default(), |total, row| total + row.tab);
+        let total = rows.iter().fold(SpendTotals::default(), |total, row| total + row.tab);
         SpendTable { schema: REPORT_SCHEMA, by: self.by, rows, total }
     }
 }
@@ -47,7 +50,7 @@ fn names(row: &SpendRow) -> impl Iterator<Item = String> {
 
 pub fn spend(table: &SpendTable) -> String {
     let titles = titles(table.by);
-    let figures = |tab: &Tab| {
+    let figures = |tab: &SpendTotals| {
         [tab.cases, tab.calls, tab.input_tokens, tab.output_tokens]
             .map(grouped)
             .into_iter()
@@ -86,7 +89,7 @@ pub fn spend_csv(table: &SpendTable) -> String {
     let figures = ["cases", "calls", "input_tokens", "output_tokens", "usd", "unknown_usd"];
     let heading = titles(table.by).iter().chain(&figures).map(|title| title.to_string()).collect();
     let record = |row: &SpendRow| -> Vec<_> {
-        let Tab { cases, calls, input_tokens, output_tokens, usd, unknown_usd } = row.tab;
+        let SpendTotals { cases, calls, input_tokens, output_tokens, usd, unknown_usd } = row.tab;
         let counts = [cases, calls, input_tokens, output_tokens].map(|count| count.to_string());
         names(row).map(as_text).chain(counts).chain([usd, unknown_usd].map(exactly)).collect()
     };

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use prosecute_protocol::calibration::{Calibration, Freshness};
+use prosecute_protocol::case::{Compared, FileSummary, Stage};
+use prosecute_protocol::finding::Status;
+use prosecute_protocol::report::{PassReport, Report, Spend, Verdict};
 use prosecute_protocol::text::{clip, count};
-use prosecute_protocol::{
-    Calibration, Compared, FileSummary, Freshness, PassReport, Report, Spend, Stage, Status, Verdict,
-};
 
 use crate::finding::{fate, finding, other_claims};
 use crate::measurement::stack;
@@ -31,8 +32,8 @@ pub fn report(report: &Report, width: usize) -> String {
 pub(crate) fn reason(report: &Report) -> String {
     // A later dismissal may have made it needless.
     match report.overridden.as_ref().filter(|_| report.verdict != Verdict::Pass) {
-        Some(sanction) => {
-            format!("overridden {}. Without that: {}", sanction.to_string().trim_end_matches('.'), report.reason)
+        Some(decision) => {
+            format!("overridden {}. Without that: {}", decision.to_string().trim_end_matches('.'), report.reason)
         }
         None => report.reason.clone(),
     }

@@ -15,8 +15,8 @@ pub(crate) fn trace(case: &str) -> TraceId {
 }
 
 /// Pass 0 is the case itself.
-pub(crate) fn span(case: &str, sitting: u32, pass: u32) -> SpanContext {
-    let id = SpanId::from_hex(&digest([case, &format!("{sitting} {pass}")])[..16]).expect("a digest is hex");
+pub(crate) fn span(case: &str, session: u32, pass: u32) -> SpanContext {
+    let id = SpanId::from_hex(&digest([case, &format!("{session} {pass}")])[..16]).expect("a digest is hex");
     SpanContext::new(trace(case), id, TraceFlags::SAMPLED, true, TraceState::NONE)
 }
 

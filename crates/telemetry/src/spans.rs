@@ -9,9 +9,13 @@ use opentelemetry::trace::{Span as _, SpanContext, Status, TraceContextExt, Trac
 use opentelemetry::{Context, KeyValue};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::SdkTracer;
-use prosecute_protocol::{
-    CaseId, Cost, FailureKind, Job, Measurement, Opening, Output, Recall, Report, Sitting, Timestamp, Usd, Verdict,
-};
+use prosecute_protocol::calibration::{Measurement, Recall};
+use prosecute_protocol::case::Opening;
+use prosecute_protocol::ids::CaseId;
+use prosecute_protocol::job::{FailureKind, Job, Output};
+use prosecute_protocol::money::{Cost, Usd};
+use prosecute_protocol::report::{Report, Session, Verdict};
+use prosecute_protocol::time::Timestamp;
 use tracing::{Span, info_span};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
@@ -30,28 +34,28 @@ fn under(parent: Option<SpanContext>) -> Context {
 }
 
 /// The spans of a case and of its passes, once a sitting has ended. A later sitting goes under the first.
-pub fn case(opening: &Opening, report: &Report, sitting: &Sitting) {
+pub fn case(opening: &Opening, report: &Report, session: &Session) {
     let Some(tracer) = TRACER.get() else { return };
     let (case, time) = (opening.case.as_str(), |at: Timestamp| SystemTime::UNIX_EPOCH + Duration::from_millis(at));
     let start = |name: &'static str, pass, parent, at, attributes: Vec<KeyValue>| {
         let builder = tracer.span_builder(name).with_start_time(time(at)).with_attributes(attributes);
-        ids::choosing(&ids::span(case, sitting.number, pass), || builder.start_with_context(tracer, &under(parent)))
+        ids::choosing(&ids::span(case, session.number, pass), || builder.start_with_context(tracer, &under(parent)))
     };
     for (pass, (began_at, ended_at)) in
-        report.passes.iter().filter_map(|it| Some((it, sitting.passes.get(&it.number)?)))
+        report.passes.iter().filter_map(|it| Some((it, session.passes.get(&it.number)?)))
     {
         let attributes = vec![
             KeyValue::new("prosecute.pass", whole(pass.number)),
             KeyValue::new("prosecute.pass.dry", pass.dry),
             KeyValue::new("prosecute.pass.verified", whole(pass.verified)),
         ];
-        let parent = Some(ids::span(case, sitting.number, 0));
+        let parent = Some(ids::span(case, session.number, 0));
         start("pass", pass.number, parent, *began_at, attributes).end_with_timestamp(time(*ended_at));
     }
     let mut attributes = vec![
         KeyValue::new("prosecute.case", case.to_owned()),
         KeyValue::new("prosecute.verdict", report.verdict.as_str()),
-        KeyValue::new("prosecute.is_calibration", opening.charge.is_calibration),
+        KeyValue::new("prosecute.is_calibration", opening.request.is_calibration),
         KeyValue::new("prosecute.case.usd", report.spend.usd.as_f64()),
         KeyValue::new("prosecute.case.input_tokens", whole(report.spend.input_tokens)),
         KeyValue::new("prosecute.case.output_tokens", whole(report.spend.output_tokens)),
@@ -67,11 +71,11 @@ pub fn case(opening: &Opening, report: &Report, sitting: &Sitting) {
         ]
         .map(|(name, value)| KeyValue::new(name, value.to_owned()))
     }));
-    let mut span = start("case", 0, (sitting.number > 0).then(|| ids::span(case, 0, 0)), sitting.began_at, attributes);
+    let mut span = start("case", 0, (session.number > 0).then(|| ids::span(case, 0, 0)), session.began_at, attributes);
     if report.verdict == Verdict::Blocked {
         span.set_status(Status::error("blocked"));
     }
-    span.end_with_timestamp(time(sitting.ended_at));
+    span.end_with_timestamp(time(session.ended_at));
 }
 
 pub fn job<T>(job: &Job<T>, kind: &'static str) -> Span {
@@ -85,7 +89,7 @@ pub fn job<T>(job: &Job<T>, kind: &'static str) -> Span {
         prosecute.attempt = whole(job.attempt),
         prosecute.lens = job.place.lens.as_ref().map(|lens| lens.as_str()),
     );
-    let _ = span.set_parent(under(Some(ids::span(job.case.as_str(), job.place.sitting, job.place.pass))));
+    let _ = span.set_parent(under(Some(ids::span(job.case.as_str(), job.place.session, job.place.pass))));
     span
 }
 

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use prosecute_protocol::finding::{Ending, Side};
+use prosecute_protocol::rails::{Audit, HollowTest, Mutant, Suite};
 use prosecute_protocol::text::{clip, shell_word};
-use prosecute_protocol::{Audit, Ending, HollowTest, Mutant, Side, Suite};
 use prosecute_repo::mask::mask;
 use prosecute_repo::{FileKind, InlineTests, Kind, Project, Tree, is_test_path, new_tests};
 
@@ -27,10 +28,10 @@ struct Auditor<'a> {
 }
 
 pub(crate) fn audit(bench: &Bench, suites: &[Suite], time: Duration) -> Result<Audit, VerifierError> {
-    let head = bench.subject.tree(Side::Head).ok_or(VerifierError::NoTree)?;
+    let head = bench.stored_change.tree(Side::Head).ok_or(VerifierError::NoTree)?;
     let mut auditor = Auditor { bench, head, deadline: Instant::now() + time, audit: Audit::default() };
     for (project, suite) in
-        bench.subject.projects().iter().filter_map(|project| Some((project, project.suite.as_ref()?)))
+        bench.stored_change.projects().iter().filter_map(|project| Some((project, project.suite.as_ref()?)))
     {
         if suites.contains(suite) {
             let usual = bench.baseline(suite)?.time;
@@ -79,11 +80,14 @@ impl Auditor<'_> {
 
     /// Base's source under head's tests. None if the change has no source to revert.
     fn reverted(&self, project: &Project, suite: &Suite) -> Result<Option<Variant>, VerifierError> {
-        let subject = &self.bench.subject;
-        let base = subject.tree(Side::Base).ok_or(VerifierError::NoTree)?;
+        let stored_change = &self.bench.stored_change;
+        let base = stored_change.tree(Side::Base).ok_or(VerifierError::NoTree)?;
         let (mut variant, mut has_source) = (Variant::plain(Side::Base), false);
-        for file in
-            subject.files().iter().filter_map(|file| self.head.file(&file.path)).filter(|it| project.holds(&it.path))
+        for file in stored_change
+            .files()
+            .iter()
+            .filter_map(|file| self.head.file(&file.path))
+            .filter(|it| project.holds(&it.path))
         {
             let is_test = is_test_path(&file.path);
             let split = |content: Vec<u8>| match is_test {
@@ -107,9 +111,9 @@ impl Auditor<'_> {
     }
 
     fn find_hollow(&mut self, project: &Project, suite: &Suite, usual: Duration) -> Result<(), VerifierError> {
-        let mut tests = new_tests(self.bench.subject.files());
+        let mut tests = new_tests(self.bench.stored_change.files());
         // An inline test in a new file has no place in base.
-        let in_base = |path| self.bench.subject.tree(Side::Base).is_some_and(|base| base.file(path).is_some());
+        let in_base = |path| self.bench.stored_change.tree(Side::Base).is_some_and(|base| base.file(path).is_some());
         tests.retain(|&(path, ..)| is_of(project, suite, path) && (is_test_path(path) || in_base(path)));
         let Some(reverted) = self.reverted(project, suite)?.filter(|_| !tests.is_empty()) else { return Ok(()) };
         let all_pass = self.passes(&reverted, &script_of(suite), usual)?;
@@ -132,8 +136,12 @@ impl Auditor<'_> {
     /// The tests pass for a survivor, so it builds.
     fn find_survivors(&mut self, project: &Project, suite: &Suite, usual: Duration) -> Result<(), VerifierError> {
         let mut candidates = Vec::new();
-        for diff in
-            self.bench.subject.files().iter().filter(|it| is_of(project, suite, &it.path) && !is_test_path(&it.path))
+        for diff in self
+            .bench
+            .stored_change
+            .files()
+            .iter()
+            .filter(|it| is_of(project, suite, &it.path) && !is_test_path(&it.path))
         {
             let Some(file) = self.head.file(&diff.path) else { continue };
             let (content, added) = (self.head.read(file)?, diff.added_lines());

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use prosecute_protocol::{Run, Side, Suite};
-use prosecute_repo::{Kind, Subject};
+use prosecute_protocol::finding::{Run, Side};
+use prosecute_protocol::rails::Suite;
+use prosecute_repo::{Kind, StoredChange};
 
 use crate::edits::Variant;
 use crate::sandbox::{Limits, Observed};
@@ -27,7 +28,7 @@ pub(crate) struct Prepared {
 pub(crate) struct Bench<'a> {
     pub(crate) verifier: &'a Verifier,
     pub(crate) prepared: Arc<Prepared>,
-    pub(crate) subject: Arc<Subject>,
+    pub(crate) stored_change: Arc<StoredChange>,
 }
 
 pub(crate) fn script_of(suite: &Suite) -> String {
@@ -41,7 +42,7 @@ impl Bench<'_> {
         if let Some(known) = &*slot {
             return Ok(known.clone()?);
         }
-        let prepared = match Workspace::prepare(self.verifier, &self.subject, side) {
+        let prepared = match Workspace::prepare(self.verifier, &self.stored_change, side) {
             Ok(workspace) => Ok(Arc::new(workspace)),
             Err(VerifierError::Environment(lack)) => Err(lack),
             Err(ours) => return Err(ours),
@@ -113,7 +114,8 @@ impl Bench<'_> {
 
     pub(crate) fn suite_of(&self, path: &str) -> Option<&Suite> {
         let kind = Kind::of_source(path);
-        let projects = self.subject.projects().iter().filter(|project| project.holds(path) && project.suite.is_some());
+        let projects =
+            self.stored_change.projects().iter().filter(|project| project.holds(path) && project.suite.is_some());
         let nearest = projects
             .filter(|project| self.verifier.runs(project))
             .max_by_key(|project| (project.kind == kind, project.path.len()));

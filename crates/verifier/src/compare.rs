@@ -1,6 +1,7 @@
 //! Two findings are one when the fix of each cures the other's script.
 
-use prosecute_protocol::{Experiment, FindingId, Side};
+use prosecute_protocol::finding::{Experiment, Side};
+use prosecute_protocol::ids::FindingId;
 
 use crate::VerifierError;
 use crate::bench::Bench;
@@ -24,7 +25,7 @@ pub(crate) fn find_twin(
 }
 
 fn cures(bench: &Bench, doctor: &Experiment, patient: &Experiment) -> Result<bool, VerifierError> {
-    let fixed = Variant::edited(&bench.subject, Side::Head, &doctor.fix)?;
+    let fixed = Variant::edited(&bench.stored_change, Side::Head, &doctor.fix)?;
     let Some(fixed) = fixed.ok().filter(|fixed| !fixed.files.is_empty()) else { return Ok(false) };
     for _ in 0..CURES_NEEDED {
         if !bench.run(&fixed, &patient.script)?.passed() {

@@ -6,8 +6,10 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use prosecute_protocol::case::Stage;
+use prosecute_protocol::finding::{Cause, Ending, Run, Side, Trial};
+use prosecute_protocol::job::TrialBrief;
 use prosecute_protocol::text::{clip, fold, shell_word};
-use prosecute_protocol::{Cause, Ending, Run, Side, Stage, Trial, TrialBrief};
 use prosecute_repo::{FileKind, file_name};
 use regex::Regex;
 
@@ -56,7 +58,7 @@ pub(crate) fn explain(
         return Ok(None);
     }
     failed_runs(trial).try_for_each(|run| check_had_room(bench, run))?;
-    if bench.subject.stage() == Stage::Tests
+    if bench.stored_change.stage() == Stage::Tests
         && let Some(tests) = trial.tests.as_ref().filter(|tests| !tests.passed())
     {
         let what = format!("no faithful draft turned the tests green ({})", error_line(tests));
@@ -170,7 +172,8 @@ pub(crate) fn of_surroundings(bench: &Bench, run: &Run) -> Option<Lack> {
         let remedy = "fetch what it needs in a `setup` in base's prosecute.toml, and run again with --setup-network";
         return Some(Lack::new("it needs the network, which no script has", remedy));
     }
-    let mut submodules = bench.subject.tree(Side::Head)?.files().iter().filter(|it| it.kind == FileKind::Submodule);
+    let mut submodules =
+        bench.stored_change.tree(Side::Head)?.files().iter().filter(|it| it.kind == FileKind::Submodule);
     let submodule = submodules.find(|submodule| run.output.contains(file_name(&submodule.path)))?;
     let what = format!("the submodule {} is not on this machine", submodule.path);
     Some(Lack::new(what, "run `git submodule update --init`, then run afresh"))
@@ -182,7 +185,7 @@ fn missing_in(run: &Run, bench: &Bench) -> Option<String> {
         let pattern = r"(?m)([\w+.-]+): (?:command )?not found$|No module named '?(\w+)'?$|Cannot find (?:module|package) '([@\w][^']*)'";
         Regex::new(pattern).expect("a fixed pattern")
     });
-    let files = bench.subject.tree(Side::Head)?.files();
+    let files = bench.stored_change.tree(Side::Head)?.files();
     let is_in_tree = |name: &str| files.iter().any(|file| file.path.split(['/', '.']).any(|part| part == name));
     MISSING.captures_iter(&run.output).find_map(|found| {
         let name = found.iter().skip(1).flatten().next()?.as_str();
@@ -193,7 +196,7 @@ fn missing_in(run: &Run, bench: &Bench) -> Option<String> {
 
 /// Asks the sandbox whether it has the accused file's toolchain, and whether that file loads.
 fn probe(bench: &Bench, path: &str, trial: &Trial) -> Result<Option<Lack>, VerifierError> {
-    let source = bench.subject.text(Side::Head, path)?.unwrap_or_default();
+    let source = bench.stored_change.text(Side::Head, path)?.unwrap_or_default();
     let Some(script) = probe_script(path, &source) else { return Ok(None) };
     let limits = Limits { time: PROBE_TIME_MAX, ..bench.verifier.options.limits };
     let run = bench.run_within(&Variant::plain(Side::Head), &script, limits)?.kept();

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use prosecute_protocol::{Edit, Side};
+use prosecute_protocol::finding::{Edit, Side};
 use prosecute_repo::mask::unmask;
 use prosecute_repo::text_file::Wide;
-use prosecute_repo::{FileKind, Subject, Tree, clean_path};
+use prosecute_repo::{FileKind, StoredChange, Tree, clean_path};
 use regex::bytes::Regex;
 
 use crate::VerifierError;
@@ -38,14 +38,18 @@ impl Variant {
     }
 
     /// The inner error says why the edits do not apply.
-    pub(crate) fn edited(subject: &Subject, side: Side, edits: &[Edit]) -> Result<Result<Self, String>, VerifierError> {
-        let tree = subject.tree(side).ok_or(VerifierError::NoTree)?;
+    pub(crate) fn edited(
+        stored_change: &StoredChange,
+        side: Side,
+        edits: &[Edit],
+    ) -> Result<Result<Self, String>, VerifierError> {
+        let tree = stored_change.tree(side).ok_or(VerifierError::NoTree)?;
         let mut variant = Self::plain(side);
         for edit in edits {
             let Some(path) = clean_path(&edit.path).filter(|path| !path.is_empty()) else {
                 return Ok(Err(format!("{:?} is not a path inside the tree", edit.path)));
             };
-            let path = if side == Side::Base { subject.base_path(&path) } else { &path };
+            let path = if side == Side::Base { stored_change.base_path(&path) } else { &path };
             if let Err(problem) = variant.open(tree, path)?.and_then(|file| file.apply(edit)) {
                 return Ok(Err(format!("the edit of {path} does not apply: {problem}")));
             }
@@ -61,8 +65,8 @@ impl Variant {
     }
 
     /// With one more file of its side among its files, unedited. A path that is no file there changes nothing.
-    pub(crate) fn with_file(mut self, subject: &Subject, path: &str) -> Result<Self, VerifierError> {
-        let tree = subject.tree(self.side).ok_or(VerifierError::NoTree)?;
+    pub(crate) fn with_file(mut self, stored_change: &StoredChange, path: &str) -> Result<Self, VerifierError> {
+        let tree = stored_change.tree(self.side).ok_or(VerifierError::NoTree)?;
         if tree.file(path).is_some()
             && let Ok(file) = self.open(tree, path)?
         {

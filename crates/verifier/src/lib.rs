@@ -29,13 +29,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use std::{fs, io};
 
-use prosecute_backend::{Assignment, Staff};
+use prosecute_backend::{Assignment, JobConsumer};
+use prosecute_protocol::blob::{BlobError, BlobStore};
+use prosecute_protocol::case::Stage;
+use prosecute_protocol::finding::{Experiment, Run, Side, SideRuns};
+use prosecute_protocol::fleet::RunOrder;
+use prosecute_protocol::ids::{BlobId, CaseId, Pool};
+use prosecute_protocol::job::{Check, Failure, FailureKind, Output, RunReply, RunRequest};
+use prosecute_protocol::rails::Suite;
 use prosecute_protocol::text::digest;
-use prosecute_protocol::{
-    BlobError, BlobId, BlobStore, CaseId, Check, Experiment, Failure, FailureKind, Output, Pool, Run, RunOrder,
-    RunReply, RunRequest, Side, Stage, Suite, Tally,
-};
-use prosecute_repo::{Kind, Project, Subjects};
+use prosecute_repo::{Kind, Project, StoredChanges};
 use tokio::task::spawn_blocking;
 
 use crate::bench::{Bench, Prepared};
@@ -132,8 +135,8 @@ pub fn serve_as_helper() {
 
 /// A case and how often it has been resumed. Nothing that was prepared for one is used for another, so a passing fault
 /// is not remembered.
-type Sitting = Option<(CaseId, u32)>;
-type Kept = VecDeque<((Sitting, BlobId), Arc<Prepared>)>;
+type CaseSession = Option<(CaseId, u32)>;
+type Kept = VecDeque<((CaseSession, BlobId), Arc<Prepared>)>;
 
 pub struct Verifier {
     options: Options,
@@ -144,8 +147,8 @@ pub struct Verifier {
     pool: Option<Pool>,
     loans: Arc<Loans>,
     toolchains: Arc<Toolchains>,
-    subjects: Subjects,
-    sitting: Sitting,
+    stored_changes: StoredChanges,
+    session: CaseSession,
     /// By sitting and subject.
     prepared: Arc<Mutex<Kept>>,
     scratch: Arc<Scratch>,
@@ -163,14 +166,25 @@ impl Verifier {
         let cache = if sandbox.can_reach(&cache) { cache } else { scratch.path().join("cache") };
         fs::create_dir_all(&cache)?;
         let (sandbox, loans, scratch) = (sandbox.into(), loans.into(), scratch.into());
-        let (subjects, toolchains, prepared) = (Subjects::new(blobs), Arc::default(), Arc::default());
-        Ok(Self { options, sandbox, cache, pool: None, loans, toolchains, subjects, sitting: None, prepared, scratch })
+        let (stored_changes, toolchains, prepared) = (StoredChanges::new(blobs), Arc::default(), Arc::default());
+        Ok(Self {
+            options,
+            sandbox,
+            cache,
+            pool: None,
+            loans,
+            toolchains,
+            stored_changes,
+            session: None,
+            prepared,
+            scratch,
+        })
     }
 
     /// The same verifier, with one case's blobs and its owner's cache.
     fn for_case(
         &self,
-        (case, sitting): (&CaseId, u32),
+        (case, session): (&CaseId, u32),
         owner: &str,
         blobs: Arc<dyn BlobStore>,
         pool: Option<Pool>,
@@ -184,8 +198,8 @@ impl Verifier {
             pool,
             loans: self.loans.clone(),
             toolchains: self.toolchains.clone(),
-            subjects: self.subjects.recent().of_case(case, blobs),
-            sitting: Some((case.clone(), sitting)),
+            stored_changes: self.stored_changes.recent().of_case(case, blobs),
+            session: Some((case.clone(), session)),
             prepared: self.prepared.clone(),
             scratch: self.scratch.clone(),
         })
@@ -202,15 +216,15 @@ impl Verifier {
     }
 
     /// Runs checks and drafters' scripts until the staff is stopped.
-    pub async fn serve(self: Arc<Self>, staff: Staff, pool: Option<Pool>) {
+    pub async fn serve(self: Arc<Self>, consumer: JobConsumer, pool: Option<Pool>) {
         let (verifier, own) = (self.clone(), pool.clone());
         let check = move |assignment: Arc<Assignment<Check>>| {
             let (verifier, pool) = (verifier.clone(), own.clone());
             let checked = apart(move || {
                 let (job, blobs) = (&assignment.job, assignment.blobs.clone());
                 verifier
-                    .for_case((&job.case, job.place.sitting), &job.owner, blobs, pool)?
-                    .check(&job.subject, job.task.clone())
+                    .for_case((&job.case, job.place.session), &job.owner, blobs, pool)?
+                    .check(&job.stored_change, job.task.clone())
             });
             async { checked.await.into() }
         };
@@ -218,36 +232,36 @@ impl Verifier {
         let run = move |order: RunOrder, blobs| {
             let (verifier, pool) = (self.clone(), pool.clone());
             let ran = apart(move || {
-                verifier.for_case((&order.case, order.sitting), &order.owner, blobs, pool)?.run(&order.request)
+                verifier.for_case((&order.case, order.session), &order.owner, blobs, pool)?.run(&order.request)
             });
             async { ran.await.unwrap_or_else(RunReply::Failed) }
         };
-        tokio::join!(staff.serve_checks(lane.clone(), check), staff.serve_runs(lane, run));
+        tokio::join!(consumer.serve_checks(lane.clone(), check), consumer.serve_runs(lane, run));
     }
 
-    fn bench(&self, subject: &BlobId) -> Result<Bench<'_>, VerifierError> {
+    fn bench(&self, stored_change: &BlobId) -> Result<Bench<'_>, VerifierError> {
         let mut kept = self.prepared.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = (self.sitting.clone(), subject.clone());
+        let key = (self.session.clone(), stored_change.clone());
         let prepared = kept.iter().find(|(known, _)| *known == key).map(|(_, it)| it.clone()).unwrap_or_default();
         kept.retain(|(known, _)| *known != key);
         kept.truncate(PREPARED_KEPT_MAX - 1);
         kept.push_front((key, prepared.clone()));
         drop(kept);
-        Ok(Bench { verifier: self, prepared, subject: self.subjects.load(subject)? })
+        Ok(Bench { verifier: self, prepared, stored_change: self.stored_changes.load(stored_change)? })
     }
 
-    fn check(&self, subject: &BlobId, check: Check) -> Result<Output, VerifierError> {
-        let bench = self.bench(subject)?;
+    fn check(&self, stored_change: &BlobId, check: Check) -> Result<Output, VerifierError> {
+        let bench = self.bench(stored_change)?;
         Ok(match check {
             Check::Trial(brief) => Output::Trial(Box::new(trial::run(&bench, &brief)?)),
             Check::Compare { experiment, others, .. } => {
                 Output::Compare(compare::find_twin(&bench, &experiment, others)?)
             }
-            Check::Rails(suite) if bench.subject.stage() == Stage::Tests => {
+            Check::Rails(suite) if bench.stored_change.stage() == Stage::Tests => {
                 Output::Rails(Box::new(redness::confirm(&bench, &suite)?))
             }
             Check::Rails(suite) => Output::Rails(Box::new(suite::run(&bench, &suite)?)),
-            Check::Plant(check) => Output::Errand(plants::check(&bench, &check)?),
+            Check::Plant(check) => Output::CalibrationJob(plants::check(&bench, &check)?),
             Check::Audit { suites, time_ms } => {
                 Output::Audit(audit::audit(&bench, &suites, Duration::from_millis(time_ms))?)
             }
@@ -255,8 +269,8 @@ impl Verifier {
     }
 
     /// Prepares head, and returns the version of the toolchain as a script sees it.
-    pub fn examine(&self, subject: &BlobId, kind: Option<Kind>) -> Result<String, VerifierError> {
-        let bench = self.bench(subject)?;
+    pub fn examine(&self, stored_change: &BlobId, kind: Option<Kind>) -> Result<String, VerifierError> {
+        let bench = self.bench(stored_change)?;
         bench.trust(Side::Head)?;
         let Some(tool) = kind.map(Kind::tool) else { return Ok("set up".to_owned()) };
         let flag = if kind == Some(Kind::Go) { "version" } else { "--version" };
@@ -265,29 +279,33 @@ impl Verifier {
     }
 
     /// A suite's run on head.
-    pub fn try_suite(&self, subject: &BlobId, suite: &Suite) -> Result<Run, VerifierError> {
-        Ok(self.bench(subject)?.baseline(suite)?.run.clone())
+    pub fn try_suite(&self, stored_change: &BlobId, suite: &Suite) -> Result<Run, VerifierError> {
+        Ok(self.bench(stored_change)?.baseline(suite)?.run.clone())
     }
 
     pub fn run(&self, request: &RunRequest) -> Result<RunReply, VerifierError> {
-        let bench = self.bench(&request.subject)?;
+        let bench = self.bench(&request.stored_change)?;
         if request.is_traced {
             return reach::reaches_change(&bench, &request.script).map(RunReply::Reached);
         }
-        Ok(match Variant::edited(&bench.subject, request.side, &request.edits)? {
+        Ok(match Variant::edited(&bench.stored_change, request.side, &request.edits)? {
             Ok(variant) => RunReply::Ran(bench.run(&variant, &request.script)?.kept()),
             Err(problem) => RunReply::BadEdits(problem),
         })
     }
 
     /// Runs a stored reproduction again, on each side of its trial.
-    pub fn replay(&self, subject: &BlobId, experiment: &Experiment) -> Result<(Tally, Tally), VerifierError> {
-        trial::replay(&self.bench(subject)?, experiment)
+    pub fn replay(
+        &self,
+        stored_change: &BlobId,
+        experiment: &Experiment,
+    ) -> Result<(SideRuns, SideRuns), VerifierError> {
+        trial::replay(&self.bench(stored_change)?, experiment)
     }
 
     /// Runs a stored script on the head of another subject.
-    pub fn rerun(&self, subject: &BlobId, experiment: &Experiment) -> Result<Tally, VerifierError> {
-        trial::seek_symptom(&self.bench(subject)?, &Variant::plain(Side::Head), experiment, false)
+    pub fn rerun(&self, stored_change: &BlobId, experiment: &Experiment) -> Result<SideRuns, VerifierError> {
+        trial::seek_symptom(&self.bench(stored_change)?, &Variant::plain(Side::Head), experiment, false)
     }
 
     /// Removes the trees that it wrote. Runs that are still going will fail.

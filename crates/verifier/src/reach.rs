@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use prosecute_protocol::{Ending, Side};
+use prosecute_protocol::finding::{Ending, Side};
 use prosecute_repo::{InlineTests, file_name, is_test_path};
 use regex::Regex;
 
@@ -18,9 +18,10 @@ const TESTS_EMPTIED_MAX: usize = 500;
 
 /// None where that cannot be told.
 pub(crate) fn reaches_change(bench: &Bench, script: &str) -> Result<Option<bool>, VerifierError> {
-    let tree = bench.subject.tree(Side::Head).ok_or(VerifierError::NoTree)?;
+    let tree = bench.stored_change.tree(Side::Head).ok_or(VerifierError::NoTree)?;
     let mut variant = Variant::plain(Side::Head);
-    for diff in bench.subject.files().iter().filter(|it| !is_test_path(&it.path) && tree.file(&it.path).is_some()) {
+    for diff in bench.stored_change.files().iter().filter(|it| !is_test_path(&it.path) && tree.file(&it.path).is_some())
+    {
         let touched = diff.touched_lines();
         if touched.is_empty() || variant.files.len() >= FILES_WIRED_MAX {
             continue;
@@ -61,7 +62,7 @@ pub(crate) fn reaches_change(bench: &Bench, script: &str) -> Result<Option<bool>
     // With no tripwire, a script that ends alike without the changed programs has not used them.
     let is_program =
         |path: &&String| !is_test_path(path) && other_toolchain(path).is_some() && tree.file(path).is_some();
-    let programs: Vec<_> = bench.subject.files().iter().map(|it| &it.path).filter(is_program).collect();
+    let programs: Vec<_> = bench.stored_change.files().iter().map(|it| &it.path).filter(is_program).collect();
     if programs.is_empty() || programs.len() > FILES_WIRED_MAX {
         return Ok(None);
     }

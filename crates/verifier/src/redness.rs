@@ -2,8 +2,9 @@
 
 use std::sync::LazyLock;
 
+use prosecute_protocol::finding::{Ending, Side};
+use prosecute_protocol::rails::{RailsRuns, RailsStatus, Suite, TestCounts};
 use prosecute_protocol::text::clip;
-use prosecute_protocol::{Ending, RailsRuns, RailsStatus, Side, Suite, TestCounts};
 use prosecute_repo::mask::mask;
 use prosecute_repo::{is_test_path, new_tests};
 use regex::Regex;
@@ -58,7 +59,7 @@ pub(crate) fn confirm(bench: &Bench, suite: &Suite) -> Result<RailsRuns, Verifie
         let remedy = "give the tests stubs to call, so that they fail for their behaviour";
         return ruled(RailsStatus::Unfit, format!("fails before it tests anything ({sign}); {remedy}"));
     }
-    let (had_tests, counts_none) = (bench.subject.had_tests(&suite.project), counts.ran == 0);
+    let (had_tests, counts_none) = (bench.stored_change.had_tests(&suite.project), counts.ran == 0);
     let without = (had_tests || counts_none).then(|| bench.run_tests(&with_old_tests(bench)?, &script)).transpose()?;
     if counts_none && without.as_ref() == Some(&head) {
         let said = clip(head.output.lines().last().unwrap_or("no output"), 200);
@@ -81,10 +82,10 @@ pub(crate) fn confirm(bench: &Bench, suite: &Suite) -> Result<RailsRuns, Verifie
 
 /// Head, with the files of tests as base has them. If that is green, it is the new tests that fail.
 fn with_old_tests(bench: &Bench) -> Result<Variant, VerifierError> {
-    let (subject, mut variant) = (&bench.subject, Variant::plain(Side::Head));
-    let head = subject.tree(Side::Head).ok_or(VerifierError::NoTree)?;
-    for diff in subject.files().iter().filter(|it| is_test_path(&it.path) && head.file(&it.path).is_some()) {
-        let old = subject.text(Side::Base, subject.base_path(&diff.path))?.unwrap_or_default();
+    let (stored_change, mut variant) = (&bench.stored_change, Variant::plain(Side::Head));
+    let head = stored_change.tree(Side::Head).ok_or(VerifierError::NoTree)?;
+    for diff in stored_change.files().iter().filter(|it| is_test_path(&it.path) && head.file(&it.path).is_some()) {
+        let old = stored_change.text(Side::Base, stored_change.base_path(&diff.path))?.unwrap_or_default();
         if let Ok(file) = variant.open(head, &diff.path)? {
             file.content = old.into_bytes();
         }
@@ -94,10 +95,10 @@ fn with_old_tests(bench: &Bench) -> Result<Variant, VerifierError> {
 
 /// Whether a new test fails by itself. None where they cannot be run one by one.
 fn fails_alone(bench: &Bench, suite: &Suite) -> Result<Option<bool>, VerifierError> {
-    let Some(project) = bench.subject.projects().iter().find(|it| it.suite.as_ref() == Some(suite)) else {
+    let Some(project) = bench.stored_change.projects().iter().find(|it| it.suite.as_ref() == Some(suite)) else {
         return Ok(None);
     };
-    let tests = new_tests(bench.subject.files()).into_iter().filter(|(path, ..)| project.holds(path));
+    let tests = new_tests(bench.stored_change.files()).into_iter().filter(|(path, ..)| project.holds(path));
     let mut fails = None;
     for script in tests.filter_map(|(path, _, name)| script_of_one(project, path, name)).take(TESTS_TRIED_ALONE_MAX) {
         if *fails.insert(!bench.run_tests(&Variant::plain(Side::Head), &script)?.passed()) {

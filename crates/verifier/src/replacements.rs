@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use prosecute_protocol::Replacement;
+use prosecute_protocol::finding::Replacement;
 use prosecute_protocol::limits::FIX_BYTES_MAX;
 use prosecute_repo::mask::mask;
 use similar::{Algorithm, capture_diff_slices_deadline, group_diff_ops};

@@ -141,7 +141,7 @@ pub(crate) fn wire(variant: &Variant, accused: Option<(usize, Range<usize>)>) ->
 
 #[cfg(test)]
 mod tests {
-    use prosecute_protocol::Side;
+    use prosecute_protocol::finding::Side;
     use prosecute_repo::FileKind;
 
     use super::*;

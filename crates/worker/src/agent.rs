@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use prosecute_backend::Assignment;
 use prosecute_process::{Ended, Order, Output, ProcessError, run};
+use prosecute_protocol::case::Reservation;
+use prosecute_protocol::ids::ReservationId;
+use prosecute_protocol::job::{Conversation, Failure, FailureKind};
+use prosecute_protocol::money::{Cost, Usage, Usd};
 use prosecute_protocol::text::{clip_middle, fold};
-use prosecute_protocol::{Conversation, Cost, Failure, FailureKind, Leave, ReservationId, Usage, Usd};
 use prosecute_repo::fenced;
 use prosecute_repo::mask::mask;
 use prosecute_telemetry::spans;
@@ -43,7 +46,7 @@ impl Agent {
         let cost =
             |output| Cost { usd: Usd(0), usage: Usage { uncached_input: tokens(&prompt), output, ..Usage::default() } };
         let directory = tempfile::Builder::new().prefix("prosecute-agent-").tempdir().map_err(storage_failure)?;
-        if assignment.reserve(&id, cost(self.max_output_tokens)).await? == Leave::Withheld {
+        if assignment.reserve(&id, cost(self.max_output_tokens)).await? == Reservation::Withheld {
             return Err(Failure::new(FailureKind::Withheld, "the case allows no more calls"));
         }
         let _span = spans::model_call("command", "command", self.max_output_tokens);

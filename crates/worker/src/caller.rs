@@ -6,8 +6,11 @@ use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use prosecute_backend::{Assignment, Quota, Tokens};
+use prosecute_protocol::case::Reservation;
+use prosecute_protocol::ids::ReservationId;
+use prosecute_protocol::job::{Conversation, Failure, FailureKind, Job};
+use prosecute_protocol::money::Cost;
 use prosecute_protocol::text::digest;
-use prosecute_protocol::{Conversation, Cost, Failure, FailureKind, Job, Leave, ReservationId};
 use prosecute_telemetry::{metrics, spans};
 use tokio::sync::OwnedMutexGuard;
 
@@ -118,7 +121,7 @@ impl Caller {
             self.waiting(self.quota.admit(Tokens { input, output: output.min(OUTPUT_TOKENS_EXPECTED) })).await?;
         let mut permit = admitted.map_err(|wait| self.vendor.long_wait(wait))?;
         let id = ReservationId::from_random(fastrand::u128(..));
-        if assignment.reserve(&id, most).await? == Leave::Withheld {
+        if assignment.reserve(&id, most).await? == Reservation::Withheld {
             self.quota.give_back(permit).await?;
             return Err(Failure::new(FailureKind::Withheld, "the case allows no more calls"));
         }

@@ -1,9 +1,10 @@
 //! One conversation: look things up within bounds, then answer with the one ending call.
 
 use prosecute_backend::Assignment;
+use prosecute_protocol::blob::BlobError;
+use prosecute_protocol::job::{Conversation, Failure, FailureKind, Job, Output};
 use prosecute_protocol::limits::KIB;
-use prosecute_protocol::{BlobError, Conversation, Failure, FailureKind, Job, Output};
-use prosecute_repo::Subject;
+use prosecute_repo::StoredChange;
 use prosecute_repo::mask::mask;
 use serde_json::Value;
 use tokio::task::block_in_place;
@@ -24,15 +25,15 @@ pub(crate) async fn hold(
     assignment: &Assignment<Conversation>,
 ) -> Result<Output, Failure> {
     let job = &assignment.job;
-    let subjects = worker.subjects.of_case(&job.case, assignment.blobs.clone());
-    let load = || Ok((subjects.load(&job.subject)?, subjects.dossier(&job.task.dossier)?));
-    let (subject, dossier) = block_in_place(load).map_err(|error: BlobError| storage_failure(error))?;
+    let stored_changes = worker.stored_changes.of_case(&job.case, assignment.blobs.clone());
+    let load = || Ok((stored_changes.load(&job.stored_change)?, stored_changes.dossier(&job.task.dossier)?));
+    let (stored_change, dossier) = block_in_place(load).map_err(|error: BlobError| storage_failure(error))?;
     let role = &job.task.role;
     let mut transcript = Transcript {
         system: include_str!("../prompts/system.md"),
         tools: roles::tools(role),
-        dossier: roles::shared(role, subject.stage(), dossier),
-        task: mask(&roles::task(role, &subject)?).into_owned()
+        dossier: roles::shared(role, stored_change.stage(), dossier),
+        task: mask(&roles::task(role, &stored_change)?).into_owned()
             + if job.after == Some(FailureKind::Undriven) { driving::SECOND_TRY } else { "" },
         exchanges: Vec::new(),
     };
@@ -41,8 +42,8 @@ pub(crate) async fn hold(
     let mut talk = Talk {
         assignment,
         job,
-        subject: &subject,
-        toolbox: Toolbox::new(&subject, assignment, LOOKUP_BYTES_MAX >> shrinking),
+        stored_change: &stored_change,
+        toolbox: Toolbox::new(&stored_change, assignment, LOOKUP_BYTES_MAX >> shrinking),
         ending: transcript.tools.last().map_or("", |tool| tool.name),
         corrections: 0,
         last_problem: String::new(),
@@ -58,14 +59,16 @@ pub(crate) async fn hold(
         let (reply, can_ask_again) = match &voice.replies {
             Replies::Live(caller) => (caller.reply(assignment, &transcript, &mut counted).await?, true),
             Replies::Command(agent) => (agent.reply(assignment, &transcript).await?, true),
-            Replies::Recorded(recording) => block_in_place(|| recording.reply(&job.id, &subject.fingerprint(), turn))?,
+            Replies::Recorded(recording) => {
+                block_in_place(|| recording.reply(&job.id, &stored_change.fingerprint(), turn))?
+            }
         };
         let mut exchange = match talk.hear(reply, turn < lookup_turns, can_ask_again).await? {
             Heard::Answer(output, last) => {
                 if let Some(recorder) = &worker.recorder {
                     let replies = transcript.exchanges.into_iter().map(|exchange| exchange.reply).chain([last]);
                     block_in_place(|| {
-                        recorder.write(&job.id, voice.name.to_string(), subject.fingerprint(), replies.collect())
+                        recorder.write(&job.id, voice.name.to_string(), stored_change.fingerprint(), replies.collect())
                     })?;
                 }
                 return Ok(*output);
@@ -96,7 +99,7 @@ enum Heard {
 struct Talk<'a> {
     assignment: &'a Assignment<Conversation>,
     job: &'a Job<Conversation>,
-    subject: &'a Subject,
+    stored_change: &'a StoredChange,
     toolbox: Toolbox<'a>,
     ending: &'static str,
     corrections: u32,
@@ -117,8 +120,9 @@ impl Talk<'_> {
         if !self.job.task.role.may_run() {
             return Ok(());
         }
-        let has_driven =
-            driving::has_driven(self.assignment, self.subject, &self.toolbox.scripts).await.map_err(Refusal::Failed)?;
+        let has_driven = driving::has_driven(self.assignment, self.stored_change, &self.toolbox.scripts)
+            .await
+            .map_err(Refusal::Failed)?;
         if has_driven && obstacle.is_none() {
             Ok(())
         } else if is_first_try && claims.iter().any(|claim| claim.found.is_some()) {
@@ -133,7 +137,7 @@ impl Talk<'_> {
         if let Some(first) = &self.misquoting_review {
             return Ok(misquotes::join(first.clone(), output));
         }
-        match block_in_place(|| misquotes::complaint(&output, self.subject))? {
+        match block_in_place(|| misquotes::complaint(&output, self.stored_change))? {
             Some(complaint) if can_ask_again => {
                 self.misquoting_review = Some(output);
                 Err(complaint.into())
@@ -153,11 +157,12 @@ impl Talk<'_> {
         if is_plain_text || !answers.is_empty() {
             let is_first_try = self.corrections == 0 && may_look && can_ask_again;
             let obstacle = answers.iter().find_map(|answer| roles::remark(&answer["obstacle"]));
-            let accepted =
-                match block_in_place(|| roles::accept(&self.job.task.role, answers, self.subject, is_first_try)) {
-                    Ok(output) => self.check_driving(&output, obstacle, is_first_try).await.map(|()| output),
-                    refused => refused,
-                };
+            let accepted = match block_in_place(|| {
+                roles::accept(&self.job.task.role, answers, self.stored_change, is_first_try)
+            }) {
+                Ok(output) => self.check_driving(&output, obstacle, is_first_try).await.map(|()| output),
+                refused => refused,
+            };
             let had_misquoted = self.misquoting_review.is_some();
             match accepted.and_then(|output| self.check_quotes(output, can_ask_again)) {
                 Ok(output) => return Ok(Heard::Answer(Box::new(output), reply)),

@@ -3,9 +3,10 @@
 use std::sync::LazyLock;
 
 use prosecute_backend::Assignment;
+use prosecute_protocol::finding::Side;
+use prosecute_protocol::job::{Conversation, Failure, FailureKind, Job, RunReply, RunRequest};
 use prosecute_protocol::text::clip;
-use prosecute_protocol::{Conversation, Failure, FailureKind, Job, RunReply, RunRequest, Side};
-use prosecute_repo::{Subject, file_name, is_test_path};
+use prosecute_repo::{StoredChange, file_name, is_test_path};
 use regex::Regex;
 
 const SCRIPTS_TRACED_MAX: usize = 6;
@@ -44,14 +45,15 @@ fn may_drive(script: &str, suites: &[&str]) -> bool {
 /// `scripts` are those that it ran on plain head. Where a tripwire can tell, one must have fired.
 pub(crate) async fn has_driven(
     assignment: &Assignment<Conversation>,
-    subject: &Subject,
+    stored_change: &StoredChange,
     scripts: &[String],
 ) -> Result<bool, Failure> {
-    let suites: Vec<_> = subject.projects().iter().filter_map(|it| Some(it.suite.as_ref()?.command.as_str())).collect();
+    let suites: Vec<_> =
+        stored_change.projects().iter().filter_map(|it| Some(it.suite.as_ref()?.command.as_str())).collect();
     for script in scripts.iter().rev().filter(|script| may_drive(script, &suites)).take(SCRIPTS_TRACED_MAX) {
-        let (subject, script) = (assignment.job.subject.clone(), script.clone());
+        let (stored_change, script) = (assignment.job.stored_change.clone(), script.clone());
         match assignment
-            .run(RunRequest { subject, side: Side::Head, edits: Vec::new(), script, is_traced: true })
+            .run(RunRequest { stored_change, side: Side::Head, edits: Vec::new(), script, is_traced: true })
             .await?
         {
             RunReply::Reached(Some(false)) => {}

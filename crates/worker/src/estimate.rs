@@ -1,6 +1,7 @@
 //! What `--dry-run` expects a case to cost. How much a model reads and thinks is a guess; the caps are not.
 
-use prosecute_protocol::{Cost, Estimate, Usage};
+use prosecute_protocol::money::{Cost, Usage};
+use prosecute_protocol::report::Estimate;
 
 use crate::prices::Price;
 

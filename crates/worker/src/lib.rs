@@ -22,9 +22,11 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use prosecute_backend::{Assignment, Ending, Limits, Quota, Shelf, Staff};
-use prosecute_protocol::{Briefing, Conversation, Failure, FailureKind, ServedModel};
-use prosecute_repo::RecentSubjects;
+use prosecute_backend::{Assignment, Ending, JobConsumer, Limits, Quota, TypedRecords};
+use prosecute_protocol::calibration::WorkerProfile;
+use prosecute_protocol::fleet::ServedModel;
+use prosecute_protocol::job::{Conversation, Failure, FailureKind};
+use prosecute_repo::RecentChanges;
 
 use crate::agent::Agent;
 use crate::caller::Caller;
@@ -54,7 +56,7 @@ struct Voice {
 }
 
 impl Voice {
-    fn new(model: Model, is_fallback: bool, quotas: &Shelf, limits: Limits) -> Self {
+    fn new(model: Model, is_fallback: bool, quotas: &TypedRecords, limits: Limits) -> Self {
         let replies = match model.source {
             Source::Vendor(vendor) => {
                 let quota = Quota::new(quotas.clone(), vendor.quota_key(), limits);
@@ -79,10 +81,10 @@ impl Voice {
 
 pub struct Worker {
     served: ServedModel,
-    briefing: Briefing,
+    profile: WorkerProfile,
     /// The model, and then its fallbacks.
     voices: Vec<Voice>,
-    subjects: RecentSubjects,
+    stored_changes: RecentChanges,
     recorder: Option<Recorder>,
 }
 
@@ -92,15 +94,15 @@ impl Worker {
     pub fn new(
         model: Model,
         fallbacks: Vec<Model>,
-        quotas: &Shelf,
+        quotas: &TypedRecords,
         limits: Limits,
         record: Option<PathBuf>,
     ) -> Result<Self, ModelError> {
         let (served, recorder) = (model.served(), record.map(Recorder::create).transpose()?);
-        let briefing = model.briefing();
+        let profile = model.profile();
         let fallbacks = fallbacks.into_iter().map(|model| Voice::new(model, true, quotas, Limits::default()));
         let voices = [Voice::new(model, false, quotas, limits)].into_iter().chain(fallbacks).collect();
-        Ok(Self { served, briefing, voices, subjects: RecentSubjects::default(), recorder })
+        Ok(Self { served, profile, voices, stored_changes: RecentChanges::default(), recorder })
     }
 
     pub fn model(&self) -> &ModelName {
@@ -108,9 +110,9 @@ impl Worker {
     }
 
     /// Holds conversations until the staff is stopped.
-    pub async fn serve(self, staff: Staff) {
+    pub async fn serve(self, consumer: JobConsumer) {
         let worker = Arc::new(self);
-        staff.serve_conversations(worker.served.clone(), move |assignment| worker.clone().attend(assignment)).await;
+        consumer.serve_conversations(worker.served.clone(), move |assignment| worker.clone().attend(assignment)).await;
     }
 
     /// A fallback starts the conversation afresh, since no vendor takes another's signed turns.
@@ -127,7 +129,11 @@ impl Worker {
                 outcome => {
                     let fallback = (index > 0).then(|| voice.name.to_string());
                     let served = if let Replies::Live(caller) = &voice.replies { caller.served() } else { None };
-                    return Ending { outcome, fallback, briefing: Some(Briefing { served, ..self.briefing.clone() }) };
+                    return Ending {
+                        outcome,
+                        fallback,
+                        profile: Some(WorkerProfile { served, ..self.profile.clone() }),
+                    };
                 }
             }
         }

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
+use prosecute_protocol::calibration::WorkerProfile;
+use prosecute_protocol::fleet::ServedModel;
 use prosecute_protocol::text::shell_word;
-use prosecute_protocol::{Briefing, ServedModel};
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
@@ -263,8 +264,8 @@ impl Model {
         Ok(Self { name: settings.name.clone(), price: settings.price, effort: settings.effort.clone(), source })
     }
 
-    pub fn briefing(&self) -> Briefing {
-        Briefing { charters: crate::charters(), effort: self.effort.clone(), served: None }
+    pub fn profile(&self) -> WorkerProfile {
+        WorkerProfile { charters: crate::charters(), effort: self.effort.clone(), served: None }
     }
 
     pub fn served(&self) -> ServedModel {

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::time::SystemTime;
 
 use prosecute_protocol::limits::CONFIG_BYTES_MAX;
-use prosecute_protocol::{Cost, Usage, Usd};
+use prosecute_protocol::money::{Cost, Usage, Usd};
 use prosecute_repo::text_file::{self, TextError};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};

@@ -4,8 +4,10 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use prosecute_protocol::ids::JobId;
+use prosecute_protocol::job::{Failure, FailureKind};
 use prosecute_protocol::limits::MIB;
-use prosecute_protocol::{Failure, FailureKind, JobId, versioned};
+use prosecute_protocol::versioned;
 use prosecute_repo::text_file;
 use serde::{Deserialize, Serialize};
 

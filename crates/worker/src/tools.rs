@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use prosecute_backend::Assignment;
+use prosecute_protocol::blob::BlobError;
+use prosecute_protocol::finding::{Edit, Side};
+use prosecute_protocol::job::{Conversation, Failure, FailureKind, Role, RunReply, RunRequest};
 use prosecute_protocol::limits::{KIB, MIB, SCRIPT_BYTES_MAX};
 use prosecute_protocol::text::{clip, count};
-use prosecute_protocol::{BlobError, Conversation, Edit, Failure, FailureKind, Role, RunReply, RunRequest, Side};
 use prosecute_repo::mask::mask;
-use prosecute_repo::{FileDiff, Subject, clean_path, is_within, raw_text};
+use prosecute_repo::{FileDiff, StoredChange, clean_path, is_within, raw_text};
 use prosecute_telemetry::spans;
 use regex::{Regex, RegexBuilder};
 use serde_json::{Value, json};
@@ -68,7 +70,7 @@ pub(crate) fn run() -> Tool {
 }
 
 pub(crate) struct Toolbox<'a> {
-    subject: &'a Subject,
+    stored_change: &'a StoredChange,
     assignment: &'a Assignment<Conversation>,
     bytes_left: usize,
     /// Those that were run on plain head.
@@ -76,8 +78,8 @@ pub(crate) struct Toolbox<'a> {
 }
 
 impl<'a> Toolbox<'a> {
-    pub(crate) fn new(subject: &'a Subject, assignment: &'a Assignment<Conversation>, bytes: usize) -> Self {
-        Self { subject, assignment, bytes_left: bytes, scripts: Vec::new() }
+    pub(crate) fn new(stored_change: &'a StoredChange, assignment: &'a Assignment<Conversation>, bytes: usize) -> Self {
+        Self { stored_change, assignment, bytes_left: bytes, scripts: Vec::new() }
     }
 
     pub(crate) fn is_spent(&self) -> bool {
@@ -92,16 +94,17 @@ impl<'a> Toolbox<'a> {
         if position >= CALLS_A_TURN_MAX {
             return Ok(Err(format!("at most {CALLS_A_TURN_MAX} calls are served in a turn")));
         }
-        let (subject, arguments, room) = (self.subject, &call.arguments, self.bytes_left.min(RESULT_BYTES_MAX));
+        let (stored_change, arguments, room) =
+            (self.stored_change, &call.arguments, self.bytes_left.min(RESULT_BYTES_MAX));
         // A model may call anything by any name, and its words go into no span.
         let known = ["read_file", "search", "list_files", "run"].into_iter().find(|name| *name == call.name);
         let span = spans::tool_call(known.unwrap_or("unknown"));
         let result = match call.name.as_str() {
             _ if self.assignment.job.task.role == Role::Criteria => Err("nothing can be looked up".to_owned()),
             _ if !arguments.is_object() => Err("the arguments are not a JSON object".to_owned()),
-            "read_file" => block_in_place(|| read_file(subject, arguments, room)).map_err(storage_failure)?,
-            "search" => block_in_place(|| search(subject, arguments)).map_err(storage_failure)?,
-            "list_files" => list_files(subject, arguments),
+            "read_file" => block_in_place(|| read_file(stored_change, arguments, room)).map_err(storage_failure)?,
+            "search" => block_in_place(|| search(stored_change, arguments)).map_err(storage_failure)?,
+            "list_files" => list_files(stored_change, arguments),
             "run" if self.assignment.job.task.role.may_run() => self.run(arguments).instrument(span.clone()).await?,
             other => Err(format!("there is no tool {:?}", clip(other, 64))),
         };
@@ -122,7 +125,7 @@ impl<'a> Toolbox<'a> {
         let side = if arguments["side"] == "base" { Side::Base } else { Side::Head };
         self.scripts.extend((side == Side::Head && edits.is_empty()).then(|| script.to_owned()));
         let request = RunRequest {
-            subject: self.assignment.job.subject.clone(),
+            stored_change: self.assignment.job.stored_change.clone(),
             side,
             edits,
             script: script.to_owned(),
@@ -147,20 +150,21 @@ fn path_argument(arguments: &Value) -> Result<String, String> {
         .ok_or("give a path from the root of the tree, without `..`".into())
 }
 
-fn read_file(subject: &Subject, arguments: &Value, room: usize) -> Lookup {
+fn read_file(stored_change: &StoredChange, arguments: &Value, room: usize) -> Lookup {
     let path = match path_argument(arguments) {
         Ok(path) => path,
         Err(problem) => return Ok(Err(problem)),
     };
     let side = if arguments["side"] == "base" { Side::Base } else { Side::Head };
-    let lines: Vec<String> = if arguments["side"] == "diff" || subject.tree(side).is_none() {
-        let diff: String = subject.files().iter().filter(|file| file.path == path).map(FileDiff::render).collect();
+    let lines: Vec<String> = if arguments["side"] == "diff" || stored_change.tree(side).is_none() {
+        let diff: String =
+            stored_change.files().iter().filter(|file| file.path == path).map(FileDiff::render).collect();
         if diff.is_empty() {
             return Ok(Err(format!("{path:?} is not in the diff")));
         }
         mask(&diff).lines().map(str::to_owned).collect()
     } else {
-        let Some(text) = subject.text(side, &path)? else {
+        let Some(text) = stored_change.text(side, &path)? else {
             return Ok(Err(format!("{side} has no text file {path:?}; `list_files` shows what there is")));
         };
         text.lines().zip(1..).map(|(line, number)| format!("{number:>5}  {line}")).collect()
@@ -179,7 +183,7 @@ fn read_file(subject: &Subject, arguments: &Value, room: usize) -> Lookup {
     Ok(Ok(if text.is_empty() { format!("[nothing there: the file has {}]", count(lines.len(), "line")) } else { text }))
 }
 
-fn search(subject: &Subject, arguments: &Value) -> Lookup {
+fn search(stored_change: &StoredChange, arguments: &Value) -> Lookup {
     let pattern = arguments["pattern"].as_str().or(arguments["query"].as_str()).unwrap_or_default();
     let compile = |pattern: &str| RegexBuilder::new(pattern).multi_line(true).crlf(true).size_limit(MIB).build();
     // Models often mean `total(` as it stands.
@@ -190,7 +194,7 @@ fn search(subject: &Subject, arguments: &Value) -> Lookup {
         (_, Err(problem)) => return Ok(Err(problem)),
     };
     let mut matches = Vec::new();
-    match subject.tree(Side::Head) {
+    match stored_change.tree(Side::Head) {
         Some(tree) => {
             for file in tree.files().iter().filter(|file| is_within(&file.path, &under)) {
                 if let Some(text) = raw_text(tree, file)?.filter(|text| regex.is_match(text)) {
@@ -204,7 +208,7 @@ fn search(subject: &Subject, arguments: &Value) -> Lookup {
             }
         }
         None => {
-            for file in subject.files().iter().filter(|file| is_within(&file.path, &under)) {
+            for file in stored_change.files().iter().filter(|file| is_within(&file.path, &under)) {
                 matches.extend(
                     matching(&regex, &file.render()).into_iter().map(|(_, row)| format!("{}: {row}", file.path)),
                 );
@@ -221,11 +225,11 @@ fn matching(regex: &Regex, text: &str) -> Vec<(usize, String)> {
     lines.take(MATCHES_MAX + 1).map(|(number, line)| (number, clip(line.trim(), MATCH_BYTES_MAX))).collect()
 }
 
-fn list_files(subject: &Subject, arguments: &Value) -> Result<String, String> {
+fn list_files(stored_change: &StoredChange, arguments: &Value) -> Result<String, String> {
     let under = path_argument(arguments)?;
-    let mut paths: Vec<&str> = match subject.tree(Side::Head) {
+    let mut paths: Vec<&str> = match stored_change.tree(Side::Head) {
         Some(tree) => tree.files().iter().map(|file| file.path.as_str()).collect(),
-        None => subject.files().iter().map(|file| file.path.as_str()).collect(),
+        None => stored_change.files().iter().map(|file| file.path.as_str()).collect(),
     };
     paths.retain(|path| is_within(path, &under));
     if paths.len() <= NAMES_MAX {

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use prosecute_protocol::{BlobError, BlobId, BlobStore};
+use prosecute_protocol::blob::{BlobError, BlobStore};
+use prosecute_protocol::ids::BlobId;
 
 use super::state_dir::{StateDir, write_whole};
 

@@ -7,12 +7,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use prosecute_protocol::{Lane, Party};
+use prosecute_protocol::fleet::{Lane, Party};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::timeout;
 
 use crate::bus::PULL_TIME;
-use crate::{Ack, BackendError, Bus, Delivery, Letter, Receipt};
+use crate::{Ack, BackendError, Bus, Delivery, Message, Receipt};
 
 /// More than the slots of one process, each of which has one question open at most.
 const LETTERS_MAX: usize = 4096;
@@ -35,13 +35,13 @@ struct State {
 
 #[derive(Default)]
 struct Queue {
-    waiting: VecDeque<Message>,
+    waiting: VecDeque<QueuedMessage>,
     /// Of the messages that are waiting or held.
     keys: HashSet<String>,
 }
 
 #[derive(Clone)]
-struct Message {
+struct QueuedMessage {
     key: String,
     payload: Bytes,
     deliveries: u64,
@@ -50,7 +50,7 @@ struct Message {
 struct Listener {
     prefix: String,
     in_turn: bool,
-    letters: mpsc::Sender<Letter>,
+    letters: mpsc::Sender<Message>,
 }
 
 impl Channels {
@@ -81,7 +81,7 @@ impl Channels {
     }
 
     /// Returns whether anyone heard it.
-    fn post(&self, letter: &Letter) -> bool {
+    fn post(&self, letter: &Message) -> bool {
         let (listeners, mut heard, mut has_had_turn) = (&mut self.state().listeners, false, false);
         listeners.retain(|listener| !listener.letters.is_closed());
         fastrand::shuffle(listeners);
@@ -112,7 +112,7 @@ impl Bus for Member {
     async fn enqueue(&self, lane: &Lane, key: &str, payload: Bytes) -> Result<bool, BackendError> {
         self.channels.change(lane, |queue| {
             let is_new = queue.keys.insert(key.to_owned());
-            queue.waiting.extend(is_new.then(|| Message { key: key.to_owned(), payload, deliveries: 0 }));
+            queue.waiting.extend(is_new.then(|| QueuedMessage { key: key.to_owned(), payload, deliveries: 0 }));
             Ok(is_new)
         })
     }
@@ -134,19 +134,19 @@ impl Bus for Member {
     }
 
     async fn send(&self, topic: &str, payload: Bytes) -> Result<(), BackendError> {
-        self.channels.post(&Letter { topic: topic.to_owned(), reply_to: None, payload });
+        self.channels.post(&Message { topic: topic.to_owned(), reply_to: None, payload });
         Ok(())
     }
 
     async fn request(&self, topic: &str, payload: Bytes) -> Result<Bytes, BackendError> {
         let inbox = format!("inbox.{}.{:x}", self.party, fastrand::u64(..));
         let mut replies = self.listen(&inbox, false).await?;
-        let letter = Letter { topic: topic.to_owned(), reply_to: Some(format!("{inbox}.reply")), payload };
+        let letter = Message { topic: topic.to_owned(), reply_to: Some(format!("{inbox}.reply")), payload };
         let reply = if self.channels.post(&letter) { timeout(REPLY_TIME_MAX, replies.next()).await.ok() } else { None };
         reply.flatten().map(|reply| reply.payload).ok_or(BackendError::unavailable("ask", "nobody answered"))
     }
 
-    async fn listen(&self, prefix: &str, in_turn: bool) -> Result<BoxStream<'static, Letter>, BackendError> {
+    async fn listen(&self, prefix: &str, in_turn: bool) -> Result<BoxStream<'static, Message>, BackendError> {
         let (letters, mut receiver) = mpsc::channel(LETTERS_MAX);
         self.channels.state().listeners.push(Listener { prefix: format!("{prefix}."), in_turn, letters });
         Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).boxed())
@@ -159,11 +159,11 @@ impl Bus for Member {
 struct Held {
     channels: Channels,
     lane: Lane,
-    message: Mutex<Option<Message>>,
+    message: Mutex<Option<QueuedMessage>>,
 }
 
 impl Held {
-    fn let_go(&self) -> Option<Message> {
+    fn let_go(&self) -> Option<QueuedMessage> {
         self.message.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 }

@@ -9,8 +9,10 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Mutex, PoisonError};
 
 use async_trait::async_trait;
+use prosecute_protocol::case::Entry;
+use prosecute_protocol::ids::CaseId;
 use prosecute_protocol::limits::MIB;
-use prosecute_protocol::{CaseId, Entry, versioned};
+use prosecute_protocol::versioned;
 use tokio::task::block_in_place;
 
 use super::state_dir::{StateDir, create_private, storage_error};

@@ -9,12 +9,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use prosecute_protocol::{CaseId, Report, versioned};
+use prosecute_protocol::ids::CaseId;
+use prosecute_protocol::report::Report;
+use prosecute_protocol::versioned;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::records::FileRecords;
-use crate::{BackendError, Shelf};
+use crate::{BackendError, TypedRecords};
 
 const REPORT: &str = "report.json";
 
@@ -73,17 +75,17 @@ impl StateDir {
     }
 
     /// Shared by the runs of this machine.
-    pub fn quota(&self) -> Shelf {
-        Shelf(Arc::new(FileRecords { directory: self.cache().join("quota"), durable: false }))
+    pub fn quota(&self) -> TypedRecords {
+        TypedRecords(Arc::new(FileRecords { directory: self.cache().join("quota"), durable: false }))
     }
 
     /// Scores, measurements and sets of plants.
-    pub fn calibrations(&self) -> Shelf {
-        Shelf(Arc::new(FileRecords { directory: self.0.join("calibrations"), durable: true }))
+    pub fn calibrations(&self) -> TypedRecords {
+        TypedRecords(Arc::new(FileRecords { directory: self.0.join("calibrations"), durable: true }))
     }
 
-    pub fn outbox(&self) -> Shelf {
-        Shelf(Arc::new(FileRecords { directory: self.0.join("outbox"), durable: true }))
+    pub fn outbox(&self) -> TypedRecords {
+        TypedRecords(Arc::new(FileRecords { directory: self.0.join("outbox"), durable: true }))
     }
 
     pub(super) fn case(&self, case: &CaseId) -> PathBuf {

@@ -13,14 +13,14 @@ use async_nats::{Request, RequestErrorKind, StatusCode};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::{BoxStream, StreamExt};
-use prosecute_protocol::{Lane, Party};
+use prosecute_protocol::fleet::{Lane, Party};
 use serde_json::json;
 
 use super::connection::REPLY_TIME_MAX;
 use super::streams::{Queue, found, stream_named};
 use super::{Nats, ROOT};
 use crate::bus::PULL_TIME;
-use crate::{Ack, BackendError, Bus, Delivery, Depth, Letter, Receipt};
+use crate::{Ack, BackendError, Bus, Delivery, Depth, Message, Receipt};
 
 /// A pull from a queue that is not there yet gets no answer at all, so the first ones are given up sooner.
 const FIRST_PULL_TIMES: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
@@ -194,7 +194,7 @@ impl Bus for NatsBus {
         }
     }
 
-    async fn listen(&self, prefix: &str, in_turn: bool) -> Result<BoxStream<'static, Letter>, BackendError> {
+    async fn listen(&self, prefix: &str, in_turn: bool) -> Result<BoxStream<'static, Message>, BackendError> {
         let (client, subject) = (&self.nats.client, format!("{ROOT}.{prefix}.>"));
         let subscribed = if in_turn {
             client.queue_subscribe(subject, ROOT.to_owned()).await
@@ -206,7 +206,7 @@ impl Bus for NatsBus {
         Ok(letters
             .filter_map(move |message| async move {
                 let reply_to = message.reply.as_deref().and_then(topic);
-                Some(Letter { topic: topic(&message.subject)?, reply_to, payload: message.payload })
+                Some(Message { topic: topic(&message.subject)?, reply_to, payload: message.payload })
             })
             .boxed())
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
-use prosecute_protocol::Party;
+use prosecute_protocol::fleet::Party;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::ROOT;

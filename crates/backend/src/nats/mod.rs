@@ -11,12 +11,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::{Client, jetstream};
-use prosecute_protocol::Party;
+use prosecute_protocol::fleet::Party;
 
 pub use self::connection::Access;
 use self::store::{Drawer, NatsJournal, Secret};
 pub use self::streams::Store;
-use crate::{BackendError, Bus, Journal, Shelf};
+use crate::{BackendError, Bus, Journal, TypedRecords};
 
 const ROOT: &str = "prosecute";
 
@@ -51,8 +51,8 @@ impl Nats {
     }
 
     /// The one store that workers share. Its keys are secrets themselves.
-    pub fn quota(&self) -> Shelf {
-        Shelf(Arc::new(Drawer::new(self, Store::Quota, None)))
+    pub fn quota(&self) -> TypedRecords {
+        TypedRecords(Arc::new(Drawer::new(self, Store::Quota, None)))
     }
 
     /// Makes the streams that are not there. By default each has three replicas in a cluster.
@@ -68,8 +68,8 @@ impl Stores {
         Arc::new(NatsJournal(Drawer::new(&self.nats, Store::Journal, Some(&self.secret))))
     }
 
-    pub fn shelf(&self, store: Store) -> Shelf {
-        Shelf(Arc::new(Drawer::new(&self.nats, store, Some(&self.secret))))
+    pub fn shelf(&self, store: Store) -> TypedRecords {
+        TypedRecords(Arc::new(Drawer::new(&self.nats, store, Some(&self.secret))))
     }
 
     /// Differs between two sets of streams, so that an index of one is never taken for an index of the other.

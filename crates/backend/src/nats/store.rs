@@ -8,8 +8,10 @@ use async_nats::jetstream::message::{PublishMessage, StreamMessage};
 use async_nats::jetstream::stream::Stream;
 use async_trait::async_trait;
 use bytes::Bytes;
+use prosecute_protocol::case::Entry;
+use prosecute_protocol::ids::{BlobId, CaseId};
 use prosecute_protocol::text::digest;
-use prosecute_protocol::{BlobId, CaseId, Entry, versioned};
+use prosecute_protocol::versioned;
 
 use super::bus::{publish, write_id};
 use super::streams::{Store, found, stream_name, stream_named};

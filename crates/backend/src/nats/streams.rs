@@ -9,7 +9,7 @@ use async_nats::jetstream::context::CreateStreamErrorKind;
 use async_nats::jetstream::message::StreamMessage;
 use async_nats::jetstream::stream::{Config, RawMessageError, RawMessageErrorKind, RetentionPolicy, Stream};
 use async_nats::jetstream::{Context, ErrorCode};
-use prosecute_protocol::Lane;
+use prosecute_protocol::fleet::Lane;
 
 use super::ROOT;
 use crate::BackendError;

@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use self::meter::Moment;
 use self::pace::Pace;
 use self::record::PaceRecord;
-use crate::{BackendError, Shelf};
+use crate::{BackendError, TypedRecords};
 
 /// A call is admitted this long before its moment, so that asking leave for it does not make it late.
 const LEAD: Duration = Duration::from_millis(150);
@@ -106,7 +106,7 @@ impl Permit {
 
 impl Quota {
     /// All who give the same key share the quota.
-    pub fn new(shelf: Shelf, key: String, limits: Limits) -> Self {
+    pub fn new(shelf: TypedRecords, key: String, limits: Limits) -> Self {
         let record = Arc::new(PaceRecord::new(shelf, key));
         Self { record, limits, queueing: Mutex::default(), booking: Mutex::default() }
     }

@@ -7,13 +7,13 @@ use tokio::sync::Mutex;
 use tokio::time::sleep;
 
 use super::pace::Pace;
-use crate::{BackendError, Revision, Shelf};
+use crate::{BackendError, Revision, TypedRecords};
 
 const RETRY: Duration = Duration::from_millis(250);
 const OUTAGE_MAX: Duration = Duration::from_secs(15 * 60);
 
 pub(super) struct PaceRecord {
-    shelf: Shelf,
+    shelf: TypedRecords,
     key: String,
     known: Mutex<Option<Known>>,
 }
@@ -26,7 +26,7 @@ struct Known {
 }
 
 impl PaceRecord {
-    pub(super) fn new(shelf: Shelf, key: String) -> Self {
+    pub(super) fn new(shelf: TypedRecords, key: String) -> Self {
         Self { shelf, key, known: Mutex::default() }
     }
 
@@ -47,7 +47,7 @@ impl PaceRecord {
                     *known = Some(now_known);
                     return Ok(result);
                 }
-                Err(error) if !error.is_passing() || started.elapsed() > OUTAGE_MAX => return Err(error),
+                Err(error) if !error.is_transient() || started.elapsed() > OUTAGE_MAX => return Err(error),
                 Err(BackendError::Conflict(_)) => {
                     sleep(Duration::from_millis(fastrand::u64(..=conflicts)).min(RETRY)).await;
                     conflicts += 1;

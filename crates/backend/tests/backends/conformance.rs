@@ -6,8 +6,11 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use prosecute_backend::{Ack, Desk, Limits, PART_BYTES, Quota, Response, Revision, Sighting, Tokens};
-use prosecute_protocol::{Ask, Entry, Event, Lane, Matter, Party, Pool, versioned};
+use prosecute_backend::{Ack, Limits, PART_BYTES, Quota, Response, Revision, RpcServer, Sighting, Tokens};
+use prosecute_protocol::case::{Entry, Event};
+use prosecute_protocol::fleet::{Lane, Party, RpcCall, RpcRequest};
+use prosecute_protocol::ids::Pool;
+use prosecute_protocol::versioned;
 use tokio::time::timeout;
 
 use crate::rig::*;
@@ -103,11 +106,11 @@ async fn a_letter_reaches_all_listeners_and_one_of_those_in_turn(rig: Rig) {
 }
 
 async fn a_question_is_answered_to_the_party_that_asked(rig: Rig) {
-    let ask = Ask { case: case("a"), matter: Matter::Blob("b".parse().unwrap()), part: 0 };
+    let ask = RpcRequest { case: case("a"), call: RpcCall::Blob("b".parse().unwrap()), part: 0 };
     let request = |topic| rig.verifier.request(topic, versioned::encode(&ask).into());
-    assert!(request("ask.any.verifier.default").await.unwrap_err().is_passing());
+    assert!(request("ask.any.verifier.default").await.unwrap_err().is_transient());
 
-    let desk = Desk::new(rig.coordinator.clone());
+    let desk = RpcServer::new(rig.coordinator.clone());
     let mut questions = desk.questions().await.unwrap();
     // Its reply would go to a verifier's inbox, so the desk does not hear it.
     let posing = async { drop(timeout(Duration::from_millis(500), request("ask.any.worker")).await) };

@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 use async_nats::jetstream::{self, Context};
 use futures_util::StreamExt;
 use futures_util::future::{join_all, pending};
-use prosecute_backend::{Ack, Desk, Ending, Response, Staff};
-use prosecute_protocol::{Answer, Check, Job, JobId, Lane, Matter, Output, Party, Pool, ServedModel, Ticket};
+use prosecute_backend::{Ack, Ending, JobConsumer, Response, RpcServer};
+use prosecute_protocol::fleet::{Lane, Party, RpcCall, RpcReply, ServedModel, Ticket};
+use prosecute_protocol::ids::{JobId, Pool};
+use prosecute_protocol::job::{Check, Job, Output};
 use prosecute_testkit::NatsServers;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -48,9 +50,9 @@ struct Office {
 
 impl Office {
     /// `at_end` is the answer to a result, if there is to be one.
-    async fn open(rig: &Rig, tickets: usize, slots: usize, job_time: Duration, at_end: Option<Answer>) -> Self {
+    async fn open(rig: &Rig, tickets: usize, slots: usize, job_time: Duration, at_end: Option<RpcReply>) -> Self {
         let (desk, [taken, ended]) =
-            (Desk::new(rig.coordinator.clone()), [(); 2].map(|()| Arc::<AtomicUsize>::default()));
+            (RpcServer::new(rig.coordinator.clone()), [(); 2].map(|()| Arc::<AtomicUsize>::default()));
         let (office, mut questions) =
             (Self { taken: taken.clone(), ended: ended.clone() }, desk.questions().await.unwrap());
         for job in (0..tickets).map(JobId::rails) {
@@ -60,15 +62,15 @@ impl Office {
         }
         tokio::spawn(async move {
             while let Some(question) = questions.next().await {
-                let (counter, answer) = match &question.ask.as_ref().unwrap().matter {
-                    Matter::Take { hold, .. } => (&taken, Some(Answer::Check(Box::new(check(&hold.job))))),
+                let (counter, answer) = match &question.ask.as_ref().unwrap().call {
+                    RpcCall::Take { lease, .. } => (&taken, Some(RpcReply::Check(Box::new(check(&lease.job))))),
                     _ => (&ended, at_end.clone()),
                 };
-                desk.respond(&question, answer.map_or(Response::Busy, Response::Answer)).await;
+                desk.respond(&question, answer.map_or(Response::Busy, Response::Reply)).await;
                 counter.fetch_add(1, Ordering::SeqCst);
             }
         });
-        let staff = Staff::remote(rig.verifier.clone(), slots, CancellationToken::new());
+        let consumer = JobConsumer::remote(rig.verifier.clone(), slots, CancellationToken::new());
         let work = move |_| async move {
             if job_time == LONG {
                 pending().await
@@ -77,7 +79,7 @@ impl Office {
             }
             Ending::from(Ok(Output::Compare(None)))
         };
-        tokio::spawn(async move { staff.serve_checks(Pool::default(), work).await });
+        tokio::spawn(async move { consumer.serve_checks(Pool::default(), work).await });
         office
     }
 
@@ -93,7 +95,7 @@ fn check(id: &JobId) -> Job<Check> {
         id: id.clone(),
         attempt: 1,
         after: None,
-        subject,
+        stored_change: subject,
         owner: String::new(),
         pool: Pool::default(),
         place: Default::default(),
@@ -115,7 +117,7 @@ async fn a_fleet_may_hold_more_than_the_default_of_a_thousand_messages() {
 async fn a_job_that_outlasts_the_ack_time_stays_with_its_holder() {
     let servers = NatsServers::start(1);
     let rig = Rig::on(&servers, 3 * ACK_TIME).await;
-    let office = Office::open(&rig, 1, 2, 7 * ACK_TIME, Some(Answer::Noted)).await;
+    let office = Office::open(&rig, 1, 2, 7 * ACK_TIME, Some(RpcReply::Noted)).await;
     until(async || info(&servers, "STREAM.INFO.PROSECUTE_CHECKS").await["state"]["messages"] == 0).await;
     assert_eq!(office.counts()[0], 1);
 }
@@ -123,7 +125,7 @@ async fn a_job_that_outlasts_the_ack_time_stays_with_its_holder() {
 /// The server takes any holder's acknowledgement, however late.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_holder_acknowledges_only_what_the_journal_has_and_nothing_once_superseded() {
-    for at_end in [None, Some(Answer::Superseded)] {
+    for at_end in [None, Some(RpcReply::Superseded)] {
         let servers = NatsServers::start(1);
         let rig = Rig::on(&servers, ACK_TIME).await;
         let office = Office::open(&rig, 1, 1, Duration::ZERO, at_end).await;

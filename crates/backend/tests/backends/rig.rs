@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 
 use prosecute_backend::embedded::{Channels, SledJournal, StateDir};
 use prosecute_backend::nats::{Access, Nats, Store};
-use prosecute_backend::{BackendError, Bus, Delivery, Journal, Shelf};
-use prosecute_protocol::{CaseId, Entry, Event, Lane, Party, Pool};
+use prosecute_backend::{BackendError, Bus, Delivery, Journal, TypedRecords};
+use prosecute_protocol::case::{Entry, Event};
+use prosecute_protocol::fleet::{Lane, Party};
+use prosecute_protocol::ids::{CaseId, Pool};
 use prosecute_testkit::NatsServers;
 use tempfile::TempDir;
 
@@ -16,7 +18,7 @@ pub(crate) struct Rig {
     pub(crate) coordinator: Arc<dyn Bus>,
     pub(crate) verifier: Arc<dyn Bus>,
     pub(crate) journal: Arc<dyn Journal>,
-    pub(crate) shelf: Shelf,
+    pub(crate) shelf: TypedRecords,
     _directory: Option<TempDir>,
 }
 
@@ -78,7 +80,7 @@ pub(crate) async fn persist<T, F: Future<Output = Result<T, BackendError>>>(acti
     let started = Instant::now();
     loop {
         match action().await {
-            Err(error) if error.is_passing() && started.elapsed().as_secs() < 90 => {}
+            Err(error) if error.is_transient() && started.elapsed().as_secs() < 90 => {}
             result => return result.unwrap(),
         }
         tokio::time::sleep(Duration::from_millis(20)).await;

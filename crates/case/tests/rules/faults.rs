@@ -4,7 +4,11 @@ use std::collections::{BTreeSet, VecDeque};
 
 use fastrand::Rng;
 use prosecute_case::{Case, Effect};
-use prosecute_protocol::*;
+use prosecute_protocol::case::*;
+use prosecute_protocol::finding::*;
+use prosecute_protocol::fleet::*;
+use prosecute_protocol::job::*;
+use prosecute_protocol::report::*;
 
 use crate::world::{Defect, Mention, Truth, World, failed, opening, rails};
 
@@ -20,11 +24,11 @@ enum Fault {
 const FAULTS: [Fault; 4] = [Fault::MissingTool, Fault::FullDisk, Fault::LostHolder, Fault::EmptyReply];
 
 fn finished<T>(job: &Job<T>, output: Output) -> Event {
-    Event::Finished { job: job.id.clone(), output, fallback: None, briefing: None }
+    Event::Finished { job: job.id.clone(), output, fallback: None, profile: None }
 }
 
 fn lost<T>(job: &Job<T>) -> Vec<Event> {
-    (1..=6).map(|holder| Event::Retaken(Hold { job: job.id.clone(), attempt: job.attempt, holder })).collect()
+    (1..=6).map(|holder| Event::Retaken(JobLease { job: job.id.clone(), attempt: job.attempt, holder })).collect()
 }
 
 impl Fault {
@@ -114,7 +118,7 @@ fn guilty_change(seed: u64) -> (Opening, World) {
     let mut defects = vec![defect(Truth::False), defect(Truth::FalseUnrun)];
     defects.extend((!has_broken_test).then(|| defect(Truth::Real)));
     let mut opening = opening(1);
-    opening.charge.rails = rails(if has_broken_test { "red on head" } else { "green" }, random.bool());
+    opening.request.rails = rails(if has_broken_test { "red on head" } else { "green" }, random.bool());
     (opening, World { defects, drafters_merge: random.bool(), drafters_overreach: random.bool(), ..World::default() })
 }
 

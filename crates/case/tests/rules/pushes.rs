@@ -1,12 +1,16 @@
 //! Findings that an earlier push has left open.
 
 use prosecute_case::{Case, Effect};
-use prosecute_protocol::*;
+use prosecute_protocol::case::*;
+use prosecute_protocol::finding::*;
+use prosecute_protocol::ids::*;
+use prosecute_protocol::job::*;
+use prosecute_protocol::report::*;
 
 use crate::world::{Calm, Defect, Truth, World, opening};
 
 /// The first defect of its world, verified by a lens that this case does not have.
-fn carried() -> Carried {
+fn carried() -> CarriedFinding {
     let claim = Claim {
         path: "a.py".into(),
         line: 2,
@@ -18,7 +22,7 @@ fn carried() -> Carried {
         criterion: None,
     };
     let experiment = Experiment { script: "0".into(), ..Experiment::default() };
-    Carried {
+    CarriedFinding {
         id: claim.key(),
         lenses: vec![Lens::surface()],
         claim,
@@ -41,9 +45,9 @@ fn carried() -> Carried {
     }
 }
 
-fn after(carried: Carried) -> Opening {
+fn after(carried: CarriedFinding) -> Opening {
     let mut opening = opening(1);
-    opening.charge.history.carried = vec![carried];
+    opening.request.history.carried = vec![carried];
     opening
 }
 
@@ -52,7 +56,7 @@ fn report(opening: Opening, truth: Truth) -> Report {
     Calm::run(opening, &World { defects, ..World::default() }).case.report()
 }
 
-fn first_trial(carried: Carried) -> TrialBrief {
+fn first_trial(carried: CarriedFinding) -> TrialBrief {
     let trial = |effect| match effect {
         Effect::Check(Job { task: Check::Trial(brief), .. }) => Some(*brief),
         _ => None,
@@ -64,12 +68,12 @@ fn first_trial(carried: Carried) -> TrialBrief {
 fn a_finding_outlives_the_lens_that_raised_it() {
     let finding = report(after(carried()), Truth::Real).findings.remove(0);
     assert_eq!((finding.lenses, finding.also_raised), (carried().lenses, carried().also_raised));
-    assert_eq!(report(after(Carried { lenses: Vec::new(), ..carried() }), Truth::Real).verdict, Verdict::Fail);
+    assert_eq!(report(after(CarriedFinding { lenses: Vec::new(), ..carried() }), Truth::Real).verdict, Verdict::Fail);
 }
 
 #[test]
 fn a_flaky_finding_stays_known_as_flaky() {
-    let flaky = Carried { was_flaky: true, ..carried() };
+    let flaky = CarriedFinding { was_flaky: true, ..carried() };
     assert!(first_trial(flaky.clone()).was_flaky);
     assert!(report(after(flaky), Truth::RealUnrun).findings[0].flaky);
 }
@@ -77,13 +81,13 @@ fn a_flaky_finding_stays_known_as_flaky() {
 #[test]
 fn only_a_script_that_once_showed_the_defect_can_show_a_fix() {
     assert!(first_trial(carried()).is_rerun);
-    assert!(!first_trial(Carried { was_proven: false, ..carried() }).is_rerun);
+    assert!(!first_trial(CarriedFinding { was_proven: false, ..carried() }).is_rerun);
 }
 
 #[test]
 fn a_verified_finding_that_becomes_undecided_blocks_whatever_policy_says() {
     let mut opening = after(carried());
-    opening.charge.gate.undecided = UndecidedPolicy::Warn;
+    opening.request.gate.undecided = UndecidedPolicy::Warn;
     let report = report(opening, Truth::RealUnrun);
     assert_eq!((report.verdict, report.findings[0].proven_before.is_some()), (Verdict::Blocked, true));
 }

@@ -4,7 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use prosecute_case::{Case, Effect};
-use prosecute_protocol::*;
+use prosecute_protocol::case::*;
+use prosecute_protocol::finding::*;
+use prosecute_protocol::ids::*;
+use prosecute_protocol::job::*;
+use prosecute_protocol::money::*;
+use prosecute_protocol::report::*;
 
 use crate::world::{CHARGED, Calm, Defect, Mention, RESERVED, Truth, World, cost, failed, opening, rails};
 
@@ -133,13 +138,13 @@ impl<'a> Storm<'a> {
                 vec![reserve]
             }
             Effect::Answer(id, leave) => match (self.awaiting_leave.remove(&id), leave) {
-                (Some(job), Leave::Granted) => {
-                    let charge = if self.random.u8(..4) == 0 { RESERVED } else { CHARGED };
-                    self.billed = self.billed + charge;
-                    let cost = Some(cost(charge)).filter(|_| self.random.u8(..8) > 0);
+                (Some(job), Reservation::Granted) => {
+                    let request = if self.random.u8(..4) == 0 { RESERVED } else { CHARGED };
+                    self.billed = self.billed + request;
+                    let cost = Some(cost(request)).filter(|_| self.random.u8(..8) > 0);
                     vec![Event::Settle { id, cost }, self.world.converse(&job)]
                 }
-                (Some(job), Leave::Withheld) => vec![failed(&job, FailureKind::Withheld)],
+                (Some(job), Reservation::Withheld) => vec![failed(&job, FailureKind::Withheld)],
                 (None, _) => Vec::new(),
             },
             Effect::Check(job) => vec![self.world.check(&job)],
@@ -165,7 +170,7 @@ fn scenario(seed: u64) -> (Opening, World) {
     let mut opening = opening(2);
     opening.caps.passes = random.u32(3..8);
     if random.bool() {
-        opening.charge.rails = rails("green", false);
+        opening.request.rails = rails("green", false);
     }
     (opening, random_world(&mut random))
 }

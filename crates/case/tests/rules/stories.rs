@@ -1,7 +1,14 @@
 //! One rule at a time.
 
 use prosecute_case::{Case, Effect, Standing};
-use prosecute_protocol::*;
+use prosecute_protocol::case::*;
+use prosecute_protocol::finding::*;
+use prosecute_protocol::fleet::*;
+use prosecute_protocol::ids::*;
+use prosecute_protocol::job::*;
+use prosecute_protocol::money::*;
+use prosecute_protocol::rails::*;
+use prosecute_protocol::report::*;
 
 use crate::world::{CHARGED, Calm, Defect, Mention, RESERVED, Truth, World, cost, opening, rails};
 
@@ -95,7 +102,10 @@ fn a_trace_is_no_way_out_of_a_failed_script() {
     let means =
         |job: &Job<Conversation>| if let Role::Draft(brief) = &job.task.role { Some(brief.means) } else { None };
     let means: Vec<_> = calm.conversations.iter().filter_map(means).collect();
-    assert_eq!(means, [Means::ScriptOrTrace, Means::Script, Means::Script, Means::Script]);
+    assert_eq!(
+        means,
+        [AllowedEvidence::ScriptOrTrace, AllowedEvidence::Script, AllowedEvidence::Script, AllowedEvidence::Script]
+    );
 }
 
 #[test]
@@ -127,7 +137,7 @@ fn an_undecided_finding_does_not_hide_that_a_verified_one_fails_the_change() {
 #[test]
 fn policy_may_let_undecided_findings_through_but_not_our_own_failures() {
     let mut lenient = opening(1);
-    lenient.charge.gate.undecided = UndecidedPolicy::Warn;
+    lenient.request.gate.undecided = UndecidedPolicy::Warn;
     let report = |truth| Calm::run(lenient.clone(), &world([defect(truth, &[(1, 2, 0)])])).case.report();
     let warned = report(Truth::RealUnrun);
     assert_eq!((warned.reason_code, warned.findings[0].gates), (Some(ReasonCode::UndecidedAllowed), false));
@@ -158,14 +168,17 @@ fn the_usual_dollar_cap_binds_a_priced_fallback_of_a_model_with_no_price() {
     let id = ReservationId::from_random(1);
     let job = JobId::review(1, &Lens::built_in()[0], 0);
     let most = Cost { usd: Usd::dollars(21), usage: Usage::default() };
-    assert_eq!(case.apply(Event::Reserve { id: id.clone(), job, most }, 0), [Effect::Answer(id, Leave::Withheld)]);
+    assert_eq!(
+        case.apply(Event::Reserve { id: id.clone(), job, most }, 0),
+        [Effect::Answer(id, Reservation::Withheld)]
+    );
 }
 
 #[test]
 fn tests_that_gave_no_result_are_named_by_the_verdict_and_block_where_policy_requires_them() {
     let report = |rails: Rails| {
         let mut opening = opening(1);
-        opening.charge.rails = rails;
+        opening.request.rails = rails;
         Calm::run(opening, &World::default()).case.report()
     };
     let skipped = report(rails("red on head and base", true));
@@ -185,7 +198,7 @@ fn our_own_failure_to_run_or_audit_detected_tests_blocks() {
         [("rails", FailureKind::Environment), ("rails", FailureKind::Sandbox), ("audit", FailureKind::Storage)]
     {
         let mut opening = opening(1);
-        opening.charge.rails = rails("green", true);
+        opening.request.rails = rails("green", true);
         let report = Calm::run(opening, &failing(job, kind, u32::MAX)).case.report();
         assert_eq!(report.reason_code, Some(ReasonCode::TestsNotRun), "{job}, {kind}");
     }
@@ -287,13 +300,13 @@ fn a_call_that_does_not_fit_waits_for_open_settlements() {
     let [first, second, third] = [1, 2, 3].map(ReservationId::from_random);
     let job = JobId::review(1, &Lens::built_in()[0], 0);
     let reserve = |id: &ReservationId| Event::Reserve { id: id.clone(), job: job.clone(), most: cost(RESERVED) };
-    assert_eq!(case.apply(reserve(&first), 0), [Effect::Answer(first.clone(), Leave::Granted)]);
+    assert_eq!(case.apply(reserve(&first), 0), [Effect::Answer(first.clone(), Reservation::Granted)]);
     assert_eq!(case.apply(reserve(&second), 0), []);
     let settled = case.apply(Event::Settle { id: first, cost: Some(cost(CHARGED)) }, 0);
-    assert_eq!(settled, [Effect::Answer(second.clone(), Leave::Granted)]);
+    assert_eq!(settled, [Effect::Answer(second.clone(), Reservation::Granted)]);
     case.apply(Event::Settle { id: second, cost: None }, 0);
     assert_eq!(case.report().spend.usd, CHARGED + RESERVED, "unknown usage settles in full");
-    assert_eq!(case.apply(reserve(&third), 0), [Effect::Answer(third, Leave::Withheld)]);
+    assert_eq!(case.apply(reserve(&third), 0), [Effect::Answer(third, Reservation::Withheld)]);
 }
 
 #[test]
@@ -308,7 +321,7 @@ fn after_an_overrun_no_call_reserves_less_than_the_dearest() {
     for (id, dollars) in ids.iter().zip([3, 1]) {
         case.apply(Event::Settle { id: id.clone(), cost: Some(cost(Usd::dollars(dollars))) }, 0);
     }
-    assert_eq!(case.apply(reserve(&ids[2]), 0), [Effect::Answer(ids[2].clone(), Leave::Withheld)]);
+    assert_eq!(case.apply(reserve(&ids[2]), 0), [Effect::Answer(ids[2].clone(), Reservation::Withheld)]);
 }
 
 #[test]
@@ -338,7 +351,7 @@ fn the_rails_decide_too() {
         (Rails { external: Some(ExternalResult::Red), ..rails("green", false) }, Verdict::Fail, RailsStatus::Red),
     ] {
         let mut opening = opening(1);
-        opening.charge.rails = rails.clone();
+        opening.request.rails = rails.clone();
         let report = Calm::run(opening, &World::default()).case.report();
         assert_eq!((report.verdict, report.rails.status), (verdict, status), "{rails:?}");
     }
@@ -347,7 +360,7 @@ fn the_rails_decide_too() {
 #[test]
 fn only_test_audit_waits_for_the_leads() {
     let mut opening = opening(1);
-    opening.charge.rails = rails("green", false);
+    opening.request.rails = rails("green", false);
     assert_eq!(Case::open(opening.clone(), 0).outstanding().len(), 1 + 8);
     let has_leads = |job: &&Job<Conversation>| matches!(&job.task.role, Role::Review(brief) if !brief.leads.is_empty());
     let calm = Calm::run(opening, &World::default());
@@ -362,7 +375,7 @@ fn first_review() -> (Case, JobId) {
 #[test]
 fn a_job_that_changes_hands_is_charged_in_full_until_its_old_holder_says_less() {
     let ((mut case, job), id) = (first_review(), ReservationId::from_random(1));
-    let [old, new] = [1, 2].map(|holder| Hold { job: job.clone(), attempt: 1, holder });
+    let [old, new] = [1, 2].map(|holder| JobLease { job: job.clone(), attempt: 1, holder });
     case.apply(Event::Reserve { id: id.clone(), job, most: cost(RESERVED) }, 0);
     case.apply(Event::Retaken(new.clone()), 0);
     assert_eq!(
@@ -380,7 +393,7 @@ fn a_job_that_is_lost_six_times_is_a_dead_letter() {
     let (mut case, job) = first_review();
     for holder in [1, 1, 2, 3, 4, 5, 5, 6] {
         assert!(case.is_open(&job), "{holder}");
-        case.apply(Event::Retaken(Hold { job: job.clone(), attempt: 1, holder }), 0);
+        case.apply(Event::Retaken(JobLease { job: job.clone(), attempt: 1, holder }), 0);
     }
     assert!(!case.is_open(&job) && case.report().reason.contains("dead letter"), "{}", case.report().reason);
 }
@@ -391,7 +404,7 @@ fn a_stopped_case_is_blocked_pays_for_nothing_more_and_can_be_resumed() {
     assert_eq!(case.apply(Event::Stopped { reason: "cancelled".into() }, 0), [Effect::Close]);
     assert_eq!((case.report().verdict, case.report().reason.as_str()), (Verdict::Blocked, "cancelled"));
     let asked = case.apply(Event::Reserve { id: id.clone(), job, most: cost(RESERVED) }, 0);
-    assert_eq!(asked, [Effect::Answer(id, Leave::Withheld)]);
+    assert_eq!(asked, [Effect::Answer(id, Reservation::Withheld)]);
     let resumed = Calm { case, conversations: Vec::new() }.resume(opening(1).caps, &World::default());
     assert_eq!(resumed.summary(), "pass, passes dry dry: ");
 }

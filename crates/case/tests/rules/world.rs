@@ -3,7 +3,14 @@
 use std::collections::VecDeque;
 
 use prosecute_case::{Case, Effect};
-use prosecute_protocol::*;
+use prosecute_protocol::calibration::*;
+use prosecute_protocol::case::*;
+use prosecute_protocol::finding::*;
+use prosecute_protocol::ids::*;
+use prosecute_protocol::job::*;
+use prosecute_protocol::money::*;
+use prosecute_protocol::rails::*;
+use prosecute_protocol::report::*;
 
 pub(crate) const RESERVED: Usd = Usd(400_000_000);
 pub(crate) const CHARGED: Usd = Usd(50_000_000);
@@ -65,8 +72,8 @@ pub(crate) fn opening(chunks: usize) -> Opening {
         removed: Some(1),
         left_out: None,
     };
-    let charge = Charge {
-        subject: BlobId::of(b"subject"),
+    let request = ReviewRequest {
+        stored_change: BlobId::of(b"subject"),
         chunks: vec![
             Chunk { dossier: BlobId::of(b"dossier"), paths: vec!["a.py".into()], excused: Vec::new() };
             chunks
@@ -82,9 +89,9 @@ pub(crate) fn opening(chunks: usize) -> Opening {
         routes: Vec::new(),
         chunk_lines: 500,
         provenance: Provenance::default(),
-        demand: Demand::default(),
+        demand: RecallRequirement::default(),
         is_calibration: false,
-        errands: Vec::new(),
+        calibration_jobs: Vec::new(),
         history: Default::default(),
         stage: Default::default(),
         criteria: Default::default(),
@@ -98,7 +105,7 @@ pub(crate) fn opening(chunks: usize) -> Opening {
         cast: Default::default(),
         caps,
         executable: true,
-        charge,
+        request,
         origin: None,
         scores: Vec::new(),
         rules: RULES,
@@ -123,7 +130,7 @@ impl World {
         self.end(job, || {
             Ok(match &job.task.role {
                 Role::Review(brief) => Output::Review(self.review(brief, job.id.as_str())),
-                Role::Plant(_) => Output::Errand(Yield::Plants(Vec::new())),
+                Role::Plant(_) => Output::CalibrationJob(CalibrationOutput::Plants(Vec::new())),
                 Role::Draft(brief) => Output::Draft(self.draft(brief)),
                 Role::Criteria => Output::Criteria(Vec::new()),
                 Role::Defence(brief) => Output::Defence(self.defend(brief, job.id.as_str())),
@@ -137,7 +144,7 @@ impl World {
             Check::Compare { experiment, others, .. } => Ok(Output::Compare(
                 others.iter().find(|(_, other)| other.script == experiment.script).map(|it| it.0.clone()),
             )),
-            Check::Plant(_) => Ok(Output::Errand(Yield::Blamed(Vec::new()))),
+            Check::Plant(_) => Ok(Output::CalibrationJob(CalibrationOutput::Blamed(Vec::new()))),
             Check::Audit { .. } => Ok(Output::Audit(Audit {
                 hollow: vec![HollowTest { path: "a.py".into(), line: 1, name: "test_nothing".into() }],
                 ..Audit::default()
@@ -154,7 +161,7 @@ impl World {
         let failure =
             self.failures.iter().find(|(start, _, times)| job.id.as_str().starts_with(start) && job.attempt <= *times);
         match failure.map_or_else(work, |(_, kind, _)| Err(*kind)) {
-            Ok(output) => Event::Finished { job: job.id.clone(), output, fallback: None, briefing: None },
+            Ok(output) => Event::Finished { job: job.id.clone(), output, fallback: None, profile: None },
             Err(kind) => failed(job, kind),
         }
     }
@@ -262,7 +269,7 @@ impl Calm {
                     let asked = self
                         .case
                         .apply(Event::Reserve { id: id.clone(), job: job.id.clone(), most: cost(RESERVED) }, 0);
-                    if asked == [Effect::Answer(id.clone(), Leave::Granted)] {
+                    if asked == [Effect::Answer(id.clone(), Reservation::Granted)] {
                         self.case.apply(Event::Settle { id, cost: Some(cost(CHARGED)) }, 0);
                         world.converse(self.conversations.push_mut(job))
                     } else {

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use futures_util::{StreamExt, stream};
 use prosecute_backend::embedded::{FileBlobs, StateDir};
 use prosecute_client::{Listing, Remote};
-use prosecute_protocol::{Submission, Verdict};
+use prosecute_protocol::api::Submission;
+use prosecute_protocol::report::Verdict;
 use prosecute_repo::{Change, DiffSource, Input};
 
 use crate::support::*;
@@ -39,7 +40,7 @@ impl Clients {
             self.machine.write("diff", format!("--- /dev/null\n+++ b/m{number}.py\n@@ -0,0 +1,{LINES} @@\n{rows}"));
             let (diff, blobs) = (Some(DiffSource::File(self.machine.root().join("diff"))), Listing::new(self.store()));
             let input = Input { directory: self.machine.root(), diff, chunk_lines: 500, ..Input::default() };
-            let charge = Change::gather(&input).and_then(|change| change.store(&blobs)).expect("a diff");
+            let request = Change::gather(&input).and_then(|change| change.store(&blobs)).expect("a diff");
             let (model, cast, caps, executable) = Default::default();
             let (repository, change, blobs) = ("acme/shop".to_owned(), format!("#{number}"), blobs.blobs());
             Submission {
@@ -49,7 +50,7 @@ impl Clients {
                 cast,
                 caps,
                 executable,
-                charge,
+                request,
                 blobs,
                 supersedes: true,
                 reuses: true,

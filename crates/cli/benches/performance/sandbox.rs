@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use prosecute_backend::embedded::{FileBlobs, StateDir};
-use prosecute_protocol::{RunReply, RunRequest, Side};
+use prosecute_protocol::finding::Side;
+use prosecute_protocol::job::{RunReply, RunRequest};
 use prosecute_repo::store_working_tree;
 use prosecute_verifier::{Backend, Limits, Options, Verifier};
 
@@ -48,7 +49,7 @@ fn measure() -> Result<(), Box<dyn Error>> {
     make_tree(&root)?;
     state.create()?;
     let blobs = Arc::new(FileBlobs::new(&state));
-    let subject = store_working_tree(&root, Vec::new(), &*blobs)?;
+    let stored_change = store_working_tree(&root, Vec::new(), &*blobs)?;
     let (bare, _) =
         time(|| Command::new("sh").args(["-c", SCRIPT]).current_dir(&root).status().is_ok_and(|it| it.success()));
     println!("no sandbox: {bare:.1?} a run (median of {RUNS})");
@@ -64,7 +65,7 @@ fn measure() -> Result<(), Box<dyn Error>> {
         };
         let verifier = Verifier::start(blobs.clone(), &state.cache(), options)?;
         let request = RunRequest {
-            subject: subject.clone(),
+            stored_change: stored_change.clone(),
             side: Side::Head,
             edits: Vec::new(),
             script: SCRIPT.into(),

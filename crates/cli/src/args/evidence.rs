@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use prosecute_calibration::Floor;
-use prosecute_protocol::PlantSource;
+use prosecute_protocol::calibration::PlantSource;
 use prosecute_protocol::limits::PLANTS_MAX;
 
 use super::RunArgs;

@@ -2,8 +2,8 @@
 
 mod casting;
 mod evidence;
+mod human_decision;
 mod reports;
-mod sanction;
 mod service;
 
 use std::num::NonZeroU32;
@@ -12,16 +12,19 @@ use std::time::Duration;
 
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use prosecute_protocol::case::{AskedCaps, Stage};
+use prosecute_protocol::ids::Lens;
 use prosecute_protocol::limits::{PASSES_MAX, TIME_MS_MAX};
+use prosecute_protocol::money::{Dollars, Usd};
+use prosecute_protocol::rails::ExternalResult;
 use prosecute_protocol::time::milliseconds;
-use prosecute_protocol::{AskedCaps, Dollars, ExternalResult, Lens, Stage, Usd};
 use prosecute_worker::{ModelName, OUTPUT_TOKENS_MAX, Price};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::casting::*;
 pub(crate) use self::evidence::*;
+pub(crate) use self::human_decision::*;
 pub(crate) use self::reports::*;
-pub(crate) use self::sanction::*;
 pub(crate) use self::service::*;
 
 const EXIT_CODES: &str = "Exit codes: 0 pass, 1 blocked, 2 fail, 3 escalated.";
@@ -102,8 +105,8 @@ impl Command {
     pub(crate) fn role(&self) -> (&'static str, Option<prosecute_telemetry::LogFormat>) {
         match self {
             Self::Coordinator(it) => ("prosecute-coordinator", Some(it.telemetry.log_format)),
-            Self::Worker(it) => ("prosecute-worker", Some(it.staff.telemetry.log_format)),
-            Self::Verifier(it) => ("prosecute-verifier", Some(it.staff.telemetry.log_format)),
+            Self::Worker(it) => ("prosecute-worker", Some(it.consumer.telemetry.log_format)),
+            Self::Verifier(it) => ("prosecute-verifier", Some(it.consumer.telemetry.log_format)),
             _ => ("prosecute", None),
         }
     }
@@ -415,7 +418,7 @@ pub(crate) struct DoctorArgs {
     pub(crate) server: Option<String>,
     /// A pool that it must have; may be repeated [default: those that it has]
     #[arg(long, value_name = "NAME", requires = "server", help_heading = "Service")]
-    pub(crate) pool: Vec<prosecute_protocol::Pool>,
+    pub(crate) pool: Vec<prosecute_protocol::ids::Pool>,
 }
 
 #[derive(Debug, Args)]

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use prosecute_protocol::api::Grouping;
+use prosecute_protocol::ids::{CaseId, Pool};
 use prosecute_protocol::time::Date;
-use prosecute_protocol::{CaseId, Grouping, Pool};
 use prosecute_telemetry::LogFormat;
 
 use super::{
@@ -112,7 +113,7 @@ pub(crate) struct WorkerArgs {
     #[arg(long, value_name = "N", help_heading = "Model")]
     pub(crate) fleet_concurrency: Option<NonZeroU32>,
     #[command(flatten)]
-    pub(crate) staff: StaffArgs,
+    pub(crate) consumer: StaffArgs,
 }
 
 #[derive(Debug, Args)]
@@ -126,7 +127,7 @@ pub(crate) struct VerifierArgs {
     #[command(flatten)]
     pub(crate) running: RunningArgs,
     #[command(flatten)]
-    pub(crate) staff: StaffArgs,
+    pub(crate) consumer: StaffArgs,
 }
 
 #[derive(Debug, Args)]

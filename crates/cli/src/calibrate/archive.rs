@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use prosecute_backend::embedded::StateDir;
-use prosecute_backend::{BackendError, Shelf};
+use prosecute_backend::{BackendError, TypedRecords};
 use prosecute_calibration::PlantSet;
+use prosecute_protocol::calibration::{Measurement, Score};
 use prosecute_protocol::text::digest;
-use prosecute_protocol::{Measurement, Score};
 use prosecute_repo::repository_identity;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -18,7 +18,7 @@ use crate::process::Runner;
 const MEASUREMENTS_KEPT_MAX: usize = 16;
 
 pub(crate) struct Archive {
-    shelf: Shelf,
+    shelf: TypedRecords,
     repository: String,
 }
 

@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 use prosecute_backend::embedded::{FileBlobs, StateDir};
 use prosecute_calibration::Venue;
 use prosecute_client::{Listing, Remote};
-use prosecute_protocol::{AskedCaps, BlobStore, Caps, Charge, Report, RepositoryScore, Score, Submission};
+use prosecute_protocol::api::{RepositoryScore, Submission};
+use prosecute_protocol::blob::BlobStore;
+use prosecute_protocol::calibration::Score;
+use prosecute_protocol::case::{AskedCaps, Caps, ReviewRequest};
+use prosecute_protocol::report::Report;
 use prosecute_report::inert;
 
 use super::Archive;
@@ -47,11 +51,11 @@ impl<'a> Chambers<'a> {
         Ok(self.runner.wait(remote.enter_score(&RepositoryScore { repository: names.repository.clone(), score }))?)
     }
 
-    fn hear_here(&self, launch: &Launch, charge: Charge, asked: AskedCaps) -> Result<(Report, Caps), CliError> {
+    fn hear_here(&self, launch: &Launch, request: ReviewRequest, asked: AskedCaps) -> Result<(Report, Caps), CliError> {
         let (caps, court) = (launch.caps(asked)?, Court::new(self.state)?);
         let workers = court.workers(launch.prepare()?, launch)?;
         let verifier = start_verifier(self.state, &launch.running, launch.root.as_deref())?;
-        let opening = launch.opening(caps, true, charge);
+        let opening = launch.opening(caps, true, request);
         let case = opening.case.clone();
         court.wait(court.coordinator.open(opening))?;
         launch.save(self.state, &case)?;
@@ -62,7 +66,7 @@ impl<'a> Chambers<'a> {
         &self,
         service: &Service,
         launch: &Launch,
-        charge: Charge,
+        request: ReviewRequest,
         caps: AskedCaps,
     ) -> Result<(Report, Caps), CliError> {
         let (Service { remote, model, .. }, Names { repository, change }) = (service, service.names.clone());
@@ -75,7 +79,7 @@ impl<'a> Chambers<'a> {
             cast: service.cast.clone(),
             caps,
             executable: true,
-            charge,
+            request,
             blobs: self.blobs.blobs(),
         };
         self.runner.wait(async {
@@ -99,13 +103,16 @@ impl Venue for Chambers<'_> {
         &self.blobs
     }
 
-    fn hear(&mut self, charge: Charge, caps: AskedCaps) -> Result<(Report, Caps), CliError> {
+    fn hear(&mut self, request: ReviewRequest, caps: AskedCaps) -> Result<(Report, Caps), CliError> {
         self.stop_if_interrupted()?;
-        let launch =
-            Launch { started: std::time::SystemTime::now(), subject: charge.subject.clone(), ..self.launch.clone() };
+        let launch = Launch {
+            started: std::time::SystemTime::now(),
+            stored_change: request.stored_change.clone(),
+            ..self.launch.clone()
+        };
         let heard = match &self.service {
-            Some(service) => self.hear_there(service, &launch, charge, caps)?,
-            None => self.hear_here(&launch, charge, caps)?,
+            Some(service) => self.hear_there(service, &launch, request, caps)?,
+            None => self.hear_here(&launch, request, caps)?,
         };
         heard.0.case.iter().for_each(prosecute_telemetry::spans::link_to);
         self.stop_if_interrupted().map(|()| heard)

@@ -7,8 +7,10 @@ use std::io::Write;
 
 use clap::Parser;
 use prosecute_backend::embedded::{FileBlobs, StateDir};
+use prosecute_protocol::ids::BlobId;
+use prosecute_protocol::money::Usd;
+use prosecute_protocol::report::{REPORT_SCHEMA, Verdict};
 use prosecute_protocol::text::clip_middle;
-use prosecute_protocol::{BlobId, REPORT_SCHEMA, Usd, Verdict};
 use prosecute_repo::{Change, Input, Project, starter_policy};
 use prosecute_report::inert;
 use prosecute_verifier::Verifier;
@@ -63,15 +65,16 @@ impl Diagnosis {
         }
     }
 
-    fn examine(&mut self, verifier: &Verifier, subject: &BlobId, project: &Project) {
-        let version = verifier.examine(subject, project.kind).map(|version| ((), version)).map_err(CliError::from);
+    fn examine(&mut self, verifier: &Verifier, stored_change: &BlobId, project: &Project) {
+        let version =
+            verifier.examine(stored_change, project.kind).map(|version| ((), version)).map_err(CliError::from);
         let is_ready = self.record(&format!("toolchain of ./{}", project.path), version).is_some();
         let name = format!("rails of ./{}", project.path);
         match project
             .suite
             .as_ref()
             .filter(|_| is_ready)
-            .map(|suite| (&suite.command, verifier.try_suite(subject, suite)))
+            .map(|suite| (&suite.command, verifier.try_suite(stored_change, suite)))
         {
             Some((command, Ok(run))) if run.passed() => self.add(&name, "ok", format!("`{command}` passes")),
             Some((command, Ok(run))) => {
@@ -118,8 +121,8 @@ fn examine_machine(diagnosis: &mut Diagnosis, arguments: DoctorArgs, state: &Sta
     });
     if let (Some(verifier), Some(change)) = (diagnosis.record("sandbox", verifier), change) {
         let projects = change.projects().to_vec();
-        let subject = change.store(&FileBlobs::new(state))?.subject;
-        projects.iter().for_each(|project| diagnosis.examine(&verifier, &subject, project));
+        let stored_change = change.store(&FileBlobs::new(state))?.stored_change;
+        projects.iter().for_each(|project| diagnosis.examine(&verifier, &stored_change, project));
         if projects.is_empty() {
             diagnosis.add("rails", "skipped", "no project was detected; `prosecute init` shows how to name one");
         }

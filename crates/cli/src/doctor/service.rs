@@ -6,10 +6,14 @@ use std::path::Path;
 use clap::Parser;
 use prosecute_backend::embedded::{FileBlobs, StateDir};
 use prosecute_client::{Listing, Remote};
+use prosecute_protocol::api::{Fleet, Submission};
+use prosecute_protocol::calibration::{CalibrationJob, CalibrationOutput};
+use prosecute_protocol::case::{AskedCaps, ReviewRequest, Route};
+use prosecute_protocol::finding::{Edit, Experiment, Side};
+use prosecute_protocol::ids::Pool;
+use prosecute_protocol::job::TrialBrief;
+use prosecute_protocol::rails::Rails;
 use prosecute_protocol::text::count;
-use prosecute_protocol::{
-    AskedCaps, Charge, Edit, Errand, Experiment, Fleet, Pool, Rails, Route, Side, Submission, TrialBrief, Yield,
-};
 use prosecute_repo::Change;
 
 use super::Diagnosis;
@@ -34,7 +38,7 @@ pub(super) fn examine(diagnosis: &mut Diagnosis, server: &str, pools: &[Pool]) -
     let scratch = tempfile::tempdir().map_err(CliError::Runtime)?;
     let state = StateDir::at(scratch.path().join("state"));
     let blobs = Listing::new(FileBlobs::new(&state));
-    let charge = charge(&scratch.path().join("repository"), &state, &blobs)?;
+    let request = request(&scratch.path().join("repository"), &state, &blobs)?;
     let usual = [Pool::default()];
     for pool in [pools, &served, &usual].into_iter().find(|pools| !pools.is_empty()).unwrap_or_default() {
         let submission = Submission {
@@ -44,9 +48,9 @@ pub(super) fn examine(diagnosis: &mut Diagnosis, server: &str, pools: &[Pool]) -
             cast: Default::default(),
             caps: AskedCaps { time_ms: Some(TIME_MS_MAX), ..AskedCaps::default() },
             executable: true,
-            charge: Charge {
+            request: ReviewRequest {
                 routes: vec![Route { project: String::new(), pool: Some(pool.to_string()) }],
-                ..charge.clone()
+                ..request.clone()
             },
             blobs: blobs.blobs(),
             supersedes: false,
@@ -58,7 +62,7 @@ pub(super) fn examine(diagnosis: &mut Diagnosis, server: &str, pools: &[Pool]) -
     Ok(())
 }
 
-fn charge(repository: &Path, state: &StateDir, blobs: &Listing<FileBlobs>) -> Result<Charge, CliError> {
+fn request(repository: &Path, state: &StateDir, blobs: &Listing<FileBlobs>) -> Result<ReviewRequest, CliError> {
     let make = || {
         fs::create_dir(repository)?;
         fs::write(repository.join(PATH), SOUND)?;
@@ -68,7 +72,7 @@ fn charge(repository: &Path, state: &StateDir, blobs: &Listing<FileBlobs>) -> Re
     make().map_err(CliError::Runtime)?;
     let mut input = RunArgs::parse_from(["run", "--base", "main"]).input;
     input.repo = repository.into();
-    let mut charge = Change::gather(&run::input(&input, None, state)?)?.store(blobs)?;
+    let mut request = Change::gather(&run::input(&input, None, state)?)?.store(blobs)?;
     let experiment = Experiment {
         script: format!("sum=$(sh {PATH} 2 3); echo \"sum: $sum\"; test \"$sum\" = 5"),
         symptom: "sum: -1".to_owned(),
@@ -85,15 +89,19 @@ fn charge(repository: &Path, state: &StateDir, blobs: &Listing<FileBlobs>) -> Re
         was_flaky: false,
         takes_inconclusive: false,
     };
-    (charge.chunks, charge.files, charge.rails) = (Vec::new(), Vec::new(), Rails::default());
-    Ok(Charge { errands: vec![Errand::Trial(Box::new(brief))], is_calibration: true, ..charge })
+    (request.chunks, request.files, request.rails) = (Vec::new(), Vec::new(), Rails::default());
+    Ok(ReviewRequest {
+        calibration_jobs: vec![CalibrationJob::Trial(Box::new(brief))],
+        is_calibration: true,
+        ..request
+    })
 }
 
 async fn try_pool(remote: &Remote, submission: &Submission, blobs: &Listing<FileBlobs>) -> Result<String, CliError> {
     let (accepted, _) = remote.submit(submission, &format!("{:x}", fastrand::u128(..)), blobs).await?;
     let mut report = remote.follow(&accepted.summary, drop).await?;
-    match report.errands.pop() {
-        Some(Yield::Trial(trial)) => match trial.rejection {
+    match report.calibration_jobs.pop() {
+        Some(CalibrationOutput::Trial(trial)) => match trial.rejection {
             None => Ok("a known defect showed in its sandbox, and its fix cured it".to_owned()),
             Some(rejection) => Err(CliError::Trial(format!("a known defect was not reproduced: {}", rejection.detail))),
         },

@@ -4,14 +4,17 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use prosecute_client::github::{Comment, ForgeError};
+use prosecute_protocol::case::{DECISION_BYTES_MAX, HumanDecision};
+use prosecute_protocol::finding::Status;
+use prosecute_protocol::ids::{CaseId, FindingId};
+use prosecute_protocol::report::{FindingReport, Report, Verdict};
 use prosecute_protocol::text::clip;
-use prosecute_protocol::{CaseId, FindingId, FindingReport, Report, SANCTION_BYTES_MAX, Sanction, Status, Verdict};
 use prosecute_repo::have_one_tree;
 
 use super::{Forge, Talk, warn};
 use crate::error::CliError;
+use crate::human_decision::Keeper;
 use crate::process::Runner;
-use crate::sanction::Keeper;
 
 const COMMANDERS_MAX: usize = 50;
 const USAGE: &str = "write `/prosecute dismiss ID why` or `/prosecute override why` on its first line";
@@ -23,13 +26,13 @@ const TOO_EARLY: &str = "an override is for the head that the summary showed whe
 pub(crate) struct Heard {
     findings: Vec<FindingReport>,
     /// With no finding, an override.
-    commands: Vec<(Option<FindingId>, Sanction)>,
+    commands: Vec<(Option<FindingId>, HumanDecision)>,
     /// The pull request has a newer head than this job.
     pub(crate) is_outdated: bool,
     /// Why the comments could not be read, where another try may do.
     pub(crate) outage: Option<String>,
     /// Of this head, where there is no case to record it in.
-    pub(crate) loose_override: Option<Sanction>,
+    pub(crate) loose_override: Option<HumanDecision>,
 }
 
 impl Heard {
@@ -43,8 +46,8 @@ impl Heard {
             }
         }
         for finding in report.findings.iter_mut().filter(|finding| finding.can_be_dismissed()) {
-            if let Some((_, sanction)) = self.commands.iter().find(|(id, _)| id.as_ref() == Some(&finding.id)) {
-                (finding.status, finding.dismissal, has_news) = (Status::Dismissed, Some(sanction.clone()), true);
+            if let Some((_, decision)) = self.commands.iter().find(|(id, _)| id.as_ref() == Some(&finding.id)) {
+                (finding.status, finding.dismissal, has_news) = (Status::Dismissed, Some(decision.clone()), true);
             }
         }
         has_news
@@ -55,15 +58,15 @@ fn tell_ignored(login: &str, why: &str) {
     warn(&format!("a command of {login} is ignored"), why);
 }
 
-fn command(comment: &Comment, by: &str) -> Option<(Option<FindingId>, Sanction)> {
+fn command(comment: &Comment, by: &str) -> Option<(Option<FindingId>, HumanDecision)> {
     let mut words = comment.body.lines().next()?.split_whitespace().skip(1);
     let finding = match words.next()? {
         "dismiss" => Some(words.next()?.trim_matches('`').parse().ok()?),
         "override" => None,
         _ => return None,
     };
-    let why = Some(clip(&words.collect::<Vec<_>>().join(" "), SANCTION_BYTES_MAX)).filter(|why| !why.is_empty())?;
-    Some((finding, Sanction { by: by.to_owned(), why, at: comment.created_at.clone() }))
+    let why = Some(clip(&words.collect::<Vec<_>>().join(" "), DECISION_BYTES_MAX)).filter(|why| !why.is_empty())?;
+    Some((finding, HumanDecision { by: by.to_owned(), why, at: comment.created_at.clone() }))
 }
 
 impl Forge {
@@ -107,7 +110,7 @@ impl Forge {
         Ok((talk, heard))
     }
 
-    async fn commands(&self, talk: &Talk) -> Result<Vec<(Option<FindingId>, Sanction)>, CliError> {
+    async fn commands(&self, talk: &Talk) -> Result<Vec<(Option<FindingId>, HumanDecision)>, CliError> {
         let (mut commands, mut writers, mut too_early) = (Vec::new(), HashMap::new(), None);
         let summary = talk.summaries().next();
         for comment in talk.conversation.iter().chain(&talk.inline) {
@@ -149,13 +152,13 @@ impl Forge {
 }
 
 fn record(case: &CaseId, mut report: Report, heard: &Heard, keeper: &Keeper) -> Result<(), CliError> {
-    for (finding, sanction) in &heard.commands {
+    for (finding, decision) in &heard.commands {
         let is_news = match finding {
             Some(id) => report.findings.iter().any(|it| it.id == *id && it.can_be_dismissed()),
             None => report.verdict != Verdict::Pass && report.overridden.is_none(),
         };
         if is_news {
-            report = keeper.record(case, finding.clone(), sanction.clone())?;
+            report = keeper.record(case, finding.clone(), decision.clone())?;
         }
     }
     Ok(())

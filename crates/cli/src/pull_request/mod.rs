@@ -9,7 +9,7 @@ use std::env;
 
 use prosecute_client::ci::{CiChange, detect};
 use prosecute_client::github::{Comment, ForgeError, PullRequest, Thread};
-use prosecute_protocol::FindingReport;
+use prosecute_protocol::report::FindingReport;
 use prosecute_report::comment::{Mark, Posted, Shown, held};
 use prosecute_report::inert;
 

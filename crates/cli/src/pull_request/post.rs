@@ -3,7 +3,8 @@
 //! Invariant: what to post follows from the comments that are there, so a post that failed halfway is just run again.
 
 use prosecute_client::github::{Anchor, ForgeError, Thread};
-use prosecute_protocol::{FindingReport, Report, Side, Status, Verdict};
+use prosecute_protocol::finding::{Side, Status};
+use prosecute_protocol::report::{FindingReport, Report, Verdict};
 use prosecute_report::comment::{self, Posted};
 
 use super::{Forge, warn};

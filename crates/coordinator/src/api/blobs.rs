@@ -11,8 +11,9 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use prosecute_backend::{BackendError, PART_BYTES};
+use prosecute_protocol::api::{BlobList, Problem};
+use prosecute_protocol::ids::BlobId;
 use prosecute_protocol::limits::{BLOB_BYTES_MAX, BLOBS_ASKED_MAX};
-use prosecute_protocol::{BlobId, BlobList, Problem};
 use sha2::{Digest, Sha256};
 use tokio::task::block_in_place;
 

@@ -9,7 +9,8 @@ use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use prosecute_protocol::{CaseId, CaseState, Team};
+use prosecute_protocol::api::CaseState;
+use prosecute_protocol::ids::{CaseId, Team};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Api, ApiError};

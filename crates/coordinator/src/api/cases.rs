@@ -5,11 +5,12 @@ use axum::body::Body;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, StatusCode};
+use prosecute_protocol::api::{Accepted, CaseList, CaseState, CaseSummary, Problem, Submission};
+use prosecute_protocol::case::{AskedCaps, DecisionRequest};
+use prosecute_protocol::ids::{BlobId, CaseId, FindingId};
 use prosecute_protocol::limits::SUBMISSION_BYTES_MAX;
-use prosecute_protocol::{
-    Accepted, AskedCaps, BlobId, CaseId, CaseList, CaseState, CaseSummary, DecisionList, FindingId, Problem, Report,
-    Submission, Word, versioned,
-};
+use prosecute_protocol::report::{DecisionList, Report};
+use prosecute_protocol::versioned;
 use prosecute_report::manifest::Envelope;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -49,9 +50,9 @@ pub(super) async fn submit(
     };
     let mut submission: Submission = body::json(body, SUBMISSION_BYTES_MAX).await?;
     // By the time of a repeat, the first try is itself the change's history.
-    let history = std::mem::take(&mut submission.charge.history);
+    let history = std::mem::take(&mut submission.request.history);
     let request = BlobId::of(&versioned::encode(&submission)).to_string();
-    submission.charge.history = history;
+    submission.request.history = history;
     let (accepted, is_new) = api.service.submit((&caller.team, &caller.settings), &key, request, submission).await?;
     Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(accepted)))
 }
@@ -199,7 +200,7 @@ pub(super) async fn resume(
 }
 
 /// Rules that a finding of a closed case is not to gate, and judges the case again.
-#[utoipa::path(post, path = "/v1/cases/{case}/findings/{finding}/dismiss", request_body = Word,
+#[utoipa::path(post, path = "/v1/cases/{case}/findings/{finding}/dismiss", request_body = DecisionRequest,
     params(("case" = CaseId, Path), ("finding" = FindingId, Path)),
     responses(
         (status = 200, description = "It is on the record", body = CaseSummary),
@@ -213,11 +214,11 @@ pub(super) async fn dismiss(
     body: Body,
 ) -> Result<Json<CaseSummary>, ApiError> {
     let Path((case, finding)) = path?;
-    sanction(&api, &caller, (&case, Some(finding)), body).await
+    decision(&api, &caller, (&case, Some(finding)), body).await
 }
 
 /// Lets the head of a closed case through. Its verdict stays as it is.
-#[utoipa::path(post, path = "/v1/cases/{case}/override", params(("case" = CaseId, Path)), request_body = Word, responses(
+#[utoipa::path(post, path = "/v1/cases/{case}/override", params(("case" = CaseId, Path)), request_body = DecisionRequest, responses(
     (status = 200, description = "It is on the record", body = CaseSummary),
     (status = "default", description = "A refusal", body = Problem),
 ))]
@@ -227,15 +228,15 @@ pub(super) async fn let_through(
     case: CasePath,
     body: Body,
 ) -> Result<Json<CaseSummary>, ApiError> {
-    sanction(&api, &caller, (&case?.0, None), body).await
+    decision(&api, &caller, (&case?.0, None), body).await
 }
 
-async fn sanction(
+async fn decision(
     api: &Api,
     caller: &Caller,
     (case, finding): (&CaseId, Option<FindingId>),
     body: Body,
 ) -> Result<Json<CaseSummary>, ApiError> {
     let (_permit, _) = (caller.may_send()?, caller.kept_filing(case).await?);
-    Ok(Json(api.service.sanction(case, finding, body::json(body, body::SMALL_BYTES_MAX).await?).await?))
+    Ok(Json(api.service.decision(case, finding, body::json(body, body::SMALL_BYTES_MAX).await?).await?))
 }

@@ -9,7 +9,8 @@ use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use futures_util::{StreamExt, stream};
 use prosecute_backend::Revision;
-use prosecute_protocol::{CaseId, CaseState, Problem};
+use prosecute_protocol::api::{CaseState, Problem};
+use prosecute_protocol::ids::CaseId;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::caller::Caller;

@@ -19,7 +19,7 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
-use prosecute_protocol::Team;
+use prosecute_protocol::ids::Team;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use utoipa::OpenApi;
@@ -38,7 +38,7 @@ const DRAIN_TIME_MAX: Duration = Duration::from_secs(10);
 #[openapi(
     info(title = "prosecute", description = "Submits changes for prosecution, and follows them to their verdicts."),
     security(("bearer" = [])),
-    components(schemas(prosecute_protocol::Progress, prosecute_protocol::Problem))
+    components(schemas(prosecute_protocol::report::Progress, prosecute_protocol::api::Problem))
 )]
 struct Document;
 

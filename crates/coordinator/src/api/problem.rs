@@ -6,7 +6,7 @@ use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use prosecute_backend::BackendError;
-use prosecute_protocol::Problem;
+use prosecute_protocol::api::Problem;
 use prosecute_protocol::text::clip;
 
 use crate::CoordinatorError;
@@ -91,7 +91,7 @@ impl From<CoordinatorError> for ApiError {
 
 impl From<BackendError> for ApiError {
     fn from(error: BackendError) -> Self {
-        if error.is_passing() {
+        if error.is_transient() {
             return Self::unavailable(format!("{error}; try again"));
         }
         tracing::error!("{error}");

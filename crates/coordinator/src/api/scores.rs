@@ -5,7 +5,7 @@ use axum::body::Body;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
-use prosecute_protocol::{Problem, RepositoryScore, ScoreList};
+use prosecute_protocol::api::{Problem, RepositoryScore, ScoreList};
 use serde::Deserialize;
 use utoipa::IntoParams;
 

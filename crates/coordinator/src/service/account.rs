@@ -6,8 +6,11 @@
 use std::collections::BTreeMap;
 
 use prosecute_backend::Revision;
-use prosecute_case::{Case, Reservation};
-use prosecute_protocol::{CaseId, JobId, ReservationId, Timestamp, Usd, time};
+use prosecute_case::{Case, ReservationState};
+use prosecute_protocol::ids::{CaseId, JobId, ReservationId};
+use prosecute_protocol::money::Usd;
+use prosecute_protocol::time;
+use prosecute_protocol::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Clearance;
@@ -71,9 +74,9 @@ impl Account {
         }
         (tab.revision, tab.charged) = (revision, case.spent());
         tab.holds.retain(|reservation, (job, _)| match case.reservation(reservation) {
-            Reservation::Unseen => case.is_open(job),
-            Reservation::Waiting | Reservation::Granted => true,
-            Reservation::Abandoned | Reservation::Ended => false,
+            ReservationState::Unseen => case.is_open(job),
+            ReservationState::Waiting | ReservationState::Granted => true,
+            ReservationState::Abandoned | ReservationState::Ended => false,
         });
         if case.is_closed() {
             self.cases.remove(id);

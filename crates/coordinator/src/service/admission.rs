@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use prosecute_backend::{BackendError, now};
 use prosecute_case::Case;
+use prosecute_protocol::api::{Accepted, CaseState, CaseSummary, Submission};
+use prosecute_protocol::case::{AskedCaps, Caps, Cast, Event, Opening, Origin, ROLES, ReviewRequest, Stage};
+use prosecute_protocol::fleet::ServedModel;
+use prosecute_protocol::ids::{CaseId, Lens, Pool, Team};
 use prosecute_protocol::limits::{
     CAST_MODELS_MAX, CRITERIA_MAX, ERRANDS_MAX, LENS_BYTES_MAX, LENSES_MAX, NAME_BYTES_MAX, PASSES_MAX, TIME_MS_MAX,
 };
+use prosecute_protocol::money::Usd;
 use prosecute_protocol::text::count;
-use prosecute_protocol::{
-    Accepted, AskedCaps, Caps, CaseId, CaseState, CaseSummary, Cast, Charge, Event, Lens, Opening, Origin, Pool, ROLES,
-    ServedModel, Stage, Submission, Team, Usd,
-};
 
 use super::{Filing, Service, TeamSettings};
 use crate::CoordinatorError;
@@ -62,17 +63,17 @@ pub(super) fn check_name(field: &str, name: &str) -> Result<(), Rejection> {
 }
 
 fn check(submission: &Submission) -> Result<(), Rejection> {
-    let Submission { repository, change, charge, blobs, .. } = submission;
+    let Submission { repository, change, request, blobs, .. } = submission;
     check_name("repository", repository)?;
     check_name("change", change)?;
-    let Charge { chunks, lenses, files, rails, routes, subject, .. } = charge;
+    let ReviewRequest { chunks, lenses, files, rails, routes, stored_change, .. } = request;
     for (what, number, most) in [
         ("chunks", chunks.len(), CHUNKS_MAX),
         ("lenses", lenses.len(), LENSES_MAX),
         ("projects", rails.suites.len().max(routes.len()), PROJECTS_MAX),
         ("blobs", blobs.len(), BLOBS_MAX),
-        ("errands", charge.errands.len(), ERRANDS_MAX),
-        ("criteria", charge.criteria.listed.len(), CRITERIA_MAX),
+        ("errands", request.calibration_jobs.len(), ERRANDS_MAX),
+        ("criteria", request.criteria.listed.len(), CRITERIA_MAX),
     ] {
         demand(number <= most, || {
             format!("it has {number} {what}, and the limit is {most}; split the change, or raise --chunk-lines")
@@ -85,12 +86,14 @@ fn check(submission: &Submission) -> Result<(), Rejection> {
     demand(!chunks.is_empty() || files.iter().all(|file| file.left_out.is_some()), || {
         "it has files to review and no chunks, so it would pass unread".to_owned()
     })?;
-    demand(chunks.iter().all(|chunk| charge.readers(chunk).next().is_some()), || {
+    demand(chunks.iter().all(|chunk| request.readers(chunk).next().is_some()), || {
         "every lens is excused from one of its chunks, so that would pass unread".to_owned()
     })?;
-    demand(charge.errands.is_empty() || charge.is_calibration, || "only a calibration has errands".to_owned())?;
+    demand(request.calibration_jobs.is_empty() || request.is_calibration, || {
+        "only a calibration has errands".to_owned()
+    })?;
     let runs_code =
-        charge.stage == Stage::Tests || (!chunks.is_empty() && charge.lenses_at_work().any(Lens::drives_product));
+        request.stage == Stage::Tests || (!chunks.is_empty() && request.lenses_at_work().any(Lens::drives_product));
     demand(submission.executable || !runs_code, || {
         "its stage or lenses run code, so it must be `executable`".to_owned()
     })?;
@@ -109,8 +112,8 @@ fn check(submission: &Submission) -> Result<(), Rejection> {
         chunks
             .iter()
             .map(|chunk| &chunk.dossier)
-            .chain([subject])
-            .chain(&charge.criteria.prose)
+            .chain([stored_change])
+            .chain(&request.criteria.prose)
             .all(|blob| listed.contains(blob)),
         || "`blobs` must list the subject, every dossier, and all that they lead to".to_owned(),
     )?;
@@ -158,7 +161,7 @@ impl Service {
         }
         let (blobs, supersedes, reuses) = (submission.blobs.clone(), submission.supersedes, submission.reuses);
         let (opening, origin) = self.opening(id.clone(), team, settings, submission).await?;
-        let inputs = opening.charge.inputs(&(&opening.model, &opening.cast, opening.executable));
+        let inputs = opening.request.inputs(&(&opening.model, &opening.cast, opening.executable));
         if let Some(inputs) = inputs.as_ref().filter(|_| reuses && known.is_none())
             && let Some(accepted) = self.precedent(&origin, inputs).await?
         {
@@ -218,10 +221,11 @@ impl Service {
         submission: Submission,
     ) -> Result<(Opening, Origin), Rejection> {
         check(&submission)?;
-        let Submission { repository, change, model, cast: parts, caps: asked, executable, mut charge, .. } = submission;
+        let Submission { repository, change, model, cast: parts, caps: asked, executable, mut request, .. } =
+            submission;
         let pools =
-            charge.routes.iter().map(|route| route.pool.as_ref().and_then(|it| it.parse().ok()).unwrap_or_default());
-        let mut pools = pools.chain(charge.routes.is_empty().then(Pool::default)).filter(|_| executable);
+            request.routes.iter().map(|route| route.pool.as_ref().and_then(|it| it.parse().ok()).unwrap_or_default());
+        let mut pools = pools.chain(request.routes.is_empty().then(Pool::default)).filter(|_| executable);
         if let Some(pool) = pools.find(|pool| settings.pools.as_ref().is_some_and(|allowed| !allowed.contains(pool))) {
             return Err(Rejection::ForeignPool { team: team.clone(), pool });
         }
@@ -237,11 +241,11 @@ impl Service {
         let mut caps = Caps { usd: limit.or(usual.usd), ..usual }.with(asked);
         if let Some(limit) = limit.filter(|limit| caps.usd > Some(*limit)) {
             caps.usd = Some(limit);
-            charge.notes.push(format!("team {team} may spend {limit} on a case, so that is the cap"));
+            request.notes.push(format!("team {team} may spend {limit} on a case, so that is the cap"));
         }
         // A team's budget is a dollar cap too.
         check_caps(caps, asked.usd.is_some() || limit.is_some() || settings.has_budget(), &model, &cast)?;
-        charge.notes.splice(..0, all.iter().filter(|it| !it.priced).map(|it| Opening::note_on_unpriced(&it.name)));
+        request.notes.splice(..0, all.iter().filter(|it| !it.priced).map(|it| Opening::note_on_unpriced(&it.name)));
         let scores = self.scores(team, &repository).await?;
         let origin = Origin { team: team.clone(), repository, change };
         let (model, priced) = (Some(model.name), model.priced);
@@ -253,10 +257,10 @@ impl Service {
                 cast,
                 caps,
                 executable,
-                charge,
+                request,
                 origin: Some(origin.clone()),
                 scores,
-                rules: prosecute_protocol::RULES,
+                rules: prosecute_protocol::case::RULES,
             },
             origin,
         ))

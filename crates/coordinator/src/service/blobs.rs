@@ -8,9 +8,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use prosecute_backend::{BackendError, PART_BYTES, Record, Revision, Shelf, now};
+use prosecute_backend::{BackendError, PART_BYTES, Record, Revision, TypedRecords, now};
+use prosecute_protocol::ids::{BlobId, CaseId, Team};
+use prosecute_protocol::time::Timestamp;
 use prosecute_protocol::time::milliseconds;
-use prosecute_protocol::{BlobId, CaseId, Team, Timestamp, versioned};
+use prosecute_protocol::versioned;
 use serde::{Deserialize, Serialize};
 
 const LOOKUPS_AT_ONCE: usize = 16;
@@ -40,9 +42,9 @@ impl Mark {
 }
 
 pub(crate) struct Blobs {
-    marks: Shelf,
-    parts: Shelf,
-    papers: Shelf,
+    marks: TypedRecords,
+    parts: TypedRecords,
+    papers: TypedRecords,
     retention_ms: u64,
 }
 
@@ -55,7 +57,7 @@ pub(super) fn list_key(case: &CaseId) -> String {
 }
 
 impl Blobs {
-    pub(super) fn new(marks: Shelf, parts: Shelf, papers: Shelf, retention: Duration) -> Self {
+    pub(super) fn new(marks: TypedRecords, parts: TypedRecords, papers: TypedRecords, retention: Duration) -> Self {
         Self { marks, parts, papers, retention_ms: milliseconds(retention) }
     }
 

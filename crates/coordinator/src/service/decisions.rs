@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use prosecute_backend::BackendError;
-use prosecute_protocol::{CaseSummary, DecisionList, REPORT_SCHEMA, Team, Verdict};
+use prosecute_protocol::api::CaseSummary;
+use prosecute_protocol::ids::Team;
+use prosecute_protocol::report::{DecisionList, REPORT_SCHEMA, Verdict};
 
 use super::{Filing, Service};
 

@@ -4,8 +4,12 @@
 //! comes back to the case.
 
 use prosecute_backend::{BackendError, Revision, now};
+use prosecute_protocol::api::{CaseState, CaseSummary, SpendTotals};
+use prosecute_protocol::ids::{CaseId, ProcessId, Team};
+use prosecute_protocol::money::Usd;
+use prosecute_protocol::report::{Report, Spend};
 use prosecute_protocol::time::Span;
-use prosecute_protocol::{CaseId, CaseState, CaseSummary, ProcessId, Report, Spend, Tab, Team, Timestamp, Usd};
+use prosecute_protocol::time::Timestamp;
 use prosecute_report::manifest::{Envelope, manifest};
 use serde::{Deserialize, Serialize};
 
@@ -34,10 +38,10 @@ pub(crate) struct Filing {
 
 impl Filing {
     /// None if it never closed in that time.
-    pub(crate) fn tab(&self, span: &Span) -> Option<Tab> {
+    pub(crate) fn tab(&self, span: &Span) -> Option<SpendTotals> {
         let first = self.bills.iter().position(|(at, _)| span.holds(*at))?;
         let (_, last) = self.bills.iter().rfind(|(at, _)| span.holds(*at))?;
-        Some(Tab::between(self.bills[..first].last().map(|(_, spend)| *spend).unwrap_or_default(), *last))
+        Some(SpendTotals::between(self.bills[..first].last().map(|(_, spend)| *spend).unwrap_or_default(), *last))
     }
 }
 

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use prosecute_backend::{BackendError, Depth};
-use prosecute_protocol::{Lane, Recall, RepositoryScore};
+use prosecute_protocol::api::RepositoryScore;
+use prosecute_protocol::calibration::Recall;
+use prosecute_protocol::fleet::Lane;
 use prosecute_telemetry::metrics;
 
 use super::{Service, log};

@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 
 use prosecute_backend::now;
+use prosecute_protocol::api::{Accepted, CaseState, CaseSummary};
+use prosecute_protocol::calibration::{Stack, WorkerProfile};
+use prosecute_protocol::case::{DECISION_BYTES_MAX, DecisionRequest, Origin};
+use prosecute_protocol::finding::Status;
+use prosecute_protocol::ids::{CaseId, FindingId};
+use prosecute_protocol::report::Verdict;
 use prosecute_protocol::time::rfc3339;
-use prosecute_protocol::{
-    Accepted, Briefing, CaseId, CaseState, CaseSummary, FindingId, Origin, SANCTION_BYTES_MAX, Stack, Status, Verdict,
-    Word,
-};
 
 use super::admission::demand;
 use super::{Filing, Rejection, Service};
@@ -21,7 +23,7 @@ impl Service {
         let Some(Filing { summary, .. }) = last.filter(is_same) else { return Ok(None) };
         let is_current = |stack: &Stack| {
             let then: BTreeSet<_> =
-                stack.briefings.iter().map(|it| Some(Briefing { served: None, ..it.clone() })).collect();
+                stack.briefings.iter().map(|it| Some(WorkerProfile { served: None, ..it.clone() })).collect();
             then == stack.models.iter().flat_map(|model| self.provisions.roster.briefings(model)).collect()
         };
         let report = self.filed_report(&summary).await?.map(|filed| filed.report);
@@ -40,14 +42,14 @@ impl Service {
     }
 
     /// Dismisses the finding; or with none, overrides the verdict. A repeat changes nothing.
-    pub(crate) async fn sanction(
+    pub(crate) async fn decision(
         &self,
         id: &CaseId,
         finding: Option<FindingId>,
-        word: Word,
+        word: DecisionRequest,
     ) -> Result<CaseSummary, Rejection> {
-        demand(Word::is_fit(&word.by) && Word::is_fit(&word.why), || {
-            format!("`by` and `why` must each be 1 to {SANCTION_BYTES_MAX} bytes of text")
+        demand(DecisionRequest::is_fit(&word.by) && DecisionRequest::is_fit(&word.why), || {
+            format!("`by` and `why` must each be 1 to {DECISION_BYTES_MAX} bytes of text")
         })?;
         let mut held = self.coordinator.cases.hold(id).await?;
         if self.file(&mut held).await?.state == CaseState::Open {

@@ -8,11 +8,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use prosecute_backend::{BackendError, Record, Revision, Shelf, now};
+use prosecute_backend::{BackendError, Record, Revision, TypedRecords, now};
+use prosecute_protocol::api::{CaseState, CaseSummary};
+use prosecute_protocol::case::Origin;
+use prosecute_protocol::ids::{CaseId, Team};
 use prosecute_protocol::limits::MIB;
 use prosecute_protocol::text::digest;
 use prosecute_protocol::versioned::{self, FORMAT_VERSION};
-use prosecute_protocol::{CaseId, CaseState, CaseSummary, Origin, Team};
 use tokio::task::block_in_place;
 
 use super::Filing;
@@ -29,7 +31,7 @@ const HAS_GAPS: &str = "has-gaps";
 
 pub(crate) struct Index {
     directory: PathBuf,
-    filings: Shelf,
+    filings: TypedRecords,
     database: sled::Db,
     /// By [`Index::position`], as is `kept`.
     all: sled::Tree,
@@ -45,7 +47,7 @@ pub(crate) struct Index {
 }
 
 impl Index {
-    pub(crate) fn open(state_dir: &Path, identity: &str, filings: Shelf) -> Result<Self, BackendError> {
+    pub(crate) fn open(state_dir: &Path, identity: &str, filings: TypedRecords) -> Result<Self, BackendError> {
         let failure = |cause: String| BackendError::Storage { place: state_dir.display().to_string(), cause };
         let (directory, lock) = claim(state_dir).map_err(|cause| failure(cause.to_string()))?;
         let identity = format!("{identity} {FORMAT_VERSION} {LAYOUT}");
@@ -59,7 +61,7 @@ impl Index {
         block_in_place(|| load(false).or_else(|_| afresh())).map_err(|cause| failure(cause.to_string()))
     }
 
-    fn load(directory: &Path, is_new: bool, identity: &str, filings: Shelf, lock: File) -> sled::Result<Self> {
+    fn load(directory: &Path, is_new: bool, identity: &str, filings: TypedRecords, lock: File) -> sled::Result<Self> {
         let database = sled::Config::new().path(directory).cache_capacity(CACHE_BYTES).open()?;
         if is_new {
             database.insert(IDENTITY, identity)?;

@@ -22,7 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use prosecute_backend::nats::{Nats, Store};
-use prosecute_backend::{BackendError, Desk, Shelf};
+use prosecute_backend::{BackendError, RpcServer, TypedRecords};
 use prosecute_report::manifest::Signer;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
@@ -95,8 +95,8 @@ pub struct Service {
     pub(crate) provisions: Arc<Provisions>,
     pub(crate) index: Arc<Index>,
     pub(crate) address: SocketAddr,
-    filings: Shelf,
-    papers: Shelf,
+    filings: TypedRecords,
+    papers: TypedRecords,
     outbox: Arc<Outbox>,
     /// Held from counting a team's open cases until the new one is among them.
     admitting: tokio::sync::Mutex<()>,
@@ -152,7 +152,7 @@ impl Service {
         let (filings, papers) = (stores.shelf(Store::Filings), stores.shelf(Store::Papers));
         let index = Arc::new(Index::open(&settings.state_dir, &stores.identity(), filings.clone())?);
         let outbox = Arc::new(Outbox::of_service(stores.shelf(Store::Outbox), webhooks));
-        let (desk, teams) = (Arc::new(Desk::new(nats.bus(Some(settings.ack_time)))), Arc::new(teams));
+        let (desk, teams) = (Arc::new(RpcServer::new(nats.bus(Some(settings.ack_time)))), Arc::new(teams));
         let provisions = Arc::new(Provisions {
             roster: Roster::new(desk.clone(), settings.patience),
             blobs: Blobs::new(
@@ -215,7 +215,7 @@ impl Service {
 /// For a chore that will be tried again. A fail-over would fill the log with the passing ones.
 fn log(error: impl Into<CoordinatorError>) {
     match error.into() {
-        CoordinatorError::Backend(error) if error.is_passing() => tracing::debug!("{error}"),
+        CoordinatorError::Backend(error) if error.is_transient() => tracing::debug!("{error}"),
         error => tracing::warn!("{error}"),
     }
 }

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use prosecute_backend::{BackendError, Revision, now};
+use prosecute_protocol::api::CaseState;
+use prosecute_protocol::ids::{CaseId, Team};
 use prosecute_protocol::time::milliseconds;
-use prosecute_protocol::{CaseId, CaseState, Team};
 
 use super::filing::report_key;
 use super::{Filing, Service, blobs, log};

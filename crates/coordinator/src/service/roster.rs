@@ -7,9 +7,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use futures_util::stream::{BoxStream, StreamExt};
-use prosecute_backend::{Desk, HEARTBEAT, announce};
+use prosecute_backend::{HEARTBEAT, RpcServer, announce};
+use prosecute_protocol::api::Fleet;
+use prosecute_protocol::calibration::WorkerProfile;
+use prosecute_protocol::fleet::{Lane, Party, Presence, Readiness, ServedModel};
+use prosecute_protocol::ids::ProcessId;
 use prosecute_protocol::text::digest;
-use prosecute_protocol::{Briefing, Fleet, Lane, Party, Presence, ProcessId, Readiness, ServedModel};
 use tokio_util::sync::CancellationToken;
 
 const BEATS_MISSED_MAX: u64 = 4;
@@ -19,7 +22,7 @@ const MEMBERS_MAX: usize = 65_536;
 const SLOTS_COUNTED_MAX: usize = 4096;
 
 pub(crate) struct Roster {
-    desk: Arc<Desk>,
+    desk: Arc<RpcServer>,
     /// In beats.
     patience: u64,
     state: Mutex<State>,
@@ -54,7 +57,7 @@ fn lane_of(party: &Party, presence: &Presence) -> Option<Lane> {
 }
 
 impl Roster {
-    pub(crate) fn new(desk: Arc<Desk>, patience: Duration) -> Self {
+    pub(crate) fn new(desk: Arc<RpcServer>, patience: Duration) -> Self {
         Self { desk, patience: patience.div_duration_f64(HEARTBEAT).ceil() as u64, state: Mutex::default() }
     }
 
@@ -82,7 +85,7 @@ impl Roster {
         let presence = |readiness| Presence {
             process: self.desk.id().clone(),
             model: None,
-            briefing: None,
+            profile: None,
             slots: 0,
             readiness,
             webhooks: webhooks.clone(),
@@ -150,14 +153,14 @@ impl Roster {
     }
 
     /// Those of the workers that would take the model's next job.
-    pub(crate) fn briefings(&self, model: &str) -> BTreeSet<Option<Briefing>> {
+    pub(crate) fn briefings(&self, model: &str) -> BTreeSet<Option<WorkerProfile>> {
         let serves =
             |it: &Presence| it.readiness != Readiness::Draining && it.model.as_ref().is_some_and(|it| it.name == model);
         let state = self.state();
         state
             .present()
             .filter(|(party, it)| **party == Party::Worker && serves(it))
-            .map(|(_, it)| it.briefing.clone())
+            .map(|(_, it)| it.profile.clone())
             .collect()
     }
 

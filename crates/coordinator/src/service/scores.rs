@@ -1,9 +1,12 @@
 //! Each team's scores, by repository. Its own client has measured them.
 
 use prosecute_backend::{BackendError, now};
+use prosecute_protocol::api::RepositoryScore;
+use prosecute_protocol::calibration::{PLANTS_SCORED_MIN, Score};
+use prosecute_protocol::ids::Team;
 use prosecute_protocol::limits::{CATEGORIES_MAX, KIB};
 use prosecute_protocol::text::digest;
-use prosecute_protocol::{PLANTS_SCORED_MIN, RepositoryScore, Score, Team, versioned};
+use prosecute_protocol::versioned;
 
 use super::admission::{check_name, demand};
 use super::{Rejection, Service};

@@ -7,7 +7,10 @@ use std::time::{Duration, Instant};
 use futures_util::{StreamExt, stream};
 use prosecute_backend::{BackendError, Revision, now};
 use prosecute_case::Case;
-use prosecute_protocol::{CaseId, CaseState, Entry, Event, Lane};
+use prosecute_protocol::api::CaseState;
+use prosecute_protocol::case::{Entry, Event};
+use prosecute_protocol::fleet::Lane;
+use prosecute_protocol::ids::CaseId;
 
 use super::{Filing, Service, log};
 use crate::CoordinatorError;

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
+use prosecute_protocol::ids::{Pool, Team};
 use prosecute_protocol::limits::CONFIG_BYTES_MAX;
-use prosecute_protocol::{Dollars, Pool, Team};
+use prosecute_protocol::money::Dollars;
 use prosecute_repo::text_file::{self, TextError};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use prosecute_backend::{BackendError, Shelf, now};
+use prosecute_backend::{BackendError, TypedRecords, now};
+use prosecute_protocol::ids::{CaseId, JobId, ReservationId, Team};
+use prosecute_protocol::money::Usd;
 use prosecute_protocol::time::{self, Span};
-use prosecute_protocol::{CaseId, JobId, ReservationId, Team, Usd};
 use prosecute_report::Notice;
 use tokio::sync::Mutex;
 
@@ -23,7 +24,7 @@ pub(crate) enum Clearance {
 }
 
 pub(crate) struct Treasury {
-    papers: Shelf,
+    papers: TypedRecords,
     index: Arc<Index>,
     outbox: Arc<Outbox>,
     /// Of the teams that have one. The lock keeps this process from racing itself, and says whether the account has
@@ -36,7 +37,7 @@ fn team_of<'a>(held: &'a Held<'_>) -> Option<&'a Team> {
 }
 
 impl Treasury {
-    pub(super) fn new(teams: Arc<Teams>, papers: Shelf, index: Arc<Index>, outbox: Arc<Outbox>) -> Self {
+    pub(super) fn new(teams: Arc<Teams>, papers: TypedRecords, index: Arc<Index>, outbox: Arc<Outbox>) -> Self {
         let budgets = teams.names().filter_map(|team| {
             let settings = teams.settings(team).filter(|settings| settings.has_budget())?;
             let budgets = [settings.usd_a_day, settings.usd_a_month].map(|budget| budget.map(|dollars| dollars.0));
@@ -60,9 +61,9 @@ impl Treasury {
             return Ok(Clearance::Given);
         };
         held.catch_up().await?;
-        let hold =
+        let lease =
             |account: &mut Account, budgets| account.hold(held.case(), held.revision(), (id, job, most), budgets);
-        Ok(self.update(&team, hold).await?.unwrap_or(Clearance::Given))
+        Ok(self.update(&team, lease).await?.unwrap_or(Clearance::Given))
     }
 
     pub(super) async fn reconcile(&self, held: &Held<'_>) -> Result<(), BackendError> {

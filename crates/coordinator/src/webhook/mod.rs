@@ -7,10 +7,11 @@ use std::sync::PoisonError;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use prosecute_backend::{BackendError, Revision, Shelf, now};
+use prosecute_backend::{BackendError, Revision, TypedRecords, now};
+use prosecute_protocol::ids::CaseId;
 use prosecute_protocol::text::digest;
+use prosecute_protocol::time::Timestamp;
 use prosecute_protocol::time::milliseconds;
-use prosecute_protocol::{CaseId, Timestamp};
 use prosecute_report::Notice;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
@@ -55,7 +56,7 @@ impl Label {
 }
 
 pub struct Outbox {
-    shelf: Shelf,
+    shelf: TypedRecords,
     webhooks: Webhooks,
     /// Whether a parcel for an address that is no longer named goes to another of its form.
     adopts: bool,
@@ -66,12 +67,12 @@ pub struct Outbox {
 
 impl Outbox {
     /// For one machine, whose runs may each name another receiver.
-    pub fn new(shelf: Shelf, webhooks: Webhooks) -> Self {
+    pub fn new(shelf: TypedRecords, webhooks: Webhooks) -> Self {
         Self { shelf, webhooks, adopts: false, others: Default::default(), seen: Mutex::default() }
     }
 
     /// For a service, whose operator corrects an address by naming another.
-    pub(crate) fn of_service(shelf: Shelf, webhooks: Webhooks) -> Self {
+    pub(crate) fn of_service(shelf: TypedRecords, webhooks: Webhooks) -> Self {
         Self { adopts: true, ..Self::new(shelf, webhooks) }
     }
 

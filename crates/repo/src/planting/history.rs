@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use crate::git::Git;
-use crate::kinds::is_test_path;
-use crate::sides::default_branch_tip;
+use crate::git::sides::default_branch_tip;
+use crate::project::kinds::is_test_path;
 use crate::{Kind, RepoError};
 
 const COMMITS_READ_MAX: &str = "--max-count=200";

@@ -6,14 +6,14 @@ mod reverts;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use prosecute_protocol::calibration::{Flaw, Plant, Splice};
 use prosecute_protocol::limits::MIB;
-use prosecute_protocol::{Flaw, Plant, Splice};
 
 pub use self::history::{MergedDiff, merged_diffs};
-use crate::comparison::{compare_sides, find_sides, read_patch};
+use crate::change::comparison::{compare_sides, find_sides, read_patch};
 use crate::git::Git;
-use crate::sides::{Sides, default_branch_tip, within};
-use crate::tree_diff::diff;
+use crate::git::sides::{Sides, default_branch_tip, within};
+use crate::git::tree_diff::diff;
 use crate::{Change, FileDiff, Input, Project, RepoError, file_name};
 
 const FILE_BYTES_MAX: usize = 8 * MIB;

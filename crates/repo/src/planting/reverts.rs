@@ -2,17 +2,18 @@
 
 use std::sync::LazyLock;
 
+use prosecute_protocol::calibration::{Category, Plant, PlantSource, Splice};
+use prosecute_protocol::case::FileStatus;
 use prosecute_protocol::limits::{FIX_BYTES_MAX, PROSE_BYTES_MAX};
 use prosecute_protocol::text::clip;
-use prosecute_protocol::{Category, FileStatus, Plant, PlantSource, Splice};
 use regex::Regex;
 
 use super::{Rewrites, Site, spliced};
-use crate::inline_tests::InlineTests;
-use crate::kinds::{file_name, is_prose, is_test_path};
-use crate::mask::mask;
-use crate::sides::Sides;
-use crate::tree_diff::diff;
+use crate::git::sides::Sides;
+use crate::git::tree_diff::diff;
+use crate::project::kinds::{file_name, is_prose, is_test_path};
+use crate::rails::inline_tests::InlineTests;
+use crate::text::mask::mask;
 use crate::{FileDiff, Kind, Project, RepoError};
 
 const COMMITS_READ_MAX: &str = "--max-count=2000";

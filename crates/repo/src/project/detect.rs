@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use prosecute_protocol::Suite;
+use prosecute_protocol::rails::Suite;
 use serde_json::Value;
 
 use super::{Kind, Project};
 use crate::RepoError;
-use crate::kinds::{file_name, is_test_path, is_within};
 use crate::policy::{Policy, ProjectPolicy};
+use crate::project::kinds::{file_name, is_test_path, is_within};
 
 const DETECTED_MAX: usize = 256;
 const TEST_FILES_READ_MAX: usize = 8;

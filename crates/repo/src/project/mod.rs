@@ -1,13 +1,15 @@
 //! The projects of a tree: what each needs, and how its tests are run.
 
 mod detect;
+pub(crate) mod kinds;
+pub(crate) mod lockfile;
 
-use prosecute_protocol::Suite;
+use prosecute_protocol::rails::Suite;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::detect::{Files, find};
-use crate::kinds::{file_name, is_within};
-use crate::lockfile::is_lock_file;
+use crate::project::kinds::{file_name, is_within};
+use crate::project::lockfile::is_lock_file;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -1,6 +1,6 @@
 //! Workflow commands of GitHub Actions, which it shows on the lines of a diff.
 
-use prosecute_protocol::Report;
+use prosecute_protocol::report::Report;
 
 use super::{Level, TOOL, remarks};
 use crate::style::one_line;

@@ -1,6 +1,7 @@
 //! GitLab's Code Quality report.
 
-use prosecute_protocol::{Report, Severity};
+use prosecute_protocol::finding::Severity;
+use prosecute_protocol::report::Report;
 use serde_json::{Value, json};
 
 use super::{Level, Remark, TOOL, remarks};

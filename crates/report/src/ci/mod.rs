@@ -7,8 +7,9 @@ mod gitlab;
 mod rdjson;
 mod sarif;
 
+use prosecute_protocol::finding::{Evidence, Severity, Side, Status};
+use prosecute_protocol::report::{FindingReport, Report, Verdict};
 use prosecute_protocol::text::name_some;
-use prosecute_protocol::{Evidence, FindingReport, Report, Severity, Side, Status, Verdict};
 
 pub use self::annotations::annotations;
 pub use self::gitlab::gitlab;

@@ -1,6 +1,7 @@
 //! reviewdog's diagnostic format.
 
-use prosecute_protocol::{Replacement, Report};
+use prosecute_protocol::finding::Replacement;
+use prosecute_protocol::report::Report;
 use serde_json::{Value, json};
 
 use super::{Level, Remark, TOOL, remarks};

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use prosecute_protocol::{Replacement, Report, Verdict};
+use prosecute_protocol::finding::Replacement;
+use prosecute_protocol::report::{Report, Verdict};
 use serde_json::{Value, json};
 
 use super::{Level, Remark, TOOL, VERDICT, remarks};

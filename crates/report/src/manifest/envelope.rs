@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use ed25519_dalek::pkcs8::{DecodePrivateKey, DecodePublicKey};
 use ed25519_dalek::{Signer as _, SigningKey, VerifyingKey};
-use prosecute_protocol::BlobId;
+use prosecute_protocol::ids::BlobId;
 use serde::{Deserialize, Serialize};
 
 use super::ManifestError;

@@ -3,7 +3,10 @@
 mod envelope;
 mod statement;
 
-use prosecute_protocol::{CaseId, Opening, Provenance, Report, Stage, Timestamp, Verdict};
+use prosecute_protocol::case::{Opening, Provenance, Stage};
+use prosecute_protocol::ids::CaseId;
+use prosecute_protocol::report::{Report, Verdict};
+use prosecute_protocol::time::Timestamp;
 use serde::Deserialize;
 
 pub use self::envelope::{Envelope, KeyError, PublicKey, Signer};
@@ -37,7 +40,7 @@ pub struct Attested {
 /// None for a case of a calibration, whose verdict is about no change that anyone made.
 pub fn manifest(opening: &Opening, report: &Report, at: Timestamp, signer: Option<&Signer>) -> Option<Envelope> {
     let payload = || statement::write(opening, report, at).to_string();
-    (!opening.charge.is_calibration).then(|| Envelope::seal(payload().as_bytes(), signer))
+    (!opening.request.is_calibration).then(|| Envelope::seal(payload().as_bytes(), signer))
 }
 
 impl Attested {

@@ -1,11 +1,14 @@
 //! The in-toto statement. It holds hashes, and no code, claim or output.
 
+use prosecute_protocol::calibration::Freshness;
+use prosecute_protocol::case::{HumanDecision, Opening, Provenance};
+use prosecute_protocol::finding::{Run, Status, Tripwire};
+use prosecute_protocol::ids::BlobId;
+use prosecute_protocol::rails::RailsStatus;
+use prosecute_protocol::report::{FindingReport, Report};
 use prosecute_protocol::text::count;
+use prosecute_protocol::time::Timestamp;
 use prosecute_protocol::time::rfc3339;
-use prosecute_protocol::{
-    BlobId, FindingReport, Freshness, Opening, Provenance, RailsStatus, Report, Run, Sanction, Status, Timestamp,
-    Tripwire,
-};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -34,7 +37,7 @@ fn run(run: &Run) -> Value {
 fn ruling(finding: &FindingReport) -> Value {
     let (draft, trial) = finding.reproduction.as_ref().map(|it| (&it.draft, it.trial.as_ref())).unzip();
     let (script, trial) = (draft.map(|it| it.experiment.script.as_str()).filter(|it| !it.is_empty()), trial.flatten());
-    let tally = |it: &prosecute_protocol::Tally| json!({"runs": it.runs, "as_required": it.as_required, "sample": run(&it.sample)});
+    let tally = |it: &prosecute_protocol::finding::SideRuns| json!({"runs": it.runs, "as_required": it.as_required, "sample": run(&it.sample)});
     json!({
         "id": finding.id,
         "path": finding.path,
@@ -58,7 +61,7 @@ fn ruling(finding: &FindingReport) -> Value {
 }
 
 fn dismissal(finding: &FindingReport) -> Option<Value> {
-    let Sanction { by, why, at } = finding.dismissal.as_ref().filter(|_| finding.status == Status::Dismissed)?;
+    let HumanDecision { by, why, at } = finding.dismissal.as_ref().filter(|_| finding.status == Status::Dismissed)?;
     Some(json!({"finding": finding.id, "by": by, "why": why, "at": at}))
 }
 
@@ -70,7 +73,7 @@ fn skipped(opening: &Opening, report: &Report) -> Value {
     let whole = [
         when("review", opening.model.is_none(), "this is a case of the rails alone"),
         when("execution", !opening.executable, "nothing was run"),
-        when("spec", !opening.charge.has_spec, "none was given"),
+        when("spec", !opening.request.has_spec, "none was given"),
         when("rails", rails.status == RailsStatus::NotConfigured, "no tests are configured, detected or due"),
         when("rails", rails.external, "their result was handed in"),
         when("audit", rails.audit.is_none(), "hollow tests and mutants were not looked for"),
@@ -98,7 +101,7 @@ fn skipped(opening: &Opening, report: &Report) -> Value {
 }
 
 pub(super) fn write(opening: &Opening, report: &Report, at: Timestamp) -> Value {
-    let (provenance, rails) = (&opening.charge.provenance, &report.rails);
+    let (provenance, rails) = (&opening.request.provenance, &report.rails);
     let suites = rails.suites.iter().map(|it| {
         json!({"project": it.suite.project, "command": it.suite.command, "status": it.status, "run": it.run.as_ref().map(run)})
     });
@@ -116,7 +119,7 @@ pub(super) fn write(opening: &Opening, report: &Report, at: Timestamp) -> Value 
         "spec": provenance.spec,
         "contracts": provenance.contracts,
         "policy": provenance.policy,
-        "gate": opening.charge.gate,
+        "gate": opening.request.gate,
         "model": report.model,
         "cast": report.cast,
         "stack": report.stack,

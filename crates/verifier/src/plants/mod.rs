@@ -4,9 +4,10 @@ mod operators;
 
 use std::collections::HashMap;
 
+use prosecute_protocol::calibration::{CalibrationOutput, Flaw, Plant, PlantCheck, PlantSource, Proof, Splice};
+use prosecute_protocol::finding::{Ending, Side};
 use prosecute_protocol::limits::PROSE_BYTES_MAX;
 use prosecute_protocol::text::digest;
-use prosecute_protocol::{Ending, Flaw, Plant, PlantCheck, PlantSource, Proof, Side, Splice, Yield};
 use prosecute_repo::mask::mask;
 use prosecute_repo::{Kind, spliced};
 
@@ -25,19 +26,21 @@ const LINE_BYTES_MAX: usize = PROSE_BYTES_MAX / 4;
 const RUNS: u32 = 3;
 const RUNS_IF_FLAKY: u32 = 20;
 
-pub(crate) fn check(bench: &Bench, check: &PlantCheck) -> Result<Yield, VerifierError> {
+pub(crate) fn check(bench: &Bench, check: &PlantCheck) -> Result<CalibrationOutput, VerifierError> {
     Ok(match check {
-        PlantCheck::Propose { seed, most } => Yield::Plants(propose(bench, *seed, PROPOSED_MAX.min(*most))?),
-        PlantCheck::Prove(plant) => Yield::Proof(prove(bench, plant)?),
-        PlantCheck::Blame { script, flaky, plants } => Yield::Blamed(blame(bench, script, *flaky, plants)?),
+        PlantCheck::Propose { seed, most } => {
+            CalibrationOutput::Plants(propose(bench, *seed, PROPOSED_MAX.min(*most))?)
+        }
+        PlantCheck::Prove(plant) => CalibrationOutput::Proof(prove(bench, plant)?),
+        PlantCheck::Blame { script, flaky, plants } => CalibrationOutput::Blamed(blame(bench, script, *flaky, plants)?),
     })
 }
 
 /// Categories take turns, so that the common operators do not crowd out the rare.
 fn propose(bench: &Bench, seed: u64, most: usize) -> Result<Vec<Plant>, VerifierError> {
-    let (head, mut plants) = (bench.subject.tree(Side::Head).ok_or(VerifierError::NoTree)?, Vec::new());
-    for file in bench.subject.files().iter().filter_map(|diff| head.file(&diff.path)) {
-        let lines = bench.subject.plantable_lines(&file.path)?;
+    let (head, mut plants) = (bench.stored_change.tree(Side::Head).ok_or(VerifierError::NoTree)?, Vec::new());
+    for file in bench.stored_change.files().iter().filter_map(|diff| head.file(&diff.path)) {
+        let lines = bench.stored_change.plantable_lines(&file.path)?;
         let content = if lines.is_empty() { continue } else { head.read(file)? };
         for (category, mutation) in
             operators::candidates(&file.path, &content, |line| lines.binary_search(&line).is_ok())
@@ -80,7 +83,7 @@ fn planted<'a>(
     edits: impl Iterator<Item = &'a Splice> + Clone,
 ) -> Result<Option<Variant>, VerifierError> {
     let (head, mut variant) =
-        (bench.subject.tree(Side::Head).ok_or(VerifierError::NoTree)?, Variant::plain(Side::Head));
+        (bench.stored_change.tree(Side::Head).ok_or(VerifierError::NoTree)?, Variant::plain(Side::Head));
     for path in edits.clone().map(|edit| &edit.path).collect::<std::collections::BTreeSet<_>>() {
         let Some(Ok(file)) = head.file(path).map(|_| variant.open(head, path)).transpose()? else { return Ok(None) };
         let Some(content) = spliced(&file.content, edits.clone().filter(|edit| edit.path == *path)) else {
@@ -170,7 +173,8 @@ fn objection_to(
     plant: &Plant,
     planted: &Variant,
 ) -> Result<Option<String>, VerifierError> {
-    let (sound, is_race) = (planted.undone(), plant.category == prosecute_protocol::Category::Race.as_str());
+    let (sound, is_race) =
+        (planted.undone(), plant.category == prosecute_protocol::calibration::Category::Race.as_str());
     let failure = |variant: &Variant| first_failure(bench, variant, witness, is_race);
     if let Some(run) = failure(&sound)? {
         return Ok(Some(format!("its witness fails without it ({})", run.gist())));

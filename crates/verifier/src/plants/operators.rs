@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use prosecute_protocol::Category;
+use prosecute_protocol::calibration::Category;
 use regex::Regex;
 use tree_sitter::Node;
 

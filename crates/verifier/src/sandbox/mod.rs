@@ -8,9 +8,9 @@ mod linux;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use prosecute_protocol::finding::{Ending, Run};
 use prosecute_protocol::limits::OUTPUT_BYTES_KEPT;
 use prosecute_protocol::text::{clip_middle, fold};
-use prosecute_protocol::{Ending, Run};
 use prosecute_repo::mask::mask;
 use serde::{Deserialize, Serialize};
 

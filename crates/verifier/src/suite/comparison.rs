@@ -142,7 +142,7 @@ fn is_newly_failing(step: &str, base: &Results, head: &Results, missing: &[(&Str
 
 #[cfg(test)]
 mod tests {
-    use prosecute_protocol::Ending;
+    use prosecute_protocol::finding::Ending;
     use serde_json::json;
 
     use super::*;

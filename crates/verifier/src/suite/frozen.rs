@@ -3,10 +3,11 @@
 use std::cell::OnceCell;
 use std::collections::HashSet;
 
-use prosecute_protocol::{Side, Suite};
+use prosecute_protocol::finding::Side;
+use prosecute_protocol::rails::Suite;
 use prosecute_repo::{
-    FileKind, Subject, Tree, configures_runner, file_name, is_in_test_directory, is_source, is_test_path, is_within,
-    raw_text,
+    FileKind, StoredChange, Tree, configures_runner, file_name, is_in_test_directory, is_source, is_test_path,
+    is_within, raw_text,
 };
 use serde_json::Value;
 
@@ -39,10 +40,10 @@ impl Reverted {
     }
 
     /// Returns head with the change undone in each path for which `is_undone` returns true.
-    pub(super) fn of(subject: &Subject, is_undone: impl Fn(&str) -> bool) -> Result<Self, VerifierError> {
-        let (base, head) = trees(subject)?;
+    pub(super) fn of(stored_change: &StoredChange, is_undone: impl Fn(&str) -> bool) -> Result<Self, VerifierError> {
+        let (base, head) = trees(stored_change)?;
         let mut reverted = Self::nothing(Side::Head);
-        let paths: HashSet<_> = subject.files().iter().flat_map(|file| [file.base_path(), &file.path]).collect();
+        let paths: HashSet<_> = stored_change.files().iter().flat_map(|file| [file.base_path(), &file.path]).collect();
         for path in paths.into_iter().filter(|path| is_undone(path)) {
             match base.file(path) {
                 Some(old) if matches!(old.kind, FileKind::File | FileKind::Executable) => {
@@ -59,8 +60,8 @@ impl Reverted {
     }
 }
 
-fn trees(subject: &Subject) -> Result<(&Tree, &Tree), VerifierError> {
-    subject.tree(Side::Base).zip(subject.tree(Side::Head)).ok_or(VerifierError::NoTree)
+fn trees(stored_change: &StoredChange) -> Result<(&Tree, &Tree), VerifierError> {
+    stored_change.tree(Side::Base).zip(stored_change.tree(Side::Head)).ok_or(VerifierError::NoTree)
 }
 
 pub(super) fn manifest_path(suite: &Suite) -> String {
@@ -73,7 +74,7 @@ pub(super) fn json_of(tree: &Tree, path: &str) -> Result<Value, VerifierError> {
 }
 
 pub(super) struct FrozenTests<'a> {
-    subject: &'a Subject,
+    stored_change: &'a StoredChange,
     suite: &'a Suite,
     /// The frozen files of the suite's project that the change leaves alone. The rails diff reports the others.
     paths: Vec<&'a str>,
@@ -85,12 +86,13 @@ pub(super) struct FrozenTests<'a> {
 }
 
 impl<'a> FrozenTests<'a> {
-    pub(super) fn of(subject: &'a Subject, suite: &'a Suite) -> Self {
-        let changed: HashSet<_> = subject.files().iter().flat_map(|file| [file.base_path(), &file.path]).collect();
-        let all = subject.frozen_paths().iter().map(String::as_str);
+    pub(super) fn of(stored_change: &'a StoredChange, suite: &'a Suite) -> Self {
+        let changed: HashSet<_> =
+            stored_change.files().iter().flat_map(|file| [file.base_path(), &file.path]).collect();
+        let all = stored_change.frozen_paths().iter().map(String::as_str);
         let paths = all.filter(|path| is_within(path, &suite.project) && !changed.contains(path)).collect();
         Self {
-            subject,
+            stored_change,
             suite,
             paths,
             changed,
@@ -107,15 +109,15 @@ impl<'a> FrozenTests<'a> {
     /// Returns head with base's test scripts and runner settings, and without the new programs that lie among the tests.
     pub(super) fn guarded_head(&self) -> Result<Reverted, VerifierError> {
         // Edited frozen tests may need the new settings. A person must waive that edit, so nothing is undone then.
-        if self.are_none() || self.subject.edits_frozen_tests() {
+        if self.are_none() || self.stored_change.edits_frozen_tests() {
             return Ok(Reverted::nothing(Side::Head));
         }
-        let (base, head) = trees(self.subject)?;
+        let (base, head) = trees(self.stored_change)?;
         let is_undone = |path: &str| {
-            let is_among_tests = self.subject.is_frozen(path) || is_in_test_directory(path);
+            let is_among_tests = self.stored_change.is_frozen(path) || is_in_test_directory(path);
             is_setting(path) || (is_among_tests && is_source(path) && base.file(path).is_none())
         };
-        let mut guarded = Reverted::of(self.subject, is_undone)?;
+        let mut guarded = Reverted::of(self.stored_change, is_undone)?;
         guarded.variant.files.retain(|file| !has_same_tool_settings(file));
         let path = manifest_path(self.suite);
         let (old, new) = (json_of(base, &path)?, json_of(head, &path)?);
@@ -131,7 +133,7 @@ impl<'a> FrozenTests<'a> {
     /// Adds the frozen files to the variant's editable files, so that they can be spoiled.
     pub(super) fn added_to(&self, mut variant: Variant) -> Result<Variant, VerifierError> {
         for path in self.paths.iter().take(FILES_SPOILED_MAX) {
-            variant = variant.with_file(self.subject, path)?;
+            variant = variant.with_file(self.stored_change, path)?;
         }
         Ok(variant)
     }
@@ -140,7 +142,7 @@ impl<'a> FrozenTests<'a> {
         let mut text = String::new();
         for path in paths {
             if text.len() < TEXT_BYTES_MAX {
-                text.extend(self.subject.text(Side::Base, path).ok().flatten());
+                text.extend(self.stored_change.text(Side::Base, path).ok().flatten());
             }
         }
         text
@@ -215,14 +217,15 @@ impl TestSources for FrozenTests<'_> {
     }
 
     fn is_removed(&self, test: &Score) -> bool {
-        let is_file_gone = |file: &String| self.subject.tree(Side::Head).is_some_and(|head| head.file(file).is_none());
-        let mut diffs = self.subject.files().iter().filter(|diff| may_hold(diff.base_path(), test));
+        let is_file_gone =
+            |file: &String| self.stored_change.tree(Side::Head).is_some_and(|head| head.file(file).is_none());
+        let mut diffs = self.stored_change.files().iter().filter(|diff| may_hold(diff.base_path(), test));
         test.file.as_ref().is_some_and(|file| self.changed.contains(file.as_str()) && is_file_gone(file))
             || diffs.any(|diff| diff.removed_text().any(|line| mentions(line, &test.declared_as)))
     }
 
     fn renamed_from(&self, path: &str) -> Option<&str> {
-        let diff = self.subject.files().iter().find(|diff| diff.path == path)?;
+        let diff = self.stored_change.files().iter().find(|diff| diff.path == path)?;
         Some(diff.base_path()).filter(|old| *old != path)
     }
 

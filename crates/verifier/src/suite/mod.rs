@@ -11,8 +11,9 @@ mod steps;
 
 use std::sync::Arc;
 
+use prosecute_protocol::finding::{Ending, Run, Side};
+use prosecute_protocol::rails::{RailsRuns, RailsStatus, Suite, TestComparison};
 use prosecute_protocol::text::{count, name_some};
-use prosecute_protocol::{Ending, RailsRuns, RailsStatus, Run, Side, Suite, TestComparison};
 
 use self::comparison::{Differences, TestSources, compare};
 use self::frozen::{FrozenTests, Reverted};
@@ -74,12 +75,14 @@ impl<'a> Examination<'a> {
         let base_tree = match bench.doubt(Side::Base) {
             // Base cannot be prepared, so its files are run with head's dependencies, which shows which tests it has.
             // Such a run must not excuse a failure, so it is made only if nothing fails on head.
-            Err(VerifierError::Environment(_)) if head.results.is_clean() => Reverted::of(&bench.subject, |_| true)?,
+            Err(VerifierError::Environment(_)) if head.results.is_clean() => {
+                Reverted::of(&bench.stored_change, |_| true)?
+            }
             Err(error) => return Err(error),
             Ok(_) => Reverted::nothing(Side::Base),
         };
         let first = SuiteRun::of(bench, suite, &base_tree.variant, &base_tree.removed)?;
-        let frozen = FrozenTests::of(&bench.subject, suite);
+        let frozen = FrozenTests::of(&bench.stored_change, suite);
         let (base_run, base) = (first.run, first.results);
         let mut examination =
             Self { bench, suite, frozen, base_tree, base_run, base, flaky: Vec::new(), runner_exit: RunnerExit::Own };

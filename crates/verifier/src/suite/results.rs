@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use prosecute_protocol::finding::Ending;
+use prosecute_protocol::rails::TestCounts;
 use prosecute_protocol::text::clip;
-use prosecute_protocol::{Ending, TestCounts};
 use prosecute_repo::mask::mask;
 
 use super::formats::{self, Outcome, Report};

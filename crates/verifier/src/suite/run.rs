@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use prosecute_protocol::finding::{Ending, Run};
+use prosecute_protocol::rails::{Suite, TestCounts};
 use prosecute_protocol::text::shell_word;
-use prosecute_protocol::{Ending, Run, Suite, TestCounts};
 
 use super::frozen::{json_of, manifest_path};
 use super::results::Results;
@@ -71,7 +72,9 @@ impl SuiteRun {
     ) -> Result<Self, VerifierError> {
         let manifest = match variant.files.iter().find(|file| file.path == manifest_path(suite)) {
             Some(edited) => serde_json::from_slice(&edited.content).unwrap_or_default(),
-            None => json_of(bench.subject.tree(variant.side).ok_or(VerifierError::NoTree)?, &manifest_path(suite))?,
+            None => {
+                json_of(bench.stored_change.tree(variant.side).ok_or(VerifierError::NoTree)?, &manifest_path(suite))?
+            }
         };
         let steps = Steps::of(&suite.command, &manifest["scripts"]);
         let mut script = format!("probes=$TMPDIR/.prosecute-probes\nmkdir -p \"$probes/bin\" \"$TMPDIR/{RESULTS}\"\n");

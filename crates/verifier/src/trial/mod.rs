@@ -9,7 +9,8 @@ mod sides;
 
 use std::time::{Duration, Instant};
 
-use prosecute_protocol::{Cause, Experiment, KillReason, Rejection, Side, Tally, Trial, TrialBrief};
+use prosecute_protocol::finding::{Cause, Experiment, KillReason, Rejection, Side, SideRuns, Trial};
+use prosecute_protocol::job::TrialBrief;
 
 use self::observe::Observer;
 use self::reach::Reach;
@@ -63,7 +64,7 @@ fn try_draft(bench: &Bench, brief: &TrialBrief) -> Result<Trial, VerifierError> 
     match (observer.ruling()?, stored_runs) {
         (Ruling::Holds, _) => complete(bench, brief, observer),
         // The stored script does not pass, so the finding stands. Otherwise a builder could just break the script.
-        (_, Some(stored)) if bench.subject.is_builders() => {
+        (_, Some(stored)) if bench.stored_change.is_builders() => {
             Ok(Trial { accused: Some(stored), frozen: true, ..Trial::default() })
         }
         (Ruling::Refuted(detail), None) => {
@@ -83,7 +84,7 @@ fn try_draft(bench: &Bench, brief: &TrialBrief) -> Result<Trial, VerifierError> 
 
 /// Whether the code that a stored fix replaces is still in the accused file, and the stored script does not reach it.
 fn misses_the_accused_code(bench: &Bench, brief: &TrialBrief) -> Result<bool, VerifierError> {
-    let source = bench.subject.text(Side::Head, &brief.path)?.unwrap_or_default();
+    let source = bench.stored_change.text(Side::Head, &brief.path)?.unwrap_or_default();
     let is_still_there = brief.experiment.fix.iter().any(|edit| !edit.find.is_empty() && source.contains(&edit.find));
     Ok(is_still_there && !Reach { bench, brief, sides: &Sides::unedited() }.of_passing_script()?)
 }
@@ -110,7 +111,7 @@ fn reject(
     brief: &TrialBrief,
     mut trial: Trial,
     mut rejection: Rejection,
-    stored_runs: Option<Tally>,
+    stored_runs: Option<SideRuns>,
 ) -> Result<Trial, VerifierError> {
     if let Some(stored) = stored_runs.filter(|tally| tally.as_required > 0) {
         trial.on_base = fails_alike_on_base(bench, brief, &stored)?;
@@ -136,8 +137,8 @@ fn reject(
 
 /// Whether a defect whose stored fix no longer works is pre-existing. It is if the change leaves the accused file alone
 /// and the script fails on base with the same ending and output.
-fn fails_alike_on_base(bench: &Bench, brief: &TrialBrief, on_head: &Tally) -> Result<bool, VerifierError> {
-    if bench.subject.changes(&brief.path) || bench.trust(Side::Base).is_err() {
+fn fails_alike_on_base(bench: &Bench, brief: &TrialBrief, on_head: &SideRuns) -> Result<bool, VerifierError> {
+    if bench.stored_change.changes(&brief.path) || bench.trust(Side::Base).is_err() {
         return Ok(false);
     }
     Ok(bench.run(&Variant::plain(Side::Base), &brief.experiment.script)?.kept() == on_head.sample)
@@ -146,8 +147,13 @@ fn fails_alike_on_base(bench: &Bench, brief: &TrialBrief, on_head: &Tally) -> Re
 /// Adds one run to the tally. The tally keeps one run as a sample for the report: the first whose `is_as_required`
 /// equals `telling`, or else the first of all. The accused side passes true, to keep a run that shows the symptom. The
 /// control passes false, to keep a run that fails.
-fn record<'a>(tally: &'a mut Option<Tally>, observed: &Observed, is_as_required: bool, telling: bool) -> &'a mut Tally {
-    let tally = tally.get_or_insert_with(|| Tally { runs: 0, as_required: 0, sample: observed.kept() });
+fn record<'a>(
+    tally: &'a mut Option<SideRuns>,
+    observed: &Observed,
+    is_as_required: bool,
+    telling: bool,
+) -> &'a mut SideRuns {
+    let tally = tally.get_or_insert_with(|| SideRuns { runs: 0, as_required: 0, sample: observed.kept() });
     let telling_so_far = if telling { tally.as_required } else { tally.runs - tally.as_required };
     if is_as_required == telling && telling_so_far == 0 {
         tally.sample = observed.kept();
@@ -158,11 +164,11 @@ fn record<'a>(tally: &'a mut Option<Tally>, observed: &Observed, is_as_required:
 }
 
 /// Runs a stored experiment again, and returns the runs of its accused side and of its control.
-pub(crate) fn replay(bench: &Bench, experiment: &Experiment) -> Result<(Tally, Tally), VerifierError> {
-    let sides = Sides::of(&bench.subject, experiment)?
+pub(crate) fn replay(bench: &Bench, experiment: &Experiment) -> Result<(SideRuns, SideRuns), VerifierError> {
+    let sides = Sides::of(&bench.stored_change, experiment)?
         .map_err(|flaw| Lack::new(format!("it cannot be run: {flaw}"), "`prosecute show` prints the draft"))?;
     let observed = bench.run(&sides.control, &experiment.script)?;
-    let control = Tally { runs: 1, as_required: observed.passed().into(), sample: observed.kept() };
+    let control = SideRuns { runs: 1, as_required: observed.passed().into(), sample: observed.kept() };
     Ok((seek_symptom(bench, &sides.accused, experiment, false)?, control))
 }
 
@@ -173,7 +179,7 @@ pub(crate) fn seek_symptom(
     variant: &Variant,
     experiment: &Experiment,
     is_flaky: bool,
-) -> Result<Tally, VerifierError> {
+) -> Result<SideRuns, VerifierError> {
     let started = Instant::now();
     let mut tally = None;
     loop {

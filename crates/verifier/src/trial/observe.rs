@@ -2,7 +2,9 @@
 
 use std::time::Instant;
 
-use prosecute_protocol::{Ending, Side, Stage, Trial, TrialBrief, Tripwire};
+use prosecute_protocol::case::Stage;
+use prosecute_protocol::finding::{Ending, Side, Trial, Tripwire};
+use prosecute_protocol::job::TrialBrief;
 
 use super::reach::Reach;
 use super::ruling::{AccusedRuns, Contact, Decoy, Missing, MutantTests, Observations, Ruling, rule};
@@ -29,13 +31,13 @@ pub(super) struct Observer<'a> {
 impl<'a> Observer<'a> {
     pub(super) fn new(bench: &'a Bench<'a>, brief: &'a TrialBrief) -> Result<Self, VerifierError> {
         let experiment = &brief.experiment;
-        let is_mutant = !experiment.mutant.is_empty() || bench.subject.stage() == Stage::Tests;
-        let (sides, mut flaw) = match Sides::of(&bench.subject, experiment)? {
+        let is_mutant = !experiment.mutant.is_empty() || bench.stored_change.stage() == Stage::Tests;
+        let (sides, mut flaw) = match Sides::of(&bench.stored_change, experiment)? {
             Ok(sides) => (sides, None),
             Err(flaw) => (Sides::unedited(), Some(flaw)),
         };
         let may_be_edited = (!is_mutant).then_some(brief.path.as_str());
-        if let Some(test) = sides.edited_test(&bench.subject, may_be_edited) {
+        if let Some(test) = sides.edited_test(&bench.stored_change, may_be_edited) {
             flaw = Some(format!("it edits {test}, which is a test"));
         }
         if experiment.symptom.trim().is_empty() {
@@ -157,8 +159,8 @@ impl<'a> Observer<'a> {
         let mut accused = self.sides.accused.clone();
         let mut control = self.sides.control.clone();
         if control.side == Side::Base {
-            accused = accused.with_file(&self.bench.subject, &self.brief.path)?;
-            control = control.with_file(&self.bench.subject, &self.brief.path)?;
+            accused = accused.with_file(&self.bench.stored_change, &self.brief.path)?;
+            control = control.with_file(&self.bench.stored_change, &self.brief.path)?;
         }
         let fails = |variant: &Variant| self.shows_symptom(variant, RUNS_MIN);
         let passes = |variant: &Variant| Ok(self.run(variant)?.passed());
@@ -168,7 +170,7 @@ impl<'a> Observer<'a> {
     fn test_mutant(&mut self) -> Result<MutantTests, VerifierError> {
         let experiment = &self.brief.experiment;
         let mutated = &experiment.mutant[0].path;
-        let is_unbuilt = self.bench.subject.stage() == Stage::Tests;
+        let is_unbuilt = self.bench.stored_change.stage() == Stage::Tests;
         let command = match is_unbuilt {
             true => self.bench.suite_of(&self.brief.path).or(self.bench.suite_of(mutated)).map(script_of),
             false => self.bench.green_tests_of(mutated)?.or(experiment.tests.clone()),
@@ -193,7 +195,7 @@ impl<'a> Observer<'a> {
 
     /// Whether base shows the defect too, and the same fix cures it there.
     pub(super) fn is_on_base(&self) -> Result<bool, VerifierError> {
-        let Ok(fixed) = Variant::edited(&self.bench.subject, Side::Base, &self.brief.experiment.fix)? else {
+        let Ok(fixed) = Variant::edited(&self.bench.stored_change, Side::Base, &self.brief.experiment.fix)? else {
             return Ok(false);
         };
         // If base borrows head's dependencies, a defect that the new dependencies caused would seem pre-existing.

@@ -3,7 +3,9 @@
 //! A tripwire that fires shows that the code ran. In any language, and for data too, a script that ends differently
 //! once a file is spoiled has loaded that file.
 
-use prosecute_protocol::{Ending, Side, Suite, TrialBrief};
+use prosecute_protocol::finding::{Ending, Side};
+use prosecute_protocol::job::TrialBrief;
+use prosecute_protocol::rails::Suite;
 
 use super::ruling::Contact;
 use super::sides::Sides;
@@ -23,14 +25,14 @@ pub(super) struct Reach<'a> {
 impl Reach<'_> {
     /// Whether a script that passes on the accused side has run the accused code, or at least loaded its file.
     pub(super) fn of_passing_script(&self) -> Result<bool, VerifierError> {
-        let subject = &self.bench.subject;
-        let is_in_head = subject.tree(Side::Head).is_some_and(|head| head.file(&self.brief.path).is_some());
+        let stored_change = &self.bench.stored_change;
+        let is_in_head = stored_change.tree(Side::Head).is_some_and(|head| head.file(&self.brief.path).is_some());
         let variant = if !self.brief.experiment.mutant.is_empty() {
             self.sides.accused.clone()
         } else if is_in_head {
-            Variant::plain(Side::Head).with_file(subject, &self.brief.path)?
+            Variant::plain(Side::Head).with_file(stored_change, &self.brief.path)?
         } else {
-            Variant::plain(Side::Base).with_file(subject, &self.brief.path)?
+            Variant::plain(Side::Base).with_file(stored_change, &self.brief.path)?
         };
         if self.fires(&variant)? == Some(true) {
             return Ok(true);
@@ -51,11 +53,11 @@ impl Reach<'_> {
     /// Finds out how a script uses the accused code, given that it fails on the accused side and passes on the control.
     /// A fix may rightly keep the accused code from running, so a tripwire counts on either side.
     pub(super) fn of_telling_script(&self) -> Result<Contact, VerifierError> {
-        let subject = &self.bench.subject;
+        let stored_change = &self.bench.stored_change;
         let accused =
-            self.sides.accused.clone().marked_like(&self.sides.control).with_file(subject, &self.brief.path)?;
+            self.sides.accused.clone().marked_like(&self.sides.control).with_file(stored_change, &self.brief.path)?;
         let control =
-            self.sides.control.clone().marked_like(&self.sides.accused).with_file(subject, &self.brief.path)?;
+            self.sides.control.clone().marked_like(&self.sides.accused).with_file(stored_change, &self.brief.path)?;
         let has_edits = control.side == Side::Head;
         let mut has_tripwire = false;
         for variant in has_edits.then_some(&control).into_iter().chain([&accused]) {

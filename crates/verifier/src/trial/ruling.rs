@@ -3,7 +3,7 @@
 //! Invariant: a claim is refuted only by a run that is shown to have reached the accused code.
 //! Invariant: no word of a run's output takes part, except the draft's own symptom.
 
-use prosecute_protocol::{Cause, Ending};
+use prosecute_protocol::finding::{Cause, Ending};
 
 /// A symptom that shows in only some runs proves the claim if the chance that this is luck is at most this.
 const SIGNIFICANCE: f64 = 0.01;

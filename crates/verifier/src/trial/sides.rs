@@ -1,7 +1,8 @@
 //! Builds the two variants of the tree that a draft's script must tell apart.
 
-use prosecute_protocol::{Edit, Experiment, Side, Stage};
-use prosecute_repo::{Subject, declares_tests, is_test_path};
+use prosecute_protocol::case::Stage;
+use prosecute_protocol::finding::{Edit, Experiment, Side};
+use prosecute_repo::{StoredChange, declares_tests, is_test_path};
 
 use crate::VerifierError;
 use crate::edits::{EditedFile, Variant};
@@ -16,11 +17,14 @@ pub(super) struct Sides {
 
 impl Sides {
     /// The inner error says why the draft's edits cannot be used.
-    pub(super) fn of(subject: &Subject, experiment: &Experiment) -> Result<Result<Self, String>, VerifierError> {
-        let apply = |edits: &[Edit]| Variant::edited(subject, Side::Head, edits);
+    pub(super) fn of(
+        stored_change: &StoredChange,
+        experiment: &Experiment,
+    ) -> Result<Result<Self, String>, VerifierError> {
+        let apply = |edits: &[Edit]| Variant::edited(stored_change, Side::Head, edits);
         let is_mutant = !experiment.mutant.is_empty();
         // At `--stage tests` head has no implementation, so any script fails on it. Both sides must supply one.
-        if subject.stage() == Stage::Tests {
+        if stored_change.stage() == Stage::Tests {
             if !is_mutant || experiment.fix.is_empty() {
                 return Ok(Err("it needs a wrong implementation as `mutant`, and a faithful one as `fix`".to_owned()));
             }
@@ -42,12 +46,12 @@ impl Sides {
 
     /// Returns the path of a test file that the draft edits, other than `accused_path`. A file is a test if it is named
     /// like one and either declares tests or is frozen.
-    pub(super) fn edited_test(&self, subject: &Subject, accused_path: Option<&str>) -> Option<&str> {
+    pub(super) fn edited_test(&self, stored_change: &StoredChange, accused_path: Option<&str>) -> Option<&str> {
         let is_test = |file: &&EditedFile| {
             let holds_tests = file.original.as_deref().is_some_and(declares_tests);
             Some(file.path.as_str()) != accused_path
                 && is_test_path(&file.path)
-                && (holds_tests || subject.is_frozen(&file.path))
+                && (holds_tests || stored_change.is_frozen(&file.path))
         };
         self.accused.files.iter().chain(&self.control.files).find(is_test).map(|file| file.path.as_str())
     }

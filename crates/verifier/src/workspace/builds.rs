@@ -4,9 +4,9 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use prosecute_protocol::Ending;
+use prosecute_protocol::finding::Ending;
 use prosecute_protocol::text::{digest, shell_word};
-use prosecute_repo::{FileKind, Kind, Project, Subject, Tree};
+use prosecute_repo::{FileKind, Kind, Project, StoredChange, Tree};
 
 use super::loans::{holds_dependencies, is_generated};
 use super::{OWN, Workspace, dependency_hash, directories_of, in_directory, setup, within};
@@ -73,7 +73,7 @@ fn plan<'a>(verifier: &Verifier, tree: &Tree, project: &'a Project) -> Result<Op
 pub(super) fn install(
     workspace: &mut Workspace,
     verifier: &Verifier,
-    subject: &Subject,
+    stored_change: &StoredChange,
     tree: &Tree,
     projects: &[Project],
 ) -> Result<(), VerifierError> {
@@ -91,7 +91,7 @@ pub(super) fn install(
             File::open(path)?.set_modified(SystemTime::now())?;
         }
     }
-    builds.iter().try_for_each(|build| warm(workspace, verifier, subject, build))?;
+    builds.iter().try_for_each(|build| warm(workspace, verifier, stored_change, build))?;
     if !workspace.builds.commands.is_empty() {
         workspace.builds.outputs = outputs(workspace, tree)?;
     }
@@ -117,7 +117,7 @@ fn outputs(workspace: &Workspace, tree: &Tree) -> std::io::Result<Vec<String>> {
 fn lacks_downloads(
     workspace: &Workspace,
     verifier: &Verifier,
-    subject: &Subject,
+    stored_change: &StoredChange,
     project: &Project,
 ) -> Result<bool, VerifierError> {
     let listing = match project.kind {
@@ -125,14 +125,19 @@ fn lacks_downloads(
         Some(Kind::Go) => "go list -deps ./...",
         _ => return Ok(false),
     };
-    if !subject.files().iter().any(|file| project.depends_on(&file.path)) {
+    if !stored_change.files().iter().any(|file| project.depends_on(&file.path)) {
         return Ok(false);
     }
     let script = in_directory(&project.path, &format!("{listing} >/dev/null"));
     Ok(!workspace.run_in_place(verifier, &script, &[], false)?.passed())
 }
 
-fn warm(workspace: &mut Workspace, verifier: &Verifier, subject: &Subject, build: &Build) -> Result<(), VerifierError> {
+fn warm(
+    workspace: &mut Workspace,
+    verifier: &Verifier,
+    stored_change: &StoredChange,
+    build: &Build,
+) -> Result<(), VerifierError> {
     let project = build.project;
     let built = workspace.run_in_place(verifier, &in_directory(&project.path, &build.command), &[], false)?;
     let output = build.reusable.as_ref().filter(|(output, _)| is_real_directory(workspace.root(), output));
@@ -149,7 +154,7 @@ fn warm(workspace: &mut Workspace, verifier: &Verifier, subject: &Subject, build
         };
         let what = format!("./{} does not build in the sandbox ({})", project.path, built.gist());
         workspace.doubt.get_or_insert(Lack::new(what, remedy));
-        workspace.has_its_dependencies &= !lacks_downloads(workspace, verifier, subject, project)?;
+        workspace.has_its_dependencies &= !lacks_downloads(workspace, verifier, stored_change, project)?;
     }
     if let Some(command) = &project.build {
         workspace.builds.commands.push((in_directory(&project.path, command), built.passed()));

@@ -5,9 +5,9 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use prosecute_protocol::Side;
+use prosecute_protocol::finding::Side;
 use prosecute_repo::{
-    Kind, Project, Subject, Tree, clean_path, file_name, is_lock_file, is_test_path, locked_versions, raw_text,
+    Kind, Project, StoredChange, Tree, clean_path, file_name, is_lock_file, is_test_path, locked_versions, raw_text,
 };
 use serde_json::Value;
 
@@ -51,12 +51,12 @@ fn version_of(root: &Path, project: &Project, name: &str) -> Option<String> {
 /// A package whose version the change moves, and which is installed in a version that this side does not lock.
 pub(super) fn wrong_version(
     workspace: &Workspace,
-    subject: &Subject,
+    stored_change: &StoredChange,
     side: Side,
     project: &Project,
 ) -> Result<Option<String>, VerifierError> {
-    let tree = |side| subject.tree(side).ok_or(VerifierError::NoTree);
-    if !subject.files().iter().any(|file| project.depends_on(&file.path)) {
+    let tree = |side| stored_change.tree(side).ok_or(VerifierError::NoTree);
+    if !stored_change.files().iter().any(|file| project.depends_on(&file.path)) {
         return Ok(None);
     }
     let other = if side == Side::Head { Side::Base } else { Side::Head };
@@ -69,11 +69,11 @@ pub(super) fn wrong_version(
 }
 
 /// Whether the change edits what the project's manifests ask for. [`wrong_version`] answers for its lock files.
-pub(super) fn changes_requirements(subject: &Subject, project: &Project) -> Result<bool, VerifierError> {
+pub(super) fn changes_requirements(stored_change: &StoredChange, project: &Project) -> Result<bool, VerifierError> {
     let is_manifest = |path: &&str| project.depends_on(path) && !is_lock_file(file_name(path));
-    for path in subject.files().iter().map(|file| file.path.as_str()).filter(is_manifest) {
+    for path in stored_change.files().iter().map(|file| file.path.as_str()).filter(is_manifest) {
         let requirements =
-            |side| Ok::<_, VerifierError>(requirements_in(&subject.text(side, path)?.unwrap_or_default()));
+            |side| Ok::<_, VerifierError>(requirements_in(&stored_change.text(side, path)?.unwrap_or_default()));
         if requirements(Side::Base)? != requirements(Side::Head)? {
             return Ok(true);
         }
@@ -117,10 +117,10 @@ pub(super) fn link_local_packages(workspace: &Workspace, project: &Project) -> i
 }
 
 /// The directories from which the changed Python packages are imported, wherever a project keeps them.
-pub(super) fn package_roots(subject: &Subject, tree: &Tree) -> BTreeSet<String> {
+pub(super) fn package_roots(stored_change: &StoredChange, tree: &Tree) -> BTreeSet<String> {
     let is_package =
         |directory: &Path| directory.join("__init__.py").to_str().is_some_and(|it| tree.file(it).is_some());
-    let changed = subject.files().iter().filter(|file| file.path.ends_with(".py") && !is_test_path(&file.path));
+    let changed = stored_change.files().iter().filter(|file| file.path.ends_with(".py") && !is_test_path(&file.path));
     let packages =
         changed.filter_map(|file| Path::new(&file.path).ancestors().skip(1).take_while(|it| is_package(it)).last());
     packages.filter_map(|package| package.parent()?.to_str().map(str::to_owned)).collect()

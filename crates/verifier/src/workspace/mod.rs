@@ -14,9 +14,9 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use prosecute_protocol::Side;
+use prosecute_protocol::finding::Side;
 use prosecute_protocol::text::{digest, shell_word};
-use prosecute_repo::{Kind, Project, Subject, Tree};
+use prosecute_repo::{Kind, Project, StoredChange, Tree};
 
 pub(crate) use self::loans::Loans;
 pub(crate) use self::toolchains::Toolchains;
@@ -71,13 +71,17 @@ fn directories_of(tree: &Tree) -> HashSet<&Path> {
 }
 
 impl Workspace {
-    pub(crate) fn prepare(verifier: &Verifier, subject: &Subject, side: Side) -> Result<Self, VerifierError> {
-        let tree_of = |side| subject.tree(side).ok_or(VerifierError::NoTree);
+    pub(crate) fn prepare(
+        verifier: &Verifier,
+        stored_change: &StoredChange,
+        side: Side,
+    ) -> Result<Self, VerifierError> {
+        let tree_of = |side| stored_change.tree(side).ok_or(VerifierError::NoTree);
         let (tree, head) = (tree_of(side)?, tree_of(Side::Head)?);
         let mut workspace = Self::of_tree(verifier, tree)?;
         let has_files = |project: &&Project| tree.files().iter().any(|file| project.holds(&file.path));
         let mut projects: Vec<_> =
-            subject.projects().iter().filter(|it| verifier.runs(it)).filter(has_files).cloned().collect();
+            stored_change.projects().iter().filter(|it| verifier.runs(it)).filter(has_files).cloned().collect();
         let mut set_up = Vec::new();
         for project in &mut projects {
             let hash = dependency_hash(tree, project)?;
@@ -92,7 +96,7 @@ impl Workspace {
                 None => {
                     workspace.has_foreign_dependencies |= doubt.is_some()
                         && verifier.loans.has_dependencies_of(project)
-                        && installed::changes_requirements(subject, project)?;
+                        && installed::changes_requirements(stored_change, project)?;
                     workspace.doubt = workspace.doubt.take().or(doubt);
                 }
             }
@@ -100,18 +104,18 @@ impl Workspace {
         verifier.loans.install(&mut workspace, verifier, &set_up)?;
         workspace.has_its_dependencies = workspace.doubt.is_none();
         for project in projects.iter().filter(|project| matches!(project.kind, Some(Kind::Python | Kind::Node))) {
-            if let Some(wrong) = installed::wrong_version(&workspace, subject, side, project)? {
+            if let Some(wrong) = installed::wrong_version(&workspace, stored_change, side, project)? {
                 return Err(Lack::new(format!("on {side}, {wrong}"), "--setup-network installs each side's own").into());
             }
             installed::link_local_packages(&workspace, project)?;
         }
-        installed::package_roots(subject, tree).iter().for_each(|root| workspace.import_from(root));
+        installed::package_roots(stored_change, tree).iter().for_each(|root| workspace.import_from(root));
         let owners = projects.iter().filter(|project| workspace.put_in_reach(project)).count();
         if owners > 1 {
             // Relative, so that a command gets the programs of the project that it runs in.
             workspace.search_path.insert(0, PROGRAM_DIRECTORIES.join(":"));
         }
-        builds::install(&mut workspace, verifier, subject, tree, &projects)?;
+        builds::install(&mut workspace, verifier, stored_change, tree, &projects)?;
         services::install(&mut workspace, verifier, &projects)?;
         hand_over(workspace.root(), script_user())?;
         Ok(workspace)

@@ -42,7 +42,7 @@ struct Record {
     inputs: Inputs,
 }
 
-pub(super) struct Yield {
+pub(super) struct SetupOutput {
     directory: PathBuf,
     record: Record,
 }
@@ -88,7 +88,7 @@ pub(super) fn obtain(
     project: &Project,
     hash: &str,
     is_lendable: bool,
-) -> Result<Option<Yield>, VerifierError> {
+) -> Result<Option<SetupOutput>, VerifierError> {
     let Some(command) = &project.setup else { return Ok(None) };
     if !project.is_setup_configured && is_lendable && verifier.loans.has_dependencies_of(project) {
         return Ok(None);
@@ -113,11 +113,11 @@ pub(super) fn obtain(
         record.checksum = checksum(&staged.join("tree"))?;
         fs::write(staged.join(RECORD), versioned::encode_checked(&record))
     })?;
-    Ok(Some(Yield { directory, record }))
+    Ok(Some(SetupOutput { directory, record }))
 }
 
 /// The newest set-up whose directory's name has this prefix, and that read nothing which is different now.
-fn find_stored(verifier: &Verifier, tree: &Tree, prefix: &str) -> Result<Option<Yield>, VerifierError> {
+fn find_stored(verifier: &Verifier, tree: &Tree, prefix: &str) -> Result<Option<SetupOutput>, VerifierError> {
     let entries = fs::read_dir(&verifier.cache)?.flatten();
     let mut candidates: Vec<_> = entries.filter(|it| it.file_name().to_string_lossy().starts_with(prefix)).collect();
     candidates.sort_by_cached_key(|entry| Reverse(entry.metadata().and_then(|it| it.modified()).ok()));
@@ -130,7 +130,7 @@ fn find_stored(verifier: &Verifier, tree: &Tree, prefix: &str) -> Result<Option<
                 continue;
             }
             if unless_missing(checksum(&directory.join("tree")))? == Some(record.checksum) {
-                return Ok(Some(Yield { directory, record }));
+                return Ok(Some(SetupOutput { directory, record }));
             }
         }
         // It is damaged, and would keep a whole one from taking its place.
@@ -221,7 +221,7 @@ fn harvest(
     Ok(record)
 }
 
-impl Yield {
+impl SetupOutput {
     pub(super) fn install(
         &self,
         workspace: &mut Workspace,

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::SystemTime;
 use std::{env, io};
 
-use prosecute_protocol::BlobId;
+use prosecute_protocol::ids::BlobId;
 use prosecute_protocol::text::digest;
 use prosecute_repo::{FileKind, Project, Tree, TreeFile};
 use serde::{Deserialize, Serialize};

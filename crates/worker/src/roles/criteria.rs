@@ -1,8 +1,10 @@
 //! Derives acceptance criteria from prose, and reads what a review says of each.
 
+use prosecute_protocol::case::{Criterion, Fulfilment, Level, Stage};
+use prosecute_protocol::finding::{Claim, Severity};
+use prosecute_protocol::job::{Output, ReviewBrief};
 use prosecute_protocol::limits::CRITERIA_MAX;
-use prosecute_protocol::{Claim, Criterion, Fulfilment, Level, Output, ReviewBrief, Severity, Stage};
-use prosecute_repo::{Subject, criterion, fenced};
+use prosecute_repo::{StoredChange, criterion, fenced};
 use serde_json::{Value, json};
 
 use super::{Refusal, list, list_schema, number, object, prose, quote, review};
@@ -21,9 +23,13 @@ pub(super) fn ending() -> Tool {
     }
 }
 
-pub(super) fn accept(answer: &Value, subject: &Subject, is_first_try: bool) -> Result<Vec<Criterion>, Refusal> {
+pub(super) fn accept(
+    answer: &Value,
+    stored_change: &StoredChange,
+    is_first_try: bool,
+) -> Result<Vec<Criterion>, Refusal> {
     let given = list(&answer["criteria"], "criteria")?;
-    let is_founded = |it: &&Value| !prose(&it["text"]).is_empty() && subject.spec_says(&quote(&it["quote"]));
+    let is_founded = |it: &&Value| !prose(&it["text"]).is_empty() && stored_change.spec_says(&quote(&it["quote"]));
     if let Some(position) = given.iter().position(|it| !is_founded(&it)).filter(|_| is_first_try) {
         return Err(format!("criterion {} needs a `text`, and a `quote` that is in the spec", position + 1).into());
     }
@@ -54,7 +60,7 @@ pub(super) fn assess(
     criteria: &[Criterion],
     mut claims: Vec<Claim>,
     answers: &[Value],
-    subject: &Subject,
+    stored_change: &StoredChange,
     is_first_try: bool,
 ) -> Result<Output, Refusal> {
     let bare = |id: &str| id.to_lowercase().replace(|it: char| !it.is_alphanumeric() && it != '.', "");
@@ -87,11 +93,13 @@ pub(super) fn assess(
         match status_in(answer) {
             Some(Fulfilment::Met) => {
                 let (path, line) = (prose(&answer["path"]), number(&answer["line"]).unwrap_or(0));
-                let support = subject.support(&path, line, &quote(&answer["quote"]), &prose(&answer["test"]))?;
-                let support = support.filter(|it| it.test.is_some() || subject.stage() != Stage::Tests);
+                let support = stored_change.support(&path, line, &quote(&answer["quote"]), &prose(&answer["test"]))?;
+                let support = support.filter(|it| it.test.is_some() || stored_change.stage() != Stage::Tests);
                 met.extend(support.map(|support| (criterion.id.clone(), support)));
             }
-            Some(Fulfilment::Unmet) if !is_raised => claims.push(unmet(criterion, answer, subject, is_first_try)?),
+            Some(Fulfilment::Unmet) if !is_raised => {
+                claims.push(unmet(criterion, answer, stored_change, is_first_try)?)
+            }
             Some(_) => {}
             None => {
                 return Err(
@@ -106,16 +114,16 @@ pub(super) fn assess(
 fn unmet(
     Criterion { id, level, text }: &Criterion,
     answer: &Value,
-    subject: &Subject,
+    stored_change: &StoredChange,
     is_first_try: bool,
 ) -> Result<Claim, Refusal> {
     let severity = if *level == Level::Must { Severity::High } else { Severity::Low };
     let at = |path: &str, line: &Value, quote: &str| {
         let claim = format!("{id} is not met: {text}");
         let finding = json!({"path": path, "line": line, "quote": quote, "severity": severity, "claim": claim, "trigger": answer["note"], "criterion": id});
-        review::claim(&finding, 0, subject)
+        review::claim(&finding, 0, stored_change)
     };
-    match (at(&prose(&answer["path"]), &answer["line"], &quote(&answer["quote"])), subject.first_change()) {
+    match (at(&prose(&answer["path"]), &answer["line"], &quote(&answer["quote"])), stored_change.first_change()) {
         (Ok(claim), _) if claim.found.is_some() => Ok(claim),
         (Err(Refusal::Failed(failure)), _) => Err(Refusal::Failed(failure)),
         // A bad quote must not kill it, since what is missing has no line of its own.

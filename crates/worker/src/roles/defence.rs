@@ -1,10 +1,12 @@
 //! Argues that a finding is no defect: against its evidence, or by reading where no run decided.
 //! The citation is checked here; the case rules weigh it.
 
+use prosecute_protocol::case::Stage;
+use prosecute_protocol::finding::{Citation, Defence, Objection, Trial, Tripwire};
+use prosecute_protocol::job::DefenceBrief;
 use prosecute_protocol::text::fold;
-use prosecute_protocol::{Citation, Defence, DefenceBrief, Objection, Stage, Trial, Tripwire};
 use prosecute_repo::mask::mask;
-use prosecute_repo::{Sources, Subject, fenced};
+use prosecute_repo::{Sources, StoredChange, fenced};
 use serde_json::{Value, json};
 
 use super::{
@@ -93,7 +95,7 @@ pub(super) fn ending() -> Tool {
 pub(super) fn accept(
     brief: &DefenceBrief,
     answer: &Value,
-    subject: &Subject,
+    stored_change: &StoredChange,
     is_first_try: bool,
 ) -> Result<Defence, Refusal> {
     let stands = answer["stands"].as_bool().or_else(|| answer["stands"].as_str()?.parse().ok());
@@ -117,7 +119,7 @@ pub(super) fn accept(
         _ if remark(&answer["reason"]).is_none() => "an objection needs a `reason`",
         None => "an objection needs a `citation`",
         Some(citation) => {
-            let sources = subject.sources_of(&citation.path, &citation.quote)?;
+            let sources = stored_change.sources_of(&citation.path, &citation.quote)?;
             let is_of_accused_text = sources.prose && citation.path == brief.claim.path;
             defence.objection = weigh(&ground, sources, is_of_accused_text || is_of_evidence(citation, brief));
             "that ground needs a citation of exact words, with at least 8 characters besides blanks, from a source \

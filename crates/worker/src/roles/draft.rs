@@ -1,12 +1,14 @@
 //! Drafts the evidence for one claim.
 
-use prosecute_protocol::limits::{SCRIPT_BYTES_MAX, TRACE_STEPS_MAX};
-use prosecute_protocol::{
-    Cause, Claim, Draft, DraftBrief, DraftOutcome, Edit, Expectation, Experiment, FindingId, Lens, Means, Rejection,
-    Reproduction, Stage, TraceStep,
+use prosecute_protocol::case::Stage;
+use prosecute_protocol::finding::{
+    Cause, Claim, Draft, DraftOutcome, Edit, Expectation, Experiment, Rejection, Reproduction, TraceStep,
 };
+use prosecute_protocol::ids::{FindingId, Lens};
+use prosecute_protocol::job::{AllowedEvidence, DraftBrief};
+use prosecute_protocol::limits::{SCRIPT_BYTES_MAX, TRACE_STEPS_MAX};
 use prosecute_repo::mask::mask;
-use prosecute_repo::{Located, Subject, fenced};
+use prosecute_repo::{Located, StoredChange, fenced};
 use serde_json::{Value, json};
 
 use super::{
@@ -21,11 +23,12 @@ const COVERS_MAX: usize = 64;
 pub(super) fn task(brief: &DraftBrief, stage: Stage) -> String {
     let parts = match (stage, brief.means) {
         (Stage::Tests, _) => vec![include_str!("../../prompts/draft-tests.md")],
-        (_, Means::Trace) => vec![include_str!("../../prompts/trace.md"), remark_on(stage)],
+        (_, AllowedEvidence::Trace) => vec![include_str!("../../prompts/trace.md"), remark_on(stage)],
         (_, means) => {
             let mutant =
                 (brief.lens.as_str() == Lens::TEST_AUDIT).then_some(include_str!("../../prompts/draft-mutant.md"));
-            let trace = (means == Means::ScriptOrTrace).then_some(include_str!("../../prompts/draft-or-trace.md"));
+            let trace =
+                (means == AllowedEvidence::ScriptOrTrace).then_some(include_str!("../../prompts/draft-or-trace.md"));
             [include_str!("../../prompts/draft.md")].into_iter().chain(mutant).chain(trace).collect()
         }
     };
@@ -86,7 +89,7 @@ pub(super) fn ending() -> Tool {
 pub(super) fn accept(
     brief: &DraftBrief,
     answer: &Value,
-    subject: &Subject,
+    stored_change: &StoredChange,
     is_first_try: bool,
 ) -> Result<Draft, Refusal> {
     let id = |value: &Value| value.as_str()?.trim().parse::<FindingId>().ok();
@@ -106,14 +109,14 @@ pub(super) fn accept(
     let mut steps = list(&answer["trace"], "trace")?;
     let is_unfounded = answer["unfounded"] == true;
     let is_traced = match brief.means {
-        Means::Trace => true,
-        Means::Script => false,
-        Means::ScriptOrTrace if subject.stage() == Stage::Tests => false,
-        Means::ScriptOrTrace => script.is_none_or(str::is_empty) && !steps.is_empty() && !is_unfounded,
+        AllowedEvidence::Trace => true,
+        AllowedEvidence::Script => false,
+        AllowedEvidence::ScriptOrTrace if stored_change.stage() == Stage::Tests => false,
+        AllowedEvidence::ScriptOrTrace => script.is_none_or(str::is_empty) && !steps.is_empty() && !is_unfounded,
     };
     if is_traced {
         let excuse = answer["unrunnable"].as_str().filter(|excuse| UNRUNNABLE.contains(excuse));
-        if brief.means == Means::ScriptOrTrace && excuse.is_none() {
+        if brief.means == AllowedEvidence::ScriptOrTrace && excuse.is_none() {
             return Err("a trace needs `unrunnable`; if the claim can be run, write a script".to_owned().into());
         }
         if steps.is_empty() {
@@ -126,7 +129,7 @@ pub(super) fn accept(
         if steps.is_empty() && !has_given_up {
             return Err("nothing can be run here, and `trace` is missing".to_owned().into());
         }
-        let rejection = match trace(&brief.claim, &steps, subject)? {
+        let rejection = match trace(&brief.claim, &steps, stored_change)? {
             _ if has_given_up => {
                 let detail = format!("the drafter gave no trace. {}", reproduction.basis);
                 Rejection::inconclusive(Cause::NoEvidence, detail.trim_end())
@@ -146,7 +149,7 @@ pub(super) fn accept(
         reproduction.experiment = experiment(script.ok_or("`script` is missing".to_owned())?, answer)?;
     }
     // Where there is an implementation, it is the mutant's control.
-    if subject.stage() != Stage::Tests && !reproduction.experiment.mutant.is_empty() {
+    if stored_change.stage() != Stage::Tests && !reproduction.experiment.mutant.is_empty() {
         reproduction.experiment.fix.clear();
     }
     Ok(Draft { covers, outcome: DraftOutcome::Reproduction(Box::new(reproduction)) })
@@ -175,7 +178,11 @@ fn experiment(script: &str, answer: &Value) -> Result<Experiment, String> {
 }
 
 /// The chain always holds the accused code. The inner error names a step whose quote is not there.
-fn trace(claim: &Claim, steps: &[Value], subject: &Subject) -> Result<Result<Vec<TraceStep>, String>, Refusal> {
+fn trace(
+    claim: &Claim,
+    steps: &[Value],
+    stored_change: &StoredChange,
+) -> Result<Result<Vec<TraceStep>, String>, Refusal> {
     if steps.len() > TRACE_STEPS_MAX {
         return Err(format!("a trace may have at most {TRACE_STEPS_MAX} steps").into());
     }
@@ -183,7 +190,7 @@ fn trace(claim: &Claim, steps: &[Value], subject: &Subject) -> Result<Result<Vec
     for (step, position) in steps.iter().zip(1..) {
         let quote = quote(&step["quote"]);
         let Some(Located { path, line, corrected_quote, .. }) =
-            subject.locate_step(&prose(&step["path"]), number(&step["line"]).unwrap_or(0), &quote)?
+            stored_change.locate_step(&prose(&step["path"]), number(&step["line"]).unwrap_or(0), &quote)?
         else {
             return Ok(Err(format!("the quote of step {position} of the trace is not there")));
         };

@@ -1,9 +1,11 @@
 //! A claim whose quote is not found is sent back to its reviewer once, with the nearest lines, before it is killed.
 
+use prosecute_protocol::blob::BlobError;
+use prosecute_protocol::finding::Claim;
+use prosecute_protocol::job::Output;
 use prosecute_protocol::limits::{KIB, REVIEW_FINDINGS_MAX};
 use prosecute_protocol::text::{clip, fold};
-use prosecute_protocol::{BlobError, Claim, Output};
-use prosecute_repo::{Subject, fenced};
+use prosecute_repo::{StoredChange, fenced};
 
 /// Once the complaint is this long, it names the remaining misquotes without their nearest lines.
 const COMPLAINT_BYTES_MAX: usize = 16 * KIB;
@@ -11,13 +13,13 @@ const NAME_BYTES_MAX: usize = 120;
 
 /// Returns the message that asks the reviewer to correct its quotes. Returns None unless the output is a review with a
 /// quote that was not found.
-pub(crate) fn complaint(output: &Output, subject: &Subject) -> Result<Option<String>, BlobError> {
+pub(crate) fn complaint(output: &Output, stored_change: &StoredChange) -> Result<Option<String>, BlobError> {
     let (Output::Review(claims) | Output::Assessment { claims, .. }) = output else { return Ok(None) };
     let mut text = String::new();
     for (claim, position) in claims.iter().zip(1..).filter(|(claim, _)| claim.found.is_none()) {
         text += &format!("The quote of finding {position} is not in {:?}.\n", clip(&claim.path, NAME_BYTES_MAX));
         if text.len() < COMPLAINT_BYTES_MAX
-            && let Some(lines) = subject.nearest_lines(&claim.path, claim.line, &claim.quote)?
+            && let Some(lines) = stored_change.nearest_lines(&claim.path, claim.line, &claim.quote)?
         {
             text += &format!("The nearest lines are:\n{}", fenced(&lines));
         }

@@ -9,12 +9,14 @@ pub(crate) mod misquotes;
 mod plant;
 mod review;
 
+use prosecute_protocol::blob::BlobError;
+use prosecute_protocol::case::Stage;
+use prosecute_protocol::finding::{Claim, Edit, Reproduction, Side, SideRuns, Trial};
+use prosecute_protocol::ids::Lens;
+use prosecute_protocol::job::{Failure, Output, Role};
 use prosecute_protocol::limits::{EDITS_MAX, FIX_BYTES_MAX, PROSE_BYTES_MAX};
 use prosecute_protocol::text::{clip, digest};
-use prosecute_protocol::{
-    BlobError, Claim, Edit, Failure, Lens, Output, Reproduction, Role, Side, Stage, Tally, Trial,
-};
-use prosecute_repo::Subject;
+use prosecute_repo::StoredChange;
 use prosecute_repo::mask::mask;
 use serde_json::{Value, json};
 
@@ -108,11 +110,11 @@ pub(crate) fn shared(role: &Role, stage: Stage, dossier: String) -> String {
     }
 }
 
-pub(crate) fn task(role: &Role, subject: &Subject) -> Result<String, Failure> {
+pub(crate) fn task(role: &Role, stored_change: &StoredChange) -> Result<String, Failure> {
     match role {
-        Role::Review(brief) => review::task(brief, subject),
-        Role::Draft(brief) => Ok(draft::task(brief, subject.stage())),
-        Role::Defence(brief) => Ok(defence::task(brief, subject.stage())),
+        Role::Review(brief) => review::task(brief, stored_change),
+        Role::Draft(brief) => Ok(draft::task(brief, stored_change.stage())),
+        Role::Defence(brief) => Ok(defence::task(brief, stored_change.stage())),
         Role::Plant(task) => Ok(plant::task(task)),
         Role::Criteria => Ok(include_str!("../../prompts/criteria.md").to_owned()),
     }
@@ -142,7 +144,7 @@ pub(crate) fn answer_key(role: &Role) -> &'static [&'static str] {
 pub(crate) fn accept(
     role: &Role,
     answers: Vec<Value>,
-    subject: &Subject,
+    stored_change: &StoredChange,
     is_first_try: bool,
 ) -> Result<Output, Refusal> {
     if !answers.iter().all(Value::is_object) {
@@ -150,15 +152,19 @@ pub(crate) fn accept(
     }
     match (role, &answers[..]) {
         (_, []) => Err("it replied in prose".to_owned().into()),
-        (Role::Review(brief), all) => review::accept(brief, all, subject, is_first_try),
+        (Role::Review(brief), all) => review::accept(brief, all, stored_change, is_first_try),
         (_, [first, others @ ..]) if others.iter().any(|other| other != first) => {
             Err("it gave more than one answer".to_owned().into())
         }
-        (Role::Draft(brief), [answer, ..]) => draft::accept(brief, answer, subject, is_first_try).map(Output::Draft),
-        (Role::Plant(task), [answer, ..]) => plant::accept(task, answer, subject, is_first_try).map(Output::Errand),
-        (Role::Criteria, [answer, ..]) => criteria::accept(answer, subject, is_first_try).map(Output::Criteria),
+        (Role::Draft(brief), [answer, ..]) => {
+            draft::accept(brief, answer, stored_change, is_first_try).map(Output::Draft)
+        }
+        (Role::Plant(task), [answer, ..]) => {
+            plant::accept(task, answer, stored_change, is_first_try).map(Output::CalibrationJob)
+        }
+        (Role::Criteria, [answer, ..]) => criteria::accept(answer, stored_change, is_first_try).map(Output::Criteria),
         (Role::Defence(brief), [answer, ..]) => {
-            defence::accept(brief, answer, subject, is_first_try).map(Output::Defence)
+            defence::accept(brief, answer, stored_change, is_first_try).map(Output::Defence)
         }
     }
 }
@@ -254,8 +260,8 @@ fn describe_reproduction(reproduction: &Reproduction) -> String {
 }
 
 fn describe_runs(trial: &Trial) -> String {
-    let side = |name: &str, tally: &Option<Tally>| {
-        let describe = |Tally { runs, as_required, sample }: &Tally| {
+    let side = |name: &str, tally: &Option<SideRuns>| {
+        let describe = |SideRuns { runs, as_required, sample }: &SideRuns| {
             format!("{name} in {as_required} of {runs} runs. One run, {}:\n{}\n", sample.ending, sample.output)
         };
         tally.as_ref().map(describe).unwrap_or_default()

@@ -1,8 +1,9 @@
 //! Writes subtle plants, and witnesses for the plants of others. A verifier decides whether they hold.
 
+use prosecute_protocol::calibration::{CalibrationOutput, Category, Plant, PlantSource, PlantTask, Splice};
+use prosecute_protocol::finding::Side;
 use prosecute_protocol::limits::SCRIPT_BYTES_MAX;
-use prosecute_protocol::{Category, Plant, PlantSource, PlantTask, Side, Splice, Yield};
-use prosecute_repo::{Subject, fenced};
+use prosecute_repo::{StoredChange, fenced};
 use serde_json::{Value, json};
 
 use super::{Refusal, list, list_schema, number, object, prose, quote, text_schema};
@@ -52,19 +53,19 @@ pub(super) fn ending(task: &PlantTask) -> Tool {
 pub(super) fn accept(
     task: &PlantTask,
     answer: &Value,
-    subject: &Subject,
+    stored_change: &StoredChange,
     is_first_try: bool,
-) -> Result<Yield, Refusal> {
+) -> Result<CalibrationOutput, Refusal> {
     let PlantTask::Invent { most, .. } = task else {
         answer["script"].as_str().ok_or("`script` is missing".to_owned())?;
-        return Ok(Yield::Witness { script: script(&answer["script"])?, reason: prose(&answer["reason"]) });
+        return Ok(CalibrationOutput::Witness { script: script(&answer["script"])?, reason: prose(&answer["reason"]) });
     };
     if answer["plants"].is_null() {
         return Err("`plants` is missing".to_owned().into());
     }
     let mut plants = Vec::new();
     for (given, position) in list(&answer["plants"], "plants")?.iter().take(*most).zip(1..) {
-        let Some(edit) = splice(given, subject)? else {
+        let Some(edit) = splice(given, stored_change)? else {
             if is_first_try {
                 return Err(format!("plant {position} is no edit of one line that the change adds to code").into());
             }
@@ -79,7 +80,7 @@ pub(super) fn accept(
             fix: None,
         });
     }
-    Ok(Yield::Plants(plants))
+    Ok(CalibrationOutput::Plants(plants))
 }
 
 fn script(value: &Value) -> Result<Option<String>, String> {
@@ -92,14 +93,15 @@ fn script(value: &Value) -> Result<Option<String>, String> {
 }
 
 /// On the nearest added line that holds the original, since models miscount lines.
-fn splice(given: &Value, subject: &Subject) -> Result<Option<Splice>, Refusal> {
+fn splice(given: &Value, stored_change: &StoredChange) -> Result<Option<Splice>, Refusal> {
     let (path, original, mutated) = (prose(&given["path"]), quote(&given["original"]), quote(&given["mutated"]));
     if original.is_empty() || original == mutated || mutated.is_empty() || mutated.contains('\n') {
         return Ok(None);
     }
-    let text = subject.text(Side::Head, &path)?.unwrap_or_default();
+    let text = stored_change.text(Side::Head, &path)?.unwrap_or_default();
     let (lines, said): (Vec<_>, _) = (text.lines().collect(), number(&given["line"]).unwrap_or(0));
     let holds = |line: &u32| lines.get((*line as usize).wrapping_sub(1)).is_some_and(|text| text.contains(&original));
-    let nearest = subject.plantable_lines(&path)?.into_iter().filter(holds).min_by_key(|line| line.abs_diff(said));
+    let nearest =
+        stored_change.plantable_lines(&path)?.into_iter().filter(holds).min_by_key(|line| line.abs_diff(said));
     Ok(nearest.map(|line| Splice { path, line, original, mutated }))
 }

@@ -1,10 +1,13 @@
 //! One lens over one chunk.
 
+use prosecute_protocol::case::Stage;
+use prosecute_protocol::finding::{Claim, Severity};
+use prosecute_protocol::ids::Lens;
+use prosecute_protocol::job::{Failure, FailureKind, Output, ReviewBrief};
 use prosecute_protocol::limits::REVIEW_FINDINGS_MAX;
 use prosecute_protocol::text::clip;
-use prosecute_protocol::{Claim, Failure, FailureKind, Lens, Output, ReviewBrief, Severity, Stage};
 use prosecute_repo::mask::mask;
-use prosecute_repo::{Subject, fenced};
+use prosecute_repo::{StoredChange, fenced};
 use serde_json::{Value, json};
 
 use super::{Refusal, criteria, list, list_schema, number, object, prose, quote, remark, text_schema};
@@ -49,12 +52,12 @@ pub(super) fn rules(stage: Stage) -> &'static str {
     }
 }
 
-pub(super) fn task(brief: &ReviewBrief, subject: &Subject) -> Result<String, Failure> {
+pub(super) fn task(brief: &ReviewBrief, stored_change: &StoredChange) -> Result<String, Failure> {
     let unknown =
         || Failure::new(FailureKind::Rejected, format!("there is no charter for {}; upgrade prosecute", brief.lens));
-    let own = || Some(format!("# Your lens: {}\n\n{}\n", brief.lens, subject.charter(&brief.lens)?));
+    let own = || Some(format!("# Your lens: {}\n\n{}\n", brief.lens, stored_change.charter(&brief.lens)?));
     let charter = charter(&brief.lens).map(str::to_owned).or_else(own).ok_or_else(unknown)?;
-    let angles = match subject.stage() {
+    let angles = match stored_change.stage() {
         Stage::Spec => &DOCUMENT_ANGLES[..],
         _ if brief.lens.drives_product() => &DRIVING_ANGLES[..],
         Stage::Tests | Stage::Change => &ANGLES[..],
@@ -97,7 +100,7 @@ pub(super) fn ending() -> Tool {
 pub(super) fn accept(
     brief: &ReviewBrief,
     answers: &[Value],
-    subject: &Subject,
+    stored_change: &StoredChange,
     is_first_try: bool,
 ) -> Result<Output, Refusal> {
     let mut findings = Vec::new();
@@ -115,12 +118,12 @@ pub(super) fn accept(
     if findings.len() > REVIEW_FINDINGS_MAX {
         return Err(format!("there are over {REVIEW_FINDINGS_MAX} findings; give the gravest").into());
     }
-    let claims = findings.iter().zip(1..).map(|(finding, position)| claim(finding, position, subject));
+    let claims = findings.iter().zip(1..).map(|(finding, position)| claim(finding, position, stored_change));
     let claims = claims.collect::<Result<_, _>>()?;
-    criteria::assess(&brief.criteria, claims, answers, subject, is_first_try)
+    criteria::assess(&brief.criteria, claims, answers, stored_change, is_first_try)
 }
 
-pub(super) fn claim(finding: &Value, position: usize, subject: &Subject) -> Result<Claim, Refusal> {
+pub(super) fn claim(finding: &Value, position: usize, stored_change: &StoredChange) -> Result<Claim, Refusal> {
     let is_given = |field: &&str| finding[*field].as_str().is_some_and(|text| !text.trim().is_empty());
     if let Some(field) = ["path", "quote", "severity", "claim"].iter().find(|field| !is_given(field)) {
         return Err(format!("finding {position} has no `{field}`").into());
@@ -129,7 +132,7 @@ pub(super) fn claim(finding: &Value, position: usize, subject: &Subject) -> Resu
         .ok_or(format!("the severity of finding {position} is not one of {}", Severity::WORDS.join(", ")))?;
     let (path, line, quote) =
         (prose(&finding["path"]), number(&finding["line"]).unwrap_or(0), quote(&finding["quote"]));
-    let (path, line, quote, found) = match subject.locate(&path, line, &quote)? {
+    let (path, line, quote, found) = match stored_change.locate(&path, line, &quote)? {
         Some(located) => (located.path, located.line, located.corrected_quote.unwrap_or(quote), Some(located.found)),
         None => (path, line, quote, None),
     };

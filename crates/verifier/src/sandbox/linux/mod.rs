@@ -17,7 +17,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use prosecute_protocol::Ending;
+use prosecute_protocol::finding::Ending;
 use prosecute_protocol::text::{clip, fold, shell_word};
 use serde::{Deserialize, Serialize};
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use prosecute_protocol::Ending;
+use prosecute_protocol::finding::Ending;
 use prosecute_protocol::limits::{KIB, MIB};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;

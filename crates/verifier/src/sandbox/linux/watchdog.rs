@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use prosecute_protocol::Ending;
+use prosecute_protocol::finding::Ending;
 use rustix::fs::{statfs, statvfs};
 
 use super::Plan;

@@ -1,0 +1,115 @@
+//! Claims, and the words for what becomes of them.
+
+mod cause;
+mod trial;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub use self::cause::*;
+pub use self::trial::*;
+use crate::ids::FindingId;
+use crate::text::{digest, fold};
+use crate::words::words;
+
+words! {
+    pub enum Severity {
+        Low = "low",
+        Medium = "medium",
+        High = "high",
+        Critical = "critical",
+    }
+}
+
+words! {
+    pub enum Status {
+        Verified = "verified",
+        Undecided = "undecided",
+        PreExisting = "pre-existing",
+        Dismissed = "dismissed",
+        Fixed = "fixed",
+        Killed = "killed",
+    }
+}
+
+words! {
+    pub enum Evidence {
+        Executed = "executed",
+        Mutant = "mutant",
+        Traced = "traced",
+    }
+}
+
+words! {
+    pub enum KillReason {
+        Misquoted = "misquoted",
+        NotReproduced = "not-reproduced",
+        NoValidReproduction = "no-valid-reproduction",
+        ReadsSource = "reads-source",
+        Intended = "intended",
+        Unreachable = "unreachable",
+        Unfounded = "unfounded",
+    }
+}
+
+words! {
+    pub enum Side {
+        Head = "head",
+        Base = "base",
+    }
+}
+
+/// What one lens said, worth nothing until ruled on.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Claim {
+    /// Corrected from the quote, where that was found. So is the line.
+    pub path: String,
+    pub line: u32,
+    pub quote: String,
+    pub severity: Severity,
+    pub claim: String,
+    pub trigger: String,
+    /// None if the quote is neither in the diff nor in head.
+    pub found: Option<Found>,
+    /// The id of the acceptance criterion that it says is unmet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub criterion: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Found {
+    /// Base for a line that the change removed.
+    pub side: Side,
+    pub last_line: u32,
+    pub excerpt: Excerpt,
+}
+
+/// The quoted lines with a little around them.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Excerpt {
+    pub first_line: u32,
+    pub text: String,
+    /// The lines that the change adds, or on base removes.
+    #[serde(default)]
+    pub changed: Vec<u32>,
+}
+
+impl Claim {
+    /// Equal for equal claims. A misquote never shares a key with a claim whose quote was found.
+    pub fn key(&self) -> FindingId {
+        let side = self.found.as_ref().map_or("nowhere", |found| found.side.as_str());
+        let words = fold(&self.claim).to_lowercase();
+        let mut hash = digest([&self.path, side, &self.line.to_string(), words.trim_end_matches('.')]);
+        hash.truncate(10);
+        FindingId(hash)
+    }
+
+    /// Whether the two quotes have a line in common.
+    pub fn shares_place_with(&self, other: &Claim) -> bool {
+        let (Some(ours), Some(theirs)) = (&self.found, &other.found) else { return false };
+        self.line <= theirs.last_line
+            && other.line <= ours.last_line
+            && ours.side == theirs.side
+            && self.path == other.path
+    }
+}

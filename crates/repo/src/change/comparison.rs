@@ -1,0 +1,200 @@
+//! The two sides and the diff between them, however they were named.
+
+use std::io;
+use std::sync::Arc;
+
+use prosecute_protocol::case::{Compared, Snapshot};
+use prosecute_protocol::limits::{CONFIG_BYTES_MAX, DIFF_BYTES_MAX, KIB};
+use prosecute_protocol::text::clip;
+
+use crate::RepoError;
+use crate::change::{DiffSource, Input};
+use crate::diff::FileDiff;
+use crate::diff::patch::Patch;
+use crate::git::sides::{Sides, has_tree_of};
+use crate::git::tree_diff::{diff, is_disguised, show_as_text};
+use crate::git::{Git, Listed};
+use crate::policy::Policy;
+use crate::policy::left_out::{self, Declared};
+use crate::project::{self, Files, Project};
+use crate::text::mask::mask;
+use crate::text::text_file::{self, TextError};
+
+const DESCRIPTION_BYTES_MAX: usize = 6 * KIB;
+
+pub(crate) struct Trees {
+    pub(crate) git: Arc<Git>,
+    pub(crate) base: Vec<Listed>,
+    pub(crate) head: Vec<Listed>,
+}
+
+/// The diff and where it came from.
+pub(crate) struct Comparison {
+    /// None for a bare diff.
+    pub(crate) trees: Option<Trees>,
+    /// Of base and head.
+    pub(crate) snapshots: Option<(Snapshot, Snapshot)>,
+    /// The files among which the policy lies, where those are not base's.
+    pub(crate) policy_tree: Option<Vec<Listed>>,
+    pub(crate) files: Vec<FileDiff>,
+    pub(crate) declared: Declared,
+    pub(crate) compared: Compared,
+    pub(crate) description: String,
+    pub(crate) notes: Vec<String>,
+    pub(crate) has_no_commits: bool,
+}
+
+impl Comparison {
+    pub(crate) fn bare(files: Vec<FileDiff>, compared: Compared, description: String) -> Self {
+        let (declared, notes) = (Declared::new(), Vec::new());
+        Self {
+            trees: None,
+            snapshots: None,
+            policy_tree: None,
+            files,
+            declared,
+            compared,
+            description,
+            notes,
+            has_no_commits: false,
+        }
+    }
+
+    /// Shows the wanted files as text, though they were taken for binary.
+    pub(crate) fn show_as_text(&mut self, is_wanted: impl Fn(&FileDiff) -> bool) -> Result<(), RepoError> {
+        if let (Some(trees), Some((base, head))) = (&self.trees, &self.snapshots) {
+            self.files = show_as_text(&trees.git, &base.tree, &head.tree, std::mem::take(&mut self.files), is_wanted)?;
+        }
+        Ok(())
+    }
+
+    /// A file of the tree whose policy applies.
+    pub(crate) fn read_trusted(&self, path: &str, limit: usize) -> Result<Option<Vec<u8>>, RepoError> {
+        let Some(trees) = &self.trees else { return Ok(None) };
+        trees.read(self.policy_tree.as_ref().unwrap_or(&trees.base), path, limit)
+    }
+}
+
+impl Trees {
+    pub(crate) fn read(&self, listing: &[Listed], path: &str, limit: usize) -> Result<Option<Vec<u8>>, RepoError> {
+        let Some(listed) = listing.iter().find(|listed| listed.path == path) else { return Ok(None) };
+        if listed.is_link() {
+            return Err(TextError::Link(path.to_owned()).into());
+        }
+        if listed.size > limit {
+            return Err(TextError::TooLarge { name: path.to_owned(), limit }.into());
+        }
+        self.git.read(listed).map(Some)
+    }
+
+    pub(crate) fn projects(
+        &self,
+        policy: &Policy,
+        command: Option<&str>,
+        changed: Option<&[&str]>,
+    ) -> Result<Vec<Project>, RepoError> {
+        let read = |path: &str| {
+            let side = if self.base.iter().any(|listed| listed.path == path) { &self.base } else { &self.head };
+            match self.read(side, path, CONFIG_BYTES_MAX) {
+                Err(RepoError::Text(_)) => Ok(String::new()),
+                bytes => Ok(text_file::decode(&bytes?.unwrap_or_default(), path).unwrap_or_default()),
+            }
+        };
+        let find_in = |listings: &[&[Listed]]| {
+            let paths = listings.iter().copied().flatten().map(|listed| listed.path.as_str()).collect();
+            project::find(&Files { paths, read: &read }, policy, command, changed)
+        };
+        let mut projects = find_in(&[&self.base, &self.head])?;
+        // A new manifest or test may bring more tests in, but must not take base's away or change how they are run.
+        let of_base = if changed.is_some() { find_in(&[&self.base])? } else { Vec::new() };
+        for old in of_base.into_iter().filter(|old| old.suite.is_some()) {
+            if projects.iter().all(|project| project.suite != old.suite) {
+                projects.retain(|project| (&project.path, project.kind) != (&old.path, old.kind));
+                projects.push(old);
+            }
+        }
+        // One that the change removes has no tests left to turn red.
+        projects.retain(|project| project.path.is_empty() || self.head.iter().any(|file| project.holds(&file.path)));
+        Ok(projects)
+    }
+}
+
+pub(crate) fn compare(input: &Input) -> Result<Comparison, RepoError> {
+    let patch = read_patch(input)?;
+    let Some(git) = Git::discover(&input.directory)? else {
+        let (patch, name) =
+            patch.filter(|_| input.base.is_none()).ok_or(RepoError::NoRepository(input.directory.clone()))?;
+        let (compared, description) = (Compared { base: None, head: name }, describe(&patch.preamble()));
+        return Ok(Comparison::bare(with_no_hidden_source(patch.into_files())?, compared, description));
+    };
+    let sides = find_sides(&git, input, patch.as_ref())?;
+    compare_sides(Arc::new(git), sides, input, patch)
+}
+
+fn with_no_hidden_source(files: Vec<FileDiff>) -> Result<Vec<FileDiff>, RepoError> {
+    match files.iter().find(|file| is_disguised(file)) {
+        Some(file) => Err(RepoError::HiddenSource(file.path.clone())),
+        None => Ok(files),
+    }
+}
+
+fn describe(text: &str) -> String {
+    clip(&mask(text.trim()), DESCRIPTION_BYTES_MAX)
+}
+
+pub(crate) fn find_sides(git: &Git, input: &Input, patch: Option<&(Patch, String)>) -> Result<Sides, RepoError> {
+    let sides = match patch {
+        Some((patch, name)) => Sides::of_patch(git, input.base.as_deref(), patch, name)?,
+        None => Sides::of_refs(git, input.base.as_deref(), input.head.as_deref(), &input.own_files)?,
+    };
+    match &input.rails_result {
+        Some((_, commit)) if !has_tree_of(git, &sides.head, commit)? => Err(RepoError::OtherHead(commit.clone())),
+        _ => Ok(sides),
+    }
+}
+
+pub(crate) fn compare_sides(
+    git: Arc<Git>,
+    sides: Sides,
+    input: &Input,
+    patch: Option<(Patch, String)>,
+) -> Result<Comparison, RepoError> {
+    let mut files = diff(&git, &sides.base, &sides.head)?;
+    if let Some(nested) = sides.nested.first().filter(|_| files.is_empty()) {
+        return Err(RepoError::OnlyNested(nested.clone()));
+    }
+    if files.is_empty() && git.is_shallow && input.base.is_none() && patch.is_none() && !input.all_projects {
+        return Err(RepoError::Shallow("the commits to compare with are not in it".to_owned()));
+    }
+    if let Some((patch, _)) = patch {
+        let named = patch.sections.into_iter().filter(|section| !section.has_content).map(|section| section.file);
+        files.extend(with_no_hidden_source(named.collect())?);
+    }
+    let (base, head) = (git.list(&sides.base)?, git.list(&sides.head)?);
+    Ok(Comparison {
+        declared: left_out::declared_by(&git, &sides.base, &base, &files)?,
+        snapshots: Some((git.snapshot(&sides.base)?, git.snapshot(&sides.head)?)),
+        policy_tree: sides.policy.as_ref().map(|commit| git.list(commit)).transpose()?,
+        trees: Some(Trees { git, base, head }),
+        files,
+        compared: Compared { base: Some(sides.base_label), head: sides.head_label },
+        description: describe(&sides.description),
+        notes: sides.notes,
+        has_no_commits: sides.has_no_commits,
+    })
+}
+
+pub(crate) fn read_patch(input: &Input) -> Result<Option<(Patch, String)>, RepoError> {
+    let Some(source) = &input.diff else { return Ok(None) };
+    let (bytes, name) = match source {
+        DiffSource::File(path) => (text_file::read_bytes(path, DIFF_BYTES_MAX)?, path.display().to_string()),
+        DiffSource::Stdin => {
+            let name = "the patch on stdin";
+            (text_file::read_from(io::stdin().lock(), name, DIFF_BYTES_MAX)?, name.to_owned())
+        }
+    };
+    match Patch::read(&bytes) {
+        Ok(patch) => Ok(Some((patch, name))),
+        Err(source) => Err(RepoError::Patch { name, source }),
+    }
+}

@@ -1,0 +1,198 @@
+//! A stored change, as workers and verifiers read it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use prosecute_protocol::blob::{BlobError, BlobStore};
+use prosecute_protocol::case::Stage;
+use prosecute_protocol::finding::Side;
+use prosecute_protocol::ids::{BlobId, CaseId, Lens};
+use prosecute_protocol::limits::MIB;
+use serde::{Deserialize, Serialize};
+
+use crate::change::tree::{Tree, TreeFile, load_record};
+use crate::diff::{FileDiff, fingerprint};
+use crate::dossier::document::Document;
+use crate::git::tree_diff::is_text;
+use crate::project::Project;
+use crate::project::kinds::{is_prose, is_test_path};
+use crate::rails::inline_tests::InlineTests;
+use crate::text::mask::mask;
+use crate::text::text_file::Wide;
+
+const TEXT_BYTES_MAX: usize = 8 * MIB;
+const SUBJECTS_CACHED_MAX: usize = 8;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct StoredChangeRecord {
+    /// Base and head.
+    pub(crate) trees: Option<(BlobId, BlobId)>,
+    pub(crate) files: Vec<FileDiff>,
+    pub(crate) projects: Vec<Project>,
+    pub(crate) spec: Option<Document>,
+    pub(crate) contracts: Vec<Document>,
+    pub(crate) description: String,
+    #[serde(default)]
+    pub(crate) stage: Stage,
+    /// Of the team's own lenses.
+    #[serde(default)]
+    pub(crate) charters: BTreeMap<Lens, String>,
+    #[serde(default)]
+    pub(crate) is_builders: bool,
+    /// The paths of head that policy freezes, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) frozen: Vec<String>,
+    /// Whether the change edits a frozen test, which fails it unless a person waives that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) edits_frozen: bool,
+}
+
+pub struct StoredChange {
+    pub(crate) record: StoredChangeRecord,
+    trees: Option<(Tree, Tree)>,
+}
+
+/// Loads subjects, and keeps the last few, since the jobs of a case come together.
+pub struct StoredChanges {
+    blobs: Arc<dyn BlobStore>,
+    case: Option<CaseId>,
+    recent: RecentChanges,
+}
+
+#[derive(Clone, Default)]
+pub struct RecentChanges(Arc<Mutex<VecDeque<Kept>>>);
+
+/// A subject goes on reading from the store that it came from, which may be open to one case only.
+type Kept = ((Option<CaseId>, BlobId), Arc<Mutex<Option<Arc<StoredChange>>>>);
+
+impl RecentChanges {
+    pub fn of_case(&self, case: &CaseId, blobs: Arc<dyn BlobStore>) -> StoredChanges {
+        StoredChanges { blobs, case: Some(case.clone()), recent: self.clone() }
+    }
+}
+
+impl StoredChanges {
+    pub fn new(blobs: Arc<dyn BlobStore>) -> Self {
+        Self { blobs, case: None, recent: RecentChanges::default() }
+    }
+
+    pub fn recent(&self) -> &RecentChanges {
+        &self.recent
+    }
+
+    pub fn load(&self, id: &BlobId) -> Result<Arc<StoredChange>, BlobError> {
+        let key = (self.case.clone(), id.clone());
+        let place = {
+            let mut recent = self.recent.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let known = recent.iter().position(|(cached, _)| *cached == key).and_then(|at| recent.remove(at));
+            recent.truncate(SUBJECTS_CACHED_MAX - 1);
+            recent.push_front_mut(known.unwrap_or((key, Arc::default()))).1.clone()
+        };
+        let mut place = place.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(stored_change) = &*place {
+            return Ok(stored_change.clone());
+        }
+        let record: StoredChangeRecord = load_record(&*self.blobs, id)?;
+        let trees = match &record.trees {
+            Some((base, head)) => Some((Tree::load(self.blobs.clone(), base)?, Tree::load(self.blobs.clone(), head)?)),
+            None => None,
+        };
+        Ok(place.insert(Arc::new(StoredChange { record, trees })).clone())
+    }
+
+    /// With secrets masked.
+    pub fn dossier(&self, id: &BlobId) -> Result<String, BlobError> {
+        Ok(mask(&load_record::<String>(&*self.blobs, id)?).into_owned())
+    }
+}
+
+impl StoredChange {
+    /// None for a bare diff.
+    pub fn tree(&self, side: Side) -> Option<&Tree> {
+        self.trees.as_ref().map(|(base, head)| if side == Side::Base { base } else { head })
+    }
+
+    pub fn files(&self) -> &[FileDiff] {
+        &self.record.files
+    }
+
+    pub fn changes(&self, path: &str) -> bool {
+        self.files().iter().any(|file| file.path == path)
+    }
+
+    pub fn stage(&self) -> Stage {
+        self.record.stage
+    }
+
+    pub fn charter(&self, lens: &Lens) -> Option<&str> {
+        self.record.charters.get(lens).map(String::as_str)
+    }
+
+    /// Whether head is a builder's answer to the findings of the case before.
+    pub fn is_builders(&self) -> bool {
+        self.record.is_builders
+    }
+
+    /// The paths of head that policy freezes, with the new ones that match its patterns.
+    pub fn frozen_paths(&self) -> &[String] {
+        &self.record.frozen
+    }
+
+    pub fn is_frozen(&self, path: &str) -> bool {
+        self.record.frozen.binary_search_by(|frozen| frozen.as_str().cmp(path)).is_ok()
+    }
+
+    pub fn edits_frozen_tests(&self) -> bool {
+        self.record.edits_frozen
+    }
+
+    /// Those that the change touches.
+    pub fn projects(&self) -> &[Project] {
+        &self.record.projects
+    }
+
+    /// The name in base of a file of head.
+    pub fn base_path<'a>(&'a self, path: &'a str) -> &'a str {
+        self.files().iter().find(|file| file.path == path).map_or(path, FileDiff::base_path)
+    }
+
+    /// A file's text, with secrets masked. None if it is missing, binary or huge.
+    pub fn text(&self, side: Side, path: &str) -> Result<Option<String>, BlobError> {
+        let Some((tree, file)) = self.tree(side).and_then(|tree| Some((tree, tree.file(path)?))) else {
+            return Ok(None);
+        };
+        Ok(raw_text(tree, file)?.map(|text| mask(&text).into_owned()))
+    }
+
+    /// Equal for two changes exactly when they change the same lines in the same way.
+    pub fn fingerprint(&self) -> String {
+        fingerprint(self.files())
+    }
+
+    /// In order: the lines that the change adds to a file's reviewed code, without its tests.
+    pub fn plantable_lines(&self, path: &str) -> Result<Vec<u32>, BlobError> {
+        let diffs = self.files().iter().filter(|it| it.path == path && it.left_out.is_none() && !is_test_path(path));
+        let mut lines: Vec<_> = diffs.flat_map(FileDiff::added_lines).collect();
+        let Some((tree, file)) = self.tree(Side::Head).and_then(|tree| Some((tree, tree.file(path)?))) else {
+            return Ok(Vec::new());
+        };
+        let text = if lines.is_empty() || is_prose(path) { None } else { raw_text(tree, file)? }.unwrap_or_default();
+        let tests = InlineTests::of(path, text.as_bytes());
+        let length = text.lines().count();
+        lines.retain(|line| *line as usize <= length && !tests.holds_line(*line));
+        Ok(lines)
+    }
+}
+
+/// None if the file is binary or huge. Mask what is taken from it before it is shown.
+pub fn raw_text(tree: &Tree, file: &TreeFile) -> Result<Option<String>, BlobError> {
+    if file.size > TEXT_BYTES_MAX {
+        return Ok(None);
+    }
+    let bytes = tree.read(file)?;
+    if !is_text(&file.path, &bytes) {
+        return Ok(None);
+    }
+    let bytes = Wide::of(&bytes).map(|wide| wide.decode(&bytes)).unwrap_or(bytes);
+    Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
+}

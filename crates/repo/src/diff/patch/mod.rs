@@ -1,0 +1,113 @@
+//! Patches as people bring them: from git or diff, in a mail or a Markdown fence, coloured, or saved on Windows.
+
+mod names;
+mod parse;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use prosecute_protocol::limits::{DIFF_FILES_MAX, DIFF_ROWS_MAX};
+use regex::bytes::Regex;
+
+use crate::diff::FileDiff;
+use crate::text::text_file::{without_colours, without_wide_encoding};
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum PatchError {
+    #[error("no unified diff was found in it; make one with `git diff` or `diff -ruN`")]
+    NotADiff,
+    #[error(
+        "part of it is UTF-16 and part is not, so one would go unread; make it again with `git diff --output=FILE`"
+    )]
+    Mixed,
+    #[error(
+        "line {0} starts the combined diff of a merge, which has no single base; \
+         compare the merge with one parent, as in `git diff MERGE^1 MERGE`"
+    )]
+    Combined(usize),
+    #[error("the patch is cut short: what starts at line {0} has fewer lines than its header promises; make it again")]
+    Truncated(usize),
+    #[error("the hunk at line {0} has more lines than its header promises; make the patch again, without editing it")]
+    Overlong(usize),
+    #[error("the header at line {0} is damaged, names no file, or is not of a unified diff; make the patch again")]
+    BadHeader(usize),
+    #[error("line {0} names a file without its content, which would go unread; make the patch with `diff -ruN`")]
+    OnlyIn(usize),
+    #[error(
+        "it is over the limit of {DIFF_ROWS_MAX} lines or {DIFF_FILES_MAX} files; split the change, or check --base"
+    )]
+    TooLarge,
+}
+
+/// One file's part of a patch.
+#[derive(Debug)]
+pub(crate) struct Section {
+    pub(crate) file: FileDiff,
+    /// Its place in [`Patch::bytes`].
+    pub(crate) range: Range<usize>,
+    /// Whether its paths start with a directory, such as `a/`, that is not part of them.
+    pub(crate) prefixed: bool,
+    /// False for a binary file that is only said to differ.
+    pub(crate) has_content: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Patch {
+    /// Bytes, since a patch to a Latin-1 file must reach `git apply` unchanged.
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) sections: Vec<Section>,
+}
+
+impl Patch {
+    pub(crate) fn read(saved: &[u8]) -> Result<Self, PatchError> {
+        static HUNKS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+            [r"\n@@ -", r"\n\x00@\x00@\x00 \x00-"].map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
+        });
+        if HUNKS.iter().all(|hunk| hunk.is_match(saved)) {
+            return Err(PatchError::Mixed);
+        }
+        let bytes = normalise(saved);
+        let sections = parse::sections(&bytes)?;
+        if sections.is_empty() && !bytes.trim_ascii().is_empty() {
+            return Err(PatchError::NotADiff);
+        }
+        Ok(Self { bytes, sections })
+    }
+
+    /// What comes before the first file, such as a commit message.
+    pub(crate) fn preamble(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.bytes[..self.sections.first().map_or(0, |section| section.range.start)])
+    }
+
+    pub(crate) fn into_files(self) -> Vec<FileDiff> {
+        self.sections.into_iter().map(|section| section.file).collect()
+    }
+}
+
+/// For git's own output, which needs no repair.
+pub(crate) fn files_of(output: &[u8]) -> Result<Vec<FileDiff>, PatchError> {
+    Ok(parse::sections(output)?.into_iter().map(|section| section.file).collect())
+}
+
+/// Undoes what a terminal or an editor did. The header lines tell that apart from the files' own content.
+fn normalise(saved: &[u8]) -> Vec<u8> {
+    static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+        [r"(?m-u)^(\x1b\[[0-9;]*m)+(diff |@@ )", r"(?m-u)^(diff |\+\+\+ )[^\n]*\n", r"\r\n"]
+            .map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
+    });
+    let [coloured_header, header, line_end] = &*PATTERNS;
+    let mut bytes = without_wide_encoding(saved).into_owned();
+    if coloured_header.is_match(&bytes) {
+        bytes = without_colours(&bytes).into_owned();
+    }
+    if header.find(&bytes).is_some_and(|line| line.as_bytes().ends_with(b"\r\n")) {
+        bytes = line_end.replace_all(&bytes, &b"\n"[..]).into_owned();
+    }
+    if bytes.last().is_some_and(|&last| last != b'\n') {
+        bytes.push(b'\n');
+    }
+    bytes
+}

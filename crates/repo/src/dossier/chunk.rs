@@ -1,0 +1,218 @@
+//! Cuts a diff into parts that one context can read with care.
+//!
+//! Invariant: every changed line of every file given is in exactly one chunk.
+
+use std::collections::HashMap;
+use std::ops::Add;
+
+use crate::diff::{FileDiff, Hunk, Row};
+use crate::project::kinds::{is_test_path, topic};
+use crate::text::mask::mask;
+
+/// Long lines fill a chunk too: it holds this many bytes for each changed line that it may hold.
+const BYTES_PER_LINE: usize = 160;
+const CONTINUED: &str = "      …";
+
+#[derive(Debug, Default)]
+pub(crate) struct ChunkText {
+    pub(crate) paths: Vec<String>,
+    pub(crate) text: String,
+    changed_lines: usize,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Size {
+    lines: usize,
+    bytes: usize,
+}
+
+impl Add for Size {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { lines: self.lines + other.lines, bytes: self.bytes + other.bytes }
+    }
+}
+
+impl Size {
+    fn of_hunk(hunk: &Hunk) -> Self {
+        let bytes = hunk.heading().len() + hunk.rows().map(|row| row.render().len()).sum::<usize>();
+        Self { lines: hunk.rows().filter(Row::is_changed).count(), bytes }
+    }
+
+    fn of_file(file: &FileDiff) -> Self {
+        file.hunks.iter().map(Self::of_hunk).fold(Self { lines: 0, bytes: file.heading().len() }, Add::add)
+    }
+
+    fn fits(self, limit: Self) -> bool {
+        self.lines <= limit.lines && self.bytes <= limit.bytes
+    }
+}
+
+struct Cutter {
+    limit: Size,
+    done: Vec<ChunkText>,
+    current: ChunkText,
+}
+
+pub(crate) fn cut(files: &[&FileDiff], lines_max: usize) -> Vec<ChunkText> {
+    let limit = Size { lines: lines_max, bytes: lines_max * BYTES_PER_LINE };
+    let mut cutter = Cutter { limit, done: Vec::new(), current: ChunkText::default() };
+    for group in related(files) {
+        cutter.keep_whole(group.iter().map(|file| Size::of_file(file)).fold(Size::default(), Add::add));
+        for file in group {
+            cutter.add_file(file);
+        }
+    }
+    cutter.close();
+    cutter.done
+}
+
+/// Each source file with its tests, in the order of the sources' paths, which keeps directories together.
+fn related<'a>(files: &[&'a FileDiff]) -> Vec<Vec<&'a FileDiff>> {
+    let mut sorted = files.to_vec();
+    sorted.sort_by_cached_key(|file| (is_test_path(&file.path), file.path.clone()));
+    let mut groups = Vec::<Vec<_>>::new();
+    let mut by_topic = HashMap::new();
+    for file in sorted {
+        let position = *by_topic.entry(topic(&file.path)).or_insert(groups.len());
+        match groups.get_mut(position) {
+            Some(group) => group.push(file),
+            None => groups.push(vec![file]),
+        }
+    }
+    groups
+}
+
+impl Cutter {
+    fn has_room(&self, size: Size) -> bool {
+        (Size { lines: self.current.changed_lines, bytes: self.current.text.len() } + size).fits(self.limit)
+    }
+
+    /// Starts a new chunk if that saves something from being split.
+    fn keep_whole(&mut self, size: Size) {
+        if size.fits(self.limit) && !self.has_room(size) {
+            self.close();
+        }
+    }
+
+    fn close(&mut self) {
+        if !self.current.text.is_empty() {
+            self.done.push(std::mem::take(&mut self.current));
+        }
+    }
+
+    fn add_file(&mut self, file: &FileDiff) {
+        self.keep_whole(Size::of_file(file));
+        if file.hunks.is_empty() {
+            return self.open_file(file);
+        }
+        let mut file_is_open = false;
+        for hunk in &file.hunks {
+            self.keep_whole(Size::of_hunk(hunk) + Size { lines: 0, bytes: file.heading().len() });
+            let mut hunk_is_open = false;
+            for (lines, text) in hunk.rows().flat_map(|row| pieces(row, self.limit.bytes / 4)).collect::<Vec<_>>() {
+                if !self.has_room(Size { lines, bytes: text.len() }) {
+                    self.close();
+                }
+                let is_new_chunk = self.current.text.is_empty();
+                if is_new_chunk || !file_is_open {
+                    self.open_file(file);
+                }
+                if is_new_chunk || !hunk_is_open {
+                    self.current.text.push_str(&hunk.heading());
+                }
+                (file_is_open, hunk_is_open) = (true, true);
+                self.current.text.push_str(&text);
+                self.current.changed_lines += lines;
+            }
+        }
+    }
+
+    fn open_file(&mut self, file: &FileDiff) {
+        self.current.text.push_str(&file.heading());
+        if self.current.paths.last() != Some(&file.path) {
+            self.current.paths.push(file.path.clone());
+        }
+    }
+}
+
+/// The row as lines of bounded length, each with the changed lines that it counts for.
+fn pieces(row: Row, bytes_max: usize) -> Vec<(usize, String)> {
+    // A secret that was cut in two would slip past the masks.
+    let masked = if row.text.len() > bytes_max { mask(row.text) } else { row.text.into() };
+    let cut = masked.floor_char_boundary(bytes_max);
+    let mut pieces = vec![(usize::from(row.is_changed()), Row { text: &masked[..cut], ..row }.render())];
+    let mut rest = &masked[cut..];
+    while !rest.is_empty() {
+        let (piece, after) = rest.split_at(rest.floor_char_boundary(bytes_max));
+        pieces.push((0, format!("{CONTINUED}{piece}\n")));
+        rest = after;
+    }
+    pieces
+}
+
+#[cfg(test)]
+mod tests {
+    use prosecute_protocol::case::FileStatus;
+
+    use super::*;
+
+    fn file(path: &str, hunks: Vec<Vec<String>>) -> FileDiff {
+        let hunk = |lines| Hunk { old_start: 1, new_start: 1, section: String::new(), lines };
+        let hunks = hunks.into_iter().map(hunk).collect();
+        FileDiff { path: path.into(), old_path: None, status: FileStatus::Modified, modes: None, hunks, left_out: None }
+    }
+
+    #[test]
+    fn a_file_stays_with_its_tests() {
+        let paths = ["src/auth.py", "src/cart.py", "tests/test_auth.py", "tests/test_cart.py"];
+        let files = paths.map(|path| file(path, vec![vec!["+x".to_owned(); 20]]));
+        let chunks: Vec<_> = cut(&files.each_ref(), 50).into_iter().map(|chunk| chunk.paths).collect();
+        assert_eq!(chunks, [["src/auth.py", "tests/test_auth.py"], ["src/cart.py", "tests/test_cart.py"]]);
+    }
+
+    #[test]
+    fn every_changed_line_is_read_once_under_its_file() {
+        for seed in 0..200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut expected = Vec::new();
+            let mut files = Vec::new();
+            for number in 0..random.usize(1..8) {
+                let path = format!("f{number}.c");
+                let mut line = |random: &mut fastrand::Rng| {
+                    let mark = *random.choice(&[' ', '+', '-']).unwrap();
+                    let width = if random.u8(..) < 4 { random.usize(..9000) } else { random.usize(..40) };
+                    let text = format!("{mark}{}{}", expected.len(), "é".repeat(width));
+                    expected.extend((mark != ' ').then(|| format!("{path} {text}")));
+                    text
+                };
+                let hunks =
+                    (0..random.usize(..4)).map(|_| (0..random.usize(1..90)).map(|_| line(&mut random)).collect());
+                let hunks = hunks.collect();
+                files.push(file(&path, hunks));
+            }
+            let chunks = cut(&files.iter().collect::<Vec<_>>(), 30);
+            let mut read = Vec::<(bool, String)>::new();
+            for chunk in &chunks {
+                assert!(chunk.changed_lines <= 30 && chunk.text.len() <= 30 * BYTES_PER_LINE + 64, "seed {seed}");
+                let mut path = "";
+                for line in chunk.text.lines().filter(|line| *line != "@@") {
+                    if let Some(heading) = line.strip_prefix("=== ") {
+                        path = heading.split(' ').next().unwrap();
+                    } else if let Some(more) = line.strip_prefix(CONTINUED) {
+                        read.last_mut().unwrap().1.push_str(more);
+                    } else {
+                        read.push((!line[6..].starts_with(' '), format!("{path} {}", &line[6..])));
+                    }
+                }
+            }
+            let read: Vec<_> = read.into_iter().filter_map(|(changed, line)| changed.then_some(line)).collect();
+            assert_eq!(read, expected, "seed {seed}");
+            assert!(
+                files.iter().all(|file| chunks.iter().any(|chunk| chunk.paths.contains(&file.path))),
+                "seed {seed}"
+            );
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! All that a context starts with. It depends on the change alone, so that vendors can cache it.
+
+pub(crate) mod chunk;
+pub(crate) mod criteria;
+pub(crate) mod document;
+
+use std::fmt::Write;
+
+use prosecute_protocol::case::{FileSummary, LeftOut};
+use prosecute_protocol::text::{clip, count, digest};
+
+use crate::diff::{FileDiff, Row};
+use crate::dossier::chunk::cut;
+use crate::dossier::document::Document;
+use crate::project::lockfile::version_changes;
+use crate::project::{Project, Service};
+use crate::text::mask::mask;
+
+const FILES_LISTED_MAX: usize = 150;
+const VERSION_CHANGES_MAX: usize = 100;
+const OUTLINE_BYTES_MAX: usize = 48 * 1024;
+const OUTLINE_LINE_BYTES_MAX: usize = 160;
+const DEFINING_WORDS: &str = "async class const def enum export fn from func function impl import interface package \
+                              private protected pub pub(crate) public static struct trait type use";
+
+pub(crate) struct Dossier {
+    pub(crate) paths: Vec<String>,
+    pub(crate) text: String,
+}
+
+pub(crate) struct Contents<'a> {
+    pub(crate) files: &'a [FileDiff],
+    /// What the lenses read line by line.
+    pub(crate) reviewed: &'a [&'a FileDiff],
+    pub(crate) summaries: &'a [FileSummary],
+    pub(crate) spec: Option<&'a Document>,
+    pub(crate) contracts: &'a [Document],
+    pub(crate) description: &'a str,
+    pub(crate) projects: &'a [Project],
+    pub(crate) is_bare: bool,
+}
+
+/// One for each chunk, and where there are several, one more for the change as a whole.
+pub(crate) fn compile(contents: &Contents, chunk_lines: usize) -> Vec<Dossier> {
+    let chunks = cut(contents.reviewed, chunk_lines);
+    let (common, parts) = (common_part(contents), chunks.len());
+    let legend =
+        "Each row is a line number, a mark (+ added, - removed) and the text. Removed rows have base's numbers.";
+    let mut dossiers = Vec::new();
+    for (index, chunk) in chunks.into_iter().enumerate() {
+        let title = match parts {
+            1 => "The diff".to_owned(),
+            _ => format!("Part {} of {parts} of the diff. Other contexts read the other parts", index + 1),
+        };
+        let text = format!("{common}# {title}\n{legend}\n{}", fenced(&chunk.text));
+        dossiers.push(Dossier { paths: chunk.paths, text });
+    }
+    if parts > 1 {
+        let text = format!(
+            "{common}# The whole change, in outline\nOther contexts read it line by line, a part each, and cannot see \
+             across parts. You see across them: look for a definition changed in one file and used the old way in \
+             another, and for a step done in one place and forgotten in its twin. Only changed definitions are shown; \
+             `read_file` with side \"diff\" gives the rest. {legend}\n{}",
+            fenced(&outline(contents.reviewed))
+        );
+        dossiers.push(Dossier { paths: Vec::new(), text });
+    }
+    dossiers
+}
+
+/// One for all of them, since a contradiction may lie between any two lines.
+pub(crate) fn of_documents(files: &[FileDiff], contracts: &[Document]) -> Dossier {
+    let rows: String = files.iter().map(FileDiff::render).collect();
+    let text = format!(
+        "{}# The documents on trial\nNo code has been written for them yet. The first is the spec, and any others are its \
+         design or plan. Each row is a line number, a + and the text.\n{}",
+        contracts_part(contracts),
+        fenced(&rows)
+    );
+    Dossier { paths: files.iter().map(|file| file.path.clone()).collect(), text }
+}
+
+/// With nothing of the change.
+pub(crate) fn of_spec(spec: &Document) -> String {
+    format!("# The spec\n{}", fenced(&spec.text))
+}
+
+fn contracts_part(contracts: &[Document]) -> String {
+    contracts.iter().map(|it| format!("# The contract {:?}\n{}", it.name, fenced(&it.text))).collect()
+}
+
+fn common_part(contents: &Contents) -> String {
+    let mut text = contents.spec.map_or("# The spec\nNone was given.\n\n".to_owned(), of_spec);
+    text += &contracts_part(contents.contracts);
+    if !contents.description.is_empty() {
+        let _ = write!(text, "# The author's description\n{}", fenced(contents.description));
+    }
+    if contents.is_bare {
+        text += "# The repository\nThere is none: this is a bare diff, and the tools can show only its lines.\n\n";
+    }
+    let projects = listed(contents.projects.iter().filter_map(project_line), FILES_LISTED_MAX);
+    if !projects.is_empty() {
+        let _ = write!(text, "# How it is run\n{}", fenced(&projects));
+    }
+    let files = listed(contents.summaries.iter().map(file_line), FILES_LISTED_MAX);
+    let _ = write!(text, "# The files of the change\n{}", fenced(&files));
+    let lock_files = contents.files.iter().filter(|file| file.left_out == Some(LeftOut::LockFile));
+    let in_file = |file: &FileDiff| {
+        version_changes(file).into_iter().map(|change| format!("{}: {change}", file.path)).collect::<Vec<_>>()
+    };
+    let changes = listed(lock_files.flat_map(in_file), VERSION_CHANGES_MAX);
+    if !changes.is_empty() {
+        let _ = write!(text, "# Version changes in lock files\n{}", fenced(&changes));
+    }
+    text
+}
+
+fn project_line(project: &Project) -> Option<String> {
+    let service = |service: &Service| match service {
+        Service::Postgres => "PostgreSQL is running at $DATABASE_URL".to_owned(),
+        Service::Command { start, .. } => format!("`{start}` is running"),
+    };
+    let tests = project.suite.iter().map(|suite| format!("the tests are `{}`", suite.command));
+    let build = project.build.iter().map(|build| format!("`{build}` runs before every script"));
+    let facts: Vec<_> = tests.chain(build).chain(project.services.iter().map(service)).collect();
+    (!facts.is_empty()).then(|| format!("In ./{}: {}", project.path, facts.join("; ")))
+}
+
+fn file_line(file: &FileSummary) -> String {
+    let counts = file.added.zip(file.removed).map(|(added, removed)| format!(" +{added} -{removed}"));
+    let left_out = file.left_out.map(|reason| format!(", left out of the review: {reason}"));
+    format!(
+        "{} ({}{}{})",
+        file.path.escape_debug(),
+        file.status,
+        counts.unwrap_or_default(),
+        left_out.unwrap_or_default()
+    )
+}
+
+fn listed(mut lines: impl Iterator<Item = String>, most: usize) -> String {
+    let shown: String = lines.by_ref().take(most).map(|line| line + "\n").collect();
+    match lines.count() {
+        0 => shown,
+        more => format!("{shown}and {more} more\n"),
+    }
+}
+
+fn outline(files: &[&FileDiff]) -> String {
+    let is_definition = |row: &Row| {
+        let first_word = row.text.split_whitespace().next().unwrap_or_default();
+        let at_margin = row.text.starts_with(|first: char| first.is_alphabetic() || first == '_');
+        row.is_changed() && (at_margin || DEFINING_WORDS.split_whitespace().any(|word| word == first_word))
+    };
+    let share = OUTLINE_BYTES_MAX / files.len().max(1);
+    let mut text = String::new();
+    for (index, file) in files.iter().enumerate() {
+        if text.len() > 2 * OUTLINE_BYTES_MAX {
+            return text + &format!("and {}\n", count(files.len() - index, "more file"));
+        }
+        let end = text.len() + share;
+        text += &file.heading();
+        for hunk in &file.hunks {
+            let rows = hunk.rows().filter(is_definition).map(|row| row.render());
+            for line in (!hunk.section.is_empty()).then(|| hunk.heading()).into_iter().chain(rows) {
+                if text.len() < end {
+                    text += &(clip(&mask(line.trim_end()), OUTLINE_LINE_BYTES_MAX) + "\n");
+                }
+            }
+        }
+    }
+    text
+}
+
+/// Marks text as data. The tag comes from the text's own hash, so the text cannot contain its end.
+pub fn fenced(text: &str) -> String {
+    let tag = &digest([text])[..8];
+    format!("<data-{tag}>\n{}\n</data-{tag}>\n\n", text.trim_end_matches('\n'))
+}
