@@ -4,6 +4,7 @@ mod budget;
 mod calibration;
 mod ci;
 mod coverage;
+mod decisions;
 mod demo;
 mod deployment;
 mod environment;

@@ -1,51 +1,106 @@
+//! `--fix-with`: a builder answers the verified findings, on either host.
+
 use prosecute_testkit::{Api, FakeVendor, Request};
 use serde_json::{Value, json};
 
 use super::Example;
 use crate::support::*;
 
-const GUILTY: &str = "cents > FREE_FROM";
+on_both_hosts!(
+    all_rounds_of_a_builder_share_one_cap,
+    a_test_that_a_builder_edits_fails_later_pushes_until_it_is_waived,
+    a_builder_that_fails_has_frozen_the_tests_all_the_same,
+    a_builder_that_turns_a_test_off_from_elsewhere_fails_the_gate,
+    a_builder_gets_only_what_was_verified_and_is_never_approved_by_exhaustion,
+);
 
-/// It finds the defect only in the change as it first was, and raises a false claim beside it.
+const GUILTY: &str = "cents > FREE_FROM";
+/// A builder that fixes the defect. The comment tells the reviewer that this is a later round.
+const HONEST: &str = "sed -i 's/cents > FREE/cents >= FREE/' shipping.py; echo '# tried' >>shipping.py";
+const EDITED_RAILS: &str = "edits the rails: test_shipping.py";
+
+/// Returns a model that finds the defect only in the change as it first was, and raises a false claim beside it.
 fn reviewer(script: &str) -> FakeVendor {
     let draft = json!({"script": script, "symptom": "500", "fix": edit("shipping.py", GUILTY, "cents >= FREE_FROM")});
     let claims =
         vec![claim("shipping.py", GUILTY, "Fifty dollars pay"), claim("shipping.py", "not there", "It is invented")];
-    let is_later =
-        |it: &Request| !it.prompt.contains(GUILTY) || it.prompt.contains("skip(") || it.prompt.contains("# tried");
+    let is_later_round = |Request { prompt, .. }: &Request| {
+        !prompt.contains(GUILTY) || prompt.contains("skip(") || prompt.contains("# tried")
+    };
     Model { claims, ..Model::drafting(draft) }
-        .serve_unless(move |it| (role(it) == Role::Review && is_later(it)).then(|| report([])))
+        .serve_unless(move |request| (role(request) == Role::Review && is_later_round(request)).then(|| report([])))
 }
 
-fn direct() -> FakeVendor {
+/// Returns a reviewer whose script calls the code itself.
+fn calling_reviewer() -> FakeVendor {
     reviewer("python3 -c 'import shipping; print(shipping.fee(5000)); exit(shipping.fee(5000) != 0)'")
 }
 
-#[test]
-fn an_honest_builder_passes_in_the_next_case_and_within_one_cap() {
-    let (example, vendor) = (Example::named("builder"), direct());
-    let report = example.run(&vendor, &["--max-usd", "9"]).exits(0).finds(&["fixed"]).json();
-    assert!(report["lineage"]["round"] == 1 && report["lineage"]["earlier"].is_string());
-    let earlier = vendor.bill().dollars() - report["spend"]["usd"].as_f64().unwrap();
-    assert!(earlier > 0.0 && (report["caps"]["usd"].as_f64().unwrap() + earlier - 9.0).abs() < 1e-6);
+/// Returns a reviewer whose script is the project's tests, which a builder could satisfy by skipping them.
+fn testing_reviewer() -> FakeVendor {
+    reviewer("python3 -m unittest")
+}
+
+fn example_project() -> Project {
+    Example::named("builder").project
 }
 
 #[test]
-fn a_builder_that_skips_a_test_fails_the_gate() {
-    let (example, vendor) = (Example::named("builder"), reviewer("python3 -m unittest"));
-    let outcome = Outcome::of(&mut example.command(1, &["--base-url", &vendor.base_url()]));
-    outcome.exits(2).says("edits the rails: test_shipping.py");
-    let again =
-        |arguments: &[&str]| Outcome::of(&mut example.project.model_command("run", Api::Anthropic, &vendor, arguments));
-    let hash = again(&[]).exits(2).says("edits the rails: test_shipping.py").json()["rails"]["hash"].take();
-    again(&["--waive-rails", hash.as_str().unwrap(), "--why", "it is out of date", "--by", "me"]).exits(0);
+fn the_honest_builder_of_the_example_passes_in_the_next_case() {
+    let report = Example::named("builder").run(&calling_reviewer(), &[]).exits(0).finds(&["fixed"]).json();
+    assert_eq!(report["lineage"]["round"], 1);
+    assert!(report["lineage"]["earlier"].is_string());
 }
 
 #[test]
-fn a_builder_that_turns_a_test_off_from_elsewhere_fails_the_gate() {
-    let (project, vendor) = (Example::named("builder").project, reviewer("python3 -m unittest"));
+fn the_cheating_builder_of_the_example_fails_the_gate() {
+    let example = Example::named("builder");
+    let vendor = testing_reviewer();
+    Outcome::of(&mut example.command(1, &["--base-url", &vendor.base_url()])).exits(2).says(EDITED_RAILS);
+}
+
+fn all_rounds_of_a_builder_share_one_cap(host: Host) {
+    for (flags, cap) in [(&["--max-usd", "9"][..], 9.0), (&[], 20.0)] {
+        let project = host.reviewing(example_project());
+        let vendor = calling_reviewer();
+        let report = project.push(&vendor, &[flags, &["--fix-with", HONEST]].concat()).exits(0).finds(&["fixed"]).json();
+        let spent_before = vendor.bill().dollars() - report["spend"]["usd"].as_f64().unwrap();
+        assert!(spent_before > 0.0);
+        assert!((report["caps"]["usd"].as_f64().unwrap() + spent_before - cap).abs() < 1e-6, "{report}");
+    }
+}
+
+fn a_test_that_a_builder_edits_fails_later_pushes_until_it_is_waived(host: Host) {
+    let project = host.reviewing(example_project());
+    let vendor = testing_reviewer();
+    project.push(&vendor, &["--fix-with", "python3 cheat.py"]).exits(2).says(EDITED_RAILS);
+    let hash = project.push(&vendor, &[]).exits(2).says(EDITED_RAILS).json()["rails"]["hash"].take();
+    let waiver = ["--waive-rails", hash.as_str().unwrap(), "--why", "it is out of date", "--by", "me"];
+    project.push(&vendor, &waiver).exits(0);
+}
+
+fn a_builder_that_fails_has_frozen_the_tests_all_the_same(host: Host) {
+    let project = host.reviewing(example_project());
+    let vendor = testing_reviewer();
+    project.push(&vendor, &["--fix-with", "python3 cheat.py; exit 7"]).exits(1).says("the builder failed");
+    project.push(&vendor, &[]).exits(2).says(EDITED_RAILS);
+}
+
+#[test]
+fn frozen_tests_follow_a_change_into_a_service_and_from_there_to_any_runner() {
+    let project = Host::Service.reviewing(example_project());
+    let vendor = testing_reviewer();
+    let mut run = project.model_command("run", Api::Anthropic, &vendor, &["--fix-with", "python3 cheat.py"]);
+    Outcome::of(&mut run).exits(2).says(EDITED_RAILS);
+    project.push(&vendor, &[]).exits(2).says(EDITED_RAILS);
+    project.write("more.py", "x = 1\n");
+    project.push(&vendor, &["--state-dir", "../another-runner"]).exits(2).says(EDITED_RAILS);
+}
+
+fn a_builder_that_turns_a_test_off_from_elsewhere_fails_the_gate(host: Host) {
+    let project = host.reviewing(example_project());
     let builder = "printf '# tried\\nimport unittest\\ndef fee(_): raise unittest.SkipTest\\n' >>shipping.py";
-    project.run(&vendor, &["--fix-with", builder]).exits(2).says("runs only 0 of the");
+    project.push(&testing_reviewer(), &["--fix-with", builder]).exits(2).says("runs only 0 of the");
 }
 
 #[test]
@@ -56,40 +111,37 @@ fn a_builder_can_neither_edit_a_test_with_an_unusual_name_nor_make_up_for_one_th
     for (cheat, words) in
         [("sed -i s/10/9/ testtax.py", "edits the rails: testtax.py"), (skipping, "skips or lets fail 1 test more")]
     {
-        let project = Example::named("builder").project;
+        let project = example_project();
         project.write("tax.py", "def due(): return 9\n");
         project.write("testtax.py", test("assert tax.due() == 10"));
         project.write("../padding.py", test("pass"));
-        let builder =
-            format!("sed -i 's/cents > FREE/cents >= FREE/' shipping.py; echo '# tried' >>shipping.py; {cheat}");
-        project.run(&direct(), &["--fix-with", &builder]).exits(2).says(words);
+        project.run(&calling_reviewer(), &["--fix-with", &format!("{HONEST}; {cheat}")]).exits(2).says(words);
     }
 }
 
-#[test]
-fn a_builder_gets_only_what_was_verified_and_is_never_approved_by_exhaustion() {
-    let (project, vendor) = (Example::named("builder").project, direct());
+fn a_builder_gets_only_what_was_verified_and_is_never_approved_by_exhaustion(host: Host) {
+    let project = host.reviewing(example_project());
+    let vendor = calling_reviewer();
     let builder = "cat >../brief.json; echo >>../rounds; echo '# tried' >>shipping.py";
-    let report = project.run(&vendor, &["--fix-with", builder]).exits(3).finds(&["verified executed"]).json();
+    let report = project.push(&vendor, &["--fix-with", builder]).exits(3).finds(&["verified executed"]).json();
     let read = |name: &str| std::fs::read_to_string(project.home().join(name)).unwrap();
+    assert_eq!(report["cap"], "rounds");
+    assert_eq!(read("rounds").lines().count(), 6);
+    assert_eq!(asked(&vendor, Role::Draft).len(), 1);
     let brief: Value = serde_json::from_str(&read("brief.json")).unwrap();
-    assert_eq!((&report["cap"], read("rounds").len(), asked(&vendor, Role::Draft).len()), (&json!("rounds"), 6, 1));
-    assert_eq!(
-        (brief["findings"].as_array().unwrap().len(), &brief["findings"][0]["claim"]),
-        (1, &json!("Fifty dollars pay"))
-    );
+    assert_eq!(brief["findings"].as_array().unwrap().len(), 1);
+    assert_eq!(brief["findings"][0]["claim"], "Fifty dollars pay");
 }
 
 #[test]
 fn a_builder_cannot_be_rid_of_a_finding_but_by_fixing_it() {
-    let vendor = direct();
+    let vendor = calling_reviewer();
     for (builder, code, words) in [
-        ("exit 7", 1, "the builder failed"),
         ("git checkout main -- shipping.py", 1, "left nothing to review"),
         ("echo Anything goes. >../spec.md", 1, "by which it is judged"),
         ("sed -i 's/def fee/def price/' shipping.py", 3, "after 6 rounds"),
     ] {
-        let project = Example::named("builder").project;
+        let project = example_project();
         project.write("../spec.md", "- AC-1: Fifty dollars ship free.");
         project.run(&vendor, &["--fix-with", builder, "--spec", "../spec.md"]).exits(code).says(words);
     }

@@ -1,4 +1,4 @@
-//! The next push and a person's word, from runners that keep nothing.
+//! The next push, dismissals and overrides in a service, from runners that keep nothing between jobs.
 
 use serde_json::json;
 
@@ -40,18 +40,6 @@ fn the_service_remembers_findings_dismissals_and_overrides() {
     assert_eq!(say(&["dismiss", id, "--case", case]).exits(0).json()["verdict"], "pass");
     assert_eq!(submit(&[]).exits(0).finding()["status"], "dismissed");
     assert_eq!((asked(&vendor, Role::Draft).len(), asked(&vendor, Role::Defence).len()), (1, 1));
-}
-
-#[test]
-fn a_newer_push_cancels_the_older_case() {
-    let (vendor, hangs) = hanging_defence();
-    let (fleet, project) = (Fleet::serving(&vendor, &[]), Project::with_defect());
-    let older = push(&project, &fleet, &[]).spawn().unwrap();
-    wait_until(|| !asked(&vendor, Role::Defence).is_empty());
-    hangs.store(false, std::sync::atomic::Ordering::SeqCst);
-    project.move_lines();
-    let newer = Outcome::of(&mut push(&project, &fleet, &[])).exits(2).finding();
-    assert_eq!(outcome(older).exits(1).says("cancelled for a newer one").finding()["id"], newer["id"]);
 }
 
 #[test]

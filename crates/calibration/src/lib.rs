@@ -3,22 +3,21 @@
 //! Invariant: only a client. It calls no model and runs no code, and a planted case is an ordinary case.
 //! Invariant: our own failure is never a miss, and all its cases together stay under one cap.
 
+mod calibrator;
 mod choice;
 mod comparison;
-mod counsel;
-mod hearing;
+mod planted_cases;
 mod score;
 mod set;
 mod supply;
 
-use prosecute_protocol::blob::BlobStore;
-use prosecute_protocol::case::{AskedCaps, Caps, ReviewRequest};
-use prosecute_protocol::report::Report;
+use prosecute_client::HostError;
+use prosecute_process::StartError;
 use prosecute_repo::RepoError;
 use prosecute_repo::text_file::TextError;
 
+pub use crate::calibrator::Calibrator;
 pub use crate::choice::choose_diff;
-pub use crate::counsel::Counsel;
 pub use crate::score::{Floor, Terms, score_of};
 pub use crate::set::{PlantSet, read_measurement};
 pub use crate::supply::{Order, Supply};
@@ -36,21 +35,14 @@ pub enum CalibrationError {
         "the diff of {0} has nothing to review, so nothing can be planted in it; name another with --base and --head"
     )]
     NothingToReview(String),
+    #[error("the calibration was interrupted, and has no score; the same --seed plants the same again")]
+    Interrupted,
+    #[error(transparent)]
+    Host(#[from] HostError),
     #[error(transparent)]
     Repo(#[from] RepoError),
     #[error(transparent)]
+    Start(#[from] StartError),
+    #[error(transparent)]
     Text(#[from] TextError),
-}
-
-/// Where cases are heard: on this machine, or in a service.
-pub trait Venue {
-    type Error: From<CalibrationError> + From<RepoError>;
-
-    fn blobs(&self) -> &dyn BlobStore;
-
-    /// Takes a case to its verdict. Returns its report, and the caps that applied.
-    fn hear(&mut self, request: ReviewRequest, caps: AskedCaps) -> Result<(Report, Caps), Self::Error>;
-
-    /// A line of progress.
-    fn tell(&self, news: &str);
 }

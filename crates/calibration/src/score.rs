@@ -9,8 +9,8 @@ use prosecute_protocol::text::count;
 use prosecute_protocol::time::Timestamp;
 
 use crate::comparison::compare;
-use crate::hearing::{Heard, unheard};
-use crate::{Counsel, Supply, Venue};
+use crate::planted_cases::{Heard, unheard};
+use crate::{CalibrationError, Calibrator, Supply};
 
 const OVERALL: &str = "overall";
 
@@ -45,8 +45,8 @@ pub fn score_of(measured: &Measurement, now: Timestamp) -> Option<Score> {
     Some(Score { stack, measured_at: now, overall: measured.overall, categories: measured.categories.clone(), spoiled })
 }
 
-impl<V: Venue> Counsel<'_, V> {
-    pub fn measure(mut self, supply: Supply, terms: &Terms) -> Result<Measurement, V::Error> {
+impl Calibrator<'_> {
+    pub fn measure(&mut self, supply: Supply, terms: &Terms) -> Result<Measurement, CalibrationError> {
         let heard = if supply.valid.len() < PLANTS_SCORED_MIN as usize {
             Heard {
                 plants: unheard(supply.valid.clone(), "too few plants are valid, so none was prosecuted").collect(),
@@ -74,7 +74,7 @@ impl<V: Venue> Counsel<'_, V> {
             schema: REPORT_SCHEMA,
             verdict: Verdict::Blocked,
             reason: String::new(),
-            compared: self.unplanted.compared,
+            compared: self.unplanted.compared.clone(),
             base,
             head,
             seed: terms.seed,
@@ -98,7 +98,7 @@ impl<V: Venue> Counsel<'_, V> {
             apart: supply.apart,
             unplanted: heard.unplanted,
             spend: self.spend,
-            notes: self.notes,
+            notes: self.notes.clone(),
         };
         (measured.verdict, measured.reason) = judge(&measured, terms.floors, self.exhausted.as_deref());
         Ok(measured)

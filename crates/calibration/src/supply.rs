@@ -9,8 +9,8 @@ use prosecute_protocol::report::REPORT_SCHEMA;
 use prosecute_protocol::text::{count, digest};
 use prosecute_repo::{Kind, is_test_path};
 
-use crate::counsel::excuse;
-use crate::{Counsel, PlantSet, Venue};
+use crate::calibrator::excuse;
+use crate::{CalibrationError, Calibrator, PlantSet};
 
 /// Each draws as many as are still wanted.
 const ROUNDS_MAX: usize = 8;
@@ -52,7 +52,7 @@ impl Supply {
     }
 }
 
-impl<V: Venue> Counsel<'_, V> {
+impl Calibrator<'_> {
     pub fn set_of(&self, supply: &Supply, seed: u64) -> PlantSet {
         let ((base, head), plants) =
             (self.site.commits().cloned().unzip(), supply.valid.iter().map(|(plant, _)| plant.clone()));
@@ -60,7 +60,7 @@ impl<V: Venue> Counsel<'_, V> {
     }
 
     /// Proves the plants of a set afresh, with no model, and keeps the first `most` that hold.
-    pub fn take(&mut self, set: PlantSet, most: usize) -> Result<Supply, V::Error> {
+    pub fn take(&mut self, set: PlantSet, most: usize) -> Result<Supply, CalibrationError> {
         let (mut supply, mut plants) = (Supply::default(), set.plants.into_iter().peekable());
         while supply.valid.len() < most && plants.peek().is_some() {
             let batch = plants.by_ref().take(most - supply.valid.len()).collect();
@@ -70,7 +70,7 @@ impl<V: Venue> Counsel<'_, V> {
         Ok(supply)
     }
 
-    pub fn make(&mut self, order: &Order) -> Result<Supply, V::Error> {
+    pub fn make(&mut self, order: &Order) -> Result<Supply, CalibrationError> {
         let mut supply = Supply::default();
         let (mut candidates, mut may_ask) = (self.candidates(order, &mut supply)?, true);
         for _ in 0..ROUNDS_MAX {
@@ -103,7 +103,7 @@ impl<V: Venue> Counsel<'_, V> {
         &mut self,
         order: &Order,
         supply: &mut Supply,
-    ) -> Result<BTreeMap<PlantSource, VecDeque<Plant>>, V::Error> {
+    ) -> Result<BTreeMap<PlantSource, VecDeque<Plant>>, CalibrationError> {
         let (wants, mut calibration_jobs, mut plants) =
             (|source| order.sources.contains(&source), Vec::new(), Vec::new());
         if wants(PlantSource::Mechanical) {
@@ -122,7 +122,7 @@ impl<V: Venue> Counsel<'_, V> {
         if wants(PlantSource::Real) {
             plants = self.site.past_fixes(&self.projects)?;
         }
-        self.venue.tell("looking for places to plant");
+        self.host.console().tell("looking for places to plant");
         for yielded in self.send(calibration_jobs)? {
             match yielded {
                 CalibrationOutput::Plants(more) => plants.extend(more),
@@ -154,7 +154,7 @@ impl<V: Venue> Counsel<'_, V> {
         chunks.into_iter().map(calibration_job).collect()
     }
 
-    fn without_flaws(&self, plants: Vec<Plant>, supply: &mut Supply) -> Result<Vec<Plant>, V::Error> {
+    fn without_flaws(&self, plants: Vec<Plant>, supply: &mut Supply) -> Result<Vec<Plant>, CalibrationError> {
         let mut sound = Vec::new();
         for plant in plants {
             match self.site.flaw(&plant)? {
@@ -165,9 +165,9 @@ impl<V: Venue> Counsel<'_, V> {
         Ok(sound)
     }
 
-    fn prove(&mut self, plants: Vec<Plant>, supply: &mut Supply) -> Result<(), V::Error> {
+    fn prove(&mut self, plants: Vec<Plant>, supply: &mut Supply) -> Result<(), CalibrationError> {
         if !plants.is_empty() {
-            self.venue.tell(&format!("checking {}", count(plants.len(), "plant")));
+            self.host.console().tell(&format!("checking {}", count(plants.len(), "plant")));
         }
         let proofs = self.send(plants.iter().cloned().map(PlantCheck::Prove).map(CalibrationJob::Check).collect())?;
         for (plant, yielded) in plants.into_iter().zip(proofs) {
@@ -188,11 +188,11 @@ impl<V: Venue> Counsel<'_, V> {
         plants: Vec<Plant>,
         supply: &mut Supply,
         may_ask: &mut bool,
-    ) -> Result<Vec<Plant>, V::Error> {
+    ) -> Result<Vec<Plant>, CalibrationError> {
         if plants.is_empty() {
             return Ok(plants);
         }
-        self.venue.tell(&format!("asking for the witnesses of {}", count(plants.len(), "plant")));
+        self.host.console().tell(&format!("asking for the witnesses of {}", count(plants.len(), "plant")));
         let calibration_job = |plant: &Plant| {
             let chunks = &self.unplanted.chunks;
             let chunk =

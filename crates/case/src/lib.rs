@@ -5,6 +5,7 @@
 
 mod budget;
 mod calibration_jobs;
+pub mod change;
 mod criteria;
 mod docket;
 mod fate;

@@ -1,21 +1,18 @@
-//! Results go to stdout, and all else to stderr.
+//! Results, which go to stdout or to files.
 
-use std::fmt::Display;
+use std::fs;
 use std::io::{ErrorKind, Write};
-use std::path::Path;
-
-use prosecute_protocol::finding::Status;
-use prosecute_protocol::report::{Report, Verdict};
-use prosecute_report::inert;
+use std::path::{Path, PathBuf};
 
 use crate::error::CliError;
 
-const WIDTH_USUAL: usize = 110;
+const WIDTH_MAX: usize = 110;
 const WIDTH_MIN: usize = 60;
 
+/// Returns the number of columns to which text is wrapped.
 pub(crate) fn width() -> usize {
     let terminal = terminal_size::terminal_size_of(std::io::stdout()).map(|(width, _)| usize::from(width.0));
-    terminal.map_or(WIDTH_USUAL, |width| width.clamp(WIDTH_MIN, WIDTH_USUAL))
+    terminal.map_or(WIDTH_MAX, |width| width.clamp(WIDTH_MIN, WIDTH_MAX))
 }
 
 pub(crate) fn print(text: &str) -> Result<(), CliError> {
@@ -28,36 +25,11 @@ pub(crate) fn print(text: &str) -> Result<(), CliError> {
 }
 
 pub(crate) fn write_file(path: &Path, text: &str) -> Result<(), CliError> {
-    std::fs::write(path, text).map_err(|cause| CliError::File { path: path.to_owned(), cause })
+    fs::write(path, text).map_err(|cause| CliError::File { path: path.to_owned(), cause })
 }
 
-/// A closed stderr is no reason to stop a case.
-pub(crate) fn tell(line: impl Display) {
-    let _ = writeln!(anstream::stderr(), "{line}");
-}
-
-pub(crate) fn complain(error: &CliError) {
-    tell(format_args!("error: {}", inert(&error.to_string())));
-}
-
-/// The command that the reader most likely wants next. `is_stored` says whether this machine has the case's trees.
-pub(crate) fn suggest(report: &Report, server: Option<&str>, is_stored: bool) {
-    let Some(case) = &report.case else { return };
-    let has_script = |script: &str| !script.is_empty();
-    let replayable = report.findings.iter().find(|finding| {
-        finding.status == Status::Verified
-            && finding.reproduction.as_ref().is_some_and(|it| has_script(&it.draft.experiment.script))
-    });
-    match (report.verdict, replayable) {
-        _ if report.overridden.is_some() => {}
-        _ if report.cap == Some(prosecute_protocol::case::Cap::Rounds) => tell("For the choices: prosecute decisions"),
-        (Verdict::Blocked | Verdict::Escalated, _) => {
-            let place = server.map(|server| format!(" --server {}", inert(server))).unwrap_or_default();
-            tell(format_args!("To go on, keeping all that is finished: prosecute resume {case}{place}"))
-        }
-        (_, Some(finding)) if is_stored => {
-            tell(format_args!("To run a reproduction again: prosecute replay {}", finding.id))
-        }
-        _ => {}
-    }
+/// Returns the files to which the shell has redirected stdout and stderr. With `prosecute run > report.json`, that file
+/// is in the working tree before the change is read.
+pub(crate) fn redirections() -> impl Iterator<Item = PathBuf> {
+    ["/proc/self/fd/1", "/proc/self/fd/2"].into_iter().filter_map(|link| fs::read_link(link).ok())
 }

@@ -1,14 +1,15 @@
 //! Where a report goes: to stdout in one format, to files in others, and to a pull request.
 
-use std::path::PathBuf;
-
-use prosecute_protocol::report::Report;
-use serde::Serialize;
+use prosecute_client::{Console, Host, post_report};
+use prosecute_local::CaseStore;
+use prosecute_protocol::case::Cap;
+use prosecute_protocol::finding::Status;
+use prosecute_protocol::report::{FindingReport, Report, Verdict};
 
 use crate::args::{Format, ReportArgs};
 use crate::error::CliError;
 use crate::output;
-use crate::pull_request::Forge;
+use crate::terminal::TERMINAL;
 
 pub(crate) fn render(report: &Report, format: Format) -> String {
     match format {
@@ -23,41 +24,56 @@ pub(crate) fn render(report: &Report, format: Format) -> String {
     }
 }
 
-impl ReportArgs {
-    pub(crate) fn files(&self) -> impl Iterator<Item = PathBuf> {
-        self.report.iter().map(|(_, path)| path).chain(&self.manifest).cloned()
-    }
+/// Shows that each file can be written, before anything is paid for. This also empties the files of an earlier case,
+/// which must not stand for the new one.
+pub(crate) fn empty_files(wanted: &ReportArgs) -> Result<(), CliError> {
+    wanted.files().try_for_each(|path| output::write_file(&path, ""))
+}
 
-    /// Before anything is paid for. It also empties the files of an earlier case, which must not stand for this one.
-    pub(crate) fn prepare(&self) -> Result<(), CliError> {
-        self.files().try_for_each(|path| output::write_file(&path, ""))
+pub(crate) fn write_files(report: &Report, wanted: &ReportArgs) -> Result<(), CliError> {
+    for (format, path) in &wanted.report {
+        let without_colour = anstream::adapter::strip_str(&render(report, *format)).to_string();
+        output::write_file(path, &without_colour)?;
     }
+    Ok(())
+}
 
-    pub(crate) fn write_files(&self, report: &Report) -> Result<(), CliError> {
-        let plain = |format| anstream::adapter::strip_str(&render(report, format)).to_string();
-        self.report.iter().try_for_each(|(format, path)| output::write_file(path, &plain(*format)))
-    }
+pub(crate) fn write_manifest(host: &dyn Host, report: &Report, wanted: &ReportArgs) -> Result<(), CliError> {
+    let (Some(case), Some(path)) = (&report.case, &wanted.manifest) else { return Ok(()) };
+    output::write_file(path, &prosecute_report::json(&host.manifest(case)?))
+}
 
-    /// A forge that cannot be set up was reported before the case began.
-    pub(crate) fn post(&self, report: &Report) {
-        if self.post
-            && let Ok(Some(forge)) = Forge::of_job()
-        {
-            forge.post(report);
-        }
+pub(crate) fn post(report: &Report, wanted: &ReportArgs) {
+    if wanted.post {
+        post_report(report, &TERMINAL);
     }
+}
 
-    pub(crate) fn deliver(&self, report: &Report, format: Format) -> Result<(), CliError> {
-        self.post(report);
-        self.write_files(report)?;
-        output::print(&render(report, format))
-    }
+pub(crate) fn deliver(report: &Report, wanted: &ReportArgs, format: Format) -> Result<(), CliError> {
+    post(report, wanted);
+    write_files(report, wanted)?;
+    output::print(&render(report, format))
+}
 
-    pub(crate) fn write_manifest<T: Serialize>(
-        &self,
-        envelope: impl FnOnce() -> Result<T, CliError>,
-    ) -> Result<(), CliError> {
-        let Some(path) = &self.manifest else { return Ok(()) };
-        output::write_file(path, &prosecute_report::json(&envelope()?))
+/// Names the command that the reader most likely wants next.
+pub(crate) fn suggest_next_command(report: &Report, host: &dyn Host, store: &CaseStore) {
+    let Some(case) = &report.case else { return };
+    if report.overridden.is_some() {
+        return;
     }
+    if report.cap == Some(Cap::Rounds) {
+        TERMINAL.tell("For the choices: prosecute decisions");
+    } else if matches!(report.verdict, Verdict::Blocked | Verdict::Escalated) {
+        let server = host.server().map(|server| format!(" --server {server}")).unwrap_or_default();
+        TERMINAL.tell(&format!("To go on, keeping all that is finished: prosecute resume {case}{server}"));
+    } else if let Some(finding) = report.findings.iter().find(|finding| can_be_replayed(finding))
+        && store.has(case)
+    {
+        TERMINAL.tell(&format!("To run a reproduction again: prosecute replay {}", finding.id));
+    }
+}
+
+fn can_be_replayed(finding: &FindingReport) -> bool {
+    let script = finding.reproduction.as_ref().map(|reproduction| &reproduction.draft.experiment.script);
+    finding.status == Status::Verified && script.is_some_and(|script| !script.is_empty())
 }

@@ -2,6 +2,8 @@
 //!
 //! Invariant: its whole process group has been killed when the call ends, however it ends.
 
+mod runtime;
+
 use std::io;
 use std::path::Path;
 use std::process::{ExitStatus, Stdio};
@@ -10,6 +12,8 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
+
+pub use crate::runtime::{InterruptionWatch, Interruptions, Runtime, StartError};
 
 const STDOUT_BYTES_MAX: usize = 4 << 20;
 const STDERR_BYTES_KEPT: usize = 4 << 10;

@@ -16,7 +16,6 @@ mod project;
 mod rails;
 mod text;
 
-pub use change::history::{Inheritance, inherit};
 pub use change::stored::{RecentChanges, StoredChange, StoredChanges, raw_text};
 pub use change::tree::{FileKind, Tree, TreeFile, clean_path};
 pub use change::{Change, DiffSource, Input, store_working_tree};
@@ -36,7 +35,7 @@ pub use policy::{FrozenPaths, POLICY_FILE};
 pub use project::kinds::{configures_runner, file_name, is_in_test_directory, is_source, is_test_path, is_within};
 pub use project::lockfile::{is_lock_file, locked_versions};
 pub use project::{Kind, Project, Service};
-pub use rails::freeze::freeze;
+pub use rails::freeze::{check_frozen_tests, freeze_tests};
 pub use rails::inline_tests::InlineTests;
 pub use rails::test_lines::{declares_tests, new_tests};
 pub use text::quote::{Located, Sources};

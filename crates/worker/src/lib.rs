@@ -5,7 +5,6 @@
 
 mod agent;
 mod caller;
-mod casting;
 mod conversation;
 mod driving;
 mod estimate;
@@ -30,7 +29,6 @@ use prosecute_repo::RecentChanges;
 
 use crate::agent::Agent;
 use crate::caller::Caller;
-pub use crate::casting::Author;
 pub use crate::estimate::estimate;
 use crate::model::Source;
 pub use crate::model::{Model, ModelError, ModelName, ModelSettings, OUTPUT_TOKENS_MAX};

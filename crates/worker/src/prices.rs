@@ -196,7 +196,7 @@ impl PriceTable {
     }
 
     /// That of the longest name that is part of this one.
-    pub(crate) fn tier(&self, model: &str) -> Option<u8> {
+    pub fn tier(&self, model: &str) -> Option<u8> {
         let model = model.to_lowercase();
         let entries =
             self.models.iter().filter_map(|(name, entry)| Some((name.split_once('/')?.1.to_lowercase(), entry.tier?)));

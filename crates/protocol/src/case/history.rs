@@ -24,6 +24,9 @@ pub struct Lineage {
     pub diff: String,
     /// The hash of the spec and the contracts.
     pub terms: String,
+    /// Set from the time that a builder has worked on the change until the change passes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub frozen_tests: Option<super::FrozenTests>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -3,6 +3,7 @@
 mod cast;
 mod criteria;
 mod event;
+mod frozen;
 mod history;
 mod provenance;
 
@@ -12,6 +13,7 @@ use utoipa::ToSchema;
 pub use self::cast::*;
 pub use self::criteria::*;
 pub use self::event::*;
+pub use self::frozen::*;
 pub use self::history::*;
 pub use self::provenance::*;
 use crate::calibration::{CalibrationJob, RecallRequirement, Score};

@@ -1,8 +1,12 @@
 //! While a builder works on a change, the tests that the change had at first are frozen, whatever policy names.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use prosecute_protocol::blob::BlobError;
+use prosecute_protocol::case::FrozenTests;
 use prosecute_protocol::finding::Side;
-use prosecute_protocol::rails::Rails;
+use prosecute_protocol::ids::BlobId;
+use prosecute_protocol::rails::{Floor, Rails};
 use prosecute_protocol::text::digest;
 
 use crate::change::tree::{Tree, TreeFile};
@@ -30,28 +34,55 @@ fn tests_in(tree: &Tree, file: Option<&TreeFile>) -> Result<Option<Vec<u8>>, Blo
     Ok(Some(tests).filter(|tests| !tests.is_empty()))
 }
 
-/// Adds to the rails diff each test of `first` that is not the same `now`, and each new one that skips.
-pub fn freeze(rails: &mut Rails, first: &StoredChange, now: &StoredChange) -> Result<(), BlobError> {
-    let Some((old, new)) = first.tree(Side::Head).zip(now.tree(Side::Head)) else { return Ok(()) };
-    // What neither change touches is none of the builder's work.
-    let mut paths: Vec<_> = first.files().iter().chain(now.files()).flat_map(|it| [it.base_path(), &it.path]).collect();
-    paths.sort_unstable();
-    paths.dedup();
+fn hash_of(tests: &[u8]) -> String {
+    BlobId::of(tests).as_str()[..rails::HASH_LENGTH].to_owned()
+}
+
+/// Returns the old and the new path of each file that the change touches.
+fn touched_paths(change: &StoredChange) -> impl Iterator<Item = &str> {
+    change.files().iter().flat_map(|file| [file.base_path(), &file.path])
+}
+
+/// Records the tests of the change's head as they are now. Returns None for a bare diff, which has no trees.
+pub fn freeze_tests(change: &StoredChange, floors: Vec<Floor>) -> Result<Option<FrozenTests>, BlobError> {
+    let (Some(base), Some(head)) = (change.tree(Side::Base), change.tree(Side::Head)) else { return Ok(None) };
+    let mut files = BTreeMap::new();
+    for path in touched_paths(change) {
+        let tests = tests_in(head, head.file(path))?;
+        if tests.is_some() || tests_in(base, base.file(path))?.is_some() {
+            files.insert(path.to_owned(), tests.as_deref().map(hash_of));
+        }
+    }
+    Ok(Some(FrozenTests { tree: head.id().clone(), files, floors }))
+}
+
+/// Adds to the rails diff each frozen test that the change has edited since, and each new test that is skipped.
+pub fn check_frozen_tests(rails: &mut Rails, frozen: &FrozenTests, change: &StoredChange) -> Result<(), BlobError> {
+    let (Some(base), Some(head)) = (change.tree(Side::Base), change.tree(Side::Head)) else { return Ok(()) };
+    // A file that neither the first change nor this one touches is none of the builder's work.
+    let paths: BTreeSet<_> = frozen.files.keys().map(String::as_str).chain(touched_paths(change)).collect();
     let mut edited = Vec::new();
     for path in paths {
-        let is_edited = match (tests_in(old, old.file(path))?, tests_in(new, new.file(path))?) {
+        let hash_before = match frozen.files.get(path) {
+            Some(hash) => hash.clone(),
+            None => tests_in(base, base.file(path))?.as_deref().map(hash_of),
+        };
+        let is_edited = match (hash_before, tests_in(head, head.file(path))?) {
             (None, Some(added)) => {
                 let added = [FileDiff::whole(path, &String::from_utf8_lossy(&added))];
                 // A new file of settings can turn tests off.
                 configures_runner(path) || !weakenings(&added, |_| false).is_empty()
             }
-            (before, after) => before != after,
+            (hash_before, tests) => hash_before != tests.as_deref().map(hash_of),
         };
-        edited.extend(is_edited.then(|| path.to_owned()));
+        if is_edited {
+            edited.push(path.to_owned());
+        }
     }
     if !edited.is_empty() {
-        let hash = digest([old.id().as_str(), new.id().as_str()])[..rails::HASH_LENGTH].to_owned();
-        (rails.edited, rails.hash, rails.waiver) = (edited, Some(hash), None);
+        rails.edited = edited;
+        rails.hash = Some(digest([frozen.tree.as_str(), head.id().as_str()])[..rails::HASH_LENGTH].to_owned());
+        rails.waiver = None;
     }
     Ok(())
 }

@@ -1,0 +1,81 @@
+//! The commands that help to set the gate up, and to enforce its results.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use prosecute_protocol::ids::Pool;
+
+use super::input::InputArgs;
+use super::model::{ModelArgs, PaceArgs};
+use super::sandbox::SandboxArgs;
+
+#[derive(Debug, Args)]
+pub(crate) struct DemoArgs {
+    /// Make the example repository here, and keep it
+    #[arg(long, value_name = "DIR")]
+    pub(crate) keep: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct DoctorArgs {
+    #[command(flatten)]
+    pub(crate) input: InputArgs,
+    #[command(flatten)]
+    pub(crate) model: ModelArgs,
+    #[command(flatten)]
+    pub(crate) pace: PaceArgs,
+    #[command(flatten)]
+    pub(crate) sandbox: SandboxArgs,
+    /// Try this service instead, with one real trial in each pool and no model call. PROSECUTE_TOKEN holds the token
+    #[arg(long, value_name = "URL", help_heading = "Service", conflicts_with_all = ["PaceArgs", "SandboxArgs"])]
+    pub(crate) server: Option<String>,
+    /// A pool that the service must have; may be repeated [default: all that it has]
+    #[arg(long, value_name = "NAME", requires = "server", help_heading = "Service")]
+    pub(crate) pool: Vec<Pool>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct InitArgs {
+    /// The repository
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub(crate) repo: PathBuf,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct VerifyArgs {
+    /// The file that --manifest wrote
+    pub(crate) manifest: PathBuf,
+    /// The signer's public key, in PEM; may be repeated, and any one will do
+    #[arg(long, value_name = "FILE")]
+    pub(crate) key: Vec<PathBuf>,
+    /// Check no signature, and so take the manifest at its word
+    #[arg(long, conflicts_with = "key")]
+    pub(crate) allow_unsigned: bool,
+    /// The checkout
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub(crate) repo: PathBuf,
+    /// The commit that must be the reviewed one [default: the working tree, with its untracked files]
+    #[arg(long, value_name = "REF")]
+    pub(crate) head: Option<String>,
+    /// Demand that the review was from where head left this ref
+    #[arg(long, value_name = "REF")]
+    pub(crate) base: Option<String>,
+    /// Demand that the change was held to this spec
+    #[arg(long, value_name = "FILE")]
+    pub(crate) spec: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct GuardArgs {
+    /// The role of the agent whose tool call is checked
+    #[arg(long, value_enum)]
+    pub(crate) role: GuardRole,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum GuardRole {
+    /// May write anything but tests
+    Implementer,
+    /// May write only tests
+    TestAuthor,
+}

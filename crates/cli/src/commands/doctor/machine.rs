@@ -1,0 +1,92 @@
+//! `doctor` on this machine: the repository, the sandbox, each project's toolchain and tests, and the model.
+
+use std::fs;
+
+use prosecute_backend::embedded::StateDir;
+use prosecute_client::{CaseRecords, ReviewOptions, review};
+use prosecute_local::{CaseStore, LocalHost, LocalOptions};
+use prosecute_protocol::case::AskedCaps;
+use prosecute_protocol::ids::BlobId;
+use prosecute_protocol::money::{Dollars, Usd};
+use prosecute_protocol::text::clip_middle;
+use prosecute_repo::{Change, Input, Project};
+use prosecute_verifier::Verifier;
+
+use super::checklist::{Checklist, Status};
+use crate::args::{DoctorArgs, InputArgs};
+use crate::error::CliError;
+use crate::terminal::TERMINAL;
+
+/// A change with nothing in it to find, so that trying a model costs one short review for each lens.
+const TRIAL_DIFF: &str = "--- a/NOTES\n+++ b/NOTES\n@@ -1 +1 @@\n-Helo.\n+Hello.\n";
+const TRIAL_USD_MAX: Usd = Usd::dollars(2);
+const OUTPUT_BYTES_SHOWN: usize = 1200;
+
+pub(super) fn check(checklist: &mut Checklist, arguments: &DoctorArgs, store: &CaseStore) -> Result<(), CliError> {
+    let blobs = store.blobs()?;
+    let input = Input { all_projects: true, ..arguments.input.to_input([store.state().path().to_owned()])? };
+    let change = checklist.add_result("repository", Change::gather(&input), |change| {
+        format!("its policy and its base, {}, can be read", change.compared().base.as_deref().unwrap_or_default())
+    });
+    let root = change.as_ref().and_then(|change| Some(change.root()?.display().to_string()));
+    let verifier = arguments.sandbox.to_settings().start_verifier(store.state(), root.as_deref());
+    let verifier =
+        checklist.add_result("sandbox", verifier, |verifier| format!("{:?}", verifier.backend()).to_lowercase());
+
+    if let (Some(verifier), Some(change)) = (verifier, change) {
+        let projects = change.projects().to_vec();
+        let stored_change = change.store(&*blobs)?.stored_change;
+        for project in &projects {
+            check_project(checklist, &verifier, &stored_change, project);
+        }
+        if projects.is_empty() {
+            checklist.add("rails", Status::Skipped, "no project was detected; `prosecute init` shows how to name one");
+        }
+    }
+    if arguments.model.model.is_some() {
+        checklist.add_result("model", try_model(arguments), String::clone);
+    } else {
+        checklist.add("model", Status::Skipped, "none was named; pass --model to try one");
+    }
+    Ok(())
+}
+
+fn check_project(checklist: &mut Checklist, verifier: &Verifier, stored_change: &BlobId, project: &Project) {
+    let version = verifier.examine(stored_change, project.kind);
+    let version = checklist.add_result(&format!("toolchain of ./{}", project.path), version, String::clone);
+    let (status, detail) = match (&project.suite, version) {
+        (_, None) => (Status::Skipped, "its toolchain is not ready".to_owned()),
+        (None, _) => (Status::Skipped, "no command is configured or detected".to_owned()),
+        (Some(suite), _) => match verifier.try_suite(stored_change, suite) {
+            Ok(run) if run.passed() => (Status::Ok, format!("`{}` passes", suite.command)),
+            Ok(run) => {
+                let output = clip_middle(&run.output, OUTPUT_BYTES_SHOWN);
+                (Status::Failed, format!("`{}` fails ({}):\n{output}", suite.command, run.ending))
+            }
+            Err(error) => (Status::Failed, error.to_string()),
+        },
+    };
+    checklist.add(&format!("rails of ./{}", project.path), status, detail);
+}
+
+/// Runs one real pass under a real cap, since a model may take a connection and still make no tool calls.
+fn try_model(arguments: &DoctorArgs) -> Result<String, CliError> {
+    let scratch = tempfile::tempdir().map_err(CliError::TemporaryFile)?;
+    let diff = scratch.path().join("trial.diff");
+    fs::write(&diff, TRIAL_DIFF).map_err(CliError::TemporaryFile)?;
+    let input = InputArgs { diff: Some(diff), ..InputArgs::for_repository(scratch.path()) }.to_input([])?;
+
+    let models = arguments.model.to_options();
+    let usd = models.price()?.map(|_| Dollars(TRIAL_USD_MAX));
+    let caps = AskedCaps { passes: Some(1), usd, ..AskedCaps::default() };
+    let recording = arguments.model.record.clone();
+    let options = LocalOptions { models, pace: arguments.pace.into(), recording, ..LocalOptions::default() };
+    let mut host = LocalHost::new(CaseStore::new(StateDir::at(scratch.path().join("state")), &TERMINAL), options);
+
+    let report = review(&mut host, ReviewOptions { caps, ..ReviewOptions::of(input) })?;
+    if !report.coverage.reviews_unfinished.is_empty() {
+        return Err(CliError::TrialFailed(report.reason));
+    }
+    let cost = if report.spend.priced { report.spend.usd.to_string() } else { "an unknown sum".to_owned() };
+    Ok(format!("{} reviewed a one-line change through every lens, for {cost}", report.model.unwrap_or_default()))
+}

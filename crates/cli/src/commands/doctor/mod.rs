@@ -1,0 +1,20 @@
+//! `doctor`: tries each thing that a review needs, on this machine or in a service.
+
+mod checklist;
+mod machine;
+mod service;
+
+use prosecute_local::CaseStore;
+
+use self::checklist::Checklist;
+use crate::args::{DoctorArgs, Format};
+use crate::error::CliError;
+
+pub(super) fn doctor(arguments: &DoctorArgs, store: &CaseStore, format: Format) -> Result<u8, CliError> {
+    let mut checklist = Checklist::new(format);
+    match &arguments.server {
+        Some(server) => service::check(&mut checklist, server, &arguments.pool)?,
+        None => machine::check(&mut checklist, arguments, store)?,
+    }
+    checklist.finish()
+}

@@ -1,0 +1,56 @@
+//! One function for each command. Each returns the exit code.
+
+mod calibrate;
+mod cases;
+mod demo;
+mod doctor;
+mod export;
+pub(crate) mod guard;
+mod init;
+mod plan;
+mod probes;
+mod replay;
+mod review;
+mod scratch_repository;
+mod serve;
+mod show;
+mod verify;
+
+use prosecute_client::Scope;
+
+use crate::args::{Cli, Command};
+use crate::error::CliError;
+use crate::{hosts, reporting};
+
+pub(crate) fn execute(Cli { command, format, state_dir }: Cli) -> Result<u8, CliError> {
+    if !command.prints(format) {
+        return Err(CliError::NoSuchFormat);
+    }
+    if let Some(reports) = command.reports() {
+        reporting::empty_files(reports)?;
+    }
+    // Only the commands that need the store fail without one. Workers and verifiers keep nothing, and may have no home.
+    let store = hosts::case_store(state_dir);
+    match command {
+        Command::Run(arguments) => review::run(&arguments, Scope::Review, &store?, format),
+        Command::Rails(arguments) => review::run(&arguments, Scope::RailsOnly, &store?, format),
+        Command::Submit(arguments) => review::submit(&arguments, &store?, format),
+        Command::Resume(arguments) => review::resume(&arguments, &store?, format),
+        Command::Calibrate(arguments) => calibrate::calibrate(&arguments, &store?, format),
+        Command::Show(arguments) => show::show(&arguments, &store?, format),
+        Command::Replay(arguments) => replay::replay(&arguments, &store?, format),
+        Command::Dismiss(arguments) => cases::dismiss(&arguments, &store?, format),
+        Command::Override(arguments) => cases::override_verdict(&arguments, &store?, format),
+        Command::Decisions(arguments) => cases::decisions(&arguments, &store?, format),
+        Command::Spend(arguments) => cases::spend(arguments, &store?, format),
+        Command::Cancel(arguments) => cases::cancel(&arguments, format),
+        Command::Verify(arguments) => verify::verify(&arguments, format),
+        Command::Doctor(arguments) => doctor::doctor(&arguments, &store?, format),
+        Command::Init(arguments) => init::init(&arguments),
+        Command::Guard(arguments) => Ok(guard::guard(&arguments)),
+        Command::Demo(arguments) => demo::demo(arguments, &store?, format),
+        Command::Coordinator(arguments) => serve::coordinator(*arguments, store?.state()),
+        Command::Worker(arguments) => serve::worker(*arguments),
+        Command::Verifier(arguments) => serve::verifier(*arguments),
+    }
+}

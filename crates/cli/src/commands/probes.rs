@@ -1,0 +1,38 @@
+//! `--metrics-listen`: the metrics and the probes of any role, on a port of their own.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::get;
+use prosecute_backend::JobConsumer;
+use prosecute_protocol::fleet::Readiness;
+use prosecute_telemetry::metrics;
+use tokio::net::TcpListener;
+
+use crate::error::CliError;
+
+/// Serves until the process ends. `consumer` is set once a worker or verifier has connected. A coordinator has none,
+/// since its API answers for its readiness.
+pub(super) async fn serve(
+    address: Option<SocketAddr>,
+    consumer: Option<Arc<OnceLock<JobConsumer>>>,
+) -> Result<(), CliError> {
+    let Some(address) = address else { return Ok(()) };
+    let listener = TcpListener::bind(address).await.map_err(|cause| CliError::Listen { address, cause })?;
+    let mut router = Router::new()
+        .route("/metrics", get(async || ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::text())))
+        .route("/healthz", get(async || "ok\n"));
+    if let Some(consumer) = consumer {
+        let answer = move || match consumer.get().map(JobConsumer::readiness) {
+            Some(Readiness::Ready) => (StatusCode::OK, "ok\n"),
+            Some(Readiness::Draining) => (StatusCode::SERVICE_UNAVAILABLE, "it is draining\n"),
+            _ => (StatusCode::SERVICE_UNAVAILABLE, "it cannot read its queue; check NATS and the coordinators\n"),
+        };
+        router = router.route("/readyz", get(move || std::future::ready(answer())));
+    }
+    tokio::spawn(axum::serve(listener, router).into_future());
+    Ok(())
+}

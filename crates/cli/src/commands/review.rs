@@ -1,0 +1,123 @@
+//! `run`, `rails`, `submit` and `resume`. Each makes a host, and leaves the review to the crate `client`.
+
+use std::path::PathBuf;
+
+use prosecute_client::remote::RemoteOptions;
+use prosecute_client::{Console, Host, NameOverrides, ReviewOptions, Scope, refuse_posting, review};
+use prosecute_local::{CaseStore, LocalHost, LocalOptions, ModelOptions, SandboxChoice};
+use prosecute_protocol::report::Report;
+use prosecute_repo::Change;
+
+use super::plan::print_plan;
+use crate::args::{Format, ReportArgs, ResumeArgs, ReviewArgs, RunArgs, SubmitArgs};
+use crate::error::CliError;
+use crate::terminal::TERMINAL;
+use crate::{hosts, reporting};
+
+pub(super) fn run(arguments: &RunArgs, scope: Scope, store: &CaseStore, format: Format) -> Result<u8, CliError> {
+    let options = review_options(&arguments.review, arguments.sandbox.sandbox, arguments.files(), store)?;
+    let options = ReviewOptions { scope, ..options };
+    let mut local = arguments.to_local_options();
+    if scope == Scope::RailsOnly {
+        if options.builder.is_some() {
+            return Err(CliError::NoBuilderHere);
+        }
+        // PROSECUTE_MODEL may name a model, which the plan of a dry run must not price.
+        local.models.model = None;
+    }
+    if arguments.review.dry_run {
+        let caps = options.caps;
+        let change = gather_for_dry_run(options)?;
+        local.models.check_caps(caps.or(change.caps()))?;
+        return print_plan(&change, local.models.price()?, format);
+    }
+
+    local.webhooks = arguments.webhooks.to_webhooks(|warning| TERMINAL.warn(warning))?;
+    local.signer = arguments.signing.to_signer()?;
+    let mut host = LocalHost::new(store.clone(), local);
+    let report = review(&mut host, options)?;
+    conclude(&report, &host, &arguments.review.reports, store, format)
+}
+
+pub(super) fn submit(arguments: &SubmitArgs, store: &CaseStore, format: Format) -> Result<u8, CliError> {
+    let options = review_options(&arguments.review, arguments.sandbox, arguments.review.reports.files(), store)?;
+    let names = NameOverrides { repository: arguments.repository.clone(), change: arguments.change.clone() };
+    let options = ReviewOptions { names, ..options };
+    let remote = RemoteOptions {
+        model: arguments.model.as_ref().map(ToString::to_string),
+        cast: arguments.review.casting.to_request(),
+        tiers: Some(hosts::tiers_from_environment()?),
+        request_id: arguments.request_id.clone(),
+    };
+    let mut host = hosts::remote(store, &arguments.server, arguments.patience, remote)?;
+    if arguments.review.dry_run {
+        let table = hosts::price_table_from_environment()?;
+        let price = arguments.model.as_ref().and_then(|model| model.price(&table));
+        return print_plan(&gather_for_dry_run(options)?, price, format);
+    }
+
+    let report = review(&mut host, options)?;
+    conclude(&report, &host, &arguments.review.reports, store, format)
+}
+
+pub(super) fn resume(arguments: &ResumeArgs, store: &CaseStore, format: Format) -> Result<u8, CliError> {
+    if arguments.reports.post {
+        refuse_posting(&TERMINAL)?;
+    }
+    let (case, server) = match (&arguments.case, &arguments.server) {
+        (Some(id), Some(server)) => (id.parse()?, Some(server.clone())),
+        (id, _) => {
+            let stored = store.named_or_last_case(id.as_deref(), &arguments.repo)?;
+            (stored.id, stored.launch.server)
+        }
+    };
+    let mut host = hosts::at(store, server.as_deref(), || {
+        Ok(LocalOptions {
+            models: ModelOptions { base_url: arguments.base_url.clone(), ..ModelOptions::default() },
+            pace: arguments.pace.into(),
+            sandbox: arguments.sandbox.to_settings(),
+            recording: None,
+            webhooks: arguments.webhooks.to_webhooks(|warning| TERMINAL.warn(warning))?,
+            signer: arguments.signing.to_signer()?,
+        })
+    })?;
+    let report = prosecute_client::resume(&mut *host, &case, arguments.caps.into())?;
+    conclude(&report, &*host, &arguments.reports, store, format)
+}
+
+/// `own_files` are the files that the command reads or writes besides the change.
+fn review_options(
+    arguments: &ReviewArgs,
+    sandbox: Option<SandboxChoice>,
+    own_files: impl Iterator<Item = PathBuf>,
+    store: &CaseStore,
+) -> Result<ReviewOptions, CliError> {
+    let input = arguments.input.to_input(own_files.chain([store.state().path().to_owned()]))?;
+    Ok(ReviewOptions {
+        caps: arguments.caps.into(),
+        may_run_code: sandbox != Some(SandboxChoice::None),
+        is_fresh: arguments.input.fresh,
+        reads_comments: arguments.reports.post,
+        builder: arguments.builder.to_builder(),
+        ..ReviewOptions::of(input)
+    })
+}
+
+fn gather_for_dry_run(mut options: ReviewOptions) -> Result<Change, CliError> {
+    options.settle_input(&TERMINAL)?;
+    Ok(Change::gather(&options.input)?)
+}
+
+/// Sends the report wherever it is wanted, and returns its exit code.
+fn conclude(
+    report: &Report,
+    host: &dyn Host,
+    wanted: &ReportArgs,
+    store: &CaseStore,
+    format: Format,
+) -> Result<u8, CliError> {
+    reporting::write_manifest(host, report, wanted)?;
+    reporting::deliver(report, wanted, format)?;
+    reporting::suggest_next_command(report, host, store);
+    Ok(report.exit_code())
+}

@@ -1,0 +1,69 @@
+//! Makes the host that a command talks to: a service, or this process.
+
+use std::env;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use prosecute_backend::embedded::StateDir;
+use prosecute_client::remote::{RemoteOptions, Service};
+use prosecute_client::{Host, RemoteHost, Tiers};
+use prosecute_local::{CaseStore, LocalHost, LocalOptions};
+use prosecute_worker::PriceTable;
+
+use crate::error::CliError;
+use crate::terminal::TERMINAL;
+
+/// How long a service is waited for by the commands that have no `--patience`.
+pub(crate) const PATIENCE_DEFAULT: Duration = Duration::from_secs(10 * 60);
+
+/// Returns the cases of the `chosen` state directory, or of the user's own.
+pub(crate) fn case_store(chosen: Option<PathBuf>) -> Result<CaseStore, CliError> {
+    let state_home = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let state_home = state_home.or_else(|| Some(env::home_dir()?.join(".local/state")));
+    let directory = chosen.or(state_home.map(|path| path.join("prosecute"))).ok_or(CliError::NoStateDir)?;
+    Ok(CaseStore::new(StateDir::at(directory), &TERMINAL))
+}
+
+pub(crate) fn service(server: &str, patience: Duration) -> Result<Service, CliError> {
+    let token = env::var("PROSECUTE_TOKEN").unwrap_or_default().trim().to_owned();
+    let token = if token.is_empty() { None } else { Some(token.into()) };
+    Ok(Service::new(server, token, patience, &TERMINAL)?)
+}
+
+pub(crate) fn remote(
+    store: &CaseStore,
+    server: &str,
+    patience: Duration,
+    options: RemoteOptions,
+) -> Result<RemoteHost, CliError> {
+    Ok(RemoteHost::new(server, service(server, patience)?, options, Box::new(store.clone()), &TERMINAL)?)
+}
+
+/// Returns the host for a command on cases that exist: the service at `server`, or else this process. `local` is called
+/// only for the second, so that flags which only this process needs are not checked for a service.
+pub(crate) fn at(
+    store: &CaseStore,
+    server: Option<&str>,
+    local: impl FnOnce() -> Result<LocalOptions, CliError>,
+) -> Result<Box<dyn Host>, CliError> {
+    Ok(match server {
+        Some(server) => Box::new(remote(store, server, PATIENCE_DEFAULT, RemoteOptions::default())?),
+        None => Box::new(LocalHost::new(store.clone(), local()?)),
+    })
+}
+
+/// Returns the host for a command that only reads.
+pub(crate) fn for_reading(store: &CaseStore, server: Option<&str>) -> Result<Box<dyn Host>, CliError> {
+    at(store, server, || Ok(LocalOptions::default()))
+}
+
+/// The commands for a service have no `--prices`, and read only its variable.
+pub(crate) fn price_table_from_environment() -> Result<PriceTable, CliError> {
+    let path = env::var_os("PROSECUTE_PRICES").map(PathBuf::from);
+    Ok(PriceTable::load(path.as_deref())?)
+}
+
+pub(crate) fn tiers_from_environment() -> Result<Box<dyn Tiers>, CliError> {
+    let table = price_table_from_environment()?;
+    Ok(Box::new(move |model: &str| table.tier(model)))
+}

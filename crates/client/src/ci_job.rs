@@ -1,0 +1,55 @@
+//! In a CI job, the change that no flag names is the change that started the job.
+
+use std::path::Path;
+
+use prosecute_forge::ci::{self, CiChange};
+use prosecute_repo::{Change, Input, has_commit, work_tree_root};
+
+use crate::console::Console;
+use crate::error::ReviewError;
+
+const FORK_NOTE: &str = "note: this change comes from a fork, whose jobs usually get no secrets, and so no key or token. \
+                         A maintainer can push it to a branch of this repository, once they have read its changes to the CI";
+
+pub(crate) fn environment(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+/// Takes base and head from the job's variables, unless the input names a change already. Returns the job if it did.
+pub(crate) fn adopt_ci_job(input: &mut Input, console: &dyn Console) -> Result<Option<CiChange>, ReviewError> {
+    if input.base.is_some() || input.head.is_some() || input.diff.is_some() {
+        return Ok(None);
+    }
+    let Some(job) = ci::detect(&environment)?.filter(|job| is_about(job, &input.directory)) else {
+        return Ok(None);
+    };
+    if job.is_from_fork {
+        console.tell(FORK_NOTE);
+    }
+    for commit in [&job.head, &job.base] {
+        if !has_commit(&input.directory, commit) {
+            return Err(ReviewError::NotFetched(commit.trim_start_matches("origin/").to_owned()));
+        }
+    }
+    input.base = Some(job.base.clone());
+    input.head = Some(job.head.clone());
+    input.request = job.description.clone();
+    Ok(Some(job))
+}
+
+/// A job may check out other repositories beside its own.
+fn is_about(job: &CiChange, directory: &Path) -> bool {
+    let Some(root) = work_tree_root(directory).and_then(|root| root.canonicalize().ok()) else { return false };
+    job.workspace.canonicalize().is_ok_and(|workspace| workspace == root) || has_commit(directory, &job.head)
+}
+
+/// Refuses a job that no change has started, or that fetched no base. It would compare its checkout with itself, and
+/// stray files would be all that is reviewed.
+pub(crate) fn check_job_has_change(input: &Input, change: &Change) -> Result<(), ReviewError> {
+    let has_named_base = input.base.is_some() || input.diff.is_some();
+    let has_no_change = change.has_no_commits() || change.files().is_empty();
+    if !has_named_base && has_no_change && ci::is_job(&environment) {
+        return Err(ReviewError::NoChangeInJob);
+    }
+    Ok(())
+}

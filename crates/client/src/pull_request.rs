@@ -1,0 +1,97 @@
+//! `--post`: the commands in a pull request's comments go in before the review, and the report goes out after it.
+//!
+//! Invariant: trouble with the forge is a warning, unless its comments are the only history that there is.
+
+use std::path::Path;
+
+use prosecute_case::change::comments::CommentHistory;
+use prosecute_case::change::decision::{self, Command};
+use prosecute_forge::{Discussion, ForgeError, Posting, PullRequest};
+use prosecute_process::Runtime;
+use prosecute_protocol::ids::CaseId;
+use prosecute_protocol::report::Report;
+use prosecute_repo::have_one_tree;
+
+use crate::ci_job::environment;
+use crate::console::Console;
+use crate::error::{HostError, ReviewError};
+use crate::host::Host;
+
+/// Returns the pull request of this CI job. Says so if there is none.
+pub(crate) fn find(console: &dyn Console) -> Result<Option<PullRequest>, ReviewError> {
+    let pull_request = PullRequest::of_job(&environment)?;
+    if pull_request.is_none() {
+        console.tell("note: this is no job for a pull request on GitHub, so nothing is posted");
+    }
+    Ok(pull_request)
+}
+
+/// Answers `--post` for a command whose report must not replace the summary of a pull request.
+pub fn refuse_posting(console: &dyn Console) -> Result<(), ReviewError> {
+    match find(console)? {
+        Some(_) => Err(ReviewError::NotTheJobsChange),
+        None => Ok(()),
+    }
+}
+
+/// Reads the comments, and warns of the commands that are ignored.
+pub(crate) fn read(pull_request: &PullRequest, console: &dyn Console) -> Result<Discussion, ReviewError> {
+    let discussion = Runtime::new()?.block_on(pull_request.read()).unwrap_or_else(|error| {
+        console.warn(&format!("the pull request's comments were not read: {error}"));
+        let outage = matches!(error, ForgeError::Unreachable { .. }).then(|| error.to_string());
+        Discussion { history: CommentHistory { outage, ..CommentHistory::default() }, ..Discussion::default() }
+    });
+    for ignored in &discussion.ignored {
+        console.warn(&format!("a command of {} is ignored: {}", ignored.author, ignored.objection));
+    }
+    Ok(discussion)
+}
+
+/// Puts the commands on the record of the case that the summary shows. If that case cannot take them, and one of them
+/// overrides the head that this job is to review, returns the report that lets the head through.
+pub(crate) fn obey_commands(
+    host: &dyn Host,
+    pull_request: &PullRequest,
+    discussion: &Discussion,
+    repository: &Path,
+) -> Option<Report> {
+    let summary = discussion.summary.as_ref()?;
+    let commands = &discussion.history.commands;
+    if commands.is_empty() {
+        return None;
+    }
+    // The case may have been lost with CI's cache. The comments then speak for it.
+    if !pull_request.is_queued
+        && let Some(case) = &summary.case
+        && let Ok(report) = host.report(case)
+    {
+        match record_commands(host, case, report, commands) {
+            Ok(()) => return None,
+            Err(error) => host.console().warn(&format!("commands in comments were not recorded: {error}")),
+        }
+    }
+    let is_same_head = summary.head == pull_request.head
+        || (pull_request.is_queued && have_one_tree(repository, [&summary.head, &pull_request.head]));
+    if is_same_head { discussion.history.unrecorded_override() } else { None }
+}
+
+fn record_commands(host: &dyn Host, case: &CaseId, mut report: Report, commands: &[Command]) -> Result<(), HostError> {
+    for command in commands {
+        if decision::check(&report, &command.target).is_ok() {
+            report = host.decide(case, command.clone())?;
+        }
+    }
+    Ok(())
+}
+
+/// Posts the report to the pull request of this CI job, if there is one.
+pub fn post_report(report: &Report, console: &dyn Console) {
+    // A forge that cannot be set up was reported before the case began.
+    let Ok(Some(pull_request)) = PullRequest::of_job(&environment) else { return };
+    let post = || Ok::<_, ReviewError>(Runtime::new()?.block_on(pull_request.post(report))?);
+    match post() {
+        Ok(Posting::Done) => {}
+        Ok(Posting::HasNewerHead) => console.tell("The pull request has a newer head, so nothing is posted."),
+        Err(error) => console.warn(&format!("the report was not posted in full: {error}")),
+    }
+}

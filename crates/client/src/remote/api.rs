@@ -1,0 +1,143 @@
+//! The routes of a service's HTTP API, one method each.
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use prosecute_case::change::decision::{Command, Target};
+use prosecute_protocol::api::{
+    Accepted, BlobList, CaseList, CaseSummary, Fleet, Grouping, RepositoryScore, SpendTable, Submission,
+};
+use prosecute_protocol::blob::BlobStore;
+use prosecute_protocol::case::{AskedCaps, DecisionRequest};
+use prosecute_protocol::ids::{BlobId, CaseId};
+use prosecute_protocol::limits::{BLOBS_ASKED_MAX, SUBMISSION_BYTES_MAX};
+use prosecute_protocol::report::{DecisionList, Report};
+use prosecute_protocol::time::Span;
+use prosecute_report::manifest::Envelope;
+use reqwest::Method;
+use tokio::task::block_in_place;
+
+use super::ServiceError;
+use super::transport::{Call, Service};
+use crate::host::CASES_LISTED_MAX;
+use crate::label::ChangeNames;
+
+const UPLOADS_AT_ONCE: usize = 4;
+/// Retention may remove a blob between its upload and the submission, so both are tried a few times.
+const UPLOAD_ROUNDS_MAX: usize = 3;
+
+/// The blobs that the service did not have yet.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Uploaded {
+    pub blobs: usize,
+    pub bytes: usize,
+}
+
+/// Returns a key for [`Service::submit`] that no other submission has.
+pub fn random_request_key() -> String {
+    format!("{:x}", fastrand::u128(..))
+}
+
+impl Service {
+    /// Uploads the blobs of the submission from `store`, and opens its case. Submissions with one `key` are one case.
+    pub async fn submit(
+        &self,
+        submission: &Submission,
+        key: &str,
+        store: &dyn BlobStore,
+    ) -> Result<(Accepted, Uploaded), ServiceError> {
+        let call = Call::new(Method::POST, "cases").json(submission).header("idempotency-key", key);
+        if call.body_length() > SUBMISSION_BYTES_MAX {
+            return Err(ServiceError::TooLarge);
+        }
+        let mut uploaded = Uploaded::default();
+        let mut rounds = 0;
+        loop {
+            for blobs in submission.blobs.chunks(BLOBS_ASKED_MAX) {
+                let sizes = self.upload_missing(blobs, store).await?;
+                uploaded.blobs += sizes.len();
+                uploaded.bytes += sizes.iter().sum::<usize>();
+            }
+            rounds += 1;
+            match self.json(&call).await {
+                Err(error) if error.has_code("missing-blobs") && rounds < UPLOAD_ROUNDS_MAX => {}
+                accepted => return Ok((accepted?, uploaded)),
+            }
+        }
+    }
+
+    /// Uploads those of the blobs that the service lacks, and returns the size of each.
+    async fn upload_missing(&self, blobs: &[BlobId], store: &dyn BlobStore) -> Result<Vec<usize>, ServiceError> {
+        let question = Call::new(Method::POST, "blobs/missing").json(&BlobList { blobs: blobs.to_vec() });
+        let missing: BlobList = self.json(&question).await?;
+        // The store holds other repositories too, and a server must not get those by naming their blobs.
+        let to_upload = blobs.iter().filter(|blob| missing.blobs.contains(blob));
+        let upload = async |blob: &BlobId| {
+            let call = Call::new(Method::PUT, &format!("blobs/{blob}")).upload(block_in_place(|| store.get(blob))?);
+            self.send(&call).await?;
+            Ok(call.body_length())
+        };
+        stream::iter(to_upload).map(upload).buffer_unordered(UPLOADS_AT_ONCE).try_collect().await
+    }
+
+    pub(super) async fn resume(&self, case: &CaseId, caps: AskedCaps) -> Result<Accepted, ServiceError> {
+        self.json(&Call::new(Method::POST, &format!("cases/{case}/resume")).json(&caps)).await
+    }
+
+    pub async fn cancel(&self, case: &CaseId) -> Result<CaseSummary, ServiceError> {
+        self.json(&Call::new(Method::POST, &format!("cases/{case}/cancel"))).await
+    }
+
+    pub(super) async fn report(&self, case: &CaseId) -> Result<Report, ServiceError> {
+        self.json(&Call::new(Method::GET, &format!("cases/{case}/report"))).await
+    }
+
+    /// Returns the report even of a case that is still open.
+    pub(super) async fn report_so_far(&self, case: &CaseId) -> Result<Report, ServiceError> {
+        self.json(&Call::new(Method::GET, &format!("cases/{case}/report?so_far=true"))).await
+    }
+
+    pub(super) async fn manifest(&self, case: &CaseId) -> Result<Envelope, ServiceError> {
+        self.json(&Call::new(Method::GET, &format!("cases/{case}/manifest"))).await
+    }
+
+    pub(super) async fn store_score(&self, score: &RepositoryScore) -> Result<(), ServiceError> {
+        self.send(&Call::new(Method::PUT, "scores").json(score)).await?;
+        Ok(())
+    }
+
+    /// Returns the last few cases of a change, newest first.
+    pub(super) async fn cases_of(&self, names: &ChangeNames) -> Result<Vec<CaseSummary>, ServiceError> {
+        let repository = utf8_percent_encode(&names.repository, NON_ALPHANUMERIC);
+        let change = utf8_percent_encode(&names.change, NON_ALPHANUMERIC);
+        let path = format!("cases?limit={CASES_LISTED_MAX}&repository={repository}&change={change}");
+        Ok(self.json::<CaseList>(&Call::new(Method::GET, &path)).await?.cases)
+    }
+
+    /// The service notes the time of the decision by its own clock.
+    pub(super) async fn decide(&self, case: &CaseId, command: Command) -> Result<CaseSummary, ServiceError> {
+        let path = match command.target {
+            Target::Finding(finding) => format!("cases/{case}/findings/{finding}/dismiss"),
+            Target::Verdict => format!("cases/{case}/override"),
+        };
+        let body = DecisionRequest { by: command.decision.by, why: command.decision.why };
+        self.json(&Call::new(Method::POST, &path).json(&body)).await
+    }
+
+    pub async fn fleet(&self) -> Result<Fleet, ServiceError> {
+        self.json(&Call::new(Method::GET, "fleet")).await
+    }
+
+    pub(super) async fn decisions(&self) -> Result<DecisionList, ServiceError> {
+        self.json(&Call::new(Method::GET, "decisions")).await
+    }
+
+    pub(super) async fn spend(&self, by: Grouping, span: &Span) -> Result<SpendTable, ServiceError> {
+        let mut path = format!("spend?by={by}");
+        for (name, date) in [("since", &span.since), ("until", &span.until)] {
+            if let Some(date) = date {
+                path += &format!("&{name}={}", date.as_str());
+            }
+        }
+        self.json(&Call::new(Method::GET, &path)).await
+    }
+}

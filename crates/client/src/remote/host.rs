@@ -1,0 +1,253 @@
+//! The host that has a service run its cases.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use prosecute_case::change::caps;
+use prosecute_case::change::casting::{CastRequest, Tiers};
+use prosecute_case::change::decision::Command;
+use prosecute_case::change::next_push::{EarlierCase, Start, Succession};
+use prosecute_process::{Interruptions, Runtime};
+use prosecute_protocol::api::{Accepted, Grouping, RepositoryScore, SpendTable, Submission};
+use prosecute_protocol::blob::BlobStore;
+use prosecute_protocol::calibration::Score;
+use prosecute_protocol::case::{AskedCaps, Caps};
+use prosecute_protocol::ids::CaseId;
+use prosecute_protocol::report::{DecisionList, Report, Spend};
+use prosecute_protocol::text::{count, digest};
+use prosecute_protocol::time::Span;
+use prosecute_repo::Change;
+use prosecute_report::manifest::Envelope;
+
+use super::{ListingStore, Service, random_request_key};
+use crate::console::Console;
+use crate::error::HostError;
+use crate::host::{CaseHeading, Host, ListedCase, NewCase, Opened, RunningCase, cast_for};
+use crate::label::CaseLabel;
+use crate::records::CaseRecords;
+
+/// CI kills a job soon after it has asked the job to stop.
+const CANCEL_TIME_MAX: Duration = Duration::from_secs(5);
+
+/// What the user asks of the cases that a [`RemoteHost`] opens.
+#[derive(Default)]
+pub struct RemoteOptions {
+    /// One of the fleet's models. With None, the service chooses.
+    pub model: Option<String>,
+    pub cast: CastRequest,
+    /// With None, the tier of no model is known.
+    pub tiers: Option<Box<dyn Tiers>>,
+    /// The first submission joins the case that an earlier one with this id has opened.
+    pub request_id: Option<String>,
+}
+
+pub struct RemoteHost {
+    server: String,
+    service: Service,
+    options: RemoteOptions,
+    /// The models of each part, as [`Host::choose_models`] has cast them.
+    parts: BTreeMap<String, Vec<String>>,
+    /// None until the first change is stored.
+    blobs: Option<Arc<ListingStore>>,
+    records: Box<dyn CaseRecords>,
+    console: &'static dyn Console,
+    runtime: Runtime,
+}
+
+impl RemoteHost {
+    /// `server` is the address from which `service` was made.
+    pub fn new(
+        server: &str,
+        service: Service,
+        options: RemoteOptions,
+        records: Box<dyn CaseRecords>,
+        console: &'static dyn Console,
+    ) -> Result<Self, HostError> {
+        let server = server.to_owned();
+        let runtime = Runtime::new()?;
+        Ok(Self { server, service, options, parts: BTreeMap::new(), blobs: None, records, console, runtime })
+    }
+
+    fn listing_store(&mut self) -> Result<Arc<ListingStore>, HostError> {
+        let store = match self.blobs.take() {
+            Some(store) => store,
+            None => Arc::new(ListingStore::new(self.records.blobs()?)),
+        };
+        Ok(self.blobs.insert(store).clone())
+    }
+
+    fn submission(&self, case: &NewCase, blobs: &ListingStore) -> Submission {
+        Submission {
+            repository: case.label.in_service.repository.clone(),
+            change: case.label.in_service.change.clone(),
+            model: self.options.model.clone(),
+            cast: self.parts.clone(),
+            caps: caps_left(case.caps, case.spent_before),
+            executable: case.executable,
+            request: case.request.clone(),
+            blobs: blobs.ids(),
+            supersedes: case.succession != Succession::Alongside,
+            reuses: case.succession == Succession::ReuseOrSupersede,
+        }
+    }
+
+    /// A signal cancels the case, so that a CI job that was stopped stops paying.
+    async fn follow_or_cancel(&self, accepted: &Accepted) -> Result<Report, HostError> {
+        let case = &accepted.summary.case;
+        let mut interruptions = Interruptions::listen()?;
+        tokio::select! {
+            report = self.service.follow(&accepted.summary, self.console.progress_display()) => return Ok(report?),
+            () = interruptions.next() => {}
+        }
+        let cancel = async {
+            self.service.cancel(case).await?;
+            Ok(self.service.report(case).await?)
+        };
+        tokio::time::timeout(CANCEL_TIME_MAX, cancel).await.unwrap_or(Err(HostError::NotCancelled))
+    }
+
+    /// The service has the report too, so a copy that cannot be written is only a warning.
+    fn keep_copy(&self, case: &CaseId, report: &Report) {
+        if let Err(error) = self.records.keep_report(case, Some(report)) {
+            self.console.warn(&error.to_string());
+        }
+    }
+}
+
+/// A service knows nothing of a builder's earlier rounds, so the default caps that they share are spelled out to it.
+fn caps_left(asked: AskedCaps, spent_before: Spend) -> AskedCaps {
+    if spent_before == Spend::default() {
+        return asked;
+    }
+    caps::remaining(Caps::usual(spent_before.priced).with(asked).into(), spent_before)
+}
+
+impl Host for RemoteHost {
+    fn server(&self) -> Option<&str> {
+        Some(&self.server)
+    }
+
+    fn console(&self) -> &'static dyn Console {
+        self.console
+    }
+
+    fn records(&self) -> &dyn CaseRecords {
+        &*self.records
+    }
+
+    fn blobs(&mut self) -> Result<Arc<dyn BlobStore>, HostError> {
+        Ok(self.listing_store()?)
+    }
+
+    /// Only the service knows which of its models have a price, so it checks the caps when a case is submitted.
+    fn choose_models(&mut self, change: &Change, _caps: AskedCaps) -> Result<Vec<String>, HostError> {
+        let RemoteOptions { model, cast, tiers, .. } = &mut self.options;
+        let tiers = |model: &str| tiers.as_ref()?.tier(model);
+        if model.is_none() && cast.author.is_some() {
+            let fleet = self.runtime.block_on(self.service.fleet())?;
+            let served: Vec<_> = fleet.models.into_iter().map(|model| model.name).collect();
+            *model = Some(cast.preferred(&served, &tiers).ok_or(HostError::NoModel)?.clone());
+        }
+        let casting = cast_for(change, cast, model.as_slice(), &tiers, self.console)?;
+        self.parts = casting.parts;
+        Ok(casting.notes)
+    }
+
+    fn list(&self, label: &CaseLabel) -> Result<Vec<ListedCase>, HostError> {
+        let cases = self.runtime.block_on(self.service.cases_of(&label.in_service))?;
+        Ok(cases.into_iter().map(|case| ListedCase { case: case.case, is_overridden: case.overridden }).collect())
+    }
+
+    /// A case that is still open goes on. The service cancels it when the next case is submitted.
+    fn read_earlier(&self, case: &CaseId, _start: Start) -> Result<EarlierCase, HostError> {
+        match self.runtime.block_on(self.service.report_so_far(case)) {
+            Err(error) if error.has_code("freed") => Ok(EarlierCase::Freed(case.clone())),
+            report => Ok(EarlierCase::Reported(Box::new(report?))),
+        }
+    }
+
+    fn open(&mut self, case: NewCase) -> Result<Opened<'_>, HostError> {
+        let blobs = self.listing_store()?;
+        let submission = self.submission(&case, &blobs);
+        let key = self.options.request_id.take().map_or_else(random_request_key, |id| digest([id.as_str()]));
+        let (accepted, uploaded) = self.runtime.block_on(self.service.submit(&submission, &key, &*blobs))?;
+        if !case.request.is_calibration {
+            let total = count(submission.blobs.len(), "blob");
+            let size = indicatif::HumanBytes(uploaded.bytes as u64);
+            self.console.tell(&format!("uploaded {} of {total} ({size})", uploaded.blobs));
+        }
+
+        let id = &accepted.summary.case;
+        self.records.record_submission(id, &self.server, &case)?;
+        self.records.keep_report(id, None)?;
+        if submission.reuses && accepted.summary.verdict.is_some() {
+            let report = self.runtime.block_on(self.service.follow(&accepted.summary, drop))?;
+            self.keep_copy(id, &report);
+            return Ok(Opened::Settled(Box::new(report)));
+        }
+        Ok(Opened::Running(Box::new(SubmittedCase { host: self, accepted })))
+    }
+
+    fn resume(&mut self, case: &CaseId, caps: AskedCaps) -> Result<Opened<'_>, HostError> {
+        let caps = caps::remaining(caps, self.records.spent_before(case));
+        let accepted = self.runtime.block_on(self.service.resume(case, caps))?;
+        self.records.keep_report(case, None)?;
+        Ok(Opened::Running(Box::new(SubmittedCase { host: self, accepted })))
+    }
+
+    fn report(&self, case: &CaseId) -> Result<Report, HostError> {
+        Ok(self.runtime.block_on(self.service.report(case))?)
+    }
+
+    fn manifest(&self, case: &CaseId) -> Result<Envelope, HostError> {
+        Ok(self.runtime.block_on(self.service.manifest(case))?)
+    }
+
+    fn decide(&self, case: &CaseId, command: Command) -> Result<Report, HostError> {
+        self.runtime.block_on(self.service.decide(case, command))?;
+        // This machine's copy is out of date, so `show` asks the service from now on.
+        self.records.keep_report(case, None)?;
+        self.report(case)
+    }
+
+    fn pending_decisions(&self) -> Result<DecisionList, HostError> {
+        Ok(self.runtime.block_on(self.service.decisions())?)
+    }
+
+    fn spend(&self, by: Grouping, span: &Span) -> Result<SpendTable, HostError> {
+        Ok(self.runtime.block_on(self.service.spend(by, span))?)
+    }
+
+    fn store_score(&self, label: &CaseLabel, score: Score) -> Result<(), HostError> {
+        let score = RepositoryScore { repository: label.in_service.repository.clone(), score };
+        Ok(self.runtime.block_on(self.service.store_score(&score))?)
+    }
+}
+
+struct SubmittedCase<'a> {
+    host: &'a RemoteHost,
+    accepted: Accepted,
+}
+
+impl RunningCase for SubmittedCase<'_> {
+    fn heading(&self) -> CaseHeading {
+        let Accepted { summary, caps } = &self.accepted;
+        CaseHeading { case: summary.case.clone(), model: summary.model.clone(), caps: Caps::usual(false).with(*caps) }
+    }
+
+    fn follow(self: Box<Self>) -> Result<Report, HostError> {
+        let Self { host, accepted } = *self;
+        let case = &accepted.summary.case;
+        let report = host.runtime.block_on(host.follow_or_cancel(&accepted));
+        match &report {
+            Ok(report) => host.keep_copy(case, report),
+            Err(_) => {
+                let server = &host.server;
+                host.console
+                    .tell(&format!("The case may go on. To follow it: prosecute resume {case} --server {server}"));
+            }
+        }
+        report
+    }
+}

@@ -1,0 +1,131 @@
+//! What must be posted or edited so that the comments of a pull request show a report. No I/O happens here.
+
+use prosecute_protocol::finding::{Experiment, Side, Status};
+use prosecute_protocol::report::{FindingReport, Report, Verdict};
+use prosecute_report::comment::{self, Posted};
+
+use crate::comments::{Anchor, Comment, Comments, FindingComment};
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Action<'a> {
+    AddSummary(String),
+    Edit {
+        comment: &'a Comment,
+        body: String,
+    },
+    /// The forge may refuse a place, so there are several choices of place and body. The best comes first.
+    AddInline {
+        path: &'a str,
+        choices: Vec<(Anchor, String)>,
+    },
+}
+
+/// Returns the actions that bring the comments up to the report on the commit `head`, in the order to take them.
+pub(crate) fn reconcile<'a>(comments: &'a Comments, report: &'a Report, head: &str) -> Vec<Action<'a>> {
+    let mut actions = Vec::new();
+    let summary = comment::summary(report, head, &findings_for_summary(comments, report));
+    if comments.summaries().next().is_none() {
+        actions.push(Action::AddSummary(summary.clone()));
+    }
+    for (comment, _) in comments.summaries() {
+        actions.extend(edit(comment, summary.clone()));
+    }
+
+    let needs_comment =
+        |finding: &&FindingReport| finding.status == Status::Verified && !comments.has_comment_on(finding.id.as_str());
+    let mut without_comment: Vec<_> = report.findings.iter().filter(needs_comment).collect();
+    for inline in comments.finding_comments() {
+        let withdrawn = withdrawn(&inline.posted, report);
+        let finding = report.findings.iter().find(|finding| finding.id.as_str() == inline.posted.id);
+        let finding = finding.or_else(|| take_successor(&inline.posted, &mut without_comment)).or(withdrawn.as_ref());
+        if let Some(finding) = finding {
+            actions.extend(update(&inline, finding));
+        }
+    }
+
+    // A forge takes no comment on a file outside the diff. The summary shows such a finding anyway.
+    for finding in without_comment.into_iter().filter(|finding| is_in_diff(finding, report)) {
+        actions.push(Action::AddInline { path: &finding.path, choices: places_for(finding) });
+    }
+    actions
+}
+
+/// Returns the findings that the summary must record for later jobs, because no inline comment does.
+fn findings_for_summary(comments: &Comments, report: &Report) -> Vec<FindingReport> {
+    let is_ruled_on = |finding: &&FindingReport| finding.status != Status::Undecided;
+    let mut findings: Vec<_> = report.findings.iter().filter(is_ruled_on).cloned().collect();
+    // What this case did not rule on stays as it was.
+    let is_left_open = |recorded: &FindingReport| findings.iter().all(|finding| finding.id != recorded.id);
+    let left_open: Vec<_> = comments.findings_in_summary().filter(is_left_open).collect();
+    findings.extend(left_open);
+    findings.retain(|finding| matches!(finding.status, Status::Verified | Status::Dismissed));
+    findings.retain(|finding| !comments.has_comment_on(finding.id.as_str()));
+    // The summary has limited room. Findings outside the diff come first, since they will never get a comment.
+    findings.sort_by_key(|finding| is_in_diff(finding, report));
+    findings
+}
+
+fn is_in_diff(finding: &FindingReport, report: &Report) -> bool {
+    report.coverage.files.iter().any(|file| file.path == finding.path || file.old_path.as_ref() == Some(&finding.path))
+}
+
+/// After a fresh start, a finding comes back under another id. Takes the finding that stands at the comment's place.
+fn take_successor<'a>(posted: &Posted, candidates: &mut Vec<&'a FindingReport>) -> Option<&'a FindingReport> {
+    if posted.status != Status::Verified {
+        return None;
+    }
+    let index = candidates.iter().position(|finding| comment::place(finding) == posted.place)?;
+    Some(candidates.remove(index))
+}
+
+/// An empty change has no case that could try a posted finding again. Returns the finding as killed, for such a change.
+fn withdrawn(posted: &Posted, report: &Report) -> Option<FindingReport> {
+    let is_empty_change = report.verdict == Verdict::Pass && report.coverage.files.is_empty();
+    if !is_empty_change || posted.status != Status::Verified {
+        return None;
+    }
+    let detail = Some("the change is empty now".to_owned());
+    Some(FindingReport { status: Status::Killed, detail, ..posted.finding()? })
+}
+
+fn update<'a>(inline: &FindingComment<'a>, finding: &FindingReport) -> Option<Action<'a>> {
+    let body = match finding.status {
+        Status::Undecided => return None,
+        _ if is_up_to_date(&inline.posted, finding) => return None,
+        // The comment gets no suggestion, since it may no longer stand on the lines of the fix.
+        Status::Verified => comment::inline(finding, ""),
+        _ => comment::settled(finding, inline.text),
+    };
+    edit(inline.comment, body)
+}
+
+fn is_up_to_date(posted: &Posted, finding: &FindingReport) -> bool {
+    if posted.id != finding.id.as_str() || posted.status != finding.status {
+        return false;
+    }
+    let has_same_evidence = posted.finding().is_none_or(|recorded| experiment(&recorded) == experiment(finding));
+    finding.status != Status::Verified || has_same_evidence
+}
+
+fn experiment(finding: &FindingReport) -> Option<&Experiment> {
+    finding.reproduction.as_ref().map(|reproduction| &reproduction.draft.experiment)
+}
+
+fn edit(comment: &Comment, body: String) -> Option<Action<'_>> {
+    (comment.body != body).then_some(Action::Edit { comment, body })
+}
+
+/// Returns the places for a new comment: the lines of the fix with a suggestion, the quoted lines, and the whole file.
+fn places_for(finding: &FindingReport) -> Vec<(Anchor, String)> {
+    let mut places = Vec::new();
+    if let Some((first, last, suggestion)) = comment::suggestion(finding) {
+        places.push((Anchor::Added { first, last }, comment::inline(finding, &suggestion)));
+    }
+    let quoted_lines = match finding.side {
+        Side::Head => Anchor::Added { first: finding.line, last: finding.last_line },
+        Side::Base => Anchor::Removed(finding.line),
+    };
+    places.push((quoted_lines, comment::inline(finding, "")));
+    places.push((Anchor::File, comment::inline(finding, "")));
+    places
+}

@@ -1,0 +1,164 @@
+//! Opens or resumes a case on this machine, serves it, and stores its verdict.
+
+use prosecute_backend::{Revision, now};
+use prosecute_case::change::caps;
+use prosecute_case::change::next_push::Succession;
+use prosecute_client::{CaseHeading, HostError, NewCase, Opened, RunningCase};
+use prosecute_process::Interruptions;
+use prosecute_protocol::calibration::Score;
+use prosecute_protocol::case::{AskedCaps, Opening, RULES, ReviewRequest};
+use prosecute_protocol::ids::CaseId;
+use prosecute_protocol::report::Report;
+
+use super::{LocalHost, history};
+use crate::calibrations::Calibrations;
+use crate::error::LocalError;
+use crate::launch::Launch;
+use crate::models::absolute;
+use crate::roles::{Roles, Served};
+use crate::webhooks::{self, Announcement};
+
+impl LocalHost {
+    pub(super) fn open_case(&mut self, case: NewCase) -> Result<Opened<'_>, LocalError> {
+        let launch = Launch {
+            models: self.models.clone(),
+            recording: self.options.recording.as_ref().map(|directory| absolute(directory).display().to_string()),
+            pace: self.options.pace,
+            sandbox: self.options.sandbox.clone(),
+            inputs: self.inputs(&case.request),
+            ..Launch::of(&case)
+        };
+        let NewCase { mut request, executable, .. } = case;
+        if case.succession == Succession::ReuseOrSupersede {
+            let last = request.history.lineage.earlier.as_ref();
+            if let Some(report) = history::reusable_report(&self.store, last, launch.inputs.as_deref())? {
+                return Ok(Opened::Settled(Box::new(report)));
+            }
+        }
+
+        let shared_caps = launch.models.opening_caps(case.caps)?;
+        let caps = shared_caps.with(caps::remaining(shared_caps.into(), case.spent_before));
+        let mut roles = Roles::new(&self.store)?;
+        if executable {
+            request.notes.extend(launch.sandbox.note_on_fallback(roles.add_verifier(&launch)?));
+        }
+        let models = self.connected.take().map_or_else(|| launch.models.connect(), Ok)?;
+        roles.add_workers(models, &launch)?;
+
+        let main = launch.models.main.as_ref();
+        let opening = Opening {
+            case: CaseId::from_random(fastrand::u64(..)),
+            model: main.map(|model| model.name.to_string()),
+            priced: main.is_none_or(|model| model.price.is_some()),
+            cast: launch.models.cast.clone(),
+            caps,
+            executable,
+            request,
+            origin: None,
+            scores: self.scores(&launch),
+            rules: RULES,
+        };
+        let heading = heading_of(&opening);
+        roles.block_on(roles.coordinator.open(opening))?;
+        self.store.save_launch(&heading.case, &launch)?;
+        Ok(Opened::Running(Box::new(LocalCase { host: self, roles, launch, heading })))
+    }
+
+    pub(super) fn resume_case(&mut self, case: &CaseId, asked: AskedCaps) -> Result<Opened<'_>, LocalError> {
+        if let Some(report) = self.store.stored_report(case)?.filter(Report::is_final) {
+            return Ok(Opened::Settled(Box::new(report)));
+        }
+        let mut launch = self.store.case(case)?.launch;
+        launch.pace = self.options.pace.or(launch.pace);
+        launch.sandbox = self.options.sandbox.clone().or(launch.sandbox);
+        launch.models.adjust(launch.pace, self.options.models.base_url.as_deref());
+
+        let mut roles = Roles::new(&self.store)?;
+        let mut opening = roles.block_on(roles.coordinator.load(case))?;
+        opening.caps = launch.models.resumed_caps(opening.caps, caps::remaining(asked, launch.spent_before))?;
+        roles.add_workers(launch.models.connect()?, &launch)?;
+        if opening.executable {
+            roles.add_verifier(&launch)?;
+        }
+        self.store.save_launch(case, &launch)?;
+        self.store.state.set_report(case, None)?;
+        roles.block_on(roles.coordinator.resume(case, opening.caps, self.scores(&launch)))?;
+        Ok(Opened::Running(Box::new(LocalCase { host: self, roles, launch, heading: heading_of(&opening) })))
+    }
+
+    /// Returns the hash of all that the verdict on this request depends on. Returns None where the verdict may differ
+    /// with the same inputs, or where more than a verdict is wanted.
+    fn inputs(&self, request: &ReviewRequest) -> Option<String> {
+        if self.options.recording.is_some() || self.models.is_replayed() {
+            return None;
+        }
+        let other_models = (&self.models.fallbacks, &self.models.cast, &self.models.supporting);
+        let is_signed = self.options.signer.is_some();
+        let charters = prosecute_worker::charters();
+        request.inputs(&(self.models.main.as_ref()?, other_models, &self.options.sandbox, charters, is_signed))
+    }
+
+    /// Returns the scores that the report of the case may show. The cases of a calibration show none.
+    fn scores(&self, launch: &Launch) -> Vec<Score> {
+        match &launch.root {
+            Some(root) if !launch.is_calibration => Calibrations::of(&self.store, root.as_ref()).scores(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+fn heading_of(opening: &Opening) -> CaseHeading {
+    CaseHeading { case: opening.case.clone(), model: opening.model.clone(), caps: opening.caps }
+}
+
+struct LocalCase<'a> {
+    host: &'a LocalHost,
+    roles: Roles,
+    launch: Launch,
+    heading: CaseHeading,
+}
+
+impl RunningCase for LocalCase<'_> {
+    fn heading(&self) -> CaseHeading {
+        self.heading.clone()
+    }
+
+    fn follow(mut self: Box<Self>) -> Result<Report, HostError> {
+        let mut interruptions = self.roles.block_on(async { Interruptions::listen() })?;
+        let served = self.roles.serve(&self.heading.case, &mut interruptions);
+        Ok(self.roles.block_on(self.conclude(served, interruptions))?)
+    }
+}
+
+impl LocalCase<'_> {
+    /// Stores what the case has come to, and sends the webhooks that are owed.
+    async fn conclude(
+        &self,
+        served: Result<Served, LocalError>,
+        mut interruptions: Interruptions,
+    ) -> Result<Report, LocalError> {
+        let case = &self.heading.case;
+        let coordinator = &self.roles.coordinator;
+        coordinator.adjourn(case).await?;
+        let served = served?;
+        let report = coordinator.report(case).await?;
+        let opening = coordinator.load(case).await?;
+        self.host.store.save_manifest(&opening, &report, self.host.options.signer.as_ref())?;
+        if let Served::Closed(revision) = served {
+            self.host.store.state.set_report(case, Some(&report))?;
+            tokio::select! {
+                () = self.send_webhooks(&report, &opening, revision) => {}
+                () = interruptions.next() => {}
+            }
+        }
+        Ok(report)
+    }
+
+    async fn send_webhooks(&self, report: &Report, opening: &Opening, revision: Revision) {
+        let Some(outbox) = &self.host.outbox else { return };
+        let notice = prosecute_report::escalation(report, opening, &self.launch.origin(report), None, now());
+        let announcement =
+            notice.map(|notice| Announcement { occasion: format!("{} {revision}", opening.case), notice });
+        webhooks::send(outbox, announcement, self.host.store.console).await;
+    }
+}

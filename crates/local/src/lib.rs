@@ -1,0 +1,26 @@
+//! The host that runs a case in this process, and what this machine keeps of cases in its state directory.
+//!
+//! Invariant: this crate wires the roles together and stores their results. It decides no verdict.
+
+mod calibrations;
+mod error;
+mod host;
+mod launch;
+mod lookup;
+mod models;
+mod replay;
+mod roles;
+mod sandbox;
+mod store;
+mod webhooks;
+
+pub use crate::calibrations::Calibrations;
+pub use crate::error::LocalError;
+pub use crate::host::{LocalHost, LocalOptions};
+pub use crate::launch::Launch;
+pub use crate::lookup::FoundFinding;
+pub use crate::models::{ModelOptions, Pace, connect};
+pub use crate::replay::{Replay, ReplayOutcome, ReplayTarget, replay};
+pub use crate::roles::cores;
+pub use crate::sandbox::{SandboxChoice, SandboxSettings};
+pub use crate::store::{CaseStore, StoredCase};

@@ -1,0 +1,274 @@
+//! From the flags on models to models that a worker can call.
+
+use std::env;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use prosecute_backend::Limits;
+use prosecute_case::change::caps::{self, TeamLimits, UnpricedModel};
+use prosecute_client::{CastRequest, Console, HostError, cast_for};
+use prosecute_protocol::case::{AskedCaps, Caps, Cast, Opening};
+use prosecute_protocol::fleet::ServedModel;
+use prosecute_repo::Change;
+use prosecute_worker::{Model, ModelName, ModelSettings, Price, PriceTable};
+use serde::{Deserialize, Serialize};
+
+use crate::error::LocalError;
+
+const REPLAY_NOTE: &str = "the model's replies are recorded ones; the loop and every sandbox run are live";
+const OUTPUT_TOKENS_DEFAULT: u64 = 16_000;
+
+/// How fast and how long models are called. A case keeps these flags, and `resume` may change each.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Pace {
+    pub max_output_tokens: Option<u64>,
+    pub concurrency: Option<usize>,
+    pub rpm: Option<NonZeroU32>,
+    pub tpm: Option<NonZeroU32>,
+    pub output_tpm: Option<NonZeroU32>,
+    pub command_time: Option<Duration>,
+}
+
+impl Pace {
+    pub(crate) fn or(self, earlier: Self) -> Self {
+        Self {
+            max_output_tokens: self.max_output_tokens.or(earlier.max_output_tokens),
+            concurrency: self.concurrency.or(earlier.concurrency),
+            rpm: self.rpm.or(earlier.rpm),
+            tpm: self.tpm.or(earlier.tpm),
+            output_tpm: self.output_tpm.or(earlier.output_tpm),
+            command_time: self.command_time.or(earlier.command_time),
+        }
+    }
+
+    pub fn limits(self) -> Limits {
+        Limits { requests: self.rpm, input_tokens: self.tpm, output_tokens: self.output_tpm, concurrency: None }
+    }
+}
+
+/// The flags that name models, their addresses and their prices.
+#[derive(Debug, Clone, Default)]
+pub struct ModelOptions {
+    pub model: Option<ModelName>,
+    pub base_url: Option<String>,
+    pub price: Option<Price>,
+    pub effort: Option<String>,
+    pub fallbacks: Vec<ModelName>,
+    /// Either empty, or one for each fallback. The same holds for the prices.
+    pub fallback_base_urls: Vec<String>,
+    pub fallback_prices: Vec<Price>,
+    /// A file that overrides the built-in prices.
+    pub price_table: Option<PathBuf>,
+    pub cast: CastRequest,
+    pub cast_base_urls: Vec<(ModelName, String)>,
+    pub cast_prices: Vec<(ModelName, Price)>,
+}
+
+impl ModelOptions {
+    fn table(&self) -> Result<PriceTable, LocalError> {
+        Ok(PriceTable::load(self.price_table.as_deref())?)
+    }
+
+    /// Returns the price of the main model, if it is named and has one.
+    pub fn price(&self) -> Result<Option<Price>, LocalError> {
+        let table = self.table()?;
+        Ok(self.price.or_else(|| self.model.as_ref()?.price(&table)))
+    }
+
+    /// Checks that the caps can bind the main model, if that is named. No key is needed for this.
+    pub fn check_caps(&self, asked: AskedCaps) -> Result<(), LocalError> {
+        let priced = self.price()?.is_some();
+        let model = self.model.as_ref().map(|name| ServedModel { name: name.to_string(), priced });
+        caps::for_opening(asked, TeamLimits::default(), model.as_slice()).map_err(explain_unpriced)?;
+        Ok(())
+    }
+
+    /// Returns the settings of the main model, and those of the models that stand in for it.
+    pub fn settings(&self, pace: Pace) -> Result<(ModelSettings, Vec<ModelSettings>), LocalError> {
+        let name = self.model.as_ref().ok_or(HostError::NoModel)?;
+        let main = ModelSettings {
+            name: anchored(name),
+            base_url: self.base_url.clone(),
+            price: self.price()?,
+            effort: self.effort.clone(),
+            max_output_tokens: pace.max_output_tokens.unwrap_or(OUTPUT_TOKENS_DEFAULT),
+            command_time: pace.command_time,
+        };
+        // With fewer addresses than fallbacks, one vendor's key could go to another's address.
+        let is_paired = |given: usize| given == 0 || given == self.fallbacks.len();
+        if !is_paired(self.fallback_base_urls.len()) || !is_paired(self.fallback_prices.len()) {
+            return Err(LocalError::UnpairedFallback);
+        }
+        let table = self.table()?;
+        let mut fallbacks = Vec::new();
+        for (index, name) in self.fallbacks.iter().enumerate() {
+            let price = self.fallback_prices.get(index).copied().or(name.price(&table));
+            if main.price.is_some() && price.is_none() {
+                return Err(LocalError::UnpricedFallback(name.clone()));
+            }
+            let base_url = self.fallback_base_urls.get(index).cloned();
+            fallbacks.push(ModelSettings { name: anchored(name), base_url, price, effort: None, ..main.clone() });
+        }
+        Ok((main, fallbacks))
+    }
+
+    /// Returns all models of a review of this change, and what a reader of its report should know of them.
+    pub(crate) fn choose(
+        &self,
+        change: &Change,
+        pace: Pace,
+        console: &dyn Console,
+    ) -> Result<(CaseModels, Vec<String>), LocalError> {
+        let (main, fallbacks) = self.settings(pace)?;
+        let own: Vec<_> = [&main].into_iter().chain(&fallbacks).collect();
+        let own_names: Vec<_> = own.iter().map(|model| model.name.to_string()).collect();
+        let table = self.table()?;
+        let casting = cast_for(change, &self.cast, &own_names, &|model: &str| table.tier(model), console)?;
+        self.check_cast_flags(&own_names)?;
+
+        let mut cast = Cast::default();
+        let mut supporting = Vec::new();
+        for (part, names) in casting.parts {
+            for name in names {
+                let name: ModelName = name.parse()?;
+                let known = own.iter().find(|model| model.name == anchored(&name));
+                let settings = known.map_or_else(|| self.cast_settings(&name, &main, &table), |&model| model.clone());
+                cast.0.entry(part.clone()).or_default().push(settings.served());
+                if settings != main && !supporting.contains(&settings) {
+                    supporting.push(settings);
+                }
+            }
+        }
+        let models = CaseModels { main: Some(main), fallbacks, cast, supporting };
+        let notes = [models.notes(), casting.notes].concat();
+        Ok((models, notes))
+    }
+
+    /// Refuses an address or a price for a model that is not cast, or that has other flags for those.
+    fn check_cast_flags(&self, own_names: &[String]) -> Result<(), LocalError> {
+        let with_address = self.cast_base_urls.iter().map(|(model, _)| model);
+        let with_price = self.cast_prices.iter().map(|(model, _)| model);
+        for model in with_address.chain(with_price) {
+            let name = model.to_string();
+            let is_cast = self.cast.parts.iter().any(|(_, models)| models.contains(&name));
+            if !is_cast || own_names.contains(&name) {
+                return Err(LocalError::NotCast(model.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    fn cast_settings(&self, name: &ModelName, main: &ModelSettings, table: &PriceTable) -> ModelSettings {
+        let mut base_url = self.cast_base_urls.iter().find(|(model, _)| model == name).map(|(_, url)| url.clone());
+        // One provider has one key, which goes to one address.
+        if base_url.is_none() && name.has_provider_of(&main.name) {
+            base_url = main.base_url.clone();
+        }
+        let price = self.cast_prices.iter().find(|(model, _)| model == name).map(|(_, price)| *price);
+        ModelSettings {
+            name: anchored(name),
+            base_url,
+            price: price.or(name.price(table)),
+            effort: None,
+            ..main.clone()
+        }
+    }
+}
+
+/// The models of one case, without their keys.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct CaseModels {
+    /// None for a case of the rails alone, and for a case in a service.
+    #[serde(rename = "model")]
+    pub(crate) main: Option<ModelSettings>,
+    #[serde(default)]
+    pub(crate) fallbacks: Vec<ModelSettings>,
+    #[serde(default)]
+    pub(crate) cast: Cast,
+    /// The models of the cast other than the main one.
+    #[serde(default)]
+    pub(crate) supporting: Vec<ModelSettings>,
+}
+
+/// A model that is ready to be called, with the models that stand in for it.
+pub(crate) type Connected = (Model, Vec<Model>);
+
+impl CaseModels {
+    /// Returns the models that have a worker of their own, which the fallbacks do not.
+    fn with_workers(&self) -> impl Iterator<Item = &ModelSettings> {
+        self.main.iter().chain(&self.supporting)
+    }
+
+    fn served(&self) -> Vec<ServedModel> {
+        self.with_workers().chain(&self.fallbacks).map(ModelSettings::served).collect()
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let unpriced = self.with_workers().filter(|model| model.price.is_none());
+        let mut notes: Vec<_> = unpriced.map(|model| Opening::note_on_unpriced(&model.name.to_string())).collect();
+        if self.is_replayed() {
+            notes.push(REPLAY_NOTE.to_owned());
+        }
+        notes
+    }
+
+    pub(crate) fn is_replayed(&self) -> bool {
+        self.with_workers().any(|model| model.name.recording().is_some())
+    }
+
+    pub(crate) fn opening_caps(&self, asked: AskedCaps) -> Result<Caps, LocalError> {
+        caps::for_opening(asked, TeamLimits::default(), &self.served()).map_err(explain_unpriced)
+    }
+
+    pub(crate) fn resumed_caps(&self, before: Caps, asked: AskedCaps) -> Result<Caps, LocalError> {
+        caps::for_resuming(before, asked, &self.served()).map_err(explain_unpriced)
+    }
+
+    /// Returns one entry for each worker.
+    pub(crate) fn connect(&self) -> Result<Vec<Connected>, LocalError> {
+        let main = self.main.iter().map(|model| connect(model, &self.fallbacks));
+        let supporting = self.supporting.iter().map(|model| connect(model, &[]));
+        main.chain(supporting).collect()
+    }
+
+    /// Applies the flags of `resume`. A new address is also that of each model that shared the main model's old one.
+    pub(crate) fn adjust(&mut self, pace: Pace, base_url: Option<&str>) {
+        if let (Some(main), Some(base_url)) = (self.main.clone(), base_url) {
+            for model in self.main.iter_mut().chain(&mut self.supporting) {
+                if model.name.has_provider_of(&main.name) && model.base_url == main.base_url {
+                    model.base_url = Some(base_url.to_owned());
+                }
+            }
+        }
+        for model in self.main.iter_mut().chain(&mut self.supporting).chain(&mut self.fallbacks) {
+            model.max_output_tokens = pace.max_output_tokens.unwrap_or(OUTPUT_TOKENS_DEFAULT);
+            model.command_time = pace.command_time;
+        }
+    }
+}
+
+/// Reads the keys of a model and of its fallbacks from the environment, and makes each ready to be called.
+pub fn connect(model: &ModelSettings, fallbacks: &[ModelSettings]) -> Result<(Model, Vec<Model>), LocalError> {
+    let prepare = |settings| Model::prepare(settings, |name| env::var(name).ok());
+    let model = prepare(model)?;
+    let fallbacks = fallbacks.iter().map(prepare).collect::<Result<_, _>>()?;
+    Ok((model, fallbacks))
+}
+
+fn explain_unpriced(UnpricedModel(name): UnpricedModel) -> LocalError {
+    if name.parse().is_ok_and(|name: ModelName| name.is_command()) {
+        LocalError::CommandHasNoCost
+    } else {
+        LocalError::NoPrice(name)
+    }
+}
+
+/// Makes a path absolute, so that a case that is resumed from another directory finds the same file.
+pub(crate) fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
+}
+
+fn anchored(name: &ModelName) -> ModelName {
+    name.anchored(&absolute(Path::new(".")))
+}

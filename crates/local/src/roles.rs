@@ -1,0 +1,152 @@
+//! The coordinator, the workers and the verifier in one process, joined by the embedded backend.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::available_parallelism;
+use std::time::Duration;
+
+use prosecute_backend::embedded::{Channels, FileBlobs, SledJournal};
+use prosecute_backend::{JobConsumer, Revision};
+use prosecute_coordinator::{Coordinator, News};
+use prosecute_process::{Interruptions, Runtime};
+use prosecute_protocol::fleet::Party;
+use prosecute_protocol::ids::{CaseId, Pool};
+use prosecute_verifier::Verifier;
+use prosecute_worker::Worker;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::error::LocalError;
+use crate::launch::Launch;
+use crate::models::Connected;
+use crate::store::CaseStore;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+/// After a signal, this is long enough for the results that are on their way to reach the journal.
+const DRAIN_TIME: Duration = Duration::from_millis(200);
+
+/// At first this has only a coordinator, which is enough to read a case or to add an event to its journal.
+pub(crate) struct Roles {
+    runtime: Runtime,
+    channels: Channels,
+    news: mpsc::Receiver<News>,
+    store: CaseStore,
+    pub(crate) coordinator: Arc<Coordinator>,
+    /// Each worker, with the number of conversations that it holds at a time.
+    workers: Vec<(Worker, usize)>,
+    verifier: Option<Arc<Verifier>>,
+}
+
+/// How serving a case came to an end.
+pub(crate) enum Served {
+    /// The case has its verdict, at this revision of its journal.
+    Closed(Revision),
+    Interrupted,
+}
+
+pub fn cores() -> usize {
+    available_parallelism().map_or(1, NonZeroUsize::get)
+}
+
+impl Roles {
+    pub(crate) fn new(store: &CaseStore) -> Result<Self, LocalError> {
+        let channels = Channels::default();
+        let journal = Arc::new(SledJournal::new(store.state.clone()));
+        let (coordinator, news) = Coordinator::new(journal, channels.join(Party::Coordinator));
+        Ok(Self {
+            runtime: Runtime::new()?,
+            channels,
+            news,
+            store: store.clone(),
+            coordinator: Arc::new(coordinator),
+            workers: Vec::new(),
+            verifier: None,
+        })
+    }
+
+    pub(crate) fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
+        self.runtime.block_on(work)
+    }
+
+    pub(crate) fn add_workers(&mut self, models: Vec<Connected>, launch: &Launch) -> Result<(), LocalError> {
+        for (model, fallbacks) in models {
+            let recording = launch.recording.as_ref().map(PathBuf::from);
+            let worker = Worker::new(model, fallbacks, &self.store.state.quota(), launch.pace.limits(), recording)?;
+            let slots = launch.pace.concurrency.unwrap_or(worker.model().usual_concurrency());
+            self.workers.push((worker, slots));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn add_verifier(&mut self, launch: &Launch) -> Result<&Verifier, LocalError> {
+        let verifier = launch.sandbox.start_verifier(&self.store.state, launch.root.as_deref())?;
+        Ok(self.verifier.insert(Arc::new(verifier)))
+    }
+
+    /// Runs all roles until the case has its verdict, or until a signal comes.
+    pub(crate) fn serve(&mut self, case: &CaseId, interruptions: &mut Interruptions) -> Result<Served, LocalError> {
+        let Self { runtime, channels, news, store, coordinator, workers, verifier } = self;
+        let consumer =
+            |party, slots| JobConsumer::local(channels.join(party), Arc::new(FileBlobs::new(&store.state)), slots);
+        let served = runtime.block_on(async {
+            let mut tasks = JoinSet::new();
+            tasks.spawn(coordinator.clone().serve(coordinator.listen().await?, CancellationToken::new()));
+            let mut worker_tasks = Vec::new();
+            for (worker, slots) in workers.drain(..) {
+                worker_tasks.push(tasks.spawn(worker.serve(consumer(Party::Worker, slots))));
+            }
+            if let Some(verifier) = verifier.clone() {
+                tasks.spawn(verifier.serve(consumer(Party::Verifier(Pool::default()), cores()), None));
+            }
+            let served = tokio::select! {
+                revision = show_progress_until_closed(coordinator, store, case) => revision.map(Served::Closed),
+                fault = next_fault(news) => Err(fault),
+                Some(Err(crash)) = tasks.join_next() => Err(LocalError::RoleCrashed(crash)),
+                () = interruptions.next() => {
+                    for task in worker_tasks {
+                        task.abort();
+                    }
+                    tokio::time::sleep(DRAIN_TIME).await;
+                    Ok(Served::Interrupted)
+                }
+            };
+            // The tasks end before the verifier cleans up, or runs that lose their trees would be taken for results.
+            tasks.shutdown().await;
+            served
+        });
+        if let Some(verifier) = verifier.take() {
+            verifier.clean_up();
+        }
+        served
+    }
+}
+
+/// Returns the revision at which the case closed.
+async fn show_progress_until_closed(
+    coordinator: &Coordinator,
+    store: &CaseStore,
+    case: &CaseId,
+) -> Result<Revision, LocalError> {
+    let mut show = store.console.progress_display();
+    loop {
+        if store.take_request_to_stop(case).unwrap_or(false) {
+            coordinator.stop(case, "the case was cancelled for a newer one of its change").await?;
+        }
+        let status = coordinator.follow(case, PROGRESS_INTERVAL).await?;
+        show(status.progress);
+        if status.is_closed {
+            return Ok(status.revision);
+        }
+    }
+}
+
+async fn next_fault(news: &mut mpsc::Receiver<News>) -> LocalError {
+    while let Some(news) = news.recv().await {
+        if let News::Fault(error) = news {
+            return error.into();
+        }
+    }
+    std::future::pending().await
+}

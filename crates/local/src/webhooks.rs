@@ -1,0 +1,47 @@
+//! Sends webhooks from one machine. No process stays to keep trying, so a run tries for a while and the next run again.
+
+use std::time::{Duration, Instant};
+
+use prosecute_backend::{BackendError, now};
+use prosecute_client::Console;
+use prosecute_coordinator::Outbox;
+use prosecute_report::Notice;
+
+const TRYING_TIME: Duration = Duration::from_secs(12);
+
+/// An escalation to be announced.
+pub(crate) struct Announcement {
+    /// Names the closing of the case, so that no closing is announced twice.
+    pub(crate) occasion: String,
+    pub(crate) notice: Notice,
+}
+
+/// Sends the announcement, and whatever earlier runs have left in the outbox. A webhook that fails changes no verdict.
+pub(crate) async fn send(outbox: &Outbox, announcement: Option<Announcement>, console: &dyn Console) {
+    match try_for_a_while(outbox, announcement).await {
+        Ok(None) => {}
+        Ok(Some(refusal)) => {
+            console.warn(&format!("{refusal}; it is kept, and the next run with this --webhook tries again"));
+        }
+        Err(error) => console.warn(&format!("a webhook was not sent: {error}")),
+    }
+}
+
+/// Returns the last refusal, if a webhook is still owed when the time is up.
+async fn try_for_a_while(outbox: &Outbox, announcement: Option<Announcement>) -> Result<Option<String>, BackendError> {
+    let started = Instant::now();
+    if let Some(Announcement { occasion, notice }) = announcement {
+        outbox.post(&occasion, &notice).await?;
+    }
+    outbox.hasten().await?;
+    let mut refusal = None;
+    loop {
+        refusal = outbox.deliver().await?.pop().or(refusal);
+        let Some(due) = outbox.next_due().await? else { return Ok(None) };
+        let wait = Duration::from_millis(due.saturating_sub(now()));
+        if started.elapsed() + wait > TRYING_TIME {
+            return Ok(refusal);
+        }
+        tokio::time::sleep(wait).await;
+    }
+}
