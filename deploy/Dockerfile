@@ -9,7 +9,7 @@ FROM ${RUST} AS rust
 FROM rust AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked --package prosecute
+RUN cargo build --profile dist --locked --package prosecute
 
 # For coordinators, workers and clients. Only clients need git.
 FROM ${BASE} AS prosecute
@@ -17,7 +17,7 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates git \
     && apt-get clean && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home prosecute
-COPY --from=build /src/target/release/prosecute /usr/local/bin/
+COPY --from=build /src/target/dist/prosecute /usr/local/bin/
 USER 10001:10001
 ENTRYPOINT ["prosecute"]
 

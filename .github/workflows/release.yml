@@ -24,8 +24,8 @@ jobs:
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v7
-      - run: rustup default 1.95 && cargo build --release --locked --package prosecute
-      - run: target/release/prosecute --version && tar -czf "prosecute-$(uname -s)-$(uname -m).tar.gz" LICENSE -C target/release prosecute
+      - run: rustup default 1.95 && cargo build --profile dist --locked --package prosecute
+      - run: target/dist/prosecute --version && tar -czf "prosecute-$(uname -s)-$(uname -m).tar.gz" LICENSE -C target/dist prosecute
       - uses: actions/upload-artifact@v4
         with: { name: "${{ matrix.runner }}", path: "*.tar.gz" }
 
