@@ -110,18 +110,6 @@ fn a_journal_that_has_lost_its_end_spends_nothing_again_and_leaves_its_report() 
     call(&["spend"]).exits(0).says(&format!("case {case} is lost"));
 }
 
-/// Fields are only ever added.
-#[track_caller]
-fn assert_holds(now: &Value, then: &Value) {
-    match (now, then) {
-        (_, Value::Object(fields)) => fields.iter().for_each(|(name, value)| assert_holds(&now[name], value)),
-        (Value::Array(now), Value::Array(then)) if now.len() == then.len() => {
-            now.iter().zip(then).for_each(|(now, then)| assert_holds(now, then));
-        }
-        _ => assert_eq!(now, then),
-    }
-}
-
 #[test]
 fn what_format_version_1_stored_still_opens() {
     let (project, fixture) = (Project::with_defect(), |name: &str| Path::new(VERSION_1).join(name));

@@ -7,6 +7,7 @@ mod money;
 mod next_push;
 mod pages;
 mod quota;
+mod releases;
 mod routing;
 mod submit;
 mod webhooks;

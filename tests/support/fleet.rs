@@ -80,13 +80,25 @@ impl Fleet {
         self.start_coordinator(self.role("coordinator", arguments))
     }
 
-    pub(crate) fn start_coordinator(&mut self, mut command: Command) -> &mut Self {
-        let (index, port) = (self.ports.len(), free_port());
-        command.args(["--listen", &format!("127.0.0.1:{port}"), "--state-dir"]).arg(self.state_dir(index));
-        self.coordinators.push(Process::start(command));
-        self.ports.push(port);
+    /// Starts one more coordinator from this command, and waits until it is ready.
+    pub(crate) fn start_coordinator(&mut self, command: Command) -> &mut Self {
+        let index = self.ports.len();
+        self.ports.push(free_port());
+        self.coordinators.push(self.spawn_coordinator(index, command));
         self.wait_until_ready(index);
         self
+    }
+
+    /// Starts a coordinator on the port and in the state directory of one that the test has killed.
+    pub(crate) fn replace_coordinator(&mut self, index: usize, arguments: &[&str]) {
+        self.coordinators[index] = self.spawn_coordinator(index, self.role("coordinator", arguments));
+        self.wait_until_ready(index);
+    }
+
+    fn spawn_coordinator(&self, index: usize, mut command: Command) -> Process {
+        command.args(["--listen", &format!("127.0.0.1:{}", self.ports[index])]);
+        command.arg("--state-dir").arg(self.state_dir(index));
+        Process::start(command)
     }
 
     pub(crate) fn wait_until_ready(&self, coordinator: usize) {

@@ -211,6 +211,24 @@ impl Project {
         self.run_on(Api::Anthropic, vendor, arguments)
     }
 
+    /// Runs under a cap on time that ends the case soon after its first call, and returns the vendor that got that call.
+    /// On a busy machine the cap can pass before any call is made. Such a run proves nothing, so it is repeated with more time.
+    pub(crate) fn run_out_of_time(
+        &self,
+        api: Api,
+        start_vendor: impl Fn() -> FakeVendor,
+        arguments: &[&str],
+    ) -> (Outcome, FakeVendor) {
+        for time in ["2s", "8s", "30s"] {
+            let vendor = start_vendor();
+            let outcome = self.run_on(api, &vendor, &[arguments, &["--max-time", time]].concat());
+            if !vendor.requests().is_empty() {
+                return (outcome, vendor);
+            }
+        }
+        panic!("no run made a call before its time was up");
+    }
+
     /// The files of `--dry-run`, as `status path` with the reason for leaving it out.
     pub(crate) fn planned(&self, arguments: &[&str]) -> Vec<String> {
         let plan = self.call(&[&["run", "--dry-run", "--format", "json"], arguments].concat()).exits(0).json();
@@ -285,5 +303,23 @@ impl Outcome {
 
     pub(crate) fn finding(&self) -> Value {
         self.json()["findings"][0].take()
+    }
+}
+
+/// Checks that newer JSON has all that older JSON had. A release may add fields, but never changes or removes one.
+#[track_caller]
+pub(crate) fn assert_holds(newer: &Value, older: &Value) {
+    match (newer, older) {
+        (_, Value::Object(fields)) => {
+            for (name, value) in fields {
+                assert_holds(&newer[name], value);
+            }
+        }
+        (Value::Array(newer), Value::Array(older)) if newer.len() == older.len() => {
+            for (newer, older) in newer.iter().zip(older) {
+                assert_holds(newer, older);
+            }
+        }
+        _ => assert_eq!(newer, older),
     }
 }
