@@ -82,9 +82,11 @@ fn the_cap_on_tokens_holds() {
 
 #[test]
 fn the_cap_on_time_ends_a_call_that_hangs() {
-    let vendor = FakeVendor::start(|_| report([]).after(Duration::from_secs(3600)));
-    let report = Project::with_defect().run(&vendor, &["--max-time", "1s"]).exits(3).json();
+    let hanging = || FakeVendor::start(|_| report([]).after(Duration::from_secs(3600)));
+    let (outcome, vendor) = Project::with_defect().run_out_of_time(Api::Anthropic, hanging, &[]);
+    let report = outcome.exits(3).json();
     assert_eq!(report["cap"], "time");
+    assert!(vendor.bill().dollars() > 0.0);
     assert!(report["spend"]["usd"].as_f64().unwrap() >= vendor.bill().dollars());
 }
 

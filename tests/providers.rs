@@ -65,9 +65,10 @@ fn a_throttle_is_waited_out_for_as_long_as_the_vendor_says() {
         Project::with_defect().run_on(api, &vendor, &[]).exits(0);
         // At worst the five places come free one at a time, and all who wait knock for each.
         assert!(vendor.throttled() <= 5 + 4 + 3 + 2 + 1, "{api:?} knocked {} times", vendor.throttled());
-        let vendor = once(Reply::Throttle(Duration::from_secs(60)));
-        Project::with_defect().run_on(api, &vendor, &["--max-time", "2s", "--concurrency", "1"]).exits(3);
-        assert!(vendor.requests().len() <= 1, "{api:?} did not wait");
+        let throttling = || once(Reply::Throttle(Duration::from_secs(60)));
+        let (outcome, vendor) = Project::with_defect().run_out_of_time(api, throttling, &["--concurrency", "1"]);
+        outcome.exits(3);
+        assert_eq!(vendor.requests().len(), 1, "{api:?} did not wait");
     }
 }
 

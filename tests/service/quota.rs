@@ -25,18 +25,25 @@ fn arrivals(vendor: &FakeVendor) -> Vec<Instant> {
 #[test]
 fn each_limit_holds_for_the_fleet_and_not_for_each_worker() {
     // Each allows about two of these calls a second. Three workers with a limit apiece would take a third as long.
-    for limit in [["--rpm", "120"], ["--tpm", "200000"], ["--output-tpm", "25000"]] {
+    for limit in [["--rpm", "120"], ["--tpm", "50000"], ["--output-tpm", "25000"]] {
         let vendor = FakeVendor::start(|_| Reply::Text(format!("{}\n{{\"findings\": []}}", "hm ".repeat(280))));
-        let (fleet, started) =
-            (three_workers(&vendor, &[&limit[..], &["--max-output-tokens", "256"]].concat()), Instant::now());
+        let fleet = three_workers(&vendor, &[&limit[..], &["--max-output-tokens", "256"]].concat());
         Project::with_defect().submit(&fleet, &[]).exits(0);
-        let (bill, minutes) = (vendor.bill(), (arrivals(&vendor)[9] - started).as_secs_f64() / 60.0);
+        let arrivals = arrivals(&vendor);
+        assert_eq!(arrivals.len(), 10);
+
+        // Each call delays the next, so the time from the first call to the last pays for all calls but the last.
+        let minutes = (arrivals[9] - arrivals[0]).as_secs_f64() / 60.0;
+        let bill = vendor.bill_for(|request| request.at < arrivals[9]);
         let used = match limit[0] {
-            "--rpm" => 10,
-            "--tpm" => bill.input(),
+            "--rpm" => 9,
+            // Anthropic does not count what is read from its cache against the limit.
+            "--tpm" => bill.uncached + bill.written,
             _ => bill.output,
         };
-        assert!(used as f64 * 0.7 <= limit[1].parse::<f64>().unwrap() * minutes, "{limit:?}: {used} in {minutes}");
+        let allowed = limit[1].parse::<f64>().unwrap() * minutes;
+        // On a busy machine the first call arrives some time after its turn, which makes the window look shorter.
+        assert!(used as f64 <= allowed * 1.1, "{limit:?}: {used} in {minutes} minutes");
     }
 }
 

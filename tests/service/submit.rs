@@ -34,7 +34,10 @@ fn it_gives_the_report_the_progress_and_the_exit_codes_of_run() {
         };
         assert_eq!(news(&there), news(&here), "{}", there.stderr);
     }
-    assert!(asked(&vendor, Role::Draft).iter().filter(|it| it.turn == 1).all(|it| it.later == ["exit 0\n1"]));
+    // Two of the three cases have a drafter, and each case ran both here and in the service.
+    let second_turns = asked(&vendor, Role::Draft).into_iter().filter(|request| request.turn == 1);
+    let outputs: Vec<_> = second_turns.map(|request| request.later).collect();
+    assert_eq!(outputs, [["exit 0\n1"]; 4]);
     project.submit(&fleet, &["--base", "nowhere"]).exits(1).says(r#""verdict": "blocked""#);
 
     let report = project.submit(&fleet, &[]).exits(2).says("prosecute replay").json();
