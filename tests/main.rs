@@ -1,4 +1,6 @@
 //! The real binary, real git and a real sandbox, against the fake vendor.
+//!
+//! Each module needs a line in `tiers.txt`, which says what its tests need of the machine.
 
 mod budget;
 mod calibration;
