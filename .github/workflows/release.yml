@@ -3,17 +3,18 @@ on:
   push: { tags: ["v*"] }
 permissions: { contents: read }
 jobs:
-  test:
+  version:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v7
-      - uses: mamba-org/setup-micromamba@v2
       - name: The tag is the version of the crates and the chart
         run: |
           grep -qx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
           test "$(grep -cx -e "version: ${GITHUB_REF_NAME#v}" -e "appVersion: ${GITHUB_REF_NAME#v}" helm/Chart.yaml)" = 2
-      - run: rustup default 1.95 && rustup component add clippy rustfmt
-      - run: scripts/lint && cargo test --locked --workspace --exclude prosecute --exclude prosecute-backend
+
+  test:
+    needs: version
+    uses: ./.github/workflows/test.yml
 
   binary:
     needs: test
