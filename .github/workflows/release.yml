@@ -3,17 +3,18 @@ on:
   push: { tags: ["v*"] }
 permissions: { contents: read }
 jobs:
-  test:
+  version:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v7
-      - uses: mamba-org/setup-micromamba@v2
       - name: The tag is the version of the crates and the chart
         run: |
           grep -qx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
           test "$(grep -cx -e "version: ${GITHUB_REF_NAME#v}" -e "appVersion: ${GITHUB_REF_NAME#v}" helm/Chart.yaml)" = 2
-      - run: rustup default 1.95 && rustup component add clippy rustfmt
-      - run: scripts/lint && cargo test --locked --workspace --exclude prosecute --exclude prosecute-backend
+
+  test:
+    needs: version
+    uses: ./.github/workflows/test.yml
 
   binary:
     needs: test
@@ -24,8 +25,8 @@ jobs:
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v7
-      - run: rustup default 1.95 && cargo build --release --locked --package prosecute
-      - run: target/release/prosecute --version && tar -czf "prosecute-$(uname -s)-$(uname -m).tar.gz" LICENSE -C target/release prosecute
+      - run: rustup default 1.95 && cargo build --profile dist --locked --package prosecute
+      - run: target/dist/prosecute --version && tar -czf "prosecute-$(uname -s)-$(uname -m).tar.gz" LICENSE -C target/dist prosecute
       - uses: actions/upload-artifact@v4
         with: { name: "${{ matrix.runner }}", path: "*.tar.gz" }
 
