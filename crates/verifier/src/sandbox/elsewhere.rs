@@ -1,4 +1,4 @@
-//! There is no sandbox but on Linux, so nothing is ever run.
+//! Stands in for the sandbox on systems other than Linux. No sandbox can be found there, so nothing is ever run.
 
 use std::path::{Path, PathBuf};
 

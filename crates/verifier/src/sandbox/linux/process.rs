@@ -1,4 +1,5 @@
-//! Starts a warden and reads the run's output. Closing the warden's stdin, as our death also does, ends the run.
+//! Starts a supervisor, and reads the run's output. The supervisor ends the run when its stdin is closed, which also
+//! happens if the verifier dies.
 
 use std::fs;
 use std::io::{self, PipeReader, Read};
@@ -12,25 +13,27 @@ use prosecute_protocol::limits::{KIB, MIB};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use super::{EXIT_DISK_FULL, warden};
+use super::{EXIT_DISK_FULL, supervisor};
 
 const OUTPUT_BYTES_MAX: usize = 8 * MIB;
-/// The warden keeps the time. This is for a warden that has stopped answering.
-const WARDEN_GRACE: Duration = Duration::from_secs(60);
+/// The supervisor enforces the time limit. The verifier waits this much longer, in case the supervisor has hung.
+const SUPERVISOR_GRACE: Duration = Duration::from_secs(60);
 
-/// How it ended, if the warden lived to say, and its stdout and stderr as one stream.
-pub(super) fn supervise(run: &Path, time: Duration) -> io::Result<(Option<Ending>, Vec<u8>)> {
+/// Returns how the run ended, and its stdout and stderr as one stream. There is no ending if the supervisor died before
+/// it recorded one.
+pub(super) fn run_supervisor(run: &Path, time: Duration) -> io::Result<(Option<Ending>, Vec<u8>)> {
     let (reader, writer) = io::pipe()?;
     // A script that runs as another user must be able to open /dev/stdout.
     rustix::fs::fchmod(&writer, rustix::fs::Mode::from_raw_mode(0o666))?;
     let mut command = Command::new("/proc/self/exe");
-    command.arg(warden::ARGUMENT).arg(run).env_clear().current_dir("/");
-    // In a group of its own, so that Ctrl-C cannot end a run in a way that looks like the script's own failure.
+    command.arg(supervisor::ARGUMENT).arg(run).env_clear().current_dir("/");
+    // The supervisor gets its own process group, so that Ctrl-C cannot end a run in a way that looks like the script's
+    // own failure.
     let mut child =
         command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer).process_group(0).spawn()?;
-    // It holds the pipe's other end, which would keep the stream from ending.
+    // `command` still holds the writing end of the pipe, which would keep the stream from ending.
     drop(command);
-    let output = read(reader, Instant::now() + time + WARDEN_GRACE, || drop(child.stdin.take()));
+    let output = read_output(reader, Instant::now() + time + SUPERVISOR_GRACE, || drop(child.stdin.take()));
     if output.is_err() {
         child.kill()?;
     }
@@ -38,19 +41,19 @@ pub(super) fn supervise(run: &Path, time: Duration) -> io::Result<(Option<Ending
         return Err(Errno::NOSPC.into());
     }
     let output = output?;
-    let ending = fs::read(run.join(warden::ENDING)).ok().and_then(|json| serde_json::from_slice(&json).ok());
+    let ending = fs::read(run.join(supervisor::ENDING)).ok().and_then(|json| serde_json::from_slice(&json).ok());
     Ok((ending.map(|ending| if output.len() > OUTPUT_BYTES_MAX { Ending::TooMuchOutput } else { ending }), output))
 }
 
-fn read(mut reader: PipeReader, deadline: Instant, mut stop: impl FnMut()) -> io::Result<Vec<u8>> {
-    let (mut output, mut buffer) = (Vec::new(), vec![0; 64 * KIB]);
+/// Reads to the end of the stream. Beyond [`OUTPUT_BYTES_MAX`], calls `stop` and discards the rest.
+fn read_output(mut reader: PipeReader, deadline: Instant, mut stop: impl FnMut()) -> io::Result<Vec<u8>> {
+    let mut output = Vec::new();
+    let mut buffer = vec![0; 64 * KIB];
     loop {
         let left =
             deadline.checked_duration_since(Instant::now()).ok_or(io::Error::other("the run could not be ended"))?;
-        match poll(
-            &mut [PollFd::new(&reader, PollFlags::IN)],
-            Some(&Timespec::try_from(left).map_err(io::Error::other)?),
-        ) {
+        let timeout = Timespec::try_from(left).map_err(io::Error::other)?;
+        match poll(&mut [PollFd::new(&reader, PollFlags::IN)], Some(&timeout)) {
             Ok(0) | Err(Errno::INTR) => continue,
             ready => ready?,
         };

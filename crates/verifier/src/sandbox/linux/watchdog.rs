@@ -1,4 +1,5 @@
-//! Measures a run's memory, processes and disk. Cgroups would do it, but are seldom ours to use.
+//! Measures a run's use of memory, processes and disk. Cgroups could enforce these limits, but the verifier is seldom
+//! allowed to create one.
 
 use std::collections::HashMap;
 use std::fs;
@@ -13,9 +14,10 @@ use super::Plan;
 
 pub(super) const PROCESSES_MAX: u64 = 512;
 pub(super) const THREADS_MAX: u64 = 4096;
-/// An empty file costs this much, so that a flood of them meets the limit too.
+/// Every file counts as at least this size, so that a flood of empty files reaches the disk limit too.
 const ENTRY_BYTES_MIN: u64 = 4096;
-/// Walking the directories is slow, so it is done this seldom unless the disk has visibly filled.
+/// The time between two walks of the writable directories, which are slow. A walk is made sooner if the disk's free
+/// space has dropped by more than the limit.
 const WALK_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Process {
@@ -24,10 +26,11 @@ pub(super) struct Process {
     threads: u64,
 }
 
+/// Lists all descendants of this process, parents before their children.
 pub(super) fn descendants() -> Vec<Process> {
     let read = |entry: fs::DirEntry| {
         let id = entry.file_name().to_str()?.parse().ok()?;
-        // A process chooses its own name, which may hold any byte, so the fields are counted from its end.
+        // A process chooses its own name, which may hold any byte, so the fields are counted from the end of the name.
         let stat = fs::read(entry.path().join("stat")).ok()?;
         let fields: Vec<_> =
             str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace().collect();
@@ -59,53 +62,68 @@ impl<'a> Watchdog<'a> {
         Self { plan, started: SystemTime::now(), free_at_start: free_bytes(plan), last_walk: Instant::now() }
     }
 
+    /// Measures the run, and returns the ending for the first limit that it has passed.
     pub(super) fn breach(&mut self) -> Option<Ending> {
-        let (processes, limits) = (descendants(), self.plan.limits);
-        if processes.len() as u64 > PROCESSES_MAX || processes.iter().map(|it| it.threads).sum::<u64>() > THREADS_MAX {
+        let processes = descendants();
+        let limits = self.plan.limits;
+        let threads: u64 = processes.iter().map(|process| process.threads).sum();
+        if processes.len() as u64 > PROCESSES_MAX || threads > THREADS_MAX {
             return Some(Ending::TooManyProcesses);
         }
-        let places: Vec<_> = processes.iter().map(|process| PathBuf::from(format!("/proc/{}", process.id))).collect();
-        if places.iter().filter_map(|place| resident_bytes(place)).sum::<u64>() > limits.memory_bytes {
+        let proc_paths: Vec<_> =
+            processes.iter().map(|process| PathBuf::from(format!("/proc/{}", process.id))).collect();
+        if proc_paths.iter().filter_map(|path| resident_bytes(path)).sum::<u64>() > limits.memory_bytes {
             return Some(Ending::TooMuchMemory);
         }
-        let mut written =
-            if self.plan.confinement.is_none() { places.last().map_or(0, |it| bytes_in_memory(it)) } else { 0 };
+        let is_bubblewrap = self.plan.confinement.is_none();
+        let mut written = match proc_paths.last() {
+            Some(innermost) if is_bubblewrap => bytes_in_memory(innermost),
+            _ => 0,
+        };
         let has_filled = self.free_at_start.saturating_sub(free_bytes(self.plan)) + written > limits.disk_bytes;
         if has_filled || self.last_walk.elapsed() > WALK_INTERVAL {
-            written += places.iter().map(|place| unlinked_bytes(place)).sum::<u64>();
-            written =
-                self.plan.written.iter().fold(written, |sum, it| sum.saturating_add(self.new_bytes(it, has_filled)));
+            written += proc_paths.iter().map(|path| unlinked_bytes(path)).sum::<u64>();
+            for directory in &self.plan.written {
+                written = written.saturating_add(self.new_bytes(directory, has_filled));
+            }
             self.last_walk = Instant::now();
         }
         (written > limits.disk_bytes).then_some(Ending::TooMuchDisk)
     }
 
-    /// In files that have changed since the run began. What cannot be read is blamed only if the disk has filled.
+    /// The size of the files under `directory` that have changed since the run began. An unreadable directory counts as
+    /// over the limit, but only if the disk has filled by that much.
     fn new_bytes(&self, directory: &Path, has_filled: bool) -> u64 {
         let since = self.started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as i128;
-        let (mut bytes, mut pending) = (0_u64, vec![directory.to_owned()]);
-        while let Some(directory) = pending.pop().filter(|_| bytes <= self.plan.limits.disk_bytes) {
+        let mut bytes = 0_u64;
+        let mut pending = vec![directory.to_owned()];
+        while bytes <= self.plan.limits.disk_bytes
+            && let Some(directory) = pending.pop()
+        {
             let entries = match fs::read_dir(directory) {
                 Err(error) if has_filled && error.kind() != std::io::ErrorKind::NotFound => return u64::MAX,
                 entries => entries.into_iter().flatten().flatten(),
             };
-            for (entry, metadata) in entries.filter_map(|entry| entry.metadata().ok().map(|metadata| (entry, metadata)))
-            {
+            for entry in entries {
+                let Ok(metadata) = entry.metadata() else { continue };
                 if i128::from(metadata.ctime()) * 1_000_000_000 + i128::from(metadata.ctime_nsec()) >= since {
                     bytes += (metadata.blocks() * 512).max(ENTRY_BYTES_MIN) / metadata.nlink().max(1);
                 }
-                pending.extend(metadata.is_dir().then(|| entry.path()));
+                if metadata.is_dir() {
+                    pending.push(entry.path());
+                }
             }
         }
         bytes
     }
 }
 
+/// The free space on the disk that the run writes to.
 fn free_bytes(plan: &Plan) -> u64 {
     plan.written.first().and_then(|place| statvfs(place).ok()).map_or(0, |disk| disk.f_bfree * disk.f_frsize)
 }
 
-/// What it holds that no file backs.
+/// The memory of the process that no file backs, including what has been swapped out.
 fn resident_bytes(process: &Path) -> Option<u64> {
     let status = String::from_utf8_lossy(&fs::read(process.join("status")).ok()?).into_owned();
     let lines =
@@ -113,21 +131,28 @@ fn resident_bytes(process: &Path) -> Option<u64> {
     Some(lines.filter_map(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok()).sum::<u64>() * 1024)
 }
 
-/// Bubblewrap's root, which also takes the overlay's writes, and its /dev are file systems in memory.
+/// The space used in bubblewrap's root and /dev, which are file systems in memory. Writes to an overlay go to that
+/// root.
 fn bytes_in_memory(process: &Path) -> u64 {
     let device = |path: &Path| fs::metadata(path).ok().map(|metadata| metadata.dev());
     let used = |name: &&str| {
-        let (theirs, ours) = (process.join("root").join(name), Path::new("/").join(name));
-        let disk =
-            statfs(&theirs).ok().filter(|disk| disk.f_type == libc::TMPFS_MAGIC && device(&theirs) != device(&ours))?;
+        let in_sandbox = process.join("root").join(name);
+        let on_host = Path::new("/").join(name);
+        let disk = statfs(&in_sandbox).ok()?;
+        if disk.f_type != libc::TMPFS_MAGIC || device(&in_sandbox) == device(&on_host) {
+            return None;
+        }
         Some((disk.f_blocks - disk.f_bfree) * disk.f_bsize as u64 + (disk.f_files - disk.f_ffree) * 1024)
     };
     ["", "dev"].iter().filter_map(used).sum()
 }
 
-/// Files that are open and have no name.
+/// The size of the deleted files that the process still has open. A walk of the directories would miss them.
 fn unlinked_bytes(process: &Path) -> u64 {
-    let open =
-        fs::read_dir(process.join("fd")).into_iter().flatten().flatten().filter_map(|it| fs::metadata(it.path()).ok());
+    let open = fs::read_dir(process.join("fd"))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| fs::metadata(entry.path()).ok());
     open.filter(|file| file.nlink() == 0).map(|file| file.blocks() * 512).sum()
 }

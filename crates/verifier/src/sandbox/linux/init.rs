@@ -1,4 +1,4 @@
-//! Gives up every right that a run must not have, and then becomes the run.
+//! The sandbox init: a process that gives up every right that a run must not have, and then executes the run's command.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -17,34 +17,37 @@ use rustix::thread::{
 };
 
 use super::watchdog::{PROCESSES_MAX, THREADS_MAX};
-use super::{Plan, closed_above, metadata, read_plan, seccomp};
+use super::{Plan, closed_ancestor, metadata, read_plan, seccomp};
 
-pub(super) const ARGUMENT: &str = "__cell";
-/// The watchdog names the outcome. The kernel's limits lie beyond it, for what is quicker than its next look.
+/// The first argument with which this binary acts as the sandbox init.
+pub(super) const ARGUMENT: &str = "__sandbox_init";
+/// How far the kernel's limit on a file's size lies above the run's disk limit. The watchdog should end the run first,
+/// because it can report which limit was passed. The kernel stops only what happens between two of its checks.
 const FILE_BYTES_BEYOND_LIMIT: u64 = 1 << 30;
 
 pub(super) fn can_mount() -> bool {
     rustix::process::geteuid().is_root()
-        && capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::SYS_ADMIN))
+        && capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_ADMIN))
 }
 
+/// Confines this process as the plan in the directory `run` says, and executes the command. Returns only on an error.
 pub(super) fn enter(run: &Path) -> io::Result<()> {
     let plan = read_plan(run)?;
     setsid()?;
     umask(Mode::from_raw_mode(0o022));
-    // If memory runs out between two looks of the watchdog, the kernel takes the run first.
+    // If memory runs out between two checks of the watchdog, the kernel kills the run before any other process.
     let _ = fs::write("/proc/self/oom_score_adj", "1000");
     expose(&plan.exposed)?;
     become_user(plan.user)?;
     set_parent_process_death_signal(Some(Signal::KILL))?;
-    limit(&plan)?;
+    set_kernel_limits(&plan)?;
     let [program, arguments @ ..] = &plan.command[..] else { return Err(io::Error::other("the plan has no command")) };
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(plan.environment).current_dir(plan.directory);
     match plan.confinement {
         Some(confinement) => {
             set_no_new_privs(true)?;
-            metadata::refer_to_warden()?;
+            metadata::refer_to_supervisor()?;
             confinement.enforce()?;
             command.stdin(Stdio::null());
         }
@@ -57,7 +60,7 @@ pub(super) fn enter(run: &Path) -> io::Result<()> {
     Err(command.exec())
 }
 
-/// Of this thread alone.
+/// Switches the calling thread, and no other, to this user and to the group of the same number.
 pub(super) fn become_user(user: Option<u32>) -> io::Result<()> {
     if let Some(user) = user {
         set_thread_groups(&[])?;
@@ -67,8 +70,8 @@ pub(super) fn become_user(user: Option<u32>) -> io::Result<()> {
     Ok(())
 }
 
-fn limit(plan: &Plan) -> io::Result<()> {
-    // The kernel counts all the user's threads, so room is made for those that there are.
+fn set_kernel_limits(plan: &Plan) -> io::Result<()> {
+    // The limit on processes counts all threads of the user, so it is raised by the number of threads on the machine.
     let load = fs::read_to_string("/proc/loadavg")?;
     let threads: u64 = load.split(['/', ' ']).nth(4).and_then(|count| count.parse().ok()).unwrap_or(0);
     let limits = [
@@ -80,12 +83,13 @@ fn limit(plan: &Plan) -> io::Result<()> {
         let most = Some(getrlimit(resource).maximum.map_or(most, |hard| hard.min(most)));
         setrlimit(resource, Rlimit { current: most, maximum: most })?;
     }
-    // Or a script that takes every core would keep the watchdog from looking.
+    // Lower the run's priority, so that a script that uses every core cannot starve the watchdog.
     let _ = rustix::process::nice(5);
     Ok(())
 }
 
-/// In a mount namespace of our own, covers each closed directory with an open, empty one, and puts back only `paths`.
+/// Makes `paths` reachable for the script's user. In a new mount namespace, each closed directory above them is covered
+/// with an open, empty one, and only `paths` are mounted back into it.
 fn expose(paths: &[PathBuf]) -> io::Result<()> {
     if paths.is_empty() {
         return Ok(());
@@ -95,7 +99,7 @@ fn expose(paths: &[PathBuf]) -> io::Result<()> {
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
     mount_change("/", MountPropagationFlags::REC | MountPropagationFlags::PRIVATE)?;
     let opened: Vec<_> = paths.iter().filter_map(|path| Some((path, File::open(path).ok()?))).collect();
-    for closed in paths.iter().filter_map(|path| closed_above(path)).collect::<BTreeSet<_>>() {
+    for closed in paths.iter().filter_map(|path| closed_ancestor(path)).collect::<BTreeSet<_>>() {
         mount("tmpfs", closed, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=755")?;
     }
     for (path, source) in opened {
