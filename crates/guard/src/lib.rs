@@ -1,7 +1,12 @@
-//! A hook for coding agents: may this role make this tool call?
+//! A hook for coding agents, which decides whether an agent in a given role may make a tool call.
 //!
-//! Invariant: what cannot be read is denied. It starts no process, since it runs before every call.
-//! It keeps an honest agent on its rails. A program can write anywhere, and the rails diff is the real proof.
+//! The guard only keeps an honest agent from writing the wrong files. A program that the agent runs can write anywhere,
+//! so the rails diff is the real proof that the tests were left alone.
+//!
+//! Invariant: a call that cannot be understood is denied.
+//! Invariant: the guard starts no process, because it runs before every call.
+
+mod call;
 
 mod paths;
 mod shell;
@@ -14,34 +19,16 @@ use std::path::{Path, PathBuf};
 use prosecute_repo::{FrozenPaths, POLICY_FILE, RepoError, is_test_path};
 use serde_json::Value;
 
-use crate::paths::{files_under, resolve};
+use crate::paths::{LastLink, files_under, resolve};
 
-const PATH_FIELDS: [&str; 9] = [
-    "file_path",
-    "filePath",
-    "path",
-    "notebook_path",
-    "absolute_path",
-    "target_file",
-    "source",
-    "destination",
-    "new_path",
-];
-const READING_WORDS: [&str; 9] = ["read", "view", "grep", "glob", "search", "list", "ls", "find", "fetch"];
-const WRITING_WORDS: [&str; 13] = [
-    "write", "edit", "replace", "patch", "create", "insert", "delete", "remove", "move", "rename", "bash", "shell",
-    "exec",
-];
-/// They have a writing word in their names, and touch no file.
-const HARMLESS_TOOLS: [&str; 6] = ["todowrite", "write_todos", "taskcreate", "bashoutput", "killshell", "killbash"];
-const PATCH_HEADERS: [&str; 4] = ["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
-
+/// What an agent is there to write: the code, or the tests.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Role {
     Implementer,
     TestAuthor,
 }
 
+/// Why a call is denied. The agent is shown the message.
 #[derive(Debug, thiserror::Error)]
 pub enum Denial {
     #[error("an implementer may not write {0:?}, which is a test or frozen; change the code until the tests pass")]
@@ -60,47 +47,56 @@ pub enum Denial {
 #[derive(Debug, Clone, PartialEq)]
 struct Write {
     path: PathBuf,
-    /// If it is a directory, all in it is written too.
+    /// If true, the path may be a directory, and then everything in that directory is written too.
     is_deep: bool,
 }
 
+impl Write {
+    fn deep(path: PathBuf) -> Self {
+        Self { path, is_deep: true }
+    }
+}
+
+/// Denies a call whose writes cannot be worked out.
 fn unreadable<T>(why: impl Into<String>) -> Result<T, Denial> {
     Err(Denial::Unreadable(why.into()))
 }
 
-/// `directory` is where the hook runs, which a call may override with its `cwd`.
+/// Checks a tool call, given as the JSON that the agent sends to its hook. `directory` is where the hook runs; the call
+/// may override that with its `cwd`.
 pub fn check(role: Role, call: &[u8], directory: &Path) -> Result<(), Denial> {
     let call: Value = serde_json::from_slice(call).or_else(|error| unreadable(format!("it is not JSON ({error})")))?;
-    let writes = writes_of(&call, &directory.join(call["cwd"].as_str().unwrap_or_default()))?;
-    for Write { path, is_deep } in &writes {
-        // Removing a link writes the link, and writing to it writes its target.
-        for place in [resolve(path, false)?, resolve(path, true)?] {
-            let within = if *is_deep { files_under(&place)? } else { Vec::new() };
-            let root = root_of(&place)
-                .or_else(|| root_of(directory))
-                .or(Some(directory))
-                .map(|it| resolve(it, true))
-                .transpose()?;
-            let root = root.unwrap_or_default();
+    let writes = call::writes_of(&call, &directory.join(call["cwd"].as_str().unwrap_or_default()))?;
+    for write in &writes {
+        // Removing a link changes the link itself, while writing to a link changes its target. Both are checked.
+        for place in [resolve(&write.path, LastLink::Keep)?, resolve(&write.path, LastLink::Follow)?] {
+            let within = if write.is_deep { files_under(&place)? } else { Vec::new() };
+            let root = repository_root(&place).or_else(|| repository_root(directory)).unwrap_or(directory);
+            let root = resolve(root, LastLink::Follow)?;
             let frozen = FrozenPaths::of_working_tree(&root)?;
             let files = if within.is_empty() { vec![place] } else { within };
-            files.iter().try_for_each(|file| judge(role, file, *is_deep, &root, &frozen))?;
+            for path in files {
+                check_write(role, &Write { path, is_deep: write.is_deep }, &root, &frozen)?;
+            }
         }
     }
     Ok(())
 }
 
-/// Nothing panics. It stops at the words, since what follows looks at the disk.
+/// The fuzz target, which checks that no shell text makes the lexer panic. The later steps read the disk, so they are
+/// not fuzzed.
 #[cfg(fuzzing)]
 pub fn fuzz_commands(bytes: &[u8]) {
     let _ = shell::tokens(&String::from_utf8_lossy(bytes));
 }
 
-fn root_of(path: &Path) -> Option<&Path> {
+fn repository_root(path: &Path) -> Option<&Path> {
     path.ancestors().find(|directory| directory.join(".git").exists())
 }
 
-fn judge(role: Role, file: &Path, may_be_directory: bool, root: &Path, frozen: &FrozenPaths) -> Result<(), Denial> {
+/// Checks one write, whose path has been resolved, against the rules of the repository at `root`.
+fn check_write(role: Role, write: &Write, root: &Path, frozen: &FrozenPaths) -> Result<(), Denial> {
+    let file = &write.path;
     let Ok(path) = file.strip_prefix(root) else {
         let is_stream = file.starts_with("/dev") || file.starts_with("/proc");
         return if role == Role::Implementer || is_stream {
@@ -111,49 +107,11 @@ fn judge(role: Role, file: &Path, may_be_directory: bool, root: &Path, frozen: &
     };
     let path = path.to_string_lossy().into_owned();
     let is_test = |path: &str| is_test_path(path) || frozen.contains(path);
-    match (role, is_test(&path) || (may_be_directory && is_test(&format!("{path}/file")))) {
+    let is_test_directory = write.is_deep && is_test(&format!("{path}/file"));
+    match (role, is_test(&path) || is_test_directory) {
         _ if path == POLICY_FILE => Err(Denial::Policy),
         (Role::Implementer, true) => Err(Denial::Test(path)),
         (Role::TestAuthor, false) => Err(Denial::NotTest(path)),
         _ => Ok(()),
     }
-}
-
-fn writes_of(call: &Value, directory: &Path) -> Result<Vec<Write>, Denial> {
-    let field = |names: &[&str]| names.iter().find_map(|name| call.get(name));
-    let tool = field(&["tool_name", "toolName", "tool", "name"]).and_then(Value::as_str).map(str::to_lowercase);
-    let (Some(tool), Some(input)) = (tool, field(&["tool_input", "toolArgs", "input", "arguments", "args"])) else {
-        return unreadable("it has no tool_name and tool_input");
-    };
-    let parsed = input.as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
-    let input = parsed.as_ref().unwrap_or(input);
-    let is_writing = WRITING_WORDS.iter().any(|word| tool.contains(word));
-    let is_reading =
-        !is_writing && tool.split(['_', '-', '.']).any(|part| READING_WORDS.iter().any(|word| part.starts_with(word)));
-    if is_reading || HARMLESS_TOOLS.contains(&tool.as_str()) || input["command"] == "view" {
-        return Ok(Vec::new());
-    }
-    let directory = directory
-        .join(["workdir", "cwd", "directory"].iter().find_map(|name| input[name].as_str()).unwrap_or_default());
-    let write = |path: &str| Write { path: directory.join(path.trim()), is_deep: true };
-    let edits = input["edits"].as_array().into_iter().flatten().chain([input]);
-    let mut writes: Vec<_> =
-        edits.flat_map(|edit| PATH_FIELDS.iter().filter_map(|name| edit[name].as_str())).map(write).collect();
-    if writes.is_empty() {
-        let texts = [input, &input["command"], &input["input"], &input["patch"]].into_iter().filter_map(Value::as_str);
-        let headers =
-            texts.flat_map(str::lines).filter_map(|line| PATCH_HEADERS.iter().find_map(|it| line.strip_prefix(it)));
-        writes.extend(headers.map(write));
-    }
-    match input.get("command").or(input.get("cmd")) {
-        _ if !writes.is_empty() && !tool.contains("bash") && !tool.contains("shell") => {}
-        Some(Value::String(command)) => writes.extend(writes::of_script(command, &directory, 0)?),
-        Some(Value::Array(words)) if words.iter().all(Value::is_string) => {
-            let words = words.iter().filter_map(Value::as_str).map(shell::Word::plain).collect();
-            writes.extend(writes::of_command(words, &mut directory.clone(), 0)?);
-        }
-        _ if is_writing => return unreadable(format!("no path or command was found in the input of {tool:?}")),
-        _ => {}
-    }
-    Ok(writes)
 }

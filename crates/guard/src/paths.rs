@@ -1,4 +1,4 @@
-//! Where a path really leads.
+//! Finds the files that a path stands for, by following links, listing directories and expanding patterns.
 
 use std::fs;
 use std::path::{Component, Path, PathBuf};
@@ -10,41 +10,61 @@ use crate::{Denial, unreadable};
 const LINKS_MAX: usize = 40;
 const FILES_MAX: usize = 200_000;
 
-/// Follows links and `..` as the system would, also through what does not exist yet.
-pub(crate) fn resolve(path: &Path, follows_last: bool) -> Result<PathBuf, Denial> {
-    let owned = |path: &Path| path.components().rev().map(|part| PathBuf::from(part.as_os_str())).collect::<Vec<_>>();
-    let (mut resolved, mut pending, mut links) = (PathBuf::new(), owned(path), 0);
+/// What [`resolve`] does if the last component of a path is a link.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum LastLink {
+    Follow,
+    Keep,
+}
+
+/// Resolves links and `..` as the system would, even through directories that do not exist yet.
+pub(crate) fn resolve(path: &Path, last_link: LastLink) -> Result<PathBuf, Denial> {
+    let reversed_parts =
+        |path: &Path| path.components().rev().map(|part| PathBuf::from(part.as_os_str())).collect::<Vec<_>>();
+    let mut resolved = PathBuf::new();
+    let mut pending = reversed_parts(path);
+    let mut links = 0;
     while let Some(part) = pending.pop() {
         match part.components().next() {
             Some(Component::ParentDir) => drop(resolved.pop()),
             Some(Component::CurDir) | None => {}
             Some(_) => resolved.push(part),
         }
-        let is_followed = (follows_last || !pending.is_empty()) && !resolved.starts_with("/dev");
-        if let Some(target) = fs::read_link(&resolved).ok().filter(|_| is_followed) {
+        let is_followed = (last_link == LastLink::Follow || !pending.is_empty()) && !resolved.starts_with("/dev");
+        if is_followed && let Ok(target) = fs::read_link(&resolved) {
             links += 1;
             if links > LINKS_MAX {
                 return unreadable(format!("{} is a loop of links", path.display()));
             }
             resolved.pop();
-            pending.extend(owned(&target));
+            pending.extend(reversed_parts(&target));
         }
     }
     Ok(resolved)
 }
 
-/// Empty for what is no directory. Installed packages and caches hold no test of this project.
+/// Lists the files under a directory, or nothing if the path is not a directory. Installed packages and caches are
+/// skipped, because they hold no test of this project.
 pub(crate) fn files_under(directory: &Path) -> Result<Vec<PathBuf>, Denial> {
     let is_foreign = |path: &Path| {
         [".git", "node_modules", "__pycache__"].iter().any(|name| path.ends_with(name))
             || ["pyvenv.cfg", "CACHEDIR.TAG"].iter().any(|marker| path.join(marker).exists())
     };
-    let (mut files, mut pending) =
-        (Vec::new(), Vec::from_iter((!directory.is_symlink()).then(|| directory.to_owned())));
+    if directory.is_symlink() {
+        return Ok(Vec::new());
+    }
+    let mut files = Vec::new();
+    let mut pending = vec![directory.to_owned()];
     while let Some(directory) = pending.pop() {
-        for entry in fs::read_dir(&directory).into_iter().flatten().flatten().filter(|_| !is_foreign(&directory)) {
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) { &mut pending } else { &mut files }
-                .push(entry.path());
+        if is_foreign(&directory) {
+            continue;
+        }
+        for entry in fs::read_dir(&directory).into_iter().flatten().flatten() {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                pending.push(entry.path());
+            } else {
+                files.push(entry.path());
+            }
         }
         if files.len() + pending.len() > FILES_MAX {
             return unreadable("it writes too many files to check");
@@ -53,12 +73,14 @@ pub(crate) fn files_under(directory: &Path) -> Result<Vec<PathBuf>, Denial> {
     Ok(files)
 }
 
-/// What the shell would make of a pattern. One that matches nothing stands for itself.
+/// Expands a pattern as the shell would. A pattern that matches nothing stands for itself.
 pub(crate) fn expand(directory: &Path, pattern: &str) -> Result<Vec<PathBuf>, Denial> {
     let mut found = vec![directory.to_owned()];
     for part in Path::new(pattern).iter().map(|part| part.to_string_lossy()) {
         if !part.contains(['*', '?', '[']) {
-            found.iter_mut().for_each(|path| path.push(&*part));
+            for path in &mut found {
+                path.push(&*part);
+            }
             continue;
         }
         let glob = Glob::new(&part)
@@ -68,8 +90,8 @@ pub(crate) fn expand(directory: &Path, pattern: &str) -> Result<Vec<PathBuf>, De
         let is_hidden =
             |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".") && !part.starts_with('.');
         found = entries
-            .filter(|it| glob.is_match(it.file_name()) && !is_hidden(it))
-            .map(|it| it.path())
+            .filter(|entry| glob.is_match(entry.file_name()) && !is_hidden(entry))
+            .map(|entry| entry.path())
             .take(FILES_MAX)
             .collect();
     }

@@ -1,16 +1,17 @@
-//! Splits shell text into words and operators, as far as is needed to see what it writes.
+//! Splits shell text into words and operators, as far as is needed to see which files the text writes.
 
 use std::iter::Peekable;
 use std::str::Chars;
 
 use crate::{Denial, unreadable};
 
+/// One word of a command, with its quotes removed.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Word {
     pub(crate) text: String,
-    /// It has an unquoted `*`, `?` or `[`.
+    /// Whether the word has an unquoted `*`, `?` or `[`.
     pub(crate) is_pattern: bool,
-    /// Its value is known only when it runs.
+    /// Whether the word's value is known only when the command runs, as with `$NAME`, `~` or `{a,b}`.
     pub(crate) is_computed: bool,
 }
 
@@ -23,30 +24,34 @@ impl Word {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Token {
     Word(Word),
-    /// The next word is written to.
+    /// A redirection that writes to the file that the next word names.
     Output,
-    /// The next word is only read.
+    /// A redirection that writes no file, such as `<` or `2>&`. The next word is its operand.
     Input,
-    /// A script that runs inside a word.
+    /// The script inside `$(...)` or backticks.
     Substitution(String),
+    /// `(`, which starts a subshell.
     Open,
+    /// `)`, which ends a subshell.
     Close,
     /// The end of a command.
     End,
-    /// The end of a command that runs in a shell of its own.
-    Aside,
+    /// A single `|` or `&`. The command before it runs in a subshell, so a `cd` there has no lasting effect.
+    EndInSubshell,
 }
 
 struct Lexer<'a> {
     rest: Peekable<Chars<'a>>,
     tokens: Vec<Token>,
+    /// The word that is being read.
     word: Option<Word>,
-    /// The positions of the words that end the here-documents of this line.
-    documents: Vec<usize>,
+    /// For each here-document that the current line has opened, the position in `tokens` of the word that ends it.
+    here_documents: Vec<usize>,
 }
 
 pub(crate) fn tokens(script: &str) -> Result<Vec<Token>, Denial> {
-    let mut lexer = Lexer { rest: script.chars().peekable(), tokens: Vec::new(), word: None, documents: Vec::new() };
+    let mut lexer =
+        Lexer { rest: script.chars().peekable(), tokens: Vec::new(), word: None, here_documents: Vec::new() };
     while let Some(character) = lexer.rest.next() {
         lexer.step(character)?;
     }
@@ -68,7 +73,8 @@ impl Lexer<'_> {
         self.tokens.push(token);
     }
 
-    fn takes(&mut self, wanted: char) -> bool {
+    /// Skips the next character if it is `wanted`, and returns whether it was.
+    fn consume(&mut self, wanted: char) -> bool {
         self.rest.next_if_eq(&wanted).is_some()
     }
 
@@ -77,17 +83,22 @@ impl Lexer<'_> {
             ' ' | '\t' => self.end_word(),
             '\n' => {
                 self.emit(Token::End);
-                self.skip_documents();
+                self.skip_here_documents();
             }
             '#' if self.word.is_none() => while self.rest.next_if(|&next| next != '\n').is_some() {},
             '&' if self.rest.peek() == Some(&'>') => self.end_word(),
-            '|' | '&' if !self.takes(character) => self.emit(Token::Aside),
+            '|' | '&' if !self.consume(character) => self.emit(Token::EndInSubshell),
             ';' | '|' | '&' => self.emit(Token::End),
             '(' => self.emit(Token::Open),
             ')' => self.emit(Token::Close),
             '<' | '>' => self.redirection(character),
             '\\' => {
-                self.rest.next().filter(|&next| next != '\n').into_iter().for_each(|next| self.word().text.push(next))
+                // A backslash before a line break only joins the two lines.
+                if let Some(escaped) = self.rest.next()
+                    && escaped != '\n'
+                {
+                    self.word().text.push(escaped);
+                }
             }
             '\'' => {
                 let quoted = self.until('\'')?;
@@ -106,32 +117,42 @@ impl Lexer<'_> {
         Ok(())
     }
 
+    /// Reads the rest of a redirection operator that starts with `first`.
     fn redirection(&mut self, first: char) {
-        // A number just before it names a file descriptor.
+        // A number directly before the operator names a file descriptor, and is no word of the command.
         self.word.take_if(|word| !word.text.is_empty() && word.text.bytes().all(|byte| byte.is_ascii_digit()));
         if self.rest.peek() == Some(&'(') {
+            // A process substitution is read like a subshell.
             self.end_word();
-        } else if first == '>' || self.takes('>') {
-            let _ = self.takes('>') || self.takes('|');
-            let is_copy = self.takes('&') && self.rest.peek().is_some_and(|next| next.is_ascii_digit() || *next == '-');
+        } else if first == '>' || self.consume('>') {
+            self.rest.next_if(|next| matches!(next, '>' | '|'));
+            let is_copy =
+                self.consume('&') && self.rest.peek().is_some_and(|next| next.is_ascii_digit() || *next == '-');
             self.emit(if is_copy { Token::Input } else { Token::Output });
         } else {
-            let is_document = self.takes('<') && !self.takes('<');
-            let _ = self.takes('-') || self.takes('&');
+            let is_document = self.consume('<') && !self.consume('<');
+            self.rest.next_if(|next| matches!(next, '-' | '&'));
             self.emit(Token::Input);
-            self.documents.extend(is_document.then_some(self.tokens.len()));
+            if is_document {
+                self.here_documents.push(self.tokens.len());
+            }
         }
     }
 
-    fn skip_documents(&mut self) {
-        for position in std::mem::take(&mut self.documents) {
+    /// Skips the bodies of the here-documents that the line just ended has opened.
+    fn skip_here_documents(&mut self) {
+        for position in std::mem::take(&mut self.here_documents) {
             let Some(Token::Word(end)) = self.tokens.get(position) else { continue };
-            while self.rest.peek().is_some()
-                && self.rest.by_ref().take_while(|&it| it != '\n').collect::<String>().trim() != end.text
-            {}
+            while self.rest.peek().is_some() {
+                let line: String = self.rest.by_ref().take_while(|&character| character != '\n').collect();
+                if line.trim() == end.text {
+                    break;
+                }
+            }
         }
     }
 
+    /// Returns the text before the next `end`, and skips both.
     fn until(&mut self, end: char) -> Result<String, Denial> {
         let mut text = String::new();
         loop {
@@ -144,6 +165,7 @@ impl Lexer<'_> {
     }
 
     fn double_quoted(&mut self) -> Result<(), Denial> {
+        // Even an empty pair of quotes makes a word.
         self.word();
         loop {
             match self.rest.next() {
@@ -159,14 +181,15 @@ impl Lexer<'_> {
         }
     }
 
+    /// Reads what follows a `$` or a backtick.
     fn expansion(&mut self, start: char) -> Result<(), Denial> {
         self.word().is_computed = true;
         self.word().text.push('$');
         let script = if start == '`' {
             self.until('`')?
-        } else if self.takes('(') {
+        } else if self.consume('(') {
             let mut script = self.until(')')?;
-            // While one of its own is open, the bracket that we met was inside it.
+            // While the script has an unclosed bracket, the `)` that was just read belongs to the script.
             while has_open_bracket(&script) {
                 script = format!("{script}){}", self.until(')')?);
             }
@@ -174,8 +197,11 @@ impl Lexer<'_> {
         } else {
             return Ok(());
         };
-        // Arithmetic has no commands, and its `>` writes nothing.
-        self.tokens.extend((!script.starts_with('(') || !script.ends_with(')')).then_some(Token::Substitution(script)));
+        // `$((...))` holds no commands, and a `>` in it writes nothing.
+        let is_arithmetic = script.starts_with('(') && script.ends_with(')');
+        if !is_arithmetic {
+            self.tokens.push(Token::Substitution(script));
+        }
         Ok(())
     }
 }

@@ -1,3 +1,5 @@
+//! Tests the guard's decisions on calls in a small repository.
+
 use std::fs;
 use std::os::unix::fs::symlink;
 
@@ -5,7 +7,7 @@ use serde_json::json;
 
 use super::*;
 
-/// Whether the implementer may make the call, and whether the test author may.
+/// Returns whether the implementer may make the call, and whether the test author may.
 fn allowed(call: &Value) -> (bool, bool) {
     let root = tempfile::tempdir().unwrap();
     for path in [
@@ -28,23 +30,23 @@ fn allowed(call: &Value) -> (bool, bool) {
 }
 
 const ANYONE: (bool, bool) = (true, true);
-const CODE: (bool, bool) = (true, false);
-const TESTS: (bool, bool) = (false, true);
+const IMPLEMENTER_ONLY: (bool, bool) = (true, false);
+const TEST_AUTHOR_ONLY: (bool, bool) = (false, true);
 const NO_ONE: (bool, bool) = (false, false);
 
 #[test]
 fn a_path_is_judged_by_where_it_leads() {
     for (path, expected) in [
-        ("src/a.py", CODE),
-        ("ROOT/tests/new/b.py", TESTS),
-        ("web/a.test.ts", TESTS),
-        ("golden/a.txt", TESTS),
-        ("src/../tests/test_a.py", TESTS),
-        ("tests/missing/../../src/a.py", CODE),
-        ("src/door/helper.py", TESTS),
+        ("src/a.py", IMPLEMENTER_ONLY),
+        ("ROOT/tests/new/b.py", TEST_AUTHOR_ONLY),
+        ("web/a.test.ts", TEST_AUTHOR_ONLY),
+        ("golden/a.txt", TEST_AUTHOR_ONLY),
+        ("src/../tests/test_a.py", TEST_AUTHOR_ONLY),
+        ("tests/missing/../../src/a.py", IMPLEMENTER_ONLY),
+        ("src/door/helper.py", TEST_AUTHOR_ONLY),
         ("src/door/../prosecute.toml", NO_ONE),
         ("src/dangling.py", NO_ONE),
-        ("/var/tmp/notes", CODE),
+        ("/var/tmp/notes", IMPLEMENTER_ONLY),
     ] {
         assert_eq!(allowed(&json!({"tool_name": "Write", "tool_input": {"file_path": path}})), expected, "{path}");
         assert_eq!(allowed(&json!({"tool_name": "Read", "tool_input": {"file_path": path}})), ANYONE);
@@ -52,29 +54,29 @@ fn a_path_is_judged_by_where_it_leads() {
 }
 
 #[test]
-fn the_plain_shell_forms_are_seen_through() {
+fn the_writes_of_plain_shell_commands_are_found() {
     for (command, expected) in [
         ("pytest tests/test_a.py 2>&1 >/dev/null | grep '> x'", ANYONE),
         ("sed -n 1p tests/test_a.py; echo $((2 > 1)) # > src/a.py", ANYONE),
         ("git commit -m \"$(cat <<'E'\nrm tests (all)\nE\n)\"", ANYONE),
-        ("echo x>tests/test_a.py", TESTS),
-        ("cat <<E >> \"te\"sts/'b.py'\nrm src/a.py\nE", TESTS),
-        ("make &> src/log", CODE),
-        ("echo x | sudo tee -a golden/a.txt", TESTS),
-        ("sed -i 's/tests/x/' src/a.py", CODE),
-        ("sed -E -i.bak -e s/a/b/ tests/*.py", TESTS),
+        ("echo x>tests/test_a.py", TEST_AUTHOR_ONLY),
+        ("cat <<E >> \"te\"sts/'b.py'\nrm src/a.py\nE", TEST_AUTHOR_ONLY),
+        ("make &> src/log", IMPLEMENTER_ONLY),
+        ("echo x | sudo tee -a golden/a.txt", TEST_AUTHOR_ONLY),
+        ("sed -i 's/tests/x/' src/a.py", IMPLEMENTER_ONLY),
+        ("sed -E -i.bak -e s/a/b/ tests/*.py", TEST_AUTHOR_ONLY),
         ("mv tests/test_a.py src/b.py", NO_ONE),
-        ("cp tests/test_a.py /var/tmp/copy", CODE),
-        ("cp src/a.py tests", TESTS),
-        ("cd src && X=1 rm -f ../tests/test_a.py", TESTS),
-        ("(cd tests; ls); rm src/a.py", CODE),
+        ("cp tests/test_a.py /var/tmp/copy", IMPLEMENTER_ONLY),
+        ("cp src/a.py tests", TEST_AUTHOR_ONLY),
+        ("cd src && X=1 rm -f ../tests/test_a.py", TEST_AUTHOR_ONLY),
+        ("(cd tests; ls); rm src/a.py", IMPLEMENTER_ONLY),
         ("cd nope; rm golden/a.txt", NO_ONE),
-        ("cd tests | true; rm a.py", CODE),
+        ("cd tests | true; rm a.py", IMPLEMENTER_ONLY),
         ("rm -rf web", NO_ONE),
-        ("rm -rf node_modules", CODE),
-        ("git rm -r tests", TESTS),
-        ("mkdir -p tests/unit", TESTS),
-        ("bash -lc 'echo `touch tests/b.py`'", TESTS),
+        ("rm -rf node_modules", IMPLEMENTER_ONLY),
+        ("git rm -r tests", TEST_AUTHOR_ONLY),
+        ("mkdir -p tests/unit", TEST_AUTHOR_ONLY),
+        ("bash -lc 'echo `touch tests/b.py`'", TEST_AUTHOR_ONLY),
         ("rm $FILE", NO_ONE),
         ("cd $PLACE; rm a.py", NO_ONE),
         ("rm {src,tests}/a.py", NO_ONE),
@@ -90,13 +92,13 @@ fn other_agents_calls_are_read_and_what_cannot_be_read_is_denied() {
     for (call, expected) in [
         (
             json!({"tool_name": "shell", "tool_input": {"command": ["sh", "-c", "rm test_a.py"], "workdir": "tests"}}),
-            TESTS,
+            TEST_AUTHOR_ONLY,
         ),
         (
             json!({"tool_name": "apply_patch", "tool_input": {"command": "*** Begin Patch\n*** Update File: src/a.py\n+'"}}),
-            CODE,
+            IMPLEMENTER_ONLY,
         ),
-        (json!({"tool_name": "Edit", "tool_input": {"file_path": "a.py"}, "cwd": "ROOT/tests"}), TESTS),
+        (json!({"tool_name": "Edit", "tool_input": {"file_path": "a.py"}, "cwd": "ROOT/tests"}), TEST_AUTHOR_ONLY),
         (json!({"tool_name": "TodoWrite", "tool_input": {"todos": []}}), ANYONE),
         (json!({"tool_name": "Write", "tool_input": {"file_path": 7}}), NO_ONE),
         (json!({"tool_name": "Bash", "tool_input": {}}), NO_ONE),

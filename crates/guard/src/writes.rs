@@ -1,4 +1,4 @@
-//! The paths that plain shell commands write.
+//! Works out which paths a shell script writes, through its redirections and through well-known commands.
 
 use std::path::{Path, PathBuf};
 
@@ -12,22 +12,31 @@ const PREFIXES: &str = "! { } if then elif else while until do time env sudo com
 const WRITE_ALL_OPERANDS: [&str; 9] = ["rm", "rmdir", "unlink", "tee", "touch", "truncate", "mkdir", "shred", "mv"];
 const WRITE_LAST_OPERAND: [&str; 5] = ["cp", "mv", "ln", "install", "rsync"];
 
+/// The writes of a script that starts in `directory`. `depth` counts the scripts that this script is nested in.
 pub(crate) fn of_script(script: &str, directory: &Path, depth: usize) -> Result<Vec<Write>, Denial> {
     if depth > NESTING_MAX {
         return unreadable("its commands are nested too deeply");
     }
-    let (mut writes, mut words, mut directory, mut outer) = (Vec::new(), Vec::new(), directory.to_owned(), Vec::new());
+    let mut writes = Vec::new();
+    let mut words = Vec::new();
+    let mut directory = directory.to_owned();
+    // The directories to return to when each open subshell ends.
+    let mut outer = Vec::new();
     let mut redirection = None;
     for token in tokens(script)? {
         match token {
             Token::Substitution(inner) => writes.extend(of_script(&inner, &directory, depth + 1)?),
             Token::Word(word) => match redirection.take() {
-                Some(Token::Output) => writes.extend(places(&word, &directory, false)?),
+                Some(Token::Output) => {
+                    writes.extend(paths_of(&word, &directory)?.into_iter().map(|path| Write { path, is_deep: false }));
+                }
                 Some(_) => {}
                 None => words.push(word),
             },
             Token::Output | Token::Input => redirection = Some(token),
-            Token::Aside => writes.extend(of_command(std::mem::take(&mut words), &mut directory.clone(), depth)?),
+            Token::EndInSubshell => {
+                writes.extend(of_command(std::mem::take(&mut words), &mut directory.clone(), depth)?)
+            }
             Token::End | Token::Open | Token::Close => {
                 redirection = None;
                 writes.extend(of_command(std::mem::take(&mut words), &mut directory, depth)?);
@@ -42,15 +51,16 @@ pub(crate) fn of_script(script: &str, directory: &Path, depth: usize) -> Result<
     Ok(writes)
 }
 
-fn places(word: &Word, directory: &Path, is_deep: bool) -> Result<Vec<Write>, Denial> {
+/// The paths that a word names. Denies a word whose paths are known only when the command runs.
+fn paths_of(word: &Word, directory: &Path) -> Result<Vec<PathBuf>, Denial> {
     if word.is_computed || (directory.is_relative() && !word.text.starts_with('/')) {
         return unreadable(format!("it writes {:?}, whose place is known only when it runs", word.text));
     }
-    let paths = if word.is_pattern { expand(directory, &word.text)? } else { vec![directory.join(&word.text)] };
-    Ok(paths.into_iter().map(|path| Write { path, is_deep }).collect())
+    if word.is_pattern { expand(directory, &word.text) } else { Ok(vec![directory.join(&word.text)]) }
 }
 
-/// `directory` follows a `cd`, and becomes relative where that leads somewhere unknown.
+/// The writes of one command. A `cd` updates `directory`. If the new directory is not known, `directory` becomes a
+/// relative path, and later writes to relative paths are denied.
 pub(crate) fn of_command(words: Vec<Word>, directory: &mut PathBuf, depth: usize) -> Result<Vec<Write>, Denial> {
     let is_before_command = |word: &Word| {
         PREFIXES.split(' ').any(|prefix| prefix == word.text)
@@ -59,23 +69,24 @@ pub(crate) fn of_command(words: Vec<Word>, directory: &mut PathBuf, depth: usize
     };
     let mut words = words.into_iter().skip_while(is_before_command);
     let Some(program) = words.next() else { return Ok(Vec::new()) };
-    let (program, arguments) =
-        (program.text.rsplit('/').next().unwrap_or_default().to_owned(), words.collect::<Vec<_>>());
+    let program = program.text.rsplit('/').next().unwrap_or_default().to_owned();
+    let arguments: Vec<_> = words.collect();
     let has_flag = |letter| {
-        arguments
-            .iter()
-            .any(|it| it.text.strip_prefix('-').is_some_and(|it| !it.starts_with('-') && it.contains(letter)))
+        let mut flags = arguments.iter().filter_map(|word| word.text.strip_prefix('-'));
+        flags.any(|letters| !letters.starts_with('-') && letters.contains(letter))
     };
     let is_writer = |word: &Word| {
-        WRITE_ALL_OPERANDS.iter().chain(&WRITE_LAST_OPERAND).chain(&["sed", "perl"]).any(|it| *it == word.text)
+        WRITE_ALL_OPERANDS.iter().chain(&WRITE_LAST_OPERAND).chain(&["sed", "perl"]).any(|name| *name == word.text)
     };
     let written = match program.as_str() {
         "cd" | "pushd" | "popd" => {
-            let known =
-                arguments.iter().find(|it| !it.text.starts_with('-')).filter(|it| !it.is_computed && !it.is_pattern);
-            // If there is no such directory yet, the `cd` may fail, and the shell go on where it was.
+            let known = arguments
+                .iter()
+                .find(|word| !word.text.starts_with('-'))
+                .filter(|word| !word.is_computed && !word.is_pattern);
+            // If the directory does not exist yet, the `cd` may fail and leave the shell where it was.
             *directory =
-                known.map(|word| directory.join(&word.text)).filter(|it| it.is_dir()).unwrap_or("unknown".into());
+                known.map(|word| directory.join(&word.text)).filter(|path| path.is_dir()).unwrap_or("unknown".into());
             Vec::new()
         }
         "sh" | "bash" | "zsh" | "dash" | "eval" if program == "eval" || has_flag('c') => {
@@ -91,31 +102,41 @@ pub(crate) fn of_command(words: Vec<Word>, directory: &mut PathBuf, depth: usize
             let has_script_flag =
                 arguments.iter().any(|word| script_flags.iter().any(|flag| word.text.starts_with(flag)));
             let files = operands(&arguments, &script_flags).into_iter().filter(|word| !word.text.is_empty());
-            files.skip((!has_script_flag).into()).cloned().collect()
+            // Without a flag for the script, the first operand is the script.
+            files.skip(usize::from(!has_script_flag)).cloned().collect()
         }
-        "dd" => arguments
-            .iter()
-            .filter_map(|it| Some(Word { text: it.text.strip_prefix("of=")?.into(), ..it.clone() }))
-            .collect(),
+        "dd" => arguments.iter().filter_map(|word| value_after(word, "of=")).collect(),
         "chmod" | "chown" => operands(&arguments, &[]).into_iter().skip(1).cloned().collect(),
-        name if WRITE_LAST_OPERAND.contains(&name) => return of_copy(&arguments, directory, name == "mv"),
+        name if WRITE_LAST_OPERAND.contains(&name) => return of_copy(name, &arguments, directory),
         "truncate" | "mkdir" => operands(&arguments, &["-s", "-m"]).into_iter().cloned().collect(),
         name if WRITE_ALL_OPERANDS.contains(&name) => operands(&arguments, &[]).into_iter().cloned().collect(),
         _ => Vec::new(),
     };
-    let is_deep = program != "mkdir";
-    let writes: Vec<_> = written.iter().map(|word| places(word, directory, true)).collect::<Result<_, _>>()?;
-    // Making a directory that exists writes nothing in it.
-    Ok(writes.into_iter().flatten().filter(|write| is_deep || !write.path.is_dir()).collect())
+    let mut writes = Vec::new();
+    for word in &written {
+        for path in paths_of(word, directory)? {
+            // Making a directory that already exists writes nothing in it.
+            if program != "mkdir" || !path.is_dir() {
+                writes.push(Write::deep(path));
+            }
+        }
+    }
+    Ok(writes)
 }
 
-/// The words that are neither flags nor the values of `valued` flags.
-fn operands<'a>(arguments: &'a [Word], valued: &[&str]) -> Vec<&'a Word> {
-    let (mut found, mut rest) = (Vec::new(), arguments.iter());
+/// The rest of a word such as `of=FILE`, if the word starts with `prefix`.
+fn value_after(word: &Word, prefix: &str) -> Option<Word> {
+    Some(Word { text: word.text.strip_prefix(prefix)?.into(), ..word.clone() })
+}
+
+/// The arguments that are neither flags nor the values of `flags_with_values`.
+fn operands<'a>(arguments: &'a [Word], flags_with_values: &[&str]) -> Vec<&'a Word> {
+    let mut found = Vec::new();
+    let mut rest = arguments.iter();
     while let Some(word) = rest.next() {
         match word.text.as_str() {
             "--" => found.extend(rest.by_ref()),
-            flag if valued.contains(&flag) => drop(rest.next()),
+            flag if flags_with_values.contains(&flag) => drop(rest.next()),
             flag if flag.starts_with('-') => {}
             _ => found.push(word),
         }
@@ -123,30 +144,33 @@ fn operands<'a>(arguments: &'a [Word], valued: &[&str]) -> Vec<&'a Word> {
     found
 }
 
-fn of_copy(arguments: &[Word], directory: &Path, removes_sources: bool) -> Result<Vec<Write>, Denial> {
+/// The writes of `cp`, `mv` and similar programs, which put their sources at or into a target.
+fn of_copy(program: &str, arguments: &[Word], directory: &Path) -> Result<Vec<Write>, Denial> {
     let mut sources = operands(arguments, &["-t", "-m"]);
     let by_flag = arguments.windows(2).find(|pair| pair[0].text == "-t").map(|pair| pair[1].clone());
-    let by_long_flag = arguments
-        .iter()
-        .find_map(|it| Some(Word { text: it.text.strip_prefix("--target-directory=")?.into(), ..it.clone() }));
+    let by_long_flag = arguments.iter().find_map(|word| value_after(word, "--target-directory="));
     let Some(target) = by_flag.or(by_long_flag).or_else(|| sources.pop().cloned()) else { return Ok(Vec::new()) };
-    let mut writes = Vec::new();
-    for target in places(&target, directory, true)? {
-        if !target.path.is_dir() {
-            writes.push(target);
+    let mut paths = Vec::new();
+    for target in paths_of(&target, directory)? {
+        if !target.is_dir() {
+            paths.push(target);
             continue;
         }
-        for source in sources.iter().map(|word| places(word, directory, true)).collect::<Result<Vec<_>, _>>()?.concat()
-        {
-            writes.push(Write { path: target.path.join(source.path.file_name().unwrap_or_default()), is_deep: true });
+        for word in &sources {
+            for source in paths_of(word, directory)? {
+                paths.push(target.join(source.file_name().unwrap_or_default()));
+            }
         }
     }
-    for source in sources.iter().filter(|_| removes_sources) {
-        writes.extend(places(source, directory, true)?);
+    if program == "mv" {
+        for word in &sources {
+            paths.extend(paths_of(word, directory)?);
+        }
     }
-    Ok(writes)
+    Ok(paths.into_iter().map(Write::deep).collect())
 }
 
+/// The writes of the git commands that change named files. Each is treated as the `mv` or `rm` of those files.
 fn of_git(arguments: &[Word], directory: &Path, depth: usize) -> Result<Vec<Write>, Denial> {
     let elsewhere = arguments.windows(2).find(|pair| pair[0].text == "-C").map(|pair| directory.join(&pair[1].text));
     let mut directory = elsewhere.unwrap_or(directory.to_owned());
