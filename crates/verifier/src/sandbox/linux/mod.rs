@@ -188,9 +188,10 @@ impl Sandbox {
         let script_files = scratch.temporary()?;
         let within = |name| script_files.path().join(name);
         let is_copied = !setting.in_place && !self.has_overlays;
+        let is_overlaid = !setting.in_place && self.has_overlays;
         let host_paths = RunPaths {
             tree: if is_copied { within("tree") } else { setting.tree.to_owned() },
-            layer: (!setting.in_place && self.has_overlays).then(|| within("layer")),
+            layer: if is_overlaid { Some(within("layer")) } else { None },
             script: within("script"),
             marks: within("marks"),
             temporary: within("tmp"),
@@ -200,6 +201,7 @@ impl Sandbox {
             let text = replace_bytes(text, TREE.as_bytes(), inner_paths.tree.as_os_str().as_bytes());
             replace_bytes(&text, MARKS.as_bytes(), inner_paths.marks.as_os_str().as_bytes())
         };
+
         for directory in [&host_paths.marks, &host_paths.temporary].into_iter().chain(&host_paths.layer) {
             fs::create_dir(directory)?;
         }
@@ -219,6 +221,7 @@ impl Sandbox {
         if setting.in_place {
             hand_over(setting.tree, script_user())?;
         }
+
         let resolve_text = |text: &str| String::from_utf8_lossy(&resolve(text.as_bytes())).into_owned();
         let plan = self.plan(setting, &host_paths, inner_paths, resolve_text);
         fs::write(run.path().join("plan"), serde_json::to_vec(&plan).map_err(std::io::Error::from)?)?;
@@ -233,6 +236,7 @@ impl Sandbox {
         if ending != Some(Ending::Exit(0)) && has_less_free(&host_paths.temporary, FREE_BYTES_MIN) {
             return Err(VerifierError::Scratch(ErrorKind::StorageFull.into()));
         }
+
         // The tree gets one name in all output, so that runs can be compared whichever sandbox made them.
         let as_text = |bytes: &[u8]| {
             String::from_utf8_lossy(bytes).replace(&*inner_paths.tree.to_string_lossy(), bubblewrap::TREE)
