@@ -15,7 +15,7 @@ use tokio::runtime::Runtime;
 
 use crate::server::listen;
 
-/// Ids are in hex, and a root's parent is empty.
+/// A span as it was received. Its ids are in hex, and the parent of a root span is empty.
 #[derive(Debug, Clone)]
 pub struct Span {
     pub name: String,
@@ -28,22 +28,22 @@ pub struct Span {
 }
 
 #[derive(Default)]
-struct Books {
+struct Received {
     spans: Vec<Span>,
     raw: String,
 }
 
 pub struct FakeCollector {
     port: u16,
-    books: Arc<Mutex<Books>>,
+    received: Arc<Mutex<Received>>,
     _runtime: Runtime,
 }
 
 impl FakeCollector {
     pub fn start() -> Self {
-        let books = Arc::<Mutex<Books>>::default();
-        let (port, runtime) = listen(Router::new().route("/v1/traces", post(receive)).with_state(books.clone()));
-        Self { port, books, _runtime: runtime }
+        let received = Arc::<Mutex<Received>>::default();
+        let (port, runtime) = listen(Router::new().route("/v1/traces", post(receive)).with_state(received.clone()));
+        Self { port, received, _runtime: runtime }
     }
 
     pub fn url(&self) -> String {
@@ -51,12 +51,12 @@ impl FakeCollector {
     }
 
     pub fn spans(&self) -> Vec<Span> {
-        self.books.lock().expect("a test has failed already").spans.clone()
+        self.received.lock().expect("a test has failed already").spans.clone()
     }
 
-    /// Every header and body that it was sent.
+    /// Every header and body that the collector has received, as text.
     pub fn raw(&self) -> String {
-        self.books.lock().expect("a test has failed already").raw.clone()
+        self.received.lock().expect("a test has failed already").raw.clone()
     }
 }
 
@@ -75,16 +75,19 @@ fn object(attributes: Vec<KeyValue>) -> Value {
     attributes.iter().map(|attribute| (attribute.key.clone(), value(attribute))).collect()
 }
 
-async fn receive(State(books): State<Arc<Mutex<Books>>>, headers: HeaderMap, body: Bytes) -> StatusCode {
+async fn receive(State(received): State<Arc<Mutex<Received>>>, headers: HeaderMap, body: Bytes) -> StatusCode {
     let is_protobuf = headers.get("content-type").is_some_and(|kind| kind == "application/x-protobuf");
-    let Some(request) = ExportTraceServiceRequest::decode(&body[..]).ok().filter(|_| is_protobuf) else {
+    if !is_protobuf {
+        return StatusCode::BAD_REQUEST;
+    }
+    let Ok(request) = ExportTraceServiceRequest::decode(&body[..]) else {
         return StatusCode::BAD_REQUEST;
     };
-    let mut books = books.lock().expect("a test has failed already");
-    books.raw += &format!("{headers:?}{}", String::from_utf8_lossy(&body));
+    let mut received = received.lock().expect("a test has failed already");
+    received.raw += &format!("{headers:?}{}", String::from_utf8_lossy(&body));
     for batch in request.resource_spans {
         let resource = object(batch.resource.unwrap_or_default().attributes);
-        books.spans.extend(batch.scope_spans.into_iter().flat_map(|scope| scope.spans).map(|span| Span {
+        received.spans.extend(batch.scope_spans.into_iter().flat_map(|scope| scope.spans).map(|span| Span {
             service: resource["service.name"].as_str().unwrap_or_default().to_owned(),
             trace: hex(&span.trace_id),
             id: hex(&span.span_id),

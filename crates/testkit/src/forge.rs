@@ -20,17 +20,19 @@ const BODY_LENGTH_MAX: usize = 65_536;
 #[derive(Default)]
 pub struct Pull {
     pub head: String,
-    /// As `git diff` prints it.
+    /// The pull request's diff, as `git diff` prints it.
     pub diff: String,
-    /// An inline one has a `path`.
+    /// All comments. An inline comment has a `path`, and the others have none.
     pub comments: Vec<Value>,
-    /// The next inline comment is stored, and answered with 502.
+    /// If true, the next inline comment is stored, but its request is answered with 502.
     pub loses_an_answer: bool,
-    /// The next request that writes meets the secondary rate limit.
+    /// If true, the next request that writes is refused by the secondary rate limit.
     pub is_limited: bool,
+    /// If true, requests are answered with 503.
     pub is_down: bool,
-    /// The workflow runs that were started again.
+    /// The ids of the workflow runs that were started again.
     pub reruns: Vec<String>,
+    /// A fake clock, so that every change of a comment has a later time than the last.
     seconds: u64,
 }
 
@@ -62,35 +64,42 @@ impl Pull {
         humantime::format_rfc3339(SystemTime::UNIX_EPOCH + Duration::from_secs(self.seconds)).to_string().into()
     }
 
+    /// Stores a comment by this user, and returns the comment as the API would.
     pub fn add(&mut self, login: &str, mut comment: Value) -> Value {
         comment["user"] = json!({"login": login, "type": if login.ends_with("[bot]") { "Bot" } else { "User" }});
-        (comment["id"], comment["created_at"]) = (self.comments.len().into(), self.tick());
+        comment["id"] = self.comments.len().into();
+        comment["created_at"] = self.tick();
         comment["updated_at"] = comment["created_at"].clone();
         self.comments.push_mut(comment).clone()
     }
 
-    fn takes_inline(&self, comment: &Value) -> bool {
+    /// Whether GitHub would accept this inline comment. It must be on the head commit, and either on a whole file of
+    /// the diff or within one hunk.
+    fn accepts_inline(&self, comment: &Value) -> bool {
         let heading = format!(" b/{}", comment["path"].as_str().unwrap_or_default());
         let mut files = self.diff.split("diff --git ");
-        let Some(file) = files.find(|file| file.lines().next().is_some_and(|it| it.ends_with(&heading))) else {
+        let Some(file) = files.find(|file| file.lines().next().is_some_and(|line| line.ends_with(&heading))) else {
             return false;
         };
-        let (first, last) = (comment["start_line"].as_u64(), comment["line"].as_u64().unwrap_or(0));
-        let holds = |hunk: &str| {
+        let first = comment["start_line"].as_u64();
+        let last = comment["line"].as_u64().unwrap_or(0);
+        let contains_comment = |hunk: &str| {
             let range = hunk.split(' ').nth(if comment["side"] == "LEFT" { 1 } else { 2 }).expect("a range");
             let (start, length) = range[1..].split_once(',').unwrap_or((&range[1..], "1"));
-            let [start, length] = [start, length].map(|it| it.parse::<u64>().expect("a number"));
+            let [start, length] = [start, length].map(|digits| digits.parse::<u64>().expect("a number"));
             first.iter().chain([&last]).all(|line| (start..start + length).contains(line))
         };
-        let is_in_a_hunk = first < Some(last) && file.lines().filter(|line| line.starts_with("@@")).any(holds);
+        let is_in_a_hunk =
+            first < Some(last) && file.lines().filter(|line| line.starts_with("@@")).any(contains_comment);
         comment["commit_id"] == self.head && (comment["subject_type"] == "file" || is_in_a_hunk)
     }
 
     fn answer(&mut self, method: &str, uri: &Uri, sent: Value) -> Result<Value, u16> {
-        let number = |name: &str| uri.query()?.split('&').find_map(|it| it.strip_prefix(name)?.parse::<usize>().ok());
+        let number =
+            |name: &str| uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.parse::<usize>().ok());
         let route: Vec<_> = uri.path().trim_start_matches("/repos/acme/shop").split('/').skip(1).collect();
         let is_inline = route.first() == Some(&"pulls");
-        let has_body = sent["body"].as_str().is_some_and(|it| (1..=BODY_LENGTH_MAX).contains(&it.chars().count()));
+        let has_body = sent["body"].as_str().is_some_and(|body| (1..=BODY_LENGTH_MAX).contains(&body.chars().count()));
         match (method, &route[..]) {
             _ if self.is_down => Err(503),
             ("GET", ["user"]) => Err(403),
@@ -100,11 +109,11 @@ impl Pull {
             }
             ("GET", ["pulls" | "issues", "12", "comments"]) => {
                 let length = number("per_page=").unwrap_or(30).min(100);
-                let all = self.comments.iter().filter(|it| it["path"].is_string() == is_inline);
+                let all = self.comments.iter().filter(|comment| comment["path"].is_string() == is_inline);
                 Ok(all.skip((number("page=").unwrap_or(1) - 1) * length).take(length).cloned().collect())
             }
             ("GET", ["actions", "runs"])
-                if uri.query().is_some_and(|it| it.ends_with(&format!("head_sha={}", self.head))) =>
+                if uri.query().is_some_and(|query| query.ends_with(&format!("head_sha={}", self.head))) =>
             {
                 let run = |id, name| json!({"id": id, "name": name, "status": "completed"});
                 Ok(json!({"workflow_runs": [run(8, "build"), run(7, "prosecute")]}))
@@ -114,7 +123,7 @@ impl Pull {
                 Ok(json!({}))
             }
             ("POST" | "PATCH", _) if !has_body => Err(422),
-            ("POST", ["pulls", "12", "comments"]) if !self.takes_inline(&sent) => Err(422),
+            ("POST", ["pulls", "12", "comments"]) if !self.accepts_inline(&sent) => Err(422),
             ("POST", ["pulls" | "issues", "12", "comments"]) => {
                 let stored = self.add(BOT, sent);
                 if is_inline && std::mem::take(&mut self.loses_an_answer) { Err(502) } else { Ok(stored) }
@@ -122,8 +131,9 @@ impl Pull {
             ("PATCH", ["pulls" | "issues", "comments", id]) => {
                 let now = self.tick();
                 let comment = id.parse().ok().and_then(|id: usize| self.comments.get_mut(id));
-                let comment = comment.filter(|it| it["path"].is_string() == is_inline).ok_or(404_u16)?;
-                (comment["body"], comment["updated_at"]) = (sent["body"].clone(), now);
+                let comment = comment.filter(|comment| comment["path"].is_string() == is_inline).ok_or(404_u16)?;
+                comment["body"] = sent["body"].clone();
+                comment["updated_at"] = now;
                 Ok(comment.clone())
             }
             _ => Err(404),
@@ -140,7 +150,7 @@ async fn handle(
 ) -> Response {
     let mut pull = pull.lock().expect("a test has failed already");
     let refusal = |status| (StatusCode::from_u16(status).expect("a status"), Json(json!({"message": "No"})));
-    if headers.get("authorization").is_none_or(|it| *it != format!("Bearer {FORGE_TOKEN}"))
+    if headers.get("authorization").is_none_or(|value| *value != format!("Bearer {FORGE_TOKEN}"))
         || !headers.contains_key("user-agent")
     {
         return refusal(401).into_response();

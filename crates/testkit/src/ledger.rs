@@ -1,4 +1,4 @@
-//! The vendor's books: its cache, its rate limit and its bill.
+//! The state of the fake vendor: its requests, its cache, its rate limit and its bill.
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -14,7 +14,8 @@ pub(crate) struct Block {
     pub(crate) is_breakpoint: bool,
 }
 
-/// The four counts do not overlap.
+/// Tokens and their price. The four counts do not overlap; `read` and `written` are the input read from and written to
+/// the cache.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Bill {
     pub uncached: u64,
@@ -44,33 +45,41 @@ pub(crate) struct Ledger {
     pub(crate) rejections: Vec<String>,
     pub(crate) throttled: usize,
     pub(crate) limit: Option<Limit>,
-    pub(crate) name: Option<&'static str>,
-    /// Each with the index of its request.
+    /// The model that replies name, if a test has overridden it.
+    pub(crate) model_name: Option<&'static str>,
+    /// The bill of each call, with the index of the call in `requests`.
     charges: Vec<(usize, Bill)>,
+    /// The hashes of the cached prefixes.
     cache: HashSet<u64>,
 }
 
 impl Ledger {
-    /// The wait, if this request is over the limit.
+    /// Counts a request against the rate limit. Returns the time to wait if the request is over the limit.
     pub(crate) fn admit(&mut self) -> Option<Duration> {
-        self.limit.as_mut()?.admit().inspect(|_| self.throttled += 1)
+        let wait = self.limit.as_mut()?.admit()?;
+        self.throttled += 1;
+        Some(wait)
     }
 
-    /// The prompt's tokens, and the entries to [`store`](Self::store) once the response starts.
+    /// Counts the prompt's tokens. Also returns the cache entries to [`store`](Self::store) once the response starts.
     pub(crate) fn count(&self, api: Api, blocks: &[Block]) -> (Bill, Vec<u64>) {
-        let shortest = match api {
+        let cacheable_tokens_min = match api {
             Api::Anthropic => 512,
             Api::OpenAi | Api::Chat => 1024,
             Api::Gemini => 4096,
         };
-        let (mut hasher, mut total, mut read, mut cached, mut entries) = (DefaultHasher::new(), 0, 0, 0, Vec::new());
+        let mut hasher = DefaultHasher::new();
+        let mut total = 0;
+        let mut read = 0;
+        let mut cached = 0;
+        let mut entries = Vec::new();
         for block in blocks {
             block.text.hash(&mut hasher);
             total += tokens(&block.text);
             if self.cache.contains(&hasher.finish()) {
                 read = total;
             }
-            if block.is_breakpoint && total >= shortest {
+            if block.is_breakpoint && total >= cacheable_tokens_min {
                 entries.push(hasher.finish());
                 cached = total;
             }
@@ -84,7 +93,7 @@ impl Ledger {
     }
 
     pub(crate) fn charge(&mut self, request: usize, call: Bill) {
-        // Nanodollars a token: uncached, read, written, output.
+        // These are the prices of one token, in nanodollars.
         let [uncached, read, written, output] = match self.requests[request].api {
             Api::Anthropic => [4000, 200, 5000, 20_000],
             Api::OpenAi => [2000, 100, 2500, 10_000],

@@ -1,7 +1,8 @@
-//! A fake of the four model APIs, at HTTP. It rejects what the real ones reject, and bills, caches and throttles as
-//! they do. What the model says comes from a script. Beside it are a forge, receivers of webhooks and traces, and real NATS.
+//! Servers for the tests. The main one is a fake vendor, which serves the four model APIs over HTTP. It rejects what
+//! the real APIs reject, and it bills, caches and throttles as they do. A test's script decides what the model says.
+//! There are also a fake forge, receivers of webhooks and traces, and a starter for real NATS servers.
 //!
-//! Invariant: shares no types with the providers, so that one mistake cannot be made on both sides.
+//! Invariant: this crate shares no types with the worker, so that one mistake cannot be made on both sides.
 
 mod collector;
 mod forge;
@@ -32,6 +33,7 @@ pub use crate::wire::sample_stream;
 /// The one key that the fake accepts.
 pub const KEY: &str = "key-of-the-fake-vendor";
 
+/// The wire protocols that the fake vendor speaks.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Api {
     Anthropic,
@@ -58,25 +60,27 @@ impl Api {
 #[derive(Debug, Clone)]
 pub struct Request {
     pub api: Api,
+    /// The names of the tools on offer.
     pub tools: Vec<String>,
     /// The first user turn.
     pub prompt: String,
     /// Tool results and user texts after the first turn, in order.
     pub later: Vec<String>,
-    /// The model's turns so far.
+    /// The number of turns that the model has had so far.
     pub turn: usize,
     pub output_limit: u64,
     pub body: Value,
     pub at: Instant,
 }
 
+/// What a script tells the fake vendor to do with a request. A variant that holds another reply modifies that reply.
 #[derive(Debug, Clone)]
 pub enum Reply {
     Calls(Vec<(&'static str, Value)>),
     Text(String),
-    /// The first token comes this late.
+    /// The reply, with its first token delayed by this time.
     After(Duration, Box<Reply>),
-    /// The stream's end comes this long after its start.
+    /// The reply, in a stream that ends this long after it starts.
     Lasting(Duration, Box<Reply>),
     /// The reply, after this many tokens of thought.
     Pondered(u64, Box<Reply>),
@@ -93,7 +97,7 @@ pub enum Reply {
     Overloaded,
     OutOfCredit,
     TooLong,
-    /// Any status and body, unbilled.
+    /// A response with this status and body, which is not billed.
     Raw(u16, String),
 }
 
@@ -107,6 +111,7 @@ impl Reply {
     }
 }
 
+/// The state that a test shares with the server's thread.
 struct Shared {
     script: Box<dyn Fn(&Request) -> Reply + Send + Sync>,
     ledger: Mutex<Ledger>,
@@ -118,6 +123,7 @@ impl Shared {
     }
 }
 
+/// A fake model vendor on a loopback port. It serves until it is dropped.
 pub struct FakeVendor {
     port: u16,
     shared: Arc<Shared>,
@@ -131,22 +137,22 @@ impl FakeVendor {
         Self { port, shared, _runtime: runtime }
     }
 
-    /// Throttles all that comes beyond `requests` in a `window`, and names the wait.
+    /// Throttles every request beyond `requests` in any `window`, and tells the client how long to wait.
     pub fn limit(self, requests: usize, window: Duration) -> Self {
         self.shared.ledger().limit = Some(Limit::Window { requests, length: window, admitted: [].into() });
         self
     }
 
-    /// Throttles by a bucket of so many requests a minute, of which someone else has left only `remaining`.
-    pub fn bucket(self, a_minute: u32, remaining: u32) -> Self {
+    /// Throttles with a token bucket that refills at `per_minute` requests, and that starts with only `remaining`.
+    pub fn bucket(self, per_minute: u32, remaining: u32) -> Self {
         self.shared.ledger().limit =
-            Some(Limit::Bucket { a_minute: a_minute.into(), level: remaining.into(), at: Instant::now() });
+            Some(Limit::Bucket { per_minute: per_minute.into(), level: remaining.into(), at: Instant::now() });
         self
     }
 
-    /// Its replies say that they are by this model, whichever was asked for.
+    /// Makes every reply name this model, whichever model was asked for.
     pub fn naming(self, model: &'static str) -> Self {
-        self.shared.ledger().name = Some(model);
+        self.shared.ledger().model_name = Some(model);
         self
     }
 
@@ -154,7 +160,7 @@ impl FakeVendor {
         format!("http://127.0.0.1:{}/v1", self.port)
     }
 
-    /// Those that the script has answered.
+    /// The requests that the script has answered.
     pub fn requests(&self) -> Vec<Request> {
         self.shared.ledger().requests.clone()
     }
@@ -164,6 +170,7 @@ impl FakeVendor {
         self.shared.ledger().rejections.clone()
     }
 
+    /// The number of requests that the rate limit has refused.
     pub fn throttled(&self) -> usize {
         self.shared.ledger().throttled
     }
@@ -172,6 +179,7 @@ impl FakeVendor {
         self.bill_for(|_| true)
     }
 
+    /// The total bill of the requests that `which` selects.
     pub fn bill_for(&self, which: impl Fn(&Request) -> bool) -> Bill {
         self.shared.ledger().bill(which)
     }

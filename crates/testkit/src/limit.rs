@@ -1,4 +1,4 @@
-//! The two ways in which vendors count requests.
+//! The two kinds of rate limit that vendors put on requests.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use crate::Api;
 
 pub(crate) enum Limit {
-    /// So many in any stretch of this length, and nothing said of it until it throttles.
+    /// Admits `requests` in any period of `length`. No header tells of this limit until it throttles.
     Window { requests: usize, length: Duration, admitted: VecDeque<Instant> },
-    /// A minute's worth, refilled evenly, and shown in the headers of every response.
-    Bucket { a_minute: f64, level: f64, at: Instant },
+    /// A bucket that holds one minute's requests and refills evenly. The headers of every response show its level.
+    Bucket { per_minute: f64, level: f64, at: Instant },
 }
 
 impl Limit {
-    /// The wait, if this request is over the limit.
+    /// Counts a request. Returns the time to wait if the request is over the limit.
     pub(crate) fn admit(&mut self) -> Option<Duration> {
         let wait = match self {
             Self::Window { requests, length, admitted } => {
@@ -24,22 +24,22 @@ impl Limit {
                 }
                 length.saturating_sub(admitted[0].elapsed())
             }
-            Self::Bucket { a_minute, level, at } => {
+            Self::Bucket { per_minute, level, at } => {
                 let passed = std::mem::replace(at, Instant::now()).elapsed();
-                *level = (*level + passed.as_secs_f64() * *a_minute / 60.0).min(*a_minute);
+                *level = (*level + passed.as_secs_f64() * *per_minute / 60.0).min(*per_minute);
                 if *level >= 1.0 {
                     *level -= 1.0;
                     return None;
                 }
-                Duration::from_secs_f64((1.0 - *level) * 60.0 / *a_minute)
+                Duration::from_secs_f64((1.0 - *level) * 60.0 / *per_minute)
             }
         };
         Some(wait + Duration::from_millis(1))
     }
 
     pub(crate) fn headers(&self, api: Api) -> Vec<(&'static str, String)> {
-        let Self::Bucket { a_minute, level, .. } = self else { return Vec::new() };
-        let until_full = Duration::from_secs_f64((a_minute - level) * 60.0 / a_minute);
+        let Self::Bucket { per_minute, level, .. } = self else { return Vec::new() };
+        let until_full = Duration::from_secs_f64((per_minute - level) * 60.0 / per_minute);
         let (names, reset) = match api {
             Api::Anthropic => (
                 [
@@ -55,6 +55,6 @@ impl Limit {
             ),
             Api::Gemini => return Vec::new(),
         };
-        names.into_iter().zip([a_minute.to_string(), level.floor().to_string(), reset]).collect()
+        names.into_iter().zip([per_minute.to_string(), level.floor().to_string(), reset]).collect()
     }
 }

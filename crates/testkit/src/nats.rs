@@ -1,4 +1,4 @@
-//! Real NATS servers on loopback, alone or as a cluster.
+//! Starts real NATS servers on loopback, alone or as a cluster.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,8 @@ pub struct NatsServers {
 }
 
 impl NatsServers {
-    /// `NATS_SERVER`, to try a newer version, or else the server of this release of Debian.
+    /// The server program: the one that `NATS_SERVER` names, for trying a newer version, or else the one from this
+    /// release of Debian.
     pub fn program_or(release: &str) -> PathBuf {
         std::env::var_os("NATS_SERVER").map_or_else(|| tool(&format!("{release}/usr/sbin/nats-server")), PathBuf::from)
     }
@@ -26,7 +27,8 @@ impl NatsServers {
         command
     }
 
-    /// What deploy/nats.conf names. Each user's password is its role, and `authority.pem` there vouches for the server.
+    /// The variables that deploy/nats.conf needs. Each user's password is the name of its role. The server's
+    /// certificate is made in `directory`, and signed by the `authority.pem` there.
     pub fn variables_of_deployment(directory: &Path) -> Vec<(&'static str, String)> {
         let script = "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
             $new -subj /CN=authority -keyout authority.key -out authority.pem
@@ -55,12 +57,13 @@ impl NatsServers {
         let [ports, route_ports] = [(); 2].map(|()| (0..nodes).map(|_| free_port()).collect::<Vec<_>>());
         let routes: Vec<_> = route_ports.iter().map(|port| format!("\"nats://127.0.0.1:{port}\"")).collect();
         let start = |node: usize| {
-            let (store, file) =
-                (directory.path().join(node.to_string()), directory.path().join(format!("{node}.conf")));
+            let store = directory.path().join(node.to_string());
+            let file = directory.path().join(format!("{node}.conf"));
             let mut text = format!("{settings}\nserver_name: n{node}\nlisten: \"127.0.0.1:{}\"\n", ports[node]);
             text += &format!("jetstream {{ store_dir: {store:?} }}\n");
             if nodes > 1 {
-                let (port, routes) = (route_ports[node], routes.join(", "));
+                let port = route_ports[node];
+                let routes = routes.join(", ");
                 text += &format!("cluster {{ name: test, listen: \"127.0.0.1:{port}\", routes: [{routes}] }}\n");
             }
             fs::write(&file, text).expect("a temporary file");
@@ -69,11 +72,13 @@ impl NatsServers {
             Process::start(command)
         };
         let nodes: Vec<_> = (0..nodes).map(start).collect();
-        nodes.iter().for_each(|node| node.wait_for("Server is ready"));
+        for node in &nodes {
+            node.wait_for("Server is ready");
+        }
         Self { nodes, ports, directory }
     }
 
-    /// Joined by commas.
+    /// The URLs of all nodes, joined by commas.
     pub fn url(&self) -> String {
         self.ports.iter().map(|port| format!("nats://127.0.0.1:{port}")).collect::<Vec<_>>().join(",")
     }

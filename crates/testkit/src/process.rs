@@ -1,4 +1,4 @@
-//! A server that a test starts, signals, and never leaves behind.
+//! Helps tests to start and signal server processes, and never to leave one running.
 
 use std::fs::{self, File};
 use std::net::TcpListener;
@@ -12,20 +12,22 @@ use tempfile::NamedTempFile;
 
 const LOG_LINES_SHOWN: usize = 12;
 
+/// A child process whose output goes to a log. It is killed when this value is dropped.
 pub struct Process {
     command: Command,
     child: Child,
     log: NamedTempFile,
 }
 
-/// One that `scripts/setup test` has obtained.
+/// The path of a tool that `scripts/setup test` has downloaded.
 pub fn tool(path: &str) -> PathBuf {
     let tool = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools").join(path);
     assert!(tool.exists(), "there is no {path}; run `scripts/setup test`");
     tool
 }
 
-/// Below the range that the kernel hands out, so that it is still free when a server comes back to it.
+/// Finds an unused port. The port is below the range that the kernel hands out, so it is still free when a server
+/// restarts on it.
 pub fn free_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     let next = || (10_000 + (std::process::id() * 211 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16;
@@ -35,10 +37,11 @@ pub fn free_port() -> u16 {
         .expect("a free port")
 }
 
+/// Waits until the condition is true, and panics after two minutes.
 #[track_caller]
-pub fn wait_until(mut holds: impl FnMut() -> bool) {
+pub fn wait_until(mut condition: impl FnMut() -> bool) {
     let started = Instant::now();
-    while !holds() {
+    while !condition() {
         assert!(started.elapsed() < Duration::from_secs(120), "it never happened");
         std::thread::sleep(Duration::from_millis(10));
     }
@@ -64,7 +67,7 @@ impl Process {
         self.child.kill().and_then(|()| self.child.wait()).expect("it is our child");
     }
 
-    /// Kills it if it still runs.
+    /// Starts the process again, after killing it if it is still running.
     pub fn restart(&mut self) {
         self.kill();
         self.child = self.command.spawn().expect("it starts");
@@ -76,7 +79,7 @@ impl Process {
         self.child.wait().expect("it is our child").code()
     }
 
-    /// Both streams, of all its starts.
+    /// Everything that the process has written to stdout and stderr, across restarts.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.log.path()).expect("a temporary file")).into_owned()
     }

@@ -11,12 +11,13 @@ use tokio::runtime::Runtime;
 
 use crate::server::listen;
 
+/// One attempt to deliver a webhook.
 #[derive(Debug, Clone)]
 pub struct Hook {
     pub path: String,
     pub headers: HashMap<String, String>,
     pub body: String,
-    /// What it was answered.
+    /// The status with which the receiver answered.
     pub status: u16,
 }
 
@@ -27,53 +28,59 @@ impl Hook {
 }
 
 #[derive(Default)]
-struct Books {
+struct Received {
     hooks: Vec<Hook>,
     failure: Option<u16>,
 }
 
 pub struct FakeReceiver {
     port: u16,
-    books: Arc<Mutex<Books>>,
+    received: Arc<Mutex<Received>>,
     _runtime: Runtime,
 }
 
 impl FakeReceiver {
     pub fn start() -> Self {
-        let books = Arc::<Mutex<Books>>::default();
-        let (port, runtime) = listen(Router::new().fallback(receive).with_state(books.clone()));
-        Self { port, books, _runtime: runtime }
+        let received = Arc::<Mutex<Received>>::default();
+        let (port, runtime) = listen(Router::new().fallback(receive).with_state(received.clone()));
+        Self { port, received, _runtime: runtime }
     }
 
     pub fn url(&self, path: &str) -> String {
         format!("http://127.0.0.1:{}{path}", self.port)
     }
 
-    /// Answers all with this status, until it is given None.
+    /// Answers every request with this status, until this is called with None.
     pub fn fail_with(&self, status: Option<u16>) {
-        self.books.lock().expect("a test has failed already").failure = status;
+        self.received.lock().expect("a test has failed already").failure = status;
     }
 
     pub fn attempts(&self) -> Vec<Hook> {
-        self.books.lock().expect("a test has failed already").hooks.clone()
+        self.received.lock().expect("a test has failed already").hooks.clone()
     }
 
+    /// The attempts that the receiver accepted.
     pub fn taken(&self) -> Vec<Hook> {
         self.attempts().into_iter().filter(|hook| hook.status < 300).collect()
     }
 }
 
-async fn receive(State(books): State<Arc<Mutex<Books>>>, uri: Uri, headers: HeaderMap, body: String) -> StatusCode {
+async fn receive(
+    State(received): State<Arc<Mutex<Received>>>,
+    uri: Uri,
+    headers: HeaderMap,
+    body: String,
+) -> StatusCode {
     let json: Value = serde_json::from_str(&body).unwrap_or_default();
     let (is_valid, success) = match uri.path() {
         "/slack" => (is_slack_message(&json), 200),
         "/pagerduty" => (is_pagerduty_event(&json), 202),
         _ => (json["type"].is_string() && json["timestamp"].is_string() && body.len() < 20_000, 204),
     };
-    let mut books = books.lock().expect("a test has failed already");
-    let status = books.failure.unwrap_or(if is_valid { success } else { 400 });
+    let mut received = received.lock().expect("a test has failed already");
+    let status = received.failure.unwrap_or(if is_valid { success } else { 400 });
     let headers = headers.iter().map(|(name, value)| (name.to_string(), value.to_str().unwrap_or_default().to_owned()));
-    books.hooks.push(Hook { path: uri.path().to_owned(), headers: headers.collect(), body, status });
+    received.hooks.push(Hook { path: uri.path().to_owned(), headers: headers.collect(), body, status });
     StatusCode::from_u16(status).expect("a status")
 }
 

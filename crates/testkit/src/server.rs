@@ -1,4 +1,5 @@
-//! The life of one request: routed, checked, throttled, scripted, billed and streamed.
+//! Handles one request to the fake vendor: routes it, checks it, throttles it, asks the script for a reply, bills it,
+//! and streams the reply.
 
 use std::convert::Infallible;
 use std::net::TcpListener;
@@ -20,7 +21,7 @@ use crate::wire::{self, Answer, Ending, Parsed, Problem, cloud};
 use crate::{Api, Reply, Shared};
 
 const THINKING_TOKENS: u64 = 40;
-/// Odd, so that events and characters are split at many places.
+/// The size of the pieces of a stream. It is odd, so that events and characters are split at many different places.
 const CHUNK_BYTES: usize = 257;
 
 /// Serves on a free port until the runtime is dropped.
@@ -31,7 +32,7 @@ pub(crate) fn listen(router: Router) -> (u16, Runtime) {
     let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a runtime");
     runtime.spawn(async {
         let listener = tokio::net::TcpListener::from_std(listener).expect("a socket");
-        axum::serve(listener.tap_io(|it| drop(it.set_nodelay(true))), router).await
+        axum::serve(listener.tap_io(|socket| drop(socket.set_nodelay(true))), router).await
     });
     (port, runtime)
 }
@@ -64,22 +65,25 @@ async fn handle(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap,
             return refuse(api, &problem);
         }
     };
-    let (wait, gauges) = {
+    let wait;
+    let limit_headers;
+    {
         let mut ledger = shared.ledger();
-        (ledger.admit(), ledger.limit.as_ref().map(|limit| limit.headers(api)).unwrap_or_default())
-    };
+        wait = ledger.admit();
+        limit_headers = ledger.limit.as_ref().map(|limit| limit.headers(api)).unwrap_or_default();
+    }
     let mut response = match wait {
         Some(wait) => refuse(api, &Problem::Throttled(wait)),
-        None => answer(&shared, api, parsed, cloud != Some(cloud::Route::Bedrock)).await,
+        None => answer(&shared, api, parsed, cloud).await,
     };
-    for (name, value) in gauges {
+    for (name, value) in limit_headers {
         response.headers_mut().insert(name, value.parse().expect("a header"));
     }
     response
 }
 
-async fn answer(shared: &Shared, api: Api, parsed: Parsed, is_streamed: bool) -> Response {
-    // Before the request shows, so that a test which sees it can no longer change its reply.
+async fn answer(shared: &Shared, api: Api, parsed: Parsed, cloud: Option<cloud::Route>) -> Response {
+    // The script runs before the request is recorded, so a test that sees the request can no longer change its reply.
     let mut reply = (shared.script)(&parsed.request);
     let index = {
         let requests = &mut shared.ledger().requests;
@@ -88,38 +92,59 @@ async fn answer(shared: &Shared, api: Api, parsed: Parsed, is_streamed: bool) ->
     };
     let (bill, entries) = shared.ledger().count(api, &parsed.blocks);
     let mut answer = Answer {
-        model: shared.ledger().name.unwrap_or(api.model()),
+        model: shared.ledger().model_name.unwrap_or(api.model()),
         text: String::new(),
         calls: Vec::new(),
         ending: Ending::Whole,
         bill: Some(bill),
         signature: parsed.signature,
     };
-    let (mut delay, mut is_counted) = (Duration::ZERO, true);
-    let (mut length, mut thought) = (Duration::ZERO, THINKING_TOKENS);
+    let mut delay = Duration::ZERO;
+    let mut is_counted = true;
+    let mut length = Duration::ZERO;
+    let mut thought = THINKING_TOKENS;
+    // Each turn of the loop unwraps one modifier, until the reply itself is reached.
     loop {
-        (answer.ending, reply) = match reply {
-            Reply::Calls(calls) => break answer.calls = calls,
-            Reply::Text(text) => break answer.text = text,
-            Reply::Refuse => break answer.ending = Ending::Refused,
-            Reply::BreakMidStream => break answer.ending = Ending::Broken,
-            Reply::CutOff(inner) => (Ending::CutOff, *inner),
-            Reply::Dropped(inner) => (Ending::Dropped, *inner),
+        reply = match reply {
+            Reply::Calls(calls) => {
+                answer.calls = calls;
+                break;
+            }
+            Reply::Text(text) => {
+                answer.text = text;
+                break;
+            }
+            Reply::Refuse => {
+                answer.ending = Ending::Refused;
+                break;
+            }
+            Reply::BreakMidStream => {
+                answer.ending = Ending::Broken;
+                break;
+            }
+            Reply::CutOff(inner) => {
+                answer.ending = Ending::CutOff;
+                *inner
+            }
+            Reply::Dropped(inner) => {
+                answer.ending = Ending::Dropped;
+                *inner
+            }
             Reply::After(wait, inner) => {
                 delay += wait;
-                (answer.ending, *inner)
+                *inner
             }
             Reply::Lasting(time, inner) => {
                 length = time;
-                (answer.ending, *inner)
+                *inner
             }
             Reply::Pondered(tokens, inner) => {
                 thought = tokens;
-                (answer.ending, *inner)
+                *inner
             }
             Reply::Uncounted(inner) => {
                 is_counted = false;
-                (answer.ending, *inner)
+                *inner
             }
             Reply::Throttle(wait) => return refuse(api, &Problem::Throttled(wait)),
             Reply::Overloaded => return refuse(api, &Problem::Overloaded),
@@ -136,11 +161,11 @@ async fn answer(shared: &Shared, api: Api, parsed: Parsed, is_streamed: bool) ->
     }
     let bill = crate::Bill { output: if answer.ending == Ending::CutOff { limit } else { said + thought }, ..bill };
     answer.bill = is_counted.then_some(bill);
-    // Billed now, since a client that hangs up has still been served.
+    // The call is billed before it is sent, because a client that hangs up must still pay.
     shared.ledger().charge(index, bill);
     tokio::time::sleep(delay).await;
     shared.ledger().store(entries);
-    if !is_streamed {
+    if cloud == Some(cloud::Route::Bedrock) {
         return respond(200, &[("content-type", "application/json")], cloud::whole(&answer).to_string().into());
     }
     let stream = wire::stream(api, &answer, &parsed.request.body).into_bytes();
@@ -169,6 +194,7 @@ fn refuse(api: Api, problem: &Problem) -> Response {
 }
 
 fn respond(status: u16, headers: &[(&str, &str)], body: Body) -> Response {
-    let builder = headers.iter().fold(Response::builder().status(status), |it, (name, value)| it.header(*name, *value));
+    let builder =
+        headers.iter().fold(Response::builder().status(status), |builder, (name, value)| builder.header(*name, *value));
     builder.body(body).expect("a valid response")
 }

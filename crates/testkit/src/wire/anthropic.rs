@@ -1,8 +1,8 @@
-//! Messages, as the newest models take it.
+//! Anthropic's Messages API, with the rules of the newest models.
 
 use serde_json::{Value, json};
 
-use super::{Answer, Ending, Parsed, Problem, Reading, halves, items, one_of, only_keys, require, text};
+use super::{Answer, Conversation, Ending, Parsed, Problem, halves, items, one_of, only_keys, require, text};
 use crate::{Api, Bill};
 
 pub(super) fn parse(version: Option<&str>, body: Value) -> Result<Parsed, Problem> {
@@ -14,13 +14,13 @@ pub(super) fn parse(version: Option<&str>, body: Value) -> Result<Parsed, Proble
     one_of(&body["tool_choice"]["type"], "auto none")?;
     one_of(&body["thinking"]["type"], "adaptive")?;
     one_of(&body["output_config"]["effort"], "low medium high xhigh max")?;
-    let mut reading = Reading::default();
+    let mut conversation = Conversation::default();
     for tool in items(&body["tools"]) {
         only_keys(tool, "name description input_schema strict cache_control")?;
-        reading.tool(&tool["name"], &tool["input_schema"])?;
+        conversation.tool(&tool["name"], &tool["input_schema"])?;
     }
-    reading.push(&body["tools"], false);
-    reading.push(&body["system"], false);
+    conversation.push(&body["tools"]);
+    conversation.push(&body["system"]);
     let messages = items(&body["messages"]);
     require(messages.last().is_some_and(|last| last["role"] == "user"), "prefill is not supported")?;
     for message in messages {
@@ -29,31 +29,37 @@ pub(super) fn parse(version: Option<&str>, body: Value) -> Result<Parsed, Proble
         let blocks = plain.as_deref().unwrap_or(items(&message["content"]));
         require(!blocks.is_empty(), "content must not be empty")?;
         if message["role"] == "assistant" {
-            reading.model_turn(&blocks[0]["signature"])?;
+            conversation.model_turn(&blocks[0]["signature"])?;
             require(blocks[0]["thinking"] == "", "the thinking was changed")?;
             require(blocks.iter().all(|block| block["text"] != ""), "text must not be empty")?;
             for call in blocks.iter().filter(|block| block["type"] == "tool_use") {
                 require(call["input"].is_object(), "input must be an object")?;
-                reading.unanswered.push(text(&call["id"]).to_owned());
+                conversation.unanswered.push(text(&call["id"]).to_owned());
             }
-            reading.push(&message["content"], false);
+            conversation.push(&message["content"]);
             continue;
         }
         for block in blocks {
             if block["type"] == "tool_result" {
                 only_keys(block, "type tool_use_id content is_error cache_control")?;
-                reading.result(text(&block["tool_use_id"]), text(&block["content"]))?;
+                conversation.result(text(&block["tool_use_id"]), text(&block["content"]))?;
             } else {
                 only_keys(block, "type text cache_control")?;
-                reading.user_text(text(&block["text"]), block["cache_control"]["type"] == "ephemeral")?;
+                conversation.user_text(text(&block["text"]))?;
+                if block["cache_control"]["type"] == "ephemeral" {
+                    conversation.mark_breakpoint();
+                }
             }
         }
     }
     if body["cache_control"]["type"] == "ephemeral" {
-        reading.mark_end();
+        conversation.mark_breakpoint();
     }
-    require(reading.blocks.iter().filter(|block| block.is_breakpoint).count() <= 4, "at most 4 cache breakpoints")?;
-    reading.finish(Api::Anthropic, body["max_tokens"].as_u64().unwrap_or(0), body)
+    require(
+        conversation.blocks.iter().filter(|block| block.is_breakpoint).count() <= 4,
+        "at most 4 cache breakpoints",
+    )?;
+    conversation.finish(Api::Anthropic, body["max_tokens"].as_u64().unwrap_or(0), body)
 }
 
 pub(super) fn usage(bill: Bill, output: u64) -> Value {
@@ -83,11 +89,12 @@ pub(super) fn events(answer: &Answer) -> (Vec<Value>, Vec<Value>) {
         ),
         (
             json!({"type": "text", "text": ""}),
-            halves(&answer.text).map(|it| json!({"type": "text_delta", "text": it})).into(),
+            halves(&answer.text).map(|half| json!({"type": "text_delta", "text": half})).into(),
         ),
     ];
     for (id, name, arguments) in answer.identified_calls() {
-        let deltas = halves(&arguments.to_string()).map(|it| json!({"type": "input_json_delta", "partial_json": it}));
+        let deltas =
+            halves(&arguments.to_string()).map(|half| json!({"type": "input_json_delta", "partial_json": half}));
         blocks.push((json!({"type": "tool_use", "id": id, "name": name, "input": {}}), deltas.into()));
     }
     let mut events = vec![

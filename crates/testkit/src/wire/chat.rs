@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Answer, Ending, Parsed, Problem, Reading, halves, items, only_keys, require, text};
+use super::{Answer, Conversation, Ending, Parsed, Problem, halves, items, only_keys, require, text};
 use crate::Api;
 
 pub(super) fn parse(body: Value) -> Result<Parsed, Problem> {
@@ -10,20 +10,23 @@ pub(super) fn parse(body: Value) -> Result<Parsed, Problem> {
         &body,
         "model messages tools tool_choice max_tokens max_completion_tokens stream stream_options reasoning_effort",
     )?;
-    let mut reading = Reading::default();
+    let mut conversation = Conversation::default();
     for tool in items(&body["tools"]) {
         only_keys(tool, "type function")?;
-        reading.tool(&tool["function"]["name"], &tool["function"]["parameters"])?;
+        conversation.tool(&tool["function"]["name"], &tool["function"]["parameters"])?;
     }
-    reading.push(&body["tools"], false);
+    conversation.push(&body["tools"]);
     for message in items(&body["messages"]) {
         match text(&message["role"]) {
-            "system" => reading.push(&message["content"], false),
-            "user" => reading.user_text(text(&message["content"]), true)?,
-            "tool" => reading.result(text(&message["tool_call_id"]), text(&message["content"]))?,
+            "system" => conversation.push(&message["content"]),
+            "user" => {
+                conversation.user_text(text(&message["content"]))?;
+                conversation.mark_breakpoint();
+            }
+            "tool" => conversation.result(text(&message["tool_call_id"]), text(&message["content"]))?,
             role => {
                 require(role == "assistant", "unknown role")?;
-                reading.model_turn(&message["reasoning_details"][0]["signature"])?;
+                conversation.model_turn(&message["reasoning_details"][0]["signature"])?;
                 require(message["reasoning_details"][0]["text"] == "Let me see.", "the reasoning was changed")?;
                 require(message["tool_calls"] != json!([]), "tool_calls must not be empty")?;
                 for call in items(&message["tool_calls"]) {
@@ -31,15 +34,15 @@ pub(super) fn parse(body: Value) -> Result<Parsed, Problem> {
                         serde_json::from_str::<Value>(text(&call["function"]["arguments"])).is_ok(),
                         "arguments must be JSON",
                     )?;
-                    reading.unanswered.push(text(&call["id"]).to_owned());
+                    conversation.unanswered.push(text(&call["id"]).to_owned());
                 }
-                reading.push(message, false);
+                conversation.push(message);
             }
         }
     }
-    reading.mark_end();
+    conversation.mark_breakpoint();
     let limit = body["max_tokens"].as_u64().or(body["max_completion_tokens"].as_u64());
-    reading.finish(Api::Chat, limit.unwrap_or(128_000), body)
+    conversation.finish(Api::Chat, limit.unwrap_or(128_000), body)
 }
 
 pub(super) fn events(answer: &Answer, request: &Value) -> (Vec<Value>, Vec<Value>) {
@@ -67,7 +70,9 @@ pub(super) fn events(answer: &Answer, request: &Value) -> (Vec<Value>, Vec<Value
     };
     let mut last =
         vec![json!({"model": answer.model, "choices": [{"index": 0, "delta": {}, "finish_reason": reason}]})];
-    if let Some(bill) = answer.bill.filter(|_| request["stream_options"]["include_usage"] == true) {
+    if request["stream_options"]["include_usage"] == true
+        && let Some(bill) = answer.bill
+    {
         let details = json!({"cached_tokens": bill.read});
         let usage =
             json!({"prompt_tokens": bill.input(), "prompt_tokens_details": details, "completion_tokens": bill.output});

@@ -1,4 +1,4 @@
-//! Bedrock and Vertex, where they differ from the makers' own APIs.
+//! The routes of Bedrock and Vertex, and the rules in which they differ from the model makers' own APIs.
 
 use axum::http::{HeaderMap, Uri};
 use serde_json::{Value, json};
@@ -14,7 +14,8 @@ pub(crate) enum Route {
 
 impl Route {
     pub(crate) fn of(uri: &Uri) -> Option<Self> {
-        let (claude, gemini) = (Api::Anthropic.model(), Api::Gemini.model());
+        let claude = Api::Anthropic.model();
+        let gemini = Api::Gemini.model();
         let vertex = "/v1/projects/acme/locations/global/publishers";
         let routes = [
             (format!("/v1/model/global.anthropic.{claude}/invoke"), Self::Bedrock),
@@ -29,7 +30,7 @@ impl Route {
     }
 
     pub(crate) fn parse(self, headers: &HeaderMap, mut body: Value) -> Result<Parsed, Problem> {
-        if headers.get("authorization").is_none_or(|it| *it != format!("Bearer {KEY}")) {
+        if headers.get("authorization").is_none_or(|value| *value != format!("Bearer {KEY}")) {
             return Err(Problem::BadKey);
         }
         if self.api() == Api::Gemini {
@@ -42,6 +43,7 @@ impl Route {
     }
 }
 
+/// Writes an answer as the single JSON body that Bedrock returns.
 pub(crate) fn whole(answer: &Answer) -> Value {
     let mut content = vec![json!({"type": "thinking", "thinking": "", "signature": answer.signature})];
     content.push(json!({"type": "text", "text": answer.text}));

@@ -1,8 +1,8 @@
-//! generateContent, streamed.
+//! Gemini's streamed generateContent API.
 
 use serde_json::{Value, json};
 
-use super::{Answer, Ending, Parsed, Problem, Reading, halves, items, one_of, only_keys, require, text};
+use super::{Answer, Conversation, Ending, Parsed, Problem, halves, items, one_of, only_keys, require, text};
 use crate::Api;
 
 const SCHEMA_KEYWORDS: &str = "$id $defs $ref $anchor type format title description enum items prefixItems minItems \
@@ -13,14 +13,14 @@ pub(super) fn parse(body: Value) -> Result<Parsed, Problem> {
     let config = &body["generationConfig"];
     only_keys(config, "maxOutputTokens thinkingConfig responseMimeType responseJsonSchema")?;
     one_of(&config["thinkingConfig"]["thinkingLevel"], "LOW MEDIUM HIGH XHIGH")?;
-    let mut reading = Reading::default();
+    let mut conversation = Conversation::default();
     for tool in items(&body["tools"][0]["functionDeclarations"]) {
         only_keys(tool, "name description parametersJsonSchema")?;
-        reading.tool(&tool["name"], &tool["parametersJsonSchema"])?;
+        conversation.tool(&tool["name"], &tool["parametersJsonSchema"])?;
         check_schema(&tool["parametersJsonSchema"])?;
     }
-    reading.push(&body["systemInstruction"], false);
-    reading.push(&body["tools"], false);
+    conversation.push(&body["systemInstruction"]);
+    conversation.push(&body["tools"]);
     let contents = items(&body["contents"]);
     require(contents.last().is_some_and(|last| last["role"] == "user"), "the last turn must be the user's")?;
     for content in contents {
@@ -28,9 +28,10 @@ pub(super) fn parse(body: Value) -> Result<Parsed, Problem> {
         require(!parts.is_empty(), "parts must not be empty")?;
         if content["role"] == "model" {
             let calls: Vec<_> = parts.iter().filter(|part| part["functionCall"].is_object()).collect();
-            reading.model_turn(&calls.first().copied().or(parts.last()).unwrap_or(&Value::Null)["thoughtSignature"])?;
-            reading.unanswered.extend(calls.iter().map(|part| text(&part["functionCall"]["name"]).to_owned()));
-            reading.push(content, false);
+            conversation
+                .model_turn(&calls.first().copied().or(parts.last()).unwrap_or(&Value::Null)["thoughtSignature"])?;
+            conversation.unanswered.extend(calls.iter().map(|part| text(&part["functionCall"]["name"]).to_owned()));
+            conversation.push(content);
             continue;
         }
         for part in parts {
@@ -40,15 +41,18 @@ pub(super) fn parse(body: Value) -> Result<Parsed, Problem> {
                     only_keys(result, "name response")?;
                     only_keys(&result["response"], "output error")?;
                     let said = result["response"].get("output").unwrap_or(&result["response"]["error"]);
-                    reading.result(text(&result["name"]), text(said))?;
+                    conversation.result(text(&result["name"]), text(said))?;
                 }
-                None => reading.user_text(text(&part["text"]), true)?,
+                None => {
+                    conversation.user_text(text(&part["text"]))?;
+                    conversation.mark_breakpoint();
+                }
             }
         }
-        reading.all_answered()?;
+        conversation.all_answered()?;
     }
-    reading.mark_end();
-    reading.finish(Api::Gemini, config["maxOutputTokens"].as_u64().unwrap_or(65_536), body.clone())
+    conversation.mark_breakpoint();
+    conversation.finish(Api::Gemini, config["maxOutputTokens"].as_u64().unwrap_or(65_536), body.clone())
 }
 
 fn check_schema(schema: &Value) -> Result<(), Problem> {

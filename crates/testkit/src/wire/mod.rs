@@ -1,4 +1,4 @@
-//! What the four APIs have in common, and the choice among them.
+//! The checks and stream framing that the four APIs share, and the dispatch to each API's own module.
 
 mod anthropic;
 mod chat;
@@ -17,6 +17,7 @@ use serde_json::Value;
 use crate::ledger::{Bill, Block};
 use crate::{Api, KEY, Request};
 
+/// Why the vendor refuses a request.
 #[derive(Debug)]
 pub(crate) enum Problem {
     Invalid(String),
@@ -28,13 +29,15 @@ pub(crate) enum Problem {
     TooLong,
 }
 
+/// A request that has passed its API's checks.
 pub(crate) struct Parsed {
     pub(crate) request: Request,
     pub(crate) blocks: Vec<Block>,
-    /// For the thinking in the reply. It binds all that came before.
+    /// The signature for the thinking in the reply. It is a hash of the whole conversation so far.
     pub(crate) signature: String,
 }
 
+/// How the stream of a reply ends.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Ending {
     Whole,
@@ -44,6 +47,7 @@ pub(crate) enum Ending {
     Broken,
 }
 
+/// A reply that is ready to be written in any API's format.
 pub(crate) struct Answer {
     pub(crate) model: &'static str,
     pub(crate) text: String,
@@ -54,7 +58,7 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
-    /// Each with an id that no other turn has.
+    /// The tool calls, each with an id that no other turn uses.
     fn identified_calls(&self) -> impl Iterator<Item = (String, &'static str, &Value)> {
         self.calls
             .iter()
@@ -63,39 +67,42 @@ impl Answer {
     }
 }
 
-/// A conversation as it is read, turn by turn.
+/// Collects the conversation of a request turn by turn, and checks the rules that all APIs share.
 #[derive(Default)]
-struct Reading {
+struct Conversation {
     tools: Vec<String>,
     blocks: Vec<Block>,
     prompt: String,
     later: Vec<String>,
     turn: usize,
+    /// The ids of the tool calls that have no result yet.
     unanswered: Vec<String>,
 }
 
-impl Reading {
-    fn push(&mut self, text: impl ToString, is_breakpoint: bool) {
-        self.blocks.push(Block { text: text.to_string(), is_breakpoint });
+impl Conversation {
+    fn push(&mut self, text: impl ToString) {
+        self.blocks.push(Block { text: text.to_string(), is_breakpoint: false });
     }
 
     fn signature(&self) -> String {
         let mut hasher = DefaultHasher::new();
-        self.blocks.iter().for_each(|block| block.text.hash(&mut hasher));
+        for block in &self.blocks {
+            block.text.hash(&mut hasher);
+        }
         format!("{:016x}", hasher.finish())
     }
 
     fn tool(&mut self, name: &Value, schema: &Value) -> Result<(), Problem> {
         let name = text(name);
-        let is_name =
-            (1..=64).contains(&name.len()) && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-".contains(&it));
+        let is_name = (1..=64).contains(&name.len())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
         require(is_name && !self.tools.iter().any(|known| known == name), "a tool needs a plain name of its own")?;
         require(schema["type"] == "object", "a tool's schema must be an object")?;
         self.tools.push(name.to_owned());
         Ok(())
     }
 
-    fn user_text(&mut self, text: &str, is_breakpoint: bool) -> Result<(), Problem> {
+    fn user_text(&mut self, text: &str) -> Result<(), Problem> {
         require(!text.is_empty(), "text must not be empty")?;
         self.all_answered()?;
         if self.turn == 0 {
@@ -103,7 +110,7 @@ impl Reading {
         } else {
             self.later.push(text.to_owned())
         }
-        self.push(text, is_breakpoint);
+        self.push(text);
         Ok(())
     }
 
@@ -111,7 +118,7 @@ impl Reading {
         let position = self.unanswered.iter().position(|call| call == id);
         self.unanswered.remove(position.ok_or(Problem::Invalid(format!("no call {id:?} awaits a result")))?);
         self.later.push(output.to_owned());
-        self.push(output, false);
+        self.push(output);
         Ok(())
     }
 
@@ -127,8 +134,11 @@ impl Reading {
         Ok(())
     }
 
-    fn mark_end(&mut self) {
-        self.blocks.last_mut().into_iter().for_each(|block| block.is_breakpoint = true);
+    /// Lets a cache entry end after the last block.
+    fn mark_breakpoint(&mut self) {
+        if let Some(block) = self.blocks.last_mut() {
+            block.is_breakpoint = true;
+        }
     }
 
     fn finish(self, api: Api, output_limit: u64, body: Value) -> Result<Parsed, Problem> {
@@ -158,7 +168,8 @@ pub(crate) fn parse(api: Api, uri: &Uri, headers: &HeaderMap, body: Value) -> Re
         return Err(Problem::BadKey);
     }
     let route = format!("/v1/models/{}:streamGenerateContent?alt=sse", api.model());
-    if if api == Api::Gemini { *uri != *route } else { body["model"] != api.model() } {
+    let is_known_model = if api == Api::Gemini { *uri == *route } else { body["model"] == api.model() };
+    if !is_known_model {
         return Err(Problem::NoModel);
     }
     require(header("content-type") == Some("application/json"), "the body must be declared as JSON")?;
@@ -171,6 +182,8 @@ pub(crate) fn parse(api: Api, uri: &Uri, headers: &HeaderMap, body: Value) -> Re
     }
 }
 
+/// Writes an answer as server-sent events. Each API gives its closing events apart, so that a dropped or broken stream
+/// can omit them.
 pub(crate) fn stream(api: Api, answer: &Answer, request: &Value) -> String {
     let (mut events, last_events) = match api {
         Api::Anthropic => anthropic::events(answer),
@@ -191,11 +204,17 @@ pub(crate) fn stream(api: Api, answer: &Answer, request: &Value) -> String {
     events.iter().map(frame).collect()
 }
 
-/// The bytes of one whole reply, of 50 tokens.
+/// The stream of one complete reply, which is billed at 50 output tokens.
 pub fn sample_stream(api: Api, text: &str, call: (&'static str, Value)) -> String {
     let bill = Some(Bill { uncached: 100, output: 50, ..Bill::default() });
-    let (text, calls, signature) = (text.to_owned(), vec![call], "signed".to_owned());
-    let answer = Answer { model: api.model(), text, calls, ending: Ending::Whole, bill, signature };
+    let answer = Answer {
+        model: api.model(),
+        text: text.to_owned(),
+        calls: vec![call],
+        ending: Ending::Whole,
+        bill,
+        signature: "signed".to_owned(),
+    };
     stream(
         api,
         &answer,
@@ -211,10 +230,11 @@ pub(crate) fn error(api: Api, problem: &Problem) -> (u16, Value) {
     }
 }
 
-fn require(holds: bool, otherwise: &str) -> Result<(), Problem> {
-    if holds { Ok(()) } else { Err(Problem::Invalid(otherwise.to_owned())) }
+fn require(condition: bool, otherwise: &str) -> Result<(), Problem> {
+    if condition { Ok(()) } else { Err(Problem::Invalid(otherwise.to_owned())) }
 }
 
+/// Rejects an object with a key that is not among the space-separated `allowed`.
 fn only_keys(object: &Value, allowed: &str) -> Result<(), Problem> {
     let mut keys = object.as_object().ok_or(Problem::Invalid(format!("{object} is not an object")))?.keys();
     match keys.find(|key| !allowed.split_whitespace().any(|known| known == *key)) {
@@ -223,6 +243,7 @@ fn only_keys(object: &Value, allowed: &str) -> Result<(), Problem> {
     }
 }
 
+/// Rejects a value that is neither absent nor among the space-separated `allowed`.
 fn one_of(value: &Value, allowed: &str) -> Result<(), Problem> {
     require(
         value.is_null() || allowed.split(' ').any(|word| *value == word),
@@ -238,6 +259,7 @@ fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// Splits a text in two, so that a client must join the pieces of a stream.
 fn halves(text: &str) -> [&str; 2] {
     text.split_at(text.floor_char_boundary(text.len() / 2)).into()
 }

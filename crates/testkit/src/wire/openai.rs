@@ -1,8 +1,8 @@
-//! Responses, as the newest models take it.
+//! OpenAI's Responses API, with the rules of the newest models.
 
 use serde_json::{Value, json};
 
-use super::{Answer, Ending, Parsed, Problem, Reading, items, one_of, only_keys, require, text};
+use super::{Answer, Conversation, Ending, Parsed, Problem, items, one_of, only_keys, require, text};
 use crate::Api;
 
 pub(super) fn parse(body: Value) -> Result<Parsed, Problem> {
@@ -12,42 +12,45 @@ pub(super) fn parse(body: Value) -> Result<Parsed, Problem> {
          prompt_cache_key prompt_cache_options",
     )?;
     one_of(&body["reasoning"]["effort"], "low medium high xhigh max")?;
-    let mut reading = Reading::default();
+    let mut conversation = Conversation::default();
     for tool in items(&body["tools"]) {
         only_keys(tool, "type name description parameters strict")?;
-        reading.tool(&tool["name"], &tool["parameters"])?;
+        conversation.tool(&tool["name"], &tool["parameters"])?;
         require(tool["strict"] == false || is_strict(&tool["parameters"]), "a strict schema requires every property")?;
     }
-    reading.push(&body["tools"], false);
-    reading.push(&body["instructions"], false);
-    let mut is_in_turn = false;
+    conversation.push(&body["tools"]);
+    conversation.push(&body["instructions"]);
+    let mut is_in_model_turn = false;
     for item in items(&body["input"]) {
-        let is_users = item["role"] == "user" || item["type"] == "function_call_output";
-        if !is_users && !is_in_turn {
-            reading.model_turn(&item["encrypted_content"])?;
+        let is_from_user = item["role"] == "user" || item["type"] == "function_call_output";
+        if !is_from_user && !is_in_model_turn {
+            conversation.model_turn(&item["encrypted_content"])?;
         }
-        is_in_turn = !is_users;
+        is_in_model_turn = !is_from_user;
         match text(&item["type"]) {
-            "function_call_output" => reading.result(text(&item["call_id"]), text(&item["output"]))?,
-            _ if is_users && item["content"].is_string() => reading.user_text(text(&item["content"]), false)?,
-            _ if is_users => {
+            "function_call_output" => conversation.result(text(&item["call_id"]), text(&item["output"]))?,
+            _ if is_from_user && item["content"].is_string() => conversation.user_text(text(&item["content"]))?,
+            _ if is_from_user => {
                 for part in items(&item["content"]) {
                     only_keys(part, "type text prompt_cache_breakpoint")?;
                     one_of(&part["type"], "input_text")?;
-                    reading.user_text(text(&part["text"]), part["prompt_cache_breakpoint"]["mode"] == "explicit")?;
+                    conversation.user_text(text(&part["text"]))?;
+                    if part["prompt_cache_breakpoint"]["mode"] == "explicit" {
+                        conversation.mark_breakpoint();
+                    }
                 }
             }
             kind => {
                 require(kind != "message" || item["phase"].is_string(), "a message must keep its phase")?;
-                reading.unanswered.extend(item["call_id"].as_str().map(str::to_owned));
-                reading.push(item, false);
+                conversation.unanswered.extend(item["call_id"].as_str().map(str::to_owned));
+                conversation.push(item);
             }
         }
     }
     if body["prompt_cache_options"]["mode"] != "explicit" {
-        reading.mark_end();
+        conversation.mark_breakpoint();
     }
-    reading.finish(Api::OpenAi, body["max_output_tokens"].as_u64().unwrap_or(128_000), body)
+    conversation.finish(Api::OpenAi, body["max_output_tokens"].as_u64().unwrap_or(128_000), body)
 }
 
 fn is_strict(schema: &Value) -> bool {
@@ -63,7 +66,8 @@ pub(super) fn events(answer: &Answer) -> (Vec<Value>, Vec<Value>) {
         vec![json!({"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": answer.signature})];
     let part = match answer.ending {
         Ending::Refused => Some(json!({"type": "refusal", "refusal": "I cannot help with that."})),
-        _ => (!answer.text.is_empty()).then(|| json!({"type": "output_text", "text": answer.text})),
+        _ if answer.text.is_empty() => None,
+        _ => Some(json!({"type": "output_text", "text": answer.text})),
     };
     output.extend(
         part.map(|part| json!({"type": "message", "role": "assistant", "phase": "final_answer", "content": [part]})),

@@ -1,4 +1,5 @@
-//! A fake that accepts anything would make every test of the providers hollow.
+//! Tests that the fake rejects invalid requests. If it accepted anything, the tests of the providers would prove
+//! nothing.
 
 use serde_json::json;
 
@@ -14,7 +15,7 @@ fn check(api: Api, body: &Value) -> Result<Parsed, Problem> {
     parse(api, &"/v1/models/gemini-4-hydrogen:streamGenerateContent?alt=sse".parse().unwrap(), &headers, body.clone())
 }
 
-/// A valid second request, and the name of its list of turns.
+/// Returns a valid second request of a conversation, and the name of the field that lists its turns.
 fn second_request(api: Api) -> (Value, &'static str) {
     let (turns, mut body) = match api {
         Api::Anthropic | Api::Chat => ("messages", json!({"model": api.model(), "stream": true, "max_tokens": 9})),
@@ -62,7 +63,8 @@ fn each_api_rejects_what_the_real_one_does() {
         let (valid, turns) = second_request(api);
         assert_eq!(check(api, &valid).unwrap().request.later, ["result"]);
         let edited_history = serde_json::from_str(&valid.to_string().replace("question", "other")).unwrap();
-        let (mut with_sampling, mut unanswered) = (valid.clone(), valid.clone());
+        let mut with_sampling = valid.clone();
+        let mut unanswered = valid.clone();
         with_sampling["temperature"] = 0.into();
         unanswered[turns].as_array_mut().unwrap().pop();
         for invalid in [edited_history, with_sampling, unanswered] {
