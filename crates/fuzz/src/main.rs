@@ -1,4 +1,4 @@
-//! One binary for all fuzz targets, of which `FUZZ_TARGET` picks one.
+//! The binary that holds all fuzz targets. The variable `FUZZ_TARGET` selects the target to run.
 #![cfg_attr(fuzzing, no_main)]
 
 #[cfg(fuzzing)]

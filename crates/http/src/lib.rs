@@ -1,4 +1,4 @@
-//! The one way in which an HTTP client is made, for vendors, coordinators and webhooks alike.
+//! Builds every HTTP client of the product, so that calls to vendors, coordinators and webhooks follow the same rules.
 
 use std::error::Error;
 use std::time::{Duration, SystemTime};
@@ -8,19 +8,20 @@ use reqwest::{Client, Url, redirect};
 
 const CONNECT_TIME_MAX: Duration = Duration::from_secs(20);
 
-/// None unless it is an `http` or `https` address.
+/// Parses a URL. Returns None unless its scheme is `http` or `https`.
 pub fn address(text: &str) -> Option<Url> {
     Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
 }
 
-/// Without the path and the password, either of which may be a secret.
+/// The host and port of a URL, for messages. The path and the password are left out, because either may be a secret.
 pub fn host(url: &Url) -> String {
     format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0))
 }
 
-/// A client for one address, which gives up on a peer that is silent for too long. The error is in words.
+/// Builds a client for one address. The client gives up on a peer that sends nothing for `silence_max`. An error is
+/// returned as a message for the user.
 pub fn client(url: &Url, silence_max: Duration) -> Result<Client, String> {
-    // Fails only if a provider is installed already, which is as good.
+    // This fails only if a provider is already installed, and that provider serves as well.
     #[allow(deprecated, reason = "ring has no post-quantum exchange, but builds quickly with only a C compiler")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     // A redirect would carry code, keys or tokens to a host that nobody named.
@@ -39,7 +40,8 @@ pub fn client(url: &Url, silence_max: Duration) -> Result<Client, String> {
     client.build().map_err(|error| causes(&error))
 }
 
-/// An error and all that led to it. Take the URL out first.
+/// Joins the messages of an error and of all its causes. Remove the URL from a `reqwest` error first, because a URL may
+/// hold a secret.
 pub fn causes(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| (*error).source())
         .map(ToString::to_string)
@@ -47,15 +49,19 @@ pub fn causes(error: &(dyn Error + 'static)) -> String {
         .join(": ")
 }
 
-/// A number of seconds, which may have a fraction.
+/// Parses a number of seconds, which may have a fraction.
 pub fn seconds(text: &str) -> Option<Duration> {
     Duration::try_from_secs_f64(text.trim().parse().ok()?).ok()
 }
 
+/// The wait that a `Retry-After` header asks for, either in seconds or as a date.
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let wait = headers.get(RETRY_AFTER)?.to_str().ok()?;
-    seconds(wait)
-        .or_else(|| Some(httpdate::parse_http_date(wait).ok()?.duration_since(SystemTime::now()).unwrap_or_default()))
+    if let Some(duration) = seconds(wait) {
+        return Some(duration);
+    }
+    let date = httpdate::parse_http_date(wait).ok()?;
+    Some(date.duration_since(SystemTime::now()).unwrap_or_default())
 }
 
 #[cfg(test)]

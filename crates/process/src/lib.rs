@@ -1,6 +1,6 @@
-//! Runs a command that the operator named, such as an agent or a builder. It is trusted, and has no sandbox.
+//! Runs a command that the operator named, such as an agent or a builder. The command is trusted, and has no sandbox.
 //!
-//! Invariant: its whole process group has been killed when the call ends, however it ends.
+//! Invariant: the command's whole process group has been killed when [`run`] ends, even if its future is dropped.
 
 use std::io;
 use std::path::Path;
@@ -14,6 +14,7 @@ use tokio::process::Command;
 const STDOUT_BYTES_MAX: usize = 4 << 20;
 const STDERR_BYTES_KEPT: usize = 4 << 10;
 
+/// Why a command gave no result. Each message continues a sentence whose subject is the command.
 #[derive(Debug, thiserror::Error)]
 pub enum ProcessError {
     #[error("could not be run ({0})")]
@@ -24,15 +25,18 @@ pub enum ProcessError {
     TooMuchOutput,
 }
 
+/// Where the command's stdout and stderr go.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Output {
+    /// Both streams are returned in [`Ended`].
     Captured,
-    /// Both streams go to our stderr.
+    /// Both streams go to the stderr of this process.
     Shown,
 }
 
+/// A command to run, with its input and its time limit.
 pub struct Order<'a> {
-    /// For `sh -c`.
+    /// Shell text, which is passed to `sh -c`.
     pub command: &'a str,
     pub directory: &'a Path,
     pub input: &'a [u8],
@@ -40,29 +44,35 @@ pub struct Order<'a> {
     pub time: Duration,
 }
 
+/// The result of a command that exited within its limits.
 pub struct Ended {
     pub status: ExitStatus,
     pub stdout: String,
-    /// Only its end.
+    /// The last few KiB of stderr.
     pub stderr: String,
 }
 
-struct Group(Option<Pid>);
+/// Kills a process group at most once, and at the latest when this value is dropped.
+struct ProcessGroup(Option<Pid>);
 
-impl Group {
+impl ProcessGroup {
     fn kill(&mut self) {
-        // It may be empty already.
-        let _ = self.0.take().map(|group| kill_process_group(group, Signal::KILL));
+        if let Some(group) = self.0.take() {
+            // This fails if the group is already empty.
+            let _ = kill_process_group(group, Signal::KILL);
+        }
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         self.kill();
     }
 }
 
-pub async fn run(Order { command, directory, input, output, time }: Order<'_>) -> Result<Ended, ProcessError> {
+/// Runs the command to its end. A nonzero exit code is not an error.
+pub async fn run(order: Order<'_>) -> Result<Ended, ProcessError> {
+    let Order { command, directory, input, output, time } = order;
     let stream = || if output == Output::Captured { Stdio::piped() } else { io::stderr().into() };
     let mut shell = Command::new("/bin/sh");
     shell
@@ -72,23 +82,29 @@ pub async fn run(Order { command, directory, input, output, time }: Order<'_>) -
         .stdin(Stdio::piped())
         .stdout(stream())
         .stderr(stream());
-    // Among them are tokens and the signing key, and a model drives this command.
+    // The product's own variables include tokens and the signing key, and a model controls this command.
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PROSECUTE_")) {
         shell.env_remove(name);
     }
     let mut child = shell.spawn()?;
-    let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
-    let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+    let mut group = ProcessGroup(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+    let stdin = child.stdin.take();
+    let stdout = child.stdout.take();
+    let stderr = child.stderr.take();
     let feeding = async {
         if let Some(mut stdin) = stdin {
-            // It need not read all of it.
+            // The command is free to exit without reading all of its input.
             let _ = stdin.write_all(input).await;
         }
         Ok(())
     };
-    // What it left running would hold the pipes open.
-    let waiting = async { Ok(child.wait().await.inspect(|_| group.kill())?) };
-    let all = async { tokio::try_join!(waiting, whole(stdout), tail(stderr), feeding) };
+    let waiting = async {
+        let status = child.wait().await?;
+        // Processes that the command left running would hold the pipes open.
+        group.kill();
+        Ok(status)
+    };
+    let all = async { tokio::try_join!(waiting, read_all(stdout), read_tail(stderr), feeding) };
     let ended = tokio::time::timeout(time, all).await;
     group.kill();
     child.wait().await?;
@@ -96,7 +112,8 @@ pub async fn run(Order { command, directory, input, output, time }: Order<'_>) -
     Ok(Ended { status, stdout, stderr })
 }
 
-async fn whole(stream: Option<impl AsyncRead + Unpin>) -> Result<String, ProcessError> {
+/// Reads a whole stream, and fails if it is longer than [`STDOUT_BYTES_MAX`].
+async fn read_all(stream: Option<impl AsyncRead + Unpin>) -> Result<String, ProcessError> {
     let mut bytes = Vec::new();
     if let Some(stream) = stream
         && stream.take(STDOUT_BYTES_MAX as u64 + 1).read_to_end(&mut bytes).await? > STDOUT_BYTES_MAX
@@ -106,7 +123,8 @@ async fn whole(stream: Option<impl AsyncRead + Unpin>) -> Result<String, Process
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-async fn tail(mut stream: Option<impl AsyncRead + Unpin>) -> Result<String, ProcessError> {
+/// Reads a whole stream, and keeps its last [`STDERR_BYTES_KEPT`] bytes.
+async fn read_tail(mut stream: Option<impl AsyncRead + Unpin>) -> Result<String, ProcessError> {
     let mut bytes = Vec::with_capacity(2 * STDERR_BYTES_KEPT);
     while let Some(stream) = &mut stream
         && stream.read_buf(&mut bytes).await? > 0
