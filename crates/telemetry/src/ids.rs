@@ -1,4 +1,5 @@
-//! A case outlives any process, so the ids of its trace, and of its own span and its passes', follow from its id.
+//! Derives the ids of a case's trace, of its root span and of its passes' spans from the case's id. A case outlives any
+//! one process, so every process must be able to work these ids out.
 
 use std::cell::Cell;
 
@@ -7,6 +8,7 @@ use opentelemetry_sdk::trace::{IdGenerator, RandomIdGenerator};
 use prosecute_protocol::text::digest;
 
 thread_local! {
+    /// The ids that [`Generator`] gives out while [`with_ids`] runs on this thread.
     static CHOSEN: Cell<Option<(TraceId, SpanId)>> = const { Cell::new(None) };
 }
 
@@ -14,20 +16,21 @@ pub(crate) fn trace(case: &str) -> TraceId {
     TraceId::from_hex(&digest([case])[..32]).expect("a digest is hex")
 }
 
-/// Pass 0 is the case itself.
+/// The ids of the span of one pass in one session. Pass 0 stands for the case itself.
 pub(crate) fn span(case: &str, session: u32, pass: u32) -> SpanContext {
     let id = SpanId::from_hex(&digest([case, &format!("{session} {pass}")])[..16]).expect("a digest is hex");
     SpanContext::new(trace(case), id, TraceFlags::SAMPLED, true, TraceState::NONE)
 }
 
-/// The SDK takes ids only from its generator.
-pub(crate) fn choosing<T>(ids: &SpanContext, start: impl FnOnce() -> T) -> T {
+/// Calls `start`, and gives these ids to the span that it starts. The SDK accepts ids only from its generator.
+pub(crate) fn with_ids<T>(ids: &SpanContext, start: impl FnOnce() -> T) -> T {
     CHOSEN.set(Some((ids.trace_id(), ids.span_id())));
     let started = start();
     CHOSEN.set(None);
     started
 }
 
+/// Gives out the ids that [`with_ids`] chose, and random ids otherwise.
 #[derive(Debug, Default)]
 pub(crate) struct Generator(RandomIdGenerator);
 

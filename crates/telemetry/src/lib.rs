@@ -1,7 +1,8 @@
-//! Every span and metric that there is, and the ways out: OTLP, Prometheus's text, and the log.
+//! Defines every span and metric of the product, and exports them: traces by OTLP, metrics in Prometheus's text format,
+//! and the log to stderr.
 //!
 //! Invariant: no attribute or label holds source, a prompt, a model's words or a key. Log lines never reach a trace.
-//! Invariant: nothing waits for a collector, but for a moment at exit.
+//! Invariant: nothing waits for a collector, except briefly at exit.
 
 mod export;
 mod ids;
@@ -23,22 +24,27 @@ pub use crate::export::ExportError;
 pub use crate::log::LogFormat;
 
 const FLUSH_TIME_MAX: Duration = Duration::from_millis(500);
-/// The libraries would log what they send, which is source code.
+/// Only spans and log lines whose target starts with this are kept. Libraries would log what they send, which includes
+/// source code.
 const OWN_TARGETS: &str = "prosecute";
 
-/// Sends what is left when it is dropped.
+/// Keeps the export of traces running. Dropping this value sends the remaining spans.
 pub struct Telemetry(Option<SdkTracerProvider>);
 
 impl Telemetry {
-    /// Once in a process. If traces cannot be exported, all else still works.
+    /// Sets up the log and the export of traces. Call this once in a process. If traces cannot be exported, the error
+    /// is returned as a warning, and everything else still works.
     pub fn start(role: &str, log: Option<LogFormat>) -> (Self, Option<ExportError>) {
-        let (provider, error) = export::provider(role).map_or_else(|error| (None, Some(error)), |it| (it, None));
+        let (provider, error) = match export::provider(role) {
+            Ok(provider) => (provider, None),
+            Err(error) => (None, Some(error)),
+        };
         let spans = provider.as_ref().map(|provider| {
             let tracer = provider.tracer(OWN_TARGETS);
             spans::TRACER.get_or_init(|| tracer.clone());
             let layer = tracing_opentelemetry::layer().with_tracer(tracer).with_tracked_inactivity(false);
             let layer = layer.with_location(false).with_threads(false).with_target(false);
-            layer.with_filter(filter_fn(|it| it.is_span() && it.target().starts_with(OWN_TARGETS)))
+            layer.with_filter(filter_fn(|metadata| metadata.is_span() && metadata.target().starts_with(OWN_TARGETS)))
         });
         if spans.is_some() || log.is_some() {
             tracing_subscriber::registry().with(log.map(log::layer)).with(spans).init();

@@ -1,4 +1,4 @@
-//! A service's log on stderr, as text or as one JSON object a line.
+//! Writes a service's log to stderr, as text or as one JSON object a line.
 
 use std::fmt;
 use std::time::SystemTime;
@@ -26,12 +26,15 @@ pub(crate) fn layer(format: LogFormat) -> impl Layer<Registry> {
         LogFormat::Text => lines.with_target(false).boxed(),
         LogFormat::Json => lines.event_format(JsonLines).boxed(),
     };
-    lines
-        .with_filter(filter_fn(move |it| it.is_event() && *it.level() <= level && it.target().starts_with(OWN_TARGETS)))
+    lines.with_filter(filter_fn(move |metadata| {
+        metadata.is_event() && *metadata.level() <= level && metadata.target().starts_with(OWN_TARGETS)
+    }))
 }
 
+/// Formats an event as one line of JSON. An event that names a case also gets the id of that case's trace.
 struct JsonLines;
 
+/// Collects the fields of an event, each as a string.
 struct Fields(Map<String, Value>);
 
 impl Visit for Fields {

@@ -1,12 +1,14 @@
-//! Every metric. Dashboards and alerts rely on these names. A counter's gets `_total`.
+//! Defines every metric. Dashboards and alerts rely on these names. The exporter appends `_total` to the name of a
+//! counter.
 
 pub use crate::instruments::text;
 use crate::instruments::{Counter, Gauge, Histogram};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+/// The bucket bounds of every histogram of durations.
 const SECONDS: &[f64] = &[0.1, 0.3, 1.0, 3.0, 10.0, 20.0, 40.0, 80.0, 160.0, 320.0, 640.0, 1280.0, 3600.0];
 
-// Counted by the coordinator that stores the event.
+// The coordinator that stores an event counts the event in these metrics.
 pub static USD: Counter<4> =
     Counter::new("prosecute_usd", ["team", "model", "lens", "role"], "Dollars for calls whose usage the vendor told");
 pub static UNKNOWN_USD: Counter<2> =
@@ -28,12 +30,12 @@ pub static PASSES_TO_DRY: Histogram<1> = Histogram::with_bounds(
 pub static CASE_SECONDS: Histogram<1> =
     Histogram::with_bounds("prosecute_case_seconds", ["model"], SECONDS, "From opening or resuming to the verdict");
 
-// Each coordinator has a share of these.
+// Each coordinator reports only its own share of these gauges, so queries must sum them.
 pub static QUEUE_DEPTH: Gauge<2> = Gauge::new("prosecute_queue_depth", ["role", "lane"], "Jobs that wait");
 pub static QUEUE_HELD: Gauge<2> = Gauge::new("prosecute_queue_held", ["role", "lane"], "Jobs that are being done");
 pub static QUEUE_AGE: Gauge<2> = Gauge::new("prosecute_queue_age_seconds", ["role", "lane"], "The longest wait");
 
-// Each coordinator has the whole of these.
+// Every coordinator reports the full value of these gauges, so queries must not sum them.
 pub static PROCESSES: Gauge<1> = Gauge::new("prosecute_processes", ["role"], "Processes that are heard");
 pub static OPEN_CASES: Gauge<1> = Gauge::new("prosecute_open_cases", ["team"], "Cases with no verdict yet");
 pub static WEBHOOK_BACKLOG: Gauge<0> = Gauge::new("prosecute_webhook_backlog", [], "Notices that are still owed");
@@ -50,7 +52,7 @@ pub static CALIBRATED_AT: Gauge<4> = Gauge::new(
     "When the score was measured",
 );
 
-// Of workers and verifiers.
+// Workers and verifiers report these metrics.
 pub static SLOTS: Gauge<1> = Gauge::new("prosecute_slots", ["role"], "Jobs that this process does at a time");
 pub static JOB_SECONDS: Histogram<2> =
     Histogram::with_bounds("prosecute_job_seconds", ["kind", "outcome"], SECONDS, "Jobs, by how they ended");

@@ -1,4 +1,5 @@
-//! Every span, with all its attributes: a case holds passes, those jobs, those model calls and tool calls.
+//! Defines every span and its attributes. A case's span contains its passes, a pass contains its jobs, and a job
+//! contains its model calls and tool calls.
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
@@ -25,29 +26,32 @@ const TRACEPARENT: &str = "traceparent";
 
 pub(crate) static TRACER: OnceLock<SdkTracer> = OnceLock::new();
 
-fn whole(number: impl TryInto<i64>) -> i64 {
+fn to_i64(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }
 
-fn under(parent: Option<SpanContext>) -> Context {
+fn parent_context(parent: Option<SpanContext>) -> Context {
     parent.map_or_else(Context::new, |parent| Context::new().with_remote_span_context(parent))
 }
 
-/// The spans of a case and of its passes, once a sitting has ended. A later sitting goes under the first.
+/// Records the spans of a case and of its passes, once a session has ended. The span of a resumed session is a child of
+/// the first session's span.
 pub fn case(opening: &Opening, report: &Report, session: &Session) {
     let Some(tracer) = TRACER.get() else { return };
-    let (case, time) = (opening.case.as_str(), |at: Timestamp| SystemTime::UNIX_EPOCH + Duration::from_millis(at));
+    let case = opening.case.as_str();
+    let time = |at: Timestamp| SystemTime::UNIX_EPOCH + Duration::from_millis(at);
     let start = |name: &'static str, pass, parent, at, attributes: Vec<KeyValue>| {
         let builder = tracer.span_builder(name).with_start_time(time(at)).with_attributes(attributes);
-        ids::choosing(&ids::span(case, session.number, pass), || builder.start_with_context(tracer, &under(parent)))
+        ids::with_ids(&ids::span(case, session.number, pass), || {
+            builder.start_with_context(tracer, &parent_context(parent))
+        })
     };
-    for (pass, (began_at, ended_at)) in
-        report.passes.iter().filter_map(|it| Some((it, session.passes.get(&it.number)?)))
-    {
+    for pass in &report.passes {
+        let Some((began_at, ended_at)) = session.passes.get(&pass.number) else { continue };
         let attributes = vec![
-            KeyValue::new("prosecute.pass", whole(pass.number)),
+            KeyValue::new("prosecute.pass", to_i64(pass.number)),
             KeyValue::new("prosecute.pass.dry", pass.dry),
-            KeyValue::new("prosecute.pass.verified", whole(pass.verified)),
+            KeyValue::new("prosecute.pass.verified", to_i64(pass.verified)),
         ];
         let parent = Some(ids::span(case, session.number, 0));
         start("pass", pass.number, parent, *began_at, attributes).end_with_timestamp(time(*ended_at));
@@ -57,27 +61,28 @@ pub fn case(opening: &Opening, report: &Report, session: &Session) {
         KeyValue::new("prosecute.verdict", report.verdict.as_str()),
         KeyValue::new("prosecute.is_calibration", opening.request.is_calibration),
         KeyValue::new("prosecute.case.usd", report.spend.usd.as_f64()),
-        KeyValue::new("prosecute.case.input_tokens", whole(report.spend.input_tokens)),
-        KeyValue::new("prosecute.case.output_tokens", whole(report.spend.output_tokens)),
-        KeyValue::new("prosecute.case.passes", whole(report.passes.len())),
-        KeyValue::new("prosecute.case.gating", whole(report.findings.iter().filter(|it| it.gates).count())),
+        KeyValue::new("prosecute.case.input_tokens", to_i64(report.spend.input_tokens)),
+        KeyValue::new("prosecute.case.output_tokens", to_i64(report.spend.output_tokens)),
+        KeyValue::new("prosecute.case.passes", to_i64(report.passes.len())),
+        KeyValue::new("prosecute.case.gating", to_i64(report.findings.iter().filter(|finding| finding.gates).count())),
     ];
-    attributes.extend(opening.model.clone().map(|model| KeyValue::new("prosecute.model", model)));
-    attributes.extend(opening.origin.iter().flat_map(|origin| {
-        [
-            ("prosecute.team", origin.team.as_str()),
-            ("prosecute.repository", &origin.repository),
-            ("prosecute.change", &origin.change),
-        ]
-        .map(|(name, value)| KeyValue::new(name, value.to_owned()))
-    }));
-    let mut span = start("case", 0, (session.number > 0).then(|| ids::span(case, 0, 0)), session.began_at, attributes);
+    if let Some(model) = &opening.model {
+        attributes.push(KeyValue::new("prosecute.model", model.clone()));
+    }
+    if let Some(origin) = &opening.origin {
+        attributes.push(KeyValue::new("prosecute.team", origin.team.as_str().to_owned()));
+        attributes.push(KeyValue::new("prosecute.repository", origin.repository.clone()));
+        attributes.push(KeyValue::new("prosecute.change", origin.change.clone()));
+    }
+    let first_session = if session.number > 0 { Some(ids::span(case, 0, 0)) } else { None };
+    let mut span = start("case", 0, first_session, session.began_at, attributes);
     if report.verdict == Verdict::Blocked {
         span.set_status(Status::error("blocked"));
     }
     span.end_with_timestamp(time(session.ended_at));
 }
 
+/// Starts the span of one attempt at a job, as a child of the job's pass.
 pub fn job<T>(job: &Job<T>, kind: &'static str) -> Span {
     let span = info_span!(
         parent: None,
@@ -86,24 +91,27 @@ pub fn job<T>(job: &Job<T>, kind: &'static str) -> Span {
         otel.kind = "consumer",
         prosecute.case = job.case.as_str(),
         prosecute.job = job.id.as_str(),
-        prosecute.attempt = whole(job.attempt),
+        prosecute.attempt = to_i64(job.attempt),
         prosecute.lens = job.place.lens.as_ref().map(|lens| lens.as_str()),
     );
-    let _ = span.set_parent(under(Some(ids::span(job.case.as_str(), job.place.session, job.place.pass))));
+    let _ = span.set_parent(parent_context(Some(ids::span(job.case.as_str(), job.place.session, job.place.pass))));
     span
 }
 
+/// Adds a summary of a job's output to the job's span.
 pub fn note_output(span: &Span, output: &Output) {
     match output {
-        Output::Review(claims) => span.set_attribute("prosecute.claims", whole(claims.len())),
-        Output::Trial(trial) => span
-            .set_attribute("prosecute.trial", trial.rejection.as_ref().map_or("reproduced", |it| it.reason.as_str())),
+        Output::Review(claims) => span.set_attribute("prosecute.claims", to_i64(claims.len())),
+        Output::Trial(trial) => span.set_attribute(
+            "prosecute.trial",
+            trial.rejection.as_ref().map_or("reproduced", |rejection| rejection.reason.as_str()),
+        ),
         Output::Defence(defence) => span.set_attribute("prosecute.stands", defence.objection.is_none()),
         _ => {}
     }
 }
 
-/// Only its kind: the message may quote a script or a vendor.
+/// Marks a span as failed. Only the kind of failure is recorded, because the message may quote a script or a vendor.
 pub fn note_failure(span: &Span, kind: FailureKind) {
     span.set_attribute("error.type", kind.as_str());
     span.set_status(Status::error(kind.as_str()));
@@ -118,18 +126,22 @@ pub fn model_call(provider: &str, model: &str, max_tokens: u64) -> Span {
         gen_ai.operation.name = operation,
         gen_ai.provider.name = provider,
         gen_ai.request.model = model,
-        gen_ai.request.max_tokens = whole(max_tokens),
+        gen_ai.request.max_tokens = to_i64(max_tokens),
     )
 }
 
-/// With no `cost`, the vendor did not say, and it counts at its `most`.
+/// Adds the cost of a model call to its span. If the vendor reported no `cost`, the call is recorded at `most`, which
+/// is what was reserved for it.
 pub fn note_cost(span: &Span, cost: Option<Cost>, most: Usd) {
-    let Some(Cost { usd, usage }) = cost else { return span.set_attribute("prosecute.unknown_usd", most.as_f64()) };
+    let Some(Cost { usd, usage }) = cost else {
+        span.set_attribute("prosecute.unknown_usd", most.as_f64());
+        return;
+    };
     span.set_attribute("prosecute.usd", usd.as_f64());
-    span.set_attribute("gen_ai.usage.input_tokens", whole(usage.input()));
-    span.set_attribute("gen_ai.usage.output_tokens", whole(usage.output));
-    span.set_attribute("gen_ai.usage.cache_read.input_tokens", whole(usage.cache_read));
-    span.set_attribute("gen_ai.usage.cache_write.input_tokens", whole(usage.cache_write));
+    span.set_attribute("gen_ai.usage.input_tokens", to_i64(usage.input()));
+    span.set_attribute("gen_ai.usage.output_tokens", to_i64(usage.output));
+    span.set_attribute("gen_ai.usage.cache_read.input_tokens", to_i64(usage.cache_read));
+    span.set_attribute("gen_ai.usage.cache_write.input_tokens", to_i64(usage.cache_write));
 }
 
 pub fn tool_call(tool: &'static str) -> Span {
@@ -141,13 +153,14 @@ pub fn tool_call(tool: &'static str) -> Span {
     )
 }
 
-/// Of the current span, for [`script`] in another process.
+/// The W3C `traceparent` of the current span, which another process can pass to [`script`].
 pub fn traceparent() -> Option<String> {
     let mut carrier = HashMap::new();
     TraceContextPropagator::new().inject_context(&Span::current().context(), &mut carrier);
     carrier.remove(TRACEPARENT)
 }
 
+/// Starts the span of a script that a verifier runs for a model, as a child of the worker's tool call.
 pub fn script(traceparent: Option<String>) -> Span {
     let Some(traceparent) = traceparent else { return Span::none() };
     let span = info_span!(parent: None, "script", otel.kind = "consumer");
@@ -160,11 +173,12 @@ pub fn calibration(repository: &str) -> Span {
     info_span!("calibration", prosecute.repository = repository)
 }
 
-/// Each case of the current calibration is a trace of its own.
+/// Links the current span, which is a calibration's, to one of its cases. Each case is a trace of its own.
 pub fn link_to(case: &CaseId) {
     Span::current().add_link(ids::span(case.as_str(), 0, 0));
 }
 
+/// Adds the result of a calibration to its span: the recall overall, and for each category.
 pub fn note_measurement(span: &Span, measured: &Measurement) {
     span.set_attribute("prosecute.verdict", measured.verdict.as_str());
     span.set_attribute("prosecute.calibration.usd", measured.spend.usd.as_f64());
@@ -180,7 +194,7 @@ pub fn note_measurement(span: &Span, measured: &Measurement) {
         for (name, value) in [("recall", *recall), ("recall_low", interval[0]), ("recall_high", interval[1])] {
             span.set_attribute(format!("{prefix}.{name}"), value);
         }
-        span.set_attribute(format!("{prefix}.caught"), whole(*caught));
-        span.set_attribute(format!("{prefix}.plants"), whole(*total));
+        span.set_attribute(format!("{prefix}.caught"), to_i64(*caught));
+        span.set_attribute(format!("{prefix}.plants"), to_i64(*total));
     }
 }

@@ -1,96 +1,57 @@
-//! Talks to models. One job is one fresh conversation.
+//! The worker, which talks to models. Each job is one fresh conversation.
 //!
-//! Invariant: runs no repository code, and sends nothing that was not masked.
-//! Invariant: makes no HTTP attempt without a reservation, and settles each.
+//! Invariant: the worker runs no code of the repository, and sends no text that was not masked.
+//! Invariant: every HTTP attempt has a reservation in the case's budget beforehand, and settles it afterwards.
 
-mod agent;
+mod author;
 mod caller;
-mod casting;
+mod client;
+mod cloud;
+mod command;
 mod conversation;
 mod driving;
 mod estimate;
-mod hosts;
 mod model;
 mod prices;
 mod recording;
 mod roles;
+mod text_answers;
 mod tools;
 mod transcript;
 mod vendor;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use prosecute_backend::{Assignment, Ending, JobConsumer, Limits, Quota, TypedRecords};
+use prosecute_backend::{Assignment, Ending, JobConsumer, Limits, TypedRecords};
 use prosecute_protocol::calibration::WorkerProfile;
 use prosecute_protocol::fleet::ServedModel;
 use prosecute_protocol::job::{Conversation, Failure, FailureKind};
 use prosecute_repo::RecentChanges;
 
-use crate::agent::Agent;
-use crate::caller::Caller;
-pub use crate::casting::Author;
+pub use crate::author::Author;
+use crate::client::{ModelClient, Rank};
 pub use crate::estimate::estimate;
-use crate::model::Source;
 pub use crate::model::{Model, ModelError, ModelName, ModelSettings, OUTPUT_TOKENS_MAX};
 pub use crate::prices::{Price, PriceError, PriceTable};
-use crate::recording::{Recorder, Recording};
+use crate::recording::Recorder;
 pub use crate::roles::charters;
 #[cfg(fuzzing)]
 pub use crate::vendor::fuzzing::replies as fuzz_replies;
 
-enum Replies {
-    Live(Box<Caller>),
-    Command(Agent),
-    Recorded(Recording),
-}
-
-/// A model that was down is left alone for this long, while another stands in.
-const OUTAGE_ASSUMED: Duration = Duration::from_secs(30);
-
-struct Voice {
-    name: ModelName,
-    replies: Replies,
-    failed_at: Mutex<Option<Instant>>,
-}
-
-impl Voice {
-    fn new(model: Model, is_fallback: bool, quotas: &TypedRecords, limits: Limits) -> Self {
-        let replies = match model.source {
-            Source::Vendor(vendor) => {
-                let quota = Quota::new(quotas.clone(), vendor.quota_key(), limits);
-                Replies::Live(Box::new(Caller::new(
-                    model.name.clone(),
-                    is_fallback,
-                    *vendor,
-                    model.price.unwrap_or(Price::FREE),
-                    quota,
-                )))
-            }
-            Source::Command(agent) => Replies::Command(agent),
-            Source::Recording(recording) => Replies::Recorded(recording),
-        };
-        Self { name: model.name, replies, failed_at: Mutex::default() }
-    }
-
-    fn is_down(&self) -> bool {
-        self.failed_at.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|at| at.elapsed() < OUTAGE_ASSUMED)
-    }
-}
-
+/// Takes conversations from a queue, and runs them with one model or its fallbacks.
 pub struct Worker {
     served: ServedModel,
     profile: WorkerProfile,
-    /// The model, and then its fallbacks.
-    voices: Vec<Voice>,
+    /// The primary model comes first, and then its fallbacks in order.
+    clients: Vec<ModelClient>,
     stored_changes: RecentChanges,
     recorder: Option<Recorder>,
 }
 
 impl Worker {
-    /// The limits are the model's; its fallbacks go by their vendors' headers. With `record`, the replies of each
-    /// finished job are written to that directory, for the `replay` provider.
+    /// `limits` apply to the primary model; the fallbacks are paced only by their vendors' headers. With `record`, the
+    /// replies of each finished job are written to that directory, for the `replay` provider.
     pub fn new(
         model: Model,
         fallbacks: Vec<Model>,
@@ -98,42 +59,46 @@ impl Worker {
         limits: Limits,
         record: Option<PathBuf>,
     ) -> Result<Self, ModelError> {
-        let (served, recorder) = (model.served(), record.map(Recorder::create).transpose()?);
+        let served = model.served();
+        let recorder = record.map(Recorder::create).transpose()?;
         let profile = model.profile();
-        let fallbacks = fallbacks.into_iter().map(|model| Voice::new(model, true, quotas, Limits::default()));
-        let voices = [Voice::new(model, false, quotas, limits)].into_iter().chain(fallbacks).collect();
-        Ok(Self { served, profile, voices, stored_changes: RecentChanges::default(), recorder })
+        let mut clients = vec![ModelClient::new(model, Rank::Primary, quotas, limits)];
+        for fallback in fallbacks {
+            clients.push(ModelClient::new(fallback, Rank::Fallback, quotas, Limits::default()));
+        }
+        Ok(Self { served, profile, clients, stored_changes: RecentChanges::default(), recorder })
     }
 
+    /// The name of the primary model.
     pub fn model(&self) -> &ModelName {
-        &self.voices[0].name
+        &self.clients[0].name
     }
 
-    /// Holds conversations until the staff is stopped.
+    /// Runs conversations until the consumer is stopped.
     pub async fn serve(self, consumer: JobConsumer) {
         let worker = Arc::new(self);
-        consumer.serve_conversations(worker.served.clone(), move |assignment| worker.clone().attend(assignment)).await;
+        consumer.serve_conversations(worker.served.clone(), move |assignment| worker.clone().run_job(assignment)).await;
     }
 
-    /// A fallback starts the conversation afresh, since no vendor takes another's signed turns.
-    async fn attend(self: Arc<Self>, assignment: Arc<Assignment<Conversation>>) -> Ending {
-        let first = self.voices.iter().position(|voice| !voice.is_down()).unwrap_or(0);
+    /// Runs one job, and moves on to the next model whenever a model is unavailable. A fallback starts the conversation
+    /// afresh, because no vendor accepts the signed turns of another.
+    async fn run_job(self: Arc<Self>, assignment: Arc<Assignment<Conversation>>) -> Ending {
+        let first = self.clients.iter().position(|client| !client.is_down()).unwrap_or(0);
         let mut outages = Vec::new();
-        for (index, voice) in self.voices.iter().enumerate().skip(first) {
-            match conversation::hold(&self, voice, &assignment).await {
+        for client in &self.clients[first..] {
+            match conversation::run(&self, client, &assignment).await {
                 Err(failure) if failure.kind == FailureKind::Unavailable => {
-                    tracing::warn!(case = %assignment.job.case, "{} is down: {:?}", voice.name, failure.message);
-                    *voice.failed_at.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+                    tracing::warn!(case = %assignment.job.case, "{} is down: {:?}", client.name, failure.message);
+                    client.mark_down();
                     outages.push(failure.message);
                 }
                 outcome => {
-                    let fallback = (index > 0).then(|| voice.name.to_string());
-                    let served = if let Replies::Live(caller) = &voice.replies { caller.served() } else { None };
-                    return Ending {
-                        outcome,
-                        fallback,
-                        profile: Some(WorkerProfile { served, ..self.profile.clone() }),
+                    let fallback = match client.rank {
+                        Rank::Primary => None,
+                        Rank::Fallback => Some(client.name.to_string()),
                     };
+                    let profile = WorkerProfile { served: client.reported_model(), ..self.profile.clone() };
+                    return Ending { outcome, fallback, profile: Some(profile) };
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! From `--model` and its flags to something that can be called.
+//! Turns `--model` and its flags into a model that can be called.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -11,15 +11,16 @@ use prosecute_protocol::text::shell_word;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
-use crate::agent::Agent;
-use crate::hosts::Host;
+use crate::cloud::Cloud;
+use crate::command::CommandModel;
 use crate::prices::{Price, PriceTable};
 use crate::recording::Recording;
 use crate::vendor::{Endpoint, Protocol, Vendor};
 
-/// Below what Gemini yields in one request, so that no reply needs a continuation.
+/// The highest limit on a reply's tokens. It is below what Gemini produces in one request, so no reply needs a
+/// continuation.
 pub const OUTPUT_TOKENS_MAX: u64 = 64_000;
-const COMMAND_TIME_USUAL: Duration = Duration::from_secs(10 * 60);
+const DEFAULT_COMMAND_TIME: Duration = Duration::from_secs(10 * 60);
 const PROVIDERS: &str = "anthropic, openai, gemini, bedrock, vertex, compat, ollama, command or replay";
 
 #[derive(Debug, thiserror::Error)]
@@ -51,7 +52,7 @@ enum Provider {
     Anthropic,
     OpenAi,
     Gemini,
-    Hosted(Host),
+    Hosted(Cloud),
     Compat,
     Ollama,
     Command,
@@ -63,21 +64,21 @@ impl Provider {
         Self::Anthropic,
         Self::OpenAi,
         Self::Gemini,
-        Self::Hosted(Host::Bedrock),
-        Self::Hosted(Host::Vertex),
+        Self::Hosted(Cloud::Bedrock),
+        Self::Hosted(Cloud::Vertex),
         Self::Compat,
         Self::Ollama,
         Self::Command,
         Self::Replay,
     ];
 
-    fn word(self) -> &'static str {
+    fn as_str(self) -> &'static str {
         match self {
             Self::Anthropic => "anthropic",
             Self::OpenAi => "openai",
             Self::Gemini => "gemini",
-            Self::Hosted(Host::Bedrock) => "bedrock",
-            Self::Hosted(Host::Vertex) => "vertex",
+            Self::Hosted(Cloud::Bedrock) => "bedrock",
+            Self::Hosted(Cloud::Vertex) => "vertex",
             Self::Command => "command",
             Self::Compat => "compat",
             Self::Ollama => "ollama",
@@ -85,7 +86,7 @@ impl Provider {
         }
     }
 
-    fn usual_url(self) -> Option<&'static str> {
+    fn default_url(self) -> Option<&'static str> {
         match self {
             Self::Anthropic => Some("https://api.anthropic.com/v1"),
             Self::OpenAi => Some("https://api.openai.com/v1"),
@@ -95,15 +96,16 @@ impl Provider {
         }
     }
 
-    /// A compatible server gets only the key that was made for it, never one that happens to be set.
+    /// The variables that may hold the key for this host, in order of preference. A compatible server gets only a key
+    /// that is meant for it, and never another vendor's key that happens to be set.
     fn key_variables(self, host: &str) -> &'static [&'static str] {
         match self {
             Self::Anthropic => &["ANTHROPIC_API_KEY"],
             Self::OpenAi if is_azure(host) => &["AZURE_OPENAI_API_KEY", "OPENAI_API_KEY"],
             Self::OpenAi => &["OPENAI_API_KEY"],
             Self::Gemini => &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
-            Self::Hosted(Host::Bedrock) => &["AWS_BEARER_TOKEN_BEDROCK"],
-            Self::Hosted(Host::Vertex) => &["GOOGLE_OAUTH_ACCESS_TOKEN", "CLOUDSDK_AUTH_ACCESS_TOKEN"],
+            Self::Hosted(Cloud::Bedrock) => &["AWS_BEARER_TOKEN_BEDROCK"],
+            Self::Hosted(Cloud::Vertex) => &["GOOGLE_OAUTH_ACCESS_TOKEN", "CLOUDSDK_AUTH_ACCESS_TOKEN"],
             _ if is_azure(host) => &["AZURE_OPENAI_API_KEY", "PROSECUTE_API_KEY"],
             _ if host == "openrouter.ai" => &["OPENROUTER_API_KEY", "PROSECUTE_API_KEY"],
             _ if host == "api.openai.com" => &["OPENAI_API_KEY", "PROSECUTE_API_KEY"],
@@ -116,7 +118,7 @@ fn is_azure(host: &str) -> bool {
     host.ends_with(".azure.com")
 }
 
-/// `PROVIDER/NAME`.
+/// The name of a model, written `PROVIDER/NAME`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct ModelName {
@@ -125,7 +127,8 @@ pub struct ModelName {
 }
 
 impl ModelName {
-    /// With a recording, or a program that is named by a relative path, placed from this directory.
+    /// Makes the name independent of the working directory. The path of a recording, or the relative path of a program,
+    /// is resolved against `directory`.
     pub fn anchored(&self, directory: &std::path::Path) -> Self {
         let name = match self.provider {
             Provider::Replay => directory.join(&self.name).components().collect::<PathBuf>().display().to_string(),
@@ -145,33 +148,36 @@ impl ModelName {
         self.provider == other.provider
     }
 
-    /// The directory, if this is a replay.
+    /// The directory of the recording, if the provider is `replay`.
     pub fn recording(&self) -> Option<PathBuf> {
         (self.provider == Provider::Replay).then(|| PathBuf::from(&self.name))
     }
 
     /// The provider and the model, as OpenTelemetry names them.
-    pub(crate) fn by_convention(&self) -> (&'static str, &str) {
+    pub(crate) fn opentelemetry_names(&self) -> (&'static str, &str) {
         let provider = match self.provider {
             Provider::Gemini => "gcp.gemini",
-            Provider::Hosted(Host::Vertex) => "gcp.vertex_ai",
-            Provider::Hosted(Host::Bedrock) => "aws.bedrock",
-            other => other.word(),
+            Provider::Hosted(Cloud::Vertex) => "gcp.vertex_ai",
+            Provider::Hosted(Cloud::Bedrock) => "aws.bedrock",
+            other => other.as_str(),
         };
         (provider, &self.name)
     }
 
+    /// The model's price, if it is known. A cloud's model that has no entry of its own costs what its maker asks.
     pub fn price(&self, table: &PriceTable) -> Option<Price> {
         let is_free = matches!(self.provider, Provider::Ollama | Provider::Replay);
         let of_maker = || {
-            let Provider::Hosted(host) = self.provider else { return None };
-            let (name, is_regional) = host.makers_name(&self.name);
-            table.price(&name, SystemTime::now()).map(|price| if is_regional { price.regional() } else { price })
+            let Provider::Hosted(cloud) = self.provider else { return None };
+            let price = table.price(&Cloud::price_table_name(&self.name), SystemTime::now())?;
+            Some(if cloud.may_be_regional(&self.name) { price.regional() } else { price })
         };
-        table.price(&self.to_string(), SystemTime::now()).or_else(of_maker).or(is_free.then_some(Price::FREE))
+        let listed = table.price(&self.to_string(), SystemTime::now()).or_else(of_maker);
+        if listed.is_none() && is_free { Some(Price::FREE) } else { listed }
     }
 
-    /// A model on this machine serves few conversations at once, and the others would time out waiting.
+    /// The default number of conversations at a time. A model on this machine serves only a few at once, and any more
+    /// would time out while they wait.
     pub fn usual_concurrency(&self) -> usize {
         match self.provider {
             Provider::Ollama => 2,
@@ -185,8 +191,8 @@ impl FromStr for ModelName {
     type Err = ModelError;
 
     fn from_str(text: &str) -> Result<Self, ModelError> {
-        let (word, name) = text.split_once('/').unwrap_or_default();
-        match Provider::ALL.into_iter().find(|provider| provider.word() == word) {
+        let (prefix, name) = text.split_once('/').unwrap_or_default();
+        match Provider::ALL.into_iter().find(|provider| provider.as_str() == prefix) {
             Some(provider) if !name.is_empty() && !name.contains(char::is_control) => {
                 Ok(Self { provider, name: name.into() })
             }
@@ -211,11 +217,11 @@ impl From<ModelName> for String {
 
 impl fmt::Display for ModelName {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}/{}", self.provider.word(), self.name)
+        write!(formatter, "{}/{}", self.provider.as_str(), self.name)
     }
 }
 
-/// All that is needed to call a model, but for the key.
+/// Everything that is needed to call a model, except the key.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ModelSettings {
     pub name: ModelName,
@@ -223,7 +229,7 @@ pub struct ModelSettings {
     pub price: Option<Price>,
     pub effort: Option<String>,
     pub max_output_tokens: u64,
-    /// For one run of a command.
+    /// The time limit of one run, if the model is a command.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command_time: Option<Duration>,
 }
@@ -234,32 +240,37 @@ impl ModelSettings {
     }
 }
 
-pub(crate) enum Source {
+/// What stands behind a model's name.
+pub(crate) enum ModelSource {
     Vendor(Box<Vendor>),
-    Command(Agent),
+    Command(CommandModel),
     Recording(Recording),
 }
 
+/// A model whose settings have been checked, and whose key has been read.
 pub struct Model {
     pub(crate) name: ModelName,
     pub(crate) price: Option<Price>,
     pub(crate) effort: Option<String>,
-    pub(crate) source: Source,
+    pub(crate) source: ModelSource,
 }
 
 impl Model {
-    /// Checks all that can be checked without a call. `variable` reads the environment.
+    /// Checks everything that can be checked without calling the model. `variable` reads the environment.
     pub fn prepare(settings: &ModelSettings, variable: impl Fn(&str) -> Option<String>) -> Result<Self, ModelError> {
         let source = match settings.name.recording() {
-            Some(directory) => Source::Recording(Recording::open(directory)?),
+            Some(directory) => ModelSource::Recording(Recording::open(directory)?),
             None if settings.name.is_command() => {
                 if settings.price.is_some() || settings.base_url.is_some() {
                     return Err(ModelError::NotForCommand);
                 }
-                let (command, time) = (settings.name.name.clone(), settings.command_time.unwrap_or(COMMAND_TIME_USUAL));
-                Source::Command(Agent { command, time, max_output_tokens: settings.max_output_tokens })
+                ModelSource::Command(CommandModel {
+                    command: settings.name.name.clone(),
+                    time: settings.command_time.unwrap_or(DEFAULT_COMMAND_TIME),
+                    max_output_tokens: settings.max_output_tokens,
+                })
             }
-            None => Source::Vendor(Box::new(Vendor::new(endpoint(settings, variable)?)?)),
+            None => ModelSource::Vendor(Box::new(Vendor::new(endpoint(settings, variable)?)?)),
         };
         Ok(Self { name: settings.name.clone(), price: settings.price, effort: settings.effort.clone(), source })
     }
@@ -273,12 +284,16 @@ impl Model {
     }
 }
 
+/// Works out the address, the key and the protocol for a vendor's model.
 fn endpoint(settings: &ModelSettings, variable: impl Fn(&str) -> Option<String>) -> Result<Endpoint, ModelError> {
     let provider = settings.name.provider;
-    let cloud = if let Provider::Hosted(host) = provider { Some(host) } else { None };
-    let hosted = cloud.map(|host| host.root(settings.base_url.as_deref(), &variable)).transpose()?;
-    let address =
-        hosted.as_deref().or(settings.base_url.as_deref()).or(provider.usual_url()).ok_or(ModelError::NoBaseUrl)?;
+    let cloud = if let Provider::Hosted(cloud) = provider { Some(cloud) } else { None };
+    let cloud_root = cloud.map(|cloud| cloud.root(settings.base_url.as_deref(), &variable)).transpose()?;
+    let address = cloud_root
+        .as_deref()
+        .or(settings.base_url.as_deref())
+        .or(provider.default_url())
+        .ok_or(ModelError::NoBaseUrl)?;
     let root = prosecute_http::address(address).ok_or_else(|| ModelError::BadBaseUrl(address.to_owned()))?;
     let host = root.host_str().unwrap_or_default();
     let variables = provider.key_variables(host);
@@ -288,7 +303,7 @@ fn endpoint(settings: &ModelSettings, variable: impl Fn(&str) -> Option<String>)
         Some((name, key)) if !key.bytes().all(|byte| byte.is_ascii_graphic()) => return Err(ModelError::BadKey(name)),
         Some((name, key)) => (name, Some(SecretString::from(key))),
         None if settings.base_url.is_none() && provider != Provider::Ollama => {
-            return Err(ModelError::NoKey { provider: provider.word(), variable: variables[0] });
+            return Err(ModelError::NoKey { provider: provider.as_str(), variable: variables[0] });
         }
         None => (variables[0], None),
     };
@@ -296,9 +311,9 @@ fn endpoint(settings: &ModelSettings, variable: impl Fn(&str) -> Option<String>)
         Provider::Anthropic => Protocol::Messages,
         Provider::OpenAi => Protocol::Responses,
         Provider::Gemini => Protocol::Gemini,
-        Provider::Hosted(Host::Vertex) if settings.name.name.starts_with("gemini") => Protocol::Gemini,
-        // The ARN of a profile does not say what is behind it.
-        Provider::Hosted(_) if ["claude", "arn:"].iter().any(|it| settings.name.name.contains(it)) => {
+        Provider::Hosted(Cloud::Vertex) if settings.name.name.starts_with("gemini") => Protocol::Gemini,
+        // The ARN of an inference profile does not name its model, so Claude is assumed.
+        Provider::Hosted(_) if ["claude", "arn:"].iter().any(|part| settings.name.name.contains(part)) => {
             Protocol::Messages
         }
         Provider::Hosted(_) => return Err(ModelError::NotHosted(settings.name.clone())),
@@ -322,7 +337,8 @@ mod tests {
     use super::*;
 
     fn key_variable(model: &str, base_url: Option<&str>, set: &str) -> Result<Option<&'static str>, ModelError> {
-        let (name, base_url) = (model.parse()?, base_url.map(str::to_owned));
+        let name = model.parse()?;
+        let base_url = base_url.map(str::to_owned);
         let settings =
             ModelSettings { name, base_url, price: None, effort: None, max_output_tokens: 1, command_time: None };
         let endpoint = endpoint(&settings, |name| (name == set).then(|| "k".to_owned()))?;
@@ -331,7 +347,8 @@ mod tests {
 
     #[test]
     fn a_key_goes_only_to_its_own_vendor() {
-        let (local, router) = (Some("http://127.0.0.1:1/v1"), Some("https://openrouter.ai/api/v1"));
+        let local = Some("http://127.0.0.1:1/v1");
+        let router = Some("https://openrouter.ai/api/v1");
         assert_eq!(key_variable("compat/m", local, "OPENAI_API_KEY").unwrap(), None);
         assert_eq!(key_variable("compat/m", local, "OPENROUTER_API_KEY").unwrap(), None);
         assert_eq!(key_variable("compat/a/m", router, "OPENROUTER_API_KEY").unwrap(), Some("OPENROUTER_API_KEY"));

@@ -1,4 +1,4 @@
-//! What tokens cost. The table is data, and the user's entries override ours.
+//! The prices of tokens. The built-in table is `prices.toml`, and the user's entries override it.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 const TABLE_VERSION: u32 = 1;
 const TOKENS_PER_RATE: u128 = 1_000_000;
-/// A factor is read like an amount of dollars, so this is "times one".
+/// The factor 1. Factors are parsed and stored like amounts of dollars.
 const UNIT: u128 = Usd::dollars(1).0 as u128;
 
 #[derive(Debug, thiserror::Error)]
@@ -26,11 +26,11 @@ pub enum PriceError {
     Text(#[from] TextError),
 }
 
-/// Dollars per million tokens.
+/// What a model costs, in dollars per million tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Price {
     usual: Rates,
-    /// Above this much input, the whole request is billed at these rates.
+    /// A number of input tokens, and the rates at which the whole of any longer request is billed.
     long: Option<(u64, Rates)>,
 }
 
@@ -43,7 +43,7 @@ struct Rates {
 }
 
 impl Rates {
-    /// Where cache rates are not given, no discount is assumed, and the usual premium is.
+    /// If the cache's rates are not given, a read costs as much as plain input, and a write costs a quarter more.
     fn new(input: Usd, output: Usd, cache_read: Option<Usd>, cache_write: Option<Usd>) -> Self {
         let with_premium = input + Usd(input.0.div_ceil(4));
         Self {
@@ -54,6 +54,7 @@ impl Rates {
         }
     }
 
+    /// Multiplies the three input rates by one factor and the output rate by another, rounding up.
     fn times(self, on_input: Usd, on_output: Usd) -> Self {
         let scale = |rate: Usd, factor: Usd| saturate((u128::from(rate.0) * u128::from(factor.0)).div_ceil(UNIT));
         Self {
@@ -84,12 +85,12 @@ impl Price {
     pub(crate) const FREE: Self =
         Self { usual: Rates { input: Usd(0), output: Usd(0), cache_read: Usd(0), cache_write: Usd(0) }, long: None };
 
-    /// What a cloud asks for keeping a request within a region.
+    /// The price with the 10% that a cloud adds for keeping a request within one region.
     pub(crate) fn regional(self) -> Self {
         const FACTOR: Usd = Usd(Usd::dollars(11).0 / 10);
         Self {
             usual: self.usual.times(FACTOR, FACTOR),
-            long: self.long.map(|(above, it)| (above, it.times(FACTOR, FACTOR))),
+            long: self.long.map(|(above, rates)| (above, rates.times(FACTOR, FACTOR))),
         }
     }
 
@@ -101,8 +102,8 @@ impl Price {
         Cost { usd: self.rates_for(usage.input()).bill(usage), usage }
     }
 
-    /// No call of at most these tokens costs more, however the cache treats it.
-    pub(crate) fn most(&self, input: u64, output: u64) -> Cost {
+    /// The most that a call with up to these tokens can cost, whatever it reads from or writes to the cache.
+    pub(crate) fn upper_bound(&self, input: u64, output: u64) -> Cost {
         let usage = Usage { uncached_input: input, output, ..Usage::default() };
         let at_dearest = |rates: Rates| {
             Rates { input: rates.input.max(rates.cache_write).max(rates.cache_read), ..rates }.bill(usage)
@@ -124,6 +125,7 @@ impl FromStr for Price {
     }
 }
 
+/// A number in the table, read as an exact decimal.
 #[derive(Debug, Clone, Copy)]
 struct Amount(Usd);
 
@@ -133,6 +135,7 @@ impl<'de> Deserialize<'de> for Amount {
     }
 }
 
+/// One model in the table.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Entry {
@@ -145,6 +148,7 @@ struct Entry {
     rise: Option<Rise>,
 }
 
+/// The factors by which the rates grow when a request has more than `above` input tokens.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct LongTier {
@@ -153,6 +157,7 @@ struct LongTier {
     output: Amount,
 }
 
+/// An announced change of price: from the day `on`, all rates are multiplied by `times`.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Rise {
@@ -165,6 +170,7 @@ fn day<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SystemTime, D::Erro
     humantime::parse_rfc3339(&format!("{}T00:00:00Z", String::deserialize(deserializer)?)).map_err(D::Error::custom)
 }
 
+/// The prices and tiers of models, by `PROVIDER/NAME`.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PriceTable {
@@ -173,6 +179,7 @@ pub struct PriceTable {
 }
 
 impl PriceTable {
+    /// Loads the built-in table, and then the entries of the user's file.
     pub fn load(overrides: Option<&Path>) -> Result<Self, PriceError> {
         let mut table = Self::parse(include_str!("../prices.toml"), "the built-in table")?;
         if let Some(path) = overrides {
@@ -195,7 +202,7 @@ impl PriceTable {
         }
     }
 
-    /// That of the longest name that is part of this one.
+    /// The tier of the entry with the longest name that is contained in `model`. Providers are ignored.
     pub(crate) fn tier(&self, model: &str) -> Option<u8> {
         let model = model.to_lowercase();
         let entries =
@@ -203,7 +210,7 @@ impl PriceTable {
         entries.filter(|(name, _)| model.contains(name)).max_by_key(|(name, _)| name.len()).map(|(_, tier)| tier)
     }
 
-    /// A dated snapshot, such as `NAME-20261001`, costs what `NAME` does.
+    /// The model's price at the time `now`. A dated snapshot, such as `NAME-20261001`, costs what `NAME` does.
     pub(crate) fn price(&self, model: &str, now: SystemTime) -> Option<Price> {
         let is_date = |text: &str| text.replace('-', "").parse::<u32>().is_ok_and(|date| date > 20_000_000);
         let undated =
@@ -251,7 +258,10 @@ mod tests {
                 let [uncached_input, cache_read, cache_write, output] =
                     [(); 4].map(|()| random.u64(..150_000) * random.u64(..2));
                 let usage = Usage { uncached_input, cache_read, cache_write, output };
-                assert!(price.cost(usage).usd <= price.most(usage.input() + random.u64(..2), output).usd, "{usage:?}");
+                assert!(
+                    price.cost(usage).usd <= price.upper_bound(usage.input() + random.u64(..2), output).usd,
+                    "{usage:?}"
+                );
             }
         }
     }

@@ -1,4 +1,5 @@
-//! `--record` and the `replay` provider: one file of model replies for each job.
+//! Implements `--record` and the `replay` provider. A recording is a directory with one file of model replies for each
+//! job.
 
 use std::fs;
 use std::io::Write;
@@ -13,14 +14,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::ModelError;
 use crate::storage_failure;
-use crate::transcript::Reply;
+use crate::transcript::{Reply, Turn};
 
 const FILE_BYTES_MAX: usize = 16 * MIB;
 
 #[derive(Serialize, Deserialize)]
 struct RecordedJob {
     model: String,
-    /// The fingerprint of the diff. Replies about another change would be a review that did not happen.
+    /// The fingerprint of the diff. Replaying replies about another change would report a review that did not happen.
     change: String,
     replies: Vec<Reply>,
 }
@@ -29,6 +30,7 @@ fn file_of(directory: &Path, job: &JobId) -> PathBuf {
     directory.join(format!("{job}.json"))
 }
 
+/// Writes a recording.
 pub(crate) struct Recorder {
     directory: PathBuf,
 }
@@ -53,6 +55,7 @@ impl Recorder {
     }
 }
 
+/// Reads the recording in a directory.
 pub(crate) struct Recording(PathBuf);
 
 impl Recording {
@@ -63,8 +66,8 @@ impl Recording {
         }
     }
 
-    /// Returns the reply of this turn, and whether the recording has another after it.
-    pub(crate) fn reply(&self, job: &JobId, change: &str, turn: usize) -> Result<(Reply, bool), Failure> {
+    /// Returns the job's turn of this number, if the recording is of the change with this fingerprint.
+    pub(crate) fn turn(&self, job: &JobId, change: &str, number: usize) -> Result<Turn, Failure> {
         let unusable = |why: String| {
             let message = format!("the recording at {} {why}; make it again with --record", self.0.display());
             Failure::new(FailureKind::NotRecorded, message)
@@ -76,8 +79,9 @@ impl Recording {
         if recorded.change != change {
             return Err(unusable("is of another change".to_owned()));
         }
-        let has_more = turn + 1 < recorded.replies.len();
-        let reply = recorded.replies.into_iter().nth(turn);
-        Ok((reply.ok_or_else(|| unusable(format!("has too few replies for {job}")))?, has_more))
+        let can_ask_again = number + 1 < recorded.replies.len();
+        let reply = recorded.replies.into_iter().nth(number);
+        let reply = reply.ok_or_else(|| unusable(format!("has too few replies for {job}")))?;
+        Ok(Turn { reply, can_ask_again })
     }
 }

@@ -1,11 +1,12 @@
-//! What a model may look up. Everything comes from the stored trees, so no path can reach the machine.
+//! The tools with which a model looks things up and runs scripts. Lookups read only the stored trees, so no path can
+//! reach the worker's machine.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use prosecute_backend::Assignment;
 use prosecute_protocol::blob::BlobError;
-use prosecute_protocol::finding::{Edit, Side};
+use prosecute_protocol::finding::Side;
 use prosecute_protocol::job::{Conversation, Failure, FailureKind, Role, RunReply, RunRequest};
 use prosecute_protocol::limits::{KIB, MIB, SCRIPT_BYTES_MAX};
 use prosecute_protocol::text::{clip, count};
@@ -19,7 +20,7 @@ use tracing::Instrument;
 
 use crate::roles::{self, edits_schema};
 use crate::storage_failure;
-use crate::transcript::{Tool, ToolCall};
+use crate::transcript::{Tool, ToolCall, ToolResult};
 
 const RESULT_BYTES_MAX: usize = 24 * KIB;
 const CALLS_A_TURN_MAX: usize = 12;
@@ -28,11 +29,30 @@ const MATCH_BYTES_MAX: usize = 240;
 const MATCHES_MAX: usize = 80;
 const NAMES_MAX: usize = 300;
 
-/// The inner error is the model's mistake, and is shown to it.
-type Lookup = Result<Result<String, String>, BlobError>;
+/// Why a tool call gave no result.
+enum ToolError {
+    /// The model is shown this message, and the conversation goes on.
+    Shown(String),
+    /// The job fails.
+    Fatal(Failure),
+}
 
+impl From<String> for ToolError {
+    fn from(problem: String) -> Self {
+        Self::Shown(problem)
+    }
+}
+
+impl From<BlobError> for ToolError {
+    fn from(error: BlobError) -> Self {
+        Self::Fatal(storage_failure(error))
+    }
+}
+
+/// The tools that read the change and its trees.
 pub(crate) fn lookups() -> Vec<Tool> {
-    let (text, number) = (json!({"type": "string"}), json!({"type": "integer"}));
+    let text = json!({"type": "string"});
+    let number = json!({"type": "integer"});
     let side = json!({"type": "string", "enum": ["head", "base", "diff"]});
     vec![
         Tool {
@@ -56,6 +76,7 @@ pub(crate) fn lookups() -> Vec<Tool> {
     ]
 }
 
+/// The tool that has a verifier run a script.
 pub(crate) fn run() -> Tool {
     let side = json!({"type": "string", "enum": ["head", "base"]});
     Tool {
@@ -69,11 +90,12 @@ pub(crate) fn run() -> Tool {
     }
 }
 
+/// Serves the tool calls of one conversation, within a budget of bytes for their results.
 pub(crate) struct Toolbox<'a> {
     stored_change: &'a StoredChange,
     assignment: &'a Assignment<Conversation>,
     bytes_left: usize,
-    /// Those that were run on plain head.
+    /// The scripts that the model ran on head without edits.
     pub(crate) scripts: Vec<String>,
 }
 
@@ -86,44 +108,55 @@ impl<'a> Toolbox<'a> {
         self.bytes_left == 0
     }
 
-    /// `position` is the call's place in its turn.
-    pub(crate) async fn serve(&mut self, call: &ToolCall, position: usize) -> Result<Result<String, String>, Failure> {
+    /// Serves one call, and returns its masked result. `position` is the call's index within its turn.
+    pub(crate) async fn serve(&mut self, call: &ToolCall, position: usize) -> Result<ToolResult, Failure> {
         if self.is_spent() {
-            return Ok(Err("no lookups are left".to_owned()));
+            return Ok(ToolResult::error("no lookups are left"));
         }
         if position >= CALLS_A_TURN_MAX {
-            return Ok(Err(format!("at most {CALLS_A_TURN_MAX} calls are served in a turn")));
+            return Ok(ToolResult::error(&format!("at most {CALLS_A_TURN_MAX} calls are served in a turn")));
         }
-        let (stored_change, arguments, room) =
-            (self.stored_change, &call.arguments, self.bytes_left.min(RESULT_BYTES_MAX));
-        // A model may call anything by any name, and its words go into no span.
-        let known = ["read_file", "search", "list_files", "run"].into_iter().find(|name| *name == call.name);
-        let span = spans::tool_call(known.unwrap_or("unknown"));
-        let result = match call.name.as_str() {
-            _ if self.assignment.job.task.role == Role::Criteria => Err("nothing can be looked up".to_owned()),
-            _ if !arguments.is_object() => Err("the arguments are not a JSON object".to_owned()),
-            "read_file" => block_in_place(|| read_file(stored_change, arguments, room)).map_err(storage_failure)?,
-            "search" => block_in_place(|| search(stored_change, arguments)).map_err(storage_failure)?,
-            "list_files" => list_files(stored_change, arguments),
-            "run" if self.assignment.job.task.role.may_run() => self.run(arguments).instrument(span.clone()).await?,
-            other => Err(format!("there is no tool {:?}", clip(other, 64))),
+        let room = self.bytes_left.min(RESULT_BYTES_MAX);
+        let result = self.dispatch(call, room).await;
+        let mut fit = |text: &str| {
+            let text = clip(&mask(text), room.max(KIB / 4));
+            self.bytes_left = self.bytes_left.saturating_sub(text.len());
+            text
         };
-        let fit = |text: String| clip(&mask(&text), room.max(KIB / 4));
-        let result = result.map(fit).map_err(fit);
-        self.bytes_left = self.bytes_left.saturating_sub(result.as_ref().unwrap_or_else(|problem| problem).len());
-        Ok(result)
+        match result {
+            Ok(text) => Ok(ToolResult::success(fit(&text))),
+            Err(ToolError::Shown(problem)) => Ok(ToolResult::error(&fit(&problem))),
+            Err(ToolError::Fatal(failure)) => Err(failure),
+        }
     }
 
-    async fn run(&mut self, arguments: &Value) -> Result<Result<String, String>, Failure> {
+    /// Calls the named tool. `room` is the number of bytes that the result should fit in.
+    async fn dispatch(&mut self, call: &ToolCall, room: usize) -> Result<String, ToolError> {
+        let role = &self.assignment.job.task.role;
+        let arguments = &call.arguments;
+        // A model can make up any name for a tool, and a model's words must not get into a span.
+        let known = ["read_file", "search", "list_files", "run"].into_iter().find(|name| *name == call.name);
+        let span = spans::tool_call(known.unwrap_or("unknown"));
+        match call.name.as_str() {
+            _ if *role == Role::Criteria => Err("nothing can be looked up".to_owned().into()),
+            _ if !arguments.is_object() => Err("the arguments are not a JSON object".to_owned().into()),
+            "read_file" => block_in_place(|| read_file(self.stored_change, arguments, room)),
+            "search" => block_in_place(|| search(self.stored_change, arguments)),
+            "list_files" => list_files(self.stored_change, arguments),
+            "run" if role.may_run() => self.run(arguments).instrument(span.clone()).await,
+            other => Err(format!("there is no tool {:?}", clip(other, 64)).into()),
+        }
+    }
+
+    async fn run(&mut self, arguments: &Value) -> Result<String, ToolError> {
         let Some(script) = arguments["script"].as_str().filter(|script| script.len() <= SCRIPT_BYTES_MAX) else {
-            return Ok(Err(format!("`script` must be a text of at most {SCRIPT_BYTES_MAX} bytes")));
+            return Err(format!("`script` must be a text of at most {SCRIPT_BYTES_MAX} bytes").into());
         };
-        let edits: Vec<Edit> = match roles::edits(&arguments["fix"]) {
-            Ok(edits) => edits,
-            Err(problem) => return Ok(Err(problem)),
-        };
+        let edits = roles::edits(&arguments["fix"])?;
         let side = if arguments["side"] == "base" { Side::Base } else { Side::Head };
-        self.scripts.extend((side == Side::Head && edits.is_empty()).then(|| script.to_owned()));
+        if side == Side::Head && edits.is_empty() {
+            self.scripts.push(script.to_owned());
+        }
         let request = RunRequest {
             stored_change: self.assignment.job.stored_change.clone(),
             side,
@@ -132,15 +165,17 @@ impl<'a> Toolbox<'a> {
             is_traced: false,
         };
         let is_drafter = matches!(self.assignment.job.task.role, Role::Draft(_));
-        match self.assignment.run(request).await? {
-            RunReply::Ran(run) => Ok(Ok(format!("{}\n{}", run.ending, run.output))),
-            RunReply::BadEdits(problem) => Ok(Err(problem)),
-            RunReply::Reached(_) => Err(Failure::new(FailureKind::Internal, "the verifier answered another question")),
-            // A drafter can still say that it cannot run the claim, which then goes to the defence.
-            RunReply::Failed(failure) if is_drafter && failure.kind == FailureKind::Environment => {
-                Ok(Err(failure.message))
+        match self.assignment.run(request).await.map_err(|error| ToolError::Fatal(Failure::from(error)))? {
+            RunReply::Ran(run) => Ok(format!("{}\n{}", run.ending, run.output)),
+            RunReply::BadEdits(problem) => Err(ToolError::Shown(problem)),
+            RunReply::Reached(_) => {
+                Err(ToolError::Fatal(Failure::new(FailureKind::Internal, "the verifier answered another question")))
             }
-            RunReply::Failed(failure) => Err(failure),
+            // A drafter can still answer that it cannot run the claim, and the claim then goes to the defence.
+            RunReply::Failed(failure) if is_drafter && failure.kind == FailureKind::Environment => {
+                Err(ToolError::Shown(failure.message))
+            }
+            RunReply::Failed(failure) => Err(ToolError::Fatal(failure)),
         }
     }
 }
@@ -150,49 +185,49 @@ fn path_argument(arguments: &Value) -> Result<String, String> {
         .ok_or("give a path from the root of the tree, without `..`".into())
 }
 
-fn read_file(stored_change: &StoredChange, arguments: &Value, room: usize) -> Lookup {
-    let path = match path_argument(arguments) {
-        Ok(path) => path,
-        Err(problem) => return Ok(Err(problem)),
-    };
+/// Returns as many of the requested lines as fit in `room` bytes. If there is no tree, the file's diff is returned.
+fn read_file(stored_change: &StoredChange, arguments: &Value, room: usize) -> Result<String, ToolError> {
+    let path = path_argument(arguments)?;
     let side = if arguments["side"] == "base" { Side::Base } else { Side::Head };
     let lines: Vec<String> = if arguments["side"] == "diff" || stored_change.tree(side).is_none() {
         let diff: String =
             stored_change.files().iter().filter(|file| file.path == path).map(FileDiff::render).collect();
         if diff.is_empty() {
-            return Ok(Err(format!("{path:?} is not in the diff")));
+            return Err(format!("{path:?} is not in the diff").into());
         }
         mask(&diff).lines().map(str::to_owned).collect()
     } else {
         let Some(text) = stored_change.text(side, &path)? else {
-            return Ok(Err(format!("{side} has no text file {path:?}; `list_files` shows what there is")));
+            return Err(format!("{side} has no text file {path:?}; `list_files` shows what there is").into());
         };
         text.lines().zip(1..).map(|(line, number)| format!("{number:>5}  {line}")).collect()
     };
     let number = |name| roles::number(&arguments[name]).map(|number| number as usize);
-    let (first, last) = (number("start_line").unwrap_or(1).max(1), number("end_line").unwrap_or(usize::MAX));
+    let first = number("start_line").unwrap_or(1).max(1);
+    let last = number("end_line").unwrap_or(usize::MAX);
     let mut text = String::new();
     for (index, line) in lines.iter().enumerate().take(last).skip(first - 1) {
         let line = clip(line, LINE_BYTES_MAX);
+        // The 80 bytes leave room for the note on how to go on.
         if text.len() + line.len() + 80 > room {
             let _ = write!(text, "[{} in all; go on with start_line {}]", count(lines.len(), "line"), index + 1);
             break;
         }
         let _ = writeln!(text, "{line}");
     }
-    Ok(Ok(if text.is_empty() { format!("[nothing there: the file has {}]", count(lines.len(), "line")) } else { text }))
+    Ok(if text.is_empty() { format!("[nothing there: the file has {}]", count(lines.len(), "line")) } else { text })
 }
 
-fn search(stored_change: &StoredChange, arguments: &Value) -> Lookup {
+/// Searches head's files, or the diff if there is no tree.
+fn search(stored_change: &StoredChange, arguments: &Value) -> Result<String, ToolError> {
     let pattern = arguments["pattern"].as_str().or(arguments["query"].as_str()).unwrap_or_default();
     let compile = |pattern: &str| RegexBuilder::new(pattern).multi_line(true).crlf(true).size_limit(MIB).build();
-    // Models often mean `total(` as it stands.
-    let regex = compile(pattern).or_else(|_| compile(&regex::escape(pattern))).ok().filter(|_| !pattern.is_empty());
-    let (regex, under) = match (regex, path_argument(arguments)) {
-        (Some(regex), Ok(under)) => (regex, under),
-        (None, _) => return Ok(Err("give a short `pattern`".to_owned())),
-        (_, Err(problem)) => return Ok(Err(problem)),
+    // Models often mean a pattern such as `total(` literally, so an invalid pattern is searched for as plain text.
+    let regex = match compile(pattern).or_else(|_| compile(&regex::escape(pattern))) {
+        Ok(regex) if !pattern.is_empty() => regex,
+        _ => return Err("give a short `pattern`".to_owned().into()),
     };
+    let under = path_argument(arguments)?;
     let mut matches = Vec::new();
     match stored_change.tree(Side::Head) {
         Some(tree) => {
@@ -215,17 +250,19 @@ fn search(stored_change: &StoredChange, arguments: &Value) -> Lookup {
             }
         }
     }
-    Ok(Ok(shortened(matches, MATCHES_MAX, "[no match]")))
+    Ok(shortened(matches, MATCHES_MAX, "[no match]"))
 }
 
-/// Matches after masking, or a pattern could spell out a secret one guess at a time.
+/// The matching lines of a text, with their numbers. The text is masked first, or else a model could spell out a secret
+/// one guess at a time.
 fn matching(regex: &Regex, text: &str) -> Vec<(usize, String)> {
     let masked = mask(text);
     let lines = (1..).zip(masked.lines()).filter(|(_, line)| regex.is_match(line));
     lines.take(MATCHES_MAX + 1).map(|(number, line)| (number, clip(line.trim(), MATCH_BYTES_MAX))).collect()
 }
 
-fn list_files(stored_change: &StoredChange, arguments: &Value) -> Result<String, String> {
+/// Lists the files under a directory. If there are too many, each subdirectory is listed only with its number of files.
+fn list_files(stored_change: &StoredChange, arguments: &Value) -> Result<String, ToolError> {
     let under = path_argument(arguments)?;
     let mut paths: Vec<&str> = match stored_change.tree(Side::Head) {
         Some(tree) => tree.files().iter().map(|file| file.path.as_str()).collect(),
@@ -246,6 +283,7 @@ fn list_files(stored_change: &StoredChange, arguments: &Value) -> Result<String,
     Ok(shortened(entries.into_iter().map(line).collect(), NAMES_MAX, ""))
 }
 
+/// Joins up to `most` lines, and says so if there were more.
 fn shortened(lines: Vec<String>, most: usize, if_none: &str) -> String {
     match lines.len() {
         0 => if_none.to_owned(),

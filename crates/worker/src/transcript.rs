@@ -1,4 +1,5 @@
-//! A conversation in no vendor's form. It is only ever appended to, since signed thinking binds all that came before.
+//! A conversation in a form that belongs to no vendor. A transcript is only ever appended to, because the signature on
+//! a model's thinking covers everything before it.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -7,25 +8,28 @@ use serde_json::Value;
 pub(crate) struct Tool {
     pub(crate) name: &'static str,
     pub(crate) description: &'static str,
+    /// The JSON schema of the tool's arguments.
     pub(crate) parameters: Value,
 }
 
 #[derive(Debug, Clone)]
 pub(crate) struct Transcript {
     pub(crate) system: &'static str,
-    /// The last one ends the conversation.
+    /// The tools on offer. The last is the answer tool, whose call ends the conversation.
     pub(crate) tools: Vec<Tool>,
-    /// Shared by many conversations, so it comes first and is cached.
+    /// The text that many conversations share. It comes before the task, so that the vendor can cache it.
     pub(crate) dossier: String,
     pub(crate) task: String,
     pub(crate) exchanges: Vec<Exchange>,
 }
 
+/// One reply of the model, and the worker's response to it.
 #[derive(Debug, Clone)]
 pub(crate) struct Exchange {
     pub(crate) reply: Reply,
-    /// One for each call in the reply.
+    /// One result for each call in the reply.
     pub(crate) results: Vec<ToolResult>,
+    /// Text for the model that follows the results, such as a correction.
     pub(crate) note: Option<String>,
 }
 
@@ -35,14 +39,28 @@ impl Exchange {
     }
 }
 
-/// One whole turn of the model.
+/// A reply, together with whether the conversation can go on after it.
+pub(crate) struct Turn {
+    pub(crate) reply: Reply,
+    /// False only for the last reply of a recording.
+    pub(crate) can_ask_again: bool,
+}
+
+impl Turn {
+    /// A turn of a real model, which can always be asked again.
+    pub(crate) fn live(reply: Reply) -> Self {
+        Self { reply, can_ask_again: true }
+    }
+}
+
+/// Everything that the model said in one turn.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Reply {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub(crate) text: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) calls: Vec<ToolCall>,
-    /// The vendor asks to be called again with nothing added.
+    /// Whether the vendor paused the turn, and asks to be called again with nothing added.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) paused: bool,
     /// The turn as the vendor sent it, to be sent back untouched.
@@ -55,7 +73,7 @@ pub(crate) struct ToolCall {
     #[serde(skip)]
     pub(crate) id: Option<String>,
     pub(crate) name: String,
-    /// A string, if what the model wrote is not JSON.
+    /// The arguments, or a string if what the model wrote is not JSON.
     pub(crate) arguments: Value,
 }
 
@@ -65,8 +83,12 @@ pub(crate) struct ToolResult {
     pub(crate) is_error: bool,
 }
 
-impl From<Result<String, String>> for ToolResult {
-    fn from(result: Result<String, String>) -> Self {
-        Self { is_error: result.is_err(), text: result.unwrap_or_else(|problem| format!("Error: {problem}")) }
+impl ToolResult {
+    pub(crate) fn success(text: String) -> Self {
+        Self { text, is_error: false }
+    }
+
+    pub(crate) fn error(problem: &str) -> Self {
+        Self { text: format!("Error: {problem}"), is_error: true }
     }
 }

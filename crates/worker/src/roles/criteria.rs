@@ -1,4 +1,4 @@
-//! Derives acceptance criteria from prose, and reads what a review says of each.
+//! The role that derives acceptance criteria from a spec in prose. Also reads what a review says about each criterion.
 
 use prosecute_protocol::case::{Criterion, Fulfilment, Level, Stage};
 use prosecute_protocol::finding::{Claim, Severity};
@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::{Refusal, list, list_schema, number, object, prose, quote, review};
 use crate::transcript::Tool;
 
+/// The tool with which the model gives its answer.
 pub(super) fn ending() -> Tool {
     let text = json!({"type": "string"});
     let properties = json!({"text": text, "level": {"type": "string", "enum": Level::WORDS}, "quote": text});
@@ -23,31 +24,37 @@ pub(super) fn ending() -> Tool {
     }
 }
 
+/// Reads the derived criteria. A criterion whose quote is not in the spec is sent back on the first try, and dropped
+/// after that.
 pub(super) fn accept(
     answer: &Value,
     stored_change: &StoredChange,
     is_first_try: bool,
 ) -> Result<Vec<Criterion>, Refusal> {
     let given = list(&answer["criteria"], "criteria")?;
-    let is_founded = |it: &&Value| !prose(&it["text"]).is_empty() && stored_change.spec_says(&quote(&it["quote"]));
-    if let Some(position) = given.iter().position(|it| !is_founded(&it)).filter(|_| is_first_try) {
+    let is_founded =
+        |entry: &&Value| !prose(&entry["text"]).is_empty() && stored_change.spec_says(&quote(&entry["quote"]));
+    if is_first_try && let Some(position) = given.iter().position(|entry| !is_founded(&entry)) {
         return Err(format!("criterion {} needs a `text`, and a `quote` that is in the spec", position + 1).into());
     }
-    let read = |(it, number): (&Value, usize)| {
-        criterion(&format!("D-{number}"), Level::from_word(&prose(&it["level"])), &prose(&it["text"]))
+    let read = |(entry, number): (&Value, usize)| {
+        criterion(&format!("D-{number}"), Level::from_word(&prose(&entry["level"])), &prose(&entry["text"]))
     };
     Ok(given.iter().filter(is_founded).zip(1..).take(CRITERIA_MAX).map(read).collect())
 }
 
+/// The section of a review's task that lists the criteria.
 pub(super) fn listing(brief: &ReviewBrief) -> String {
     if brief.criteria.is_empty() {
         return String::new();
     }
-    let rows: String = brief.criteria.iter().map(|it| format!("{} ({}): {}\n", it.id, it.level, it.text)).collect();
+    let row = |Criterion { id, level, text }: &Criterion| format!("{id} ({level}): {text}\n");
+    let rows: String = brief.criteria.iter().map(row).collect();
     let request = if brief.lens.drives_product() { "" } else { include_str!("../../prompts/assess.md") };
     format!("\n## The acceptance criteria\n{}{request}", fenced(&rows))
 }
 
+/// The schema of what a review says about the criteria.
 pub(super) fn answers_schema() -> Value {
     let text = json!({"type": "string"});
     let status = json!({"type": "string", "enum": Fulfilment::WORDS});
@@ -55,7 +62,8 @@ pub(super) fn answers_schema() -> Value {
     list_schema(object(properties, &["id", "status"]))
 }
 
-/// What is said to be met is checked, and what is said to be unmet becomes a claim.
+/// Combines a review's claims with what it says about the criteria. A criterion counts as met only if the evidence for
+/// it is found. A criterion that is said to be unmet becomes a claim.
 pub(super) fn assess(
     criteria: &[Criterion],
     mut claims: Vec<Claim>,
@@ -63,42 +71,54 @@ pub(super) fn assess(
     stored_change: &StoredChange,
     is_first_try: bool,
 ) -> Result<Output, Refusal> {
-    let bare = |id: &str| id.to_lowercase().replace(|it: char| !it.is_alphanumeric() && it != '.', "");
-    let named = |id: &str| {
-        let exactly = criteria.iter().find(|it| it.id.eq_ignore_ascii_case(id));
-        exactly.or_else(|| criteria.iter().find(|it| bare(&it.id) == bare(id)))
+    let without_punctuation =
+        |id: &str| id.to_lowercase().replace(|character: char| !character.is_alphanumeric() && character != '.', "");
+    // Models misspell ids, so an id that matches no criterion is compared again without its punctuation.
+    let find_criterion = |id: &str| {
+        let exactly = criteria.iter().find(|criterion| criterion.id.eq_ignore_ascii_case(id));
+        exactly
+            .or_else(|| criteria.iter().find(|criterion| without_punctuation(&criterion.id) == without_punctuation(id)))
     };
     for claim in &mut claims {
-        let criterion = claim.criterion.as_deref().and_then(named);
-        claim.criterion = criterion.map(|it| it.id.clone());
-        if criterion.is_some_and(|it| it.level == Level::Must) {
+        let criterion = claim.criterion.as_deref().and_then(find_criterion);
+        claim.criterion = criterion.map(|criterion| criterion.id.clone());
+        if criterion.is_some_and(|criterion| criterion.level == Level::Must) {
             claim.severity = claim.severity.max(Severity::Medium);
         }
     }
     if criteria.is_empty() {
         return Ok(Output::Review(claims));
     }
-    let said =
+    let assessments =
         answers.iter().map(|answer| list(&answer["criteria"], "criteria")).collect::<Result<Vec<_>, _>>()?.concat();
     let id_in = |answer: &Value| answer["id"].as_number().map_or(prose(&answer["id"]), ToString::to_string);
     let status_in = |answer: &Value| Fulfilment::from_word(&prose(&answer["status"]).replace([' ', '_'], "-"));
-    if let Some(stray) = said.iter().find(|it| status_in(it) == Some(Fulfilment::Unmet) && named(&id_in(it)).is_none())
-    {
+    let is_stray =
+        |answer: &&Value| status_in(answer) == Some(Fulfilment::Unmet) && find_criterion(&id_in(answer)).is_none();
+    if let Some(stray) = assessments.iter().find(is_stray) {
         return Err(format!("{:?} is no criterion of the list; use its id, or make it a finding", id_in(stray)).into());
     }
     let mut met = Vec::new();
     for criterion in criteria {
-        let Some(answer) = said.iter().find(|it| named(&id_in(it)) == Some(criterion)) else { continue };
-        let is_raised = claims.iter().any(|it| it.criterion.as_ref() == Some(&criterion.id) && it.found.is_some());
+        let Some(answer) = assessments.iter().find(|answer| find_criterion(&id_in(answer)) == Some(criterion)) else {
+            continue;
+        };
+        let is_raised =
+            claims.iter().any(|claim| claim.criterion.as_ref() == Some(&criterion.id) && claim.found.is_some());
         match status_in(answer) {
             Some(Fulfilment::Met) => {
-                let (path, line) = (prose(&answer["path"]), number(&answer["line"]).unwrap_or(0));
+                let path = prose(&answer["path"]);
+                let line = number(&answer["line"]).unwrap_or(0);
                 let support = stored_change.support(&path, line, &quote(&answer["quote"]), &prose(&answer["test"]))?;
-                let support = support.filter(|it| it.test.is_some() || stored_change.stage() != Stage::Tests);
-                met.extend(support.map(|support| (criterion.id.clone(), support)));
+                // When the tests are under review, only a test can meet a criterion.
+                if let Some(support) = support
+                    && (support.test.is_some() || stored_change.stage() != Stage::Tests)
+                {
+                    met.push((criterion.id.clone(), support));
+                }
             }
             Some(Fulfilment::Unmet) if !is_raised => {
-                claims.push(unmet(criterion, answer, stored_change, is_first_try)?)
+                claims.push(unmet_claim(criterion, answer, stored_change, is_first_try)?)
             }
             Some(_) => {}
             None => {
@@ -111,7 +131,8 @@ pub(super) fn assess(
     Ok(Output::Assessment { claims, met })
 }
 
-fn unmet(
+/// Makes the claim that a criterion is not met, at the place that the review's answer quotes.
+fn unmet_claim(
     Criterion { id, level, text }: &Criterion,
     answer: &Value,
     stored_change: &StoredChange,
@@ -126,7 +147,8 @@ fn unmet(
     match (at(&prose(&answer["path"]), &answer["line"], &quote(&answer["quote"])), stored_change.first_change()) {
         (Ok(claim), _) if claim.found.is_some() => Ok(claim),
         (Err(Refusal::Failed(failure)), _) => Err(Refusal::Failed(failure)),
-        // A bad quote must not kill it, since what is missing has no line of its own.
+        // Missing code has no line of its own, so a bad quote must not kill this claim. The claim is put at the first
+        // changed line instead.
         (_, Some((place, quote))) if !is_first_try => at(&place.path, &place.line.into(), &quote),
         _ => {
             Err(format!("{id} is unmet, so it needs the `path` and exact `quote` of the place where it belonged")

@@ -1,6 +1,7 @@
-//! What each kind of conversation is told, and how its answer is read.
+//! Defines what the model is told in each role, and how its answer is read.
 //!
-//! Answers are read loosely, since a dropped finding is worse than an odd spelling, and never guessed at.
+//! Answers are read leniently, because a dropped finding is worse than an odd spelling. But what an answer leaves
+//! unclear is never guessed.
 
 mod criteria;
 mod defence;
@@ -23,9 +24,11 @@ use serde_json::{Value, json};
 use crate::transcript::Tool;
 use crate::{storage_failure, tools};
 
+/// Why an answer was not accepted.
 pub(crate) enum Refusal {
-    /// The model is told this, and may answer again.
+    /// The model is sent this message, and may correct its answer.
     Correct(String),
+    /// The job fails.
     Failed(Failure),
 }
 
@@ -41,7 +44,8 @@ impl From<BlobError> for Refusal {
     }
 }
 
-/// The hash of all that a review is told which is not the change. A score holds only as long as this is the same.
+/// A hash of everything that a review's models are told, apart from the change. A calibration's score is valid only
+/// while this hash stays the same.
 pub fn charters() -> String {
     let tools = tools::lookups().into_iter().chain([
         tools::run(),
@@ -68,30 +72,31 @@ pub fn charters() -> String {
         remark_on(Stage::Tests),
     ];
     let charters = Lens::built_in().into_iter().filter_map(|lens| review::charter(&lens));
-    digest(
-        charters
-            .chain(prompts)
-            .chain(review::ANGLES)
-            .chain(review::DOCUMENT_ANGLES)
-            .chain(review::DRIVING_ANGLES)
-            .map(|it| it as &str)
-            .chain(tools.iter().map(String::as_str)),
-    )[..16]
-        .to_owned()
+    let angles = review::ANGLES.into_iter().chain(review::DOCUMENT_ANGLES).chain(review::DRIVING_ANGLES);
+    let mut texts: Vec<&str> = charters.chain(prompts).chain(angles).collect();
+    texts.extend(tools.iter().map(String::as_str));
+    digest(texts)[..16].to_owned()
 }
 
+/// The tools of a role. The last is the answer tool, whose call ends the conversation.
 pub(crate) fn tools(role: &Role) -> Vec<Tool> {
     let ending = match role {
         Role::Review(_) => review::ending(),
         Role::Draft(_) => draft::ending(),
         Role::Defence(_) => defence::ending(),
         Role::Plant(task) => plant::ending(task),
-        // A lookup would show it the change.
+        // Criteria must come from the spec alone, and a lookup would show the model the change.
         Role::Criteria => return vec![criteria::ending()],
     };
-    tools::lookups().into_iter().chain(role.may_run().then(tools::run)).chain([ending]).collect()
+    let mut offered = tools::lookups();
+    if role.may_run() {
+        offered.push(tools::run());
+    }
+    offered.push(ending);
+    offered
 }
 
+/// The number of turns in which a role may look things up, before it must answer.
 pub(crate) fn lookup_turns(role: &Role) -> usize {
     match role {
         Role::Review(brief) if brief.lens.drives_product() => 16,
@@ -102,14 +107,16 @@ pub(crate) fn lookup_turns(role: &Role) -> usize {
     }
 }
 
-/// What every lens is told alike goes with the dossier, where it is cached.
-pub(crate) fn shared(role: &Role, stage: Stage, dossier: String) -> String {
+/// The start of the prompt, which the vendor can cache: the dossier, and for a review the rules that every lens is
+/// given.
+pub(crate) fn shared_prefix(role: &Role, stage: Stage, dossier: String) -> String {
     match role {
         Role::Review(_) => format!("{dossier}{}\n", review::rules(stage)),
         _ => dossier,
     }
 }
 
+/// The part of the prompt that is particular to this job.
 pub(crate) fn task(role: &Role, stored_change: &StoredChange) -> Result<String, Failure> {
     match role {
         Role::Review(brief) => review::task(brief, stored_change),
@@ -120,7 +127,7 @@ pub(crate) fn task(role: &Role, stored_change: &StoredChange) -> Result<String, 
     }
 }
 
-/// For those who rule on a claim.
+/// The paragraph that tells a drafter or a defence which stage is under review.
 fn remark_on(stage: Stage) -> &'static str {
     match stage {
         Stage::Spec => include_str!("../../prompts/stage-spec.md"),
@@ -129,7 +136,7 @@ fn remark_on(stage: Stage) -> &'static str {
     }
 }
 
-/// A JSON object with one of these keys is an answer.
+/// The keys by which a JSON object in plain text is recognised as this role's answer.
 pub(crate) fn answer_key(role: &Role) -> &'static [&'static str] {
     match role {
         Role::Review(_) => &["findings"],
@@ -140,7 +147,8 @@ pub(crate) fn answer_key(role: &Role) -> &'static [&'static str] {
     }
 }
 
-/// On a first try, a quote that is not there is sent back. After that it counts against the answer.
+/// Reads the answers of one turn into the job's output. On the first try, an answer with a quote that cannot be found
+/// is sent back. On a later try, such a quote counts against the answer.
 pub(crate) fn accept(
     role: &Role,
     answers: Vec<Value>,
@@ -169,6 +177,7 @@ pub(crate) fn accept(
     }
 }
 
+/// The JSON schema of an object with these properties and no others.
 pub(crate) fn object(properties: Value, required: &[&str]) -> Value {
     json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
 }
@@ -186,27 +195,28 @@ pub(crate) fn edits_schema() -> Value {
     list_schema(object(json!({"path": text, "find": text, "replace": text}), &["path", "find", "replace"]))
 }
 
+/// Reads a number, which some models write as a string.
 pub(crate) fn number(value: &Value) -> Option<u32> {
     value.as_f64().map(|number| number as u32).or_else(|| value.as_str()?.trim().parse().ok())
 }
 
-/// Empty where the field is missing.
+/// Reads a text field, masked and shortened. A missing field reads as empty.
 fn prose(value: &Value) -> String {
     clip(&mask(value.as_str().unwrap_or_default().trim()), PROSE_BYTES_MAX)
 }
 
-/// An optional field, which models fill with a word for nothing.
+/// Reads an optional text field. Models often fill such a field with "none" or "n/a", which count as absent.
 pub(crate) fn remark(value: &Value) -> Option<String> {
     Some(prose(value)).filter(|text| !["", "none", "n/a"].contains(&text.to_lowercase().trim_end_matches('.')))
 }
 
-/// Cut without a mark, so that what is left can still be found.
+/// Reads a quote. A long quote is cut without an ellipsis, so that the rest can still be found in the code.
 fn quote(value: &Value) -> String {
     let quote = value.as_str().unwrap_or_default().trim();
     quote[..quote.floor_char_boundary(PROSE_BYTES_MAX)].to_owned()
 }
 
-/// Some models write a list as a string of JSON.
+/// Reads a list, which some models write as a string of JSON. `name` is the field's name, for the error.
 fn list(value: &Value, name: &str) -> Result<Vec<Value>, String> {
     match value {
         Value::Null => Some(Vec::new()),
@@ -217,6 +227,7 @@ fn list(value: &Value, name: &str) -> Result<Vec<Value>, String> {
     .ok_or(format!("`{name}` must be a list"))
 }
 
+/// Reads a list of edits, and checks its size.
 pub(crate) fn edits(value: &Value) -> Result<Vec<Edit>, String> {
     let edits: Vec<Edit> = serde_json::from_value(list(value, "fix")?.into())
         .map_err(|_| "each edit must have `path`, `find` and `replace`, all texts".to_owned())?;

@@ -1,4 +1,5 @@
-//! Writes subtle plants, and witnesses for the plants of others. A verifier decides whether they hold.
+//! The role that writes for a calibration. It invents plants, which are subtle defects to put into a change, or it
+//! writes a witness, which is a script that shows a given plant. A verifier later checks both.
 
 use prosecute_protocol::calibration::{CalibrationOutput, Category, Plant, PlantSource, PlantTask, Splice};
 use prosecute_protocol::finding::Side;
@@ -15,8 +16,9 @@ pub(super) fn task(task: &PlantTask) -> String {
             format!("{}\nEnd with `submit_plants`, with up to {most}.\n", include_str!("../../prompts/invent.md"))
         }
         PlantTask::Witness(plant) => {
-            let edit =
-                |it: &Splice| format!("at {}:{}, this:\n{}\nbecomes:\n{}\n", it.path, it.line, it.original, it.mutated);
+            let edit = |Splice { path, line, original, mutated }: &Splice| {
+                format!("at {path}:{line}, this:\n{original}\nbecomes:\n{mutated}\n")
+            };
             let edits = fenced(&plant.edits.iter().map(edit).collect::<String>());
             format!("{}\n## The edit\n{edits}End with `submit_witness`.\n", include_str!("../../prompts/witness.md"))
         }
@@ -27,8 +29,10 @@ pub(super) fn answer_key(task: &PlantTask) -> &'static [&'static str] {
     if matches!(task, PlantTask::Invent { .. }) { &["plants"] } else { &["script"] }
 }
 
+/// The tool with which the model gives its answer.
 pub(super) fn ending(task: &PlantTask) -> Tool {
-    let (text, script) = (json!({"type": "string"}), text_schema("POSIX sh, which fails only with the bug"));
+    let text = json!({"type": "string"});
+    let script = text_schema("POSIX sh, which fails only with the bug");
     if let PlantTask::Witness(_) = task {
         let parameters = object(json!({"script": script, "reason": text}), &["script"]);
         return Tool { name: "submit_witness", description: "End the task.", parameters };
@@ -50,6 +54,7 @@ pub(super) fn ending(task: &PlantTask) -> Tool {
     }
 }
 
+/// Reads the answer. A plant that cannot be placed is sent back on the first try, and dropped after that.
 pub(super) fn accept(
     task: &PlantTask,
     answer: &Value,
@@ -92,16 +97,24 @@ fn script(value: &Value) -> Result<Option<String>, String> {
     }
 }
 
-/// On the nearest added line that holds the original, since models miscount lines.
+/// Reads the edit of a plant. Models miscount lines, so the edit goes on the nearest added line that contains the
+/// original text.
 fn splice(given: &Value, stored_change: &StoredChange) -> Result<Option<Splice>, Refusal> {
-    let (path, original, mutated) = (prose(&given["path"]), quote(&given["original"]), quote(&given["mutated"]));
+    let path = prose(&given["path"]);
+    let original = quote(&given["original"]);
+    let mutated = quote(&given["mutated"]);
     if original.is_empty() || original == mutated || mutated.is_empty() || mutated.contains('\n') {
         return Ok(None);
     }
     let text = stored_change.text(Side::Head, &path)?.unwrap_or_default();
-    let (lines, said): (Vec<_>, _) = (text.lines().collect(), number(&given["line"]).unwrap_or(0));
-    let holds = |line: &u32| lines.get((*line as usize).wrapping_sub(1)).is_some_and(|text| text.contains(&original));
-    let nearest =
-        stored_change.plantable_lines(&path)?.into_iter().filter(holds).min_by_key(|line| line.abs_diff(said));
+    let lines: Vec<_> = text.lines().collect();
+    let given_line = number(&given["line"]).unwrap_or(0);
+    let has_original =
+        |line: &u32| lines.get((*line as usize).wrapping_sub(1)).is_some_and(|text| text.contains(&original));
+    let nearest = stored_change
+        .plantable_lines(&path)?
+        .into_iter()
+        .filter(has_original)
+        .min_by_key(|line| line.abs_diff(given_line));
     Ok(nearest.map(|line| Splice { path, line, original, mutated }))
 }

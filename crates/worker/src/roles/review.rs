@@ -1,4 +1,4 @@
-//! One lens over one chunk.
+//! The role that reviews one chunk of a change through one lens.
 
 use prosecute_protocol::case::Stage;
 use prosecute_protocol::finding::{Claim, Severity};
@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 use super::{Refusal, criteria, list, list_schema, number, object, prose, quote, remark, text_schema};
 use crate::transcript::Tool;
 
-/// Passes are blind to each other, so each is set on another path through the same material.
+/// Instructions on where to begin, which the passes take in turn. A pass cannot see the other passes, so these send
+/// each on a different path through the same material.
 pub(super) const ANGLES: [&str; 4] = [
     "Read from the first line to the last, and begin with the input that comes most often.",
     "Read from the last line to the first, and begin with what is empty, missing, at a limit or failing.",
@@ -21,14 +22,17 @@ pub(super) const ANGLES: [&str; 4] = [
     "Begin with the lines that look too simple to be wrong, and with what was removed.",
 ];
 
+/// Replaces [`ANGLES`] when a spec is under review.
 pub(super) const DOCUMENT_ANGLES: [&str; 3] = [
     "Read from the first line to the last.",
     "Begin with the last document, and work back to the spec.",
     "Begin with the words that look too plain to be misread.",
 ];
+/// Replaces [`ANGLES`] for a lens that runs the product.
 pub(super) const DRIVING_ANGLES: [&str; 3] =
     ["Begin with the limits of ordinary use.", "Begin with malformed input.", "Begin with one use after another."];
 
+/// The charter of a built-in lens, which is the text that tells the model what to look for.
 pub(super) fn charter(lens: &Lens) -> Option<&'static str> {
     Some(match lens.as_str() {
         Lens::CORRECTNESS => include_str!("../../charters/correctness.md"),
@@ -45,6 +49,7 @@ pub(super) fn charter(lens: &Lens) -> Option<&'static str> {
     })
 }
 
+/// The instructions that every lens is given.
 pub(super) fn rules(stage: Stage) -> &'static str {
     match stage {
         Stage::Spec => include_str!("../../prompts/review-spec.md"),
@@ -55,8 +60,8 @@ pub(super) fn rules(stage: Stage) -> &'static str {
 pub(super) fn task(brief: &ReviewBrief, stored_change: &StoredChange) -> Result<String, Failure> {
     let unknown =
         || Failure::new(FailureKind::Rejected, format!("there is no charter for {}; upgrade prosecute", brief.lens));
-    let own = || Some(format!("# Your lens: {}\n\n{}\n", brief.lens, stored_change.charter(&brief.lens)?));
-    let charter = charter(&brief.lens).map(str::to_owned).or_else(own).ok_or_else(unknown)?;
+    let team_charter = || Some(format!("# Your lens: {}\n\n{}\n", brief.lens, stored_change.charter(&brief.lens)?));
+    let charter = charter(&brief.lens).map(str::to_owned).or_else(team_charter).ok_or_else(unknown)?;
     let angles = match stored_change.stage() {
         Stage::Spec => &DOCUMENT_ANGLES[..],
         _ if brief.lens.drives_product() => &DRIVING_ANGLES[..],
@@ -75,6 +80,7 @@ pub(super) fn task(brief: &ReviewBrief, stored_change: &StoredChange) -> Result<
     Ok(task)
 }
 
+/// The tool with which the model gives its answer.
 pub(super) fn ending() -> Tool {
     let properties = json!({
         "path": {"type": "string"},
@@ -96,7 +102,7 @@ pub(super) fn ending() -> Tool {
     }
 }
 
-/// Some models make one call for each finding, so all the answers of the turn count.
+/// Reads a review. Some models make one call for each finding, so all answers of the turn are combined.
 pub(super) fn accept(
     brief: &ReviewBrief,
     answers: &[Value],
@@ -111,7 +117,10 @@ pub(super) fn accept(
         findings.extend(list(&answer["findings"], "findings")?);
     }
     let obstacle = answers.iter().find_map(|answer| remark(&answer["obstacle"]));
-    if let Some(obstacle) = obstacle.filter(|_| findings.is_empty() && !brief.lens.drives_product()) {
+    if findings.is_empty()
+        && !brief.lens.drives_product()
+        && let Some(obstacle) = obstacle
+    {
         let obstacle = clip(&obstacle, 300);
         return Err(format!("an `obstacle` says that the review was not done: {obstacle}. If it was, give none").into());
     }
@@ -123,6 +132,7 @@ pub(super) fn accept(
     criteria::assess(&brief.criteria, claims, answers, stored_change, is_first_try)
 }
 
+/// Reads one finding, and looks for its quote in the change. `position` numbers the finding in error messages.
 pub(super) fn claim(finding: &Value, position: usize, stored_change: &StoredChange) -> Result<Claim, Refusal> {
     let is_given = |field: &&str| finding[*field].as_str().is_some_and(|text| !text.trim().is_empty());
     if let Some(field) = ["path", "quote", "severity", "claim"].iter().find(|field| !is_given(field)) {
@@ -130,13 +140,22 @@ pub(super) fn claim(finding: &Value, position: usize, stored_change: &StoredChan
     }
     let severity = Severity::from_word(&prose(&finding["severity"]))
         .ok_or(format!("the severity of finding {position} is not one of {}", Severity::WORDS.join(", ")))?;
-    let (path, line, quote) =
-        (prose(&finding["path"]), number(&finding["line"]).unwrap_or(0), quote(&finding["quote"]));
-    let (path, line, quote, found) = match stored_change.locate(&path, line, &quote)? {
-        Some(located) => (located.path, located.line, located.corrected_quote.unwrap_or(quote), Some(located.found)),
-        None => (path, line, quote, None),
+    let mut claim = Claim {
+        path: prose(&finding["path"]),
+        line: number(&finding["line"]).unwrap_or(0),
+        quote: quote(&finding["quote"]),
+        severity,
+        claim: prose(&finding["claim"]),
+        trigger: prose(&finding["trigger"]),
+        found: None,
+        criterion: Some(prose(&finding["criterion"])),
     };
-    let (claim, trigger) = (prose(&finding["claim"]), prose(&finding["trigger"]));
-    let criterion = Some(prose(&finding["criterion"]));
-    Ok(Claim { path, line, quote: mask(&quote).into_owned(), severity, claim, trigger, found, criterion })
+    if let Some(located) = stored_change.locate(&claim.path, claim.line, &claim.quote)? {
+        claim.path = located.path;
+        claim.line = located.line;
+        claim.quote = located.corrected_quote.unwrap_or(claim.quote);
+        claim.found = Some(located.found);
+    }
+    claim.quote = mask(&claim.quote).into_owned();
+    Ok(claim)
 }

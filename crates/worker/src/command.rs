@@ -1,4 +1,5 @@
-//! The `command` provider: any program as the model. Each turn is one run, with the whole conversation on stdin.
+//! The `command` provider, which uses any program as the model. The program is run once for each turn, with the whole
+//! conversation on stdin.
 
 use std::fmt::Write;
 use std::time::Duration;
@@ -19,29 +20,32 @@ use crate::estimate::BYTES_PER_TOKEN;
 use crate::storage_failure;
 use crate::transcript::{Reply, ToolCall, Transcript};
 
-const MANNER: &str = "# How to call a tool\nYour directory is empty, and only the tools below reach the code. To call one of \
+const TOOL_INSTRUCTIONS: &str = "# How to call a tool\nYour directory is empty, and only the tools below reach the code. To call one of \
                       them, print {\"name\": NAME, \"arguments\": {...}} on lines of its own, and stop. You may print \
                       several. You will then be asked again, with the results. The last tool ends your task.\n";
-/// Some programs echo their prompt, where the change's own text could pass for an answer.
+/// Ends every prompt, and only the output after it is read. Some programs echo their prompt, in which the change's own
+/// text could pass for an answer.
 const LAST_LINE: &str = "That is all of the prompt. Now give your reply.";
 const OBJECTS_TRIED_MAX: usize = 256;
-/// What a shell exits with when it cannot run a program.
+/// The exit codes of a shell that cannot run a program.
 const NOT_RUN: [i32; 2] = [126, 127];
 
-pub(crate) struct Agent {
+pub(crate) struct CommandModel {
     pub(crate) command: String,
+    /// The time limit of one run.
     pub(crate) time: Duration,
     pub(crate) max_output_tokens: u64,
 }
 
-impl Agent {
+impl CommandModel {
     pub(crate) async fn reply(
         &self,
         assignment: &Assignment<Conversation>,
         transcript: &Transcript,
     ) -> Result<Reply, Failure> {
-        let (prompt, id) = (prompt(transcript), ReservationId::from_random(fastrand::u128(..)));
-        // It tells no usage, so the cap on tokens goes by the size of what passes.
+        let prompt = prompt(transcript);
+        let id = ReservationId::from_random(fastrand::u128(..));
+        // A program reports no usage, so tokens are estimated from the size of its input and output.
         let tokens = |text: &str| (text.len() as f64 / BYTES_PER_TOKEN) as u64;
         let cost =
             |output| Cost { usd: Usd(0), usage: Usage { uncached_input: tokens(&prompt), output, ..Usage::default() } };
@@ -58,10 +62,10 @@ impl Agent {
             time: self.time,
         };
         let ended = run(order).await;
-        let said = ended.as_ref().map_or(0, |ended| tokens(&ended.stdout));
-        assignment.settle(&id, Some(cost(said.min(self.max_output_tokens))), None).await?;
+        let output_tokens = ended.as_ref().map_or(0, |ended| tokens(&ended.stdout));
+        assignment.settle(&id, Some(cost(output_tokens.min(self.max_output_tokens))), None).await?;
         match ended {
-            Ok(Ended { status, stdout, .. }) if status.success() => Ok(read(&stdout, transcript)),
+            Ok(Ended { status, stdout, .. }) if status.success() => Ok(parse_reply(&stdout, transcript)),
             Ok(Ended { status, stdout, stderr }) => {
                 let is_missing = status.code().is_some_and(|code| NOT_RUN.contains(&code));
                 let kind = if is_missing { FailureKind::NotFound } else { FailureKind::Unavailable };
@@ -80,8 +84,10 @@ impl Agent {
     }
 }
 
-fn prompt(Transcript { system, tools, dossier, task, exchanges }: &Transcript) -> String {
-    let mut text = format!("{system}\n{dossier}{MANNER}");
+/// Writes the whole conversation as one text.
+fn prompt(transcript: &Transcript) -> String {
+    let Transcript { system, tools, dossier, task, exchanges } = transcript;
+    let mut text = format!("{system}\n{dossier}{TOOL_INSTRUCTIONS}");
     for tool in tools {
         let _ = writeln!(text, "- `{}`: {} Its arguments: {}", tool.name, tool.description, tool.parameters);
     }
@@ -98,13 +104,16 @@ fn prompt(Transcript { system, tools, dossier, task, exchanges }: &Transcript) -
                 fenced(&result.text)
             );
         }
-        text.extend(exchange.note.iter().map(|note| format!("{note}\n")));
+        if let Some(note) = &exchange.note {
+            let _ = writeln!(text, "{note}");
+        }
     }
     format!("{text}\n{LAST_LINE}\n")
 }
 
-/// Only lookups become calls. An answer stays text, and is held to the rules for answers in text.
-fn read(stdout: &str, transcript: &Transcript) -> Reply {
+/// Reads the program's output. Only lookups become tool calls. An answer stays text, so that it must pass the stricter
+/// rules for answers in text.
+fn parse_reply(stdout: &str, transcript: &Transcript) -> Reply {
     let text = stdout.rsplit_once(LAST_LINE).map_or(stdout, |(_, reply)| reply);
     let lookups = transcript.tools.split_last().map_or(&[][..], |(_, lookups)| lookups);
     let call = |(at, _): (usize, &str)| {

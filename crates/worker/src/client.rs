@@ -1,0 +1,66 @@
+//! One model as a worker uses it: where its replies come from, and whether it has recently been down.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use prosecute_backend::{Limits, Quota, TypedRecords};
+
+use crate::caller::Caller;
+use crate::command::CommandModel;
+use crate::model::{Model, ModelName, ModelSource};
+use crate::prices::Price;
+use crate::recording::Recording;
+
+/// After a model has been unavailable, new jobs go straight to its fallback for this long.
+const OUTAGE_ASSUMED: Duration = Duration::from_secs(30);
+
+/// Whether a model is the one that the worker was started for, or stands in for that one.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Rank {
+    Primary,
+    Fallback,
+}
+
+pub(crate) enum ReplySource {
+    Vendor(Box<Caller>),
+    Command(CommandModel),
+    Recording(Recording),
+}
+
+pub(crate) struct ModelClient {
+    pub(crate) name: ModelName,
+    pub(crate) rank: Rank,
+    pub(crate) replies: ReplySource,
+    failed_at: Mutex<Option<Instant>>,
+}
+
+impl ModelClient {
+    pub(crate) fn new(model: Model, rank: Rank, quotas: &TypedRecords, limits: Limits) -> Self {
+        let replies = match model.source {
+            ModelSource::Vendor(vendor) => {
+                let quota = Quota::new(quotas.clone(), vendor.quota_key(), limits);
+                let price = model.price.unwrap_or(Price::FREE);
+                ReplySource::Vendor(Box::new(Caller::new(model.name.clone(), rank, *vendor, price, quota)))
+            }
+            ModelSource::Command(command) => ReplySource::Command(command),
+            ModelSource::Recording(recording) => ReplySource::Recording(recording),
+        };
+        Self { name: model.name, rank, replies, failed_at: Mutex::default() }
+    }
+
+    pub(crate) fn is_down(&self) -> bool {
+        self.failed_at.lock().is_some_and(|at| at.elapsed() < OUTAGE_ASSUMED)
+    }
+
+    pub(crate) fn mark_down(&self) {
+        *self.failed_at.lock() = Some(Instant::now());
+    }
+
+    /// The model that the vendor named in its latest reply, which may differ from the model that was asked for.
+    pub(crate) fn reported_model(&self) -> Option<String> {
+        match &self.replies {
+            ReplySource::Vendor(caller) => caller.reported_model(),
+            ReplySource::Command(_) | ReplySource::Recording(_) => None,
+        }
+    }
+}
