@@ -63,7 +63,8 @@ fn all_rounds_of_a_builder_share_one_cap(host: Host) {
     for (flags, cap) in [(&["--max-usd", "9"][..], 9.0), (&[], 20.0)] {
         let project = host.reviewing(example_project());
         let vendor = calling_reviewer();
-        let report = project.push(&vendor, &[flags, &["--fix-with", HONEST]].concat()).exits(0).finds(&["fixed"]).json();
+        let report =
+            project.push(&vendor, &[flags, &["--fix-with", HONEST]].concat()).exits(0).finds(&["fixed"]).json();
         let spent_before = vendor.bill().dollars() - report["spend"]["usd"].as_f64().unwrap();
         assert!(spent_before > 0.0);
         assert!((report["caps"]["usd"].as_f64().unwrap() + spent_before - cap).abs() < 1e-6, "{report}");
