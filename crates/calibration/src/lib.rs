@@ -28,8 +28,9 @@ pub enum CalibrationError {
     #[error("{file} {problem}; docs/calibration.md shows the forms")]
     BadFile { file: String, problem: String },
     #[error(
-        "no diff in the last 200 commits of the default branch adds Python, JavaScript, TypeScript, Rust or Go code; \
-         name one with --base and --head, or in a shallow clone fetch more history"
+        "no diff in the last 200 commits of the default branch adds {} code; \
+         name one with --base and --head, or in a shallow clone fetch more history",
+        prosecute_ecosystem::supported_languages()
     )]
     NoDiff,
     #[error(

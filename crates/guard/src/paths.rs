@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use globset::Glob;
+use prosecute_ecosystem::names::is_written_by_tools;
 
 use crate::{Denial, unreadable};
 
@@ -35,10 +36,8 @@ pub(crate) fn resolve(path: &Path, follows_last: bool) -> Result<PathBuf, Denial
 
 /// Empty for what is no directory. Installed packages and caches hold no test of this project.
 pub(crate) fn files_under(directory: &Path) -> Result<Vec<PathBuf>, Denial> {
-    let is_foreign = |path: &Path| {
-        [".git", "node_modules", "__pycache__"].iter().any(|name| path.ends_with(name))
-            || ["pyvenv.cfg", "CACHEDIR.TAG"].iter().any(|marker| path.join(marker).exists())
-    };
+    let is_foreign =
+        |path: &Path| path.ends_with(".git") || path.join("CACHEDIR.TAG").exists() || is_written_by_tools(path);
     let (mut files, mut pending) =
         (Vec::new(), Vec::from_iter((!directory.is_symlink()).then(|| directory.to_owned())));
     while let Some(directory) = pending.pop() {

@@ -31,7 +31,7 @@ pub fn documents(bytes: &[u8]) {
     let (text, masked) = (&document.text, mask(&document.text));
     assert_eq!(masked.lines().count(), text.lines().count());
     unmask(&masked, text);
-    lockfile::locked_versions(text);
+    prosecute_ecosystem::manifests::pins(text.lines()).for_each(drop);
     test_lines::new_tests(&["test_a.py", "a.rs", "a_test.go", "a.test.js"].map(|path| FileDiff::whole(path, text)));
 }
 

@@ -18,7 +18,7 @@ mod text;
 
 pub use change::history::{Inheritance, inherit};
 pub use change::stored::{RecentChanges, StoredChange, StoredChanges, raw_text};
-pub use change::tree::{FileKind, Tree, TreeFile, clean_path};
+pub use change::tree::{FileKind, Tree, TreeFile};
 pub use change::{Change, DiffSource, Input, store_working_tree};
 pub use diff::FileDiff;
 pub use dossier::criteria::criterion;
@@ -33,11 +33,12 @@ pub use git::{
 pub use planting::{MergedDiff, Site, merged_diffs, spliced};
 pub use policy::init::starter_policy;
 pub use policy::{FrozenPaths, POLICY_FILE};
-pub use project::kinds::{configures_runner, file_name, is_in_test_directory, is_source, is_test_path, is_within};
-pub use project::lockfile::{is_lock_file, locked_versions};
-pub use project::{Kind, Project, Service};
+pub use project::{Project, Service};
+pub use prosecute_ecosystem::Kind;
+pub use prosecute_ecosystem::names::is_test_path;
+pub use prosecute_ecosystem::paths::{clean_path, file_name, is_within};
+pub use prosecute_ecosystem::test_syntax::declares_tests;
 pub use rails::freeze::freeze;
-pub use rails::inline_tests::InlineTests;
-pub use rails::test_lines::{declares_tests, new_tests};
+pub use rails::test_lines::new_tests;
 pub use text::quote::{Located, Sources};
 pub use text::{mask, text_file};

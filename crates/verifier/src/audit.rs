@@ -2,16 +2,16 @@
 
 use std::time::{Duration, Instant};
 
+use prosecute_ecosystem::{InlineTests, Mutation, Source};
 use prosecute_protocol::finding::{Ending, Side};
 use prosecute_protocol::rails::{Audit, HollowTest, Mutant, Suite};
 use prosecute_protocol::text::{clip, shell_word};
 use prosecute_repo::mask::mask;
-use prosecute_repo::{FileKind, InlineTests, Kind, Project, Tree, is_test_path, new_tests};
+use prosecute_repo::{FileKind, Kind, Project, Tree, is_test_path, new_tests};
 
 use crate::VerifierError;
 use crate::bench::{Bench, script_of};
 use crate::edits::Variant;
-use crate::mutants::{Mutation, mutations};
 use crate::sandbox::Limits;
 use crate::workspace::in_directory;
 
@@ -45,7 +45,7 @@ pub(crate) fn audit(bench: &Bench, suites: &[Suite], time: Duration) -> Result<A
 }
 
 fn is_of(project: &Project, suite: &Suite, path: &str) -> bool {
-    project.holds(path) && Kind::of_source(path).is_some_and(|kind| !suite.detected || project.kind == Some(kind))
+    project.contains(path) && Kind::of_source(path).is_some_and(|kind| !suite.detected || project.kind == Some(kind))
 }
 
 /// Runs one test of the project, where its runner is known.
@@ -87,7 +87,7 @@ impl Auditor<'_> {
             .files()
             .iter()
             .filter_map(|file| self.head.file(&file.path))
-            .filter(|it| project.holds(&it.path))
+            .filter(|it| project.contains(&it.path))
         {
             let is_test = is_test_path(&file.path);
             let split = |content: Vec<u8>| match is_test {
@@ -145,9 +145,10 @@ impl Auditor<'_> {
         {
             let Some(file) = self.head.file(&diff.path) else { continue };
             let (content, added) = (self.head.read(file)?, diff.added_lines());
-            let mut found = mutations(&file.path, &content, |line| added.binary_search(&line).is_ok());
+            let Some(source) = Source::parse(&file.path, &content) else { continue };
+            let mut found = source.mutations(|line| added.binary_search(&line).is_ok());
             let tests = InlineTests::of(&file.path, &content);
-            found.retain(|mutation| !tests.holds_line(mutation.line));
+            found.retain(|mutation| !tests.contains_line(mutation.line));
             for line in found.chunk_by(|one, next| one.line == next.line) {
                 candidates.extend(
                     line.iter().enumerate().map(|(round, mutation)| (round, file.path.as_str(), mutation.clone())),

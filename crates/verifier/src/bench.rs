@@ -115,7 +115,7 @@ impl Bench<'_> {
     pub(crate) fn suite_of(&self, path: &str) -> Option<&Suite> {
         let kind = Kind::of_source(path);
         let projects =
-            self.stored_change.projects().iter().filter(|project| project.holds(path) && project.suite.is_some());
+            self.stored_change.projects().iter().filter(|project| project.contains(path) && project.suite.is_some());
         let nearest = projects
             .filter(|project| self.verifier.runs(project))
             .max_by_key(|project| (project.kind == kind, project.path.len()));

@@ -2,15 +2,13 @@
 //!
 //! A decoy is the other side's code, put where it cannot run. It changes what a search finds, and nothing else.
 
+use prosecute_ecosystem::{Grammar, Source, inert_block};
 use prosecute_protocol::text::shell_word;
 
 use crate::VerifierError;
 use crate::bench::Bench;
-use crate::edits::{EditedFile, Variant};
-use crate::sandbox::replace_bytes;
-use crate::syntax::{Language, enclosing_body};
+use crate::edits::Variant;
 use crate::trial::Decoy;
-use crate::tripwire::first_movable;
 
 /// No language and no format of data takes this for valid.
 const GARBAGE: &[u8] = b"<?php )]}> ((( \x01 not valid ' \"\n";
@@ -61,10 +59,8 @@ fn try_side(bench: &Bench, (variant, is_as_usual): SideWithRun, other: &Variant)
 pub(crate) fn syntax_check(variant: &Variant) -> String {
     let mut script = "true".to_owned();
     for file in &variant.files {
-        let command = match Language::of(&file.path, &file.content) {
-            Some(Language::Python) => r#"python3 -c 'import sys; compile(open(sys.argv[1], "rb").read(), "", "exec")'"#,
-            Some(Language::JavaScript) => "node --check",
-            _ => continue,
+        let Some(command) = Grammar::of(&file.path, &file.content).and_then(|grammar| grammar.syntax_check) else {
+            continue;
         };
         script += &format!(" && {command} {}", shell_word(&format!("./{}", file.path)));
     }
@@ -90,62 +86,15 @@ fn with_decoys(variant: &Variant, other: &Variant, text: Text) -> Variant {
         let first_difference =
             file.content.iter().zip(&twin.content).take_while(|(ours, theirs)| ours == theirs).count();
         let source = if text == Text::Own { file.content.clone() } else { twin.content.clone() };
-        if let Some((at, dead_code)) = inside_function(file, &source, first_difference) {
-            file.content.splice(at..at, dead_code);
+        let parsed = Source::parse(&file.path, &file.content);
+        if let Some(dead_code) = parsed.and_then(|parsed| parsed.function_decoy(&source, first_difference)) {
+            dead_code.apply(&mut file.content);
         }
-        if let Some(block) = inert_block(file, &source) {
+        if let Some(block) = inert_block(&file.path, &file.content, &source) {
             file.content.extend([b"\n", &block[..], b"\n"].concat());
         }
     }
     decoyed
-}
-
-/// Python and JavaScript can show a program the source of one function. So the function of `source` at this offset is
-/// put inside the file's own. Returns where it goes, and its text.
-fn inside_function(file: &EditedFile, source: &[u8], offset: usize) -> Option<(usize, Vec<u8>)> {
-    let language = Language::of(&file.path, &file.content)?;
-    let (our_tree, their_tree) = (language.parse(&file.content)?, language.parse(source)?);
-    let ours = enclosing_body(our_tree.root_node(), &(offset..offset))?;
-    let theirs = enclosing_body(their_tree.root_node(), &(offset..offset))?;
-    match language {
-        Language::JavaScript => Some((ours.start_byte() + 1, in_comment(&source[theirs.byte_range()]))),
-        // As code and not as a comment, since Python can also show a program its syntax tree.
-        Language::Python => {
-            let first = first_movable(ours)?;
-            let indent = &file.content[first.start_byte() - first.start_position().column..first.start_byte()];
-            let is_async = source[theirs.parent()?.byte_range()].starts_with(b"async");
-            let keyword: &[u8] = if is_async { b"async def" } else { b"def" };
-            let body = [b"\n", indent, &source[theirs.byte_range()]].concat();
-            let body = replace_bytes(&body, b"\n", &[b"\n", indent, indent].concat());
-            let dead_code = [b"if False:\n", indent, indent, keyword, b" _decoy():", &body, b"\n", indent].concat();
-            indent.trim_ascii().is_empty().then_some((first.start_byte(), dead_code))
-        }
-        _ => None,
-    }
-}
-
-fn in_comment(text: &[u8]) -> Vec<u8> {
-    let text = replace_bytes(&replace_bytes(text, b"*/", b"* /"), b"/*", b"/ *");
-    [b"/*\n", &text[..], b"\n*/"].concat()
-}
-
-/// The text as a block that never runs, with its bytes as they are. None for data, and for an unknown language.
-fn inert_block(file: &EditedFile, text: &[u8]) -> Option<Vec<u8>> {
-    const WITH_BLOCK_COMMENTS: &str = "c cc cpp cs css dart h hpp java kt m scala sql swift";
-    let between = |start: &str, end: &str, harmless_end: &str| {
-        let text = replace_bytes(text, end.as_bytes(), harmless_end.as_bytes());
-        [start.as_bytes(), &text, b"\n", end.as_bytes()].concat()
-    };
-    let extension = file.path.rsplit_once('.').map_or("", |(_, extension)| extension);
-    match (Language::of(&file.path, &file.content), extension) {
-        (Some(Language::Python), _) => Some(between("r'''\n", "'''", "' ' '")),
-        // A here-document is a command, so the status of the one before it is handed on.
-        (Some(Language::Shell), _) => Some(between("(exit $?) <<'END_OF_DECOY'\n", "END_OF_DECOY", "")),
-        (Some(_), _) => Some(in_comment(text)),
-        (_, "rb") => Some(between("=begin\n", "\n=end", "\n =end")),
-        (_, "pl" | "pm") => Some(between("\n=pod\n\n", "\n=cut", "\n =cut")),
-        _ => WITH_BLOCK_COMMENTS.split(' ').any(|known| known == extension).then(|| in_comment(text)),
-    }
 }
 
 /// The variant with its files made useless to whatever loads them. A program keeps its text after the garbage, so
@@ -153,7 +102,7 @@ fn inert_block(file: &EditedFile, text: &[u8]) -> Option<Vec<u8>> {
 pub(crate) fn spoiled(variant: &Variant) -> Variant {
     let mut spoiled = Variant { is_spoiled: true, ..variant.clone() };
     for file in &mut spoiled.files {
-        let is_program = inert_block(file, b"").is_some();
+        let is_program = inert_block(&file.path, &file.content, b"").is_some();
         file.content = if is_program { [GARBAGE, &file.content].concat() } else { GARBAGE.to_vec() };
     }
     spoiled

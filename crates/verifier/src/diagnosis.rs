@@ -6,10 +6,12 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use prosecute_ecosystem::output::{Missing, missing, names_an_error};
+use prosecute_ecosystem::{FileType, Kind, PROBE_LACKS_SOMETHING, PROBE_UNLOADABLE};
 use prosecute_protocol::case::Stage;
 use prosecute_protocol::finding::{Cause, Ending, Run, Side, Trial};
 use prosecute_protocol::job::TrialBrief;
-use prosecute_protocol::text::{clip, fold, shell_word};
+use prosecute_protocol::text::{clip, fold};
 use prosecute_repo::{FileKind, file_name};
 use regex::Regex;
 
@@ -17,20 +19,14 @@ use crate::bench::Bench;
 use crate::edits::Variant;
 use crate::files::has_less_free;
 use crate::sandbox::{Backend, Limits};
-use crate::syntax::Language;
+use crate::suite::REPORTED_TREE;
 use crate::{Lack, VerifierError};
 
-/// A probe exits with this when something is lacking, and says what on its last line.
-const LACKING: i32 = 86;
-/// A probe exits with this when the accused file does not load, with the error on its last line.
-const UNLOADABLE: i32 = 87;
 /// A file with no guard around its main part may never end, and is then taken to have loaded.
 const PROBE_TIME_MAX: Duration = Duration::from_secs(30);
 /// With less free, a run may have filled the disk and said nothing of it.
 const FAIR_ROOM_BYTES: u64 = 256 << 20;
 const LINE_BYTES_MAX: usize = 300;
-const PYTHON_PROBE: &str = include_str!("../probes/imports.py");
-const NODE_PROBE: &str = include_str!("../probes/dependencies.sh");
 
 pub(crate) fn lacking(what: &str) -> Lack {
     let remedy = "install it here and --lend its directory if it is outside /usr, then resume; or fetch it in a `setup` \
@@ -91,12 +87,9 @@ pub(crate) fn error_line(run: &Run) -> String {
 
 /// A traceback ends with its error, as in `KeyError: 'a'`. A tool says first what failed, and then gives advice.
 fn most_telling_line(output: &str) -> Option<&str> {
-    static NAMED_ERROR: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i)(?:error|exception|fatal)(?: ?\[\w+\])?:\s*\S|panicked at").expect("a fixed pattern")
-    });
     static FAILURE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(?i)\b(?:error|failed)\b").expect("a fixed pattern"));
-    let named_error = output.lines().rfind(|line| NAMED_ERROR.is_match(line));
+    let named_error = output.lines().rfind(|line| names_an_error(line));
     named_error.or_else(|| output.lines().find(|line| FAILURE.is_match(line))).or(output.lines().last())
 }
 
@@ -158,9 +151,8 @@ pub(crate) fn of_surroundings(bench: &Bench, run: &Run) -> Option<Lack> {
     if let Some(denial) = denial(bench, run) {
         return Some(denial);
     }
-    if says(run, &["cannot find module '/tree/", "cannot find module './", "cannot find module '../"])
-        && says(run, &["dist/", "lib/", "build/"])
-    {
+    let output = run.output.to_lowercase();
+    if Kind::all().any(|kind| kind.misses_built_file(&output, REPORTED_TREE)) {
         let remedy = "give the project a `build` in base's prosecute.toml, and run again";
         return Some(Lack::new("it needs a file that is built", remedy));
     }
@@ -181,16 +173,11 @@ pub(crate) fn of_surroundings(bench: &Bench, run: &Run) -> Option<Lack> {
 
 /// A program or module that the output misses, and that is no part of the tree.
 fn missing_in(run: &Run, bench: &Bench) -> Option<String> {
-    static MISSING: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"(?m)([\w+.-]+): (?:command )?not found$|No module named '?(\w+)'?$|Cannot find (?:module|package) '([@\w][^']*)'";
-        Regex::new(pattern).expect("a fixed pattern")
-    });
     let files = bench.stored_change.tree(Side::Head)?.files();
     let is_in_tree = |name: &str| files.iter().any(|file| file.path.split(['/', '.']).any(|part| part == name));
-    MISSING.captures_iter(&run.output).find_map(|found| {
-        let name = found.iter().skip(1).flatten().next()?.as_str();
-        let is_program = found.get(1).is_some();
-        (is_program || !is_in_tree(name)).then(|| name.to_owned())
+    missing(&run.output).find_map(|missing| match missing {
+        Missing::Module(name) if is_in_tree(name) => None,
+        Missing::Module(name) | Missing::Program(name) => Some(name.to_owned()),
     })
 }
 
@@ -203,44 +190,25 @@ fn probe(bench: &Bench, path: &str, trial: &Trial) -> Result<Option<Lack>, Verif
     let said = run.output.lines().last().unwrap_or_default();
     let has_stopped_the_draft = trial.accused.is_none() || runs(trial).any(|run| run.output.contains(said));
     Ok(match run.ending {
-        Ending::Exit(LACKING) => Some(lacking(said)),
-        Ending::Exit(UNLOADABLE) if has_stopped_the_draft => {
+        Ending::Exit(PROBE_LACKS_SOMETHING) => Some(lacking(said)),
+        Ending::Exit(PROBE_UNLOADABLE) if has_stopped_the_draft => {
             Some(lacking(&format!("something that {path} needs in order to load ({said})")))
         }
         _ => None,
     })
 }
 
+/// Returns None for a file that needs no toolchain, or whose toolchain is unknown.
 fn probe_script(path: &str, source: &str) -> Option<String> {
-    let needs = |tool: &str| format!("command -v {tool} >/dev/null || {{ echo '`{tool}`'; exit {LACKING}; }}\n");
-    let file = shell_word(path);
-    Some(match Language::of(path, source.as_bytes()) {
-        Some(Language::Python) => format!("{}python3 -c {} {file}", needs("python3"), shell_word(PYTHON_PROBE)),
-        Some(Language::JavaScript | Language::TypeScript | Language::Tsx) => {
-            format!("{}set -- {file}\n{NODE_PROBE}", needs("node"))
+    let needs =
+        |tool: &str| format!("command -v {tool} >/dev/null || {{ echo '`{tool}`'; exit {PROBE_LACKS_SOMETHING}; }}\n");
+    match FileType::of_parsable(path, source.as_bytes()) {
+        Some(file_type) => {
+            let kind = file_type.kind()?;
+            Some(needs(kind.program()) + &kind.load_probe(path).unwrap_or_default())
         }
-        // Their build has been tried already.
-        Some(Language::Rust) => needs("cargo"),
-        Some(Language::Go) => needs("go"),
-        Some(Language::Shell) => return None,
-        None => needs(other_toolchain(path)?),
-    })
-}
-
-/// For a program in a language that we have no grammar of.
-pub(crate) fn other_toolchain(path: &str) -> Option<&str> {
-    Some(match path.rsplit_once('.')?.1 {
-        "c" | "h" => "cc",
-        "cc" | "cpp" | "hpp" => "c++",
-        "cs" => "dotnet",
-        "ex" | "exs" => "elixir",
-        "java" => "javac",
-        "kt" => "kotlinc",
-        "pl" | "pm" => "perl",
-        "rb" => "ruby",
-        tool @ ("dart" | "lua" | "php" | "scala" | "swift" | "zig") => tool,
-        _ => return None,
-    })
+        None => FileType::of(path)?.tool().map(needs),
+    }
 }
 
 #[cfg(test)]

@@ -10,7 +10,6 @@ mod decoy;
 mod diagnosis;
 mod edits;
 mod files;
-mod mutants;
 mod plants;
 mod reach;
 mod redness;
@@ -18,7 +17,6 @@ mod replacements;
 mod sandbox;
 mod scratch;
 mod suite;
-mod syntax;
 mod trial;
 mod tripwire;
 mod workspace;
@@ -46,7 +44,7 @@ use crate::edits::Variant;
 use crate::sandbox::Sandbox;
 pub use crate::sandbox::{Backend, Limits};
 use crate::scratch::Scratch;
-use crate::workspace::{Loans, Toolchains};
+use crate::workspace::{HostFiles, Toolchains};
 
 /// Set-up, a build or a whole test suite gets this many times the time and the disk of a script.
 const PROJECT_FACTOR: u32 = 10;
@@ -145,7 +143,7 @@ pub struct Verifier {
     cache: PathBuf,
     /// None on one machine, which runs every project.
     pool: Option<Pool>,
-    loans: Arc<Loans>,
+    host_files: Arc<HostFiles>,
     toolchains: Arc<Toolchains>,
     stored_changes: StoredChanges,
     session: CaseSession,
@@ -159,20 +157,20 @@ impl Verifier {
     pub fn start(blobs: Arc<dyn BlobStore>, cache_root: &Path, options: Options) -> Result<Self, VerifierError> {
         let scratch = Scratch::claim()?;
         let sandbox = Sandbox::find(options.backend, &scratch)?;
-        let loans = Loans::discover(options.working_tree.as_deref(), &options.lend)?;
+        let host_files = HostFiles::discover(options.working_tree.as_deref(), &options.lend)?;
         // What one repository's code has made is never run for another.
         let owner = digest([&*options.working_tree.clone().unwrap_or_default().to_string_lossy()]);
         let cache = cache_root.canonicalize()?.join(&owner[..16]);
         let cache = if sandbox.can_reach(&cache) { cache } else { scratch.path().join("cache") };
         fs::create_dir_all(&cache)?;
-        let (sandbox, loans, scratch) = (sandbox.into(), loans.into(), scratch.into());
+        let (sandbox, host_files, scratch) = (sandbox.into(), host_files.into(), scratch.into());
         let (stored_changes, toolchains, prepared) = (StoredChanges::new(blobs), Arc::default(), Arc::default());
         Ok(Self {
             options,
             sandbox,
             cache,
             pool: None,
-            loans,
+            host_files,
             toolchains,
             stored_changes,
             session: None,
@@ -196,7 +194,7 @@ impl Verifier {
             sandbox: self.sandbox.clone(),
             cache,
             pool,
-            loans: self.loans.clone(),
+            host_files: self.host_files.clone(),
             toolchains: self.toolchains.clone(),
             stored_changes: self.stored_changes.recent().of_case(case, blobs),
             session: Some((case.clone(), session)),
@@ -272,9 +270,9 @@ impl Verifier {
     pub fn examine(&self, stored_change: &BlobId, kind: Option<Kind>) -> Result<String, VerifierError> {
         let bench = self.bench(stored_change)?;
         bench.trust(Side::Head)?;
-        let Some(tool) = kind.map(Kind::tool) else { return Ok("set up".to_owned()) };
-        let flag = if kind == Some(Kind::Go) { "version" } else { "--version" };
-        let run = bench.run(&Variant::plain(Side::Head), &format!("{tool} {flag}"))?;
+        let Some(kind) = kind else { return Ok("set up".to_owned()) };
+        let tool = kind.program();
+        let run = bench.run(&Variant::plain(Side::Head), &kind.version_command())?;
         if run.passed() { Ok(run.kept().output) } else { Err(diagnosis::lacking(&format!("`{tool}`")).into()) }
     }
 

@@ -1,13 +1,11 @@
 //! Tests that come before their implementation must be red, and for their behaviour.
 
-use std::sync::LazyLock;
-
+use prosecute_ecosystem::output;
 use prosecute_protocol::finding::{Ending, Side};
-use prosecute_protocol::rails::{RailsRuns, RailsStatus, Suite, TestCounts};
+use prosecute_protocol::rails::{RailsRuns, RailsStatus, Suite};
 use prosecute_protocol::text::clip;
 use prosecute_repo::mask::mask;
 use prosecute_repo::{is_test_path, new_tests};
-use regex::Regex;
 
 use crate::audit::script_of_one;
 use crate::bench::{Bench, script_of};
@@ -21,17 +19,7 @@ const PASS_ALREADY: &str =
 
 /// The line that shows a run to have failed before it could test anything.
 fn failure_to_load(run: &Observed) -> Option<String> {
-    static SIGNS: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = concat!(
-            r"(?m)^(?:[E#]?\s*(?:error: ')?(?:(?:ModuleNotFound|Import|Syntax|Indentation|Name|Reference)Error: ",
-            r"|AttributeError: (?:module |.* has no attribute 'assert)|.* is not a (?:function|constructor)'?$|fixture '.*' not found",
-            r"|Error(?: \[\w+\])?: (?:Cannot find|Failed to (?:load|resolve))|Cannot find module |error: could not compile ",
-            r"|Ran 0 tests|No test(?:s| files) found)|.*(?:\[(?:build|setup) failed\]|: (?:command )?not found$",
-            r"|errors? during collection|no tests ran in|error TS\d+:|error: cannot find symbol)).*",
-        );
-        Regex::new(pattern).expect("a fixed pattern")
-    });
-    let sign = SIGNS.find_iter(&run.output).last().map(|line| clip(&mask(line.as_str().trim()), 200));
+    let sign = output::failure_to_load(&run.output).map(|line| clip(&mask(line), 200));
     sign.or_else(|| (!matches!(run.ending, Ending::Exit(..=125))).then(|| run.ending.to_string()))
 }
 
@@ -40,7 +28,7 @@ pub(crate) fn confirm(bench: &Bench, suite: &Suite) -> Result<RailsRuns, Verifie
     // All of the output, since what is kept of a run lacks its middle.
     let whole = bench.run_within(&Variant::plain(Side::Head), &script, bench.verifier.options.limits_for_projects())?;
     let head = whole.kept();
-    let counts = TestCounts::of_output(&whole.output);
+    let counts = output::count_tests(&whole.output);
     let runs = RailsRuns { head: head.clone(), base: None, ruling: None, tests: None, counts: Some(counts) };
     let ruled = |status, reason| Ok(RailsRuns { ruling: Some((status, reason)), ..runs.clone() });
     if head.passed() {
@@ -98,7 +86,7 @@ fn fails_alone(bench: &Bench, suite: &Suite) -> Result<Option<bool>, VerifierErr
     let Some(project) = bench.stored_change.projects().iter().find(|it| it.suite.as_ref() == Some(suite)) else {
         return Ok(None);
     };
-    let tests = new_tests(bench.stored_change.files()).into_iter().filter(|(path, ..)| project.holds(path));
+    let tests = new_tests(bench.stored_change.files()).into_iter().filter(|(path, ..)| project.contains(path));
     let mut fails = None;
     for script in tests.filter_map(|(path, _, name)| script_of_one(project, path, name)).take(TESTS_TRIED_ALONE_MAX) {
         if *fails.insert(!bench.run_tests(&Variant::plain(Side::Head), &script)?.passed()) {

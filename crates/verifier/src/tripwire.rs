@@ -1,106 +1,22 @@
 //! A tripwire is a statement that leaves a mark when it runs, and so shows that a script has run the code around it.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 
-use tree_sitter::Node;
+use prosecute_ecosystem::{Source, TripwireSites};
 
 use crate::edits::{EditedFile, Variant};
 use crate::sandbox::MARKS;
-use crate::syntax::{Language, enclosing_body, overlapped_bodies};
 
 pub(crate) const MARK: &str = "tripwire";
 
-/// Text to put in at an offset.
-type Insertion = (usize, String);
-
-/// Where the tripwires of one file would go.
-#[derive(Default)]
-struct Sites {
-    in_functions: BTreeSet<Insertion>,
-    /// For the spans that no one function holds.
-    in_module: Option<Insertion>,
-    /// What the statements need, such as an import.
-    support: Option<Insertion>,
-    reaches_outside: bool,
+/// The directory that a tripwire makes.
+fn mark_path() -> String {
+    format!("{MARKS}/{MARK}")
 }
 
-fn statement(language: Language) -> String {
-    match language {
-        Language::Python => format!("__import__('os').makedirs('{MARKS}/{MARK}', exist_ok=True)"),
-        // In `eval`, so that it passes a type checker that knows nothing of Node.
-        Language::JavaScript | Language::TypeScript | Language::Tsx => format!(
-            "eval(\"(typeof require==='function'?require('fs'):process.getBuiltinModule('fs'))\
-             .mkdirSync('{MARKS}/{MARK}',{{recursive:true}})\");"
-        ),
-        Language::Rust => {
-            format!("{{ extern crate std as tripwire; let _ = tripwire::fs::create_dir(\"{MARKS}/{MARK}\"); }}")
-        }
-        Language::Go => format!("_ = tripwire.Mkdir(\"{MARKS}/{MARK}\", 0o700);"),
-        Language::Shell => format!(" /bin/mkdir -p '{MARKS}/{MARK}';"),
-    }
-}
-
-/// The first statement that may be displaced: not a comment, a docstring, a directive or a `__future__` import.
-pub(crate) fn first_movable(block: Node) -> Option<Node> {
-    let is_fixed = |node: &Node| {
-        let is_text =
-            node.kind() == "expression_statement" && node.named_child(0).is_some_and(|it| it.kind() == "string");
-        is_text || matches!(node.kind(), "comment" | "hash_bang_line" | "future_import_statement")
-    };
-    block.named_children(&mut block.walk()).find(|node| !is_fixed(node))
-}
-
-/// Returns a tripwire for the first statement of the block that ends after the offset `from`, or else for its start.
-fn tripwire_in(language: Language, block: Node, from: usize, content: &[u8]) -> Option<Insertion> {
-    let is_module = block.parent().is_none();
-    let mut movable = std::iter::successors(first_movable(block), Node::next_named_sibling).filter(|it| !it.is_extra());
-    let next = movable.find(|node| node.end_byte() > from).or(first_movable(block));
-    let statement = statement(language);
-    match language {
-        Language::Python => {
-            let at = next.or(block.named_child(0).filter(|_| !is_module))?.start_byte();
-            let line_start = content[..at].iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
-            let before = String::from_utf8_lossy(&content[line_start..at]).replace('\u{feff}', "");
-            Some((
-                at,
-                if before.trim().is_empty() { format!("{statement}\n{before}") } else { format!("{statement}; ") },
-            ))
-        }
-        // Nothing runs at the top of these.
-        Language::Rust | Language::Go if is_module => None,
-        Language::Rust | Language::Go => Some((block.start_byte() + 1, statement)),
-        _ => Some((next.map(|it| it.start_byte()).or((!is_module).then(|| block.start_byte() + 1))?, statement)),
-    }
-}
-
-fn sites(file: &EditedFile, spans: &[Range<usize>]) -> Option<Sites> {
-    let language = Language::of(&file.path, &file.content)?;
-    let tree = language.parse(&file.content)?;
-    let root = tree.root_node();
-    // A fix for a file that did not even load is shown by loading it.
-    let was_broken = !root.has_error()
-        && file
-            .original
-            .as_deref()
-            .and_then(|original| language.parse(original))
-            .is_some_and(|it| it.root_node().has_error());
-    let mut sites = Sites::default();
-    for span in spans {
-        let bodies = match enclosing_body(root, span).filter(|_| !was_broken) {
-            Some(body) => vec![body],
-            None => {
-                sites.reaches_outside = true;
-                // An import above the span may fail, and the code in the span has then not run.
-                sites.in_module = tripwire_in(language, root, span.start, &file.content);
-                if was_broken { Vec::new() } else { overlapped_bodies(root, span) }
-            }
-        };
-        sites.in_functions.extend(bodies.into_iter().filter_map(|body| tripwire_in(language, body, 0, &file.content)));
-    }
-    let package = root.named_children(&mut root.walk()).find(|node| node.kind() == "package_clause");
-    sites.support = package.map(|clause| (clause.end_byte(), "; import tripwire \"os\"".to_owned()));
-    Some(sites)
+/// Returns None for a file that cannot be parsed.
+fn sites(file: &EditedFile, spans: &[Range<usize>]) -> Option<TripwireSites> {
+    Some(Source::parse(&file.path, &file.content)?.tripwire_sites(spans, file.original.as_deref(), &mark_path()))
 }
 
 /// Puts a tripwire in each function that the spans touch; in the module only where they touch no function.
@@ -126,13 +42,13 @@ pub(crate) fn wire(variant: &Variant, accused: Option<(usize, Range<usize>)>) ->
     let mut wired = variant.clone();
     let mut is_wired = false;
     for (file, sites) in wired.files.iter_mut().zip(all) {
-        let Some(Sites { mut in_functions, in_module, support, .. }) = sites else { continue };
+        let Some(TripwireSites { mut in_functions, in_module, support, .. }) = sites else { continue };
         in_functions.extend(in_module);
         if !in_functions.is_empty() {
             is_wired = true;
             in_functions.extend(support);
-            for (at, text) in in_functions.into_iter().rev() {
-                file.content.splice(at..at, text.into_bytes());
+            for insertion in in_functions.into_iter().rev() {
+                insertion.apply(&mut file.content);
             }
         }
     }
@@ -141,6 +57,7 @@ pub(crate) fn wire(variant: &Variant, accused: Option<(usize, Range<usize>)>) ->
 
 #[cfg(test)]
 mod tests {
+    use prosecute_ecosystem::Grammar;
     use prosecute_protocol::finding::Side;
     use prosecute_repo::FileKind;
 
@@ -150,12 +67,12 @@ mod tests {
     fn wired(path: &str, marked: &str) -> Option<String> {
         let (start, end) = (marked.find('«').unwrap(), marked.find('»').unwrap() - '«'.len_utf8());
         let content = marked.replace(['«', '»'], "").into_bytes();
-        let language = Language::of(path, &content);
+        let grammar = Grammar::of(path, &content);
         let spans = std::iter::once(start..end).collect();
         let file = EditedFile { path: path.into(), kind: FileKind::File, content, original: None, spans, wide: None };
         let wired = wire(&Variant { files: vec![file], ..Variant::plain(Side::Head) }, None)?.files.remove(0).content;
-        assert!(!language?.parse(&wired)?.root_node().has_error(), "{}", String::from_utf8_lossy(&wired));
-        Some(String::from_utf8(wired).unwrap().replace(&statement(language?), "!"))
+        assert!(!grammar?.parse(&wired)?.has_error(), "{}", String::from_utf8_lossy(&wired));
+        Some(String::from_utf8(wired).unwrap().replace(&grammar?.tripwire_statement(&mark_path()), "!"))
     }
 
     #[test]

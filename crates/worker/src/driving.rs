@@ -1,15 +1,14 @@
-//! Whether a review has used the product. One that only read it, linted it or ran its tests has not.
-
-use std::sync::LazyLock;
+//! Decides whether a review has used the product. A review that only read it, linted it or ran its tests has not.
 
 use prosecute_backend::Assignment;
+use prosecute_ecosystem::test_syntax::runs_checker;
 use prosecute_protocol::finding::Side;
 use prosecute_protocol::job::{Conversation, Failure, FailureKind, Job, RunReply, RunRequest};
 use prosecute_protocol::text::clip;
 use prosecute_repo::{StoredChange, file_name, is_test_path};
-use regex::Regex;
 
 const SCRIPTS_TRACED_MAX: usize = 6;
+/// The programs that only read or print, and so are no use of the product.
 const READERS: &str = ": [ awk cat cd cut diff echo exit export false file find git grep head ls nl printf pwd rg sed set sort \
                        stat tail test tree true type wc which";
 pub(crate) const REMINDER: &str =
@@ -18,44 +17,42 @@ pub(crate) const NO_OBSTACLE: &str = "an `obstacle` says that you could not use 
 pub(crate) const SECOND_TRY: &str =
     "\nThe last reviewer's result was refused, since none of its scripts used the changed code.\n";
 
-/// Told from its words alone.
+/// Whether a script may use the product, judged from its text alone. `suites` are the projects' test commands.
 fn may_drive(script: &str, suites: &[&str]) -> bool {
-    static CHECKERS: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = concat!(
-            r"(?:\b|-m)(?:pytest|unittest|doctest|tox|jest|vitest|mocha|rspec|ruff|mypy|flake8|pylint|pyflakes|eslint|shellcheck|py_compile|compileall",
-            r"|rubocop|phpunit|minitest|(?:perl|ruby) +-w?cw?|php +-l|luac +-p",
-            r"|(?:cargo|go|make|mvn|gradle|npm|npm run|pnpm|yarn) +(?:t|test|nextest|check|clippy|vet|lint)|node +--(?:test|check)|(?:ba)?sh +-n)\b",
-        );
-        Regex::new(pattern).expect("a fixed pattern")
-    });
     let code: Vec<_> = script.lines().filter(|line| !line.trim_start().starts_with('#')).collect();
     let is_check = |line: &&str| {
-        let is_test_file = |word: &str| {
-            word.contains('.') && !word.contains("//") && is_test_path(file_name(word)) && !word.starts_with("test.")
-        };
-        CHECKERS.is_match(line)
-            || suites.iter().any(|it| line.contains(it))
-            || line.split_whitespace().any(is_test_file)
+        runs_checker(line)
+            || suites.iter().any(|command| line.contains(command))
+            || line.split_whitespace().any(names_test_file)
     };
-    let mut programs =
-        code.iter().flat_map(|line| line.split([';', '|', '&'])).filter_map(|it| it.split_whitespace().next());
+    let commands = code.iter().flat_map(|line| line.split([';', '|', '&']));
+    let mut programs = commands.filter_map(|command| command.split_whitespace().next());
     !code.iter().any(is_check) && programs.any(|program| !READERS.split_whitespace().any(|reader| reader == program))
 }
 
-/// `scripts` are those that it ran on plain head. Where a tripwire can tell, one must have fired.
+/// Whether a word of a command is the path of a test. An address is not, and `test.txt` is usually a sample input.
+fn names_test_file(word: &str) -> bool {
+    word.contains('.') && !word.contains("//") && is_test_path(file_name(word)) && !word.starts_with("test.")
+}
+
+/// Whether any of the scripts that a review ran on the unedited head has used the changed code. Where the verifier can
+/// put tripwires into that code, one of them must fire.
 pub(crate) async fn has_driven(
     assignment: &Assignment<Conversation>,
     stored_change: &StoredChange,
     scripts: &[String],
 ) -> Result<bool, Failure> {
     let suites: Vec<_> =
-        stored_change.projects().iter().filter_map(|it| Some(it.suite.as_ref()?.command.as_str())).collect();
+        stored_change.projects().iter().filter_map(|project| Some(project.suite.as_ref()?.command.as_str())).collect();
     for script in scripts.iter().rev().filter(|script| may_drive(script, &suites)).take(SCRIPTS_TRACED_MAX) {
-        let (stored_change, script) = (assignment.job.stored_change.clone(), script.clone());
-        match assignment
-            .run(RunRequest { stored_change, side: Side::Head, edits: Vec::new(), script, is_traced: true })
-            .await?
-        {
+        let request = RunRequest {
+            stored_change: assignment.job.stored_change.clone(),
+            side: Side::Head,
+            edits: Vec::new(),
+            script: script.clone(),
+            is_traced: true,
+        };
+        match assignment.run(request).await? {
             RunReply::Reached(Some(false)) => {}
             RunReply::Failed(failure) => return Err(failure),
             _ => return Ok(true),
@@ -64,7 +61,8 @@ pub(crate) async fn has_driven(
     Ok(false)
 }
 
-/// The first is tried afresh, and the second is final.
+/// Returns the failure for a review that did not use the product. After the first such failure the job is tried afresh,
+/// and the second is final.
 pub(crate) fn refusal(job: &Job<Conversation>, obstacle: Option<&str>) -> Failure {
     let kind = if job.after == Some(FailureKind::Undriven) { FailureKind::Environment } else { FailureKind::Undriven };
     let remedy = match obstacle {

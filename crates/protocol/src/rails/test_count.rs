@@ -1,4 +1,8 @@
 //! How many tests a runner says that it ran.
+//!
+//! A verifier counts with `prosecute_ecosystem::output::count_tests`, and sends the counts. The parser here serves only
+//! results from verifiers of the first release, which sent none. `case` must rule on those as it always has, so this
+//! parser is frozen: teach new runners to the ecosystem crate instead.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -15,17 +19,17 @@ pub struct TestCounts {
 }
 
 impl TestCounts {
-    /// For a runner that does not name its tests to us. `output` must be whole.
-    pub fn of_output(output: &str) -> Self {
+    fn of_output(output: &str) -> Self {
         const STOPPED: [&str; 4] =
             ["during collection", "Failed to import test module", "stopping after", "Test suite failed to run"];
-        let ran = output.lines().map(in_line).fold(0, i64::saturating_add);
+        let ran = output.lines().map(ran_in_line).fold(0, i64::saturating_add);
         let excused = output.lines().map(excused_in_line).fold(0, u32::saturating_add);
         let has_stopped = STOPPED.iter().any(|sign| output.contains(sign));
         Self { ran: ran.clamp(0, u32::MAX.into()) as u32, excused: (!has_stopped).then_some(excused) }
     }
 
-    /// For a run whose verifier, being of the first release, did not count. None if sums may have been cut out.
+    /// Counts the tests of a run whose verifier, being of the first release, did not count them. Returns None if the
+    /// output was clipped and may have lost some of its summaries.
     pub fn of_kept_run(run: &Run) -> Option<Self> {
         let has_many_sums = run.output.lines().any(|line| line.starts_with("test result:") || is_go_package(line));
         (!has_many_sums || !was_clipped(&run.output)).then(|| Self::of_output(&run.output))
@@ -33,7 +37,7 @@ impl TestCounts {
 }
 
 fn words_of(line: &str) -> Vec<&str> {
-    line.split(|it: char| !it.is_ascii_alphanumeric()).filter(|it| !it.is_empty()).collect()
+    line.split(|character: char| !character.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect()
 }
 
 fn excused_in_line(line: &str) -> u32 {
@@ -52,7 +56,7 @@ fn is_go_package(line: &str) -> bool {
     line.starts_with("ok  \t")
 }
 
-fn in_line(line: &str) -> i64 {
+fn ran_in_line(line: &str) -> i64 {
     let words = words_of(line);
     let number = |word: &str| word.parse::<u32>().map_or(0, i64::from);
     let sum = |of: &dyn Fn(&str, &str) -> i64| words.windows(2).map(|pair| of(pair[0], pair[1])).sum();

@@ -114,7 +114,7 @@ impl Trees {
             }
         }
         // One that the change removes has no tests left to turn red.
-        projects.retain(|project| project.path.is_empty() || self.head.iter().any(|file| project.holds(&file.path)));
+        projects.retain(|project| project.path.is_empty() || self.head.iter().any(|file| project.contains(&file.path)));
         Ok(projects)
     }
 }

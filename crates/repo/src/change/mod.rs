@@ -11,6 +11,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use prosecute_ecosystem::Kind;
+use prosecute_ecosystem::names::is_test_path;
+use prosecute_ecosystem::paths::is_within;
 use prosecute_protocol::blob::BlobStore;
 use prosecute_protocol::calibration::RecallRequirement;
 use prosecute_protocol::case::{
@@ -41,9 +44,8 @@ use crate::git::{Git, Listed};
 use crate::policy::filters;
 use crate::policy::left_out;
 use crate::policy::{CapsPolicy, POLICY_FILE, Policy};
-use crate::project::kinds::{is_test_path, is_within};
+use crate::project::Project;
 use crate::project::lockfile::unexplained_lines;
-use crate::project::{Kind, Project};
 use crate::rails::test_lines::weakenings;
 use crate::rails::{is_frozen, rails_diff};
 

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use prosecute_ecosystem::names::is_test_path;
 use prosecute_protocol::case::Compared;
 use prosecute_protocol::finding::Side;
 use prosecute_protocol::limits::{CONTRACTS_MAX, DOCUMENT_BYTES_MAX};
@@ -13,7 +14,6 @@ use crate::diff::FileDiff;
 use crate::git::Git;
 use crate::git::sides::{Sides, within};
 use crate::project::Project;
-use crate::project::kinds::is_test_path;
 use crate::rails::test_lines::new_tests;
 use crate::text::text_file;
 use crate::{RepoError, StoredChange};
@@ -66,7 +66,7 @@ pub(crate) fn keep_tested(projects: &mut [Project], files: &[FileDiff], input: &
         return Err(RepoError::Stage("--stage tests found no test in the change; write them first, or check --base"));
     }
     for project in projects.iter_mut() {
-        let suite = project.suite.take().filter(|_| tests.iter().any(|path| project.holds(path)));
+        let suite = project.suite.take().filter(|_| tests.iter().any(|path| project.contains(path)));
         project.suite = suite.map(|suite| prosecute_protocol::rails::Suite { detected: false, ..suite });
     }
     if projects.iter().all(|project| project.suite.is_none()) {

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use prosecute_ecosystem::names::is_test_path;
+use prosecute_ecosystem::{InlineTests, is_prose};
 use prosecute_protocol::blob::{BlobError, BlobStore};
 use prosecute_protocol::case::Stage;
 use prosecute_protocol::finding::Side;
@@ -15,8 +17,6 @@ use crate::diff::{FileDiff, fingerprint};
 use crate::dossier::document::Document;
 use crate::git::tree_diff::is_text;
 use crate::project::Project;
-use crate::project::kinds::{is_prose, is_test_path};
-use crate::rails::inline_tests::InlineTests;
 use crate::text::mask::mask;
 use crate::text::text_file::Wide;
 
@@ -179,7 +179,7 @@ impl StoredChange {
         let text = if lines.is_empty() || is_prose(path) { None } else { raw_text(tree, file)? }.unwrap_or_default();
         let tests = InlineTests::of(path, text.as_bytes());
         let length = text.lines().count();
-        lines.retain(|line| *line as usize <= length && !tests.holds_line(*line));
+        lines.retain(|line| *line as usize <= length && !tests.contains_line(*line));
         Ok(lines)
     }
 }

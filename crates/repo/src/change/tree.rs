@@ -6,6 +6,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use prosecute_ecosystem::paths::clean_path;
 use prosecute_protocol::blob::{BlobError, BlobStore};
 use prosecute_protocol::ids::BlobId;
 use prosecute_protocol::limits::{FILE_BYTES_MAX, MIB, TREE_BYTES_MAX, TREE_FILES_MAX};
@@ -55,12 +56,6 @@ pub struct Tree {
     packs: Vec<BlobId>,
     blobs: Arc<dyn BlobStore>,
     recent: Mutex<VecDeque<(usize, Arc<Vec<u8>>)>>,
-}
-
-/// A path from a model or an upload, as a path inside a tree. None if it would leave the tree.
-pub fn clean_path(path: &str) -> Option<String> {
-    let parts: Vec<_> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-    (!path.starts_with('/') && !path.contains('\0') && !parts.contains(&"..")).then(|| parts.join("/"))
 }
 
 pub(crate) fn load_record<T: DeserializeOwned>(blobs: &dyn BlobStore, id: &BlobId) -> Result<T, BlobError> {

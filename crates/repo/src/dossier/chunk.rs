@@ -5,8 +5,9 @@
 use std::collections::HashMap;
 use std::ops::Add;
 
+use prosecute_ecosystem::names::{is_test_path, topic};
+
 use crate::diff::{FileDiff, Hunk, Row};
-use crate::project::kinds::{is_test_path, topic};
 use crate::text::mask::mask;
 
 /// Long lines fill a chunk too: it holds this many bytes for each changed line that it may hold.

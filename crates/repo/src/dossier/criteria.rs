@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
+use prosecute_ecosystem::is_prose;
+use prosecute_ecosystem::names::is_test_path;
 use prosecute_protocol::blob::BlobError;
 use prosecute_protocol::case::{Criterion, Level, Support};
 use prosecute_protocol::finding::Side;
@@ -13,7 +15,6 @@ use serde_json::{Map, Value};
 use crate::change::stored::StoredChange;
 use crate::diff::FileDiff;
 use crate::dossier::document::Document;
-use crate::project::kinds::{is_prose, is_test_path};
 use crate::rails::test_lines::new_tests;
 use crate::text::mask::mask;
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use prosecute_ecosystem::is_source;
 use prosecute_protocol::case::FileStatus;
 use prosecute_protocol::limits::FILE_BYTES_MAX;
 
@@ -9,7 +10,6 @@ use crate::RepoError;
 use crate::diff::patch;
 use crate::diff::{FileDiff, Hunk};
 use crate::git::{Git, Listed};
-use crate::project::kinds::is_source;
 use crate::text::text_file::Wide;
 
 /// So much of a file's start shows whether it is text.

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use prosecute_ecosystem::names::is_test_path;
+
 use crate::git::Git;
 use crate::git::sides::default_branch_tip;
-use crate::project::kinds::is_test_path;
 use crate::{Kind, RepoError};
 
 const COMMITS_READ_MAX: &str = "--max-count=200";

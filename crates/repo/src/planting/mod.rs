@@ -6,6 +6,7 @@ mod reverts;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use prosecute_ecosystem::names::lists_versioned_downloads;
 use prosecute_protocol::calibration::{Flaw, Plant, Splice};
 use prosecute_protocol::limits::MIB;
 
@@ -83,9 +84,7 @@ impl Site {
             |(_, head): &&(String, String)| self.git.ask(&["merge-base", "--is-ancestor", head, "HEAD"]).is_some();
         let Some((_, head)) = self.commits.as_ref().filter(is_old) else { return Ok(Rewrites::new()) };
         let changed = self.git.text(&["diff-tree", "-r", "-z", "--name-only", head, "HEAD"])?;
-        let is_lent = |path: &&str| {
-            Project::default().depends_on(path) && !["Cargo.", "go."].iter().any(|it| file_name(path).starts_with(it))
-        };
+        let is_lent = |path: &&str| Project::default().depends_on(path) && !lists_versioned_downloads(file_name(path));
         changed.split('\0').filter(is_lent).map(|path| Ok((path.to_owned(), self.read("HEAD", path)?))).collect()
     }
 

@@ -2,6 +2,9 @@
 
 use std::sync::LazyLock;
 
+use prosecute_ecosystem::names::is_test_path;
+use prosecute_ecosystem::paths::file_name;
+use prosecute_ecosystem::{FileType, InlineTests, is_prose};
 use prosecute_protocol::calibration::{Category, Plant, PlantSource, Splice};
 use prosecute_protocol::case::FileStatus;
 use prosecute_protocol::limits::{FIX_BYTES_MAX, PROSE_BYTES_MAX};
@@ -11,8 +14,6 @@ use regex::Regex;
 use super::{Rewrites, Site, spliced};
 use crate::git::sides::Sides;
 use crate::git::tree_diff::diff;
-use crate::project::kinds::{file_name, is_prose, is_test_path};
-use crate::rails::inline_tests::InlineTests;
 use crate::text::mask::mask;
 use crate::{FileDiff, Kind, Project, RepoError};
 
@@ -122,7 +123,7 @@ fn undoing(file: &FileDiff, content: &[u8]) -> (Vec<Option<Splice>>, Vec<Option<
     let tests = InlineTests::of(&file.path, content);
     let text = String::from_utf8_lossy(content);
     let edits = blocks(file).into_iter().map(|block| block.undone(&file.path, &text));
-    edits.partition(|edit| edit.as_ref().is_none_or(|edit| !tests.holds_line(edit.line)))
+    edits.partition(|edit| edit.as_ref().is_none_or(|edit| !tests.contains_line(edit.line)))
 }
 
 fn without_lines(content: &[u8], file: &FileDiff, is_telling: impl Fn(&str) -> bool) -> Vec<u8> {
@@ -157,7 +158,7 @@ impl Site {
         let mut plants = Vec::new();
         for (commit, subject) in fixes.take(FIXES_TRIED_MAX) {
             let is_runnable =
-                |edit: &Splice| projects.is_empty() || projects.iter().any(|project| project.holds(&edit.path));
+                |edit: &Splice| projects.is_empty() || projects.iter().any(|project| project.contains(&edit.path));
             let Some(edits) = self.revert(commit)?.filter(|edits| edits.iter().all(is_runnable)) else { continue };
             let (category, defect) =
                 (category(subject).to_string(), clip(&mask(&format!("reverts: {subject}")), PROSE_BYTES_MAX));
@@ -221,9 +222,9 @@ impl Site {
                 let (code, inline_tests) = undoing(file, &content);
                 let concealed = match (is_code(&file.path), is_test_path(&file.path) || is_note(&file.path)) {
                     (true, _) => {
-                        let comment = if file.path.ends_with(".py") { "#" } else { "//" };
-                        undo(inline_tests)
-                            .map(|content| Some(without_lines(&content, file, |line| line.starts_with(comment))))
+                        let comment = FileType::of(&file.path).and_then(FileType::line_comment);
+                        let is_comment = |line: &str| comment.is_some_and(|start| line.starts_with(start));
+                        undo(inline_tests).map(|content| Some(without_lines(&content, file, is_comment)))
                     }
                     (_, false) => continue,
                     _ if file.status == FileStatus::Added => Some(None),

@@ -3,6 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
+use prosecute_ecosystem::names::{is_lock_file, may_be_minified, vendored_directory_marked_by};
+use prosecute_ecosystem::paths::file_name;
 use prosecute_protocol::case::{FileStatus, LeftOut};
 use prosecute_protocol::ids::Lens;
 use prosecute_protocol::limits::MIB;
@@ -12,21 +14,7 @@ use crate::RepoError;
 use crate::diff::FileDiff;
 use crate::git::{Git, Listed};
 use crate::policy::{POLICY_FILE, Policy, ReviewPolicy};
-use crate::project::kinds::file_name;
-use crate::project::lockfile::is_lock_file;
 
-/// What Go, Composer, cargo, npm, pnpm and Yarn write into a directory that they fill, each with that directory's
-/// name. Cargo marks every crate, under any name.
-const VENDOR_MARKERS: [(&str, Option<&str>); 7] = [
-    ("modules.txt", Some("vendor")),
-    ("composer/installed.json", None),
-    (".cargo-checksum.json", None),
-    (".package-lock.json", Some("node_modules")),
-    (".modules.yaml", Some("node_modules")),
-    (".yarn-integrity", Some("node_modules")),
-    (".yarn-state.yml", Some("node_modules")),
-];
-const MINIFIED_SUFFIXES: [&str; 4] = [".min.js", ".min.css", ".js.map", ".css.map"];
 /// Nobody writes lines of this mean length by hand.
 const MINIFIED_LINE_BYTES_MIN: usize = 200;
 const MARKER_LINES: usize = 5;
@@ -83,7 +71,7 @@ pub(crate) fn declared_by(
     for file in files.iter().filter(|file| loses_its_marker(file)) {
         declared.remove(&file.path);
     }
-    let vendored: HashSet<_> = listing.iter().filter_map(|listed| directory_marked_by(&listed.path)).collect();
+    let vendored: HashSet<_> = listing.iter().filter_map(|listed| vendored_directory_marked_by(&listed.path)).collect();
     for path in files.iter().flat_map(|file| [file.base_path(), &file.path]) {
         if path.match_indices('/').any(|(end, _)| vendored.contains(&path[..end])) {
             declared.insert(path.to_owned(), LeftOut::Vendored);
@@ -105,17 +93,9 @@ pub(crate) fn declared_by(
     Ok(declared)
 }
 
-/// The directory that a package manager has filled, if this file is its marker. The top of the tree is never one.
-fn directory_marked_by(path: &str) -> Option<&str> {
-    VENDOR_MARKERS.iter().find_map(|(marker, name)| {
-        let directory = path.strip_suffix(marker)?.strip_suffix('/')?;
-        name.is_none_or(|name| name == file_name(directory)).then_some(directory)
-    })
-}
-
 fn is_minified(path: &str, content: &[u8]) -> bool {
     let lines = content.trim_ascii().split(|&byte| byte == b'\n').count();
-    MINIFIED_SUFFIXES.iter().any(|suffix| path.ends_with(suffix)) && content.len() / lines >= MINIFIED_LINE_BYTES_MIN
+    may_be_minified(path) && content.len() / lines >= MINIFIED_LINE_BYTES_MIN
 }
 
 fn has_generated_marker(content: &[u8]) -> bool {
@@ -181,7 +161,7 @@ mod tests {
             (".cargo-checksum.json", None),
             ("src/vendor/mod.rs", None),
         ] {
-            assert_eq!(directory_marked_by(path), expected, "{path}");
+            assert_eq!(vendored_directory_marked_by(path), expected, "{path}");
         }
     }
 }

@@ -22,7 +22,7 @@ use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
 use crate::RepoError;
-use crate::change::tree::clean_path;
+use crate::clean_path;
 use crate::diff::FileDiff;
 use crate::policy::globs::{Globs, PathFilter};
 use crate::project::Service;

@@ -1,130 +1,163 @@
-//! Finds the projects that a change touches: those that policy names, or else those that their manifests show.
+//! Finds the projects that a change touches: those that the policy names, or else those that manifests show.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
+use prosecute_ecosystem::names::{is_among_dependencies, is_test_path};
+use prosecute_ecosystem::paths::{directory_of, is_within, join};
+use prosecute_ecosystem::{Commands, Kind, ProjectFiles};
 use prosecute_protocol::rails::Suite;
-use serde_json::Value;
 
-use super::{Kind, Project};
+use super::Project;
 use crate::RepoError;
 use crate::policy::{Policy, ProjectPolicy};
-use crate::project::kinds::{file_name, is_test_path, is_within};
 
 const DETECTED_MAX: usize = 256;
-const TEST_FILES_READ_MAX: usize = 8;
-const NODE_LOCKS: [(&str, &str); 4] = [
-    ("package-lock.json", "npm ci"),
-    ("npm-shrinkwrap.json", "npm ci"),
-    ("pnpm-lock.yaml", "npx --yes pnpm install --frozen-lockfile"),
-    ("yarn.lock", "npx --yes yarn install --frozen-lockfile"),
-];
 
-/// The files of both sides. Base's text comes first, so that a change cannot choose its own test command.
+/// The files of both sides. `read` prefers base's text, so that a change cannot choose its own test command.
 pub(crate) struct Files<'a> {
     pub(crate) paths: BTreeSet<&'a str>,
     pub(crate) read: &'a dyn Fn(&str) -> Result<String, RepoError>,
 }
 
-fn join(directory: &str, name: &str) -> String {
-    if directory.is_empty() { name.to_owned() } else { format!("{directory}/{name}") }
-}
-
-fn directory_of(path: &str) -> &str {
-    path.rsplit_once('/').map_or("", |(directory, _)| directory)
-}
+/// For each ecosystem, the directories that have one of its manifests.
+type Roots<'a> = BTreeMap<Kind, Vec<&'a str>>;
 
 impl Files<'_> {
-    fn has(&self, directory: &str, name: &str) -> bool {
-        self.paths.contains(join(directory, name).as_str())
-    }
-
-    /// The directories that have a manifest, less those of fixtures, of other people's code, and of a manual's tools.
-    fn roots(&self) -> BTreeMap<Kind, Vec<&str>> {
-        let mut roots = BTreeMap::<_, Vec<_>>::new();
-        let is_own =
-            |path: &&&str| !is_test_path(path) && !path.split('/').any(|it| ["node_modules", "vendor"].contains(&it));
-        let is_for_manual = |path: &&&str| {
-            file_name(path) == "requirements.txt"
-                && directory_of(path).split('/').any(|it| ["docs", "doc"].contains(&it))
-        };
-        for path in self.paths.iter().filter(|path| is_own(path) && !is_for_manual(path)) {
-            if let Some(kind) = Kind::ALL.into_iter().find(|kind| kind.is_manifest(file_name(path))) {
+    /// Manifests among test fixtures and in other people's code do not count.
+    fn roots(&self) -> Roots<'_> {
+        let mut roots = Roots::new();
+        for path in &self.paths {
+            if let Some(kind) = Kind::all().find(|kind| kind.marks_project(path))
+                && !is_test_path(path)
+                && !is_among_dependencies(path)
+            {
                 roots.entry(kind).or_default().push(directory_of(path));
             }
         }
         roots
     }
 
-    /// The nearest that has a lock file, since that is a workspace; or else the nearest.
-    fn root_of<'r>(&self, path: &str, kind: Kind, roots: &[&'r str]) -> Option<&'r str> {
-        let is_locked = |root: &str| match kind {
-            Kind::Rust => self.has(root, "Cargo.lock"),
-            Kind::Node => NODE_LOCKS.iter().any(|(lock, _)| self.has(root, lock)),
-            Kind::Python | Kind::Go => false,
+    /// Returns the nearest root above `path` that is the top of a workspace, or else the nearest root.
+    fn root_of<'r>(&self, path: &str, kind: Kind, roots: &Roots<'r>) -> Option<&'r str> {
+        let locks = kind.names().workspace_locks;
+        let is_workspace = |root: &str| locks.iter().any(|lock| self.paths.contains(join(root, lock).as_str()));
+        let above = roots.get(&kind)?.iter().copied().filter(|root| is_within(path, root));
+        above.max_by_key(|root| (is_workspace(root), root.len()))
+    }
+
+    /// Returns the root and the ecosystem of each project that a file belongs to. A file that is no source, such as a
+    /// template, belongs to the nearest project of every ecosystem.
+    fn projects_of<'r>(&self, path: &str, roots: &Roots<'r>) -> Vec<(&'r str, Kind)> {
+        let nearest = |kind| Some((self.root_of(path, kind, roots)?, kind));
+        match Kind::of_source(path) {
+            Some(kind) if kind.runs_without_manifest() => vec![nearest(kind).unwrap_or(("", kind))],
+            Some(kind) => Vec::from_iter(nearest(kind)),
+            None => Kind::all().filter_map(nearest).collect(),
+        }
+    }
+
+    /// Asks the ecosystem for the commands of the project in `directory`.
+    fn detect(&self, directory: &str, kind: Kind) -> Result<Project, RepoError> {
+        // An ecosystem does not handle errors. It gets an empty text, and its answer is then dropped.
+        let failure = RefCell::new(None);
+        let read_file = |path: &str| {
+            (self.read)(path).unwrap_or_else(|error| {
+                failure.borrow_mut().get_or_insert(error);
+                String::new()
+            })
         };
-        roots.iter().copied().filter(|root| is_within(path, root)).max_by_key(|root| (is_locked(root), root.len()))
+        let Commands { setup, build, tests, one_test } =
+            kind.detect(&ProjectFiles { directory, tree: &self.paths, read_file: &read_file });
+        if let Some(error) = failure.into_inner() {
+            return Err(error);
+        }
+        let suite = tests.map(|command| Suite { project: directory.to_owned(), command, detected: true, pool: None });
+        Ok(Project {
+            path: directory.to_owned(),
+            kind: Some(kind),
+            setup,
+            build,
+            suite,
+            one_test,
+            ..Project::default()
+        })
     }
 }
 
-/// With no `changed`, all the projects.
+/// Returns the projects that contain the `changed` paths, or all projects if that is None. `command` is the test command
+/// that was given as a flag.
 pub(crate) fn find(
     files: &Files,
     policy: &Policy,
     command: Option<&str>,
     changed: Option<&[&str]>,
 ) -> Result<Vec<Project>, RepoError> {
-    let all: Vec<_> = files.paths.iter().copied().collect();
-    let (roots, touched) = (files.roots(), changed.unwrap_or(&all));
-    if let Some(lost) =
-        policy.projects.iter().find(|it| changed.is_none() && !all.iter().any(|path| is_within(path, &it.path)))
-    {
-        return Err(RepoError::Policy {
-            side: "base".to_owned(),
-            problem: format!("there is no project at {:?}", lost.path),
+    let all_paths: Vec<_> = files.paths.iter().copied().collect();
+    let touched = changed.unwrap_or(&all_paths);
+    let roots = files.roots();
+    let mut projects = Vec::new();
+    for configured in &policy.projects {
+        if touched.iter().any(|path| is_within(path, &configured.path)) {
+            projects.extend(configured_projects(files, &roots, configured)?);
+        } else if changed.is_none() {
+            let problem = format!("there is no project at {:?}", configured.path);
+            return Err(RepoError::Policy { side: "base".to_owned(), problem });
+        }
+    }
+    let is_configured = |path: &str| policy.projects.iter().any(|configured| is_within(path, &configured.path));
+    let other_paths = touched.iter().filter(|path| !is_configured(path));
+    let detected: BTreeSet<_> = other_paths.flat_map(|path| files.projects_of(path, &roots)).collect();
+    if detected.len() > DETECTED_MAX {
+        return Err(RepoError::TooLarge {
+            what: "the number of projects".to_owned(),
+            limit: DETECTED_MAX.to_string(),
+            remedy: "name the directories above them in [[project]]",
         });
     }
-    let mut projects = Vec::new();
-    for configured in policy.projects.iter().filter(|it| touched.iter().any(|path| is_within(path, &it.path))) {
-        let kinds: Vec<_> =
-            roots.iter().filter(|(_, at)| at.contains(&configured.path.as_str())).map(|(kind, _)| *kind).collect();
-        let first = kinds.first().map(|&kind| detect(files, &configured.path, kind)).transpose()?;
-        projects.push(configure(first.unwrap_or_default(), configured));
-        for &kind in kinds.iter().skip(1).filter(|_| configured.setup.is_none()) {
-            let other = detect(files, &configured.path, kind)?;
-            projects.push(Project { suite: other.suite.filter(|_| configured.rails.is_none()), ..other });
-        }
+    for (root, kind) in detected {
+        projects.push(files.detect(root, kind)?);
     }
-    let mut found = BTreeSet::new();
-    for path in touched.iter().filter(|path| !policy.projects.iter().any(|it| is_within(path, &it.path))) {
-        let root = |kind| files.root_of(path, kind, roots.get(&kind)?).map(|root| (root, kind));
-        match Kind::of_source(path) {
-            // Python and Node run without a manifest.
-            Some(kind @ (Kind::Python | Kind::Node)) => found.extend([root(kind).unwrap_or(("", kind))]),
-            Some(kind) => found.extend(root(kind)),
-            None => found.extend(Kind::ALL.into_iter().filter_map(root)),
-        }
-    }
-    if found.len() > DETECTED_MAX {
-        let (what, remedy) = ("the number of projects".to_owned(), "name the directories above them in [[project]]");
-        return Err(RepoError::TooLarge { what, limit: DETECTED_MAX.to_string(), remedy });
-    }
-    for (root, kind) in found {
-        projects.push(detect(files, root, kind)?);
-    }
-    if let Some(whole) = command.or(policy.rails.command.as_deref()).filter(|_| !touched.is_empty()) {
-        // It stands for every suite that was only detected, and a flag for all.
+    if let Some(whole) = command.or(policy.rails.command.as_deref())
+        && !touched.is_empty()
+    {
+        // The policy's command replaces the detected suites. The flag's command replaces the configured ones too.
         for project in &mut projects {
             project.suite.take_if(|suite| suite.detected || command.is_some());
         }
-        let suite = Suite { project: String::new(), command: whole.to_owned(), detected: false, pool: None };
-        match projects.iter_mut().find(|project| project.path.is_empty() && project.suite.is_none()) {
-            Some(project) => project.suite = Some(suite),
-            None => projects.push(Project { suite: Some(suite), ..Project::default() }),
-        }
+        add_suite_of_whole_tree(&mut projects, whole);
     }
     Ok(projects)
 }
 
+/// Returns the projects in a directory that the policy names. The policy applies to the directory's first ecosystem.
+/// Each other ecosystem is a project of its own, unless the policy's set-up covers the whole directory.
+fn configured_projects(files: &Files, roots: &Roots, policy: &ProjectPolicy) -> Result<Vec<Project>, RepoError> {
+    let mut kinds = roots.iter().filter(|(_, roots)| roots.contains(&policy.path.as_str())).map(|(kind, _)| *kind);
+    let first = kinds.next().map(|kind| files.detect(&policy.path, kind)).transpose()?;
+    let mut projects = vec![configure(first.unwrap_or_default(), policy)];
+    if policy.setup.is_some() {
+        return Ok(projects);
+    }
+    for kind in kinds {
+        let mut project = files.detect(&policy.path, kind)?;
+        if policy.rails.is_some() {
+            project.suite = None;
+        }
+        projects.push(project);
+    }
+    Ok(projects)
+}
+
+fn add_suite_of_whole_tree(projects: &mut Vec<Project>, command: &str) {
+    let suite = Suite { project: String::new(), command: command.to_owned(), detected: false, pool: None };
+    match projects.iter_mut().find(|project| project.path.is_empty() && project.suite.is_none()) {
+        Some(project) => project.suite = Some(suite),
+        None => projects.push(Project { suite: Some(suite), ..Project::default() }),
+    }
+}
+
+/// Lays what the policy says over what was detected.
 fn configure(detected: Project, policy: &ProjectPolicy) -> Project {
     let configured = policy.rails.clone().map(|command| Suite {
         project: policy.path.clone(),
@@ -144,93 +177,6 @@ fn configure(detected: Project, policy: &ProjectPolicy) -> Project {
     }
 }
 
-/// Set-up, build, tests, and one test.
-type Commands = [Option<String>; 4];
-
-fn detect(files: &Files, path: &str, kind: Kind) -> Result<Project, RepoError> {
-    let [setup, build, tests, one_test] = match kind {
-        Kind::Python => python(files, path)?,
-        Kind::Node => node(files, path)?,
-        Kind::Rust => {
-            ["cargo fetch", "cargo build --quiet", "cargo test", "cargo test {name}"].map(|it| Some(it.to_owned()))
-        }
-        Kind::Go => [Some("go mod download"), None, Some("go test ./..."), Some("go test -run ^{name}$ ./{directory}")]
-            .map(|it| it.map(str::to_owned)),
-    };
-    let suite = tests.map(|command| Suite { project: path.to_owned(), command, detected: true, pool: None });
-    Ok(Project { path: path.to_owned(), kind: Some(kind), setup, build, suite, one_test, ..Project::default() })
-}
-
-fn python(files: &Files, path: &str) -> Result<Commands, RepoError> {
-    let manifest = (files.read)(&join(path, "pyproject.toml"))?;
-    let is_test =
-        |file: &&&str| file.ends_with(".py") && (file_name(file).starts_with("test") || file.ends_with("_test.py"));
-    let tests: Vec<_> =
-        files.paths.iter().filter(|file| is_within(file, path)).filter(is_test).take(TEST_FILES_READ_MAX).collect();
-    let texts = tests.iter().map(|test| (files.read)(test)).collect::<Result<Vec<_>, _>>()?;
-    let is_pytest = |text: &String| text.contains("pytest") || format!("\n{text}").contains("\ndef test");
-    let has_settings = manifest.contains("pytest") || files.has(path, "pytest.ini") || files.has(path, "conftest.py");
-    let is_unittest =
-        !has_settings && !texts.iter().any(is_pytest) && texts.iter().any(|text| text.contains("TestCase"));
-    let within = tests
-        .first()
-        .map(|test| directory_of(test))
-        .filter(|it| ["tests", "test"].iter().any(|name| *it == join(path, name)));
-    let (all, one) = match within.filter(|directory| !files.has(directory, "__init__.py")).map(file_name) {
-        _ if !is_unittest => ("python3 -m pytest -q".to_owned(), "{file} -k {name}"),
-        Some(directory) => (format!("python3 -m unittest discover -s {directory}"), "-k \\*.{name}"),
-        None => ("python3 -m unittest discover".to_owned(), "-k \\*.{name}"),
-    };
-    let lists = ["requirements.txt", "requirements-dev.txt", "requirements-test.txt"]
-        .into_iter()
-        .filter(|it| files.has(path, it));
-    let mut wanted: Vec<_> = lists.map(|list| format!("-r {list}")).collect();
-    let has_extra = |extra: &&str| {
-        let table: toml::Value = toml::from_str(&manifest).unwrap_or(toml::Value::Boolean(false));
-        table.get("project").and_then(|project| project.get("optional-dependencies")?.get(extra)).is_some()
-    };
-    if files.has(path, "setup.py") || manifest.contains("[project]") || manifest.contains("[build-system]") {
-        wanted.push(
-            ["tests", "test", "dev"]
-                .into_iter()
-                .find(has_extra)
-                .map_or("-e .".to_owned(), |extra| format!("-e '.[{extra}]'")),
-        );
-    }
-    wanted.extend((!is_unittest && !tests.is_empty()).then(|| "pytest".to_owned()));
-    // These ask git for the version, and a tree on trial has no `.git`.
-    let build_settings = [manifest.as_str(), &(files.read)(&join(path, "setup.py"))?].concat().replace('_', "-");
-    let asks_git = ["setuptools-scm", "hatch-vcs"].iter().any(|tool| build_settings.contains(tool));
-    let version = if asks_git && !files.has(path, "PKG-INFO") { "SETUPTOOLS_SCM_PRETEND_VERSION=999.0.0 " } else { "" };
-    let setup = format!("python3 -m venv .venv && {version}.venv/bin/pip install --quiet {}", wanted.join(" "));
-    Ok([
-        (!wanted.is_empty()).then_some(setup),
-        None,
-        (!tests.is_empty()).then(|| all.clone()),
-        Some(format!("{all} {one}")),
-    ])
-}
-
-fn node(files: &Files, path: &str) -> Result<Commands, RepoError> {
-    let manifest: Value = serde_json::from_str(&(files.read)(&join(path, "package.json"))?).unwrap_or_default();
-    let install =
-        NODE_LOCKS.iter().find(|(lock, _)| files.has(path, lock)).map_or("npm install --no-package-lock", |it| it.1);
-    let has_dependencies = ["dependencies", "devDependencies", "workspaces"].iter().any(|key| !manifest[key].is_null());
-    let script = |name| manifest["scripts"][name].as_str().unwrap_or_default();
-    let tests = Some(script("test")).filter(|test| !test.is_empty() && !test.contains("no test specified"));
-    // The runner must be the script's last command, or the arguments would go to another.
-    let runner = script("test").rsplit(['&', ';']).next().unwrap_or_default();
-    let selectors = [
-        ("vitest", "npm test -- {file} -t {name}"),
-        ("jest", "npm test -- {file} -t {name}"),
-        ("mocha", "npm test -- -f {name}"),
-    ];
-    let one = selectors.iter().find(|(word, _)| runner.contains(word)).map(|it| it.1);
-    let one = one.or(runner.contains("node --test").then_some("node --test --test-name-pattern={name} {file}"));
-    let build = script("build").starts_with("tsc").then_some("npm run --silent build");
-    Ok([has_dependencies.then_some(install), build, tests.map(|_| "npm test"), one].map(|it| it.map(str::to_owned)))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -241,23 +187,8 @@ mod tests {
         let found = find(&files, &Policy::parse(policy.as_bytes(), "base").unwrap(), None, Some(changed)).unwrap();
         found
             .iter()
-            .map(|it| format!("{}: {}", it.path, it.suite.as_ref().map_or("-", |suite| &suite.command)))
+            .map(|project| format!("{}: {}", project.path, project.suite.as_ref().map_or("-", |suite| &suite.command)))
             .collect()
-    }
-
-    #[test]
-    fn a_package_that_asks_git_for_its_version_is_given_one_unless_it_has_its_own() {
-        for (manifest, other, is_given) in [
-            ("[project]\n[tool.setuptools_scm]", "README", true),
-            ("[project]\n[build-system]\nrequires = ['hatch-vcs']", "README", true),
-            ("[project]\n[tool.setuptools_scm]", "PKG-INFO", false),
-            ("[project]", "README", false),
-        ] {
-            let read = |path: &str| Ok(if path == "pyproject.toml" { manifest } else { "" }.to_owned());
-            let files = Files { paths: ["pyproject.toml", other].into_iter().collect(), read: &read };
-            let [setup, ..] = python(&files, "").unwrap();
-            assert_eq!(setup.unwrap().contains("PRETEND_VERSION"), is_given, "{manifest} beside {other}");
-        }
     }
 
     #[test]

@@ -1,81 +1,40 @@
 //! The projects of a tree: what each needs, and how its tests are run.
 
 mod detect;
-pub(crate) mod kinds;
 pub(crate) mod lockfile;
 
+use prosecute_ecosystem::Kind;
+use prosecute_ecosystem::names::lists_dependencies;
+use prosecute_ecosystem::paths::{directory_of, file_name, is_within};
 use prosecute_protocol::rails::Suite;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::detect::{Files, find};
-use crate::project::kinds::{file_name, is_within};
-use crate::project::lockfile::is_lock_file;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Kind {
-    Python,
-    Node,
-    Rust,
-    Go,
-}
-
-impl Kind {
-    pub const ALL: [Self; 4] = [Self::Python, Self::Node, Self::Rust, Self::Go];
-
-    pub fn of_source(path: &str) -> Option<Self> {
-        Some(match path.rsplit_once('.')?.1 {
-            "py" => Self::Python,
-            "js" | "mjs" | "cjs" | "jsx" | "ts" | "mts" | "cts" | "tsx" => Self::Node,
-            "rs" => Self::Rust,
-            "go" => Self::Go,
-            _ => return None,
-        })
-    }
-
-    /// The program that runs or builds its code.
-    pub fn tool(self) -> &'static str {
-        match self {
-            Self::Python => "python3",
-            Self::Node => "node",
-            Self::Rust => "cargo",
-            Self::Go => "go",
-        }
-    }
-
-    fn is_manifest(self, name: &str) -> bool {
-        match self {
-            Self::Python => {
-                matches!(name, "pyproject.toml" | "setup.py" | "setup.cfg" | "requirements.txt" | "Pipfile")
-            }
-            Self::Node => name == "package.json",
-            Self::Rust => name == "Cargo.toml",
-            Self::Go => name == "go.mod",
-        }
-    }
-}
-
+/// A directory with its own dependencies and tests. A directory that has two ecosystems is two projects.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Project {
-    /// Its directory; empty for the top of the tree.
+    /// The project's directory, which is empty for the top of the tree.
     pub path: String,
+    /// This is None for a project that only the policy describes, or whose ecosystem this release does not know.
+    #[serde(default, deserialize_with = "Kind::deserialize_if_known")]
     pub kind: Option<Kind>,
-    /// Gets its dependencies. Only this may be granted the network.
+    /// The command that gets the dependencies. No other command may be granted the network.
     pub setup: Option<String>,
-    /// A configured set-up always runs, and a detected one only where nothing can be lent in its place.
+    /// A configured set-up always runs. A detected set-up runs only if the host's dependencies cannot be used instead.
     pub is_setup_configured: bool,
-    /// Runs before every script, so that what it makes is never older than the source.
+    /// The command that runs before every script, so that its output is never older than the source.
     pub build: Option<String>,
     pub suite: Option<Suite>,
-    /// Runs one test, with `{file}`, `{directory}` and `{name}` filled in.
+    /// The command that runs one test, once `{file}`, `{directory}` and `{name}` are filled in.
     pub one_test: Option<String>,
     pub services: Vec<Service>,
-    /// The verifiers of a service that can run it. None for the default pool.
+    /// The pool of verifiers that can run the project. This is None for the default pool.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
 }
 
-/// Started in the sandbox before every script.
+/// A server that is started in the sandbox before every script.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Service {
@@ -84,18 +43,37 @@ pub enum Service {
 }
 
 impl Project {
-    pub fn holds(&self, path: &str) -> bool {
+    pub fn contains(&self, path: &str) -> bool {
         is_within(path, &self.path)
     }
 
     /// Whether this file of the tree has a say in which dependencies the project gets.
     pub fn depends_on(&self, path: &str) -> bool {
-        const OTHER_MANIFESTS: [&str; 5] = ["Gemfile", "composer.json", "pom.xml", "build.gradle", "build.gradle.kts"];
-        let name = file_name(path);
-        let is_requirements = name.starts_with("requirements") && name.ends_with(".txt");
-        let is_manifest = Kind::ALL.iter().any(|kind| kind.is_manifest(name)) || OTHER_MANIFESTS.contains(&name);
         // A workspace keeps its lock file above its members.
-        let is_above = is_within(&self.path, path.strip_suffix(name).unwrap_or_default().trim_end_matches('/'));
-        (is_lock_file(name) || is_manifest || is_requirements) && (self.holds(path) || is_above)
+        let is_above = is_within(&self.path, directory_of(path));
+        (self.contains(path) || is_above) && lists_dependencies(file_name(path))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_kind_is_stored_as_its_name_and_an_unknown_kind_reads_as_none() {
+        for (stored, read) in [
+            (json!("python"), json!("python")),
+            (json!("node"), json!("node")),
+            (json!("rust"), json!("rust")),
+            (json!("go"), json!("go")),
+            (json!(null), json!(null)),
+            (json!("cobol"), json!(null)),
+        ] {
+            let record = json!({"path": "", "kind": stored, "is_setup_configured": false, "services": []});
+            let project: Project = serde_json::from_value(record).unwrap();
+            assert_eq!(serde_json::to_value(project).unwrap()["kind"], read);
+        }
     }
 }

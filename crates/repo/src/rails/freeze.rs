@@ -1,57 +1,67 @@
-//! While a builder works on a change, the tests that the change had at first are frozen, whatever policy names.
+//! While a builder works on a change, the tests that the change had at first are frozen, whatever the policy names.
 
+use prosecute_ecosystem::InlineTests;
+use prosecute_ecosystem::names::{configures_runner, is_test_path};
+use prosecute_ecosystem::paths::file_name;
+use prosecute_ecosystem::test_syntax::declares_tests;
 use prosecute_protocol::blob::BlobError;
 use prosecute_protocol::finding::Side;
 use prosecute_protocol::rails::Rails;
 use prosecute_protocol::text::digest;
 
-use crate::change::tree::{Tree, TreeFile};
+use crate::change::tree::Tree;
 use crate::diff::FileDiff;
-use crate::project::kinds::{configures_runner, file_name, is_test_path};
-use crate::rails::inline_tests::InlineTests;
-use crate::rails::test_lines::{declares_tests, weakenings};
+use crate::rails::test_lines::weakenings;
 use crate::{StoredChange, rails};
 
-/// Runners also take names such as `testtax.py` and `tax-test.js`, which code may have too.
+/// Whether a runner may collect the file although its path is not a test's. Runners also take names such as `testtax.py`
+/// and `tax-test.js`. Code may have such a name too, so the content decides.
 fn is_collected(path: &str, content: &[u8]) -> bool {
     let name = file_name(path).to_lowercase();
     (name.contains("test") || name.contains("spec")) && declares_tests(content)
 }
 
-/// The part of a file that is tests.
-fn tests_in(tree: &Tree, file: Option<&TreeFile>) -> Result<Option<Vec<u8>>, BlobError> {
-    let Some(file) = file else { return Ok(None) };
+/// Returns the part of a file that is tests, or None if the file is missing or has no tests.
+fn tests_in(tree: &Tree, path: &str) -> Result<Option<Vec<u8>>, BlobError> {
+    let Some(file) = tree.file(path) else { return Ok(None) };
     let content = tree.read(file)?;
-    let is_whole = is_test_path(&file.path) || configures_runner(&file.path) || is_collected(&file.path, &content);
-    if is_whole {
+    if is_test_path(path) || configures_runner(path) || is_collected(path, &content) {
         return Ok(Some(content));
     }
-    let (_, tests) = InlineTests::of(&file.path, &content).split(&content);
+    let (_, tests) = InlineTests::of(path, &content).split(&content);
     Ok(Some(tests).filter(|tests| !tests.is_empty()))
 }
 
-/// Adds to the rails diff each test of `first` that is not the same `now`, and each new one that skips.
+/// Whether the tests in a file differ between two trees. New tests count only if they can turn tests off.
+fn has_edited_tests(old: &Tree, new: &Tree, path: &str) -> Result<bool, BlobError> {
+    Ok(match (tests_in(old, path)?, tests_in(new, path)?) {
+        (None, Some(added)) => {
+            let added = [FileDiff::whole(path, &String::from_utf8_lossy(&added))];
+            configures_runner(path) || !weakenings(&added, |_| false).is_empty()
+        }
+        (before, after) => before != after,
+    })
+}
+
+/// Makes the rails diff list the files whose tests differ between the change as it was at `first` and as it is `now`.
+/// If there are such files, any waiver is dropped.
 pub fn freeze(rails: &mut Rails, first: &StoredChange, now: &StoredChange) -> Result<(), BlobError> {
     let Some((old, new)) = first.tree(Side::Head).zip(now.tree(Side::Head)) else { return Ok(()) };
-    // What neither change touches is none of the builder's work.
-    let mut paths: Vec<_> = first.files().iter().chain(now.files()).flat_map(|it| [it.base_path(), &it.path]).collect();
+    // A file that neither change touches is none of the builder's work.
+    let diffs = first.files().iter().chain(now.files());
+    let mut paths: Vec<_> = diffs.flat_map(|diff| [diff.base_path(), &diff.path]).collect();
     paths.sort_unstable();
     paths.dedup();
     let mut edited = Vec::new();
     for path in paths {
-        let is_edited = match (tests_in(old, old.file(path))?, tests_in(new, new.file(path))?) {
-            (None, Some(added)) => {
-                let added = [FileDiff::whole(path, &String::from_utf8_lossy(&added))];
-                // A new file of settings can turn tests off.
-                configures_runner(path) || !weakenings(&added, |_| false).is_empty()
-            }
-            (before, after) => before != after,
-        };
-        edited.extend(is_edited.then(|| path.to_owned()));
+        if has_edited_tests(old, new, path)? {
+            edited.push(path.to_owned());
+        }
     }
     if !edited.is_empty() {
-        let hash = digest([old.id().as_str(), new.id().as_str()])[..rails::HASH_LENGTH].to_owned();
-        (rails.edited, rails.hash, rails.waiver) = (edited, Some(hash), None);
+        rails.edited = edited;
+        rails.hash = Some(digest([old.id().as_str(), new.id().as_str()])[..rails::HASH_LENGTH].to_owned());
+        rails.waiver = None;
     }
     Ok(())
 }

@@ -1,7 +1,6 @@
-//! The rails diff: what a change does to the files that judge it.
+//! Works out the rails diff, which is what a change does to the files that judge it.
 
 pub(crate) mod freeze;
-pub(crate) mod inline_tests;
 pub(crate) mod test_lines;
 
 use std::collections::HashMap;
@@ -18,21 +17,23 @@ pub(crate) fn is_frozen(policy: &Policy, path: &str) -> bool {
     path == POLICY_FILE || policy.freezes(path)
 }
 
-/// The frozen files of base that the change edits, deletes or renames, and a hash of exactly that. New ones are allowed.
+/// Returns the frozen files of base that the change edits, deletes or renames, and a hash of exactly those edits. A change
+/// may add new files under a frozen path.
 pub(crate) fn rails_diff(
     files: &[FileDiff],
     base: &[Listed],
     head: &[Listed],
     policy: &Policy,
 ) -> (Vec<String>, Option<String>) {
-    fn by_path(listing: &[Listed]) -> HashMap<&str, String> {
+    fn contents_by_path(listing: &[Listed]) -> HashMap<&str, String> {
         listing.iter().map(|listed| (listed.path.as_str(), format!("{} {}", listed.mode, listed.object))).collect()
     }
     let mut frozen: Vec<_> = files.iter().filter(|file| is_frozen(policy, file.base_path())).collect();
     if frozen.is_empty() {
         return (Vec::new(), None);
     }
-    let (base, head) = (by_path(base), by_path(head));
+    let base = contents_by_path(base);
+    let head = contents_by_path(head);
     frozen.retain(|file| base.contains_key(file.base_path()));
     frozen.sort_by_key(|file| file.base_path());
     frozen.dedup_by_key(|file| file.base_path());

@@ -1,59 +1,29 @@
-//! What a diff does to tests, read from its lines: the tests that it adds, and those that it weakens.
+//! Reads from a diff's lines what it does to tests: which tests it adds, and which it weakens.
 
 use std::collections::HashSet;
-use std::sync::LazyLock;
 
+use prosecute_ecosystem::is_source;
+use prosecute_ecosystem::names::is_test_path;
+use prosecute_ecosystem::paths::file_name;
+use prosecute_ecosystem::test_syntax::{TestFinder, focuses_test, is_assertion, may_have_inline_tests, skips_test};
 use prosecute_protocol::rails::{Weakening, WeakeningKind};
 use prosecute_protocol::text::{clip, fold};
-use regex::Regex;
 
 use crate::diff::{FileDiff, Row};
-use crate::project::kinds::{file_name, is_source, is_test_path};
 use crate::text::mask::mask;
 
 const WEAKENINGS_MAX: usize = 200;
 
-static PATTERNS: LazyLock<[Regex; 5]> = LazyLock::new(|| {
-    [
-        concat!(
-            r"mark\.(skip|xfail)|pytest\.(skip|xfail)\(|@(unittest\.)?(skip|expectedFailure)|\.skipTest\(|\bSkipTest\b",
-            r"|\b(it|test|describe|suite|context)\.(skip|todo)\b|\bx(it|test|describe)\(|\b(skip|todo): *(true|['\x22])",
-            r"|^\s*#\[(cfg_attr\(.*)?ignore|\b[tb]\.(Skip(f|Now)?|skip)\(|^//go:build ignore|@(Disabled|Ignore)\b",
-        ),
-        r"\b(it|test|describe|suite|context)\.only\b|^\s*f(it|describe)\(|\bonly: *true",
-        r"^\s*(await )?(self\.assert|assert|expect\(|require\.|t\.(Error|Fatal|is\(|equal|deepEqual|true\(|throws)|with (pytest|self)\.(r|assertR)aises)|\.should\b",
-        concat!(
-            r"^\s*(?:async )?def (test\w*)|^func (Test\w*)\(",
-            r"|^\s*[xf]?(?:it|test)(?:\.\w+)?\(\s*(?:'([^']+)'|\x22([^\x22]+)\x22|`([^`]+)`)",
-        ),
-        r"^\s*(?:pub )?(?:async )?fn (\w+)",
-    ]
-    .map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
-});
-
-/// Rust keeps tests beside the code.
-fn may_hold_tests(file: &FileDiff) -> bool {
-    is_source(&file.path) && (is_test_path(file.base_path()) || is_test_path(&file.path) || file.path.ends_with(".rs"))
+fn may_have_tests(file: &FileDiff) -> bool {
+    is_source(&file.path)
+        && (is_test_path(file.base_path()) || is_test_path(&file.path) || may_have_inline_tests(&file.path))
 }
 
-/// Whether any line of a file begins a test.
-pub fn declares_tests(content: &[u8]) -> bool {
-    let [.., test, _] = &*PATTERNS;
-    String::from_utf8_lossy(content).lines().any(|line| test.is_match(line) || line.trim() == "#[test]")
-}
-
-/// The tests whose first line has this mark, with their names.
+/// Returns the first row and the name of each test whose first row has this mark, which is `+` or `-`.
 fn tests_marked(file: &FileDiff, mark: char) -> Vec<(Row<'_>, &str)> {
-    let [.., test, function] = &*PATTERNS;
-    let mut is_after_attribute = false;
+    let mut finder = TestFinder::default();
     let rows = file.rows().filter(|row| row.mark == mark || row.mark == ' ');
-    let named = rows.filter_map(|row| {
-        let pattern = if is_after_attribute { function } else { test };
-        let line = row.text.trim_start();
-        is_after_attribute =
-            line.starts_with("#[") && (is_after_attribute || line.contains("[test") || line.contains("::test"));
-        Some((row, pattern.captures(row.text)?.iter().skip(1).flatten().next()?.as_str()))
-    });
+    let named = rows.filter_map(|row| Some((row, finder.test_in(row.text)?)));
     named.filter(|(row, _)| row.mark == mark).collect()
 }
 
@@ -61,22 +31,23 @@ fn names_marked(files: &[FileDiff], mark: char) -> HashSet<&str> {
     files.iter().flat_map(|file| tests_marked(file, mark)).map(|(_, name)| name).collect()
 }
 
-/// Each as its file, line and name. A test that only moved is not new.
+/// Returns the file, the line and the name of each test that the diff adds. A test that only moved is not new.
 pub fn new_tests(files: &[FileDiff]) -> Vec<(&str, u32, &str)> {
     let removed = names_marked(files, '-');
-    let files = files.iter().filter(|file| may_hold_tests(file));
+    let files = files.iter().filter(|file| may_have_tests(file));
     let added = files
         .flat_map(|file| tests_marked(file, '+').into_iter().map(|(row, name)| (file.path.as_str(), row.new, name)));
     added.filter(|(_, _, name)| !removed.contains(name)).collect()
 }
 
-/// A line that is removed in one place and added in another has only moved, and does not count.
+/// Finds where the diff skips, deletes or loosens tests. Frozen files are left to the rails diff. A line that is removed
+/// in one place and added in another has only moved, and does not count.
 pub(crate) fn weakenings(files: &[FileDiff], is_frozen: impl Fn(&str) -> bool) -> Vec<Weakening> {
-    let [skip, only, assertion, ..] = &*PATTERNS;
-    let with_tests = || files.iter().filter(|file| may_hold_tests(file));
+    let with_tests = || files.iter().filter(|file| may_have_tests(file));
     let lines =
         |mark| with_tests().flat_map(FileDiff::rows).filter(|row| row.mark == mark).map(|row| fold(row.text)).collect();
-    let (added, removed): (HashSet<_>, HashSet<_>) = (lines('+'), lines('-'));
+    let added: HashSet<_> = lines('+');
+    let removed: HashSet<_> = lines('-');
     let kept_names = names_marked(files, '+');
     let mut found = Vec::new();
     for file in with_tests().filter(|file| !is_frozen(file.base_path())) {
@@ -90,10 +61,10 @@ pub(crate) fn weakenings(files: &[FileDiff], is_frozen: impl Fn(&str) -> bool) -
         for row in file.rows() {
             let (kind, line) = match row.mark {
                 '+' if removed.contains(&fold(row.text)) => continue,
-                '+' if skip.is_match(row.text) => (WeakeningKind::Skip, row.new),
-                '+' if only.is_match(row.text) => (WeakeningKind::Only, row.new),
+                '+' if skips_test(row.text) => (WeakeningKind::Skip, row.new),
+                '+' if focuses_test(row.text) => (WeakeningKind::Only, row.new),
                 '-' if deleted.contains(&row.old) => (WeakeningKind::Test, row.old),
-                '-' if assertion.is_match(row.text) && !added.contains(&fold(row.text)) => {
+                '-' if is_assertion(row.text) && !added.contains(&fold(row.text)) => {
                     (WeakeningKind::Assertion, row.old)
                 }
                 _ => continue,
@@ -147,7 +118,11 @@ mod tests {
         ] {
             let found = weakenings(&diff(path, lines), |_| false);
             assert_eq!(
-                found.iter().map(|it| format!("{} {}", it.kind, it.line)).collect::<Vec<_>>().join(", "),
+                found
+                    .iter()
+                    .map(|weakening| format!("{} {}", weakening.kind, weakening.line))
+                    .collect::<Vec<_>>()
+                    .join(", "),
                 expected,
                 "{lines:?}"
             );

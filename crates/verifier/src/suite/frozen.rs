@@ -3,23 +3,18 @@
 use std::cell::OnceCell;
 use std::collections::HashSet;
 
+use prosecute_ecosystem::names::{is_in_test_directory, is_test_path, may_configure_runner};
+use prosecute_ecosystem::paths::{file_name, is_within, join};
+use prosecute_ecosystem::{Kind, is_source};
 use prosecute_protocol::finding::Side;
 use prosecute_protocol::rails::Suite;
-use prosecute_repo::{
-    FileKind, StoredChange, Tree, configures_runner, file_name, is_in_test_directory, is_source, is_test_path,
-    is_within, raw_text,
-};
-use serde_json::Value;
+use prosecute_repo::{FileKind, StoredChange, Tree, raw_text};
 
 use super::comparison::TestSources;
 use super::results::Score;
 use crate::VerifierError;
 use crate::edits::{EditedFile, Variant};
 
-/// These files can hold a runner's settings among other things. We assume that the tests need nothing from head's
-/// versions, and revert them whole. `config` and `config.toml` count only inside `.cargo`.
-const SHARED_SETTINGS: [&str; 7] =
-    ["pyproject.toml", "setup.cfg", "sitecustomize.py", "usercustomize.py", ".npmrc", "config.toml", "config"];
 const FILES_SPOILED_MAX: usize = 500;
 const TEXT_BYTES_MAX: usize = 32 << 20;
 
@@ -64,13 +59,9 @@ fn trees(stored_change: &StoredChange) -> Result<(&Tree, &Tree), VerifierError> 
     stored_change.tree(Side::Base).zip(stored_change.tree(Side::Head)).ok_or(VerifierError::NoTree)
 }
 
-pub(super) fn manifest_path(suite: &Suite) -> String {
-    if suite.project.is_empty() { "package.json".to_owned() } else { format!("{}/package.json", suite.project) }
-}
-
-pub(super) fn json_of(tree: &Tree, path: &str) -> Result<Value, VerifierError> {
-    let text = tree.file(path).map(|file| raw_text(tree, file)).transpose()?.flatten().unwrap_or_default();
-    Ok(serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default())
+/// Returns the text of a file, which is empty if the tree has no such file.
+pub(super) fn text_in(tree: &Tree, path: &str) -> Result<String, VerifierError> {
+    Ok(tree.file(path).map(|file| raw_text(tree, file)).transpose()?.flatten().unwrap_or_default())
 }
 
 pub(super) struct FrozenTests<'a> {
@@ -115,17 +106,18 @@ impl<'a> FrozenTests<'a> {
         let (base, head) = trees(self.stored_change)?;
         let is_undone = |path: &str| {
             let is_among_tests = self.stored_change.is_frozen(path) || is_in_test_directory(path);
-            is_setting(path) || (is_among_tests && is_source(path) && base.file(path).is_none())
+            // A file of settings is reverted whole, on the assumption that the tests need nothing else from head's version.
+            may_configure_runner(path) || (is_among_tests && is_source(path) && base.file(path).is_none())
         };
         let mut guarded = Reverted::of(self.stored_change, is_undone)?;
-        guarded.variant.files.retain(|file| !has_same_tool_settings(file));
-        let path = manifest_path(self.suite);
-        let (old, new) = (json_of(base, &path)?, json_of(head, &path)?);
-        let manifest = with_old_test_settings(&old, new.clone());
-        if manifest != new
-            && let Ok(file) = guarded.variant.open(head, &path)?
-        {
-            file.content = format!("{manifest:#}\n").into_bytes();
+        guarded.variant.files.retain(|file| !has_same_test_settings(file));
+        for runner in Kind::all().filter_map(|kind| kind.task_runner()) {
+            let path = join(&self.suite.project, runner.file_name());
+            if let Some(text) = runner.with_old_test_settings(&text_in(base, &path)?, &text_in(head, &path)?)
+                && let Ok(file) = guarded.variant.open(head, &path)?
+            {
+                file.content = text.into_bytes();
+            }
         }
         Ok(guarded)
     }
@@ -157,40 +149,10 @@ fn may_hold(path: &str, test: &Score) -> bool {
     }
 }
 
-fn is_setting(path: &str) -> bool {
-    let name = file_name(path);
-    let is_of_cargo = path.rsplit('/').nth(1) == Some(".cargo");
-    configures_runner(path) || (SHARED_SETTINGS.contains(&name) && (is_of_cargo || !name.starts_with("config")))
-}
-
-/// Whether this is a pyproject.toml whose change leaves every tool's settings alone. A change of the version or of the
-/// dependencies is not undone, since a frozen test may compare them with the code.
-fn has_same_tool_settings(file: &EditedFile) -> bool {
-    let tool_settings = |content: &[u8]| {
-        let mut tools = toml::from_slice::<toml::Table>(content).ok()?.remove("tool");
-        // Poetry keeps the version and the dependencies among the settings of tools.
-        tools.as_mut().and_then(toml::Value::as_table_mut).map(|tools| tools.remove("poetry"));
-        Some(tools)
-    };
-    file_name(&file.path) == "pyproject.toml"
-        && tool_settings(&file.content).is_some_and(|old| Some(old) == file.original.as_deref().and_then(tool_settings))
-}
-
-/// Returns head's package.json with base's `scripts`, `jest` and `mocha`. The `build` script stays head's, since head's
-/// code needs it.
-fn with_old_test_settings(old: &Value, mut new: Value) -> Value {
-    let build = new["scripts"]["build"].clone();
-    let Some(fields) = new.as_object_mut().filter(|_| old.is_object()) else { return new };
-    for key in ["scripts", "jest", "mocha"] {
-        match old.get(key) {
-            Some(value) => fields.insert(key.to_owned(), value.clone()),
-            None => fields.remove(key),
-        };
-    }
-    if let (true, Some(Value::Object(scripts))) = (build.is_string(), fields.get_mut("scripts")) {
-        scripts.insert("build".to_owned(), build);
-    }
-    new
+/// Whether a reverted file of settings would run the tests just as head's version does, and so need not be reverted.
+fn has_same_test_settings(reverted: &EditedFile) -> bool {
+    let Some(on_head) = &reverted.original else { return false };
+    Kind::all().any(|kind| kind.has_same_test_settings(file_name(&reverted.path), &reverted.content, on_head))
 }
 
 /// Whether the words stand in the text, and not as a part of longer ones.

@@ -3,7 +3,6 @@
 //! Invariant: a failure of our own is an error, and never a reason to skip the tests.
 
 mod comparison;
-mod formats;
 mod frozen;
 mod results;
 mod run;
@@ -24,6 +23,8 @@ use crate::bench::Bench;
 use crate::decoy::spoiled;
 use crate::{Lack, VerifierError, diagnosis};
 
+/// Every sandbox reports the tree under this name, in output and in results files.
+pub(crate) const REPORTED_TREE: &str = "/tree/";
 /// Each list of tests in the report holds at most this many names.
 const NAMES_MAX: usize = 50;
 

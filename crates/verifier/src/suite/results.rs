@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use prosecute_ecosystem::runners::{Outcome, Report, names_unloaded_file, read_results};
 use prosecute_protocol::finding::Ending;
 use prosecute_protocol::rails::TestCounts;
 use prosecute_protocol::text::clip;
 use prosecute_repo::mask::mask;
 
-use super::formats::{self, Outcome, Report};
+use super::REPORTED_TREE;
 
 const NAME_BYTES_MAX: usize = 300;
 
@@ -69,7 +70,7 @@ impl Results {
             let number = parts.next().and_then(|number| number.parse::<usize>().ok());
             match (number.filter(|number| *number < steps.len()), parts.next()) {
                 (Some(number), Some("exit")) => exit_codes[number] = text.trim().parse::<i32>().ok(),
-                (Some(number), Some(format)) => reports[number].extend(formats::read(format, text)),
+                (Some(number), Some(format)) => reports[number].extend(read_results(format, text, REPORTED_TREE)),
                 _ => {}
             }
         }
@@ -193,7 +194,7 @@ impl Results {
 /// Whether this entry stands for a whole file or package that did not load, and not for a test in it.
 pub(super) fn is_load_failure(name: &str, score: &Score) -> bool {
     score.declared_as.is_empty()
-        || name.starts_with("unittest.loader.")
+        || names_unloaded_file(name)
         || score.file.as_ref().is_some_and(|file| file.ends_with(name))
 }
 

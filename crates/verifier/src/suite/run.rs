@@ -2,34 +2,22 @@
 
 use std::time::{Duration, Instant};
 
+use prosecute_ecosystem::Kind;
+use prosecute_ecosystem::output::count_tests;
+use prosecute_ecosystem::paths::join;
+use prosecute_ecosystem::runners::all_hooks;
 use prosecute_protocol::finding::{Ending, Run};
 use prosecute_protocol::rails::{Suite, TestCounts};
 use prosecute_protocol::text::shell_word;
 
-use super::frozen::{json_of, manifest_path};
+use super::frozen::text_in;
 use super::results::Results;
-use super::steps::Steps;
+use super::steps::{Steps, TaskFile};
 use crate::VerifierError;
 use crate::bench::Bench;
 use crate::edits::Variant;
 use crate::sandbox::RESULTS;
 use crate::workspace::in_directory;
-
-/// These files hook into the test runners. They are written outside the tree, so that the project's linters miss them.
-const PROBES: [(&str, &str); 3] = [
-    ("sitecustomize.py", include_str!("../../probes/sitecustomize.py")),
-    ("prosecute_pytest.py", include_str!("../../probes/prosecute_pytest.py")),
-    ("runner.sh", include_str!("../../probes/runner.sh")),
-];
-/// Puts the probes first on Python's path, and runner.sh on PATH in place of each program that it knows.
-const INSTALL_PROBES: &str = r#"
-for name in node cargo go make; do
-    program=$(command -v $name) || continue
-    printf '#!/bin/sh\nexec /bin/sh "%s" %s "%s" "$@"\n' "$probes/runner.sh" $name "$program" >"$probes/bin/$name"
-    chmod +x "$probes/bin/$name"
-done
-export PATH="$probes/bin:$PATH" PYTHONPATH="$probes${PYTHONPATH:+:$PYTHONPATH}"
-"#;
 
 /// The code with which a test runner exits.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -70,18 +58,8 @@ impl SuiteRun {
         variant: &Variant,
         removed: &[String],
     ) -> Result<Self, VerifierError> {
-        let manifest = match variant.files.iter().find(|file| file.path == manifest_path(suite)) {
-            Some(edited) => serde_json::from_slice(&edited.content).unwrap_or_default(),
-            None => {
-                json_of(bench.stored_change.tree(variant.side).ok_or(VerifierError::NoTree)?, &manifest_path(suite))?
-            }
-        };
-        let steps = Steps::of(&suite.command, &manifest["scripts"]);
-        let mut script = format!("probes=$TMPDIR/.prosecute-probes\nmkdir -p \"$probes/bin\" \"$TMPDIR/{RESULTS}\"\n");
-        for (name, source) in PROBES {
-            script += &format!("printf %s {} >\"$probes/{name}\"\n", shell_word(source));
-        }
-        script += INSTALL_PROBES;
+        let steps = Steps::of(&suite.command, &task_files(bench, suite, variant)?);
+        let mut script = probe_installation();
         if exit == RunnerExit::Zero {
             script += "export PROSECUTE_EXIT_ZERO=1\n";
         }
@@ -100,7 +78,50 @@ impl SuiteRun {
                 run.ending = Ending::Exit(1);
             }
         }
-        let counts = results.counts().unwrap_or_else(|| TestCounts::of_output(&observed.output));
+        let counts = results.counts().unwrap_or_else(|| count_tests(&observed.output));
         Ok(Self { run, time, results, counts })
     }
+}
+
+/// Reads the files that define the named scripts of the suite's project, as the variant has them.
+fn task_files(bench: &Bench, suite: &Suite, variant: &Variant) -> Result<Vec<TaskFile>, VerifierError> {
+    let tree = bench.stored_change.tree(variant.side).ok_or(VerifierError::NoTree)?;
+    let mut files = Vec::new();
+    for runner in Kind::all().filter_map(|kind| kind.task_runner()) {
+        let path = join(&suite.project, runner.file_name());
+        let text = match variant.files.iter().find(|file| file.path == path) {
+            Some(edited) => String::from_utf8_lossy(&edited.content).into_owned(),
+            None => text_in(tree, &path)?,
+        };
+        files.push(TaskFile { runner, text });
+    }
+    Ok(files)
+}
+
+/// Returns shell text that hooks the probes of every ecosystem into their test runners. The probes are written outside
+/// the tree, so that the project's linters miss them.
+fn probe_installation() -> String {
+    const PUT_WRAPPER_ON_PATH: &str = r#"
+wrap() {
+    program=$(command -v "$1") || return 0
+    printf '#!/bin/sh\nexec /bin/sh "%s" "%s" "$@"\n' "$probes/wrap-$1.sh" "$program" >"$probes/bin/$1"
+    chmod +x "$probes/bin/$1"
+}
+"#;
+    let write = |name: &str, text: &str| format!("printf %s {} >\"$probes/{name}\"\n", shell_word(text));
+    let mut script = format!("probes=$TMPDIR/.prosecute-probes\nmkdir -p \"$probes/bin\" \"$TMPDIR/{RESULTS}\"");
+    script += PUT_WRAPPER_ON_PATH;
+    for hooks in all_hooks() {
+        for file in hooks.files {
+            script += &write(file.name, file.text);
+        }
+        for wrapper in hooks.wrappers {
+            script += &write(&format!("wrap-{}.sh", wrapper.name), wrapper.text);
+            script += &format!("wrap {}\n", wrapper.name);
+        }
+        for variable in hooks.path_variables {
+            script += &format!("export {variable}=\"$probes${{{variable}:+:${variable}}}\"\n");
+        }
+    }
+    script + "export PATH=\"$probes/bin:$PATH\"\n"
 }

@@ -1,14 +1,20 @@
 //! Turns a test command into a script that runs every step of it, so that a linter at its front hides no test.
 
-use prosecute_protocol::text::{fold, shell_word};
-use serde_json::Value;
+use prosecute_ecosystem::runners::TaskRunner;
+use prosecute_ecosystem::split_shell_chain;
+use prosecute_protocol::text::fold;
 
 use crate::sandbox::RESULTS;
-use crate::syntax::Language;
 
-/// Scripts of package.json that call each other are followed this deep.
+/// A project's named scripts that call each other are followed this deep.
 const DEPTH_MAX: usize = 4;
 const STEPS_MAX: usize = 64;
+
+/// The file that defines a project's named scripts, such as a package.json.
+pub(super) struct TaskFile {
+    pub(super) runner: &'static dyn TaskRunner,
+    pub(super) text: String,
+}
 
 /// A test command, rewritten as a script. In the results directory, the runners of step N write to `N.*`, and the
 /// script writes that step's exit code to `N.exit`.
@@ -19,36 +25,36 @@ pub(super) struct Steps {
 }
 
 impl Steps {
-    /// `npm_scripts` is the `scripts` of the project's package.json.
-    pub(super) fn of(command: &str, npm_scripts: &Value) -> Self {
+    /// `tasks` define the named scripts of the project.
+    pub(super) fn of(command: &str, tasks: &[TaskFile]) -> Self {
         let mut steps = Self { names: vec![fold(command)], script: String::new() };
-        let has_several = has_several_steps(command, npm_scripts, 0);
-        let script = if has_several { steps.write(command, npm_scripts, 0) } else { command.to_owned() };
+        let has_several = has_several_steps(command, tasks, 0);
+        let script = if has_several { steps.write(command, tasks, 0) } else { command.to_owned() };
         steps.script = format!("{}\n{script}", results_variable(0));
         steps
     }
 
-    /// As [`Self::write`] for each command. Each gets a shell of its own, as npm gives one to each script.
-    fn write_each(&mut self, commands: &[&str], npm_scripts: &Value, depth: usize) -> String {
+    /// As [`Self::write`] for each command. Each gets a shell of its own, as a task runner gives one to each script.
+    fn write_each(&mut self, commands: &[String], tasks: &[TaskFile], depth: usize) -> String {
         let mut script = "prosecute_any_failure=0\n".to_owned();
         for command in commands {
-            script += &format!("(\n{}\n) || prosecute_any_failure=$?\n", self.write(command, npm_scripts, depth));
+            script += &format!("(\n{}\n) || prosecute_any_failure=$?\n", self.write(command, tasks, depth));
         }
         script + "exit $prosecute_any_failure"
     }
 
     /// Adds the steps of the command to `names`. Returns shell text that runs them all, and then fails if any failed.
-    fn write(&mut self, command: &str, npm_scripts: &Value, depth: usize) -> String {
+    fn write(&mut self, command: &str, tasks: &[TaskFile], depth: usize) -> String {
         let mut script = "prosecute_failure=0\n".to_owned();
-        let mut npm_scripts = npm_scripts;
-        for step in chain(command) {
-            let inner = commands_behind(step, npm_scripts, depth);
+        let mut tasks = tasks;
+        for step in split_shell_chain(command) {
             if self.names.len() >= STEPS_MAX {
                 script += &format!("{step}\nprosecute_status=$?\n");
-            } else if has_several_steps(step, npm_scripts, depth) {
-                // `npm exec` gives the inner steps the variables and the PATH that npm gives its scripts.
-                let inner = self.write_each(&inner, npm_scripts, depth + 1);
-                script += &format!("npm exec --call {}\nprosecute_status=$?\n", shell_word(&inner));
+            } else if has_several_steps(step, tasks, depth)
+                && let Some((runner, commands)) = commands_behind(step, tasks, depth)
+            {
+                let inner = self.write_each(&commands, tasks, depth + 1);
+                script += &format!("{}\nprosecute_status=$?\n", runner.in_own_environment(&inner));
             } else {
                 let variable = results_variable(self.names.len());
                 self.names.push(fold(step));
@@ -56,9 +62,9 @@ impl Steps {
                 script += "echo $prosecute_status >\"$prosecute_results.exit\"\n";
             }
             script += "[ $prosecute_status = 0 ] || prosecute_failure=$prosecute_status\n";
-            // After `cd`, npm may read another package.json, so later npm steps are not split.
+            // After `cd`, a task runner may read another project's scripts, so later steps are not split.
             if step.starts_with("cd ") {
-                npm_scripts = &Value::Null;
+                tasks = &[];
             }
         }
         script + "exit $prosecute_failure"
@@ -69,51 +75,28 @@ fn results_variable(step: usize) -> String {
     format!("export PROSECUTE_RESULTS=\"$TMPDIR/{RESULTS}/{step}\"")
 }
 
-fn has_several_steps(command: &str, npm_scripts: &Value, depth: usize) -> bool {
-    match (chain(command).len(), &commands_behind(command, npm_scripts, depth)[..]) {
-        (1, []) => false,
-        (1, [only]) => has_several_steps(only, npm_scripts, depth + 1),
+fn has_several_steps(command: &str, tasks: &[TaskFile], depth: usize) -> bool {
+    if split_shell_chain(command).len() > 1 {
+        return true;
+    }
+    commands_behind(command, tasks, depth).is_some_and(|(_, commands)| match &commands[..] {
+        [only] => has_several_steps(only, tasks, depth + 1),
         _ => true,
-    }
+    })
 }
 
-/// Returns the scripts that npm would run for `npm test` or `npm run NAME`, and nothing for any other step.
-fn commands_behind<'a>(step: &str, npm_scripts: &'a Value, depth: usize) -> Vec<&'a str> {
-    let words: Vec<_> = step.split_whitespace().filter(|word| !["--silent", "-s"].contains(word)).collect();
-    let name = match words[..] {
-        ["npm", "test" | "t"] => "test",
-        ["npm", "run" | "run-script", name] => name,
-        _ => return Vec::new(),
-    };
-    if depth >= DEPTH_MAX || !npm_scripts[name].is_string() {
-        return Vec::new();
+/// If the step runs a named script of the project, returns the tool that runs it and the commands that the tool would run.
+fn commands_behind(step: &str, tasks: &[TaskFile], depth: usize) -> Option<(&'static dyn TaskRunner, Vec<String>)> {
+    if depth >= DEPTH_MAX {
+        return None;
     }
-    ["pre", "", "post"].iter().filter_map(|prefix| npm_scripts[format!("{prefix}{name}")].as_str()).collect()
-}
-
-/// The parts of `a && b && c`. A command of any other form is one part.
-fn chain(command: &str) -> Vec<&str> {
-    let whole = vec![command.trim()];
-    let Some(tree) = Language::Shell.parse(command.as_bytes()) else { return whole };
-    let root = tree.root_node();
-    let Some(mut node) = root.named_child(0).filter(|_| root.child_count() == 1 && !root.has_error()) else {
-        return whole;
-    };
-    let mut parts = Vec::new();
-    while let ("list", Some(left), Some(operator), Some(right)) =
-        (node.kind(), node.child(0), node.child(1), node.child(2))
-        && operator.kind() == "&&"
-    {
-        parts.push(&command[right.start_byte()..node.end_byte()]);
-        node = left;
-    }
-    parts.push(&command[node.byte_range()]);
-    parts.reverse();
-    parts
+    let mut candidates = tasks.iter().map(|file| (file.runner, file.runner.commands_behind(step, &file.text)));
+    candidates.find(|(_, commands)| !commands.is_empty())
 }
 
 #[cfg(test)]
 mod tests {
+    use prosecute_ecosystem::Kind;
     use serde_json::json;
 
     use super::*;
@@ -124,6 +107,8 @@ mod tests {
             "pretest": "tsc", "test": "npm run lint && jest --ci", "lint": "eslint . && prettier -c .",
             "unit": "jest", "loop": "npm run loop",
         });
+        let runner = Kind::named("node").unwrap().task_runner().unwrap();
+        let tasks = [TaskFile { runner, text: json!({"scripts": scripts}).to_string() }];
         for (command, expected) in [
             ("pytest -q", &[][..]),
             ("npm run unit", &[]),
@@ -135,7 +120,7 @@ mod tests {
             ("npm test", &["tsc", "eslint .", "prettier -c .", "jest --ci"]),
             ("cd web && npm test", &["cd web", "npm test"]),
         ] {
-            assert_eq!(Steps::of(command, &scripts).names[1..], *expected, "{command}");
+            assert_eq!(Steps::of(command, &tasks).names[1..], *expected, "{command}");
         }
     }
 }

@@ -1,73 +1,87 @@
-//! Builds a tree once, from what an earlier tree with the same dependencies built, so that a run rebuilds only its edits.
+//! Builds a tree once, so that a run rebuilds only its edits. The build starts from the output of an earlier tree with
+//! the same dependencies.
 
 use std::fs::File;
+use std::io;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use prosecute_ecosystem::names::{is_dependency_directory, is_generated};
+use prosecute_ecosystem::paths::join;
+use prosecute_ecosystem::toolchain::BuildOutput;
 use prosecute_protocol::finding::Ending;
 use prosecute_protocol::text::{digest, shell_word};
-use prosecute_repo::{FileKind, Kind, Project, StoredChange, Tree};
+use prosecute_repo::{FileKind, Project, StoredChange, Tree};
 
-use super::loans::{holds_dependencies, is_generated};
-use super::{OWN, Workspace, dependency_hash, directories_of, in_directory, setup, within};
+use super::{Access, STATE_DIRECTORY, Workspace, dependency_hash, directories_of, in_directory, setup};
+use crate::edits::Variant;
 use crate::files::{copy_entry, is_real_directory, make_room, remove_tree, walk};
 use crate::{Lack, Verifier, VerifierError};
 
 const OUTPUTS_MAX: usize = 500;
 
-/// The builds that run again before each script, so that no script meets what is older than the source.
+/// The builds that run again before each script, so that no script meets an output that is older than the source.
 #[derive(Default)]
 pub(super) struct Rebuilds {
-    /// Each with whether it worked on the unedited tree.
-    commands: Vec<(String, bool)>,
-    /// What they have added to the tree.
+    commands: Vec<Rebuild>,
+    /// The paths that the builds have added to the tree.
     outputs: Vec<String>,
 }
 
+struct Rebuild {
+    script: String,
+    works_on_unedited_tree: bool,
+}
+
 impl Rebuilds {
-    /// A spoiled variant may not build. Its script then runs without the outputs, which shows whether it uses them.
-    pub(super) fn script(&self, is_spoiled: bool) -> String {
+    /// Returns the shell text that builds a variant before its script.
+    pub(super) fn script(&self, variant: &Variant) -> String {
         let log = "\"$TMPDIR/.build-log\"";
         let outputs: Vec<_> = self.outputs.iter().map(|path| shell_word(&format!("./{path}"))).collect();
         let mut script = String::new();
-        for (command, has_worked) in &self.commands {
-            let otherwise = match (has_worked, is_spoiled) {
-                // The script may be about just this failure.
-                (false, _) => ":".to_owned(),
-                (true, true) => format!("rm -rf {}", outputs.join(" ")),
-                (true, false) => format!("{{ cat {log}; exit 1; }}"),
+        for rebuild in &self.commands {
+            let on_failure = if !rebuild.works_on_unedited_tree {
+                // The script may be about just this failure, so it still runs.
+                ":".to_owned()
+            } else if variant.is_spoiled {
+                // The script runs without the outputs, which shows whether it uses them.
+                format!("rm -rf {}", outputs.join(" "))
+            } else {
+                format!("{{ cat {log}; exit 1; }}")
             };
-            script += &format!("({command}) >{log} 2>&1 || {otherwise}\n");
+            script += &format!("({}) >{log} 2>&1 || {on_failure}\n", rebuild.script);
         }
         script
     }
 }
 
+/// The first build of a project in a workspace.
 struct Build<'a> {
     project: &'a Project,
     command: String,
-    /// Its output in the tree and its place in the cache, where the tool can be trusted to bring that up to date.
-    reusable: Option<(PathBuf, PathBuf)>,
+    /// This is None unless the tool can be trusted to bring an older output up to date.
+    output: Option<CachedOutput>,
 }
 
+struct CachedOutput {
+    in_tree: PathBuf,
+    in_cache: PathBuf,
+}
+
+/// Returns None for a project that needs no build.
 fn plan<'a>(verifier: &Verifier, tree: &Tree, project: &'a Project) -> Result<Option<Build<'a>>, VerifierError> {
-    let build = project.build.as_deref().unwrap_or("true");
-    let (command, output) = match project.kind {
-        // Examples are built here and not before each script, so they would go stale.
-        Some(Kind::Rust) => (
-            format!("{build} && {{ cargo test --no-run; rm -rf target/debug/examples; }}"),
-            Some(within(project, "target")),
-        ),
-        Some(Kind::Go) => (
-            format!("{build} && go build -o /dev/null ./... && {{ go test -run '^$' ./...; :; }}"),
-            Some(format!("{OWN}/go-build")),
-        ),
-        _ if project.build.is_some() => (build.to_owned(), None),
-        _ => return Ok(None),
+    let warm_build = project.kind.and_then(|kind| kind.warm_build(project.build.as_deref().unwrap_or("true")));
+    let Some(warm_build) = warm_build else {
+        return Ok(project.build.clone().map(|command| Build { project, command, output: None }));
     };
-    let hash = dependency_hash(tree, project)?;
-    let cached = |output: &str| verifier.cache.join(format!("build-{}", &digest([&hash, output])[..24]));
-    Ok(Some(Build { project, command, reusable: output.map(|output| (PathBuf::from(&output), cached(&output))) }))
+    let in_tree = match warm_build.output {
+        BuildOutput::InProject(directory) => join(&project.path, directory),
+        BuildOutput::InState(directory) => join(STATE_DIRECTORY, directory),
+    };
+    let key = digest([dependency_hash(tree, project)?.as_str(), &in_tree]);
+    let in_cache = verifier.cache.join(format!("build-{}", &key[..24]));
+    let output = CachedOutput { in_tree: in_tree.into(), in_cache };
+    Ok(Some(Build { project, command: warm_build.command, output: Some(output) }))
 }
 
 pub(super) fn install(
@@ -77,40 +91,52 @@ pub(super) fn install(
     tree: &Tree,
     projects: &[Project],
 ) -> Result<(), VerifierError> {
-    let builds: Vec<_> =
-        projects.iter().filter_map(|it| plan(verifier, tree, it).transpose()).collect::<Result<_, _>>()?;
-    let stored: Vec<_> =
-        builds.iter().filter_map(|build| build.reusable.as_ref()).filter(|(_, cached)| cached.exists()).collect();
-    for (output, cached) in &stored {
-        copy_entry(cached, &make_room(workspace.root(), output)?)?;
+    let mut builds = Vec::new();
+    for project in projects {
+        builds.extend(plan(verifier, tree, project)?);
     }
-    // Build tools go by time, and another tree may have been built since this one was written.
-    let sources = tree.files().iter().filter(|file| matches!(file.kind, FileKind::File | FileKind::Executable));
-    for path in sources.filter(|_| !stored.is_empty()).map(|file| workspace.root().join(&file.path)) {
-        if path.symlink_metadata().is_ok_and(|metadata| metadata.is_file()) {
-            File::open(path)?.set_modified(SystemTime::now())?;
-        }
+    let outputs = builds.iter().filter_map(|build| build.output.as_ref());
+    let cached: Vec<_> = outputs.filter(|output| output.in_cache.exists()).collect();
+    for output in &cached {
+        copy_entry(&output.in_cache, &make_room(workspace.root(), &output.in_tree)?)?;
     }
-    builds.iter().try_for_each(|build| warm(workspace, verifier, stored_change, build))?;
+    if !cached.is_empty() {
+        // Build tools go by time, and another tree may have been built since this one was written.
+        touch_sources(workspace, tree)?;
+    }
+    for build in &builds {
+        run(workspace, verifier, stored_change, build)?;
+    }
     if !workspace.builds.commands.is_empty() {
-        workspace.builds.outputs = outputs(workspace, tree)?;
+        workspace.builds.outputs = added_paths(workspace, tree)?;
     }
     Ok(())
 }
 
-/// What lies in the workspace and is neither in the tree nor lent.
-fn outputs(workspace: &Workspace, tree: &Tree) -> std::io::Result<Vec<String>> {
+fn touch_sources(workspace: &Workspace, tree: &Tree) -> io::Result<()> {
+    for file in tree.files().iter().filter(|file| matches!(file.kind, FileKind::File | FileKind::Executable)) {
+        let path = workspace.root().join(&file.path);
+        if path.symlink_metadata().is_ok_and(|metadata| metadata.is_file()) {
+            File::open(path)?.set_modified(SystemTime::now())?;
+        }
+    }
+    Ok(())
+}
+
+/// Lists what lies in the workspace, and is neither part of the tree nor put there as a dependency.
+fn added_paths(workspace: &Workspace, tree: &Tree) -> io::Result<Vec<String>> {
     let directories = directories_of(tree);
-    let mut outputs = Vec::new();
+    let mut added = Vec::new();
     walk(workspace.root(), |path, _| {
         let name = path.to_string_lossy();
-        let is_lent = name == OWN || is_generated(&name) || holds_dependencies(&workspace.root().join(path));
-        if !directories.contains(path) && tree.file(&name).is_none() && !is_lent && outputs.len() < OUTPUTS_MAX {
-            outputs.push(name.into_owned());
+        let is_provided =
+            name == STATE_DIRECTORY || is_generated(&name) || is_dependency_directory(&workspace.root().join(path));
+        if !directories.contains(path) && tree.file(&name).is_none() && !is_provided && added.len() < OUTPUTS_MAX {
+            added.push(name.into_owned());
         }
         Ok(directories.contains(path))
     })?;
-    Ok(outputs)
+    Ok(added)
 }
 
 /// Whether a build has failed because the change asks for packages that are not on this machine.
@@ -120,31 +146,32 @@ fn lacks_downloads(
     stored_change: &StoredChange,
     project: &Project,
 ) -> Result<bool, VerifierError> {
-    let listing = match project.kind {
-        Some(Kind::Rust) => "cargo tree",
-        Some(Kind::Go) => "go list -deps ./...",
-        _ => return Ok(false),
-    };
+    let Some(check) = project.kind.and_then(|kind| kind.dependency_check()) else { return Ok(false) };
     if !stored_change.files().iter().any(|file| project.depends_on(&file.path)) {
         return Ok(false);
     }
-    let script = in_directory(&project.path, &format!("{listing} >/dev/null"));
-    Ok(!workspace.run_in_place(verifier, &script, &[], false)?.passed())
+    let script = in_directory(&project.path, &format!("{check} >/dev/null"));
+    Ok(!workspace.run_in_place(verifier, &script, &Access::default())?.passed())
 }
 
-fn warm(
+/// Runs a first build, and caches its output. A failure is no error, but becomes the workspace's doubt.
+fn run(
     workspace: &mut Workspace,
     verifier: &Verifier,
     stored_change: &StoredChange,
     build: &Build,
 ) -> Result<(), VerifierError> {
     let project = build.project;
-    let built = workspace.run_in_place(verifier, &in_directory(&project.path, &build.command), &[], false)?;
-    let output = build.reusable.as_ref().filter(|(output, _)| is_real_directory(workspace.root(), output));
-    match output.map(|(output, cached)| (workspace.root().join(output), cached)) {
-        Some((output, cached)) if built.passed() => setup::publish(cached, |staged| copy_entry(&output, staged))?,
-        Some((output, _)) => remove_tree(&output),
-        None => {}
+    let built = workspace.run_in_place(verifier, &in_directory(&project.path, &build.command), &Access::default())?;
+    if let Some(output) = &build.output
+        && is_real_directory(workspace.root(), &output.in_tree)
+    {
+        let directory = workspace.root().join(&output.in_tree);
+        if built.passed() {
+            setup::publish(&output.in_cache, |staged| copy_entry(&directory, staged))?;
+        } else {
+            remove_tree(&directory);
+        }
     }
     if !built.passed() {
         let remedy = if built.ending == Ending::Exit(127) {
@@ -157,7 +184,8 @@ fn warm(
         workspace.has_its_dependencies &= !lacks_downloads(workspace, verifier, stored_change, project)?;
     }
     if let Some(command) = &project.build {
-        workspace.builds.commands.push((in_directory(&project.path, command), built.passed()));
+        let script = in_directory(&project.path, command);
+        workspace.builds.commands.push(Rebuild { script, works_on_unedited_tree: built.passed() });
     }
     Ok(())
 }

@@ -3,17 +3,19 @@
 use prosecute_protocol::text::shell_word;
 use prosecute_repo::{Project, Service};
 
-use super::{OWN, Workspace, in_directory};
+use super::{Access, STATE_DIRECTORY, Workspace, in_directory};
 use crate::sandbox::{MARKS, Observed, TREE};
 use crate::{Lack, Verifier, VerifierError};
 
+/// The mark that a run leaves if a service did not start.
 const NOT_STARTED: &str = "service-failed";
-/// Tenths of a second.
+/// A service is asked this often whether it is ready, ten times a second.
 const READY_TRIES_MAX: u32 = 300;
 /// Debian and Red Hat keep the server's programs off the search path.
 const FIND_POSTGRES: &str =
     "for bin in /usr/lib/postgresql/*/bin /usr/pgsql-*/bin; do [ -x \"$bin/initdb\" ] && PATH=$bin:$PATH; done\n";
 
+/// Gives the workspace the shell text that starts and stops the services of its projects.
 pub(super) fn install(
     workspace: &mut Workspace,
     verifier: &Verifier,
@@ -22,33 +24,35 @@ pub(super) fn install(
     let log = "\"$TMPDIR/.service-log\"";
     let give_up = format!("{{ cat {log}; : >'{MARKS}/{NOT_STARTED}'; exit 1; }}");
     if projects.iter().any(|project| project.services.contains(&Service::Postgres)) {
-        let data = shell_word(&format!("{TREE}/{OWN}/postgres"));
+        let data = shell_word(&format!("{TREE}/{STATE_DIRECTORY}/postgres"));
         // Left to itself, initdb picks a kind of shared memory that Landlock denies, and before 16 has no flag for it.
         let create = format!(
             "{FIND_POSTGRES}share=$(initdb --show -D . 2>&1 | sed -n 's/^share_path=//p')\n\
              mkdir \"$TMPDIR/share\" && cp \"${{share:?initdb was not found}}\"/*.* \"$TMPDIR/share\"\n\
              echo 'dynamic_shared_memory_type = mmap' >>\"$TMPDIR/share/postgresql.conf.sample\"\n\
-             initdb -L \"$TMPDIR/share\" --no-sync -A trust -U postgres -E UTF8 --wal-segsize=1 -D {OWN}/postgres"
+             initdb -L \"$TMPDIR/share\" --no-sync -A trust -U postgres -E UTF8 --wal-segsize=1 -D {STATE_DIRECTORY}/postgres"
         );
-        let created = workspace.run_in_place(verifier, &create, &[], false)?;
+        let created = workspace.run_in_place(verifier, &create, &Access::default())?;
         if !created.passed() {
             let remedy = "install the server, as with `apt install postgresql`";
             return Err(
                 Lack::new(format!("the service postgres cannot be created ({})", created.gist()), remedy).into()
             );
         }
-        // Its socket is in the run's own directory, which works also where the sandbox has no loopback.
-        workspace.before += &format!(
+        // The server's socket is in the run's own directory, which works also where the sandbox has no loopback.
+        workspace.start_services += &format!(
             "{FIND_POSTGRES}export PGHOST=\"$TMPDIR\" PGUSER=postgres DATABASE_URL=\"postgresql:///postgres?host=$TMPDIR&user=postgres\"\n\
              pg_ctl start --wait -D {data} -o \"-F -k '$TMPDIR' -h '$PROSECUTE_LOOPBACK' \
              -c shared_buffers=16MB\" >{log} 2>&1 || {give_up}\n"
         );
-        workspace.after += &format!("pg_ctl stop -m immediate -D {data} >/dev/null 2>&1\n");
+        workspace.stop_services += &format!("pg_ctl stop -m immediate -D {data} >/dev/null 2>&1\n");
     }
-    for (project, service) in projects.iter().flat_map(|project| project.services.iter().map(move |it| (project, it))) {
-        if let Service::Command { start, ready } = service {
-            let (start, ready) = (in_directory(&project.path, start), in_directory(&project.path, ready));
-            workspace.before += &format!(
+    for project in projects {
+        for service in &project.services {
+            let Service::Command { start, ready } = service else { continue };
+            let start = in_directory(&project.path, start);
+            let ready = in_directory(&project.path, ready);
+            workspace.start_services += &format!(
                 "({start} || : >\"$TMPDIR/.service-ended\") >>{log} 2>&1 &\ntries=0\nuntil ({ready}) >/dev/null 2>&1; do\n\
                  tries=$((tries + 1))\n[ $tries -lt {READY_TRIES_MAX} ] && [ ! -e \"$TMPDIR/.service-ended\" ] || {give_up}\n\
                  sleep 0.1\ndone\n"
@@ -58,7 +62,7 @@ pub(super) fn install(
     Ok(())
 }
 
-/// A run whose service did not start says nothing of the code.
+/// Fails if a service did not start, since such a run says nothing of the code.
 pub(super) fn check(observed: Observed) -> Result<Observed, VerifierError> {
     if observed.left(NOT_STARTED) {
         let remedy = "install it, or mend `services` in prosecute.toml";

@@ -1,29 +1,32 @@
-//! Set-up: the one phase that may be granted the network. What it yields is kept, by all that it read.
+//! Runs a project's set-up, which is the one phase that may be granted the network. What a set-up adds to the tree is
+//! cached, and used again for as long as everything that it read is unchanged.
 
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use prosecute_ecosystem::Kind;
+use prosecute_ecosystem::names::{
+    home_caches, is_bytecode_directory, is_dependency_directory, is_generated, is_lock_file,
+};
 use prosecute_protocol::text::digest;
 use prosecute_protocol::versioned;
 use prosecute_repo::mask::mask;
-use prosecute_repo::{Kind, Project, Tree, file_name, is_lock_file};
+use prosecute_repo::{Project, Tree, file_name};
 use serde::{Deserialize, Serialize};
 
-use super::graft::graft;
-use super::loans::{holds_dependencies, is_generated};
+use super::link_dependencies::{Relocation, link_dependencies};
 use super::setup_inputs::{self, Inputs};
-use super::{OWN, Workspace, directories_of, in_directory, toolchains};
+use super::{Access, STATE_DIRECTORY, Workspace, directories_of, in_directory, toolchains};
 use crate::files::{checksum, copy_entry, make_room, remove_tree, walk};
 use crate::{Lack, Verifier, VerifierError};
 
-/// What a download needs behind a proxy or a mirror. One that holds a password is passed on only if it is named.
-const NETWORK_VARIABLES: &str = "HTTPS_PROXY HTTP_PROXY NO_PROXY https_proxy http_proxy no_proxy PIP_INDEX_URL GOPROXY \
-                                 npm_config_registry NPM_CONFIG_REGISTRY";
-const CERTIFICATE_VARIABLES: &str = "SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS PIP_CERT REQUESTS_CA_BUNDLE \
-                                     CURL_CA_BUNDLE CARGO_HTTP_CAINFO GIT_SSL_CAINFO";
+/// The variables that any tool reads to find a proxy. Each ecosystem adds its own for mirrors.
+const PROXY_VARIABLES: [&str; 6] = ["HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy"];
+/// The variables that any tool reads to find certificates. Each ecosystem adds its own.
+const CERTIFICATE_VARIABLES: [&str; 4] = ["SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"];
 const RECORD: &str = "record.json";
-/// Of the stored set-ups with the same command and lock files, so many are compared with a tree.
+/// At most this many stored set-ups with the same command and lock files are compared with a tree.
 const CANDIDATES_MAX: usize = 64;
 
 /// What a set-up added to its tree.
@@ -31,17 +34,20 @@ const CANDIDATES_MAX: usize = 64;
 struct Record {
     /// The tree's root, as the set-up saw it.
     root: PathBuf,
+    /// The directories of packages, which are linked into a workspace.
     dependencies: Vec<PathBuf>,
+    /// The other new paths, which are copied into a workspace.
     other_paths: Vec<PathBuf>,
-    /// It made more than dependencies, so what it made may depend on the source.
+    /// Whether the set-up made more than dependencies, so that its output may depend on the source.
     is_build: bool,
-    /// It had the network, so cargo or Go is to use its downloads and not the user's.
+    /// Whether the set-up had the network. The tools are then to use its downloads, and not the user's.
     has_downloads: bool,
-    /// Of the stored tree.
+    /// The checksum of the stored files.
     checksum: u32,
     inputs: Inputs,
 }
 
+/// A set-up in the cache.
 pub(super) struct SetupOutput {
     directory: PathBuf,
     record: Record,
@@ -59,40 +65,34 @@ pub(super) fn publish(directory: &Path, fill: impl FnOnce(&Path) -> io::Result<(
     if directory.exists() { Ok(()) } else { outcome }
 }
 
-/// Cargo and Go file their downloads by version, so all set-ups of a repository share one place for them.
+/// Points the project's tool at a directory of the cache for its downloads, and returns that directory. Returns None for
+/// a tool that installs into the project. Downloads are filed by version, so all set-ups of a repository share them.
 fn use_downloads(workspace: &mut Workspace, verifier: &Verifier, project: &Project) -> io::Result<Option<PathBuf>> {
-    let (variable, name) = match project.kind {
-        Some(Kind::Rust) => ("CARGO_HOME", "downloads-cargo"),
-        Some(Kind::Go) => ("GOMODCACHE", "downloads-go"),
-        _ => return Ok(None),
-    };
-    let directory = verifier.cache.join(name);
+    let Some(downloads) = project.kind.and_then(|kind| kind.downloads()) else { return Ok(None) };
+    let directory = verifier.cache.join(downloads.name);
     publish(&directory, |staged| {
         fs::create_dir(staged)?;
-        if project.kind == Some(Kind::Rust) {
-            fs::write(staged.join("config.toml"), toolchains::cargo_sources())
-        } else {
-            Ok(())
+        match &downloads.settings {
+            Some(settings) => fs::write(staged.join(settings.file_name), toolchains::safe_text(settings)),
+            None => Ok(()),
         }
     })?;
-    workspace.set(variable, directory.display());
-    // Or no one could delete the cache.
-    workspace.set("GOFLAGS", "-modcacherw");
+    workspace.set_variable(downloads.variable, directory.display());
+    for (name, value) in downloads.other_variables {
+        workspace.set_variable(name, value);
+    }
     Ok(Some(directory))
 }
 
-/// None if the project is to make do with what can be lent.
+/// Finds the project's set-up in the cache, or runs it. `hash` stands for its dependencies and its toolchain. Returns
+/// None if the project is to make do with what the host has.
 pub(super) fn obtain(
     verifier: &Verifier,
     tree: &Tree,
     project: &Project,
     hash: &str,
-    is_lendable: bool,
 ) -> Result<Option<SetupOutput>, VerifierError> {
     let Some(command) = &project.setup else { return Ok(None) };
-    if !project.is_setup_configured && is_lendable && verifier.loans.has_dependencies_of(project) {
-        return Ok(None);
-    }
     let network = verifier.options.setup_network;
     let prefix = format!("setup-{}-", &digest([hash, &project.path, command])[..24]);
     if let Some(stored) = find_stored(verifier, tree, &prefix)? {
@@ -102,7 +102,7 @@ pub(super) fn obtain(
         return Ok(None);
     }
     let workspace = run(verifier, tree, project, command)?;
-    let mut record = harvest(verifier, &workspace, tree, project)?;
+    let mut record = record_output(verifier, &workspace, tree, project)?;
     let variant = digest([&*String::from_utf8_lossy(&versioned::encode(&(&record.inputs, network)))]);
     let directory = verifier.cache.join(format!("{prefix}{}", &variant[..16]));
     publish(&directory, |staged| {
@@ -116,11 +116,12 @@ pub(super) fn obtain(
     Ok(Some(SetupOutput { directory, record }))
 }
 
-/// The newest set-up whose directory's name has this prefix, and that read nothing which is different now.
+/// Returns the newest set-up whose directory's name has this prefix, and that read nothing which is different now.
 fn find_stored(verifier: &Verifier, tree: &Tree, prefix: &str) -> Result<Option<SetupOutput>, VerifierError> {
     let entries = fs::read_dir(&verifier.cache)?.flatten();
-    let mut candidates: Vec<_> = entries.filter(|it| it.file_name().to_string_lossy().starts_with(prefix)).collect();
-    candidates.sort_by_cached_key(|entry| Reverse(entry.metadata().and_then(|it| it.modified()).ok()));
+    let mut candidates: Vec<_> =
+        entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix)).collect();
+    candidates.sort_by_cached_key(|entry| Reverse(entry.metadata().and_then(|metadata| metadata.modified()).ok()));
     for directory in candidates.iter().take(CANDIDATES_MAX).map(fs::DirEntry::path) {
         let bytes = unless_missing(fs::read(directory.join(RECORD)))?.unwrap_or_default();
         if let Ok(record) = versioned::decode_checked::<Record>(&bytes) {
@@ -133,7 +134,7 @@ fn find_stored(verifier: &Verifier, tree: &Tree, prefix: &str) -> Result<Option<
                 return Ok(Some(SetupOutput { directory, record }));
             }
         }
-        // It is damaged, and would keep a whole one from taking its place.
+        // This set-up is damaged, and would keep a sound one from taking its place.
         remove_tree(&directory);
     }
     Ok(None)
@@ -146,33 +147,45 @@ fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+/// Lets the tools go online, with the user's proxies, mirrors and certificates.
+fn set_network_variables(workspace: &mut Workspace, verifier: &Verifier) {
+    let ecosystems: Vec<_> = Kind::all().map(|kind| kind.variables()).collect();
+    for (name, _) in ecosystems.iter().flat_map(|variables| variables.offline) {
+        workspace.remove_variable(name);
+    }
+    for name in ecosystems.iter().flat_map(|variables| variables.mirrors).chain(&PROXY_VARIABLES) {
+        // An address with a password in it is passed on only if `--setup-env` names its variable.
+        if let Ok(value) = env::var(name)
+            && mask(&value) == value
+            && !value.contains('@')
+        {
+            workspace.set_variable(name, value);
+        }
+    }
+    for name in ecosystems.iter().flat_map(|variables| variables.certificates).chain(&CERTIFICATE_VARIABLES) {
+        if let Some(path) = env::var_os(name).and_then(|path| fs::canonicalize(path).ok()) {
+            workspace.set_variable(name, path.display());
+            workspace.mount(path, verifier);
+        }
+    }
+}
+
+/// Runs the set-up in a workspace of its own, and returns that workspace.
 fn run(verifier: &Verifier, tree: &Tree, project: &Project, command: &str) -> Result<Workspace, VerifierError> {
     let network = verifier.options.setup_network;
     let mut workspace = Workspace::of_tree(verifier, tree)?;
-    let mut downloads = None;
+    let mut access = Access { network, writable: Vec::new() };
     if network {
-        downloads = use_downloads(&mut workspace, verifier, project)?;
-        workspace
-            .environment
-            .retain(|(name, _)| !["CARGO_NET_OFFLINE", "GOPROXY", "npm_config_offline"].contains(&name.as_str()));
-        for (name, value) in NETWORK_VARIABLES.split_whitespace().filter_map(|name| Some((name, env::var(name).ok()?)))
-        {
-            (mask(&value) == value && !value.contains('@')).then(|| workspace.set(name, &value));
-        }
-        for (name, path) in CERTIFICATE_VARIABLES
-            .split_whitespace()
-            .filter_map(|it| Some((it, fs::canonicalize(env::var_os(it)?).ok()?)))
-        {
-            workspace.set(name, path.display());
-            workspace.lend(path, verifier);
-        }
+        access.writable.extend(use_downloads(&mut workspace, verifier, project)?);
+        set_network_variables(&mut workspace, verifier);
     }
     for name in &verifier.options.setup_variables {
-        env::var(name).into_iter().for_each(|value| workspace.set(name, value));
+        if let Ok(value) = env::var(name) {
+            workspace.set_variable(name, value);
+        }
     }
     setup_inputs::watch(workspace.root(), tree)?;
-    let observed =
-        workspace.run_in_place(verifier, &in_directory(&project.path, command), downloads.as_slice(), network)?;
+    let observed = workspace.run_in_place(verifier, &in_directory(&project.path, command), &access)?;
     if observed.passed() {
         return Ok(workspace);
     }
@@ -180,7 +193,8 @@ fn run(verifier: &Verifier, tree: &Tree, project: &Project, command: &str) -> Re
     Err(Lack::new(format!("the set-up `{command}` of ./{} failed ({})", project.path, observed.gist()), remedy).into())
 }
 
-fn harvest(
+/// Lists what a set-up has added to its workspace. The checksum is left for the caller to fill in.
+fn record_output(
     verifier: &Verifier,
     workspace: &Workspace,
     tree: &Tree,
@@ -199,22 +213,25 @@ fn harvest(
     let directories = directories_of(tree);
     walk(workspace.root(), |path, metadata| {
         let name = path.to_string_lossy();
-        if directories.contains(path) || path == Path::new(OWN) {
+        if directories.contains(path) || path == Path::new(STATE_DIRECTORY) {
             return Ok(true);
         }
-        let is_home = path == Path::new(OWN).join("home");
-        if metadata.is_dir() && (is_home || holds_dependencies(&workspace.root().join(path))) {
-            // Downloads that have been unpacked are of no more use.
-            [".cache", ".npm"]
-                .iter()
-                .filter(|_| is_home)
-                .for_each(|cache| remove_tree(&workspace.root().join(path).join(cache)));
+        let is_home = path == Path::new(STATE_DIRECTORY).join("home");
+        if metadata.is_dir() && is_home {
+            for cache in home_caches() {
+                remove_tree(&workspace.root().join(path).join(cache));
+            }
             record.dependencies.push(path.to_owned());
-        } else if tree.file(&name).is_none() && !path.starts_with(OWN) && !path.ends_with("__pycache__") {
-            let is_harmless = is_generated(&name) || is_lock_file(file_name(&name));
-            record.is_build |= !is_harmless && project.is_setup_configured;
-            // A package's own install step may build it, and nothing would build it again.
-            record.other_paths.extend((is_harmless || project.is_setup_configured).then(|| path.to_owned()));
+        } else if metadata.is_dir() && is_dependency_directory(&workspace.root().join(path)) {
+            record.dependencies.push(path.to_owned());
+        } else if tree.file(&name).is_none() && !path.starts_with(STATE_DIRECTORY) && !is_bytecode_directory(path) {
+            let is_build_output = !is_generated(&name) && !is_lock_file(file_name(&name));
+            // A detected set-up may build a package as it installs it. That output is dropped, since nothing would
+            // build it again.
+            if !is_build_output || project.is_setup_configured {
+                record.other_paths.push(path.to_owned());
+                record.is_build |= is_build_output;
+            }
         }
         Ok(false)
     })?;
@@ -222,17 +239,20 @@ fn harvest(
 }
 
 impl SetupOutput {
+    /// Puts the set-up's output into a workspace. A set-up that also builds becomes the project's build command.
     pub(super) fn install(
         &self,
         workspace: &mut Workspace,
         verifier: &Verifier,
         project: &mut Project,
     ) -> Result<(), VerifierError> {
-        let (record, stored) = (&self.record, self.directory.join("tree"));
+        let record = &self.record;
+        let stored = self.directory.join("tree");
+        let relocations = [Relocation { from: &record.root, to: "".as_ref() }];
         for path in &record.dependencies {
             let is_empty = fs::read_dir(stored.join(path))?.next().is_none();
             if !is_empty {
-                graft(workspace, verifier, &stored.join(path), path, &[(&record.root, "".as_ref())])?;
+                link_dependencies(workspace, verifier, &stored.join(path), path, &relocations)?;
             }
         }
         for path in &record.other_paths {
@@ -241,10 +261,10 @@ impl SetupOutput {
         if record.has_downloads
             && let Some(downloads) = use_downloads(workspace, verifier, project)?
         {
-            workspace.lend(downloads, verifier);
+            workspace.mount(downloads, verifier);
         }
         if record.is_build && project.build.is_none() {
-            // What it built would hide a fix, unless it is built again before each script.
+            // The set-up's output would hide a fix, unless it is built again before each script.
             project.build = project.setup.clone();
         }
         Ok(())

@@ -34,7 +34,7 @@ fn forget_access(path: &Path) -> io::Result<()> {
 }
 
 fn is_unread(path: &Path) -> bool {
-    fs::symlink_metadata(path).and_then(|it| it.accessed()).is_ok_and(|time| time == SystemTime::UNIX_EPOCH)
+    fs::symlink_metadata(path).and_then(|metadata| metadata.accessed()).is_ok_and(|time| time == SystemTime::UNIX_EPOCH)
 }
 
 /// Resets the access time of each file under `root`, so that [`Inputs::of`] can tell which ones the set-up reads. If

@@ -1,145 +1,112 @@
-//! Toolchains outside the system's directories, as version managers install them. Each is asked where it lives.
+//! Mounts toolchains that lie outside the system's directories, where version managers install them.
 //!
-//! They are asked from `/`, where no file of the repository can have them fetch or run anything.
+//! Each toolchain is asked where it lives. The query runs in `/`, where no file of the repository can make it fetch or
+//! run anything.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, PoisonError};
-use std::{env, fs};
+use std::{env, fs, io};
 
+use prosecute_ecosystem::Kind;
+use prosecute_ecosystem::names::toolchain_parts;
+use prosecute_ecosystem::toolchain::{Query, Settings, ToolHome};
 use prosecute_protocol::text::digest;
 use prosecute_repo::mask::mask;
-use prosecute_repo::{Kind, Tree, raw_text};
+use prosecute_repo::{Tree, raw_text};
 
 use super::{Workspace, setup};
 use crate::{Verifier, VerifierError};
 
-/// Not `etc` or `share`, where settings and other programs' data lie.
-const PREFIX_PARTS: &str = "bin include lib lib64 libexec pkg src ssl VERSION go.env";
-
+/// The toolchains of this machine. Each is asked only once.
 #[derive(Default)]
 pub(crate) struct Toolchains {
-    /// The lines that each printed, by its kind and the version that was asked for.
-    answers: Mutex<BTreeMap<(Kind, String), Vec<PathBuf>>>,
-}
-
-fn ask(kind: Kind, version: &str) -> Vec<PathBuf> {
-    let (program, arguments): (_, &[&str]) = match kind {
-        Kind::Python => (
-            "python3",
-            &["-I", "-c", "import site, sys; print(sys._base_executable, site.getusersitepackages(), sep='\\n')"],
-        ),
-        Kind::Node => ("node", &["-p", "process.execPath"]),
-        Kind::Rust => ("rustc", &["--print", "sysroot"]),
-        Kind::Go => ("go", &["env", "GOROOT", "GOMODCACHE"]),
-    };
-    let search_path =
-        env::split_paths(&env::var_os("PATH").unwrap_or_default()).filter(|it| it.is_absolute()).collect::<Vec<_>>();
-    let Some(program) = search_path.iter().map(|it| it.join(program)).find(|it| it.is_file()) else {
-        return Vec::new();
-    };
-    let mut command = Command::new(program);
-    command
-        .args(arguments)
-        .current_dir("/")
-        .stdin(Stdio::null())
-        .env("RUSTUP_AUTO_INSTALL", "0")
-        .env("GOTOOLCHAIN", "local");
-    if !version.is_empty() {
-        command.env("RUSTUP_TOOLCHAIN", version);
-    }
-    match command.output().ok().filter(|output| output.status.success()) {
-        Some(output) => String::from_utf8_lossy(&output.stdout).lines().map(PathBuf::from).collect(),
-        None if version.is_empty() => Vec::new(),
-        None => ask(kind, ""),
-    }
-}
-
-/// Only a plain name, since rustup would take a path for a toolchain to run.
-fn pinned_rust(tree: &Tree) -> Option<String> {
-    let text = raw_text(tree, tree.file("rust-toolchain.toml")?).ok()??;
-    let channel = toml::from_str::<toml::Value>(&text).ok()?.get("toolchain")?.get("channel")?.as_str()?.to_owned();
-    let is_plain = channel.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte));
-    (is_plain && !channel.starts_with('.')).then_some(channel)
-}
-
-/// The interpreter that a virtual environment was made from.
-pub(super) fn interpreter_of(environment: &Path) -> Option<PathBuf> {
-    environment.join("pyvenv.cfg").is_file().then(|| environment.join("bin/python").canonicalize().ok()).flatten()
-}
-
-/// Lends what was installed with `PREFIX/bin/program`.
-pub(super) fn lend_prefix(program: &Path, workspace: &mut Workspace, verifier: &Verifier) {
-    let Some(prefix) = program.parent().and_then(Path::parent) else { return };
-    let is_shared = env::home_dir().is_some_and(|home| home.starts_with(prefix) || prefix == home.join(".local"));
-    let parts = PREFIX_PARTS.split(' ').map(|part| prefix.join(part)).filter(|part| part.exists());
-    for path in if is_shared { vec![program.to_owned()] } else { parts.collect() } {
-        workspace.lend(path, verifier);
-    }
+    /// The lines that were printed for each list of queries.
+    answers: Mutex<BTreeMap<Vec<Query>, Vec<PathBuf>>>,
 }
 
 impl Toolchains {
-    pub(super) fn lend(
+    /// Lets scripts use the toolchain of an ecosystem, if this machine has one.
+    pub(super) fn mount(
         &self,
         kind: Kind,
         tree: &Tree,
         workspace: &mut Workspace,
         verifier: &Verifier,
     ) -> Result<(), VerifierError> {
-        let version = pinned_rust(tree).filter(|_| kind == Kind::Rust).unwrap_or_default();
-        let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
-        let answer = answers.entry((kind, version.clone())).or_insert_with(|| ask(kind, &version));
-        let Some(first) = answer.first() else { return Ok(()) };
-        let program =
-            if matches!(kind, Kind::Rust | Kind::Go) { first.join("bin").join(kind.tool()) } else { first.clone() };
-        let Ok(program) = program.canonicalize() else { return Ok(()) };
-        lend_prefix(&program, workspace, verifier);
+        let read = |path: &str| tree.file(path).and_then(|file| raw_text(tree, file).ok()?).unwrap_or_default();
+        let Some(toolchain) = kind.toolchain(&self.answer(kind.toolchain_queries(&read))) else { return Ok(()) };
+        let Ok(program) = toolchain.program.canonicalize() else { return Ok(()) };
+        mount_prefix(&program, workspace, verifier);
         let directory = program.parent().unwrap_or(&program).display().to_string();
         if directory != "/usr/bin" {
             workspace.search_path.insert(0, directory);
         }
-        let packages = answer.get(1).filter(|directory| directory.is_dir());
-        match (kind, packages) {
-            (Kind::Python, Some(packages)) => workspace.set("PYTHONPATH", packages.display()),
-            (Kind::Go, Some(packages)) => workspace.set("GOMODCACHE", packages.display()),
-            (Kind::Rust, _) => lend_crates(workspace, verifier)?,
-            _ => {}
+        if let Some(home) = kind.tool_home() {
+            mount_tool_home(&home, workspace, verifier)?;
         }
-        packages.into_iter().for_each(|packages| workspace.lend(packages.clone(), verifier));
+        if let Some(packages) = toolchain.packages.filter(|packages| packages.directory.is_dir()) {
+            workspace.set_variable(packages.variable, packages.directory.display());
+            workspace.mount(packages.directory, verifier);
+        }
         Ok(())
     }
-}
 
-fn cargo_home() -> Option<PathBuf> {
-    env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")))
-}
-
-/// The user's mirrors, by which downloaded crates are filed, without the tokens that may stand beside them.
-pub(super) fn cargo_sources() -> String {
-    let sources = || {
-        let mut config: toml::Table =
-            toml::from_str(&fs::read_to_string(cargo_home()?.join("config.toml")).ok()?).ok()?;
-        config.retain(|name, _| name == "source");
-        Some(config.to_string()).filter(|text| mask(text) == *text)
-    };
-    sources().unwrap_or_default()
-}
-
-/// A home for cargo with the user's downloads and not their credentials. Its path is fixed, or cargo would rebuild.
-fn lend_crates(workspace: &mut Workspace, verifier: &Verifier) -> Result<(), VerifierError> {
-    let Some(theirs) = cargo_home() else { return Ok(()) };
-    let sources = cargo_sources();
-    let ours = verifier.cache.join(format!("cargo-{}", &digest([&*theirs.to_string_lossy(), &sources])[..12]));
-    setup::publish(&ours, |staged| {
-        fs::create_dir(staged)?;
-        ["registry", "git"].iter().try_for_each(|name| symlink(theirs.join(name), staged.join(name)))?;
-        fs::write(staged.join("config.toml"), &sources)
-    })?;
-    for path in [theirs.join("registry"), theirs.join("git"), ours.clone()].into_iter().filter(|path| path.exists()) {
-        workspace.lend(path, verifier);
+    /// Returns the lines of the first query that succeeds.
+    fn answer(&self, queries: Vec<Query>) -> Vec<PathBuf> {
+        let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
+        answers.entry(queries).or_insert_with_key(|queries| queries.iter().find_map(ask).unwrap_or_default()).clone()
     }
-    workspace.set("CARGO_HOME", ours.display());
+}
+
+/// Returns None if the program is not installed, or fails.
+fn ask(query: &Query) -> Option<Vec<PathBuf>> {
+    let user_path = env::var_os("PATH").unwrap_or_default();
+    let directories = env::split_paths(&user_path).filter(|directory| directory.is_absolute());
+    let program = directories.map(|directory| directory.join(query.program)).find(|program| program.is_file())?;
+    let mut command = Command::new(program);
+    command.args(query.arguments).envs(query.variables.iter().cloned()).current_dir("/").stdin(Stdio::null());
+    let output = command.output().ok().filter(|output| output.status.success())?;
+    Some(String::from_utf8_lossy(&output.stdout).lines().map(PathBuf::from).collect())
+}
+
+/// Mounts what was installed together with `PREFIX/bin/program`. A prefix that also contains the user's own files is not
+/// mounted, and scripts then get only the program.
+pub(super) fn mount_prefix(program: &Path, workspace: &mut Workspace, verifier: &Verifier) {
+    let Some(prefix) = program.parent().and_then(Path::parent) else { return };
+    if env::home_dir().is_some_and(|home| home.starts_with(prefix) || prefix == home.join(".local")) {
+        workspace.mount(program.to_owned(), verifier);
+        return;
+    }
+    for part in toolchain_parts().map(|part| prefix.join(part)).filter(|part| part.exists()) {
+        workspace.mount(part, verifier);
+    }
+}
+
+/// The text of a tool's settings, or nothing if it contains a secret.
+pub(super) fn safe_text(settings: &Settings) -> &str {
+    if mask(&settings.text) == settings.text { &settings.text } else { "" }
+}
+
+/// Gives a tool a home with the user's downloads and without their credentials. Its path is the same for every
+/// workspace, since a tool may rebuild everything when that path changes.
+fn mount_tool_home(home: &ToolHome, workspace: &mut Workspace, verifier: &Verifier) -> io::Result<()> {
+    let settings = safe_text(&home.settings);
+    let key = digest([&*home.directory.to_string_lossy(), settings]);
+    let stand_in = verifier.cache.join(format!("{}-{}", home.name, &key[..12]));
+    setup::publish(&stand_in, |staged| {
+        fs::create_dir(staged)?;
+        for name in home.downloads {
+            symlink(home.directory.join(name), staged.join(name))?;
+        }
+        fs::write(staged.join(home.settings.file_name), settings)
+    })?;
+    workspace.set_variable(home.variable, stand_in.display());
+    let downloads = home.downloads.iter().map(|name| home.directory.join(name));
+    for path in downloads.chain([stand_in]).filter(|path| path.exists()) {
+        workspace.mount(path, verifier);
+    }
     Ok(())
 }

@@ -1,18 +1,19 @@
-//! The changed lines of a lock file that its version changes do not explain, such as a new source or hash.
+//! Finds the changed lines of a lock file that its version changes do not explain, such as a new source or hash.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::LazyLock;
 
+use prosecute_ecosystem::manifests::{Pin, pins};
 use regex::Regex;
 
-use super::{Pin, pinned, versions};
+use super::versions;
 use crate::diff::{FileDiff, Hunk, Row};
 
 const CONTEXT_LINES: usize = 5;
-/// A word of this length is a hash.
+/// A word of at least this length is taken for a hash.
 const HASH_BYTES_MIN: usize = 20;
 
-/// The part of a lock file's diff that the lenses must read. None if the summary of its versions says all.
+/// Returns the part of a lock file's diff that the lenses must read, or None if the summary of its versions says all.
 pub(crate) fn unexplained_lines(file: &FileDiff) -> Option<FileDiff> {
     let pins_of = |side| {
         let versions = versions(file, side).into_iter();
@@ -37,9 +38,8 @@ pub(crate) fn unexplained_lines(file: &FileDiff) -> Option<FileDiff> {
                 '+' => fetches_another_version(row.text, pin),
                 _ => has_hash(row.text) && left_without_hash.contains(pin.name),
             });
-            if row.is_changed()
-                && (has_new_source || is_odd || !(is_of_moved_package || only_refers(row.text, &moved_names)))
-            {
+            let is_explained = is_of_moved_package || only_refers(row.text, &moved_names);
+            if row.is_changed() && (has_new_source || is_odd || !is_explained) {
                 unexplained.insert(index);
             }
         }
@@ -51,7 +51,7 @@ pub(crate) fn unexplained_lines(file: &FileDiff) -> Option<FileDiff> {
 /// The rows of one side of a hunk, each with its index in the hunk and the package whose entry it is in.
 fn rows_with_pins(hunk: &Hunk, side: char) -> Vec<(usize, Row<'_>, Option<Pin<'_>>)> {
     let rows: Vec<_> = hunk.rows().enumerate().filter(|(_, row)| row.mark == ' ' || row.mark == side).collect();
-    let pins: Vec<_> = pinned(rows.iter().map(|(_, row)| row.text)).collect();
+    let pins: Vec<_> = pins(rows.iter().map(|(_, row)| row.text)).collect();
     let pin_at = |position| pins[..pins.partition_point(|pin| pin.first_line <= position)].last().copied();
     rows.into_iter().enumerate().map(|(position, (index, row))| (index, row, pin_at(position))).collect()
 }
@@ -66,7 +66,7 @@ fn packages_without_hash<'a>(file: &'a FileDiff) -> HashSet<&'a str> {
 
 fn has_hash(line: &str) -> bool {
     let is_long = |word: &str| word.len() >= HASH_BYTES_MIN;
-    line.contains("\"sha") || line.split(|it: char| !it.is_ascii_alphanumeric()).any(is_long)
+    line.contains("\"sha") || line.split(|character: char| !character.is_ascii_alphanumeric()).any(is_long)
 }
 
 /// Whether the line has the address of an archive that bears the package's name, and not its version.
@@ -75,16 +75,18 @@ fn fetches_another_version(line: &str, pin: Pin) -> bool {
     line.contains("://") && line.contains(&archive) && !line.contains(&format!("{archive}{}", pin.version))
 }
 
-/// Whether the line is punctuation, a heading, or another package's mention of one whose version moves.
+/// Whether the line is punctuation, a heading, or a mention of a package whose version changes, in another's entry.
 fn only_refers(line: &str, moved_names: &HashSet<&str>) -> bool {
-    let words = || line.split(|it: char| !it.is_alphanumeric() && !"@/._-".contains(it)).filter(|it| !it.is_empty());
+    let is_separator = |character: char| !character.is_alphanumeric() && !"@/._-".contains(character);
+    let words = || line.split(is_separator).filter(|word| !word.is_empty());
     let is_hash = |word: &str| word.len() >= HASH_BYTES_MIN && word.bytes().all(|byte| byte.is_ascii_alphanumeric());
     let names_a_source = line.contains("://") || words().any(is_hash);
     let is_heading = line.trim().starts_with("[[");
     !names_a_source && (words().next().is_none() || is_heading || words().any(|word| moved_names.contains(word)))
 }
 
-/// Each address in the line, up to the part that names the package. All packages of one registry share that.
+/// Returns each address in the line, up to the part that names the package. All packages of one registry share that
+/// beginning.
 fn sources_in(line: &str, pin: Option<Pin>) -> Vec<String> {
     static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"([\w+]+://[^/\s"']*|\bfile:|\bgit@[^:\s]+:)([^\s"'\#?]*)"#).expect("a fixed pattern")
@@ -100,7 +102,7 @@ fn sources_in(line: &str, pin: Option<Pin>) -> Vec<String> {
     ADDRESS.captures_iter(line).map(source).collect()
 }
 
-/// The wanted rows of a hunk with a little around them, as hunks of their own.
+/// Returns the wanted rows of a hunk with their context, as hunks of their own.
 fn around(hunk: &Hunk, wanted: &BTreeSet<usize>) -> Vec<Hunk> {
     let is_shown =
         |index: usize| wanted.range(index.saturating_sub(CONTEXT_LINES)..=index + CONTEXT_LINES).next().is_some();
@@ -130,7 +132,9 @@ mod tests {
     #[test]
     fn a_source_or_hash_that_no_version_change_explains_is_read() {
         let name = r#"  "node_modules/pad": {"#;
-        let (same, old, new) = (r#"  "version": "1.0.0","#, r#"- "version": "1.0.0","#, r#"+ "version": "2.0.0","#);
+        let same = r#"  "version": "1.0.0","#;
+        let old = r#"- "version": "1.0.0","#;
+        let new = r#"+ "version": "2.0.0","#;
         let was = r#"- "resolved": "https://registry.example/pad/-/pad-1.0.0.tgz","#;
         for (lines, expected) in [
             (&[name, old, was, new, r#"+ "resolved": "https://registry.example/pad/-/pad-2.0.0.tgz","#][..], false),

@@ -3,90 +3,43 @@
 mod excerpt;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::LazyLock;
 
-use regex::Regex;
+use prosecute_ecosystem::manifests::pins;
 
 pub(crate) use self::excerpt::unexplained_lines;
 use crate::diff::FileDiff;
 
-const LOCK_FILES: &str = "Cargo.lock Gemfile.lock Package.resolved Pipfile.lock Podfile.lock bun.lock composer.lock \
-                          deno.lock flake.lock go.sum go.work.sum gradle.lockfile mix.lock npm-shrinkwrap.json \
-                          package-lock.json packages.lock.json pdm.lock pnpm-lock.yaml poetry.lock pubspec.lock \
-                          uv.lock yarn.lock";
-
-/// A line may give a package's name, the version of the package named last, or both.
-static LINES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
-    [
-        r#"^\s*"?name"?\s*[=:]\s*"(?<name>[^"]+)""#,
-        r#"^\s*"?(?:version|resolved)"?\s*[=:]?\s*"?(?:==)?(?<version>v?[0-9][^"\s,]*)"#,
-        r#"^\s*"(?:[^"]*node_modules/)?(?<name>[^"]+)": \{"#,
-        r#"^  '?/?(?<name>@?[^@\s']+)@(?<version>[0-9][^(':\s]*).*:"#,
-        r#"^"?(?<name>@?[^@\s"]+)@.*:$"#,
-        r"^(?<name>\S+) (?<version>v[0-9][^/\s]*)(?:/go\.mod)? h1:",
-        r"^(?<name>[\w.-]+)(?:\[.*\])?==(?<version>[^\s;*]+)(?:[\s;]|$)",
-        r"^    (?<name>\S+) \((?<version>[0-9][^)]*)\)$",
-        r"^(?<name>[^:\s]+:[^:\s]+):(?<version>[^=\s]+)=",
-        r#"^  "(?<name>[^"]+)": \{:hex, [^,]+, "(?<version>[^"]+)""#,
-    ]
-    .map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
-    .into()
-});
-
-pub fn is_lock_file(name: &str) -> bool {
-    LOCK_FILES.split_whitespace().any(|known| known == name)
-}
-
-/// Lines such as `serde 1.0.1 -> 1.0.2`.
+/// Returns lines such as `serde 1.0.1 -> 1.0.2`.
 pub(crate) fn version_changes(file: &FileDiff) -> Vec<String> {
-    let (old, new) = (versions(file, '-'), versions(file, '+'));
+    let old = versions(file, '-');
+    let new = versions(file, '+');
     let none = BTreeSet::new();
     let describe = |name: &&str| {
-        let (old, new) = (old.get(name).unwrap_or(&none), new.get(name).unwrap_or(&none));
-        let only = |one: &BTreeSet<&str>, other| one.difference(other).copied().collect::<Vec<_>>().join(", ");
-        match (only(old, new).as_str(), only(new, old).as_str()) {
+        let old_versions = old.get(name).unwrap_or(&none);
+        let new_versions = new.get(name).unwrap_or(&none);
+        let removed = old_versions.difference(new_versions).copied().collect::<Vec<_>>().join(", ");
+        let added = new_versions.difference(old_versions).copied().collect::<Vec<_>>().join(", ");
+        match (removed.as_str(), added.as_str()) {
             ("", "") => None,
             ("", added) => Some(format!("{name} {added} added")),
             (removed, "") => Some(format!("{name} {removed} removed")),
             (removed, added) => Some(format!("{name} {removed} -> {added}")),
         }
     };
-    old.keys().chain(new.keys()).collect::<BTreeSet<_>>().into_iter().filter_map(describe).collect()
+    let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+    names.into_iter().filter_map(describe).collect()
 }
 
+/// The versions of each package that the diff shows on one side. `side` is `-` for base and `+` for head.
 fn versions(file: &FileDiff, side: char) -> BTreeMap<&str, BTreeSet<&str>> {
     let mut versions = BTreeMap::<_, BTreeSet<_>>::new();
     for hunk in &file.hunks {
-        for pin in pinned(hunk.rows().filter(|row| row.mark == ' ' || row.mark == side).map(|row| row.text)) {
+        let lines = hunk.rows().filter(|row| row.mark == ' ' || row.mark == side).map(|row| row.text);
+        for pin in pins(lines) {
             versions.entry(pin.name).or_default().insert(pin.version);
         }
     }
     versions
-}
-
-/// Each package of a lock file or a list of requirements, with its version.
-pub fn locked_versions(text: &str) -> Vec<(String, String)> {
-    pinned(text.lines()).map(|pin| (pin.name.to_owned(), pin.version.to_owned())).collect()
-}
-
-/// One package at one version.
-#[derive(Clone, Copy)]
-struct Pin<'a> {
-    name: &'a str,
-    version: &'a str,
-    /// The index of the line that names it.
-    first_line: usize,
-}
-
-fn pinned<'a>(lines: impl Iterator<Item = &'a str>) -> impl Iterator<Item = Pin<'a>> {
-    let mut package = None;
-    lines.enumerate().filter_map(move |(index, line)| {
-        let found = LINES.iter().rev().find_map(|pattern| pattern.captures(line.trim_end()))?;
-        package = found.name("name").map(|name| (name.as_str(), index)).or(package);
-        let version = found.name("version")?.as_str();
-        let (name, first_line) = package.take()?;
-        Some(Pin { name, version, first_line })
-    })
 }
 
 #[cfg(test)]

@@ -4,6 +4,9 @@ mod readings;
 
 use std::collections::HashSet;
 
+use prosecute_ecosystem::is_prose;
+use prosecute_ecosystem::names::is_test_path;
+use prosecute_ecosystem::paths::file_name;
 use prosecute_protocol::blob::BlobError;
 use prosecute_protocol::finding::{Excerpt, Found, Side};
 use prosecute_protocol::limits::PROSE_BYTES_MAX;
@@ -11,10 +14,9 @@ use prosecute_protocol::text::clip;
 
 use self::readings::{Match, exactly, loosely};
 use crate::change::stored::StoredChange;
-use crate::change::tree::clean_path;
+use crate::clean_path;
 use crate::diff::FileDiff;
 use crate::dossier::document::Document;
-use crate::project::kinds::{file_name, is_prose, is_test_path};
 use crate::text::mask::mask;
 
 const EXCERPT_CONTEXT_LINES: usize = 2;

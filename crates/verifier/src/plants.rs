@@ -1,9 +1,9 @@
 //! Calibration's checks: where bugs can be planted, whether a plant is a bug, and which plant a script is about.
 
-mod operators;
-
 use std::collections::HashMap;
 
+use prosecute_ecosystem::paths::directory_of;
+use prosecute_ecosystem::{Grammar, Source};
 use prosecute_protocol::calibration::{CalibrationOutput, Flaw, Plant, PlantCheck, PlantSource, Proof, Splice};
 use prosecute_protocol::finding::{Ending, Side};
 use prosecute_protocol::limits::PROSE_BYTES_MAX;
@@ -16,7 +16,6 @@ use crate::bench::{Bench, script_of};
 use crate::decoy::{syntax_check, try_both_sides};
 use crate::edits::Variant;
 use crate::sandbox::{Limits, Observed};
-use crate::syntax::Language;
 use crate::trial::Decoy;
 use crate::workspace::in_directory;
 use crate::{Lack, VerifierError};
@@ -42,9 +41,8 @@ fn propose(bench: &Bench, seed: u64, most: usize) -> Result<Vec<Plant>, Verifier
     for file in bench.stored_change.files().iter().filter_map(|diff| head.file(&diff.path)) {
         let lines = bench.stored_change.plantable_lines(&file.path)?;
         let content = if lines.is_empty() { continue } else { head.read(file)? };
-        for (category, mutation) in
-            operators::candidates(&file.path, &content, |line| lines.binary_search(&line).is_ok())
-        {
+        let Some(source) = Source::parse(&file.path, &content) else { continue };
+        for (category, mutation) in source.plants(|line| lines.binary_search(&line).is_ok()) {
             let (before, after) = (&content[..mutation.range.start], &content[mutation.range.end..]);
             let is_break = |byte: &u8| *byte == b'\n';
             let (before, after) =
@@ -205,15 +203,9 @@ fn shifted(variant: &Variant, plant: &Plant) -> Variant {
 
 /// Whether the model has left a comment, or a word, that points at its plant.
 fn tells_of_itself(plant: &Plant, planted: &Variant) -> bool {
-    let comments = |path: &str, content: &[u8]| {
-        let tree = Language::of(path, content).and_then(|language| language.parse(content));
-        let (mut pending, mut comments) = (tree.iter().map(|tree| tree.root_node()).collect::<Vec<_>>(), Vec::new());
-        while let Some(node) = pending.pop() {
-            comments.extend(node.kind().ends_with("comment").then(|| content[node.byte_range()].to_vec()));
-            pending.extend(node.named_children(&mut node.walk()));
-        }
-        comments
-    };
+    fn comments<'a>(path: &str, content: &'a [u8]) -> Vec<&'a [u8]> {
+        Source::parse(path, content).map(|source| source.comments()).unwrap_or_default()
+    }
     let adds = |edit: &Splice, word: &str| {
         edit.mutated.to_lowercase().contains(word) && !edit.original.to_lowercase().contains(word)
     };
@@ -228,15 +220,15 @@ fn why_it_does_not_build(bench: &Bench, planted: &Variant) -> Result<Option<Stri
     // A project's own build runs before any script.
     let mut script = syntax_check(planted);
     for file in &planted.files {
-        let language = Language::of(&file.path, &file.content);
-        let has_error =
-            |content: &[u8]| language.and_then(|it| it.parse(content)).is_some_and(|it| it.root_node().has_error());
+        let grammar = Grammar::of(&file.path, &file.content);
+        let has_error = |content: &[u8]| {
+            grammar.and_then(|grammar| grammar.parse(content)).is_some_and(|source| source.has_error())
+        };
         if has_error(&file.content) && !has_error(file.original.as_deref().unwrap_or_default()) {
             return Ok(Some(format!("{} does not parse", file.path)));
         }
-        if Kind::of_source(&file.path) == Some(Kind::Go) {
-            let directory = file.path.rsplit_once('/').map_or("", |(directory, _)| directory);
-            script += &format!(" && ({})", in_directory(directory, "go build -o /dev/null ."));
+        if let Some(check) = Kind::of_source(&file.path).and_then(|kind| kind.compile_check()) {
+            script += &format!(" && ({})", in_directory(directory_of(&file.path), check));
         }
     }
     let built = bench.run_within(planted, &script, bench.verifier.options.limits_for_projects())?;

@@ -1,0 +1,109 @@
+//! How npm lays out packages, and how it runs the scripts of a package.json.
+
+use std::fs;
+use std::path::Path;
+
+use prosecute_protocol::text::shell_word;
+use serde_json::Value;
+
+use super::{MANIFEST, PACKAGES};
+use crate::paths::clean_path;
+use crate::runners::TaskRunner;
+use crate::{InstalledPackages, Link};
+
+const MANIFEST_BYTES_MAX: u64 = 1 << 20;
+
+pub(super) struct Npm;
+
+/// Reads the manifest of a package on this machine. A missing or broken manifest reads as null.
+fn manifest_in(package: &Path) -> Value {
+    let path = package.join(MANIFEST);
+    if !fs::metadata(&path).is_ok_and(|metadata| metadata.is_file() && metadata.len() < MANIFEST_BYTES_MAX) {
+        return Value::Null;
+    }
+    serde_json::from_slice(&fs::read(path).unwrap_or_default()).unwrap_or_default()
+}
+
+fn parse(manifest: &str) -> Value {
+    serde_json::from_str(manifest.trim_start_matches('\u{feff}')).unwrap_or_default()
+}
+
+impl InstalledPackages for Npm {
+    fn version_of(&self, project: &Path, package: &str) -> Option<String> {
+        let manifest = manifest_in(&project.join(PACKAGES).join(clean_path(package)?));
+        manifest["version"].as_str().map(str::to_owned)
+    }
+
+    fn program_directories(&self) -> &'static [&'static str] {
+        &["node_modules/.bin"]
+    }
+
+    fn groups_packages(&self, _directory: &Path, entry: &Path) -> bool {
+        let name = entry.to_string_lossy();
+        let is_scope = name.starts_with('@') && !name.contains('/');
+        is_scope || name == ".bin"
+    }
+
+    /// Npm may install a copy of a `file:` dependency, which would stand for the tree's own package.
+    fn links_to_local_packages(&self, project: &Path) -> Vec<Link> {
+        let link = |(name, wanted): (&String, &Value)| {
+            let place = wanted.as_str()?.strip_prefix("file:")?;
+            let name = clean_path(name)?;
+            if name.is_empty() || place.starts_with('/') || !project.join(place).join(MANIFEST).is_file() {
+                return None;
+            }
+            let up_to_project = "../".repeat(name.split('/').count());
+            Some(Link { path: format!("{PACKAGES}/{name}"), target: format!("{up_to_project}{place}") })
+        };
+        let manifest = manifest_in(project);
+        let tables = ["dependencies", "devDependencies"].into_iter().filter_map(|key| manifest[key].as_object());
+        tables.flatten().filter_map(link).collect()
+    }
+}
+
+impl TaskRunner for Npm {
+    fn file_name(&self) -> &'static str {
+        MANIFEST
+    }
+
+    fn commands_behind(&self, step: &str, definitions: &str) -> Vec<String> {
+        let words: Vec<_> = step.split_whitespace().filter(|word| !["--silent", "-s"].contains(word)).collect();
+        let name = match words[..] {
+            ["npm", "test" | "t"] => "test",
+            ["npm", "run" | "run-script", name] => name,
+            _ => return Vec::new(),
+        };
+        let scripts = &parse(definitions)["scripts"];
+        if !scripts[name].is_string() {
+            return Vec::new();
+        }
+        let script = |prefix| scripts[format!("{prefix}{name}")].as_str().map(str::to_owned);
+        ["pre", "", "post"].into_iter().filter_map(script).collect()
+    }
+
+    fn in_own_environment(&self, script: &str) -> String {
+        format!("npm exec --call {}", shell_word(script))
+    }
+
+    /// Restores `scripts`, `jest` and `mocha`. The `build` script stays the new one, since the new code needs it.
+    fn with_old_test_settings(&self, old: &str, new: &str) -> Option<String> {
+        let old = parse(old);
+        let new = parse(new);
+        let old_fields = old.as_object()?;
+        let mut fields = new.as_object()?.clone();
+        for key in ["scripts", "jest", "mocha"] {
+            match old_fields.get(key) {
+                Some(value) => fields.insert(key.to_owned(), value.clone()),
+                None => fields.remove(key),
+            };
+        }
+        let build = &new["scripts"]["build"];
+        if build.is_string()
+            && let Some(Value::Object(scripts)) = fields.get_mut("scripts")
+        {
+            scripts.insert("build".to_owned(), build.clone());
+        }
+        let restored = Value::Object(fields);
+        (restored != new).then(|| format!("{restored:#}\n"))
+    }
+}
