@@ -21,8 +21,9 @@ pub type ReadFile<'a> = &'a dyn Fn(&str) -> String;
 
 /// The tools of one language: its package manager, its build and its test runners.
 ///
-/// Only the first four methods are required. With those, projects are detected, set up and tested, and a suite is
-/// judged by its exit code. Each other method adds one ability, and by default does nothing.
+/// The first four methods are enough for projects to be detected, set up and tested, with a suite judged by its exit
+/// code. The conformance test also asks for a `sample`, and for the [`Self::patterns`] that recognise tests. Each other
+/// method adds one ability, and by default does nothing.
 pub trait Ecosystem: Sync {
     /// The name that is stored as a project's `kind`. It must never change.
     fn name(&self) -> &'static str;

@@ -1,7 +1,7 @@
 //! The registry of languages. To add a language:
 //!
 //! 1. Write `tools/NAME.rs`, which implements [`Ecosystem`]. `tools/go.rs` is a complete example in one file. Move
-//!    whatever `tools/unsupported.rs` says of the language into the new file.
+//!    whatever `tools/unsupported.rs` says of the language into the new file. Probes go in `probes/NAME/`.
 //! 2. Write `grammars/NAME.rs`, which defines a [`Grammar`](crate::Grammar), and add its tree-sitter crate to Cargo.toml.
 //! 3. In this file, declare the two modules, append the ecosystem to [`ECOSYSTEMS`], and name both in the language's
 //!    row of [`FILE_TYPES`].

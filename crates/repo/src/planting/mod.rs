@@ -78,7 +78,7 @@ impl Site {
         Ok(site)
     }
 
-    /// What is installed is today's, so an old diff must ask for that. Cargo and Go keep old versions beside the new.
+    /// What is installed is today's, so an old diff must ask for that. Some tools keep old versions beside the new.
     fn todays_dependencies(&self) -> Result<Rewrites, RepoError> {
         let is_old =
             |(_, head): &&(String, String)| self.git.ask(&["merge-base", "--is-ancestor", head, "HEAD"]).is_some();
