@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use globset::Glob;
+use prosecute_ecosystem::names::is_written_by_tools;
 
 use crate::{Denial, unreadable};
 
@@ -46,10 +47,8 @@ pub(crate) fn resolve(path: &Path, last_link: LastLink) -> Result<PathBuf, Denia
 /// Lists the files under a directory, or nothing if the path is not a directory. Installed packages and caches are
 /// skipped, because they hold no test of this project.
 pub(crate) fn files_under(directory: &Path) -> Result<Vec<PathBuf>, Denial> {
-    let is_foreign = |path: &Path| {
-        [".git", "node_modules", "__pycache__"].iter().any(|name| path.ends_with(name))
-            || ["pyvenv.cfg", "CACHEDIR.TAG"].iter().any(|marker| path.join(marker).exists())
-    };
+    let is_foreign =
+        |path: &Path| path.ends_with(".git") || path.join("CACHEDIR.TAG").exists() || is_written_by_tools(path);
     if directory.is_symlink() {
         return Ok(Vec::new());
     }

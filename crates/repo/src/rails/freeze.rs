@@ -1,7 +1,11 @@
-//! While a builder works on a change, the tests that the change had at first are frozen, whatever policy names.
+//! While a builder works on a change, the tests that the change had at first are frozen, whatever the policy names.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use prosecute_ecosystem::InlineTests;
+use prosecute_ecosystem::names::{configures_runner, is_test_path};
+use prosecute_ecosystem::paths::file_name;
+use prosecute_ecosystem::test_syntax::declares_tests;
 use prosecute_protocol::blob::BlobError;
 use prosecute_protocol::case::FrozenTests;
 use prosecute_protocol::finding::Side;
@@ -9,28 +13,26 @@ use prosecute_protocol::ids::BlobId;
 use prosecute_protocol::rails::{Floor, Rails};
 use prosecute_protocol::text::digest;
 
-use crate::change::tree::{Tree, TreeFile};
+use crate::change::tree::Tree;
 use crate::diff::FileDiff;
-use crate::project::kinds::{configures_runner, file_name, is_test_path};
-use crate::rails::inline_tests::InlineTests;
-use crate::rails::test_lines::{declares_tests, weakenings};
+use crate::rails::test_lines::weakenings;
 use crate::{StoredChange, rails};
 
-/// Runners also take names such as `testtax.py` and `tax-test.js`, which code may have too.
+/// Whether a runner may collect the file although its path is not a test's. Runners also take names such as `testtax.py`
+/// and `tax-test.js`. Code may have such a name too, so the content decides.
 fn is_collected(path: &str, content: &[u8]) -> bool {
     let name = file_name(path).to_lowercase();
     (name.contains("test") || name.contains("spec")) && declares_tests(content)
 }
 
-/// The part of a file that is tests.
-fn tests_in(tree: &Tree, file: Option<&TreeFile>) -> Result<Option<Vec<u8>>, BlobError> {
-    let Some(file) = file else { return Ok(None) };
+/// Returns the part of a file that is tests, or None if the file is missing or has no tests.
+fn tests_in(tree: &Tree, path: &str) -> Result<Option<Vec<u8>>, BlobError> {
+    let Some(file) = tree.file(path) else { return Ok(None) };
     let content = tree.read(file)?;
-    let is_whole = is_test_path(&file.path) || configures_runner(&file.path) || is_collected(&file.path, &content);
-    if is_whole {
+    if is_test_path(path) || configures_runner(path) || is_collected(path, &content) {
         return Ok(Some(content));
     }
-    let (_, tests) = InlineTests::of(&file.path, &content).split(&content);
+    let (_, tests) = InlineTests::of(path, &content).split(&content);
     Ok(Some(tests).filter(|tests| !tests.is_empty()))
 }
 
@@ -48,8 +50,8 @@ pub fn freeze_tests(change: &StoredChange, floors: Vec<Floor>) -> Result<Option<
     let (Some(base), Some(head)) = (change.tree(Side::Base), change.tree(Side::Head)) else { return Ok(None) };
     let mut files = BTreeMap::new();
     for path in touched_paths(change) {
-        let tests = tests_in(head, head.file(path))?;
-        if tests.is_some() || tests_in(base, base.file(path))?.is_some() {
+        let tests = tests_in(head, path)?;
+        if tests.is_some() || tests_in(base, path)?.is_some() {
             files.insert(path.to_owned(), tests.as_deref().map(hash_of));
         }
     }
@@ -65,9 +67,9 @@ pub fn check_frozen_tests(rails: &mut Rails, frozen: &FrozenTests, change: &Stor
     for path in paths {
         let hash_before = match frozen.files.get(path) {
             Some(hash) => hash.clone(),
-            None => tests_in(base, base.file(path))?.as_deref().map(hash_of),
+            None => tests_in(base, path)?.as_deref().map(hash_of),
         };
-        let is_edited = match (hash_before, tests_in(head, head.file(path))?) {
+        let is_edited = match (hash_before, tests_in(head, path)?) {
             (None, Some(added)) => {
                 let added = [FileDiff::whole(path, &String::from_utf8_lossy(&added))];
                 // A new file of settings can turn tests off.
