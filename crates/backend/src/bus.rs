@@ -18,22 +18,22 @@ pub trait Bus: Send + Sync {
     fn party(&self) -> &Party;
 
     /// Makes the queue, if it is not there. Only a coordinator may.
-    async fn open(&self, lane: &Lane) -> Result<(), BackendError>;
+    async fn create_queue(&self, lane: &Lane) -> Result<(), BackendError>;
 
     /// Durable when it returns. Does nothing, and returns false, while a message with this key is waiting or held.
     async fn enqueue(&self, lane: &Lane, key: &str, payload: Bytes) -> Result<bool, BackendError>;
 
     /// Waits until fewer than `depth` messages are waiting, and returns how many more may be added.
-    async fn room(&self, lane: &Lane, depth: usize) -> Result<usize, BackendError>;
+    async fn wait_for_room(&self, lane: &Lane, depth: usize) -> Result<usize, BackendError>;
 
     /// Drops the messages that the broker keeps and will never deliver, so that their keys are free again.
-    async fn tidy(&self, _lane: &Lane) -> Result<(), BackendError> {
+    async fn drop_undeliverable(&self, _lane: &Lane) -> Result<(), BackendError> {
         Ok(())
     }
 
     /// Only a broker's queues are measured.
-    async fn depth(&self, _lane: &Lane) -> Result<Depth, BackendError> {
-        Ok(Depth::default())
+    async fn depth(&self, _lane: &Lane) -> Result<QueueDepth, BackendError> {
+        Ok(QueueDepth::default())
     }
 
     /// Takes one message and no more. None if none came for a while.
@@ -53,7 +53,7 @@ pub trait Bus: Send + Sync {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Depth {
+pub struct QueueDepth {
     pub waiting: usize,
     pub held: usize,
     /// Of the one that has waited longest.

@@ -21,11 +21,11 @@ use prosecute_protocol::time::Timestamp;
 use prosecute_protocol::time::timestamp;
 use prosecute_protocol::versioned::FormatError;
 
-pub use crate::bus::{Ack, Bus, Delivery, Depth, Message, Receipt};
+pub use crate::bus::{Ack, Bus, Delivery, Message, QueueDepth, Receipt};
 pub use crate::consumer::{Assignment, Ending, JobConsumer};
 pub use crate::presence::{HEARTBEAT, announce, presences};
 pub use crate::quota::{Gauge, Limits, Permit, Quota, Sighting, Tokens};
-pub use crate::rpc_server::{Question, Response, RpcServer};
+pub use crate::rpc_server::{IncomingRequest, Response, RpcServer};
 pub use crate::store::{Journal, Record, Records, Revision, TypedRecords};
 
 /// Large things travel in parts of this size, which fit a message of a broker at its default settings.

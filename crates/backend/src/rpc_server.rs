@@ -12,16 +12,16 @@ use crate::frame::Frame;
 use crate::{BackendError, Bus, Message, PART_BYTES, decode};
 
 /// The desk that all coordinators share.
-pub(crate) const ANY_DESK: &str = "any";
+pub(crate) const ANY_COORDINATOR: &str = "any";
 
 pub struct RpcServer {
     bus: Arc<dyn Bus>,
     id: ProcessId,
 }
 
-pub struct Question {
+pub struct IncomingRequest {
     pub from: Party,
-    pub ask: Result<RpcRequest, BackendError>,
+    pub request: Result<RpcRequest, BackendError>,
     reply_to: String,
 }
 
@@ -54,18 +54,19 @@ impl RpcServer {
     }
 
     /// Those for this coordinator, and its share of those for any.
-    pub async fn questions(&self) -> Result<BoxStream<'static, Question>, BackendError> {
+    pub async fn requests(&self) -> Result<BoxStream<'static, IncomingRequest>, BackendError> {
         let own = self.bus.listen(&format!("ask.{}", self.id), false).await?;
-        let shared = self.bus.listen(&format!("ask.{ANY_DESK}"), true).await?;
-        Ok(stream::select(own, shared).filter_map(async |letter| question(letter)).boxed())
+        let shared = self.bus.listen(&format!("ask.{ANY_COORDINATOR}"), true).await?;
+        Ok(stream::select(own, shared).filter_map(async |message| incoming(message)).boxed())
     }
 
     /// One that is lost is asked for again.
-    pub async fn respond(&self, question: &Question, response: Response) {
+    pub async fn respond(&self, incoming: &IncomingRequest, response: Response) {
         let frame = match response {
             Response::Reply(answer) => {
                 let bytes = Bytes::from(versioned::encode(&answer));
-                let start = question.ask.as_ref().map_or(0, |ask| ask.part).saturating_mul(PART_BYTES).min(bytes.len());
+                let start =
+                    incoming.request.as_ref().map_or(0, |ask| ask.part).saturating_mul(PART_BYTES).min(bytes.len());
                 let rest = bytes.slice(start..);
                 if rest.len() > PART_BYTES { Frame::Part(rest.slice(..PART_BYTES)) } else { Frame::Last(rest) }
             }
@@ -75,14 +76,14 @@ impl RpcServer {
             Response::Busy => Frame::Busy,
             Response::Refusal(why) => Frame::Refusal(why),
         };
-        let _ = self.bus.send(&question.reply_to, frame.encode()).await;
+        let _ = self.bus.send(&incoming.reply_to, frame.encode()).await;
     }
 }
 
-fn question(Message { topic, reply_to, payload }: Message) -> Option<Question> {
+fn incoming(Message { topic, reply_to, payload }: Message) -> Option<IncomingRequest> {
     let (_desk, party) = topic.strip_prefix("ask.")?.split_once('.')?;
     let from = Party::from_subject(party)?;
     // No broker checks where a reply is to go. Anywhere else, we would write on the asker's behalf with our own rights.
     let reply_to = reply_to.filter(|inbox| inbox.starts_with(&format!("inbox.{from}.")))?;
-    Some(Question { ask: decode(&payload, format_args!("a message from a {from}")), from, reply_to })
+    Some(IncomingRequest { request: decode(&payload, format_args!("a message from a {from}")), from, reply_to })
 }

@@ -5,14 +5,14 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 
-use prosecute_backend::Depth;
+use prosecute_backend::QueueDepth;
 use prosecute_protocol::ids::{CaseId, JobId, Team};
 
 /// Two passes of the five lenses over one chunk.
 const JOBS_IN_A_TURN: usize = 10;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Owed {
+pub(crate) struct PendingJob {
     pub(crate) team: Team,
     pub(crate) case: CaseId,
     pub(crate) job: JobId,
@@ -25,13 +25,13 @@ pub(crate) struct Owed {
 pub(crate) struct Backlog {
     teams: VecDeque<(Team, VecDeque<Turn>)>,
     /// With the time of its coming, unless it is a repeat.
-    known: HashMap<Owed, Option<Instant>>,
+    known: HashMap<PendingJob, Option<Instant>>,
 }
 
 struct Turn {
     case: CaseId,
-    rulings: VecDeque<Owed>,
-    reviews: VecDeque<Owed>,
+    rulings: VecDeque<PendingJob>,
+    reviews: VecDeque<PendingJob>,
     taken: usize,
 }
 
@@ -40,9 +40,9 @@ impl Backlog {
         self.teams.is_empty()
     }
 
-    pub(crate) fn depth(&self) -> Depth {
+    pub(crate) fn depth(&self) -> QueueDepth {
         let waiting = self.known.values().flatten();
-        Depth {
+        QueueDepth {
             waiting: waiting.clone().count(),
             held: 0,
             age: waiting.min().map(Instant::elapsed).unwrap_or_default(),
@@ -50,7 +50,7 @@ impl Backlog {
     }
 
     /// A repeat is most likely in the queue already, and is counted there.
-    pub(crate) fn add(&mut self, owed: Owed, is_repeat: bool) {
+    pub(crate) fn add(&mut self, owed: PendingJob, is_repeat: bool) {
         if self.known.contains_key(&owed) {
             return;
         }
@@ -70,7 +70,7 @@ impl Backlog {
         if owed.is_ruling { &mut turn.rulings } else { &mut turn.reviews }.push_back(owed);
     }
 
-    pub(crate) fn next(&mut self) -> Option<Owed> {
+    pub(crate) fn next(&mut self) -> Option<PendingJob> {
         let (team, mut turns) = self.teams.pop_front()?;
         let mut turn = turns.pop_front()?;
         let owed = turn.rulings.pop_front().or_else(|| turn.reviews.pop_front())?;
@@ -103,7 +103,7 @@ mod tests {
     fn add(backlog: &mut Backlog, team: &str, case: &str, jobs: usize, is_ruling: bool) {
         for job in 0..jobs {
             let (team, case) = (team.parse().unwrap(), case.parse().unwrap());
-            backlog.add(Owed { team, case, job: JobId::rails(job), attempt: 1, is_ruling }, false);
+            backlog.add(PendingJob { team, case, job: JobId::rails(job), attempt: 1, is_ruling }, false);
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use prosecute_backend::{BackendError, Depth, Journal, Revision, now};
+use prosecute_backend::{BackendError, Journal, QueueDepth, Revision, now};
 use prosecute_case::{Case, Effect};
 use prosecute_protocol::case::{Entry, Event, Opening};
 use prosecute_protocol::fleet::Lane;
@@ -14,7 +14,7 @@ use prosecute_protocol::time::Timestamp;
 use tokio::sync::{Notify, OwnedMappedMutexGuard, OwnedMutexGuard, mpsc};
 
 use crate::dispatch::Dispatcher;
-use crate::{CoordinatorError, News, tally};
+use crate::{CoordinatorError, News, case_metrics};
 
 const IDLE_MS_MAX: u64 = 20_000;
 /// Each conflict means that someone else got on, so few follow one another.
@@ -29,7 +29,7 @@ pub(crate) struct Cases {
 
 struct Slot {
     /// None until it is read.
-    driven: Arc<tokio::sync::Mutex<Option<Driven>>>,
+    loaded: Arc<tokio::sync::Mutex<Option<LoadedCase>>>,
     deadline: AtomicU64,
     used_at: AtomicU64,
     /// A reservation was answered, or the case closed.
@@ -37,7 +37,7 @@ struct Slot {
     closed: Notify,
 }
 
-struct Driven {
+struct LoadedCase {
     case: Case,
     revision: Revision,
     /// We wrote an entry and never heard whether it was stored. If it was, nobody has acted on it.
@@ -47,10 +47,10 @@ struct Driven {
 }
 
 /// A case that no other task of this process can touch.
-pub(crate) struct Held<'a> {
+pub(crate) struct LockedCase<'a> {
     cases: &'a Cases,
     slot: Arc<Slot>,
-    driven: OwnedMappedMutexGuard<Option<Driven>, Driven>,
+    loaded: OwnedMappedMutexGuard<Option<LoadedCase>, LoadedCase>,
     /// Whether the journal has been read since it was taken.
     is_fresh: bool,
 }
@@ -76,45 +76,45 @@ impl Cases {
                 Err(BackendError::Conflict(_)) => false,
                 appended => appended.map(|_| true)?,
             };
-        let mut held = self.hold(&id).await?;
-        if is_new && held.case().is_closed() {
-            tally::session(held.case());
+        let mut locked = self.lock(&id).await?;
+        if is_new && locked.case().is_closed() {
+            case_metrics::record_session(locked.case());
         }
-        held.repeat_outstanding();
+        locked.offer_outstanding();
         Ok(())
     }
 
-    pub(crate) fn held_back(&self) -> Vec<(Lane, Depth)> {
-        self.dispatcher.held_back()
+    pub(crate) fn backlog_depths(&self) -> Vec<(Lane, QueueDepth)> {
+        self.dispatcher.backlog_depths()
     }
 
-    async fn read(&self, id: &CaseId) -> Result<Option<Driven>, BackendError> {
+    async fn read(&self, id: &CaseId) -> Result<Option<LoadedCase>, BackendError> {
         let entries = self.journal.read(id, 0).await?;
         let revision = entries.last().map_or(0, |(revision, _)| *revision);
         let case = Case::from_journal(entries.into_iter().map(|(_, entry)| entry));
-        Ok(case.map(|case| Driven { case, revision, is_unsure: false, was_offered: false }))
+        Ok(case.map(|case| LoadedCase { case, revision, is_unsure: false, was_offered: false }))
     }
 
-    pub(crate) async fn hold(&self, id: &CaseId) -> Result<Held<'_>, CoordinatorError> {
+    pub(crate) async fn lock(&self, id: &CaseId) -> Result<LockedCase<'_>, CoordinatorError> {
         let blank = || Slot {
-            driven: Arc::default(),
+            loaded: Arc::default(),
             deadline: Timestamp::MAX.into(),
             used_at: AtomicU64::default(),
             answered: Notify::new(),
             closed: Notify::new(),
         };
         let slot = self.slots().entry(id.clone()).or_insert_with(|| Arc::new(blank())).clone();
-        let mut driven = slot.driven.clone().lock_owned().await;
-        let is_fresh = driven.is_none();
+        let mut loaded = slot.loaded.clone().lock_owned().await;
+        let is_fresh = loaded.is_none();
         if is_fresh {
-            *driven = self.read(id).await?;
+            *loaded = self.read(id).await?;
         }
-        let driven =
-            OwnedMutexGuard::try_map(driven, Option::as_mut).map_err(|_| CoordinatorError::Unknown(id.clone()))?;
+        let loaded =
+            OwnedMutexGuard::try_map(loaded, Option::as_mut).map_err(|_| CoordinatorError::Unknown(id.clone()))?;
         slot.used_at.store(now(), Ordering::Relaxed);
-        let held = Held { cases: self, slot, driven, is_fresh };
-        held.publish_state();
-        Ok(held)
+        let locked = LockedCase { cases: self, slot, loaded, is_fresh };
+        locked.publish_state();
+        Ok(locked)
     }
 
     /// The cases whose deadline has come. Forgets those that nobody has asked about for a while.
@@ -129,13 +129,13 @@ impl Cases {
     }
 }
 
-impl Held<'_> {
+impl LockedCase<'_> {
     pub(crate) fn case(&self) -> &Case {
-        &self.driven.case
+        &self.loaded.case
     }
 
     pub(crate) fn revision(&self) -> Revision {
-        self.driven.revision
+        self.loaded.revision
     }
 
     fn id(&self) -> &CaseId {
@@ -153,15 +153,15 @@ impl Held<'_> {
         };
         let has_news = !entries.is_empty();
         for (revision, Entry { at, event }) in entries {
-            self.driven.case.apply(event, at);
-            self.driven.revision = revision;
+            self.loaded.case.apply(event, at);
+            self.loaded.revision = revision;
         }
         self.is_fresh = true;
         if has_news {
             self.slot.answered.notify_waiters();
             self.publish_state();
-            if std::mem::take(&mut self.driven.is_unsure) {
-                self.repeat_outstanding();
+            if std::mem::take(&mut self.loaded.is_unsure) {
+                self.offer_outstanding();
             }
         }
         Ok(())
@@ -169,15 +169,18 @@ impl Held<'_> {
 
     /// For a revision that means nothing to the journal, as after a fail-over to a server whose sequences have shifted.
     async fn read_afresh(&mut self) -> Result<(), CoordinatorError> {
-        *self.driven = self.cases.read(self.id()).await?.ok_or_else(|| CoordinatorError::Unknown(self.id().clone()))?;
+        *self.loaded = self.cases.read(self.id()).await?.ok_or_else(|| CoordinatorError::Unknown(self.id().clone()))?;
         self.is_fresh = true;
-        self.repeat_outstanding();
+        self.offer_outstanding();
         Ok(())
     }
 
     /// Stores the event that `choose` makes of the case. If the case has moved on meanwhile, it chooses again.
     /// Returns whether there was one.
-    pub(crate) async fn decide(&mut self, choose: impl Fn(&Case) -> Option<Event>) -> Result<bool, CoordinatorError> {
+    pub(crate) async fn append_with(
+        &mut self,
+        choose: impl Fn(&Case) -> Option<Event>,
+    ) -> Result<bool, CoordinatorError> {
         for _ in 0..CONFLICTS_MAX {
             let (event, revision) = (choose(self.case()), self.revision());
             let has_tried = event.is_some();
@@ -200,27 +203,27 @@ impl Held<'_> {
     /// Returns false if another coordinator wrote first.
     async fn store(&mut self, event: Event) -> Result<bool, CoordinatorError> {
         let entry = Entry { at: now(), event };
-        let was_unsure = std::mem::replace(&mut self.driven.is_unsure, true);
+        let was_unsure = std::mem::replace(&mut self.loaded.is_unsure, true);
         match self.cases.journal.append(self.id(), self.revision(), &entry).await {
-            Ok(revision) => (self.driven.revision, self.driven.is_unsure) = (revision, false),
+            Ok(revision) => (self.loaded.revision, self.loaded.is_unsure) = (revision, false),
             Err(BackendError::Conflict(_)) => {
-                self.driven.is_unsure = was_unsure;
+                self.loaded.is_unsure = was_unsure;
                 return Ok(false);
             }
             Err(error) => return Err(error.into()),
         }
         self.is_fresh = true;
-        let effects = self.driven.case.apply(entry.event, entry.at);
+        let effects = self.loaded.case.apply(entry.event, entry.at);
         if effects.contains(&Effect::Close) {
-            tally::session(self.case());
+            case_metrics::record_session(self.case());
         }
         self.carry_out(&effects, false);
         Ok(true)
     }
 
     /// For whatever a crash may have dropped. A job that is waiting or held is not handed out twice.
-    pub(crate) fn repeat_outstanding(&mut self) {
-        let is_repeat = std::mem::replace(&mut self.driven.was_offered, true);
+    pub(crate) fn offer_outstanding(&mut self) {
+        let is_repeat = std::mem::replace(&mut self.loaded.was_offered, true);
         self.carry_out(&self.case().outstanding(), is_repeat);
     }
 

@@ -6,15 +6,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use prosecute_backend::{BackendError, Depth, RpcServer};
+use prosecute_backend::{BackendError, QueueDepth, RpcServer};
 use prosecute_case::{Case, Effect};
 use prosecute_protocol::fleet::{Lane, Ticket};
 use prosecute_protocol::ids::CaseId;
 use prosecute_protocol::job::Role;
 use prosecute_protocol::time::milliseconds;
 
-use crate::backlog::{Backlog, Owed};
-use crate::service::Provisions;
+use crate::backlog::{Backlog, PendingJob};
+use crate::service::ServiceContext;
 
 /// Within one process no holder falls silent, so this only paces a worker that waits for a script.
 const LOCAL_ACK_TIME: Duration = Duration::from_secs(60);
@@ -22,15 +22,15 @@ const RETRY: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub(crate) struct Dispatcher {
-    desk: Arc<RpcServer>,
-    provisions: Option<Arc<Provisions>>,
+    rpc: Arc<RpcServer>,
+    context: Option<Arc<ServiceContext>>,
     /// A lane is here exactly while a task is feeding its queue.
     lanes: Arc<Mutex<HashMap<Lane, Backlog>>>,
 }
 
 impl Dispatcher {
-    pub(crate) fn new(desk: Arc<RpcServer>, provisions: Option<Arc<Provisions>>) -> Self {
-        Self { desk, provisions, lanes: Arc::default() }
+    pub(crate) fn new(rpc: Arc<RpcServer>, context: Option<Arc<ServiceContext>>) -> Self {
+        Self { rpc, context, lanes: Arc::default() }
     }
 
     fn lanes(&self) -> MutexGuard<'_, HashMap<Lane, Backlog>> {
@@ -51,7 +51,8 @@ impl Dispatcher {
                 tokio::spawn(self.clone().feed(lane.clone()));
                 Backlog::default()
             });
-            backlog.add(Owed { team, case: opening.case.clone(), job: job.clone(), attempt, is_ruling }, is_repeat);
+            backlog
+                .add(PendingJob { team, case: opening.case.clone(), job: job.clone(), attempt, is_ruling }, is_repeat);
         }
     }
 
@@ -59,7 +60,7 @@ impl Dispatcher {
         self.lanes().values_mut().for_each(|backlog| backlog.withdraw(case));
     }
 
-    pub(crate) fn held_back(&self) -> Vec<(Lane, Depth)> {
+    pub(crate) fn backlog_depths(&self) -> Vec<(Lane, QueueDepth)> {
         self.lanes().iter().map(|(lane, backlog)| (lane.clone(), backlog.depth())).collect()
     }
 
@@ -80,9 +81,10 @@ impl Dispatcher {
     }
 
     async fn top_up(&self, lane: &Lane) -> Result<(), BackendError> {
-        let depth = self.provisions.as_ref().map_or(0, |it| it.roster.slots(lane)).max(1);
+        let depth = self.context.as_ref().map_or(0, |it| it.membership.slots(lane)).max(1);
         // Not for ever: the backlog may be withdrawn, and the fleet may grow.
-        let Ok(room) = tokio::time::timeout(Duration::from_secs(5), self.desk.bus().room(lane, depth)).await else {
+        let Ok(room) = tokio::time::timeout(Duration::from_secs(5), self.rpc.bus().wait_for_room(lane, depth)).await
+        else {
             return Ok(());
         };
         let room = room?;
@@ -91,15 +93,15 @@ impl Dispatcher {
         join_all(batch.into_iter().map(|owed| self.hand_out(lane, owed))).await.into_iter().collect()
     }
 
-    async fn hand_out(&self, lane: &Lane, owed: Owed) -> Result<(), BackendError> {
+    async fn hand_out(&self, lane: &Lane, owed: PendingJob) -> Result<(), BackendError> {
         let ticket = Ticket {
             case: owed.case.clone(),
             job: owed.job.clone(),
             attempt: owed.attempt,
-            desk: self.desk.id().clone(),
-            ack_ms: milliseconds(self.provisions.as_ref().map_or(LOCAL_ACK_TIME, |it| it.settings.ack_time)),
+            desk: self.rpc.id().clone(),
+            ack_ms: milliseconds(self.context.as_ref().map_or(LOCAL_ACK_TIME, |it| it.settings.ack_time)),
         };
-        let handed_out = self.desk.hand_out(lane, &ticket).await;
+        let handed_out = self.rpc.hand_out(lane, &ticket).await;
         if handed_out.is_err()
             && let Some(backlog) = self.lanes().get_mut(lane)
         {

@@ -1,16 +1,17 @@
-//! Drives cases: stores each event, then applies it, then hands out what the rules ask for. [`Coordinator`] does that
-//! for one machine or for many; [`Service`] adds what teams need around it.
+//! Runs cases. For each event, the coordinator stores it, applies it to the case, and hands out the jobs that the rules
+//! ask for. [`Coordinator`] does that on one machine or on many. [`Service`] adds what teams need around it: the HTTP
+//! API, budgets, webhooks and retention.
 //!
-//! Invariant: nothing is acted on before it is durable, so a crash loses only what can be handed out again.
-//! Invariant: knows no vendor and runs no repository code.
+//! Invariant: no event is acted on before it is durable, so a crash loses only work that can be handed out again.
+//! Invariant: this crate knows no model vendor and runs no repository code.
 
-mod answers;
 mod api;
 mod backlog;
+mod case_metrics;
 mod cases;
 mod dispatch;
+mod rpc_handler;
 mod service;
-mod tally;
 mod webhook;
 
 use std::sync::Arc;
@@ -18,7 +19,8 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use prosecute_backend::{BackendError, Bus, Journal, Question, Revision, RpcServer, now};
+use prosecute_backend::{BackendError, Bus, IncomingRequest, Journal, Revision, RpcServer, now};
+use prosecute_case::Case;
 use prosecute_protocol::calibration::Score;
 use prosecute_protocol::case::{Caps, Event, Opening};
 use prosecute_protocol::ids::CaseId;
@@ -29,15 +31,17 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cases::Cases;
 use crate::dispatch::Dispatcher;
-use crate::service::Provisions;
+use crate::service::ServiceContext;
 pub use crate::service::{Service, ServiceError, Settings, Teams, TeamsError};
 pub use crate::webhook::{Outbox, Target, WebhookError, Webhooks};
 
-/// How late a deadline may fire.
+/// How often deadlines are checked, and so how late a deadline may fire.
 const CLOCK_INTERVAL: Duration = Duration::from_millis(50);
-/// More wait on the bus, and those who asked try again.
-const QUESTIONS_AT_ONCE_MAX: usize = 4096;
-const NEWS_MAX: usize = 4096;
+/// How long the clock pauses after it failed to fire a deadline.
+const DEADLINE_RETRY: Duration = Duration::from_secs(1);
+/// Requests beyond this number wait on the bus, and their senders try again.
+const REQUESTS_AT_ONCE_MAX: usize = 4096;
+const NEWS_BUFFERED_MAX: usize = 4096;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CoordinatorError {
@@ -47,145 +51,166 @@ pub enum CoordinatorError {
     Unknown(CaseId),
 }
 
-/// What happens in the background. It is dropped if nobody keeps up.
+impl CoordinatorError {
+    /// Whether a retry, or another coordinator, may succeed.
+    fn is_transient(&self) -> bool {
+        matches!(self, Self::Backend(error) if error.is_transient())
+    }
+}
+
+/// Tells the coordinator's host what happened in the background. Items are dropped while the channel is full.
 #[derive(Debug)]
 pub enum News {
+    /// The case has reached a verdict.
     Closed(CaseId),
-    /// One that will not pass by itself.
+    /// An error occurred that a retry will not cure.
     Fault(CoordinatorError),
 }
 
-/// A case as it stands.
+/// The state of a case at one revision of its journal.
 pub struct CaseStatus {
     pub revision: Revision,
     pub progress: Progress,
     pub is_closed: bool,
 }
 
+/// Applies events to cases, and answers the workers and verifiers that do their jobs.
 pub struct Coordinator {
-    desk: Arc<RpcServer>,
+    rpc: Arc<RpcServer>,
     cases: Cases,
-    /// None on one machine.
-    provisions: Option<Arc<Provisions>>,
+    /// `None` unless this coordinator is part of a [`Service`].
+    context: Option<Arc<ServiceContext>>,
     news: mpsc::Sender<News>,
 }
 
 impl Coordinator {
-    /// For one machine.
+    /// Creates a coordinator for one machine, which has no teams and no budgets.
     pub fn new(journal: Arc<dyn Journal>, bus: Arc<dyn Bus>) -> (Self, mpsc::Receiver<News>) {
-        Self::with(journal, Arc::new(RpcServer::new(bus)), None)
+        Self::with_context(journal, Arc::new(RpcServer::new(bus)), None)
     }
 
-    fn with(
+    fn with_context(
         journal: Arc<dyn Journal>,
-        desk: Arc<RpcServer>,
-        provisions: Option<Arc<Provisions>>,
+        rpc: Arc<RpcServer>,
+        context: Option<Arc<ServiceContext>>,
     ) -> (Self, mpsc::Receiver<News>) {
-        let (news, receiver) = mpsc::channel(NEWS_MAX);
-        let cases = Cases::new(journal, Dispatcher::new(desk.clone(), provisions.clone()), news.clone());
-        (Self { desk, cases, provisions, news }, receiver)
+        let (news, receiver) = mpsc::channel(NEWS_BUFFERED_MAX);
+        let dispatcher = Dispatcher::new(rpc.clone(), context.clone());
+        let cases = Cases::new(journal, dispatcher, news.clone());
+        (Self { rpc, cases, context, news }, receiver)
     }
 
+    /// Starts a case and hands out its first jobs. Opening the same case twice is harmless.
     pub async fn open(&self, opening: Opening) -> Result<(), CoordinatorError> {
         self.cases.open(opening).await
     }
 
-    /// Reads a stored case, without going on with it. Returns its opening, with the caps that it last had.
+    /// Reads a stored case without continuing it. Returns the case's opening, with its latest caps.
     pub async fn load(&self, id: &CaseId) -> Result<Opening, CoordinatorError> {
-        Ok(self.cases.hold(id).await?.case().opening().clone())
+        Ok(self.cases.lock(id).await?.case().opening().clone())
     }
 
-    /// Goes on with a case that no process serves any more.
+    /// Continues a case that no process is running any more.
     pub async fn resume(&self, id: &CaseId, caps: Caps, scores: Vec<Score>) -> Result<(), CoordinatorError> {
-        self.cases
-            .hold(id)
-            .await?
-            .decide(|_| Some(Event::Resumed { caps, scores: Some(scores.clone()) }))
-            .await
-            .map(drop)
+        let mut locked = self.cases.lock(id).await?;
+        locked.append_with(|_| Some(Event::Resumed { caps, scores: Some(scores.clone()) })).await?;
+        Ok(())
     }
 
-    /// Puts a person's word on the record: an [`Event::Dismissed`] or an [`Event::Overridden`].
-    pub async fn decision(&self, id: &CaseId, word: &Event) -> Result<(), CoordinatorError> {
-        self.cases.hold(id).await?.decide(|_| Some(word.clone())).await.map(drop)
+    /// Records a person's decision, which is an [`Event::Dismissed`] or an [`Event::Overridden`].
+    pub async fn decision(&self, id: &CaseId, decision: &Event) -> Result<(), CoordinatorError> {
+        let mut locked = self.cases.lock(id).await?;
+        locked.append_with(|_| Some(decision.clone())).await?;
+        Ok(())
     }
 
-    /// Closes an open case as `blocked`.
+    /// Closes an open case as `blocked`. A closed case is left as it is.
     pub async fn stop(&self, id: &CaseId, reason: &str) -> Result<(), CoordinatorError> {
-        let stop =
-            |case: &prosecute_case::Case| (!case.is_closed()).then(|| Event::Stopped { reason: reason.to_owned() });
-        self.cases.hold(id).await?.decide(stop).await.map(drop)
+        let stop_if_open = |case: &Case| (!case.is_closed()).then(|| Event::Stopped { reason: reason.to_owned() });
+        self.cases.lock(id).await?.append_with(stop_if_open).await?;
+        Ok(())
     }
 
-    /// For an open case whose only process is about to end, so that its trace has a root.
+    /// Emits the root span and the metrics of a case that is still open. Call this before the only process that runs
+    /// the case exits, or the case's trace will have no root.
     pub async fn adjourn(&self, id: &CaseId) -> Result<(), CoordinatorError> {
-        let held = self.cases.hold(id).await?;
-        if !held.case().is_closed() {
-            tally::session(held.case());
+        let locked = self.cases.lock(id).await?;
+        if !locked.case().is_closed() {
+            case_metrics::record_session(locked.case());
         }
         Ok(())
     }
 
-    /// The report as things stand.
+    /// Returns the report of the case in its current state, whether open or closed.
     pub async fn report(&self, id: &CaseId) -> Result<Report, CoordinatorError> {
-        Ok(self.cases.hold(id).await?.case().report())
+        Ok(self.cases.lock(id).await?.case().report())
     }
 
-    /// Answers when the case closes, or after `wait`.
+    /// Waits until the case closes or `wait` has passed, and then returns the case's status.
     pub async fn follow(&self, id: &CaseId, wait: Duration) -> Result<CaseStatus, CoordinatorError> {
-        let held = self.cases.hold(id).await?;
-        if held.case().is_closed() {
-            drop(held);
+        let locked = self.cases.lock(id).await?;
+        if locked.case().is_closed() {
+            drop(locked);
         } else {
-            held.release_until_closed(wait).await;
+            locked.release_until_closed(wait).await;
         }
-        let mut held = self.cases.hold(id).await?;
-        held.catch_up().await?;
+        let mut locked = self.cases.lock(id).await?;
+        locked.catch_up().await?;
         Ok(CaseStatus {
-            revision: held.revision(),
-            progress: held.case().progress(),
-            is_closed: held.case().is_closed(),
+            revision: locked.revision(),
+            progress: locked.case().progress(),
+            is_closed: locked.case().is_closed(),
         })
     }
 
-    /// Nobody who asks after this has returned goes unheard.
-    pub async fn listen(&self) -> Result<BoxStream<'static, Question>, CoordinatorError> {
-        Ok(self.desk.questions().await?)
+    /// Subscribes to the requests of workers and verifiers. No request that is sent after this returns is missed. Pass
+    /// the stream to [`Self::serve`].
+    pub async fn listen(&self) -> Result<BoxStream<'static, IncomingRequest>, CoordinatorError> {
+        Ok(self.rpc.requests().await?)
     }
 
-    /// Answers questions and fires deadlines. After `stop`, it finishes those that it has begun.
-    pub async fn serve(self: Arc<Self>, mut questions: BoxStream<'static, Question>, stop: CancellationToken) {
-        let (mut answering, mut ticking) = (JoinSet::new(), JoinSet::new());
+    /// Answers requests and fires deadlines until `stop` is cancelled. Requests in progress are then finished.
+    pub async fn serve(self: Arc<Self>, mut requests: BoxStream<'static, IncomingRequest>, stop: CancellationToken) {
+        let mut handlers = JoinSet::new();
+        let mut deadlines = JoinSet::new();
         let mut clock = tokio::time::interval(CLOCK_INTERVAL);
         clock.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 () = stop.cancelled() => break,
-                Some(_) = answering.join_next() => {}
-                Some(_) = ticking.join_next() => {}
-                Some(question) = questions.next(), if answering.len() < QUESTIONS_AT_ONCE_MAX => {
+                Some(_) = handlers.join_next() => {}
+                Some(_) = deadlines.join_next() => {}
+                Some(incoming) = requests.next(), if handlers.len() < REQUESTS_AT_ONCE_MAX => {
                     let coordinator = self.clone();
-                    answering.spawn(async move { coordinator.answer(question).await });
+                    handlers.spawn(async move { coordinator.handle_request(incoming).await });
                 }
-                _ = clock.tick(), if ticking.is_empty() => {
-                    ticking.extend(self.cases.overdue().into_iter().map(|id| self.clone().fire_deadline(id)));
+                _ = clock.tick(), if deadlines.is_empty() => {
+                    for id in self.cases.overdue() {
+                        deadlines.spawn(self.clone().fire_deadline(id));
+                    }
                 }
             }
         }
-        drop(questions);
-        while answering.join_next().await.is_some() {}
+        drop(requests);
+        while handlers.join_next().await.is_some() {}
     }
 
     async fn fire_deadline(self: Arc<Self>, id: CaseId) {
-        let tick = |case: &prosecute_case::Case| case.deadline().filter(|due| *due <= now()).map(|_| Event::Tick);
-        if let Err(error) = async { self.cases.hold(&id).await?.decide(tick).await }.await {
+        if let Err(error) = self.tick_if_due(&id).await {
             self.report_fault(error);
-            tokio::time::sleep(Duration::from_secs(1)).await;
+            tokio::time::sleep(DEADLINE_RETRY).await;
         }
     }
 
+    async fn tick_if_due(&self, id: &CaseId) -> Result<(), CoordinatorError> {
+        let tick = |case: &Case| case.deadline().is_some_and(|due| due <= now()).then_some(Event::Tick);
+        self.cases.lock(id).await?.append_with(tick).await?;
+        Ok(())
+    }
+
+    /// Passes an error on as [`News::Fault`], unless a retry may cure it.
     fn report_fault(&self, error: CoordinatorError) {
-        if !matches!(&error, CoordinatorError::Backend(error) if error.is_transient()) {
+        if !error.is_transient() {
             let _ = self.news.try_send(News::Fault(error));
         }
     }

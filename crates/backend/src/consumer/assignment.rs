@@ -17,8 +17,8 @@ use prosecute_telemetry::{metrics, spans};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use super::line::Line;
-use super::{JobConsumer, LEFT_FOR_NEWER, holding, read};
+use super::rpc_client::RpcClient;
+use super::{JobConsumer, REDELIVERY_DELAY, keeping_alive, read};
 use crate::{Ack, BackendError, Delivery};
 
 pub struct Assignment<T> {
@@ -26,7 +26,7 @@ pub struct Assignment<T> {
     /// Those of its case.
     pub blobs: Arc<dyn BlobStore>,
     pub(super) lease: JobLease,
-    pub(super) line: Arc<Line>,
+    pub(super) rpc: Arc<RpcClient>,
     pub(super) ack_ms: u64,
 }
 
@@ -46,7 +46,7 @@ impl From<Result<Output, Failure>> for Ending {
 impl<T> Assignment<T> {
     /// Waits until the case grants or withholds leave for one HTTP attempt.
     pub async fn reserve(&self, id: &ReservationId, most: Cost) -> Result<Reservation, BackendError> {
-        let answer = self.line.ask(RpcCall::Reserve { lease: self.lease.clone(), id: id.clone(), most }).await?;
+        let answer = self.rpc.call(RpcCall::Reserve { lease: self.lease.clone(), id: id.clone(), most }).await?;
         Ok(if let RpcReply::Reservation(leave) = answer { leave } else { Reservation::Withheld })
     }
 
@@ -56,15 +56,15 @@ impl<T> Assignment<T> {
         cost: Option<Cost>,
         fallback: Option<String>,
     ) -> Result<(), BackendError> {
-        self.line
-            .ask(RpcCall::Settle { id: id.clone(), cost, job: Some(self.job.id.clone()), fallback })
+        self.rpc
+            .call(RpcCall::Settle { id: id.clone(), cost, job: Some(self.job.id.clone()), fallback })
             .await
             .map(drop)
     }
 
     async fn end(&self, ending: Ending) -> Result<RpcReply, BackendError> {
         let end = |Ending { outcome, fallback, profile }| {
-            self.line.ask(RpcCall::End { lease: self.lease.clone(), outcome, fallback, profile })
+            self.rpc.call(RpcCall::End { lease: self.lease.clone(), outcome, fallback, profile })
         };
         match end(ending).await {
             Err(error @ BackendError::TooLarge(_)) => end(Err(error.into()).into()).await,
@@ -99,15 +99,15 @@ pub(super) async fn attend<T, F>(
     F: Future<Output = Ending> + Send + 'static,
 {
     let Some(Ticket { case, job, attempt, desk, ack_ms }) = read(&delivery).await else { return };
-    let (line, lease) =
-        (consumer.line(&case, Some(desk)), JobLease { job: job.clone(), attempt, holder: fastrand::u64(..) });
+    let (rpc, lease) =
+        (consumer.rpc(&case, Some(desk)), JobLease { job: job.clone(), attempt, holder: fastrand::u64(..) });
     let attending = async {
         let job =
-            match job_in(line.ask(RpcCall::Take { lease: lease.clone(), was_delivered: delivery.count > 1 }).await?) {
+            match job_in(rpc.call(RpcCall::Take { lease: lease.clone(), was_delivered: delivery.count > 1 }).await?) {
                 Ok(job) => job,
                 Err(answer) => return Ok(answer),
             };
-        let assignment = Arc::new(Assignment { job, blobs: consumer.blobs(&line), lease, line, ack_ms });
+        let assignment = Arc::new(Assignment { job, blobs: consumer.blobs(&rpc), lease, rpc, ack_ms });
         let ending = observed(&assignment.job, work(assignment.clone())).await;
         if let Some(failure) = ending.outcome.as_ref().err().filter(|failure| failure.kind.dooms_every_call()) {
             tracing::error!(%case, job = %assignment.job.id, "{:?}", failure.message);
@@ -115,13 +115,13 @@ pub(super) async fn attend<T, F>(
         }
         assignment.end(ending).await
     };
-    match holding(&*delivery.receipt, ack_ms, attending).await {
+    match keeping_alive(&*delivery.receipt, ack_ms, attending).await {
         Ok(RpcReply::Superseded) => tracing::info!(%case, %job, "another process has taken this job over"),
         Ok(_) => delivery.receipt.ack(Ack::Done).await,
         Err(error) => {
             tracing::warn!(%case, %job, "{error}");
             // A refusal would only be repeated. If the job is still owed, it gets a new ticket.
-            let ack = if error.is_transient() { Ack::Later(LEFT_FOR_NEWER) } else { Ack::Done };
+            let ack = if error.is_transient() { Ack::Later(REDELIVERY_DELAY) } else { Ack::Done };
             delivery.receipt.ack(ack).await;
         }
     }

@@ -10,7 +10,7 @@ use prosecute_protocol::limits::MIB;
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
-use super::line::Line;
+use super::rpc_client::RpcClient;
 
 const RECENT_BYTES_MAX: usize = 64 * MIB;
 const RECENT_BLOBS_MAX: usize = 1024;
@@ -43,14 +43,14 @@ impl RecentBlobs {
 }
 
 pub(super) struct RemoteBlobs {
-    line: Arc<Line>,
+    rpc: Arc<RpcClient>,
     recent: Arc<RecentBlobs>,
     runtime: Handle,
 }
 
 impl RemoteBlobs {
-    pub(super) fn new(line: Arc<Line>, recent: Arc<RecentBlobs>) -> Self {
-        Self { line, recent, runtime: Handle::current() }
+    pub(super) fn new(rpc: Arc<RpcClient>, recent: Arc<RecentBlobs>) -> Self {
+        Self { rpc, recent, runtime: Handle::current() }
     }
 }
 
@@ -60,14 +60,14 @@ impl BlobStore for RemoteBlobs {
     }
 
     fn get(&self, id: &BlobId) -> Result<Vec<u8>, BlobError> {
-        let key = format!("{}.{id}", self.line.case);
+        let key = format!("{}.{id}", self.rpc.case);
         let stripe = key.bytes().map(usize::from).sum::<usize>() % self.recent.fetching.len();
         let _alone = self.recent.fetching[stripe].lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(bytes) = self.recent.get(&key) {
             return Ok(bytes);
         }
         let damaged = |cause: String| BlobError::Damaged { id: id.clone(), cause };
-        let fetched = block_in_place(|| self.runtime.block_on(self.line.fetch(RpcCall::Blob(id.clone()))));
+        let fetched = block_in_place(|| self.runtime.block_on(self.rpc.fetch(RpcCall::Blob(id.clone()))));
         let bytes = fetched.map_err(|error| damaged(error.to_string()))?;
         if BlobId::of(&bytes) != *id {
             return Err(damaged("its content has changed".to_owned()));

@@ -2,7 +2,7 @@
 
 mod assignment;
 mod blobs;
-mod line;
+mod rpc_client;
 mod runs;
 
 use std::sync::Arc;
@@ -22,14 +22,14 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::assignment::{Assignment, Ending};
 use self::blobs::{RecentBlobs, RemoteBlobs};
-use self::line::Line;
+use self::rpc_client::RpcClient;
 use crate::bus::PULL_TIME;
 use crate::{Ack, Bus, Delivery, HEARTBEAT, Receipt, announce, now};
 
 const PULL_RETRY: Duration = Duration::from_millis(250);
 /// How long a message of a newer version rests before another process is offered it.
 /// It ends midway through a pull: NATS 2.9 may answer nothing to one that runs out just as a message comes due.
-const LEFT_FOR_NEWER: Duration = PULL_TIME.saturating_add(PULL_TIME.checked_div(2).unwrap());
+const REDELIVERY_DELAY: Duration = PULL_TIME.saturating_add(PULL_TIME.checked_div(2).unwrap());
 /// After its vendor has refused it, a worker takes no job for this long.
 const REST: Duration = Duration::from_secs(15);
 const ACKS_IN_ACK_TIME: u64 = 4;
@@ -138,11 +138,11 @@ impl JobConsumer {
         T: Send + Sync + 'static,
         F: Future<Output = Ending> + Send + 'static,
     {
-        self.take_turns(&lane, |delivery| assignment::attend(self.clone(), delivery, job, work.clone())).await;
+        self.pull_loop(&lane, |delivery| assignment::attend(self.clone(), delivery, job, work.clone())).await;
     }
 
     /// A message that was fetched ahead would run out its time here while another process sat idle.
-    async fn take_turns<F>(&self, lane: &Lane, attend: impl Fn(Delivery) -> F)
+    async fn pull_loop<F>(&self, lane: &Lane, attend: impl Fn(Delivery) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
@@ -172,15 +172,15 @@ impl JobConsumer {
         while running.join_next().await.is_some() {}
     }
 
-    fn blobs(&self, line: &Arc<Line>) -> Arc<dyn BlobStore> {
+    fn blobs(&self, rpc: &Arc<RpcClient>) -> Arc<dyn BlobStore> {
         match &self.blobs {
             BlobSource::Local(blobs) => blobs.clone(),
-            BlobSource::Coordinator(recent) => Arc::new(RemoteBlobs::new(line.clone(), recent.clone())),
+            BlobSource::Coordinator(recent) => Arc::new(RemoteBlobs::new(rpc.clone(), recent.clone())),
         }
     }
 
-    fn line(&self, case: &CaseId, desk: Option<ProcessId>) -> Arc<Line> {
-        Arc::new(Line::new(self.bus.clone(), case.clone(), desk))
+    fn rpc(&self, case: &CaseId, desk: Option<ProcessId>) -> Arc<RpcClient> {
+        Arc::new(RpcClient::new(self.bus.clone(), case.clone(), desk))
     }
 }
 
@@ -192,7 +192,7 @@ async fn read<T: DeserializeOwned>(delivery: &Delivery) -> Option<T> {
             if delivery.count == 1 {
                 tracing::warn!("a message of format version {version} is left for a newer process");
             }
-            delivery.receipt.ack(Ack::Later(LEFT_FOR_NEWER)).await;
+            delivery.receipt.ack(Ack::Later(REDELIVERY_DELAY)).await;
         }
         Err(FormatError::Damaged(_)) => {
             tracing::warn!("a damaged message was dropped; if it stood for a job, the job is handed out again");
@@ -203,7 +203,7 @@ async fn read<T: DeserializeOwned>(delivery: &Delivery) -> Option<T> {
 }
 
 /// Does the work, and meanwhile keeps its message from being delivered to another.
-async fn holding<T>(receipt: &dyn Receipt, ack_ms: u64, work: impl Future<Output = T>) -> T {
+async fn keeping_alive<T>(receipt: &dyn Receipt, ack_ms: u64, work: impl Future<Output = T>) -> T {
     let interval = Duration::from_millis((ack_ms / ACKS_IN_ACK_TIME).max(ACK_INTERVAL_MIN_MS));
     let keep_alive = async {
         loop {

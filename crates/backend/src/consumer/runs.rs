@@ -12,7 +12,7 @@ use prosecute_protocol::versioned;
 use prosecute_telemetry::spans;
 use tracing::Instrument;
 
-use super::{Assignment, JobConsumer, holding, read};
+use super::{Assignment, JobConsumer, keeping_alive, read};
 use crate::{Ack, BackendError, Delivery, decode};
 
 /// A script that has been delivered this often is what ends its verifiers.
@@ -25,7 +25,7 @@ fn topic(pool: &Pool, token: u64) -> String {
 impl Assignment<Conversation> {
     /// Has a verifier of the job's pool run a script. Waits for as long as the job is wanted.
     pub async fn run(&self, request: RunRequest) -> Result<RunReply, BackendError> {
-        let (job, bus, token) = (&self.job, &self.line.bus, fastrand::u64(..));
+        let (job, bus, token) = (&self.job, &self.rpc.bus, fastrand::u64(..));
         let order = RunOrder {
             case: job.case.clone(),
             owner: job.owner.clone(),
@@ -46,7 +46,7 @@ impl Assignment<Conversation> {
             if let Ok(Some(reply)) = tokio::time::timeout(Duration::from_millis(self.ack_ms), replies.next()).await {
                 return decode(&reply.payload, "a verifier's reply");
             }
-            if self.line.ask(RpcCall::Standing(self.lease.clone())).await? != RpcReply::Noted {
+            if self.rpc.call(RpcCall::Standing(self.lease.clone())).await? != RpcReply::Noted {
                 return Ok(RunReply::Failed(Failure::new(FailureKind::Withheld, "the job is no longer wanted")));
             }
         }
@@ -62,7 +62,7 @@ impl JobConsumer {
         F: Future<Output = RunReply> + Send + 'static,
     {
         let attend = |delivery| self.clone().attend_run(pool.clone(), delivery, work.clone());
-        self.take_turns(&Lane::Runs(pool.clone()), attend).await;
+        self.pull_loop(&Lane::Runs(pool.clone()), attend).await;
     }
 
     async fn attend_run<F>(self, pool: Pool, delivery: Delivery, work: impl FnOnce(RunOrder, Arc<dyn BlobStore>) -> F)
@@ -71,13 +71,13 @@ impl JobConsumer {
     {
         let Some(order) = read::<RunOrder>(&delivery).await else { return };
         let (reply_to, blobs) =
-            (format!("{}.reply", topic(&pool, order.token)), self.blobs(&self.line(&order.case, None)));
+            (format!("{}.reply", topic(&pool, order.token)), self.blobs(&self.rpc(&order.case, None)));
         let reply = if delivery.count > DELIVERIES_MAX {
             let message = "one verifier after another died while running a script; look in their logs, then resume";
             RunReply::Failed(Failure::new(FailureKind::Lost, message))
         } else {
             let span = spans::script(order.traceparent.clone());
-            holding(&*delivery.receipt, order.ack_ms, work(order, blobs)).instrument(span).await
+            keeping_alive(&*delivery.receipt, order.ack_ms, work(order, blobs)).instrument(span).await
         };
         if self.bus.send(&reply_to, versioned::encode(&reply).into()).await.is_ok() {
             delivery.receipt.ack(Ack::Done).await;

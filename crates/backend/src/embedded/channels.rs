@@ -15,7 +15,7 @@ use crate::bus::PULL_TIME;
 use crate::{Ack, BackendError, Bus, Delivery, Message, Receipt};
 
 /// More than the slots of one process, each of which has one question open at most.
-const LETTERS_MAX: usize = 4096;
+const MESSAGES_BUFFERED_MAX: usize = 4096;
 const REPLY_TIME_MAX: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Default)]
@@ -50,7 +50,7 @@ struct QueuedMessage {
 struct Listener {
     prefix: String,
     in_turn: bool,
-    letters: mpsc::Sender<Message>,
+    messages: mpsc::Sender<Message>,
 }
 
 impl Channels {
@@ -81,13 +81,13 @@ impl Channels {
     }
 
     /// Returns whether anyone heard it.
-    fn post(&self, letter: &Message) -> bool {
+    fn post(&self, message: &Message) -> bool {
         let (listeners, mut heard, mut has_had_turn) = (&mut self.state().listeners, false, false);
-        listeners.retain(|listener| !listener.letters.is_closed());
+        listeners.retain(|listener| !listener.messages.is_closed());
         fastrand::shuffle(listeners);
-        for listener in listeners.iter().filter(|listener| letter.topic.starts_with(&listener.prefix)) {
+        for listener in listeners.iter().filter(|listener| message.topic.starts_with(&listener.prefix)) {
             if !listener.in_turn || !std::mem::replace(&mut has_had_turn, true) {
-                heard |= listener.letters.try_send(letter.clone()).is_ok();
+                heard |= listener.messages.try_send(message.clone()).is_ok();
             }
         }
         heard
@@ -105,7 +105,7 @@ impl Bus for Member {
         &self.party
     }
 
-    async fn open(&self, lane: &Lane) -> Result<(), BackendError> {
+    async fn create_queue(&self, lane: &Lane) -> Result<(), BackendError> {
         self.channels.change(lane, |_| Ok(()))
     }
 
@@ -117,7 +117,7 @@ impl Bus for Member {
         })
     }
 
-    async fn room(&self, lane: &Lane, depth: usize) -> Result<usize, BackendError> {
+    async fn wait_for_room(&self, lane: &Lane, depth: usize) -> Result<usize, BackendError> {
         Ok(self.channels.when(lane, |queue| depth.checked_sub(queue.waiting.len()).filter(|room| *room > 0)).await)
     }
 
@@ -129,7 +129,8 @@ impl Bus for Member {
         self.channels.0.queue_changed.notify_waiters();
         message.deliveries += 1;
         let (payload, count) = (message.payload.clone(), message.deliveries);
-        let held = Held { channels: self.channels.clone(), lane: lane.clone(), message: Mutex::new(Some(message)) };
+        let held =
+            ChannelReceipt { channels: self.channels.clone(), lane: lane.clone(), message: Mutex::new(Some(message)) };
         Ok(Some(Delivery { payload, count, receipt: Box::new(held) }))
     }
 
@@ -141,14 +142,15 @@ impl Bus for Member {
     async fn request(&self, topic: &str, payload: Bytes) -> Result<Bytes, BackendError> {
         let inbox = format!("inbox.{}.{:x}", self.party, fastrand::u64(..));
         let mut replies = self.listen(&inbox, false).await?;
-        let letter = Message { topic: topic.to_owned(), reply_to: Some(format!("{inbox}.reply")), payload };
-        let reply = if self.channels.post(&letter) { timeout(REPLY_TIME_MAX, replies.next()).await.ok() } else { None };
+        let message = Message { topic: topic.to_owned(), reply_to: Some(format!("{inbox}.reply")), payload };
+        let reply =
+            if self.channels.post(&message) { timeout(REPLY_TIME_MAX, replies.next()).await.ok() } else { None };
         reply.flatten().map(|reply| reply.payload).ok_or(BackendError::unavailable("ask", "nobody answered"))
     }
 
     async fn listen(&self, prefix: &str, in_turn: bool) -> Result<BoxStream<'static, Message>, BackendError> {
-        let (letters, mut receiver) = mpsc::channel(LETTERS_MAX);
-        self.channels.state().listeners.push(Listener { prefix: format!("{prefix}."), in_turn, letters });
+        let (messages, mut receiver) = mpsc::channel(MESSAGES_BUFFERED_MAX);
+        self.channels.state().listeners.push(Listener { prefix: format!("{prefix}."), in_turn, messages });
         Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).boxed())
     }
 
@@ -156,20 +158,20 @@ impl Bus for Member {
 }
 
 /// Within one process a holder cannot fall silent. It can only let go, which puts the message back.
-struct Held {
+struct ChannelReceipt {
     channels: Channels,
     lane: Lane,
     message: Mutex<Option<QueuedMessage>>,
 }
 
-impl Held {
+impl ChannelReceipt {
     fn let_go(&self) -> Option<QueuedMessage> {
         self.message.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 }
 
 #[async_trait]
-impl Receipt for Held {
+impl Receipt for ChannelReceipt {
     async fn ack(&self, ack: Ack) {
         let Some(message) = (ack != Ack::Working).then(|| self.let_go()).flatten() else { return };
         let (channels, lane) = (self.channels.clone(), self.lane.clone());
@@ -184,7 +186,7 @@ impl Receipt for Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for ChannelReceipt {
     fn drop(&mut self) {
         if let Some(message) = self.let_go() {
             self.channels.change(&self.lane, |queue| queue.waiting.push_front(message));

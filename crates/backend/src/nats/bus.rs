@@ -20,7 +20,7 @@ use super::connection::REPLY_TIME_MAX;
 use super::streams::{Queue, found, stream_named};
 use super::{Nats, ROOT};
 use crate::bus::PULL_TIME;
-use crate::{Ack, BackendError, Bus, Delivery, Depth, Message, Receipt};
+use crate::{Ack, BackendError, Bus, Delivery, Message, QueueDepth, Receipt};
 
 /// A pull from a queue that is not there yet gets no answer at all, so the first ones are given up sooner.
 const FIRST_PULL_TIMES: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
@@ -51,7 +51,7 @@ impl NatsBus {
     }
 
     async fn measure(&self, lane: &Lane) -> Result<Info, BackendError> {
-        self.open(lane).await?;
+        self.create_queue(lane).await?;
         let Queue { stream, consumer, .. } = Queue::of(lane);
         let failed = |cause: String| BackendError::unavailable("measure a queue", cause);
         let info = self.nats.jetstream.request(format!("CONSUMER.INFO.{stream}.{consumer}"), &json!({})).await;
@@ -99,7 +99,7 @@ impl Bus for NatsBus {
         &self.nats.party
     }
 
-    async fn open(&self, lane: &Lane) -> Result<(), BackendError> {
+    async fn create_queue(&self, lane: &Lane) -> Result<(), BackendError> {
         let Some(ack_time) = self.ack_time.filter(|_| !self.opened().contains(lane)) else { return Ok(()) };
         let queue = Queue::of(lane);
         let jetstream = &self.nats.jetstream;
@@ -124,7 +124,7 @@ impl Bus for NatsBus {
     }
 
     /// After a fail-over, 2.9 can count a message as acknowledged that it never delivered.
-    async fn tidy(&self, lane: &Lane) -> Result<(), BackendError> {
+    async fn drop_undeliverable(&self, lane: &Lane) -> Result<(), BackendError> {
         let (Queue { stream, subject, .. }, floor) =
             (Queue::of(lane), self.measure(lane).await?.ack_floor.stream_sequence);
         for _ in 0..TIDIED_AT_ONCE_MAX {
@@ -138,7 +138,7 @@ impl Bus for NatsBus {
         Ok(())
     }
 
-    async fn room(&self, lane: &Lane, depth: usize) -> Result<usize, BackendError> {
+    async fn wait_for_room(&self, lane: &Lane, depth: usize) -> Result<usize, BackendError> {
         let mut pause = ROOM_POLL_FIRST;
         loop {
             // After a fail-over the count of messages can be wrong. A pull that waits cannot.
@@ -151,11 +151,11 @@ impl Bus for NatsBus {
         }
     }
 
-    async fn depth(&self, lane: &Lane) -> Result<Depth, BackendError> {
+    async fn depth(&self, lane: &Lane) -> Result<QueueDepth, BackendError> {
         let (Queue { stream, subject, .. }, info) = (Queue::of(lane), self.measure(lane).await?);
         let next = self.first(&stream, format!("{subject}.>"), info.delivered.stream_sequence + 1).await?;
         let age = next.and_then(|it| SystemTime::from(it.time).elapsed().ok()).unwrap_or_default();
-        Ok(Depth { waiting: info.num_pending as usize, held: info.num_ack_pending, age })
+        Ok(QueueDepth { waiting: info.num_pending as usize, held: info.num_ack_pending, age })
     }
 
     async fn pull(&self, lane: &Lane) -> Result<Option<Delivery>, BackendError> {
@@ -202,8 +202,8 @@ impl Bus for NatsBus {
             client.subscribe(subject).await
         };
         let topic = |subject: &str| Some(subject.strip_prefix(ROOT)?.strip_prefix('.')?.to_owned());
-        let letters = subscribed.map_err(|error| BackendError::unavailable("listen to NATS", error))?;
-        Ok(letters
+        let messages = subscribed.map_err(|error| BackendError::unavailable("listen to NATS", error))?;
+        Ok(messages
             .filter_map(move |message| async move {
                 let reply_to = message.reply.as_deref().and_then(topic);
                 Some(Message { topic: topic(&message.subject)?, reply_to, payload: message.payload })

@@ -14,7 +14,7 @@ use async_nats::{Client, jetstream};
 use prosecute_protocol::fleet::Party;
 
 pub use self::connection::Access;
-use self::store::{Drawer, NatsJournal, Secret};
+use self::store::{NatsJournal, Secret, StreamStore};
 pub use self::streams::Store;
 use crate::{BackendError, Bus, Journal, TypedRecords};
 
@@ -52,24 +52,24 @@ impl Nats {
 
     /// The one store that workers share. Its keys are secrets themselves.
     pub fn quota(&self) -> TypedRecords {
-        TypedRecords(Arc::new(Drawer::new(self, Store::Quota, None)))
+        TypedRecords(Arc::new(StreamStore::new(self, Store::Quota, None)))
     }
 
     /// Makes the streams that are not there. By default each has three replicas in a cluster.
-    pub async fn provide(&self, replicas: Option<usize>) -> Result<Stores, BackendError> {
+    pub async fn create_streams(&self, replicas: Option<usize>) -> Result<Stores, BackendError> {
         let usual = if self.client.server_info().cluster.is_some() { 3 } else { 1 };
-        streams::provide(&self.jetstream, replicas.unwrap_or(usual)).await?;
+        streams::create_streams(&self.jetstream, replicas.unwrap_or(usual)).await?;
         Ok(Stores { nats: self.clone(), secret: Secret::obtain(self).await? })
     }
 }
 
 impl Stores {
     pub fn journal(&self) -> Arc<dyn Journal> {
-        Arc::new(NatsJournal(Drawer::new(&self.nats, Store::Journal, Some(&self.secret))))
+        Arc::new(NatsJournal(StreamStore::new(&self.nats, Store::Journal, Some(&self.secret))))
     }
 
-    pub fn shelf(&self, store: Store) -> TypedRecords {
-        TypedRecords(Arc::new(Drawer::new(&self.nats, store, Some(&self.secret))))
+    pub fn records(&self, store: Store) -> TypedRecords {
+        TypedRecords(Arc::new(StreamStore::new(&self.nats, store, Some(&self.secret))))
     }
 
     /// Differs between two sets of streams, so that an index of one is never taken for an index of the other.

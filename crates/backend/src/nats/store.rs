@@ -32,7 +32,7 @@ pub(super) struct Secret(String);
 
 impl Secret {
     pub(super) async fn obtain(nats: &Nats) -> Result<Self, BackendError> {
-        let journal = Drawer::new(nats, Store::Journal, None);
+        let journal = StreamStore::new(nats, Store::Journal, None);
         let mut result = journal.first_secret().await;
         for _ in 0..SECRET_TRIES_MAX {
             match result {
@@ -60,21 +60,21 @@ fn random_word() -> Result<String, BackendError> {
 }
 
 /// One stream.
-pub(super) struct Drawer {
+pub(super) struct StreamStore {
     jetstream: Context,
     store: Store,
     /// The secret and a dot, or nothing.
     secret: String,
 }
 
-impl Drawer {
+impl StreamStore {
     pub(super) fn new(nats: &Nats, store: Store, secret: Option<&Secret>) -> Self {
         let secret = secret.map(|secret| format!("{}.", secret.0)).unwrap_or_default();
         Self { jetstream: nats.jetstream.clone(), store, secret }
     }
 
     fn subject(&self, key: &str) -> String {
-        format!("{ROOT}.{}.{}{key}", self.store.word(), self.secret)
+        format!("{ROOT}.{}.{}{key}", self.store.name(), self.secret)
     }
 
     fn parts(&self) -> Self {
@@ -82,11 +82,11 @@ impl Drawer {
     }
 
     fn spill_key(&self, key: &str, rest: &str) -> String {
-        format!("_spilled.{}.{key}.{rest}", self.store.word())
+        format!("_spilled.{}.{key}.{rest}", self.store.name())
     }
 
     async fn stream(&self) -> Result<Stream<()>, BackendError> {
-        stream_named(&self.jetstream, &stream_name(self.store.word())).await
+        stream_named(&self.jetstream, &stream_name(self.store.name())).await
     }
 
     async fn last(&self, key: &str) -> Result<Option<StreamMessage>, BackendError> {
@@ -115,7 +115,7 @@ impl Drawer {
             }
         }
         let written = publish(&self.jetstream, self.subject(key), message, expected).await?;
-        written.ok_or_else(|| BackendError::Conflict(format!("{key} of the {}", self.store.word())))
+        written.ok_or_else(|| BackendError::Conflict(format!("{key} of the {}", self.store.name())))
     }
 
     async fn record(&self, key: &str, message: StreamMessage) -> Result<Record, BackendError> {
@@ -150,7 +150,7 @@ impl Drawer {
 }
 
 #[async_trait]
-impl Records for Drawer {
+impl Records for StreamStore {
     async fn get(&self, key: &str) -> Result<Option<Record>, BackendError> {
         let Some(message) = self.last(key).await? else { return Ok(None) };
         self.record(key, message).await.map(Some)
@@ -162,7 +162,7 @@ impl Records for Drawer {
 
     async fn next(&self, mut after: Revision) -> Result<Option<Record>, BackendError> {
         // The stream's own filter is quick, and a narrower one is not.
-        while let Some(message) = self.following(format!("{ROOT}.{}.>", self.store.word()), after).await? {
+        while let Some(message) = self.following(format!("{ROOT}.{}.>", self.store.name()), after).await? {
             after = message.sequence;
             if let Some(key) = message.subject.strip_prefix(&self.subject("")).map(str::to_owned) {
                 return self.record(&key, message).await.map(Some);
@@ -176,7 +176,7 @@ impl Records for Drawer {
     }
 }
 
-pub(super) struct NatsJournal(pub(super) Drawer);
+pub(super) struct NatsJournal(pub(super) StreamStore);
 
 #[async_trait]
 impl Journal for NatsJournal {

@@ -31,11 +31,11 @@ const CHECKS: &str = "checks";
 pub enum Store {
     Journal,
     /// One for each case, for good: the list of cases, and the ledger.
-    Filings,
+    CaseRecords,
     /// Reports, lists of blobs, and teams' accounts.
-    Papers,
+    Documents,
     /// One for each blob.
-    Marks,
+    BlobStatus,
     /// Blobs, and values that are too large for one message.
     Parts,
     Outbox,
@@ -44,14 +44,14 @@ pub enum Store {
 
 impl Store {
     const ALL: [Self; 7] =
-        [Self::Journal, Self::Filings, Self::Papers, Self::Marks, Self::Parts, Self::Outbox, Self::Quota];
+        [Self::Journal, Self::CaseRecords, Self::Documents, Self::BlobStatus, Self::Parts, Self::Outbox, Self::Quota];
 
-    pub(super) fn word(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         match self {
             Self::Journal => "journal",
-            Self::Filings => "filings",
-            Self::Papers => "papers",
-            Self::Marks => "marks",
+            Self::CaseRecords => "filings",
+            Self::Documents => "papers",
+            Self::BlobStatus => "marks",
             Self::Parts => "parts",
             Self::Outbox => "outbox",
             Self::Quota => "quota",
@@ -124,7 +124,7 @@ fn configs(replicas: usize) -> impl Iterator<Item = Config> {
         max_messages_per_subject: if store == Store::Journal { -1 } else { 1 },
         max_age: if store == Store::Quota { DAY } else { Duration::ZERO },
         duplicate_window: if store == Store::Quota { QUOTA_RACE_TIME } else { Duration::ZERO },
-        ..config(store.word(), &[store.word()])
+        ..config(store.name(), &[store.name()])
     });
     // A ticket that nobody takes is let go. Its job, if it is still owed, gets another.
     let queues = [config(CONVERSATIONS, &[CONVERSATIONS]), config(CHECKS, &[CHECKS, "runs"])].map(|config| Config {
@@ -136,7 +136,7 @@ fn configs(replicas: usize) -> impl Iterator<Item = Config> {
 }
 
 /// A stream that exists is left as it is, so that an operator's changes stand.
-pub(super) async fn provide(jetstream: &Context, replicas: usize) -> Result<(), BackendError> {
+pub(super) async fn create_streams(jetstream: &Context, replicas: usize) -> Result<(), BackendError> {
     let started = Instant::now();
     for config in configs(replicas) {
         while let Err(error) = jetstream.get_or_create_stream(config.clone()).await {

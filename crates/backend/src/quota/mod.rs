@@ -106,8 +106,8 @@ impl Permit {
 
 impl Quota {
     /// All who give the same key share the quota.
-    pub fn new(shelf: TypedRecords, key: String, limits: Limits) -> Self {
-        let record = Arc::new(PaceRecord::new(shelf, key));
+    pub fn new(records: TypedRecords, key: String, limits: Limits) -> Self {
+        let record = Arc::new(PaceRecord::new(records, key));
         Self { record, limits, queueing: Mutex::default(), booking: Mutex::default() }
     }
 

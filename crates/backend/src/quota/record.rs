@@ -13,7 +13,7 @@ const RETRY: Duration = Duration::from_millis(250);
 const OUTAGE_MAX: Duration = Duration::from_secs(15 * 60);
 
 pub(super) struct PaceRecord {
-    shelf: TypedRecords,
+    records: TypedRecords,
     key: String,
     known: Mutex<Option<Known>>,
 }
@@ -26,8 +26,8 @@ struct Known {
 }
 
 impl PaceRecord {
-    pub(super) fn new(shelf: TypedRecords, key: String) -> Self {
-        Self { shelf, key, known: Mutex::default() }
+    pub(super) fn new(records: TypedRecords, key: String) -> Self {
+        Self { records, key, known: Mutex::default() }
     }
 
     pub(super) async fn update<R>(&self, change: impl Fn(&mut Pace) -> R) -> Result<R, BackendError> {
@@ -58,7 +58,7 @@ impl PaceRecord {
     }
 
     async fn read(&self) -> Result<Known, BackendError> {
-        let (since, record) = (Instant::now(), self.shelf.0.get(&self.key).await?);
+        let (since, record) = (Instant::now(), self.records.0.get(&self.key).await?);
         let revision = record.as_ref().map_or(0, |it| it.revision);
         Ok(Known { pace: record.map(|it| it.decode()).transpose()?.unwrap_or_default(), revision, since })
     }
@@ -77,7 +77,7 @@ impl PaceRecord {
         if pace == known.pace {
             return Ok((result, known));
         }
-        let revision = self.shelf.0.put(&self.key, versioned::encode(&pace).into(), Some(known.revision)).await?;
+        let revision = self.records.0.put(&self.key, versioned::encode(&pace).into(), Some(known.revision)).await?;
         Ok((result, Known { pace, revision, since }))
     }
 }

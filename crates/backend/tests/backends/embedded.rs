@@ -5,7 +5,7 @@ use std::process::Command;
 use prosecute_backend::embedded::{SledJournal, StateDir};
 use prosecute_backend::{BackendError, Journal};
 
-use crate::rig::{case, entry};
+use crate::fixture::{case, entry};
 
 /// Set in the copy of the test that does the writing.
 const WRITER: &str = "PROSECUTE_TEST_STATE_DIR";

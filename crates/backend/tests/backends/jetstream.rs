@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::rig::*;
+use crate::fixture::*;
 
 const LONG: Duration = Duration::from_secs(600);
 
@@ -43,34 +43,40 @@ async fn until(holds: impl AsyncFn() -> bool) {
 }
 
 /// A desk that has handed out so many tickets, and a verifier at work on them.
-struct Office {
+struct Scenario {
     taken: Arc<AtomicUsize>,
     ended: Arc<AtomicUsize>,
 }
 
-impl Office {
+impl Scenario {
     /// `at_end` is the answer to a result, if there is to be one.
-    async fn open(rig: &Rig, tickets: usize, slots: usize, job_time: Duration, at_end: Option<RpcReply>) -> Self {
+    async fn open(
+        backend: &Backend,
+        tickets: usize,
+        slots: usize,
+        job_time: Duration,
+        at_end: Option<RpcReply>,
+    ) -> Self {
         let (desk, [taken, ended]) =
-            (RpcServer::new(rig.coordinator.clone()), [(); 2].map(|()| Arc::<AtomicUsize>::default()));
-        let (office, mut questions) =
-            (Self { taken: taken.clone(), ended: ended.clone() }, desk.questions().await.unwrap());
+            (RpcServer::new(backend.coordinator.clone()), [(); 2].map(|()| Arc::<AtomicUsize>::default()));
+        let (scenario, mut requests) =
+            (Self { taken: taken.clone(), ended: ended.clone() }, desk.requests().await.unwrap());
         for job in (0..tickets).map(JobId::rails) {
             let ack_ms = ACK_TIME.as_millis() as u64;
             let ticket = Ticket { case: case("a"), job, attempt: 1, desk: desk.id().clone(), ack_ms };
             desk.hand_out(&LANE, &ticket).await.unwrap();
         }
         tokio::spawn(async move {
-            while let Some(question) = questions.next().await {
-                let (counter, answer) = match &question.ask.as_ref().unwrap().call {
+            while let Some(incoming) = requests.next().await {
+                let (counter, answer) = match &incoming.request.as_ref().unwrap().call {
                     RpcCall::Take { lease, .. } => (&taken, Some(RpcReply::Check(Box::new(check(&lease.job))))),
                     _ => (&ended, at_end.clone()),
                 };
-                desk.respond(&question, answer.map_or(Response::Busy, Response::Reply)).await;
+                desk.respond(&incoming, answer.map_or(Response::Busy, Response::Reply)).await;
                 counter.fetch_add(1, Ordering::SeqCst);
             }
         });
-        let consumer = JobConsumer::remote(rig.verifier.clone(), slots, CancellationToken::new());
+        let consumer = JobConsumer::remote(backend.verifier.clone(), slots, CancellationToken::new());
         let work = move |_| async move {
             if job_time == LONG {
                 pending().await
@@ -80,7 +86,7 @@ impl Office {
             Ending::from(Ok(Output::Compare(None)))
         };
         tokio::spawn(async move { consumer.serve_checks(Pool::default(), work).await });
-        office
+        scenario
     }
 
     fn counts(&self) -> [usize; 2] {
@@ -106,20 +112,20 @@ fn check(id: &JobId) -> Job<Check> {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_fleet_may_hold_more_than_the_default_of_a_thousand_messages() {
     let servers = NatsServers::start(1);
-    let rig = Rig::on(&servers, LONG).await;
+    let backend = Backend::on(&servers, LONG).await;
     for key in 0..1100 {
-        rig.enqueue(&key.to_string()).await;
-        assert!(rig.verifier.pull(&LANE).await.unwrap().is_some(), "{key}");
+        backend.enqueue(&key.to_string()).await;
+        assert!(backend.verifier.pull(&LANE).await.unwrap().is_some(), "{key}");
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_job_that_outlasts_the_ack_time_stays_with_its_holder() {
     let servers = NatsServers::start(1);
-    let rig = Rig::on(&servers, 3 * ACK_TIME).await;
-    let office = Office::open(&rig, 1, 2, 7 * ACK_TIME, Some(RpcReply::Noted)).await;
+    let backend = Backend::on(&servers, 3 * ACK_TIME).await;
+    let scenario = Scenario::open(&backend, 1, 2, 7 * ACK_TIME, Some(RpcReply::Noted)).await;
     until(async || info(&servers, "STREAM.INFO.PROSECUTE_CHECKS").await["state"]["messages"] == 0).await;
-    assert_eq!(office.counts()[0], 1);
+    assert_eq!(scenario.counts()[0], 1);
 }
 
 /// The server takes any holder's acknowledgement, however late.
@@ -127,9 +133,9 @@ async fn a_job_that_outlasts_the_ack_time_stays_with_its_holder() {
 async fn a_holder_acknowledges_only_what_the_journal_has_and_nothing_once_superseded() {
     for at_end in [None, Some(RpcReply::Superseded)] {
         let servers = NatsServers::start(1);
-        let rig = Rig::on(&servers, ACK_TIME).await;
-        let office = Office::open(&rig, 1, 1, Duration::ZERO, at_end).await;
-        until(async || office.counts()[1] >= 2).await;
+        let backend = Backend::on(&servers, ACK_TIME).await;
+        let scenario = Scenario::open(&backend, 1, 1, Duration::ZERO, at_end).await;
+        until(async || scenario.counts()[1] >= 2).await;
         assert_eq!(info(&servers, "STREAM.INFO.PROSECUTE_CHECKS").await["state"]["messages"], 1);
     }
 }
@@ -138,11 +144,11 @@ async fn a_holder_acknowledges_only_what_the_journal_has_and_nothing_once_supers
 #[tokio::test(flavor = "multi_thread")]
 async fn a_short_delay_does_not_shorten_the_ack_time() {
     let servers = NatsServers::start(1);
-    let rig = Rig::on(&servers, LONG).await;
-    rig.enqueue("a").await;
-    rig.take().await.receipt.ack(Ack::Later(Duration::from_millis(50))).await;
-    let _held = rig.take().await;
-    assert!(rig.is_empty().await && rig.is_empty().await);
+    let backend = Backend::on(&servers, LONG).await;
+    backend.enqueue("a").await;
+    backend.take().await.receipt.ack(Ack::Later(Duration::from_millis(50))).await;
+    let _held = backend.take().await;
+    assert!(backend.is_empty().await && backend.is_empty().await);
     let config = queue_info(&servers).await["config"].take();
     assert!(config["ack_wait"] == LONG.as_nanos() as u64 && config["backoff"].is_null(), "{config}");
 }
@@ -151,10 +157,10 @@ async fn a_short_delay_does_not_shorten_the_ack_time() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_message_comes_until_we_end_it() {
     let servers = NatsServers::start(1);
-    let rig = Rig::on(&servers, LONG).await;
-    rig.enqueue("a").await;
+    let backend = Backend::on(&servers, LONG).await;
+    backend.enqueue("a").await;
     for count in 1..=30 {
-        let delivery = rig.take().await;
+        let delivery = backend.take().await;
         assert_eq!(delivery.count, count);
         delivery.receipt.ack(Ack::Later(Duration::from_millis(1))).await;
     }
@@ -165,47 +171,47 @@ async fn a_message_comes_until_we_end_it() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_duplicate_window_neither_drops_a_retry_nor_admits_a_twin() {
     let servers = NatsServers::start(1);
-    let rig = Rig::on(&servers, LONG).await;
-    rig.enqueue("retried").await;
-    rig.take().await.receipt.ack(Ack::Done).await;
-    rig.enqueue_once_gone("retried").await;
-    assert_eq!(rig.take().await.payload, "retried");
+    let backend = Backend::on(&servers, LONG).await;
+    backend.enqueue("retried").await;
+    backend.take().await.receipt.ack(Ack::Done).await;
+    backend.enqueue_once_gone("retried").await;
+    assert_eq!(backend.take().await.payload, "retried");
 
     let (inspector, window) = (inspector(&servers).await, Duration::from_millis(100));
     let mut config = inspector.get_stream("PROSECUTE_CHECKS").await.unwrap().cached_info().config.clone();
     config.duplicate_window = window;
     inspector.update_stream(config).await.unwrap();
-    assert!(rig.enqueue("held").await);
+    assert!(backend.enqueue("held").await);
     sleep(10 * window).await;
-    assert!(!rig.enqueue("held").await);
+    assert!(!backend.enqueue("held").await);
 }
 
 /// It has a `Nats-Msg-Id` that the server has seen, so 2.9 calls it a success.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stale_write_of_the_very_same_entry_is_a_conflict() {
     let servers = NatsServers::start(1);
-    let rig = Rig::on(&servers, LONG).await;
-    let first = rig.journal.append(&case("a"), 0, &entry(1)).await.unwrap();
-    rig.journal.append(&case("a"), first, &entry(2)).await.unwrap();
-    assert!(is_conflict(rig.journal.append(&case("a"), first, &entry(2)).await));
-    assert!(is_conflict(rig.journal.append(&case("a"), 0, &entry(1)).await));
+    let backend = Backend::on(&servers, LONG).await;
+    let first = backend.journal.append(&case("a"), 0, &entry(1)).await.unwrap();
+    backend.journal.append(&case("a"), first, &entry(2)).await.unwrap();
+    assert!(is_conflict(backend.journal.append(&case("a"), first, &entry(2)).await));
+    assert!(is_conflict(backend.journal.append(&case("a"), 0, &entry(1)).await));
 }
 
 /// A work queue refuses consumers that overlap.
 #[tokio::test(flavor = "multi_thread")]
 async fn lanes_with_like_names_each_have_a_queue() {
     let servers = NatsServers::start(1);
-    let rig = Rig::on(&servers, LONG).await;
+    let backend = Backend::on(&servers, LONG).await;
     let pools = ["a", "a-b", "a_b", "runs", "runs_a"].map(|name| name.parse::<Pool>().unwrap());
     let model = |(name, priced): (&str, bool)| Lane::Conversations(ServedModel { name: name.to_owned(), priced });
     let models = [("x/a", true), ("x/a", false), ("x/a.b", true), ("x/a.>", true), ("x/* ", true)].map(model);
     let lanes = [pools.clone().map(Lane::Checks), pools.map(Lane::Runs), models].concat();
     for lane in &lanes {
-        rig.coordinator.open(lane).await.unwrap();
-        rig.coordinator.enqueue(lane, "key", format!("{lane:?}").into()).await.unwrap();
+        backend.coordinator.create_queue(lane).await.unwrap();
+        backend.coordinator.enqueue(lane, "key", format!("{lane:?}").into()).await.unwrap();
     }
     for lane in lanes.iter().rev() {
-        assert_eq!(rig.verifier.pull(lane).await.unwrap().unwrap().payload, format!("{lane:?}"));
+        assert_eq!(backend.verifier.pull(lane).await.unwrap().unwrap().payload, format!("{lane:?}"));
     }
 }
 
@@ -227,10 +233,10 @@ async fn nothing_is_asked_for_that_the_oldest_server_lacks() {
     );
     let sent = client.subscribe(">").await.unwrap();
     client.request("$JS.API.INFO", "".into()).await.unwrap();
-    let rig = Rig::on(&servers, LONG).await;
-    rig.enqueue("a").await;
-    rig.take().await;
-    rig.shelf.swap("a", &1, 0).await.unwrap();
+    let backend = Backend::on(&servers, LONG).await;
+    backend.enqueue("a").await;
+    backend.take().await;
+    backend.records.swap("a", &1, 0).await.unwrap();
     let is_ours =
         |message: &async_nats::Message| !message.subject.contains("inbox") && !message.subject.starts_with("_INBOX");
     let sent: Vec<_> = sent.take_until(sleep(Duration::from_secs(1))).collect().await;
@@ -246,9 +252,9 @@ async fn nothing_is_asked_for_that_the_oldest_server_lacks() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_process_takes_no_more_than_it_has_slots_for() {
     let servers = NatsServers::start(1);
-    let rig = Rig::on(&servers, LONG).await;
-    let office = Office::open(&rig, 10, 3, LONG, None).await;
-    until(async || office.counts()[0] == 3).await;
+    let backend = Backend::on(&servers, LONG).await;
+    let scenario = Scenario::open(&backend, 10, 3, LONG, None).await;
+    until(async || scenario.counts()[0] == 3).await;
     sleep(Duration::from_millis(500)).await;
     assert_eq!(queue_info(&servers).await["num_pending"], 7);
 }
@@ -257,18 +263,18 @@ async fn a_process_takes_no_more_than_it_has_slots_for() {
 #[tokio::test(flavor = "multi_thread")]
 async fn writers_on_different_servers_lose_no_update() {
     let servers = NatsServers::start(3);
-    Rig::on(&servers, LONG).await;
+    Backend::on(&servers, LONG).await;
     let count = async |url: &str| {
-        let shelf = connect(url, Party::Worker).await.quota();
-        persist(|| shelf.read::<Vec<String>>("all")).await;
+        let records = connect(url, Party::Worker).await.quota();
+        retry(|| records.read::<Vec<String>>("all")).await;
         for number in 0..30 {
             // A write that timed out may have been stored, so a repeat must change nothing.
             let name = format!("{url} {number}");
             let add =
                 |all: &mut Option<std::collections::BTreeSet<String>>| all.get_or_insert_default().insert(name.clone());
-            persist(|| shelf.update("all", add)).await;
+            retry(|| records.update("all", add)).await;
         }
-        shelf
+        records
     };
     let shelves = join_all(servers.url().split(',').map(count)).await;
     assert_eq!(shelves[0].read::<Vec<String>>("all").await.unwrap().unwrap().len(), 90);
@@ -278,17 +284,17 @@ async fn writers_on_different_servers_lose_no_update() {
 #[tokio::test(flavor = "multi_thread")]
 async fn an_acknowledged_write_has_three_copies_and_outlives_any_one_disk() {
     let mut servers = NatsServers::start(3);
-    let rig = Rig::on(&servers, LONG).await;
+    let backend = Backend::on(&servers, LONG).await;
     let (case, entry, mut last) = (case("a"), entry(1), 0);
     for _ in 0..20 {
-        last = persist(|| rig.journal.append(&case, last, &entry)).await;
+        last = retry(|| backend.journal.append(&case, last, &entry)).await;
     }
     let stream = info(&servers, "STREAM.INFO.PROSECUTE_JOURNAL").await;
     let leader: usize = stream["cluster"]["leader"].as_str().unwrap()[1..].parse().unwrap();
     assert!(stream["config"]["num_replicas"] == 3 && stream["config"]["storage"] == "file", "{stream}");
     servers.nodes[leader].kill();
     std::fs::remove_dir_all(servers.directory().join(leader.to_string())).unwrap();
-    until(async || rig.journal.read(&case, 0).await.is_ok_and(|entries| entries.len() == 20)).await;
+    until(async || backend.journal.read(&case, 0).await.is_ok_and(|entries| entries.len() == 20)).await;
 }
 
 #[test]
@@ -311,14 +317,14 @@ fn the_configuration_that_syncs_each_write_suits_every_server_but_the_oldest() {
 #[tokio::test(flavor = "multi_thread")]
 async fn of_writers_that_race_in_a_cluster_one_wins() {
     let servers = NatsServers::start(3);
-    crate::conformance::of_racing_writers_one_wins(Rig::on(&servers, LONG).await).await;
+    crate::conformance::of_racing_writers_one_wins(Backend::on(&servers, LONG).await).await;
 }
 
 /// A fail-over of 2.9 can do so. Here a consumer with another filter has passed over it.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_message_that_its_consumer_has_passed_over_does_not_hold_its_key_for_ever() {
     let servers = NatsServers::start(1);
-    let rig = Rig::on(&servers, LONG).await;
+    let backend = Backend::on(&servers, LONG).await;
     let mut config = queue_info(&servers).await["config"].take();
     let filter = async |config: &Value| {
         let request = json!({"stream_name": "PROSECUTE_CHECKS", "config": config});
@@ -328,23 +334,23 @@ async fn a_message_that_its_consumer_has_passed_over_does_not_hold_its_key_for_e
     };
     config["filter_subject"] = "prosecute.checks.default.later".into();
     filter(&config).await;
-    rig.enqueue("passed").await;
-    rig.enqueue("later").await;
-    rig.take().await.receipt.ack(Ack::Done).await;
+    backend.enqueue("passed").await;
+    backend.enqueue("later").await;
+    backend.take().await.receipt.ack(Ack::Done).await;
     until(async || queue_info(&servers).await["ack_floor"]["stream_seq"] == 2).await;
-    rig.enqueue("waiting").await;
-    assert!(!rig.enqueue("passed").await);
-    rig.coordinator.tidy(&LANE).await.unwrap();
-    assert!(rig.enqueue("passed").await && !rig.enqueue("waiting").await);
+    backend.enqueue("waiting").await;
+    assert!(!backend.enqueue("passed").await);
+    backend.coordinator.drop_undeliverable(&LANE).await.unwrap();
+    assert!(backend.enqueue("passed").await && !backend.enqueue("waiting").await);
 }
 
 /// The sequences of a 2.9 server can shift when it restarts.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_journal_is_not_read_on_from_a_revision_that_it_never_had() {
     let servers = NatsServers::start(1);
-    let rig = Rig::on(&servers, LONG).await;
-    let first = rig.journal.append(&case("a"), 0, &entry(1)).await.unwrap();
-    let foreign = rig.journal.append(&case("b"), 0, &entry(1)).await.unwrap();
-    rig.journal.append(&case("a"), first, &entry(2)).await.unwrap();
-    assert!(is_conflict(rig.journal.read(&case("a"), foreign).await));
+    let backend = Backend::on(&servers, LONG).await;
+    let first = backend.journal.append(&case("a"), 0, &entry(1)).await.unwrap();
+    let foreign = backend.journal.append(&case("b"), 0, &entry(1)).await.unwrap();
+    backend.journal.append(&case("a"), first, &entry(2)).await.unwrap();
+    assert!(is_conflict(backend.journal.read(&case("a"), foreign).await));
 }

@@ -2,5 +2,5 @@
 
 mod conformance;
 mod embedded;
+mod fixture;
 mod jetstream;
-mod rig;

@@ -18,7 +18,7 @@ use sha2::{Digest, Sha256};
 use tokio::task::block_in_place;
 
 use super::caller::Caller;
-use super::{ApiError, Shared, body};
+use super::{ApiError, ApiState, body};
 
 #[derive(utoipa::ToSchema)]
 #[schema(value_type = String, format = Binary)]
@@ -30,14 +30,14 @@ struct Content(Vec<u8>);
     (status = 200, description = "Those that are missing", body = BlobList),
     (status = "default", description = "A refusal", body = Problem),
 ))]
-pub(super) async fn missing(State(api): Shared, caller: Caller, body: Body) -> Result<Json<BlobList>, ApiError> {
-    let _permit = caller.may_send()?;
+pub(super) async fn missing(State(api): ApiState, caller: Caller, body: Body) -> Result<Json<BlobList>, ApiError> {
+    let _permit = caller.upload_permit()?;
     let BlobList { blobs } = body::json(body, body::SMALL_BYTES_MAX).await?;
     if blobs.len() > BLOBS_ASKED_MAX {
         let message = format!("ask about at most {BLOBS_ASKED_MAX} blobs at a time");
         return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too-large", message));
     }
-    Ok(Json(BlobList { blobs: api.service.provisions.blobs.missing(&caller.team, blobs).await? }))
+    Ok(Json(BlobList { blobs: api.service.context.blobs.missing(&caller.team, blobs).await? }))
 }
 
 /// Stores up to 256 MiB under their SHA-256.
@@ -46,13 +46,13 @@ pub(super) async fn missing(State(api): Shared, caller: Caller, body: Body) -> R
     responses((status = 204, description = "It is stored"), (status = "default", description = "A refusal", body = Problem)),
 )]
 pub(super) async fn upload(
-    State(api): Shared,
+    State(api): ApiState,
     caller: Caller,
     blob: Result<Path<BlobId>, PathRejection>,
     body: Body,
 ) -> Result<StatusCode, ApiError> {
-    let (_permit, Path(blob), provisions) = (caller.may_send()?, blob?, &api.service.provisions);
-    let directory = &provisions.settings.state_dir;
+    let (_permit, Path(blob), context) = (caller.upload_permit()?, blob?, &api.service.context);
+    let directory = &context.settings.state_dir;
     let failure = |cause: std::io::Error| BackendError::Storage {
         place: directory.display().to_string(),
         cause: cause.to_string(),
@@ -75,7 +75,7 @@ pub(super) async fn upload(
         block_in_place(|| spool.read_exact_at(&mut part, (index * PART_BYTES) as u64)).map_err(failure)?;
         Ok(part.into())
     };
-    provisions.blobs.store(&caller.team, &blob, bytes, part).await?;
+    context.blobs.store(&caller.team, &blob, bytes, part).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -85,11 +85,11 @@ pub(super) async fn upload(
     (status = "default", description = "A refusal", body = Problem),
 ))]
 pub(super) async fn download(
-    State(api): Shared,
+    State(api): ApiState,
     caller: Caller,
     blob: Result<Path<BlobId>, PathRejection>,
 ) -> Result<impl IntoResponse, ApiError> {
     let parts =
-        api.service.provisions.blobs.read(&caller.team, &blob?.0).await?.ok_or_else(|| ApiError::not_found("blob"))?;
+        api.service.context.blobs.read(&caller.team, &blob?.0).await?.ok_or_else(|| ApiError::not_found("blob"))?;
     Ok(([(CONTENT_TYPE, "application/octet-stream")], Body::from_stream(parts)))
 }

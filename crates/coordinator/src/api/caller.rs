@@ -15,7 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Api, ApiError};
 use crate::Settings;
-use crate::service::{Filing, Rejection, TeamSettings};
+use crate::service::{CaseRecord, RequestError, TeamSettings};
 
 /// Each may hold a whole submission in memory, or a whole blob on disk.
 const BODIES_AT_ONCE_MAX: usize = 32;
@@ -61,7 +61,7 @@ impl FromRequestParts<Arc<Api>> for Caller {
             let message = "no body is ever expanded, so that none can outgrow its limit; send it uncompressed";
             return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "compressed", message));
         }
-        let teams = &api.service.provisions.teams;
+        let teams = &api.service.context.teams;
         let credential = parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let token =
             credential.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
@@ -69,12 +69,12 @@ impl FromRequestParts<Arc<Api>> for Caller {
             _ if teams.is_open() => is_local_program(&parts.headers)
                 .then(Team::default)
                 .ok_or("this coordinator has no tokens, and so serves only programs on its own machine"),
-            Some(token) => teams.holder_of(token).cloned().ok_or("no team has this token; check PROSECUTE_TOKEN"),
+            Some(token) => teams.team_with_token(token).cloned().ok_or("no team has this token; check PROSECUTE_TOKEN"),
             None => Err("a bearer token is needed; put your team's in PROSECUTE_TOKEN"),
         };
         let team = team.map_err(|why| ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", why))?;
         if api.allowances.get(&team).is_some_and(|allowance| allowance.requests.check().is_err()) {
-            let most = api.service.provisions.settings.requests_a_second;
+            let most = api.service.context.settings.requests_a_second;
             return Err(ApiError::too_many(format!("the team makes more than {most} requests a second; slow down")));
         }
         Ok(Self { settings: teams.settings(&team).cloned().unwrap_or_default(), team, api: api.clone() })
@@ -87,22 +87,26 @@ impl Caller {
         permit.ok_or_else(|| ApiError::too_many(format!("the team has too many {what} at once; try again shortly")))
     }
 
-    pub(super) fn may_send(&self) -> Result<OwnedSemaphorePermit, ApiError> {
+    pub(super) fn upload_permit(&self) -> Result<OwnedSemaphorePermit, ApiError> {
         self.permit(|allowance| &allowance.bodies, "uploads")
     }
 
-    pub(super) fn may_follow(&self) -> Result<OwnedSemaphorePermit, ApiError> {
+    pub(super) fn follow_permit(&self) -> Result<OwnedSemaphorePermit, ApiError> {
         self.permit(|allowance| &allowance.followers, "streams of events")
     }
 
     /// The only way from an id in a path to a case.
-    pub(super) async fn filing(&self, case: &CaseId) -> Result<Filing, ApiError> {
-        let filing = self.api.service.filing(case).await?;
-        filing.filter(|filing| filing.summary.origin.team == self.team).ok_or_else(|| ApiError::not_found("case"))
+    pub(super) async fn case_record(&self, case: &CaseId) -> Result<CaseRecord, ApiError> {
+        let record = self.api.service.case_record(case).await?;
+        record.filter(|record| record.summary.origin.team == self.team).ok_or_else(|| ApiError::not_found("case"))
     }
 
-    pub(super) async fn kept_filing(&self, case: &CaseId) -> Result<Filing, ApiError> {
-        let filing = self.filing(case).await?;
-        if filing.summary.state == CaseState::Freed { Err(Rejection::Freed(case.clone()).into()) } else { Ok(filing) }
+    pub(super) async fn retained_record(&self, case: &CaseId) -> Result<CaseRecord, ApiError> {
+        let record = self.case_record(case).await?;
+        if record.summary.state == CaseState::Freed {
+            Err(RequestError::Freed(case.clone()).into())
+        } else {
+            Ok(record)
+        }
     }
 }

@@ -15,7 +15,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::caller::Caller;
 use super::cases::CasePath;
-use super::{Api, ApiError, Shared};
+use super::{Api, ApiError, ApiState};
 use crate::CoordinatorError;
 
 const GLANCE_INTERVAL: Duration = Duration::from_millis(400);
@@ -45,14 +45,14 @@ struct Follower {
     ),
 )]
 pub(super) async fn follow(
-    State(api): Shared,
+    State(api): ApiState,
     caller: Caller,
     case: CasePath,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, ApiError> {
     let last = headers.get("last-event-id").map_or(Some(0), |id| id.to_str().ok()?.parse().ok());
     let last = last.ok_or_else(|| ApiError::malformed("Last-Event-ID must be the id of an earlier event"))?;
-    let (permit, case) = (caller.may_follow()?, caller.kept_filing(&case?.0).await?.summary.case);
+    let (permit, case) = (caller.follow_permit()?, caller.retained_record(&case?.0).await?.summary.case);
     // So that a journal which cannot be read is a refusal, and not an empty stream.
     api.service.coordinator.load(&case).await?;
     let follower = Follower { api, case, last, wait: Duration::ZERO, permit };
@@ -82,7 +82,7 @@ impl Follower {
             events.push(event("progress").json_data(&glance.progress));
             self.last = glance.revision;
         }
-        let summary = if glance.is_closed { Some(service.refile(&self.case).await?) } else { None };
+        let summary = if glance.is_closed { Some(service.refresh_record(&self.case).await?) } else { None };
         let summary = summary.filter(|summary| summary.state != CaseState::Open);
         events.extend(summary.iter().map(|summary| event("verdict").json_data(summary)));
         Ok((events, summary.is_some()))

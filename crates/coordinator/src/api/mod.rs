@@ -48,12 +48,11 @@ struct Api {
     stop: CancellationToken,
 }
 
-type Shared = axum::extract::State<Arc<Api>>;
+type ApiState = axum::extract::State<Arc<Api>>;
 
 pub(crate) async fn serve(service: Arc<Service>, listener: TcpListener, stop: CancellationToken) {
-    let provisions = &service.provisions;
-    let allowances =
-        provisions.teams.names().map(|team| (team.clone(), Allowance::new(&provisions.settings))).collect();
+    let context = &service.context;
+    let allowances = context.teams.names().map(|team| (team.clone(), Allowance::new(&context.settings))).collect();
     let api = Arc::new(Api { service, allowances, stop: stop.clone() });
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     // A bare router would be copied whole for each connection.

@@ -10,8 +10,8 @@ use axum::response::{Html, IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::caller::Caller;
-use super::cases::{CasePath, so_far};
-use super::{Api, ApiError, Shared};
+use super::cases::{CasePath, report_so_far};
+use super::{Api, ApiError, ApiState};
 
 const CASES_LISTED_MAX: usize = 100;
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'";
@@ -48,12 +48,12 @@ fn page(html: String) -> Response {
     ([(CONTENT_SECURITY_POLICY, POLICY), (CACHE_CONTROL, "no-store")], Html(html)).into_response()
 }
 
-pub(super) async fn overview(State(api): Shared, Visitor(caller): Visitor) -> Result<Response, ApiError> {
+pub(super) async fn overview(State(api): ApiState, Visitor(caller): Visitor) -> Result<Response, ApiError> {
     let cases = api.service.cases_of(&caller.team, CASES_LISTED_MAX).await?;
     Ok(page(prosecute_report::overview_html(&caller.team, &api.service.decisions(&caller.team).await?, &cases)))
 }
 
-pub(super) async fn case(State(api): Shared, Visitor(caller): Visitor, case: CasePath) -> Result<Response, ApiError> {
-    let (report, summary) = so_far(&api, &caller, case).await?;
+pub(super) async fn case(State(api): ApiState, Visitor(caller): Visitor, case: CasePath) -> Result<Response, ApiError> {
+    let (report, summary) = report_so_far(&api, &caller, case).await?;
     Ok(page(prosecute_report::live_html(&report, &summary)))
 }

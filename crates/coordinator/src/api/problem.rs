@@ -10,7 +10,7 @@ use prosecute_protocol::api::Problem;
 use prosecute_protocol::text::clip;
 
 use crate::CoordinatorError;
-use crate::service::Rejection;
+use crate::service::RequestError;
 
 const MESSAGE_BYTES_MAX: usize = 1024;
 
@@ -62,18 +62,18 @@ impl IntoResponse for ApiError {
     }
 }
 
-impl From<Rejection> for ApiError {
-    fn from(rejection: Rejection) -> Self {
+impl From<RequestError> for ApiError {
+    fn from(rejection: RequestError) -> Self {
         let (status, code) = match rejection {
-            Rejection::Invalid(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid"),
-            Rejection::NoWorker(_) => (StatusCode::UNPROCESSABLE_ENTITY, "no-worker"),
-            Rejection::KeyReused => (StatusCode::CONFLICT, "key-reused"),
-            Rejection::StillOpen(_) => (StatusCode::CONFLICT, "still-open"),
-            Rejection::MissingBlobs(_) => (StatusCode::CONFLICT, "missing-blobs"),
-            Rejection::Freed(_) => (StatusCode::GONE, "freed"),
-            Rejection::ForeignPool { .. } => (StatusCode::FORBIDDEN, "foreign-pool"),
-            Rejection::TooManyCases(_) => return Self::too_many(rejection),
-            Rejection::Coordinator(error) => return error.into(),
+            RequestError::Invalid(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid"),
+            RequestError::NoWorker(_) => (StatusCode::UNPROCESSABLE_ENTITY, "no-worker"),
+            RequestError::KeyReused => (StatusCode::CONFLICT, "key-reused"),
+            RequestError::StillOpen(_) => (StatusCode::CONFLICT, "still-open"),
+            RequestError::MissingBlobs(_) => (StatusCode::CONFLICT, "missing-blobs"),
+            RequestError::Freed(_) => (StatusCode::GONE, "freed"),
+            RequestError::ForeignPool { .. } => (StatusCode::FORBIDDEN, "foreign-pool"),
+            RequestError::TooManyCases(_) => return Self::too_many(rejection),
+            RequestError::Coordinator(error) => return error.into(),
         };
         Self::new(status, code, rejection)
     }

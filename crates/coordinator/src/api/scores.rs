@@ -10,7 +10,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::caller::Caller;
-use super::{ApiError, Shared, body};
+use super::{ApiError, ApiState, body};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -25,7 +25,7 @@ pub(super) struct Which {
     (status = "default", description = "A refusal", body = Problem),
 ))]
 pub(super) async fn list(
-    State(api): Shared,
+    State(api): ApiState,
     caller: Caller,
     which: Result<Query<Which>, QueryRejection>,
 ) -> Result<Json<ScoreList>, ApiError> {
@@ -37,8 +37,8 @@ pub(super) async fn list(
     (status = 204, description = "It is stored"),
     (status = "default", description = "A refusal", body = Problem),
 ))]
-pub(super) async fn enter(State(api): Shared, caller: Caller, body: Body) -> Result<StatusCode, ApiError> {
-    let _permit = caller.may_send()?;
-    api.service.enter_score(&caller.team, body::json(body, body::SMALL_BYTES_MAX).await?).await?;
+pub(super) async fn enter(State(api): ApiState, caller: Caller, body: Body) -> Result<StatusCode, ApiError> {
+    let _permit = caller.upload_permit()?;
+    api.service.store_score(&caller.team, body::json(body, body::SMALL_BYTES_MAX).await?).await?;
     Ok(StatusCode::NO_CONTENT)
 }

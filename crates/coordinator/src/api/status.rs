@@ -13,7 +13,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::caller::Caller;
-use super::{ApiError, Shared};
+use super::{ApiError, ApiState};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -36,16 +36,18 @@ pub(super) struct SpendQuery {
     (status = "default", description = "A refusal", body = Problem),
 ))]
 pub(super) async fn spend(
-    State(api): Shared,
+    State(api): ApiState,
     caller: Caller,
     query: Result<Query<SpendQuery>, QueryRejection>,
 ) -> Result<Json<SpendTable>, ApiError> {
     let Query(SpendQuery { by, since, until }) = query?;
     let (mut ledger, span) = (Ledger::new(by.unwrap_or(Grouping::Repository)), Span { since, until });
     api.service.index.catch_up().await?;
-    api.service.index.each(|filing| {
-        let origin = &filing.summary.origin;
-        if let Some(tab) = filing.tab(&span).filter(|_| caller.settings.sees_all_spend || origin.team == caller.team) {
+    api.service.index.each(|record| {
+        let origin = &record.summary.origin;
+        if let Some(tab) =
+            record.spend_in(&span).filter(|_| caller.settings.sees_all_spend || origin.team == caller.team)
+        {
             ledger.enter(origin, tab);
         }
     })?;
@@ -57,8 +59,8 @@ pub(super) async fn spend(
     (status = 200, description = "The fleet", body = Fleet),
     (status = "default", description = "A refusal", body = Problem),
 ))]
-pub(super) async fn fleet(State(api): Shared, _caller: Caller) -> Json<Fleet> {
-    Json(api.service.provisions.roster.fleet())
+pub(super) async fn fleet(State(api): ApiState, _caller: Caller) -> Json<Fleet> {
+    Json(api.service.context.membership.fleet())
 }
 
 /// For Prometheus, unless --metrics-listen has given them another port.
@@ -66,8 +68,8 @@ pub(super) async fn fleet(State(api): Shared, _caller: Caller) -> Json<Fleet> {
     (status = 200, description = "All of this coordinator's", body = String),
     (status = 404, description = "They are elsewhere", body = Problem),
 ))]
-pub(super) async fn metrics(State(api): Shared) -> Result<impl IntoResponse, ApiError> {
-    if !api.service.provisions.settings.serves_metrics {
+pub(super) async fn metrics(State(api): ApiState) -> Result<impl IntoResponse, ApiError> {
+    if !api.service.context.settings.serves_metrics {
         return Err(ApiError::new(
             StatusCode::NOT_FOUND,
             "no-route",
@@ -88,8 +90,8 @@ pub(super) async fn health() -> &'static str {
     (status = 200, description = "It is ready", body = String),
     (status = 503, description = "It is not", body = Problem),
 ))]
-pub(super) async fn readiness(State(api): Shared) -> Result<&'static str, ApiError> {
-    match (api.stop.is_cancelled(), api.service.provisions.roster.is_connected()) {
+pub(super) async fn readiness(State(api): ApiState) -> Result<&'static str, ApiError> {
+    match (api.stop.is_cancelled(), api.service.context.membership.is_connected()) {
         (false, true) if api.service.index.is_cut_off() => {
             Err(ApiError::unavailable("its streams cannot be read; if they are lost, restart it"))
         }

@@ -13,12 +13,12 @@ use prosecute_protocol::time;
 use prosecute_protocol::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Clearance;
+use super::BudgetDecision;
 
 const WARNING_PERCENT: u128 = 80;
 
 /// For the day, and for the month.
-pub(super) type Budgets = [Option<Usd>; 2];
+pub(super) type BudgetLimits = [Option<Usd>; 2];
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -88,28 +88,28 @@ impl Account {
         case: &Case,
         revision: Revision,
         (id, job, most): (&ReservationId, &JobId, Usd),
-        budgets: Budgets,
-    ) -> Clearance {
+        budgets: BudgetLimits,
+    ) -> BudgetDecision {
         self.reconcile(case, revision);
         let holds = || self.cases.values().flat_map(|tab| &tab.holds);
         if holds().any(|(known, _)| known == id) {
-            return Clearance::Given;
+            return BudgetDecision::Granted;
         }
         let held = holds().fold(Usd(0), |sum, (_, (_, usd))| sum + *usd);
         let limited = || self.periods.iter().zip(budgets).filter_map(|(period, budget)| Some((period, budget?)));
         if let Some((period, budget)) = limited().find(|(period, budget)| period.spent + most > *budget) {
             let Period { name, spent, .. } = period;
-            return Clearance::Refused(format!(
+            return BudgetDecision::Refused(format!(
                 "the team's budget of {budget} for {name} ({spent} spent, and the next call could cost {most})"
             ));
         }
         if limited().any(|(period, budget)| period.spent + held + most > budget) {
-            return Clearance::Pending;
+            return BudgetDecision::Pending;
         }
         let new = || OpenTab { revision, charged: case.spent(), holds: BTreeMap::new() };
         let tab = self.cases.entry(case.opening().case.clone()).or_insert_with(new);
         tab.holds.insert(id.clone(), (job.clone(), most));
-        Clearance::Given
+        BudgetDecision::Granted
     }
 
     /// For a case whose journal is gone. What it held may have been spent.

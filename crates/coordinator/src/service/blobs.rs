@@ -27,7 +27,7 @@ enum Stage {
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-struct Mark {
+struct BlobStatus {
     stage: Stage,
     /// In the keys of its parts, so that a blob which is uploaded again shares none with the one being removed.
     generation: u32,
@@ -35,16 +35,16 @@ struct Mark {
     wanted_at: Timestamp,
 }
 
-impl Mark {
+impl BlobStatus {
     fn part_key(&self, key: &str, part: usize) -> String {
         format!("{key}.{:x}.{part}", self.generation)
     }
 }
 
 pub(crate) struct Blobs {
-    marks: TypedRecords,
+    statuses: TypedRecords,
     parts: TypedRecords,
-    papers: TypedRecords,
+    documents: TypedRecords,
     retention_ms: u64,
 }
 
@@ -57,21 +57,26 @@ pub(super) fn list_key(case: &CaseId) -> String {
 }
 
 impl Blobs {
-    pub(super) fn new(marks: TypedRecords, parts: TypedRecords, papers: TypedRecords, retention: Duration) -> Self {
-        Self { marks, parts, papers, retention_ms: milliseconds(retention) }
+    pub(super) fn new(
+        statuses: TypedRecords,
+        parts: TypedRecords,
+        documents: TypedRecords,
+        retention: Duration,
+    ) -> Self {
+        Self { statuses, parts, documents, retention_ms: milliseconds(retention) }
     }
 
     /// The others are kept for at least half the time of retention from now.
     pub(crate) async fn missing(&self, team: &Team, blobs: Vec<BlobId>) -> Result<Vec<BlobId>, BackendError> {
-        let renew = |mark: &mut Option<Mark>| {
-            let mark = mark.as_mut().filter(|mark| mark.stage == Stage::Whole)?;
-            if now().saturating_sub(mark.wanted_at) > self.retention_ms / 2 {
-                mark.wanted_at = now();
+        let renew = |status: &mut Option<BlobStatus>| {
+            let status = status.as_mut().filter(|status| status.stage == Stage::Whole)?;
+            if now().saturating_sub(status.wanted_at) > self.retention_ms / 2 {
+                status.wanted_at = now();
             }
             Some(())
         };
         let look_up = |blob: BlobId| async move {
-            Ok(self.marks.update(&key(team, &blob), renew).await?.is_none().then_some(blob))
+            Ok(self.statuses.update(&key(team, &blob), renew).await?.is_none().then_some(blob))
         };
         let missing: Vec<_> = stream::iter(blobs).map(look_up).buffered(LOOKUPS_AT_ONCE).try_collect().await?;
         Ok(missing.into_iter().flatten().collect())
@@ -86,28 +91,32 @@ impl Blobs {
         mut part: impl FnMut(usize) -> Result<Bytes, BackendError>,
     ) -> Result<(), BackendError> {
         let (key, parts) = (key(team, blob), bytes.div_ceil(PART_BYTES).max(1));
-        let begin = |mark: &mut Option<Mark>| {
-            let new = Mark { stage: Stage::Arriving, generation: fastrand::u32(..), parts, wanted_at: 0 };
-            *mark.insert(Mark { wanted_at: now(), ..mark.filter(|mark| mark.stage != Stage::Leaving).unwrap_or(new) })
+        let begin = |status: &mut Option<BlobStatus>| {
+            let new = BlobStatus { stage: Stage::Arriving, generation: fastrand::u32(..), parts, wanted_at: 0 };
+            *status.insert(BlobStatus {
+                wanted_at: now(),
+                ..status.filter(|status| status.stage != Stage::Leaving).unwrap_or(new)
+            })
         };
-        let begun = self.marks.update(&key, begin).await?;
+        let begun = self.statuses.update(&key, begin).await?;
         if begun.stage == Stage::Whole {
             return Ok(());
         }
         for index in 0..parts {
             self.parts.0.put(&begun.part_key(&key, index), part(index)?, None).await?;
         }
-        let finish = |mark: &mut Option<Mark>| {
-            let mark =
-                mark.as_mut().filter(|mark| mark.generation == begun.generation && mark.stage != Stage::Leaving)?;
-            (mark.stage, mark.wanted_at) = (Stage::Whole, now());
+        let finish = |status: &mut Option<BlobStatus>| {
+            let status = status
+                .as_mut()
+                .filter(|status| status.generation == begun.generation && status.stage != Stage::Leaving)?;
+            (status.stage, status.wanted_at) = (Stage::Whole, now());
             Some(())
         };
-        self.marks.update(&key, finish).await?.ok_or(BackendError::Conflict(format!("the blob {blob}")))
+        self.statuses.update(&key, finish).await?.ok_or(BackendError::Conflict(format!("the blob {blob}")))
     }
 
-    async fn whole(&self, key: &str) -> Result<Option<Mark>, BackendError> {
-        Ok(self.marks.read::<Mark>(key).await?.filter(|mark| mark.stage == Stage::Whole))
+    async fn whole(&self, key: &str) -> Result<Option<BlobStatus>, BackendError> {
+        Ok(self.statuses.read::<BlobStatus>(key).await?.filter(|status| status.stage == Stage::Whole))
     }
 
     pub(crate) async fn read(
@@ -116,9 +125,9 @@ impl Blobs {
         blob: &BlobId,
     ) -> Result<Option<impl Stream<Item = Result<Bytes, BackendError>> + use<>>, BackendError> {
         let (key, parts) = (key(team, blob), self.parts.clone());
-        let Some(mark) = self.whole(&key).await? else { return Ok(None) };
-        Ok(Some(stream::iter(0..mark.parts).then(move |index| {
-            let (parts, key) = (parts.clone(), mark.part_key(&key, index));
+        let Some(status) = self.whole(&key).await? else { return Ok(None) };
+        Ok(Some(stream::iter(0..status.parts).then(move |index| {
+            let (parts, key) = (parts.clone(), status.part_key(&key, index));
             async move { parts.0.get(&key).await?.map(|part| part.value).ok_or(BackendError::Conflict(key)) }
         })))
     }
@@ -132,25 +141,27 @@ impl Blobs {
         part: usize,
     ) -> Result<Option<(Bytes, bool)>, BackendError> {
         let key = key(team, blob);
-        let (listed, mark) = tokio::try_join!(self.of_case(case), self.whole(&key))?;
-        let Some(mark) = mark.filter(|mark| listed.contains(blob) && part < mark.parts) else { return Ok(None) };
-        Ok(self.parts.0.get(&mark.part_key(&key, part)).await?.map(|record| (record.value, part + 1 == mark.parts)))
+        let (listed, status) = tokio::try_join!(self.of_case(case), self.whole(&key))?;
+        let Some(status) = status.filter(|status| listed.contains(blob) && part < status.parts) else {
+            return Ok(None);
+        };
+        Ok(self.parts.0.get(&status.part_key(&key, part)).await?.map(|record| (record.value, part + 1 == status.parts)))
     }
 
-    pub(super) async fn list(&self, case: &CaseId, blobs: &[BlobId]) -> Result<(), BackendError> {
-        self.papers.0.put(&list_key(case), versioned::encode(&blobs).into(), None).await.map(drop)
+    pub(super) async fn set_case_blobs(&self, case: &CaseId, blobs: &[BlobId]) -> Result<(), BackendError> {
+        self.documents.0.put(&list_key(case), versioned::encode(&blobs).into(), None).await.map(drop)
     }
 
     pub(super) async fn of_case(&self, case: &CaseId) -> Result<Vec<BlobId>, BackendError> {
-        Ok(self.papers.read(&list_key(case)).await?.unwrap_or_default())
+        Ok(self.documents.read(&list_key(case)).await?.unwrap_or_default())
     }
 
     /// Some marks that nobody has renewed. Those that were written first are the oldest.
     pub(super) async fn expired(&self) -> Result<Vec<Record>, BackendError> {
         let mut expired = Vec::<Record>::new();
         while expired.len() < EXPIRED_AT_ONCE_MAX {
-            match self.marks.0.next(expired.last().map_or(0, |record| record.revision)).await? {
-                Some(record) if now().saturating_sub(record.decode::<Mark>()?.wanted_at) > self.retention_ms => {
+            match self.statuses.0.next(expired.last().map_or(0, |record| record.revision)).await? {
+                Some(record) if now().saturating_sub(record.decode::<BlobStatus>()?.wanted_at) > self.retention_ms => {
                     expired.push(record)
                 }
                 _ => break,
@@ -166,19 +177,23 @@ impl Blobs {
     }
 
     async fn free_one(&self, is_in_use: bool, record: Record) -> Result<(), BackendError> {
-        let (mark, key) = (record.decode::<Mark>()?, &record.key);
-        if mark.stage == Stage::Whole && is_in_use {
-            return self.marks.swap(key, &Mark { wanted_at: now(), ..mark }, record.revision).await.map(drop);
+        let (status, key) = (record.decode::<BlobStatus>()?, &record.key);
+        if status.stage == Stage::Whole && is_in_use {
+            return self
+                .statuses
+                .swap(key, &BlobStatus { wanted_at: now(), ..status }, record.revision)
+                .await
+                .map(drop);
         }
-        let leaving = versioned::encode(&Mark { stage: Stage::Leaving, ..mark });
-        let revision = match self.marks.0.put(key, leaving.into(), Some(record.revision)).await {
+        let leaving = versioned::encode(&BlobStatus { stage: Stage::Leaving, ..status });
+        let revision = match self.statuses.0.put(key, leaving.into(), Some(record.revision)).await {
             Err(BackendError::Conflict(_)) => return Ok(()),
             revision => revision?,
         };
-        for index in 0..mark.parts {
-            self.parts.0.remove(&mark.part_key(key, index), Revision::MAX).await?;
+        for index in 0..status.parts {
+            self.parts.0.remove(&status.part_key(key, index), Revision::MAX).await?;
         }
-        self.marks.0.remove(key, revision).await?;
+        self.statuses.0.remove(key, revision).await?;
         Ok(())
     }
 }

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use prosecute_backend::{BackendError, Depth};
+use prosecute_backend::{BackendError, QueueDepth};
 use prosecute_protocol::api::RepositoryScore;
 use prosecute_protocol::calibration::Recall;
 use prosecute_protocol::fleet::Lane;
 use prosecute_telemetry::metrics;
 
-use super::{Service, log};
-use crate::tally;
+use super::{Service, log_background_error};
+use crate::case_metrics;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Scores and budgets cost a read for each team.
@@ -19,12 +19,12 @@ const SLOW_INTERVAL: Duration = Duration::from_secs(5);
 const OVERALL: &str = "overall";
 
 impl Service {
-    pub(super) async fn gauge(self: Arc<Self>) {
+    pub(super) async fn update_gauges(self: Arc<Self>) {
         let (mut primed, mut read_at) = (BTreeSet::new(), None::<Instant>);
         loop {
-            let (teams, fleet) = (&self.provisions.teams, self.provisions.roster.fleet());
+            let (teams, fleet) = (&self.context.teams, self.context.membership.fleet());
             for model in fleet.models.iter().filter(|model| primed.insert(model.name.clone())) {
-                teams.names().for_each(|team| tally::prime(team, &model.name));
+                teams.names().for_each(|team| case_metrics::initialize_series(team, &model.name));
             }
             let roles = [(fleet.coordinators, "coordinator"), (fleet.workers, "worker"), (fleet.verifiers, "verifier")];
             metrics::PROCESSES.set_all(roles.map(|(processes, role)| (processes as f64, [role])));
@@ -35,10 +35,10 @@ impl Service {
                 .owed()
                 .await
                 .map(|owed| metrics::WEBHOOK_BACKLOG.set_all([(owed as f64, [])]))
-                .unwrap_or_else(log);
+                .unwrap_or_else(log_background_error);
             if read_at.is_none_or(|at| at.elapsed() > SLOW_INTERVAL) {
-                self.gauge_budgets().await.unwrap_or_else(log);
-                self.gauge_scores().await.unwrap_or_else(log);
+                self.gauge_budgets().await.unwrap_or_else(log_background_error);
+                self.gauge_scores().await.unwrap_or_else(log_background_error);
                 read_at = Some(Instant::now());
             }
             tokio::time::sleep(INTERVAL).await;
@@ -47,20 +47,20 @@ impl Service {
 
     /// Each coordinator has the jobs that it holds back, and one of them the queues too.
     async fn gauge_queues(&self) {
-        let mut parts = self.coordinator.cases.held_back();
+        let mut parts = self.coordinator.cases.backlog_depths();
         for lane in self.queues().collect::<Vec<_>>() {
-            let is_ours = self.provisions.roster.is_ours("queues", None);
-            let depth = if is_ours { self.coordinator.desk.bus().depth(&lane).await } else { Ok(Depth::default()) };
-            parts.extend(depth.map_err(log).map(|depth| (lane, depth)));
+            let is_ours = self.context.membership.is_responsible_for("queues", None);
+            let depth = if is_ours { self.coordinator.rpc.bus().depth(&lane).await } else { Ok(QueueDepth::default()) };
+            parts.extend(depth.map_err(log_background_error).map(|depth| (lane, depth)));
         }
-        let mut lanes = BTreeMap::<_, Depth>::new();
-        for (lane, Depth { waiting, held, age }) in &parts {
+        let mut lanes = BTreeMap::<_, QueueDepth>::new();
+        for (lane, QueueDepth { waiting, held, age }) in &parts {
             let labels = match lane {
                 Lane::Conversations(model) => ["worker", model.name.as_str()],
                 Lane::Checks(pool) | Lane::Runs(pool) => ["verifier", pool.as_str()],
             };
             let sum = lanes.entry(labels).or_default();
-            *sum = Depth { waiting: sum.waiting + waiting, held: sum.held + held, age: sum.age.max(*age) };
+            *sum = QueueDepth { waiting: sum.waiting + waiting, held: sum.held + held, age: sum.age.max(*age) };
         }
         metrics::QUEUE_DEPTH.set_all(lanes.iter().map(|(labels, it)| (it.waiting as f64, *labels)));
         metrics::QUEUE_HELD.set_all(lanes.iter().map(|(labels, it)| (it.held as f64, *labels)));
@@ -68,9 +68,9 @@ impl Service {
     }
 
     async fn gauge_budgets(&self) -> Result<(), BackendError> {
-        let (treasury, mut budgets) = (&self.provisions.treasury, Vec::new());
-        for team in treasury.teams() {
-            let periods = treasury.standing(team).await?.into_iter().zip(["day", "month"]);
+        let (accounts, mut budgets) = (&self.context.budgets, Vec::new());
+        for team in accounts.teams() {
+            let periods = accounts.standing(team).await?.into_iter().zip(["day", "month"]);
             budgets.extend(periods.filter_map(|(standing, period)| Some((standing?, [team.as_str(), period]))));
         }
         metrics::BUDGET.set_all(budgets.iter().map(|((budget, _), labels)| (budget.as_f64(), *labels)));
@@ -80,7 +80,7 @@ impl Service {
 
     async fn gauge_scores(&self) -> Result<(), BackendError> {
         let mut board = Vec::new();
-        for team in self.provisions.teams.names() {
+        for team in self.context.teams.names() {
             board.extend(self.scoreboard(team).await?.into_iter().map(|entry| (team.as_str(), entry)));
         }
         let (mut times, mut recalls) = (Vec::new(), Vec::<(Recall, _)>::new());

@@ -1,4 +1,5 @@
-//! A case among those of its change: the verdict that it reuses, the newer push that ends it, and a person's word.
+//! Relates a case to the other cases of its change: reuses an earlier verdict, and cancels the cases of older pushes.
+//! Also records people's dismissals and overrides.
 
 use std::collections::BTreeSet;
 
@@ -8,76 +9,91 @@ use prosecute_protocol::calibration::{Stack, WorkerProfile};
 use prosecute_protocol::case::{DECISION_BYTES_MAX, DecisionRequest, Origin};
 use prosecute_protocol::finding::Status;
 use prosecute_protocol::ids::{CaseId, FindingId};
-use prosecute_protocol::report::Verdict;
+use prosecute_protocol::report::{Report, Verdict};
 use prosecute_protocol::time::rfc3339;
 
-use super::admission::demand;
-use super::{Filing, Rejection, Service};
+use super::validation::require;
+use super::{CaseRecord, RequestError, Service};
+use crate::case_metrics;
+
+/// Checks that a dismissal of `finding`, or with no finding an override, applies to the report. Returns false if that
+/// decision has been recorded already.
+fn is_new_decision(report: &Report, finding: Option<&FindingId>) -> Result<bool, RequestError> {
+    let Some(id) = finding else {
+        require(report.verdict != Verdict::Pass, || {
+            "the case has passed, so there is nothing to let through".to_owned()
+        })?;
+        return Ok(report.overridden.is_none());
+    };
+    match report.findings.iter().find(|finding| finding.id == *id) {
+        Some(finding) if finding.can_be_dismissed() => Ok(true),
+        Some(finding) if finding.status == Status::Dismissed => Ok(false),
+        _ => {
+            let problem = format!("the case has no finding {id} that stands; its report lists those that do");
+            Err(RequestError::Invalid(problem))
+        }
+    }
+}
 
 impl Service {
-    /// The change's last case, if it has judged the same inputs with the stack that the fleet has now.
-    pub(super) async fn precedent(&self, origin: &Origin, inputs: &str) -> Result<Option<Accepted>, Rejection> {
+    /// Returns the change's last case if its verdict can be reused: the case judged the same inputs, with the same
+    /// stack that the fleet has now.
+    pub(super) async fn reusable_case(&self, origin: &Origin, inputs: &str) -> Result<Option<Accepted>, RequestError> {
         self.index.catch_up().await?;
-        let last = self.index.last_of(origin)?;
-        let is_same = |it: &Filing| it.summary.state == CaseState::Closed && it.inputs.as_deref() == Some(inputs);
-        let Some(Filing { summary, .. }) = last.filter(is_same) else { return Ok(None) };
-        let is_current = |stack: &Stack| {
-            let then: BTreeSet<_> =
-                stack.briefings.iter().map(|it| Some(WorkerProfile { served: None, ..it.clone() })).collect();
-            then == stack.models.iter().flat_map(|model| self.provisions.roster.briefings(model)).collect()
+        let Some(CaseRecord { summary, inputs: last_inputs, .. }) = self.index.last_of(origin)? else {
+            return Ok(None);
         };
-        let report = self.filed_report(&summary).await?.map(|filed| filed.report);
-        let report = report
-            .filter(|it| it.is_reusable() && it.fallbacks.is_empty() && it.stack.as_ref().is_some_and(is_current));
-        Ok(report.map(|report| Accepted { summary, caps: report.caps }))
+        if summary.state != CaseState::Closed || last_inputs.as_deref() != Some(inputs) {
+            return Ok(None);
+        }
+        let Some(stored) = self.stored_report(&summary).await? else { return Ok(None) };
+        let report = stored.report;
+        let is_reusable = report.is_reusable()
+            && report.fallbacks.is_empty()
+            && report.stack.as_ref().is_some_and(|stack| self.is_current_stack(stack));
+        Ok(is_reusable.then_some(Accepted { summary, caps: report.caps }))
     }
 
-    pub(super) async fn supersede(&self, newer: &CaseSummary) -> Result<(), Rejection> {
-        let is_older = |it: &CaseSummary| (it.opened_at, &it.case) < (newer.opened_at, &newer.case);
+    /// Whether the workers that now serve the stack's models have exactly the profiles that the stack lists.
+    fn is_current_stack(&self, stack: &Stack) -> bool {
+        let as_announced = |profile: &WorkerProfile| Some(WorkerProfile { served: None, ..profile.clone() });
+        let recorded: BTreeSet<_> = stack.briefings.iter().map(as_announced).collect();
+        let current = stack.models.iter().flat_map(|model| self.context.membership.worker_profiles(model)).collect();
+        recorded == current
+    }
+
+    /// Cancels the open cases of the same change that were opened before `newer`.
+    pub(super) async fn cancel_older_cases(&self, newer: &CaseSummary) -> Result<(), RequestError> {
         self.index.catch_up().await?;
-        for older in self.index.open_of(&newer.origin).into_iter().filter(is_older).map(|it| it.case) {
-            self.stop(&older, &format!("the case was cancelled for a newer one of its change, {}", newer.case)).await?;
+        let reason = format!("the case was cancelled for a newer one of its change, {}", newer.case);
+        for other in self.index.open_of(&newer.origin) {
+            if (other.opened_at, &other.case) < (newer.opened_at, &newer.case) {
+                self.stop(&other.case, &reason).await?;
+            }
         }
         Ok(())
     }
 
-    /// Dismisses the finding; or with none, overrides the verdict. A repeat changes nothing.
-    pub(crate) async fn decision(
+    /// Dismisses `finding`, or overrides the verdict if no finding is given. A repeat changes nothing.
+    pub(crate) async fn record_decision(
         &self,
         id: &CaseId,
         finding: Option<FindingId>,
-        word: DecisionRequest,
-    ) -> Result<CaseSummary, Rejection> {
-        demand(DecisionRequest::is_fit(&word.by) && DecisionRequest::is_fit(&word.why), || {
+        request: DecisionRequest,
+    ) -> Result<CaseSummary, RequestError> {
+        require(DecisionRequest::is_fit(&request.by) && DecisionRequest::is_fit(&request.why), || {
             format!("`by` and `why` must each be 1 to {DECISION_BYTES_MAX} bytes of text")
         })?;
-        let mut held = self.coordinator.cases.hold(id).await?;
-        if self.file(&mut held).await?.state == CaseState::Open {
-            return Err(Rejection::StillOpen(id.clone()));
+        let mut locked = self.coordinator.cases.lock(id).await?;
+        if self.sync_record(&mut locked).await?.state == CaseState::Open {
+            return Err(RequestError::StillOpen(id.clone()));
         }
-        let report = held.case().report();
-        let is_news = match &finding {
-            Some(id) => {
-                let found = report.findings.iter().find(|it| it.id == *id);
-                let is_new = found.is_some_and(|it| it.can_be_dismissed());
-                let is_known = found.is_some_and(|it| it.status == Status::Dismissed);
-                demand(is_new || is_known, || {
-                    format!("the case has no finding {id} that stands; its report lists those that do")
-                })?;
-                is_new
-            }
-            None => {
-                demand(report.verdict != Verdict::Pass, || {
-                    "the case has passed, so there is nothing to let through".to_owned()
-                })?;
-                report.overridden.is_none()
-            }
-        };
-        let (is_dismissal, event) = (finding.is_some(), word.event(finding, rfc3339(now())));
-        held.decide(|_| is_news.then(|| event.clone())).await?;
-        let summary = self.file(&mut held).await?;
-        if is_news {
-            crate::tally::word(&summary.origin.team, is_dismissal);
+        let is_new = is_new_decision(&locked.case().report(), finding.as_ref())?;
+        let event = request.event(finding, rfc3339(now()));
+        locked.append_with(|_| is_new.then(|| event.clone())).await?;
+        let summary = self.sync_record(&mut locked).await?;
+        if is_new {
+            case_metrics::record_decision(&summary.origin.team, &event);
         }
         Ok(summary)
     }

@@ -17,7 +17,7 @@ use prosecute_protocol::text::digest;
 use prosecute_protocol::versioned::{self, FORMAT_VERSION};
 use tokio::task::block_in_place;
 
-use super::Filing;
+use super::CaseRecord;
 
 const CACHE_BYTES: u64 = 16 * MIB as u64;
 /// Sled admits one process, so coordinators that share a state directory each take an index of their own.
@@ -31,7 +31,7 @@ const HAS_GAPS: &str = "has-gaps";
 
 pub(crate) struct Index {
     directory: PathBuf,
-    filings: TypedRecords,
+    case_records: TypedRecords,
     database: sled::Db,
     /// By [`Index::position`], as is `kept`.
     all: sled::Tree,
@@ -39,7 +39,7 @@ pub(crate) struct Index {
     kept: sled::Tree,
     /// The keys of `kept`, each after the hash of its change.
     by_change: sled::Tree,
-    open: Mutex<BTreeMap<CaseId, Filing>>,
+    open: Mutex<BTreeMap<CaseId, CaseRecord>>,
     /// With the moment at which it was last known to be at the end.
     cursor: tokio::sync::Mutex<(Revision, Option<Instant>)>,
     caught_up_at: AtomicU64,
@@ -47,11 +47,11 @@ pub(crate) struct Index {
 }
 
 impl Index {
-    pub(crate) fn open(state_dir: &Path, identity: &str, filings: TypedRecords) -> Result<Self, BackendError> {
+    pub(crate) fn open(state_dir: &Path, identity: &str, case_records: TypedRecords) -> Result<Self, BackendError> {
         let failure = |cause: String| BackendError::Storage { place: state_dir.display().to_string(), cause };
         let (directory, lock) = claim(state_dir).map_err(|cause| failure(cause.to_string()))?;
         let identity = format!("{identity} {FORMAT_VERSION} {LAYOUT}");
-        let load = |is_new| Self::load(&directory, is_new, &identity, filings.clone(), lock.try_clone()?);
+        let load = |is_new| Self::load(&directory, is_new, &identity, case_records.clone(), lock.try_clone()?);
         let afresh = || {
             if directory.exists() {
                 fs::remove_dir_all(&directory)?;
@@ -61,7 +61,13 @@ impl Index {
         block_in_place(|| load(false).or_else(|_| afresh())).map_err(|cause| failure(cause.to_string()))
     }
 
-    fn load(directory: &Path, is_new: bool, identity: &str, filings: TypedRecords, lock: File) -> sled::Result<Self> {
+    fn load(
+        directory: &Path,
+        is_new: bool,
+        identity: &str,
+        case_records: TypedRecords,
+        lock: File,
+    ) -> sled::Result<Self> {
         let database = sled::Config::new().path(directory).cache_capacity(CACHE_BYTES).open()?;
         if is_new {
             database.insert(IDENTITY, identity)?;
@@ -72,15 +78,15 @@ impl Index {
         let [all, kept, by_change] = ["all", "kept", "by-change"].map(|name| database.open_tree(name));
         let (all, kept, by_change) = (all?, kept?, by_change?);
         let mut open = BTreeMap::new();
-        for filing in read(kept.iter()) {
+        for record in read(kept.iter()) {
             open.extend(
-                Some(filing?).filter(|it| it.summary.state == CaseState::Open).map(|it| (it.summary.case.clone(), it)),
+                Some(record?).filter(|it| it.summary.state == CaseState::Open).map(|it| (it.summary.case.clone(), it)),
             );
         }
         let (directory, open, cursor) = (directory.to_owned(), open.into(), (cursor.unwrap_or(0), None).into());
         Ok(Self {
             directory,
-            filings,
+            case_records,
             database,
             all,
             kept,
@@ -107,7 +113,7 @@ impl Index {
         let (cursor, ended_at) = &mut *guard;
         while ended_at.is_none_or(|at| at <= asked) {
             let started = Instant::now();
-            match self.filings.0.next(*cursor).await? {
+            match self.case_records.0.next(*cursor).await? {
                 Some(record) => *cursor = self.run(|| self.enter(&record)).map(|()| record.revision)?,
                 None => *ended_at = Some(started),
             }
@@ -123,20 +129,21 @@ impl Index {
 
     /// Sled recovers to a prefix of its writes, so the cursor goes last.
     fn enter(&self, record: &Record) -> sled::Result<()> {
-        match record.decode::<Filing>() {
-            Ok(filing) => {
-                let (position, case) = (Self::position(&filing.summary), filing.summary.case.clone());
-                self.all.insert(&position, &*record.value)?;
-                let in_change = change_key(&filing.summary.origin) + &position;
-                if filing.is_purged {
+        let value = &*record.value;
+        match record.decode::<CaseRecord>() {
+            Ok(record) => {
+                let (position, case) = (Self::position(&record.summary), record.summary.case.clone());
+                self.all.insert(&position, value)?;
+                let in_change = change_key(&record.summary.origin) + &position;
+                if record.is_purged {
                     self.by_change.remove(in_change)?;
                     self.kept.remove(&position)?;
                 } else {
-                    self.kept.insert(&position, &*record.value)?;
+                    self.kept.insert(&position, value)?;
                     self.by_change.insert(in_change, position.as_str())?;
                 }
-                match filing.summary.state {
-                    CaseState::Open => self.open_cases().insert(case, filing),
+                match record.summary.state {
+                    CaseState::Open => self.open_cases().insert(case, record),
                     _ => self.open_cases().remove(&case),
                 };
             }
@@ -148,11 +155,11 @@ impl Index {
         self.database.insert(CURSOR, &record.revision.to_be_bytes()).map(drop)
     }
 
-    fn open_cases(&self) -> MutexGuard<'_, BTreeMap<CaseId, Filing>> {
+    fn open_cases(&self) -> MutexGuard<'_, BTreeMap<CaseId, CaseRecord>> {
         self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn open_filings(&self) -> Vec<Filing> {
+    pub(super) fn open_records(&self) -> Vec<CaseRecord> {
         self.open_cases().values().cloned().collect()
     }
 
@@ -160,7 +167,7 @@ impl Index {
         self.open_cases().values().map(|it| &it.summary).filter(|it| it.origin == *change).cloned().collect()
     }
 
-    pub(super) fn last_of(&self, change: &Origin) -> Result<Option<Filing>, BackendError> {
+    pub(super) fn last_of(&self, change: &Origin) -> Result<Option<CaseRecord>, BackendError> {
         self.run(|| {
             let Some((_, position)) = self.by_change.scan_prefix(change_key(change)).next_back().transpose()? else {
                 return Ok(None);
@@ -170,7 +177,7 @@ impl Index {
     }
 
     pub(super) fn count_open(&self, team: &Team) -> usize {
-        self.open_cases().values().filter(|filing| filing.summary.origin.team == *team).count()
+        self.open_cases().values().filter(|record| record.summary.origin.team == *team).count()
     }
 
     /// Whether there are filings that this process cannot read.
@@ -179,19 +186,19 @@ impl Index {
     }
 
     /// Newest first, from before a position. `pick` says which are wanted, and what of them.
-    pub(crate) fn kept<T>(
+    pub(crate) fn retained<T>(
         &self,
         before: Option<&str>,
         most: usize,
-        pick: impl Fn(Filing) -> Option<T>,
+        pick: impl Fn(CaseRecord) -> Option<T>,
     ) -> Result<Vec<T>, BackendError> {
         let range = before.map_or_else(|| self.kept.iter(), |before| self.kept.range(..before));
-        self.run(|| read(range.rev()).filter_map(|filing| filing.map(&pick).transpose()).take(most).collect())
+        self.run(|| read(range.rev()).filter_map(|record| record.map(&pick).transpose()).take(most).collect())
     }
 
     /// Every case that there ever was.
-    pub(crate) fn each(&self, mut visit: impl FnMut(&Filing)) -> Result<(), BackendError> {
-        self.run(|| read(self.all.iter()).try_for_each(|filing| filing.map(|filing| visit(&filing))))
+    pub(crate) fn each(&self, mut visit: impl FnMut(&CaseRecord)) -> Result<(), BackendError> {
+        self.run(|| read(self.all.iter()).try_for_each(|record| record.map(|record| visit(&record))))
     }
 }
 
@@ -201,7 +208,7 @@ fn change_key(Origin { team, repository, change }: &Origin) -> String {
 
 fn read(
     entries: impl Iterator<Item = sled::Result<(sled::IVec, sled::IVec)>>,
-) -> impl Iterator<Item = sled::Result<Filing>> {
+) -> impl Iterator<Item = sled::Result<CaseRecord>> {
     entries.map(|entry| versioned::decode(&entry?.1).map_err(|error| sled::Error::Unsupported(error.to_string())))
 }
 

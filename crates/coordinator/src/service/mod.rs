@@ -1,19 +1,22 @@
-//! A coordinator for teams: any number may run, each can take any request or event, and none keeps what it could lose.
+//! A coordinator that serves teams over HTTP. Any number of coordinators may run side by side. Each can take any
+//! request or event, and none keeps state that it cannot afford to lose.
 
 mod account;
 mod admission;
 mod blobs;
+mod budgets;
+mod case_record;
 mod decisions;
-mod filing;
 mod gauges;
 mod history;
 mod index;
+mod membership;
+mod request_error;
 mod retention;
-mod roster;
 mod scores;
 mod sweep;
 mod teams;
-mod treasury;
+mod validation;
 
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
@@ -29,15 +32,16 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::admission::Rejection;
+pub(crate) use self::admission::Submitted;
 use self::blobs::Blobs;
-pub(crate) use self::filing::{FiledReport, Filing};
+pub(crate) use self::budgets::BudgetDecision;
+use self::budgets::TeamBudgets;
+pub(crate) use self::case_record::{CaseRecord, StoredReport};
 pub(crate) use self::index::Index;
-use self::roster::Roster;
+use self::membership::Membership;
+pub(crate) use self::request_error::RequestError;
 pub(crate) use self::teams::TeamSettings;
 pub use self::teams::{Teams, TeamsError};
-pub(crate) use self::treasury::Clearance;
-use self::treasury::Treasury;
 use crate::{Coordinator, CoordinatorError, News, Outbox, Webhooks, api};
 
 const OUTBOX_INTERVAL: Duration = Duration::from_millis(250);
@@ -58,52 +62,58 @@ pub enum ServiceError {
     Coordinator(#[from] CoordinatorError),
 }
 
+/// The operator's settings for one coordinator.
 pub struct Settings {
     pub listen: SocketAddr,
-    /// Whether the API has `/metrics`, which takes no token.
+    /// Whether the API serves `/metrics`, which needs no token.
     pub serves_metrics: bool,
-    /// Holds only the index, and uploads on their way.
+    /// Contains only the index of cases and uploads in progress, so losing it does no harm.
     pub state_dir: PathBuf,
+    /// How many copies NATS keeps of each new stream.
     pub replicas: Option<usize>,
-    /// A job whose holder is silent for this long goes to another.
+    /// A job goes to another process when its holder has been silent for this long.
     pub ack_time: Duration,
-    /// A case that nobody could serve for this long is blocked.
+    /// A case is blocked when no worker or verifier could serve it for this long.
     pub patience: Duration,
+    /// How long the journal, report and blobs of a closed case are kept.
     pub retention: Duration,
-    /// For a submission that names none.
+    /// The model for a submission that names none.
     pub model: Option<String>,
-    /// Where people reach the service.
+    /// The address at which people reach the service.
     pub public_url: Option<String>,
-    /// Of manifests.
+    /// Signs the manifests.
     pub signer: Option<Signer>,
-    /// These two are for each team.
+    /// How many cases each team may have open.
     pub open_cases: usize,
+    /// How many requests each team may make in a second.
     pub requests_a_second: NonZeroU32,
 }
 
-/// What driving a case needs in a service, and not on one machine.
-pub(crate) struct Provisions {
+/// What a [`Coordinator`] needs as part of a service, and does not need on one machine.
+pub(crate) struct ServiceContext {
     pub(crate) settings: Settings,
     pub(crate) teams: Arc<Teams>,
-    pub(crate) roster: Roster,
+    pub(crate) membership: Membership,
     pub(crate) blobs: Blobs,
-    pub(crate) treasury: Treasury,
+    pub(crate) budgets: TeamBudgets,
 }
 
+/// A [`Coordinator`] together with its API, its stores and its background tasks.
 pub struct Service {
     pub(crate) coordinator: Arc<Coordinator>,
-    pub(crate) provisions: Arc<Provisions>,
+    pub(crate) context: Arc<ServiceContext>,
     pub(crate) index: Arc<Index>,
     pub(crate) address: SocketAddr,
-    filings: TypedRecords,
-    papers: TypedRecords,
+    case_records: TypedRecords,
+    /// Reports, lists of blobs, scores and teams' accounts.
+    documents: TypedRecords,
     outbox: Arc<Outbox>,
-    /// Held from counting a team's open cases until the new one is among them.
-    admitting: tokio::sync::Mutex<()>,
+    /// Locked from the moment that a team's open cases are counted until the new case is among them.
+    admission_lock: tokio::sync::Mutex<()>,
 }
 
 impl Service {
-    /// Serves until `stop`, and then finishes the requests that it has begun.
+    /// Serves until `stop` is cancelled, and then finishes the requests in progress.
     pub async fn run(
         nats: impl Future<Output = Result<Nats, BackendError>>,
         settings: Settings,
@@ -114,33 +124,37 @@ impl Service {
         if teams.is_open() && !settings.listen.ip().is_loopback() {
             return Err(ServiceError::Exposed(settings.listen));
         }
-        let refused = |cause| ServiceError::Listen { address: settings.listen, cause };
-        let listener = TcpListener::bind(settings.listen).await.map_err(refused)?;
-        let address = listener.local_addr().map_err(refused)?;
+        let listen_error = |cause| ServiceError::Listen { address: settings.listen, cause };
+        let listener = TcpListener::bind(settings.listen).await.map_err(listen_error)?;
+        let address = listener.local_addr().map_err(listen_error)?;
         let starting = async { Self::start(nats.await?, address, settings, teams, webhooks).await };
-        let Some((service, news)) = stop.run_until_cancelled(starting).await.transpose()? else { return Ok(()) };
-        let (coordinator, provisions) = (service.coordinator.clone(), service.provisions.clone());
-        let presences = prosecute_backend::presences(&**coordinator.desk.bus()).await?;
-        let questions = coordinator.listen().await?;
+        let Some(started) = stop.run_until_cancelled(starting).await else { return Ok(()) };
+        let (service, news) = started?;
+        let coordinator = service.coordinator.clone();
+        let context = service.context.clone();
+        let presences = prosecute_backend::presences(&**coordinator.rpc.bus()).await?;
+        let requests = coordinator.listen().await?;
 
-        let mut chores = JoinSet::new();
-        chores.spawn(async move { provisions.roster.keep(presences).await });
-        chores.spawn(service.clone().hear(news));
-        chores.spawn(service.clone().sweep());
-        chores.spawn(service.clone().tidy_queues());
-        chores.spawn(service.clone().retain());
-        chores.spawn(service.clone().gauge());
-        chores.spawn(service.clone().deliver_webhooks());
+        // Dropping this set at the end of the function ends the tasks.
+        let mut background = JoinSet::new();
+        background.spawn(async move { context.membership.track(presences).await });
+        background.spawn(service.clone().handle_news(news));
+        background.spawn(service.clone().sweep());
+        background.spawn(service.clone().tidy_queues());
+        background.spawn(service.clone().run_retention());
+        background.spawn(service.clone().update_gauges());
+        background.spawn(service.clone().deliver_webhooks());
         tracing::info!("listening on http://{address}");
         tokio::join!(
-            coordinator.clone().serve(questions, stop.clone()),
+            coordinator.clone().serve(requests, stop.clone()),
             api::serve(service.clone(), listener, stop.clone()),
-            service.provisions.roster.be_present(service.outbox.addressees(), stop),
+            service.context.membership.send_heartbeats(service.outbox.addressees(), stop),
         );
-        coordinator.desk.bus().flush().await;
+        coordinator.rpc.bus().flush().await;
         Ok(())
     }
 
+    /// Creates any streams that are missing, opens the index, and wires the parts together.
     async fn start(
         nats: Nats,
         address: SocketAddr,
@@ -148,53 +162,56 @@ impl Service {
         teams: Teams,
         webhooks: Webhooks,
     ) -> Result<(Arc<Self>, mpsc::Receiver<News>), BackendError> {
-        let stores = nats.provide(settings.replicas).await?;
-        let (filings, papers) = (stores.shelf(Store::Filings), stores.shelf(Store::Papers));
-        let index = Arc::new(Index::open(&settings.state_dir, &stores.identity(), filings.clone())?);
-        let outbox = Arc::new(Outbox::of_service(stores.shelf(Store::Outbox), webhooks));
-        let (desk, teams) = (Arc::new(RpcServer::new(nats.bus(Some(settings.ack_time)))), Arc::new(teams));
-        let provisions = Arc::new(Provisions {
-            roster: Roster::new(desk.clone(), settings.patience),
+        let stores = nats.create_streams(settings.replicas).await?;
+        let case_records = stores.records(Store::CaseRecords);
+        let documents = stores.records(Store::Documents);
+        let index = Arc::new(Index::open(&settings.state_dir, &stores.identity(), case_records.clone())?);
+        let outbox = Arc::new(Outbox::of_service(stores.records(Store::Outbox), webhooks));
+        let rpc = Arc::new(RpcServer::new(nats.bus(Some(settings.ack_time))));
+        let teams = Arc::new(teams);
+        let context = Arc::new(ServiceContext {
+            membership: Membership::new(rpc.clone(), settings.patience),
             blobs: Blobs::new(
-                stores.shelf(Store::Marks),
-                stores.shelf(Store::Parts),
-                papers.clone(),
+                stores.records(Store::BlobStatus),
+                stores.records(Store::Parts),
+                documents.clone(),
                 settings.retention,
             ),
-            treasury: Treasury::new(teams.clone(), papers.clone(), index.clone(), outbox.clone()),
+            budgets: TeamBudgets::new(teams.clone(), documents.clone(), index.clone(), outbox.clone()),
             teams,
             settings,
         });
-        let (coordinator, news) = Coordinator::with(stores.journal(), desk, Some(provisions.clone()));
-        let coordinator = Arc::new(coordinator);
-        Ok((
-            Arc::new(Self {
-                coordinator,
-                provisions,
-                index,
-                address,
-                filings,
-                papers,
-                outbox,
-                admitting: Default::default(),
-            }),
-            news,
-        ))
+        let (coordinator, news) = Coordinator::with_context(stores.journal(), rpc, Some(context.clone()));
+        let service = Self {
+            coordinator: Arc::new(coordinator),
+            context,
+            index,
+            address,
+            case_records,
+            documents,
+            outbox,
+            admission_lock: Default::default(),
+        };
+        Ok((Arc::new(service), news))
     }
 
-    /// Files each case as it closes. The sweep finds any that this misses.
-    async fn hear(self: Arc<Self>, mut news: mpsc::Receiver<News>) {
-        let mut filing = JoinSet::new();
-        while let Some(news) = news.recv().await {
-            while filing.try_join_next().is_some() {}
-            if filing.len() >= CLOSINGS_AT_ONCE_MAX {
-                filing.join_next().await;
+    /// Logs faults, and updates the record of each case that closes. The sweep finds any closing that is missed here.
+    async fn handle_news(self: Arc<Self>, mut news: mpsc::Receiver<News>) {
+        let mut closings = JoinSet::new();
+        while let Some(item) = news.recv().await {
+            while closings.try_join_next().is_some() {}
+            if closings.len() >= CLOSINGS_AT_ONCE_MAX {
+                closings.join_next().await;
             }
-            match news {
+            match item {
                 News::Fault(error) => tracing::error!("{error}"),
                 News::Closed(case) => {
                     let service = self.clone();
-                    filing.spawn(async move { service.refile(&case).await.map(drop).unwrap_or_else(log) });
+                    closings.spawn(async move {
+                        if let Err(error) = service.refresh_record(&case).await {
+                            log_background_error(error);
+                        }
+                    });
                 }
             }
         }
@@ -202,20 +219,27 @@ impl Service {
 
     async fn deliver_webhooks(self: Arc<Self>) {
         loop {
-            self.outbox.hear_of(self.provisions.roster.webhooks().into_iter().collect());
+            self.outbox.set_peer_addressees(self.context.membership.webhooks().into_iter().collect());
             match self.outbox.deliver().await {
-                Ok(refusals) => refusals.iter().for_each(|refusal| tracing::warn!("{refusal}; it will be tried again")),
-                Err(error) => log(error),
+                Ok(refusals) => {
+                    for refusal in refusals {
+                        tracing::warn!("{refusal}; it will be tried again");
+                    }
+                }
+                Err(error) => log_background_error(error),
             }
             tokio::time::sleep(OUTBOX_INTERVAL).await;
         }
     }
 }
 
-/// For a chore that will be tried again. A fail-over would fill the log with the passing ones.
-fn log(error: impl Into<CoordinatorError>) {
-    match error.into() {
-        CoordinatorError::Backend(error) if error.is_transient() => tracing::debug!("{error}"),
-        error => tracing::warn!("{error}"),
+/// Logs the error of a background task that will be tried again. Transient errors are logged only at debug level,
+/// because a fail-over of NATS would fill the log with them.
+fn log_background_error(error: impl Into<CoordinatorError>) {
+    let error = error.into();
+    if error.is_transient() {
+        tracing::debug!("{error}");
+    } else {
+        tracing::warn!("{error}");
     }
 }

@@ -12,8 +12,8 @@ use prosecute_protocol::api::CaseState;
 use prosecute_protocol::ids::{CaseId, Team};
 use prosecute_protocol::time::milliseconds;
 
-use super::filing::report_key;
-use super::{Filing, Service, blobs, log};
+use super::case_record::report_key;
+use super::{CaseRecord, Service, blobs, log_background_error};
 use crate::CoordinatorError;
 
 const INTERVAL_MIN: Duration = Duration::from_millis(500);
@@ -23,61 +23,64 @@ const CASES_A_ROUND_MAX: usize = 10_000;
 const CASES_AT_ONCE: usize = 16;
 
 impl Service {
-    pub(super) async fn retain(self: Arc<Self>) {
+    pub(super) async fn run_retention(self: Arc<Self>) {
         loop {
-            tokio::time::sleep((self.provisions.settings.retention / 4).clamp(INTERVAL_MIN, INTERVAL_MAX)).await;
-            if self.provisions.roster.is_ours("retention", None) {
-                for team in self.provisions.treasury.teams() {
-                    self.close_stray_tabs(team).await.unwrap_or_else(log);
+            tokio::time::sleep((self.context.settings.retention / 4).clamp(INTERVAL_MIN, INTERVAL_MAX)).await;
+            if self.context.membership.is_responsible_for("retention", None) {
+                for team in self.context.budgets.teams() {
+                    self.close_stray_tabs(team).await.unwrap_or_else(log_background_error);
                 }
-                self.free_cases().await.unwrap_or_else(log);
-                self.free_blobs().await.unwrap_or_else(log);
+                self.free_cases().await.unwrap_or_else(log_background_error);
+                self.free_blobs().await.unwrap_or_else(log_background_error);
             }
         }
     }
 
     /// A coordinator that was slow may have held money for a case that had closed meanwhile.
     async fn close_stray_tabs(&self, team: &Team) -> Result<(), CoordinatorError> {
-        let open: HashSet<_> = self.index.open_filings().into_iter().map(|filing| filing.summary.case).collect();
-        let treasury = &self.provisions.treasury;
-        for case in treasury.cases(team).await?.into_iter().filter(|case| !open.contains(case)) {
-            match self.coordinator.cases.hold(&case).await {
-                Err(CoordinatorError::Unknown(_)) => treasury.write_off(team, &case).await?,
-                held => {
-                    let mut held = held?;
-                    held.catch_up().await?;
-                    treasury.reconcile(&held).await?;
+        let open: HashSet<_> = self.index.open_records().into_iter().map(|record| record.summary.case).collect();
+        let budgets = &self.context.budgets;
+        for case in budgets.cases(team).await?.into_iter().filter(|case| !open.contains(case)) {
+            match self.coordinator.cases.lock(&case).await {
+                Err(CoordinatorError::Unknown(_)) => budgets.write_off(team, &case).await?,
+                locked => {
+                    let mut locked = locked?;
+                    locked.catch_up().await?;
+                    budgets.reconcile(&locked).await?;
                 }
             }
         }
         Ok(())
     }
 
-    fn has_expired(&self, filing: &Filing) -> bool {
-        let is_old = now().saturating_sub(filing.kept_since) > milliseconds(self.provisions.settings.retention);
-        filing.summary.state == CaseState::Freed || (filing.summary.state == CaseState::Closed && is_old)
+    fn has_expired(&self, record: &CaseRecord) -> bool {
+        let is_old = now().saturating_sub(record.kept_since) > milliseconds(self.context.settings.retention);
+        record.summary.state == CaseState::Freed || (record.summary.state == CaseState::Closed && is_old)
     }
 
     async fn free_cases(&self) -> Result<(), BackendError> {
         self.index.catch_up().await?;
         let owed = self.outbox.cases_owed().await?;
         let pick =
-            |filing: Filing| (self.has_expired(&filing) && !owed.contains(&filing.summary.case)).then_some(filing);
-        let free = |filing: Filing| async move { self.free_case(&filing).await.unwrap_or_else(log) };
-        stream::iter(self.index.kept(None, CASES_A_ROUND_MAX, pick)?).for_each_concurrent(CASES_AT_ONCE, free).await;
+            |record: CaseRecord| (self.has_expired(&record) && !owed.contains(&record.summary.case)).then_some(record);
+        let free =
+            |record: CaseRecord| async move { self.free_case(&record).await.unwrap_or_else(log_background_error) };
+        stream::iter(self.index.retained(None, CASES_A_ROUND_MAX, pick)?)
+            .for_each_concurrent(CASES_AT_ONCE, free)
+            .await;
         Ok(())
     }
 
-    async fn free_case(&self, filing: &Filing) -> Result<(), CoordinatorError> {
-        let (id, journal) = (&filing.summary.case, self.coordinator.cases.journal());
+    async fn free_case(&self, record: &CaseRecord) -> Result<(), CoordinatorError> {
+        let (id, journal) = (&record.summary.case, self.coordinator.cases.journal());
         // It may have been resumed by a coordinator that died before filing that.
-        if filing.summary.state == CaseState::Closed && !journal.read(id, filing.summary.event).await?.is_empty() {
-            return self.refile(id).await.map(drop);
+        if record.summary.state == CaseState::Closed && !journal.read(id, record.summary.event).await?.is_empty() {
+            return self.refresh_record(id).await.map(drop);
         }
-        let free = |filing: &mut Option<Filing>| {
-            filing.as_mut().filter(|it| self.has_expired(it)).map(|it| it.summary.state = CaseState::Freed).is_some()
+        let free = |record: &mut Option<CaseRecord>| {
+            record.as_mut().filter(|it| self.has_expired(it)).map(|it| it.summary.state = CaseState::Freed).is_some()
         };
-        if self.filings.update(id.as_str(), free).await? {
+        if self.case_records.update(id.as_str(), free).await? {
             self.purge(id).await?;
         }
         Ok(())
@@ -86,14 +89,14 @@ impl Service {
     async fn purge(&self, case: &CaseId) -> Result<(), BackendError> {
         self.coordinator.cases.journal().remove(case).await?;
         for key in [report_key(case), blobs::list_key(case)] {
-            self.papers.0.remove(&key, Revision::MAX).await?;
+            self.documents.0.remove(&key, Revision::MAX).await?;
         }
-        let note = |filing: &mut Option<Filing>| filing.iter_mut().for_each(|filing| filing.is_purged = true);
-        self.filings.update(case.as_str(), note).await
+        let note = |record: &mut Option<CaseRecord>| record.iter_mut().for_each(|record| record.is_purged = true);
+        self.case_records.update(case.as_str(), note).await
     }
 
     async fn free_blobs(&self) -> Result<(), BackendError> {
-        let blobs = &self.provisions.blobs;
+        let blobs = &self.context.blobs;
         let expired = blobs.expired().await?;
         // After the marks, so that every case which counted on one before that is seen.
         self.index.catch_up().await?;
@@ -102,7 +105,9 @@ impl Service {
         }
         let candidates: HashSet<_> = expired.iter().map(|record| record.key.as_str()).collect();
         let mut in_use = HashSet::new();
-        for (case, team) in self.index.kept(None, usize::MAX, |it| Some((it.summary.case, it.summary.origin.team)))? {
+        for (case, team) in
+            self.index.retained(None, usize::MAX, |it| Some((it.summary.case, it.summary.origin.team)))?
+        {
             let keys = blobs.of_case(&case).await?.into_iter().map(|blob| blobs::key(&team, &blob));
             in_use.extend(keys.filter(|key| candidates.contains(key.as_str())));
         }

@@ -8,8 +8,8 @@ use prosecute_protocol::limits::{CATEGORIES_MAX, KIB};
 use prosecute_protocol::text::digest;
 use prosecute_protocol::versioned;
 
-use super::admission::{check_name, demand};
-use super::{Rejection, Service};
+use super::validation::{check_name, require};
+use super::{RequestError, Service};
 
 /// All of a repository's go into each of its cases.
 const SCORE_BYTES_MAX: usize = 8 * KIB;
@@ -26,29 +26,30 @@ fn key(team: &Team, repository: &str) -> String {
 
 impl Service {
     pub(crate) async fn scores(&self, team: &Team, repository: &str) -> Result<Vec<Score>, BackendError> {
-        Ok(self.papers.read(&key(team, repository)).await?.unwrap_or_default())
+        Ok(self.documents.read(&key(team, repository)).await?.unwrap_or_default())
     }
 
     /// The team's newest, over all its repositories.
     pub(super) async fn scoreboard(&self, team: &Team) -> Result<Vec<RepositoryScore>, BackendError> {
-        Ok(self.papers.read(&board_key(team)).await?.unwrap_or_default())
+        Ok(self.documents.read(&board_key(team)).await?.unwrap_or_default())
     }
 
-    pub(crate) async fn enter_score(
+    pub(crate) async fn store_score(
         &self,
         team: &Team,
         RepositoryScore { repository, score }: RepositoryScore,
-    ) -> Result<(), Rejection> {
+    ) -> Result<(), RequestError> {
         check_name("repository", &repository)?;
-        demand(score.overall.total >= PLANTS_SCORED_MIN, || {
+        require(score.overall.total >= PLANTS_SCORED_MIN, || {
             format!("a score takes {PLANTS_SCORED_MIN} plants or more")
         })?;
-        demand(score.categories.len() <= CATEGORIES_MAX && versioned::encode(&score).len() <= SCORE_BYTES_MAX, || {
-            format!("a score may have {CATEGORIES_MAX} categories and {SCORE_BYTES_MAX} bytes")
-        })?;
+        require(
+            score.categories.len() <= CATEGORIES_MAX && versioned::encode(&score).len() <= SCORE_BYTES_MAX,
+            || format!("a score may have {CATEGORIES_MAX} categories and {SCORE_BYTES_MAX} bytes"),
+        )?;
         // One from the future would never grow stale.
         let score = Score { measured_at: score.measured_at.min(now()), ..score };
-        self.papers
+        self.documents
             .update(&key(team, &repository), |scores: &mut Option<_>| score.enter(scores.get_or_insert_default()))
             .await?;
         let post = |board: &mut Option<Vec<RepositoryScore>>| {
@@ -57,6 +58,6 @@ impl Service {
             board.truncate(SCORES_GAUGED_MAX - 1);
             board.insert(0, RepositoryScore { repository: repository.clone(), score: score.clone() });
         };
-        Ok(self.papers.update(&board_key(team), post).await?)
+        Ok(self.documents.update(&board_key(team), post).await?)
     }
 }

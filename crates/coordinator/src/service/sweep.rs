@@ -12,7 +12,7 @@ use prosecute_protocol::case::{Entry, Event};
 use prosecute_protocol::fleet::Lane;
 use prosecute_protocol::ids::CaseId;
 
-use super::{Filing, Service, log};
+use super::{CaseRecord, Service, log_background_error};
 use crate::CoordinatorError;
 
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -35,17 +35,18 @@ impl Service {
         loop {
             // Workers and verifiers may not make their own.
             for lane in self.queues() {
-                self.coordinator.desk.bus().open(&lane).await.unwrap_or_else(log);
+                self.coordinator.rpc.bus().create_queue(&lane).await.unwrap_or_else(log_background_error);
             }
-            self.index.catch_up().await.unwrap_or_else(log);
-            let is_ours = |it: &Filing| self.provisions.roster.is_ours(it.summary.case.as_str(), Some(&it.keeper));
-            let ours = self.index.open_filings().into_iter().filter(is_ours);
+            self.index.catch_up().await.unwrap_or_else(log_background_error);
+            let is_ours =
+                |it: &CaseRecord| self.context.membership.is_responsible_for(it.summary.case.as_str(), Some(&it.owner));
+            let ours = self.index.open_records().into_iter().filter(is_ours);
             let ours: Vec<_> = ours.map(|it| (watches.remove(&it.summary.case).unwrap_or_default(), it)).collect();
-            let look = |(mut watch, filing): (Watch, Filing)| {
+            let look = |(mut watch, record): (Watch, CaseRecord)| {
                 let service = self.clone();
                 async move {
-                    service.look_after(&filing, &mut watch).await.unwrap_or_else(log);
-                    (filing.summary.case, watch)
+                    service.look_after(&record, &mut watch).await.unwrap_or_else(log_background_error);
+                    (record.summary.case, watch)
                 }
             };
             watches = stream::iter(ours).map(look).buffer_unordered(CASES_AT_ONCE).collect().await;
@@ -58,44 +59,47 @@ impl Service {
             Lane::Checks(ref pool) => vec![Lane::Runs(pool.clone()), lane],
             lane => vec![lane],
         };
-        self.provisions.roster.lanes().into_iter().flat_map(with_runs)
+        self.context.membership.lanes().into_iter().flat_map(with_runs)
     }
 
     pub(super) async fn tidy_queues(self: Arc<Self>) {
         loop {
-            tokio::time::sleep(self.provisions.settings.ack_time / 2).await;
-            for lane in self.queues().filter(|_| self.provisions.roster.is_ours("queues", None)).collect::<Vec<_>>() {
-                self.coordinator.desk.bus().tidy(&lane).await.unwrap_or_else(log);
+            tokio::time::sleep(self.context.settings.ack_time / 2).await;
+            for lane in
+                self.queues().filter(|_| self.context.membership.is_responsible_for("queues", None)).collect::<Vec<_>>()
+            {
+                self.coordinator.rpc.bus().drop_undeliverable(&lane).await.unwrap_or_else(log_background_error);
             }
         }
     }
 
-    async fn look_after(&self, filing: &Filing, watch: &mut Watch) -> Result<(), CoordinatorError> {
-        let mut held = match self.coordinator.cases.hold(&filing.summary.case).await {
-            Err(CoordinatorError::Unknown(_)) => return Ok(self.give_up_on(filing).await?),
-            held => held?,
+    async fn look_after(&self, record: &CaseRecord, watch: &mut Watch) -> Result<(), CoordinatorError> {
+        let mut locked = match self.coordinator.cases.lock(&record.summary.case).await {
+            Err(CoordinatorError::Unknown(_)) => return Ok(self.give_up_on(record).await?),
+            locked => locked?,
         };
-        if watch.repeated_at.is_none_or(|at| at.elapsed() > self.provisions.settings.ack_time) {
-            held.catch_up().await?;
-            held.repeat_outstanding();
+        if watch.repeated_at.is_none_or(|at| at.elapsed() > self.context.settings.ack_time) {
+            locked.catch_up().await?;
+            locked.offer_outstanding();
             watch.repeated_at = Some(Instant::now());
         }
-        if held.case().is_closed() {
-            return self.file(&mut held).await.map(drop);
+        if locked.case().is_closed() {
+            return self.sync_record(&mut locked).await.map(drop);
         }
-        if watch.reconciled != held.revision() {
-            self.provisions.treasury.reconcile(&held).await?;
-            watch.reconciled = held.revision();
+        if watch.reconciled != locked.revision() {
+            self.context.budgets.reconcile(&locked).await?;
+            watch.reconciled = locked.revision();
         }
-        let roster = &self.provisions.roster;
-        let unserved = held.case().lanes_needed().into_iter().find(|lane| roster.processes(lane) == 0);
+        let membership = &self.context.membership;
+        let unserved = locked.case().lanes_needed().into_iter().find(|lane| membership.process_count(lane) == 0);
         let since = watch.unserved.take().filter(|(lane, _)| Some(lane) == unserved.as_ref()).map(|(_, beat)| beat);
-        watch.unserved = unserved.map(|lane| (lane, since.unwrap_or(roster.beat())));
-        if let Some((lane, _)) = watch.unserved.as_ref().filter(|(_, since)| roster.has_lost_patience_since(*since)) {
+        watch.unserved = unserved.map(|lane| (lane, since.unwrap_or(membership.beat())));
+        if let Some((lane, _)) = watch.unserved.as_ref().filter(|(_, since)| membership.is_patience_over_since(*since))
+        {
             let stop = |case: &Case| {
                 case.lanes_needed().contains(lane).then(|| Event::Stopped { reason: self.unserved(lane) })
             };
-            held.decide(stop).await?;
+            locked.append_with(stop).await?;
             // It may be resumed before we look again, and then gets the whole of our patience.
             watch.unserved = None;
         }
@@ -103,7 +107,7 @@ impl Service {
     }
 
     fn unserved(&self, lane: &Lane) -> String {
-        let time = humantime::format_duration(self.provisions.settings.patience);
+        let time = humantime::format_duration(self.context.settings.patience);
         match lane {
             Lane::Conversations(model) => format!(
                 "no worker has served {0} for {time}; start `prosecute worker --model {0}`, then resume",
@@ -116,16 +120,17 @@ impl Service {
     }
 
     /// For a filing whose journal was never begun.
-    async fn give_up_on(&self, filing: &Filing) -> Result<(), BackendError> {
-        if now().saturating_sub(filing.kept_since) < OPENING_MS_MAX {
+    async fn give_up_on(&self, record: &CaseRecord) -> Result<(), BackendError> {
+        if now().saturating_sub(record.kept_since) < OPENING_MS_MAX {
             return Ok(());
         }
         // A read may be stale. Only a write proves that the journal is empty.
-        let (id, journal) = (&filing.summary.case, self.coordinator.cases.journal());
+        let (id, journal) = (&record.summary.case, self.coordinator.cases.journal());
         if journal.read(id, 0).await?.first().is_none_or(|(_, first)| first.event != Event::Tick) {
             journal.append(id, 0, &Entry { at: now(), event: Event::Tick }).await?;
         }
-        let free = |filing: &mut Option<Filing>| filing.iter_mut().for_each(|it| it.summary.state = CaseState::Freed);
-        self.filings.update(id.as_str(), free).await
+        let free =
+            |record: &mut Option<CaseRecord>| record.iter_mut().for_each(|it| it.summary.state = CaseState::Freed);
+        self.case_records.update(id.as_str(), free).await
     }
 }

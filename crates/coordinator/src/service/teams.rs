@@ -1,17 +1,17 @@
-//! Who may call the API, and what each team may spend and use.
+//! The teams: who may call the API, and what each team may spend and use.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use prosecute_protocol::ids::{Pool, Team};
 use prosecute_protocol::limits::CONFIG_BYTES_MAX;
-use prosecute_protocol::money::Dollars;
+use prosecute_protocol::money::{Dollars, Usd};
 use prosecute_repo::text_file::{self, TextError};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 const FILE_VERSION: u32 = 1;
-const HASHED: &str = "sha256:";
+const HASH_PREFIX: &str = "sha256:";
 
 #[derive(Debug, thiserror::Error)]
 pub enum TeamsError {
@@ -30,29 +30,37 @@ struct TeamsFile {
     team: BTreeMap<Team, TeamSettings>,
 }
 
+/// One team's section of the teams file.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct TeamSettings {
-    /// Each as it is, or as `sha256:` and its hash in hex.
+    /// Each token is written in plain text, or as `sha256:` followed by its hash in hex.
     tokens: Vec<String>,
     pub(crate) usd_a_case: Option<Dollars>,
     pub(crate) usd_a_day: Option<Dollars>,
     pub(crate) usd_a_month: Option<Dollars>,
-    /// None for all.
+    /// The pools that the team may use. `None` allows all pools.
     pub(crate) pools: Option<Vec<Pool>>,
     pub(crate) sees_all_spend: bool,
 }
 
 impl TeamSettings {
+    /// Whether the team has a daily or a monthly budget.
     pub(crate) fn has_budget(&self) -> bool {
         self.usd_a_day.or(self.usd_a_month).is_some()
     }
+
+    /// Returns the most that the team may spend on one case.
+    pub(crate) fn case_limit(&self) -> Option<Usd> {
+        self.usd_a_case.map(|dollars| dollars.0)
+    }
 }
 
+/// All teams, with their settings and tokens.
 #[derive(Default)]
 pub struct Teams {
     settings: BTreeMap<Team, TeamSettings>,
-    /// By hash, so that the time of a lookup tells nothing of a token.
+    /// The keys are hashes, so that the time that a lookup takes reveals nothing about a token.
     tokens: HashMap<String, Team>,
 }
 
@@ -60,12 +68,23 @@ fn hash(token: &str) -> String {
     hex::encode(Sha256::digest(token))
 }
 
+/// Describes an error in the teams file. The parser's own message would quote the line, which may contain a token.
+fn describe_without_tokens(error: &toml::de::Error, text: &str) -> String {
+    let before_error = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+    let line = before_error.matches('\n').count() + 1;
+    let message = error.message();
+    match message.split_once('"').zip(message.rsplit_once('"')) {
+        Some(((before_quotes, _), (_, after_quotes))) => format!("line {line}: {before_quotes}\"…\"{after_quotes}"),
+        None => format!("line {line}: {message}"),
+    }
+}
+
 impl Teams {
-    /// `token` is for the team `default`.
+    /// Reads the teams from `file`. A `token` is given to the team `default`.
     pub fn load(file: Option<&Path>, token: Option<&str>) -> Result<Self, TeamsError> {
         let mut teams = Self::default();
         if let Some(token) = token {
-            teams.admit(token.trim(), &Team::default()).map_err(TeamsError::Token)?;
+            teams.add_token(token.trim(), &Team::default()).map_err(TeamsError::Token)?;
         }
         if let Some(file) = file {
             let text = text_file::read(file, CONFIG_BYTES_MAX)?;
@@ -78,20 +97,13 @@ impl Teams {
     }
 
     fn read(&mut self, text: &str) -> Result<(), String> {
-        // The parser's own message would quote the line, and with it a token.
-        let file: TeamsFile = toml::from_str(text).map_err(|error| {
-            let line =
-                error.span().and_then(|span| text.get(..span.start)).map_or(1, |it| it.matches('\n').count() + 1);
-            let parts: Vec<_> = error.message().split('"').collect();
-            let ends = if parts.len() > 1 { [parts[0], "\"…\"", parts[parts.len() - 1]] } else { [parts[0], "", ""] };
-            format!("line {line}: {}", ends.concat())
-        })?;
+        let file: TeamsFile = toml::from_str(text).map_err(|error| describe_without_tokens(&error, text))?;
         if let Some(version) = file.version.filter(|version| *version != FILE_VERSION) {
             return Err(format!("it has version {version}, and this prosecute reads {FILE_VERSION}"));
         }
         for (team, mut settings) in file.team {
             for token in std::mem::take(&mut settings.tokens) {
-                self.admit(&token, &team).map_err(|problem| format!("a token of team {team} {problem}"))?;
+                self.add_token(&token, &team).map_err(|problem| format!("a token of team {team} {problem}"))?;
             }
             self.settings.insert(team, settings);
         }
@@ -101,10 +113,11 @@ impl Teams {
         Ok(())
     }
 
-    fn admit(&mut self, token: &str, team: &Team) -> Result<(), String> {
-        let hash = match token.strip_prefix(HASHED) {
+    /// Gives a token to a team. The error completes a sentence whose subject is the token.
+    fn add_token(&mut self, token: &str, team: &Team) -> Result<(), String> {
+        let hash = match token.strip_prefix(HASH_PREFIX) {
             Some(hash) if hex::decode(hash).is_ok_and(|bytes| bytes.len() == 32) => hash.to_lowercase(),
-            Some(_) => return Err(format!("has no 64 hex digits after {HASHED}")),
+            Some(_) => return Err(format!("has no 64 hex digits after {HASH_PREFIX}")),
             None if token.is_empty() => return Err("is empty; make one with `openssl rand -hex 32`".to_owned()),
             None if token.bytes().all(|byte| byte.is_ascii_graphic()) => hash(token),
             None => return Err("holds a space or a character that no header can carry".to_owned()),
@@ -115,16 +128,16 @@ impl Teams {
         }
     }
 
-    /// With no tokens, whoever can connect is the team `default`.
+    /// Whether no tokens are set. Whoever can connect then acts as the team `default`.
     pub(crate) fn is_open(&self) -> bool {
         self.tokens.is_empty()
     }
 
-    pub(crate) fn holder_of(&self, token: &str) -> Option<&Team> {
+    pub(crate) fn team_with_token(&self, token: &str) -> Option<&Team> {
         self.tokens.get(&hash(token))
     }
 
-    /// None for a team that was removed, whose open cases go on under their own caps.
+    /// Returns `None` for a team that was removed from the file. Its open cases continue under their own caps.
     pub(crate) fn settings(&self, team: &Team) -> Option<&TeamSettings> {
         self.settings.get(team)
     }

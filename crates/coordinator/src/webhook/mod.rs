@@ -16,7 +16,7 @@ use prosecute_report::Notice;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use self::target::{Form, SEND_TIME_MAX};
+use self::target::{PayloadFormat, SEND_TIME_MAX};
 pub use self::target::{Target, WebhookError, Webhooks};
 
 /// The last is repeated for as long as it takes.
@@ -27,10 +27,10 @@ const REMEMBERED_MS: u64 = 60 * 60 * 1000;
 const SENDS_AT_ONCE: usize = 8;
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Parcel {
+struct OutboxEntry {
     id: String,
     case: Option<CaseId>,
-    form: Form,
+    form: PayloadFormat,
     /// The hash of the address, which may itself be a secret.
     target: String,
     /// None once it is delivered.
@@ -56,7 +56,7 @@ impl Label {
 }
 
 pub struct Outbox {
-    shelf: TypedRecords,
+    records: TypedRecords,
     webhooks: Webhooks,
     /// Whether a parcel for an address that is no longer named goes to another of its form.
     adopts: bool,
@@ -67,13 +67,13 @@ pub struct Outbox {
 
 impl Outbox {
     /// For one machine, whose runs may each name another receiver.
-    pub fn new(shelf: TypedRecords, webhooks: Webhooks) -> Self {
-        Self { shelf, webhooks, adopts: false, others: Default::default(), seen: Mutex::default() }
+    pub fn new(records: TypedRecords, webhooks: Webhooks) -> Self {
+        Self { records, webhooks, adopts: false, others: Default::default(), seen: Mutex::default() }
     }
 
     /// For a service, whose operator corrects an address by naming another.
-    pub(crate) fn of_service(shelf: TypedRecords, webhooks: Webhooks) -> Self {
-        Self { adopts: true, ..Self::new(shelf, webhooks) }
+    pub(crate) fn of_service(records: TypedRecords, webhooks: Webhooks) -> Self {
+        Self { adopts: true, ..Self::new(records, webhooks) }
     }
 
     /// Each webhook by its form and the hash of its address.
@@ -81,7 +81,7 @@ impl Outbox {
         self.webhooks.targets().map(|target| format!("{:?} {}", target.form(), target.fingerprint())).collect()
     }
 
-    pub(crate) fn hear_of(&self, addressees: Vec<String>) {
+    pub(crate) fn set_peer_addressees(&self, addressees: Vec<String>) {
         *self.others.lock().unwrap_or_else(PoisonError::into_inner) = addressees;
     }
 
@@ -90,9 +90,11 @@ impl Outbox {
         let (id, own) = (format!("msg_{}", &digest([occasion])[..32]), self.addressees());
         let others = || self.others.lock().unwrap_or_else(PoisonError::into_inner).clone();
         for (form, target) in if own.is_empty() { others() } else { own }.iter().filter_map(|it| it.split_once(' ')) {
-            let Some(form) = Form::ALL.into_iter().find(|known| format!("{known:?}") == form) else { continue };
+            let Some(form) = PayloadFormat::ALL.into_iter().find(|known| format!("{known:?}") == form) else {
+                continue;
+            };
             let (case, body) = (notice.case.clone(), Some(form.body(notice, &id)));
-            let parcel = Parcel {
+            let entry = OutboxEntry {
                 id: id.clone(),
                 case,
                 form,
@@ -102,23 +104,23 @@ impl Outbox {
                 is_claimed: false,
                 due: 0,
             };
-            self.shelf.swap(&format!("{id}.{}", parcel.target), &parcel, 0).await?;
+            self.records.swap(&format!("{id}.{}", entry.target), &entry, 0).await?;
         }
         Ok(())
     }
 
-    fn is_ours(&self, parcel: &Parcel) -> bool {
-        self.webhooks.find(parcel.form, &parcel.target, self.adopts).is_some()
+    fn is_ours(&self, entry: &OutboxEntry) -> bool {
+        self.webhooks.find(entry.form, &entry.target, self.adopts).is_some()
     }
 
     async fn labels<T>(&self, view: impl FnOnce(&BTreeMap<String, Label>) -> T) -> Result<T, BackendError> {
         let (last, labels) = &mut *self.seen.lock().await;
-        while let Some(record) = self.shelf.0.next(*last).await? {
+        while let Some(record) = self.records.0.next(*last).await? {
             *last = record.revision;
             // One of a newer version is left for a newer process.
-            let Ok(parcel) = record.decode::<Parcel>() else { continue };
-            let due = if parcel.body.is_none() || self.is_ours(&parcel) { parcel.due } else { Timestamp::MAX };
-            labels.insert(record.key, Label { case: parcel.case, is_owed: parcel.body.is_some(), due });
+            let Ok(entry) = record.decode::<OutboxEntry>() else { continue };
+            let due = if entry.body.is_none() || self.is_ours(&entry) { entry.due } else { Timestamp::MAX };
+            labels.insert(record.key, Label { case: entry.case, is_owed: entry.body.is_some(), due });
         }
         Ok(view(labels))
     }
@@ -141,11 +143,11 @@ impl Outbox {
         let owed = |labels: &BTreeMap<String, Label>| {
             labels.iter().filter(|(_, label)| label.is_ours_to_send()).map(|(key, _)| key.clone()).collect::<Vec<_>>()
         };
-        let hasten = |parcel: &mut Option<Parcel>| {
-            parcel.iter_mut().filter(|it| it.body.is_some() && !it.is_claimed).for_each(|parcel| parcel.due = 0);
+        let hasten = |entry: &mut Option<OutboxEntry>| {
+            entry.iter_mut().filter(|it| it.body.is_some() && !it.is_claimed).for_each(|entry| entry.due = 0);
         };
         for key in self.labels(owed).await? {
-            self.shelf.update(&key, hasten).await?;
+            self.records.update(&key, hasten).await?;
         }
         Ok(())
     }
@@ -160,36 +162,36 @@ impl Outbox {
     }
 
     async fn try_one(&self, key: String) -> Result<Option<String>, BackendError> {
-        let record = self.shelf.0.get(&key).await?;
-        let parcel = record.as_ref().map(|record| record.decode::<Parcel>()).transpose()?;
+        let record = self.records.0.get(&key).await?;
+        let entry = record.as_ref().map(|record| record.decode::<OutboxEntry>()).transpose()?;
         let revision = record.map_or(0, |record| record.revision);
-        let (mut parcel, body) = match parcel {
-            Some(parcel) if parcel.due > now() => return Ok(None),
-            Some(ref parcel @ Parcel { body: Some(ref body), .. }) => (parcel.clone(), body.clone()),
+        let (mut entry, body) = match entry {
+            Some(entry) if entry.due > now() => return Ok(None),
+            Some(ref entry @ OutboxEntry { body: Some(ref body), .. }) => (entry.clone(), body.clone()),
             _ => {
-                self.shelf.0.remove(&key, revision).await?;
+                self.records.0.remove(&key, revision).await?;
                 self.seen.lock().await.1.remove(&key);
                 return Ok(None);
             }
         };
-        (parcel.is_claimed, parcel.due) = (true, now() + milliseconds(SEND_TIME_MAX + Duration::from_secs(2)));
-        if !self.shelf.swap(&key, &parcel, revision).await? {
+        (entry.is_claimed, entry.due) = (true, now() + milliseconds(SEND_TIME_MAX + Duration::from_secs(2)));
+        if !self.records.swap(&key, &entry, revision).await? {
             return Ok(None);
         }
-        let refusal = self.webhooks.send(parcel.form, &parcel.target, &parcel.id, body).await.err();
+        let refusal = self.webhooks.send(entry.form, &entry.target, &entry.id, body).await.err();
         let gap =
-            Duration::from_secs(GAPS_S[parcel.attempts.min(GAPS_S.len() - 1)]).mul_f64(1.0 + fastrand::f64() / 5.0);
-        (parcel.is_claimed, parcel.attempts) = (false, parcel.attempts + 1);
+            Duration::from_secs(GAPS_S[entry.attempts.min(GAPS_S.len() - 1)]).mul_f64(1.0 + fastrand::f64() / 5.0);
+        (entry.is_claimed, entry.attempts) = (false, entry.attempts + 1);
         match &refusal {
-            None => (parcel.body, parcel.due) = (None, now() + REMEMBERED_MS),
-            Some(refusal) => parcel.due = now() + milliseconds(gap.max(refusal.wait).min(WAIT_MAX)),
+            None => (entry.body, entry.due) = (None, now() + REMEMBERED_MS),
+            Some(refusal) => entry.due = now() + milliseconds(gap.max(refusal.wait).min(WAIT_MAX)),
         }
-        let note = |stored: &mut Option<Parcel>| {
+        let note = |stored: &mut Option<OutboxEntry>| {
             if stored.as_ref().is_some_and(|stored| stored.body.is_some()) {
-                *stored = Some(parcel.clone());
+                *stored = Some(entry.clone());
             }
         };
-        self.shelf.update(&key, note).await?;
-        Ok(refusal.map(|refusal| format!("webhook {} was not delivered: {}", parcel.id, refusal.cause)))
+        self.records.update(&key, note).await?;
+        Ok(refusal.map(|refusal| format!("webhook {} was not delivered: {}", entry.id, refusal.cause)))
     }
 }

@@ -41,13 +41,13 @@ pub enum WebhookError {
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum Form {
+pub(super) enum PayloadFormat {
     Standard,
     Slack,
     Pagerduty,
 }
 
-impl Form {
+impl PayloadFormat {
     pub(super) const ALL: [Self; 3] = [Self::Standard, Self::Slack, Self::Pagerduty];
 
     pub(super) fn body(self, notice: &Notice, id: &str) -> Value {
@@ -62,11 +62,11 @@ impl Form {
 #[derive(Clone)]
 pub struct Target {
     url: Url,
-    form: Form,
+    form: PayloadFormat,
 }
 
 impl Target {
-    pub(super) fn form(&self) -> Form {
+    pub(super) fn form(&self) -> PayloadFormat {
         self.form
     }
 
@@ -86,15 +86,15 @@ impl FromStr for Target {
 
     fn from_str(text: &str) -> Result<Self, WebhookError> {
         let (form, address) = match text.split_once(':') {
-            Some(("slack", address)) => (Some(Form::Slack), address),
-            Some(("pagerduty", address)) => (Some(Form::Pagerduty), address),
+            Some(("slack", address)) => (Some(PayloadFormat::Slack), address),
+            Some(("pagerduty", address)) => (Some(PayloadFormat::Pagerduty), address),
             _ => (None, text),
         };
         let url = prosecute_http::address(address).ok_or(WebhookError::BadAddress)?;
         let form = form.unwrap_or(match url.host_str() {
-            Some("hooks.slack.com") => Form::Slack,
-            Some("events.pagerduty.com" | "events.eu.pagerduty.com") => Form::Pagerduty,
-            _ => Form::Standard,
+            Some("hooks.slack.com") => PayloadFormat::Slack,
+            Some("events.pagerduty.com" | "events.eu.pagerduty.com") => PayloadFormat::Pagerduty,
+            _ => PayloadFormat::Standard,
         });
         Ok(Self { url, form })
     }
@@ -122,7 +122,7 @@ impl Webhooks {
         }
         let signers = variable(SECRET).unwrap_or_default().split_whitespace().map(signer).collect::<Result<_, _>>()?;
         let routing_key = variable(ROUTING_KEY).filter(|key| !key.trim().is_empty()).map(|key| key.trim().into());
-        if routing_key.is_none() && targets.iter().any(|target| target.form == Form::Pagerduty) {
+        if routing_key.is_none() && targets.iter().any(|target| target.form == PayloadFormat::Pagerduty) {
             return Err(WebhookError::NoRoutingKey);
         }
         let with_client = |target: &Target| Ok((target.clone(), prosecute_http::client(&target.url, SEND_TIME_MAX)?));
@@ -136,7 +136,8 @@ impl Webhooks {
 
     /// For a receiver that would expect a signature, and gets none.
     pub fn warning(&self) -> Option<String> {
-        let is_unsigned = self.signers.is_empty() && self.targets().any(|target| target.form == Form::Standard);
+        let is_unsigned =
+            self.signers.is_empty() && self.targets().any(|target| target.form == PayloadFormat::Standard);
         is_unsigned.then(|| format!("{SECRET} is not set, so webhooks are sent unsigned"))
     }
 
@@ -144,15 +145,21 @@ impl Webhooks {
         self.targets.iter().map(|(target, _)| target)
     }
 
-    pub(super) fn find(&self, form: Form, fingerprint: &str, adopts: bool) -> Option<&(Target, Client)> {
+    pub(super) fn find(&self, form: PayloadFormat, fingerprint: &str, adopts: bool) -> Option<&(Target, Client)> {
         let exact = self.targets.iter().find(|(target, _)| target.fingerprint() == fingerprint);
         exact.or_else(|| self.targets.iter().find(|(target, _)| adopts && target.form == form))
     }
 
-    pub(super) async fn send(&self, form: Form, fingerprint: &str, id: &str, mut body: Value) -> Result<(), Refusal> {
+    pub(super) async fn send(
+        &self,
+        form: PayloadFormat,
+        fingerprint: &str,
+        id: &str,
+        mut body: Value,
+    ) -> Result<(), Refusal> {
         let unnamed = || Refusal { cause: "no --webhook takes it".to_owned(), wait: FINAL_WAIT };
         let (target, client) = self.find(form, fingerprint, true).ok_or_else(unnamed)?;
-        if let (Form::Pagerduty, Some(key), Some(event)) = (form, &self.routing_key, body.as_object_mut()) {
+        if let (PayloadFormat::Pagerduty, Some(key), Some(event)) = (form, &self.routing_key, body.as_object_mut()) {
             event.insert("routing_key".to_owned(), key.expose_secret().into());
         }
         let (body, seconds, host) = (body.to_string(), now() / 1000, prosecute_http::host(&target.url));
@@ -170,7 +177,7 @@ impl Webhooks {
             (status, _) if status.is_success() => return Ok(()),
             (StatusCode::TOO_MANY_REQUESTS, _) => Duration::ZERO,
             (StatusCode::GONE, _) => Duration::MAX,
-            (status, Form::Slack | Form::Pagerduty) if status.is_client_error() => FINAL_WAIT,
+            (status, PayloadFormat::Slack | PayloadFormat::Pagerduty) if status.is_client_error() => FINAL_WAIT,
             _ => Duration::ZERO,
         };
         let wait = wait.max(prosecute_http::retry_after(response.headers()).unwrap_or_default());
@@ -209,10 +216,10 @@ mod tests {
     #[test]
     fn the_form_follows_from_the_host_or_the_prefix() {
         let form = |text: &str| text.parse::<Target>().ok().map(|target| target.form);
-        assert_eq!(form("https://hooks.slack.com/services/T/B/x"), Some(Form::Slack));
-        assert_eq!(form("https://events.pagerduty.com/v2/enqueue"), Some(Form::Pagerduty));
-        assert_eq!(form("slack:https://chat.example/hook"), Some(Form::Slack));
-        assert_eq!(form("https://hooks.slack.com.example/"), Some(Form::Standard));
+        assert_eq!(form("https://hooks.slack.com/services/T/B/x"), Some(PayloadFormat::Slack));
+        assert_eq!(form("https://events.pagerduty.com/v2/enqueue"), Some(PayloadFormat::Pagerduty));
+        assert_eq!(form("slack:https://chat.example/hook"), Some(PayloadFormat::Slack));
+        assert_eq!(form("https://hooks.slack.com.example/"), Some(PayloadFormat::Standard));
         assert_eq!(form("file:///etc/passwd"), None);
     }
 }

@@ -10,7 +10,7 @@ use prosecute_protocol::limits::BLOB_BYTES_MAX;
 use prosecute_protocol::versioned;
 
 use crate::frame::Frame;
-use crate::rpc_server::ANY_DESK;
+use crate::rpc_server::ANY_COORDINATOR;
 use crate::{BackendError, Bus, PART_BYTES, decode};
 
 /// Longer than an upgrade leaves a service without coordinators. The job is then left for its next delivery.
@@ -19,19 +19,19 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const PAUSE_MAX: Duration = Duration::from_millis(500);
 const PARTS_MAX: usize = BLOB_BYTES_MAX.div_ceil(PART_BYTES);
 
-pub(super) struct Line {
+pub(super) struct RpcClient {
     pub(super) bus: Arc<dyn Bus>,
     pub(super) case: CaseId,
     desk: Option<ProcessId>,
     desk_has_failed: AtomicBool,
 }
 
-impl Line {
+impl RpcClient {
     pub(super) fn new(bus: Arc<dyn Bus>, case: CaseId, desk: Option<ProcessId>) -> Self {
         Self { bus, case, desk, desk_has_failed: AtomicBool::new(false) }
     }
 
-    pub(super) async fn ask(&self, call: RpcCall) -> Result<RpcReply, BackendError> {
+    pub(super) async fn call(&self, call: RpcCall) -> Result<RpcReply, BackendError> {
         decode(&self.fetch(call).await?, "a coordinator's answer")
     }
 
@@ -40,7 +40,7 @@ impl Line {
         let (mut last_heard, mut pause) = (Instant::now(), FIRST_PAUSE);
         while ask.part < PARTS_MAX {
             let desk = self.desk.as_ref().filter(|_| !self.desk_has_failed.load(Ordering::Relaxed));
-            let topic = format!("ask.{}.{}", desk.map_or(ANY_DESK, ProcessId::as_str), self.bus.party());
+            let topic = format!("ask.{}.{}", desk.map_or(ANY_COORDINATOR, ProcessId::as_str), self.bus.party());
             let reply = self.bus.request(&topic, versioned::encode(&ask).into()).await;
             match reply.map(|bytes| Frame::decode(&bytes)) {
                 Ok(Frame::Last(part)) => {

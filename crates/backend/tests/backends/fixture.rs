@@ -14,11 +14,11 @@ use tempfile::TempDir;
 
 pub(crate) const ACK_TIME: Duration = Duration::from_secs(1);
 
-pub(crate) struct Rig {
+pub(crate) struct Backend {
     pub(crate) coordinator: Arc<dyn Bus>,
     pub(crate) verifier: Arc<dyn Bus>,
     pub(crate) journal: Arc<dyn Journal>,
-    pub(crate) shelf: TypedRecords,
+    pub(crate) records: TypedRecords,
     _directory: Option<TempDir>,
 }
 
@@ -26,14 +26,14 @@ pub(crate) async fn connect(url: &str, party: Party) -> Nats {
     Nats::connect(&Access { servers: url.into(), ..Access::default() }, party).await.unwrap()
 }
 
-impl Rig {
+impl Backend {
     pub(crate) fn embedded() -> Self {
         let (directory, channels) = (tempfile::tempdir().unwrap(), Channels::default());
         let state = StateDir::at(directory.path().to_owned());
         Self {
             coordinator: channels.join(Party::Coordinator),
             verifier: channels.join(Party::Verifier(Pool::default())),
-            shelf: state.outbox(),
+            records: state.outbox(),
             journal: Arc::new(SledJournal::new(state)),
             _directory: Some(directory),
         }
@@ -41,13 +41,13 @@ impl Rig {
 
     pub(crate) async fn on(servers: &NatsServers, ack_time: Duration) -> Self {
         let nats = connect(&servers.url(), Party::Coordinator).await;
-        let (stores, coordinator) = (nats.provide(None).await.unwrap(), nats.bus(Some(ack_time)));
-        persist(|| coordinator.open(&LANE)).await;
+        let (stores, coordinator) = (nats.create_streams(None).await.unwrap(), nats.bus(Some(ack_time)));
+        retry(|| coordinator.create_queue(&LANE)).await;
         Self {
             coordinator,
             verifier: connect(&servers.url(), Party::Verifier(Pool::default())).await.bus(None),
             journal: stores.journal(),
-            shelf: stores.shelf(Store::Papers),
+            records: stores.records(Store::Documents),
             _directory: None,
         }
     }
@@ -60,7 +60,7 @@ impl Rig {
     /// Waits until there is a message.
     pub(crate) async fn take(&self) -> Delivery {
         let none = || BackendError::Conflict("no message".to_owned());
-        persist(|| async { self.verifier.pull(&LANE).await?.ok_or_else(none) }).await
+        retry(|| async { self.verifier.pull(&LANE).await?.ok_or_else(none) }).await
     }
 
     pub(crate) async fn is_empty(&self) -> bool {
@@ -69,14 +69,14 @@ impl Rig {
 
     /// An acknowledgement takes effect a moment after it is sent.
     pub(crate) async fn enqueue_once_gone(&self, key: &str) {
-        persist(|| async { self.enqueue(key).await.then_some(()).ok_or(BackendError::Conflict(key.to_owned())) }).await;
+        retry(|| async { self.enqueue(key).await.then_some(()).ok_or(BackendError::Conflict(key.to_owned())) }).await;
     }
 }
 
 pub(crate) static LANE: std::sync::LazyLock<Lane> = std::sync::LazyLock::new(|| Lane::Checks(Pool::default()));
 
 /// Tries again after what passes by itself, as all who use a backend do.
-pub(crate) async fn persist<T, F: Future<Output = Result<T, BackendError>>>(action: impl Fn() -> F) -> T {
+pub(crate) async fn retry<T, F: Future<Output = Result<T, BackendError>>>(action: impl Fn() -> F) -> T {
     let started = Instant::now();
     loop {
         match action().await {

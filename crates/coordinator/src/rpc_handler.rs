@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use prosecute_backend::{Question, Response};
+use prosecute_backend::{IncomingRequest, Response};
 use prosecute_case::{Case, Effect, ReservationState, Standing};
 use prosecute_protocol::case::{Event, Reservation};
 use prosecute_protocol::fleet::{JobLease, Party, RpcCall, RpcReply, RpcRequest};
@@ -12,21 +12,21 @@ use prosecute_protocol::ids::{BlobId, ReservationId};
 use prosecute_protocol::job::FailureKind;
 use prosecute_protocol::money::Cost;
 
-use crate::cases::Held;
-use crate::service::Clearance;
-use crate::{Coordinator, CoordinatorError, tally};
+use crate::cases::LockedCase;
+use crate::service::BudgetDecision;
+use crate::{Coordinator, CoordinatorError, case_metrics};
 
 /// How long a worker's question is kept before it is told to ask again.
 const PENDING_TIME: Duration = Duration::from_millis(250);
 
 impl Coordinator {
-    pub(crate) async fn answer(&self, question: Question) {
-        let response = match &question.ask {
-            Ok(ask) => self.consider(&question.from, ask).await.unwrap_or_else(|error| self.excuse(error)),
+    pub(crate) async fn handle_request(&self, incoming: IncomingRequest) {
+        let response = match &incoming.request {
+            Ok(ask) => self.consider(&incoming.from, ask).await.unwrap_or_else(|error| self.excuse(error)),
             Err(error) if error.is_newer() => Response::Busy,
             Err(error) => Response::Refusal(error.to_string()),
         };
-        self.desk.respond(&question, response).await;
+        self.rpc.respond(&incoming, response).await;
     }
 
     fn excuse(&self, error: CoordinatorError) -> Response {
@@ -39,37 +39,39 @@ impl Coordinator {
     }
 
     async fn consider(&self, from: &Party, ask: &RpcRequest) -> Result<Response, CoordinatorError> {
-        let mut held = match self.cases.hold(&ask.case).await {
+        let mut locked = match self.cases.lock(&ask.case).await {
             // Retention has taken it.
             Err(CoordinatorError::Unknown(_)) if !matches!(ask.call, RpcCall::Blob(_)) => {
                 return Ok(Response::Reply(RpcReply::Gone));
             }
-            held => held?,
+            locked => locked?,
         };
-        if !is_allowed(held.case(), from, &ask.call) {
+        if !is_allowed(locked.case(), from, &ask.call) {
             // The job may be one that we have not heard of yet.
-            held.catch_up().await?;
+            locked.catch_up().await?;
         }
-        if !is_allowed(held.case(), from, &ask.call) {
+        if !is_allowed(locked.case(), from, &ask.call) {
             tracing::warn!(case = %ask.case, "a {from} asked about what is not its own");
             return Ok(Response::Refusal(format!("case {} has no such business with a {from}", ask.case)));
         }
         let answer = match &ask.call {
-            RpcCall::Take { lease, was_delivered } => take(held, lease, *was_delivered).await?,
+            RpcCall::Take { lease, was_delivered } => take(locked, lease, *was_delivered).await?,
             RpcCall::Standing(lease) => {
-                held.catch_up().await?;
-                lapsed(held.case(), lease).unwrap_or(RpcReply::Noted)
+                locked.catch_up().await?;
+                lapsed(locked.case(), lease).unwrap_or(RpcReply::Noted)
             }
-            RpcCall::Reserve { lease, id, most } => return self.reserve(held, lease, id, *most).await,
+            RpcCall::Reserve { lease, id, most } => return self.reserve(locked, lease, id, *most).await,
             RpcCall::Settle { id, cost, job, fallback } => {
                 let counts = |case: &Case| match case.reservation(id) {
                     ReservationState::Abandoned => cost.is_some(),
                     reservation => reservation == ReservationState::Granted,
                 };
-                if held.decide(|case| counts(case).then(|| Event::Settle { id: id.clone(), cost: *cost })).await?
+                if locked
+                    .append_with(|case| counts(case).then(|| Event::Settle { id: id.clone(), cost: *cost }))
+                    .await?
                     && let Some((job, cost)) = job.as_ref().zip(*cost)
                 {
-                    tally::call(held.case(), job, fallback.as_deref(), cost);
+                    case_metrics::record_call(locked.case(), job, fallback.as_deref(), cost);
                 }
                 RpcReply::Noted
             }
@@ -81,64 +83,70 @@ impl Coordinator {
                     fallback: fallback.clone(),
                     profile: profile.clone(),
                 };
-                held.decide(|case| case.awaits(&lease.job).then(event)).await?;
+                locked.append_with(|case| case.awaits(&lease.job).then(event)).await?;
                 RpcReply::Noted
             }
             RpcCall::End { lease, outcome: Err(failure), .. } => {
                 let mut failure = failure.clone();
                 // Another worker may have a key that works. This one takes no job for a while.
-                let (roster, lane) = (self.provisions.as_ref().map(|it| &it.roster), held.case().lane(&lease.job));
+                let (membership, lane) =
+                    (self.context.as_ref().map(|it| &it.membership), locked.case().lane(&lease.job));
                 if failure.kind.dooms_every_call()
-                    && roster.zip(lane).is_some_and(|(roster, lane)| roster.processes(&lane) > 1)
+                    && membership.zip(lane).is_some_and(|(membership, lane)| membership.process_count(&lane) > 1)
                 {
                     failure.kind = FailureKind::Unavailable;
                 }
                 let event =
                     || Event::Failed { job: lease.job.clone(), attempt: lease.attempt, failure: failure.clone() };
-                held.decide(|case| (case.standing(lease) == Standing::Current).then(event)).await?;
-                lapsed(held.case(), lease).unwrap_or(RpcReply::Noted)
+                locked.append_with(|case| (case.standing(lease) == Standing::Current).then(event)).await?;
+                lapsed(locked.case(), lease).unwrap_or(RpcReply::Noted)
             }
-            RpcCall::Blob(blob) => return self.hand_over(held, blob, ask.part).await,
+            RpcCall::Blob(blob) => return self.hand_over(locked, blob, ask.part).await,
         };
         Ok(Response::Reply(answer))
     }
 
     async fn reserve(
         &self,
-        mut held: Held<'_>,
+        mut locked: LockedCase<'_>,
         lease: &JobLease,
         id: &ReservationId,
         most: Cost,
     ) -> Result<Response, CoordinatorError> {
         let is_new =
             |case: &Case| case.standing(lease) == Standing::Current && case.reservation(id) == ReservationState::Unseen;
-        if !is_new(held.case()) {
-            held.catch_up().await?;
+        if !is_new(locked.case()) {
+            locked.catch_up().await?;
         }
-        if is_new(held.case()) {
-            let clearance = match &self.provisions {
-                Some(provisions) => provisions.treasury.clear(&mut held, &lease.job, id, most.usd).await?,
-                None => Clearance::Given,
+        if is_new(locked.case()) {
+            let decision = match &self.context {
+                Some(context) => context.budgets.clear(&mut locked, &lease.job, id, most.usd).await?,
+                None => BudgetDecision::Granted,
             };
-            let event = match clearance {
-                Clearance::Given => Event::Reserve { id: id.clone(), job: lease.job.clone(), most },
-                Clearance::Refused(budget) => Event::OutOfBudget { budget },
-                Clearance::Pending => return Ok(pending(held).await),
+            let event = match decision {
+                BudgetDecision::Granted => Event::Reserve { id: id.clone(), job: lease.job.clone(), most },
+                BudgetDecision::Refused(budget) => Event::OutOfBudget { budget },
+                BudgetDecision::Pending => return Ok(pending(locked).await),
             };
-            held.decide(|case| is_new(case).then(|| event.clone())).await?;
+            locked.append_with(|case| is_new(case).then(|| event.clone())).await?;
         }
-        Ok(match held.case().reservation(id) {
+        Ok(match locked.case().reservation(id) {
             ReservationState::Granted => Response::Reply(RpcReply::Reservation(Reservation::Granted)),
-            ReservationState::Waiting => pending(held).await,
+            ReservationState::Waiting => pending(locked).await,
             _ => Response::Reply(RpcReply::Reservation(Reservation::Withheld)),
         })
     }
 
-    async fn hand_over(&self, held: Held<'_>, blob: &BlobId, part: usize) -> Result<Response, CoordinatorError> {
-        let (case, origin) = (held.case().opening().case.clone(), held.case().opening().origin.clone());
-        drop(held);
-        let found = match self.provisions.as_ref().zip(origin) {
-            Some((provisions, origin)) => provisions.blobs.part_for(&origin.team, &case, blob, part).await?,
+    async fn hand_over(
+        &self,
+        locked: LockedCase<'_>,
+        blob: &BlobId,
+        part: usize,
+    ) -> Result<Response, CoordinatorError> {
+        let (case, origin) = (locked.case().opening().case.clone(), locked.case().opening().origin.clone());
+        drop(locked);
+        let found = match self.context.as_ref().zip(origin) {
+            Some((context, origin)) => context.blobs.part_for(&origin.team, &case, blob, part).await?,
             None => None,
         };
         Ok(found.map_or(Response::Refusal(format!("case {case} has no such blob")), |(part, last)| {
@@ -166,20 +174,22 @@ fn lapsed(case: &Case, lease: &JobLease) -> Option<RpcReply> {
     }
 }
 
-async fn take(mut held: Held<'_>, lease: &JobLease, was_delivered: bool) -> Result<RpcReply, CoordinatorError> {
+async fn take(mut locked: LockedCase<'_>, lease: &JobLease, was_delivered: bool) -> Result<RpcReply, CoordinatorError> {
     if was_delivered {
-        held.decide(|case| (case.standing(lease) != Standing::Gone).then(|| Event::Retaken(lease.clone()))).await?;
-    } else if lapsed(held.case(), lease).is_some() {
-        held.catch_up().await?;
+        locked
+            .append_with(|case| (case.standing(lease) != Standing::Gone).then(|| Event::Retaken(lease.clone())))
+            .await?;
+    } else if lapsed(locked.case(), lease).is_some() {
+        locked.catch_up().await?;
     }
-    Ok(lapsed(held.case(), lease).unwrap_or_else(|| match held.case().job(&lease.job) {
+    Ok(lapsed(locked.case(), lease).unwrap_or_else(|| match locked.case().job(&lease.job) {
         Some(Effect::Converse(job)) => RpcReply::Converse(Box::new(job)),
         Some(Effect::Check(job)) => RpcReply::Check(Box::new(job)),
         _ => RpcReply::Gone,
     }))
 }
 
-async fn pending(held: Held<'_>) -> Response {
-    held.release_until_answered(PENDING_TIME).await;
+async fn pending(locked: LockedCase<'_>) -> Response {
+    locked.release_until_answered(PENDING_TIME).await;
     Response::Pending
 }

@@ -10,40 +10,40 @@ use prosecute_protocol::time::{self, Span};
 use prosecute_report::Notice;
 use tokio::sync::Mutex;
 
-use super::account::{Account, Budgets};
+use super::account::{Account, BudgetLimits};
 use super::{Index, Teams};
-use crate::cases::Held;
+use crate::cases::LockedCase;
 use crate::{CoordinatorError, Outbox};
 
-pub(crate) enum Clearance {
-    Given,
+pub(crate) enum BudgetDecision {
+    Granted,
     /// Calls under way may yet leave room for it.
     Pending,
     /// Names the budget.
     Refused(String),
 }
 
-pub(crate) struct Treasury {
-    papers: TypedRecords,
+pub(crate) struct TeamBudgets {
+    documents: TypedRecords,
     index: Arc<Index>,
     outbox: Arc<Outbox>,
     /// Of the teams that have one. The lock keeps this process from racing itself, and says whether the account has
     /// been checked against the ledger.
-    budgets: HashMap<Team, (Budgets, Mutex<bool>)>,
+    budgets: HashMap<Team, (BudgetLimits, Mutex<bool>)>,
 }
 
-fn team_of<'a>(held: &'a Held<'_>) -> Option<&'a Team> {
-    held.case().opening().origin.as_ref().map(|origin| &origin.team)
+fn team_of<'a>(locked: &'a LockedCase<'_>) -> Option<&'a Team> {
+    locked.case().opening().origin.as_ref().map(|origin| &origin.team)
 }
 
-impl Treasury {
-    pub(super) fn new(teams: Arc<Teams>, papers: TypedRecords, index: Arc<Index>, outbox: Arc<Outbox>) -> Self {
+impl TeamBudgets {
+    pub(super) fn new(teams: Arc<Teams>, documents: TypedRecords, index: Arc<Index>, outbox: Arc<Outbox>) -> Self {
         let budgets = teams.names().filter_map(|team| {
             let settings = teams.settings(team).filter(|settings| settings.has_budget())?;
             let budgets = [settings.usd_a_day, settings.usd_a_month].map(|budget| budget.map(|dollars| dollars.0));
             Some((team.clone(), (budgets, Mutex::new(false))))
         });
-        Self { budgets: budgets.collect(), papers, index, outbox }
+        Self { budgets: budgets.collect(), documents, index, outbox }
     }
 
     pub(super) fn teams(&self) -> impl Iterator<Item = &Team> {
@@ -52,23 +52,23 @@ impl Treasury {
 
     pub(crate) async fn clear(
         &self,
-        held: &mut Held<'_>,
+        locked: &mut LockedCase<'_>,
         job: &JobId,
         id: &ReservationId,
         most: Usd,
-    ) -> Result<Clearance, CoordinatorError> {
-        let Some(team) = team_of(held).filter(|team| self.budgets.contains_key(team)).cloned() else {
-            return Ok(Clearance::Given);
+    ) -> Result<BudgetDecision, CoordinatorError> {
+        let Some(team) = team_of(locked).filter(|team| self.budgets.contains_key(team)).cloned() else {
+            return Ok(BudgetDecision::Granted);
         };
-        held.catch_up().await?;
+        locked.catch_up().await?;
         let lease =
-            |account: &mut Account, budgets| account.hold(held.case(), held.revision(), (id, job, most), budgets);
-        Ok(self.update(&team, lease).await?.unwrap_or(Clearance::Given))
+            |account: &mut Account, budgets| account.hold(locked.case(), locked.revision(), (id, job, most), budgets);
+        Ok(self.update(&team, lease).await?.unwrap_or(BudgetDecision::Granted))
     }
 
-    pub(super) async fn reconcile(&self, held: &Held<'_>) -> Result<(), BackendError> {
-        let Some(team) = team_of(held) else { return Ok(()) };
-        self.update(team, |account, _| account.reconcile(held.case(), held.revision())).await.map(drop)
+    pub(super) async fn reconcile(&self, locked: &LockedCase<'_>) -> Result<(), BackendError> {
+        let Some(team) = team_of(locked) else { return Ok(()) };
+        self.update(team, |account, _| account.reconcile(locked.case(), locked.revision())).await.map(drop)
     }
 
     /// Those with an open tab.
@@ -82,8 +82,9 @@ impl Treasury {
 
     /// The budget and what is spent of it, for the day and for the month.
     pub(super) async fn standing(&self, team: &Team) -> Result<[Option<(Usd, Usd)>; 2], BackendError> {
-        let read =
-            |account: &mut Account, budgets: Budgets| [0, 1].map(|it| Some((budgets[it]?, account.periods[it].spent)));
+        let read = |account: &mut Account, budgets: BudgetLimits| {
+            [0, 1].map(|it| Some((budgets[it]?, account.periods[it].spent)))
+        };
         Ok(self.update(team, read).await?.unwrap_or_default())
     }
 
@@ -98,7 +99,7 @@ impl Treasury {
     async fn update<R>(
         &self,
         team: &Team,
-        change: impl Fn(&mut Account, Budgets) -> R,
+        change: impl Fn(&mut Account, BudgetLimits) -> R,
     ) -> Result<Option<R>, BackendError> {
         let Some((budgets, is_checked)) = self.budgets.get(team) else { return Ok(None) };
         let (key, mut is_checked) = (format!("account.{team}"), is_checked.lock().await);
@@ -111,7 +112,7 @@ impl Treasury {
             }
             (change(account, *budgets), account.clone())
         };
-        let (result, account) = self.papers.update(&key, apply).await?;
+        let (result, account) = self.documents.update(&key, apply).await?;
         *is_checked = true;
         let unwarned = |(index, budget, _): &(usize, Usd, Notice)| account.periods[*index].warned_at != Some(*budget);
         for (index, budget, notice) in warnings(team, &account, *budgets).filter(unwarned).collect::<Vec<_>>() {
@@ -125,7 +126,7 @@ impl Treasury {
                     .filter(|period| period.name == *name)
                     .for_each(|period| period.warned_at = Some(budget));
             };
-            self.papers.update(&key, note).await?;
+            self.documents.update(&key, note).await?;
         }
         Ok(Some(result))
     }
@@ -135,16 +136,16 @@ impl Treasury {
         self.index.catch_up().await?;
         let mut sums = [time::day(now()), time::month(now())]
             .map(|name| (Span { since: name.parse().ok(), until: None }, name, Usd(0)));
-        self.index.each(|filing| {
-            for (span, _, sum) in sums.iter_mut().filter(|_| filing.summary.origin.team == *team) {
-                *sum = *sum + filing.tab(span).unwrap_or_default().usd;
+        self.index.each(|record| {
+            for (span, _, sum) in sums.iter_mut().filter(|_| record.summary.origin.team == *team) {
+                *sum = *sum + record.spend_in(span).unwrap_or_default().usd;
             }
         })?;
         Ok(sums.into_iter().map(|(_, name, sum)| (name, sum)).collect())
     }
 }
 
-fn warnings(team: &Team, account: &Account, budgets: Budgets) -> impl Iterator<Item = (usize, Usd, Notice)> {
+fn warnings(team: &Team, account: &Account, budgets: BudgetLimits) -> impl Iterator<Item = (usize, Usd, Notice)> {
     account.periods.iter().zip(budgets).enumerate().filter_map(|(index, (period, budget))| {
         let budget = budget.filter(|budget| period.is_nearly_spent(*budget))?;
         Some((index, budget, Notice::budget_warning(team, &period.name, period.spent, budget, now())))

@@ -1,0 +1,37 @@
+//! The reasons why the service refuses a team's request. `api::problem` gives each an HTTP status.
+
+use prosecute_backend::BackendError;
+use prosecute_protocol::ids::{CaseId, Pool, Team};
+use prosecute_protocol::text::count;
+
+use crate::CoordinatorError;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum RequestError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("this Idempotency-Key was used for another submission; use a new one for each")]
+    KeyReused,
+    #[error("retention has freed case {0}; submit the change afresh")]
+    Freed(CaseId),
+    #[error("case {0} is still open; wait for its verdict, or cancel it")]
+    StillOpen(CaseId),
+    #[error("the service lacks {}; upload what POST /v1/blobs/missing names, and submit again", count(*.0, "blob"))]
+    MissingBlobs(usize),
+    #[error("the team has {0} cases open, which is its limit; try again when one has closed")]
+    TooManyCases(usize),
+    #[error("{0}")]
+    NoWorker(String),
+    #[error(
+        "team {team} may not use the pool {pool}; name another in prosecute.toml, or have it added to the team's `pools`"
+    )]
+    ForeignPool { team: Team, pool: Pool },
+    #[error(transparent)]
+    Coordinator(#[from] CoordinatorError),
+}
+
+impl From<BackendError> for RequestError {
+    fn from(error: BackendError) -> Self {
+        Self::Coordinator(error.into())
+    }
+}

@@ -1,0 +1,118 @@
+//! Checks on what a client sends. They need no I/O and no state.
+
+use std::collections::BTreeSet;
+
+use prosecute_protocol::api::Submission;
+use prosecute_protocol::case::{Caps, Cast, ROLES, ReviewRequest, Stage};
+use prosecute_protocol::fleet::ServedModel;
+use prosecute_protocol::ids::{Lens, Pool};
+use prosecute_protocol::limits::{
+    CAST_MODELS_MAX, CRITERIA_MAX, ERRANDS_MAX, LENS_BYTES_MAX, LENSES_MAX, NAME_BYTES_MAX, PASSES_MAX, TIME_MS_MAX,
+};
+
+use super::RequestError;
+
+const CHUNKS_MAX: usize = 2048;
+const PROJECTS_MAX: usize = 1024;
+const BLOBS_MAX: usize = 32_768;
+
+/// Fails with [`RequestError::Invalid`] and the given problem unless `condition` is true.
+pub(super) fn require(condition: bool, problem: impl FnOnce() -> String) -> Result<(), RequestError> {
+    if condition { Ok(()) } else { Err(RequestError::Invalid(problem())) }
+}
+
+pub(super) fn check_name(field: &str, name: &str) -> Result<(), RequestError> {
+    let is_name = (1..=NAME_BYTES_MAX).contains(&name.len()) && !name.contains(char::is_control);
+    require(is_name, || format!("`{field}` must be 1 to {NAME_BYTES_MAX} bytes of text on one line"))
+}
+
+/// Refuses a submission that is too large, is inconsistent, or could pass without being reviewed.
+pub(super) fn check_submission(submission: &Submission) -> Result<(), RequestError> {
+    let request = &submission.request;
+    check_name("repository", &submission.repository)?;
+    check_name("change", &submission.change)?;
+    check_sizes(submission)?;
+    check_everything_is_reviewed(request)?;
+    require(request.calibration_jobs.is_empty() || request.is_calibration, || {
+        "only a calibration has errands".to_owned()
+    })?;
+    let lens_runs_code = !request.chunks.is_empty() && request.lenses_at_work().any(Lens::drives_product);
+    let runs_code = request.stage == Stage::Tests || lens_runs_code;
+    require(submission.executable || !runs_code, || {
+        "its stage or lenses run code, so it must be `executable`".to_owned()
+    })?;
+    check_cast(submission)?;
+    check_blobs_are_listed(submission)?;
+    for name in request.routes.iter().filter_map(|route| route.pool.as_ref()) {
+        if let Err(problem) = name.parse::<Pool>() {
+            return Err(RequestError::Invalid(format!("in prosecute.toml, {problem}")));
+        }
+    }
+    Ok(())
+}
+
+fn check_sizes(Submission { request, blobs, .. }: &Submission) -> Result<(), RequestError> {
+    for (what, number, limit) in [
+        ("chunks", request.chunks.len(), CHUNKS_MAX),
+        ("lenses", request.lenses.len(), LENSES_MAX),
+        ("projects", request.rails.suites.len().max(request.routes.len()), PROJECTS_MAX),
+        ("blobs", blobs.len(), BLOBS_MAX),
+        ("errands", request.calibration_jobs.len(), ERRANDS_MAX),
+        ("criteria", request.criteria.listed.len(), CRITERIA_MAX),
+    ] {
+        require(number <= limit, || {
+            format!("it has {number} {what}, and the limit is {limit}; split the change, or raise --chunk-lines")
+        })?;
+    }
+    Ok(())
+}
+
+/// Requires valid lenses, chunks if there are files to review, and a lens that reads each chunk.
+fn check_everything_is_reviewed(request: &ReviewRequest) -> Result<(), RequestError> {
+    let ReviewRequest { chunks, lenses, files, .. } = request;
+    let distinct: BTreeSet<_> = lenses.iter().filter(|lens| lens.as_str().len() <= LENS_BYTES_MAX).collect();
+    require(!distinct.is_empty() && distinct.len() == lenses.len(), || {
+        format!("`lenses` must name one or more, each once and in at most {LENS_BYTES_MAX} characters")
+    })?;
+    require(!chunks.is_empty() || files.iter().all(|file| file.left_out.is_some()), || {
+        "it has files to review and no chunks, so it would pass unread".to_owned()
+    })?;
+    require(chunks.iter().all(|chunk| request.readers(chunk).next().is_some()), || {
+        "every lens is excused from one of its chunks, so that would pass unread".to_owned()
+    })
+}
+
+fn check_cast(Submission { cast, request, .. }: &Submission) -> Result<(), RequestError> {
+    for (part, models) in cast {
+        let is_known = ROLES.contains(&part.as_str()) || request.lenses.iter().any(|lens| lens.as_str() == part);
+        require(is_known && (1..=CAST_MODELS_MAX).contains(&models.len()), || {
+            let roles = ROLES.join(", ");
+            format!("`cast` must give 1 to {CAST_MODELS_MAX} models each to lenses of the case, or to {roles}")
+        })?;
+    }
+    Ok(())
+}
+
+fn check_blobs_are_listed(Submission { request, blobs, .. }: &Submission) -> Result<(), RequestError> {
+    let listed: BTreeSet<_> = blobs.iter().collect();
+    let dossiers = request.chunks.iter().map(|chunk| &chunk.dossier);
+    let mut needed = dossiers.chain([&request.stored_change]).chain(&request.criteria.prose);
+    require(needed.all(|blob| listed.contains(blob)), || {
+        "`blobs` must list the subject, every dossier, and all that they lead to".to_owned()
+    })
+}
+
+/// Requires the caps on passes and on time to be in range.
+pub(super) fn check_caps(caps: Caps) -> Result<(), RequestError> {
+    require((1..=PASSES_MAX).contains(&caps.passes), || format!("the cap on passes must be from 1 to {PASSES_MAX}"))?;
+    require((1..=TIME_MS_MAX).contains(&caps.time_ms), || "the cap on time must be from 1 ms to 30 days".to_owned())
+}
+
+/// Requires a price for every model of a case. The default dollar cap binds only the models that have a price, but a
+/// cap that a person has set must bind them all.
+pub(super) fn check_priced(model: &ServedModel, cast: &Cast) -> Result<(), RequestError> {
+    for ServedModel { name, priced } in [model].into_iter().chain(cast.models()) {
+        require(*priced, || format!("a dollar cap applies, but {name} has no price; give its workers --price IN,OUT"))?;
+    }
+    Ok(())
+}
