@@ -1,4 +1,4 @@
-//! Work queues and letters, as bytes.
+//! The [`Bus`] trait: durable work queues, and plain messages between processes. Payloads are bytes.
 
 use std::time::Duration;
 
@@ -12,54 +12,68 @@ use crate::BackendError;
 /// How long one pull waits for work, and so how long a process takes to stop pulling.
 pub(crate) const PULL_TIME: Duration = Duration::from_secs(1);
 
-/// One party's connection. Topics are words joined by dots.
+/// One party's connection to the other processes. A topic is a list of words joined by dots.
+///
+/// A queued message is *waiting* until a process pulls it. That process is then its *holder*, and the message is *held*
+/// until the holder acknowledges it or falls silent.
 #[async_trait]
 pub trait Bus: Send + Sync {
     fn party(&self) -> &Party;
 
-    /// Makes the queue, if it is not there. Only a coordinator may.
+    /// Creates a lane's queue if it does not exist. Only a coordinator may do this.
     async fn create_queue(&self, lane: &Lane) -> Result<(), BackendError>;
 
-    /// Durable when it returns. Does nothing, and returns false, while a message with this key is waiting or held.
+    /// Adds a message to a queue, durably. Does nothing, and returns false, while a message with the same key is
+    /// waiting or held.
     async fn enqueue(&self, lane: &Lane, key: &str, payload: Bytes) -> Result<bool, BackendError>;
 
     /// Waits until fewer than `depth` messages are waiting, and returns how many more may be added.
     async fn wait_for_room(&self, lane: &Lane, depth: usize) -> Result<usize, BackendError>;
 
-    /// Drops the messages that the broker keeps and will never deliver, so that their keys are free again.
+    /// Drops the messages that the broker keeps but will never deliver, so that their keys are free again.
     async fn drop_undeliverable(&self, _lane: &Lane) -> Result<(), BackendError> {
         Ok(())
     }
 
-    /// Only a broker's queues are measured.
+    /// Measures a queue. The embedded backend does not measure its queues, and returns zeros.
     async fn depth(&self, _lane: &Lane) -> Result<QueueDepth, BackendError> {
         Ok(QueueDepth::default())
     }
 
-    /// Takes one message and no more. None if none came for a while.
+    /// Takes exactly one message from a queue. Returns `None` if no message arrived within about a second.
     async fn pull(&self, lane: &Lane) -> Result<Option<Delivery>, BackendError>;
 
-    /// To whoever is listening now. It may be lost.
+    /// Sends a message to whoever is subscribed now. The message may be lost.
     async fn send(&self, topic: &str, payload: Bytes) -> Result<(), BackendError>;
 
-    /// The reply comes to a topic under `inbox.PARTY`.
+    /// Sends a message and waits for the reply, which comes to a topic under `inbox.PARTY`.
     async fn request(&self, topic: &str, payload: Bytes) -> Result<Bytes, BackendError>;
 
-    /// Hears the topics below `prefix`. Of those who listen `in_turn`, one gets each letter.
-    async fn listen(&self, prefix: &str, in_turn: bool) -> Result<BoxStream<'static, Message>, BackendError>;
+    /// Subscribes to all topics below `prefix`.
+    async fn subscribe(&self, prefix: &str, mode: Subscription) -> Result<BoxStream<'static, Message>, BackendError>;
 
-    /// Returns when all that was sent has left this process.
+    /// Waits until every message that was sent has left this process.
     async fn flush(&self);
+}
+
+/// Which of a topic's messages a subscriber receives.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Subscription {
+    /// The subscriber receives every message.
+    All,
+    /// Each message goes to just one of the subscribers that use this mode.
+    Shared,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct QueueDepth {
     pub waiting: usize,
     pub held: usize,
-    /// Of the one that has waited longest.
+    /// How long the oldest waiting message has waited.
     pub age: Duration,
 }
 
+/// A message that was sent to a topic.
 #[derive(Debug, Clone)]
 pub struct Message {
     pub topic: String,
@@ -67,26 +81,28 @@ pub struct Message {
     pub payload: Bytes,
 }
 
-/// It is delivered again unless its holder acknowledges it.
+/// A message that was pulled from a queue. The message is delivered again unless its holder acknowledges it.
 pub struct Delivery {
     pub payload: Bytes,
-    /// From 1.
+    /// How often the message has been delivered, counting this time.
     pub count: u64,
     pub receipt: Box<dyn Receipt>,
 }
 
+/// What a holder tells the queue about a message.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Ack {
     /// The holder is alive, and needs more time.
     Working,
-    /// Removes the message, even if another holds it by now.
+    /// Removes the message, even if another process holds it by now.
     Done,
-    /// For another process, after this long.
+    /// Gives the message back, to be delivered again after this delay.
     Later(Duration),
 }
 
+/// The means to acknowledge one [`Delivery`].
 #[async_trait]
 pub trait Receipt: Send + Sync {
-    /// One that is lost costs only another delivery.
+    /// Sends an acknowledgement. Errors are ignored, since a lost acknowledgement costs only another delivery.
     async fn ack(&self, ack: Ack);
 }

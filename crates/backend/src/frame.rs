@@ -1,16 +1,18 @@
-//! A coordinator's reply: one byte that says what it is, and then its content.
+//! The wire format of a coordinator's reply: a tag of one byte, followed by the content.
 
 use bytes::Bytes;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Frame {
-    /// Another part follows.
+    /// A part of the reply. More parts follow, and each must be requested.
     Part(Bytes),
+    /// The last or only part of the reply.
     Last(Bytes),
-    /// There is no answer yet. Ask again.
+    /// There is no answer yet, so the request should be repeated.
     Pending,
-    /// This coordinator cannot answer now, and another may.
+    /// This coordinator cannot answer now, but another may.
     Busy,
+    /// The request is refused for this reason, and repeating it will not help.
     Refusal(String),
 }
 

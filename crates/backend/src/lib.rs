@@ -1,7 +1,8 @@
-//! What joins the roles. A bus, a journal and records each come twice, as `embedded` and as `nats`; all else here is
-//! written once, on top of them.
+//! Connects coordinators, workers and verifiers. The traits [`Bus`], [`Journal`] and [`Records`] are each implemented
+//! twice: in [`embedded`] for one machine, and in [`nats`] for a service. Everything else here is built on those
+//! traits.
 //!
-//! Invariant: knows no rules. A message may arrive twice, and the case rules make that harmless.
+//! Invariant: this crate knows no rules of a case. A message may arrive twice, and the rules make that harmless.
 
 mod bus;
 mod consumer;
@@ -21,14 +22,14 @@ use prosecute_protocol::time::Timestamp;
 use prosecute_protocol::time::timestamp;
 use prosecute_protocol::versioned::FormatError;
 
-pub use crate::bus::{Ack, Bus, Delivery, Message, QueueDepth, Receipt};
+pub use crate::bus::{Ack, Bus, Delivery, Message, QueueDepth, Receipt, Subscription};
 pub use crate::consumer::{Assignment, Ending, JobConsumer};
 pub use crate::presence::{HEARTBEAT, announce, presences};
 pub use crate::quota::{Gauge, Limits, Permit, Quota, Sighting, Tokens};
-pub use crate::rpc_server::{IncomingRequest, Response, RpcServer};
+pub use crate::rpc_server::{BlobPart, IncomingRequest, Response, RpcServer};
 pub use crate::store::{Journal, Record, Records, Revision, TypedRecords};
 
-/// Large things travel in parts of this size, which fit a message of a broker at its default settings.
+/// Large values travel in parts of this size, which fits into one message of a broker with default settings.
 pub const PART_BYTES: usize = 512 * prosecute_protocol::limits::KIB;
 
 #[derive(Debug, thiserror::Error)]
@@ -45,7 +46,7 @@ pub enum BackendError {
     Conflict(String),
     #[error("cannot connect to NATS at {servers}: {cause}; {remedy}")]
     Connect { servers: String, cause: String, remedy: &'static str },
-    /// It may have been done all the same.
+    /// The broker did not confirm the action, which may have taken effect all the same.
     #[error("could not {action}: {cause}")]
     Unavailable { action: &'static str, cause: String },
     #[error("a message of {0} bytes is more than NATS takes; raise its max_payload")]
@@ -64,6 +65,7 @@ impl BackendError {
         matches!(self, Self::Unavailable { .. } | Self::Conflict(_)) || self.is_newer()
     }
 
+    /// Whether the data was written in a newer format version than this process can read.
     pub fn is_newer(&self) -> bool {
         matches!(self, Self::Format { source: FormatError::Newer(_), .. })
     }
@@ -75,10 +77,12 @@ impl From<BackendError> for Failure {
     }
 }
 
+/// Returns the current time, in milliseconds since the Unix epoch.
 pub fn now() -> Timestamp {
     timestamp(SystemTime::now())
 }
 
+/// Decodes a versioned value. `place` names the value in the error.
 fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8], place: impl ToString) -> Result<T, BackendError> {
     prosecute_protocol::versioned::decode(bytes)
         .map_err(|source| BackendError::Format { place: place.to_string(), source })

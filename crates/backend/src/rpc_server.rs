@@ -1,4 +1,4 @@
-//! The coordinator's side of the bus: it hands out tickets, and answers those who hold them.
+//! The coordinator's side of the bus. It puts tickets into queues, and answers the processes that hold them.
 
 use std::sync::Arc;
 
@@ -9,29 +9,42 @@ use prosecute_protocol::ids::ProcessId;
 use prosecute_protocol::versioned;
 
 use crate::frame::Frame;
-use crate::{BackendError, Bus, Message, PART_BYTES, decode};
+use crate::{BackendError, Bus, Message, PART_BYTES, Subscription, decode};
 
-/// The desk that all coordinators share.
+/// Stands for a coordinator's id in the topic of a request that any coordinator may answer.
 pub(crate) const ANY_COORDINATOR: &str = "any";
 
+/// One coordinator's endpoint. Requests come to the topic `ask.COORDINATOR.PARTY`.
 pub struct RpcServer {
     bus: Arc<dyn Bus>,
     id: ProcessId,
 }
 
+/// A request from a worker or a verifier. Answer it with [`RpcServer::respond`].
 pub struct IncomingRequest {
+    /// The sender, as the broker's permissions on the topic vouch for it.
     pub from: Party,
+    /// The request, or the reason why it could not be decoded.
     pub request: Result<RpcRequest, BackendError>,
     reply_to: String,
 }
 
 pub enum Response {
+    /// The whole reply. If the reply is large, only the requested part of it is sent.
     Reply(RpcReply),
-    /// The part of a blob that was asked for, and whether it is the last.
-    Part(Bytes, bool),
+    /// The requested part of a blob.
+    Part(BlobPart),
+    /// There is no answer yet, so the request should be repeated.
     Pending,
+    /// This coordinator cannot answer now, but another may.
     Busy,
+    /// The request is refused for this reason, and repeating it will not help.
     Refusal(String),
+}
+
+pub struct BlobPart {
+    pub bytes: Bytes,
+    pub is_last: bool,
 }
 
 impl RpcServer {
@@ -47,31 +60,32 @@ impl RpcServer {
         &self.bus
     }
 
-    /// Returns false if it was waiting or held already. A retry is another attempt, and so another ticket.
+    /// Puts a ticket into a lane's queue. Returns false if that ticket was already waiting or held. A retry of a job
+    /// has another attempt number, and so counts as another ticket.
     pub async fn hand_out(&self, lane: &Lane, ticket: &Ticket) -> Result<bool, BackendError> {
         let key = format!("{}.{}.{}", ticket.case, ticket.job, ticket.attempt);
         self.bus.enqueue(lane, &key, versioned::encode(ticket).into()).await
     }
 
-    /// Those for this coordinator, and its share of those for any.
+    /// Subscribes to the requests for this coordinator, and to a share of the requests for any coordinator.
     pub async fn requests(&self) -> Result<BoxStream<'static, IncomingRequest>, BackendError> {
-        let own = self.bus.listen(&format!("ask.{}", self.id), false).await?;
-        let shared = self.bus.listen(&format!("ask.{ANY_COORDINATOR}"), true).await?;
-        Ok(stream::select(own, shared).filter_map(async |message| incoming(message)).boxed())
+        let own = self.bus.subscribe(&format!("ask.{}", self.id), Subscription::All).await?;
+        let shared = self.bus.subscribe(&format!("ask.{ANY_COORDINATOR}"), Subscription::Shared).await?;
+        Ok(stream::select(own, shared).filter_map(async |message| parse_request(message)).boxed())
     }
 
-    /// One that is lost is asked for again.
+    /// Sends a response. Errors are ignored, since the sender repeats a request that gets no response.
     pub async fn respond(&self, incoming: &IncomingRequest, response: Response) {
         let frame = match response {
-            Response::Reply(answer) => {
-                let bytes = Bytes::from(versioned::encode(&answer));
-                let start =
-                    incoming.request.as_ref().map_or(0, |ask| ask.part).saturating_mul(PART_BYTES).min(bytes.len());
+            Response::Reply(reply) => {
+                let bytes = Bytes::from(versioned::encode(&reply));
+                let part = incoming.request.as_ref().map_or(0, |request| request.part);
+                let start = part.saturating_mul(PART_BYTES).min(bytes.len());
                 let rest = bytes.slice(start..);
                 if rest.len() > PART_BYTES { Frame::Part(rest.slice(..PART_BYTES)) } else { Frame::Last(rest) }
             }
-            Response::Part(bytes, true) => Frame::Last(bytes),
-            Response::Part(bytes, false) => Frame::Part(bytes),
+            Response::Part(BlobPart { bytes, is_last: true }) => Frame::Last(bytes),
+            Response::Part(BlobPart { bytes, is_last: false }) => Frame::Part(bytes),
             Response::Pending => Frame::Pending,
             Response::Busy => Frame::Busy,
             Response::Refusal(why) => Frame::Refusal(why),
@@ -80,10 +94,13 @@ impl RpcServer {
     }
 }
 
-fn incoming(Message { topic, reply_to, payload }: Message) -> Option<IncomingRequest> {
-    let (_desk, party) = topic.strip_prefix("ask.")?.split_once('.')?;
+/// Returns `None` for a message that must not be answered.
+fn parse_request(Message { topic, reply_to, payload }: Message) -> Option<IncomingRequest> {
+    let (_coordinator, party) = topic.strip_prefix("ask.")?.split_once('.')?;
     let from = Party::from_subject(party)?;
-    // No broker checks where a reply is to go. Anywhere else, we would write on the asker's behalf with our own rights.
+    // The broker does not check where a sender wants its reply. A reply to any topic but the sender's own inbox would
+    // let the sender publish with the coordinator's rights.
     let reply_to = reply_to.filter(|inbox| inbox.starts_with(&format!("inbox.{from}.")))?;
-    Some(IncomingRequest { request: decode(&payload, format_args!("a message from a {from}")), from, reply_to })
+    let request = decode(&payload, format_args!("a message from a {from}"));
+    Some(IncomingRequest { from, request, reply_to })
 }

@@ -1,6 +1,7 @@
-//! The jobs of one lane that are not in its queue yet, and whose turn is next.
+//! The jobs of one lane that are not in its queue yet, and the order in which they get there.
 //!
-//! Teams take turns job by job. Within a team, cases take turns of a few jobs, so that a dossier is used while cached.
+//! Teams take turns job by job. Within a team, cases take turns of several jobs, so that a case's dossier is used again
+//! while the vendor still has it cached.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
@@ -8,30 +9,49 @@ use std::time::Instant;
 use prosecute_backend::QueueDepth;
 use prosecute_protocol::ids::{CaseId, JobId, Team};
 
-/// Two passes of the five lenses over one chunk.
+/// This is enough for two passes of the five lenses over one chunk.
 const JOBS_IN_A_TURN: usize = 10;
 
+/// One attempt of a job that needs a ticket.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct PendingJob {
     pub(crate) team: Team,
     pub(crate) case: CaseId,
     pub(crate) job: JobId,
     pub(crate) attempt: u32,
-    /// Rulings go first, so that a case that meets its cap has verified findings to show for it.
-    pub(crate) is_ruling: bool,
+    pub(crate) kind: JobKind,
+}
+
+/// Rulings go before reviews, so that a case that reaches its cap has verified findings to show for the money.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum JobKind {
+    /// A lens reads a chunk.
+    Review,
+    /// Any other job, such as a draft, a trial or a defence.
+    Ruling,
+}
+
+/// Whether a job is offered for the first time.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Offer {
+    First,
+    /// The job is offered again in case a crash dropped it. Its ticket is most likely in the queue already.
+    Repeat,
 }
 
 #[derive(Default)]
 pub(crate) struct Backlog {
-    teams: VecDeque<(Team, VecDeque<Turn>)>,
-    /// With the time of its coming, unless it is a repeat.
+    /// The teams in the order of their turns, each with its cases in the order of theirs.
+    teams: VecDeque<(Team, VecDeque<CaseJobs>)>,
+    /// Every job in the backlog, with the time when it was added. A repeated offer has no time.
     known: HashMap<PendingJob, Option<Instant>>,
 }
 
-struct Turn {
+struct CaseJobs {
     case: CaseId,
     rulings: VecDeque<PendingJob>,
     reviews: VecDeque<PendingJob>,
+    /// How many jobs have left the backlog. The case's turn ends at each multiple of [`JOBS_IN_A_TURN`].
     taken: usize,
 }
 
@@ -40,98 +60,114 @@ impl Backlog {
         self.teams.is_empty()
     }
 
+    /// Measures the backlog. Repeated offers are left out, since their tickets are counted in the queue.
     pub(crate) fn depth(&self) -> QueueDepth {
-        let waiting = self.known.values().flatten();
+        let added_at = self.known.values().flatten();
         QueueDepth {
-            waiting: waiting.clone().count(),
+            waiting: added_at.clone().count(),
             held: 0,
-            age: waiting.min().map(Instant::elapsed).unwrap_or_default(),
+            age: added_at.min().map(Instant::elapsed).unwrap_or_default(),
         }
     }
 
-    /// A repeat is most likely in the queue already, and is counted there.
-    pub(crate) fn add(&mut self, owed: PendingJob, is_repeat: bool) {
-        if self.known.contains_key(&owed) {
+    /// Adds a job, unless the job is in the backlog already.
+    pub(crate) fn add(&mut self, job: PendingJob, offer: Offer) {
+        if self.known.contains_key(&job) {
             return;
         }
-        self.known.insert(owed.clone(), (!is_repeat).then(Instant::now));
-        let team = self.teams.iter().position(|(team, _)| *team == owed.team).unwrap_or_else(|| {
-            self.teams.push_back((owed.team.clone(), VecDeque::new()));
+        self.known.insert(job.clone(), (offer == Offer::First).then(Instant::now));
+        let team = self.teams.iter().position(|(team, _)| *team == job.team).unwrap_or_else(|| {
+            self.teams.push_back((job.team.clone(), VecDeque::new()));
             self.teams.len() - 1
         });
-        let turns = &mut self.teams[team].1;
-        let place = turns.iter().rposition(|turn| turn.case == owed.case).unwrap_or_else(|| {
-            // A case with only rulings left is nearly done, and would otherwise wait a whole round for each.
-            let place = if owed.is_ruling { 0 } else { turns.len() };
-            turns.insert(place, Turn { case: owed.case.clone(), rulings: [].into(), reviews: [].into(), taken: 0 });
+        let (_, cases) = &mut self.teams[team];
+        let place = cases.iter().rposition(|jobs| jobs.case == job.case).unwrap_or_else(|| {
+            // A case with only rulings left is nearly done. At the back, it would wait a whole round for each ruling.
+            let place = if job.kind == JobKind::Ruling { 0 } else { cases.len() };
+            cases.insert(place, CaseJobs { case: job.case.clone(), rulings: [].into(), reviews: [].into(), taken: 0 });
             place
         });
-        let turn = &mut turns[place];
-        if owed.is_ruling { &mut turn.rulings } else { &mut turn.reviews }.push_back(owed);
-    }
-
-    pub(crate) fn next(&mut self) -> Option<PendingJob> {
-        let (team, mut turns) = self.teams.pop_front()?;
-        let mut turn = turns.pop_front()?;
-        let owed = turn.rulings.pop_front().or_else(|| turn.reviews.pop_front())?;
-        turn.taken += 1;
-        match (turn.rulings.len() + turn.reviews.len(), turn.taken % JOBS_IN_A_TURN) {
-            (0, _) => {}
-            (_, 0) => turns.push_back(turn),
-            _ => turns.push_front(turn),
+        match job.kind {
+            JobKind::Ruling => cases[place].rulings.push_back(job),
+            JobKind::Review => cases[place].reviews.push_back(job),
         }
-        self.teams.extend((!turns.is_empty()).then_some((team, turns)));
-        self.known.remove(&owed);
-        Some(owed)
     }
 
-    pub(crate) fn withdraw(&mut self, case: &CaseId) {
-        self.teams.retain_mut(|(_, turns)| {
-            let turn = turns.iter().position(|turn| turn.case == *case).and_then(|place| turns.remove(place));
-            for owed in turn.iter().flat_map(|turn| turn.rulings.iter().chain(&turn.reviews)) {
-                self.known.remove(owed);
+    /// Removes and returns the job whose turn it is.
+    pub(crate) fn next(&mut self) -> Option<PendingJob> {
+        let (team, mut cases) = self.teams.pop_front()?;
+        let mut jobs = cases.pop_front()?;
+        let job = jobs.rulings.pop_front().or_else(|| jobs.reviews.pop_front())?;
+        jobs.taken += 1;
+        if !jobs.rulings.is_empty() || !jobs.reviews.is_empty() {
+            if jobs.taken.is_multiple_of(JOBS_IN_A_TURN) {
+                cases.push_back(jobs);
+            } else {
+                cases.push_front(jobs);
             }
-            !turns.is_empty()
+        }
+        if !cases.is_empty() {
+            self.teams.push_back((team, cases));
+        }
+        self.known.remove(&job);
+        Some(job)
+    }
+
+    /// Removes all jobs of a case.
+    pub(crate) fn withdraw(&mut self, case: &CaseId) {
+        self.teams.retain_mut(|(_, cases)| {
+            if let Some(place) = cases.iter().position(|jobs| jobs.case == *case)
+                && let Some(jobs) = cases.remove(place)
+            {
+                for job in jobs.rulings.iter().chain(&jobs.reviews) {
+                    self.known.remove(job);
+                }
+            }
+            !cases.is_empty()
         });
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::JobKind::{Review, Ruling};
     use super::*;
 
-    fn add(backlog: &mut Backlog, team: &str, case: &str, jobs: usize, is_ruling: bool) {
-        for job in 0..jobs {
-            let (team, case) = (team.parse().unwrap(), case.parse().unwrap());
-            backlog.add(PendingJob { team, case, job: JobId::rails(job), attempt: 1, is_ruling }, false);
+    fn add(backlog: &mut Backlog, team: &str, case: &str, jobs: usize, kind: JobKind) {
+        for job in (0..jobs).map(JobId::rails) {
+            let job = PendingJob { team: team.parse().unwrap(), case: case.parse().unwrap(), job, attempt: 1, kind };
+            backlog.add(job, Offer::First);
         }
     }
 
+    /// Empties the backlog, and returns the name of each job's case in order.
     fn order(backlog: &mut Backlog) -> String {
-        std::iter::from_fn(|| backlog.next()).map(|owed| owed.case.to_string()).collect()
+        std::iter::from_fn(|| backlog.next()).map(|job| job.case.to_string()).collect()
     }
 
     #[test]
     fn a_small_case_waits_for_one_turn_of_a_large_one() {
         let mut backlog = Backlog::default();
-        add(&mut backlog, "web", "l", 25, false);
-        add(&mut backlog, "web", "s", 3, false);
+        add(&mut backlog, "web", "l", 25, Review);
+        add(&mut backlog, "web", "s", 3, Review);
         assert_eq!(order(&mut backlog), "llllllllllssslllllllllllllll");
     }
 
     #[test]
     fn a_team_with_many_cases_gets_no_more_than_one_with_few() {
         let mut backlog = Backlog::default();
-        ["a", "b", "c"].into_iter().for_each(|case| add(&mut backlog, "web", case, 2, false));
-        add(&mut backlog, "data", "x", 3, false);
+        for case in ["a", "b", "c"] {
+            add(&mut backlog, "web", case, 2, Review);
+        }
+        add(&mut backlog, "data", "x", 3, Review);
         assert_eq!(order(&mut backlog), "axaxbxbcc");
     }
 
     #[test]
-    fn a_job_is_owed_once_and_a_closed_case_not_at_all() {
+    fn a_job_is_added_once_and_a_withdrawn_case_leaves_no_jobs() {
         let mut backlog = Backlog::default();
-        for (case, is_ruling) in [("a", false), ("a", false), ("b", false), ("r", true)] {
-            add(&mut backlog, "web", case, 2, is_ruling);
+        for (case, kind) in [("a", Review), ("a", Review), ("b", Review), ("r", Ruling)] {
+            add(&mut backlog, "web", case, 2, kind);
         }
         backlog.withdraw(&"b".parse().unwrap());
         assert_eq!(order(&mut backlog), "rraa");

@@ -1,7 +1,7 @@
-//! One job in one process's hands, from its ticket to its result.
+//! Takes one job from its ticket to its result, in a worker or a verifier.
 //!
-//! Invariant: the ticket is acknowledged only once the journal has the result, or the job is over. A holder that was
-//! superseded never acknowledges, since that would take the ticket from the one who holds it now.
+//! Invariant: a ticket is acknowledged only once the journal has the result, or the job is over. A holder that was
+//! superseded never acknowledges, since that would take the ticket away from the process that holds it now.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -18,22 +18,25 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::rpc_client::RpcClient;
-use super::{JobConsumer, REDELIVERY_DELAY, keeping_alive, read};
+use super::{JobConsumer, REDELIVERY_DELAY, decode_delivery, keeping_alive};
 use crate::{Ack, BackendError, Delivery};
 
+/// A job that this process is working on, with the means to reach the job's coordinator.
 pub struct Assignment<T> {
     pub job: Job<T>,
-    /// Those of its case.
+    /// The blobs of the job's case.
     pub blobs: Arc<dyn BlobStore>,
     pub(super) lease: JobLease,
     pub(super) rpc: Arc<RpcClient>,
     pub(super) ack_ms: u64,
 }
 
+/// The result of a job.
 pub struct Ending {
     pub outcome: Result<Output, Failure>,
-    /// The model that stood in.
+    /// The model that did the job in place of the requested model, if any.
     pub fallback: Option<String>,
+    /// The profile of the worker that did the job.
     pub profile: Option<WorkerProfile>,
 }
 
@@ -44,41 +47,47 @@ impl From<Result<Output, Failure>> for Ending {
 }
 
 impl<T> Assignment<T> {
-    /// Waits until the case grants or withholds leave for one HTTP attempt.
+    /// Asks the case to reserve the most that one HTTP request to a model can cost, and waits for the answer.
     pub async fn reserve(&self, id: &ReservationId, most: Cost) -> Result<Reservation, BackendError> {
-        let answer = self.rpc.call(RpcCall::Reserve { lease: self.lease.clone(), id: id.clone(), most }).await?;
-        Ok(if let RpcReply::Reservation(leave) = answer { leave } else { Reservation::Withheld })
+        match self.rpc.call(RpcCall::Reserve { lease: self.lease.clone(), id: id.clone(), most }).await? {
+            RpcReply::Reservation(reservation) => Ok(reservation),
+            _ => Ok(Reservation::Withheld),
+        }
     }
 
+    /// Ends a reservation, and reports what the request cost. `cost` is `None` if that is unknown.
     pub async fn settle(
         &self,
         id: &ReservationId,
         cost: Option<Cost>,
         fallback: Option<String>,
     ) -> Result<(), BackendError> {
-        self.rpc
-            .call(RpcCall::Settle { id: id.clone(), cost, job: Some(self.job.id.clone()), fallback })
-            .await
-            .map(drop)
+        self.rpc.call(RpcCall::Settle { id: id.clone(), cost, job: Some(self.job.id.clone()), fallback }).await?;
+        Ok(())
     }
 
-    async fn end(&self, ending: Ending) -> Result<RpcReply, BackendError> {
-        let end = |Ending { outcome, fallback, profile }| {
+    /// Sends the job's result to a coordinator. A result that is too large to send is replaced by a failure.
+    async fn send_result(&self, ending: Ending) -> Result<RpcReply, BackendError> {
+        let send = |Ending { outcome, fallback, profile }| {
             self.rpc.call(RpcCall::End { lease: self.lease.clone(), outcome, fallback, profile })
         };
-        match end(ending).await {
-            Err(error @ BackendError::TooLarge(_)) => end(Err(error.into()).into()).await,
-            answer => answer,
+        match send(ending).await {
+            Err(error @ BackendError::TooLarge(_)) => send(Ending::from(Err(error.into()))).await,
+            reply => reply,
         }
     }
 }
 
-async fn observed<T>(job: &Job<T>, work: impl Future<Output = Ending> + Send + 'static) -> Ending {
-    let (span, started) = (spans::job(job, job.id.kind()), Instant::now());
-    // In a task of its own, so that a bug fails one job and does not hang its case.
-    let ending = JoinSet::from_iter([work.instrument(span.clone())]).join_next().await.and_then(Result::ok);
-    let broken = || Err(Failure::new(FailureKind::Internal, "a job broke down; please report this as a bug")).into();
-    let ending = ending.unwrap_or_else(broken);
+/// Runs a job's work in the job's span, and records its duration and outcome.
+async fn run_instrumented<T>(job: &Job<T>, work: impl Future<Output = Ending> + Send + 'static) -> Ending {
+    let span = spans::job(job, job.id.kind());
+    let started = Instant::now();
+    // The work has its own task, so that a panic fails one job instead of hanging the case.
+    let mut task = JoinSet::from_iter([work.instrument(span.clone())]);
+    let ending = match task.join_next().await {
+        Some(Ok(ending)) => ending,
+        _ => Err(Failure::new(FailureKind::Internal, "a job broke down; please report this as a bug")).into(),
+    };
     match &ending.outcome {
         Ok(output) => spans::note_output(&span, output),
         Err(failure) => spans::note_failure(&span, failure.kind),
@@ -89,38 +98,44 @@ async fn observed<T>(job: &Job<T>, work: impl Future<Output = Ending> + Send + '
     ending
 }
 
-pub(super) async fn attend<T, F>(
+/// Asks a coordinator for a ticket's job, does the work, sends the result, and acknowledges the ticket. `extract_job`
+/// finds the job in the coordinator's reply, or gives back a reply that has no job.
+pub(super) async fn handle_ticket<T, F>(
     consumer: JobConsumer,
     delivery: Delivery,
-    job_in: fn(RpcReply) -> Result<Job<T>, RpcReply>,
+    extract_job: fn(RpcReply) -> Result<Job<T>, RpcReply>,
     work: impl FnOnce(Arc<Assignment<T>>) -> F,
 ) where
     T: Sync,
     F: Future<Output = Ending> + Send + 'static,
 {
-    let Some(Ticket { case, job, attempt, desk, ack_ms }) = read(&delivery).await else { return };
-    let (rpc, lease) =
-        (consumer.rpc(&case, Some(desk)), JobLease { job: job.clone(), attempt, holder: fastrand::u64(..) });
-    let attending = async {
-        let job =
-            match job_in(rpc.call(RpcCall::Take { lease: lease.clone(), was_delivered: delivery.count > 1 }).await?) {
-                Ok(job) => job,
-                Err(answer) => return Ok(answer),
-            };
-        let assignment = Arc::new(Assignment { job, blobs: consumer.blobs(&rpc), lease, rpc, ack_ms });
-        let ending = observed(&assignment.job, work(assignment.clone())).await;
-        if let Some(failure) = ending.outcome.as_ref().err().filter(|failure| failure.kind.dooms_every_call()) {
-            tracing::error!(%case, job = %assignment.job.id, "{:?}", failure.message);
-            consumer.stand_back().await;
-        }
-        assignment.end(ending).await
+    let Some(Ticket { case, job, attempt, desk: coordinator, ack_ms }) = decode_delivery(&delivery).await else {
+        return;
     };
-    match keeping_alive(&*delivery.receipt, ack_ms, attending).await {
+    let rpc = consumer.rpc_client(&case, Some(coordinator));
+    let lease = JobLease { job: job.clone(), attempt, holder: fastrand::u64(..) };
+    let do_job = async {
+        let reply = rpc.call(RpcCall::Take { lease: lease.clone(), was_delivered: delivery.count > 1 }).await?;
+        let job = match extract_job(reply) {
+            Ok(job) => job,
+            Err(reply) => return Ok(reply),
+        };
+        let assignment = Arc::new(Assignment { job, blobs: consumer.blobs(&rpc), lease, rpc, ack_ms });
+        let ending = run_instrumented(&assignment.job, work(assignment.clone())).await;
+        if let Err(failure) = &ending.outcome
+            && failure.kind.dooms_every_call()
+        {
+            tracing::error!(%case, job = %assignment.job.id, "{:?}", failure.message);
+            consumer.pause_pulling().await;
+        }
+        assignment.send_result(ending).await
+    };
+    match keeping_alive(&*delivery.receipt, ack_ms, do_job).await {
         Ok(RpcReply::Superseded) => tracing::info!(%case, %job, "another process has taken this job over"),
         Ok(_) => delivery.receipt.ack(Ack::Done).await,
         Err(error) => {
             tracing::warn!(%case, %job, "{error}");
-            // A refusal would only be repeated. If the job is still owed, it gets a new ticket.
+            // Another delivery would meet the same refusal. If the job is still needed, the sweep issues a new ticket.
             let ack = if error.is_transient() { Ack::Later(REDELIVERY_DELAY) } else { Ack::Done };
             delivery.receipt.ack(ack).await;
         }

@@ -1,8 +1,11 @@
-//! A case's blobs, as a coordinator hands them to those who may see that case.
+//! Fetches a case's blobs from a coordinator, which gives them only to processes that may see the case, and caches
+//! them.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::num::NonZeroUsize;
+use std::sync::Arc;
 
+use lru::LruCache;
+use parking_lot::Mutex;
 use prosecute_protocol::blob::{BlobError, BlobStore};
 use prosecute_protocol::fleet::RpcCall;
 use prosecute_protocol::ids::BlobId;
@@ -12,45 +15,41 @@ use tokio::task::block_in_place;
 
 use super::rpc_client::RpcClient;
 
-const RECENT_BYTES_MAX: usize = 64 * MIB;
-const RECENT_BLOBS_MAX: usize = 1024;
+const CACHED_BYTES_MAX: usize = 64 * MIB;
+const CACHED_BLOBS_MAX: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
-/// Kept by case, so that one team cannot read another's blob by naming its hash.
-#[derive(Default)]
-pub(super) struct RecentBlobs {
-    kept: Mutex<VecDeque<(String, Vec<u8>)>>,
-    /// One is held while a blob is fetched, since all the jobs of a case want it at once.
-    fetching: [Mutex<()>; 32],
+/// The blobs that this process used last. The case is part of each key, so that one team cannot read another team's
+/// blob by naming its hash.
+pub(super) struct BlobCache {
+    blobs: Mutex<LruCache<String, Vec<u8>>>,
+    /// A key's lock is taken while its blob is fetched, since all jobs of a case want the same blob at once.
+    fetch_locks: [Mutex<()>; 32],
 }
 
-impl RecentBlobs {
-    fn get(&self, key: &str) -> Option<Vec<u8>> {
-        let recent = self.kept.lock().unwrap_or_else(PoisonError::into_inner);
-        recent.iter().find(|(kept, _)| kept == key).map(|(_, bytes)| bytes.clone())
+impl BlobCache {
+    pub(super) fn new() -> Self {
+        Self { blobs: Mutex::new(LruCache::new(CACHED_BLOBS_MAX)), fetch_locks: Default::default() }
     }
 
-    fn keep(&self, key: String, bytes: &[u8]) {
-        let mut recent = self.kept.lock().unwrap_or_else(PoisonError::into_inner);
-        recent.push_front((key, bytes.to_vec()));
-        let mut total = 0;
-        let fitting = recent.iter().take(RECENT_BLOBS_MAX).take_while(|(_, bytes)| {
-            total += bytes.len();
-            total <= RECENT_BYTES_MAX
-        });
-        let fitting = fitting.count();
-        recent.truncate(fitting);
+    fn insert(&self, key: String, bytes: Vec<u8>) {
+        let mut blobs = self.blobs.lock();
+        blobs.put(key, bytes);
+        while blobs.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() > CACHED_BYTES_MAX {
+            blobs.pop_lru();
+        }
     }
 }
 
+/// A read-only store of the blobs of one case.
 pub(super) struct RemoteBlobs {
     rpc: Arc<RpcClient>,
-    recent: Arc<RecentBlobs>,
+    cache: Arc<BlobCache>,
     runtime: Handle,
 }
 
 impl RemoteBlobs {
-    pub(super) fn new(rpc: Arc<RpcClient>, recent: Arc<RecentBlobs>) -> Self {
-        Self { rpc, recent, runtime: Handle::current() }
+    pub(super) fn new(rpc: Arc<RpcClient>, cache: Arc<BlobCache>) -> Self {
+        Self { rpc, cache, runtime: Handle::current() }
     }
 }
 
@@ -61,18 +60,35 @@ impl BlobStore for RemoteBlobs {
 
     fn get(&self, id: &BlobId) -> Result<Vec<u8>, BlobError> {
         let key = format!("{}.{id}", self.rpc.case);
-        let stripe = key.bytes().map(usize::from).sum::<usize>() % self.recent.fetching.len();
-        let _alone = self.recent.fetching[stripe].lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(bytes) = self.recent.get(&key) {
-            return Ok(bytes);
+        let stripe = key.bytes().map(usize::from).sum::<usize>() % self.cache.fetch_locks.len();
+        let _fetching = self.cache.fetch_locks[stripe].lock();
+        if let Some(bytes) = self.cache.blobs.lock().get(&key) {
+            return Ok(bytes.clone());
         }
         let damaged = |cause: String| BlobError::Damaged { id: id.clone(), cause };
-        let fetched = block_in_place(|| self.runtime.block_on(self.rpc.fetch(RpcCall::Blob(id.clone()))));
+        let fetched = block_in_place(|| self.runtime.block_on(self.rpc.call_for_bytes(RpcCall::Blob(id.clone()))));
         let bytes = fetched.map_err(|error| damaged(error.to_string()))?;
         if BlobId::of(&bytes) != *id {
             return Err(damaged("its content has changed".to_owned()));
         }
-        self.recent.keep(key, &bytes);
+        self.cache.insert(key, bytes.clone());
         Ok(bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cache_drops_its_oldest_blobs_to_stay_within_its_bytes() {
+        let cache = BlobCache::new();
+        let keys = || cache.blobs.lock().iter().map(|(key, _)| key.clone()).collect::<Vec<_>>();
+        for key in ["a", "b", "c"] {
+            cache.insert(key.to_owned(), vec![0; CACHED_BYTES_MAX / 2]);
+        }
+        assert_eq!(keys(), ["c", "b"]);
+        cache.insert("too large".to_owned(), vec![0; CACHED_BYTES_MAX + 1]);
+        assert!(keys().is_empty());
     }
 }

@@ -1,4 +1,4 @@
-//! A worker's or a verifier's side of the bus: one pull for each free slot, and nothing kept.
+//! A worker's or a verifier's side of the bus. It pulls one message for each free slot, and stores nothing durably.
 
 mod assignment;
 mod blobs;
@@ -21,66 +21,69 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 pub use self::assignment::{Assignment, Ending};
-use self::blobs::{RecentBlobs, RemoteBlobs};
+use self::blobs::{BlobCache, RemoteBlobs};
 use self::rpc_client::RpcClient;
 use crate::bus::PULL_TIME;
 use crate::{Ack, Bus, Delivery, HEARTBEAT, Receipt, announce, now};
 
 const PULL_RETRY: Duration = Duration::from_millis(250);
-/// How long a message of a newer version rests before another process is offered it.
-/// It ends midway through a pull: NATS 2.9 may answer nothing to one that runs out just as a message comes due.
+/// How long a message that this process gives back waits before it is delivered again. The delay ends midway through a
+/// pull, because NATS 2.9 may not answer a pull that expires just as a message comes due.
 const REDELIVERY_DELAY: Duration = PULL_TIME.saturating_add(PULL_TIME.checked_div(2).unwrap());
-/// After its vendor has refused it, a worker takes no job for this long.
-const REST: Duration = Duration::from_secs(15);
+/// After its vendor has refused its key, a worker takes no job for this long.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(15);
+/// How many times within the ack time a holder says that it is still working.
 const ACKS_IN_ACK_TIME: u64 = 4;
 const ACK_INTERVAL_MIN_MS: u64 = 50;
 
+/// Pulls jobs from queues, and passes each to a function that does the work.
 #[derive(Clone)]
 pub struct JobConsumer {
     bus: Arc<dyn Bus>,
     blobs: BlobSource,
-    /// Jobs at a time, in each lane.
+    /// How many jobs may run at a time in each lane.
     slots: usize,
     stop: CancellationToken,
+    /// Whether the last pull succeeded.
     can_pull: Arc<AtomicBool>,
-    resting_until: Arc<AtomicU64>,
+    paused_until: Arc<AtomicU64>,
 }
 
 #[derive(Clone)]
 enum BlobSource {
     Local(Arc<dyn BlobStore>),
-    Coordinator(Arc<RecentBlobs>),
+    Coordinator(Arc<BlobCache>),
 }
 
 impl JobConsumer {
-    /// For one that shares a disk with its coordinator.
+    /// Creates a consumer that shares a disk with its coordinator, and so reads blobs directly.
     pub fn local(bus: Arc<dyn Bus>, blobs: Arc<dyn BlobStore>, slots: usize) -> Self {
-        Self { blobs: BlobSource::Local(blobs), ..Self::remote(bus, slots, CancellationToken::new()) }
+        Self::new(bus, BlobSource::Local(blobs), slots, CancellationToken::new())
     }
 
-    /// After `stop`, it takes no more work, and finishes what it has.
+    /// Creates a consumer that fetches blobs from a coordinator. Once `stop` is cancelled, the consumer takes no more
+    /// jobs, and finishes the jobs that it has.
     pub fn remote(bus: Arc<dyn Bus>, slots: usize, stop: CancellationToken) -> Self {
-        Self {
-            bus,
-            blobs: BlobSource::Coordinator(Arc::default()),
-            slots,
-            stop,
-            can_pull: Arc::default(),
-            resting_until: Arc::default(),
-        }
+        Self::new(bus, BlobSource::Coordinator(Arc::new(BlobCache::new())), slots, stop)
+    }
+
+    fn new(bus: Arc<dyn Bus>, blobs: BlobSource, slots: usize, stop: CancellationToken) -> Self {
+        Self { bus, blobs, slots, stop, can_pull: Arc::default(), paused_until: Arc::default() }
     }
 
     pub fn readiness(&self) -> Readiness {
-        match (self.stop.is_cancelled(), self.can_pull.load(Ordering::Relaxed)) {
-            (true, _) => Readiness::Draining,
-            (_, true) => Readiness::Ready,
-            _ => Readiness::Unready,
+        if self.stop.is_cancelled() {
+            Readiness::Draining
+        } else if self.can_pull.load(Ordering::Relaxed) {
+            Readiness::Ready
+        } else {
+            Readiness::Unready
         }
     }
 
-    /// Tells the coordinators that it is here, until its work has ended.
-    pub async fn be_present(&self, voice: Option<(ServedModel, WorkerProfile)>, work: impl Future<Output = ()>) {
-        let (model, profile) = voice.unzip();
+    /// Runs `work`, and sends heartbeats until it ends. A worker passes its model and profile, and a verifier `None`.
+    pub async fn be_present(&self, worker: Option<(ServedModel, WorkerProfile)>, work: impl Future<Output = ()>) {
+        let (model, profile) = worker.unzip();
         let process = ProcessId::from_random(fastrand::u64(..));
         let presence = |readiness| Presence {
             process: process.clone(),
@@ -102,14 +105,16 @@ impl JobConsumer {
         }
     }
 
-    /// Leaves the queue to the others for a while. Returns once its last pull is over.
-    async fn stand_back(&self) {
+    /// Leaves the queue to other processes for a while. Returns once any pull in progress has ended. A local consumer
+    /// has no other processes beside it, and does not pause.
+    async fn pause_pulling(&self) {
         if matches!(self.blobs, BlobSource::Coordinator(_)) {
-            self.resting_until.store(now() + milliseconds(REST), Ordering::Relaxed);
+            self.paused_until.store(now() + milliseconds(PAUSE_AFTER_REFUSAL), Ordering::Relaxed);
             tokio::time::sleep(PULL_TIME).await;
         }
     }
 
+    /// Does the conversations of a model until the consumer is stopped.
     pub async fn serve_conversations<F>(
         &self,
         model: ServedModel,
@@ -117,32 +122,35 @@ impl JobConsumer {
     ) where
         F: Future<Output = Ending> + Send + 'static,
     {
-        let job = |answer| if let RpcReply::Converse(job) = answer { Ok(*job) } else { Err(answer) };
-        self.serve(Lane::Conversations(model), job, work).await;
+        let extract_job = |reply| if let RpcReply::Converse(job) = reply { Ok(*job) } else { Err(reply) };
+        self.serve(Lane::Conversations(model), extract_job, work).await;
     }
 
+    /// Does the checks of a pool until the consumer is stopped.
     pub async fn serve_checks<F>(&self, pool: Pool, work: impl Fn(Arc<Assignment<Check>>) -> F + Clone + Send + 'static)
     where
         F: Future<Output = Ending> + Send + 'static,
     {
-        let job = |answer| if let RpcReply::Check(job) = answer { Ok(*job) } else { Err(answer) };
-        self.serve(Lane::Checks(pool), job, work).await;
+        let extract_job = |reply| if let RpcReply::Check(job) = reply { Ok(*job) } else { Err(reply) };
+        self.serve(Lane::Checks(pool), extract_job, work).await;
     }
 
     async fn serve<T, F>(
         &self,
         lane: Lane,
-        job: fn(RpcReply) -> Result<Job<T>, RpcReply>,
+        extract_job: fn(RpcReply) -> Result<Job<T>, RpcReply>,
         work: impl Fn(Arc<Assignment<T>>) -> F + Clone + Send + 'static,
     ) where
         T: Send + Sync + 'static,
         F: Future<Output = Ending> + Send + 'static,
     {
-        self.pull_loop(&lane, |delivery| assignment::attend(self.clone(), delivery, job, work.clone())).await;
+        let handle = |delivery| assignment::handle_ticket(self.clone(), delivery, extract_job, work.clone());
+        self.pull_loop(&lane, handle).await;
     }
 
-    /// A message that was fetched ahead would run out its time here while another process sat idle.
-    async fn pull_loop<F>(&self, lane: &Lane, attend: impl Fn(Delivery) -> F)
+    /// Pulls a message whenever a slot is free, and handles each in its own task. Nothing is fetched ahead, since such
+    /// a message would use up its ack time here while another process sat idle.
+    async fn pull_loop<F>(&self, lane: &Lane, handle: impl Fn(Delivery) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
@@ -153,14 +161,17 @@ impl JobConsumer {
                 self.stop.run_until_cancelled(running.join_next()).await;
                 continue;
             }
-            if self.resting_until.load(Ordering::Relaxed) > now() {
+            if self.paused_until.load(Ordering::Relaxed) > now() {
                 tokio::time::sleep(PULL_RETRY).await;
                 continue;
             }
             let pulled = self.bus.pull(lane).await;
             let could_pull = self.can_pull.swap(pulled.is_ok(), Ordering::Relaxed);
             match pulled {
-                Ok(delivery) => running.extend(delivery.map(&attend)),
+                Ok(Some(delivery)) => {
+                    running.spawn(handle(delivery));
+                }
+                Ok(None) => {}
                 Err(error) => {
                     if could_pull {
                         tracing::warn!("{error}; trying again");
@@ -175,17 +186,18 @@ impl JobConsumer {
     fn blobs(&self, rpc: &Arc<RpcClient>) -> Arc<dyn BlobStore> {
         match &self.blobs {
             BlobSource::Local(blobs) => blobs.clone(),
-            BlobSource::Coordinator(recent) => Arc::new(RemoteBlobs::new(rpc.clone(), recent.clone())),
+            BlobSource::Coordinator(cache) => Arc::new(RemoteBlobs::new(rpc.clone(), cache.clone())),
         }
     }
 
-    fn rpc(&self, case: &CaseId, desk: Option<ProcessId>) -> Arc<RpcClient> {
-        Arc::new(RpcClient::new(self.bus.clone(), case.clone(), desk))
+    fn rpc_client(&self, case: &CaseId, preferred: Option<ProcessId>) -> Arc<RpcClient> {
+        Arc::new(RpcClient::new(self.bus.clone(), case.clone(), preferred))
     }
 }
 
-/// None for a message that this process has no use for.
-async fn read<T: DeserializeOwned>(delivery: &Delivery) -> Option<T> {
+/// Decodes a queued message. If that fails, returns `None` after dealing with the message: a message of a newer format
+/// version goes back to the queue, and a damaged message is dropped.
+async fn decode_delivery<T: DeserializeOwned>(delivery: &Delivery) -> Option<T> {
     match versioned::decode(&delivery.payload) {
         Ok(message) => return Some(message),
         Err(FormatError::Newer(version)) => {
@@ -202,7 +214,7 @@ async fn read<T: DeserializeOwned>(delivery: &Delivery) -> Option<T> {
     None
 }
 
-/// Does the work, and meanwhile keeps its message from being delivered to another.
+/// Runs `work`, and meanwhile keeps its message from being delivered to another process.
 async fn keeping_alive<T>(receipt: &dyn Receipt, ack_ms: u64, work: impl Future<Output = T>) -> T {
     let interval = Duration::from_millis((ack_ms / ACKS_IN_ACK_TIME).max(ACK_INTERVAL_MIN_MS));
     let keep_alive = async {

@@ -1,4 +1,4 @@
-//! Asks the coordinators about one case, for as long as it takes one of them to answer.
+//! Sends requests about one case to the coordinators, and repeats each request until a coordinator answers it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,7 +13,8 @@ use crate::frame::Frame;
 use crate::rpc_server::ANY_COORDINATOR;
 use crate::{BackendError, Bus, PART_BYTES, decode};
 
-/// Longer than an upgrade leaves a service without coordinators. The job is then left for its next delivery.
+/// How long a request is repeated while no coordinator answers. This is longer than an upgrade leaves a service without
+/// coordinators. After that, the job is left for the next delivery of its ticket.
 const SILENCE_MAX: Duration = Duration::from_secs(15 * 60);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const PAUSE_MAX: Duration = Duration::from_millis(500);
@@ -22,26 +23,28 @@ const PARTS_MAX: usize = BLOB_BYTES_MAX.div_ceil(PART_BYTES);
 pub(super) struct RpcClient {
     pub(super) bus: Arc<dyn Bus>,
     pub(super) case: CaseId,
-    desk: Option<ProcessId>,
-    desk_has_failed: AtomicBool,
+    /// The coordinator that has the case in memory. Once it has failed to answer, requests go to any coordinator.
+    preferred: Option<ProcessId>,
+    preferred_has_failed: AtomicBool,
 }
 
 impl RpcClient {
-    pub(super) fn new(bus: Arc<dyn Bus>, case: CaseId, desk: Option<ProcessId>) -> Self {
-        Self { bus, case, desk, desk_has_failed: AtomicBool::new(false) }
+    pub(super) fn new(bus: Arc<dyn Bus>, case: CaseId, preferred: Option<ProcessId>) -> Self {
+        Self { bus, case, preferred, preferred_has_failed: AtomicBool::new(false) }
     }
 
     pub(super) async fn call(&self, call: RpcCall) -> Result<RpcReply, BackendError> {
-        decode(&self.fetch(call).await?, "a coordinator's answer")
+        decode(&self.call_for_bytes(call).await?, "a coordinator's answer")
     }
 
-    pub(super) async fn fetch(&self, call: RpcCall) -> Result<Vec<u8>, BackendError> {
-        let (mut ask, mut whole) = (RpcRequest { case: self.case.clone(), call, part: 0 }, Vec::new());
-        let (mut last_heard, mut pause) = (Instant::now(), FIRST_PAUSE);
-        while ask.part < PARTS_MAX {
-            let desk = self.desk.as_ref().filter(|_| !self.desk_has_failed.load(Ordering::Relaxed));
-            let topic = format!("ask.{}.{}", desk.map_or(ANY_COORDINATOR, ProcessId::as_str), self.bus.party());
-            let reply = self.bus.request(&topic, versioned::encode(&ask).into()).await;
+    /// Requests each part of the reply in turn, and returns the parts joined.
+    pub(super) async fn call_for_bytes(&self, call: RpcCall) -> Result<Vec<u8>, BackendError> {
+        let mut request = RpcRequest { case: self.case.clone(), call, part: 0 };
+        let mut whole = Vec::new();
+        let mut last_reply_at = Instant::now();
+        let mut pause = FIRST_PAUSE;
+        while request.part < PARTS_MAX {
+            let reply = self.bus.request(&self.topic(), versioned::encode(&request).into()).await;
             match reply.map(|bytes| Frame::decode(&bytes)) {
                 Ok(Frame::Last(part)) => {
                     whole.extend_from_slice(&part);
@@ -49,22 +52,31 @@ impl RpcClient {
                 }
                 Ok(Frame::Part(part)) => {
                     whole.extend_from_slice(&part);
-                    (ask.part, last_heard) = (ask.part + 1, Instant::now());
+                    request.part += 1;
+                    last_reply_at = Instant::now();
                 }
-                // The coordinator has waited already, and the case's own cap on time ends this.
-                Ok(Frame::Pending) => last_heard = Instant::now(),
+                // No pause is needed, since the coordinator waited before it replied. The case's time cap ends this.
+                Ok(Frame::Pending) => last_reply_at = Instant::now(),
                 Ok(Frame::Refusal(why)) => return Err(BackendError::Refused(why)),
                 Err(error) if !error.is_transient() => return Err(error),
-                _ if last_heard.elapsed() > SILENCE_MAX => {
+                _ if last_reply_at.elapsed() > SILENCE_MAX => {
                     return Err(BackendError::unavailable("reach a coordinator", "none answered; start one"));
                 }
                 Ok(Frame::Busy) | Err(_) => {
-                    self.desk_has_failed.store(true, Ordering::Relaxed);
+                    self.preferred_has_failed.store(true, Ordering::Relaxed);
                     tokio::time::sleep(pause).await;
                     pause = (pause * 2).min(PAUSE_MAX);
                 }
             }
         }
         Err(BackendError::Refused("its answer does not end".to_owned()))
+    }
+
+    fn topic(&self) -> String {
+        let coordinator = match &self.preferred {
+            Some(id) if !self.preferred_has_failed.load(Ordering::Relaxed) => id.as_str(),
+            _ => ANY_COORDINATOR,
+        };
+        format!("ask.{coordinator}.{}", self.bus.party())
     }
 }

@@ -1,4 +1,5 @@
-//! A drafter's `run` tool. The script waits in a queue like any job, and its result goes straight to the worker.
+//! Carries a drafter's `run` tool from a worker to a verifier. The script waits in a queue like any job, but its result
+//! goes straight back to the worker, and not through a coordinator.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,10 +13,10 @@ use prosecute_protocol::versioned;
 use prosecute_telemetry::spans;
 use tracing::Instrument;
 
-use super::{Assignment, JobConsumer, keeping_alive, read};
-use crate::{Ack, BackendError, Delivery, decode};
+use super::{Assignment, JobConsumer, decode_delivery, keeping_alive};
+use crate::{Ack, BackendError, Delivery, Subscription, decode};
 
-/// A script that has been delivered this often is what ends its verifiers.
+/// A script that has been delivered more often than this is probably what kills its verifiers, so it is not run again.
 const DELIVERIES_MAX: u64 = 6;
 
 fn topic(pool: &Pool, token: u64) -> String {
@@ -23,9 +24,11 @@ fn topic(pool: &Pool, token: u64) -> String {
 }
 
 impl Assignment<Conversation> {
-    /// Has a verifier of the job's pool run a script. Waits for as long as the job is wanted.
+    /// Asks a verifier of the job's pool to run a script. Waits for the result for as long as the job is wanted.
     pub async fn run(&self, request: RunRequest) -> Result<RunReply, BackendError> {
-        let (job, bus, token) = (&self.job, &self.rpc.bus, fastrand::u64(..));
+        let job = &self.job;
+        let bus = &self.rpc.bus;
+        let token = fastrand::u64(..);
         let order = RunOrder {
             case: job.case.clone(),
             owner: job.owner.clone(),
@@ -35,13 +38,15 @@ impl Assignment<Conversation> {
             ack_ms: self.ack_ms,
             traceparent: spans::traceparent(),
         };
-        let (lane, key) = (Lane::Runs(job.pool.clone()), format!("{}.{token:x}", job.case));
-        let mut replies = bus.listen(&topic(&job.pool, token), false).await?;
+        let lane = Lane::Runs(job.pool.clone());
+        let key = format!("{}.{token:x}", job.case);
+        let mut replies = bus.subscribe(&topic(&job.pool, token), Subscription::All).await?;
         loop {
-            // This does nothing while the order is waiting or held, and repeats it if its reply was lost.
-            match bus.enqueue(&lane, &key, versioned::encode(&order).into()).await {
-                Err(error) if !error.is_transient() => return Err(error),
-                _ => {}
+            // This does nothing while the order is waiting or held. If the reply was lost, it queues the order again.
+            if let Err(error) = bus.enqueue(&lane, &key, versioned::encode(&order).into()).await
+                && !error.is_transient()
+            {
+                return Err(error);
             }
             if let Ok(Some(reply)) = tokio::time::timeout(Duration::from_millis(self.ack_ms), replies.next()).await {
                 return decode(&reply.payload, "a verifier's reply");
@@ -54,6 +59,7 @@ impl Assignment<Conversation> {
 }
 
 impl JobConsumer {
+    /// Runs the drafters' scripts of a pool until the consumer is stopped.
     pub async fn serve_runs<F>(
         &self,
         pool: Pool,
@@ -61,17 +67,17 @@ impl JobConsumer {
     ) where
         F: Future<Output = RunReply> + Send + 'static,
     {
-        let attend = |delivery| self.clone().attend_run(pool.clone(), delivery, work.clone());
-        self.pull_loop(&Lane::Runs(pool.clone()), attend).await;
+        let handle = |delivery| self.clone().handle_run(pool.clone(), delivery, work.clone());
+        self.pull_loop(&Lane::Runs(pool.clone()), handle).await;
     }
 
-    async fn attend_run<F>(self, pool: Pool, delivery: Delivery, work: impl FnOnce(RunOrder, Arc<dyn BlobStore>) -> F)
+    async fn handle_run<F>(self, pool: Pool, delivery: Delivery, work: impl FnOnce(RunOrder, Arc<dyn BlobStore>) -> F)
     where
         F: Future<Output = RunReply>,
     {
-        let Some(order) = read::<RunOrder>(&delivery).await else { return };
-        let (reply_to, blobs) =
-            (format!("{}.reply", topic(&pool, order.token)), self.blobs(&self.rpc(&order.case, None)));
+        let Some(order) = decode_delivery::<RunOrder>(&delivery).await else { return };
+        let reply_to = format!("{}.reply", topic(&pool, order.token));
+        let blobs = self.blobs(&self.rpc_client(&order.case, None));
         let reply = if delivery.count > DELIVERIES_MAX {
             let message = "one verifier after another died while running a script; look in their logs, then resume";
             RunReply::Failed(Failure::new(FailureKind::Lost, message))

@@ -1,4 +1,4 @@
-//! Blobs as files named by their hash. Any number of processes may share them.
+//! Stores blobs as files that are named by their hash. Any number of processes may share the files.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -6,7 +6,7 @@ use std::{fs, io};
 use prosecute_protocol::blob::{BlobError, BlobStore};
 use prosecute_protocol::ids::BlobId;
 
-use super::state_dir::{StateDir, write_whole};
+use super::state_dir::{Durability, StateDir, write_atomically};
 
 pub struct FileBlobs(PathBuf);
 
@@ -24,10 +24,10 @@ impl BlobStore for FileBlobs {
     fn put(&self, bytes: &[u8]) -> Result<BlobId, BlobError> {
         let id = BlobId::of(bytes);
         let path = self.0.join(id.as_str());
-        // Not synced: `get` finds what a power cut damaged, and the next run writes it again.
+        // The file is not synced. `get` detects a file that a power cut damaged, and the next run writes it again.
         let has_its_size = fs::metadata(&path).is_ok_and(|stored| stored.len() == bytes.len() as u64);
         if !has_its_size || !fs::read(&path).is_ok_and(|stored| stored == bytes) {
-            write_whole(&path, bytes, false).map_err(|cause| unavailable(&path, cause))?;
+            write_atomically(&path, bytes, Durability::Unsynced).map_err(|cause| unavailable(&path, cause))?;
         }
         Ok(id)
     }

@@ -1,14 +1,14 @@
-//! The journal in sled. Sled admits one process to a database, so each case has its own.
+//! Stores journals in sled. Sled allows one process in a database, so each case has its own database.
 //!
-//! Keys count from 0, and an entry's revision is its key plus one. Sled silently drops all that follows a damaged
-//! entry, spending included, so the last revision is also kept in a file beside it.
+//! Keys count from 0, and an entry's revision is its key plus one. Sled silently drops everything after a damaged
+//! entry, which could hide money that was spent. To detect that, the number of entries is also kept in a separate file.
 
 use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::FileExt;
-use std::sync::{Mutex, PoisonError};
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use prosecute_protocol::case::Entry;
 use prosecute_protocol::ids::CaseId;
 use prosecute_protocol::limits::MIB;
@@ -18,14 +18,14 @@ use tokio::task::block_in_place;
 use super::state_dir::{StateDir, create_private, storage_error};
 use crate::{BackendError, Journal, Revision, decode};
 
-/// The journal is read once, in order. Sled's default would hold a gibibyte of it.
+/// A journal is read once, in order, so it needs little cache. Sled's default is a gibibyte.
 const CACHE_BYTES: u64 = 4 * MIB as u64;
 
-const LENGTH: &str = "journal-length";
+const LENGTH_FILE: &str = "journal-length";
 
 pub struct SledJournal {
     state: StateDir,
-    /// Each with the lock that keeps other processes out.
+    /// The open databases, each with the file whose lock keeps other processes out.
     open: Mutex<HashMap<CaseId, (sled::Db, File)>>,
 }
 
@@ -38,13 +38,14 @@ impl SledJournal {
         storage_error(&self.state.case(case), cause)
     }
 
+    /// Returns the case's database. On first use, locks it, opens it, and checks that no entry is missing.
     fn database(&self, case: &CaseId) -> Result<sled::Db, BackendError> {
-        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open = self.open.lock();
         if let Some((database, _)) = open.get(case) {
             return Ok(database.clone());
         }
         let directory = self.state.case(case);
-        // Sled locks too, but its error for that cannot be told from any other.
+        // Sled has a lock of its own, but its error for a locked database cannot be told from other errors.
         let lock = create_private(&directory).and_then(|()| File::create(directory.join("lock")));
         let lock = lock.map_err(|cause| self.error(case, cause))?;
         lock.try_lock().map_err(|error| match error {
@@ -59,7 +60,7 @@ impl SledJournal {
             sled::Error::Corruption { .. } => lost("it cannot be opened".to_owned()),
             damage => lost(damage.to_string()),
         })?;
-        let written = fs::read_to_string(directory.join(LENGTH)).ok().and_then(|text| text.trim().parse().ok());
+        let written = fs::read_to_string(directory.join(LENGTH_FILE)).ok().and_then(|text| text.trim().parse().ok());
         let readable = database.iter().keys().map_while(Result::ok).count();
         if let Some(written) = written.filter(|written: &usize| *written > readable) {
             return Err(lost(format!("only {readable} of its {written} entries can be read")));
@@ -68,9 +69,11 @@ impl SledJournal {
         Ok(database)
     }
 
-    /// In place and not synced: after a crash it may be behind the journal, but never ahead.
-    fn note_length(&self, case: &CaseId, length: Revision) -> Result<(), BackendError> {
-        let file = File::options().write(true).create(true).truncate(false).open(self.state.case(case).join(LENGTH));
+    /// Overwrites the file with the journal's length. The file is not synced, so after a crash it may be behind the
+    /// journal, but never ahead of it.
+    fn write_length(&self, case: &CaseId, length: Revision) -> Result<(), BackendError> {
+        let path = self.state.case(case).join(LENGTH_FILE);
+        let file = File::options().write(true).create(true).truncate(false).open(path);
         let written = file.and_then(|file| file.write_all_at(format!("{length:20}\n").as_bytes(), 0));
         written.map_err(|cause| self.error(case, cause))
     }
@@ -85,12 +88,15 @@ impl Journal for SledJournal {
                 let follows = after == 0 || database.contains_key((after - 1).to_be_bytes())?;
                 let value = Some(versioned::encode(entry));
                 let stored = follows && database.compare_and_swap(after.to_be_bytes(), None::<&[u8]>, value)?.is_ok();
-                database.flush().map(|_| stored)
+                database.flush()?;
+                sled::Result::Ok(stored)
             };
             if !write().map_err(|cause| self.error(case, cause))? {
                 return Err(BackendError::Conflict(format!("the journal of case {case}")));
             }
-            self.note_length(case, after + 1).map(|()| after + 1)
+            let revision = after + 1;
+            self.write_length(case, revision)?;
+            Ok(revision)
         })
     }
 
@@ -107,7 +113,7 @@ impl Journal for SledJournal {
     async fn remove(&self, case: &CaseId) -> Result<(), BackendError> {
         block_in_place(|| {
             let database = self.database(case)?;
-            self.note_length(case, 0)?;
+            self.write_length(case, 0)?;
             database.clear().map_err(|cause| self.error(case, cause))
         })
     }

@@ -1,4 +1,4 @@
-//! The backend of one machine: channels, sled and files.
+//! The backend for one machine. The bus is made of channels, journals are in sled, and everything else is in files.
 
 mod blobs;
 mod channels;

@@ -20,6 +20,7 @@ use crate::{BackendError, TypedRecords};
 
 const REPORT: &str = "report.json";
 
+/// The directory in which one machine keeps its cases, blobs and caches.
 #[derive(Debug, Clone)]
 pub struct StateDir(PathBuf);
 
@@ -27,35 +28,43 @@ pub(super) fn storage_error(place: &Path, cause: impl Display) -> BackendError {
     BackendError::Storage { place: place.display().to_string(), cause: cause.to_string() }
 }
 
-/// Cases hold source code, so only their owner may enter.
+/// Creates a directory that only its owner may enter, since cases contain source code.
 pub(super) fn create_private(directory: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(directory)
 }
 
-/// A reader sees the old content or the new, never a part.
-pub(super) fn write_whole(path: &Path, bytes: &[u8], durable: bool) -> io::Result<()> {
+/// Whether a write must survive a power cut.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Durability {
+    Synced,
+    Unsynced,
+}
+
+/// Replaces a file, so that a reader sees either the old content or the new content, and never a part.
+pub(super) fn write_atomically(path: &Path, bytes: &[u8], durability: Durability) -> io::Result<()> {
     let directory = path.parent().unwrap_or(Path::new("."));
     create_private(directory)?;
     let mut file = tempfile::NamedTempFile::new_in(directory)?;
     file.write_all(bytes)?;
-    if durable {
+    if durability == Durability::Synced {
         file.as_file().sync_all()?;
     }
     file.persist(path).map(drop).map_err(|error| error.error)
 }
 
 impl StateDir {
-    /// Creates nothing until something is written.
+    /// Names the state directory. Nothing is created until something is written.
     pub fn at(path: PathBuf) -> Self {
         Self(path)
     }
 
-    /// The directories that it writes, which git is told to ignore in case they lie in a working tree.
+    /// Creates the main subdirectories, each with a `.gitignore` in case the state directory lies in a working tree.
     pub fn create(&self) -> Result<(), BackendError> {
         for directory in [self.blobs(), self.cache(), self.0.join("cases")] {
             let ignore = directory.join(".gitignore");
             if !ignore.exists() {
-                write_whole(&ignore, b"*\n", false).map_err(|cause| storage_error(&directory, cause))?;
+                write_atomically(&ignore, b"*\n", Durability::Unsynced)
+                    .map_err(|cause| storage_error(&directory, cause))?;
             }
         }
         Ok(())
@@ -69,23 +78,24 @@ impl StateDir {
         self.0.join("blobs")
     }
 
-    /// For what may be deleted whenever nothing runs.
+    /// Returns the directory for files that may be deleted whenever nothing is running.
     pub fn cache(&self) -> PathBuf {
         self.0.join("cache")
     }
 
-    /// Shared by the runs of this machine.
+    /// Returns the records of the quotas, which all runs on this machine share.
     pub fn quota(&self) -> TypedRecords {
-        TypedRecords(Arc::new(FileRecords { directory: self.cache().join("quota"), durable: false }))
+        TypedRecords(Arc::new(FileRecords { directory: self.cache().join("quota"), durability: Durability::Unsynced }))
     }
 
-    /// Scores, measurements and sets of plants.
+    /// Returns the records of calibrations: scores, measurements and sets of plants.
     pub fn calibrations(&self) -> TypedRecords {
-        TypedRecords(Arc::new(FileRecords { directory: self.0.join("calibrations"), durable: true }))
+        TypedRecords(Arc::new(FileRecords { directory: self.0.join("calibrations"), durability: Durability::Synced }))
     }
 
+    /// Returns the records of webhooks.
     pub fn outbox(&self) -> TypedRecords {
-        TypedRecords(Arc::new(FileRecords { directory: self.0.join("outbox"), durable: true }))
+        TypedRecords(Arc::new(FileRecords { directory: self.0.join("outbox"), durability: Durability::Synced }))
     }
 
     pub(super) fn case(&self, case: &CaseId) -> PathBuf {
@@ -101,14 +111,15 @@ impl StateDir {
         }
     }
 
-    /// When a record of the case was last written or removed.
+    /// Returns when a record of the case was last written or removed.
     pub fn changed_at(&self, case: &CaseId) -> Option<SystemTime> {
         fs::metadata(self.case(case)).and_then(|metadata| metadata.modified()).ok()
     }
 
     pub fn write_record<T: Serialize>(&self, case: &CaseId, name: &str, record: &T) -> Result<(), BackendError> {
         let path = self.case(case).join(name);
-        write_whole(&path, &versioned::encode_checked(record), true).map_err(|cause| storage_error(&path, cause))
+        write_atomically(&path, &versioned::encode_checked(record), Durability::Synced)
+            .map_err(|cause| storage_error(&path, cause))
     }
 
     pub fn read_record<T: DeserializeOwned>(&self, case: &CaseId, name: &str) -> Result<Option<T>, BackendError> {
@@ -121,12 +132,12 @@ impl StateDir {
         versioned::decode_checked(&bytes).map(Some).map_err(damaged)
     }
 
-    /// None while the case has no verdict.
+    /// Returns the stored report, or `None` while the case has no verdict.
     pub fn report(&self, case: &CaseId) -> Result<Option<Report>, BackendError> {
         self.read_record(case, REPORT)
     }
 
-    /// Keeps the verdict as it was given, whatever later rules would make of the journal. None withdraws it.
+    /// Stores the verdict as it was given, whatever later rules would make of the journal. `None` removes the report.
     pub fn set_report(&self, case: &CaseId, report: Option<&Report>) -> Result<(), BackendError> {
         match report {
             Some(report) => self.write_record(case, REPORT, report),
@@ -134,7 +145,7 @@ impl StateDir {
         }
     }
 
-    /// Returns whether it was there.
+    /// Removes a record of the case, and returns whether the record existed.
     pub fn remove_record(&self, case: &CaseId, name: &str) -> Result<bool, BackendError> {
         let path = self.case(case).join(name);
         match fs::remove_file(&path) {

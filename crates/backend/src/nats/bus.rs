@@ -1,10 +1,9 @@
-//! Queues as work-queue streams, and letters as plain NATS messages.
+//! The bus on NATS. Queues are work-queue streams of JetStream, and all other messages are plain NATS messages.
 
 use std::collections::HashSet;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use async_nats::jetstream::consumer::Info;
+use async_nats::jetstream::consumer::{Info, PullConsumer};
 use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::jetstream::message::{PublishMessage, StreamMessage};
 use async_nats::jetstream::response::Response;
@@ -13,44 +12,43 @@ use async_nats::{Request, RequestErrorKind, StatusCode};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::{BoxStream, StreamExt};
+use parking_lot::Mutex;
 use prosecute_protocol::fleet::{Lane, Party};
 use serde_json::json;
 
 use super::connection::REPLY_TIME_MAX;
-use super::streams::{Queue, found, stream_named};
+use super::streams::{Queue, optional_message, stream_named};
 use super::{Nats, ROOT};
 use crate::bus::PULL_TIME;
-use crate::{Ack, BackendError, Bus, Delivery, Message, QueueDepth, Receipt};
+use crate::{Ack, BackendError, Bus, Delivery, Message, QueueDepth, Receipt, Subscription};
 
-/// A pull from a queue that is not there yet gets no answer at all, so the first ones are given up sooner.
-const FIRST_PULL_TIMES: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
-const TIDIED_AT_ONCE_MAX: usize = 256;
+// A pull from a queue that does not exist yet gets no answer at all, so pulls are short until one has been answered.
+const FIRST_PULL_TIME: Duration = Duration::from_millis(50);
+const FIRST_PULL_TIMEOUT: Duration = Duration::from_secs(1);
+const DROPPED_AT_ONCE_MAX: usize = 256;
 const ROOM_POLL_FIRST: Duration = Duration::from_millis(2);
 const ROOM_POLL_MAX: Duration = Duration::from_millis(100);
 
 pub(super) struct NatsBus {
     nats: Nats,
+    /// The ack time of the queues that this bus creates. A bus without an ack time creates no queues.
     ack_time: Option<Duration>,
-    /// The queues that are known to be there.
-    opened: Mutex<HashSet<Lane>>,
+    /// The lanes whose queues are known to exist.
+    known_queues: Mutex<HashSet<Lane>>,
 }
 
 impl NatsBus {
     pub(super) fn new(nats: Nats, ack_time: Option<Duration>) -> Self {
-        Self { nats, ack_time, opened: Mutex::default() }
+        Self { nats, ack_time, known_queues: Mutex::default() }
     }
 
-    fn opened(&self) -> std::sync::MutexGuard<'_, HashSet<Lane>> {
-        self.opened.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// The first message with such a subject, from a sequence on.
+    /// Returns the stream's first message that matches `subject` and has a sequence of at least `from`.
     async fn first(&self, stream: &str, subject: String, from: u64) -> Result<Option<StreamMessage>, BackendError> {
         let stream = stream_named(&self.nats.jetstream, stream).await?;
-        found(stream.raw_message_builder().sequence(from).next_by_subject(subject).send().await)
+        optional_message(stream.raw_message_builder().sequence(from).next_by_subject(subject).send().await)
     }
 
-    async fn measure(&self, lane: &Lane) -> Result<Info, BackendError> {
+    async fn consumer_info(&self, lane: &Lane) -> Result<Info, BackendError> {
         self.create_queue(lane).await?;
         let Queue { stream, consumer, .. } = Queue::of(lane);
         let failed = |cause: String| BackendError::unavailable("measure a queue", cause);
@@ -58,23 +56,25 @@ impl NatsBus {
         match info.map_err(|error| failed(error.to_string()))? {
             Response::<Info>::Ok(info) => Ok(info),
             Response::Err { error } => {
-                // Someone may have removed it.
-                self.opened().remove(lane);
+                // Someone may have removed the consumer, so the next call creates it again.
+                self.known_queues.lock().remove(lane);
                 Err(failed(error.to_string()))
             }
         }
     }
 }
 
+/// Returns the `Nats-Msg-Id` of a write that expects the subject's last message to have the sequence `after`.
 pub(super) fn write_id(subject: &str, after: u64) -> String {
     format!("{subject}@{after}")
 }
 
-/// Publishes if the subject's last message has the `expected` sequence. None if it has another.
+/// Publishes a message, and returns its sequence. If a sequence is `expected` and the subject's last message has
+/// another sequence, nothing is published and the result is `None`.
 ///
-/// A cluster before 2.9.21 compares a sequence other than 0 before it has ordered the writes, so all that race would
-/// win. They are given one `Nats-Msg-Id`, which it does check in order, and a duplicate is a write that lost. A write
-/// to an empty subject has no id, since the subject may be emptied and written again.
+/// A cluster before 2.9.21 compares a nonzero sequence before it has ordered the writes, so all racing writes would
+/// win. It does check message ids in order. So racing writes get the same `Nats-Msg-Id`, and a duplicate is a write
+/// that lost. A write to an empty subject has no id, since the subject may be emptied and written again.
 pub(super) async fn publish(
     jetstream: &jetstream::Context,
     subject: String,
@@ -100,22 +100,26 @@ impl Bus for NatsBus {
     }
 
     async fn create_queue(&self, lane: &Lane) -> Result<(), BackendError> {
-        let Some(ack_time) = self.ack_time.filter(|_| !self.opened().contains(lane)) else { return Ok(()) };
+        let Some(ack_time) = self.ack_time else { return Ok(()) };
+        if self.known_queues.lock().contains(lane) {
+            return Ok(());
+        }
         let queue = Queue::of(lane);
         let jetstream = &self.nats.jetstream;
-        let known = jetstream.get_consumer_from_stream(&queue.consumer, &queue.stream).await;
-        if !known.is_ok_and(|it: jetstream::consumer::PullConsumer| it.cached_info().config.ack_wait == ack_time) {
-            let made = jetstream.create_consumer_on_stream(queue.consumer_config(ack_time), &queue.stream).await;
-            made.map_err(|error| BackendError::unavailable("make a queue", error))?;
+        let existing = jetstream.get_consumer_from_stream(&queue.consumer, &queue.stream).await;
+        if !existing.is_ok_and(|consumer: PullConsumer| consumer.cached_info().config.ack_wait == ack_time) {
+            let created = jetstream.create_consumer_on_stream(queue.consumer_config(ack_time), &queue.stream).await;
+            created.map_err(|error| BackendError::unavailable("make a queue", error))?;
         }
-        self.opened().insert(lane.clone());
+        self.known_queues.lock().insert(lane.clone());
         Ok(())
     }
 
     async fn enqueue(&self, lane: &Lane, key: &str, payload: Bytes) -> Result<bool, BackendError> {
         let Queue { stream, subject, .. } = Queue::of(lane);
         let subject = format!("{subject}.{key}");
-        // Each write that such a cluster refuses can shift the sequences of a server that restarts. Workers may not look.
+        // In a 2.9 cluster, each refused write can shift the sequences of a server that restarts. A coordinator avoids
+        // such writes by looking first. Workers have no right to look.
         let looks_first = self.nats.party == Party::Coordinator && self.nats.is_old_cluster();
         if looks_first && self.first(&stream, subject.clone(), 1).await?.is_some() {
             return Ok(false);
@@ -123,12 +127,12 @@ impl Bus for NatsBus {
         Ok(publish(&self.nats.jetstream, subject, PublishMessage::build().payload(payload), Some(0)).await?.is_some())
     }
 
-    /// After a fail-over, 2.9 can count a message as acknowledged that it never delivered.
+    /// After a fail-over, NATS 2.9 can count a message as acknowledged although it never delivered that message.
     async fn drop_undeliverable(&self, lane: &Lane) -> Result<(), BackendError> {
-        let (Queue { stream, subject, .. }, floor) =
-            (Queue::of(lane), self.measure(lane).await?.ack_floor.stream_sequence);
-        for _ in 0..TIDIED_AT_ONCE_MAX {
-            let first = self.first(&stream, format!("{subject}.>"), 1).await?.map(|it| it.sequence);
+        let Queue { stream, subject, .. } = Queue::of(lane);
+        let floor = self.consumer_info(lane).await?.ack_floor.stream_sequence;
+        for _ in 0..DROPPED_AT_ONCE_MAX {
+            let first = self.first(&stream, format!("{subject}.>"), 1).await?.map(|message| message.sequence);
             let Some(sequence) = first.filter(|sequence| *sequence <= floor) else { break };
             let request = json!({"seq": sequence, "no_erase": true});
             let deleted = self.nats.jetstream.request(format!("STREAM.MSG.DELETE.{stream}"), &request).await;
@@ -141,8 +145,9 @@ impl Bus for NatsBus {
     async fn wait_for_room(&self, lane: &Lane, depth: usize) -> Result<usize, BackendError> {
         let mut pause = ROOM_POLL_FIRST;
         loop {
-            // After a fail-over the count of messages can be wrong. A pull that waits cannot.
-            let Info { num_pending, num_waiting, .. } = self.measure(lane).await?;
+            // After a fail-over, the count of messages can be too high. A waiting pull always proves that there is
+            // room.
+            let Info { num_pending, num_waiting, .. } = self.consumer_info(lane).await?;
             match depth.saturating_sub(num_pending as usize).max(num_waiting) {
                 0 => tokio::time::sleep(pause).await,
                 room => return Ok(room),
@@ -152,24 +157,27 @@ impl Bus for NatsBus {
     }
 
     async fn depth(&self, lane: &Lane) -> Result<QueueDepth, BackendError> {
-        let (Queue { stream, subject, .. }, info) = (Queue::of(lane), self.measure(lane).await?);
+        let Queue { stream, subject, .. } = Queue::of(lane);
+        let info = self.consumer_info(lane).await?;
         let next = self.first(&stream, format!("{subject}.>"), info.delivered.stream_sequence + 1).await?;
-        let age = next.and_then(|it| SystemTime::from(it.time).elapsed().ok()).unwrap_or_default();
+        let age = next.and_then(|message| SystemTime::from(message.time).elapsed().ok()).unwrap_or_default();
         Ok(QueueDepth { waiting: info.num_pending as usize, held: info.num_ack_pending, age })
     }
 
     async fn pull(&self, lane: &Lane) -> Result<Option<Delivery>, BackendError> {
-        let (Queue { stream, consumer, .. }, client) = (Queue::of(lane), &self.nats.client);
+        let Queue { stream, consumer, .. } = Queue::of(lane);
+        let client = &self.nats.client;
         let failed = |cause: String| BackendError::unavailable("pull from the queue", cause);
-        let is_there = self.opened().contains(lane);
-        let (wait, patience) = if is_there { (PULL_TIME, PULL_TIME + REPLY_TIME_MAX) } else { FIRST_PULL_TIMES };
+        let exists = self.known_queues.lock().contains(lane);
+        let expires = if exists { PULL_TIME } else { FIRST_PULL_TIME };
+        let timeout = if exists { PULL_TIME + REPLY_TIME_MAX } else { FIRST_PULL_TIMEOUT };
         let request = Request::new()
-            .payload(json!({"batch": 1, "expires": wait.as_nanos() as u64}).to_string().into())
+            .payload(json!({"batch": 1, "expires": expires.as_nanos() as u64}).to_string().into())
             .inbox(client.new_inbox())
-            .timeout(Some(patience));
+            .timeout(Some(timeout));
         let pulled = client.send_request(format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"), request).await;
         let message = pulled.map_err(|error| failed(error.to_string()))?;
-        self.opened().insert(lane.clone());
+        self.known_queues.lock().insert(lane.clone());
         match message.status {
             Some(StatusCode::TIMEOUT | StatusCode::NOT_FOUND) => return Ok(None),
             Some(status) => return Err(failed(format!("{status} {}", message.description.unwrap_or_default()))),
@@ -194,12 +202,11 @@ impl Bus for NatsBus {
         }
     }
 
-    async fn listen(&self, prefix: &str, in_turn: bool) -> Result<BoxStream<'static, Message>, BackendError> {
-        let (client, subject) = (&self.nats.client, format!("{ROOT}.{prefix}.>"));
-        let subscribed = if in_turn {
-            client.queue_subscribe(subject, ROOT.to_owned()).await
-        } else {
-            client.subscribe(subject).await
+    async fn subscribe(&self, prefix: &str, mode: Subscription) -> Result<BoxStream<'static, Message>, BackendError> {
+        let subject = format!("{ROOT}.{prefix}.>");
+        let subscribed = match mode {
+            Subscription::All => self.nats.client.subscribe(subject).await,
+            Subscription::Shared => self.nats.client.queue_subscribe(subject, ROOT.to_owned()).await,
         };
         let topic = |subject: &str| Some(subject.strip_prefix(ROOT)?.strip_prefix('.')?.to_owned());
         let messages = subscribed.map_err(|error| BackendError::unavailable("listen to NATS", error))?;

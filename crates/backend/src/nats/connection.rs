@@ -1,4 +1,4 @@
-//! Connecting: addresses, credentials and TLS.
+//! Connects to NATS: parses the addresses, sets up credentials and TLS, and checks that the server is suitable.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -10,39 +10,46 @@ use secrecy::{ExposeSecret, SecretString};
 use super::ROOT;
 use crate::{BackendError, PART_BYTES};
 
-/// Under a fail-over's few seconds, so that a request which met one is soon made again.
+/// This is shorter than the few seconds of a fail-over, so that a request which a fail-over lost is soon repeated.
 pub(super) const REPLY_TIME_MAX: Duration = Duration::from_secs(3);
-/// NATS may be starting at the same time.
+/// The first connection is retried for this long, since NATS may be starting at the same time.
 const FIRST_CONNECTION_TIME_MAX: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(200);
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const SUBSCRIPTION_CAPACITY: usize = 8192;
-/// A part, and room for its headers.
+/// The server must take messages of this size: one part, and room for its headers.
 const PAYLOAD_BYTES_MIN: usize = PART_BYTES + 4096;
 
+/// Where NATS is, and how to authenticate to it.
 #[derive(Default)]
 pub struct Access {
-    /// Addresses joined by commas. One may hold a user and a password.
+    /// The addresses of the servers, joined by commas. An address may contain a user and a password.
     pub servers: SecretString,
+    /// A user's name and password.
     pub user: Option<(String, SecretString)>,
-    /// A `.creds` file.
+    /// The path of a `.creds` file.
     pub credentials: Option<PathBuf>,
-    /// Trusted in place of the system's authorities. TLS is then required.
+    /// A certificate authority that is trusted in place of the system's. Setting this makes TLS required.
     pub authority: Option<PathBuf>,
-    /// A certificate and its key.
+    /// The paths of a client certificate and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
 }
 
+/// Returns `None` if any of the comma-separated addresses is invalid.
+fn parse_addresses(servers: &str) -> Option<Vec<ServerAddr>> {
+    let parse = |text: &str| text.trim().parse::<ServerAddr>().ok().filter(|address| !address.host().is_empty());
+    servers.split(',').map(parse).collect()
+}
+
 pub(super) async fn connect(access: &Access, party: &Party) -> Result<Client, BackendError> {
-    let addresses = access.servers.expose_secret().split(',').map(|address| address.trim().parse::<ServerAddr>());
-    let addresses =
-        addresses.collect::<Result<Vec<_>, _>>().ok().filter(|all| all.iter().all(|it| !it.host().is_empty()));
-    let addresses = addresses.ok_or(BackendError::Connect {
+    let addresses = parse_addresses(access.servers.expose_secret()).ok_or(BackendError::Connect {
         servers: "--nats".to_owned(),
         cause: "it is no address".to_owned(),
         remedy: "write it like nats://127.0.0.1:4222 or tls://nats.internal:4222",
     })?;
-    let servers = addresses.iter().map(|it| format!("{}:{}", it.host(), it.port())).collect::<Vec<_>>().join(", ");
+    // Errors name only hosts and ports, since an address may contain a password.
+    let hosts: Vec<_> = addresses.iter().map(|address| format!("{}:{}", address.host(), address.port())).collect();
+    let servers = hosts.join(", ");
     let failure = |cause: String, remedy| BackendError::Connect { servers: servers.clone(), cause, remedy };
     let started = Instant::now();
     let client = loop {

@@ -1,6 +1,6 @@
-//! The backend of a service: NATS with JetStream, from version 2.9 on.
+//! The backend for a service: NATS with JetStream, version 2.9 or later.
 //!
-//! Every subject lies under `prosecute.`, and deploy/nats-users.conf gives each role its own.
+//! Every subject starts with `prosecute.`, and deploy/nats-users.conf says which subjects each role may use.
 
 mod bus;
 mod connection;
@@ -20,6 +20,7 @@ use crate::{BackendError, Bus, Journal, TypedRecords};
 
 const ROOT: &str = "prosecute";
 
+/// One party's connection to NATS.
 #[derive(Clone)]
 pub struct Nats {
     client: Client,
@@ -27,7 +28,7 @@ pub struct Nats {
     party: Party,
 }
 
-/// What only a coordinator has.
+/// Access to the journal and the records, which only a coordinator has.
 pub struct Stores {
     nats: Nats,
     secret: Secret,
@@ -41,21 +42,24 @@ impl Nats {
         Ok(Self { client, jetstream, party })
     }
 
+    /// Whether the server is part of a cluster and older than 2.10.
     fn is_old_cluster(&self) -> bool {
         self.client.server_info().cluster.is_some() && !self.client.is_server_compatible(2, 10, 0)
     }
 
-    /// A queue that this bus opens delivers a message again when its holder has been silent for `ack_time`.
+    /// Returns the bus. A queue that this bus creates delivers a message again when its holder has been silent for
+    /// `ack_time`. Workers and verifiers create no queues, and pass `None`.
     pub fn bus(&self, ack_time: Option<Duration>) -> Arc<dyn Bus> {
         Arc::new(bus::NatsBus::new(self.clone(), ack_time))
     }
 
-    /// The one store that workers share. Its keys are secrets themselves.
+    /// Returns the records of the quotas, the only store that workers write. Its subjects need no secret word, because
+    /// its keys are secret themselves.
     pub fn quota(&self) -> TypedRecords {
         TypedRecords(Arc::new(StreamStore::new(self, Store::Quota, None)))
     }
 
-    /// Makes the streams that are not there. By default each has three replicas in a cluster.
+    /// Creates the streams that do not exist yet. By default, each stream has three replicas in a cluster.
     pub async fn create_streams(&self, replicas: Option<usize>) -> Result<Stores, BackendError> {
         let usual = if self.client.server_info().cluster.is_some() { 3 } else { 1 };
         streams::create_streams(&self.jetstream, replicas.unwrap_or(usual)).await?;
@@ -72,7 +76,8 @@ impl Stores {
         TypedRecords(Arc::new(StreamStore::new(&self.nats, store, Some(&self.secret))))
     }
 
-    /// Differs between two sets of streams, so that an index of one is never taken for an index of the other.
+    /// Returns a string that differs between two sets of streams, so that an index of one set is never used for
+    /// another.
     pub fn identity(&self) -> String {
         self.secret.fingerprint()
     }

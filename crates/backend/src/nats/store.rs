@@ -1,4 +1,7 @@
-//! The journal and the records, as streams with a subject for each case or key. Reads go to the stream's leader.
+//! Stores journals and records in streams, with one subject for each case or key. Reads go to the stream's leader.
+//!
+//! A value that is too large for one message is *spilled*: its parts go to the stream of parts, and the message in its
+//! own stream only points to them.
 
 use std::time::Duration;
 
@@ -14,23 +17,24 @@ use prosecute_protocol::text::digest;
 use prosecute_protocol::versioned;
 
 use super::bus::{publish, write_id};
-use super::streams::{Store, found, stream_name, stream_named};
+use super::streams::{Store, optional_message, stream_name, stream_named};
 use super::{Nats, ROOT};
 use crate::{BackendError, Journal, PART_BYTES, Record, Records, Revision, decode};
 
-/// On a message whose value lies in the parts' stream: its hash, a dot, and how many parts it has.
+/// The header of a message whose value is spilled. It gives the value's hash, a dot, and the number of parts.
 const SPILLED: &str = "Prosecute-Spilled";
 const SECRET: &str = "Prosecute-Secret";
 const SECRET_TRIES_MAX: usize = 40;
 const SECRET_RETRY: Duration = Duration::from_millis(500);
 
-/// A word in the subject of all that coordinators store.
+/// A random word that is part of the subject of everything that coordinators store.
 ///
-/// NATS checks no one's right to a reply subject, so any user can have the server publish an empty reply wherever it
-/// likes. It cannot replace a record whose subject it does not know.
+/// NATS does not check a user's right to a reply subject, so any user can make the server publish an empty reply to any
+/// subject. But a user cannot overwrite a record that way without knowing the record's subject.
 pub(super) struct Secret(String);
 
 impl Secret {
+    /// Reads the secret from the journal's stream. The first coordinator to find none there creates the secret.
     pub(super) async fn obtain(nats: &Nats) -> Result<Self, BackendError> {
         let journal = StreamStore::new(nats, Store::Journal, None);
         let mut result = journal.first_secret().await;
@@ -59,11 +63,11 @@ fn random_word() -> Result<String, BackendError> {
     Ok(format!("{:032x}", u128::from_le_bytes(bits)))
 }
 
-/// One stream.
+/// Reads and writes the stream of one [`Store`].
 pub(super) struct StreamStore {
     jetstream: Context,
     store: Store,
-    /// The secret and a dot, or nothing.
+    /// The secret followed by a dot, or an empty string for a store that has no secret.
     secret: String,
 }
 
@@ -77,6 +81,7 @@ impl StreamStore {
         format!("{ROOT}.{}.{}{key}", self.store.name(), self.secret)
     }
 
+    /// Returns the store that contains the parts of spilled values.
     fn parts(&self) -> Self {
         Self { jetstream: self.jetstream.clone(), store: Store::Parts, secret: self.secret.clone() }
     }
@@ -90,11 +95,14 @@ impl StreamStore {
     }
 
     async fn last(&self, key: &str) -> Result<Option<StreamMessage>, BackendError> {
-        found(self.stream().await?.raw_message_builder().last_by_subject(self.subject(key)).send().await)
+        let stream = self.stream().await?;
+        optional_message(stream.raw_message_builder().last_by_subject(self.subject(key)).send().await)
     }
 
+    /// Returns the first message that matches `subject` and has a sequence above `after`.
     async fn following(&self, subject: String, after: Revision) -> Result<Option<StreamMessage>, BackendError> {
-        found(self.stream().await?.raw_message_builder().sequence(after + 1).next_by_subject(subject).send().await)
+        let stream = self.stream().await?;
+        optional_message(stream.raw_message_builder().sequence(after + 1).next_by_subject(subject).send().await)
     }
 
     async fn first_secret(&self) -> Result<Option<String>, BackendError> {
@@ -107,7 +115,8 @@ impl StreamStore {
         if value.len() <= PART_BYTES {
             message = message.payload(value);
         } else {
-            let (hash, parts) = (BlobId::of(&value), value.chunks(PART_BYTES));
+            let hash = BlobId::of(&value);
+            let parts = value.chunks(PART_BYTES);
             message = message.header(SPILLED, format!("{hash}.{}", parts.len()).as_str());
             for (index, part) in parts.enumerate() {
                 let subject = self.parts().subject(&self.spill_key(key, &format!("{hash}.{index}")));
@@ -118,15 +127,15 @@ impl StreamStore {
         written.ok_or_else(|| BackendError::Conflict(format!("{key} of the {}", self.store.name())))
     }
 
+    /// Turns a message into a record, and fetches the parts of a spilled value.
     async fn record(&self, key: &str, message: StreamMessage) -> Result<Record, BackendError> {
         let mut record = Record { key: key.to_owned(), revision: message.sequence, value: message.payload };
         if let Some((hash, parts)) = message.headers.get(SPILLED).and_then(|header| header.as_str().split_once('.')) {
             let mut whole = Vec::new();
             for index in 0..parts.parse().unwrap_or(0_usize) {
                 let part = self.parts().last(&self.spill_key(key, &format!("{hash}.{index}"))).await?;
-                whole.extend_from_slice(
-                    &part.ok_or(BackendError::unavailable("read from NATS", "a part is missing"))?.payload,
-                );
+                let part = part.ok_or(BackendError::unavailable("read from NATS", "a part is missing"))?;
+                whole.extend_from_slice(&part.payload);
             }
             record.value = whole.into();
         }
@@ -139,6 +148,7 @@ impl StreamStore {
         purged.map(drop).map_err(|error| BackendError::unavailable("remove from NATS", error))
     }
 
+    /// Removes all messages of a key, and the parts of its spilled values.
     async fn purge_whole(&self, key: &str) -> Result<(), BackendError> {
         self.purge(key, Revision::MAX).await?;
         if self.store == Store::Parts {
@@ -161,7 +171,7 @@ impl Records for StreamStore {
     }
 
     async fn next(&self, mut after: Revision) -> Result<Option<Record>, BackendError> {
-        // The stream's own filter is quick, and a narrower one is not.
+        // Searching by the stream's own subject filter is fast, and searching by a narrower filter is slow.
         while let Some(message) = self.following(format!("{ROOT}.{}.>", self.store.name()), after).await? {
             after = message.sequence;
             if let Some(key) = message.subject.strip_prefix(&self.subject("")).map(str::to_owned) {
@@ -187,7 +197,8 @@ impl Journal for NatsJournal {
     async fn read(&self, case: &CaseId, mut after: Revision) -> Result<Vec<(Revision, Entry)>, BackendError> {
         let mut entries = Vec::new();
         while let Some(message) = self.0.following(self.0.subject(case.as_str()), after).await? {
-            // The sequences of a 2.9 server can shift when it restarts, and `after` may be of another server.
+            // The sequences of a 2.9 server can shift when it restarts, and `after` may come from another server. An
+            // entry's message id names the revision that the entry was appended to, which must be `after`.
             let follows = |id: &async_nats::HeaderValue| id.as_str() == write_id(&message.subject, after);
             if after > 0 && entries.is_empty() && !message.headers.get(NATS_MESSAGE_ID).is_some_and(follows) {
                 return Err(BackendError::Conflict(format!("the journal of case {case}")));

@@ -1,6 +1,6 @@
-//! The streams and consumers, with every setting whose default would do harm.
+//! Defines the streams and consumers, and overrides every setting whose default would do harm.
 //!
-//! Nothing here is newer than 2.9, since an older server ignores what it does not know and says nothing.
+//! No setting here is newer than NATS 2.9, since a server silently ignores settings that it does not know.
 
 use std::time::{Duration, Instant};
 
@@ -15,30 +15,43 @@ use super::ROOT;
 use crate::BackendError;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-/// A cluster that has just started must first elect its leaders.
-const PROVISION_TIME_MAX: Duration = Duration::from_secs(60);
-const PROVISION_RETRY: Duration = Duration::from_millis(250);
-/// The id of a write, which a shifted sequence can bring up again, stops the fleet's calls for no longer than this.
-const QUOTA_RACE_TIME: Duration = Duration::from_secs(5);
-/// Each process has one pull open on a queue. The default is 512.
+/// How long creating the streams is retried. A cluster that has just started must first elect its leaders.
+const CREATION_TIME_MAX: Duration = Duration::from_secs(60);
+const CREATION_RETRY: Duration = Duration::from_millis(250);
+/// How long the quota's stream remembers message ids. A shifted sequence can make a new write repeat an old id, which
+/// stops the fleet's calls until that id is forgotten.
+const QUOTA_DUPLICATE_WINDOW: Duration = Duration::from_secs(5);
+/// Each process has one pull open on a queue, and the default of 512 would limit the fleet.
 const PULLS_MAX: i64 = 65_536;
 
-/// Two streams, so that the right to pull from every model's queue is no right to pull from a pool's.
+// The queues are in two streams, so that the right to pull from every model's queue gives no right to a pool's queue.
 const CONVERSATIONS: &str = "conversations";
 const CHECKS: &str = "checks";
 
+/// The streams that store data. A stream's name is `PROSECUTE_` followed by the name below. Three of those names differ
+/// from the names of their variants, and must stay as they are so that existing streams can be read.
+///
+/// | variant | stream |
+/// |---|---|
+/// | `CaseRecords` | `FILINGS` |
+/// | `Documents` | `PAPERS` |
+/// | `BlobStatus` | `MARKS` |
+/// | `Journal`, `Parts`, `Outbox`, `Quota` | `JOURNAL`, `PARTS`, `OUTBOX`, `QUOTA` |
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Store {
+    /// The events of each case.
     Journal,
-    /// One for each case, for good: the list of cases, and the ledger.
+    /// One record for each case, kept for ever. These are the list of cases and the ledger of spending.
     CaseRecords,
-    /// Reports, lists of blobs, and teams' accounts.
+    /// Reports, lists of blobs, scores, and teams' accounts.
     Documents,
-    /// One for each blob.
+    /// One record for each blob, which says whether the blob is complete and when it was last wanted.
     BlobStatus,
-    /// Blobs, and values that are too large for one message.
+    /// The parts of blobs, and of values that are too large for one message.
     Parts,
+    /// Webhooks that are undelivered, or were delivered lately.
     Outbox,
+    /// The state of each quota.
     Quota,
 }
 
@@ -46,6 +59,7 @@ impl Store {
     const ALL: [Self; 7] =
         [Self::Journal, Self::CaseRecords, Self::Documents, Self::BlobStatus, Self::Parts, Self::Outbox, Self::Quota];
 
+    /// Returns the store's name in subjects, and in the name of its stream.
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Journal => "journal",
@@ -59,26 +73,30 @@ impl Store {
     }
 }
 
-pub(super) fn stream_name(word: &str) -> String {
-    format!("{ROOT}_{word}").to_uppercase()
+pub(super) fn stream_name(name: &str) -> String {
+    format!("{ROOT}_{name}").to_uppercase()
 }
 
 pub(super) async fn stream_named(jetstream: &Context, name: &str) -> Result<Stream<()>, BackendError> {
     jetstream.get_stream_no_info(name).await.map_err(|error| BackendError::unavailable("read from NATS", error))
 }
 
-pub(super) fn found(result: Result<StreamMessage, RawMessageError>) -> Result<Option<StreamMessage>, BackendError> {
+/// Converts the result of reading one message. It is not an error if there is no such message.
+pub(super) fn optional_message(
+    result: Result<StreamMessage, RawMessageError>,
+) -> Result<Option<StreamMessage>, BackendError> {
     match result {
         Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
         result => result.map(Some).map_err(|error| BackendError::unavailable("read from NATS", error)),
     }
 }
 
-/// Where a lane's messages lie.
+/// The names under which NATS knows a lane's queue.
 pub(super) struct Queue {
     pub(super) stream: String,
     pub(super) consumer: String,
-    /// A message's key follows. No lane's is the start of another's, since a work queue refuses consumers that overlap.
+    /// A message's subject is this prefix, a dot and the message's key. No lane's prefix starts with another lane's,
+    /// since a work queue refuses consumers that overlap.
     pub(super) subject: String,
 }
 
@@ -101,11 +119,11 @@ impl Queue {
             durable_name: Some(self.consumer.clone()),
             filter_subject: format!("{}.>", self.subject),
             ack_policy: AckPolicy::Explicit,
-            // No `backoff`, which would overwrite this.
+            // `backoff` stays unset, because it would override this ack time.
             ack_wait: ack_time,
-            // The case counts its losses. Past a limit here, the message would stay in the stream unseen.
+            // The case counts lost deliveries itself. Past a limit here, a message would stay in the stream unseen.
             max_deliver: -1,
-            // The default of 1,000 is for the whole fleet. Slots bound it.
+            // The default of 1,000 would apply to the whole fleet. The fleet's slots limit this number instead.
             max_ack_pending: -1,
             max_waiting: PULLS_MAX,
             ..pull::Config::default()
@@ -114,8 +132,8 @@ impl Queue {
 }
 
 fn configs(replicas: usize) -> impl Iterator<Item = Config> {
-    let config = move |word: &str, subjects: &[&str]| Config {
-        name: stream_name(word),
+    let config = move |name: &str, subjects: &[&str]| Config {
+        name: stream_name(name),
         subjects: subjects.iter().map(|subject| format!("{ROOT}.{subject}.>")).collect(),
         num_replicas: replicas,
         ..Config::default()
@@ -123,10 +141,10 @@ fn configs(replicas: usize) -> impl Iterator<Item = Config> {
     let stores = Store::ALL.map(|store| Config {
         max_messages_per_subject: if store == Store::Journal { -1 } else { 1 },
         max_age: if store == Store::Quota { DAY } else { Duration::ZERO },
-        duplicate_window: if store == Store::Quota { QUOTA_RACE_TIME } else { Duration::ZERO },
+        duplicate_window: if store == Store::Quota { QUOTA_DUPLICATE_WINDOW } else { Duration::ZERO },
         ..config(store.name(), &[store.name()])
     });
-    // A ticket that nobody takes is let go. Its job, if it is still owed, gets another.
+    // A ticket that nobody takes within a day expires. If its job is still needed, the job gets a new ticket.
     let queues = [config(CONVERSATIONS, &[CONVERSATIONS]), config(CHECKS, &[CHECKS, "runs"])].map(|config| Config {
         retention: RetentionPolicy::WorkQueue,
         max_age: DAY,
@@ -135,14 +153,14 @@ fn configs(replicas: usize) -> impl Iterator<Item = Config> {
     stores.into_iter().chain(queues)
 }
 
-/// A stream that exists is left as it is, so that an operator's changes stand.
+/// Creates the streams. A stream that exists is left as it is, so that an operator's changes to it are kept.
 pub(super) async fn create_streams(jetstream: &Context, replicas: usize) -> Result<(), BackendError> {
     let started = Instant::now();
     for config in configs(replicas) {
         while let Err(error) = jetstream.get_or_create_stream(config.clone()).await {
             let is_hopeless = matches!(error.kind(), CreateStreamErrorKind::JetStream(error)
                 if error.error_code() == ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED);
-            if is_hopeless || started.elapsed() > PROVISION_TIME_MAX {
+            if is_hopeless || started.elapsed() > CREATION_TIME_MAX {
                 let remedy = "check that as many servers as --replicas have joined NATS's cluster (restart one that has not), \
                     and that this user may make streams";
                 return Err(BackendError::unavailable(
@@ -150,7 +168,7 @@ pub(super) async fn create_streams(jetstream: &Context, replicas: usize) -> Resu
                     format!("{}: {error}; {remedy}", config.name),
                 ));
             }
-            tokio::time::sleep(PROVISION_RETRY).await;
+            tokio::time::sleep(CREATION_RETRY).await;
         }
     }
     Ok(())

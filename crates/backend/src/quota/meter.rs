@@ -1,4 +1,4 @@
-//! One rate, kept by governor on a state that lives in a shared record.
+//! Enforces one rate. The `governor` crate does the arithmetic, on a state that is stored in a shared record.
 
 use std::cell::Cell;
 use std::num::NonZeroU32;
@@ -18,16 +18,17 @@ pub(super) const MINUTE: u64 = 60_000_000_000;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Rate {
-    /// Nanoseconds for each unit.
+    /// The nanoseconds that one unit, a request or a token, takes.
     pub(super) interval: u64,
-    /// Units that may go at once.
+    /// How many units may be used at once.
     pub(super) burst: u32,
 }
 
-/// The moment at which all that was booked will have been paid for.
+/// The state of one rate: the moment by which the rate will have caught up with everything that was booked.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Meter(Moment);
 
+/// Lets `governor` read and update a meter's state.
 struct Borrowed<'a>(&'a Cell<Moment>);
 
 impl StateStore for Borrowed<'_> {
@@ -44,16 +45,15 @@ impl StateStore for Borrowed<'_> {
 }
 
 impl Meter {
-    /// Books the first moment from `from` on at which this much may go. Each caller gets its own, so none stampede.
+    /// Books `amount` units at the first moment, from `from` on, that the rate allows, and returns that moment. Each
+    /// caller gets its own moment, so callers that wait do not all start together.
     pub(super) fn book(&mut self, rate: Rate, amount: u32, from: Moment) -> Moment {
-        let (Some(amount), Some(quota)) =
-            (NonZeroU32::new(amount), governor::Quota::with_period(Duration::from_nanos(rate.interval)))
-        else {
-            return from;
-        };
-        // More than a burst goes when nothing is owed, and leaves a debt.
+        let Some(amount) = NonZeroU32::new(amount) else { return from };
+        let Some(quota) = governor::Quota::with_period(Duration::from_nanos(rate.interval)) else { return from };
+        // An amount larger than the burst is allowed once the rate has caught up, and delays the bookings after it.
         let quota = quota.allow_burst(amount.max(NonZeroU32::new(rate.burst).unwrap_or(amount)));
-        let (state, clock) = (Cell::new(self.0), FakeRelativeClock::default());
+        let state = Cell::new(self.0);
+        let clock = FakeRelativeClock::default();
         let limiter = RateLimiter::<_, _, _, NoOpMiddleware<Nanos>>::new(quota, Borrowed(&state), clock.clone());
         clock.advance(Duration::from_nanos(from));
         let mut moment = from;
@@ -66,7 +66,7 @@ impl Meter {
         moment
     }
 
-    /// For a booking that turned out to be of another size.
+    /// Adjusts the meter for a call that used another amount than was booked for it.
     pub(super) fn correct(&mut self, rate: Rate, booked: u32, used: u32) {
         let cost = |amount: u32| rate.interval.saturating_mul(amount.into());
         self.0 = self.0.saturating_add(cost(used)).saturating_sub(cost(booked));

@@ -1,4 +1,4 @@
-//! The pace that a vendor allows one credential and model, shared through one record by all who use them.
+//! Paces the calls to a vendor. All processes that use the same credential and model share one record of their pace.
 
 mod meter;
 mod pace;
@@ -17,23 +17,25 @@ use self::pace::Pace;
 use self::record::PaceRecord;
 use crate::{BackendError, TypedRecords};
 
-/// A call is admitted this long before its moment, so that asking leave for it does not make it late.
+/// A call is admitted this long before its booked moment, so that reserving its cost does not make it late.
 const LEAD: Duration = Duration::from_millis(150);
-/// No call is booked further ahead, so that each is paced by what is known by then, and a cancelled one holds no place.
+/// No call is booked further ahead than this. Each call is then paced by recent knowledge, and a cancelled call does
+/// not keep a booking that others could use.
 const HORIZON: Duration = Duration::from_millis(500);
 const BOOKING_POLL_MAX: Duration = Duration::from_millis(500);
-/// A vendor that names a very long wait is tried again after this, in case its limit was raised.
-const CLOSURE: Duration = Duration::from_secs(60);
+/// A vendor that asks for a very long wait is tried again after this time, in case its limit was raised.
+const CLOSED_TIME: Duration = Duration::from_secs(60);
+/// A call's place under the concurrency limit expires after this time, unless its worker renews it.
 const LEASE: Duration = Duration::from_secs(20);
 const LEASE_POLL: Duration = Duration::from_millis(25);
 
-/// The operator's. Rates are by the minute.
+/// The limits that the operator has set. Rates are per minute.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Limits {
     pub requests: Option<NonZeroU32>,
     pub input_tokens: Option<NonZeroU32>,
     pub output_tokens: Option<NonZeroU32>,
-    /// Calls under way.
+    /// How many calls may be in progress at once.
     pub concurrency: Option<NonZeroU32>,
 }
 
@@ -43,7 +45,7 @@ pub struct Tokens {
     pub output: u64,
 }
 
-/// What the headers of one response say of the vendor's limits.
+/// What the headers of one response say about the vendor's rate limits.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Sighting {
     pub requests: Option<Gauge>,
@@ -51,24 +53,27 @@ pub struct Sighting {
     pub output_tokens: Option<Gauge>,
 }
 
+/// One of the vendor's rate limits, and how much of it is left.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Gauge {
-    /// By the minute.
+    /// The limit per minute.
     pub limit: NonZeroU32,
     pub remaining: u32,
-    /// Until it is full again.
+    /// The time until the whole limit is available again.
     pub reset: Option<Duration>,
 }
 
+/// One process's handle on a shared quota.
 pub struct Quota {
     record: Arc<PaceRecord>,
     limits: Limits,
-    /// One process has no need to poll for a place more than once.
-    queueing: Mutex<()>,
-    booking: Mutex<()>,
+    /// Lets only one task of this process poll for a lease at a time.
+    lease_lock: Mutex<()>,
+    /// Lets only one task of this process poll for a booking at a time.
+    booking_lock: Mutex<()>,
 }
 
-/// One call's place. Give it to [`Quota::finish`] or [`Quota::give_back`].
+/// The permission to make one call. Pass it to [`Quota::finish`] or [`Quota::give_back`].
 pub struct Permit {
     moment: Moment,
     expected: Tokens,
@@ -89,7 +94,7 @@ fn time_to(moment: Moment) -> Duration {
     Duration::from_nanos(moment.saturating_sub(now()))
 }
 
-/// A timer takes a millisecond, even for no time.
+/// Sleeps, unless the time is zero. A timer would take a millisecond even then.
 async fn wait_for(time: Duration) {
     if !time.is_zero() {
         sleep(time).await;
@@ -97,7 +102,7 @@ async fn wait_for(time: Duration) {
 }
 
 impl Permit {
-    /// Returns at the moment that was booked.
+    /// Waits until the moment that was booked for the call.
     pub async fn come_due(&mut self) {
         wait_for(time_to(self.moment)).await;
         self.moment = now();
@@ -105,57 +110,67 @@ impl Permit {
 }
 
 impl Quota {
-    /// All who give the same key share the quota.
+    /// Creates a handle on a quota. All handles with the same key share one quota.
     pub fn new(records: TypedRecords, key: String, limits: Limits) -> Self {
         let record = Arc::new(PaceRecord::new(records, key));
-        Self { record, limits, queueing: Mutex::default(), booking: Mutex::default() }
+        Self { record, limits, lease_lock: Mutex::default(), booking_lock: Mutex::default() }
     }
 
-    /// Waits until a call of about this size is nearly due. The inner error is the wait of a quota that is closed.
+    /// Waits until a call of about the `expected` size is nearly due. If the quota is closed (see [`Self::close`]), the
+    /// inner error is what remains of the wait that the vendor asked for.
     pub async fn admit(&self, expected: Tokens) -> Result<Result<Permit, Duration>, BackendError> {
-        let asked = Instant::now();
-        if let Some(wait) = self.record.update(|pace| (pace.closed.0 > now()).then(|| time_to(pace.closed.1))).await? {
+        let asked_at = Instant::now();
+        let wait_if_closed = |pace: &mut Pace| {
+            let (closed_until, vendor_wait_ends) = pace.closed;
+            (closed_until > now()).then(|| time_to(vendor_wait_ends))
+        };
+        if let Some(wait) = self.record.update(wait_if_closed).await? {
             return Ok(Err(wait));
         }
         let lease = format!("{:x}", fastrand::u64(..));
-        let renewal = self.take_place(&lease).await?;
+        let renewal = self.take_lease(&lease).await?;
         loop {
-            let (moment, booked) = self.book(expected, asked).await?;
+            let (moment, booked) = self.book(expected, asked_at).await?;
             let wait = time_to(moment).saturating_sub(LEAD);
             wait_for(wait).await;
-            // Another worker may have been throttled meanwhile.
+            // Another worker may have been throttled during the wait. The call must then be booked again.
             if wait.is_zero() || self.record.update(|pace| pace.paused_until <= moment).await? {
                 return Ok(Ok(Permit { moment, expected, booked, lease, _renewal: renewal }));
             }
         }
     }
 
-    async fn book(&self, expected: Tokens, mut asked: Instant) -> Result<(Moment, Tokens), BackendError> {
-        let _next_in_line = self.booking.lock().await;
+    /// Waits until the call can be booked within the horizon. Returns its moment and the tokens that were booked.
+    async fn book(&self, expected: Tokens, mut asked_at: Instant) -> Result<(Moment, Tokens), BackendError> {
+        let _booking = self.booking_lock.lock().await;
         loop {
             let book = |pace: &mut Pace| {
-                let (likely, horizon) = (pace.likely(expected), now() + nanoseconds(HORIZON));
-                (pace.book(&self.limits, likely, now(), horizon), likely, horizon)
+                let likely = pace.likely_use(expected);
+                let horizon = now() + nanoseconds(HORIZON);
+                let moment = pace.book(&self.limits, likely, now(), horizon);
+                (moment, likely, horizon)
             };
-            let (moment, likely, horizon) = self.record.update_as_of(asked, book).await?;
+            let (moment, likely, horizon) = self.record.update_as_of(asked_at, book).await?;
             if moment <= horizon {
                 return Ok((moment, likely));
             }
-            // By chance within the horizon, so that no process always comes first.
+            // The next try comes at a random time within the horizon, so that no process always comes first.
             let early = HORIZON.mul_f64(0.5 + fastrand::f64() / 2.0);
             sleep(time_to(moment).saturating_sub(early).min(BOOKING_POLL_MAX)).await;
-            asked = Instant::now();
+            asked_at = Instant::now();
         }
     }
 
-    async fn take_place(&self, lease: &str) -> Result<JoinSet<()>, BackendError> {
-        let Some(most) = self.limits.concurrency else { return Ok(JoinSet::new()) };
-        let take = move |pace: &mut Pace, lease: &str| pace.lease(lease, most, now(), now() + nanoseconds(LEASE));
-        let _next_in_line = self.queueing.lock().await;
+    /// Waits for a place under the concurrency limit. Returns a task that renews the lease until the task is dropped.
+    async fn take_lease(&self, lease: &str) -> Result<JoinSet<()>, BackendError> {
+        let Some(limit) = self.limits.concurrency else { return Ok(JoinSet::new()) };
+        let take = move |pace: &mut Pace, lease: &str| pace.lease(lease, limit, now(), now() + nanoseconds(LEASE));
+        let _polling = self.lease_lock.lock().await;
         while !self.record.update(|pace| take(pace, lease)).await? {
             sleep(LEASE_POLL).await;
         }
-        let (record, lease) = (self.record.clone(), lease.to_owned());
+        let record = self.record.clone();
+        let lease = lease.to_owned();
         Ok(JoinSet::from_iter([async move {
             loop {
                 sleep(LEASE / 4).await;
@@ -164,23 +179,27 @@ impl Quota {
         }]))
     }
 
-    /// `used` is None where the vendor did not say.
-    pub async fn finish(&self, permit: Permit, used: Option<Tokens>, sighting: Sighting) -> Result<(), BackendError> {
+    /// Ends a call, and corrects the pace by what the call used and what the response's `headers` said. `used` is
+    /// `None` if the vendor did not report the tokens.
+    pub async fn finish(&self, permit: Permit, used: Option<Tokens>, headers: Sighting) -> Result<(), BackendError> {
         let Permit { moment, expected, booked, lease, _renewal: renewal } = permit;
         drop(renewal);
         self.record
             .update(|pace| {
                 pace.release(&lease);
                 pace.correct(&self.limits, booked, used.or(Some(booked)));
-                pace.learn(&sighting, moment);
-                if let Some(used) = used.filter(|used| used.output > 0 && pace.is_limited(&self.limits)) {
-                    pace.compare(expected, used);
+                pace.learn_vendor_limits(&headers, moment);
+                if let Some(used) = used
+                    && used.output > 0
+                    && pace.is_limited(&self.limits)
+                {
+                    pace.learn_use(expected, used);
                 }
             })
             .await
     }
 
-    /// For a call that is not made after all.
+    /// Cancels the booking of a call that is not made after all.
     pub async fn give_back(&self, permit: Permit) -> Result<(), BackendError> {
         let Permit { booked, lease, _renewal: renewal, .. } = permit;
         drop(renewal);
@@ -192,13 +211,15 @@ impl Quota {
             .await
     }
 
-    /// The vendor names a wait that nobody would sit out, so for a while calls fail without being made.
+    /// Makes calls fail for a minute without being sent. This is for a vendor that asks for a `wait` too long to sit
+    /// out.
     pub async fn close(&self, wait: Duration) -> Result<(), BackendError> {
-        let closed = [CLOSURE, wait].map(|time| now().saturating_add(nanoseconds(time)));
-        self.record.update(|pace| pace.closed = closed.into()).await
+        let closed_until = now().saturating_add(nanoseconds(CLOSED_TIME));
+        let vendor_wait_ends = now().saturating_add(nanoseconds(wait));
+        self.record.update(|pace| pace.closed = (closed_until, vendor_wait_ends)).await
     }
 
-    /// One caller was throttled, so all wait.
+    /// Makes all callers wait, because the vendor has throttled one of them.
     pub async fn pause(&self, wait: Duration) -> Result<(), BackendError> {
         let until = now().saturating_add(nanoseconds(wait));
         self.record.update(|pace| pace.paused_until = pace.paused_until.max(until)).await

@@ -1,4 +1,4 @@
-//! The state of one quota, and its arithmetic. Time is an argument.
+//! The stored state of one quota, and its arithmetic. There is no I/O here, and time is an argument.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -8,78 +8,98 @@ use serde::{Deserialize, Serialize};
 use super::meter::{MINUTE, Meter, Moment, Rate};
 use super::{Gauge, Limits, Sighting, Tokens};
 
-/// Calls arrive a little off their moments, so the pace stays this far under the operator's limit.
+/// Calls arrive a little off their booked moments, so the pace stays this far under the operator's limit.
 const HEADROOM_PERCENT: u64 = 3;
-/// Of the vendor's bucket, this much is left for calls that it has not counted yet.
+/// This much of the vendor's limit is left unused, for calls that the vendor has not counted yet.
 const BUCKET_SPARED_PERCENT: u32 = 10;
-/// A booking of more would stop the fleet for hours on one absurd count.
+/// One call counts for at most this many minutes of a limit. Otherwise one absurd count could stop the fleet for hours.
 const MINUTES_BOOKED_MAX: u32 = 10;
 
-/// The weight of the last call in what is expected of the next.
+/// The weight of the last call in the estimate for the next call.
 const LEARNING_RATE: f64 = 0.2;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Pace {
-    /// Requests, input tokens and output tokens.
+    /// Requests, input tokens and output tokens, in that order.
     dimensions: [Dimension; 3],
     pub(super) paused_until: Moment,
-    /// Until the first moment no call is even tried, since the vendor has said to wait for the second.
+    /// No call is tried until the first moment, because the vendor has asked to wait until the second moment.
     pub(super) closed: (Moment, Moment),
-    /// Input and output tokens that calls have lately used, for each one that was expected.
+    /// For input and for output: the ratio of the tokens that recent calls used to the tokens that were expected.
     used_for_expected: [Option<f64>; 2],
-    /// Calls under way, each with the moment at which its worker is taken for dead.
+    /// The calls in progress, each with the moment at which its worker is taken for dead.
     leases: BTreeMap<String, Moment>,
 }
 
+/// The state of the limits on one thing: requests, input tokens or output tokens.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct Dimension {
-    /// An even pace, which is safe however the vendor counts.
-    ours: Meter,
-    /// The vendor's bucket, as its headers last showed it.
-    theirs: Meter,
-    their_limit: Option<NonZeroU32>,
+    /// Spreads the operator's limit evenly over time, which is safe however the vendor counts.
+    #[serde(rename = "ours")]
+    operator: Meter,
+    /// Follows the vendor's token bucket, as its headers last showed it.
+    #[serde(rename = "theirs")]
+    vendor: Meter,
+    #[serde(rename = "their_limit")]
+    vendor_limit: Option<NonZeroU32>,
 }
 
-impl Dimension {
-    fn meters(&mut self, our_limit: Option<NonZeroU32>) -> impl Iterator<Item = (&mut Meter, Rate, u32)> {
-        let most = |limit: NonZeroU32| limit.get().saturating_mul(MINUTES_BOOKED_MAX);
-        let interval = |limit: NonZeroU32| MINUTE.div_ceil(limit.get().into());
-        let ours = our_limit.map(|limit| {
-            (&mut self.ours, Rate { interval: interval(limit) * (100 + HEADROOM_PERCENT) / 100, burst: 1 }, most(limit))
-        });
-        let theirs = self.their_limit.map(|limit| {
-            let burst = limit.get() - limit.get() / (100 / BUCKET_SPARED_PERCENT);
-            (&mut self.theirs, Rate { interval: interval(limit), burst }, most(limit))
-        });
-        ours.into_iter().chain(theirs)
+/// A meter that has a limit to enforce.
+struct ActiveMeter<'a> {
+    meter: &'a mut Meter,
+    rate: Rate,
+    per_minute: NonZeroU32,
+    /// An index into [`Pace::dimensions`].
+    dimension: usize,
+}
+
+impl ActiveMeter<'_> {
+    /// Picks this meter's amount from the [`amounts`] of a call, and caps it at [`MINUTES_BOOKED_MAX`].
+    fn amount(&self, amounts: [u64; 3]) -> u32 {
+        let cap = self.per_minute.get().saturating_mul(MINUTES_BOOKED_MAX);
+        amounts[self.dimension].try_into().unwrap_or(cap).min(cap)
     }
 }
 
-fn amounts(requests: u64, tokens: Tokens) -> [u64; 3] {
-    [requests, tokens.input, tokens.output]
+/// Returns what one call takes of each dimension.
+fn amounts(tokens: Tokens) -> [u64; 3] {
+    [1, tokens.input, tokens.output]
 }
 
-fn at_most(amount: u64, most: u32) -> u32 {
-    amount.try_into().map_or(most, |amount: u32| amount.min(most))
+/// Returns the nanoseconds that one unit takes under a limit.
+fn interval(per_minute: NonZeroU32) -> u64 {
+    MINUTE.div_ceil(per_minute.get().into())
 }
 
 impl Pace {
-    fn each_meter(&mut self, limits: &Limits) -> impl Iterator<Item = (usize, (&mut Meter, Rate, u32))> {
-        let ours = [limits.requests, limits.input_tokens, limits.output_tokens];
-        let dimensions = self.dimensions.iter_mut().zip(ours).enumerate();
-        dimensions.flat_map(|(index, (dimension, limit))| dimension.meters(limit).map(move |meter| (index, meter)))
+    fn active_meters(&mut self, limits: &Limits) -> Vec<ActiveMeter<'_>> {
+        let operator_limits = [limits.requests, limits.input_tokens, limits.output_tokens];
+        let mut meters = Vec::new();
+        for (dimension, state) in self.dimensions.iter_mut().enumerate() {
+            if let Some(per_minute) = operator_limits[dimension] {
+                let rate = Rate { interval: interval(per_minute) * (100 + HEADROOM_PERCENT) / 100, burst: 1 };
+                meters.push(ActiveMeter { meter: &mut state.operator, rate, per_minute, dimension });
+            }
+            if let Some(per_minute) = state.vendor_limit {
+                let burst = per_minute.get() - per_minute.get() / (100 / BUCKET_SPARED_PERCENT);
+                let rate = Rate { interval: interval(per_minute), burst };
+                meters.push(ActiveMeter { meter: &mut state.vendor, rate, per_minute, dimension });
+            }
+        }
+        meters
     }
 
+    /// Whether the operator or the vendor has set any rate limit.
     pub(super) fn is_limited(&mut self, limits: &Limits) -> bool {
-        self.each_meter(limits).next().is_some()
+        !self.active_meters(limits).is_empty()
     }
 
-    /// Takes or renews a place among the calls under way. Returns false if there is none.
-    pub(super) fn lease(&mut self, id: &str, most: NonZeroU32, now: Moment, until: Moment) -> bool {
+    /// Takes or renews a place among the calls in progress. Returns false if all `limit` places are taken.
+    pub(super) fn lease(&mut self, id: &str, limit: NonZeroU32, now: Moment, until: Moment) -> bool {
         self.leases.retain(|_, end| *end > now);
-        let has_place = self.leases.contains_key(id) || self.leases.len() < most.get() as usize;
+        let has_place = self.leases.contains_key(id) || self.leases.len() < limit.get() as usize;
         if has_place {
             self.leases.insert(id.to_owned(), until);
         }
@@ -90,54 +110,63 @@ impl Pace {
         self.leases.remove(id);
     }
 
-    /// What a call is likely to use, going by how the last ones compared with what was expected of them.
-    pub(super) fn likely(&self, expected: Tokens) -> Tokens {
+    /// Estimates what a call will use, from how recent calls compared with what was expected of them.
+    pub(super) fn likely_use(&self, expected: Tokens) -> Tokens {
         let scaled = |tokens: u64, index: usize| (tokens as f64 * self.used_for_expected[index].unwrap_or(1.0)) as u64;
         Tokens { input: scaled(expected.input, 0), output: scaled(expected.output, 1) }
     }
 
-    pub(super) fn compare(&mut self, expected: Tokens, used: Tokens) {
-        for (ratio, (expected, used)) in
-            self.used_for_expected.iter_mut().zip([(expected.input, used.input), (expected.output, used.output)])
-        {
+    /// Updates the estimate of [`Self::likely_use`] with a finished call.
+    pub(super) fn learn_use(&mut self, expected: Tokens, used: Tokens) {
+        let pairs = [(expected.input, used.input), (expected.output, used.output)];
+        for (ratio, (expected, used)) in self.used_for_expected.iter_mut().zip(pairs) {
             let last = (used as f64 / expected.max(1) as f64).min(100.0);
             *ratio = Some(ratio.map_or(last, |ratio| ratio + LEARNING_RATE * (last - ratio)));
         }
     }
 
-    /// The moment at which a call of this size may go. It is booked only if that is no later than `horizon`.
+    /// Returns the first moment at which a call of this size may be made. The call is booked only if that moment is no
+    /// later than `horizon`.
     pub(super) fn book(&mut self, limits: &Limits, tokens: Tokens, now: Moment, horizon: Moment) -> Moment {
-        let (wanted, from) = (amounts(1, tokens), now.max(self.paused_until));
-        let book = |pace: &mut Self, from| {
-            let meters = pace.each_meter(limits);
-            meters.map(|(index, (meter, rate, most))| meter.book(rate, at_most(wanted[index], most), from)).max()
-        };
-        // Every meter must count the call at the moment that the slowest allows.
-        let moment = book(&mut self.clone(), from).unwrap_or(from);
+        // Every meter must count the call at the moment that the slowest meter allows. A trial on a copy finds it.
+        let moment = self.clone().book_on_each_meter(limits, tokens, now.max(self.paused_until));
         if moment <= horizon {
-            book(self, moment);
+            self.book_on_each_meter(limits, tokens, moment);
         }
         moment
     }
 
-    /// `used` is None for a call that was never made.
+    /// Books a call on each meter, no earlier than `from`, and returns the latest moment that a meter gave.
+    fn book_on_each_meter(&mut self, limits: &Limits, tokens: Tokens, from: Moment) -> Moment {
+        let book = |active: ActiveMeter<'_>| {
+            let amount = active.amount(amounts(tokens));
+            active.meter.book(active.rate, amount, from)
+        };
+        self.active_meters(limits).into_iter().map(book).max().unwrap_or(from)
+    }
+
+    /// Replaces what was booked for a call by what the call used. `used` is `None` for a call that was never made.
     pub(super) fn correct(&mut self, limits: &Limits, booked: Tokens, used: Option<Tokens>) {
-        let (booked, used) = (amounts(1, booked), used.map_or([0; 3], |used| amounts(1, used)));
-        for (index, (meter, rate, most)) in self.each_meter(limits) {
-            meter.correct(rate, at_most(booked[index], most), at_most(used[index], most));
+        for active in self.active_meters(limits) {
+            let booked = active.amount(amounts(booked));
+            let used = used.map_or(0, |used| active.amount(amounts(used)));
+            active.meter.correct(active.rate, booked, used);
         }
     }
 
-    /// What the vendor had left at some moment. It is less than we thought where others use the same key.
-    pub(super) fn learn(&mut self, sighting: &Sighting, at: Moment) {
-        let gauges = [sighting.requests, sighting.input_tokens, sighting.output_tokens];
+    /// Records what the vendor had left at the moment `at`. That is less than the meters show if other programs use the
+    /// same key.
+    pub(super) fn learn_vendor_limits(&mut self, headers: &Sighting, at: Moment) {
+        let gauges = [headers.requests, headers.input_tokens, headers.output_tokens];
         for (dimension, gauge) in self.dimensions.iter_mut().zip(gauges) {
             let Some(Gauge { limit, remaining, reset }) = gauge else { continue };
-            dimension.their_limit = Some(limit);
+            dimension.vendor_limit = Some(limit);
             let used = u64::from(limit.get().saturating_sub(remaining));
-            dimension.theirs.raise_to(at + used * MINUTE.div_ceil(limit.get().into()));
-            // A vendor that counts by windows gives nothing back until its reset.
-            if let Some(reset) = reset.filter(|_| remaining == 0) {
+            dimension.vendor.raise_to(at + used * interval(limit));
+            // A vendor that counts in fixed windows allows nothing more until its reset.
+            if remaining == 0
+                && let Some(reset) = reset
+            {
                 self.paused_until = self.paused_until.max(at + reset.as_nanos().min(MINUTE.into()) as u64);
             }
         }
@@ -158,9 +187,10 @@ mod tests {
         Limits { requests, input_tokens, output_tokens, concurrency: None }
     }
 
-    /// In hundredths of a second from now.
+    /// Books several calls, and returns their moments in hundredths of a second from `NOW`.
     fn bookings(pace: &mut Pace, limits: &Limits, tokens: Tokens, calls: usize) -> Vec<u64> {
-        (0..calls).map(|_| (pace.book(limits, tokens, NOW, Moment::MAX) - NOW) / (SECOND / 100)).collect()
+        let moments = std::iter::repeat_with(|| pace.book(limits, tokens, NOW, Moment::MAX));
+        moments.take(calls).map(|moment| (moment - NOW) / (SECOND / 100)).collect()
     }
 
     #[test]
@@ -178,7 +208,8 @@ mod tests {
 
     #[test]
     fn a_call_is_paid_for_by_what_it_used() {
-        let (limits, booked) = (limits(0, 0, 6000), Tokens { input: 0, output: 100 });
+        let limits = limits(0, 0, 6000);
+        let booked = Tokens { input: 0, output: 100 };
         for (output, next) in [(0, 0), (100, 103), (1000, 1030), (u64::MAX, 61_800)] {
             let mut pace = Pace::default();
             pace.book(&limits, booked, NOW, NOW);
@@ -192,7 +223,7 @@ mod tests {
         let after = |remaining| {
             let gauge = Gauge { limit: NonZeroU32::new(60).unwrap(), remaining, reset: Some(Duration::from_secs(20)) };
             let mut pace = Pace::default();
-            pace.learn(&Sighting { requests: Some(gauge), ..Sighting::default() }, NOW);
+            pace.learn_vendor_limits(&Sighting { requests: Some(gauge), ..Sighting::default() }, NOW);
             bookings(&mut pace, &limits(0, 0, 0), Tokens::default(), 4)
         };
         assert_eq!(after(50), [0, 0, 0, 0]);
@@ -201,8 +232,10 @@ mod tests {
     }
 
     #[test]
-    fn a_call_that_is_far_off_or_never_made_holds_nobody_up() {
-        let (mut pace, limits, tokens) = (Pace::default(), limits(60, 0, 0), Tokens::default());
+    fn a_call_that_is_far_off_or_never_made_delays_no_other_call() {
+        let mut pace = Pace::default();
+        let limits = limits(60, 0, 0);
+        let tokens = Tokens::default();
         assert_eq!([(); 3].map(|()| pace.book(&limits, tokens, NOW, NOW) > NOW), [false, true, true]);
         pace.correct(&limits, tokens, None);
         assert_eq!(bookings(&mut pace, &limits, tokens, 2), [0, 103]);
@@ -210,15 +243,17 @@ mod tests {
 
     #[test]
     fn what_calls_use_is_learnt_from_the_first_on() {
-        let (mut pace, expected) = (Pace::default(), Tokens { input: 1000, output: 1000 });
-        pace.compare(expected, Tokens { input: 500, output: 6000 });
-        assert_eq!(pace.likely(Tokens { input: 4000, output: 1000 }), Tokens { input: 2000, output: 6000 });
+        let mut pace = Pace::default();
+        pace.learn_use(Tokens { input: 1000, output: 1000 }, Tokens { input: 500, output: 6000 });
+        assert_eq!(pace.likely_use(Tokens { input: 4000, output: 1000 }), Tokens { input: 2000, output: 6000 });
     }
 
     #[test]
     fn a_dead_workers_lease_runs_out() {
-        let (mut pace, one) = (Pace::default(), NonZeroU32::MIN);
-        assert!(pace.lease("dead", one, NOW, NOW + SECOND) && !pace.lease("next", one, NOW, NOW + SECOND));
+        let mut pace = Pace::default();
+        let one = NonZeroU32::MIN;
+        assert!(pace.lease("dead", one, NOW, NOW + SECOND));
+        assert!(!pace.lease("next", one, NOW, NOW + SECOND));
         assert!(pace.lease("next", one, NOW + SECOND, NOW + MINUTE));
     }
 }

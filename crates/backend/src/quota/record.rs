@@ -1,4 +1,4 @@
-//! One process's access to the shared record. Calls that wait together are served by one read.
+//! Reads and updates a quota's shared record on behalf of one process. Tasks that wait together share one read.
 
 use std::time::{Duration, Instant};
 
@@ -10,41 +10,46 @@ use super::pace::Pace;
 use crate::{BackendError, Revision, TypedRecords};
 
 const RETRY: Duration = Duration::from_millis(250);
+/// An update fails once the store has been unavailable for this long.
 const OUTAGE_MAX: Duration = Duration::from_secs(15 * 60);
 
 pub(super) struct PaceRecord {
     records: TypedRecords,
     key: String,
-    known: Mutex<Option<Known>>,
+    cached: Mutex<Option<CachedPace>>,
 }
 
-struct Known {
+struct CachedPace {
     pace: Pace,
     revision: Revision,
-    /// It was the latest at this moment, or after it.
-    since: Instant,
+    /// This copy includes every write that was made before this moment.
+    as_of: Instant,
 }
 
 impl PaceRecord {
     pub(super) fn new(records: TypedRecords, key: String) -> Self {
-        Self { records, key, known: Mutex::default() }
+        Self { records, key, cached: Mutex::default() }
     }
 
     pub(super) async fn update<R>(&self, change: impl Fn(&mut Pace) -> R) -> Result<R, BackendError> {
         self.update_as_of(Instant::now(), change).await
     }
 
-    /// `change` sees all that was written before `asked`. What it changes is stored only over the latest.
+    /// Runs `change` on a pace that includes every write made before `asked_at`. If `change` edits the pace, the result
+    /// is stored by compare-and-set, and `change` runs again after a conflict.
     pub(super) async fn update_as_of<R>(
         &self,
-        asked: Instant,
+        asked_at: Instant,
         change: impl Fn(&mut Pace) -> R,
     ) -> Result<R, BackendError> {
-        let (mut known, started, mut conflicts) = (self.known.lock().await, Instant::now(), 0);
+        let mut cached = self.cached.lock().await;
+        let started = Instant::now();
+        let mut conflicts = 0;
         loop {
-            match self.try_once(known.take().filter(|it| it.since > asked), &change).await {
-                Ok((result, now_known)) => {
-                    *known = Some(now_known);
+            let usable = cached.take().filter(|cached| cached.as_of > asked_at);
+            match self.try_once(usable, &change).await {
+                Ok((result, latest)) => {
+                    *cached = Some(latest);
                     return Ok(result);
                 }
                 Err(error) if !error.is_transient() || started.elapsed() > OUTAGE_MAX => return Err(error),
@@ -57,27 +62,30 @@ impl PaceRecord {
         }
     }
 
-    async fn read(&self) -> Result<Known, BackendError> {
-        let (since, record) = (Instant::now(), self.records.0.get(&self.key).await?);
-        let revision = record.as_ref().map_or(0, |it| it.revision);
-        Ok(Known { pace: record.map(|it| it.decode()).transpose()?.unwrap_or_default(), revision, since })
+    async fn read(&self) -> Result<CachedPace, BackendError> {
+        let as_of = Instant::now();
+        match self.records.0.get(&self.key).await? {
+            Some(record) => Ok(CachedPace { pace: record.decode()?, revision: record.revision, as_of }),
+            None => Ok(CachedPace { pace: Pace::default(), revision: 0, as_of }),
+        }
     }
 
     async fn try_once<R>(
         &self,
-        known: Option<Known>,
+        cached: Option<CachedPace>,
         change: impl Fn(&mut Pace) -> R,
-    ) -> Result<(R, Known), BackendError> {
-        let known = match known {
-            Some(known) => known,
+    ) -> Result<(R, CachedPace), BackendError> {
+        let old = match cached {
+            Some(cached) => cached,
             None => self.read().await?,
         };
-        let (mut pace, since) = (known.pace.clone(), Instant::now());
+        let mut pace = old.pace.clone();
+        let as_of = Instant::now();
         let result = change(&mut pace);
-        if pace == known.pace {
-            return Ok((result, known));
+        if pace == old.pace {
+            return Ok((result, old));
         }
-        let revision = self.records.0.put(&self.key, versioned::encode(&pace).into(), Some(known.revision)).await?;
-        Ok((result, Known { pace, revision, since }))
+        let revision = self.records.0.put(&self.key, versioned::encode(&pace).into(), Some(old.revision)).await?;
+        Ok((result, CachedPace { pace, revision, as_of }))
     }
 }

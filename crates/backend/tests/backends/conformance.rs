@@ -1,4 +1,4 @@
-//! What the roles rely on, whichever backend joins them.
+//! The behaviour that the roles rely on. Each test runs once on the embedded backend and once on NATS.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use prosecute_backend::{Ack, Limits, PART_BYTES, Quota, Response, Revision, RpcServer, Sighting, Tokens};
+use prosecute_backend::{
+    Ack, BlobPart, Limits, PART_BYTES, Quota, Response, Revision, RpcServer, Sighting, Subscription, Tokens,
+};
 use prosecute_protocol::case::{Entry, Event};
 use prosecute_protocol::fleet::{Lane, Party, RpcCall, RpcRequest};
 use prosecute_protocol::ids::Pool;
@@ -15,6 +17,7 @@ use tokio::time::timeout;
 
 use crate::fixture::*;
 
+/// Declares a test on each backend for each of the named functions.
 macro_rules! on_both {
     ($($claim:ident,)+) => {
         mod embedded {
@@ -37,13 +40,13 @@ macro_rules! on_both {
 on_both! {
     a_queue_keeps_its_order_and_its_own_messages,
     a_key_is_queued_once_until_it_is_done,
-    a_message_that_is_let_go_comes_again_and_is_counted,
+    a_message_that_is_given_back_is_delivered_again_and_counted,
     a_full_queue_has_room_once_a_message_is_taken,
-    a_letter_reaches_all_listeners_and_one_of_those_in_turn,
-    a_question_is_answered_to_the_party_that_asked,
+    a_message_reaches_every_subscriber_but_only_one_of_the_shared,
+    a_request_is_answered_to_the_party_that_sent_it,
     a_journal_takes_an_entry_only_after_its_last,
     of_racing_writers_one_wins,
-    a_record_is_replaced_only_by_who_has_seen_it,
+    a_record_is_replaced_only_by_a_writer_that_has_its_revision,
     records_are_listed_as_they_were_written,
     no_update_is_lost,
     a_value_may_be_larger_than_a_message,
@@ -64,18 +67,21 @@ async fn a_queue_keeps_its_order_and_its_own_messages(backend: Backend) {
 }
 
 async fn a_key_is_queued_once_until_it_is_done(backend: Backend) {
-    assert!(backend.enqueue("a").await && !backend.enqueue("a").await);
+    assert!(backend.enqueue("a").await);
+    assert!(!backend.enqueue("a").await);
     let held = backend.take().await;
-    assert!(!backend.enqueue("a").await && backend.is_empty().await);
+    assert!(!backend.enqueue("a").await);
+    assert!(backend.is_empty().await);
     held.receipt.ack(Ack::Done).await;
     backend.enqueue_once_gone("a").await;
     assert_eq!(backend.take().await.count, 1);
 }
 
-async fn a_message_that_is_let_go_comes_again_and_is_counted(backend: Backend) {
+async fn a_message_that_is_given_back_is_delivered_again_and_counted(backend: Backend) {
     backend.enqueue("a").await;
     drop(backend.take().await);
-    let (second, delay) = (backend.take().await, Duration::from_millis(300));
+    let second = backend.take().await;
+    let delay = Duration::from_millis(300);
     let put_back = Instant::now();
     second.receipt.ack(Ack::Later(delay)).await;
     assert_eq!((second.count, backend.take().await.count), (2, 3));
@@ -91,53 +97,67 @@ async fn a_full_queue_has_room_once_a_message_is_taken(backend: Backend) {
     assert_eq!(backend.coordinator.wait_for_room(&LANE, 2).await.unwrap(), 1);
 }
 
-async fn a_letter_reaches_all_listeners_and_one_of_those_in_turn(backend: Backend) {
-    let listen = |(prefix, in_turn)| backend.coordinator.listen(prefix, in_turn);
-    let listeners =
-        join_all([("news", false), ("news", false), ("new", false), ("news", true), ("news", true)].map(listen)).await;
-    for _ in 0..20 {
-        backend.coordinator.send("news.today", "text".into()).await.unwrap();
+async fn a_message_reaches_every_subscriber_but_only_one_of_the_shared(backend: Backend) {
+    let bus = &backend.coordinator;
+    let mut subscriptions = Vec::new();
+    for (prefix, mode) in [
+        ("news", Subscription::All),
+        ("news", Subscription::All),
+        ("new", Subscription::All),
+        ("news", Subscription::Shared),
+        ("news", Subscription::Shared),
+    ] {
+        subscriptions.push(bus.subscribe(prefix, mode).await.unwrap());
     }
-    let count = |messages: Result<futures_util::stream::BoxStream<'static, _>, _>| {
-        messages.unwrap().take_until(tokio::time::sleep(Duration::from_secs(2))).count()
-    };
-    let heard = join_all(listeners.into_iter().map(count)).await;
-    assert_eq!((&heard[..3], heard[3] + heard[4]), (&[20, 20, 0][..], 20));
+    let mut end = bus.subscribe("end", Subscription::All).await.unwrap();
+    for _ in 0..20 {
+        bus.send("news.today", "text".into()).await.unwrap();
+    }
+    // The messages of one connection arrive in order, so every copy of the news arrives before this marker.
+    bus.send("end.now", "".into()).await.unwrap();
+    timeout(WAIT_MAX, end.next()).await.unwrap().unwrap();
+    let received: Vec<_> = subscriptions.iter_mut().map(|messages| arrived(messages).len()).collect();
+    assert_eq!(received[..3], [20, 20, 0]);
+    assert_eq!(received[3] + received[4], 20);
 }
 
-async fn a_question_is_answered_to_the_party_that_asked(backend: Backend) {
-    let ask = RpcRequest { case: case("a"), call: RpcCall::Blob("b".parse().unwrap()), part: 0 };
-    let request = |topic| backend.verifier.request(topic, versioned::encode(&ask).into());
-    assert!(request("ask.any.verifier.default").await.unwrap_err().is_transient());
+async fn a_request_is_answered_to_the_party_that_sent_it(backend: Backend) {
+    let request = RpcRequest { case: case("a"), call: RpcCall::Blob("b".parse().unwrap()), part: 0 };
+    let send = |topic| backend.verifier.request(topic, versioned::encode(&request).into());
+    assert!(send("ask.any.verifier.default").await.unwrap_err().is_transient());
 
-    let desk = RpcServer::new(backend.coordinator.clone());
-    let mut requests = desk.requests().await.unwrap();
-    // Its reply would go to a verifier's inbox, so the desk does not hear it.
-    let posing = async { drop(timeout(Duration::from_millis(500), request("ask.any.worker")).await) };
-    let asking = async {
-        posing.await;
-        retry(|| request("ask.any.verifier.default")).await
+    let server = RpcServer::new(backend.coordinator.clone());
+    let mut requests = server.requests().await.unwrap();
+    let client = async {
+        // The verifier claims to be a worker. The reply would go to a verifier's inbox, so the server ignores this.
+        let _ = timeout(Duration::from_millis(500), send("ask.any.worker")).await;
+        retry(|| send("ask.any.verifier.default")).await
     };
-    let answering = async {
+    let answer_first_request = async {
         let incoming = requests.next().await.unwrap();
-        desk.respond(&incoming, Response::Part("bytes".into(), true)).await;
-        (incoming.from, incoming.request.unwrap())
+        server.respond(&incoming, Response::Part(BlobPart { bytes: "bytes".into(), is_last: true })).await;
+        incoming
     };
-    assert_eq!(tokio::join!(asking, answering), (".bytes".into(), (Party::Verifier(Pool::default()), ask.clone())));
+    let (reply, incoming) = tokio::join!(client, answer_first_request);
+    assert_eq!(reply, ".bytes");
+    assert_eq!(incoming.from, Party::Verifier(Pool::default()));
+    assert_eq!(incoming.request.unwrap(), request);
 }
 
 async fn a_journal_takes_an_entry_only_after_its_last(backend: Backend) {
-    let (journal, ours, other) = (&backend.journal, case("a"), case("ab"));
-    let first = journal.append(&ours, 0, &entry(1)).await.unwrap();
+    let journal = &backend.journal;
+    let tested = case("a");
+    let other = case("ab");
+    let first = journal.append(&tested, 0, &entry(1)).await.unwrap();
     let others = journal.append(&other, 0, &entry(9)).await.unwrap();
-    let second = journal.append(&ours, first, &entry(2)).await.unwrap();
+    let second = journal.append(&tested, first, &entry(2)).await.unwrap();
     for after in [0, first, second + 5] {
-        assert!(is_conflict(journal.append(&ours, after, &entry(3)).await), "{after}");
+        assert!(is_conflict(journal.append(&tested, after, &entry(3)).await), "{after}");
     }
-    assert_eq!(journal.read(&ours, 0).await.unwrap(), [(first, entry(1)), (second, entry(2))]);
-    assert_eq!(journal.read(&ours, first).await.unwrap(), [(second, entry(2))]);
-    journal.remove(&ours).await.unwrap();
-    assert_eq!(journal.read(&ours, 0).await.unwrap(), []);
+    assert_eq!(journal.read(&tested, 0).await.unwrap(), [(first, entry(1)), (second, entry(2))]);
+    assert_eq!(journal.read(&tested, first).await.unwrap(), [(second, entry(2))]);
+    journal.remove(&tested).await.unwrap();
+    assert_eq!(journal.read(&tested, 0).await.unwrap(), []);
     assert_eq!(journal.read(&other, 0).await.unwrap(), [(others, entry(9))]);
 }
 
@@ -148,21 +168,23 @@ pub(crate) async fn of_racing_writers_one_wins(backend: Backend) {
             let journal = backend.journal.clone();
             tokio::spawn(async move { journal.append(&case("a"), last, &entry(writer)).await })
         };
-        let won: Vec<_> = join_all((0..8).map(write)).await.into_iter().filter_map(|it| it.unwrap().ok()).collect();
+        let results = join_all((0..8).map(write)).await;
+        let won: Vec<_> = results.into_iter().filter_map(|result| result.unwrap().ok()).collect();
         assert_eq!(won.len(), 1);
         last = won[0];
     }
     assert_eq!(backend.journal.read(&case("a"), 0).await.unwrap().len(), 20);
 }
 
-async fn a_record_is_replaced_only_by_who_has_seen_it(backend: Backend) {
+async fn a_record_is_replaced_only_by_a_writer_that_has_its_revision(backend: Backend) {
     let records = &backend.records.0;
     let first = records.put("a.b", "1".into(), Some(0)).await.unwrap();
     let second = records.put("a.b", "2".into(), Some(first)).await.unwrap();
     assert!(is_conflict(records.put("a.b", "3".into(), Some(0)).await));
     assert!(is_conflict(records.put("a.b", "3".into(), Some(first)).await));
     records.remove("a.b", first).await.unwrap();
-    assert_eq!(records.get("a.b").await.unwrap().map(|it| (it.revision, it.value)), Some((second, "2".into())));
+    let record = records.get("a.b").await.unwrap().unwrap();
+    assert_eq!((record.revision, record.value), (second, "2".into()));
     records.remove("a.b", second).await.unwrap();
     assert_eq!(records.get("a.b").await.unwrap(), None);
     assert!(records.put("a.b", "4".into(), Some(0)).await.unwrap() > second);
@@ -173,7 +195,8 @@ async fn records_are_listed_as_they_were_written(backend: Backend) {
         backend.records.0.put(key, "value".into(), None).await.unwrap();
     }
     backend.records.0.remove("gone", Revision::MAX).await.unwrap();
-    let (mut keys, mut after) = (Vec::new(), 0);
+    let mut keys = Vec::new();
+    let mut after = 0;
     while let Some(record) = backend.records.0.next(after).await.unwrap() {
         after = record.revision;
         keys.push(record.key);
@@ -216,15 +239,15 @@ async fn a_quota_is_shared_by_all_who_have_its_key(backend: Backend) {
     for quota in [&one, &other, &one, &other, &one, &other] {
         call(quota).await;
     }
-    assert!(started.elapsed() >= Duration::from_millis(500), "one pace");
+    assert!(started.elapsed() >= Duration::from_millis(500), "both handles must share one pace");
 
     let held = one.admit(Tokens::default()).await.unwrap().unwrap();
     let mut waiting = std::pin::pin!(call(&other));
-    assert!(timeout(Duration::from_millis(500), &mut waiting).await.is_err(), "one call at a time");
+    assert!(timeout(Duration::from_millis(500), &mut waiting).await.is_err(), "only one call may run at a time");
     one.finish(held, None, Sighting::default()).await.unwrap();
     waiting.await;
 
     one.pause(Duration::from_secs(200)).await.unwrap();
     call(&apart).await;
-    assert!(timeout(Duration::from_secs(1), call(&other)).await.is_err(), "one pause");
+    assert!(timeout(Duration::from_secs(1), call(&other)).await.is_err(), "a pause must apply to both handles");
 }

@@ -1,4 +1,4 @@
-//! The traps of sled.
+//! Tests for the pitfalls of sled.
 
 use std::process::Command;
 
@@ -7,7 +7,7 @@ use prosecute_backend::{BackendError, Journal};
 
 use crate::fixture::{case, entry};
 
-/// Set in the copy of the test that does the writing.
+/// The test starts a copy of itself to do the writing. This variable gives that copy its state directory.
 const WRITER: &str = "PROSECUTE_TEST_STATE_DIR";
 const ENTRIES: u64 = 100;
 

@@ -1,8 +1,9 @@
-//! Either backend, ready to use.
+//! Sets up either backend for a test.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::{FutureExt, Stream, StreamExt};
 use prosecute_backend::embedded::{Channels, SledJournal, StateDir};
 use prosecute_backend::nats::{Access, Nats, Store};
 use prosecute_backend::{BackendError, Bus, Delivery, Journal, TypedRecords};
@@ -13,7 +14,10 @@ use prosecute_testkit::NatsServers;
 use tempfile::TempDir;
 
 pub(crate) const ACK_TIME: Duration = Duration::from_secs(1);
+/// How long a test waits for something that must happen.
+pub(crate) const WAIT_MAX: Duration = Duration::from_secs(90);
 
+/// A coordinator's and a verifier's connection to one backend, with a journal and a store of records.
 pub(crate) struct Backend {
     pub(crate) coordinator: Arc<dyn Bus>,
     pub(crate) verifier: Arc<dyn Bus>,
@@ -28,7 +32,8 @@ pub(crate) async fn connect(url: &str, party: Party) -> Nats {
 
 impl Backend {
     pub(crate) fn embedded() -> Self {
-        let (directory, channels) = (tempfile::tempdir().unwrap(), Channels::default());
+        let directory = tempfile::tempdir().unwrap();
+        let channels = Channels::default();
         let state = StateDir::at(directory.path().to_owned());
         Self {
             coordinator: channels.join(Party::Coordinator),
@@ -41,7 +46,8 @@ impl Backend {
 
     pub(crate) async fn on(servers: &NatsServers, ack_time: Duration) -> Self {
         let nats = connect(&servers.url(), Party::Coordinator).await;
-        let (stores, coordinator) = (nats.create_streams(None).await.unwrap(), nats.bus(Some(ack_time)));
+        let stores = nats.create_streams(None).await.unwrap();
+        let coordinator = nats.bus(Some(ack_time));
         retry(|| coordinator.create_queue(&LANE)).await;
         Self {
             coordinator,
@@ -52,12 +58,12 @@ impl Backend {
         }
     }
 
-    /// The key is the payload too.
+    /// Queues a message whose payload is its key.
     pub(crate) async fn enqueue(&self, key: &str) -> bool {
         self.coordinator.enqueue(&LANE, key, key.to_owned().into()).await.unwrap()
     }
 
-    /// Waits until there is a message.
+    /// Waits for a message, and pulls it as the verifier.
     pub(crate) async fn take(&self) -> Delivery {
         let none = || BackendError::Conflict("no message".to_owned());
         retry(|| async { self.verifier.pull(&LANE).await?.ok_or_else(none) }).await
@@ -67,7 +73,7 @@ impl Backend {
         self.verifier.pull(&LANE).await.unwrap().is_none()
     }
 
-    /// An acknowledgement takes effect a moment after it is sent.
+    /// Queues a message as soon as its key is free. An acknowledgement takes effect a moment after it is sent.
     pub(crate) async fn enqueue_once_gone(&self, key: &str) {
         retry(|| async { self.enqueue(key).await.then_some(()).ok_or(BackendError::Conflict(key.to_owned())) }).await;
     }
@@ -75,16 +81,22 @@ impl Backend {
 
 pub(crate) static LANE: std::sync::LazyLock<Lane> = std::sync::LazyLock::new(|| Lane::Checks(Pool::default()));
 
-/// Tries again after what passes by itself, as all who use a backend do.
+/// Repeats an action after each transient error, as all users of a backend do.
 pub(crate) async fn retry<T, F: Future<Output = Result<T, BackendError>>>(action: impl Fn() -> F) -> T {
     let started = Instant::now();
     loop {
         match action().await {
-            Err(error) if error.is_transient() && started.elapsed().as_secs() < 90 => {}
+            Err(error) if error.is_transient() && started.elapsed() < WAIT_MAX => {}
             result => return result.unwrap(),
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
+}
+
+/// Takes the items that a stream has ready now.
+pub(crate) fn arrived<T>(stream: &mut (impl Stream<Item = T> + Unpin)) -> Vec<T> {
+    // Without `unconstrained`, tokio could make a stream that has items ready yield to other tasks.
+    std::iter::from_fn(|| tokio::task::unconstrained(stream.next()).now_or_never().flatten()).collect()
 }
 
 pub(crate) fn case(name: &str) -> CaseId {

@@ -1,4 +1,4 @@
-//! The traps of JetStream, one test for each.
+//! Tests for the pitfalls of JetStream. The comment on a test names the pitfall.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,105 +7,104 @@ use std::time::{Duration, Instant};
 
 use async_nats::jetstream::{self, Context};
 use futures_util::StreamExt;
-use futures_util::future::{join_all, pending};
+use futures_util::future::join_all;
 use prosecute_backend::{Ack, Ending, JobConsumer, Response, RpcServer};
 use prosecute_protocol::fleet::{Lane, Party, RpcCall, RpcReply, ServedModel, Ticket};
 use prosecute_protocol::ids::{JobId, Pool};
 use prosecute_protocol::job::{Check, Job, Output};
 use prosecute_testkit::NatsServers;
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::fixture::*;
 
+/// A time that no test reaches.
 const LONG: Duration = Duration::from_secs(600);
 
-/// A client that shares nothing with the backend.
+/// Connects a plain client, which shares nothing with the backend.
 async fn inspector(servers: &NatsServers) -> Context {
     jetstream::new(async_nats::connect(servers.url().split(',').collect::<Vec<_>>()).await.unwrap())
 }
 
-async fn info(servers: &NatsServers, of: &str) -> Value {
-    inspector(servers).await.request(of.to_owned(), &json!({})).await.unwrap()
+/// Makes a request of JetStream's API.
+async fn info(servers: &NatsServers, subject: &str) -> Value {
+    inspector(servers).await.request(subject.to_owned(), &json!({})).await.unwrap()
 }
 
 async fn queue_info(servers: &NatsServers) -> Value {
     info(servers, "CONSUMER.INFO.PROSECUTE_CHECKS.checks_default").await
 }
 
-async fn until(holds: impl AsyncFn() -> bool) {
+async fn wait_until(condition: impl AsyncFn() -> bool) {
     let started = Instant::now();
-    while !holds().await {
-        assert!(started.elapsed().as_secs() < 90, "it never happened");
+    while !condition().await {
+        assert!(started.elapsed() < WAIT_MAX, "the condition never became true");
         sleep(Duration::from_millis(20)).await;
     }
 }
 
-/// A desk that has handed out so many tickets, and a verifier at work on them.
+/// A fake coordinator that hands out tickets, and a real consumer that works on them.
 struct Scenario {
-    taken: Arc<AtomicUsize>,
-    ended: Arc<AtomicUsize>,
+    tickets: usize,
+    slots: usize,
+    job_time: Duration,
+    /// The coordinator's reply to a job's result. With `None`, the coordinator says that it is busy.
+    reply_to_result: Option<RpcReply>,
+}
+
+/// Counts the requests that the fake coordinator has answered.
+#[derive(Default)]
+struct Answered {
+    takes: AtomicUsize,
+    results: AtomicUsize,
 }
 
 impl Scenario {
-    /// `at_end` is the answer to a result, if there is to be one.
-    async fn open(
-        backend: &Backend,
-        tickets: usize,
-        slots: usize,
-        job_time: Duration,
-        at_end: Option<RpcReply>,
-    ) -> Self {
-        let (desk, [taken, ended]) =
-            (RpcServer::new(backend.coordinator.clone()), [(); 2].map(|()| Arc::<AtomicUsize>::default()));
-        let (scenario, mut requests) =
-            (Self { taken: taken.clone(), ended: ended.clone() }, desk.requests().await.unwrap());
+    async fn start(self, backend: &Backend) -> Arc<Answered> {
+        let Self { tickets, slots, job_time, reply_to_result } = self;
+        let server = RpcServer::new(backend.coordinator.clone());
+        let mut requests = server.requests().await.unwrap();
         for job in (0..tickets).map(JobId::rails) {
             let ack_ms = ACK_TIME.as_millis() as u64;
-            let ticket = Ticket { case: case("a"), job, attempt: 1, desk: desk.id().clone(), ack_ms };
-            desk.hand_out(&LANE, &ticket).await.unwrap();
+            let ticket = Ticket { case: case("a"), job, attempt: 1, desk: server.id().clone(), ack_ms };
+            server.hand_out(&LANE, &ticket).await.unwrap();
         }
+        let answered = Arc::new(Answered::default());
+        let counters = answered.clone();
         tokio::spawn(async move {
             while let Some(incoming) = requests.next().await {
-                let (counter, answer) = match &incoming.request.as_ref().unwrap().call {
-                    RpcCall::Take { lease, .. } => (&taken, Some(RpcReply::Check(Box::new(check(&lease.job))))),
-                    _ => (&ended, at_end.clone()),
+                let (counter, reply) = match &incoming.request.as_ref().unwrap().call {
+                    RpcCall::Take { lease, .. } => {
+                        (&counters.takes, Some(RpcReply::Check(Box::new(check(&lease.job)))))
+                    }
+                    _ => (&counters.results, reply_to_result.clone()),
                 };
-                desk.respond(&incoming, answer.map_or(Response::Busy, Response::Reply)).await;
+                server.respond(&incoming, reply.map_or(Response::Busy, Response::Reply)).await;
                 counter.fetch_add(1, Ordering::SeqCst);
             }
         });
         let consumer = JobConsumer::remote(backend.verifier.clone(), slots, CancellationToken::new());
         let work = move |_| async move {
-            if job_time == LONG {
-                pending().await
-            } else {
-                sleep(job_time).await
-            }
+            sleep(job_time).await;
             Ending::from(Ok(Output::Compare(None)))
         };
         tokio::spawn(async move { consumer.serve_checks(Pool::default(), work).await });
-        scenario
-    }
-
-    fn counts(&self) -> [usize; 2] {
-        [&self.taken, &self.ended].map(|count| count.load(Ordering::SeqCst))
+        answered
     }
 }
 
 fn check(id: &JobId) -> Job<Check> {
-    let (subject, task) = ("blob".parse().unwrap(), Check::Audit { suites: Vec::new(), time_ms: 0 });
     Job {
         case: case("a"),
         id: id.clone(),
         attempt: 1,
         after: None,
-        stored_change: subject,
+        stored_change: "blob".parse().unwrap(),
         owner: String::new(),
         pool: Pool::default(),
         place: Default::default(),
-        task,
+        task: Check::Audit { suites: Vec::new(), time_ms: 0 },
     }
 }
 
@@ -123,19 +122,21 @@ async fn a_fleet_may_hold_more_than_the_default_of_a_thousand_messages() {
 async fn a_job_that_outlasts_the_ack_time_stays_with_its_holder() {
     let servers = NatsServers::start(1);
     let backend = Backend::on(&servers, 3 * ACK_TIME).await;
-    let scenario = Scenario::open(&backend, 1, 2, 7 * ACK_TIME, Some(RpcReply::Noted)).await;
-    until(async || info(&servers, "STREAM.INFO.PROSECUTE_CHECKS").await["state"]["messages"] == 0).await;
-    assert_eq!(scenario.counts()[0], 1);
+    let scenario = Scenario { tickets: 1, slots: 2, job_time: 7 * ACK_TIME, reply_to_result: Some(RpcReply::Noted) };
+    let answered = scenario.start(&backend).await;
+    wait_until(async || info(&servers, "STREAM.INFO.PROSECUTE_CHECKS").await["state"]["messages"] == 0).await;
+    assert_eq!(answered.takes.load(Ordering::SeqCst), 1);
 }
 
-/// The server takes any holder's acknowledgement, however late.
+/// The server accepts an acknowledgement from any holder, however late it comes.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_holder_acknowledges_only_what_the_journal_has_and_nothing_once_superseded() {
-    for at_end in [None, Some(RpcReply::Superseded)] {
+    for reply_to_result in [None, Some(RpcReply::Superseded)] {
         let servers = NatsServers::start(1);
         let backend = Backend::on(&servers, ACK_TIME).await;
-        let scenario = Scenario::open(&backend, 1, 1, Duration::ZERO, at_end).await;
-        until(async || scenario.counts()[1] >= 2).await;
+        let scenario = Scenario { tickets: 1, slots: 1, job_time: Duration::ZERO, reply_to_result };
+        let answered = scenario.start(&backend).await;
+        wait_until(async || answered.results.load(Ordering::SeqCst) >= 2).await;
         assert_eq!(info(&servers, "STREAM.INFO.PROSECUTE_CHECKS").await["state"]["messages"], 1);
     }
 }
@@ -153,9 +154,9 @@ async fn a_short_delay_does_not_shorten_the_ack_time() {
     assert!(config["ack_wait"] == LONG.as_nanos() as u64 && config["backoff"].is_null(), "{config}");
 }
 
-/// Past `max_deliver`, it would lie in the stream unseen.
+/// After `max_deliver` deliveries, a message would stay in the stream unseen.
 #[tokio::test(flavor = "multi_thread")]
-async fn a_message_comes_until_we_end_it() {
+async fn a_message_is_delivered_until_it_is_acknowledged() {
     let servers = NatsServers::start(1);
     let backend = Backend::on(&servers, LONG).await;
     backend.enqueue("a").await;
@@ -167,9 +168,10 @@ async fn a_message_comes_until_we_end_it() {
     assert_eq!(queue_info(&servers).await["config"]["max_deliver"], -1);
 }
 
-/// In a queue, a `Nats-Msg-Id` would drop the wanted repeat within the window, and let the unwanted one in after it.
+/// With a `Nats-Msg-Id`, JetStream would drop a deliberate second publish inside its duplicate window, and would accept
+/// a real duplicate after that window.
 #[tokio::test(flavor = "multi_thread")]
-async fn the_duplicate_window_neither_drops_a_retry_nor_admits_a_twin() {
+async fn the_duplicate_window_neither_drops_a_retry_nor_admits_a_duplicate() {
     let servers = NatsServers::start(1);
     let backend = Backend::on(&servers, LONG).await;
     backend.enqueue("retried").await;
@@ -177,7 +179,8 @@ async fn the_duplicate_window_neither_drops_a_retry_nor_admits_a_twin() {
     backend.enqueue_once_gone("retried").await;
     assert_eq!(backend.take().await.payload, "retried");
 
-    let (inspector, window) = (inspector(&servers).await, Duration::from_millis(100));
+    let inspector = inspector(&servers).await;
+    let window = Duration::from_millis(100);
     let mut config = inspector.get_stream("PROSECUTE_CHECKS").await.unwrap().cached_info().config.clone();
     config.duplicate_window = window;
     inspector.update_stream(config).await.unwrap();
@@ -186,7 +189,7 @@ async fn the_duplicate_window_neither_drops_a_retry_nor_admits_a_twin() {
     assert!(!backend.enqueue("held").await);
 }
 
-/// It has a `Nats-Msg-Id` that the server has seen, so 2.9 calls it a success.
+/// The stale write has a `Nats-Msg-Id` that the server has seen, so NATS 2.9 reports it as a success.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stale_write_of_the_very_same_entry_is_a_conflict() {
     let servers = NatsServers::start(1);
@@ -199,7 +202,7 @@ async fn a_stale_write_of_the_very_same_entry_is_a_conflict() {
 
 /// A work queue refuses consumers that overlap.
 #[tokio::test(flavor = "multi_thread")]
-async fn lanes_with_like_names_each_have_a_queue() {
+async fn lanes_with_similar_names_each_have_a_queue() {
     let servers = NatsServers::start(1);
     let backend = Backend::on(&servers, LONG).await;
     let pools = ["a", "a-b", "a_b", "runs", "runs_a"].map(|name| name.parse::<Pool>().unwrap());
@@ -215,51 +218,65 @@ async fn lanes_with_like_names_each_have_a_queue() {
     }
 }
 
-/// An old server ignores a setting that it does not know, and says nothing.
+/// An old server silently ignores a setting that it does not know.
 #[tokio::test(flavor = "multi_thread")]
 async fn nothing_is_asked_for_that_the_oldest_server_lacks() {
     let servers = NatsServers::start(1);
-    let (client, newer) = (
-        async_nats::connect(servers.url()).await.unwrap(),
-        [
-            "filter_subjects",
-            "priority_groups",
-            "priority_policy",
-            "allow_msg_ttl",
-            "metadata",
-            "compression",
-            "Nats-TTL",
-        ],
-    );
-    let sent = client.subscribe(">").await.unwrap();
+    let client = async_nats::connect(servers.url()).await.unwrap();
+    let newer_settings = [
+        "filter_subjects",
+        "priority_groups",
+        "priority_policy",
+        "allow_msg_ttl",
+        "metadata",
+        "compression",
+        "Nats-TTL",
+    ];
+    let mut traffic = client.subscribe(">").await.unwrap();
+    // This round trip makes sure that the server has the subscription.
     client.request("$JS.API.INFO", "".into()).await.unwrap();
     let backend = Backend::on(&servers, LONG).await;
     backend.enqueue("a").await;
     backend.take().await;
     backend.records.swap("a", &1, 0).await.unwrap();
-    let is_ours =
-        |message: &async_nats::Message| !message.subject.contains("inbox") && !message.subject.starts_with("_INBOX");
-    let sent: Vec<_> = sent.take_until(sleep(Duration::from_secs(1))).collect().await;
-    let sent: Vec<_> = sent.into_iter().filter(is_ours).filter(|it| !it.subject.starts_with("$JS.EVENT")).collect();
+
+    // Each of the backend's two connections ends its traffic with a marker.
+    for bus in [&backend.coordinator, &backend.verifier] {
+        bus.send("end", "".into()).await.unwrap();
+    }
+    let mut sent = Vec::new();
+    let mut markers = 0;
+    while markers < 2 {
+        let message = timeout(WAIT_MAX, traffic.next()).await.unwrap().unwrap();
+        let subject = message.subject.as_str();
+        let is_from_server =
+            subject.contains("inbox") || subject.starts_with("_INBOX") || subject.starts_with("$JS.EVENT");
+        if subject == "prosecute.end" {
+            markers += 1;
+        } else if !is_from_server {
+            sent.push(message);
+        }
+    }
     assert!(sent.iter().any(|message| message.subject.starts_with("$JS.API.CONSUMER.CREATE")), "{sent:?}");
     for message in sent {
         let text = format!("{:?} {}", message.headers, String::from_utf8_lossy(&message.payload));
-        assert!(!newer.iter().any(|setting| text.contains(setting)), "{text}");
+        assert!(!newer_settings.iter().any(|setting| text.contains(setting)), "{text}");
     }
 }
 
-/// The client's own stream of messages would take 200.
+/// The NATS client's own stream of messages would fetch 200 at a time.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_process_takes_no_more_than_it_has_slots_for() {
     let servers = NatsServers::start(1);
     let backend = Backend::on(&servers, LONG).await;
-    let scenario = Scenario::open(&backend, 10, 3, LONG, None).await;
-    until(async || scenario.counts()[0] == 3).await;
+    let answered = Scenario { tickets: 10, slots: 3, job_time: LONG, reply_to_result: None }.start(&backend).await;
+    wait_until(async || answered.takes.load(Ordering::SeqCst) == 3).await;
+    // A consumer that takes too much needs time to show it, and there is no event to wait for.
     sleep(Duration::from_millis(500)).await;
     assert_eq!(queue_info(&servers).await["num_pending"], 7);
 }
 
-/// A follower's copy can be stale.
+/// A follower's copy of a stream can be stale.
 #[tokio::test(flavor = "multi_thread")]
 async fn writers_on_different_servers_lose_no_update() {
     let servers = NatsServers::start(3);
@@ -276,16 +293,18 @@ async fn writers_on_different_servers_lose_no_update() {
         }
         records
     };
-    let shelves = join_all(servers.url().split(',').map(count)).await;
-    assert_eq!(shelves[0].read::<Vec<String>>("all").await.unwrap().unwrap().len(), 90);
+    let stores = join_all(servers.url().split(',').map(count)).await;
+    assert_eq!(stores[0].read::<Vec<String>>("all").await.unwrap().unwrap().len(), 90);
 }
 
-/// A server syncs its disk only every two minutes, unless it is told otherwise.
+/// A server syncs its disk only every two minutes, unless it is configured otherwise.
 #[tokio::test(flavor = "multi_thread")]
 async fn an_acknowledged_write_has_three_copies_and_outlives_any_one_disk() {
     let mut servers = NatsServers::start(3);
     let backend = Backend::on(&servers, LONG).await;
-    let (case, entry, mut last) = (case("a"), entry(1), 0);
+    let case = case("a");
+    let entry = entry(1);
+    let mut last = 0;
     for _ in 0..20 {
         last = retry(|| backend.journal.append(&case, last, &entry)).await;
     }
@@ -294,13 +313,13 @@ async fn an_acknowledged_write_has_three_copies_and_outlives_any_one_disk() {
     assert!(stream["config"]["num_replicas"] == 3 && stream["config"]["storage"] == "file", "{stream}");
     servers.nodes[leader].kill();
     std::fs::remove_dir_all(servers.directory().join(leader.to_string())).unwrap();
-    until(async || backend.journal.read(&case, 0).await.is_ok_and(|entries| entries.len() == 20)).await;
+    wait_until(async || backend.journal.read(&case, 0).await.is_ok_and(|entries| entries.len() == 20)).await;
 }
 
 #[test]
 fn the_configuration_that_syncs_each_write_suits_every_server_but_the_oldest() {
-    let (directory, deploy) =
-        (tempfile::tempdir().unwrap(), Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy"));
+    let directory = tempfile::tempdir().unwrap();
+    let deploy = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy");
     let variables = NatsServers::variables_of_deployment(directory.path());
     let check = |file: &str| {
         let output =
@@ -313,14 +332,14 @@ fn the_configuration_that_syncs_each_write_suits_every_server_but_the_oldest() {
     assert_eq!(refusal, String::from_utf8_lossy(&version).contains("v2.9.").then_some(true));
 }
 
-/// A cluster before 2.9.21 compares before it has ordered the writes, so each of them would win.
+/// A cluster before 2.9.21 compares sequences before it has ordered the writes, so every racing write would win.
 #[tokio::test(flavor = "multi_thread")]
 async fn of_writers_that_race_in_a_cluster_one_wins() {
     let servers = NatsServers::start(3);
     crate::conformance::of_racing_writers_one_wins(Backend::on(&servers, LONG).await).await;
 }
 
-/// A fail-over of 2.9 can do so. Here a consumer with another filter has passed over it.
+/// After a fail-over, a consumer of NATS 2.9 can skip a message. This test gets the same effect with a narrower filter.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_message_that_its_consumer_has_passed_over_does_not_hold_its_key_for_ever() {
     let servers = NatsServers::start(1);
@@ -337,7 +356,7 @@ async fn a_message_that_its_consumer_has_passed_over_does_not_hold_its_key_for_e
     backend.enqueue("passed").await;
     backend.enqueue("later").await;
     backend.take().await.receipt.ack(Ack::Done).await;
-    until(async || queue_info(&servers).await["ack_floor"]["stream_seq"] == 2).await;
+    wait_until(async || queue_info(&servers).await["ack_floor"]["stream_seq"] == 2).await;
     backend.enqueue("waiting").await;
     assert!(!backend.enqueue("passed").await);
     backend.coordinator.drop_undeliverable(&LANE).await.unwrap();

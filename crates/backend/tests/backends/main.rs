@@ -1,4 +1,4 @@
-//! Both backends under one set of tests, and the traps of what each is built on.
+//! Runs one set of tests on both backends, and tests the pitfalls of sled and JetStream, on which they are built.
 
 mod conformance;
 mod embedded;

@@ -1,4 +1,4 @@
-//! Reads a request's body within a limit on its size and on the silence of its sender.
+//! Reads a request's body, with limits on its size and on how long its sender may stall.
 
 use std::time::Duration;
 
@@ -13,25 +13,27 @@ use super::ApiError;
 pub(super) const SMALL_BYTES_MAX: usize = MIB;
 const SILENCE_MAX: Duration = Duration::from_secs(30);
 
-/// A body that announces more than `most` is refused unread.
+/// Passes each chunk of a body to `take`, and returns the body's length. A body that announces more than `bytes_max`
+/// bytes is refused unread.
 pub(super) async fn read(
     body: Body,
-    most: usize,
+    bytes_max: usize,
     mut take: impl FnMut(Bytes) -> Result<(), ApiError>,
 ) -> Result<usize, ApiError> {
     let too_large = || {
-        let message = format!("the body is over this route's limit of {} MiB; send less", most / MIB);
+        let message = format!("the body is over this route's limit of {} MiB; send less", bytes_max / MIB);
         ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too-large", message)
     };
     let silent = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body stopped coming; send it again");
-    if body.size_hint().lower() > most as u64 {
+    if body.size_hint().lower() > bytes_max as u64 {
         return Err(too_large());
     }
-    let (mut chunks, mut total) = (body.into_data_stream(), 0);
+    let mut chunks = body.into_data_stream();
+    let mut total = 0;
     while let Some(chunk) = tokio::time::timeout(SILENCE_MAX, chunks.next()).await.map_err(silent)? {
         let chunk = chunk.map_err(ApiError::malformed)?;
         total += chunk.len();
-        if total > most {
+        if total > bytes_max {
             return Err(too_large());
         }
         take(chunk)?;
@@ -39,14 +41,14 @@ pub(super) async fn read(
     Ok(total)
 }
 
-/// No body stands for `{}`.
-pub(super) async fn json<T: DeserializeOwned>(body: Body, most: usize) -> Result<T, ApiError> {
+/// Reads a body as JSON. An empty body counts as `{}`.
+pub(super) async fn json<T: DeserializeOwned>(body: Body, bytes_max: usize) -> Result<T, ApiError> {
     let mut bytes = Vec::new();
     let gather = |chunk: Bytes| {
         bytes.extend_from_slice(&chunk);
         Ok(())
     };
-    read(body, most, gather).await?;
+    read(body, bytes_max, gather).await?;
     serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes })
         .map_err(|error| ApiError::malformed(format!("the body is not what GET /openapi.json describes: {error}")))
 }

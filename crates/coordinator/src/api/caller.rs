@@ -1,4 +1,4 @@
-//! Which team is calling, and whether it is calling too much. Both are settled before a body is read.
+//! Finds out which team is calling, and limits how much each team may call. Both happen before a body is read.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -14,14 +14,15 @@ use prosecute_protocol::ids::{CaseId, Team};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Api, ApiError};
-use crate::Settings;
 use crate::service::{CaseRecord, RequestError, TeamSettings};
+use crate::{Settings, Teams};
 
-/// Each may hold a whole submission in memory, or a whole blob on disk.
+/// Each body may take a whole submission's worth of memory, or a whole blob's worth of disk.
 const BODIES_AT_ONCE_MAX: usize = 32;
+/// A team may have this many event streams for each case that it may have open.
 const FOLLOWERS_AN_OPEN_CASE: usize = 4;
 
-/// One team's share of one coordinator.
+/// One team's limits on one coordinator.
 pub(super) struct Allowance {
     requests: DefaultDirectRateLimiter,
     bodies: Arc<Semaphore>,
@@ -38,19 +39,41 @@ impl Allowance {
     }
 }
 
+/// An authenticated team that is within its rate limit. A handler that takes a `Caller` requires a token.
 pub(super) struct Caller {
     pub(super) team: Team,
     pub(super) settings: TeamSettings,
     api: Arc<Api>,
 }
 
-/// A web page can make a browser call a port on loopback, even under a name of the page's own.
+/// Whether a request comes from a program on this machine, and not from a web page. A page can make a browser call a
+/// port on loopback, even under the page's own host name, so both `Origin` and `Host` are checked.
 fn is_local_program(headers: &HeaderMap) -> bool {
     let authority = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     let is_loopback = |host: &str| {
-        host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|it: IpAddr| it.is_loopback())
+        host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
     };
     !headers.contains_key(ORIGIN) && authority.is_some_and(|authority| is_loopback(authority.host()))
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+/// Returns the team that a request acts for.
+fn authenticate(teams: &Teams, headers: &HeaderMap) -> Result<Team, ApiError> {
+    let unauthorized = |why| ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", why);
+    if teams.is_open() {
+        if !is_local_program(headers) {
+            return Err(unauthorized("this coordinator has no tokens, and so serves only programs on its own machine"));
+        }
+        return Ok(Team::default());
+    }
+    let Some(token) = bearer_token(headers) else {
+        return Err(unauthorized("a bearer token is needed; put your team's in PROSECUTE_TOKEN"));
+    };
+    teams.team_with_token(token).cloned().ok_or_else(|| unauthorized("no team has this token; check PROSECUTE_TOKEN"))
 }
 
 impl FromRequestParts<Arc<Api>> for Caller {
@@ -62,20 +85,10 @@ impl FromRequestParts<Arc<Api>> for Caller {
             return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "compressed", message));
         }
         let teams = &api.service.context.teams;
-        let credential = parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let token =
-            credential.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
-        let team = match token {
-            _ if teams.is_open() => is_local_program(&parts.headers)
-                .then(Team::default)
-                .ok_or("this coordinator has no tokens, and so serves only programs on its own machine"),
-            Some(token) => teams.team_with_token(token).cloned().ok_or("no team has this token; check PROSECUTE_TOKEN"),
-            None => Err("a bearer token is needed; put your team's in PROSECUTE_TOKEN"),
-        };
-        let team = team.map_err(|why| ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", why))?;
+        let team = authenticate(teams, &parts.headers)?;
         if api.allowances.get(&team).is_some_and(|allowance| allowance.requests.check().is_err()) {
-            let most = api.service.context.settings.requests_a_second;
-            return Err(ApiError::too_many(format!("the team makes more than {most} requests a second; slow down")));
+            let limit = api.service.context.settings.requests_a_second;
+            return Err(ApiError::too_many(format!("the team makes more than {limit} requests a second; slow down")));
         }
         Ok(Self { settings: teams.settings(&team).cloned().unwrap_or_default(), team, api: api.clone() })
     }
@@ -83,24 +96,28 @@ impl FromRequestParts<Arc<Api>> for Caller {
 
 impl Caller {
     fn permit(&self, which: fn(&Allowance) -> &Arc<Semaphore>, what: &str) -> Result<OwnedSemaphorePermit, ApiError> {
-        let permit = self.api.allowances.get(&self.team).and_then(|it| which(it).clone().try_acquire_owned().ok());
+        let allowance = self.api.allowances.get(&self.team);
+        let permit = allowance.and_then(|allowance| which(allowance).clone().try_acquire_owned().ok());
         permit.ok_or_else(|| ApiError::too_many(format!("the team has too many {what} at once; try again shortly")))
     }
 
+    /// Takes one of the team's permits to send a body. Keep the permit until the request has been handled.
     pub(super) fn upload_permit(&self) -> Result<OwnedSemaphorePermit, ApiError> {
         self.permit(|allowance| &allowance.bodies, "uploads")
     }
 
+    /// Takes one of the team's permits for a stream of events.
     pub(super) fn follow_permit(&self) -> Result<OwnedSemaphorePermit, ApiError> {
         self.permit(|allowance| &allowance.followers, "streams of events")
     }
 
-    /// The only way from an id in a path to a case.
+    /// Returns the record of one of the team's own cases. Handlers must get from an id to a case only through this.
     pub(super) async fn case_record(&self, case: &CaseId) -> Result<CaseRecord, ApiError> {
         let record = self.api.service.case_record(case).await?;
         record.filter(|record| record.summary.origin.team == self.team).ok_or_else(|| ApiError::not_found("case"))
     }
 
+    /// Like [`Self::case_record`], but refuses a case that retention has freed.
     pub(super) async fn retained_record(&self, case: &CaseId) -> Result<CaseRecord, ApiError> {
         let record = self.case_record(case).await?;
         if record.summary.state == CaseState::Freed {

@@ -173,7 +173,7 @@ pub(super) async fn report_so_far(
 /// Returns the evidence manifest of a closed case: a DSSE envelope, which is signed if the coordinator has a key.
 #[utoipa::path(get, path = "/v1/cases/{case}/manifest", params(("case" = CaseId, Path)), responses(
     (status = 200, description = "The manifest", body = Object),
-    (status = "default", description = "The same errors as for the report, or 404 for a calibration's case", body = Problem),
+    (status = "default", description = "As for the report, or 404 for a calibration's case", body = Problem),
 ))]
 pub(super) async fn manifest(State(api): ApiState, caller: Caller, case: CasePath) -> Result<Json<Envelope>, ApiError> {
     closed_report(&api, &caller, case).await?.manifest.map(Json).ok_or_else(|| ApiError::not_found("manifest"))
@@ -203,7 +203,8 @@ pub(super) async fn cancel(
 }
 
 /// Continues a blocked or escalated case under the given caps. Finished jobs are not repeated.
-#[utoipa::path(post, path = "/v1/cases/{case}/resume", params(("case" = CaseId, Path)), request_body = AskedCaps, responses(
+#[utoipa::path(post, path = "/v1/cases/{case}/resume", params(("case" = CaseId, Path)),
+    request_body = AskedCaps, responses(
     (status = 200, description = "The case continues, or its verdict was already final", body = Accepted),
     (status = "default", description = "The request failed", body = Problem),
 ))]
@@ -238,7 +239,8 @@ pub(super) async fn dismiss(
 }
 
 /// Overrides the verdict of a closed case, so that the reviewed commit may be merged. The verdict itself is unchanged.
-#[utoipa::path(post, path = "/v1/cases/{case}/override", params(("case" = CaseId, Path)), request_body = DecisionRequest, responses(
+#[utoipa::path(post, path = "/v1/cases/{case}/override", params(("case" = CaseId, Path)),
+    request_body = DecisionRequest, responses(
     (status = 200, description = "The override is recorded", body = CaseSummary),
     (status = "default", description = "The request failed", body = Problem),
 ))]

@@ -1,4 +1,5 @@
-//! A case's events, as server-sent events. Their ids are the journal's, so any coordinator can go on from any.
+//! Streams a case's progress as server-sent events. Their ids are revisions of the journal, so a client can reconnect
+//! to any coordinator.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,30 +19,40 @@ use super::cases::CasePath;
 use super::{Api, ApiError, ApiState};
 use crate::CoordinatorError;
 
-const GLANCE_INTERVAL: Duration = Duration::from_millis(400);
-/// Each glance reads the journal, so many followers glance less often. A closing that we see ourselves is told at once.
-const GLANCE_TIME_A_FOLLOWER: Duration = Duration::from_millis(5);
-const GLANCE_INTERVAL_MAX: Duration = Duration::from_secs(5);
+/// The shortest time between two polls of a case by one follower.
+const POLL_INTERVAL_MIN: Duration = Duration::from_millis(400);
+/// Each poll reads the journal, so the interval grows by this much with each of the team's followers. A case that
+/// closes on this coordinator is reported at once all the same.
+const POLL_INTERVAL_PER_FOLLOWER: Duration = Duration::from_millis(5);
+const POLL_INTERVAL_MAX: Duration = Duration::from_secs(5);
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(5);
 
+/// The state of one client's stream.
 struct Follower {
     api: Arc<Api>,
     case: CaseId,
+    /// The last revision that the client has seen.
     last: Revision,
+    /// How long the next poll waits for the case to close.
     wait: Duration,
-    /// Each of the team's followers holds one of the same semaphore.
+    /// All followers of a team have permits of the same semaphore, which is how they are counted.
     permit: OwnedSemaphorePermit,
+    has_sent_verdict: bool,
 }
 
-/// Follows a case to its verdict.
+/// Streams a case's progress, as server-sent events, until its verdict.
 ///
-/// A `progress` event holds the whole state as a Progress, and replaces all before it. The last event is `verdict`, with
-/// a CaseSummary. If the stream ends before that, ask again with the last id.
+/// Each `progress` event carries the whole state as a Progress, and replaces the events before it. The last event is
+/// `verdict`, which carries a CaseSummary. If the stream ends before that, reconnect and send the id of the last event
+/// as Last-Event-ID.
 #[utoipa::path(get, path = "/v1/cases/{case}/events",
-    params(("case" = CaseId, Path), ("Last-Event-ID" = Option<u64>, Header, description = "Only what came later")),
+    params(
+        ("case" = CaseId, Path),
+        ("Last-Event-ID" = Option<u64>, Header, description = "Sends only the events after the one with this id"),
+    ),
     responses(
         (status = 200, description = "The events", body = String, content_type = "text/event-stream"),
-        (status = "default", description = "A refusal", body = Problem),
+        (status = "default", description = "The request failed", body = Problem),
     ),
 )]
 pub(super) async fn follow(
@@ -52,39 +63,48 @@ pub(super) async fn follow(
 ) -> Result<impl IntoResponse, ApiError> {
     let last = headers.get("last-event-id").map_or(Some(0), |id| id.to_str().ok()?.parse().ok());
     let last = last.ok_or_else(|| ApiError::malformed("Last-Event-ID must be the id of an earlier event"))?;
-    let (permit, case) = (caller.follow_permit()?, caller.retained_record(&case?.0).await?.summary.case);
-    // So that a journal which cannot be read is a refusal, and not an empty stream.
+    let permit = caller.follow_permit()?;
+    let case = caller.retained_record(&case?.0).await?.summary.case;
+    // Loading the case now turns an unreadable journal into an error response, instead of an empty stream.
     api.service.coordinator.load(&case).await?;
-    let follower = Follower { api, case, last, wait: Duration::ZERO, permit };
+    let follower = Follower { api, case, last, wait: Duration::ZERO, permit, has_sent_verdict: false };
     let events = stream::unfold(Some(follower), async |follower| {
         let mut follower = follower?;
         let stop = follower.api.stop.clone();
-        let (events, is_over) = stop.run_until_cancelled(follower.next()).await?.ok()?;
-        Some((stream::iter(events), (!is_over).then_some(follower)))
+        // A shutdown or an error ends the stream, and the client reconnects.
+        let events = stop.run_until_cancelled(follower.poll()).await?.ok()?;
+        let next = if follower.has_sent_verdict { None } else { Some(follower) };
+        Some((stream::iter(events), next))
     });
     Ok(Sse::new(events.flatten()).keep_alive(KeepAlive::new().interval(KEEP_ALIVE_INTERVAL)))
 }
 
 impl Follower {
-    /// The events of one glance, and whether they end with the verdict.
-    async fn next(&mut self) -> Result<(Vec<Result<Event, axum::Error>>, bool), CoordinatorError> {
-        let (service, mut events) = (&self.api.service, Vec::new());
+    /// Looks at the case once, and returns the events that the client has not seen.
+    async fn poll(&mut self) -> Result<Vec<Result<Event, axum::Error>>, CoordinatorError> {
+        let service = &self.api.service;
         let followers = Arc::strong_count(self.permit.semaphore()) as u32;
-        let wait = (GLANCE_TIME_A_FOLLOWER * followers).clamp(GLANCE_INTERVAL, GLANCE_INTERVAL_MAX);
-        let glance = service.coordinator.follow(&self.case, std::mem::replace(&mut self.wait, wait)).await?;
-        let event = |name| Event::default().event(name).id(glance.revision.to_string());
-        if glance.revision < self.last {
-            // The follower has seen more than we have: the case may be closed to us, and resumed since.
-            tokio::time::sleep(GLANCE_INTERVAL).await;
-            return Ok((events, false));
+        let wait = self.wait;
+        self.wait = (POLL_INTERVAL_PER_FOLLOWER * followers).clamp(POLL_INTERVAL_MIN, POLL_INTERVAL_MAX);
+        let status = service.coordinator.follow(&self.case, wait).await?;
+        let mut events = Vec::new();
+        if status.revision < self.last {
+            // This coordinator's view is older than the client's. A case that looks closed may have been resumed since.
+            tokio::time::sleep(POLL_INTERVAL_MIN).await;
+            return Ok(events);
         }
-        if glance.revision > self.last {
-            events.push(event("progress").json_data(&glance.progress));
-            self.last = glance.revision;
+        let event = |name| Event::default().event(name).id(status.revision.to_string());
+        if status.revision > self.last {
+            events.push(event("progress").json_data(&status.progress));
+            self.last = status.revision;
         }
-        let summary = if glance.is_closed { Some(service.refresh_record(&self.case).await?) } else { None };
-        let summary = summary.filter(|summary| summary.state != CaseState::Open);
-        events.extend(summary.iter().map(|summary| event("verdict").json_data(summary)));
-        Ok((events, summary.is_some()))
+        if status.is_closed {
+            let summary = service.refresh_record(&self.case).await?;
+            if summary.state != CaseState::Open {
+                events.push(event("verdict").json_data(&summary));
+                self.has_sent_verdict = true;
+            }
+        }
+        Ok(events)
     }
 }

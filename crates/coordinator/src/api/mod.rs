@@ -1,4 +1,5 @@
-//! The HTTP API. Its OpenAPI document is made from these very routes and types.
+//! The HTTP API. Its OpenAPI document is generated from the routes and their types, so the doc comments of handlers and
+//! query parameters are public documentation.
 
 mod blobs;
 mod body;
@@ -31,7 +32,8 @@ use self::caller::Allowance;
 use self::problem::ApiError;
 use crate::Service;
 
-/// A client that is cut off after this tries another coordinator.
+/// How long requests in progress may take after a shutdown has begun. A client that is cut off tries another
+/// coordinator.
 const DRAIN_TIME_MAX: Duration = Duration::from_secs(10);
 
 #[derive(OpenApi)]
@@ -42,6 +44,7 @@ const DRAIN_TIME_MAX: Duration = Duration::from_secs(10);
 )]
 struct Document;
 
+/// The state that all handlers share.
 struct Api {
     service: Arc<Service>,
     allowances: HashMap<Team, Allowance>,
@@ -55,7 +58,7 @@ pub(crate) async fn serve(service: Arc<Service>, listener: TcpListener, stop: Ca
     let allowances = context.teams.names().map(|team| (team.clone(), Allowance::new(&context.settings))).collect();
     let api = Arc::new(Api { service, allowances, stop: stop.clone() });
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    // A bare router would be copied whole for each connection.
+    // Without `into_make_service`, the whole router would be copied for each connection.
     let serving = axum::serve(listener, router().with_state(api).into_make_service())
         .with_graceful_shutdown(stop.clone().cancelled_owned());
     let overdue = async {
@@ -92,13 +95,13 @@ fn router() -> Router<Arc<Api>> {
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("bearer", bearer);
     let document = Arc::new(document);
-    let astray = |status, code| {
-        async move || ApiError::new(status, code, "there is no such route; GET /openapi.json lists them")
+    let no_route = |status| {
+        async move || ApiError::new(status, "no-route", "there is no such route; GET /openapi.json lists them")
     };
     router
         .route("/", get(pages::overview))
         .route("/cases/{case}", get(pages::case))
         .route("/openapi.json", get(move || std::future::ready(Json(&*document).into_response())))
-        .fallback(astray(StatusCode::NOT_FOUND, "no-route"))
-        .method_not_allowed_fallback(astray(StatusCode::METHOD_NOT_ALLOWED, "no-route"))
+        .fallback(no_route(StatusCode::NOT_FOUND))
+        .method_not_allowed_fallback(no_route(StatusCode::METHOD_NOT_ALLOWED))
 }

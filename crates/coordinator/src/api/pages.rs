@@ -1,4 +1,4 @@
-//! The pages for people. They only read, so a browser that remembers the token can be made to do nothing with it.
+//! The HTML pages for people. They change nothing, so another site cannot misuse a browser that remembers the token.
 
 use std::sync::Arc;
 
@@ -17,12 +17,16 @@ const CASES_LISTED_MAX: usize = 100;
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'";
 const CHALLENGE: &str = "Basic realm=\"prosecute: any name, and the team's token as the password\", charset=\"UTF-8\"";
 
-/// A caller who may also give the token as a password, which a browser knows how to ask for.
+/// A caller who may also give the token as the password of Basic authentication, which a browser can prompt for.
 pub(super) struct Visitor(Caller);
 
+/// Turns the password of a Basic credential into a Bearer credential.
 fn as_bearer(credential: &HeaderValue) -> Option<HeaderValue> {
     let (scheme, encoded) = credential.to_str().ok()?.split_once(' ')?;
-    let pair = BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    if !scheme.eq_ignore_ascii_case("basic") {
+        return None;
+    }
+    let pair = BASE64_STANDARD.decode(encoded.trim()).ok()?;
     let (_, token) = str::from_utf8(&pair).ok()?.split_once(':')?;
     format!("Bearer {token}").try_into().ok()
 }
@@ -50,7 +54,8 @@ fn page(html: String) -> Response {
 
 pub(super) async fn overview(State(api): ApiState, Visitor(caller): Visitor) -> Result<Response, ApiError> {
     let cases = api.service.cases_of(&caller.team, CASES_LISTED_MAX).await?;
-    Ok(page(prosecute_report::overview_html(&caller.team, &api.service.decisions(&caller.team).await?, &cases)))
+    let decisions = api.service.decisions(&caller.team).await?;
+    Ok(page(prosecute_report::overview_html(&caller.team, &decisions, &cases)))
 }
 
 pub(super) async fn case(State(api): ApiState, Visitor(caller): Visitor, case: CasePath) -> Result<Response, ApiError> {

@@ -1,4 +1,4 @@
-//! Every refusal is JSON, with a code for programs and a message for people.
+//! Turns errors into HTTP responses. Every error response is JSON, with a code for programs and a message for people.
 
 use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
@@ -31,7 +31,7 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, "malformed", message)
     }
 
-    /// The same for what is another team's as for what is nobody's.
+    /// The response is the same whether the thing belongs to another team or does not exist.
     pub(super) fn not_found(what: &str) -> Self {
         Self::new(
             StatusCode::NOT_FOUND,
@@ -57,7 +57,9 @@ impl IntoResponse for ApiError {
             _ => None,
         };
         let mut response = (self.status, Json(self.problem)).into_response();
-        response.headers_mut().extend(header.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        if let Some((name, value)) = header {
+            response.headers_mut().insert(name, HeaderValue::from_static(value));
+        }
         response
     }
 }
@@ -83,7 +85,7 @@ impl From<CoordinatorError> for ApiError {
     fn from(error: CoordinatorError) -> Self {
         match error {
             CoordinatorError::Backend(error) => error.into(),
-            // Its filing was found, so its journal is on its way, or that read was stale.
+            // The case's record was found, so either its journal is about to be written or the read was stale.
             CoordinatorError::Unknown(_) => Self::unavailable(error),
         }
     }

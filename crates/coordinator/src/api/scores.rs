@@ -1,4 +1,4 @@
-//! `/v1/scores`.
+//! The routes of `/v1/scores`.
 
 use axum::Json;
 use axum::body::Body;
@@ -15,27 +15,28 @@ use super::{ApiError, ApiState, body};
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub(super) struct Which {
+pub(super) struct ScoresQuery {
+    /// The repository whose scores are wanted.
     repository: String,
 }
 
-/// The measured recall of each stack on one of the team's repositories.
-#[utoipa::path(get, path = "/v1/scores", params(Which), responses(
-    (status = 200, description = "Its scores", body = ScoreList),
-    (status = "default", description = "A refusal", body = Problem),
+/// Lists the measured recall of each stack of models and prompts on one of the team's repositories.
+#[utoipa::path(get, path = "/v1/scores", params(ScoresQuery), responses(
+    (status = 200, description = "The repository's scores", body = ScoreList),
+    (status = "default", description = "The request failed", body = Problem),
 ))]
 pub(super) async fn list(
     State(api): ApiState,
     caller: Caller,
-    which: Result<Query<Which>, QueryRejection>,
+    query: Result<Query<ScoresQuery>, QueryRejection>,
 ) -> Result<Json<ScoreList>, ApiError> {
-    Ok(Json(ScoreList { scores: api.service.scores(&caller.team, &which?.repository).await? }))
+    Ok(Json(ScoreList { scores: api.service.scores(&caller.team, &query?.repository).await? }))
 }
 
-/// Stores what `prosecute calibrate` has measured, in place of that stack's last score.
+/// Stores a score that `prosecute calibrate` has measured. It replaces the last score of the same repository and stack.
 #[utoipa::path(put, path = "/v1/scores", request_body = RepositoryScore, responses(
-    (status = 204, description = "It is stored"),
-    (status = "default", description = "A refusal", body = Problem),
+    (status = 204, description = "The score is stored"),
+    (status = "default", description = "The request failed", body = Problem),
 ))]
 pub(super) async fn enter(State(api): ApiState, caller: Caller, body: Body) -> Result<StatusCode, ApiError> {
     let _permit = caller.upload_permit()?;

@@ -1,4 +1,4 @@
-//! The bill, the fleet, and the probes.
+//! The routes for spending, the fleet, the metrics and the health probes.
 
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
@@ -19,21 +19,23 @@ use super::{ApiError, ApiState};
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct SpendQuery {
-    /// `repository` by default.
+    /// How the rows are grouped. The default is `repository`.
     #[param(inline)]
     by: Option<Grouping>,
-    /// The first UTC day or month, such as 2031-04-01 or 2031-04.
+    /// The first UTC day or month to include, such as 2031-04-01 or 2031-04.
     #[param(value_type = Option<String>)]
     since: Option<Date>,
-    /// The last.
+    /// The last UTC day or month to include.
     #[param(value_type = Option<String>)]
     until: Option<Date>,
 }
 
-/// What the team's closed cases have cost, freed ones included. A team with `sees_all_spend` gets every team's.
+/// Returns what the team's closed cases have cost, including cases that retention has freed.
+///
+/// A team with the setting `sees_all_spend` gets the spending of every team.
 #[utoipa::path(get, path = "/v1/spend", params(SpendQuery), responses(
-    (status = 200, description = "The bill", body = SpendTable),
-    (status = "default", description = "A refusal", body = Problem),
+    (status = 200, description = "The table of spending", body = SpendTable),
+    (status = "default", description = "The request failed", body = Problem),
 ))]
 pub(super) async fn spend(
     State(api): ApiState,
@@ -41,32 +43,32 @@ pub(super) async fn spend(
     query: Result<Query<SpendQuery>, QueryRejection>,
 ) -> Result<Json<SpendTable>, ApiError> {
     let Query(SpendQuery { by, since, until }) = query?;
-    let (mut ledger, span) = (Ledger::new(by.unwrap_or(Grouping::Repository)), Span { since, until });
+    let span = Span { since, until };
+    let mut ledger = Ledger::new(by.unwrap_or(Grouping::Repository));
     api.service.index.catch_up().await?;
-    api.service.index.each(|record| {
+    api.service.index.for_each(|record| {
         let origin = &record.summary.origin;
-        if let Some(tab) =
-            record.spend_in(&span).filter(|_| caller.settings.sees_all_spend || origin.team == caller.team)
-        {
-            ledger.enter(origin, tab);
+        let is_visible = caller.settings.sees_all_spend || origin.team == caller.team;
+        if is_visible && let Some(spend) = record.spend_in(&span) {
+            ledger.enter(origin, spend);
         }
     })?;
     Ok(Json(ledger.table()))
 }
 
-/// The models and pools that are served now.
+/// Lists the models and pools that are served now, and counts the processes of each role.
 #[utoipa::path(get, path = "/v1/fleet", responses(
     (status = 200, description = "The fleet", body = Fleet),
-    (status = "default", description = "A refusal", body = Problem),
+    (status = "default", description = "The request failed", body = Problem),
 ))]
 pub(super) async fn fleet(State(api): ApiState, _caller: Caller) -> Json<Fleet> {
     Json(api.service.context.membership.fleet())
 }
 
-/// For Prometheus, unless --metrics-listen has given them another port.
+/// Returns this coordinator's metrics for Prometheus, unless --metrics-listen has moved them to another port.
 #[utoipa::path(get, path = "/metrics", security(()), responses(
-    (status = 200, description = "All of this coordinator's", body = String),
-    (status = 404, description = "They are elsewhere", body = Problem),
+    (status = 200, description = "The metrics, in Prometheus's text format", body = String),
+    (status = 404, description = "The metrics are served at the address of --metrics-listen", body = Problem),
 ))]
 pub(super) async fn metrics(State(api): ApiState) -> Result<impl IntoResponse, ApiError> {
     if !api.service.context.settings.serves_metrics {
@@ -79,24 +81,27 @@ pub(super) async fn metrics(State(api): ApiState) -> Result<impl IntoResponse, A
     Ok(([(CONTENT_TYPE, prosecute_telemetry::metrics::CONTENT_TYPE)], prosecute_telemetry::metrics::text()))
 }
 
-/// Whether the process is alive.
-#[utoipa::path(get, path = "/healthz", security(()), responses((status = 200, description = "It is", body = String)))]
+/// The liveness probe, which succeeds whenever the process is running.
+#[utoipa::path(get, path = "/healthz", security(()), responses(
+    (status = 200, description = "The process is alive", body = String),
+))]
 pub(super) async fn health() -> &'static str {
     "ok\n"
 }
 
-/// Whether it hears NATS, and is not draining.
+/// The readiness probe, which succeeds if the coordinator can use NATS and is not shutting down.
 #[utoipa::path(get, path = "/readyz", security(()), responses(
-    (status = 200, description = "It is ready", body = String),
-    (status = 503, description = "It is not", body = Problem),
+    (status = 200, description = "The coordinator is ready", body = String),
+    (status = 503, description = "The coordinator is not ready", body = Problem),
 ))]
 pub(super) async fn readiness(State(api): ApiState) -> Result<&'static str, ApiError> {
-    match (api.stop.is_cancelled(), api.service.context.membership.is_connected()) {
-        (false, true) if api.service.index.is_cut_off() => {
-            Err(ApiError::unavailable("its streams cannot be read; if they are lost, restart it"))
-        }
-        (false, true) => Ok("ok\n"),
-        (false, false) => Err(ApiError::unavailable("NATS does not answer")),
-        (true, _) => Err(ApiError::unavailable("it is draining")),
+    if api.stop.is_cancelled() {
+        Err(ApiError::unavailable("it is draining"))
+    } else if !api.service.context.membership.is_connected() {
+        Err(ApiError::unavailable("NATS does not answer"))
+    } else if api.service.index.is_cut_off() {
+        Err(ApiError::unavailable("its streams cannot be read; if they are lost, restart it"))
+    } else {
+        Ok("ok\n")
     }
 }

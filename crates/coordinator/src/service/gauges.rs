@@ -1,4 +1,4 @@
-//! Reads the state of the service into gauges, so that a scrape costs NATS nothing.
+//! Copies the state of the service into gauges at intervals, so that a scrape of the metrics makes no request to NATS.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,92 +14,113 @@ use super::{Service, log_background_error};
 use crate::case_metrics;
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// Scores and budgets cost a read for each team.
+/// Scores and budgets are refreshed less often, since they cost a read for each team.
 const SLOW_INTERVAL: Duration = Duration::from_secs(5);
 const OVERALL: &str = "overall";
 
 impl Service {
     pub(super) async fn update_gauges(self: Arc<Self>) {
-        let (mut primed, mut read_at) = (BTreeSet::new(), None::<Instant>);
+        let mut models_seen = BTreeSet::new();
+        let mut slow_gauges_set_at = None::<Instant>;
+        let teams = &self.context.teams;
         loop {
-            let (teams, fleet) = (&self.context.teams, self.context.membership.fleet());
-            for model in fleet.models.iter().filter(|model| primed.insert(model.name.clone())) {
-                teams.names().for_each(|team| case_metrics::initialize_series(team, &model.name));
+            let fleet = self.context.membership.fleet();
+            for model in &fleet.models {
+                if models_seen.insert(model.name.clone()) {
+                    for team in teams.names() {
+                        case_metrics::initialize_series(team, &model.name);
+                    }
+                }
             }
             let roles = [(fleet.coordinators, "coordinator"), (fleet.workers, "worker"), (fleet.verifiers, "verifier")];
             metrics::PROCESSES.set_all(roles.map(|(processes, role)| (processes as f64, [role])));
             metrics::OPEN_CASES
                 .set_all(teams.names().map(|team| (self.index.count_open(team) as f64, [team.as_str()])));
-            self.gauge_queues().await;
-            self.outbox
-                .owed()
-                .await
-                .map(|owed| metrics::WEBHOOK_BACKLOG.set_all([(owed as f64, [])]))
-                .unwrap_or_else(log_background_error);
-            if read_at.is_none_or(|at| at.elapsed() > SLOW_INTERVAL) {
-                self.gauge_budgets().await.unwrap_or_else(log_background_error);
-                self.gauge_scores().await.unwrap_or_else(log_background_error);
-                read_at = Some(Instant::now());
+            self.update_queue_gauges().await;
+            match self.outbox.undelivered_count().await {
+                Ok(count) => metrics::WEBHOOK_BACKLOG.set_all([(count as f64, [])]),
+                Err(error) => log_background_error(error),
+            }
+            if slow_gauges_set_at.is_none_or(|at| at.elapsed() > SLOW_INTERVAL) {
+                self.update_budget_gauges().await.unwrap_or_else(log_background_error);
+                self.update_score_gauges().await.unwrap_or_else(log_background_error);
+                slow_gauges_set_at = Some(Instant::now());
             }
             tokio::time::sleep(INTERVAL).await;
         }
     }
 
-    /// Each coordinator has the jobs that it holds back, and one of them the queues too.
-    async fn gauge_queues(&self) {
-        let mut parts = self.coordinator.cases.backlog_depths();
-        for lane in self.queues().collect::<Vec<_>>() {
-            let is_ours = self.context.membership.is_responsible_for("queues", None);
-            let depth = if is_ours { self.coordinator.rpc.bus().depth(&lane).await } else { Ok(QueueDepth::default()) };
-            parts.extend(depth.map_err(log_background_error).map(|depth| (lane, depth)));
+    /// Each coordinator reports the jobs in its own backlogs. Only one coordinator adds the shared queues, so that a
+    /// sum over the fleet counts each job once.
+    async fn update_queue_gauges(&self) {
+        let mut depths = self.coordinator.cases.backlog_depths();
+        for lane in self.queues() {
+            if !self.is_responsible_for_queues() {
+                depths.push((lane, QueueDepth::default()));
+                continue;
+            }
+            match self.coordinator.rpc.bus().depth(&lane).await {
+                Ok(depth) => depths.push((lane, depth)),
+                Err(error) => log_background_error(error),
+            }
         }
-        let mut lanes = BTreeMap::<_, QueueDepth>::new();
-        for (lane, QueueDepth { waiting, held, age }) in &parts {
+        let mut sums = BTreeMap::<_, QueueDepth>::new();
+        for (lane, depth) in &depths {
             let labels = match lane {
                 Lane::Conversations(model) => ["worker", model.name.as_str()],
                 Lane::Checks(pool) | Lane::Runs(pool) => ["verifier", pool.as_str()],
             };
-            let sum = lanes.entry(labels).or_default();
-            *sum = QueueDepth { waiting: sum.waiting + waiting, held: sum.held + held, age: sum.age.max(*age) };
+            let sum = sums.entry(labels).or_default();
+            sum.waiting += depth.waiting;
+            sum.held += depth.held;
+            sum.age = sum.age.max(depth.age);
         }
-        metrics::QUEUE_DEPTH.set_all(lanes.iter().map(|(labels, it)| (it.waiting as f64, *labels)));
-        metrics::QUEUE_HELD.set_all(lanes.iter().map(|(labels, it)| (it.held as f64, *labels)));
-        metrics::QUEUE_AGE.set_all(lanes.iter().map(|(labels, it)| (it.age.as_secs_f64(), *labels)));
+        metrics::QUEUE_DEPTH.set_all(sums.iter().map(|(labels, sum)| (sum.waiting as f64, *labels)));
+        metrics::QUEUE_HELD.set_all(sums.iter().map(|(labels, sum)| (sum.held as f64, *labels)));
+        metrics::QUEUE_AGE.set_all(sums.iter().map(|(labels, sum)| (sum.age.as_secs_f64(), *labels)));
     }
 
-    async fn gauge_budgets(&self) -> Result<(), BackendError> {
-        let (accounts, mut budgets) = (&self.context.budgets, Vec::new());
-        for team in accounts.teams() {
-            let periods = accounts.standing(team).await?.into_iter().zip(["day", "month"]);
-            budgets.extend(periods.filter_map(|(standing, period)| Some((standing?, [team.as_str(), period]))));
+    async fn update_budget_gauges(&self) -> Result<(), BackendError> {
+        let mut series = Vec::new();
+        for team in self.context.budgets.teams() {
+            for (usage, period) in self.context.budgets.usage(team).await?.into_iter().zip(["day", "month"]) {
+                if let Some(usage) = usage {
+                    series.push((usage, [team.as_str(), period]));
+                }
+            }
         }
-        metrics::BUDGET.set_all(budgets.iter().map(|((budget, _), labels)| (budget.as_f64(), *labels)));
-        metrics::BUDGET_SPENT.set_all(budgets.iter().map(|((_, spent), labels)| (spent.as_f64(), *labels)));
+        metrics::BUDGET.set_all(series.iter().map(|(usage, labels)| (usage.budget.as_f64(), *labels)));
+        metrics::BUDGET_SPENT.set_all(series.iter().map(|(usage, labels)| (usage.spent.as_f64(), *labels)));
         Ok(())
     }
 
-    async fn gauge_scores(&self) -> Result<(), BackendError> {
-        let mut board = Vec::new();
+    async fn update_score_gauges(&self) -> Result<(), BackendError> {
+        let mut scores = Vec::new();
         for team in self.context.teams.names() {
-            board.extend(self.scoreboard(team).await?.into_iter().map(|entry| (team.as_str(), entry)));
+            scores.extend(self.scoreboard(team).await?.into_iter().map(|entry| (team.as_str(), entry)));
         }
-        let (mut times, mut recalls) = (Vec::new(), Vec::<(Recall, _)>::new());
-        for (team, RepositoryScore { repository, score }) in &board {
-            let (model, stack) = (score.stack.models.first().map_or("", String::as_str), &*score.stack.fingerprint);
+        let mut times = Vec::new();
+        let mut recalls = Vec::<(Recall, _)>::new();
+        for (team, RepositoryScore { repository, score }) in &scores {
+            let model = score.stack.models.first().map_or("", String::as_str);
+            let stack = &*score.stack.fingerprint;
             times.push((score.measured_at as f64 / 1000.0, [*team, repository, model, stack]));
-            let categories =
-                score.categories.iter().map(|(name, it)| (name.as_str(), it)).filter(|(it, _)| *it != OVERALL);
-            let all = categories.chain([(OVERALL, &score.overall)]);
-            recalls.extend(all.map(|(category, recall)| (*recall, [*team, repository, model, stack, category])));
+            for (category, recall) in &score.categories {
+                // A client's category of this name would collide with the series of the overall recall.
+                if category != OVERALL {
+                    recalls.push((*recall, [*team, repository, model, stack, category]));
+                }
+            }
+            recalls.push((score.overall, [*team, repository, model, stack, OVERALL]));
         }
-        let each = |figure: fn(&Recall) -> Option<f64>| {
-            recalls.iter().filter_map(move |(it, labels)| Some((figure(it)?, *labels)))
+        let series = |figure: fn(&Recall) -> Option<f64>| {
+            recalls.iter().filter_map(move |(recall, labels)| Some((figure(recall)?, *labels)))
         };
         metrics::CALIBRATED_AT.set_all(times);
-        metrics::RECALL.set_all(each(|it| it.recall));
-        metrics::RECALL_LOW.set_all(each(|it| Some(it.interval[0])));
-        metrics::RECALL_HIGH.set_all(each(|it| Some(it.interval[1])));
-        metrics::PLANTS.set_all(each(|it| Some(it.total.into())));
+        metrics::RECALL.set_all(series(|recall| recall.recall));
+        metrics::RECALL_LOW.set_all(series(|recall| Some(recall.interval[0])));
+        metrics::RECALL_HIGH.set_all(series(|recall| Some(recall.interval[1])));
+        metrics::PLANTS.set_all(series(|recall| Some(recall.total.into())));
         Ok(())
     }
 }

@@ -1,13 +1,14 @@
-//! This coordinator's copy of the filings, in sled, for lists and sums. It is built again whenever it is in doubt.
+//! This coordinator's local copy of the case records, kept in sled so that cases can be listed and summed. The index is
+//! rebuilt from NATS whenever it cannot be trusted.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use prosecute_backend::{BackendError, Record, Revision, TypedRecords, now};
 use prosecute_protocol::api::{CaseState, CaseSummary};
 use prosecute_protocol::case::Origin;
@@ -20,11 +21,14 @@ use tokio::task::block_in_place;
 use super::CaseRecord;
 
 const CACHE_BYTES: u64 = 16 * MIB as u64;
-/// Sled admits one process, so coordinators that share a state directory each take an index of their own.
+/// Sled allows one process in a database, so coordinators that share a state directory each claim their own index.
 const INDEXES_MAX: usize = 64;
+/// This is longer than a fail-over of NATS lasts.
 const CUT_OFF_MS: u64 = 30_000;
-/// An index of another layout is built again.
+/// The version of the layout of the trees. An index with another version is rebuilt.
 const LAYOUT: u32 = 2;
+
+// The keys of the database's default tree.
 const IDENTITY: &str = "identity";
 const CURSOR: &str = "cursor";
 const HAS_GAPS: &str = "has-gaps";
@@ -33,172 +37,193 @@ pub(crate) struct Index {
     directory: PathBuf,
     case_records: TypedRecords,
     database: sled::Db,
-    /// By [`Index::position`], as is `kept`.
+    /// Every case record, keyed by [`Index::position`].
     all: sled::Tree,
-    /// Those that retention has not finished with.
-    kept: sled::Tree,
-    /// The keys of `kept`, each after the hash of its change.
+    /// The records in `all` that retention has not purged, under the same keys.
+    retained: sled::Tree,
+    /// Maps the hash of a change, followed by a key of `retained`, to that key.
     by_change: sled::Tree,
     open: Mutex<BTreeMap<CaseId, CaseRecord>>,
-    /// With the moment at which it was last known to be at the end.
-    cursor: tokio::sync::Mutex<(Revision, Option<Instant>)>,
+    cursor: tokio::sync::Mutex<Cursor>,
     caught_up_at: AtomicU64,
     _lock: File,
 }
 
+/// How far the index has read the stream of case records.
+struct Cursor {
+    revision: Revision,
+    /// The last moment at which `revision` was known to be the end of the stream.
+    at_end_as_of: Option<Instant>,
+}
+
 impl Index {
+    /// Opens an index in the state directory. An index that cannot be read, or that was built from streams with another
+    /// `identity`, is deleted and started afresh.
     pub(crate) fn open(state_dir: &Path, identity: &str, case_records: TypedRecords) -> Result<Self, BackendError> {
         let failure = |cause: String| BackendError::Storage { place: state_dir.display().to_string(), cause };
-        let (directory, lock) = claim(state_dir).map_err(|cause| failure(cause.to_string()))?;
+        let (directory, lock) = claim_directory(state_dir).map_err(|cause| failure(cause.to_string()))?;
         let identity = format!("{identity} {FORMAT_VERSION} {LAYOUT}");
-        let load = |is_new| Self::load(&directory, is_new, &identity, case_records.clone(), lock.try_clone()?);
-        let afresh = || {
+        let open_database = || sled::Config::new().path(&directory).cache_capacity(CACHE_BYTES).open();
+        let load = |database| Self::load(&directory, database, case_records.clone(), lock.try_clone()?);
+        let open_existing = || {
+            let database = open_database()?;
+            if database.get(IDENTITY)?.is_none_or(|stored| stored != identity.as_str()) {
+                return Err(sled::Error::Unsupported("it is of other streams, or of another version".to_owned()));
+            }
+            load(database)
+        };
+        let create = || {
             if directory.exists() {
                 fs::remove_dir_all(&directory)?;
             }
-            load(true)
+            let database = open_database()?;
+            database.insert(IDENTITY, identity.as_str())?;
+            load(database)
         };
-        block_in_place(|| load(false).or_else(|_| afresh())).map_err(|cause| failure(cause.to_string()))
+        block_in_place(|| open_existing().or_else(|_| create())).map_err(|cause| failure(cause.to_string()))
     }
 
-    fn load(
-        directory: &Path,
-        is_new: bool,
-        identity: &str,
-        case_records: TypedRecords,
-        lock: File,
-    ) -> sled::Result<Self> {
-        let database = sled::Config::new().path(directory).cache_capacity(CACHE_BYTES).open()?;
-        if is_new {
-            database.insert(IDENTITY, identity)?;
-        } else if database.get(IDENTITY)?.is_none_or(|known| known != identity) {
-            return Err(sled::Error::Unsupported("it is of other streams, or of another version".to_owned()));
-        }
-        let cursor = database.get(CURSOR)?.and_then(|bytes| Some(Revision::from_be_bytes(*bytes.first_chunk()?)));
-        let [all, kept, by_change] = ["all", "kept", "by-change"].map(|name| database.open_tree(name));
-        let (all, kept, by_change) = (all?, kept?, by_change?);
+    fn load(directory: &Path, database: sled::Db, case_records: TypedRecords, lock: File) -> sled::Result<Self> {
+        let revision = database.get(CURSOR)?.and_then(|bytes| Some(Revision::from_be_bytes(*bytes.first_chunk()?)));
+        let all = database.open_tree("all")?;
+        let retained = database.open_tree("kept")?;
+        let by_change = database.open_tree("by-change")?;
         let mut open = BTreeMap::new();
-        for record in read(kept.iter()) {
-            open.extend(
-                Some(record?).filter(|it| it.summary.state == CaseState::Open).map(|it| (it.summary.case.clone(), it)),
-            );
+        for record in decode_all(retained.iter()) {
+            let record = record?;
+            if record.summary.state == CaseState::Open {
+                open.insert(record.summary.case.clone(), record);
+            }
         }
-        let (directory, open, cursor) = (directory.to_owned(), open.into(), (cursor.unwrap_or(0), None).into());
         Ok(Self {
-            directory,
+            directory: directory.to_owned(),
             case_records,
             database,
             all,
-            kept,
+            retained,
             by_change,
-            open,
-            cursor,
+            open: open.into(),
+            cursor: Cursor { revision: revision.unwrap_or(0), at_end_as_of: None }.into(),
             caught_up_at: now().into(),
             _lock: lock,
         })
     }
 
-    fn run<T>(&self, work: impl FnOnce() -> sled::Result<T>) -> Result<T, BackendError> {
+    /// Runs blocking work on the database, and converts its error.
+    fn blocking<T>(&self, work: impl FnOnce() -> sled::Result<T>) -> Result<T, BackendError> {
         let place = || self.directory.display().to_string();
         block_in_place(work).map_err(|cause| BackendError::Storage { place: place(), cause: cause.to_string() })
     }
 
-    /// Sorts by the time of opening.
+    /// Returns a case's key in the index. Keys sort by the time of opening, and serve as the API's page cursors.
     pub(crate) fn position(summary: &CaseSummary) -> String {
         format!("{:016}-{}", summary.opened_at, summary.case)
     }
 
+    /// Reads every case record that was written before this call. Callers that wait together share the reads.
     pub(crate) async fn catch_up(&self) -> Result<(), BackendError> {
-        let (asked, mut guard) = (Instant::now(), self.cursor.lock().await);
-        let (cursor, ended_at) = &mut *guard;
-        while ended_at.is_none_or(|at| at <= asked) {
-            let started = Instant::now();
-            match self.case_records.0.next(*cursor).await? {
-                Some(record) => *cursor = self.run(|| self.enter(&record)).map(|()| record.revision)?,
-                None => *ended_at = Some(started),
+        let asked_at = Instant::now();
+        let mut cursor = self.cursor.lock().await;
+        while cursor.at_end_as_of.is_none_or(|at| at <= asked_at) {
+            let read_at = Instant::now();
+            match self.case_records.0.next(cursor.revision).await? {
+                Some(stored) => {
+                    self.blocking(|| self.insert(&stored))?;
+                    cursor.revision = stored.revision;
+                }
+                None => cursor.at_end_as_of = Some(read_at),
             }
         }
         self.caught_up_at.store(now(), Ordering::Relaxed);
         Ok(())
     }
 
-    /// For longer than a fail-over lasts.
+    /// Whether the index has been unable to catch up for longer than a fail-over would explain.
     pub(crate) fn is_cut_off(&self) -> bool {
         now().saturating_sub(self.caught_up_at.load(Ordering::Relaxed)) > CUT_OFF_MS
     }
 
-    /// Sled recovers to a prefix of its writes, so the cursor goes last.
-    fn enter(&self, record: &Record) -> sled::Result<()> {
-        let value = &*record.value;
-        match record.decode::<CaseRecord>() {
+    /// Adds or replaces a case record. After a crash, sled keeps a prefix of its writes, so the cursor is written last.
+    fn insert(&self, stored: &Record) -> sled::Result<()> {
+        match stored.decode::<CaseRecord>() {
             Ok(record) => {
-                let (position, case) = (Self::position(&record.summary), record.summary.case.clone());
-                self.all.insert(&position, value)?;
-                let in_change = change_key(&record.summary.origin) + &position;
+                let position = Self::position(&record.summary);
+                self.all.insert(&position, &*stored.value)?;
+                let key_by_change = change_key(&record.summary.origin) + &position;
                 if record.is_purged {
-                    self.by_change.remove(in_change)?;
-                    self.kept.remove(&position)?;
+                    self.by_change.remove(key_by_change)?;
+                    self.retained.remove(&position)?;
                 } else {
-                    self.kept.insert(&position, value)?;
-                    self.by_change.insert(in_change, position.as_str())?;
+                    self.retained.insert(&position, &*stored.value)?;
+                    self.by_change.insert(key_by_change, position.as_str())?;
                 }
-                match record.summary.state {
-                    CaseState::Open => self.open_cases().insert(case, record),
-                    _ => self.open_cases().remove(&case),
-                };
+                let case = record.summary.case.clone();
+                if record.summary.state == CaseState::Open {
+                    self.open.lock().insert(case, record);
+                } else {
+                    self.open.lock().remove(&case);
+                }
             }
             Err(error) => {
                 tracing::warn!("{error}; this coordinator leaves that case out, and frees no blobs");
                 self.database.insert(HAS_GAPS, &[])?;
             }
         }
-        self.database.insert(CURSOR, &record.revision.to_be_bytes()).map(drop)
+        self.database.insert(CURSOR, &stored.revision.to_be_bytes()).map(drop)
     }
 
-    fn open_cases(&self) -> MutexGuard<'_, BTreeMap<CaseId, CaseRecord>> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
+    /// Returns the records of all open cases.
     pub(super) fn open_records(&self) -> Vec<CaseRecord> {
-        self.open_cases().values().cloned().collect()
+        self.open.lock().values().cloned().collect()
     }
 
+    /// Returns the open cases of a change.
     pub(super) fn open_of(&self, change: &Origin) -> Vec<CaseSummary> {
-        self.open_cases().values().map(|it| &it.summary).filter(|it| it.origin == *change).cloned().collect()
+        let open = self.open.lock();
+        open.values().map(|record| &record.summary).filter(|summary| summary.origin == *change).cloned().collect()
     }
 
+    /// Returns the newest retained case of a change.
     pub(super) fn last_of(&self, change: &Origin) -> Result<Option<CaseRecord>, BackendError> {
-        self.run(|| {
+        self.blocking(|| {
             let Some((_, position)) = self.by_change.scan_prefix(change_key(change)).next_back().transpose()? else {
                 return Ok(None);
             };
-            read(self.kept.range(position.clone()..=position)).next().transpose()
+            decode_all(self.retained.range(position.clone()..=position)).next().transpose()
         })
     }
 
     pub(super) fn count_open(&self, team: &Team) -> usize {
-        self.open_cases().values().filter(|record| record.summary.origin.team == *team).count()
+        self.open.lock().values().filter(|record| record.summary.origin.team == *team).count()
     }
 
-    /// Whether there are filings that this process cannot read.
+    /// Whether some case records are missing from the index because this process cannot decode them.
     pub(super) fn has_gaps(&self) -> Result<bool, BackendError> {
-        self.run(|| self.database.contains_key(HAS_GAPS))
+        self.blocking(|| self.database.contains_key(HAS_GAPS))
     }
 
-    /// Newest first, from before a position. `pick` says which are wanted, and what of them.
+    /// Searches the retained cases, newest first, starting before the position `before`. Returns the first `limit`
+    /// values that `pick` gives.
     pub(crate) fn retained<T>(
         &self,
         before: Option<&str>,
-        most: usize,
+        limit: usize,
         pick: impl Fn(CaseRecord) -> Option<T>,
     ) -> Result<Vec<T>, BackendError> {
-        let range = before.map_or_else(|| self.kept.iter(), |before| self.kept.range(..before));
-        self.run(|| read(range.rev()).filter_map(|record| record.map(&pick).transpose()).take(most).collect())
+        let range = before.map_or_else(|| self.retained.iter(), |before| self.retained.range(..before));
+        self.blocking(|| {
+            decode_all(range.rev()).filter_map(|record| record.map(&pick).transpose()).take(limit).collect()
+        })
     }
 
-    /// Every case that there ever was.
-    pub(crate) fn each(&self, mut visit: impl FnMut(&CaseRecord)) -> Result<(), BackendError> {
-        self.run(|| read(self.all.iter()).try_for_each(|record| record.map(|record| visit(&record))))
+    /// Visits the record of every case that was ever opened, including the cases that retention has freed.
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(&CaseRecord)) -> Result<(), BackendError> {
+        self.blocking(|| {
+            for record in decode_all(self.all.iter()) {
+                visit(&record?);
+            }
+            Ok(())
+        })
     }
 }
 
@@ -206,13 +231,14 @@ fn change_key(Origin { team, repository, change }: &Origin) -> String {
     digest([team.as_str(), repository, change])[..32].to_owned()
 }
 
-fn read(
+fn decode_all(
     entries: impl Iterator<Item = sled::Result<(sled::IVec, sled::IVec)>>,
 ) -> impl Iterator<Item = sled::Result<CaseRecord>> {
     entries.map(|entry| versioned::decode(&entry?.1).map_err(|error| sled::Error::Unsupported(error.to_string())))
 }
 
-fn claim(state_dir: &Path) -> std::io::Result<(PathBuf, File)> {
+/// Finds a directory for an index that no other coordinator uses. Returns its path and the file that locks it.
+fn claim_directory(state_dir: &Path) -> std::io::Result<(PathBuf, File)> {
     let indexes = state_dir.join("index");
     DirBuilder::new().recursive(true).mode(0o700).create(&indexes)?;
     for number in 0..INDEXES_MAX {

@@ -32,6 +32,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::account::PlannedCall;
 pub(crate) use self::admission::Submitted;
 use self::blobs::Blobs;
 pub(crate) use self::budgets::BudgetDecision;

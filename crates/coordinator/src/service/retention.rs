@@ -1,6 +1,6 @@
-//! Frees the journals, reports and blobs of old cases. Their filings stay, and with them the ledger.
+//! Frees the journals, reports and blobs of old cases. The case records stay, and so does the ledger of spending.
 //!
-//! Invariant: never an open case, nor one with a webhook that is still owed, nor a blob of a case that is kept.
+//! Invariant: retention never frees an open case, a case with an undelivered webhook, or a blob of a retained case.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::CoordinatorError;
 const INTERVAL_MIN: Duration = Duration::from_millis(500);
 const INTERVAL_MAX: Duration = Duration::from_secs(60);
 const CASES_A_ROUND_MAX: usize = 10_000;
-/// One at a time falls behind a busy service.
+/// Freeing one case at a time would fall behind a busy service.
 const CASES_AT_ONCE: usize = 16;
 
 impl Service {
@@ -28,7 +28,7 @@ impl Service {
             tokio::time::sleep((self.context.settings.retention / 4).clamp(INTERVAL_MIN, INTERVAL_MAX)).await;
             if self.context.membership.is_responsible_for("retention", None) {
                 for team in self.context.budgets.teams() {
-                    self.close_stray_tabs(team).await.unwrap_or_else(log_background_error);
+                    self.settle_closed_cases(team).await.unwrap_or_else(log_background_error);
                 }
                 self.free_cases().await.unwrap_or_else(log_background_error);
                 self.free_blobs().await.unwrap_or_else(log_background_error);
@@ -36,79 +36,95 @@ impl Service {
         }
     }
 
-    /// A coordinator that was slow may have held money for a case that had closed meanwhile.
-    async fn close_stray_tabs(&self, team: &Team) -> Result<(), CoordinatorError> {
+    /// Removes closed cases from the team's account. A slow coordinator may have reserved money for a case that had
+    /// closed in the meantime, and nothing else would release that money.
+    async fn settle_closed_cases(&self, team: &Team) -> Result<(), CoordinatorError> {
         let open: HashSet<_> = self.index.open_records().into_iter().map(|record| record.summary.case).collect();
         let budgets = &self.context.budgets;
         for case in budgets.cases(team).await?.into_iter().filter(|case| !open.contains(case)) {
             match self.coordinator.cases.lock(&case).await {
-                Err(CoordinatorError::Unknown(_)) => budgets.write_off(team, &case).await?,
-                locked => {
-                    let mut locked = locked?;
+                Ok(mut locked) => {
                     locked.catch_up().await?;
                     budgets.reconcile(&locked).await?;
                 }
+                Err(CoordinatorError::Unknown(_)) => budgets.write_off(team, &case).await?,
+                Err(error) => return Err(error),
             }
         }
         Ok(())
     }
 
     fn has_expired(&self, record: &CaseRecord) -> bool {
-        let is_old = now().saturating_sub(record.kept_since) > milliseconds(self.context.settings.retention);
-        record.summary.state == CaseState::Freed || (record.summary.state == CaseState::Closed && is_old)
+        match record.summary.state {
+            CaseState::Open => false,
+            CaseState::Closed => {
+                now().saturating_sub(record.kept_since) > milliseconds(self.context.settings.retention)
+            }
+            CaseState::Freed => true,
+        }
     }
 
     async fn free_cases(&self) -> Result<(), BackendError> {
         self.index.catch_up().await?;
-        let owed = self.outbox.cases_owed().await?;
-        let pick =
-            |record: CaseRecord| (self.has_expired(&record) && !owed.contains(&record.summary.case)).then_some(record);
+        let awaiting_webhook = self.outbox.cases_with_undelivered().await?;
+        let pick = |record: CaseRecord| {
+            let can_be_freed = self.has_expired(&record) && !awaiting_webhook.contains(&record.summary.case);
+            can_be_freed.then_some(record)
+        };
+        let expired = self.index.retained(None, CASES_A_ROUND_MAX, pick)?;
         let free =
             |record: CaseRecord| async move { self.free_case(&record).await.unwrap_or_else(log_background_error) };
-        stream::iter(self.index.retained(None, CASES_A_ROUND_MAX, pick)?)
-            .for_each_concurrent(CASES_AT_ONCE, free)
-            .await;
+        stream::iter(expired).for_each_concurrent(CASES_AT_ONCE, free).await;
         Ok(())
     }
 
     async fn free_case(&self, record: &CaseRecord) -> Result<(), CoordinatorError> {
-        let (id, journal) = (&record.summary.case, self.coordinator.cases.journal());
-        // It may have been resumed by a coordinator that died before filing that.
+        let id = &record.summary.case;
+        let journal = self.coordinator.cases.journal();
+        // A coordinator may have resumed the case, and died before it updated the record.
         if record.summary.state == CaseState::Closed && !journal.read(id, record.summary.event).await?.is_empty() {
             return self.refresh_record(id).await.map(drop);
         }
-        let free = |record: &mut Option<CaseRecord>| {
-            record.as_mut().filter(|it| self.has_expired(it)).map(|it| it.summary.state = CaseState::Freed).is_some()
+        let free_if_expired = |stored: &mut Option<CaseRecord>| match stored {
+            Some(record) if self.has_expired(record) => {
+                record.summary.state = CaseState::Freed;
+                true
+            }
+            _ => false,
         };
-        if self.case_records.update(id.as_str(), free).await? {
+        if self.case_records.update(id.as_str(), free_if_expired).await? {
             self.purge(id).await?;
         }
         Ok(())
     }
 
+    /// Removes the journal and the documents of a freed case, and then notes in its record that this is done.
     async fn purge(&self, case: &CaseId) -> Result<(), BackendError> {
         self.coordinator.cases.journal().remove(case).await?;
         for key in [report_key(case), blobs::list_key(case)] {
             self.documents.0.remove(&key, Revision::MAX).await?;
         }
-        let note = |record: &mut Option<CaseRecord>| record.iter_mut().for_each(|record| record.is_purged = true);
-        self.case_records.update(case.as_str(), note).await
+        let set_purged = |stored: &mut Option<CaseRecord>| {
+            if let Some(record) = stored {
+                record.is_purged = true;
+            }
+        };
+        self.case_records.update(case.as_str(), set_purged).await
     }
 
     async fn free_blobs(&self) -> Result<(), BackendError> {
         let blobs = &self.context.blobs;
         let expired = blobs.expired().await?;
-        // After the marks, so that every case which counted on one before that is seen.
+        // The index catches up after the statuses were read, so it has every case that relied on a blob before then.
         self.index.catch_up().await?;
         if expired.is_empty() || self.index.has_gaps()? {
             return Ok(());
         }
         let candidates: HashSet<_> = expired.iter().map(|record| record.key.as_str()).collect();
         let mut in_use = HashSet::new();
-        for (case, team) in
-            self.index.retained(None, usize::MAX, |it| Some((it.summary.case, it.summary.origin.team)))?
-        {
-            let keys = blobs.of_case(&case).await?.into_iter().map(|blob| blobs::key(&team, &blob));
+        let case_and_team = |CaseRecord { summary, .. }| Some((summary.case, summary.origin.team));
+        for (case, team) in self.index.retained(None, usize::MAX, case_and_team)? {
+            let keys = blobs.case_blobs(&case).await?.into_iter().map(|blob| blobs::key(&team, &blob));
             in_use.extend(keys.filter(|key| candidates.contains(key.as_str())));
         }
         blobs.free(expired, &in_use).await

@@ -1,4 +1,4 @@
-//! Each team's scores, by repository. Its own client has measured them.
+//! Stores each team's calibration scores, by repository. The team's own client measures them.
 
 use prosecute_backend::{BackendError, now};
 use prosecute_protocol::api::RepositoryScore;
@@ -11,10 +11,10 @@ use prosecute_protocol::versioned;
 use super::validation::{check_name, require};
 use super::{RequestError, Service};
 
-/// All of a repository's go into each of its cases.
+/// Scores must be small, since all scores of a repository are copied into each of its cases.
 const SCORE_BYTES_MAX: usize = 8 * KIB;
-/// Of a team, whose client names repositories, stacks and categories at will.
-const SCORES_GAUGED_MAX: usize = 50;
+/// Limits the series of gauges for one team, whose client can make up any number of repositories and stacks.
+const SCOREBOARD_ENTRIES_MAX: usize = 50;
 
 fn board_key(team: &Team) -> String {
     format!("scoreboard.{team}")
@@ -29,11 +29,12 @@ impl Service {
         Ok(self.documents.read(&key(team, repository)).await?.unwrap_or_default())
     }
 
-    /// The team's newest, over all its repositories.
+    /// Returns the team's newest scores over all its repositories. These are exported as gauges.
     pub(super) async fn scoreboard(&self, team: &Team) -> Result<Vec<RepositoryScore>, BackendError> {
         Ok(self.documents.read(&board_key(team)).await?.unwrap_or_default())
     }
 
+    /// Stores a score in place of the last score of the same repository and stack.
     pub(crate) async fn store_score(
         &self,
         team: &Team,
@@ -47,17 +48,16 @@ impl Service {
             score.categories.len() <= CATEGORIES_MAX && versioned::encode(&score).len() <= SCORE_BYTES_MAX,
             || format!("a score may have {CATEGORIES_MAX} categories and {SCORE_BYTES_MAX} bytes"),
         )?;
-        // One from the future would never grow stale.
+        // A score dated in the future would never grow stale.
         let score = Score { measured_at: score.measured_at.min(now()), ..score };
-        self.documents
-            .update(&key(team, &repository), |scores: &mut Option<_>| score.enter(scores.get_or_insert_default()))
-            .await?;
-        let post = |board: &mut Option<Vec<RepositoryScore>>| {
+        let add_to_repository = |scores: &mut Option<_>| score.enter(scores.get_or_insert_default());
+        self.documents.update(&key(team, &repository), add_to_repository).await?;
+        let add_to_board = |board: &mut Option<Vec<RepositoryScore>>| {
             let board = board.get_or_insert_default();
-            board.retain(|it| it.repository != repository || it.score.stack.fingerprint != score.stack.fingerprint);
-            board.truncate(SCORES_GAUGED_MAX - 1);
+            board.retain(|old| old.repository != repository || old.score.stack.fingerprint != score.stack.fingerprint);
+            board.truncate(SCOREBOARD_ENTRIES_MAX - 1);
             board.insert(0, RepositoryScore { repository: repository.clone(), score: score.clone() });
         };
-        Ok(self.documents.update(&board_key(team), post).await?)
+        Ok(self.documents.update(&board_key(team), add_to_board).await?)
     }
 }

@@ -1,4 +1,5 @@
-//! The sweep: what a crash dropped is done again, and a case that nobody can serve is told so.
+//! The sweep visits each open case at intervals. It repeats the work that a crash dropped, and blocks a case that no
+//! worker or verifier can serve. The queues are created and cleaned here too.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,96 +18,125 @@ use crate::CoordinatorError;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 const CASES_AT_ONCE: usize = 16;
-/// A filing is written a moment before its journal. After this long, that submission has failed.
+/// A case's record is written a moment before its journal. If there is still no journal after this long, the submission
+/// has failed.
 const OPENING_MS_MAX: u64 = 10 * 60 * 1000;
 
-/// What the sweep remembers of a case.
+/// What the sweep remembers about a case between visits.
 #[derive(Default)]
-struct Watch {
-    repeated_at: Option<Instant>,
+struct SweepState {
+    /// When the case's outstanding jobs were last offered again.
+    offered_at: Option<Instant>,
+    /// The revision of the journal up to which the team's account has been charged.
     reconciled: Revision,
-    /// The lane that nobody serves, and the beat at which that was first seen.
-    unserved: Option<(Lane, u64)>,
+    unserved: Option<UnservedLane>,
+}
+
+/// A lane that a case needs and that no process serves.
+struct UnservedLane {
+    lane: Lane,
+    since_beat: u64,
 }
 
 impl Service {
     pub(super) async fn sweep(self: Arc<Self>) {
-        let mut watches = HashMap::<CaseId, Watch>::new();
+        let mut states = HashMap::<CaseId, SweepState>::new();
         loop {
-            // Workers and verifiers may not make their own.
+            // Workers and verifiers have no right to create their own queues.
             for lane in self.queues() {
                 self.coordinator.rpc.bus().create_queue(&lane).await.unwrap_or_else(log_background_error);
             }
             self.index.catch_up().await.unwrap_or_else(log_background_error);
-            let is_ours =
-                |it: &CaseRecord| self.context.membership.is_responsible_for(it.summary.case.as_str(), Some(&it.owner));
-            let ours = self.index.open_records().into_iter().filter(is_ours);
-            let ours: Vec<_> = ours.map(|it| (watches.remove(&it.summary.case).unwrap_or_default(), it)).collect();
-            let look = |(mut watch, record): (Watch, CaseRecord)| {
+            let mut own_cases = Vec::new();
+            for record in self.index.open_records() {
+                if self.context.membership.is_responsible_for(record.summary.case.as_str(), Some(&record.owner)) {
+                    let state = states.remove(&record.summary.case).unwrap_or_default();
+                    own_cases.push((record, state));
+                }
+            }
+            let visit = |(record, mut state): (CaseRecord, SweepState)| {
                 let service = self.clone();
                 async move {
-                    service.look_after(&record, &mut watch).await.unwrap_or_else(log_background_error);
-                    (record.summary.case, watch)
+                    service.sweep_case(&record, &mut state).await.unwrap_or_else(log_background_error);
+                    (record.summary.case, state)
                 }
             };
-            watches = stream::iter(ours).map(look).buffer_unordered(CASES_AT_ONCE).collect().await;
+            states = stream::iter(own_cases).map(visit).buffer_unordered(CASES_AT_ONCE).collect().await;
             tokio::time::sleep(INTERVAL).await;
         }
     }
 
-    pub(super) fn queues(&self) -> impl Iterator<Item = Lane> {
-        let with_runs = |lane: Lane| match lane {
-            Lane::Checks(ref pool) => vec![Lane::Runs(pool.clone()), lane],
-            lane => vec![lane],
-        };
-        self.context.membership.lanes().into_iter().flat_map(with_runs)
+    /// Returns the lanes of all the queues that live workers and verifiers pull from.
+    pub(super) fn queues(&self) -> Vec<Lane> {
+        let mut queues = Vec::new();
+        for lane in self.context.membership.lanes() {
+            if let Lane::Checks(pool) = &lane {
+                queues.push(Lane::Runs(pool.clone()));
+            }
+            queues.push(lane);
+        }
+        queues
     }
 
+    /// Whether this is the one coordinator that cleans and measures the queues.
+    pub(super) fn is_responsible_for_queues(&self) -> bool {
+        self.context.membership.is_responsible_for("queues", None)
+    }
+
+    /// Periodically drops the tickets that NATS will never deliver, so that their jobs can be handed out again.
     pub(super) async fn tidy_queues(self: Arc<Self>) {
         loop {
             tokio::time::sleep(self.context.settings.ack_time / 2).await;
-            for lane in
-                self.queues().filter(|_| self.context.membership.is_responsible_for("queues", None)).collect::<Vec<_>>()
-            {
-                self.coordinator.rpc.bus().drop_undeliverable(&lane).await.unwrap_or_else(log_background_error);
+            if self.is_responsible_for_queues() {
+                for lane in self.queues() {
+                    self.coordinator.rpc.bus().drop_undeliverable(&lane).await.unwrap_or_else(log_background_error);
+                }
             }
         }
     }
 
-    async fn look_after(&self, record: &CaseRecord, watch: &mut Watch) -> Result<(), CoordinatorError> {
+    async fn sweep_case(&self, record: &CaseRecord, state: &mut SweepState) -> Result<(), CoordinatorError> {
         let mut locked = match self.coordinator.cases.lock(&record.summary.case).await {
-            Err(CoordinatorError::Unknown(_)) => return Ok(self.give_up_on(record).await?),
-            locked => locked?,
+            Ok(locked) => locked,
+            Err(CoordinatorError::Unknown(_)) => return Ok(self.free_failed_submission(record).await?),
+            Err(error) => return Err(error),
         };
-        if watch.repeated_at.is_none_or(|at| at.elapsed() > self.context.settings.ack_time) {
+        if state.offered_at.is_none_or(|at| at.elapsed() > self.context.settings.ack_time) {
             locked.catch_up().await?;
             locked.offer_outstanding();
-            watch.repeated_at = Some(Instant::now());
+            state.offered_at = Some(Instant::now());
         }
         if locked.case().is_closed() {
             return self.sync_record(&mut locked).await.map(drop);
         }
-        if watch.reconciled != locked.revision() {
+        if state.reconciled != locked.revision() {
             self.context.budgets.reconcile(&locked).await?;
-            watch.reconciled = locked.revision();
+            state.reconciled = locked.revision();
         }
+
         let membership = &self.context.membership;
-        let unserved = locked.case().lanes_needed().into_iter().find(|lane| membership.process_count(lane) == 0);
-        let since = watch.unserved.take().filter(|(lane, _)| Some(lane) == unserved.as_ref()).map(|(_, beat)| beat);
-        watch.unserved = unserved.map(|lane| (lane, since.unwrap_or(membership.beat())));
-        if let Some((lane, _)) = watch.unserved.as_ref().filter(|(_, since)| membership.is_patience_over_since(*since))
-        {
-            let stop = |case: &Case| {
-                case.lanes_needed().contains(lane).then(|| Event::Stopped { reason: self.unserved(lane) })
+        let Some(lane) = locked.case().lanes_needed().into_iter().find(|lane| membership.process_count(lane) == 0)
+        else {
+            state.unserved = None;
+            return Ok(());
+        };
+        let since_beat = match &state.unserved {
+            Some(earlier) if earlier.lane == lane => earlier.since_beat,
+            _ => membership.beat(),
+        };
+        state.unserved = Some(UnservedLane { lane: lane.clone(), since_beat });
+        if membership.is_patience_over_since(since_beat) {
+            let stop_if_still_needed = |case: &Case| {
+                case.lanes_needed().contains(&lane).then(|| Event::Stopped { reason: self.unserved_reason(&lane) })
             };
-            locked.append_with(stop).await?;
-            // It may be resumed before we look again, and then gets the whole of our patience.
-            watch.unserved = None;
+            locked.append_with(stop_if_still_needed).await?;
+            // If the case is resumed before the next visit, its wait must start from the beginning.
+            state.unserved = None;
         }
         Ok(())
     }
 
-    fn unserved(&self, lane: &Lane) -> String {
+    fn unserved_reason(&self, lane: &Lane) -> String {
         let time = humantime::format_duration(self.context.settings.patience);
         match lane {
             Lane::Conversations(model) => format!(
@@ -119,18 +149,23 @@ impl Service {
         }
     }
 
-    /// For a filing whose journal was never begun.
-    async fn give_up_on(&self, record: &CaseRecord) -> Result<(), BackendError> {
+    /// Frees a case that has a record but no journal, once its submission has clearly failed.
+    async fn free_failed_submission(&self, record: &CaseRecord) -> Result<(), BackendError> {
         if now().saturating_sub(record.kept_since) < OPENING_MS_MAX {
             return Ok(());
         }
-        // A read may be stale. Only a write proves that the journal is empty.
-        let (id, journal) = (&record.summary.case, self.coordinator.cases.journal());
+        // A read may be stale, so only writing a first entry proves that the journal was empty. A journal that starts
+        // with a tick has had that proof on an earlier visit.
+        let id = &record.summary.case;
+        let journal = self.coordinator.cases.journal();
         if journal.read(id, 0).await?.first().is_none_or(|(_, first)| first.event != Event::Tick) {
             journal.append(id, 0, &Entry { at: now(), event: Event::Tick }).await?;
         }
-        let free =
-            |record: &mut Option<CaseRecord>| record.iter_mut().for_each(|it| it.summary.state = CaseState::Freed);
+        let free = |stored: &mut Option<CaseRecord>| {
+            if let Some(record) = stored {
+                record.summary.state = CaseState::Freed;
+            }
+        };
         self.case_records.update(id.as_str(), free).await
     }
 }

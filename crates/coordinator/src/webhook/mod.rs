@@ -1,9 +1,8 @@
-//! The outbox: a notice is stored before it is sent, and stays until its receiver has taken it.
+//! The outbox of webhooks. A notice is stored before it is sent, and is sent again until its receiver accepts it.
 
 mod target;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::PoisonError;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -14,184 +13,245 @@ use prosecute_protocol::time::Timestamp;
 use prosecute_protocol::time::milliseconds;
 use prosecute_report::Notice;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, MutexGuard};
 
 use self::target::{PayloadFormat, SEND_TIME_MAX};
 pub use self::target::{Target, WebhookError, Webhooks};
 
-/// The last is repeated for as long as it takes.
-const GAPS_S: [u64; 8] = [1, 2, 5, 15, 60, 300, 1800, 3600];
+/// The seconds between attempts. The last delay is repeated for as long as delivery takes.
+const RETRY_DELAYS_S: [u64; 8] = [1, 2, 5, 15, 60, 300, 1800, 3600];
+/// The longest wait between attempts, whatever the receiver asks for.
 const WAIT_MAX: Duration = Duration::from_secs(24 * 60 * 60);
+/// A claim on an entry outlasts the longest attempt by this much.
+const CLAIM_MARGIN: Duration = Duration::from_secs(2);
 /// A delivered notice is remembered for this long, so that a coordinator which is behind does not post it again.
 const REMEMBERED_MS: u64 = 60 * 60 * 1000;
 const SENDS_AT_ONCE: usize = 8;
 
+/// One notice for one receiver.
 #[derive(Clone, Serialize, Deserialize)]
 struct OutboxEntry {
     id: String,
     case: Option<CaseId>,
-    form: PayloadFormat,
-    /// The hash of the address, which may itself be a secret.
+    #[serde(rename = "form")]
+    format: PayloadFormat,
+    /// The fingerprint of the receiver. Its address is not stored, since the address may be a secret.
     target: String,
-    /// None once it is delivered.
+    /// `None` once the notice is delivered.
     body: Option<serde_json::Value>,
     attempts: usize,
-    /// Someone is sending it, until `due` at the latest.
+    /// Whether a process is sending the notice now. The claim ends at `due`.
     is_claimed: bool,
-    /// When it is next to be sent, or forgotten.
+    /// When the notice is next to be sent or, once delivered, to be forgotten.
     due: Timestamp,
 }
 
-/// What is known of a parcel without reading it.
-struct Label {
+/// The part of an [`OutboxEntry`] that is kept in memory.
+struct EntrySummary {
     case: Option<CaseId>,
-    is_owed: bool,
+    is_undelivered: bool,
+    /// [`Timestamp::MAX`] for an undelivered entry whose receiver this process does not know.
     due: Timestamp,
 }
 
-impl Label {
-    fn is_ours_to_send(&self) -> bool {
-        self.is_owed && self.due < Timestamp::MAX
+impl EntrySummary {
+    fn is_sendable(&self) -> bool {
+        self.is_undelivered && self.due < Timestamp::MAX
     }
 }
 
+/// The summaries of the entries by key, and the revision up to which they have been read.
+#[derive(Default)]
+struct Summaries {
+    revision: Revision,
+    by_key: BTreeMap<String, EntrySummary>,
+}
+
+/// Stores notices and delivers them. Any number of processes may share the same records.
 pub struct Outbox {
     records: TypedRecords,
     webhooks: Webhooks,
-    /// Whether a parcel for an address that is no longer named goes to another of its form.
-    adopts: bool,
-    /// The addressees of other coordinators. One that has no webhook posts to those, and leaves the sending to them.
-    others: std::sync::Mutex<Vec<String>>,
-    seen: Mutex<(Revision, BTreeMap<String, Label>)>,
+    /// Whether an entry whose receiver is no longer configured goes to another receiver of the same format.
+    redirects_orphans: bool,
+    /// The addressees of all coordinators. A coordinator that has no webhook of its own posts its notices to these, and
+    /// leaves the sending to the coordinators that know the addresses.
+    peer_addressees: parking_lot::Mutex<Vec<String>>,
+    summaries: Mutex<Summaries>,
 }
 
 impl Outbox {
-    /// For one machine, whose runs may each name another receiver.
+    /// Creates the outbox of one machine. Each run may name other receivers, so a notice waits for its own receiver.
     pub fn new(records: TypedRecords, webhooks: Webhooks) -> Self {
-        Self { records, webhooks, adopts: false, others: Default::default(), seen: Mutex::default() }
+        Self {
+            records,
+            webhooks,
+            redirects_orphans: false,
+            peer_addressees: Default::default(),
+            summaries: Mutex::default(),
+        }
     }
 
-    /// For a service, whose operator corrects an address by naming another.
+    /// Creates the outbox of a service. When the operator corrects an address, waiting notices go to the new address.
     pub(crate) fn of_service(records: TypedRecords, webhooks: Webhooks) -> Self {
-        Self { adopts: true, ..Self::new(records, webhooks) }
+        Self { redirects_orphans: true, ..Self::new(records, webhooks) }
     }
 
-    /// Each webhook by its form and the hash of its address.
+    /// Names this process's webhooks without revealing their addresses: each is a format, a space and a fingerprint.
     pub(crate) fn addressees(&self) -> Vec<String> {
-        self.webhooks.targets().map(|target| format!("{:?} {}", target.form(), target.fingerprint())).collect()
+        self.webhooks.targets().map(|target| format!("{:?} {}", target.format(), target.fingerprint())).collect()
     }
 
     pub(crate) fn set_peer_addressees(&self, addressees: Vec<String>) {
-        *self.others.lock().unwrap_or_else(PoisonError::into_inner) = addressees;
+        *self.peer_addressees.lock() = addressees;
     }
 
-    /// Durable when it returns. Notices of one `occasion` are one notice, with one id.
+    /// Stores a notice durably for each receiver. The notice's id follows from `occasion`, so posting again for the
+    /// same occasion adds nothing.
     pub async fn post(&self, occasion: &str, notice: &Notice) -> Result<(), BackendError> {
-        let (id, own) = (format!("msg_{}", &digest([occasion])[..32]), self.addressees());
-        let others = || self.others.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        for (form, target) in if own.is_empty() { others() } else { own }.iter().filter_map(|it| it.split_once(' ')) {
-            let Some(form) = PayloadFormat::ALL.into_iter().find(|known| format!("{known:?}") == form) else {
-                continue;
-            };
-            let (case, body) = (notice.case.clone(), Some(form.body(notice, &id)));
+        let id = format!("msg_{}", &digest([occasion])[..32]);
+        let mut addressees = self.addressees();
+        if addressees.is_empty() {
+            addressees = self.peer_addressees.lock().clone();
+        }
+        for addressee in &addressees {
+            let Some((format, target)) = parse_addressee(addressee) else { continue };
             let entry = OutboxEntry {
                 id: id.clone(),
-                case,
-                form,
+                case: notice.case.clone(),
+                format,
                 target: target.to_owned(),
-                body,
+                body: Some(format.body(notice, &id)),
                 attempts: 0,
                 is_claimed: false,
                 due: 0,
             };
-            self.records.swap(&format!("{id}.{}", entry.target), &entry, 0).await?;
+            self.records.swap(&format!("{id}.{target}"), &entry, 0).await?;
         }
         Ok(())
     }
 
-    fn is_ours(&self, entry: &OutboxEntry) -> bool {
-        self.webhooks.find(entry.form, &entry.target, self.adopts).is_some()
+    fn has_receiver_for(&self, entry: &OutboxEntry) -> bool {
+        self.webhooks.with_fingerprint(&entry.target).is_some()
+            || (self.redirects_orphans && self.webhooks.first_with_format(entry.format).is_some())
     }
 
-    async fn labels<T>(&self, view: impl FnOnce(&BTreeMap<String, Label>) -> T) -> Result<T, BackendError> {
-        let (last, labels) = &mut *self.seen.lock().await;
-        while let Some(record) = self.records.0.next(*last).await? {
-            *last = record.revision;
-            // One of a newer version is left for a newer process.
+    /// Brings the summaries up to date with the records, and returns them locked.
+    async fn summaries(&self) -> Result<MutexGuard<'_, Summaries>, BackendError> {
+        let mut summaries = self.summaries.lock().await;
+        while let Some(record) = self.records.0.next(summaries.revision).await? {
+            summaries.revision = record.revision;
+            // An entry of a newer format version is left for a newer process.
             let Ok(entry) = record.decode::<OutboxEntry>() else { continue };
-            let due = if entry.body.is_none() || self.is_ours(&entry) { entry.due } else { Timestamp::MAX };
-            labels.insert(record.key, Label { case: entry.case, is_owed: entry.body.is_some(), due });
+            let is_undelivered = entry.body.is_some();
+            let due = if is_undelivered && !self.has_receiver_for(&entry) { Timestamp::MAX } else { entry.due };
+            summaries.by_key.insert(record.key, EntrySummary { case: entry.case, is_undelivered, due });
         }
-        Ok(view(labels))
+        Ok(summaries)
     }
 
-    pub(crate) async fn cases_owed(&self) -> Result<BTreeSet<CaseId>, BackendError> {
-        self.labels(|labels| labels.values().filter(|it| it.is_owed).filter_map(|it| it.case.clone()).collect()).await
+    async fn keys_where(&self, is_wanted: impl Fn(&EntrySummary) -> bool) -> Result<Vec<String>, BackendError> {
+        let summaries = self.summaries().await?;
+        Ok(summaries.by_key.iter().filter(|(_, entry)| is_wanted(entry)).map(|(key, _)| key.clone()).collect())
     }
 
-    pub(crate) async fn owed(&self) -> Result<usize, BackendError> {
-        self.labels(|labels| labels.values().filter(|label| label.is_owed).count()).await
+    /// Returns the cases that have an undelivered notice.
+    pub(crate) async fn cases_with_undelivered(&self) -> Result<BTreeSet<CaseId>, BackendError> {
+        let summaries = self.summaries().await?;
+        let undelivered = summaries.by_key.values().filter(|entry| entry.is_undelivered);
+        Ok(undelivered.filter_map(|entry| entry.case.clone()).collect())
     }
 
-    /// When the next notice for these webhooks is due. None if all are delivered.
+    pub(crate) async fn undelivered_count(&self) -> Result<usize, BackendError> {
+        Ok(self.summaries().await?.by_key.values().filter(|entry| entry.is_undelivered).count())
+    }
+
+    /// Returns when the next notice for this process's webhooks is due, or `None` if all are delivered.
     pub async fn next_due(&self) -> Result<Option<Timestamp>, BackendError> {
-        self.labels(|labels| labels.values().filter(|label| label.is_ours_to_send()).map(|label| label.due).min()).await
+        Ok(self.summaries().await?.by_key.values().filter(|entry| entry.is_sendable()).map(|entry| entry.due).min())
     }
 
-    /// Makes all that these webhooks are owed due now, for a process that will not be there later.
+    /// Makes every undelivered notice for this process's webhooks due now. This is for a process that is about to exit.
     pub async fn hasten(&self) -> Result<(), BackendError> {
-        let owed = |labels: &BTreeMap<String, Label>| {
-            labels.iter().filter(|(_, label)| label.is_ours_to_send()).map(|(key, _)| key.clone()).collect::<Vec<_>>()
-        };
-        let hasten = |entry: &mut Option<OutboxEntry>| {
-            entry.iter_mut().filter(|it| it.body.is_some() && !it.is_claimed).for_each(|entry| entry.due = 0);
-        };
-        for key in self.labels(owed).await? {
-            self.records.update(&key, hasten).await?;
-        }
-        Ok(())
-    }
-
-    /// Tries each that is due once. Returns why some were not taken.
-    pub async fn deliver(&self) -> Result<Vec<String>, BackendError> {
-        let due = |labels: &BTreeMap<String, Label>| {
-            labels.iter().filter(|(_, label)| label.due <= now()).map(|(key, _)| key.clone()).collect::<Vec<_>>()
-        };
-        let tries = stream::iter(self.labels(due).await?).map(|key| self.try_one(key)).buffer_unordered(SENDS_AT_ONCE);
-        tries.collect::<Vec<_>>().await.into_iter().filter_map(Result::transpose).collect()
-    }
-
-    async fn try_one(&self, key: String) -> Result<Option<String>, BackendError> {
-        let record = self.records.0.get(&key).await?;
-        let entry = record.as_ref().map(|record| record.decode::<OutboxEntry>()).transpose()?;
-        let revision = record.map_or(0, |record| record.revision);
-        let (mut entry, body) = match entry {
-            Some(entry) if entry.due > now() => return Ok(None),
-            Some(ref entry @ OutboxEntry { body: Some(ref body), .. }) => (entry.clone(), body.clone()),
-            _ => {
-                self.records.0.remove(&key, revision).await?;
-                self.seen.lock().await.1.remove(&key);
-                return Ok(None);
+        let make_due = |stored: &mut Option<OutboxEntry>| {
+            if let Some(entry) = stored
+                && entry.body.is_some()
+                && !entry.is_claimed
+            {
+                entry.due = 0;
             }
         };
-        (entry.is_claimed, entry.due) = (true, now() + milliseconds(SEND_TIME_MAX + Duration::from_secs(2)));
-        if !self.records.swap(&key, &entry, revision).await? {
+        for key in self.keys_where(EntrySummary::is_sendable).await? {
+            self.records.update(&key, make_due).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes one attempt at each notice that is due. Returns a message for each attempt that failed.
+    pub async fn deliver(&self) -> Result<Vec<String>, BackendError> {
+        let due = self.keys_where(|entry| entry.due <= now()).await?;
+        let attempts = stream::iter(due).map(|key| self.deliver_one(key)).buffer_unordered(SENDS_AT_ONCE);
+        attempts.collect::<Vec<_>>().await.into_iter().filter_map(Result::transpose).collect()
+    }
+
+    /// Claims an entry, sends it and stores the outcome, or forgets an entry that was delivered long ago. Returns a
+    /// message if the receiver did not accept the notice.
+    async fn deliver_one(&self, key: String) -> Result<Option<String>, BackendError> {
+        let Some(record) = self.records.0.get(&key).await? else {
+            self.forget(&key, 0).await?;
+            return Ok(None);
+        };
+        let mut entry = record.decode::<OutboxEntry>()?;
+        if entry.due > now() {
             return Ok(None);
         }
-        let refusal = self.webhooks.send(entry.form, &entry.target, &entry.id, body).await.err();
-        let gap =
-            Duration::from_secs(GAPS_S[entry.attempts.min(GAPS_S.len() - 1)]).mul_f64(1.0 + fastrand::f64() / 5.0);
-        (entry.is_claimed, entry.attempts) = (false, entry.attempts + 1);
-        match &refusal {
-            None => (entry.body, entry.due) = (None, now() + REMEMBERED_MS),
-            Some(refusal) => entry.due = now() + milliseconds(gap.max(refusal.wait).min(WAIT_MAX)),
+        let Some(body) = entry.body.clone() else {
+            self.forget(&key, record.revision).await?;
+            return Ok(None);
+        };
+
+        entry.is_claimed = true;
+        entry.due = now() + milliseconds(SEND_TIME_MAX + CLAIM_MARGIN);
+        if !self.records.swap(&key, &entry, record.revision).await? {
+            return Ok(None);
         }
-        let note = |stored: &mut Option<OutboxEntry>| {
+        let refusal = self.webhooks.send(entry.format, &entry.target, &entry.id, body).await.err();
+        match &refusal {
+            None => {
+                entry.body = None;
+                entry.due = now() + REMEMBERED_MS;
+            }
+            Some(refusal) => {
+                entry.due = now() + milliseconds(retry_delay(entry.attempts).max(refusal.wait).min(WAIT_MAX));
+            }
+        }
+        entry.is_claimed = false;
+        entry.attempts += 1;
+        let store_unless_delivered = |stored: &mut Option<OutboxEntry>| {
             if stored.as_ref().is_some_and(|stored| stored.body.is_some()) {
                 *stored = Some(entry.clone());
             }
         };
-        self.records.update(&key, note).await?;
+        self.records.update(&key, store_unless_delivered).await?;
         Ok(refusal.map(|refusal| format!("webhook {} was not delivered: {}", entry.id, refusal.cause)))
     }
+
+    /// Removes an entry's summary, and the stored entry too unless it was written after `revision`.
+    async fn forget(&self, key: &str, revision: Revision) -> Result<(), BackendError> {
+        self.records.0.remove(key, revision).await?;
+        self.summaries.lock().await.by_key.remove(key);
+        Ok(())
+    }
+}
+
+/// Reads one item of [`Outbox::addressees`] as a format and a fingerprint.
+fn parse_addressee(addressee: &str) -> Option<(PayloadFormat, &str)> {
+    let (name, fingerprint) = addressee.split_once(' ')?;
+    let format = PayloadFormat::ALL.into_iter().find(|format| format!("{format:?}") == name)?;
+    Some((format, fingerprint))
+}
+
+/// Returns the delay after a failed attempt, with up to a fifth added at random.
+fn retry_delay(earlier_attempts: usize) -> Duration {
+    let seconds = RETRY_DELAYS_S[earlier_attempts.min(RETRY_DELAYS_S.len() - 1)];
+    Duration::from_secs(seconds).mul_f64(1.0 + fastrand::f64() / 5.0)
 }

@@ -1,4 +1,4 @@
-//! The receivers that the operator names, and one signed attempt at each.
+//! The receivers of webhooks that the operator configures, and how one signed request is sent to a receiver.
 
 use std::fmt;
 use std::str::FromStr;
@@ -21,8 +21,8 @@ pub(super) const SEND_TIME_MAX: Duration = Duration::from_secs(15);
 const SECRET: &str = "PROSECUTE_WEBHOOK_SECRET";
 const ROUTING_KEY: &str = "PROSECUTE_PAGERDUTY_KEY";
 const KEY_BYTES_MIN: usize = 24;
-/// After a refusal that only the operator can cure.
-const FINAL_WAIT: Duration = Duration::from_secs(60 * 60);
+/// The wait after a refusal that only the operator can cure.
+const PERMANENT_REFUSAL_WAIT: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Debug, thiserror::Error)]
 pub enum WebhookError {
@@ -39,6 +39,8 @@ pub enum WebhookError {
     Client(String),
 }
 
+/// The shape of the JSON that a receiver expects. The `Debug` names of the variants are hashed into fingerprints and
+/// sent in heartbeats, so they must not change.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum PayloadFormat {
@@ -59,19 +61,21 @@ impl PayloadFormat {
     }
 }
 
+/// A receiver of webhooks. Its `Debug` output shows only the host, since the address may be a secret.
 #[derive(Clone)]
 pub struct Target {
     url: Url,
-    form: PayloadFormat,
+    format: PayloadFormat,
 }
 
 impl Target {
-    pub(super) fn form(&self) -> PayloadFormat {
-        self.form
+    pub(super) fn format(&self) -> PayloadFormat {
+        self.format
     }
 
+    /// Returns a hash that identifies the receiver without revealing its address.
     pub(super) fn fingerprint(&self) -> String {
-        digest([self.url.as_str(), &format!("{:?}", self.form)])[..16].to_owned()
+        digest([self.url.as_str(), &format!("{:?}", self.format)])[..16].to_owned()
     }
 }
 
@@ -85,44 +89,46 @@ impl FromStr for Target {
     type Err = WebhookError;
 
     fn from_str(text: &str) -> Result<Self, WebhookError> {
-        let (form, address) = match text.split_once(':') {
+        let (format, address) = match text.split_once(':') {
             Some(("slack", address)) => (Some(PayloadFormat::Slack), address),
             Some(("pagerduty", address)) => (Some(PayloadFormat::Pagerduty), address),
             _ => (None, text),
         };
         let url = prosecute_http::address(address).ok_or(WebhookError::BadAddress)?;
-        let form = form.unwrap_or(match url.host_str() {
+        let format = format.unwrap_or(match url.host_str() {
             Some("hooks.slack.com") => PayloadFormat::Slack,
             Some("events.pagerduty.com" | "events.eu.pagerduty.com") => PayloadFormat::Pagerduty,
             _ => PayloadFormat::Standard,
         });
-        Ok(Self { url, form })
+        Ok(Self { url, format })
     }
 }
 
+/// The configured receivers, with the secrets that are needed to send to them.
 #[derive(Default)]
 pub struct Webhooks {
     targets: Vec<(Target, Client)>,
-    /// Two while a secret is being replaced.
+    /// There are two signers while a secret is being replaced.
     signers: Vec<Hmac<Sha256>>,
     routing_key: Option<SecretString>,
 }
 
+/// Why a receiver did not accept a notice.
 pub(super) struct Refusal {
     pub(super) cause: String,
-    /// The least that the receiver wants us to wait.
+    /// The shortest time to wait before the next attempt.
     pub(super) wait: Duration,
 }
 
 impl Webhooks {
-    /// `variable` reads the environment.
+    /// Sets up a client for each target, and reads the secrets. `variable` looks up an environment variable.
     pub fn prepare(targets: &[Target], variable: impl Fn(&str) -> Option<String>) -> Result<Self, WebhookError> {
         if targets.is_empty() {
             return Ok(Self::default());
         }
         let signers = variable(SECRET).unwrap_or_default().split_whitespace().map(signer).collect::<Result<_, _>>()?;
         let routing_key = variable(ROUTING_KEY).filter(|key| !key.trim().is_empty()).map(|key| key.trim().into());
-        if routing_key.is_none() && targets.iter().any(|target| target.form == PayloadFormat::Pagerduty) {
+        if routing_key.is_none() && targets.iter().any(|target| target.format == PayloadFormat::Pagerduty) {
             return Err(WebhookError::NoRoutingKey);
         }
         let with_client = |target: &Target| Ok((target.clone(), prosecute_http::client(&target.url, SEND_TIME_MAX)?));
@@ -134,10 +140,10 @@ impl Webhooks {
         self.targets.is_empty()
     }
 
-    /// For a receiver that would expect a signature, and gets none.
+    /// Returns a warning if a receiver would expect a signature and no secret is set.
     pub fn warning(&self) -> Option<String> {
         let is_unsigned =
-            self.signers.is_empty() && self.targets().any(|target| target.form == PayloadFormat::Standard);
+            self.signers.is_empty() && self.targets().any(|target| target.format == PayloadFormat::Standard);
         is_unsigned.then(|| format!("{SECRET} is not set, so webhooks are sent unsigned"))
     }
 
@@ -145,27 +151,42 @@ impl Webhooks {
         self.targets.iter().map(|(target, _)| target)
     }
 
-    pub(super) fn find(&self, form: PayloadFormat, fingerprint: &str, adopts: bool) -> Option<&(Target, Client)> {
-        let exact = self.targets.iter().find(|(target, _)| target.fingerprint() == fingerprint);
-        exact.or_else(|| self.targets.iter().find(|(target, _)| adopts && target.form == form))
+    pub(super) fn with_fingerprint(&self, fingerprint: &str) -> Option<&(Target, Client)> {
+        self.targets.iter().find(|(target, _)| target.fingerprint() == fingerprint)
     }
 
+    pub(super) fn first_with_format(&self, format: PayloadFormat) -> Option<&(Target, Client)> {
+        self.targets.iter().find(|(target, _)| target.format == format)
+    }
+
+    /// Sends one request to the receiver with this fingerprint, or else to the first receiver of the same format.
     pub(super) async fn send(
         &self,
-        form: PayloadFormat,
+        format: PayloadFormat,
         fingerprint: &str,
         id: &str,
         mut body: Value,
     ) -> Result<(), Refusal> {
-        let unnamed = || Refusal { cause: "no --webhook takes it".to_owned(), wait: FINAL_WAIT };
-        let (target, client) = self.find(form, fingerprint, true).ok_or_else(unnamed)?;
-        if let (PayloadFormat::Pagerduty, Some(key), Some(event)) = (form, &self.routing_key, body.as_object_mut()) {
+        let Some((target, client)) = self.with_fingerprint(fingerprint).or_else(|| self.first_with_format(format))
+        else {
+            return Err(Refusal { cause: "no --webhook takes it".to_owned(), wait: PERMANENT_REFUSAL_WAIT });
+        };
+        // The routing key is added only now, so that it is never stored in the outbox.
+        if format == PayloadFormat::Pagerduty
+            && let Some(key) = &self.routing_key
+            && let Some(event) = body.as_object_mut()
+        {
             event.insert("routing_key".to_owned(), key.expose_secret().into());
         }
-        let (body, seconds, host) = (body.to_string(), now() / 1000, prosecute_http::host(&target.url));
-        let mut request =
-            client.post(target.url.clone()).timeout(SEND_TIME_MAX).header(CONTENT_TYPE, "application/json");
-        request = request.header("webhook-id", id).header("webhook-timestamp", seconds);
+        let body = body.to_string();
+        let seconds = now() / 1000;
+        let host = prosecute_http::host(&target.url);
+        let mut request = client
+            .post(target.url.clone())
+            .timeout(SEND_TIME_MAX)
+            .header(CONTENT_TYPE, "application/json")
+            .header("webhook-id", id)
+            .header("webhook-timestamp", seconds);
         if !self.signers.is_empty() {
             request = request.header("webhook-signature", signature(&self.signers, id, seconds, &body));
         }
@@ -173,11 +194,13 @@ impl Webhooks {
             cause: format!("{host}: {}", prosecute_http::causes(&error.without_url())),
             wait: Duration::ZERO,
         })?;
-        let wait = match (response.status(), form) {
+        let wait = match (response.status(), format) {
             (status, _) if status.is_success() => return Ok(()),
             (StatusCode::TOO_MANY_REQUESTS, _) => Duration::ZERO,
             (StatusCode::GONE, _) => Duration::MAX,
-            (status, PayloadFormat::Slack | PayloadFormat::Pagerduty) if status.is_client_error() => FINAL_WAIT,
+            (status, PayloadFormat::Slack | PayloadFormat::Pagerduty) if status.is_client_error() => {
+                PERMANENT_REFUSAL_WAIT
+            }
             _ => Duration::ZERO,
         };
         let wait = wait.max(prosecute_http::retry_after(response.headers()).unwrap_or_default());
@@ -192,6 +215,7 @@ fn signer(secret: &str) -> Result<Hmac<Sha256>, WebhookError> {
         .ok_or(WebhookError::BadSecret)
 }
 
+/// Returns the `webhook-signature` header, as the Standard Webhooks specification defines it.
 fn signature(signers: &[Hmac<Sha256>], id: &str, seconds: u64, body: &str) -> String {
     let sign = |signer: &Hmac<Sha256>| {
         let signed = signer.clone().chain_update(format!("{id}.{seconds}.{body}")).finalize();
@@ -214,12 +238,12 @@ mod tests {
     }
 
     #[test]
-    fn the_form_follows_from_the_host_or_the_prefix() {
-        let form = |text: &str| text.parse::<Target>().ok().map(|target| target.form);
-        assert_eq!(form("https://hooks.slack.com/services/T/B/x"), Some(PayloadFormat::Slack));
-        assert_eq!(form("https://events.pagerduty.com/v2/enqueue"), Some(PayloadFormat::Pagerduty));
-        assert_eq!(form("slack:https://chat.example/hook"), Some(PayloadFormat::Slack));
-        assert_eq!(form("https://hooks.slack.com.example/"), Some(PayloadFormat::Standard));
-        assert_eq!(form("file:///etc/passwd"), None);
+    fn the_format_follows_from_the_host_or_the_prefix() {
+        let format = |text: &str| text.parse::<Target>().ok().map(|target| target.format);
+        assert_eq!(format("https://hooks.slack.com/services/T/B/x"), Some(PayloadFormat::Slack));
+        assert_eq!(format("https://events.pagerduty.com/v2/enqueue"), Some(PayloadFormat::Pagerduty));
+        assert_eq!(format("slack:https://chat.example/hook"), Some(PayloadFormat::Slack));
+        assert_eq!(format("https://hooks.slack.com.example/"), Some(PayloadFormat::Standard));
+        assert_eq!(format("file:///etc/passwd"), None);
     }
 }
