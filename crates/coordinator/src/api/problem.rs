@@ -1,4 +1,4 @@
-//! Every refusal is JSON, with a code for programs and a message for people.
+//! Turns errors into HTTP responses. Every error response is JSON, with a code for programs and a message for people.
 
 use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
@@ -10,7 +10,7 @@ use prosecute_protocol::api::Problem;
 use prosecute_protocol::text::clip;
 
 use crate::CoordinatorError;
-use crate::service::Rejection;
+use crate::service::RequestError;
 
 const MESSAGE_BYTES_MAX: usize = 1024;
 
@@ -31,7 +31,7 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, "malformed", message)
     }
 
-    /// The same for what is another team's as for what is nobody's.
+    /// The response is the same whether the thing belongs to another team or does not exist.
     pub(super) fn not_found(what: &str) -> Self {
         Self::new(
             StatusCode::NOT_FOUND,
@@ -57,23 +57,25 @@ impl IntoResponse for ApiError {
             _ => None,
         };
         let mut response = (self.status, Json(self.problem)).into_response();
-        response.headers_mut().extend(header.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        if let Some((name, value)) = header {
+            response.headers_mut().insert(name, HeaderValue::from_static(value));
+        }
         response
     }
 }
 
-impl From<Rejection> for ApiError {
-    fn from(rejection: Rejection) -> Self {
+impl From<RequestError> for ApiError {
+    fn from(rejection: RequestError) -> Self {
         let (status, code) = match rejection {
-            Rejection::Invalid(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid"),
-            Rejection::NoWorker(_) => (StatusCode::UNPROCESSABLE_ENTITY, "no-worker"),
-            Rejection::KeyReused => (StatusCode::CONFLICT, "key-reused"),
-            Rejection::StillOpen(_) => (StatusCode::CONFLICT, "still-open"),
-            Rejection::MissingBlobs(_) => (StatusCode::CONFLICT, "missing-blobs"),
-            Rejection::Freed(_) => (StatusCode::GONE, "freed"),
-            Rejection::ForeignPool { .. } => (StatusCode::FORBIDDEN, "foreign-pool"),
-            Rejection::TooManyCases(_) => return Self::too_many(rejection),
-            Rejection::Coordinator(error) => return error.into(),
+            RequestError::Invalid(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid"),
+            RequestError::NoWorker(_) => (StatusCode::UNPROCESSABLE_ENTITY, "no-worker"),
+            RequestError::KeyReused => (StatusCode::CONFLICT, "key-reused"),
+            RequestError::StillOpen(_) => (StatusCode::CONFLICT, "still-open"),
+            RequestError::MissingBlobs(_) => (StatusCode::CONFLICT, "missing-blobs"),
+            RequestError::Freed(_) => (StatusCode::GONE, "freed"),
+            RequestError::ForeignPool { .. } => (StatusCode::FORBIDDEN, "foreign-pool"),
+            RequestError::TooManyCases(_) => return Self::too_many(rejection),
+            RequestError::Coordinator(error) => return error.into(),
         };
         Self::new(status, code, rejection)
     }
@@ -83,7 +85,7 @@ impl From<CoordinatorError> for ApiError {
     fn from(error: CoordinatorError) -> Self {
         match error {
             CoordinatorError::Backend(error) => error.into(),
-            // Its filing was found, so its journal is on its way, or that read was stale.
+            // The case's record was found, so either its journal is about to be written or the read was stale.
             CoordinatorError::Unknown(_) => Self::unavailable(error),
         }
     }
