@@ -16,6 +16,14 @@ pub struct TeamLimits {
     pub has_budget: bool,
 }
 
+impl TeamLimits {
+    /// Returns the team's limit for one case, if more than that is asked for.
+    pub fn exceeded_by(self, asked: AskedCaps) -> Option<Usd> {
+        let Dollars(asked) = asked.usd?;
+        self.usd_per_case.filter(|limit| asked > *limit)
+    }
+}
+
 /// The name of a model whose calls a dollar cap could not count.
 #[derive(Debug, Clone, PartialEq)]
 pub struct UnpricedModel(pub String);

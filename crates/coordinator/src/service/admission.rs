@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 
 use prosecute_backend::{BackendError, now};
 use prosecute_case::Case;
+use prosecute_case::change::caps;
 use prosecute_protocol::api::{Accepted, CaseState, CaseSummary, Submission};
-use prosecute_protocol::case::{AskedCaps, Caps, Cast, Event, Opening, Origin, RULES, ReviewRequest};
+use prosecute_protocol::case::{AskedCaps, Cast, Event, Opening, Origin, RULES, ReviewRequest};
 use prosecute_protocol::fleet::ServedModel;
 use prosecute_protocol::ids::{CaseId, Pool, Team};
 
-use super::validation::{check_caps, check_priced, check_submission};
+use super::validation::{check_caps, check_submission};
 use super::{CaseRecord, RequestError, Service, TeamSettings};
 use crate::CoordinatorError;
 
@@ -167,20 +168,12 @@ impl Service {
             }
         }
         let all_models: BTreeSet<_> = cast.models().into_iter().chain([&model]).collect();
+        let all_models: Vec<_> = all_models.into_iter().cloned().collect();
 
-        let usual = Caps::usual(all_models.iter().any(|model| model.priced));
-        let team_limit = settings.case_limit();
-        let mut caps = Caps { usd: team_limit.or(usual.usd), ..usual }.with(asked);
-        if let Some(limit) = team_limit
-            && caps.usd > Some(limit)
-        {
-            caps.usd = Some(limit);
-            request.notes.push(format!("team {team} may spend {limit} on a case, so that is the cap"));
-        }
+        let caps = caps::for_opening(asked, settings.limits(), &all_models)?;
         check_caps(caps)?;
-        // A team's budget is a dollar cap too.
-        if asked.usd.is_some() || team_limit.is_some() || settings.has_budget() {
-            check_priced(&model, &cast)?;
+        if let Some(limit) = settings.limits().exceeded_by(asked) {
+            request.notes.push(format!("team {team} may spend {limit} on a case, so that is the cap"));
         }
         let unpriced = all_models.iter().filter(|model| !model.priced);
         request.notes.splice(..0, unpriced.map(|model| Opening::note_on_unpriced(&model.name)));
@@ -233,7 +226,7 @@ impl Service {
             }
             if started.elapsed() > WORKER_WAIT_MAX {
                 let cause = "NATS is away".to_owned();
-                return Err(BackendError::Unavailable { action: "hear the fleet", cause }.into());
+                return Err(BackendError::Unavailable { action: "list the workers", cause }.into());
             }
             tokio::time::sleep(WORKER_POLL).await;
         }
@@ -257,16 +250,11 @@ impl Service {
         let summary = self.sync_record(&mut locked).await?;
 
         let Opening { caps: old_caps, model, priced, cast, .. } = locked.case().opening().clone();
-        let caps = old_caps.with(asked);
+        let main_model = ServedModel { name: model.unwrap_or_default(), priced };
+        let all_models: Vec<_> = [&main_model].into_iter().chain(cast.models()).cloned().collect();
+        let caps = caps::for_resuming(old_caps, asked, &all_models)?;
         check_caps(caps)?;
-        // Only a new dollar cap needs every price. An existing cap that binds only the priced models may be raised.
-        if asked.usd.is_some() && old_caps.usd.is_none() {
-            check_priced(&ServedModel { name: model.unwrap_or_default(), priced }, &cast)?;
-        }
-        if asked.usd.is_some()
-            && let Some(limit) = settings.case_limit()
-            && caps.usd > Some(limit)
-        {
+        if let Some(limit) = settings.limits().exceeded_by(asked) {
             let problem = format!("team {team} may spend {limit} on a case; have its `usd_a_case` raised");
             return Err(RequestError::Invalid(problem));
         }

@@ -4,35 +4,30 @@
 use std::collections::BTreeSet;
 
 use prosecute_backend::now;
+use prosecute_case::Case;
+use prosecute_case::change::decision::{self, Command, NothingToDecide, Target};
+use prosecute_case::change::next_push::can_be_reused;
 use prosecute_protocol::api::{Accepted, CaseState, CaseSummary};
 use prosecute_protocol::calibration::{Stack, WorkerProfile};
-use prosecute_protocol::case::{DECISION_BYTES_MAX, DecisionRequest, Origin};
-use prosecute_protocol::finding::Status;
+use prosecute_protocol::case::{DECISION_BYTES_MAX, DecisionRequest, HumanDecision, Origin};
 use prosecute_protocol::ids::{CaseId, FindingId};
-use prosecute_protocol::report::{Report, Verdict};
+use prosecute_protocol::report::Report;
 use prosecute_protocol::time::rfc3339;
 
 use super::validation::require;
 use super::{CaseRecord, RequestError, Service};
 use crate::case_metrics;
 
-/// Checks that a dismissal of `finding`, or with no finding an override, applies to the report. Returns false if that
-/// decision has been recorded already.
-fn is_new_decision(report: &Report, finding: Option<&FindingId>) -> Result<bool, RequestError> {
-    let Some(id) = finding else {
-        require(report.verdict != Verdict::Pass, || {
-            "the case has passed, so there is nothing to let through".to_owned()
-        })?;
-        return Ok(report.overridden.is_none());
-    };
-    match report.findings.iter().find(|finding| finding.id == *id) {
-        Some(finding) if finding.can_be_dismissed() => Ok(true),
-        Some(finding) if finding.status == Status::Dismissed => Ok(false),
-        _ => {
-            let problem = format!("the case has no finding {id} that stands; its report lists those that do");
-            Err(RequestError::Invalid(problem))
+/// Refuses a decision that has nothing to decide on. A repeat is accepted, since a client may have lost the first answer.
+fn check_decision(report: &Report, target: &Target) -> Result<(), RequestError> {
+    let problem = match (decision::check(report, target), target) {
+        (Ok(()) | Err(NothingToDecide::AlreadyDecided), _) => return Ok(()),
+        (Err(_), Target::Verdict) => "the case has passed, so there is nothing to let through".to_owned(),
+        (Err(_), Target::Finding(id)) => {
+            format!("the case has no finding {id} that stands; its report lists those that do")
         }
-    }
+    };
+    Err(RequestError::Invalid(problem))
 }
 
 impl Service {
@@ -43,12 +38,12 @@ impl Service {
         let Some(CaseRecord { summary, inputs: last_inputs, .. }) = self.index.last_of(origin)? else {
             return Ok(None);
         };
-        if summary.state != CaseState::Closed || last_inputs.as_deref() != Some(inputs) {
+        if summary.state != CaseState::Closed {
             return Ok(None);
         }
         let Some(stored) = self.stored_report(&summary).await? else { return Ok(None) };
         let report = stored.report;
-        let is_reusable = report.is_reusable()
+        let is_reusable = can_be_reused(&report, last_inputs.as_deref(), Some(inputs))
             && report.fallbacks.is_empty()
             && report.stack.as_ref().is_some_and(|stack| self.is_current_stack(stack));
         Ok(is_reusable.then_some(Accepted { summary, caps: report.caps }))
@@ -88,9 +83,13 @@ impl Service {
         if self.sync_record(&mut locked).await?.state == CaseState::Open {
             return Err(RequestError::StillOpen(id.clone()));
         }
-        let is_new = is_new_decision(&locked.case().report(), finding.as_ref())?;
-        let event = request.event(finding, rfc3339(now()));
-        locked.append_with(|_| is_new.then(|| event.clone())).await?;
+        let target = finding.map_or(Target::Verdict, Target::Finding);
+        check_decision(&locked.case().report(), &target)?;
+        let decision = HumanDecision { by: request.by, why: request.why, at: rfc3339(now()) };
+        let event = Command { target: target.clone(), decision }.into_event();
+        // Another coordinator may record the same decision meanwhile, so it is checked again on each try.
+        let is_undecided = |case: &Case| decision::check(&case.report(), &target).is_ok();
+        let is_new = locked.append_with(|case| is_undecided(case).then(|| event.clone())).await?;
         let summary = self.sync_record(&mut locked).await?;
         if is_new {
             case_metrics::record_decision(&summary.origin.team, &event);

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
+use prosecute_case::change::caps::TeamLimits;
 use prosecute_protocol::ids::{Pool, Team};
 use prosecute_protocol::limits::CONFIG_BYTES_MAX;
 use prosecute_protocol::money::{Dollars, Usd};
@@ -45,6 +46,10 @@ pub(crate) struct TeamSettings {
 }
 
 impl TeamSettings {
+    pub(super) fn limits(&self) -> TeamLimits {
+        TeamLimits { usd_per_case: self.case_limit(), has_budget: self.has_budget() }
+    }
+
     /// Whether the team has a daily or a monthly budget.
     pub(crate) fn has_budget(&self) -> bool {
         self.usd_a_day.or(self.usd_a_month).is_some()

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use prosecute_case::change::admission::check_coverage;
+use prosecute_case::change::caps::UnpricedModel;
 use prosecute_protocol::api::Submission;
-use prosecute_protocol::case::{Caps, Cast, ROLES, ReviewRequest, Stage};
-use prosecute_protocol::fleet::ServedModel;
+use prosecute_protocol::case::{Caps, ROLES};
 use prosecute_protocol::ids::{Lens, Pool};
 use prosecute_protocol::limits::{
     CAST_MODELS_MAX, CRITERIA_MAX, ERRANDS_MAX, LENS_BYTES_MAX, LENSES_MAX, NAME_BYTES_MAX, PASSES_MAX, TIME_MS_MAX,
@@ -32,14 +33,10 @@ pub(super) fn check_submission(submission: &Submission) -> Result<(), RequestErr
     check_name("repository", &submission.repository)?;
     check_name("change", &submission.change)?;
     check_sizes(submission)?;
-    check_everything_is_reviewed(request)?;
+    check_lenses(&request.lenses)?;
+    check_coverage(request, submission.executable).map_err(|problem| RequestError::Invalid(problem.to_string()))?;
     require(request.calibration_jobs.is_empty() || request.is_calibration, || {
-        "only a calibration has errands".to_owned()
-    })?;
-    let lens_runs_code = !request.chunks.is_empty() && request.lenses_at_work().any(Lens::drives_product);
-    let runs_code = request.stage == Stage::Tests || lens_runs_code;
-    require(submission.executable || !runs_code, || {
-        "its stage or lenses run code, so it must be `executable`".to_owned()
+        "only a calibration has `errands`".to_owned()
     })?;
     check_cast(submission)?;
     check_blobs_are_listed(submission)?;
@@ -57,7 +54,7 @@ fn check_sizes(Submission { request, blobs, .. }: &Submission) -> Result<(), Req
         ("lenses", request.lenses.len(), LENSES_MAX),
         ("projects", request.rails.suites.len().max(request.routes.len()), PROJECTS_MAX),
         ("blobs", blobs.len(), BLOBS_MAX),
-        ("errands", request.calibration_jobs.len(), ERRANDS_MAX),
+        ("`errands`", request.calibration_jobs.len(), ERRANDS_MAX),
         ("criteria", request.criteria.listed.len(), CRITERIA_MAX),
     ] {
         require(number <= limit, || {
@@ -67,18 +64,10 @@ fn check_sizes(Submission { request, blobs, .. }: &Submission) -> Result<(), Req
     Ok(())
 }
 
-/// Requires valid lenses, chunks if there are files to review, and a lens that reads each chunk.
-fn check_everything_is_reviewed(request: &ReviewRequest) -> Result<(), RequestError> {
-    let ReviewRequest { chunks, lenses, files, .. } = request;
+fn check_lenses(lenses: &[Lens]) -> Result<(), RequestError> {
     let distinct: BTreeSet<_> = lenses.iter().filter(|lens| lens.as_str().len() <= LENS_BYTES_MAX).collect();
     require(!distinct.is_empty() && distinct.len() == lenses.len(), || {
         format!("`lenses` must name one or more, each once and in at most {LENS_BYTES_MAX} characters")
-    })?;
-    require(!chunks.is_empty() || files.iter().all(|file| file.left_out.is_some()), || {
-        "it has files to review and no chunks, so it would pass unread".to_owned()
-    })?;
-    require(chunks.iter().all(|chunk| request.readers(chunk).next().is_some()), || {
-        "every lens is excused from one of its chunks, so that would pass unread".to_owned()
     })
 }
 
@@ -108,11 +97,8 @@ pub(super) fn check_caps(caps: Caps) -> Result<(), RequestError> {
     require((1..=TIME_MS_MAX).contains(&caps.time_ms), || "the cap on time must be from 1 ms to 30 days".to_owned())
 }
 
-/// Requires a price for every model of a case. The default dollar cap binds only the models that have a price, but a
-/// cap that a person has set must bind them all.
-pub(super) fn check_priced(model: &ServedModel, cast: &Cast) -> Result<(), RequestError> {
-    for ServedModel { name, priced } in [model].into_iter().chain(cast.models()) {
-        require(*priced, || format!("a dollar cap applies, but {name} has no price; give its workers --price IN,OUT"))?;
+impl From<UnpricedModel> for RequestError {
+    fn from(UnpricedModel(name): UnpricedModel) -> Self {
+        Self::Invalid(format!("a dollar cap applies, but {name} has no price; give its workers --price IN,OUT"))
     }
-    Ok(())
 }
