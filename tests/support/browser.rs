@@ -1,3 +1,5 @@
+//! Shows our HTML pages in a real browser.
+
 use std::path::PathBuf;
 
 use prosecute_testkit::{Process, free_port};
@@ -5,21 +7,23 @@ use serde_json::{Value, json};
 
 use super::{Outcome, Project};
 
-/// Real Chromium, through WebDriver.
+/// A headless Chromium, driven through WebDriver.
 pub(crate) struct Browser<'a> {
     project: &'a Project,
+    /// The address of the WebDriver session.
     session: String,
     _driver: Process,
 }
 
 impl<'a> Browser<'a> {
     pub(crate) fn start(project: &'a Project) -> Self {
-        let (port, mut command) = (free_port(), project.program("chromedriver"));
+        let port = free_port();
+        let mut command = project.program("chromedriver");
         command.arg(format!("--port={port}"));
         let driver = Process::start(command);
         driver.wait_for("started successfully");
         let mut browser = Self { project, session: format!("http://127.0.0.1:{port}/session"), _driver: driver };
-        // Its own sandbox does not start as root, and it opens only our page.
+        // Chromium's own sandbox does not start as root. Going without is safe, since the browser opens only our pages.
         let flags = [
             "--headless",
             "--no-sandbox",
@@ -40,6 +44,7 @@ impl<'a> Browser<'a> {
         Outcome::of(self.project.program("curl").args(arguments)).exits(0).json()["value"].take()
     }
 
+    /// Writes the page to a file, and shows that file.
     pub(crate) fn open(&self, html: &str) {
         let file: PathBuf = self.project.home().join("page.html");
         std::fs::write(&file, html).unwrap();
@@ -54,6 +59,7 @@ impl<'a> Browser<'a> {
         self.send("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
     }
 
+    /// Sets the width of the window in pixels, and the preferred colour scheme: `light` or `dark`.
     pub(crate) fn emulate(&self, width: u32, scheme: &str) {
         let metrics = json!({"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false});
         let media = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
@@ -69,7 +75,7 @@ impl<'a> Browser<'a> {
 }
 
 impl Drop for Browser<'_> {
-    /// The browser would outlive its driver.
+    /// Ends the session, since the browser would otherwise outlive its driver.
     fn drop(&mut self) {
         let _ = self
             .project

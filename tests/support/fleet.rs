@@ -1,5 +1,7 @@
+//! A whole service on loopback, and the commands by which a project uses it.
+
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Child, Command};
 
 use prosecute_testkit::{Api, FakeVendor, NatsServers, Process, free_port, wait_until};
 use serde_json::Value;
@@ -9,7 +11,7 @@ use super::{Outcome, Project};
 pub(crate) const WEBHOOK_SECRET: &str = "whsec_AAECAwQFBgcICQoLDA0ODxAREhMUFRYX";
 pub(crate) const ROUTING_KEY: &str = "0123456789abcdef0123456789abcdef";
 
-/// The real binary in each role, on real NATS.
+/// Processes of the real binary in each role, joined by real NATS. All are killed when the fleet is dropped.
 pub(crate) struct Fleet {
     pub(crate) coordinators: Vec<Process>,
     pub(crate) workers: Vec<Process>,
@@ -17,15 +19,18 @@ pub(crate) struct Fleet {
     pub(crate) nats: NatsServers,
     /// The operator's machine, which holds no repository.
     pub(crate) machine: Project,
+    /// The HTTP port of each coordinator.
     ports: Vec<u16>,
 }
 
-pub(crate) struct RpcReply {
+/// A coordinator's answer to an HTTP request.
+pub(crate) struct HttpReply {
     pub(crate) status: u16,
     pub(crate) body: String,
 }
 
-impl RpcReply {
+impl HttpReply {
+    /// Asserts the status, and returns the body. A body that is not JSON is returned as a JSON string.
     #[track_caller]
     pub(crate) fn is(self, status: u16) -> Value {
         assert_eq!(self.status, status, "{}", self.body);
@@ -34,19 +39,26 @@ impl RpcReply {
 }
 
 impl Fleet {
+    /// Makes a fleet in which no role runs yet.
     pub(crate) fn on(nats: NatsServers) -> Self {
-        let (machine, none) = (Project::bare(), Vec::new);
-        Self { coordinators: none(), workers: none(), verifiers: none(), nats, machine, ports: Vec::new() }
+        Self {
+            coordinators: Vec::new(),
+            workers: Vec::new(),
+            verifiers: Vec::new(),
+            nats,
+            machine: Project::bare(),
+            ports: Vec::new(),
+        }
     }
 
-    /// One server, and one coordinator with these arguments.
+    /// Starts one NATS server, and one coordinator with these arguments.
     pub(crate) fn with(arguments: &[&str]) -> Self {
         let mut fleet = Self::on(NatsServers::start(1));
         fleet.coordinator(arguments);
         fleet
     }
 
-    /// The same, with this as its `teams.toml`.
+    /// Does what [`with`](Self::with) does, and gives the coordinator `teams` as its `teams.toml`.
     pub(crate) fn with_teams(teams: &str, arguments: &[&str]) -> Self {
         let mut fleet = Self::on(NatsServers::start(1));
         fleet.machine.write("teams.toml", teams);
@@ -54,20 +66,21 @@ impl Fleet {
         fleet
     }
 
-    /// And a worker and a verifier.
+    /// Does what [`with`](Self::with) does, and starts a worker and a verifier too.
     pub(crate) fn serving(vendor: &FakeVendor, arguments: &[&str]) -> Self {
         let mut fleet = Self::with(arguments);
         fleet.worker(vendor, &[]).verifier(&[]);
         fleet
     }
 
+    /// Prepares the command of a role, connected to the fleet's NATS.
     pub(crate) fn role(&self, role: &str, arguments: &[&str]) -> Command {
         let mut command = self.machine.command(&[role, "--nats", &self.nats.url()]);
         command
             .args(arguments)
             .env("PROSECUTE_WEBHOOK_SECRET", WEBHOOK_SECRET)
             .env("PROSECUTE_PAGERDUTY_KEY", ROUTING_KEY);
-        // What a killed verifier leaves goes with the test.
+        // A killed verifier leaves its temporary files behind, so they go in a directory that the test removes.
         command.env("TMPDIR", self.nats.directory());
         command
     }
@@ -128,24 +141,28 @@ impl Fleet {
         format!("http://127.0.0.1:{}", self.ports[coordinator])
     }
 
-    /// All coordinators, joined by commas.
+    /// Returns the addresses of all coordinators, joined by commas.
     pub(crate) fn url(&self) -> String {
         (0..self.ports.len()).map(|index| self.url_of(index)).collect::<Vec<_>>().join(",")
     }
 
-    /// By curl, which shares nothing with our client.
-    pub(crate) fn http_at(&self, coordinator: usize, path: &str, arguments: &[&str]) -> RpcReply {
+    /// Sends a request to one coordinator with curl, which shares no code with our client. The arguments are curl's.
+    pub(crate) fn http_at(&self, coordinator: usize, path: &str, arguments: &[&str]) -> HttpReply {
         let mut curl = self.machine.program("curl");
         curl.args(["--silent", "--max-time", "100", "--write-out", "%{http_code}"]).args(arguments);
-        let mut body =
-            String::from_utf8_lossy(&curl.arg(self.url_of(coordinator) + path).output().unwrap().stdout).into_owned();
-        RpcReply { status: body.split_off(body.len() - 3).parse().unwrap(), body }
+        curl.arg(self.url_of(coordinator) + path);
+        let mut body = String::from_utf8_lossy(&curl.output().unwrap().stdout).into_owned();
+        // Curl prints the three digits of the status after the body.
+        let status = body.split_off(body.len() - 3).parse().unwrap();
+        HttpReply { status, body }
     }
 
-    pub(crate) fn http(&self, path: &str, arguments: &[&str]) -> RpcReply {
+    /// Sends a request to the first coordinator.
+    pub(crate) fn http(&self, path: &str, arguments: &[&str]) -> HttpReply {
         self.http_at(0, path, arguments)
     }
 
+    /// Returns the ids of the cases that have no verdict yet.
     pub(crate) fn open_cases(&self) -> Vec<String> {
         let list = self.http("/v1/cases?state=open", &[]).is(200);
         list["cases"].as_array().unwrap().iter().map(|case| case["case"].as_str().unwrap().to_owned()).collect()
@@ -153,12 +170,14 @@ impl Fleet {
 }
 
 impl Project {
-    /// A command on the service, with its result in JSON unless the arguments name a format.
+    /// Prepares a command that uses the service. The result is in JSON unless the arguments name a format.
     pub(crate) fn on_service(&self, fleet: &Fleet, arguments: &[&str]) -> Command {
         let mut command = self.command(arguments);
         command.args(["--server", &fleet.url()]);
-        // As if no case had come before it.
-        command.args((arguments[0] == "submit").then_some("--fresh"));
+        if arguments[0] == "submit" {
+            // Earlier cases then make no difference.
+            command.arg("--fresh");
+        }
         if !arguments.contains(&"--format") {
             command.args(["--format", "json"]);
         }
@@ -169,16 +188,13 @@ impl Project {
         Outcome::of(&mut self.on_service(fleet, &[&["submit"], arguments].concat()))
     }
 
-    /// As the team whose token is `TEAM-token`.
+    /// Runs a command on the service as a team. The token of the team `web` is `web-token`.
     pub(crate) fn call_as(&self, team: &str, fleet: &Fleet, arguments: &[&str]) -> Outcome {
         Outcome::of(self.on_service(fleet, arguments).env("PROSECUTE_TOKEN", format!("{team}-token")))
     }
 
-    pub(crate) fn start_submitting(&self, fleet: &Fleet, arguments: &[&str]) -> std::process::Child {
+    /// Starts `submit` and returns at once. [`outcome`](super::outcome()) waits for its end.
+    pub(crate) fn start_submitting(&self, fleet: &Fleet, arguments: &[&str]) -> Child {
         self.on_service(fleet, &[&["submit"], arguments].concat()).spawn().unwrap()
     }
-}
-
-pub(crate) fn outcome(child: std::process::Child) -> Outcome {
-    child.wait_with_output().unwrap().into()
 }

@@ -1,16 +1,21 @@
+//! A scratch repository in a scratch home directory, and commands that run there with a cleared environment.
+
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Stdio};
 
 use prosecute_testkit::{Api, FakeVendor, KEY};
-use serde_json::Value;
 use tempfile::TempDir;
 
+use super::outcome::{Outcome, join_fields};
+
+/// The PATH of every command that a test runs.
 const SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
+/// The correct `pager.py`, which most tests have in their base.
 pub(crate) const PAGES: &str = "\
 def pages(items, size):
     return (items + size - 1) // size
@@ -21,13 +26,15 @@ def last_page(items, size):
 ";
 /// The line that [`Project::with_defect`] brings in. It drops a last page that is not full.
 pub(crate) const DEFECT: &str = "return items // size";
+/// The correct line, which [`DEFECT`] replaces.
 pub(crate) const SOUND: &str = "return (items + size - 1) // size";
 
+/// A temporary home directory, with the working directory `repo` inside. Both are removed when the project is dropped.
 pub(crate) struct Project {
     home: TempDir,
     /// Directories that come first on PATH.
     programs: Vec<PathBuf>,
-    /// Whether the tests run as root, and the binary must not.
+    /// Whether commands run as the user `nobody`, because the tests run as root and this test needs an ordinary user.
     drops_root: bool,
 }
 
@@ -35,37 +42,40 @@ pub(crate) const SANDBOXES: [&str; 2] = ["bubblewrap", "landlock"];
 const NOBODY: u32 = 65534;
 
 impl Project {
-    /// A directory that is no repository.
+    /// Makes a project whose working directory is empty, and is not a git repository.
     pub(crate) fn bare() -> Self {
         let project = Self { home: tempfile::tempdir().unwrap(), programs: Vec::new(), drops_root: false };
-        // As a real home is, which a script that runs as another user could not enter.
+        // A real home is private too, so a script that runs as another user cannot enter it.
         fs::set_permissions(project.home(), fs::Permissions::from_mode(0o700)).unwrap();
         fs::create_dir(project.root()).unwrap();
         project
     }
 
-    /// A repository with these files on `main`, and the branch `topic` checked out.
+    /// Makes a repository with these files on `main`, and the branch `topic` checked out.
     pub(crate) fn with(files: &[(&str, &str)]) -> Self {
         let project = Self::bare();
         project.git(&["init", "--initial-branch=main"]);
-        files.iter().for_each(|(path, content)| project.write(path, content));
+        for (path, content) in files {
+            project.write(path, content);
+        }
         project.commit("Start");
         project.git(&["switch", "--create", "topic"]);
         project
     }
 
+    /// Makes a repository whose uncommitted change puts [`DEFECT`] into `pager.py`.
     pub(crate) fn with_defect() -> Self {
         Self::with_defect_and(&[])
     }
 
-    /// The files are in base.
+    /// Does what [`with_defect`](Self::with_defect) does, with these other files in the base.
     pub(crate) fn with_defect_and(files: &[(&str, &str)]) -> Self {
         let project = Self::with(&[&[("pager.py", PAGES)], files].concat());
         project.write("pager.py", PAGES.replace(SOUND, DEFECT));
         project
     }
 
-    /// From now on the home, and all that runs in it, belong to an ordinary user.
+    /// Gives the home to an ordinary user, who then runs all commands. Does nothing unless the tests run as root.
     pub(crate) fn for_ordinary_user(mut self) -> Self {
         if rustix::process::geteuid().is_root() {
             Outcome::of(Command::new("chown").args(["-Rh", &format!("{NOBODY}:{NOBODY}")]).arg(self.home())).exits(0);
@@ -74,18 +84,14 @@ impl Project {
         self
     }
 
-    /// Links where it can, so call it after [`for_ordinary_user`](Self::for_ordinary_user), which would change the originals.
+    /// Copies a file or a directory into the home, by hard links where possible, and returns the copy's path.
+    /// Call this after [`for_ordinary_user`](Self::for_ordinary_user), which would change the owner of linked originals.
     pub(crate) fn mirror(&self, from: &Path, name: &str) -> PathBuf {
         let to = self.home().join(name);
-        let copy = |how| {
-            Command::new("cp")
-                .args([how, "--no-target-directory"])
-                .arg(from)
-                .arg(&to)
-                .output()
-                .unwrap()
-                .status
-                .success()
+        let copy = |options| {
+            let mut cp = Command::new("cp");
+            cp.args([options, "--no-target-directory"]).arg(from).arg(&to);
+            cp.output().unwrap().status.success()
         };
         assert!(to.exists() || copy("-al") || copy("-a"), "cannot copy {}", from.display());
         to
@@ -100,6 +106,7 @@ impl Project {
         fs::set_permissions(self.root().join(path), fs::Permissions::from_mode(0o755)).unwrap();
     }
 
+    /// Replaces the first occurrence of `from`, which must be in the file.
     pub(crate) fn replace(&self, path: &str, from: &str, to: &str) {
         let text = fs::read_to_string(self.root().join(path)).unwrap();
         assert!(text.contains(from), "{path} has no {from}");
@@ -114,12 +121,13 @@ impl Project {
         self.put_on_path(self.mirror(&Path::new(sysroot.trim()).join("bin"), "toolchain/bin"));
     }
 
-    /// A push that has nothing to do with the defect.
+    /// Adds a comment above the defect, as a push would that has nothing to do with the defect.
     pub(crate) fn move_lines(&self) {
         self.replace("pager.py", "def pages(", "# One more line.\ndef pages(");
     }
 
-    /// With this machine's own environment, which knows the way to the package registries.
+    /// Runs a shell script in the working directory. The script keeps this machine's environment, which says how to reach
+    /// the package registries.
     pub(crate) fn fetch(&self, script: &str) {
         Outcome::of(Command::new("sh").args(["-ec", script]).env("PROJECT_HOME", self.home()).current_dir(self.root()))
             .exits(0);
@@ -129,6 +137,7 @@ impl Project {
         self.home.path()
     }
 
+    /// Returns the working directory.
     pub(crate) fn root(&self) -> PathBuf {
         self.home().join("repo")
     }
@@ -151,7 +160,8 @@ impl Project {
         String::from_utf8(output.stdout).unwrap()
     }
 
-    /// With a cleared environment, so that no key of this machine can be used.
+    /// Prepares any program to run in the working directory. The environment is cleared, so that no key of this machine
+    /// can be used.
     pub(crate) fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         if self.drops_root {
@@ -164,6 +174,7 @@ impl Project {
         command
     }
 
+    /// Prepares `prosecute` with these arguments, and with the fake vendor's key for each provider.
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
         let built = Path::new(env!("CARGO_BIN_EXE_prosecute"));
         let mut command =
@@ -172,17 +183,17 @@ impl Project {
         command
     }
 
-    /// For commands that name no vendor, or take it from a stored case.
+    /// Runs a `prosecute` command that needs no vendor, or that takes its vendor from a stored case.
     pub(crate) fn call(&self, arguments: &[&str]) -> Outcome {
         Outcome::of(&mut self.command(arguments))
     }
 
-    /// As if no case had come before it.
+    /// Prepares `prosecute run` with `--fresh`, so that earlier cases make no difference.
     pub(crate) fn run_command(&self, api: Api, vendor: &FakeVendor, arguments: &[&str]) -> Command {
         self.model_command("run", api, vendor, &[arguments, &["--fresh"]].concat())
     }
 
-    /// With its result in JSON unless the arguments ask for text.
+    /// Prepares the subcommand `name` to use the fake vendor. The result is in JSON unless the arguments name a format.
     pub(crate) fn model_command(&self, name: &str, api: Api, vendor: &FakeVendor, arguments: &[&str]) -> Command {
         let provider = match api {
             Api::Anthropic => "anthropic",
@@ -201,12 +212,14 @@ impl Project {
         command
     }
 
+    /// Runs a fresh case through this API, and asserts that the vendor rejected no request.
     pub(crate) fn run_on(&self, api: Api, vendor: &FakeVendor, arguments: &[&str]) -> Outcome {
         let outcome = Outcome::of(&mut self.run_command(api, vendor, arguments));
         assert_eq!(vendor.rejections(), [""; 0], "{api:?} rejected a request");
         outcome
     }
 
+    /// Runs a fresh case through Anthropic's API.
     pub(crate) fn run(&self, vendor: &FakeVendor, arguments: &[&str]) -> Outcome {
         self.run_on(Api::Anthropic, vendor, arguments)
     }
@@ -229,97 +242,10 @@ impl Project {
         panic!("no run made a call before its time was up");
     }
 
-    /// The files of `--dry-run`, as `status path` with the reason for leaving it out.
+    /// Returns each file that `--dry-run` lists, as its status, its path, and any reason for leaving it out.
     pub(crate) fn planned(&self, arguments: &[&str]) -> Vec<String> {
         let plan = self.call(&[&["run", "--dry-run", "--format", "json"], arguments].concat()).exits(0).json();
-        let words = |file: &Value| {
-            ["status", "path", "left_out"].iter().filter_map(|it| file[it].as_str()).collect::<Vec<_>>().join(" ")
-        };
+        let words = |file| join_fields(file, &["status", "path", "left_out"]);
         plan["files"].as_array().unwrap().iter().map(words).collect()
-    }
-}
-
-pub(crate) struct Outcome {
-    pub(crate) code: Option<i32>,
-    pub(crate) stdout: String,
-    pub(crate) stderr: String,
-}
-
-impl From<Output> for Outcome {
-    fn from(output: Output) -> Self {
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
-    }
-}
-
-impl Outcome {
-    pub(crate) fn of(command: &mut Command) -> Self {
-        command.output().unwrap().into()
-    }
-
-    #[track_caller]
-    pub(crate) fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "\n{}\n{}", self.stderr, self.stdout);
-        self
-    }
-
-    /// On either stream, however the lines were wrapped.
-    #[track_caller]
-    pub(crate) fn says(self, words: &str) -> Self {
-        let all = format!("{} {}", self.stdout, self.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
-        assert!(all.contains(words), "no {words:?} in:\n{}\n{}", self.stderr, self.stdout);
-        self
-    }
-
-    #[track_caller]
-    pub(crate) fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{}\n{}", self.stderr, self.stdout))
-    }
-
-    /// Each finding as its status, with its evidence or the reason for its death.
-    #[track_caller]
-    pub(crate) fn finds(self, expected: &[&str]) -> Self {
-        let words = |it: &Value| {
-            ["status", "evidence", "kill_reason"]
-                .iter()
-                .filter_map(|field| it[field].as_str())
-                .collect::<Vec<_>>()
-                .join(" ")
-        };
-        let found: Vec<_> = self.json()["findings"].as_array().unwrap().iter().map(words).collect();
-        assert_eq!(found, expected, "\n{}", self.stdout);
-        self
-    }
-
-    /// It is blocked by one finding, which is undecided for this cause.
-    #[track_caller]
-    pub(crate) fn blocks_as_undecided(self, cause: &str) -> Self {
-        let outcome = self.exits(1).finds(&["undecided"]);
-        let (report, finding) = (outcome.json(), outcome.finding());
-        assert_eq!([&report["reason_code"], &finding["cause"]], ["undecided-finding", cause], "\n{}", outcome.stdout);
-        assert!(finding["remedy"].as_str().is_some_and(|remedy| !remedy.is_empty()));
-        outcome
-    }
-
-    pub(crate) fn finding(&self) -> Value {
-        self.json()["findings"][0].take()
-    }
-}
-
-/// Checks that newer JSON has all that older JSON had. A release may add fields, but never changes or removes one.
-#[track_caller]
-pub(crate) fn assert_holds(newer: &Value, older: &Value) {
-    match (newer, older) {
-        (_, Value::Object(fields)) => {
-            for (name, value) in fields {
-                assert_holds(&newer[name], value);
-            }
-        }
-        (Value::Array(newer), Value::Array(older)) if newer.len() == older.len() => {
-            for (newer, older) in newer.iter().zip(older) {
-                assert_holds(newer, older);
-            }
-        }
-        _ => assert_eq!(newer, older),
     }
 }

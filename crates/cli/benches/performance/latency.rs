@@ -1,4 +1,4 @@
-//! A 400-line change against a model that takes two seconds a call, and what its calls are billed.
+//! Measures the time and the bill of a 400-line change, with a model that takes two seconds a call.
 
 use std::time::Duration;
 
@@ -8,8 +8,9 @@ use crate::Target;
 use crate::support::*;
 use crate::workload::{change, median, proving, timed};
 
+/// The seconds that a whole call takes.
 const CALL: f64 = 2.0;
-/// Part of a call.
+/// The seconds until the first token, which are part of [`CALL`].
 const FIRST_TOKEN: f64 = 0.4;
 
 fn slow_model() -> FakeVendor {
@@ -17,6 +18,7 @@ fn slow_model() -> FakeVendor {
     FakeVendor::start(move |request| Reply::Lasting(rest, Box::new(proving(request))).after(first))
 }
 
+/// Returns the median time of three runs, each of which must verify this many findings.
 fn seconds(project: &Project, api: Api, arguments: &[&str], findings: usize) -> f64 {
     median((0..3).map(|_| {
         let vendor = slow_model();
@@ -37,7 +39,8 @@ pub(crate) fn run() {
     change(400, 0, 1).run(&vendor, &[]).exits(2);
     let trial = (asked(&vendor, Role::Defence)[0].at - asked(&vendor, Role::Draft)[0].at).as_secs_f64();
     println!("one trial alone: {trial:.3} s");
-    // Review, draft, trial, defence, and the third pass. Each of three roles warms a cache of its own.
+    // The longest chain is a review, a draft, a trial, a defence and the third pass. Reviews, drafts and defences each wait
+    // for a first token, which warms their own cache.
     let chain = 4.0 * CALL + 3.0 * FIRST_TOKEN + trial;
     Target::AtMost(1.2).judge(
         "five findings, Anthropic, s",
@@ -47,13 +50,15 @@ pub(crate) fn run() {
 }
 
 pub(crate) fn bill() {
-    // Nanodollars for a token of input and of output.
-    for (api, input, output) in [(Api::Anthropic, 4000, 20_000), (Api::OpenAi, 2000, 10_000)] {
+    // The prices are in nanodollars a token.
+    for (api, input_price, output_price) in [(Api::Anthropic, 4000, 20_000), (Api::OpenAi, 2000, 10_000)] {
         let vendor = slow_model();
         change(400, 0, 0).run_on(api, &vendor, &[]).exits(0);
-        let (bill, dossier) = (vendor.bill(), vendor.requests()[0].prompt.find("# The rules").expect("the rules") / 4);
-        let [billed, uncached] =
-            [bill.nanodollars - bill.output * output, bill.input() * input].map(|it| it as f64 / 1e9);
+        let bill = vendor.bill();
+        // The dossier is all of the prompt before the rules, and the fake vendor counts four bytes as a token.
+        let dossier = vendor.requests()[0].prompt.find("# The rules").expect("the rules") / 4;
+        let billed = (bill.nanodollars - bill.output * output_price) as f64 / 1e9;
+        let uncached = (bill.input() * input_price) as f64 / 1e9;
         Target::AtMost(0.25).judge(&format!("input, {api:?}, dossier of {dossier} tokens, $"), billed, uncached);
     }
     let project = change(400, 0, 5);

@@ -1,4 +1,4 @@
-//! Many clients of one service, in this process.
+//! Acts as many clients of one service, all in this process.
 
 use std::time::{Duration, Instant};
 
@@ -13,13 +13,28 @@ use crate::support::*;
 use crate::workload::module;
 
 const LINES: usize = 40;
-/// Two passes of five lenses.
+/// A clean case has two passes of five lenses.
 pub(crate) const JOBS_A_CASE: usize = 10;
-/// Under what one coordinator takes from a team.
+/// This is fewer than one coordinator accepts from a team at once.
 const SUBMITTED_AT_ONCE: usize = 16;
+
+/// How long a batch of cases took.
+pub(crate) struct Seconds {
+    /// The time until the service had accepted every case.
+    pub(crate) opening: f64,
+    /// The time from then until the last verdict.
+    pub(crate) working: f64,
+}
+
+impl Seconds {
+    pub(crate) fn total(&self) -> f64 {
+        self.opening + self.working
+    }
+}
 
 pub(crate) struct Clients {
     machine: Project,
+    /// How many submissions were prepared so far. Each takes its number from this count.
     made: usize,
 }
 
@@ -32,26 +47,25 @@ impl Clients {
         FileBlobs::new(&StateDir::at(self.machine.home().join("state")))
     }
 
-    /// Each of a bare diff of its own.
+    /// Prepares this many submissions, each of a different bare diff.
     pub(crate) fn prepare(&mut self, cases: usize) -> Vec<Submission> {
         self.made += cases;
         let submission = |number: usize| {
             let rows: String = module(number, LINES).lines().map(|line| format!("+{line}\n")).collect();
             self.machine.write("diff", format!("--- /dev/null\n+++ b/m{number}.py\n@@ -0,0 +1,{LINES} @@\n{rows}"));
-            let (diff, blobs) = (Some(DiffSource::File(self.machine.root().join("diff"))), Listing::new(self.store()));
+            let diff = Some(DiffSource::File(self.machine.root().join("diff")));
+            let blobs = Listing::new(self.store());
             let input = Input { directory: self.machine.root(), diff, chunk_lines: 500, ..Input::default() };
             let request = Change::gather(&input).and_then(|change| change.store(&blobs)).expect("a diff");
-            let (model, cast, caps, executable) = Default::default();
-            let (repository, change, blobs) = ("acme/shop".to_owned(), format!("#{number}"), blobs.blobs());
             Submission {
-                repository,
-                change,
-                model,
-                cast,
-                caps,
-                executable,
+                repository: "acme/shop".to_owned(),
+                change: format!("#{number}"),
+                model: Default::default(),
+                cast: Default::default(),
+                caps: Default::default(),
+                executable: Default::default(),
                 request,
-                blobs,
+                blobs: blobs.blobs(),
                 supersedes: true,
                 reuses: true,
             }
@@ -59,18 +73,21 @@ impl Clients {
         (self.made - cases..self.made).map(submission).collect()
     }
 
-    /// Opens them all, calls `then`, and follows each to its `pass`. Returns the seconds of the opening and of the rest.
-    pub(crate) fn submit(&self, fleet: &Fleet, submissions: &[Submission], then: impl FnOnce()) -> [f64; 2] {
-        let (remote, store) =
-            (&Remote::new(&fleet.url(), None, Duration::from_secs(600), |_| ()).unwrap(), &self.store());
-        let (runtime, started) = (tokio::runtime::Runtime::new().unwrap(), Instant::now());
-        let open = async |it: &Submission| remote.submit(it, &it.change, store).await.expect("it is taken").0.summary;
+    /// Opens a case for each submission, calls `once_open`, and follows each case to its `pass`.
+    pub(crate) fn submit(&self, fleet: &Fleet, submissions: &[Submission], once_open: impl FnOnce()) -> Seconds {
+        let remote = &Remote::new(&fleet.url(), None, Duration::from_secs(600), |_| ()).unwrap();
+        let store = &self.store();
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let started = Instant::now();
+        let open = async |submission: &Submission| {
+            remote.submit(submission, &submission.change, store).await.expect("the service accepts the case").0.summary
+        };
         let cases: Vec<_> = runtime.block_on(stream::iter(submissions).map(open).buffered(SUBMITTED_AT_ONCE).collect());
-        let opening = started.elapsed();
-        then();
+        let opening = started.elapsed().as_secs_f64();
+        once_open();
         let started = Instant::now();
         runtime.block_on(stream::iter(&cases).for_each_concurrent(None, async |case| {
-            let report = remote.follow(case, drop).await.expect("it ends");
+            let report = remote.follow(case, drop).await.expect("the case ends");
             assert_eq!(
                 (report.verdict, report.coverage.reviews_finished),
                 (Verdict::Pass, JOBS_A_CASE),
@@ -78,6 +95,6 @@ impl Clients {
                 report.reason
             );
         }));
-        [opening, started.elapsed()].map(|time| time.as_secs_f64())
+        Seconds { opening, working: started.elapsed().as_secs_f64() }
     }
 }

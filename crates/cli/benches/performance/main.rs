@@ -13,6 +13,7 @@ mod size;
 mod support;
 mod workload;
 
+/// The parts of the benchmark, under the names that select them on the command line.
 const PARTS: [(&str, fn()); 10] = [
     ("latency", latency::run),
     ("bill", latency::bill),
@@ -26,29 +27,34 @@ const PARTS: [(&str, fn()); 10] = [
     ("quota", quota::run),
 ];
 
+/// A bound on the ratio of one of our figures to a reference figure.
 enum Target {
     AtMost(f64),
     AtLeast(f64),
 }
 
 impl Target {
-    fn judge(self, what: &str, ours: f64, other: f64) {
-        let ratio = ours / other;
+    /// Prints both figures, their ratio, and whether the ratio meets the target.
+    fn judge(self, what: &str, ours: f64, reference: f64) {
+        let ratio = ours / reference;
         let (is_met, target) = match self {
             Self::AtMost(most) => (ratio <= most, format!("at most {most}")),
             Self::AtLeast(least) => (ratio >= least, format!("at least {least}")),
         };
-        println!("{what}: {ours:.3} / {other:.3} = {ratio:.3}; {target}: {}", if is_met { "met" } else { "MISSED" });
+        let result = if is_met { "met" } else { "MISSED" };
+        println!("{what}: {ours:.3} / {reference:.3} = {ratio:.3}; {target}: {result}");
     }
 }
 
 fn main() {
     prosecute_verifier::serve_as_helper();
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     let names = PARTS.map(|(name, _)| name);
-    assert!(wanted.iter().all(|word| names.contains(&word.as_str())), "the parts are {}", names.join(", "));
-    for (name, run) in PARTS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name)) {
-        println!("\n# {name}");
-        run();
+    assert!(wanted.iter().all(|part| names.contains(&part.as_str())), "the parts are {}", names.join(", "));
+    for (name, run) in PARTS {
+        if wanted.is_empty() || wanted.iter().any(|part| part == name) {
+            println!("\n# {name}");
+            run();
+        }
     }
 }

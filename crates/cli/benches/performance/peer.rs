@@ -1,4 +1,4 @@
-//! A whole prosecution beside one review by open-code-review, against one model that answers at once.
+//! Compares a whole case with one review by open-code-review. Both use the same model, which answers at once.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -16,7 +16,8 @@ use crate::workload::{change, median, timed};
 
 const RUNS: usize = 9;
 
-/// Chat Completions that finds nothing. It checks and keeps nothing either, so that it takes little of the machine.
+/// A Chat Completions server whose model finds nothing. Unlike the fake vendor, it neither checks nor keeps requests, so
+/// that it takes little of the machine.
 pub(crate) struct QuickModel {
     pub(crate) url: String,
     calls: Arc<AtomicUsize>,
@@ -26,9 +27,10 @@ pub(crate) struct QuickModel {
 impl QuickModel {
     pub(crate) fn start(latency: std::time::Duration) -> Self {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let (listener, calls) =
-            (runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap(), Arc::<AtomicUsize>::default());
-        let (url, counter) = (format!("http://{}/v1", listener.local_addr().unwrap()), calls.clone());
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let url = format!("http://{}/v1", listener.local_addr().unwrap());
+        let calls = Arc::<AtomicUsize>::default();
+        let counter = calls.clone();
         let reply = |name: &str, arguments: &str| {
             let call = json!({"id": "1", "type": "function", "function": {"name": name, "arguments": arguments}});
             let choice = json!({"index": 0, "finish_reason": "tool_calls", "message": {"role": "assistant", "content": "", "tool_calls": [call]}});
@@ -37,23 +39,32 @@ impl QuickModel {
                 json!({"id": "1", "object": "chat.completion", "choices": [choice], "usage": usage}).to_string(),
             )
         };
-        let replies = [reply("task_done", r#"{"state":"DONE"}"#), reply("report_findings", r#"{"findings":[]}"#)];
+        let for_peer = reply("task_done", r#"{"state":"DONE"}"#);
+        let for_us = reply("report_findings", r#"{"findings":[]}"#);
         let answer = move |request: String| async move {
             if !latency.is_zero() {
                 tokio::time::sleep(latency).await;
             }
             counter.fetch_add(1, Ordering::Relaxed);
-            ([(CONTENT_TYPE, "application/json")], replies[usize::from(request.contains("report_findings"))].clone())
+            let body = if request.contains("report_findings") { for_us } else { for_peer };
+            ([(CONTENT_TYPE, "application/json")], body)
         };
         let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
         runtime.spawn(axum::serve(listener, Router::new().fallback(answer)).into_future());
         Self { url, calls, _runtime: runtime }
     }
 
-    /// Since it was last asked.
-    pub(crate) fn calls(&self) -> usize {
+    /// Returns the number of calls so far, and starts the count again.
+    pub(crate) fn take_calls(&self) -> usize {
         self.calls.swap(0, Ordering::Relaxed)
     }
+}
+
+/// What one run of either tool took.
+struct Cost {
+    seconds: f64,
+    mebibytes: f64,
+    calls: f64,
 }
 
 pub(crate) fn run() {
@@ -73,13 +84,17 @@ pub(crate) fn run() {
         let measure = |command| {
             let run = timed(&project, command);
             run.outcome.exits(0);
-            [run.seconds, run.mebibytes, model.calls() as f64]
+            Cost { seconds: run.seconds, mebibytes: run.mebibytes, calls: model.take_calls() as f64 }
         };
-        let runs: Vec<_> = (0..RUNS).map(|_| [&ours, &theirs].map(measure)).collect();
-        let both = |figure: usize| [0, 1].map(|side| median(runs.iter().map(|run| run[side][figure])));
-        println!("{lines} lines, calls of ours and of theirs: {:?}", both(2));
-        for (figure, unit) in ["s", "MiB"].into_iter().enumerate() {
-            Target::AtMost(0.5).judge(&format!("{lines} lines, {unit}"), both(figure)[0], both(figure)[1]);
-        }
+        // The tools take turns, so that a change in the machine's load affects both.
+        let (our_runs, their_runs): (Vec<_>, Vec<_>) = (0..RUNS).map(|_| (measure(&ours), measure(&theirs))).unzip();
+        let medians = |figure: fn(&Cost) -> f64| [&our_runs, &their_runs].map(|runs| median(runs.iter().map(figure)));
+        let judge = |unit: &str, figure| {
+            let [ours, theirs] = medians(figure);
+            Target::AtMost(0.5).judge(&format!("{lines} lines, {unit}"), ours, theirs);
+        };
+        println!("{lines} lines, calls of ours and of theirs: {:?}", medians(|cost| cost.calls));
+        judge("s", |cost| cost.seconds);
+        judge("MiB", |cost| cost.mebibytes);
     }
 }

@@ -1,4 +1,4 @@
-//! A routine change in a real package: a release of humanize, with its set-up, its tests and their mutants.
+//! Measures a routine change in a real package: a release of humanize, with its set-up, its tests and their mutants.
 
 use std::time::Duration;
 
@@ -12,9 +12,9 @@ use crate::workload::timed;
 const RELEASES: [&str; 2] = ["4.11.0", "4.12.0"];
 const THOUGHT_TOKENS: u64 = 1000;
 const FIRST_TOKEN: Duration = Duration::from_secs(2);
-/// At 50 tokens a second.
+/// The time that [`THOUGHT_TOKENS`] take, at 50 tokens a second.
 const THOUGHT_TIME: Duration = Duration::from_secs(20);
-const GUILTY: &str = r#"return f"{bytes_}B" if gnu else f"{bytes_} Bytes""#;
+const DEFECTIVE_LINE: &str = r#"return f"{bytes_}B" if gnu else f"{bytes_} Bytes""#;
 
 pub(crate) fn run() {
     let project = Project::with(&[]);
@@ -29,8 +29,9 @@ pub(crate) fn run() {
     let path = "src/humanize/filesize.py";
     let script =
         "python3 -c 'import humanize; size = humanize.naturalsize(\"3\"); print(size); exit(size != \"3 Bytes\")'";
-    let draft = json!({"script": script, "symptom": "3.0 Bytes", "fix": edit(path, GUILTY, &GUILTY.replace("bytes_", "int(bytes_)"))});
-    let model = Model { claims: vec![claim(path, GUILTY, "Small sizes get a fraction")], ..Model::drafting(draft) };
+    let draft = json!({"script": script, "symptom": "3.0 Bytes", "fix": edit(path, DEFECTIVE_LINE, &DEFECTIVE_LINE.replace("bytes_", "int(bytes_)"))});
+    let model =
+        Model { claims: vec![claim(path, DEFECTIVE_LINE, "Small sizes get a fraction")], ..Model::drafting(draft) };
     let vendor = FakeVendor::start(move |request| {
         let reading = [path, "tests/test_filesize.py"].map(|path| ("read_file", json!({"path": path})));
         let reply = match (role(request), request.turn) {
@@ -50,7 +51,8 @@ pub(crate) fn run() {
             |name: &str| name.starts_with("PIP_") || name.ends_with("_PROXY") || name == "SSL_CERT_FILE";
         timed(&project, command.envs(std::env::vars().filter(|(name, _)| is_for_registries(&name.to_uppercase()))))
     };
-    let (plan, real) = (run(&["--dry-run"]).outcome.json(), run(&[]));
+    let plan = run(&["--dry-run"]).outcome.json();
+    let real = run(&[]);
     let report = real.outcome.exits(2).finds(&["verified executed"]).says("\"status\": \"green\"").json();
     println!("{}", project.git(&["diff", "--shortstat", "HEAD~"]).trim());
     println!(
@@ -60,7 +62,8 @@ pub(crate) fn run() {
         report["rails"]["audit"]["mutants_tried"]
     );
     let [clean, finding] = ["usd", "usd_per_finding"].map(|field| plan["estimate"][field].as_f64().expect("a price"));
-    let (estimate, billed) = (clean + finding, vendor.bill().dollars());
+    let estimate = clean + finding;
+    let billed = vendor.bill().dollars();
     println!("billed ${billed:.2}; --dry-run said ${clean:.2}, and ${finding:.2} for a finding");
     Target::AtMost(2.0).judge(
         "the larger of bill and estimate against the smaller, $",

@@ -1,4 +1,4 @@
-//! What a sandbox adds to one run on a tree of 10,000 files.
+//! Measures the time that a sandbox adds to one run on a tree of 10,000 files.
 
 use std::error::Error;
 use std::fs;
@@ -27,8 +27,13 @@ fn make_tree(root: &Path) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// The median and the slowest.
-fn time(mut run: impl FnMut() -> bool) -> (Duration, Duration) {
+struct Times {
+    median: Duration,
+    slowest: Duration,
+}
+
+/// Times many runs of the script. `run` returns whether the script passed.
+fn time(mut run: impl FnMut() -> bool) -> Times {
     let timed = |_| {
         let started = Instant::now();
         assert!(run(), "the script failed");
@@ -36,7 +41,7 @@ fn time(mut run: impl FnMut() -> bool) -> (Duration, Duration) {
     };
     let mut times: Vec<_> = (0..RUNS).map(timed).collect();
     times.sort();
-    (times[RUNS / 2], times[RUNS - 1])
+    Times { median: times[RUNS / 2], slowest: times[RUNS - 1] }
 }
 
 pub(crate) fn run() {
@@ -45,13 +50,15 @@ pub(crate) fn run() {
 
 fn measure() -> Result<(), Box<dyn Error>> {
     let home = tempfile::tempdir()?;
-    let (root, state) = (home.path().join("tree"), StateDir::at(home.path().join("state")));
+    let root = home.path().join("tree");
+    let state = StateDir::at(home.path().join("state"));
     make_tree(&root)?;
     state.create()?;
     let blobs = Arc::new(FileBlobs::new(&state));
     let stored_change = store_working_tree(&root, Vec::new(), &*blobs)?;
-    let (bare, _) =
-        time(|| Command::new("sh").args(["-c", SCRIPT]).current_dir(&root).status().is_ok_and(|it| it.success()));
+    let mut shell = Command::new("sh");
+    shell.args(["-c", SCRIPT]).current_dir(&root);
+    let bare = time(|| shell.status().is_ok_and(|status| status.success())).median;
     println!("no sandbox: {bare:.1?} a run (median of {RUNS})");
     for backend in [Backend::Bubblewrap, Backend::Landlock] {
         let limits = Limits { time: Duration::from_secs(60), memory_bytes: 1 << 30, disk_bytes: 1 << 30 };
@@ -75,7 +82,7 @@ fn measure() -> Result<(), Box<dyn Error>> {
         let started = Instant::now();
         assert!(run(), "the script failed");
         let first = started.elapsed();
-        let (median, slowest) = time(run);
+        let Times { median, slowest } = time(run);
         let added = median.saturating_sub(bare);
         println!(
             "{backend:?}: adds {added:.1?} a run (slowest run {slowest:.1?}); the first, which writes the tree, {first:.1?}"
