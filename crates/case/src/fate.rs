@@ -53,7 +53,7 @@ pub(crate) fn grounded_objection(defence: &Defence) -> Option<Objection> {
 
 #[cfg(test)]
 mod tests {
-    use prosecute_protocol::finding::{Ending, KillReason, Run, SideRuns};
+    use prosecute_protocol::finding::{Ending, KillReason, Run, SideRuns, TrialOutcome};
 
     use super::*;
 
@@ -77,7 +77,7 @@ mod tests {
         let reproduction = Reproduction { cannot_run, ..Reproduction::default() };
         let sample = Run { ending: Ending::Exit(1), output: String::new() };
         let accused = matches!(last, Draft::ShowsSymptom).then_some(SideRuns { runs: 3, as_required: 3, sample });
-        let trial = Trial { accused, ..Trial::default() };
+        let trial = Trial { accused, ..Trial::new(TrialOutcome::Rejected(rejection(last))) };
         let last = FailedDraft { rejection: &rejection(last), reproduction: Some(&reproduction), trial: Some(&trial) };
         refutation(Some(&rejection(first)), last).is_some()
     }

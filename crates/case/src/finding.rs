@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use prosecute_protocol::case::{CarriedFinding, HumanDecision, Opening, UndecidedPolicy};
 use prosecute_protocol::finding::{
-    Cause, Claim, Defence, Evidence, Expectation, KillReason, Objection, Rejection, Reproduction, Severity, Side, Trial,
+    Cause, Claim, Defence, Evidence, Expectation, KillReason, Objection, Rejection, Reproduction, Severity, Side,
+    Trial, TrialOutcome,
 };
 use prosecute_protocol::ids::{FindingId, JobId, Lens};
 use prosecute_protocol::job::{AllowedEvidence, Check, Conversation, DefenceBrief, DraftBrief, Role, TrialBrief};
@@ -247,7 +248,7 @@ impl Finding {
     /// Whether its script shows the defect in some runs only, in this case or when it was last proven.
     pub(crate) fn is_flaky(&self) -> bool {
         match &self.trial {
-            Some(trial) if self.stands() && !trial.frozen => trial.flaky || self.was_flaky,
+            Some(trial) if self.stands() && !trial.still_fails() => trial.flaky || self.was_flaky,
             _ => self.was_flaky,
         }
     }
@@ -271,7 +272,7 @@ impl Finding {
     pub(crate) fn take_trial(&mut self, trial: Trial, opening: &Opening) -> Next {
         let was_rerun = std::mem::take(&mut self.is_rerun);
         self.trial = Some(trial.clone());
-        let Some(mut rejection) = trial.rejection else {
+        let Some(mut rejection) = trial.rejection().cloned() else {
             self.was_cured = false;
             let is_defended = was_rerun && (!self.defences.is_empty() || self.dismissal.is_some());
             return if is_defended { Next::Stand } else { Next::Defence };
@@ -280,10 +281,11 @@ impl Finding {
         let shown = trial.accused.filter(|tally| tally.as_required > 0);
         let has_proven_script = self.proven_before.as_ref().is_some_and(|it| it.evidence() == Evidence::Executed);
         if was_rerun && has_proven_script && shown.is_some() {
-            self.fallback = Some(Trial { accused: shown, on_base: trial.on_base, frozen: true, ..Trial::default() });
+            self.fallback =
+                Some(Trial { accused: shown, on_base: trial.on_base, ..Trial::new(TrialOutcome::StillFails) });
             self.was_cured = false;
         }
-        if was_rerun && (trial.cured || self.was_cured) {
+        if was_rerun && (matches!(trial.outcome, TrialOutcome::Cured(_)) || self.was_cured) {
             self.was_cured = true;
             return Next::Kill(rejection);
         }
@@ -298,7 +300,8 @@ impl Finding {
     pub(crate) fn reject(&mut self, rejection: Rejection, opening: &Opening) -> Next {
         let could_another_run = rejection.cause != Some(Cause::SetupFailed);
         if self.first_rejection.is_none() && could_another_run {
-            self.trial.get_or_insert_default().rejection = Some(rejection.clone());
+            self.trial.get_or_insert(Trial::new(TrialOutcome::Reproduced)).outcome =
+                TrialOutcome::Rejected(rejection.clone());
             self.first_rejection = Some(rejection);
             return Next::Draft;
         }
@@ -316,7 +319,7 @@ impl Finding {
             return Next::Kill(refutation.clone());
         }
         self.inconclusive = Some(fate::most_telling(self.first_rejection.as_ref(), &rejection).clone());
-        self.trial.get_or_insert_default().rejection = Some(rejection);
+        self.trial.get_or_insert(Trial::new(TrialOutcome::Reproduced)).outcome = TrialOutcome::Rejected(rejection);
         // A person may dismiss a finding that has a draft, and this one has had its drafts.
         self.reproduction.get_or_insert_default();
         Next::Defence

@@ -99,7 +99,7 @@ pub(crate) fn describe_evidence(evidence: Evidence, finding: &FindingReport) -> 
     for (applies, remark) in [
         (finding.flaky, "; flaky"),
         (
-            trial.is_some_and(|trial| trial.frozen),
+            trial.is_some_and(|trial| trial.still_fails()),
             "; proven in an earlier round, and its frozen script still does not pass",
         ),
         (finding.status == Status::PreExisting, "; it fails on base too"),

@@ -96,8 +96,9 @@ pub fn job<T>(job: &Job<T>, kind: &'static str) -> Span {
 pub fn note_output(span: &Span, output: &Output) {
     match output {
         Output::Review(claims) => span.set_attribute("prosecute.claims", whole(claims.len())),
-        Output::Trial(trial) => span
-            .set_attribute("prosecute.trial", trial.rejection.as_ref().map_or("reproduced", |it| it.reason.as_str())),
+        Output::Trial(trial) => {
+            span.set_attribute("prosecute.trial", trial.rejection().map_or("reproduced", |it| it.reason.as_str()))
+        }
         Output::Defence(defence) => span.set_attribute("prosecute.stands", defence.objection.is_none()),
         _ => {}
     }

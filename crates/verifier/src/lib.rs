@@ -305,7 +305,7 @@ impl Verifier {
 
     /// Runs a stored script on the head of another subject.
     pub fn rerun(&self, stored_change: &BlobId, experiment: &Experiment) -> Result<SideRuns, VerifierError> {
-        trial::seek_symptom(&self.bench(stored_change)?, &Variant::plain(Side::Head), experiment, false)
+        trial::run_on_head(&self.bench(stored_change)?, experiment)
     }
 
     /// Removes the trees that it wrote. Runs that are still going will fail.

@@ -1,7 +1,14 @@
-//! The case rules, driven by a scripted world.
+//! Tests the rules of a case against scripted workers and verifiers.
+//!
+//! `stories` and `pushes` test one rule at a time. `simulation` and `faults` test random cases. The other modules are
+//! their tools.
 
+mod calm;
 mod faults;
+mod fixtures;
 mod pushes;
+mod scenario;
 mod simulation;
 mod stories;
+mod storm;
 mod world;

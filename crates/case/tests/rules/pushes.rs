@@ -1,38 +1,18 @@
-//! Findings that an earlier push has left open.
+//! Tests the rules for findings that an earlier push has left open.
 
 use prosecute_case::{Case, Effect};
 use prosecute_protocol::case::*;
 use prosecute_protocol::finding::*;
-use prosecute_protocol::ids::*;
 use prosecute_protocol::job::*;
 use prosecute_protocol::report::*;
 
-use crate::world::{Calm, Defect, Truth, World, opening};
+use crate::calm::Calm;
+use crate::fixtures::{claim, opening, proven_earlier};
+use crate::world::{Defect, Truth, World};
 
-/// The first defect of its world, verified by a lens that this case does not have.
+/// Returns a finding about the first defect of its world, raised by a lens that this case does not have.
 fn carried() -> CarriedFinding {
-    let claim = Claim {
-        path: "a.py".into(),
-        line: 2,
-        quote: "code".into(),
-        severity: Severity::High,
-        claim: "0 in old words".into(),
-        trigger: String::new(),
-        found: None,
-        criterion: None,
-    };
-    let experiment = Experiment { script: "0".into(), ..Experiment::default() };
     CarriedFinding {
-        id: claim.key(),
-        lenses: vec![Lens::surface()],
-        claim,
-        reproduction: Some(Reproduction { experiment, ..Reproduction::default() }),
-        defences: Vec::new(),
-        dismissal: None,
-        was_fixed: false,
-        was_unrun: false,
-        was_proven: true,
-        was_flaky: false,
         also_raised: vec![AlsoRaised {
             path: "a.py".into(),
             line: 3,
@@ -41,7 +21,7 @@ fn carried() -> CarriedFinding {
             trigger: String::new(),
             reproduction: None,
         }],
-        parts: Vec::new(),
+        ..proven_earlier(0, Claim { found: None, ..claim(0, 2, 0, Severity::High) })
     }
 }
 

@@ -1,4 +1,4 @@
-//! One rule at a time.
+//! Tests one rule at a time, each with a small scripted case.
 
 use prosecute_case::{Case, Effect, Standing};
 use prosecute_protocol::case::*;
@@ -10,16 +10,20 @@ use prosecute_protocol::money::*;
 use prosecute_protocol::rails::*;
 use prosecute_protocol::report::*;
 
-use crate::world::{CHARGED, Calm, Defect, Mention, RESERVED, Truth, World, cost, opening, rails};
+use crate::calm::Calm;
+use crate::fixtures::{BILLED, RESERVED, configured_rails, cost, detected_rails, opening};
+use crate::world::{Defect, Mention, Truth, World};
 
-/// Each mention is a pass, a line and a wording, by the first lens.
+/// Returns a defect that the first lens raises. Each mention is a pass, a line and a wording.
 fn defect(truth: Truth, mentions: &[(u32, u32, u32)]) -> Defect {
     let mentions = mentions.iter().map(|&(pass, line, wording)| Mention { pass, lens: 0, line, wording }).collect();
     Defect { truth, severity: Severity::High, mentions }
 }
 
 fn by_lens(lens: usize, mut defect: Defect) -> Defect {
-    defect.mentions.iter_mut().for_each(|mention| mention.lens = lens);
+    for mention in &mut defect.mentions {
+        mention.lens = lens;
+    }
     defect
 }
 
@@ -109,7 +113,7 @@ fn a_trace_is_no_way_out_of_a_failed_script() {
 }
 
 #[test]
-fn a_claim_that_no_run_decides_is_read_and_dies_only_if_that_refutes_it() {
+fn a_claim_that_no_run_decides_dies_only_if_the_defence_refutes_it() {
     let refuted = check([defect(Truth::FalseUnrun, &[(1, 2, 0)])], "pass, passes dry dry: unfounded in 1");
     assert_eq!((refuted.count("draft"), refuted.count("defence")), (2, 2));
     let report =
@@ -181,12 +185,12 @@ fn tests_that_gave_no_result_are_named_by_the_verdict_and_block_where_policy_req
         opening.request.rails = rails;
         Calm::run(opening, &World::default()).case.report()
     };
-    let skipped = report(rails("red on head and base", true));
+    let skipped = report(detected_rails("red on head and base"));
     assert!(skipped.reason.contains("no test of `red on head and base` gave a result") && !skipped.is_reusable());
     for (rails, code) in [
-        (rails("red on head and base", true), ReasonCode::TestsNotRun),
+        (detected_rails("red on head and base"), ReasonCode::TestsNotRun),
         (Rails::default(), ReasonCode::TestsNotRun),
-        (rails("green", true), ReasonCode::DryPasses),
+        (detected_rails("green"), ReasonCode::DryPasses),
     ] {
         assert_eq!(report(Rails { required: true, ..rails }).reason_code, Some(code));
     }
@@ -198,7 +202,7 @@ fn our_own_failure_to_run_or_audit_detected_tests_blocks() {
         [("rails", FailureKind::Environment), ("rails", FailureKind::Sandbox), ("audit", FailureKind::Storage)]
     {
         let mut opening = opening(1);
-        opening.request.rails = rails("green", true);
+        opening.request.rails = detected_rails("green");
         let report = Calm::run(opening, &failing(job, kind, u32::MAX)).case.report();
         assert_eq!(report.reason_code, Some(ReasonCode::TestsNotRun), "{job}, {kind}");
     }
@@ -220,7 +224,8 @@ fn a_kill_takes_two_defences() {
 fn the_author_cannot_excuse_a_crash_a_hole_or_a_breach_of_spec() {
     let excused = |source| defect(Truth::Excused(source), &[(1, 2, 0)]);
     check([excused(Expectation::Caller)], "pass, passes dry dry: intended in 1");
-    let (security, spec_diff) = (by_lens(1, excused(Expectation::Caller)), by_lens(3, excused(Expectation::Caller)));
+    let security = by_lens(1, excused(Expectation::Caller));
+    let spec_diff = by_lens(3, excused(Expectation::Caller));
     for defect in
         [excused(Expectation::Crash), excused(Expectation::Spec), excused(Expectation::Contract), security, spec_diff]
     {
@@ -236,7 +241,7 @@ fn an_old_defect_gates_only_if_the_change_was_to_remove_it() {
 }
 
 #[test]
-fn only_grave_findings_gate() {
+fn only_findings_at_or_above_the_gates_severity_gate() {
     let low = |truth| Defect { severity: Severity::Low, ..defect(truth, &[(1, 2, 0)]) };
     check([low(Truth::Real)], "pass, passes dry dry: verified in 1");
     check([low(Truth::Untriable)], "pass, passes dry dry: undecided in 1");
@@ -284,7 +289,7 @@ fn a_hopeless_vendor_is_not_called_on_and_on() {
 #[test]
 fn a_cap_escalates_and_a_higher_one_goes_on() {
     let mut capped = opening(1);
-    capped.caps.usd = Some(RESERVED + CHARGED + CHARGED);
+    capped.caps.usd = Some(RESERVED + BILLED + BILLED);
     let calm = Calm::run(capped, &World::default());
     let report = calm.case.report();
     assert_eq!((report.verdict, report.cap, calm.conversations.len()), (Verdict::Escalated, Some(Cap::Usd), 3));
@@ -295,17 +300,17 @@ fn a_cap_escalates_and_a_higher_one_goes_on() {
 #[test]
 fn a_call_that_does_not_fit_waits_for_open_settlements() {
     let mut capped = opening(1);
-    capped.caps.usd = Some(RESERVED + CHARGED);
+    capped.caps.usd = Some(RESERVED + BILLED);
     let mut case = Case::open(capped, 0);
     let [first, second, third] = [1, 2, 3].map(ReservationId::from_random);
     let job = JobId::review(1, &Lens::built_in()[0], 0);
     let reserve = |id: &ReservationId| Event::Reserve { id: id.clone(), job: job.clone(), most: cost(RESERVED) };
     assert_eq!(case.apply(reserve(&first), 0), [Effect::Answer(first.clone(), Reservation::Granted)]);
     assert_eq!(case.apply(reserve(&second), 0), []);
-    let settled = case.apply(Event::Settle { id: first, cost: Some(cost(CHARGED)) }, 0);
+    let settled = case.apply(Event::Settle { id: first, cost: Some(cost(BILLED)) }, 0);
     assert_eq!(settled, [Effect::Answer(second.clone(), Reservation::Granted)]);
     case.apply(Event::Settle { id: second, cost: None }, 0);
-    assert_eq!(case.report().spend.usd, CHARGED + RESERVED, "unknown usage settles in full");
+    assert_eq!(case.report().spend.usd, BILLED + RESERVED, "unknown usage settles in full");
     assert_eq!(case.apply(reserve(&third), 0), [Effect::Answer(third, Reservation::Withheld)]);
 }
 
@@ -317,7 +322,9 @@ fn after_an_overrun_no_call_reserves_less_than_the_dearest() {
     let ids = [1, 2, 3].map(ReservationId::from_random);
     let job = JobId::review(1, &Lens::built_in()[0], 0);
     let reserve = |id: &ReservationId| Event::Reserve { id: id.clone(), job: job.clone(), most: cost(RESERVED) };
-    ids[..2].iter().for_each(|id| drop(case.apply(reserve(id), 0)));
+    for id in &ids[..2] {
+        case.apply(reserve(id), 0);
+    }
     for (id, dollars) in ids.iter().zip([3, 1]) {
         case.apply(Event::Settle { id: id.clone(), cost: Some(cost(Usd::dollars(dollars))) }, 0);
     }
@@ -339,16 +346,16 @@ fn time_runs_only_while_the_case_is_served() {
 
 #[test]
 fn the_rails_decide_too() {
-    let edited = Rails { edited: vec!["tests/a.py".into()], hash: Some("hash".into()), ..rails("green", false) };
+    let edited = Rails { edited: vec!["tests/a.py".into()], hash: Some("hash".into()), ..configured_rails("green") };
     let waiver = Some(Waiver { hash: "hash".into(), by: "maintainer".into(), why: "agreed".into() });
     for (rails, verdict, status) in [
-        (rails("green", false), Verdict::Pass, RailsStatus::Green),
+        (configured_rails("green"), Verdict::Pass, RailsStatus::Green),
         (edited.clone(), Verdict::Fail, RailsStatus::Green),
         (Rails { waiver, ..edited }, Verdict::Pass, RailsStatus::Green),
-        (rails("red on head", true), Verdict::Fail, RailsStatus::Red),
-        (rails("red on head and base", false), Verdict::Blocked, RailsStatus::RedOnBase),
-        (rails("red on head and base", true), Verdict::Pass, RailsStatus::Skipped),
-        (Rails { external: Some(ExternalResult::Red), ..rails("green", false) }, Verdict::Fail, RailsStatus::Red),
+        (detected_rails("red on head"), Verdict::Fail, RailsStatus::Red),
+        (configured_rails("red on head and base"), Verdict::Blocked, RailsStatus::RedOnBase),
+        (detected_rails("red on head and base"), Verdict::Pass, RailsStatus::Skipped),
+        (Rails { external: Some(ExternalResult::Red), ..configured_rails("green") }, Verdict::Fail, RailsStatus::Red),
     ] {
         let mut opening = opening(1);
         opening.request.rails = rails.clone();
@@ -360,7 +367,7 @@ fn the_rails_decide_too() {
 #[test]
 fn only_test_audit_waits_for_the_leads() {
     let mut opening = opening(1);
-    opening.request.rails = rails("green", false);
+    opening.request.rails = configured_rails("green");
     assert_eq!(Case::open(opening.clone(), 0).outstanding().len(), 1 + 8);
     let has_leads = |job: &&Job<Conversation>| matches!(&job.task.role, Role::Review(brief) if !brief.leads.is_empty());
     let calm = Calm::run(opening, &World::default());
@@ -373,8 +380,9 @@ fn first_review() -> (Case, JobId) {
 }
 
 #[test]
-fn a_job_that_changes_hands_is_charged_in_full_until_its_old_holder_says_less() {
-    let ((mut case, job), id) = (first_review(), ReservationId::from_random(1));
+fn a_job_that_changes_hands_is_counted_in_full_until_its_old_holder_says_less() {
+    let (mut case, job) = first_review();
+    let id = ReservationId::from_random(1);
     let [old, new] = [1, 2].map(|holder| JobLease { job: job.clone(), attempt: 1, holder });
     case.apply(Event::Reserve { id: id.clone(), job, most: cost(RESERVED) }, 0);
     case.apply(Event::Retaken(new.clone()), 0);
@@ -383,8 +391,8 @@ fn a_job_that_changes_hands_is_charged_in_full_until_its_old_holder_says_less() 
         (Standing::Superseded, Standing::Current, RESERVED)
     );
     for _ in 0..2 {
-        case.apply(Event::Settle { id: id.clone(), cost: Some(cost(CHARGED)) }, 0);
-        assert_eq!((case.spent(), case.report().spend.calls, case.report().spend.unknown_calls), (CHARGED, 1, 0));
+        case.apply(Event::Settle { id: id.clone(), cost: Some(cost(BILLED)) }, 0);
+        assert_eq!((case.spent(), case.report().spend.calls, case.report().spend.unknown_calls), (BILLED, 1, 0));
     }
 }
 
@@ -400,7 +408,8 @@ fn a_job_that_is_lost_six_times_is_a_dead_letter() {
 
 #[test]
 fn a_stopped_case_is_blocked_pays_for_nothing_more_and_can_be_resumed() {
-    let ((mut case, job), id) = (first_review(), ReservationId::from_random(1));
+    let (mut case, job) = first_review();
+    let id = ReservationId::from_random(1);
     assert_eq!(case.apply(Event::Stopped { reason: "cancelled".into() }, 0), [Effect::Close]);
     assert_eq!((case.report().verdict, case.report().reason.as_str()), (Verdict::Blocked, "cancelled"));
     let asked = case.apply(Event::Reserve { id: id.clone(), job, most: cost(RESERVED) }, 0);

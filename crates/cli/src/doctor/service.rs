@@ -101,7 +101,7 @@ async fn try_pool(remote: &Remote, submission: &Submission, blobs: &Listing<File
     let (accepted, _) = remote.submit(submission, &format!("{:x}", fastrand::u128(..)), blobs).await?;
     let mut report = remote.follow(&accepted.summary, drop).await?;
     match report.calibration_jobs.pop() {
-        Some(CalibrationOutput::Trial(trial)) => match trial.rejection {
+        Some(CalibrationOutput::Trial(trial)) => match trial.rejection() {
             None => Ok("a known defect showed in its sandbox, and its fix cured it".to_owned()),
             Some(rejection) => Err(CliError::Trial(format!("a known defect was not reproduced: {}", rejection.detail))),
         },

@@ -1,12 +1,20 @@
 //! Claims, and the words for what becomes of them.
 
 mod cause;
+mod defence;
+mod draft;
+mod replacement;
+mod run;
 mod trial;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::cause::*;
+pub use self::defence::*;
+pub use self::draft::*;
+pub use self::replacement::*;
+pub use self::run::*;
 pub use self::trial::*;
 use crate::ids::FindingId;
 use crate::text::{digest, fold};

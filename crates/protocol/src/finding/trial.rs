@@ -1,265 +1,227 @@
-//! Reproductions, the runs that try them, and defences.
+//! The result of a trial, and the flat form in which that result is stored and sent.
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{PartialSchema, ToSchema};
 
-use crate::finding::known_word;
-use crate::finding::{Cause, Evidence, KillReason};
-use crate::ids::FindingId;
+use crate::finding::{Rejection, Replacement, Run, SideRuns};
 use crate::words::words;
 
-/// Replaces the one occurrence of `find` in a file. An empty `find` creates the file.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Edit {
-    pub path: String,
-    pub find: String,
-    pub replace: String,
-}
-
-words! {
-    /// Where a script's idea of the right behaviour comes from. The old behaviour alone is no source.
-    pub enum Expectation {
-        Spec = "spec",
-        Contract = "contract",
-        Caller = "caller",
-        Test = "test",
-        Documentation = "documentation",
-        Crash = "crash",
-    }
-}
-
-/// A script that fails while the defect is there, and the edits that show what it depends on.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Experiment {
-    /// POSIX sh, run from the tree's root. Empty if the drafter could write none.
-    pub script: String,
-    pub symptom: String,
-    /// Beside a mutant, a faithful implementation, for tests that came before any.
-    pub fix: Vec<Edit>,
-    /// For a claim about tests: a wrong implementation, which the script exposes and the tests do not.
-    pub mutant: Vec<Edit>,
-    /// The tests that stay green with the mutant. The rails command overrides it.
-    pub tests: Option<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct TraceStep {
-    pub path: String,
-    pub line: u32,
-    pub quote: String,
-    pub note: String,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Reproduction {
-    #[serde(flatten)]
-    pub experiment: Experiment,
-    /// Quotes that were each found. Not empty exactly when the evidence is traced.
-    pub trace: Vec<TraceStep>,
-    pub expectation: Option<Expectation>,
-    /// The drafter's own account: the source of the expectation, or why it wrote no script.
-    pub basis: String,
-    /// What the drafter says that the sandbox lacks, if that is why it could not try the claim.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cannot_run: Option<String>,
-}
-
-impl Reproduction {
-    pub fn evidence(&self) -> Evidence {
-        if !self.trace.is_empty() {
-            Evidence::Traced
-        } else if self.experiment.mutant.is_empty() {
-            Evidence::Executed
-        } else {
-            Evidence::Mutant
-        }
-    }
-}
-
-/// A drafter's answer.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Draft {
-    /// Other claims at the place that describe the same defect.
-    pub covers: Vec<FindingId>,
-    pub outcome: DraftOutcome,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum DraftOutcome {
-    Reproduction(Box<Reproduction>),
-    /// The claim restates a finding that is already verified at the place.
-    SameAs(FindingId),
-    /// A trace that does not hold as written.
+/// What a trial's runs amount to. A *stored script* is a script that showed the defect on an earlier push.
+#[derive(Debug, Clone, PartialEq)]
+pub enum TrialOutcome {
+    /// The script shows the defect on the accused side, and passes on the control.
+    Reproduced,
+    /// A stored script still does not pass, so its earlier trial holds. No control was run. Either the script still
+    /// shows its symptom, or a builder has broken the script.
+    StillFails,
+    /// A stored script passes now, or the project's tests now catch its mutant.
+    Cured(Rejection),
+    /// The draft does not prove its claim. The rejection says whether the runs refute the claim.
     Rejected(Rejection),
 }
 
-/// Why a draft does not prove its claim.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Rejection {
-    pub reason: KillReason,
-    pub detail: String,
-    /// A run has shown the claim to be false. Without that, the draft proves nothing either way.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub refutes: bool,
-    /// Why the draft proves nothing.
-    #[serde(default, deserialize_with = "known_word", skip_serializing_if = "Option::is_none")]
-    pub cause: Option<Cause>,
-    /// A remedy that is more exact than the usual one for the cause.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub remedy: Option<String>,
-}
-
-impl Rejection {
-    pub fn refutation(reason: KillReason, detail: impl Into<String>) -> Self {
-        Self { reason, detail: detail.into(), refutes: true, cause: None, remedy: None }
-    }
-
-    pub fn inconclusive(cause: Cause, detail: impl Into<String>) -> Self {
-        let reason = match cause {
-            Cause::ReadsSource => KillReason::ReadsSource,
-            Cause::InvalidDraft | Cause::FailsOnBothSides => KillReason::NoValidReproduction,
-            _ => KillReason::NotReproduced,
-        };
-        Self { reason, detail: detail.into(), refutes: false, cause: Some(cause), remedy: None }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Ending {
-    Exit(i32),
-    TimedOut,
-    TooMuchOutput,
-    TooMuchMemory,
-    TooMuchDisk,
-    TooManyProcesses,
-}
-
-impl std::fmt::Display for Ending {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Exit(code) => write!(formatter, "exit {code}"),
-            Self::TimedOut => formatter.write_str("stopped at the time limit"),
-            Self::TooMuchOutput => formatter.write_str("stopped at the output limit"),
-            Self::TooMuchMemory => formatter.write_str("stopped at the memory limit"),
-            Self::TooMuchDisk => formatter.write_str("stopped at the disk limit"),
-            Self::TooManyProcesses => formatter.write_str("stopped at the process limit"),
-        }
-    }
-}
-
-/// One run in a fresh sandbox. Its output is stdout and stderr together, with secrets masked.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Run {
-    pub ending: Ending,
-    pub output: String,
-}
-
-impl Run {
-    pub fn passed(&self) -> bool {
-        self.ending == Ending::Exit(0)
-    }
-}
-
-/// The runs on one side of a trial.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-#[schema(as = Tally)]
-pub struct SideRuns {
-    pub runs: u32,
-    /// On the accused side, the runs that showed the symptom. On the control side, those that passed.
-    pub as_required: u32,
-    /// The run that best explains the outcome.
-    pub sample: Run,
-}
-
 words! {
+    /// Whether a mark in the accused code showed that the script runs that code.
     pub enum Tripwire {
         Fired = "fired",
-        /// We do not parse the language, or the script only loads the code, or the code does not build with the mark.
+        /// The language has no parser here, the script only loads the code, or the code does not build with the mark.
         Skipped = "skipped",
     }
 }
 
-/// What the verifier saw. No model takes part.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+/// What the verifier saw when it ran a draft. No model takes part. [`TrialRecord`] describes the shared fields.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(from = "TrialRecord", into = "TrialRecord")]
 pub struct Trial {
-    /// None if the defect was reproduced.
-    pub rejection: Option<Rejection>,
-    /// Head, or head with the mutant.
+    pub outcome: TrialOutcome,
     pub accused: Option<SideRuns>,
-    /// Head with the fix; base where there is no fix; plain head for a mutant.
     pub control: Option<SideRuns>,
     pub flaky: bool,
     pub tripwire: Option<Tripwire>,
-    /// The code does not work with any comment added, so a decoy could not show whether the script reads the source.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub decoy_skipped: bool,
-    /// The symptom shows on base too, and the same fix cures it there; or a stored script fails alike on both.
     pub on_base: bool,
-    /// The script that showed the defect on an earlier push passes, or the tests now catch its mutant.
-    #[serde(default)]
-    pub cured: bool,
-    /// A stored script stands by an earlier trial: it still shows its symptom, or a builder has broken it. No control was run.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub frozen: bool,
-    /// The project's tests with the fix or the mutant applied, where there is a command for them.
     pub tests: Option<Run>,
-    /// The fix, in whole lines of head. Empty if it has none, or if a secret lies in or by those lines.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replacements: Vec<Replacement>,
 }
 
-/// Each line has its own line end, if it has one.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Replacement {
-    pub path: String,
-    pub is_new_file: bool,
-    /// The first that is removed, or the one before which lines are added.
-    pub line: u32,
-    pub before: Vec<String>,
-    pub removed: Vec<String>,
-    pub added: Vec<String>,
-    pub after: Vec<String>,
+impl Trial {
+    /// Returns a trial that has this outcome and no runs.
+    pub fn new(outcome: TrialOutcome) -> Self {
+        Self {
+            outcome,
+            accused: None,
+            control: None,
+            flaky: false,
+            tripwire: None,
+            decoy_skipped: false,
+            on_base: false,
+            tests: None,
+            replacements: Vec::new(),
+        }
+    }
+
+    /// Returns why the trial does not show the defect, or None if the trial does show it.
+    pub fn rejection(&self) -> Option<&Rejection> {
+        match &self.outcome {
+            TrialOutcome::Reproduced | TrialOutcome::StillFails => None,
+            TrialOutcome::Cured(rejection) | TrialOutcome::Rejected(rejection) => Some(rejection),
+        }
+    }
+
+    /// Whether the outcome is [`TrialOutcome::StillFails`].
+    pub fn still_fails(&self) -> bool {
+        self.outcome == TrialOutcome::StillFails
+    }
+
+    /// Whether any run on the accused side showed the symptom.
+    pub fn has_shown_symptom(&self) -> bool {
+        self.accused.as_ref().is_some_and(|runs| runs.as_required > 0)
+    }
 }
 
-impl Replacement {
-    /// A suggestion must stand on a line. Returns its first, how many it replaces, and what it puts there.
-    pub fn with_an_old_line(&self) -> Option<(u32, usize, Vec<String>)> {
-        match (self.removed.len(), self.before.last(), self.after.first()) {
-            (0, Some(before), _) => {
-                Some((self.line.saturating_sub(1), 1, [std::slice::from_ref(before), &self.added].concat()))
-            }
-            (0, None, after) => Some((self.line, 1, [&self.added, std::slice::from_ref(after?)].concat())),
-            (removed, ..) => Some((self.line, removed, self.added.clone())),
+/// What the verifier saw when it ran a draft. No model takes part.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = Trial)]
+struct TrialRecord {
+    /// Why the trial does not show the defect. Null if the trial does show it.
+    rejection: Option<Rejection>,
+    /// The runs on the accused side, which is head, or head with the mutant.
+    accused: Option<SideRuns>,
+    /// The runs on the control side, which is head with the fix, base if there is no fix, or plain head for a mutant.
+    control: Option<SideRuns>,
+    /// Whether the symptom showed in only some of the runs.
+    flaky: bool,
+    tripwire: Option<Tripwire>,
+    /// Whether the check that the script does not just read the source was skipped, since any added comment breaks
+    /// the code.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    decoy_skipped: bool,
+    /// Whether base has the defect too. Either the symptom shows on base and the same fix cures it there, or a script
+    /// from an earlier push fails alike on both sides.
+    on_base: bool,
+    /// Whether a script that showed the defect on an earlier push passes now, or the tests now catch its mutant.
+    #[serde(default)]
+    cured: bool,
+    /// Whether a script that showed the defect on an earlier push still does not pass. No control is run then.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    frozen: bool,
+    /// A run of the project's tests with the fix or the mutant applied. Null if no test command is known.
+    tests: Option<Run>,
+    /// The fix, in whole lines of head. Empty if there is no fix, or if a secret lies in or near those lines.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    replacements: Vec<Replacement>,
+}
+
+impl From<TrialRecord> for Trial {
+    fn from(record: TrialRecord) -> Self {
+        // No release writes `cured` without a rejection, or `frozen` with a rejection.
+        let outcome = match record.rejection {
+            Some(rejection) if record.cured => TrialOutcome::Cured(rejection),
+            Some(rejection) => TrialOutcome::Rejected(rejection),
+            None if record.frozen => TrialOutcome::StillFails,
+            None => TrialOutcome::Reproduced,
+        };
+        let TrialRecord { accused, control, flaky, tripwire, decoy_skipped, on_base, tests, replacements, .. } = record;
+        Self { outcome, accused, control, flaky, tripwire, decoy_skipped, on_base, tests, replacements }
+    }
+}
+
+impl From<Trial> for TrialRecord {
+    fn from(trial: Trial) -> Self {
+        Self {
+            rejection: trial.rejection().cloned(),
+            cured: matches!(trial.outcome, TrialOutcome::Cured(_)),
+            frozen: trial.still_fails(),
+            accused: trial.accused,
+            control: trial.control,
+            flaky: trial.flaky,
+            tripwire: trial.tripwire,
+            decoy_skipped: trial.decoy_skipped,
+            on_base: trial.on_base,
+            tests: trial.tests,
+            replacements: trial.replacements,
         }
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Citation {
-    pub path: String,
-    pub quote: String,
+impl PartialSchema for Trial {
+    fn schema() -> RefOr<Schema> {
+        TrialRecord::schema()
+    }
 }
 
-/// A case against a finding whose citation was checked.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Objection {
-    /// By the spec, a contract or base.
-    Intended,
-    /// By nothing but the description, or a comment that the change added.
-    AuthorSaysIntended,
-    Unreachable,
-    Unfounded,
+impl ToSchema for Trial {
+    fn schemas(schemas: &mut Vec<(String, RefOr<Schema>)>) {
+        TrialRecord::schemas(schemas);
+    }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Defence {
-    /// None if the finding stands, or if the case against it lacks a ground, a reason or a checked citation.
-    pub objection: Option<Objection>,
-    pub reason: String,
-    pub citation: Option<Citation>,
-    /// How the change opened a way to an old defect, or was required to remove it.
-    pub route: Option<String>,
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn with(mut record: Value, fields: &Value) -> Value {
+        record.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        record
+    }
+
+    #[test]
+    fn every_stored_shape_is_read_as_its_outcome_and_written_back_unchanged() {
+        let run = json!({"ending": {"exit": 1}, "output": "boom"});
+        let runs = json!({"runs": 3, "as_required": 2, "sample": run});
+        let no_runs = json!({
+            "rejection": null, "accused": null, "control": null, "flaky": false, "tripwire": null, "on_base": false,
+            "cured": false, "tests": null,
+        });
+        let every_run = json!({
+            "accused": runs, "control": runs, "flaky": true, "tripwire": "fired", "decoy_skipped": true,
+            "on_base": true, "tests": run,
+            "replacements": [{
+                "path": "a.py", "is_new_file": false, "line": 1, "before": [], "removed": ["a"], "added": [], "after": [],
+            }],
+        });
+        let mut shapes =
+            vec![(json!({}), TrialOutcome::Reproduced), (json!({"frozen": true}), TrialOutcome::StillFails)];
+        // The first release wrote the first of these rejections.
+        for stored in [
+            json!({"reason": "not-reproduced", "detail": "why"}),
+            json!({"reason": "not-reproduced", "detail": "why", "refutes": true}),
+            json!({"reason": "reads-source", "detail": "why", "cause": "reads-source", "remedy": "how"}),
+        ] {
+            let rejection: Rejection = serde_json::from_value(stored.clone()).unwrap();
+            shapes.push((json!({"rejection": stored}), TrialOutcome::Rejected(rejection.clone())));
+            shapes.push((json!({"rejection": stored, "cured": true}), TrialOutcome::Cured(rejection)));
+        }
+        for (flags, outcome) in shapes {
+            let bare = with(no_runs.clone(), &flags);
+            for stored in [with(bare.clone(), &every_run), bare] {
+                let trial: Trial = serde_json::from_value(stored.clone()).unwrap();
+                assert_eq!(trial.outcome, outcome);
+                assert_eq!(serde_json::to_value(&trial).unwrap(), stored);
+            }
+        }
+    }
+
+    #[test]
+    fn the_fields_are_written_in_their_stored_order() {
+        let expected = concat!(
+            r#"{"rejection":null,"accused":null,"control":null,"flaky":false,"tripwire":null,"on_base":false,"#,
+            r#""cured":false,"frozen":true,"tests":null}"#
+        );
+        assert_eq!(serde_json::to_string(&Trial::new(TrialOutcome::StillFails)).unwrap(), expected);
+    }
+
+    #[test]
+    fn the_schema_describes_the_stored_shape() {
+        let schema = serde_json::to_value(Trial::schema()).unwrap();
+        assert_eq!(Trial::name(), "Trial");
+        assert_eq!(schema["required"], json!(["flaky", "on_base"]));
+        for field in ["rejection", "cured", "frozen"] {
+            assert!(schema["properties"][field].is_object(), "{field}");
+        }
+        assert!(schema["properties"]["outcome"].is_null());
+    }
 }

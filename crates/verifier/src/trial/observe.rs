@@ -3,40 +3,51 @@
 use std::time::Instant;
 
 use prosecute_protocol::case::Stage;
-use prosecute_protocol::finding::{Ending, Side, Trial, Tripwire};
+use prosecute_protocol::finding::{Ending, Run, Side, SideRuns, Trial, TrialOutcome, Tripwire};
 use prosecute_protocol::job::TrialBrief;
 
-use super::reach::Reach;
+use super::contact::ContactCheck;
+use super::is_base_healthy;
 use super::ruling::{AccusedRuns, Contact, Decoy, Missing, MutantTests, Observations, Ruling, rule};
-use super::sides::Sides;
-use super::{QUICK, RUNS_MAX, RUNS_MIN, record};
+use super::sampling::{QUICK, RUNS_MAX, RUNS_MIN, record_accused, record_control};
+use super::sides::{Sides, SidesError};
 use crate::bench::{Bench, script_of};
 use crate::edits::Variant;
 use crate::sandbox::Observed;
 use crate::{VerifierError, decoy};
 
-/// A script that fails at random would pass a trial of three runs a side once in 64 tries, so a quick one gets more.
+/// A script that fails at random would pass a trial of three runs a side once in 64 tries, so a quick script gets more.
 const RUNS_WHILE_QUICK: u32 = 8;
 
+/// Runs one draft's script, and collects what the runs show.
 pub(super) struct Observer<'a> {
     bench: &'a Bench<'a>,
     brief: &'a TrialBrief,
     pub(super) sides: Sides,
     seen: Observations,
-    /// The runs as the report shows them.
-    pub(super) trial: Trial,
+    recorded: RecordedRuns,
     started: Instant,
+}
+
+/// The runs as the report shows them.
+#[derive(Default)]
+struct RecordedRuns {
+    accused: Option<SideRuns>,
+    control: Option<SideRuns>,
+    flaky: bool,
+    tests: Option<Run>,
 }
 
 impl<'a> Observer<'a> {
     pub(super) fn new(bench: &'a Bench<'a>, brief: &'a TrialBrief) -> Result<Self, VerifierError> {
         let experiment = &brief.experiment;
         let is_mutant = !experiment.mutant.is_empty() || bench.stored_change.stage() == Stage::Tests;
-        let (sides, mut flaw) = match Sides::of(&bench.stored_change, experiment)? {
+        let (sides, mut flaw) = match Sides::of(&bench.stored_change, experiment) {
             Ok(sides) => (sides, None),
-            Err(flaw) => (Sides::unedited(), Some(flaw)),
+            Err(SidesError::InvalidDraft(flaw)) => (Sides::unedited(), Some(flaw)),
+            Err(SidesError::Verifier(error)) => return Err(error),
         };
-        let may_be_edited = (!is_mutant).then_some(brief.path.as_str());
+        let may_be_edited = if is_mutant { None } else { Some(brief.path.as_str()) };
         if let Some(test) = sides.edited_test(&bench.stored_change, may_be_edited) {
             flaw = Some(format!("it edits {test}, which is a test"));
         }
@@ -47,10 +58,10 @@ impl<'a> Observer<'a> {
             has_script: !experiment.script.is_empty(),
             flaw,
             is_mutant,
-            is_sandbox_in_doubt: bench.doubt(Side::Head)?.is_some(),
+            is_environment_faulty: bench.doubt(Side::Head)?.is_some(),
             ..Observations::default()
         };
-        Ok(Self { bench, brief, sides, seen, trial: Trial::default(), started: Instant::now() })
+        Ok(Self { bench, brief, sides, seen, recorded: RecordedRuns::default(), started: Instant::now() })
     }
 
     /// Makes runs until there is a ruling. The loop ends, since each round fills in the observation that was missing.
@@ -59,26 +70,38 @@ impl<'a> Observer<'a> {
             match rule(&self.seen) {
                 Ok(ruling) => return Ok(ruling),
                 Err(Missing::Accused) => self.sample_accused()?,
-                Err(Missing::Reach) => self.seen.passing_script_reaches = Some(self.reach().of_passing_script()?),
+                Err(Missing::Reach) => {
+                    self.seen.passing_script_reaches = Some(self.contact_check().passing_script_reaches_code()?)
+                }
                 Err(Missing::Control) => self.seen.control = Some(self.sample_both_sides()?),
-                Err(Missing::Decoy) => {
-                    let decoy = self.try_decoys()?;
-                    self.trial.decoy_skipped = decoy == Decoy::Unusable;
-                    self.seen.decoy = Some(decoy);
-                }
-                Err(Missing::Contact) => {
-                    let contact = self.reach().of_telling_script()?;
-                    self.trial.tripwire =
-                        Some(if contact == Contact::Ran { Tripwire::Fired } else { Tripwire::Skipped });
-                    self.seen.contact = Some(contact);
-                }
+                Err(Missing::Decoy) => self.seen.decoy = Some(self.try_decoys()?),
+                Err(Missing::Contact) => self.seen.contact = Some(self.contact_check().of_failing_script()?),
                 Err(Missing::Tests) => self.seen.tests = Some(self.test_mutant()?),
             }
         }
     }
 
-    fn reach(&self) -> Reach<'_> {
-        Reach { bench: self.bench, brief: self.brief, sides: &self.sides }
+    /// Returns the runs so far as a trial with this outcome.
+    pub(super) fn trial(&self, outcome: TrialOutcome) -> Trial {
+        let tripwire = |contact| if contact == Contact::Ran { Tripwire::Fired } else { Tripwire::Skipped };
+        Trial {
+            accused: self.recorded.accused.clone(),
+            control: self.recorded.control.clone(),
+            flaky: self.recorded.flaky,
+            tripwire: self.seen.contact.map(tripwire),
+            decoy_skipped: self.seen.decoy == Some(Decoy::Unusable),
+            tests: self.recorded.tests.clone(),
+            ..Trial::new(outcome)
+        }
+    }
+
+    /// Whether the project's tests were run against a mutant.
+    pub(super) fn has_run_tests(&self) -> bool {
+        self.recorded.tests.is_some()
+    }
+
+    fn contact_check(&self) -> ContactCheck<'_> {
+        ContactCheck { bench: self.bench, brief: self.brief, sides: &self.sides }
     }
 
     fn run(&self, variant: &Variant) -> Result<Observed, VerifierError> {
@@ -92,25 +115,25 @@ impl<'a> Observer<'a> {
     /// Runs the script once on the accused side, and returns the counts of all runs on that side so far.
     fn run_accused(&mut self) -> Result<AccusedRuns, VerifierError> {
         let observed = self.run(&self.sides.accused)?;
-        let is_shown = observed.shows(&self.brief.experiment.symptom);
-        let tally = record(&mut self.trial.accused, &observed, is_shown, true);
+        let symptom = &self.brief.experiment.symptom;
+        let recorded = record_accused(&mut self.recorded.accused, &observed, symptom);
         let runs = self.seen.accused.get_or_insert_default();
         runs.runs += 1;
         runs.passed += u32::from(observed.passed());
-        runs.shown += u32::from(is_shown);
-        runs.has_passed_with_symptom |= observed.passed() && observed.prints(&self.brief.experiment.symptom);
+        runs.with_symptom += u32::from(observed.shows(symptom));
+        runs.has_passed_with_symptom |= observed.passed() && observed.prints(symptom);
         if !matches!(observed.ending, Ending::Exit(_)) {
             runs.stopped = Some(observed.ending);
         }
-        if runs.stopped.is_some() || (runs.shown == 0 && !observed.passed()) {
-            tally.sample = observed.kept();
+        if runs.stopped.is_some() || (runs.with_symptom == 0 && !observed.passed()) {
+            recorded.sample = observed.kept();
         }
         Ok(*runs)
     }
 
     fn run_control(&mut self) -> Result<Ending, VerifierError> {
         let observed = self.run(&self.sides.control)?;
-        record(&mut self.trial.control, &observed, observed.passed(), false);
+        record_control(&mut self.recorded.control, &observed);
         Ok(observed.ending)
     }
 
@@ -138,16 +161,18 @@ impl<'a> Observer<'a> {
             if ending != Ending::Exit(0) || accused.stopped.is_some() {
                 return Ok(ending);
             }
-            self.trial.flaky = accused.shown < accused.runs;
-            if control_runs >= accused.runs && !self.trial.flaky && !self.has_time_for_more(control_runs) {
+            self.recorded.flaky = accused.with_symptom < accused.runs;
+            if control_runs >= accused.runs && !self.recorded.flaky && !self.has_time_for_more(control_runs) {
                 break;
             }
         }
         Ok(Ending::Exit(0))
     }
 
+    /// Whether the symptom shows within `tries` runs. A flaky script gets `RUNS_MAX` runs instead.
     fn shows_symptom(&self, variant: &Variant, tries: u32) -> Result<bool, VerifierError> {
-        for _ in 0..if self.trial.flaky { RUNS_MAX } else { tries } {
+        let tries = if self.recorded.flaky { RUNS_MAX } else { tries };
+        for _ in 0..tries {
             if self.run(variant)?.shows(&self.brief.experiment.symptom) {
                 return Ok(true);
             }
@@ -155,6 +180,7 @@ impl<'a> Observer<'a> {
         Ok(false)
     }
 
+    /// Checks that the script tests behaviour, by giving each side the other side's text where that text cannot run.
     fn try_decoys(&self) -> Result<Decoy, VerifierError> {
         let mut accused = self.sides.accused.clone();
         let mut control = self.sides.control.clone();
@@ -167,13 +193,15 @@ impl<'a> Observer<'a> {
         decoy::try_both_sides(self.bench, (&accused, &fails), (&control, &passes))
     }
 
+    /// Finds out whether the project's tests catch the draft's mutant.
     fn test_mutant(&mut self) -> Result<MutantTests, VerifierError> {
         let experiment = &self.brief.experiment;
         let mutated = &experiment.mutant[0].path;
-        let is_unbuilt = self.bench.stored_change.stage() == Stage::Tests;
-        let command = match is_unbuilt {
-            true => self.bench.suite_of(&self.brief.path).or(self.bench.suite_of(mutated)).map(script_of),
-            false => self.bench.green_tests_of(mutated)?.or(experiment.tests.clone()),
+        let lacks_implementation = self.bench.stored_change.stage() == Stage::Tests;
+        let command = if lacks_implementation {
+            self.bench.suite_of(&self.brief.path).or(self.bench.suite_of(mutated)).map(script_of)
+        } else {
+            self.bench.green_tests_of(mutated)?.or(experiment.tests.clone())
         };
         let Some(command) = command else { return Ok(MutantTests::NoCommand) };
         let mut with_mutant = self.bench.run_tests(&self.sides.accused, &command)?;
@@ -181,13 +209,14 @@ impl<'a> Observer<'a> {
         if !with_mutant.passed() {
             with_mutant = self.bench.run_tests(&self.sides.accused, &command)?;
         }
-        let is_missed = self.trial.tests.insert(with_mutant).passed();
-        if is_missed && !is_unbuilt {
+        let is_missed = with_mutant.passed();
+        self.recorded.tests = Some(with_mutant);
+        if is_missed && !lacks_implementation {
             return Ok(MutantTests::Miss);
         }
         let without = self.bench.run_tests(&self.sides.control, &command)?;
         if !without.passed() {
-            self.trial.tests = Some(without);
+            self.recorded.tests = Some(without);
             return Ok(MutantTests::FailWithoutIt);
         }
         Ok(if is_missed { MutantTests::Miss } else { MutantTests::Catch })
@@ -199,7 +228,7 @@ impl<'a> Observer<'a> {
             return Ok(false);
         };
         // If base borrows head's dependencies, a defect that the new dependencies caused would seem pre-existing.
-        if self.bench.trust(Side::Base).is_err() {
+        if !is_base_healthy(self.bench) {
             return Ok(false);
         }
         Ok(self.shows_symptom(&fixed.undone(), 1)? && self.run(&fixed)?.passed())

@@ -16,7 +16,7 @@ pub(super) struct Observations {
     pub(super) flaw: Option<String>,
     pub(super) is_mutant: bool,
     /// The sandbox lacks dependencies or the project does not build, so a script may pass for the wrong reason.
-    pub(super) is_sandbox_in_doubt: bool,
+    pub(super) is_environment_faulty: bool,
     pub(super) accused: Option<AccusedRuns>,
     /// Whether the script ran or loaded the accused code. This is observed only for a script that always passed.
     pub(super) passing_script_reaches: Option<bool>,
@@ -27,12 +27,13 @@ pub(super) struct Observations {
     pub(super) tests: Option<MutantTests>,
 }
 
+/// The counts of the runs on the accused side.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct AccusedRuns {
     pub(super) runs: u32,
     pub(super) passed: u32,
     /// The number of runs that failed and printed the symptom.
-    pub(super) shown: u32,
+    pub(super) with_symptom: u32,
     /// Whether a run printed the symptom and still exited 0, as when a pipe loses the exit code.
     pub(super) has_passed_with_symptom: bool,
     /// The limit at which a run was stopped, if any was.
@@ -72,6 +73,7 @@ pub(super) enum MutantTests {
     NoCommand,
 }
 
+/// What the runs say of the draft's claim.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Ruling {
     Holds,
@@ -94,12 +96,15 @@ fn inconclusive(cause: Cause, detail: impl Into<String>) -> Result<Ruling, Missi
     Ok(Ruling::Inconclusive(cause, detail.into()))
 }
 
+/// Returns the ruling, or else the observation that must be made before there can be a ruling.
 pub(super) fn rule(seen: &Observations) -> Result<Ruling, Missing> {
     if !seen.has_script {
         return inconclusive(Cause::NoEvidence, "the drafter gave no script");
     }
     // A flawed mutant leaves nothing to run. With a flawed fix, the script can still pass on head and refute the claim.
-    if let (Some(flaw), true) = (&seen.flaw, seen.is_mutant) {
+    if seen.is_mutant
+        && let Some(flaw) = &seen.flaw
+    {
         return inconclusive(Cause::InvalidDraft, flaw);
     }
     let accused = seen.accused.ok_or(Missing::Accused)?;
@@ -115,7 +120,7 @@ pub(super) fn rule(seen: &Observations) -> Result<Ruling, Missing> {
     if let Some(flaw) = &seen.flaw {
         return inconclusive(Cause::InvalidDraft, flaw);
     }
-    if accused.shown == 0 {
+    if accused.with_symptom == 0 {
         return inconclusive(Cause::ScriptFailed, "the script fails without printing its symptom");
     }
     match seen.control.ok_or(Missing::Control)? {
@@ -125,15 +130,16 @@ pub(super) fn rule(seen: &Observations) -> Result<Ruling, Missing> {
         }
         ending => return inconclusive(Cause::Limit, format!("on its control, the script was {ending}")),
     }
-    if accused.shown < accused.runs && chance_of_luck(accused.shown, accused.runs) > SIGNIFICANCE {
-        let detail = format!("the symptom showed in {} of {} runs, which may be luck", accused.shown, accused.runs);
+    if accused.with_symptom < accused.runs && chance_of_luck(accused.with_symptom, accused.runs) > SIGNIFICANCE {
+        let detail =
+            format!("the symptom showed in {} of {} runs, which may be luck", accused.with_symptom, accused.runs);
         return inconclusive(Cause::Unsteady, detail);
     }
-    rule_on_telling_script(seen)
+    rule_on_failing_script(seen)
 }
 
 fn rule_on_passing_script(seen: &Observations) -> Result<Ruling, Missing> {
-    if seen.is_sandbox_in_doubt {
+    if seen.is_environment_faulty {
         return inconclusive(
             Cause::Environment,
             "the script passes, but not in the environment that the code asks for",
@@ -149,7 +155,7 @@ fn rule_on_passing_script(seen: &Observations) -> Result<Ruling, Missing> {
 }
 
 /// Rules on a script that fails on the accused side and passes on the control.
-fn rule_on_telling_script(seen: &Observations) -> Result<Ruling, Missing> {
+fn rule_on_failing_script(seen: &Observations) -> Result<Ruling, Missing> {
     if seen.decoy.ok_or(Missing::Decoy)? == Decoy::Fooled {
         let detail = "text that cannot run changes the script's result, so it tests the source, not the behaviour";
         return inconclusive(Cause::ReadsSource, detail);
@@ -182,8 +188,8 @@ mod tests {
 
     type Change = fn(&mut Observations);
 
-    fn runs(runs: u32, passed: u32, shown: u32) -> Option<AccusedRuns> {
-        Some(AccusedRuns { runs, passed, shown, ..AccusedRuns::default() })
+    fn runs(runs: u32, passed: u32, with_symptom: u32) -> Option<AccusedRuns> {
+        Some(AccusedRuns { runs, passed, with_symptom, ..AccusedRuns::default() })
     }
 
     /// A draft that proves its claim.
@@ -230,7 +236,7 @@ mod tests {
                 ("the decoy breaks the file", |seen| seen.decoy = Some(Decoy::Unusable), "holds"),
                 ("the code is only loaded", |seen| seen.contact = Some(Contact::Loaded), "holds"),
                 ("there is no tripwire", |seen| seen.contact = Some(Contact::Unknown), "holds"),
-                ("the sandbox is in doubt", |seen| seen.is_sandbox_in_doubt = true, "holds"),
+                ("the environment is faulty", |seen| seen.is_environment_faulty = true, "holds"),
                 ("there is no script", |seen| seen.has_script = false, "no-evidence"),
                 ("the fix does not apply", |seen| seen.flaw = Some(String::new()), "invalid-draft"),
                 ("it fails in another way", |seen| seen.accused = runs(3, 0, 0), "script-failed"),
@@ -260,7 +266,7 @@ mod tests {
                     "invalid-draft",
                 ),
                 ("its reach is not known", |seen| seen.passing_script_reaches = None, "unobserved"),
-                ("the sandbox is in doubt", |seen| seen.is_sandbox_in_doubt = true, "environment"),
+                ("the environment is faulty", |seen| seen.is_environment_faulty = true, "environment"),
             ],
         );
     }

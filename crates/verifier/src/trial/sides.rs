@@ -15,31 +15,41 @@ pub(super) struct Sides {
     pub(super) control: Variant,
 }
 
+/// Why the sides of a draft could not be built.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum SidesError {
+    /// The draft's edits cannot be used, for this reason.
+    #[error("{0}")]
+    InvalidDraft(String),
+    #[error(transparent)]
+    Verifier(#[from] VerifierError),
+}
+
 impl Sides {
-    /// The inner error says why the draft's edits cannot be used.
-    pub(super) fn of(
-        stored_change: &StoredChange,
-        experiment: &Experiment,
-    ) -> Result<Result<Self, String>, VerifierError> {
-        let apply = |edits: &[Edit]| Variant::edited(stored_change, Side::Head, edits);
+    pub(super) fn of(stored_change: &StoredChange, experiment: &Experiment) -> Result<Self, SidesError> {
+        let apply =
+            |edits: &[Edit]| Variant::edited(stored_change, Side::Head, edits)?.map_err(SidesError::InvalidDraft);
         let is_mutant = !experiment.mutant.is_empty();
-        // At `--stage tests` head has no implementation, so any script fails on it. Both sides must supply one.
+        // At `--stage tests` head has no implementation, so any script fails on head. Each side must supply its own.
         if stored_change.stage() == Stage::Tests {
             if !is_mutant || experiment.fix.is_empty() {
-                return Ok(Err("it needs a wrong implementation as `mutant`, and a faithful one as `fix`".to_owned()));
+                let flaw = "it needs a wrong implementation as `mutant`, and a faithful one as `fix`";
+                return Err(SidesError::InvalidDraft(flaw.to_owned()));
             }
-            let (accused, control) = (apply(&experiment.mutant)?, apply(&experiment.fix)?);
-            return Ok(accused.and_then(|accused| Ok(Self { accused, control: control? })));
+            return Ok(Self { accused: apply(&experiment.mutant)?, control: apply(&experiment.fix)? });
         }
         if is_mutant {
-            return Ok(apply(&experiment.mutant)?.map(|mutant| Self { control: mutant.undone(), accused: mutant }));
+            let mutant = apply(&experiment.mutant)?;
+            return Ok(Self { control: mutant.undone(), accused: mutant });
         }
         if experiment.fix.is_empty() {
-            return Ok(Ok(Self::unedited()));
+            return Ok(Self::unedited());
         }
-        Ok(apply(&experiment.fix)?.map(|fixed| Self { accused: fixed.undone(), control: fixed }))
+        let fixed = apply(&experiment.fix)?;
+        Ok(Self { accused: fixed.undone(), control: fixed })
     }
 
+    /// Returns plain head as the accused side, and plain base as the control.
     pub(super) fn unedited() -> Self {
         Self { accused: Variant::plain(Side::Head), control: Variant::plain(Side::Base) }
     }
@@ -48,10 +58,10 @@ impl Sides {
     /// like one and either declares tests or is frozen.
     pub(super) fn edited_test(&self, stored_change: &StoredChange, accused_path: Option<&str>) -> Option<&str> {
         let is_test = |file: &&EditedFile| {
-            let holds_tests = file.original.as_deref().is_some_and(declares_tests);
+            let has_tests = file.original.as_deref().is_some_and(declares_tests);
             Some(file.path.as_str()) != accused_path
                 && is_test_path(&file.path)
-                && (holds_tests || stored_change.is_frozen(&file.path))
+                && (has_tests || stored_change.is_frozen(&file.path))
         };
         self.accused.files.iter().chain(&self.control.files).find(is_test).map(|file| file.path.as_str())
     }

@@ -27,7 +27,7 @@ fn reading_task(brief: &DefenceBrief, stage: Stage) -> String {
     let mut attempt = describe_reproduction(&brief.reproduction);
     if let Some(trial) = &brief.trial {
         attempt += &describe_runs(trial);
-        attempt.extend(trial.rejection.iter().map(|rejection| format!("It proves nothing: {}", rejection.detail)));
+        attempt.extend(trial.rejection().map(|rejection| format!("It proves nothing: {}", rejection.detail)));
     }
     format!(
         "{}\n{}## The claim\n{}## The last attempt to prove it\n{}",

@@ -49,7 +49,7 @@ pub(super) fn task(brief: &DraftBrief, stage: Stage) -> String {
         task += &listed(brief.verified.iter().map(|(id, claim)| (id.clone(), claim)).collect());
     }
     if let Some((reproduction, trial)) = &brief.previous {
-        let why = trial.rejection.as_ref().map(|rejection| rejection.detail.as_str()).unwrap_or_default();
+        let why = trial.rejection().map(|rejection| rejection.detail.as_str()).unwrap_or_default();
         task +=
             "## An earlier draft failed\nYours is the last. Find out whether the draft was wrong or the claim is.\n";
         task += &fenced(&format!(

@@ -1,7 +1,7 @@
 //! Finds out whether a script runs or loads the accused code.
 //!
 //! A tripwire that fires shows that the code ran. In any language, and for data too, a script that ends differently
-//! once a file is spoiled has loaded that file.
+//! once a file is spoiled (made unloadable) has loaded that file.
 
 use prosecute_protocol::finding::{Ending, Side};
 use prosecute_protocol::job::TrialBrief;
@@ -16,15 +16,16 @@ use crate::edits::Variant;
 use crate::suite::SuiteRun;
 use crate::tripwire::{MARK, wire};
 
-pub(super) struct Reach<'a> {
+/// Makes the extra runs that show whether one draft's script reaches the accused code.
+pub(super) struct ContactCheck<'a> {
     pub(super) bench: &'a Bench<'a>,
     pub(super) brief: &'a TrialBrief,
     pub(super) sides: &'a Sides,
 }
 
-impl Reach<'_> {
+impl ContactCheck<'_> {
     /// Whether a script that passes on the accused side has run the accused code, or at least loaded its file.
-    pub(super) fn of_passing_script(&self) -> Result<bool, VerifierError> {
+    pub(super) fn passing_script_reaches_code(&self) -> Result<bool, VerifierError> {
         let stored_change = &self.bench.stored_change;
         let is_in_head = stored_change.tree(Side::Head).is_some_and(|head| head.file(&self.brief.path).is_some());
         let variant = if !self.brief.experiment.mutant.is_empty() {
@@ -52,15 +53,16 @@ impl Reach<'_> {
 
     /// Finds out how a script uses the accused code, given that it fails on the accused side and passes on the control.
     /// A fix may rightly keep the accused code from running, so a tripwire counts on either side.
-    pub(super) fn of_telling_script(&self) -> Result<Contact, VerifierError> {
+    pub(super) fn of_failing_script(&self) -> Result<Contact, VerifierError> {
         let stored_change = &self.bench.stored_change;
         let accused =
             self.sides.accused.clone().marked_like(&self.sides.control).with_file(stored_change, &self.brief.path)?;
         let control =
             self.sides.control.clone().marked_like(&self.sides.accused).with_file(stored_change, &self.brief.path)?;
         let has_edits = control.side == Side::Head;
+        let variants = if has_edits { vec![&control, &accused] } else { vec![&accused] };
         let mut has_tripwire = false;
-        for variant in has_edits.then_some(&control).into_iter().chain([&accused]) {
+        for variant in variants {
             let fired = self.fires(variant)?;
             if fired == Some(true) {
                 return Ok(Contact::Ran);
@@ -71,9 +73,10 @@ impl Reach<'_> {
             return Ok(Contact::Unknown);
         }
         let experiment = &self.brief.experiment;
-        let is_loaded = match has_edits {
-            true => !self.bench.run(&spoiled(&control), &experiment.script)?.passed(),
-            false => !self.bench.run(&spoiled(&accused), &experiment.script)?.shows(&experiment.symptom),
+        let is_loaded = if has_edits {
+            !self.bench.run(&spoiled(&control), &experiment.script)?.passed()
+        } else {
+            !self.bench.run(&spoiled(&accused), &experiment.script)?.shows(&experiment.symptom)
         };
         Ok(if is_loaded { Contact::Loaded } else { Contact::None })
     }
