@@ -9,21 +9,23 @@ use prosecute_protocol::ids::{JobId, ReservationId};
 use prosecute_protocol::money::{Cost, Usage, Usd};
 use prosecute_protocol::report::Spend;
 
-/// What has become of a request for leave.
+/// What has become of a worker's request to make one model call.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ReservationState {
     Unseen,
+    /// The call fits under the caps only if other calls settle for less than they reserved.
     Waiting,
     Granted,
-    /// Counted in full, until its true cost is told.
+    /// The worker may be gone. The call is counted in full, until the worker reports its true cost.
     Abandoned,
-    /// Withheld or settled.
+    /// The request was withheld or settled.
     Ended,
 }
 
 #[derive(Debug, Clone)]
 struct Request {
     job: JobId,
+    /// The most that the call can cost.
     most: Cost,
 }
 
@@ -31,17 +33,18 @@ struct Request {
 pub(crate) struct Budget {
     spent: Cost,
     calls: u64,
+    /// The calls whose true cost is not known. Each is counted at the most that it could have cost.
     unknown_calls: u64,
     unknown_usd: Usd,
     seen: BTreeSet<ReservationId>,
     waiting: VecDeque<(ReservationId, Request)>,
     granted: BTreeMap<ReservationId, Request>,
     abandoned: BTreeMap<ReservationId, Cost>,
-    /// The team's budget, once a call has not fitted it.
+    /// The description of the team's budget, once a call has not fitted that budget.
     exhausted: Option<String>,
-    /// The first cap that a call could not fit under, and that call's bound.
+    /// The first cap that a call could not fit under, and the most that this call could have cost.
     reached: Option<(Cap, Cost)>,
-    /// The dearest call that cost more than its bound. Such a vendor may do so again, so no less is reserved.
+    /// The dearest call that cost more than it reserved. The vendor may do that again, so no later call reserves less.
     overrun: Option<Cost>,
 }
 
@@ -52,11 +55,17 @@ impl Budget {
         }
     }
 
+    /// Counts a call at its true cost, or in full if `cost` is None. A true cost also corrects an abandoned call.
     pub(crate) fn settle(&mut self, id: &ReservationId, cost: Option<Cost>) {
-        let most = match (self.granted.remove(id), cost.and_then(|_| self.abandoned.remove(id))) {
-            (Some(request), _) => request.most,
-            (None, Some(most)) => self.take_back(most),
-            (None, None) => return,
+        let most = if let Some(request) = self.granted.remove(id) {
+            request.most
+        } else if cost.is_some()
+            && let Some(most) = self.abandoned.remove(id)
+        {
+            self.take_back(most);
+            most
+        } else {
+            return;
         };
         self.calls += 1;
         self.spent += cost.unwrap_or(most);
@@ -70,15 +79,16 @@ impl Budget {
         }
     }
 
-    /// Undoes a settlement in full.
-    fn take_back(&mut self, most: Cost) -> Cost {
-        let (spent, usage) = (&mut self.spent, most.usage);
+    /// Undoes the settlement in full of an abandoned call.
+    fn take_back(&mut self, most: Cost) {
+        let spent = &mut self.spent;
+        let usage = most.usage;
         spent.usd = spent.usd.saturating_sub(most.usd);
         spent.usage.uncached_input = spent.usage.uncached_input.saturating_sub(usage.uncached_input);
         spent.usage.output = spent.usage.output.saturating_sub(usage.output);
         self.unknown_usd = self.unknown_usd.saturating_sub(most.usd);
-        (self.calls, self.unknown_calls) = (self.calls - 1, self.unknown_calls - 1);
-        most
+        self.calls -= 1;
+        self.unknown_calls -= 1;
     }
 
     pub(crate) fn reservation(&self, id: &ReservationId) -> ReservationState {
@@ -108,7 +118,7 @@ impl Budget {
             if !may_call(&request.job) {
                 answers.push((id, Reservation::Withheld));
             } else if let Some(cap) = cap_passed_by(self.spent + request.most, caps) {
-                // No open settlement can make room for this one.
+                // No open settlement can make room for this request.
                 self.reached.get_or_insert((cap, request.most));
                 answers.push((id, Reservation::Withheld));
             } else if cap_passed_by(promised + request.most, caps).is_some() {
@@ -122,7 +132,7 @@ impl Budget {
         answers
     }
 
-    /// For a job that has ended or changed hands: whoever held these may never speak again.
+    /// Settles in full the calls of a job that has ended or changed hands, since its last holder may never report them.
     pub(crate) fn abandon(&mut self, job: &JobId) {
         self.waiting.retain(|(_, request)| request.job != *job);
         self.settle_in_full(|request| request.job == *job);
@@ -137,18 +147,19 @@ impl Budget {
     }
 
     fn settle_in_full(&mut self, which: impl Fn(&Request) -> bool) {
-        let held = self.granted.iter().filter(|(_, request)| which(request));
-        for (id, most) in held.map(|(id, request)| (id.clone(), request.most)).collect::<Vec<_>>() {
+        let granted = self.granted.iter().filter(|(_, request)| which(request));
+        for (id, most) in granted.map(|(id, request)| (id.clone(), request.most)).collect::<Vec<_>>() {
             self.settle(&id, None);
             self.abandoned.insert(id, most);
         }
     }
 
-    /// Nobody is left to use or settle a reservation.
+    /// Prepares for a resumed case, in which no worker is left to use or settle an old reservation.
     pub(crate) fn restart(&mut self) {
         self.settle_all_in_full();
         self.waiting.clear();
-        (self.reached, self.exhausted) = (None, None);
+        self.reached = None;
+        self.exhausted = None;
     }
 
     pub(crate) fn granted(&self) -> impl Iterator<Item = &ReservationId> {
@@ -167,7 +178,7 @@ impl Budget {
         self.reached.is_some() || self.exhausted.is_some()
     }
 
-    /// Possible only where the vendor billed more than a call's bound.
+    /// Returns a cap that the spending has passed. That can happen only if the vendor billed more than a call reserved.
     pub(crate) fn cap_broken(&self, caps: &Caps) -> Option<Cap> {
         cap_passed_by(self.spent, caps)
     }

@@ -1,4 +1,4 @@
-//! Jobs that a client asks for by name. They are budgeted and retried like any other, and rule on nothing.
+//! The jobs that a calibration asks for. They are budgeted and retried like any other job, and rule on no finding.
 
 use prosecute_protocol::calibration::{CalibrationJob, CalibrationOutput};
 use prosecute_protocol::case::Opening;
@@ -8,7 +8,7 @@ use prosecute_protocol::job::{Check, Conversation, Role};
 use crate::Case;
 use crate::jobs::{Jobs, Owner, Task};
 
-/// Returns a place for the yield of each.
+/// Issues the calibration jobs, and returns an empty place for the output of each.
 pub(crate) fn start(opening: &Opening, jobs: &mut Jobs) -> Vec<Option<CalibrationOutput>> {
     for (index, calibration_job) in opening.request.calibration_jobs.iter().cloned().enumerate() {
         let task = match calibration_job {
@@ -24,20 +24,20 @@ pub(crate) fn start(opening: &Opening, jobs: &mut Jobs) -> Vec<Option<Calibratio
 }
 
 impl Case {
-    pub(crate) fn unfinished_errands(&self) -> impl Iterator<Item = JobId> {
-        self.calibration_jobs
+    pub(crate) fn unfinished_calibration_jobs(&self) -> impl Iterator<Item = JobId> {
+        self.calibration_outputs
             .iter()
             .enumerate()
-            .filter(|(_, yielded)| yielded.is_none())
+            .filter(|(_, output)| output.is_none())
             .map(|(index, _)| JobId::calibration_job(index))
     }
 
-    pub(crate) fn yields(&self) -> Vec<CalibrationOutput> {
-        let unfinished = |index| CalibrationOutput::Unfinished(self.cause(&JobId::calibration_job(index)));
-        self.calibration_jobs
+    pub(crate) fn calibration_outputs(&self) -> Vec<CalibrationOutput> {
+        let unfinished = |index| CalibrationOutput::Unfinished(self.why_unfinished(&JobId::calibration_job(index)));
+        self.calibration_outputs
             .iter()
             .enumerate()
-            .map(|(index, yielded)| yielded.clone().unwrap_or_else(|| unfinished(index)))
+            .map(|(index, output)| output.clone().unwrap_or_else(|| unfinished(index)))
             .collect()
     }
 }

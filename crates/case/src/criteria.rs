@@ -1,4 +1,4 @@
-//! A case's acceptance criteria. They gate nothing themselves: one is unmet only while a finding against it stands.
+//! A case's acceptance criteria. A criterion gates nothing itself, and is unmet only while a finding against it stands.
 
 use std::collections::BTreeMap;
 
@@ -14,8 +14,9 @@ use crate::jobs::{Jobs, Owner, Task};
 #[derive(Debug, Clone)]
 pub(crate) struct Checklist {
     criteria: Vec<Criterion>,
+    /// Whether a model derives the criteria from the spec's prose.
     is_derived: bool,
-    /// By id, each with the index of the review that gave it.
+    /// The support for each criterion that is met, by the criterion's id, with the index of the review that gave it.
     met: BTreeMap<String, (usize, Support)>,
 }
 
@@ -31,7 +32,7 @@ impl Checklist {
         Self { criteria: listed.clone(), is_derived: prose.is_some(), met: BTreeMap::new() }
     }
 
-    /// None while they are being derived. If that fails, their readers still have the spec.
+    /// Returns the criteria, or None while they are being derived. If deriving fails, the lenses still have the spec.
     pub(crate) fn known(&self, jobs: &Jobs) -> Option<&[Criterion]> {
         (!jobs.is_open(&JobId::criteria())).then_some(&self.criteria)
     }
@@ -41,7 +42,8 @@ impl Checklist {
         self.criteria.truncate(CRITERIA_MAX);
     }
 
-    /// A test goes before a line, and then the first review's, however the results arrived.
+    /// Keeps the best support for each criterion. A test beats a line of code, and then the earlier review wins,
+    /// whatever the order of arrival.
     pub(crate) fn record_met(&mut self, review: usize, met: Vec<(String, Support)>) {
         for (id, support) in met {
             let is_better = |(earlier, known): &(usize, Support)| {
@@ -57,13 +59,14 @@ impl Checklist {
         let report = |criterion: &Criterion| {
             let against = || findings.iter().filter(|finding| finding.criteria.contains(&criterion.id));
             let standing: Vec<_> =
-                against().filter(|it| matches!(it.status, Status::Verified | Status::PreExisting)).collect();
-            let met = self.met.get(&criterion.id).filter(|_| against().all(|it| it.status != Status::Undecided));
+                against().filter(|finding| matches!(finding.status, Status::Verified | Status::PreExisting)).collect();
+            let is_undecided = against().any(|finding| finding.status == Status::Undecided);
+            let met = self.met.get(&criterion.id);
             let (status, evidence) = match (standing.first(), met) {
-                (Some(it), _) => {
-                    (Fulfilment::Unmet, Some(Support { path: it.path.clone(), line: it.line, test: None }))
+                (Some(finding), _) => {
+                    (Fulfilment::Unmet, Some(Support { path: finding.path.clone(), line: finding.line, test: None }))
                 }
-                (_, Some((_, support))) => (Fulfilment::Met, Some(support.clone())),
+                (None, Some((_, support))) if !is_undecided => (Fulfilment::Met, Some(support.clone())),
                 _ => (Fulfilment::NoEvidence, None),
             };
             let findings = standing.iter().map(|finding| finding.id.clone()).collect();
@@ -72,9 +75,13 @@ impl Checklist {
         self.criteria.iter().map(report).collect()
     }
 
+    /// Returns a note for the report if no criteria could be derived.
     pub(crate) fn note(&self, jobs: &Jobs) -> Option<String> {
-        let why = jobs.failure(&JobId::criteria()).map_or("it states none that can be checked", |it| &it.message);
-        (self.is_derived && self.known(jobs)?.is_empty())
-            .then(|| format!("no acceptance criteria were derived from the spec, so it was read as a whole: {why}"))
+        let why =
+            jobs.failure(&JobId::criteria()).map_or("it states none that can be checked", |failure| &failure.message);
+        if !self.is_derived || !self.known(jobs)?.is_empty() {
+            return None;
+        }
+        Some(format!("no acceptance criteria were derived from the spec, so it was read as a whole: {why}"))
     }
 }

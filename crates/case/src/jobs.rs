@@ -1,4 +1,4 @@
-//! The table of jobs: which are open, how often each was tried, and when to stop calling the model.
+//! The table of jobs: which jobs are open, how often each was tried, and when to stop calling the model.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -8,11 +8,12 @@ use prosecute_protocol::ids::JobId;
 use prosecute_protocol::job::{Check, Conversation, Failure, FailureKind, Output, Role};
 
 const ATTEMPTS_MAX: u32 = 3;
-/// Restarts and fail-overs lose a job now and then. This many losses mean that the job is what ends its holders.
+/// Restarts and fail-overs lose a job now and then. A job that is lost this often is probably killing its holders.
 const LOSSES_MAX: u32 = 6;
 /// When this many conversations in a row fail for good, the rest would only waste money and time.
 const FAILURES_IN_A_ROW_MAX: u32 = 10;
 
+/// The work of a job: a conversation for a worker, or a check for a verifier.
 #[derive(Debug, Clone)]
 pub(crate) enum Task {
     Converse(Conversation),
@@ -42,7 +43,7 @@ impl Task {
     }
 }
 
-/// Who gets a job's output, by index.
+/// The part of the case that gets a job's output. Each number is an index into that part's list.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Owner {
     Review(usize),
@@ -53,34 +54,40 @@ pub(crate) enum Owner {
     CalibrationJob(usize),
 }
 
-/// Whether a job is still wanted of the process that holds it.
+/// Whether a job is still wanted from the process that holds a lease on it.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Standing {
+pub enum LeaseState {
     Current,
+    /// Another process has taken the job over.
     Superseded,
+    /// This attempt of the job has ended, or the case has closed.
     Gone,
 }
 
+/// All that the case knows of one job.
 #[derive(Debug, Clone)]
 pub(crate) struct Slot {
     pub(crate) task: Task,
     pub(crate) owner: Owner,
     pub(crate) attempt: u32,
     pub(crate) last_failure: Option<FailureKind>,
+    /// The attempt whose failure makes the job fail for good.
     last_attempt: u32,
-    /// Those who took this attempt over, in order. Its first holder is not known.
+    /// The holders that took this attempt over, in order. The attempt's first holder is not known.
     takers: Vec<u64>,
+    /// How often a holder has died or fallen silent since the job was last opened.
     losses: u32,
 }
 
-/// A job that is neither open nor failed is finished.
+/// Every job that the case has issued. A job that is neither open nor failed is finished.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Jobs {
     slots: BTreeMap<JobId, Slot>,
-    /// In the order of issue, which keeps the jobs of one chunk together after a restart.
+    /// The jobs in their order of issue, which keeps the jobs of one chunk together after a restart.
     order: Vec<JobId>,
     open: BTreeSet<JobId>,
     failed: BTreeMap<JobId, Failure>,
+    /// The jobs that must be handed out, and have not become effects yet.
     issued: Vec<JobId>,
     changed: bool,
     failures_in_a_row: u32,
@@ -100,12 +107,14 @@ impl Jobs {
         let Some(slot) = self.slots.get_mut(id) else { return };
         slot.last_attempt = slot.attempt + ATTEMPTS_MAX;
         slot.attempt += 1;
-        (slot.takers, slot.losses) = (Vec::new(), 0);
+        slot.takers.clear();
+        slot.losses = 0;
         self.open.insert(id.clone());
         self.issued.push(id.clone());
     }
 
-    /// The first result wins, from whichever attempt. Returns the owner if this was it.
+    /// Finishes a job, and returns who gets its output. The first result wins, from whichever attempt, so a later
+    /// result returns None.
     pub(crate) fn finish(&mut self, id: &JobId, output: &Output) -> Option<Owner> {
         let slot = self.slots.get(id).filter(|slot| slot.task.is_answered_by(output))?;
         if !self.open.remove(id) && self.failed.remove(id).is_none() {
@@ -118,7 +127,7 @@ impl Jobs {
         Some(slot.owner)
     }
 
-    /// Returns whether this was news.
+    /// Records a failed attempt, and retries the job if that can help. Returns false for a stale or repeated report.
     pub(crate) fn fail(&mut self, id: &JobId, attempt: u32, failure: Failure) -> bool {
         let Some(slot) = self.slots.get_mut(id).filter(|slot| slot.attempt == attempt && self.open.contains(id)) else {
             return false;
@@ -142,19 +151,20 @@ impl Jobs {
         true
     }
 
-    pub(crate) fn standing(&self, lease: &JobLease) -> Standing {
+    pub(crate) fn lease_state(&self, lease: &JobLease) -> LeaseState {
         match self.open_slot(&lease.job).filter(|slot| slot.attempt == lease.attempt) {
-            None => Standing::Gone,
-            Some(slot) if slot.takers.last().is_none_or(|taker| *taker == lease.holder) => Standing::Current,
-            Some(_) => Standing::Superseded,
+            None => LeaseState::Gone,
+            Some(slot) if slot.takers.last().is_none_or(|taker| *taker == lease.holder) => LeaseState::Current,
+            Some(_) => LeaseState::Superseded,
         }
     }
 
-    /// Returns whether this was news.
+    /// Records that a new holder has taken the job over. Returns false for a stale or repeated report.
     pub(crate) fn retake(&mut self, lease: &JobLease) -> bool {
-        let is_open = self.standing(lease) != Standing::Gone;
-        let Some(slot) = self.slots.get_mut(&lease.job).filter(|it| is_open && !it.takers.contains(&lease.holder))
-        else {
+        if self.lease_state(lease) == LeaseState::Gone {
+            return false;
+        }
+        let Some(slot) = self.slots.get_mut(&lease.job).filter(|slot| !slot.takers.contains(&lease.holder)) else {
             return false;
         };
         slot.takers.push(lease.holder);
@@ -171,7 +181,8 @@ impl Jobs {
         true
     }
 
-    pub(crate) fn revive(&mut self) {
+    /// Opens every failed job again, for a resumed case.
+    pub(crate) fn reopen_failed(&mut self) {
         for id in mem::take(&mut self.failed).keys() {
             self.repeat(id);
         }
@@ -208,7 +219,7 @@ impl Jobs {
         self.failed.values().map(|failure| failure.kind).collect()
     }
 
-    /// The failure after which no more calls are granted.
+    /// Returns the failure after which no more calls are granted.
     pub(crate) fn halt(&self) -> Option<&Failure> {
         self.halt.as_ref()
     }
@@ -217,7 +228,7 @@ impl Jobs {
         mem::take(&mut self.issued)
     }
 
-    /// Whether any job has ended since the last call.
+    /// Returns whether any job has ended since the last call.
     pub(crate) fn take_changed(&mut self) -> bool {
         mem::take(&mut self.changed)
     }
@@ -227,7 +238,7 @@ impl Jobs {
     }
 
     pub(crate) fn open_slot(&self, id: &JobId) -> Option<&Slot> {
-        self.slot(id).filter(|_| self.is_open(id))
+        if self.is_open(id) { self.slot(id) } else { None }
     }
 }
 

@@ -7,32 +7,34 @@ use prosecute_protocol::finding::Claim;
 use prosecute_protocol::ids::{JobId, Lens};
 use prosecute_protocol::job::{Conversation, ReviewBrief, Role};
 
-use crate::finding::Raised;
+use crate::finding::{RaisedClaim, Rank};
 use crate::jobs::{Jobs, Owner, Task};
 use crate::rails::Lead;
 
-/// A context that returns this many findings has probably stopped at a round number, not at the last defect.
+/// A review that returns this many claims has probably stopped at a round number, and not at the last defect.
 const MANY_CLAIMS: usize = 10;
 const PLACES_TOLD_MAX: usize = 200;
 
+/// One lens reading one chunk in one pass.
 #[derive(Debug, Clone)]
 pub(crate) struct Review {
     pub(crate) job: JobId,
     pub(crate) pass: u32,
     pub(crate) lens: Lens,
     pub(crate) chunk: usize,
-    /// `path:line` of each claim, once the job has finished.
+    /// The `path:line` of each claim. None until the job has finished.
     pub(crate) places: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Passes {
     reviews: Vec<Review>,
-    /// Launched, and not yet a job.
+    /// The indices of the reviews that are launched, but still wait for leads or criteria.
     unissued: Vec<usize>,
 }
 
 impl Passes {
+    /// Returns the number of the last pass that was launched, or 0.
     pub(crate) fn launched(&self) -> u32 {
         self.reviews.last().map_or(0, |review| review.pass)
     }
@@ -59,7 +61,8 @@ impl Passes {
         self.unissued.extend(start..self.reviews.len());
     }
 
-    /// Test-audit waits for its leads, and the readers of criteria for those, while the other lenses work.
+    /// Issues the reviews that are ready. Test-audit waits for `leads`, and the lenses that check criteria wait for
+    /// `criteria`, while the other lenses work.
     pub(crate) fn issue(
         &mut self,
         request: &ReviewRequest,
@@ -69,19 +72,20 @@ impl Passes {
     ) {
         let wants_leads = |review: &Review| review.lens.as_str() == Lens::TEST_AUDIT;
         let wants_criteria = |review: &Review| request.criteria.readers.contains(&review.lens);
-        let is_ready =
-            |it: &Review| (leads.is_some() || !wants_leads(it)) && (criteria.is_some() || !wants_criteria(it));
+        let is_ready = |review: &Review| {
+            (leads.is_some() || !wants_leads(review)) && (criteria.is_some() || !wants_criteria(review))
+        };
         let ready = self.unissued.extract_if(.., |index| is_ready(&self.reviews[*index]));
         let mut ready: Vec<_> = ready.collect();
-        // Chunk by chunk, so that each dossier is used while it is cached and its claims are soon complete.
+        // Jobs go out chunk by chunk, so that each dossier is used while cached, and a chunk's claims come together.
         ready.sort_by_key(|&index| self.reviews[index].chunk);
         for index in ready {
             let review = &self.reviews[index];
             let is_in_chunk = |path: &String| request.chunks[review.chunk].paths.contains(path);
-            let is_its_own = |(path, _): &&Lead| wants_leads(review) && path.as_ref().is_none_or(is_in_chunk);
-            let leads = leads.unwrap_or_default().iter().filter(is_its_own).map(|(_, lead)| lead.clone()).collect();
+            let is_its_own = |lead: &&Lead| wants_leads(review) && lead.path.as_ref().is_none_or(is_in_chunk);
+            let leads = leads.unwrap_or_default().iter().filter(is_its_own).map(|lead| lead.text.clone()).collect();
             let places_raised = self.places_to_tell(review);
-            let criteria = criteria.filter(|_| wants_criteria(review)).unwrap_or_default().to_vec();
+            let criteria = if wants_criteria(review) { criteria.unwrap_or_default().to_vec() } else { Vec::new() };
             let role = Role::Review(ReviewBrief {
                 pass: review.pass,
                 lens: review.lens.clone(),
@@ -94,7 +98,8 @@ impl Passes {
         }
     }
 
-    /// The one exception to the blindness of passes.
+    /// Returns the places that this lens has already raised in this chunk, if it raised very many. In every other way,
+    /// a pass knows nothing of earlier passes.
     fn places_to_tell(&self, next: &Review) -> Vec<String> {
         let same_question = self.reviews.iter().filter(|review| review.chunk == next.chunk && review.lens == next.lens);
         let earlier: Vec<_> = same_question.filter_map(|review| review.places.as_ref()).collect();
@@ -105,16 +110,17 @@ impl Passes {
         places.into_iter().take(PLACES_TOLD_MAX).cloned().collect()
     }
 
-    pub(crate) fn record(&mut self, index: usize, claims: Vec<Claim>) -> Vec<Raised> {
+    /// Finishes a review, and returns its claims with their ranks.
+    pub(crate) fn record(&mut self, index: usize, claims: Vec<Claim>) -> Vec<RaisedClaim> {
         let review = &mut self.reviews[index];
         review.places = Some(claims.iter().map(|claim| format!("{}:{}", claim.path, claim.line)).collect());
-        let raise = |(position, claim): (usize, Claim)| Raised {
+        let raise = |(position, claim): (usize, Claim)| RaisedClaim {
             key: claim.key(),
             claim,
             pass: review.pass,
             lens: review.lens.clone(),
             chunk: review.chunk,
-            rank: (index + 1, position),
+            rank: Rank { review: Some(index), position },
         };
         claims.into_iter().enumerate().map(raise).collect()
     }

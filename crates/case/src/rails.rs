@@ -1,4 +1,4 @@
-//! The project's tests, the rails diff, and the leads that they give test-audit.
+//! Runs and judges the project's tests and the rails diff, and collects the leads that they give the test-audit lens.
 
 use std::collections::BTreeMap;
 
@@ -14,19 +14,29 @@ use prosecute_protocol::text::{count, name_some};
 use crate::jobs::{Jobs, Owner, Task};
 use crate::routes::pool_of;
 
-/// The file that a lead is about, or None for the whole change, and its line of text.
-pub(crate) type Lead = (Option<String>, String);
+/// A hint for the test-audit lens, such as a test that the change weakens.
+pub(crate) struct Lead {
+    /// The file that the lead is about. None means the whole change.
+    pub(crate) path: Option<String>,
+    pub(crate) text: String,
+}
+
+impl Lead {
+    fn at(path: &str, line: u32, what: &str) -> Self {
+        Self { path: Some(path.to_owned()), text: format!("{path}:{line}: {what}") }
+    }
+}
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct RailsState {
-    /// One for each suite that is being run.
+    /// The result of each suite that the case runs, or None while that suite has no result.
     runs: Vec<Option<RailsRuns>>,
-    /// One for each pool that has a green suite.
+    /// The number of audit jobs. Each pool that has a green suite gets one.
     audits_issued: usize,
     audit: Option<Audit>,
 }
 
-/// The status of a suite's runs, and its explanation.
+/// Returns the status of a suite's runs, with an explanation where the status needs one.
 fn ruling_on(runs: &RailsRuns, suite: &Suite) -> (RailsStatus, Option<String>) {
     match &runs.ruling {
         Some((status, reason)) => (*status, Some(reason.clone()).filter(|reason| !reason.is_empty())),
@@ -48,6 +58,7 @@ fn has_no_result(runs: &RailsRuns) -> bool {
     }
 }
 
+/// Describes how a suite runs fewer tests than it ran before the builder, if it does.
 fn shortfall(counts: TestCounts, floor: &Floor) -> Option<String> {
     if counts.ran < floor.tests {
         let before = count(floor.tests as usize, "test");
@@ -79,8 +90,9 @@ impl RailsState {
         all.untried = all.untried.saturating_add(audit.untried);
     }
 
-    /// Tests that gave no result on either side blame the machine, which may have been mended since.
-    pub(crate) fn revive(&mut self, jobs: &mut Jobs) {
+    /// Runs again the suites that gave no result on either side. The machine was at fault, and may have been mended
+    /// since.
+    pub(crate) fn repeat_resultless(&mut self, jobs: &mut Jobs) {
         for (index, runs) in self.runs.iter_mut().enumerate() {
             if runs.take_if(|runs| has_no_result(runs)).is_some() {
                 jobs.repeat(&JobId::rails(index));
@@ -88,7 +100,8 @@ impl RailsState {
         }
     }
 
-    /// Why the tests block the case: we failed to run them, or they gave no result and one is demanded.
+    /// Returns why the tests block the case: they could not be run, or they gave no result and policy requires a
+    /// result.
     pub(crate) fn obstacle(&self, opening: &Opening, jobs: &Jobs) -> Option<String> {
         let report = self.report(opening, jobs);
         for (index, suite) in report.suites.iter().enumerate() {
@@ -104,7 +117,7 @@ impl RailsState {
                 return Some(format!("{command} fails on base too, so it says nothing of this change; {remedy}"));
             }
         }
-        // An audit gives only leads, so a project that cannot be audited here does not block. A failure of ours does.
+        // An audit gives only leads, so a project that cannot be audited here does not block. Any other failure does.
         let mut audit_failures = (0..self.audits_issued).filter_map(|serial| jobs.failure(&JobId::audit(serial)));
         if let Some(failure) = audit_failures.find(|failure| failure.kind != FailureKind::Environment)
             && opening.needs_evidence_to_pass()
@@ -126,14 +139,18 @@ impl RailsState {
         (0..self.runs.len()).any(|index| jobs.is_open(&JobId::rails(index)))
     }
 
-    /// Only green tests can tell of a mutant.
+    /// Starts the audits once all suites have finished. Only green suites are audited, since only they can catch a
+    /// mutant.
     pub(crate) fn advance(&mut self, opening: &Opening, jobs: &mut Jobs) {
         let rails = &opening.request.rails;
         if self.audits_issued > 0 || rails.audit_ms == 0 || self.is_running(jobs) {
             return;
         }
-        let green =
-            rails.suites.iter().zip(&self.runs).filter(|(_, runs)| runs.as_ref().is_some_and(|it| it.head.passed()));
+        let green = rails
+            .suites
+            .iter()
+            .zip(&self.runs)
+            .filter(|(_, runs)| runs.as_ref().is_some_and(|runs| runs.head.passed()));
         let mut by_pool = BTreeMap::<_, Vec<_>>::new();
         for (suite, _) in green {
             by_pool.entry(pool_of(opening, &suite.project)).or_default().push(suite.clone());
@@ -145,7 +162,7 @@ impl RailsState {
         }
     }
 
-    /// None while more may come.
+    /// Returns the leads for test-audit, or None while more leads may come.
     pub(crate) fn leads(&self, opening: &Opening, jobs: &Jobs) -> Option<Vec<Lead>> {
         let rails = &opening.request.rails;
         let is_auditing = (0..self.audits_issued).any(|serial| jobs.is_open(&JobId::audit(serial)));
@@ -153,24 +170,24 @@ impl RailsState {
         if may_give_leads && (self.is_running(jobs) || is_auditing) {
             return None;
         }
-        let lead = |path: &String, line: u32, what: String| (Some(path.clone()), format!("{path}:{line}: {what}"));
-        let mut leads: Vec<_> =
-            rails.weakened.iter().map(|it| lead(&it.path, it.line, format!("{}: {}", it.kind, it.text))).collect();
+        let mut leads = Vec::new();
+        for weakening in &rails.weakened {
+            leads.push(Lead::at(&weakening.path, weakening.line, &format!("{}: {}", weakening.kind, weakening.text)));
+        }
         let comparisons = self.runs.iter().flatten().filter_map(|runs| runs.tests.as_ref());
         for test in comparisons.flat_map(|tests| &tests.not_run) {
-            leads.push((
-                None,
-                format!("the test {test} passes on base and does not run on head, and the diff keeps it"),
-            ));
+            let text = format!("the test {test} passes on base and does not run on head, and the diff keeps it");
+            leads.push(Lead { path: None, text });
         }
-        if let Some(Audit { hollow, survivors, .. }) = &self.audit {
-            let hollow = hollow
-                .iter()
-                .map(|it| lead(&it.path, it.line, format!("the new test {} passes without the change", it.name)));
-            let what = |original, mutated| format!("the tests stay green when `{original}` becomes `{mutated}`");
-            leads.extend(
-                hollow.chain(survivors.iter().map(|it| lead(&it.path, it.line, what(&it.original, &it.mutated)))),
-            );
+        if let Some(audit) = &self.audit {
+            for test in &audit.hollow {
+                let what = format!("the new test {} passes without the change", test.name);
+                leads.push(Lead::at(&test.path, test.line, &what));
+            }
+            for mutant in &audit.survivors {
+                let what = format!("the tests stay green when `{}` becomes `{}`", mutant.original, mutant.mutated);
+                leads.push(Lead::at(&mutant.path, mutant.line, &what));
+            }
         }
         Some(leads)
     }
@@ -195,8 +212,9 @@ impl RailsState {
 
     pub(crate) fn report(&self, opening: &Opening, jobs: &Jobs) -> RailsReport {
         let rails = opening.request.rails.clone();
-        let own = rails.suites.iter().enumerate().filter(|_| rails.external.is_none());
-        let suites: Vec<_> = own.map(|(index, suite)| self.suite_report(index, suite, &rails.floors, jobs)).collect();
+        let own = if rails.external.is_none() { &rails.suites[..] } else { &[] };
+        let suites: Vec<_> =
+            own.iter().enumerate().map(|(index, suite)| self.suite_report(index, suite, &rails.floors, jobs)).collect();
         let status = match rails.external {
             Some(ExternalResult::Green) => RailsStatus::Green,
             Some(ExternalResult::Red) => RailsStatus::Red,
@@ -222,7 +240,7 @@ fn command_of(report: &SuiteReport) -> String {
     }
 }
 
-/// Why the rails fail the change.
+/// Returns why the rails fail the change, if they do.
 pub(crate) fn breach(report: &RailsReport) -> Option<(ReasonCode, String)> {
     if let (Some(hash), None) = (&report.hash, &report.waiver) {
         let edited = name_some(&report.edited);
@@ -248,5 +266,8 @@ pub(crate) fn untested(report: &RailsReport) -> Option<String> {
     let has_passed_some = |suite: &SuiteReport| suite.tests.as_ref().is_some_and(|tests| tests.passed > Some(0));
     let how_many = if report.suites.iter().filter(is_untested).any(has_passed_some) { "not every" } else { "no" };
     let commands: Vec<_> = report.suites.iter().filter(is_untested).map(command_of).collect();
-    (!commands.is_empty()).then(|| format!("{how_many} test of {} gave a result", name_some(&commands)))
+    if commands.is_empty() {
+        return None;
+    }
+    Some(format!("{how_many} test of {} gave a result", name_some(&commands)))
 }

@@ -1,4 +1,4 @@
-//! Who can do each job: a worker with the model that is cast for it, or a verifier of a project's pool.
+//! Decides who can do each job: a worker with the job's model, or a verifier of the project's pool.
 
 use std::collections::BTreeSet;
 
@@ -11,20 +11,24 @@ use prosecute_protocol::text::digest;
 use crate::jobs::{Owner, Slot, Task};
 use crate::{Case, Effect};
 
-/// That of the nearest project. A path that is in none goes with the first.
+/// Returns the pool of the innermost project that contains `path`. A path outside all projects gets the first project's
+/// pool.
 pub(crate) fn pool_of(opening: &Opening, path: &str) -> Pool {
+    // A local case has only one verifier, whatever pools policy names.
+    if opening.origin.is_none() {
+        return Pool::default();
+    }
     let routes = &opening.request.routes;
-    let holds = |Route { project, .. }: &&Route| {
+    let contains_path = |Route { project, .. }: &&Route| {
         project.is_empty() || path.strip_prefix(project).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     };
-    let nearest = routes.iter().filter(holds).max_by_key(|route| (route.project.len(), route.pool.is_some()));
-    // One machine has one verifier, whatever policy names.
-    let route = nearest.or(routes.first()).filter(|_| opening.origin.is_some());
+    let nearest = routes.iter().filter(contains_path).max_by_key(|route| (route.project.len(), route.pool.is_some()));
+    let route = nearest.or(routes.first());
     route.and_then(|route| route.pool.as_ref()?.parse().ok()).unwrap_or_default()
 }
 
 impl Case {
-    /// The effect that hands out an open job.
+    /// Returns the effect that hands out a job, or None if the job is not open.
     pub fn job(&self, id: &JobId) -> Option<Effect> {
         let slot = self.jobs.open_slot(id)?;
         Some(match &slot.task {
@@ -50,7 +54,7 @@ impl Case {
 
     fn pool_for(&self, slot: &Slot) -> Pool {
         let path = match (&slot.task, slot.owner) {
-            (_, Owner::Finding(finding)) => &self.docket.lead_of(finding).claim.path,
+            (_, Owner::Finding(finding)) => &self.findings.lead_of(finding).claim.path,
             (_, Owner::CalibrationJob(index)) => self.opening.request.calibration_jobs[index].path(),
             (Task::Check(Check::Rails(suite)), _) => &suite.project,
             (Task::Check(Check::Audit { suites, .. }), _) => suites.first().map_or("", |suite| &suite.project),
@@ -59,29 +63,36 @@ impl Case {
         pool_of(&self.opening, path)
     }
 
-    /// Of any job that the case has issued, open or not.
+    /// Returns the queue of an issued job, whether or not the job is still open.
     pub fn lane(&self, job: &JobId) -> Option<Lane> {
         let slot = self.jobs.slot(job)?;
         Some(match slot.task {
             Task::Converse(_) => {
-                let (place, Opening { model, priced, cast, .. }) = (self.place(job), &self.opening);
+                let place = self.place(job);
+                let Opening { model, priced, cast, .. } = &self.opening;
                 let own = ServedModel { name: model.clone()?, priced: *priced };
-                Lane::Conversations(cast.playing(job.kind(), place.lens.as_ref(), place.pass).cloned().unwrap_or(own))
+                Lane::Conversations(cast.model_for(job.kind(), place.lens.as_ref(), place.pass).cloned().unwrap_or(own))
             }
             Task::Check(_) => Lane::Checks(self.pool_for(slot)),
         })
     }
 
-    /// The pools that may read the case's trees.
+    /// Returns the pools that may read the case's trees.
     pub fn pools(&self) -> BTreeSet<Pool> {
+        if !self.opening.executable {
+            return BTreeSet::new();
+        }
         let projects = self.opening.request.routes.iter().map(|route| route.project.as_str()).chain([""]);
-        projects.filter(|_| self.opening.executable).map(|project| pool_of(&self.opening, project)).collect()
+        projects.map(|project| pool_of(&self.opening, project)).collect()
     }
 
-    /// The lanes without which its open jobs cannot end.
+    /// Returns the queues that must be served before the open jobs can end.
     pub fn lanes_needed(&self) -> BTreeSet<Lane> {
         let mut lanes = BTreeSet::new();
-        for (id, slot) in self.jobs.open().filter(|_| !self.closed).filter_map(|id| Some((id, self.jobs.slot(id)?))) {
+        if self.is_closed() {
+            return lanes;
+        }
+        for (id, slot) in self.jobs.open().filter_map(|id| Some((id, self.jobs.slot(id)?))) {
             lanes.extend(self.lane(id));
             if let Task::Converse(conversation) = &slot.task
                 && conversation.role.may_run()

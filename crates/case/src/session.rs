@@ -1,4 +1,4 @@
-//! When each pass was at work, for a case's trace. No rule depends on it.
+//! Records when each pass was at work, for the case's trace. No rule depends on these times.
 
 use prosecute_protocol::ids::JobId;
 use prosecute_protocol::job::TracePosition;
@@ -6,15 +6,15 @@ use prosecute_protocol::report::Session;
 use prosecute_protocol::time::Timestamp;
 
 use crate::Case;
-use crate::finding::Stage;
 use crate::jobs::Owner;
 
 impl Case {
+    /// Returns the current session, which began when the case was opened or last resumed.
     pub fn session(&self) -> Session {
         Session { ended_at: self.last_event_at, ..self.session.clone() }
     }
 
-    /// Of any job that the case has issued.
+    /// Returns where an issued job belongs in the case's trace.
     pub fn place(&self, job: &JobId) -> TracePosition {
         let (pass, lens) = match self.jobs.slot(job).map(|slot| slot.owner) {
             Some(Owner::Review(index)) => {
@@ -22,7 +22,7 @@ impl Case {
                 (review.pass, Some(review.lens.clone()))
             }
             Some(Owner::Finding(index)) => {
-                let lead = self.docket.lead_of(index);
+                let lead = self.findings.lead_of(index);
                 (lead.pass, Some(lead.lens.clone()))
             }
             _ => (0, None),
@@ -30,22 +30,26 @@ impl Case {
         TracePosition { session: self.session.number, pass, lens }
     }
 
-    /// The job's pass is at work now.
-    pub(crate) fn clock(&mut self, job: &JobId) {
+    /// Records that the job's pass is at work now.
+    pub(crate) fn note_activity(&mut self, job: &JobId) {
         let now = self.last_event_at;
-        self.session.passes.entry(self.place(job).pass).or_insert((now, now)).1 = now;
+        let (_, last_active) = self.session.passes.entry(self.place(job).pass).or_insert((now, now));
+        *last_active = now;
     }
 
-    pub(crate) fn clock_open_jobs(&mut self) {
-        self.jobs.open().cloned().collect::<Vec<_>>().iter().for_each(|job| self.clock(job));
+    pub(crate) fn note_activity_of_open_jobs(&mut self) {
+        let open: Vec<_> = self.jobs.open().cloned().collect();
+        for job in &open {
+            self.note_activity(job);
+        }
     }
 
-    pub(crate) fn sit_again(&mut self, now: Timestamp) {
+    pub(crate) fn start_next_session(&mut self, now: Timestamp) {
         let before = self.spend();
-        let settled =
-            self.docket.findings().filter(|finding| !matches!(finding.stage, Stage::Awaiting(_) | Stage::Undecided(_)));
-        let (number, settled_before) = (self.session.number + 1, settled.map(|finding| finding.id.clone()).collect());
+        let settled = self.findings.iter().filter(|finding| !finding.lacks_ruling());
+        let settled_before = settled.map(|finding| finding.id.clone()).collect();
+        let number = self.session.number + 1;
         self.session = Session { number, began_at: now, before, settled_before, ..Session::default() };
-        self.clock_open_jobs();
+        self.note_activity_of_open_jobs();
     }
 }

@@ -1,8 +1,9 @@
-//! The stack that really reviewed a case, and whether its repository has a score for it.
+//! Works out the stack (models, charters and settings) that really reviewed a case, and finds that stack's score.
 
 use std::collections::BTreeSet;
 
 use prosecute_protocol::calibration::{Calibration, Freshness, Score, Stack, WorkerProfile};
+use prosecute_protocol::case::CaseKind;
 use prosecute_protocol::text::{count, digest};
 use prosecute_protocol::versioned;
 
@@ -11,18 +12,25 @@ use crate::Case;
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 
 impl Case {
-    /// None until a review has finished.
+    /// Returns the stack, or None until a review has finished.
     pub(crate) fn stack(&self) -> Option<Stack> {
-        let (opening, request) = (&self.opening, &self.opening.request);
-        self.passes.reviews().iter().find(|review| review.places.is_some())?;
-        let others =
-            opening.cast.models().into_iter().map(|it| &it.name).filter(|it| opening.model.as_ref() != Some(*it));
+        let opening = &self.opening;
+        let request = &opening.request;
+        if self.passes.reviews().iter().all(|review| review.places.is_none()) {
+            return None;
+        }
+        let others = opening
+            .cast
+            .models()
+            .into_iter()
+            .map(|model| &model.name)
+            .filter(|name| opening.model.as_ref() != Some(*name));
         let stack = Stack {
             fingerprint: String::new(),
             models: opening.model.iter().chain(others).chain(self.fallbacks.keys()).cloned().collect(),
             cast: opening.cast.clone(),
             charters: request.charters.clone(),
-            briefings: self.briefings.iter().cloned().collect(),
+            briefings: self.worker_profiles.iter().cloned().collect(),
             lenses: request.lenses.clone(),
             chunk_lines: request.chunk_lines,
             executable: opening.executable,
@@ -31,9 +39,13 @@ impl Case {
         Some(Stack { fingerprint, ..stack })
     }
 
+    /// Returns what is known of the stack's recall on this repository.
     pub(crate) fn calibration(&self) -> Option<Calibration> {
-        let stack = self.stack().filter(|_| !self.opening.request.is_calibration)?;
-        // Of equals, the newest, which comes first.
+        if self.opening.kind() == CaseKind::Calibration {
+            return None;
+        }
+        let stack = self.stack()?;
+        // The scores are listed newest first, so the newest of equally near scores is chosen.
         let nearest = self.opening.scores.iter().min_by_key(|score| differences(&score.stack, &stack));
         let Some(score) = nearest else {
             return Some(Calibration { status: Freshness::NotCalibrated, reason: None, score: None });
@@ -43,23 +55,31 @@ impl Case {
         Some(Calibration { status, reason, score: Some(score.clone()) })
     }
 
+    /// Returns why a score does not apply to this stack, or None if the score applies.
     fn staleness(&self, score: &Score, stack: &Stack) -> Option<String> {
         let age = self.last_event_at.saturating_sub(score.measured_at);
-        match differences(&score.stack, stack) {
-            [true, ..] => Some("the model changed".to_owned()),
-            [_, true, _] => Some("the charters changed".to_owned()),
-            [.., true] => Some("the settings changed".to_owned()),
-            _ => (age > self.opening.request.demand.max_age_ms?).then(|| {
-                format!("it is {} old, which is over the policy's max_age", count((age / DAY_MS) as usize, "day"))
-            }),
+        let differences = differences(&score.stack, stack);
+        if differences.in_models {
+            Some("the model changed".to_owned())
+        } else if differences.in_charters {
+            Some("the charters changed".to_owned())
+        } else if differences.in_anything {
+            Some("the settings changed".to_owned())
+        } else if age > self.opening.request.demand.max_age_ms? {
+            Some(format!("it is {} old, which is over the policy's max_age", count((age / DAY_MS) as usize, "day")))
+        } else {
+            None
         }
     }
 
-    /// Why policy does not let this stack pass a change.
-    pub(crate) fn unmet_demand(&self) -> Option<String> {
-        let (demand, calibration) = (self.opening.request.demand, self.calibration()?);
-        let recall =
-            calibration.score.as_ref().filter(|_| calibration.status == Freshness::Calibrated).map(|it| it.overall);
+    /// Returns why policy does not let this stack pass a change.
+    pub(crate) fn unmet_recall_requirement(&self) -> Option<String> {
+        let demand = self.opening.request.demand;
+        let calibration = self.calibration()?;
+        let recall = match &calibration.score {
+            Some(score) if calibration.status == Freshness::Calibrated => Some(score.overall),
+            _ => None,
+        };
         match (recall, demand.min_recall) {
             (None, least) if demand.required || least.is_some() => Some(format!(
                 "nothing was found, but policy demands a fresh score, and this stack's is: {calibration}; run \
@@ -74,16 +94,22 @@ impl Case {
     }
 }
 
-/// In the models, in the charters, and in anything at all.
-fn differences(one: &Stack, other: &Stack) -> [bool; 3] {
+/// How two stacks differ. The fields are in order of weight, so the lesser value belongs to the nearer stack.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Differences {
+    in_models: bool,
+    in_charters: bool,
+    in_anything: bool,
+}
+
+fn differences(one: &Stack, other: &Stack) -> Differences {
     let differ_in = |field: fn(&WorkerProfile) -> Option<&String>| {
         let all = |stack: &Stack| stack.briefings.iter().filter_map(field).cloned().collect::<BTreeSet<_>>();
         all(one) != all(other)
     };
-    let is_another_model = one.models != other.models || differ_in(|it| it.served.as_ref());
-    [
-        is_another_model,
-        one.charters != other.charters || differ_in(|it| Some(&it.charters)),
-        one.fingerprint != other.fingerprint,
-    ]
+    Differences {
+        in_models: one.models != other.models || differ_in(|profile| profile.served.as_ref()),
+        in_charters: one.charters != other.charters || differ_in(|profile| Some(&profile.charters)),
+        in_anything: one.fingerprint != other.fingerprint,
+    }
 }

@@ -1,21 +1,21 @@
-//! When a pass is dry, how many passes are owed, and the verdict.
+//! Gives the verdict of a case, with the reason for that verdict.
 
 use std::collections::BTreeMap;
 
-use prosecute_protocol::case::{Cap, ROUNDS_DEFAULT};
+use prosecute_protocol::case::{Cap, CaseKind, ROUNDS_DEFAULT};
 use prosecute_protocol::finding::ReasonCode;
 use prosecute_protocol::ids::JobId;
 use prosecute_protocol::job::{Failure, FailureKind};
 use prosecute_protocol::rails::RailsStatus;
-use prosecute_protocol::report::{PassReport, Verdict};
+use prosecute_protocol::report::Verdict;
 use prosecute_protocol::text::{clip, count, name_some};
 
-use crate::finding::{CARRIED, Finding, Stage};
+use crate::finding::{Finding, State};
 use crate::{Case, rails};
 
-const DRY_PASSES_NEEDED: u32 = 2;
-const CLAIM_BYTES_SHOWN: usize = 200;
+const WARNED_CLAIM_BYTES_MAX: usize = 200;
 
+/// A verdict with its reason.
 pub(crate) struct Judgement {
     pub(crate) verdict: Verdict,
     pub(crate) code: ReasonCode,
@@ -24,11 +24,11 @@ pub(crate) struct Judgement {
 }
 
 impl Judgement {
-    /// The code decides the verdict.
+    /// Returns the judgement for a reason code. The code alone decides the verdict.
     fn new(code: ReasonCode, reason: impl Into<String>) -> Self {
         use ReasonCode::*;
         let verdict = match code {
-            DryPasses | UndecidedAllowed | NothingToReview | RailsHold | ErrandsDone => Verdict::Pass,
+            DryPasses | UndecidedAllowed | NothingToReview | RailsHold | CalibrationJobsDone => Verdict::Pass,
             VerifiedFinding | RailsEdited | TestsRed => Verdict::Fail,
             UndecidedFinding | ReviewUnfinished | TestsNotRun | JobFailed | CalibrationNeeded | Stopped | Refused => {
                 Verdict::Blocked
@@ -44,67 +44,21 @@ impl Judgement {
 }
 
 impl Case {
-    pub(crate) fn gating(&self) -> impl Iterator<Item = &Finding> {
-        self.docket.findings().filter(|finding| finding.is_verified(&self.opening) && finding.can_gate(&self.opening))
-    }
-
-    /// The pass of each review and ruling that has not finished. An undecided finding that cannot gate holds up none.
-    fn unfinished_passes(&self) -> impl Iterator<Item = u32> {
-        let is_unfinished = |finding: &&Finding| match &finding.stage {
-            Stage::Awaiting(job) => self.jobs.is_open(job) || finding.can_gate(&self.opening),
-            Stage::Comparing(_) => true,
-            Stage::Stands | Stage::Killed(_) | Stage::Undecided(_) | Stage::Merged(_) => false,
-        };
-        let claims = self.docket.findings().filter(is_unfinished).flat_map(|finding| &finding.claims);
-        let rulings = claims.chain(self.docket.waiting()).map(|raised| raised.pass);
-        self.passes.unfinished().map(|review| review.pass).chain(rulings)
-    }
-
-    /// The passes that are certain to be needed, whatever the open jobs bring.
-    pub(crate) fn passes_needed(&self) -> u32 {
-        // A finding may yet turn out to be one that an unfinished pass raised first.
-        let first_unfinished = self.unfinished_passes().min().unwrap_or(u32::MAX);
-        let settled = self.gating().filter(|finding| matches!(finding.stage, Stage::Stands));
-        settled.map(|finding| finding.pass().min(first_unfinished)).max().unwrap_or(0) + DRY_PASSES_NEEDED
-    }
-
-    pub(crate) fn pass_reports(&self) -> Vec<PassReport> {
-        let blank = |number| PassReport { number, dry: true, complete: true, verified: 0 };
-        let mut passes: Vec<_> = (1..=self.passes.launched()).map(blank).collect();
-        for number in self.unfinished_passes().filter(|number| *number != CARRIED) {
-            passes[number as usize - 1].complete = false;
-        }
-        for finding in self.gating().filter(|finding| finding.pass() != CARRIED) {
-            passes[finding.pass() as usize - 1].verified += 1;
-        }
-        for pass in &mut passes {
-            pass.dry = pass.complete && pass.verified == 0;
-        }
-        passes
-    }
-
-    fn has_converged(&self) -> bool {
-        let passes = self.pass_reports();
-        let dry = passes.iter().rev().take_while(|pass| pass.dry).count();
-        let is_dry = dry >= DRY_PASSES_NEEDED as usize && self.unfinished_passes().next().is_none();
-        (is_dry || self.opening.request.chunks.is_empty()) && self.unfinished_errands().next().is_none()
-    }
-
-    /// A failure that is not just the echo of a cap or of another failure.
+    /// Returns the job's failure, unless the job failed only because a cap or another failure stopped its calls.
     fn own_failure(&self, job: &JobId) -> Option<&Failure> {
         self.jobs.failure(job).filter(|failure| failure.kind != FailureKind::Withheld)
     }
 
-    /// Why the tests block the case. A calibration ignores that: its old commits may fail today's command, and
-    /// blocking them would distort recall.
+    /// Returns why the tests block the case. A calibration is never blocked by them: its old commits may fail today's
+    /// command, and blocking would distort recall.
     fn rails_obstacle(&self) -> Option<Judgement> {
-        if self.opening.request.is_calibration {
+        if self.opening.kind() == CaseKind::Calibration {
             return None;
         }
         self.rails.obstacle(&self.opening, &self.jobs).map(|reason| Judgement::new(ReasonCode::TestsNotRun, reason))
     }
 
-    /// Why the case cannot do its job, if that is already certain.
+    /// Returns why the case cannot finish its review, if that is already certain.
     pub(crate) fn obstacle(&self) -> Option<Judgement> {
         let mut failed = self.passes.unfinished().filter_map(|review| self.own_failure(&review.job));
         if let Some(failure) = failed.next() {
@@ -114,19 +68,20 @@ impl Case {
             let reason = format!("{unfinished} of {all} did not finish: {cause}");
             return Some(Judgement::new(ReasonCode::ReviewUnfinished, reason));
         }
-        let undecided = self.docket.findings().find_map(|finding| match &finding.stage {
-            Stage::Awaiting(job) if finding.can_gate(&self.opening) => Some((finding, self.own_failure(job)?)),
+        let undecided = self.findings.iter().find_map(|finding| match finding.state() {
+            State::Awaiting { job, .. } if finding.can_gate(&self.opening) => Some((finding, self.own_failure(job)?)),
             _ => None,
         });
         if let Some((finding, failure)) = undecided {
             let reason = format!("finding {} is undecided: {}", finding.id, failure.message);
             return Some(Judgement::new(ReasonCode::UndecidedFinding, reason));
         }
-        let calibration_job = || self.unfinished_errands().find_map(|job| self.own_failure(&job));
+        let calibration_job = || self.unfinished_calibration_jobs().find_map(|job| self.own_failure(&job));
         let failure = self.jobs.halt().or_else(calibration_job);
         self.rails_obstacle().or(failure.map(|failure| Judgement::new(ReasonCode::JobFailed, &failure.message)))
     }
 
+    /// Returns the verdict as things stand. A change that has used up its rounds of fixes is escalated and not failed.
     pub(crate) fn judge(&self) -> Judgement {
         let mut judgement = self.judge_this_head();
         judgement.reason += &self.warning_of_undecided().unwrap_or_default();
@@ -139,6 +94,7 @@ impl Case {
         Judgement::escalated(Cap::Rounds, reason)
     }
 
+    /// Judges this push alone. The checks are in order of precedence.
     fn judge_this_head(&self) -> Judgement {
         if let Some((code, breach)) = rails::breach(&self.rails.report(&self.opening, &self.jobs)) {
             return Judgement::new(code, breach);
@@ -154,7 +110,7 @@ impl Case {
             return obstacle;
         }
         match self.cap_reached() {
-            Some((cap, reason)) if self.closed => Judgement::escalated(cap, reason + &self.what_kept_coming_up()),
+            Some((cap, reason)) if self.is_closed() => Judgement::escalated(cap, reason + &self.what_kept_coming_up()),
             _ => Judgement::new(ReasonCode::Stopped, "the case was stopped before its verdict; resume it"),
         }
     }
@@ -168,51 +124,58 @@ impl Case {
         if let Some(reason) = self.blocking_undecided() {
             return Judgement::new(ReasonCode::UndecidedFinding, reason);
         }
-        if let Some(demand) = self.unmet_demand() {
-            return Judgement::new(ReasonCode::CalibrationNeeded, demand);
+        if let Some(reason) = self.unmet_recall_requirement() {
+            return Judgement::new(ReasonCode::CalibrationNeeded, reason);
         }
-        self.pass()
+        self.passing_judgement()
     }
 
-    /// Describes the findings that neither a run nor a reading has decided, and that block the change.
+    /// Describes the findings that neither a run nor a defence has decided, and that block the change.
     fn blocking_undecided(&self) -> Option<String> {
         let blocks = |finding: &&Finding| {
-            matches!(finding.stage, Stage::Undecided(_))
+            matches!(finding.state(), State::Undecided(_))
                 && finding.can_gate(&self.opening)
                 && !finding.only_warns(&self.opening)
         };
-        let mut blocking = self.docket.findings().filter(blocks);
+        let mut blocking = self.findings.iter().filter(blocks);
         let first = blocking.next()?;
-        let doubt = self.doubt_about(first)?;
+        let why = self.why_undecided(first)?;
         let others = match blocking.count() {
             0 => String::new(),
             more => format!(", as are {more} more"),
         };
-        let detail = doubt.detail.trim_end_matches('.');
-        Some(format!("finding {} is undecided{others}: {detail}. To settle it: {}", first.id, doubt.remedy))
+        let detail = why.detail.trim_end_matches('.');
+        Some(format!("finding {} is undecided{others}: {detail}. To settle it: {}", first.id, why.remedy))
     }
 
     /// Names the undecided findings that policy lets through, so that they are seen wherever the verdict is.
     fn warning_of_undecided(&self) -> Option<String> {
         let describe = |finding: &Finding| {
             let claim = &finding.lead.claim;
-            let words = clip(claim.claim.trim_end_matches('.'), CLAIM_BYTES_SHOWN);
+            let words = clip(claim.claim.trim_end_matches('.'), WARNED_CLAIM_BYTES_MAX);
             format!("{} at {}:{} ({words})", finding.id, claim.path, claim.line)
         };
-        let warning = self.docket.findings().filter(|finding| finding.only_warns(&self.opening));
+        let warning = self.findings.iter().filter(|finding| finding.only_warns(&self.opening));
         let names: Vec<_> = warning.map(describe).collect();
+        if names.is_empty() {
+            return None;
+        }
         let number = count(names.len(), "undecided finding");
-        (!names.is_empty()).then(|| format!(". Policy only warns of {number}: {}", name_some(&names)))
+        Some(format!(". Policy only warns of {number}: {}", name_some(&names)))
     }
 
-    fn pass(&self) -> Judgement {
+    /// Words the reason for a pass, and says what was not reviewed or tested.
+    fn passing_judgement(&self) -> Judgement {
         let request = &self.opening.request;
         let rails = self.rails.report(&self.opening, &self.jobs);
         if !request.calibration_jobs.is_empty() {
-            return Judgement::new(ReasonCode::ErrandsDone, "its errands are done; no change was reviewed");
+            return Judgement::new(
+                ReasonCode::CalibrationJobsDone,
+                "its calibration jobs are done; no change was reviewed",
+            );
         }
         let untested = rails::untested(&rails);
-        if self.opening.model.is_none() {
+        if self.opening.kind() == CaseKind::RailsOnly {
             let tests = match untested {
                 Some(untested) => untested,
                 None if rails.status == RailsStatus::Green => "the tests are green".to_owned(),
@@ -238,6 +201,7 @@ impl Case {
         }
     }
 
+    /// Returns the cap that ended the case, with a sentence that says how to go on.
     fn cap_reached(&self) -> Option<(Cap, String)> {
         if let Some(budget) = self.budget.team_budget_reached() {
             let remedy = "have it raised, or wait for the next one; then resume";
@@ -247,11 +211,13 @@ impl Case {
         let spend = self.spend();
         let (cap, limit, flag) = match self.budget.cap_reached() {
             Some((Cap::Usd, call)) => {
-                let (cap, spent) = (caps.usd.unwrap_or_default(), spend.usd);
+                let cap = caps.usd.unwrap_or_default();
+                let spent = spend.usd;
                 (Cap::Usd, format!("{cap} ({spent} spent, and the next call could cost {})", call.usd), "usd")
             }
             Some((_, call)) => {
-                let (used, next) = (spend.input_tokens.saturating_add(spend.output_tokens), call.usage.total());
+                let used = spend.input_tokens.saturating_add(spend.output_tokens);
+                let next = call.usage.total();
                 (
                     Cap::Tokens,
                     format!("{} tokens ({used} used, and the next call could take {next})", caps.tokens),
@@ -267,6 +233,7 @@ impl Case {
         Some((cap, format!("the cap of {limit} came before two dry passes; resume with a higher --max-{flag}")))
     }
 
+    /// Returns a sentence on the passes and files in which verified findings appeared, or an empty text.
     fn what_kept_coming_up(&self) -> String {
         let mut by_path = BTreeMap::<&str, usize>::new();
         for finding in self.gating() {

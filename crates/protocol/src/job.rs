@@ -109,8 +109,8 @@ pub struct DefenceBrief {
     /// None for traced evidence.
     pub trial: Option<Trial>,
     /// No run has decided the claim, so the defence is asked to refute it by reading the code.
-    #[serde(default)]
-    pub is_reading: bool,
+    #[serde(default, rename = "is_reading")]
+    pub is_unproven: bool,
 }
 
 /// Sandboxed runs.

@@ -31,7 +31,7 @@ impl Calm {
     }
 
     /// Carries out these effects and all that follow from them, until the case closes.
-    pub(crate) fn serve(mut self, effects: Vec<Effect>, world: &World) -> Self {
+    fn serve(mut self, effects: Vec<Effect>, world: &World) -> Self {
         let mut pending = VecDeque::from(effects);
         while let Some(effect) = pending.pop_front() {
             let event = match effect {

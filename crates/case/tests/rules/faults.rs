@@ -71,10 +71,10 @@ fn inconclusive(job: &Job<Check>, cause: Cause) -> Event {
     finished(job, Output::Trial(Box::new(inconclusive_trial(cause))))
 }
 
-/// A fault that strikes at one step. A lasting fault also strikes every later job of that kind.
+/// A fault that strikes the next job. A lasting fault also strikes every later job of that kind.
+#[derive(Debug, Clone, Copy)]
 struct Injection {
     fault: Fault,
-    step: usize,
     lasts: bool,
 }
 
@@ -89,42 +89,70 @@ fn dismiss_unwanted(case: &mut Case) {
     }
 }
 
-/// Returns the report, and the kind of job at each step.
-fn run(opening: &Opening, world: &World, order: u64, injection: Option<&Injection>) -> (Report, Vec<String>) {
-    let mut random = Rng::with_seed(order);
-    let mut case = Case::open(opening.clone(), 0);
-    let mut pending = VecDeque::from(case.outstanding());
-    let mut kinds = Vec::new();
-    while let Some(effect) = pending.remove(random.usize(..pending.len().max(1))) {
-        let id = match &effect {
-            Effect::Converse(job) => &job.id,
-            Effect::Check(job) => &job.id,
-            Effect::Answer(..) | Effect::Close => continue,
-        };
-        kinds.push(id.kind().to_owned());
-        let strikes = |injection: &&Injection| {
-            kinds.len() == injection.step + 1 || (injection.lasts && kinds.get(injection.step) == kinds.last())
-        };
-        let events = match (&effect, injection.filter(strikes)) {
-            (Effect::Converse(job), Some(injection)) => injection.fault.in_conversation(job),
-            (Effect::Converse(job), None) => vec![world.converse(job)],
-            (Effect::Check(job), Some(injection)) => injection.fault.in_check(job),
-            (Effect::Check(job), None) => match &job.task {
-                Check::Trial(brief) if brief.experiment.script.is_empty() => vec![inconclusive(job, Cause::NoEvidence)],
-                _ => vec![world.check(job)],
-            },
-            _ => unreachable!("only jobs have an id"),
+/// A case whose jobs end one at a time, in a random order.
+#[derive(Clone)]
+struct Stepper<'a> {
+    world: &'a World,
+    random: Rng,
+    case: Case,
+    pending: VecDeque<Effect>,
+    steps: usize,
+}
+
+impl<'a> Stepper<'a> {
+    /// The step at which the maintainer looks at the open case.
+    const DISMISSAL_STEP: usize = 20;
+
+    fn new(opening: Opening, world: &'a World, seed: u64) -> Self {
+        let case = Case::open(opening, 0);
+        Self { world, random: Rng::with_seed(seed), pending: case.outstanding().into(), case, steps: 0 }
+    }
+
+    /// Ends one job, and returns the kind of that job. Returns None if no job is left. `fault_for` says which fault, if
+    /// any, strikes a job of a given kind.
+    fn step(&mut self, fault_for: impl Fn(&str) -> Option<Fault>) -> Option<&'static str> {
+        let (kind, events) = loop {
+            match self.pending.remove(self.random.usize(..self.pending.len().max(1)))? {
+                Effect::Converse(job) => match fault_for(job.id.kind()) {
+                    Some(fault) => break (job.id.kind(), fault.in_conversation(&job)),
+                    None => break (job.id.kind(), vec![self.world.converse(&job)]),
+                },
+                Effect::Check(job) => match fault_for(job.id.kind()) {
+                    Some(fault) => break (job.id.kind(), fault.in_check(&job)),
+                    None => break (job.id.kind(), vec![self.check(&job)]),
+                },
+                Effect::Answer(..) | Effect::Close => {}
+            }
         };
         for event in events {
-            pending.extend(case.apply(event, 0));
+            self.pending.extend(self.case.apply(event, 0));
         }
-        if kinds.len() == 20 {
-            dismiss_unwanted(&mut case);
+        self.steps += 1;
+        if self.steps == Self::DISMISSAL_STEP {
+            dismiss_unwanted(&mut self.case);
+        }
+        Some(kind)
+    }
+
+    fn check(&self, job: &Job<Check>) -> Event {
+        match &job.task {
+            Check::Trial(brief) if brief.experiment.script.is_empty() => inconclusive(job, Cause::NoEvidence),
+            _ => self.world.check(job),
         }
     }
-    assert!(case.is_closed(), "the case hangs");
-    dismiss_unwanted(&mut case);
-    (case.report(), kinds)
+
+    /// Runs the case to its end, with this fault from the next job on.
+    fn finish(mut self, injection: Option<Injection>) -> Report {
+        let struck = self.step(|_| injection.map(|injection| injection.fault));
+        let fault_for = |kind: &str| match injection {
+            Some(Injection { fault, lasts: true }) if struck == Some(kind) => Some(fault),
+            _ => None,
+        };
+        while self.step(fault_for).is_some() {}
+        assert!(self.case.is_closed(), "the case hangs");
+        dismiss_unwanted(&mut self.case);
+        self.case.report()
+    }
 }
 
 /// Why a change must not pass.
@@ -188,20 +216,22 @@ fn no_single_fault_turns_a_true_finding_or_a_broken_test_into_a_pass() {
     let mut struck = BTreeSet::new();
     for (seed, guilt) in (0..).zip(guilts()) {
         let (opening, world) = guilty_change(guilt, seed);
-        let (calm, kinds) = run(&opening, &world, seed, None);
+        let mut stepper = Stepper::new(opening, &world, seed);
+        let calm = stepper.clone().finish(None);
         let has_dismissal = calm.findings.iter().any(|finding| finding.status == Status::Dismissed);
         assert_eq!(has_dismissal, seed % 4 < 2, "seed {seed}");
         assert_eq!(calm.verdict, Verdict::Fail, "seed {seed}");
-        for (step, kind) in kinds.iter().enumerate() {
+        loop {
+            let before = stepper.clone();
+            let Some(kind) = stepper.step(|_| None) else { break };
+            let step = before.steps;
             for (fault, lasts) in FAULTS.into_iter().flat_map(|fault| [(fault, false), (fault, true)]) {
-                let (report, _) = run(&opening, &world, seed, Some(&Injection { fault, step, lasts }));
+                let report = before.clone().finish(Some(Injection { fault, lasts }));
                 let what = format!("seed {seed}, {guilt:?}: {fault:?} at step {step}, a {kind}; lasting: {lasts}");
-                if report.verdict == Verdict::Pass {
-                    println!("BAD {what}");
-                }
+                assert_ne!(report.verdict, Verdict::Pass, "{what}");
                 let mut undecided = report.findings.iter().filter(|finding| finding.status == Status::Undecided);
                 assert!(undecided.all(|finding| finding.cause.is_some() && finding.remedy.is_some()), "{what}");
-                struck.insert(kind.clone());
+                struck.insert(kind);
             }
         }
     }

@@ -7,8 +7,8 @@ use prosecute_protocol::job::*;
 use prosecute_protocol::report::*;
 
 use crate::calm::Calm;
-use crate::fixtures::{claim, opening, proven_earlier};
-use crate::world::{Defect, Truth, World};
+use crate::fixtures::{claim, decision, opening, proven_earlier};
+use crate::world::{Defect, Mention, Truth, World};
 
 /// Returns a finding about the first defect of its world, raised by a lens that this case does not have.
 fn carried() -> CarriedFinding {
@@ -70,4 +70,28 @@ fn a_verified_finding_that_becomes_undecided_blocks_whatever_policy_says() {
     opening.request.gate.undecided = UndecidedPolicy::Warn;
     let report = report(opening, Truth::RealUnrun);
     assert_eq!((report.verdict, report.findings[0].proven_before.is_some()), (Verdict::Blocked, true));
+}
+
+#[test]
+fn a_dismissed_defect_stays_dismissed_in_other_words_however_slow_its_trial_is() {
+    let mentions = vec![Mention { pass: 1, lens: 0, line: 8, wording: 1 }];
+    let world =
+        World { defects: vec![Defect { truth: Truth::Real, severity: Severity::High, mentions }], ..World::default() };
+    let verdict_under = |rules| {
+        let opening = Opening { rules, ..after(CarriedFinding { dismissal: Some(decision()), ..carried() }) };
+        let mut case = Case::open(opening, 0);
+        let mut pending = case.outstanding();
+        // The dismissed finding's trial is the first job, so it ends last.
+        while let Some(effect) = pending.pop() {
+            let event = match effect {
+                Effect::Converse(job) => world.converse(&job),
+                Effect::Check(job) => world.check(&job),
+                Effect::Answer(..) | Effect::Close => continue,
+            };
+            pending.extend(case.apply(event, 0));
+        }
+        case.report().verdict
+    };
+    assert_eq!(verdict_under(RULES), Verdict::Pass);
+    assert_eq!(verdict_under(2), Verdict::Fail, "an older journal keeps its verdict");
 }

@@ -114,27 +114,14 @@ impl Witnessed {
     }
 }
 
-const SEEDS: u64 = 1500;
-
 #[test]
 fn duplicated_and_reordered_events_reach_the_calm_verdict() {
     let mut witnessed = Witnessed::default();
-    for seed in 0..SEEDS {
+    for seed in 0..1500 {
         let scenario = Scenario::new(seed);
         let calm = Outcome::of(&scenario.calm_report(), &scenario);
         let storm = Storm::run(&scenario, seed, None);
-        if Outcome::of(&storm.report(), &scenario) != calm {
-            println!(
-                "BAD {seed} {:?} {:?} ex={} tr={} merge={} {:?}\n  {:?}\n  {calm:?}",
-                scenario.dismissal_time,
-                scenario.carried,
-                scenario.opening.executable,
-                scenario.opening.request.gate.traced,
-                scenario.world.drafters_merge,
-                scenario.world.defects.iter().map(|d| d.truth).collect::<Vec<_>>(),
-                Outcome::of(&storm.report(), &scenario)
-            );
-        }
+        assert_eq!(Outcome::of(&storm.report(), &scenario), calm, "seed {seed}: {scenario:#?}");
         if seed.is_multiple_of(10) {
             assert_eq!(storm.replayed_report(), storm.report(), "seed {seed}");
         }
@@ -143,28 +130,36 @@ fn duplicated_and_reordered_events_reach_the_calm_verdict() {
     assert_eq!(witnessed.missing(), [""; 0]);
 }
 
-/// A cut at every step is slow, so this test takes only the seeds that show something new, until all has been shown.
+/// A cut at every step costs the square of a run's length. This test therefore goes through some seeds from the shortest
+/// run up, and takes those that show something new.
 #[test]
 fn a_cut_at_every_step_reaches_the_calm_verdict() {
+    let scenarios: Vec<_> = (0..300).map(Scenario::new).collect();
+    let mut runs: Vec<_> =
+        (0..).zip(&scenarios).map(|(seed, scenario)| (seed, Storm::run(scenario, seed, None))).collect();
+    runs.sort_by_key(|(_, uncut)| uncut.steps);
     let mut witnessed = Witnessed::default();
-    for seed in 0..SEEDS {
+    let mut seeds_taken = 0;
+    for (seed, uncut) in runs {
+        let scenario = uncut.scenario;
         let missing_before = witnessed.missing();
-        if missing_before.is_empty() {
-            break;
-        }
-        let scenario = Scenario::new(seed);
-        let uncut = Storm::run(&scenario, seed, None);
-        witnessed.add(&scenario, &uncut);
+        witnessed.add(scenario, &uncut);
         if witnessed.missing() == missing_before {
             continue;
         }
-        let calm = Outcome::of(&scenario.calm_report(), &scenario);
-        for cut in 0..uncut.steps {
-            let report = Storm::run(&scenario, seed, Some(cut)).report();
-            assert_eq!(Outcome::of(&report, &scenario), calm, "seed {seed}, cut at {cut}");
+        seeds_taken += 1;
+        let calm = Outcome::of(&scenario.calm_report(), scenario);
+        let mut storm = Storm::new(scenario, seed);
+        loop {
+            let report = storm.clone().finish(Some(storm.steps)).report();
+            assert_eq!(Outcome::of(&report, scenario), calm, "seed {seed}, cut at {}", storm.steps);
+            if !storm.step() {
+                break;
+            }
         }
     }
     assert_eq!(witnessed.missing(), [""; 0]);
+    assert!(seeds_taken >= 12, "only {seeds_taken} seeds were cut");
 }
 
 #[test]

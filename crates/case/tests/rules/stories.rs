@@ -1,6 +1,6 @@
 //! Tests one rule at a time, each with a small scripted case.
 
-use prosecute_case::{Case, Effect, Standing};
+use prosecute_case::{Case, Effect, LeaseState};
 use prosecute_protocol::case::*;
 use prosecute_protocol::finding::*;
 use prosecute_protocol::fleet::*;
@@ -388,7 +388,7 @@ fn a_job_that_changes_hands_is_counted_in_full_until_its_old_holder_says_less() 
     case.apply(Event::Retaken(new.clone()), 0);
     assert_eq!(
         (case.standing(&old), case.standing(&new), case.spent()),
-        (Standing::Superseded, Standing::Current, RESERVED)
+        (LeaseState::Superseded, LeaseState::Current, RESERVED)
     );
     for _ in 0..2 {
         case.apply(Event::Settle { id: id.clone(), cost: Some(cost(BILLED)) }, 0);

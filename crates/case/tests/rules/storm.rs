@@ -22,8 +22,9 @@ enum Message {
     FromCase(Effect),
 }
 
+#[derive(Clone)]
 pub(crate) struct Storm<'a> {
-    scenario: &'a Scenario,
+    pub(crate) scenario: &'a Scenario,
     random: Rng,
     case: Case,
     journal: Vec<Entry>,
@@ -36,16 +37,18 @@ pub(crate) struct Storm<'a> {
     /// What the vendor has really billed.
     billed: Usd,
     stored_results: BTreeSet<JobId>,
-    /// The step at which every process is killed, if there is such a step.
-    cut: Option<usize>,
     pub(crate) steps: usize,
     /// How many dismissals the case received while it was open.
     pub(crate) early_dismissals: usize,
 }
 
 impl<'a> Storm<'a> {
-    /// Runs the scenario to its last verdict, which includes the maintainer's dismissals.
+    /// Runs the scenario to its last verdict. Every process is killed at the step `cut`, if that is given.
     pub(crate) fn run(scenario: &'a Scenario, seed: u64, cut: Option<usize>) -> Self {
+        Self::new(scenario, seed).finish(cut)
+    }
+
+    pub(crate) fn new(scenario: &'a Scenario, seed: u64) -> Self {
         let case = Case::open(scenario.opening.clone(), 0);
         let mut storm = Self {
             scenario,
@@ -57,7 +60,6 @@ impl<'a> Storm<'a> {
             reserving: BTreeMap::new(),
             billed: Usd(0),
             stored_results: BTreeSet::new(),
-            cut,
             steps: 0,
             early_dismissals: 0,
         };
@@ -65,17 +67,18 @@ impl<'a> Storm<'a> {
             // The jobs of carried findings are among the first three.
             storm.straggler = Some(storm.network.remove(storm.random.usize(..3)));
         }
+        storm
+    }
+
+    pub(crate) fn finish(mut self, cut: Option<usize>) -> Self {
         loop {
-            storm.run_until_closed();
-            let dismissals = scenario.dismissals(&storm.case);
-            if dismissals.is_empty() && !scenario.needs_resuming(&storm.case) {
-                return storm;
+            if cut == Some(self.steps) && !self.case.is_closed() {
+                self.case = Case::from_journal(self.journal.clone()).unwrap();
+                self.restart();
             }
-            for dismissal in dismissals {
-                storm.store(dismissal.clone());
-                storm.store(dismissal);
+            if !self.step() {
+                return self;
             }
-            storm.restart();
         }
     }
 
@@ -88,22 +91,28 @@ impl<'a> Storm<'a> {
         Case::from_journal(self.journal.clone()).unwrap().report()
     }
 
-    fn run_until_closed(&mut self) {
-        while !self.case.is_closed() {
-            assert!(self.steps < STEPS_MAX, "the case does not end");
-            if self.cut == Some(self.steps) {
-                self.case = Case::from_journal(self.journal.clone()).unwrap();
-                self.restart();
-            } else {
-                self.deliver_one_message();
+    /// Delivers one message, or lets the maintainer answer a verdict. Returns false once the verdict is the last.
+    pub(crate) fn step(&mut self) -> bool {
+        assert!(self.steps < STEPS_MAX, "the case does not end");
+        if self.case.is_closed() {
+            assert!(self.case.report().spend.usd >= self.billed, "the report hides spending");
+            let dismissals = self.scenario.dismissals(&self.case);
+            if dismissals.is_empty() && !self.scenario.needs_resuming(&self.case) {
+                return false;
             }
+            for dismissal in dismissals {
+                self.store(dismissal.clone());
+                self.store(dismissal);
+            }
+            self.restart();
+        } else {
+            self.deliver_one_message();
             if self.scenario.dismissal_time == DismissalTime::WhileOpen && self.random.u8(..16) == 0 {
                 self.network.extend(self.scenario.dismissals(&self.case).into_iter().map(Message::ToCase));
             }
-            self.steps += 1;
         }
-        assert!(self.case.spent() >= self.billed, "the case hides spending");
-        assert_eq!(self.case.report().spend.usd, self.case.spent(), "the report hides spending");
+        self.steps += 1;
+        true
     }
 
     /// Loses all that is not in the journal, and resumes the case.

@@ -177,7 +177,7 @@ impl World {
     }
 
     fn defend(&self, brief: &DefenceBrief, job: &str) -> Defence {
-        let has_no_proving_run = brief.is_reading || brief.reproduction.evidence() == Evidence::Traced;
+        let has_no_proving_run = brief.is_unproven || brief.reproduction.evidence() == Evidence::Traced;
         defence(match self.defects[defect_of(&brief.claim.claim)].truth {
             Truth::False | Truth::FalseUnrun | Truth::FalseTrace | Truth::Mended if has_no_proving_run => {
                 Some(Objection::Unfounded)

@@ -26,8 +26,11 @@ impl Cast {
         self.0.values().flatten().collect()
     }
 
-    pub fn playing(&self, role: &str, lens: Option<&Lens>, pass: u32) -> Option<&ServedModel> {
-        let own = lens.filter(|_| role == REVIEW).and_then(|lens| self.0.get(lens.as_str()));
+    pub fn model_for(&self, role: &str, lens: Option<&Lens>, pass: u32) -> Option<&ServedModel> {
+        let own = match lens {
+            Some(lens) if role == REVIEW => self.0.get(lens.as_str()),
+            _ => None,
+        };
         let models = own.or_else(|| self.0.get(role))?;
         models.get((pass.saturating_sub(1) as usize).checked_rem(models.len())?)
     }

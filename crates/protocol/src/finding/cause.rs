@@ -77,7 +77,7 @@ words! {
         /// The case checked only the rails, and found nothing wrong.
         RailsHold = "rails-hold",
         /// A case that served a calibration finished its jobs.
-        ErrandsDone = "errands-done",
+        CalibrationJobsDone = "errands-done",
         VerifiedFinding = "verified-finding",
         RailsEdited = "rails-edited",
         TestsRed = "tests-red",

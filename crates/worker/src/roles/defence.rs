@@ -19,7 +19,7 @@ const GROUNDS: [&str; 3] = ["intended", "unreachable", "unfounded"];
 const SCRIPT_CITATION_BYTES_MIN: usize = 8;
 
 pub(super) fn task(brief: &DefenceBrief, stage: Stage) -> String {
-    let task = if brief.is_reading { reading_task(brief, stage) } else { task_against_evidence(brief, stage) };
+    let task = if brief.is_unproven { reading_task(brief, stage) } else { task_against_evidence(brief, stage) };
     task + "End with `submit_defence`.\n"
 }
 
@@ -141,7 +141,7 @@ fn is_of_evidence(citation: &Citation, brief: &DefenceBrief) -> bool {
     let words = fold(&citation.quote);
     let evidence = fold(&mask(&describe_reproduction(&brief.reproduction)));
     let is_meant = citation.path.eq_ignore_ascii_case("script");
-    is_meant && !brief.is_reading && words.len() >= SCRIPT_CITATION_BYTES_MIN && evidence.contains(&words)
+    is_meant && !brief.is_unproven && words.len() >= SCRIPT_CITATION_BYTES_MIN && evidence.contains(&words)
 }
 
 /// What an objection on this ground amounts to, given where its citation was found.

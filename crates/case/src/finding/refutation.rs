@@ -14,9 +14,8 @@ pub(crate) struct FailedDraft<'a> {
 
 impl FailedDraft<'_> {
     /// Whether the claim may still be true, given this draft, even if an earlier draft refuted it.
-    fn leaves_a_doubt(&self) -> bool {
-        let accused = self.trial.and_then(|trial| trial.accused.as_ref());
-        let has_shown_symptom = accused.is_some_and(|tally| tally.as_required > 0);
+    fn leaves_claim_open(&self) -> bool {
+        let has_shown_symptom = self.trial.is_some_and(Trial::has_shown_symptom);
         let is_said_unrunnable = self.reproduction.is_some_and(|draft| draft.cannot_run.is_some());
         // A run that was stopped at a limit may have met the very hang or leak that is claimed.
         has_shown_symptom || is_said_unrunnable || self.rejection.cause == Some(Cause::Limit)
@@ -24,19 +23,19 @@ impl FailedDraft<'_> {
 }
 
 /// Returns the rejection that refutes the claim, if there is one. `earlier` is the rejection of the first draft.
-pub(crate) fn refutation<'a>(earlier: Option<&'a Rejection>, last: FailedDraft<'a>) -> Option<&'a Rejection> {
+pub(crate) fn refuting_rejection<'a>(earlier: Option<&'a Rejection>, last: FailedDraft<'a>) -> Option<&'a Rejection> {
     if last.rejection.refutes && last.reproduction.is_none_or(|draft| draft.cannot_run.is_none()) {
         return Some(last.rejection);
     }
-    if last.leaves_a_doubt() {
+    if last.leaves_claim_open() {
         return None;
     }
     earlier.filter(|rejection| rejection.refutes)
 }
 
-/// Returns the rejection that best tells a reader why the claim is undecided. That is the last one, unless the last
-/// draft was empty and the earlier one was inconclusive.
-pub(crate) fn most_telling<'a>(earlier: Option<&'a Rejection>, last: &'a Rejection) -> &'a Rejection {
+/// Returns the rejection that best tells a reader why the claim is undecided. That is the last, unless the last
+/// draft was empty and the earlier draft was inconclusive.
+pub(crate) fn most_informative<'a>(earlier: Option<&'a Rejection>, last: &'a Rejection) -> &'a Rejection {
     let is_empty = last.cause == Some(Cause::NoEvidence) && last.remedy.is_none();
     match earlier {
         Some(earlier) if is_empty && !earlier.refutes => earlier,
@@ -79,7 +78,7 @@ mod tests {
         let accused = matches!(last, Draft::ShowsSymptom).then_some(SideRuns { runs: 3, as_required: 3, sample });
         let trial = Trial { accused, ..Trial::new(TrialOutcome::Rejected(rejection(last))) };
         let last = FailedDraft { rejection: &rejection(last), reproduction: Some(&reproduction), trial: Some(&trial) };
-        refutation(Some(&rejection(first)), last).is_some()
+        refuting_rejection(Some(&rejection(first)), last).is_some()
     }
 
     #[test]

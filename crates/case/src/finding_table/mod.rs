@@ -1,0 +1,259 @@
+//! All the findings of a case. The table decides when each claim gets a drafter, and issues the findings' jobs.
+//!
+//! Invariant: one defect is one finding, and two defects on one line stay two findings.
+
+mod merging;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+
+use prosecute_protocol::case::{HumanDecision, Opening};
+use prosecute_protocol::finding::{Cause, Claim, Draft, DraftOutcome, Rejection};
+use prosecute_protocol::ids::FindingId;
+use prosecute_protocol::job::Output;
+
+use crate::finding::{CARRIED_PASS, Finding, Input, RaisedClaim, Rank, State, Step};
+use crate::jobs::{Jobs, Owner, Task};
+use crate::passes::Passes;
+
+/// One drafter is shown at most this many other claims at its place, and as many verified findings.
+const NEIGHBOURS_MAX: usize = 16;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct FindingTable {
+    findings: Vec<Finding>,
+    /// The index of the finding that each known claim key belongs to. That finding may have been merged since.
+    by_key: BTreeMap<FindingId, usize>,
+    /// The claims that have not been given a drafter yet.
+    waiting: BTreeMap<Rank, RaisedClaim>,
+}
+
+impl FindingTable {
+    /// Returns the claim that the finding at this index is trying.
+    pub(crate) fn lead_of(&self, index: usize) -> &RaisedClaim {
+        &self.findings[index].lead
+    }
+
+    /// Returns the findings that have not been merged into another finding.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(|finding| !matches!(finding.state(), State::Merged(_)))
+    }
+
+    pub(crate) fn waiting(&self) -> impl Iterator<Item = &RaisedClaim> {
+        self.waiting.values()
+    }
+
+    /// Puts the findings of the last push on trial.
+    pub(crate) fn carry(&mut self, opening: &Opening, jobs: &mut Jobs) {
+        for (position, carried) in opening.request.history.carried.iter().enumerate() {
+            if !self.by_key.contains_key(&carried.id)
+                && let Some((finding, start)) = Finding::carry(carried, position, opening)
+            {
+                let index = self.insert(finding);
+                self.step(index, start, opening, jobs);
+            }
+        }
+        // A claim that has moved has a new key. These keys come last, so that none takes another finding's id.
+        for index in 0..self.findings.len() {
+            self.absorb(index, self.findings[index].lead.claim.key());
+        }
+    }
+
+    /// Records a person's dismissal. The first dismissal of a finding wins.
+    pub(crate) fn dismiss(&mut self, id: &FindingId, decision: HumanDecision) {
+        if let Some(index) = self.index_of(id) {
+            self.findings[index].dismissal.get_or_insert(decision);
+        }
+    }
+
+    /// Adds a review's claim. The claim joins the finding of an equal claim, dies as a misquote, or waits for a drafter.
+    pub(crate) fn add_claim(&mut self, raised: RaisedClaim, opening: &Opening) {
+        if let Some(index) = self.index_of(&raised.key) {
+            self.findings[index].claims.push(raised);
+        } else if raised.claim.found.is_none() {
+            let index = self.insert(Finding::new(raised));
+            self.findings[index].apply(Input::QuoteMissing, opening);
+        } else {
+            self.waiting.insert(raised.rank, raised);
+        }
+    }
+
+    /// Gives up on failed comparisons, reopens findings that were raised again, and starts the claims that are due.
+    pub(crate) fn advance(&mut self, opening: &Opening, passes: &Passes, jobs: &mut Jobs) {
+        for index in 0..self.findings.len() {
+            let finding = &mut self.findings[index];
+            if matches!(finding.state(), State::Comparing(job) if jobs.failure(job).is_some()) {
+                // At worst one defect is now reported twice.
+                finding.apply(Input::ComparisonEnded, opening);
+            } else if let Some(claim) = finding.claim_to_reopen().cloned() {
+                self.step(index, Input::RaisedAgain(Box::new(claim)), opening, jobs);
+            }
+        }
+        self.start_due_claims(opening, passes, jobs);
+    }
+
+    /// A claim waits for the open reviews of its chunk, up to those of the next pass. One drafter then sees all that
+    /// those reviews say of a place.
+    fn start_due_claims(&mut self, opening: &Opening, passes: &Passes, jobs: &mut Jobs) {
+        // A dismissed finding starts no comparison. If a claim that restates it came to stand first, the two would
+        // never be compared, and the dismissed defect would gate again.
+        let is_dismissed_and_busy = |finding: &Finding| {
+            let is_busy = finding.state().job().is_some_and(|job| jobs.is_open(job));
+            finding.dismissal.is_some() && finding.pass() == CARRIED_PASS && is_busy
+        };
+        if opening.tries_dismissed_findings_first() && self.iter().any(is_dismissed_and_busy) {
+            return;
+        }
+        let open_reviews = passes.unfinished().filter(|review| jobs.is_open(&review.job));
+        let under_review: BTreeSet<_> = open_reviews.map(|review| (review.chunk, review.pass)).collect();
+        let is_due = |raised: &&RaisedClaim| {
+            under_review.range((raised.chunk, 0)..=(raised.chunk, raised.pass + 1)).count() == 0
+        };
+        let due: Vec<_> = self.waiting().filter(is_due).map(|raised| raised.rank).collect();
+        for rank in due {
+            if self.waiting.get(&rank).is_some_and(|raised| !self.is_place_busy(&raised.claim, jobs))
+                && let Some(raised) = self.waiting.remove(&rank)
+            {
+                let index = self.insert(Finding::new(raised));
+                self.step(index, Input::Start(Step::Draft), opening, jobs);
+            }
+        }
+    }
+
+    /// Whether a finding at the claim's place has an open job. That finding may turn out to cover the claim.
+    fn is_place_busy(&self, claim: &Claim, jobs: &Jobs) -> bool {
+        self.findings.iter().any(|finding| {
+            finding.state().job().is_some_and(|job| finding.lead.claim.shares_place_with(claim) && jobs.is_open(job))
+        })
+    }
+
+    /// Gives another try to each undecided finding that could gate.
+    pub(crate) fn resume(&mut self, opening: &Opening, jobs: &mut Jobs) {
+        for index in 0..self.findings.len() {
+            self.step(index, Input::Resumed, opening, jobs);
+        }
+    }
+
+    /// Takes the output of a job of the finding at this index.
+    pub(crate) fn take_job_output(&mut self, index: usize, output: Output, opening: &Opening, jobs: &mut Jobs) {
+        match output {
+            Output::Draft(draft) => self.take_draft(index, draft, opening, jobs),
+            Output::Trial(trial) => self.step(index, Input::Tried(trial), opening, jobs),
+            Output::Defence(defence) => self.step(index, Input::Defended(defence), opening, jobs),
+            Output::Compare(same) => self.take_comparison(index, same, opening),
+            _ => {}
+        }
+    }
+
+    fn take_draft(&mut self, index: usize, draft: Draft, opening: &Opening, jobs: &mut Jobs) {
+        self.findings[index].covers = draft.covers;
+        // The first rules took the drafter's word at once, even for a finding that was killed later.
+        if !opening.needs_evidence_to_pass() {
+            self.absorb_covered(index, index);
+        }
+        let input = match draft.outcome {
+            DraftOutcome::Reproduction(reproduction) => Input::Drafted(reproduction),
+            DraftOutcome::Rejected(rejection) => Input::DraftRejected(rejection),
+            DraftOutcome::SameAs(id) => {
+                let lead = &self.findings[index].lead.claim;
+                let was_offered = |other: &usize| is_verified_at(&self.findings[*other], lead, opening);
+                if let Some(same) = self.index_of(&id).filter(was_offered) {
+                    self.absorb_covered(index, same);
+                    self.merge(index, same, opening);
+                    return;
+                }
+                let detail = format!("the drafter pointed to {id}, which is no verified finding at this place");
+                Input::DraftRejected(Rejection::inconclusive(Cause::InvalidDraft, detail))
+            }
+        };
+        self.step(index, input, opening, jobs);
+    }
+
+    /// Applies an input to a finding, and does what the finding's new state asks of the table.
+    fn step(&mut self, index: usize, input: Input, opening: &Opening, jobs: &mut Jobs) {
+        if !self.findings[index].apply(input, opening) {
+            return;
+        }
+        let finding = &self.findings[index];
+        match finding.state() {
+            State::Awaiting { step, job } => {
+                let task = match step {
+                    Step::Draft => self.draft_task(finding, opening),
+                    Step::Trial | Step::Rerun => finding.trial_task(opening),
+                    Step::Defence | Step::DefenceWithoutEvidence(_) => finding.defence_task(opening),
+                };
+                jobs.issue(job.clone(), Owner::Finding(index), task);
+            }
+            State::Stands => {
+                if finding.can_absorb(opening) {
+                    self.absorb_covered(index, index);
+                }
+                self.start_comparison(index, opening, jobs);
+            }
+            State::Killed(_) => self.try_parts(index, opening, jobs),
+            State::Fixed => {
+                self.try_parts(index, opening, jobs);
+                if let Some(whole) = self.findings[index].part_of {
+                    self.merge(index, self.root(whole), opening);
+                }
+            }
+            State::Raised | State::Comparing(_) | State::Undecided(_) | State::Merged(_) => {}
+        }
+    }
+
+    /// Tries the parts of a finding that is now fixed or killed, since a push may have cured only some of the parts.
+    fn try_parts(&mut self, whole: usize, opening: &Opening, jobs: &mut Jobs) {
+        let position = self.findings[whole].lead.rank.position;
+        for part in mem::take(&mut self.findings[whole].parts) {
+            if !self.by_key.contains_key(&part.id)
+                && let Some((mut finding, start)) = Finding::carry(&part, position, opening)
+            {
+                self.findings[whole].earlier_claims.retain(|earlier| earlier.claim != part.claim.claim);
+                finding.part_of = Some(whole);
+                let index = self.insert(finding);
+                self.step(index, start, opening, jobs);
+            }
+        }
+    }
+
+    fn draft_task(&self, finding: &Finding, opening: &Opening) -> Task {
+        let lead = &finding.lead.claim;
+        let mut keys = BTreeSet::new();
+        let neighbours = self
+            .waiting()
+            .filter(|raised| raised.claim.shares_place_with(lead) && keys.insert(&raised.key))
+            .map(|raised| raised.claim.clone());
+        let verified = self
+            .iter()
+            .filter(|other| is_verified_at(other, lead, opening))
+            .map(|other| (other.id.clone(), other.lead.claim.clone()));
+        finding.draft_task(neighbours.take(NEIGHBOURS_MAX).collect(), verified.take(NEIGHBOURS_MAX).collect(), opening)
+    }
+
+    /// Adds a finding, gives it the waiting claims that have its key, and returns its index.
+    fn insert(&mut self, finding: Finding) -> usize {
+        let index = self.findings.len();
+        let id = finding.id.clone();
+        self.findings.push(finding);
+        self.absorb(index, id);
+        index
+    }
+
+    fn index_of(&self, key: &FindingId) -> Option<usize> {
+        self.by_key.get(key).map(|&index| self.root(index))
+    }
+
+    /// Follows merges to the finding that has the claims now. The loop ends, because the target of a merge is never
+    /// a merged finding.
+    fn root(&self, mut index: usize) -> usize {
+        while let State::Merged(into) = self.findings[index].state() {
+            index = *into;
+        }
+        index
+    }
+}
+
+/// Whether a drafter at `place` may say that its claim restates this finding.
+fn is_verified_at(finding: &Finding, place: &Claim, opening: &Opening) -> bool {
+    finding.can_absorb(opening) && finding.claims.iter().any(|raised| raised.claim.shares_place_with(place))
+}

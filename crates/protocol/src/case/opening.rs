@@ -1,0 +1,91 @@
+//! The first record of a case, which fixes its request, its models, its caps and its rules.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::calibration::Score;
+use crate::case::{Caps, Cast, ReviewRequest};
+use crate::ids::{CaseId, Team};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Opening {
+    pub case: CaseId,
+    /// `PROVIDER/NAME`. None for a case of the rails alone, which has no chunks.
+    pub model: Option<String>,
+    /// Whether the model has a price, so that its dollars can be counted.
+    pub priced: bool,
+    #[serde(default, skip_serializing_if = "Cast::is_empty")]
+    pub cast: Cast,
+    pub caps: Caps,
+    /// Whether scripts may be run. If not, all evidence is traced.
+    pub executable: bool,
+    #[serde(rename = "charge")]
+    pub request: ReviewRequest,
+    /// None for a case of `prosecute run`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+    /// Those of its repository, newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scores: Vec<Score>,
+    /// The version of the rules that the case was opened under. A journal only makes sense under its own rules.
+    #[serde(default = "first_rules")]
+    pub rules: u32,
+}
+
+/// The version of the rules for a case that is opened now.
+pub const RULES: u32 = 3;
+
+fn first_rules() -> u32 {
+    1
+}
+
+/// Whose case it is, in a service.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+pub struct Origin {
+    pub team: Team,
+    pub repository: String,
+    pub change: String,
+}
+
+/// What a case is for. The kind is not stored, but follows from the [`Opening`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CaseKind {
+    /// Lenses review a change.
+    Review,
+    /// Only the rails are checked. The case has no model and no chunks.
+    RailsOnly,
+    /// The case serves a calibration, by running calibration jobs or by reviewing a change with planted bugs.
+    Calibration,
+}
+
+impl Opening {
+    pub fn kind(&self) -> CaseKind {
+        if self.request.is_calibration {
+            CaseKind::Calibration
+        } else if self.model.is_none() {
+            CaseKind::RailsOnly
+        } else {
+            CaseKind::Review
+        }
+    }
+
+    /// Whether every step towards `pass` needs evidence. The first rules killed any claim whose drafts had failed.
+    pub fn needs_evidence_to_pass(&self) -> bool {
+        self.rules > first_rules()
+    }
+
+    /// Whether new claims wait until the dismissed findings of the last push have been tried. Version 3 added this rule.
+    pub fn tries_dismissed_findings_first(&self) -> bool {
+        self.rules >= 3
+    }
+
+    /// Whether any of its models has a price.
+    pub fn counts_dollars(&self) -> bool {
+        self.priced || self.cast.models().iter().any(|model| model.priced)
+    }
+
+    /// What a reader should know of a model whose dollars cannot be counted.
+    pub fn note_on_unpriced(model: &str) -> String {
+        format!("{model} has no price, so only the caps on tokens, passes and time apply to it")
+    }
+}
