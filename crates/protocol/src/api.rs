@@ -15,15 +15,19 @@ use crate::report::{Spend, Verdict};
 use crate::time::Timestamp;
 use crate::words::words;
 
+/// A request to open a case.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Submission {
-    /// The names under which the case is listed and billed.
+    /// The repository under which the case is listed and billed.
     pub repository: String,
+    /// The name of the change, such as a branch or a pull request. Its cases share their history.
     pub change: String,
-    /// May be left out where the fleet has one model, or the coordinator a default.
+    /// The model, as `PROVIDER/NAME`. May be left out if the fleet has only one model, or the coordinator has a
+    /// default.
     #[serde(default)]
     pub model: Option<String>,
-    /// By lens or role (`review`, `draft`, `defence`, `criteria`), other models of the fleet. Several take turns.
+    /// Other models of the fleet, by lens or role (`review`, `draft`, `defence`, `criteria`). Several models for one
+    /// part take turns by pass.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub cast: BTreeMap<String, Vec<String>>,
     #[serde(default)]
@@ -32,12 +36,13 @@ pub struct Submission {
     pub executable: bool,
     #[serde(rename = "charge")]
     pub request: ReviewRequest,
-    /// Every blob that the charge leads to. Each must have been uploaded.
+    /// Every blob that the request refers to, directly or through another blob. Each must have been uploaded.
     pub blobs: Vec<BlobId>,
     /// Whether the older open cases of this change are cancelled.
     #[serde(default)]
     pub supersedes: bool,
-    /// Whether the change's last case will do, if it passed or failed on the same inputs and the same stack.
+    /// Whether the change's last case may be returned, if that case passed or failed on the same inputs and the same
+    /// stack.
     #[serde(default)]
     pub reuses: bool,
 }
@@ -63,15 +68,15 @@ pub struct CaseSummary {
     pub origin: Origin,
     pub model: Option<String>,
     pub state: CaseState,
-    /// None while it is open.
+    /// Null while the case is open.
     pub verdict: Option<Verdict>,
-    /// Whether a person has let its head through.
+    /// Whether a person has overridden the verdict.
     #[serde(default)]
     pub overridden: bool,
     /// Milliseconds since the Unix epoch.
     #[schema(value_type = u64)]
     pub opened_at: Timestamp,
-    /// The id of the event at which the case took this state. Follow it from here.
+    /// The id of the event at which the case took this state. Follow the case's events from this id.
     pub event: u64,
 }
 
@@ -80,18 +85,19 @@ pub struct CaseSummary {
 pub struct Accepted {
     #[serde(flatten)]
     pub summary: CaseSummary,
-    /// Those that apply, with the service's defaults and the team's limit.
+    /// The caps that apply, after the service's defaults and the team's limit.
     pub caps: AskedCaps,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct CaseList {
-    /// Newest first.
+    /// The cases, newest first.
     pub cases: Vec<CaseSummary>,
-    /// Pass this as `before` for the next page. None on the last.
+    /// Pass this as `before` to get the next page. Null on the last page.
     pub next: Option<String>,
 }
 
+/// The models, pools and processes that a service has now.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Fleet {
     pub models: Vec<ServedModel>,
@@ -102,6 +108,7 @@ pub struct Fleet {
 }
 
 words! {
+    /// What each row of a spend table sums over.
     pub enum Grouping {
         Repository = "repository",
         Team = "team",
@@ -113,7 +120,7 @@ words! {
 pub struct SpendTable {
     pub schema: u32,
     pub by: Grouping,
-    /// The dearest first.
+    /// The rows, with the highest spend first.
     pub rows: Vec<SpendRow>,
     pub total: SpendTotals,
 }
@@ -127,6 +134,7 @@ pub struct SpendRow {
     pub tab: SpendTotals,
 }
 
+/// What some cases have spent together.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = Tab)]
 pub struct SpendTotals {
@@ -134,7 +142,8 @@ pub struct SpendTotals {
     #[serde(with = "as_dollars")]
     #[schema(value_type = f64)]
     pub usd: Usd,
-    /// The part of `usd` for calls whose usage was never told, counted at their most.
+    /// The part of `usd` for calls whose usage the vendor never reported. Each is counted at the most that it could
+    /// have cost.
     #[serde(with = "as_dollars")]
     #[schema(value_type = f64)]
     pub unknown_usd: Usd,
@@ -144,7 +153,7 @@ pub struct SpendTotals {
 }
 
 impl SpendTotals {
-    /// What one case spent from one closing to a later one.
+    /// Returns what one case spent between two of its verdicts.
     pub fn between(before: Spend, after: Spend) -> Self {
         Self {
             cases: 1,
@@ -175,7 +184,7 @@ impl std::ops::Add for SpendTotals {
 /// The body of every answer that is not a success.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Problem {
-    /// For programs, such as `not-found` or `no-worker`.
+    /// A fixed word for programs, such as `not-found` or `no-worker`.
     pub code: String,
     /// The cause and the remedy.
     pub message: String,
@@ -189,6 +198,6 @@ pub struct RepositoryScore {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ScoreList {
-    /// The last of each stack, newest first.
+    /// The last score of each stack, newest first.
     pub scores: Vec<Score>,
 }

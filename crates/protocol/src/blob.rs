@@ -20,7 +20,7 @@ pub enum BlobError {
     Unavailable { place: String, cause: String },
 }
 
-/// Blocking, because its users are: they run git and write trees.
+/// A store of blobs, each named by its hash. The methods block, because their callers run git and write trees.
 pub trait BlobStore: Send + Sync {
     fn put(&self, bytes: &[u8]) -> Result<BlobId, BlobError>;
 

@@ -1,6 +1,6 @@
 //! What the roles say to each other.
 //!
-//! A queue carries only tickets. Whoever takes one asks a coordinator for the job, and hands the result back the same
+//! A queue carries only tickets. Whoever takes a ticket asks a coordinator for the job, and hands the result back the same
 //! way, so no worker or verifier writes to a journal or reads a store.
 
 use std::fmt;
@@ -14,7 +14,7 @@ use crate::job::{Check, Conversation, Failure, Job, Output, RunRequest};
 use crate::money::Cost;
 use crate::text::digest;
 
-/// Who is speaking. It is read from the subject of a message, which the broker's permissions vouch for.
+/// The role that sent a message. The role is read from the message's subject, which the broker's permissions vouch for.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Party {
     Coordinator,
@@ -55,33 +55,37 @@ impl fmt::Display for Party {
 pub enum Lane {
     Conversations(ServedModel),
     Checks(Pool),
-    /// Drafters' scripts. They have a queue of their own, since a conversation is waiting for each.
+    /// Drafters' scripts. These have a queue of their own, since a conversation is waiting for each script.
     Runs(Pool),
 }
 
+/// A model that some worker serves.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct ServedModel {
     /// `PROVIDER/NAME`.
     pub name: String,
-    /// Part of the route, so that a worker with no price never spends against a dollar cap.
+    /// Whether the worker knows the model's price. Jobs are routed by this too, so that a worker with no price never
+    /// spends against a dollar cap.
     pub priced: bool,
 }
 
 impl ServedModel {
-    /// A model's name may hold any character, and a subject may not.
+    /// Returns a hash that stands for the model in a subject, since a model's name may have characters that a subject
+    /// may not.
     pub fn token(&self) -> String {
         digest([self.name.as_str(), if self.priced { "priced" } else { "unpriced" }])[..16].to_owned()
     }
 }
 
+/// A queue's notice that a job is ready to be taken.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Ticket {
     pub case: CaseId,
     pub job: JobId,
     pub attempt: u32,
-    /// The coordinator that has the case in memory. Any other will do.
+    /// The coordinator that has the case in memory. Any other coordinator can answer too.
     pub desk: ProcessId,
-    /// It is handed out again if its holder is silent for this long.
+    /// The job is handed out again if its holder is silent for this long.
     pub ack_ms: u64,
 }
 
@@ -90,11 +94,11 @@ pub struct Ticket {
 pub struct JobLease {
     pub job: JobId,
     pub attempt: u32,
-    /// Chosen at random, for each delivery.
+    /// A random number, which is new for each delivery of the ticket.
     pub holder: u64,
 }
 
-/// Asking twice does what asking once does.
+/// A request to a coordinator. Sending a request twice has the same effect as sending it once.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RpcRequest {
     pub case: CaseId,
@@ -107,28 +111,32 @@ pub struct RpcRequest {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum RpcCall {
+    /// Asks for the job of a ticket. `was_delivered` is true if an earlier holder may have had the ticket.
     Take {
         #[serde(rename = "hold")]
         lease: JobLease,
         was_delivered: bool,
     },
-    /// Is the job still wanted of this holder?
+    /// Asks whether the job is still wanted from this holder.
     Standing(JobLease),
+    /// Asks for permission to make one model call, which costs at most `most`.
     Reserve {
         #[serde(rename = "hold")]
         lease: JobLease,
         id: ReservationId,
         most: Cost,
     },
+    /// Reports what a call cost. `cost` is None if the vendor did not say.
     Settle {
         id: ReservationId,
         cost: Option<Cost>,
-        /// These two are only for the metrics.
+        /// `job` and `fallback` are used only for the metrics.
         #[serde(default)]
         job: Option<JobId>,
         #[serde(default)]
         fallback: Option<String>,
     },
+    /// Hands in the job's output or failure.
     End {
         #[serde(rename = "hold")]
         lease: JobLease,
@@ -148,11 +156,11 @@ pub enum RpcReply {
     Check(Box<Job<Check>>),
     #[serde(rename = "leave")]
     Reservation(Reservation),
-    /// It is in the journal, or needs no entry.
+    /// The request is in the journal, or needs no entry there.
     Noted,
     /// The job has ended, or its case has.
     Gone,
-    /// Another process holds the job now, and the ticket with it.
+    /// Another process holds the job and its ticket now.
     Superseded,
 }
 
@@ -173,19 +181,19 @@ pub struct RunOrder {
     pub traceparent: Option<String>,
 }
 
-/// Every process says this once a second.
+/// The heartbeat that every process sends once a second.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Presence {
     pub process: ProcessId,
-    /// Of a worker.
+    /// The model, if the process is a worker.
     pub model: Option<ServedModel>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "briefing")]
     pub profile: Option<WorkerProfile>,
-    /// Jobs at a time.
+    /// How many jobs the process can run at a time.
     pub slots: usize,
     pub readiness: Readiness,
-    /// Of a coordinator: the form of each, and the hash of its address.
+    /// For a coordinator, the format of each webhook with the hash of its address.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub webhooks: Vec<String>,
 }
@@ -193,10 +201,10 @@ pub struct Presence {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Readiness {
-    /// It cannot read its queue, or the queue is not there yet.
+    /// The process cannot read its queue, or the queue does not exist yet.
     Unready,
     Ready,
-    /// It finishes the jobs that it has, and takes no more.
+    /// The process finishes the jobs that it has, and takes no more.
     Draining,
     Leaving,
 }

@@ -1,4 +1,4 @@
-//! Names of things. Each is checked when it is read, since it may become a file name or a subject.
+//! Ids and names. Each is checked when it is read, since it may become a file name or a NATS subject.
 
 use std::fmt;
 use std::str::FromStr;
@@ -65,37 +65,37 @@ name!(
     "blob id"
 );
 name!(
-    /// The hash of a claim's place and words. A finding takes that of its first claim.
+    /// The hash of a claim's place and words. A finding has the id of its first claim.
     FindingId,
     "finding id"
 );
 name!(
-    /// Derived from the job's place in the case, so that a job issued twice is still one job.
+    /// The id of a job. It is derived from the job's place in the case, so that a job issued twice is still one job.
     JobId,
     "job id"
 );
 name!(
-    /// Chosen by the worker, once for each HTTP attempt.
+    /// The id of one reservation. A worker chooses a new id for each HTTP attempt.
     ReservationId,
     "reservation id"
 );
 name!(
-    /// One concern, with one charter.
+    /// The name of a lens, which reviews a change for one concern, such as `security`.
     Lens,
     "lens name"
 );
 name!(
-    /// Verifiers that have the same toolchains, and may read the same trees.
+    /// The name of a group of verifiers that have the same toolchains, and may read the same trees.
     Pool,
     "pool name"
 );
 name!(
-    /// Those who share tokens, cases, blobs and a budget.
+    /// The name of a team, whose members share tokens, cases, blobs and a budget.
     Team,
     "team name"
 );
 name!(
-    /// One start of one process.
+    /// The id of one start of one process.
     ProcessId,
     "process id"
 );
@@ -121,7 +121,7 @@ impl ProcessId {
 }
 
 impl CaseId {
-    /// The same for each repeat of one request, and long enough for all the cases of a service.
+    /// Returns an id that is the same for each repeat of one request, and long enough for all the cases of a service.
     pub fn for_request(team: &Team, key: &str) -> Self {
         Self(crate::text::digest([team.as_str(), key])[..20].to_owned())
     }
@@ -138,7 +138,7 @@ impl ReservationId {
 }
 
 impl JobId {
-    /// Its first word.
+    /// Returns the first word of the id, such as `review`. The stored word for a calibration job is `errand`.
     pub fn kind(&self) -> &'static str {
         let kinds = ["review", "draft", "trial", "defence", "compare", "rails", "audit", "criteria"];
         kinds.into_iter().find(|kind| self.0.starts_with(kind)).unwrap_or("errand")
@@ -148,7 +148,7 @@ impl JobId {
         Self(format!("review_{pass}_{lens}_{chunk}"))
     }
 
-    /// The `serial`th job of a kind for one finding.
+    /// Returns the id of a finding's job. `serial` counts all the jobs of that finding, from 1.
     pub fn ruling(kind: &'static str, finding: &FindingId, serial: u32) -> Self {
         Self(format!("{kind}_{finding}_{serial}"))
     }
@@ -182,7 +182,7 @@ impl Lens {
     pub const TESTABILITY: &str = "testability";
     pub const COVERAGE: &str = "coverage";
 
-    /// Those that always work at a stage.
+    /// Returns the lenses that always work at this stage.
     pub fn of_stage(stage: Stage) -> Vec<Lens> {
         let names: &[&str] = match stage {
             Stage::Spec => &[Self::CONTRADICTION, Self::TESTABILITY, Self::COVERAGE],
@@ -201,6 +201,7 @@ impl Lens {
         [change, vec![Self::surface()], tests, spec].concat()
     }
 
+    /// Whether the lens must run the product, and not only read the code.
     pub fn drives_product(&self) -> bool {
         self.0 == Self::SURFACE
     }

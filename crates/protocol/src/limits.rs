@@ -4,44 +4,45 @@ pub const KIB: usize = 1024;
 pub const MIB: usize = 1024 * KIB;
 
 pub const DIFF_BYTES_MAX: usize = 64 * MIB;
-/// Changed lines that are put to review. Lines that are left out do not count.
+/// The changed lines that one case reviews. Lines of files that are left out do not count.
 pub const DIFF_LINES_MAX: usize = 200_000;
-/// With context, and the files that are left out. A short row takes many times its size in memory.
+/// All rows of a diff, with context and the files that are left out. A short row takes many times its size in memory.
 pub const DIFF_ROWS_MAX: usize = 2_000_000;
 pub const DIFF_FILES_MAX: usize = 100_000;
-/// One spec or one contract. It is part of every dossier, so it is paid for many times.
+/// The size of one spec or contract. Such a document is part of every dossier, and so is paid for many times.
 pub const DOCUMENT_BYTES_MAX: usize = 256 * KIB;
 pub const CONTRACTS_MAX: usize = 16;
-/// Of one spec. The list is part of the journal, and each answer on it part of a result.
+/// The criteria of one spec. The journal stores the list, and a review's result answers each criterion.
 pub const CRITERIA_MAX: usize = 200;
 pub const LENSES_MAX: usize = 32;
-/// A job's id holds its lens's name.
+/// The length of a lens's name, which must fit into a job's id.
 pub const LENS_BYTES_MAX: usize = 64;
-/// Those that take turns in one part.
+/// The models that take turns in one lens or role.
 pub const CAST_MODELS_MAX: usize = 8;
 pub const CONFIG_BYTES_MAX: usize = MIB;
 pub const FILE_BYTES_MAX: usize = 256 * MIB;
 pub const TREE_BYTES_MAX: u64 = 8 * 1024 * MIB as u64;
 pub const TREE_FILES_MAX: usize = 1_000_000;
 
-/// A file has a blob to itself at most.
+/// The largest blob is a single file.
 pub const BLOB_BYTES_MAX: usize = FILE_BYTES_MAX;
 
 /// The JSON of one submission, which lists every changed file.
 pub const SUBMISSION_BYTES_MAX: usize = 16 * MIB;
-/// Of a repository or a change.
+/// The length of the name of a repository or a change.
 pub const NAME_BYTES_MAX: usize = 255;
-/// In one question about which blobs a service lacks.
+/// The blobs in one question about which blobs a service lacks.
 pub const BLOBS_ASKED_MAX: usize = 1000;
 
-/// In one calibration.
+/// The planted bugs in one calibration.
 pub const PLANTS_MAX: usize = 200;
 pub const CATEGORIES_MAX: usize = 32;
+/// The calibration jobs in one case.
 pub const ERRANDS_MAX: usize = 1024;
 pub const PASSES_MAX: u32 = 100;
 pub const TIME_MS_MAX: u64 = 30 * 24 * 60 * 60 * 1000;
 pub const REVIEW_FINDINGS_MAX: usize = 100;
-/// One claim, trigger, quote or reason.
+/// The length of one claim, trigger, quote or reason.
 pub const PROSE_BYTES_MAX: usize = 2 * KIB;
 pub const SCRIPT_BYTES_MAX: usize = 32 * KIB;
 pub const EDITS_MAX: usize = 16;

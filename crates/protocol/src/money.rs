@@ -21,7 +21,7 @@ impl Usd {
         Self(self.0.saturating_sub(other.0))
     }
 
-    /// For output only.
+    /// Returns the amount in dollars, for output only.
     pub fn as_f64(self) -> f64 {
         self.0 as f64 / NANOS_PER_DOLLAR as f64
     }
@@ -54,7 +54,7 @@ impl FromStr for Usd {
 }
 
 impl fmt::Display for Usd {
-    /// Cents as a rule; more places for an amount that cents would hide.
+    /// Writes cents, or more places for an amount that cents would hide.
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let places = match self.0 {
             1..100_000 => 6,
@@ -75,7 +75,7 @@ pub struct Usage {
     pub uncached_input: u64,
     pub cache_read: u64,
     pub cache_write: u64,
-    /// Reasoning included.
+    /// The output tokens, including those of reasoning.
     pub output: u64,
 }
 
@@ -100,14 +100,13 @@ impl Add for Cost {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        let (ours, theirs) = (self.usage, other.usage);
         Self {
             usd: self.usd + other.usd,
             usage: Usage {
-                uncached_input: ours.uncached_input.saturating_add(theirs.uncached_input),
-                cache_read: ours.cache_read.saturating_add(theirs.cache_read),
-                cache_write: ours.cache_write.saturating_add(theirs.cache_write),
-                output: ours.output.saturating_add(theirs.output),
+                uncached_input: self.usage.uncached_input.saturating_add(other.usage.uncached_input),
+                cache_read: self.usage.cache_read.saturating_add(other.usage.cache_read),
+                cache_write: self.usage.cache_write.saturating_add(other.usage.cache_write),
+                output: self.usage.output.saturating_add(other.usage.output),
             },
         }
     }
@@ -169,7 +168,7 @@ mod tests {
 
     #[test]
     fn small_amounts_stay_visible() {
-        let shown = [0, 42_000, 4_200_000, 50_000_000, 1_234_000_000].map(|nanos| Usd(nanos).to_string());
-        assert_eq!(shown, ["$0.00", "$0.000042", "$0.0042", "$0.05", "$1.23"]);
+        let texts = [0, 42_000, 4_200_000, 50_000_000, 1_234_000_000].map(|nanos| Usd(nanos).to_string());
+        assert_eq!(texts, ["$0.00", "$0.000042", "$0.0042", "$0.05", "$1.23"]);
     }
 }

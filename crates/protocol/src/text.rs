@@ -39,12 +39,12 @@ pub fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     hex::encode(hasher.finalize())
 }
 
-/// Quoted, so that a shell takes it as one word, whatever it holds.
+/// Quotes a text, so that a shell takes the text as one word whatever characters it has.
 pub fn shell_word(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
-/// `1 file`, `2 files`, `2 passes`.
+/// Writes a number with its noun, such as `1 file`, `2 files` or `2 passes`.
 pub fn count(number: usize, noun: &str) -> String {
     match number {
         1 => format!("1 {noun}"),
@@ -53,13 +53,13 @@ pub fn count(number: usize, noun: &str) -> String {
     }
 }
 
-/// `a, b, c and 2 more`.
+/// Names the first few items, such as `a, b, c and 2 more`.
 pub fn name_some(names: &[String]) -> String {
     const NAMED_MAX: usize = 3;
-    let shown = names[..names.len().min(NAMED_MAX)].join(", ");
+    let named = names[..names.len().min(NAMED_MAX)].join(", ");
     match names.len().saturating_sub(NAMED_MAX) {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
+        0 => named,
+        more => format!("{named} and {more} more"),
     }
 }
 

@@ -16,17 +16,17 @@ pub fn timestamp(time: SystemTime) -> Timestamp {
     time.duration_since(UNIX_EPOCH).map_or(0, milliseconds)
 }
 
-/// Such as `2031-04-01T09:30:00Z`.
+/// Formats a moment like `2031-04-01T09:30:00Z`.
 pub fn rfc3339(at: Timestamp) -> String {
     humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(at.min(TIMESTAMP_MAX))).to_string()
 }
 
-/// Such as `2031-04-01`. Days sort as their texts do.
+/// Formats a moment's day like `2031-04-01`. These texts sort in the order of time.
 pub fn day(at: Timestamp) -> String {
     rfc3339(at)[..10].to_owned()
 }
 
-/// Such as `2031-04`.
+/// Formats a moment's month like `2031-04`.
 pub fn month(at: Timestamp) -> String {
     rfc3339(at)[..7].to_owned()
 }
@@ -45,13 +45,13 @@ impl Date {
         &self.0
     }
 
-    /// Whether it is before, around or after a moment.
+    /// Returns whether this day or month lies before a moment, contains the moment, or lies after it.
     fn compared_to(&self, at: Timestamp) -> std::cmp::Ordering {
         self.0.as_str().cmp(&rfc3339(at)[..self.0.len()])
     }
 }
 
-/// Both ends count.
+/// A range of days or months, which includes both its ends.
 #[derive(Debug, Clone, Default)]
 pub struct Span {
     pub since: Option<Date>,
@@ -93,8 +93,14 @@ mod tests {
     fn a_day_or_a_month_holds_all_its_moments() {
         let last_of_april = timestamp(humantime::parse_rfc3339("2031-04-30T23:59:59.999Z").unwrap());
         let compare = |date: &str, at| date.parse::<Date>().unwrap().compared_to(at);
-        assert_eq!(["2031-04", "2031-04-30", "2031-05"].map(|it| compare(it, last_of_april)), [Equal, Equal, Greater]);
-        assert_eq!(["2031-04", "2031-04-30", "2031-05"].map(|it| compare(it, last_of_april + 1)), [Less, Less, Equal]);
+        assert_eq!(
+            ["2031-04", "2031-04-30", "2031-05"].map(|date| compare(date, last_of_april)),
+            [Equal, Equal, Greater]
+        );
+        assert_eq!(
+            ["2031-04", "2031-04-30", "2031-05"].map(|date| compare(date, last_of_april + 1)),
+            [Less, Less, Equal]
+        );
         for text in ["", "2031", "2031-13", "2031-02-30", "2031-4-1", "yesterday!", "２０３1"] {
             assert!(text.parse::<Date>().is_err(), "{text}");
         }

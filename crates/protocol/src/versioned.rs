@@ -32,7 +32,7 @@ pub fn encode<T: Serialize>(data: &T) -> Vec<u8> {
     serde_json::to_vec(&Envelope { v: FORMAT_VERSION, data }).expect(INFALLIBLE)
 }
 
-/// For files that people read and keep in git.
+/// Encodes with indentation, for files that people read and keep in git.
 pub fn encode_pretty<T: Serialize>(data: &T) -> Vec<u8> {
     let mut bytes = serde_json::to_vec_pretty(&Envelope { v: FORMAT_VERSION, data }).expect(INFALLIBLE);
     bytes.push(b'\n');
@@ -50,7 +50,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FormatError> {
     }
 }
 
-/// For a file that nothing else would show to be damaged. A reader that knows no checksum passes over it.
+/// Encodes with a checksum, for a file whose damage nothing else would show. An older reader ignores the checksum.
 pub fn encode_checked<T: Serialize>(data: &T) -> Vec<u8> {
     let mut bytes = encode(data);
     bytes.pop();
@@ -59,7 +59,7 @@ pub fn encode_checked<T: Serialize>(data: &T) -> Vec<u8> {
     bytes
 }
 
-/// Also takes what [`encode`] made.
+/// Decodes a record, and verifies its checksum if the record has a checksum.
 pub fn decode_checked<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FormatError> {
     let data = decode(bytes)?;
     let (start, end) = bytes.split_at(bytes.len().saturating_sub(checked_end(b"").len()));
@@ -84,7 +84,7 @@ mod tests {
         for bit in 0..whole.len() * 8 {
             let mut damaged = whole.clone();
             damaged[bit / 8] ^= 1 << (bit % 8);
-            assert!(decode_checked::<String>(&damaged).ok().is_none_or(|it| it == "verified"), "bit {bit}");
+            assert!(decode_checked::<String>(&damaged).ok().is_none_or(|text| text == "verified"), "bit {bit}");
         }
     }
 

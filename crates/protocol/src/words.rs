@@ -1,7 +1,7 @@
 //! Declares enums whose variants are each one word.
 
-/// An enum whose variants are each one word, the same in JSON and on a screen. The schema's derive cannot see a word
-/// that is captured as a `literal`.
+/// Declares an enum whose variants are each one word. The word is written once, and is the same in JSON, in the OpenAPI
+/// schema and on a screen. The word is captured as a `tt`, because the schema's derive cannot see a `literal`.
 macro_rules! words {
     ($(#[$doc:meta])* pub enum $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:tt,)+ }) => {
         $(#[$doc])*

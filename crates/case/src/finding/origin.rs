@@ -43,7 +43,7 @@ enum Presence {
     Gone,
     /// The script still shows its symptom, although its fix no longer works. If the redraft fails too, the finding
     /// goes to its defence with this trial.
-    StillShown(Trial),
+    StillPresent(Box<Trial>),
 }
 
 impl Origin {
@@ -86,19 +86,19 @@ impl Origin {
         if matches!(trial.outcome, TrialOutcome::Cured(_)) {
             prior.presence = Presence::Gone;
         } else if is_executed && trial.has_shown_symptom() {
-            prior.presence = Presence::StillShown(Trial {
+            prior.presence = Presence::StillPresent(Box::new(Trial {
                 accused: trial.accused.clone(),
                 on_base: trial.on_base,
                 ..Trial::new(TrialOutcome::StillFails)
-            });
+            }));
         }
     }
 
     /// Removes and returns the trial in which the stored script still showed its symptom, if there is such a trial.
     pub(super) fn take_still_failing_trial(&mut self) -> Option<Trial> {
         let Self::Carried(prior) = self else { return None };
-        let Presence::StillShown(trial) = &prior.presence else { return None };
-        let trial = trial.clone();
+        let Presence::StillPresent(trial) = &prior.presence else { return None };
+        let trial = Trial::clone(trial);
         prior.presence = Presence::Open;
         Some(trial)
     }

@@ -134,7 +134,7 @@ fn duplicated_and_reordered_events_reach_the_calm_verdict() {
 /// run up, and takes those that show something new.
 #[test]
 fn a_cut_at_every_step_reaches_the_calm_verdict() {
-    let scenarios: Vec<_> = (0..300).map(Scenario::new).collect();
+    let scenarios: Vec<_> = (0..600).map(Scenario::new).collect();
     let mut runs: Vec<_> =
         (0..).zip(&scenarios).map(|(seed, scenario)| (seed, Storm::run(scenario, seed, None))).collect();
     runs.sort_by_key(|(_, uncut)| uncut.steps);

@@ -11,10 +11,12 @@ use crate::ids::{CaseId, FindingId, Lens};
 use crate::report::{Spend, Verdict};
 use crate::words::words;
 
+/// The result of one calibration.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Measurement {
     pub schema: u32,
-    /// With the exit codes of a case: `fail` is a recall below the least that was asked for.
+    /// The verdict, with the exit codes of a case. `fail` means that the recall is below the minimum that was asked
+    /// for.
     pub verdict: Verdict,
     pub reason: String,
     pub compared: Compared,
@@ -24,45 +26,46 @@ pub struct Measurement {
     pub seed: u64,
     /// None if nothing was scored.
     pub stack: Option<Stack>,
-    /// Whether it is kept as the score of its stack.
+    /// Whether this measurement is kept as the score of its stack.
     pub is_score: bool,
     #[serde(flatten)]
     pub overall: Recall,
     pub categories: BTreeMap<String, Recall>,
     pub sources: BTreeMap<PlantSource, Recall>,
-    /// What each would have caught alone.
+    /// What each lens would have caught alone.
     pub lenses: BTreeMap<Lens, Recall>,
-    /// By the end of the first pass, of the second, and so on.
+    /// The recall by the end of the first pass, of the second pass, and so on.
     pub passes: Vec<Recall>,
-    /// Valid plants that turn the project's tests red.
+    /// The number of valid plants that turn the project's tests red.
     pub caught_by_tests: usize,
-    /// On the plants that those tests miss.
+    /// The recall on the plants that the project's tests miss.
     pub beyond_tests: Recall,
     /// How many plants had each outcome.
     pub outcomes: BTreeMap<Outcome, usize>,
     pub plants: Vec<ScoredPlant>,
-    /// Those that do not count.
+    /// The plants that do not count.
     pub apart: Vec<FlawedPlant>,
     /// None if no plant was prosecuted.
     pub unplanted: Option<Unplanted>,
-    /// Of all, the making of plants included.
+    /// All that the calibration spent, including the making of plants.
     pub spend: Spend,
-    /// Of the planted cases that were scored.
+    /// What the scored cases cost, divided by the plants that they caught.
     pub usd_per_catch: Option<f64>,
     pub comparison: Option<Comparison>,
     pub notes: Vec<String>,
 }
 
 words! {
+    /// What a review made of one plant.
     pub enum Outcome {
-        /// A verified finding's script fails with it, and passes with it alone undone.
+        /// A verified finding's script fails with the plant, and passes once only that plant is undone.
         Caught = "caught",
-        /// A finding that rests on quotes lies at its place. That is no catch.
+        /// A finding that rests on quotes lies at the plant's place. That does not count as a catch.
         Traced = "traced",
-        /// A claim at its place was killed, or was verified as something else.
+        /// A claim at the plant's place was killed, or was verified as another defect.
         Killed = "killed",
         NeverRaised = "never-raised",
-        /// Our own failure or a cap left it open. It is no part of any total.
+        /// A cap or a failure of prosecute itself left the result open. The plant is in no total.
         Spoiled = "spoiled",
     }
 }
@@ -78,8 +81,9 @@ pub struct ScoredPlant {
     pub detail: Option<String>,
     pub case: Option<CaseId>,
     pub finding: Option<FindingId>,
-    /// Of a catch: the first pass that raised it, and all lenses that did.
+    /// For a caught plant, the first pass that raised it.
     pub pass: Option<u32>,
+    /// For a caught plant, all the lenses that raised it.
     pub lenses: Vec<Lens>,
 }
 
@@ -91,13 +95,13 @@ pub struct FlawedPlant {
     pub detail: String,
 }
 
-/// The same diff with no plant in it.
+/// The review of the same diff with no plant.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Unplanted {
     pub case: Option<CaseId>,
-    /// Why it did not finish.
+    /// Why the case did not finish.
     pub spoiled: Option<String>,
-    /// Each is a false positive, or a real bug.
+    /// The verified findings. Each is either a false positive or a real bug.
     pub verified: Vec<Suspect>,
     pub killed: usize,
 }
@@ -112,7 +116,7 @@ pub struct Suspect {
     pub claim: String,
 }
 
-/// With another measurement, on the plants that both scored.
+/// Compares this measurement with another, on the plants that both scored.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Comparison {
     pub other_stack: Option<Stack>,
@@ -120,7 +124,7 @@ pub struct Comparison {
     pub other: Recall,
     pub only_this: u32,
     pub only_other: u32,
-    /// McNemar's exact test, two-sided.
+    /// The p-value of McNemar's exact test, two-sided.
     pub p: f64,
     pub beyond_noise: bool,
 }

@@ -1,4 +1,4 @@
-//! Planted bugs, and the errands on which workers and verifiers make and check them.
+//! Planted bugs, and the jobs in which workers and verifiers make and check them.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -19,7 +19,7 @@ words! {
 }
 
 words! {
-    /// Those that we plant. A file of plants may name others.
+    /// The categories of the bugs that prosecute plants. A file of plants may name other categories.
     pub enum Category {
         OffByOne = "off-by-one",
         AuthBypass = "auth-bypass",
@@ -39,6 +39,7 @@ pub struct Splice {
     pub mutated: String,
 }
 
+/// A bug that is planted in a change, to measure whether a review catches it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Plant {
     pub source: PlantSource,
@@ -46,7 +47,7 @@ pub struct Plant {
     /// What goes wrong, in words.
     pub defect: String,
     pub edits: Vec<Splice>,
-    /// POSIX sh, which passes without the plant and fails with it.
+    /// A POSIX sh script that passes without the plant and fails with the plant.
     pub witness: Option<String>,
     /// The commit that a real plant reverts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -61,12 +62,12 @@ impl Splice {
 }
 
 impl Plant {
-    /// Equal for two plants that make the same edits, white space aside.
+    /// Returns an id that is equal for two plants that make the same edits, white space aside.
     pub fn id(&self) -> String {
         let edits = self
             .edits
             .iter()
-            .map(|it| digest([&*it.path, &it.line.to_string(), &fold(&it.original), &fold(&it.mutated)]));
+            .map(|edit| digest([&*edit.path, &edit.line.to_string(), &fold(&edit.original), &fold(&edit.mutated)]));
         digest(edits.collect::<Vec<_>>().iter().map(String::as_str))[..10].to_owned()
     }
 
@@ -79,7 +80,7 @@ impl Plant {
     }
 }
 
-/// A job that a case does for a client, and that is no part of a review.
+/// A job that a case runs for a calibration. Such a job is no part of a review.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 #[schema(as = Errand)]
@@ -89,60 +90,53 @@ pub enum CalibrationJob {
         task: PlantTask,
     },
     Check(PlantCheck),
-    /// To show that a pool's sandbox works.
+    /// A trial of a known defect, which shows that a pool's sandbox works.
     Trial(Box<TrialBrief>),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum PlantTask {
-    /// Subtle plants with their witnesses, in some of these files.
-    Invent {
-        paths: Vec<String>,
-        most: usize,
-    },
+    /// Asks a model for at most `most` subtle plants with their witnesses, in some of these files.
+    Invent { paths: Vec<String>, most: usize },
+    /// Asks a model for a script that shows this plant.
     Witness(Plant),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum PlantCheck {
-    /// Mechanical plants, in the order that the seed gives.
-    Propose {
-        seed: u64,
-        most: usize,
-    },
+    /// Asks for mechanical plants, in the order that the seed gives.
+    Propose { seed: u64, most: usize },
+    /// Checks that the plant is a valid bug.
     Prove(Plant),
-    /// The script fails with all these plants. Which of them, undone alone, make it pass?
-    Blame {
-        script: String,
-        flaky: bool,
-        plants: Vec<Vec<Splice>>,
-    },
+    /// Takes a script that fails with all these plants, and finds each plant whose removal alone makes the script pass.
+    Blame { script: String, flaky: bool, plants: Vec<Vec<Splice>> },
 }
 
-/// What an errand brings back.
+/// The result of a calibration job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 #[schema(as = Yield)]
 pub enum CalibrationOutput {
     Plants(Vec<Plant>),
-    /// The script, or why there can be none.
+    /// A witness script, or the reason why there can be none.
     Witness {
         script: Option<String>,
         reason: String,
     },
     Proof(Proof),
+    /// The indices of the plants whose removal makes the script pass.
     Blamed(Vec<usize>),
     Trial(Box<Trial>),
-    /// It has no result, and why. That is our failure, and says nothing of a plant.
+    /// Why the job has no result. The failure is prosecute's own, and says nothing about a plant.
     Unfinished(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Proof {
-    /// `caught_by_tests` is None where the project has no green tests.
+    /// The plant is a real bug. `caught_by_tests` is null if the project has no green tests.
     Valid {
         witness: String,
         caught_by_tests: Option<bool>,
@@ -161,9 +155,9 @@ words! {
         OutsideDiff = "outside-diff",
         DoesNotBuild = "does-not-build",
         Telltale = "telltale",
-        /// The project's tests never end with it.
+        /// The project's tests never end with the plant.
         Hangs = "hangs",
-        /// Our own failure, or a cap.
+        /// A cap or a failure of prosecute itself prevented the check.
         Unchecked = "unchecked",
     }
 }

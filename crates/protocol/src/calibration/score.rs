@@ -1,4 +1,4 @@
-//! A stack, its measured recall, and what a report says of that.
+//! A stack, its measured recall, and what a report says about that recall.
 
 use std::collections::BTreeMap;
 
@@ -10,18 +10,18 @@ use crate::ids::Lens;
 use crate::time::Timestamp;
 use crate::words::words;
 
-/// Fewer say next to nothing, and one lucky catch could pass a gate.
+/// A score needs this many plants. Fewer say next to nothing, and one lucky catch could pass a gate.
 pub const PLANTS_SCORED_MIN: u32 = 5;
-/// For one repository.
+/// The number of scores that one repository keeps.
 const SCORES_KEPT_MAX: usize = 16;
-/// For 95%.
+/// The normal quantile for a 95% interval.
 const Z: f64 = 1.959_963_984_540_054;
 
 /// What a worker adds to a stack, besides its model.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[schema(as = Briefing)]
 pub struct WorkerProfile {
-    /// The hash of all that a model is told which is not the change: charters, prompts and tools.
+    /// The hash of all that a model is told besides the change: charters, prompts and tools.
     pub charters: String,
     pub effort: Option<String>,
     /// The model as its vendor's replies name it, which shows a new version behind an old name.
@@ -29,14 +29,14 @@ pub struct WorkerProfile {
     pub served: Option<String>,
 }
 
-/// All that decides what a review finds, as it really ran.
+/// The models, charters and settings that decide what a review finds, as they really ran.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Stack {
     /// The hash of the other fields.
     pub fingerprint: String,
-    /// The case's own, then the others of its cast, then each that stood in.
+    /// The case's own model, then the other models of its cast, then each fallback model that was used.
     pub models: Vec<String>,
-    /// More than one only while workers differ.
+    /// The profiles of the workers that took part. There are several only if the workers differed.
     pub briefings: Vec<WorkerProfile>,
     pub lenses: Vec<Lens>,
     pub chunk_lines: usize,
@@ -48,18 +48,20 @@ pub struct Stack {
     pub charters: Option<String>,
 }
 
+/// The share of planted bugs that were caught.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "Counts")]
 pub struct Recall {
-    /// None of nothing.
+    /// `caught` divided by `total`. Null if `total` is 0.
     pub recall: Option<f64>,
     pub caught: u32,
     pub total: u32,
-    /// Wilson's, at 95%.
+    /// Wilson's 95% confidence interval for the recall.
     pub interval: [f64; 2],
 }
 
-/// The figures are worked out again when they are read, so they cannot disagree with the counts.
+/// The part of a stored recall that is read. The other figures are worked out again, so they cannot disagree with the
+/// counts.
 #[derive(Deserialize)]
 struct Counts {
     caught: u32,
@@ -79,7 +81,9 @@ impl Recall {
         if total == 0 {
             return Self { recall: None, caught, total, interval: [0.0, 1.0] };
         }
-        let (share, pull) = (f64::from(caught) / f64::from(total), Z * Z / f64::from(total));
+        // This is Wilson's score interval. `pull` is how strongly a small sample is drawn towards one half.
+        let share = f64::from(caught) / f64::from(total);
+        let pull = Z * Z / f64::from(total);
         let half = (pull * (share * (1.0 - share) + pull / 4.0)).sqrt();
         let end = |sign: f64| ((share + pull / 2.0 + sign * half) / (1.0 + pull)).clamp(0.0, 1.0);
         let interval = [if caught == 0 { 0.0 } else { end(-1.0) }, if caught == total { 1.0 } else { end(1.0) }];
@@ -91,23 +95,28 @@ impl Recall {
     }
 }
 
-/// Of whether each plant was caught.
+/// Counts a recall from whether each plant was caught.
 impl FromIterator<bool> for Recall {
     fn from_iter<I: IntoIterator<Item = bool>>(plants: I) -> Self {
-        let (caught, total) =
-            plants.into_iter().fold((0, 0), |(caught, total), it| (caught + u32::from(it), total + 1));
+        let mut caught = 0;
+        let mut total = 0;
+        for is_caught in plants {
+            caught += u32::from(is_caught);
+            total += 1;
+        }
         Self::of(caught, total)
     }
 }
 
 impl std::fmt::Display for Recall {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (Self { caught, total, interval: [low, high], .. }, recall) = (self, self.recall.unwrap_or(0.0));
+        let Self { caught, total, interval: [low, high], .. } = self;
+        let recall = self.recall.unwrap_or(0.0);
         write!(formatter, "{recall:.2} ({caught} of {total}; 95% interval {low:.2} to {high:.2})")
     }
 }
 
-/// One stack on one repository.
+/// The measured recall of one stack on one repository.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Score {
     pub stack: Stack,
@@ -117,13 +126,13 @@ pub struct Score {
     #[serde(flatten)]
     pub overall: Recall,
     pub categories: BTreeMap<String, Recall>,
-    /// Plants that are in no total, since their cases did not finish.
+    /// The number of plants that are in no total, since their cases did not finish.
     #[serde(default)]
     pub spoiled: usize,
 }
 
 impl Score {
-    /// Puts it first among a repository's scores, in place of its stack's last.
+    /// Puts this score first among a repository's scores, in place of any older score of the same stack.
     pub fn enter(&self, scores: &mut Vec<Score>) {
         scores.retain(|score| score.stack.fingerprint != self.stack.fingerprint);
         scores.truncate(SCORES_KEPT_MAX - 1);
@@ -136,6 +145,7 @@ impl Score {
 #[serde(default)]
 #[schema(as = Demand)]
 pub struct RecallRequirement {
+    /// Whether a change can pass only if the stack has a fresh score.
     pub required: bool,
     /// An older score is stale.
     pub max_age_ms: Option<u64>,
@@ -154,9 +164,9 @@ words! {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Calibration {
     pub status: Freshness,
-    /// Why it is stale, such as `the model changed`.
+    /// Why the score is stale, such as `the model changed`.
     pub reason: Option<String>,
-    /// If it is stale, the nearest that there is.
+    /// The stack's score. If the status is `stale`, this is the nearest score that there is.
     pub score: Option<Score>,
 }
 

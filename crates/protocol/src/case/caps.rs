@@ -8,17 +8,19 @@ use crate::money::{Dollars, Usd};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Caps {
     pub passes: u32,
-    /// None only for a model with no price.
+    /// None only if no model of the case has a price.
     pub usd: Option<Usd>,
     pub tokens: u64,
     pub time_ms: u64,
 }
 
 impl Caps {
+    /// Returns the default caps. `priced` says whether any model has a price, and so whether dollars are capped.
     pub fn usual(priced: bool) -> Self {
         Self { passes: 8, usd: priced.then_some(Usd::dollars(20)), tokens: 30_000_000, time_ms: 60 * 60 * 1000 }
     }
 
+    /// Returns these caps, with each cap that was asked for in place of the old value.
     pub fn with(self, asked: AskedCaps) -> Self {
         Self {
             passes: asked.passes.unwrap_or(self.passes),
@@ -29,7 +31,7 @@ impl Caps {
     }
 }
 
-/// A cap that is left out stays as it is, or takes its default.
+/// Limits on one case. A cap that is left out stays as it is, or takes its default.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AskedCaps {
@@ -57,6 +59,7 @@ impl From<Caps> for AskedCaps {
     }
 }
 
+/// A limit that can end a case before its review has converged.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cap {
@@ -64,8 +67,8 @@ pub enum Cap {
     Usd,
     Tokens,
     Time,
-    /// The team's, for the day or the month.
+    /// The team's budget for the day or the month.
     Budget,
-    /// Of fixes to the change.
+    /// The number of rounds of fixes to the change.
     Rounds,
 }

@@ -1,4 +1,4 @@
-//! Which model plays which part.
+//! Which model works for which lens or role.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,12 +8,12 @@ use utoipa::ToSchema;
 use crate::fleet::ServedModel;
 use crate::ids::Lens;
 
-/// The part of every lens that has none of its own.
+/// The role whose models work for every lens that has no models of its own.
 pub const REVIEW: &str = "review";
-/// The parts besides the lenses.
+/// The roles that can be given models, besides single lenses.
 pub const ROLES: [&str; 4] = [REVIEW, "draft", "defence", "criteria"];
 
-/// By lens or role, the models that take turns pass by pass. The case's own model plays all other parts.
+/// The models for each lens or role. Several models take turns by pass. The case's own model does all other work.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Cast(pub BTreeMap<String, Vec<ServedModel>>);
 
@@ -26,6 +26,7 @@ impl Cast {
         self.0.values().flatten().collect()
     }
 
+    /// Returns the model for a job, or None if the job goes to the case's own model.
     pub fn model_for(&self, role: &str, lens: Option<&Lens>, pass: u32) -> Option<&ServedModel> {
         let own = match lens {
             Some(lens) if role == REVIEW => self.0.get(lens.as_str()),

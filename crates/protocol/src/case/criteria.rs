@@ -20,30 +20,31 @@ pub struct Criterion {
     pub text: String,
 }
 
+/// The acceptance criteria of a change, or the means to derive them.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Criteria {
-    /// As the spec lists them.
+    /// The criteria that the spec lists.
     pub listed: Vec<Criterion>,
-    /// Where it lists none: a dossier without the diff, from which they are derived.
+    /// If the spec lists no criteria, a dossier without the diff from which a model derives them.
     pub prose: Option<BlobId>,
-    /// The lenses that are told them.
+    /// The lenses that are given the criteria.
     pub readers: Vec<Lens>,
 }
 
-/// A place in head that was checked, and that a lens says meets a criterion.
+/// A place in head that, according to a lens, meets a criterion. The place was checked to exist.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Support {
     pub path: String,
     pub line: u32,
-    /// The test that begins there.
+    /// The name of the test that begins at this place.
     pub test: Option<String>,
 }
 
 words! {
     pub enum Fulfilment {
         Met = "met",
-        /// A finding against it stands.
+        /// A finding against the criterion stands.
         Unmet = "unmet",
         NoEvidence = "no-evidence",
     }
@@ -53,11 +54,11 @@ words! {
 pub struct CriterionReport {
     #[serde(flatten)]
     pub criterion: Criterion,
-    /// A model took it from the spec's prose.
+    /// Whether a model derived the criterion from the spec's prose.
     pub derived: bool,
     pub status: Fulfilment,
-    /// Where it is met, or else where it is broken.
+    /// Where the criterion is met, or else where it is broken.
     pub evidence: Option<Support>,
-    /// Those that show it unmet.
+    /// The findings that show the criterion to be unmet.
     pub findings: Vec<FindingId>,
 }

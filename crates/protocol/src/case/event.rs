@@ -23,10 +23,10 @@ pub enum Event {
     Finished {
         job: JobId,
         output: Output,
-        /// The model that stood in for the case's own, which was down.
+        /// The model that did the job because the case's own model was down.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         fallback: Option<String>,
-        /// Of the worker that held it.
+        /// The profile of the worker that did the job.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         #[serde(rename = "briefing")]
         profile: Option<WorkerProfile>,
@@ -36,7 +36,7 @@ pub enum Event {
         attempt: u32,
         failure: Failure,
     },
-    /// A worker asks leave for one HTTP attempt, which costs at most this much.
+    /// A worker asks for permission to make one HTTP attempt, which costs at most `most`.
     Reserve {
         id: ReservationId,
         job: JobId,
@@ -47,31 +47,32 @@ pub enum Event {
         id: ReservationId,
         cost: Option<Cost>,
     },
-    /// The process that held a job died or fell silent, and this one has it now.
+    /// The process that held a job died or fell silent, and the holder of this lease has the job now.
     Retaken(JobLease),
-    /// A call did not fit the team's budget, which this describes.
+    /// A call did not fit the team's budget. The text describes that budget.
     OutOfBudget {
         budget: String,
     },
-    /// The case ends here without a verdict of its own: it was cancelled, or nobody can serve it.
+    /// The case ends without a verdict of its own, because it was cancelled or nobody can serve it.
     Stopped {
         reason: String,
     },
-    /// A person rules that the finding is not to gate. Like the next, it may come after the verdict.
+    /// A person rules that the finding is not to gate. This event may come after the verdict.
     Dismissed {
         finding: FindingId,
         #[serde(rename = "sanction")]
         decision: HumanDecision,
     },
-    /// A person lets this head through, whatever its verdict.
+    /// A person lets this head through, whatever its verdict. This event may come after the verdict.
     Overridden(HumanDecision),
     /// Time has passed, and a deadline may be due.
     Tick,
-    /// The case is closed, or every process that served it has ended. It goes on under these caps, and what failed
-    /// is tried again.
+    /// The case goes on under these caps, and whatever failed is tried again. Before this event the case was closed, or
+    /// every process that served it had ended.
     Resumed {
         caps: Caps,
-        /// The repository's, which may have been calibrated since. None leaves them as they are.
+        /// The repository's scores, since it may have been calibrated in the meantime. None leaves the scores as they
+        /// are.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         scores: Option<Vec<Score>>,
     },

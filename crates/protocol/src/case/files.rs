@@ -8,7 +8,7 @@ use crate::words::words;
 /// The two sides, as a person would name them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Compared {
-    /// None for a bare diff.
+    /// Null for a bare diff.
     pub base: Option<String>,
     pub head: String,
 }
@@ -18,7 +18,7 @@ pub struct FileSummary {
     pub path: String,
     pub old_path: Option<String>,
     pub status: FileStatus,
-    /// None for a binary file.
+    /// The number of added lines. Null for a binary file.
     pub added: Option<usize>,
     pub removed: Option<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

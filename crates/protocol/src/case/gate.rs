@@ -9,14 +9,16 @@ use crate::words::words;
 /// Which findings keep the change from passing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Gate {
+    /// The lowest severity that gates.
     pub severity: Severity,
+    /// Whether a finding gates if its evidence is only a trace of quotes.
     pub traced: bool,
     #[serde(default)]
     pub undecided: UndecidedPolicy,
 }
 
 words! {
-    /// What follows from a finding that neither a run nor a reading has decided.
+    /// What follows from a finding that neither a run nor a defence has decided.
     #[derive(Default)]
     pub enum UndecidedPolicy {
         #[default]

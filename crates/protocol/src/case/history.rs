@@ -1,4 +1,4 @@
-//! What a case takes over from the last case of the same change, and what people have said of it.
+//! What a case takes over from the last case of the same change.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -8,17 +8,18 @@ use crate::finding::{Claim, Defence, Reproduction};
 use crate::ids::{CaseId, FindingId, Lens};
 use crate::report::AlsoRaised;
 
-/// Rounds of fixes after which a change that still fails is escalated.
+/// The rounds of fixes after which a change that still fails is escalated.
 pub const ROUNDS_DEFAULT: u32 = 6;
 
-/// A case's place among those of its change.
+/// A case's place among the cases of its change.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Lineage {
+    /// The last case of the same change.
     pub earlier: Option<CaseId>,
     /// How many other diffs have failed since the change last passed.
     pub round: u32,
-    /// Git's name for the tree of head. None for a bare diff.
+    /// Git's id of the tree of head. Null for a bare diff.
     pub head: Option<String>,
     /// The hash of the changed lines.
     pub diff: String,
@@ -26,44 +27,46 @@ pub struct Lineage {
     pub terms: String,
 }
 
+/// What a case takes over from the last case of the same change.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct History {
     pub lineage: Lineage,
-    /// None for [`ROUNDS_DEFAULT`].
+    /// The rounds of fixes after which a change that still fails is escalated. Null means the default of 6.
     pub rounds_max: Option<u32>,
     pub carried: Vec<CarriedFinding>,
 }
 
-/// A finding of the last case, which must stand its trial again.
+/// A finding of the last case, which this case must try again.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = Carried)]
 pub struct CarriedFinding {
     pub id: FindingId,
     pub lenses: Vec<Lens>,
-    /// At the place where its quote is now.
+    /// The claim, at the place where its quote is now.
     pub claim: Claim,
-    /// None where it must be drafted again.
+    /// Null if the finding must be drafted again.
     pub reproduction: Option<Reproduction>,
-    /// Empty where it must be defended again.
+    /// Empty if the finding must be defended again.
     pub defences: Vec<Defence>,
     pub dismissal: Option<HumanDecision>,
-    /// Its script is run only in case the defect has come back.
+    /// Whether the finding was fixed. Its script is then run only to see if the defect has come back.
     #[serde(default)]
     pub was_fixed: bool,
-    /// Its case may have been unable to run anything, so a trace does not show that no script can.
+    /// Whether the last case may have been unable to run scripts. A trace from such a case does not show that no script
+    /// is possible.
     #[serde(default)]
     pub was_unrun: bool,
-    /// Its script has stood a whole trial.
+    /// Whether the finding's evidence has held on an earlier push.
     #[serde(default)]
     pub was_proven: bool,
-    /// Its script showed the defect in some runs only, so a few passing runs do not show a fix.
+    /// Whether the script showed the defect in some runs only, so that a few passing runs do not show a fix.
     #[serde(default)]
     pub was_flaky: bool,
-    /// The claims that had become part of it.
+    /// The claims that were merged into this finding.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub also_raised: Vec<AlsoRaised>,
-    /// Those of the other claims that may outlive it. They are tried by themselves once it is fixed or killed.
+    /// The merged claims that may outlive this finding. Each is tried by itself once this finding is fixed or killed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(no_recursion)]
     pub parts: Vec<CarriedFinding>,

@@ -6,13 +6,13 @@ use utoipa::ToSchema;
 use crate::case::Event;
 use crate::ids::FindingId;
 
-/// A person's word, for the record.
+/// Who dismissed a finding or overrode a verdict, why, and when.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = Sanction)]
 pub struct HumanDecision {
     pub by: String,
     pub why: String,
-    /// RFC 3339.
+    /// The time, in RFC 3339 form.
     pub at: String,
 }
 
@@ -23,17 +23,18 @@ pub const DECISION_BYTES_MAX: usize = 1000;
 #[serde(deny_unknown_fields)]
 #[schema(as = Word)]
 pub struct DecisionRequest {
-    /// As the holder of the team's token says.
+    /// Who decides. The service takes this name on trust from the holder of the team's token.
     pub by: String,
     pub why: String,
 }
 
 impl DecisionRequest {
+    /// Whether a text may serve as `by` or `why`.
     pub fn is_fit(text: &str) -> bool {
         !text.trim().is_empty() && text.len() <= DECISION_BYTES_MAX
     }
 
-    /// It dismisses the finding; or with none, overrides the verdict.
+    /// Returns the event that dismisses `finding`. With no finding, returns the event that overrides the verdict.
     pub fn event(self, finding: Option<FindingId>, at: String) -> Event {
         let decision = HumanDecision { by: self.by, why: self.why, at };
         match finding {

@@ -24,7 +24,7 @@ pub struct Opening {
     /// None for a case of `prosecute run`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
-    /// Those of its repository, newest first.
+    /// The scores of the case's repository, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scores: Vec<Score>,
     /// The version of the rules that the case was opened under. A journal only makes sense under its own rules.
@@ -39,7 +39,7 @@ fn first_rules() -> u32 {
     1
 }
 
-/// Whose case it is, in a service.
+/// The team, repository and change that a case of a service belongs to.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 pub struct Origin {
     pub team: Team,
@@ -79,12 +79,12 @@ impl Opening {
         self.rules >= 3
     }
 
-    /// Whether any of its models has a price.
+    /// Whether any model of the case has a price.
     pub fn counts_dollars(&self) -> bool {
         self.priced || self.cast.models().iter().any(|model| model.priced)
     }
 
-    /// What a reader should know of a model whose dollars cannot be counted.
+    /// Returns the report's note on a model whose dollars cannot be counted.
     pub fn note_on_unpriced(model: &str) -> String {
         format!("{model} has no price, so only the caps on tokens, passes and time apply to it")
     }

@@ -1,31 +1,32 @@
-//! What a case was given, by the names under which anyone can check it.
+//! The inputs of a case, named by hashes that anyone can check.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+/// The inputs of a case, named by hashes that anyone can check.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Provenance {
-    /// Both are None for a bare diff.
+    /// `base` and `head` are both null for a bare diff.
     pub base: Option<Snapshot>,
     pub head: Option<Snapshot>,
     /// The hash of the changed lines.
     pub diff: String,
     pub spec: Option<FileHash>,
     pub contracts: Vec<FileHash>,
-    /// None where the defaults applied.
+    /// The policy file. Null if the defaults applied.
     pub policy: Option<FileHash>,
     /// Head's tests and frozen files.
     pub tests: Vec<FileHash>,
-    /// Those for which the list had no room. The tree covers them.
+    /// The number of files for which `tests` had no room. The hash of head's tree covers them.
     pub tests_unlisted: usize,
 }
 
-/// Git's names for one side.
+/// Git's ids for one side of the change.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Snapshot {
     pub tree: String,
-    /// None for a working tree, or the result of a patch.
+    /// Null for a working tree, or for the result of a patch.
     pub commit: Option<String>,
 }
 

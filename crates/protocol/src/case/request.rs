@@ -9,11 +9,11 @@ use crate::ids::{BlobId, Lens};
 use crate::rails::Rails;
 use crate::words::words;
 
-/// The change and the policy that it is held to.
+/// A change to review, and the policy that applies to it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = Charge)]
 pub struct ReviewRequest {
-    /// The trees, the diff and the documents, which only workers and verifiers open.
+    /// The blob that lists the trees, the diff and the documents. Only workers and verifiers open it.
     #[serde(rename = "subject")]
     pub stored_change: BlobId,
     pub chunks: Vec<Chunk>,
@@ -26,17 +26,17 @@ pub struct ReviewRequest {
     pub files: Vec<FileSummary>,
     /// What a reader of the report should know about how the input was taken.
     pub notes: Vec<String>,
-    /// One for each touched project. Only a service has pools.
+    /// The pool of verifiers for each touched project. Only a service has pools.
     #[serde(default)]
     pub routes: Vec<Route>,
-    /// Changed lines to a chunk, at most.
+    /// The most changed lines that one chunk may have.
     #[serde(default)]
     pub chunk_lines: usize,
     #[serde(default)]
     pub provenance: Provenance,
     #[serde(default)]
     pub demand: RecallRequirement,
-    /// Whether it serves a calibration, so that nobody is paged about it and no manifest vouches for it.
+    /// Whether the case serves a calibration. Such a case pages nobody and has no manifest.
     #[serde(default)]
     pub is_calibration: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -54,7 +54,7 @@ pub struct ReviewRequest {
 }
 
 words! {
-    /// What is on trial. It chooses lenses and kinds of evidence, and no rule of the loop depends on it.
+    /// What is reviewed. The stage chooses the lenses and the kinds of evidence, and changes no rule about passes.
     #[derive(Default)]
     pub enum Stage {
         /// A spec, design or plan, with no diff.
@@ -66,26 +66,30 @@ words! {
     }
 }
 
+/// The pool of verifiers that runs one project's code.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Route {
     /// The project's directory; empty for the top of the tree.
     pub project: String,
-    /// None for the default pool.
+    /// Null for the default pool.
     pub pool: Option<String>,
 }
 
+/// A part of the change that is small enough for one review.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Chunk {
+    /// The blob with the text that each lens is given.
     pub dossier: BlobId,
-    /// The files that it holds lines of. Empty for the view of the whole change.
+    /// The files that have lines in this chunk. Empty for the view of the whole change.
     pub paths: Vec<String>,
-    /// The lenses that path filters keep from it.
+    /// The lenses that skip this chunk because of path filters.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub excused: Vec<Lens>,
 }
 
 impl ReviewRequest {
-    /// The hash of all that a verdict depends on, with what `stack` adds. None where a score can go stale.
+    /// Returns the hash of all that a verdict depends on, together with `stack`. Returns None if policy requires a
+    /// score, since a score can go stale while the inputs stay the same.
     pub fn inputs(&self, stack: &impl Serialize) -> Option<String> {
         if self.demand != RecallRequirement::default() {
             return None;
@@ -100,11 +104,12 @@ impl ReviewRequest {
         Some(BlobId::of(&all).to_string())
     }
 
+    /// Returns the lenses that review this chunk.
     pub fn readers<'a>(&'a self, chunk: &'a Chunk) -> impl Iterator<Item = &'a Lens> {
         self.lenses.iter().filter(|lens| !chunk.excused.contains(lens))
     }
 
-    /// Without those that path filters keep from every chunk.
+    /// Returns the lenses, without any lens that path filters keep from every chunk.
     pub fn lenses_at_work(&self) -> impl Iterator<Item = &Lens> {
         self.lenses
             .iter()

@@ -3,30 +3,34 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+/// Text that a defence quotes in support of its objection.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Citation {
     pub path: String,
     pub quote: String,
 }
 
-/// A case against a finding whose citation was checked.
+/// The ground on which a defence objects to a finding. The objection's citation has been checked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Objection {
-    /// By the spec, a contract or base.
+    /// The spec, a contract or base shows that the behaviour is intended.
     Intended,
-    /// By nothing but the description, or a comment that the change added.
+    /// Only the change's description, or a comment that the change added, says that the behaviour is intended.
     AuthorSaysIntended,
+    /// No real caller or input can bring the defect about.
     Unreachable,
+    /// The claim or its evidence is wrong about the code.
     Unfounded,
 }
 
+/// The answer of a fresh conversation that was asked to argue against a finding.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Defence {
-    /// None if the finding stands, or if the case against it lacks a ground, a reason or a checked citation.
+    /// Null if the defence concedes, or if its objection lacks a ground, a reason or a checked citation.
     pub objection: Option<Objection>,
     pub reason: String,
     pub citation: Option<Citation>,
-    /// How the change opened a way to an old defect, or was required to remove it.
+    /// For a defect that base has too: how the change opened a way to the defect, or was required to remove it.
     pub route: Option<String>,
 }

@@ -27,17 +27,19 @@ words! {
     }
 }
 
-/// A script that fails while the defect is there, and the edits that show what it depends on.
+/// A script that fails while the defect is present, and the edits that show what the failure depends on.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Experiment {
-    /// POSIX sh, run from the tree's root. Empty if the drafter could write none.
+    /// A POSIX sh script, which is run from the tree's root. Empty if the drafter could write none.
     pub script: String,
+    /// The text that the script prints when it fails because of the defect.
     pub symptom: String,
-    /// Beside a mutant, a faithful implementation, for tests that came before any.
+    /// The edits that make the script pass. For tests that have no implementation yet, these are a faithful
+    /// implementation to set beside the mutant.
     pub fix: Vec<Edit>,
     /// For a claim about tests: a wrong implementation, which the script exposes and the tests do not.
     pub mutant: Vec<Edit>,
-    /// The tests that stay green with the mutant. The rails command overrides it.
+    /// The test command that stays green with the mutant. The project's own test command overrides this.
     pub tests: Option<String>,
 }
 
@@ -49,16 +51,17 @@ pub struct TraceStep {
     pub note: String,
 }
 
+/// A drafter's evidence for a claim: a script, or a trace of quotes.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Reproduction {
     #[serde(flatten)]
     pub experiment: Experiment,
-    /// Quotes that were each found. Not empty exactly when the evidence is traced.
+    /// The steps of a trace, whose quotes were each found. Empty unless the evidence is traced.
     pub trace: Vec<TraceStep>,
     pub expectation: Option<Expectation>,
-    /// The drafter's own account: the source of the expectation, or why it wrote no script.
+    /// The drafter's explanation: the source of the expectation, or why there is no script.
     pub basis: String,
-    /// What the drafter says that the sandbox lacks, if that is why it could not try the claim.
+    /// What the sandbox lacks according to the drafter, if that is why the claim could not be tried.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cannot_run: Option<String>,
 }
@@ -89,7 +92,7 @@ pub enum DraftOutcome {
     Reproduction(Box<Reproduction>),
     /// The claim restates a finding that is already verified at the place.
     SameAs(FindingId),
-    /// A trace that does not hold as written.
+    /// The drafter's trace is not valid as written.
     Rejected(Rejection),
 }
 
@@ -98,13 +101,13 @@ pub enum DraftOutcome {
 pub struct Rejection {
     pub reason: KillReason,
     pub detail: String,
-    /// A run has shown the claim to be false. Without that, the draft proves nothing either way.
+    /// Whether a run has shown the claim to be false. If not, the draft proves nothing either way.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub refutes: bool,
     /// Why the draft proves nothing.
     #[serde(default, deserialize_with = "known_word", skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
-    /// A remedy that is more exact than the usual one for the cause.
+    /// A remedy that is more exact than the usual remedy for the cause.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remedy: Option<String>,
 }

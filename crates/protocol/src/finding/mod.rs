@@ -1,4 +1,4 @@
-//! Claims, and the words for what becomes of them.
+//! Claims, the evidence for them, and the words for what becomes of them.
 
 mod cause;
 mod defence;
@@ -67,26 +67,27 @@ words! {
     }
 }
 
-/// What one lens said, worth nothing until ruled on.
+/// A defect that one lens says the change has. A claim counts for nothing until its evidence has held.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Claim {
-    /// Corrected from the quote, where that was found. So is the line.
+    /// The accused file. The path and the line are corrected to where the quote was found.
     pub path: String,
     pub line: u32,
     pub quote: String,
     pub severity: Severity,
     pub claim: String,
+    /// The input or situation that brings the defect about.
     pub trigger: String,
-    /// None if the quote is neither in the diff nor in head.
+    /// Where the quote was found. Null if the quote is neither in the diff nor in head.
     pub found: Option<Found>,
-    /// The id of the acceptance criterion that it says is unmet.
+    /// The id of the acceptance criterion that the claim says is unmet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub criterion: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Found {
-    /// Base for a line that the change removed.
+    /// The side that has the quote. This is `base` for a line that the change removed.
     pub side: Side,
     pub last_line: u32,
     pub excerpt: Excerpt,
@@ -97,13 +98,13 @@ pub struct Found {
 pub struct Excerpt {
     pub first_line: u32,
     pub text: String,
-    /// The lines that the change adds, or on base removes.
+    /// The numbers of the lines that the change adds, or for an excerpt of base, removes.
     #[serde(default)]
     pub changed: Vec<u32>,
 }
 
 impl Claim {
-    /// Equal for equal claims. A misquote never shares a key with a claim whose quote was found.
+    /// Returns a key that is equal for equal claims. A misquote never shares a key with a claim whose quote was found.
     pub fn key(&self) -> FindingId {
         let side = self.found.as_ref().map_or("nowhere", |found| found.side.as_str());
         let words = fold(&self.claim).to_lowercase();

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+/// How a run ended: with an exit code, or at a limit of the sandbox.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Ending {
@@ -45,7 +46,7 @@ impl Run {
 #[schema(as = Tally)]
 pub struct SideRuns {
     pub runs: u32,
-    /// On the accused side, the runs that showed the symptom. On the control side, those that passed.
+    /// On the accused side, how many runs showed the symptom. On the control side, how many runs passed.
     pub as_required: u32,
     /// The run that best explains the outcome.
     pub sample: Run,

@@ -9,23 +9,23 @@ pub use self::test_count::*;
 use crate::finding::Run;
 use crate::words::words;
 
-/// All that is known of the rails before anything is run.
+/// What is known of the frozen tests and the test commands before anything is run.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Rails {
-    /// One for each touched project that has tests.
+    /// One suite for each touched project that has tests.
     pub suites: Vec<Suite>,
     /// Frozen paths, and the gate's configuration, that the change edits, deletes or renames.
     pub edited: Vec<String>,
-    /// Names exactly those edits. None if there are none.
+    /// The hash of exactly those edits, which a waiver must name. Null if there are no such edits.
     pub hash: Option<String>,
-    /// Only one whose hash matched.
+    /// A waiver whose hash matches `hash`.
     pub waiver: Option<Waiver>,
     pub weakened: Vec<Weakening>,
     /// A result for this head that CI handed in. No suite is run then.
     pub external: Option<ExternalResult>,
-    /// The time for hollow tests and mutants. With none, they are not looked for.
+    /// The time allowed for finding hollow tests and surviving mutants. With 0, neither is looked for.
     pub audit_ms: u64,
-    /// How many tests each suite ran before a builder set to work. With fewer, it is red.
+    /// How many tests each suite ran before a builder began. A suite that now runs fewer tests is red.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub floors: Vec<Floor>,
     /// Whether policy blocks a change whose tests gave no result.
@@ -33,26 +33,29 @@ pub struct Rails {
     pub required: bool,
 }
 
+/// The least that a suite must still run after a builder's work.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Floor {
     pub suite: Suite,
     pub tests: u32,
-    /// The most that may be skipped or let fail, or new tests could make up the number.
+    /// The most tests that may be skipped or allowed to fail. Without this bound, new tests could make up the number.
     #[serde(default)]
     pub excused: Option<u32>,
 }
 
+/// The test command of one project.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Suite {
     /// The project's directory; empty for the top of the tree.
     pub project: String,
     pub command: String,
-    /// We guessed the command, so its failure on base is no fault of the user's.
+    /// Whether prosecute guessed the command. A guessed command that fails on base is not the user's fault.
     pub detected: bool,
-    /// The verifiers that can run the project.
+    /// The pool of verifiers that can run the project.
     pub pool: Option<String>,
 }
 
+/// A maintainer's permission for one exact set of edits to the rails.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Waiver {
     pub hash: String,
@@ -76,11 +79,12 @@ words! {
     }
 }
 
+/// An edit that makes the tests check less.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Weakening {
     pub kind: WeakeningKind,
     pub path: String,
-    /// In base, for what was removed.
+    /// The line in head, or in base for something that was removed.
     pub line: u32,
     pub text: String,
 }
@@ -90,45 +94,47 @@ pub struct RailsRuns {
     pub head: Run,
     /// None where base was not run.
     pub base: Option<Run>,
-    /// The verifier's word on the tests, with its reason, which is empty where there is nothing to explain. Without
-    /// it, the exit codes of the two runs decide.
+    /// The verifier's ruling on the tests, with its reason, which is empty if there is nothing to explain. Without a
+    /// ruling, the exit codes of the two runs decide.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ruling: Option<(RailsStatus, String)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tests: Option<TestComparison>,
-    /// Of the whole run on head.
+    /// The counts of the whole run on head.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub counts: Option<TestCounts>,
 }
 
-/// A suite's tests on head against those on base, by name. A command whose runner we cannot ask counts as one test.
+/// A suite's tests on head against its tests on base, by name. A command whose runner cannot name its tests counts as
+/// one test.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct TestComparison {
-    /// How many tests passed on head. None where the runner did not name its tests.
+    /// How many tests passed on head. Null if the runner did not name its tests.
     pub passed: Option<u32>,
-    /// They fail on head, also when run again, and do not fail on base.
+    /// The tests that fail on head, also when run again, and do not fail on base.
     pub red: Vec<String>,
-    /// They are frozen and pass on base, and did not run on head.
+    /// The frozen tests that pass on base, and did not run on head.
     pub switched_off: Vec<String>,
-    /// They failed in one run and passed in another.
+    /// The tests that failed in one run and passed in another.
     pub flaky: Vec<String>,
-    /// They fail on both sides.
+    /// The tests that fail on both sides.
     pub red_on_base: Vec<String>,
-    /// They are not frozen, pass on base and did not run on head, and the diff does not remove them.
+    /// The tests that are not frozen, pass on base and did not run on head, although the diff does not remove them.
     pub not_run: Vec<String>,
     /// How many names are left out of these lists, which are bounded.
     pub unlisted: u32,
 }
 
-/// Leads for test-audit. None of it is a finding.
+/// Hints for the test-audit lens about weak tests. A hint is not a finding.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Audit {
     /// New tests that pass with the change's source reverted.
     pub hollow: Vec<HollowTest>,
+    /// The mutants with which the tests stay green.
     pub survivors: Vec<Mutant>,
     pub mutants_tried: usize,
-    /// Tests and mutants for which there was no time.
+    /// The number of tests and mutants for which there was no time.
     pub untried: usize,
 }
 
@@ -139,7 +145,7 @@ pub struct HollowTest {
     pub name: String,
 }
 
-/// One line, as it is and as it was made wrong.
+/// One line of code, as it is and as it was deliberately broken.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Mutant {
     pub path: String,
@@ -149,39 +155,39 @@ pub struct Mutant {
 }
 
 words! {
-    /// From the best to the worst.
+    /// The result of the tests. The values are listed from the best to the worst.
     pub enum RailsStatus {
         NotConfigured = "not-configured",
         Green = "green",
-        /// Tests that come before their implementation fail for their behaviour.
+        /// Tests that were written before their implementation fail because the behaviour is missing.
         RedAsMeant = "red-as-meant",
         /// There is a command, and it gave no result.
         Skipped = "skipped",
         RedOnBase = "red-on-base",
         /// A test that passes on base fails on head, or is frozen and did not run.
         Red = "red",
-        /// Such tests pass already, or fail before they test anything.
+        /// Tests that were written before their implementation pass already, or fail before they test anything.
         Unfit = "unfit",
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct RailsReport {
-    /// The worst of the suites'.
+    /// The worst status of any suite.
     pub status: RailsStatus,
-    /// The status was handed in, and not seen by us.
+    /// Whether CI handed the status in, so that prosecute ran no tests.
     pub external: bool,
     pub suites: Vec<SuiteReport>,
     pub edited: Vec<String>,
     pub hash: Option<String>,
     pub waiver: Option<Waiver>,
     pub weakened: Vec<Weakening>,
-    /// None if it was not made.
+    /// Null if no audit was made.
     pub audit: Option<Audit>,
 }
 
 impl RailsReport {
-    /// Whether they alone fail the change.
+    /// Whether the rails alone fail the change.
     pub fn is_breached(&self) -> bool {
         self.status >= RailsStatus::Red || (self.hash.is_some() && self.waiver.is_none())
     }
@@ -192,9 +198,9 @@ pub struct SuiteReport {
     #[serde(flatten)]
     pub suite: Suite,
     pub status: RailsStatus,
-    /// Why it was skipped, or the reason for a ruling.
+    /// Why the suite was skipped, or the reason for its status.
     pub detail: Option<String>,
-    /// On head.
+    /// The run on head.
     pub run: Option<Run>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tests: Option<TestComparison>,

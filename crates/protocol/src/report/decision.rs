@@ -9,11 +9,11 @@ use crate::report::Verdict;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct DecisionList {
     pub schema: u32,
-    /// Newest first.
+    /// The pending decisions, newest first.
     pub decisions: Vec<PendingDecision>,
 }
 
-/// The last case of a change, where that was escalated or left a finding undecided.
+/// The last case of a change, if that case was escalated or left a finding undecided.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = Decision)]
 pub struct PendingDecision {
@@ -22,7 +22,7 @@ pub struct PendingDecision {
     pub change: String,
     pub verdict: Verdict,
     pub reason: String,
-    /// The first few of those that could gate.
+    /// The first few undecided findings that could gate.
     pub undecided: Vec<UndecidedFinding>,
     pub choices: Vec<Choice>,
 }
@@ -35,10 +35,11 @@ pub struct UndecidedFinding {
     pub claim: String,
 }
 
+/// One thing that a person can do about a pending decision.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Choice {
     pub action: String,
     pub description: String,
-    /// None where the choice is not ours to carry out.
+    /// The command that carries the choice out. Null if prosecute has no command for it.
     pub command: Option<String>,
 }

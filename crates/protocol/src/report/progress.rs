@@ -1,4 +1,4 @@
-//! A glance at an open case.
+//! How far an open case has got.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,7 +21,7 @@ pub struct Progress {
 pub struct PassProgress {
     pub number: u32,
     pub lenses: Vec<LensProgress>,
-    /// None while reviews or rulings are open.
+    /// Whether the pass was dry. Null while reviews or rulings of the pass are open.
     pub dry: Option<bool>,
 }
 
@@ -40,20 +40,21 @@ pub struct FindingProgress {
     pub path: String,
     pub line: u32,
     pub severity: Severity,
-    /// None while it is being ruled on.
+    /// Null while a job for the finding is open.
     pub status: Option<Status>,
 }
 
-/// A case from its opening, or from a resumption, to its verdict.
+/// One stretch of a case, from its opening or a resumption to its verdict.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Session {
-    /// From 0.
+    /// How often the case had been resumed when this session began.
     pub number: u32,
     pub began_at: Timestamp,
     pub ended_at: Timestamp,
     /// When each pass was first and last at work.
     pub passes: BTreeMap<u32, (Timestamp, Timestamp)>,
+    /// What the case had spent before this session.
     pub before: Spend,
-    /// The findings that an earlier sitting had ruled on.
+    /// The findings that an earlier session had ruled on.
     pub settled_before: BTreeSet<FindingId>,
 }

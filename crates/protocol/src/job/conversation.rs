@@ -1,0 +1,84 @@
+//! A worker's jobs. Each job is one conversation, in which the model plays one role.
+
+use serde::{Deserialize, Serialize};
+
+use crate::calibration::PlantTask;
+use crate::case::Criterion;
+use crate::finding::{Claim, Reproduction, Trial};
+use crate::ids::{BlobId, FindingId, Lens};
+
+/// One fresh model conversation.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Conversation {
+    pub dossier: BlobId,
+    pub role: Role,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    Review(ReviewBrief),
+    Draft(Box<DraftBrief>),
+    Defence(Box<DefenceBrief>),
+    Plant(Box<PlantTask>),
+    /// Derives acceptance criteria from a spec's prose, and may look nothing up.
+    Criteria,
+}
+
+impl Role {
+    /// Whether the role has the `run` tool, and so needs a verifier.
+    pub fn may_run(&self) -> bool {
+        match self {
+            Self::Review(brief) => brief.lens.drives_product(),
+            Self::Draft(brief) => brief.means != AllowedEvidence::Trace,
+            Self::Plant(_) => true,
+            Self::Defence(_) | Self::Criteria => false,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ReviewBrief {
+    pub pass: u32,
+    pub lens: Lens,
+    /// The `path:line` of this lens's earlier claims, with no reasoning. Given only after the lens raised many claims.
+    pub places_raised: Vec<String>,
+    /// For test-audit: weakened and hollow tests, and surviving mutants.
+    pub leads: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub criteria: Vec<Criterion>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct DraftBrief {
+    pub lens: Lens,
+    pub claim: Claim,
+    /// Other claims at the same place.
+    pub neighbours: Vec<Claim>,
+    /// Findings already verified at the same place.
+    pub verified: Vec<(FindingId, Claim)>,
+    pub means: AllowedEvidence,
+    /// The last draft, and the trial that says why that draft failed.
+    pub previous: Option<(Reproduction, Trial)>,
+}
+
+/// The kinds of evidence that a drafter may offer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum AllowedEvidence {
+    ScriptOrTrace,
+    /// A script has failed its trial, and a trace is no way out of that.
+    Script,
+    Trace,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct DefenceBrief {
+    pub claim: Claim,
+    pub reproduction: Reproduction,
+    /// None for traced evidence.
+    pub trial: Option<Trial>,
+    /// Whether no run has decided the claim, so that the defence is asked to refute the claim from the code alone.
+    #[serde(default, rename = "is_reading")]
+    pub is_unproven: bool,
+}

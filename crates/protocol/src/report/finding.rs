@@ -1,0 +1,106 @@
+//! One finding, as a report shows it.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::case::HumanDecision;
+use crate::finding::{
+    Cause, Defence, Evidence, Excerpt, KillReason, Replacement, Reproduction, Severity, Side, Status, Trial, known_word,
+};
+use crate::ids::{FindingId, Lens};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct FindingReport {
+    pub id: FindingId,
+    pub path: String,
+    pub line: u32,
+    pub last_line: u32,
+    pub side: Side,
+    /// The first pass that raised the finding, or 0 for a finding of an earlier push.
+    pub pass: u32,
+    pub lenses: Vec<Lens>,
+    pub severity: Severity,
+    pub claim: String,
+    pub trigger: String,
+    pub quote: String,
+    pub excerpt: Option<Excerpt>,
+    /// The ids of the acceptance criteria that the finding says are unmet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub criteria: Vec<String>,
+    pub status: Status,
+    /// Whether the finding keeps the change from passing.
+    pub gates: bool,
+    /// The kind of evidence. Null unless the evidence held.
+    pub evidence: Option<Evidence>,
+    pub flaky: bool,
+    pub kill_reason: Option<KillReason>,
+    /// Why the finding was killed, left undecided, dismissed, or taken for fixed.
+    pub detail: Option<String>,
+    /// Why the finding is undecided. `cause` and `remedy` are set only for an undecided finding.
+    #[serde(default, deserialize_with = "known_word")]
+    pub cause: Option<Cause>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+    /// Whether the finding is undecided and would gate, but policy only warns of such findings.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub warns: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dismissal: Option<HumanDecision>,
+    /// The last draft.
+    pub reproduction: Option<ReproductionReport>,
+    /// The script that proved the finding on an earlier push. Set only while this case has not decided the finding.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proven_before: Option<Box<Reproduction>>,
+    pub defences: Vec<Defence>,
+    /// Claims in other words that were found to be this defect.
+    pub also_raised: Vec<AlsoRaised>,
+    /// The findings that passed their own trials, and were merged into this finding because the fix of each cures both.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub merged: Vec<MergedFinding>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct MergedFinding {
+    pub script: String,
+    pub flaky: bool,
+    pub pass: u32,
+    pub lenses: Vec<Lens>,
+}
+
+impl FindingReport {
+    /// Whether a person can dismiss the finding. A claim that was never drafted is not in the case's table of findings
+    /// yet.
+    pub fn can_be_dismissed(&self) -> bool {
+        self.status == Status::Verified || (self.status == Status::Undecided && self.reproduction.is_some())
+    }
+
+    /// Returns the fix, if the finding stands and its script passed with that fix.
+    pub fn proven_fix(&self) -> &[Replacement] {
+        if self.evidence.is_none() {
+            return &[];
+        }
+        let trial = self.reproduction.as_ref().and_then(|reproduction| reproduction.trial.as_ref());
+        trial.map_or(&[], |trial| &trial.replacements)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ReproductionReport {
+    #[serde(flatten)]
+    pub draft: Reproduction,
+    pub trial: Option<Trial>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct AlsoRaised {
+    pub path: String,
+    pub line: u32,
+    pub claim: String,
+    #[serde(default)]
+    pub quote: String,
+    #[serde(default)]
+    pub trigger: String,
+    /// The script that proved this claim, if it had a trial of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reproduction: Option<Box<Reproduction>>,
+}
