@@ -1,7 +1,7 @@
 //! What the roles say to each other.
 //!
-//! A queue carries only tickets. Whoever takes a ticket asks a coordinator for the job, and hands the result back the same
-//! way, so no worker or verifier writes to a journal or reads a store.
+//! A queue carries only tickets. Whoever takes a ticket asks a coordinator for the job, and hands the result back the
+//! same way, so no worker or verifier writes to a journal or reads a store.
 
 use std::fmt;
 

@@ -66,7 +66,8 @@ impl FindingTable {
         }
     }
 
-    /// Adds a review's claim. The claim joins the finding of an equal claim, dies as a misquote, or waits for a drafter.
+    /// Adds a review's claim. The claim joins the finding of an equal claim, dies as a misquote, or waits for a
+    /// drafter.
     pub(crate) fn add_claim(&mut self, raised: RaisedClaim, opening: &Opening) {
         if let Some(index) = self.index_of(&raised.key) {
             self.findings[index].claims.push(raised);

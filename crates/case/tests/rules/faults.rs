@@ -202,7 +202,8 @@ fn guilty_change(guilt: Guilt, seed: u64) -> (Opening, World) {
             carry(LastPush::Proven, defects.len(), 2);
             defects.push(unraised(Truth::Mended));
             carry(last_push, defects.len(), 2);
-            // A fixed finding stays fixed unless its script shows the symptom, so the lenses must find that defect anew.
+            // A fixed finding stays fixed unless its script shows the symptom, so the lenses must find that defect
+            // anew.
             defects.push(if last_push == LastPush::Fixed { defect(truth, 2) } else { unraised(truth) });
         }
     }

@@ -130,8 +130,8 @@ fn duplicated_and_reordered_events_reach_the_calm_verdict() {
     assert_eq!(witnessed.missing(), [""; 0]);
 }
 
-/// A cut at every step costs the square of a run's length. This test therefore goes through some seeds from the shortest
-/// run up, and takes those that show something new.
+/// A cut at every step costs the square of a run's length. This test therefore goes through some seeds from the
+/// shortest run up, and takes those that show something new.
 #[test]
 fn a_cut_at_every_step_reaches_the_calm_verdict() {
     let scenarios: Vec<_> = (0..600).map(Scenario::new).collect();

@@ -74,7 +74,8 @@ impl Opening {
         self.rules > first_rules()
     }
 
-    /// Whether new claims wait until the dismissed findings of the last push have been tried. Version 3 added this rule.
+    /// Whether new claims wait until the dismissed findings of the last push have been tried. Version 3 added this
+    /// rule.
     pub fn tries_dismissed_findings_first(&self) -> bool {
         self.rules >= 3
     }

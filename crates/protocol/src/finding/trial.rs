@@ -180,7 +180,8 @@ mod tests {
             "accused": runs, "control": runs, "flaky": true, "tripwire": "fired", "decoy_skipped": true,
             "on_base": true, "tests": run,
             "replacements": [{
-                "path": "a.py", "is_new_file": false, "line": 1, "before": [], "removed": ["a"], "added": [], "after": [],
+                "path": "a.py", "is_new_file": false, "line": 1, "before": [],
+                "removed": ["a"], "added": [], "after": [],
             }],
         });
         let mut shapes =
