@@ -104,7 +104,7 @@ pub fn note_output(span: &Span, output: &Output) {
         Output::Review(claims) => span.set_attribute("prosecute.claims", to_i64(claims.len())),
         Output::Trial(trial) => span.set_attribute(
             "prosecute.trial",
-            trial.rejection.as_ref().map_or("reproduced", |rejection| rejection.reason.as_str()),
+            trial.rejection().map_or("reproduced", |rejection| rejection.reason.as_str()),
         ),
         Output::Defence(defence) => span.set_attribute("prosecute.stands", defence.objection.is_none()),
         _ => {}

@@ -113,7 +113,7 @@ async fn try_pool(service: &Service, submission: &Submission, blobs: &ListingSto
     let Some(CalibrationOutput::Trial(trial)) = report.calibration_jobs.pop() else {
         return Err(CliError::TrialFailed(report.reason));
     };
-    match trial.rejection {
+    match trial.rejection() {
         None => Ok(()),
         Some(rejection) => {
             Err(CliError::TrialFailed(format!("a known defect was not reproduced: {}", rejection.detail)))

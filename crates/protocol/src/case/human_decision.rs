@@ -1,0 +1,51 @@
+//! A person's decision to dismiss a finding or to override a verdict.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::case::Event;
+use crate::ids::FindingId;
+
+/// Who dismissed a finding or overrode a verdict, why, and when.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = Sanction)]
+pub struct HumanDecision {
+    pub by: String,
+    pub why: String,
+    /// The time, in RFC 3339 form.
+    pub at: String,
+}
+
+pub const DECISION_BYTES_MAX: usize = 1000;
+
+/// The body of a dismissal or an override.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = Word)]
+pub struct DecisionRequest {
+    /// Who decides. The service takes this name on trust from the holder of the team's token.
+    pub by: String,
+    pub why: String,
+}
+
+impl DecisionRequest {
+    /// Whether a text may serve as `by` or `why`.
+    pub fn is_fit(text: &str) -> bool {
+        !text.trim().is_empty() && text.len() <= DECISION_BYTES_MAX
+    }
+
+    /// Returns the event that dismisses `finding`. With no finding, returns the event that overrides the verdict.
+    pub fn event(self, finding: Option<FindingId>, at: String) -> Event {
+        let decision = HumanDecision { by: self.by, why: self.why, at };
+        match finding {
+            Some(finding) => Event::Dismissed { finding, decision },
+            None => Event::Overridden(decision),
+        }
+    }
+}
+
+impl std::fmt::Display for HumanDecision {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "by {}: {}", self.by, self.why)
+    }
+}
