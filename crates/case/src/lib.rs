@@ -39,7 +39,7 @@ pub use crate::budget::ReservationState;
 use crate::criteria::Checklist;
 use crate::finding_table::FindingTable;
 use crate::jobs::Jobs;
-pub use crate::jobs::{LeaseState, LeaseState as Standing};
+pub use crate::jobs::LeaseState;
 use crate::passes::Passes;
 use crate::rails::RailsState;
 
@@ -154,7 +154,7 @@ impl Case {
     }
 
     /// Returns whether the case still wants this job from this holder.
-    pub fn standing(&self, lease: &JobLease) -> LeaseState {
+    pub fn lease_state(&self, lease: &JobLease) -> LeaseState {
         if self.is_closed() { LeaseState::Gone } else { self.jobs.lease_state(lease) }
     }
 

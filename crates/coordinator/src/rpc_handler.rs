@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use prosecute_backend::{IncomingRequest, Response};
-use prosecute_case::{Case, Effect, ReservationState, Standing};
+use prosecute_case::{Case, Effect, LeaseState, ReservationState};
 use prosecute_protocol::case::{Event, Reservation};
 use prosecute_protocol::fleet::{JobLease, Party, RpcCall, RpcReply, RpcRequest};
 use prosecute_protocol::ids::{BlobId, ReservationId};
@@ -62,7 +62,7 @@ impl Coordinator {
         let reply = match &request.call {
             RpcCall::Take { lease, was_delivered: true } => retake_job(locked, lease).await?,
             RpcCall::Take { lease, was_delivered: false } => take_job(locked, lease).await?,
-            RpcCall::Standing(lease) => {
+            RpcCall::CheckLease(lease) => {
                 locked.catch_up().await?;
                 lost_lease_reply(locked.case(), lease).unwrap_or(RpcReply::Noted)
             }
@@ -113,7 +113,7 @@ impl Coordinator {
             failure.kind = FailureKind::Unavailable;
         }
         let event = || Event::Failed { job: lease.job.clone(), attempt: lease.attempt, failure: failure.clone() };
-        locked.append_with(|case| (case.standing(lease) == Standing::Current).then(event)).await?;
+        locked.append_with(|case| (case.lease_state(lease) == LeaseState::Current).then(event)).await?;
         Ok(lost_lease_reply(locked.case(), lease).unwrap_or(RpcReply::Noted))
     }
 
@@ -125,8 +125,9 @@ impl Coordinator {
         id: &ReservationId,
         most: Cost,
     ) -> Result<Response, CoordinatorError> {
-        let is_new =
-            |case: &Case| case.standing(lease) == Standing::Current && case.reservation(id) == ReservationState::Unseen;
+        let is_new = |case: &Case| {
+            case.lease_state(lease) == LeaseState::Current && case.reservation(id) == ReservationState::Unseen
+        };
         if !is_new(locked.case()) {
             locked.catch_up().await?;
         }
@@ -174,7 +175,7 @@ impl Coordinator {
 fn is_allowed(case: &Case, from: &Party, call: &RpcCall) -> bool {
     let serves = |lease: &JobLease| case.lane(&lease.job).is_some_and(|lane| from.may_serve(&lane));
     match (call, from) {
-        (RpcCall::Take { lease, .. } | RpcCall::Standing(lease) | RpcCall::End { lease, .. }, _) => serves(lease),
+        (RpcCall::Take { lease, .. } | RpcCall::CheckLease(lease) | RpcCall::End { lease, .. }, _) => serves(lease),
         (RpcCall::Reserve { lease, .. }, Party::Worker) => serves(lease),
         (RpcCall::Settle { .. } | RpcCall::Blob(_), Party::Worker) => true,
         (RpcCall::Blob(_), Party::Verifier(pool)) => case.pools().contains(pool),
@@ -184,16 +185,16 @@ fn is_allowed(case: &Case, from: &Party, call: &RpcCall) -> bool {
 
 /// Returns the reply for a lease that is no longer current, or `None` for a current lease.
 fn lost_lease_reply(case: &Case, lease: &JobLease) -> Option<RpcReply> {
-    match case.standing(lease) {
-        Standing::Current => None,
-        Standing::Superseded => Some(RpcReply::Superseded),
-        Standing::Gone => Some(RpcReply::Gone),
+    match case.lease_state(lease) {
+        LeaseState::Current => None,
+        LeaseState::Superseded => Some(RpcReply::Superseded),
+        LeaseState::Gone => Some(RpcReply::Gone),
     }
 }
 
 /// Answers the first delivery of a ticket, which needs no entry in the journal.
 async fn take_job(mut locked: LockedCase<'_>, lease: &JobLease) -> Result<RpcReply, CoordinatorError> {
-    if locked.case().standing(lease) != Standing::Current {
+    if locked.case().lease_state(lease) != LeaseState::Current {
         locked.catch_up().await?;
     }
     Ok(job_reply(locked.case(), lease))
@@ -201,7 +202,9 @@ async fn take_job(mut locked: LockedCase<'_>, lease: &JobLease) -> Result<RpcRep
 
 /// Answers a later delivery of a ticket. This is recorded in the journal, which supersedes the previous holder.
 async fn retake_job(mut locked: LockedCase<'_>, lease: &JobLease) -> Result<RpcReply, CoordinatorError> {
-    locked.append_with(|case| (case.standing(lease) != Standing::Gone).then(|| Event::Retaken(lease.clone()))).await?;
+    locked
+        .append_with(|case| (case.lease_state(lease) != LeaseState::Gone).then(|| Event::Retaken(lease.clone())))
+        .await?;
     Ok(job_reply(locked.case(), lease))
 }
 

@@ -118,7 +118,8 @@ pub enum RpcCall {
         was_delivered: bool,
     },
     /// Asks whether the job is still wanted from this holder.
-    Standing(JobLease),
+    #[serde(rename = "standing")]
+    CheckLease(JobLease),
     /// Asks for permission to make one model call, which costs at most `most`.
     Reserve {
         #[serde(rename = "hold")]

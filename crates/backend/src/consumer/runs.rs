@@ -51,7 +51,7 @@ impl Assignment<Conversation> {
             if let Ok(Some(reply)) = tokio::time::timeout(Duration::from_millis(self.ack_ms), replies.next()).await {
                 return decode(&reply.payload, "a verifier's reply");
             }
-            if self.rpc.call(RpcCall::Standing(self.lease.clone())).await? != RpcReply::Noted {
+            if self.rpc.call(RpcCall::CheckLease(self.lease.clone())).await? != RpcReply::Noted {
                 return Ok(RunReply::Failed(Failure::new(FailureKind::Withheld, "the job is no longer wanted")));
             }
         }

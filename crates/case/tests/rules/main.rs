@@ -1,9 +1,10 @@
 //! Tests the rules of a case against scripted workers and verifiers.
 //!
-//! `stories` and `pushes` test one rule at a time. `simulation` and `faults` test random cases. The other modules are
-//! their tools.
+//! `stories` and `pushes` test one rule at a time. `simulation` and `faults` test random cases. `change` tests the
+//! rules that span cases. The other modules are their tools.
 
 mod calm;
+mod change;
 mod faults;
 mod fixtures;
 mod pushes;

@@ -93,5 +93,5 @@ fn a_dismissed_defect_stays_dismissed_in_other_words_however_slow_its_trial_is()
         case.report().verdict
     };
     assert_eq!(verdict_under(RULES), Verdict::Pass);
-    assert_eq!(verdict_under(2), Verdict::Fail, "an older journal keeps its verdict");
+    assert_eq!(verdict_under(1), Verdict::Fail, "an older journal keeps its verdict");
 }

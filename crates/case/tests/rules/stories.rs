@@ -387,7 +387,7 @@ fn a_job_that_changes_hands_is_counted_in_full_until_its_old_holder_says_less() 
     case.apply(Event::Reserve { id: id.clone(), job, most: cost(RESERVED) }, 0);
     case.apply(Event::Retaken(new.clone()), 0);
     assert_eq!(
-        (case.standing(&old), case.standing(&new), case.spent()),
+        (case.lease_state(&old), case.lease_state(&new), case.spent()),
         (LeaseState::Superseded, LeaseState::Current, RESERVED)
     );
     for _ in 0..2 {

@@ -3,9 +3,6 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::case::Event;
-use crate::ids::FindingId;
-
 /// Who dismissed a finding or overrode a verdict, why, and when.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = Sanction)]
@@ -32,15 +29,6 @@ impl DecisionRequest {
     /// Whether a text may serve as `by` or `why`.
     pub fn is_fit(text: &str) -> bool {
         !text.trim().is_empty() && text.len() <= DECISION_BYTES_MAX
-    }
-
-    /// Returns the event that dismisses `finding`. With no finding, returns the event that overrides the verdict.
-    pub fn event(self, finding: Option<FindingId>, at: String) -> Event {
-        let decision = HumanDecision { by: self.by, why: self.why, at };
-        match finding {
-            Some(finding) => Event::Dismissed { finding, decision },
-            None => Event::Overridden(decision),
-        }
     }
 }
 

@@ -33,7 +33,7 @@ pub struct Opening {
 }
 
 /// The version of the rules for a case that is opened now.
-pub const RULES: u32 = 3;
+pub const RULES: u32 = 2;
 
 fn first_rules() -> u32 {
     1
@@ -74,10 +74,10 @@ impl Opening {
         self.rules > first_rules()
     }
 
-    /// Whether new claims wait until the dismissed findings of the last push have been tried. Version 3 added this
-    /// rule.
+    /// Whether new claims wait until the dismissed findings of the last push have been tried. Under the first
+    /// rules, a dismissed defect could gate again in other words.
     pub fn tries_dismissed_findings_first(&self) -> bool {
-        self.rules >= 3
+        self.rules > first_rules()
     }
 
     /// Whether any model of the case has a price.
