@@ -78,7 +78,7 @@ pub(crate) enum CliError {
     #[error(transparent)]
     Price(#[from] PriceError),
     #[error(transparent)]
-    Remote(#[from] remote::ServiceError),
+    Remote(#[from] remote::ApiClientError),
     #[error(transparent)]
     Repo(#[from] RepoError),
     #[error(transparent)]

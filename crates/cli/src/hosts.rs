@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use prosecute_backend::embedded::StateDir;
-use prosecute_client::remote::{RemoteOptions, Service};
+use prosecute_client::remote::{ApiClient, RemoteOptions};
 use prosecute_client::{Host, RemoteHost, Tiers};
 use prosecute_local::{CaseStore, LocalHost, LocalOptions};
 use prosecute_worker::PriceTable;
@@ -24,10 +24,10 @@ pub(crate) fn case_store(chosen: Option<PathBuf>) -> Result<CaseStore, CliError>
     Ok(CaseStore::new(StateDir::at(directory), &TERMINAL))
 }
 
-pub(crate) fn service(server: &str, patience: Duration) -> Result<Service, CliError> {
+pub(crate) fn service(server: &str, patience: Duration) -> Result<ApiClient, CliError> {
     let token = env::var("PROSECUTE_TOKEN").unwrap_or_default().trim().to_owned();
     let token = if token.is_empty() { None } else { Some(token.into()) };
-    Ok(Service::new(server, token, patience, &TERMINAL)?)
+    Ok(ApiClient::new(server, token, patience, &TERMINAL)?)
 }
 
 pub(crate) fn remote(

@@ -1,6 +1,6 @@
 //! `dismiss` and `override`: a person's decision goes on the record, and the case is judged again with no model.
 
-use prosecute_case::change::decision::{self, Command, Target};
+use prosecute_case::change::decision::{self, DecisionCommand, DecisionTarget};
 use prosecute_protocol::case::HumanDecision;
 use prosecute_protocol::finding::Status;
 use prosecute_protocol::ids::{CaseId, FindingId};
@@ -40,9 +40,9 @@ pub fn decide(
         }
         None => None,
     };
-    let target = finding.map_or(Target::Verdict, |finding| Target::Finding(finding.id.clone()));
+    let target = finding.map_or(DecisionTarget::Verdict, |finding| DecisionTarget::Finding(finding.id.clone()));
     match (decision::check(&report, &target), finding) {
-        (Ok(()), _) => Ok(host.decide(case, Command { target, decision })?),
+        (Ok(()), _) => Ok(host.decide(case, DecisionCommand { target, decision })?),
         (Err(_), Some(finding)) => Err(DecideError::NothingToDismiss(finding.id.clone(), finding.status)),
         (Err(_), None) => Err(DecideError::NothingToOverride(case.clone())),
     }

@@ -10,7 +10,7 @@ use prosecute_protocol::blob::BlobError;
 use prosecute_repo::RepoError;
 
 use crate::builder::BuilderError;
-use crate::remote::ServiceError;
+use crate::remote::ApiClientError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum HostError {
@@ -24,7 +24,7 @@ pub enum HostError {
     #[error(transparent)]
     Casting(#[from] CastingError),
     #[error(transparent)]
-    Service(#[from] ServiceError),
+    ApiClient(#[from] ApiClientError),
     #[error(transparent)]
     Start(#[from] StartError),
     /// An error of the crate `local`, which this crate cannot name.

@@ -2,7 +2,7 @@
 
 use prosecute_case::change::carry::{self, Inheritance, NewCode, QuotePlace};
 use prosecute_case::change::comments::CommentHistory;
-use prosecute_case::change::next_push::{self, EarlierCase, Plan, Start};
+use prosecute_case::change::next_push::{self, EarlierCase, NextStep, Start};
 use prosecute_case::change::rounds;
 use prosecute_protocol::blob::BlobError;
 use prosecute_protocol::case::{FrozenTests, ReviewRequest};
@@ -29,10 +29,10 @@ pub(crate) fn consult(
     host: &mut dyn Host,
     request: &mut ReviewRequest,
     source: &HistorySource,
-) -> Result<Plan, ReviewError> {
+) -> Result<NextStep, ReviewError> {
     let earlier = read_earlier_cases(host, source)?;
     let plan = next_push::plan(&request.history.lineage, earlier, &source.comments, source.start)?;
-    let Plan::Open(continuation) = &plan else { return Ok(plan) };
+    let NextStep::Open(continuation) = &plan else { return Ok(plan) };
 
     request.notes.extend(continuation.notes.clone());
     if let Some(last) = &continuation.last {

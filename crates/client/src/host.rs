@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use prosecute_case::change::casting::{CastPolicy, CastRequest, Casting, Tiers};
-use prosecute_case::change::decision::Command;
+use prosecute_case::change::decision::DecisionCommand;
 use prosecute_case::change::next_push::{EarlierCase, Start, Succession};
 use prosecute_protocol::api::{Grouping, SpendTable};
 use prosecute_protocol::blob::BlobStore;
@@ -54,7 +54,7 @@ pub trait Host {
     fn manifest(&self, case: &CaseId) -> Result<Envelope, HostError>;
 
     /// Puts a dismissal or an override on the record. Returns the report as the case is judged with it.
-    fn decide(&self, case: &CaseId, command: Command) -> Result<Report, HostError>;
+    fn decide(&self, case: &CaseId, command: DecisionCommand) -> Result<Report, HostError>;
 
     /// Returns the cases that wait for a person.
     fn pending_decisions(&self) -> Result<DecisionList, HostError>;

@@ -5,7 +5,7 @@
 use std::path::Path;
 
 use prosecute_case::change::comments::CommentHistory;
-use prosecute_case::change::decision::{self, Command};
+use prosecute_case::change::decision::{self, DecisionCommand};
 use prosecute_forge::{Discussion, ForgeError, Posting, PullRequest};
 use prosecute_process::Runtime;
 use prosecute_protocol::ids::CaseId;
@@ -75,7 +75,12 @@ pub(crate) fn obey_commands(
     if is_same_head { discussion.history.unrecorded_override() } else { None }
 }
 
-fn record_commands(host: &dyn Host, case: &CaseId, mut report: Report, commands: &[Command]) -> Result<(), HostError> {
+fn record_commands(
+    host: &dyn Host,
+    case: &CaseId,
+    mut report: Report,
+    commands: &[DecisionCommand],
+) -> Result<(), HostError> {
     for command in commands {
         if decision::check(&report, &command.target).is_ok() {
             report = host.decide(case, command.clone())?;

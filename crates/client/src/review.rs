@@ -1,6 +1,6 @@
 //! The one path from what the user typed to a report, for `run`, `submit` and `rails`.
 
-use prosecute_case::change::next_push::{self, Plan, Start};
+use prosecute_case::change::next_push::{self, NextStep, Start};
 use prosecute_forge::Discussion;
 use prosecute_forge::ci::CiChange;
 use prosecute_protocol::case::{AskedCaps, ReviewRequest, Stage};
@@ -140,8 +140,8 @@ fn run_first_case(
         && next_push::has_history(&case.request)
     {
         match history::consult(host, &mut case.request, history)? {
-            Plan::Open(continuation) => case.succession = continuation.succession,
-            Plan::Overridden(report) => {
+            NextStep::Open(continuation) => case.succession = continuation.succession,
+            NextStep::Overridden(report) => {
                 host.console().tell(SETTLED);
                 return Ok((case.request, *report));
             }

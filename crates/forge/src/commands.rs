@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use prosecute_case::change::decision::{Command, Target};
+use prosecute_case::change::decision::{DecisionCommand, DecisionTarget};
 use prosecute_protocol::case::{DECISION_BYTES_MAX, HumanDecision};
 use prosecute_protocol::ids::FindingId;
 use prosecute_protocol::text::clip;
@@ -37,7 +37,7 @@ pub struct IgnoredCommand {
 
 #[derive(Debug, Default)]
 pub(crate) struct Commands {
-    pub(crate) obeyed: Vec<Command>,
+    pub(crate) obeyed: Vec<DecisionCommand>,
     /// Only the commands that no earlier job has warned of.
     pub(crate) ignored: Vec<IgnoredCommand>,
 }
@@ -85,7 +85,7 @@ impl<'a> CommandReader<'a> {
                 continue;
             }
             // The command is kept all the same, since a case may know a finding that no comment shows.
-            if matches!(&command.target, Target::Finding(id) if !self.shows_finding(id)) {
+            if matches!(&command.target, DecisionTarget::Finding(id) if !self.shows_finding(id)) {
                 ignore(Objection::UnknownFinding);
             }
             if author.is_person && writers.contains(author.name.as_str()) {
@@ -97,7 +97,7 @@ impl<'a> CommandReader<'a> {
 
         // A new push needs no reminder of the overrides of older ones.
         let is_new_push = self.summary.is_some_and(|(_, shown)| shown.head != head);
-        let is_overridden = commands.obeyed.iter().any(|command| command.target == Target::Verdict);
+        let is_overridden = commands.obeyed.iter().any(|command| command.target == DecisionTarget::Verdict);
         if let Some(author) = early_override
             && !is_new_push
             && !is_overridden
@@ -118,9 +118,9 @@ impl<'a> CommandReader<'a> {
 
     /// A dismissal always holds. An override holds only for the head that its author saw: the comment must be newer
     /// than the summary, or be the override that the summary shows.
-    fn is_in_force(&self, command: &Command, comment: &Comment) -> bool {
+    fn is_in_force(&self, command: &DecisionCommand, comment: &Comment) -> bool {
         let is_shown = self.summary.is_some_and(|(_, shown)| shown.overridden_at == comment.created_at);
-        command.target != Target::Verdict || self.is_after_summary(comment) || is_shown
+        command.target != DecisionTarget::Verdict || self.is_after_summary(comment) || is_shown
     }
 
     fn shows_finding(&self, id: &FindingId) -> bool {
@@ -131,11 +131,11 @@ impl<'a> CommandReader<'a> {
 }
 
 /// Reads `/prosecute dismiss ID why` or `/prosecute override why` from the first line of a comment.
-fn parse(comment: &Comment, author: &Author) -> Option<Command> {
+fn parse(comment: &Comment, author: &Author) -> Option<DecisionCommand> {
     let mut words = comment.body.lines().next()?.split_whitespace().skip(1);
     let target = match words.next()? {
-        "dismiss" => Target::Finding(words.next()?.trim_matches('`').parse().ok()?),
-        "override" => Target::Verdict,
+        "dismiss" => DecisionTarget::Finding(words.next()?.trim_matches('`').parse().ok()?),
+        "override" => DecisionTarget::Verdict,
         _ => return None,
     };
     let why = clip(&words.collect::<Vec<_>>().join(" "), DECISION_BYTES_MAX);
@@ -143,5 +143,5 @@ fn parse(comment: &Comment, author: &Author) -> Option<Command> {
         return None;
     }
     let decision = HumanDecision { by: author.name.clone(), why, at: comment.created_at.clone() };
-    Some(Command { target, decision })
+    Some(DecisionCommand { target, decision })
 }

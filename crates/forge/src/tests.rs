@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use prosecute_case::change::decision::Target;
+use prosecute_case::change::decision::DecisionTarget;
 use prosecute_protocol::finding::Status;
 use prosecute_protocol::report::{FindingReport, Report, Verdict};
 use prosecute_report::comment;
@@ -122,8 +122,8 @@ fn a_mark_counts_only_in_a_comment_of_the_jobs_own_account() {
 fn only_a_whole_command_of_a_person_with_write_access_is_obeyed() {
     let dismissal = format!("/prosecute dismiss `{ID}` it is meant");
     for (author, body, expected) in [
-        ("maintainer", dismissal.as_str(), Ok(Target::Finding(ID.parse().unwrap()))),
-        ("maintainer", "/prosecute override the site is down", Ok(Target::Verdict)),
+        ("maintainer", dismissal.as_str(), Ok(DecisionTarget::Finding(ID.parse().unwrap()))),
+        ("maintainer", "/prosecute override the site is down", Ok(DecisionTarget::Verdict)),
         ("maintainer", "/prosecute override", Err(Objection::Malformed)),
         ("maintainer", "/prosecute approve it", Err(Objection::Malformed)),
         ("stranger", &dismissal, Err(Objection::NoWriteAccess)),

@@ -4,7 +4,7 @@ use prosecute_protocol::case::HumanDecision;
 use prosecute_protocol::finding::Status;
 use prosecute_protocol::report::{FindingReport, Report};
 
-use super::decision::{Command, Target};
+use super::decision::{DecisionCommand, DecisionTarget};
 
 /// The findings and `/prosecute` commands that were read from a pull request. They stand in for the last case when CI
 /// has lost its cached state.
@@ -12,7 +12,7 @@ use super::decision::{Command, Target};
 pub struct CommentHistory {
     pub findings: Vec<FindingReport>,
     /// Only the commands of people with write access.
-    pub commands: Vec<Command>,
+    pub commands: Vec<DecisionCommand>,
     /// Why the comments could not be read, if another try may succeed.
     pub outage: Option<String>,
 }
@@ -28,7 +28,7 @@ impl CommentHistory {
             }
         }
         for finding in report.findings.iter_mut().filter(|finding| finding.can_be_dismissed()) {
-            if let Some(decision) = self.decision_on(&Target::Finding(finding.id.clone())) {
+            if let Some(decision) = self.decision_on(&DecisionTarget::Finding(finding.id.clone())) {
                 finding.status = Status::Dismissed;
                 finding.dismissal = Some(decision.clone());
                 could_change_verdict = true;
@@ -40,12 +40,12 @@ impl CommentHistory {
     /// Returns the report of a head that a comment has overridden, for use where no case can record the override.
     /// The report is `blocked`, since no review is on record, and its exit code is 0.
     pub fn unrecorded_override(&self) -> Option<Report> {
-        let decision = self.decision_on(&Target::Verdict)?;
+        let decision = self.decision_on(&DecisionTarget::Verdict)?;
         let reason = "no review of this head is on record".to_owned();
         Some(Report { overridden: Some(decision.clone()), ..Report::refusal(reason) })
     }
 
-    fn decision_on(&self, target: &Target) -> Option<&HumanDecision> {
+    fn decision_on(&self, target: &DecisionTarget) -> Option<&HumanDecision> {
         self.commands.iter().find(|command| command.target == *target).map(|command| &command.decision)
     }
 }

@@ -7,7 +7,7 @@ use prosecute_protocol::report::{Report, Verdict};
 
 /// What a person decides on.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Target {
+pub enum DecisionTarget {
     /// The person dismisses this finding.
     Finding(FindingId),
     /// The person lets the head through, whatever its verdict.
@@ -16,17 +16,17 @@ pub enum Target {
 
 /// A dismissal or an override.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Command {
-    pub target: Target,
+pub struct DecisionCommand {
+    pub target: DecisionTarget,
     pub decision: HumanDecision,
 }
 
-impl Command {
+impl DecisionCommand {
     /// Returns the event that puts the command into the journal of a case.
     pub fn into_event(self) -> Event {
         match self.target {
-            Target::Finding(finding) => Event::Dismissed { finding, decision: self.decision },
-            Target::Verdict => Event::Overridden(self.decision),
+            DecisionTarget::Finding(finding) => Event::Dismissed { finding, decision: self.decision },
+            DecisionTarget::Verdict => Event::Overridden(self.decision),
         }
     }
 }
@@ -43,8 +43,8 @@ pub enum NothingToDecide {
 }
 
 /// Checks that a decision on the target would change the case that gave this report.
-pub fn check(report: &Report, target: &Target) -> Result<(), NothingToDecide> {
-    let Target::Finding(id) = target else {
+pub fn check(report: &Report, target: &DecisionTarget) -> Result<(), NothingToDecide> {
+    let DecisionTarget::Finding(id) = target else {
         return match (report.verdict, &report.overridden) {
             (Verdict::Pass, _) => Err(NothingToDecide::HasPassed),
             (_, Some(_)) => Err(NothingToDecide::AlreadyDecided),

@@ -62,7 +62,7 @@ pub enum MissingHistory {
 }
 
 #[derive(Debug, Clone)]
-pub enum Plan {
+pub enum NextStep {
     /// A person has let this very head through, so this report stands and no case is opened.
     Overridden(Box<Report>),
     Open(Continuation),
@@ -90,14 +90,14 @@ pub fn plan(
     earlier: Vec<EarlierCase>,
     comments: &CommentHistory,
     start: Start,
-) -> Result<Plan, MissingHistory> {
+) -> Result<NextStep, MissingHistory> {
     let mut last = None;
     let mut notes = Vec::new();
     for case in earlier {
         let is_last_review = last.is_none() && case.is_review();
         match case {
             EarlierCase::Reported(report) if start != Start::Fresh && report.lets_through(lineage) => {
-                return Ok(Plan::Overridden(report));
+                return Ok(NextStep::Overridden(report));
             }
             EarlierCase::Reported(report) if is_last_review => last = Some(report),
             EarlierCase::Reported(_) => {}
@@ -125,7 +125,7 @@ pub fn plan(
         Start::Continue => (Inheritance::All, Succession::ReuseOrSupersede),
         Start::MergeQueue | Start::Fresh => (Inheritance::DismissalsOnly, Succession::Alongside),
     };
-    Ok(Plan::Open(Continuation { last: is_anything_known.then_some(last), inheritance, succession, notes }))
+    Ok(NextStep::Open(Continuation { last: is_anything_known.then_some(last), inheritance, succession, notes }))
 }
 
 /// Whether the verdict of the `last` case stands for a new review. `inputs` is the hash of all that a verdict depends

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use futures_util::{StreamExt, stream};
 use prosecute_backend::embedded::{FileBlobs, StateDir};
 use prosecute_client::Console;
-use prosecute_client::remote::{ListingStore, Service};
+use prosecute_client::remote::{ApiClient, ListingStore};
 use prosecute_protocol::api::Submission;
 use prosecute_protocol::report::{Progress, Verdict};
 use prosecute_repo::{Change, DiffSource, Input};
@@ -88,7 +88,7 @@ impl Clients {
 
     /// Opens a case for each submission, calls `once_open`, and follows each case to its `pass`.
     pub(crate) fn submit(&self, fleet: &Fleet, submissions: &[Submission], once_open: impl FnOnce()) -> Seconds {
-        let remote = &Service::new(&fleet.url(), None, Duration::from_secs(600), &Silent).unwrap();
+        let remote = &ApiClient::new(&fleet.url(), None, Duration::from_secs(600), &Silent).unwrap();
         let store = &self.store();
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let started = Instant::now();

@@ -2,7 +2,7 @@
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use prosecute_case::change::decision::{Command, Target};
+use prosecute_case::change::decision::{DecisionCommand, DecisionTarget};
 use prosecute_protocol::api::{
     Accepted, BlobList, CaseList, CaseSummary, Fleet, Grouping, RepositoryScore, SpendTable, Submission,
 };
@@ -16,8 +16,8 @@ use prosecute_report::manifest::Envelope;
 use reqwest::Method;
 use tokio::task::block_in_place;
 
-use super::ServiceError;
-use super::transport::{Call, Service};
+use super::ApiClientError;
+use super::transport::{ApiClient, Call};
 use crate::host::CASES_LISTED_MAX;
 use crate::label::ChangeNames;
 
@@ -32,22 +32,22 @@ pub struct Uploaded {
     pub bytes: usize,
 }
 
-/// Returns a key for [`Service::submit`] that no other submission has.
+/// Returns a key for [`ApiClient::submit`] that no other submission has.
 pub fn random_request_key() -> String {
     format!("{:x}", fastrand::u128(..))
 }
 
-impl Service {
+impl ApiClient {
     /// Uploads the blobs of the submission from `store`, and opens its case. Submissions with one `key` are one case.
     pub async fn submit(
         &self,
         submission: &Submission,
         key: &str,
         store: &dyn BlobStore,
-    ) -> Result<(Accepted, Uploaded), ServiceError> {
+    ) -> Result<(Accepted, Uploaded), ApiClientError> {
         let call = Call::new(Method::POST, "cases").json(submission).header("idempotency-key", key);
         if call.body_length() > SUBMISSION_BYTES_MAX {
-            return Err(ServiceError::TooLarge);
+            return Err(ApiClientError::TooLarge);
         }
         let mut uploaded = Uploaded::default();
         let mut rounds = 0;
@@ -66,7 +66,7 @@ impl Service {
     }
 
     /// Uploads those of the blobs that the service lacks, and returns the size of each.
-    async fn upload_missing(&self, blobs: &[BlobId], store: &dyn BlobStore) -> Result<Vec<usize>, ServiceError> {
+    async fn upload_missing(&self, blobs: &[BlobId], store: &dyn BlobStore) -> Result<Vec<usize>, ApiClientError> {
         let question = Call::new(Method::POST, "blobs/missing").json(&BlobList { blobs: blobs.to_vec() });
         let missing: BlobList = self.json(&question).await?;
         // The store holds other repositories too, and a server must not get those by naming their blobs.
@@ -79,34 +79,34 @@ impl Service {
         stream::iter(to_upload).map(upload).buffer_unordered(UPLOADS_AT_ONCE).try_collect().await
     }
 
-    pub(super) async fn resume(&self, case: &CaseId, caps: AskedCaps) -> Result<Accepted, ServiceError> {
+    pub(super) async fn resume(&self, case: &CaseId, caps: AskedCaps) -> Result<Accepted, ApiClientError> {
         self.json(&Call::new(Method::POST, &format!("cases/{case}/resume")).json(&caps)).await
     }
 
-    pub async fn cancel(&self, case: &CaseId) -> Result<CaseSummary, ServiceError> {
+    pub async fn cancel(&self, case: &CaseId) -> Result<CaseSummary, ApiClientError> {
         self.json(&Call::new(Method::POST, &format!("cases/{case}/cancel"))).await
     }
 
-    pub(super) async fn report(&self, case: &CaseId) -> Result<Report, ServiceError> {
+    pub(super) async fn report(&self, case: &CaseId) -> Result<Report, ApiClientError> {
         self.json(&Call::new(Method::GET, &format!("cases/{case}/report"))).await
     }
 
     /// Returns the report even of a case that is still open.
-    pub(super) async fn report_so_far(&self, case: &CaseId) -> Result<Report, ServiceError> {
+    pub(super) async fn report_so_far(&self, case: &CaseId) -> Result<Report, ApiClientError> {
         self.json(&Call::new(Method::GET, &format!("cases/{case}/report?so_far=true"))).await
     }
 
-    pub(super) async fn manifest(&self, case: &CaseId) -> Result<Envelope, ServiceError> {
+    pub(super) async fn manifest(&self, case: &CaseId) -> Result<Envelope, ApiClientError> {
         self.json(&Call::new(Method::GET, &format!("cases/{case}/manifest"))).await
     }
 
-    pub(super) async fn store_score(&self, score: &RepositoryScore) -> Result<(), ServiceError> {
+    pub(super) async fn store_score(&self, score: &RepositoryScore) -> Result<(), ApiClientError> {
         self.send(&Call::new(Method::PUT, "scores").json(score)).await?;
         Ok(())
     }
 
     /// Returns the last few cases of a change, newest first.
-    pub(super) async fn cases_of(&self, names: &ChangeNames) -> Result<Vec<CaseSummary>, ServiceError> {
+    pub(super) async fn cases_of(&self, names: &ChangeNames) -> Result<Vec<CaseSummary>, ApiClientError> {
         let repository = utf8_percent_encode(&names.repository, NON_ALPHANUMERIC);
         let change = utf8_percent_encode(&names.change, NON_ALPHANUMERIC);
         let path = format!("cases?limit={CASES_LISTED_MAX}&repository={repository}&change={change}");
@@ -114,24 +114,24 @@ impl Service {
     }
 
     /// The service notes the time of the decision by its own clock.
-    pub(super) async fn decide(&self, case: &CaseId, command: Command) -> Result<CaseSummary, ServiceError> {
+    pub(super) async fn decide(&self, case: &CaseId, command: DecisionCommand) -> Result<CaseSummary, ApiClientError> {
         let path = match command.target {
-            Target::Finding(finding) => format!("cases/{case}/findings/{finding}/dismiss"),
-            Target::Verdict => format!("cases/{case}/override"),
+            DecisionTarget::Finding(finding) => format!("cases/{case}/findings/{finding}/dismiss"),
+            DecisionTarget::Verdict => format!("cases/{case}/override"),
         };
         let body = DecisionRequest { by: command.decision.by, why: command.decision.why };
         self.json(&Call::new(Method::POST, &path).json(&body)).await
     }
 
-    pub async fn fleet(&self) -> Result<Fleet, ServiceError> {
+    pub async fn fleet(&self) -> Result<Fleet, ApiClientError> {
         self.json(&Call::new(Method::GET, "fleet")).await
     }
 
-    pub(super) async fn decisions(&self) -> Result<DecisionList, ServiceError> {
+    pub(super) async fn decisions(&self) -> Result<DecisionList, ApiClientError> {
         self.json(&Call::new(Method::GET, "decisions")).await
     }
 
-    pub(super) async fn spend(&self, by: Grouping, span: &Span) -> Result<SpendTable, ServiceError> {
+    pub(super) async fn spend(&self, by: Grouping, span: &Span) -> Result<SpendTable, ApiClientError> {
         let mut path = format!("spend?by={by}");
         for (name, date) in [("since", &span.since), ("until", &span.until)] {
             if let Some(date) = date {

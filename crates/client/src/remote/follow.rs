@@ -10,16 +10,16 @@ use prosecute_protocol::report::{Progress, Report};
 use reqwest::Method;
 use sse_stream::SseByteStream;
 
-use super::ServiceError;
-use super::transport::{Call, Failure, Retries, Service};
+use super::ApiClientError;
+use super::transport::{ApiClient, Call, Failure, Retries};
 
 /// The most that is read from one connection. Another connection then goes on from its last event.
 const STREAM_BYTES_MAX: usize = 256 * MIB;
 /// A coordinator may not know a new case yet. A service that denies the case for longer than this has lost it.
 const UNKNOWN_TIME_MAX: Duration = Duration::from_secs(20);
 
-impl Service {
-    pub async fn follow(&self, case: &CaseSummary, mut show: impl FnMut(Progress)) -> Result<Report, ServiceError> {
+impl ApiClient {
+    pub async fn follow(&self, case: &CaseSummary, mut show: impl FnMut(Progress)) -> Result<Report, ApiClientError> {
         // Reading starts one event early, so that the state at the case's present event is shown too.
         let mut last_event = case.event.saturating_sub(1);
         let mut retries = Retries::new();

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use prosecute_case::change::caps;
 use prosecute_case::change::casting::{CastRequest, Tiers};
-use prosecute_case::change::decision::Command;
+use prosecute_case::change::decision::DecisionCommand;
 use prosecute_case::change::next_push::{EarlierCase, Start, Succession};
 use prosecute_process::{Interruptions, Runtime};
 use prosecute_protocol::api::{Accepted, Grouping, RepositoryScore, SpendTable, Submission};
@@ -20,7 +20,7 @@ use prosecute_protocol::time::Span;
 use prosecute_repo::Change;
 use prosecute_report::manifest::Envelope;
 
-use super::{ListingStore, Service, random_request_key};
+use super::{ApiClient, ListingStore, random_request_key};
 use crate::console::Console;
 use crate::error::HostError;
 use crate::host::{CaseHeading, Host, ListedCase, NewCase, Opened, RunningCase, cast_for};
@@ -44,7 +44,7 @@ pub struct RemoteOptions {
 
 pub struct RemoteHost {
     server: String,
-    service: Service,
+    service: ApiClient,
     options: RemoteOptions,
     /// The models of each part, as [`Host::choose_models`] has cast them.
     parts: BTreeMap<String, Vec<String>>,
@@ -59,7 +59,7 @@ impl RemoteHost {
     /// `server` is the address from which `service` was made.
     pub fn new(
         server: &str,
-        service: Service,
+        service: ApiClient,
         options: RemoteOptions,
         records: Box<dyn CaseRecords>,
         console: &'static dyn Console,
@@ -204,7 +204,7 @@ impl Host for RemoteHost {
         Ok(self.runtime.block_on(self.service.manifest(case))?)
     }
 
-    fn decide(&self, case: &CaseId, command: Command) -> Result<Report, HostError> {
+    fn decide(&self, case: &CaseId, command: DecisionCommand) -> Result<Report, HostError> {
         self.runtime.block_on(self.service.decide(case, command))?;
         // This machine's copy is out of date, so `show` asks the service from now on.
         self.records.keep_report(case, None)?;

@@ -1,4 +1,4 @@
-//! A service, as its clients see it: [`Service`] speaks its HTTP API, and [`RemoteHost`] makes a host of that.
+//! A service, as its clients see it: [`ApiClient`] speaks its HTTP API, and [`RemoteHost`] makes a host of that.
 //!
 //! Invariant: every request is safe to repeat, and is repeated until a coordinator answers or patience ends.
 
@@ -15,10 +15,10 @@ use prosecute_protocol::limits::{MIB, SUBMISSION_BYTES_MAX};
 pub use self::api::{Uploaded, random_request_key};
 pub use self::host::{RemoteHost, RemoteOptions};
 pub use self::listing::ListingStore;
-pub use self::transport::Service;
+pub use self::transport::ApiClient;
 
 #[derive(Debug, thiserror::Error)]
-pub enum ServiceError {
+pub enum ApiClientError {
     #[error("--server is not an HTTP address; write it like https://prosecute.internal or http://127.0.0.1:7410")]
     BadServer,
     #[error("PROSECUTE_TOKEN holds a character that no token has; set it again, without spaces or line breaks")]
@@ -37,7 +37,7 @@ pub enum ServiceError {
     Blob(#[from] BlobError),
 }
 
-impl ServiceError {
+impl ApiClientError {
     /// Whether the service refused with this [`Problem::code`].
     fn has_code(&self, code: &str) -> bool {
         matches!(self, Self::Refused { problem, .. } if problem.code == code)

@@ -13,7 +13,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::ServiceError;
+use super::ApiClientError;
 use crate::console::Console;
 
 /// A coordinator sends something every few seconds, even when it has nothing to say.
@@ -35,7 +35,7 @@ struct Coordinator {
 }
 
 /// The coordinators of one service.
-pub struct Service {
+pub struct ApiClient {
     coordinators: Vec<Coordinator>,
     /// Counts up to the coordinator that answered last, or that is to be tried next.
     current: AtomicUsize,
@@ -85,7 +85,7 @@ pub(super) enum Failure {
         cause: String,
         retry_after: Option<Duration>,
     },
-    Final(ServiceError),
+    Final(ApiClientError),
 }
 
 impl Failure {
@@ -114,25 +114,25 @@ impl Retries {
 }
 
 impl Coordinator {
-    fn at(address: &str) -> Result<Self, ServiceError> {
+    fn at(address: &str) -> Result<Self, ApiClientError> {
         let root = prosecute_http::address(&format!("{}/", address.trim().trim_end_matches('/')));
-        let root = root.filter(|root| root.password().is_none()).ok_or(ServiceError::BadServer)?;
-        let client = prosecute_http::client(&root, SILENCE_MAX).map_err(ServiceError::Client)?;
-        let uploader = prosecute_http::client(&root, UPLOAD_TIME_MAX).map_err(ServiceError::Client)?;
+        let root = root.filter(|root| root.password().is_none()).ok_or(ApiClientError::BadServer)?;
+        let client = prosecute_http::client(&root, SILENCE_MAX).map_err(ApiClientError::Client)?;
+        let uploader = prosecute_http::client(&root, UPLOAD_TIME_MAX).map_err(ApiClientError::Client)?;
         Ok(Self { root, client, uploader })
     }
 }
 
-impl Service {
+impl ApiClient {
     /// `addresses` are those of one or more coordinators, joined by commas.
     pub fn new(
         addresses: &str,
         token: Option<SecretString>,
         patience: Duration,
         console: &'static dyn Console,
-    ) -> Result<Self, ServiceError> {
+    ) -> Result<Self, ApiClientError> {
         if token.as_ref().is_some_and(|token| !token.expose_secret().bytes().all(|byte| byte.is_ascii_graphic())) {
-            return Err(ServiceError::BadToken);
+            return Err(ApiClientError::BadToken);
         }
         let coordinators = addresses.split(',').map(Coordinator::at).collect::<Result<Vec<_>, _>>()?;
         let current = fastrand::usize(..coordinators.len()).into();
@@ -143,18 +143,18 @@ impl Service {
         &self.coordinators[self.current.load(Ordering::Relaxed) % self.coordinators.len()]
     }
 
-    pub(super) fn unexpected_answer(&self, cause: impl ToString) -> ServiceError {
+    pub(super) fn unexpected_answer(&self, cause: impl ToString) -> ApiClientError {
         let server = prosecute_http::host(&self.coordinator().root);
-        ServiceError::UnexpectedAnswer { server, cause: cause.to_string() }
+        ApiClientError::UnexpectedAnswer { server, cause: cause.to_string() }
     }
 
     /// Makes the request until it is answered, and parses the answer.
-    pub(super) async fn json<T: DeserializeOwned>(&self, call: &Call) -> Result<T, ServiceError> {
+    pub(super) async fn json<T: DeserializeOwned>(&self, call: &Call) -> Result<T, ApiClientError> {
         serde_json::from_slice(&self.send(call).await?).map_err(|cause| self.unexpected_answer(cause))
     }
 
     /// Makes the request until it is answered, and returns the body of the answer.
-    pub(super) async fn send(&self, call: &Call) -> Result<Vec<u8>, ServiceError> {
+    pub(super) async fn send(&self, call: &Call) -> Result<Vec<u8>, ApiClientError> {
         let mut retries = Retries::new();
         loop {
             let body = async { self.read_body(self.try_once(call).await?).await };
@@ -167,7 +167,7 @@ impl Service {
 
     pub(super) async fn try_once(&self, call: &Call) -> Result<Response, Failure> {
         let coordinator = self.coordinator();
-        let url = coordinator.root.join(&call.path).map_err(|_| Failure::Final(ServiceError::BadServer))?;
+        let url = coordinator.root.join(&call.path).map_err(|_| Failure::Final(ApiClientError::BadServer))?;
         let client = if call.is_upload { &coordinator.uploader } else { &coordinator.client };
         let mut request = client.request(call.method.clone(), url).body(call.body.clone());
         for (name, value) in &call.headers {
@@ -193,7 +193,7 @@ impl Service {
                 Failure::Transient { cause, retry_after }
             }
             (_, Some(problem)) => {
-                Failure::Final(ServiceError::Refused { server: prosecute_http::host(&coordinator.root), problem })
+                Failure::Final(ApiClientError::Refused { server: prosecute_http::host(&coordinator.root), problem })
             }
             (_, None) => Failure::Final(self.unexpected_answer(status)),
         })
@@ -220,7 +220,7 @@ impl Service {
     }
 
     /// Pauses, and turns to the next coordinator. Returns an error if there is to be no other try.
-    pub(super) async fn wait_to_retry(&self, failure: Failure, retries: &mut Retries) -> Result<(), ServiceError> {
+    pub(super) async fn wait_to_retry(&self, failure: Failure, retries: &mut Retries) -> Result<(), ApiClientError> {
         let (cause, retry_after) = match failure {
             Failure::Transient { cause, retry_after } => (cause, retry_after),
             Failure::Final(error) => return Err(error),
@@ -230,7 +230,7 @@ impl Service {
         let has_answered = self.has_answered.load(Ordering::Relaxed);
         let patience = if has_answered { self.patience } else { self.patience.min(FIRST_CONTACT_TIME_MAX) };
         if waited >= patience {
-            return Err(ServiceError::Unreachable { server, seconds: waited.as_secs(), cause });
+            return Err(ApiClientError::Unreachable { server, seconds: waited.as_secs(), cause });
         }
         if waited > PAUSE_MAX && !retries.has_told_user {
             retries.has_told_user = true;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use prosecute_backend::now;
 use prosecute_case::Case;
-use prosecute_case::change::decision::{self, Command, NothingToDecide, Target};
+use prosecute_case::change::decision::{self, DecisionCommand, DecisionTarget, NothingToDecide};
 use prosecute_case::change::next_push::can_be_reused;
 use prosecute_protocol::api::{Accepted, CaseState, CaseSummary};
 use prosecute_protocol::calibration::{Stack, WorkerProfile};
@@ -19,11 +19,11 @@ use super::{CaseRecord, RequestError, Service};
 use crate::case_metrics;
 
 /// Refuses a decision that has nothing to decide on. A repeat is accepted, since a client may have lost the first answer.
-fn check_decision(report: &Report, target: &Target) -> Result<(), RequestError> {
+fn check_decision(report: &Report, target: &DecisionTarget) -> Result<(), RequestError> {
     let problem = match (decision::check(report, target), target) {
         (Ok(()) | Err(NothingToDecide::AlreadyDecided), _) => return Ok(()),
-        (Err(_), Target::Verdict) => "the case has passed, so there is nothing to let through".to_owned(),
-        (Err(_), Target::Finding(id)) => {
+        (Err(_), DecisionTarget::Verdict) => "the case has passed, so there is nothing to let through".to_owned(),
+        (Err(_), DecisionTarget::Finding(id)) => {
             format!("the case has no finding {id} that stands; its report lists those that do")
         }
     };
@@ -83,10 +83,10 @@ impl Service {
         if self.sync_record(&mut locked).await?.state == CaseState::Open {
             return Err(RequestError::StillOpen(id.clone()));
         }
-        let target = finding.map_or(Target::Verdict, Target::Finding);
+        let target = finding.map_or(DecisionTarget::Verdict, DecisionTarget::Finding);
         check_decision(&locked.case().report(), &target)?;
         let decision = HumanDecision { by: request.by, why: request.why, at: rfc3339(now()) };
-        let event = Command { target: target.clone(), decision }.into_event();
+        let event = DecisionCommand { target: target.clone(), decision }.into_event();
         // Another coordinator may record the same decision meanwhile, so it is checked again on each try.
         let is_undecided = |case: &Case| decision::check(&case.report(), &target).is_ok();
         let is_new = locked.append_with(|case| is_undecided(case).then(|| event.clone())).await?;

@@ -7,7 +7,7 @@ mod running;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use prosecute_case::change::decision::Command;
+use prosecute_case::change::decision::DecisionCommand;
 use prosecute_case::change::next_push::{EarlierCase, Start};
 use prosecute_client::{CaseLabel, CaseRecords, Console, Host, HostError, ListedCase, NewCase, Opened};
 use prosecute_coordinator::{Outbox, Webhooks};
@@ -59,7 +59,7 @@ impl LocalHost {
         Self { store, options, outbox, models: CaseModels::default(), connected: None }
     }
 
-    fn record_decision(&self, case: &CaseId, command: Command) -> Result<Report, LocalError> {
+    fn record_decision(&self, case: &CaseId, command: DecisionCommand) -> Result<Report, LocalError> {
         let roles = Roles::new(&self.store)?;
         let opening = roles.block_on(roles.coordinator.load(case))?;
         let had_verdict = self.store.stored_report(case)?.is_some();
@@ -127,7 +127,7 @@ impl Host for LocalHost {
         Ok(self.store.manifest(case)?)
     }
 
-    fn decide(&self, case: &CaseId, command: Command) -> Result<Report, HostError> {
+    fn decide(&self, case: &CaseId, command: DecisionCommand) -> Result<Report, HostError> {
         Ok(self.record_decision(case, command)?)
     }
 

@@ -2,7 +2,7 @@
 
 use prosecute_case::change::carry::{Inheritance, inherit};
 use prosecute_case::change::comments::CommentHistory;
-use prosecute_case::change::decision::{self, Command, NothingToDecide, Target};
+use prosecute_case::change::decision::{self, DecisionCommand, DecisionTarget, NothingToDecide};
 use prosecute_case::change::next_push::*;
 use prosecute_protocol::case::*;
 use prosecute_protocol::finding::*;
@@ -34,8 +34,8 @@ fn earlier(name: &str) -> EarlierCase {
 fn planned(cases: &[&str], comments: &CommentHistory, start: Start) -> String {
     let lineage = Lineage { head: Some("new".to_owned()), ..Lineage::default() };
     match plan(&lineage, cases.iter().map(|name| earlier(name)).collect(), comments, start) {
-        Ok(Plan::Overridden(_)) => "overridden".to_owned(),
-        Ok(Plan::Open(Continuation { last, inheritance, succession, notes })) => {
+        Ok(NextStep::Overridden(_)) => "overridden".to_owned(),
+        Ok(NextStep::Open(Continuation { last, inheritance, succession, notes })) => {
             let statuses = last.iter().flat_map(|last| &last.findings).map(|finding| finding.status.as_str());
             format!("{succession:?}, {inheritance:?} of {:?}, {} notes", statuses.collect::<Vec<_>>(), notes.len())
         }
@@ -66,7 +66,7 @@ fn the_last_review_is_what_a_push_goes_on_from() {
 #[test]
 fn comments_stand_in_for_a_lost_case_and_keep_a_verdict_from_being_reused() {
     let findings = report_on(Truth::Real).findings;
-    let dismissal = Command { target: Target::Finding(findings[0].id.clone()), decision: decision() };
+    let dismissal = DecisionCommand { target: DecisionTarget::Finding(findings[0].id.clone()), decision: decision() };
     let posted = CommentHistory { findings, ..CommentHistory::default() };
     let dismissed = CommentHistory { commands: vec![dismissal], ..posted.clone() };
     let unread = CommentHistory { outage: Some("it is down".to_owned()), ..CommentHistory::default() };
@@ -84,7 +84,7 @@ fn comments_stand_in_for_a_lost_case_and_keep_a_verdict_from_being_reused() {
 #[test]
 fn an_override_with_no_case_exits_0_and_is_no_pass() {
     assert_eq!(CommentHistory::default().unrecorded_override(), None);
-    let commands = vec![Command { target: Target::Verdict, decision: decision() }];
+    let commands = vec![DecisionCommand { target: DecisionTarget::Verdict, decision: decision() }];
     let report = CommentHistory { commands, ..CommentHistory::default() }.unrecorded_override().unwrap();
     assert_eq!((report.verdict, report.exit_code()), (Verdict::Blocked, 0));
 }
@@ -127,15 +127,15 @@ fn a_decision_needs_something_that_stands() {
     let overridden = Report { overridden: Some(decision()), ..failed.clone() };
     let mut dismissed = failed.clone();
     dismissed.findings[0].status = Status::Dismissed;
-    let finding = Target::Finding(failed.findings[0].id.clone());
+    let finding = DecisionTarget::Finding(failed.findings[0].id.clone());
     for (report, target, expected) in [
         (&failed, &finding, Ok(())),
-        (&failed, &Target::Verdict, Ok(())),
-        (&failed, &Target::Finding("other".parse().unwrap()), Err(NothingToDecide::NoSuchFinding)),
+        (&failed, &DecisionTarget::Verdict, Ok(())),
+        (&failed, &DecisionTarget::Finding("other".parse().unwrap()), Err(NothingToDecide::NoSuchFinding)),
         (&passed, &finding, Err(NothingToDecide::DoesNotStand(Status::Killed))),
-        (&passed, &Target::Verdict, Err(NothingToDecide::HasPassed)),
+        (&passed, &DecisionTarget::Verdict, Err(NothingToDecide::HasPassed)),
         (&dismissed, &finding, Err(NothingToDecide::AlreadyDecided)),
-        (&overridden, &Target::Verdict, Err(NothingToDecide::AlreadyDecided)),
+        (&overridden, &DecisionTarget::Verdict, Err(NothingToDecide::AlreadyDecided)),
     ] {
         assert_eq!(decision::check(report, target), expected);
     }

@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 use prosecute_case::change::carry::inherit;
 use prosecute_case::change::comments::CommentHistory;
-use prosecute_case::change::decision::{self, Command, Target};
-use prosecute_case::change::next_push::{EarlierCase, Plan, Start, plan};
+use prosecute_case::change::decision::{self, DecisionCommand, DecisionTarget};
+use prosecute_case::change::next_push::{EarlierCase, NextStep, Start, plan};
 use prosecute_protocol::case::*;
 use prosecute_protocol::finding::*;
 use prosecute_protocol::ids::*;
@@ -66,7 +66,7 @@ impl Change {
 
         let earlier = self.reports.iter().map(|report| EarlierCase::Reported(Box::new(report.clone()))).collect();
         let plan = plan(&history.lineage, earlier, &CommentHistory::default(), Start::Continue).unwrap();
-        let Plan::Open(continuation) = plan else { return None };
+        let NextStep::Open(continuation) = plan else { return None };
         if let Some(last) = continuation.last {
             inherit(&mut opening.request, &last, continuation.inheritance, &MovedCode).unwrap();
         }
@@ -83,11 +83,11 @@ impl Change {
     fn decide(&mut self, calm: &mut Calm, random: &mut Rng) {
         let report = calm.case.report();
         let finding = report.findings.get(random.usize(..=DEFECTS));
-        let target = finding.map_or(Target::Verdict, |finding| Target::Finding(finding.id.clone()));
+        let target = finding.map_or(DecisionTarget::Verdict, |finding| DecisionTarget::Finding(finding.id.clone()));
         if decision::check(&report, &target).is_err() {
             return;
         }
-        calm.case.apply(Command { target, decision: decision() }.into_event(), 0);
+        calm.case.apply(DecisionCommand { target, decision: decision() }.into_event(), 0);
         match finding {
             Some(finding) => self.dismissed.insert(defect_of(&finding.claim)),
             None => self.overridden_heads.insert(self.head()),

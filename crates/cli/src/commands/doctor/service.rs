@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use prosecute_backend::embedded::{FileBlobs, StateDir};
-use prosecute_client::remote::{ListingStore, Service, random_request_key};
+use prosecute_client::remote::{ApiClient, ListingStore, random_request_key};
 use prosecute_process::Runtime;
 use prosecute_protocol::api::{Fleet, Submission};
 use prosecute_protocol::calibration::{CalibrationJob, CalibrationOutput};
@@ -107,7 +107,7 @@ fn request_for_known_defect(repository: &Path, blobs: &ListingStore) -> Result<R
     })
 }
 
-async fn try_pool(service: &Service, submission: &Submission, blobs: &ListingStore) -> Result<(), CliError> {
+async fn try_pool(service: &ApiClient, submission: &Submission, blobs: &ListingStore) -> Result<(), CliError> {
     let (accepted, _) = service.submit(submission, &random_request_key(), blobs).await?;
     let mut report = service.follow(&accepted.summary, drop).await?;
     let Some(CalibrationOutput::Trial(trial)) = report.calibration_jobs.pop() else {
