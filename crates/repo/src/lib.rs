@@ -40,4 +40,4 @@ pub use prosecute_ecosystem::test_syntax::declares_tests;
 pub use rails::freeze::{check_frozen_tests, freeze_tests};
 pub use rails::test_lines::new_tests;
 pub use text::quote::{Located, Sources};
-pub use text::{mask, text_file};
+pub use text::{decode, mask, text_file};

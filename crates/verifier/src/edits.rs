@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use prosecute_protocol::finding::{Edit, Side};
+use prosecute_repo::decode::{Utf16Encoder, decode};
 use prosecute_repo::mask::unmask;
-use prosecute_repo::text_file::Wide;
 use prosecute_repo::{FileKind, StoredChange, Tree, clean_path};
 use regex::bytes::Regex;
 
@@ -21,7 +21,7 @@ pub(crate) struct EditedFile {
     /// Where `content` differs from the original.
     pub(crate) spans: Vec<Range<usize>>,
     /// For a file in UTF-16, which is held in UTF-8 until it is written.
-    pub(crate) wide: Option<Wide>,
+    pub(crate) wide: Option<Utf16Encoder>,
 }
 
 #[derive(Debug, Clone)]
@@ -70,7 +70,7 @@ impl Variant {
         if tree.file(path).is_some()
             && let Ok(file) = self.open(tree, path)?
         {
-            file.hold_as_utf_8();
+            file.convert_from_utf_16();
         }
         Ok(self)
     }
@@ -109,18 +109,21 @@ impl Variant {
 }
 
 impl EditedFile {
-    fn hold_as_utf_8(&mut self) {
-        if self.spans.is_empty()
-            && let Some(wide) = Wide::of(&self.content)
-        {
-            self.content = wide.decode(&self.content);
+    /// Converts an unedited UTF-16 file to UTF-8, in which edits are written. Any other file keeps its bytes.
+    fn convert_from_utf_16(&mut self) {
+        if !self.spans.is_empty() {
+            return;
+        }
+        let text = decode(&self.content);
+        if let Some(encoder) = text.encoder() {
+            self.content = text.as_str().as_bytes().to_vec();
             self.original = Some(self.content.clone());
-            self.wide = Some(wide);
+            self.wide = Some(encoder);
         }
     }
 
     fn apply(&mut self, edit: &Edit) -> Result<(), String> {
-        self.hold_as_utf_8();
+        self.convert_from_utf_16();
         let text = String::from_utf8_lossy(&self.content);
         let (mut find, mut replace) = (unmask(&edit.find, &text), unmask(&edit.replace, &text));
         if text.contains("\r\n") && !find.contains('\r') && (!find.contains('\n') || !text.contains(&find)) {

@@ -17,6 +17,7 @@ use crate::git::{Git, Listed};
 use crate::policy::Policy;
 use crate::policy::left_out::{self, Declared};
 use crate::project::{self, Files, Project};
+use crate::text::decode::decode;
 use crate::text::mask::mask;
 use crate::text::text_file::{self, TextError};
 
@@ -97,7 +98,7 @@ impl Trees {
             let side = if self.base.iter().any(|listed| listed.path == path) { &self.base } else { &self.head };
             match self.read(side, path, CONFIG_BYTES_MAX) {
                 Err(RepoError::Text(_)) => Ok(String::new()),
-                bytes => Ok(text_file::decode(&bytes?.unwrap_or_default(), path).unwrap_or_default()),
+                bytes => Ok(text_file::normalise(&decode(&bytes?.unwrap_or_default()), path).unwrap_or_default()),
             }
         };
         let find_in = |listings: &[&[Listed]]| {

@@ -17,8 +17,8 @@ use crate::diff::{FileDiff, fingerprint};
 use crate::dossier::document::Document;
 use crate::git::tree_diff::is_text;
 use crate::project::Project;
+use crate::text::decode::decode;
 use crate::text::mask::mask;
-use crate::text::text_file::Wide;
 
 const TEXT_BYTES_MAX: usize = 8 * MIB;
 const SUBJECTS_CACHED_MAX: usize = 8;
@@ -193,6 +193,6 @@ pub fn raw_text(tree: &Tree, file: &TreeFile) -> Result<Option<String>, BlobErro
     if !is_text(&file.path, &bytes) {
         return Ok(None);
     }
-    let bytes = Wide::of(&bytes).map(|wide| wide.decode(&bytes)).unwrap_or(bytes);
-    Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
+    // Quotes are matched between this text and the lines of the diff, so both are made of the same bytes in the same way.
+    Ok(Some(String::from_utf8_lossy(decode(&bytes).bytes_for_diff()).into_owned()))
 }

@@ -10,7 +10,7 @@ use crate::RepoError;
 use crate::diff::patch;
 use crate::diff::{FileDiff, Hunk};
 use crate::git::{Git, Listed};
-use crate::text::text_file::Wide;
+use crate::text::decode::decode;
 
 /// So much of a file's start shows whether it is text.
 const SAMPLE_BYTES: usize = 64 * 1024;
@@ -26,8 +26,8 @@ pub(crate) fn is_text(path: &str, content: &[u8]) -> bool {
         return true;
     }
     let sample = &content[..content.len().min(SAMPLE_BYTES)];
-    let decoded = Wide::of(sample).map(|wide| wide.decode(sample));
-    let text = String::from_utf8_lossy(decoded.as_deref().unwrap_or(sample));
+    let decoded = decode(sample);
+    let text = String::from_utf8_lossy(decoded.bytes_for_diff());
     let is_noise = |it: &char| *it == char::REPLACEMENT_CHARACTER || (it.is_control() && !"\0\t\n\r".contains(*it));
     let nuls = text.matches('\0').count();
     let others = text.chars().count() - nuls;
@@ -95,8 +95,9 @@ fn in_utf_8(git: &Git, tree: &str, paths: &[&str]) -> Result<String, RepoError> 
     let files = files_among(&listing, &paths.iter().copied().collect());
     let mut entries = String::new();
     git.read_each(&files, |index, content| {
-        if let Some(wide) = Wide::of(&content) {
-            let object = git.feed(&["hash-object", "-w", "--stdin"], &wide.decode(&content))?;
+        let text = decode(&content);
+        if text.is_utf_16() {
+            let object = git.feed(&["hash-object", "-w", "--stdin"], text.bytes_for_diff())?;
             let (file, object) = (files[index], String::from_utf8_lossy(&object));
             entries += &format!("{} {}\t{}\0", file.mode, object.trim(), file.path);
         }

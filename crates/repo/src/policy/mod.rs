@@ -26,6 +26,7 @@ use crate::clean_path;
 use crate::diff::FileDiff;
 use crate::policy::globs::{Globs, PathFilter};
 use crate::project::Service;
+use crate::text::decode::decode;
 use crate::text::text_file;
 
 pub const POLICY_FILE: &str = "prosecute.toml";
@@ -196,7 +197,7 @@ impl Policy {
     /// `side` says where the file is, for the error.
     pub(crate) fn parse(bytes: &[u8], side: &str) -> Result<Self, RepoError> {
         let error = |problem: String| RepoError::Policy { side: side.to_owned(), problem: problem.trim_end().into() };
-        let text = text_file::decode(bytes, "it").map_err(|cause| error(cause.to_string()))?;
+        let text = text_file::normalise(&decode(bytes), "it").map_err(|cause| error(cause.to_string()))?;
         let policy: Self = toml::from_str(&text).map_err(|cause| error(cause.to_string()))?;
         if let Some((lens, problem)) =
             policy.lenses.iter().find_map(|(lens, it)| Some((lens, it.problem(lens.get_ref())?)))

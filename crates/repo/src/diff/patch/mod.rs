@@ -13,7 +13,8 @@ use prosecute_protocol::limits::{DIFF_FILES_MAX, DIFF_ROWS_MAX};
 use regex::bytes::Regex;
 
 use crate::diff::FileDiff;
-use crate::text::text_file::{without_colours, without_wide_encoding};
+use crate::text::decode::decode;
+use crate::text::text_file::without_colours;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum PatchError {
@@ -99,7 +100,7 @@ fn normalise(saved: &[u8]) -> Vec<u8> {
             .map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
     });
     let [coloured_header, header, line_end] = &*PATTERNS;
-    let mut bytes = without_wide_encoding(saved).into_owned();
+    let mut bytes = decode(saved).bytes_for_apply().to_vec();
     if coloured_header.is_match(&bytes) {
         bytes = without_colours(&bytes).into_owned();
     }
