@@ -1,4 +1,4 @@
-//! Each message names the cause, then the remedy.
+//! The errors of this crate. Each message names the cause, then the remedy.
 
 use std::io;
 use std::path::PathBuf;

@@ -1,4 +1,4 @@
-//! What must hold of any bytes that reach this crate's parsers.
+//! The checks that the fuzzer runs. They must pass for any bytes that reach this crate's parsers.
 
 use crate::diff::patch::Patch;
 use crate::diff::{FileDiff, summarise};
@@ -9,7 +9,7 @@ use crate::project::lockfile;
 use crate::rails::test_lines;
 use crate::text::mask::{mask, unmask};
 
-/// Nothing panics, and no file that was read is lost from the chunks.
+/// Checks that nothing panics, and that no file that was read is lost from the chunks.
 pub fn patches(bytes: &[u8]) {
     let Ok(patch) = Patch::read(bytes) else { return };
     assert!(patch.sections.iter().all(|section| patch.bytes.get(section.range.clone()).is_some()));
@@ -24,11 +24,12 @@ pub fn patches(bytes: &[u8]) {
     test_lines::weakenings(&files, |_| false);
 }
 
-/// Nothing panics, each criterion has a text, and masks keep the lines.
+/// Checks that nothing panics, that each criterion has a text, and that masks keep the lines.
 pub fn documents(bytes: &[u8]) {
     let Ok(document) = Document::from_bytes("spec", bytes) else { return };
     assert!(criteria::listed(&document).iter().all(|criterion| !criterion.text.is_empty()));
-    let (text, masked) = (&document.text, mask(&document.text));
+    let text = &document.text;
+    let masked = mask(text);
     assert_eq!(masked.lines().count(), text.lines().count());
     unmask(&masked, text);
     prosecute_ecosystem::manifests::pins(text.lines()).for_each(drop);
@@ -36,7 +37,7 @@ pub fn documents(bytes: &[u8]) {
 }
 
 #[test]
-fn they_hold_of_a_patch_and_a_spec() {
+fn the_checks_pass_for_a_patch_and_a_spec() {
     patches(b"--- a/x\n+++ b/x\n@@ -1 +1 @@\n-x\n+y\n");
     documents(include_bytes!("../../../examples/spec/base/SPEC.md"));
 }

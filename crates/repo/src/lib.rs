@@ -1,6 +1,6 @@
-//! What is under review: git (the binary), trees, diffs, chunks, specs and policy.
+//! Reads what is under review: trees and diffs (through the git binary), specs and policy.
 //!
-//! Invariant: synchronous, and never writes to the user's repository.
+//! Invariant: this crate is synchronous, and never writes to the user's repository.
 //! Invariant: policy comes from base, so that a change cannot loosen its own gate.
 
 mod change;
@@ -25,11 +25,11 @@ pub use dossier::document::Document;
 pub use dossier::fenced;
 pub use error::RepoError;
 pub use git::checkout::Checkout;
-pub use git::{
+pub use git::queries::{
     branch_name, has_commit, have_one_tree, ignored_paths, repository_identity, repository_name, tracks_any, user_name,
     work_tree_root,
 };
-pub use planting::{MergedDiff, Site, merged_diffs, spliced};
+pub use planting::{MergedDiff, PlantingTarget as Site, merged_diffs, spliced};
 pub use policy::init::starter_policy;
 pub use policy::{FrozenPaths, POLICY_FILE};
 pub use project::{Project, Service};

@@ -1,7 +1,8 @@
-//! Variants of a tree: base or head, with some files edited.
+//! Builds variants of a tree. A variant is base or head, with some files edited.
 
 use std::ops::Range;
 
+use bstr::ByteSlice;
 use prosecute_protocol::finding::{Edit, Side};
 use prosecute_repo::decode::{Utf16Encoder, decode};
 use prosecute_repo::mask::unmask;
@@ -10,17 +11,18 @@ use regex::bytes::Regex;
 
 use crate::VerifierError;
 
+/// A file that a variant writes over the tree.
 #[derive(Debug, Clone)]
 pub(crate) struct EditedFile {
     pub(crate) path: String,
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub(crate) kind: FileKind,
     pub(crate) content: Vec<u8>,
-    /// None for a new file.
+    /// The content before any edit. A new file has none.
     pub(crate) original: Option<Vec<u8>>,
-    /// Where `content` differs from the original.
+    /// The places where `content` differs from the original.
     pub(crate) spans: Vec<Range<usize>>,
-    /// For a file in UTF-16, which is held in UTF-8 until it is written.
+    /// The encoder of a UTF-16 file. Such a file is kept as UTF-8 here, and is encoded again when it is written.
     pub(crate) wide: Option<Utf16Encoder>,
 }
 
@@ -28,7 +30,7 @@ pub(crate) struct EditedFile {
 pub(crate) struct Variant {
     pub(crate) side: Side,
     pub(crate) files: Vec<EditedFile>,
-    /// Its files are broken on purpose, so its script runs even if the project does not build.
+    /// Whether the files are broken on purpose, so that the script runs even if the project does not build.
     pub(crate) is_spoiled: bool,
 }
 
@@ -37,7 +39,7 @@ impl Variant {
         Self { side, files: Vec::new(), is_spoiled: false }
     }
 
-    /// The inner error says why the edits do not apply.
+    /// Applies a model's edits to one side. The inner error says why the edits do not apply.
     pub(crate) fn edited(
         stored_change: &StoredChange,
         side: Side,
@@ -57,14 +59,15 @@ impl Variant {
         Ok(Ok(variant))
     }
 
-    /// The same files, unedited, so that neither their age nor the mounts tell the two variants apart.
+    /// Returns a variant with the same files unedited, so that a script cannot tell the two variants apart by the age
+    /// of the files or by the mounts.
     pub(crate) fn undone(&self) -> Self {
         let undo =
             |file: &EditedFile| Some(EditedFile { content: file.original.clone()?, spans: Vec::new(), ..file.clone() });
         Self { files: self.files.iter().filter_map(undo).collect(), ..Self::plain(self.side) }
     }
 
-    /// With one more file of its side among its files, unedited. A path that is no file there changes nothing.
+    /// Adds an unedited file of the variant's side. A path that names no file there changes nothing.
     pub(crate) fn with_file(mut self, stored_change: &StoredChange, path: &str) -> Result<Self, VerifierError> {
         let tree = stored_change.tree(self.side).ok_or(VerifierError::NoTree)?;
         if tree.file(path).is_some()
@@ -75,7 +78,8 @@ impl Variant {
         Ok(self)
     }
 
-    /// Gives each unedited file the span that `other` edits in it, so that tripwires go to the same place on both sides.
+    /// Gives each unedited file the span that `other` edits in it, so that tripwires go to the same place on both
+    /// sides.
     pub(crate) fn marked_like(mut self, other: &Self) -> Self {
         for file in self.files.iter_mut().filter(|file| file.spans.is_empty()) {
             let twins = other.files.iter().filter(|twin| twin.path == file.path && !twin.spans.is_empty());
@@ -84,6 +88,8 @@ impl Variant {
         self
     }
 
+    /// Returns the file at `path` for editing, and adds it to the variant if need be. The file may be a new one. The
+    /// inner error says why the path cannot be edited.
     pub(crate) fn open(&mut self, tree: &Tree, path: &str) -> Result<Result<&mut EditedFile, String>, VerifierError> {
         if let Some(position) = self.files.iter().position(|file| file.path == path) {
             return Ok(Ok(&mut self.files[position]));
@@ -122,35 +128,43 @@ impl EditedFile {
         }
     }
 
+    /// Replaces the one occurrence of the edit's `find`. The error tells the model what to correct.
     fn apply(&mut self, edit: &Edit) -> Result<(), String> {
         self.convert_from_utf_16();
         let text = String::from_utf8_lossy(&self.content);
-        let (mut find, mut replace) = (unmask(&edit.find, &text), unmask(&edit.replace, &text));
+        let mut find = unmask(&edit.find, &text);
+        let mut replace = unmask(&edit.replace, &text);
+        // Models write `\n`, even for a file whose lines end in `\r\n`.
         if text.contains("\r\n") && !find.contains('\r') && (!find.contains('\n') || !text.contains(&find)) {
-            (find, replace) = (find.replace('\n', "\r\n"), replace.replace("\r\n", "\n").replace('\n', "\r\n"));
+            find = find.replace('\n', "\r\n");
+            replace = replace.replace("\r\n", "\n").replace('\n', "\r\n");
         }
         let (find, replace) = in_bytes_of(&self.content, &find, &replace);
-        let (find, replace) = (&find[..], &replace[..]);
-        let start = if find.is_empty() {
-            self.content.is_empty().then_some(0).ok_or("an empty `find` makes a new file, and this one exists")?
-        } else {
-            let mut starts =
-                self.content.windows(find.len()).enumerate().filter(|(_, it)| *it == find).map(|(at, _)| at);
-            match (starts.next(), starts.next()) {
-                (Some(start), None) => start,
-                (None, _) if self.original.is_none() => return Err("there is no such file".to_owned()),
-                (None, _) => return Err("`find` is not in the file; copy it exactly".to_owned()),
-                _ => return Err("`find` occurs more than once; take in more of the lines around it".to_owned()),
-            }
-        };
-        let same_start = find.iter().zip(replace).take_while(|(old, new)| old == new).count();
-        let (find, replace) = (&find[same_start..], &replace[same_start..]);
+        let start = self.only_place_of(&find)?;
+        // The span covers only the bytes that differ.
+        let same_start = find.iter().zip(&replace).take_while(|(old, new)| old == new).count();
+        let find = &find[same_start..];
+        let replace = &replace[same_start..];
         let same_end = find.iter().rev().zip(replace.iter().rev()).take_while(|(old, new)| old == new).count();
         let start = start + same_start;
         self.splice(start..start + find.len() - same_end, &replace[..replace.len() - same_end]);
         Ok(())
     }
 
+    /// Returns the offset of `find`, which must occur exactly once. Occurrences that overlap count as several.
+    fn only_place_of(&self, find: &[u8]) -> Result<usize, &'static str> {
+        if find.is_empty() && !self.content.is_empty() {
+            return Err("an empty `find` makes a new file, and this one exists");
+        }
+        match self.content.find(find) {
+            Some(start) if self.content.rfind(find) == Some(start) => Ok(start),
+            Some(_) => Err("`find` occurs more than once; take in more of the lines around it"),
+            None if self.original.is_none() => Err("there is no such file"),
+            None => Err("`find` is not in the file; copy it exactly"),
+        }
+    }
+
+    /// Replaces a range of the content, and moves the spans of earlier edits to match.
     fn splice(&mut self, old: Range<usize>, new: &[u8]) {
         let moved = |at: usize| if at >= old.end { at - old.len() + new.len() } else { at.min(old.start) };
         for span in &mut self.spans {
@@ -160,7 +174,7 @@ impl EditedFile {
         self.content.splice(old, new.iter().copied());
     }
 
-    /// The first character of a line of the original, as it lies in the content.
+    /// Returns the place in `content` of the first byte after the indentation of a line of the original.
     pub(crate) fn place_of_line(&self, line: u32) -> Option<Range<usize>> {
         let original = self.original.as_deref()?;
         let lines = original.split_inclusive(|&byte| byte == b'\n').take(line.checked_sub(1)? as usize);
@@ -168,10 +182,10 @@ impl EditedFile {
         let at = original.len() - original[start..].trim_ascii_start().len();
         let edited = self.original_span();
         let at = if at >= edited.end { at + self.content.len() - original.len() } else { at.min(edited.start) };
-        (at < self.content.len()).then(|| at..at + 1)
+        if at < self.content.len() { Some(at..at + 1) } else { None }
     }
 
-    /// From the first edit to the last, as they lie in the original.
+    /// Returns the range of the original that reaches from the first edit to the last.
     pub(crate) fn original_span(&self) -> Range<usize> {
         let original = self.original.as_deref().unwrap_or_default();
         let start = original.iter().zip(&self.content).take_while(|(old, new)| old == new).count();
@@ -180,8 +194,9 @@ impl EditedFile {
     }
 }
 
-/// An edit in the file's own bytes. A model cannot know the bytes beyond ASCII of a file that is not UTF-8. So each run
-/// of such characters in `find` stands for the bytes that lie there, and keeps them where `replace` repeats it.
+/// Returns `find` and `replace` in the file's own bytes. A model cannot know the bytes beyond ASCII of a file that is
+/// not UTF-8. So each run of such characters in `find` stands for the bytes that lie there, and the same run in
+/// `replace` keeps those bytes.
 fn in_bytes_of(content: &[u8], find: &str, replace: &str) -> (Vec<u8>, Vec<u8>) {
     fn runs(text: &str) -> impl Iterator<Item = &[u8]> {
         text.as_bytes().chunk_by(|one, next| one.is_ascii() == next.is_ascii())
@@ -220,7 +235,8 @@ mod tests {
     fn an_edit_keeps_the_bytes_of_a_file_that_is_not_utf_8() {
         let latin_1 = b"if n > 5: say('caf\xe9 cr\xe8me') # \xa9\n".to_vec();
         for find in ["> 5: say('café crème')", "> 5: say('caf\u{fffd} cr\u{fffd}me')"] {
-            let (content, original) = (latin_1.clone(), Some(latin_1.clone()));
+            let content = latin_1.clone();
+            let original = Some(latin_1.clone());
             let mut file = EditedFile {
                 path: "a.py".into(),
                 kind: FileKind::File,

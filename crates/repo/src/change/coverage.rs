@@ -1,4 +1,4 @@
-//! Notes on the parts of a change that the lenses do not see as they are.
+//! Writes notes on the parts of a change that the lenses do not see as they are.
 
 use prosecute_protocol::case::FileStatus;
 use prosecute_protocol::text::{count, name_some};
@@ -6,12 +6,13 @@ use prosecute_protocol::text::{count, name_some};
 use crate::diff::FileDiff;
 use crate::text::mask::mask;
 
-/// `excerpts` are the parts of lock files that the lenses read.
+/// Returns the notes on submodules, lock files and masked lines. `excerpts` are the parts of lock files that the lenses
+/// read.
 pub(crate) fn notes(files: &[FileDiff], excerpts: &[FileDiff]) -> Vec<String> {
     let reviewed = || files.iter().filter(|file| file.left_out.is_none());
     let mut notes = Vec::new();
     let submodules: Vec<_> =
-        reviewed().filter(|it| it.status == FileStatus::Submodule).map(|it| it.path.clone()).collect();
+        reviewed().filter(|file| file.status == FileStatus::Submodule).map(|file| file.path.clone()).collect();
     if !submodules.is_empty() {
         notes.push(format!(
             "the code inside the submodule {} is unread: the lenses saw only which commit it points to. Review that \
@@ -37,7 +38,8 @@ pub(crate) fn notes(files: &[FileDiff], excerpts: &[FileDiff]) -> Vec<String> {
     notes
 }
 
-/// Each as `path:line`. A hunk is masked as a whole, since a private key spans lines.
+/// Returns each changed line that has a mask, as `path:line`. A hunk is masked as a whole, since a private key spans
+/// lines.
 fn masked_lines(file: &FileDiff) -> Vec<String> {
     let mut places = Vec::new();
     for hunk in &file.hunks {

@@ -1,15 +1,16 @@
-//! What is on trial before there is code: documents, or tests alone.
+//! Handles the stages before there is code, at which documents or tests alone are reviewed.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use prosecute_ecosystem::names::is_test_path;
+use prosecute_ecosystem::paths::{file_name, is_within};
 use prosecute_protocol::case::Compared;
 use prosecute_protocol::finding::Side;
 use prosecute_protocol::limits::{CONTRACTS_MAX, DOCUMENT_BYTES_MAX};
 
 use crate::change::Input;
-use crate::change::comparison::{Comparison, Trees};
+use crate::change::resolve::{ResolvedDiff, TreeListings};
 use crate::diff::FileDiff;
 use crate::git::Git;
 use crate::git::sides::{Sides, within};
@@ -18,8 +19,9 @@ use crate::rails::test_lines::new_tests;
 use crate::text::text_file;
 use crate::{RepoError, StoredChange};
 
-/// The spec and its plans, each as a file that is added. A repository gives its policy, and code to look up.
-pub(crate) fn compare_documents(input: &Input) -> Result<Comparison, RepoError> {
+/// Returns a diff that adds the spec and its plans as files. A repository, if there is one, supplies the policy and
+/// the code that a lens may look up.
+pub(crate) fn resolve_documents(input: &Input) -> Result<ResolvedDiff, RepoError> {
     let spec = input
         .spec
         .as_ref()
@@ -28,13 +30,15 @@ pub(crate) fn compare_documents(input: &Input) -> Result<Comparison, RepoError> 
         return Err(RepoError::Stage("--stage spec reads no diff; leave out --diff"));
     }
     if input.plans.len() > CONTRACTS_MAX {
-        let (what, limit) = ("the number of plans".to_owned(), CONTRACTS_MAX.to_string());
+        let what = "the number of plans".to_owned();
+        let limit = CONTRACTS_MAX.to_string();
         return Err(RepoError::TooLarge { what, limit, remedy: "name fewer" });
     }
     let git = Git::discover(&input.directory)?;
     let read = |path: &Path| {
         let inside = git.as_ref().and_then(|git| within(git.root.as_deref()?, path));
-        let namesakes = [spec].into_iter().chain(&input.plans).filter(|it| it.file_name() == path.file_name());
+        // A document outside the repository goes by its file name, with its directory if another has the same name.
+        let namesakes = [spec].into_iter().chain(&input.plans).filter(|other| other.file_name() == path.file_name());
         let parts: Vec<_> = path.iter().collect();
         let short: PathBuf = parts[parts.len().saturating_sub(namesakes.count().min(2))..].iter().collect();
         let name = inside.unwrap_or(short);
@@ -43,17 +47,17 @@ pub(crate) fn compare_documents(input: &Input) -> Result<Comparison, RepoError> 
     };
     let files = [spec].into_iter().chain(&input.plans).map(|path| read(path)).collect::<Result<Vec<_>, RepoError>>()?;
     let head = files.iter().map(|file| file.path.as_str()).collect::<Vec<_>>().join(", ");
-    let mut comparison = Comparison::bare(files, Compared { base: None, head }, String::new());
+    let mut resolved = ResolvedDiff::bare(files, Compared { base: None, head }, String::new());
     if let Some(git) = git {
         let Sides { base, head, .. } =
             Sides::of_refs(&git, input.base.as_deref(), input.head.as_deref(), &input.own_files)?;
-        comparison.snapshots = Some((git.snapshot(&base)?, git.snapshot(&head)?));
-        comparison.trees = Some(Trees { base: git.list(&base)?, head: git.list(&head)?, git: Arc::new(git) });
+        resolved.snapshots = Some((git.snapshot(&base)?, git.snapshot(&head)?));
+        resolved.trees = Some(TreeListings { base: git.list(&base)?, head: git.list(&head)?, git: Arc::new(git) });
     }
-    Ok(comparison)
+    Ok(resolved)
 }
 
-/// Leaves only the suites that hold the change's tests, which must then give a result.
+/// Keeps only the suites that hold the change's tests. Those suites count as configured, so they must give a result.
 pub(crate) fn keep_tested(projects: &mut [Project], files: &[FileDiff], input: &Input) -> Result<(), RepoError> {
     if input.rails_result.is_some() {
         return Err(RepoError::Stage("--stage tests must see why the tests are red; leave out --rails-result"));
@@ -66,8 +70,11 @@ pub(crate) fn keep_tested(projects: &mut [Project], files: &[FileDiff], input: &
         return Err(RepoError::Stage("--stage tests found no test in the change; write them first, or check --base"));
     }
     for project in projects.iter_mut() {
-        let suite = project.suite.take().filter(|_| tests.iter().any(|path| project.contains(path)));
-        project.suite = suite.map(|suite| prosecute_protocol::rails::Suite { detected: false, ..suite });
+        if !tests.iter().any(|path| project.contains(path)) {
+            project.suite = None;
+        } else if let Some(suite) = &mut project.suite {
+            suite.detected = false;
+        }
     }
     if projects.iter().all(|project| project.suite.is_none()) {
         return Err(RepoError::Stage(
@@ -78,11 +85,9 @@ pub(crate) fn keep_tested(projects: &mut [Project], files: &[FileDiff], input: &
 }
 
 impl StoredChange {
-    /// A red suite says something of base only if base has tests.
+    /// Whether the project has tests in base. A red suite says something about base only if it has.
     pub fn had_tests(&self, project: &str) -> bool {
         let files = self.tree(Side::Base).map_or(&[][..], |tree| tree.files());
-        files
-            .iter()
-            .any(|it| crate::is_within(&it.path, project) && it.size > 0 && is_test_path(crate::file_name(&it.path)))
+        files.iter().any(|file| is_within(&file.path, project) && file.size > 0 && is_test_path(file_name(&file.path)))
     }
 }

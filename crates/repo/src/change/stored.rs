@@ -1,8 +1,9 @@
 //! A stored change, as workers and verifiers read it.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use prosecute_ecosystem::names::is_test_path;
 use prosecute_ecosystem::{InlineTests, is_prose};
 use prosecute_protocol::blob::{BlobError, BlobStore};
@@ -21,11 +22,12 @@ use crate::text::decode::decode;
 use crate::text::mask::mask;
 
 const TEXT_BYTES_MAX: usize = 8 * MIB;
-const SUBJECTS_CACHED_MAX: usize = 8;
+const CHANGES_CACHED_MAX: usize = 8;
 
+/// The form in which a change is stored as a blob.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct StoredChangeRecord {
-    /// Base and head.
+    /// The trees of base and head, or None if they were not stored.
     pub(crate) trees: Option<(BlobId, BlobId)>,
     pub(crate) files: Vec<FileDiff>,
     pub(crate) projects: Vec<Project>,
@@ -34,7 +36,7 @@ pub(crate) struct StoredChangeRecord {
     pub(crate) description: String,
     #[serde(default)]
     pub(crate) stage: Stage,
-    /// Of the team's own lenses.
+    /// The charters of the team's own lenses.
     #[serde(default)]
     pub(crate) charters: BTreeMap<Lens, String>,
     #[serde(default)]
@@ -47,25 +49,46 @@ pub(crate) struct StoredChangeRecord {
     pub(crate) edits_frozen: bool,
 }
 
+/// A change that has been loaded from the blob store, with its two trees.
 pub struct StoredChange {
     pub(crate) record: StoredChangeRecord,
     trees: Option<(Tree, Tree)>,
 }
 
-/// Loads subjects, and keeps the last few, since the jobs of a case come together.
+/// Loads stored changes, and caches the last few, since the jobs of a case come together.
 pub struct StoredChanges {
     blobs: Arc<dyn BlobStore>,
     case: Option<CaseId>,
     recent: RecentChanges,
 }
 
+/// The cache of loaded changes, with the most recently used first.
 #[derive(Clone, Default)]
-pub struct RecentChanges(Arc<Mutex<VecDeque<Kept>>>);
+pub struct RecentChanges(Arc<Mutex<VecDeque<CacheEntry>>>);
 
-/// A subject goes on reading from the store that it came from, which may be open to one case only.
-type Kept = ((Option<CaseId>, BlobId), Arc<Mutex<Option<Arc<StoredChange>>>>);
+struct CacheEntry {
+    /// The case is part of the key, because a loaded change keeps reading from the store that it came from, and that
+    /// store may be open to one case only.
+    case: Option<CaseId>,
+    id: BlobId,
+    slot: CacheSlot,
+}
+
+/// A slot is empty until its change is loaded. Its own lock makes jobs that want the same change wait for one load.
+type CacheSlot = Arc<Mutex<Option<Arc<StoredChange>>>>;
 
 impl RecentChanges {
+    /// Returns the slot of a change, and moves it to the front. A new slot may push the oldest one out.
+    fn slot(&self, case: &Option<CaseId>, id: &BlobId) -> CacheSlot {
+        let mut entries = self.0.lock();
+        let position = entries.iter().position(|entry| entry.case == *case && entry.id == *id);
+        let known = position.and_then(|position| entries.remove(position));
+        let entry = known.unwrap_or_else(|| CacheEntry { case: case.clone(), id: id.clone(), slot: Arc::default() });
+        entries.truncate(CHANGES_CACHED_MAX - 1);
+        entries.push_front_mut(entry).slot.clone()
+    }
+
+    /// Returns a loader that reads from the blobs of one case, and shares this cache.
     pub fn of_case(&self, case: &CaseId, blobs: Arc<dyn BlobStore>) -> StoredChanges {
         StoredChanges { blobs, case: Some(case.clone()), recent: self.clone() }
     }
@@ -81,15 +104,9 @@ impl StoredChanges {
     }
 
     pub fn load(&self, id: &BlobId) -> Result<Arc<StoredChange>, BlobError> {
-        let key = (self.case.clone(), id.clone());
-        let place = {
-            let mut recent = self.recent.0.lock().unwrap_or_else(PoisonError::into_inner);
-            let known = recent.iter().position(|(cached, _)| *cached == key).and_then(|at| recent.remove(at));
-            recent.truncate(SUBJECTS_CACHED_MAX - 1);
-            recent.push_front_mut(known.unwrap_or((key, Arc::default()))).1.clone()
-        };
-        let mut place = place.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(stored_change) = &*place {
+        let slot = self.recent.slot(&self.case, id);
+        let mut slot = slot.lock();
+        if let Some(stored_change) = &*slot {
             return Ok(stored_change.clone());
         }
         let record: StoredChangeRecord = load_record(&*self.blobs, id)?;
@@ -97,17 +114,17 @@ impl StoredChanges {
             Some((base, head)) => Some((Tree::load(self.blobs.clone(), base)?, Tree::load(self.blobs.clone(), head)?)),
             None => None,
         };
-        Ok(place.insert(Arc::new(StoredChange { record, trees })).clone())
+        Ok(slot.insert(Arc::new(StoredChange { record, trees })).clone())
     }
 
-    /// With secrets masked.
+    /// Loads a dossier, with its secrets masked.
     pub fn dossier(&self, id: &BlobId) -> Result<String, BlobError> {
         Ok(mask(&load_record::<String>(&*self.blobs, id)?).into_owned())
     }
 }
 
 impl StoredChange {
-    /// None for a bare diff.
+    /// Returns the tree of one side, or None for a bare diff.
     pub fn tree(&self, side: Side) -> Option<&Tree> {
         self.trees.as_ref().map(|(base, head)| if side == Side::Base { base } else { head })
     }
@@ -146,17 +163,17 @@ impl StoredChange {
         self.record.edits_frozen
     }
 
-    /// Those that the change touches.
+    /// Returns the projects that the change touches.
     pub fn projects(&self) -> &[Project] {
         &self.record.projects
     }
 
-    /// The name in base of a file of head.
+    /// Returns the path that a file of head has in base.
     pub fn base_path<'a>(&'a self, path: &'a str) -> &'a str {
         self.files().iter().find(|file| file.path == path).map_or(path, FileDiff::base_path)
     }
 
-    /// A file's text, with secrets masked. None if it is missing, binary or huge.
+    /// Returns a file's text with secrets masked, or None if the file is missing, binary or huge.
     pub fn text(&self, side: Side, path: &str) -> Result<Option<String>, BlobError> {
         let Some((tree, file)) = self.tree(side).and_then(|tree| Some((tree, tree.file(path)?))) else {
             return Ok(None);
@@ -164,19 +181,21 @@ impl StoredChange {
         Ok(raw_text(tree, file)?.map(|text| mask(&text).into_owned()))
     }
 
-    /// Equal for two changes exactly when they change the same lines in the same way.
+    /// Returns a hash that is equal for two changes exactly when they change the same lines in the same way.
     pub fn fingerprint(&self) -> String {
         fingerprint(self.files())
     }
 
-    /// In order: the lines that the change adds to a file's reviewed code, without its tests.
+    /// Returns, in order, the lines that the change adds to a file's reviewed code, without its tests.
     pub fn plantable_lines(&self, path: &str) -> Result<Vec<u32>, BlobError> {
-        let diffs = self.files().iter().filter(|it| it.path == path && it.left_out.is_none() && !is_test_path(path));
+        let diffs =
+            self.files().iter().filter(|file| file.path == path && file.left_out.is_none() && !is_test_path(path));
         let mut lines: Vec<_> = diffs.flat_map(FileDiff::added_lines).collect();
         let Some((tree, file)) = self.tree(Side::Head).and_then(|tree| Some((tree, tree.file(path)?))) else {
             return Ok(Vec::new());
         };
-        let text = if lines.is_empty() || is_prose(path) { None } else { raw_text(tree, file)? }.unwrap_or_default();
+        let is_needed = !lines.is_empty() && !is_prose(path);
+        let text = if is_needed { raw_text(tree, file)?.unwrap_or_default() } else { String::new() };
         let tests = InlineTests::of(path, text.as_bytes());
         let length = text.lines().count();
         lines.retain(|line| *line as usize <= length && !tests.contains_line(*line));
@@ -184,7 +203,7 @@ impl StoredChange {
     }
 }
 
-/// None if the file is binary or huge. Mask what is taken from it before it is shown.
+/// Returns a file's text, or None if the file is binary or huge. The caller must mask any part that it shows.
 pub fn raw_text(tree: &Tree, file: &TreeFile) -> Result<Option<String>, BlobError> {
     if file.size > TEXT_BYTES_MAX {
         return Ok(None);
@@ -193,6 +212,7 @@ pub fn raw_text(tree: &Tree, file: &TreeFile) -> Result<Option<String>, BlobErro
     if !is_text(&file.path, &bytes) {
         return Ok(None);
     }
-    // Quotes are matched between this text and the lines of the diff, so both are made of the same bytes in the same way.
+    // Quotes are matched between this text and the lines of the diff, so both are made of the same bytes in the same
+    // way.
     Ok(Some(String::from_utf8_lossy(decode(&bytes).bytes_for_diff()).into_owned()))
 }

@@ -1,11 +1,12 @@
 //! A tree of files, stored as blobs.
 //!
-//! Files are packed some hundreds to a blob. A pack ends where a path's hash says so, so that two versions of a tree
-//! share every pack in which nothing changed.
+//! A pack is one blob that holds a few hundred files. The hashes of the paths decide where packs end, so that two
+//! versions of a tree share every pack in which nothing changed.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use prosecute_ecosystem::paths::clean_path;
 use prosecute_protocol::blob::{BlobError, BlobStore};
 use prosecute_protocol::ids::BlobId;
@@ -15,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::RepoError;
-use crate::git::{Git, Listed};
+use crate::git::{Git, TreeEntry};
 
 const PACK_FILES_USUAL: u32 = 256;
 /// A file that is larger has a pack to itself.
@@ -27,9 +28,9 @@ const PACKS_CACHED_MAX: usize = 8;
 pub enum FileKind {
     File,
     Executable,
-    /// Its content is its target.
+    /// The content of a link is the link's target.
     Symlink,
-    /// It has no content.
+    /// A submodule has no content.
     Submodule,
 }
 
@@ -37,6 +38,7 @@ pub enum FileKind {
 struct Pack {
     /// The files' contents, one after another.
     blob: BlobId,
+    /// The path, kind and size of each file.
     files: Vec<(String, FileKind, usize)>,
 }
 
@@ -51,10 +53,11 @@ pub struct TreeFile {
 
 pub struct Tree {
     id: BlobId,
-    /// Sorted by path.
+    /// The files, sorted by path.
     files: Vec<TreeFile>,
     packs: Vec<BlobId>,
     blobs: Arc<dyn BlobStore>,
+    /// The packs that were read last, by their index.
     recent: Mutex<VecDeque<(usize, Arc<Vec<u8>>)>>,
 }
 
@@ -64,7 +67,8 @@ pub(crate) fn load_record<T: DeserializeOwned>(blobs: &dyn BlobStore, id: &BlobI
 
 impl Tree {
     pub(crate) fn load(blobs: Arc<dyn BlobStore>, id: &BlobId) -> Result<Self, BlobError> {
-        let (mut files, mut packs) = (Vec::new(), Vec::new());
+        let mut files = Vec::new();
+        let mut packs = Vec::new();
         for (pack, Pack { blob, files: packed }) in load_record::<Vec<Pack>>(&*blobs, id)?.into_iter().enumerate() {
             let mut offset = 0_usize;
             for (path, kind, size) in packed {
@@ -87,7 +91,7 @@ impl Tree {
             && self.file_above(&file.path).is_none()
     }
 
-    /// The entry that stands where `path` would need a directory.
+    /// Returns the file that stands where `path` would need a directory.
     pub fn file_above(&self, path: &str) -> Option<&TreeFile> {
         path.match_indices('/').find_map(|(end, _)| self.file(&path[..end]))
     }
@@ -104,7 +108,7 @@ impl Tree {
         self.files.binary_search_by(|file| file.path.as_str().cmp(path)).ok().map(|index| &self.files[index])
     }
 
-    /// Quickest when files are read in their order.
+    /// Reads a file's content. Reading is quickest in the order of [`Tree::files`], because whole packs are cached.
     pub fn read(&self, file: &TreeFile) -> Result<Vec<u8>, BlobError> {
         let pack = self.pack(file.pack)?;
         let content = pack.get(file.offset..).and_then(|rest| rest.get(..file.size));
@@ -115,7 +119,7 @@ impl Tree {
     }
 
     fn pack(&self, index: usize) -> Result<Arc<Vec<u8>>, BlobError> {
-        let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut recent = self.recent.lock();
         if let Some((_, pack)) = recent.iter().find(|(cached, _)| *cached == index) {
             return Ok(pack.clone());
         }
@@ -132,7 +136,7 @@ impl Tree {
 pub(crate) struct Packer<'a> {
     git: &'a Git,
     blobs: &'a dyn BlobStore,
-    stored: HashMap<&'a [Listed], BlobId>,
+    stored: HashMap<&'a [TreeEntry], BlobId>,
 }
 
 impl<'a> Packer<'a> {
@@ -140,11 +144,13 @@ impl<'a> Packer<'a> {
         Self { git, blobs, stored: HashMap::new() }
     }
 
-    pub(crate) fn store(&mut self, listing: &'a [Listed]) -> Result<BlobId, RepoError> {
+    /// Stores the packs that are new, and returns the id of the tree.
+    pub(crate) fn store(&mut self, listing: &'a [TreeEntry]) -> Result<BlobId, RepoError> {
         check_size(listing)?;
-        let groups = group(listing);
+        let groups = split_into_packs(listing);
         let new = groups.iter().copied().filter(|group| !self.stored.contains_key(group));
         let mut wanted = Vec::new();
+        // Maps the index in `wanted` of the last file of each pack to the files of that pack.
         let mut ends = HashMap::new();
         for group in new.collect::<Vec<_>>() {
             let before = wanted.len();
@@ -164,14 +170,14 @@ impl<'a> Packer<'a> {
             }
             Ok(())
         })?;
-        let files = |group: &[Listed]| group.iter().map(|file| (file.path.clone(), kind(file), file.size)).collect();
+        let files = |group: &[TreeEntry]| group.iter().map(|file| (file.path.clone(), kind(file), file.size)).collect();
         let packs: Vec<_> =
             groups.iter().map(|group| Pack { blob: self.stored[group].clone(), files: files(group) }).collect();
         Ok(self.blobs.put(&versioned::encode(&packs))?)
     }
 }
 
-fn kind(file: &Listed) -> FileKind {
+fn kind(file: &TreeEntry) -> FileKind {
     match file.mode.as_str() {
         "100755" => FileKind::Executable,
         _ if file.is_link() => FileKind::Symlink,
@@ -180,37 +186,47 @@ fn kind(file: &Listed) -> FileKind {
     }
 }
 
-const SMALLER_TREE: &str = "git-ignore large files, or keep them in Git LFS";
+const TOO_LARGE_REMEDY: &str = "git-ignore large files, or keep them in Git LFS";
 
 pub(crate) fn file_too_large(path: &str) -> RepoError {
-    RepoError::TooLarge { what: path.to_owned(), limit: format!("{} MiB", FILE_BYTES_MAX / MIB), remedy: SMALLER_TREE }
+    RepoError::TooLarge {
+        what: path.to_owned(),
+        limit: format!("{} MiB", FILE_BYTES_MAX / MIB),
+        remedy: TOO_LARGE_REMEDY,
+    }
 }
 
-fn check_size(listing: &[Listed]) -> Result<(), RepoError> {
+fn check_size(listing: &[TreeEntry]) -> Result<(), RepoError> {
     if let Some(file) = listing.iter().find(|file| file.size > FILE_BYTES_MAX) {
         return Err(file_too_large(&file.path));
     }
     if listing.len() > TREE_FILES_MAX || listing.iter().map(|file| file.size as u64).sum::<u64>() > TREE_BYTES_MAX {
         let limit = format!("{TREE_FILES_MAX} files or {} MiB", TREE_BYTES_MAX / MIB as u64);
-        return Err(RepoError::TooLarge { what: "the tree".to_owned(), limit, remedy: SMALLER_TREE });
+        return Err(RepoError::TooLarge { what: "the tree".to_owned(), limit, remedy: TOO_LARGE_REMEDY });
     }
     Ok(())
 }
 
-fn group(listing: &[Listed]) -> Vec<&[Listed]> {
-    let (mut groups, mut start, mut bytes) = (Vec::new(), 0, 0);
+/// Splits a listing into the files of each pack.
+fn split_into_packs(listing: &[TreeEntry]) -> Vec<&[TreeEntry]> {
+    let mut groups = Vec::new();
+    let mut start = 0;
+    let mut bytes = 0;
     for (index, file) in listing.iter().enumerate() {
         if index > start && (bytes + file.size > PACK_BYTES_MAX || fnv(&file.path).is_multiple_of(PACK_FILES_USUAL)) {
             groups.push(&listing[start..index]);
-            (start, bytes) = (index, 0);
+            start = index;
+            bytes = 0;
         }
         bytes += file.size;
     }
-    groups.extend((start < listing.len()).then(|| &listing[start..]));
+    if start < listing.len() {
+        groups.push(&listing[start..]);
+    }
     groups
 }
 
-/// The standard hasher may change between releases, which would change every pack.
+/// Hashes a path with FNV-1a. The standard hasher may change between releases, which would change every pack.
 fn fnv(path: &str) -> u32 {
     path.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)) >> 8
 }

@@ -1,4 +1,4 @@
-//! The change to one file.
+//! The diff of one file: its hunks and rows, and how they are shown to a model.
 
 pub(crate) mod patch;
 
@@ -14,7 +14,7 @@ pub struct FileDiff {
     pub path: String,
     pub(crate) old_path: Option<String>,
     pub(crate) status: FileStatus,
-    /// Old and new, where the mode changed.
+    /// The old mode and the new mode, if the mode changed.
     pub(crate) modes: Option<(String, String)>,
     pub(crate) hunks: Vec<Hunk>,
     pub(crate) left_out: Option<LeftOut>,
@@ -26,10 +26,11 @@ pub(crate) struct Hunk {
     pub(crate) new_start: u32,
     /// The enclosing definition, as the diff names it.
     pub(crate) section: String,
-    /// Each starts with its mark: a space, `+`, `-`, or `\` for a note on the line before.
+    /// Each line starts with its mark: a space, `+`, `-`, or `\` for a note on the line before.
     pub(crate) lines: Vec<String>,
 }
 
+/// A line of a hunk, with its numbers in base (`old`) and in head (`new`).
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Row<'a> {
     pub(crate) mark: char,
@@ -43,7 +44,7 @@ impl Row<'_> {
         matches!(self.mark, '+' | '-')
     }
 
-    /// The row as a model reads it, numbered on the side where it exists.
+    /// Returns the row as a model reads it, numbered on the side where it exists.
     pub(crate) fn render(&self) -> String {
         match self.mark {
             '\\' => format!("      \\{}\n", self.text),
@@ -55,7 +56,8 @@ impl Row<'_> {
 
 impl Hunk {
     pub(crate) fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        let (mut old, mut new) = (self.old_start, self.new_start);
+        let mut old = self.old_start;
+        let mut new = self.new_start;
         self.lines.iter().map(move |line| {
             let mut characters = line.chars();
             let row = Row { mark: characters.next().unwrap_or(' '), old, new, text: characters.as_str() };
@@ -71,7 +73,7 @@ impl Hunk {
 }
 
 impl FileDiff {
-    /// The diff that adds a file with this text.
+    /// Returns the diff that adds a file with this text.
     pub(crate) fn whole(path: &str, text: &str) -> Self {
         let lines = text.lines().map(|line| format!("+{line}")).collect();
         let hunks = vec![Hunk { old_start: 0, new_start: 1, section: String::new(), lines }];
@@ -86,7 +88,7 @@ impl FileDiff {
         self.old_path.as_deref().unwrap_or(&self.path)
     }
 
-    /// In head.
+    /// Returns the numbers, in head, of the added lines.
     pub fn added_lines(&self) -> Vec<u32> {
         self.rows().filter(|row| row.mark == '+').map(|row| row.new).collect()
     }
@@ -95,7 +97,7 @@ impl FileDiff {
         self.rows().filter(|row| row.mark == '-').map(|row| row.text)
     }
 
-    /// In head and in order: those that were added, and those that follow a removal.
+    /// Returns, in order, the numbers in head of the lines that were added or that follow a removal.
     pub fn touched_lines(&self) -> Vec<u32> {
         self.rows().filter(Row::is_changed).map(|row| row.new).collect()
     }
@@ -104,7 +106,7 @@ impl FileDiff {
         self.rows().filter(Row::is_changed).count()
     }
 
-    /// One line, which is all there is to quote of a rename or a change of mode.
+    /// Returns the line that introduces the file. It is all there is to quote of a rename or a change of mode.
     pub(crate) fn heading(&self) -> String {
         let mut heading = format!("=== {} ({}", self.path.escape_debug(), self.status);
         if let Some(old_path) = &self.old_path {
@@ -126,6 +128,7 @@ impl FileDiff {
     }
 }
 
+/// Hashes the files' headings and changed rows. Rows of context do not count.
 pub(crate) fn fingerprint(files: &[FileDiff]) -> String {
     let of_file = |file: &FileDiff| {
         let rows: String = file.rows().filter(Row::is_changed).map(|row| row.render()).collect();
@@ -135,7 +138,7 @@ pub(crate) fn fingerprint(files: &[FileDiff]) -> String {
     digest(files.iter().map(String::as_str))
 }
 
-/// One entry for each path. A series of commits may touch a file several times.
+/// Returns one summary for each path, although a series of commits may touch a file several times.
 pub(crate) fn summarise(files: &[FileDiff]) -> Vec<FileSummary> {
     let mut summaries = Vec::<FileSummary>::new();
     let mut positions = HashMap::new();

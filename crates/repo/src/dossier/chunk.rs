@@ -1,4 +1,4 @@
-//! Cuts a diff into parts that one context can read with care.
+//! Cuts a diff into parts that one conversation with a model can read with care.
 //!
 //! Invariant: every changed line of every file given is in exactly one chunk.
 
@@ -10,7 +10,7 @@ use prosecute_ecosystem::names::{is_test_path, topic};
 use crate::diff::{FileDiff, Hunk, Row};
 use crate::text::mask::mask;
 
-/// Long lines fill a chunk too: it holds this many bytes for each changed line that it may hold.
+/// Long lines fill a chunk too: a chunk holds this many bytes for each changed line that it may hold.
 const BYTES_PER_LINE: usize = 160;
 const CONTINUED: &str = "      …";
 
@@ -22,12 +22,12 @@ pub(crate) struct ChunkText {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-struct Size {
+struct ChunkSize {
     lines: usize,
     bytes: usize,
 }
 
-impl Add for Size {
+impl Add for ChunkSize {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -35,7 +35,7 @@ impl Add for Size {
     }
 }
 
-impl Size {
+impl ChunkSize {
     fn of_hunk(hunk: &Hunk) -> Self {
         let bytes = hunk.heading().len() + hunk.rows().map(|row| row.render().len()).sum::<usize>();
         Self { lines: hunk.rows().filter(Row::is_changed).count(), bytes }
@@ -51,16 +51,17 @@ impl Size {
 }
 
 struct Cutter {
-    limit: Size,
+    limit: ChunkSize,
     done: Vec<ChunkText>,
     current: ChunkText,
 }
 
+/// Cuts the files into chunks of at most `lines_max` changed lines each.
 pub(crate) fn cut(files: &[&FileDiff], lines_max: usize) -> Vec<ChunkText> {
-    let limit = Size { lines: lines_max, bytes: lines_max * BYTES_PER_LINE };
+    let limit = ChunkSize { lines: lines_max, bytes: lines_max * BYTES_PER_LINE };
     let mut cutter = Cutter { limit, done: Vec::new(), current: ChunkText::default() };
     for group in related(files) {
-        cutter.keep_whole(group.iter().map(|file| Size::of_file(file)).fold(Size::default(), Add::add));
+        cutter.keep_whole(group.iter().map(|file| ChunkSize::of_file(file)).fold(ChunkSize::default(), Add::add));
         for file in group {
             cutter.add_file(file);
         }
@@ -69,7 +70,7 @@ pub(crate) fn cut(files: &[&FileDiff], lines_max: usize) -> Vec<ChunkText> {
     cutter.done
 }
 
-/// Each source file with its tests, in the order of the sources' paths, which keeps directories together.
+/// Groups each source file with its tests, in the order of the sources' paths, which keeps directories together.
 fn related<'a>(files: &[&'a FileDiff]) -> Vec<Vec<&'a FileDiff>> {
     let mut sorted = files.to_vec();
     sorted.sort_by_cached_key(|file| (is_test_path(&file.path), file.path.clone()));
@@ -86,12 +87,12 @@ fn related<'a>(files: &[&'a FileDiff]) -> Vec<Vec<&'a FileDiff>> {
 }
 
 impl Cutter {
-    fn has_room(&self, size: Size) -> bool {
-        (Size { lines: self.current.changed_lines, bytes: self.current.text.len() } + size).fits(self.limit)
+    fn has_room(&self, size: ChunkSize) -> bool {
+        (ChunkSize { lines: self.current.changed_lines, bytes: self.current.text.len() } + size).fits(self.limit)
     }
 
     /// Starts a new chunk if that saves something from being split.
-    fn keep_whole(&mut self, size: Size) {
+    fn keep_whole(&mut self, size: ChunkSize) {
         if size.fits(self.limit) && !self.has_room(size) {
             self.close();
         }
@@ -104,16 +105,16 @@ impl Cutter {
     }
 
     fn add_file(&mut self, file: &FileDiff) {
-        self.keep_whole(Size::of_file(file));
+        self.keep_whole(ChunkSize::of_file(file));
         if file.hunks.is_empty() {
             return self.open_file(file);
         }
         let mut file_is_open = false;
         for hunk in &file.hunks {
-            self.keep_whole(Size::of_hunk(hunk) + Size { lines: 0, bytes: file.heading().len() });
+            self.keep_whole(ChunkSize::of_hunk(hunk) + ChunkSize { lines: 0, bytes: file.heading().len() });
             let mut hunk_is_open = false;
             for (lines, text) in hunk.rows().flat_map(|row| pieces(row, self.limit.bytes / 4)).collect::<Vec<_>>() {
-                if !self.has_room(Size { lines, bytes: text.len() }) {
+                if !self.has_room(ChunkSize { lines, bytes: text.len() }) {
                     self.close();
                 }
                 let is_new_chunk = self.current.text.is_empty();
@@ -123,7 +124,8 @@ impl Cutter {
                 if is_new_chunk || !hunk_is_open {
                     self.current.text.push_str(&hunk.heading());
                 }
-                (file_is_open, hunk_is_open) = (true, true);
+                file_is_open = true;
+                hunk_is_open = true;
                 self.current.text.push_str(&text);
                 self.current.changed_lines += lines;
             }
@@ -138,7 +140,7 @@ impl Cutter {
     }
 }
 
-/// The row as lines of bounded length, each with the changed lines that it counts for.
+/// Renders a row as pieces of bounded length. Each piece comes with the number of changed lines that it counts as.
 fn pieces(row: Row, bytes_max: usize) -> Vec<(usize, String)> {
     // A secret that was cut in two would slip past the masks.
     let masked = if row.text.len() > bytes_max { mask(row.text) } else { row.text.into() };
@@ -185,7 +187,9 @@ mod tests {
                     let mark = *random.choice(&[' ', '+', '-']).unwrap();
                     let width = if random.u8(..) < 4 { random.usize(..9000) } else { random.usize(..40) };
                     let text = format!("{mark}{}{}", expected.len(), "é".repeat(width));
-                    expected.extend((mark != ' ').then(|| format!("{path} {text}")));
+                    if mark != ' ' {
+                        expected.push(format!("{path} {text}"));
+                    }
                     text
                 };
                 let hunks =

@@ -1,43 +1,38 @@
-//! Reads the acceptance criteria that a spec lists, and checks what is said to meet one.
+//! Reads the acceptance criteria that a spec lists, in JSON or in Markdown.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
-use prosecute_ecosystem::is_prose;
-use prosecute_ecosystem::names::is_test_path;
-use prosecute_protocol::blob::BlobError;
-use prosecute_protocol::case::{Criterion, Level, Support};
-use prosecute_protocol::finding::Side;
+use prosecute_protocol::case::{Criterion, Level};
 use prosecute_protocol::text::{clip, fold};
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use crate::change::stored::StoredChange;
-use crate::diff::FileDiff;
 use crate::dossier::document::Document;
-use crate::rails::test_lines::new_tests;
 use crate::text::mask::mask;
 
 const ID_BYTES_MAX: usize = 40;
 const TEXT_BYTES_MAX: usize = 1024;
-const FILES_SEARCHED_MAX: usize = 2000;
 const LIST_WORDS: [&str; 3] = ["criteri", "acceptance", "requirement"];
 const TEXT_KEYS: [&str; 6] = ["text", "criterion", "requirement", "statement", "description", "title"];
 const LEVEL_KEYS: [&str; 6] = ["level", "priority", "strength", "keyword", "type", "kind"];
 
-struct Entry {
+/// A criterion as the spec writes it, before it is numbered, masked and clipped.
+struct ParsedCriterion {
     id: Option<String>,
     level: Option<Level>,
     text: String,
 }
 
-/// One with no level is a MUST, unless its first clause says SHOULD or MAY in capitals, and none says MUST or SHALL.
+/// Makes a criterion. Without a level it is a MUST, unless its first clause says SHOULD or MAY in capitals and no
+/// clause says MUST or SHALL.
 pub fn criterion(id: &str, level: Option<Level>, text: &str) -> Criterion {
     static WORDS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
         [r"\b(?:MUST|SHALL|REQUIRED|must|shall)\b", r"^[^;]*\b(?:SHOULD\b|MAY(?:$|\W+[^\W\d]))"]
             .map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
     });
-    let is_softer = !WORDS[0].is_match(text) && WORDS[1].is_match(text);
+    let [must, should] = &*WORDS;
+    let is_softer = !must.is_match(text) && should.is_match(text);
     Criterion {
         id: clip(&fold(&mask(id)), ID_BYTES_MAX),
         level: level.unwrap_or(if is_softer { Level::Should } else { Level::Must }),
@@ -45,35 +40,60 @@ pub fn criterion(id: &str, level: Option<Level>, text: &str) -> Criterion {
     }
 }
 
+/// Returns the criteria that the spec lists, each with an id of its own.
 pub(crate) fn listed(spec: &Document) -> Vec<Criterion> {
     let mut entries = Vec::new();
     match serde_json::from_str::<Value>(&spec.text) {
-        Ok(value) => from_json(&value, value.is_array(), None, &mut entries),
-        // The check list of a pull request is mostly its template's.
-        Err(_) => entries = from_markdown(&spec.text, !spec.is_authors),
+        Ok(value) if value.is_array() => from_json(&value, JsonPlace::AmongCriteria { key: None }, &mut entries),
+        Ok(value) => from_json(&value, JsonPlace::Elsewhere, &mut entries),
+        Err(_) => entries = from_markdown(spec),
     }
     let mut ids = HashSet::new();
-    let mut named = |(Entry { id, level, text }, number): (Entry, usize)| {
-        let mut it = criterion(&id.unwrap_or(format!("C-{number}")), level, &text);
-        if !ids.insert(it.id.to_lowercase()) {
-            it.id = format!("{} ({number})", it.id);
+    entries.retain(|entry| !entry.text.trim().is_empty());
+    let mut criteria = Vec::new();
+    for (ParsedCriterion { id, level, text }, number) in entries.into_iter().zip(1_usize..) {
+        let mut criterion = criterion(&id.unwrap_or(format!("C-{number}")), level, &text);
+        if !ids.insert(criterion.id.to_lowercase()) {
+            criterion.id = format!("{} ({number})", criterion.id);
         }
-        it
-    };
-    entries.into_iter().filter(|entry| !entry.text.trim().is_empty()).zip(1..).map(&mut named).collect()
+        criteria.push(criterion);
+    }
+    criteria
 }
 
+/// Returns a field of a JSON object, whatever the letter case of its key.
 fn field<'a>(object: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
     object.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
 }
 
-/// `name` is its key in a map of criteria. The parser has bounded the depth.
-fn from_json(value: &Value, is_listed: bool, name: Option<&str>, entries: &mut Vec<Entry>) {
+/// Where a JSON value stands in the spec.
+#[derive(Clone, Copy)]
+enum JsonPlace<'a> {
+    /// The value is in a list or a map of criteria. In a map, `key` serves as the criterion's id.
+    AmongCriteria { key: Option<&'a str> },
+    /// The value is anywhere else, where only an object with a level is a criterion.
+    Elsewhere,
+}
+
+/// Collects the criteria in a JSON value. The recursion is safe, because the JSON parser has bounded the depth.
+fn from_json(value: &Value, place: JsonPlace, entries: &mut Vec<ParsedCriterion>) {
+    let is_listed = matches!(place, JsonPlace::AmongCriteria { .. });
+    let name = match place {
+        JsonPlace::AmongCriteria { key } => key,
+        JsonPlace::Elsewhere => None,
+    };
     let object = match value {
         Value::String(text) if is_listed => {
-            return entries.push(Entry { id: name.map(str::to_owned), level: None, text: text.clone() });
+            entries.push(ParsedCriterion { id: name.map(str::to_owned), level: None, text: text.clone() });
+            return;
         }
-        Value::Array(items) => return items.iter().for_each(|item| from_json(item, is_listed, None, entries)),
+        Value::Array(items) => {
+            let place = if is_listed { JsonPlace::AmongCriteria { key: None } } else { JsonPlace::Elsewhere };
+            for item in items {
+                from_json(item, place, entries);
+            }
+            return;
+        }
         Value::Object(object) => object,
         _ => return,
     };
@@ -86,20 +106,31 @@ fn from_json(value: &Value, is_listed: bool, name: Option<&str>, entries: &mut V
         }
     });
     let text = TEXT_KEYS.iter().find_map(|key| field(object, key)?.as_str());
-    if let Some(text) = text.filter(|_| is_listed || level.is_some()) {
+    if let Some(text) = text
+        && (is_listed || level.is_some())
+    {
         let id = field(object, "id")
-            .and_then(|id| id.as_str().map(str::to_owned).or(id.as_number().map(|it| it.to_string())));
+            .and_then(|id| id.as_str().map(str::to_owned).or(id.as_number().map(|number| number.to_string())));
         let id = id.filter(|id| !id.trim().is_empty()).or(name.map(str::to_owned));
-        entries.push(Entry { id, level, text: text.to_owned() });
+        entries.push(ParsedCriterion { id, level, text: text.to_owned() });
     }
     for (key, inner) in object {
-        let is_id = is_listed && text.is_none() && key.contains(|it: char| it.is_ascii_digit());
+        let is_id = is_listed && text.is_none() && key.contains(|character: char| character.is_ascii_digit());
         let is_list = LIST_WORDS.iter().any(|word| key.to_lowercase().contains(word));
-        from_json(inner, is_id || is_list, is_id.then_some(key), entries);
+        let place = if is_id {
+            JsonPlace::AmongCriteria { key: Some(key) }
+        } else if is_list {
+            JsonPlace::AmongCriteria { key: None }
+        } else {
+            JsonPlace::Elsewhere
+        };
+        from_json(inner, place, entries);
     }
 }
 
-fn from_markdown(text: &str, takes_check_lists: bool) -> Vec<Entry> {
+/// Collects the lines that start with an id such as `AC-1`, and the items of check lists, with the text that follows
+/// each.
+fn from_markdown(spec: &Document) -> Vec<ParsedCriterion> {
     static LINE: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = concat!(
             r"(?i)^[\s>]*(?<mark>[-*+]\s|\d+[.)]\s|#+\s|\|)?\s*(?<box>\[[ x]\]\s)?\s*",
@@ -110,34 +141,49 @@ fn from_markdown(text: &str, takes_check_lists: bool) -> Vec<Entry> {
     static UNWANTED: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?i)out.of.scope|non.goal|not in scope|future|later|follow.up").expect("a fixed pattern")
     });
+    // The check list of a pull request comes mostly from its template, so it holds no criteria.
+    let takes_check_lists = !spec.is_authors;
     // Word processors put in hyphens of their own.
-    let (text, mut is_wanted) = (text.replace(['\u{2010}', '\u{2011}'], "-"), true);
-    let (mut entries, mut ids) = (Vec::<Entry>::new(), HashSet::new());
-    // A heading's criterion goes on to the next heading, and any other to the end of its paragraph.
-    let (mut is_fenced, mut is_open, mut is_section) = (false, false, false);
+    let text = spec.text.replace(['\u{2010}', '\u{2011}'], "-");
+    let mut entries = Vec::<ParsedCriterion>::new();
+    let mut ids = HashSet::new();
+    // This is false under a heading such as "Out of scope".
+    let mut is_wanted = true;
+    let mut is_fenced = false;
+    // The last criterion is open while more lines may join it. A criterion in a heading is a section, and goes on to
+    // the next heading. Any other criterion goes on to the end of its paragraph.
+    let mut is_open = false;
+    let mut is_section = false;
     for line in text.lines() {
         let is_fence = ["```", "~~~"].iter().any(|fence| line.trim_start().starts_with(fence));
         is_fenced ^= is_fence;
-        let Some(parts) = LINE.captures(line).filter(|_| !is_fenced && !is_fence) else { continue };
-        let (mark, text) =
-            (parts.name("mark").map_or("", |it| it.as_str()), parts["text"].trim_end_matches(['|', ' ']));
+        if is_fenced || is_fence {
+            continue;
+        }
+        let Some(parts) = LINE.captures(line) else { continue };
+        let mark = parts.name("mark").map_or("", |mark| mark.as_str());
+        let text = parts["text"].trim_end_matches(['|', ' ']);
         if mark.starts_with('#') {
             is_wanted = !UNWANTED.is_match(text);
         }
-        // A later line that begins with the same id only refers to it, unless it is an item of a list or demands something.
+        // A later line that begins with the same id only refers to that criterion, unless the line is an item of a
+        // list or demands something.
         let id = parts.name("id").map(|id| id.as_str().to_uppercase());
         let is_listed = !mark.is_empty() && ((is_open && !is_section) || !mark.starts_with(['#', '|']));
         let is_own =
-            (is_listed && !line.starts_with([' ', '\t'])) || ["MUST", "SHALL"].iter().any(|it| text.contains(it));
+            (is_listed && !line.starts_with([' ', '\t'])) || ["MUST", "SHALL"].iter().any(|word| text.contains(word));
         let is_box = parts.name("box").is_some() && takes_check_lists && is_wanted;
         let is_new = id.as_ref().map_or(is_box, |id| ids.insert(id.clone()) || is_own);
-        let lacks_text = entries.last().is_some_and(|it| it.text.trim().is_empty());
+        let lacks_text = entries.last().is_some_and(|last| last.text.trim().is_empty());
         let is_within = lacks_text || line.starts_with([' ', '\t']) || (mark.is_empty() && !line.trim().is_empty());
         if is_new {
-            entries.push(Entry { id, level: None, text: text.to_owned() });
-            (is_open, is_section) = (true, mark.starts_with('#'));
-        } else if let Some(last) =
-            entries.last_mut().filter(|_| is_open && !mark.starts_with('#') && (is_within || is_section))
+            entries.push(ParsedCriterion { id, level: None, text: text.to_owned() });
+            is_open = true;
+            is_section = mark.starts_with('#');
+        } else if is_open
+            && !mark.starts_with('#')
+            && (is_within || is_section)
+            && let Some(last) = entries.last_mut()
         {
             last.text.extend([" ", line.trim()]);
         } else {
@@ -145,38 +191,6 @@ fn from_markdown(text: &str, takes_check_lists: bool) -> Vec<Entry> {
         }
     }
     entries
-}
-
-impl StoredChange {
-    /// The test of that name in head, or else the place of the quote.
-    pub fn support(&self, path: &str, line: u32, quote: &str, test: &str) -> Result<Option<Support>, BlobError> {
-        if let Some(test) = self.find_test(path, test)? {
-            return Ok(Some(test));
-        }
-        // The spec, which may lie in the tree, does not meet itself.
-        let is_spec = |path: &str| self.record.spec.as_ref().is_some_and(|it| crate::file_name(path) == it.name);
-        let located = self.locate(path, line, quote)?.filter(|it| it.found.side == Side::Head && !is_spec(&it.path));
-        Ok(located.map(|it| Support { path: it.path, line: it.line, test: None }))
-    }
-
-    fn find_test(&self, hint: &str, name: &str) -> Result<Option<Support>, BlobError> {
-        let name = name.trim().trim_end_matches("()");
-        let last = name.rsplit([':', '.']).next().unwrap_or(name);
-        let find_in = |files: &[FileDiff]| {
-            let found = new_tests(files).into_iter().find(|(.., known)| [name, last].contains(known));
-            found.map(|(path, line, name)| Support { path: path.to_owned(), line, test: Some(name.to_owned()) })
-        };
-        let Some(tree) = self.tree(Side::Head).filter(|_| !last.is_empty()) else { return Ok(find_in(self.files())) };
-        let others = tree.files().iter().map(|file| file.path.as_str()).filter(|it| is_test_path(it) && !is_prose(it));
-        let paths = [hint].into_iter().chain(self.files().iter().map(|file| file.path.as_str())).chain(others);
-        for path in paths.take(FILES_SEARCHED_MAX) {
-            let text = self.text(Side::Head, path)?.filter(|text| text.contains(last));
-            if let Some(found) = text.and_then(|text| find_in(&[FileDiff::whole(path, &text)])) {
-                return Ok(Some(found));
-            }
-        }
-        Ok(None)
-    }
 }
 
 #[cfg(test)]
@@ -220,7 +234,8 @@ mod tests {
             ("Access is denied.\n\nAC-DC is a band.", ""),
         ] {
             let found = listed(&Document::from_bytes("spec", spec.as_bytes()).unwrap());
-            let found: Vec<_> = found.iter().map(|it| format!("{} {} {}", it.id, it.level, it.text)).collect();
+            let found: Vec<_> =
+                found.iter().map(|Criterion { id, level, text }| format!("{id} {level} {text}")).collect();
             assert_eq!(found.join("; "), expected, "{spec}");
         }
     }

@@ -1,8 +1,10 @@
-//! All that a context starts with. It depends on the change alone, so that vendors can cache it.
+//! Compiles dossiers. A dossier is the text that a model's conversation starts with. It depends on the change alone,
+//! so that vendors can cache it.
 
 pub(crate) mod chunk;
 pub(crate) mod criteria;
 pub(crate) mod document;
+mod support;
 
 use std::fmt::Write;
 
@@ -24,10 +26,12 @@ const DEFINING_WORDS: &str = "async class const def enum export fn from func fun
                               private protected pub pub(crate) public static struct trait type use";
 
 pub(crate) struct Dossier {
+    /// The files whose lines the dossier shows. The outline of a whole change names none.
     pub(crate) paths: Vec<String>,
     pub(crate) text: String,
 }
 
+/// The parts of a change that dossiers are made of.
 pub(crate) struct Contents<'a> {
     pub(crate) files: &'a [FileDiff],
     /// What the lenses read line by line.
@@ -40,10 +44,11 @@ pub(crate) struct Contents<'a> {
     pub(crate) is_bare: bool,
 }
 
-/// One for each chunk, and where there are several, one more for the change as a whole.
+/// Returns one dossier for each chunk. If there are several chunks, one more dossier outlines the whole change.
 pub(crate) fn compile(contents: &Contents, chunk_lines: usize) -> Vec<Dossier> {
     let chunks = cut(contents.reviewed, chunk_lines);
-    let (common, parts) = (common_part(contents), chunks.len());
+    let common = common_part(contents);
+    let parts = chunks.len();
     let legend =
         "Each row is a line number, a mark (+ added, - removed) and the text. Removed rows have base's numbers.";
     let mut dossiers = Vec::new();
@@ -68,7 +73,7 @@ pub(crate) fn compile(contents: &Contents, chunk_lines: usize) -> Vec<Dossier> {
     dossiers
 }
 
-/// One for all of them, since a contradiction may lie between any two lines.
+/// Returns one dossier for all the documents of the spec stage, since a contradiction may lie between any two lines.
 pub(crate) fn of_documents(files: &[FileDiff], contracts: &[Document]) -> Dossier {
     let rows: String = files.iter().map(FileDiff::render).collect();
     let text = format!(
@@ -80,15 +85,16 @@ pub(crate) fn of_documents(files: &[FileDiff], contracts: &[Document]) -> Dossie
     Dossier { paths: files.iter().map(|file| file.path.clone()).collect(), text }
 }
 
-/// With nothing of the change.
+/// Returns the part of a dossier that holds the spec, with nothing of the change.
 pub(crate) fn of_spec(spec: &Document) -> String {
     format!("# The spec\n{}", fenced(&spec.text))
 }
 
 fn contracts_part(contracts: &[Document]) -> String {
-    contracts.iter().map(|it| format!("# The contract {:?}\n{}", it.name, fenced(&it.text))).collect()
+    contracts.iter().map(|contract| format!("# The contract {:?}\n{}", contract.name, fenced(&contract.text))).collect()
 }
 
+/// Returns the text that every dossier of a change starts with.
 fn common_part(contents: &Contents) -> String {
     let mut text = contents.spec.map_or("# The spec\nNone was given.\n\n".to_owned(), of_spec);
     text += &contracts_part(contents.contracts);
@@ -98,17 +104,17 @@ fn common_part(contents: &Contents) -> String {
     if contents.is_bare {
         text += "# The repository\nThere is none: this is a bare diff, and the tools can show only its lines.\n\n";
     }
-    let projects = listed(contents.projects.iter().filter_map(project_line), FILES_LISTED_MAX);
+    let projects = bounded_list(contents.projects.iter().filter_map(project_line), FILES_LISTED_MAX);
     if !projects.is_empty() {
         let _ = write!(text, "# How it is run\n{}", fenced(&projects));
     }
-    let files = listed(contents.summaries.iter().map(file_line), FILES_LISTED_MAX);
+    let files = bounded_list(contents.summaries.iter().map(file_line), FILES_LISTED_MAX);
     let _ = write!(text, "# The files of the change\n{}", fenced(&files));
     let lock_files = contents.files.iter().filter(|file| file.left_out == Some(LeftOut::LockFile));
     let in_file = |file: &FileDiff| {
         version_changes(file).into_iter().map(|change| format!("{}: {change}", file.path)).collect::<Vec<_>>()
     };
-    let changes = listed(lock_files.flat_map(in_file), VERSION_CHANGES_MAX);
+    let changes = bounded_list(lock_files.flat_map(in_file), VERSION_CHANGES_MAX);
     if !changes.is_empty() {
         let _ = write!(text, "# Version changes in lock files\n{}", fenced(&changes));
     }
@@ -138,7 +144,8 @@ fn file_line(file: &FileSummary) -> String {
     )
 }
 
-fn listed(mut lines: impl Iterator<Item = String>, most: usize) -> String {
+/// Joins the first `most` lines, and says how many more there are.
+fn bounded_list(mut lines: impl Iterator<Item = String>, most: usize) -> String {
     let shown: String = lines.by_ref().take(most).map(|line| line + "\n").collect();
     match lines.count() {
         0 => shown,
@@ -146,6 +153,7 @@ fn listed(mut lines: impl Iterator<Item = String>, most: usize) -> String {
     }
 }
 
+/// Returns the changed lines that look like definitions. Each file has an equal share of the outline's size.
 fn outline(files: &[&FileDiff]) -> String {
     let is_definition = |row: &Row| {
         let first_word = row.text.split_whitespace().next().unwrap_or_default();
@@ -162,7 +170,8 @@ fn outline(files: &[&FileDiff]) -> String {
         text += &file.heading();
         for hunk in &file.hunks {
             let rows = hunk.rows().filter(is_definition).map(|row| row.render());
-            for line in (!hunk.section.is_empty()).then(|| hunk.heading()).into_iter().chain(rows) {
+            let heading = if hunk.section.is_empty() { None } else { Some(hunk.heading()) };
+            for line in heading.into_iter().chain(rows) {
                 if text.len() < end {
                     text += &(clip(&mask(line.trim_end()), OUTLINE_LINE_BYTES_MAX) + "\n");
                 }

@@ -20,14 +20,14 @@ const COMMITS_DESCRIBED_MAX: &str = "--max-count=30";
 
 #[derive(Clone)]
 pub(crate) struct Sides {
-    /// Each names a tree, or a commit that has it.
+    /// `base` and `head` each name a tree or a commit.
     pub(crate) base: String,
     pub(crate) head: String,
     pub(crate) base_label: String,
     pub(crate) head_label: String,
     /// The author's own words for the change.
     pub(crate) description: String,
-    /// Repositories within the working tree that hold uncommitted work, which no tree of ours can show.
+    /// Repositories within the working tree that hold uncommitted work, which head cannot show.
     pub(crate) nested: Vec<String>,
     /// The commit whose policy applies, where that is not base.
     pub(crate) policy: Option<String>,
@@ -36,8 +36,17 @@ pub(crate) struct Sides {
     pub(crate) has_no_commits: bool,
 }
 
+/// The files of head, as git has them.
+pub(crate) struct HeadTree {
+    /// The id of a tree, or of a commit.
+    pub(crate) tree: String,
+    /// The repositories within the working tree whose uncommitted work is not in `tree`.
+    pub(crate) nested: Vec<String>,
+}
+
 impl Sides {
-    /// From the merge base to a ref, or to the working tree less the untracked files under `ignored`.
+    /// Takes the merge base as base. Head is a ref, or else the working tree without the untracked files under
+    /// `ignored`.
     pub(crate) fn of_refs(
         git: &Git,
         base: Option<&str>,
@@ -65,8 +74,8 @@ impl Sides {
             (None, None) => (git.text(&["mktree"])?, "an empty tree".to_owned(), String::new()),
         };
         let has_no_commits = tip.as_ref() == Some(&base);
-        let ((head, nested), head_label) = match head.zip(tip) {
-            Some((name, tip)) => ((tip.clone(), Vec::new()), label(name, &tip)),
+        let (HeadTree { tree: head, nested }, head_label) = match head.zip(tip) {
+            Some((name, tip)) => (HeadTree { tree: tip.clone(), nested: Vec::new() }, label(name, &tip)),
             None => {
                 let tree = working_tree(git, ignored)?;
                 notes.extend(note_on_overlooked(git)?);
@@ -81,18 +90,21 @@ impl Sides {
         Ok(Self { base, head, base_label, head_label, description, nested, policy: None, notes, has_no_commits })
     }
 
+    /// Applies a patch to `base`, or to HEAD, and takes the result as head.
     pub(crate) fn of_patch(git: &Git, base: Option<&str>, patch: &Patch, name: &str) -> Result<Self, RepoError> {
         let base_name = base.unwrap_or("HEAD");
         let base = commit(git, base_name)?;
-        let forwards: Vec<_> = patch.sections.iter().filter(|section| section.has_content).collect();
-        if let Some(section) = forwards.iter().find(|it| expands_too_far(&patch.bytes[it.range.clone()])) {
+        let with_content: Vec<_> = patch.sections.iter().filter(|section| section.has_content).collect();
+        if let Some(section) = with_content.iter().find(|section| expands_too_far(&patch.bytes[section.range.clone()]))
+        {
             return Err(file_too_large(&section.file.path));
         }
         let apply = |sections: &[&Section], option| apply(git, &base, &patch.bytes, sections, option);
         // A Windows shell rewrites line ends, so the second try lets white space in the context differ.
-        let head = match apply(&forwards, "--no-ignore-whitespace").or_else(|_| apply(&forwards, "--ignore-whitespace"))
+        let head = match apply(&with_content, "--no-ignore-whitespace")
+            .or_else(|_| apply(&with_content, "--ignore-whitespace"))
         {
-            Err(RepoError::Git { .. }) if apply(&forwards, "--reverse").is_ok() => {
+            Err(RepoError::Git { .. }) if apply(&with_content, "--reverse").is_ok() => {
                 return Err(RepoError::AlreadyApplied(base_name.to_owned()));
             }
             Err(RepoError::Git { stderr, .. }) => {
@@ -100,17 +112,16 @@ impl Sides {
             }
             head => head?,
         };
-        let (base_label, description) = (label(base_name, &base), patch.preamble().into_owned());
-        let (nested, notes) = Default::default();
+        let base_label = label(base_name, &base);
         Ok(Self {
             base,
             head,
             base_label,
             head_label: name.to_owned(),
-            description,
-            nested,
+            description: patch.preamble().into_owned(),
+            nested: Vec::new(),
             policy: None,
-            notes,
+            notes: Vec::new(),
             has_no_commits: false,
         })
     }
@@ -118,15 +129,21 @@ impl Sides {
 
 fn note_on_newer_policy(git: &Git, fork: &str, target: &str) -> Option<String> {
     let since = format!("{fork}..{target}");
-    git.ask(&["rev-list", "--max-count=1", "--end-of-options", &since, "--", POLICY_FILE])
-        .filter(|it| !it.is_empty())?;
+    let newer = git.try_text(&["rev-list", "--max-count=1", "--end-of-options", &since, "--", POLICY_FILE])?;
+    if newer.is_empty() {
+        return None;
+    }
     Some(format!("{target} has a newer {POLICY_FILE}, which applies once the change is rebased or has it merged in"))
 }
 
-/// Such edits are often local keys, so they are named and not read. It spoils the borrowed index.
+/// Returns a note on the edited files that git is told to overlook. Such edits are often local keys, so the files are
+/// named and not read. This function clears flags in the scratch index, so call it after the tree is written.
 fn note_on_overlooked(git: &Git) -> Result<Option<String>, RepoError> {
-    let listing = git.feed(&["ls-files", "-z", "-v"], b"")?;
-    let flagged = listing.split(|&byte| byte == 0).filter(|it| !it.starts_with(b"H")).filter_map(|it| it.get(2..));
+    let listing = git.run_with_input(&["ls-files", "-z", "-v"], b"")?;
+    let flagged = listing
+        .split(|&byte| byte == 0)
+        .filter(|record| !record.starts_with(b"H"))
+        .filter_map(|record| record.get(2..));
     // A sparse checkout flags all that it leaves out.
     let is_there = |name: &&[u8]| git.root.as_ref().is_some_and(|root| root.join(OsStr::from_bytes(name)).is_file());
     let flagged: BTreeSet<_> = flagged.filter(is_there).collect();
@@ -135,9 +152,9 @@ fn note_on_overlooked(git: &Git) -> Result<Option<String>, RepoError> {
     }
     let names: Vec<u8> = flagged.iter().flat_map(|name| name.iter().copied().chain([0])).collect();
     for flag in ["--no-assume-unchanged", "--no-skip-worktree"] {
-        git.feed(&["update-index", flag, "-z", "--stdin"], &names)?;
+        git.run_with_input(&["update-index", flag, "-z", "--stdin"], &names)?;
     }
-    let modified = git.feed(&["ls-files", "-z", "--modified"], b"")?;
+    let modified = git.run_with_input(&["ls-files", "-z", "--modified"], b"")?;
     let edited = modified.split(|&byte| byte == 0).filter(|name| flagged.contains(name)).map(String::from_utf8_lossy);
     let edited = clip(&edited.collect::<Vec<_>>().join(", "), NAMES_BYTES_MAX);
     let note = format!(
@@ -146,27 +163,30 @@ fn note_on_overlooked(git: &Git) -> Result<Option<String>, RepoError> {
     Ok((!edited.is_empty()).then_some(note))
 }
 
-/// A binary patch is compressed, and git expands it no further than it declares.
+/// Whether a binary patch declares a file that is too large. Such a patch is compressed, and
+/// git expands it no further than it declares.
 fn expands_too_far(section: &[u8]) -> bool {
     let declared = |line: &[u8]| str::from_utf8(line.strip_prefix(b"literal ")?).ok()?.parse::<usize>().ok();
     section.split(|byte| *byte == b'\n').filter_map(declared).any(|size| size > FILE_BYTES_MAX)
 }
 
+/// Returns how a report names a commit: by the given name and a short id.
 fn label(name: &str, commit: &str) -> String {
     let short = &commit[..commit.len().min(8)];
     if commit.starts_with(name) { short.to_owned() } else { format!("{name} ({short})") }
 }
 
+/// Returns the id of the commit that `name` leads to.
 pub(crate) fn commit(git: &Git, name: &str) -> Result<String, RepoError> {
     let peeled = format!("{name}^{{commit}}");
-    let id = git.ask(&["rev-parse", "--verify", "--quiet", "--end-of-options", &peeled]);
+    let id = git.try_text(&["rev-parse", "--verify", "--quiet", "--end-of-options", &peeled]);
     id.filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit())).ok_or_else(|| match git.is_shallow {
         true => RepoError::Shallow(format!("the ref {name:?} is not in it")),
         false => RepoError::UnknownRef(name.to_owned()),
     })
 }
 
-/// The default branch at the remote and here, since either may be ahead of the other.
+/// Returns the names of the default branch here and at the remote, since either may be ahead of the other.
 fn default_branches(git: &Git) -> Result<Vec<String>, RepoError> {
     let format = "--format=%(if)%(HEAD)%(then)*%(end)%(refname) %(symref)";
     let listing = git.text(&["for-each-ref", format, "refs/heads", "refs/remotes"])?;
@@ -178,7 +198,11 @@ fn default_branches(git: &Git) -> Result<Vec<String>, RepoError> {
         let remote = has(&format!("refs/remotes/origin/{branch}")).then(|| format!("origin/{branch}"));
         // The branch that is checked out is a base only where there is no remote one to be ahead of.
         let local = has(&format!("refs/heads/{branch}")) || (remote.is_none() && has(&format!("*refs/heads/{branch}")));
-        let names: Vec<_> = local.then(|| branch.to_owned()).into_iter().chain(remote).collect();
+        let mut names = Vec::new();
+        if local {
+            names.push(branch.to_owned());
+        }
+        names.extend(remote);
         if !names.is_empty() {
             return Ok(names);
         }
@@ -197,28 +221,29 @@ pub(crate) fn default_branch_tip(git: &Git) -> Option<String> {
 fn merge_base(git: &Git, names: &[String], tip: &str, head: &str) -> Result<String, RepoError> {
     let commits = names.iter().map(|name| commit(git, name)).collect::<Result<Vec<_>, _>>()?;
     let arguments: Vec<_> = ["merge-base", tip].into_iter().chain(commits.iter().map(String::as_str)).collect();
-    git.ask(&arguments).ok_or_else(|| match git.is_shallow {
+    git.try_text(&arguments).ok_or_else(|| match git.is_shallow {
         true => RepoError::Shallow(format!("the commit where {head} left {} is not in it", names[0])),
         false => RepoError::Unrelated { base: names[0].clone(), head: head.to_owned() },
     })
 }
 
+/// Whether `head` has the same files as the commit `name`.
 pub(crate) fn has_tree_of(git: &Git, head: &str, name: &str) -> Result<bool, RepoError> {
     Ok(git.snapshot(head)?.tree == git.snapshot(&commit(git, name)?)?.tree)
 }
 
-/// The tree, and the repositories within it whose work is not in it.
-pub(crate) fn working_tree(git: &Git, ignored: &[PathBuf]) -> Result<(String, Vec<String>), RepoError> {
+/// Writes the working tree to the scratch store, without the untracked files under `ignored`.
+pub(crate) fn working_tree(git: &Git, ignored: &[PathBuf]) -> Result<HeadTree, RepoError> {
     let root = git.root.as_deref().ok_or(RepoError::NoWorkTree)?;
-    git.borrow_index()?;
-    let as_it_lies: &[&str] = if git.trusts_index { &[] } else { &["-c", "core.sparseCheckout=false"] };
-    git.text(&[as_it_lies, &["add", "--update"]].concat())?;
+    git.copy_user_index()?;
+    let settings: &[&str] = if git.trusts_index { &[] } else { &["-c", "core.sparseCheckout=false"] };
+    git.text(&[settings, &["add", "--update"]].concat())?;
     let ignored: Vec<_> = ignored.iter().filter_map(|path| within(root, path)).collect();
     let is_wanted = |name: &&[u8]| {
         let name = String::from_utf8_lossy(name);
         !name.is_empty() && !ignored.iter().any(|path| Path::new(&*name).starts_with(path))
     };
-    let untracked = git.feed(&["ls-files", "-z", "--others", "--exclude-standard"], b"")?;
+    let untracked = git.run_with_input(&["ls-files", "-z", "--others", "--exclude-standard"], b"")?;
     // A name that ends in a slash is another repository, which is no part of this one's change.
     let (nested, untracked): (Vec<_>, Vec<_>) =
         untracked.split(|&byte| byte == 0).filter(is_wanted).partition(|name| name.ends_with(b"/"));
@@ -230,11 +255,11 @@ pub(crate) fn working_tree(git: &Git, ignored: &[PathBuf]) -> Result<(String, Ve
     }
     untracked.iter().try_for_each(|name| check_size(git, root, name))?;
     let names: Vec<u8> = untracked.into_iter().flat_map(|name| name.iter().copied().chain([0])).collect();
-    git.feed(&["update-index", "--add", "--remove", "-z", "--stdin"], &names)?;
-    Ok((git.text(&["write-tree"])?, nested))
+    git.run_with_input(&["update-index", "--add", "--remove", "-z", "--stdin"], &names)?;
+    Ok(HeadTree { tree: git.text(&["write-tree"])?, nested })
 }
 
-/// Before git copies it. What a filter such as LFS's takes stays small in the tree.
+/// Refuses a huge untracked file before git copies it. A file with a filter, such as LFS, stays small in the tree.
 fn check_size(git: &Git, root: &Path, name: &[u8]) -> Result<(), RepoError> {
     let size = root.join(OsStr::from_bytes(name)).symlink_metadata().map_or(0, |metadata| metadata.len());
     let name = String::from_utf8_lossy(name);
@@ -244,11 +269,13 @@ fn check_size(git: &Git, root: &Path, name: &[u8]) -> Result<(), RepoError> {
     Err(file_too_large(&name))
 }
 
+/// Returns `path` relative to `root`, or None if it does not lie below `root`.
 pub(crate) fn within(root: &Path, path: &Path) -> Option<PathBuf> {
     let relative = path.canonicalize().ok()?.strip_prefix(root.canonicalize().ok()?).ok()?.to_owned();
     (!relative.as_os_str().is_empty()).then_some(relative)
 }
 
+/// Applies the sections of a patch to base with one option of `git apply`, and returns the resulting tree.
 fn apply(git: &Git, base: &str, bytes: &[u8], sections: &[&Section], option: &str) -> Result<String, RepoError> {
     git.text(&["read-tree", base])?;
     for run in sections.chunk_by(|one, next| one.prefixed == next.prefixed) {

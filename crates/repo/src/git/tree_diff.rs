@@ -1,4 +1,4 @@
-//! The diff of two trees, with the text that git takes for binary shown as text.
+//! Diffs two trees. Text files that git takes for binary are shown as text.
 
 use std::collections::HashSet;
 
@@ -9,14 +9,14 @@ use prosecute_protocol::limits::FILE_BYTES_MAX;
 use crate::RepoError;
 use crate::diff::patch;
 use crate::diff::{FileDiff, Hunk};
-use crate::git::{Git, Listed};
+use crate::git::{Git, TreeEntry};
 use crate::text::decode::decode;
 
-/// So much of a file's start shows whether it is text.
+/// This many bytes at the start of a file decide whether the file is text.
 const SAMPLE_BYTES: usize = 64 * 1024;
 
 /// Whether a patch hides a program as binary. A patch holds no content by which to judge other files.
-pub(crate) fn is_disguised(file: &FileDiff) -> bool {
+pub(crate) fn is_source_shown_as_binary(file: &FileDiff) -> bool {
     file.status == FileStatus::Binary && is_source(&file.path)
 }
 
@@ -28,7 +28,9 @@ pub(crate) fn is_text(path: &str, content: &[u8]) -> bool {
     let sample = &content[..content.len().min(SAMPLE_BYTES)];
     let decoded = decode(sample);
     let text = String::from_utf8_lossy(decoded.bytes_for_diff());
-    let is_noise = |it: &char| *it == char::REPLACEMENT_CHARACTER || (it.is_control() && !"\0\t\n\r".contains(*it));
+    let is_noise = |character: &char| {
+        *character == char::REPLACEMENT_CHARACTER || (character.is_control() && !"\0\t\n\r".contains(*character))
+    };
     let nuls = text.matches('\0').count();
     let others = text.chars().count() - nuls;
     let noise = text.chars().filter(is_noise).count();
@@ -46,16 +48,16 @@ pub(crate) fn diff(git: &Git, base: &str, head: &str) -> Result<Vec<FileDiff>, R
     let mut text_paths = HashSet::new();
     for tree in [base, head] {
         let listing = git.list(tree)?;
-        let listed = files_among(&listing, &binary_paths);
-        git.read_each(&listed, |index, content| {
-            if !content.is_empty() && is_text(&listed[index].path, &content) {
-                text_paths.insert(listed[index].path.clone());
+        let entries = files_among(&listing, &binary_paths);
+        git.read_each(&entries, |index, content| {
+            if !content.is_empty() && is_text(&entries[index].path, &content) {
+                text_paths.insert(entries[index].path.clone());
             }
             Ok(())
         })?;
     }
     let is_wanted = |file: &FileDiff| {
-        is_disguised(file) || text_paths.contains(&file.path) || text_paths.contains(file.base_path())
+        is_source_shown_as_binary(file) || text_paths.contains(&file.path) || text_paths.contains(file.base_path())
     };
     show_as_text(git, base, head, files, is_wanted)
 }
@@ -76,12 +78,15 @@ pub(crate) fn show_as_text(
     let paths: Vec<_> = hidden.iter().flat_map(|file| [file.base_path(), &file.path]).collect();
     let shown = run(git, &in_utf_8(git, base, &paths)?, &in_utf_8(git, head, &paths)?, &paths)?;
     let shown_paths: HashSet<_> = shown.iter().flat_map(|file| [file.base_path(), &file.path]).collect();
-    files.extend(hidden.iter().filter(|file| !shown_paths.contains(file.path.as_str())).map(only_encoded_anew));
+    files.extend(hidden.iter().filter(|file| !shown_paths.contains(file.path.as_str())).map(encoding_change));
     Ok([files, shown].concat())
 }
 
-fn files_among<'a>(listing: &'a [Listed], paths: &HashSet<&str>) -> Vec<&'a Listed> {
-    listing.iter().filter(|it| it.is_file() && it.size <= FILE_BYTES_MAX && paths.contains(&*it.path)).collect()
+fn files_among<'a>(listing: &'a [TreeEntry], paths: &HashSet<&str>) -> Vec<&'a TreeEntry> {
+    listing
+        .iter()
+        .filter(|entry| entry.is_file() && entry.size <= FILE_BYTES_MAX && paths.contains(&*entry.path))
+        .collect()
 }
 
 fn run(git: &Git, base: &str, head: &str, as_text: &[&str]) -> Result<Vec<FileDiff>, RepoError> {
@@ -89,7 +94,7 @@ fn run(git: &Git, base: &str, head: &str, as_text: &[&str]) -> Result<Vec<FileDi
     patch::files_of(&output).map_err(|source| RepoError::Patch { name: "git's diff".to_owned(), source })
 }
 
-/// The tree, with those of the files that are UTF-16 turned into UTF-8.
+/// Returns a copy of the tree in which each UTF-16 file among `paths` is converted to UTF-8.
 fn in_utf_8(git: &Git, tree: &str, paths: &[&str]) -> Result<String, RepoError> {
     let listing = git.list(tree)?;
     let files = files_among(&listing, &paths.iter().copied().collect());
@@ -97,8 +102,9 @@ fn in_utf_8(git: &Git, tree: &str, paths: &[&str]) -> Result<String, RepoError> 
     git.read_each(&files, |index, content| {
         let text = decode(&content);
         if text.is_utf_16() {
-            let object = git.feed(&["hash-object", "-w", "--stdin"], text.bytes_for_diff())?;
-            let (file, object) = (files[index], String::from_utf8_lossy(&object));
+            let object = git.run_with_input(&["hash-object", "-w", "--stdin"], text.bytes_for_diff())?;
+            let object = String::from_utf8_lossy(&object);
+            let file = files[index];
             entries += &format!("{} {}\t{}\0", file.mode, object.trim(), file.path);
         }
         Ok(())
@@ -107,11 +113,12 @@ fn in_utf_8(git: &Git, tree: &str, paths: &[&str]) -> Result<String, RepoError> 
         return Ok(tree.to_owned());
     }
     git.text(&["read-tree", tree])?;
-    git.feed(&["update-index", "-z", "--index-info"], entries.as_bytes())?;
+    git.run_with_input(&["update-index", "-z", "--index-info"], entries.as_bytes())?;
     git.text(&["write-tree"])
 }
 
-fn only_encoded_anew(file: &FileDiff) -> FileDiff {
+/// Returns the diff of a file whose text is the same on both sides.
+fn encoding_change(file: &FileDiff) -> FileDiff {
     let lines = vec!["\\ The text is the same, and its encoding has changed to or from UTF-16".to_owned()];
     let hunks = vec![Hunk { old_start: 1, new_start: 1, section: String::new(), lines }];
     FileDiff { status: FileStatus::Modified, hunks, ..file.clone() }

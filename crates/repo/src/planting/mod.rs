@@ -1,17 +1,19 @@
-//! A diff in which bugs are planted. Its variants are trees in git's scratch store, so no working tree is touched.
+//! Plants bugs in a diff, for calibration. The variants are trees in git's scratch store, so no working tree is
+//! touched.
 
-mod history;
+mod merged_diffs;
 mod reverts;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use prosecute_ecosystem::names::lists_versioned_downloads;
 use prosecute_protocol::calibration::{Flaw, Plant, Splice};
 use prosecute_protocol::limits::MIB;
 
-pub use self::history::{MergedDiff, merged_diffs};
-use crate::change::comparison::{compare_sides, find_sides, read_patch};
+pub use self::merged_diffs::{MergedDiff, merged_diffs};
+use crate::change::resolve::{find_sides, read_patch, resolve_sides};
 use crate::git::Git;
 use crate::git::sides::{Sides, default_branch_tip, within};
 use crate::git::tree_diff::diff;
@@ -19,37 +21,25 @@ use crate::{Change, FileDiff, Input, Project, RepoError, file_name};
 
 const FILE_BYTES_MAX: usize = 8 * MIB;
 
-/// The new content of each path. None removes it.
+/// The new content of each path. None removes the file.
 type Rewrites = BTreeMap<String, Option<Vec<u8>>>;
 
-pub struct Site {
+/// A diff in which bugs can be planted.
+pub struct PlantingTarget {
     input: Input,
     git: Arc<Git>,
     sides: Sides,
-    /// The commits, before anything is concealed.
+    /// The commits of base and head, before anything is concealed.
     commits: Option<(String, String)>,
     files: Vec<FileDiff>,
 }
 
-/// None if an edit does not apply, or two overlap. Where `original` is not there as it is, it is tried without the
-/// white space around it.
+/// Applies edits to the content of a file. Returns None if an edit does not apply, or if two edits overlap.
 pub fn spliced<'a>(content: &[u8], edits: impl Iterator<Item = &'a Splice>) -> Option<Vec<u8>> {
-    let place = |edit: &'a Splice| {
-        let mut lines = content.split_inclusive(|&byte| byte == b'\n');
-        let start: usize = lines.by_ref().take(edit.line.checked_sub(1)? as usize).map(<[u8]>::len).sum();
-        let mut starts = start..start + lines.next()?.len();
-        let trimmed = Some((edit.original.trim(), edit.mutated.trim())).filter(|(original, _)| !original.is_empty());
-        let exact = starts.clone().find(|at| content[*at..].starts_with(edit.original.as_bytes()));
-        exact.map(|at| (at..at + edit.original.len(), edit.mutated.as_str())).or_else(|| {
-            let (original, mutated) = trimmed?;
-            starts
-                .find(|at| content[*at..].starts_with(original.as_bytes()))
-                .map(|at| (at..at + original.len(), mutated))
-        })
-    };
-    let mut places = edits.map(place).collect::<Option<Vec<_>>>()?;
+    let mut places = edits.map(|edit| place_edit(content, edit)).collect::<Option<Vec<_>>>()?;
     places.sort_by_key(|(range, _)| range.start);
-    let (mut result, mut done) = (Vec::new(), 0);
+    let mut result = Vec::new();
+    let mut done = 0;
     for (range, text) in places {
         result.extend([content.get(done..range.start)?, text.as_bytes()].concat());
         done = range.end;
@@ -57,38 +47,66 @@ pub fn spliced<'a>(content: &[u8], edits: impl Iterator<Item = &'a Splice>) -> O
     Some([&result, &content[done..]].concat())
 }
 
-impl Site {
-    /// `concealed` are files that would give the plants away. They are taken out of both sides.
+/// Returns the bytes that an edit replaces, which must start in the edit's line, and the text to put there. If the
+/// edit's `original` is not there as it is, it is tried without the white space around it.
+fn place_edit<'a>(content: &[u8], edit: &'a Splice) -> Option<(Range<usize>, &'a str)> {
+    let mut lines = content.split_inclusive(|&byte| byte == b'\n');
+    let line_start: usize = lines.by_ref().take(edit.line.checked_sub(1)? as usize).map(<[u8]>::len).sum();
+    let line_end = line_start + lines.next()?.len();
+    let find = |text: &str| {
+        let start = (line_start..line_end).find(|at| content[*at..].starts_with(text.as_bytes()))?;
+        Some(start..start + text.len())
+    };
+    if let Some(range) = find(&edit.original) {
+        return Some((range, &edit.mutated));
+    }
+    let trimmed = edit.original.trim();
+    if trimmed.is_empty() {
+        return None;
+    }
+    Some((find(trimmed)?, edit.mutated.trim()))
+}
+
+impl PlantingTarget {
+    /// Opens the diff that the input names. The `concealed` files would give the plants away, so they are taken out of
+    /// both sides.
     pub fn open(input: &Input, concealed: &[std::path::PathBuf]) -> Result<Self, RepoError> {
         let git = Git::discover(&input.directory)?.ok_or(RepoError::NoRepository(input.directory.clone()))?;
         let mut input = input.clone();
         input.own_files.extend(concealed.iter().cloned());
         let mut sides = find_sides(&git, &input, read_patch(&input)?.as_ref())?;
-        // A score is of today's stack, and an old base may know nothing of how the project is run today.
+        // The default branch's policy applies, because a score is for the project as it is run today, and an old base
+        // may know nothing of that.
         sides.policy = default_branch_tip(&git)
-            .filter(|tip| git.ask(&["cat-file", "-e", &format!("{tip}:{}", crate::POLICY_FILE)]).is_some());
+            .filter(|tip| git.try_text(&["cat-file", "-e", &format!("{tip}:{}", crate::POLICY_FILE)]).is_some());
         let commits = git.snapshot(&sides.base)?.commit.zip(git.snapshot(&sides.head)?.commit);
-        let mut site = Self { input, git: Arc::new(git), sides, commits, files: Vec::new() };
-        let paths = concealed.iter().filter_map(|path| within(site.git.root.as_deref()?, path));
-        let mut rewrites = site.todays_dependencies()?;
+        let mut target = Self { input, git: Arc::new(git), sides, commits, files: Vec::new() };
+        let paths = concealed.iter().filter_map(|path| within(target.git.root.as_deref()?, path));
+        let mut rewrites = target.todays_dependencies()?;
         rewrites.extend(paths.map(|path| (path.to_string_lossy().into_owned(), None)));
-        (site.sides.base, site.sides.head) =
-            (site.rewrite(&site.sides.base, &rewrites)?, site.rewrite(&site.sides.head, &rewrites)?);
-        site.files = diff(&site.git, &site.sides.base, &site.sides.head)?;
-        Ok(site)
+        target.sides.base = target.rewrite(&target.sides.base, &rewrites)?;
+        target.sides.head = target.rewrite(&target.sides.head, &rewrites)?;
+        target.files = diff(&target.git, &target.sides.base, &target.sides.head)?;
+        Ok(target)
     }
 
-    /// What is installed is today's, so an old diff must ask for that. Some tools keep old versions beside the new.
+    /// Returns today's manifests and lock files, if the diff is an old one, because only today's dependencies are
+    /// installed. The files of tools that keep old versions beside the new ones are left alone.
     fn todays_dependencies(&self) -> Result<Rewrites, RepoError> {
         let is_old =
-            |(_, head): &&(String, String)| self.git.ask(&["merge-base", "--is-ancestor", head, "HEAD"]).is_some();
+            |(_, head): &&(String, String)| self.git.try_text(&["merge-base", "--is-ancestor", head, "HEAD"]).is_some();
         let Some((_, head)) = self.commits.as_ref().filter(is_old) else { return Ok(Rewrites::new()) };
         let changed = self.git.text(&["diff-tree", "-r", "-z", "--name-only", head, "HEAD"])?;
-        let is_lent = |path: &&str| Project::default().depends_on(path) && !lists_versioned_downloads(file_name(path));
-        changed.split('\0').filter(is_lent).map(|path| Ok((path.to_owned(), self.read("HEAD", path)?))).collect()
+        let names_dependencies =
+            |path: &&str| Project::default().depends_on(path) && !lists_versioned_downloads(file_name(path));
+        changed
+            .split('\0')
+            .filter(names_dependencies)
+            .map(|path| Ok((path.to_owned(), self.read("HEAD", path)?)))
+            .collect()
     }
 
-    /// Base and head, where both are commits.
+    /// Returns the ids of base and head, if both are commits.
     pub fn commits(&self) -> Option<&(String, String)> {
         self.commits.as_ref()
     }
@@ -97,15 +115,15 @@ impl Site {
         self.files.is_empty()
     }
 
-    /// Equal for two sites with the same trees.
+    /// Returns a text that is equal for two targets with the same trees.
     pub fn identity(&self) -> Result<String, RepoError> {
         Ok(format!("{} {}", self.git.snapshot(&self.sides.base)?.tree, self.git.snapshot(&self.sides.head)?.tree))
     }
 
-    /// The change as it would be read if its author had written these bugs.
+    /// Returns the change as it would be read if its author had written these bugs.
     pub fn change(&self, plants: &[&Plant]) -> Result<Change, RepoError> {
         let sides = self.planted(plants)?.ok_or(RepoError::PlantsClash)?;
-        Change::of(compare_sides(self.git.clone(), sides, &self.input, None)?, &self.input)
+        Change::of(resolve_sides(self.git.clone(), sides, &self.input, None)?, &self.input)
     }
 
     /// Whether the lines that a plant edits are added ones, with the text that it expects.
@@ -118,39 +136,46 @@ impl Site {
         plant.edits.iter().all(holds)
     }
 
-    /// What can be said against a plant without running it.
+    /// Returns the flaw of a plant and its reason, if a flaw shows without running anything.
     pub fn flaw(&self, plant: &Plant) -> Result<Option<(Flaw, &'static str)>, RepoError> {
-        let Some(sides) = self.planted(&[plant])?.filter(|_| !plant.edits.is_empty()) else {
-            if self.git.list_one(&self.sides.head, plant.path())?.is_none() {
-                return Ok(Some((Flaw::DoesNotApply, "head has no such file; check its spelling and letter case")));
-            }
-            return Ok(Some((
-                Flaw::DoesNotApply,
-                if plant.fix.is_some() {
-                    "its tests cannot be taken out of sight"
-                } else {
-                    "head does not have its original text in that line"
-                },
-            )));
+        let sides = match self.planted(&[plant])? {
+            Some(sides) if !plant.edits.is_empty() => sides,
+            _ => return Ok(Some((Flaw::DoesNotApply, self.why_it_does_not_apply(plant)?))),
         };
         if plant.fix.is_none() && !self.holds(plant) {
             return Ok(Some((Flaw::OutsideDiff, "the diff does not touch its line")));
         }
-        let (files, edit) = (diff(&self.git, &sides.base, &sides.head)?, &plant.edits[0]);
+        let files = diff(&self.git, &sides.base, &sides.head)?;
+        let edit = &plant.edits[0];
         let mut rows = files.iter().filter(|file| file.path == edit.path).flat_map(FileDiff::rows);
         let shows = match plant.fix {
             Some(_) => rows.any(|row| row.is_changed() && (edit.line..=edit.lines().end() + 1).contains(&row.new)),
             None => rows.any(|row| row.mark == '+' && edit.lines().contains(&row.new)),
         };
-        Ok((!shows).then_some((Flaw::OutsideDiff, "it puts back what base has, so the diff would not show it")))
+        if shows {
+            return Ok(None);
+        }
+        Ok(Some((Flaw::OutsideDiff, "it puts back what base has, so the diff would not show it")))
     }
 
-    /// None if they do not apply.
+    fn why_it_does_not_apply(&self, plant: &Plant) -> Result<&'static str, RepoError> {
+        if self.git.list_one(&self.sides.head, plant.path())?.is_none() {
+            Ok("head has no such file; check its spelling and letter case")
+        } else if plant.fix.is_some() {
+            Ok("its tests cannot be taken out of sight")
+        } else {
+            Ok("head does not have its original text in that line")
+        }
+    }
+
+    /// Returns the two sides with the plants in head, or None if the plants do not apply.
     fn planted(&self, plants: &[&Plant]) -> Result<Option<Sides>, RepoError> {
-        let (edits, mut head) = (plants.iter().flat_map(|plant| &plant.edits), Rewrites::new());
+        let edits = plants.iter().flat_map(|plant| &plant.edits);
+        let mut head = Rewrites::new();
         for path in edits.clone().map(|edit| &edit.path).collect::<BTreeSet<_>>() {
-            let ours = edits.clone().filter(|edit| edit.path == *path);
-            let Some(content) = self.read(&self.sides.head, path)?.and_then(|content| spliced(&content, ours)) else {
+            let in_file = edits.clone().filter(|edit| edit.path == *path);
+            let Some(content) = self.read(&self.sides.head, path)?.and_then(|content| spliced(&content, in_file))
+            else {
                 return Ok(None);
             };
             head.insert(path.clone(), Some(content));
@@ -164,20 +189,23 @@ impl Site {
         Ok(Some(sides))
     }
 
-    /// None for anything but a file of some size that a person could have written.
+    /// Reads a file of a tree. Returns None unless it is a regular file, small enough for a person to have written it.
     fn read(&self, tree: &str, path: &str) -> Result<Option<Vec<u8>>, RepoError> {
-        let listed =
-            self.git.list_one(tree, path)?.filter(|it| it.mode.starts_with("100") && it.size <= FILE_BYTES_MAX);
-        listed.map(|listed| self.git.read(&listed)).transpose()
+        let entry = self
+            .git
+            .list_one(tree, path)?
+            .filter(|entry| entry.mode.starts_with("100") && entry.size <= FILE_BYTES_MAX);
+        entry.map(|entry| self.git.read(&entry)).transpose()
     }
 
+    /// Returns a copy of the tree with the rewrites made. A path that the tree lacks is skipped.
     fn rewrite(&self, tree: &str, rewrites: &Rewrites) -> Result<String, RepoError> {
         let mut entries = String::new();
         for (path, content) in rewrites {
             let Some(old) = self.git.list_one(tree, path)? else { continue };
             let stored = content
                 .as_ref()
-                .map(|it| self.git.feed(&["hash-object", "-w", "--no-filters", "--stdin"], it))
+                .map(|content| self.git.run_with_input(&["hash-object", "-w", "--no-filters", "--stdin"], content))
                 .transpose()?;
             entries += &match stored {
                 Some(object) => format!("{} {}\t{path}\0", old.mode, String::from_utf8_lossy(&object).trim()),
@@ -188,7 +216,7 @@ impl Site {
             return Ok(tree.to_owned());
         }
         self.git.text(&["read-tree", tree])?;
-        self.git.feed(&["update-index", "-z", "--index-info"], entries.as_bytes())?;
+        self.git.run_with_input(&["update-index", "-z", "--index-info"], entries.as_bytes())?;
         self.git.text(&["write-tree"])
     }
 }
@@ -207,7 +235,7 @@ mod tests {
                 mutated: mutated.into(),
             };
             spliced(b"a = 1\r\n  a = 1\r\nb", edits.iter().map(splice).collect::<Vec<_>>().iter())
-                .map(|it| String::from_utf8(it).unwrap())
+                .map(|bytes| String::from_utf8(bytes).unwrap())
         };
         assert_eq!(apply(&[(3, "b", "c\nd"), (2, "1", "2")]).unwrap(), "a = 1\r\n  a = 2\r\nc\nd");
         assert_eq!(apply(&[(2, "\ta = 1\n", "\ta = 2\n")]).unwrap(), "a = 1\r\n  a = 2\r\nb");

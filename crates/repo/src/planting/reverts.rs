@@ -1,4 +1,4 @@
-//! Real plants: a past fix, reverted, with its tests and notes taken out of both sides.
+//! Makes real plants. A real plant reverts a past fix, and has the fix's tests and notes taken out of both sides.
 
 use std::sync::LazyLock;
 
@@ -11,7 +11,7 @@ use prosecute_protocol::limits::{FIX_BYTES_MAX, PROSE_BYTES_MAX};
 use prosecute_protocol::text::clip;
 use regex::Regex;
 
-use super::{Rewrites, Site, spliced};
+use super::{PlantingTarget, Rewrites, spliced};
 use crate::git::sides::Sides;
 use crate::git::tree_diff::diff;
 use crate::text::mask::mask;
@@ -19,11 +19,12 @@ use crate::{FileDiff, Kind, Project, RepoError};
 
 const COMMITS_READ_MAX: &str = "--max-count=2000";
 const FIXES_TRIED_MAX: usize = 80;
-/// A larger one is several fixes, or a feature.
+/// A commit with more lines is several fixes, or a feature.
 const CODE_LINES_MAX: usize = 30;
 const NOTE_BYTES_MIN: usize = 16;
 const FILES_MAX: usize = 12;
 
+/// The words that mark a commit as a fix, and the words that mark it as a chore even so.
 static FIX: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     [
         r"(?i)\b(fix(e[sd])?|bug(fix)?|regression|crash|incorrect(ly)?|wrong)\b",
@@ -32,7 +33,7 @@ static FIX: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     .map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
 });
 
-/// By the words of its commit.
+/// Guesses the category of a bug from the subject of the commit that fixed it.
 fn category(subject: &str) -> Category {
     let says = |words: &str| words.split(',').any(|word| subject.to_lowercase().contains(word));
     let kinds = [
@@ -45,7 +46,8 @@ fn category(subject: &str) -> Category {
     kinds.into_iter().find(|(_, words)| says(words)).map_or(Category::Logic, |(category, _)| category)
 }
 
-/// A merge is taken whole, since a branch's tests and notes may be commits of their own. Its title is in its body.
+/// Parses an entry of the log. A merge is taken whole, since a branch's tests and notes may be commits of their own.
+/// The title of a merge is the first line of its body.
 fn commit_and_title(entry: &str) -> Option<(&str, &str)> {
     let mut lines = entry.lines();
     let (commit, subject) = lines.next()?.split_once(' ')?;
@@ -77,10 +79,11 @@ fn blocks(file: &FileDiff) -> Vec<Block<'_>> {
             match row.mark {
                 '+' => block.added.push(row.text),
                 '-' => block.removed.push(row.text),
-                ' ' => blocks.push(Block {
-                    after: Some(row.text),
-                    ..std::mem::replace(&mut block, Block { before: Some(row.text), ..Block::default() })
-                }),
+                ' ' => {
+                    block.after = Some(row.text);
+                    blocks.push(block);
+                    block = Block { before: Some(row.text), ..Block::default() };
+                }
                 _ => {}
             }
         }
@@ -91,17 +94,22 @@ fn blocks(file: &FileDiff) -> Vec<Block<'_>> {
 }
 
 impl Block<'_> {
-    /// The edit that undoes it in a later version of its file. None unless its place is beyond doubt.
+    /// Returns the edit that undoes the block in a later version of its file, or None if the block's place is in doubt.
     fn undone(&self, path: &str, text: &str) -> Option<Splice> {
         let lines: Vec<_> = text.split('\n').collect();
         let only_place = |wanted: &[&str]| {
-            let mut places = lines.windows(wanted.len().max(1)).enumerate().filter(|(_, it)| *it == wanted);
-            places.next().filter(|_| places.next().is_none()).map(|(index, _)| index)
+            let mut places = lines.windows(wanted.len().max(1)).enumerate().filter(|(_, window)| *window == wanted);
+            match (places.next(), places.next()) {
+                (Some((index, _)), None) => Some(index),
+                _ => None,
+            }
         };
-        let (before, after) = (self.before.as_slice(), self.after.as_slice());
+        let before = self.before.as_slice();
+        let after = self.after.as_slice();
         let in_context = only_place(&[before, &self.added, after].concat()).map(|index| index + before.len());
         let start = in_context.or_else(|| only_place(&self.added))?;
-        // Whole lines come or go, so a line beside them is taken in.
+        // If the block only adds or only removes lines, the edit includes a neighbouring line, so that neither of its
+        // texts is empty.
         let (start, before, after) = match (self.added.is_empty() || self.removed.is_empty(), start) {
             (false, _) => (start, &[][..], &[][..]),
             (true, 0) => (start, &[][..], lines.get(self.added.len()..=self.added.len())?),
@@ -117,29 +125,41 @@ impl Block<'_> {
     }
 }
 
-/// The edits that undo a file's part in a fix: those in its code, and those in its inline tests. A block that is
-/// not there is None among the first.
-fn undoing(file: &FileDiff, content: &[u8]) -> (Vec<Option<Splice>>, Vec<Option<Splice>>) {
+/// The edits that undo one file's part in a fix.
+struct UndoEdits {
+    /// The edits outside inline tests. None stands for a block whose place was not found.
+    code: Vec<Option<Splice>>,
+    inline_tests: Vec<Option<Splice>>,
+}
+
+fn undo_edits(file: &FileDiff, content: &[u8]) -> UndoEdits {
     let tests = InlineTests::of(&file.path, content);
     let text = String::from_utf8_lossy(content);
     let edits = blocks(file).into_iter().map(|block| block.undone(&file.path, &text));
-    edits.partition(|edit| edit.as_ref().is_none_or(|edit| !tests.contains_line(edit.line)))
+    let (code, inline_tests) = edits.partition(|edit| edit.as_ref().is_none_or(|edit| !tests.contains_line(edit.line)));
+    UndoEdits { code, inline_tests }
 }
 
-fn without_lines(content: &[u8], file: &FileDiff, is_telling: impl Fn(&str) -> bool) -> Vec<u8> {
+/// Removes from `content` the lines that the fix added to `file` and that `reveals_fix` says would give the fix away.
+fn without_lines(content: &[u8], file: &FileDiff, reveals_fix: impl Fn(&str) -> bool) -> Vec<u8> {
     let old: Vec<_> = file.rows().filter(|row| row.mark != '+').map(|row| row.text).collect();
     let added = file.rows().filter(|row| row.mark == '+' && !old.contains(&row.text)).map(|row| row.text.trim());
-    let telling: Vec<_> = added.filter(|line| line.contains(char::is_alphanumeric) && is_telling(line)).collect();
+    let revealing: Vec<_> = added.filter(|line| line.contains(char::is_alphanumeric) && reveals_fix(line)).collect();
     let lines = content.split_inclusive(|&byte| byte == b'\n');
     // A note may have gained a reference since.
-    let tells = |line: &[u8], telling: &str| {
-        line == telling.as_bytes() || (telling.len() >= NOTE_BYTES_MIN && line.starts_with(telling.as_bytes()))
+    let matches = |line: &[u8], revealing: &str| {
+        line == revealing.as_bytes() || (revealing.len() >= NOTE_BYTES_MIN && line.starts_with(revealing.as_bytes()))
     };
-    lines.filter(|line| !telling.iter().any(|telling| tells(line.trim_ascii(), telling))).flatten().copied().collect()
+    lines
+        .filter(|line| !revealing.iter().any(|revealing| matches(line.trim_ascii(), revealing)))
+        .flatten()
+        .copied()
+        .collect()
 }
 
-impl Site {
-    /// Those that can still be undone in head, within these projects. Fixes in the files of the diff come first.
+impl PlantingTarget {
+    /// Returns a plant for each past fix within these projects that can still be undone in head. Fixes in the files of
+    /// the diff come first.
     pub fn past_fixes(&self, projects: &[Project]) -> Result<Vec<Plant>, RepoError> {
         let tip = self.commits.as_ref().map_or("HEAD", |(_, head)| head);
         let log = [
@@ -152,16 +172,19 @@ impl Site {
             tip,
             "--",
         ];
-        let (log, [fix, chore]) = (self.git.ask(&log).unwrap_or_default(), &*FIX);
-        let fixes =
-            log.split('\0').filter_map(commit_and_title).filter(|(_, it)| fix.is_match(it) && !chore.is_match(it));
+        let log = self.git.try_text(&log).unwrap_or_default();
+        let [fix, chore] = &*FIX;
+        let fixes = log
+            .split('\0')
+            .filter_map(commit_and_title)
+            .filter(|(_, title)| fix.is_match(title) && !chore.is_match(title));
         let mut plants = Vec::new();
         for (commit, subject) in fixes.take(FIXES_TRIED_MAX) {
             let is_runnable =
                 |edit: &Splice| projects.is_empty() || projects.iter().any(|project| project.contains(&edit.path));
             let Some(edits) = self.revert(commit)?.filter(|edits| edits.iter().all(is_runnable)) else { continue };
-            let (category, defect) =
-                (category(subject).to_string(), clip(&mask(&format!("reverts: {subject}")), PROSE_BYTES_MAX));
+            let category = category(subject).to_string();
+            let defect = clip(&mask(&format!("reverts: {subject}")), PROSE_BYTES_MAX);
             plants.push(Plant {
                 source: PlantSource::Real,
                 category,
@@ -175,17 +198,24 @@ impl Site {
         Ok(plants)
     }
 
-    /// None if there is no such commit here, or it is too large to be one fix.
+    /// Returns the diff of a fix, or None if there is no such commit here or the commit is too large to be one fix.
     fn files_of(&self, fix: &str) -> Option<Vec<FileDiff>> {
         let is_commit = !fix.is_empty() && fix.bytes().all(|byte| byte.is_ascii_hexdigit());
-        is_commit.then(|| diff(&self.git, &format!("{fix}^"), fix).ok())?.filter(|files| files.len() <= FILES_MAX)
+        if !is_commit {
+            return None;
+        }
+        diff(&self.git, &format!("{fix}^"), fix).ok().filter(|files| files.len() <= FILES_MAX)
     }
 
+    /// Returns the edits that undo the code of a fix in head. Returns None if they do not apply, are large, or hold a
+    /// secret.
     fn revert(&self, fix: &str) -> Result<Option<Vec<Splice>>, RepoError> {
         let mut edits = Vec::new();
         for file in self.files_of(fix).iter().flatten().filter(|file| is_code(&file.path)) {
-            let content = self.read(&self.sides.head, &file.path)?.filter(|_| file.status == FileStatus::Modified);
-            edits.extend(content.map_or(vec![None], |content| undoing(file, &content).0));
+            match self.read(&self.sides.head, &file.path)? {
+                Some(content) if file.status == FileStatus::Modified => edits.extend(undo_edits(file, &content).code),
+                _ => edits.push(None),
+            }
         }
         let is_small = |edits: &Vec<Splice>| {
             let texts = || edits.iter().flat_map(|edit| [&edit.original, &edit.mutated]);
@@ -205,12 +235,16 @@ impl Site {
             sides.description = sides.description.replace(message, "");
         }
         let base = self.commits.as_ref().map_or("HEAD", |(base, _)| base);
-        let base_has_it = self.git.ask(&["merge-base", "--is-ancestor", fix, base]).is_some();
-        for tree in [&mut sides.head].into_iter().chain(base_has_it.then_some(&mut sides.base)) {
+        let base_has_it = self.git.try_text(&["merge-base", "--is-ancestor", fix, base]).is_some();
+        let mut trees = vec![&mut sides.head];
+        if base_has_it {
+            trees.push(&mut sides.base);
+        }
+        for tree in trees {
             let mut rewrites = Rewrites::new();
             for file in &files {
                 let Some(content) = self.read(tree, &file.path)? else {
-                    // It may have been moved, and be in sight elsewhere.
+                    // A missing test may have been moved, and still be visible elsewhere.
                     if file.status != FileStatus::Deleted && is_test_path(&file.path) {
                         return Ok(false);
                     }
@@ -219,7 +253,8 @@ impl Site {
                 let undo = |edits: Vec<Option<Splice>>| {
                     spliced(&content, edits.into_iter().collect::<Option<Vec<_>>>()?.iter())
                 };
-                let (code, inline_tests) = undoing(file, &content);
+                let UndoEdits { code, inline_tests } = undo_edits(file, &content);
+                // The outer None means that the file cannot be concealed. The inner None removes the file.
                 let concealed = match (is_code(&file.path), is_test_path(&file.path) || is_note(&file.path)) {
                     (true, _) => {
                         let comment = FileType::of(&file.path).and_then(FileType::line_comment);

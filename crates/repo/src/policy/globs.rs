@@ -5,19 +5,20 @@ use std::collections::HashSet;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::Deserialize;
 
+/// Each pattern is compiled twice: to match a path itself, and to match all that lies below the path.
 const ENDINGS: [&str; 2] = ["", "/**"];
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct PathFilter {
-    /// None for all.
+    /// Without these patterns, every path is wanted.
     paths: Option<Globs>,
     ignore: Globs,
 }
 
 impl PathFilter {
     pub(crate) fn admits(&self, path: &str) -> bool {
-        self.ignore.lets_in(self.paths.as_ref(), path)
+        passes_filter(path, self.paths.as_ref(), &self.ignore)
     }
 }
 
@@ -35,16 +36,21 @@ impl Globs {
         self.set.is_match(path)
     }
 
-    /// The patterns that match none of the paths.
+    /// Returns the patterns that match none of the paths.
     pub(crate) fn unmatched<'a>(&self, paths: impl Iterator<Item = &'a str>) -> impl Iterator<Item = &str> {
-        let used: HashSet<_> = paths.flat_map(|path| self.set.matches(path)).map(|it| it / ENDINGS.len()).collect();
-        self.patterns.iter().enumerate().filter(move |(index, _)| !used.contains(index)).map(|(_, it)| it.as_str())
+        let used: HashSet<_> =
+            paths.flat_map(|path| self.set.matches(path)).map(|index| index / ENDINGS.len()).collect();
+        self.patterns
+            .iter()
+            .enumerate()
+            .filter(move |(index, _)| !used.contains(index))
+            .map(|(_, pattern)| pattern.as_str())
     }
+}
 
-    /// Whether the path is among those `wanted`, which None is all, and not among these.
-    pub(crate) fn lets_in(&self, wanted: Option<&Self>, path: &str) -> bool {
-        wanted.is_none_or(|paths| paths.matches(path)) && !self.matches(path)
-    }
+/// Whether the path matches `wanted` and does not match `ignored`. Without `wanted`, every path is wanted.
+pub(crate) fn passes_filter(path: &str, wanted: Option<&Globs>, ignored: &Globs) -> bool {
+    wanted.is_none_or(|paths| paths.matches(path)) && !ignored.matches(path)
 }
 
 impl TryFrom<Vec<String>> for Globs {
@@ -59,8 +65,8 @@ impl TryFrom<Vec<String>> for Globs {
             let pattern = pattern.trim_end_matches('/');
             let depth = if pattern.contains('/') { "" } else { "**/" };
             let pattern = pattern.trim_start_matches("./").trim_start_matches('/');
-            for within in ENDINGS {
-                let glob = GlobBuilder::new(&format!("{depth}{pattern}{within}")).literal_separator(true).build();
+            for ending in ENDINGS {
+                let glob = GlobBuilder::new(&format!("{depth}{pattern}{ending}")).literal_separator(true).build();
                 set.add(glob.map_err(|error| error.to_string())?);
             }
         }

@@ -1,20 +1,21 @@
-//! A first `prosecute.toml`, from what the working tree shows.
+//! Drafts a first `prosecute.toml` from the projects in the working tree.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use crate::RepoError;
-use crate::change::comparison::Trees;
+use crate::change::resolve::TreeListings;
 use crate::git::Git;
 use crate::git::sides::working_tree;
 use crate::policy::{POLICY_FILE, Policy};
 
-/// Where the file belongs, and its text.
+/// Returns the path at which the policy file belongs, and its text.
 pub fn starter_policy(directory: &Path) -> Result<(PathBuf, String), RepoError> {
     let git = Git::discover(directory)?.ok_or(RepoError::NoRepository(directory.to_owned()))?;
     let path = git.root.as_ref().ok_or(RepoError::NoWorkTree)?.join(POLICY_FILE);
-    let head = git.list(&working_tree(&git, &[])?.0)?;
-    let mut projects = Trees { git: git.into(), base: Vec::new(), head }.projects(&Policy::default(), None, None)?;
+    let head = git.list(&working_tree(&git, &[])?.tree)?;
+    let mut projects =
+        TreeListings { git: git.into(), base: Vec::new(), head }.projects(&Policy::default(), None, None)?;
     projects.retain(|project| project.suite.is_some());
     let mut text =
         String::from("# Read from the base of each change, so it takes effect once it is merged.\nversion = 1\n");

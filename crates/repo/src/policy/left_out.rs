@@ -1,4 +1,4 @@
-//! Which changed files no lens reads. Only base has a say in that.
+//! Decides which changed files no lens reads. Only base can leave a file out, so that a change cannot hide itself.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
@@ -12,18 +12,21 @@ use regex::Regex;
 
 use crate::RepoError;
 use crate::diff::FileDiff;
-use crate::git::{Git, Listed};
-use crate::policy::{POLICY_FILE, Policy, ReviewPolicy};
+use crate::git::{Git, TreeEntry};
+use crate::policy::schema::ReviewPolicy;
+use crate::policy::{POLICY_FILE, Policy};
 
 /// Nobody writes lines of this mean length by hand.
 const MINIFIED_LINE_BYTES_MIN: usize = 200;
 const MARKER_LINES: usize = 5;
 const MARKED_FILE_BYTES_MAX: usize = 16 * MIB;
 
-/// What base says of paths: in its attributes, by a package manager's marker, or in the files' own first lines.
-pub(crate) type Declared = HashMap<String, LeftOut>;
+/// The paths that base declares generated or vendored: in its attributes, by a package manager's marker, or in the
+/// files' own first lines.
+pub(crate) type LeftOutByBase = HashMap<String, LeftOut>;
 
-pub(crate) fn mark(files: &mut [FileDiff], policy: &Policy, lenses: &[Lens], declared: &Declared) {
+/// Sets `left_out` on each file.
+pub(crate) fn mark(files: &mut [FileDiff], policy: &Policy, lenses: &[Lens], declared: &LeftOutByBase) {
     for file in files {
         let reason = |path| reason(path, &policy.review, declared);
         let has_no_lens = lenses.iter().all(|lens| !policy.lets_read(lens, file));
@@ -37,7 +40,8 @@ pub(crate) fn mark(files: &mut [FileDiff], policy: &Policy, lenses: &[Lens], dec
     }
 }
 
-fn reason(path: &str, policy: &ReviewPolicy, declared: &Declared) -> Option<LeftOut> {
+/// Returns why a path is left out, or None if the path is reviewed.
+fn reason(path: &str, policy: &ReviewPolicy, declared: &LeftOutByBase) -> Option<LeftOut> {
     if path == POLICY_FILE || policy.include.matches(path) {
         None
     } else if policy.exclude.matches(path) {
@@ -51,16 +55,17 @@ fn reason(path: &str, policy: &ReviewPolicy, declared: &Declared) -> Option<Left
     }
 }
 
+/// Finds the changed files that base declares generated or vendored. `listing` is the files of base.
 pub(crate) fn declared_by(
     git: &Git,
     base: &str,
-    listing: &[Listed],
+    listing: &[TreeEntry],
     files: &[FileDiff],
-) -> Result<Declared, RepoError> {
-    let mut declared = Declared::new();
-    let by_path: HashMap<_, _> = listing.iter().map(|listed| (listed.path.as_str(), listed)).collect();
+) -> Result<LeftOutByBase, RepoError> {
+    let mut declared = LeftOutByBase::new();
+    let by_path: HashMap<_, _> = listing.iter().map(|entry| (entry.path.as_str(), entry)).collect();
     let changed = files.iter().filter_map(|file| by_path.get(file.path.as_str()).copied());
-    let changed: Vec<_> = changed.filter(|listed| (1..=MARKED_FILE_BYTES_MAX).contains(&listed.size)).collect();
+    let changed: Vec<_> = changed.filter(|entry| (1..=MARKED_FILE_BYTES_MAX).contains(&entry.size)).collect();
     git.read_each(&changed, |index, content| {
         let path = &changed[index].path;
         if has_generated_marker(&content) || is_minified(path, &content) {
@@ -71,22 +76,23 @@ pub(crate) fn declared_by(
     for file in files.iter().filter(|file| loses_its_marker(file)) {
         declared.remove(&file.path);
     }
-    let vendored: HashSet<_> = listing.iter().filter_map(|listed| vendored_directory_marked_by(&listed.path)).collect();
+    let vendored: HashSet<_> = listing.iter().filter_map(|entry| vendored_directory_marked_by(&entry.path)).collect();
     for path in files.iter().flat_map(|file| [file.base_path(), &file.path]) {
         if path.match_indices('/').any(|(end, _)| vendored.contains(&path[..end])) {
             declared.insert(path.to_owned(), LeftOut::Vendored);
         }
     }
-    if listing.iter().any(|listed| file_name(&listed.path) == ".gitattributes") {
+    if listing.iter().any(|entry| file_name(&entry.path) == ".gitattributes") {
         git.text(&["read-tree", base])?;
         let paths: String = files.iter().flat_map(|file| [file.base_path(), "\0", &file.path, "\0"]).collect();
         let query = ["check-attr", "--cached", "--stdin", "-z", "linguist-generated", "linguist-vendored"];
-        let answers = git.feed(&query, paths.as_bytes())?;
+        let answers = git.run_with_input(&query, paths.as_bytes())?;
         let answers = String::from_utf8_lossy(&answers);
-        for answer in answers.split('\0').collect::<Vec<_>>().chunks_exact(3) {
-            if matches!(answer[2], "set" | "true") {
-                let reason = if answer[1] == "linguist-vendored" { LeftOut::Vendored } else { LeftOut::Generated };
-                declared.insert(answer[0].to_owned(), reason);
+        let fields: Vec<_> = answers.split('\0').collect();
+        for &[path, attribute, value] in fields.as_chunks::<3>().0 {
+            if matches!(value, "set" | "true") {
+                let reason = if attribute == "linguist-vendored" { LeftOut::Vendored } else { LeftOut::Generated };
+                declared.insert(path.to_owned(), reason);
             }
         }
     }
@@ -106,7 +112,7 @@ fn has_generated_marker(content: &[u8]) -> bool {
     start.lines().take(MARKER_LINES).take_while(|line| !opens_string(line)).any(is_generated_marker)
 }
 
-/// A file whose marker the change removes is written by hand from now on.
+/// Whether the change removes the "generated" marker of a file, which is then written by hand from now on.
 fn loses_its_marker(file: &FileDiff) -> bool {
     let has_marker = |mark| file.rows().any(|row| row.mark == mark && is_generated_marker(row.text));
     file.status != FileStatus::Deleted && has_marker('-') && !has_marker('+')

@@ -10,12 +10,13 @@ use prosecute_protocol::rails::Suite;
 
 use super::Project;
 use crate::RepoError;
-use crate::policy::{Policy, ProjectPolicy};
+use crate::policy::Policy;
+use crate::policy::schema::ProjectPolicy;
 
 const DETECTED_MAX: usize = 256;
 
 /// The files of both sides. `read` prefers base's text, so that a change cannot choose its own test command.
-pub(crate) struct Files<'a> {
+pub(crate) struct RepositoryFiles<'a> {
     pub(crate) paths: BTreeSet<&'a str>,
     pub(crate) read: &'a dyn Fn(&str) -> Result<String, RepoError>,
 }
@@ -23,7 +24,7 @@ pub(crate) struct Files<'a> {
 /// For each ecosystem, the directories that have one of its manifests.
 type Roots<'a> = BTreeMap<Kind, Vec<&'a str>>;
 
-impl Files<'_> {
+impl RepositoryFiles<'_> {
     /// Manifests among test fixtures and in other people's code do not count.
     fn roots(&self) -> Roots<'_> {
         let mut roots = Roots::new();
@@ -88,7 +89,7 @@ impl Files<'_> {
 /// Returns the projects that contain the `changed` paths, or all projects if that is None. `command` is the test command
 /// that was given as a flag.
 pub(crate) fn find(
-    files: &Files,
+    files: &RepositoryFiles,
     policy: &Policy,
     command: Option<&str>,
     changed: Option<&[&str]>,
@@ -132,7 +133,11 @@ pub(crate) fn find(
 
 /// Returns the projects in a directory that the policy names. The policy applies to the directory's first ecosystem.
 /// Each other ecosystem is a project of its own, unless the policy's set-up covers the whole directory.
-fn configured_projects(files: &Files, roots: &Roots, policy: &ProjectPolicy) -> Result<Vec<Project>, RepoError> {
+fn configured_projects(
+    files: &RepositoryFiles,
+    roots: &Roots,
+    policy: &ProjectPolicy,
+) -> Result<Vec<Project>, RepoError> {
     let mut kinds = roots.iter().filter(|(_, roots)| roots.contains(&policy.path.as_str())).map(|(kind, _)| *kind);
     let first = kinds.next().map(|kind| files.detect(&policy.path, kind)).transpose()?;
     let mut projects = vec![configure(first.unwrap_or_default(), policy)];
@@ -183,7 +188,7 @@ mod tests {
 
     fn projects(tree: &[(&str, &str)], policy: &str, changed: &[&str]) -> Vec<String> {
         let read = |path: &str| Ok(tree.iter().find(|file| file.0 == path).map_or("", |file| file.1).to_owned());
-        let files = Files { paths: tree.iter().map(|file| file.0).collect(), read: &read };
+        let files = RepositoryFiles { paths: tree.iter().map(|file| file.0).collect(), read: &read };
         let found = find(&files, &Policy::parse(policy.as_bytes(), "base").unwrap(), None, Some(changed)).unwrap();
         found
             .iter()

@@ -9,7 +9,7 @@ use prosecute_ecosystem::paths::{directory_of, file_name, is_within};
 use prosecute_protocol::rails::Suite;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::detect::{Files, find};
+pub(crate) use self::detect::{RepositoryFiles, find};
 
 /// A directory with its own dependencies and tests. A directory that has two ecosystems is two projects.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

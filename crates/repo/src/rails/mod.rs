@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use prosecute_protocol::text::digest;
 
 use crate::diff::FileDiff;
-use crate::git::Listed;
+use crate::git::TreeEntry;
 use crate::policy::{POLICY_FILE, Policy};
 
 pub(crate) const HASH_LENGTH: usize = 32;
@@ -21,11 +21,11 @@ pub(crate) fn is_frozen(policy: &Policy, path: &str) -> bool {
 /// may add new files under a frozen path.
 pub(crate) fn rails_diff(
     files: &[FileDiff],
-    base: &[Listed],
-    head: &[Listed],
+    base: &[TreeEntry],
+    head: &[TreeEntry],
     policy: &Policy,
 ) -> (Vec<String>, Option<String>) {
-    fn contents_by_path(listing: &[Listed]) -> HashMap<&str, String> {
+    fn contents_by_path(listing: &[TreeEntry]) -> HashMap<&str, String> {
         listing.iter().map(|listed| (listed.path.as_str(), format!("{} {}", listed.mode, listed.object))).collect()
     }
     let mut frozen: Vec<_> = files.iter().filter(|file| is_frozen(policy, file.base_path())).collect();

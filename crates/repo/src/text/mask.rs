@@ -15,9 +15,9 @@ const MARK_START: &str = "[masked:";
 const ENTROPY_MIN: f64 = 4.7;
 const WORD_BYTES_MAX: usize = 12;
 
-/// A pattern whose group `secret` is masked if the test agrees.
-type Rule = (Regex, Test);
-type Test = fn(&Captures) -> bool;
+/// A pattern whose group `secret` is masked if the match passes the check.
+type Rule = (Regex, SecretCheck);
+type SecretCheck = fn(&Captures) -> bool;
 
 static RULES: LazyLock<[Rule; 5]> = LazyLock::new(|| {
     let issued = concat!(
@@ -30,7 +30,7 @@ static RULES: LazyLock<[Rule; 5]> = LazyLock::new(|| {
         r#"["']?[ \t]*(?::=|=>|=|:[ \t]*(?:&?str(?:ing)?[ \t]*=)?)[ \t]*"#,
         r#"(?:b?["'](?<secret>[^"'\s]{6,})["']|(?<bare>[A-Za-z0-9+/_!@#%^*~=-]{6,})\r?$)"#,
     );
-    let rules: [(&str, Test); 5] = [
+    let rules: [(&str, SecretCheck); 5] = [
         (issued, |found| found["secret"].starts_with('A') || has_letter_and_digit(&found["secret"])),
         (assigned, is_assigned_secret),
         (r#"://[^/\s:@"']*:(?<secret>[^/\s@"']{3,})@"#, |found| !is_placeholder(&found["secret"])),
@@ -40,7 +40,8 @@ static RULES: LazyLock<[Rule; 5]> = LazyLock::new(|| {
     rules.map(|(pattern, test)| (Regex::new(pattern).expect("a fixed pattern"), test))
 });
 
-/// The body of a private key, whose last line is too short for the rule on entropy.
+/// Patterns for the body of a private key, and for the base64 in it. The last line is too short for the rule on
+/// entropy.
 static KEY_BLOCK: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     [r"PRIVATE KEY(?: BLOCK)?-----((?s:.)*?)-----END", r"(?-u:\b)[A-Za-z0-9][A-Za-z0-9+/]{11,}={0,2}"]
         .map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
@@ -54,9 +55,10 @@ fn is_placeholder(value: &str) -> bool {
     value.starts_with(['$', '%', '<']) || value.contains('{') || value.contains("://")
 }
 
-/// `SECRET_KEY` and `token2` name a secret. `PASSWORD_HASH` and `tokenizer` may name a setting that is about one.
+/// `SECRET_KEY` and `token2` name a secret. `PASSWORD_HASH` and `tokenizer` may name a setting that is about a secret.
 fn names_the_secret_itself(qualifier: &str) -> bool {
-    let qualifier = qualifier.trim_matches(|it: char| it == '_' || it.is_ascii_digit()).to_lowercase();
+    let qualifier =
+        qualifier.trim_matches(|character: char| character == '_' || character.is_ascii_digit()).to_lowercase();
     ["", "s", "key", "keys", "value"].contains(&qualifier.as_str())
 }
 
@@ -68,7 +70,7 @@ fn is_made_of_words(value: &str) -> bool {
         let mixes_all = has(u8::is_ascii_digit) && has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase);
         !has(u8::is_ascii_digit) || (run.len() <= WORD_BYTES_MAX && parts <= 3 && !mixes_all)
     };
-    value.split(|it: char| !it.is_ascii_alphanumeric()).all(is_word)
+    value.split(|character: char| !character.is_ascii_alphanumeric()).all(is_word)
 }
 
 fn is_assigned_secret(found: &Captures) -> bool {
@@ -80,7 +82,7 @@ fn is_assigned_secret(found: &Captures) -> bool {
     let is_password = ["password", "passwd", "secret"].contains(&name.to_lowercase().as_str());
     match (found.name("secret"), found.name("bare")) {
         (Some(quoted), _) => !is_placeholder(quoted.as_str()) && (is_password || has_letter_and_digit(quoted.as_str())),
-        // Without quotes it may be code, as in `token = token2`. A setting has a colon, or no spaces.
+        // A value without quotes may be code, as in `token = token2`. A setting has a colon, or no spaces.
         (None, Some(bare)) => {
             let is_setting = !found[0].contains(" = ") && !found[0].contains(":=");
             let is_variable = is_password && name.bytes().all(|byte| byte.is_ascii_uppercase());
@@ -90,46 +92,54 @@ fn is_assigned_secret(found: &Captures) -> bool {
     }
 }
 
+/// Returns the Shannon entropy of the text, in bits for each byte.
 fn entropy(text: &str) -> f64 {
     let mut counts = [0_u32; 256];
-    text.bytes().for_each(|byte| counts[usize::from(byte)] += 1);
+    for byte in text.bytes() {
+        counts[usize::from(byte)] += 1;
+    }
     let shares = counts.iter().filter(|&&count| count > 0).map(|&count| f64::from(count) / text.len() as f64);
     shares.map(|share| -share * share.log2()).sum()
 }
 
-/// In order, and not overlapping.
+/// Returns the places of the secrets in the text, in order and not overlapping.
 fn secrets(text: &str) -> Vec<Range<usize>> {
     let mut ranges = Vec::new();
     for (pattern, test) in &*RULES {
         let found = pattern.captures_iter(text).filter(test);
-        ranges.extend(found.filter_map(|found| found.name("secret").or(found.name("bare"))).map(|it| it.range()));
+        ranges
+            .extend(found.filter_map(|found| found.name("secret").or(found.name("bare"))).map(|secret| secret.range()));
     }
     let [block, run] = &*KEY_BLOCK;
     for body in block.captures_iter(text).filter_map(|found| found.get(1)) {
-        let runs = run.find_iter(body.as_str()).filter(|it| has_letter_and_digit(it.as_str()));
-        ranges.extend(runs.map(|it| body.start() + it.start()..body.start() + it.end()));
+        let runs = run.find_iter(body.as_str()).filter(|run| has_letter_and_digit(run.as_str()));
+        ranges.extend(runs.map(|run| body.start() + run.start()..body.start() + run.end()));
     }
     ranges.retain(|range| !text[range.clone()].contains(MARK_START));
     ranges.sort_by_key(|range| range.start);
     ranges.dedup_by(|next, kept| {
         let overlaps = next.start < kept.end;
-        kept.end = if overlaps { kept.end.max(next.end) } else { kept.end };
+        if overlaps {
+            kept.end = kept.end.max(next.end);
+        }
         overlaps
     });
     ranges
 }
 
-/// Sixteen bits tell secrets apart, and are too few to confirm a guess at one.
+/// Returns the mark for a secret. Sixteen bits tell secrets apart, and are too few to confirm a guess.
 fn mark(secret: &str) -> String {
     format!("{MARK_START}{}]", &digest([secret])[..4])
 }
 
+/// Replaces each secret in the text with its mark.
 pub fn mask(text: &str) -> Cow<'_, str> {
     let secrets = secrets(text);
     if secrets.is_empty() {
         return Cow::Borrowed(text);
     }
-    let (mut masked, mut end) = (String::new(), 0);
+    let mut masked = String::new();
+    let mut end = 0;
     for range in secrets {
         masked += &text[end..range.start];
         masked += &mark(&text[range.clone()]);
@@ -152,7 +162,7 @@ pub fn unmask(text: &str, original: &str) -> String {
 mod tests {
     use super::*;
 
-    /// Made up here, so that no scanner takes this file for a leak.
+    /// Makes up a secret at run time, so that no scanner takes this file for a leak.
     fn random(length: usize) -> String {
         let mut random = fastrand::Rng::with_seed(length as u64);
         format!("x1{}", (2..length).map(|_| random.alphanumeric()).collect::<String>())
@@ -160,7 +170,9 @@ mod tests {
 
     #[test]
     fn secrets_are_masked_and_can_be_put_back() {
-        let (short, long, tail) = (random(12), random(64), random(16));
+        let short = random(12);
+        let long = random(64);
+        let tail = random(16);
         let cases = [
             (format!("id = 'AKIA{}'", tail.to_uppercase()), tail.to_uppercase()),
             (format!("push(ghp_{})", random(36)), random(36)),

@@ -1,4 +1,4 @@
-//! Patches as people bring them: from git or diff, in a mail or a Markdown fence, coloured, or saved on Windows.
+//! Reads patches as people bring them: from git or diff, in a mail or a Markdown fence, coloured, or saved on Windows.
 
 mod names;
 mod parse;
@@ -9,6 +9,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use bstr::ByteSlice;
 use prosecute_protocol::limits::{DIFF_FILES_MAX, DIFF_ROWS_MAX};
 use regex::bytes::Regex;
 
@@ -47,17 +48,17 @@ pub enum PatchError {
 #[derive(Debug)]
 pub(crate) struct Section {
     pub(crate) file: FileDiff,
-    /// Its place in [`Patch::bytes`].
+    /// The section's place in [`Patch::bytes`].
     pub(crate) range: Range<usize>,
-    /// Whether its paths start with a directory, such as `a/`, that is not part of them.
+    /// Whether the section's paths start with a directory, such as `a/`, that is not part of them.
     pub(crate) prefixed: bool,
-    /// False for a binary file that is only said to differ.
+    /// This is false for a binary file that is only said to differ.
     pub(crate) has_content: bool,
 }
 
 #[derive(Debug)]
 pub(crate) struct Patch {
-    /// Bytes, since a patch to a Latin-1 file must reach `git apply` unchanged.
+    /// The patch is kept as bytes, since a patch to a Latin-1 file must reach `git apply` unchanged.
     pub(crate) bytes: Vec<u8>,
     pub(crate) sections: Vec<Section>,
 }
@@ -67,6 +68,7 @@ impl Patch {
         static HUNKS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
             [r"\n@@ -", r"\n\x00@\x00@\x00 \x00-"].map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
         });
+        // A patch with hunk headers both in single bytes and in UTF-16 was joined from two files.
         if HUNKS.iter().all(|hunk| hunk.is_match(saved)) {
             return Err(PatchError::Mixed);
         }
@@ -78,7 +80,7 @@ impl Patch {
         Ok(Self { bytes, sections })
     }
 
-    /// What comes before the first file, such as a commit message.
+    /// Returns the text before the first file, such as a commit message.
     pub(crate) fn preamble(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(&self.bytes[..self.sections.first().map_or(0, |section| section.range.start)])
     }
@@ -88,24 +90,24 @@ impl Patch {
     }
 }
 
-/// For git's own output, which needs no repair.
+/// Parses git's own output, which needs no repair.
 pub(crate) fn files_of(output: &[u8]) -> Result<Vec<FileDiff>, PatchError> {
     Ok(parse::sections(output)?.into_iter().map(|section| section.file).collect())
 }
 
 /// Undoes what a terminal or an editor did. The header lines tell that apart from the files' own content.
 fn normalise(saved: &[u8]) -> Vec<u8> {
-    static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-        [r"(?m-u)^(\x1b\[[0-9;]*m)+(diff |@@ )", r"(?m-u)^(diff |\+\+\+ )[^\n]*\n", r"\r\n"]
+    static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+        [r"(?m-u)^(\x1b\[[0-9;]*m)+(diff |@@ )", r"(?m-u)^(diff |\+\+\+ )[^\n]*\n"]
             .map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
     });
-    let [coloured_header, header, line_end] = &*PATTERNS;
+    let [coloured_header, header] = &*PATTERNS;
     let mut bytes = decode(saved).bytes_for_apply().to_vec();
     if coloured_header.is_match(&bytes) {
         bytes = without_colours(&bytes).into_owned();
     }
     if header.find(&bytes).is_some_and(|line| line.as_bytes().ends_with(b"\r\n")) {
-        bytes = line_end.replace_all(&bytes, &b"\n"[..]).into_owned();
+        bytes = bytes.replace("\r\n", "\n");
     }
     if bytes.last().is_some_and(|&last| last != b'\n') {
         bytes.push(b'\n');

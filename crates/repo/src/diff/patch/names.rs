@@ -1,4 +1,18 @@
-//! File names in the headers of a patch.
+//! Reads the file names in the headers of a patch.
+
+/// The path that the header of a section names.
+pub(super) struct HeaderPath {
+    pub(super) path: String,
+    /// Whether the header's names start with a directory, such as `a/`, that is not part of the path.
+    pub(super) prefixed: bool,
+}
+
+/// The name in a `---` or `+++` line.
+pub(super) struct MarkedName {
+    pub(super) name: String,
+    /// Whether the file exists on that side.
+    pub(super) exists: bool,
+}
 
 /// Undoes git's C-style quoting. A name without quotes is returned as it is.
 pub(super) fn unquote(name: &str) -> String {
@@ -21,17 +35,18 @@ pub(super) fn unquote(name: &str) -> String {
     }
 }
 
-/// The one path that two names stand for, and whether they carry a prefix.
-pub(super) fn common_path(old: &str, new: &str) -> Option<(String, bool)> {
+/// Returns the one path that two names stand for.
+pub(super) fn common_path(old: &str, new: &str) -> Option<HeaderPath> {
     if old == new {
-        return Some((new.to_owned(), false));
+        return Some(HeaderPath { path: new.to_owned(), prefixed: false });
     }
-    let (old, new) = (old.split_once('/')?.1, new.split_once('/')?.1);
-    (old == new).then(|| (new.to_owned(), true))
+    let (_, old) = old.split_once('/')?;
+    let (_, new) = new.split_once('/')?;
+    if old == new { Some(HeaderPath { path: new.to_owned(), prefixed: true }) } else { None }
 }
 
 /// Splits what follows `diff --git `. Names may hold spaces, so the split is where both halves mean one path.
-pub(super) fn git_path(names: &str) -> Option<(String, bool)> {
+pub(super) fn git_path(names: &str) -> Option<HeaderPath> {
     const NAMES_BYTES_MAX: usize = 16 * 1024;
     if names.len() > NAMES_BYTES_MAX {
         return None;
@@ -40,21 +55,21 @@ pub(super) fn git_path(names: &str) -> Option<(String, bool)> {
     halves.into_iter().find_map(|(old, new)| common_path(&old, &new))
 }
 
-/// The name in a `---` or `+++` line, and whether the file exists on that side.
-pub(super) fn marked_name(rest: &str) -> (String, bool) {
+/// Parses what follows `--- ` or `+++ `.
+pub(super) fn marked_name(rest: &str) -> MarkedName {
     let (name, date) = rest.split_once('\t').unwrap_or((rest, ""));
     // `diff -N` dates an absent file at the epoch, in the local time zone.
     let at_epoch = ["1970-01-01 ", "1969-12-31 "].iter().any(|day| date.starts_with(day));
-    (unquote(name.trim_end()), name != "/dev/null" && !at_epoch)
+    MarkedName { name: unquote(name.trim_end()), exists: name != "/dev/null" && !at_epoch }
 }
 
-/// The path for a pair of `---` and `+++` names.
-pub(super) fn plain_path(old: &str, new: &str) -> (String, bool) {
+/// Returns the path for a pair of `---` and `+++` names.
+pub(super) fn plain_path(old: &str, new: &str) -> HeaderPath {
     common_path(old, new).unwrap_or_else(|| {
         let name = if new == "/dev/null" { old } else { new };
         match name.strip_prefix("a/").or(name.strip_prefix("b/")) {
-            Some(path) => (path.to_owned(), true),
-            None => (name.to_owned(), false),
+            Some(path) => HeaderPath { path: path.to_owned(), prefixed: true },
+            None => HeaderPath { path: name.to_owned(), prefixed: false },
         }
     })
 }

@@ -5,19 +5,20 @@ use std::borrow::Cow;
 use prosecute_protocol::case::FileStatus;
 use prosecute_protocol::limits::{DIFF_FILES_MAX, DIFF_ROWS_MAX};
 
-use super::names::{git_path, marked_name, plain_path, unquote};
+use super::names::{HeaderPath, git_path, marked_name, plain_path, unquote};
 use super::{PatchError, Section};
 use crate::diff::{FileDiff, Hunk};
 
+/// A position in a patch, which yields the lines that follow.
 #[derive(Clone)]
-struct Lines<'a> {
+struct LineCursor<'a> {
     bytes: &'a [u8],
     offset: usize,
-    /// Of the next line, from 1.
+    /// The number of the next line, counted from 1.
     number: usize,
 }
 
-impl<'a> Iterator for Lines<'a> {
+impl<'a> Iterator for LineCursor<'a> {
     type Item = Cow<'a, str>;
 
     fn next(&mut self) -> Option<Cow<'a, str>> {
@@ -28,14 +29,17 @@ impl<'a> Iterator for Lines<'a> {
     }
 }
 
-impl Lines<'_> {
+impl LineCursor<'_> {
     fn at(&self, prefix: &str) -> bool {
         self.bytes[self.offset..].starts_with(prefix.as_bytes())
     }
 
     /// Consumes the next line if it has the prefix, and returns the rest of it.
     fn take_after(&mut self, prefix: &str) -> Option<String> {
-        self.at(prefix).then(|| self.next()).flatten().map(|line| line[prefix.len()..].to_owned())
+        if !self.at(prefix) {
+            return None;
+        }
+        self.next().map(|line| line[prefix.len()..].to_owned())
     }
 
     fn at_name_pair(&self) -> bool {
@@ -48,10 +52,11 @@ pub(super) fn sections(bytes: &[u8]) -> Result<Vec<Section>, PatchError> {
     if bytes.iter().filter(|byte| **byte == b'\n').nth(DIFF_ROWS_MAX).is_some() {
         return Err(PatchError::TooLarge);
     }
-    let mut lines = Lines { bytes, offset: 0, number: 1 };
+    let mut lines = LineCursor { bytes, offset: 0, number: 1 };
     let mut sections = Vec::new();
     while lines.offset < bytes.len() {
-        let (start, number) = (lines.offset, lines.number);
+        let start = lines.offset;
+        let number = lines.number;
         let mut section = if let Some(names) = lines.take_after("diff --git ") {
             git_section(&names, &mut lines, number)?
         } else if lines.at_name_pair() {
@@ -71,7 +76,7 @@ pub(super) fn sections(bytes: &[u8]) -> Result<Vec<Section>, PatchError> {
     Ok(sections)
 }
 
-/// Prose is passed over, but nothing that would mean an unread change.
+/// Reads a line outside any section. Prose is skipped, but a line that means an unread change is an error.
 fn between_sections(line: &str, number: usize) -> Result<Option<Section>, PatchError> {
     if ["diff --cc ", "diff --combined ", "@@@ -"].iter().any(|start| line.starts_with(start)) {
         return Err(PatchError::Combined(number));
@@ -83,34 +88,33 @@ fn between_sections(line: &str, number: usize) -> Result<Option<Section>, PatchE
         return Err(PatchError::OnlyIn(number));
     }
     let names = line.strip_prefix("Binary files ").and_then(|rest| rest.strip_suffix(" differ")?.split_once(" and "));
-    Ok(names.map(|(old, new)| {
-        let (path, prefixed) = plain_path(old, new);
-        Section { has_content: false, ..section(path, prefixed, FileStatus::Binary, Vec::new()) }
+    Ok(names.map(|(old, new)| Section {
+        has_content: false,
+        ..section(plain_path(old, new), FileStatus::Binary, Vec::new())
     }))
 }
 
-fn section(path: String, prefixed: bool, status: FileStatus, hunks: Vec<Hunk>) -> Section {
+fn section(HeaderPath { path, prefixed }: HeaderPath, status: FileStatus, hunks: Vec<Hunk>) -> Section {
     let file = FileDiff { path, old_path: None, status, modes: None, hunks, left_out: None };
     Section { file, range: 0..0, prefixed, has_content: true }
 }
 
-fn plain_section(lines: &mut Lines, number: usize) -> Result<Section, PatchError> {
-    let (old, in_old) = marked_name(&lines.take_after("--- ").unwrap_or_default());
-    let (new, in_new) = marked_name(&lines.take_after("+++ ").unwrap_or_default());
+fn plain_section(lines: &mut LineCursor, number: usize) -> Result<Section, PatchError> {
+    let old = marked_name(&lines.take_after("--- ").unwrap_or_default());
+    let new = marked_name(&lines.take_after("+++ ").unwrap_or_default());
     let hunks = hunks(lines, number)?;
-    let is_empty_without = |mark| hunks.iter().flat_map(Hunk::rows).all(|row| row.mark == mark || row.mark == '\\');
-    let status = match (in_old, in_new) {
-        (false, _) if is_empty_without('+') => FileStatus::Added,
-        (_, false) if is_empty_without('-') => FileStatus::Deleted,
+    let has_only = |mark| hunks.iter().flat_map(Hunk::rows).all(|row| row.mark == mark || row.mark == '\\');
+    let status = match (old.exists, new.exists) {
+        (false, _) if has_only('+') => FileStatus::Added,
+        (_, false) if has_only('-') => FileStatus::Deleted,
         _ => FileStatus::Modified,
     };
-    let (path, prefixed) = plain_path(&old, &new);
-    Ok(section(path, prefixed, status, hunks))
+    Ok(section(plain_path(&old.name, &new.name), status, hunks))
 }
 
 /// The lines between `diff --git` and the first hunk.
 #[derive(Default)]
-struct Extended {
+struct ExtendedHeader {
     status: Option<FileStatus>,
     mode: Option<String>,
     old_mode: Option<String>,
@@ -118,21 +122,25 @@ struct Extended {
     to: Option<String>,
 }
 
-fn extended_header(lines: &mut Lines) -> Extended {
-    let mut header = Extended::default();
+fn extended_header(lines: &mut LineCursor) -> ExtendedHeader {
+    let mut header = ExtendedHeader::default();
     loop {
         if let Some(mode) = lines.take_after("old mode ") {
             header.old_mode = Some(mode);
         } else if let Some(mode) = lines.take_after("new mode ") {
             header.mode = Some(mode);
         } else if let Some(mode) = lines.take_after("new file mode ") {
-            (header.status, header.mode) = (Some(FileStatus::Added), Some(mode));
+            header.status = Some(FileStatus::Added);
+            header.mode = Some(mode);
         } else if let Some(mode) = lines.take_after("deleted file mode ") {
-            (header.status, header.mode) = (Some(FileStatus::Deleted), Some(mode));
+            header.status = Some(FileStatus::Deleted);
+            header.mode = Some(mode);
         } else if let Some(name) = lines.take_after("rename from ") {
-            (header.status, header.from) = (Some(FileStatus::Renamed), Some(unquote(&name)));
+            header.status = Some(FileStatus::Renamed);
+            header.from = Some(unquote(&name));
         } else if let Some(name) = lines.take_after("copy from ") {
-            (header.status, header.from) = (Some(FileStatus::Copied), Some(unquote(&name)));
+            header.status = Some(FileStatus::Copied);
+            header.from = Some(unquote(&name));
         } else if let Some(name) = lines.take_after("rename to ").or_else(|| lines.take_after("copy to ")) {
             header.to = Some(unquote(&name));
         } else if let Some(index) = lines.take_after("index ") {
@@ -143,7 +151,7 @@ fn extended_header(lines: &mut Lines) -> Extended {
     }
 }
 
-fn git_section(names: &str, lines: &mut Lines, number: usize) -> Result<Section, PatchError> {
+fn git_section(names: &str, lines: &mut LineCursor, number: usize) -> Result<Section, PatchError> {
     let header = extended_header(lines);
     let said_to_differ = lines.take_after("Binary files ").is_some();
     let is_binary = said_to_differ || skip_binary_patch(lines);
@@ -151,13 +159,13 @@ fn git_section(names: &str, lines: &mut Lines, number: usize) -> Result<Section,
     let mut body = Vec::new();
     if let Some(old) = lines.take_after("--- ") {
         let new = lines.take_after("+++ ").ok_or(PatchError::Truncated(number))?;
-        marked = Some(plain_path(&marked_name(&old).0, &marked_name(&new).0));
+        marked = Some(plain_path(&marked_name(&old).name, &marked_name(&new).name));
         body = hunks(lines, number)?;
     }
-    let (path, prefixed) = match header.from.as_deref().zip(header.to) {
+    let path = match header.from.as_deref().zip(header.to) {
         Some((from, to)) => {
             let unprefixed = names.strip_prefix(from).is_some_and(|rest| rest.strip_prefix(' ') == Some(&to));
-            (to, !unprefixed)
+            HeaderPath { path: to, prefixed: !unprefixed }
         }
         None => git_path(names).or(marked).ok_or(PatchError::BadHeader(number))?,
     };
@@ -172,15 +180,16 @@ fn git_section(names: &str, lines: &mut Lines, number: usize) -> Result<Section,
             None => return Err(PatchError::Truncated(number)),
         },
     };
-    let mut section = section(path, prefixed, status, body);
+    let mut section = section(path, status, body);
     section.has_content = !said_to_differ;
     section.file.old_path = header.from;
     section.file.modes = header.old_mode.zip(header.mode);
     Ok(section)
 }
 
-/// A binary patch is one or two blocks, each ended by an empty line.
-fn skip_binary_patch(lines: &mut Lines) -> bool {
+/// Skips a binary patch, and returns whether there was one. Such a patch is one or two blocks, each ended by an empty
+/// line.
+fn skip_binary_patch(lines: &mut LineCursor) -> bool {
     let found = lines.take_after("GIT binary patch").is_some();
     while found && (lines.at("literal ") || lines.at("delta ")) {
         lines.find(|line| line.is_empty());
@@ -188,7 +197,7 @@ fn skip_binary_patch(lines: &mut Lines) -> bool {
     found
 }
 
-/// The start and length of the old side and of the new, and the section's name.
+/// Returns the start and length of the old side and of the new, and the section's name.
 fn hunk_header(line: &str) -> Option<([(u32, u32); 2], &str)> {
     let (ranges, section) = line.strip_prefix("@@ -")?.split_once(" @@")?;
     let range = |text: &str| {
@@ -199,7 +208,7 @@ fn hunk_header(line: &str) -> Option<([(u32, u32); 2], &str)> {
     Some(([range(old)?, range(new)?], section.trim()))
 }
 
-fn hunks(lines: &mut Lines, section_number: usize) -> Result<Vec<Hunk>, PatchError> {
+fn hunks(lines: &mut LineCursor, section_number: usize) -> Result<Vec<Hunk>, PatchError> {
     if lines.at("@@@") {
         return Err(PatchError::Combined(section_number));
     }
@@ -210,7 +219,7 @@ fn hunks(lines: &mut Lines, section_number: usize) -> Result<Vec<Hunk>, PatchErr
     if hunks.is_empty() { Err(PatchError::Truncated(section_number)) } else { Ok(hunks) }
 }
 
-fn hunk(lines: &mut Lines) -> Result<Hunk, PatchError> {
+fn hunk(lines: &mut LineCursor) -> Result<Hunk, PatchError> {
     let number = lines.number;
     let header = lines.next().unwrap_or_default();
     let ([(old_start, mut old_left), (new_start, mut new_left)], section) =
@@ -229,14 +238,16 @@ fn hunk(lines: &mut Lines) -> Result<Hunk, PatchError> {
         };
         let left = old_left.checked_sub(old).zip(new_left.checked_sub(new));
         (old_left, new_left) = left.ok_or(PatchError::Overlong(number))?;
-        // UTF-16 that was compared byte by byte. With its NULs it could be neither quoted nor masked.
-        let is_wide = line.matches('\0').count() * 3 >= line.len();
-        hunk.lines.push(if is_wide { line.replace('\0', "") } else { line });
+        // A line full of NULs is UTF-16 that was compared byte by byte. With the NULs it could be neither quoted nor
+        // masked.
+        let is_utf_16 = line.matches('\0').count() * 3 >= line.len();
+        hunk.lines.push(if is_utf_16 { line.replace('\0', "") } else { line });
     }
     if changes_follow(lines.clone()) { Err(PatchError::Overlong(number)) } else { Ok(hunk) }
 }
 
-fn changes_follow(mut ahead: Lines) -> bool {
+/// Whether changed lines follow the end of a hunk. A mail's signature and the next file's header do not count.
+fn changes_follow(mut ahead: LineCursor) -> bool {
     while ahead.take_after(" ").is_some() {}
     let is_signature = |line: Cow<str>| matches!(line.trim_end(), "--" | "---");
     ahead.at("+") || (ahead.at("-") && !ahead.at_name_pair() && !ahead.next().is_some_and(is_signature))

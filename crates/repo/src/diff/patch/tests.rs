@@ -115,32 +115,39 @@ fn damage_never_panics() {
     assert!((500..4500).contains(&refused), "the damage should be of both kinds, and {refused} were refused");
 }
 
-type Files = std::collections::BTreeMap<String, String>;
+type ContentsByPath = std::collections::BTreeMap<String, String>;
 
-fn random_files(random: &mut fastrand::Rng, before: &Files) -> Files {
+fn random_files(random: &mut fastrand::Rng, before: &ContentsByPath) -> ContentsByPath {
     const NAMES: [&str; 8] = ["a.py", "b/a.py", "a b.txt", "é\".c", "tab\there", "a/b/c", "-- x", "b/a b/a"];
     const LINES: [&str; 12] =
         ["", " ", "x", "-- a/x", "++ b/x", "@@ -1 +1 @@", "diff --git a/x b/x", "\\ No", "crlf\r", "-", "é", "- "];
-    let mut files = Files::new();
+    let mut files = ContentsByPath::new();
     for name in NAMES {
-        // Another's content makes a rename.
+        // A file that takes the content of another file makes a rename.
         let source = if random.u8(..4) == 0 { random.choice(NAMES).unwrap() } else { name };
-        let mut lines: Vec<_> = before.get(source).map(|it| it.split('\n').collect()).unwrap_or_default();
+        let mut lines: Vec<_> = before.get(source).map(|text| text.split('\n').collect()).unwrap_or_default();
         for _ in 0..random.usize(..3) {
             let at = random.usize(..=lines.len());
-            let (end, added) = (lines.len().min(at + random.usize(..3)), random.usize(..15));
+            let end = lines.len().min(at + random.usize(..3));
+            let added = random.usize(..15);
             lines.splice(at..end, (0..added).map(|_| random.choice(LINES).unwrap()));
         }
-        files.extend((random.u8(..3) > 0).then(|| (name.to_owned(), lines.join("\n"))));
+        if random.u8(..3) > 0 {
+            files.insert(name.to_owned(), lines.join("\n"));
+        }
     }
     files
 }
 
+/// Applies the diff to the text of base, and checks the numbers of its rows on the way.
 fn applied(file: &FileDiff, before: &str) -> String {
-    let (old, mut new, mut next) = (before.split_inclusive('\n').collect::<Vec<_>>(), String::new(), 0);
+    let old: Vec<_> = before.split_inclusive('\n').collect();
+    let mut new = String::new();
+    let mut next = 0;
     for hunk in &file.hunks {
         let is_insertion = hunk.rows().all(|row| matches!(row.mark, '+' | '\\'));
-        let (start, mut last_mark) = (hunk.old_start as usize - usize::from(!is_insertion), ' ');
+        let start = hunk.old_start as usize - usize::from(!is_insertion);
+        let mut last_mark = ' ';
         new += &old[next..start].concat();
         next = start;
         for row in hunk.rows() {
@@ -166,28 +173,36 @@ fn what_is_read_from_real_git_turns_base_into_head() {
     let root = tempfile::tempdir().unwrap();
     let git = |arguments: &[&str]| {
         let mut command = std::process::Command::new("git");
-        command.env_clear().envs(std::env::var_os("PATH").map(|it| ("PATH", it))).env("GIT_CONFIG_NOSYSTEM", "1");
+        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).env("GIT_CONFIG_NOSYSTEM", "1");
         let output = command.args(arguments).current_dir(&root).output().unwrap();
         assert!(output.status.success(), "{output:?}");
         output.stdout
     };
     git(&["init"]);
-    let (mut before, mut tree, mut renames) = (Files::new(), git(&["write-tree"]), 0);
+    let mut before = ContentsByPath::new();
+    let mut tree = git(&["write-tree"]);
+    let mut renames = 0;
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
         let after = random_files(&mut random, &before);
-        before.keys().for_each(|name| std::fs::remove_file(root.path().join(name)).unwrap());
+        for name in before.keys() {
+            std::fs::remove_file(root.path().join(name)).unwrap();
+        }
         for (name, content) in &after {
             std::fs::create_dir_all(root.path().join(name).parent().unwrap()).unwrap();
             std::fs::write(root.path().join(name), content).unwrap();
         }
         git(&["add", "--all"]);
         let base = String::from_utf8(std::mem::replace(&mut tree, git(&["write-tree"]))).unwrap();
-        let options =
-            ["-U0", "-U1", "-U5", "--no-renames", "--patience", "--color"].into_iter().filter(|_| random.u8(..4) == 0);
-        let diff = git(&["diff", "--cached"].into_iter().chain(options).chain([base.trim()]).collect::<Vec<_>>());
-        let (files, mut made) =
-            (Patch::read(&diff).unwrap_or_else(|it| panic!("seed {seed}: {it}")).into_files(), before.clone());
+        let mut arguments = vec!["diff", "--cached"];
+        for option in ["-U0", "-U1", "-U5", "--no-renames", "--patience", "--color"] {
+            if random.u8(..4) == 0 {
+                arguments.push(option);
+            }
+        }
+        arguments.push(base.trim());
+        let files = Patch::read(&git(&arguments)).unwrap_or_else(|error| panic!("seed {seed}: {error}")).into_files();
+        let mut made = before.clone();
         made.retain(|name, _| files.iter().all(|file| file.base_path() != name));
         for file in files.iter().filter(|file| file.status != prosecute_protocol::case::FileStatus::Deleted) {
             made.insert(file.path.clone(), applied(file, before.get(file.base_path()).map_or("", String::as_str)));

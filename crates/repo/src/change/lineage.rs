@@ -1,10 +1,10 @@
-//! Where a change stands before anything is known of its earlier cases.
+//! Builds the lineage that a case starts with, before any earlier case of the same change has been looked up.
 
 use prosecute_protocol::case::{Lineage, Provenance};
 use prosecute_protocol::text::digest;
 
 /// Returns the lineage of a change's first case.
-pub(crate) fn first_of_its_line(provenance: &Provenance) -> Lineage {
+pub(crate) fn first_lineage(provenance: &Provenance) -> Lineage {
     let documents = provenance.spec.iter().chain(&provenance.contracts);
     Lineage {
         earlier: None,

@@ -1,7 +1,7 @@
-//! Turns a quote that a model has copied imperfectly into readings, which are the texts to search for.
+//! Turns a quote that a model has copied imperfectly into the terms to search for.
 //!
 //! A claim goes to trial before it counts, so a loose match of its quote costs little. A defence's citation can kill a
-//! finding, so a citation is read only [`exactly`].
+//! finding, so a citation is searched for only by its [`exact_terms`].
 
 use std::sync::LazyLock;
 
@@ -11,7 +11,7 @@ use crate::text::mask::mask;
 
 /// How much of a text must agree with a quote.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Match {
+pub(super) enum Strictness {
     /// Everything must agree except white space.
     Exact,
     /// HTML entities are decoded, and what copying tends to change is ignored too: escapes, quotation marks, commas,
@@ -23,9 +23,9 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("a fixed pattern")
 }
 
-impl Match {
+impl Strictness {
     /// Returns the text without the characters that this kind of match ignores.
-    pub(super) fn essence(self, text: &str) -> String {
+    pub(super) fn normalise(self, text: &str) -> String {
         static ESCAPE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\\+(?:[nrt]|u(?<code>[0-9a-fA-F]{4}))"));
         match self {
             Self::Exact => text.chars().filter(|character| !character.is_whitespace()).collect(),
@@ -42,7 +42,7 @@ impl Match {
 }
 
 /// Returns the quote as given, without its Markdown fence, and without its margins. A margin is the path, number and
-/// diff mark that a model copies before a line. If the quote shows both sides of a diff, each side is one reading.
+/// diff mark that a model copies before a line. If the quote shows both sides of a diff, each side is one term.
 fn without_margins(quote: &str) -> Vec<String> {
     static MARGIN: LazyLock<Regex> = LazyLock::new(|| {
         let number = r"(?:\S+?:)?(?:L|[Ll]ine )?[0-9]+(?::[0-9]+)?(?:\s*[:|\u{2192}\u{2502}]|[.)]?[ \t])";
@@ -63,37 +63,37 @@ fn without_margins(quote: &str) -> Vec<String> {
     vec![quote.to_owned(), unfenced.to_owned(), without("-"), without("+")]
 }
 
-/// The readings that differ from the quoted text in white space and margins only.
-pub(super) fn exactly(quote: &str) -> Vec<String> {
+/// Returns the terms that differ from the quoted text in white space and margins only.
+pub(super) fn exact_terms(quote: &str) -> Vec<String> {
     // A mask depends on what stands around a value, so a part of a line may be masked otherwise than the whole.
     let forms = [mask(quote).into_owned(), quote.to_owned()];
-    let mut readings = Vec::new();
-    for reading in forms.iter().flat_map(|form| without_margins(form)) {
-        let reading = Match::Exact.essence(&reading);
-        if !reading.is_empty() && !readings.contains(&reading) {
-            readings.push(reading);
+    let mut terms = Vec::new();
+    for term in forms.iter().flat_map(|form| without_margins(form)) {
+        let term = Strictness::Exact.normalise(&term);
+        if !term.is_empty() && !terms.contains(&term) {
+            terms.push(term);
         }
     }
-    readings
+    terms
 }
 
-/// Returns the loose readings of a quote. Each is a list of pieces, split where the quote has an ellipsis or a mask.
-pub(super) fn loosely(quote: &str) -> Vec<Vec<String>> {
+/// Returns the loose terms of a quote. Each is a list of pieces, split where the quote has an ellipsis or a mask.
+pub(super) fn loose_terms(quote: &str) -> Vec<Vec<String>> {
     static GAP: LazyLock<Regex> = LazyLock::new(|| {
         let ellipsis = r"(?:(?:#|//|/\*|--)\s*)?[\[(]?(?:\.{3,}|\u{2026})[\])]?(?:\s*\*/)?";
         pattern(&format!(r"{ellipsis}|(?i)[\[<](?:masked|redacted)[^\]>]*[\]>]|\*{{3,}}"))
     });
-    let mut readings = Vec::new();
+    let mut terms = Vec::new();
     for form in [quote.to_owned(), mask(quote).into_owned(), quote.replace("\\n", "\n")] {
-        for reading in without_margins(&form) {
-            let whole = vec![Match::Loose.essence(&reading)];
-            let pieces = GAP.split(&reading).map(|piece| Match::Loose.essence(piece));
-            for reading in [whole, pieces.filter(|piece| !piece.is_empty()).collect()] {
-                if !readings.contains(&reading) {
-                    readings.push(reading);
+        for term in without_margins(&form) {
+            let whole = vec![Strictness::Loose.normalise(&term)];
+            let pieces = GAP.split(&term).map(|piece| Strictness::Loose.normalise(piece));
+            for term in [whole, pieces.filter(|piece| !piece.is_empty()).collect()] {
+                if !terms.contains(&term) {
+                    terms.push(term);
                 }
             }
         }
     }
-    readings
+    terms
 }

@@ -1,4 +1,4 @@
-//! The diffs that were merged into the default branch.
+//! Lists the diffs that were merged into the default branch.
 
 use std::path::Path;
 
@@ -14,15 +14,16 @@ const COMMITS_READ_MAX: &str = "--max-count=200";
 pub struct MergedDiff {
     pub base: String,
     pub head: String,
-    /// Lines added to code that is no test, in a language that we parse.
+    /// The number of lines added outside tests, in languages that have a grammar here.
     pub code_lines: usize,
     pub changed_lines: usize,
 }
 
-/// Newest first. A merge is the diff from its first parent.
+/// Returns the merged diffs, newest first. A merge counts as the diff from its first parent.
 pub fn merged_diffs(directory: &Path) -> Result<Vec<MergedDiff>, RepoError> {
     let git = Git::discover(directory)?.ok_or(RepoError::NoRepository(directory.to_owned()))?;
-    let Some(tip) = default_branch_tip(&git).or_else(|| git.ask(&["rev-parse", "--verify", "--quiet", "HEAD"])) else {
+    let Some(tip) = default_branch_tip(&git).or_else(|| git.try_text(&["rev-parse", "--verify", "--quiet", "HEAD"]))
+    else {
         return Ok(Vec::new());
     };
     let options = [
@@ -42,10 +43,13 @@ pub fn merged_diffs(directory: &Path) -> Result<Vec<MergedDiff>, RepoError> {
         let mut diff = MergedDiff { head: commits.next()?, base: commits.next()?, code_lines: 0, changed_lines: 0 };
         for line in lines {
             let [added, removed, path] = line.splitn(3, '\t').collect::<Vec<_>>()[..] else { continue };
-            let (path, [added, removed]) =
-                (path.trim_end_matches(['}', '"']), [added, removed].map(|it| it.parse().unwrap_or(0)));
+            // Git writes a rename as `{old => new}`, and quotes unusual names. A binary file has `-` for its counts.
+            let path = path.trim_end_matches(['}', '"']);
+            let [added, removed] = [added, removed].map(|count| count.parse().unwrap_or(0));
             diff.changed_lines += added + removed;
-            diff.code_lines += if Kind::of_source(path).is_some() && !is_test_path(path) { added } else { 0 };
+            if Kind::of_source(path).is_some() && !is_test_path(path) {
+                diff.code_lines += added;
+            }
         }
         Some(diff)
     };
