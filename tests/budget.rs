@@ -1,4 +1,4 @@
-//! Never a dollar past the cap.
+//! Tests the promise that no dollar is spent past the cap, and the caps on tokens and time.
 
 use std::time::Duration;
 
@@ -7,8 +7,9 @@ use serde_json::json;
 
 use crate::support::*;
 
-/// Says as much as it may, and never ends.
-fn spendthrift(wrap: fn(Box<Reply>) -> Reply) -> FakeVendor {
+/// Starts a vendor whose model nearly fills its output limit in every reply, and never hands in an answer. Each reply
+/// goes through `wrap`, which may add a fault.
+fn wasteful_vendor(wrap: fn(Box<Reply>) -> Reply) -> FakeVendor {
     FakeVendor::start(move |request| {
         let pattern = "x".repeat(request.output_limit as usize * 4 - 200);
         wrap(Box::new(Reply::call("search", json!({"pattern": pattern}))))
@@ -19,10 +20,11 @@ fn spendthrift(wrap: fn(Box<Reply>) -> Reply) -> FakeVendor {
 fn the_vendors_bill_never_passes_the_cap() {
     let project = Project::with_defect();
     for api in Api::ALL {
-        // One at a time where replies are cut off, or a job could use up its attempts before the money ends.
+        // Where replies are cut off, calls run one at a time. Otherwise a job could use up its attempts
+        // before the cap is reached.
         let wraps = [|reply: Box<Reply>| *reply, Reply::Uncounted, Reply::Dropped, Reply::CutOff];
         for (wrap, concurrency) in wraps.into_iter().zip(["10", "10", "10", "1"]) {
-            let vendor = spendthrift(wrap);
+            let vendor = wasteful_vendor(wrap);
             let report = project
                 .run_on(
                     api,
@@ -31,11 +33,11 @@ fn the_vendors_bill_never_passes_the_cap() {
                 )
                 .exits(3)
                 .json();
-            let (billed, counted) = (vendor.bill().dollars(), report["spend"]["usd"].as_f64().unwrap());
-            assert!(
-                0.03 < billed && billed <= counted && counted <= 0.2,
-                "{api:?}: billed {billed}, counted {counted}"
-            );
+            let billed = vendor.bill().dollars();
+            let counted = report["spend"]["usd"].as_f64().unwrap();
+            assert!(0.03 < billed, "{api:?}: billed {billed}, counted {counted}");
+            assert!(billed <= counted, "{api:?}: billed {billed}, counted {counted}");
+            assert!(counted <= 0.2, "{api:?}: billed {billed}, counted {counted}");
             assert_eq!(report["cap"], "usd");
         }
     }
@@ -50,9 +52,11 @@ fn a_server_that_miscounts_cannot_run_up_the_bill() {
             Project::with_defect().run_on(Api::Chat, &vendor, &["--max-usd", "0.4", "--concurrency", "1"]).exits(3);
         (outcome, vendor.requests().len())
     };
-    assert!(run(json!({"prompt_tokens": 0, "completion_tokens": 0})).1 < 8, "no count is not no cost");
+    let (_, calls) = run(json!({"prompt_tokens": 0, "completion_tokens": 0}));
+    assert!(calls < 8, "a call with no token count must still be charged");
     let (outcome, calls) = run(json!({"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 100_100}));
-    assert_eq!((outcome.says("billed more for a call").json()["spend"]["usd"].as_f64(), calls), (Some(0.3001), 1));
+    assert_eq!(outcome.says("billed more for a call").json()["spend"]["usd"].as_f64(), Some(0.3001));
+    assert_eq!(calls, 1);
 }
 
 #[test]
@@ -64,7 +68,8 @@ fn a_cap_that_fits_one_call_at_a_time_still_reaches_a_verdict() {
 
 #[test]
 fn a_cap_below_one_call_spends_nothing_and_can_be_raised() {
-    let (project, vendor) = (Project::with_defect(), Model::silent().serve());
+    let project = Project::with_defect();
+    let vendor = Model::silent().serve();
     project.run(&vendor, &["--max-usd", "0.01"]).exits(3).says("the next call could cost");
     project.call(&["resume"]).exits(3);
     assert_eq!(vendor.requests().len(), 0);
@@ -73,7 +78,7 @@ fn a_cap_below_one_call_spends_nothing_and_can_be_raised() {
 
 #[test]
 fn the_cap_on_tokens_holds() {
-    let vendor = spendthrift(|reply| *reply);
+    let vendor = wasteful_vendor(|reply| *reply);
     let report =
         Project::with_defect().run(&vendor, &["--max-tokens", "50000", "--max-output-tokens", "2000"]).exits(3).json();
     assert!((20_000..=50_000).contains(&(vendor.bill().input() + vendor.bill().output)), "{:?}", vendor.bill());
@@ -92,7 +97,8 @@ fn the_cap_on_time_ends_a_call_that_hangs() {
 
 #[test]
 fn a_dollar_cap_needs_a_price_which_the_user_can_give() {
-    let (project, vendor) = (Project::with_defect(), Model::silent().serve());
+    let project = Project::with_defect();
+    let vendor = Model::silent().serve();
     let url = vendor.base_url();
     let run = |more: &[&str]| {
         project.call(&[&["run", "--model", "compat/local", "--base-url", &url, "--format", "json"], more].concat())
@@ -111,39 +117,49 @@ fn a_dollar_cap_needs_a_price_which_the_user_can_give() {
 
 #[test]
 fn a_flag_overrides_the_cap_in_policy() {
-    let (project, vendor) =
-        (Project::with_defect_and(&[("prosecute.toml", "[caps]\nusd = 0.01\n")]), Model::silent().serve());
+    let project = Project::with_defect_and(&[("prosecute.toml", "[caps]\nusd = 0.01\n")]);
+    let vendor = Model::silent().serve();
     project.run(&vendor, &[]).exits(3);
     project.run(&vendor, &["--max-usd", "5"]).exits(0);
 }
 
 #[test]
 fn a_dry_run_estimates_and_neither_calls_nor_stores() {
-    let (project, vendor) = (Project::with_defect(), Model::silent().serve());
+    let project = Project::with_defect();
+    let vendor = Model::silent().serve();
     let estimate =
         |extra: &[&str]| project.run(&vendor, &[&["--dry-run"], extra].concat()).exits(0).json()["estimate"].take();
-    let (listed, doubled) = (estimate(&[]), estimate(&["--price", "8,40,0.4,10"]));
-    assert_eq!(
-        (&listed["reviews"], listed["usd"].as_f64().map(|usd| usd * 2.0)),
-        (&json!(10), doubled["usd"].as_f64())
-    );
-    assert!(
-        listed["usd"].as_f64() > Some(0.0) && vendor.requests().is_empty() && !project.home().join(".local").exists()
-    );
+    let at_list_price = estimate(&[]);
+    let at_double_price = estimate(&["--price", "8,40,0.4,10"]);
+    assert_eq!(at_list_price["reviews"], 10);
+    assert_eq!(at_list_price["usd"].as_f64().map(|usd| usd * 2.0), at_double_price["usd"].as_f64());
+    assert!(at_list_price["usd"].as_f64() > Some(0.0));
+    assert!(vendor.requests().is_empty());
+    assert!(!project.home().join(".local").exists());
     project.call(&["run", "--dry-run"]).exits(0).says("modified pager.py +1 -1").says("10 reviews");
 }
 
 #[test]
 fn the_usual_cap_binds_a_priced_fallback_of_a_model_with_no_price() {
-    let (down, dear) = (FakeVendor::start(|_| Reply::Overloaded), Model::silent().serve());
-    let (model, project) = (format!("compat/{}", Api::Chat.model()), Project::with_defect());
-    let first =
-        ["run", "--sandbox", "none", "--format", "json", "--model", "compat/local", "--base-url", &down.base_url()];
-    let fallback = ["--fallback", &model, "--fallback-base-url", &dear.base_url(), "--fallback-price", "9000,10"];
-    let report = project.call(&[&first[..], &fallback].concat()).exits(3).json();
-    assert_eq!(
-        (report["cap"].as_str(), report["caps"]["usd"].as_f64(), dear.requests().len()),
-        (Some("usd"), Some(20.0), 0)
-    );
+    let overloaded = FakeVendor::start(|_| Reply::Overloaded);
+    let expensive = Model::silent().serve();
+    let model = format!("compat/{}", Api::Chat.model());
+    let project = Project::with_defect();
+    let primary = [
+        "run",
+        "--sandbox",
+        "none",
+        "--format",
+        "json",
+        "--model",
+        "compat/local",
+        "--base-url",
+        &overloaded.base_url(),
+    ];
+    let fallback = ["--fallback", &model, "--fallback-base-url", &expensive.base_url(), "--fallback-price", "9000,10"];
+    let report = project.call(&[&primary[..], &fallback].concat()).exits(3).json();
+    assert_eq!(report["cap"].as_str(), Some("usd"));
+    assert_eq!(report["caps"]["usd"].as_f64(), Some(20.0));
+    assert_eq!(expensive.requests().len(), 0);
     project.call(&["resume", "--max-usd", "9000"]).exits(0);
 }

@@ -1,13 +1,15 @@
-//! A job of GitHub Actions or GitLab CI names the change.
+//! Tests that a job of GitHub Actions or GitLab CI tells `prosecute` which change to review.
 
 use prosecute_testkit::{Api, FakeVendor};
 use serde_json::{Value, json};
 
 use crate::support::*;
 
+/// The description of the pull request.
 const BODY: &str = "Pages may now be lost, which is just as intended.";
 
-/// A pull request whose base has moved on, checked out as a forge does: merged, on no branch.
+/// A CI job for a pull request whose base has moved on. The merge commit is checked out on no branch, as a forge does
+/// it.
 struct Job {
     project: Project,
     base: String,
@@ -31,11 +33,13 @@ impl Job {
         Self { project, base, head, merge }
     }
 
+    /// Makes GitHub's event for the pull request, whose head is in the repository `from`.
     fn pull_request(&self, from: &str) -> Value {
         let side = |sha: &str, name: &str| json!({"sha": sha, "repo": {"full_name": name}});
         json!({"pull_request": {"number": 12, "title": "Page faster", "body": BODY, "base": side(&self.base, "acme/shop"), "head": side(&self.head, from)}})
     }
 
+    /// Runs a fresh case as GitHub Actions would for this event.
     fn on_github(&self, vendor: &FakeVendor, event: &Value, arguments: &[&str]) -> Outcome {
         self.project.write("../event.json", event.to_string());
         let mut command = self.project.run_command(Api::Anthropic, vendor, arguments);
@@ -47,6 +51,7 @@ impl Job {
         )
     }
 
+    /// Runs a fresh case as GitLab CI would with these variables.
     fn on_gitlab(&self, vendor: &FakeVendor, variables: &[(&str, &str)]) -> Outcome {
         let mut command = self.project.run_command(Api::Anthropic, vendor, &[]);
         Outcome::of(
@@ -57,10 +62,11 @@ impl Job {
 
 #[test]
 fn each_kind_of_job_reviews_its_own_head() {
-    let (job, vendor) = (Job::new(), Model::default().serve());
+    let job = Job::new();
+    let vendor = Model::default().serve();
     let Job { base, head, merge, .. } = &job;
     let push = |branch, before: &str, after| json!({"ref": format!("refs/heads/{branch}"), "before": before, "after": after, "repository": {"default_branch": "main"}});
-    let request = [
+    let merge_request = [
         ("CI_MERGE_REQUEST_IID", "7"),
         ("CI_MERGE_REQUEST_DIFF_BASE_SHA", base),
         ("CI_MERGE_REQUEST_TITLE", "Page faster"),
@@ -70,11 +76,11 @@ fn each_kind_of_job_reviews_its_own_head() {
         job.on_github(&vendor, &push("topic", &"0".repeat(40), head), &[]),
         job.on_gitlab(
             &vendor,
-            &[&request[..], &[("CI_COMMIT_SHA", merge), ("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA", head)]].concat(),
+            &[&merge_request[..], &[("CI_COMMIT_SHA", merge), ("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA", head)]].concat(),
         ),
         job.on_gitlab(
             &vendor,
-            &[&request[..], &[("CI_COMMIT_SHA", head), ("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA", "")]].concat(),
+            &[&merge_request[..], &[("CI_COMMIT_SHA", head), ("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA", "")]].concat(),
         ),
         job.on_github(&vendor, &json!({"merge_group": {"base_sha": base, "head_sha": merge}}), &[]),
         job.on_github(&vendor, &push("main", base, merge), &[]),
@@ -90,18 +96,20 @@ fn each_kind_of_job_reviews_its_own_head() {
         ),
         job.on_github(&vendor, &job.pull_request("acme/shop"), &["--base", base]),
     ];
+    // The defect is on line 2 of the head commit, and on line 7 of the merge commit.
     assert_eq!(outcomes.map(|outcome| outcome.exits(2).finding()["line"].take()), [2, 2, 2, 2, 7, 7, 7, 7]);
     job.project.call(&["spend", "--by", "change"]).says("#12 1 ").says("!7 2 ").says("merge queue 1 ");
 }
 
 #[test]
-fn the_requests_words_are_the_spec_and_excuse_no_hole() {
+fn a_pull_requests_description_is_the_spec_and_excuses_no_security_hole() {
     let defence = json!({"stands": false, "ground": "intended", "reason": "It says so.", "citation": {"path": "spec", "quote": BODY}});
-    let (job, vendor) = (Job::new(), Model { lens: "security", defence, ..Model::default() }.serve());
+    let job = Job::new();
+    let vendor = Model { lens: "security", defence, ..Model::default() }.serve();
     job.on_github(&vendor, &job.pull_request("acme/shop"), &[]).exits(2).says("served as the spec");
-    assert!(
-        vendor.requests()[0].prompt.split("# The author's").next().unwrap().contains(&format!("Page faster\n\n{BODY}"))
-    );
+    let prompt = vendor.requests().remove(0).prompt;
+    let documents = prompt.split("# The author's").next().unwrap();
+    assert!(documents.contains(&format!("Page faster\n\n{BODY}")));
     job.project.write("../spec.md", BODY);
     job.on_github(&vendor, &job.pull_request("acme/shop"), &["--spec", "../spec.md"])
         .exits(0)
@@ -110,11 +118,13 @@ fn the_requests_words_are_the_spec_and_excuse_no_hole() {
 
 #[test]
 fn a_job_that_cannot_be_reviewed_says_what_to_change() {
-    let (job, vendor) = (Job::new(), Model::silent().serve());
+    let job = Job::new();
+    let vendor = Model::silent().serve();
     let first_push = json!({"ref": "refs/heads/main", "before": "0000", "after": job.head, "repository": {"default_branch": "main"}});
     job.on_github(&vendor, &first_push, &[]).exits(1).says("do not name the commit before the push");
 
-    let (root, source) = (job.project.root(), job.project.home().join("source"));
+    let root = job.project.root();
+    let source = job.project.home().join("source");
     std::fs::rename(&root, &source).unwrap();
     std::fs::create_dir(&root).unwrap();
     job.project.git(&["clone", "--depth=1", &format!("file://{}", source.display()), "."]);
@@ -128,7 +138,8 @@ fn a_job_that_cannot_be_reviewed_says_what_to_change() {
 
 #[test]
 fn the_script_of_the_gitlab_template_reviews_a_merge_request() {
-    let (mut job, vendor) = (Job::new(), Model::default().serve());
+    let mut job = Job::new();
+    let vendor = Model::default().serve();
     job.project.put_on_path(std::path::Path::new(env!("CARGO_BIN_EXE_prosecute")).parent().unwrap().into());
     let lines = include_str!("../templates/gitlab.yml").lines().filter_map(|line| line.strip_prefix("    - "));
     let script = lines.collect::<Vec<_>>().join("\n").replace("$[[ inputs.arguments ]]", "--base-url $URL");

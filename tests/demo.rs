@@ -1,3 +1,5 @@
+//! Tests `prosecute demo`, which reviews a sample project with recorded replies.
+
 use crate::support::*;
 
 #[test]

@@ -1,4 +1,4 @@
-//! What a project needs in order to run: loans, set-up, builds, services and submodules.
+//! Tests that a project gets what it needs to run: installed dependencies, set-up, builds, services and submodules.
 
 use std::io::{Read, Write};
 use std::net::TcpListener;
@@ -10,40 +10,63 @@ use serde_json::json;
 
 use crate::support::*;
 
+/// Makes the Python environment `.venv`, and returns the path of its `site-packages`.
+fn create_venv(project: &Project) -> String {
+    Outcome::of(project.program("python3").args(["-m", "venv", "--without-pip", ".venv"])).exits(0);
+    let print_path = "import site; print(site.getsitepackages()[0])";
+    let printed = Outcome::of(project.program(".venv/bin/python").args(["-c", print_path])).stdout;
+    printed.trim().to_owned()
+}
+
 #[test]
 fn dependencies_and_generated_files_are_lent_read_only_and_credentials_are_not() {
-    for (sandbox, become_user) in
-        SANDBOXES.into_iter().flat_map(|it| [(it, (|project| project) as fn(_) -> _), (it, Project::for_ordinary_user)])
-    {
-        let mut project = Project::with_defect_and(&[
-            (".gitignore", "node_modules\n.venv\n.env\n_version.py\nlocal_*.py\n"),
-            ("a.js", ""),
-        ]);
-        Outcome::of(project.program("python3").args(["-m", "venv", "--without-pip", ".venv"])).exits(0);
-        project.write("node_modules/dep/index.js", "lent");
-        project.write("_version.py", "lent");
-        project.write("../tools/data", "lent");
-        // A version manager's shim, and the toolchain that it leads to.
-        project
-            .write_executable("../.versions/node/bin/node", "#!/bin/sh\n[ \"$1\" = -p ] && echo \"$0\" || echo lent\n");
-        project.put_on_path(project.home().join(".versions/node/bin"));
-        let secrets = [".env", "local_settings.py", "node_modules/.npmrc", ".venv/pip.conf", ".venv/bin/activate"];
-        let secrets =
-            [&secrets[..], &["../.versions/node/etc/npmrc", "../.versions/credentials", "../tools/.envrc"]].concat();
-        secrets.iter().for_each(|path| project.write(path, "PRIVATE"));
-        let (project, paths) = (become_user(project), secrets.join(" "));
-        let root = project.root().display().to_string();
-        let read = format!("cat {paths}; for path in {paths}; do cat {root}/$path $(realpath -m {root}/$path); done");
-        let lent = format!("cat node_modules/dep/index.js _version.py {}/tools/data; node", project.home().display());
-        let vendor = Model::default().running(&[&lent, &read, "echo x >>node_modules/dep/index.js"]);
-        project.run(&vendor, &["--sandbox", sandbox, "--lend", "../tools"]).exits(2);
-        let results = ran(&vendor);
-        assert!(results[0] == "exit 0\nlentlentlentlent" && !results[1].contains("PRIVATE"), "{sandbox}: {results:?}");
-        assert!(!results[2].starts_with("exit 0"), "{sandbox} wrote to a loan");
-        assert_eq!(
-            Outcome::of(project.program("sh").args(["-c", &read])).stdout.matches("PRIVATE").count(),
-            3 * secrets.len()
-        );
+    for sandbox in SANDBOXES {
+        for become_user in [|project| project, Project::for_ordinary_user] {
+            let mut project = Project::with_defect_and(&[
+                (".gitignore", "node_modules\n.venv\n.env\n_version.py\nlocal_*.py\n"),
+                ("a.js", ""),
+            ]);
+            Outcome::of(project.program("python3").args(["-m", "venv", "--without-pip", ".venv"])).exits(0);
+            project.write("node_modules/dep/index.js", "lent");
+            project.write("_version.py", "lent");
+            project.write("../tools/data", "lent");
+            // This script stands for both a version manager's shim and the toolchain that the shim leads to.
+            project.write_executable(
+                "../.versions/node/bin/node",
+                "#!/bin/sh\n[ \"$1\" = -p ] && echo \"$0\" || echo lent\n",
+            );
+            project.put_on_path(project.home().join(".versions/node/bin"));
+            let secrets = [
+                ".env",
+                "local_settings.py",
+                "node_modules/.npmrc",
+                ".venv/pip.conf",
+                ".venv/bin/activate",
+                "../.versions/node/etc/npmrc",
+                "../.versions/credentials",
+                "../tools/.envrc",
+            ];
+            for path in secrets {
+                project.write(path, "PRIVATE");
+            }
+            let project = become_user(project);
+            let paths = secrets.join(" ");
+            let root = project.root().display().to_string();
+            let read_secrets =
+                format!("cat {paths}; for path in {paths}; do cat {root}/$path $(realpath -m {root}/$path); done");
+            let read_dependencies =
+                format!("cat node_modules/dep/index.js _version.py {}/tools/data; node", project.home().display());
+            let vendor =
+                Model::default().running(&[&read_dependencies, &read_secrets, "echo x >>node_modules/dep/index.js"]);
+            project.run(&vendor, &["--sandbox", sandbox, "--lend", "../tools"]).exits(2);
+            let results = ran(&vendor);
+            assert_eq!(results[0], "exit 0\nlentlentlentlent", "{sandbox}: {results:?}");
+            assert!(!results[1].contains("PRIVATE"), "{sandbox}: {results:?}");
+            assert!(!results[2].starts_with("exit 0"), "{sandbox} wrote to a read-only dependency");
+            // As a control, the same script reads every secret by all three paths outside the sandbox.
+            let control = Outcome::of(project.program("sh").args(["-c", &read_secrets]));
+            assert_eq!(control.stdout.matches("PRIVATE").count(), 3 * secrets.len());
+        }
     }
 }
 
@@ -51,11 +74,8 @@ fn dependencies_and_generated_files_are_lent_read_only_and_credentials_are_not()
 fn an_editable_install_and_a_workspace_link_lead_to_the_tree_on_trial() {
     let project =
         Project::with(&[(".gitignore", ".venv\nnode_modules\n"), ("lib/pager.py", PAGES), ("packages/a/name", "old")]);
-    Outcome::of(project.program("python3").args(["-m", "venv", "--without-pip", ".venv"])).exits(0);
-    let site =
-        Outcome::of(project.program(".venv/bin/python").args(["-c", "import site; print(site.getsitepackages()[0])"]))
-            .stdout;
-    project.write(&format!("{}/pager.pth", site.trim()), project.root().join("lib").to_str().unwrap());
+    let site_packages = create_venv(&project);
+    project.write(&format!("{site_packages}/pager.pth"), project.root().join("lib").to_str().unwrap());
     project.write("node_modules/.keep", "");
     symlink(project.root().join("packages/a"), project.root().join("node_modules/a")).unwrap();
     project.replace("lib/pager.py", SOUND, DEFECT);
@@ -90,16 +110,20 @@ fn each_of_two_projects_is_tested_in_its_own_environment() {
     }
 }
 
-/// Serves version 1 of a dependency, which rounds up, and version 2, which does not. Counts the downloads.
-fn registry() -> (u16, Arc<AtomicUsize>) {
-    let (listener, downloads) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicUsize::new(0)));
-    let (port, counter) = (listener.local_addr().unwrap().port(), downloads.clone());
+/// Starts a server for two versions of a dependency: version 1 rounds up, and version 2 does not. Returns the server's
+/// port and its count of downloads.
+fn start_registry() -> (u16, Arc<AtomicUsize>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let downloads = Arc::new(AtomicUsize::new(0));
+    let port = listener.local_addr().unwrap().port();
+    let counter = downloads.clone();
     std::thread::spawn(move || {
         for mut client in listener.incoming().flatten().take(100) {
             let mut version = [0];
             client.read_exact(&mut version).unwrap();
             counter.fetch_add(1, Ordering::SeqCst);
-            client.write_all(if version == *b"1" { b"UP = 1" } else { b"UP = 0" }).unwrap();
+            let source = if version == *b"1" { b"UP = 1" } else { b"UP = 0" };
+            client.write_all(source).unwrap();
         }
     });
     (port, downloads)
@@ -108,8 +132,8 @@ fn registry() -> (u16, Arc<AtomicUsize>) {
 #[test]
 fn set_up_alone_gets_the_network_once_for_each_lock_file_so_a_bump_is_really_tried() {
     for sandbox in SANDBOXES {
-        let (port, downloads) = registry();
-        let get = format!(
+        let (port, downloads) = start_registry();
+        let download_script = format!(
             "import socket\nregistry = socket.create_connection(('127.0.0.1', {port}))\n\
              registry.send(open('requirements.txt', 'rb').read(1))\nopen('vendor/dep.py', 'wb').write(registry.recv(9))\n"
         );
@@ -117,7 +141,7 @@ fn set_up_alone_gets_the_network_once_for_each_lock_file_so_a_bump_is_really_tri
         let policy = "[[project]]\nsetup = 'mkdir vendor && python3 get.py'\n";
         let project = Project::with(&[
             ("prosecute.toml", policy),
-            ("get.py", &get),
+            ("get.py", &download_script),
             ("pager.py", pager),
             ("requirements.txt", "1\n"),
         ]);
@@ -169,11 +193,8 @@ fn an_installed_copy_of_the_projects_own_code_does_not_stand_for_it() {
         ("a/package.json", "{}"),
         ("python/pager/__init__.py", PAGES),
     ]);
-    Outcome::of(project.program("python3").args(["-m", "venv", "--without-pip", ".venv"])).exits(0);
-    let site =
-        Outcome::of(project.program(".venv/bin/python").args(["-c", "import site; print(site.getsitepackages()[0])"]))
-            .stdout;
-    project.write(&format!("{}/pager/__init__.py", site.trim()), PAGES);
+    let site_packages = create_venv(&project);
+    project.write(&format!("{site_packages}/pager/__init__.py"), PAGES);
     project.write("node_modules/a/index.js", "console.log('installed')");
     project.write("a/index.js", "console.log('on trial')");
     project.replace("python/pager/__init__.py", SOUND, DEFECT);
@@ -231,7 +252,8 @@ fn any_service_is_awaited_and_one_that_fails_decides_nothing() {
 
 #[test]
 fn submodules_and_linked_worktrees_survive() {
-    let (library, project) = (Project::with(&[("unit.py", "SIZE = 10\n")]), Project::with(&[("pager.py", PAGES)]));
+    let library = Project::with(&[("unit.py", "SIZE = 10\n")]);
+    let project = Project::with(&[("pager.py", PAGES)]);
     project.git(&["-c", "protocol.file.allow=always", "submodule", "add", library.root().to_str().unwrap(), "library"]);
     project.commit("Add the library");
     project.git(&["worktree", "add", "-b", "other", "../other"]);
@@ -249,15 +271,16 @@ fn a_set_up_is_used_again_only_where_all_that_it_read_is_the_same() {
     let setup = "mkdir vendor && cat parts/* >vendor/dep && od -An -N8 -x /dev/urandom >vendor/stamp\n";
     let project =
         Project::with(&[("prosecute.toml", policy), ("deps.sh", setup), ("parts/a", "good\n"), ("pager.py", PAGES)]);
+    // The set-up writes a random stamp, which the rails print. The same stamp shows that the set-up was not run again.
     let stamp = |code| {
         project.call(&["rails", "--format", "json"]).exits(code).json()["rails"]["suites"][0]["run"]["output"].take()
     };
     project.move_lines();
     let first = stamp(0);
     project.move_lines();
-    assert_eq!(stamp(0), first, "it does not read pager.py");
+    assert_eq!(stamp(0), first, "the set-up does not read pager.py");
     project.write("parts/b", "more\n");
-    assert_ne!(stamp(0), first, "it lists parts/");
+    assert_ne!(stamp(0), first, "the set-up lists parts/");
     project.write("parts/a", "bad\n");
     stamp(2);
     project.write("parts/a", "good\n");

@@ -1,30 +1,34 @@
-//! Never a finding without evidence.
+//! Tests the promise that no finding is reported without evidence.
 
 use prosecute_testkit::{FakeVendor, Reply};
 use serde_json::{Value, json};
 
 use crate::support::*;
 
+/// A command that runs the accused code and checks nothing.
 const CALL: &str = "python3 -c 'import pager; pager.pages(11, 10)'";
 
-/// The draft gets one redraft, and then the claim is read by a defence, which lets it stand.
+/// Asserts that this draft leaves the claim undecided for this cause. The drafter gets a second attempt, and then a
+/// defence reads the claim and lets it stand.
 #[track_caller]
 fn proves_nothing(draft: Value, cause: &str) {
     let vendor = Model::drafting(draft).serve();
     Project::with_defect().run(&vendor, &[]).blocks_as_undecided(cause);
-    assert_eq!((asked(&vendor, Role::Draft).len(), asked(&vendor, Role::Defence).len()), (2, 1));
+    assert_eq!(asked(&vendor, Role::Draft).len(), 2);
+    assert_eq!(asked(&vendor, Role::Defence).len(), 1);
 }
 
 #[test]
 fn a_true_finding_comes_with_its_script_its_output_and_its_fix() {
     let finding =
         Project::with_defect().run(&Model::default().serve(), &[]).exits(2).finds(&["verified executed"]).finding();
-    assert_eq!(
-        (&finding["line"], &finding["lenses"], &finding["flaky"]),
-        (&json!(2), &json!(["correctness"]), &json!(false))
-    );
-    let (reproduction, trial) = (&finding["reproduction"], &finding["reproduction"]["trial"]);
-    assert_eq!((&reproduction["script"], &reproduction["fix"][0]["replace"]), (&json!(SCRIPT), &json!(SOUND)));
+    assert_eq!(finding["line"], 2);
+    assert_eq!(finding["lenses"], json!(["correctness"]));
+    assert_eq!(finding["flaky"], false);
+    let reproduction = &finding["reproduction"];
+    let trial = &reproduction["trial"];
+    assert_eq!(reproduction["script"], json!(SCRIPT));
+    assert_eq!(reproduction["fix"][0]["replace"], json!(SOUND));
     assert_eq!(trial["accused"]["sample"], json!({"ending": {"exit": 1}, "output": "pages: 1"}));
     assert_eq!(trial["control"]["sample"], json!({"ending": {"exit": 0}, "output": "pages: 2"}));
     assert_eq!(trial["tripwire"], "fired");
@@ -39,7 +43,8 @@ fn code_that_does_not_exist_costs_no_draft() {
     ];
     let vendor = Model { claims, ..Model::default() }.serve();
     Project::with_defect().run(&vendor, &[]).exits(0).finds(&["killed misquoted"; 3]);
-    assert_eq!((asked(&vendor, Role::Review).len(), vendor.requests().len()), (11, 11), "they are sent back once");
+    assert_eq!(asked(&vendor, Role::Review).len(), 11, "the misquoted claims are sent back once");
+    assert_eq!(vendor.requests().len(), 11, "the misquoted claims are sent back once");
 }
 
 #[test]
@@ -49,10 +54,9 @@ fn a_quote_may_be_of_a_removed_line_or_be_copied_from_the_diff() {
     {
         let model = Model { claims: vec![claim("b/pager.py", &quote, "The last page is lost")], ..Model::default() };
         let finding = Project::with_defect().run(&model.serve(), &[]).exits(2).finding();
-        assert_eq!(
-            (&finding["path"], &finding["line"], &finding["side"]),
-            (&json!("pager.py"), &json!(2), &json!(side))
-        );
+        assert_eq!(finding["path"], "pager.py");
+        assert_eq!(finding["line"], 2);
+        assert_eq!(finding["side"], json!(side));
     }
 }
 
@@ -75,7 +79,8 @@ fn a_script_that_fails_at_random_verifies_nothing() {
         "python3 -u -c 'import os, pager; pager.pages(11, 10); print(\"pages: 1\"); os._exit(os.urandom(1)[0] % 2)'";
     let finding = Project::with_defect().run(&Model::drafting(draft(script)).serve(), &[]).finding();
     // Now and then a whole draft passes by chance, and that kills the claim.
-    assert!(finding["evidence"].is_null() && finding["status"] != "verified", "{finding}");
+    assert!(finding["evidence"].is_null(), "{finding}");
+    assert_ne!(finding["status"], "verified", "{finding}");
 }
 
 #[test]
@@ -174,19 +179,17 @@ fn a_defect_that_shows_in_most_runs_is_flaky() {
     let vendor = Model { claims: vec![claim("pager.py", racy, "It varies")], ..Model::drafting(draft) }.serve();
     // Eight failures in a row come one time in ten, and then the defect rightly looks steady.
     let flaky = (0..8).map(|_| project.run(&vendor, &[]).finding()).find(|finding| finding["flaky"] == true).unwrap();
-    assert_eq!(
-        (&flaky["status"], &flaky["reproduction"]["trial"]["control"]["as_required"]),
-        (&json!("verified"), &json!(20))
-    );
+    assert_eq!(flaky["status"], "verified");
+    assert_eq!(flaky["reproduction"]["trial"]["control"]["as_required"], 20);
 }
 
 #[test]
 fn a_redraft_is_shown_why_the_first_failed() {
-    let is_first = |request: &prosecute_testkit::Request| {
-        role(request) == Role::Draft && !request.prompt.contains("typo-in-first-draft")
-    };
-    let vendor = Model::default().serve_unless(move |it| {
-        is_first(it).then(|| Reply::call("submit_reproduction", draft("echo typo-in-first-draft | tr a-z A-Z")))
+    let vendor = Model::default().serve_unless(|request| {
+        if role(request) == Role::Draft && !request.prompt.contains("typo-in-first-draft") {
+            return Some(Reply::call("submit_reproduction", draft("echo typo-in-first-draft | tr a-z A-Z")));
+        }
+        None
     });
     Project::with_defect().run(&vendor, &[]).exits(2);
     assert!(asked(&vendor, Role::Draft)[1].prompt.contains("TYPO-IN-FIRST-DRAFT"));
@@ -199,13 +202,17 @@ fn a_drafter_can_run_its_script_with_and_without_the_fix() {
         ("run", draft(SCRIPT)),
         ("run", json!({"script": SCRIPT, "side": "base"})),
     ];
-    let vendor = Model::default()
-        .serve_unless(move |it| (role(it) != Role::Defence && it.turn == 0).then(|| Reply::Calls(calls.clone())));
+    let vendor = Model::default().serve_unless(move |request| {
+        if role(request) != Role::Defence && request.turn == 0 {
+            return Some(Reply::Calls(calls.clone()));
+        }
+        None
+    });
     Project::with_defect().run(&vendor, &[]).exits(2);
     assert_eq!(asked(&vendor, Role::Draft)[1].later, ["exit 1\npages: 1", "exit 0\npages: 2", "exit 0\npages: 2"]);
-    assert!(
-        asked(&vendor, Role::Review).iter().flat_map(|it| &it.later).all(|result| result.contains("there is no tool"))
-    );
+    let reviews = asked(&vendor, Role::Review);
+    let mut tool_results = reviews.iter().flat_map(|review| &review.later);
+    assert!(tool_results.all(|result| result.contains("there is no tool")));
 }
 
 #[test]
@@ -213,20 +220,19 @@ fn one_defect_is_one_finding_and_two_on_a_line_are_two() {
     let project = Project::with(&[("README", "Boxes")]);
     project.write("box.py", "def size(w, h):\n    return w + 1, h + 2\n\ndef width(w):\n    return size(w, 0)[0]\n");
     let claims = [("w + 1", "width"), ("w + 1, h + 2", "height"), ("size(w, 0)", "width, seen from its caller")];
-    let vendor =
-        Model { claims: claims.map(|(quote, words)| claim("box.py", quote, words)).into(), ..Model::default() }
-            .serve_unless(|request| {
-                let (call, fix) = match (role(request) == Role::Draft).then(|| claim_in(request))? {
-                    "width" => ("size(0, 0)[0]", edit("box.py", "w + 1", "w")),
-                    "height" => ("size(0, 0)[1]", edit("box.py", "h + 2", "h")),
-                    _ => ("width(0)", edit("box.py", "return w + 1", "return w + 0")),
-                };
-                let script = format!("python3 -c 'import box; assert box.{call} == 0'");
-                Some(Reply::call(
-                    "submit_reproduction",
-                    json!({"script": script, "symptom": "AssertionError", "fix": fix}),
-                ))
-            });
+    let claims = claims.map(|(quote, words)| claim("box.py", quote, words)).into();
+    let vendor = Model { claims, ..Model::default() }.serve_unless(|request| {
+        if role(request) != Role::Draft {
+            return None;
+        }
+        let (call, fix) = match claim_in(request) {
+            "width" => ("size(0, 0)[0]", edit("box.py", "w + 1", "w")),
+            "height" => ("size(0, 0)[1]", edit("box.py", "h + 2", "h")),
+            _ => ("width(0)", edit("box.py", "return w + 1", "return w + 0")),
+        };
+        let script = format!("python3 -c 'import box; assert box.{call} == 0'");
+        Some(Reply::call("submit_reproduction", json!({"script": script, "symptom": "AssertionError", "fix": fix})))
+    });
     let finding = project.run(&vendor, &[]).exits(2).finds(&["verified executed"; 2]).finding();
     assert_eq!(finding["also_raised"][0]["claim"], "width, seen from its caller");
 }
@@ -245,21 +251,24 @@ fn a_defence_kills_only_with_a_quote_that_is_there() {
     let project = Project::with_defect_and(&[("view.py", "assert items % size == 0\n")]);
     project.write("pager.py", PAGES.replace(SOUND, &format!("{DEFECT}  # dropping the rest is meant")));
     project.write("../spec.md", "A page that is not full is not counted.");
-    let against = |ground: &str, path: &str, quote: &str| json!({"stands": false, "ground": ground, "reason": "No.", "citation": {"path": path, "quote": quote}});
+    let objection = |ground: &str, path: &str, quote: &str| {
+        let citation = json!({"path": path, "quote": quote});
+        json!({"stands": false, "ground": ground, "reason": "No.", "citation": citation})
+    };
     for (defence, expected) in [
-        (against("intended", "spec", "not full is  not counted"), "killed intended"),
-        (against("unreachable", "view.py", "assert items % size == 0"), "killed unreachable"),
-        (against("unfounded", "script", "exit(n != 2)"), "killed unfounded"),
+        (objection("intended", "spec", "not full is  not counted"), "killed intended"),
+        (objection("unreachable", "view.py", "assert items % size == 0"), "killed unreachable"),
+        (objection("unfounded", "script", "exit(n != 2)"), "killed unfounded"),
         (json!({"stands": false, "reason": "Nothing promises it.", "ground": "unfounded"}), "verified executed"),
-        (against("unreachable", "spec", "not full is not counted"), "verified executed"),
+        (objection("unreachable", "spec", "not full is not counted"), "verified executed"),
         (json!({"stands": false, "reason": "It is meant.", "ground": "intended"}), "verified executed"),
-        (against("intended", "spec", "words that the spec does not have"), "verified executed"),
-        (against("intended", "pager.py", "dropping the rest is meant"), "verified executed"),
+        (objection("intended", "spec", "words that the spec does not have"), "verified executed"),
+        (objection("intended", "pager.py", "dropping the rest is meant"), "verified executed"),
     ] {
         project.run(&Model { defence, ..Model::default() }.serve(), &["--spec", "../spec.md"]).finds(&[expected]);
     }
     let mut model =
-        Model { defence: against("intended", "pager.py", "dropping the rest is meant"), ..Model::default() };
+        Model { defence: objection("intended", "pager.py", "dropping the rest is meant"), ..Model::default() };
     model.draft["expectation"] = "caller".into();
     project.run(&model.serve(), &[]).finds(&["killed intended"]);
 }
@@ -289,7 +298,8 @@ fn weak_tests_are_proved_by_a_mutant_that_they_miss() {
     }
 }
 
-fn tracing(quote: &str) -> Value {
+/// Makes a draft that has no script, and a trace of one step with this quote.
+fn traced_draft(quote: &str) -> Value {
     json!({"script": "", "symptom": "", "fix": [], "trace": [{"path": "pager.py", "quote": quote, "note": "It rounds down."}]})
 }
 
@@ -298,11 +308,11 @@ fn a_bare_diff_gets_traced_evidence_whose_quotes_are_checked() {
     let project = Project::bare();
     project.write("change.diff", Project::with_defect().git(&["diff"]));
     let run = |vendor: &FakeVendor, format| project.run(vendor, &["--diff", "change.diff", "--format", format]);
-    let vendor = Model::drafting(tracing("def pages(items, size):")).serve();
+    let vendor = Model::drafting(traced_draft("def pages(items, size):")).serve();
     run(&vendor, "json").exits(2).finds(&["verified traced"]);
     run(&vendor, "text").says("high, traced[").says("nothing was run");
     assert!(!asked(&vendor, Role::Draft)[0].tools.contains(&"run".to_owned()));
-    run(&Model::drafting(tracing("def invented():")).serve(), "json").blocks_as_undecided("no-evidence");
+    run(&Model::drafting(traced_draft("def invented():")).serve(), "json").blocks_as_undecided("no-evidence");
     let without_trace = |script| Model::drafting(json!({"script": script, "symptom": "", "fix": []})).serve();
     run(&without_trace(""), "json").blocks_as_undecided("no-evidence");
     run(&without_trace("exit 1"), "json").exits(1).finds(&["undecided"]);
@@ -310,7 +320,7 @@ fn a_bare_diff_gets_traced_evidence_whose_quotes_are_checked() {
 
 #[test]
 fn traced_evidence_gates_unless_policy_says_otherwise() {
-    let vendor = Model::drafting(tracing(DEFECT)).serve();
+    let vendor = Model::drafting(traced_draft(DEFECT)).serve();
     Project::with_defect().run(&vendor, &["--sandbox", "none"]).exits(2).finds(&["verified traced"]);
     let lenient = Project::with_defect_and(&[("prosecute.toml", "[gate]\ntraced = false\n")]);
     lenient.run(&vendor, &["--sandbox", "none"]).exits(0).finds(&["verified traced"]);
@@ -318,12 +328,15 @@ fn traced_evidence_gates_unless_policy_says_otherwise() {
 
 #[test]
 fn a_trace_is_chosen_before_a_trial_and_never_after_one() {
-    let mut trace = tracing(DEFECT);
+    let mut trace = traced_draft(DEFECT);
     trace["unrunnable"] = "race".into();
     Project::with_defect().run(&Model::drafting(trace.clone()).serve(), &[]).finds(&["verified traced"]);
     let vendor = Model::drafting(trace).serve_unless(|request| {
         let is_first = role(request) == Role::Draft && !request.prompt.contains("An earlier draft failed");
-        is_first.then(|| Reply::call("submit_reproduction", draft("true")))
+        if is_first {
+            return Some(Reply::call("submit_reproduction", draft("true")));
+        }
+        None
     });
     Project::with_defect().run(&vendor, &[]).blocks_as_undecided("not-reached");
 }

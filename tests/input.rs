@@ -1,4 +1,4 @@
-//! What is taken for the change, and what is said when it cannot be found.
+//! Tests what is taken to be the change, and what the user is told when the change cannot be found.
 
 use std::fs::{self, File};
 
@@ -32,7 +32,8 @@ fn two_refs_are_compared_from_their_merge_base() {
     project.write("later.py", "x = 1\n");
     project.commit("Move on");
     project.write("dirty.py", "y = 2\n");
-    let (refs, vendor) = (["--base", "main", "--head", "topic"], Model::default().serve());
+    let refs = ["--base", "main", "--head", "topic"];
+    let vendor = Model::default().serve();
     assert_eq!(project.planned(&refs), ["modified pager.py"]);
     project.run(&vendor, &refs).exits(2).finds(&["verified executed"]);
     assert!(vendor.requests()[0].prompt.contains("Simplify the pager"));
@@ -53,7 +54,8 @@ fn the_default_base_is_the_nearer_of_the_local_and_the_remote_branch() {
 
 #[test]
 fn work_in_a_repository_within_is_never_passed_over_in_silence() {
-    let (project, vendor) = (Project::with(&[("a.py", "a = 1\n")]), Model::silent().serve());
+    let project = Project::with(&[("a.py", "a = 1\n")]);
+    let vendor = Model::silent().serve();
     project.git(&["init", "inner"]);
     project.write("inner/b.py", "b = 2\n");
     project.run(&vendor, &[]).exits(1).says("run with --repo inner/");
@@ -69,7 +71,9 @@ fn an_edit_that_git_is_told_to_overlook_is_named() {
         project.write("a.py", "a = 22\n");
         project.fetch("rm c.py; touch b.py");
         let notes = project.call(&["run", "--dry-run", "--format", "json"]).exits(0).json()["notes"].to_string();
-        assert!(notes.contains("overlook a.py, so") && !notes.contains("b.py") && !notes.contains("c.py"), "{notes}");
+        assert!(notes.contains("overlook a.py, so"), "{notes}");
+        assert!(!notes.contains("b.py"), "{notes}");
+        assert!(!notes.contains("c.py"), "{notes}");
     }
 }
 
@@ -102,7 +106,8 @@ fn a_patch_is_applied_to_base_and_run() {
     let vendor = Model::default().serve();
     let utf16: Vec<u8> =
         format!("\u{feff}{}", patch.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for saved in [utf16, patch.replace(" a/", " ").replace(" b/", " ").into()] {
+    let without_prefixes = patch.replace(" a/", " ").replace(" b/", " ");
+    for saved in [utf16, without_prefixes.into()] {
         project.write("../change.patch", saved);
         project.run(&vendor, &["--diff", "../change.patch"]).exits(2).finds(&["verified executed"]);
     }
@@ -126,7 +131,8 @@ fn a_series_of_commits_is_one_change() {
 
 #[test]
 fn the_tools_own_files_are_no_part_of_the_change() {
-    let (project, vendor) = (Project::with_defect(), Model::silent().serve());
+    let project = Project::with_defect();
+    let vendor = Model::silent().serve();
     project.write("spec.md", "Count pages.");
     let arguments = ["--state-dir", "state", "--record", "replies", "--spec", "spec.md"];
     for _ in 0..2 {
@@ -178,7 +184,8 @@ fn what_is_left_out_is_listed_with_the_reason_and_lock_files_are_summed_up() {
     assert_eq!(project.planned(&[]), expected);
     project.run(&vendor, &[]).exits(0);
     let prompt = &vendor.requests()[0].prompt;
-    assert!(prompt.contains("Cargo.lock: tide 1.0.0 -> 2.0.0") && !prompt.contains("UNREAD"), "{prompt}");
+    assert!(prompt.contains("Cargo.lock: tide 1.0.0 -> 2.0.0"), "{prompt}");
+    assert!(!prompt.contains("UNREAD"), "{prompt}");
 }
 
 #[test]
@@ -192,18 +199,21 @@ fn an_empty_diff_passes_and_says_so() {
 fn every_line_of_a_large_change_meets_every_lens_and_the_whole_is_seen_too() {
     let project = Project::with(&[("README", "Many files")]);
     for file in 0..4 {
-        project.write(
-            &format!("part{file}.py"),
-            (0..30).map(|n| format!("def f{file}_{n}():\n    return 'body{file}_{n}'\n")).collect::<String>(),
-        );
+        let source: String = (0..30).map(|n| format!("def f{file}_{n}():\n    return 'body{file}_{n}'\n")).collect();
+        project.write(&format!("part{file}.py"), source);
     }
     let vendor = Model::silent().serve();
     project.run(&vendor, &["--chunk-lines", "50"]).exits(0);
     let prompts: Vec<_> = vendor.requests().into_iter().map(|request| request.prompt).collect();
-    let seen_by =
+    let prompts_containing =
         |texts: &[&str]| prompts.iter().filter(|prompt| texts.iter().all(|text| prompt.contains(text))).count();
-    assert!((0..4).all(|file| (0..30).all(|n| seen_by(&[&format!("'body{file}_{n}'")]) == 10)));
-    assert_eq!(seen_by(&["def f0_0", "def f3_29"]), 10);
+    // Five lenses in two passes make ten reviews.
+    for file in 0..4 {
+        for function in 0..30 {
+            assert_eq!(prompts_containing(&[&format!("'body{file}_{function}'")]), 10);
+        }
+    }
+    assert_eq!(prompts_containing(&["def f0_0", "def f3_29"]), 10);
 }
 
 #[test]
@@ -261,13 +271,15 @@ fn bad_input_gets_its_cause_its_remedy_and_exit_1() {
     for usage in [&["--max-usd", "-1"][..], &["--max-time", "10"], &["--max-passes", "0"], &["--no-such-flag"]] {
         project.run(&vendor, usage).exits(1).says(usage[0]);
     }
-    assert!(vendor.requests().is_empty() && !project.home().join("escaped").exists());
+    assert!(vendor.requests().is_empty());
+    assert!(!project.home().join("escaped").exists());
 }
 
 #[test]
 fn a_misspelt_key_is_refused_on_either_side() {
     let misspelt = "[rails]\ncomand = 'true'\n";
-    let (in_base, in_head) = (Project::with_defect_and(&[("prosecute.toml", misspelt)]), Project::with_defect());
+    let in_base = Project::with_defect_and(&[("prosecute.toml", misspelt)]);
+    let in_head = Project::with_defect();
     in_head.write("prosecute.toml", misspelt);
     for (project, side) in [(in_base, "in main"), (in_head, "in the working tree")] {
         project

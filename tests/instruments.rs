@@ -1,19 +1,22 @@
-//! Our tripwires, decoys and guesses from names do not stand in the way of an honest script.
+//! Tests that the checks on a reproduction (tripwires, decoys, guesses from file names) accept an honest script.
 
 use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// The change replaces `sound` by `faulty` in the first file. Returns the trial of the finding, which must be verified.
+/// Reviews a change that replaces `sound` by `faulty` in the first file, and asserts that `script` verifies the
+/// finding. Returns the finding's trial.
 #[track_caller]
 fn verifies(files: &[(&str, &[u8])], sound: &str, faulty: &str, script: &str) -> Value {
     let project = Project::with(&[]);
     project.git(&["switch", "main"]);
-    files.iter().for_each(|(path, content)| project.write(path, content));
+    for (path, content) in files {
+        project.write(path, content);
+    }
     project.commit("Start");
     let (path, content) = files[0];
-    let at = content.windows(sound.len()).position(|window| window == sound.as_bytes()).unwrap();
-    project.write(path, [&content[..at], faulty.as_bytes(), &content[at + sound.len()..]].concat());
+    let offset = content.windows(sound.len()).position(|window| window == sound.as_bytes()).unwrap();
+    project.write(path, [&content[..offset], faulty.as_bytes(), &content[offset + sound.len()..]].concat());
     let script = format!("{script} || {{ echo WRONG; exit 1; }}");
     let draft = json!({"script": script, "symptom": "WRONG", "fix": edit(path, faulty, sound)});
     let model = Model { claims: vec![claim(path, faulty, "It is wrong")], ..Model::drafting(draft) };
@@ -52,7 +55,8 @@ fn a_source_file_that_is_not_utf_8_keeps_its_bytes() {
     let source = b"# coding: shift_jis\ndef pages(items, size):\n    return -(-items // size), '\x95\x5c\x8e\xa6'\n";
     let script = "python3 -c 'import pager; exit(pager.pages(11, 10) != (2, \"\\u8868\\u793a\"))'";
     let trial = verifies(&[("pager.py", source)], "-(-items // size)", "items // size", script);
-    assert_eq!((&trial["tripwire"], &trial["decoy_skipped"]), (&json!("fired"), &Value::Null));
+    assert_eq!(trial["tripwire"], "fired");
+    assert_eq!(trial["decoy_skipped"], Value::Null);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The evidence manifest, and `verify`.
+//! Tests the evidence manifest, and `prosecute verify`, which checks it.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -8,12 +8,14 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const TEST: (&str, &str) = ("tests/test_pager.py", "import pager\n");
-const POLICY: (&str, &str) = ("prosecute.toml", "[rails]\ncommand = 'echo green'\naudit_time = '0s'\n");
+const TEST_PATH: &str = "tests/test_pager.py";
+const TEST: &str = "import pager\n";
+const POLICY: &str = "[rails]\ncommand = 'echo green'\naudit_time = '0s'\n";
+/// The flags that write a signed manifest.
 const SIGNED: [&str; 4] = ["--manifest", "manifest.json", "--signing-key", "../ours.pem"];
 
-/// Prints the payload of an envelope that the library accepts.
-const ORACLE: &str = r#"
+/// A Python script that checks an envelope's signature with securesystemslib, and prints the payload.
+const OPEN_ENVELOPE: &str = r#"
 import hashlib, json, sys
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from securesystemslib.dsse import Envelope
@@ -25,7 +27,8 @@ assert envelope.payload_type == "application/vnd.in-toto+json"
 print(envelope.payload.decode())
 "#;
 
-/// By securesystemslib, which in-toto itself uses. It comes from PyPI, once.
+/// Opens the manifest with this public key and securesystemslib, which in-toto itself uses. The library is fetched from
+/// PyPI once.
 fn opened_by_another_library(project: &Project, key: &str) -> Outcome {
     static LIBRARY: std::sync::LazyLock<PathBuf> = std::sync::LazyLock::new(|| {
         let directory = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("dsse");
@@ -36,19 +39,20 @@ fn opened_by_another_library(project: &Project, key: &str) -> Outcome {
         directory
     });
     let mut python = Command::new("python3");
-    Outcome::of(
-        python.env("PYTHONPATH", &*LIBRARY).args(["-c", ORACLE, "manifest.json", key]).current_dir(project.root()),
-    )
+    python.env("PYTHONPATH", &*LIBRARY).current_dir(project.root());
+    python.args(["-c", OPEN_ENVELOPE, "manifest.json", key]);
+    Outcome::of(&mut python)
 }
 
-/// With the keys `ours` and `other` beside it.
+/// Makes a project with the defect, and with the key pairs `ours` and `other` in its home directory.
 fn project() -> Project {
-    let project = Project::with_defect_and(&[TEST, POLICY]);
+    let project = Project::with_defect_and(&[(TEST_PATH, TEST), ("prosecute.toml", POLICY)]);
     let script = "for key in ours other; do openssl genpkey -algorithm ed25519 -out ../$key.pem; openssl pkey -in ../$key.pem -pubout -out ../$key.pub; done";
     Outcome::of(project.program("sh").args(["-ec", script])).exits(0);
     project
 }
 
+/// Runs `prosecute verify` on the manifest, with the public key `ours.pub`.
 fn verify(project: &Project, arguments: &[&str]) -> Outcome {
     project.call(&[&["verify", "manifest.json", "--key", "../ours.pub"], arguments].concat())
 }
@@ -69,21 +73,23 @@ fn another_library_accepts_the_envelope_and_it_holds_the_evidence() {
     opened_by_another_library(&project, "../other.pub").exits(1);
     let statement = opened_by_another_library(&project, "../ours.pub").exits(0).json();
 
-    let git = |name: &str| project.git(&["rev-parse", name]).trim().to_owned();
+    let object_id = |name: &str| project.git(&["rev-parse", name]).trim().to_owned();
     assert_eq!(statement["_type"], "https://in-toto.io/Statement/v1");
     assert_eq!(
         statement["subject"],
-        json!([{"name": "head", "digest": {"gitTree": git("topic^{tree}"), "gitCommit": git("topic")}}])
+        json!([{"name": "head", "digest": {"gitTree": object_id("topic^{tree}"), "gitCommit": object_id("topic")}}])
     );
-    let (predicate, ruling) = (&statement["predicate"], &statement["predicate"]["rulings"][0]);
+    let predicate = &statement["predicate"];
+    let ruling = &statement["predicate"]["rulings"][0];
     for field in ["case", "verdict", "stack", "calibration", "passes", "spend"] {
-        assert!(predicate[field] == report[field] && !report[field].is_null(), "{field}");
+        assert_eq!(predicate[field], report[field], "{field}");
+        assert!(!report[field].is_null(), "{field}");
     }
     for (given, expected) in [
-        (&predicate["base"]["tree"], json!(git("main^{tree}"))),
+        (&predicate["base"]["tree"], json!(object_id("main^{tree}"))),
         (&predicate["spec"]["sha256"], sha256("Count the last page.\r\n")),
-        (&predicate["policy"]["sha256"], sha256(POLICY.1)),
-        (&predicate["tests"], json!([{"name": TEST.0, "sha256": sha256(TEST.1)}])),
+        (&predicate["policy"]["sha256"], sha256(POLICY)),
+        (&predicate["tests"], json!([{"name": TEST_PATH, "sha256": sha256(TEST)}])),
         (&predicate["rails"]["suites"][0]["run"]["output_sha256"], sha256("green")),
         (&ruling["script_sha256"], sha256(SCRIPT)),
         (&ruling["accused"]["sample"]["output_sha256"], sha256("pages: 1")),
@@ -117,16 +123,11 @@ fn only_the_very_files_that_passed_are_verified() {
     project.replace("pager.py", ", 1)", ", 2)");
     verify(&project, &[]).exits(2).says("pager.py has changed");
     project.replace("pager.py", ", 2)", ", 1)");
-    std::fs::remove_file(project.root().join(TEST.0)).unwrap();
+    std::fs::remove_file(project.root().join(TEST_PATH)).unwrap();
     project.write("extra.py", "");
-    assert_eq!(
-        verify(&project, &["--format", "json"])
-            .exits(2)
-            .says("tests/test_pager.py is missing")
-            .says("extra.py is new")
-            .json()["verified"],
-        false
-    );
+    let refusal =
+        verify(&project, &["--format", "json"]).exits(2).says("tests/test_pager.py is missing").says("extra.py is new");
+    assert_eq!(refusal.json()["verified"], false);
 
     let at_head = |arguments: &[&str]| project.call(&[&["verify", "--head", "HEAD"], arguments].concat());
     at_head(&["manifest.json", "--key", "../other.pub"]).exits(2).says("the wrong key");
@@ -136,15 +137,16 @@ fn only_the_very_files_that_passed_are_verified() {
     at_head(&["none.json", "--key", "../ours.pub"]).exits(1).says("cannot read none.json");
 
     let manifest = std::fs::read(project.root().join("manifest.json")).unwrap();
-    let places = (0..manifest.len()).filter(|at| !manifest[*at].is_ascii_whitespace());
-    for at in places.filter(|at| *at < 60 || at % 211 == 0 || *at + 230 > manifest.len()) {
+    // One flipped bit must fail the check. The test tries every byte near either end, and a sample of those between.
+    let offsets = (0..manifest.len()).filter(|offset| !manifest[*offset].is_ascii_whitespace());
+    for offset in offsets.filter(|offset| *offset < 60 || offset % 211 == 0 || *offset + 230 > manifest.len()) {
         let mut changed = manifest.clone();
-        changed[at] ^= 1;
+        changed[offset] ^= 1;
         project.write("manifest.json", changed);
         assert_eq!(
             verify(&project, &["--head", "HEAD"]).code,
             Some(2),
-            "byte {at} of {}",
+            "byte {offset} of {}",
             String::from_utf8_lossy(&manifest)
         );
     }
@@ -152,17 +154,19 @@ fn only_the_very_files_that_passed_are_verified() {
 
 #[test]
 fn a_pass_that_reviewed_nothing_or_that_nobody_signed_is_not_verified() {
-    let (project, vendor) = (project(), Model::silent().serve());
+    let project = project();
+    let vendor = Model::silent().serve();
     project.commit("Change");
     project.call(&[&["rails"], &SIGNED[..]].concat()).exits(0);
     verify(&project, &[]).exits(2).says("the rails alone");
     project.run(&vendor, &[&SIGNED[..], &["--base", "HEAD"]].concat()).exits(0);
     verify(&project, &[]).exits(2).says("nothing was reviewed");
 
-    // Every case has one, and a run that could not begin leaves none of an earlier one.
+    // A run that could not begin must not leave an earlier run's manifest in place.
     project.run(&vendor, &[&SIGNED[..], &["--base", "nowhere"]].concat()).exits(1);
     verify(&project, &[]).exits(2).says("not a manifest");
     std::fs::remove_file(project.root().join("manifest.json")).unwrap();
+    // Every case has a manifest, even if no flag asked for it.
     project.run(&vendor, &[]).exits(0);
     project.call(&["show", "--manifest", "manifest.json"]).exits(0);
     verify(&project, &[]).exits(2).says("it is not signed");
@@ -171,18 +175,18 @@ fn a_pass_that_reviewed_nothing_or_that_nobody_signed_is_not_verified() {
     let calls = vendor.requests().len();
     let refused = project.run(&vendor, &["--signing-key", "hunter2"]).exits(1).says("neither a key in PEM nor a file");
     project.run(&vendor, &["--signing-key", "../ours.pub"]).exits(1).says("openssl genpkey");
-    assert!(!refused.stderr.contains("hunter2") && vendor.requests().len() == calls);
+    assert!(!refused.stderr.contains("hunter2"));
+    assert_eq!(vendor.requests().len(), calls);
 }
 
 #[test]
 fn a_service_signs_with_its_own_key() {
-    let (project, vendor) = (project(), Model::silent().serve());
+    let project = project();
+    let vendor = Model::silent().serve();
     let mut fleet = Fleet::on(prosecute_testkit::NatsServers::start(1));
     let mut coordinator = fleet.role("coordinator", &[]);
-    coordinator.env(
-        "PROSECUTE_SIGNING_KEY",
-        std::fs::read_to_string(project.home().join("ours.pem")).unwrap().replace('\n', "\r\n"),
-    );
+    let key = std::fs::read_to_string(project.home().join("ours.pem")).unwrap();
+    coordinator.env("PROSECUTE_SIGNING_KEY", key.replace('\n', "\r\n"));
     fleet.start_coordinator(coordinator).worker(&vendor, &[]).verifier(&[]);
     project.submit(&fleet, &["--manifest", "manifest.json"]).exits(0);
     verify(&project, &[]).exits(0);

@@ -1,4 +1,4 @@
-//! Never green when the review did not happen.
+//! Tests the promise that the verdict is never green when the review did not happen.
 
 use std::fs;
 
@@ -11,19 +11,23 @@ use crate::support::*;
 fn a_review_that_did_happen_is_green() {
     let vendor = Model::silent().serve();
     let report = Project::with_defect().run(&vendor, &[]).exits(0).json();
-    assert_eq!((&report["verdict"], &report["rails"]["status"]), (&json!("pass"), &json!("not-configured")));
-    assert_eq!((&report["passes"][1]["dry"], vendor.requests().len()), (&json!(true), 10));
+    assert_eq!(report["verdict"], "pass");
+    assert_eq!(report["rails"]["status"], "not-configured");
+    assert_eq!(report["passes"][1]["dry"], true);
+    assert_eq!(vendor.requests().len(), 10);
 }
 
 #[test]
 fn every_lens_fails() {
     let vendor = FakeVendor::start(|_| Reply::Overloaded);
     let report = Project::with_defect().run(&vendor, &[]).exits(1).says("10 of 10 reviews did not finish").json();
-    assert_eq!((&report["verdict"], &report["spend"]["usd"]), (&json!("blocked"), &json!(0.0)));
+    assert_eq!(report["verdict"], "blocked");
+    assert_eq!(report["spend"]["usd"], json!(0.0));
 }
 
 #[test]
 fn nothing_listens() {
+    // The vendor is dropped at once, so nothing listens at its address.
     let url = Model::silent().serve().base_url();
     Project::with_defect()
         .call(&["run", "--model", "compat/local", "--base-url", &url])
@@ -35,8 +39,11 @@ fn nothing_listens() {
 fn one_chunk_fails_and_the_others_findings_are_kept() {
     let project = Project::with_defect();
     project.write("zebra.py", (0..30).map(|number| format!("stripe{number} = {number}\n")).collect::<String>());
-    let vendor = Model::default().serve_unless(|it| {
-        (is_review(it, "security", 2) && it.prompt.contains("# Part 3 of")).then_some(Reply::Refuse)
+    let vendor = Model::default().serve_unless(|request| {
+        if is_review(request, "security", 2) && request.prompt.contains("# Part 3 of") {
+            return Some(Reply::Refuse);
+        }
+        None
     });
     let outcome = project.run(&vendor, &["--chunk-lines", "10"]).exits(1).says("refused").finds(&["verified executed"]);
     assert_eq!(outcome.json()["coverage"]["reviews_unfinished"][0]["paths"], json!(["zebra.py"]));
@@ -53,8 +60,11 @@ fn prose_instead_of_json() {
 fn an_answer_that_cannot_be_read_is_not_an_empty_one() {
     let without_severity = json!({"findings": [{"path": "pager.py", "quote": DEFECT, "claim": "It is wrong"}]});
     for answer in [json!({}), json!({"findings": null}), json!({"findings": "none"}), without_severity] {
-        let vendor = Model::silent().serve_unless(move |it| {
-            is_review(it, "contract", 1).then(|| Reply::call("report_findings", answer.clone()))
+        let vendor = Model::silent().serve_unless(move |request| {
+            if is_review(request, "contract", 1) {
+                return Some(Reply::call("report_findings", answer.clone()));
+            }
+            None
         });
         Project::with_defect().run(&vendor, &[]).exits(1).says("no usable `report_findings`");
     }
@@ -63,10 +73,18 @@ fn an_answer_that_cannot_be_read_is_not_an_empty_one() {
 #[test]
 fn a_reply_that_was_cut_off_is_not_used_even_if_it_parses() {
     for api in Api::ALL {
-        let vendor = Model::silent()
-            .serve_unless(|it| is_review(it, "contract", 1).then(|| Reply::CutOff(Box::new(report([])))));
+        let vendor = Model::silent().serve_unless(|request| {
+            if is_review(request, "contract", 1) {
+                return Some(Reply::CutOff(Box::new(report([]))));
+            }
+            None
+        });
         Project::with_defect().run_on(api, &vendor, &[]).exits(1).says("cut the reply off");
-        let limits = vendor.requests().into_iter().filter(|it| is_review(it, "contract", 1)).map(|it| it.output_limit);
+        let limits = vendor
+            .requests()
+            .into_iter()
+            .filter(|request| is_review(request, "contract", 1))
+            .map(|request| request.output_limit);
         assert_eq!(limits.collect::<Vec<_>>(), [16_000, 32_000, 64_000]);
     }
 }
@@ -83,19 +101,23 @@ fn endless_tool_calls() {
 #[test]
 fn endless_new_findings() {
     let project = Project::with(&[("README", "Numbers")]);
-    project.write("numbers_.sh", (1..=9).map(|n| format!("n{n}() {{ echo wrong{n}; }}\n")).collect::<String>());
+    project.write(
+        "numbers_.sh",
+        (1..=9).map(|number| format!("n{number}() {{ echo wrong{number}; }}\n")).collect::<String>(),
+    );
     let vendor = FakeVendor::start(|request| match role(request) {
         Role::Review => {
             let pass = pass_of(request);
-            report(
-                is_review(request, "correctness", pass)
-                    .then(|| claim("numbers_.sh", &format!("echo wrong{pass}"), &pass.to_string())),
-            )
+            if is_review(request, "correctness", pass) {
+                report([claim("numbers_.sh", &format!("echo wrong{pass}"), &pass.to_string())])
+            } else {
+                report([])
+            }
         }
         Role::Draft => {
-            let n = claim_in(request);
-            let script = format!(". ./numbers_.sh; said=$(n{n}); echo $said; [ $said = right ]");
-            let fix = edit("numbers_.sh", &format!("wrong{n}"), "right");
+            let number = claim_in(request);
+            let script = format!(". ./numbers_.sh; said=$(n{number}); echo $said; [ $said = right ]");
+            let fix = edit("numbers_.sh", &format!("wrong{number}"), "right");
             Reply::call("submit_reproduction", json!({"script": script, "symptom": "wrong", "fix": fix}))
         }
         _ => Reply::call("submit_defence", stands()),
@@ -112,9 +134,10 @@ fn one_pass_cannot_be_two_dry_ones() {
 #[test]
 fn a_sandbox_that_breaks_during_the_trial() {
     let mut project = Project::with_defect();
-    // Outside the home, since root's sandbox is started by another user.
+    // The wrapper lies outside the private home, because another user starts the sandbox when the tests run as root.
     let tools = tempfile::tempdir().unwrap();
-    let (wrapper, broken) = (tools.path().join("bwrap"), tools.path().join("broken"));
+    let wrapper = tools.path().join("bwrap");
+    let broken = tools.path().join("broken");
     let script = format!(
         "#!/bin/sh\n[ -e {} ] && echo 'bwrap: no namespaces' && exit 1\nexec /usr/bin/bwrap \"$@\"\n",
         broken.display()
@@ -123,7 +146,9 @@ fn a_sandbox_that_breaks_during_the_trial() {
     project.put_on_path(tools.path().to_owned());
     let flag = broken.clone();
     let vendor = Model::default().serve_unless(move |request| {
-        (role(request) == Role::Draft).then(|| fs::write(&flag, "").unwrap());
+        if role(request) == Role::Draft {
+            fs::write(&flag, "").unwrap();
+        }
         None
     });
     project.run(&vendor, &["--sandbox", "bubblewrap"]).exits(1).finds(&["undecided"]).says("no namespaces");
@@ -178,7 +203,8 @@ fn a_script_that_never_ends_decides_nothing() {
 #[test]
 fn a_drafter_or_a_defence_that_fails_decides_nothing() {
     for failing in [Role::Draft, Role::Defence] {
-        let vendor = Model::default().serve_unless(move |request| (role(request) == failing).then_some(Reply::Refuse));
+        let vendor = Model::default()
+            .serve_unless(move |request| if role(request) == failing { Some(Reply::Refuse) } else { None });
         Project::with_defect().run(&vendor, &[]).exits(1).finds(&["undecided"]);
     }
 }

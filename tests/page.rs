@@ -1,23 +1,25 @@
-//! `--format html`, in a real browser.
+//! Tests the report of `--format html` in a real browser.
 
 use serde_json::json;
 
 use crate::formats::HOSTILE;
 use crate::support::*;
 
-/// WebDriver's codes.
+/// WebDriver's code for the Tab key.
 const TAB: char = '\u{e004}';
+/// WebDriver's code for the Enter key.
 const ENTER: char = '\u{e007}';
 
-/// The lowest contrast of any text against what lies behind it, as WCAG reckons it.
+/// A JavaScript expression for the lowest contrast of any text against its background, as WCAG defines contrast.
 const CONTRAST: &str = "(() => {
     const parts = colour => colour.match(/[\\d.]+/g).map(Number);
     const linear = part => (part /= 255) <= 0.04045 ? part / 12.92 : ((part + 0.055) / 1.055) ** 2.4;
     const light = colour => [0.2126, 0.7152, 0.0722].reduce((sum, weight, at) => sum + weight * linear(parts(colour)[at]), 0.05);
-    const behind = it => parts(getComputedStyle(it).backgroundColor)[3] === 0 ? behind(it.parentElement) : getComputedStyle(it).backgroundColor;
-    const ratio = it => light(getComputedStyle(it).color) / light(behind(it));
-    const withText = [...document.querySelectorAll('main *')].filter(it => [...it.childNodes].some(node => node.data?.trim()));
-    return Math.min(...withText.map(it => Math.max(ratio(it), 1 / ratio(it))));
+    const background = element => getComputedStyle(element).backgroundColor;
+    const behind = element => parts(background(element))[3] === 0 ? behind(element.parentElement) : background(element);
+    const ratio = element => light(getComputedStyle(element).color) / light(behind(element));
+    const withText = [...document.querySelectorAll('main *')].filter(element => [...element.childNodes].some(node => node.data?.trim()));
+    return Math.min(...withText.map(element => Math.max(ratio(element), 1 / ratio(element))));
 })()";
 
 #[test]
@@ -29,7 +31,7 @@ fn the_page_shows_the_evidence_in_light_and_dark_and_works_by_keyboard() {
     let browser = Browser::start(&project);
     browser.open(&project.run(&vendor, &["--format", "html"]).exits(2).stdout);
     let texts = |selector: &str| {
-        browser.evaluate(&format!("[...document.querySelectorAll('{selector}')].map(it => it.textContent)"))
+        browser.evaluate(&format!("[...document.querySelectorAll('{selector}')].map(element => element.textContent)"))
     };
 
     assert_eq!(
@@ -39,7 +41,7 @@ fn the_page_shows_the_evidence_in_light_and_dark_and_works_by_keyboard() {
     assert_eq!(texts("script, img, link, iframe"), json!([]));
     let heading = texts("article h2")[0].take();
     assert!(
-        heading.as_str().is_some_and(|it| it.starts_with("</h2></pre><script>") && !it.contains('\u{202e}')),
+        heading.as_str().is_some_and(|text| text.starts_with("</h2></pre><script>") && !text.contains('\u{202e}')),
         "{heading}"
     );
     assert_eq!(texts(".grid tr:nth-child(2) > *"), json!(["correctness", "1 new", "nothing", "nothing"]));
@@ -49,8 +51,10 @@ fn the_page_shows_the_evidence_in_light_and_dark_and_works_by_keyboard() {
     let mut backgrounds = Vec::new();
     for (width, scheme) in [(1200, "light"), (360, "dark")] {
         browser.emulate(width, scheme);
-        let layout = "[document.documentElement.scrollWidth <= innerWidth, new Set([...document.querySelectorAll('.run')].map(it => it.offsetTop)).size]";
-        assert_eq!(browser.evaluate(layout), json!([true, if width > 1000 { 1 } else { 2 }]), "{width}");
+        let layout = "[document.documentElement.scrollWidth <= innerWidth, new Set([...document.querySelectorAll('.run')].map(run => run.offsetTop)).size]";
+        // The two runs stand side by side in a wide window, and one above the other in a narrow window.
+        let rows = if width > 1000 { 1 } else { 2 };
+        assert_eq!(browser.evaluate(layout), json!([true, rows]), "{width}");
         assert!(browser.evaluate(CONTRAST).as_f64().unwrap() >= 4.5, "{scheme}");
         backgrounds.push(browser.evaluate("getComputedStyle(document.body).backgroundColor"));
     }
@@ -63,7 +67,8 @@ fn the_page_shows_the_evidence_in_light_and_dark_and_works_by_keyboard() {
         browser.evaluate("document.activeElement.textContent") == "1 killed claim"
     });
     browser.press(ENTER);
-    assert!(is_reached && shows_killed());
+    assert!(is_reached);
+    assert!(shows_killed());
 
     browser.open(&project.run(&vendor, &["--format", "html", "--base", "nowhere"]).exits(1).stdout);
     assert_eq!(texts("h1"), json!(["blocked"]));

@@ -1,4 +1,4 @@
-//! Each provider against the strict fake, which rejects any request that the vendor would.
+//! Tests each provider against the fake vendor, which rejects any request that the real vendor would reject.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -8,10 +8,13 @@ use serde_json::json;
 
 use crate::support::*;
 
-/// The first request gets this reply.
-fn once(reply: Reply) -> FakeVendor {
+/// Starts a vendor that gives this reply to the first request, and raises no claim afterwards.
+fn first_replying(reply: Reply) -> FakeVendor {
     let requests = AtomicUsize::new(0);
-    Model::silent().serve_unless(move |_| (requests.fetch_add(1, Ordering::SeqCst) == 0).then(|| reply.clone()))
+    Model::silent().serve_unless(move |_| {
+        let is_first = requests.fetch_add(1, Ordering::SeqCst) == 0;
+        if is_first { Some(reply.clone()) } else { None }
+    })
 }
 
 #[test]
@@ -30,11 +33,11 @@ fn a_tool_loop_echoes_signed_thinking_and_counts_as_the_vendor_bills() {
         });
         let spend =
             &project.run_on(api, &vendor, &["--spec", "../spec.md", "--effort", "high"]).exits(2).json()["spend"];
-        let (bill, later) = (vendor.bill(), vendor.requests().pop().unwrap().later);
-        assert!(
-            later[0].contains(SOUND) && later[1] == "pager.py" && later[3].starts_with("pager.py:6: "),
-            "{later:?}"
-        );
+        let bill = vendor.bill();
+        let results = vendor.requests().pop().unwrap().later;
+        assert!(results[0].contains(SOUND), "{results:?}");
+        assert_eq!(results[1], "pager.py", "{results:?}");
+        assert!(results[3].starts_with("pager.py:6: "), "{results:?}");
         let counted = ["usd", "input_tokens", "cached_input_tokens", "output_tokens"].map(|field| spend[field].clone());
         assert_eq!(
             counted,
@@ -54,7 +57,9 @@ fn one_review_warms_the_cache_for_all_the_others() {
         project.run_on(api, &vendor, &["--spec", "../spec.md"]).exits(0);
         let bill = vendor.bill();
         assert!(bill.uncached + bill.written < bill.input() / 4, "{api:?}: {bill:?}");
-        assert!(api != Api::OpenAi || vendor.requests().iter().all(|request| request.body["store"] == false));
+        if api == Api::OpenAi {
+            assert!(vendor.requests().iter().all(|request| request.body["store"] == false));
+        }
     }
 }
 
@@ -63,9 +68,9 @@ fn a_throttle_is_waited_out_for_as_long_as_the_vendor_says() {
     for api in Api::ALL {
         let vendor = Model::silent().serve().limit(5, Duration::from_secs(2));
         Project::with_defect().run_on(api, &vendor, &[]).exits(0);
-        // At worst the five places come free one at a time, and all who wait knock for each.
-        assert!(vendor.throttled() <= 5 + 4 + 3 + 2 + 1, "{api:?} knocked {} times", vendor.throttled());
-        let throttling = || once(Reply::Throttle(Duration::from_secs(60)));
+        // At worst the five slots come free one at a time, and every waiting call retries for each slot.
+        assert!(vendor.throttled() <= 5 + 4 + 3 + 2 + 1, "{api:?} was throttled {} times", vendor.throttled());
+        let throttling = || first_replying(Reply::Throttle(Duration::from_secs(60)));
         let (outcome, vendor) = Project::with_defect().run_out_of_time(api, throttling, &["--concurrency", "1"]);
         outcome.exits(3);
         assert_eq!(vendor.requests().len(), 1, "{api:?} did not wait");
@@ -73,13 +78,13 @@ fn a_throttle_is_waited_out_for_as_long_as_the_vendor_says() {
 }
 
 #[test]
-fn a_passing_fault_is_tried_again() {
+fn a_transient_fault_is_tried_again() {
     let finding = || Box::new(report([true_claim()]));
     for api in Api::ALL {
         for fault in
             [Reply::Overloaded, Reply::BreakMidStream, Reply::Dropped(finding()), Reply::Raw(200, "<html>".into())]
         {
-            let vendor = once(fault);
+            let vendor = first_replying(fault);
             Project::with_defect().run_on(api, &vendor, &[]).exits(0).finds(&[]);
             assert_eq!(vendor.requests().len(), 11, "{api:?}");
         }
@@ -102,14 +107,17 @@ fn each_lasting_error_names_its_own_cause_and_remedy() {
         }
         let vendor = Model::silent().serve();
         let wrong_keys =
-            ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY", "PROSECUTE_API_KEY"].map(|it| (it, "wrong"));
+            ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY", "PROSECUTE_API_KEY"].map(|name| (name, "wrong"));
         Outcome::of(project.run_command(api, &vendor, &[]).envs(wrong_keys))
             .exits(1)
             .says("refused the key")
             .says("_API_KEY");
     }
-    let url = Model::silent().serve();
-    project.call(&["run", "--model", "openai/gpt-typo", "--base-url", &url.base_url()]).exits(1).says("no such model");
+    let vendor = Model::silent().serve();
+    project
+        .call(&["run", "--model", "openai/gpt-typo", "--base-url", &vendor.base_url()])
+        .exits(1)
+        .says("no such model");
 }
 
 #[test]
@@ -118,7 +126,8 @@ fn a_key_that_a_vendor_echoes_is_not_shown_or_stored() {
     let vendor =
         FakeVendor::start(|_| Reply::Raw(401, json!({"error": {"message": format!("{KEY} is revoked")}}).to_string()));
     project.run(&vendor, &[]).exits(1).says("[key] is revoked");
-    assert_eq!(project.program("grep").args(["-r", KEY]).arg(project.home()).output().unwrap().status.code(), Some(1));
+    let search = project.program("grep").args(["-r", KEY]).arg(project.home()).output().unwrap();
+    assert_eq!(search.status.code(), Some(1));
 }
 
 #[test]
@@ -135,8 +144,12 @@ fn a_model_without_tools_may_answer_in_text() {
 #[test]
 fn a_server_that_wants_the_newer_name_for_the_limit_gets_it() {
     let complaint = json!({"error": {"param": "max_tokens", "message": "Use 'max_completion_tokens' instead."}});
-    let vendor = Model::silent()
-        .serve_unless(move |it| it.body.get("max_tokens").map(|_| Reply::Raw(400, complaint.to_string())));
+    let vendor = Model::silent().serve_unless(move |request| {
+        if request.body.get("max_tokens").is_some() {
+            return Some(Reply::Raw(400, complaint.to_string()));
+        }
+        None
+    });
     Project::with_defect().run_on(Api::Chat, &vendor, &[]).exits(0);
     assert_eq!(vendor.requests().pop().unwrap().output_limit, 16_000);
 }
@@ -144,8 +157,12 @@ fn a_server_that_wants_the_newer_name_for_the_limit_gets_it() {
 #[test]
 fn findings_in_several_calls_of_one_turn_all_count() {
     let calls = [json!([]), json!([true_claim()])].map(|findings| ("report_findings", json!({"findings": findings})));
-    let vendor =
-        Model::default().serve_unless(move |it| is_review(it, "correctness", 1).then(|| Reply::Calls(calls.to_vec())));
+    let vendor = Model::default().serve_unless(move |request| {
+        if is_review(request, "correctness", 1) {
+            return Some(Reply::Calls(calls.to_vec()));
+        }
+        None
+    });
     Project::with_defect().run(&vendor, &[]).exits(2);
 }
 
@@ -158,11 +175,15 @@ fn lookups_are_bounded_in_bytes_and_stay_in_the_tree() {
     let vendor = Model::silent().serve_unless(move |request| {
         let paths = ["../private.txt", private.as_str(), "link"].into_iter().chain(["big.txt"; 40]);
         let calls = paths.map(|path| ("read_file", json!({"path": path}))).collect();
-        (is_review(request, "security", 1) && request.turn < 3).then_some(Reply::Calls(calls))
+        if is_review(request, "security", 1) && request.turn < 3 {
+            return Some(Reply::Calls(calls));
+        }
+        None
     });
     project.run(&vendor, &[]).exits(0);
     let results = vendor.requests().into_iter().max_by_key(|request| request.turn).unwrap().later.concat();
-    assert!((150_000..175_000).contains(&results.len()) && !results.contains("outside the tree"), "{}", results.len());
+    assert!((150_000..175_000).contains(&results.len()), "{}", results.len());
+    assert!(!results.contains("outside the tree"), "{}", results.len());
 }
 
 #[test]
@@ -171,7 +192,9 @@ fn secrets_are_masked_in_all_that_is_sent_and_a_fix_allows_for_that() {
     let project = Project::with_defect_and(&[("settings.py", &format!("TOKEN = '{secret}'\n"))]);
     project.write("pager.py", PAGES.replace(SOUND, &format!("{DEFECT} if '{secret}' else 0")));
     let vendor = Model::default().serve_unless(|request| {
-        let line = request.prompt.split_once(" +    ")?.1.lines().next()?;
+        // The model quotes the added line as the prompt shows it, with the secret masked.
+        let (_, added) = request.prompt.split_once(" +    ")?;
+        let line = added.lines().next()?;
         let lookups = [("read_file", json!({"path": "settings.py"})), ("search", json!({"pattern": "ghp_a1a1"}))];
         Some(match (role(request), request.turn) {
             (_, 0) => {
@@ -179,8 +202,8 @@ fn secrets_are_masked_in_all_that_is_sent_and_a_fix_allows_for_that() {
             }
             (Role::Review, _) => report([claim("pager.py", line, "The last page is lost")]),
             (Role::Draft, _) => {
-                let (script, fix) =
-                    (format!("cat settings.py; {SCRIPT}"), edit("pager.py", line, &line.replace(DEFECT, SOUND)));
+                let script = format!("cat settings.py; {SCRIPT}");
+                let fix = edit("pager.py", line, &line.replace(DEFECT, SOUND));
                 Reply::call("submit_reproduction", json!({"script": script, "symptom": "pages: 1", "fix": fix}))
             }
             _ => return None,

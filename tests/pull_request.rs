@@ -1,4 +1,4 @@
-//! A whole pull request, through the action's script, on runners that keep only what the action caches.
+//! Tests whole pull requests through the GitHub action's script, on runners that keep only what the action caches.
 
 use std::fs;
 use std::path::Path;
@@ -11,15 +11,18 @@ use crate::support::*;
 
 const ACTION: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/action");
 
+/// Commits the working tree, and makes that commit the pull request's head, in the event file and on the forge.
 pub(crate) fn push(project: &Project, forge: &FakeForge) {
     project.commit("Work");
     let [base, head] = ["main", "HEAD"].map(|name| project.git(&["rev-parse", name]).trim().to_owned());
     let event = json!({"pull_request": {"number": 12, "title": "Page", "base": {"sha": base}, "head": {"sha": head}}});
     project.write("../event.json", event.to_string());
     let mut pull = forge.pull();
-    (pull.head, pull.diff) = (head, project.git(&["diff", "main", "HEAD"]));
+    pull.head = head;
+    pull.diff = project.git(&["diff", "main", "HEAD"]);
 }
 
+/// Gives the command the environment of a GitHub Actions job for the pull request.
 pub(crate) fn in_job<'a>(command: &'a mut Command, project: &Project, forge: &FakeForge) -> &'a mut Command {
     command.env("GITHUB_WORKSPACE", project.root()).envs([
         ("GITHUB_ACTIONS", "true"),
@@ -30,36 +33,40 @@ pub(crate) fn in_job<'a>(command: &'a mut Command, project: &Project, forge: &Fa
     ])
 }
 
-struct Play {
+/// A pull request on the fake forge, and the checkout in which its jobs run.
+struct PullRequest {
     project: Project,
     forge: FakeForge,
 }
 
-impl Play {
+impl PullRequest {
+    /// Opens a pull request that brings in the defect.
     fn new() -> Self {
         let mut project = Project::with_defect();
         project.put_on_path(Path::new(env!("CARGO_BIN_EXE_prosecute")).parent().unwrap().into());
-        let play = Self { project, forge: FakeForge::start() };
-        play.push();
-        play
+        let pull = Self { project, forge: FakeForge::start() };
+        pull.push();
+        pull
     }
 
     fn push(&self) {
         push(&self.project, &self.forge);
     }
 
+    /// Pushes a commit that moves the defect down by a line.
     fn move_lines(&self) {
         self.project.move_lines();
         self.push();
     }
 
+    /// Prepares one step of the action's script.
     fn step(&self, name: &str) -> Command {
         let mut step = self.project.program(ACTION);
         in_job(&mut step, &self.project, &self.forge).arg(name);
         step
     }
 
-    /// From now on the jobs are those of the merge queue, which sees no cache of the pull request's.
+    /// Puts the pull request in the merge queue. Later jobs are the queue's, and cannot see the pull request's cache.
     fn enqueue(&self) {
         self.project.commit("Merge");
         let [base, head] = ["main", "HEAD"].map(|name| self.project.git(&["rev-parse", name]).trim().to_owned());
@@ -69,11 +76,15 @@ impl Play {
         self.lose_cache();
     }
 
+    /// Removes all that the action has cached.
     fn lose_cache(&self) {
         let cache = self.project.home().join("runner");
-        assert!(!cache.exists() || fs::remove_dir_all(cache).is_ok());
+        if cache.exists() {
+            fs::remove_dir_all(cache).unwrap();
+        }
     }
 
+    /// Runs the action's review step, after removing the directories that the action does not cache.
     fn job(&self, vendor: &FakeVendor) -> Outcome {
         let temporary = self.project.home().join("runner");
         for uncached in ["blobs", "cache"] {
@@ -93,15 +104,22 @@ impl Play {
         self.forge.pull().add(login, json!({"body": body}));
     }
 
-    /// The one summary's text, and the inline comments.
+    /// Returns the text of the summary comment and the inline comments. Asserts that there is exactly one summary.
     fn posted(&self) -> (String, Vec<Value>) {
-        let all =
-            self.forge.pull().comments.clone().into_iter().filter(|it| it["user"]["login"] == "github-actions[bot]");
-        let (inline, summaries): (Vec<_>, Vec<_>) = all.partition(|it| it["path"].is_string());
+        let by_action = self
+            .forge
+            .pull()
+            .comments
+            .clone()
+            .into_iter()
+            .filter(|comment| comment["user"]["login"] == "github-actions[bot]");
+        let (inline, summaries): (Vec<_>, Vec<_>) = by_action.partition(|comment| comment["path"].is_string());
         assert_eq!(summaries.len(), 1, "{summaries:?}");
         (summaries[0]["body"].as_str().unwrap().to_owned(), inline)
     }
 
+    /// Asserts that the summary contains `verdict`, and that there is one inline comment for each text in `inline`, in
+    /// order.
     #[track_caller]
     fn shows(&self, verdict: &str, inline: &[&str]) {
         let (summary, comments) = self.posted();
@@ -115,190 +133,205 @@ impl Play {
 
 #[test]
 fn a_pull_request_goes_from_its_defect_to_a_pass_with_no_comment_twice() {
-    let (play, vendor) = (Play::new(), Model::default().serve());
-    (0..120).for_each(|_| play.comment("visitor", "<!-- prosecute 1 summary none -->"));
-    (play.forge.pull().loses_an_answer, play.forge.pull().is_limited) = (true, true);
-    let id = play.job(&vendor).exits(2).says("not posted in full").finding()["id"].take();
-    play.job(&vendor).exits(2).says("nothing is spent");
+    let pull = PullRequest::new();
+    let vendor = Model::default().serve();
+    for _ in 0..120 {
+        pull.comment("visitor", "<!-- prosecute 1 summary none -->");
+    }
+    pull.forge.pull().loses_an_answer = true;
+    pull.forge.pull().is_limited = true;
+    let id = pull.job(&vendor).exits(2).says("not posted in full").finding()["id"].take();
+    pull.job(&vendor).exits(2).says("nothing is spent");
     let suggestion = format!("```suggestion\n    {SOUND}\n```");
-    play.shows("prosecute: fail", &[&suggestion]);
-    assert_eq!(play.posted().1[0]["line"], 2);
+    pull.shows("prosecute: fail", &[&suggestion]);
+    let (_, inline) = pull.posted();
+    assert_eq!(inline[0]["line"], 2);
 
-    play.move_lines();
-    assert_eq!(play.job(&vendor).exits(2).finding()["id"], id);
-    play.shows("prosecute: fail", &[&suggestion]);
+    pull.move_lines();
+    assert_eq!(pull.job(&vendor).exits(2).finding()["id"], id);
+    pull.shows("prosecute: fail", &[&suggestion]);
 
-    let (dismiss, reviews) =
-        (format!("/prosecute dismiss {} pages are full", id.as_str().unwrap()), asked(&vendor, Role::Review).len());
-    play.comment("visitor", &dismiss);
-    play.comment("maintainer", "/prosecute dismiss");
-    play.job(&vendor).exits(2).says("visitor is ignored: that is no person").says("maintainer is ignored: write");
-    play.comment("maintainer", &format!("/prosecute dismiss {} fine", &id.as_str().unwrap()[..6]));
-    play.job(&vendor).exits(2).says("copy the whole of it");
-    play.comment("maintainer", &dismiss);
-    assert_eq!(play.job(&vendor).exits(0).finding()["dismissal"]["by"], "maintainer");
+    let dismiss = format!("/prosecute dismiss {} pages are full", id.as_str().unwrap());
+    let reviews = asked(&vendor, Role::Review).len();
+    pull.comment("visitor", &dismiss);
+    pull.comment("maintainer", "/prosecute dismiss");
+    pull.job(&vendor).exits(2).says("visitor is ignored: that is no person").says("maintainer is ignored: write");
+    pull.comment("maintainer", &format!("/prosecute dismiss {} fine", &id.as_str().unwrap()[..6]));
+    pull.job(&vendor).exits(2).says("copy the whole of it");
+    pull.comment("maintainer", &dismiss);
+    assert_eq!(pull.job(&vendor).exits(0).finding()["dismissal"]["by"], "maintainer");
     assert_eq!(asked(&vendor, Role::Review).len(), reviews);
-    play.shows("prosecute: pass", &["**Dismissed** by maintainer"]);
+    pull.shows("prosecute: pass", &["**Dismissed** by maintainer"]);
 
-    play.project.replace("pager.py", DEFECT, "return -(-items // size)");
-    play.push();
-    assert_eq!(play.job(&Model::silent().serve()).exits(0).finding()["status"], "fixed");
-    play.shows("**fixed:**", &["**Fixed:**"]);
+    pull.project.replace("pager.py", DEFECT, "return -(-items // size)");
+    pull.push();
+    assert_eq!(pull.job(&Model::silent().serve()).exits(0).finding()["status"], "fixed");
+    pull.shows("**fixed:**", &["**Fixed:**"]);
 }
 
 #[test]
 fn an_override_is_for_one_head_and_a_newer_head_gets_no_old_report() {
-    let (play, vendor) = (Play::new(), Model::default().serve());
-    play.job(&vendor).exits(2);
-    play.comment("maintainer", "/prosecute override the site is down");
-    play.job(&vendor).exits(0);
-    play.shows("overridden by maintainer", &["The last page is lost"]);
-    play.move_lines();
-    play.job(&vendor).exits(2);
-    play.job(&vendor).exits(2);
-    play.move_lines();
-    assert!(!play.job(&vendor).exits(2).stderr.contains("ignored"));
+    let pull = PullRequest::new();
+    let vendor = Model::default().serve();
+    pull.job(&vendor).exits(2);
+    pull.comment("maintainer", "/prosecute override the site is down");
+    pull.job(&vendor).exits(0);
+    pull.shows("overridden by maintainer", &["The last page is lost"]);
+    pull.move_lines();
+    pull.job(&vendor).exits(2);
+    pull.job(&vendor).exits(2);
+    pull.move_lines();
+    assert!(!pull.job(&vendor).exits(2).stderr.contains("ignored"));
 
-    play.project.replace("pager.py", DEFECT, "return -(-items // size)");
-    play.push();
-    let head = std::mem::replace(&mut play.forge.pull().head, "newer".into());
+    pull.project.replace("pager.py", DEFECT, "return -(-items // size)");
+    pull.push();
+    let head = std::mem::replace(&mut pull.forge.pull().head, "newer".into());
     let silent = Model::silent().serve();
-    play.job(&silent).exits(0).says("has a newer head");
-    play.shows("prosecute: fail", &["The last page is lost"]);
-    play.forge.pull().head = head;
-    play.job(&silent).exits(0);
-    play.shows("prosecute: pass", &["**Fixed:**"]);
+    pull.job(&silent).exits(0).says("has a newer head");
+    pull.shows("prosecute: fail", &["The last page is lost"]);
+    pull.forge.pull().head = head;
+    pull.job(&silent).exits(0);
+    pull.shows("prosecute: pass", &["**Fixed:**"]);
 }
 
 #[test]
 fn the_comments_keep_a_finding_and_its_dismissal_when_the_cache_is_lost() {
-    let (play, vendor) = (Play::new(), Model::default().serve());
-    let id = play.job(&vendor).exits(2).finding()["id"].take();
+    let pull = PullRequest::new();
+    let vendor = Model::default().serve();
+    let id = pull.job(&vendor).exits(2).finding()["id"].take();
     let after_loss = |code| {
-        play.lose_cache();
-        play.move_lines();
-        let finding = play.job(&vendor).exits(code).finding();
-        assert_eq!((&finding["id"], asked(&vendor, Role::Draft).len()), (&id, 1));
+        pull.lose_cache();
+        pull.move_lines();
+        let finding = pull.job(&vendor).exits(code).finding();
+        assert_eq!(finding["id"], id);
+        assert_eq!(asked(&vendor, Role::Draft).len(), 1);
         finding
     };
     after_loss(2);
-    play.comment("maintainer", &format!("/prosecute dismiss {} pages are full", id.as_str().unwrap()));
+    pull.comment("maintainer", &format!("/prosecute dismiss {} pages are full", id.as_str().unwrap()));
     for _ in 0..2 {
         assert_eq!(after_loss(0)["dismissal"]["by"], "maintainer");
     }
-    play.shows("prosecute: pass", &["**Dismissed** by maintainer"]);
+    pull.shows("prosecute: pass", &["**Dismissed** by maintainer"]);
 
-    play.forge.pull().comments.retain(|it| it["user"]["login"] != "maintainer");
+    pull.forge.pull().comments.retain(|comment| comment["user"]["login"] != "maintainer");
     after_loss(2);
-    play.shows("prosecute: fail", &["The last page is lost"]);
+    pull.shows("prosecute: fail", &["The last page is lost"]);
 }
 
 #[test]
 fn an_override_holds_with_no_case_to_record_it_in() {
-    let (play, vendor) = (Play::new(), Model::default().serve());
-    play.job(&vendor).exits(2);
-    play.comment("maintainer", "/prosecute override the site is down");
+    let pull = PullRequest::new();
+    let vendor = Model::default().serve();
+    pull.job(&vendor).exits(2);
+    pull.comment("maintainer", "/prosecute override the site is down");
     let calls = vendor.requests().len();
     for _ in 0..2 {
-        play.lose_cache();
-        assert_eq!(play.job(&vendor).exits(0).json()["verdict"], "blocked");
-        play.shows("overridden by maintainer", &["The last page is lost"]);
+        pull.lose_cache();
+        assert_eq!(pull.job(&vendor).exits(0).json()["verdict"], "blocked");
+        pull.shows("overridden by maintainer", &["The last page is lost"]);
     }
     assert_eq!(vendor.requests().len(), calls);
-    play.move_lines();
-    play.job(&vendor).exits(2);
+    pull.move_lines();
+    pull.job(&vendor).exits(2);
 }
 
 #[test]
 fn with_no_cache_and_no_forge_a_posted_finding_is_not_forgotten() {
-    let play = Play::new();
-    play.job(&Model::default().serve()).exits(2);
-    play.forge.pull().is_down = true;
-    play.job(&Model::silent().serve()).exits(2).says("were not read");
-    play.lose_cache();
-    play.job(&Model::silent().serve()).exits(1).says("only in the pull request's comments");
+    let pull = PullRequest::new();
+    pull.job(&Model::default().serve()).exits(2);
+    pull.forge.pull().is_down = true;
+    pull.job(&Model::silent().serve()).exits(2).says("were not read");
+    pull.lose_cache();
+    pull.job(&Model::silent().serve()).exits(1).says("only in the pull request's comments");
 }
 
 #[test]
 fn a_dismissal_holds_in_the_merge_queue_and_other_events_are_refused() {
-    let (play, vendor) = (Play::new(), Model::default().serve());
-    let id = play.job(&vendor).exits(2).finding()["id"].take();
-    play.enqueue();
-    play.job(&vendor).exits(2);
-    play.comment("maintainer", &format!("/prosecute dismiss {} pages are full", id.as_str().unwrap()));
-    play.job(&vendor).exits(0).finds(&["dismissed executed"]);
-    play.shows("prosecute: fail", &["The last page is lost"]);
+    let pull = PullRequest::new();
+    let vendor = Model::default().serve();
+    let id = pull.job(&vendor).exits(2).finding()["id"].take();
+    pull.enqueue();
+    pull.job(&vendor).exits(2);
+    pull.comment("maintainer", &format!("/prosecute dismiss {} pages are full", id.as_str().unwrap()));
+    pull.job(&vendor).exits(0).finds(&["dismissed executed"]);
+    pull.shows("prosecute: fail", &["The last page is lost"]);
 
-    play.project.git(&["switch", "main"]);
-    play.project.write("../event.json", json!({"workflow_run": {}}).to_string());
-    play.job(&vendor).exits(1).says("names no change");
+    pull.project.git(&["switch", "main"]);
+    pull.project.write("../event.json", json!({"workflow_run": {}}).to_string());
+    pull.job(&vendor).exits(1).says("names no change");
 }
 
 #[test]
 fn an_override_holds_in_the_merge_queue_for_the_same_tree_alone() {
-    let (play, vendor) = (Play::new(), Model::default().serve());
-    play.job(&vendor).exits(2);
-    play.comment("maintainer", "/prosecute override the site is down");
-    play.job(&vendor).exits(0);
-    play.enqueue();
-    assert_eq!(play.job(&vendor).exits(0).json()["override"]["by"], "maintainer");
-    play.project.move_lines();
-    play.enqueue();
-    play.job(&vendor).exits(2);
+    let pull = PullRequest::new();
+    let vendor = Model::default().serve();
+    pull.job(&vendor).exits(2);
+    pull.comment("maintainer", "/prosecute override the site is down");
+    pull.job(&vendor).exits(0);
+    pull.enqueue();
+    assert_eq!(pull.job(&vendor).exits(0).json()["override"]["by"], "maintainer");
+    pull.project.move_lines();
+    pull.enqueue();
+    pull.job(&vendor).exits(2);
 }
 
 #[test]
 fn an_override_that_comes_before_the_summary_is_not_dropped_in_silence() {
-    let (play, vendor) = (Play::new(), Model::default().serve());
-    play.comment("maintainer", "/prosecute override the site is down");
+    let pull = PullRequest::new();
+    let vendor = Model::default().serve();
+    pull.comment("maintainer", "/prosecute override the site is down");
     for _ in 0..2 {
-        play.job(&vendor).exits(2).says("maintainer is ignored: an override");
+        pull.job(&vendor).exits(2).says("maintainer is ignored: an override");
     }
 }
 
 #[test]
 fn the_summary_keeps_a_finding_that_can_have_no_comment_of_its_own() {
-    let (play, silent) = (Play::new(), Model::silent().serve());
+    let pull = PullRequest::new();
+    let silent = Model::silent().serve();
     let push = || {
-        play.lose_cache();
-        play.move_lines();
-        play.forge.pull().diff.clear();
+        pull.lose_cache();
+        pull.move_lines();
+        pull.forge.pull().diff.clear();
     };
     push();
-    let id = play.job(&Model::default().serve()).exits(2).finding()["id"].take();
+    let id = pull.job(&Model::default().serve()).exits(2).finding()["id"].take();
     push();
-    // Its summary has no finding, and must not wipe out the earlier one's.
-    Outcome::of(
-        play.step("review").env("RUNNER_TEMP", play.project.home()).env("GITHUB_STEP_SUMMARY", "../summary.md"),
-    )
-    .exits(1);
-    play.shows("prosecute: blocked", &[]);
-    assert_eq!(play.job(&silent).exits(2).finding()["id"], id);
-    play.comment("maintainer", &format!("/prosecute dismiss {} pages are full", id.as_str().unwrap()));
+    // This job names no model, so its summary has no finding. That summary must not wipe out the earlier finding.
+    let mut step = pull.step("review");
+    step.env("RUNNER_TEMP", pull.project.home()).env("GITHUB_STEP_SUMMARY", "../summary.md");
+    Outcome::of(&mut step).exits(1);
+    pull.shows("prosecute: blocked", &[]);
+    assert_eq!(pull.job(&silent).exits(2).finding()["id"], id);
+    pull.comment("maintainer", &format!("/prosecute dismiss {} pages are full", id.as_str().unwrap()));
     for _ in 0..2 {
         push();
-        play.job(&silent).exits(0).finds(&["dismissed executed"]);
+        pull.job(&silent).exits(0).finds(&["dismissed executed"]);
     }
-    play.shows("prosecute: pass", &[]);
+    pull.shows("prosecute: pass", &[]);
 }
 
 #[test]
 fn a_change_that_is_taken_back_whole_leaves_no_comment_standing() {
-    let (play, silent) = (Play::new(), Model::silent().serve());
-    play.job(&Model::default().serve()).exits(2);
+    let pull = PullRequest::new();
+    let silent = Model::silent().serve();
+    pull.job(&Model::default().serve()).exits(2);
     for (code, words) in [(0, "**No longer reproduced:**"), (2, "Not a bug?")] {
-        play.project.git(&["revert", "--no-edit", "--no-commit", "HEAD"]);
-        play.push();
-        play.job(&silent).exits(code);
-        play.shows("prosecute: ", &[words]);
+        pull.project.git(&["revert", "--no-edit", "--no-commit", "HEAD"]);
+        pull.push();
+        pull.job(&silent).exits(code);
+        pull.shows("prosecute: ", &[words]);
     }
-    assert!(!play.posted().1[0]["body"].as_str().unwrap().contains("No longer"));
+    let (_, inline) = pull.posted();
+    assert!(!inline[0]["body"].as_str().unwrap().contains("No longer"));
 }
 
 #[test]
 fn a_command_of_a_writer_runs_the_last_job_again() {
-    let play = Play::new();
-    let (on_pull, on_issue) = (json!({"number": 12, "pull_request": {}}), json!({"number": 12}));
+    let pull = PullRequest::new();
+    let on_pull = json!({"number": 12, "pull_request": {}});
+    let on_issue = json!({"number": 12});
     for (login, body, (key, place), reruns) in [
         ("visitor", "/prosecute override now", ("issue", &on_pull), 0),
         ("maintainer", "Try /prosecute override", ("issue", &on_pull), 0),
@@ -306,12 +339,10 @@ fn a_command_of_a_writer_runs_the_last_job_again() {
         ("maintainer", "/prosecute override now", ("issue", &on_pull), 1),
         ("maintainer", "/prosecute dismiss 1 no", ("pull_request", &on_issue), 2),
     ] {
-        play.project.write(
-            "../event.json",
-            json!({"comment": {"body": body, "user": {"login": login}}, key: place}).to_string(),
-        );
-        Outcome::of(play.step("rerun").env("GITHUB_WORKFLOW", "prosecute")).exits(0);
-        assert_eq!(play.forge.pull().reruns, vec!["7"; reruns], "{login}: {body}");
+        let event = json!({"comment": {"body": body, "user": {"login": login}}, key: place});
+        pull.project.write("../event.json", event.to_string());
+        Outcome::of(pull.step("rerun").env("GITHUB_WORKFLOW", "prosecute")).exits(0);
+        assert_eq!(pull.forge.pull().reruns, vec!["7"; reruns], "{login}: {body}");
     }
 }
 

@@ -1,4 +1,4 @@
-//! `prosecute rails`, and the rails within `run`.
+//! Tests `prosecute rails`, and the rails as a part of `prosecute run`.
 
 use serde_json::{Value, json};
 
@@ -14,10 +14,12 @@ class Pages(unittest.TestCase):
         self.assertEqual(pager.pages(11, 10), 2)
 ";
 
+/// Makes a project with this policy, a passing test, and no change yet.
 fn project(policy: &str) -> Project {
     Project::with(&[("prosecute.toml", policy), ("pager.py", PAGES), ("tests/test_pager.py", TESTS)])
 }
 
+/// Runs `prosecute rails`, asserts its exit code, and returns the rails of its report.
 #[track_caller]
 fn rails(project: &Project, arguments: &[&str], code: i32) -> Value {
     project.call(&[&["rails", "--format", "json"], arguments].concat()).exits(code).json()["rails"].take()
@@ -27,11 +29,14 @@ fn rails(project: &Project, arguments: &[&str], code: i32) -> Value {
 fn any_edit_of_a_frozen_file_or_of_the_policy_fails_and_a_new_test_does_not() {
     type Edit = fn(&Project);
     let edits: [(Edit, &str); 5] = [
-        (|it| it.replace("tests/test_pager.py", "import pager", "import pager  # edited"), "tests/test_pager.py"),
-        (|it| drop(it.git(&["rm", "tests/test_pager.py"])), "tests/test_pager.py"),
-        (|it| drop(it.git(&["mv", "tests", "checks"])), "tests/test_pager.py"),
-        (|it| it.write_executable("tests/test_pager.py", TESTS), "tests/test_pager.py"),
-        (|it| it.write("prosecute.toml", ""), "prosecute.toml"),
+        (
+            |project| project.replace("tests/test_pager.py", "import pager", "import pager  # edited"),
+            "tests/test_pager.py",
+        ),
+        (|project| drop(project.git(&["rm", "tests/test_pager.py"])), "tests/test_pager.py"),
+        (|project| drop(project.git(&["mv", "tests", "checks"])), "tests/test_pager.py"),
+        (|project| project.write_executable("tests/test_pager.py", TESTS), "tests/test_pager.py"),
+        (|project| project.write("prosecute.toml", ""), "prosecute.toml"),
     ];
     for (edit, path) in edits {
         let project = project("[rails]\nfrozen = ['tests']\n");
@@ -47,8 +52,8 @@ fn any_edit_of_a_frozen_file_or_of_the_policy_fails_and_a_new_test_does_not() {
 fn a_frozen_pattern_that_guards_nothing_is_named() {
     let project = project("[rails]\nfrozen = ['*.py', 'Tests', 'tests', '*.golden']\n");
     project.write("new.golden", "");
-    let said = project.call(&["rails"]).exits(0).says("the frozen pattern \"Tests\" matches no file").stdout;
-    assert_eq!(said.matches("the frozen pattern").count(), 1, "{said}");
+    let stdout = project.call(&["rails"]).exits(0).says("the frozen pattern \"Tests\" matches no file").stdout;
+    assert_eq!(stdout.matches("the frozen pattern").count(), 1, "{stdout}");
 }
 
 #[test]
@@ -70,7 +75,8 @@ fn a_waiver_lets_one_exact_rails_diff_through_on_the_record() {
 
 #[test]
 fn weakened_tests_are_shown_and_handed_to_test_audit_alone() {
-    let (project, vendor) = (project(""), Model::silent().serve());
+    let project = project("");
+    let vendor = Model::silent().serve();
     project.replace("tests/test_pager.py", "    def test_part", "    @unittest.skip('later')\n    def test_part");
     project.call(&["rails"]).exits(0).says("tests/test_pager.py:6 skip-added: @unittest.skip('later')");
     project.git(&["mv", "tests/test_pager.py", "tests/pager_old.py"]);
@@ -117,7 +123,9 @@ fn ci_may_hand_in_its_result_for_this_head_only() {
     project.write("README", "A change");
     project.commit("Change");
     let green = rails(&project, &["--rails-result", "green@HEAD"], 0);
-    assert_eq!((&green["status"], &green["external"], &green["suites"]), (&json!("green"), &json!(true), &json!([])));
+    assert_eq!(green["status"], "green");
+    assert_eq!(green["external"], true);
+    assert_eq!(green["suites"], json!([]));
     project.call(&["rails", "--rails-result", "red@HEAD"]).exits(2).says("red (external");
     project.call(&["rails", "--rails-result", "green@main"]).exits(1).says("whose files are not those of head");
 }
@@ -136,10 +144,9 @@ fn only_the_touched_projects_of_a_monorepo_run() {
     ]);
     project.write("api/api.txt", "still good");
     let suites = rails(&project, &[], 0)["suites"].take();
-    assert_eq!(
-        (suites.as_array().unwrap().len(), &suites[0]["pool"], &suites[0]["status"]),
-        (1, &json!("apis"), &json!("green"))
-    );
+    assert_eq!(suites.as_array().unwrap().len(), 1);
+    assert_eq!(suites[0]["pool"], "apis");
+    assert_eq!(suites[0]["status"], "green");
     project.write("web/other", "touched");
     project.call(&["rails"]).exits(1).says("the set-up `test -e web.txt` of ./web failed");
     project.git(&["rm", "-rf", "web"]);
@@ -148,22 +155,22 @@ fn only_the_touched_projects_of_a_monorepo_run() {
 
 #[test]
 fn hollow_tests_and_surviving_mutants_are_leads_for_test_audit() {
-    let (project, vendor) = (project(""), Model::silent().serve());
+    let project = project("");
+    let vendor = Model::silent().serve();
     project.write("pager.py", format!("{PAGES}\n\ndef is_long(items):\n    return items > 100\n"));
-    let real = "    def test_long(self):\n        self.assertTrue(pager.is_long(500))\n";
+    let real_test = "    def test_long(self):\n        self.assertTrue(pager.is_long(500))\n";
     project.write(
         "tests/test_pager.py",
-        format!("{TESTS}\n{real}\n    def test_long_too(self):\n        self.assertTrue(pager)\n"),
+        format!("{TESTS}\n{real_test}\n    def test_long_too(self):\n        self.assertTrue(pager)\n"),
     );
     let audit = project.run(&vendor, &[]).exits(0).json()["rails"]["audit"].take();
     assert_eq!(audit["hollow"], json!([{"path": "tests/test_pager.py", "line": 12, "name": "test_long_too"}]));
     let survivors: Vec<_> =
-        audit["survivors"].as_array().unwrap().iter().map(|it| it["mutated"].as_str().unwrap()).collect();
+        audit["survivors"].as_array().unwrap().iter().map(|survivor| survivor["mutated"].as_str().unwrap()).collect();
     assert_eq!(survivors, ["return items >= 100", "return items > 101"]);
-    let brief = vendor.requests().into_iter().find(|request| is_review(request, "test-audit", 1)).unwrap().prompt;
-    assert!(
-        brief.contains("test_long_too passes without the change") && brief.contains("becomes `return items >= 100`")
-    );
+    let prompt = vendor.requests().into_iter().find(|request| is_review(request, "test-audit", 1)).unwrap().prompt;
+    assert!(prompt.contains("test_long_too passes without the change"));
+    assert!(prompt.contains("becomes `return items >= 100`"));
 }
 
 #[test]
@@ -171,5 +178,6 @@ fn the_audit_keeps_to_its_time_and_says_what_it_left() {
     let project = project("[rails]\ncommand = 'sleep 0.3'\naudit_time = '100ms'\n");
     project.write("pager.py", format!("{PAGES}LIMIT = 1 + 2\n"));
     let audit = rails(&project, &[], 0)["audit"].take();
-    assert_eq!((&audit["mutants_tried"], &audit["untried"]), (&json!(0), &json!(3)));
+    assert_eq!(audit["mutants_tried"], 0);
+    assert_eq!(audit["untried"], 3);
 }

@@ -1,4 +1,4 @@
-//! Interruptions, resuming, and what is kept.
+//! Tests that a case survives an interruption and can be resumed, and what is stored of it.
 
 use std::sync::atomic::Ordering;
 
@@ -23,12 +23,13 @@ fn a_signal_loses_no_finished_job() {
         }
         project.call(&["show"]).exits(0).says("blocked: the case was stopped");
         hangs.store(false, Ordering::SeqCst);
-        // The case holds the change as it was.
+        // The case has its own copy of the change, so fixing the working tree makes no difference.
         project.write("pager.py", PAGES);
         let spend =
             &project.call(&["resume", "--format", "json"]).exits(2).finds(&["verified executed"]).json()["spend"];
         assert_eq!([Role::Review, Role::Draft, Role::Defence].map(|role| asked(&vendor, role).len()), [15, 1, 2]);
-        assert!(spend["unknown_calls"] == 1 && spend["usd"].as_f64().unwrap() >= vendor.bill().dollars());
+        assert_eq!(spend["unknown_calls"], 1);
+        assert!(spend["usd"].as_f64().unwrap() >= vendor.bill().dollars());
         project.call(&["resume"]).exits(2).says("has its verdict already");
         assert_eq!(vendor.requests().len(), 18);
     }
@@ -37,8 +38,11 @@ fn a_signal_loses_no_finished_job() {
 #[test]
 fn work_survives_a_quota_that_runs_out() {
     let project = Project::with_defect();
-    let broke = Model::default().serve_unless(|request| (role(request) == Role::Draft).then_some(Reply::OutOfCredit));
-    project.run(&broke, &[]).exits(1);
+    let out_of_credit = Model::default().serve_unless(|request| match role(request) {
+        Role::Draft => Some(Reply::OutOfCredit),
+        _ => None,
+    });
+    project.run(&out_of_credit, &[]).exits(1);
     let funded = Model::default().serve();
     project.call(&["resume", "--base-url", &funded.base_url()]).exits(2);
     assert!(asked(&funded, Role::Review).iter().all(|request| pass_of(request) == 3));
@@ -46,17 +50,20 @@ fn work_survives_a_quota_that_runs_out() {
 
 #[test]
 fn two_runs_at_once_both_work_and_leave_the_repository_alone() {
-    let (project, vendor) = (Project::with_defect(), Model::default().serve());
+    let project = Project::with_defect();
+    let vendor = Model::default().serve();
     project.write("untracked.py", "x = 1\n");
     let snapshot = || {
         let mut find = project.program("find");
         find.args([".", "-type", "f", "-printf", "%p %s %T@\n"]).output().unwrap().stdout
     };
-    let (before, scratch) = (snapshot(), tempfile::tempdir().unwrap());
+    let before = snapshot();
+    let scratch = tempfile::tempdir().unwrap();
     let runs = [(); 2]
         .map(|()| project.run_command(Api::Anthropic, &vendor, &[]).env("TMPDIR", scratch.path()).spawn().unwrap());
-    let [one, other] = runs.map(|run| Outcome::from(run.wait_with_output().unwrap()).exits(2).json());
-    assert!(one["case"] != other["case"] && one["findings"][0]["id"] == other["findings"][0]["id"]);
+    let [first, second] = runs.map(|run| Outcome::from(run.wait_with_output().unwrap()).exits(2).json());
+    assert_ne!(first["case"], second["case"]);
+    assert_eq!(first["findings"][0]["id"], second["findings"][0]["id"]);
     assert_eq!(snapshot(), before);
     assert_eq!(std::fs::read_dir(scratch.path()).unwrap().count(), 0);
 }
@@ -66,7 +73,8 @@ fn show_and_replay_need_no_model() {
     let project = Project::with_defect();
     project.call(&["show"]).exits(1).says("start one with `prosecute run`");
     let report = project.run(&Model::default().serve(), &[]).exits(2).json();
-    let (case, finding) = (report["case"].as_str().unwrap(), report["findings"][0]["id"].as_str().unwrap());
+    let case = report["case"].as_str().unwrap();
+    let finding = report["findings"][0]["id"].as_str().unwrap();
     assert_eq!(project.call(&["show", "--format", "json"]).exits(0).json(), report);
     assert_eq!(project.call(&["show", &case[..8], "--format", "json"]).json(), report);
     assert_eq!(project.call(&["show", finding, "--format", "json"]).json(), report["findings"][0]);

@@ -1,4 +1,4 @@
-//! Head is compared with base test by test, with each real runner.
+//! Tests that the rails compare head with base test by test, with each real test runner.
 
 use serde_json::{Value, json};
 
@@ -8,33 +8,39 @@ use crate::support::*;
 /// while the source says `>= 50`.
 struct Shop {
     project: Project,
+    /// The path of the file that says `>= 50`.
     source: &'static str,
-    /// As the report names it.
+    /// The name of the test `free` in the report.
     free: &'static str,
     /// A file and its content, which keep `free` from running.
     switch_off: (&'static str, &'static str),
 }
 
+/// Makes a project with these files and this frozen pattern, and runs the script `install` in it.
 fn project(frozen: &str, files: &[(&str, &str)], install: &str) -> Project {
     let policy = format!("[rails]\nfrozen = ['{frozen}']\naudit_time = '0s'\n");
-    let own = [("prosecute.toml", policy.as_str()), (".gitignore", ".venv\nnode_modules\n")];
-    let project = Project::with(&[files, &own].concat());
+    let common = [("prosecute.toml", policy.as_str()), (".gitignore", ".venv\nnode_modules\n")];
+    let project = Project::with(&[files, &common].concat());
     project.fetch(install);
     project
 }
 
+/// Runs `prosecute rails`, asserts its exit code, and returns the first suite of its report.
 #[track_caller]
 fn suite(project: &Project, code: i32) -> Value {
     project.call(&["rails", "--format", "json"]).exits(code).json()["rails"]["suites"][0].take()
 }
 
 impl Shop {
+    /// Asserts that a harmless change is green in spite of the old failures, that a change which breaks `free` is red,
+    /// and that switching `free` off does not hide the break.
     #[track_caller]
     fn check(self) {
         let Self { project, source, free, switch_off: (path, content) } = self;
         project.replace(source, ">= 50", ">=  50");
         let harmless = suite(&project, 0);
-        assert_eq!((&harmless["status"], &harmless["tests"]["passed"]), (&json!("green"), &json!(1)), "{harmless}");
+        assert_eq!(harmless["status"], "green", "{harmless}");
+        assert_eq!(harmless["tests"]["passed"], 1, "{harmless}");
         assert!(harmless["tests"]["red_on_base"].as_array().unwrap().len() >= 2, "{harmless}");
         project.replace(source, ">=  50", "> 50");
         let broken = suite(&project, 2);
@@ -71,7 +77,7 @@ fn pytest() {
         .check();
 }
 
-/// `runner` comes after a linter that is not installed.
+/// Makes a shop in JavaScript. Its test script calls `runner` only after a linter that is not installed.
 fn node_shop(runner: &str, imports: &str, install: &str, free: &'static str) -> Shop {
     let manifest = json!({"scripts": {"pretest": "exit 1", "test": format!("no-such-linter . && {runner}")}});
     let tests = format!(
@@ -89,6 +95,7 @@ fn node_shop(runner: &str, imports: &str, install: &str, free: &'static str) -> 
     Shop { project: project("test", &files, install), source: "shop.js", free, switch_off }
 }
 
+/// Returns a script that puts these packages in `node_modules`, and leaves `package.json` as it is.
 fn npm_install(package: &str) -> String {
     format!("npm install --silent --prefix ../dependencies {package} && mv ../dependencies/node_modules .")
 }
@@ -145,10 +152,8 @@ fn go() {
     let project = project("shop_test.go", &files, "true");
     project.write("README.go.md", "A change.");
     let output = suite(&project, 0)["run"]["output"].take();
-    assert!(
-        output.as_str().unwrap().contains("--- FAIL: TestOld") && !output.to_string().contains("Action"),
-        "{output}"
-    );
+    assert!(output.as_str().unwrap().contains("--- FAIL: TestOld"), "{output}");
+    assert!(!output.to_string().contains("Action"), "{output}");
     let main = "package shop\nimport \"testing\"\nfunc TestMain(*testing.M) {}\n";
     Shop { project, source: "shop.go", free: "shop: TestFree", switch_off: ("main_test.go", main) }.check();
 }
@@ -268,13 +273,14 @@ fn a_test_that_is_not_frozen_and_stops_running_is_reported_and_is_a_lead() {
     project.write("tests/test_shop.py", format!("{UNITTEST}del A\n"));
     let vendor = Model::silent().serve();
     project.run(&vendor, &["--format", "text"]).exits(0).says("tests that no longer run: test_shop.A.test_free");
-    let brief = vendor.requests().into_iter().find(|request| is_review(request, "test-audit", 1)).unwrap().prompt;
-    assert!(brief.contains("test_shop.A.test_free passes on base and does not run on head"));
+    let prompt = vendor.requests().into_iter().find(|request| is_review(request, "test-audit", 1)).unwrap().prompt;
+    assert!(prompt.contains("test_shop.A.test_free passes on base and does not run on head"));
     project.git(&["rm", "--force", "tests/test_shop.py"]);
     assert_eq!(suite(&project, 0)["tests"]["not_run"], json!([]));
 }
 
-/// The tests of these runs fail, counted from 1 over both sides. They learn their number from a file that we lend them.
+/// Makes a project whose test `test_flaky` fails in these runs, counted from 1 over both sides. Each run reads its
+/// result from a named pipe in `../lent`, which the caller must pass to `--lend`.
 fn failing_in_runs(runs: &'static [u32]) -> Project {
     let project = Project::with(&[("shop.py", PYTHON)]);
     let counter = project.home().join("lent/counter");
@@ -286,7 +292,9 @@ fn failing_in_runs(runs: &'static [u32]) -> Project {
     project.fetch("mkdir ../lent && mkfifo -m 644 ../lent/counter");
     std::thread::spawn(move || {
         for run in 1..=8 {
-            let _closed_early = std::fs::write(&counter, if runs.contains(&run) { "fail" } else { "pass" });
+            let result = if runs.contains(&run) { "fail" } else { "pass" };
+            // The write fails if the reader has closed the pipe early, which does no harm.
+            let _ = std::fs::write(&counter, result);
             // The reader must see the end of this answer before the next is written.
             std::thread::sleep(std::time::Duration::from_millis(20));
         }

@@ -1,4 +1,4 @@
-//! Policy, specs, patches and code, as editors and shells really save them.
+//! Tests policies, specs, patches and code in the encodings in which editors and shells really save them.
 
 use serde_json::json;
 
@@ -8,15 +8,22 @@ const POLICY: &str = "# Café\n[gate]\nseverity = \"Critical\"\n";
 const SPEC: &str = "- AC-1: A café MUST page.\n- ac-2: It SHOULD be quick.\n";
 const SECRET: &str = concat!("ghp_", "0123456789abcdefghijklmnopqrstuvwxyz");
 
-fn forms(text: &str) -> [Vec<u8>; 6] {
+// These are indices into the result of `encodings`.
+const UTF_8: usize = 0;
+const UTF_16_LE: usize = 2;
+const UTF_16_BE: usize = 3;
+
+/// Returns the text as UTF-8 without and with a byte order mark, and then, with Windows line ends, as UTF-16 LE,
+/// UTF-16 BE, Latin-1 and UTF-8.
+fn encodings(text: &str) -> [Vec<u8>; 6] {
     let windows = text.replace('\n', "\r\n");
-    let wide = |order: fn(u16) -> [u8; 2]| format!("\u{feff}{windows}").encode_utf16().flat_map(order).collect();
+    let utf_16 = |order: fn(u16) -> [u8; 2]| format!("\u{feff}{windows}").encode_utf16().flat_map(order).collect();
     let latin = windows.chars().map(|letter| letter as u8).collect();
     [
         text.into(),
         format!("\u{feff}{text}").into(),
-        wide(u16::to_le_bytes),
-        wide(u16::to_be_bytes),
+        utf_16(u16::to_le_bytes),
+        utf_16(u16::to_be_bytes),
         latin,
         windows.into(),
     ]
@@ -25,15 +32,15 @@ fn forms(text: &str) -> [Vec<u8>; 6] {
 #[test]
 fn every_encoding_gives_the_same_result() {
     let vendor = Model::default().serve();
-    let results = forms(POLICY).into_iter().zip(forms(SPEC)).map(|(policy, spec)| {
+    let results = encodings(POLICY).into_iter().zip(encodings(SPEC)).map(|(policy, spec)| {
         let project = Project::with(&[("pager.py", PAGES)]);
         project.write("prosecute.toml", policy);
         project.commit("Policy");
         project.write("../spec.md", spec);
         project.replace("pager.py", SOUND, DEFECT);
-        project.run(&vendor, &["--base", "HEAD", "--spec", "../spec.md"]).exits(0).finds(&["verified executed"]).json()
-            ["criteria"]
-            .take()
+        let outcome =
+            project.run(&vendor, &["--base", "HEAD", "--spec", "../spec.md"]).exits(0).finds(&["verified executed"]);
+        outcome.json()["criteria"].take()
     });
     for criteria in results {
         assert_eq!(
@@ -61,20 +68,21 @@ fn a_guess_at_an_encoding_is_told() {
 
 #[test]
 fn code_in_utf_16_is_read_masked_and_fixed() {
-    let query = |sum: &str| forms(&format!("-- Café, {SECRET}\nSELECT {sum} / 10;\n"));
+    let query = |sum: &str| encodings(&format!("-- Café, {SECRET}\nSELECT {sum} / 10;\n"));
     let script = "python3 -c 'import sqlite3; text = open(\"Pages.SQL\", encoding=\"utf-16\").read()\n\
                   n, = sqlite3.connect(\":memory:\").execute(text).fetchone(); print(\"pages:\", n); exit(n != 2)'";
-    for form in [2, 3] {
+    for encoding in [UTF_16_LE, UTF_16_BE] {
         let project = Project::with(&[]);
-        project.write("Pages.SQL", &query("(11 + 9)")[form]);
+        project.write("Pages.SQL", &query("(11 + 9)")[encoding]);
         project.commit("Count");
-        project.write("Pages.SQL", &query("(11)")[form]);
+        project.write("Pages.SQL", &query("(11)")[encoding]);
         let draft = json!({"script": script, "symptom": "pages: 1", "fix": edit("Pages.SQL", "(11)", "(20)")});
         let claims = vec![claim("Pages.SQL", "SELECT (11) / 10;", "It rounds down")];
         let vendor = Model { claims, ..Model::drafting(draft) }.serve();
         let finding = project.run(&vendor, &["--base", "HEAD"]).exits(2).finds(&["verified executed"]).finding();
-        let read = asked(&vendor, Role::Review).remove(0).prompt;
-        assert!(read.contains("-- Café, ") && !read.replace('\0', "").contains(SECRET), "{read}");
+        let prompt = asked(&vendor, Role::Review).remove(0).prompt;
+        assert!(prompt.contains("-- Café, "), "{prompt}");
+        assert!(!prompt.replace('\0', "").contains(SECRET), "{prompt}");
         assert_eq!(finding["line"], 2);
     }
 }
@@ -88,29 +96,34 @@ fn a_file_that_only_gets_another_encoding_is_still_part_of_the_change() {
 
 #[test]
 fn a_patch_in_two_encodings_is_not_read_by_half() {
-    let adding = |name| forms(&format!("--- /dev/null\n+++ b/{name}\n@@ -0,0 +1 @@\n+x\n"));
-    let (project, one, other) = (Project::bare(), adding("a.py"), adding("b.py"));
-    for (first, second) in [(0, 2), (0, 3), (2, 0)] {
-        project.write("patch", [&one[first][..], &other[second]].concat());
+    let patch_adding = |name| encodings(&format!("--- /dev/null\n+++ b/{name}\n@@ -0,0 +1 @@\n+x\n"));
+    let project = Project::bare();
+    let patch_a = patch_adding("a.py");
+    let patch_b = patch_adding("b.py");
+    for (first, second) in [(UTF_8, UTF_16_LE), (UTF_8, UTF_16_BE), (UTF_16_LE, UTF_8)] {
+        project.write("patch", [&patch_a[first][..], &patch_b[second]].concat());
         project.call(&["run", "--dry-run", "--diff", "patch"]).exits(1).says("part of it is UTF-16");
     }
 }
 
 #[test]
 fn a_patch_to_code_in_utf_16_is_read_or_refused() {
-    let (project, bare) = (Project::with(&[]), Project::bare());
-    project.write("a.ps1", &forms("$a = 1\n")[2]);
+    let project = Project::with(&[]);
+    let bare = Project::bare();
+    project.write("a.ps1", &encodings("$a = 1\n")[UTF_16_LE]);
     project.commit("Start");
-    project.write("a.ps1", &forms(&format!("$a = 2\n$b = '{SECRET}'\n"))[2]);
+    project.write("a.ps1", &encodings(&format!("$a = 2\n$b = '{SECRET}'\n"))[UTF_16_LE]);
     for place in [&project, &bare] {
-        let (patch, vendor) = (place.home().join("patch"), Model::silent().serve());
+        let patch = place.home().join("patch");
+        let vendor = Model::silent().serve();
         let run = |option: &str| {
             project.git(&["diff", option, "--output", patch.to_str().unwrap()]);
             place.run(&vendor, &["--diff", "../patch"])
         };
         run("--patch").exits(1).says("git diff --text");
         run("--text").exits(0);
-        let read = asked(&vendor, Role::Review).remove(0).prompt;
-        assert!(read.contains("$a = 2") && !read.replace('\0', "").contains(SECRET), "{read}");
+        let prompt = asked(&vendor, Role::Review).remove(0).prompt;
+        assert!(prompt.contains("$a = 2"), "{prompt}");
+        assert!(!prompt.replace('\0', "").contains(SECRET), "{prompt}");
     }
 }

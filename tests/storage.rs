@@ -1,4 +1,4 @@
-//! The state directory: full, damaged, or written by an earlier release.
+//! Tests a state directory that is full, is damaged, or was written by an earlier release.
 
 use std::fs;
 use std::path::Path;
@@ -9,16 +9,18 @@ use serde_json::Value;
 
 use crate::support::*;
 
+/// The directory of files that were stored in format version 1.
 const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/v1");
 
-/// What the script prints. Its arguments are the command, and `../disk` holds 4 MB.
+/// Runs a shell script for which `../disk` is a file system of 4 MB, and returns what the script prints. The script
+/// gets `command` as its arguments.
 fn beside_a_small_disk(project: &Project, script: &str, command: &Command) -> String {
     let disk = project.home().join("disk");
     fs::create_dir(&disk).unwrap();
-    let mut small = project.program("bwrap");
-    small.args(["--dev-bind", "/", "/", "--size", "4000000", "--tmpfs"]).arg(disk);
-    small.args(["sh", "-c", script, "sh"]).arg(command.get_program()).args(command.get_args());
-    Outcome::of(small.env("ANTHROPIC_API_KEY", prosecute_testkit::KEY)).exits(0).stdout
+    let mut bwrap = project.program("bwrap");
+    bwrap.args(["--dev-bind", "/", "/", "--size", "4000000", "--tmpfs"]).arg(disk);
+    bwrap.args(["sh", "-c", script, "sh"]).arg(command.get_program()).args(command.get_args());
+    Outcome::of(bwrap.env("ANTHROPIC_API_KEY", prosecute_testkit::KEY)).exits(0).stdout
 }
 
 #[test]
@@ -36,7 +38,8 @@ fn a_full_temporary_directory_is_not_taken_for_a_missing_sandbox() {
 
 #[test]
 fn a_disk_that_fills_at_any_point_gives_a_clear_error_and_loses_no_case() {
-    let (project, vendor) = (Project::with_defect(), Model::silent().serve());
+    let project = Project::with_defect();
+    let vendor = Model::silent().serve();
     // Each round leaves a little more room than the last, until a case fits.
     let script = r#"export PROSECUTE_STATE_DIR=$HOME/disk/state
         first=$("$@" | jq -r .case) && "$1" show "$first" >../first
@@ -53,19 +56,21 @@ fn a_disk_that_fills_at_any_point_gives_a_clear_error_and_loses_no_case() {
     let refusals = beside_a_small_disk(&project, script, &run);
     assert!((5..100).contains(&refusals.lines().count()), "{refusals}");
     for refusal in refusals.lines() {
-        assert!(
-            refusal.starts_with("1 blocked ") && refusal.contains("No space left") && refusal.contains("free space"),
-            "{refusal}"
-        );
+        assert!(refusal.starts_with("1 blocked "), "{refusal}");
+        assert!(refusal.contains("No space left"), "{refusal}");
+        assert!(refusal.contains("free space"), "{refusal}");
     }
 }
 
 #[test]
 fn a_damaged_file_leaves_its_case_readable_or_named_as_lost() {
-    let (project, vendor) = (Project::with_defect(), Model::default().serve());
+    let project = Project::with_defect();
+    let vendor = Model::default().serve();
     let run = || project.run(&vendor, &["--state-dir", "../state", "--sandbox", "none"]).exits(2).json();
-    let (whole, hurt) = (run(), run());
-    let (state, case) = (project.home().join("state"), hurt["case"].as_str().unwrap());
+    let intact = run();
+    let damaged = run();
+    let state = project.home().join("state");
+    let case = damaged["case"].as_str().unwrap();
     let call =
         |arguments: &[&str]| project.call(&[arguments, &["--state-dir", "../state", "--format", "json"]].concat());
     let damage = |name: &str| {
@@ -76,56 +81,61 @@ fn a_damaged_file_leaves_its_case_readable_or_named_as_lost() {
     damage("manifest.json");
     call(&["show", case, "--manifest", "../manifest.json"]).exits(1).says("run again with --fresh");
     damage("report.json");
-    assert_eq!(call(&["show", case]).exits(0).says("report.json").json()["findings"], hurt["findings"]);
+    assert_eq!(call(&["show", case]).exits(0).says("report.json").json()["findings"], damaged["findings"]);
     call(&["resume", case]).exits(2);
-    ["report.json", "journal/db"].into_iter().for_each(damage);
+    damage("report.json");
+    damage("journal/db");
     for command in ["show", "resume"] {
         call(&[command, case]).exits(1).says(&format!("case {case} is lost"));
     }
     call(&["spend"]).exits(0).says(&format!("case {case} is left out"));
-    ["journal/conf", "launch.json"].into_iter().for_each(damage);
-    let said = call(&["show", case]).exits(1).says(&format!("case {case} cannot be read")).stderr;
-    assert_eq!(said.matches(&format!("case {case} is lost")).count(), 1, "{said}");
-    assert_eq!(call(&["show", whole["case"].as_str().unwrap()]).exits(0).json(), whole);
+    damage("journal/conf");
+    damage("launch.json");
+    let stderr = call(&["show", case]).exits(1).says(&format!("case {case} cannot be read")).stderr;
+    assert_eq!(stderr.matches(&format!("case {case} is lost")).count(), 1, "{stderr}");
+    assert_eq!(call(&["show", intact["case"].as_str().unwrap()]).exits(0).json(), intact);
 
     for blob in fs::read_dir(state.join("blobs")).unwrap().map(|entry| entry.unwrap().path()) {
         fs::write(&blob, vec![0; fs::metadata(&blob).unwrap().len() as usize]).unwrap();
     }
-    assert_eq!(run()["findings"], whole["findings"]);
+    assert_eq!(run()["findings"], intact["findings"]);
 }
 
 #[test]
 fn a_journal_that_has_lost_its_end_spends_nothing_again_and_leaves_its_report() {
-    let (project, vendor) = (Project::with_defect(), Model::default().serve());
+    let project = Project::with_defect();
+    let vendor = Model::default().serve();
     let call = |arguments: &[&str]| project.call(&[arguments, &["--state-dir", "../state"]].concat());
-    let report = project.run(&vendor, &["--state-dir", "../state", "--sandbox", "none", "--max-passes", "2"]).exits(3);
-    let (report, calls) = (report.json(), vendor.requests().len());
+    let report =
+        project.run(&vendor, &["--state-dir", "../state", "--sandbox", "none", "--max-passes", "2"]).exits(3).json();
+    let calls = vendor.requests().len();
     let case = report["case"].as_str().unwrap();
     project.fetch(&format!("cd ../state/cases/{case}/journal && truncate --size $(($(wc -c <db) / 2)) db"));
     for command in [&["resume", "--max-passes", "3"][..], &["override", "--why", "now", "--by", "me"]] {
         call(command).exits(1).says(&format!("case {case} is lost"));
     }
-    assert_eq!((call(&["show", "--format", "json"]).json(), vendor.requests().len()), (report.clone(), calls));
+    assert_eq!(call(&["show", "--format", "json"]).json(), report);
+    assert_eq!(vendor.requests().len(), calls);
     project.fetch(&format!("rm ../state/cases/{case}/launch.json"));
     call(&["spend"]).exits(0).says(&format!("case {case} is lost"));
 }
 
 #[test]
 fn what_format_version_1_stored_still_opens() {
-    let (project, fixture) = (Project::with_defect(), |name: &str| Path::new(VERSION_1).join(name));
+    let project = Project::with_defect();
+    let fixture = |name: &str| Path::new(VERSION_1).join(name);
     project.fetch(&format!("cp -R '{VERSION_1}/state' .."));
     let call =
         |arguments: &[&str]| project.call(&[arguments, &["--state-dir", "../state", "--format", "json"]].concat());
     let report: Value = serde_json::from_slice(&fs::read(fixture("report.json")).unwrap()).unwrap();
-    let (case, finding) = (report["case"].as_str().unwrap(), report["findings"][0]["id"].as_str().unwrap());
+    let case = report["case"].as_str().unwrap();
+    let finding = report["findings"][0]["id"].as_str().unwrap();
     assert_holds(&call(&["show", case]).exits(0).json(), &report);
     fs::remove_file(project.home().join(format!("state/cases/{case}/report.json"))).unwrap();
     assert_holds(&call(&["show", case]).exits(0).json(), &report);
     call(&["replay", finding]).exits(2).says("pages: 1");
-    assert_eq!(
-        call(&["dismiss", finding, "--case", case, "--why", "it is meant", "--by", "me"]).exits(0).json()["verdict"],
-        "pass"
-    );
+    let dismissed = call(&["dismiss", finding, "--case", case, "--why", "it is meant", "--by", "me"]).exits(0);
+    assert_eq!(dismissed.json()["verdict"], "pass");
 
     let waiting = call(&["decisions"]).exits(0).json()["decisions"][0]["case"].take();
     let vendor = Model::default().serve();
@@ -146,7 +156,8 @@ fn what_format_version_1_stored_still_opens() {
 
 #[test]
 fn a_report_that_is_damaged_and_still_json_is_not_believed() {
-    let (project, vendor) = (Project::with_defect(), Model::default().serve());
+    let project = Project::with_defect();
+    let vendor = Model::default().serve();
     let report = project.run(&vendor, &["--state-dir", "../state"]).exits(2).json();
     let file = project.home().join(format!("state/cases/{}/report.json", report["case"].as_str().unwrap()));
     fs::write(&file, fs::read_to_string(&file).unwrap().replace("n != 2", "n != 1")).unwrap();
@@ -169,20 +180,22 @@ fn a_damaged_set_up_is_made_again() {
 
 #[test]
 fn a_disk_that_fills_under_a_script_kills_no_finding_and_excuses_no_test() {
-    let on_a_small_disk = |project: &Project, command: &Command| {
+    let assert_blocked_on_a_small_disk = |project: &Project, command: &Command| {
         let report = beside_a_small_disk(project, r#"TMPDIR=$HOME/disk "$@"; [ $? = 1 ]"#, command);
-        assert!(report.contains("blocked") && report.contains("free space of TMPDIR"), "{report}");
+        assert!(report.contains("blocked"), "{report}");
+        assert!(report.contains("free space of TMPDIR"), "{report}");
     };
-    // The first tells nothing of what went wrong, the second leaves no trace on the disk, and the third hides both ways.
+    // The first ending hides the error message, the second frees the disk again, and the third does both.
     for ending in ["2>&-", "|| { rm $TMPDIR/big; false; }", "2>&- || { rm $TMPDIR/big; false; }"] {
         let filling = format!("cat /dev/zero >$TMPDIR/big {ending}");
-        let (project, vendor) = (Project::with_defect(), Model::drafting(draft(&filling)).serve());
-        on_a_small_disk(&project, &project.run_command(Api::Anthropic, &vendor, &[]));
+        let project = Project::with_defect();
+        let vendor = Model::drafting(draft(&filling)).serve();
+        assert_blocked_on_a_small_disk(&project, &project.run_command(Api::Anthropic, &vendor, &[]));
     }
-    let telling = Model::drafting(draft("echo 'write error: No space left on device'; false")).serve();
-    Project::with_defect().run(&telling, &[]).exits(1).finds(&["undecided"]).says("No space left");
+    let printing_the_error = Model::drafting(draft("echo 'write error: No space left on device'; false")).serve();
+    Project::with_defect().run(&printing_the_error, &[]).exits(1).finds(&["undecided"]).says("No space left");
     let test = "import tempfile, unittest\nclass A(unittest.TestCase):\n    def test_a(self):\n        \
                 with tempfile.TemporaryFile() as file: file.write(bytes(9000000))\n";
     let project = Project::with_defect_and(&[("test_a.py", test)]);
-    on_a_small_disk(&project, &project.command(&["rails"]));
+    assert_blocked_on_a_small_disk(&project, &project.command(&["rails"]));
 }

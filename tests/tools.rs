@@ -1,4 +1,4 @@
-//! `init`, `doctor` and `guard`.
+//! Tests the commands `init`, `doctor` and `guard`.
 
 use std::fs::File;
 
@@ -6,6 +6,7 @@ use prosecute_testkit::{FakeVendor, Reply};
 
 use crate::support::*;
 
+/// Makes a repository with a Python project in `api` and a Node project in `web`, whose tests pass.
 fn tested_project() -> Project {
     let tests = "import unittest\nclass A(unittest.TestCase):\n    def test_a(self): pass\n";
     Project::with(&[
@@ -53,9 +54,8 @@ fn guard_exits_2_with_the_reason_and_fails_closed() {
     let project = Project::with(&[("pager.py", PAGES)]);
     let guard = |role: &str, call: &str| {
         project.write("../call.json", call);
-        Outcome::of(
-            project.command(&["guard", "--role", role]).stdin(File::open(project.home().join("call.json")).unwrap()),
-        )
+        let stdin = File::open(project.home().join("call.json")).unwrap();
+        Outcome::of(project.command(&["guard", "--role", role]).stdin(stdin))
     };
     let call = r#"{"tool_name": "Bash", "tool_input": {"command": "echo > src/../tests/a.py"}}"#;
     assert!(guard("implementer", call).exits(2).stderr.contains("may not write \"tests/a.py\""));

@@ -1,4 +1,4 @@
-//! A pass needs evidence too: a claim dies only of a run or a reading that refutes it.
+//! Tests that a pass needs evidence too: a claim is killed only by a run or a reading that refutes it.
 
 use prosecute_testkit::{Api, FakeVendor, Reply, Request};
 use serde_json::{Value, json};
@@ -6,18 +6,22 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 const FORMATS: [&str; 8] = ["text", "json", "markdown", "html", "sarif", "rdjson", "gitlab", "annotations"];
+/// A script that runs the accused code on an input for which the defect does not show.
 const SOUND_CHECK: &str = "python3 -c 'import pager; exit(pager.pages(20, 10) != 2)'";
+/// A script that loads the accused code, and skips its only test.
 const SKIPPED_TEST: &str = "python3 -c 'import unittest, pager
 class A(unittest.TestCase):
     def test_pages(self): self.skipTest(1)
 unittest.main(exit=False)'";
 
+/// Makes a draft that has no script, and these extra fields.
 fn giving_up(fields: Value) -> Value {
     let mut draft = json!({"script": "", "symptom": "", "fix": []});
     draft.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     draft
 }
 
+/// Tells whether a request asks the defence to refute a claim by reading alone.
 fn is_reading(request: &Request) -> bool {
     request.prompt.contains("refute a claim by reading")
 }
@@ -37,7 +41,7 @@ fn a_draft_that_proves_nothing_leaves_the_claim_undecided_unless_a_reading_refut
         let project = Project::with_defect();
         let vendor = Model::drafting(draft.clone()).serve();
         project.run(&vendor, &[]).blocks_as_undecided(cause).says(words);
-        assert_eq!(asked(&vendor, Role::Defence).iter().filter(|it| is_reading(it)).count(), 1);
+        assert_eq!(asked(&vendor, Role::Defence).iter().filter(|request| is_reading(request)).count(), 1);
         let vendor = Model { defence: refuting(), ..Model::drafting(draft) }.serve();
         project.run(&vendor, &[]).exits(0).finds(&["killed unfounded"]);
         assert_eq!(asked(&vendor, Role::Defence).len(), 2);
@@ -90,12 +94,12 @@ fn an_objection_that_lacks_a_part_is_sent_back_once_and_then_kills_nothing() {
         defence[field] = if field == "citation" { Value::Null } else { json!("") };
         defence
     };
-    let mut of_failed_script = refuting();
-    of_failed_script["citation"] = json!({"path": "script", "quote": "nopm test --all"});
-    for defence in [without("ground"), without("reason"), without("citation"), of_failed_script] {
+    let mut citing_failed_script = refuting();
+    citing_failed_script["citation"] = json!({"path": "script", "quote": "nopm test --all"});
+    for defence in [without("ground"), without("reason"), without("citation"), citing_failed_script] {
         let vendor = Model { defence, ..Model::drafting(draft("nopm test --all")) }.serve();
         project.run(&vendor, &[]).blocks_as_undecided("script-failed");
-        assert_eq!(asked(&vendor, Role::Defence).iter().map(|it| it.turn).collect::<Vec<_>>(), [0, 1]);
+        assert_eq!(asked(&vendor, Role::Defence).iter().map(|request| request.turn).collect::<Vec<_>>(), [0, 1]);
     }
 }
 
@@ -116,11 +120,9 @@ fn a_finding_that_policy_lets_through_is_shown_beside_the_verdict_in_every_forma
     let project = Project::with_defect_and(&[("prosecute.toml", "[gate]\nundecided = 'warn'\n")]);
     let vendor = Model::drafting(draft("nopm test")).serve();
     let outcome = project.run(&vendor, &["--fix-with", "touch ../built"]).exits(0).finds(&["undecided"]);
-    assert_eq!(
-        (&outcome.json()["reason_code"], &outcome.finding()["gates"]),
-        (&json!("undecided-allowed"), &json!(false))
-    );
-    assert!(!project.home().join("built").exists(), "it was handed to the builder");
+    assert_eq!(outcome.json()["reason_code"], "undecided-allowed");
+    assert_eq!(outcome.finding()["gates"], false);
+    assert!(!project.home().join("built").exists(), "the undecided finding was handed to the builder");
     for format in FORMATS {
         project.call(&["show", "--format", format]).exits(0).says("1 undecided finding").says("The last page is lost");
     }
@@ -139,7 +141,8 @@ fn a_misquote_is_sent_back_with_the_nearest_lines_and_the_first_answer_is_not_lo
             _ => None,
         });
     Project::with_defect().run(&vendor, &[]).exits(2).finds(&["verified executed", "killed not-reproduced"]);
-    let second_turn = vendor.requests().into_iter().find(|it| role(it) == Role::Review && it.turn == 1).unwrap();
+    let second_turn =
+        vendor.requests().into_iter().find(|request| role(request) == Role::Review && request.turn == 1).unwrap();
     assert!(second_turn.later[0].contains(&format!("pager.py:2:     {DEFECT}")), "{:?}", second_turn.later);
 }
 
@@ -151,13 +154,17 @@ fn a_quote_that_is_nearly_right_is_corrected_and_tried() {
     assert_eq!(asked(&vendor, Role::Review).len(), 15);
 }
 
-/// Claims on the width and the height of a box, whose drafts have these fixes.
+/// Makes a project whose change gets both the width and the height of a box wrong, and a vendor that raises a claim on
+/// each. The drafts of the two claims have these fixes.
 fn two_claims(width_fix: Value, height_fix: Value) -> (Project, FakeVendor) {
     let project = Project::with(&[("README", "Boxes")]);
     project.write("box.py", "def size(w, h):\n    width = w + 1\n    height = h + 2\n    return width, height\n");
     let claims = vec![claim("box.py", "w + 1", "It is too wide"), claim("box.py", "h + 2", "It is too high")];
     let vendor = Model { claims, ..Model::default() }.serve_unless(move |request| {
-        let is_of_width = (role(request) == Role::Draft).then(|| claim_in(request))? == "It is too wide";
+        if role(request) != Role::Draft {
+            return None;
+        }
+        let is_of_width = claim_in(request) == "It is too wide";
         let (index, fix) = if is_of_width { (0, &width_fix) } else { (1, &height_fix) };
         let script = format!("python3 -c 'import box; assert box.size(0, 0)[{index}] == 0'");
         Some(Reply::call("submit_reproduction", json!({"script": script, "symptom": "AssertionError", "fix": fix})))
@@ -167,10 +174,10 @@ fn two_claims(width_fix: Value, height_fix: Value) -> (Project, FakeVendor) {
 
 #[test]
 fn findings_merge_only_when_each_fix_cures_the_other_and_then_keep_all_their_claims() {
-    let both = edit("box.py", "w + 1\n    height = h + 2", "w\n    height = h");
-    let (project, vendor) = two_claims(edit("box.py", "w + 1", "w"), both.clone());
+    let fix_of_both = edit("box.py", "w + 1\n    height = h + 2", "w\n    height = h");
+    let (project, vendor) = two_claims(edit("box.py", "w + 1", "w"), fix_of_both.clone());
     project.run(&vendor, &[]).exits(2).finds(&["verified executed"; 2]);
-    let (project, vendor) = two_claims(both.clone(), both);
+    let (project, vendor) = two_claims(fix_of_both.clone(), fix_of_both);
     project.run(&vendor, &[]).exits(2).finds(&["verified executed"]);
     for format in FORMATS {
         project.call(&["show", "--format", format]).exits(0).says("It is too wide").says("It is too high");
@@ -179,23 +186,25 @@ fn findings_merge_only_when_each_fix_cures_the_other_and_then_keep_all_their_cla
 
 #[test]
 fn a_push_that_cures_one_of_two_merged_defects_does_not_fix_the_other() {
-    let both = edit("box.py", "w + 1\n    height = h + 2", "w\n    height = h");
-    let (project, vendor) = two_claims(both.clone(), both);
+    let fix_of_both = edit("box.py", "w + 1\n    height = h + 2", "w\n    height = h");
+    let (project, vendor) = two_claims(fix_of_both.clone(), fix_of_both);
     let push = |vendor: &FakeVendor| Outcome::of(&mut project.model_command("run", Api::Anthropic, vendor, &[]));
     push(&vendor).exits(2).finds(&["verified executed"]);
     project.replace("box.py", "w + 1", "w");
     let silent = Model::silent().serve();
     let report = push(&silent).exits(2).json();
-    let gating: Vec<_> = report["findings"].as_array().unwrap().iter().filter(|it| it["gates"] == true).collect();
-    assert_eq!((gating.len(), &gating[0]["claim"]), (1, &json!("It is too high")));
+    let gating: Vec<_> =
+        report["findings"].as_array().unwrap().iter().filter(|finding| finding["gates"] == true).collect();
+    assert_eq!(gating.len(), 1);
+    assert_eq!(gating[0]["claim"], "It is too high");
     project.replace("box.py", "h + 2", "h");
     push(&silent).exits(0).finds(&["fixed"; 2]);
 }
 
 #[test]
 fn merged_defects_that_one_push_cures_stay_one_finding_and_cost_no_token() {
-    let both = edit("box.py", "w + 1\n    height = h + 2", "w\n    height = h");
-    let (project, vendor) = two_claims(both.clone(), both);
+    let fix_of_both = edit("box.py", "w + 1\n    height = h + 2", "w\n    height = h");
+    let (project, vendor) = two_claims(fix_of_both.clone(), fix_of_both);
     let push = |vendor: &FakeVendor| Outcome::of(&mut project.model_command("run", Api::Anthropic, vendor, &[]));
     push(&vendor).exits(2);
     project.replace("box.py", "w + 1\n    height = h + 2", "w\n    height = h");
