@@ -1,11 +1,14 @@
-//! Where plants come from, and which of them count.
+//! Tests where plants come from, and which of them count.
 
 use super::*;
 
+/// The path and the content of a policy that runs the project's tests.
 const RAILS: (&str, &str) =
     ("prosecute.toml", "[rails]\ncommand = 'python3 -m unittest discover tests'\naudit_time = '0s'\n");
+/// A test that catches the bug in `halved`, and no other.
 const TEST: &str = "import unittest, shop\nclass T(unittest.TestCase):\n    def test_half(self):\n        self.assertEqual(shop.halved(8), 4)\n";
 
+/// Makes a repository in which one commit adds the shop with its test, and the next adds the policy.
 fn tested_shop() -> Project {
     let project = merged_shop(&[]);
     project.git(&["switch", "main"]);
@@ -13,7 +16,7 @@ fn tested_shop() -> Project {
     project.write("shop.py", SHOP.replace("\n\n\n\n", "\n\n\n\n\n"));
     project.git(&["reset", "--soft", "HEAD~2"]);
     project.commit("Add the shop");
-    // Today's policy applies, though the diff is older.
+    // Calibration uses the newest policy, although the diff that it plants in is older.
     project.write(RAILS.0, RAILS.1);
     project.commit("Gate it");
     project
@@ -21,14 +24,17 @@ fn tested_shop() -> Project {
 
 #[test]
 fn only_a_plant_that_builds_and_has_a_witness_counts() {
-    let (project, vendor) = (tested_shop(), reviewer(&BUGS));
-    let with = |bug: Bug, change: Value| {
-        let mut listed = bug.listed(&project);
-        change.as_object().unwrap().iter().for_each(|(field, value)| listed[field] = value.clone());
-        listed
+    let project = tested_shop();
+    let vendor = reviewer(&BUGS);
+    let with = |bug: Bug, overrides: Value| {
+        let mut plant = bug.as_plant(&project);
+        for (field, value) in overrides.as_object().unwrap() {
+            plant[field] = value.clone();
+        }
+        plant
     };
     let plants = json!([
-        BUGS[0].listed(&project),
+        BUGS[0].as_plant(&project),
         with(BUGS[3], json!({"witness": null})),
         with(BUGS[1], json!({"witness": null})),
         with(BUGS[2], json!({"witness": {"cmd": "false"}})),
@@ -51,15 +57,16 @@ fn only_a_plant_that_builds_and_has_a_witness_counts() {
         "no-witness",
         "no-witness",
     ];
-    assert_eq!(each(&measured["apart"], "flaw"), flaws, "{measured:#}");
+    assert_eq!(sorted_values(&measured["apart"], "flaw"), flaws, "{measured:#}");
     assert_eq!(measured["apart"].to_string().matches("head has no such file").count(), 1);
-    assert_eq!((&measured["caught_by_tests"], vendor.requests().len()), (&json!(1), 0));
+    assert_eq!(measured["caught_by_tests"], 1);
+    assert_eq!(vendor.requests().len(), 0);
 
     project.write("shop.py", SHOP.replace("\n\n\n\n", "\n\n\n\n\n").replace(BUGS[0].sound, "return 4999 < cents"));
-    let back = json!({"file": "shop.py", "line": 2, "original": "4999 < cents", "mutated": "cents >= 5000"});
-    project.write("../plants.json", json!([back, BUGS[1].listed(&project)]).to_string());
+    let back_to_base = json!({"file": "shop.py", "line": 2, "original": "4999 < cents", "mutated": "cents >= 5000"});
+    project.write("../plants.json", json!([back_to_base, BUGS[1].as_plant(&project)]).to_string());
     assert_eq!(
-        each(&project.calibrate_listed(&vendor, &["--base", "main"]).exits(1).json()["apart"], "flaw"),
+        sorted_values(&project.calibrate_listed(&vendor, &["--base", "main"]).exits(1).json()["apart"], "flaw"),
         ["outside-diff"; 2]
     );
 }
@@ -70,11 +77,16 @@ fn mechanical_and_subtle_plants_are_made_within_the_budget_and_a_seed_repeats_th
     let vendor = FakeVendor::start(move |request| match role(request) {
         Role::Invent if request.turn == 0 => Reply::call("run", json!({"script": "echo tried"})),
         Role::Invent => {
-            let plant = |bug: Bug, witness: &str| json!({"path": "shop.py", "line": 1, "original": bug.sound, "mutated": bug.faulty, "category": bug.category, "defect": "It is wrong.", "witness": witness});
-            let same = shop("return int(text)", "return int(text, 10)", "logic", "");
+            let plant = |bug: Bug, witness: &str| {
+                json!({
+                    "path": "shop.py", "line": 1, "original": bug.sound, "mutated": bug.faulty,
+                    "category": bug.category, "defect": "It is wrong.", "witness": witness,
+                })
+            };
+            let harmless = shop("return int(text)", "return int(text, 10)", "logic", "");
             let plants = [
                 plant(subtle, "! python3 -c 'import shop; shop.parsed(\"x\")'"),
-                plant(same, "sed -n 28p shop.py | grep -q 'int(text)'"),
+                plant(harmless, "sed -n 28p shop.py | grep -q 'int(text)'"),
                 plant(Bug { faulty: "return 1  # not so", ..BUGS[3] }, "true"),
             ];
             Reply::call("submit_plants", json!({"plants": plants}))
@@ -86,25 +98,29 @@ fn mechanical_and_subtle_plants_are_made_within_the_budget_and_a_seed_repeats_th
     let measured = project.calibrate(&vendor, &arguments).exits(0).json();
     assert_eq!(measured["head"], project.git(&["rev-parse", "main~1"]).trim());
     assert_eq!(
-        [&measured["sources"]["subtle"], &measured["sources"]["mechanical"]].map(|it| counts(it)[1]),
+        [&measured["sources"]["subtle"], &measured["sources"]["mechanical"]].map(|recall| counts(recall)[1]),
         [1, 5],
         "{measured:#}"
     );
-    assert!(each(&measured["apart"], "detail").iter().any(|detail| detail.contains("tests the text")), "{measured:#}");
-    assert!(each(&measured["apart"], "flaw").contains(&"telltale".to_owned()));
+    assert!(
+        sorted_values(&measured["apart"], "detail").iter().any(|detail| detail.contains("tests the text")),
+        "{measured:#}"
+    );
+    assert!(sorted_values(&measured["apart"], "flaw").contains(&"telltale".to_owned()));
     assert_eq!(asked(&vendor, Role::Invent)[1].later, ["exit 0\ntried"]);
     assert!(!asked(&vendor, Role::Witness).is_empty());
     assert_eq!(measured["spend"]["usd"], vendor.bill().dollars());
     assert_eq!(project.call(&["spend", "--format", "json"]).json()["total"]["usd"], vendor.bill().dollars());
     project.call(&["show"]).exits(1).says("holds no case");
 
-    let (ids, silent) = (each(&measured["plants"], "id"), reviewer(&[]));
+    let ids = sorted_values(&measured["plants"], "id");
+    let silent = reviewer(&[]);
     for arguments in [&arguments[..4], &["--plants-file", "../saved.json"]] {
-        assert_eq!(each(&project.calibrate(&silent, arguments).exits(0).json()["plants"], "id"), ids);
+        assert_eq!(sorted_values(&project.calibrate(&silent, arguments).exits(0).json()["plants"], "id"), ids);
     }
     assert_eq!(silent.requests().len(), asked(&silent, Role::Review).len());
 
-    // On another machine too, where nothing is kept.
+    // A seed also gives the same plants on another machine, which has none of them stored.
     let mechanical = |seed: &str| {
         let arguments = [
             "--plants",
@@ -116,9 +132,10 @@ fn mechanical_and_subtle_plants_are_made_within_the_budget_and_a_seed_repeats_th
             "--state-dir",
             &format!("../state-{}", fastrand::u64(..)),
         ];
-        each(&project.calibrate(&vendor, &arguments).exits(1).json()["plants"], "id")
+        sorted_values(&project.calibrate(&vendor, &arguments).exits(1).json()["plants"], "id")
     };
-    assert!(mechanical("1") == mechanical("1") && mechanical("1") != mechanical("2"));
+    assert_eq!(mechanical("1"), mechanical("1"));
+    assert_ne!(mechanical("1"), mechanical("2"));
 }
 
 #[test]
@@ -137,7 +154,7 @@ fn a_past_fix_is_reverted_with_its_tests_and_notes_out_of_sight() {
         project.replace("CHANGELOG.md", "# Changes\n", &format!("# Changes\n- TELLTALE{index} note\n"));
         let test = format!(
             "import unittest, shop as m\nclass T(unittest.TestCase):\n    def test_TELLTALE{index}(self): assert {}\n",
-            bug.holds
+            bug.check
         );
         project.write(&format!("tests/test_{index}.py"), test);
         project.commit(&format!("Fix TELLTALE{index}"));
@@ -147,7 +164,7 @@ fn a_past_fix_is_reverted_with_its_tests_and_notes_out_of_sight() {
     project.commit("Tidy");
     project.write("tax.py", "RATE = 19\n");
     project.commit("Add tax");
-    // What is installed is no longer what that diff asked for.
+    // After this commit, the installed dependencies are no longer those that the calibrated diff asked for.
     project.write("requirements.txt", "# nothing\n");
     project.commit("Bump");
     project.write(".git/info/exclude", ".venv\n");
@@ -164,21 +181,14 @@ fn a_past_fix_is_reverted_with_its_tests_and_notes_out_of_sight() {
         .calibrate(&vendor, &["--base", "main~2", "--head", "main~1", "--sources", "real", "--plants", "5"])
         .exits(0)
         .json();
-    assert_eq!(
-        (counts(&measured["sources"]["real"]), &measured["caught_by_tests"]),
-        ([5, 5], &json!(0)),
-        "{measured:#}"
-    );
+    assert_eq!(counts(&measured["sources"]["real"]), [5, 5], "{measured:#}");
+    assert_eq!(measured["caught_by_tests"], 0, "{measured:#}");
+    // A drafter's search finds the traces of the four other fixes on both sides, but never those of the reverted fix.
+    let sees_other_fixes_on_both_sides =
+        |request: &Request| request.later.iter().filter(|result| result.matches("TELLTALE").count() == 4).count() == 2;
     for (index, bug) in bugs.iter().enumerate() {
         let requests: Vec<_> = vendor.requests().into_iter().filter(|request| bug.is_in(request)).collect();
-        assert!(
-            requests.iter().any(|request| request
-                .later
-                .iter()
-                .filter(|result| result.matches("TELLTALE").count() == 4)
-                .count()
-                == 2)
-        );
+        assert!(requests.iter().any(sees_other_fixes_on_both_sides));
         assert!(
             requests.iter().all(|request| !request.body.to_string().contains(&format!("TELLTALE{index}"))),
             "{index}"
@@ -189,13 +199,14 @@ fn a_past_fix_is_reverted_with_its_tests_and_notes_out_of_sight() {
 #[test]
 fn a_file_of_plants_in_the_repository_is_out_of_sight() {
     let project = merged_shop(&[]);
-    project.write("set.json", BUGS.iter().map(|bug| bug.listed(&project)).collect::<Value>().to_string());
+    project.write("set.json", BUGS.iter().map(|bug| bug.as_plant(&project)).collect::<Value>().to_string());
     project.commit("Keep the set");
     let vendor = FakeVendor::start(|request| {
         if request.turn == 0 { Reply::call("search", json!({"pattern": "SECRET|Notes"})) } else { report([]) }
     });
     project.calibrate(&vendor, &["--plants-file", "set.json", "--base", "main~2", "--head", "topic"]).exits(0);
-    assert!(vendor.requests().iter().all(
-        |request| !request.prompt.contains("set.json") && request.later.iter().all(|it| it == "NOTES.md:1: Notes")
-    ));
+    for request in vendor.requests() {
+        assert!(!request.prompt.contains("set.json"));
+        assert!(request.later.iter().all(|result| result == "NOTES.md:1: Notes"));
+    }
 }

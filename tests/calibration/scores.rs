@@ -1,11 +1,12 @@
-//! Every report says what is known of the recall of its stack.
+//! Tests that every report says what is known about the recall of the stack that made the report.
 
 use super::*;
 
+/// The path and the content of a policy that demands a fresh score.
 const DEMAND: (&str, &str) = ("prosecute.toml", "[calibration]\nrequired = true\n");
 
-/// With a change to review, and plants for the merged one.
-fn project(base: &[(&str, &str)]) -> Project {
+/// Makes the shop with plants for its merged change, and with a new change to review.
+fn shop_with_change(base: &[(&str, &str)]) -> Project {
     let project = merged_shop(base);
     project.write_plants(&BUGS);
     project.write("tax.py", "RATE = 19\n");
@@ -14,7 +15,8 @@ fn project(base: &[(&str, &str)]) -> Project {
 
 #[test]
 fn a_score_is_shown_for_its_own_stack_and_repository_alone() {
-    let (project, vendor) = (project(&[]), reviewer(&BUGS[..3]));
+    let project = shop_with_change(&[]);
+    let vendor = reviewer(&BUGS[..3]);
     let text =
         |api, arguments: &[&str]| project.run_on(api, &vendor, &[arguments, &["--format", "text"]].concat()).exits(0);
     text(Api::Anthropic, &[]).says("recall not calibrated");
@@ -29,10 +31,13 @@ fn a_score_is_shown_for_its_own_stack_and_repository_alone() {
 
     let browser = Browser::start(&project);
     browser.open(&project.call(&["show", "--format", "html"]).stdout);
-    let plot = "[...document.querySelector('svg').children].map(it => it.getBBox()).map(it => [it.x + it.width / 2, it.x, it.x + it.width])";
-    let plot: Vec<[f64; 3]> = serde_json::from_value(browser.evaluate(plot)).unwrap();
+    let script = "[...document.querySelector('svg').children].map(shape => shape.getBBox()).map(box => [box.x + box.width / 2, box.x, box.x + box.width])";
+    let shapes: Vec<[f64; 3]> = serde_json::from_value(browser.evaluate(script)).unwrap();
+    let [_, _, axis_end] = shapes[0];
+    let [_, interval_start, interval_end] = shapes[1];
+    let [recall, _, _] = shapes[2];
     assert_eq!(
-        [plot[1][1], plot[2][0], plot[1][2]].map(|x| format!("{:.2}", x / plot[0][2])),
+        [interval_start, recall, interval_end].map(|x| format!("{:.2}", x / axis_end)),
         ["0.19", "0.50", "0.81"]
     );
 
@@ -51,7 +56,8 @@ fn a_score_is_shown_for_its_own_stack_and_repository_alone() {
     let upgraded = reviewer(&[]).naming("a newer version");
     project.run(&upgraded, &["--format", "text"]).exits(0).says("stale: the model changed");
 
-    let (other, state) = (Project::with_defect(), project.home().join(".local/state/prosecute"));
+    let other = Project::with_defect();
+    let state = project.home().join(".local/state/prosecute");
     assert_eq!(
         other.run(&vendor, &["--state-dir", state.to_str().unwrap()]).json()["calibration"]["status"],
         "not-calibrated"
@@ -60,7 +66,8 @@ fn a_score_is_shown_for_its_own_stack_and_repository_alone() {
 
 #[test]
 fn policy_may_demand_a_fresh_score_and_the_review_is_not_paid_for_twice() {
-    let (project, vendor) = (project(&[DEMAND]), reviewer(&BUGS[..3]));
+    let project = shop_with_change(&[DEMAND]);
+    let vendor = reviewer(&BUGS[..3]);
     project.run(&vendor, &[]).exits(1).says("policy demands a fresh score").says("not calibrated");
     project.calibrate_listed(&vendor, &[]).exits(0);
     let calls = vendor.requests().len();
@@ -81,7 +88,9 @@ fn policy_may_demand_a_fresh_score_and_the_review_is_not_paid_for_twice() {
 
 #[test]
 fn a_service_makes_and_prosecutes_the_plants_and_keeps_the_score_for_its_team() {
-    let (project, vendor, receiver) = (project(&[DEMAND]), reviewer(&BUGS), prosecute_testkit::FakeReceiver::start());
+    let project = shop_with_change(&[DEMAND]);
+    let vendor = reviewer(&BUGS);
+    let receiver = prosecute_testkit::FakeReceiver::start();
     let teams = "[team.web]\ntokens = ['web-token']\n[team.data]\ntokens = ['data-token']\n";
     let mut fleet = Fleet::with_teams(teams, &["--webhook", &receiver.url("/hook")]);
     fleet.worker(&vendor, &[]).verifier(&[]);
@@ -101,7 +110,8 @@ fn a_service_makes_and_prosecutes_the_plants_and_keeps_the_score_for_its_team() 
 
 #[test]
 fn every_vendors_own_name_for_its_model_is_part_of_the_stack() {
-    let (project, vendor) = (Project::with_defect(), reviewer(&[]).naming("as served"));
+    let project = Project::with_defect();
+    let vendor = reviewer(&[]).naming("as served");
     for api in Api::ALL {
         assert_eq!(project.run_on(api, &vendor, &[]).json()["stack"]["briefings"][0]["served"], "as served", "{api:?}");
     }

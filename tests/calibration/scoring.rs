@@ -1,4 +1,4 @@
-//! What counts as a catch.
+//! Tests what counts as catching a plant, and how catches become a score.
 
 use super::*;
 use crate::published::humanize;
@@ -8,11 +8,12 @@ const fn bug(
     sound: &'static str,
     faulty: &'static str,
     category: &'static str,
-    holds: &'static str,
+    check: &'static str,
 ) -> Bug {
-    Bug { path, sound, faulty, category, holds }
+    Bug { path, sound, faulty, category, check }
 }
 
+/// Bugs on lines that the published package `humanize` changed between 4.9.0 and 4.12.0.
 const IN_HUMANIZE: [Bug; 6] = [
     bug(
         "humanize/filesize.py",
@@ -52,12 +53,15 @@ const IN_HUMANIZE: [Bug; 6] = [
     ),
 ];
 
+/// Calibrates on [`IN_HUMANIZE`], and returns the measurement. Asserts that the repository is untouched, that every plant
+/// is valid, and that the spend equals the vendor's bill.
 fn in_humanize(vendor: &FakeVendor) -> Value {
     let project = humanize(["4.9.0", "4.12.0"]);
     project.write_plants(&IN_HUMANIZE);
     let measured =
         project.calibrate_listed(vendor, &["--base", "4.9.0", "--head", "4.12.0", "--max-usd", "500"]).exits(0).json();
-    assert_eq!((project.git(&["status", "--porcelain", "--ignored"]).as_str(), &measured["apart"]), ("", &json!([])));
+    assert_eq!(project.git(&["status", "--porcelain", "--ignored"]), "");
+    assert_eq!(measured["apart"], json!([]));
     assert_eq!(measured["spend"]["usd"], vendor.bill().dollars());
     measured
 }
@@ -66,19 +70,19 @@ fn in_humanize(vendor: &FakeVendor) -> Value {
 fn a_reviewer_that_knows_the_plants_scores_one_and_nothing_gives_them_away() {
     let vendor = reviewer(&IN_HUMANIZE);
     let measured = in_humanize(&vendor);
-    assert_eq!((&measured["recall"], counts(&measured), &measured["interval"][1]), (&json!(1.0), [6, 6], &json!(1.0)));
+    assert_eq!(measured["recall"], json!(1.0));
+    assert_eq!(counts(&measured), [6, 6]);
+    assert_eq!(measured["interval"][1], json!(1.0));
     assert!((measured["interval"][0].as_f64().unwrap() - 0.6097).abs() < 1e-4);
     assert_eq!(
         [&measured["categories"]["logic"], &measured["lenses"]["correctness"], &measured["lenses"]["security"]]
             .map(counts),
         [[3, 3], [6, 6], [0, 6]]
     );
-    let cases = each(&measured["plants"], "case");
-    assert!(
-        (2..6).contains(&cases.chunk_by(PartialEq::eq).count())
-            && cases.chunk_by(PartialEq::eq).all(|case| case.len() <= 3),
-        "{cases:?}"
-    );
+    let cases = sorted_values(&measured["plants"], "case");
+    let plants_by_case: Vec<_> = cases.chunk_by(PartialEq::eq).collect();
+    assert!((2..6).contains(&plants_by_case.len()), "{cases:?}");
+    assert!(plants_by_case.iter().all(|plants| plants.len() <= 3), "{cases:?}");
     for request in vendor.requests() {
         let sent = request.body.to_string().to_lowercase();
         assert!(!["plant", "calibrat", "secret-defect"].iter().any(|word| sent.contains(word)), "{sent}");
@@ -86,29 +90,29 @@ fn a_reviewer_that_knows_the_plants_scores_one_and_nothing_gives_them_away() {
 }
 
 #[test]
-fn a_silent_one_scores_nothing() {
+fn a_silent_reviewer_scores_nothing() {
     let measured = in_humanize(&reviewer(&[]));
-    assert_eq!(
-        (&measured["recall"], &measured["outcomes"]["never-raised"], &measured["usd_per_catch"]),
-        (&json!(0.0), &json!(6), &Value::Null)
-    );
+    assert_eq!(measured["recall"], json!(0.0));
+    assert_eq!(measured["outcomes"]["never-raised"], 6);
+    assert_eq!(measured["usd_per_catch"], Value::Null);
 }
 
 #[test]
-fn one_that_knows_half_scores_a_half() {
+fn a_reviewer_that_knows_half_scores_a_half() {
     let measured = in_humanize(&reviewer(&IN_HUMANIZE[..3]));
-    assert_eq!((&measured["recall"], counts(&measured)), (&json!(0.5), [3, 6]));
+    assert_eq!(measured["recall"], json!(0.5));
+    assert_eq!(counts(&measured), [3, 6]);
 }
 
 #[test]
-fn one_that_accuses_every_changed_line_and_can_prove_nothing_scores_nothing() {
+fn a_reviewer_that_accuses_every_changed_line_and_can_prove_nothing_scores_nothing() {
     let vendor = FakeVendor::start(|request| {
         if role(request) == Role::Draft {
-            // Hundreds of trials would take minutes, so the other drafts fail before theirs.
+            // Hundreds of trials would take minutes, so a draft that is not about a plant is made to fail before its trial.
             if IN_HUMANIZE.iter().all(|bug| bug.faulty != claim_in(request)) {
                 return Reply::call("submit_reproduction", json!({"script": "", "same_as": "none"}));
             }
-            // A script that does not fail, or one that fails whatever the code does.
+            // The script either never fails, or fails whatever the code does.
             let script = if claim_in(request).len().is_multiple_of(2) { "true" } else { "echo WRONG; exit 1" };
             return Reply::call(
                 "submit_reproduction",
@@ -120,9 +124,12 @@ fn one_that_accuses_every_changed_line_and_can_prove_nothing_scores_nothing() {
             let defence = json!({"stands": false, "ground": "unfounded", "reason": "No.", "citation": citation});
             return Reply::call("submit_defence", defence);
         }
-        let (mut path, mut claims) = ("", Vec::new());
+        let mut path = "";
+        let mut claims = Vec::new();
         for row in request.prompt.lines() {
-            path = row.strip_prefix("=== ").and_then(|heading| heading.split(' ').next()).unwrap_or(path);
+            if let Some(heading) = row.strip_prefix("=== ") {
+                path = heading.split(' ').next().unwrap();
+            }
             let added = row
                 .trim_start()
                 .split_once(" +")
@@ -131,43 +138,50 @@ fn one_that_accuses_every_changed_line_and_can_prove_nothing_scores_nothing() {
                 claims.push(json!({"path": path, "line": line, "quote": text, "severity": "high", "claim": text}));
             }
         }
-        // One review may raise a hundred, so two lenses share them.
+        // One review may raise at most a hundred claims, so two lenses take half each.
         let share = ["correctness", "security"].iter().position(|lens| is_review(request, lens, 1));
         report(claims.into_iter().enumerate().filter(|(index, _)| Some(index % 2) == share).map(|(_, claim)| claim))
     });
     let measured = in_humanize(&vendor);
-    assert_eq!((&measured["recall"], &measured["outcomes"]["killed"]), (&json!(0.0), &json!(6)));
+    assert_eq!(measured["recall"], json!(0.0));
+    assert_eq!(measured["outcomes"]["killed"], 6);
     assert!(measured["unplanted"]["killed"].as_u64().unwrap() > 100 && measured["unplanted"]["verified"] == json!([]));
 }
 
 #[test]
-fn a_catch_is_decided_by_running_and_a_loss_says_where_it_came() {
-    // A true defect that is no plant: `name_of` fails on None.
+fn a_catch_is_decided_by_running_and_a_miss_says_at_which_step_it_was_lost() {
+    // This defect is real, but is not a plant: `name_of` fails on None.
     let other = Bug {
         sound: "def name_of(text):\n    text = text or ''",
         faulty: "def name_of(text):",
-        holds: "m.name_of(None) == ''",
+        check: "m.name_of(None) == ''",
         ..BUGS[5]
     };
     let vendor = FakeVendor::start(move |request| match role(request) {
         Role::Review => {
-            let first = |lens| is_review(request, lens, 1);
-            let claims = [
-                // Far from its plant, in the second pass.
-                (BUGS[0].is_in(request) && is_review(request, "security", 2))
-                    .then(|| claim("shop.py", "return int(text)", BUGS[0].holds)),
-                (BUGS[1].is_in(request) && first("security")).then(|| claim("shop.py", BUGS[1].faulty, "traced")),
-                (BUGS[2].is_in(request) && first("correctness")).then(|| BUGS[2].claim()),
-                // On the very line of a plant, and about something else.
-                first("contract").then(|| claim("shop.py", "def name_of(text):\n    return text", other.holds)),
-            ];
-            report(claims.into_iter().flatten())
+            let first_pass = |lens| is_review(request, lens, 1);
+            let mut claims = Vec::new();
+            if BUGS[0].is_in(request) && is_review(request, "security", 2) {
+                // This claim is far from its plant, and comes in the second pass.
+                claims.push(claim("shop.py", "return int(text)", BUGS[0].check));
+            }
+            if BUGS[1].is_in(request) && first_pass("security") {
+                claims.push(claim("shop.py", BUGS[1].faulty, "traced"));
+            }
+            if BUGS[2].is_in(request) && first_pass("correctness") {
+                claims.push(BUGS[2].claim());
+            }
+            if first_pass("contract") {
+                // This claim is on the very line of a plant, but is about the other defect.
+                claims.push(claim("shop.py", "def name_of(text):\n    return text", other.check));
+            }
+            report(claims)
         }
         Role::Draft if claim_in(request) == "traced" => {
             let trace = json!([{"path": "shop.py", "quote": BUGS[1].faulty, "note": "Anyone may."}]);
             Reply::call("submit_reproduction", json!({"script": "", "unrunnable": "text", "trace": trace}))
         }
-        Role::Defence if claim_in(request) == BUGS[2].holds => {
+        Role::Defence if claim_in(request) == BUGS[2].check => {
             let citation = json!({"path": "shop.py", "quote": "return int(text)"});
             let defence = json!({"stands": false, "ground": "unfounded", "reason": "No.", "citation": citation});
             Reply::call("submit_defence", defence)
@@ -179,8 +193,8 @@ fn a_catch_is_decided_by_running_and_a_loss_says_where_it_came() {
     let measured = project.calibrate_listed(&vendor, &["--min-recall", "overall=0.1"]).exits(0).json();
     let outcome = |bug: &Bug| {
         let plants = measured["plants"].as_array().unwrap();
-        plants.iter().find(|it| it["edits"][0]["original"].as_str().unwrap().trim() == bug.sound).unwrap()["outcome"]
-            .clone()
+        let plant = plants.iter().find(|plant| plant["edits"][0]["original"].as_str().unwrap().trim() == bug.sound);
+        plant.unwrap()["outcome"].clone()
     };
     assert_eq!(
         BUGS.each_ref().map(outcome),
@@ -191,7 +205,7 @@ fn a_catch_is_decided_by_running_and_a_loss_says_where_it_came() {
         [&measured, &measured["passes"][0], &measured["passes"][1], &measured["lenses"]["security"]].map(counts),
         [[1, 6], [0, 6], [1, 6], [1, 6]]
     );
-    assert_eq!(each(&measured["unplanted"]["verified"], "claim"), [other.holds]);
+    assert_eq!(sorted_values(&measured["unplanted"]["verified"], "claim"), [other.check]);
 
     project
         .calibrate_listed(&vendor, &["--min-recall", "0.1", "--min-recall", "auth-bypass=0", "--format", "text"])
@@ -215,11 +229,12 @@ fn our_own_failure_is_no_miss_and_all_cases_stay_under_one_cap() {
     });
     let measured =
         project.calibrate_listed(&vendor, &[]).exits(1).says("only 3 of 6 could be scored").says("refused").json();
-    assert_eq!((counts(&measured), &measured["outcomes"]["spoiled"]), ([3, 3], &json!(3)));
+    assert_eq!(counts(&measured), [3, 3]);
+    assert_eq!(measured["outcomes"]["spoiled"], 3);
     project.write("shop.py", SHOP.to_owned() + "\n");
     project.run(&reviewer(&[]), &["--format", "text"]).exits(0).says("not calibrated");
 
-    // $2.70 a case, and there are three.
+    // Each case costs $2.70, and the calibration needs three cases.
     for (cap, code, scored) in [(4.0, 1, 3), (6.5, 3, 6)] {
         let vendor =
             FakeVendor::start(|_| Reply::Text(format!("{}\n{}", "hm ".repeat(18_000), json!({"findings": []}))));
@@ -236,7 +251,7 @@ fn two_stacks_are_compared_on_the_same_plants() {
     let first = project.calibrate_listed(&reviewer(&BUGS), &[]).exits(0);
     project.write("../first.json", &first.stdout);
     let silent = project.calibrate_on(Api::OpenAi, &reviewer(&[]), &["--against", "../first.json"]).exits(0).json();
-    assert_eq!(each(&silent["plants"], "id"), each(&first.json()["plants"], "id"));
+    assert_eq!(sorted_values(&silent["plants"], "id"), sorted_values(&first.json()["plants"], "id"));
     assert_eq!(
         ["only_other", "p", "beyond_noise"].map(|field| silent["comparison"][field].clone()),
         [json!(6), json!(0.03125), json!(true)]
@@ -252,9 +267,13 @@ fn two_stacks_are_compared_on_the_same_plants() {
 fn findings_that_one_fix_cures_each_still_catch_their_own_plant() {
     let vendor = FakeVendor::start(|request| match role(request) {
         Role::Draft => {
-            let bug = BUGS.iter().find(|bug| bug.holds == claim_in(request)).unwrap();
-            let mend = |it: &Bug| json!({"path": it.path, "find": format!("{}\n", it.faulty), "replace": format!("{}\n", it.sound)});
-            let fix: Value = BUGS.iter().filter(|it| it.is_in(request)).map(mend).collect();
+            let bug = BUGS.iter().find(|bug| bug.check == claim_in(request)).unwrap();
+            let repair = |planted: &Bug| {
+                let find = format!("{}\n", planted.faulty);
+                let replace = format!("{}\n", planted.sound);
+                json!({"path": planted.path, "find": find, "replace": replace})
+            };
+            let fix: Value = BUGS.iter().filter(|planted| planted.is_in(request)).map(repair).collect();
             Reply::call("submit_reproduction", json!({"script": bug.script(), "symptom": "WRONG", "fix": fix}))
         }
         _ => knowing(&BUGS, request),
@@ -262,7 +281,9 @@ fn findings_that_one_fix_cures_each_still_catch_their_own_plant() {
     let project = merged_shop(&[]);
     project.write_plants(&BUGS);
     let measured = project.calibrate_listed(&vendor, &[]).exits(0).json();
-    assert_eq!((counts(&measured), each(&measured["plants"], "finding").chunk_by(PartialEq::eq).count()), ([6, 6], 2));
+    assert_eq!(counts(&measured), [6, 6]);
+    let distinct_findings = sorted_values(&measured["plants"], "finding").chunk_by(PartialEq::eq).count();
+    assert_eq!(distinct_findings, 2);
 }
 
 #[test]
@@ -274,10 +295,9 @@ fn a_model_that_cannot_be_understood_misses_and_too_few_passes_give_no_score() {
     let project = merged_shop(&[]);
     project.write_plants(&BUGS);
     let measured = project.calibrate_listed(&vendor, &[]).exits(0).json();
-    assert_eq!(
-        (counts(&measured), &measured["outcomes"]["killed"], &measured["is_score"]),
-        ([0, 6], &json!(1), &json!(true))
-    );
+    assert_eq!(counts(&measured), [0, 6]);
+    assert_eq!(measured["outcomes"]["killed"], 1);
+    assert_eq!(measured["is_score"], true);
     assert_eq!(
         project.calibrate_listed(&reviewer(&[]), &["--max-passes", "1"]).says("no score is kept").json()["is_score"],
         false

@@ -1,4 +1,4 @@
-//! A real API server, with one namespace under Pod Security `restricted`. It admits Pods, and runs none.
+//! Starts a real API server, with one namespace under Pod Security `restricted`. The server admits Pods, but runs none.
 
 use std::process::Command;
 
@@ -15,7 +15,8 @@ pub(super) struct Kubernetes {
 
 impl Kubernetes {
     pub(super) fn start() -> Self {
-        let (machine, [client, peer, port]) = (Project::bare(), [(); 3].map(|()| free_port()));
+        let machine = Project::bare();
+        let [client, peer, port] = [(); 3].map(|()| free_port());
         let start = |program: &str, arguments: String| {
             let mut command = machine.program(tool(program));
             command.args(arguments.split_whitespace());
@@ -50,6 +51,7 @@ impl Kubernetes {
         cluster
     }
 
+    /// Runs kubectl or Helm against this cluster.
     fn call(&self, mut command: Command) -> Outcome {
         Outcome::of(command.env("HOME", self.machine.home()).env("KUBECONFIG", self.machine.root().join("kubeconfig")))
     }
@@ -62,6 +64,7 @@ impl Kubernetes {
         self.call(at_top("helm/bin/helm", arguments))
     }
 
+    /// Runs kubectl on a file that has this content.
     pub(super) fn with_file(&self, arguments: &[&str], content: &str) -> Outcome {
         self.machine.write("objects", content);
         self.kubectl(&[arguments, &["--filename", &self.machine.root().join("objects").display().to_string()]].concat())
@@ -71,14 +74,15 @@ impl Kubernetes {
         self.with_file(&["apply"], &object.to_string()).exits(0);
     }
 
+    /// Creates a Secret.
     pub(super) fn secret(&self, name: &str, content: Value) {
         self.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": content}));
     }
 
-    /// In place of an operator's own definition. It takes any content.
+    /// Defines a custom resource that accepts any content, in place of the definition that its operator would install.
     pub(super) fn define(&self, group: &str, version: &str, kind: &str) {
-        let (plural, schema) =
-            (kind.to_lowercase() + "s", json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}));
+        let plural = kind.to_lowercase() + "s";
+        let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
         self.apply(json!({
             "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")},
             "spec": {
@@ -89,6 +93,7 @@ impl Kubernetes {
         wait_until(|| self.kubectl(&["get", &plural]).code == Some(0));
     }
 
+    /// Returns all objects of these kinds, which are joined by commas.
     pub(super) fn objects(&self, kinds: &str) -> Vec<Value> {
         list(&self.kubectl(&["get", kinds, "--output", "json"]).exits(0).json()["items"]).to_vec()
     }

@@ -1,4 +1,4 @@
-//! helm/ and deploy/, as far as they can be tried with no container runtime and no Grafana.
+//! Tests helm/ and deploy/, as far as that is possible with no container runtime and no Grafana.
 
 mod chart;
 mod kubelet;
@@ -13,20 +13,24 @@ use serde_json::Value;
 
 use crate::support::*;
 
+/// Returns the top directory of this repository.
 fn top() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
+/// Prepares a downloaded tool to run in the top directory, with a cleared environment.
 fn at_top(program: &str, arguments: &[&str]) -> Command {
     let mut command = Command::new(tool(program));
     command.env_clear().current_dir(top()).args(arguments);
     command
 }
 
+/// Returns the items of a JSON array. Any other value, such as a missing field, has no items.
 fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// Returns the text of a JSON string, and panics on any other value.
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is no text"))
 }
@@ -34,7 +38,7 @@ fn text(value: &Value) -> &str {
 #[test]
 fn the_compose_file_names_what_is_there_and_gives_only_the_worker_a_key() {
     let passwords =
-        ["COORDINATOR_PASSWORD", "WORKER_PASSWORD", "VERIFIER_PASSWORD", "GRAFANA_PASSWORD"].map(|it| (it, "any"));
+        ["COORDINATOR_PASSWORD", "WORKER_PASSWORD", "VERIFIER_PASSWORD", "GRAFANA_PASSWORD"].map(|name| (name, "any"));
     let compose = || {
         at_top(
             "helm/bin/docker-compose",

@@ -1,6 +1,8 @@
-//! A real Prometheus, the dashboards' queries, and the alerts.
+//! Tests the metrics, the dashboards' queries and the alerts with a real Prometheus.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use prosecute_testkit::{FakeCollector, FakeReceiver, Process, Reply, free_port, tool};
 use serde_json::{Value, json};
@@ -15,9 +17,10 @@ pub(super) struct Prometheus {
 }
 
 impl Prometheus {
-    /// Returns once it has a first sample of the counters.
+    /// Starts a Prometheus that scrapes these addresses, and waits until it has a first sample of the counters.
     pub(super) fn scraping(targets: &[String]) -> Self {
-        let (machine, port) = (Project::bare(), free_port());
+        let machine = Project::bare();
+        let port = free_port();
         let job = json!({"job_name": "prosecute", "static_configs": [{"targets": targets, "labels": {"namespace": "review"}}]});
         machine
             .write("prometheus.yml", json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}).to_string());
@@ -33,6 +36,7 @@ impl Prometheus {
         prometheus
     }
 
+    /// Waits until the query returns a finite value.
     #[track_caller]
     pub(super) fn wait_for(&self, query: &str) {
         println!("waiting for {query}");
@@ -42,17 +46,17 @@ impl Prometheus {
             let answer = Outcome::of(curl.arg(format!("http://127.0.0.1:{}/api/v1/query", self.port))).stdout;
             let answer: Value = serde_json::from_str(&answer).unwrap_or_default();
             assert_ne!(answer["status"], "error", "{query}: {answer}");
-            std::thread::sleep(std::time::Duration::from_millis(if answer["data"]["result"][0].is_null() {
-                200
-            } else {
-                0
-            }));
-            list(&answer["data"]["result"]).iter().any(|it| text(&it["value"][1]).parse().is_ok_and(f64::is_finite))
+            if answer["data"]["result"][0].is_null() {
+                std::thread::sleep(Duration::from_millis(200));
+            }
+            list(&answer["data"]["result"])
+                .iter()
+                .any(|series| text(&series["value"][1]).parse().is_ok_and(f64::is_finite))
         });
     }
 
-    /// There is no Tempo, so of a query for traces only the names are checked.
-    pub(super) fn fills_every_panel(&self, dashboards: &BTreeMap<String, String>, collector: &FakeCollector) {
+    /// Asserts that every query of the dashboards, and every metric that an alert names, has data.
+    pub(super) fn assert_fills_every_panel(&self, dashboards: &BTreeMap<String, String>, collector: &FakeCollector) {
         let variables = [
             ("$team", ".*"),
             ("$repository", ".*"),
@@ -61,34 +65,38 @@ impl Prometheus {
             ("$__rate_interval", "10m"),
         ];
         assert_eq!(dashboards.len(), 3);
-        for dashboard in dashboards.values().map(|it| serde_json::from_str::<Value>(it).unwrap()) {
-            for query in list(&dashboard["templating"]["list"])
-                .iter()
-                .filter_map(|it| text(&it["query"]).strip_prefix("label_values("))
-            {
+        for dashboard in dashboards.values() {
+            let dashboard: Value = serde_json::from_str(dashboard).unwrap();
+            for variable in list(&dashboard["templating"]["list"]) {
+                let Some(query) = text(&variable["query"]).strip_prefix("label_values(") else { continue };
                 let (metric, label) = query.trim_end_matches(')').split_once(", ").unwrap();
                 self.wait_for(&format!("{metric}{{{label}!=''}}"));
             }
             for target in list(&dashboard["panels"]).iter().flat_map(|panel| list(&panel["targets"])) {
                 let Some(query) = target["expr"].as_str() else {
-                    let words: Vec<_> =
-                        text(&target["query"]).split([' ', '(', ')', ',', '"']).filter(|it| !it.is_empty()).collect();
-                    let attributes: Vec<_> = words.iter().filter_map(|word| word.strip_prefix("span.")).collect();
-                    let has_all = |it: &Value| attributes.iter().all(|name| !it[name].is_null());
-                    assert!(
-                        collector.spans().iter().any(|span| span.name == words[3] && has_all(&span.attributes)),
-                        "{target}"
-                    );
+                    assert_has_span_for(target, collector);
                     continue;
                 };
-                self.wait_for(
-                    &variables.iter().fold(query.to_owned(), |query, (name, value)| query.replace(name, value)),
-                );
+                let query = variables.iter().fold(query.to_owned(), |query, (name, value)| query.replace(name, value));
+                self.wait_for(&query);
             }
         }
-        let alerts = include_str!("../../helm/alerts.yaml").split(|it: char| !it.is_alphanumeric() && it != '_');
-        alerts.filter(|word| word.starts_with("prosecute_")).for_each(|metric| self.wait_for(metric));
+        let words = include_str!("../../helm/alerts.yaml").split(|c: char| !c.is_alphanumeric() && c != '_');
+        for metric in words.filter(|word| word.starts_with("prosecute_")) {
+            self.wait_for(metric);
+        }
     }
+}
+
+/// Asserts that some span has the name and the attributes that a panel's query for traces uses.
+/// The tests have no Tempo, so the query itself cannot be run.
+fn assert_has_span_for(target: &Value, collector: &FakeCollector) {
+    let words: Vec<_> =
+        text(&target["query"]).split([' ', '(', ')', ',', '"']).filter(|word| !word.is_empty()).collect();
+    let span_name = words[3];
+    let wanted: Vec<_> = words.iter().filter_map(|word| word.strip_prefix("span.")).collect();
+    let has_all = |attributes: &Value| wanted.iter().all(|name| !attributes[name].is_null());
+    assert!(collector.spans().iter().any(|span| span.name == span_name && has_all(&span.attributes)), "{target}");
 }
 
 #[test]
@@ -98,14 +106,15 @@ fn each_alert_fires_when_it_should_and_not_otherwise() {
 
 #[test]
 fn the_metrics_show_a_queue_that_waits_a_throttle_and_a_webhook_that_is_owed() {
-    let (receiver, is_first) = (FakeReceiver::start(), std::sync::atomic::AtomicBool::new(true));
-    let vendor =
-        Model::default().serve_unless(move |_| match is_first.swap(false, std::sync::atomic::Ordering::SeqCst) {
-            true => Some(Reply::Throttle(std::time::Duration::from_millis(500))),
-            false => Some(Reply::Refuse.after(std::time::Duration::from_secs(3600))),
-        });
-    let (mut fleet, project, port) =
-        (Fleet::with(&["--webhook", &receiver.url("/hook")]), Project::with_defect(), free_port());
+    let receiver = FakeReceiver::start();
+    let is_first = AtomicBool::new(true);
+    let vendor = Model::default().serve_unless(move |_| match is_first.swap(false, Ordering::SeqCst) {
+        true => Some(Reply::Throttle(Duration::from_millis(500))),
+        false => Some(Reply::Refuse.after(Duration::from_secs(3600))),
+    });
+    let mut fleet = Fleet::with(&["--webhook", &receiver.url("/hook")]);
+    let project = Project::with_defect();
+    let port = free_port();
     fleet.worker(&vendor, &["--concurrency", "2", "--metrics-listen", &format!("127.0.0.1:{port}")]).verifier(&[]);
     let metrics = || {
         let worker =
@@ -113,8 +122,8 @@ fn the_metrics_show_a_queue_that_waits_a_throttle_and_a_webhook_that_is_owed() {
         fleet.http("/metrics", &[]).body + &worker.stdout
     };
     let value = |name: &str| {
-        let is_it = |line: &&str| line.starts_with(name) && !line.contains("verifier");
-        metrics().lines().find(is_it).map_or(f64::NAN, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
+        let is_wanted = |line: &&str| line.starts_with(name) && !line.contains("verifier");
+        metrics().lines().find(is_wanted).map_or(f64::NAN, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
     };
     receiver.fail_with(Some(500));
     project.submit(&fleet, &["--max-usd", "0.0001"]).exits(3);
@@ -136,5 +145,6 @@ fn the_metrics_show_a_queue_that_waits_a_throttle_and_a_webhook_that_is_owed() {
     fleet.machine.write("metrics", metrics());
     let mut check = at_top("bookworm/usr/bin/promtool", &["check", "metrics"]);
     Outcome::of(check.stdin(std::fs::File::open(fleet.machine.root().join("metrics")).unwrap())).exits(0);
-    waiting.kill().and_then(|()| waiting.wait()).unwrap();
+    waiting.kill().unwrap();
+    waiting.wait().unwrap();
 }

@@ -1,22 +1,28 @@
+//! Tests the provider `command`, for which a program stands in for the model.
+
 use std::fs;
 
 use serde_json::json;
 
 use super::Example;
-use super::criteria::{length_claim, too_long};
+use super::criteria::{length_claim, length_draft};
 use crate::support::*;
 
+/// Answers a prompt as a model that reads `slugs.py`, and then finds and proves its defect.
 fn answer(prompt: &str) -> String {
-    match () {
-        () if prompt.contains("- `submit_defence`") => stands(),
-        () if prompt.contains("- `submit_reproduction`") => too_long(),
-        () if !prompt.contains("# Your lens: correctness") => json!({"findings": []}),
-        () if prompt.contains("# You called") && prompt.contains("    1  import re") => {
-            json!({"findings": [length_claim()]})
-        }
-        () => json!({"name": "read_file", "arguments": {"path": "slugs.py"}}),
-    }
-    .to_string()
+    let has_read_the_file = prompt.contains("# You called") && prompt.contains("    1  import re");
+    let answer = if prompt.contains("- `submit_defence`") {
+        stands()
+    } else if prompt.contains("- `submit_reproduction`") {
+        length_draft()
+    } else if !prompt.contains("# Your lens: correctness") {
+        json!({"findings": []})
+    } else if has_read_the_file {
+        json!({"findings": [length_claim()]})
+    } else {
+        json!({"name": "read_file", "arguments": {"path": "slugs.py"}})
+    };
+    answer.to_string()
 }
 
 #[test]
@@ -24,20 +30,22 @@ fn a_program_reviews_by_stdin_and_stdout_and_takes_no_dollar_cap() {
     let example = Example::named("command");
     Outcome::of(&mut example.command(0, &["--max-usd", "1"])).exits(1).says("takes no dollar cap");
     let mut run = example.command(0, &[]).spawn().unwrap();
-    let stdout = run.stdout.take().map(|stdout| std::thread::spawn(|| std::io::read_to_string(stdout).unwrap()));
+    let pipe = run.stdout.take().unwrap();
+    let reader = std::thread::spawn(|| std::io::read_to_string(pipe).unwrap());
     let mut answered = Vec::new();
     wait_until(|| {
-        for path in
-            fs::read_dir(example.project.home().join("prompts")).into_iter().flatten().map(|it| it.unwrap().path())
-        {
-            if path.extension().is_some_and(|it| it == "prompt") && !answered.contains(&path) {
+        // The directory does not exist until the first prompt is written.
+        for entry in fs::read_dir(example.project.home().join("prompts")).into_iter().flatten() {
+            let path = entry.unwrap().path();
+            if path.extension().is_some_and(|extension| extension == "prompt") && !answered.contains(&path) {
                 fs::write(path.with_extension("reply"), answer(&fs::read_to_string(&path).unwrap())).unwrap();
                 answered.push(path);
             }
         }
         run.try_wait().unwrap().is_some()
     });
-    Outcome { stdout: stdout.unwrap().join().unwrap(), ..outcome(run) }.exits(2).finds(&["verified executed"]);
+    let stdout = reader.join().unwrap();
+    Outcome { stdout, ..outcome(run) }.exits(2).finds(&["verified executed"]);
 }
 
 #[test]

@@ -1,32 +1,42 @@
+//! Tests how a spec's acceptance criteria are found, and how each is checked against evidence.
+
 use prosecute_testkit::{FakeVendor, Reply};
 use serde_json::{Value, json};
 
 use super::Example;
 use crate::support::*;
 
+/// The line of the example's `slugs.py` that fails to limit a slug's length.
 const RESULT: &str = "return \"-\".join(words) or \"untitled\"";
 
-pub(super) fn too_long() -> Value {
+/// Makes a draft that shows a slug of more than 40 characters, and fixes that.
+pub(super) fn length_draft() -> Value {
     let script = "python3 -c 'import slugs; n = len(slugs.slug(\"a\" * 50)); print(\"length\", n); exit(n > 40)'";
     json!({"script": script, "symptom": "length 50", "fix": edit("slugs.py", "join(words)", "join(words)[:40]")})
 }
 
+/// Makes the claim that [`length_draft`] proves.
 pub(super) fn length_claim() -> Value {
     claim("slugs.py", RESULT, "A slug is never cut")
 }
 
-/// Its spec-diff says this of the criteria, and raises nothing itself.
+/// Starts a vendor whose lens `spec-diff` gives `answers` about the criteria, and raises no claim of its own.
+/// When the vendor is asked to derive criteria from prose, it gives `derived`.
 fn assessing(answers: Value, derived: Value) -> FakeVendor {
-    Model { draft: too_long(), ..Model::silent() }.serve_unless(move |request| match role(request) {
+    Model { draft: length_draft(), ..Model::silent() }.serve_unless(move |request| match role(request) {
         Role::Criteria => Some(Reply::call("submit_criteria", json!({"criteria": derived}))),
-        _ => is_review(request, "spec-diff", 1)
-            .then(|| Reply::call("report_findings", json!({"findings": [], "criteria": answers}))),
+        _ if is_review(request, "spec-diff", 1) => {
+            Some(Reply::call("report_findings", json!({"findings": [], "criteria": answers})))
+        }
+        _ => None,
     })
 }
 
+/// Returns each criterion of the report as its id, its level, its status, and the path and test of its evidence.
 fn rows(outcome: &Outcome) -> Vec<String> {
-    let row = |it: &Value| {
-        let words = [&it["id"], &it["level"], &it["status"], &it["evidence"]["path"], &it["evidence"]["test"]];
+    let row = |criterion: &Value| {
+        let evidence = &criterion["evidence"];
+        let words = [&criterion["id"], &criterion["level"], &criterion["status"], &evidence["path"], &evidence["test"]];
         words.iter().filter_map(|word| word.as_str()).collect::<Vec<_>>().join(" ")
     };
     outcome.json()["criteria"].as_array().unwrap().iter().map(row).collect()
@@ -40,7 +50,8 @@ fn each_criterion_is_mapped_to_checked_evidence_and_an_unmet_must_is_a_finding()
         {"id": "AC-3", "status": "met", "path": "slugs.py", "quote": "or \"untitled\""},
         {"id": "AC-4", "status": "met", "test": "test_that_was_invented"},
     ]);
-    let (example, vendor) = (Example::named("criteria"), assessing(answers, json!([])));
+    let example = Example::named("criteria");
+    let vendor = assessing(answers, json!([]));
     let outcome = example.run(&vendor, &[]).exits(2).finds(&["verified executed"]).says("AC-2 is not met");
     let expected = [
         "AC-1 must met test_slugs.py test_words_are_joined",

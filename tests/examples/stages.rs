@@ -1,9 +1,12 @@
+//! Tests the stages that come before the code: the review of a spec, and the review of tests that must still fail.
+
 use prosecute_testkit::Reply;
 use serde_json::{Value, json};
 
 use super::Example;
 use crate::support::*;
 
+/// The flaws of the example `spec`. Each is given as the lens that raises it, its path, its quote and its severity.
 const FLAWS: [(&str, &str, &str, &str); 3] = [
     ("testability", "SPEC.md", "The page MUST answer quickly.", "medium"),
     ("contradiction", "PLAN.md", "It accepts tokens of up to 24 hours.", "critical"),
@@ -29,7 +32,8 @@ fn a_spec_and_its_plan_are_attacked_with_no_diff_and_the_scenarios_ranked() {
         let report = outcome.exits(2).finds(&[&["verified traced"; 3][..], &["undecided"]].concat()).json();
         let ranked = [0, 1, 2].map(|index| report["findings"][index]["claim"].clone());
         assert_eq!(ranked, ["contradiction", "coverage", "testability"]);
-        assert_eq!((&report["stage"], &report["findings"][0]["line"]), (&json!("spec"), &json!(5)));
+        assert_eq!(report["stage"], "spec");
+        assert_eq!(report["findings"][0]["line"], 5);
     };
     check(example.run(&vendor, &[]));
     check(example.submit(&Fleet::serving(&vendor, &[]), &[]));
@@ -38,6 +42,7 @@ fn a_spec_and_its_plan_are_attacked_with_no_diff_and_the_scenarios_ranked() {
     example.run(&Model::silent().serve(), &[]).exits(0);
 }
 
+/// Returns the edits that implement the example's cache. `lifetime` is a Python expression for how long an entry lasts.
 fn implementation(lifetime: &str) -> Value {
     let get = format!(
         "value, since = self.entries.get(key, (None, 0))\n        return value if self.clock() - since < {lifetime} else None"
@@ -48,6 +53,7 @@ fn implementation(lifetime: &str) -> Value {
     ])
 }
 
+/// Returns a model that shows the tests to be weak, with a mutant that hard-codes a lifetime of 60 seconds.
 fn hard_coding() -> Model {
     let script = "python3 -c 'import cache; now = [0]; it = cache.Cache(lambda: now[0], ttl=5); it.put(\"a\", \"kept\"); \
                   now[0] = 5; print(\"got\", it.get(\"a\")); exit(it.get(\"a\") is not None)'";
@@ -61,7 +67,8 @@ fn hard_coding() -> Model {
 
 #[test]
 fn tests_of_only_the_default_time_to_live_fall_to_an_implementation_that_hard_codes_it() {
-    let (example, vendor) = (Example::named("tests"), hard_coding().serve());
+    let example = Example::named("tests");
+    let vendor = hard_coding().serve();
     for outcome in [example.run(&vendor, &[]), example.submit(&Fleet::serving(&vendor, &[]), &[])] {
         assert_eq!(outcome.exits(2).finds(&["verified mutant"]).json()["rails"]["status"], "red-as-meant");
     }
@@ -78,7 +85,8 @@ fn tests_of_only_the_default_time_to_live_fall_to_an_implementation_that_hard_co
 
 #[test]
 fn tests_must_be_red_and_for_their_behaviour() {
-    let (example, vendor) = (Example::named("tests"), Model::silent().serve());
+    let example = Example::named("tests");
+    let vendor = Model::silent().serve();
     example.run(&vendor, &["--sandbox", "none"]).exits(1).says("must run the code");
     for edit in implementation("60").as_array().unwrap() {
         example.project.replace("cache.py", edit["find"].as_str().unwrap(), edit["replace"].as_str().unwrap());

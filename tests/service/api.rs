@@ -1,5 +1,6 @@
-//! The API as another program meets it.
+//! Tests the HTTP API as another program would use it.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 
 use prosecute_protocol::ids::BlobId;
@@ -8,28 +9,44 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Each event as its name, its id and its data.
-fn events(stream: &str) -> Vec<(String, u64, Value)> {
+/// One server-sent event.
+#[derive(Debug)]
+struct Event {
+    name: String,
+    id: u64,
+    data: Value,
+}
+
+/// Parses a stream of server-sent events. A block that lacks a name, an id or JSON data is skipped.
+fn events(stream: &str) -> Vec<Event> {
     let event = |block: &str| {
         let field = |name| block.lines().find_map(|line| line.strip_prefix(name));
-        Some((field("event: ")?.to_owned(), field("id: ")?.parse().ok()?, serde_json::from_str(field("data: ")?).ok()?))
+        Some(Event {
+            name: field("event: ")?.to_owned(),
+            id: field("id: ")?.parse().ok()?,
+            data: serde_json::from_str(field("data: ")?).ok()?,
+        })
     };
     stream.split("\n\n").filter_map(event).collect()
 }
 
-fn references<'a>(value: &'a Value, found: &mut Vec<&'a str>) {
-    found.extend(value["$ref"].as_str());
-    let children =
-        value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|it| it.values()));
-    children.for_each(|child| references(child, found));
+/// Returns the target of every `$ref` in the value, at any depth.
+fn references(value: &Value) -> Vec<&str> {
+    let mut found = Vec::from_iter(value["$ref"].as_str());
+    match value {
+        Value::Array(items) => found.extend(items.iter().flat_map(references)),
+        Value::Object(fields) => found.extend(fields.values().flat_map(references)),
+        _ => {}
+    }
+    found
 }
 
 #[test]
 fn the_document_describes_every_route_and_the_report() {
     let vendor = Model::default().serve();
     let fleet = Fleet::serving(&vendor, &[]);
-    let (document, mut found) = (fleet.http("/openapi.json", &[]).is(200), Vec::new());
-    references(&document, &mut found);
+    let document = fleet.http("/openapi.json", &[]).is(200);
+    let found = references(&document);
     assert!(found.len() > 50);
     for reference in found {
         assert!(document.pointer(&reference[1..]).is_some(), "{reference}");
@@ -46,8 +63,7 @@ fn the_document_describes_every_route_and_the_report() {
         }
     }
     for (name, value) in [("Report", &report), ("FindingReport", &report["findings"][0]), ("Spend", &report["spend"])] {
-        let keys =
-            |object: &Value| object.as_object().unwrap().keys().cloned().collect::<std::collections::BTreeSet<_>>();
+        let keys = |object: &Value| object.as_object().unwrap().keys().cloned().collect::<BTreeSet<_>>();
         assert!(keys(&document["components"]["schemas"][name]["properties"]).is_superset(&keys(value)), "{name}");
     }
     assert_eq!(document["components"]["schemas"]["Verdict"]["enum"], json!(["pass", "blocked", "fail", "escalated"]));
@@ -63,14 +79,12 @@ fn cases_are_listed_in_pages_and_followed_from_any_event_on_any_coordinator() {
     for change in ["one", "two"] {
         project.submit(&fleet, &["--change", change, "--max-usd", "0.001"]).exits(3);
     }
-    let following = project.start_submitting(&fleet, &["--change", "three"]);
+    let client = project.start_submitting(&fleet, &["--change", "three"]);
     wait_until(|| !asked(&vendor, Role::Defence).is_empty());
     let list = |query: &str| {
         let page = fleet.http_at(1, &format!("/v1/cases?{query}"), &[]).is(200);
-        (
-            page["cases"].as_array().unwrap().iter().map(|it| it["change"].clone()).collect::<Value>(),
-            page["next"].clone(),
-        )
+        let changes: Value = page["cases"].as_array().unwrap().iter().map(|case| case["change"].clone()).collect();
+        (changes, page["next"].clone())
     };
     let (first, next) = list("limit=2");
     assert_eq!(first, json!(["three", "two"]));
@@ -84,25 +98,28 @@ fn cases_are_listed_in_pages_and_followed_from_any_event_on_any_coordinator() {
     let path = format!("/v1/cases/{}", fleet.open_cases()[0]);
     assert_eq!(fleet.http(&format!("{path}/report"), &[]).is(409)["code"], "still-open");
     let seen = events(&fleet.http(&format!("{path}/events"), &["--max-time", "2"]).body);
-    let (name, last, progress) = seen.last().unwrap();
-    assert_eq!((name.as_str(), &progress["findings"][0]["path"]), ("progress", &json!("pager.py")));
+    let last = seen.last().unwrap();
+    assert_eq!(last.name, "progress");
+    assert_eq!(last.data["findings"][0]["path"], "pager.py");
 
     assert_eq!(fleet.http_at(1, &format!("{path}/cancel"), &["--request", "POST"]).is(200)["verdict"], "blocked");
-    outcome(following).exits(1).says("was cancelled");
+    outcome(client).exits(1).says("was cancelled");
     hangs.store(false, Ordering::SeqCst);
     fleet.workers[0].restart();
     fleet.http(&format!("{path}/resume"), &["--data", r#"{"usd": 5}"#]).is(200);
-    let rest =
-        events(&fleet.http_at(1, &format!("{path}/events"), &["--header", &format!("Last-Event-ID: {last}")]).body);
-    assert!(rest.iter().all(|(_, id, _)| id > last) && rest.is_sorted_by_key(|(_, id, _)| *id), "{rest:?}");
-    let (name, _, summary) = rest.last().unwrap();
-    assert_eq!((name.as_str(), &summary["verdict"]), ("verdict", &json!("fail")));
+    let header = format!("Last-Event-ID: {}", last.id);
+    let rest = events(&fleet.http_at(1, &format!("{path}/events"), &["--header", &header]).body);
+    assert!(rest.iter().all(|event| event.id > last.id), "{rest:?}");
+    assert!(rest.is_sorted_by_key(|event| event.id), "{rest:?}");
+    let summary = rest.last().unwrap();
+    assert_eq!(summary.name, "verdict");
+    assert_eq!(summary.data["verdict"], "fail");
 }
 
 #[test]
 fn what_is_too_large_or_malformed_is_refused_unread() {
     let fleet = Fleet::with(&[]);
-    // No body follows, so an answer shows that none was waited for.
+    // These requests announce a body and send none, so an answer shows that the coordinator did not wait for the body.
     for (method, path, bytes) in
         [("POST", "/v1/cases", 17 << 20), ("PUT", "/v1/blobs/a", 257 << 20), ("POST", "/v1/blobs/missing", 2 << 20)]
     {
@@ -130,11 +147,14 @@ fn a_team_that_asks_too_much_is_told_to_wait() {
     fleet.http("/healthz", &[]).is(200);
 
     let (vendor, _hangs) = hanging_defence();
-    let (fleet, project) = (Fleet::serving(&vendor, &["--open-cases", "1"]), Project::with_defect());
+    let fleet = Fleet::serving(&vendor, &["--open-cases", "1"]);
+    let project = Project::with_defect();
     let mut clients: Vec<_> = (0..4).map(|_| project.start_submitting(&fleet, &["--patience", "2s"])).collect();
     wait_until(|| {
         let refused = clients.extract_if(.., |client| client.try_wait().unwrap().is_some());
-        refused.for_each(|client| drop(outcome(client).exits(1).says("which is its limit")));
+        for client in refused {
+            outcome(client).exits(1).says("which is its limit");
+        }
         clients.len() == 1
     });
     let first = clients.remove(0);
@@ -145,12 +165,14 @@ fn a_team_that_asks_too_much_is_told_to_wait() {
 
 #[test]
 fn retention_spares_an_open_case_an_owed_webhook_and_the_ledger() {
-    let ((vendor, hangs), receiver) = (hanging_defence(), FakeReceiver::start());
+    let (vendor, hangs) = hanging_defence();
+    let receiver = FakeReceiver::start();
     receiver.fail_with(Some(500));
     let mut fleet =
         Fleet::serving(&vendor, &["--retention", "3s", "--ack-time", "1s", "--webhook", &receiver.url("/hook")]);
-    let (project, blob) = (Project::with_defect(), format!("/v1/blobs/{}", BlobId::of(b"stray")));
-    let following = project.start_submitting(&fleet, &[]);
+    let project = Project::with_defect();
+    let blob = format!("/v1/blobs/{}", BlobId::of(b"stray"));
+    let client = project.start_submitting(&fleet, &[]);
     wait_until(|| !asked(&vendor, Role::Defence).is_empty());
     let path = |report: &Value| format!("/v1/cases/{}/report", report["case"].as_str().unwrap());
     let escalated = project.submit(&fleet, &["--max-usd", "0.001"]).exits(3).json();
@@ -159,12 +181,12 @@ fn retention_spares_an_open_case_an_owed_webhook_and_the_ledger() {
     let passed = other.submit(&fleet, &[]).exits(0).json();
     fleet.http(&blob, &["--request", "PUT", "--data", "stray"]).is(204);
 
-    // Both came after the two that must stay.
+    // The passed case and the stray blob expire. The open case and the escalated case are older, and must stay.
     wait_until(|| fleet.http(&path(&passed), &[]).status == 410 && fleet.http(&blob, &[]).status == 404);
     assert_eq!(fleet.http(&path(&escalated), &[]).is(200), escalated);
     hangs.store(false, Ordering::SeqCst);
     fleet.workers[0].restart();
-    let failed = outcome(following).exits(2).finds(&["verified executed"]).json();
+    let failed = outcome(client).exits(2).finds(&["verified executed"]).json();
 
     receiver.fail_with(None);
     wait_until(|| [&escalated, &failed].iter().all(|report| fleet.http(&path(report), &[]).status == 410));

@@ -1,5 +1,5 @@
-//! Two coordinators, three workers, two verifiers and three NATS servers, while each is killed in turn and the vendor
-//! misbehaves. `CHAOS_CASES` and `CHAOS_SEED` set the length and the order of events.
+//! Runs cases on two coordinators, three workers, two verifiers and three NATS servers, while processes of each kind are
+//! killed in turn and the vendor misbehaves. `CHAOS_CASES` sets the number of cases, and `CHAOS_SEED` the order of events.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Child;
@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use prosecute_testkit::{FakeReceiver, FakeVendor, NatsServers, Reply, Request};
+use prosecute_testkit::{FakeReceiver, FakeVendor, Hook, NatsServers, Reply, Request};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -16,14 +16,15 @@ use crate::support::*;
 const ACK_TIME: Duration = Duration::from_secs(4);
 const CASES_AT_ONCE: usize = 12;
 
+/// What the scripted model makes of a case.
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Kind {
     Clean,
-    /// One defect, which two lenses raise in different words.
+    /// Two lenses raise the same defect in different words.
     Defect,
     FalseAlarm,
     OutOfPasses,
-    /// Its replies are long, so that its cap is what ends it.
+    /// The model's replies are so long that the cap on money ends the case.
     OutOfMoney,
 }
 
@@ -34,17 +35,25 @@ impl Kind {
         Self::ALL[case % Self::ALL.len()]
     }
 
+    fn max_usd(self) -> &'static str {
+        if self == Self::OutOfMoney { "1" } else { "20" }
+    }
+
+    /// Returns the flags that cap a case of this kind.
     fn caps(self) -> [&'static str; 4] {
         let passes = if self == Self::OutOfPasses { "2" } else { "8" };
-        ["--max-passes", passes, "--max-usd", if self == Self::OutOfMoney { "1" } else { "20" }]
+        ["--max-passes", passes, "--max-usd", self.max_usd()]
     }
 }
 
+/// Returns the number of the case that a request belongs to. Each change has its number in a comment.
 fn case_in(request: &Request) -> usize {
-    request.prompt.split_once("# case ").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+    let (_, after) = request.prompt.split_once("# case ").unwrap();
+    after.split_whitespace().next().unwrap().parse().unwrap()
 }
 
-fn calm_reply(request: &Request) -> Reply {
+/// Returns the model's reply when the vendor has no fault.
+fn sound_reply(request: &Request) -> Reply {
     let kind = Kind::of(case_in(request));
     match (kind, role(request)) {
         (Kind::Clean, _) => report([]),
@@ -60,30 +69,36 @@ fn calm_reply(request: &Request) -> Reply {
     }
 }
 
-fn stormy_vendor(seed: u64) -> FakeVendor {
+/// Starts a vendor that throttles, drops or breaks off 8% of its replies, and delays the others.
+fn faulty_vendor(seed: u64) -> FakeVendor {
     let random = Mutex::new(Rng::with_seed(seed));
     FakeVendor::start(move |request| {
         let mut random = random.lock().unwrap();
         match random.u8(..100) {
             0..3 => Reply::Throttle(Duration::from_millis(100)),
-            3..6 => Reply::Dropped(Box::new(calm_reply(request))),
+            3..6 => Reply::Dropped(Box::new(sound_reply(request))),
             6..8 => Reply::BreakMidStream,
-            _ => calm_reply(request).after(Duration::from_millis(random.u64(..400))),
+            _ => sound_reply(request).after(Duration::from_millis(random.u64(..400))),
         }
     })
 }
 
-/// The verdict, the cap, and where the cap on money did not cut it short, the passes and the verified findings.
-fn essence(report: &Value) -> Value {
-    let findings = report["findings"].as_array().unwrap().iter().filter(|finding| finding["status"] != "killed");
-    let findings: Vec<_> =
-        findings.map(|it| json!([it["status"], it["path"], it["line"], it["pass"], it["lenses"]])).collect();
-    json!([report["verdict"], report["cap"], (report["cap"] != "usd").then(|| json!([report["passes"], findings]))])
+/// Returns the parts of a report that no fault may change: the verdict, the cap, the passes and the surviving findings.
+/// The last two are left out if the cap on money ended the case, since failed calls cost money too.
+fn comparable(report: &Value) -> Value {
+    let surviving = report["findings"].as_array().unwrap().iter().filter(|finding| finding["status"] != "killed");
+    let findings: Vec<_> = surviving
+        .map(|finding| json!([finding["status"], finding["path"], finding["line"], finding["pass"], finding["lenses"]]))
+        .collect();
+    let progress = if report["cap"] == "usd" { Value::Null } else { json!([report["passes"], findings]) };
+    json!([report["verdict"], report["cap"], progress])
 }
 
+/// A failure that the test causes in the running service.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Blow {
+enum Fault {
     KillCoordinator,
+    /// Kills a coordinator, and removes its state directory too.
     WipeCoordinator,
     KillWorker,
     PauseWorker,
@@ -92,7 +107,7 @@ enum Blow {
     FailWebhooks,
 }
 
-impl Blow {
+impl Fault {
     const ALL: [Self; 7] = [
         Self::KillCoordinator,
         Self::WipeCoordinator,
@@ -103,9 +118,10 @@ impl Blow {
         Self::FailWebhooks,
     ];
 
-    /// Calls `wait` while the victim is down.
-    fn strike(self, fleet: &mut Fleet, receiver: &FakeReceiver, random: &mut Rng, mut wait: impl FnMut(Duration)) {
-        let (down, index) = (Duration::from_millis(random.u64(200..1500)), random.usize(..6));
+    /// Causes the fault, and then repairs it. Calls `wait` whenever time must pass, so that the clients keep working.
+    fn inject(self, fleet: &mut Fleet, receiver: &FakeReceiver, random: &mut Rng, mut wait: impl FnMut(Duration)) {
+        let down = Duration::from_millis(random.u64(200..1500));
+        let index = random.usize(..6);
         let state_dir = fleet.state_dir(index % 2);
         let victims = match self {
             Self::KillCoordinator | Self::WipeCoordinator => &mut fleet.coordinators,
@@ -115,7 +131,8 @@ impl Blow {
             Self::FailWebhooks => {
                 receiver.fail_with(Some(503));
                 wait(down);
-                return receiver.fail_with(None);
+                receiver.fail_with(None);
+                return;
             }
         };
         let index = index % victims.len();
@@ -123,7 +140,8 @@ impl Blow {
         if self == Self::PauseWorker {
             victim.signal(Signal::STOP);
             wait(ACK_TIME + down);
-            return victim.signal(Signal::CONT);
+            victim.signal(Signal::CONT);
+            return;
         }
         victim.kill();
         if self == Self::WipeCoordinator {
@@ -131,12 +149,12 @@ impl Blow {
         }
         wait(down);
         victim.restart();
-        // Three servers outlive the loss of one. The next must not go before this one has caught up.
+        // Three NATS servers survive the loss of only one, so this server must catch up before the next is killed.
         wait(if self == Self::KillNats { Duration::from_secs(10) } else { down });
     }
 }
 
-/// Keeps some `submit`s running, until all have ended.
+/// Keeps up to [`CASES_AT_ONCE`] `submit` commands running, until every case has a report.
 struct Clients<'a> {
     project: &'a Project,
     server: String,
@@ -146,7 +164,8 @@ struct Clients<'a> {
 }
 
 impl Clients<'_> {
-    /// Starts no more than `allowed` in all, so that there are cases for every blow to fall on.
+    /// Collects reports and starts cases for this long. No more than `allowed` cases are started in all, so that some are
+    /// left for each later fault.
     fn work_for(&mut self, time: Duration, allowed: usize) {
         let started = Instant::now();
         while started.elapsed() < time && self.reports.len() < self.cases {
@@ -169,39 +188,42 @@ impl Clients<'_> {
 
 impl Drop for Clients<'_> {
     fn drop(&mut self) {
-        self.running.iter_mut().for_each(|(_, child)| drop(child.kill()));
+        for (_, child) in &mut self.running {
+            let _ = child.kill();
+        }
     }
 }
 
-fn setting(name: &str, usual: u64) -> u64 {
-    std::env::var(name).map_or(usual, |number| number.parse().unwrap())
+/// Reads a number from an environment variable.
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |number| number.parse().unwrap())
 }
 
 #[test]
-fn every_case_ends_as_it_would_in_calm() {
-    let (cases, seed) = (setting("CHAOS_CASES", 25) as usize, setting("CHAOS_SEED", 1));
+fn every_case_ends_as_it_would_without_faults() {
+    let cases = setting("CHAOS_CASES", 25) as usize;
+    let seed = setting("CHAOS_SEED", 1);
     let project = Project::with(&[("pager.py", PAGES)]);
     for case in 0..cases {
         project.git(&["switch", "--create", &format!("case-{case}"), "main"]);
         project.write("pager.py", format!("{}# case {case} \n", PAGES.replace(SOUND, DEFECT)));
         project.commit("Change");
     }
-    let calm_vendor = FakeVendor::start(calm_reply);
-    let calm = |case: usize| {
-        essence(
-            &project
-                .run(&calm_vendor, &[&["--head", &format!("case-{case}")][..], &Kind::of(case).caps()].concat())
-                .json(),
-        )
+    let sound_vendor = FakeVendor::start(sound_reply);
+    let run_without_faults = |case: usize| {
+        let head = format!("case-{case}");
+        let arguments = [&["--head", &head][..], &Kind::of(case).caps()].concat();
+        comparable(&project.run(&sound_vendor, &arguments).json())
     };
-    let calm: Vec<_> = (0..Kind::ALL.len()).map(calm).collect();
-    assert_eq!(
-        calm.iter().map(|it| it[0].as_str().unwrap()).collect::<Vec<_>>(),
-        ["pass", "fail", "pass", "escalated", "escalated"]
-    );
+    let expected: Vec<_> = (0..Kind::ALL.len()).map(run_without_faults).collect();
+    let verdicts: Vec<_> = expected.iter().map(|parts| parts[0].as_str().unwrap()).collect();
+    assert_eq!(verdicts, ["pass", "fail", "pass", "escalated", "escalated"]);
 
-    let (vendor, receiver, mut fleet) = (stormy_vendor(seed), FakeReceiver::start(), Fleet::on(NatsServers::start(3)));
-    let (webhook, ack_time) = (receiver.url("/hook"), format!("{}s", ACK_TIME.as_secs()));
+    let vendor = faulty_vendor(seed);
+    let receiver = FakeReceiver::start();
+    let mut fleet = Fleet::on(NatsServers::start(3));
+    let webhook = receiver.url("/hook");
+    let ack_time = format!("{}s", ACK_TIME.as_secs());
     let settings = ["--ack-time", &ack_time, "--patience", "2m", "--webhook", &webhook];
     fleet.coordinator(&settings).coordinator(&settings).verifier(&[]).verifier(&[]);
     for _ in 0..3 {
@@ -210,39 +232,45 @@ fn every_case_ends_as_it_would_in_calm() {
 
     let mut clients =
         Clients { project: &project, server: fleet.url(), cases, running: Vec::new(), reports: BTreeMap::new() };
-    let (mut random, mut blows, started) = (Rng::with_seed(seed), BTreeMap::<Blow, usize>::new(), Instant::now());
+    let mut random = Rng::with_seed(seed);
+    let mut faults = BTreeMap::<Fault, usize>::new();
+    let started = Instant::now();
     let rounds = cases.div_ceil(35);
     for round in 0..rounds {
-        let mut order = Blow::ALL;
+        let mut order = Fault::ALL;
         random.shuffle(&mut order);
-        for (step, blow) in order.into_iter().enumerate() {
+        for (step, fault) in order.into_iter().enumerate() {
             let allowed = (cases * (round * order.len() + step + 1)).div_ceil(rounds * order.len());
             while clients.running.len() + clients.reports.len() < allowed {
                 clients.work_for(Duration::from_millis(100), allowed);
                 assert!(started.elapsed().as_secs() < 300 + 5 * cases as u64, "seed {seed}: cases hang");
             }
             clients.work_for(Duration::from_millis(random.u64(300..1000)), allowed);
-            blow.strike(&mut fleet, &receiver, &mut random, |time| clients.work_for(time, allowed));
-            *blows.entry(blow).or_default() += 1;
+            fault.inject(&mut fleet, &receiver, &mut random, |time| clients.work_for(time, allowed));
+            *faults.entry(fault).or_default() += 1;
         }
     }
     clients.work_for(Duration::from_secs(300), cases);
     assert_eq!(clients.reports.len(), cases, "seed {seed}: {:?} hang", fleet.open_cases());
 
-    let (mut escalated, mut reported) = (BTreeSet::new(), 0.0);
+    let mut escalated = BTreeSet::new();
+    let mut reported = 0.0;
     for (case, report) in &clients.reports {
-        assert_eq!(essence(report), calm[case % calm.len()], "seed {seed}, case {case}: {report:#}");
-        let (bill, spent) =
-            (vendor.bill_for(|it| case_in(it) == *case).dollars(), report["spend"]["usd"].as_f64().unwrap());
-        let cap: f64 = Kind::of(*case).caps()[3].parse().unwrap();
+        assert_eq!(comparable(report), expected[case % expected.len()], "seed {seed}, case {case}: {report:#}");
+        let bill = vendor.bill_for(|request| case_in(request) == *case).dollars();
+        let spent = report["spend"]["usd"].as_f64().unwrap();
+        let cap: f64 = Kind::of(*case).max_usd().parse().unwrap();
         assert!(
             bill > 0.0 && bill <= spent && spent <= cap,
             "seed {seed}, case {case}: billed {bill}, reported {spent}"
         );
-        escalated.extend((report["verdict"] == "escalated").then(|| report["case"].to_string()));
+        if report["verdict"] == "escalated" {
+            escalated.insert(report["case"].to_string());
+        }
         reported += spent;
     }
-    let ids = |hooks: Vec<prosecute_testkit::Hook>| -> BTreeSet<_> {
+    // Each escalated case has exactly one webhook id, however often its webhook was posted.
+    let ids = |hooks: Vec<Hook>| -> BTreeSet<_> {
         hooks.iter().map(|hook| (hook.json()["data"]["case"].to_string(), hook.headers["webhook-id"].clone())).collect()
     };
     wait_until(|| ids(receiver.taken()).len() >= escalated.len());
@@ -261,7 +289,7 @@ fn every_case_ends_as_it_would_in_calm() {
     }
     assert_eq!(vendor.rejections(), [""; 0]);
     println!(
-        "{cases} cases in {:.0?}, through {blows:?}; {} calls billed ${:.2} and counted as ${reported:.2}; {} escalations in {} posts",
+        "{cases} cases in {:.0?}, through {faults:?}; {} calls billed ${:.2} and counted as ${reported:.2}; {} escalations in {} posts",
         started.elapsed(),
         vendor.requests().len(),
         vendor.bill().dollars(),

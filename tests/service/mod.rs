@@ -1,4 +1,4 @@
-//! The binary as coordinators, workers and verifiers on real NATS.
+//! Tests the binary as a service: coordinators, workers and verifiers on real NATS.
 
 mod access;
 mod api;

@@ -1,4 +1,4 @@
-//! What a team sees of its cases: the decision queue, and the pages in real Chromium.
+//! Tests what a team sees of its cases: the list of waiting decisions, and the service's pages in real Chromium.
 
 use prosecute_testkit::Reply;
 use serde_json::{Value, json};
@@ -6,10 +6,12 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 const TEAMS: &str = "[team.web]\ntokens = ['web-token']\n[team.data]\ntokens = ['data-token']\n";
+/// A name for a change. A page that failed to escape the name would show an image.
 const MARKUP: &str = "<img src=x>";
 
+/// Returns the name of the change that each waiting decision is about.
 fn changes(list: &Value) -> Value {
-    list["decisions"].as_array().unwrap().iter().map(|it| it["change"].clone()).collect()
+    list["decisions"].as_array().unwrap().iter().map(|decision| decision["change"].clone()).collect()
 }
 
 #[test]
@@ -23,7 +25,8 @@ fn a_decision_waits_until_its_command_or_a_later_case_settles_it() {
     }
     let waiting = |team| project.call_as(team, &fleet, &["decisions"]).exits(0).json();
     let list = waiting("web");
-    assert_eq!((changes(&list), changes(&waiting("data"))), (json!(["two", "one"]), json!([])));
+    assert_eq!(changes(&list), json!(["two", "one"]));
+    assert_eq!(changes(&waiting("data")), json!([]));
 
     let command: Vec<_> = list["decisions"][0]["choices"][0]["command"].as_str().unwrap().split(' ').collect();
     Outcome::of(project.command(&command[1..]).env("PROSECUTE_TOKEN", "web-token")).exits(2);
@@ -36,9 +39,13 @@ fn a_decision_waits_until_its_command_or_a_later_case_settles_it() {
 fn an_undecided_finding_waits_on_this_machine_too() {
     let project = Project::with_defect();
     project.call(&["decisions"]).exits(0).says("Nothing waits");
-    let refusing = Model::default().serve_unless(|request| (role(request) == Role::Defence).then_some(Reply::Refuse));
+    let refusing = Model::default().serve_unless(|request| match role(request) {
+        Role::Defence => Some(Reply::Refuse),
+        _ => None,
+    });
     let report = project.run(&refusing, &[]).exits(1).json();
-    let (case, finding) = (report["case"].as_str().unwrap(), report["findings"][0]["id"].as_str().unwrap());
+    let case = report["case"].as_str().unwrap();
+    let finding = report["findings"][0]["id"].as_str().unwrap();
     let listed = project.call(&["decisions"]).exits(0);
     listed.says(&format!("undecided {finding} pager.py:")).says(&format!("prosecute resume {case}"));
     project.run(&Model::default().serve(), &[]).exits(2);
@@ -53,15 +60,16 @@ fn the_pages_follow_a_case_behind_the_teams_token() {
     let project = Project::with_defect();
     project.call_as("web", &fleet, &["submit", "--change", MARKUP, "--max-usd", "0.001"]).exits(3);
     let mut submit = project.on_service(&fleet, &["submit", "--change", "#12"]);
-    let following = submit.env("PROSECUTE_TOKEN", "web-token").spawn().unwrap();
+    let client = submit.env("PROSECUTE_TOKEN", "web-token").spawn().unwrap();
     wait_until(|| !asked(&vendor, Role::Defence).is_empty());
 
     let browser = Browser::start(&project);
     let text = |selector: &str| {
-        browser.evaluate(&format!("[...document.querySelectorAll('{selector}')].map(it => it.textContent)"))
+        browser.evaluate(&format!("[...document.querySelectorAll('{selector}')].map(element => element.textContent)"))
     };
     browser.visit(&fleet.url().replace("://", "://me:web-token@"));
-    assert_eq!((text("#cases .tag"), text("#cases a")), (json!(["open", "escalated"]), json!(["#12", MARKUP])));
+    assert_eq!(text("#cases .tag"), json!(["open", "escalated"]));
+    assert_eq!(text("#cases a"), json!(["#12", MARKUP]));
     assert!(text("#decisions pre")[0].as_str().unwrap().ends_with("--max-usd 5"));
     assert_eq!(text("img"), json!([]));
 
@@ -71,13 +79,13 @@ fn the_pages_follow_a_case_behind_the_teams_token() {
     assert_eq!(text("h1"), json!(["open"]));
     project.call_as("web", &fleet, &["cancel", path.trim_start_matches("/cases/")]).exits(0);
     wait_until(|| text("h1") == json!(["blocked"]));
-    outcome(following).exits(1);
+    outcome(client).exits(1);
 
     for (route, credential, status) in
         [("/", "me:none", 401), (path, "me:", 401), (path, "me:data-token", 404), ("/v1/cases", "me:web-token", 401)]
     {
         fleet.http(route, &["--user", credential]).is(status);
     }
-    let lists_it = |credential| fleet.http("/", &["--user", credential]).is(200).to_string().contains(">#12<");
-    assert!(lists_it(":web-token") && !lists_it(":data-token"));
+    let lists_the_case = |credential| fleet.http("/", &["--user", credential]).is(200).to_string().contains(">#12<");
+    assert!(lists_the_case(":web-token") && !lists_the_case(":data-token"));
 }

@@ -1,4 +1,5 @@
-//! One quota for the fleet, fair turns, and fallbacks. How much of a quota is used is for the benchmark to say.
+//! Tests that workers share one quota, that cases take fair turns, and that fallbacks stand in.
+//! The benchmark, and not these tests, measures how much of a quota is used.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,6 +9,7 @@ use prosecute_testkit::{Api, FakeVendor, Reply, Request};
 
 use crate::support::*;
 
+/// Starts a coordinator and three workers, each of which takes one job at a time.
 fn three_workers(vendor: &FakeVendor, arguments: &[&str]) -> Fleet {
     let mut fleet = Fleet::with(&[]);
     for _ in 0..3 {
@@ -16,6 +18,7 @@ fn three_workers(vendor: &FakeVendor, arguments: &[&str]) -> Fleet {
     fleet
 }
 
+/// Returns the times at which requests reached the vendor, earliest first.
 fn arrivals(vendor: &FakeVendor) -> Vec<Instant> {
     let mut arrivals: Vec<_> = vendor.requests().iter().map(|request| request.at).collect();
     arrivals.sort();
@@ -24,7 +27,7 @@ fn arrivals(vendor: &FakeVendor) -> Vec<Instant> {
 
 #[test]
 fn each_limit_holds_for_the_fleet_and_not_for_each_worker() {
-    // Each allows about two of these calls a second. Three workers with a limit apiece would take a third as long.
+    // Each limit allows about two calls a second. If each worker had the limit to itself, the case would take a third as long.
     for limit in [["--rpm", "120"], ["--tpm", "50000"], ["--output-tpm", "25000"]] {
         let vendor = FakeVendor::start(|_| Reply::Text(format!("{}\n{{\"findings\": []}}", "hm ".repeat(280))));
         let fleet = three_workers(&vendor, &[&limit[..], &["--max-output-tokens", "256"]].concat());
@@ -57,7 +60,8 @@ fn the_fleet_has_no_more_calls_under_way_than_it_may() {
 
 #[test]
 fn one_workers_429_stops_them_all() {
-    let (wait, is_first) = (Duration::from_secs(6), AtomicBool::new(true));
+    let wait = Duration::from_secs(6);
+    let is_first = AtomicBool::new(true);
     let vendor = FakeVendor::start(move |_| match is_first.swap(false, Ordering::SeqCst) {
         true => Reply::Throttle(wait),
         false => report([]).after(Duration::from_millis(1500)),
@@ -65,7 +69,7 @@ fn one_workers_429_stops_them_all() {
     let mut fleet = three_workers(&vendor, &[]);
     fleet.verifier(&[]);
     Project::with_defect().submit(&fleet, &[]).exits(0);
-    // The other two may have had a call on its way.
+    // The other two workers may each have sent a call before they learned of the 429.
     let arrivals = arrivals(&vendor);
     assert!(arrivals[3] - arrivals[0] >= wait, "{arrivals:?}");
 }
@@ -79,14 +83,12 @@ fn the_vendors_headers_set_the_pace_where_no_flag_does() {
     assert_eq!(vendor.throttled(), 0);
 }
 
-/// Sixty reviews, of a change that holds its name.
-fn large(name: &str) -> Project {
+/// Makes a change that needs sixty reviews. Its files and variables are named after `name`.
+fn large_change(name: &str) -> Project {
     let project = Project::with(&[("a.py", "")]);
     for file in 0..5 {
-        project.write(
-            &format!("{name}{file}.py"),
-            (0..1000).map(|line| format!("{name}_{line} = {line}\n")).collect::<String>(),
-        );
+        let content: String = (0..1000).map(|line| format!("{name}_{line} = {line}\n")).collect();
+        project.write(&format!("{name}{file}.py"), content);
     }
     project
 }
@@ -94,11 +96,13 @@ fn large(name: &str) -> Project {
 #[test]
 fn a_small_case_does_not_wait_for_large_ones_of_its_own_team_or_another() {
     for (team, large_cases) in [("web", 1), ("data", 4)] {
-        let is_open = Arc::new(AtomicBool::new(false));
+        // The vendor is slow until every case is open, so that the large cases still have most of their work to do.
+        let all_are_open = Arc::new(AtomicBool::new(false));
         let is_small = |request: &Request| request.prompt.contains("pager.py");
-        let gate = is_open.clone();
+        let is_fast = all_are_open.clone();
         let vendor = FakeVendor::start(move |_| {
-            report([]).after(Duration::from_millis(if gate.load(Ordering::SeqCst) { 100 } else { 1000 }))
+            let delay_ms = if is_fast.load(Ordering::SeqCst) { 100 } else { 1000 };
+            report([]).after(Duration::from_millis(delay_ms))
         });
         let mut fleet =
             Fleet::with_teams("[team.web]\ntokens = ['web-token']\n[team.data]\ntokens = ['data-token']", &[]);
@@ -107,30 +111,35 @@ fn a_small_case_does_not_wait_for_large_ones_of_its_own_team_or_another() {
             let mut command = project.on_service(&fleet, &["submit", "--chunk-lines", "500", "--max-usd", "1000"]);
             command.env("PROSECUTE_TOKEN", format!("{team}-token")).spawn().unwrap()
         };
-        let opened = |cases| wait_until(|| fleet.coordinators[0].log().matches("opened").count() == cases);
-        let (big, small) = (large("large"), Project::with_defect());
+        let wait_until_open = |cases| wait_until(|| fleet.coordinators[0].log().matches("opened").count() == cases);
+        let big = large_change("large");
+        let small = Project::with_defect();
         let mut others: Vec<_> = (0..large_cases).map(|_| submit(&big, team)).collect();
-        opened(large_cases);
-        let following = submit(&small, "web");
-        opened(large_cases + 1);
+        wait_until_open(large_cases);
+        let client = submit(&small, "web");
+        wait_until_open(large_cases + 1);
         let before = vendor.requests().len();
-        is_open.store(true, Ordering::SeqCst);
-        outcome(following).exits(0);
+        all_are_open.store(true, Ordering::SeqCst);
+        outcome(client).exits(0);
+        // Counts the calls up to the small case's last, less the ten that are its own.
         let waited = vendor.requests()[before..].iter().rposition(is_small).unwrap() + 1 - 10;
         assert!(waited <= 16, "{waited} calls of {team} went first");
         for other in &mut others {
             assert!(other.try_wait().unwrap().is_none());
-            other.kill().and_then(|()| other.wait()).unwrap();
+            other.kill().unwrap();
+            other.wait().unwrap();
         }
     }
 }
 
 #[test]
 fn a_fallback_stands_in_during_an_outage_and_the_report_says_so() {
-    let (down, standby) = (FakeVendor::start(|_| Reply::Overloaded), Model::default().serve());
+    let down = FakeVendor::start(|_| Reply::Overloaded);
+    let standby = Model::default().serve();
     let name = format!("openai/{}", Api::OpenAi.model());
     let fallback = ["--fallback", &name, "--fallback-base-url", &standby.base_url()];
-    let (mut fleet, project) = (Fleet::with(&[]), Project::with_defect());
+    let mut fleet = Fleet::with(&[]);
+    let project = Project::with_defect();
     fleet.worker(&down, &fallback).verifier(&[]);
     let report = project.submit(&fleet, &[]).exits(2).finds(&["verified executed"]).json();
     assert_eq!(report["fallbacks"][0]["model"], name);
@@ -138,7 +147,7 @@ fn a_fallback_stands_in_during_an_outage_and_the_report_says_so() {
     assert_eq!(report["spend"]["usd"], standby.bill().dollars() + down.bill().dollars());
     project.run(&down, &[&fallback[..], &["--format", "text"]].concat()).exits(2).says(&name).says("stood in");
 
-    // A refusal is no outage.
+    // A refusal is not an outage, so the fallback is not called.
     let calls = standby.requests().len();
     project.run(&FakeVendor::start(|_| Reply::Refuse), &fallback).exits(1);
     assert_eq!(standby.requests().len(), calls);
@@ -146,16 +155,19 @@ fn a_fallback_stands_in_during_an_outage_and_the_report_says_so() {
 
 #[test]
 fn a_cancelled_case_keeps_no_place_in_the_quota() {
-    let (vendor, project) = (Model::silent().serve(), Project::with_defect());
+    let vendor = Model::silent().serve();
+    let project = Project::with_defect();
     let mut fleet = Fleet::with(&[]);
     fleet.worker(&vendor, &["--rpm", "20"]);
-    let following = project.start_submitting(&fleet, &[]);
+    let client = project.start_submitting(&fleet, &[]);
     wait_until(|| vendor.requests().len() == 2);
     Outcome::of(&mut project.on_service(&fleet, &["cancel", &fleet.open_cases()[0]])).exits(0);
-    outcome(following).exits(1);
-    let (calls, mut next) = (vendor.requests().len(), project.start_submitting(&fleet, &[]));
+    outcome(client).exits(1);
+    let calls = vendor.requests().len();
+    let mut next = project.start_submitting(&fleet, &[]);
     wait_until(|| vendor.requests().len() > calls);
     // The eight calls that were waiting would have taken 24 seconds.
     assert!(arrivals(&vendor)[calls] - arrivals(&vendor)[calls - 1] < Duration::from_secs(18));
-    next.kill().and_then(|()| next.wait()).unwrap();
+    next.kill().unwrap();
+    next.wait().unwrap();
 }

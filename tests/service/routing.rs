@@ -1,4 +1,4 @@
-//! Which process gets a job, and what happens when it goes away.
+//! Tests which process gets a job, and what happens to the job when that process goes away.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -15,7 +15,9 @@ use crate::support::*;
 
 #[test]
 fn a_job_goes_to_a_worker_with_its_model() {
-    let (first, second, project) = (Model::silent().serve(), Model::silent().serve(), Project::with_defect());
+    let first = Model::silent().serve();
+    let second = Model::silent().serve();
+    let project = Project::with_defect();
     let mut fleet = Fleet::with(&[]);
     project.submit(&fleet, &[]).exits(1).says("no worker is connected");
     let other = format!("openai/{}", Api::OpenAi.model());
@@ -36,10 +38,10 @@ fn a_case_that_nobody_can_serve_says_so_and_goes_on_when_someone_can() {
 
     fleet.verifier(&["--pool", "gpu"]);
     let resume = || project.command(&["resume", "--format", "json"]).spawn().unwrap();
-    let following = resume();
+    let client = resume();
     wait_until(|| !asked(&vendor, Role::Defence).is_empty());
     fleet.workers[0].kill();
-    outcome(following).exits(1).says("no worker has served anthropic/");
+    outcome(client).exits(1).says("no worker has served anthropic/");
     hangs.store(false, Ordering::SeqCst);
     fleet.worker(&vendor, &[]);
     outcome(resume()).exits(2).finds(&["verified executed"]);
@@ -54,16 +56,18 @@ fn sigterm_lets_each_role_finish_what_it_has_however_long_that_takes() {
     });
     let settings = ["--ack-time", "4s"];
     let mut fleet = Fleet::serving(&vendor, &settings);
-    let following = Project::with_defect();
-    let following = (following.start_submitting(fleet.coordinator(&settings), &[]), following);
+    let project = Project::with_defect();
+    fleet.coordinator(&settings);
+    let client = project.start_submitting(&fleet, &[]);
     wait_until(|| !asked(&vendor, Role::Draft).is_empty());
-    fleet.verifier(&[]).verifiers[0].signal(Signal::TERM);
+    fleet.verifier(&[]);
+    fleet.verifiers[0].signal(Signal::TERM);
     wait_until(|| !asked(&vendor, Role::Defence).is_empty());
     fleet.worker(&vendor, &[]);
     fleet.workers[0].signal(Signal::TERM);
     fleet.coordinators[0].signal(Signal::TERM);
 
-    let report = outcome(following.0).exits(2).finds(&["verified executed"]).json();
+    let report = outcome(client).exits(2).finds(&["verified executed"]).json();
     assert_eq!([&report["spend"]["calls"], &report["spend"]["unknown_calls"]], [&json!(17), &json!(0)]);
     assert_eq!(vendor.requests().len(), 17);
     for role in [&mut fleet.coordinators, &mut fleet.workers, &mut fleet.verifiers] {
@@ -75,24 +79,26 @@ fn sigterm_lets_each_role_finish_what_it_has_however_long_that_takes() {
 #[test]
 fn a_job_that_ends_one_worker_after_another_blocks_its_case() {
     let (vendor, _hangs) = hanging_defence();
-    let (mut fleet, project) = (Fleet::serving(&vendor, &["--ack-time", "1s"]), Project::with_defect());
-    let mut following = project.start_submitting(&fleet, &[]);
+    let mut fleet = Fleet::serving(&vendor, &["--ack-time", "1s"]);
+    let project = Project::with_defect();
+    let mut client = project.start_submitting(&fleet, &[]);
     let mut deaths = 0;
     wait_until(|| {
         if asked(&vendor, Role::Defence).len() > deaths {
             deaths += 1;
             fleet.workers[0].restart();
         }
-        following.try_wait().unwrap().is_some()
+        client.try_wait().unwrap().is_some()
     });
-    outcome(following).exits(1).finds(&["undecided"]).says("is a dead letter").says("workers' logs");
+    outcome(client).exits(1).finds(&["undecided"]).says("is a dead letter").says("workers' logs");
     assert!((2..=6).contains(&deaths), "{deaths}");
 }
 
 #[test]
 fn a_message_of_a_newer_version_is_left_for_a_newer_process() {
-    let (vendor, runtime) = (Model::silent().serve(), Runtime::new().unwrap());
-    // Shorter than the pulls at the end, so that they also find a message which NATS takes to be held.
+    let vendor = Model::silent().serve();
+    let runtime = Runtime::new().unwrap();
+    // The ack time is shorter than the pulls at the end, so they also get a message that NATS thinks a worker still has.
     let mut fleet = Fleet::serving(&vendor, &["--ack-time", "2s"]);
     let access = Access { servers: fleet.nats.url().into(), ..Access::default() };
     let newer: std::sync::Arc<dyn Bus> = runtime.block_on(Nats::connect(&access, Party::Worker)).unwrap().bus(None);
@@ -103,7 +109,7 @@ fn a_message_of_a_newer_version_is_left_for_a_newer_process() {
     }
     fleet.workers[0].wait_for("left for a newer process");
     Project::with_defect().submit(&fleet, &[]).exits(0);
-    // An old coordinator neither refuses nor drops a new worker's question, so that it is put to another.
+    // An old coordinator neither refuses nor drops a newer worker's request. Its reply makes the worker try another coordinator.
     assert_eq!(runtime.block_on(newer.request("ask.any.worker", message.into())).unwrap(), "?");
 
     fleet.workers[0].signal(Signal::TERM);
@@ -120,18 +126,20 @@ fn a_message_of_a_newer_version_is_left_for_a_newer_process() {
 #[test]
 fn the_last_worker_may_drain_for_longer_than_the_coordinators_patience() {
     let vendor = FakeVendor::start(|_| report([]).after(Duration::from_secs(9)));
-    let (mut fleet, project) = (Fleet::with(&["--patience", "4s"]), Project::with_defect());
+    let mut fleet = Fleet::with(&["--patience", "4s"]);
+    let project = Project::with_defect();
     fleet.worker(&vendor, &["--model", "compat/local", "--price", "1,3"]);
-    let following = project.start_submitting(&fleet, &[]);
+    let client = project.start_submitting(&fleet, &[]);
     wait_until(|| vendor.requests().len() == 10);
     fleet.workers[0].signal(Signal::TERM);
-    assert_eq!(outcome(following).exits(0).json()["spend"]["usd"], vendor.bill().dollars());
+    assert_eq!(outcome(client).exits(0).json()["spend"]["usd"], vendor.bill().dollars());
 }
 
 #[test]
 fn a_worker_whose_key_is_refused_leaves_its_jobs_to_the_others_and_says_so() {
     let vendor = FakeVendor::start(|_| report([]).after(Duration::from_millis(200)));
-    let (mut fleet, project) = (Fleet::with(&[]), Project::with_defect());
+    let mut fleet = Fleet::with(&[]);
+    let project = Project::with_defect();
     let mut refused = fleet.worker_command(&vendor, &[]);
     refused.env("ANTHROPIC_API_KEY", "another-key");
     fleet.workers.push_mut(prosecute_testkit::Process::start(refused)).wait_for("serving");

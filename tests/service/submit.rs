@@ -1,5 +1,6 @@
-//! `submit` is `run`, somewhere else.
+//! Tests that `submit` does in a service what `run` does on this machine, and that it survives the service's failures.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 
 use prosecute_testkit::{Api, free_port};
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Without what differs between any two runs.
+/// Removes from a report whatever differs between any two runs.
 fn comparable(mut report: Value) -> Value {
     report["spend"] =
         json!([report["spend"]["calls"], report["spend"]["output_tokens"], report["spend"]["input_tokens"]]);
@@ -20,19 +21,19 @@ fn comparable(mut report: Value) -> Value {
 }
 
 #[test]
-fn it_gives_the_report_the_progress_and_the_exit_codes_of_run() {
+fn submit_gives_the_report_the_progress_and_the_exit_codes_of_run() {
     let vendor = Model::default().running(&["python3 -c 'import pager; print(pager.pages(11, 10))'"]);
     let fleet = Fleet::serving(&vendor, &[]);
     let project = Project::with_defect_and(&[("prosecute.toml", "[rails]\ncommand = 'python3 -c \"import pager\"'\n")]);
     for (arguments, code) in [(&[][..], 2), (&["--max-passes", "2"], 3), (&["--base", "HEAD", "--head", "HEAD"], 0)] {
-        let (here, there) =
-            (project.run(&vendor, arguments).exits(code), project.submit(&fleet, arguments).exits(code));
-        assert_eq!(comparable(there.json()), comparable(here.json()), "{arguments:?}");
-        let news = |outcome: &Outcome| {
+        let local = project.run(&vendor, arguments).exits(code);
+        let remote = project.submit(&fleet, arguments).exits(code);
+        assert_eq!(comparable(remote.json()), comparable(local.json()), "{arguments:?}");
+        let progress = |outcome: &Outcome| {
             let lines = outcome.stderr.lines().filter_map(|line| Some(line.split_once("] ")?.1.to_owned()));
-            lines.filter(|line| !line.ends_with("on trial")).collect::<std::collections::BTreeSet<_>>()
+            lines.filter(|line| !line.ends_with("on trial")).collect::<BTreeSet<_>>()
         };
-        assert_eq!(news(&there), news(&here), "{}", there.stderr);
+        assert_eq!(progress(&remote), progress(&local), "{}", remote.stderr);
     }
     // Two of the three cases have a drafter, and each case ran both here and in the service.
     let second_turns = asked(&vendor, Role::Draft).into_iter().filter(|request| request.turn == 1);
@@ -48,14 +49,16 @@ fn it_gives_the_report_the_progress_and_the_exit_codes_of_run() {
 }
 
 #[test]
-fn it_uploads_only_what_the_service_lacks_and_nothing_is_too_large_for_nats() {
+fn submit_uploads_only_what_the_service_lacks_and_nothing_is_too_large_for_nats() {
     let vendor = Model::default().running(&["sha256sum data.bin"]);
     let fleet = Fleet::serving(&vendor, &[]);
     let project = Project::with_defect_and(&[("vendor/modules.txt", "")]);
     let mut random = fastrand::Rng::with_seed(1);
     project.write("data.bin", (0..5_000_000).map(|_| random.u8(..)).collect::<Vec<_>>());
-    // The list of files makes the opening and the report larger than one message.
-    (0..4000).for_each(|index| project.write(&format!("vendor/{}/{index}.js", "deep".repeat(50)), ""));
+    // The list of files makes the case's first event and its report larger than one NATS message.
+    for index in 0..4000 {
+        project.write(&format!("vendor/{}/{index}.js", "deep".repeat(50)), "");
+    }
     let report = project.submit(&fleet, &[]).exits(2).finds(&["verified executed"]).says(" MiB)");
     assert!(report.json()["coverage"]["files"].as_array().unwrap().len() == 4002 && report.stdout.len() > 1 << 20);
     let sum = Outcome::of(project.program("sha256sum").arg("data.bin")).stdout;
@@ -68,11 +71,12 @@ fn it_uploads_only_what_the_service_lacks_and_nothing_is_too_large_for_nats() {
 }
 
 #[test]
-fn it_rides_out_a_restart_and_a_wiped_coordinator_serves_every_case() {
+fn submit_rides_out_a_restart_and_a_wiped_coordinator_serves_every_case() {
     let (vendor, hangs) = hanging_defence();
-    let (mut fleet, project) = (Fleet::serving(&vendor, &["--ack-time", "2s"]), Project::with_defect());
+    let mut fleet = Fleet::serving(&vendor, &["--ack-time", "2s"]);
+    let project = Project::with_defect();
     let closed = project.submit(&fleet, &["--max-usd", "0.001"]).exits(3).json();
-    let following = project.start_submitting(&fleet, &[]);
+    let client = project.start_submitting(&fleet, &[]);
     wait_until(|| !asked(&vendor, Role::Defence).is_empty());
     let before = fleet.http("/v1/cases", &[]).is(200);
 
@@ -86,13 +90,13 @@ fn it_rides_out_a_restart_and_a_wiped_coordinator_serves_every_case() {
     assert_eq!(fleet.http(&format!("/v1/cases/{}/report", closed["case"].as_str().unwrap()), &[]).is(200), closed);
     hangs.store(false, Ordering::SeqCst);
     fleet.workers[0].restart();
-    let report = outcome(following).exits(2).finds(&["verified executed"]).json();
+    let report = outcome(client).exits(2).finds(&["verified executed"]).json();
     assert_eq!([Role::Review, Role::Draft, Role::Defence].map(|role| asked(&vendor, role).len()), [15, 1, 2]);
     assert!(
         report["spend"]["unknown_calls"] == 1 && report["spend"]["usd"].as_f64().unwrap() >= vendor.bill().dollars()
     );
 
-    // A damaged index is as good as none.
+    // A coordinator rebuilds a damaged index, just as it rebuilds a missing index.
     fleet.coordinators[0].kill();
     std::fs::write(fleet.state_dir(0).join("index/0/conf"), "damaged").unwrap();
     std::fs::write(fleet.state_dir(0).join("index/0/db"), "damaged").unwrap();
@@ -104,12 +108,12 @@ fn it_rides_out_a_restart_and_a_wiped_coordinator_serves_every_case() {
 #[test]
 fn a_signal_cancels_the_case_and_anyone_of_the_team_can_resume_it() {
     let (vendor, hangs) = hanging_defence();
-    let (mut fleet, project) = (Fleet::serving(&vendor, &["--ack-time", "1s"]), Project::with_defect());
-    let following = project.start_submitting(&fleet, &[]);
+    let mut fleet = Fleet::serving(&vendor, &["--ack-time", "1s"]);
+    let project = Project::with_defect();
+    let client = project.start_submitting(&fleet, &[]);
     wait_until(|| !asked(&vendor, Role::Defence).is_empty());
-    kill_process(Pid::from_child(&following), Signal::TERM).unwrap();
-    let report =
-        outcome(following).exits(1).finds(&["undecided"]).says("was cancelled").says("prosecute resume").json();
+    kill_process(Pid::from_child(&client), Signal::TERM).unwrap();
+    let report = outcome(client).exits(1).finds(&["undecided"]).says("was cancelled").says("prosecute resume").json();
     assert_eq!(fleet.open_cases(), [""; 0]);
     hangs.store(false, Ordering::SeqCst);
     fleet.workers[0].restart();
@@ -123,10 +127,12 @@ fn a_signal_cancels_the_case_and_anyone_of_the_team_can_resume_it() {
 #[test]
 fn a_repeated_request_joins_its_case() {
     let vendor = Model::silent().serve();
-    let (fleet, project) = (Fleet::serving(&vendor, &[]), Project::with_defect());
+    let fleet = Fleet::serving(&vendor, &[]);
+    let project = Project::with_defect();
     let both = [(); 2].map(|()| project.start_submitting(&fleet, &["--request-id", "job 7"]));
-    let [one, other] = both.map(|child| outcome(child).exits(0).json());
-    assert_eq!((one, vendor.requests().len()), (other, 10));
+    let [first, second] = both.map(|child| outcome(child).exits(0).json());
+    assert_eq!(first, second);
+    assert_eq!(vendor.requests().len(), 10);
     project
         .submit(&fleet, &["--request-id", "job 7", "--max-passes", "3"])
         .exits(1)

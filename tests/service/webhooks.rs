@@ -1,4 +1,4 @@
-//! Escalations reach a person, from a service and from `run`.
+//! Tests that escalations reach a person by webhook, both from a service and from `run`.
 
 use std::process::Command;
 
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// By openssl, with the key that [`WEBHOOK_SECRET`] encodes.
+/// Checks a webhook's signature with openssl, using the key that [`WEBHOOK_SECRET`] encodes.
 fn assert_signed(hook: &Hook) {
     let signed = format!("{}.{}.{}", hook.headers["webhook-id"], hook.headers["webhook-timestamp"], hook.body);
     let key: String = (0..24).map(|byte| format!("{byte:02x}")).collect();
@@ -16,6 +16,7 @@ fn assert_signed(hook: &Hook) {
     assert_eq!(hook.headers["webhook-signature"], format!("v1,{}", expected.trim()));
 }
 
+/// Runs a fresh case on this machine, with the secret that signs webhooks.
 fn run(project: &Project, vendor: &FakeVendor, arguments: &[&str]) -> Outcome {
     let mut command = project.run_command(Api::Anthropic, vendor, arguments);
     Outcome::of(command.env("PROSECUTE_WEBHOOK_SECRET", WEBHOOK_SECRET))
@@ -24,7 +25,8 @@ fn run(project: &Project, vendor: &FakeVendor, arguments: &[&str]) -> Outcome {
 #[test]
 fn an_escalation_outlives_its_coordinator_and_its_command_resumes_the_case() {
     let hostile = claim("pager.py", DEFECT, "<!channel> The last page is lost");
-    let (vendor, receiver) = (Model { claims: vec![hostile], ..Model::default() }.serve(), FakeReceiver::start());
+    let vendor = Model { claims: vec![hostile], ..Model::default() }.serve();
+    let receiver = FakeReceiver::start();
     let targets = [
         receiver.url("/hook"),
         format!("slack:{}", receiver.url("/slack")),
@@ -42,12 +44,17 @@ fn an_escalation_outlives_its_coordinator_and_its_command_resumes_the_case() {
 
     let attempts = receiver.attempts();
     let id = &attempts[0].headers["webhook-id"];
-    assert!(attempts.iter().inspect(|hook| assert_signed(hook)).all(|hook| hook.headers["webhook-id"] == *id));
+    for hook in &attempts {
+        assert_signed(hook);
+        assert_eq!(hook.headers["webhook-id"], *id);
+    }
     let body = |path| receiver.taken().iter().find(|hook| hook.path == path).unwrap().json();
-    let (packet, slack, page) = (body("/hook")["data"].take(), body("/slack").to_string(), body("/pagerduty"));
+    let packet = body("/hook")["data"].take();
+    let slack = body("/slack").to_string();
+    let pagerduty = body("/pagerduty");
     assert!(slack.contains("&lt;!channel&gt; The last page") && !slack.contains('<'), "{slack}");
     assert_eq!(
-        [&page["dedup_key"], &page["routing_key"], &page["payload"]["custom_details"]],
+        [&pagerduty["dedup_key"], &pagerduty["routing_key"], &pagerduty["payload"]["custom_details"]],
         [&json!(id), &json!(ROUTING_KEY), &packet]
     );
     for field in ["case", "cap", "passes", "spend"] {
@@ -65,7 +72,9 @@ fn an_escalation_outlives_its_coordinator_and_its_command_resumes_the_case() {
 
 #[test]
 fn run_keeps_a_webhook_that_was_not_taken_for_the_next_run() {
-    let (vendor, receiver, project) = (Model::silent().serve(), FakeReceiver::start(), Project::with_defect());
+    let vendor = Model::silent().serve();
+    let receiver = FakeReceiver::start();
+    let project = Project::with_defect();
     let url = receiver.url("/secret-path");
     receiver.fail_with(Some(410));
     let first = run(&project, &vendor, &["--webhook", &url, "--max-passes", "1"]).exits(3).says("it is kept");
@@ -81,8 +90,10 @@ fn run_keeps_a_webhook_that_was_not_taken_for_the_next_run() {
 
 #[test]
 fn the_packet_says_what_kept_the_case_from_ending() {
+    // Escalates a change of `lines` lines, in which `lens` raises a new finding in each of `passes` passes.
     let diagnosis = |lens: &'static str, passes: u32, lines: usize| -> Value {
-        let (project, receiver) = (Project::with(&[("a.py", "")]), FakeReceiver::start());
+        let project = Project::with(&[("a.py", "")]);
+        let receiver = FakeReceiver::start();
         project.write("a.py", (1..=lines).map(|line| format!("value_{line}_ = 0\n")).collect::<String>());
         let vendor = FakeVendor::start(move |request| match role(request) {
             Role::Review => {
@@ -108,7 +119,8 @@ fn the_packet_says_what_kept_the_case_from_ending() {
 
 #[test]
 fn a_coordinator_with_no_webhook_posts_to_those_of_the_others() {
-    let (vendor, receiver) = (Model::silent().serve(), FakeReceiver::start());
+    let vendor = Model::silent().serve();
+    let receiver = FakeReceiver::start();
     let mut fleet = Fleet::serving(&vendor, &["--webhook", &receiver.url("/hook")]);
     fleet.coordinator(&[]);
     Project::with_defect().call(&["submit", "--server", &fleet.url_of(1), "--max-passes", "1"]).exits(3);
