@@ -13,7 +13,7 @@ inputs:
 runs:
   using: composite
   steps:
-    # A comment's own job is not among the pull request's checks, so the one that is runs again.
+    # A job that a comment starts is not among the pull request's checks, so this step reruns the job that is.
     - if: github.event.comment
       shell: bash
       env:
@@ -35,7 +35,7 @@ runs:
         SERVER: ${{ inputs.server }}
         ARGUMENTS: ${{ inputs.arguments }}
       run: '"$GITHUB_ACTION_PATH/scripts/action" review'
-    # The cases that matter most to the next push are those that failed.
+    # Cases are saved even when the review fails, since failed cases matter most to the next push.
     - if: always() && !github.event.comment && !inputs.server
       uses: actions/cache/save@v5
       with:

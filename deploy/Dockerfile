@@ -1,4 +1,4 @@
-# From the top of the repository:
+# Build the two images from the top of the repository:
 #   docker build --file deploy/Dockerfile --target prosecute --tag prosecute:0.1.0 .
 #   docker build --file deploy/Dockerfile --target verifier --tag prosecute-verifier:0.1.0 .
 ARG BASE=docker.io/library/debian:trixie-slim
@@ -11,7 +11,7 @@ WORKDIR /src
 COPY . .
 RUN cargo build --profile dist --locked --package prosecute
 
-# For coordinators, workers and clients. Only clients need git.
+# This image serves coordinators, workers and clients. Only clients need git.
 FROM ${BASE} AS prosecute
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates git \
@@ -21,7 +21,8 @@ COPY --from=build /src/target/dist/prosecute /usr/local/bin/
 USER 10001:10001
 ENTRYPOINT ["prosecute"]
 
-# Scripts see all of /usr, so a team's own image installs there: FROM this, USER root, install, USER 10001:10001.
+# This image serves verifiers. Sandboxed scripts see all of /usr, so install further tools there, in an image of your own:
+# start FROM this image, switch to USER root, install, and switch back to USER 10001:10001.
 FROM prosecute AS verifier
 USER root
 RUN apt-get update \

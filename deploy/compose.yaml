@@ -1,4 +1,4 @@
-# The whole service on one machine. docs/operations.md says what goes into deploy/.env.
+# Runs the whole service on one machine. docs/operations.md says what goes into deploy/.env.
 name: prosecute
 
 x-role: &role
@@ -54,7 +54,7 @@ services:
       OPENAI_API_KEY: ${OPENAI_API_KEY:-}
       GEMINI_API_KEY: ${GEMINI_API_KEY:-}
 
-  # Docker's seccomp profile stops bubblewrap, so this needs Linux 6.12, for the built-in sandbox.
+  # Docker's seccomp profile stops bubblewrap, so the verifier uses the built-in sandbox, which needs Linux 6.12.
   verifier:
     <<: *role
     image: prosecute-verifier

@@ -2,7 +2,7 @@ groups:
   - name: prosecute
     rules:
       - alert: ProsecuteRecallFell
-        # A model's newest interval on a repository, wholly below one that it had in the last 30 days.
+        # Fires when a model's newest interval of recall on a repository lies wholly below an interval from the last 30 days.
         expr: |
           max by (team, repository, model) (
             prosecute_recall_high{category="overall"}
@@ -56,7 +56,7 @@ groups:
             command that settles it. If most met one cap with few findings, raise that cap. If findings kept coming,
             the changes are too large or their specs contradict themselves.
       - alert: ProsecuteBudgetBurn
-        # At the pace of the last hour, the budget lasts less than four more.
+        # Fires when the budget would last less than four more hours at the pace of the last hour.
         expr: |
           max by (team, period) (prosecute_budget_usd) - max by (team, period) (prosecute_budget_spent_usd)
           < on (team) group_left 4 * sum by (team) (increase(prosecute_usd_total[1h]))

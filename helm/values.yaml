@@ -1,67 +1,71 @@
 # docs/operations.md says how to install, size, upgrade and back up.
 
-# An empty tag is the chart's version.
+# The image of coordinators, workers and clients. An empty tag means the chart's `appVersion`.
 image: { repository: prosecute, tag: "" }
 imagePullSecrets: []
 
-# One Deployment for each model. Each entry is laid over `worker`, and there must be at least one:
+# Each entry makes a Deployment of workers for one model, and overrides the defaults in `worker`. At least one is required:
 #   main: { model: anthropic/claude-sonnet-5-6, existingSecret: vendor-key }
 workers: {}
 
-# One Deployment for each pool of verifiers. Each entry is laid over `verifier`, and its `mirror`, `seccompProfile` and
-# `nodeSelector` replace those whole.
+# Each entry makes a Deployment for one pool of verifiers, and overrides the defaults in `verifier`. An entry's `mirror`,
+# `seccompProfile` and `nodeSelector` replace the defaults whole; its other settings are merged with them.
 pools:
   default: {}
 
-# A Secret with PROSECUTE_TOKEN, the token of the team `default`. Without one, the chart makes it.
+# The name of a Secret with PROSECUTE_TOKEN, the token of the team `default`. If this is empty, the chart makes the Secret.
 tokenSecret: ""
 
 coordinator:
   replicas: 2
-  # For a submission that names none. Required where there are several.
+  # The model for a submission that names no model. This is required if the workers serve several models.
   model: ""
   retention: 30d
-  # A Secret with teams.toml.
+  # The name of a Secret with teams.toml.
   teamsSecret: ""
-  # A Secret with any of PROSECUTE_WEBHOOK, PROSECUTE_WEBHOOK_SECRET, PROSECUTE_PAGERDUTY_KEY, PROSECUTE_SIGNING_KEY.
+  # The name of a Secret with any of PROSECUTE_WEBHOOK, PROSECUTE_WEBHOOK_SECRET, PROSECUTE_PAGERDUTY_KEY, PROSECUTE_SIGNING_KEY.
   existingSecret: ""
   resources: { requests: { cpu: 100m, memory: 256Mi }, limits: { memory: 1Gi } }
   scratchSize: 10Gi
-  # These five are in `worker` and `verifier` too.
+  # The next five settings can be given in `worker` and `verifier` too.
   extraArgs: []
   env: {}
   nodeSelector: {}
   tolerations: []
   podAnnotations: {}
 
+# The defaults for each entry of `workers`.
 worker:
   model: ""
-  # A Secret with the vendor's usual variable, such as ANTHROPIC_API_KEY. No other role gets it.
+  # The name of a Secret with the vendor's usual variable, such as ANTHROPIC_API_KEY. Only workers get the key.
   existingSecret: ""
   replicas: 2
   concurrency: 10
-  # Longer than a model may take over one call.
+  # How long a stopping worker may take to finish its jobs. Keep this longer than a model may take over one call.
   drainSeconds: 900
-  # keda goes by the queue, and hpa by the processor. Neither can go to nothing, since a case needs somebody to serve it.
+  # `by` is none, keda (which scales by the queue's length) or hpa (which scales by processor use).
+  # `min` cannot be 0, since a case needs a running process to serve it.
   autoscaling: { by: none, min: 1, max: 8, cpuPercent: 70 }
   resources: { requests: { cpu: 100m, memory: 256Mi }, limits: { memory: 1Gi } }
-  # Such as ["--rpm", "1000"].
+  # Further flags for `prosecute worker`, such as ["--rpm", "1000"].
   extraArgs: []
 
+# The defaults for each entry of `pools`.
 verifier:
   image: { repository: prosecute-verifier, tag: "" }
   replicas: 2
   concurrency: 2
   drainSeconds: 1200
   autoscaling: { by: none, min: 1, max: 8, cpuPercent: 70 }
-  # The limit is `concurrency` checks and as many scripts, each of up to `scriptMemory` MiB.
+  # The memory limit must cover `concurrency` checks and as many scripts, each of which may use `scriptMemory` MiB.
   resources: { requests: { cpu: "1", memory: 2Gi }, limits: { memory: 9Gi } }
   scriptMemory: 2048
   scratchSize: 30Gi
-  # Such as gvisor. docs/operations.md says which sandbox works where, and when to set `hostUsers` and `procMount`.
+  # A RuntimeClass, such as gvisor. docs/operations.md says which sandbox works where, and when to set `hostUsers`
+  # and `procMount`.
   runtimeClassName: ""
   seccompProfile: { type: RuntimeDefault }
-  # With `egress`, set-up may use the network, sees `env`, and reaches only that:
+  # A package mirror. If `egress` has rules, a project's set-up gets the variables in `env`, and may reach what the rules allow:
   #   egress: [{ to: [{ namespaceSelector: { matchLabels: { kubernetes.io/metadata.name: mirror } } }] }]
   #   env: { PIP_INDEX_URL: "https://packages.mirror.svc/simple" }
   # A change's install scripts see `env`, so let the mirror admit verifiers by their network, and not by a password.
@@ -69,14 +73,15 @@ verifier:
   extraArgs: []
 
 nats:
-  # Servers of your own, joined by commas. They need the users of deploy/nats-users.conf.
+  # The addresses of your own NATS servers, joined by commas. The servers need the users of deploy/nats-users.conf.
+  # If this is empty, the chart runs its bundled servers.
   url: ""
-  # How verifiers reach those, as rules of a NetworkPolicy.
+  # The NetworkPolicy rules that let verifiers reach your own servers.
   egress: []
-  # A Secret with a password under `coordinator`, `worker`, `verifier-POOL` and, for the bundled servers, `route`.
-  # Each begins with a letter, and has only letters and digits. Without one, the chart makes them.
+  # The name of a Secret with a password under `coordinator`, `worker`, `verifier-POOL` and, for the bundled servers, `route`.
+  # Each password begins with a letter, and has only letters and digits. If this is empty, the chart makes the passwords.
   existingSecret: ""
-  # A Secret with ca.crt. The bundled servers also need tls.crt and tls.key, for *.RELEASE-nats.NAMESPACE.svc.
+  # The name of a Secret with ca.crt. The bundled servers also need tls.crt and tls.key, for *.RELEASE-nats.NAMESPACE.svc.
   tlsSecret: ""
   image: nats:2.15-alpine
   replicas: 3
@@ -89,31 +94,32 @@ ingress:
   host: ""
   className: ""
   tlsSecret: ""
-  # Uploads are of up to 256 MiB, and a stream of events lasts as long as its case.
+  # Configure your ingress here to allow uploads of 256 MiB, and streams of events that last as long as a case.
   annotations: {}
 
 networkPolicy:
   enabled: true
 
 telemetry:
-  # OTLP over HTTP, such as http://tempo.monitoring.svc:4318.
+  # The address of a collector that takes OTLP over HTTP, such as http://tempo.monitoring.svc:4318.
   endpoint: ""
-  # How verifiers reach it, as rules of a NetworkPolicy.
+  # The NetworkPolicy rules that let verifiers reach the collector.
   egress: []
   # Further OTEL_ variables.
   env: {}
 
 monitoring:
-  # The first two need the Prometheus Operator. The last is a ConfigMap for Grafana's sidecar.
+  # `serviceMonitor` and `rules` need the Prometheus Operator. `dashboards` makes a ConfigMap for Grafana's sidecar.
   serviceMonitor: false
   rules: false
   dashboards: false
-  # Those that your Prometheus selects by.
+  # The labels by which your Prometheus selects ServiceMonitors and rules.
   labels: {}
-  # Where KEDA reads the queues' depth.
+  # The address of the Prometheus from which KEDA reads the queues' depth.
   prometheusUrl: ""
 
-# One CronJob for each:
+# Each entry makes a CronJob that calibrates one repository:
 #   shop: { url: "https://github.com/acme/shop", repository: acme/shop, schedule: "0 3 * * 0", args: ["--max-usd", "30"] }
-# `gitSecret` has a username and a password for the clone. `tokenSecret` has the PROSECUTE_TOKEN of another team.
+# An entry may also name two Secrets: `gitSecret`, with a `username` and a `password` for the clone, and `tokenSecret`,
+# with the PROSECUTE_TOKEN of a team other than `default`.
 calibrations: {}

@@ -2,7 +2,7 @@
 {{ .Release.Name | trunc 28 | trimSuffix "-" }}
 {{- end }}
 
-{{/* The root, the application, and the component. */}}
+{{/* Renders the labels that select Pods. Takes a list: the root context, the application, and optionally the component. */}}
 {{- define "prosecute.selector" -}}
 app.kubernetes.io/instance: {{ (index . 0).Release.Name | quote }}
 app.kubernetes.io/name: {{ index . 1 }}
@@ -11,7 +11,7 @@ app.kubernetes.io/component: {{ index . 2 }}
 {{- end }}
 {{- end }}
 
-{{/* The root, and what follows the release's name. */}}
+{{/* Renders an object's name, namespace and labels. Takes a list: the root context, and what follows the release's name. */}}
 {{- define "prosecute.metadata" -}}
 {{- $ := index . 0 -}}
 name: {{ include "prosecute.name" $ }}-{{ index . 1 }}
@@ -27,12 +27,12 @@ labels:
 "{{ $image.repository }}:{{ $image.tag | default (index . 0).Chart.AppVersion }}"
 {{- end }}
 
-{{/* The root, and the settings of a role. */}}
+{{/* Renders the fields that every Pod's spec shares. Takes a list: the root context, and the settings of a role. */}}
 {{- define "prosecute.pod" -}}
 {{- $ := index . 0 }}{{ $settings := index . 1 -}}
 serviceAccountName: {{ include "prosecute.name" $ }}-account
 automountServiceAccountToken: false
-{{- /* A Service's variables could be taken for ours. */}}
+{{- /* The variables that Kubernetes sets for each Service could be mistaken for PROSECUTE_ settings. */}}
 enableServiceLinks: false
 imagePullSecrets: {{ toJson $.Values.imagePullSecrets }}
 nodeSelector: {{ toJson ($settings.nodeSelector | default dict) }}
@@ -52,7 +52,7 @@ securityContext:
   seccompProfile: {{ toJson ($settings.seccompProfile | default (dict "type" "RuntimeDefault")) }}
 {{- end }}
 
-{{/* The settings of a role. */}}
+{{/* Renders a container's security context. Takes the settings of a role. */}}
 {{- define "prosecute.container" -}}
 securityContext:
   allowPrivilegeEscalation: false
@@ -63,7 +63,7 @@ securityContext:
   {{- end }}
 {{- end }}
 
-{{/* As the selector. */}}
+{{/* Spreads a component's Pods over the nodes. Takes the same list as prosecute.selector. */}}
 {{- define "prosecute.spread" -}}
 topologySpreadConstraints:
   - maxSkew: 1
@@ -73,7 +73,7 @@ topologySpreadConstraints:
       matchLabels: {{- include "prosecute.selector" . | nindent 8 }}
 {{- end }}
 
-{{/* As the selector. */}}
+{{/* Renders a budget that lets one of a component's Pods be down at a time. Takes the same list as prosecute.selector. */}}
 {{- define "prosecute.disruptionBudget" -}}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -85,7 +85,7 @@ spec:
     matchLabels: {{- include "prosecute.selector" . | nindent 6 }}
 {{- end }}
 
-{{/* The variable, the Secret, and its key. */}}
+{{/* Renders a variable that is read from a Secret. Takes a list: the variable's name, the Secret's name, and the key. */}}
 {{- define "prosecute.secretVariable" -}}
 - name: {{ index . 0 }}
   valueFrom: { secretKeyRef: { name: {{ index . 1 | quote }}, key: {{ index . 2 }} } }
@@ -112,7 +112,7 @@ spec:
 {{ .Values.nats.existingSecret | default (printf "%s-nats" (include "prosecute.name" .)) }}
 {{- end }}
 
-{{/* The root, and a format that takes a server's host. */}}
+{{/* Lists the bundled NATS servers, joined by commas. Takes a list: the root context, and a printf format for a server's host. */}}
 {{- define "prosecute.natsServers" -}}
 {{- $ := index . 0 }}{{ $format := index . 1 }}{{ $name := include "prosecute.name" $ -}}
 {{- range $index := until (int $.Values.nats.replicas) -}}
@@ -124,7 +124,7 @@ spec:
 http://{{ include "prosecute.name" . }}-coordinator:7410
 {{- end }}
 
-{{/* For a Job's Pod, which is a client of the service. The root, and its token's Secret. */}}
+{{/* Renders the fields of a container that is a client of the service. Takes a list: the root context, and the name of the token's Secret. */}}
 {{- define "prosecute.client" -}}
 {{- $ := index . 0 -}}
 image: {{ include "prosecute.image" (list $ $.Values.image) }}

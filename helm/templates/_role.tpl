@@ -1,6 +1,7 @@
 {{/*
-A Deployment of one role, with its disruption budget and what scales it.
-It takes root, role, component, settings, image, args, drainSeconds, and for a worker or a verifier its lane.
+Renders the Deployment of one role, with its disruption budget and its autoscaler.
+Takes a dict with root, role, component, settings, image, args and drainSeconds. For a worker or a verifier the dict also
+has lane, which is the model or the pool whose queue the role serves.
 */}}
 {{- define "prosecute.role" -}}
 {{- $root := .root }}{{ $settings := .settings }}{{ $nats := $root.Values.nats }}

@@ -1,4 +1,4 @@
-{{- /* The root, a name, and the keys. What an earlier release made is kept. */}}
+{{- /* Renders a Secret of random values, keeping any that an earlier release made. Takes a list: the root context, a name, and the keys. */}}
 {{- define "prosecute.madeSecret" -}}
 {{- $ := index . 0 }}
 {{- $made := (lookup "v1" "Secret" $.Release.Namespace (printf "%s-%s" (include "prosecute.name" $) (index . 1))).data | default dict }}

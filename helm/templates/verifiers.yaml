@@ -1,6 +1,6 @@
 {{- range $pool, $own := .Values.pools }}
 {{- $settings := mergeOverwrite (deepCopy $.Values.verifier) $own }}
-{{- /* Merged, these would give a pool another's mirror, or a profile of two kinds. */}}
+{{- /* These settings replace the defaults whole. Merging would give a pool a mirror that is not its own, or a seccomp profile of two kinds. */}}
 {{- range $key, $value := pick $own "mirror" "seccompProfile" "nodeSelector" }}{{ $_ := set $settings $key $value }}{{ end }}
 {{- $component := printf "verifier-%s" $pool }}
 {{- $args := list "--pool" $pool "--concurrency" (printf "%d" (int $settings.concurrency)) "--drain-time" (printf "%ds" (int $settings.drainSeconds)) }}
