@@ -1,5 +1,6 @@
-//! Argues that a finding is no defect: against its evidence, or by reading where no run decided.
-//! The citation is checked here; the case rules weigh it.
+//! The defence, which argues that a finding is no defect. It attacks the finding's evidence or, if no run has decided
+//! the claim, argues from the code alone. This module checks the defence's citation, and the rules in the `case` crate
+//! decide what an objection does to the finding.
 
 use prosecute_protocol::case::Stage;
 use prosecute_protocol::finding::{Citation, Defence, Objection, Trial, Tripwire};
@@ -14,20 +15,25 @@ use super::{
 };
 use crate::transcript::Tool;
 
+/// The grounds on which a defence may object.
 const GROUNDS: [&str; 3] = ["intended", "unreachable", "unfounded"];
-/// A citation of a word or two is in any script, and shows nothing.
+/// A shorter citation could be found in any script, and so would show nothing.
 const SCRIPT_CITATION_BYTES_MIN: usize = 8;
 
 pub(super) fn task(brief: &DefenceBrief, stage: Stage) -> String {
-    let task = if brief.is_unproven { reading_task(brief, stage) } else { task_against_evidence(brief, stage) };
+    let task =
+        if brief.is_unproven { task_for_unproven_claim(brief, stage) } else { task_against_evidence(brief, stage) };
     task + "End with `submit_defence`.\n"
 }
 
-fn reading_task(brief: &DefenceBrief, stage: Stage) -> String {
+/// Asks the defence to refute, from the code alone, a claim that no run has decided.
+fn task_for_unproven_claim(brief: &DefenceBrief, stage: Stage) -> String {
     let mut attempt = describe_reproduction(&brief.reproduction);
     if let Some(trial) = &brief.trial {
         attempt += &describe_runs(trial);
-        attempt.extend(trial.rejection().map(|rejection| format!("It proves nothing: {}", rejection.detail)));
+        if let Some(rejection) = trial.rejection() {
+            attempt += &format!("It proves nothing: {}", rejection.detail);
+        }
     }
     format!(
         "{}\n{}## The claim\n{}## The last attempt to prove it\n{}",
@@ -46,24 +52,26 @@ fn task_against_evidence(brief: &DefenceBrief, stage: Stage) -> String {
         fenced(&describe_claim(&brief.claim)),
         fenced(&describe_reproduction(&brief.reproduction)),
     );
-    let edits = if brief.reproduction.experiment.mutant.is_empty() { "fix" } else { "mutant" };
+    let edit_kind = if brief.reproduction.experiment.mutant.is_empty() { "fix" } else { "mutant" };
     match &brief.trial {
         Some(trial) => {
-            task += &format!("## The verifier's runs\n{}{}", fenced(&describe_runs(trial)), remarks(trial, edits))
+            task +=
+                &format!("## The verifier's runs\n{}{}", fenced(&describe_runs(trial)), trial_notes(trial, edit_kind))
         }
         None => task += "Nothing was run. Each quote was found where it is said to be; the reasoning is unchecked.\n",
     }
     task
 }
 
-fn remarks(trial: &Trial, edits: &str) -> String {
+/// Tells the defence what the trial could and could not check. `edit_kind` is "fix" or "mutant".
+fn trial_notes(trial: &Trial, edit_kind: &str) -> String {
     let tripwire = match trial.tripwire {
         Some(Tripwire::Fired) => "The script was seen to run the code in question.\n",
         _ => "We could not check that the script runs the code in question. Read it, and see that it does.\n",
     };
     let tests = match &trial.tests {
         None => "The project's tests were not run with the edits.\n".to_owned(),
-        Some(run) if run.passed() => format!("The tests stay green with the {edits} applied.\n"),
+        Some(run) if run.passed() => format!("The tests stay green with the {edit_kind} applied.\n"),
         Some(run) => {
             format!("The tests fail with the fix, so they may demand the accused behaviour:\n{}", fenced(&run.output))
         }
@@ -72,11 +80,16 @@ fn remarks(trial: &Trial, edits: &str) -> String {
                    to this defect, or was required to remove it, say how in `route`. Otherwise leave `route` out.\n";
     let decoy = "We could not check that the script judges behaviour and not the source text. See that it does.\n";
     let decoy = if trial.decoy_skipped { decoy } else { "" };
-    format!("{tripwire}{decoy}{tests}{}", if trial.on_base { on_base } else { "" })
+    let on_base = if trial.on_base { on_base } else { "" };
+    format!("{tripwire}{decoy}{tests}{on_base}")
 }
 
+/// The answer tool, whose call ends the conversation.
 pub(super) fn ending() -> Tool {
-    let citation = json!({"path": text_schema("A file, or `spec`, `contract`, `description` or `script`"), "quote": {"type": "string"}});
+    let citation = json!({
+        "path": text_schema("A file, or `spec`, `contract`, `description` or `script`"),
+        "quote": {"type": "string"},
+    });
     let properties = json!({
         "stands": {"type": "boolean", "description": "True if the finding is a real defect"},
         "reason": {"type": "string"},
@@ -91,7 +104,8 @@ pub(super) fn ending() -> Tool {
     }
 }
 
-/// An objection that lacks a ground, a reason or a checked citation is sent back once. After that the finding stands.
+/// Reads the defence's answer. An objection that lacks a ground, a reason or a checked citation is sent back on the
+/// first try. On a later try such an objection is void, and the finding stands.
 pub(super) fn accept(
     brief: &DefenceBrief,
     answer: &Value,
@@ -100,12 +114,11 @@ pub(super) fn accept(
 ) -> Result<Defence, Refusal> {
     let stands = answer["stands"].as_bool().or_else(|| answer["stands"].as_str()?.parse().ok());
     let stands = stands.ok_or("`stands` must be true or false".to_owned())?;
-    let cited =
-        Citation { path: prose(&answer["citation"]["path"]), quote: mask(&quote(&answer["citation"]["quote"])).into() };
-    let citation = Some(cited).filter(|citation| !citation.quote.is_empty());
+    let citation = read_citation(&answer["citation"]);
     let mut defence =
         Defence { objection: None, reason: prose(&answer["reason"]), citation, route: remark(&answer["route"]) };
-    // With no route, a defect that base has too stops gating. An empty answer must not decide that.
+    // A defect that base has too stops gating, unless `route` says how the change opened a new way to the defect. An
+    // empty answer must not be enough to stop a finding from gating.
     let is_on_base = brief.trial.as_ref().is_some_and(|trial| trial.on_base);
     if is_on_base && defence.route.is_none() && remark(&answer["reason"]).is_none() {
         return Err("`reason` is empty; say whether the change opened a new way to this defect".to_owned().into());
@@ -114,14 +127,20 @@ pub(super) fn accept(
         return Ok(defence);
     }
     let ground = prose(&answer["ground"]).to_lowercase();
+    // The problem is reported only if no objection comes of this match.
     let problem = match &defence.citation {
         _ if !GROUNDS.contains(&ground.as_str()) => "an objection needs one of the three grounds as `ground`",
         _ if remark(&answer["reason"]).is_none() => "an objection needs a `reason`",
         None => "an objection needs a `citation`",
         Some(citation) => {
             let sources = stored_change.sources_of(&citation.path, &citation.quote)?;
-            let is_of_accused_text = sources.prose && citation.path == brief.claim.path;
-            defence.objection = weigh(&ground, sources, is_of_accused_text || is_of_evidence(citation, brief));
+            let cites_accused_document = sources.prose && citation.path == brief.claim.path;
+            let cited = if cites_accused_document || cites_evidence(citation, brief) {
+                Cited::TextOnTrial
+            } else {
+                Cited::OtherText
+            };
+            defence.objection = objection(&ground, sources, cited);
             "that ground needs a citation of exact words, with at least 8 characters besides blanks, from a source \
              that it allows"
         }
@@ -136,21 +155,36 @@ pub(super) fn accept(
     Ok(defence)
 }
 
-/// Whether the citation is from the evidence that is being attacked. A flaw in a draft that failed refutes no claim.
-fn is_of_evidence(citation: &Citation, brief: &DefenceBrief) -> bool {
-    let words = fold(&citation.quote);
-    let evidence = fold(&mask(&describe_reproduction(&brief.reproduction)));
-    let is_meant = citation.path.eq_ignore_ascii_case("script");
-    is_meant && !brief.is_unproven && words.len() >= SCRIPT_CITATION_BYTES_MIN && evidence.contains(&words)
+/// Reads a citation. A citation with no quote counts as absent.
+fn read_citation(value: &Value) -> Option<Citation> {
+    let citation = Citation { path: prose(&value["path"]), quote: mask(&quote(&value["quote"])).into() };
+    if citation.quote.is_empty() { None } else { Some(citation) }
 }
 
-/// What an objection on this ground amounts to, given where its citation was found.
-fn weigh(ground: &str, sources: Sources, is_of_what_is_judged: bool) -> Option<Objection> {
+/// Whether the citation quotes the evidence that the defence attacks. This is never so for an unproven claim, because a
+/// flaw in a draft that has already failed does not refute the claim.
+fn cites_evidence(citation: &Citation, brief: &DefenceBrief) -> bool {
+    let quote = fold(&citation.quote);
+    let evidence = fold(&mask(&describe_reproduction(&brief.reproduction)));
+    let names_script = citation.path.eq_ignore_ascii_case("script");
+    names_script && !brief.is_unproven && quote.len() >= SCRIPT_CITATION_BYTES_MIN && evidence.contains(&quote)
+}
+
+/// Whether a citation quotes the very text that is being judged.
+#[derive(Clone, Copy, PartialEq)]
+enum Cited {
+    /// The citation quotes the accused document, or the finding's evidence.
+    TextOnTrial,
+    OtherText,
+}
+
+/// Returns the objection that this ground amounts to, or None if the ground allows no source that has the citation.
+fn objection(ground: &str, sources: Sources, cited: Cited) -> Option<Objection> {
     match ground {
         "intended" if sources.authority => Some(Objection::Intended),
         "intended" if sources.author => Some(Objection::AuthorSaysIntended),
         "unreachable" if sources.head => Some(Objection::Unreachable),
-        "unfounded" if sources.authority || sources.head || sources.test || is_of_what_is_judged => {
+        "unfounded" if sources.authority || sources.head || sources.test || cited == Cited::TextOnTrial => {
             Some(Objection::Unfounded)
         }
         _ => None,

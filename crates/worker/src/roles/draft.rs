@@ -1,4 +1,4 @@
-//! Drafts the evidence for one claim.
+//! The drafter, which writes the evidence for one claim: a script with a fix or a mutant, or else a trace of quotes.
 
 use prosecute_protocol::case::Stage;
 use prosecute_protocol::finding::{
@@ -17,36 +17,40 @@ use super::{
 };
 use crate::transcript::Tool;
 
+/// The reasons that a drafter may give for offering a trace where a script is allowed.
 const UNRUNNABLE: [&str; 2] = ["text", "race"];
 const COVERS_MAX: usize = 64;
 
+/// Returns the prompts that explain the kinds of evidence which this drafter may offer.
+fn instructions(brief: &DraftBrief, stage: Stage) -> Vec<&'static str> {
+    if stage == Stage::Tests {
+        return vec![include_str!("../../prompts/draft-tests.md")];
+    }
+    if brief.means == AllowedEvidence::Trace {
+        return vec![include_str!("../../prompts/trace.md"), remark_on(stage)];
+    }
+    let mut prompts = vec![include_str!("../../prompts/draft.md")];
+    if brief.lens.as_str() == Lens::TEST_AUDIT {
+        prompts.push(include_str!("../../prompts/draft-mutant.md"));
+    }
+    if brief.means == AllowedEvidence::ScriptOrTrace {
+        prompts.push(include_str!("../../prompts/draft-or-trace.md"));
+    }
+    prompts
+}
+
 pub(super) fn task(brief: &DraftBrief, stage: Stage) -> String {
-    let parts = match (stage, brief.means) {
-        (Stage::Tests, _) => vec![include_str!("../../prompts/draft-tests.md")],
-        (_, AllowedEvidence::Trace) => vec![include_str!("../../prompts/trace.md"), remark_on(stage)],
-        (_, means) => {
-            let mutant =
-                (brief.lens.as_str() == Lens::TEST_AUDIT).then_some(include_str!("../../prompts/draft-mutant.md"));
-            let trace =
-                (means == AllowedEvidence::ScriptOrTrace).then_some(include_str!("../../prompts/draft-or-trace.md"));
-            [include_str!("../../prompts/draft.md")].into_iter().chain(mutant).chain(trace).collect()
-        }
-    };
-    let mut task = format!("{}\n## The claim\n{}", parts.join("\n"), fenced(&describe_claim(&brief.claim)));
-    let listed = |claims: Vec<(FindingId, &Claim)>| {
-        fenced(
-            &claims.iter().map(|(id, it)| format!("{id}: {} Trigger: {}\n", it.claim, it.trigger)).collect::<String>(),
-        )
-    };
+    let instructions = instructions(brief, stage).join("\n");
+    let mut task = format!("{instructions}\n## The claim\n{}", fenced(&describe_claim(&brief.claim)));
     if !brief.neighbours.is_empty() {
         task += "## Other claims at this place\nList in `covers` the ids of those that are this same defect in other \
                  words. Leave out any that a different fix would cure: it gets its own trial.\n";
-        task += &listed(brief.neighbours.iter().map(|claim| (claim.key(), claim)).collect());
+        task += &list_claims(brief.neighbours.iter().map(|claim| (claim.key(), claim)));
     }
     if !brief.verified.is_empty() {
         task += "## Already verified at this place\nIf the claim is one of these in other words, give its id as \
                  `same_as`, with `covers` if it applies, and leave the rest empty. Two defects on one line are two.\n";
-        task += &listed(brief.verified.iter().map(|(id, claim)| (id.clone(), claim)).collect());
+        task += &list_claims(brief.verified.iter().map(|(id, claim)| (id.clone(), claim)));
     }
     if let Some((reproduction, trial)) = &brief.previous {
         let why = trial.rejection().map(|rejection| rejection.detail.as_str()).unwrap_or_default();
@@ -61,6 +65,13 @@ pub(super) fn task(brief: &DraftBrief, stage: Stage) -> String {
     task + "End with `submit_reproduction`.\n"
 }
 
+fn list_claims<'a>(claims: impl Iterator<Item = (FindingId, &'a Claim)>) -> String {
+    let lines: String =
+        claims.map(|(id, claim)| format!("{id}: {} Trigger: {}\n", claim.claim, claim.trigger)).collect();
+    fenced(&lines)
+}
+
+/// The answer tool, whose call ends the conversation.
 pub(super) fn ending() -> Tool {
     let text = json!({"type": "string"});
     let step = json!({"path": text, "line": {"type": "integer"}, "quote": text, "note": text});
@@ -86,19 +97,21 @@ pub(super) fn ending() -> Tool {
     }
 }
 
+/// Reads the drafter's answer. A trace with a quote that cannot be found is sent back on the first try, and is rejected
+/// on a later try.
 pub(super) fn accept(
     brief: &DraftBrief,
     answer: &Value,
     stored_change: &StoredChange,
     is_first_try: bool,
 ) -> Result<Draft, Refusal> {
-    let id = |value: &Value| value.as_str()?.trim().parse::<FindingId>().ok();
-    let covers = list(&answer["covers"], "covers")?.iter().filter_map(id).take(COVERS_MAX).collect();
-    let script = answer["script"].as_str().map(str::trim);
-    let same_as = id(&answer["same_as"])
-        .filter(|id| brief.verified.iter().any(|(known, _)| known == id) || script.is_none_or(str::is_empty));
-    if let Some(twin) = same_as {
-        return Ok(Draft { covers, outcome: DraftOutcome::SameAs(twin) });
+    let covers = list(&answer["covers"], "covers")?.iter().filter_map(finding_id).take(COVERS_MAX).collect();
+    let has_script = script(answer).is_some_and(|script| !script.is_empty());
+    // A script counts for more than a `same_as` that names no verified finding.
+    if let Some(same_as) = finding_id(&answer["same_as"])
+        && (brief.verified.iter().any(|(known, _)| *known == same_as) || !has_script)
+    {
+        return Ok(Draft { covers, outcome: DraftOutcome::SameAs(same_as) });
     }
     let mut reproduction = Reproduction {
         expectation: Expectation::from_word(&prose(&answer["expectation"])),
@@ -106,56 +119,54 @@ pub(super) fn accept(
         cannot_run: cannot_run(answer),
         ..Reproduction::default()
     };
-    let mut steps = list(&answer["trace"], "trace")?;
-    let is_unfounded = answer["unfounded"] == true;
+    let steps = list(&answer["trace"], "trace")?;
     let is_traced = match brief.means {
         AllowedEvidence::Trace => true,
         AllowedEvidence::Script => false,
         AllowedEvidence::ScriptOrTrace if stored_change.stage() == Stage::Tests => false,
-        AllowedEvidence::ScriptOrTrace => script.is_none_or(str::is_empty) && !steps.is_empty() && !is_unfounded,
+        AllowedEvidence::ScriptOrTrace => !has_script && !steps.is_empty() && !is_unfounded(answer),
     };
     if is_traced {
-        let excuse = answer["unrunnable"].as_str().filter(|excuse| UNRUNNABLE.contains(excuse));
-        if brief.means == AllowedEvidence::ScriptOrTrace && excuse.is_none() {
-            return Err("a trace needs `unrunnable`; if the claim can be run, write a script".to_owned().into());
-        }
-        if steps.is_empty() {
-            // A model that knows only scripts and fixes has still quoted what it would change.
-            let step = |edit: &Edit| json!({"path": edit.path, "quote": edit.find, "note": format!("It should be: {}", edit.replace)});
-            steps = edits(&answer["fix"])?.iter().filter(|edit| !edit.find.is_empty()).map(step).collect();
-        }
-        let is_empty = steps.is_empty() && (script == Some("") || reproduction.cannot_run.is_some());
-        let has_given_up = is_unfounded || is_empty;
-        if steps.is_empty() && !has_given_up {
-            return Err("nothing can be run here, and `trace` is missing".to_owned().into());
-        }
-        let rejection = match trace(&brief.claim, &steps, stored_change)? {
-            _ if has_given_up => {
-                let detail = format!("the drafter gave no trace. {}", reproduction.basis);
-                Rejection::inconclusive(Cause::NoEvidence, detail.trim_end())
+        let outcome = match read_trace(brief, answer, steps, &reproduction, stored_change)? {
+            TraceAnswer::Located(trace) => DraftOutcome::Reproduction(Box::new(Reproduction { trace, ..reproduction })),
+            TraceAnswer::QuoteMissing(problem) if is_first_try => return Err(problem.into()),
+            TraceAnswer::QuoteMissing(problem) => {
+                DraftOutcome::Rejected(Rejection::inconclusive(Cause::NoEvidence, problem))
             }
-            Err(problem) if is_first_try => return Err(problem.into()),
-            Err(detail) => Rejection::inconclusive(Cause::NoEvidence, detail),
-            Ok(trace) => {
-                reproduction.trace = trace;
-                return Ok(Draft { covers, outcome: DraftOutcome::Reproduction(Box::new(reproduction)) });
+            TraceAnswer::GaveUp => {
+                let detail = format!("the drafter gave no trace. {}", reproduction.basis);
+                DraftOutcome::Rejected(Rejection::inconclusive(Cause::NoEvidence, detail.trim_end()))
             }
         };
-        return Ok(Draft { covers, outcome: DraftOutcome::Rejected(rejection) });
+        return Ok(Draft { covers, outcome });
     }
-    // A drafter that gives up still goes to the verifier, which looks for what the sandbox lacks.
-    let has_given_up = is_unfounded || reproduction.cannot_run.is_some();
-    if !has_given_up || script.is_some_and(|script| !script.is_empty()) {
-        reproduction.experiment = experiment(script.ok_or("`script` is missing".to_owned())?, answer)?;
+    // Even if the drafter gives up, its draft goes to the verifier, which looks for what the sandbox lacks.
+    let has_given_up = is_unfounded(answer) || reproduction.cannot_run.is_some();
+    if !has_given_up || has_script {
+        let script = script(answer).ok_or("`script` is missing".to_owned())?;
+        reproduction.experiment = read_experiment(script, answer)?;
     }
-    // Where there is an implementation, it is the mutant's control.
+    // Outside the tests stage head has an implementation. That implementation is a mutant's control, so no fix is used.
     if stored_change.stage() != Stage::Tests && !reproduction.experiment.mutant.is_empty() {
         reproduction.experiment.fix.clear();
     }
     Ok(Draft { covers, outcome: DraftOutcome::Reproduction(Box::new(reproduction)) })
 }
 
-/// Some models answer with `true`, and say what is lacking in `basis`.
+fn finding_id(value: &Value) -> Option<FindingId> {
+    value.as_str()?.trim().parse().ok()
+}
+
+fn script(answer: &Value) -> Option<&str> {
+    answer["script"].as_str().map(str::trim)
+}
+
+/// Whether the drafter says that the claim is false.
+fn is_unfounded(answer: &Value) -> bool {
+    answer["unfounded"] == true
+}
+
+/// Reads what the sandbox lacks, according to the drafter. Some models answer with `true`, and put the text in `basis`.
 fn cannot_run(answer: &Value) -> Option<String> {
     match &answer["cannot_run"] {
         Value::Bool(true) => Some(prose(&answer["basis"])),
@@ -163,7 +174,7 @@ fn cannot_run(answer: &Value) -> Option<String> {
     }
 }
 
-fn experiment(script: &str, answer: &Value) -> Result<Experiment, String> {
+fn read_experiment(script: &str, answer: &Value) -> Result<Experiment, String> {
     let tests = answer["tests"].as_str().map(str::trim).filter(|tests| !tests.is_empty());
     if script.len().max(tests.map_or(0, str::len)) > SCRIPT_BYTES_MAX {
         return Err(format!("a script may have at most {SCRIPT_BYTES_MAX} bytes"));
@@ -177,22 +188,58 @@ fn experiment(script: &str, answer: &Value) -> Result<Experiment, String> {
     })
 }
 
-/// The chain always holds the accused code. The inner error names a step whose quote is not there.
-fn trace(
-    claim: &Claim,
-    steps: &[Value],
+/// What an answer that should hold a trace turns out to hold.
+enum TraceAnswer {
+    /// The quote of every step was found.
+    Located(Vec<TraceStep>),
+    /// The message names a step whose quote was not found.
+    QuoteMissing(String),
+    /// The drafter says that the claim is false, or that there is no evidence to give.
+    GaveUp,
+}
+
+/// Checks an answer whose evidence is a trace. `steps` is the answer's `trace` field, and `reproduction` is what has
+/// been read from the answer so far.
+fn read_trace(
+    brief: &DraftBrief,
+    answer: &Value,
+    mut steps: Vec<Value>,
+    reproduction: &Reproduction,
     stored_change: &StoredChange,
-) -> Result<Result<Vec<TraceStep>, String>, Refusal> {
+) -> Result<TraceAnswer, Refusal> {
+    let says_why_unrunnable = answer["unrunnable"].as_str().is_some_and(|reason| UNRUNNABLE.contains(&reason));
+    if brief.means == AllowedEvidence::ScriptOrTrace && !says_why_unrunnable {
+        return Err("a trace needs `unrunnable`; if the claim can be run, write a script".to_owned().into());
+    }
+    if steps.is_empty() {
+        // Some models give a fix where a trace was asked for. The fix still quotes the code that it would change.
+        steps = edits(&answer["fix"])?.iter().filter(|edit| !edit.find.is_empty()).map(step_from_edit).collect();
+    }
+    let offers_nothing = steps.is_empty() && (script(answer) == Some("") || reproduction.cannot_run.is_some());
+    let has_given_up = is_unfounded(answer) || offers_nothing;
+    if steps.is_empty() && !has_given_up {
+        return Err("nothing can be run here, and `trace` is missing".to_owned().into());
+    }
+    let located = locate_steps(&brief.claim, &steps, stored_change)?;
+    Ok(if has_given_up { TraceAnswer::GaveUp } else { located })
+}
+
+fn step_from_edit(edit: &Edit) -> Value {
+    json!({"path": edit.path, "quote": edit.find, "note": format!("It should be: {}", edit.replace)})
+}
+
+/// Finds the quote of each step in the change. A trace must include the accused code, so a step for that code is added
+/// if the drafter gave none.
+fn locate_steps(claim: &Claim, steps: &[Value], stored_change: &StoredChange) -> Result<TraceAnswer, Refusal> {
     if steps.len() > TRACE_STEPS_MAX {
         return Err(format!("a trace may have at most {TRACE_STEPS_MAX} steps").into());
     }
     let mut trace = Vec::new();
     for (step, position) in steps.iter().zip(1..) {
         let quote = quote(&step["quote"]);
-        let Some(Located { path, line, corrected_quote, .. }) =
-            stored_change.locate_step(&prose(&step["path"]), number(&step["line"]).unwrap_or(0), &quote)?
-        else {
-            return Ok(Err(format!("the quote of step {position} of the trace is not there")));
+        let located = stored_change.locate_step(&prose(&step["path"]), number(&step["line"]).unwrap_or(0), &quote)?;
+        let Some(Located { path, line, corrected_quote, .. }) = located else {
+            return Ok(TraceAnswer::QuoteMissing(format!("the quote of step {position} of the trace is not there")));
         };
         trace.push(TraceStep {
             path,
@@ -206,5 +253,5 @@ fn trace(
         let Claim { path, line, quote, trigger, .. } = claim.clone();
         trace.push(TraceStep { path, line, quote, note: trigger });
     }
-    Ok(Ok(trace))
+    Ok(TraceAnswer::Located(trace))
 }
