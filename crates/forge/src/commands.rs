@@ -6,7 +6,7 @@ use prosecute_case::change::decision::{Command, Target};
 use prosecute_protocol::case::{DECISION_BYTES_MAX, HumanDecision};
 use prosecute_protocol::ids::FindingId;
 use prosecute_protocol::text::clip;
-use prosecute_report::comment::Shown;
+use prosecute_report::comment::SummaryMark;
 
 use crate::comments::{Author, Comment, Comments};
 
@@ -45,7 +45,7 @@ pub(crate) struct Commands {
 /// Reads the commands in the comments of one pull request.
 pub(crate) struct CommandReader<'a> {
     comments: &'a Comments,
-    summary: Option<(&'a Comment, Shown<'a>)>,
+    summary: Option<(&'a Comment, SummaryMark<'a>)>,
 }
 
 impl<'a> CommandReader<'a> {

@@ -1,7 +1,7 @@
 //! The comments of a pull request, in the same form for every forge.
 
 use prosecute_protocol::report::FindingReport;
-use prosecute_report::comment::{self, Mark, Posted, Shown};
+use prosecute_report::comment::{self, FindingMark, Mark, SummaryMark};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Thread {
@@ -53,7 +53,7 @@ pub struct Comments(pub Vec<Comment>);
 /// An inline comment in which a job has posted a finding.
 pub(crate) struct FindingComment<'a> {
     pub(crate) comment: &'a Comment,
-    pub(crate) posted: Posted<'a>,
+    pub(crate) posted: FindingMark<'a>,
     /// The comment without its hidden mark.
     pub(crate) text: &'a str,
 }
@@ -72,7 +72,7 @@ impl Comments {
     }
 
     /// Returns the summary comments. There should be one, but jobs that overlap may each have made their own.
-    pub(crate) fn summaries(&self) -> impl Iterator<Item = (&Comment, Shown<'_>)> {
+    pub(crate) fn summaries(&self) -> impl Iterator<Item = (&Comment, SummaryMark<'_>)> {
         self.marked(Thread::Conversation).filter_map(|(comment, mark, _)| match mark {
             Mark::Summary(shown) => Some((comment, shown)),
             Mark::Finding(_) => None,
@@ -81,7 +81,7 @@ impl Comments {
 
     /// Returns the findings that are hidden in the summary, because they had no comment when it was written.
     pub(crate) fn findings_in_summary(&self) -> impl Iterator<Item = FindingReport> {
-        let hidden = self.marked(Thread::Conversation).flat_map(|(_, _, text)| comment::held(text));
+        let hidden = self.marked(Thread::Conversation).flat_map(|(_, _, text)| comment::hidden_findings(text));
         hidden.filter_map(|posted| posted.finding())
     }
 

@@ -2,7 +2,7 @@
 
 use prosecute_protocol::finding::{Experiment, Side, Status};
 use prosecute_protocol::report::{FindingReport, Report, Verdict};
-use prosecute_report::comment::{self, Posted};
+use prosecute_report::comment::{self, FindingMark};
 
 use crate::comments::{Anchor, Comment, Comments, FindingComment};
 
@@ -70,16 +70,16 @@ fn is_in_diff(finding: &FindingReport, report: &Report) -> bool {
 }
 
 /// After a fresh start, a finding comes back under another id. Takes the finding that stands at the comment's place.
-fn take_successor<'a>(posted: &Posted, candidates: &mut Vec<&'a FindingReport>) -> Option<&'a FindingReport> {
+fn take_successor<'a>(posted: &FindingMark, candidates: &mut Vec<&'a FindingReport>) -> Option<&'a FindingReport> {
     if posted.status != Status::Verified {
         return None;
     }
-    let index = candidates.iter().position(|finding| comment::place(finding) == posted.place)?;
+    let index = candidates.iter().position(|finding| comment::place_hash(finding) == posted.place_hash)?;
     Some(candidates.remove(index))
 }
 
 /// An empty change has no case that could try a posted finding again. Returns the finding as killed, for such a change.
-fn withdrawn(posted: &Posted, report: &Report) -> Option<FindingReport> {
+fn withdrawn(posted: &FindingMark, report: &Report) -> Option<FindingReport> {
     let is_empty_change = report.verdict == Verdict::Pass && report.coverage.files.is_empty();
     if !is_empty_change || posted.status != Status::Verified {
         return None;
@@ -94,12 +94,12 @@ fn update<'a>(inline: &FindingComment<'a>, finding: &FindingReport) -> Option<Ac
         _ if is_up_to_date(&inline.posted, finding) => return None,
         // The comment gets no suggestion, since it may no longer stand on the lines of the fix.
         Status::Verified => comment::inline(finding, ""),
-        _ => comment::settled(finding, inline.text),
+        _ => comment::resolved(finding, inline.text),
     };
     edit(inline.comment, body)
 }
 
-fn is_up_to_date(posted: &Posted, finding: &FindingReport) -> bool {
+fn is_up_to_date(posted: &FindingMark, finding: &FindingReport) -> bool {
     if posted.id != finding.id.as_str() || posted.status != finding.status {
         return false;
     }
@@ -118,8 +118,9 @@ fn edit(comment: &Comment, body: String) -> Option<Action<'_>> {
 /// Returns the places for a new comment: the lines of the fix with a suggestion, the quoted lines, and the whole file.
 fn places_for(finding: &FindingReport) -> Vec<(Anchor, String)> {
     let mut places = Vec::new();
-    if let Some((first, last, suggestion)) = comment::suggestion(finding) {
-        places.push((Anchor::Added { first, last }, comment::inline(finding, &suggestion)));
+    if let Some(suggestion) = comment::suggestion(finding) {
+        let fixed_lines = Anchor::Added { first: suggestion.first_line, last: suggestion.last_line };
+        places.push((fixed_lines, comment::inline(finding, &suggestion.block)));
     }
     let quoted_lines = match finding.side {
         Side::Head => Anchor::Added { first: finding.line, last: finding.last_line },

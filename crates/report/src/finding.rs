@@ -1,4 +1,4 @@
-//! One finding, like a compiler's diagnostic, with its evidence below.
+//! Renders one finding for a terminal, like a compiler's diagnostic, with its evidence below.
 
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use anstyle::Style;
@@ -16,7 +16,7 @@ pub fn finding(finding: &FindingReport, width: usize) -> String {
         text += &field("trigger", &finding.trigger);
     }
     if let Some(detail) = &finding.detail {
-        text += &field(fate(finding), detail);
+        text += &field(outcome_label(finding), detail);
     }
     if let Some(remedy) = &finding.remedy {
         text += &field("remedy", remedy);
@@ -24,12 +24,10 @@ pub fn finding(finding: &FindingReport, width: usize) -> String {
     if let Some(evidence) = finding.evidence {
         text += &field("evidence", &describe_evidence(evidence, finding));
     }
-    if let Some(reproduction) = finding
-        .reproduction
-        .as_ref()
-        .filter(|_| finding.evidence.is_some() || matches!(finding.status, Status::Killed | Status::Undecided))
+    if let Some(reproduction) = &finding.reproduction
+        && (finding.evidence.is_some() || matches!(finding.status, Status::Killed | Status::Undecided))
     {
-        text += &evidence(reproduction, width);
+        text += &trace_and_runs(reproduction, width);
     }
     for other in other_claims(finding) {
         text += &field("also raised", &other);
@@ -37,17 +35,18 @@ pub fn finding(finding: &FindingReport, width: usize) -> String {
     text
 }
 
-/// One word for what became of a finding: the reason for its kill, the cause that leaves it undecided, or its status.
-pub(crate) fn fate(finding: &FindingReport) -> &'static str {
+/// Says in one word what became of a finding: why it was killed, why it is undecided, or else its status.
+pub(crate) fn outcome_label(finding: &FindingReport) -> &'static str {
     let reason = finding.kill_reason.map(|reason| reason.as_str());
     reason.or(finding.cause.map(|cause| cause.as_str())).unwrap_or(finding.status.as_str())
 }
 
-/// The claims that have become part of this finding, each with its place. Every format shows them.
+/// Lists the claims that were merged into this finding, each with its place. Every format shows these claims.
 pub(crate) fn other_claims(finding: &FindingReport) -> Vec<String> {
     finding.also_raised.iter().map(|other| format!("{} ({}:{})", other.claim, other.path, other.line)).collect()
 }
 
+/// Renders the claim, above an excerpt in which the accused code is underlined.
 fn heading(finding: &FindingReport, width: usize) -> String {
     let level = match finding.status {
         Status::Verified if finding.gates => Level::ERROR,
@@ -76,18 +75,21 @@ fn heading(finding: &FindingReport, width: usize) -> String {
     Renderer::styled().term_width(width).render(&[group])
 }
 
-/// The quote where it stands on one line as written, or else its whole lines.
+/// Returns the bytes of `source` to underline: the quote if the finding's lines have it exactly as written, and
+/// otherwise the whole of those lines.
 fn accused_bytes(source: &str, first_line: u32, finding: &FindingReport) -> std::ops::Range<usize> {
-    let offset =
-        |line: u32| source.split_inclusive('\n').take(line.saturating_sub(first_line) as usize).map(str::len).sum();
-    let (start, end): (usize, usize) =
-        (offset(finding.line), offset(finding.last_line.max(finding.line).saturating_add(1)));
+    let offset = |line: u32| -> usize {
+        source.split_inclusive('\n').take(line.saturating_sub(first_line) as usize).map(str::len).sum()
+    };
+    let start = offset(finding.line);
+    let end = offset(finding.last_line.max(finding.line).saturating_add(1));
     let lines = &source[start..end];
     let text = if lines.contains(&finding.quote) { &finding.quote } else { lines.trim() };
     let start = start + lines.find(text).unwrap_or(0);
     start..start + text.len()
 }
 
+/// Names the kind of evidence, and then everything that qualifies it.
 pub(crate) fn describe_evidence(evidence: Evidence, finding: &FindingReport) -> String {
     let trial = finding.reproduction.as_ref().and_then(|reproduction| reproduction.trial.as_ref());
     let mut text = match evidence {
@@ -96,67 +98,77 @@ pub(crate) fn describe_evidence(evidence: Evidence, finding: &FindingReport) -> 
         Evidence::Traced => "traced: nothing was run, and each quote below was checked",
     }
     .to_owned();
-    for (applies, remark) in [
-        (finding.flaky, "; flaky"),
-        (
-            trial.is_some_and(|trial| trial.still_fails()),
-            "; proven in an earlier round, and its frozen script still does not pass",
-        ),
-        (finding.status == Status::PreExisting, "; it fails on base too"),
-        (trial.is_some_and(|trial| trial.tripwire == Some(Tripwire::Skipped)), "; the tripwire was skipped"),
-        (
-            trial.and_then(|trial| trial.tests.as_ref()).is_some_and(|run| !run.passed()),
-            "; the rails are red with the fix",
-        ),
-    ] {
-        text += if applies { remark } else { "" };
+    if finding.flaky {
+        text += "; flaky";
+    }
+    if trial.is_some_and(|trial| trial.still_fails()) {
+        text += "; proven in an earlier round, and its frozen script still does not pass";
+    }
+    if finding.status == Status::PreExisting {
+        text += "; it fails on base too";
+    }
+    if trial.is_some_and(|trial| trial.tripwire == Some(Tripwire::Skipped)) {
+        text += "; the tripwire was skipped";
+    }
+    if trial.and_then(|trial| trial.tests.as_ref()).is_some_and(|run| !run.passed()) {
+        text += "; the rails are red with the fix";
     }
     text
 }
 
-fn evidence(reproduction: &ReproductionReport, width: usize) -> String {
+fn trace_and_runs(reproduction: &ReproductionReport, width: usize) -> String {
     let mut text = String::new();
     for (step, number) in reproduction.draft.trace.iter().zip(1..) {
         text += &block(&format!("{number}. {}:{}", one_line(&step.path), step.line), &step.quote, Style::new());
         text += &labelled("    ", &step.note, width);
     }
     let trial = reproduction.trial.as_ref();
-    let (accused, control) = (trial.and_then(|it| it.accused.as_ref()), trial.and_then(|it| it.control.as_ref()));
-    text + &runs(&reproduction.draft.experiment, accused, control)
+    let accused = trial.and_then(|trial| trial.accused.as_ref());
+    let control = trial.and_then(|trial| trial.control.as_ref());
+    text + &script_and_runs(&reproduction.draft.experiment, accused, control)
 }
 
-/// A stored reproduction that was run again.
+/// Renders a stored reproduction that was run again.
 pub fn replayed(experiment: &Experiment, accused: &SideRuns, control: Option<&SideRuns>) -> String {
-    runs(experiment, Some(accused), control)
+    script_and_runs(experiment, Some(accused), control)
 }
 
-/// Where the script fails, and where it passes.
-pub(crate) fn names_of_sides(experiment: &Experiment) -> (&'static str, &'static str) {
-    match (experiment.mutant.is_empty(), experiment.fix.is_empty()) {
-        (false, true) => ("with the mutant", "on head"),
-        (false, false) => ("with the mutant", "with a faithful implementation"),
-        (_, false) => ("on head", "with the fix"),
-        _ => ("on head", "on base"),
+/// The phrases for the two sides of a trial, such as "on head" and "with the fix".
+pub(crate) struct SideNames {
+    /// The side on which the script must fail.
+    pub(crate) accused: &'static str,
+    /// The side on which the script must pass.
+    pub(crate) control: &'static str,
+}
+
+impl SideNames {
+    pub(crate) fn of(experiment: &Experiment) -> Self {
+        let has_mutant = !experiment.mutant.is_empty();
+        let has_fix = !experiment.fix.is_empty();
+        match (has_mutant, has_fix) {
+            (true, false) => Self { accused: "with the mutant", control: "on head" },
+            (true, true) => Self { accused: "with the mutant", control: "with a faithful implementation" },
+            (false, true) => Self { accused: "on head", control: "with the fix" },
+            (false, false) => Self { accused: "on head", control: "on base" },
+        }
     }
 }
 
-fn runs(experiment: &Experiment, accused: Option<&SideRuns>, control: Option<&SideRuns>) -> String {
+/// Renders the script, the runs of each side, and the edits. The edits stand before the runs that they apply to.
+fn script_and_runs(experiment: &Experiment, accused: Option<&SideRuns>, control: Option<&SideRuns>) -> String {
     if experiment.script.is_empty() {
         return String::new();
     }
-    let (accused_name, control_name) = names_of_sides(experiment);
-    let side = |name: &str, what: &str, tally: Option<&SideRuns>, style| {
-        let Some(SideRuns { runs, as_required, sample }) = tally else { return String::new() };
-        let title = format!("{name}, {what} in {as_required} of {runs} runs ({}):", sample.ending);
-        block(&title, &last_lines(&sample.output), style)
-    };
     let (kind, edits) =
         if experiment.mutant.is_empty() { ("fix", &experiment.fix) } else { ("mutant", &experiment.mutant) };
-    let files = edits.chunk_by(|one, next| one.path == next.path).filter(|_| control.is_some());
-    let edits: String = files.map(|edits| changes(kind, edits)).collect();
+    let edits: String = match control {
+        Some(_) => edits.chunk_by(|one, next| one.path == next.path).map(|edits| file_edits(kind, edits)).collect(),
+        None => String::new(),
+    };
+    let names = SideNames::of(experiment);
     let script = block("script:", &experiment.script, Style::new());
-    let (failing, passing) =
-        (side(accused_name, "it failed", accused, RED), side(control_name, "it passed", control, GREEN));
+    let failing = side_runs(names.accused, "it failed", accused, RED);
+    let passing = side_runs(names.control, "it passed", control, GREEN);
     if experiment.mutant.is_empty() {
         script + &failing + &edits + &passing
     } else {
@@ -164,6 +176,14 @@ fn runs(experiment: &Experiment, accused: Option<&SideRuns>, control: Option<&Si
     }
 }
 
+/// Says how the script did on one side of a trial, and shows the output of one run.
+fn side_runs(side_name: &str, result: &str, side: Option<&SideRuns>, style: Style) -> String {
+    let Some(SideRuns { runs, as_required, sample }) = side else { return String::new() };
+    let title = format!("{side_name}, {result} in {as_required} of {runs} runs ({}):", sample.ending);
+    block(&title, &last_lines(&sample.output), style)
+}
+
+/// Keeps the end of a run's output, and says how many lines are hidden.
 fn last_lines(output: &str) -> String {
     let lines: Vec<_> = output.lines().collect();
     match lines.len().saturating_sub(OUTPUT_LINES_SHOWN) {
@@ -172,15 +192,18 @@ fn last_lines(output: &str) -> String {
     }
 }
 
-/// Of one file.
-fn changes(kind: &str, edits: &[Edit]) -> String {
-    let rows = edits.iter().map(change).collect::<Vec<_>>().join(&format!("    {}\n", paint(DIM, "...")));
+/// Renders the edits of one file under a title. `kind` is "fix" or "mutant".
+fn file_edits(kind: &str, edits: &[Edit]) -> String {
+    let rows = edits.iter().map(edit_diff).collect::<Vec<_>>().join(&format!("    {}\n", paint(DIM, "...")));
     format!("  {}\n{rows}", paint(BOLD, format!("{kind}, in {}:", one_line(&edits[0].path))))
 }
 
-fn change(edit: &Edit) -> String {
-    let (old, new) = (inert(&edit.find), inert(&edit.replace));
-    let (old, new): (Vec<_>, Vec<_>) = (old.lines().collect(), new.lines().collect());
+/// Renders an edit as a diff, in which the unchanged lines at either end are context.
+fn edit_diff(edit: &Edit) -> String {
+    let old_text = inert(&edit.find);
+    let new_text = inert(&edit.replace);
+    let old: Vec<_> = old_text.lines().collect();
+    let new: Vec<_> = new_text.lines().collect();
     let same_start = old.iter().zip(&new).take_while(|(old, new)| old == new).count();
     let ends = old[same_start..].iter().rev().zip(new[same_start..].iter().rev());
     let same_end = ends.take_while(|(old, new)| old == new).count();
@@ -196,7 +219,7 @@ fn change(edit: &Edit) -> String {
     rows.map(|row| format!("    {row}\n")).collect()
 }
 
-/// Every line has a margin, so that no output can pass for a line of ours.
+/// Renders untrusted text under a title. Every line gets a margin, so that none can pass for a line of the report.
 fn block(title: &str, body: &str, style: Style) -> String {
     let lines: String =
         inert(body).lines().map(|line| format!("    {} {}\n", paint(DIM, "|"), paint(style, line))).collect();

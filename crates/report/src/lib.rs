@@ -1,14 +1,16 @@
-//! Every output format.
+//! Renders reports and other results in every output format.
 //!
-//! Invariant: no I/O. Text from a repository or a model stays text: no control character gets through.
-//! Terminal text carries colour, which the caller's stream drops where it is unwanted.
+//! Invariants: this crate does no I/O, and it escapes the control characters in text from a repository or a model.
+//! Text for a terminal always carries colour, which the caller's stream drops where colour is unwanted.
 
+mod choices;
 mod ci;
 pub mod comment;
 mod criteria;
 mod decisions;
 mod escalation;
 mod finding;
+mod likely_cause;
 pub mod manifest;
 mod markdown;
 mod measurement;
@@ -24,6 +26,7 @@ mod summary;
 
 use serde::Serialize;
 
+pub use crate::choices::ServiceInfo;
 pub use crate::ci::{annotations, gitlab, rdjson, sarif};
 pub use crate::decisions::{decision, decisions};
 pub use crate::escalation::escalation;
@@ -39,13 +42,14 @@ pub use crate::spend::{Ledger, spend, spend_csv};
 pub use crate::style::inert;
 pub use crate::summary::{compared, report};
 
+/// Renders a value as indented JSON that is safe to print to a terminal or to the log of a CI job.
 pub fn json(value: &impl Serialize) -> String {
     let json = serde_json::to_string_pretty(value).expect("reports have only string keys, so they always serialise");
     // JSON escapes only the first 32 control characters, and a terminal obeys others too.
     let escaped = |character: char| match character {
         '\n' => character.to_string(),
-        _ if style::is_active(character) => format!("\\u{:04x}", character as u32),
+        _ if style::needs_escape(character) => format!("\\u{:04x}", character as u32),
         _ => character.to_string(),
     };
-    json.chars().map(escaped).collect::<String>().replace(style::OLD_COMMAND, r"#\u0023[") + "\n"
+    json.chars().map(escaped).collect::<String>().replace(style::LEGACY_CI_COMMAND, r"#\u0023[") + "\n"
 }

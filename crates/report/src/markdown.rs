@@ -1,4 +1,4 @@
-//! The report in Markdown, for a step summary or a comment.
+//! Renders the report in Markdown, for a CI job's step summary or a comment on a pull request.
 
 use prosecute_protocol::case::CriterionReport;
 use prosecute_protocol::finding::{Side, SideRuns, Status};
@@ -6,20 +6,20 @@ use prosecute_protocol::limits::KIB;
 use prosecute_protocol::report::{FindingReport, Report, Verdict};
 use prosecute_protocol::text::{clip, clip_middle, count};
 
-use crate::finding::{describe_evidence, fate, names_of_sides, other_claims};
+use crate::finding::{SideNames, describe_evidence, other_claims, outcome_label};
 use crate::style::{inert, one_line};
-use crate::summary::{facts, reason};
+use crate::summary::{facts, verdict_reason};
 use crate::{criteria, rails};
 
-/// A comment on GitHub takes 65,536 characters.
+/// The report must fit into a comment on GitHub, which takes 65,536 characters.
 const BYTES_MAX: usize = 60 * KIB;
 const BLOCK_BYTES_MAX: usize = 3 * KIB;
 const FACT_BYTES_MAX: usize = KIB;
 const FACTS_MAX: usize = 24;
-/// No forge reads a mention, a reference, an emoji or an address across it.
+/// The invisible word joiner. No forge recognises a mention, a reference, an emoji or an address that this splits.
 const JOINER: char = '\u{2060}';
 
-/// One line, in which nothing is markup.
+/// Turns untrusted text into one line in which nothing is read as markup.
 pub(crate) fn escaped(text: &str) -> String {
     let mut safe = String::new();
     for (index, character) in one_line(text).replace("www.", "www\u{2060}.").chars().enumerate() {
@@ -27,24 +27,28 @@ pub(crate) fn escaped(text: &str) -> String {
             safe.push('\\');
         }
         safe.push(character);
-        safe.extend("@#:!".contains(character).then_some(JOINER));
+        if "@#:!".contains(character) {
+            safe.push(JOINER);
+        }
     }
     safe
 }
 
+/// Shortens and escapes untrusted text, and puts the result into a code block.
 fn block(language: &str, text: &str) -> String {
     fenced(language, inert(&clip_middle(text, BLOCK_BYTES_MAX)).trim_end())
 }
 
-/// In a fence that is longer than any within it.
+/// Puts text into a code block. The fence is longer than any run of backticks in the text, so the text cannot end the
+/// block early.
 pub(crate) fn fenced(language: &str, text: &str) -> String {
-    let longest = text.split(|it| it != '`').map(str::len).max().unwrap_or(0);
+    let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
     format!("{fence}{language}\n{text}{}{fence}\n\n", if text.is_empty() { "" } else { "\n" })
 }
 
-/// `title` is ours, and holds no text of others.
-pub(crate) fn folded(title: &str, body: &str) -> String {
+/// Makes a section that is collapsed at first. `title` is not escaped, so it must hold no untrusted text.
+pub(crate) fn collapsible(title: &str, body: &str) -> String {
     format!("<details><summary>{title}</summary>\n\n{}\n\n</details>\n\n", body.trim_end())
 }
 
@@ -53,14 +57,15 @@ fn place(finding: &FindingReport) -> String {
     format!("{} line {}{removed}", escaped(&finding.path), finding.line)
 }
 
-pub(crate) fn proven(finding: &FindingReport) -> String {
-    let standing = match (finding.status, finding.gates) {
+/// Renders a finding in full, with its evidence in a collapsed section.
+pub(crate) fn finding_with_evidence(finding: &FindingReport) -> String {
+    let qualifier = match (finding.status, finding.gates) {
         (Status::Verified, true) => String::new(),
         (Status::Verified, false) => ", does not gate".to_owned(),
         (status, _) => format!(", {status}"),
     };
     let lenses = finding.lenses.iter().map(|lens| escaped(lens.as_str())).collect::<Vec<_>>().join(", ");
-    let mut text = format!("### {}{standing}: {}\n\n", finding.severity, escaped(&finding.claim));
+    let mut text = format!("### {}{qualifier}: {}\n\n", finding.severity, escaped(&finding.claim));
     text +=
         &format!("{}, raised by {lenses}. Finding `{}`.\n\n{}", place(finding), finding.id, block("", &finding.quote));
     if !finding.trigger.is_empty() {
@@ -68,12 +73,13 @@ pub(crate) fn proven(finding: &FindingReport) -> String {
     }
     text.extend(other_claims(finding).iter().map(|other| format!("**Also raised:** {}\n\n", escaped(other))));
     let title = finding.evidence.map(|evidence| describe_evidence(evidence, finding)).unwrap_or_default();
-    text + &folded(&format!("Evidence: {title}"), &evidence(finding))
+    text + &collapsible(&format!("Evidence: {title}"), &evidence(finding))
 }
 
 fn evidence(finding: &FindingReport) -> String {
     let Some(reproduction) = &finding.reproduction else { return String::new() };
-    let (experiment, mut text) = (&reproduction.draft.experiment, String::new());
+    let experiment = &reproduction.draft.experiment;
+    let mut text = String::new();
     for (step, number) in reproduction.draft.trace.iter().zip(1..) {
         text += &format!(
             "**Step {number},** {} line {}: {}\n\n{}",
@@ -84,100 +90,108 @@ fn evidence(finding: &FindingReport) -> String {
         );
     }
     let Some(trial) = &reproduction.trial else { return text };
-    let side = |name: &str, what: &str, tally: &Option<SideRuns>| {
-        let describe = |SideRuns { runs, as_required, sample }: &SideRuns| {
-            let output = if sample.output.is_empty() { String::new() } else { block("text", &sample.output) };
-            format!("The script {what} {name} in {as_required} of {runs} runs ({}).\n\n{output}", sample.ending)
-        };
-        tally.as_ref().map(describe).unwrap_or_default()
-    };
-    let (accused, control) = names_of_sides(experiment);
-    text += &(block("sh", &experiment.script) + &side(accused, "failed", &trial.accused));
-    for (kind, edit) in
-        experiment.fix.iter().map(|it| ("fix", it)).chain(experiment.mutant.iter().map(|it| ("mutant", it)))
-    {
-        let rows = edit
-            .find
-            .lines()
-            .map(|line| format!("-{line}\n"))
-            .chain(edit.replace.lines().map(|line| format!("+{line}\n")));
-        text += &format!("The {kind}, in {}:\n\n{}", escaped(&edit.path), block("diff", &rows.collect::<String>()));
+    let names = SideNames::of(experiment);
+    text += &block("sh", &experiment.script);
+    if let Some(accused) = &trial.accused {
+        text += &side_runs(names.accused, "failed", accused);
     }
-    text + &side(control, "passed", &trial.control)
+    for (kind, edits) in [("fix", &experiment.fix), ("mutant", &experiment.mutant)] {
+        for edit in edits {
+            let removed = edit.find.lines().map(|line| format!("-{line}\n"));
+            let added = edit.replace.lines().map(|line| format!("+{line}\n"));
+            let diff: String = removed.chain(added).collect();
+            text += &format!("The {kind}, in {}:\n\n{}", escaped(&edit.path), block("diff", &diff));
+        }
+    }
+    if let Some(control) = &trial.control {
+        text += &side_runs(names.control, "passed", control);
+    }
+    text
 }
 
-/// A claim without evidence gets one line, and never the look of a finding.
-fn unproven(finding: &FindingReport) -> String {
+/// Says how the script did on one side of a trial, and shows the output of one run.
+fn side_runs(side_name: &str, verb: &str, SideRuns { runs, as_required, sample }: &SideRuns) -> String {
+    let output = if sample.output.is_empty() { String::new() } else { block("text", &sample.output) };
+    format!("The script {verb} {side_name} in {as_required} of {runs} runs ({}).\n\n{output}", sample.ending)
+}
+
+/// Renders a claim as one item of a list. A claim without evidence must not look like a finding.
+fn claim_item(finding: &FindingReport) -> String {
     let claim = escaped(&clip(&finding.claim, 200));
     let detail = escaped(&clip(finding.detail.as_deref().unwrap_or_default(), 400));
-    let mut line = format!("- **{}:** {}: {claim} ({detail})", fate(finding), place(finding));
-    line.extend(finding.remedy.iter().map(|remedy| format!(" **Remedy:** {}.", escaped(remedy))));
+    let mut line = format!("- **{}:** {}: {claim} ({detail})", outcome_label(finding), place(finding));
+    if let Some(remedy) = &finding.remedy {
+        line += &format!(" **Remedy:** {}.", escaped(remedy));
+    }
     line.extend(other_claims(finding).iter().map(|other| format!(" **Also raised:** {}", escaped(other))));
     line + "\n"
 }
 
-/// As many whole parts as there is room for, and a word on the rest.
-fn fitted(parts: Vec<String>, room: &mut usize) -> String {
-    let (mut text, mut left_out) = (String::new(), 0);
-    for part in parts {
-        match room.checked_sub(part.len()).filter(|_| left_out == 0) {
-            Some(rest) => (text, *room) = (text + &part, rest),
-            None => left_out += 1,
+fn criterion_item(criterion: &CriterionReport) -> String {
+    let statement = escaped(&criteria::statement(criterion));
+    let evidence = escaped(&criteria::evidence(criterion));
+    format!("- **{}:** {statement} {evidence}\n", criterion.status)
+}
+
+/// Joins the parts up to the first that does not fit, and says how many are left out. `room` is the number of free
+/// bytes, and shrinks by the size of the parts that were taken.
+fn join_what_fits(parts: Vec<String>, room: &mut usize) -> String {
+    let mut text = String::new();
+    for (index, part) in parts.iter().enumerate() {
+        if part.len() > *room {
+            let left_out = parts.len() - index;
+            return format!("{text}\nThere is no room for {left_out} more, which the JSON report has.\n\n");
         }
+        text += part;
+        *room -= part.len();
     }
-    if left_out > 0 {
-        format!("{text}\nThere is no room for {left_out} more, which the JSON report has.\n\n")
-    } else {
-        text
-    }
+    text
+}
+
+fn fact_list(report: &Report) -> String {
+    let facts = facts(report).into_iter().take(FACTS_MAX);
+    let items = facts.map(|(name, fact)| format!("- **{name}:** {}\n", escaped(&clip(&fact, FACT_BYTES_MAX))));
+    let mut room = BYTES_MAX / 4;
+    join_what_fits(items.collect(), &mut room)
 }
 
 pub fn markdown(report: &Report) -> String {
-    let sign = match report.verdict {
+    let icon = match report.verdict {
         Verdict::Pass => '✅',
         Verdict::Fail => '❌',
         Verdict::Blocked | Verdict::Escalated => '⛔',
     };
-    let mut text = format!(
-        "## {sign} prosecute: {}\n\n**Reason:** {}\n\n",
-        report.verdict,
-        escaped(&clip(&reason(report), 4 * FACT_BYTES_MAX))
-    );
-    let mut room = BYTES_MAX / 4;
-    let facts = facts(report)
-        .into_iter()
-        .take(FACTS_MAX)
-        .map(|(name, fact)| format!("- **{name}:** {}\n", escaped(&clip(&fact, FACT_BYTES_MAX))));
-    let facts = fitted(facts.collect(), &mut room);
+    let reason = escaped(&clip(&verdict_reason(report), 4 * FACT_BYTES_MAX));
+    let mut text = format!("## {icon} prosecute: {}\n\n**Reason:** {reason}\n\n", report.verdict);
+    // The facts come last, but their room is set aside first.
+    let facts = fact_list(report);
     let mut room = BYTES_MAX.saturating_sub(text.len() + facts.len());
-    let with =
+    let with_status =
         |wanted: &'static [Status]| report.findings.iter().filter(move |finding| wanted.contains(&finding.status));
-    text += &fitted(with(&[Status::Verified, Status::PreExisting]).map(proven).collect(), &mut room);
-    let [undecided, killed] =
-        [&[Status::Undecided], &[Status::Killed]].map(|status| with(status).map(unproven).collect::<Vec<_>>());
+
+    let findings = with_status(&[Status::Verified, Status::PreExisting]).map(finding_with_evidence).collect();
+    text += &join_what_fits(findings, &mut room);
+
+    let undecided: Vec<_> = with_status(&[Status::Undecided]).map(claim_item).collect();
     if !undecided.is_empty() {
-        text += &format!(
-            "### {}, with no evidence yet\n\n{}\n",
-            count(undecided.len(), "undecided claim"),
-            fitted(undecided, &mut room)
-        );
+        let title = count(undecided.len(), "undecided claim");
+        text += &format!("### {title}, with no evidence yet\n\n{}\n", join_what_fits(undecided, &mut room));
     }
     for (title, names) in rails::test_lists(&report.rails) {
-        let rows = names.iter().map(|name| format!("- {}\n", escaped(name))).collect();
-        text += &folded(&format!("{title} ({})", names.len()), &fitted(rows, &mut room));
+        let items = names.iter().map(|name| format!("- {}\n", escaped(name))).collect();
+        text += &collapsible(&format!("{title} ({})", names.len()), &join_what_fits(items, &mut room));
     }
     if !report.criteria.is_empty() {
-        let row = |it: &CriterionReport| {
-            format!("- **{}:** {} {}\n", it.status, escaped(&criteria::statement(it)), escaped(&criteria::evidence(it)))
-        };
-        text += &folded(&criteria::title(report), &fitted(report.criteria.iter().map(row).collect(), &mut room));
+        let items = report.criteria.iter().map(criterion_item).collect();
+        text += &collapsible(&criteria::title(report), &join_what_fits(items, &mut room));
     }
-    let settled: Vec<_> = with(&[Status::Dismissed, Status::Fixed]).map(unproven).collect();
-    if !settled.is_empty() {
-        text += &format!("### Dismissed or fixed\n\n{}\n", fitted(settled, &mut room));
+    let dismissed_or_fixed: Vec<_> = with_status(&[Status::Dismissed, Status::Fixed]).map(claim_item).collect();
+    if !dismissed_or_fixed.is_empty() {
+        text += &format!("### Dismissed or fixed\n\n{}\n", join_what_fits(dismissed_or_fixed, &mut room));
     }
+    let killed: Vec<_> = with_status(&[Status::Killed]).map(claim_item).collect();
     if !killed.is_empty() {
-        text += &folded(&count(killed.len(), "killed claim"), &fitted(killed, &mut room));
+        text += &collapsible(&count(killed.len(), "killed claim"), &join_what_fits(killed, &mut room));
     }
     text + &facts
 }

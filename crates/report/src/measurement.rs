@@ -1,61 +1,65 @@
-//! A calibration, for a terminal: the plants that got through, the table of recall, and the verdict.
+//! Renders the result of a calibration for a terminal: the plants that got through, the recall, and the verdict.
 
 use prosecute_protocol::calibration::{Comparison, Measurement, Outcome, Plant, Recall, Stack, Unplanted};
 use prosecute_protocol::text::{clip, count};
 
 use crate::style::{BOLD, DIM, labelled, one_line, paint, verdict_style};
-use crate::summary::{compared, fact_line, spend};
+use crate::summary::{compared, describe_spend, fact_line};
 
-const BAR_CELLS: usize = 20;
+/// The number of steps between 0 and 1 in the bar beside a recall.
+const BAR_STEPS: usize = 20;
 const DETAIL_BYTES_MAX: usize = 300;
 
 pub fn measurement(measured: &Measurement, width: usize) -> String {
-    let entry = |plant: &Plant, word: &str, detail: Option<&String>| {
-        let what = format!("{}:{} ({}, {}) {}", plant.path(), plant.line(), plant.category, plant.source, plant.defect);
-        let detail = detail.map(|detail| {
-            paint(DIM, labelled(&" ".repeat(18), &clip(detail, DETAIL_BYTES_MAX), width).trim_end()) + "\n"
-        });
-        labelled(&format!("  {word:<16}"), &clip(&what, DETAIL_BYTES_MAX), width) + &detail.unwrap_or_default()
-    };
-    let lost = measured.plants.iter().filter(|it| it.outcome != Outcome::Caught);
-    let mut text = section("not caught:", lost.map(|it| entry(&it.plant, it.outcome.as_str(), it.detail.as_ref())));
-    text +=
-        &section("not counted:", measured.apart.iter().map(|it| entry(&it.plant, it.flaw.as_str(), Some(&it.detail))));
-    let suspects = measured.unplanted.iter().flat_map(|it| &it.verified);
-    text += &section(
-        "verified with no plant, so each is a false positive or a real bug:",
-        suspects.map(|it| {
-            labelled(
-                &format!("  {:<16}", it.id),
-                &format!("{}:{} ({}) {}", it.path, it.line, it.severity, it.claim),
-                width,
-            )
-        }),
-    );
+    let missed = measured.plants.iter().filter(|scored| scored.outcome != Outcome::Caught);
+    let missed =
+        missed.map(|scored| plant_entry(&scored.plant, scored.outcome.as_str(), scored.detail.as_deref(), width));
+    let mut text = section("not caught:", missed);
+
+    let flawed = measured.apart.iter();
+    let flawed = flawed.map(|flawed| plant_entry(&flawed.plant, flawed.flaw.as_str(), Some(&flawed.detail), width));
+    text += &section("not counted:", flawed);
+
+    let suspects = measured.unplanted.iter().flat_map(|unplanted| &unplanted.verified).map(|suspect| {
+        let description = format!("{}:{} ({}) {}", suspect.path, suspect.line, suspect.severity, suspect.claim);
+        labelled(&format!("  {:<16}", suspect.id), &description, width)
+    });
+    text += &section("verified with no plant, so each is a false positive or a real bug:", suspects);
+
     if measured.overall.total > 0 {
-        text += &table(measured);
+        text += &recall_table(measured);
     }
-    text.extend(
-        facts(measured).iter().filter(|(_, fact)| !fact.is_empty()).map(|(name, fact)| fact_line(name, fact, width)),
-    );
+    for (name, fact) in facts(measured) {
+        if !fact.is_empty() {
+            text += &fact_line(name, &fact, width);
+        }
+    }
     let verdict = paint(verdict_style(measured.verdict), format!("{}:", measured.verdict));
     text + "\n" + &labelled(&format!("{verdict} "), &measured.reason, width)
 }
 
+fn plant_entry(plant: &Plant, label: &str, detail: Option<&str>, width: usize) -> String {
+    let description =
+        format!("{}:{} ({}, {}) {}", plant.path(), plant.line(), plant.category, plant.source, plant.defect);
+    let mut text = labelled(&format!("  {label:<16}"), &clip(&description, DETAIL_BYTES_MAX), width);
+    if let Some(detail) = detail {
+        text += &paint(DIM, labelled(&" ".repeat(18), &clip(detail, DETAIL_BYTES_MAX), width).trim_end());
+        text += "\n";
+    }
+    text
+}
+
+/// Puts a title above the entries, or returns nothing if there are no entries.
 fn section(title: &str, entries: impl Iterator<Item = String>) -> String {
     let entries: String = entries.collect();
     if entries.is_empty() { entries } else { format!("{}\n{entries}\n", paint(BOLD, title)) }
 }
 
-fn table(measured: &Measurement) -> String {
+fn recall_table(measured: &Measurement) -> String {
+    let totals =
+        vec![("all plants".to_owned(), measured.overall), ("those the tests miss".to_owned(), measured.beyond_tests)];
     let groups: [(&str, Vec<(String, Recall)>); 5] = [
-        (
-            "",
-            vec![
-                ("all plants".to_owned(), measured.overall),
-                ("those the tests miss".to_owned(), measured.beyond_tests),
-            ],
-        ),
+        ("", totals),
         ("category", measured.categories.iter().map(|(name, recall)| (one_line(name), *recall)).collect()),
         ("source", measured.sources.iter().map(|(name, recall)| (name.to_string(), *recall)).collect()),
         ("lens", measured.lenses.iter().map(|(name, recall)| (name.to_string(), *recall)).collect()),
@@ -65,39 +69,42 @@ fn table(measured: &Measurement) -> String {
     let mut text = paint(DIM, format!("{:9}  {:name_width$}  {:>10}  recall  95% interval", "", "", "caught")) + "\n";
     for (group, rows) in groups {
         for (index, (name, recall)) in rows.iter().filter(|(_, recall)| recall.total > 0).enumerate() {
-            let (Recall { caught, total, interval: [low, high], .. }, share) = (recall, recall.recall.unwrap_or(0.0));
-            let row = format!(
-                "{name:name_width$}  {:>10}  {share:>6.2}  {low:.2} to {high:.2}",
-                format!("{caught} of {total}")
-            );
+            let caught = format!("{} of {}", recall.caught, recall.total);
+            let share = recall.recall.unwrap_or(0.0);
+            let [low, high] = recall.interval;
+            let row = format!("{name:name_width$}  {caught:>10}  {share:>6.2}  {low:.2} to {high:.2}");
             let row = if group.is_empty() && index == 0 { paint(BOLD, row) } else { row };
-            text += &format!(
-                "{}  {row}  {}\n",
-                paint(DIM, format!("{:>9}", if index == 0 { group } else { "" })),
-                bar(recall)
-            );
+            let label = if index == 0 { group } else { "" };
+            text += &format!("{}  {row}  {}\n", paint(DIM, format!("{label:>9}")), bar(recall));
         }
     }
     text + "\n"
 }
 
-/// From 0 to 1, with the interval as a line and the recall as a dot.
+/// Draws a scale from 0 to 1, with the confidence interval as a line and the recall as a dot.
 fn bar(recall: &Recall) -> String {
-    let cell = |share: f64| (share * BAR_CELLS as f64).round() as usize;
-    let mark = |at| match at {
-        _ if Some(at) == recall.recall.map(cell) => '●',
-        _ if (cell(recall.interval[0])..=cell(recall.interval[1])).contains(&at) => '─',
-        _ => '·',
+    let step_of = |share: f64| (share * BAR_STEPS as f64).round() as usize;
+    let dot = recall.recall.map(step_of);
+    let interval = step_of(recall.interval[0])..=step_of(recall.interval[1]);
+    let symbol = |step| {
+        if Some(step) == dot {
+            '●'
+        } else if interval.contains(&step) {
+            '─'
+        } else {
+            '·'
+        }
     };
-    (0..=BAR_CELLS).map(mark).collect()
+    (0..=BAR_STEPS).map(symbol).collect()
 }
 
-pub(crate) fn stack(stack: &Stack) -> String {
+pub(crate) fn describe_stack(stack: &Stack) -> String {
     format!("{} ({})", stack.models.join(" and "), stack.fingerprint)
 }
 
+/// Returns the labelled lines for the end of the output. The caller skips a line whose text is empty.
 fn facts(measured: &Measurement) -> Vec<(&'static str, String)> {
-    let with = |outcome| measured.outcomes.get(&outcome).copied().unwrap_or(0);
+    let plants_with = |outcome| measured.outcomes.get(&outcome).copied().unwrap_or(0);
     let plants = format!(
         "{} valid, of which the project's tests catch {}; {} not counted. Seed {}",
         measured.plants.len(),
@@ -105,34 +112,37 @@ fn facts(measured: &Measurement) -> Vec<(&'static str, String)> {
         measured.apart.len(),
         measured.seed
     );
-    let lost = [
+    let mut lost = Vec::new();
+    for (outcome, description) in [
         (Outcome::NeverRaised, "never raised"),
         (Outcome::Killed, "raised and killed"),
         (Outcome::Traced, "only traced"),
-    ];
-    let lost: Vec<_> =
-        lost.into_iter().filter(|(it, _)| with(*it) > 0).map(|(it, words)| format!("{} {words}", with(it))).collect();
-    let spoiled = Some(with(Outcome::Spoiled)).filter(|number| *number > 0 && measured.unplanted.is_some());
+    ] {
+        if plants_with(outcome) > 0 {
+            lost.push(format!("{} {description}", plants_with(outcome)));
+        }
+    }
+    let spoiled = if plants_with(Outcome::Spoiled) > 0 && measured.unplanted.is_some() {
+        format!("{} by our own failure or a cap, and in no total", count(plants_with(Outcome::Spoiled), "plant"))
+    } else {
+        String::new()
+    };
     let per_catch = measured.usd_per_catch.map(|usd| format!("; ${usd:.2} a catch")).unwrap_or_default();
-    let facts = [
+    let mut facts = vec![
         ("change", compared(&measured.compared)),
-        ("stack", measured.stack.as_ref().map(stack).unwrap_or_default()),
+        ("stack", measured.stack.as_ref().map(describe_stack).unwrap_or_default()),
         ("plants", plants),
         ("lost", lost.join(", ")),
-        (
-            "spoiled",
-            spoiled
-                .map(|it| format!("{} by our own failure or a cap, and in no total", count(it, "plant")))
-                .unwrap_or_default(),
-        ),
-        ("unplanted", measured.unplanted.as_ref().map(unplanted).unwrap_or_default()),
-        ("against", measured.comparison.as_ref().map(comparison).unwrap_or_default()),
-        ("spent", spend(&measured.spend) + &per_catch),
+        ("spoiled", spoiled),
+        ("unplanted", measured.unplanted.as_ref().map(describe_unplanted).unwrap_or_default()),
+        ("against", measured.comparison.as_ref().map(describe_comparison).unwrap_or_default()),
+        ("spent", describe_spend(&measured.spend) + &per_catch),
     ];
-    facts.into_iter().chain(measured.notes.iter().map(|note| ("note", note.clone()))).collect()
+    facts.extend(measured.notes.iter().map(|note| ("note", note.clone())));
+    facts
 }
 
-fn unplanted(unplanted: &Unplanted) -> String {
+fn describe_unplanted(unplanted: &Unplanted) -> String {
     let spoiled = unplanted.spoiled.as_ref().map(|why| format!("; it did not finish: {why}")).unwrap_or_default();
     format!(
         "{} and {}{spoiled}",
@@ -141,7 +151,8 @@ fn unplanted(unplanted: &Unplanted) -> String {
     )
 }
 
-fn comparison(Comparison { other_stack, this, other, only_this, only_other, p, beyond_noise }: &Comparison) -> String {
+fn describe_comparison(comparison: &Comparison) -> String {
+    let Comparison { other_stack, this, other, only_this, only_other, p, beyond_noise } = comparison;
     let conclusion = match (beyond_noise, only_this > only_other) {
         (false, _) => "The difference is within noise",
         (true, true) => "This stack is better, beyond noise",
@@ -150,7 +161,7 @@ fn comparison(Comparison { other_stack, this, other, only_this, only_other, p, b
     format!(
         "{}: of {} that both scored, this stack caught {} and that one {}; {only_this} only this, {only_other} only that. \
          {conclusion} (p = {p:.3})",
-        other_stack.as_ref().map_or("another stack".to_owned(), stack),
+        other_stack.as_ref().map_or("another stack".to_owned(), describe_stack),
         count(this.total as usize, "plant"),
         this.caught,
         other.caught,

@@ -1,68 +1,77 @@
-//! Pages of HTML, with no script and nothing to fetch. The templates escape all that they are given.
+//! Renders HTML pages, which have no script and fetch nothing. The templates escape every value that they are given.
 
 use askama::Template;
 use prosecute_protocol::api::{CaseState, CaseSummary};
 use prosecute_protocol::calibration::{Freshness, Recall};
-use prosecute_protocol::finding::{Evidence, Side, SideRuns, Status};
+use prosecute_protocol::finding::{Edit, Evidence, Side, SideRuns, Status};
 use prosecute_protocol::ids::{Lens, Team};
 use prosecute_protocol::report::{DecisionList, FindingReport, GridCell, Report};
 use prosecute_protocol::time::rfc3339;
 
-use crate::finding::{describe_evidence, names_of_sides};
+use crate::finding::{SideNames, describe_evidence};
 use crate::style::{grouped, inert, spent};
-use crate::summary::{facts, subject};
+use crate::summary::{describe_subject, facts};
 
+/// The page of one case.
 #[derive(Template)]
 #[template(path = "report.html")]
-struct Page<'a> {
+struct CasePage<'a> {
     report: &'a Report,
-    /// None outside a service.
+    /// None unless a service is serving the page.
     summary: Option<&'a CaseSummary>,
     is_open: bool,
     change: String,
+    /// The numbers in the page's header, each with its caption.
     figures: Vec<(String, &'static str)>,
-    /// By lens, and then by pass.
-    grid: Vec<(&'a str, Vec<Cell>)>,
+    /// The table of passes, with a row for each lens and a column for each pass.
+    grid: Vec<(&'a str, Vec<PassResult>)>,
     recall: Vec<(&'a str, Recall)>,
-    is_stale: bool,
-    proven: Vec<Card<'a>>,
+    is_calibration_stale: bool,
+    with_evidence: Vec<FindingPanel<'a>>,
     undecided: Vec<&'a FindingReport>,
-    settled: Vec<&'a FindingReport>,
+    dismissed_or_fixed: Vec<&'a FindingReport>,
     killed: Vec<&'a FindingReport>,
     facts: Vec<(&'static str, String)>,
 }
 
 #[derive(Template)]
 #[template(path = "overview.html")]
-struct Overview<'a> {
+struct OverviewPage<'a> {
     team: &'a Team,
     queue: &'a DecisionList,
     cases: &'a [CaseSummary],
 }
 
-/// The word is for those who cannot see the colour.
-struct Cell {
+/// What one lens found in one pass, as the table of passes shows it.
+struct PassResult {
+    /// The CSS class, which sets the colour.
     class: &'static str,
-    word: String,
+    /// The label says the same as the colour, for readers who cannot see colours.
+    label: String,
 }
 
-struct Card<'a> {
+/// The part of the page that shows one finding and its evidence.
+struct FindingPanel<'a> {
     finding: &'a FindingReport,
     evidence: String,
-    lines: Vec<Line<'a>>,
+    excerpt: Vec<CodeLine<'a>>,
+    /// The title, the CSS class and the runs of each side of the trial.
     runs: Vec<(String, &'static str, &'a SideRuns)>,
-    /// The fix or the mutant, as its title and its rows.
-    edits: Vec<(String, Vec<Line<'a>>)>,
+    /// The title and the lines of each edit of the fix or the mutant.
+    edits: Vec<(String, Vec<CodeLine<'a>>)>,
 }
 
-struct Line<'a> {
+/// One line of an excerpt or of an edit.
+struct CodeLine<'a> {
+    /// The line number, which is empty in an edit.
     number: String,
+    /// `+`, `-` or a space, as in a diff.
     mark: char,
     text: &'a str,
     is_accused: bool,
 }
 
-impl Line<'_> {
+impl CodeLine<'_> {
     fn class(&self) -> &'static str {
         match self.mark {
             '+' => "added",
@@ -72,47 +81,63 @@ impl Line<'_> {
     }
 }
 
-fn card(finding: &FindingReport) -> Card<'_> {
-    let changed = if finding.side == Side::Base { '-' } else { '+' };
-    let lines = finding.excerpt.iter().flat_map(|excerpt| {
-        (excerpt.first_line..=u32::MAX).zip(excerpt.text.lines()).map(move |(number, text)| Line {
-            number: number.to_string(),
-            mark: if excerpt.changed.contains(&number) { changed } else { ' ' },
-            text,
-            is_accused: (finding.line..=finding.last_line).contains(&number),
-        })
+fn excerpt_lines(finding: &FindingReport) -> Vec<CodeLine<'_>> {
+    let Some(excerpt) = &finding.excerpt else { return Vec::new() };
+    let changed_mark = if finding.side == Side::Base { '-' } else { '+' };
+    let numbered = (excerpt.first_line..=u32::MAX).zip(excerpt.text.lines());
+    let lines = numbered.map(|(number, text)| CodeLine {
+        number: number.to_string(),
+        mark: if excerpt.changed.contains(&number) { changed_mark } else { ' ' },
+        text,
+        is_accused: (finding.line..=finding.last_line).contains(&number),
     });
-    let (mut runs, mut edits) = (Vec::new(), Vec::new());
-    if let Some((experiment, trial)) =
-        finding.reproduction.as_ref().and_then(|it| Some((&it.draft.experiment, it.trial.as_ref()?)))
+    lines.collect()
+}
+
+fn edit_lines(edit: &Edit) -> Vec<CodeLine<'_>> {
+    let mut lines = Vec::new();
+    for (mark, code) in [('-', &edit.find), ('+', &edit.replace)] {
+        lines.extend(code.lines().map(|text| CodeLine { number: String::new(), mark, text, is_accused: false }));
+    }
+    lines
+}
+
+fn finding_panel(finding: &FindingReport) -> FindingPanel<'_> {
+    let mut runs = Vec::new();
+    let mut edits = Vec::new();
+    if let Some(reproduction) = &finding.reproduction
+        && let Some(trial) = &reproduction.trial
     {
-        let (accused, control) = names_of_sides(experiment);
-        runs.extend(trial.accused.iter().map(|tally| (format!("Fails {accused}"), "fails", tally)));
-        runs.extend(trial.control.iter().map(|tally| (format!("Passes {control}"), "passes", tally)));
-        let (kind, all) = if finding.evidence == Some(Evidence::Mutant) {
-            ("mutant", &experiment.mutant)
-        } else {
-            ("fix", &experiment.fix)
+        let experiment = &reproduction.draft.experiment;
+        let names = SideNames::of(experiment);
+        if let Some(accused) = &trial.accused {
+            runs.push((format!("Fails {}", names.accused), "fails", accused));
+        }
+        if let Some(control) = &trial.control {
+            runs.push((format!("Passes {}", names.control), "passes", control));
+        }
+        let (kind, shown_edits) = match finding.evidence {
+            Some(Evidence::Mutant) => ("mutant", &experiment.mutant),
+            _ => ("fix", &experiment.fix),
         };
-        for edit in all {
-            let rows = [('-', &edit.find), ('+', &edit.replace)].into_iter().flat_map(|(mark, text)| {
-                text.lines().map(move |text| Line { number: String::new(), mark, text, is_accused: false })
-            });
-            edits.push((format!("The {kind}, in {}", edit.path), rows.collect()));
+        for edit in shown_edits {
+            edits.push((format!("The {kind}, in {}", edit.path), edit_lines(edit)));
         }
     }
     let evidence = finding.evidence.map(|evidence| describe_evidence(evidence, finding)).unwrap_or_default();
-    Card { finding, evidence, lines: lines.collect(), runs, edits }
+    FindingPanel { finding, evidence, excerpt: excerpt_lines(finding), runs, edits }
 }
 
-fn cell(cell: &GridCell) -> Cell {
-    let (class, word) = match (cell.verified, cell.is_finished, cell.claims) {
-        (1.., ..) => ("wet", format!("{} new", cell.verified)),
-        (_, false, _) => ("open", "unfinished".to_owned()),
-        (_, _, 1..) => ("damp", format!("{} raised", cell.claims)),
-        _ => ("dry", "nothing".to_owned()),
-    };
-    Cell { class, word }
+fn pass_result(cell: &GridCell) -> PassResult {
+    if cell.verified > 0 {
+        PassResult { class: "wet", label: format!("{} new", cell.verified) }
+    } else if !cell.is_finished {
+        PassResult { class: "open", label: "unfinished".to_owned() }
+    } else if cell.claims > 0 {
+        PassResult { class: "damp", label: format!("{} raised", cell.claims) }
+    } else {
+        PassResult { class: "dry", label: "nothing".to_owned() }
+    }
 }
 
 fn render(page: &impl Template) -> String {
@@ -120,50 +145,61 @@ fn render(page: &impl Template) -> String {
     inert(&page.render().expect("the template only formats, which cannot fail")) + "\n"
 }
 
-fn minute(summary: &CaseSummary) -> String {
+/// Writes when a case was opened, to the minute. The overview's template calls this function.
+fn opening_time(summary: &CaseSummary) -> String {
     rfc3339(summary.opened_at).replace('T', " ").chars().take("2031-04-01 12:00".len()).collect()
 }
 
-/// A team's decisions and last cases.
+/// Renders the page that lists a team's pending decisions and latest cases.
 pub fn overview_html(team: &Team, queue: &DecisionList, cases: &[CaseSummary]) -> String {
-    render(&Overview { team, queue, cases })
+    render(&OverviewPage { team, queue, cases })
 }
 
+/// Renders a report as a page that stands alone.
 pub fn html(report: &Report) -> String {
-    render(&page(report, None))
+    render(&case_page(report, None))
 }
 
-/// The page of an open case shows no verdict, and loads itself again.
+/// Renders a case for a service. While the case is open, the page shows no verdict and reloads itself.
 pub fn live_html(report: &Report, summary: &CaseSummary) -> String {
-    render(&page(report, Some(summary)))
+    render(&case_page(report, Some(summary)))
 }
 
-fn page<'a>(report: &'a Report, summary: Option<&'a CaseSummary>) -> Page<'a> {
-    let with =
+/// Returns the overall recall and then the recall of each category, or nothing if there is no score.
+fn recall_rows(report: &Report) -> Vec<(&str, Recall)> {
+    let Some(score) = report.calibration.as_ref().and_then(|calibration| calibration.score.as_ref()) else {
+        return Vec::new();
+    };
+    let mut rows = vec![("all plants", score.overall)];
+    rows.extend(score.categories.iter().map(|(name, recall)| (name.as_str(), *recall)));
+    rows
+}
+
+fn case_page<'a>(report: &'a Report, summary: Option<&'a CaseSummary>) -> CasePage<'a> {
+    let with_status =
         |wanted: &'static [Status]| report.findings.iter().filter(move |finding| wanted.contains(&finding.status));
-    let (coverage, calibration) = (&report.coverage, report.calibration.as_ref());
-    let score = calibration.and_then(|calibration| calibration.score.as_ref());
-    let categories = score.iter().flat_map(|score| &score.categories).map(|(name, recall)| (name.as_str(), *recall));
-    let row = |lens: &Lens| coverage.grid.iter().filter(|it| it.lens == *lens).map(cell).collect();
-    Page {
+    let coverage = &report.coverage;
+    let grid_row = |lens: &Lens| coverage.grid.iter().filter(|cell| cell.lens == *lens).map(pass_result).collect();
+    let calibration = report.calibration.as_ref();
+    CasePage {
         report,
         summary,
-        is_open: summary.is_some_and(|it| it.state == CaseState::Open),
-        change: subject(report),
+        is_open: summary.is_some_and(|summary| summary.state == CaseState::Open),
+        change: describe_subject(report),
         figures: vec![
-            (with(&[Status::Verified]).count().to_string(), "verified"),
-            (with(&[Status::Killed]).count().to_string(), "killed"),
+            (with_status(&[Status::Verified]).count().to_string(), "verified"),
+            (with_status(&[Status::Killed]).count().to_string(), "killed"),
             (spent(&report.spend), "spent"),
             (grouped(report.spend.calls), "model calls"),
             (format!("{:.0} s", report.elapsed_ms as f64 / 1000.0), "elapsed"),
         ],
-        grid: coverage.lenses.iter().map(|lens| (lens.as_str(), row(lens))).collect(),
-        recall: score.map(|score| ("all plants", score.overall)).into_iter().chain(categories).collect(),
-        is_stale: calibration.is_some_and(|it| it.status == Freshness::Stale),
-        proven: with(&[Status::Verified, Status::PreExisting]).map(card).collect(),
-        undecided: with(&[Status::Undecided]).collect(),
-        settled: with(&[Status::Dismissed, Status::Fixed]).collect(),
-        killed: with(&[Status::Killed]).collect(),
+        grid: coverage.lenses.iter().map(|lens| (lens.as_str(), grid_row(lens))).collect(),
+        recall: recall_rows(report),
+        is_calibration_stale: calibration.is_some_and(|calibration| calibration.status == Freshness::Stale),
+        with_evidence: with_status(&[Status::Verified, Status::PreExisting]).map(finding_panel).collect(),
+        undecided: with_status(&[Status::Undecided]).collect(),
+        dismissed_or_fixed: with_status(&[Status::Dismissed, Status::Fixed]).collect(),
+        killed: with_status(&[Status::Killed]).collect(),
         facts: facts(report),
     }
 }

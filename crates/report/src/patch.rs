@@ -1,45 +1,49 @@
-//! The proven fixes, as one patch that `git apply` takes.
+//! Joins the proven fixes of several findings into one patch that `git apply` takes.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use prosecute_protocol::finding::Replacement;
+use prosecute_protocol::finding::{Replacement, Status};
 use prosecute_protocol::ids::FindingId;
 use prosecute_protocol::report::FindingReport;
 
 pub struct Patch {
     pub text: String,
-    /// Verified findings whose fix is not in it: they have none, it touches a secret, or it meets another's lines.
+    /// The verified findings that the patch does not fix. Such a finding has no fix, or its fix touches a secret, or
+    /// its fix conflicts with the fix of another finding.
     pub left_out: Vec<FindingId>,
 }
 
-fn end(replacement: &Replacement) -> usize {
+/// Returns the number of the first line after the removed lines.
+fn end_line(replacement: &Replacement) -> usize {
     (replacement.line as usize).saturating_add(replacement.removed.len())
 }
 
-fn clash(one: &Replacement, other: &Replacement) -> bool {
-    let overlap = (one.line as usize) < end(other) && (other.line as usize) < end(one);
+/// Whether two different edits touch the same lines of a file.
+fn conflicts(one: &Replacement, other: &Replacement) -> bool {
+    let overlap = (one.line as usize) < end_line(other) && (other.line as usize) < end_line(one);
     one.path == other.path && one != other && (overlap || one.line == other.line)
 }
 
-/// Of the verified findings among these, the first winning where two meet.
+/// Builds a patch from the fixes of the verified findings. Where two fixes conflict, the earlier finding wins.
 pub fn patch(findings: &[FindingReport]) -> Patch {
-    let (mut taken, mut left_out) = (Vec::<&Replacement>::new(), Vec::new());
-    for finding in findings.iter().filter(|finding| finding.status == prosecute_protocol::finding::Status::Verified) {
+    let mut taken: Vec<&Replacement> = Vec::new();
+    let mut left_out = Vec::new();
+    for finding in findings.iter().filter(|finding| finding.status == Status::Verified) {
         let fix = finding.proven_fix();
-        if fix.is_empty() || fix.iter().any(|one| taken.iter().any(|other| clash(one, other))) {
+        if fix.is_empty() || fix.iter().any(|one| taken.iter().any(|other| conflicts(one, other))) {
             left_out.push(finding.id.clone());
         } else {
             taken.extend(fix);
         }
     }
-    taken.sort_by_key(|it| (&it.path, it.line));
+    taken.sort_by_key(|replacement| (&replacement.path, replacement.line));
     taken.dedup();
-    Patch { text: taken.chunk_by(|one, next| one.path == next.path).map(file).collect(), left_out }
+    Patch { text: taken.chunk_by(|one, next| one.path == next.path).map(file_diff).collect(), left_out }
 }
 
-/// As git quotes a name.
-fn quoted(name: &str) -> String {
+/// Quotes a file name as git does, if the name needs quoting.
+fn quote_name(name: &str) -> String {
     let escaped = |byte: u8| match byte {
         b'"' | b'\\' => format!("\\{}", byte as char),
         b' '..=b'~' => (byte as char).to_string(),
@@ -49,45 +53,61 @@ fn quoted(name: &str) -> String {
     if text == name && !name.contains(' ') { text } else { format!("\"{text}\"") }
 }
 
-fn file(replacements: &[&Replacement]) -> String {
-    let [old, new] = ["a", "b"].map(|side| quoted(&format!("{side}/{}", replacements[0].path)));
-    let mut text = match replacements[0].is_new_file {
-        true => format!("diff --git {old} {new}\nnew file mode 100644\n--- /dev/null\n+++ {new}\n"),
-        false => format!("diff --git {old} {new}\n--- {old}\n+++ {new}\n"),
+/// Writes the diff of one file. The replacements are sorted by line.
+fn file_diff(replacements: &[&Replacement]) -> String {
+    let old = quote_name(&format!("a/{}", replacements[0].path));
+    let new = quote_name(&format!("b/{}", replacements[0].path));
+    let mut text = if replacements[0].is_new_file {
+        format!("diff --git {old} {new}\nnew file mode 100644\n--- /dev/null\n+++ {new}\n")
+    } else {
+        format!("diff --git {old} {new}\n--- {old}\n+++ {new}\n")
     };
-    // Fixes whose context meets share a hunk, or the second would look for lines that the first has changed.
-    let meet =
-        |one: &&Replacement, next: &&Replacement| next.line as usize <= end(one) + one.after.len() + next.before.len();
-    let mut moved = 0;
-    for group in replacements.chunk_by(meet) {
-        let mut context = BTreeMap::new();
-        for it in group {
-            context.extend(
-                ((it.line as usize).saturating_sub(it.before.len())..)
-                    .zip(&it.before)
-                    .chain((end(it)..).zip(&it.after)),
-            );
-        }
-        let (mut rows, mut next) = (Vec::new(), 0);
-        for it in group {
-            rows.extend(context.range(next.min(it.line as usize)..it.line as usize).map(|(_, line)| (' ', *line)));
-            rows.extend(it.removed.iter().map(|line| ('-', line)).chain(it.added.iter().map(|line| ('+', line))));
-            next = end(it);
-        }
-        rows.extend(context.range(next..).map(|(_, line)| (' ', *line)));
-        let [removed, added] = ['+', '-'].map(|other| rows.iter().filter(|(mark, _)| *mark != other).count() as i64);
-        let start = i64::from(group[0].line) - group[0].before.len() as i64;
-        let [old_start, new_start] =
-            [(start, removed), (start + moved, added)].map(|(start, lines)| start - i64::from(lines == 0));
-        let _ = writeln!(text, "@@ -{old_start},{removed} +{new_start},{added} @@");
+    // Edits whose context lines meet must share a hunk. Otherwise the second hunk would look for lines that the first
+    // hunk has changed.
+    let contexts_meet = |one: &&Replacement, next: &&Replacement| {
+        next.line as usize <= end_line(one) + one.after.len() + next.before.len()
+    };
+    // The earlier hunks have moved the later lines down by this many.
+    let mut shift = 0;
+    for hunk in replacements.chunk_by(contexts_meet) {
+        let rows = hunk_rows(hunk);
+        let old_length = rows.iter().filter(|(mark, _)| *mark != '+').count() as i64;
+        let new_length = rows.iter().filter(|(mark, _)| *mark != '-').count() as i64;
+        let start = i64::from(hunk[0].line) - hunk[0].before.len() as i64;
+        // A hunk's header gives an empty range by the line before that range.
+        let old_start = start - i64::from(old_length == 0);
+        let new_start = start + shift - i64::from(new_length == 0);
+        let _ = writeln!(text, "@@ -{old_start},{old_length} +{new_start},{new_length} @@");
         for (mark, line) in rows {
-            let _ = write!(
-                text,
-                "{mark}{line}{}",
-                if line.ends_with('\n') { "" } else { "\n\\ No newline at end of file\n" }
-            );
+            text.push(mark);
+            text += line;
+            if !line.ends_with('\n') {
+                text += "\n\\ No newline at end of file\n";
+            }
         }
-        moved += added - removed;
+        shift += new_length - old_length;
     }
     text
+}
+
+/// Returns the lines of one hunk, each with its mark: a space, `-` or `+`.
+fn hunk_rows<'a>(hunk: &[&'a Replacement]) -> Vec<(char, &'a String)> {
+    // The unchanged lines are kept by number, because neighbouring edits share some of them.
+    let mut context = BTreeMap::new();
+    for replacement in hunk {
+        let first_before = (replacement.line as usize).saturating_sub(replacement.before.len());
+        context.extend((first_before..).zip(&replacement.before));
+        context.extend((end_line(replacement)..).zip(&replacement.after));
+    }
+    let mut rows = Vec::new();
+    let mut next_line = 0;
+    for replacement in hunk {
+        let first_line = replacement.line as usize;
+        rows.extend(context.range(next_line.min(first_line)..first_line).map(|(_, line)| (' ', *line)));
+        rows.extend(replacement.removed.iter().map(|line| ('-', line)));
+        rows.extend(replacement.added.iter().map(|line| ('+', line)));
+        next_line = end_line(replacement);
+    }
+    rows.extend(context.range(next_line..).map(|(_, line)| (' ', *line)));
+    rows
 }

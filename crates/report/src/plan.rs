@@ -1,10 +1,10 @@
-//! What `--dry-run` shows.
+//! Renders what `--dry-run` shows: the files of the change, and what a review of them would cost.
 
 use prosecute_protocol::report::Plan;
 use prosecute_protocol::text::count;
 
 use crate::style::{DIM, grouped, one_line, paint};
-use crate::summary::{compared, fact_line, size};
+use crate::summary::{compared, describe_size, fact_line};
 
 pub fn plan(plan: &Plan, width: usize) -> String {
     let mut text = String::new();
@@ -15,8 +15,10 @@ pub fn plan(plan: &Plan, width: usize) -> String {
         text +=
             &format!("{:>9}  {from}{}{}{left_out}\n", file.status, one_line(&file.path), counts.unwrap_or_default());
     }
-    text += if plan.files.is_empty() { "" } else { "\n" };
-    text += &fact_line("change", &format!("{}: {}", compared(&plan.compared), size(&plan.files)), width);
+    if !plan.files.is_empty() {
+        text += "\n";
+    }
+    text += &fact_line("change", &format!("{}: {}", compared(&plan.compared), describe_size(&plan.files)), width);
     text += &fact_line("estimate", &estimate(plan), width);
     text.extend(plan.notes.iter().map(|note| fact_line("note", note, width)));
     text

@@ -1,14 +1,14 @@
-//! The rails, in a terminal.
+//! Describes the result of the rails, which are the project's own tests and the checks on those tests.
 
 use prosecute_protocol::rails::{RailsReport, RailsStatus, SuiteReport, TestComparison};
 use prosecute_protocol::text::count;
 
 use crate::style::{BOLD, inert, one_line, paint};
-use crate::summary::{LISTED_MAX, some_of};
+use crate::summary::{LISTED_MAX, short_list};
 
 const OUTPUT_LINES_SHOWN: usize = 20;
 
-/// The output of red tests, and the lines that weaken or evade the tests.
+/// Renders for a terminal the output of red tests, and the lines that weaken or evade the tests.
 pub(crate) fn details(rails: &RailsReport) -> String {
     let mut text = String::new();
     for suite in rails.suites.iter().filter(|suite| suite.status >= RailsStatus::RedOnBase) {
@@ -21,18 +21,21 @@ pub(crate) fn details(rails: &RailsReport) -> String {
     for (title, names) in test_lists(rails) {
         text += &listing(&format!("{title}:"), names);
     }
-    let weakened = rails.weakened.iter().map(|it| format!("{}:{} {}: {}", it.path, it.line, it.kind, it.text));
+    let weakened =
+        rails.weakened.iter().map(|edit| format!("{}:{} {}: {}", edit.path, edit.line, edit.kind, edit.text));
     text += &listing("weakened tests:", weakened.collect());
     if let Some(audit) = &rails.audit {
-        let hollow = audit.hollow.iter().map(|it| format!("{}:{} {}", it.path, it.line, it.name));
+        let hollow = audit.hollow.iter().map(|test| format!("{}:{} {}", test.path, test.line, test.name));
         text += &listing("new tests that pass without the change:", hollow.collect());
-        let survivors = audit.survivors.iter().map(|it| format!("{}:{} {}", it.path, it.line, it.mutated));
+        let survivors =
+            audit.survivors.iter().map(|mutant| format!("{}:{} {}", mutant.path, mutant.line, mutant.mutated));
         text += &listing("mutants that the tests miss:", survivors.collect());
     }
     text
 }
 
-/// The tests that differ between base and head or fail on both, under a title for each kind. No list is empty.
+/// Lists the tests that differ between base and head or fail on both, under a title for each kind. Kinds that have no
+/// test are left out.
 pub(crate) fn test_lists(rails: &RailsReport) -> Vec<(&'static str, Vec<String>)> {
     type Names = fn(&TestComparison) -> &Vec<String>;
     let kinds: [(&str, Names); 5] = [
@@ -47,10 +50,16 @@ pub(crate) fn test_lists(rails: &RailsReport) -> Vec<(&'static str, Vec<String>)
     lists.into_iter().filter(|(_, names)| !names.is_empty()).collect()
 }
 
+/// Renders the first rows under a title, or nothing if there are no rows.
 fn listing(title: &str, rows: Vec<String>) -> String {
-    let more = (rows.len() > LISTED_MAX).then(|| format!("and {} more, in --format json", rows.len() - LISTED_MAX));
-    let rows: Vec<_> = rows.iter().take(LISTED_MAX).map(|row| one_line(row)).chain(more).collect();
-    if rows.is_empty() { String::new() } else { section(title, &rows) }
+    if rows.is_empty() {
+        return String::new();
+    }
+    let mut shown: Vec<_> = rows.iter().take(LISTED_MAX).map(|row| one_line(row)).collect();
+    if rows.len() > LISTED_MAX {
+        shown.push(format!("and {} more, in --format json", rows.len() - LISTED_MAX));
+    }
+    section(title, &shown)
 }
 
 fn section(title: &str, rows: &[String]) -> String {
@@ -64,6 +73,7 @@ fn suite_fact(SuiteReport { suite, status, detail, .. }: &SuiteReport) -> String
     format!("{status} (`{}`{place}{}){detail}", suite.command, if suite.detected { ", detected" } else { "" })
 }
 
+/// Returns the labelled lines about the rails for the end of a report.
 pub(crate) fn facts(rails: &RailsReport) -> Vec<(&'static str, String)> {
     let mut facts: Vec<_> = rails.suites.iter().map(|suite| ("rails", suite_fact(suite))).collect();
     if rails.external {
@@ -72,15 +82,18 @@ pub(crate) fn facts(rails: &RailsReport) -> Vec<(&'static str, String)> {
         facts.push(("rails", "not configured or detected for the changed files, so no tests were run".to_owned()));
     }
     if let Some(hash) = &rails.hash {
-        facts.push(("edited", format!("{} (rails diff {hash})", some_of(rails.edited.clone()))));
+        facts.push(("edited", format!("{} (rails diff {hash})", short_list(rails.edited.clone()))));
     }
-    facts.extend(rails.waiver.as_ref().map(|waiver| ("waived", format!("by {}: {}", waiver.by, waiver.why))));
+    if let Some(waiver) = &rails.waiver {
+        facts.push(("waived", format!("by {}: {}", waiver.by, waiver.why)));
+    }
     if let Some(audit) = &rails.audit {
-        let (hollow, mutants) = (count(audit.hollow.len(), "hollow test"), count(audit.mutants_tried, "mutant"));
+        let hollow = count(audit.hollow.len(), "hollow test");
+        let mutants = count(audit.mutants_tried, "mutant");
         let untried =
             if audit.untried > 0 { format!("; no time for {} more checks", audit.untried) } else { String::new() };
         facts.push(("audit", format!("{hollow}; {} of {mutants} survived{untried}", audit.survivors.len())));
-    } else if rails.suites.iter().any(|it| ![RailsStatus::RedAsMeant, RailsStatus::Unfit].contains(&it.status)) {
+    } else if rails.suites.iter().any(|suite| !matches!(suite.status, RailsStatus::RedAsMeant | RailsStatus::Unfit)) {
         facts.push(("audit", "skipped: hollow tests and mutants were not looked for".to_owned()));
     }
     facts

@@ -1,4 +1,4 @@
-//! Colours, and the escaping of text that is not ours.
+//! Colours and wraps text for a terminal, and escapes text that comes from a repository or a model.
 
 use std::fmt::Display;
 
@@ -24,47 +24,50 @@ pub(crate) fn verdict_style(verdict: Verdict) -> Style {
     .bold()
 }
 
-/// Control characters, and those that turn the direction of text.
-pub(crate) fn is_active(character: char) -> bool {
+/// Whether the character is a control character, a Unicode line break, or a mark that turns the direction of text.
+pub(crate) fn needs_escape(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// GitHub Actions obeys this anywhere in a line of a log, and `::` at the start of one.
-pub(crate) const OLD_COMMAND: &str = "##[";
+/// The older prefix of a GitHub Actions command. The runner obeys this prefix anywhere in a line of the log, whereas
+/// the newer prefix `::` counts only at the start of a line.
+pub(crate) const LEGACY_CI_COMMAND: &str = "##[";
 
-fn without_commands(text: &str) -> String {
-    let line =
+fn escape_ci_commands(text: &str) -> String {
+    let escape_line =
         |line: &str| if line.trim_start().starts_with("::") { line.replacen("::", r"\::", 1) } else { line.to_owned() };
-    text.split_inclusive('\n').map(line).collect::<String>().replace(OLD_COMMAND, r"##\[")
+    text.split_inclusive('\n').map(escape_line).collect::<String>().replace(LEGACY_CI_COMMAND, r"##\[")
 }
 
-/// The text with every active character but line ends and tabs spelled out, and no command for a runner of CI.
+/// Makes untrusted text safe to print. Control characters and direction marks are spelled out, except for line ends and
+/// tabs, and anything that a CI runner would take for a command is escaped.
 pub fn inert(text: &str) -> String {
     let mut safe = String::new();
     for character in text.replace("\r\n", "\n").chars() {
         match character {
             '\n' | '\t' => safe.push(character),
-            _ if is_active(character) => safe.extend(character.escape_default()),
+            _ if needs_escape(character) => safe.extend(character.escape_default()),
             _ => safe.push(character),
         }
     }
-    without_commands(&safe)
+    escape_ci_commands(&safe)
 }
 
+/// Collapses untrusted text to one line that is safe to print.
 pub(crate) fn one_line(text: &str) -> String {
     inert(&prosecute_protocol::text::fold(text))
 }
 
-/// A paragraph after a label, with its later lines indented to match.
+/// Wraps a paragraph after a label, and indents the later lines by the label's width.
 pub(crate) fn labelled(label: &str, text: &str, width: usize) -> String {
     let indent = " ".repeat(textwrap::core::display_width(label));
     let options = textwrap::Options::new(width).initial_indent(&indent).subsequent_indent(&indent).break_words(false);
     let filled = textwrap::fill(&one_line(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation));
-    // Any word may have come to start a line.
-    format!("{label}{}\n", without_commands(&filled).trim_start())
+    // Wrapping may have moved a `::` to the start of a line, so commands are escaped again.
+    format!("{label}{}\n", escape_ci_commands(&filled).trim_start())
 }
 
-/// `12,345`.
+/// Writes a number with commas between the thousands, as in `12,345`.
 pub(crate) fn grouped(number: u64) -> String {
     match number {
         ..1000 => number.to_string(),
@@ -72,7 +75,7 @@ pub(crate) fn grouped(number: u64) -> String {
     }
 }
 
-/// Dollars, or tokens where the model has no price.
+/// Writes what was spent in dollars, or in tokens if the model has no price.
 pub(crate) fn spent(spend: &Spend) -> String {
     let tokens = spend.input_tokens.saturating_add(spend.output_tokens);
     if spend.priced { spend.usd.to_string() } else { format!("{} tokens", grouped(tokens)) }

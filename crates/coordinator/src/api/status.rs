@@ -50,7 +50,7 @@ pub(super) async fn spend(
         let origin = &record.summary.origin;
         let is_visible = caller.settings.sees_all_spend || origin.team == caller.team;
         if is_visible && let Some(spend) = record.spend_in(&span) {
-            ledger.enter(origin, spend);
+            ledger.add(origin, spend);
         }
     })?;
     Ok(Json(ledger.table()))

@@ -149,8 +149,8 @@ impl Service {
         self.documents.update(&report_key(id), replace_if_older).await?;
 
         let server = self.public_url();
-        let limit = self.case_limit(team);
-        let escalation = prosecute_report::escalation(&report, opening, &summary.origin, Some((&server, limit)), now());
+        let service = prosecute_report::ServiceInfo { url: &server, case_usd_max: self.case_limit(team) };
+        let escalation = prosecute_report::escalation(&report, opening, &summary.origin, Some(service), now());
         if let Some(notice) = escalation
             && !locked.case().is_amended()
         {

@@ -34,7 +34,7 @@ pub(super) fn spend(store: &CaseStore, by: Grouping, span: &Span) -> Result<Spen
             && span.holds(timestamp(case.launch.started))
             && let Some(report) = report_or_warn(store, &case)
         {
-            ledger.enter(&case.launch.origin(&report), SpendTotals::between(Spend::default(), report.spend));
+            ledger.add(&case.launch.origin(&report), SpendTotals::between(Spend::default(), report.spend));
         }
     }
     Ok(ledger.table())

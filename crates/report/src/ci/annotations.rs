@@ -1,31 +1,35 @@
-//! Workflow commands of GitHub Actions, which it shows on the lines of a diff.
+//! Renders workflow commands for GitHub Actions, which GitHub shows as annotations on the lines of a diff.
 
 use prosecute_protocol::report::Report;
 
-use super::{Level, TOOL, remarks};
+use super::{Diagnostic, Level, TOOL, diagnostics};
 use crate::style::one_line;
 
-fn message(text: &str) -> String {
+fn escape_message(text: &str) -> String {
     text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A")
 }
 
-fn property(text: &str) -> String {
-    message(&crate::inert(text)).replace(':', "%3A").replace(',', "%2C")
+fn escape_property(text: &str) -> String {
+    escape_message(&crate::inert(text)).replace(':', "%3A").replace(',', "%2C")
 }
 
-/// The gravest come first, since GitHub shows only ten of each level.
+/// Renders a command for each diagnostic, and then the verdict. The most severe findings come first, since GitHub shows
+/// only ten annotations of each level.
 pub fn annotations(report: &Report) -> String {
     let mut text = String::new();
-    for remark in remarks(report) {
-        let command = match remark.level {
+    for diagnostic in diagnostics(report) {
+        let command = match diagnostic.level {
             Level::Error => "error",
             Level::Warning => "warning",
             Level::Note => "notice",
         };
-        let [line, last] = remark.lines;
-        let place = remark.finding.map(|_| format!("file={},line={line},endLine={last},", property(remark.path)));
-        let title = property(&format!("{TOOL}: {}", remark.rule));
-        text += &format!("::{command} {}title={title}::{}\n", place.unwrap_or_default(), message(&remark.message));
+        let Diagnostic { path, first_line, last_line, .. } = diagnostic;
+        let place = match diagnostic.finding {
+            Some(_) => format!("file={},line={first_line},endLine={last_line},", escape_property(path)),
+            None => String::new(),
+        };
+        let title = escape_property(&format!("{TOOL}: {}", diagnostic.rule));
+        text += &format!("::{command} {place}title={title}::{}\n", escape_message(&diagnostic.message));
     }
     text + &one_line(&format!("{}: {}", report.verdict, report.reason)) + "\n"
 }

@@ -1,14 +1,14 @@
-//! GitLab's Code Quality report.
+//! Renders GitLab's Code Quality report.
 
 use prosecute_protocol::finding::Severity;
 use prosecute_protocol::report::Report;
 use serde_json::{Value, json};
 
-use super::{Level, Remark, TOOL, remarks};
+use super::{Diagnostic, Level, TOOL, diagnostics};
 
 pub fn gitlab(report: &Report) -> String {
-    let issue = |remark: Remark| {
-        let severity = match (remark.level, remark.severity) {
+    let issue = |diagnostic: Diagnostic| {
+        let severity = match (diagnostic.level, diagnostic.severity) {
             (Level::Note, _) => "info",
             (_, Severity::Low) => "minor",
             (_, Severity::Medium) => "major",
@@ -16,12 +16,15 @@ pub fn gitlab(report: &Report) -> String {
             (_, Severity::Critical) => "blocker",
         };
         json!({
-            "description": remark.message,
-            "check_name": format!("{TOOL}/{}", remark.rule),
-            "fingerprint": remark.id,
+            "description": diagnostic.message,
+            "check_name": format!("{TOOL}/{}", diagnostic.rule),
+            "fingerprint": diagnostic.id,
             "severity": severity,
-            "location": {"path": remark.path, "lines": {"begin": remark.lines[0], "end": remark.lines[1]}},
+            "location": {
+                "path": diagnostic.path,
+                "lines": {"begin": diagnostic.first_line, "end": diagnostic.last_line},
+            },
         })
     };
-    crate::json(&remarks(report).into_iter().map(issue).collect::<Value>())
+    crate::json(&diagnostics(report).into_iter().map(issue).collect::<Value>())
 }

@@ -1,4 +1,4 @@
-//! The formats that CI and forges read. Only a finding with evidence is in them.
+//! Renders the formats that CI systems and forges read. These formats list only findings that have evidence.
 //!
 //! Invariant: a case that did not pass, or that left a finding undecided, never yields a list that looks clean.
 
@@ -19,98 +19,126 @@ use crate::finding::other_claims;
 use crate::style::one_line;
 
 const TOOL: &str = "prosecute";
-/// Stands where a lens would, for a remark on the whole case.
-const VERDICT: &str = "verdict";
+/// The rule of a diagnostic about the whole case. The rule of a finding's diagnostic is the finding's lens.
+const VERDICT_RULE: &str = "verdict";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Level {
-    /// It keeps the change from passing.
+    /// The problem keeps the change from passing.
     Error,
     Warning,
     Note,
 }
 
-/// What all these formats have in common.
-struct Remark<'a> {
-    /// None for one on the whole case.
+/// A message at a place in a file. Each of these formats is a list of such messages.
+struct Diagnostic<'a> {
+    /// None if the diagnostic is about the whole case.
     finding: Option<&'a FindingReport>,
     id: String,
     rule: &'a str,
     level: Level,
     severity: Severity,
     path: &'a str,
-    lines: [u32; 2],
+    first_line: u32,
+    last_line: u32,
     message: String,
 }
 
-fn remarks(report: &Report) -> Vec<Remark<'_>> {
-    let proven = report.findings.iter().filter(|it| matches!(it.status, Status::Verified | Status::PreExisting));
-    let is_told_by_findings = report.is_final()
-        && report.findings.iter().any(|it| it.gates)
-        && !report.rails.is_breached()
-        && report.overridden.is_none();
-    let is_failure_untold = report.verdict != Verdict::Pass && !is_told_by_findings;
-    let blocking = report.findings.iter().filter(|it| it.status == Status::Undecided && it.gates);
-    let blocking: Vec<_> = blocking.map(|it| format!("{}:{} ({})", it.path, it.line, it.claim)).collect();
-    let undecided = if blocking.is_empty() { String::new() } else { format!(". Undecided: {}", name_some(&blocking)) };
-    let verdict = (is_failure_untold || report.findings.iter().any(|it| it.warns)).then(|| Remark {
-        finding: None,
-        id: format!("{VERDICT}-{}", report.verdict),
-        rule: VERDICT,
-        level: if is_failure_untold { Level::Error } else { Level::Warning },
-        severity: if is_failure_untold { Severity::Critical } else { Severity::Medium },
-        // Each format demands a place.
-        path: report
-            .rails
-            .edited
-            .first()
-            .or(report.coverage.files.first().map(|it| &it.path))
-            .map_or("prosecute.toml", |it| it),
-        lines: [1, 1],
-        message: one_line(&format!("{}: {}{undecided}", report.verdict, crate::summary::reason(report))),
-    });
-    verdict.into_iter().chain(proven.map(remark)).collect()
+fn diagnostics(report: &Report) -> Vec<Diagnostic<'_>> {
+    let with_evidence =
+        report.findings.iter().filter(|finding| matches!(finding.status, Status::Verified | Status::PreExisting));
+    verdict_diagnostic(report).into_iter().chain(with_evidence.map(finding_diagnostic)).collect()
 }
 
-fn remark(finding: &FindingReport) -> Remark<'_> {
+/// Returns a diagnostic about the whole case, if the findings with evidence do not explain why the case did not pass,
+/// or if an undecided finding calls for a warning.
+fn verdict_diagnostic(report: &Report) -> Option<Diagnostic<'_>> {
+    let findings_explain_verdict = report.is_final()
+        && report.findings.iter().any(|finding| finding.gates)
+        && !report.rails.is_breached()
+        && report.overridden.is_none();
+    let (level, severity) = if report.verdict != Verdict::Pass && !findings_explain_verdict {
+        (Level::Error, Severity::Critical)
+    } else if report.findings.iter().any(|finding| finding.warns) {
+        (Level::Warning, Severity::Medium)
+    } else {
+        return None;
+    };
+
+    let mut message = format!("{}: {}", report.verdict, crate::summary::verdict_reason(report));
+    let blocking = report.findings.iter().filter(|finding| finding.status == Status::Undecided && finding.gates);
+    let blocking: Vec<_> =
+        blocking.map(|finding| format!("{}:{} ({})", finding.path, finding.line, finding.claim)).collect();
+    if !blocking.is_empty() {
+        message += &format!(". Undecided: {}", name_some(&blocking));
+    }
+    // Every format demands a place, even for a message about the whole case.
+    let first_changed_file = report.coverage.files.first().map(|file| &file.path);
+    let path = report.rails.edited.first().or(first_changed_file).map_or("prosecute.toml", String::as_str);
+    Some(Diagnostic {
+        finding: None,
+        id: format!("{VERDICT_RULE}-{}", report.verdict),
+        rule: VERDICT_RULE,
+        level,
+        severity,
+        path,
+        first_line: 1,
+        last_line: 1,
+        message: one_line(&message),
+    })
+}
+
+fn finding_diagnostic(finding: &FindingReport) -> Diagnostic<'_> {
     let level = match finding.status {
         Status::Verified if finding.gates => Level::Error,
         Status::Verified => Level::Warning,
         _ => Level::Note,
     };
-    let evidence = match finding.evidence {
-        Some(Evidence::Executed) => "Reproduced by a run",
-        Some(Evidence::Mutant) => "Shown by a mutant that the tests miss",
-        _ => "Traced through checked quotes, and not run",
-    };
-    let sentences = [
-        Some(finding.claim.clone()),
-        (!finding.trigger.is_empty()).then(|| format!("Trigger: {}", finding.trigger)),
-        (finding.side == Side::Base)
-            .then(|| format!("It is about line {} of base, which the change removes", finding.line)),
-        (finding.status == Status::PreExisting).then(|| "Base has it too".to_owned()),
-        Some(format!("{evidence} ({}, finding {})", finding.severity, finding.id)),
-    ];
-    let others = other_claims(finding).into_iter().map(|other| format!("Also raised: {other}"));
-    let sentences: Vec<_> = sentences
-        .into_iter()
-        .flatten()
-        .chain(others)
-        .map(|it| format!("{}.", one_line(&it).trim_end_matches('.')))
-        .collect();
-    // A removed line has no place in head, and the fix, which puts it back, has.
-    let in_fix = finding.proven_fix().iter().find(|it| finding.side == Side::Base && it.path == finding.path);
-    let lines = in_fix.map_or([finding.line, finding.last_line.max(finding.line)], |it| {
-        [it.line.saturating_sub(it.after.is_empty().into()); 2]
-    });
-    Remark {
+    let (first_line, last_line) = lines_in_head(finding);
+    Diagnostic {
         finding: Some(finding),
         id: finding.id.to_string(),
         rule: finding.lenses.first().map_or(TOOL, |lens| lens.as_str()),
         level,
         severity: finding.severity,
         path: &finding.path,
-        lines: lines.map(|line| line.max(1)),
-        message: sentences.join(" "),
+        first_line: first_line.max(1),
+        last_line: last_line.max(1),
+        message: finding_message(finding),
     }
+}
+
+/// Returns the first and last line at which to show a finding.
+fn lines_in_head(finding: &FindingReport) -> (u32, u32) {
+    // A removed line has no place in head, so the finding is shown where its fix puts that line back.
+    if finding.side == Side::Base
+        && let Some(edit) = finding.proven_fix().iter().find(|edit| edit.path == finding.path)
+    {
+        // If no line follows the edit, the line before the edit stands in.
+        let line = if edit.after.is_empty() { edit.line.saturating_sub(1) } else { edit.line };
+        return (line, line);
+    }
+    (finding.line, finding.last_line.max(finding.line))
+}
+
+fn finding_message(finding: &FindingReport) -> String {
+    let mut sentences = vec![finding.claim.clone()];
+    if !finding.trigger.is_empty() {
+        sentences.push(format!("Trigger: {}", finding.trigger));
+    }
+    if finding.side == Side::Base {
+        sentences.push(format!("It is about line {} of base, which the change removes", finding.line));
+    }
+    if finding.status == Status::PreExisting {
+        sentences.push("Base has it too".to_owned());
+    }
+    let evidence = match finding.evidence {
+        Some(Evidence::Executed) => "Reproduced by a run",
+        Some(Evidence::Mutant) => "Shown by a mutant that the tests miss",
+        _ => "Traced through checked quotes, and not run",
+    };
+    sentences.push(format!("{evidence} ({}, finding {})", finding.severity, finding.id));
+    sentences.extend(other_claims(finding).iter().map(|other| format!("Also raised: {other}")));
+    let with_full_stop = |sentence: &String| format!("{}.", one_line(sentence).trim_end_matches('.'));
+    sentences.iter().map(with_full_stop).collect::<Vec<_>>().join(" ")
 }

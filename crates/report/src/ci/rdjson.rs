@@ -1,13 +1,14 @@
-//! reviewdog's diagnostic format.
+//! Renders reviewdog's diagnostic format.
 
 use prosecute_protocol::finding::Replacement;
 use prosecute_protocol::report::Report;
 use serde_json::{Value, json};
 
-use super::{Level, Remark, TOOL, remarks};
+use super::{Diagnostic, Level, TOOL, diagnostics};
 use crate::markdown::escaped;
 
-/// With no columns, a range is whole lines, and its text has no last line end.
+/// Converts an edit to a suggestion. reviewdog reads a range without columns as whole lines, and expects the new text
+/// without its last line ending.
 fn suggestion(fix: &Replacement) -> Option<Value> {
     let (line, removed, added) = fix.with_an_old_line()?;
     let text = added.concat();
@@ -16,27 +17,30 @@ fn suggestion(fix: &Replacement) -> Option<Value> {
 }
 
 pub fn rdjson(report: &Report) -> String {
-    let diagnostic = |remark: Remark| {
-        let severity = match remark.level {
+    let to_json = |diagnostic: Diagnostic| {
+        let severity = match diagnostic.level {
             Level::Error => "ERROR",
             Level::Warning => "WARNING",
             Level::Note => "INFO",
         };
-        // Suggestions are applied one by one and to the remark's own file, and only a whole fix was proven.
-        let fix = match remark.finding.map(|finding| finding.proven_fix()) {
-            Some([only]) if only.path == remark.path => suggestion(only),
+        // Suggestions are applied one by one, and only to the diagnostic's own file. Only the whole fix was proven, so
+        // a fix is offered only if it is a single edit of that file.
+        let fix = match diagnostic.finding.map(|finding| finding.proven_fix()) {
+            Some([only]) if only.path == diagnostic.path => suggestion(only),
             _ => None,
         };
         json!({
-            // reviewdog posts it as Markdown.
-            "message": escaped(&remark.message),
-            "location": {"path": remark.path, "range": {"start": {"line": remark.lines[0]}, "end": {"line": remark.lines[1]}}},
+            // reviewdog posts the message as Markdown.
+            "message": escaped(&diagnostic.message),
+            "location": {
+                "path": diagnostic.path,
+                "range": {"start": {"line": diagnostic.first_line}, "end": {"line": diagnostic.last_line}},
+            },
             "severity": severity,
-            "code": {"value": remark.rule},
+            "code": {"value": diagnostic.rule},
             "suggestions": fix.as_slice(),
         })
     };
-    crate::json(
-        &json!({"source": {"name": TOOL}, "diagnostics": remarks(report).into_iter().map(diagnostic).collect::<Value>()}),
-    )
+    let diagnostics: Value = diagnostics(report).into_iter().map(to_json).collect();
+    crate::json(&json!({"source": {"name": TOOL}, "diagnostics": diagnostics}))
 }

@@ -1,4 +1,4 @@
-//! DSSE with Ed25519.
+//! Signs a payload with Ed25519 in a DSSE (Dead Simple Signing Envelope), and verifies such an envelope.
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::ManifestError;
 
 const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
-/// Each costs a pass over the whole payload.
+/// The limit on signatures that are checked, since each check reads the whole payload.
 const SIGNATURES_TRIED_MAX: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
@@ -27,20 +27,21 @@ pub struct Signer(SigningKey);
 
 pub struct PublicKey(VerifyingKey);
 
-/// Editors and the settings of CI add white space, and a PEM parser takes none.
-fn tidy(pem: &str) -> String {
+/// Removes the blank lines and indentation that editors and CI settings add, which the PEM parser would refuse.
+fn trim_pem(pem: &str) -> String {
     pem.lines().map(str::trim).filter(|line| !line.is_empty()).map(|line| format!("{line}\n")).collect()
 }
 
 impl Signer {
     pub fn from_pem(pem: &str) -> Result<Self, KeyError> {
-        SigningKey::from_pkcs8_pem(&tidy(pem)).map(Self).map_err(|_| KeyError::Private)
+        SigningKey::from_pkcs8_pem(&trim_pem(pem)).map(Self).map_err(|_| KeyError::Private)
     }
 }
 
 impl PublicKey {
+    /// Parses a public key. `name` says where the key came from, for the error.
     pub fn from_pem(pem: &str, name: &str) -> Result<Self, KeyError> {
-        VerifyingKey::from_public_key_pem(&tidy(pem)).map(Self).map_err(|_| KeyError::Public(name.to_owned()))
+        VerifyingKey::from_public_key_pem(&trim_pem(pem)).map(Self).map_err(|_| KeyError::Public(name.to_owned()))
     }
 }
 
@@ -64,17 +65,19 @@ fn key_id(key: &VerifyingKey) -> String {
     BlobId::of(key.as_bytes()).to_string()
 }
 
-/// What is signed: the pre-authentication encoding.
+/// Returns the bytes that are signed, which DSSE calls the pre-authentication encoding.
 fn signed_bytes(payload_type: &str, payload: &[u8]) -> Vec<u8> {
     [format!("DSSEv1 {} {payload_type} {} ", payload_type.len(), payload.len()).as_bytes(), payload].concat()
 }
 
+/// Decodes base64 in either alphabet, since DSSE allows both.
 fn decode(text: &str) -> Result<Vec<u8>, ManifestError> {
     STANDARD.decode(text).or_else(|_| URL_SAFE.decode(text)).map_err(ManifestError::malformed)
 }
 
 impl Envelope {
-    pub(super) fn seal(payload: &[u8], signer: Option<&Signer>) -> Self {
+    /// Wraps a payload, and signs the payload if there is a signer.
+    pub(super) fn new(payload: &[u8], signer: Option<&Signer>) -> Self {
         let sign = |Signer(key): &Signer| Signature {
             keyid: key_id(&key.verifying_key()),
             sig: STANDARD.encode(key.sign(&signed_bytes(PAYLOAD_TYPE, payload)).to_bytes()),
@@ -86,22 +89,29 @@ impl Envelope {
         }
     }
 
-    /// The very bytes that were verified.
-    pub(super) fn open(&self, keys: &[PublicKey]) -> Result<Vec<u8>, ManifestError> {
+    /// Returns the payload, as the very bytes that were verified. One of the keys must have signed the payload, unless
+    /// `keys` is empty.
+    pub(super) fn verified_payload(&self, keys: &[PublicKey]) -> Result<Vec<u8>, ManifestError> {
         let payload = decode(&self.payload)?;
         let signed = signed_bytes(&self.payload_type, &payload);
-        let is_by = |signature: &Signature, PublicKey(key): &PublicKey| {
-            let bytes = decode(&signature.sig).ok().and_then(|it| ed25519_dalek::Signature::from_slice(&it).ok());
-            // The id proves nothing. It must match so that no byte of a manifest can change unseen.
-            signature.keyid == key_id(key) && bytes.is_some_and(|it| key.verify_strict(&signed, &it).is_ok())
-        };
-        let is_signed =
-            self.signatures.iter().take(SIGNATURES_TRIED_MAX).any(|it| keys.iter().any(|key| is_by(it, key)));
-        match (keys.is_empty() || is_signed, self.signatures.is_empty()) {
-            (false, true) => Err(ManifestError::Unsigned),
-            (false, false) => Err(ManifestError::BadSignature),
-            _ if self.payload_type != PAYLOAD_TYPE => Err(ManifestError::Foreign(self.payload_type.clone())),
-            _ => Ok(payload),
+        let mut signatures = self.signatures.iter().take(SIGNATURES_TRIED_MAX);
+        let is_signed = signatures.any(|signature| keys.iter().any(|key| signature.is_valid(key, &signed)));
+        if !keys.is_empty() && !is_signed {
+            return Err(if self.signatures.is_empty() { ManifestError::Unsigned } else { ManifestError::BadSignature });
         }
+        if self.payload_type != PAYLOAD_TYPE {
+            return Err(ManifestError::UnknownType(self.payload_type.clone()));
+        }
+        Ok(payload)
+    }
+}
+
+impl Signature {
+    /// Whether this is the key's signature of the bytes `signed`.
+    fn is_valid(&self, PublicKey(key): &PublicKey, signed: &[u8]) -> bool {
+        let Ok(bytes) = decode(&self.sig) else { return false };
+        let Ok(signature) = ed25519_dalek::Signature::from_slice(&bytes) else { return false };
+        // The key id proves nothing. It must still match, so that no byte of a manifest can change unnoticed.
+        self.keyid == key_id(key) && key.verify_strict(signed, &signature).is_ok()
     }
 }

@@ -1,4 +1,4 @@
-//! The evidence manifest: an in-toto statement about a head, in a DSSE envelope.
+//! Writes and reads the evidence manifest, which is an in-toto statement about a head, in a DSSE envelope.
 
 mod envelope;
 mod statement;
@@ -20,7 +20,7 @@ pub enum ManifestError {
     #[error("no signature in it is by the given key; either that is the wrong key, or the manifest was changed")]
     BadSignature,
     #[error("it holds {0:?}, which this prosecute does not read; upgrade prosecute if that is a newer manifest")]
-    Foreign(String),
+    UnknownType(String),
 }
 
 /// What a manifest says, as far as `verify` needs it.
@@ -31,26 +31,29 @@ pub struct Attested {
     pub stage: Stage,
     pub verdict: Verdict,
     pub reason: String,
-    /// None for a case of the rails alone.
+    /// None if the case ran only the rails.
     pub model: Option<String>,
     #[serde(flatten)]
     pub provenance: Provenance,
 }
 
-/// None for a case of a calibration, whose verdict is about no change that anyone made.
+/// Builds the manifest of a case. Returns None for a calibration's case, whose verdict is about a planted change.
 pub fn manifest(opening: &Opening, report: &Report, at: Timestamp, signer: Option<&Signer>) -> Option<Envelope> {
-    let payload = || statement::write(opening, report, at).to_string();
-    (!opening.request.is_calibration).then(|| Envelope::seal(payload().as_bytes(), signer))
+    if opening.request.is_calibration {
+        return None;
+    }
+    let payload = statement::write(opening, report, at).to_string();
+    Some(Envelope::new(payload.as_bytes(), signer))
 }
 
 impl Attested {
-    /// With no keys, no signature is checked.
+    /// Parses a manifest, and checks that one of the keys signed it. If `keys` is empty, no signature is checked.
     pub fn read(manifest: &str, keys: &[PublicKey]) -> Result<Self, ManifestError> {
         let envelope: Envelope = serde_json::from_str(manifest).map_err(ManifestError::malformed)?;
-        statement::read(&envelope.open(keys)?)
+        statement::read(&envelope.verified_payload(keys)?)
     }
 
-    /// Why it approves nothing, whatever it is checked against.
+    /// Says why this manifest approves no change at all. Returns None for a pass that followed a review of the change.
     pub fn objection(&self) -> Option<String> {
         match (self.verdict, &self.model) {
             (Verdict::Pass, _) if self.stage != Stage::Change => {

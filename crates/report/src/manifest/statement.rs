@@ -1,8 +1,8 @@
-//! The in-toto statement. It holds hashes, and no code, claim or output.
+//! Writes and reads the in-toto statement of a manifest. The statement has hashes in place of code, claims and output.
 
 use prosecute_protocol::calibration::Freshness;
 use prosecute_protocol::case::{HumanDecision, Opening, Provenance};
-use prosecute_protocol::finding::{Run, Status, Tripwire};
+use prosecute_protocol::finding::{Run, SideRuns, Status, Tripwire};
 use prosecute_protocol::ids::BlobId;
 use prosecute_protocol::rails::RailsStatus;
 use prosecute_protocol::report::{FindingReport, Report};
@@ -17,6 +17,7 @@ use super::{Attested, ManifestError};
 const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
 const PREDICATE_TYPE: &str = "urn:prosecute:manifest:v1";
 
+/// Names what the statement is about: head, or the diff if the case had only a diff.
 fn subject(provenance: &Provenance) -> Value {
     let Some(head) = &provenance.head else { return json!([{"name": "diff", "digest": {"sha256": provenance.diff}}]) };
     let mut digest = json!({"gitTree": head.tree});
@@ -34,10 +35,19 @@ fn run(run: &Run) -> Value {
     json!({"ending": run.ending, "output_sha256": hash(&run.output)})
 }
 
+fn side_runs(side: &SideRuns) -> Value {
+    json!({"runs": side.runs, "as_required": side.as_required, "sample": run(&side.sample)})
+}
+
+/// Records what became of a finding, and on what evidence.
 fn ruling(finding: &FindingReport) -> Value {
-    let (draft, trial) = finding.reproduction.as_ref().map(|it| (&it.draft, it.trial.as_ref())).unzip();
-    let (script, trial) = (draft.map(|it| it.experiment.script.as_str()).filter(|it| !it.is_empty()), trial.flatten());
-    let tally = |it: &prosecute_protocol::finding::SideRuns| json!({"runs": it.runs, "as_required": it.as_required, "sample": run(&it.sample)});
+    let reproduction = finding.reproduction.as_ref();
+    let script = reproduction.map(|reproduction| reproduction.draft.experiment.script.as_str());
+    let script = script.filter(|script| !script.is_empty());
+    let trial = reproduction.and_then(|reproduction| reproduction.trial.as_ref());
+    let defences = finding.defences.iter();
+    let defences =
+        defences.map(|defence| json!({"objection": defence.objection, "reason_sha256": hash(&defence.reason)}));
     json!({
         "id": finding.id,
         "path": finding.path,
@@ -52,58 +62,86 @@ fn ruling(finding: &FindingReport) -> Value {
         "cause": finding.cause,
         "claim_sha256": hash(&finding.claim),
         "script_sha256": script.map(hash),
-        "accused": trial.and_then(|trial| trial.accused.as_ref()).map(tally),
-        "control": trial.and_then(|trial| trial.control.as_ref()).map(tally),
+        "accused": trial.and_then(|trial| trial.accused.as_ref()).map(side_runs),
+        "control": trial.and_then(|trial| trial.control.as_ref()).map(side_runs),
         "tests": trial.and_then(|trial| trial.tests.as_ref()).map(run),
         "tripwire": trial.and_then(|trial| trial.tripwire),
-        "defences": finding.defences.iter().map(|it| json!({"objection": it.objection, "reason_sha256": hash(&it.reason)})).collect::<Value>(),
+        "defences": defences.collect::<Value>(),
     })
 }
 
 fn dismissal(finding: &FindingReport) -> Option<Value> {
-    let HumanDecision { by, why, at } = finding.dismissal.as_ref().filter(|_| finding.status == Status::Dismissed)?;
+    if finding.status != Status::Dismissed {
+        return None;
+    }
+    let HumanDecision { by, why, at } = finding.dismissal.as_ref()?;
     Some(json!({"finding": finding.id, "by": by, "why": why, "at": at}))
 }
 
-/// All that a reader might take for done, and that was not.
+/// Lists every check that did not happen, although a reader of the verdict might assume that it did.
 fn skipped(opening: &Opening, report: &Report) -> Value {
-    let (rails, coverage) = (&report.rails, &report.coverage);
-    let when = |check, applies: bool, detail: &str| applies.then(|| (check, detail.to_owned()));
-    let untried = rails.audit.as_ref().map_or(0, |audit| audit.untried);
-    let whole = [
-        when("review", opening.model.is_none(), "this is a case of the rails alone"),
-        when("execution", !opening.executable, "nothing was run"),
-        when("spec", !opening.request.has_spec, "none was given"),
-        when("rails", rails.status == RailsStatus::NotConfigured, "no tests are configured, detected or due"),
-        when("rails", rails.external, "their result was handed in"),
-        when("audit", rails.audit.is_none(), "hollow tests and mutants were not looked for"),
-        when("audit", untried > 0, &format!("there was no time for {}", count(untried, "check"))),
-        report
-            .calibration
-            .as_ref()
-            .and_then(|it| when("calibration", it.status != Freshness::Calibrated, &it.to_string())),
-    ];
-    let suites = rails
-        .suites
-        .iter()
-        .filter(|it| it.status == RailsStatus::Skipped)
-        .map(|it| ("rails", format!("`{}` gave no result", it.suite.command)));
-    let files =
-        coverage.files.iter().filter_map(|it| Some(("review", format!("{} is left out: {}", it.path, it.left_out?))));
-    let reviews = coverage.reviews_unfinished.iter().map(|it| ("review", format!("{} did not finish", it.job)));
-    let has_none = |it: &&FindingReport| {
-        it.reproduction.as_ref().and_then(|it| it.trial.as_ref()?.tripwire) == Some(Tripwire::Skipped)
-    };
-    let tripwires =
-        report.findings.iter().filter(has_none).map(|it| ("tripwire", format!("finding {} had none", it.id)));
-    let all = whole.into_iter().flatten().chain(suites).chain(files).chain(reviews).chain(tripwires);
-    all.map(|(check, detail)| json!({"check": check, "detail": detail})).collect()
+    let rails = &report.rails;
+    let mut skipped = Vec::new();
+    let mut add = |check: &str, detail: &str| skipped.push(json!({"check": check, "detail": detail}));
+    if opening.model.is_none() {
+        add("review", "this is a case of the rails alone");
+    }
+    if !opening.executable {
+        add("execution", "nothing was run");
+    }
+    if !opening.request.has_spec {
+        add("spec", "none was given");
+    }
+    if rails.status == RailsStatus::NotConfigured {
+        add("rails", "no tests are configured, detected or due");
+    }
+    if rails.external {
+        add("rails", "their result was handed in");
+    }
+    match &rails.audit {
+        None => add("audit", "hollow tests and mutants were not looked for"),
+        Some(audit) if audit.untried > 0 => {
+            add("audit", &format!("there was no time for {}", count(audit.untried, "check")));
+        }
+        Some(_) => {}
+    }
+    if let Some(calibration) = &report.calibration
+        && calibration.status != Freshness::Calibrated
+    {
+        add("calibration", &calibration.to_string());
+    }
+    for result in &rails.suites {
+        if result.status == RailsStatus::Skipped {
+            add("rails", &format!("`{}` gave no result", result.suite.command));
+        }
+    }
+    for file in &report.coverage.files {
+        if let Some(reason) = file.left_out {
+            add("review", &format!("{} is left out: {reason}", file.path));
+        }
+    }
+    for review in &report.coverage.reviews_unfinished {
+        add("review", &format!("{} did not finish", review.job));
+    }
+    for finding in &report.findings {
+        let trial = finding.reproduction.as_ref().and_then(|reproduction| reproduction.trial.as_ref());
+        if trial.is_some_and(|trial| trial.tripwire == Some(Tripwire::Skipped)) {
+            add("tripwire", &format!("finding {} had none", finding.id));
+        }
+    }
+    Value::Array(skipped)
 }
 
 pub(super) fn write(opening: &Opening, report: &Report, at: Timestamp) -> Value {
-    let (provenance, rails) = (&opening.request.provenance, &report.rails);
-    let suites = rails.suites.iter().map(|it| {
-        json!({"project": it.suite.project, "command": it.suite.command, "status": it.status, "run": it.run.as_ref().map(run)})
+    let provenance = &opening.request.provenance;
+    let rails = &report.rails;
+    let suites = rails.suites.iter().map(|result| {
+        json!({
+            "project": result.suite.project,
+            "command": result.suite.command,
+            "status": result.status,
+            "run": result.run.as_ref().map(run),
+        })
     });
     let predicate = json!({
         "case": opening.case,
@@ -140,7 +178,12 @@ pub(super) fn write(opening: &Opening, report: &Report, at: Timestamp) -> Value 
         "override": report.overridden,
         "spend": report.spend,
     });
-    json!({"_type": STATEMENT_TYPE, "subject": subject(provenance), "predicateType": PREDICATE_TYPE, "predicate": predicate})
+    json!({
+        "_type": STATEMENT_TYPE,
+        "subject": subject(provenance),
+        "predicateType": PREDICATE_TYPE,
+        "predicate": predicate,
+    })
 }
 
 #[derive(Deserialize)]
@@ -153,11 +196,12 @@ struct Statement {
     predicate: Value,
 }
 
+/// Parses a statement, and checks that its types are known and that its subject agrees with its predicate.
 pub(super) fn read(payload: &[u8]) -> Result<Attested, ManifestError> {
     let statement: Statement = serde_json::from_slice(payload).map_err(ManifestError::malformed)?;
     for (given, known) in [(statement.statement_type, STATEMENT_TYPE), (statement.predicate_type, PREDICATE_TYPE)] {
         if given != known {
-            return Err(ManifestError::Foreign(given));
+            return Err(ManifestError::UnknownType(given));
         }
     }
     let attested: Attested = serde_json::from_value(statement.predicate).map_err(ManifestError::malformed)?;
