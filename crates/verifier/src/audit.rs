@@ -1,7 +1,11 @@
-//! Asks how much green tests are worth: hollow tests and surviving mutants, within a time.
+//! Measures how much a passing test suite is worth, within a time limit.
+//!
+//! The audit looks for two things. A hollow test is a new test that passes without the change's code too. A surviving
+//! mutant is a small edit of an added line that no test notices.
 
 use std::time::{Duration, Instant};
 
+use bstr::ByteSlice;
 use prosecute_ecosystem::{InlineTests, Mutation, Source};
 use prosecute_protocol::finding::{Ending, Side};
 use prosecute_protocol::rails::{Audit, HollowTest, Mutant, Suite};
@@ -15,10 +19,11 @@ use crate::edits::Variant;
 use crate::sandbox::Limits;
 use crate::workspace::in_directory;
 
+/// The audit reports at most this many hollow tests, and this many surviving mutants.
 const LEADS_MAX: usize = 50;
-/// A mutant may loop for ever, so it gets a few times what the tests took, and this much more.
 const TIME_FACTOR: u32 = 4;
 const TIME_MARGIN: Duration = Duration::from_secs(5);
+const TEXT_BYTES_MAX: usize = 200;
 
 struct Auditor<'a> {
     bench: &'a Bench<'a>,
@@ -27,16 +32,24 @@ struct Auditor<'a> {
     audit: Audit,
 }
 
+/// A mutation that has yet to be tried.
+struct Candidate<'a> {
+    path: &'a str,
+    mutation: Mutation,
+    /// How many other mutations of the same line come before this one.
+    rank_in_line: usize,
+}
+
 pub(crate) fn audit(bench: &Bench, suites: &[Suite], time: Duration) -> Result<Audit, VerifierError> {
     let head = bench.stored_change.tree(Side::Head).ok_or(VerifierError::NoTree)?;
     let mut auditor = Auditor { bench, head, deadline: Instant::now() + time, audit: Audit::default() };
-    for (project, suite) in
-        bench.stored_change.projects().iter().filter_map(|project| Some((project, project.suite.as_ref()?)))
-    {
-        if suites.contains(suite) {
-            let usual = bench.baseline(suite)?.time;
-            auditor.find_hollow(project, suite, usual)?;
-            auditor.find_survivors(project, suite, usual)?;
+    for project in bench.stored_change.projects() {
+        if let Some(suite) = &project.suite
+            && suites.contains(suite)
+        {
+            let usual_time = bench.baseline(suite)?.time;
+            auditor.find_hollow(project, suite, usual_time)?;
+            auditor.find_survivors(project, suite, usual_time)?;
         }
     }
     auditor.audit.hollow.truncate(LEADS_MAX);
@@ -44,12 +57,13 @@ pub(crate) fn audit(bench: &Bench, suites: &[Suite], time: Duration) -> Result<A
     Ok(auditor.audit)
 }
 
-fn is_of(project: &Project, suite: &Suite, path: &str) -> bool {
+/// Whether the path is a source file that the suite may test. A detected suite tests only its project's language.
+fn is_tested_source(project: &Project, suite: &Suite, path: &str) -> bool {
     project.contains(path) && Kind::of_source(path).is_some_and(|kind| !suite.detected || project.kind == Some(kind))
 }
 
-/// Runs one test of the project, where its runner is known.
-pub(crate) fn script_of_one(project: &Project, path: &str, name: &str) -> Option<String> {
+/// Returns a script that runs a single test, or None if the project has no command for that.
+pub(crate) fn single_test_script(project: &Project, path: &str, name: &str) -> Option<String> {
     let file = path[project.path.len()..].trim_start_matches('/');
     let directory = file.rsplit_once('/').map_or(".", |(directory, _)| directory);
     let fields = [("{file}", file), ("{directory}", directory), ("{name}", name)];
@@ -57,39 +71,41 @@ pub(crate) fn script_of_one(project: &Project, path: &str, name: &str) -> Option
         Some((field, value)) => word.replace(field, &shell_word(value)),
         None => word.to_owned(),
     };
-    Some(in_directory(&project.path, &project.one_test.as_ref()?.split(' ').map(fill).collect::<Vec<_>>().join(" ")))
+    let words: Vec<_> = project.one_test.as_ref()?.split(' ').map(fill).collect();
+    Some(in_directory(&project.path, &words.join(" ")))
 }
 
-/// What an edited tree gets for tests that usually take this long.
-pub(crate) fn fair_time(usual: Duration) -> Duration {
-    usual * TIME_FACTOR + TIME_MARGIN
+/// Returns the time limit for tests on an edited tree, given how long they usually take. An edit may loop for ever.
+pub(crate) fn time_limit_after_edit(usual_time: Duration) -> Duration {
+    usual_time * TIME_FACTOR + TIME_MARGIN
 }
 
-impl Auditor<'_> {
-    /// None if there was no time to find out.
-    fn passes(&self, variant: &Variant, script: &str, usual: Duration) -> Result<Option<bool>, VerifierError> {
+impl<'a> Auditor<'a> {
+    /// Whether the script passes on the variant. Returns None if the audit's deadline left too little time to find out.
+    fn passes(&self, variant: &Variant, script: &str, usual_time: Duration) -> Result<Option<bool>, VerifierError> {
         let left = self.deadline.saturating_duration_since(Instant::now());
-        if left < usual {
+        if left < usual_time {
             return Ok(None);
         }
-        let fair = fair_time(usual);
-        let limits = Limits { time: fair.min(left), ..self.bench.verifier.options.limits_for_projects() };
+        let full_limit = time_limit_after_edit(usual_time);
+        let limits = Limits { time: full_limit.min(left), ..self.bench.verifier.options.limits_for_projects() };
         let observed = self.bench.run_within(variant, script, limits)?;
-        Ok((observed.ending != Ending::TimedOut || fair <= left).then(|| observed.passed()))
+        if observed.ending == Ending::TimedOut && left < full_limit {
+            return Ok(None);
+        }
+        Ok(Some(observed.passed()))
     }
 
-    /// Base's source under head's tests. None if the change has no source to revert.
+    /// Returns a variant with base's source and head's tests, or None if the change has no source to revert.
     fn reverted(&self, project: &Project, suite: &Suite) -> Result<Option<Variant>, VerifierError> {
         let stored_change = &self.bench.stored_change;
         let base = stored_change.tree(Side::Base).ok_or(VerifierError::NoTree)?;
-        let (mut variant, mut has_source) = (Variant::plain(Side::Base), false);
-        for file in stored_change
-            .files()
-            .iter()
-            .filter_map(|file| self.head.file(&file.path))
-            .filter(|it| project.contains(&it.path))
-        {
+        let mut variant = Variant::plain(Side::Base);
+        let mut has_source = false;
+        let changed_files = stored_change.files().iter().filter_map(|diff| self.head.file(&diff.path));
+        for file in changed_files.filter(|file| project.contains(&file.path)) {
             let is_test = is_test_path(&file.path);
+            // This splits a file into its code and its tests.
             let split = |content: Vec<u8>| match is_test {
                 true => (Vec::new(), content),
                 false => InlineTests::of(&file.path, &content).split(&content),
@@ -104,79 +120,90 @@ impl Auditor<'_> {
                 has_source |= old_code.trim_ascii() != new_code.trim_ascii();
                 old.content = [old_code, new_tests].concat();
             } else {
-                has_source |= !is_test && is_of(project, suite, &file.path);
+                has_source |= !is_test && is_tested_source(project, suite, &file.path);
             }
         }
         Ok(has_source.then_some(variant))
     }
 
-    fn find_hollow(&mut self, project: &Project, suite: &Suite, usual: Duration) -> Result<(), VerifierError> {
+    /// Records the project's new tests that pass with base's source too.
+    fn find_hollow(&mut self, project: &Project, suite: &Suite, usual_time: Duration) -> Result<(), VerifierError> {
         let mut tests = new_tests(self.bench.stored_change.files());
-        // An inline test in a new file has no place in base.
+        // An inline test in a new file cannot be copied to base, which has no such file.
         let in_base = |path| self.bench.stored_change.tree(Side::Base).is_some_and(|base| base.file(path).is_some());
-        tests.retain(|&(path, ..)| is_of(project, suite, path) && (is_test_path(path) || in_base(path)));
-        let Some(reverted) = self.reverted(project, suite)?.filter(|_| !tests.is_empty()) else { return Ok(()) };
-        let all_pass = self.passes(&reverted, &script_of(suite), usual)?;
+        tests.retain(|&(path, ..)| is_tested_source(project, suite, path) && (is_test_path(path) || in_base(path)));
+        let Some(reverted) = self.reverted(project, suite)? else { return Ok(()) };
+        if tests.is_empty() {
+            return Ok(());
+        }
+        let all_pass = self.passes(&reverted, &script_of(suite), usual_time)?;
         for (path, line, name) in tests {
-            let passes = match (all_pass, script_of_one(project, path, name)) {
-                (Some(false), Some(script)) => self.passes(&reverted, &script, usual)?,
+            let passes = match (all_pass, single_test_script(project, path, name)) {
+                (Some(false), Some(script)) => self.passes(&reverted, &script, usual_time)?,
                 (Some(false), None) => None,
                 (known, _) => known,
             };
-            self.audit.untried += usize::from(passes.is_none());
-            self.audit.hollow.extend((passes == Some(true)).then(|| HollowTest {
-                path: path.into(),
-                line,
-                name: clip(name, 200),
-            }));
+            match passes {
+                Some(true) => {
+                    self.audit.hollow.push(HollowTest { path: path.into(), line, name: clip(name, TEXT_BYTES_MAX) });
+                }
+                Some(false) => {}
+                None => self.audit.untried += 1,
+            }
         }
         Ok(())
     }
 
-    /// The tests pass for a survivor, so it builds.
-    fn find_survivors(&mut self, project: &Project, suite: &Suite, usual: Duration) -> Result<(), VerifierError> {
-        let mut candidates = Vec::new();
-        for diff in self
-            .bench
-            .stored_change
-            .files()
-            .iter()
-            .filter(|it| is_of(project, suite, &it.path) && !is_test_path(&it.path))
-        {
-            let Some(file) = self.head.file(&diff.path) else { continue };
-            let (content, added) = (self.head.read(file)?, diff.added_lines());
-            let Some(source) = Source::parse(&file.path, &content) else { continue };
-            let mut found = source.mutations(|line| added.binary_search(&line).is_ok());
-            let tests = InlineTests::of(&file.path, &content);
-            found.retain(|mutation| !tests.contains_line(mutation.line));
-            for line in found.chunk_by(|one, next| one.line == next.line) {
-                candidates.extend(
-                    line.iter().enumerate().map(|(round, mutation)| (round, file.path.as_str(), mutation.clone())),
-                );
-            }
-        }
-        // One on each line before a second on any, since time may run out.
-        candidates.sort_by_key(|(round, ..)| *round);
+    /// Records the mutants with which the suite still passes. A passing suite also shows that the mutant builds.
+    fn find_survivors(&mut self, project: &Project, suite: &Suite, usual_time: Duration) -> Result<(), VerifierError> {
+        let candidates = self.candidates(project, suite)?;
         let total = candidates.len();
-        for (tried, (_, path, mutation)) in candidates.into_iter().enumerate() {
+        for (tried, Candidate { path, mutation, .. }) in candidates.into_iter().enumerate() {
             let mut variant = Variant::plain(Side::Head);
             let Ok(file) = variant.open(self.head, path)? else { continue };
             let original = line_at(&file.content, &mutation);
             file.content.splice(mutation.range.clone(), mutation.text.bytes());
-            let mutant =
-                Mutant { path: path.into(), line: mutation.line, original, mutated: line_at(&file.content, &mutation) };
-            let Some(survives) = self.passes(&variant, &script_of(suite), usual)? else {
+            let mutated = line_at(&file.content, &mutation);
+            let Some(survives) = self.passes(&variant, &script_of(suite), usual_time)? else {
                 self.audit.untried += total - tried;
                 break;
             };
             self.audit.mutants_tried += 1;
-            self.audit.survivors.extend(survives.then_some(mutant));
+            if survives {
+                self.audit.survivors.push(Mutant { path: path.into(), line: mutation.line, original, mutated });
+            }
         }
         Ok(())
     }
+
+    /// Returns the mutations of the lines that the change adds outside tests, in the order in which to try them.
+    fn candidates(&self, project: &Project, suite: &Suite) -> Result<Vec<Candidate<'a>>, VerifierError> {
+        let mut candidates = Vec::new();
+        for diff in self.bench.stored_change.files() {
+            if !is_tested_source(project, suite, &diff.path) || is_test_path(&diff.path) {
+                continue;
+            }
+            let Some(file) = self.head.file(&diff.path) else { continue };
+            let content = self.head.read(file)?;
+            let added = diff.added_lines();
+            let Some(source) = Source::parse(&file.path, &content) else { continue };
+            let mut mutations = source.mutations(|line| added.binary_search(&line).is_ok());
+            let tests = InlineTests::of(&file.path, &content);
+            mutations.retain(|mutation| !tests.contains_line(mutation.line));
+            for of_one_line in mutations.chunk_by(|one, next| one.line == next.line) {
+                for (rank_in_line, mutation) in of_one_line.iter().enumerate() {
+                    candidates.push(Candidate { path: &file.path, mutation: mutation.clone(), rank_in_line });
+                }
+            }
+        }
+        // Time may run out, so every line gets its first mutant before any line gets a second.
+        candidates.sort_by_key(|candidate| candidate.rank_in_line);
+        Ok(candidates)
+    }
 }
 
+/// Returns the line of `content` on which the mutation lies, masked and clipped for the report.
 fn line_at(content: &[u8], mutation: &Mutation) -> String {
-    let line = content.split(|&byte| byte == b'\n').nth(mutation.line as usize - 1).unwrap_or_default();
-    clip(&mask(String::from_utf8_lossy(line).trim()), 200)
+    let line = content.lines().nth(mutation.line as usize - 1).unwrap_or_default();
+    clip(&mask(String::from_utf8_lossy(line).trim()), TEXT_BYTES_MAX)
 }

@@ -1,66 +1,57 @@
-//! One change, ready to be run in any variant.
+//! Runs scripts on a change. Each side of the change is prepared when a script first needs it.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use prosecute_protocol::finding::{Run, Side};
 use prosecute_protocol::rails::Suite;
 use prosecute_repo::{Kind, StoredChange};
 
 use crate::edits::Variant;
+use crate::prepared::Prepared;
 use crate::sandbox::{Limits, Observed};
 use crate::suite::SuiteRun;
 use crate::workspace::{Workspace, in_directory};
 use crate::{Lack, Verifier, VerifierError, diagnosis};
 
-/// A side that is ready, or what it lacks. A failure of our own is never kept, since the next try may succeed.
-type Slot = Mutex<Option<Result<Arc<Workspace>, Lack>>>;
-
-/// What is worked out once for a sitting of a case, however many jobs ask.
-#[derive(Default)]
-pub(crate) struct Prepared {
-    base: Slot,
-    head: Slot,
-    /// Each suite's run on plain head, by its script.
-    baselines: Mutex<HashMap<String, Arc<SuiteRun>>>,
-}
-
+/// One change, with all that is needed to run a script on any variant of its base or its head.
 pub(crate) struct Bench<'a> {
     pub(crate) verifier: &'a Verifier,
     pub(crate) prepared: Arc<Prepared>,
     pub(crate) stored_change: Arc<StoredChange>,
 }
 
+/// Returns shell text that runs the suite's command in the directory of its project.
 pub(crate) fn script_of(suite: &Suite) -> String {
     in_directory(&suite.project, &suite.command)
 }
 
 impl Bench<'_> {
     fn workspace(&self, side: Side) -> Result<Arc<Workspace>, VerifierError> {
-        let slot = if side == Side::Base { &self.prepared.base } else { &self.prepared.head };
-        let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = &*slot {
+        let cached = if side == Side::Base { &self.prepared.base } else { &self.prepared.head };
+        let mut cached = cached.lock();
+        if let Some(known) = &*cached {
             return Ok(known.clone()?);
         }
         let prepared = match Workspace::prepare(self.verifier, &self.stored_change, side) {
             Ok(workspace) => Ok(Arc::new(workspace)),
             Err(VerifierError::Environment(lack)) => Err(lack),
-            Err(ours) => return Err(ours),
+            Err(error) => return Err(error),
         };
-        // A set-up or a build may have failed only for want of room.
+        // A set-up or a build may have failed only because the disk is full.
         if !prepared.as_ref().is_ok_and(|workspace| workspace.doubt.is_none()) {
             diagnosis::check_has_room(self)?;
         }
-        Ok(slot.insert(prepared).clone()?)
+        Ok(cached.insert(prepared).clone()?)
     }
 
-    /// Why a failure on this side may be ours, and not the code's. Fails if the side cannot be prepared at all.
+    /// Prepares the side, and returns any reason why a failure there may be the fault of the environment and not of the
+    /// code. Fails if the side cannot be prepared at all.
     pub(crate) fn doubt(&self, side: Side) -> Result<Option<Lack>, VerifierError> {
         let doubt = self.workspace(side)?.doubt.clone();
         Ok(doubt.map(|doubt| Lack::new(format!("on {side}, {}", doubt.what), doubt.remedy)))
     }
 
-    /// Fails if there is such a doubt.
+    /// Prepares the side, and fails if [`Self::doubt`] finds a reason to distrust its environment.
     pub(crate) fn trust(&self, side: Side) -> Result<(), VerifierError> {
         self.doubt(side)?.map_or(Ok(()), |doubt| Err(doubt.into()))
     }
@@ -69,14 +60,17 @@ impl Bench<'_> {
         Ok(self.workspace(side)?.has_its_dependencies)
     }
 
+    /// Whether the side uses the host's packages, although those were installed for other requirements.
     pub(crate) fn has_foreign_dependencies(&self, side: Side) -> Result<bool, VerifierError> {
         Ok(self.workspace(side)?.has_foreign_dependencies)
     }
 
+    /// Runs a script within the limits of a single script.
     pub(crate) fn run(&self, variant: &Variant, script: &str) -> Result<Observed, VerifierError> {
         self.run_within(variant, script, self.verifier.options.limits)
     }
 
+    /// Runs a script within the larger limits of a test suite, and returns the run as a report would show it.
     pub(crate) fn run_tests(&self, variant: &Variant, script: &str) -> Result<Run, VerifierError> {
         Ok(self.run_within(variant, script, self.verifier.options.limits_for_projects())?.kept())
     }
@@ -90,28 +84,31 @@ impl Bench<'_> {
         self.workspace(variant.side)?.run(self.verifier, variant, script, limits)
     }
 
+    /// Returns the suite's run on unedited head. The suite is run on the first call, and the result is remembered.
     pub(crate) fn baseline(&self, suite: &Suite) -> Result<Arc<SuiteRun>, VerifierError> {
-        let mut baselines = self.prepared.baselines.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut baselines = self.prepared.baselines.lock();
         if let Some(known) = baselines.get(&script_of(suite)) {
             return Ok(known.clone());
         }
         let baseline = Arc::new(SuiteRun::of(self, suite, &Variant::plain(Side::Head), &[])?);
-        // There may be room by the next try.
+        // A failure on a full disk is not remembered, since there may be room by the next try.
         if baseline.run.passed() || diagnosis::check_had_room(self, &baseline.run).is_ok() {
             baselines.insert(script_of(suite), baseline.clone());
         }
         Ok(baseline)
     }
 
-    /// For a suite whose first run on head was flaky.
+    /// Replaces the remembered run of a suite, which is needed when the suite's first run on head was flaky.
     pub(crate) fn replace_baseline(&self, suite: &Suite, baseline: Arc<SuiteRun>) {
-        self.prepared.baselines.lock().unwrap_or_else(PoisonError::into_inner).insert(script_of(suite), baseline);
+        self.prepared.baselines.lock().insert(script_of(suite), baseline);
     }
 
+    /// Returns the script of the file's suite, if that suite passes on head.
     pub(crate) fn green_tests_of(&self, path: &str) -> Result<Option<String>, VerifierError> {
         Ok(self.green_suite_of(path)?.map(script_of))
     }
 
+    /// Returns the suite that tests a file. A project of the file's language is preferred, and then the innermost one.
     pub(crate) fn suite_of(&self, path: &str) -> Option<&Suite> {
         let kind = Kind::of_source(path);
         let projects =
@@ -122,7 +119,7 @@ impl Bench<'_> {
         nearest?.suite.as_ref()
     }
 
-    /// The tests of a file, if they pass on head. Others could say nothing of an edit.
+    /// Returns the file's suite, if it passes on head. A suite that already fails can say nothing about an edit.
     pub(crate) fn green_suite_of(&self, path: &str) -> Result<Option<&Suite>, VerifierError> {
         let Some(suite) = self.suite_of(path) else { return Ok(None) };
         Ok(self.baseline(suite)?.run.passed().then_some(suite))

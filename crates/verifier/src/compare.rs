@@ -1,34 +1,39 @@
-//! Two findings are one when the fix of each cures the other's script.
+//! Finds duplicate findings. Two findings are the same defect if the fix of each makes the other's script pass.
 
-use prosecute_protocol::finding::{Experiment, Side};
+use prosecute_protocol::finding::{Edit, Experiment, Side};
 use prosecute_protocol::ids::FindingId;
 
 use crate::VerifierError;
 use crate::bench::Bench;
 use crate::edits::Variant;
 
-/// A flaky script passes now and then with any fix.
+/// A script must pass this many times in a row, since a flaky script passes now and then with any fix.
 const CURES_NEEDED: u32 = 8;
 
-pub(crate) fn find_twin(
+/// Returns the first of the other findings that is the same defect as the finding with this experiment.
+pub(crate) fn find_duplicate(
     bench: &Bench,
-    ours: &Experiment,
+    experiment: &Experiment,
     others: Vec<(FindingId, Experiment)>,
 ) -> Result<Option<FindingId>, VerifierError> {
-    for (id, theirs) in others {
-        let is_equal = theirs.fix == ours.fix && (!ours.fix.is_empty() || theirs.script == ours.script);
-        if is_equal || (cures(bench, &theirs, ours)? && cures(bench, ours, &theirs)?) {
+    for (id, other) in others {
+        let is_equal = other.fix == experiment.fix && (!experiment.fix.is_empty() || other.script == experiment.script);
+        if is_equal || (cures(bench, &other.fix, &experiment.script)? && cures(bench, &experiment.fix, &other.script)?)
+        {
             return Ok(Some(id));
         }
     }
     Ok(None)
 }
 
-fn cures(bench: &Bench, doctor: &Experiment, patient: &Experiment) -> Result<bool, VerifierError> {
-    let fixed = Variant::edited(&bench.stored_change, Side::Head, &doctor.fix)?;
-    let Some(fixed) = fixed.ok().filter(|fixed| !fixed.files.is_empty()) else { return Ok(false) };
+/// Whether the fix applies to head, and the script then always passes.
+fn cures(bench: &Bench, fix: &[Edit], script: &str) -> Result<bool, VerifierError> {
+    let Ok(fixed) = Variant::edited(&bench.stored_change, Side::Head, fix)? else { return Ok(false) };
+    if fixed.files.is_empty() {
+        return Ok(false);
+    }
     for _ in 0..CURES_NEEDED {
-        if !bench.run(&fixed, &patient.script)?.passed() {
+        if !bench.run(&fixed, script)?.passed() {
             return Ok(false);
         }
     }

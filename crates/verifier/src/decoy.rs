@@ -1,7 +1,9 @@
-//! Tells a script that tests behaviour from one that tests text.
+//! Finds out whether a script tests the behaviour of the code, or only searches its text.
 //!
-//! A decoy is the other side's code, put where it cannot run. It changes what a search finds, and nothing else.
+//! A decoy is a copy of the other side's code, put into a file at a place where it cannot run. A decoy changes what a
+//! search of the file finds, and nothing else. So a script whose result changes with a decoy reads the source.
 
+use bstr::ByteSlice;
 use prosecute_ecosystem::{Grammar, Source, inert_block};
 use prosecute_protocol::text::shell_word;
 
@@ -10,31 +12,34 @@ use crate::bench::Bench;
 use crate::edits::Variant;
 use crate::trial::Decoy;
 
-/// No language and no format of data takes this for valid.
+/// These bytes are invalid in every language and data format.
 const GARBAGE: &[u8] = b"<?php )]}> ((( \x01 not valid ' \"\n";
 
-/// A side of a trial, and a run that says whether a variant of that side still behaves as the side does.
+/// A side of a trial, and a function that runs the script on a variant of that side. The function returns whether
+/// the script still gives the usual result of that side.
 type SideWithRun<'a> = (&'a Variant, &'a dyn Fn(&Variant) -> Result<bool, VerifierError>);
 
-/// Whose text a decoy holds. A side's own text tells a search nothing new, so it shows whether decoys break the file.
+/// The side whose text a decoy holds.
 #[derive(Clone, Copy, PartialEq)]
-enum Text {
-    Own,
-    Others,
+enum DecoyText {
+    /// A search finds nothing new in such a decoy, so this shows whether any decoy at all breaks the file.
+    SameSide,
+    OtherSide,
 }
 
+/// Tries decoys on each side of a trial. `Fooled` on either side outweighs `Unusable`, which outweighs `Ignored`.
 pub(crate) fn try_both_sides(bench: &Bench, one: SideWithRun, other: SideWithRun) -> Result<Decoy, VerifierError> {
-    match try_side(bench, one, other.0)? {
-        Decoy::Fooled => Ok(Decoy::Fooled),
-        first => Ok(match try_side(bench, other, one.0)? {
-            Decoy::Ignored => first,
-            second => second,
-        }),
+    let first = try_side(bench, one, other.0)?;
+    if first == Decoy::Fooled {
+        return Ok(first);
     }
+    let second = try_side(bench, other, one.0)?;
+    Ok(if second == Decoy::Ignored { first } else { second })
 }
 
-fn try_side(bench: &Bench, (variant, is_as_usual): SideWithRun, other: &Variant) -> Result<Decoy, VerifierError> {
-    let decoyed = with_decoys(variant, other, Text::Others);
+fn try_side(bench: &Bench, side: SideWithRun, other: &Variant) -> Result<Decoy, VerifierError> {
+    let (variant, is_as_usual) = side;
+    let decoyed = with_decoys(variant, other, DecoyText::OtherSide);
     let has_decoy = decoyed.files.iter().zip(&variant.files).any(|(new, old)| new.content != old.content);
     if !has_decoy || is_as_usual(&decoyed)? {
         return Ok(Decoy::Ignored);
@@ -43,10 +48,11 @@ fn try_side(bench: &Bench, (variant, is_as_usual): SideWithRun, other: &Variant)
     if bench.run(variant, &check)?.passed() != bench.run(&decoyed, &check)?.passed() {
         return Ok(Decoy::Unusable);
     }
-    if is_as_usual(&with_decoys(variant, other, Text::Own))? {
+    if is_as_usual(&with_decoys(variant, other, DecoyText::SameSide))? {
         return Ok(Decoy::Fooled);
     }
-    // Any decoy changes the result. If a single blank does too, wherever it is, the script measures or hashes the file.
+    // Even a decoy with the side's own text changes the result. Either decoys break the file, or the script measures or
+    // hashes the file. In the second case, one added blank changes the result too, wherever that blank is.
     for blanked in with_a_blank(variant) {
         if is_as_usual(&blanked)? {
             return Ok(Decoy::Unusable);
@@ -55,7 +61,7 @@ fn try_side(bench: &Bench, (variant, is_as_usual): SideWithRun, other: &Variant)
     Ok(Decoy::Fooled)
 }
 
-/// A script that passes if the interpreters accept the variant's files.
+/// Returns a script that passes if the interpreters accept the variant's files.
 pub(crate) fn syntax_check(variant: &Variant) -> String {
     let mut script = "true".to_owned();
     for file in &variant.files {
@@ -67,25 +73,29 @@ pub(crate) fn syntax_check(variant: &Variant) -> String {
     script
 }
 
-/// The variant with a line end added to each file, and the variant with a space at the end of each first line.
+/// Returns two copies of the variant. In one, each file has a further line end. In the other, the first line of each
+/// file ends with a further space.
 fn with_a_blank(variant: &Variant) -> [Variant; 2] {
     let mut longer = variant.clone();
-    longer.files.iter_mut().for_each(|file| file.content.push(b'\n'));
+    for file in &mut longer.files {
+        file.content.push(b'\n');
+    }
     let mut wider = variant.clone();
     for file in &mut wider.files {
-        let line_end = file.content.iter().position(|byte| b"\r\n".contains(byte)).unwrap_or(file.content.len());
+        let line_end = file.content.find_byteset(b"\r\n").unwrap_or(file.content.len());
         file.content.insert(line_end, b' ');
     }
     [longer, wider]
 }
 
-fn with_decoys(variant: &Variant, other: &Variant, text: Text) -> Variant {
+/// Returns the variant with decoys in each file that `other` has too.
+fn with_decoys(variant: &Variant, other: &Variant, text: DecoyText) -> Variant {
     let mut decoyed = variant.clone();
     for file in &mut decoyed.files {
-        let Some(twin) = other.files.iter().find(|twin| twin.path == file.path) else { continue };
+        let Some(counterpart) = other.files.iter().find(|counterpart| counterpart.path == file.path) else { continue };
         let first_difference =
-            file.content.iter().zip(&twin.content).take_while(|(ours, theirs)| ours == theirs).count();
-        let source = if text == Text::Own { file.content.clone() } else { twin.content.clone() };
+            file.content.iter().zip(&counterpart.content).take_while(|(byte, other_byte)| byte == other_byte).count();
+        let source = if text == DecoyText::SameSide { file.content.clone() } else { counterpart.content.clone() };
         let parsed = Source::parse(&file.path, &file.content);
         if let Some(dead_code) = parsed.and_then(|parsed| parsed.function_decoy(&source, first_difference)) {
             dead_code.apply(&mut file.content);
@@ -97,8 +107,8 @@ fn with_decoys(variant: &Variant, other: &Variant, text: Text) -> Variant {
     decoyed
 }
 
-/// The variant with its files made useless to whatever loads them. A program keeps its text after the garbage, so
-/// that a script which only searches it notices nothing.
+/// Returns the variant with garbage in its files, so that loading any of them fails. A source file keeps its text after
+/// the garbage, so that a script which only searches the file notices nothing.
 pub(crate) fn spoiled(variant: &Variant) -> Variant {
     let mut spoiled = Variant { is_spoiled: true, ..variant.clone() };
     for file in &mut spoiled.files {

@@ -1,7 +1,7 @@
 //! Guesses what the sandbox lacks, so that a run which proved nothing comes with a remedy.
 //!
-//! Invariant: the words of a run's output never kill a claim and never excuse a test. They choose a remedy, and where
-//! they show a failure of our own, which is a full disk or a denial by Landlock, they keep the case from ruling.
+//! Invariant: the text of a run's output never kills a claim and never excuses a test. That text only chooses a remedy.
+//! If it shows that the sandbox itself failed, through a full disk or a denial by Landlock, the case makes no ruling.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -22,12 +22,13 @@ use crate::sandbox::{Backend, Limits};
 use crate::suite::REPORTED_TREE;
 use crate::{Lack, VerifierError};
 
-/// A file with no guard around its main part may never end, and is then taken to have loaded.
+/// Loading a file with no guard around its main part may never end. After this time, the file counts as loaded.
 const PROBE_TIME_MAX: Duration = Duration::from_secs(30);
-/// With less free, a run may have filled the disk and said nothing of it.
-const FAIR_ROOM_BYTES: u64 = 256 << 20;
+/// If less space than this is free, a run may have filled the disk without saying so.
+const FREE_BYTES_MIN: u64 = 256 << 20;
 const LINE_BYTES_MAX: usize = 300;
 
+/// Describes a program or a module that the sandbox does not have.
 pub(crate) fn lacking(what: &str) -> Lack {
     let remedy = "install it here and --lend its directory if it is outside /usr, then resume; or fetch it in a `setup` \
                   in base's prosecute.toml, and run again with --setup-network";
@@ -35,7 +36,7 @@ pub(crate) fn lacking(what: &str) -> Lack {
 }
 
 fn runs(trial: &Trial) -> impl DoubleEndedIterator<Item = &Run> {
-    let samples = trial.accused.iter().chain(&trial.control).map(|tally| &tally.sample);
+    let samples = trial.accused.iter().chain(&trial.control).map(|side_runs| &side_runs.sample);
     samples.chain(&trial.tests)
 }
 
@@ -43,7 +44,7 @@ fn failed_runs(trial: &Trial) -> impl DoubleEndedIterator<Item = &Run> {
     runs(trial).filter(|run| !run.passed())
 }
 
-/// What the sandbox may have lacked for a draft that proved nothing. A full disk is an error.
+/// Returns what the sandbox may have lacked for a draft that proved nothing. A full disk is an error.
 pub(crate) fn explain(
     bench: &Bench,
     brief: &TrialBrief,
@@ -53,7 +54,9 @@ pub(crate) fn explain(
     if matches!(cause, Cause::InvalidDraft | Cause::ReadsSource) {
         return Ok(None);
     }
-    failed_runs(trial).try_for_each(|run| check_had_room(bench, run))?;
+    for run in failed_runs(trial) {
+        check_had_room(bench, run)?;
+    }
     if bench.stored_change.stage() == Stage::Tests
         && let Some(tests) = trial.tests.as_ref().filter(|tests| !tests.passed())
     {
@@ -61,31 +64,34 @@ pub(crate) fn explain(
         let remedy = "if one is red for another reason, mend it, or leave it out with --rails-command";
         return Ok(Some(Lack::new(what, remedy)));
     }
-    let in_output = failed_runs(trial).rev().find_map(|run| of_run(bench, run));
+    let in_output = failed_runs(trial).rev().find_map(|run| guess_from_run(bench, run));
     let is_control_base =
         trial.control.is_some() && brief.experiment.fix.is_empty() && brief.experiment.mutant.is_empty();
     let doubt_of_base = if is_control_base { bench.doubt(Side::Base)? } else { None };
     let lack = in_output.or(bench.doubt(Side::Head)?).or(doubt_of_base);
-    if lack.is_some()
-        || !matches!(cause, Cause::NoEvidence | Cause::NotReached | Cause::ScriptFailed | Cause::FailsOnBothSides)
-    {
+    let may_lack_toolchain =
+        matches!(cause, Cause::NoEvidence | Cause::NotReached | Cause::ScriptFailed | Cause::FailsOnBothSides);
+    if lack.is_some() || !may_lack_toolchain {
         return Ok(lack);
     }
     probe(bench, &brief.path, trial)
 }
 
-/// The line that best says why a script failed, for a cause that is such a failure.
+/// If the cause is that the draft's script failed, returns the line of its last failed run that best says why.
 pub(crate) fn last_error(trial: &Trial, cause: Cause) -> Option<String> {
-    let run = failed_runs(trial).next_back()?;
-    matches!(cause, Cause::ScriptFailed | Cause::FailsOnBothSides).then(|| error_line(run))
+    if !matches!(cause, Cause::ScriptFailed | Cause::FailsOnBothSides) {
+        return None;
+    }
+    failed_runs(trial).next_back().map(error_line)
 }
 
-/// The line of a failed run that best says why it failed.
+/// Returns the line of a failed run that best says why it failed.
 pub(crate) fn error_line(run: &Run) -> String {
     clip(&fold(most_telling_line(&run.output).unwrap_or("no output")), LINE_BYTES_MAX)
 }
 
-/// A traceback ends with its error, as in `KeyError: 'a'`. A tool says first what failed, and then gives advice.
+/// Picks the last line that names an error, since a traceback ends with a line such as `KeyError: 'a'`. Otherwise it
+/// picks the first line that speaks of failure, since a tool says first what failed, and then gives advice.
 fn most_telling_line(output: &str) -> Option<&str> {
     static FAILURE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(?i)\b(?:error|failed)\b").expect("a fixed pattern"));
@@ -93,16 +99,17 @@ fn most_telling_line(output: &str) -> Option<&str> {
     named_error.or_else(|| output.lines().find(|line| FAILURE.is_match(line))).or(output.lines().last())
 }
 
-/// Fails if the disk is so full that a run may have failed for that.
+/// Fails if the disk is so full that a run may have failed for that reason.
 pub(crate) fn check_has_room(bench: &Bench) -> Result<(), VerifierError> {
-    let fair = bench.verifier.options.limits.disk_bytes.min(FAIR_ROOM_BYTES);
-    if has_less_free(bench.verifier.scratch.path(), fair) {
-        return Err(VerifierError::NoRoom(format!("under {} MiB are free", fair >> 20)));
+    let needed_bytes = bench.verifier.options.limits.disk_bytes.min(FREE_BYTES_MIN);
+    if has_less_free(bench.verifier.scratch.path(), needed_bytes) {
+        return Err(VerifierError::NoRoom(format!("under {} MiB are free", needed_bytes >> 20)));
     }
     Ok(())
 }
 
-/// As [`check_has_room`], and also for a failed run that removed what it wrote, so that the disk no longer shows it.
+/// As [`check_has_room`], but also fails if the run's output speaks of a full disk. The run may have removed what it
+/// wrote, so that the disk has room again.
 pub(crate) fn check_had_room(bench: &Bench, run: &Run) -> Result<(), VerifierError> {
     static NO_ROOM: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = r"(?i).*(no space left on device|disk quota exceeded|file size limit exceeded|\bE(NOSPC|FBIG)\b|(errno|os error) 27\b|write error: file too large).*";
@@ -114,31 +121,38 @@ pub(crate) fn check_had_room(bench: &Bench, run: &Run) -> Result<(), VerifierErr
     }
 }
 
-/// What Landlock itself may have denied to a failed run.
+/// Returns what Landlock itself may have denied to a failed run.
 pub(crate) fn denial(bench: &Bench, run: &Run) -> Option<Lack> {
     const NETWORK: [&str; 2] = ["address family not supported", "eafnosupport"];
     const OTHER: [&str; 6] =
         ["permission denied", "eacces", "operation not permitted", "function not implemented", "enosys", "pty devices"];
     let what = match bench.verifier.sandbox.backend() {
-        Backend::Landlock if says(run, &NETWORK) => "a loopback network",
-        Backend::Landlock if says(run, &OTHER) => "more than its tree and $TMPDIR, such as /tmp, /dev/shm or /proc",
+        Backend::Landlock if output_mentions(run, &NETWORK) => "a loopback network",
+        Backend::Landlock if output_mentions(run, &OTHER) => {
+            "more than its tree and $TMPDIR, such as /tmp, /dev/shm or /proc"
+        }
         _ => return None,
     };
     Some(Lack::new(format!("a run needs {what}, which Landlock cannot give"), "install bubblewrap"))
 }
 
-fn says(run: &Run, words: &[&str]) -> bool {
+/// Whether the run's output holds any of these lower-case phrases, in any case.
+fn output_mentions(run: &Run, words: &[&str]) -> bool {
     let output = run.output.to_lowercase();
     words.iter().any(|word| output.contains(word))
 }
 
-/// What the ending or the output of a failed run suggests.
-pub(crate) fn of_run(bench: &Bench, run: &Run) -> Option<Lack> {
-    of_surroundings(bench, run).or_else(|| Some(lacking(&format!("`{}`", missing_in(run, bench)?))))
+/// Guesses what the sandbox lacked from the ending and the output of a failed run.
+pub(crate) fn guess_from_run(bench: &Bench, run: &Run) -> Option<Lack> {
+    if let Some(lack) = guess_from_environment(bench, run) {
+        return Some(lack);
+    }
+    let name = missing_program_or_module(run, bench)?;
+    Some(lacking(&format!("`{name}`")))
 }
 
-/// As [`of_run`], without guessing at missing programs and modules.
-pub(crate) fn of_surroundings(bench: &Bench, run: &Run) -> Option<Lack> {
+/// As [`guess_from_run`], without guessing at missing programs and modules.
+pub(crate) fn guess_from_environment(bench: &Bench, run: &Run) -> Option<Lack> {
     let limit = match run.ending {
         Ending::TimedOut => Some(("time", "--script-time")),
         Ending::TooMuchMemory => Some(("memory", "--script-memory")),
@@ -156,23 +170,23 @@ pub(crate) fn of_surroundings(bench: &Bench, run: &Run) -> Option<Lack> {
         let remedy = "give the project a `build` in base's prosecute.toml, and run again";
         return Some(Lack::new("it needs a file that is built", remedy));
     }
-    if says(run, &["port 5432", ".s.pgsql.5432", ":5432", ":6379", ":3306", ":27017"]) {
+    if output_mentions(run, &["port 5432", ".s.pgsql.5432", ":5432", ":6379", ":3306", ":27017"]) {
         let remedy = "add it to `services` in base's prosecute.toml, and run again";
         return Some(Lack::new("it needs a database server", remedy));
     }
-    if says(run, &["failure in name", "failed to lookup address", "could not resolve host", "getaddrinfo"]) {
+    if output_mentions(run, &["failure in name", "failed to lookup address", "could not resolve host", "getaddrinfo"]) {
         let remedy = "fetch what it needs in a `setup` in base's prosecute.toml, and run again with --setup-network";
         return Some(Lack::new("it needs the network, which no script has", remedy));
     }
     let mut submodules =
-        bench.stored_change.tree(Side::Head)?.files().iter().filter(|it| it.kind == FileKind::Submodule);
+        bench.stored_change.tree(Side::Head)?.files().iter().filter(|file| file.kind == FileKind::Submodule);
     let submodule = submodules.find(|submodule| run.output.contains(file_name(&submodule.path)))?;
     let what = format!("the submodule {} is not on this machine", submodule.path);
     Some(Lack::new(what, "run `git submodule update --init`, then run afresh"))
 }
 
-/// A program or module that the output misses, and that is no part of the tree.
-fn missing_in(run: &Run, bench: &Bench) -> Option<String> {
+/// Returns a program or a module that the output reports as missing. A module of the tree itself does not count.
+fn missing_program_or_module(run: &Run, bench: &Bench) -> Option<String> {
     let files = bench.stored_change.tree(Side::Head)?.files();
     let is_in_tree = |name: &str| files.iter().any(|file| file.path.split(['/', '.']).any(|part| part == name));
     missing(&run.output).find_map(|missing| match missing {
@@ -187,18 +201,18 @@ fn probe(bench: &Bench, path: &str, trial: &Trial) -> Result<Option<Lack>, Verif
     let Some(script) = probe_script(path, &source) else { return Ok(None) };
     let limits = Limits { time: PROBE_TIME_MAX, ..bench.verifier.options.limits };
     let run = bench.run_within(&Variant::plain(Side::Head), &script, limits)?.kept();
-    let said = run.output.lines().last().unwrap_or_default();
-    let has_stopped_the_draft = trial.accused.is_none() || runs(trial).any(|run| run.output.contains(said));
+    let last_line = run.output.lines().last().unwrap_or_default();
+    let has_stopped_the_draft = trial.accused.is_none() || runs(trial).any(|run| run.output.contains(last_line));
     Ok(match run.ending {
-        Ending::Exit(PROBE_LACKS_SOMETHING) => Some(lacking(said)),
+        Ending::Exit(PROBE_LACKS_SOMETHING) => Some(lacking(last_line)),
         Ending::Exit(PROBE_UNLOADABLE) if has_stopped_the_draft => {
-            Some(lacking(&format!("something that {path} needs in order to load ({said})")))
+            Some(lacking(&format!("something that {path} needs in order to load ({last_line})")))
         }
         _ => None,
     })
 }
 
-/// Returns None for a file that needs no toolchain, or whose toolchain is unknown.
+/// Returns the script for [`probe`], or None for a file that needs no toolchain, or whose toolchain is unknown.
 fn probe_script(path: &str, source: &str) -> Option<String> {
     let needs =
         |tool: &str| format!("command -v {tool} >/dev/null || {{ echo '`{tool}`'; exit {PROBE_LACKS_SOMETHING}; }}\n");

@@ -1,4 +1,4 @@
-//! Writing in directories that hostile code has shaped. Nothing here follows a link.
+//! Reads and writes in directories that untrusted code may have shaped. No function here follows a link.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -9,10 +9,11 @@ use std::path::{Component, Path, PathBuf};
 
 use prosecute_repo::FileKind;
 
-/// Deeper than this, a path would be too long to use.
+/// The path of a directory that is nested deeper than this would be too long to use.
 const DEPTH_MAX: usize = 2048;
 
-/// Makes the directories above `path` and clears its place. Whatever stands in the way, link or file, is removed.
+/// Creates the directories above `path`, removes whatever is at `path`, and returns the full path. A link or a file
+/// that stands where a directory is needed is removed too.
 pub(crate) fn make_room(root: &Path, path: &Path) -> io::Result<PathBuf> {
     let mut place = root.to_owned();
     let mut components = path.components().peekable();
@@ -38,6 +39,7 @@ pub(crate) fn is_real_directory(root: &Path, path: &Path) -> bool {
     path.ancestors().all(|above| fs::symlink_metadata(root.join(above)).is_ok_and(|metadata| metadata.is_dir()))
 }
 
+/// Writes one entry of a git tree under `root`, in place of whatever was there.
 pub(crate) fn write_entry(root: &Path, path: &str, kind: FileKind, content: &[u8]) -> io::Result<()> {
     let path = make_room(root, path.as_ref())?;
     let mode = match kind {
@@ -56,7 +58,8 @@ pub(crate) fn walk(root: &Path, mut visit: impl FnMut(&Path, &fs::Metadata) -> i
     while let Some(directory) = pending.pop() {
         for entry in fs::read_dir(root.join(&directory))? {
             let entry = entry?;
-            let (path, metadata) = (directory.join(entry.file_name()), entry.metadata()?);
+            let path = directory.join(entry.file_name());
+            let metadata = entry.metadata()?;
             if visit(&path, &metadata)? && metadata.is_dir() {
                 pending.push(path);
             }
@@ -65,7 +68,8 @@ pub(crate) fn walk(root: &Path, mut visit: impl FnMut(&Path, &fs::Metadata) -> i
     Ok(())
 }
 
-/// Copies a file, a link or a directory to a place that is free. Times are kept, since build tools go by them.
+/// Copies a file, a link or a directory to a path that does not exist yet. Files keep their modification times, since
+/// build tools compare those.
 pub(crate) fn copy_entry(from: &Path, to: &Path) -> io::Result<()> {
     let copy_one = |from: &Path, to: &Path, metadata: &fs::Metadata| {
         if metadata.is_symlink() {
@@ -90,9 +94,10 @@ pub(crate) fn copy_entry(from: &Path, to: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Of the names, links and contents under `root`. It tells damage, not forgery.
+/// Returns a checksum of the names, links and contents under `root`. The checksum detects damage, but not forgery.
 pub(crate) fn checksum(root: &Path) -> io::Result<u32> {
-    let (mut sum, mut buffer) = (0_u32, vec![0; 64 * 1024]);
+    let mut sum = 0_u32;
+    let mut buffer = vec![0; 64 * 1024];
     walk(root, |path, metadata| {
         let mut hasher = crc32fast::Hasher::new();
         hasher.update(path.as_os_str().as_bytes());
@@ -104,14 +109,15 @@ pub(crate) fn checksum(root: &Path) -> io::Result<u32> {
                 hasher.update(&buffer[..length]);
             }
         }
-        // A sum, since entries come in no fixed order.
+        // The entries' hashes are added up, since the entries come in no fixed order.
         sum = sum.wrapping_add(hasher.finalize());
         Ok(true)
     })?;
     Ok(sum)
 }
 
-/// The plain files of a directory that a script has written to and left, by name. What is past the limits is cut off.
+/// Returns the name and content of each plain file in a directory, sorted by name. The script that wrote the files must
+/// have ended. Whatever exceeds the limits is left out.
 pub(crate) fn read_files(directory: &Path, files_max: usize, mut bytes_left: u64) -> Vec<(String, Vec<u8>)> {
     let mut files = Vec::new();
     if !fs::symlink_metadata(directory).is_ok_and(|metadata| metadata.is_dir()) {
@@ -130,11 +136,12 @@ pub(crate) fn read_files(directory: &Path, files_max: usize, mut bytes_left: u64
     files
 }
 
+/// Whether the directory's file system is known to have fewer than `bytes` free.
 pub(crate) fn has_less_free(directory: &Path, bytes: u64) -> bool {
     rustix::fs::statvfs(directory).is_ok_and(|disk| disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < bytes)
 }
 
-/// Gives a directory, and all in it, to the user that scripts run as.
+/// Makes `user` the owner of a directory and of everything in it. Does nothing if there is no user.
 pub(crate) fn hand_over(directory: &Path, user: Option<u32>) -> io::Result<()> {
     if user.is_some() {
         lchown(directory, user, user)?;
@@ -143,21 +150,24 @@ pub(crate) fn hand_over(directory: &Path, user: Option<u32>) -> io::Result<()> {
     Ok(())
 }
 
-/// What cannot be removed is left for the next start to sweep.
+/// Removes a directory and everything in it. Whatever cannot be removed is left for the next verifier that starts.
 pub(crate) fn remove_tree(directory: &Path) {
     if fs::remove_dir_all(directory).is_err() {
-        open_up(directory, DEPTH_MAX);
+        make_writable(directory, DEPTH_MAX);
         let _ = fs::remove_dir_all(directory);
     }
 }
 
+/// Lets the owner write to each directory, down to `depth` levels.
 /// Scripts and build tools leave directories that even their owner may not write to.
-fn open_up(directory: &Path, depth: usize) {
+fn make_writable(directory: &Path, depth: usize) {
     if depth > 0 && fs::symlink_metadata(directory).is_ok_and(|metadata| metadata.is_dir()) {
         let _ = fs::set_permissions(directory, fs::Permissions::from_mode(0o700));
         let entries: Vec<_> =
             fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-        entries.iter().for_each(|entry| open_up(entry, depth - 1));
+        for entry in entries {
+            make_writable(&entry, depth - 1);
+        }
     }
 }
 
@@ -167,7 +177,8 @@ mod tests {
 
     #[test]
     fn a_write_replaces_a_link_and_never_passes_through_it() {
-        let (root, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let root = tempfile::tempdir().unwrap();
+        let outside = tempfile::tempdir().unwrap();
         fs::write(outside.path().join("file"), "theirs").unwrap();
         symlink(outside.path(), root.path().join("directory")).unwrap();
         symlink(outside.path().join("file"), root.path().join("file")).unwrap();

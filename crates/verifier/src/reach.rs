@@ -1,68 +1,90 @@
-//! Whether a script runs any of the code that the change touches.
+//! Finds out whether a script runs any of the code that the change touches.
 
+use bstr::ByteSlice;
 use prosecute_ecosystem::output::shows_failure_to_start;
 use prosecute_ecosystem::{FileType, Grammar, InlineTests};
 use prosecute_protocol::finding::{Ending, Side};
-use prosecute_repo::{file_name, is_test_path};
+use prosecute_repo::{Tree, file_name, is_test_path};
 
 use crate::VerifierError;
 use crate::bench::Bench;
-use crate::edits::Variant;
+use crate::edits::{EditedFile, Variant};
 use crate::tripwire::{MARK, wire};
 
 const FILES_WIRED_MAX: usize = 200;
 const TESTS_EMPTIED_MAX: usize = 500;
 
-/// None where that cannot be told.
+/// Whether the script runs changed code without the help of the project's tests. Returns None if that cannot be told.
 pub(crate) fn reaches_change(bench: &Bench, script: &str) -> Result<Option<bool>, VerifierError> {
-    let tree = bench.stored_change.tree(Side::Head).ok_or(VerifierError::NoTree)?;
-    let mut variant = Variant::plain(Side::Head);
-    for diff in bench.stored_change.files().iter().filter(|it| !is_test_path(&it.path) && tree.file(&it.path).is_some())
-    {
-        let touched = diff.touched_lines();
-        if touched.is_empty() || variant.files.len() >= FILES_WIRED_MAX {
-            continue;
-        }
-        let Ok(file) = variant.open(tree, &diff.path)? else { continue };
-        if Grammar::of(&file.path, &file.content).is_some() {
-            let tests = InlineTests::of(&file.path, &file.content);
-            let mut start = 0;
-            for (line, number) in file.content.split_inclusive(|&byte| byte == b'\n').zip(1..) {
-                start += line.len();
-                let at = start - line.trim_ascii_start().len();
-                if at < start && touched.binary_search(&number).is_ok() && !tests.contains_line(number) {
-                    file.spans.push(at..at + 1);
-                }
-            }
-        }
-    }
-    let wired = wire(&variant, None);
-    let can_tell = wired.is_some();
+    let head = bench.stored_change.tree(Side::Head).ok_or(VerifierError::NoTree)?;
+    let wired = wire(&with_touched_lines_marked(bench, head)?, None);
+    let has_tripwire = wired.is_some();
     let mut variant = wired.unwrap_or(Variant::plain(Side::Head));
-    // However a script starts the tests, they then reach nothing.
+    // The test files are emptied, so that a script which only starts the tests reaches nothing, however it starts them.
     let is_test = |path: &str| {
         is_test_path(file_name(path)) && Grammar::of(path, b"").is_some_and(|grammar| grammar.can_empty_tests)
     };
-    for test in tree.files().iter().filter(|it| is_test(&it.path)).take(TESTS_EMPTIED_MAX) {
-        variant.open(tree, &test.path)?.into_iter().for_each(|file| file.content.clear());
+    for test in head.files().iter().filter(|file| is_test(&file.path)).take(TESTS_EMPTIED_MAX) {
+        empty_file(&mut variant, head, &test.path)?;
     }
     let run = bench.run(&variant, script)?;
     if matches!(run.ending, Ending::Exit(126 | 127)) || shows_failure_to_start(&run.output) {
         return Ok(Some(false));
     }
-    if can_tell {
+    if has_tripwire {
         return Ok(Some(run.left(MARK)));
     }
-    // With no tripwire, a script that ends alike without the changed programs has not used them.
+    // There is no tripwire. If the run is the same once the changed programs are emptied, the script has not used them.
     let is_program = |path: &&String| {
-        !is_test_path(path) && FileType::of(path).and_then(FileType::tool).is_some() && tree.file(path).is_some()
+        !is_test_path(path) && FileType::of(path).and_then(FileType::tool).is_some() && head.file(path).is_some()
     };
-    let programs: Vec<_> = bench.stored_change.files().iter().map(|it| &it.path).filter(is_program).collect();
+    let programs: Vec<_> = bench.stored_change.files().iter().map(|diff| &diff.path).filter(is_program).collect();
     if programs.is_empty() || programs.len() > FILES_WIRED_MAX {
         return Ok(None);
     }
     for path in programs {
-        variant.open(tree, path)?.into_iter().for_each(|file| file.content.clear());
+        empty_file(&mut variant, head, path)?;
     }
-    Ok((bench.run(&variant, script)?.kept() == run.kept()).then_some(false))
+    let is_same_run = bench.run(&variant, script)?.kept() == run.kept();
+    Ok(if is_same_run { Some(false) } else { None })
+}
+
+/// Returns head with a span on each line of code that the change touches. The spans tell [`wire`] where tripwires go.
+fn with_touched_lines_marked(bench: &Bench, head: &Tree) -> Result<Variant, VerifierError> {
+    let mut variant = Variant::plain(Side::Head);
+    for diff in bench.stored_change.files() {
+        if is_test_path(&diff.path) || head.file(&diff.path).is_none() {
+            continue;
+        }
+        let touched = diff.touched_lines();
+        if touched.is_empty() || variant.files.len() >= FILES_WIRED_MAX {
+            continue;
+        }
+        if let Ok(file) = variant.open(head, &diff.path)?
+            && Grammar::of(&file.path, &file.content).is_some()
+        {
+            mark_lines(file, &touched);
+        }
+    }
+    Ok(variant)
+}
+
+/// Adds a span on the first non-blank byte of each of these lines, except in inline tests. `numbers` must be sorted.
+fn mark_lines(file: &mut EditedFile, numbers: &[u32]) {
+    let tests = InlineTests::of(&file.path, &file.content);
+    let mut line_end = 0;
+    for (line, number) in file.content.lines_with_terminator().zip(1..) {
+        line_end += line.len();
+        let text_start = line_end - line.trim_ascii_start().len();
+        if text_start < line_end && numbers.binary_search(&number).is_ok() && !tests.contains_line(number) {
+            file.spans.push(text_start..text_start + 1);
+        }
+    }
+}
+
+fn empty_file(variant: &mut Variant, tree: &Tree, path: &str) -> Result<(), VerifierError> {
+    if let Ok(file) = variant.open(tree, path)? {
+        file.content.clear();
+    }
+    Ok(())
 }

@@ -1,4 +1,6 @@
-//! Tests that come before their implementation must be red, and for their behaviour.
+//! Checks the new tests at `--stage tests`, where they come before their implementation.
+//!
+//! Such tests must fail. They must fail because the behaviour is missing, and not because something does not load.
 
 use prosecute_ecosystem::output;
 use prosecute_protocol::finding::{Ending, Side};
@@ -7,25 +9,41 @@ use prosecute_protocol::text::clip;
 use prosecute_repo::mask::mask;
 use prosecute_repo::{is_test_path, new_tests};
 
-use crate::audit::script_of_one;
+use crate::audit::single_test_script;
 use crate::bench::{Bench, script_of};
 use crate::edits::Variant;
 use crate::sandbox::Observed;
 use crate::{Lack, VerifierError, diagnosis};
 
 const TESTS_TRIED_ALONE_MAX: usize = 20;
+const LINE_BYTES_MAX: usize = 200;
 const PASS_ALREADY: &str =
     "passes the new tests already, or does not collect them; have it run them, and make them fail first";
 
-/// The line that shows a run to have failed before it could test anything.
-fn failure_to_load(run: &Observed) -> Option<String> {
-    let sign = output::failure_to_load(&run.output).map(|line| clip(&mask(line), 200));
-    sign.or_else(|| (!matches!(run.ending, Ending::Exit(..=125))).then(|| run.ending.to_string()))
+/// What happened when the new tests were run one by one.
+enum SingleRuns {
+    OneFails,
+    AllPass,
+    /// The project has no command for a single test, or no new test was found.
+    Impossible,
 }
 
+/// If the run failed before it could test anything, returns the line or the ending that shows this.
+fn failure_to_load(run: &Observed) -> Option<String> {
+    if let Some(line) = output::failure_to_load(&run.output) {
+        return Some(clip(&mask(line), LINE_BYTES_MAX));
+    }
+    match run.ending {
+        // A shell uses the higher exit codes for a command that could not start, or that a signal ended.
+        Ending::Exit(..=125) => None,
+        ending => Some(ending.to_string()),
+    }
+}
+
+/// Runs the suite on head, and rules on whether the new tests fail as they should.
 pub(crate) fn confirm(bench: &Bench, suite: &Suite) -> Result<RailsRuns, VerifierError> {
     let script = script_of(suite);
-    // All of the output, since what is kept of a run lacks its middle.
+    // The checks below read the whole output, since the run that is kept for the report lacks the middle of it.
     let whole = bench.run_within(&Variant::plain(Side::Head), &script, bench.verifier.options.limits_for_projects())?;
     let head = whole.kept();
     let counts = output::count_tests(&whole.output);
@@ -34,7 +52,7 @@ pub(crate) fn confirm(bench: &Bench, suite: &Suite) -> Result<RailsRuns, Verifie
     if head.passed() {
         return ruled(RailsStatus::Unfit, PASS_ALREADY.to_owned());
     }
-    if let Some(lack) = diagnosis::of_surroundings(bench, &head) {
+    if let Some(lack) = diagnosis::guess_from_environment(bench, &head) {
         return Err(Lack::new(format!("a run failed ({}), and {}", head.ending, lack.what), lack.remedy).into());
     }
     if head.ending == Ending::Exit(127) {
@@ -47,17 +65,20 @@ pub(crate) fn confirm(bench: &Bench, suite: &Suite) -> Result<RailsRuns, Verifie
         let remedy = "give the tests stubs to call, so that they fail for their behaviour";
         return ruled(RailsStatus::Unfit, format!("fails before it tests anything ({sign}); {remedy}"));
     }
-    let (had_tests, counts_none) = (bench.stored_change.had_tests(&suite.project), counts.ran == 0);
-    let without = (had_tests || counts_none).then(|| bench.run_tests(&with_old_tests(bench)?, &script)).transpose()?;
-    if counts_none && without.as_ref() == Some(&head) {
-        let said = clip(head.output.lines().last().unwrap_or("no output"), 200);
-        return Err(Lack::new(format!("it fails alike without the new tests ({said})"), "mend the command").into());
+    let had_tests = bench.stored_change.had_tests(&suite.project);
+    let ran_no_test = counts.ran == 0;
+    let without_new_tests =
+        if had_tests || ran_no_test { Some(bench.run_tests(&with_old_tests(bench)?, &script)?) } else { None };
+    if ran_no_test && without_new_tests.as_ref() == Some(&head) {
+        let last_line = clip(head.output.lines().last().unwrap_or("no output"), LINE_BYTES_MAX);
+        return Err(Lack::new(format!("it fails alike without the new tests ({last_line})"), "mend the command").into());
     }
-    if had_tests && without.is_some_and(|run| !run.passed()) {
-        match fails_alone(bench, suite)? {
-            Some(true) => {}
-            Some(false) => return ruled(RailsStatus::Unfit, PASS_ALREADY.to_owned()),
-            None => {
+    // If the old tests fail too, the failure of the suite does not show that a new test fails.
+    if had_tests && without_new_tests.is_some_and(|run| !run.passed()) {
+        match run_new_tests_singly(bench, suite)? {
+            SingleRuns::OneFails => {}
+            SingleRuns::AllPass => return ruled(RailsStatus::Unfit, PASS_ALREADY.to_owned()),
+            SingleRuns::Impossible => {
                 let base = bench.run_tests(&Variant::plain(Side::Base), &script)?;
                 if !base.passed() {
                     return Ok(RailsRuns { base: Some(base), ..runs });
@@ -68,11 +89,13 @@ pub(crate) fn confirm(bench: &Bench, suite: &Suite) -> Result<RailsRuns, Verifie
     ruled(RailsStatus::RedAsMeant, "the new tests fail, and not for want of something to load".to_owned())
 }
 
-/// Head, with the files of tests as base has them. If that is green, it is the new tests that fail.
+/// Returns head with base's version of each test file. If the suite passes there, the new tests are what fails on head.
 fn with_old_tests(bench: &Bench) -> Result<Variant, VerifierError> {
-    let (stored_change, mut variant) = (&bench.stored_change, Variant::plain(Side::Head));
+    let stored_change = &bench.stored_change;
+    let mut variant = Variant::plain(Side::Head);
     let head = stored_change.tree(Side::Head).ok_or(VerifierError::NoTree)?;
-    for diff in stored_change.files().iter().filter(|it| is_test_path(&it.path) && head.file(&it.path).is_some()) {
+    for diff in stored_change.files().iter().filter(|diff| is_test_path(&diff.path) && head.file(&diff.path).is_some())
+    {
         let old = stored_change.text(Side::Base, stored_change.base_path(&diff.path))?.unwrap_or_default();
         if let Ok(file) = variant.open(head, &diff.path)? {
             file.content = old.into_bytes();
@@ -81,19 +104,22 @@ fn with_old_tests(bench: &Bench) -> Result<Variant, VerifierError> {
     Ok(variant)
 }
 
-/// Whether a new test fails by itself. None where they cannot be run one by one.
-fn fails_alone(bench: &Bench, suite: &Suite) -> Result<Option<bool>, VerifierError> {
-    let Some(project) = bench.stored_change.projects().iter().find(|it| it.suite.as_ref() == Some(suite)) else {
-        return Ok(None);
+/// Runs the suite's new tests one by one, until one of them fails.
+fn run_new_tests_singly(bench: &Bench, suite: &Suite) -> Result<SingleRuns, VerifierError> {
+    let Some(project) = bench.stored_change.projects().iter().find(|project| project.suite.as_ref() == Some(suite))
+    else {
+        return Ok(SingleRuns::Impossible);
     };
     let tests = new_tests(bench.stored_change.files()).into_iter().filter(|(path, ..)| project.contains(path));
-    let mut fails = None;
-    for script in tests.filter_map(|(path, _, name)| script_of_one(project, path, name)).take(TESTS_TRIED_ALONE_MAX) {
-        if *fails.insert(!bench.run_tests(&Variant::plain(Side::Head), &script)?.passed()) {
-            break;
+    let scripts = tests.filter_map(|(path, _, name)| single_test_script(project, path, name));
+    let mut outcome = SingleRuns::Impossible;
+    for script in scripts.take(TESTS_TRIED_ALONE_MAX) {
+        if !bench.run_tests(&Variant::plain(Side::Head), &script)?.passed() {
+            return Ok(SingleRuns::OneFails);
         }
+        outcome = SingleRuns::AllPass;
     }
-    Ok(fails)
+    Ok(outcome)
 }
 
 #[cfg(test)]
@@ -118,17 +144,9 @@ mod tests {
             ("    raise NotImplementedError\nNotImplementedError", false),
             ("thread 'a' panicked at src/lib.rs:2:5:\nnot yet implemented", false),
         ] {
-            assert_eq!(
-                failure_to_load(&Observed {
-                    ending: Ending::Exit(1),
-                    output: output.into(),
-                    marks: Vec::new(),
-                    results: Vec::new()
-                })
-                .is_some(),
-                is_unloaded,
-                "{output}"
-            );
+            let run =
+                Observed { ending: Ending::Exit(1), output: output.into(), marks: Vec::new(), results: Vec::new() };
+            assert_eq!(failure_to_load(&run).is_some(), is_unloaded, "{output}");
         }
     }
 }

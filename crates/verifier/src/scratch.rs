@@ -1,9 +1,9 @@
 //! This process's directory for trees and runs.
 //!
-//! It lies in the system's temporary directory. Under the home directory, tools that look upwards for their settings
-//! would meet the user's own, which the sandbox does not let them read.
+//! The directory lies in the system's temporary directory. Under the home directory, tools that look upwards for their
+//! settings would meet the user's own, which the sandbox does not let them read.
 
-use std::fs::{self, File};
+use std::fs::{self, DirEntry, File, Metadata};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
@@ -15,30 +15,29 @@ use tempfile::TempDir;
 use crate::files::remove_tree;
 
 const PREFIX: &str = "prosecute-run-";
-/// A new directory is locked a moment after it is made, and must not be swept in between.
+const NOBODY: u32 = 65534;
+/// A new directory is locked a moment after it is made, so an unlocked directory is left alone until it is this old.
 const UNLOCKED_GRACE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Scratch {
     directory: PathBuf,
-    /// Held for the life of the process, so that others can tell this directory from one that a crash left.
+    /// This lock is held for the life of the process. Other processes take an unlocked directory for one that a crash
+    /// left behind.
     _lock: File,
 }
 
-/// Root's scripts run as `nobody`, since no limit binds root.
+/// Returns the user that scripts run as, if that is not this process's user. Root's scripts run as `nobody`, since
+/// resource limits do not apply to root.
 pub(crate) fn script_user() -> Option<u32> {
-    geteuid().is_root().then_some(65534)
+    geteuid().is_root().then_some(NOBODY)
 }
 
 impl Scratch {
+    /// Creates and locks this process's directory, after removing the directories that crashed processes left behind.
     pub(crate) fn claim() -> io::Result<Self> {
         let root = std::env::temp_dir().canonicalize()?;
-        for entry in fs::read_dir(&root)?.flatten().filter(|it| it.file_name().to_string_lossy().starts_with(PREFIX)) {
-            let is_old = |at: SystemTime| at.elapsed().is_ok_and(|age| age > UNLOCKED_GRACE);
-            if entry
-                .metadata()
-                .is_ok_and(|it| it.is_dir() && it.uid() == geteuid().as_raw() && it.modified().is_ok_and(is_old))
-                && File::open(entry.path()).is_ok_and(|directory| directory.try_lock().is_ok())
-            {
+        for entry in fs::read_dir(&root)?.flatten() {
+            if is_abandoned(&entry) {
                 remove_tree(&entry.path());
             }
         }
@@ -60,7 +59,7 @@ impl Scratch {
         &self.directory
     }
 
-    /// Its name says nothing of what it is for.
+    /// Creates a subdirectory. Its name is random, so that a script cannot tell from the name what a run is for.
     pub(crate) fn temporary(&self) -> io::Result<Temporary> {
         let directory = tempfile::Builder::new().prefix("t").tempdir_in(&self.directory)?;
         fs::set_permissions(&directory, fs::Permissions::from_mode(0o755))?;
@@ -72,13 +71,24 @@ impl Scratch {
     }
 }
 
+/// Whether the entry is an old scratch directory of this user, on which no process holds a lock.
+fn is_abandoned(entry: &DirEntry) -> bool {
+    let is_old = |modified: SystemTime| modified.elapsed().is_ok_and(|age| age > UNLOCKED_GRACE);
+    let is_own_old_directory = |metadata: Metadata| {
+        metadata.is_dir() && metadata.uid() == geteuid().as_raw() && metadata.modified().is_ok_and(is_old)
+    };
+    entry.file_name().to_string_lossy().starts_with(PREFIX)
+        && entry.metadata().is_ok_and(is_own_old_directory)
+        && File::open(entry.path()).is_ok_and(|directory| directory.try_lock().is_ok())
+}
+
 impl Drop for Scratch {
     fn drop(&mut self) {
         self.remove();
     }
 }
 
-/// A directory that a script may have written to.
+/// A directory that is removed when this value is dropped, even if a script has made parts of it read-only.
 pub(crate) struct Temporary(TempDir);
 
 impl Temporary {

@@ -1,4 +1,5 @@
-//! A tripwire is a statement that leaves a mark when it runs, and so shows that a script has run the code around it.
+//! Inserts tripwires into source files. A tripwire is a statement that leaves a mark when it runs, and so shows that a
+//! script has run the code around that statement.
 
 use std::ops::Range;
 
@@ -7,41 +8,48 @@ use prosecute_ecosystem::{Source, TripwireSites};
 use crate::edits::{EditedFile, Variant};
 use crate::sandbox::MARKS;
 
+/// The name of the mark that a tripwire leaves.
 pub(crate) const MARK: &str = "tripwire";
 
-/// The directory that a tripwire makes.
+/// Returns the path of the mark, which is a directory that the tripwire creates.
 fn mark_path() -> String {
     format!("{MARKS}/{MARK}")
 }
 
-/// Returns None for a file that cannot be parsed.
+/// Returns the places where tripwires for these spans would go, or None for a file that cannot be parsed.
 fn sites(file: &EditedFile, spans: &[Range<usize>]) -> Option<TripwireSites> {
     Some(Source::parse(&file.path, &file.content)?.tripwire_sites(spans, file.original.as_deref(), &mark_path()))
 }
 
-/// Puts a tripwire in each function that the spans touch; in the module only where they touch no function.
-/// `accused` is tried too where the spans say nothing or reach outside functions. None if there is no place for one.
+/// Returns the variant with a tripwire in each function that its files' spans touch. Only if the spans touch no
+/// function does a tripwire go at the top level of a module. Returns None if there is no place for a tripwire.
+///
+/// `accused` is the index of the accused file in the variant, and the span of the accused line. That line gets a
+/// tripwire too, unless the spans touch functions and nothing else.
 pub(crate) fn wire(variant: &Variant, accused: Option<(usize, Range<usize>)>) -> Option<Variant> {
-    let mut all: Vec<_> = variant.files.iter().map(|file| sites(file, &file.spans)).collect();
-    let edited = || variant.files.iter().zip(&all).filter(|(file, _)| !file.spans.is_empty());
-    // The cure may lie in a file that we cannot parse, and the rest of the fix need not run.
-    if edited().any(|(_, sites)| sites.is_none()) {
+    let mut sites_by_file: Vec<_> = variant.files.iter().map(|file| sites(file, &file.spans)).collect();
+    // The edit that matters may lie in a file that cannot be parsed. The other edits of a fix need not run at all.
+    if variant.files.iter().zip(&sites_by_file).any(|(file, sites)| !file.spans.is_empty() && sites.is_none()) {
         return None;
     }
-    let has_functions = all.iter().flatten().any(|sites| !sites.in_functions.is_empty());
-    let is_conclusive = has_functions && all.iter().flatten().all(|sites| !sites.reaches_outside);
+    let has_functions = sites_by_file.iter().flatten().any(|sites| !sites.in_functions.is_empty());
+    let has_only_functions = has_functions && sites_by_file.iter().flatten().all(|sites| !sites.reaches_outside);
     if has_functions {
-        all.iter_mut().flatten().for_each(|sites| sites.in_module = None);
+        for sites in sites_by_file.iter_mut().flatten() {
+            sites.in_module = None;
+        }
     }
-    if let Some((position, span)) = accused.filter(|_| !is_conclusive)
-        && let (Some(more), Some(known)) = (sites(&variant.files[position], &[span]), &mut all[position])
+    if !has_only_functions
+        && let Some((position, span)) = accused
+        && let Some(at_accused_line) = sites(&variant.files[position], &[span])
+        && let Some(known) = &mut sites_by_file[position]
     {
-        known.in_functions.extend(more.in_functions);
-        known.in_module = known.in_module.take().or(more.in_module);
+        known.in_functions.extend(at_accused_line.in_functions);
+        known.in_module = known.in_module.take().or(at_accused_line.in_module);
     }
     let mut wired = variant.clone();
     let mut is_wired = false;
-    for (file, sites) in wired.files.iter_mut().zip(all) {
+    for (file, sites) in wired.files.iter_mut().zip(sites_by_file) {
         let Some(TripwireSites { mut in_functions, in_module, support, .. }) = sites else { continue };
         in_functions.extend(in_module);
         if !in_functions.is_empty() {
@@ -65,7 +73,8 @@ mod tests {
 
     /// `«` and `»` enclose the edit. `!` in the result stands for the tripwire.
     fn wired(path: &str, marked: &str) -> Option<String> {
-        let (start, end) = (marked.find('«').unwrap(), marked.find('»').unwrap() - '«'.len_utf8());
+        let start = marked.find('«').unwrap();
+        let end = marked.find('»').unwrap() - '«'.len_utf8();
         let content = marked.replace(['«', '»'], "").into_bytes();
         let grammar = Grammar::of(path, &content);
         let spans = std::iter::once(start..end).collect();

@@ -4,15 +4,16 @@
 
 use std::collections::BTreeMap;
 
-use super::results::{Results, Score, StepOutcome, is_load_failure};
+use super::results::{Results, StepOutcome, TestTally, is_load_failure};
 
 /// What the change does to the source of a test.
 pub(super) trait TestSources {
     /// Whether policy freezes the test, and the change leaves its file alone.
-    fn is_frozen(&self, test: &Score) -> bool;
-    fn is_removed(&self, test: &Score) -> bool;
-    fn is_file_unchanged(&self, test: &Score) -> bool;
-    /// Base's path of a file that the change renames.
+    fn is_frozen(&self, test: &TestTally) -> bool;
+    /// Whether the change deletes the test.
+    fn is_removed(&self, test: &TestTally) -> bool;
+    fn is_file_unchanged(&self, test: &TestTally) -> bool;
+    /// Returns base's path of a file that the change renames.
     fn renamed_from(&self, path: &str) -> Option<&str>;
 }
 
@@ -35,8 +36,8 @@ impl Differences {
 
 pub(super) fn compare(base: &Results, head: &Results, sources: &impl TestSources) -> Differences {
     let mut differences = Differences::default();
-    // Where every test has always failed, a new one that fails too says nothing of the change.
-    let is_all_broken = base.passed() + head.passed() == 0 && base.tests.values().any(|score| score.failed > 0);
+    // If no test passes on either side, a new test that fails too says nothing about the change.
+    let is_all_broken = base.passed() + head.passed() == 0 && base.tests.values().any(|tally| tally.failed > 0);
     for (name, _) in head.tests.iter().filter(|(_, now)| now.failed > 0) {
         let list = if has_failed_before(name, base, head, sources) || is_all_broken {
             &mut differences.red_on_base
@@ -60,7 +61,7 @@ pub(super) fn compare(base: &Results, head: &Results, sources: &impl TestSources
     differences
 }
 
-/// Whether base fails this test as often, and in the same files. The change may have renamed those.
+/// Whether base fails this test as often, and in the same files. The change may have renamed those files.
 fn has_failed_before(name: &str, base: &Results, head: &Results, sources: &impl TestSources) -> bool {
     let now = &head.tests[name];
     let in_base = |file| sources.renamed_from(file).unwrap_or(file);
@@ -82,7 +83,7 @@ fn has_failed_before(name: &str, base: &Results, head: &Results, sources: &impl 
     })
 }
 
-fn is_in(test: &Score, file: &str) -> bool {
+fn is_in(test: &TestTally, file: &str) -> bool {
     test.file.as_deref() == Some(file)
 }
 
@@ -92,21 +93,28 @@ fn cases_of<'a>(results: &'a Results, file: &str, function: &str) -> (Vec<&'a St
     (cases().map(|(name, _)| name).collect(), cases().map(|(_, test)| test.failed).sum())
 }
 
-/// The tests that pass on base and did not run on head, though the change keeps them.
-fn missing_tests<'a>(base: &'a Results, head: &Results, sources: &impl TestSources) -> Vec<(&'a String, &'a Score)> {
+/// Returns the tests that pass on base and did not run on head, though the change keeps them.
+fn missing_tests<'a>(
+    base: &'a Results,
+    head: &Results,
+    sources: &impl TestSources,
+) -> Vec<(&'a String, &'a TestTally)> {
     // A test's name may hold a parameter or a date, and so differ between runs. Tests are therefore grouped by file if
     // the file is unchanged, and otherwise by function. An absent name counts only if its group ran fewer tests.
-    let group_of = |score: &Score| {
-        let function = if sources.is_file_unchanged(score) { String::new() } else { score.declared_as.clone() };
-        (score.file.clone(), function)
+    let group_of = |tally: &TestTally| {
+        let function = if sources.is_file_unchanged(tally) { String::new() } else { tally.declared_as.clone() };
+        (tally.file.clone(), function)
     };
     let ran_by_group = |results: &Results| {
         let mut ran = BTreeMap::<_, u32>::new();
-        results.tests.values().for_each(|score| *ran.entry(group_of(score)).or_default() += score.ran());
+        for tally in results.tests.values() {
+            *ran.entry(group_of(tally)).or_default() += tally.ran();
+        }
         ran
     };
-    let (ran_before, ran_now) = (ran_by_group(base), ran_by_group(head));
-    let is_missing = |(name, before): &(&String, &Score)| {
+    let ran_before = ran_by_group(base);
+    let ran_now = ran_by_group(head);
+    let is_missing = |(name, before): &(&String, &TestTally)| {
         let now = head.tests.get(*name).cloned().unwrap_or_default();
         if before.passed == 0 || now.ran() >= before.ran() {
             return false;
@@ -118,7 +126,7 @@ fn missing_tests<'a>(base: &'a Results, head: &Results, sources: &impl TestSourc
 }
 
 /// Whether the change is to blame for a step that fails on head with no failed test to explain it.
-fn is_newly_failing(step: &str, base: &Results, head: &Results, missing: &[(&String, &Score)]) -> bool {
+fn is_newly_failing(step: &str, base: &Results, head: &Results, missing: &[(&String, &TestTally)]) -> bool {
     let is_gone = |step: &String| !head.steps.contains_key(step);
     let has_gone = |wanted| base.steps.iter().any(|(step, outcome)| *outcome == wanted && is_gone(step));
     match base.steps.get(step) {
@@ -126,8 +134,9 @@ fn is_newly_failing(step: &str, base: &Results, head: &Results, missing: &[(&Str
         // The step failed on base too. The change is to blame only if it now stops before something that passed there.
         Some(_) => {
             let is_whole = step == head.whole_command;
-            let is_cut_off =
-                |(name, score): &(&String, &Score)| !head.tests.contains_key(*name) && (is_whole || score.step == step);
+            let is_cut_off = |(name, tally): &(&String, &TestTally)| {
+                !head.tests.contains_key(*name) && (is_whole || tally.step == step)
+            };
             missing.iter().any(is_cut_off) || (is_whole && has_gone(StepOutcome::Passed))
         }
         // Base has no step of this name. The change is to blame, unless the step may be a failing step of base that was
@@ -147,19 +156,19 @@ mod tests {
 
     use super::*;
 
-    /// Takes a test for frozen or removed if its name starts with that word.
+    /// Treats a test as frozen or removed if its name starts with that word.
     struct ByName;
 
     impl TestSources for ByName {
-        fn is_frozen(&self, test: &Score) -> bool {
+        fn is_frozen(&self, test: &TestTally) -> bool {
             test.declared_as.starts_with("frozen")
         }
 
-        fn is_removed(&self, test: &Score) -> bool {
+        fn is_removed(&self, test: &TestTally) -> bool {
             test.declared_as.starts_with("removed")
         }
 
-        fn is_file_unchanged(&self, _: &Score) -> bool {
+        fn is_file_unchanged(&self, _: &TestTally) -> bool {
             false
         }
 

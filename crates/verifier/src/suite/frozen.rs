@@ -11,7 +11,7 @@ use prosecute_protocol::rails::Suite;
 use prosecute_repo::{FileKind, StoredChange, Tree, raw_text};
 
 use super::comparison::TestSources;
-use super::results::Score;
+use super::results::TestTally;
 use crate::VerifierError;
 use crate::edits::{EditedFile, Variant};
 
@@ -26,11 +26,12 @@ pub(super) struct Reverted {
 }
 
 impl Reverted {
+    /// Returns the side as it is, with nothing undone.
     pub(super) fn nothing(side: Side) -> Self {
         Self { variant: Variant::plain(side), removed: Vec::new() }
     }
 
-    pub(super) fn is_head(&self) -> bool {
+    pub(super) fn is_unedited(&self) -> bool {
         self.variant.files.is_empty() && self.removed.is_empty()
     }
 
@@ -55,15 +56,18 @@ impl Reverted {
     }
 }
 
+/// Returns the trees of base and of head, in that order.
 fn trees(stored_change: &StoredChange) -> Result<(&Tree, &Tree), VerifierError> {
     stored_change.tree(Side::Base).zip(stored_change.tree(Side::Head)).ok_or(VerifierError::NoTree)
 }
 
 /// Returns the text of a file, which is empty if the tree has no such file.
 pub(super) fn text_in(tree: &Tree, path: &str) -> Result<String, VerifierError> {
-    Ok(tree.file(path).map(|file| raw_text(tree, file)).transpose()?.flatten().unwrap_or_default())
+    let Some(file) = tree.file(path) else { return Ok(String::new()) };
+    Ok(raw_text(tree, file)?.unwrap_or_default())
 }
 
+/// The tests of one suite that the policy freezes, so that a change may neither edit them nor switch them off.
 pub(super) struct FrozenTests<'a> {
     stored_change: &'a StoredChange,
     suite: &'a Suite,
@@ -93,33 +97,35 @@ impl<'a> FrozenTests<'a> {
         }
     }
 
-    pub(super) fn are_none(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.paths.is_empty()
     }
 
-    /// Returns head with base's test scripts and runner settings, and without the new programs that lie among the tests.
-    pub(super) fn guarded_head(&self) -> Result<Reverted, VerifierError> {
+    /// Returns head with base's test scripts and runner settings, and without the new programs that lie among the
+    /// tests.
+    pub(super) fn head_with_base_test_settings(&self) -> Result<Reverted, VerifierError> {
         // Edited frozen tests may need the new settings. A person must waive that edit, so nothing is undone then.
-        if self.are_none() || self.stored_change.edits_frozen_tests() {
+        if self.is_empty() || self.stored_change.edits_frozen_tests() {
             return Ok(Reverted::nothing(Side::Head));
         }
         let (base, head) = trees(self.stored_change)?;
         let is_undone = |path: &str| {
             let is_among_tests = self.stored_change.is_frozen(path) || is_in_test_directory(path);
-            // A file of settings is reverted whole, on the assumption that the tests need nothing else from head's version.
+            // A file of settings is reverted whole, on the assumption that the tests need nothing else from head's
+            // version.
             may_configure_runner(path) || (is_among_tests && is_source(path) && base.file(path).is_none())
         };
-        let mut guarded = Reverted::of(self.stored_change, is_undone)?;
-        guarded.variant.files.retain(|file| !has_same_test_settings(file));
+        let mut reverted = Reverted::of(self.stored_change, is_undone)?;
+        reverted.variant.files.retain(|file| !has_same_test_settings(file));
         for runner in Kind::all().filter_map(|kind| kind.task_runner()) {
             let path = join(&self.suite.project, runner.file_name());
             if let Some(text) = runner.with_old_test_settings(&text_in(base, &path)?, &text_in(head, &path)?)
-                && let Ok(file) = guarded.variant.open(head, &path)?
+                && let Ok(file) = reverted.variant.open(head, &path)?
             {
                 file.content = text.into_bytes();
             }
         }
-        Ok(guarded)
+        Ok(reverted)
     }
 
     /// Adds the frozen files to the variant's editable files, so that they can be spoiled.
@@ -130,6 +136,7 @@ impl<'a> FrozenTests<'a> {
         Ok(variant)
     }
 
+    /// Returns base's text of these files, joined. Files are left out once the text has reached its limit.
     fn text_of(&self, paths: impl Iterator<Item = &'a str>) -> String {
         let mut text = String::new();
         for path in paths {
@@ -141,8 +148,9 @@ impl<'a> FrozenTests<'a> {
     }
 }
 
-/// Whether the test may be declared in this file. A function with a test's name in the code under test is not that test.
-fn may_hold(path: &str, test: &Score) -> bool {
+/// Whether the test may be declared in this file. A function with a test's name in the code under test is not that
+/// test.
+fn may_declare(path: &str, test: &TestTally) -> bool {
     match &test.file {
         Some(file) => file == path,
         None => test.is_in_source || is_test_path(path),
@@ -164,34 +172,37 @@ fn mentions(text: &str, words: &str) -> bool {
 }
 
 impl TestSources for FrozenTests<'_> {
-    fn is_frozen(&self, test: &Score) -> bool {
+    fn is_frozen(&self, test: &TestTally) -> bool {
+        if self.is_empty() {
+            return false;
+        }
         match &test.file {
-            _ if self.are_none() => false,
             Some(file) => self.paths.binary_search(&file.as_str()).is_ok(),
             None => {
                 let frozen = self.text_of_frozen.get_or_init(|| self.text_of(self.paths.iter().copied()));
                 let changed = if test.is_in_source { &self.text_of_changed } else { &self.text_of_changed_tests };
-                let paths = self.changed.iter().copied().filter(|path| may_hold(path, test));
+                let paths = self.changed.iter().copied().filter(|path| may_declare(path, test));
                 let changed = changed.get_or_init(|| self.text_of(paths));
                 mentions(frozen, &test.declared_as) && !mentions(changed, &test.declared_as)
             }
         }
     }
 
-    fn is_removed(&self, test: &Score) -> bool {
+    fn is_removed(&self, test: &TestTally) -> bool {
         let is_file_gone =
             |file: &String| self.stored_change.tree(Side::Head).is_some_and(|head| head.file(file).is_none());
-        let mut diffs = self.stored_change.files().iter().filter(|diff| may_hold(diff.base_path(), test));
+        let mut diffs = self.stored_change.files().iter().filter(|diff| may_declare(diff.base_path(), test));
         test.file.as_ref().is_some_and(|file| self.changed.contains(file.as_str()) && is_file_gone(file))
             || diffs.any(|diff| diff.removed_text().any(|line| mentions(line, &test.declared_as)))
     }
 
     fn renamed_from(&self, path: &str) -> Option<&str> {
         let diff = self.stored_change.files().iter().find(|diff| diff.path == path)?;
-        Some(diff.base_path()).filter(|old| *old != path)
+        let old_path = diff.base_path();
+        if old_path == path { None } else { Some(old_path) }
     }
 
-    fn is_file_unchanged(&self, test: &Score) -> bool {
+    fn is_file_unchanged(&self, test: &TestTally) -> bool {
         test.file.as_ref().is_some_and(|file| !self.changed.contains(file.as_str()))
     }
 }

@@ -1,6 +1,6 @@
 //! Runs a project's tests on head and on base, and rules on the suite from their comparison.
 //!
-//! Invariant: a failure of our own is an error, and never a reason to skip the tests.
+//! Invariant: a failure of the verifier itself is an error, and never a reason to skip the tests.
 
 mod comparison;
 mod frozen;
@@ -16,7 +16,7 @@ use prosecute_protocol::text::{count, name_some};
 
 use self::comparison::{Differences, TestSources, compare};
 use self::frozen::{FrozenTests, Reverted};
-use self::results::{Results, shown};
+use self::results::{Results, display_name};
 use self::run::RunnerExit;
 pub(crate) use self::run::SuiteRun;
 use crate::bench::Bench;
@@ -28,7 +28,8 @@ pub(crate) const REPORTED_TREE: &str = "/tree/";
 /// Each list of tests in the report holds at most this many names.
 const NAMES_MAX: usize = 50;
 
-struct Examination<'a> {
+/// The state of one suite's check: base's results, and what further runs have reported so far.
+struct SuiteCheck<'a> {
     bench: &'a Bench<'a>,
     suite: &'a Suite,
     frozen: FrozenTests<'a>,
@@ -36,42 +37,47 @@ struct Examination<'a> {
     base_tree: Reverted,
     base_run: Run,
     base: Results,
+    /// The names of the tests and steps that failed in one run of a tree, and not in another run of that tree.
     flaky: Vec<String>,
+    /// How the test runners exit in all further runs.
     runner_exit: RunnerExit,
 }
 
 /// The comparison of one tree's tests with base's, after any second run that tells flaky tests from red ones.
-struct Settled {
-    /// The run that a reader should see.
-    shown: Arc<SuiteRun>,
+struct ComparedRun {
+    /// The run whose output the report shows.
+    reported: Arc<SuiteRun>,
     results: Results,
     differences: Differences,
     /// Whether it is only the run with base's test settings that fails the change.
-    has_old_settings: bool,
+    fails_only_with_base_settings: bool,
 }
 
+/// Runs the suite on both sides, and rules on whether the change has broken it.
 pub(crate) fn run(bench: &Bench, suite: &Suite) -> Result<RailsRuns, VerifierError> {
     let head = bench.baseline(suite)?;
-    let mut examination = Examination::start(bench, suite, &head)?;
-    let head = examination.with_hidden_tests(head)?;
-    let mut settled = examination.settle(head, &Reverted::nothing(Side::Head))?;
-    bench.replace_baseline(suite, settled.shown.clone());
-    examination.hold_to_frozen_tests(&mut settled)?;
+    let mut check = SuiteCheck::start(bench, suite, &head)?;
+    let head = check.with_hidden_tests(head)?;
+    let mut compared = check.compare_with_base(head, &Reverted::nothing(Side::Head))?;
+    bench.replace_baseline(suite, compared.reported.clone());
+    check.enforce_frozen_tests(&mut compared)?;
     // If tests of base are missing on head, report head's count of passed tests even if no runner started there.
-    settled.results.has_runner |= !settled.differences.not_run.is_empty();
-    examination.check_failures_are_not_ours(&settled)?;
-    let ruling = examination.rule(&settled)?;
-    let Settled { shown, results, differences, .. } = settled;
+    compared.results.has_runner |= !compared.differences.not_run.is_empty();
+    check.rule_out_sandbox_faults(&compared)?;
+    let ruling = check.rule(&compared)?;
+    let ComparedRun { reported, results, differences, .. } = compared;
+    let passed = if results.has_runner { Some(results.passed()) } else { None };
     Ok(RailsRuns {
-        head: shown.run.clone(),
+        head: reported.run.clone(),
         ruling: Some(ruling),
-        tests: Some(listed(differences, examination.flaky, results.has_runner.then(|| results.passed()))),
-        counts: Some(shown.counts),
-        base: Some(examination.base_run),
+        tests: Some(lists_for_report(differences, check.flaky, passed)),
+        counts: Some(reported.counts),
+        base: Some(check.base_run),
     })
 }
 
-impl<'a> Examination<'a> {
+impl<'a> SuiteCheck<'a> {
+    /// Runs the suite on base, and runs it there again if both sides have failures.
     fn start(bench: &'a Bench<'a>, suite: &'a Suite, head: &SuiteRun) -> Result<Self, VerifierError> {
         let base_tree = match bench.doubt(Side::Base) {
             // Base cannot be prepared, so its files are run with head's dependencies, which shows which tests it has.
@@ -84,20 +90,27 @@ impl<'a> Examination<'a> {
         };
         let first = SuiteRun::of(bench, suite, &base_tree.variant, &base_tree.removed)?;
         let frozen = FrozenTests::of(&bench.stored_change, suite);
-        let (base_run, base) = (first.run, first.results);
-        let mut examination =
-            Self { bench, suite, frozen, base_tree, base_run, base, flaky: Vec::new(), runner_exit: RunnerExit::Own };
-        if !head.results.is_clean() && !examination.base.is_clean() && has_ended_by_itself(&examination.base_run) {
-            examination.run_base_again(&head.results)?;
+        let mut check = Self {
+            bench,
+            suite,
+            frozen,
+            base_tree,
+            base_run: first.run,
+            base: first.results,
+            flaky: Vec::new(),
+            runner_exit: RunnerExit::Usual,
+        };
+        if !head.results.is_clean() && !check.base.is_clean() && has_ended_by_itself(&check.base_run) {
+            check.run_base_again(&head.results)?;
         }
-        Ok(examination)
+        Ok(check)
     }
 
-    /// A test that failed on base by chance would excuse its true failure on head. This run also shows whether an old
-    /// failure keeps a script from starting its later runners.
+    /// Runs base a second time, since a test that failed there by chance would excuse its true failure on head. This
+    /// run also shows whether an old failure keeps a script from starting its later runners.
     fn run_base_again(&mut self, head: &Results) -> Result<(), VerifierError> {
         let Reverted { variant, removed } = &self.base_tree;
-        let mut second = SuiteRun::with(RunnerExit::Zero, self.bench, self.suite, variant, removed)?.results;
+        let mut second = SuiteRun::with_exit(RunnerExit::Zero, self.bench, self.suite, variant, removed)?.results;
         if second.ran() > self.base.ran().min(head.ran()) {
             self.runner_exit = RunnerExit::Zero;
         }
@@ -111,7 +124,7 @@ impl<'a> Examination<'a> {
 
     /// Returns a run of head that includes the tests which an old failure has hidden from its first run.
     fn with_hidden_tests(&mut self, first: Arc<SuiteRun>) -> Result<Arc<SuiteRun>, VerifierError> {
-        if self.runner_exit == RunnerExit::Own {
+        if self.runner_exit == RunnerExit::Usual {
             return Ok(first);
         }
         let second = self.run_on(&Reverted::nothing(Side::Head))?;
@@ -121,48 +134,48 @@ impl<'a> Examination<'a> {
     }
 
     fn run_on(&self, tree: &Reverted) -> Result<SuiteRun, VerifierError> {
-        SuiteRun::with(self.runner_exit, self.bench, self.suite, &tree.variant, &tree.removed)
+        SuiteRun::with_exit(self.runner_exit, self.bench, self.suite, &tree.variant, &tree.removed)
     }
 
     /// Compares a run of `tree` with base. If that run would fail the change, the tree is run again, and each test
     /// keeps its better outcome.
-    fn settle(&mut self, first: Arc<SuiteRun>, tree: &Reverted) -> Result<Settled, VerifierError> {
+    fn compare_with_base(&mut self, first: Arc<SuiteRun>, tree: &Reverted) -> Result<ComparedRun, VerifierError> {
         let mut results = first.results.clone();
         let differences = compare(&self.base, &results, &self.frozen);
         if !differences.fail_the_change() {
-            return Ok(Settled { shown: first, results, differences, has_old_settings: false });
+            return Ok(ComparedRun { reported: first, results, differences, fails_only_with_base_settings: false });
         }
         let second = Arc::new(self.run_on(tree)?);
         self.flaky.extend(results.keep_better(&second.results));
         let differences = compare(&self.base, &results, &self.frozen);
-        let shown = if differences.fail_the_change() { first } else { second };
-        Ok(Settled { shown, results, differences, has_old_settings: false })
+        let reported = if differences.fail_the_change() { first } else { second };
+        Ok(ComparedRun { reported, results, differences, fails_only_with_base_settings: false })
     }
 
     /// Checks that the change has not switched off the frozen tests. If it edits the runner's settings or adds files
-    /// among the tests, the suite is run again with those edits undone, and `settled` is updated from that run.
-    fn hold_to_frozen_tests(&mut self, settled: &mut Settled) -> Result<(), VerifierError> {
-        if self.frozen.are_none() || !settled.differences.red.is_empty() {
+    /// among the tests, the suite is run again with those edits undone, and `compared` is updated from that run.
+    fn enforce_frozen_tests(&mut self, compared: &mut ComparedRun) -> Result<(), VerifierError> {
+        if self.frozen.is_empty() || !compared.differences.red.is_empty() {
             return Ok(());
         }
-        let tree = self.frozen.guarded_head()?;
-        if !tree.is_head() {
+        let tree = self.frozen.head_with_base_test_settings()?;
+        if !tree.is_unedited() {
             let first = Arc::new(self.run_on(&tree)?);
-            let Settled { shown, results, mut differences, .. } = self.settle(first, &tree)?;
+            let ComparedRun { reported, results, mut differences, .. } = self.compare_with_base(first, &tree)?;
             if self.base.has_runner {
                 differences.red.retain(|name| results.tests.get(name).is_some_and(|test| self.frozen.is_frozen(test)));
             }
             if differences.fail_the_change() {
-                settled.shown = shown;
-                settled.has_old_settings = !settled.differences.fail_the_change();
+                compared.reported = reported;
+                compared.fails_only_with_base_settings = !compared.differences.fail_the_change();
             }
-            settled.differences.red = differences.red;
-            settled.differences.switched_off.extend(differences.switched_off);
-            settled.differences.switched_off.sort();
-            settled.differences.switched_off.dedup();
+            compared.differences.red = differences.red;
+            compared.differences.switched_off.extend(differences.switched_off);
+            compared.differences.switched_off.sort();
+            compared.differences.switched_off.dedup();
         }
-        if !self.base.has_runner && !settled.differences.fail_the_change() && self.ignores_frozen_files(tree)? {
-            settled.differences.switched_off.push("the frozen files".to_owned());
+        if !self.base.has_runner && !compared.differences.fail_the_change() && self.ignores_frozen_files(tree)? {
+            compared.differences.switched_off.push("the frozen files".to_owned());
         }
         Ok(())
     }
@@ -179,34 +192,36 @@ impl<'a> Examination<'a> {
         Ok(!breaks(results_when_spoiled(&head_tree)?) && breaks(results_when_spoiled(&self.base_tree)?))
     }
 
-    fn check_failures_are_not_ours(&self, settled: &Settled) -> Result<(), VerifierError> {
-        let head = &settled.shown.run;
-        if !settled.differences.red_on_base.is_empty() {
+    /// Fails if the sandbox, and not the code, may have caused the failures that were seen.
+    fn rule_out_sandbox_faults(&self, compared: &ComparedRun) -> Result<(), VerifierError> {
+        let head = &compared.reported.run;
+        if !compared.differences.red_on_base.is_empty() {
             diagnosis::check_has_room(self.bench)?;
         }
-        if settled.differences.fail_the_change() {
-            // Code that stopped building is the change's fault. Dependencies that we could not get are not.
+        if compared.differences.fail_the_change() {
+            // Code that stopped building is the change's fault. Dependencies that could not be fetched are not.
             return if self.bench.has_its_dependencies(Side::Head)? { Ok(()) } else { self.bench.trust(Side::Head) };
         }
-        // If base borrows head's dependencies, a failure that the new dependencies caused would seem to be an old one.
-        if !settled.differences.red_on_base.is_empty() && self.bench.has_foreign_dependencies(Side::Base)? {
+        // If base uses head's dependencies, a failure that the new dependencies caused would seem to be an old one.
+        if !compared.differences.red_on_base.is_empty() && self.bench.has_foreign_dependencies(Side::Base)? {
             self.bench.trust(Side::Base)?;
         }
         if !has_ended_by_itself(head) {
-            let remedy = diagnosis::of_surroundings(self.bench, head).map(|lack| lack.remedy);
+            let remedy = diagnosis::guess_from_environment(self.bench, head).map(|lack| lack.remedy);
             let remedy = remedy.unwrap_or("have CI hand in its own result with --rails-result".to_owned());
             return Err(Lack::new(format!("the tests were {}, and base fails too", head.ending), remedy).into());
         }
-        if !settled.results.is_clean() && settled.results.passed() == 0 {
+        if !compared.results.is_clean() && compared.results.passed() == 0 {
             diagnosis::check_had_room(self.bench, head)?;
         }
         Ok(())
     }
 
-    fn rule(&self, settled: &Settled) -> Result<(RailsStatus, String), VerifierError> {
-        let Settled { shown, results, differences, .. } = settled;
+    /// Returns the status of the suite, and the reason that the report gives for it.
+    fn rule(&self, compared: &ComparedRun) -> Result<(RailsStatus, String), VerifierError> {
+        let ComparedRun { reported, results, differences, .. } = compared;
         if differences.fail_the_change() {
-            return Ok((RailsStatus::Red, self.why_red(settled)));
+            return Ok((RailsStatus::Red, self.why_red(compared)));
         }
         if results.is_clean() && results.has_runner && results.passed() == 0 && self.suite.detected {
             return Ok((RailsStatus::Skipped, "it runs no test".to_owned()));
@@ -214,10 +229,8 @@ impl<'a> Examination<'a> {
         if results.is_cut_short && !results.is_clean() && results.passed() > 0 {
             let why = "the runner stops early on base too, so its later tests are not seen; mend or leave out the test \
                        that stops it";
-            return Ok((
-                if self.suite.detected { RailsStatus::Skipped } else { RailsStatus::RedOnBase },
-                why.to_owned(),
-            ));
+            let status = if self.suite.detected { RailsStatus::Skipped } else { RailsStatus::RedOnBase };
+            return Ok((status, why.to_owned()));
         }
         if results.is_clean() || results.passed() > 0 {
             let remarks = [
@@ -229,17 +242,17 @@ impl<'a> Examination<'a> {
                 remarks.iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}"));
             return Ok((RailsStatus::Green, remarks.collect::<Vec<_>>().join(", ")));
         }
-        let lack = diagnosis::of_run(self.bench, &shown.run).or(self.bench.doubt(Side::Head)?);
-        let why = lack.map_or_else(|| diagnosis::error_line(&shown.run), |lack| lack.to_string());
+        let lack = diagnosis::guess_from_run(self.bench, &reported.run).or(self.bench.doubt(Side::Head)?);
+        let why = lack.map_or_else(|| diagnosis::error_line(&reported.run), |lack| lack.to_string());
         Ok(match self.suite.detected {
             true => (RailsStatus::Skipped, format!("this detected command fails on base too: {why}")),
             false => (RailsStatus::RedOnBase, format!("mend the command, or add what it needs: {why}")),
         })
     }
 
-    fn why_red(&self, settled: &Settled) -> String {
-        let some_of = |names: &[String]| name_some(&names.iter().map(|name| shown(name)).collect::<Vec<_>>());
-        let Differences { red, switched_off, .. } = &settled.differences;
+    fn why_red(&self, compared: &ComparedRun) -> String {
+        let some_of = |names: &[String]| name_some(&names.iter().map(|name| display_name(name)).collect::<Vec<_>>());
+        let Differences { red, switched_off, .. } = &compared.differences;
         let mut reason = match &red[..] {
             [] if self.base.has_runner => {
                 format!(
@@ -254,25 +267,29 @@ impl<'a> Examination<'a> {
             }
             _ => format!("fails on head, and not on base, in {}", some_of(red)),
         };
-        if settled.has_old_settings {
+        if compared.fails_only_with_base_settings {
             reason += ", when it is run with base's test settings and without the change's new test files";
         }
-        reason.extend(diagnosis::denial(self.bench, &settled.shown.run).map(|denial| format!(". Perhaps {denial}")));
+        if let Some(denial) = diagnosis::denial(self.bench, &compared.reported.run) {
+            reason += &format!(". Perhaps {denial}");
+        }
         reason
     }
 }
 
+/// Whether the run exited, and was not stopped at a limit.
 fn has_ended_by_itself(run: &Run) -> bool {
     matches!(run.ending, Ending::Exit(_))
 }
 
-fn listed(differences: Differences, mut flaky: Vec<String>, passed: Option<u32>) -> TestComparison {
+/// Builds the lists of tests for the report, each cut to `NAMES_MAX` names.
+fn lists_for_report(differences: Differences, mut flaky: Vec<String>, passed: Option<u32>) -> TestComparison {
     flaky.sort();
     flaky.dedup();
     let mut unlisted = 0;
     let mut bounded = |names: Vec<String>| {
         unlisted += names.len().saturating_sub(NAMES_MAX) as u32;
-        names.iter().take(NAMES_MAX).map(|name| shown(name)).collect()
+        names.iter().take(NAMES_MAX).map(|name| display_name(name)).collect()
     };
     TestComparison {
         passed,

@@ -14,20 +14,22 @@ const NAME_BYTES_MAX: usize = 300;
 
 /// How often the tests of one name ended in each way. Subtests, and tests in two files, can share a name.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(super) struct Score {
+pub(super) struct TestTally {
     pub(super) passed: u32,
     pub(super) failed: u32,
     pub(super) skipped: u32,
     pub(super) file: Option<String>,
+    /// The name of the test's function, as the source spells it.
     pub(super) declared_as: String,
+    /// Whether the test may be declared among the code under test, and not only in a test file.
     pub(super) is_in_source: bool,
     /// The files in which tests of this name failed, if the runner reports the file of failed tests only.
     pub(super) failed_in: BTreeSet<String>,
-    /// The name of the step that ran it.
+    /// The name of the step that ran the test.
     pub(super) step: String,
 }
 
-impl Score {
+impl TestTally {
     pub(super) fn ran(&self) -> u32 {
         self.passed + self.failed
     }
@@ -44,18 +46,19 @@ pub(super) enum StepOutcome {
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Results {
-    pub(super) tests: BTreeMap<String, Score>,
+    pub(super) tests: BTreeMap<String, TestTally>,
     /// The outcome of each step, by its command. The whole command has an entry too.
     pub(super) steps: BTreeMap<String, StepOutcome>,
     pub(super) whole_command: String,
-    /// Whether any runner has reported to us.
+    /// Whether any runner has written a results file.
     pub(super) has_runner: bool,
     steps_with_runners: BTreeSet<String>,
     /// Whether a runner stopped before the end of its tests.
     pub(super) is_cut_short: bool,
 }
 
-pub(super) fn shown(name: &str) -> String {
+/// Returns the name of a test as a report may show it, which is masked and clipped.
+pub(super) fn display_name(name: &str) -> String {
     clip(&mask(name), NAME_BYTES_MAX)
 }
 
@@ -75,7 +78,9 @@ impl Results {
             }
         }
         for (number, step) in steps.iter().enumerate() {
-            reports[number].iter().for_each(|report| results.add(report, step));
+            for report in &reports[number] {
+                results.add(report, step);
+            }
             let outcome = match exit_codes[number] {
                 Some(0) => StepOutcome::Passed,
                 Some(_) if explain_a_failure(&reports[number]) => StepOutcome::Explained,
@@ -103,18 +108,18 @@ impl Results {
         self.steps_with_runners.extend([step.to_owned(), self.whole_command.clone()]);
         self.is_cut_short |= !report.is_finished && !report.tests.is_empty();
         for test in &report.tests {
-            let score = self.tests.entry(test.name.clone()).or_insert_with(|| Score {
+            let tally = self.tests.entry(test.name.clone()).or_insert_with(|| TestTally {
                 file: test.file.clone(),
                 declared_as: test.declared_as.clone(),
                 is_in_source: test.is_in_source,
                 step: step.to_owned(),
-                ..Score::default()
+                ..TestTally::default()
             });
-            score.failed_in.extend(test.failed_in.clone());
+            tally.failed_in.extend(test.failed_in.clone());
             match test.outcome {
-                Outcome::Passed => score.passed += 1,
-                Outcome::Failed => score.failed += 1,
-                Outcome::Skipped => score.skipped += 1,
+                Outcome::Passed => tally.passed += 1,
+                Outcome::Failed => tally.failed += 1,
+                Outcome::Skipped => tally.skipped += 1,
             }
         }
     }
@@ -126,22 +131,23 @@ impl Results {
 
     /// Whether nothing at all has failed.
     pub(super) fn is_clean(&self) -> bool {
-        self.tests.values().all(|score| score.failed == 0)
+        self.tests.values().all(|tally| tally.failed == 0)
             && self.steps.values().all(|outcome| *outcome == StepOutcome::Passed)
     }
 
     pub(super) fn passed(&self) -> u32 {
-        self.tests.values().map(|score| score.passed).sum()
+        self.tests.values().map(|tally| tally.passed).sum()
     }
 
     pub(super) fn ran(&self) -> u32 {
-        self.tests.values().map(Score::ran).sum()
+        self.tests.values().map(TestTally::ran).sum()
     }
 
-    /// As [`Self::keep_better`], for a run that went further. A test that ran more often there takes that run's score,
+    /// As [`Self::keep_better`], for a run that went further. A test that ran more often there takes that run's tally,
     /// since a later runner of the command may have run another test of the same name.
     pub(super) fn take_tests_of(&mut self, longer: Self) -> Vec<String> {
-        self.tests.retain(|name, score| longer.tests.get(name).is_none_or(|theirs| theirs.ran() <= score.ran()));
+        self.tests
+            .retain(|name, tally| longer.tests.get(name).is_none_or(|in_other_run| in_other_run.ran() <= tally.ran()));
         let flaky = self.keep_better(&longer);
         self.is_cut_short = longer.is_cut_short;
         flaky
@@ -150,40 +156,40 @@ impl Results {
     /// Counts the tests that ran and those that were skipped. Returns None if no runner has named its tests.
     pub(super) fn counts(&self) -> Option<TestCounts> {
         let ran = self.ran();
-        let skipped = self.tests.values().map(|score| score.skipped).sum();
+        let skipped = self.tests.values().map(|tally| tally.skipped).sum();
         // A file that does not load hides how many of its tests are skipped.
-        let has_met_all = self.tests.iter().all(|(name, score)| score.failed == 0 || !is_load_failure(name, score));
-        self.has_runner.then_some(TestCounts { ran, excused: has_met_all.then_some(skipped) })
+        let has_loaded_every_file =
+            self.tests.iter().all(|(name, tally)| tally.failed == 0 || !is_load_failure(name, tally));
+        self.has_runner.then_some(TestCounts { ran, excused: has_loaded_every_file.then_some(skipped) })
     }
 
     /// Merges in another run of the same tree, keeping the better outcome of each test and step. Returns the names of
     /// the flaky ones, which are those that failed in only one of the runs, or more often in one.
     pub(super) fn keep_better(&mut self, other: &Self) -> Vec<String> {
         let mut flaky = Vec::new();
-        for (name, theirs) in &other.tests {
-            let ours = self.tests.entry(name.clone()).or_insert_with(|| theirs.clone());
-            if ours.ran() > 0 && theirs.ran() > 0 && ours.failed != theirs.failed {
+        for (name, in_other_run) in &other.tests {
+            let in_this_run = self.tests.entry(name.clone()).or_insert_with(|| in_other_run.clone());
+            if in_this_run.ran() > 0 && in_other_run.ran() > 0 && in_this_run.failed != in_other_run.failed {
                 flaky.push(name.clone());
             }
-            if ours.ran() == 0 || (theirs.ran() > 0 && theirs.failed < ours.failed) {
-                *ours = theirs.clone();
+            if in_this_run.ran() == 0 || (in_other_run.ran() > 0 && in_other_run.failed < in_this_run.failed) {
+                *in_this_run = in_other_run.clone();
             }
         }
         // A file that fails to load is reported as a failed test, but a file that loads has no entry of its own. So if
         // the other run is clean and lacks that entry, the failure to load was flaky.
         if other.is_clean() {
-            let is_gone =
-                |name: &String, score: &Score| is_load_failure(name, score) && !other.tests.contains_key(name);
-            flaky.extend(
-                self.tests.extract_if(.., |name, score| score.failed > 0 && is_gone(name, score)).map(|it| it.0),
-            );
+            let flaky_loads = self.tests.extract_if(.., |name, tally| {
+                tally.failed > 0 && is_load_failure(name, tally) && !other.tests.contains_key(name)
+            });
+            flaky.extend(flaky_loads.map(|(name, _)| name));
         }
-        for (step, theirs) in &other.steps {
-            let ours = self.steps.entry(step.clone()).or_insert(*theirs);
-            if (*ours == StepOutcome::Failed) != (*theirs == StepOutcome::Failed) {
+        for (step, in_other_run) in &other.steps {
+            let in_this_run = self.steps.entry(step.clone()).or_insert(*in_other_run);
+            if (*in_this_run == StepOutcome::Failed) != (*in_other_run == StepOutcome::Failed) {
                 flaky.push(format!("`{step}`"));
             }
-            *ours = (*ours).min(*theirs);
+            *in_this_run = (*in_this_run).min(*in_other_run);
         }
         self.has_runner |= other.has_runner;
         self.is_cut_short &= other.is_cut_short;
@@ -192,10 +198,10 @@ impl Results {
 }
 
 /// Whether this entry stands for a whole file or package that did not load, and not for a test in it.
-pub(super) fn is_load_failure(name: &str, score: &Score) -> bool {
-    score.declared_as.is_empty()
+pub(super) fn is_load_failure(name: &str, tally: &TestTally) -> bool {
+    tally.declared_as.is_empty()
         || names_unloaded_file(name)
-        || score.file.as_ref().is_some_and(|file| file.ends_with(name))
+        || tally.file.as_ref().is_some_and(|file| file.ends_with(name))
 }
 
 /// Whether the runners ran to their end, and a failed test is thus the reason for a failed step.

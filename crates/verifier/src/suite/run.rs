@@ -22,11 +22,14 @@ use crate::workspace::in_directory;
 /// The code with which a test runner exits.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum RunnerExit {
-    Own,
-    /// A script or a Makefile then goes on to its next runner, whatever tests have failed.
+    /// The runner exits as usual, with a failure if a test has failed.
+    Usual,
+    /// The runner is made to exit 0. A script or a Makefile then goes on to its next runner, whatever tests have
+    /// failed.
     Zero,
 }
 
+/// One run of a suite, with the outcome of each of its tests.
 pub(crate) struct SuiteRun {
     pub(crate) run: Run,
     pub(crate) time: Duration,
@@ -43,7 +46,7 @@ impl SuiteRun {
         variant: &Variant,
         removed: &[String],
     ) -> Result<Self, VerifierError> {
-        Self::with(RunnerExit::Own, bench, suite, variant, removed)
+        Self::with_exit(RunnerExit::Usual, bench, suite, variant, removed)
     }
 
     /// Whether a test runner started, and no test of it passed.
@@ -51,7 +54,8 @@ impl SuiteRun {
         self.results.has_runner && self.results.passed() == 0
     }
 
-    pub(super) fn with(
+    /// As [`Self::of`], with a choice of how the test runners exit.
+    pub(super) fn with_exit(
         exit: RunnerExit,
         bench: &Bench,
         suite: &Suite,

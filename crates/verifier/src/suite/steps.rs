@@ -25,7 +25,7 @@ pub(super) struct Steps {
 }
 
 impl Steps {
-    /// `tasks` define the named scripts of the project.
+    /// Splits the command into steps. `tasks` define the named scripts of the project.
     pub(super) fn of(command: &str, tasks: &[TaskFile]) -> Self {
         let mut steps = Self { names: vec![fold(command)], script: String::new() };
         let has_several = has_several_steps(command, tasks, 0);
@@ -71,6 +71,7 @@ impl Steps {
     }
 }
 
+/// Returns shell text that tells the runners of this step where to write their results.
 fn results_variable(step: usize) -> String {
     format!("export PROSECUTE_RESULTS=\"$TMPDIR/{RESULTS}/{step}\"")
 }
@@ -85,7 +86,8 @@ fn has_several_steps(command: &str, tasks: &[TaskFile], depth: usize) -> bool {
     })
 }
 
-/// If the step runs a named script of the project, returns the tool that runs it and the commands that the tool would run.
+/// If the step runs a named script of the project, returns the tool that runs it and the commands that the tool would
+/// run.
 fn commands_behind(step: &str, tasks: &[TaskFile], depth: usize) -> Option<(&'static dyn TaskRunner, Vec<String>)> {
     if depth >= DEPTH_MAX {
         return None;

@@ -64,11 +64,15 @@ impl HostFiles {
         let working_tree = working_tree.and_then(|root| root.canonicalize().ok());
         let mut files = working_tree.map(Self::of_working_tree).unwrap_or_default();
         for path in named {
-            let path = path.canonicalize().map_err(|cause| VerifierError::Loan { path: path.clone(), cause })?;
+            let path =
+                path.canonicalize().map_err(|cause| VerifierError::UnusableHostPath { path: path.clone(), cause })?;
             let relative = path.strip_prefix(&files.working_tree).ok().filter(|relative| relative.is_relative());
             match relative.and_then(Path::to_str) {
                 Some("") => {
-                    return Err(VerifierError::Loan { path, cause: io::Error::other("it is the working tree") });
+                    return Err(VerifierError::UnusableHostPath {
+                        path,
+                        cause: io::Error::other("it is the working tree"),
+                    });
                 }
                 Some(inside) => files.copied.push(inside.to_owned()),
                 None => files.named_outside.push(path),

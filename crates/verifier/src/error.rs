@@ -1,0 +1,58 @@
+//! The ways in which the verifier can fail. None of them says anything about the code under review.
+
+use std::io;
+use std::path::PathBuf;
+
+use prosecute_protocol::blob::BlobError;
+use prosecute_protocol::job::{Failure, FailureKind};
+
+/// Something that the project needs and the sandbox does not have, with advice on how to supply it.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{what}; {remedy}")]
+pub struct Lack {
+    pub(crate) what: String,
+    pub(crate) remedy: String,
+}
+
+impl Lack {
+    pub(crate) fn new(what: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { what: what.into(), remedy: remedy.into() }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum VerifierError {
+    #[error(
+        "no sandbox works here, so nothing can be run safely ({0}). Install bubblewrap (`apt install bubblewrap`, \
+         `dnf install bubblewrap`) and allow user namespaces, or pass `--sandbox none` for traced evidence only"
+    )]
+    NoSandbox(String),
+    #[error("the sandbox did not start ({0}); `prosecute doctor` tries it")]
+    Sandbox(String),
+    #[error(transparent)]
+    Environment(#[from] Lack),
+    /// A path that the operator named with `--lend` cannot be mounted in the sandbox.
+    #[error("cannot lend {}: {cause}; check --lend", path.display())]
+    UnusableHostPath { path: PathBuf, cause: io::Error },
+    #[error("cannot write a tree for the sandbox: {0}; check the free space of TMPDIR and --state-dir")]
+    Scratch(#[from] io::Error),
+    #[error("a run failed, and may have had no room to write ({0}); check the free space of TMPDIR, and --script-disk")]
+    NoRoom(String),
+    #[error("a bare diff has no tree to run; run inside the repository")]
+    NoTree,
+    #[error(transparent)]
+    Blob(#[from] BlobError),
+}
+
+impl From<VerifierError> for Failure {
+    fn from(error: VerifierError) -> Self {
+        let kind = match error {
+            VerifierError::NoSandbox(_) | VerifierError::Sandbox(_) => FailureKind::Sandbox,
+            VerifierError::Environment(_) | VerifierError::UnusableHostPath { .. } | VerifierError::NoTree => {
+                FailureKind::Environment
+            }
+            VerifierError::Scratch(_) | VerifierError::NoRoom(_) | VerifierError::Blob(_) => FailureKind::Storage,
+        };
+        Self::new(kind, error)
+    }
+}

@@ -1,0 +1,171 @@
+//! The verifier's state, and the operations that it offers on a stored change.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use prosecute_protocol::blob::BlobStore;
+use prosecute_protocol::case::Stage;
+use prosecute_protocol::finding::{Experiment, Run, Side, SideRuns};
+use prosecute_protocol::ids::{BlobId, Pool};
+use prosecute_protocol::job::{Check, Output, RunReply, RunRequest};
+use prosecute_protocol::rails::Suite;
+use prosecute_protocol::text::digest;
+use prosecute_repo::{Kind, Project, StoredChanges};
+
+use crate::bench::Bench;
+use crate::edits::Variant;
+use crate::prepared::{CacheKey, CaseSession, PreparedCache};
+use crate::sandbox::{Backend, Sandbox};
+use crate::scratch::Scratch;
+use crate::workspace::{HostFiles, Toolchains};
+use crate::{Options, VerifierError, audit, compare, diagnosis, plants, reach, redness, suite, trial};
+
+/// Runs scripts and tests on a change, each in a sandbox.
+pub struct Verifier {
+    pub(crate) options: Options,
+    pub(crate) sandbox: Arc<Sandbox>,
+    /// The directory that holds the set-ups and builds of this repository.
+    pub(crate) cache: PathBuf,
+    /// The pool whose projects this verifier runs. This is None on a single machine, which runs every project.
+    pool: Option<Pool>,
+    pub(crate) host_files: Arc<HostFiles>,
+    pub(crate) toolchains: Arc<Toolchains>,
+    stored_changes: StoredChanges,
+    session: Option<CaseSession>,
+    prepared: Arc<PreparedCache>,
+    pub(crate) scratch: Arc<Scratch>,
+}
+
+impl Verifier {
+    /// Creates a verifier. Fails unless a sandbox really starts on this machine.
+    pub fn start(blobs: Arc<dyn BlobStore>, cache_root: &Path, options: Options) -> Result<Self, VerifierError> {
+        let scratch = Scratch::claim()?;
+        let sandbox = Sandbox::find(options.backend, &scratch)?;
+        let host_files = HostFiles::discover(options.working_tree.as_deref(), &options.lend)?;
+        // Each repository has its own cache, so that what one repository's code has made is never run for another.
+        let owner = digest([&*options.working_tree.clone().unwrap_or_default().to_string_lossy()]);
+        let cache = cache_root.canonicalize()?.join(&owner[..16]);
+        let cache = if sandbox.can_reach(&cache) { cache } else { scratch.path().join("cache") };
+        fs::create_dir_all(&cache)?;
+        Ok(Self {
+            options,
+            sandbox: Arc::new(sandbox),
+            cache,
+            pool: None,
+            host_files: Arc::new(host_files),
+            toolchains: Arc::default(),
+            stored_changes: StoredChanges::new(blobs),
+            session: None,
+            prepared: Arc::default(),
+            scratch: Arc::new(scratch),
+        })
+    }
+
+    /// Returns a copy of this verifier that reads the blobs of one case, and uses the cache of that case's owner.
+    pub(crate) fn for_case(
+        &self,
+        session: CaseSession,
+        owner: &str,
+        blobs: Arc<dyn BlobStore>,
+        pool: Option<Pool>,
+    ) -> io::Result<Self> {
+        let cache = if owner.is_empty() { self.cache.clone() } else { self.cache.join(&digest([owner])[..16]) };
+        fs::create_dir_all(&cache)?;
+        Ok(Self {
+            options: self.options.clone(),
+            sandbox: self.sandbox.clone(),
+            cache,
+            pool,
+            host_files: self.host_files.clone(),
+            toolchains: self.toolchains.clone(),
+            stored_changes: self.stored_changes.recent().of_case(&session.case, blobs),
+            session: Some(session),
+            prepared: self.prepared.clone(),
+            scratch: self.scratch.clone(),
+        })
+    }
+
+    /// Whether the project belongs to this verifier's pool. A project of another pool may need a toolchain that this
+    /// machine lacks.
+    pub(crate) fn runs(&self, project: &Project) -> bool {
+        let pool_of_project = || project.pool.as_ref().and_then(|pool| pool.parse().ok()).unwrap_or_default();
+        self.pool.as_ref().is_none_or(|pool| *pool == pool_of_project())
+    }
+
+    pub fn backend(&self) -> Backend {
+        self.sandbox.backend()
+    }
+
+    fn bench(&self, stored_change: &BlobId) -> Result<Bench<'_>, VerifierError> {
+        let key = CacheKey { session: self.session.clone(), stored_change: stored_change.clone() };
+        let prepared = self.prepared.entry(key);
+        Ok(Bench { verifier: self, prepared, stored_change: self.stored_changes.load(stored_change)? })
+    }
+
+    /// Does the work of one job.
+    pub(crate) fn check(&self, stored_change: &BlobId, check: Check) -> Result<Output, VerifierError> {
+        let bench = self.bench(stored_change)?;
+        Ok(match check {
+            Check::Trial(brief) => Output::Trial(Box::new(trial::run(&bench, &brief)?)),
+            Check::Compare { experiment, others, .. } => {
+                Output::Compare(compare::find_duplicate(&bench, &experiment, others)?)
+            }
+            Check::Rails(suite) if bench.stored_change.stage() == Stage::Tests => {
+                Output::Rails(Box::new(redness::confirm(&bench, &suite)?))
+            }
+            Check::Rails(suite) => Output::Rails(Box::new(suite::run(&bench, &suite)?)),
+            Check::Plant(check) => Output::CalibrationJob(plants::check(&bench, &check)?),
+            Check::Audit { suites, time_ms } => {
+                Output::Audit(audit::audit(&bench, &suites, Duration::from_millis(time_ms))?)
+            }
+        })
+    }
+
+    /// Prepares head, and returns the version of the toolchain as a script sees it.
+    pub fn examine(&self, stored_change: &BlobId, kind: Option<Kind>) -> Result<String, VerifierError> {
+        let bench = self.bench(stored_change)?;
+        bench.trust(Side::Head)?;
+        let Some(kind) = kind else { return Ok("set up".to_owned()) };
+        let tool = kind.program();
+        let run = bench.run(&Variant::plain(Side::Head), &kind.version_command())?;
+        if run.passed() { Ok(run.kept().output) } else { Err(diagnosis::lacking(&format!("`{tool}`")).into()) }
+    }
+
+    /// Runs a test suite on unedited head.
+    pub fn try_suite(&self, stored_change: &BlobId, suite: &Suite) -> Result<Run, VerifierError> {
+        Ok(self.bench(stored_change)?.baseline(suite)?.run.clone())
+    }
+
+    /// Runs a drafter's script. For a traced request, the reply only says whether the script reaches the change.
+    pub fn run(&self, request: &RunRequest) -> Result<RunReply, VerifierError> {
+        let bench = self.bench(&request.stored_change)?;
+        if request.is_traced {
+            return reach::reaches_change(&bench, &request.script).map(RunReply::Reached);
+        }
+        Ok(match Variant::edited(&bench.stored_change, request.side, &request.edits)? {
+            Ok(variant) => RunReply::Ran(bench.run(&variant, &request.script)?.kept()),
+            Err(problem) => RunReply::BadEdits(problem),
+        })
+    }
+
+    /// Runs a stored reproduction again, on each side of its trial.
+    pub fn replay(
+        &self,
+        stored_change: &BlobId,
+        experiment: &Experiment,
+    ) -> Result<(SideRuns, SideRuns), VerifierError> {
+        trial::replay(&self.bench(stored_change)?, experiment)
+    }
+
+    /// Runs a stored script on the head of a change other than the one that it was written for.
+    pub fn rerun(&self, stored_change: &BlobId, experiment: &Experiment) -> Result<SideRuns, VerifierError> {
+        trial::seek_symptom(&self.bench(stored_change)?, &Variant::plain(Side::Head), experiment, false)
+    }
+
+    /// Removes the trees that this verifier has written. Runs that are still going will fail.
+    pub fn clean_up(&self) {
+        self.scratch.remove();
+    }
+}
