@@ -1,4 +1,4 @@
-//! Runs a calibration's cases on a host, one after another. Each is capped at what the earlier ones have left.
+//! Runs a calibration's cases on a host, one after another. Each case may spend what the earlier cases have left.
 
 use prosecute_case::change::caps;
 use prosecute_client::{CaseLabel, Host, NewCase, Opened};
@@ -15,6 +15,7 @@ use crate::CalibrationError;
 /// The name of the change under which the cases of a calibration are billed.
 const CHANGE_NAME: &str = "(calibration)";
 
+/// One calibration in progress: the diff, the host that reviews it, and what has been spent so far.
 pub struct Calibrator<'a> {
     pub(crate) site: &'a Site,
     pub(crate) host: &'a mut dyn Host,
@@ -25,11 +26,12 @@ pub struct Calibrator<'a> {
     pub(crate) projects: Vec<Project>,
     /// The caps on dollars and tokens are for all cases together.
     caps: AskedCaps,
-    /// The cap that a review has where no flag sets one.
+    /// The cap on passes that a review has if no flag sets one.
     pub(crate) usual_passes: u32,
     pub(crate) spend: Spend,
-    /// Set once a call has not fitted what is left.
+    /// A sentence that names the cap which stopped a case, once a model call has not fitted under that cap.
     pub(crate) exhausted: Option<String>,
+    /// Remarks for the reader of the measurement.
     pub(crate) notes: Vec<String>,
 }
 
@@ -96,30 +98,30 @@ impl<'a> Calibrator<'a> {
             prosecute_telemetry::spans::link_to(case);
         }
         self.stop_if_interrupted()?;
-        // The first case shows what the defaults are.
-        (self.caps, self.spend) = (self.caps.or(caps.into()), self.spend + report.spend);
+        // The first case shows the host's default caps, which then apply to all the cases together.
+        self.caps = self.caps.or(caps.into());
+        self.spend = self.spend + report.spend;
         let cap = match report.cap {
-            Some(Cap::Usd) => Some(format!(
-                "the cap of {} (--max-usd)",
-                caps.usd.unwrap_or_default() + self.spend.usd.saturating_sub(report.spend.usd)
-            )),
+            Some(Cap::Usd) => {
+                let spent_before = self.spend.usd.saturating_sub(report.spend.usd);
+                Some(format!("the cap of {} (--max-usd)", caps.usd.unwrap_or_default() + spent_before))
+            }
             Some(Cap::Tokens) => Some("the cap on tokens (--max-tokens)".to_owned()),
             Some(Cap::Budget) => Some("the team's budget".to_owned()),
             _ => None,
         };
-        self.exhausted = self.exhausted.take().or(cap.map(|cap| format!("{cap} came first")));
+        if self.exhausted.is_none() {
+            self.exhausted = cap.map(|cap| format!("{cap} came first"));
+        }
         Ok((report, caps))
     }
 
-    /// One yield for each.
-    pub(crate) fn send(
-        &mut self,
-        calibration_jobs: Vec<CalibrationJob>,
-    ) -> Result<Vec<CalibrationOutput>, CalibrationError> {
-        let mut yields = Vec::new();
-        for calibration_jobs in calibration_jobs.chunks(ERRANDS_MAX) {
+    /// Runs the jobs in cases that review nothing. Returns one output for each job, in the same order.
+    pub(crate) fn run_jobs(&mut self, jobs: Vec<CalibrationJob>) -> Result<Vec<CalibrationOutput>, CalibrationError> {
+        let mut outputs = Vec::new();
+        for batch in jobs.chunks(ERRANDS_MAX) {
             let request = ReviewRequest {
-                calibration_jobs: calibration_jobs.to_vec(),
+                calibration_jobs: batch.to_vec(),
                 chunks: Vec::new(),
                 files: Vec::new(),
                 rails: Rails::default(),
@@ -127,27 +129,29 @@ impl<'a> Calibrator<'a> {
                 criteria: Default::default(),
                 ..self.unplanted.clone()
             };
-            let (mut report, _) = self.run_case(request)?;
-            // The reason of the case says more than that an errand was not reached.
-            report.calibration_jobs.resize(calibration_jobs.len(), CalibrationOutput::Unfinished(String::new()));
-            let has_one_cause = report.cap.is_some()
-                || report.calibration_jobs.iter().all(|it| matches!(it, CalibrationOutput::Unfinished(_)));
-            yields.extend(report.calibration_jobs.into_iter().map(|yielded| match yielded {
-                CalibrationOutput::Unfinished(_) if has_one_cause => {
-                    CalibrationOutput::Unfinished(self.exhausted.clone().unwrap_or(report.reason.clone()))
+            let (report, _) = self.run_case(request)?;
+            let mut batch_outputs = report.calibration_jobs;
+            batch_outputs.resize(batch.len(), CalibrationOutput::Unfinished(String::new()));
+            // If the case met a cap or finished no job, its own reason says more than that a job was not reached.
+            let is_unfinished = |output: &CalibrationOutput| matches!(output, CalibrationOutput::Unfinished(_));
+            if report.cap.is_some() || batch_outputs.iter().all(is_unfinished) {
+                let reason = self.exhausted.as_ref().unwrap_or(&report.reason);
+                for output in &mut batch_outputs {
+                    if let CalibrationOutput::Unfinished(cause) = output {
+                        cause.clone_from(reason);
+                    }
                 }
-                yielded => yielded,
-            }));
+            }
+            outputs.extend(batch_outputs);
         }
-        Ok(yields)
+        Ok(outputs)
     }
 }
 
-/// Why an errand did not bring what it was sent for.
-pub(crate) fn excuse(yielded: CalibrationOutput) -> String {
-    if let CalibrationOutput::Unfinished(cause) = yielded {
-        cause
-    } else {
-        "its job gave an answer of another kind".to_owned()
+/// Says why a job gave this output, and not the kind of output that was expected of it.
+pub(crate) fn failure_reason(output: CalibrationOutput) -> String {
+    match output {
+        CalibrationOutput::Unfinished(cause) => cause,
+        _ => "its job gave an answer of another kind".to_owned(),
     }
 }

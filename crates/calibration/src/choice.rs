@@ -1,4 +1,4 @@
-//! Which diff to plant in, where the user names none.
+//! Chooses the diff in which the bugs are planted.
 
 use std::cmp::Reverse;
 use std::path::PathBuf;
@@ -7,12 +7,14 @@ use prosecute_repo::{Input, MergedDiff, RepoError, Site, merged_diffs};
 
 use crate::{CalibrationError, PlantSet};
 
-const LINES_A_PLANT: usize = 5;
-/// Each planted case reviews the whole diff, so a larger one only costs more.
+/// A diff is large enough once it has this many lines of code for each plant.
+const LINES_PER_PLANT: usize = 5;
+/// Each planted case reviews the whole diff, so a larger diff only costs more.
 const CHANGED_LINES_MAX: usize = 1000;
 const DIFFS_TRIED_MAX: usize = 30;
 
-/// `concealed` are files that would give the plants away.
+/// Opens the diff that the user names, or else the diff that the set of plants names, or else the merged diff that
+/// suits best. `concealed` are files that the review must not see, since they would give the plants away.
 pub fn choose_diff(
     input: &Input,
     set: Option<&PlantSet>,
@@ -31,23 +33,26 @@ pub fn choose_diff(
     let mut merged = merged_diffs(&input.directory)?;
     let Some(set) = set else {
         merged.retain(|diff| diff.code_lines > 0);
+        // A diff within the limit on size comes first, and then the diff that is nearest to having enough code.
         let rank = |diff: &&MergedDiff| {
-            (diff.changed_lines.max(CHANGED_LINES_MAX), Reverse(diff.code_lines.min(plants * LINES_A_PLANT)))
+            (diff.changed_lines.max(CHANGED_LINES_MAX), Reverse(diff.code_lines.min(plants * LINES_PER_PLANT)))
         };
         let best = merged.iter().min_by_key(rank).ok_or(CalibrationError::NoDiff)?;
         return Ok(between(&best.base, &best.head)?);
     };
-    // The file names no commits, so it is for the newest diff that holds the most of its plants.
-    let own = std::iter::once_with(|| Site::open(input, concealed))
-        .filter(|it| !matches!(it, Err(RepoError::NoDefaultBranch)));
+    // The set names no commits, so it is taken to be for the newest diff that holds the most of its plants.
+    let current_diff = std::iter::once_with(|| Site::open(input, concealed))
+        .filter(|opened| !matches!(opened, Err(RepoError::NoDefaultBranch)));
+    let earlier_diffs = merged.iter().take(DIFFS_TRIED_MAX).map(|diff| between(&diff.base, &diff.head));
     let mut best = None;
-    for site in own.chain(merged.iter().take(DIFFS_TRIED_MAX).map(|diff| between(&diff.base, &diff.head))) {
+    for site in current_diff.chain(earlier_diffs) {
         let site = site?;
-        let held = (set.plants.iter().filter(|plant| site.holds(plant)).count(), !site.is_empty());
-        if best.as_ref().is_none_or(|(most, _)| held > *most) {
-            best = Some((held, site));
+        let plants_held = set.plants.iter().filter(|plant| site.holds(plant)).count();
+        let rank = (plants_held, !site.is_empty());
+        if best.as_ref().is_none_or(|(best_rank, _)| rank > *best_rank) {
+            best = Some((rank, site));
         }
-        if held.0 == set.plants.len() {
+        if plants_held == set.plants.len() {
             break;
         }
     }

@@ -1,11 +1,18 @@
-//! Measures a stack's recall: plants bugs in a real diff, has that prosecuted, and counts what comes back.
+//! Measures recall: plants bugs in a real diff, has that diff reviewed, and counts the bugs that the review finds.
 //!
-//! Invariant: only a client. It calls no model and runs no code, and a planted case is an ordinary case.
-//! Invariant: our own failure is never a miss, and all its cases together stay under one cap.
+//! A plant is one such bug. Its witness is a script that fails with the plant, and passes without the plant. A stack is
+//! the models, lenses and settings that did the reviews. A calibration picks a diff (`choice`), makes and proves plants
+//! (`supply`), has them reviewed (`planted_cases`), reads the reports (`outcomes`), and works out the figures
+//! (`score`).
+//!
+//! Invariant: this crate is only a client. It calls no model and runs no code, and a planted case is an ordinary case.
+//! Invariant: a failure of prosecute itself never counts as a missed plant.
+//! Invariant: all the cases of a calibration together stay under one cap.
 
 mod calibrator;
 mod choice;
 mod comparison;
+mod outcomes;
 mod planted_cases;
 mod score;
 mod set;

@@ -1,294 +1,190 @@
-//! Prosecutes the plants, a few to a case, and finds out what became of each.
+//! Has the plants reviewed, a few in each case, and collects what became of each plant.
 
 use prosecute_protocol::calibration::{
     CalibrationJob, CalibrationOutput, Outcome, Plant, PlantCheck, ScoredPlant, Splice, Stack, Suspect, Unplanted,
 };
-use prosecute_protocol::case::Caps;
-use prosecute_protocol::finding::{Cause, Evidence, Side, Status};
-use prosecute_protocol::job::FailureKind;
+use prosecute_protocol::finding::Status;
 use prosecute_protocol::money::Usd;
 use prosecute_protocol::rails::RailsStatus;
-use prosecute_protocol::report::{FindingReport, MergedFinding, Report};
-use prosecute_protocol::text::{count, fold};
+use prosecute_protocol::report::{FindingReport, Report};
+use prosecute_protocol::text::count;
 
-use crate::calibrator::excuse;
+use crate::calibrator::failure_reason;
+use crate::outcomes::{ProvenScript, blames, caught, has_converged, missed, proven_scripts, spoiled, why_spoiled};
+use crate::supply::ValidPlant;
 use crate::{CalibrationError, Calibrator, Supply};
 
-const PLANTS_A_CASE_MAX: usize = 3;
-/// So that a claim's place is that of one plant.
+const PLANTS_PER_CASE_MAX: usize = 3;
+/// The plants of one case are at least this many lines apart, so that a claim's place points at a single plant.
 const LINES_APART_MIN: u32 = 4;
 
+/// The results of all the cases of a calibration.
 #[derive(Default)]
-pub(crate) struct Heard {
+pub(crate) struct CaseResults {
     pub(crate) plants: Vec<ScoredPlant>,
-    /// That of the first case that finished. A case with another is spoiled.
+    /// The stack of the first case that could be scored. A later case with another stack is spoiled.
     pub(crate) stack: Option<Stack>,
-    /// Of the cases that were scored, as is `usd`.
+    /// The most passes that any scored case made.
     pub(crate) passes: usize,
+    /// What the scored cases cost together.
     pub(crate) usd: Usd,
-    /// Whether a plant was missed in a case that more passes would have gone on with.
+    /// Whether a plant was missed in a case that was stopped by a cap on passes below the usual cap.
     pub(crate) is_cut_short: bool,
+    /// The review of the diff with no plant in it.
     pub(crate) unplanted: Option<Unplanted>,
 }
 
-type Member = (Plant, Option<bool>);
-
-/// The project's tests fail for any plant that they catch, so they could not tell two such apart.
-fn may_share((one, one_is_caught): &Member, (other, other_is_caught): &Member) -> bool {
-    let is_simple = |plant: &Plant| {
-        plant.fix.is_none() && plant.edits.iter().all(|it| !it.original.contains('\n') && !it.mutated.contains('\n'))
+/// Whether two plants may be reviewed in the same case.
+fn may_share_case(one: &ValidPlant, other: &ValidPlant) -> bool {
+    let is_single_line = |edit: &Splice| !edit.original.contains('\n') && !edit.mutated.contains('\n');
+    let is_simple = |plant: &Plant| plant.fix.is_none() && plant.edits.iter().all(is_single_line);
+    let is_far_from_other = |edit: &Splice| {
+        let mut in_same_file = other.plant.edits.iter().filter(|other_edit| other_edit.path == edit.path);
+        in_same_file.all(|other_edit| other_edit.line.abs_diff(edit.line) >= LINES_APART_MIN)
     };
-    let are_apart = |edit: &Splice| {
-        other.edits.iter().all(|it| it.path != edit.path || it.line.abs_diff(edit.line) >= LINES_APART_MIN)
-    };
-    is_simple(one)
-        && is_simple(other)
-        && one.edits.iter().all(are_apart)
-        && !(*one_is_caught == Some(true) && *other_is_caught == Some(true))
+    // The project's tests fail for any plant that they catch, so they could not tell two such plants apart.
+    let do_tests_catch_both = one.caught_by_tests == Some(true) && other.caught_by_tests == Some(true);
+    is_simple(&one.plant)
+        && is_simple(&other.plant)
+        && one.plant.edits.iter().all(is_far_from_other)
+        && !do_tests_catch_both
 }
 
-fn blame(script: &str, flaky: bool, group: &[Member]) -> CalibrationJob {
-    let plants = group.iter().map(|(plant, _)| plant.edits.clone()).collect();
-    CalibrationJob::Check(PlantCheck::Blame { script: script.to_owned(), flaky, plants })
+fn edits_of(group: &[ValidPlant]) -> Vec<Vec<Splice>> {
+    group.iter().map(|valid| valid.plant.edits.clone()).collect()
 }
 
-/// Why the case says nothing of recall.
-fn spoilage(report: &Report, caps: Caps, stack: Option<&Stack>) -> Option<String> {
-    let has_ended = has_converged(report) || report.passes.len() >= caps.passes as usize;
-    if !(is_the_models_fault(report) || (has_ended && report.passes.iter().all(|pass| pass.complete))) {
-        // With red rails, the reason is about those.
-        let review = report.coverage.reviews_unfinished.iter().map(|review| &review.cause);
-        let ruling =
-            report.findings.iter().filter(|it| it.status == Status::Undecided).filter_map(|it| it.detail.as_ref());
-        return Some(review.chain(ruling).next().filter(|_| report.cap.is_none()).unwrap_or(&report.reason).clone());
-    }
-    match (report.fallbacks.first(), &report.stack) {
-        (Some(fallback), _) => Some(format!("{} stood in, which is another stack", fallback.model)),
-        (_, Some(own)) if own.briefings.len() == 1 && stack.is_none_or(|stack| stack == own) => None,
-        _ => Some("another version of the model, or a worker with other charters or settings, took part".to_owned()),
-    }
+/// Returns a job that finds out which plants of the group are detected by the witness of `plant`.
+fn blame_witness(plant: &Plant, group: &[ValidPlant]) -> CalibrationJob {
+    let script = plant.witness.clone().unwrap_or_default();
+    CalibrationJob::Check(PlantCheck::Blame { script, flaky: false, plants: edits_of(group) })
 }
 
-/// Every script that stood its trial for a verified finding: its own, and those of the findings that became it.
-fn scripts_of(finding: &FindingReport) -> Vec<(&FindingReport, MergedFinding)> {
-    let is_executed = finding.status == Status::Verified && finding.evidence == Some(Evidence::Executed);
-    let Some(reproduction) = finding.reproduction.as_ref().filter(|_| is_executed) else { return Vec::new() };
-    let script = reproduction.draft.experiment.script.clone();
-    let own = MergedFinding { script, flaky: finding.flaky, pass: finding.pass, lenses: finding.lenses.clone() };
-    [own].into_iter().chain(finding.merged.iter().cloned()).map(|script| (finding, script)).collect()
-}
-
-/// A model that answers, and cannot be understood, has lost the plant by itself.
-fn is_the_models_fault(report: &Report) -> bool {
-    let is_its_own = |kind: &FailureKind| matches!(kind, FailureKind::NoAnswer | FailureKind::CutOff);
-    !report.failures.is_empty() && report.failures.iter().all(is_its_own) && report.cap.is_none()
-}
-
-/// A plant's witness runs in this sandbox, so a draft that proves nothing there has lost the plant by itself.
-fn is_the_drafts_fault(cause: Cause) -> bool {
-    match cause {
-        Cause::CannotRun
-        | Cause::NoEvidence
-        | Cause::InvalidDraft
-        | Cause::NotReached
-        | Cause::ScriptFailed
-        | Cause::FailsOnBothSides
-        | Cause::ReadsSource
-        | Cause::Unsteady => true,
-        Cause::Limit
-        | Cause::Environment
-        | Cause::SetupFailed
-        | Cause::ModelFailed
-        | Cause::VerifierFailed
-        | Cause::CaseEnded => false,
-    }
-}
-
-fn has_converged(report: &Report) -> bool {
-    report.passes.iter().rev().take_while(|pass| pass.dry).count() >= 2
-}
-
-fn lies_at(finding: &FindingReport, plant: &Plant) -> bool {
-    let (quote, mut moved) = (fold(&finding.quote), 0_i64);
-    let also_lies_at =
-        |edit: &Splice| finding.also_raised.iter().any(|it| it.path == edit.path && edit.lines().contains(&it.line));
-    plant.edits.iter().any(also_lies_at)
-        || plant.edits.iter().filter(|edit| edit.path == finding.path).any(|edit| {
-            let (first, last) = (i64::from(*edit.lines().start()) + moved, i64::from(*edit.lines().end()) + moved);
-            moved += last - first - edit.original.matches('\n').count() as i64;
-            match finding.side {
-                Side::Head => i64::from(finding.line) <= last && first <= i64::from(finding.last_line),
-                Side::Base => fold(&edit.original).contains(&quote),
-            }
-        })
-}
-
-/// For a plant that no script was about.
-fn how_it_was_lost<'a>(plant: &Plant, report: &'a Report) -> (Outcome, Option<&'a FindingReport>, Option<String>) {
-    let fate = |finding: &'a FindingReport| match (finding.status, finding.evidence, finding.kill_reason) {
-        (Status::Undecided, ..) if is_the_models_fault(report) || finding.cause.is_some_and(is_the_drafts_fault) => {
-            (Outcome::Killed, Some(finding), finding.detail.clone())
-        }
-        (Status::Undecided, ..) => (Outcome::Spoiled, Some(finding), finding.detail.clone()),
-        (Status::Verified, Some(Evidence::Traced), _) => (Outcome::Traced, Some(finding), None),
-        (_, _, Some(reason)) => (
-            Outcome::Killed,
-            Some(finding),
-            Some(format!("{reason}: {}", finding.detail.as_deref().unwrap_or_default())),
-        ),
-        (Status::PreExisting, ..) => (Outcome::Killed, Some(finding), Some("it was ruled pre-existing".to_owned())),
-        _ => (
-            Outcome::Killed,
-            Some(finding),
-            Some("a finding there was verified, but its script does not turn on the plant".to_owned()),
-        ),
-    };
-    let fates = report.findings.iter().filter(|finding| lies_at(finding, plant)).map(fate);
-    fates.min_by_key(|(outcome, ..)| (*outcome != Outcome::Spoiled, *outcome)).unwrap_or((
-        Outcome::NeverRaised,
-        None,
-        None,
-    ))
-}
-
-fn scored((plant, caught_by_tests): Member, outcome: Outcome, detail: Option<String>) -> ScoredPlant {
-    // A real plant's own tests are out of sight in its case, so only that can say whether others catch it.
-    let caught_by_tests = caught_by_tests.filter(|_| plant.fix.is_none());
-    ScoredPlant {
-        id: plant.id(),
-        plant,
-        caught_by_tests,
-        outcome,
-        detail,
-        case: None,
-        finding: None,
-        pass: None,
-        lenses: Vec::new(),
-    }
-}
-
-pub(crate) fn unheard(members: Vec<Member>, why: &str) -> impl Iterator<Item = ScoredPlant> {
-    members.into_iter().map(move |member| scored(member, Outcome::Spoiled, Some(why.to_owned())))
+/// Returns a job that finds out which plants of the group are detected by the script of a finding.
+fn blame_script(proven: &ProvenScript, group: &[ValidPlant]) -> CalibrationJob {
+    let script = proven.claim.script.clone();
+    CalibrationJob::Check(PlantCheck::Blame { script, flaky: proven.claim.flaky, plants: edits_of(group) })
 }
 
 impl Calibrator<'_> {
-    pub(crate) fn prosecute(&mut self, supply: &Supply) -> Result<Heard, CalibrationError> {
-        let (groups, mut heard) = (self.group(&supply.valid)?, Heard::default());
+    /// Runs a case for each group of valid plants, and then a case with no plant.
+    pub(crate) fn review_plants(&mut self, supply: &Supply) -> Result<CaseResults, CalibrationError> {
+        let groups = self.group(&supply.valid)?;
+        let mut results = CaseResults::default();
         let cases = groups.len();
-        for (group, number) in groups.into_iter().zip(1..) {
+        for (group, number) in groups.iter().zip(1..) {
             if let Some(why) = &self.exhausted {
-                heard.plants.extend(unheard(group, why));
+                results.plants.extend(group.iter().map(|valid| spoiled(valid, why)));
                 continue;
             }
-            self.host
-                .console()
-                .tell(&format!("planted case {number} of {cases}, with {}", count(group.len(), "plant")));
-            let change = self.site.change(&group.iter().map(|(plant, _)| plant).collect::<Vec<_>>())?;
-            let (report, caps) = self.review(change)?;
-            let plants: Vec<_> = match spoilage(&report, caps, heard.stack.as_ref()) {
-                Some(why) => unheard(group, self.exhausted.as_ref().unwrap_or(&why)).collect(),
-                None => {
-                    (heard.stack, heard.usd) = (report.stack.clone(), heard.usd + report.spend.usd);
-                    heard.passes = heard.passes.max(report.passes.len());
-                    let plants = self.judge(group, &report)?;
-                    let has_few_passes = !has_converged(&report)
-                        && report.passes.len() >= caps.passes as usize
-                        && caps.passes < self.usual_passes;
-                    heard.is_cut_short |= has_few_passes && plants.iter().any(|plant| plant.outcome != Outcome::Caught);
-                    plants
-                }
-            };
-            let by_rails = [RailsStatus::Green, RailsStatus::Red]
-                .contains(&report.rails.status)
-                .then_some(report.rails.status == RailsStatus::Red);
-            for plant in plants {
-                self.host.console().tell(&format!("{}:{} {}", plant.plant.path(), plant.plant.line(), plant.outcome));
-                let caught_by_tests = if plant.plant.fix.is_some() { by_rails } else { plant.caught_by_tests };
-                heard.plants.push(ScoredPlant { case: report.case.clone(), caught_by_tests, ..plant });
-            }
+            let plants = count(group.len(), "plant");
+            self.host.console().tell(&format!("planted case {number} of {cases}, with {plants}"));
+            self.review_group(group, &mut results)?;
         }
-        heard.unplanted = Some(self.prosecute_unplanted(heard.stack.as_ref())?);
-        Ok(heard)
+        results.unplanted = Some(self.review_unplanted(results.stack.as_ref())?);
+        Ok(results)
     }
 
-    /// One plant can hide another. Each stays in a group only if its witness still turns on it alone.
-    fn group(&mut self, valid: &[Member]) -> Result<Vec<Vec<Member>>, CalibrationError> {
-        let mut groups = Vec::<Vec<Member>>::new();
-        for member in valid {
-            match groups
-                .iter_mut()
-                .find(|group| group.len() < PLANTS_A_CASE_MAX && group.iter().all(|it| may_share(it, member)))
-            {
-                Some(group) => group.push(member.clone()),
-                None => groups.push(vec![member.clone()]),
+    /// Runs one case with the plants of the group, and adds what became of them to `results`.
+    fn review_group(&mut self, group: &[ValidPlant], results: &mut CaseResults) -> Result<(), CalibrationError> {
+        let change = self.site.change(&group.iter().map(|valid| &valid.plant).collect::<Vec<_>>())?;
+        let (report, caps) = self.review(change)?;
+        let plants: Vec<_> = match why_spoiled(&report, caps, results.stack.as_ref()) {
+            Some(why) => {
+                let why = self.exhausted.as_ref().unwrap_or(&why);
+                group.iter().map(|valid| spoiled(valid, why)).collect()
+            }
+            None => {
+                results.stack = report.stack.clone();
+                results.usd = results.usd + report.spend.usd;
+                results.passes = results.passes.max(report.passes.len());
+                let plants = self.score_group(group, &report)?;
+                let has_few_passes = !has_converged(&report)
+                    && report.passes.len() >= caps.passes as usize
+                    && caps.passes < self.usual_passes;
+                results.is_cut_short |= has_few_passes && plants.iter().any(|plant| plant.outcome != Outcome::Caught);
+                plants
+            }
+        };
+        let caught_by_rails = match report.rails.status {
+            RailsStatus::Red => Some(true),
+            RailsStatus::Green => Some(false),
+            _ => None,
+        };
+        for scored in plants {
+            self.host.console().tell(&format!("{}:{} {}", scored.plant.path(), scored.plant.line(), scored.outcome));
+            let caught_by_tests = if scored.plant.fix.is_some() { caught_by_rails } else { scored.caught_by_tests };
+            results.plants.push(ScoredPlant { case: report.case.clone(), caught_by_tests, ..scored });
+        }
+        Ok(())
+    }
+
+    /// Sorts the plants into groups that share a case. One plant can hide another, so a group is split into single
+    /// plants unless each witness in it still detects its own plant and no other.
+    fn group(&mut self, plants: &[ValidPlant]) -> Result<Vec<Vec<ValidPlant>>, CalibrationError> {
+        let mut groups = Vec::<Vec<ValidPlant>>::new();
+        for plant in plants {
+            let has_room = |group: &[ValidPlant]| {
+                group.len() < PLANTS_PER_CASE_MAX && group.iter().all(|other| may_share_case(other, plant))
+            };
+            match groups.iter_mut().find(|group| has_room(group)) {
+                Some(group) => group.push(plant.clone()),
+                None => groups.push(vec![plant.clone()]),
             }
         }
         let (shared, mut groups): (Vec<_>, Vec<_>) = groups.into_iter().partition(|group| group.len() > 1);
-        let calibration_jobs = shared.iter().flat_map(|group| {
-            group.iter().map(|(it, _)| blame(it.witness.as_deref().unwrap_or_default(), false, group))
-        });
-        let mut blamed = self.send(calibration_jobs.collect())?.into_iter();
+        let jobs = shared.iter().flat_map(|group| group.iter().map(|valid| blame_witness(&valid.plant, group)));
+        let mut outputs = self.run_jobs(jobs.collect())?.into_iter();
         for group in shared {
-            let tangled = (0..group.len())
-                .zip(blamed.by_ref())
-                .filter(|(index, it)| *it != CalibrationOutput::Blamed(vec![*index]))
-                .count();
-            if tangled == 0 { groups.push(group) } else { groups.extend(group.into_iter().map(|member| vec![member])) }
+            let of_group: Vec<_> = outputs.by_ref().take(group.len()).collect();
+            let are_independent =
+                of_group.iter().enumerate().all(|(index, output)| *output == CalibrationOutput::Blamed(vec![index]));
+            if are_independent {
+                groups.push(group);
+            } else {
+                groups.extend(group.into_iter().map(|plant| vec![plant]));
+            }
         }
         Ok(groups)
     }
 
-    fn judge(&mut self, group: Vec<Member>, report: &Report) -> Result<Vec<ScoredPlant>, CalibrationError> {
-        let scripts: Vec<_> = report.findings.iter().flat_map(scripts_of).collect();
-        let blamed = self.send(scripts.iter().map(|(_, it)| blame(&it.script, it.flaky, &group)).collect())?;
-        let failure = blamed.iter().find(|it| !matches!(it, CalibrationOutput::Blamed(_))).cloned().map(excuse);
-        let judge = |(index, member): (usize, Member)| {
-            let is_about_it = |blamed: &CalibrationOutput| matches!(blamed, CalibrationOutput::Blamed(plants) if plants.contains(&index));
-            let catches =
-                || scripts.iter().zip(&blamed).filter(|(_, blamed)| is_about_it(blamed)).map(|(script, _)| script);
-            if let Some((first, MergedFinding { pass, .. })) = catches().min_by_key(|(_, it)| it.pass) {
-                let lenses = report
-                    .coverage
-                    .lenses
-                    .iter()
-                    .filter(|lens| catches().any(|(_, it)| it.lenses.contains(lens)))
-                    .cloned()
-                    .collect();
-                let detail =
-                    catches().all(|(finding, _)| !finding.gates).then(|| "its severity is below the gate".to_owned());
-                return ScoredPlant {
-                    finding: Some(first.id.clone()),
-                    pass: Some(*pass),
-                    lenses,
-                    ..scored(member, Outcome::Caught, detail)
-                };
-            }
-            let (outcome, finding, detail) = if failure.is_some() {
-                (Outcome::Spoiled, None, failure.clone())
-            } else {
-                how_it_was_lost(&member.0, report)
-            };
-            ScoredPlant { finding: finding.map(|finding| finding.id.clone()), ..scored(member, outcome, detail) }
-        };
-        Ok(group.into_iter().enumerate().map(judge).collect())
+    /// Scores each plant of a case. A plant is caught if the script of a verified finding detects it.
+    fn score_group(&mut self, group: &[ValidPlant], report: &Report) -> Result<Vec<ScoredPlant>, CalibrationError> {
+        let scripts: Vec<_> = report.findings.iter().flat_map(proven_scripts).collect();
+        let outputs = self.run_jobs(scripts.iter().map(|script| blame_script(script, group)).collect())?;
+        let failed_job = outputs.iter().find(|output| !matches!(output, CalibrationOutput::Blamed(_)));
+        let failure = failed_job.cloned().map(failure_reason);
+        let mut plants = Vec::new();
+        for (index, valid) in group.iter().enumerate() {
+            let detecting = scripts.iter().zip(&outputs).filter(|(_, output)| blames(output, index));
+            let detecting: Vec<_> = detecting.map(|(script, _)| script).collect();
+            plants.push(match (caught(valid, &detecting, report), &failure) {
+                (Some(plant), _) => plant,
+                // The script whose job failed might have detected this plant, so the plant does not count as missed.
+                (None, Some(why)) => spoiled(valid, why),
+                (None, None) => missed(valid, report),
+            });
+        }
+        Ok(plants)
     }
 
-    fn prosecute_unplanted(&mut self, stack: Option<&Stack>) -> Result<Unplanted, CalibrationError> {
+    /// Reviews the diff with no plant in it. A finding that is verified there is a false alarm or a real bug.
+    fn review_unplanted(&mut self, stack: Option<&Stack>) -> Result<Unplanted, CalibrationError> {
         if self.exhausted.is_some() {
             return Ok(Unplanted { spoiled: self.exhausted.clone(), ..Unplanted::default() });
         }
         self.host.console().tell("the diff with no plant");
         let (report, caps) = self.run_case(self.unplanted.clone())?;
-        let with = |status| report.findings.iter().filter(move |finding| finding.status == status);
-        let suspect = |it: &FindingReport| {
-            let FindingReport { id, path, line, severity, evidence, claim, .. } = it.clone();
+        let findings_with = |status| report.findings.iter().filter(move |finding| finding.status == status);
+        let suspect = |finding: &FindingReport| {
+            let FindingReport { id, path, line, severity, evidence, claim, .. } = finding.clone();
             Suspect { id, path, line, severity, evidence, claim }
         };
         Ok(Unplanted {
             case: report.case.clone(),
-            spoiled: spoilage(&report, caps, stack).map(|why| self.exhausted.clone().unwrap_or(why)),
-            verified: with(Status::Verified).map(suspect).collect(),
-            killed: with(Status::Killed).count(),
+            spoiled: why_spoiled(&report, caps, stack).map(|why| self.exhausted.clone().unwrap_or(why)),
+            verified: findings_with(Status::Verified).map(suspect).collect(),
+            killed: findings_with(Status::Killed).count(),
         })
     }
 }

@@ -1,4 +1,4 @@
-//! From the fate of each plant to the figures and the verdict.
+//! Works out a calibration's figures and its verdict from the outcome of each plant.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -9,14 +9,16 @@ use prosecute_protocol::text::count;
 use prosecute_protocol::time::Timestamp;
 
 use crate::comparison::compare;
-use crate::planted_cases::{Heard, unheard};
+use crate::outcomes::spoiled;
+use crate::planted_cases::CaseResults;
 use crate::{CalibrationError, Calibrator, Supply};
 
 const OVERALL: &str = "overall";
 
-/// The least recall that will do: overall and in every category, or in the one that it names.
+/// One value of `--min-recall`: the lowest recall with which a calibration passes.
 #[derive(Debug, Clone)]
 pub struct Floor {
+    /// The category that the floor applies to, or "overall". A floor with no name applies to each of these.
     name: Option<String>,
     recall: f64,
 }
@@ -25,53 +27,65 @@ impl FromStr for Floor {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (name, recall) =
-            text.split_once('=').map_or((None, text), |(name, recall)| (Some(name.trim().to_lowercase()), recall));
+        let (name, recall) = match text.split_once('=') {
+            Some((name, recall)) => (Some(name.trim().to_lowercase()), recall),
+            None => (None, text),
+        };
         let recall = recall.trim().parse().ok().filter(|recall| (0.0..=1.0).contains(recall));
         Ok(Self { name, recall: recall.ok_or("write a recall from 0 to 1, such as 0.7, overall=0.7 or race=0.5")? })
     }
 }
 
+/// The settings that a measurement records and is judged by.
 pub struct Terms<'a> {
     pub seed: u64,
     pub floors: &'a [Floor],
+    /// An earlier measurement to compare this one with.
     pub against: Option<&'a Measurement>,
 }
 
-/// None for a measurement that is to stand in no report.
+/// Returns the score that later reports will show. Returns None if the measurement scored too few plants, or was cut
+/// short.
 pub fn score_of(measured: &Measurement, now: Timestamp) -> Option<Score> {
-    let stack = measured.stack.clone().filter(|_| measured.is_score)?;
+    if !measured.is_score {
+        return None;
+    }
+    let stack = measured.stack.clone()?;
     let spoiled = measured.outcomes.get(&Outcome::Spoiled).copied().unwrap_or(0);
     Some(Score { stack, measured_at: now, overall: measured.overall, categories: measured.categories.clone(), spoiled })
 }
 
 impl Calibrator<'_> {
+    /// Has the valid plants reviewed, and returns the figures and the verdict.
     pub fn measure(&mut self, supply: Supply, terms: &Terms) -> Result<Measurement, CalibrationError> {
-        let heard = if supply.valid.len() < PLANTS_SCORED_MIN as usize {
-            Heard {
-                plants: unheard(supply.valid.clone(), "too few plants are valid, so none was prosecuted").collect(),
-                ..Heard::default()
-            }
+        let results = if supply.valid.len() < PLANTS_SCORED_MIN as usize {
+            let why = "too few plants are valid, so none was prosecuted";
+            let plants = supply.valid.iter().map(|valid| spoiled(valid, why)).collect();
+            CaseResults { plants, ..CaseResults::default() }
         } else {
-            self.prosecute(&supply)?
+            self.review_plants(&supply)?
         };
-        let scored = || heard.plants.iter().filter(|plant| plant.outcome != Outcome::Spoiled);
-        let is_caught = |plant: &ScoredPlant| plant.outcome == Outcome::Caught;
-        let among =
-            |is_one: &dyn Fn(&ScoredPlant) -> bool| scored().filter(|it| is_one(it)).map(is_caught).collect::<Recall>();
-        let (overall, (base, head)) = (among(&|_| true), self.site.commits().cloned().unzip());
-        let lenses = heard.stack.iter().flat_map(|stack| &stack.lenses);
-        let mut outcomes: BTreeMap<_, _> =
-            Outcome::WORDS.iter().filter_map(|word| Some((Outcome::from_word(word)?, 0))).collect();
-        heard.plants.iter().for_each(|plant| *outcomes.entry(plant.outcome).or_default() += 1);
-        self.notes.extend(
-            heard
-                .is_cut_short
-                .then(|| "--max-passes cut cases short that had plants left, so no score is kept".to_owned()),
-        );
+        if results.is_cut_short {
+            self.notes.push("--max-passes cut cases short that had plants left, so no score is kept".to_owned());
+        }
+        let plants = &results.plants;
+        let overall: Recall = counted(plants).map(is_caught).collect();
+        let lenses = results.stack.iter().flat_map(|stack| &stack.lenses);
+        let lenses =
+            lenses.map(|lens| (lens.clone(), counted(plants).map(|plant| plant.lenses.contains(lens)).collect()));
+        let recall_up_to_pass =
+            |last: u32| counted(plants).map(|plant| plant.pass.is_some_and(|pass| pass <= last)).collect();
+        let is_caught_by_tests = |plant: &ScoredPlant| plant.caught_by_tests == Some(true);
+        let usd_per_catch = if self.spend.priced && overall.caught > 0 {
+            Some(results.usd.as_f64() / f64::from(overall.caught))
+        } else {
+            None
+        };
+        let (base, head) = self.site.commits().cloned().unzip();
         let mut measured = Measurement {
-            is_score: overall.total >= PLANTS_SCORED_MIN && !heard.is_cut_short,
+            is_score: overall.total >= PLANTS_SCORED_MIN && !results.is_cut_short,
             schema: REPORT_SCHEMA,
+            // The verdict and its reason are set below, from the figures.
             verdict: Verdict::Blocked,
             reason: String::new(),
             compared: self.unplanted.compared.clone(),
@@ -79,24 +93,19 @@ impl Calibrator<'_> {
             head,
             seed: terms.seed,
             overall,
-            categories: scored()
-                .map(|one| (one.plant.category.clone(), among(&|it| it.plant.category == one.plant.category)))
-                .collect(),
-            sources: scored().map(|one| (one.plant.source, among(&|it| it.plant.source == one.plant.source))).collect(),
-            lenses: lenses.map(|lens| (lens.clone(), scored().map(|it| it.lenses.contains(lens)).collect())).collect(),
-            passes: (1..=heard.passes as u32)
-                .map(|last| scored().map(|it| it.pass.is_some_and(|pass| pass <= last)).collect())
-                .collect(),
-            caught_by_tests: heard.plants.iter().filter(|plant| plant.caught_by_tests == Some(true)).count(),
-            beyond_tests: among(&|plant| plant.caught_by_tests != Some(true)),
-            outcomes,
-            usd_per_catch: (self.spend.priced && overall.caught > 0)
-                .then(|| heard.usd.as_f64() / f64::from(overall.caught)),
-            comparison: terms.against.map(|other| compare(&heard.plants, other)),
-            stack: heard.stack,
-            plants: heard.plants,
-            apart: supply.apart,
-            unplanted: heard.unplanted,
+            categories: recall_by(plants, |scored| scored.plant.category.clone()),
+            sources: recall_by(plants, |scored| scored.plant.source),
+            lenses: lenses.collect(),
+            passes: (1..=results.passes as u32).map(recall_up_to_pass).collect(),
+            caught_by_tests: plants.iter().filter(|plant| is_caught_by_tests(plant)).count(),
+            beyond_tests: counted(plants).filter(|plant| !is_caught_by_tests(plant)).map(is_caught).collect(),
+            outcomes: count_outcomes(plants),
+            usd_per_catch,
+            comparison: terms.against.map(|other| compare(plants, other)),
+            stack: results.stack,
+            plants: results.plants,
+            apart: supply.flawed,
+            unplanted: results.unplanted,
             spend: self.spend,
             notes: self.notes.clone(),
         };
@@ -105,57 +114,73 @@ impl Calibrator<'_> {
     }
 }
 
+/// Returns the plants that count towards recall, which are all but the spoiled ones.
+fn counted(plants: &[ScoredPlant]) -> impl Iterator<Item = &ScoredPlant> {
+    plants.iter().filter(|plant| plant.outcome != Outcome::Spoiled)
+}
+
+fn is_caught(plant: &ScoredPlant) -> bool {
+    plant.outcome == Outcome::Caught
+}
+
+/// Groups the plants by a key, and returns the recall of each group.
+fn recall_by<K: Ord>(plants: &[ScoredPlant], key_of: impl Fn(&ScoredPlant) -> K) -> BTreeMap<K, Recall> {
+    let mut catches = BTreeMap::<K, Vec<bool>>::new();
+    for plant in counted(plants) {
+        catches.entry(key_of(plant)).or_default().push(is_caught(plant));
+    }
+    catches.into_iter().map(|(key, catches)| (key, catches.into_iter().collect())).collect()
+}
+
+/// Counts the plants with each outcome. An outcome that no plant has is listed with a count of 0.
+fn count_outcomes(plants: &[ScoredPlant]) -> BTreeMap<Outcome, usize> {
+    let outcomes = Outcome::WORDS.iter().filter_map(|word| Outcome::from_word(word));
+    outcomes.map(|outcome| (outcome, plants.iter().filter(|plant| plant.outcome == outcome).count())).collect()
+}
+
+/// Returns the verdict on a measurement, and its reason. `exhausted` names the cap that stopped the cases, if one did.
 fn judge(measured: &Measurement, floors: &[Floor], exhausted: Option<&str>) -> (Verdict, String) {
-    let (valid, scored) = (measured.plants.len(), measured.overall.total);
+    let valid = measured.plants.len();
+    let scored = measured.overall.total;
     if valid < PLANTS_SCORED_MIN as usize {
-        let failure = measured.apart.iter().find(|it| it.flaw == Flaw::Unchecked).map(|it| &it.detail);
-        let remedy =
-            failure.map_or("name a larger diff with --base and --head, or give plants with witnesses", String::as_str);
+        let remedy = match measured.apart.iter().find(|flawed| flawed.flaw == Flaw::Unchecked) {
+            Some(unchecked) => unchecked.detail.as_str(),
+            None => "name a larger diff with --base and --head, or give plants with witnesses",
+        };
         return (Verdict::Blocked, format!("a score takes five valid plants, and there are {valid}: {remedy}"));
     }
     if scored < PLANTS_SCORED_MIN {
-        let cause =
-            measured.plants.iter().find(|it| it.outcome == Outcome::Spoiled).and_then(|it| it.detail.as_deref());
-        return (
-            Verdict::Blocked,
-            format!(
-                "a score takes five plants, and only {scored} of {valid} could be scored: {}",
-                cause.unwrap_or_default()
-            ),
-        );
+        let first_spoiled = measured.plants.iter().find(|plant| plant.outcome == Outcome::Spoiled);
+        let cause = first_spoiled.and_then(|plant| plant.detail.as_deref()).unwrap_or_default();
+        let reason = format!("a score takes five plants, and only {scored} of {valid} could be scored: {cause}");
+        return (Verdict::Blocked, reason);
     }
-    let rows = || {
-        [(OVERALL, &measured.overall)]
-            .into_iter()
-            .chain(measured.categories.iter().map(|(name, it)| (name.as_str(), it)))
-    };
-    let shortfall = |(name, recall): (&str, &Recall)| {
-        let named = floors.iter().rfind(|floor| floor.name.as_deref() == Some(name));
-        let least = named.or(floors.iter().rfind(|floor| floor.name.is_none()))?.recall;
-        recall.is_below(least).then(|| format!("{name} {} of {}, below {least}", recall.caught, recall.total))
-    };
-    let shortfalls: Vec<_> = rows().filter_map(shortfall).collect();
-    let unmeasured = floors
-        .iter()
-        .filter(|it| it.recall > 0.0)
-        .filter_map(|it| it.name.as_ref())
-        .find(|name| rows().all(|(it, _)| it != *name));
-    match (unmeasured, exhausted) {
-        _ if !shortfalls.is_empty() => {
-            (Verdict::Fail, format!("the recall is under --min-recall: {}", shortfalls.join("; ")))
-        }
-        (Some(name), _) => (
-            Verdict::Blocked,
-            format!("--min-recall names {name:?}, and no such plant was scored; check the name, or plant more"),
-        ),
-        (_, Some(cap)) => (
-            Verdict::Escalated,
-            format!(
-                "{cap}, after {} of {valid}; the recall on those is {}",
-                count(scored as usize, "plant"),
-                measured.overall
-            ),
-        ),
-        _ => (Verdict::Pass, format!("the recall is {}", measured.overall)),
+    let mut recalls = vec![(OVERALL, &measured.overall)];
+    recalls.extend(measured.categories.iter().map(|(name, recall)| (name.as_str(), recall)));
+    let shortfalls: Vec<_> = recalls.iter().filter_map(|(name, recall)| shortfall(name, recall, floors)).collect();
+    if !shortfalls.is_empty() {
+        return (Verdict::Fail, format!("the recall is under --min-recall: {}", shortfalls.join("; ")));
     }
+    let mut required = floors.iter().filter(|floor| floor.recall > 0.0).filter_map(|floor| floor.name.as_deref());
+    if let Some(name) = required.find(|name| recalls.iter().all(|(measured_name, _)| measured_name != name)) {
+        let reason =
+            format!("--min-recall names {name:?}, and no such plant was scored; check the name, or plant more");
+        return (Verdict::Blocked, reason);
+    }
+    let overall = measured.overall;
+    if let Some(cap) = exhausted {
+        let plants = count(scored as usize, "plant");
+        return (Verdict::Escalated, format!("{cap}, after {plants} of {valid}; the recall on those is {overall}"));
+    }
+    (Verdict::Pass, format!("the recall is {overall}"))
+}
+
+/// Describes a recall that is below its floor. The last floor with this name applies, or else the last with no name.
+fn shortfall(name: &str, recall: &Recall, floors: &[Floor]) -> Option<String> {
+    let named = floors.iter().rfind(|floor| floor.name.as_deref() == Some(name));
+    let least = named.or(floors.iter().rfind(|floor| floor.name.is_none()))?.recall;
+    if !recall.is_below(least) {
+        return None;
+    }
+    Some(format!("{name} {} of {}, below {least}", recall.caught, recall.total))
 }

@@ -1,4 +1,5 @@
-//! Files of plants: a saved set, a measurement, which holds its set, or the array that ADLC's toolkit uses.
+//! Reads files of plants. Such a file is a saved set, a measurement (which holds its set), or a JSON array in the form
+//! that ADLC's toolkit uses.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -17,16 +18,18 @@ use crate::CalibrationError;
 const FILE_BYTES_MAX: usize = 32 * MIB;
 const CATEGORY_BYTES_MAX: usize = 40;
 
+/// Plants as they are saved, so that a later calibration can use the same ones.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PlantSet {
     pub schema: u32,
-    /// The commits of its diff, where that is between commits.
+    /// `base` and `head` are the commits of the set's diff. They are None if that diff is not between two commits.
     pub base: Option<String>,
     pub head: Option<String>,
     pub seed: Option<u64>,
     pub plants: Vec<Plant>,
 }
 
+/// One plant in the JSON array of the toolkit.
 #[derive(Deserialize)]
 struct Listed {
     #[serde(alias = "path")]
@@ -63,21 +66,25 @@ impl From<Listed> for Plant {
     }
 }
 
+/// The field that every version of a saved set or a measurement has.
 #[derive(Deserialize)]
 struct Header {
     schema: u32,
 }
 
+/// Parses the JSON, unless it has a newer schema. `what` names the expected content in the error.
 fn parse<T: DeserializeOwned>(text: &str, what: &str) -> Result<T, String> {
-    if let Some(Header { schema }) =
-        serde_json::from_str(text).ok().filter(|it: &Header| it.schema > REPORT_SCHEMA && text.starts_with('{'))
+    if text.starts_with('{')
+        && let Ok(Header { schema }) = serde_json::from_str(text)
+        && schema > REPORT_SCHEMA
     {
         return Err(format!("has schema {schema}, and this prosecute reads up to {REPORT_SCHEMA}; upgrade prosecute"));
     }
     serde_json::from_str(text).map_err(|cause| format!("is not {what}: {cause}"))
 }
 
-/// The text itself if they are, so that an error's line is the file's.
+/// Returns the JSON with every key in lower case. Text that needs no change is returned as it is, so that the line
+/// number in a later error matches the file.
 fn with_keys_in_lower_case(text: &str) -> String {
     fn lower(value: &Value) -> Value {
         match value {
@@ -86,8 +93,9 @@ fn with_keys_in_lower_case(text: &str) -> String {
             other => other.clone(),
         }
     }
-    let lowered = serde_json::from_str(text).ok().and_then(|saved| Some(lower(&saved)).filter(|it| *it != saved));
-    lowered.map_or_else(|| text.to_owned(), |value| format!("{value:#}"))
+    let Ok(original) = serde_json::from_str::<Value>(text) else { return text.to_owned() };
+    let lowered = lower(&original);
+    if lowered == original { text.to_owned() } else { format!("{lowered:#}") }
 }
 
 fn read<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, CalibrationError> {
@@ -95,13 +103,15 @@ fn read<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T, String>) -> Result
     parse(text.trim()).map_err(|problem| CalibrationError::BadFile { file: path.display().to_string(), problem })
 }
 
+/// Reads the JSON that an earlier calibration printed.
 pub fn read_measurement(path: &Path) -> Result<Measurement, CalibrationError> {
     read(path, |text| parse(text, "what `calibrate --format json` prints"))
 }
 
-/// Spells a category as ours are spelt, and checks all that can be checked without the repository.
-fn tidy(plant: &mut Plant) -> Result<(), &'static str> {
-    let words = plant.category.split(|it: char| !it.is_alphanumeric()).filter(|word| !word.is_empty());
+/// Spells the category like the built-in categories, cleans the paths, and checks all that can be checked without the
+/// repository.
+fn normalise(plant: &mut Plant) -> Result<(), &'static str> {
+    let words = plant.category.split(|character: char| !character.is_alphanumeric()).filter(|word| !word.is_empty());
     let category = clip(&words.collect::<Vec<_>>().join("-").to_lowercase(), CATEGORY_BYTES_MAX);
     plant.category = if category.is_empty() { Category::Logic.to_string() } else { category };
     plant.defect = clip(&plant.defect, PROSE_BYTES_MAX);
@@ -112,14 +122,16 @@ fn tidy(plant: &mut Plant) -> Result<(), &'static str> {
             .ok_or("has no path from the top of the repository")?;
     }
     let bytes: usize = plant.edits.iter().map(|edit| edit.path.len() + edit.original.len() + edit.mutated.len()).sum();
-    match &plant.edits[..] {
-        edits if edits.iter().all(|edit| edit.original == edit.mutated) => Err("changes nothing"),
-        edits if edits.iter().any(|edit| edit.line == 0) => Err("is on line 0, and lines count from 1"),
-        _ if bytes > 2 * FIX_BYTES_MAX || plant.witness.as_ref().is_some_and(|it| it.len() > SCRIPT_BYTES_MAX) => {
-            Err("has over 64 KiB of edits, or a witness of over 32 KiB")
-        }
-        _ => Ok(()),
+    if plant.edits.iter().all(|edit| edit.original == edit.mutated) {
+        return Err("changes nothing");
     }
+    if plant.edits.iter().any(|edit| edit.line == 0) {
+        return Err("is on line 0, and lines count from 1");
+    }
+    if bytes > 2 * FIX_BYTES_MAX || plant.witness.as_ref().is_some_and(|witness| witness.len() > SCRIPT_BYTES_MAX) {
+        return Err("has over 64 KiB of edits, or a witness of over 32 KiB");
+    }
+    Ok(())
 }
 
 impl PlantSet {
@@ -129,18 +141,16 @@ impl PlantSet {
 
     fn from_text(text: &str) -> Result<Self, String> {
         let mut set = if text.starts_with('[') {
-            let plants = parse::<Vec<Listed>>(&with_keys_in_lower_case(text), "a list of plants")?
-                .into_iter()
-                .map(Plant::from)
-                .collect();
+            let listed: Vec<Listed> = parse(&with_keys_in_lower_case(text), "a list of plants")?;
+            let plants = listed.into_iter().map(Plant::from).collect();
             Self { schema: REPORT_SCHEMA, base: None, head: None, seed: None, plants }
         } else {
             parse(text, "a list or a saved set of plants")?
         };
         for (plant, position) in set.plants.iter_mut().zip(1..) {
-            tidy(plant).map_err(|problem| format!("is not usable: plant {position} {problem}"))?;
+            normalise(plant).map_err(|problem| format!("is not usable: plant {position} {problem}"))?;
         }
-        // One bug five times over is not five plants.
+        // Duplicates are dropped, so that one bug does not count several times.
         let mut seen = BTreeSet::new();
         set.plants.retain(|plant| seen.insert(plant.id()));
         let categories = set.plants.iter().map(|plant| &plant.category).collect::<BTreeSet<_>>().len();
@@ -170,7 +180,8 @@ mod tests {
             {"file": "src/a.js", "line": 3, "original": "<", "mutated": "<="},
             {"file": "b.js", "line": 1, "original": "a", "mutated": "b", "category": null, "witness": {"cmd": "npm test"}}
         ]"#;
-        let describe = |it: &Plant| format!("{} {} {}", it.path(), it.category, it.witness.as_deref().unwrap());
+        let describe =
+            |plant: &Plant| format!("{} {} {}", plant.path(), plant.category, plant.witness.as_deref().unwrap());
         let plants: Vec<_> = PlantSet::from_text(text).unwrap().plants.iter().map(describe).collect();
         assert_eq!(plants, [r"src/a.js off-by-one 'node' '-e' 'it'\''s'", "b.js logic npm test"]);
     }

@@ -5,34 +5,50 @@ use std::collections::{BTreeMap, VecDeque};
 use prosecute_protocol::calibration::{
     CalibrationJob, CalibrationOutput, Flaw, FlawedPlant, Plant, PlantCheck, PlantSource, PlantTask, Proof,
 };
+use prosecute_protocol::case::Chunk;
 use prosecute_protocol::report::REPORT_SCHEMA;
 use prosecute_protocol::text::{count, digest};
 use prosecute_repo::{Kind, is_test_path};
 
-use crate::calibrator::excuse;
+use crate::calibrator::failure_reason;
 use crate::{CalibrationError, Calibrator, PlantSet};
 
-/// Each draws as many as are still wanted.
+/// Each round draws as many candidates as there are plants still wanted, and tries to prove them.
 const ROUNDS_MAX: usize = 8;
-const PROPOSED_A_PLANT: usize = 10;
+/// The verifier is asked for this many mechanical candidates for each plant that is wanted.
+const PROPOSALS_PER_PLANT: usize = 10;
+/// A model is asked to invent this many plants in one conversation, if the diff has enough chunks.
 const INVENTED_AT_ONCE_MAX: usize = 10;
+/// Every result of [`share`] divides this number, so that dividing by a share loses nothing.
+const SHARES_MULTIPLE: usize = 60;
 
+/// Says how many plants to make, and from which sources.
 pub struct Order {
     pub plants: usize,
     pub sources: Vec<PlantSource>,
     pub seed: u64,
 }
 
-#[derive(Default)]
-pub struct Supply {
-    /// Each with whether the project's tests catch it.
-    pub(crate) valid: Vec<(Plant, Option<bool>)>,
-    pub(crate) apart: Vec<FlawedPlant>,
-    /// Whether a job failed, so that another try might give other plants.
-    has_gaps: bool,
+/// A plant that is proven to be a bug.
+#[derive(Clone)]
+pub(crate) struct ValidPlant {
+    pub(crate) plant: Plant,
+    /// Whether the project's tests fail with the plant. This is None if the project has no passing tests for the file.
+    pub(crate) caught_by_tests: Option<bool>,
 }
 
-/// Of twelve plants, where each source has enough.
+/// The plants that have been checked, sorted into valid and flawed ones.
+#[derive(Default)]
+pub struct Supply {
+    pub(crate) valid: Vec<ValidPlant>,
+    pub(crate) flawed: Vec<FlawedPlant>,
+    has_failed_job: bool,
+}
+
+/// The plants that have yet to be checked, in a queue for each source.
+type Candidates = BTreeMap<PlantSource, VecDeque<Plant>>;
+
+/// Returns how many plants of every twelve come from this source, if each source has enough candidates.
 fn share(source: PlantSource) -> usize {
     match source {
         PlantSource::Mechanical | PlantSource::File => 5,
@@ -42,26 +58,40 @@ fn share(source: PlantSource) -> usize {
 }
 
 impl Supply {
+    /// Whether every job finished. After a failed job, another try might give other plants.
     pub fn is_repeatable(&self) -> bool {
-        !self.has_gaps
+        !self.has_failed_job
     }
 
-    fn set_apart(&mut self, plant: Plant, flaw: Flaw, detail: String) {
-        self.has_gaps |= flaw == Flaw::Unchecked;
-        self.apart.push(FlawedPlant { plant, flaw, detail });
+    fn valid_plants(&self) -> impl Iterator<Item = &Plant> {
+        self.valid.iter().map(|valid| &valid.plant)
+    }
+
+    fn reject(&mut self, plant: Plant, flaw: Flaw, detail: String) {
+        self.has_failed_job |= flaw == Flaw::Unchecked;
+        self.flawed.push(FlawedPlant { plant, flaw, detail });
+    }
+
+    /// Removes and returns the plants whose flaw is that no witness has been written for them. Only the flawed plants
+    /// from the index `start` on are considered.
+    fn take_unwitnessed(&mut self, start: usize) -> Vec<Plant> {
+        let needs_witness = |flawed: &mut FlawedPlant| flawed.flaw == Flaw::NoWitness && flawed.plant.witness.is_none();
+        self.flawed.extract_if(start.., needs_witness).map(|flawed| flawed.plant).collect()
     }
 }
 
 impl Calibrator<'_> {
+    /// Returns the valid plants in the form in which they are saved.
     pub fn set_of(&self, supply: &Supply, seed: u64) -> PlantSet {
-        let ((base, head), plants) =
-            (self.site.commits().cloned().unzip(), supply.valid.iter().map(|(plant, _)| plant.clone()));
-        PlantSet { schema: REPORT_SCHEMA, base, head, seed: Some(seed), plants: plants.collect() }
+        let (base, head) = self.site.commits().cloned().unzip();
+        let plants = supply.valid_plants().cloned().collect();
+        PlantSet { schema: REPORT_SCHEMA, base, head, seed: Some(seed), plants }
     }
 
-    /// Proves the plants of a set afresh, with no model, and keeps the first `most` that hold.
+    /// Proves the plants of a set afresh, with no model, and keeps the first `most` that are valid.
     pub fn take(&mut self, set: PlantSet, most: usize) -> Result<Supply, CalibrationError> {
-        let (mut supply, mut plants) = (Supply::default(), set.plants.into_iter().peekable());
+        let mut supply = Supply::default();
+        let mut plants = set.plants.into_iter().peekable();
         while supply.valid.len() < most && plants.peek().is_some() {
             let batch = plants.by_ref().take(most - supply.valid.len()).collect();
             let batch = self.without_flaws(batch, &mut supply)?;
@@ -70,168 +100,176 @@ impl Calibrator<'_> {
         Ok(supply)
     }
 
+    /// Makes and proves new plants, until there are as many as were asked for, or candidates or rounds run out.
     pub fn make(&mut self, order: &Order) -> Result<Supply, CalibrationError> {
         let mut supply = Supply::default();
-        let (mut candidates, mut may_ask) = (self.candidates(order, &mut supply)?, true);
+        let mut candidates = self.candidates(order, &mut supply)?;
+        // Once the model has answered none of a round's requests for witnesses, it is not asked again.
+        let mut is_model_answering = true;
         for _ in 0..ROUNDS_MAX {
             let batch = draw(&mut candidates, &supply, order.plants);
             if batch.is_empty() {
                 break;
             }
-            let (batch, known) = (self.without_flaws(batch, &mut supply)?, supply.apart.len());
+            let batch = self.without_flaws(batch, &mut supply)?;
+            let flawed_before = supply.flawed.len();
             self.prove(batch, &mut supply)?;
-            let is_unasked = |it: &mut FlawedPlant| may_ask && it.flaw == Flaw::NoWitness && it.plant.witness.is_none();
-            let unwitnessed: Vec<_> = supply.apart.extract_if(known.., is_unasked).map(|it| it.plant).collect();
-            let witnessed = self.ask_for_witnesses(unwitnessed, &mut supply, &mut may_ask)?;
+            let unwitnessed = if is_model_answering { supply.take_unwitnessed(flawed_before) } else { Vec::new() };
+            let mut witnessed = Vec::new();
+            if !unwitnessed.is_empty() {
+                let answers = self.ask_for_witnesses(&unwitnessed)?;
+                is_model_answering = answers.iter().any(|answer| matches!(answer, CalibrationOutput::Witness { .. }));
+                witnessed = attach_witnesses(unwitnessed, answers, &mut supply);
+            }
             self.prove(witnessed, &mut supply)?;
-            // A sandbox that could check none of these will check no others.
-            if supply.valid.is_empty() && supply.apart.iter().all(|it| it.flaw == Flaw::Unchecked) {
+            // If the sandbox could check no plant so far, it will not be able to check further plants either.
+            if supply.valid.is_empty() && supply.flawed.iter().all(|flawed| flawed.flaw == Flaw::Unchecked) {
                 break;
             }
         }
         if supply.valid.len() < order.plants {
-            self.notes.push(format!(
-                "{} were asked for, and only {} could be made",
-                count(order.plants, "plant"),
-                supply.valid.len()
-            ));
+            let wanted = count(order.plants, "plant");
+            self.notes.push(format!("{wanted} were asked for, and only {} could be made", supply.valid.len()));
         }
         Ok(supply)
     }
 
-    fn candidates(
-        &mut self,
-        order: &Order,
-        supply: &mut Supply,
-    ) -> Result<BTreeMap<PlantSource, VecDeque<Plant>>, CalibrationError> {
-        let (wants, mut calibration_jobs, mut plants) =
-            (|source| order.sources.contains(&source), Vec::new(), Vec::new());
-        if wants(PlantSource::Mechanical) {
-            calibration_jobs.push(CalibrationJob::Check(PlantCheck::Propose {
-                seed: order.seed,
-                most: order.plants * PROPOSED_A_PLANT,
-            }));
+    /// Collects candidates from each source that was asked for.
+    fn candidates(&mut self, order: &Order, supply: &mut Supply) -> Result<Candidates, CalibrationError> {
+        let mut jobs = Vec::new();
+        let mut plants = Vec::new();
+        if order.sources.contains(&PlantSource::Mechanical) {
+            let most = order.plants * PROPOSALS_PER_PLANT;
+            jobs.push(CalibrationJob::Check(PlantCheck::Propose { seed: order.seed, most }));
         }
-        if wants(PlantSource::Subtle) {
+        if order.sources.contains(&PlantSource::Subtle) {
             let shares: usize = order.sources.iter().copied().map(share).sum();
-            // Half as many again, since some will not hold.
-            calibration_jobs.extend(
-                self.inventions((3 * order.plants * share(PlantSource::Subtle)).div_ceil(2 * shares), order.seed),
-            );
+            // The model is asked for one and a half times its share, since some of its plants will be flawed.
+            let wanted = (3 * order.plants * share(PlantSource::Subtle)).div_ceil(2 * shares);
+            jobs.extend(self.invention_jobs(wanted, order.seed));
         }
-        if wants(PlantSource::Real) {
+        if order.sources.contains(&PlantSource::Real) {
             plants = self.site.past_fixes(&self.projects)?;
         }
         self.host.console().tell("looking for places to plant");
-        for yielded in self.send(calibration_jobs)? {
-            match yielded {
+        for output in self.run_jobs(jobs)? {
+            match output {
                 CalibrationOutput::Plants(more) => plants.extend(more),
                 other => {
-                    supply.has_gaps = true;
-                    self.notes.push(format!("some plants could not be made: {}", excuse(other)));
+                    supply.has_failed_job = true;
+                    self.notes.push(format!("some plants could not be made: {}", failure_reason(other)));
                 }
             }
         }
-        let mut candidates = BTreeMap::<_, VecDeque<_>>::new();
-        plants.into_iter().for_each(|plant| candidates.entry(plant.source).or_default().push_back(plant));
+        let mut candidates = Candidates::new();
+        for plant in plants {
+            candidates.entry(plant.source).or_default().push_back(plant);
+        }
         Ok(candidates)
     }
 
-    /// One conversation for each of some chunks with code in them.
-    fn inventions(&self, plants: usize, seed: u64) -> Vec<CalibrationJob> {
-        let mut chunks: Vec<_> =
-            self.unplanted.chunks.iter().filter(|it| it.paths.iter().any(|path| !is_test_path(path))).collect();
+    /// Returns jobs that ask a model to invent this many plants, each job in one chunk of the diff. Chunks with source
+    /// code come first, and the seed chooses among them.
+    fn invention_jobs(&self, plants: usize, seed: u64) -> Vec<CalibrationJob> {
+        let is_not_only_tests = |chunk: &&Chunk| chunk.paths.iter().any(|path| !is_test_path(path));
         let has_code =
-            |paths: &[String]| paths.iter().any(|path| Kind::of_source(path).is_some() && !is_test_path(path));
-        chunks
-            .sort_by_cached_key(|it| (!has_code(&it.paths), digest([seed.to_string().as_str(), it.dossier.as_str()])));
+            |chunk: &Chunk| chunk.paths.iter().any(|path| Kind::of_source(path).is_some() && !is_test_path(path));
+        let mut chunks: Vec<_> = self.unplanted.chunks.iter().filter(is_not_only_tests).collect();
+        chunks.sort_by_cached_key(|chunk| {
+            (!has_code(chunk), digest([seed.to_string().as_str(), chunk.dossier.as_str()]))
+        });
         chunks.truncate(plants.div_ceil(INVENTED_AT_ONCE_MAX));
         let most = plants.div_ceil(chunks.len().max(1));
-        let calibration_job = |it: &prosecute_protocol::case::Chunk| CalibrationJob::Converse {
-            dossier: it.dossier.clone(),
-            task: PlantTask::Invent { paths: it.paths.clone(), most },
+        let job_for = |chunk: &Chunk| CalibrationJob::Converse {
+            dossier: chunk.dossier.clone(),
+            task: PlantTask::Invent { paths: chunk.paths.clone(), most },
         };
-        chunks.into_iter().map(calibration_job).collect()
+        chunks.into_iter().map(job_for).collect()
     }
 
+    /// Rejects the plants with a flaw that shows without running anything, and returns the others.
     fn without_flaws(&self, plants: Vec<Plant>, supply: &mut Supply) -> Result<Vec<Plant>, CalibrationError> {
-        let mut sound = Vec::new();
+        let mut remaining = Vec::new();
         for plant in plants {
             match self.site.flaw(&plant)? {
-                Some((flaw, detail)) => supply.set_apart(plant, flaw, detail.to_owned()),
-                None => sound.push(plant),
+                Some((flaw, detail)) => supply.reject(plant, flaw, detail.to_owned()),
+                None => remaining.push(plant),
             }
         }
-        Ok(sound)
+        Ok(remaining)
     }
 
+    /// Has the verifier check each plant, and adds the plant to `supply` as valid or as flawed.
     fn prove(&mut self, plants: Vec<Plant>, supply: &mut Supply) -> Result<(), CalibrationError> {
         if !plants.is_empty() {
             self.host.console().tell(&format!("checking {}", count(plants.len(), "plant")));
         }
-        let proofs = self.send(plants.iter().cloned().map(PlantCheck::Prove).map(CalibrationJob::Check).collect())?;
-        for (plant, yielded) in plants.into_iter().zip(proofs) {
-            match yielded {
+        let jobs = plants.iter().cloned().map(PlantCheck::Prove).map(CalibrationJob::Check).collect();
+        let outputs = self.run_jobs(jobs)?;
+        for (plant, output) in plants.into_iter().zip(outputs) {
+            match output {
                 CalibrationOutput::Proof(Proof::Valid { witness, caught_by_tests }) => {
-                    supply.valid.push((Plant { witness: Some(witness), ..plant }, caught_by_tests))
+                    let plant = Plant { witness: Some(witness), ..plant };
+                    supply.valid.push(ValidPlant { plant, caught_by_tests });
                 }
-                CalibrationOutput::Proof(Proof::Flawed { flaw, detail }) => supply.set_apart(plant, flaw, detail),
-                other => supply.set_apart(plant, Flaw::Unchecked, excuse(other)),
+                CalibrationOutput::Proof(Proof::Flawed { flaw, detail }) => supply.reject(plant, flaw, detail),
+                other => supply.reject(plant, Flaw::Unchecked, failure_reason(other)),
             }
         }
         Ok(())
     }
 
-    /// Clears `may_ask` if the model answered none.
-    fn ask_for_witnesses(
-        &mut self,
-        plants: Vec<Plant>,
-        supply: &mut Supply,
-        may_ask: &mut bool,
-    ) -> Result<Vec<Plant>, CalibrationError> {
-        if plants.is_empty() {
-            return Ok(plants);
-        }
+    /// Asks a model to write a witness for each plant. Returns one answer for each plant, in the same order.
+    fn ask_for_witnesses(&mut self, plants: &[Plant]) -> Result<Vec<CalibrationOutput>, CalibrationError> {
         self.host.console().tell(&format!("asking for the witnesses of {}", count(plants.len(), "plant")));
-        let calibration_job = |plant: &Plant| {
+        let job_for = |plant: &Plant| {
             let chunks = &self.unplanted.chunks;
             let chunk =
                 chunks.iter().find(|chunk| chunk.paths.iter().any(|path| path == plant.path())).unwrap_or(&chunks[0]);
             CalibrationJob::Converse { dossier: chunk.dossier.clone(), task: PlantTask::Witness(plant.clone()) }
         };
-        let (answers, mut witnessed) = (self.send(plants.iter().map(calibration_job).collect())?, Vec::new());
-        *may_ask = answers.iter().any(|answer| matches!(answer, CalibrationOutput::Witness { .. }));
-        for (plant, answer) in plants.into_iter().zip(answers) {
-            match answer {
-                CalibrationOutput::Witness { script: witness @ Some(_), .. } => {
-                    witnessed.push(Plant { witness, ..plant })
-                }
-                CalibrationOutput::Witness { reason, .. } => {
-                    supply.set_apart(plant, Flaw::NoWitness, format!("the model wrote none: {reason}"))
-                }
-                other => supply.set_apart(plant, Flaw::Unchecked, excuse(other)),
-            }
-        }
-        Ok(witnessed)
+        let jobs = plants.iter().map(job_for).collect();
+        self.run_jobs(jobs)
     }
 }
 
-/// As many as are still wanted, each from the source that is furthest behind its share, and on a line of its own while
-/// there is one.
-fn draw(candidates: &mut BTreeMap<PlantSource, VecDeque<Plant>>, supply: &Supply, wanted: usize) -> Vec<Plant> {
+/// Returns the plants for which the model wrote a witness, each with that witness, and rejects the others.
+fn attach_witnesses(plants: Vec<Plant>, answers: Vec<CalibrationOutput>, supply: &mut Supply) -> Vec<Plant> {
+    let mut witnessed = Vec::new();
+    for (plant, answer) in plants.into_iter().zip(answers) {
+        match answer {
+            CalibrationOutput::Witness { script: Some(script), .. } => {
+                witnessed.push(Plant { witness: Some(script), ..plant });
+            }
+            CalibrationOutput::Witness { reason, .. } => {
+                supply.reject(plant, Flaw::NoWitness, format!("the model wrote none: {reason}"));
+            }
+            other => supply.reject(plant, Flaw::Unchecked, failure_reason(other)),
+        }
+    }
+    witnessed
+}
+
+/// Takes as many candidates as there are plants still wanted. Each comes from the source that is furthest behind its
+/// share. A candidate on a line that has no plant yet is preferred, and a duplicate of a chosen plant is dropped.
+fn draw(candidates: &mut Candidates, supply: &Supply, wanted: usize) -> Vec<Plant> {
     let mut batch = Vec::<Plant>::new();
     while supply.valid.len() + batch.len() < wanted {
-        let taken = || supply.valid.iter().map(|(plant, _)| plant).chain(&batch);
-        let lag = |source: PlantSource| (taken().filter(|it| it.source == source).count() + 1) * 60 / share(source);
-        let Some((_, queue)) =
-            candidates.iter_mut().filter(|(_, it)| !it.is_empty()).min_by_key(|(source, _)| lag(**source))
-        else {
-            break;
+        let chosen = || supply.valid_plants().chain(&batch);
+        let share_used_after_next = |source: PlantSource| {
+            let from_source = chosen().filter(|plant| plant.source == source).count();
+            (from_source + 1) * SHARES_MULTIPLE / share(source)
         };
-        let apart =
-            queue.iter().position(|plant| taken().all(|it| (it.path(), it.line()) != (plant.path(), plant.line())));
-        let plant = queue.remove(apart.unwrap_or(0)).filter(|plant| taken().all(|it| it.id() != plant.id()));
-        batch.extend(plant);
+        let queues = candidates.iter_mut().filter(|(_, queue)| !queue.is_empty());
+        let Some((_, queue)) = queues.min_by_key(|(source, _)| share_used_after_next(**source)) else { break };
+        let is_on_free_line =
+            |plant: &Plant| chosen().all(|other| other.path() != plant.path() || other.line() != plant.line());
+        let position = queue.iter().position(is_on_free_line).unwrap_or(0);
+        if let Some(plant) = queue.remove(position)
+            && chosen().all(|other| other.id() != plant.id())
+        {
+            batch.push(plant);
+        }
     }
     batch
 }
