@@ -12,7 +12,7 @@ use crate::support::*;
 /// Text that would become a mention, a link, markup or a CI command in a format that failed to escape it.
 pub(crate) const HOSTILE: &str = "@octocat #12 ![x](https://evil.example/a.png) <img src=x onerror=alert(1)> www.evil.example a@evil.example\n\
                        ::error::forged ##[error]forged \u{1b}[31m ``` </details> {0} [link](1) 100%";
-const FORMATS: [&str; 8] = ["text", "json", "markdown", "html", "sarif", "rdjson", "gitlab", "annotations"];
+pub(crate) const FORMATS: [&str; 8] = ["text", "json", "markdown", "html", "sarif", "rdjson", "gitlab", "annotations"];
 
 /// Runs a Python script on `file`. The script may use a JSON Schema validator, the schema of SARIF, and GitHub's own
 /// Markdown parser, which are fetched once.

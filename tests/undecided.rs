@@ -3,9 +3,9 @@
 use prosecute_testkit::{Api, FakeVendor, Reply, Request};
 use serde_json::{Value, json};
 
+use crate::formats::FORMATS;
 use crate::support::*;
 
-const FORMATS: [&str; 8] = ["text", "json", "markdown", "html", "sarif", "rdjson", "gitlab", "annotations"];
 /// A script that runs the accused code on an input for which the defect does not show.
 const SOUND_CHECK: &str = "python3 -c 'import pager; exit(pager.pages(20, 10) != 2)'";
 /// A script that loads the accused code, and skips its only test.

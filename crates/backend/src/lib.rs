@@ -23,9 +23,9 @@ use prosecute_protocol::time::timestamp;
 use prosecute_protocol::versioned::FormatError;
 
 pub use crate::bus::{Ack, Bus, Delivery, Message, QueueDepth, Receipt, Subscription};
-pub use crate::consumer::{Assignment, Ending, JobConsumer};
+pub use crate::consumer::{Assignment, JobConsumer, JobResult};
 pub use crate::presence::{HEARTBEAT, announce, presences};
-pub use crate::quota::{Gauge, Limits, Permit, Quota, Sighting, Tokens};
+pub use crate::quota::{Admission, Limits, Permit, Quota, RateLimitHeaders, RateLimitStatus, Tokens};
 pub use crate::rpc_server::{BlobPart, IncomingRequest, Response, RpcServer};
 pub use crate::store::{Journal, Record, Records, Revision, TypedRecords};
 

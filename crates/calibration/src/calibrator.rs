@@ -5,10 +5,10 @@ use prosecute_client::{CaseLabel, Host, NewCase, Opened};
 use prosecute_process::InterruptionWatch;
 use prosecute_protocol::calibration::{CalibrationJob, CalibrationOutput, Score};
 use prosecute_protocol::case::{AskedCaps, Cap, Caps, ReviewRequest};
-use prosecute_protocol::limits::ERRANDS_MAX;
+use prosecute_protocol::limits::CALIBRATION_JOBS_MAX;
 use prosecute_protocol::rails::Rails;
 use prosecute_protocol::report::{Report, Spend};
-use prosecute_repo::{Change, Project, Site};
+use prosecute_repo::{Change, PlantingTarget, Project};
 
 use crate::CalibrationError;
 
@@ -17,7 +17,7 @@ const CHANGE_NAME: &str = "(calibration)";
 
 /// One calibration in progress: the diff, the host that reviews it, and what has been spent so far.
 pub struct Calibrator<'a> {
-    pub(crate) site: &'a Site,
+    pub(crate) target: &'a PlantingTarget,
     pub(crate) host: &'a mut dyn Host,
     label: CaseLabel,
     interruptions: InterruptionWatch,
@@ -38,19 +38,19 @@ pub struct Calibrator<'a> {
 impl<'a> Calibrator<'a> {
     /// `label` names the repository that is calibrated.
     pub fn new(
-        site: &'a Site,
+        target: &'a PlantingTarget,
         host: &'a mut dyn Host,
         label: &CaseLabel,
         caps: AskedCaps,
     ) -> Result<Self, CalibrationError> {
-        let change = site.change(&[])?;
+        let change = target.change(&[])?;
         let caps = caps.or(change.caps());
         host.choose_models(&change, caps)?;
-        if change.readings().is_empty() {
+        if change.chunk_sizes_and_readers().is_empty() {
             return Err(CalibrationError::NothingToReview(change.compared().head.clone()));
         }
         Ok(Self {
-            site,
+            target,
             label: label.for_change(CHANGE_NAME),
             interruptions: InterruptionWatch::start()?,
             projects: change.projects().to_vec(),
@@ -119,7 +119,7 @@ impl<'a> Calibrator<'a> {
     /// Runs the jobs in cases that review nothing. Returns one output for each job, in the same order.
     pub(crate) fn run_jobs(&mut self, jobs: Vec<CalibrationJob>) -> Result<Vec<CalibrationOutput>, CalibrationError> {
         let mut outputs = Vec::new();
-        for batch in jobs.chunks(ERRANDS_MAX) {
+        for batch in jobs.chunks(CALIBRATION_JOBS_MAX) {
             let request = ReviewRequest {
                 calibration_jobs: batch.to_vec(),
                 chunks: Vec::new(),

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::path::PathBuf;
 
-use prosecute_repo::{Input, MergedDiff, RepoError, Site, merged_diffs};
+use prosecute_repo::{Input, MergedDiff, PlantingTarget, RepoError, merged_diffs};
 
 use crate::{CalibrationError, PlantSet};
 
@@ -20,12 +20,12 @@ pub fn choose_diff(
     set: Option<&PlantSet>,
     plants: usize,
     concealed: &[PathBuf],
-) -> Result<Site, CalibrationError> {
+) -> Result<PlantingTarget, CalibrationError> {
     let between = |base: &String, head: &String| {
-        Site::open(&Input { base: Some(base.clone()), head: Some(head.clone()), ..input.clone() }, concealed)
+        PlantingTarget::open(&Input { base: Some(base.clone()), head: Some(head.clone()), ..input.clone() }, concealed)
     };
     if input.base.is_some() || input.head.is_some() || input.diff.is_some() {
-        return Ok(Site::open(input, concealed)?);
+        return Ok(PlantingTarget::open(input, concealed)?);
     }
     if let Some((base, head)) = set.and_then(|set| set.base.as_ref().zip(set.head.as_ref())) {
         return Ok(between(base, head)?);
@@ -41,20 +41,20 @@ pub fn choose_diff(
         return Ok(between(&best.base, &best.head)?);
     };
     // The set names no commits, so it is taken to be for the newest diff that holds the most of its plants.
-    let current_diff = std::iter::once_with(|| Site::open(input, concealed))
+    let current_diff = std::iter::once_with(|| PlantingTarget::open(input, concealed))
         .filter(|opened| !matches!(opened, Err(RepoError::NoDefaultBranch)));
     let earlier_diffs = merged.iter().take(DIFFS_TRIED_MAX).map(|diff| between(&diff.base, &diff.head));
     let mut best = None;
-    for site in current_diff.chain(earlier_diffs) {
-        let site = site?;
-        let plants_held = set.plants.iter().filter(|plant| site.holds(plant)).count();
-        let rank = (plants_held, !site.is_empty());
+    for target in current_diff.chain(earlier_diffs) {
+        let target = target?;
+        let plants_held = set.plants.iter().filter(|plant| target.applies(plant)).count();
+        let rank = (plants_held, !target.is_empty());
         if best.as_ref().is_none_or(|(best_rank, _)| rank > *best_rank) {
-            best = Some((rank, site));
+            best = Some((rank, target));
         }
         if plants_held == set.plants.len() {
             break;
         }
     }
-    best.map(|(_, site)| site).ok_or(CalibrationError::NoDiff)
+    best.map(|(_, target)| target).ok_or(CalibrationError::NoDiff)
 }

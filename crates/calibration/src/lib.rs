@@ -14,9 +14,9 @@ mod choice;
 mod comparison;
 mod outcomes;
 mod planted_cases;
+mod plants;
 mod score;
 mod set;
-mod supply;
 
 use prosecute_client::HostError;
 use prosecute_process::StartError;
@@ -25,9 +25,9 @@ use prosecute_repo::text_file::TextError;
 
 pub use crate::calibrator::Calibrator;
 pub use crate::choice::choose_diff;
-pub use crate::score::{Floor, Terms, score_of};
+pub use crate::plants::{CheckedPlants, PlantRequest};
+pub use crate::score::{MeasureOptions, RecallFloor, score_of};
 pub use crate::set::{PlantSet, read_measurement};
-pub use crate::supply::{Order, Supply};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CalibrationError {

@@ -7,7 +7,7 @@ use prosecute_protocol::job::FailureKind;
 use prosecute_protocol::report::{FindingReport, MergedFinding, Report};
 use prosecute_protocol::text::fold;
 
-use crate::supply::ValidPlant;
+use crate::plants::ValidPlant;
 
 /// A script that was proven in a trial, and the verified finding that the script belongs to.
 pub(crate) struct ProvenScript<'a> {

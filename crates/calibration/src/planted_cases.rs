@@ -11,8 +11,8 @@ use prosecute_protocol::text::count;
 
 use crate::calibrator::failure_reason;
 use crate::outcomes::{ProvenScript, blames, caught, has_converged, missed, proven_scripts, spoiled, why_spoiled};
-use crate::supply::ValidPlant;
-use crate::{CalibrationError, Calibrator, Supply};
+use crate::plants::ValidPlant;
+use crate::{CalibrationError, Calibrator, CheckedPlants};
 
 const PLANTS_PER_CASE_MAX: usize = 3;
 /// The plants of one case are at least this many lines apart, so that a claim's place points at a single plant.
@@ -68,8 +68,8 @@ fn blame_script(proven: &ProvenScript, group: &[ValidPlant]) -> CalibrationJob {
 
 impl Calibrator<'_> {
     /// Runs a case for each group of valid plants, and then a case with no plant.
-    pub(crate) fn review_plants(&mut self, supply: &Supply) -> Result<CaseResults, CalibrationError> {
-        let groups = self.group(&supply.valid)?;
+    pub(crate) fn review_plants(&mut self, checked: &CheckedPlants) -> Result<CaseResults, CalibrationError> {
+        let groups = self.group(&checked.valid)?;
         let mut results = CaseResults::default();
         let cases = groups.len();
         for (group, number) in groups.iter().zip(1..) {
@@ -87,7 +87,7 @@ impl Calibrator<'_> {
 
     /// Runs one case with the plants of the group, and adds what became of them to `results`.
     fn review_group(&mut self, group: &[ValidPlant], results: &mut CaseResults) -> Result<(), CalibrationError> {
-        let change = self.site.change(&group.iter().map(|valid| &valid.plant).collect::<Vec<_>>())?;
+        let change = self.target.change(&group.iter().map(|valid| &valid.plant).collect::<Vec<_>>())?;
         let (report, caps) = self.review(change)?;
         let plants: Vec<_> = match why_spoiled(&report, caps, results.stack.as_ref()) {
             Some(why) => {

@@ -11,19 +11,19 @@ use prosecute_protocol::time::Timestamp;
 use crate::comparison::compare;
 use crate::outcomes::spoiled;
 use crate::planted_cases::CaseResults;
-use crate::{CalibrationError, Calibrator, Supply};
+use crate::{CalibrationError, Calibrator, CheckedPlants};
 
 const OVERALL: &str = "overall";
 
 /// One value of `--min-recall`: the lowest recall with which a calibration passes.
 #[derive(Debug, Clone)]
-pub struct Floor {
+pub struct RecallFloor {
     /// The category that the floor applies to, or "overall". A floor with no name applies to each of these.
     name: Option<String>,
     recall: f64,
 }
 
-impl FromStr for Floor {
+impl FromStr for RecallFloor {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -37,9 +37,9 @@ impl FromStr for Floor {
 }
 
 /// The settings that a measurement records and is judged by.
-pub struct Terms<'a> {
+pub struct MeasureOptions<'a> {
     pub seed: u64,
-    pub floors: &'a [Floor],
+    pub floors: &'a [RecallFloor],
     /// An earlier measurement to compare this one with.
     pub against: Option<&'a Measurement>,
 }
@@ -57,13 +57,17 @@ pub fn score_of(measured: &Measurement, now: Timestamp) -> Option<Score> {
 
 impl Calibrator<'_> {
     /// Has the valid plants reviewed, and returns the figures and the verdict.
-    pub fn measure(&mut self, supply: Supply, terms: &Terms) -> Result<Measurement, CalibrationError> {
-        let results = if supply.valid.len() < PLANTS_SCORED_MIN as usize {
+    pub fn measure(
+        &mut self,
+        checked: CheckedPlants,
+        options: &MeasureOptions,
+    ) -> Result<Measurement, CalibrationError> {
+        let results = if checked.valid.len() < PLANTS_SCORED_MIN as usize {
             let why = "too few plants are valid, so none was prosecuted";
-            let plants = supply.valid.iter().map(|valid| spoiled(valid, why)).collect();
+            let plants = checked.valid.iter().map(|valid| spoiled(valid, why)).collect();
             CaseResults { plants, ..CaseResults::default() }
         } else {
-            self.review_plants(&supply)?
+            self.review_plants(&checked)?
         };
         if results.is_cut_short {
             self.notes.push("--max-passes cut cases short that had plants left, so no score is kept".to_owned());
@@ -81,7 +85,7 @@ impl Calibrator<'_> {
         } else {
             None
         };
-        let (base, head) = self.site.commits().cloned().unzip();
+        let (base, head) = self.target.commits().cloned().unzip();
         let mut measured = Measurement {
             is_score: overall.total >= PLANTS_SCORED_MIN && !results.is_cut_short,
             schema: REPORT_SCHEMA,
@@ -91,7 +95,7 @@ impl Calibrator<'_> {
             compared: self.unplanted.compared.clone(),
             base,
             head,
-            seed: terms.seed,
+            seed: options.seed,
             overall,
             categories: recall_by(plants, |scored| scored.plant.category.clone()),
             sources: recall_by(plants, |scored| scored.plant.source),
@@ -101,15 +105,15 @@ impl Calibrator<'_> {
             beyond_tests: counted(plants).filter(|plant| !is_caught_by_tests(plant)).map(is_caught).collect(),
             outcomes: count_outcomes(plants),
             usd_per_catch,
-            comparison: terms.against.map(|other| compare(plants, other)),
+            comparison: options.against.map(|other| compare(plants, other)),
             stack: results.stack,
             plants: results.plants,
-            apart: supply.flawed,
+            not_counted: checked.flawed,
             unplanted: results.unplanted,
             spend: self.spend,
             notes: self.notes.clone(),
         };
-        (measured.verdict, measured.reason) = judge(&measured, terms.floors, self.exhausted.as_deref());
+        (measured.verdict, measured.reason) = judge(&measured, options.floors, self.exhausted.as_deref());
         Ok(measured)
     }
 }
@@ -139,11 +143,11 @@ fn count_outcomes(plants: &[ScoredPlant]) -> BTreeMap<Outcome, usize> {
 }
 
 /// Returns the verdict on a measurement, and its reason. `exhausted` names the cap that stopped the cases, if one did.
-fn judge(measured: &Measurement, floors: &[Floor], exhausted: Option<&str>) -> (Verdict, String) {
+fn judge(measured: &Measurement, floors: &[RecallFloor], exhausted: Option<&str>) -> (Verdict, String) {
     let valid = measured.plants.len();
     let scored = measured.overall.total;
     if valid < PLANTS_SCORED_MIN as usize {
-        let remedy = match measured.apart.iter().find(|flawed| flawed.flaw == Flaw::Unchecked) {
+        let remedy = match measured.not_counted.iter().find(|flawed| flawed.flaw == Flaw::Unchecked) {
             Some(unchecked) => unchecked.detail.as_str(),
             None => "name a larger diff with --base and --head, or give plants with witnesses",
         };
@@ -176,7 +180,7 @@ fn judge(measured: &Measurement, floors: &[Floor], exhausted: Option<&str>) -> (
 }
 
 /// Describes a recall that is below its floor. The last floor with this name applies, or else the last with no name.
-fn shortfall(name: &str, recall: &Recall, floors: &[Floor]) -> Option<String> {
+fn shortfall(name: &str, recall: &Recall, floors: &[RecallFloor]) -> Option<String> {
     let named = floors.iter().rfind(|floor| floor.name.as_deref() == Some(name));
     let least = named.or(floors.iter().rfind(|floor| floor.name.is_none()))?.recall;
     if !recall.is_below(least) {

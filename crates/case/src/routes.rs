@@ -47,7 +47,7 @@ impl Case {
             stored_change: self.opening.request.stored_change.clone(),
             owner: origin.map(|origin| digest([origin.team.as_str(), &origin.repository])).unwrap_or_default(),
             pool: self.pool_for(slot),
-            place: self.place(id),
+            place: self.trace_position(id),
             task,
         }
     }
@@ -68,7 +68,7 @@ impl Case {
         let slot = self.jobs.slot(job)?;
         Some(match slot.task {
             Task::Converse(_) => {
-                let place = self.place(job);
+                let place = self.trace_position(job);
                 let Opening { model, priced, cast, .. } = &self.opening;
                 let own = ServedModel { name: model.clone()?, priced: *priced };
                 Lane::Conversations(cast.model_for(job.kind(), place.lens.as_ref(), place.pass).cloned().unwrap_or(own))

@@ -15,7 +15,7 @@ impl Case {
     }
 
     /// Returns where an issued job belongs in the case's trace.
-    pub fn place(&self, job: &JobId) -> TracePosition {
+    pub fn trace_position(&self, job: &JobId) -> TracePosition {
         let (pass, lens) = match self.jobs.slot(job).map(|slot| slot.owner) {
             Some(Owner::Review(index)) => {
                 let review = &self.passes.reviews()[index];
@@ -33,7 +33,7 @@ impl Case {
     /// Records that the job's pass is at work now.
     pub(crate) fn note_activity(&mut self, job: &JobId) {
         let now = self.last_event_at;
-        let (_, last_active) = self.session.passes.entry(self.place(job).pass).or_insert((now, now));
+        let (_, last_active) = self.session.passes.entry(self.trace_position(job).pass).or_insert((now, now));
         *last_active = now;
     }
 

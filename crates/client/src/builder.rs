@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use prosecute_case::change::carry::Inheritance;
 use prosecute_case::change::rounds::{self, InvalidAnswer};
-use prosecute_process::{Interruptions, Order, Output, ProcessError, Runtime};
+use prosecute_process::{CommandSpec, Interruptions, OutputMode, ProcessError, Runtime};
 use prosecute_protocol::case::{FrozenTests, ReviewRequest};
 use prosecute_protocol::ids::CaseId;
 use prosecute_protocol::report::{FindingReport, REPORT_SCHEMA, Report};
@@ -170,15 +170,15 @@ async fn run_until_interrupted(
     brief: &str,
     mut interruptions: Interruptions,
 ) -> Result<(), BuilderError> {
-    let order = Order {
+    let spec = CommandSpec {
         command: &builder.command,
         directory,
         input: brief.as_bytes(),
-        output: Output::Shown,
+        output: OutputMode::Shown,
         time: builder.time_limit,
     };
     let ended = tokio::select! {
-        ended = prosecute_process::run(order) => ended.map_err(BuilderError::DidNotEnd)?,
+        ended = prosecute_process::run(spec) => ended.map_err(BuilderError::DidNotEnd)?,
         () = interruptions.next() => return Err(BuilderError::Interrupted),
     };
     if ended.status.success() { Ok(()) } else { Err(BuilderError::Failed(ended.status)) }

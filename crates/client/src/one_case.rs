@@ -76,7 +76,7 @@ fn notes_on_input(change: &Change, executable: bool) -> Result<Vec<String>, Revi
             notes.push("with --sandbox none nothing is run, so all evidence is traced".to_owned());
         }
     }
-    if !change.readings().is_empty() && !change.has_spec() {
+    if !change.chunk_sizes_and_readers().is_empty() && !change.has_spec() {
         let lens = if change.stage() == Stage::Tests { Lens::TEST_STRENGTH } else { Lens::SPEC_DIFF };
         notes.push(format!(
             "no --spec was given, so {lens} had no criteria, and only the change's own words to hold it to"

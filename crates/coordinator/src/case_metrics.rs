@@ -36,7 +36,7 @@ fn add_cost(team: &str, model: &str, lens: &str, role: &str, Cost { usd, usage }
 
 /// Counts the cost of one call to a model. `fallback` names the model that answered in place of the job's own.
 pub(crate) fn record_call(case: &Case, job: &JobId, fallback: Option<&str>, cost: Cost) {
-    let built_in_lens = case.place(job).lens.filter(|lens| Lens::built_in().contains(lens));
+    let built_in_lens = case.trace_position(job).lens.filter(|lens| Lens::built_in().contains(lens));
     let lens = built_in_lens.as_ref().map_or(OTHER_LENS, Lens::as_str);
     let role = if case.opening().request.is_calibration { "calibration" } else { job.kind() };
     let job_model = match case.lane(job) {

@@ -17,7 +17,7 @@ use tokio::sync::{Notify, OwnedMappedMutexGuard, OwnedMutexGuard, mpsc};
 
 use crate::backlog::Offer;
 use crate::dispatch::Dispatcher;
-use crate::{CoordinatorError, News, case_metrics};
+use crate::{CoordinatorError, CoordinatorEvent, case_metrics};
 
 /// A case that nobody has used for this long is dropped from memory.
 const IDLE_MS_MAX: u64 = 20_000;
@@ -28,7 +28,7 @@ pub(crate) struct Cases {
     journal: Arc<dyn Journal>,
     dispatcher: Dispatcher,
     cache: Mutex<HashMap<CaseId, Arc<CacheEntry>>>,
-    news: mpsc::Sender<News>,
+    events: mpsc::Sender<CoordinatorEvent>,
 }
 
 /// One case behind its lock, with the facts that other tasks need without taking that lock.
@@ -62,8 +62,12 @@ pub(crate) struct LockedCase<'a> {
 }
 
 impl Cases {
-    pub(crate) fn new(journal: Arc<dyn Journal>, dispatcher: Dispatcher, news: mpsc::Sender<News>) -> Self {
-        Self { journal, dispatcher, cache: Mutex::default(), news }
+    pub(crate) fn new(
+        journal: Arc<dyn Journal>,
+        dispatcher: Dispatcher,
+        events: mpsc::Sender<CoordinatorEvent>,
+    ) -> Self {
+        Self { journal, dispatcher, cache: Mutex::default(), events }
     }
 
     pub(crate) fn journal(&self) -> &dyn Journal {
@@ -254,7 +258,7 @@ impl LockedCase<'_> {
         }
         if effects.contains(&Effect::Close) {
             self.cases.dispatcher.withdraw(self.id());
-            let _ = self.cases.news.try_send(News::Closed(self.id().clone()));
+            let _ = self.cases.events.try_send(CoordinatorEvent::Closed(self.id().clone()));
         }
         self.publish_state();
     }

@@ -108,7 +108,7 @@ impl Dispatcher {
             case: pending.case.clone(),
             job: pending.job.clone(),
             attempt: pending.attempt,
-            desk: self.rpc.id().clone(),
+            coordinator: self.rpc.id().clone(),
             ack_ms: milliseconds(ack_time),
         };
         let handed_out = self.rpc.hand_out(lane, &ticket).await;

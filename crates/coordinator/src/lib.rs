@@ -60,7 +60,7 @@ impl CoordinatorError {
 
 /// Tells the coordinator's host what happened in the background. Items are dropped while the channel is full.
 #[derive(Debug)]
-pub enum News {
+pub enum CoordinatorEvent {
     /// The case has reached a verdict.
     Closed(CaseId),
     /// An error occurred that a retry will not cure.
@@ -80,12 +80,12 @@ pub struct Coordinator {
     cases: Cases,
     /// `None` unless this coordinator is part of a [`Service`].
     context: Option<Arc<ServiceContext>>,
-    news: mpsc::Sender<News>,
+    events: mpsc::Sender<CoordinatorEvent>,
 }
 
 impl Coordinator {
     /// Creates a coordinator for one machine, which has no teams and no budgets.
-    pub fn new(journal: Arc<dyn Journal>, bus: Arc<dyn Bus>) -> (Self, mpsc::Receiver<News>) {
+    pub fn new(journal: Arc<dyn Journal>, bus: Arc<dyn Bus>) -> (Self, mpsc::Receiver<CoordinatorEvent>) {
         Self::with_context(journal, Arc::new(RpcServer::new(bus)), None)
     }
 
@@ -93,11 +93,11 @@ impl Coordinator {
         journal: Arc<dyn Journal>,
         rpc: Arc<RpcServer>,
         context: Option<Arc<ServiceContext>>,
-    ) -> (Self, mpsc::Receiver<News>) {
-        let (news, receiver) = mpsc::channel(NEWS_BUFFERED_MAX);
+    ) -> (Self, mpsc::Receiver<CoordinatorEvent>) {
+        let (events, receiver) = mpsc::channel(NEWS_BUFFERED_MAX);
         let dispatcher = Dispatcher::new(rpc.clone(), context.clone());
-        let cases = Cases::new(journal, dispatcher, news.clone());
-        (Self { rpc, cases, context, news }, receiver)
+        let cases = Cases::new(journal, dispatcher, events.clone());
+        (Self { rpc, cases, context, events }, receiver)
     }
 
     /// Starts a case and hands out its first jobs. Opening the same case twice is harmless.
@@ -118,7 +118,7 @@ impl Coordinator {
     }
 
     /// Records a person's decision, which is an [`Event::Dismissed`] or an [`Event::Overridden`].
-    pub async fn decision(&self, id: &CaseId, decision: &Event) -> Result<(), CoordinatorError> {
+    pub async fn record_decision(&self, id: &CaseId, decision: &Event) -> Result<(), CoordinatorError> {
         let mut locked = self.cases.lock(id).await?;
         locked.append_with(|_| Some(decision.clone())).await?;
         Ok(())
@@ -133,7 +133,7 @@ impl Coordinator {
 
     /// Emits the root span and the metrics of a case that is still open. Call this before the only process that runs
     /// the case exits, or the case's trace will have no root.
-    pub async fn adjourn(&self, id: &CaseId) -> Result<(), CoordinatorError> {
+    pub async fn end_session(&self, id: &CaseId) -> Result<(), CoordinatorError> {
         let locked = self.cases.lock(id).await?;
         if !locked.case().is_closed() {
             case_metrics::record_session(locked.case());
@@ -165,7 +165,7 @@ impl Coordinator {
 
     /// Subscribes to the requests of workers and verifiers. No request that is sent after this returns is missed. Pass
     /// the stream to [`Self::serve`].
-    pub async fn listen(&self) -> Result<BoxStream<'static, IncomingRequest>, CoordinatorError> {
+    pub async fn subscribe(&self) -> Result<BoxStream<'static, IncomingRequest>, CoordinatorError> {
         Ok(self.rpc.requests().await?)
     }
 
@@ -208,10 +208,10 @@ impl Coordinator {
         Ok(())
     }
 
-    /// Passes an error on as [`News::Fault`], unless a retry may cure it.
+    /// Passes an error on as [`CoordinatorEvent::Fault`], unless a retry may cure it.
     fn report_fault(&self, error: CoordinatorError) {
         if !error.is_transient() {
-            let _ = self.news.try_send(News::Fault(error));
+            let _ = self.events.try_send(CoordinatorEvent::Fault(error));
         }
     }
 }

@@ -65,7 +65,7 @@ impl Calibrations {
     }
 
     pub(crate) fn store_score(&self, score: &Score) -> Result<(), LocalError> {
-        self.update("scores", |scores| score.enter(scores.get_or_insert_default()))
+        self.update("scores", |scores| score.insert_into(scores.get_or_insert_default()))
     }
 
     /// Returns the newest measurement whose model is `name`, or whose fingerprint starts with it.

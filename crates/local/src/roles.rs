@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use prosecute_backend::embedded::{Channels, FileBlobs, SledJournal};
 use prosecute_backend::{JobConsumer, Revision};
-use prosecute_coordinator::{Coordinator, News};
+use prosecute_coordinator::{Coordinator, CoordinatorEvent};
 use prosecute_process::{Interruptions, Runtime};
 use prosecute_protocol::fleet::Party;
 use prosecute_protocol::ids::{CaseId, Pool};
@@ -31,7 +31,7 @@ const DRAIN_TIME: Duration = Duration::from_millis(200);
 pub(crate) struct Roles {
     runtime: Runtime,
     channels: Channels,
-    news: mpsc::Receiver<News>,
+    events: mpsc::Receiver<CoordinatorEvent>,
     store: CaseStore,
     pub(crate) coordinator: Arc<Coordinator>,
     /// Each worker, with the number of conversations that it holds at a time.
@@ -54,11 +54,11 @@ impl Roles {
     pub(crate) fn new(store: &CaseStore) -> Result<Self, LocalError> {
         let channels = Channels::default();
         let journal = Arc::new(SledJournal::new(store.state.clone()));
-        let (coordinator, news) = Coordinator::new(journal, channels.join(Party::Coordinator));
+        let (coordinator, events) = Coordinator::new(journal, channels.join(Party::Coordinator));
         Ok(Self {
             runtime: Runtime::new()?,
             channels,
-            news,
+            events,
             store: store.clone(),
             coordinator: Arc::new(coordinator),
             workers: Vec::new(),
@@ -87,12 +87,12 @@ impl Roles {
 
     /// Runs all roles until the case has its verdict, or until a signal comes.
     pub(crate) fn serve(&mut self, case: &CaseId, interruptions: &mut Interruptions) -> Result<Served, LocalError> {
-        let Self { runtime, channels, news, store, coordinator, workers, verifier } = self;
+        let Self { runtime, channels, events, store, coordinator, workers, verifier } = self;
         let consumer =
             |party, slots| JobConsumer::local(channels.join(party), Arc::new(FileBlobs::new(&store.state)), slots);
         let served = runtime.block_on(async {
             let mut tasks = JoinSet::new();
-            tasks.spawn(coordinator.clone().serve(coordinator.listen().await?, CancellationToken::new()));
+            tasks.spawn(coordinator.clone().serve(coordinator.subscribe().await?, CancellationToken::new()));
             let mut worker_tasks = Vec::new();
             for (worker, slots) in workers.drain(..) {
                 worker_tasks.push(tasks.spawn(worker.serve(consumer(Party::Worker, slots))));
@@ -102,7 +102,7 @@ impl Roles {
             }
             let served = tokio::select! {
                 revision = show_progress_until_closed(coordinator, store, case) => revision.map(Served::Closed),
-                fault = next_fault(news) => Err(fault),
+                fault = next_fault(events) => Err(fault),
                 Some(Err(crash)) = tasks.join_next() => Err(LocalError::RoleCrashed(crash)),
                 () = interruptions.next() => {
                     for task in worker_tasks {
@@ -142,9 +142,9 @@ async fn show_progress_until_closed(
     }
 }
 
-async fn next_fault(news: &mut mpsc::Receiver<News>) -> LocalError {
-    while let Some(news) = news.recv().await {
-        if let News::Fault(error) = news {
+async fn next_fault(events: &mut mpsc::Receiver<CoordinatorEvent>) -> LocalError {
+    while let Some(events) = events.recv().await {
+        if let CoordinatorEvent::Fault(error) = events {
             return error.into();
         }
     }

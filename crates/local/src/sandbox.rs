@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use prosecute_backend::embedded::{FileBlobs, StateDir};
 use prosecute_protocol::limits::MIB;
-use prosecute_verifier::{Backend, Limits, Options, Verifier};
+use prosecute_verifier::{Options, RunLimits, SandboxKind, Verifier};
 use serde::{Deserialize, Serialize};
 
 use crate::error::LocalError;
@@ -62,11 +62,11 @@ impl SandboxSettings {
     pub fn start_verifier(&self, state: &StateDir, working_tree: Option<&str>) -> Result<Verifier, LocalError> {
         let backend = match self.sandbox.unwrap_or(SandboxChoice::Auto) {
             SandboxChoice::Auto => None,
-            SandboxChoice::Bubblewrap => Some(Backend::Bubblewrap),
-            SandboxChoice::Landlock => Some(Backend::Landlock),
+            SandboxChoice::Bubblewrap => Some(SandboxKind::Bubblewrap),
+            SandboxChoice::Landlock => Some(SandboxKind::Landlock),
             SandboxChoice::None => return Err(LocalError::NeedsSandbox),
         };
-        let limits = Limits {
+        let limits = RunLimits {
             time: self.script_time.unwrap_or(SCRIPT_TIME_DEFAULT),
             memory_bytes: self.script_memory_mib.unwrap_or(SCRIPT_MEMORY_MIB_DEFAULT) * MIB as u64,
             disk_bytes: self.script_disk_mib.unwrap_or(SCRIPT_DISK_MIB_DEFAULT) * MIB as u64,
@@ -75,7 +75,7 @@ impl SandboxSettings {
             backend,
             limits,
             working_tree: working_tree.map(PathBuf::from),
-            lend: self.readable_paths.clone(),
+            readable_paths: self.readable_paths.clone(),
             setup_network: self.setup_network,
             setup_variables: self.setup_env.clone(),
         };
@@ -85,7 +85,8 @@ impl SandboxSettings {
 
     /// Returns a note for the report if the verifier had to fall back to the built-in sandbox.
     pub(crate) fn note_on_fallback(&self, verifier: &Verifier) -> Option<String> {
-        let has_fallen_back = verifier.backend() == Backend::Landlock && self.sandbox != Some(SandboxChoice::Landlock);
+        let has_fallen_back =
+            verifier.backend() == SandboxKind::Landlock && self.sandbox != Some(SandboxChoice::Landlock);
         let note = "bubblewrap does not run here, so the built-in sandbox was used, which has no loopback";
         has_fallen_back.then(|| note.to_owned())
     }

@@ -33,7 +33,7 @@ async fn try_for_a_while(outbox: &Outbox, announcement: Option<Announcement>) ->
     if let Some(Announcement { occasion, notice }) = announcement {
         outbox.post(&occasion, &notice).await?;
     }
-    outbox.hasten().await?;
+    outbox.make_all_due().await?;
     let mut refusal = None;
     loop {
         refusal = outbox.deliver().await?.pop().or(refusal);

@@ -31,25 +31,25 @@ pub enum ProcessError {
 
 /// Where the command's stdout and stderr go.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Output {
-    /// Both streams are returned in [`Ended`].
+pub enum OutputMode {
+    /// Both streams are returned in [`CommandOutput`].
     Captured,
     /// Both streams go to the stderr of this process.
     Shown,
 }
 
 /// A command to run, with its input and its time limit.
-pub struct Order<'a> {
+pub struct CommandSpec<'a> {
     /// Shell text, which is passed to `sh -c`.
     pub command: &'a str,
     pub directory: &'a Path,
     pub input: &'a [u8],
-    pub output: Output,
+    pub output: OutputMode,
     pub time: Duration,
 }
 
 /// The result of a command that exited within its limits.
-pub struct Ended {
+pub struct CommandOutput {
     pub status: ExitStatus,
     pub stdout: String,
     /// The last few KiB of stderr.
@@ -75,9 +75,9 @@ impl Drop for ProcessGroup {
 }
 
 /// Runs the command to its end. A nonzero exit code is not an error.
-pub async fn run(order: Order<'_>) -> Result<Ended, ProcessError> {
-    let Order { command, directory, input, output, time } = order;
-    let stream = || if output == Output::Captured { Stdio::piped() } else { io::stderr().into() };
+pub async fn run(spec: CommandSpec<'_>) -> Result<CommandOutput, ProcessError> {
+    let CommandSpec { command, directory, input, output, time } = spec;
+    let stream = || if output == OutputMode::Captured { Stdio::piped() } else { io::stderr().into() };
     let mut shell = Command::new("/bin/sh");
     shell
         .args(["-c", command])
@@ -113,7 +113,7 @@ pub async fn run(order: Order<'_>) -> Result<Ended, ProcessError> {
     group.kill();
     child.wait().await?;
     let (status, stdout, stderr, ()) = ended.map_err(|_| ProcessError::TimedOut(time))??;
-    Ok(Ended { status, stdout, stderr })
+    Ok(CommandOutput { status, stdout, stderr })
 }
 
 /// Reads a whole stream, and fails if it is longer than [`STDOUT_BYTES_MAX`].

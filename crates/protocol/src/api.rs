@@ -131,7 +131,7 @@ pub struct SpendRow {
     pub repository: Option<String>,
     pub change: Option<String>,
     #[serde(flatten)]
-    pub tab: SpendTotals,
+    pub totals: SpendTotals,
 }
 
 /// What some cases have spent together.

@@ -84,7 +84,8 @@ pub struct Ticket {
     pub job: JobId,
     pub attempt: u32,
     /// The coordinator that has the case in memory. Any other coordinator can answer too.
-    pub desk: ProcessId,
+    #[serde(rename = "desk")]
+    pub coordinator: ProcessId,
     /// The job is handed out again if its holder is silent for this long.
     pub ack_ms: u64,
 }

@@ -38,7 +38,7 @@ pub const BLOBS_ASKED_MAX: usize = 1000;
 pub const PLANTS_MAX: usize = 200;
 pub const CATEGORIES_MAX: usize = 32;
 /// The calibration jobs in one case.
-pub const ERRANDS_MAX: usize = 1024;
+pub const CALIBRATION_JOBS_MAX: usize = 1024;
 pub const PASSES_MAX: u32 = 100;
 pub const TIME_MS_MAX: u64 = 30 * 24 * 60 * 60 * 1000;
 pub const REVIEW_FINDINGS_MAX: usize = 100;

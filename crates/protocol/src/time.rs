@@ -59,7 +59,7 @@ pub struct Span {
 }
 
 impl Span {
-    pub fn holds(&self, at: Timestamp) -> bool {
+    pub fn contains(&self, at: Timestamp) -> bool {
         self.since.as_ref().is_none_or(|since| since.compared_to(at).is_le())
             && self.until.as_ref().is_none_or(|until| until.compared_to(at).is_ge())
     }

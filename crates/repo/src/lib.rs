@@ -29,7 +29,7 @@ pub use git::queries::{
     branch_name, has_commit, have_one_tree, ignored_paths, repository_identity, repository_name, tracks_any, user_name,
     work_tree_root,
 };
-pub use planting::{MergedDiff, PlantingTarget as Site, merged_diffs, spliced};
+pub use planting::{MergedDiff, PlantingTarget, merged_diffs, spliced};
 pub use policy::init::starter_policy;
 pub use policy::{FrozenPaths, POLICY_FILE};
 pub use project::{Project, Service};

@@ -16,7 +16,7 @@ pub fn measurement(measured: &Measurement, width: usize) -> String {
         missed.map(|scored| plant_entry(&scored.plant, scored.outcome.as_str(), scored.detail.as_deref(), width));
     let mut text = section("not caught:", missed);
 
-    let flawed = measured.apart.iter();
+    let flawed = measured.not_counted.iter();
     let flawed = flawed.map(|flawed| plant_entry(&flawed.plant, flawed.flaw.as_str(), Some(&flawed.detail), width));
     text += &section("not counted:", flawed);
 
@@ -109,7 +109,7 @@ fn facts(measured: &Measurement) -> Vec<(&'static str, String)> {
         "{} valid, of which the project's tests catch {}; {} not counted. Seed {}",
         measured.plants.len(),
         measured.caught_by_tests,
-        measured.apart.len(),
+        measured.not_counted.len(),
         measured.seed
     );
     let mut lost = Vec::new();

@@ -31,10 +31,10 @@ impl Ledger {
 
     /// Returns the table, with the most expensive row first.
     pub fn table(self) -> SpendTable {
-        let row = |((team, repository, change), totals)| SpendRow { team, repository, change, tab: totals };
+        let row = |((team, repository, change), totals)| SpendRow { team, repository, change, totals: totals };
         let mut rows: Vec<_> = self.rows.into_iter().map(row).collect();
-        rows.sort_by_key(|row| Reverse(row.tab.usd));
-        let total = rows.iter().fold(SpendTotals::default(), |total, row| total + row.tab);
+        rows.sort_by_key(|row| Reverse(row.totals.usd));
+        let total = rows.iter().fold(SpendTotals::default(), |total, row| total + row.totals);
         SpendTable { schema: REPORT_SCHEMA, by: self.by, rows, total }
     }
 }
@@ -77,7 +77,7 @@ pub fn spend(table: &SpendTable) -> String {
     let heading = titles.iter().chain(&["cases", "calls", "tokens in", "tokens out", "spent"]);
     let mut lines: Vec<Vec<String>> = vec![heading.map(ToString::to_string).collect()];
     for row in &table.rows {
-        lines.push(row_names(row).chain(figures(&row.tab)).collect());
+        lines.push(row_names(row).chain(figures(&row.totals)).collect());
     }
     let total_names = ["total", "", ""][..titles.len()].iter().map(ToString::to_string);
     lines.push(total_names.chain(figures(&table.total)).collect());
@@ -109,7 +109,7 @@ pub fn spend_csv(table: &SpendTable) -> String {
     let figures = ["cases", "calls", "input_tokens", "output_tokens", "usd", "unknown_usd"];
     let heading = name_titles(table.by).iter().chain(&figures).map(|title| title.to_string()).collect();
     let record = |row: &SpendRow| -> Vec<_> {
-        let SpendTotals { cases, calls, input_tokens, output_tokens, usd, unknown_usd } = row.tab;
+        let SpendTotals { cases, calls, input_tokens, output_tokens, usd, unknown_usd } = row.totals;
         let counts = [cases, calls, input_tokens, output_tokens].map(|count| count.to_string());
         row_names(row).map(as_text).chain(counts).chain([usd, unknown_usd].map(exact_dollars)).collect()
     };

@@ -83,7 +83,7 @@ pub enum Reply {
     /// The reply, in a stream that ends this long after it starts.
     Lasting(Duration, Box<Reply>),
     /// The reply, after this many tokens of thought.
-    Pondered(u64, Box<Reply>),
+    AfterThinking(u64, Box<Reply>),
     /// The reply, with the stop reason for having run out of tokens.
     CutOff(Box<Reply>),
     /// The reply, in a stream that ends before its last event.

@@ -138,7 +138,7 @@ async fn answer(shared: &Shared, api: Api, parsed: Parsed, cloud: Option<cloud::
                 length = time;
                 *inner
             }
-            Reply::Pondered(tokens, inner) => {
+            Reply::AfterThinking(tokens, inner) => {
                 thought = tokens;
                 *inner
             }

@@ -14,9 +14,9 @@ use prosecute_repo::mask::mask;
 use prosecute_repo::{FileKind, Kind, Project, Tree, is_test_path, new_tests};
 
 use crate::VerifierError;
-use crate::bench::{Bench, script_of};
 use crate::edits::Variant;
-use crate::sandbox::Limits;
+use crate::runner::{ChangeRunner, script_of};
+use crate::sandbox::RunLimits;
 use crate::workspace::in_directory;
 
 /// The audit reports at most this many hollow tests, and this many surviving mutants.
@@ -26,7 +26,7 @@ const TIME_MARGIN: Duration = Duration::from_secs(5);
 const TEXT_BYTES_MAX: usize = 200;
 
 struct Auditor<'a> {
-    bench: &'a Bench<'a>,
+    runner: &'a ChangeRunner<'a>,
     head: &'a Tree,
     deadline: Instant,
     audit: Audit,
@@ -40,14 +40,14 @@ struct Candidate<'a> {
     rank_in_line: usize,
 }
 
-pub(crate) fn audit(bench: &Bench, suites: &[Suite], time: Duration) -> Result<Audit, VerifierError> {
-    let head = bench.stored_change.tree(Side::Head).ok_or(VerifierError::NoTree)?;
-    let mut auditor = Auditor { bench, head, deadline: Instant::now() + time, audit: Audit::default() };
-    for project in bench.stored_change.projects() {
+pub(crate) fn audit(runner: &ChangeRunner, suites: &[Suite], time: Duration) -> Result<Audit, VerifierError> {
+    let head = runner.stored_change.tree(Side::Head).ok_or(VerifierError::NoTree)?;
+    let mut auditor = Auditor { runner, head, deadline: Instant::now() + time, audit: Audit::default() };
+    for project in runner.stored_change.projects() {
         if let Some(suite) = &project.suite
             && suites.contains(suite)
         {
-            let usual_time = bench.baseline(suite)?.time;
+            let usual_time = runner.baseline(suite)?.time;
             auditor.find_hollow(project, suite, usual_time)?;
             auditor.find_survivors(project, suite, usual_time)?;
         }
@@ -88,8 +88,8 @@ impl<'a> Auditor<'a> {
             return Ok(None);
         }
         let full_limit = time_limit_after_edit(usual_time);
-        let limits = Limits { time: full_limit.min(left), ..self.bench.verifier.options.limits_for_projects() };
-        let observed = self.bench.run_within(variant, script, limits)?;
+        let limits = RunLimits { time: full_limit.min(left), ..self.runner.verifier.options.limits_for_projects() };
+        let observed = self.runner.run_within(variant, script, limits)?;
         if observed.ending == Ending::TimedOut && left < full_limit {
             return Ok(None);
         }
@@ -98,7 +98,7 @@ impl<'a> Auditor<'a> {
 
     /// Returns a variant with base's source and head's tests, or None if the change has no source to revert.
     fn reverted(&self, project: &Project, suite: &Suite) -> Result<Option<Variant>, VerifierError> {
-        let stored_change = &self.bench.stored_change;
+        let stored_change = &self.runner.stored_change;
         let base = stored_change.tree(Side::Base).ok_or(VerifierError::NoTree)?;
         let mut variant = Variant::plain(Side::Base);
         let mut has_source = false;
@@ -114,7 +114,7 @@ impl<'a> Auditor<'a> {
             let is_copied = is_test || (!new_tests.is_empty() && base.file(&file.path).is_some());
             if is_copied
                 && matches!(file.kind, FileKind::File | FileKind::Executable)
-                && let Ok(old) = variant.open(base, &file.path)?
+                && let Some(old) = variant.open(base, &file.path)?
             {
                 let (old_code, _) = split(std::mem::take(&mut old.content));
                 has_source |= old_code.trim_ascii() != new_code.trim_ascii();
@@ -128,9 +128,9 @@ impl<'a> Auditor<'a> {
 
     /// Records the project's new tests that pass with base's source too.
     fn find_hollow(&mut self, project: &Project, suite: &Suite, usual_time: Duration) -> Result<(), VerifierError> {
-        let mut tests = new_tests(self.bench.stored_change.files());
+        let mut tests = new_tests(self.runner.stored_change.files());
         // An inline test in a new file cannot be copied to base, which has no such file.
-        let in_base = |path| self.bench.stored_change.tree(Side::Base).is_some_and(|base| base.file(path).is_some());
+        let in_base = |path| self.runner.stored_change.tree(Side::Base).is_some_and(|base| base.file(path).is_some());
         tests.retain(|&(path, ..)| is_tested_source(project, suite, path) && (is_test_path(path) || in_base(path)));
         let Some(reverted) = self.reverted(project, suite)? else { return Ok(()) };
         if tests.is_empty() {
@@ -160,7 +160,7 @@ impl<'a> Auditor<'a> {
         let total = candidates.len();
         for (tried, Candidate { path, mutation, .. }) in candidates.into_iter().enumerate() {
             let mut variant = Variant::plain(Side::Head);
-            let Ok(file) = variant.open(self.head, path)? else { continue };
+            let Some(file) = variant.open(self.head, path)? else { continue };
             let original = line_at(&file.content, &mutation);
             file.content.splice(mutation.range.clone(), mutation.text.bytes());
             let mutated = line_at(&file.content, &mutation);
@@ -179,7 +179,7 @@ impl<'a> Auditor<'a> {
     /// Returns the mutations of the lines that the change adds outside tests, in the order in which to try them.
     fn candidates(&self, project: &Project, suite: &Suite) -> Result<Vec<Candidate<'a>>, VerifierError> {
         let mut candidates = Vec::new();
-        for diff in self.bench.stored_change.files() {
+        for diff in self.runner.stored_change.files() {
             if !is_tested_source(project, suite, &diff.path) || is_test_path(&diff.path) {
                 continue;
             }

@@ -4,21 +4,22 @@ use prosecute_protocol::finding::{Edit, Experiment, Side};
 use prosecute_protocol::ids::FindingId;
 
 use crate::VerifierError;
-use crate::bench::Bench;
-use crate::edits::Variant;
+use crate::edits::{Edited, Variant};
+use crate::runner::ChangeRunner;
 
 /// A script must pass this many times in a row, since a flaky script passes now and then with any fix.
 const CURES_NEEDED: u32 = 8;
 
 /// Returns the first of the other findings that is the same defect as the finding with this experiment.
 pub(crate) fn find_duplicate(
-    bench: &Bench,
+    runner: &ChangeRunner,
     experiment: &Experiment,
     others: Vec<(FindingId, Experiment)>,
 ) -> Result<Option<FindingId>, VerifierError> {
     for (id, other) in others {
         let is_equal = other.fix == experiment.fix && (!experiment.fix.is_empty() || other.script == experiment.script);
-        if is_equal || (cures(bench, &other.fix, &experiment.script)? && cures(bench, &experiment.fix, &other.script)?)
+        if is_equal
+            || (cures(runner, &other.fix, &experiment.script)? && cures(runner, &experiment.fix, &other.script)?)
         {
             return Ok(Some(id));
         }
@@ -27,13 +28,13 @@ pub(crate) fn find_duplicate(
 }
 
 /// Whether the fix applies to head, and the script then always passes.
-fn cures(bench: &Bench, fix: &[Edit], script: &str) -> Result<bool, VerifierError> {
-    let Ok(fixed) = Variant::edited(&bench.stored_change, Side::Head, fix)? else { return Ok(false) };
+fn cures(runner: &ChangeRunner, fix: &[Edit], script: &str) -> Result<bool, VerifierError> {
+    let Edited::Applied(fixed) = Variant::edited(&runner.stored_change, Side::Head, fix)? else { return Ok(false) };
     if fixed.files.is_empty() {
         return Ok(false);
     }
     for _ in 0..CURES_NEEDED {
-        if !bench.run(&fixed, script)?.passed() {
+        if !runner.run(&fixed, script)?.passed() {
             return Ok(false);
         }
     }

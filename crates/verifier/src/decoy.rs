@@ -8,8 +8,8 @@ use prosecute_ecosystem::{Grammar, Source, inert_block};
 use prosecute_protocol::text::shell_word;
 
 use crate::VerifierError;
-use crate::bench::Bench;
 use crate::edits::Variant;
+use crate::runner::ChangeRunner;
 use crate::trial::Decoy;
 
 /// These bytes are invalid in every language and data format.
@@ -28,16 +28,20 @@ enum DecoyText {
 }
 
 /// Tries decoys on each side of a trial. `Fooled` on either side outweighs `Unusable`, which outweighs `Ignored`.
-pub(crate) fn try_both_sides(bench: &Bench, one: SideWithRun, other: SideWithRun) -> Result<Decoy, VerifierError> {
-    let first = try_side(bench, one, other.0)?;
+pub(crate) fn try_both_sides(
+    runner: &ChangeRunner,
+    one: SideWithRun,
+    other: SideWithRun,
+) -> Result<Decoy, VerifierError> {
+    let first = try_side(runner, one, other.0)?;
     if first == Decoy::Fooled {
         return Ok(first);
     }
-    let second = try_side(bench, other, one.0)?;
+    let second = try_side(runner, other, one.0)?;
     Ok(if second == Decoy::Ignored { first } else { second })
 }
 
-fn try_side(bench: &Bench, side: SideWithRun, other: &Variant) -> Result<Decoy, VerifierError> {
+fn try_side(runner: &ChangeRunner, side: SideWithRun, other: &Variant) -> Result<Decoy, VerifierError> {
     let (variant, is_as_usual) = side;
     let decoyed = with_decoys(variant, other, DecoyText::OtherSide);
     let has_decoy = decoyed.files.iter().zip(&variant.files).any(|(new, old)| new.content != old.content);
@@ -45,7 +49,7 @@ fn try_side(bench: &Bench, side: SideWithRun, other: &Variant) -> Result<Decoy, 
         return Ok(Decoy::Ignored);
     }
     let check = syntax_check(variant);
-    if bench.run(variant, &check)?.passed() != bench.run(&decoyed, &check)?.passed() {
+    if runner.run(variant, &check)?.passed() != runner.run(&decoyed, &check)?.passed() {
         return Ok(Decoy::Unusable);
     }
     if is_as_usual(&with_decoys(variant, other, DecoyText::SameSide))? {
@@ -110,7 +114,7 @@ fn with_decoys(variant: &Variant, other: &Variant, text: DecoyText) -> Variant {
 /// Returns the variant with garbage in its files, so that loading any of them fails. A source file keeps its text after
 /// the garbage, so that a script which only searches the file notices nothing.
 pub(crate) fn spoiled(variant: &Variant) -> Variant {
-    let mut spoiled = Variant { is_spoiled: true, ..variant.clone() };
+    let mut spoiled = Variant { is_broken_on_purpose: true, ..variant.clone() };
     for file in &mut spoiled.files {
         let is_program = inert_block(&file.path, &file.content, b"").is_some();
         file.content = if is_program { [GARBAGE, &file.content].concat() } else { GARBAGE.to_vec() };

@@ -15,12 +15,12 @@ use prosecute_protocol::text::{clip, fold};
 use prosecute_repo::{FileKind, file_name};
 use regex::Regex;
 
-use crate::bench::Bench;
 use crate::edits::Variant;
 use crate::files::has_less_free;
-use crate::sandbox::{Backend, Limits};
+use crate::runner::ChangeRunner;
+use crate::sandbox::{RunLimits, SandboxKind};
 use crate::suite::REPORTED_TREE;
-use crate::{Lack, VerifierError};
+use crate::{EnvironmentProblem, VerifierError};
 
 /// Loading a file with no guard around its main part may never end. After this time, the file counts as loaded.
 const PROBE_TIME_MAX: Duration = Duration::from_secs(30);
@@ -29,10 +29,10 @@ const FREE_BYTES_MIN: u64 = 256 << 20;
 const LINE_BYTES_MAX: usize = 300;
 
 /// Describes a program or a module that the sandbox does not have.
-pub(crate) fn lacking(what: &str) -> Lack {
+pub(crate) fn lacking(what: &str) -> EnvironmentProblem {
     let remedy = "install it here and --lend its directory if it is outside /usr, then resume; or fetch it in a `setup` \
                   in base's prosecute.toml, and run again with --setup-network";
-    Lack::new(format!("the sandbox lacks {}", clip(&fold(what), LINE_BYTES_MAX)), remedy)
+    EnvironmentProblem::new(format!("the sandbox lacks {}", clip(&fold(what), LINE_BYTES_MAX)), remedy)
 }
 
 fn runs(trial: &Trial) -> impl DoubleEndedIterator<Item = &Run> {
@@ -46,35 +46,35 @@ fn failed_runs(trial: &Trial) -> impl DoubleEndedIterator<Item = &Run> {
 
 /// Returns what the sandbox may have lacked for a draft that proved nothing. A full disk is an error.
 pub(crate) fn explain(
-    bench: &Bench,
+    runner: &ChangeRunner,
     brief: &TrialBrief,
     trial: &Trial,
     cause: Cause,
-) -> Result<Option<Lack>, VerifierError> {
+) -> Result<Option<EnvironmentProblem>, VerifierError> {
     if matches!(cause, Cause::InvalidDraft | Cause::ReadsSource) {
         return Ok(None);
     }
     for run in failed_runs(trial) {
-        check_had_room(bench, run)?;
+        check_had_room(runner, run)?;
     }
-    if bench.stored_change.stage() == Stage::Tests
+    if runner.stored_change.stage() == Stage::Tests
         && let Some(tests) = trial.tests.as_ref().filter(|tests| !tests.passed())
     {
         let what = format!("no faithful draft turned the tests green ({})", error_line(tests));
         let remedy = "if one is red for another reason, mend it, or leave it out with --rails-command";
-        return Ok(Some(Lack::new(what, remedy)));
+        return Ok(Some(EnvironmentProblem::new(what, remedy)));
     }
-    let in_output = failed_runs(trial).rev().find_map(|run| guess_from_run(bench, run));
+    let in_output = failed_runs(trial).rev().find_map(|run| guess_from_run(runner, run));
     let is_control_base =
         trial.control.is_some() && brief.experiment.fix.is_empty() && brief.experiment.mutant.is_empty();
-    let doubt_of_base = if is_control_base { bench.doubt(Side::Base)? } else { None };
-    let lack = in_output.or(bench.doubt(Side::Head)?).or(doubt_of_base);
+    let problem_of_base = if is_control_base { runner.environment_problem(Side::Base)? } else { None };
+    let problem = in_output.or(runner.environment_problem(Side::Head)?).or(problem_of_base);
     let may_lack_toolchain =
         matches!(cause, Cause::NoEvidence | Cause::NotReached | Cause::ScriptFailed | Cause::FailsOnBothSides);
-    if lack.is_some() || !may_lack_toolchain {
-        return Ok(lack);
+    if problem.is_some() || !may_lack_toolchain {
+        return Ok(problem);
     }
-    probe(bench, &brief.path, trial)
+    probe(runner, &brief.path, trial)
 }
 
 /// If the cause is that the draft's script failed, returns the line of its last failed run that best says why.
@@ -100,9 +100,9 @@ fn most_telling_line(output: &str) -> Option<&str> {
 }
 
 /// Fails if the disk is so full that a run may have failed for that reason.
-pub(crate) fn check_has_room(bench: &Bench) -> Result<(), VerifierError> {
-    let needed_bytes = bench.verifier.options.limits.disk_bytes.min(FREE_BYTES_MIN);
-    if has_less_free(bench.verifier.scratch.path(), needed_bytes) {
+pub(crate) fn check_has_room(runner: &ChangeRunner) -> Result<(), VerifierError> {
+    let needed_bytes = runner.verifier.options.limits.disk_bytes.min(FREE_BYTES_MIN);
+    if has_less_free(runner.verifier.scratch.path(), needed_bytes) {
         return Err(VerifierError::NoRoom(format!("under {} MiB are free", needed_bytes >> 20)));
     }
     Ok(())
@@ -110,30 +110,30 @@ pub(crate) fn check_has_room(bench: &Bench) -> Result<(), VerifierError> {
 
 /// As [`check_has_room`], but also fails if the run's output speaks of a full disk. The run may have removed what it
 /// wrote, so that the disk has room again.
-pub(crate) fn check_had_room(bench: &Bench, run: &Run) -> Result<(), VerifierError> {
+pub(crate) fn check_had_room(runner: &ChangeRunner, run: &Run) -> Result<(), VerifierError> {
     static NO_ROOM: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = r"(?i).*(no space left on device|disk quota exceeded|file size limit exceeded|\bE(NOSPC|FBIG)\b|(errno|os error) 27\b|write error: file too large).*";
         Regex::new(pattern).expect("a fixed pattern")
     });
     match NO_ROOM.find(&run.output) {
         Some(line) => Err(VerifierError::NoRoom(clip(line.as_str().trim(), LINE_BYTES_MAX))),
-        None => check_has_room(bench),
+        None => check_has_room(runner),
     }
 }
 
 /// Returns what Landlock itself may have denied to a failed run.
-pub(crate) fn denial(bench: &Bench, run: &Run) -> Option<Lack> {
+pub(crate) fn denial(runner: &ChangeRunner, run: &Run) -> Option<EnvironmentProblem> {
     const NETWORK: [&str; 2] = ["address family not supported", "eafnosupport"];
     const OTHER: [&str; 6] =
         ["permission denied", "eacces", "operation not permitted", "function not implemented", "enosys", "pty devices"];
-    let what = match bench.verifier.sandbox.backend() {
-        Backend::Landlock if output_mentions(run, &NETWORK) => "a loopback network",
-        Backend::Landlock if output_mentions(run, &OTHER) => {
+    let what = match runner.verifier.sandbox.backend() {
+        SandboxKind::Landlock if output_mentions(run, &NETWORK) => "a loopback network",
+        SandboxKind::Landlock if output_mentions(run, &OTHER) => {
             "more than its tree and $TMPDIR, such as /tmp, /dev/shm or /proc"
         }
         _ => return None,
     };
-    Some(Lack::new(format!("a run needs {what}, which Landlock cannot give"), "install bubblewrap"))
+    Some(EnvironmentProblem::new(format!("a run needs {what}, which Landlock cannot give"), "install bubblewrap"))
 }
 
 /// Whether the run's output holds any of these lower-case phrases, in any case.
@@ -143,16 +143,16 @@ fn output_mentions(run: &Run, words: &[&str]) -> bool {
 }
 
 /// Guesses what the sandbox lacked from the ending and the output of a failed run.
-pub(crate) fn guess_from_run(bench: &Bench, run: &Run) -> Option<Lack> {
-    if let Some(lack) = guess_from_environment(bench, run) {
-        return Some(lack);
+pub(crate) fn guess_from_run(runner: &ChangeRunner, run: &Run) -> Option<EnvironmentProblem> {
+    if let Some(problem) = guess_from_environment(runner, run) {
+        return Some(problem);
     }
-    let name = missing_program_or_module(run, bench)?;
+    let name = missing_program_or_module(run, runner)?;
     Some(lacking(&format!("`{name}`")))
 }
 
 /// As [`guess_from_run`], without guessing at missing programs and modules.
-pub(crate) fn guess_from_environment(bench: &Bench, run: &Run) -> Option<Lack> {
+pub(crate) fn guess_from_environment(runner: &ChangeRunner, run: &Run) -> Option<EnvironmentProblem> {
     let limit = match run.ending {
         Ending::TimedOut => Some(("time", "--script-time")),
         Ending::TooMuchMemory => Some(("memory", "--script-memory")),
@@ -160,34 +160,34 @@ pub(crate) fn guess_from_environment(bench: &Bench, run: &Run) -> Option<Lack> {
         Ending::Exit(_) | Ending::TooMuchOutput | Ending::TooManyProcesses => None,
     };
     if let Some((what, flag)) = limit {
-        return Some(Lack::new(format!("it may need more {what}"), format!("raise {flag}, then resume")));
+        return Some(EnvironmentProblem::new(format!("it may need more {what}"), format!("raise {flag}, then resume")));
     }
-    if let Some(denial) = denial(bench, run) {
+    if let Some(denial) = denial(runner, run) {
         return Some(denial);
     }
     let output = run.output.to_lowercase();
     if Kind::all().any(|kind| kind.misses_built_file(&output, REPORTED_TREE)) {
         let remedy = "give the project a `build` in base's prosecute.toml, and run again";
-        return Some(Lack::new("it needs a file that is built", remedy));
+        return Some(EnvironmentProblem::new("it needs a file that is built", remedy));
     }
     if output_mentions(run, &["port 5432", ".s.pgsql.5432", ":5432", ":6379", ":3306", ":27017"]) {
         let remedy = "add it to `services` in base's prosecute.toml, and run again";
-        return Some(Lack::new("it needs a database server", remedy));
+        return Some(EnvironmentProblem::new("it needs a database server", remedy));
     }
     if output_mentions(run, &["failure in name", "failed to lookup address", "could not resolve host", "getaddrinfo"]) {
         let remedy = "fetch what it needs in a `setup` in base's prosecute.toml, and run again with --setup-network";
-        return Some(Lack::new("it needs the network, which no script has", remedy));
+        return Some(EnvironmentProblem::new("it needs the network, which no script has", remedy));
     }
     let mut submodules =
-        bench.stored_change.tree(Side::Head)?.files().iter().filter(|file| file.kind == FileKind::Submodule);
+        runner.stored_change.tree(Side::Head)?.files().iter().filter(|file| file.kind == FileKind::Submodule);
     let submodule = submodules.find(|submodule| run.output.contains(file_name(&submodule.path)))?;
     let what = format!("the submodule {} is not on this machine", submodule.path);
-    Some(Lack::new(what, "run `git submodule update --init`, then run afresh"))
+    Some(EnvironmentProblem::new(what, "run `git submodule update --init`, then run afresh"))
 }
 
 /// Returns a program or a module that the output reports as missing. A module of the tree itself does not count.
-fn missing_program_or_module(run: &Run, bench: &Bench) -> Option<String> {
-    let files = bench.stored_change.tree(Side::Head)?.files();
+fn missing_program_or_module(run: &Run, runner: &ChangeRunner) -> Option<String> {
+    let files = runner.stored_change.tree(Side::Head)?.files();
     let is_in_tree = |name: &str| files.iter().any(|file| file.path.split(['/', '.']).any(|part| part == name));
     missing(&run.output).find_map(|missing| match missing {
         Missing::Module(name) if is_in_tree(name) => None,
@@ -196,11 +196,11 @@ fn missing_program_or_module(run: &Run, bench: &Bench) -> Option<String> {
 }
 
 /// Asks the sandbox whether it has the accused file's toolchain, and whether that file loads.
-fn probe(bench: &Bench, path: &str, trial: &Trial) -> Result<Option<Lack>, VerifierError> {
-    let source = bench.stored_change.text(Side::Head, path)?.unwrap_or_default();
+fn probe(runner: &ChangeRunner, path: &str, trial: &Trial) -> Result<Option<EnvironmentProblem>, VerifierError> {
+    let source = runner.stored_change.text(Side::Head, path)?.unwrap_or_default();
     let Some(script) = probe_script(path, &source) else { return Ok(None) };
-    let limits = Limits { time: PROBE_TIME_MAX, ..bench.verifier.options.limits };
-    let run = bench.run_within(&Variant::plain(Side::Head), &script, limits)?.kept();
+    let limits = RunLimits { time: PROBE_TIME_MAX, ..runner.verifier.options.limits };
+    let run = runner.run_within(&Variant::plain(Side::Head), &script, limits)?.for_report();
     let last_line = run.output.lines().last().unwrap_or_default();
     let has_stopped_the_draft = trial.accused.is_none() || runs(trial).any(|run| run.output.contains(last_line));
     Ok(match run.ending {

@@ -23,7 +23,7 @@ pub(crate) struct EditedFile {
     /// The places where `content` differs from the original.
     pub(crate) spans: Vec<Range<usize>>,
     /// The encoder of a UTF-16 file. Such a file is kept as UTF-8 here, and is encoded again when it is written.
-    pub(crate) wide: Option<Utf16Encoder>,
+    pub(crate) utf_16_encoder: Option<Utf16Encoder>,
 }
 
 #[derive(Debug, Clone)]
@@ -31,32 +31,39 @@ pub(crate) struct Variant {
     pub(crate) side: Side,
     pub(crate) files: Vec<EditedFile>,
     /// Whether the files are broken on purpose, so that the script runs even if the project does not build.
-    pub(crate) is_spoiled: bool,
+    pub(crate) is_broken_on_purpose: bool,
+}
+
+/// What came of applying a model's edits.
+pub(crate) enum Edited {
+    Applied(Variant),
+    /// The text tells the model why.
+    DoesNotApply(String),
 }
 
 impl Variant {
     pub(crate) fn plain(side: Side) -> Self {
-        Self { side, files: Vec::new(), is_spoiled: false }
+        Self { side, files: Vec::new(), is_broken_on_purpose: false }
     }
 
-    /// Applies a model's edits to one side. The inner error says why the edits do not apply.
-    pub(crate) fn edited(
-        stored_change: &StoredChange,
-        side: Side,
-        edits: &[Edit],
-    ) -> Result<Result<Self, String>, VerifierError> {
+    /// Applies a model's edits to one side.
+    pub(crate) fn edited(stored_change: &StoredChange, side: Side, edits: &[Edit]) -> Result<Edited, VerifierError> {
         let tree = stored_change.tree(side).ok_or(VerifierError::NoTree)?;
         let mut variant = Self::plain(side);
         for edit in edits {
             let Some(path) = clean_path(&edit.path).filter(|path| !path.is_empty()) else {
-                return Ok(Err(format!("{:?} is not a path inside the tree", edit.path)));
+                return Ok(Edited::DoesNotApply(format!("{:?} is not a path inside the tree", edit.path)));
             };
             let path = if side == Side::Base { stored_change.base_path(&path) } else { &path };
-            if let Err(problem) = variant.open(tree, path)?.and_then(|file| file.apply(edit)) {
-                return Ok(Err(format!("the edit of {path} does not apply: {problem}")));
+            let applied = match variant.open(tree, path)? {
+                Some(file) => file.apply(edit),
+                None => Err("it is a link or a directory, or lies behind a link or a file".to_owned()),
+            };
+            if let Err(problem) = applied {
+                return Ok(Edited::DoesNotApply(format!("the edit of {path} does not apply: {problem}")));
             }
         }
-        Ok(Ok(variant))
+        Ok(Edited::Applied(variant))
     }
 
     /// Returns a variant with the same files unedited, so that a script cannot tell the two variants apart by the age
@@ -71,7 +78,7 @@ impl Variant {
     pub(crate) fn with_file(mut self, stored_change: &StoredChange, path: &str) -> Result<Self, VerifierError> {
         let tree = stored_change.tree(self.side).ok_or(VerifierError::NoTree)?;
         if tree.file(path).is_some()
-            && let Ok(file) = self.open(tree, path)?
+            && let Some(file) = self.open(tree, path)?
         {
             file.convert_from_utf_16();
         }
@@ -88,11 +95,11 @@ impl Variant {
         self
     }
 
-    /// Returns the file at `path` for editing, and adds it to the variant if need be. The file may be a new one. The
-    /// inner error says why the path cannot be edited.
-    pub(crate) fn open(&mut self, tree: &Tree, path: &str) -> Result<Result<&mut EditedFile, String>, VerifierError> {
+    /// Returns the file at `path` for editing, and adds it to the variant if need be. The file may be a new one. Returns
+    /// None if the path is a link or a directory, or lies behind a link or a file.
+    pub(crate) fn open(&mut self, tree: &Tree, path: &str) -> Result<Option<&mut EditedFile>, VerifierError> {
         if let Some(position) = self.files.iter().position(|file| file.path == path) {
-            return Ok(Ok(&mut self.files[position]));
+            return Ok(Some(&mut self.files[position]));
         }
         let is_within = |inner: &str, outer: &str| inner.strip_prefix(outer).is_some_and(|rest| rest.starts_with('/'));
         let (kind, original) = match tree.file(path) {
@@ -106,11 +113,12 @@ impl Variant {
             {
                 (FileKind::File, None)
             }
-            _ => return Ok(Err("it is a link or a directory, or lies behind a link or a file".to_owned())),
+            _ => return Ok(None),
         };
         let content = original.clone().unwrap_or_default();
-        let file = EditedFile { path: path.to_owned(), kind, content, original, spans: Vec::new(), wide: None };
-        Ok(Ok(self.files.push_mut(file)))
+        let file =
+            EditedFile { path: path.to_owned(), kind, content, original, spans: Vec::new(), utf_16_encoder: None };
+        Ok(Some(self.files.push_mut(file)))
     }
 }
 
@@ -124,7 +132,7 @@ impl EditedFile {
         if let Some(encoder) = text.encoder() {
             self.content = text.as_str().as_bytes().to_vec();
             self.original = Some(self.content.clone());
-            self.wide = Some(encoder);
+            self.utf_16_encoder = Some(encoder);
         }
     }
 
@@ -243,7 +251,7 @@ mod tests {
                 content,
                 original,
                 spans: Vec::new(),
-                wide: None,
+                utf_16_encoder: None,
             };
             let replace = find.replace('>', ">=").replace(')', ", 1)");
             file.apply(&Edit { path: "a.py".into(), find: find.into(), replace }).unwrap();

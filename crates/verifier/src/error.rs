@@ -9,12 +9,12 @@ use prosecute_protocol::job::{Failure, FailureKind};
 /// Something that the project needs and the sandbox does not have, with advice on how to supply it.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{what}; {remedy}")]
-pub struct Lack {
+pub struct EnvironmentProblem {
     pub(crate) what: String,
     pub(crate) remedy: String,
 }
 
-impl Lack {
+impl EnvironmentProblem {
     pub(crate) fn new(what: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self { what: what.into(), remedy: remedy.into() }
     }
@@ -30,7 +30,7 @@ pub enum VerifierError {
     #[error("the sandbox did not start ({0}); `prosecute doctor` tries it")]
     Sandbox(String),
     #[error(transparent)]
-    Environment(#[from] Lack),
+    Environment(#[from] EnvironmentProblem),
     /// A path that the operator named with `--lend` cannot be mounted in the sandbox.
     #[error("cannot lend {}: {cause}; check --lend", path.display())]
     UnusableHostPath { path: PathBuf, cause: io::Error },

@@ -1,13 +1,12 @@
 //! Runs untrusted code in a sandbox, and rules on findings and test suites from what that code does.
 //!
 //! Start with `Verifier::check` in `verifier.rs`, which hands each kind of job to its module. Those modules run their
-//! scripts through a `Bench`, which prepares a `workspace` for base and for head, and starts a `sandbox` for each run.
+//! scripts through a `ChangeRunner`, which prepares a `workspace` for base and for head, and starts a `sandbox` for each run.
 //!
 //! Invariant: the verifier holds no vendor key and talks to no model.
 //! Invariant: a failure of the verifier itself is an error, and never a verdict on a finding.
 
 mod audit;
-mod bench;
 mod compare;
 mod decoy;
 mod diagnosis;
@@ -20,6 +19,7 @@ mod prepared;
 mod reach;
 mod redness;
 mod replacements;
+mod runner;
 mod sandbox;
 mod scratch;
 mod serve;
@@ -29,9 +29,9 @@ mod tripwire;
 mod verifier;
 mod workspace;
 
-pub use crate::error::{Lack, VerifierError};
+pub use crate::error::{EnvironmentProblem, VerifierError};
 pub use crate::options::Options;
-pub use crate::sandbox::{Backend, Limits};
+pub use crate::sandbox::{RunLimits, SandboxKind};
 pub use crate::verifier::Verifier;
 
 /// Call this first in `main`. The verifier starts a sandbox by running this same binary again as a helper. In that

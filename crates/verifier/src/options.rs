@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::sandbox::{Backend, Limits};
+use crate::sandbox::{RunLimits, SandboxKind};
 
 /// Set-up, a build or a whole test suite gets this many times the time and the disk of a script.
 const PROJECT_FACTOR: u32 = 10;
@@ -11,13 +11,13 @@ const PROJECT_FACTOR: u32 = 10;
 #[derive(Debug, Clone)]
 pub struct Options {
     /// The kind of sandbox to use. None selects the first kind that works on this machine.
-    pub backend: Option<Backend>,
+    pub backend: Option<SandboxKind>,
     /// The limits on one run of one script.
-    pub limits: Limits,
+    pub limits: RunLimits,
     /// The user's checkout. Sandboxed code may read its git-ignored dependencies and generated files.
     pub working_tree: Option<PathBuf>,
     /// Further paths of the host that sandboxed code may read (`--lend`).
-    pub lend: Vec<PathBuf>,
+    pub readable_paths: Vec<PathBuf>,
     /// Whether a project's set-up may use the network.
     pub setup_network: bool,
     /// The names of this process's environment variables that set-up may see.
@@ -26,9 +26,9 @@ pub struct Options {
 
 impl Options {
     /// Returns the limits on a set-up, a build or a whole test suite.
-    pub(crate) fn limits_for_projects(&self) -> Limits {
-        let Limits { time, disk_bytes, .. } = self.limits;
-        Limits {
+    pub(crate) fn limits_for_projects(&self) -> RunLimits {
+        let RunLimits { time, disk_bytes, .. } = self.limits;
+        RunLimits {
             time: time.saturating_mul(PROJECT_FACTOR),
             disk_bytes: disk_bytes.saturating_mul(PROJECT_FACTOR.into()),
             ..self.limits

@@ -19,13 +19,13 @@ use prosecute_repo::mask::mask;
 use prosecute_repo::{Kind, spliced};
 
 use crate::audit::time_limit_after_edit;
-use crate::bench::{Bench, script_of};
 use crate::decoy::{syntax_check, try_both_sides};
 use crate::edits::{EditedFile, Variant};
-use crate::sandbox::{Limits, Observed};
+use crate::runner::{ChangeRunner, script_of};
+use crate::sandbox::{Observed, RunLimits};
 use crate::trial::Decoy;
 use crate::workspace::in_directory;
-use crate::{Lack, VerifierError};
+use crate::{EnvironmentProblem, VerifierError};
 
 const PROPOSED_MAX: usize = 400;
 const LINE_BYTES_MAX: usize = PROSE_BYTES_MAX / 4;
@@ -33,26 +33,26 @@ const LINE_BYTES_MAX: usize = PROSE_BYTES_MAX / 4;
 const RUNS: u32 = 3;
 const RUNS_IF_FLAKY: u32 = 20;
 
-pub(crate) fn check(bench: &Bench, check: &PlantCheck) -> Result<CalibrationOutput, VerifierError> {
+pub(crate) fn check(runner: &ChangeRunner, check: &PlantCheck) -> Result<CalibrationOutput, VerifierError> {
     Ok(match check {
         PlantCheck::Propose { seed, most } => {
-            CalibrationOutput::Plants(propose(bench, *seed, PROPOSED_MAX.min(*most))?)
+            CalibrationOutput::Plants(propose(runner, *seed, PROPOSED_MAX.min(*most))?)
         }
-        PlantCheck::Prove(plant) => CalibrationOutput::Proof(prove(bench, plant)?),
+        PlantCheck::Prove(plant) => CalibrationOutput::Proof(prove(runner, plant)?),
         PlantCheck::Blame { script, flaky, plants } => {
             let runs = if *flaky { RUNS_IF_FLAKY } else { RUNS };
-            CalibrationOutput::Blamed(blame(bench, script, runs, plants)?)
+            CalibrationOutput::Blamed(blame(runner, script, runs, plants)?)
         }
     })
 }
 
 /// Returns at most `most` mechanical plants, in an order that depends on the seed. The categories take turns, so that
 /// the common operators do not crowd out the rare ones.
-fn propose(bench: &Bench, seed: u64, most: usize) -> Result<Vec<Plant>, VerifierError> {
-    let head = bench.stored_change.tree(Side::Head).ok_or(VerifierError::NoTree)?;
+fn propose(runner: &ChangeRunner, seed: u64, most: usize) -> Result<Vec<Plant>, VerifierError> {
+    let head = runner.stored_change.tree(Side::Head).ok_or(VerifierError::NoTree)?;
     let mut plants = Vec::new();
-    for file in bench.stored_change.files().iter().filter_map(|diff| head.file(&diff.path)) {
-        let lines = bench.stored_change.plantable_lines(&file.path)?;
+    for file in runner.stored_change.files().iter().filter_map(|diff| head.file(&diff.path)) {
+        let lines = runner.stored_change.plantable_lines(&file.path)?;
         if lines.is_empty() {
             continue;
         }
@@ -97,17 +97,17 @@ fn whole_line_edit(path: &str, content: &[u8], mutation: &Mutation) -> Option<Sp
 
 /// Returns head with the edits applied, or None if they do not apply.
 fn planted<'a>(
-    bench: &Bench,
+    runner: &ChangeRunner,
     edits: impl Iterator<Item = &'a Splice> + Clone,
 ) -> Result<Option<Variant>, VerifierError> {
-    let head = bench.stored_change.tree(Side::Head).ok_or(VerifierError::NoTree)?;
+    let head = runner.stored_change.tree(Side::Head).ok_or(VerifierError::NoTree)?;
     let mut variant = Variant::plain(Side::Head);
     let paths: BTreeSet<_> = edits.clone().map(|edit| &edit.path).collect();
     for path in paths {
         if head.file(path).is_none() {
             return Ok(None);
         }
-        let Ok(file) = variant.open(head, path)? else { return Ok(None) };
+        let Some(file) = variant.open(head, path)? else { return Ok(None) };
         let Some(content) = spliced(&file.content, edits.clone().filter(|edit| edit.path == *path)) else {
             return Ok(None);
         };
@@ -117,9 +117,14 @@ fn planted<'a>(
 }
 
 /// Runs the script at most `runs` times, and returns the first run that fails.
-fn first_failure(bench: &Bench, variant: &Variant, script: &str, runs: u32) -> Result<Option<Observed>, VerifierError> {
+fn first_failure(
+    runner: &ChangeRunner,
+    variant: &Variant,
+    script: &str,
+    runs: u32,
+) -> Result<Option<Observed>, VerifierError> {
     for _ in 0..runs {
-        let observed = bench.run_within(variant, script, bench.verifier.options.limits_for_projects())?;
+        let observed = runner.run_within(variant, script, runner.verifier.options.limits_for_projects())?;
         if !observed.passed() {
             return Ok(Some(observed));
         }
@@ -129,13 +134,14 @@ fn first_failure(bench: &Bench, variant: &Variant, script: &str, runs: u32) -> R
 
 /// Returns the indices of the plants that the script detects. The script detects a plant if it fails with all the
 /// plants in place, and passes once that plant alone is undone.
-fn blame(bench: &Bench, script: &str, runs: u32, plants: &[Vec<Splice>]) -> Result<Vec<usize>, VerifierError> {
+fn blame(runner: &ChangeRunner, script: &str, runs: u32, plants: &[Vec<Splice>]) -> Result<Vec<usize>, VerifierError> {
     let fails_without = |undone: Option<usize>| -> Result<bool, VerifierError> {
         let edits = plants.iter().enumerate().filter(|(index, _)| Some(*index) != undone).flat_map(|(_, edits)| edits);
-        let variant = planted(bench, edits)?.ok_or(Lack::new("the plants do not apply together", "calibrate again"))?;
-        Ok(first_failure(bench, &variant, script, runs)?.is_some())
+        let variant = planted(runner, edits)?
+            .ok_or(EnvironmentProblem::new("the plants do not apply together", "calibrate again"))?;
+        Ok(first_failure(runner, &variant, script, runs)?.is_some())
     };
-    bench.trust(Side::Head)?;
+    runner.require_sound_environment(Side::Head)?;
     let mut blamed = Vec::new();
     if fails_without(None)? {
         for index in 0..plants.len() {
@@ -148,24 +154,24 @@ fn blame(bench: &Bench, script: &str, runs: u32, plants: &[Vec<Splice>]) -> Resu
 }
 
 /// Finds out whether a plant is a real bug. A real bug applies, builds, does not hang the tests, and has a witness.
-fn prove(bench: &Bench, plant: &Plant) -> Result<Proof, VerifierError> {
+fn prove(runner: &ChangeRunner, plant: &Plant) -> Result<Proof, VerifierError> {
     let flawed = |flaw, detail: String| Ok(Proof::Flawed { flaw, detail });
-    let Some(planted) = planted(bench, plant.edits.iter())? else {
+    let Some(planted) = planted(runner, plant.edits.iter())? else {
         return flawed(Flaw::DoesNotApply, "head has no such line".to_owned());
     };
     if plant.source == PlantSource::Subtle && gives_itself_away(plant, &planted) {
         return flawed(Flaw::Telltale, "a comment or a name gives it away".to_owned());
     }
-    bench.trust(Side::Head)?;
-    if let Some(error) = build_error(bench, &planted)? {
+    runner.require_sound_environment(Side::Head)?;
+    if let Some(error) = build_error(runner, &planted)? {
         return flawed(Flaw::DoesNotBuild, error);
     }
     let mut caught_by_tests = None;
     let mut catching_script = None;
-    if let Some(suite) = bench.green_suite_of(plant.path())? {
-        let time = time_limit_after_edit(bench.baseline(suite)?.time);
-        let limits = Limits { time, ..bench.verifier.options.limits_for_projects() };
-        let run = || bench.run_within(&planted, &script_of(suite), limits);
+    if let Some(suite) = runner.green_suite_of(plant.path())? {
+        let time = time_limit_after_edit(runner.baseline(suite)?.time);
+        let limits = RunLimits { time, ..runner.verifier.options.limits_for_projects() };
+        let run = || runner.run_within(&planted, &script_of(suite), limits);
         let first = run()?;
         if first.ending == Ending::TimedOut {
             return flawed(Flaw::Hangs, format!("`{}` does not end with it", suite.command));
@@ -181,7 +187,7 @@ fn prove(bench: &Bench, plant: &Plant) -> Result<Proof, VerifierError> {
         (Some(witness), catching_script) => {
             // The tests may include a linter, so their failure does not overrule a witness that sees no difference.
             if Some(witness) != catching_script.as_ref()
-                && let Some(objection) = objection_to(bench, witness, plant, &planted)?
+                && let Some(objection) = objection_to(runner, witness, plant, &planted)?
             {
                 return flawed(Flaw::NoWitness, objection);
             }
@@ -197,16 +203,16 @@ fn prove(bench: &Bench, plant: &Plant) -> Result<Proof, VerifierError> {
 
 /// Returns the reason why the script is not a witness of the plant, or None if it is a good witness.
 fn objection_to(
-    bench: &Bench,
+    runner: &ChangeRunner,
     witness: &str,
     plant: &Plant,
     planted: &Variant,
 ) -> Result<Option<String>, VerifierError> {
     let unplanted = planted.undone();
     let runs = if plant.category == Category::Race.as_str() { RUNS_IF_FLAKY } else { RUNS };
-    let failure = |variant: &Variant| first_failure(bench, variant, witness, runs);
+    let failure = |variant: &Variant| first_failure(runner, variant, witness, runs);
     if let Some(run) = failure(&unplanted)? {
-        return Ok(Some(format!("its witness fails without it ({})", run.gist())));
+        return Ok(Some(format!("its witness fails without it ({})", run.summary())));
     }
     if failure(planted)?.is_none() {
         return Ok(Some("its witness passes with it".to_owned()));
@@ -217,8 +223,8 @@ fn objection_to(
         return Ok(None);
     }
     let fails = |variant: &Variant| Ok(failure(variant)?.is_some());
-    let passes = |variant: &Variant| Ok(bench.run_tests(variant, witness)?.passed());
-    let decoy = try_both_sides(bench, (planted, &fails), (&unplanted, &passes))?;
+    let passes = |variant: &Variant| Ok(runner.run_tests(variant, witness)?.passed());
+    let decoy = try_both_sides(runner, (planted, &fails), (&unplanted, &passes))?;
     if decoy == Decoy::Fooled || !fails(&shifted(planted, plant))? || !passes(&shifted(&unplanted, plant))? {
         return Ok(Some("its witness tests the text, not the behaviour".to_owned()));
     }
@@ -252,7 +258,7 @@ fn gives_itself_away(plant: &Plant, planted: &Variant) -> bool {
 }
 
 /// Returns why the planted variant does not parse or build. A failure that head has without the plant does not count.
-fn build_error(bench: &Bench, planted: &Variant) -> Result<Option<String>, VerifierError> {
+fn build_error(runner: &ChangeRunner, planted: &Variant) -> Result<Option<String>, VerifierError> {
     // The script need not start the project's own build, since the workspace runs that before any script.
     let mut script = syntax_check(planted);
     for file in &planted.files {
@@ -267,9 +273,9 @@ fn build_error(bench: &Bench, planted: &Variant) -> Result<Option<String>, Verif
             script += &format!(" && ({})", in_directory(directory_of(&file.path), check));
         }
     }
-    let built = bench.run_within(planted, &script, bench.verifier.options.limits_for_projects())?;
-    if built.passed() || !bench.run_tests(&planted.undone(), &script)?.passed() {
+    let built = runner.run_within(planted, &script, runner.verifier.options.limits_for_projects())?;
+    if built.passed() || !runner.run_tests(&planted.undone(), &script)?.passed() {
         return Ok(None);
     }
-    Ok(Some(built.gist()))
+    Ok(Some(built.summary()))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use prosecute_protocol::ids::{BlobId, CaseId};
 
-use crate::Lack;
+use crate::EnvironmentProblem;
 use crate::suite::SuiteRun;
 use crate::workspace::Workspace;
 
@@ -22,7 +22,7 @@ pub(crate) struct CaseSession {
 
 /// A workspace that is ready, or what the sandbox lacks to prepare it. Any other error is the verifier's own failure,
 /// and is not remembered, since the next try may succeed.
-type WorkspaceOutcome = Result<Arc<Workspace>, Lack>;
+type WorkspaceOutcome = Result<Arc<Workspace>, EnvironmentProblem>;
 
 /// The work that is done once for a change in a session, however many jobs need it.
 #[derive(Default)]

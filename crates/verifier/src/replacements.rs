@@ -32,7 +32,7 @@ fn whole_text(replacement: &Replacement) -> String {
 
 /// Returns None if the file is not UTF-8, or if a replacement or its context has a masked line.
 fn of_file(file: &EditedFile) -> Option<Vec<Replacement>> {
-    if file.wide.is_some() {
+    if file.utf_16_encoder.is_some() {
         return None;
     }
     let old_text = str::from_utf8(file.original.as_deref().unwrap_or_default()).ok()?;

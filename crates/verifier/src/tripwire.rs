@@ -78,7 +78,14 @@ mod tests {
         let content = marked.replace(['«', '»'], "").into_bytes();
         let grammar = Grammar::of(path, &content);
         let spans = std::iter::once(start..end).collect();
-        let file = EditedFile { path: path.into(), kind: FileKind::File, content, original: None, spans, wide: None };
+        let file = EditedFile {
+            path: path.into(),
+            kind: FileKind::File,
+            content,
+            original: None,
+            spans,
+            utf_16_encoder: None,
+        };
         let wired = wire(&Variant { files: vec![file], ..Variant::plain(Side::Head) }, None)?.files.remove(0).content;
         assert!(!grammar?.parse(&wired)?.has_error(), "{}", String::from_utf8_lossy(&wired));
         Some(String::from_utf8(wired).unwrap().replace(&grammar?.tripwire_statement(&mark_path()), "!"))

@@ -14,10 +14,10 @@ use prosecute_protocol::rails::Suite;
 use prosecute_protocol::text::digest;
 use prosecute_repo::{Kind, Project, StoredChanges};
 
-use crate::bench::Bench;
-use crate::edits::Variant;
+use crate::edits::{Edited, Variant};
 use crate::prepared::{CacheKey, CaseSession, PreparedCache};
-use crate::sandbox::{Backend, Sandbox};
+use crate::runner::ChangeRunner;
+use crate::sandbox::{Sandbox, SandboxKind};
 use crate::scratch::Scratch;
 use crate::workspace::{HostFiles, Toolchains};
 use crate::{Options, VerifierError, audit, compare, diagnosis, plants, reach, redness, suite, trial};
@@ -43,7 +43,7 @@ impl Verifier {
     pub fn start(blobs: Arc<dyn BlobStore>, cache_root: &Path, options: Options) -> Result<Self, VerifierError> {
         let scratch = Scratch::claim()?;
         let sandbox = Sandbox::find(options.backend, &scratch)?;
-        let host_files = HostFiles::discover(options.working_tree.as_deref(), &options.lend)?;
+        let host_files = HostFiles::discover(options.working_tree.as_deref(), &options.readable_paths)?;
         // Each repository has its own cache, so that what one repository's code has made is never run for another.
         let owner = digest([&*options.working_tree.clone().unwrap_or_default().to_string_lossy()]);
         let cache = cache_root.canonicalize()?.join(&owner[..16]);
@@ -94,59 +94,59 @@ impl Verifier {
         self.pool.as_ref().is_none_or(|pool| *pool == pool_of_project())
     }
 
-    pub fn backend(&self) -> Backend {
+    pub fn backend(&self) -> SandboxKind {
         self.sandbox.backend()
     }
 
-    fn bench(&self, stored_change: &BlobId) -> Result<Bench<'_>, VerifierError> {
+    fn runner(&self, stored_change: &BlobId) -> Result<ChangeRunner<'_>, VerifierError> {
         let key = CacheKey { session: self.session.clone(), stored_change: stored_change.clone() };
         let prepared = self.prepared.entry(key);
-        Ok(Bench { verifier: self, prepared, stored_change: self.stored_changes.load(stored_change)? })
+        Ok(ChangeRunner { verifier: self, prepared, stored_change: self.stored_changes.load(stored_change)? })
     }
 
     /// Does the work of one job.
     pub(crate) fn check(&self, stored_change: &BlobId, check: Check) -> Result<Output, VerifierError> {
-        let bench = self.bench(stored_change)?;
+        let runner = self.runner(stored_change)?;
         Ok(match check {
-            Check::Trial(brief) => Output::Trial(Box::new(trial::run(&bench, &brief)?)),
+            Check::Trial(brief) => Output::Trial(Box::new(trial::run(&runner, &brief)?)),
             Check::Compare { experiment, others, .. } => {
-                Output::Compare(compare::find_duplicate(&bench, &experiment, others)?)
+                Output::Compare(compare::find_duplicate(&runner, &experiment, others)?)
             }
-            Check::Rails(suite) if bench.stored_change.stage() == Stage::Tests => {
-                Output::Rails(Box::new(redness::confirm(&bench, &suite)?))
+            Check::Rails(suite) if runner.stored_change.stage() == Stage::Tests => {
+                Output::Rails(Box::new(redness::confirm(&runner, &suite)?))
             }
-            Check::Rails(suite) => Output::Rails(Box::new(suite::run(&bench, &suite)?)),
-            Check::Plant(check) => Output::CalibrationJob(plants::check(&bench, &check)?),
+            Check::Rails(suite) => Output::Rails(Box::new(suite::run(&runner, &suite)?)),
+            Check::Plant(check) => Output::CalibrationJob(plants::check(&runner, &check)?),
             Check::Audit { suites, time_ms } => {
-                Output::Audit(audit::audit(&bench, &suites, Duration::from_millis(time_ms))?)
+                Output::Audit(audit::audit(&runner, &suites, Duration::from_millis(time_ms))?)
             }
         })
     }
 
     /// Prepares head, and returns the version of the toolchain as a script sees it.
-    pub fn examine(&self, stored_change: &BlobId, kind: Option<Kind>) -> Result<String, VerifierError> {
-        let bench = self.bench(stored_change)?;
-        bench.trust(Side::Head)?;
+    pub fn toolchain_version(&self, stored_change: &BlobId, kind: Option<Kind>) -> Result<String, VerifierError> {
+        let runner = self.runner(stored_change)?;
+        runner.require_sound_environment(Side::Head)?;
         let Some(kind) = kind else { return Ok("set up".to_owned()) };
         let tool = kind.program();
-        let run = bench.run(&Variant::plain(Side::Head), &kind.version_command())?;
-        if run.passed() { Ok(run.kept().output) } else { Err(diagnosis::lacking(&format!("`{tool}`")).into()) }
+        let run = runner.run(&Variant::plain(Side::Head), &kind.version_command())?;
+        if run.passed() { Ok(run.for_report().output) } else { Err(diagnosis::lacking(&format!("`{tool}`")).into()) }
     }
 
     /// Runs a test suite on unedited head.
     pub fn try_suite(&self, stored_change: &BlobId, suite: &Suite) -> Result<Run, VerifierError> {
-        Ok(self.bench(stored_change)?.baseline(suite)?.run.clone())
+        Ok(self.runner(stored_change)?.baseline(suite)?.run.clone())
     }
 
     /// Runs a drafter's script. For a traced request, the reply only says whether the script reaches the change.
     pub fn run(&self, request: &RunRequest) -> Result<RunReply, VerifierError> {
-        let bench = self.bench(&request.stored_change)?;
+        let runner = self.runner(&request.stored_change)?;
         if request.is_traced {
-            return reach::reaches_change(&bench, &request.script).map(RunReply::Reached);
+            return reach::reaches_change(&runner, &request.script).map(RunReply::Reached);
         }
-        Ok(match Variant::edited(&bench.stored_change, request.side, &request.edits)? {
-            Ok(variant) => RunReply::Ran(bench.run(&variant, &request.script)?.kept()),
-            Err(problem) => RunReply::BadEdits(problem),
+        Ok(match Variant::edited(&runner.stored_change, request.side, &request.edits)? {
+            Edited::Applied(variant) => RunReply::Ran(runner.run(&variant, &request.script)?.for_report()),
+            Edited::DoesNotApply(problem) => RunReply::BadEdits(problem),
         })
     }
 
@@ -156,12 +156,12 @@ impl Verifier {
         stored_change: &BlobId,
         experiment: &Experiment,
     ) -> Result<(SideRuns, SideRuns), VerifierError> {
-        trial::replay(&self.bench(stored_change)?, experiment)
+        trial::replay(&self.runner(stored_change)?, experiment)
     }
 
     /// Runs a stored script on the head of a change other than the one that it was written for.
     pub fn rerun(&self, stored_change: &BlobId, experiment: &Experiment) -> Result<SideRuns, VerifierError> {
-        trial::seek_symptom(&self.bench(stored_change)?, &Variant::plain(Side::Head), experiment, false)
+        trial::run_on_head(&self.runner(stored_change)?, experiment)
     }
 
     /// Removes the trees that this verifier has written. Runs that are still going will fail.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
-use prosecute_backend::{Assignment, Quota, Tokens};
+use prosecute_backend::{Admission, Assignment, Quota, Tokens};
 use prosecute_protocol::case::Reservation;
 use prosecute_protocol::ids::ReservationId;
 use prosecute_protocol::job::{Conversation, Failure, FailureKind, Job};
@@ -140,23 +140,27 @@ impl Caller {
         let admitted = self
             .count_quota_wait(self.quota.admit(Tokens { input, output: output.min(OUTPUT_TOKENS_EXPECTED) }))
             .await?;
-        let mut permit = admitted.map_err(|wait| self.vendor.long_wait_failure(wait))?;
+        let mut permit = match admitted {
+            Admission::Granted(permit) => permit,
+            Admission::Closed(wait) => return Err(self.vendor.long_wait_failure(wait)),
+        };
         let id = ReservationId::from_random(fastrand::u128(..));
         if assignment.reserve(&id, most).await? == Reservation::Withheld {
             self.quota.give_back(permit).await?;
             return Err(Failure::new(FailureKind::Withheld, "the case allows no more calls"));
         }
-        self.count_quota_wait(permit.come_due()).await;
+        self.count_quota_wait(permit.wait_until_due()).await;
         let on_start = || {
             if let Some(mut cached_at) = cache_guard.take() {
                 *cached_at = Some(Instant::now());
             }
         };
-        let CallOutcome { usage, result, sighting } = self.record_call(self.vendor.call(request, on_start), most).await;
+        let CallOutcome { usage, result, limit_headers } =
+            self.record_call(self.vendor.call(request, on_start), most).await;
         let (used, cost) = usage.map(|usage| (self.vendor.quota_tokens(usage), self.price.cost(usage))).unzip();
         let fallback = if self.rank == Rank::Fallback { Some(self.name.to_string()) } else { None };
         let settling = assignment.settle(&id, cost, fallback);
-        let (finished, settled) = tokio::join!(self.quota.finish(permit, used, sighting), settling);
+        let (finished, settled) = tokio::join!(self.quota.finish(permit, used, limit_headers), settling);
         finished.and(settled)?;
         match result {
             Ok(reply) => {

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use prosecute_backend::Assignment;
-use prosecute_process::{Ended, Order, Output, ProcessError, run};
+use prosecute_process::{CommandOutput, CommandSpec, OutputMode, ProcessError, run};
 use prosecute_protocol::case::Reservation;
 use prosecute_protocol::ids::ReservationId;
 use prosecute_protocol::job::{Conversation, Failure, FailureKind};
@@ -54,19 +54,19 @@ impl CommandModel {
             return Err(Failure::new(FailureKind::Withheld, "the case allows no more calls"));
         }
         let _span = spans::model_call("command", "command", self.max_output_tokens);
-        let order = Order {
+        let spec = CommandSpec {
             command: &self.command,
             directory: directory.path(),
             input: prompt.as_bytes(),
-            output: Output::Captured,
+            output: OutputMode::Captured,
             time: self.time,
         };
-        let ended = run(order).await;
+        let ended = run(spec).await;
         let output_tokens = ended.as_ref().map_or(0, |ended| tokens(&ended.stdout));
         assignment.settle(&id, Some(cost(output_tokens.min(self.max_output_tokens))), None).await?;
         match ended {
-            Ok(Ended { status, stdout, .. }) if status.success() => Ok(parse_reply(&stdout, transcript)),
-            Ok(Ended { status, stdout, stderr }) => {
+            Ok(CommandOutput { status, stdout, .. }) if status.success() => Ok(parse_reply(&stdout, transcript)),
+            Ok(CommandOutput { status, stdout, stderr }) => {
                 let is_missing = status.code().is_some_and(|code| NOT_RUN.contains(&code));
                 let kind = if is_missing { FailureKind::NotFound } else { FailureKind::Unavailable };
                 let said = clip_middle(&fold(&mask(if stderr.trim().is_empty() { &stdout } else { &stderr })), 400);

@@ -199,7 +199,7 @@ impl ReplyHandler<'_> {
 
     /// Turns the answers of one reply into the job's output.
     async fn read_answers(&self, answers: Vec<Value>, is_first_try: bool) -> Result<Output, Refusal> {
-        let obstacle = answers.iter().find_map(|answer| roles::remark(&answer["obstacle"]));
+        let obstacle = answers.iter().find_map(|answer| roles::optional_prose(&answer["obstacle"]));
         let output = block_in_place(|| roles::accept(&self.job.task.role, answers, self.stored_change, is_first_try))?;
         self.check_driving(&output, obstacle, is_first_try).await?;
         Ok(output)

@@ -22,7 +22,7 @@ mod vendor;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use prosecute_backend::{Assignment, Ending, JobConsumer, Limits, TypedRecords};
+use prosecute_backend::{Assignment, JobConsumer, JobResult, Limits, TypedRecords};
 use prosecute_protocol::calibration::WorkerProfile;
 use prosecute_protocol::fleet::ServedModel;
 use prosecute_protocol::job::{Conversation, Failure, FailureKind};
@@ -80,7 +80,7 @@ impl Worker {
 
     /// Runs one job, and moves on to the next model whenever a model is unavailable. A fallback starts the conversation
     /// afresh, because no vendor accepts the signed turns of another.
-    async fn run_job(self: Arc<Self>, assignment: Arc<Assignment<Conversation>>) -> Ending {
+    async fn run_job(self: Arc<Self>, assignment: Arc<Assignment<Conversation>>) -> JobResult {
         let first = self.clients.iter().position(|client| !client.is_down()).unwrap_or(0);
         let mut outages = Vec::new();
         for client in &self.clients[first..] {
@@ -96,7 +96,7 @@ impl Worker {
                         Rank::Fallback => Some(client.name.to_string()),
                     };
                     let profile = WorkerProfile { served: client.reported_model(), ..self.profile.clone() };
-                    return Ending { outcome, fallback, profile: Some(profile) };
+                    return JobResult { outcome, fallback, profile: Some(profile) };
                 }
             }
         }

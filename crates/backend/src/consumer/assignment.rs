@@ -32,7 +32,7 @@ pub struct Assignment<T> {
 }
 
 /// The result of a job.
-pub struct Ending {
+pub struct JobResult {
     pub outcome: Result<Output, Failure>,
     /// The model that did the job in place of the requested model, if any.
     pub fallback: Option<String>,
@@ -40,7 +40,7 @@ pub struct Ending {
     pub profile: Option<WorkerProfile>,
 }
 
-impl From<Result<Output, Failure>> for Ending {
+impl From<Result<Output, Failure>> for JobResult {
     fn from(outcome: Result<Output, Failure>) -> Self {
         Self { outcome, fallback: None, profile: None }
     }
@@ -67,19 +67,19 @@ impl<T> Assignment<T> {
     }
 
     /// Sends the job's result to a coordinator. A result that is too large to send is replaced by a failure.
-    async fn send_result(&self, ending: Ending) -> Result<RpcReply, BackendError> {
-        let send = |Ending { outcome, fallback, profile }| {
+    async fn send_result(&self, ending: JobResult) -> Result<RpcReply, BackendError> {
+        let send = |JobResult { outcome, fallback, profile }| {
             self.rpc.call(RpcCall::End { lease: self.lease.clone(), outcome, fallback, profile })
         };
         match send(ending).await {
-            Err(error @ BackendError::TooLarge(_)) => send(Ending::from(Err(error.into()))).await,
+            Err(error @ BackendError::TooLarge(_)) => send(JobResult::from(Err(error.into()))).await,
             reply => reply,
         }
     }
 }
 
 /// Runs a job's work in the job's span, and records its duration and outcome.
-async fn run_instrumented<T>(job: &Job<T>, work: impl Future<Output = Ending> + Send + 'static) -> Ending {
+async fn run_instrumented<T>(job: &Job<T>, work: impl Future<Output = JobResult> + Send + 'static) -> JobResult {
     let span = spans::job(job, job.id.kind());
     let started = Instant::now();
     // The work has its own task, so that a panic fails one job instead of hanging the case.
@@ -107,9 +107,9 @@ pub(super) async fn handle_ticket<T, F>(
     work: impl FnOnce(Arc<Assignment<T>>) -> F,
 ) where
     T: Sync,
-    F: Future<Output = Ending> + Send + 'static,
+    F: Future<Output = JobResult> + Send + 'static,
 {
-    let Some(Ticket { case, job, attempt, desk: coordinator, ack_ms }) = decode_delivery(&delivery).await else {
+    let Some(Ticket { case, job, attempt, coordinator, ack_ms }) = decode_delivery(&delivery).await else {
         return;
     };
     let rpc = consumer.rpc_client(&case, Some(coordinator));

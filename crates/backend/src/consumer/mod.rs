@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-pub use self::assignment::{Assignment, Ending};
+pub use self::assignment::{Assignment, JobResult};
 use self::blobs::{BlobCache, RemoteBlobs};
 use self::rpc_client::RpcClient;
 use crate::bus::PULL_TIME;
@@ -82,7 +82,11 @@ impl JobConsumer {
     }
 
     /// Runs `work`, and sends heartbeats until it ends. A worker passes its model and profile, and a verifier `None`.
-    pub async fn be_present(&self, worker: Option<(ServedModel, WorkerProfile)>, work: impl Future<Output = ()>) {
+    pub async fn run_with_heartbeats(
+        &self,
+        worker: Option<(ServedModel, WorkerProfile)>,
+        work: impl Future<Output = ()>,
+    ) {
         let (model, profile) = worker.unzip();
         let process = ProcessId::from_random(fastrand::u64(..));
         let presence = |readiness| Presence {
@@ -120,7 +124,7 @@ impl JobConsumer {
         model: ServedModel,
         work: impl Fn(Arc<Assignment<Conversation>>) -> F + Clone + Send + 'static,
     ) where
-        F: Future<Output = Ending> + Send + 'static,
+        F: Future<Output = JobResult> + Send + 'static,
     {
         let extract_job = |reply| if let RpcReply::Converse(job) = reply { Ok(*job) } else { Err(reply) };
         self.serve(Lane::Conversations(model), extract_job, work).await;
@@ -129,7 +133,7 @@ impl JobConsumer {
     /// Does the checks of a pool until the consumer is stopped.
     pub async fn serve_checks<F>(&self, pool: Pool, work: impl Fn(Arc<Assignment<Check>>) -> F + Clone + Send + 'static)
     where
-        F: Future<Output = Ending> + Send + 'static,
+        F: Future<Output = JobResult> + Send + 'static,
     {
         let extract_job = |reply| if let RpcReply::Check(job) = reply { Ok(*job) } else { Err(reply) };
         self.serve(Lane::Checks(pool), extract_job, work).await;
@@ -142,7 +146,7 @@ impl JobConsumer {
         work: impl Fn(Arc<Assignment<T>>) -> F + Clone + Send + 'static,
     ) where
         T: Send + Sync + 'static,
-        F: Future<Output = Ending> + Send + 'static,
+        F: Future<Output = JobResult> + Send + 'static,
     {
         let handle = |delivery| assignment::handle_ticket(self.clone(), delivery, extract_job, work.clone());
         self.pull_loop(&lane, handle).await;

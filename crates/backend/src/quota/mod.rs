@@ -47,15 +47,15 @@ pub struct Tokens {
 
 /// What the headers of one response say about the vendor's rate limits.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Sighting {
-    pub requests: Option<Gauge>,
-    pub input_tokens: Option<Gauge>,
-    pub output_tokens: Option<Gauge>,
+pub struct RateLimitHeaders {
+    pub requests: Option<RateLimitStatus>,
+    pub input_tokens: Option<RateLimitStatus>,
+    pub output_tokens: Option<RateLimitStatus>,
 }
 
 /// One of the vendor's rate limits, and how much of it is left.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Gauge {
+pub struct RateLimitStatus {
     /// The limit per minute.
     pub limit: NonZeroU32,
     pub remaining: u32,
@@ -103,10 +103,17 @@ async fn wait_for(time: Duration) {
 
 impl Permit {
     /// Waits until the moment that was booked for the call.
-    pub async fn come_due(&mut self) {
+    pub async fn wait_until_due(&mut self) {
         wait_for(time_to(self.moment)).await;
         self.moment = now();
     }
+}
+
+/// The answer to a worker that asks to make a call.
+pub enum Admission {
+    Granted(Permit),
+    /// The quota is closed (see [`Quota::close`]). This is what remains of the wait that the vendor asked for.
+    Closed(Duration),
 }
 
 impl Quota {
@@ -116,16 +123,15 @@ impl Quota {
         Self { record, limits, lease_lock: Mutex::default(), booking_lock: Mutex::default() }
     }
 
-    /// Waits until a call of about the `expected` size is nearly due. If the quota is closed (see [`Self::close`]), the
-    /// inner error is what remains of the wait that the vendor asked for.
-    pub async fn admit(&self, expected: Tokens) -> Result<Result<Permit, Duration>, BackendError> {
+    /// Waits until a call of about the `expected` size is nearly due.
+    pub async fn admit(&self, expected: Tokens) -> Result<Admission, BackendError> {
         let asked_at = Instant::now();
         let wait_if_closed = |pace: &mut Pace| {
             let (closed_until, vendor_wait_ends) = pace.closed;
             (closed_until > now()).then(|| time_to(vendor_wait_ends))
         };
         if let Some(wait) = self.record.update(wait_if_closed).await? {
-            return Ok(Err(wait));
+            return Ok(Admission::Closed(wait));
         }
         let lease = format!("{:x}", fastrand::u64(..));
         let renewal = self.take_lease(&lease).await?;
@@ -135,7 +141,7 @@ impl Quota {
             wait_for(wait).await;
             // Another worker may have been throttled during the wait. The call must then be booked again.
             if wait.is_zero() || self.record.update(|pace| pace.paused_until <= moment).await? {
-                return Ok(Ok(Permit { moment, expected, booked, lease, _renewal: renewal }));
+                return Ok(Admission::Granted(Permit { moment, expected, booked, lease, _renewal: renewal }));
             }
         }
     }
@@ -181,7 +187,12 @@ impl Quota {
 
     /// Ends a call, and corrects the pace by what the call used and what the response's `headers` said. `used` is
     /// `None` if the vendor did not report the tokens.
-    pub async fn finish(&self, permit: Permit, used: Option<Tokens>, headers: Sighting) -> Result<(), BackendError> {
+    pub async fn finish(
+        &self,
+        permit: Permit,
+        used: Option<Tokens>,
+        headers: RateLimitHeaders,
+    ) -> Result<(), BackendError> {
         let Permit { moment, expected, booked, lease, _renewal: renewal } = permit;
         drop(renewal);
         self.record

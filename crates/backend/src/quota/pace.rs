@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 use serde::{Deserialize, Serialize};
 
 use super::meter::{MINUTE, Meter, Moment, Rate};
-use super::{Gauge, Limits, Sighting, Tokens};
+use super::{Limits, RateLimitHeaders, RateLimitStatus, Tokens};
 
 /// Calls arrive a little off their booked moments, so the pace stays this far under the operator's limit.
 const HEADROOM_PERCENT: u64 = 3;
@@ -156,10 +156,10 @@ impl Pace {
 
     /// Records what the vendor had left at the moment `at`. That is less than the meters show if other programs use the
     /// same key.
-    pub(super) fn learn_vendor_limits(&mut self, headers: &Sighting, at: Moment) {
+    pub(super) fn learn_vendor_limits(&mut self, headers: &RateLimitHeaders, at: Moment) {
         let gauges = [headers.requests, headers.input_tokens, headers.output_tokens];
         for (dimension, gauge) in self.dimensions.iter_mut().zip(gauges) {
-            let Some(Gauge { limit, remaining, reset }) = gauge else { continue };
+            let Some(RateLimitStatus { limit, remaining, reset }) = gauge else { continue };
             dimension.vendor_limit = Some(limit);
             let used = u64::from(limit.get().saturating_sub(remaining));
             dimension.vendor.raise_to(at + used * interval(limit));
@@ -221,9 +221,13 @@ mod tests {
     #[test]
     fn the_vendors_headers_set_the_pace_once_its_bucket_is_low() {
         let after = |remaining| {
-            let gauge = Gauge { limit: NonZeroU32::new(60).unwrap(), remaining, reset: Some(Duration::from_secs(20)) };
+            let gauge = RateLimitStatus {
+                limit: NonZeroU32::new(60).unwrap(),
+                remaining,
+                reset: Some(Duration::from_secs(20)),
+            };
             let mut pace = Pace::default();
-            pace.learn_vendor_limits(&Sighting { requests: Some(gauge), ..Sighting::default() }, NOW);
+            pace.learn_vendor_limits(&RateLimitHeaders { requests: Some(gauge), ..RateLimitHeaders::default() }, NOW);
             bookings(&mut pace, &limits(0, 0, 0), Tokens::default(), 4)
         };
         assert_eq!(after(50), [0, 0, 0, 0]);

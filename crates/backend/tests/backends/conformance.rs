@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use prosecute_backend::{
-    Ack, BlobPart, Limits, PART_BYTES, Quota, Response, Revision, RpcServer, Sighting, Subscription, Tokens,
+    Ack, Admission, BlobPart, Limits, PART_BYTES, Permit, Quota, RateLimitHeaders, Response, Revision, RpcServer,
+    Subscription, Tokens,
 };
 use prosecute_protocol::case::{Entry, Event};
 use prosecute_protocol::fleet::{Lane, Party, RpcCall, RpcRequest};
@@ -231,9 +232,9 @@ async fn a_quota_is_shared_by_all_who_have_its_key(backend: Backend) {
     let [one, other, apart] =
         ["key", "key", "apart"].map(|key| Arc::new(Quota::new(backend.records.clone(), key.into(), limits)));
     let call = async |quota: &Quota| {
-        let mut permit = quota.admit(Tokens::default()).await.unwrap().unwrap();
-        permit.come_due().await;
-        quota.finish(permit, None, Sighting::default()).await.unwrap();
+        let mut permit = permit_from(quota).await;
+        permit.wait_until_due().await;
+        quota.finish(permit, None, RateLimitHeaders::default()).await.unwrap();
     };
     let started = Instant::now();
     for quota in [&one, &other, &one, &other, &one, &other] {
@@ -241,13 +242,20 @@ async fn a_quota_is_shared_by_all_who_have_its_key(backend: Backend) {
     }
     assert!(started.elapsed() >= Duration::from_millis(500), "both handles must share one pace");
 
-    let held = one.admit(Tokens::default()).await.unwrap().unwrap();
+    let held = permit_from(&one).await;
     let mut waiting = std::pin::pin!(call(&other));
     assert!(timeout(Duration::from_millis(500), &mut waiting).await.is_err(), "only one call may run at a time");
-    one.finish(held, None, Sighting::default()).await.unwrap();
+    one.finish(held, None, RateLimitHeaders::default()).await.unwrap();
     waiting.await;
 
     one.pause(Duration::from_secs(200)).await.unwrap();
     call(&apart).await;
     assert!(timeout(Duration::from_secs(1), call(&other)).await.is_err(), "a pause must apply to both handles");
+}
+
+async fn permit_from(quota: &Quota) -> Permit {
+    match quota.admit(Tokens::default()).await.unwrap() {
+        Admission::Granted(permit) => permit,
+        Admission::Closed(wait) => panic!("the quota is closed for {wait:?}"),
+    }
 }

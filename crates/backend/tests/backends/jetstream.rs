@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use async_nats::jetstream::{self, Context};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use prosecute_backend::{Ack, Ending, JobConsumer, Response, RpcServer};
+use prosecute_backend::{Ack, JobConsumer, JobResult, Response, RpcServer};
 use prosecute_protocol::fleet::{Lane, Party, RpcCall, RpcReply, ServedModel, Ticket};
 use prosecute_protocol::ids::{JobId, Pool};
 use prosecute_protocol::job::{Check, Job, Output};
@@ -67,7 +67,7 @@ impl Scenario {
         let mut requests = server.requests().await.unwrap();
         for job in (0..tickets).map(JobId::rails) {
             let ack_ms = ACK_TIME.as_millis() as u64;
-            let ticket = Ticket { case: case("a"), job, attempt: 1, desk: server.id().clone(), ack_ms };
+            let ticket = Ticket { case: case("a"), job, attempt: 1, coordinator: server.id().clone(), ack_ms };
             server.hand_out(&LANE, &ticket).await.unwrap();
         }
         let answered = Arc::new(Answered::default());
@@ -87,7 +87,7 @@ impl Scenario {
         let consumer = JobConsumer::remote(backend.verifier.clone(), slots, CancellationToken::new());
         let work = move |_| async move {
             sleep(job_time).await;
-            Ending::from(Ok(Output::Compare(None)))
+            JobResult::from(Ok(Output::Compare(None)))
         };
         tokio::spawn(async move { consumer.serve_checks(Pool::default(), work).await });
         answered

@@ -39,7 +39,7 @@ pub(crate) fn run() {
             (Role::Draft, 1) => Reply::call("run", json!({"script": script})),
             _ => model.reply(request),
         };
-        Reply::Lasting(THOUGHT_TIME, Box::new(Reply::Pondered(THOUGHT_TOKENS, Box::new(reply)))).after(FIRST_TOKEN)
+        Reply::Lasting(THOUGHT_TIME, Box::new(Reply::AfterThinking(THOUGHT_TOKENS, Box::new(reply)))).after(FIRST_TOKEN)
     });
     let run = |arguments: &[&str]| {
         let mut command = project.run_command(

@@ -11,7 +11,7 @@ use prosecute_backend::embedded::{FileBlobs, StateDir};
 use prosecute_protocol::finding::Side;
 use prosecute_protocol::job::{RunReply, RunRequest};
 use prosecute_repo::store_working_tree;
-use prosecute_verifier::{Backend, Limits, Options, Verifier};
+use prosecute_verifier::{Options, RunLimits, SandboxKind, Verifier};
 
 const FILES: usize = 10_000;
 const RUNS: usize = 41;
@@ -60,13 +60,13 @@ fn measure() -> Result<(), Box<dyn Error>> {
     shell.args(["-c", SCRIPT]).current_dir(&root);
     let bare = time(|| shell.status().is_ok_and(|status| status.success())).median;
     println!("no sandbox: {bare:.1?} a run (median of {RUNS})");
-    for backend in [Backend::Bubblewrap, Backend::Landlock] {
-        let limits = Limits { time: Duration::from_secs(60), memory_bytes: 1 << 30, disk_bytes: 1 << 30 };
+    for backend in [SandboxKind::Bubblewrap, SandboxKind::Landlock] {
+        let limits = RunLimits { time: Duration::from_secs(60), memory_bytes: 1 << 30, disk_bytes: 1 << 30 };
         let options = Options {
             backend: Some(backend),
             limits,
             working_tree: None,
-            lend: Vec::new(),
+            readable_paths: Vec::new(),
             setup_network: false,
             setup_variables: Vec::new(),
         };

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
-use prosecute_calibration::Floor;
+use prosecute_calibration::RecallFloor;
 use prosecute_protocol::calibration::PlantSource;
 use prosecute_protocol::limits::PLANTS_MAX;
 
@@ -35,7 +35,7 @@ pub(crate) struct CalibrateArgs {
     pub(crate) against: Option<String>,
     /// Exit 2 below this recall, overall or in any category; overall=X and CATEGORY=X set one alone. May be repeated
     #[arg(long, value_name = "[NAME=]X")]
-    pub(crate) min_recall: Vec<Floor>,
+    pub(crate) min_recall: Vec<RecallFloor>,
     /// Have this service do the work and keep the score. PROSECUTE_TOKEN holds the token
     #[arg(long, value_name = "URL", env = "PROSECUTE_SERVER", help_heading = "Service",
         conflicts_with_all = ["base_url", "price", "fallback", "effort", "PaceArgs", "CastSettingsArgs"])]

@@ -3,14 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use prosecute_backend::now;
-use prosecute_calibration::{Calibrator, Order, PlantSet, Supply, Terms, choose_diff, read_measurement, score_of};
+use prosecute_calibration::{
+    Calibrator, CheckedPlants, MeasureOptions, PlantRequest, PlantSet, choose_diff, read_measurement, score_of,
+};
 use prosecute_client::remote::RemoteOptions;
 use prosecute_client::{CaseLabel, Console, Host, NameOverrides, ReviewError};
 use prosecute_local::{Calibrations, CaseStore, LocalError, LocalHost, SandboxChoice};
 use prosecute_protocol::calibration::Measurement;
 use prosecute_protocol::case::Stage;
 use prosecute_protocol::text::digest;
-use prosecute_repo::Site;
+use prosecute_repo::PlantingTarget;
 use prosecute_telemetry::spans;
 
 use super::plan::print_plan;
@@ -33,8 +35,8 @@ pub(super) fn calibrate(arguments: &CalibrateArgs, store: &CaseStore, format: Fo
 
     let input = run.review.input.to_input(run.files().chain([store.state().path().to_owned()]))?;
     let plant_count = arguments.plants.unwrap_or(PLANTS_DEFAULT);
-    let site = choose_diff(&input, given_plants.as_ref(), plant_count, &files_with_answers(arguments))?;
-    let change = site.change(&[])?;
+    let target = choose_diff(&input, given_plants.as_ref(), plant_count, &files_with_answers(arguments))?;
+    let change = target.change(&[])?;
     if run.review.dry_run {
         TERMINAL.tell("This is one case. A calibration has one for every one to three plants, and one with none.");
         return print_plan(&change, run.model.to_options().price()?, format);
@@ -44,20 +46,20 @@ pub(super) fn calibrate(arguments: &CalibrateArgs, store: &CaseStore, format: Fo
     let label = CaseLabel::of(&input, &change, None, &names);
     let span = spans::calibration(&label.in_service.repository).entered();
     let mut host = host(arguments, store)?;
-    let mut calibrator = Calibrator::new(&site, &mut *host, &label, run.review.caps.into())?;
+    let mut calibrator = Calibrator::new(&target, &mut *host, &label, run.review.caps.into())?;
     let seed_of_plants = given_plants.as_ref().and_then(|set| set.seed);
     let seed = arguments.seed.or(seed_of_plants).unwrap_or_else(|| fastrand::u32(..).into());
     TERMINAL.tell(&format!("planting in {}, with seed {seed}", prosecute_report::compared(change.compared())));
 
-    let supply = match given_plants {
-        Some(set) => calibrator.take(set, arguments.plants.unwrap_or(usize::MAX))?,
-        None => plants_of_seed(&mut calibrator, &site, arguments, seed, &stored)?,
+    let checked = match given_plants {
+        Some(set) => calibrator.prove_set(set, arguments.plants.unwrap_or(usize::MAX))?,
+        None => plants_of_seed(&mut calibrator, &target, arguments, seed, &stored)?,
     };
     if let Some(path) = &arguments.save_plants {
-        output::write_file(path, &prosecute_report::json(&calibrator.set_of(&supply, seed)))?;
+        output::write_file(path, &prosecute_report::json(&calibrator.set_of(&checked, seed)))?;
     }
-    let terms = Terms { seed, floors: &arguments.min_recall, against: against.as_ref() };
-    let measurement = calibrator.measure(supply, &terms)?;
+    let options = MeasureOptions { seed, floors: &arguments.min_recall, against: against.as_ref() };
+    let measurement = calibrator.measure(checked, &options)?;
     spans::note_measurement(&span, &measurement);
 
     // The result is printed first, so that what was paid for is seen even if it cannot be stored.
@@ -120,22 +122,22 @@ fn host(arguments: &CalibrateArgs, store: &CaseStore) -> Result<Box<dyn Host>, C
 /// A model would not write the same plants twice, so the plants that a seed gave are stored and used again.
 fn plants_of_seed(
     calibrator: &mut Calibrator,
-    site: &Site,
+    target: &PlantingTarget,
     arguments: &CalibrateArgs,
     seed: u64,
     stored: &Calibrations,
-) -> Result<Supply, CliError> {
+) -> Result<CheckedPlants, CliError> {
     let mut order =
-        Order { plants: arguments.plants.unwrap_or(PLANTS_DEFAULT), sources: arguments.sources.clone(), seed };
+        PlantRequest { plants: arguments.plants.unwrap_or(PLANTS_DEFAULT), sources: arguments.sources.clone(), seed };
     order.sources.sort();
     order.sources.dedup();
-    let key = digest([site.identity()?.as_str(), &format!("{} {seed} {:?}", order.plants, order.sources)]);
+    let key = digest([target.identity()?.as_str(), &format!("{} {seed} {:?}", order.plants, order.sources)]);
     if let Some(set) = stored.plants(&key) {
-        return Ok(calibrator.take(set, arguments.plants.unwrap_or(usize::MAX))?);
+        return Ok(calibrator.prove_set(set, arguments.plants.unwrap_or(usize::MAX))?);
     }
-    let supply = calibrator.make(&order)?;
-    if supply.is_repeatable() {
-        stored.store_plants(&key, &calibrator.set_of(&supply, seed))?;
+    let checked = calibrator.make_plants(&order)?;
+    if checked.is_repeatable() {
+        stored.store_plants(&key, &calibrator.set_of(&checked, seed))?;
     }
-    Ok(supply)
+    Ok(checked)
 }

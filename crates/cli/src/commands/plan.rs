@@ -9,13 +9,13 @@ use crate::error::CliError;
 use crate::output;
 
 pub(super) fn print_plan(change: &Change, price: Option<Price>, format: Format) -> Result<u8, CliError> {
-    let readings = change.readings();
+    let chunks = change.chunk_sizes_and_readers();
     let plan = Plan {
         schema: REPORT_SCHEMA,
         compared: change.compared().clone(),
         files: change.files().to_vec(),
-        chunks: readings.len(),
-        estimate: estimate(&readings, price),
+        chunks: chunks.len(),
+        estimate: estimate(&chunks, price),
         lenses: change.lenses(),
         notes: change.notes().to_vec(),
     };

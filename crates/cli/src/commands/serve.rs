@@ -134,7 +134,7 @@ fn consume_jobs<F: Future<Output = ()>>(
         };
         let bus: Arc<dyn Bus> = nats.bus(None);
         let consumer = probed_consumer.get_or_init(|| JobConsumer::remote(bus.clone(), slots, stop));
-        consumer.be_present(model, work(&nats, consumer.clone())?).await;
+        consumer.run_with_heartbeats(model, work(&nats, consumer.clone())?).await;
         bus.flush().await;
         Ok(())
     })

@@ -42,8 +42,8 @@ pub(crate) struct CaseRecord {
 impl CaseRecord {
     /// Returns what the case was billed during `span`, or `None` if it never closed in that time.
     pub(crate) fn spend_in(&self, span: &Span) -> Option<SpendTotals> {
-        let first = self.bills.iter().position(|(at, _)| span.holds(*at))?;
-        let (_, total_after) = self.bills.iter().rfind(|(at, _)| span.holds(*at))?;
+        let first = self.bills.iter().position(|(at, _)| span.contains(*at))?;
+        let (_, total_after) = self.bills.iter().rfind(|(at, _)| span.contains(*at))?;
         let total_before = self.bills[..first].last().map(|(_, spend)| *spend).unwrap_or_default();
         Some(SpendTotals::between(total_before, *total_after))
     }

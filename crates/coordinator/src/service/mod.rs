@@ -43,7 +43,7 @@ use self::membership::Membership;
 pub(crate) use self::request_error::RequestError;
 pub(crate) use self::teams::TeamSettings;
 pub use self::teams::{Teams, TeamsError};
-use crate::{Coordinator, CoordinatorError, News, Outbox, Webhooks, api};
+use crate::{Coordinator, CoordinatorError, CoordinatorEvent, Outbox, Webhooks, api};
 
 const OUTBOX_INTERVAL: Duration = Duration::from_millis(250);
 const CLOSINGS_AT_ONCE_MAX: usize = 64;
@@ -130,16 +130,16 @@ impl Service {
         let address = listener.local_addr().map_err(listen_error)?;
         let starting = async { Self::start(nats.await?, address, settings, teams, webhooks).await };
         let Some(started) = stop.run_until_cancelled(starting).await else { return Ok(()) };
-        let (service, news) = started?;
+        let (service, events) = started?;
         let coordinator = service.coordinator.clone();
         let context = service.context.clone();
         let presences = prosecute_backend::presences(&**coordinator.rpc.bus()).await?;
-        let requests = coordinator.listen().await?;
+        let requests = coordinator.subscribe().await?;
 
         // Dropping this set at the end of the function ends the tasks.
         let mut background = JoinSet::new();
         background.spawn(async move { context.membership.track(presences).await });
-        background.spawn(service.clone().handle_news(news));
+        background.spawn(service.clone().handle_news(events));
         background.spawn(service.clone().sweep());
         background.spawn(service.clone().tidy_queues());
         background.spawn(service.clone().run_retention());
@@ -162,7 +162,7 @@ impl Service {
         settings: Settings,
         teams: Teams,
         webhooks: Webhooks,
-    ) -> Result<(Arc<Self>, mpsc::Receiver<News>), BackendError> {
+    ) -> Result<(Arc<Self>, mpsc::Receiver<CoordinatorEvent>), BackendError> {
         let stores = nats.create_streams(settings.replicas).await?;
         let case_records = stores.records(Store::CaseRecords);
         let documents = stores.records(Store::Documents);
@@ -182,7 +182,7 @@ impl Service {
             teams,
             settings,
         });
-        let (coordinator, news) = Coordinator::with_context(stores.journal(), rpc, Some(context.clone()));
+        let (coordinator, events) = Coordinator::with_context(stores.journal(), rpc, Some(context.clone()));
         let service = Self {
             coordinator: Arc::new(coordinator),
             context,
@@ -193,20 +193,20 @@ impl Service {
             outbox,
             admission_lock: Default::default(),
         };
-        Ok((Arc::new(service), news))
+        Ok((Arc::new(service), events))
     }
 
     /// Logs faults, and updates the record of each case that closes. The sweep finds any closing that is missed here.
-    async fn handle_news(self: Arc<Self>, mut news: mpsc::Receiver<News>) {
+    async fn handle_news(self: Arc<Self>, mut events: mpsc::Receiver<CoordinatorEvent>) {
         let mut closings = JoinSet::new();
-        while let Some(item) = news.recv().await {
+        while let Some(item) = events.recv().await {
             while closings.try_join_next().is_some() {}
             if closings.len() >= CLOSINGS_AT_ONCE_MAX {
                 closings.join_next().await;
             }
             match item {
-                News::Fault(error) => tracing::error!("{error}"),
-                News::Closed(case) => {
+                CoordinatorEvent::Fault(error) => tracing::error!("{error}"),
+                CoordinatorEvent::Closed(case) => {
                     let service = self.clone();
                     closings.spawn(async move {
                         if let Err(error) = service.refresh_record(&case).await {

@@ -50,7 +50,7 @@ impl Service {
         )?;
         // A score dated in the future would never grow stale.
         let score = Score { measured_at: score.measured_at.min(now()), ..score };
-        let add_to_repository = |scores: &mut Option<_>| score.enter(scores.get_or_insert_default());
+        let add_to_repository = |scores: &mut Option<_>| score.insert_into(scores.get_or_insert_default());
         self.documents.update(&key(team, &repository), add_to_repository).await?;
         let add_to_board = |board: &mut Option<Vec<RepositoryScore>>| {
             let board = board.get_or_insert_default();

@@ -8,7 +8,8 @@ use prosecute_protocol::api::Submission;
 use prosecute_protocol::case::{Caps, ROLES};
 use prosecute_protocol::ids::{Lens, Pool};
 use prosecute_protocol::limits::{
-    CAST_MODELS_MAX, CRITERIA_MAX, ERRANDS_MAX, LENS_BYTES_MAX, LENSES_MAX, NAME_BYTES_MAX, PASSES_MAX, TIME_MS_MAX,
+    CALIBRATION_JOBS_MAX, CAST_MODELS_MAX, CRITERIA_MAX, LENS_BYTES_MAX, LENSES_MAX, NAME_BYTES_MAX, PASSES_MAX,
+    TIME_MS_MAX,
 };
 
 use super::RequestError;
@@ -54,7 +55,7 @@ fn check_sizes(Submission { request, blobs, .. }: &Submission) -> Result<(), Req
         ("lenses", request.lenses.len(), LENSES_MAX),
         ("projects", request.rails.suites.len().max(request.routes.len()), PROJECTS_MAX),
         ("blobs", blobs.len(), BLOBS_MAX),
-        ("`errands`", request.calibration_jobs.len(), ERRANDS_MAX),
+        ("`errands`", request.calibration_jobs.len(), CALIBRATION_JOBS_MAX),
         ("criteria", request.criteria.listed.len(), CRITERIA_MAX),
     ] {
         require(number <= limit, || {

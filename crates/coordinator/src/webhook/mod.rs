@@ -171,7 +171,7 @@ impl Outbox {
     }
 
     /// Makes every undelivered notice for this process's webhooks due now. This is for a process that is about to exit.
-    pub async fn hasten(&self) -> Result<(), BackendError> {
+    pub async fn make_all_due(&self) -> Result<(), BackendError> {
         let make_due = |stored: &mut Option<OutboxEntry>| {
             if let Some(entry) = stored
                 && entry.body.is_some()

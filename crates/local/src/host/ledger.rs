@@ -31,7 +31,7 @@ pub(super) fn spend(store: &CaseStore, by: Grouping, span: &Span) -> Result<Spen
     let mut ledger = Ledger::new(by);
     for case in store.all()? {
         if case.launch.server.is_none()
-            && span.holds(timestamp(case.launch.started))
+            && span.contains(timestamp(case.launch.started))
             && let Some(report) = report_or_warn(store, &case)
         {
             ledger.add(&case.launch.origin(&report), SpendTotals::between(Spend::default(), report.spend));

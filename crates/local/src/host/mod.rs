@@ -65,7 +65,7 @@ impl LocalHost {
         let had_verdict = self.store.stored_report(case)?.is_some();
         // The stored report is withdrawn first, so that after a crash in between the journal is read.
         self.store.state.set_report(case, None)?;
-        roles.block_on(roles.coordinator.decision(case, &command.into_event()))?;
+        roles.block_on(roles.coordinator.record_decision(case, &command.into_event()))?;
         let report = roles.block_on(roles.coordinator.report(case))?;
         self.store.save_manifest(&opening, &report, self.options.signer.as_ref())?;
         if had_verdict {

@@ -139,7 +139,7 @@ impl LocalCase<'_> {
     ) -> Result<Report, LocalError> {
         let case = &self.heading.case;
         let coordinator = &self.roles.coordinator;
-        coordinator.adjourn(case).await?;
+        coordinator.end_session(case).await?;
         let served = served?;
         let report = coordinator.report(case).await?;
         let opening = coordinator.load(case).await?;

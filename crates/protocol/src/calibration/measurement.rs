@@ -44,7 +44,8 @@ pub struct Measurement {
     pub outcomes: BTreeMap<Outcome, usize>,
     pub plants: Vec<ScoredPlant>,
     /// The plants that do not count.
-    pub apart: Vec<FlawedPlant>,
+    #[serde(rename = "apart")]
+    pub not_counted: Vec<FlawedPlant>,
     /// None if no plant was prosecuted.
     pub unplanted: Option<Unplanted>,
     /// All that the calibration spent, including the making of plants.

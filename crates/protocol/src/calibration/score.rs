@@ -133,7 +133,7 @@ pub struct Score {
 
 impl Score {
     /// Puts this score first among a repository's scores, in place of any older score of the same stack.
-    pub fn enter(&self, scores: &mut Vec<Score>) {
+    pub fn insert_into(&self, scores: &mut Vec<Score>) {
         scores.retain(|score| score.stack.fingerprint != self.stack.fingerprint);
         scores.truncate(SCORES_KEPT_MAX - 1);
         scores.insert(0, self.clone());

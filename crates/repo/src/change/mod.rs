@@ -132,7 +132,7 @@ impl Change {
     }
 
     /// Returns, for each chunk, the size of its dossier in bytes and the number of lenses that read it.
-    pub fn readings(&self) -> Vec<(usize, usize)> {
+    pub fn chunk_sizes_and_readers(&self) -> Vec<(usize, usize)> {
         let lenses = self.lenses.len();
         self.dossiers.iter().map(|(dossier, skipping)| (dossier.text.len(), lenses - skipping.len())).collect()
     }

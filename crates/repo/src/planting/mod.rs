@@ -127,7 +127,7 @@ impl PlantingTarget {
     }
 
     /// Whether the lines that a plant edits are added ones, with the text that it expects.
-    pub fn holds(&self, plant: &Plant) -> bool {
+    pub fn applies(&self, plant: &Plant) -> bool {
         let holds = |edit: &Splice| {
             let first = edit.original.lines().next().unwrap_or_default().trim();
             let rows = self.files.iter().filter(|file| file.path == edit.path).flat_map(FileDiff::rows);
@@ -142,7 +142,7 @@ impl PlantingTarget {
             Some(sides) if !plant.edits.is_empty() => sides,
             _ => return Ok(Some((Flaw::DoesNotApply, self.why_it_does_not_apply(plant)?))),
         };
-        if plant.fix.is_none() && !self.holds(plant) {
+        if plant.fix.is_none() && !self.applies(plant) {
             return Ok(Some((Flaw::OutsideDiff, "the diff does not touch its line")));
         }
         let files = diff(&self.git, &sides.base, &sides.head)?;

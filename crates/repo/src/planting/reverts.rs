@@ -194,7 +194,7 @@ impl PlantingTarget {
                 fix: Some(commit.to_owned()),
             });
         }
-        plants.sort_by_key(|plant| (!self.holds(plant), self.files.iter().all(|file| file.path != plant.path())));
+        plants.sort_by_key(|plant| (!self.applies(plant), self.files.iter().all(|file| file.path != plant.path())));
         Ok(plants)
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Backend, Observed, Setting};
+use super::{Observed, RunSpec, SandboxKind};
 use crate::VerifierError;
 use crate::scratch::Scratch;
 
@@ -11,11 +11,11 @@ pub(crate) enum Sandbox {}
 pub(crate) fn serve_as_helper() {}
 
 impl Sandbox {
-    pub(crate) fn find(_: Option<Backend>, _: &Scratch) -> Result<Self, VerifierError> {
+    pub(crate) fn find(_: Option<SandboxKind>, _: &Scratch) -> Result<Self, VerifierError> {
         Err(VerifierError::NoSandbox("both need Linux".to_owned()))
     }
 
-    pub(crate) fn backend(&self) -> Backend {
+    pub(crate) fn backend(&self) -> SandboxKind {
         match *self {}
     }
 
@@ -27,7 +27,7 @@ impl Sandbox {
         match *self {}
     }
 
-    pub(crate) fn run(&self, _: &Scratch, _: &Setting) -> Result<Observed, VerifierError> {
+    pub(crate) fn run(&self, _: &Scratch, _: &RunSpec) -> Result<Observed, VerifierError> {
         match *self {}
     }
 }

@@ -33,14 +33,14 @@ pub(crate) const RESULTS: &str = ".prosecute-results";
 /// The mechanism that confines a run.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Backend {
+pub enum SandboxKind {
     Bubblewrap,
     Landlock,
 }
 
 /// The resources that one run may use before it is ended.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Limits {
+pub struct RunLimits {
     pub time: Duration,
     pub memory_bytes: u64,
     pub disk_bytes: u64,
@@ -48,7 +48,7 @@ pub struct Limits {
 
 /// Describes one run: its script, the files that it sees, and its limits.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-pub(crate) struct Setting<'a> {
+pub(crate) struct RunSpec<'a> {
     pub(crate) tree: &'a Path,
     /// If true, the tree keeps what the run writes. This is only for the runs that prepare a tree.
     pub(crate) in_place: bool,
@@ -64,13 +64,13 @@ pub(crate) struct Setting<'a> {
     /// Shell text that runs after the script. The script's exit code is kept.
     pub(crate) after: &'a str,
     pub(crate) script: &'a str,
-    pub(crate) limits: Limits,
+    pub(crate) limits: RunLimits,
     /// Whether the run may use the machine's network.
     pub(crate) network: bool,
 }
 
-impl<'a> Setting<'a> {
-    pub(crate) fn new(tree: &'a Path, script: &'a str, limits: Limits) -> Self {
+impl<'a> RunSpec<'a> {
+    pub(crate) fn new(tree: &'a Path, script: &'a str, limits: RunLimits) -> Self {
         Self {
             tree,
             in_place: false,
@@ -104,7 +104,7 @@ impl Observed {
     }
 
     /// Whether the run created this mark.
-    pub(crate) fn left(&self, mark: &str) -> bool {
+    pub(crate) fn has_mark(&self, mark: &str) -> bool {
         self.marks.iter().any(|left| left == mark)
     }
 
@@ -121,12 +121,12 @@ impl Observed {
     }
 
     /// The form of the run that is stored and shown, with its output masked and shortened.
-    pub(crate) fn kept(&self) -> Run {
+    pub(crate) fn for_report(&self) -> Run {
         Run { ending: self.ending, output: clip_middle(mask(&self.output).trim_end(), OUTPUT_BYTES_KEPT) }
     }
 
     /// Says in one line how the run ended and what it printed.
-    pub(crate) fn gist(&self) -> String {
+    pub(crate) fn summary(&self) -> String {
         format!("{}: {}", self.ending, clip_middle(&fold(&mask(&self.output)), 500))
     }
 }

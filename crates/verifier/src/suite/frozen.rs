@@ -43,7 +43,7 @@ impl Reverted {
         for path in paths.into_iter().filter(|path| is_undone(path)) {
             match base.file(path) {
                 Some(old) if matches!(old.kind, FileKind::File | FileKind::Executable) => {
-                    if let Ok(file) = reverted.variant.open(head, path)? {
+                    if let Some(file) = reverted.variant.open(head, path)? {
                         file.content = base.read(old)?;
                         file.kind = old.kind;
                     }
@@ -120,7 +120,7 @@ impl<'a> FrozenTests<'a> {
         for runner in Kind::all().filter_map(|kind| kind.task_runner()) {
             let path = join(&self.suite.project, runner.file_name());
             if let Some(text) = runner.with_old_test_settings(&text_in(base, &path)?, &text_in(head, &path)?)
-                && let Ok(file) = reverted.variant.open(head, &path)?
+                && let Some(file) = reverted.variant.open(head, &path)?
             {
                 file.content = text.into_bytes();
             }

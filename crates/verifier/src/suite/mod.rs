@@ -19,9 +19,9 @@ use self::frozen::{FrozenTests, Reverted};
 use self::results::{Results, display_name};
 use self::run::RunnerExit;
 pub(crate) use self::run::SuiteRun;
-use crate::bench::Bench;
 use crate::decoy::spoiled;
-use crate::{Lack, VerifierError, diagnosis};
+use crate::runner::ChangeRunner;
+use crate::{EnvironmentProblem, VerifierError, diagnosis};
 
 /// Every sandbox reports the tree under this name, in output and in results files.
 pub(crate) const REPORTED_TREE: &str = "/tree/";
@@ -30,7 +30,7 @@ const NAMES_MAX: usize = 50;
 
 /// The state of one suite's check: base's results, and what further runs have reported so far.
 struct SuiteCheck<'a> {
-    bench: &'a Bench<'a>,
+    runner: &'a ChangeRunner<'a>,
     suite: &'a Suite,
     frozen: FrozenTests<'a>,
     /// This is base itself. If base cannot be prepared and nothing fails on head, it is head with every change undone.
@@ -54,12 +54,12 @@ struct ComparedRun {
 }
 
 /// Runs the suite on both sides, and rules on whether the change has broken it.
-pub(crate) fn run(bench: &Bench, suite: &Suite) -> Result<RailsRuns, VerifierError> {
-    let head = bench.baseline(suite)?;
-    let mut check = SuiteCheck::start(bench, suite, &head)?;
+pub(crate) fn run(runner: &ChangeRunner, suite: &Suite) -> Result<RailsRuns, VerifierError> {
+    let head = runner.baseline(suite)?;
+    let mut check = SuiteCheck::start(runner, suite, &head)?;
     let head = check.with_hidden_tests(head)?;
     let mut compared = check.compare_with_base(head, &Reverted::nothing(Side::Head))?;
-    bench.replace_baseline(suite, compared.reported.clone());
+    runner.replace_baseline(suite, compared.reported.clone());
     check.enforce_frozen_tests(&mut compared)?;
     // If tests of base are missing on head, report head's count of passed tests even if no runner started there.
     compared.results.has_runner |= !compared.differences.not_run.is_empty();
@@ -78,20 +78,20 @@ pub(crate) fn run(bench: &Bench, suite: &Suite) -> Result<RailsRuns, VerifierErr
 
 impl<'a> SuiteCheck<'a> {
     /// Runs the suite on base, and runs it there again if both sides have failures.
-    fn start(bench: &'a Bench<'a>, suite: &'a Suite, head: &SuiteRun) -> Result<Self, VerifierError> {
-        let base_tree = match bench.doubt(Side::Base) {
+    fn start(runner: &'a ChangeRunner<'a>, suite: &'a Suite, head: &SuiteRun) -> Result<Self, VerifierError> {
+        let base_tree = match runner.environment_problem(Side::Base) {
             // Base cannot be prepared, so its files are run with head's dependencies, which shows which tests it has.
             // Such a run must not excuse a failure, so it is made only if nothing fails on head.
             Err(VerifierError::Environment(_)) if head.results.is_clean() => {
-                Reverted::of(&bench.stored_change, |_| true)?
+                Reverted::of(&runner.stored_change, |_| true)?
             }
             Err(error) => return Err(error),
             Ok(_) => Reverted::nothing(Side::Base),
         };
-        let first = SuiteRun::of(bench, suite, &base_tree.variant, &base_tree.removed)?;
-        let frozen = FrozenTests::of(&bench.stored_change, suite);
+        let first = SuiteRun::of(runner, suite, &base_tree.variant, &base_tree.removed)?;
+        let frozen = FrozenTests::of(&runner.stored_change, suite);
         let mut check = Self {
-            bench,
+            runner,
             suite,
             frozen,
             base_tree,
@@ -110,7 +110,7 @@ impl<'a> SuiteCheck<'a> {
     /// run also shows whether an old failure keeps a script from starting its later runners.
     fn run_base_again(&mut self, head: &Results) -> Result<(), VerifierError> {
         let Reverted { variant, removed } = &self.base_tree;
-        let mut second = SuiteRun::with_exit(RunnerExit::Zero, self.bench, self.suite, variant, removed)?.results;
+        let mut second = SuiteRun::with_exit(RunnerExit::Zero, self.runner, self.suite, variant, removed)?.results;
         if second.ran() > self.base.ran().min(head.ran()) {
             self.runner_exit = RunnerExit::Zero;
         }
@@ -134,7 +134,7 @@ impl<'a> SuiteCheck<'a> {
     }
 
     fn run_on(&self, tree: &Reverted) -> Result<SuiteRun, VerifierError> {
-        SuiteRun::with_exit(self.runner_exit, self.bench, self.suite, &tree.variant, &tree.removed)
+        SuiteRun::with_exit(self.runner_exit, self.runner, self.suite, &tree.variant, &tree.removed)
     }
 
     /// Compares a run of `tree` with base. If that run would fail the change, the tree is run again, and each test
@@ -186,7 +186,7 @@ impl<'a> SuiteCheck<'a> {
         let results_when_spoiled = |tree: &Reverted| -> Result<Results, VerifierError> {
             let mut variant = spoiled(&self.frozen.added_to(Reverted::nothing(tree.variant.side).variant)?);
             variant.files.extend(tree.variant.files.iter().cloned());
-            Ok(SuiteRun::of(self.bench, self.suite, &variant, &tree.removed)?.results)
+            Ok(SuiteRun::of(self.runner, self.suite, &variant, &tree.removed)?.results)
         };
         let breaks = |results: Results| !compare(&self.base, &results, &self.frozen).red.is_empty();
         Ok(!breaks(results_when_spoiled(&head_tree)?) && breaks(results_when_spoiled(&self.base_tree)?))
@@ -196,23 +196,29 @@ impl<'a> SuiteCheck<'a> {
     fn rule_out_sandbox_faults(&self, compared: &ComparedRun) -> Result<(), VerifierError> {
         let head = &compared.reported.run;
         if !compared.differences.red_on_base.is_empty() {
-            diagnosis::check_has_room(self.bench)?;
+            diagnosis::check_has_room(self.runner)?;
         }
         if compared.differences.fail_the_change() {
             // Code that stopped building is the change's fault. Dependencies that could not be fetched are not.
-            return if self.bench.has_its_dependencies(Side::Head)? { Ok(()) } else { self.bench.trust(Side::Head) };
+            return if self.runner.has_its_dependencies(Side::Head)? {
+                Ok(())
+            } else {
+                self.runner.require_sound_environment(Side::Head)
+            };
         }
         // If base uses head's dependencies, a failure that the new dependencies caused would seem to be an old one.
-        if !compared.differences.red_on_base.is_empty() && self.bench.has_foreign_dependencies(Side::Base)? {
-            self.bench.trust(Side::Base)?;
+        if !compared.differences.red_on_base.is_empty() && self.runner.has_foreign_dependencies(Side::Base)? {
+            self.runner.require_sound_environment(Side::Base)?;
         }
         if !has_ended_by_itself(head) {
-            let remedy = diagnosis::guess_from_environment(self.bench, head).map(|lack| lack.remedy);
+            let remedy = diagnosis::guess_from_environment(self.runner, head).map(|problem| problem.remedy);
             let remedy = remedy.unwrap_or("have CI hand in its own result with --rails-result".to_owned());
-            return Err(Lack::new(format!("the tests were {}, and base fails too", head.ending), remedy).into());
+            return Err(
+                EnvironmentProblem::new(format!("the tests were {}, and base fails too", head.ending), remedy).into()
+            );
         }
         if !compared.results.is_clean() && compared.results.passed() == 0 {
-            diagnosis::check_had_room(self.bench, head)?;
+            diagnosis::check_had_room(self.runner, head)?;
         }
         Ok(())
     }
@@ -242,8 +248,9 @@ impl<'a> SuiteCheck<'a> {
                 remarks.iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}"));
             return Ok((RailsStatus::Green, remarks.collect::<Vec<_>>().join(", ")));
         }
-        let lack = diagnosis::guess_from_run(self.bench, &reported.run).or(self.bench.doubt(Side::Head)?);
-        let why = lack.map_or_else(|| diagnosis::error_line(&reported.run), |lack| lack.to_string());
+        let problem =
+            diagnosis::guess_from_run(self.runner, &reported.run).or(self.runner.environment_problem(Side::Head)?);
+        let why = problem.map_or_else(|| diagnosis::error_line(&reported.run), |problem| problem.to_string());
         Ok(match self.suite.detected {
             true => (RailsStatus::Skipped, format!("this detected command fails on base too: {why}")),
             false => (RailsStatus::RedOnBase, format!("mend the command, or add what it needs: {why}")),
@@ -270,7 +277,7 @@ impl<'a> SuiteCheck<'a> {
         if compared.fails_only_with_base_settings {
             reason += ", when it is run with base's test settings and without the change's new test files";
         }
-        if let Some(denial) = diagnosis::denial(self.bench, &compared.reported.run) {
+        if let Some(denial) = diagnosis::denial(self.runner, &compared.reported.run) {
             reason += &format!(". Perhaps {denial}");
         }
         reason

@@ -14,8 +14,8 @@ use super::frozen::text_in;
 use super::results::Results;
 use super::steps::{Steps, TaskFile};
 use crate::VerifierError;
-use crate::bench::Bench;
 use crate::edits::Variant;
+use crate::runner::ChangeRunner;
 use crate::sandbox::RESULTS;
 use crate::workspace::in_directory;
 
@@ -41,12 +41,12 @@ pub(crate) struct SuiteRun {
 impl SuiteRun {
     /// Runs the suite on the variant, after deleting the paths in `removed` from it.
     pub(crate) fn of(
-        bench: &Bench,
+        runner: &ChangeRunner,
         suite: &Suite,
         variant: &Variant,
         removed: &[String],
     ) -> Result<Self, VerifierError> {
-        Self::with_exit(RunnerExit::Usual, bench, suite, variant, removed)
+        Self::with_exit(RunnerExit::Usual, runner, suite, variant, removed)
     }
 
     /// Whether a test runner started, and no test of it passed.
@@ -57,12 +57,12 @@ impl SuiteRun {
     /// As [`Self::of`], with a choice of how the test runners exit.
     pub(super) fn with_exit(
         exit: RunnerExit,
-        bench: &Bench,
+        runner: &ChangeRunner,
         suite: &Suite,
         variant: &Variant,
         removed: &[String],
     ) -> Result<Self, VerifierError> {
-        let steps = Steps::of(&suite.command, &task_files(bench, suite, variant)?);
+        let steps = Steps::of(&suite.command, &task_files(runner, suite, variant)?);
         let mut script = probe_installation();
         if exit == RunnerExit::Zero {
             script += "export PROSECUTE_EXIT_ZERO=1\n";
@@ -70,12 +70,12 @@ impl SuiteRun {
         script.extend(removed.iter().map(|path| format!("rm -f ./{}\n", shell_word(path))));
         script += &in_directory(&suite.project, &steps.script);
         // This call prepares the tree before the clock starts, so that the preparation is not timed.
-        bench.doubt(variant.side)?;
+        runner.environment_problem(variant.side)?;
         let started = Instant::now();
-        let observed = bench.run_within(variant, &script, bench.verifier.options.limits_for_projects())?;
+        let observed = runner.run_within(variant, &script, runner.verifier.options.limits_for_projects())?;
         let time = started.elapsed();
         let mut results = Results::read(observed.ending, &observed.results, &steps.names);
-        let mut run = observed.kept();
+        let mut run = observed.for_report();
         if exit == RunnerExit::Zero {
             results.forget_steps_with_runners();
             if run.passed() && !results.is_clean() {
@@ -88,8 +88,8 @@ impl SuiteRun {
 }
 
 /// Reads the files that define the named scripts of the suite's project, as the variant has them.
-fn task_files(bench: &Bench, suite: &Suite, variant: &Variant) -> Result<Vec<TaskFile>, VerifierError> {
-    let tree = bench.stored_change.tree(variant.side).ok_or(VerifierError::NoTree)?;
+fn task_files(runner: &ChangeRunner, suite: &Suite, variant: &Variant) -> Result<Vec<TaskFile>, VerifierError> {
+    let tree = runner.stored_change.tree(variant.side).ok_or(VerifierError::NoTree)?;
     let mut files = Vec::new();
     for runner in Kind::all().filter_map(|kind| kind.task_runner()) {
         let path = join(&suite.project, runner.file_name());

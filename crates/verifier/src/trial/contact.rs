@@ -10,15 +10,15 @@ use prosecute_protocol::rails::Suite;
 use super::ruling::Contact;
 use super::sides::Sides;
 use crate::VerifierError;
-use crate::bench::Bench;
 use crate::decoy::spoiled;
 use crate::edits::Variant;
+use crate::runner::ChangeRunner;
 use crate::suite::SuiteRun;
 use crate::tripwire::{MARK, wire};
 
 /// Makes the extra runs that show whether one draft's script reaches the accused code.
 pub(super) struct ContactCheck<'a> {
-    pub(super) bench: &'a Bench<'a>,
+    pub(super) runner: &'a ChangeRunner<'a>,
     pub(super) brief: &'a TrialBrief,
     pub(super) sides: &'a Sides,
 }
@@ -26,7 +26,7 @@ pub(super) struct ContactCheck<'a> {
 impl ContactCheck<'_> {
     /// Whether a script that passes on the accused side has run the accused code, or at least loaded its file.
     pub(super) fn passing_script_reaches_code(&self) -> Result<bool, VerifierError> {
-        let stored_change = &self.bench.stored_change;
+        let stored_change = &self.runner.stored_change;
         let is_in_head = stored_change.tree(Side::Head).is_some_and(|head| head.file(&self.brief.path).is_some());
         let variant = if !self.brief.experiment.mutant.is_empty() {
             self.sides.accused.clone()
@@ -48,13 +48,13 @@ impl ContactCheck<'_> {
     fn skips_its_tests(&self) -> Result<bool, VerifierError> {
         let command = self.brief.experiment.script.clone();
         let suite = Suite { project: String::new(), command, detected: false, pool: None };
-        Ok(SuiteRun::of(self.bench, &suite, &self.sides.accused, &[])?.has_passed_no_test())
+        Ok(SuiteRun::of(self.runner, &suite, &self.sides.accused, &[])?.has_passed_no_test())
     }
 
     /// Finds out how a script uses the accused code, given that it fails on the accused side and passes on the control.
     /// A fix may rightly keep the accused code from running, so a tripwire counts on either side.
     pub(super) fn of_failing_script(&self) -> Result<Contact, VerifierError> {
-        let stored_change = &self.bench.stored_change;
+        let stored_change = &self.runner.stored_change;
         let accused =
             self.sides.accused.clone().marked_like(&self.sides.control).with_file(stored_change, &self.brief.path)?;
         let control =
@@ -74,9 +74,9 @@ impl ContactCheck<'_> {
         }
         let experiment = &self.brief.experiment;
         let is_loaded = if has_edits {
-            !self.bench.run(&spoiled(&control), &experiment.script)?.passed()
+            !self.runner.run(&spoiled(&control), &experiment.script)?.passed()
         } else {
-            !self.bench.run(&spoiled(&accused), &experiment.script)?.shows(&experiment.symptom)
+            !self.runner.run(&spoiled(&accused), &experiment.script)?.shows(&experiment.symptom)
         };
         Ok(if is_loaded { Contact::Loaded } else { Contact::None })
     }
@@ -88,10 +88,10 @@ impl ContactCheck<'_> {
         let position = variant.files.iter().position(|file| has_accused_line && file.path == self.brief.path);
         let accused = position.and_then(|at| Some((at, variant.files[at].place_of_line(self.brief.line)?)));
         let Some(wired) = wire(variant, accused) else { return Ok(None) };
-        Ok(Some(self.bench.run(&wired, &self.brief.experiment.script)?.left(MARK)))
+        Ok(Some(self.runner.run(&wired, &self.brief.experiment.script)?.has_mark(MARK)))
     }
 
     fn ending_on(&self, variant: &Variant) -> Result<Ending, VerifierError> {
-        Ok(self.bench.run(variant, &self.brief.experiment.script)?.ending)
+        Ok(self.runner.run(variant, &self.brief.experiment.script)?.ending)
     }
 }

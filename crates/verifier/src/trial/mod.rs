@@ -18,43 +18,43 @@ pub(crate) use self::ruling::Decoy;
 use self::ruling::Ruling;
 use self::sampling::{Flakiness, run_until_failure};
 use self::sides::{Sides, SidesError};
-use crate::bench::Bench;
 use crate::edits::Variant;
-use crate::{Lack, VerifierError, diagnosis, replacements};
+use crate::runner::ChangeRunner;
+use crate::{EnvironmentProblem, VerifierError, diagnosis, replacements};
 
-pub(crate) fn run(bench: &Bench, brief: &TrialBrief) -> Result<Trial, VerifierError> {
-    let (cause, result) = match bench.doubt(Side::Head) {
-        Ok(_) => (Cause::Environment, try_draft(bench, brief)),
+pub(crate) fn run(runner: &ChangeRunner, brief: &TrialBrief) -> Result<Trial, VerifierError> {
+    let (cause, result) = match runner.environment_problem(Side::Head) {
+        Ok(_) => (Cause::Environment, try_draft(runner, brief)),
         Err(error) => (Cause::SetupFailed, Err(error)),
     };
     match result {
         // A broken environment makes a new draft inconclusive, and the defence may then refute the claim from the
         // code. For a stored script the job fails instead, until the sandbox is mended.
-        Err(VerifierError::Environment(lack)) if brief.takes_inconclusive && !brief.is_rerun => {
-            let rejection = Rejection { remedy: Some(lack.remedy), ..Rejection::inconclusive(cause, lack.what) };
+        Err(VerifierError::Environment(problem)) if brief.takes_inconclusive && !brief.is_rerun => {
+            let rejection = Rejection { remedy: Some(problem.remedy), ..Rejection::inconclusive(cause, problem.what) };
             Ok(Trial::new(TrialOutcome::Rejected(rejection)))
         }
         result => result,
     }
 }
 
-fn try_draft(bench: &Bench, brief: &TrialBrief) -> Result<Trial, VerifierError> {
+fn try_draft(runner: &ChangeRunner, brief: &TrialBrief) -> Result<Trial, VerifierError> {
     let experiment = &brief.experiment;
     // A stored script is first run on plain head. If the defect was mended, the stored fix may no longer apply.
     let mut stored_runs = None;
     if brief.is_rerun && experiment.mutant.is_empty() && !experiment.script.is_empty() {
         let flakiness = if brief.was_flaky { Flakiness::Flaky } else { Flakiness::Unknown };
-        let runs = run_until_failure(bench, &Variant::plain(Side::Head), experiment, flakiness)?;
+        let runs = run_until_failure(runner, &Variant::plain(Side::Head), experiment, flakiness)?;
         if runs.sample.passed() {
-            return rule_on_passing_stored_script(bench, brief, runs);
+            return rule_on_passing_stored_script(runner, brief, runs);
         }
         stored_runs = Some(runs);
     }
-    let mut observer = Observer::new(bench, brief)?;
+    let mut observer = Observer::new(runner, brief)?;
     let rejection = match observer.ruling()? {
-        Ruling::Holds => return complete(bench, brief, &observer),
+        Ruling::Holds => return complete(runner, brief, &observer),
         // The stored script does not pass, so the finding stands. Otherwise a builder could just break the script.
-        _ if stored_runs.is_some() && bench.stored_change.is_builders() => {
+        _ if stored_runs.is_some() && runner.stored_change.is_builders() => {
             return Ok(Trial { accused: stored_runs, ..Trial::new(TrialOutcome::StillFails) });
         }
         Ruling::Refuted(detail) if stored_runs.is_none() => {
@@ -69,38 +69,42 @@ fn try_draft(bench: &Bench, brief: &TrialBrief) -> Result<Trial, VerifierError> 
     };
     let mut trial = observer.trial(TrialOutcome::Rejected(rejection));
     if let Some(stored_runs) = stored_runs.filter(|runs| runs.as_required > 0) {
-        trial.on_base = fails_alike_on_base(bench, brief, &stored_runs)?;
+        trial.on_base = fails_alike_on_base(runner, brief, &stored_runs)?;
         if !trial.has_shown_symptom() {
             trial.accused = Some(stored_runs);
         }
     }
-    diagnose(bench, brief, trial)
+    diagnose(runner, brief, trial)
 }
 
 /// A stored script that passes shows a cure, unless the script has merely stopped reaching the accused code.
-fn rule_on_passing_stored_script(bench: &Bench, brief: &TrialBrief, runs: SideRuns) -> Result<Trial, VerifierError> {
+fn rule_on_passing_stored_script(
+    runner: &ChangeRunner,
+    brief: &TrialBrief,
+    runs: SideRuns,
+) -> Result<Trial, VerifierError> {
     let trial = |outcome| Trial { accused: Some(runs), ..Trial::new(outcome) };
-    if misses_the_accused_code(bench, brief)? {
+    if misses_the_accused_code(runner, brief)? {
         let detail = "the stored script passes now, but it no longer runs or loads the accused code";
         let rejection = Rejection::inconclusive(Cause::NotReached, detail);
-        return diagnose(bench, brief, trial(TrialOutcome::Rejected(rejection)));
+        return diagnose(runner, brief, trial(TrialOutcome::Rejected(rejection)));
     }
     let rejection = Rejection::refutation(KillReason::NotReproduced, "its script passes now");
     Ok(trial(TrialOutcome::Cured(rejection)))
 }
 
 /// Whether the code that a stored fix replaces is still in the accused file, and the stored script does not reach it.
-fn misses_the_accused_code(bench: &Bench, brief: &TrialBrief) -> Result<bool, VerifierError> {
-    let source = bench.stored_change.text(Side::Head, &brief.path)?.unwrap_or_default();
+fn misses_the_accused_code(runner: &ChangeRunner, brief: &TrialBrief) -> Result<bool, VerifierError> {
+    let source = runner.stored_change.text(Side::Head, &brief.path)?.unwrap_or_default();
     let is_still_there = brief.experiment.fix.iter().any(|edit| !edit.find.is_empty() && source.contains(&edit.find));
-    Ok(is_still_there && !ContactCheck { bench, brief, sides: &Sides::unedited() }.passing_script_reaches_code()?)
+    Ok(is_still_there && !ContactCheck { runner, brief, sides: &Sides::unedited() }.passing_script_reaches_code()?)
 }
 
 /// Completes a trial that holds, by recording whether base has the defect too and how the tests fare with the fix.
-fn complete(bench: &Bench, brief: &TrialBrief, observer: &Observer) -> Result<Trial, VerifierError> {
+fn complete(runner: &ChangeRunner, brief: &TrialBrief, observer: &Observer) -> Result<Trial, VerifierError> {
     let trial = observer.trial(TrialOutcome::Reproduced);
     // A symptom that the sandbox itself has caused is no evidence.
-    if let Some(denial) = trial.accused.as_ref().and_then(|runs| diagnosis::denial(bench, &runs.sample)) {
+    if let Some(denial) = trial.accused.as_ref().and_then(|runs| diagnosis::denial(runner, &runs.sample)) {
         return Err(denial.into());
     }
     if brief.experiment.fix.is_empty() || !brief.experiment.mutant.is_empty() {
@@ -108,59 +112,65 @@ fn complete(bench: &Bench, brief: &TrialBrief, observer: &Observer) -> Result<Tr
     }
     let on_base = observer.is_on_base()?;
     let fixed = &observer.sides.control;
-    let tests = bench.green_tests_of(&brief.path)?.map(|tests| bench.run_tests(fixed, &tests)).transpose()?;
+    let tests = runner.green_tests_of(&brief.path)?.map(|tests| runner.run_tests(fixed, &tests)).transpose()?;
     Ok(Trial { on_base, tests, replacements: replacements::of(fixed), ..trial })
 }
 
 /// Adds to the rejection of an inconclusive trial what the sandbox may have lacked, or else the script's last error.
-fn diagnose(bench: &Bench, brief: &TrialBrief, trial: Trial) -> Result<Trial, VerifierError> {
+fn diagnose(runner: &ChangeRunner, brief: &TrialBrief, trial: Trial) -> Result<Trial, VerifierError> {
     let Some(mut rejection) = trial.rejection().cloned() else { return Ok(trial) };
     let cause = rejection.cause.unwrap_or(Cause::NotReached);
-    let lack = diagnosis::explain(bench, brief, &trial, cause)?;
-    let was_tried = lack.is_some() || !brief.experiment.script.is_empty();
-    if let Some(lack) = lack {
-        rejection.detail = format!("{}: {}", rejection.detail, lack.what);
-        rejection.remedy = Some(lack.remedy);
+    let problem = diagnosis::explain(runner, brief, &trial, cause)?;
+    let was_tried = problem.is_some() || !brief.experiment.script.is_empty();
+    if let Some(problem) = problem {
+        rejection.detail = format!("{}: {}", rejection.detail, problem.what);
+        rejection.remedy = Some(problem.remedy);
     } else if let Some(line) = diagnosis::last_error(&trial, cause) {
         rejection.detail = format!("{}: {line}", rejection.detail);
     }
     // A case under the first rules would kill the finding for this rejection, so such a case gets a failed job.
     if !brief.takes_inconclusive && brief.last_draft && was_tried {
-        return Err(Lack::new(rejection.detail, rejection.remedy.unwrap_or(cause.remedy().to_owned())).into());
+        return Err(
+            EnvironmentProblem::new(rejection.detail, rejection.remedy.unwrap_or(cause.remedy().to_owned())).into()
+        );
     }
     Ok(Trial { outcome: TrialOutcome::Rejected(rejection), ..trial })
 }
 
 /// Whether a defect whose stored fix no longer works is pre-existing. That is so if the change leaves the accused file
 /// alone, and the script fails on base with the same ending and output.
-fn fails_alike_on_base(bench: &Bench, brief: &TrialBrief, on_head: &SideRuns) -> Result<bool, VerifierError> {
-    if bench.stored_change.changes(&brief.path) || !is_base_healthy(bench) {
+fn fails_alike_on_base(runner: &ChangeRunner, brief: &TrialBrief, on_head: &SideRuns) -> Result<bool, VerifierError> {
+    if runner.stored_change.changes(&brief.path) || !is_base_healthy(runner) {
         return Ok(false);
     }
-    Ok(bench.run(&Variant::plain(Side::Base), &brief.experiment.script)?.kept() == on_head.sample)
+    Ok(runner.run(&Variant::plain(Side::Base), &brief.experiment.script)?.for_report() == on_head.sample)
 }
 
 /// Whether base has the environment that its code asks for, so that a failure on base is the fault of base's code.
-fn is_base_healthy(bench: &Bench) -> bool {
-    matches!(bench.doubt(Side::Base), Ok(None))
+fn is_base_healthy(runner: &ChangeRunner) -> bool {
+    matches!(runner.environment_problem(Side::Base), Ok(None))
 }
 
 /// Runs a stored experiment again, and returns the runs of its accused side and of its control.
-pub(crate) fn replay(bench: &Bench, experiment: &Experiment) -> Result<(SideRuns, SideRuns), VerifierError> {
-    let sides = match Sides::of(&bench.stored_change, experiment) {
+pub(crate) fn replay(runner: &ChangeRunner, experiment: &Experiment) -> Result<(SideRuns, SideRuns), VerifierError> {
+    let sides = match Sides::of(&runner.stored_change, experiment) {
         Ok(sides) => sides,
         Err(SidesError::InvalidDraft(flaw)) => {
-            return Err(Lack::new(format!("it cannot be run: {flaw}"), "`prosecute show` prints the draft").into());
+            return Err(EnvironmentProblem::new(
+                format!("it cannot be run: {flaw}"),
+                "`prosecute show` prints the draft",
+            )
+            .into());
         }
         Err(SidesError::Verifier(error)) => return Err(error),
     };
-    let observed = bench.run(&sides.control, &experiment.script)?;
-    let control = SideRuns { runs: 1, as_required: observed.passed().into(), sample: observed.kept() };
-    let accused = run_until_failure(bench, &sides.accused, experiment, Flakiness::Unknown)?;
+    let observed = runner.run(&sides.control, &experiment.script)?;
+    let control = SideRuns { runs: 1, as_required: observed.passed().into(), sample: observed.for_report() };
+    let accused = run_until_failure(runner, &sides.accused, experiment, Flakiness::Unknown)?;
     Ok((accused, control))
 }
 
 /// Runs a script on plain head until the script fails, or has passed often enough.
-pub(crate) fn run_on_head(bench: &Bench, experiment: &Experiment) -> Result<SideRuns, VerifierError> {
-    run_until_failure(bench, &Variant::plain(Side::Head), experiment, Flakiness::Unknown)
+pub(crate) fn run_on_head(runner: &ChangeRunner, experiment: &Experiment) -> Result<SideRuns, VerifierError> {
+    run_until_failure(runner, &Variant::plain(Side::Head), experiment, Flakiness::Unknown)
 }

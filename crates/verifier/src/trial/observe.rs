@@ -11,8 +11,8 @@ use super::is_base_healthy;
 use super::ruling::{AccusedRuns, Contact, Decoy, Missing, MutantTests, Observations, Ruling, rule};
 use super::sampling::{QUICK, RUNS_MAX, RUNS_MIN, record_accused, record_control};
 use super::sides::{Sides, SidesError};
-use crate::bench::{Bench, script_of};
-use crate::edits::Variant;
+use crate::edits::{Edited, Variant};
+use crate::runner::{ChangeRunner, script_of};
 use crate::sandbox::Observed;
 use crate::{VerifierError, decoy};
 
@@ -21,7 +21,7 @@ const RUNS_WHILE_QUICK: u32 = 8;
 
 /// Runs one draft's script, and collects what the runs show.
 pub(super) struct Observer<'a> {
-    bench: &'a Bench<'a>,
+    runner: &'a ChangeRunner<'a>,
     brief: &'a TrialBrief,
     pub(super) sides: Sides,
     seen: Observations,
@@ -39,16 +39,16 @@ struct RecordedRuns {
 }
 
 impl<'a> Observer<'a> {
-    pub(super) fn new(bench: &'a Bench<'a>, brief: &'a TrialBrief) -> Result<Self, VerifierError> {
+    pub(super) fn new(runner: &'a ChangeRunner<'a>, brief: &'a TrialBrief) -> Result<Self, VerifierError> {
         let experiment = &brief.experiment;
-        let is_mutant = !experiment.mutant.is_empty() || bench.stored_change.stage() == Stage::Tests;
-        let (sides, mut flaw) = match Sides::of(&bench.stored_change, experiment) {
+        let is_mutant = !experiment.mutant.is_empty() || runner.stored_change.stage() == Stage::Tests;
+        let (sides, mut flaw) = match Sides::of(&runner.stored_change, experiment) {
             Ok(sides) => (sides, None),
             Err(SidesError::InvalidDraft(flaw)) => (Sides::unedited(), Some(flaw)),
             Err(SidesError::Verifier(error)) => return Err(error),
         };
         let may_be_edited = if is_mutant { None } else { Some(brief.path.as_str()) };
-        if let Some(test) = sides.edited_test(&bench.stored_change, may_be_edited) {
+        if let Some(test) = sides.edited_test(&runner.stored_change, may_be_edited) {
             flaw = Some(format!("it edits {test}, which is a test"));
         }
         if experiment.symptom.trim().is_empty() {
@@ -58,10 +58,10 @@ impl<'a> Observer<'a> {
             has_script: !experiment.script.is_empty(),
             flaw,
             is_mutant,
-            is_environment_faulty: bench.doubt(Side::Head)?.is_some(),
+            is_environment_faulty: runner.environment_problem(Side::Head)?.is_some(),
             ..Observations::default()
         };
-        Ok(Self { bench, brief, sides, seen, recorded: RecordedRuns::default(), started: Instant::now() })
+        Ok(Self { runner, brief, sides, seen, recorded: RecordedRuns::default(), started: Instant::now() })
     }
 
     /// Makes runs until there is a ruling. The loop ends, since each round fills in the observation that was missing.
@@ -101,11 +101,11 @@ impl<'a> Observer<'a> {
     }
 
     fn contact_check(&self) -> ContactCheck<'_> {
-        ContactCheck { bench: self.bench, brief: self.brief, sides: &self.sides }
+        ContactCheck { runner: self.runner, brief: self.brief, sides: &self.sides }
     }
 
     fn run(&self, variant: &Variant) -> Result<Observed, VerifierError> {
-        self.bench.run(variant, &self.brief.experiment.script)
+        self.runner.run(variant, &self.brief.experiment.script)
     }
 
     fn has_time_for_more(&self, runs: u32) -> bool {
@@ -126,7 +126,7 @@ impl<'a> Observer<'a> {
             runs.stopped = Some(observed.ending);
         }
         if runs.stopped.is_some() || (runs.with_symptom == 0 && !observed.passed()) {
-            recorded.sample = observed.kept();
+            recorded.sample = observed.for_report();
         }
         Ok(*runs)
     }
@@ -185,36 +185,36 @@ impl<'a> Observer<'a> {
         let mut accused = self.sides.accused.clone();
         let mut control = self.sides.control.clone();
         if control.side == Side::Base {
-            accused = accused.with_file(&self.bench.stored_change, &self.brief.path)?;
-            control = control.with_file(&self.bench.stored_change, &self.brief.path)?;
+            accused = accused.with_file(&self.runner.stored_change, &self.brief.path)?;
+            control = control.with_file(&self.runner.stored_change, &self.brief.path)?;
         }
         let fails = |variant: &Variant| self.shows_symptom(variant, RUNS_MIN);
         let passes = |variant: &Variant| Ok(self.run(variant)?.passed());
-        decoy::try_both_sides(self.bench, (&accused, &fails), (&control, &passes))
+        decoy::try_both_sides(self.runner, (&accused, &fails), (&control, &passes))
     }
 
     /// Finds out whether the project's tests catch the draft's mutant.
     fn test_mutant(&mut self) -> Result<MutantTests, VerifierError> {
         let experiment = &self.brief.experiment;
         let mutated = &experiment.mutant[0].path;
-        let lacks_implementation = self.bench.stored_change.stage() == Stage::Tests;
+        let lacks_implementation = self.runner.stored_change.stage() == Stage::Tests;
         let command = if lacks_implementation {
-            self.bench.suite_of(&self.brief.path).or(self.bench.suite_of(mutated)).map(script_of)
+            self.runner.suite_of(&self.brief.path).or(self.runner.suite_of(mutated)).map(script_of)
         } else {
-            self.bench.green_tests_of(mutated)?.or(experiment.tests.clone())
+            self.runner.green_tests_of(mutated)?.or(experiment.tests.clone())
         };
         let Some(command) = command else { return Ok(MutantTests::NoCommand) };
-        let mut with_mutant = self.bench.run_tests(&self.sides.accused, &command)?;
+        let mut with_mutant = self.runner.run_tests(&self.sides.accused, &command)?;
         // A flaky test must not seem to catch the mutant.
         if !with_mutant.passed() {
-            with_mutant = self.bench.run_tests(&self.sides.accused, &command)?;
+            with_mutant = self.runner.run_tests(&self.sides.accused, &command)?;
         }
         let is_missed = with_mutant.passed();
         self.recorded.tests = Some(with_mutant);
         if is_missed && !lacks_implementation {
             return Ok(MutantTests::Miss);
         }
-        let without = self.bench.run_tests(&self.sides.control, &command)?;
+        let without = self.runner.run_tests(&self.sides.control, &command)?;
         if !without.passed() {
             self.recorded.tests = Some(without);
             return Ok(MutantTests::FailWithoutIt);
@@ -224,11 +224,13 @@ impl<'a> Observer<'a> {
 
     /// Whether base shows the defect too, and the same fix cures it there.
     pub(super) fn is_on_base(&self) -> Result<bool, VerifierError> {
-        let Ok(fixed) = Variant::edited(&self.bench.stored_change, Side::Base, &self.brief.experiment.fix)? else {
+        let Edited::Applied(fixed) =
+            Variant::edited(&self.runner.stored_change, Side::Base, &self.brief.experiment.fix)?
+        else {
             return Ok(false);
         };
         // If base borrows head's dependencies, a defect that the new dependencies caused would seem pre-existing.
-        if !is_base_healthy(self.bench) {
+        if !is_base_healthy(self.runner) {
             return Ok(false);
         }
         Ok(self.shows_symptom(&fixed.undone(), 1)? && self.run(&fixed)?.passed())

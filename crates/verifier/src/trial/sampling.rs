@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use prosecute_protocol::finding::{Experiment, SideRuns};
 
 use crate::VerifierError;
-use crate::bench::Bench;
 use crate::edits::Variant;
+use crate::runner::ChangeRunner;
 use crate::sandbox::Observed;
 
 pub(super) const RUNS_MIN: u32 = 3;
@@ -30,7 +30,7 @@ pub(super) fn record_accused<'a>(
     let runs = runs.get_or_insert_with(|| no_runs(observed));
     if observed.shows(symptom) {
         if runs.as_required == 0 {
-            runs.sample = observed.kept();
+            runs.sample = observed.for_report();
         }
         runs.as_required += 1;
     }
@@ -44,19 +44,19 @@ pub(super) fn record_control(runs: &mut Option<SideRuns>, observed: &Observed) {
     if observed.passed() {
         runs.as_required += 1;
     } else if runs.as_required == runs.runs {
-        runs.sample = observed.kept();
+        runs.sample = observed.for_report();
     }
     runs.runs += 1;
 }
 
 fn no_runs(first: &Observed) -> SideRuns {
-    SideRuns { runs: 0, as_required: 0, sample: first.kept() }
+    SideRuns { runs: 0, as_required: 0, sample: first.for_report() }
 }
 
 /// Runs a script until it fails, at most `RUNS_MAX` times, since its defect may be flaky. A slow script may stop after
 /// `RUNS_MIN` runs, unless the script is known to be flaky.
 pub(super) fn run_until_failure(
-    bench: &Bench,
+    runner: &ChangeRunner,
     variant: &Variant,
     experiment: &Experiment,
     flakiness: Flakiness,
@@ -64,10 +64,10 @@ pub(super) fn run_until_failure(
     let started = Instant::now();
     let mut runs = None;
     loop {
-        let observed = bench.run(variant, &experiment.script)?;
+        let observed = runner.run(variant, &experiment.script)?;
         let runs = record_accused(&mut runs, &observed, &experiment.symptom);
         if !observed.passed() {
-            runs.sample = observed.kept();
+            runs.sample = observed.for_report();
             return Ok(runs.clone());
         }
         if has_passed_often_enough(runs.runs, started.elapsed(), flakiness) {

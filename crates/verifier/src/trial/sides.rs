@@ -5,7 +5,7 @@ use prosecute_protocol::finding::{Edit, Experiment, Side};
 use prosecute_repo::{StoredChange, declares_tests, is_test_path};
 
 use crate::VerifierError;
-use crate::edits::{EditedFile, Variant};
+use crate::edits::{Edited, EditedFile, Variant};
 
 pub(super) struct Sides {
     /// The script must fail on this variant. It is head, with the mutant applied if the draft has one.
@@ -27,8 +27,10 @@ pub(super) enum SidesError {
 
 impl Sides {
     pub(super) fn of(stored_change: &StoredChange, experiment: &Experiment) -> Result<Self, SidesError> {
-        let apply =
-            |edits: &[Edit]| Variant::edited(stored_change, Side::Head, edits)?.map_err(SidesError::InvalidDraft);
+        let apply = |edits: &[Edit]| match Variant::edited(stored_change, Side::Head, edits)? {
+            Edited::Applied(variant) => Ok(variant),
+            Edited::DoesNotApply(problem) => Err(SidesError::InvalidDraft(problem)),
+        };
         let is_mutant = !experiment.mutant.is_empty();
         // At `--stage tests` head has no implementation, so any script fails on head. Each side must supply its own.
         if stored_change.stage() == Stage::Tests {

@@ -16,7 +16,7 @@ use prosecute_repo::{FileKind, Project, StoredChange, Tree};
 use super::{Access, STATE_DIRECTORY, Workspace, dependency_hash, directories_of, in_directory, setup};
 use crate::edits::Variant;
 use crate::files::{copy_entry, is_real_directory, make_room, remove_tree, walk};
-use crate::{Lack, Verifier, VerifierError};
+use crate::{EnvironmentProblem, Verifier, VerifierError};
 
 const OUTPUTS_MAX: usize = 500;
 
@@ -43,7 +43,7 @@ impl Rebuilds {
             let on_failure = if !rebuild.works_on_unedited_tree {
                 // The script may be about just this failure, so it still runs.
                 ":".to_owned()
-            } else if variant.is_spoiled {
+            } else if variant.is_broken_on_purpose {
                 // The script runs without the outputs, which shows whether it uses them.
                 format!("rm -rf {}", outputs.join(" "))
             } else {
@@ -154,7 +154,7 @@ fn lacks_downloads(
     Ok(!workspace.run_in_place(verifier, &script, &Access::default())?.passed())
 }
 
-/// Runs a first build, and caches its output. A failure is no error, but becomes the workspace's doubt.
+/// Runs a first build, and caches its output. A failure is no error, but becomes the workspace's environment problem.
 fn run(
     workspace: &mut Workspace,
     verifier: &Verifier,
@@ -179,8 +179,8 @@ fn run(
         } else {
             "--setup-network fetches dependencies, and `build` in prosecute.toml says how to build"
         };
-        let what = format!("./{} does not build in the sandbox ({})", project.path, built.gist());
-        workspace.doubt.get_or_insert(Lack::new(what, remedy));
+        let what = format!("./{} does not build in the sandbox ({})", project.path, built.summary());
+        workspace.environment_problem.get_or_insert(EnvironmentProblem::new(what, remedy));
         workspace.has_its_dependencies &= !lacks_downloads(workspace, verifier, stored_change, project)?;
     }
     if let Some(command) = &project.build {

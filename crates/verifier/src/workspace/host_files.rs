@@ -14,7 +14,7 @@ use super::link_dependencies::{Relocation, is_secret, link_dependencies, without
 use super::{Workspace, dependency_hash, installs_packages_inside, toolchains};
 use crate::files::{copy_entry, make_room};
 use crate::sandbox::TREE;
-use crate::{Lack, Verifier, VerifierError};
+use crate::{EnvironmentProblem, Verifier, VerifierError};
 
 /// The files of this machine that workspaces may use.
 #[derive(Default)]
@@ -104,7 +104,12 @@ impl HostFiles {
 
     /// Says why the packages on this machine may not be what the project asks for in `tree`. Tools that keep their
     /// downloads outside the project check that themselves.
-    pub(super) fn doubt(&self, tree: &Tree, head: &Tree, project: &Project) -> Result<Option<Lack>, VerifierError> {
+    pub(super) fn environment_problem(
+        &self,
+        tree: &Tree,
+        head: &Tree,
+        project: &Project,
+    ) -> Result<Option<EnvironmentProblem>, VerifierError> {
         if !installs_packages_inside(project) {
             return Ok(None);
         }
@@ -118,7 +123,7 @@ impl HostFiles {
             return Ok(None);
         }
         let what = format!("./{} asks for other dependencies than are installed here", project.path);
-        Ok(Some(Lack::new(what, "--setup-network fetches them")))
+        Ok(Some(EnvironmentProblem::new(what, "--setup-network fetches them")))
     }
 
     /// Whether the working tree has the same manifests and lock files as `tree`, apart from white space.

@@ -75,7 +75,7 @@ pub(super) fn link_dependencies(
             fs::write(to, &content)?;
             let kind = if metadata.permissions().mode() & 0o100 == 0 { FileKind::File } else { FileKind::Executable };
             let path = destination.join(entry).to_string_lossy().into_owned();
-            let file = EditedFile { path, kind, content, original: None, spans: Vec::new(), wide: None };
+            let file = EditedFile { path, kind, content, original: None, spans: Vec::new(), utf_16_encoder: None };
             workspace.files_naming_tree.push(file);
         } else {
             symlink(&from, to)?;

@@ -24,9 +24,9 @@ pub(crate) use self::host_files::HostFiles;
 pub(crate) use self::toolchains::Toolchains;
 use crate::edits::{EditedFile, Variant};
 use crate::files::{hand_over, make_room, write_entry};
-use crate::sandbox::{Limits, Observed, Setting, TREE};
+use crate::sandbox::{Observed, RunLimits, RunSpec, TREE};
 use crate::scratch::{Temporary, script_user};
-use crate::{Lack, Verifier, VerifierError};
+use crate::{EnvironmentProblem, Verifier, VerifierError};
 
 /// The verifier's own directory in the tree, for a home and for build caches.
 const STATE_DIRECTORY: &str = ".prosecute";
@@ -46,7 +46,7 @@ pub(crate) struct Workspace {
     /// Shell text that stops them afterwards.
     stop_services: String,
     /// Why a failure here may be the fault of the environment, and not of the code.
-    pub(crate) doubt: Option<Lack>,
+    pub(crate) environment_problem: Option<EnvironmentProblem>,
     pub(crate) has_its_dependencies: bool,
     /// Whether the workspace uses the host's packages, although those were installed for other requirements.
     pub(crate) has_foreign_dependencies: bool,
@@ -98,7 +98,11 @@ impl Workspace {
         workspace.install_dependencies(verifier, stored_change, tree, &mut projects)?;
         for project in projects.iter().filter(|project| installs_packages_inside(project)) {
             if let Some(wrong) = installed::wrong_version(&workspace, stored_change, side, project)? {
-                return Err(Lack::new(format!("on {side}, {wrong}"), "--setup-network installs each side's own").into());
+                return Err(EnvironmentProblem::new(
+                    format!("on {side}, {wrong}"),
+                    "--setup-network installs each side's own",
+                )
+                .into());
             }
             installed::link_local_packages(&workspace, project)?;
         }
@@ -120,7 +124,7 @@ impl Workspace {
             builds: builds::Rebuilds::default(),
             start_services: String::new(),
             stop_services: String::new(),
-            doubt: None,
+            environment_problem: None,
             has_its_dependencies: true,
             has_foreign_dependencies: false,
         };
@@ -158,9 +162,9 @@ impl Workspace {
         let host = &verifier.host_files;
         let mut set_up = Vec::new();
         for project in projects {
-            let doubt = host.doubt(tree, head, project)?;
+            let environment_problem = host.environment_problem(tree, head, project)?;
             let host_has_dependencies = host.has_dependencies_of(project);
-            if host_has_dependencies && doubt.is_none() && !project.is_setup_configured {
+            if host_has_dependencies && environment_problem.is_none() && !project.is_setup_configured {
                 continue;
             }
             // What one toolchain installed is of no use to another.
@@ -168,14 +172,14 @@ impl Workspace {
             if let Some(output) = setup::obtain(verifier, tree, project, &hash)? {
                 output.install(self, verifier, project)?;
                 set_up.push(project.clone());
-            } else if let Some(doubt) = doubt {
+            } else if let Some(environment_problem) = environment_problem {
                 self.has_foreign_dependencies |=
                     host_has_dependencies && installed::changes_requirements(stored_change, project)?;
-                self.doubt.get_or_insert(doubt);
+                self.environment_problem.get_or_insert(environment_problem);
             }
         }
         host.install(self, verifier, &set_up)?;
-        self.has_its_dependencies = self.doubt.is_none();
+        self.has_its_dependencies = self.environment_problem.is_none();
         Ok(())
     }
 
@@ -200,7 +204,7 @@ impl Workspace {
     fn mount(&mut self, path: PathBuf, verifier: &Verifier) {
         if !verifier.sandbox.can_reach(&path) {
             let what = format!("the sandbox lacks {}, which root cannot open to its scripts here", path.display());
-            self.doubt.get_or_insert(Lack::new(what, "run as an ordinary user"));
+            self.environment_problem.get_or_insert(EnvironmentProblem::new(what, "run as an ordinary user"));
         } else if !self.host_mounts.iter().any(|mounted| path.starts_with(mounted)) && !path.starts_with("/usr") {
             self.host_mounts.push(path);
         }
@@ -214,16 +218,16 @@ impl Workspace {
     fn run_in_place(&self, verifier: &Verifier, script: &str, access: &Access) -> Result<Observed, VerifierError> {
         let files: Vec<_> = self.files_naming_tree.iter().collect();
         let environment = self.variables();
-        let setting = Setting {
+        let spec = RunSpec {
             in_place: true,
             files: &files,
             readable: &self.host_mounts,
             writable: &access.writable,
             environment: &environment,
             network: access.network,
-            ..Setting::new(self.root(), script, verifier.options.limits_for_projects())
+            ..RunSpec::new(self.root(), script, verifier.options.limits_for_projects())
         };
-        verifier.sandbox.run(&verifier.scratch, &setting)
+        verifier.sandbox.run(&verifier.scratch, &spec)
     }
 
     /// Runs a script on a variant of the tree. What the script writes is thrown away.
@@ -232,19 +236,19 @@ impl Workspace {
         verifier: &Verifier,
         variant: &Variant,
         script: &str,
-        limits: Limits,
+        limits: RunLimits,
     ) -> Result<Observed, VerifierError> {
         let files: Vec<_> = self.files_naming_tree.iter().chain(&variant.files).collect();
         let environment = self.variables();
         let before = self.builds.script(variant) + &self.start_services;
-        let setting = Setting {
+        let spec = RunSpec {
             files: &files,
             readable: &self.host_mounts,
             environment: &environment,
             before: &before,
             after: &self.stop_services,
-            ..Setting::new(self.root(), script, limits)
+            ..RunSpec::new(self.root(), script, limits)
         };
-        services::check(verifier.sandbox.run(&verifier.scratch, &setting)?)
+        services::check(verifier.sandbox.run(&verifier.scratch, &spec)?)
     }
 }

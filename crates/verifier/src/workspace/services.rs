@@ -5,7 +5,7 @@ use prosecute_repo::{Project, Service};
 
 use super::{Access, STATE_DIRECTORY, Workspace, in_directory};
 use crate::sandbox::{MARKS, Observed, TREE};
-use crate::{Lack, Verifier, VerifierError};
+use crate::{EnvironmentProblem, Verifier, VerifierError};
 
 /// The mark that a run leaves if a service did not start.
 const NOT_STARTED: &str = "service-failed";
@@ -35,9 +35,11 @@ pub(super) fn install(
         let created = workspace.run_in_place(verifier, &create, &Access::default())?;
         if !created.passed() {
             let remedy = "install the server, as with `apt install postgresql`";
-            return Err(
-                Lack::new(format!("the service postgres cannot be created ({})", created.gist()), remedy).into()
-            );
+            return Err(EnvironmentProblem::new(
+                format!("the service postgres cannot be created ({})", created.summary()),
+                remedy,
+            )
+            .into());
         }
         // The server's socket is in the run's own directory, which works also where the sandbox has no loopback.
         workspace.start_services += &format!(
@@ -64,9 +66,9 @@ pub(super) fn install(
 
 /// Fails if a service did not start, since such a run says nothing of the code.
 pub(super) fn check(observed: Observed) -> Result<Observed, VerifierError> {
-    if observed.left(NOT_STARTED) {
+    if observed.has_mark(NOT_STARTED) {
         let remedy = "install it, or mend `services` in prosecute.toml";
-        return Err(Lack::new(format!("a service did not start ({})", observed.gist()), remedy).into());
+        return Err(EnvironmentProblem::new(format!("a service did not start ({})", observed.summary()), remedy).into());
     }
     Ok(observed)
 }

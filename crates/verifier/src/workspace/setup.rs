@@ -19,7 +19,7 @@ use super::link_dependencies::{Relocation, link_dependencies};
 use super::setup_inputs::{self, Inputs};
 use super::{Access, STATE_DIRECTORY, Workspace, directories_of, in_directory, toolchains};
 use crate::files::{checksum, copy_entry, make_room, remove_tree, walk};
-use crate::{Lack, Verifier, VerifierError};
+use crate::{EnvironmentProblem, Verifier, VerifierError};
 
 /// The variables that any tool reads to find a proxy. Each ecosystem adds its own for mirrors.
 const PROXY_VARIABLES: [&str; 6] = ["HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy"];
@@ -190,7 +190,11 @@ fn run(verifier: &Verifier, tree: &Tree, project: &Project, command: &str) -> Re
         return Ok(workspace);
     }
     let remedy = if network { "mend it, or add what it needs" } else { "if it downloads, grant it --setup-network" };
-    Err(Lack::new(format!("the set-up `{command}` of ./{} failed ({})", project.path, observed.gist()), remedy).into())
+    Err(EnvironmentProblem::new(
+        format!("the set-up `{command}` of ./{} failed ({})", project.path, observed.summary()),
+        remedy,
+    )
+    .into())
 }
 
 /// Lists what a set-up has added to its workspace. The checksum is left for the caller to fill in.

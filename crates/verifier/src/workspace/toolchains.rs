@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{Mutex, PoisonError};
 use std::{env, fs, io};
 
+use parking_lot::Mutex;
 use prosecute_ecosystem::Kind;
 use prosecute_ecosystem::names::toolchain_parts;
 use prosecute_ecosystem::toolchain::{Query, Settings, ToolHome};
@@ -56,7 +56,7 @@ impl Toolchains {
 
     /// Returns the lines of the first query that succeeds.
     fn answer(&self, queries: Vec<Query>) -> Vec<PathBuf> {
-        let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut answers = self.answers.lock();
         answers.entry(queries).or_insert_with_key(|queries| queries.iter().find_map(ask).unwrap_or_default()).clone()
     }
 }

@@ -11,7 +11,7 @@ use super::{Refusal, list, list_schema, number, object, prose, quote, review};
 use crate::transcript::Tool;
 
 /// The tool with which the model gives its answer.
-pub(super) fn ending() -> Tool {
+pub(super) fn answer_tool() -> Tool {
     let text = json!({"type": "string"});
     let properties = json!({"text": text, "level": {"type": "string", "enum": Level::WORDS}, "quote": text});
     Tool {

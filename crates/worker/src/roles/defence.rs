@@ -11,7 +11,8 @@ use prosecute_repo::{Sources, StoredChange, fenced};
 use serde_json::{Value, json};
 
 use super::{
-    Refusal, describe_claim, describe_reproduction, describe_runs, object, prose, quote, remark, remark_on, text_schema,
+    Refusal, describe_claim, describe_reproduction, describe_runs, object, optional_prose, prose, quote, stage_note,
+    text_schema,
 };
 use crate::transcript::Tool;
 
@@ -38,7 +39,7 @@ fn task_for_unproven_claim(brief: &DefenceBrief, stage: Stage) -> String {
     format!(
         "{}\n{}## The claim\n{}## The last attempt to prove it\n{}",
         include_str!("../../prompts/defence-reading.md"),
-        remark_on(stage),
+        stage_note(stage),
         fenced(&describe_claim(&brief.claim)),
         fenced(&attempt),
     )
@@ -48,7 +49,7 @@ fn task_against_evidence(brief: &DefenceBrief, stage: Stage) -> String {
     let mut task = format!(
         "{}\n{}## The finding\n{}## Its evidence\n{}",
         include_str!("../../prompts/defence.md"),
-        remark_on(stage),
+        stage_note(stage),
         fenced(&describe_claim(&brief.claim)),
         fenced(&describe_reproduction(&brief.reproduction)),
     );
@@ -85,7 +86,7 @@ fn trial_notes(trial: &Trial, edit_kind: &str) -> String {
 }
 
 /// The answer tool, whose call ends the conversation.
-pub(super) fn ending() -> Tool {
+pub(super) fn answer_tool() -> Tool {
     let citation = json!({
         "path": text_schema("A file, or `spec`, `contract`, `description` or `script`"),
         "quote": {"type": "string"},
@@ -115,12 +116,16 @@ pub(super) fn accept(
     let stands = answer["stands"].as_bool().or_else(|| answer["stands"].as_str()?.parse().ok());
     let stands = stands.ok_or("`stands` must be true or false".to_owned())?;
     let citation = read_citation(&answer["citation"]);
-    let mut defence =
-        Defence { objection: None, reason: prose(&answer["reason"]), citation, route: remark(&answer["route"]) };
+    let mut defence = Defence {
+        objection: None,
+        reason: prose(&answer["reason"]),
+        citation,
+        route: optional_prose(&answer["route"]),
+    };
     // A defect that base has too stops gating, unless `route` says how the change opened a new way to the defect. An
     // empty answer must not be enough to stop a finding from gating.
     let is_on_base = brief.trial.as_ref().is_some_and(|trial| trial.on_base);
-    if is_on_base && defence.route.is_none() && remark(&answer["reason"]).is_none() {
+    if is_on_base && defence.route.is_none() && optional_prose(&answer["reason"]).is_none() {
         return Err("`reason` is empty; say whether the change opened a new way to this defect".to_owned().into());
     }
     if stands {
@@ -130,7 +135,7 @@ pub(super) fn accept(
     // The problem is reported only if no objection comes of this match.
     let problem = match &defence.citation {
         _ if !GROUNDS.contains(&ground.as_str()) => "an objection needs one of the three grounds as `ground`",
-        _ if remark(&answer["reason"]).is_none() => "an objection needs a `reason`",
+        _ if optional_prose(&answer["reason"]).is_none() => "an objection needs a `reason`",
         None => "an objection needs a `citation`",
         Some(citation) => {
             let sources = stored_change.sources_of(&citation.path, &citation.quote)?;

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{
     Refusal, describe_claim, describe_reproduction, describe_runs, edits, edits_schema, list, list_schema, number,
-    object, prose, quote, remark, remark_on, text_schema,
+    object, optional_prose, prose, quote, stage_note, text_schema,
 };
 use crate::transcript::Tool;
 
@@ -27,7 +27,7 @@ fn instructions(brief: &DraftBrief, stage: Stage) -> Vec<&'static str> {
         return vec![include_str!("../../prompts/draft-tests.md")];
     }
     if brief.means == AllowedEvidence::Trace {
-        return vec![include_str!("../../prompts/trace.md"), remark_on(stage)];
+        return vec![include_str!("../../prompts/trace.md"), stage_note(stage)];
     }
     let mut prompts = vec![include_str!("../../prompts/draft.md")];
     if brief.lens.as_str() == Lens::TEST_AUDIT {
@@ -72,7 +72,7 @@ fn list_claims<'a>(claims: impl Iterator<Item = (FindingId, &'a Claim)>) -> Stri
 }
 
 /// The answer tool, whose call ends the conversation.
-pub(super) fn ending() -> Tool {
+pub(super) fn answer_tool() -> Tool {
     let text = json!({"type": "string"});
     let step = json!({"path": text, "line": {"type": "integer"}, "quote": text, "note": text});
     let properties = json!({
@@ -170,7 +170,7 @@ fn is_unfounded(answer: &Value) -> bool {
 fn cannot_run(answer: &Value) -> Option<String> {
     match &answer["cannot_run"] {
         Value::Bool(true) => Some(prose(&answer["basis"])),
-        other => remark(other).filter(|text| !["false", "no"].contains(&text.to_lowercase().as_str())),
+        other => optional_prose(other).filter(|text| !["false", "no"].contains(&text.to_lowercase().as_str())),
     }
 }
 

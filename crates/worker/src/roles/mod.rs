@@ -49,10 +49,10 @@ impl From<BlobError> for Refusal {
 pub fn charters() -> String {
     let tools = tools::lookups().into_iter().chain([
         tools::run(),
-        review::ending(),
-        draft::ending(),
-        defence::ending(),
-        criteria::ending(),
+        review::answer_tool(),
+        draft::answer_tool(),
+        defence::answer_tool(),
+        criteria::answer_tool(),
     ]);
     let tools: Vec<_> = tools.map(|tool| format!("{} {} {}", tool.name, tool.description, tool.parameters)).collect();
     let prompts = [
@@ -68,8 +68,8 @@ pub fn charters() -> String {
         include_str!("../../prompts/assess.md"),
         include_str!("../../prompts/review-spec.md"),
         include_str!("../../prompts/draft-tests.md"),
-        remark_on(Stage::Spec),
-        remark_on(Stage::Tests),
+        stage_note(Stage::Spec),
+        stage_note(Stage::Tests),
     ];
     let charters = Lens::built_in().into_iter().filter_map(|lens| review::charter(&lens));
     let angles = review::ANGLES.into_iter().chain(review::DOCUMENT_ANGLES).chain(review::DRIVING_ANGLES);
@@ -81,12 +81,12 @@ pub fn charters() -> String {
 /// The tools of a role. The last is the answer tool, whose call ends the conversation.
 pub(crate) fn tools(role: &Role) -> Vec<Tool> {
     let ending = match role {
-        Role::Review(_) => review::ending(),
-        Role::Draft(_) => draft::ending(),
-        Role::Defence(_) => defence::ending(),
-        Role::Plant(task) => plant::ending(task),
+        Role::Review(_) => review::answer_tool(),
+        Role::Draft(_) => draft::answer_tool(),
+        Role::Defence(_) => defence::answer_tool(),
+        Role::Plant(task) => plant::answer_tool(task),
         // Criteria must come from the spec alone, and a lookup would show the model the change.
-        Role::Criteria => return vec![criteria::ending()],
+        Role::Criteria => return vec![criteria::answer_tool()],
     };
     let mut offered = tools::lookups();
     if role.may_run() {
@@ -128,7 +128,7 @@ pub(crate) fn task(role: &Role, stored_change: &StoredChange) -> Result<String, 
 }
 
 /// The paragraph that tells a drafter or a defence which stage is under review.
-fn remark_on(stage: Stage) -> &'static str {
+fn stage_note(stage: Stage) -> &'static str {
     match stage {
         Stage::Spec => include_str!("../../prompts/stage-spec.md"),
         Stage::Tests => include_str!("../../prompts/stage-tests.md"),
@@ -206,7 +206,7 @@ fn prose(value: &Value) -> String {
 }
 
 /// Reads an optional text field. Models often fill such a field with "none" or "n/a", which count as absent.
-pub(crate) fn remark(value: &Value) -> Option<String> {
+pub(crate) fn optional_prose(value: &Value) -> Option<String> {
     Some(prose(value)).filter(|text| !["", "none", "n/a"].contains(&text.to_lowercase().trim_end_matches('.')))
 }
 

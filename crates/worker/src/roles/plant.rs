@@ -30,7 +30,7 @@ pub(super) fn answer_key(task: &PlantTask) -> &'static [&'static str] {
 }
 
 /// The tool with which the model gives its answer.
-pub(super) fn ending(task: &PlantTask) -> Tool {
+pub(super) fn answer_tool(task: &PlantTask) -> Tool {
     let text = json!({"type": "string"});
     let script = text_schema("POSIX sh, which fails only with the bug");
     if let PlantTask::Witness(_) = task {

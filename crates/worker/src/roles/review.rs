@@ -10,7 +10,7 @@ use prosecute_repo::mask::mask;
 use prosecute_repo::{StoredChange, fenced};
 use serde_json::{Value, json};
 
-use super::{Refusal, criteria, list, list_schema, number, object, prose, quote, remark, text_schema};
+use super::{Refusal, criteria, list, list_schema, number, object, optional_prose, prose, quote, text_schema};
 use crate::transcript::Tool;
 
 /// Instructions on where to begin, which the passes take in turn. A pass cannot see the other passes, so these send
@@ -81,7 +81,7 @@ pub(super) fn task(brief: &ReviewBrief, stored_change: &StoredChange) -> Result<
 }
 
 /// The tool with which the model gives its answer.
-pub(super) fn ending() -> Tool {
+pub(super) fn answer_tool() -> Tool {
     let properties = json!({
         "path": {"type": "string"},
         "line": {"type": "integer"},
@@ -116,7 +116,7 @@ pub(super) fn accept(
         }
         findings.extend(list(&answer["findings"], "findings")?);
     }
-    let obstacle = answers.iter().find_map(|answer| remark(&answer["obstacle"]));
+    let obstacle = answers.iter().find_map(|answer| optional_prose(&answer["obstacle"]));
     if findings.is_empty()
         && !brief.lens.drives_product()
         && let Some(obstacle) = obstacle

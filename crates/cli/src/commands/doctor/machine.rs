@@ -52,7 +52,7 @@ pub(super) fn check(checklist: &mut Checklist, arguments: &DoctorArgs, store: &C
 }
 
 fn check_project(checklist: &mut Checklist, verifier: &Verifier, stored_change: &BlobId, project: &Project) {
-    let version = verifier.examine(stored_change, project.kind);
+    let version = verifier.toolchain_version(stored_change, project.kind);
     let version = checklist.add_result(&format!("toolchain of ./{}", project.path), version, String::clone);
     let (status, detail) = match (&project.suite, version) {
         (_, None) => (Status::Skipped, "its toolchain is not ready".to_owned()),

@@ -4,7 +4,7 @@ use std::env::{split_paths, var_os};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{RunPaths, SYSTEM_DIRECTORIES, Setting};
+use super::{RunPaths, RunSpec, SYSTEM_DIRECTORIES};
 
 /// The path of the tree inside the sandbox.
 pub(super) const TREE: &str = "/tree";
@@ -29,14 +29,14 @@ pub(super) fn inner_paths() -> RunPaths {
 }
 
 /// The program and its options. The caller appends the command to run inside the sandbox.
-pub(super) fn command(program: &Path, host: &RunPaths, readable: &[PathBuf], setting: &Setting) -> Vec<String> {
+pub(super) fn command(program: &Path, host: &RunPaths, readable: &[PathBuf], spec: &RunSpec) -> Vec<String> {
     let name = |path: &Path| path.to_string_lossy().into_owned();
     let mut words = vec![name(program)];
     let mut add = |more: &[&str]| words.extend(more.iter().map(|&word| word.to_owned()));
     add(&["--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--die-with-parent", "--new-session"]);
     // The sandbox init passes the seccomp filter on stdin, which is descriptor 0.
     add(&["--hostname", "localhost", "--seccomp", "0"]);
-    if setting.network {
+    if spec.network {
         add(&["--share-net"]);
     }
     for directory in SYSTEM_DIRECTORIES {
@@ -48,7 +48,7 @@ pub(super) fn command(program: &Path, host: &RunPaths, readable: &[PathBuf], set
     let inner = inner_paths();
     add(&["--proc", "/proc", "--dev", "/dev", "--bind", &name(&host.temporary), &name(&inner.temporary)]);
     add(&["--ro-bind", &name(&host.script), &name(&inner.script), "--bind", &name(&host.marks), &name(&inner.marks)]);
-    for (option, paths) in [("--ro-bind-try", readable), ("--bind", setting.writable)] {
+    for (option, paths) in [("--ro-bind-try", readable), ("--bind", spec.writable)] {
         for path in paths {
             add(&[option, &name(path), &name(path)]);
         }

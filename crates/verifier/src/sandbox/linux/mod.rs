@@ -24,13 +24,13 @@ use prosecute_protocol::finding::Ending;
 use prosecute_protocol::text::{clip, fold, shell_word};
 use serde::{Deserialize, Serialize};
 
-use super::{Backend, Limits, MARKS, Observed, RESULTS, Setting, TREE, replace_bytes};
+use super::{MARKS, Observed, RESULTS, RunLimits, RunSpec, SandboxKind, TREE, replace_bytes};
 use crate::VerifierError;
 use crate::files::{copy_entry, hand_over, has_less_free, read_files, write_entry};
 use crate::scratch::{Scratch, script_user};
 
 /// The limits of the empty run that checks whether a sandbox works.
-const PROBE_LIMITS: Limits = Limits { time: Duration::from_secs(30), memory_bytes: 1 << 30, disk_bytes: 1 << 30 };
+const PROBE_LIMITS: RunLimits = RunLimits { time: Duration::from_secs(30), memory_bytes: 1 << 30, disk_bytes: 1 << 30 };
 /// If a run fails while the disk has less space than this, the full disk is taken to be the cause.
 const FREE_BYTES_MIN: u64 = 256 * 1024;
 const MARKS_READ_MAX: usize = 64;
@@ -65,7 +65,7 @@ struct Plan {
     written: Vec<PathBuf>,
     /// The path of the [`STARTED`] mark. The time limit counts from when this file appears.
     started: PathBuf,
-    limits: Limits,
+    limits: RunLimits,
 }
 
 /// The paths of a run's files, either on the host or as the script sees them.
@@ -109,9 +109,9 @@ fn read_plan(run: &Path) -> std::io::Result<Plan> {
 }
 
 /// The entries of /etc that a run may read, and that exist on this machine.
-fn system_settings(setting: &Setting) -> Vec<PathBuf> {
+fn system_settings(spec: &RunSpec) -> Vec<PathBuf> {
     let mut names: Vec<_> = SYSTEM_SETTINGS.split_whitespace().collect();
-    if setting.network {
+    if spec.network {
         names.extend(NETWORK_SETTINGS.split_whitespace());
     }
     let listed = names.into_iter().map(|name| Path::new("/etc").join(name)).filter(|path| path.exists());
@@ -134,9 +134,9 @@ fn closed_ancestor(path: &Path) -> Option<&Path> {
 
 impl Sandbox {
     /// Returns the first backend that can run a script on this machine. With `wanted`, only that backend is tried.
-    pub(crate) fn find(wanted: Option<Backend>, scratch: &Scratch) -> Result<Self, VerifierError> {
+    pub(crate) fn find(wanted: Option<SandboxKind>, scratch: &Scratch) -> Result<Self, VerifierError> {
         let mut causes = Vec::new();
-        for backend in [Backend::Bubblewrap, Backend::Landlock] {
+        for backend in [SandboxKind::Bubblewrap, SandboxKind::Landlock] {
             if wanted.is_some_and(|wanted| wanted != backend) {
                 continue;
             }
@@ -150,16 +150,16 @@ impl Sandbox {
     }
 
     /// Checks the backend with an empty run. Bubblewrap is tried with overlays first, and then without.
-    fn start(backend: Backend, scratch: &Scratch) -> Result<Self, VerifierError> {
+    fn start(backend: SandboxKind, scratch: &Scratch) -> Result<Self, VerifierError> {
         let missing = || VerifierError::Sandbox("bubblewrap is not installed".to_owned());
         let bubblewrap = match backend {
-            Backend::Bubblewrap => Some(bubblewrap::find().ok_or_else(missing)?),
-            Backend::Landlock => None,
+            SandboxKind::Bubblewrap => Some(bubblewrap::find().ok_or_else(missing)?),
+            SandboxKind::Landlock => None,
         };
         let mut sandbox = Self { has_overlays: bubblewrap.is_some(), bubblewrap, can_expose: init::can_mount() };
         let empty = scratch.temporary()?;
         hand_over(empty.path(), script_user())?;
-        let probe = Setting::new(empty.path(), "true", PROBE_LIMITS);
+        let probe = RunSpec::new(empty.path(), "true", PROBE_LIMITS);
         if !sandbox.has_overlays || sandbox.run(scratch, &probe).is_err() {
             sandbox.has_overlays = false;
             sandbox.run(scratch, &probe)?;
@@ -167,8 +167,8 @@ impl Sandbox {
         Ok(sandbox)
     }
 
-    pub(crate) fn backend(&self) -> Backend {
-        if self.bubblewrap.is_some() { Backend::Bubblewrap } else { Backend::Landlock }
+    pub(crate) fn backend(&self) -> SandboxKind {
+        if self.bubblewrap.is_some() { SandboxKind::Bubblewrap } else { SandboxKind::Landlock }
     }
 
     /// Whether a script can be given access to this path of the host.
@@ -176,21 +176,21 @@ impl Sandbox {
         script_user().is_none() || self.can_expose || closed_ancestor(path).is_none()
     }
 
-    /// The path under which a script sees this tree in a run with [`Setting::in_place`].
+    /// The path under which a script sees this tree in a run with [`RunSpec::in_place`].
     pub(crate) fn name_in_place(&self, tree: &Path) -> PathBuf {
         if self.bubblewrap.is_some() { bubblewrap::TREE.into() } else { tree.to_owned() }
     }
 
     /// Runs the script to its end. A script that fails is not an error; a sandbox that fails is.
-    pub(crate) fn run(&self, scratch: &Scratch, setting: &Setting) -> Result<Observed, VerifierError> {
+    pub(crate) fn run(&self, scratch: &Scratch, spec: &RunSpec) -> Result<Observed, VerifierError> {
         // The plan and the ending are kept in `run`, apart from the files that the script's user owns.
         let run = scratch.temporary()?;
         let script_files = scratch.temporary()?;
         let within = |name| script_files.path().join(name);
-        let is_copied = !setting.in_place && !self.has_overlays;
-        let is_overlaid = !setting.in_place && self.has_overlays;
+        let is_copied = !spec.in_place && !self.has_overlays;
+        let is_overlaid = !spec.in_place && self.has_overlays;
         let host_paths = RunPaths {
-            tree: if is_copied { within("tree") } else { setting.tree.to_owned() },
+            tree: if is_copied { within("tree") } else { spec.tree.to_owned() },
             layer: if is_overlaid { Some(within("layer")) } else { None },
             script: within("script"),
             marks: within("marks"),
@@ -205,31 +205,31 @@ impl Sandbox {
         for directory in [&host_paths.marks, &host_paths.temporary].into_iter().chain(&host_paths.layer) {
             fs::create_dir(directory)?;
         }
-        fs::write(&host_paths.script, format!("{}\n", setting.script))?;
+        fs::write(&host_paths.script, format!("{}\n", spec.script))?;
         if is_copied {
-            copy_entry(setting.tree, &host_paths.tree)?;
+            copy_entry(spec.tree, &host_paths.tree)?;
         }
-        for file in setting.files {
+        for file in spec.files {
             let content = resolve(&file.content);
-            let content = file.wide.map(|wide| wide.encode(&content)).unwrap_or(content);
+            let content = file.utf_16_encoder.map(|utf_16_encoder| utf_16_encoder.encode(&content)).unwrap_or(content);
             write_entry(host_paths.layer.as_ref().unwrap_or(&host_paths.tree), &file.path, file.kind, &content)?;
         }
-        for directory in setting.writable {
+        for directory in spec.writable {
             hand_over(directory, script_user())?;
         }
         hand_over(script_files.path(), script_user())?;
-        if setting.in_place {
-            hand_over(setting.tree, script_user())?;
+        if spec.in_place {
+            hand_over(spec.tree, script_user())?;
         }
 
         let resolve_text = |text: &str| String::from_utf8_lossy(&resolve(text.as_bytes())).into_owned();
-        let plan = self.plan(setting, &host_paths, inner_paths, resolve_text);
+        let plan = self.plan(spec, &host_paths, inner_paths, resolve_text);
         fs::write(run.path().join("plan"), serde_json::to_vec(&plan).map_err(std::io::Error::from)?)?;
         let failed = |cause: &str| {
             VerifierError::Sandbox(format!("{:?}: {}", self.backend(), clip(&fold(cause), 300)).to_lowercase())
         };
         let (ending, output) =
-            process::run_supervisor(run.path(), setting.limits.time).map_err(|cause| match cause.kind() {
+            process::run_supervisor(run.path(), spec.limits.time).map_err(|cause| match cause.kind() {
                 ErrorKind::StorageFull => VerifierError::Scratch(cause),
                 _ => failed(&cause.to_string()),
             })?;
@@ -256,12 +256,12 @@ impl Sandbox {
     /// Builds the plan of a run. `resolve` replaces the placeholders [`TREE`] and [`MARKS`] in a text.
     fn plan(
         &self,
-        setting: &Setting,
+        spec: &RunSpec,
         host_paths: &RunPaths,
         inner_paths: &RunPaths,
         resolve: impl Fn(&str) -> String,
     ) -> Plan {
-        let Setting { before, after, network, .. } = *setting;
+        let RunSpec { before, after, network, .. } = *spec;
         let script = shell_word(&inner_paths.script.to_string_lossy());
         let start =
             format!("exec </dev/null\n: >'{MARKS}/{STARTED}'\n{before}\nsh {script}\nstatus=$?\n{after}\nexit $status");
@@ -277,15 +277,15 @@ impl Sandbox {
             ("CI", "true"),
             ("PROSECUTE_LOOPBACK", loopback),
         ];
-        let given = setting.environment.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let readable: Vec<_> = system_settings(setting).into_iter().chain(setting.readable.iter().cloned()).collect();
+        let given = spec.environment.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let readable: Vec<_> = system_settings(spec).into_iter().chain(spec.readable.iter().cloned()).collect();
         let mut written = vec![host_paths.marks.clone(), host_paths.temporary.clone()];
-        written.extend_from_slice(setting.writable);
+        written.extend_from_slice(spec.writable);
         if host_paths.layer.is_none() {
             written.push(host_paths.tree.clone());
         }
         let (sandbox, confinement) = match &self.bubblewrap {
-            Some(program) => (bubblewrap::command(program, host_paths, &readable, setting), None),
+            Some(program) => (bubblewrap::command(program, host_paths, &readable, spec), None),
             None => {
                 let readable = readable.into_iter().chain([host_paths.script.clone()]).collect();
                 (Vec::new(), Some(landlock::Confinement { readable, writable: written.clone(), network }))
@@ -294,7 +294,7 @@ impl Sandbox {
         let mut exposed = Vec::new();
         if self.can_expose {
             let run_files = [&host_paths.tree, &host_paths.script, &host_paths.marks, &host_paths.temporary];
-            let given_paths = setting.readable.iter().chain(setting.writable);
+            let given_paths = spec.readable.iter().chain(spec.writable);
             let needed = given_paths.chain(run_files).chain(&host_paths.layer).chain(&self.bubblewrap);
             exposed.extend(needed.filter(|path| closed_ancestor(path).is_some()).cloned());
         }
@@ -311,7 +311,7 @@ impl Sandbox {
             confinement,
             written,
             started: host_paths.marks.join(STARTED),
-            limits: setting.limits,
+            limits: spec.limits,
         }
     }
 }

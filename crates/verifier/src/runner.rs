@@ -8,13 +8,13 @@ use prosecute_repo::{Kind, StoredChange};
 
 use crate::edits::Variant;
 use crate::prepared::Prepared;
-use crate::sandbox::{Limits, Observed};
+use crate::sandbox::{Observed, RunLimits};
 use crate::suite::SuiteRun;
 use crate::workspace::{Workspace, in_directory};
-use crate::{Lack, Verifier, VerifierError, diagnosis};
+use crate::{EnvironmentProblem, Verifier, VerifierError, diagnosis};
 
 /// One change, with all that is needed to run a script on any variant of its base or its head.
-pub(crate) struct Bench<'a> {
+pub(crate) struct ChangeRunner<'a> {
     pub(crate) verifier: &'a Verifier,
     pub(crate) prepared: Arc<Prepared>,
     pub(crate) stored_change: Arc<StoredChange>,
@@ -25,7 +25,7 @@ pub(crate) fn script_of(suite: &Suite) -> String {
     in_directory(&suite.project, &suite.command)
 }
 
-impl Bench<'_> {
+impl ChangeRunner<'_> {
     fn workspace(&self, side: Side) -> Result<Arc<Workspace>, VerifierError> {
         let cached = if side == Side::Base { &self.prepared.base } else { &self.prepared.head };
         let mut cached = cached.lock();
@@ -34,11 +34,11 @@ impl Bench<'_> {
         }
         let prepared = match Workspace::prepare(self.verifier, &self.stored_change, side) {
             Ok(workspace) => Ok(Arc::new(workspace)),
-            Err(VerifierError::Environment(lack)) => Err(lack),
+            Err(VerifierError::Environment(problem)) => Err(problem),
             Err(error) => return Err(error),
         };
         // A set-up or a build may have failed only because the disk is full.
-        if !prepared.as_ref().is_ok_and(|workspace| workspace.doubt.is_none()) {
+        if !prepared.as_ref().is_ok_and(|workspace| workspace.environment_problem.is_none()) {
             diagnosis::check_has_room(self)?;
         }
         Ok(cached.insert(prepared).clone()?)
@@ -46,14 +46,16 @@ impl Bench<'_> {
 
     /// Prepares the side, and returns any reason why a failure there may be the fault of the environment and not of the
     /// code. Fails if the side cannot be prepared at all.
-    pub(crate) fn doubt(&self, side: Side) -> Result<Option<Lack>, VerifierError> {
-        let doubt = self.workspace(side)?.doubt.clone();
-        Ok(doubt.map(|doubt| Lack::new(format!("on {side}, {}", doubt.what), doubt.remedy)))
+    pub(crate) fn environment_problem(&self, side: Side) -> Result<Option<EnvironmentProblem>, VerifierError> {
+        let environment_problem = self.workspace(side)?.environment_problem.clone();
+        Ok(environment_problem.map(|environment_problem| {
+            EnvironmentProblem::new(format!("on {side}, {}", environment_problem.what), environment_problem.remedy)
+        }))
     }
 
-    /// Prepares the side, and fails if [`Self::doubt`] finds a reason to distrust its environment.
-    pub(crate) fn trust(&self, side: Side) -> Result<(), VerifierError> {
-        self.doubt(side)?.map_or(Ok(()), |doubt| Err(doubt.into()))
+    /// Prepares the side, and fails if [`Self::environment_problem`] finds a reason to distrust its environment.
+    pub(crate) fn require_sound_environment(&self, side: Side) -> Result<(), VerifierError> {
+        self.environment_problem(side)?.map_or(Ok(()), |environment_problem| Err(environment_problem.into()))
     }
 
     pub(crate) fn has_its_dependencies(&self, side: Side) -> Result<bool, VerifierError> {
@@ -72,14 +74,14 @@ impl Bench<'_> {
 
     /// Runs a script within the larger limits of a test suite, and returns the run as a report would show it.
     pub(crate) fn run_tests(&self, variant: &Variant, script: &str) -> Result<Run, VerifierError> {
-        Ok(self.run_within(variant, script, self.verifier.options.limits_for_projects())?.kept())
+        Ok(self.run_within(variant, script, self.verifier.options.limits_for_projects())?.for_report())
     }
 
     pub(crate) fn run_within(
         &self,
         variant: &Variant,
         script: &str,
-        limits: Limits,
+        limits: RunLimits,
     ) -> Result<Observed, VerifierError> {
         self.workspace(variant.side)?.run(self.verifier, variant, script, limits)
     }

@@ -23,7 +23,7 @@ const INVENTED_AT_ONCE_MAX: usize = 10;
 const SHARES_MULTIPLE: usize = 60;
 
 /// Says how many plants to make, and from which sources.
-pub struct Order {
+pub struct PlantRequest {
     pub plants: usize,
     pub sources: Vec<PlantSource>,
     pub seed: u64,
@@ -39,7 +39,7 @@ pub(crate) struct ValidPlant {
 
 /// The plants that have been checked, sorted into valid and flawed ones.
 #[derive(Default)]
-pub struct Supply {
+pub struct CheckedPlants {
     pub(crate) valid: Vec<ValidPlant>,
     pub(crate) flawed: Vec<FlawedPlant>,
     has_failed_job: bool,
@@ -57,7 +57,7 @@ fn share(source: PlantSource) -> usize {
     }
 }
 
-impl Supply {
+impl CheckedPlants {
     /// Whether every job finished. After a failed job, another try might give other plants.
     pub fn is_repeatable(&self) -> bool {
         !self.has_failed_job
@@ -82,60 +82,64 @@ impl Supply {
 
 impl Calibrator<'_> {
     /// Returns the valid plants in the form in which they are saved.
-    pub fn set_of(&self, supply: &Supply, seed: u64) -> PlantSet {
-        let (base, head) = self.site.commits().cloned().unzip();
-        let plants = supply.valid_plants().cloned().collect();
+    pub fn set_of(&self, checked: &CheckedPlants, seed: u64) -> PlantSet {
+        let (base, head) = self.target.commits().cloned().unzip();
+        let plants = checked.valid_plants().cloned().collect();
         PlantSet { schema: REPORT_SCHEMA, base, head, seed: Some(seed), plants }
     }
 
     /// Proves the plants of a set afresh, with no model, and keeps the first `most` that are valid.
-    pub fn take(&mut self, set: PlantSet, most: usize) -> Result<Supply, CalibrationError> {
-        let mut supply = Supply::default();
+    pub fn prove_set(&mut self, set: PlantSet, most: usize) -> Result<CheckedPlants, CalibrationError> {
+        let mut checked = CheckedPlants::default();
         let mut plants = set.plants.into_iter().peekable();
-        while supply.valid.len() < most && plants.peek().is_some() {
-            let batch = plants.by_ref().take(most - supply.valid.len()).collect();
-            let batch = self.without_flaws(batch, &mut supply)?;
-            self.prove(batch, &mut supply)?;
+        while checked.valid.len() < most && plants.peek().is_some() {
+            let batch = plants.by_ref().take(most - checked.valid.len()).collect();
+            let batch = self.without_flaws(batch, &mut checked)?;
+            self.prove(batch, &mut checked)?;
         }
-        Ok(supply)
+        Ok(checked)
     }
 
     /// Makes and proves new plants, until there are as many as were asked for, or candidates or rounds run out.
-    pub fn make(&mut self, order: &Order) -> Result<Supply, CalibrationError> {
-        let mut supply = Supply::default();
-        let mut candidates = self.candidates(order, &mut supply)?;
+    pub fn make_plants(&mut self, order: &PlantRequest) -> Result<CheckedPlants, CalibrationError> {
+        let mut checked = CheckedPlants::default();
+        let mut candidates = self.candidates(order, &mut checked)?;
         // Once the model has answered none of a round's requests for witnesses, it is not asked again.
         let mut is_model_answering = true;
         for _ in 0..ROUNDS_MAX {
-            let batch = draw(&mut candidates, &supply, order.plants);
+            let batch = draw(&mut candidates, &checked, order.plants);
             if batch.is_empty() {
                 break;
             }
-            let batch = self.without_flaws(batch, &mut supply)?;
-            let flawed_before = supply.flawed.len();
-            self.prove(batch, &mut supply)?;
-            let unwitnessed = if is_model_answering { supply.take_unwitnessed(flawed_before) } else { Vec::new() };
+            let batch = self.without_flaws(batch, &mut checked)?;
+            let flawed_before = checked.flawed.len();
+            self.prove(batch, &mut checked)?;
+            let unwitnessed = if is_model_answering { checked.take_unwitnessed(flawed_before) } else { Vec::new() };
             let mut witnessed = Vec::new();
             if !unwitnessed.is_empty() {
                 let answers = self.ask_for_witnesses(&unwitnessed)?;
                 is_model_answering = answers.iter().any(|answer| matches!(answer, CalibrationOutput::Witness { .. }));
-                witnessed = attach_witnesses(unwitnessed, answers, &mut supply);
+                witnessed = attach_witnesses(unwitnessed, answers, &mut checked);
             }
-            self.prove(witnessed, &mut supply)?;
+            self.prove(witnessed, &mut checked)?;
             // If the sandbox could check no plant so far, it will not be able to check further plants either.
-            if supply.valid.is_empty() && supply.flawed.iter().all(|flawed| flawed.flaw == Flaw::Unchecked) {
+            if checked.valid.is_empty() && checked.flawed.iter().all(|flawed| flawed.flaw == Flaw::Unchecked) {
                 break;
             }
         }
-        if supply.valid.len() < order.plants {
+        if checked.valid.len() < order.plants {
             let wanted = count(order.plants, "plant");
-            self.notes.push(format!("{wanted} were asked for, and only {} could be made", supply.valid.len()));
+            self.notes.push(format!("{wanted} were asked for, and only {} could be made", checked.valid.len()));
         }
-        Ok(supply)
+        Ok(checked)
     }
 
     /// Collects candidates from each source that was asked for.
-    fn candidates(&mut self, order: &Order, supply: &mut Supply) -> Result<Candidates, CalibrationError> {
+    fn candidates(
+        &mut self,
+        order: &PlantRequest,
+        checked: &mut CheckedPlants,
+    ) -> Result<Candidates, CalibrationError> {
         let mut jobs = Vec::new();
         let mut plants = Vec::new();
         if order.sources.contains(&PlantSource::Mechanical) {
@@ -149,14 +153,14 @@ impl Calibrator<'_> {
             jobs.extend(self.invention_jobs(wanted, order.seed));
         }
         if order.sources.contains(&PlantSource::Real) {
-            plants = self.site.past_fixes(&self.projects)?;
+            plants = self.target.past_fixes(&self.projects)?;
         }
         self.host.console().tell("looking for places to plant");
         for output in self.run_jobs(jobs)? {
             match output {
                 CalibrationOutput::Plants(more) => plants.extend(more),
                 other => {
-                    supply.has_failed_job = true;
+                    checked.has_failed_job = true;
                     self.notes.push(format!("some plants could not be made: {}", failure_reason(other)));
                 }
             }
@@ -188,11 +192,11 @@ impl Calibrator<'_> {
     }
 
     /// Rejects the plants with a flaw that shows without running anything, and returns the others.
-    fn without_flaws(&self, plants: Vec<Plant>, supply: &mut Supply) -> Result<Vec<Plant>, CalibrationError> {
+    fn without_flaws(&self, plants: Vec<Plant>, checked: &mut CheckedPlants) -> Result<Vec<Plant>, CalibrationError> {
         let mut remaining = Vec::new();
         for plant in plants {
-            match self.site.flaw(&plant)? {
-                Some((flaw, detail)) => supply.reject(plant, flaw, detail.to_owned()),
+            match self.target.flaw(&plant)? {
+                Some((flaw, detail)) => checked.reject(plant, flaw, detail.to_owned()),
                 None => remaining.push(plant),
             }
         }
@@ -200,7 +204,7 @@ impl Calibrator<'_> {
     }
 
     /// Has the verifier check each plant, and adds the plant to `supply` as valid or as flawed.
-    fn prove(&mut self, plants: Vec<Plant>, supply: &mut Supply) -> Result<(), CalibrationError> {
+    fn prove(&mut self, plants: Vec<Plant>, checked: &mut CheckedPlants) -> Result<(), CalibrationError> {
         if !plants.is_empty() {
             self.host.console().tell(&format!("checking {}", count(plants.len(), "plant")));
         }
@@ -210,10 +214,10 @@ impl Calibrator<'_> {
             match output {
                 CalibrationOutput::Proof(Proof::Valid { witness, caught_by_tests }) => {
                     let plant = Plant { witness: Some(witness), ..plant };
-                    supply.valid.push(ValidPlant { plant, caught_by_tests });
+                    checked.valid.push(ValidPlant { plant, caught_by_tests });
                 }
-                CalibrationOutput::Proof(Proof::Flawed { flaw, detail }) => supply.reject(plant, flaw, detail),
-                other => supply.reject(plant, Flaw::Unchecked, failure_reason(other)),
+                CalibrationOutput::Proof(Proof::Flawed { flaw, detail }) => checked.reject(plant, flaw, detail),
+                other => checked.reject(plant, Flaw::Unchecked, failure_reason(other)),
             }
         }
         Ok(())
@@ -234,7 +238,7 @@ impl Calibrator<'_> {
 }
 
 /// Returns the plants for which the model wrote a witness, each with that witness, and rejects the others.
-fn attach_witnesses(plants: Vec<Plant>, answers: Vec<CalibrationOutput>, supply: &mut Supply) -> Vec<Plant> {
+fn attach_witnesses(plants: Vec<Plant>, answers: Vec<CalibrationOutput>, checked: &mut CheckedPlants) -> Vec<Plant> {
     let mut witnessed = Vec::new();
     for (plant, answer) in plants.into_iter().zip(answers) {
         match answer {
@@ -242,9 +246,9 @@ fn attach_witnesses(plants: Vec<Plant>, answers: Vec<CalibrationOutput>, supply:
                 witnessed.push(Plant { witness: Some(script), ..plant });
             }
             CalibrationOutput::Witness { reason, .. } => {
-                supply.reject(plant, Flaw::NoWitness, format!("the model wrote none: {reason}"));
+                checked.reject(plant, Flaw::NoWitness, format!("the model wrote none: {reason}"));
             }
-            other => supply.reject(plant, Flaw::Unchecked, failure_reason(other)),
+            other => checked.reject(plant, Flaw::Unchecked, failure_reason(other)),
         }
     }
     witnessed
@@ -252,10 +256,10 @@ fn attach_witnesses(plants: Vec<Plant>, answers: Vec<CalibrationOutput>, supply:
 
 /// Takes as many candidates as there are plants still wanted. Each comes from the source that is furthest behind its
 /// share. A candidate on a line that has no plant yet is preferred, and a duplicate of a chosen plant is dropped.
-fn draw(candidates: &mut Candidates, supply: &Supply, wanted: usize) -> Vec<Plant> {
+fn draw(candidates: &mut Candidates, checked: &CheckedPlants, wanted: usize) -> Vec<Plant> {
     let mut batch = Vec::<Plant>::new();
-    while supply.valid.len() + batch.len() < wanted {
-        let chosen = || supply.valid_plants().chain(&batch);
+    while checked.valid.len() + batch.len() < wanted {
+        let chosen = || checked.valid_plants().chain(&batch);
         let share_used_after_next = |source: PlantSource| {
             let from_source = chosen().filter(|plant| plant.source == source).count();
             (from_source + 1) * SHARES_MULTIPLE / share(source)
