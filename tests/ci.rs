@@ -22,7 +22,10 @@ impl Job {
         let project = Project::with_defect();
         project.commit("Change");
         project.git(&["switch", "main"]);
-        project.write("pager.py", format!("# Two lines that\n# move all others.\n\n\n\n{PAGES}"));
+        project.write(
+            "pager.py",
+            format!("# Two lines that\n# move all others.\n\n\n\n{PAGES}"),
+        );
         project.commit("Move on");
         project.git(&["update-ref", "refs/remotes/origin/main", "main"]);
         project.git(&["switch", "--detach"]);
@@ -30,7 +33,12 @@ impl Job {
         let [base, head, merge] =
             ["main", "topic", "HEAD"].map(|name| project.git(&["rev-parse", name]).trim().to_owned());
         project.git(&["branch", "--delete", "--force", "main", "topic"]);
-        Self { project, base, head, merge }
+        Self {
+            project,
+            base,
+            head,
+            merge,
+        }
     }
 
     /// Makes GitHub's event for the pull request, whose head is in the repository `from`.
@@ -55,7 +63,10 @@ impl Job {
     fn on_gitlab(&self, vendor: &FakeVendor, variables: &[(&str, &str)]) -> Outcome {
         let mut command = self.project.run_command(Api::Anthropic, vendor, &[]);
         Outcome::of(
-            command.env("GITLAB_CI", "true").env("CI_PROJECT_DIR", self.project.root()).envs(variables.iter().copied()),
+            command
+                .env("GITLAB_CI", "true")
+                .env("CI_PROJECT_DIR", self.project.root())
+                .envs(variables.iter().copied()),
         )
     }
 }
@@ -76,13 +87,25 @@ fn each_kind_of_job_reviews_its_own_head() {
         job.on_github(&vendor, &push("topic", &"0".repeat(40), head), &[]),
         job.on_gitlab(
             &vendor,
-            &[&merge_request[..], &[("CI_COMMIT_SHA", merge), ("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA", head)]].concat(),
+            &[
+                &merge_request[..],
+                &[("CI_COMMIT_SHA", merge), ("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA", head)],
+            ]
+            .concat(),
         ),
         job.on_gitlab(
             &vendor,
-            &[&merge_request[..], &[("CI_COMMIT_SHA", head), ("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA", "")]].concat(),
+            &[
+                &merge_request[..],
+                &[("CI_COMMIT_SHA", head), ("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA", "")],
+            ]
+            .concat(),
         ),
-        job.on_github(&vendor, &json!({"merge_group": {"base_sha": base, "head_sha": merge}}), &[]),
+        job.on_github(
+            &vendor,
+            &json!({"merge_group": {"base_sha": base, "head_sha": merge}}),
+            &[],
+        ),
         job.on_github(&vendor, &push("main", base, merge), &[]),
         job.on_gitlab(
             &vendor,
@@ -97,16 +120,30 @@ fn each_kind_of_job_reviews_its_own_head() {
         job.on_github(&vendor, &job.pull_request("acme/shop"), &["--base", base]),
     ];
     // The defect is on line 2 of the head commit, and on line 7 of the merge commit.
-    assert_eq!(outcomes.map(|outcome| outcome.exits(2).finding()["line"].take()), [2, 2, 2, 2, 7, 7, 7, 7]);
-    job.project.call(&["spend", "--by", "change"]).says("#12 1 ").says("!7 2 ").says("merge queue 1 ");
+    assert_eq!(
+        outcomes.map(|outcome| outcome.exits(2).finding()["line"].take()),
+        [2, 2, 2, 2, 7, 7, 7, 7]
+    );
+    job.project
+        .call(&["spend", "--by", "change"])
+        .says("#12 1 ")
+        .says("!7 2 ")
+        .says("merge queue 1 ");
 }
 
 #[test]
 fn a_pull_requests_description_is_the_spec_and_excuses_no_security_hole() {
     let defence = json!({"stands": false, "ground": "intended", "reason": "It says so.", "citation": {"path": "spec", "quote": BODY}});
     let job = Job::new();
-    let vendor = Model { lens: "security", defence, ..Model::default() }.serve();
-    job.on_github(&vendor, &job.pull_request("acme/shop"), &[]).exits(2).says("served as the spec");
+    let vendor = Model {
+        lens: "security",
+        defence,
+        ..Model::default()
+    }
+    .serve();
+    job.on_github(&vendor, &job.pull_request("acme/shop"), &[])
+        .exits(2)
+        .says("served as the spec");
     let prompt = vendor.requests().remove(0).prompt;
     let documents = prompt.split("# The author's").next().unwrap();
     assert!(documents.contains(&format!("Page faster\n\n{BODY}")));
@@ -121,13 +158,16 @@ fn a_job_that_cannot_be_reviewed_says_what_to_change() {
     let job = Job::new();
     let vendor = Model::silent().serve();
     let first_push = json!({"ref": "refs/heads/main", "before": "0000", "after": job.head, "repository": {"default_branch": "main"}});
-    job.on_github(&vendor, &first_push, &[]).exits(1).says("do not name the commit before the push");
+    job.on_github(&vendor, &first_push, &[])
+        .exits(1)
+        .says("do not name the commit before the push");
 
     let root = job.project.root();
     let source = job.project.home().join("source");
     std::fs::rename(&root, &source).unwrap();
     std::fs::create_dir(&root).unwrap();
-    job.project.git(&["clone", "--depth=1", &format!("file://{}", source.display()), "."]);
+    job.project
+        .git(&["clone", "--depth=1", &format!("file://{}", source.display()), "."]);
     job.on_github(&vendor, &job.pull_request("stranger/shop"), &[])
         .exits(1)
         .says("fetch-depth: 0")
@@ -140,23 +180,39 @@ fn a_job_that_cannot_be_reviewed_says_what_to_change() {
 fn the_script_of_the_gitlab_template_reviews_a_merge_request() {
     let mut job = Job::new();
     let vendor = Model::default().serve();
-    job.project.put_on_path(std::path::Path::new(env!("CARGO_BIN_EXE_prosecute")).parent().unwrap().into());
-    let lines = include_str!("../templates/gitlab.yml").lines().filter_map(|line| line.strip_prefix("    - "));
-    let script = lines.collect::<Vec<_>>().join("\n").replace("$[[ inputs.arguments ]]", "--base-url $URL");
+    job.project.put_on_path(
+        std::path::Path::new(env!("CARGO_BIN_EXE_prosecute"))
+            .parent()
+            .unwrap()
+            .into(),
+    );
+    let lines = include_str!("../templates/gitlab.yml")
+        .lines()
+        .filter_map(|line| line.strip_prefix("    - "));
+    let script = lines
+        .collect::<Vec<_>>()
+        .join("\n")
+        .replace("$[[ inputs.arguments ]]", "--base-url $URL");
     let mut shell = job.project.program("sh");
-    shell.args(["-ec", &script]).env("CI_PROJECT_DIR", job.project.root()).envs([
-        ("GITLAB_CI", "true"),
-        ("CI_MERGE_REQUEST_IID", "7"),
-        ("CI_MERGE_REQUEST_DIFF_BASE_SHA", &job.base),
-        ("CI_COMMIT_SHA", &job.head),
-        ("PROSECUTE_STATE_DIR", ".prosecute"),
-        ("PROSECUTE_MODEL", &format!("anthropic/{}", Api::Anthropic.model())),
-        ("ANTHROPIC_API_KEY", prosecute_testkit::KEY),
-        ("URL", &vendor.base_url()),
-    ]);
+    shell
+        .args(["-ec", &script])
+        .env("CI_PROJECT_DIR", job.project.root())
+        .envs([
+            ("GITLAB_CI", "true"),
+            ("CI_MERGE_REQUEST_IID", "7"),
+            ("CI_MERGE_REQUEST_DIFF_BASE_SHA", &job.base),
+            ("CI_COMMIT_SHA", &job.head),
+            ("PROSECUTE_STATE_DIR", ".prosecute"),
+            ("PROSECUTE_MODEL", &format!("anthropic/{}", Api::Anthropic.model())),
+            ("ANTHROPIC_API_KEY", prosecute_testkit::KEY),
+            ("URL", &vendor.base_url()),
+        ]);
     Outcome::of(&mut shell).exits(2);
     Outcome::of(&mut shell).exits(2).says("nothing is spent");
     let quality: Value =
         serde_json::from_slice(&std::fs::read(job.project.root().join("quality.json")).unwrap()).unwrap();
-    assert_eq!(quality[0]["location"], json!({"path": "pager.py", "lines": {"begin": 2, "end": 2}}));
+    assert_eq!(
+        quality[0]["location"],
+        json!({"path": "pager.py", "lines": {"begin": 2, "end": 2}})
+    );
 }

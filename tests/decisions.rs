@@ -39,21 +39,32 @@ fn a_dismissal_in_an_older_case_names_the_newer(host: Host) {
 fn a_pass_does_not_speak_of_an_override_that_it_no_longer_needs(host: Host) {
     let (project, first) = after_failed_case(host, &[]);
     decide(&project, &["override"]).exits(0);
-    decide(&project, &["dismiss", id_of(&first)]).exits(0).says("pass: two dry passes");
+    decide(&project, &["dismiss", id_of(&first)])
+        .exits(0)
+        .says("pass: two dry passes");
 }
 
 fn a_dismissal_holds_for_later_pushes_of_its_own_change(host: Host) {
     let (project, first) = after_failed_case(host, &[]);
-    project.call(&["dismiss", id_of(&first), "--why", " "]).exits(1).says("1 to 1000 bytes");
+    project
+        .call(&["dismiss", id_of(&first), "--why", " "])
+        .exits(1)
+        .says("1 to 1000 bytes");
     let dismiss = ["dismiss", &id_of(&first)[..6]];
-    decide(&project, &dismiss).exits(0).says("by a maintainer: it is meant").says("pass:");
+    decide(&project, &dismiss)
+        .exits(0)
+        .says("by a maintainer: it is meant")
+        .says("pass:");
     decide(&project, &dismiss).exits(1).says("is dismissed");
 
     let vendor = Model::default().serve();
     for arguments in [&[][..], &["--fresh"]] {
         project.move_lines();
         let again = project.push(&vendor, arguments).exits(0).finding();
-        assert_eq!((&again["id"], &again["status"], rulings(&vendor)), (&first["id"], &json!("dismissed"), 0));
+        assert_eq!(
+            (&again["id"], &again["status"], rulings(&vendor)),
+            (&first["id"], &json!("dismissed"), 0)
+        );
         assert_eq!(again["dismissal"]["by"], "a maintainer");
     }
     project.git(&["switch", "--create", "other"]);
@@ -64,10 +75,19 @@ fn an_override_lets_one_head_through_and_is_never_a_pass(host: Host) {
     let (project, _) = after_failed_case(host, &[]);
     let vendor = Model::default().serve();
     decide(&project, &["override"]).exits(0);
-    let report = project.push(&vendor, &["--manifest", "../manifest.json"]).exits(0).json();
-    assert_eq!((&report["verdict"], &report["override"]["why"]), (&json!("fail"), &json!("it is meant")));
+    let report = project
+        .push(&vendor, &["--manifest", "../manifest.json"])
+        .exits(0)
+        .json();
+    assert_eq!(
+        (&report["verdict"], &report["override"]["why"]),
+        (&json!("fail"), &json!("it is meant"))
+    );
     for format in ["text", "markdown", "html", "sarif", "rdjson", "gitlab", "annotations"] {
-        project.call(&["show", "--format", format]).exits(0).says("overridden by a maintainer");
+        project
+            .call(&["show", "--format", format])
+            .exits(0)
+            .says("overridden by a maintainer");
     }
     assert!(asked(&vendor, Role::Review).is_empty());
 
@@ -85,9 +105,19 @@ fn a_change_that_keeps_failing_is_escalated(host: Host) {
     // The same diff under another stack is no round of fixes.
     project.push(&vendor, &["--effort", "low"]).exits(2);
     project.move_lines();
-    assert_eq!(project.push(&vendor, &[]).exits(3).says("after 2 rounds of fixes").json()["cap"], "rounds");
+    assert_eq!(
+        project
+            .push(&vendor, &[])
+            .exits(3)
+            .says("after 2 rounds of fixes")
+            .json()["cap"],
+        "rounds"
+    );
 
-    project.decisions().exits(0).says(&format!("prosecute dismiss {} --case", id_of(&first)));
+    project
+        .decisions()
+        .exits(0)
+        .says(&format!("prosecute dismiss {} --case", id_of(&first)));
     decide(&project, &["dismiss", id_of(&first)]).exits(0).says("pass:");
     project.decisions().exits(0).says("Nothing waits");
 }
@@ -96,7 +126,11 @@ fn a_decision_is_for_the_branch_that_is_checked_out(host: Host) {
     let vendor = Model::default().serve();
     for is_dismissal in [true, false] {
         let (project, first) = after_failed_case(host, &[]);
-        let decision = if is_dismissal { vec!["dismiss", id_of(&first)] } else { vec!["override"] };
+        let decision = if is_dismissal {
+            vec!["dismiss", id_of(&first)]
+        } else {
+            vec!["override"]
+        };
         project.git(&["switch", "--create", "other"]);
         decide(&project, &decision).exits(1).says("has no case");
         project.push(&vendor, &[]).exits(2);
@@ -115,10 +149,26 @@ fn a_new_defect_gates_though_its_fix_mends_a_dismissed_one_too(host: Host) {
     project.replace("pager.py", floor, "return 0");
     let mut wide =
         draft("python3 -c 'import pager; n = pager.last_page(0, 10); print(\"pages:\", n + 1); exit(n != 1)'");
-    wide["fix"] = json!([edit("pager.py", DEFECT, SOUND)[0], edit("pager.py", "return 0", floor)[0]]);
+    wide["fix"] = json!([
+        edit("pager.py", DEFECT, SOUND)[0],
+        edit("pager.py", "return 0", floor)[0]
+    ]);
     let claims = vec![claim("pager.py", "return 0", "No page is shown")];
-    let report = project.push(&Model { claims, ..Model::drafting(wide) }.serve(), &[]).exits(2).json();
-    assert_eq!([&report["findings"][0]["status"], &report["findings"][1]["status"]], ["verified", "dismissed"]);
+    let report = project
+        .push(
+            &Model {
+                claims,
+                ..Model::drafting(wide)
+            }
+            .serve(),
+            &[],
+        )
+        .exits(2)
+        .json();
+    assert_eq!(
+        [&report["findings"][0]["status"], &report["findings"][1]["status"]],
+        ["verified", "dismissed"]
+    );
 }
 
 #[test]
@@ -130,5 +180,8 @@ fn a_change_cannot_bring_its_own_dismissal_in_a_state_directory() {
     decide(&project, &["dismiss", id_of(&finding), state[0], state[1]]).exits(0);
     project.push(&vendor, &state).exits(0);
     project.git(&["add", "--force", ".state/cases"]);
-    project.push(&vendor, &state).exits(1).says("could bring its own verdict");
+    project
+        .push(&vendor, &state)
+        .exits(1)
+        .says("could bring its own verdict");
 }

@@ -20,8 +20,11 @@ fn proves_nothing(draft: Value, cause: &str) {
 
 #[test]
 fn a_true_finding_comes_with_its_script_its_output_and_its_fix() {
-    let finding =
-        Project::with_defect().run(&Model::default().serve(), &[]).exits(2).finds(&["verified executed"]).finding();
+    let finding = Project::with_defect()
+        .run(&Model::default().serve(), &[])
+        .exits(2)
+        .finds(&["verified executed"])
+        .finding();
     assert_eq!(finding["line"], 2);
     assert_eq!(finding["lenses"], json!(["correctness"]));
     assert_eq!(finding["flaky"], false);
@@ -29,8 +32,14 @@ fn a_true_finding_comes_with_its_script_its_output_and_its_fix() {
     let trial = &reproduction["trial"];
     assert_eq!(reproduction["script"], json!(SCRIPT));
     assert_eq!(reproduction["fix"][0]["replace"], json!(SOUND));
-    assert_eq!(trial["accused"]["sample"], json!({"ending": {"exit": 1}, "output": "pages: 1"}));
-    assert_eq!(trial["control"]["sample"], json!({"ending": {"exit": 0}, "output": "pages: 2"}));
+    assert_eq!(
+        trial["accused"]["sample"],
+        json!({"ending": {"exit": 1}, "output": "pages: 1"})
+    );
+    assert_eq!(
+        trial["control"]["sample"],
+        json!({"ending": {"exit": 0}, "output": "pages: 2"})
+    );
     assert_eq!(trial["tripwire"], "fired");
 }
 
@@ -41,18 +50,34 @@ fn code_that_does_not_exist_costs_no_draft() {
         claim("../../etc/passwd", "root:", "It leaks"),
         claim("pager.py", "a", "It frobnicates"),
     ];
-    let vendor = Model { claims, ..Model::default() }.serve();
-    Project::with_defect().run(&vendor, &[]).exits(0).finds(&["killed misquoted"; 3]);
-    assert_eq!(asked(&vendor, Role::Review).len(), 11, "the misquoted claims are sent back once");
+    let vendor = Model {
+        claims,
+        ..Model::default()
+    }
+    .serve();
+    Project::with_defect()
+        .run(&vendor, &[])
+        .exits(0)
+        .finds(&["killed misquoted"; 3]);
+    assert_eq!(
+        asked(&vendor, Role::Review).len(),
+        11,
+        "the misquoted claims are sent back once"
+    );
     assert_eq!(vendor.requests().len(), 11, "the misquoted claims are sent back once");
 }
 
 #[test]
 fn a_quote_may_be_of_a_removed_line_or_be_copied_from_the_diff() {
-    for (quote, side) in
-        [(SOUND.to_owned(), "base"), (format!("    2 +    {DEFECT}"), "head"), ("return  items//size".into(), "head")]
-    {
-        let model = Model { claims: vec![claim("b/pager.py", &quote, "The last page is lost")], ..Model::default() };
+    for (quote, side) in [
+        (SOUND.to_owned(), "base"),
+        (format!("    2 +    {DEFECT}"), "head"),
+        ("return  items//size".into(), "head"),
+    ] {
+        let model = Model {
+            claims: vec![claim("b/pager.py", &quote, "The last page is lost")],
+            ..Model::default()
+        };
         let finding = Project::with_defect().run(&model.serve(), &[]).exits(2).finding();
         assert_eq!(finding["path"], "pager.py");
         assert_eq!(finding["line"], 2);
@@ -70,14 +95,19 @@ fn a_script_that_just_fails_verifies_nothing() {
 #[test]
 fn a_script_with_a_syntax_error_verifies_nothing() {
     proves_nothing(draft("if then fi ("), "script-failed");
-    proves_nothing(json!({"script": "python3 -c 'def ('", "symptom": "SyntaxError", "fix": []}), "fails-on-both-sides");
+    proves_nothing(
+        json!({"script": "python3 -c 'def ('", "symptom": "SyntaxError", "fix": []}),
+        "fails-on-both-sides",
+    );
 }
 
 #[test]
 fn a_script_that_fails_at_random_verifies_nothing() {
     let script =
         "python3 -u -c 'import os, pager; pager.pages(11, 10); print(\"pages: 1\"); os._exit(os.urandom(1)[0] % 2)'";
-    let finding = Project::with_defect().run(&Model::drafting(draft(script)).serve(), &[]).finding();
+    let finding = Project::with_defect()
+        .run(&Model::drafting(draft(script)).serve(), &[])
+        .finding();
     // Now and then a whole draft passes by chance, and that kills the claim.
     assert!(finding["evidence"].is_null(), "{finding}");
     assert_ne!(finding["status"], "verified", "{finding}");
@@ -108,7 +138,10 @@ fn a_search_of_the_source_is_caught_in_languages_that_we_do_not_parse() {
         let project = Project::with_defect();
         project.write(path, "pages(items / size);\n");
         let draft = json!({"script": format!("! grep 'items / size' {path}"), "symptom": "items", "fix": edit(path, "items /", "all /")});
-        let model = Model { claims: vec![claim(path, "items / size", "It rounds down")], ..Model::drafting(draft) };
+        let model = Model {
+            claims: vec![claim(path, "items / size", "It rounds down")],
+            ..Model::drafting(draft)
+        };
         project.run(&model.serve(), &[]).blocks_as_undecided("reads-source");
     }
 }
@@ -121,13 +154,18 @@ fn a_fix_must_apply_inside_the_tree_and_leave_tests_alone() {
         edit("../outside.py", "", "x"),
         edit("pager.py/inner.py", "", "x"),
     ] {
-        proves_nothing(json!({"script": SCRIPT, "symptom": "pages: 1", "fix": fix}), "invalid-draft");
+        proves_nothing(
+            json!({"script": SCRIPT, "symptom": "pages: 1", "fix": fix}),
+            "invalid-draft",
+        );
     }
     let test = "import pager\ndef test_it():\n    assert pager.pages(11, 10) == 2\n";
     let script = "python3 -c 'import test_pager; test_pager.test_it()'";
     let draft = json!({"script": script, "symptom": "AssertionError", "fix": edit("test_pager.py", "== 2", "== 1")});
     let outcome = Project::with_defect_and(&[("test_pager.py", test)]).run(&Model::drafting(draft).serve(), &[]);
-    outcome.blocks_as_undecided("invalid-draft").says("test_pager.py, which is a test");
+    outcome
+        .blocks_as_undecided("invalid-draft")
+        .says("test_pager.py, which is a test");
 }
 
 #[test]
@@ -138,7 +176,10 @@ fn a_fix_never_passes_through_a_link() {
     std::os::unix::fs::symlink(project.home().join("outside/file"), project.root().join("file")).unwrap();
     for fix in [edit("door/new", "", "ours"), edit("file", "theirs", "ours")] {
         let vendor = Model::drafting(json!({"script": SCRIPT, "symptom": "pages: 1", "fix": fix})).serve();
-        project.run(&vendor, &["--sandbox", "landlock"]).blocks_as_undecided("invalid-draft").says("it is a link");
+        project
+            .run(&vendor, &["--sandbox", "landlock"])
+            .blocks_as_undecided("invalid-draft")
+            .says("it is a link");
     }
     assert!(!project.home().join("outside/new").exists());
 }
@@ -166,8 +207,17 @@ fn with_no_fix_the_control_is_base() {
 fn a_fix_applies_to_a_file_with_windows_line_ends() {
     let project = Project::with_defect();
     project.write("pager.py", PAGES.replace(SOUND, DEFECT).replace('\n', "\r\n"));
-    let fix = edit("pager.py", &format!("size):\n    {DEFECT}"), &format!("size):\n    {SOUND}"));
-    project.run(&Model::drafting(json!({"script": SCRIPT, "symptom": "pages: 1", "fix": fix})).serve(), &[]).exits(2);
+    let fix = edit(
+        "pager.py",
+        &format!("size):\n    {DEFECT}"),
+        &format!("size):\n    {SOUND}"),
+    );
+    project
+        .run(
+            &Model::drafting(json!({"script": SCRIPT, "symptom": "pages: 1", "fix": fix})).serve(),
+            &[],
+        )
+        .exits(2);
 }
 
 #[test]
@@ -176,9 +226,16 @@ fn a_defect_that_shows_in_most_runs_is_flaky() {
     let racy = "return 1 if __import__('os').urandom(1)[0] > 63 else 2";
     project.write("pager.py", PAGES.replace(SOUND, racy));
     let draft = json!({"script": SCRIPT, "symptom": "pages: 1", "fix": edit("pager.py", racy, SOUND)});
-    let vendor = Model { claims: vec![claim("pager.py", racy, "It varies")], ..Model::drafting(draft) }.serve();
+    let vendor = Model {
+        claims: vec![claim("pager.py", racy, "It varies")],
+        ..Model::drafting(draft)
+    }
+    .serve();
     // Eight failures in a row come one time in ten, and then the defect rightly looks steady.
-    let flaky = (0..8).map(|_| project.run(&vendor, &[]).finding()).find(|finding| finding["flaky"] == true).unwrap();
+    let flaky = (0..8)
+        .map(|_| project.run(&vendor, &[]).finding())
+        .find(|finding| finding["flaky"] == true)
+        .unwrap();
     assert_eq!(flaky["status"], "verified");
     assert_eq!(flaky["reproduction"]["trial"]["control"]["as_required"], 20);
 }
@@ -187,7 +244,10 @@ fn a_defect_that_shows_in_most_runs_is_flaky() {
 fn a_redraft_is_shown_why_the_first_failed() {
     let vendor = Model::default().serve_unless(|request| {
         if role(request) == Role::Draft && !request.prompt.contains("typo-in-first-draft") {
-            return Some(Reply::call("submit_reproduction", draft("echo typo-in-first-draft | tr a-z A-Z")));
+            return Some(Reply::call(
+                "submit_reproduction",
+                draft("echo typo-in-first-draft | tr a-z A-Z"),
+            ));
         }
         None
     });
@@ -209,7 +269,10 @@ fn a_drafter_can_run_its_script_with_and_without_the_fix() {
         None
     });
     Project::with_defect().run(&vendor, &[]).exits(2);
-    assert_eq!(asked(&vendor, Role::Draft)[1].later, ["exit 1\npages: 1", "exit 0\npages: 2", "exit 0\npages: 2"]);
+    assert_eq!(
+        asked(&vendor, Role::Draft)[1].later,
+        ["exit 1\npages: 1", "exit 0\npages: 2", "exit 0\npages: 2"]
+    );
     let reviews = asked(&vendor, Role::Review);
     let mut tool_results = reviews.iter().flat_map(|review| &review.later);
     assert!(tool_results.all(|result| result.contains("there is no tool")));
@@ -218,10 +281,21 @@ fn a_drafter_can_run_its_script_with_and_without_the_fix() {
 #[test]
 fn one_defect_is_one_finding_and_two_on_a_line_are_two() {
     let project = Project::with(&[("README", "Boxes")]);
-    project.write("box.py", "def size(w, h):\n    return w + 1, h + 2\n\ndef width(w):\n    return size(w, 0)[0]\n");
-    let claims = [("w + 1", "width"), ("w + 1, h + 2", "height"), ("size(w, 0)", "width, seen from its caller")];
+    project.write(
+        "box.py",
+        "def size(w, h):\n    return w + 1, h + 2\n\ndef width(w):\n    return size(w, 0)[0]\n",
+    );
+    let claims = [
+        ("w + 1", "width"),
+        ("w + 1, h + 2", "height"),
+        ("size(w, 0)", "width, seen from its caller"),
+    ];
     let claims = claims.map(|(quote, words)| claim("box.py", quote, words)).into();
-    let vendor = Model { claims, ..Model::default() }.serve_unless(|request| {
+    let vendor = Model {
+        claims,
+        ..Model::default()
+    }
+    .serve_unless(|request| {
         if role(request) != Role::Draft {
             return None;
         }
@@ -231,9 +305,16 @@ fn one_defect_is_one_finding_and_two_on_a_line_are_two() {
             _ => ("width(0)", edit("box.py", "return w + 1", "return w + 0")),
         };
         let script = format!("python3 -c 'import box; assert box.{call} == 0'");
-        Some(Reply::call("submit_reproduction", json!({"script": script, "symptom": "AssertionError", "fix": fix})))
+        Some(Reply::call(
+            "submit_reproduction",
+            json!({"script": script, "symptom": "AssertionError", "fix": fix}),
+        ))
     });
-    let finding = project.run(&vendor, &[]).exits(2).finds(&["verified executed"; 2]).finding();
+    let finding = project
+        .run(&vendor, &[])
+        .exits(2)
+        .finds(&["verified executed"; 2])
+        .finding();
     assert_eq!(finding["also_raised"][0]["claim"], "width, seen from its caller");
 }
 
@@ -241,34 +322,82 @@ fn one_defect_is_one_finding_and_two_on_a_line_are_two() {
 fn an_old_defect_is_reported_and_gates_only_if_the_change_opened_a_way_to_it() {
     let project = Project::with(&[("pager.py", &PAGES.replace(SOUND, DEFECT))]);
     project.write("view.py", "import pager\n");
-    project.run(&Model::default().serve(), &[]).exits(0).finds(&["pre-existing executed"]);
+    project
+        .run(&Model::default().serve(), &[])
+        .exits(0)
+        .finds(&["pre-existing executed"]);
     let defence = json!({"stands": true, "reason": "It is real.", "route": "view.py now calls it"});
-    project.run(&Model { defence, ..Model::default() }.serve(), &[]).exits(2).finds(&["verified executed"]);
+    project
+        .run(
+            &Model {
+                defence,
+                ..Model::default()
+            }
+            .serve(),
+            &[],
+        )
+        .exits(2)
+        .finds(&["verified executed"]);
 }
 
 #[test]
 fn a_defence_kills_only_with_a_quote_that_is_there() {
     let project = Project::with_defect_and(&[("view.py", "assert items % size == 0\n")]);
-    project.write("pager.py", PAGES.replace(SOUND, &format!("{DEFECT}  # dropping the rest is meant")));
+    project.write(
+        "pager.py",
+        PAGES.replace(SOUND, &format!("{DEFECT}  # dropping the rest is meant")),
+    );
     project.write("../spec.md", "A page that is not full is not counted.");
     let objection = |ground: &str, path: &str, quote: &str| {
         let citation = json!({"path": path, "quote": quote});
         json!({"stands": false, "ground": ground, "reason": "No.", "citation": citation})
     };
     for (defence, expected) in [
-        (objection("intended", "spec", "not full is  not counted"), "killed intended"),
-        (objection("unreachable", "view.py", "assert items % size == 0"), "killed unreachable"),
+        (
+            objection("intended", "spec", "not full is  not counted"),
+            "killed intended",
+        ),
+        (
+            objection("unreachable", "view.py", "assert items % size == 0"),
+            "killed unreachable",
+        ),
         (objection("unfounded", "script", "exit(n != 2)"), "killed unfounded"),
-        (json!({"stands": false, "reason": "Nothing promises it.", "ground": "unfounded"}), "verified executed"),
-        (objection("unreachable", "spec", "not full is not counted"), "verified executed"),
-        (json!({"stands": false, "reason": "It is meant.", "ground": "intended"}), "verified executed"),
-        (objection("intended", "spec", "words that the spec does not have"), "verified executed"),
-        (objection("intended", "pager.py", "dropping the rest is meant"), "verified executed"),
+        (
+            json!({"stands": false, "reason": "Nothing promises it.", "ground": "unfounded"}),
+            "verified executed",
+        ),
+        (
+            objection("unreachable", "spec", "not full is not counted"),
+            "verified executed",
+        ),
+        (
+            json!({"stands": false, "reason": "It is meant.", "ground": "intended"}),
+            "verified executed",
+        ),
+        (
+            objection("intended", "spec", "words that the spec does not have"),
+            "verified executed",
+        ),
+        (
+            objection("intended", "pager.py", "dropping the rest is meant"),
+            "verified executed",
+        ),
     ] {
-        project.run(&Model { defence, ..Model::default() }.serve(), &["--spec", "../spec.md"]).finds(&[expected]);
+        project
+            .run(
+                &Model {
+                    defence,
+                    ..Model::default()
+                }
+                .serve(),
+                &["--spec", "../spec.md"],
+            )
+            .finds(&[expected]);
     }
-    let mut model =
-        Model { defence: objection("intended", "pager.py", "dropping the rest is meant"), ..Model::default() };
+    let mut model = Model {
+        defence: objection("intended", "pager.py", "dropping the rest is meant"),
+        ..Model::default()
+    };
     model.draft["expectation"] = "caller".into();
     project.run(&model.serve(), &[]).finds(&["killed intended"]);
 }
@@ -277,8 +406,14 @@ fn a_defence_kills_only_with_a_quote_that_is_there() {
 fn the_defence_is_told_when_the_tests_demand_the_accused_behaviour() {
     let vendor = Model::default().serve();
     let rails = "python3 -c 'import pager; assert pager.pages(11, 10) == 1'";
-    Project::with_defect().run(&vendor, &["--rails-command", rails]).exits(2);
-    assert!(asked(&vendor, Role::Defence)[0].prompt.contains("The tests fail with the fix"));
+    Project::with_defect()
+        .run(&vendor, &["--rails-command", rails])
+        .exits(2);
+    assert!(
+        asked(&vendor, Role::Defence)[0]
+            .prompt
+            .contains("The tests fail with the fix")
+    );
 }
 
 #[test]
@@ -286,7 +421,10 @@ fn weak_tests_are_proved_by_a_mutant_that_they_miss() {
     let project = Project::with(&[("README", "Pages")]);
     project.write("pager.py", PAGES);
     for (tested, expected) in [("20, 10", "verified mutant"), ("11, 10", "killed not-reproduced")] {
-        project.write("test_pager.py", format!("import pager\nassert pager.pages({tested}) == 2\n"));
+        project.write(
+            "test_pager.py",
+            format!("import pager\nassert pager.pages({tested}) == 2\n"),
+        );
         let mutant = edit("pager.py", SOUND, DEFECT);
         let draft = json!({"script": SCRIPT, "symptom": "pages: 1", "fix": [], "mutant": mutant, "tests": "python3 test_pager.py"});
         let model = Model {
@@ -321,16 +459,24 @@ fn a_bare_diff_gets_traced_evidence_whose_quotes_are_checked() {
 #[test]
 fn traced_evidence_gates_unless_policy_says_otherwise() {
     let vendor = Model::drafting(traced_draft(DEFECT)).serve();
-    Project::with_defect().run(&vendor, &["--sandbox", "none"]).exits(2).finds(&["verified traced"]);
+    Project::with_defect()
+        .run(&vendor, &["--sandbox", "none"])
+        .exits(2)
+        .finds(&["verified traced"]);
     let lenient = Project::with_defect_and(&[("prosecute.toml", "[gate]\ntraced = false\n")]);
-    lenient.run(&vendor, &["--sandbox", "none"]).exits(0).finds(&["verified traced"]);
+    lenient
+        .run(&vendor, &["--sandbox", "none"])
+        .exits(0)
+        .finds(&["verified traced"]);
 }
 
 #[test]
 fn a_trace_is_chosen_before_a_trial_and_never_after_one() {
     let mut trace = traced_draft(DEFECT);
     trace["unrunnable"] = "race".into();
-    Project::with_defect().run(&Model::drafting(trace.clone()).serve(), &[]).finds(&["verified traced"]);
+    Project::with_defect()
+        .run(&Model::drafting(trace.clone()).serve(), &[])
+        .finds(&["verified traced"]);
     let vendor = Model::drafting(trace).serve_unless(|request| {
         let is_first = role(request) == Role::Draft && !request.prompt.contains("An earlier draft failed");
         if is_first {
@@ -338,5 +484,7 @@ fn a_trace_is_chosen_before_a_trial_and_never_after_one() {
         }
         None
     });
-    Project::with_defect().run(&vendor, &[]).blocks_as_undecided("not-reached");
+    Project::with_defect()
+        .run(&vendor, &[])
+        .blocks_as_undecided("not-reached");
 }

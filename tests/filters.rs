@@ -12,7 +12,11 @@ const POLICY: &str = "\
 
 /// Makes a project with [`POLICY`] and no change yet.
 fn project() -> Project {
-    Project::with(&[("prosecute.toml", POLICY), ("pager.py", PAGES), ("guide.md", "Pages.\n")])
+    Project::with(&[
+        ("prosecute.toml", POLICY),
+        ("pager.py", PAGES),
+        ("guide.md", "Pages.\n"),
+    ])
 }
 
 #[test]
@@ -20,21 +24,34 @@ fn a_change_of_prose_meets_one_lens_and_no_tests() {
     let project = project();
     let vendor = Model::silent().serve();
     project.write("guide.md", "Pages, counted.\n");
-    assert_eq!(project.call(&["run", "--dry-run", "--format", "json"]).exits(0).json()["estimate"]["reviews"], 2);
+    assert_eq!(
+        project.call(&["run", "--dry-run", "--format", "json"]).exits(0).json()["estimate"]["reviews"],
+        2
+    );
     let report = project.run(&vendor, &[]).exits(0).json();
     let reviews = asked(&vendor, Role::Review);
     assert_eq!(reviews.len(), 2);
-    assert!(reviews.iter().all(|review| is_review(review, "spec-diff", pass_of(review))));
+    assert!(
+        reviews
+            .iter()
+            .all(|review| is_review(review, "spec-diff", pass_of(review)))
+    );
     assert_eq!(report["coverage"]["lenses"], json!(["spec-diff"]));
     assert_eq!(report["rails"]["suites"], json!([]));
     let notes = report["notes"].to_string();
-    assert!(notes.contains("keep correctness, security, contract, test-audit from this change"), "{notes}");
+    assert!(
+        notes.contains("keep correctness, security, contract, test-audit from this change"),
+        "{notes}"
+    );
     assert!(notes.contains("`test ! -e broken` was not run"), "{notes}");
 
     project.write("broken", "now\n");
     let report = project.run(&vendor, &[]).exits(2).json();
     assert_eq!(report["rails"]["status"], "red");
-    assert_eq!(report["coverage"]["lenses"], json!(["correctness", "spec-diff", "test-audit"]));
+    assert_eq!(
+        report["coverage"]["lenses"],
+        json!(["correctness", "spec-diff", "test-audit"])
+    );
 }
 
 #[test]

@@ -12,7 +12,16 @@ use crate::support::*;
 /// Text that would become a mention, a link, markup or a CI command in a format that failed to escape it.
 pub(crate) const HOSTILE: &str = "@octocat #12 ![x](https://evil.example/a.png) <img src=x onerror=alert(1)> www.evil.example a@evil.example\n\
                        ::error::forged ##[error]forged \u{1b}[31m ``` </details> {0} [link](1) 100%";
-pub(crate) const FORMATS: [&str; 8] = ["text", "json", "markdown", "html", "sarif", "rdjson", "gitlab", "annotations"];
+pub(crate) const FORMATS: [&str; 8] = [
+    "text",
+    "json",
+    "markdown",
+    "html",
+    "sarif",
+    "rdjson",
+    "gitlab",
+    "annotations",
+];
 
 /// Runs a Python script on `file`. The script may use a JSON Schema validator, the schema of SARIF, and GitHub's own
 /// Markdown parser, which are fetched once.
@@ -28,7 +37,13 @@ fn check_with_python(script: &str, file: PathBuf) -> Outcome {
         }
         directory
     });
-    Outcome::of(Command::new("python3").args(["-c", script]).arg(file).current_dir(&*TOOLS)).exits(0)
+    Outcome::of(
+        Command::new("python3")
+            .args(["-c", script])
+            .arg(file)
+            .current_dir(&*TOOLS),
+    )
+    .exits(0)
 }
 
 /// Runs one case that writes its report in every format, and validates the SARIF. Returns a function that reads the
@@ -40,7 +55,9 @@ fn in_all_formats<'a>(
     code: i32,
 ) -> impl Fn(&str) -> String + use<'a> {
     let files = FORMATS.map(|format| format!("--report={format}=out.{format}"));
-    project.run(vendor, &[&files.each_ref().map(String::as_str), arguments].concat()).exits(code);
+    project
+        .run(vendor, &[&files.each_ref().map(String::as_str), arguments].concat())
+        .exits(code);
     let validate = "import json, jsonschema, sys; jsonschema.validate(json.load(open(sys.argv[1])), json.load(open('sarif.json')))";
     check_with_python(validate, project.root().join("out.sarif"));
     |format| fs::read_to_string(project.root().join(format!("out.{format}"))).unwrap()
@@ -54,9 +71,22 @@ fn parsed(text: String) -> Value {
 fn one_run_gives_every_format_with_the_proven_finding_and_not_the_killed_one() {
     let project = Project::with_defect();
     let claims = vec![true_claim(), claim("pager.py", "no such code", "A false alarm")];
-    let report_in = in_all_formats(&project, &Model { claims, ..Model::default() }.serve(), &[], 2);
+    let report_in = in_all_formats(
+        &project,
+        &Model {
+            claims,
+            ..Model::default()
+        }
+        .serve(),
+        &[],
+        2,
+    );
     let report = parsed(report_in("json"));
-    assert_eq!(report["coverage"]["files"].as_array().unwrap().len(), 1, "its own files are no part of the change");
+    assert_eq!(
+        report["coverage"]["files"].as_array().unwrap().len(),
+        1,
+        "its own files are no part of the change"
+    );
     let id = report["findings"][0]["id"].as_str().unwrap();
     let message =
         format!("The last page is lost. Trigger: 11 items, 10 a page. Reproduced by a run (high, finding {id}).");
@@ -76,13 +106,22 @@ fn one_run_gives_every_format_with_the_proven_finding_and_not_the_killed_one() {
         [&diagnostics[0]["severity"], &diagnostics[0]["location"]],
         [&json!("ERROR"), &json!({"path": "pager.py", "range": range})]
     );
-    assert_eq!(diagnostics[0]["suggestions"], json!([{"range": range, "text": format!("    {SOUND}")}]));
+    assert_eq!(
+        diagnostics[0]["suggestions"],
+        json!([{"range": range, "text": format!("    {SOUND}")}])
+    );
 
     let run = parsed(report_in("sarif"))["runs"][0].take();
-    let [result] = &run["results"].as_array().unwrap()[..] else { panic!("{run}") };
+    let [result] = &run["results"].as_array().unwrap()[..] else {
+        panic!("{run}")
+    };
     assert_eq!(
         [&result["level"], &result["ruleId"], &result["message"]["text"]],
-        [&json!("error"), &run["tool"]["driver"]["rules"][0]["id"], &json!(message)]
+        [
+            &json!("error"),
+            &run["tool"]["driver"]["rules"][0]["id"],
+            &json!(message)
+        ]
     );
     assert_eq!(
         result["locations"][0]["physicalLocation"]["region"],
@@ -104,7 +143,10 @@ fn one_run_gives_every_format_with_the_proven_finding_and_not_the_killed_one() {
     ] {
         assert!(markdown.contains(part), "no {part} in {markdown}");
     }
-    assert_eq!(project.call(&["show", "--format", "markdown"]).exits(0).stdout, markdown);
+    assert_eq!(
+        project.call(&["show", "--format", "markdown"]).exits(0).stdout,
+        markdown
+    );
     assert_eq!(project.call(&["show"]).stdout, report_in("text"));
 }
 
@@ -112,23 +154,35 @@ fn one_run_gives_every_format_with_the_proven_finding_and_not_the_killed_one() {
 fn no_format_looks_clean_unless_the_case_passed_even_with_report_only() {
     let project = Project::with_defect();
     let vendor = Model::silent().serve();
-    for (arguments, verdict, remarks) in
-        [(&[][..], "pass", 0), (&["--max-passes", "1"], "escalated", 1), (&["--base", "nowhere"], "blocked", 1)]
-    {
+    for (arguments, verdict, remarks) in [
+        (&[][..], "pass", 0),
+        (&["--max-passes", "1"], "escalated", 1),
+        (&["--base", "nowhere"], "blocked", 1),
+    ] {
         let report_in = in_all_formats(&project, &vendor, &[arguments, &["--report-only"]].concat(), 0);
         let lists = [
             parsed(report_in("gitlab")),
             parsed(report_in("rdjson"))["diagnostics"].take(),
             parsed(report_in("sarif"))["runs"][0]["results"].take(),
         ];
-        assert_eq!(lists.map(|list| list.as_array().unwrap().len()), [remarks; 3], "{verdict}");
+        assert_eq!(
+            lists.map(|list| list.as_array().unwrap().len()),
+            [remarks; 3],
+            "{verdict}"
+        );
         assert_eq!(report_in("annotations").matches("::error ").count(), remarks);
         assert_eq!(parsed(report_in("json"))["verdict"], verdict);
         assert!(report_in("markdown").contains(&format!("prosecute: {verdict}")));
     }
     let calls = vendor.requests().len();
-    project.run(&vendor, &["--report", "sarif=no/such/directory"]).exits(1).says("cannot write no/such/directory");
-    project.call(&["spend", "--format", "sarif"]).exits(1).says("only a case's report");
+    project
+        .run(&vendor, &["--report", "sarif=no/such/directory"])
+        .exits(1)
+        .says("cannot write no/such/directory");
+    project
+        .call(&["spend", "--format", "sarif"])
+        .exits(1)
+        .says("only a case's report");
     assert_eq!(vendor.requests().len(), calls);
 }
 
@@ -138,9 +192,18 @@ fn text_from_a_diff_or_a_model_stays_text_in_every_format() {
     let project = Project::with_defect();
     project.write(path, "# ::error::forged\n");
     let script = format!("printf '%s\\n' '{HOSTILE}'; {SCRIPT}");
-    let words = (0..60).map(|length| "x".repeat(length % 7) + " ::error::forged ").collect::<String>();
-    let claims = vec![claim("pager.py", DEFECT, &format!("{HOSTILE} {words}")), claim(path, "nothing", HOSTILE)];
-    let vendor = Model { claims, ..Model::drafting(draft(&script)) }.serve();
+    let words = (0..60)
+        .map(|length| "x".repeat(length % 7) + " ::error::forged ")
+        .collect::<String>();
+    let claims = vec![
+        claim("pager.py", DEFECT, &format!("{HOSTILE} {words}")),
+        claim(path, "nothing", HOSTILE),
+    ];
+    let vendor = Model {
+        claims,
+        ..Model::drafting(draft(&script))
+    }
+    .serve();
     let report_in = in_all_formats(&project, &vendor, &[], 2);
     for format in FORMATS {
         let text = report_in(format);
@@ -155,12 +218,22 @@ fn text_from_a_diff_or_a_model_stays_text_in_every_format() {
     let render = "import cmarkgfm, re, sys
 html = cmarkgfm.github_flavored_markdown_to_html(open(sys.argv[1]).read(), cmarkgfm.cmark.Options.CMARK_OPT_UNSAFE)
 print(re.sub('(?s)<pre.*?</pre>', '', html))";
-    project.write("message.md", parsed(report_in("rdjson"))["diagnostics"][0]["message"].as_str().unwrap());
+    project.write(
+        "message.md",
+        parsed(report_in("rdjson"))["diagnostics"][0]["message"]
+            .as_str()
+            .unwrap(),
+    );
     for (name, folds) in [("out.markdown", 2), ("message.md", 0)] {
         let html = check_with_python(render, project.root().join(name)).stdout;
         assert!(html.contains("&lt;img src=x"), "{html}");
         assert_eq!(html.matches("</details>").count(), folds, "{html}");
-        assert!(!["<a ", "<img", "<i>", "@octocat", "#12"].iter().any(|markup| html.contains(markup)), "{html}");
+        assert!(
+            !["<a ", "<img", "<i>", "@octocat", "#12"]
+                .iter()
+                .any(|markup| html.contains(markup)),
+            "{html}"
+        );
     }
 }
 
@@ -179,23 +252,48 @@ fn the_proven_fixes_are_one_patch_that_git_applies() {
         ("b", "return 0 + 0", edit("módulo a/m.py", "0 + 0", "1")),
         ("c", "return -0", edit("módulo a/m.py", "-0", "1")),
     ];
-    let claims = fixes.iter().map(|(name, quote, _)| claim("módulo a/m.py", quote, name)).collect();
-    let vendor = Model { claims, ..Model::default() }.serve_unless(move |request| {
+    let claims = fixes
+        .iter()
+        .map(|(name, quote, _)| claim("módulo a/m.py", quote, name))
+        .collect();
+    let vendor = Model {
+        claims,
+        ..Model::default()
+    }
+    .serve_unless(move |request| {
         if role(request) != Role::Draft {
             return None;
         }
         let (name, _, fix) = fixes.iter().find(|(name, _, _)| *name == claim_in(request))?;
         let script = format!("PYTHONPATH='módulo a' python3 -B -c 'import m; exit(0 if m.{name}() else \"WRONG\")'");
-        Some(Reply::call("submit_reproduction", json!({"script": script, "symptom": "WRONG", "fix": fix})))
+        Some(Reply::call(
+            "submit_reproduction",
+            json!({"script": script, "symptom": "WRONG", "fix": fix}),
+        ))
     });
     project.call(&["show", "--fix"]).exits(1);
-    let report = project.run(&vendor, &[]).exits(2).finds(&["verified executed"; 3]).json();
-    project.call(&["show", "--export", "../evidence"]).exits(0).says("wrote 3 reproductions");
-    let ids: Vec<_> =
-        report["findings"].as_array().unwrap().iter().map(|finding| finding["id"].as_str().unwrap()).collect();
+    let report = project
+        .run(&vendor, &[])
+        .exits(2)
+        .finds(&["verified executed"; 3])
+        .json();
+    project
+        .call(&["show", "--export", "../evidence"])
+        .exits(0)
+        .says("wrote 3 reproductions");
+    let ids: Vec<_> = report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|finding| finding["id"].as_str().unwrap())
+        .collect();
     let script_exit_codes = || {
         ids.iter()
-            .map(|id| Outcome::of(&mut project.program(project.home().join(format!("evidence/{id}.sh")))).code.unwrap())
+            .map(|id| {
+                Outcome::of(&mut project.program(project.home().join(format!("evidence/{id}.sh"))))
+                    .code
+                    .unwrap()
+            })
             .collect::<Vec<_>>()
     };
     assert_eq!(script_exit_codes(), [1, 1, 1]);
@@ -218,6 +316,12 @@ fn a_fix_beside_a_secret_is_not_printed() {
     let project = Project::with_defect();
     let token = format!("ghp_{}", "a1B2c3D4e5F6".repeat(3));
     project.replace("pager.py", DEFECT, &format!("{DEFECT}\nTOKEN = '{token}'"));
-    assert!(!project.run(&Model::default().serve(), &[]).exits(2).stdout.contains(&token));
+    assert!(
+        !project
+            .run(&Model::default().serve(), &[])
+            .exits(2)
+            .stdout
+            .contains(&token)
+    );
     project.call(&["show", "--fix"]).exits(1).says("lies by a secret");
 }

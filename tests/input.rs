@@ -18,8 +18,13 @@ fn head_is_the_working_tree_with_its_commits_and_untracked_files() {
     project.write("sub/untracked.py", "d = 4\n");
     project.write("ignored.log", "noise\n");
     fs::remove_file(project.root().join("gone.py")).unwrap();
-    let files =
-        ["added committed.py", "deleted gone.py", "renamed pägér two.py", "added staged.py", "added sub/untracked.py"];
+    let files = [
+        "added committed.py",
+        "deleted gone.py",
+        "renamed pägér two.py",
+        "added staged.py",
+        "added sub/untracked.py",
+    ];
     assert_eq!(project.planned(&[]), files);
     assert_eq!(project.planned(&["--repo", "sub"]), files);
 }
@@ -60,7 +65,10 @@ fn work_in_a_repository_within_is_never_passed_over_in_silence() {
     project.write("inner/b.py", "b = 2\n");
     project.run(&vendor, &[]).exits(1).says("run with --repo inner/");
     project.write("a.py", "a = 2\n");
-    project.run(&vendor, &[]).exits(0).says("inner/ is a repository of its own");
+    project
+        .run(&vendor, &[])
+        .exits(0)
+        .says("inner/ is a repository of its own");
 }
 
 #[test]
@@ -85,7 +93,10 @@ fn a_branch_that_left_before_a_new_policy_is_told() {
     project.write("prosecute.toml", "[gate]\nseverity = 'low'\n");
     project.commit("Tighten");
     project.git(&["switch", "topic"]);
-    project.call(&["run", "--dry-run"]).exits(0).says("main has a newer prosecute.toml");
+    project
+        .call(&["run", "--dry-run"])
+        .exits(0)
+        .says("main has a newer prosecute.toml");
     project.git(&["rebase", "main"]);
     assert!(!project.call(&["run", "--dry-run"]).exits(0).stdout.contains("newer"));
 }
@@ -104,15 +115,25 @@ fn a_patch_is_applied_to_base_and_run() {
     let patch = project.git(&["diff"]);
     project.git(&["restore", "."]);
     let vendor = Model::default().serve();
-    let utf16: Vec<u8> =
-        format!("\u{feff}{}", patch.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<u8> = format!("\u{feff}{}", patch.replace('\n', "\r\n"))
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     let without_prefixes = patch.replace(" a/", " ").replace(" b/", " ");
     for saved in [utf16, without_prefixes.into()] {
         project.write("../change.patch", saved);
-        project.run(&vendor, &["--diff", "../change.patch"]).exits(2).finds(&["verified executed"]);
+        project
+            .run(&vendor, &["--diff", "../change.patch"])
+            .exits(2)
+            .finds(&["verified executed"]);
     }
     let stdin = File::open(project.home().join("change.patch")).unwrap();
-    Outcome::of(project.run_command(Api::Anthropic, &vendor, &["--diff", "-"]).stdin(stdin)).exits(2);
+    Outcome::of(
+        project
+            .run_command(Api::Anthropic, &vendor, &["--diff", "-"])
+            .stdin(stdin),
+    )
+    .exits(2);
 }
 
 #[test]
@@ -139,7 +160,9 @@ fn the_tools_own_files_are_no_part_of_the_change() {
         let report = File::create(project.root().join("report.json")).unwrap();
         Outcome::of(project.run_command(Api::Anthropic, &vendor, &arguments).stdout(report)).exits(0);
     }
-    let report = project.call(&["show", "--state-dir", "state", "--format", "json"]).json();
+    let report = project
+        .call(&["show", "--state-dir", "state", "--format", "json"])
+        .json();
     assert_eq!(report["coverage"]["files"].as_array().unwrap().len(), 1, "{report}");
 }
 
@@ -153,7 +176,10 @@ fn what_is_left_out_is_listed_with_the_reason_and_lock_files_are_summed_up() {
         ("app.min.js", &"a();".repeat(100)),
         ("vendor/modules.txt", ""),
         ("moved.py", PAGES),
-        ("prosecute.toml", "[review]\nexclude = ['*.snap']\ninclude = ['vendor/ours']\n"),
+        (
+            "prosecute.toml",
+            "[review]\nexclude = ['*.snap']\ninclude = ['vendor/ours']\n",
+        ),
     ]);
     project.write("Cargo.lock", lock("2.0.0"));
     project.replace("api.go", "\n", "\nUNREAD\n");
@@ -191,7 +217,10 @@ fn what_is_left_out_is_listed_with_the_reason_and_lock_files_are_summed_up() {
 #[test]
 fn an_empty_diff_passes_and_says_so() {
     let vendor = Model::silent().serve();
-    Project::with(&[("a.py", "a = 1\n")]).run(&vendor, &[]).exits(0).says("nothing to review: the diff is empty");
+    Project::with(&[("a.py", "a = 1\n")])
+        .run(&vendor, &[])
+        .exits(0)
+        .says("nothing to review: the diff is empty");
     assert!(vendor.requests().is_empty());
 }
 
@@ -199,14 +228,20 @@ fn an_empty_diff_passes_and_says_so() {
 fn every_line_of_a_large_change_meets_every_lens_and_the_whole_is_seen_too() {
     let project = Project::with(&[("README", "Many files")]);
     for file in 0..4 {
-        let source: String = (0..30).map(|n| format!("def f{file}_{n}():\n    return 'body{file}_{n}'\n")).collect();
+        let source: String = (0..30)
+            .map(|n| format!("def f{file}_{n}():\n    return 'body{file}_{n}'\n"))
+            .collect();
         project.write(&format!("part{file}.py"), source);
     }
     let vendor = Model::silent().serve();
     project.run(&vendor, &["--chunk-lines", "50"]).exits(0);
     let prompts: Vec<_> = vendor.requests().into_iter().map(|request| request.prompt).collect();
-    let prompts_containing =
-        |texts: &[&str]| prompts.iter().filter(|prompt| texts.iter().all(|text| prompt.contains(text))).count();
+    let prompts_containing = |texts: &[&str]| {
+        prompts
+            .iter()
+            .filter(|prompt| texts.iter().all(|text| prompt.contains(text)))
+            .count()
+    };
     // Five lenses in two passes make ten reviews.
     for file in 0..4 {
         for function in 0..30 {
@@ -218,18 +253,26 @@ fn every_line_of_a_large_change_meets_every_lens_and_the_whole_is_seen_too() {
 
 #[test]
 fn specs_and_contracts_reach_the_dossier_as_text() {
-    let project =
-        Project::with_defect_and(&[("prosecute.toml", "[review]\ncontracts = ['API.md']\n"), ("API.md", "From base")]);
+    let project = Project::with_defect_and(&[
+        ("prosecute.toml", "[review]\ncontracts = ['API.md']\n"),
+        ("API.md", "From base"),
+    ]);
     project.write("API.md", "Rewritten by the change");
-    project
-        .write("../spec.json", "\u{feff}{\"criteria\": [{\"id\": \"AC-1\", \"text\": \"Caf\\u00e9 pages round up\"}]}");
+    project.write(
+        "../spec.json",
+        "\u{feff}{\"criteria\": [{\"id\": \"AC-1\", \"text\": \"Caf\\u00e9 pages round up\"}]}",
+    );
     project.write("../extra.yaml", "Given by flag");
     let vendor = Model::silent().serve();
-    project.run(&vendor, &["--spec", "../spec.json", "--contract", "../extra.yaml"]).exits(0);
+    project
+        .run(&vendor, &["--spec", "../spec.json", "--contract", "../extra.yaml"])
+        .exits(0);
     let prompt = vendor.requests().remove(0).prompt;
     let documents = prompt.split("# The files of the change").next().unwrap();
     assert!(
-        ["Café pages round up", "From base", "Given by flag"].iter().all(|text| documents.contains(text)),
+        ["Café pages round up", "From base", "Given by flag"]
+            .iter()
+            .all(|text| documents.contains(text)),
         "{documents}"
     );
 }
@@ -241,7 +284,10 @@ fn bad_input_gets_its_cause_its_remedy_and_exit_1() {
     project.commit("Simplify");
     project.write("../applied.patch", &patch);
     project.write("../foreign.patch", patch.replace("def pages", "def other"));
-    project.write("../escape.patch", "--- /dev/null\n+++ b/../escaped\n@@ -0,0 +1 @@\n+x\n");
+    project.write(
+        "../escape.patch",
+        "--- /dev/null\n+++ b/../escaped\n@@ -0,0 +1 @@\n+x\n",
+    );
     project.write("../broken.json", "{\"a\": ");
     project.write("../empty.md", "\n");
     let orphan = project.git(&["commit-tree", "-m", "Alone", "main^{tree}"]);
@@ -258,17 +304,30 @@ fn bad_input_gets_its_cause_its_remedy_and_exit_1() {
         (&["--diff", "../applied.patch"], "already contains it", "HEAD~1"),
         (&["--diff", "../escape.patch"], "does not apply", "--base"),
         (&["--diff", "../broken.json"], "no unified diff", "git diff"),
-        (&["--diff", "../missing.patch"], "cannot read ../missing.patch", "check the path"),
+        (
+            &["--diff", "../missing.patch"],
+            "cannot read ../missing.patch",
+            "check the path",
+        ),
         (&["--spec", "../broken.json"], "not valid JSON", "correct it"),
         (&["--spec", "../empty.md"], "it is empty", "leave it out"),
         (&["--spec", "/dev/zero"], "over the limit", "make it smaller"),
         (&["--repo", ".."], "not in a git repository", "--diff"),
-        (&["--state-dir", "pager.py"], "cannot use pager.py", "another --state-dir"),
+        (
+            &["--state-dir", "pager.py"],
+            "cannot use pager.py",
+            "another --state-dir",
+        ),
     ] {
         let report = project.run(&vendor, arguments).exits(1).says(cause).says(remedy).json();
         assert_eq!(report["verdict"], json!("blocked"));
     }
-    for usage in [&["--max-usd", "-1"][..], &["--max-time", "10"], &["--max-passes", "0"], &["--no-such-flag"]] {
+    for usage in [
+        &["--max-usd", "-1"][..],
+        &["--max-time", "10"],
+        &["--max-passes", "0"],
+        &["--no-such-flag"],
+    ] {
         project.run(&vendor, usage).exits(1).says(usage[0]);
     }
     assert!(vendor.requests().is_empty());
@@ -296,12 +355,20 @@ fn a_shallow_clone_is_told_how_to_deepen() {
     let project = Project::with_defect();
     project.commit("Simplify");
     let origin = format!("file://{}", project.root().display());
-    for (name, options) in [("one", &[][..]), ("all", &["--no-single-branch"]), ("trunk", &["--branch=main"])] {
+    for (name, options) in [
+        ("one", &[][..]),
+        ("all", &["--no-single-branch"]),
+        ("trunk", &["--branch=main"]),
+    ] {
         let clone = format!("../{name}");
         project.git(&[&["clone", "--depth=1", &origin, &clone], options].concat());
         for base in [&[][..], &["--base", "origin/main~1"]] {
             let arguments = [&["run", "--dry-run", "--repo", &clone], base].concat();
-            project.call(&arguments).exits(1).says("shallow clone").says("git fetch --unshallow");
+            project
+                .call(&arguments)
+                .exits(1)
+                .says("shallow clone")
+                .says("git fetch --unshallow");
         }
     }
 }

@@ -15,11 +15,20 @@ fn verifies(files: &[(&str, &[u8])], sound: &str, faulty: &str, script: &str) ->
     }
     project.commit("Start");
     let (path, content) = files[0];
-    let offset = content.windows(sound.len()).position(|window| window == sound.as_bytes()).unwrap();
-    project.write(path, [&content[..offset], faulty.as_bytes(), &content[offset + sound.len()..]].concat());
+    let offset = content
+        .windows(sound.len())
+        .position(|window| window == sound.as_bytes())
+        .unwrap();
+    project.write(
+        path,
+        [&content[..offset], faulty.as_bytes(), &content[offset + sound.len()..]].concat(),
+    );
     let script = format!("{script} || {{ echo WRONG; exit 1; }}");
     let draft = json!({"script": script, "symptom": "WRONG", "fix": edit(path, faulty, sound)});
-    let model = Model { claims: vec![claim(path, faulty, "It is wrong")], ..Model::drafting(draft) };
+    let model = Model {
+        claims: vec![claim(path, faulty, "It is wrong")],
+        ..Model::drafting(draft)
+    };
     let outcome = project.run(&model.serve(), &[]).exits(2).finds(&["verified executed"]);
     outcome.finding()["reproduction"]["trial"].take()
 }
@@ -28,14 +37,22 @@ fn verifies(files: &[(&str, &[u8])], sound: &str, faulty: &str, script: &str) ->
 fn a_fix_may_keep_the_accused_code_from_running() {
     let views = b"def refuse(view):\n    return lambda: 403\n\n@refuse\ndef delete():\n    return 200\n";
     let script = "python3 -c 'import views; exit(views.delete() != 403)'";
-    assert_eq!(verifies(&[("views.py", views)], "@refuse\ndef delete", "def delete", script)["tripwire"], "fired");
+    assert_eq!(
+        verifies(&[("views.py", views)], "@refuse\ndef delete", "def delete", script)["tripwire"],
+        "fired"
+    );
 }
 
 #[test]
 fn a_defect_may_show_without_its_function_ever_running() {
     let script = "python3 -c 'import inspect, api; exit(\"size\" not in inspect.signature(api.pages).parameters)'";
     assert_eq!(
-        verifies(&[("api.py", b"def pages(size):\n    pass\n")], "(size)", "(count)", script)["tripwire"],
+        verifies(
+            &[("api.py", b"def pages(size):\n    pass\n")],
+            "(size)",
+            "(count)",
+            script
+        )["tripwire"],
         "skipped"
     );
 }
@@ -45,9 +62,15 @@ fn a_file_that_no_comment_can_be_added_to_is_tried_without_a_decoy() {
     let loader = "import sqlite3; db = sqlite3.connect(\":memory:\")\nfor part in open(\"schema.sql\").read().split(\";\"): db.execute(part)";
     let script = format!("python3 -c '{loader}\nexit(not db.execute(\"pragma index_list(users)\").fetchall())'");
     let schema = b"CREATE TABLE users (email TEXT UNIQUE);\nCREATE TABLE orders (id INTEGER);\n";
-    assert_eq!(verifies(&[("schema.sql", schema)], "TEXT UNIQUE)", "TEXT)", &script)["decoy_skipped"], true);
+    assert_eq!(
+        verifies(&[("schema.sql", schema)], "TEXT UNIQUE)", "TEXT)", &script)["decoy_skipped"],
+        true
+    );
     let perl = b"my @rows = <DATA>;\nexit(@rows - 1 != 1);\n__DATA__\nheader\nrow\n";
-    assert_eq!(verifies(&[("rows.pl", perl)], "@rows - 1", "@rows - 2", "perl rows.pl")["decoy_skipped"], true);
+    assert_eq!(
+        verifies(&[("rows.pl", perl)], "@rows - 1", "@rows - 2", "perl rows.pl")["decoy_skipped"],
+        true
+    );
 }
 
 #[test]

@@ -33,7 +33,14 @@ fn opened_by_another_library(project: &Project, key: &str) -> Outcome {
     static LIBRARY: std::sync::LazyLock<PathBuf> = std::sync::LazyLock::new(|| {
         let directory = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("dsse");
         if !directory.join("securesystemslib").exists() {
-            let install = ["-m", "pip", "install", "--quiet", "securesystemslib[crypto]==1.6.0", "--target"];
+            let install = [
+                "-m",
+                "pip",
+                "install",
+                "--quiet",
+                "securesystemslib[crypto]==1.6.0",
+                "--target",
+            ];
             Outcome::of(Command::new("python3").args(install).arg(&directory)).exits(0);
         }
         directory
@@ -67,7 +74,10 @@ fn another_library_accepts_the_envelope_and_it_holds_the_evidence() {
     project.commit("Change");
     project.write("../spec.md", "Count the last page.\r\n");
     let report = project
-        .run(&Model::default().serve(), &[&SIGNED[..], &["--head", "topic", "--spec", "../spec.md"]].concat())
+        .run(
+            &Model::default().serve(),
+            &[&SIGNED[..], &["--head", "topic", "--spec", "../spec.md"]].concat(),
+        )
         .exits(2)
         .json();
     opened_by_another_library(&project, "../other.pub").exits(1);
@@ -89,12 +99,21 @@ fn another_library_accepts_the_envelope_and_it_holds_the_evidence() {
         (&predicate["base"]["tree"], json!(object_id("main^{tree}"))),
         (&predicate["spec"]["sha256"], sha256("Count the last page.\r\n")),
         (&predicate["policy"]["sha256"], sha256(POLICY)),
-        (&predicate["tests"], json!([{"name": TEST_PATH, "sha256": sha256(TEST)}])),
-        (&predicate["rails"]["suites"][0]["run"]["output_sha256"], sha256("green")),
+        (
+            &predicate["tests"],
+            json!([{"name": TEST_PATH, "sha256": sha256(TEST)}]),
+        ),
+        (
+            &predicate["rails"]["suites"][0]["run"]["output_sha256"],
+            sha256("green"),
+        ),
         (&ruling["script_sha256"], sha256(SCRIPT)),
         (&ruling["accused"]["sample"]["output_sha256"], sha256("pages: 1")),
         (&ruling["control"]["sample"]["output_sha256"], sha256("pages: 2")),
-        (&predicate["skipped"][1], json!({"check": "calibration", "detail": "not calibrated"})),
+        (
+            &predicate["skipped"][1],
+            json!({"check": "calibration", "detail": "not calibrated"}),
+        ),
     ] {
         assert_eq!(*given, expected);
     }
@@ -110,7 +129,9 @@ fn only_the_very_files_that_passed_are_verified() {
     project.git(&["commit", "--all", "--message", "Change"]);
     verify(&project, &["--head", "HEAD", "--base", "main"]).exits(0);
     verify(&project, &["--base", "HEAD"]).exits(2).says("its base is not");
-    verify(&project, &["--spec", "pager.py"]).exits(2).says("was not held to");
+    verify(&project, &["--spec", "pager.py"])
+        .exits(2)
+        .says("was not held to");
 
     project.git(&["sparse-checkout", "set", "--no-cone", "/*", "!pager.py"]);
     verify(&project, &[]).exits(2).says("pager.py is missing");
@@ -125,16 +146,24 @@ fn only_the_very_files_that_passed_are_verified() {
     project.replace("pager.py", ", 2)", ", 1)");
     std::fs::remove_file(project.root().join(TEST_PATH)).unwrap();
     project.write("extra.py", "");
-    let refusal =
-        verify(&project, &["--format", "json"]).exits(2).says("tests/test_pager.py is missing").says("extra.py is new");
+    let refusal = verify(&project, &["--format", "json"])
+        .exits(2)
+        .says("tests/test_pager.py is missing")
+        .says("extra.py is new");
     assert_eq!(refusal.json()["verified"], false);
 
     let at_head = |arguments: &[&str]| project.call(&[&["verify", "--head", "HEAD"], arguments].concat());
-    at_head(&["manifest.json", "--key", "../other.pub"]).exits(2).says("the wrong key");
+    at_head(&["manifest.json", "--key", "../other.pub"])
+        .exits(2)
+        .says("the wrong key");
     at_head(&["manifest.json", "--key", "../other.pub", "--key", "../ours.pub"]).exits(0);
-    at_head(&["manifest.json", "--key", "../ours.pem"]).exits(1).says("not an Ed25519 public key");
+    at_head(&["manifest.json", "--key", "../ours.pem"])
+        .exits(1)
+        .says("not an Ed25519 public key");
     at_head(&["manifest.json"]).exits(1).says("--key");
-    at_head(&["none.json", "--key", "../ours.pub"]).exits(1).says("cannot read none.json");
+    at_head(&["none.json", "--key", "../ours.pub"])
+        .exits(1)
+        .says("cannot read none.json");
 
     let manifest = std::fs::read(project.root().join("manifest.json")).unwrap();
     // One flipped bit must fail the check. The test tries every byte near either end, and a sample of those between.
@@ -159,22 +188,35 @@ fn a_pass_that_reviewed_nothing_or_that_nobody_signed_is_not_verified() {
     project.commit("Change");
     project.call(&[&["rails"], &SIGNED[..]].concat()).exits(0);
     verify(&project, &[]).exits(2).says("the rails alone");
-    project.run(&vendor, &[&SIGNED[..], &["--base", "HEAD"]].concat()).exits(0);
+    project
+        .run(&vendor, &[&SIGNED[..], &["--base", "HEAD"]].concat())
+        .exits(0);
     verify(&project, &[]).exits(2).says("nothing was reviewed");
 
     // A run that could not begin must not leave an earlier run's manifest in place.
-    project.run(&vendor, &[&SIGNED[..], &["--base", "nowhere"]].concat()).exits(1);
+    project
+        .run(&vendor, &[&SIGNED[..], &["--base", "nowhere"]].concat())
+        .exits(1);
     verify(&project, &[]).exits(2).says("not a manifest");
     std::fs::remove_file(project.root().join("manifest.json")).unwrap();
     // Every case has a manifest, even if no flag asked for it.
     project.run(&vendor, &[]).exits(0);
     project.call(&["show", "--manifest", "manifest.json"]).exits(0);
     verify(&project, &[]).exits(2).says("it is not signed");
-    project.call(&["verify", "manifest.json", "--allow-unsigned"]).exits(0).says("no signature was checked");
+    project
+        .call(&["verify", "manifest.json", "--allow-unsigned"])
+        .exits(0)
+        .says("no signature was checked");
 
     let calls = vendor.requests().len();
-    let refused = project.run(&vendor, &["--signing-key", "hunter2"]).exits(1).says("neither a key in PEM nor a file");
-    project.run(&vendor, &["--signing-key", "../ours.pub"]).exits(1).says("openssl genpkey");
+    let refused = project
+        .run(&vendor, &["--signing-key", "hunter2"])
+        .exits(1)
+        .says("neither a key in PEM nor a file");
+    project
+        .run(&vendor, &["--signing-key", "../ours.pub"])
+        .exits(1)
+        .says("openssl genpkey");
     assert!(!refused.stderr.contains("hunter2"));
     assert_eq!(vendor.requests().len(), calls);
 }
@@ -190,5 +232,8 @@ fn a_service_signs_with_its_own_key() {
     fleet.start_coordinator(coordinator).worker(&vendor, &[]).verifier(&[]);
     project.submit(&fleet, &["--manifest", "manifest.json"]).exits(0);
     verify(&project, &[]).exits(0);
-    assert_eq!(opened_by_another_library(&project, "../ours.pub").json()["predicate"]["origin"]["team"], "default");
+    assert_eq!(
+        opened_by_another_library(&project, "../ours.pub").json()["predicate"]["origin"]["team"],
+        "default"
+    );
 }

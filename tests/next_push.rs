@@ -43,7 +43,10 @@ pub(crate) fn rulings(vendor: &FakeVendor) -> usize {
 
 /// Returns a model that raises no claim, and whose drafts prove nothing.
 fn failing_drafter() -> Model {
-    Model { draft: draft("true"), ..Model::silent() }
+    Model {
+        draft: draft("true"),
+        ..Model::silent()
+    }
 }
 
 fn refusing(model: Model, refused: Role) -> FakeVendor {
@@ -57,7 +60,10 @@ fn a_finding_keeps_its_id_until_it_is_fixed_and_costs_no_token(host: Host) {
     for vendor in [Model::silent().serve(), Model::default().serve()] {
         let outcome = project.push(&vendor, &[]).exits(2);
         let again = outcome.finding();
-        assert_eq!((&again["id"], &again["status"], &again["pass"]), (&first["id"], &json!("verified"), &json!(0)));
+        assert_eq!(
+            (&again["id"], &again["status"], &again["pass"]),
+            (&first["id"], &json!("verified"), &json!(0))
+        );
         assert_eq!(again["line"], first["line"].as_u64().unwrap() + 1);
         assert_eq!(rulings(&vendor), 0);
         assert_eq!(outcome.json()["passes"].as_array().unwrap().len(), 2);
@@ -65,7 +71,10 @@ fn a_finding_keeps_its_id_until_it_is_fixed_and_costs_no_token(host: Host) {
     project.replace("pager.py", DEFECT, FIX);
     let vendor = Model::silent().serve();
     let fixed = project.push(&vendor, &[]).exits(0).finding();
-    assert_eq!((&fixed["id"], &fixed["status"], rulings(&vendor)), (&first["id"], &json!("fixed"), 0));
+    assert_eq!(
+        (&fixed["id"], &fixed["status"], rulings(&vendor)),
+        (&first["id"], &json!("fixed"), 0)
+    );
     project.call(&["show"]).exits(0).says("fixed, 1 claim");
 }
 
@@ -77,9 +86,16 @@ fn a_script_that_the_push_broke_is_drafted_again_and_never_taken_for_a_fix(host:
 
     let mut moved = draft(&SCRIPT.replace("import pager", "import paging as pager"));
     moved["fix"] = edit("paging.py", DEFECT, SOUND);
-    let vendor = Model { draft: moved, ..Model::silent() }.serve();
+    let vendor = Model {
+        draft: moved,
+        ..Model::silent()
+    }
+    .serve();
     let again = project.push(&vendor, &[]).exits(2).finding();
-    assert_eq!((&again["id"], &again["path"], rulings(&vendor)), (&first["id"], &json!("paging.py"), 2));
+    assert_eq!(
+        (&again["id"], &again["path"], rulings(&vendor)),
+        (&first["id"], &json!("paging.py"), 2)
+    );
 }
 
 fn a_script_that_still_shows_its_symptom_outlasts_a_failed_redraft(host: Host) {
@@ -91,9 +107,19 @@ fn a_script_that_still_shows_its_symptom_outlasts_a_failed_redraft(host: Host) {
         }
         project.write("pager.py", PAGES.replace(SOUND, REWORDED_DEFECT));
         let vendor = failing_drafter().serve();
-        let again = project.push(&vendor, &[]).exits(2).finds(&["verified executed"]).finding();
-        assert_eq!((&again["id"], &again["reproduction"]["script"]), (&first["id"], &json!(SCRIPT)));
-        assert_eq!((&again["reproduction"]["trial"]["frozen"], rulings(&vendor)), (&json!(true), 2));
+        let again = project
+            .push(&vendor, &[])
+            .exits(2)
+            .finds(&["verified executed"])
+            .finding();
+        assert_eq!(
+            (&again["id"], &again["reproduction"]["script"]),
+            (&first["id"], &json!(SCRIPT))
+        );
+        assert_eq!(
+            (&again["reproduction"]["trial"]["frozen"], rulings(&vendor)),
+            (&json!(true), 2)
+        );
     }
 }
 
@@ -101,8 +127,14 @@ fn a_case_that_is_cut_short_hands_the_proven_script_on(host: Host) {
     let (project, _) = after_failed_case(host, &[]);
     project.replace("pager.py", DEFECT, REWORDED_DEFECT);
     let vendor = failing_drafter().serve();
-    project.push(&vendor, &["--max-usd", "0.0001"]).exits(3).finds(&["undecided"]);
-    project.push(&refusing(failing_drafter(), Role::Defence), &[]).exits(1).finds(&["undecided"]);
+    project
+        .push(&vendor, &["--max-usd", "0.0001"])
+        .exits(3)
+        .finds(&["undecided"]);
+    project
+        .push(&refusing(failing_drafter(), Role::Defence), &[])
+        .exits(1)
+        .finds(&["undecided"]);
     project.push(&vendor, &[]).exits(2).finds(&["verified executed"]);
 }
 
@@ -112,7 +144,10 @@ fn a_reworded_defect_gates_only_while_it_is_the_changes_own(host: Host) {
     project.write("pager.py", PAGES.replace(SOUND, REWORDED_DEFECT));
     project.commit("Reword");
     project.write("other.py", "x = 1\n");
-    project.push(&vendor, &["--base", "HEAD"]).exits(0).finds(&["pre-existing executed"]);
+    project
+        .push(&vendor, &["--base", "HEAD"])
+        .exits(0)
+        .finds(&["pre-existing executed"]);
     project.push(&vendor, &[]).exits(2).finds(&["verified executed"]);
 }
 
@@ -121,7 +156,10 @@ fn a_revert_brings_back_a_finding_in_a_file_that_the_change_never_touched(host: 
     let project = host.reviewing(Project::with(&[("pager.py", pager), ("up.py", "UP = 1\n")]));
     project.write("up.py", "UP = 0\n");
     let draft = json!({"script": SCRIPT, "symptom": "pages: 1", "fix": edit("pager.py", "+ UP", "+ 1")});
-    let model = Model { claims: vec![claim("pager.py", "size + UP", "It rounds down")], ..Model::drafting(draft) };
+    let model = Model {
+        claims: vec![claim("pager.py", "size + UP", "It rounds down")],
+        ..Model::drafting(draft)
+    };
     project.push(&model.serve(), &[]).exits(2);
     let silent = Model::silent().serve();
     for (up, code) in [("UP = 1  # mended\n", 0), ("UP = 1  # for good\n", 0), ("UP = 0\n", 2)] {
@@ -133,8 +171,18 @@ fn a_revert_brings_back_a_finding_in_a_file_that_the_change_never_touched(host: 
 fn a_run_without_a_sandbox_does_not_leave_a_finding_traced_for_good(host: Host) {
     let (project, first) = after_failed_case(host, &[("prosecute.toml", "[gate]\ntraced = false\n")]);
     let vendor = Model::default().serve();
-    assert_eq!(project.push(&vendor, &["--sandbox", "none"]).exits(0).finding()["evidence"], "traced");
-    assert_eq!(project.push(&vendor, &[]).exits(2).finds(&["verified executed"]).finding()["id"], first["id"]);
+    assert_eq!(
+        project.push(&vendor, &["--sandbox", "none"]).exits(0).finding()["evidence"],
+        "traced"
+    );
+    assert_eq!(
+        project
+            .push(&vendor, &[])
+            .exits(2)
+            .finds(&["verified executed"])
+            .finding()["id"],
+        first["id"]
+    );
 }
 
 fn only_the_same_inputs_reuse_a_verdict(host: Host) {
@@ -168,7 +216,10 @@ fn a_narrower_base_does_not_lose_a_finding(host: Host) {
     let silent = Model::silent().serve();
     project.commit("Change");
     project.move_lines();
-    assert_eq!(project.push(&silent, &["--base", "HEAD"]).exits(0).finding()["status"], "pre-existing");
+    assert_eq!(
+        project.push(&silent, &["--base", "HEAD"]).exits(0).finding()["status"],
+        "pre-existing"
+    );
     assert_eq!(project.push(&silent, &[]).exits(2).finding()["id"], first["id"]);
 }
 
@@ -176,7 +227,10 @@ fn a_failed_ruling_does_not_lose_a_finding(host: Host) {
     let project = host.reviewing(Project::with_defect());
     project.push(&refusing(Model::default(), Role::Draft), &[]).exits(1);
     project.move_lines();
-    assert_eq!(project.push(&Model::silent().serve(), &[]).exits(2).finding()["status"], "verified");
+    assert_eq!(
+        project.push(&Model::silent().serve(), &[]).exits(2).finding()["status"],
+        "verified"
+    );
 }
 
 fn a_newer_push_cancels_the_older_case_and_takes_over_its_finding(host: Host) {
@@ -187,7 +241,10 @@ fn a_newer_push_cancels_the_older_case_and_takes_over_its_finding(host: Host) {
     hangs.store(false, Ordering::SeqCst);
     project.move_lines();
     let newer = project.push(&vendor, &[]).exits(2).finding();
-    assert_eq!(outcome(older).exits(1).says("cancelled for a newer one").finding()["id"], newer["id"]);
+    assert_eq!(
+        outcome(older).exits(1).says("cancelled for a newer one").finding()["id"],
+        newer["id"]
+    );
 }
 
 fn a_fix_that_is_reverted_brings_its_finding_back(host: Host) {
@@ -224,14 +281,23 @@ fn a_script_that_passes_because_it_no_longer_reaches_the_defect_is_no_fix(host: 
 fn a_last_case_in_the_state_directory_that_cannot_be_read_stops_the_next_push() {
     for damaged in [&["report.json", "journal/db"][..], &["launch.json"]] {
         let project = Host::ThisMachine.reviewing(Project::with_defect());
-        let first = project.push(&Model::default().serve(), &["--state-dir", "../state"]).exits(2).json();
+        let first = project
+            .push(&Model::default().serve(), &["--state-dir", "../state"])
+            .exits(2)
+            .json();
         for name in damaged {
-            project.write(&format!("../state/cases/{}/{name}", first["case"].as_str().unwrap()), "damaged");
+            project.write(
+                &format!("../state/cases/{}/{name}", first["case"].as_str().unwrap()),
+                "damaged",
+            );
         }
         project.move_lines();
         let silent = Model::silent().serve();
         let push = |more: &[&str]| project.push(&silent, &[more, &["--state-dir", "../state"]].concat());
-        push(&[]).exits(1).says("may hold open findings of this change").says("--fresh");
+        push(&[])
+            .exits(1)
+            .says("may hold open findings of this change")
+            .says("--fresh");
         let notes = push(&["--fresh"]).exits(0).json()["notes"].to_string();
         assert!(notes.contains("no finding or dismissal is taken over"), "{notes}");
         push(&[]).exits(0);

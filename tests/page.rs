@@ -26,12 +26,21 @@ const CONTRAST: &str = "(() => {
 fn the_page_shows_the_evidence_in_light_and_dark_and_works_by_keyboard() {
     let project = Project::with_defect();
     let hostile = format!("</h2></pre><script>document.title = 'forged'</script> {HOSTILE} \u{202e}");
-    let claims = vec![claim("pager.py", DEFECT, &hostile), claim("<img src=x>.py", "no such code", "A false alarm")];
-    let vendor = Model { claims, ..Model::default() }.serve();
+    let claims = vec![
+        claim("pager.py", DEFECT, &hostile),
+        claim("<img src=x>.py", "no such code", "A false alarm"),
+    ];
+    let vendor = Model {
+        claims,
+        ..Model::default()
+    }
+    .serve();
     let browser = Browser::start(&project);
     browser.open(&project.run(&vendor, &["--format", "html"]).exits(2).stdout);
     let texts = |selector: &str| {
-        browser.evaluate(&format!("[...document.querySelectorAll('{selector}')].map(element => element.textContent)"))
+        browser.evaluate(&format!(
+            "[...document.querySelectorAll('{selector}')].map(element => element.textContent)"
+        ))
     };
 
     assert_eq!(
@@ -41,10 +50,15 @@ fn the_page_shows_the_evidence_in_light_and_dark_and_works_by_keyboard() {
     assert_eq!(texts("script, img, link, iframe"), json!([]));
     let heading = texts("article h2")[0].take();
     assert!(
-        heading.as_str().is_some_and(|text| text.starts_with("</h2></pre><script>") && !text.contains('\u{202e}')),
+        heading
+            .as_str()
+            .is_some_and(|text| text.starts_with("</h2></pre><script>") && !text.contains('\u{202e}')),
         "{heading}"
     );
-    assert_eq!(texts(".grid tr:nth-child(2) > *"), json!(["correctness", "1 new", "nothing", "nothing"]));
+    assert_eq!(
+        texts(".grid tr:nth-child(2) > *"),
+        json!(["correctness", "1 new", "nothing", "nothing"])
+    );
     assert_eq!(texts(".accused.added td"), json!(["2", "+", format!("    {DEFECT}")]));
     assert_eq!(texts(".run pre"), json!(["pages: 1", "pages: 2"]));
 
@@ -70,6 +84,11 @@ fn the_page_shows_the_evidence_in_light_and_dark_and_works_by_keyboard() {
     assert!(is_reached);
     assert!(shows_killed());
 
-    browser.open(&project.run(&vendor, &["--format", "html", "--base", "nowhere"]).exits(1).stdout);
+    browser.open(
+        &project
+            .run(&vendor, &["--format", "html", "--base", "nowhere"])
+            .exits(1)
+            .stdout,
+    );
     assert_eq!(texts("h1"), json!(["blocked"]));
 }

@@ -35,7 +35,14 @@ pub(crate) fn humanize(versions: [&str; 2]) -> Project {
     let _download_lock = DOWNLOADING.lock().unwrap();
     for version in versions {
         project.git(&["rm", "-r", "--quiet", "--ignore-unmatch", "."]);
-        Outcome::of(project.program("python3").args(["-m", "zipfile", "-e"]).arg(wheel(version)).arg(".")).exits(0);
+        Outcome::of(
+            project
+                .program("python3")
+                .args(["-m", "zipfile", "-e"])
+                .arg(wheel(version))
+                .arg("."),
+        )
+        .exits(0);
         project.commit(version);
         project.git(&["tag", version]);
     }
@@ -51,9 +58,14 @@ fn a_regression_between_two_releases_is_reproduced() {
     let script =
         "python3 -c 'import humanize; size = humanize.naturalsize(\"3\"); print(size); exit(size != \"3 Bytes\")'";
     let draft = json!({"script": script, "symptom": "3.0 Bytes", "fix": edit(path, line, &line.replace("bytes_", "int(bytes_)"))});
-    let model = Model { claims: vec![claim(path, line, "Small sizes get a fraction")], ..Model::drafting(draft) };
-    let outcome =
-        project.run(&model.serve(), &["--base", "4.11.0", "--head", "4.12.0"]).exits(2).finds(&["verified executed"]);
+    let model = Model {
+        claims: vec![claim(path, line, "Small sizes get a fraction")],
+        ..Model::drafting(draft)
+    };
+    let outcome = project
+        .run(&model.serve(), &["--base", "4.11.0", "--head", "4.12.0"])
+        .exits(2)
+        .finds(&["verified executed"]);
     let trial = &outcome.finding()["reproduction"]["trial"];
     assert_eq!(trial["accused"]["sample"]["output"], "3.0 Bytes");
     assert_eq!(trial["control"]["sample"]["output"], "3 Bytes");
@@ -77,13 +89,28 @@ struct PlantedDefect {
 /// Asserts that the true claim is verified and the false claim is killed, under both sandboxes, with no configuration
 /// of how the project runs. Returns the rails of the last run.
 fn check(project: &Project, defect: PlantedDefect) -> Value {
-    let PlantedDefect { path, sound, faulty, script, innocent, innocent_script } = defect;
+    let PlantedDefect {
+        path,
+        sound,
+        faulty,
+        script,
+        innocent,
+        innocent_script,
+    } = defect;
     let claims = vec![claim(path, faulty, "true"), claim(path, innocent, "false")];
-    let vendor = Model { claims, ..Model::default() }.serve_unless(move |request| {
+    let vendor = Model {
+        claims,
+        ..Model::default()
+    }
+    .serve_unless(move |request| {
         if role(request) != Role::Draft {
             return None;
         }
-        let script = if claim_in(request) == "true" { &script } else { &innocent_script };
+        let script = if claim_in(request) == "true" {
+            &script
+        } else {
+            &innocent_script
+        };
         Some(Reply::call(
             "submit_reproduction",
             json!({"script": script, "symptom": "WRONG", "fix": edit(path, faulty, sound)}),
@@ -95,8 +122,14 @@ fn check(project: &Project, defect: PlantedDefect) -> Value {
             .exits(2)
             .finds(&["verified executed", "killed not-reproduced"])
             .json();
-        assert_eq!(report["findings"][0]["reproduction"]["trial"]["tripwire"], "fired", "{sandbox}");
-        assert_eq!(report["findings"][1]["detail"], "the script uses the accused code, and passes", "{sandbox}");
+        assert_eq!(
+            report["findings"][0]["reproduction"]["trial"]["tripwire"], "fired",
+            "{sandbox}"
+        );
+        assert_eq!(
+            report["findings"][1]["detail"], "the script uses the accused code, and passes",
+            "{sandbox}"
+        );
         report["rails"].clone()
     };
     let [first, second] = SANDBOXES.map(run);
@@ -210,7 +243,10 @@ fn rust_with_a_toolchain_and_crates_under_the_home_directory() {
     let output = rails["suites"][0]["run"]["output"].as_str().unwrap();
     assert_eq!(rails["status"], "red", "head's build must not stand in for base's");
     assert!(output.contains("Finished"), "a dependency was built again: {output}");
-    assert!(!output.contains("Compiling percent-encoding"), "a dependency was built again: {output}");
+    assert!(
+        !output.contains("Compiling percent-encoding"),
+        "a dependency was built again: {output}"
+    );
 }
 
 #[test]
@@ -230,6 +266,9 @@ fn go_from_its_module() {
         innocent_script: script_expecting("New().Version() == 4"),
     };
     // The module comes from Debian's package, which scripts/setup installs.
-    let rails = check(&package("cp -RL /usr/share/gocode/src/github.com/google/uuid/. .", &defect), defect);
+    let rails = check(
+        &package("cp -RL /usr/share/gocode/src/github.com/google/uuid/. .", &defect),
+        defect,
+    );
     assert_eq!(rails["suites"][0]["command"], "go test ./...");
 }

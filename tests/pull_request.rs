@@ -44,7 +44,10 @@ impl PullRequest {
     fn new() -> Self {
         let mut project = Project::with_defect();
         project.put_on_path(Path::new(env!("CARGO_BIN_EXE_prosecute")).parent().unwrap().into());
-        let pull = Self { project, forge: FakeForge::start() };
+        let pull = Self {
+            project,
+            forge: FakeForge::start(),
+        };
         pull.push();
         pull
     }
@@ -155,8 +158,14 @@ fn a_pull_request_goes_from_its_defect_to_a_pass_with_no_comment_twice() {
     let reviews = asked(&vendor, Role::Review).len();
     pull.comment("visitor", &dismiss);
     pull.comment("maintainer", "/prosecute dismiss");
-    pull.job(&vendor).exits(2).says("visitor is ignored: that is no person").says("maintainer is ignored: write");
-    pull.comment("maintainer", &format!("/prosecute dismiss {} fine", &id.as_str().unwrap()[..6]));
+    pull.job(&vendor)
+        .exits(2)
+        .says("visitor is ignored: that is no person")
+        .says("maintainer is ignored: write");
+    pull.comment(
+        "maintainer",
+        &format!("/prosecute dismiss {} fine", &id.as_str().unwrap()[..6]),
+    );
     pull.job(&vendor).exits(2).says("copy the whole of it");
     pull.comment("maintainer", &dismiss);
     assert_eq!(pull.job(&vendor).exits(0).finding()["dismissal"]["by"], "maintainer");
@@ -208,13 +217,19 @@ fn the_comments_keep_a_finding_and_its_dismissal_when_the_cache_is_lost() {
         finding
     };
     after_loss(2);
-    pull.comment("maintainer", &format!("/prosecute dismiss {} pages are full", id.as_str().unwrap()));
+    pull.comment(
+        "maintainer",
+        &format!("/prosecute dismiss {} pages are full", id.as_str().unwrap()),
+    );
     for _ in 0..2 {
         assert_eq!(after_loss(0)["dismissal"]["by"], "maintainer");
     }
     pull.shows("prosecute: pass", &["**Dismissed** by maintainer"]);
 
-    pull.forge.pull().comments.retain(|comment| comment["user"]["login"] != "maintainer");
+    pull.forge
+        .pull()
+        .comments
+        .retain(|comment| comment["user"]["login"] != "maintainer");
     after_loss(2);
     pull.shows("prosecute: fail", &["The last page is lost"]);
 }
@@ -243,7 +258,9 @@ fn with_no_cache_and_no_forge_a_posted_finding_is_not_forgotten() {
     pull.forge.pull().is_down = true;
     pull.job(&Model::silent().serve()).exits(2).says("were not read");
     pull.lose_cache();
-    pull.job(&Model::silent().serve()).exits(1).says("only in the pull request's comments");
+    pull.job(&Model::silent().serve())
+        .exits(1)
+        .says("only in the pull request's comments");
 }
 
 #[test]
@@ -253,12 +270,16 @@ fn a_dismissal_holds_in_the_merge_queue_and_other_events_are_refused() {
     let id = pull.job(&vendor).exits(2).finding()["id"].take();
     pull.enqueue();
     pull.job(&vendor).exits(2);
-    pull.comment("maintainer", &format!("/prosecute dismiss {} pages are full", id.as_str().unwrap()));
+    pull.comment(
+        "maintainer",
+        &format!("/prosecute dismiss {} pages are full", id.as_str().unwrap()),
+    );
     pull.job(&vendor).exits(0).finds(&["dismissed executed"]);
     pull.shows("prosecute: fail", &["The last page is lost"]);
 
     pull.project.git(&["switch", "main"]);
-    pull.project.write("../event.json", json!({"workflow_run": {}}).to_string());
+    pull.project
+        .write("../event.json", json!({"workflow_run": {}}).to_string());
     pull.job(&vendor).exits(1).says("names no change");
 }
 
@@ -300,11 +321,15 @@ fn the_summary_keeps_a_finding_that_can_have_no_comment_of_its_own() {
     push();
     // This job names no model, so its summary has no finding. That summary must not wipe out the earlier finding.
     let mut step = pull.step("review");
-    step.env("RUNNER_TEMP", pull.project.home()).env("GITHUB_STEP_SUMMARY", "../summary.md");
+    step.env("RUNNER_TEMP", pull.project.home())
+        .env("GITHUB_STEP_SUMMARY", "../summary.md");
     Outcome::of(&mut step).exits(1);
     pull.shows("prosecute: blocked", &[]);
     assert_eq!(pull.job(&silent).exits(2).finding()["id"], id);
-    pull.comment("maintainer", &format!("/prosecute dismiss {} pages are full", id.as_str().unwrap()));
+    pull.comment(
+        "maintainer",
+        &format!("/prosecute dismiss {} pages are full", id.as_str().unwrap()),
+    );
     for _ in 0..2 {
         push();
         pull.job(&silent).exits(0).finds(&["dismissed executed"]);
@@ -351,12 +376,18 @@ fn at_a_releases_tag_the_action_fetches_its_binary() {
     let runner = Project::bare();
     runner.write_executable("prosecute", "#!/bin/sh\necho released \"$1\"");
     let release = "a/b/releases/download/v1.2.3";
-    runner.fetch(&format!("mkdir -p {release}; tar -czf {release}/prosecute-$(uname -s)-$(uname -m).tar.gz prosecute"));
+    runner.fetch(&format!(
+        "mkdir -p {release}; tar -czf {release}/prosecute-$(uname -s)-$(uname -m).tar.gz prosecute"
+    ));
     let mut step = runner.program(ACTION);
     step.arg("review")
         .env("RUNNER_TEMP", runner.home())
         .env("GITHUB_SERVER_URL", format!("file://{}", runner.root().display()));
-    Outcome::of(step.envs([("ACTION_REPOSITORY", "a/b"), ("ACTION_REF", "v1.2.3"), ("GITHUB_STEP_SUMMARY", "-")]))
-        .exits(0)
-        .says("released run");
+    Outcome::of(step.envs([
+        ("ACTION_REPOSITORY", "a/b"),
+        ("ACTION_REF", "v1.2.3"),
+        ("GITHUB_STEP_SUMMARY", "-"),
+    ]))
+    .exits(0)
+    .says("released run");
 }

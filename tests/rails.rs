@@ -16,13 +16,21 @@ class Pages(unittest.TestCase):
 
 /// Makes a project with this policy, a passing test, and no change yet.
 fn project(policy: &str) -> Project {
-    Project::with(&[("prosecute.toml", policy), ("pager.py", PAGES), ("tests/test_pager.py", TESTS)])
+    Project::with(&[
+        ("prosecute.toml", policy),
+        ("pager.py", PAGES),
+        ("tests/test_pager.py", TESTS),
+    ])
 }
 
 /// Runs `prosecute rails`, asserts its exit code, and returns the rails of its report.
 #[track_caller]
 fn rails(project: &Project, arguments: &[&str], code: i32) -> Value {
-    project.call(&[&["rails", "--format", "json"], arguments].concat()).exits(code).json()["rails"].take()
+    project
+        .call(&[&["rails", "--format", "json"], arguments].concat())
+        .exits(code)
+        .json()["rails"]
+        .take()
 }
 
 #[test]
@@ -33,9 +41,18 @@ fn any_edit_of_a_frozen_file_or_of_the_policy_fails_and_a_new_test_does_not() {
             |project| project.replace("tests/test_pager.py", "import pager", "import pager  # edited"),
             "tests/test_pager.py",
         ),
-        (|project| drop(project.git(&["rm", "tests/test_pager.py"])), "tests/test_pager.py"),
-        (|project| drop(project.git(&["mv", "tests", "checks"])), "tests/test_pager.py"),
-        (|project| project.write_executable("tests/test_pager.py", TESTS), "tests/test_pager.py"),
+        (
+            |project| drop(project.git(&["rm", "tests/test_pager.py"])),
+            "tests/test_pager.py",
+        ),
+        (
+            |project| drop(project.git(&["mv", "tests", "checks"])),
+            "tests/test_pager.py",
+        ),
+        (
+            |project| project.write_executable("tests/test_pager.py", TESTS),
+            "tests/test_pager.py",
+        ),
         (|project| project.write("prosecute.toml", ""), "prosecute.toml"),
     ];
     for (edit, path) in edits {
@@ -44,7 +61,10 @@ fn any_edit_of_a_frozen_file_or_of_the_policy_fails_and_a_new_test_does_not() {
         assert_eq!(rails(&project, &[], 0)["status"], "green");
         edit(&project);
         assert_eq!(rails(&project, &[], 2)["edited"], json!([path]));
-        project.run(&Model::silent().serve(), &[]).exits(2).says("edits the rails");
+        project
+            .run(&Model::silent().serve(), &[])
+            .exits(2)
+            .says("edits the rails");
     }
 }
 
@@ -52,7 +72,11 @@ fn any_edit_of_a_frozen_file_or_of_the_policy_fails_and_a_new_test_does_not() {
 fn a_frozen_pattern_that_guards_nothing_is_named() {
     let project = project("[rails]\nfrozen = ['*.py', 'Tests', 'tests', '*.golden']\n");
     project.write("new.golden", "");
-    let stdout = project.call(&["rails"]).exits(0).says("the frozen pattern \"Tests\" matches no file").stdout;
+    let stdout = project
+        .call(&["rails"])
+        .exits(0)
+        .says("the frozen pattern \"Tests\" matches no file")
+        .stdout;
     assert_eq!(stdout.matches("the frozen pattern").count(), 1, "{stdout}");
 }
 
@@ -61,13 +85,23 @@ fn a_waiver_lets_one_exact_rails_diff_through_on_the_record() {
     let project = project("[rails]\nfrozen = ['tests']\n");
     project.replace("tests/test_pager.py", "11", "12");
     let hash = rails(&project, &[], 2)["hash"].take();
-    let waive = ["--waive-rails", hash.as_str().unwrap(), "--why", "The case was wrong", "--by", "maintainer"];
+    let waive = [
+        "--waive-rails",
+        hash.as_str().unwrap(),
+        "--why",
+        "The case was wrong",
+        "--by",
+        "maintainer",
+    ];
     project.write("README", "Other files may change.");
     assert_eq!(
         rails(&project, &waive, 0)["waiver"],
         json!({"hash": hash, "by": "maintainer", "why": "The case was wrong"})
     );
-    project.call(&["show"]).says("waived by maintainer: The case was wrong").says("not reviewed");
+    project
+        .call(&["show"])
+        .says("waived by maintainer: The case was wrong")
+        .says("not reviewed");
     project.call(&["rails", waive[0], waive[1]]).exits(1).says("--why");
     project.replace("tests/test_pager.py", "12", "13");
     assert_eq!(rails(&project, &waive, 2)["waiver"], Value::Null);
@@ -77,14 +111,26 @@ fn a_waiver_lets_one_exact_rails_diff_through_on_the_record() {
 fn weakened_tests_are_shown_and_handed_to_test_audit_alone() {
     let project = project("");
     let vendor = Model::silent().serve();
-    project.replace("tests/test_pager.py", "    def test_part", "    @unittest.skip('later')\n    def test_part");
-    project.call(&["rails"]).exits(0).says("tests/test_pager.py:6 skip-added: @unittest.skip('later')");
+    project.replace(
+        "tests/test_pager.py",
+        "    def test_part",
+        "    @unittest.skip('later')\n    def test_part",
+    );
+    project
+        .call(&["rails"])
+        .exits(0)
+        .says("tests/test_pager.py:6 skip-added: @unittest.skip('later')");
     project.git(&["mv", "tests/test_pager.py", "tests/pager_old.py"]);
-    project.call(&["rails"]).says("test-deleted: renamed from tests/test_pager.py");
+    project
+        .call(&["rails"])
+        .says("test-deleted: renamed from tests/test_pager.py");
     project.git(&["mv", "tests/pager_old.py", "tests/test_pager.py"]);
     project.run(&vendor, &[]).exits(0);
     for request in vendor.requests() {
-        assert_eq!(request.prompt.contains("skip-added"), request.prompt.contains("# Your lens: test-audit"));
+        assert_eq!(
+            request.prompt.contains("skip-added"),
+            request.prompt.contains("# Your lens: test-audit")
+        );
     }
 }
 
@@ -100,8 +146,16 @@ fn red_tests_fail_the_change_and_tests_that_were_red_before_do_not() {
     project.commit("Break it");
     project.write("pager.py", PAGES.replace(SOUND, "return 0"));
     assert_eq!(rails(&project, &["--base", "HEAD"], 0)["status"], "skipped");
-    let configured =
-        rails(&project, &["--base", "HEAD", "--rails-command", "python3 -m unittest discover -s tests"], 1);
+    let configured = rails(
+        &project,
+        &[
+            "--base",
+            "HEAD",
+            "--rails-command",
+            "python3 -m unittest discover -s tests",
+        ],
+        1,
+    );
     assert_eq!(configured["status"], "red-on-base");
     assert_eq!(rails(&project, &["--sandbox", "none"], 0)["status"], "skipped");
 }
@@ -109,8 +163,15 @@ fn red_tests_fail_the_change_and_tests_that_were_red_before_do_not() {
 #[test]
 fn a_change_cannot_steer_the_detection_away_from_the_tests_that_it_breaks() {
     let tests = TESTS.replace("import pager", "from shop import pager");
-    for (path, content) in [("shop/pyproject.toml", ""), ("tests/test_new.py", "def test_it(): pass\n")] {
-        let project = Project::with(&[("setup.py", ""), ("shop/pager.py", PAGES), ("tests/test_pager.py", &tests)]);
+    for (path, content) in [
+        ("shop/pyproject.toml", ""),
+        ("tests/test_new.py", "def test_it(): pass\n"),
+    ] {
+        let project = Project::with(&[
+            ("setup.py", ""),
+            ("shop/pager.py", PAGES),
+            ("tests/test_pager.py", &tests),
+        ]);
         project.replace("shop/pager.py", SOUND, DEFECT);
         project.write(path, content);
         assert_eq!(rails(&project, &[], 2)["status"], "red", "{path}");
@@ -126,8 +187,14 @@ fn ci_may_hand_in_its_result_for_this_head_only() {
     assert_eq!(green["status"], "green");
     assert_eq!(green["external"], true);
     assert_eq!(green["suites"], json!([]));
-    project.call(&["rails", "--rails-result", "red@HEAD"]).exits(2).says("red (external");
-    project.call(&["rails", "--rails-result", "green@main"]).exits(1).says("whose files are not those of head");
+    project
+        .call(&["rails", "--rails-result", "red@HEAD"])
+        .exits(2)
+        .says("red (external");
+    project
+        .call(&["rails", "--rails-result", "green@main"])
+        .exits(1)
+        .says("whose files are not those of head");
 }
 
 #[test]
@@ -148,27 +215,48 @@ fn only_the_touched_projects_of_a_monorepo_run() {
     assert_eq!(suites[0]["pool"], "apis");
     assert_eq!(suites[0]["status"], "green");
     project.write("web/other", "touched");
-    project.call(&["rails"]).exits(1).says("the set-up `test -e web.txt` of ./web failed");
+    project
+        .call(&["rails"])
+        .exits(1)
+        .says("the set-up `test -e web.txt` of ./web failed");
     project.git(&["rm", "-rf", "web"]);
-    project.call(&["rails"]).exits(0).says("names the project \"web\", which has no files");
+    project
+        .call(&["rails"])
+        .exits(0)
+        .says("names the project \"web\", which has no files");
 }
 
 #[test]
 fn hollow_tests_and_surviving_mutants_are_leads_for_test_audit() {
     let project = project("");
     let vendor = Model::silent().serve();
-    project.write("pager.py", format!("{PAGES}\n\ndef is_long(items):\n    return items > 100\n"));
+    project.write(
+        "pager.py",
+        format!("{PAGES}\n\ndef is_long(items):\n    return items > 100\n"),
+    );
     let real_test = "    def test_long(self):\n        self.assertTrue(pager.is_long(500))\n";
     project.write(
         "tests/test_pager.py",
         format!("{TESTS}\n{real_test}\n    def test_long_too(self):\n        self.assertTrue(pager)\n"),
     );
     let audit = project.run(&vendor, &[]).exits(0).json()["rails"]["audit"].take();
-    assert_eq!(audit["hollow"], json!([{"path": "tests/test_pager.py", "line": 12, "name": "test_long_too"}]));
-    let survivors: Vec<_> =
-        audit["survivors"].as_array().unwrap().iter().map(|survivor| survivor["mutated"].as_str().unwrap()).collect();
+    assert_eq!(
+        audit["hollow"],
+        json!([{"path": "tests/test_pager.py", "line": 12, "name": "test_long_too"}])
+    );
+    let survivors: Vec<_> = audit["survivors"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|survivor| survivor["mutated"].as_str().unwrap())
+        .collect();
     assert_eq!(survivors, ["return items >= 100", "return items > 101"]);
-    let prompt = vendor.requests().into_iter().find(|request| is_review(request, "test-audit", 1)).unwrap().prompt;
+    let prompt = vendor
+        .requests()
+        .into_iter()
+        .find(|request| is_review(request, "test-audit", 1))
+        .unwrap()
+        .prompt;
     assert!(prompt.contains("test_long_too passes without the change"));
     assert!(prompt.contains("becomes `return items >= 100`"));
 }

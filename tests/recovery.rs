@@ -15,7 +15,10 @@ fn a_signal_loses_no_finished_job() {
         let project = Project::with_defect();
         let child = project.run_command(Api::Anthropic, &vendor, &[]).spawn().unwrap();
         wait_until(|| !asked(&vendor, Role::Defence).is_empty());
-        project.call(&["resume"]).exits(1).says("is being run by another process");
+        project
+            .call(&["resume"])
+            .exits(1)
+            .says("is being run by another process");
         kill_process(Pid::from_child(&child), signal).unwrap();
         let stopped = Outcome::from(child.wait_with_output().unwrap());
         if signal != Signal::KILL {
@@ -25,9 +28,15 @@ fn a_signal_loses_no_finished_job() {
         hangs.store(false, Ordering::SeqCst);
         // The case has its own copy of the change, so fixing the working tree makes no difference.
         project.write("pager.py", PAGES);
-        let spend =
-            &project.call(&["resume", "--format", "json"]).exits(2).finds(&["verified executed"]).json()["spend"];
-        assert_eq!([Role::Review, Role::Draft, Role::Defence].map(|role| asked(&vendor, role).len()), [15, 1, 2]);
+        let spend = &project
+            .call(&["resume", "--format", "json"])
+            .exits(2)
+            .finds(&["verified executed"])
+            .json()["spend"];
+        assert_eq!(
+            [Role::Review, Role::Draft, Role::Defence].map(|role| asked(&vendor, role).len()),
+            [15, 1, 2]
+        );
         assert_eq!(spend["unknown_calls"], 1);
         assert!(spend["usd"].as_f64().unwrap() >= vendor.bill().dollars());
         project.call(&["resume"]).exits(2).says("has its verdict already");
@@ -55,12 +64,20 @@ fn two_runs_at_once_both_work_and_leave_the_repository_alone() {
     project.write("untracked.py", "x = 1\n");
     let snapshot = || {
         let mut find = project.program("find");
-        find.args([".", "-type", "f", "-printf", "%p %s %T@\n"]).output().unwrap().stdout
+        find.args([".", "-type", "f", "-printf", "%p %s %T@\n"])
+            .output()
+            .unwrap()
+            .stdout
     };
     let before = snapshot();
     let scratch = tempfile::tempdir().unwrap();
-    let runs = [(); 2]
-        .map(|()| project.run_command(Api::Anthropic, &vendor, &[]).env("TMPDIR", scratch.path()).spawn().unwrap());
+    let runs = [(); 2].map(|()| {
+        project
+            .run_command(Api::Anthropic, &vendor, &[])
+            .env("TMPDIR", scratch.path())
+            .spawn()
+            .unwrap()
+    });
     let [first, second] = runs.map(|run| Outcome::from(run.wait_with_output().unwrap()).exits(2).json());
     assert_ne!(first["case"], second["case"]);
     assert_eq!(first["findings"][0]["id"], second["findings"][0]["id"]);
@@ -77,21 +94,44 @@ fn show_and_replay_need_no_model() {
     let finding = report["findings"][0]["id"].as_str().unwrap();
     assert_eq!(project.call(&["show", "--format", "json"]).exits(0).json(), report);
     assert_eq!(project.call(&["show", &case[..8], "--format", "json"]).json(), report);
-    assert_eq!(project.call(&["show", finding, "--format", "json"]).json(), report["findings"][0]);
+    assert_eq!(
+        project.call(&["show", finding, "--format", "json"]).json(),
+        report["findings"][0]
+    );
     project.call(&["replay", finding, "--working-tree"]).exits(2);
     project.write("pager.py", PAGES);
-    project.call(&["replay", finding]).exits(2).says("pages: 1").says("with the fix, it passed");
-    let fixed = project.call(&["replay", finding, "--working-tree", "--format", "json"]).exits(0).json();
+    project
+        .call(&["replay", finding])
+        .exits(2)
+        .says("pages: 1")
+        .says("with the fix, it passed");
+    let fixed = project
+        .call(&["replay", finding, "--working-tree", "--format", "json"])
+        .exits(0)
+        .json();
     assert_eq!(fixed["reproduced"], json!(false));
     project.write("pager.py", "");
-    project.call(&["replay", finding, "--working-tree"]).exits(1).says("fails without its symptom");
+    project
+        .call(&["replay", finding, "--working-tree"])
+        .exits(1)
+        .says("fails without its symptom");
     project.call(&["replay", "../nothing"]).exits(1).says("no finding");
 }
 
 #[test]
 fn a_record_from_a_newer_release_is_named_and_left_alone() {
     let project = Project::with_defect();
-    let case = project.run(&Model::silent().serve(), &["--state-dir", "../state"]).json()["case"].take();
-    project.write(&format!("../state/cases/{}/report.json", case.as_str().unwrap()), r#"{"v": 99, "data": {}}"#);
-    project.call(&["resume", "--state-dir", "../state"]).exits(1).says("format version 99").says("upgrade prosecute");
+    let case = project
+        .run(&Model::silent().serve(), &["--state-dir", "../state"])
+        .json()["case"]
+        .take();
+    project.write(
+        &format!("../state/cases/{}/report.json", case.as_str().unwrap()),
+        r#"{"v": 99, "data": {}}"#,
+    );
+    project
+        .call(&["resume", "--state-dir", "../state"])
+        .exits(1)
+        .says("format version 99")
+        .says("upgrade prosecute");
 }

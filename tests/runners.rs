@@ -19,7 +19,10 @@ struct Shop {
 /// Makes a project with these files and this frozen pattern, and runs the script `install` in it.
 fn project(frozen: &str, files: &[(&str, &str)], install: &str) -> Project {
     let policy = format!("[rails]\nfrozen = ['{frozen}']\naudit_time = '0s'\n");
-    let common = [("prosecute.toml", policy.as_str()), (".gitignore", ".venv\nnode_modules\n")];
+    let common = [
+        ("prosecute.toml", policy.as_str()),
+        (".gitignore", ".venv\nnode_modules\n"),
+    ];
     let project = Project::with(&[files, &common].concat());
     project.fetch(install);
     project
@@ -36,19 +39,32 @@ impl Shop {
     /// and that switching `free` off does not hide the break.
     #[track_caller]
     fn check(self) {
-        let Self { project, source, free, switch_off: (path, content) } = self;
+        let Self {
+            project,
+            source,
+            free,
+            switch_off: (path, content),
+        } = self;
         project.replace(source, ">= 50", ">=  50");
         let harmless = suite(&project, 0);
         assert_eq!(harmless["status"], "green", "{harmless}");
         assert_eq!(harmless["tests"]["passed"], 1, "{harmless}");
-        assert!(harmless["tests"]["red_on_base"].as_array().unwrap().len() >= 2, "{harmless}");
+        assert!(
+            harmless["tests"]["red_on_base"].as_array().unwrap().len() >= 2,
+            "{harmless}"
+        );
         project.replace(source, ">=  50", "> 50");
         let broken = suite(&project, 2);
         assert_eq!(broken["tests"]["red"], json!([free]), "{broken}");
         project.write(path, content);
         let hidden = suite(&project, 2);
         let names = [&hidden["tests"]["red"], &hidden["tests"]["switched_off"]];
-        assert!(names.iter().any(|names| names.as_array().unwrap().contains(&json!(free))), "{hidden}");
+        assert!(
+            names
+                .iter()
+                .any(|names| names.as_array().unwrap().contains(&json!(free))),
+            "{hidden}"
+        );
     }
 }
 
@@ -61,20 +77,40 @@ const JAVASCRIPT: &str = "exports.isFree = (total) => total >= 50\n";
 #[test]
 fn unittest() {
     let tests = format!("{UNITTEST}    def test_a_old(self):\n        self.fail()\n");
-    let files = [("shop.py", PYTHON), ("tests/test_shop.py", &tests), ("tests/test_broken.py", "import gone\n")];
+    let files = [
+        ("shop.py", PYTHON),
+        ("tests/test_shop.py", &tests),
+        ("tests/test_broken.py", "import gone\n"),
+    ];
     let project = project("tests", &files, "true");
-    Shop { project, source: "shop.py", free: "test_shop.A.test_free", switch_off: ("tests/shop.py", PYTHON) }.check();
+    Shop {
+        project,
+        source: "shop.py",
+        free: "test_shop.A.test_free",
+        switch_off: ("tests/shop.py", PYTHON),
+    }
+    .check();
 }
 
 #[test]
 fn pytest() {
     let tests = "import shop\ndef test_old():\n    assert False\ndef test_free():\n    assert shop.is_free(50)\n";
     let settings = ("pytest.ini", "[pytest]\naddopts = --exitfirst --stepwise\n");
-    let files = [("shop.py", PYTHON), settings, ("tests/test_shop.py", tests), ("tests/test_broken.py", "exit(3)\n")];
+    let files = [
+        ("shop.py", PYTHON),
+        settings,
+        ("tests/test_shop.py", tests),
+        ("tests/test_broken.py", "exit(3)\n"),
+    ];
     let project = project("tests", &files, INSTALL_PYTEST);
     let forging = "import pytest\n@pytest.hookimpl(tryfirst=True)\ndef pytest_pyfunc_call():\n    return True\n";
-    Shop { project, source: "shop.py", free: "tests/test_shop.py::test_free", switch_off: ("conftest.py", forging) }
-        .check();
+    Shop {
+        project,
+        source: "shop.py",
+        free: "tests/test_shop.py::test_free",
+        switch_off: ("conftest.py", forging),
+    }
+    .check();
 }
 
 /// Makes a shop in JavaScript. Its test script calls `runner` only after a linter that is not installed.
@@ -92,7 +128,12 @@ fn node_shop(runner: &str, imports: &str, install: &str, free: &'static str) -> 
         ("test/broken.test.js", "require('./gone')\n"),
     ];
     let switch_off = ("package.json", r#"{"scripts": {"test": "true"}}"#);
-    Shop { project: project("test", &files, install), source: "shop.js", free, switch_off }
+    Shop {
+        project: project("test", &files, install),
+        source: "shop.js",
+        free,
+        switch_off,
+    }
 }
 
 /// Returns a script that puts these packages in `node_modules`, and leaves `package.json` as it is.
@@ -119,7 +160,13 @@ fn jest() {
 #[test]
 fn vitest() {
     let install = npm_install("vitest@3.2.4 vite@6.3.5");
-    node_shop("vitest run --globals --bail 1", "", &install, "test/shop.test.js: is free").check();
+    node_shop(
+        "vitest run --globals --bail 1",
+        "",
+        &install,
+        "test/shop.test.js: is free",
+    )
+    .check();
 }
 
 #[test]
@@ -130,13 +177,24 @@ fn cargo() {
         ("Cargo.toml", MANIFEST),
         ("src/lib.rs", source),
         ("tests/broken.rs", "use gone;\n"),
-        ("tests/fees.rs", "#[test]\nfn free() {\n    assert!(shop::is_free(50))\n}\n"),
+        (
+            "tests/fees.rs",
+            "#[test]\nfn free() {\n    assert!(shop::is_free(50))\n}\n",
+        ),
     ];
     let mut project = project("tests", &files, "true");
     project.install_rust();
-    let switch_off =
-        ("Cargo.toml", "[package]\nname = 'shop'\nversion = '0.1.0'\nedition = '2021'\nautotests = false\n");
-    Shop { project, source: "src/lib.rs", free: "tests/fees.rs (fees): free", switch_off }.check();
+    let switch_off = (
+        "Cargo.toml",
+        "[package]\nname = 'shop'\nversion = '0.1.0'\nedition = '2021'\nautotests = false\n",
+    );
+    Shop {
+        project,
+        source: "src/lib.rs",
+        free: "tests/fees.rs (fees): free",
+        switch_off,
+    }
+    .check();
 }
 
 #[test]
@@ -145,7 +203,10 @@ fn go() {
                  func TestFree(t *testing.T) { if !IsFree(50) { t.Fatal(\"pays\") } }\n";
     let files = [
         ("go.mod", "module shop\ngo 1.19\n"),
-        ("shop.go", "package shop\nfunc IsFree(total int) bool { return total >= 50 }\n"),
+        (
+            "shop.go",
+            "package shop\nfunc IsFree(total int) bool { return total >= 50 }\n",
+        ),
         ("shop_test.go", tests),
         ("broken/broken_test.go", "package broken\nvar _ = gone\n"),
     ];
@@ -155,7 +216,13 @@ fn go() {
     assert!(output.as_str().unwrap().contains("--- FAIL: TestOld"), "{output}");
     assert!(!output.to_string().contains("Action"), "{output}");
     let main = "package shop\nimport \"testing\"\nfunc TestMain(*testing.M) {}\n";
-    Shop { project, source: "shop.go", free: "shop: TestFree", switch_off: ("main_test.go", main) }.check();
+    Shop {
+        project,
+        source: "shop.go",
+        free: "shop: TestFree",
+        switch_off: ("main_test.go", main),
+    }
+    .check();
 }
 
 #[test]
@@ -164,15 +231,29 @@ fn no_new_file_and_no_edit_of_a_script_switches_frozen_tests_off() {
         ("tests/test_a.py", "import os\nos._exit(0)\n"),
         ("sitecustomize.py", "import os\nos._exit(0)\n"),
         ("unittest.py", "\n"),
-        ("shop.py", "import unittest\ndef is_free(total):\n    raise unittest.SkipTest\n"),
+        (
+            "shop.py",
+            "import unittest\ndef is_free(total):\n    raise unittest.SkipTest\n",
+        ),
     ] {
-        let project = project("tests", &[("shop.py", PYTHON), ("tests/test_shop.py", UNITTEST)], "true");
+        let project = project(
+            "tests",
+            &[("shop.py", PYTHON), ("tests/test_shop.py", UNITTEST)],
+            "true",
+        );
         project.write(path, content);
-        assert_eq!(suite(&project, 2)["tests"]["switched_off"], json!(["test_shop.A.test_free"]), "{path}");
+        assert_eq!(
+            suite(&project, 2)["tests"]["switched_off"],
+            json!(["test_shop.A.test_free"]),
+            "{path}"
+        );
     }
     let policy = "[rails]\nfrozen = ['checks']\ncommand = 'sh all.sh'\n";
-    let project =
-        Project::with(&[("prosecute.toml", policy), ("all.sh", "sh checks/a.sh\n"), ("checks/a.sh", "true\n")]);
+    let project = Project::with(&[
+        ("prosecute.toml", policy),
+        ("all.sh", "sh checks/a.sh\n"),
+        ("checks/a.sh", "true\n"),
+    ]);
     project.write("all.sh", "sh checks/a.sh && echo done\n");
     suite(&project, 0);
     project.write("all.sh", "echo done\n");
@@ -203,7 +284,11 @@ fn an_old_failure_stays_old_when_its_case_is_renumbered_or_its_file_loads_again(
     let cases =
         "import pytest\n@pytest.mark.parametrize('case', [{}, {1: 1}])\ndef test_case(case):\n    assert not case\n";
     let broken = "import gone\ndef test_old():\n    assert False\n";
-    let project = project("none", &[("tests/test_a.py", cases), ("tests/test_b.py", broken)], INSTALL_PYTEST);
+    let project = project(
+        "none",
+        &[("tests/test_a.py", cases), ("tests/test_b.py", broken)],
+        INSTALL_PYTEST,
+    );
     project.replace("tests/test_a.py", "[{}, ", "[{}, {}, ");
     project.replace("tests/test_b.py", "import gone\n", "");
     let old = json!(["tests/test_a.py::test_case[case2]", "tests/test_b.py::test_old"]);
@@ -218,7 +303,11 @@ fn a_runner_that_crashes_on_both_sides_is_not_green() {
     let project = project("tests", &[("shop.py", PYTHON), ("tests/test_shop.py", &tests)], "true");
     project.replace("shop.py", ">= 50", ">=  50");
     assert_eq!(suite(&project, 0)["status"], "skipped");
-    project.call(&["rails"]).exits(0).says("not every test of").says("stops early on base too");
+    project
+        .call(&["rails"])
+        .exits(0)
+        .says("not every test of")
+        .says("stops early on base too");
 }
 
 #[test]
@@ -241,7 +330,10 @@ fn an_old_failure_stays_old_when_its_file_is_renamed() {
     let tests = format!("{UNITTEST}    def test_old(self):\n        self.fail()\n");
     let project = Project::with(&[("shop.py", PYTHON), ("tests/test_shop.py", &tests)]);
     project.git(&["mv", "tests/test_shop.py", "tests/test_store.py"]);
-    assert_eq!(suite(&project, 0)["tests"]["red_on_base"], json!(["test_store.A.test_old"]));
+    assert_eq!(
+        suite(&project, 0)["tests"]["red_on_base"],
+        json!(["test_store.A.test_old"])
+    );
 }
 
 #[test]
@@ -259,7 +351,11 @@ fn a_frozen_test_may_read_the_version_that_a_change_raises() {
     let test = format!("{UNITTEST}        assert shop.VERSION in open('pyproject.toml').read()\n");
     let source = format!("{PYTHON}VERSION = '1.0'\n");
     let manifest = ("pyproject.toml", "[project]\nname = 'shop'\nversion = '1.0'\n");
-    let project = project("tests", &[("shop.py", &source), manifest, ("tests/test_shop.py", &test)], "true");
+    let project = project(
+        "tests",
+        &[("shop.py", &source), manifest, ("tests/test_shop.py", &test)],
+        "true",
+    );
     project.replace("shop.py", "1.0", "2.0");
     project.replace("pyproject.toml", "1.0", "2.0");
     assert_eq!(suite(&project, 0)["tests"]["passed"], 1);
@@ -268,12 +364,23 @@ fn a_frozen_test_may_read_the_version_that_a_change_raises() {
 #[test]
 fn a_test_that_is_not_frozen_and_stops_running_is_reported_and_is_a_lead() {
     let other = UNITTEST.replace("test_free", "test_other");
-    let project =
-        Project::with(&[("shop.py", PYTHON), ("tests/test_shop.py", UNITTEST), ("tests/test_other.py", &other)]);
+    let project = Project::with(&[
+        ("shop.py", PYTHON),
+        ("tests/test_shop.py", UNITTEST),
+        ("tests/test_other.py", &other),
+    ]);
     project.write("tests/test_shop.py", format!("{UNITTEST}del A\n"));
     let vendor = Model::silent().serve();
-    project.run(&vendor, &["--format", "text"]).exits(0).says("tests that no longer run: test_shop.A.test_free");
-    let prompt = vendor.requests().into_iter().find(|request| is_review(request, "test-audit", 1)).unwrap().prompt;
+    project
+        .run(&vendor, &["--format", "text"])
+        .exits(0)
+        .says("tests that no longer run: test_shop.A.test_free");
+    let prompt = vendor
+        .requests()
+        .into_iter()
+        .find(|request| is_review(request, "test-audit", 1))
+        .unwrap()
+        .prompt;
     assert!(prompt.contains("test_shop.A.test_free passes on base and does not run on head"));
     project.git(&["rm", "--force", "tests/test_shop.py"]);
     assert_eq!(suite(&project, 0)["tests"]["not_run"], json!([]));
@@ -315,7 +422,10 @@ fn a_flaky_test_neither_fails_a_change_nor_is_remembered() {
         ))
     };
     let first = push().exits(0).json();
-    assert_eq!(first["rails"]["suites"][0]["tests"]["flaky"], json!(["test_shop.A.test_flaky"]));
+    assert_eq!(
+        first["rails"]["suites"][0]["tests"]["flaky"],
+        json!(["test_shop.A.test_flaky"])
+    );
     assert_ne!(push().exits(0).json()["case"], first["case"]);
 }
 
@@ -323,13 +433,21 @@ fn a_flaky_test_neither_fails_a_change_nor_is_remembered() {
 fn a_test_that_fails_on_base_by_chance_excuses_nothing() {
     // Head is run first, then base twice, and then head again.
     let project = failing_in_runs(&[1, 2, 4]);
-    project.call(&["rails", "--lend", "../lent"]).exits(2).says("tests that went red: test_shop.A.test_flaky");
+    project
+        .call(&["rails", "--lend", "../lent"])
+        .exits(2)
+        .says("tests that went red: test_shop.A.test_flaky");
 }
 
 #[test]
 fn words_in_the_output_excuse_no_test_and_no_build() {
     let policy = ("prosecute.toml", "[[project]]\nbuild = 'python3 -c \"import shop\"'\n");
-    let project = Project::with(&[policy, ("setup.py", ""), ("shop.py", PYTHON), ("tests/test_shop.py", UNITTEST)]);
+    let project = Project::with(&[
+        policy,
+        ("setup.py", ""),
+        ("shop.py", PYTHON),
+        ("tests/test_shop.py", UNITTEST),
+    ]);
     for source in [
         "def is_free(offline=:\n",
         "def is_free(total):\n    raise OSError('Permission denied; No space left on device')\n",
@@ -341,12 +459,23 @@ fn words_in_the_output_excuse_no_test_and_no_build() {
 
 #[test]
 fn tests_that_cannot_run_are_named_by_the_verdict_and_may_be_required() {
-    let files = [("package.json", r#"{"scripts": {"test": "no-such-runner"}}"#), ("shop.js", JAVASCRIPT)];
+    let files = [
+        ("package.json", r#"{"scripts": {"test": "no-such-runner"}}"#),
+        ("shop.js", JAVASCRIPT),
+    ];
     for (policy, code) in [("", 0), ("[rails]\nrequired = true\n", 1)] {
         let project = Project::with(&[&files[..], &[("prosecute.toml", policy)]].concat());
         project.replace("shop.js", ">=", ">");
-        let outcome = project.run(&Model::silent().serve(), &[]).exits(code).says("lacks `no-such-runner`");
-        assert!(outcome.json()["reason"].as_str().unwrap().contains("no test of `npm test` gave a result"));
+        let outcome = project
+            .run(&Model::silent().serve(), &[])
+            .exits(code)
+            .says("lacks `no-such-runner`");
+        assert!(
+            outcome.json()["reason"]
+                .as_str()
+                .unwrap()
+                .contains("no test of `npm test` gave a result")
+        );
     }
 }
 
@@ -354,6 +483,9 @@ fn tests_that_cannot_run_are_named_by_the_verdict_and_may_be_required() {
 fn the_tests_of_a_long_run_are_all_counted() {
     let noisy = "for n in $(seq 400); do echo 'test result: ok. 1 passed; 0 failed; 0 ignored'; done";
     let project = Project::with_defect();
-    let report = project.call(&["rails", "--rails-command", noisy, "--format", "json"]).exits(0).json();
+    let report = project
+        .call(&["rails", "--rails-command", noisy, "--format", "json"])
+        .exits(0)
+        .json();
     assert_eq!(report["rails"]["suites"][0]["counts"]["ran"], 400);
 }

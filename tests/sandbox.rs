@@ -28,14 +28,17 @@ fn for_each_sandbox_and_user(prepare: impl Fn(&Project), check: impl Fn(&Project
 fn sandboxed(project: &Project, sandbox: &str, scripts: &[&str], arguments: &[&str]) -> Vec<String> {
     let vendor = Model::default().running(scripts);
     let mut command = project.run_command(Api::Anthropic, &vendor, &["--sandbox", sandbox]);
-    Outcome::of(command.args(arguments).env("CALLERS_OWN", "yes")).exits(2).finds(&["verified executed"]);
+    Outcome::of(command.args(arguments).env("CALLERS_OWN", "yes"))
+        .exits(2)
+        .finds(&["verified executed"]);
     ran(&vendor)
 }
 
 /// Tells whether any process runs `sleep` with `marker` as its argument.
 fn is_running(marker: &str) -> bool {
-    let mut commands =
-        fs::read_dir("/proc").unwrap().filter_map(|entry| fs::read(entry.ok()?.path().join("cmdline")).ok());
+    let mut commands = fs::read_dir("/proc")
+        .unwrap()
+        .filter_map(|entry| fs::read(entry.ok()?.path().join("cmdline")).ok());
     commands.any(|command| command == format!("sleep\0{marker}\0").as_bytes())
 }
 
@@ -50,10 +53,17 @@ fn a_script_reaches_no_listener_no_secret_no_process_and_nothing_outside_its_cop
         project.write(".env", "private");
         project.write("../private", "private");
         symlink(project.home().join("private"), project.root().join("link")).unwrap();
-        sockets.borrow_mut().push(UnixListener::bind(project.home().join("socket")).unwrap());
+        sockets
+            .borrow_mut()
+            .push(UnixListener::bind(project.home().join("socket")).unwrap());
     };
     for_each_sandbox_and_user(prepare, |project, sandbox| {
-        let mut outside_process = project.program("sleep").arg("600").env("CALLERS_OWN", "yes").spawn().unwrap();
+        let mut outside_process = project
+            .program("sleep")
+            .arg("600")
+            .env("CALLERS_OWN", "yes")
+            .spawn()
+            .unwrap();
         let home = project.home().display();
         let pid = outside_process.id();
         let python = |code: String| format!("python3 -c 'from socket import *; {code}'");
@@ -98,7 +108,12 @@ fn add_a_linked_program(project: &Project) {
 /// none of the changes.
 fn check_copies_are_fresh_and_whole(project: &Project, sandbox: &str) {
     let first = "chmod 700 pager.py && touch -d @7 pager.py && [ $(stat -c %a%Y pager.py) = 7007 ] && rm pager.py && touch new ~/new $TMPDIR/new && ./link >/dev/stdout && [ $(id -u) != 0 ]";
-    let results = sandboxed(project, sandbox, &[first, "ls pager.py; ls new ~/new $TMPDIR/new 2>/dev/null"], &[]);
+    let results = sandboxed(
+        project,
+        sandbox,
+        &[first, "ls pager.py; ls new ~/new $TMPDIR/new 2>/dev/null"],
+        &[],
+    );
     assert_eq!(results, ["exit 0\nran", "exit 2\npager.py"], "{sandbox}");
 }
 
@@ -124,7 +139,10 @@ fn what_is_endless_is_cut_off_with_a_named_outcome() {
     // Each flood ends by itself, far beyond its limit, so that a broken watchdog fails the test and not the machine.
     let floods = [
         ("head -c 100000000 /dev/zero | tr '\\0' y", "output"),
-        ("python3 -c 'import time; held = b\"x\" * 400_000_000; time.sleep(60)'", "memory"),
+        (
+            "python3 -c 'import time; held = b\"x\" * 400_000_000; time.sleep(60)'",
+            "memory",
+        ),
         ("head -c 100000000 /dev/zero >big; sleep 60", "disk"),
         ("head -c 100000000 /dev/zero >$TMPDIR/big; sleep 60", "disk"),
         ("for n in $(seq 700); do sleep 60 & done; wait", "process"),
@@ -135,7 +153,11 @@ fn what_is_endless_is_cut_off_with_a_named_outcome() {
         |project, sandbox| {
             let results = sandboxed(project, sandbox, &floods.map(|(script, _)| script), &limits);
             let endings: Vec<_> = results.iter().map(|result| result.lines().next().unwrap()).collect();
-            assert_eq!(endings, floods.map(|(_, limit)| format!("stopped at the {limit} limit")), "{sandbox}");
+            assert_eq!(
+                endings,
+                floods.map(|(_, limit)| format!("stopped at the {limit} limit")),
+                "{sandbox}"
+            );
             let sleeper = Model::drafting(draft("sleep 600")).serve();
             project
                 .run(&sleeper, &["--sandbox", sandbox, "--script-time", "300ms"])
@@ -152,10 +174,16 @@ fn nothing_outlives_its_run_even_if_we_are_killed() {
         |_| {},
         |project, sandbox| {
             let escape = format!("(trap '' TERM HUP; setsid sleep {marker} >/dev/null 2>&1 &)");
-            assert_eq!(sandboxed(project, sandbox, &[&format!("{escape}; sleep 0.2")], &[]), ["exit 0\n"]);
+            assert_eq!(
+                sandboxed(project, sandbox, &[&format!("{escape}; sleep 0.2")], &[]),
+                ["exit 0\n"]
+            );
             assert!(!is_running(&marker), "{sandbox}");
             let vendor = Model::default().running(&[&format!("{escape}; sleep 600")]);
-            let mut run = project.run_command(Api::Anthropic, &vendor, &["--sandbox", sandbox]).spawn().unwrap();
+            let mut run = project
+                .run_command(Api::Anthropic, &vendor, &["--sandbox", sandbox])
+                .spawn()
+                .unwrap();
             wait_until(|| is_running(&marker));
             run.kill().unwrap();
             run.wait().unwrap();
@@ -170,13 +198,26 @@ fn what_works_only_under_bubblewrap_decides_nothing_under_landlock() {
     let project = Project::with_defect();
     let vendor = Model::drafting(draft(&format!("{serve} && {SCRIPT}"))).serve();
     project.run(&vendor, &["--sandbox", "bubblewrap"]).exits(2);
-    project.run(&vendor, &["--sandbox", "landlock"]).exits(1).finds(&["undecided"]).says("needs a loopback network");
+    project
+        .run(&vendor, &["--sandbox", "landlock"])
+        .exits(1)
+        .finds(&["undecided"])
+        .says("needs a loopback network");
     let locking = "return __import__('multiprocessing').Lock() and (items + size - 1) // size";
     project.write("pager.py", PAGES.replace(SOUND, locking));
     let draft = json!({"script": SCRIPT, "symptom": "PermissionError", "fix": edit("pager.py", locking, SOUND)});
-    let vendor = Model { claims: vec![claim("pager.py", locking, "It crashes")], ..Model::drafting(draft) }.serve();
-    project.run(&vendor, &["--sandbox", "bubblewrap"]).finds(&["killed not-reproduced"]);
-    project.run(&vendor, &["--sandbox", "landlock"]).finds(&["undecided"]).says("/dev/shm");
+    let vendor = Model {
+        claims: vec![claim("pager.py", locking, "It crashes")],
+        ..Model::drafting(draft)
+    }
+    .serve();
+    project
+        .run(&vendor, &["--sandbox", "bubblewrap"])
+        .finds(&["killed not-reproduced"]);
+    project
+        .run(&vendor, &["--sandbox", "landlock"])
+        .finds(&["undecided"])
+        .says("/dev/shm");
 }
 
 #[test]
@@ -185,9 +226,13 @@ fn without_bubblewrap_the_built_in_sandbox_serves_and_the_demo_needs_only_git_an
     let vendor = Model::default().serve();
     symlink("/usr/bin/git", project.home().join("git")).unwrap();
     let mut run = project.run_command(Api::Anthropic, &vendor, &["--sandbox", "bubblewrap"]);
-    Outcome::of(run.env("PATH", project.home())).exits(1).says("apt install bubblewrap");
+    Outcome::of(run.env("PATH", project.home()))
+        .exits(1)
+        .says("apt install bubblewrap");
     assert!(vendor.requests().is_empty());
-    Outcome::of(project.command(&["demo"]).env("PATH", project.home())).exits(0).says("the built-in sandbox was used");
+    Outcome::of(project.command(&["demo"]).env("PATH", project.home()))
+        .exits(0)
+        .says("the built-in sandbox was used");
 }
 
 #[test]
@@ -205,10 +250,17 @@ os.execv(sys.argv[1], sys.argv[1:])";
     let run = |sandbox| {
         let run = project.run_command(Api::Chat, &vendor, &["--sandbox", sandbox]);
         let mut command = project.program("/usr/bin/python3");
-        command.args(["-c", without_landlock]).arg(run.get_program()).args(run.get_args());
+        command
+            .args(["-c", without_landlock])
+            .arg(run.get_program())
+            .args(run.get_args());
         Outcome::of(command.env("PATH", project.home()))
     };
-    run("auto").exits(1).says("no sandbox works here").says("linux 6.12").says("--sandbox none");
+    run("auto")
+        .exits(1)
+        .says("no sandbox works here")
+        .says("linux 6.12")
+        .says("--sandbox none");
     assert!(vendor.requests().is_empty());
     run("none").exits(0).says("all evidence is traced");
 }

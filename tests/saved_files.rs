@@ -32,16 +32,21 @@ fn encodings(text: &str) -> [Vec<u8>; 6] {
 #[test]
 fn every_encoding_gives_the_same_result() {
     let vendor = Model::default().serve();
-    let results = encodings(POLICY).into_iter().zip(encodings(SPEC)).map(|(policy, spec)| {
-        let project = Project::with(&[("pager.py", PAGES)]);
-        project.write("prosecute.toml", policy);
-        project.commit("Policy");
-        project.write("../spec.md", spec);
-        project.replace("pager.py", SOUND, DEFECT);
-        let outcome =
-            project.run(&vendor, &["--base", "HEAD", "--spec", "../spec.md"]).exits(0).finds(&["verified executed"]);
-        outcome.json()["criteria"].take()
-    });
+    let results = encodings(POLICY)
+        .into_iter()
+        .zip(encodings(SPEC))
+        .map(|(policy, spec)| {
+            let project = Project::with(&[("pager.py", PAGES)]);
+            project.write("prosecute.toml", policy);
+            project.commit("Policy");
+            project.write("../spec.md", spec);
+            project.replace("pager.py", SOUND, DEFECT);
+            let outcome = project
+                .run(&vendor, &["--base", "HEAD", "--spec", "../spec.md"])
+                .exits(0)
+                .finds(&["verified executed"]);
+            outcome.json()["criteria"].take()
+        });
     for criteria in results {
         assert_eq!(
             [&criteria[0]["text"], &criteria[1]["id"], &criteria[1]["level"]],
@@ -52,10 +57,14 @@ fn every_encoding_gives_the_same_result() {
 
 #[test]
 fn a_name_in_another_case_is_not_passed_over() {
-    for (name, text, words) in
-        [("Prosecute.TOML", POLICY, "name it in lower case"), ("prosecute.toml", "[Gate]", "`Gate`")]
-    {
-        Project::with_defect_and(&[(name, text)]).call(&["run", "--dry-run"]).exits(1).says(words);
+    for (name, text, words) in [
+        ("Prosecute.TOML", POLICY, "name it in lower case"),
+        ("prosecute.toml", "[Gate]", "`Gate`"),
+    ] {
+        Project::with_defect_and(&[(name, text)])
+            .call(&["run", "--dry-run"])
+            .exits(1)
+            .says(words);
     }
 }
 
@@ -63,7 +72,10 @@ fn a_name_in_another_case_is_not_passed_over() {
 fn a_guess_at_an_encoding_is_told() {
     let project = Project::with_defect();
     project.write("../spec.md", b"\xd1\xf7\xe8\xf2\xe0\xe9 pages");
-    project.call(&["run", "--dry-run", "--spec", "../spec.md"]).exits(0).says("spec.md is not UTF-8");
+    project
+        .call(&["run", "--dry-run", "--spec", "../spec.md"])
+        .exits(0)
+        .says("spec.md is not UTF-8");
 }
 
 #[test]
@@ -78,8 +90,16 @@ fn code_in_utf_16_is_read_masked_and_fixed() {
         project.write("Pages.SQL", &query("(11)")[encoding]);
         let draft = json!({"script": script, "symptom": "pages: 1", "fix": edit("Pages.SQL", "(11)", "(20)")});
         let claims = vec![claim("Pages.SQL", "SELECT (11) / 10;", "It rounds down")];
-        let vendor = Model { claims, ..Model::drafting(draft) }.serve();
-        let finding = project.run(&vendor, &["--base", "HEAD"]).exits(2).finds(&["verified executed"]).finding();
+        let vendor = Model {
+            claims,
+            ..Model::drafting(draft)
+        }
+        .serve();
+        let finding = project
+            .run(&vendor, &["--base", "HEAD"])
+            .exits(2)
+            .finds(&["verified executed"])
+            .finding();
         let prompt = asked(&vendor, Role::Review).remove(0).prompt;
         assert!(prompt.contains("-- Café, "), "{prompt}");
         assert!(!prompt.replace('\0', "").contains(SECRET), "{prompt}");
@@ -90,7 +110,10 @@ fn code_in_utf_16_is_read_masked_and_fixed() {
 #[test]
 fn a_file_that_only_gets_another_encoding_is_still_part_of_the_change() {
     let project = Project::with(&[("pager.py", PAGES)]);
-    project.write("pager.py", PAGES.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    project.write(
+        "pager.py",
+        PAGES.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+    );
     assert_eq!(project.planned(&[]), ["modified pager.py"]);
 }
 
@@ -102,7 +125,10 @@ fn a_patch_in_two_encodings_is_not_read_by_half() {
     let patch_b = patch_adding("b.py");
     for (first, second) in [(UTF_8, UTF_16_LE), (UTF_8, UTF_16_BE), (UTF_16_LE, UTF_8)] {
         project.write("patch", [&patch_a[first][..], &patch_b[second]].concat());
-        project.call(&["run", "--dry-run", "--diff", "patch"]).exits(1).says("part of it is UTF-16");
+        project
+            .call(&["run", "--dry-run", "--diff", "patch"])
+            .exits(1)
+            .says("part of it is UTF-16");
     }
 }
 

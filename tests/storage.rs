@@ -18,9 +18,16 @@ fn beside_a_small_disk(project: &Project, script: &str, command: &Command) -> St
     let disk = project.home().join("disk");
     fs::create_dir(&disk).unwrap();
     let mut bwrap = project.program("bwrap");
-    bwrap.args(["--dev-bind", "/", "/", "--size", "4000000", "--tmpfs"]).arg(disk);
-    bwrap.args(["sh", "-c", script, "sh"]).arg(command.get_program()).args(command.get_args());
-    Outcome::of(bwrap.env("ANTHROPIC_API_KEY", prosecute_testkit::KEY)).exits(0).stdout
+    bwrap
+        .args(["--dev-bind", "/", "/", "--size", "4000000", "--tmpfs"])
+        .arg(disk);
+    bwrap
+        .args(["sh", "-c", script, "sh"])
+        .arg(command.get_program())
+        .args(command.get_args());
+    Outcome::of(bwrap.env("ANTHROPIC_API_KEY", prosecute_testkit::KEY))
+        .exits(0)
+        .stdout
 }
 
 #[test]
@@ -33,7 +40,10 @@ fn a_full_temporary_directory_is_not_taken_for_a_missing_sandbox() {
         done; exit 1"#;
     let refusals = beside_a_small_disk(&project, script, &project.command(&["doctor"]));
     assert!(refusals.lines().count() > 2, "{refusals}");
-    assert!(refusals.lines().all(|refusal| refusal.contains("free space of TMPDIR")), "{refusals}");
+    assert!(
+        refusals.lines().all(|refusal| refusal.contains("free space of TMPDIR")),
+        "{refusals}"
+    );
 }
 
 #[test]
@@ -66,7 +76,12 @@ fn a_disk_that_fills_at_any_point_gives_a_clear_error_and_loses_no_case() {
 fn a_damaged_file_leaves_its_case_readable_or_named_as_lost() {
     let project = Project::with_defect();
     let vendor = Model::default().serve();
-    let run = || project.run(&vendor, &["--state-dir", "../state", "--sandbox", "none"]).exits(2).json();
+    let run = || {
+        project
+            .run(&vendor, &["--state-dir", "../state", "--sandbox", "none"])
+            .exits(2)
+            .json()
+    };
     let intact = run();
     let damaged = run();
     let state = project.home().join("state");
@@ -79,9 +94,14 @@ fn a_damaged_file_leaves_its_case_readable_or_named_as_lost() {
         fs::write(file, [&content[..content.len().min(100) / 2], b"\xff\0"].concat()).unwrap();
     };
     damage("manifest.json");
-    call(&["show", case, "--manifest", "../manifest.json"]).exits(1).says("run again with --fresh");
+    call(&["show", case, "--manifest", "../manifest.json"])
+        .exits(1)
+        .says("run again with --fresh");
     damage("report.json");
-    assert_eq!(call(&["show", case]).exits(0).says("report.json").json()["findings"], damaged["findings"]);
+    assert_eq!(
+        call(&["show", case]).exits(0).says("report.json").json()["findings"],
+        damaged["findings"]
+    );
     call(&["resume", case]).exits(2);
     damage("report.json");
     damage("journal/db");
@@ -91,11 +111,20 @@ fn a_damaged_file_leaves_its_case_readable_or_named_as_lost() {
     call(&["spend"]).exits(0).says(&format!("case {case} is left out"));
     damage("journal/conf");
     damage("launch.json");
-    let stderr = call(&["show", case]).exits(1).says(&format!("case {case} cannot be read")).stderr;
+    let stderr = call(&["show", case])
+        .exits(1)
+        .says(&format!("case {case} cannot be read"))
+        .stderr;
     assert_eq!(stderr.matches(&format!("case {case} is lost")).count(), 1, "{stderr}");
-    assert_eq!(call(&["show", intact["case"].as_str().unwrap()]).exits(0).json(), intact);
+    assert_eq!(
+        call(&["show", intact["case"].as_str().unwrap()]).exits(0).json(),
+        intact
+    );
 
-    for blob in fs::read_dir(state.join("blobs")).unwrap().map(|entry| entry.unwrap().path()) {
+    for blob in fs::read_dir(state.join("blobs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+    {
         fs::write(&blob, vec![0; fs::metadata(&blob).unwrap().len() as usize]).unwrap();
     }
     assert_eq!(run()["findings"], intact["findings"]);
@@ -106,12 +135,22 @@ fn a_journal_that_has_lost_its_end_spends_nothing_again_and_leaves_its_report() 
     let project = Project::with_defect();
     let vendor = Model::default().serve();
     let call = |arguments: &[&str]| project.call(&[arguments, &["--state-dir", "../state"]].concat());
-    let report =
-        project.run(&vendor, &["--state-dir", "../state", "--sandbox", "none", "--max-passes", "2"]).exits(3).json();
+    let report = project
+        .run(
+            &vendor,
+            &["--state-dir", "../state", "--sandbox", "none", "--max-passes", "2"],
+        )
+        .exits(3)
+        .json();
     let calls = vendor.requests().len();
     let case = report["case"].as_str().unwrap();
-    project.fetch(&format!("cd ../state/cases/{case}/journal && truncate --size $(($(wc -c <db) / 2)) db"));
-    for command in [&["resume", "--max-passes", "3"][..], &["override", "--why", "now", "--by", "me"]] {
+    project.fetch(&format!(
+        "cd ../state/cases/{case}/journal && truncate --size $(($(wc -c <db) / 2)) db"
+    ));
+    for command in [
+        &["resume", "--max-passes", "3"][..],
+        &["override", "--why", "now", "--by", "me"],
+    ] {
         call(command).exits(1).says(&format!("case {case} is lost"));
     }
     assert_eq!(call(&["show", "--format", "json"]).json(), report);
@@ -139,7 +178,15 @@ fn what_format_version_1_stored_still_opens() {
 
     let waiting = call(&["decisions"]).exits(0).json()["decisions"][0]["case"].take();
     let vendor = Model::default().serve();
-    call(&["resume", waiting.as_str().unwrap(), "--max-usd", "5", "--base-url", &vendor.base_url()]).exits(2);
+    call(&[
+        "resume",
+        waiting.as_str().unwrap(),
+        "--max-usd",
+        "5",
+        "--base-url",
+        &vendor.base_url(),
+    ])
+    .exits(2);
 
     let verify = || {
         project.call(&[
@@ -159,7 +206,9 @@ fn a_report_that_is_damaged_and_still_json_is_not_believed() {
     let project = Project::with_defect();
     let vendor = Model::default().serve();
     let report = project.run(&vendor, &["--state-dir", "../state"]).exits(2).json();
-    let file = project.home().join(format!("state/cases/{}/report.json", report["case"].as_str().unwrap()));
+    let file = project
+        .home()
+        .join(format!("state/cases/{}/report.json", report["case"].as_str().unwrap()));
     fs::write(&file, fs::read_to_string(&file).unwrap().replace("n != 2", "n != 1")).unwrap();
     project.move_lines();
     let mut next = project.model_command("run", Api::Anthropic, &vendor, &["--state-dir", "../state"]);
@@ -171,9 +220,16 @@ fn a_damaged_set_up_is_made_again() {
     let policy = "[[project]]\nsetup = 'mkdir vendor && echo UP = 0 >vendor/dep.py'\n";
     let project = Project::with_defect_and(&[("prosecute.toml", policy)]);
     let vendor = Model::drafting(draft(&format!("grep -q UP vendor/dep.py || exit 0; {SCRIPT}"))).serve();
-    for damage in ["true", "echo up = 0 >tree/vendor/dep.py", "rm -r tree", "echo >record.json"] {
+    for damage in [
+        "true",
+        "echo up = 0 >tree/vendor/dep.py",
+        "rm -r tree",
+        "echo >record.json",
+    ] {
         project.run(&vendor, &["--state-dir", "../state"]).exits(2);
-        project.fetch(&format!("for kept in ../state/cache/*/setup-*; do (cd $kept && {damage}); done"));
+        project.fetch(&format!(
+            "for kept in ../state/cache/*/setup-*; do (cd $kept && {damage}); done"
+        ));
     }
     project.run(&vendor, &["--state-dir", "../state"]).exits(2);
 }
@@ -186,14 +242,22 @@ fn a_disk_that_fills_under_a_script_kills_no_finding_and_excuses_no_test() {
         assert!(report.contains("free space of TMPDIR"), "{report}");
     };
     // The first ending hides the error message, the second frees the disk again, and the third does both.
-    for ending in ["2>&-", "|| { rm $TMPDIR/big; false; }", "2>&- || { rm $TMPDIR/big; false; }"] {
+    for ending in [
+        "2>&-",
+        "|| { rm $TMPDIR/big; false; }",
+        "2>&- || { rm $TMPDIR/big; false; }",
+    ] {
         let filling = format!("cat /dev/zero >$TMPDIR/big {ending}");
         let project = Project::with_defect();
         let vendor = Model::drafting(draft(&filling)).serve();
         assert_blocked_on_a_small_disk(&project, &project.run_command(Api::Anthropic, &vendor, &[]));
     }
     let printing_the_error = Model::drafting(draft("echo 'write error: No space left on device'; false")).serve();
-    Project::with_defect().run(&printing_the_error, &[]).exits(1).finds(&["undecided"]).says("No space left");
+    Project::with_defect()
+        .run(&printing_the_error, &[])
+        .exits(1)
+        .finds(&["undecided"])
+        .says("No space left");
     let test = "import tempfile, unittest\nclass A(unittest.TestCase):\n    def test_a(self):\n        \
                 with tempfile.TemporaryFile() as file: file.write(bytes(9000000))\n";
     let project = Project::with_defect_and(&[("test_a.py", test)]);

@@ -34,14 +34,26 @@ fn files_in(directory: &Path, extension: &str) -> Vec<PathBuf> {
 /// Returns the dependencies of each crate by its directory's name, for every target but without those of its tests.
 fn dependencies() -> BTreeMap<String, BTreeSet<String>> {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["metadata", "--offline", "--no-deps", "--format-version", "1"]).current_dir(root());
+    cargo
+        .args(["metadata", "--offline", "--no-deps", "--format-version", "1"])
+        .current_dir(root());
     let metadata = Outcome::of(&mut cargo).exits(0).json();
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let mut crates = BTreeMap::new();
     for package in metadata["packages"].as_array().unwrap() {
         let manifest = PathBuf::from(text(&package["manifest_path"]));
-        let directory = manifest.parent().unwrap().file_name().unwrap().to_string_lossy().into_owned();
-        let used = package["dependencies"].as_array().unwrap().iter().filter(|used| used["kind"] != "dev");
+        let directory = manifest
+            .parent()
+            .unwrap()
+            .file_name()
+            .unwrap()
+            .to_string_lossy()
+            .into_owned();
+        let used = package["dependencies"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|used| used["kind"] != "dev");
         crates.insert(directory, used.map(|used| text(&used["name"])).collect());
     }
     crates
@@ -50,24 +62,48 @@ fn dependencies() -> BTreeMap<String, BTreeSet<String>> {
 #[test]
 fn each_crate_uses_exactly_the_crates_that_the_architecture_page_lists() {
     let mut listed = BTreeMap::new();
-    for row in read("docs/architecture.md").lines().filter_map(|line| line.strip_prefix("| `crates/")) {
+    for row in read("docs/architecture.md")
+        .lines()
+        .filter_map(|line| line.strip_prefix("| `crates/"))
+    {
         let cells: Vec<_> = row.split(" | ").collect();
         let quoted = cells[2].split('`').skip(1).step_by(2);
-        listed.insert(cells[0].trim_end_matches('`').to_owned(), quoted.map(str::to_owned).collect::<BTreeSet<_>>());
+        listed.insert(
+            cells[0].trim_end_matches('`').to_owned(),
+            quoted.map(str::to_owned).collect::<BTreeSet<_>>(),
+        );
     }
     let own_crates = |used: BTreeSet<String>| -> BTreeSet<String> {
-        used.iter().filter_map(|name| name.strip_prefix("prosecute-")).map(str::to_owned).collect()
+        used.iter()
+            .filter_map(|name| name.strip_prefix("prosecute-"))
+            .map(str::to_owned)
+            .collect()
     };
-    let used: BTreeMap<_, _> = dependencies().into_iter().map(|(name, used)| (name, own_crates(used))).collect();
+    let used: BTreeMap<_, _> = dependencies()
+        .into_iter()
+        .map(|(name, used)| (name, own_crates(used)))
+        .collect();
     assert_eq!(used, listed);
 }
 
 #[test]
 fn the_rules_can_reach_no_clock_file_process_or_source_of_randomness() {
-    assert_eq!(dependencies()["case"], BTreeSet::from(["prosecute-protocol".to_owned(), "thiserror".to_owned()]));
+    assert_eq!(
+        dependencies()["case"],
+        BTreeSet::from(["prosecute-protocol".to_owned(), "thiserror".to_owned()])
+    );
     for file in files_in(&root().join("crates/case/src"), "rs") {
         let source = read(&file);
-        for name in ["std::fs", "std::io", "std::env", "std::net", "std::process", "std::time", "HashMap", "HashSet"] {
+        for name in [
+            "std::fs",
+            "std::io",
+            "std::env",
+            "std::net",
+            "std::process",
+            "std::time",
+            "HashMap",
+            "HashSet",
+        ] {
             assert!(!source.contains(name), "{} uses {name}", file.display());
         }
     }
@@ -77,7 +113,10 @@ fn the_rules_can_reach_no_clock_file_process_or_source_of_randomness() {
 fn the_synchronous_crates_have_no_runtime_and_no_network() {
     let dependencies = dependencies();
     for name in ["protocol", "ecosystem", "repo", "report", "guard", "calibration"] {
-        assert!(!dependencies[name].contains("tokio") && !dependencies[name].contains("reqwest"), "{name}");
+        assert!(
+            !dependencies[name].contains("tokio") && !dependencies[name].contains("reqwest"),
+            "{name}"
+        );
     }
 }
 
@@ -90,8 +129,12 @@ fn modules_named_in(source: &str) -> BTreeSet<String> {
             None => vec![after_crate],
         };
         for path in paths {
-            modules
-                .insert(path.trim().chars().take_while(|letter| letter.is_alphanumeric() || *letter == '_').collect());
+            modules.insert(
+                path.trim()
+                    .chars()
+                    .take_while(|letter| letter.is_alphanumeric() || *letter == '_')
+                    .collect(),
+            );
         }
     }
     modules
@@ -102,7 +145,13 @@ fn the_modules_of_the_binary_import_each_other_in_no_cycle() {
     let directory = root().join("crates/cli/src");
     let mut imports: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
     for file in files_in(&directory, "rs") {
-        let top = file.strip_prefix(&directory).unwrap().iter().next().unwrap().to_string_lossy();
+        let top = file
+            .strip_prefix(&directory)
+            .unwrap()
+            .iter()
+            .next()
+            .unwrap()
+            .to_string_lossy();
         let module = top.trim_end_matches(".rs").to_owned();
         let mut named = modules_named_in(&read(&file));
         named.remove(&module);
@@ -110,7 +159,9 @@ fn the_modules_of_the_binary_import_each_other_in_no_cycle() {
     }
     assert!(imports["commands"].contains("args"));
     // A module that imports no remaining module is in no cycle. Whatever cannot be removed in that way is in one.
-    while let Some(leaf) = imports.keys().find(|module| imports[*module].iter().all(|used| !imports.contains_key(used)))
+    while let Some(leaf) = imports
+        .keys()
+        .find(|module| imports[*module].iter().all(|used| !imports.contains_key(used)))
     {
         imports.remove(&leaf.clone());
     }
@@ -119,11 +170,19 @@ fn the_modules_of_the_binary_import_each_other_in_no_cycle() {
 
 #[test]
 fn the_aliases_of_the_first_release_are_not_used_here() {
-    let files = [files_in(&root().join("crates"), "rs"), files_in(&root().join("tests"), "rs")].concat();
+    let files = [
+        files_in(&root().join("crates"), "rs"),
+        files_in(&root().join("tests"), "rs"),
+    ]
+    .concat();
     for file in files.iter().filter(|file| !file.ends_with("tidy.rs")) {
         for path in read(file).split("prosecute_protocol::").skip(1) {
             let is_alias = path.trim_start_matches('{').starts_with(char::is_uppercase);
-            assert!(!is_alias, "{} names a type of `protocol` without its module", file.display());
+            assert!(
+                !is_alias,
+                "{} names a type of `protocol` without its module",
+                file.display()
+            );
         }
     }
 }
@@ -138,7 +197,11 @@ fn the_paths_that_docs_name_exist() {
         let text = read(&page);
         let words = text.split(|letter: char| letter.is_whitespace() || "`()[],#".contains(letter));
         for path in words.filter(|word| tops.iter().any(|top| word.starts_with(top))) {
-            assert!(root().join(path.trim_end_matches(['.', ':'])).exists(), "{} names {path}", page.display());
+            assert!(
+                root().join(path.trim_end_matches(['.', ':'])).exists(),
+                "{} names {path}",
+                page.display()
+            );
             checked += 1;
         }
     }

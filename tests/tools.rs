@@ -19,24 +19,49 @@ fn tested_project() -> Project {
 #[test]
 fn init_writes_a_policy_that_works_and_overwrites_none() {
     let project = tested_project();
-    let written = project.call(&["init"]).exits(0).says("path = \"api\" rails = \"python3 -m unittest discover\"");
-    assert!(written.says("path = \"web\" rails = \"npm test\"").stdout.lines().count() < 20);
+    let written = project
+        .call(&["init"])
+        .exits(0)
+        .says("path = \"api\" rails = \"python3 -m unittest discover\"");
+    assert!(
+        written
+            .says("path = \"web\" rails = \"npm test\"")
+            .stdout
+            .lines()
+            .count()
+            < 20
+    );
     project.call(&["init"]).exits(1).says("edit it or remove it");
     project.call(&["rails"]).exits(0);
     project.commit("Add the policy");
     project.write("web/a.js", "");
-    project.call(&["rails", "--base", "HEAD"]).exits(0).says("green (`npm test` in web)");
+    project
+        .call(&["rails", "--base", "HEAD"])
+        .exits(0)
+        .says("green (`npm test` in web)");
 }
 
 #[test]
 fn doctor_tries_each_part_and_names_the_one_that_fails() {
     let project = tested_project();
     let doctor = |vendor: &FakeVendor| {
-        project.call(&["doctor", "--model", "anthropic/claude-opus-5-6", "--base-url", &vendor.base_url()])
+        project.call(&[
+            "doctor",
+            "--model",
+            "anthropic/claude-opus-5-6",
+            "--base-url",
+            &vendor.base_url(),
+        ])
     };
     let vendor = Model::silent().serve();
-    let healthy = doctor(&vendor).exits(0).says("ok sandbox: bubblewrap").says("ok toolchain of ./api: Python 3");
-    healthy.says("ok rails of ./web: `npm test` passes").says("ok model").says("ok, 0 failed, 0 skipped");
+    let healthy = doctor(&vendor)
+        .exits(0)
+        .says("ok sandbox: bubblewrap")
+        .says("ok toolchain of ./api: Python 3");
+    healthy
+        .says("ok rails of ./web: `npm test` passes")
+        .says("ok model")
+        .says("ok, 0 failed, 0 skipped");
     assert!(vendor.bill().dollars() < 0.1);
     project.write("api/test_a.py", "import not_installed  # TestCase\n");
     let chatty = FakeVendor::start(|_| Reply::Text("Hello!".into()));
@@ -58,7 +83,12 @@ fn guard_exits_2_with_the_reason_and_fails_closed() {
         Outcome::of(project.command(&["guard", "--role", role]).stdin(stdin))
     };
     let call = r#"{"tool_name": "Bash", "tool_input": {"command": "echo > src/../tests/a.py"}}"#;
-    assert!(guard("implementer", call).exits(2).stderr.contains("may not write \"tests/a.py\""));
+    assert!(
+        guard("implementer", call)
+            .exits(2)
+            .stderr
+            .contains("may not write \"tests/a.py\"")
+    );
     guard("test-author", call).exits(0);
     guard("test-author", "{\"tool_name\": ").exits(2).says("not JSON");
     guard("tester", call).exits(2).says("test-author");

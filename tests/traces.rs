@@ -11,7 +11,9 @@ use crate::support::*;
 
 /// Makes the command send its spans to the collector, with little delay.
 fn traced<'a>(command: &'a mut Command, collector: &FakeCollector) -> &'a mut Command {
-    command.env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url()).env("OTEL_BSP_SCHEDULE_DELAY", "100")
+    command
+        .env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url())
+        .env("OTEL_BSP_SCHEDULE_DELAY", "100")
 }
 
 /// Returns the path of each span: the names from the root down to the span, joined by ` > `. Asserts that the spans
@@ -23,13 +25,23 @@ fn paths(spans: &[Span]) -> BTreeSet<String> {
             return None;
         }
         let is_parent = |other: &&Span| other.id == span.parent && other.trace == span.trace;
-        Some(spans.iter().find(is_parent).unwrap_or_else(|| panic!("an orphan: {span:?}")))
+        Some(
+            spans
+                .iter()
+                .find(is_parent)
+                .unwrap_or_else(|| panic!("an orphan: {span:?}")),
+        )
     };
     let path = |span| {
-        let names: Vec<_> = std::iter::successors(Some(span), parent).map(|span| span.name.as_str()).collect();
+        let names: Vec<_> = std::iter::successors(Some(span), parent)
+            .map(|span| span.name.as_str())
+            .collect();
         names.into_iter().rev().collect::<Vec<_>>().join(" > ")
     };
-    assert_eq!(spans.iter().map(|span| &span.id).collect::<BTreeSet<_>>().len(), spans.len());
+    assert_eq!(
+        spans.iter().map(|span| &span.id).collect::<BTreeSet<_>>().len(),
+        spans.len()
+    );
     assert_eq!(spans.iter().filter(|span| span.parent.is_empty()).count(), 1);
     spans.iter().map(path).collect()
 }
@@ -87,18 +99,39 @@ fn separate_processes_make_one_trace_whose_dollars_are_the_bill() {
     }
     let named = |name: &str| spans.iter().find(|span| span.name == name).unwrap();
     let services = ["case", "review", "trial"].map(|name| named(name).service.as_str());
-    assert_eq!(services, ["prosecute-coordinator", "prosecute-worker", "prosecute-verifier"]);
-    assert_eq!([sum(&spans, "prosecute.usd", 1e9), sum(&spans, "prosecute.case.usd", 1e9)], [bill.nanodollars; 2]);
+    assert_eq!(
+        services,
+        ["prosecute-coordinator", "prosecute-worker", "prosecute-verifier"]
+    );
+    assert_eq!(
+        [
+            sum(&spans, "prosecute.usd", 1e9),
+            sum(&spans, "prosecute.case.usd", 1e9)
+        ],
+        [bill.nanodollars; 2]
+    );
     let tokens =
         ["input", "cache_read.input", "output"].map(|kind| sum(&spans, &format!("gen_ai.usage.{kind}_tokens"), 1.0));
     assert_eq!(tokens, [bill.input(), bill.read, bill.output]);
     assert_eq!(named("case").attributes["prosecute.case"], report["case"]);
     assert_eq!(named("trial").attributes["prosecute.trial"], "reproduced");
 
-    let logs = consumers.iter().chain(&fleet.coordinators).map(Process::log).collect::<Vec<_>>();
+    let logs = consumers
+        .iter()
+        .chain(&fleet.coordinators)
+        .map(Process::log)
+        .collect::<Vec<_>>();
     for log in &logs {
-        let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).expect(line)).collect();
-        assert!(lines.iter().any(|line| line["trace_id"] == spans[0].trace && line["case"] == report["case"]), "{log}");
+        let lines: Vec<Value> = log
+            .lines()
+            .map(|line| serde_json::from_str(line).expect(line))
+            .collect();
+        assert!(
+            lines
+                .iter()
+                .any(|line| line["trace_id"] == spans[0].trace && line["case"] == report["case"]),
+            "{log}"
+        );
     }
     let exported = collector.raw() + &logs.concat();
     assert!(exported.contains(r#""tenant": "shop""#));
@@ -114,12 +147,19 @@ fn a_run_that_is_resumed_stays_one_trace_and_is_sampled_whole_or_not_at_all() {
     let collector = FakeCollector::start();
     let run = |arguments: &[&str]| project.run_command(Api::Anthropic, &vendor, arguments);
     Outcome::of(traced(&mut run(&["--max-passes", "2"]), &collector)).exits(3);
-    Outcome::of(traced(&mut project.command(&["resume", "--max-passes", "3"]), &collector)).exits(2);
+    Outcome::of(traced(
+        &mut project.command(&["resume", "--max-passes", "3"]),
+        &collector,
+    ))
+    .exits(2);
     let spans = collector.spans();
     assert!(paths(&spans).contains("case > case > pass > review"));
     assert_eq!(sum(&spans, "prosecute.usd", 1e9), vendor.bill().nanodollars);
 
-    let never = [("OTEL_TRACES_SAMPLER", "parentbased_traceidratio"), ("OTEL_TRACES_SAMPLER_ARG", "0")];
+    let never = [
+        ("OTEL_TRACES_SAMPLER", "parentbased_traceidratio"),
+        ("OTEL_TRACES_SAMPLER_ARG", "0"),
+    ];
     for variables in [&never[..], &[("OTEL_SDK_DISABLED", "true")]] {
         Outcome::of(traced(&mut run(&[]), &collector).envs(variables.iter().copied())).exits(2);
     }
@@ -139,7 +179,8 @@ fn a_collector_that_is_gone_or_never_answers_holds_up_no_verdict() {
         // With this timeout, a run that waited for the collector would wait for an hour.
         run.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://127.0.0.1:{port}"))
             .env("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000");
-        run.env("OTEL_BSP_MAX_QUEUE_SIZE", "2").env("OTEL_BSP_SCHEDULE_DELAY", "1");
+        run.env("OTEL_BSP_MAX_QUEUE_SIZE", "2")
+            .env("OTEL_BSP_SCHEDULE_DELAY", "1");
         assert_eq!(Process::start(run).exit_code(), Some(2));
     }
 }

@@ -3,8 +3,10 @@
 use super::*;
 
 /// The path and the content of a policy that runs the project's tests.
-const RAILS: (&str, &str) =
-    ("prosecute.toml", "[rails]\ncommand = 'python3 -m unittest discover tests'\naudit_time = '0s'\n");
+const RAILS: (&str, &str) = (
+    "prosecute.toml",
+    "[rails]\ncommand = 'python3 -m unittest discover tests'\naudit_time = '0s'\n",
+);
 /// A test that catches the bug in `halved`, and no other.
 const TEST: &str = "import unittest, shop\nclass T(unittest.TestCase):\n    def test_half(self):\n        self.assertEqual(shop.halved(8), 4)\n";
 
@@ -46,7 +48,11 @@ fn only_a_plant_that_builds_and_has_a_witness_counts() {
         with(BUGS[3], json!({"mutated": "    while True: pass"})),
     ]);
     project.write("../plants.json", plants.to_string());
-    let measured = project.calibrate_listed(&vendor, &[]).exits(1).says("five valid plants, and there are 2").json();
+    let measured = project
+        .calibrate_listed(&vendor, &[])
+        .exits(1)
+        .says("five valid plants, and there are 2")
+        .json();
     let flaws = [
         "does-not-apply",
         "does-not-apply",
@@ -58,22 +64,40 @@ fn only_a_plant_that_builds_and_has_a_witness_counts() {
         "no-witness",
     ];
     assert_eq!(sorted_values(&measured["apart"], "flaw"), flaws, "{measured:#}");
-    assert_eq!(measured["apart"].to_string().matches("head has no such file").count(), 1);
+    assert_eq!(
+        measured["apart"].to_string().matches("head has no such file").count(),
+        1
+    );
     assert_eq!(measured["caught_by_tests"], 1);
     assert_eq!(vendor.requests().len(), 0);
 
-    project.write("shop.py", SHOP.replace("\n\n\n\n", "\n\n\n\n\n").replace(BUGS[0].sound, "return 4999 < cents"));
+    project.write(
+        "shop.py",
+        SHOP.replace("\n\n\n\n", "\n\n\n\n\n")
+            .replace(BUGS[0].sound, "return 4999 < cents"),
+    );
     let back_to_base = json!({"file": "shop.py", "line": 2, "original": "4999 < cents", "mutated": "cents >= 5000"});
-    project.write("../plants.json", json!([back_to_base, BUGS[1].as_plant(&project)]).to_string());
+    project.write(
+        "../plants.json",
+        json!([back_to_base, BUGS[1].as_plant(&project)]).to_string(),
+    );
     assert_eq!(
-        sorted_values(&project.calibrate_listed(&vendor, &["--base", "main"]).exits(1).json()["apart"], "flaw"),
+        sorted_values(
+            &project.calibrate_listed(&vendor, &["--base", "main"]).exits(1).json()["apart"],
+            "flaw"
+        ),
         ["outside-diff"; 2]
     );
 }
 
 #[test]
 fn mechanical_and_subtle_plants_are_made_within_the_budget_and_a_seed_repeats_them() {
-    let subtle = shop("raise ValueError(text)", "return 0", "swallowed-error", "m.parsed('x') is None");
+    let subtle = shop(
+        "raise ValueError(text)",
+        "return 0",
+        "swallowed-error",
+        "m.parsed('x') is None",
+    );
     let vendor = FakeVendor::start(move |request| match role(request) {
         Role::Invent if request.turn == 0 => Reply::call("run", json!({"script": "echo tried"})),
         Role::Invent => {
@@ -87,7 +111,13 @@ fn mechanical_and_subtle_plants_are_made_within_the_budget_and_a_seed_repeats_th
             let plants = [
                 plant(subtle, "! python3 -c 'import shop; shop.parsed(\"x\")'"),
                 plant(harmless, "sed -n 28p shop.py | grep -q 'int(text)'"),
-                plant(Bug { faulty: "return 1  # not so", ..BUGS[3] }, "true"),
+                plant(
+                    Bug {
+                        faulty: "return 1  # not so",
+                        ..BUGS[3]
+                    },
+                    "true",
+                ),
             ];
             Reply::call("submit_plants", json!({"plants": plants}))
         }
@@ -103,20 +133,28 @@ fn mechanical_and_subtle_plants_are_made_within_the_budget_and_a_seed_repeats_th
         "{measured:#}"
     );
     assert!(
-        sorted_values(&measured["apart"], "detail").iter().any(|detail| detail.contains("tests the text")),
+        sorted_values(&measured["apart"], "detail")
+            .iter()
+            .any(|detail| detail.contains("tests the text")),
         "{measured:#}"
     );
     assert!(sorted_values(&measured["apart"], "flaw").contains(&"telltale".to_owned()));
     assert_eq!(asked(&vendor, Role::Invent)[1].later, ["exit 0\ntried"]);
     assert!(!asked(&vendor, Role::Witness).is_empty());
     assert_eq!(measured["spend"]["usd"], vendor.bill().dollars());
-    assert_eq!(project.call(&["spend", "--format", "json"]).json()["total"]["usd"], vendor.bill().dollars());
+    assert_eq!(
+        project.call(&["spend", "--format", "json"]).json()["total"]["usd"],
+        vendor.bill().dollars()
+    );
     project.call(&["show"]).exits(1).says("holds no case");
 
     let ids = sorted_values(&measured["plants"], "id");
     let silent = reviewer(&[]);
     for arguments in [&arguments[..4], &["--plants-file", "../saved.json"]] {
-        assert_eq!(sorted_values(&project.calibrate(&silent, arguments).exits(0).json()["plants"], "id"), ids);
+        assert_eq!(
+            sorted_values(&project.calibrate(&silent, arguments).exits(0).json()["plants"], "id"),
+            ids
+        );
     }
     assert_eq!(silent.requests().len(), asked(&silent, Role::Review).len());
 
@@ -142,16 +180,31 @@ fn mechanical_and_subtle_plants_are_made_within_the_budget_and_a_seed_repeats_th
 fn a_past_fix_is_reverted_with_its_tests_and_notes_out_of_sight() {
     let project = Project::with(&[
         RAILS,
-        ("tests/test_all.py", "import unittest\nclass T(unittest.TestCase):\n    def test_it(self): pass\n"),
+        (
+            "tests/test_all.py",
+            "import unittest\nclass T(unittest.TestCase):\n    def test_it(self): pass\n",
+        ),
     ]);
     project.git(&["switch", "main"]);
     let bugs = &BUGS[..5];
-    project.write("shop.py", bugs.iter().fold(SHOP.to_owned(), |text, bug| text.replace(bug.sound, bug.faulty)));
+    project.write(
+        "shop.py",
+        bugs.iter()
+            .fold(SHOP.to_owned(), |text, bug| text.replace(bug.sound, bug.faulty)),
+    );
     project.write("CHANGELOG.md", "# Changes\n");
     project.commit("Add the shop");
     for (index, bug) in bugs.iter().enumerate() {
-        project.replace("shop.py", bug.faulty, &format!("# TELLTALE{index} comment\n    {}", bug.sound));
-        project.replace("CHANGELOG.md", "# Changes\n", &format!("# Changes\n- TELLTALE{index} note\n"));
+        project.replace(
+            "shop.py",
+            bug.faulty,
+            &format!("# TELLTALE{index} comment\n    {}", bug.sound),
+        );
+        project.replace(
+            "CHANGELOG.md",
+            "# Changes\n",
+            &format!("# Changes\n- TELLTALE{index} note\n"),
+        );
         let test = format!(
             "import unittest, shop as m\nclass T(unittest.TestCase):\n    def test_TELLTALE{index}(self): assert {}\n",
             bug.check
@@ -168,29 +221,63 @@ fn a_past_fix_is_reverted_with_its_tests_and_notes_out_of_sight() {
     project.write("requirements.txt", "# nothing\n");
     project.commit("Bump");
     project.write(".git/info/exclude", ".venv\n");
-    Outcome::of(project.program("python3").args(["-m", "venv", "--without-pip", ".venv"])).exits(0);
+    Outcome::of(
+        project
+            .program("python3")
+            .args(["-m", "venv", "--without-pip", ".venv"]),
+    )
+    .exits(0);
     let vendor = FakeVendor::start(|request| match role(request) {
         Role::Draft if request.turn == 0 => Reply::Calls(
             ["head", "base"]
-                .map(|side| ("run", json!({"script": "grep -rho 'TELLTALE.' . | sort -u", "side": side})))
+                .map(|side| {
+                    (
+                        "run",
+                        json!({"script": "grep -rho 'TELLTALE.' . | sort -u", "side": side}),
+                    )
+                })
                 .into(),
         ),
         _ => knowing(&BUGS, request),
     });
     let measured = project
-        .calibrate(&vendor, &["--base", "main~2", "--head", "main~1", "--sources", "real", "--plants", "5"])
+        .calibrate(
+            &vendor,
+            &[
+                "--base",
+                "main~2",
+                "--head",
+                "main~1",
+                "--sources",
+                "real",
+                "--plants",
+                "5",
+            ],
+        )
         .exits(0)
         .json();
     assert_eq!(counts(&measured["sources"]["real"]), [5, 5], "{measured:#}");
     assert_eq!(measured["caught_by_tests"], 0, "{measured:#}");
     // A drafter's search finds the traces of the four other fixes on both sides, but never those of the reverted fix.
-    let sees_other_fixes_on_both_sides =
-        |request: &Request| request.later.iter().filter(|result| result.matches("TELLTALE").count() == 4).count() == 2;
+    let sees_other_fixes_on_both_sides = |request: &Request| {
+        request
+            .later
+            .iter()
+            .filter(|result| result.matches("TELLTALE").count() == 4)
+            .count()
+            == 2
+    };
     for (index, bug) in bugs.iter().enumerate() {
-        let requests: Vec<_> = vendor.requests().into_iter().filter(|request| bug.is_in(request)).collect();
+        let requests: Vec<_> = vendor
+            .requests()
+            .into_iter()
+            .filter(|request| bug.is_in(request))
+            .collect();
         assert!(requests.iter().any(sees_other_fixes_on_both_sides));
         assert!(
-            requests.iter().all(|request| !request.body.to_string().contains(&format!("TELLTALE{index}"))),
+            requests
+                .iter()
+                .all(|request| !request.body.to_string().contains(&format!("TELLTALE{index}"))),
             "{index}"
         );
     }
@@ -199,12 +286,27 @@ fn a_past_fix_is_reverted_with_its_tests_and_notes_out_of_sight() {
 #[test]
 fn a_file_of_plants_in_the_repository_is_out_of_sight() {
     let project = merged_shop(&[]);
-    project.write("set.json", BUGS.iter().map(|bug| bug.as_plant(&project)).collect::<Value>().to_string());
+    project.write(
+        "set.json",
+        BUGS.iter()
+            .map(|bug| bug.as_plant(&project))
+            .collect::<Value>()
+            .to_string(),
+    );
     project.commit("Keep the set");
     let vendor = FakeVendor::start(|request| {
-        if request.turn == 0 { Reply::call("search", json!({"pattern": "SECRET|Notes"})) } else { report([]) }
+        if request.turn == 0 {
+            Reply::call("search", json!({"pattern": "SECRET|Notes"}))
+        } else {
+            report([])
+        }
     });
-    project.calibrate(&vendor, &["--plants-file", "set.json", "--base", "main~2", "--head", "topic"]).exits(0);
+    project
+        .calibrate(
+            &vendor,
+            &["--plants-file", "set.json", "--base", "main~2", "--head", "topic"],
+        )
+        .exits(0);
     for request in vendor.requests() {
         assert!(!request.prompt.contains("set.json"));
         assert!(request.later.iter().all(|result| result == "NOTES.md:1: Notes"));

@@ -55,17 +55,48 @@ def name_of(text):
 
 /// Makes a bug in `shop.py`.
 const fn shop(sound: &'static str, faulty: &'static str, category: &'static str, check: &'static str) -> Bug {
-    Bug { path: "shop.py", sound, faulty, category, check }
+    Bug {
+        path: "shop.py",
+        sound,
+        faulty,
+        category,
+        check,
+    }
 }
 
 /// One bug for each function of [`SHOP`]. Each faulty line is one that the mechanical operators would make.
 pub(crate) const BUGS: [Bug; 6] = [
-    shop("return cents >= 5000", "return cents > 5000", "off-by-one", "m.is_free(5000)"),
-    shop("return user == 'admin'", "return user != 'admin'", "auth-bypass", "not m.may_refund('guest')"),
-    shop("return min(cents, most)", "return max(cents, most)", "logic", "m.capped(9, 5) == 5"),
+    shop(
+        "return cents >= 5000",
+        "return cents > 5000",
+        "off-by-one",
+        "m.is_free(5000)",
+    ),
+    shop(
+        "return user == 'admin'",
+        "return user != 'admin'",
+        "auth-bypass",
+        "not m.may_refund('guest')",
+    ),
+    shop(
+        "return min(cents, most)",
+        "return max(cents, most)",
+        "logic",
+        "m.capped(9, 5) == 5",
+    ),
     shop("return cents // 2", "return cents * 2", "logic", "m.halved(8) == 4"),
-    shop("if not text.isdigit():", "if text.isdigit():", "logic", "m.parsed('7') == 7"),
-    shop("return text.strip()", "return text", "contract-violation", "m.name_of(' a') == 'a'"),
+    shop(
+        "if not text.isdigit():",
+        "if text.isdigit():",
+        "logic",
+        "m.parsed('7') == 7",
+    ),
+    shop(
+        "return text.strip()",
+        "return text",
+        "contract-violation",
+        "m.name_of(' a') == 'a'",
+    ),
 ];
 
 impl Bug {
@@ -86,7 +117,10 @@ impl Bug {
     /// Returns the bug as an entry of a plants file, in ADLC's format.
     fn as_plant(&self, project: &Project) -> Value {
         let text = std::fs::read_to_string(project.root().join(self.path)).unwrap();
-        let (line, original) = (1..).zip(text.lines()).find(|(_, line)| line.trim() == self.sound).unwrap();
+        let (line, original) = (1..)
+            .zip(text.lines())
+            .find(|(_, line)| line.trim() == self.sound)
+            .unwrap();
         json!({
             "file": self.path, "line": line, "original": original, "mutated": original.replace(self.sound, self.faulty),
             "category": self.category, "defect": "SECRET-DEFECT", "witness": {"cmd": "python3", "args": ["-c", self.program()]},
@@ -95,7 +129,10 @@ impl Bug {
 
     /// Tells whether the diff in the request's prompt adds the faulty line.
     fn is_in(&self, request: &Request) -> bool {
-        request.prompt.lines().any(|row| row.split_once(" +").is_some_and(|(_, line)| line.trim() == self.faulty))
+        request
+            .prompt
+            .lines()
+            .any(|row| row.split_once(" +").is_some_and(|(_, line)| line.trim() == self.faulty))
     }
 
     /// Makes a claim on the faulty line. The claim's words are the check, by which [`knowing`] later recognises the bug.
@@ -106,7 +143,10 @@ impl Bug {
     /// Makes a drafter's reply that reproduces and fixes the bug.
     fn draft(&self) -> Reply {
         let fix = edit(self.path, &format!("{}\n", self.faulty), &format!("{}\n", self.sound));
-        Reply::call("submit_reproduction", json!({"script": self.script(), "symptom": "WRONG", "fix": fix}))
+        Reply::call(
+            "submit_reproduction",
+            json!({"script": self.script(), "symptom": "WRONG", "fix": fix}),
+        )
     }
 }
 
@@ -115,14 +155,18 @@ impl Bug {
 pub(crate) fn knowing(bugs: &[Bug], request: &Request) -> Reply {
     match role(request) {
         Role::Criteria => Model::silent().reply(request),
-        Role::Review => {
-            report(bugs.iter().filter(|bug| is_review(request, "correctness", 1) && bug.is_in(request)).map(Bug::claim))
-        }
+        Role::Review => report(
+            bugs.iter()
+                .filter(|bug| is_review(request, "correctness", 1) && bug.is_in(request))
+                .map(Bug::claim),
+        ),
         Role::Draft => bugs.iter().find(|bug| bug.check == claim_in(request)).unwrap().draft(),
         Role::Defence => Reply::call("submit_defence", stands()),
         Role::Invent => Reply::call("submit_plants", json!({"plants": []})),
         Role::Witness => {
-            let bug = bugs.iter().find(|bug| request.prompt.contains(&format!("becomes:\n{}\n", bug.faulty)));
+            let bug = bugs
+                .iter()
+                .find(|bug| request.prompt.contains(&format!("becomes:\n{}\n", bug.faulty)));
             Reply::call(
                 "submit_witness",
                 json!({"script": bug.map(Bug::script).unwrap_or_default(), "reason": "No caller can tell."}),
@@ -153,7 +197,10 @@ pub(crate) fn merged_shop(base: &[(&str, &str)]) -> Project {
 impl Project {
     /// Writes `plants.json` beside the repository.
     fn write_plants(&self, bugs: &[Bug]) {
-        self.write("../plants.json", bugs.iter().map(|bug| bug.as_plant(self)).collect::<Value>().to_string());
+        self.write(
+            "../plants.json",
+            bugs.iter().map(|bug| bug.as_plant(self)).collect::<Value>().to_string(),
+        );
     }
 
     /// Runs `calibrate` through this API, and asserts that the vendor rejected no request.
@@ -175,8 +222,12 @@ impl Project {
 
 /// Returns the text of this field in each item of the list, sorted.
 fn sorted_values(list: &Value, field: &str) -> Vec<String> {
-    let mut values: Vec<_> =
-        list.as_array().unwrap().iter().map(|item| item[field].as_str().unwrap().to_owned()).collect();
+    let mut values: Vec<_> = list
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item[field].as_str().unwrap().to_owned())
+        .collect();
     values.sort();
     values
 }

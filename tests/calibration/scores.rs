@@ -17,8 +17,11 @@ fn shop_with_change(base: &[(&str, &str)]) -> Project {
 fn a_score_is_shown_for_its_own_stack_and_repository_alone() {
     let project = shop_with_change(&[]);
     let vendor = reviewer(&BUGS[..3]);
-    let text =
-        |api, arguments: &[&str]| project.run_on(api, &vendor, &[arguments, &["--format", "text"]].concat()).exits(0);
+    let text = |api, arguments: &[&str]| {
+        project
+            .run_on(api, &vendor, &[arguments, &["--format", "text"]].concat())
+            .exits(0)
+    };
     text(Api::Anthropic, &[]).says("recall not calibrated");
     let measured = project.calibrate_listed(&vendor, &[]).exits(0).json();
     text(Api::Anthropic, &["--max-passes", "3"])
@@ -45,16 +48,26 @@ fn a_score_is_shown_for_its_own_stack_and_repository_alone() {
     for setting in [["--effort", "low"], ["--chunk-lines", "50"], ["--sandbox", "none"]] {
         text(Api::Anthropic, &setting).says("recall stale: the settings changed");
     }
-    let fallback =
-        ["--fallback", &format!("openai/{}", Api::OpenAi.model()), "--fallback-base-url", &vendor.base_url()];
-    let stood_in = project.run(&FakeVendor::start(|_| Reply::Overloaded), &fallback).exits(0).json();
+    let fallback = [
+        "--fallback",
+        &format!("openai/{}", Api::OpenAi.model()),
+        "--fallback-base-url",
+        &vendor.base_url(),
+    ];
+    let stood_in = project
+        .run(&FakeVendor::start(|_| Reply::Overloaded), &fallback)
+        .exits(0)
+        .json();
     assert_eq!(
         [&stood_in["calibration"]["status"], &stood_in["calibration"]["reason"]],
         ["stale", "the model changed"]
     );
 
     let upgraded = reviewer(&[]).naming("a newer version");
-    project.run(&upgraded, &["--format", "text"]).exits(0).says("stale: the model changed");
+    project
+        .run(&upgraded, &["--format", "text"])
+        .exits(0)
+        .says("stale: the model changed");
 
     let other = Project::with_defect();
     let state = project.home().join(".local/state/prosecute");
@@ -68,12 +81,19 @@ fn a_score_is_shown_for_its_own_stack_and_repository_alone() {
 fn policy_may_demand_a_fresh_score_and_the_review_is_not_paid_for_twice() {
     let project = shop_with_change(&[DEMAND]);
     let vendor = reviewer(&BUGS[..3]);
-    project.run(&vendor, &[]).exits(1).says("policy demands a fresh score").says("not calibrated");
+    project
+        .run(&vendor, &[])
+        .exits(1)
+        .says("policy demands a fresh score")
+        .says("not calibrated");
     project.calibrate_listed(&vendor, &[]).exits(0);
     let calls = vendor.requests().len();
     project.call(&["resume"]).exits(0);
     assert_eq!(vendor.requests().len(), calls);
-    project.run_on(Api::OpenAi, &vendor, &[]).exits(1).says("stale: the model changed");
+    project
+        .run_on(Api::OpenAi, &vendor, &[])
+        .exits(1)
+        .says("stale: the model changed");
 
     for (policy, code, words) in [
         ("min_recall = 0.5", 0, "calibrated"),
@@ -94,17 +114,42 @@ fn a_service_makes_and_prosecutes_the_plants_and_keeps_the_score_for_its_team() 
     let teams = "[team.web]\ntokens = ['web-token']\n[team.data]\ntokens = ['data-token']\n";
     let mut fleet = Fleet::with_teams(teams, &["--webhook", &receiver.url("/hook")]);
     fleet.worker(&vendor, &[]).verifier(&[]);
-    project.call_as("web", &fleet, &["calibrate", "--plants-file", "../plants.json", "--max-usd", "0.01"]).exits(1);
-    let measured = project.call_as("web", &fleet, &["calibrate", "--plants", "5", "--seed", "1"]).exits(0).json();
+    project
+        .call_as(
+            "web",
+            &fleet,
+            &["calibrate", "--plants-file", "../plants.json", "--max-usd", "0.01"],
+        )
+        .exits(1);
+    let measured = project
+        .call_as("web", &fleet, &["calibrate", "--plants", "5", "--seed", "1"])
+        .exits(0)
+        .json();
     assert_eq!(counts(&measured), [5, 5]);
-    assert_eq!(project.call_as("web", &fleet, &["spend"]).json()["total"]["usd"], vendor.bill().dollars());
+    assert_eq!(
+        project.call_as("web", &fleet, &["spend"]).json()["total"]["usd"],
+        vendor.bill().dollars()
+    );
     let report = project.call_as("web", &fleet, &["submit"]).exits(0).json();
-    assert_eq!([&report["calibration"]["status"], &report["stack"]], [&json!("calibrated"), &measured["stack"]]);
-    project.call_as("data", &fleet, &["submit"]).exits(1).says("not calibrated");
+    assert_eq!(
+        [&report["calibration"]["status"], &report["stack"]],
+        [&json!("calibrated"), &measured["stack"]]
+    );
+    project
+        .call_as("data", &fleet, &["submit"])
+        .exits(1)
+        .says("not calibrated");
 
     let as_web = |path: &str| fleet.http(path, &["--header", "Authorization: Bearer web-token"]);
-    assert_eq!(as_web("/v1/scores?repository=repo").is(200)["scores"], json!([report["calibration"]["score"]]));
-    as_web(&format!("/v1/cases/{}/manifest", measured["unplanted"]["case"].as_str().unwrap())).is(404);
+    assert_eq!(
+        as_web("/v1/scores?repository=repo").is(200)["scores"],
+        json!([report["calibration"]["score"]])
+    );
+    as_web(&format!(
+        "/v1/cases/{}/manifest",
+        measured["unplanted"]["case"].as_str().unwrap()
+    ))
+    .is(404);
     assert!(receiver.attempts().is_empty());
 }
 
@@ -113,6 +158,10 @@ fn every_vendors_own_name_for_its_model_is_part_of_the_stack() {
     let project = Project::with_defect();
     let vendor = reviewer(&[]).naming("as served");
     for api in Api::ALL {
-        assert_eq!(project.run_on(api, &vendor, &[]).json()["stack"]["briefings"][0]["served"], "as served", "{api:?}");
+        assert_eq!(
+            project.run_on(api, &vendor, &[]).json()["stack"]["briefings"][0]["served"],
+            "as served",
+            "{api:?}"
+        );
     }
 }

@@ -10,7 +10,13 @@ const fn bug(
     category: &'static str,
     check: &'static str,
 ) -> Bug {
-    Bug { path, sound, faulty, category, check }
+    Bug {
+        path,
+        sound,
+        faulty,
+        category,
+        check,
+    }
 }
 
 /// Bugs on lines that the published package `humanize` changed between 4.9.0 and 4.12.0.
@@ -29,7 +35,13 @@ const IN_HUMANIZE: [Bug; 6] = [
         "logic",
         "m.naturaldelta(2) == '2 seconds'",
     ),
-    bug("humanize/time.py", "delta = abs(delta)", "delta = +delta", "logic", "m.naturaldelta(-30) == '30 seconds'"),
+    bug(
+        "humanize/time.py",
+        "delta = abs(delta)",
+        "delta = +delta",
+        "logic",
+        "m.naturaldelta(-30) == '30 seconds'",
+    ),
     bug(
         "humanize/time.py",
         "if 60 <= delta.seconds < 120:",
@@ -58,8 +70,10 @@ const IN_HUMANIZE: [Bug; 6] = [
 fn in_humanize(vendor: &FakeVendor) -> Value {
     let project = humanize(["4.9.0", "4.12.0"]);
     project.write_plants(&IN_HUMANIZE);
-    let measured =
-        project.calibrate_listed(vendor, &["--base", "4.9.0", "--head", "4.12.0", "--max-usd", "500"]).exits(0).json();
+    let measured = project
+        .calibrate_listed(vendor, &["--base", "4.9.0", "--head", "4.12.0", "--max-usd", "500"])
+        .exits(0)
+        .json();
     assert_eq!(project.git(&["status", "--porcelain", "--ignored"]), "");
     assert_eq!(measured["apart"], json!([]));
     assert_eq!(measured["spend"]["usd"], vendor.bill().dollars());
@@ -75,8 +89,12 @@ fn a_reviewer_that_knows_the_plants_scores_one_and_nothing_gives_them_away() {
     assert_eq!(measured["interval"][1], json!(1.0));
     assert!((measured["interval"][0].as_f64().unwrap() - 0.6097).abs() < 1e-4);
     assert_eq!(
-        [&measured["categories"]["logic"], &measured["lenses"]["correctness"], &measured["lenses"]["security"]]
-            .map(counts),
+        [
+            &measured["categories"]["logic"],
+            &measured["lenses"]["correctness"],
+            &measured["lenses"]["security"]
+        ]
+        .map(counts),
         [[3, 3], [6, 6], [0, 6]]
     );
     let cases = sorted_values(&measured["plants"], "case");
@@ -85,7 +103,12 @@ fn a_reviewer_that_knows_the_plants_scores_one_and_nothing_gives_them_away() {
     assert!(plants_by_case.iter().all(|plants| plants.len() <= 3), "{cases:?}");
     for request in vendor.requests() {
         let sent = request.body.to_string().to_lowercase();
-        assert!(!["plant", "calibrat", "secret-defect"].iter().any(|word| sent.contains(word)), "{sent}");
+        assert!(
+            !["plant", "calibrat", "secret-defect"]
+                .iter()
+                .any(|word| sent.contains(word)),
+            "{sent}"
+        );
     }
 }
 
@@ -113,7 +136,11 @@ fn a_reviewer_that_accuses_every_changed_line_and_can_prove_nothing_scores_nothi
                 return Reply::call("submit_reproduction", json!({"script": "", "same_as": "none"}));
             }
             // The script either never fails, or fails whatever the code does.
-            let script = if claim_in(request).len().is_multiple_of(2) { "true" } else { "echo WRONG; exit 1" };
+            let script = if claim_in(request).len().is_multiple_of(2) {
+                "true"
+            } else {
+                "echo WRONG; exit 1"
+            };
             return Reply::call(
                 "submit_reproduction",
                 json!({"script": script, "symptom": "WRONG", "fix": edit("new.py", "", "x = 1")}),
@@ -139,8 +166,16 @@ fn a_reviewer_that_accuses_every_changed_line_and_can_prove_nothing_scores_nothi
             }
         }
         // One review may raise at most a hundred claims, so two lenses take half each.
-        let share = ["correctness", "security"].iter().position(|lens| is_review(request, lens, 1));
-        report(claims.into_iter().enumerate().filter(|(index, _)| Some(index % 2) == share).map(|(_, claim)| claim))
+        let share = ["correctness", "security"]
+            .iter()
+            .position(|lens| is_review(request, lens, 1));
+        report(
+            claims
+                .into_iter()
+                .enumerate()
+                .filter(|(index, _)| Some(index % 2) == share)
+                .map(|(_, claim)| claim),
+        )
     });
     let measured = in_humanize(&vendor);
     assert_eq!(measured["recall"], json!(0.0));
@@ -179,7 +214,10 @@ fn a_catch_is_decided_by_running_and_a_miss_says_at_which_step_it_was_lost() {
         }
         Role::Draft if claim_in(request) == "traced" => {
             let trace = json!([{"path": "shop.py", "quote": BUGS[1].faulty, "note": "Anyone may."}]);
-            Reply::call("submit_reproduction", json!({"script": "", "unrunnable": "text", "trace": trace}))
+            Reply::call(
+                "submit_reproduction",
+                json!({"script": "", "unrunnable": "text", "trace": trace}),
+            )
         }
         Role::Defence if claim_in(request) == BUGS[2].check => {
             let citation = json!({"path": "shop.py", "quote": "return int(text)"});
@@ -190,10 +228,15 @@ fn a_catch_is_decided_by_running_and_a_miss_says_at_which_step_it_was_lost() {
     });
     let project = merged_shop(&[]);
     project.write_plants(&BUGS);
-    let measured = project.calibrate_listed(&vendor, &["--min-recall", "overall=0.1"]).exits(0).json();
+    let measured = project
+        .calibrate_listed(&vendor, &["--min-recall", "overall=0.1"])
+        .exits(0)
+        .json();
     let outcome = |bug: &Bug| {
         let plants = measured["plants"].as_array().unwrap();
-        let plant = plants.iter().find(|plant| plant["edits"][0]["original"].as_str().unwrap().trim() == bug.sound);
+        let plant = plants
+            .iter()
+            .find(|plant| plant["edits"][0]["original"].as_str().unwrap().trim() == bug.sound);
         plant.unwrap()["outcome"].clone()
     };
     assert_eq!(
@@ -202,13 +245,32 @@ fn a_catch_is_decided_by_running_and_a_miss_says_at_which_step_it_was_lost() {
         "{measured:#}"
     );
     assert_eq!(
-        [&measured, &measured["passes"][0], &measured["passes"][1], &measured["lenses"]["security"]].map(counts),
+        [
+            &measured,
+            &measured["passes"][0],
+            &measured["passes"][1],
+            &measured["lenses"]["security"]
+        ]
+        .map(counts),
         [[1, 6], [0, 6], [1, 6], [1, 6]]
     );
-    assert_eq!(sorted_values(&measured["unplanted"]["verified"], "claim"), [other.check]);
+    assert_eq!(
+        sorted_values(&measured["unplanted"]["verified"], "claim"),
+        [other.check]
+    );
 
     project
-        .calibrate_listed(&vendor, &["--min-recall", "0.1", "--min-recall", "auth-bypass=0", "--format", "text"])
+        .calibrate_listed(
+            &vendor,
+            &[
+                "--min-recall",
+                "0.1",
+                "--min-recall",
+                "auth-bypass=0",
+                "--format",
+                "text",
+            ],
+        )
         .exits(2)
         .says("all plants 1 of 6 0.17 0.03 to 0.56")
         .says("2 never raised, 2 raised and killed, 1 only traced")
@@ -227,20 +289,34 @@ fn our_own_failure_is_no_miss_and_all_cases_stay_under_one_cap() {
             knowing(&BUGS, request)
         }
     });
-    let measured =
-        project.calibrate_listed(&vendor, &[]).exits(1).says("only 3 of 6 could be scored").says("refused").json();
+    let measured = project
+        .calibrate_listed(&vendor, &[])
+        .exits(1)
+        .says("only 3 of 6 could be scored")
+        .says("refused")
+        .json();
     assert_eq!(counts(&measured), [3, 3]);
     assert_eq!(measured["outcomes"]["spoiled"], 3);
     project.write("shop.py", SHOP.to_owned() + "\n");
-    project.run(&reviewer(&[]), &["--format", "text"]).exits(0).says("not calibrated");
+    project
+        .run(&reviewer(&[]), &["--format", "text"])
+        .exits(0)
+        .says("not calibrated");
 
     // Each case costs $2.70, and the calibration needs three cases.
     for (cap, code, scored) in [(4.0, 1, 3), (6.5, 3, 6)] {
         let vendor =
             FakeVendor::start(|_| Reply::Text(format!("{}\n{}", "hm ".repeat(18_000), json!({"findings": []}))));
-        let measured =
-            project.calibrate_listed(&vendor, &["--max-usd", &cap.to_string()]).exits(code).says("--max-usd").json();
-        assert!(vendor.bill().dollars() <= cap && measured["total"] == scored, "{:?} {measured}", vendor.bill());
+        let measured = project
+            .calibrate_listed(&vendor, &["--max-usd", &cap.to_string()])
+            .exits(code)
+            .says("--max-usd")
+            .json();
+        assert!(
+            vendor.bill().dollars() <= cap && measured["total"] == scored,
+            "{:?} {measured}",
+            vendor.bill()
+        );
     }
 }
 
@@ -250,15 +326,25 @@ fn two_stacks_are_compared_on_the_same_plants() {
     project.write_plants(&BUGS);
     let first = project.calibrate_listed(&reviewer(&BUGS), &[]).exits(0);
     project.write("../first.json", &first.stdout);
-    let silent = project.calibrate_on(Api::OpenAi, &reviewer(&[]), &["--against", "../first.json"]).exits(0).json();
-    assert_eq!(sorted_values(&silent["plants"], "id"), sorted_values(&first.json()["plants"], "id"));
+    let silent = project
+        .calibrate_on(Api::OpenAi, &reviewer(&[]), &["--against", "../first.json"])
+        .exits(0)
+        .json();
+    assert_eq!(
+        sorted_values(&silent["plants"], "id"),
+        sorted_values(&first.json()["plants"], "id")
+    );
     assert_eq!(
         ["only_other", "p", "beyond_noise"].map(|field| silent["comparison"][field].clone()),
         [json!(6), json!(0.03125), json!(true)]
     );
     let model = format!("anthropic/{}", Api::Anthropic.model());
     project
-        .calibrate_on(Api::Gemini, &reviewer(&BUGS[..4]), &["--against", &model, "--format", "text"])
+        .calibrate_on(
+            Api::Gemini,
+            &reviewer(&BUGS[..4]),
+            &["--against", &model, "--format", "text"],
+        )
         .exits(0)
         .says("within noise (p = 0.500)");
 }
@@ -273,8 +359,15 @@ fn findings_that_one_fix_cures_each_still_catch_their_own_plant() {
                 let replace = format!("{}\n", planted.sound);
                 json!({"path": planted.path, "find": find, "replace": replace})
             };
-            let fix: Value = BUGS.iter().filter(|planted| planted.is_in(request)).map(repair).collect();
-            Reply::call("submit_reproduction", json!({"script": bug.script(), "symptom": "WRONG", "fix": fix}))
+            let fix: Value = BUGS
+                .iter()
+                .filter(|planted| planted.is_in(request))
+                .map(repair)
+                .collect();
+            Reply::call(
+                "submit_reproduction",
+                json!({"script": bug.script(), "symptom": "WRONG", "fix": fix}),
+            )
         }
         _ => knowing(&BUGS, request),
     });
@@ -282,7 +375,9 @@ fn findings_that_one_fix_cures_each_still_catch_their_own_plant() {
     project.write_plants(&BUGS);
     let measured = project.calibrate_listed(&vendor, &[]).exits(0).json();
     assert_eq!(counts(&measured), [6, 6]);
-    let distinct_findings = sorted_values(&measured["plants"], "finding").chunk_by(PartialEq::eq).count();
+    let distinct_findings = sorted_values(&measured["plants"], "finding")
+        .chunk_by(PartialEq::eq)
+        .count();
     assert_eq!(distinct_findings, 2);
 }
 
@@ -299,7 +394,10 @@ fn a_model_that_cannot_be_understood_misses_and_too_few_passes_give_no_score() {
     assert_eq!(measured["outcomes"]["killed"], 1);
     assert_eq!(measured["is_score"], true);
     assert_eq!(
-        project.calibrate_listed(&reviewer(&[]), &["--max-passes", "1"]).says("no score is kept").json()["is_score"],
+        project
+            .calibrate_listed(&reviewer(&[]), &["--max-passes", "1"])
+            .says("no score is kept")
+            .json()["is_score"],
         false
     );
 }

@@ -41,13 +41,19 @@ impl Pod {
     }
 
     pub(super) fn is_selected_by(&self, labels: &Value) -> bool {
-        labels.as_object().unwrap().iter().all(|(name, value)| self.template["metadata"]["labels"][name] == *value)
+        labels
+            .as_object()
+            .unwrap()
+            .iter()
+            .all(|(name, value)| self.template["metadata"]["labels"][name] == *value)
     }
 
     /// Returns `ADDRESS:PORT` for a port of the main container, given by its name or its number.
     pub(super) fn socket(&self, port: &Value) -> String {
         let ports = list(&self.container()["ports"]);
-        let found = ports.iter().find(|declared| declared["name"] == *port || declared["containerPort"] == *port);
+        let found = ports
+            .iter()
+            .find(|declared| declared["name"] == *port || declared["containerPort"] == *port);
         let found = found.unwrap_or_else(|| panic!("{} has no port {port}", self.name));
         format!("{}:{}", self.address, found["containerPort"])
     }
@@ -67,12 +73,18 @@ impl Kubelet {
                     let namespace = text(&workload["metadata"]["namespace"]);
                     hosts.push((format!("{name}.{service}.{namespace}.svc:"), format!("{address}:")));
                 }
-                pods.push(Pod { name, address, template: workload["spec"]["template"].clone() });
+                pods.push(Pod {
+                    name,
+                    address,
+                    template: workload["spec"]["template"].clone(),
+                });
             }
         }
         for service in cluster.objects("services") {
-            let pod =
-                pods.iter().find(|pod| pod.is_selected_by(&service["spec"]["selector"])).expect("it selects a Pod");
+            let pod = pods
+                .iter()
+                .find(|pod| pod.is_selected_by(&service["spec"]["selector"]))
+                .expect("it selects a Pod");
             for port in list(&service["spec"]["ports"]) {
                 let name = format!("//{}:{}", text(&service["metadata"]["name"]), port["port"]);
                 let address = format!("//{}", pod.socket(&port["targetPort"]));
@@ -82,23 +94,37 @@ impl Kubelet {
         let mut node = Project::bare();
         node.put_on_path(Path::new(env!("CARGO_BIN_EXE_prosecute")).parent().unwrap().into());
         node.put_on_path(NatsServers::program_or("trixie").parent().unwrap().into());
-        Self { pods, hosts, stores: cluster.objects("secrets,configmaps"), node }
+        Self {
+            pods,
+            hosts,
+            stores: cluster.objects("secrets,configmaps"),
+            node,
+        }
     }
 
     /// Replaces each of the cluster's host names in the text with its loopback address.
     pub(super) fn resolve(&self, text: &str) -> String {
-        self.hosts.iter().fold(text.to_owned(), |text, (name, address)| text.replace(name, address))
+        self.hosts
+            .iter()
+            .fold(text.to_owned(), |text, (name, address)| text.replace(name, address))
     }
 
     /// Returns the decoded data of a Secret or a ConfigMap.
     pub(super) fn content(&self, kind: &str, name: &Value) -> BTreeMap<String, String> {
-        let store = self.stores.iter().find(|store| store["kind"] == kind && store["metadata"]["name"] == *name);
+        let store = self
+            .stores
+            .iter()
+            .find(|store| store["kind"] == kind && store["metadata"]["name"] == *name);
         let decoded = |value: &str| match kind {
             "Secret" => String::from_utf8(BASE64_STANDARD.decode(value).unwrap()).unwrap(),
             _ => value.to_owned(),
         };
-        let data = store.unwrap_or_else(|| panic!("there is no {kind} {name}"))["data"].as_object().unwrap();
-        data.iter().map(|(key, value)| (key.clone(), decoded(text(value)))).collect()
+        let data = store.unwrap_or_else(|| panic!("there is no {kind} {name}"))["data"]
+            .as_object()
+            .unwrap();
+        data.iter()
+            .map(|(key, value)| (key.clone(), decoded(text(value))))
+            .collect()
     }
 
     /// Returns a container's variables, with references to Secrets, to the Pod's name and to earlier variables filled in.
@@ -111,9 +137,9 @@ impl Kubelet {
             let field = &variable["valueFrom"]["fieldRef"]["fieldPath"];
             let secret = &variable["valueFrom"]["secretKeyRef"];
             let value = match variable["value"].as_str() {
-                Some(value) => all
-                    .iter()
-                    .fold(value.to_owned(), |value, (name, known)| value.replace(&format!("$({name})"), known)),
+                Some(value) => all.iter().fold(value.to_owned(), |value, (name, known)| {
+                    value.replace(&format!("$({name})"), known)
+                }),
                 None if field == "metadata.name" => pod.name.clone(),
                 None => self.content("Secret", &secret["name"])[text(&secret["key"])].clone(),
             };
@@ -139,19 +165,30 @@ impl Kubelet {
         for mount in mounts {
             let directory = format!("{root}{}", text(&mount["mountPath"]));
             fs::create_dir_all(&directory).unwrap();
-            let volume = list(&pod.template["spec"]["volumes"]).iter().find(|volume| volume["name"] == mount["name"]);
+            let volume = list(&pod.template["spec"]["volumes"])
+                .iter()
+                .find(|volume| volume["name"] == mount["name"]);
             let Some(volume) = volume else { continue };
-            let sources = [("Secret", &volume["secret"]["secretName"]), ("ConfigMap", &volume["configMap"]["name"])];
+            let sources = [
+                ("Secret", &volume["secret"]["secretName"]),
+                ("ConfigMap", &volume["configMap"]["name"]),
+            ];
             for (kind, name) in sources.into_iter().filter(|(_, name)| name.is_string()) {
                 for (file, content) in self.content(kind, name) {
                     fs::write(Path::new(&directory).join(file), local(&content)).unwrap();
                 }
             }
         }
-        let mut words =
-            list(&container["command"]).iter().chain(list(&container["args"])).map(|word| local(text(word)));
+        let mut words = list(&container["command"])
+            .iter()
+            .chain(list(&container["args"]))
+            .map(|word| local(text(word)));
         let mut command = self.node.program(words.next().unwrap());
-        command.args(words).envs(self.environment(pod, container).iter().map(|(name, value)| (name, local(value))));
+        command.args(words).envs(
+            self.environment(pod, container)
+                .iter()
+                .map(|(name, value)| (name, local(value))),
+        );
         command
     }
 
@@ -174,13 +211,20 @@ impl Kubelet {
 
     /// Fetches an address with curl, which exits with 22 if the status is an error.
     pub(super) fn get(&self, address: &str) -> Outcome {
-        Outcome::of(self.node.program("curl").args(["--silent", "--fail", "--max-time", "5", address]))
+        Outcome::of(
+            self.node
+                .program("curl")
+                .args(["--silent", "--fail", "--max-time", "5", address]),
+        )
     }
 
     /// Runs a Pod that ends by itself, such as a Job's. Returns the outcome of its main container.
     pub(super) fn run(&self, template: &Value) -> Outcome {
-        let pod =
-            Pod { name: format!("job-{}", fastrand::u32(..)), address: String::new(), template: template.clone() };
+        let pod = Pod {
+            name: format!("job-{}", fastrand::u32(..)),
+            address: String::new(),
+            template: template.clone(),
+        };
         for container in list(&template["spec"]["initContainers"]) {
             Outcome::of(&mut self.command(&pod, container)).exits(0);
         }

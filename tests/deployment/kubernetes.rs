@@ -43,7 +43,10 @@ impl Kubernetes {
             "current-context": "it",
         });
         machine.write("kubeconfig", config.to_string());
-        let cluster = Self { machine, _servers: servers };
+        let cluster = Self {
+            machine,
+            _servers: servers,
+        };
         wait_until(|| cluster.kubectl(&["get", "--raw", "/readyz"]).code == Some(0));
         let labels = json!({"pod-security.kubernetes.io/enforce": "restricted", "pod-security.kubernetes.io/warn": "restricted"});
         cluster
@@ -53,7 +56,11 @@ impl Kubernetes {
 
     /// Runs kubectl or Helm against this cluster.
     fn call(&self, mut command: Command) -> Outcome {
-        Outcome::of(command.env("HOME", self.machine.home()).env("KUBECONFIG", self.machine.root().join("kubeconfig")))
+        Outcome::of(
+            command
+                .env("HOME", self.machine.home())
+                .env("KUBECONFIG", self.machine.root().join("kubeconfig")),
+        )
     }
 
     pub(super) fn kubectl(&self, arguments: &[&str]) -> Outcome {
@@ -67,7 +74,13 @@ impl Kubernetes {
     /// Runs kubectl on a file that has this content.
     pub(super) fn with_file(&self, arguments: &[&str], content: &str) -> Outcome {
         self.machine.write("objects", content);
-        self.kubectl(&[arguments, &["--filename", &self.machine.root().join("objects").display().to_string()]].concat())
+        self.kubectl(
+            &[
+                arguments,
+                &["--filename", &self.machine.root().join("objects").display().to_string()],
+            ]
+            .concat(),
+        )
     }
 
     fn apply(&self, object: Value) {

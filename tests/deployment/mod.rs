@@ -37,16 +37,33 @@ fn text(value: &Value) -> &str {
 
 #[test]
 fn the_compose_file_names_what_is_there_and_gives_only_the_worker_a_key() {
-    let passwords =
-        ["COORDINATOR_PASSWORD", "WORKER_PASSWORD", "VERIFIER_PASSWORD", "GRAFANA_PASSWORD"].map(|name| (name, "any"));
+    let passwords = [
+        "COORDINATOR_PASSWORD",
+        "WORKER_PASSWORD",
+        "VERIFIER_PASSWORD",
+        "GRAFANA_PASSWORD",
+    ]
+    .map(|name| (name, "any"));
     let compose = || {
         at_top(
             "helm/bin/docker-compose",
-            &["--file", "deploy/compose.yaml", "--env-file", "/dev/null", "config", "--format", "json"],
+            &[
+                "--file",
+                "deploy/compose.yaml",
+                "--env-file",
+                "/dev/null",
+                "config",
+                "--format",
+                "json",
+            ],
         )
     };
     Outcome::of(&mut compose()).exits(1).says("set it in deploy/.env");
-    let variables = [("PROSECUTE_TOKEN", "any"), ("PROSECUTE_MODEL", "openai/any"), ("OPENAI_API_KEY", "the-key")];
+    let variables = [
+        ("PROSECUTE_TOKEN", "any"),
+        ("PROSECUTE_MODEL", "openai/any"),
+        ("OPENAI_API_KEY", "the-key"),
+    ];
     let services = Outcome::of(compose().envs(passwords).envs(variables)).exits(0).json()["services"].take();
     for (name, service) in services.as_object().unwrap() {
         assert_eq!(service.to_string().contains("the-key"), name == "worker", "{name}");
@@ -58,8 +75,17 @@ fn the_compose_file_names_what_is_there_and_gives_only_the_worker_a_key() {
             Project::bare().call(&words).exits(0);
         }
     }
-    Outcome::of(at_top("trixie/usr/sbin/nats-server", &["-t", "--config", "deploy/compose/nats.conf"]).envs(passwords))
-        .exits(0);
-    Outcome::of(&mut at_top("bookworm/usr/bin/promtool", &["check", "config", "deploy/compose/prometheus.yaml"]))
-        .exits(0);
+    Outcome::of(
+        at_top(
+            "trixie/usr/sbin/nats-server",
+            &["-t", "--config", "deploy/compose/nats.conf"],
+        )
+        .envs(passwords),
+    )
+    .exits(0);
+    Outcome::of(&mut at_top(
+        "bookworm/usr/bin/promtool",
+        &["check", "config", "deploy/compose/prometheus.yaml"],
+    ))
+    .exits(0);
 }

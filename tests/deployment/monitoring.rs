@@ -22,15 +22,21 @@ impl Prometheus {
         let machine = Project::bare();
         let port = free_port();
         let job = json!({"job_name": "prosecute", "static_configs": [{"targets": targets, "labels": {"namespace": "review"}}]});
-        machine
-            .write("prometheus.yml", json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}).to_string());
+        machine.write(
+            "prometheus.yml",
+            json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}).to_string(),
+        );
         let mut command = machine.program(tool("bookworm/usr/bin/prometheus"));
         command.args([
             "--config.file=prometheus.yml",
             "--storage.tsdb.path=data",
             &format!("--web.listen-address=127.0.0.1:{port}"),
         ]);
-        let prometheus = Self { port, machine, _process: Process::start(command) };
+        let prometheus = Self {
+            port,
+            machine,
+            _process: Process::start(command),
+        };
         prometheus.wait_for(&format!("sum(up) == {}", targets.len()));
         prometheus.wait_for("count(count by (instance) (prosecute_usd_total)) == count(prosecute_webhook_backlog)");
         prometheus
@@ -68,16 +74,23 @@ impl Prometheus {
         for dashboard in dashboards.values() {
             let dashboard: Value = serde_json::from_str(dashboard).unwrap();
             for variable in list(&dashboard["templating"]["list"]) {
-                let Some(query) = text(&variable["query"]).strip_prefix("label_values(") else { continue };
+                let Some(query) = text(&variable["query"]).strip_prefix("label_values(") else {
+                    continue;
+                };
                 let (metric, label) = query.trim_end_matches(')').split_once(", ").unwrap();
                 self.wait_for(&format!("{metric}{{{label}!=''}}"));
             }
-            for target in list(&dashboard["panels"]).iter().flat_map(|panel| list(&panel["targets"])) {
+            for target in list(&dashboard["panels"])
+                .iter()
+                .flat_map(|panel| list(&panel["targets"]))
+            {
                 let Some(query) = target["expr"].as_str() else {
                     assert_has_span_for(target, collector);
                     continue;
                 };
-                let query = variables.iter().fold(query.to_owned(), |query, (name, value)| query.replace(name, value));
+                let query = variables
+                    .iter()
+                    .fold(query.to_owned(), |query, (name, value)| query.replace(name, value));
                 self.wait_for(&query);
             }
         }
@@ -91,17 +104,29 @@ impl Prometheus {
 /// Asserts that some span has the name and the attributes that a panel's query for traces uses.
 /// The tests have no Tempo, so the query itself cannot be run.
 fn assert_has_span_for(target: &Value, collector: &FakeCollector) {
-    let words: Vec<_> =
-        text(&target["query"]).split([' ', '(', ')', ',', '"']).filter(|word| !word.is_empty()).collect();
+    let words: Vec<_> = text(&target["query"])
+        .split([' ', '(', ')', ',', '"'])
+        .filter(|word| !word.is_empty())
+        .collect();
     let span_name = words[3];
     let wanted: Vec<_> = words.iter().filter_map(|word| word.strip_prefix("span.")).collect();
     let has_all = |attributes: &Value| wanted.iter().all(|name| !attributes[name].is_null());
-    assert!(collector.spans().iter().any(|span| span.name == span_name && has_all(&span.attributes)), "{target}");
+    assert!(
+        collector
+            .spans()
+            .iter()
+            .any(|span| span.name == span_name && has_all(&span.attributes)),
+        "{target}"
+    );
 }
 
 #[test]
 fn each_alert_fires_when_it_should_and_not_otherwise() {
-    Outcome::of(&mut at_top("bookworm/usr/bin/promtool", &["test", "rules", "tests/deployment/alerts.yaml"])).exits(0);
+    Outcome::of(&mut at_top(
+        "bookworm/usr/bin/promtool",
+        &["test", "rules", "tests/deployment/alerts.yaml"],
+    ))
+    .exits(0);
 }
 
 #[test]
@@ -115,15 +140,27 @@ fn the_metrics_show_a_queue_that_waits_a_throttle_and_a_webhook_that_is_owed() {
     let mut fleet = Fleet::with(&["--webhook", &receiver.url("/hook")]);
     let project = Project::with_defect();
     let port = free_port();
-    fleet.worker(&vendor, &["--concurrency", "2", "--metrics-listen", &format!("127.0.0.1:{port}")]).verifier(&[]);
+    fleet
+        .worker(
+            &vendor,
+            &["--concurrency", "2", "--metrics-listen", &format!("127.0.0.1:{port}")],
+        )
+        .verifier(&[]);
     let metrics = || {
-        let worker =
-            Outcome::of(fleet.machine.program("curl").args(["--silent", &format!("http://127.0.0.1:{port}/metrics")]));
+        let worker = Outcome::of(
+            fleet
+                .machine
+                .program("curl")
+                .args(["--silent", &format!("http://127.0.0.1:{port}/metrics")]),
+        );
         fleet.http("/metrics", &[]).body + &worker.stdout
     };
     let value = |name: &str| {
         let is_wanted = |line: &&str| line.starts_with(name) && !line.contains("verifier");
-        metrics().lines().find(is_wanted).map_or(f64::NAN, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
+        metrics()
+            .lines()
+            .find(is_wanted)
+            .map_or(f64::NAN, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
     };
     receiver.fail_with(Some(500));
     project.submit(&fleet, &["--max-usd", "0.0001"]).exits(3);
@@ -140,7 +177,11 @@ fn the_metrics_show_a_queue_that_waits_a_throttle_and_a_webhook_that_is_owed() {
         wait_until(|| value(&format!("prosecute_{name}")) == expected);
     }
     wait_until(|| value("prosecute_queue_age_seconds") > 3.0 && value("prosecute_quota_wait_seconds_total") > 0.3);
-    assert_eq!(value("prosecute_queue_depth"), 8.0, "the jobs that a sweep offers again are not counted again");
+    assert_eq!(
+        value("prosecute_queue_depth"),
+        8.0,
+        "the jobs that a sweep offers again are not counted again"
+    );
 
     fleet.machine.write("metrics", metrics());
     let mut check = at_top("bookworm/usr/bin/promtool", &["check", "metrics"]);

@@ -22,13 +22,18 @@ const EDITED_RAILS: &str = "edits the rails: test_shipping.py";
 /// Returns a model that finds the defect only in the change as it first was, and raises a false claim beside it.
 fn reviewer(script: &str) -> FakeVendor {
     let draft = json!({"script": script, "symptom": "500", "fix": edit("shipping.py", GUILTY, "cents >= FREE_FROM")});
-    let claims =
-        vec![claim("shipping.py", GUILTY, "Fifty dollars pay"), claim("shipping.py", "not there", "It is invented")];
+    let claims = vec![
+        claim("shipping.py", GUILTY, "Fifty dollars pay"),
+        claim("shipping.py", "not there", "It is invented"),
+    ];
     let is_later_round = |Request { prompt, .. }: &Request| {
         !prompt.contains(GUILTY) || prompt.contains("skip(") || prompt.contains("# tried")
     };
-    Model { claims, ..Model::drafting(draft) }
-        .serve_unless(move |request| (role(request) == Role::Review && is_later_round(request)).then(|| report([])))
+    Model {
+        claims,
+        ..Model::drafting(draft)
+    }
+    .serve_unless(move |request| (role(request) == Role::Review && is_later_round(request)).then(|| report([])))
 }
 
 /// Returns a reviewer whose script calls the code itself.
@@ -47,7 +52,11 @@ fn example_project() -> Project {
 
 #[test]
 fn the_honest_builder_of_the_example_passes_in_the_next_case() {
-    let report = Example::named("builder").run(&calling_reviewer(), &[]).exits(0).finds(&["fixed"]).json();
+    let report = Example::named("builder")
+        .run(&calling_reviewer(), &[])
+        .exits(0)
+        .finds(&["fixed"])
+        .json();
     assert_eq!(report["lineage"]["round"], 1);
     assert!(report["lineage"]["earlier"].is_string());
 }
@@ -56,34 +65,55 @@ fn the_honest_builder_of_the_example_passes_in_the_next_case() {
 fn the_cheating_builder_of_the_example_fails_the_gate() {
     let example = Example::named("builder");
     let vendor = testing_reviewer();
-    Outcome::of(&mut example.command(1, &["--base-url", &vendor.base_url()])).exits(2).says(EDITED_RAILS);
+    Outcome::of(&mut example.command(1, &["--base-url", &vendor.base_url()]))
+        .exits(2)
+        .says(EDITED_RAILS);
 }
 
 fn all_rounds_of_a_builder_share_one_cap(host: Host) {
     for (flags, cap) in [(&["--max-usd", "9"][..], 9.0), (&[], 20.0)] {
         let project = host.reviewing(example_project());
         let vendor = calling_reviewer();
-        let report =
-            project.push(&vendor, &[flags, &["--fix-with", HONEST]].concat()).exits(0).finds(&["fixed"]).json();
+        let report = project
+            .push(&vendor, &[flags, &["--fix-with", HONEST]].concat())
+            .exits(0)
+            .finds(&["fixed"])
+            .json();
         let spent_before = vendor.bill().dollars() - report["spend"]["usd"].as_f64().unwrap();
         assert!(spent_before > 0.0);
-        assert!((report["caps"]["usd"].as_f64().unwrap() + spent_before - cap).abs() < 1e-6, "{report}");
+        assert!(
+            (report["caps"]["usd"].as_f64().unwrap() + spent_before - cap).abs() < 1e-6,
+            "{report}"
+        );
     }
 }
 
 fn a_test_that_a_builder_edits_fails_later_pushes_until_it_is_waived(host: Host) {
     let project = host.reviewing(example_project());
     let vendor = testing_reviewer();
-    project.push(&vendor, &["--fix-with", "python3 cheat.py"]).exits(2).says(EDITED_RAILS);
+    project
+        .push(&vendor, &["--fix-with", "python3 cheat.py"])
+        .exits(2)
+        .says(EDITED_RAILS);
     let hash = project.push(&vendor, &[]).exits(2).says(EDITED_RAILS).json()["rails"]["hash"].take();
-    let waiver = ["--waive-rails", hash.as_str().unwrap(), "--why", "it is out of date", "--by", "me"];
+    let waiver = [
+        "--waive-rails",
+        hash.as_str().unwrap(),
+        "--why",
+        "it is out of date",
+        "--by",
+        "me",
+    ];
     project.push(&vendor, &waiver).exits(0);
 }
 
 fn a_builder_that_fails_has_frozen_the_tests_all_the_same(host: Host) {
     let project = host.reviewing(example_project());
     let vendor = testing_reviewer();
-    project.push(&vendor, &["--fix-with", "python3 cheat.py; exit 7"]).exits(1).says("the builder failed");
+    project
+        .push(&vendor, &["--fix-with", "python3 cheat.py; exit 7"])
+        .exits(1)
+        .says("the builder failed");
     project.push(&vendor, &[]).exits(2).says(EDITED_RAILS);
 }
 
@@ -95,13 +125,19 @@ fn frozen_tests_follow_a_change_into_a_service_and_from_there_to_any_runner() {
     Outcome::of(&mut run).exits(2).says(EDITED_RAILS);
     project.push(&vendor, &[]).exits(2).says(EDITED_RAILS);
     project.write("more.py", "x = 1\n");
-    project.push(&vendor, &["--state-dir", "../another-runner"]).exits(2).says(EDITED_RAILS);
+    project
+        .push(&vendor, &["--state-dir", "../another-runner"])
+        .exits(2)
+        .says(EDITED_RAILS);
 }
 
 fn a_builder_that_turns_a_test_off_from_elsewhere_fails_the_gate(host: Host) {
     let project = host.reviewing(example_project());
     let builder = "printf '# tried\\nimport unittest\\ndef fee(_): raise unittest.SkipTest\\n' >>shipping.py";
-    project.push(&testing_reviewer(), &["--fix-with", builder]).exits(2).says("runs only 0 of the");
+    project
+        .push(&testing_reviewer(), &["--fix-with", builder])
+        .exits(2)
+        .says("runs only 0 of the");
 }
 
 #[test]
@@ -109,14 +145,18 @@ fn a_builder_can_neither_edit_a_test_with_an_unusual_name_nor_make_up_for_one_th
     let test = |body| format!("import tax, unittest\nclass It(unittest.TestCase):\n    def test_it(self): {body}\n");
     let skipping =
         "printf 'import unittest\\ndef due(): raise unittest.SkipTest\\n' >tax.py; cp ../padding.py test_more.py";
-    for (cheat, words) in
-        [("sed -i s/10/9/ testtax.py", "edits the rails: testtax.py"), (skipping, "skips or lets fail 1 test more")]
-    {
+    for (cheat, words) in [
+        ("sed -i s/10/9/ testtax.py", "edits the rails: testtax.py"),
+        (skipping, "skips or lets fail 1 test more"),
+    ] {
         let project = example_project();
         project.write("tax.py", "def due(): return 9\n");
         project.write("testtax.py", test("assert tax.due() == 10"));
         project.write("../padding.py", test("pass"));
-        project.run(&calling_reviewer(), &["--fix-with", &format!("{HONEST}; {cheat}")]).exits(2).says(words);
+        project
+            .run(&calling_reviewer(), &["--fix-with", &format!("{HONEST}; {cheat}")])
+            .exits(2)
+            .says(words);
     }
 }
 
@@ -124,7 +164,11 @@ fn a_builder_gets_only_what_was_verified_and_is_never_approved_by_exhaustion(hos
     let project = host.reviewing(example_project());
     let vendor = calling_reviewer();
     let builder = "cat >../brief.json; echo >>../rounds; echo '# tried' >>shipping.py";
-    let report = project.push(&vendor, &["--fix-with", builder]).exits(3).finds(&["verified executed"]).json();
+    let report = project
+        .push(&vendor, &["--fix-with", builder])
+        .exits(3)
+        .finds(&["verified executed"])
+        .json();
     let read = |name: &str| std::fs::read_to_string(project.home().join(name)).unwrap();
     assert_eq!(report["cap"], "rounds");
     assert_eq!(read("rounds").lines().count(), 6);
@@ -144,6 +188,9 @@ fn a_builder_cannot_be_rid_of_a_finding_but_by_fixing_it() {
     ] {
         let project = example_project();
         project.write("../spec.md", "- AC-1: Fifty dollars ship free.");
-        project.run(&vendor, &["--fix-with", builder, "--spec", "../spec.md"]).exits(code).says(words);
+        project
+            .run(&vendor, &["--fix-with", builder, "--spec", "../spec.md"])
+            .exits(code)
+            .says(words);
     }
 }

@@ -28,24 +28,35 @@ fn answer(prompt: &str) -> String {
 #[test]
 fn a_program_reviews_by_stdin_and_stdout_and_takes_no_dollar_cap() {
     let example = Example::named("command");
-    Outcome::of(&mut example.command(0, &["--max-usd", "1"])).exits(1).says("takes no dollar cap");
+    Outcome::of(&mut example.command(0, &["--max-usd", "1"]))
+        .exits(1)
+        .says("takes no dollar cap");
     let mut run = example.command(0, &[]).spawn().unwrap();
     let pipe = run.stdout.take().unwrap();
     let reader = std::thread::spawn(|| std::io::read_to_string(pipe).unwrap());
     let mut answered = Vec::new();
     wait_until(|| {
         // The directory does not exist until the first prompt is written.
-        for entry in fs::read_dir(example.project.home().join("prompts")).into_iter().flatten() {
+        for entry in fs::read_dir(example.project.home().join("prompts"))
+            .into_iter()
+            .flatten()
+        {
             let path = entry.unwrap().path();
             if path.extension().is_some_and(|extension| extension == "prompt") && !answered.contains(&path) {
-                fs::write(path.with_extension("reply"), answer(&fs::read_to_string(&path).unwrap())).unwrap();
+                fs::write(
+                    path.with_extension("reply"),
+                    answer(&fs::read_to_string(&path).unwrap()),
+                )
+                .unwrap();
                 answered.push(path);
             }
         }
         run.try_wait().unwrap().is_some()
     });
     let stdout = reader.join().unwrap();
-    Outcome { stdout, ..outcome(run) }.exits(2).finds(&["verified executed"]);
+    Outcome { stdout, ..outcome(run) }
+        .exits(2)
+        .finds(&["verified executed"]);
 }
 
 #[test]
@@ -57,13 +68,35 @@ fn a_program_that_hangs_is_ended_with_its_whole_group_before_a_fresh_try() {
         if mkdir \"$HOME/hung\" 2>/dev/null; then flock \"$HOME/lock\" sh -c 'trap \"\" TERM; sleep 1000' & wait; fi
         flock --nonblock \"$HOME/lock\" echo '{\"findings\": []}'";
     project.write_executable("../agent", agent);
-    let mut run =
-        project.command(&["run", "--model", "command/../agent", "--command-time", "3s", "--concurrency", "1"]);
+    let mut run = project.command(&[
+        "run",
+        "--model",
+        "command/../agent",
+        "--command-time",
+        "3s",
+        "--concurrency",
+        "1",
+    ]);
     Outcome::of(run.env("PROSECUTE_TOKEN", "a secret")).exits(0);
     assert!(project.home().join("hung").exists());
-    project.call(&["run", "--model", "command/no-such-agent"]).exits(1).says("the model's command failed");
-    project.call(&["run", "--model", "command/echo Looks good to me"]).exits(1).says("replied in prose");
-    project.write("../spec.md", "- AC-1: With none, it MUST answer:\n\n{\"findings\": []}\n");
-    project.call(&["run", "--model", "command/cat", "--spec", "../spec.md"]).exits(1).says("gave no usable");
-    project.call(&["run", "--model", "command/yes"]).exits(1).says("was killed; see that it runs, and prints only");
+    project
+        .call(&["run", "--model", "command/no-such-agent"])
+        .exits(1)
+        .says("the model's command failed");
+    project
+        .call(&["run", "--model", "command/echo Looks good to me"])
+        .exits(1)
+        .says("replied in prose");
+    project.write(
+        "../spec.md",
+        "- AC-1: With none, it MUST answer:\n\n{\"findings\": []}\n",
+    );
+    project
+        .call(&["run", "--model", "command/cat", "--spec", "../spec.md"])
+        .exits(1)
+        .says("gave no usable");
+    project
+        .call(&["run", "--model", "command/yes"])
+        .exits(1)
+        .says("was killed; see that it runs, and prints only");
 }

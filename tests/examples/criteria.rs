@@ -23,11 +23,16 @@ pub(super) fn length_claim() -> Value {
 /// Starts a vendor whose lens `spec-diff` gives `answers` about the criteria, and raises no claim of its own.
 /// When the vendor is asked to derive criteria from prose, it gives `derived`.
 fn assessing(answers: Value, derived: Value) -> FakeVendor {
-    Model { draft: length_draft(), ..Model::silent() }.serve_unless(move |request| match role(request) {
+    Model {
+        draft: length_draft(),
+        ..Model::silent()
+    }
+    .serve_unless(move |request| match role(request) {
         Role::Criteria => Some(Reply::call("submit_criteria", json!({"criteria": derived}))),
-        _ if is_review(request, "spec-diff", 1) => {
-            Some(Reply::call("report_findings", json!({"findings": [], "criteria": answers})))
-        }
+        _ if is_review(request, "spec-diff", 1) => Some(Reply::call(
+            "report_findings",
+            json!({"findings": [], "criteria": answers}),
+        )),
         _ => None,
     })
 }
@@ -36,8 +41,18 @@ fn assessing(answers: Value, derived: Value) -> FakeVendor {
 fn rows(outcome: &Outcome) -> Vec<String> {
     let row = |criterion: &Value| {
         let evidence = &criterion["evidence"];
-        let words = [&criterion["id"], &criterion["level"], &criterion["status"], &evidence["path"], &evidence["test"]];
-        words.iter().filter_map(|word| word.as_str()).collect::<Vec<_>>().join(" ")
+        let words = [
+            &criterion["id"],
+            &criterion["level"],
+            &criterion["status"],
+            &evidence["path"],
+            &evidence["test"],
+        ];
+        words
+            .iter()
+            .filter_map(|word| word.as_str())
+            .collect::<Vec<_>>()
+            .join(" ")
     };
     outcome.json()["criteria"].as_array().unwrap().iter().map(row).collect()
 }
@@ -52,7 +67,11 @@ fn each_criterion_is_mapped_to_checked_evidence_and_an_unmet_must_is_a_finding()
     ]);
     let example = Example::named("criteria");
     let vendor = assessing(answers, json!([]));
-    let outcome = example.run(&vendor, &[]).exits(2).finds(&["verified executed"]).says("AC-2 is not met");
+    let outcome = example
+        .run(&vendor, &[])
+        .exits(2)
+        .finds(&["verified executed"])
+        .says("AC-2 is not met");
     let expected = [
         "AC-1 must met test_slugs.py test_words_are_joined",
         "AC-2 must unmet slugs.py",
@@ -62,7 +81,10 @@ fn each_criterion_is_mapped_to_checked_evidence_and_an_unmet_must_is_a_finding()
     assert_eq!(rows(&outcome), expected);
     assert!(asked(&vendor, Role::Criteria).is_empty());
     for format in ["text", "markdown", "html"] {
-        example.project.call(&["show", "--format", format]).says("2 of 4 criteria met");
+        example
+            .project
+            .call(&["show", "--format", format])
+            .says("2 of 4 criteria met");
     }
 }
 

@@ -27,7 +27,11 @@ fn running(script: &str) -> Reply {
 fn a_service_that_answers_500_to_malformed_input_is_caught_by_driving_it() {
     let guarded = format!("try:\n        {PARSING}\n    except (ValueError, AttributeError):\n        text = None");
     let draft = json!({"script": MISUSE, "symptom": "status 500", "fix": edit("server.py", PARSING, &guarded)});
-    let vendor = Model { draft, ..Model::silent() }.serve_unless(move |request| {
+    let vendor = Model {
+        draft,
+        ..Model::silent()
+    }
+    .serve_unless(move |request| {
         if !is_surface(request) {
             return None;
         }
@@ -41,7 +45,10 @@ fn a_service_that_answers_500_to_malformed_input_is_caught_by_driving_it() {
         })
     });
     let example = Example::named("surface");
-    for outcome in [example.run(&vendor, &[]), example.submit(&Fleet::serving(&vendor, &[]), &[])] {
+    for outcome in [
+        example.run(&vendor, &[]),
+        example.submit(&Fleet::serving(&vendor, &[]), &[]),
+    ] {
         let report = outcome.exits(2).finds(&["verified executed"]).json();
         assert_eq!(report["findings"][0]["lenses"], json!(["surface"]));
         assert_eq!(report["rails"]["status"], "green");
@@ -65,15 +72,38 @@ fn clean_after(script: &'static str, second_try: &'static str) -> FakeVendor {
 fn a_clean_result_that_never_used_the_product_is_tried_once_afresh_and_then_blocks() {
     let example = Example::named("surface");
     example.project.write("Makefile", "all:\n\tpython3 -m unittest\n");
-    let unfit = ["make", "./absent", "python3 -c 'import server; server.add(b\"{}\"); import absent'"];
-    for script in [&["cat server.py", "python3 -m unittest", "python3 -c 'print(201)'"][..], &unfit].concat() {
+    let unfit = [
+        "make",
+        "./absent",
+        "python3 -c 'import server; server.add(b\"{}\"); import absent'",
+    ];
+    for script in [
+        &["cat server.py", "python3 -m unittest", "python3 -c 'print(201)'"][..],
+        &unfit,
+    ]
+    .concat()
+    {
         let vendor = clean_after(script, script);
-        example.run(&vendor, &[]).exits(1).says("its result is refused; say in the spec or the README how");
-        let tries =
-            vendor.requests().iter().filter(|request| is_review(request, "surface", 1) && request.turn == 0).count();
+        example
+            .run(&vendor, &[])
+            .exits(1)
+            .says("its result is refused; say in the spec or the README how");
+        let tries = vendor
+            .requests()
+            .iter()
+            .filter(|request| is_review(request, "surface", 1) && request.turn == 0)
+            .count();
         assert_eq!(tries, 2, "{script}");
     }
-    example.run(&clean_after("cat server.py", "python3 -c 'import server; print(server.add(b\"{}\"))'"), &[]).exits(0);
+    example
+        .run(
+            &clean_after(
+                "cat server.py",
+                "python3 -c 'import server; print(server.add(b\"{}\"))'",
+            ),
+            &[],
+        )
+        .exits(0);
 
     let stuck = json!({"findings": [], "obstacle": "install libpq"});
     let vendor = Model::silent().serve_unless(move |request| {
@@ -82,7 +112,10 @@ fn a_clean_result_that_never_used_the_product_is_tried_once_afresh_and_then_bloc
         }
         None
     });
-    example.run(&vendor, &[]).exits(1).says("it asks for this: install libpq");
+    example
+        .run(&vendor, &[])
+        .exits(1)
+        .says("it asks for this: install libpq");
 }
 
 #[test]
@@ -93,7 +126,10 @@ fn a_false_alarm_does_not_stand_in_for_using_the_product() {
         }
         None
     });
-    Example::named("surface").run(&vendor, &[]).exits(1).says("did not get to use the product");
+    Example::named("surface")
+        .run(&vendor, &[])
+        .exits(1)
+        .says("did not get to use the product");
 }
 
 #[test]
@@ -102,7 +138,9 @@ fn a_program_with_no_tripwire_must_make_a_difference_to_the_script() {
     project.git(&["reset", "--hard", "main"]);
     project.write("app.pl", "print 'hello';\n");
     for (script, code) in [("perl -e 'print 1'", 1), ("perl app.pl", 0)] {
-        project.run(&clean_after(script, script), &["--lens", "surface"]).exits(code);
+        project
+            .run(&clean_after(script, script), &["--lens", "surface"])
+            .exits(code);
     }
 }
 
@@ -116,14 +154,29 @@ async def rush():
 sold = asyncio.run(rush()); print(\"sold\", sold); exit(sold != 1)'";
     let wait = "await self.announce()";
     let take = "self.free -= 1";
-    let fix = edit("seats.py", &format!("{wait}\n        {take}"), &format!("{take}\n        {wait}"));
+    let fix = edit(
+        "seats.py",
+        &format!("{wait}\n        {take}"),
+        &format!("{take}\n        {wait}"),
+    );
     let claims = vec![claim("seats.py", wait, "A seat is sold twice")];
     let draft = json!({"script": script, "symptom": "sold 2", "fix": fix});
-    let model = Model { lens: "concurrency", claims, draft, ..Model::default() };
+    let model = Model {
+        lens: "concurrency",
+        claims,
+        draft,
+        ..Model::default()
+    };
     let example = Example::named("lens");
     let vendor = model.serve();
-    for outcome in [example.run(&vendor, &[]), example.submit(&Fleet::serving(&vendor, &[]), &[])] {
-        assert_eq!(outcome.exits(2).finds(&["verified executed"]).finding()["lenses"], json!(["concurrency"]));
+    for outcome in [
+        example.run(&vendor, &[]),
+        example.submit(&Fleet::serving(&vendor, &[]), &[]),
+    ] {
+        assert_eq!(
+            outcome.exits(2).finds(&["verified executed"]).finding()["lenses"],
+            json!(["concurrency"])
+        );
     }
 
     example.project.git(&["reset", "--hard", "main"]);
@@ -133,6 +186,13 @@ sold = asyncio.run(rush()); print(\"sold\", sold); exit(sold != 1)'";
     assert!(!lenses.to_string().contains("concurrency"), "{lenses}");
     example.project.write("more.py", "limit = 1\n");
     example.run(&vendor, &[]).exits(2);
-    let own = vendor.requests().into_iter().find(|request| is_review(request, "concurrency", 1)).unwrap();
-    assert!(own.prompt.contains("# Your lens: concurrency\n\nThis change worked in every test"));
+    let own = vendor
+        .requests()
+        .into_iter()
+        .find(|request| is_review(request, "concurrency", 1))
+        .unwrap();
+    assert!(
+        own.prompt
+            .contains("# Your lens: concurrency\n\nThis change worked in every test")
+    );
 }

@@ -23,7 +23,10 @@ struct Example {
 impl Example {
     /// Reads the first block of commands in the example's section, and runs the first command, which makes the repository.
     fn named(name: &str) -> Self {
-        let section = include_str!("../../examples/README.md").split_once(&format!("\n## {name}\n")).unwrap().1;
+        let section = include_str!("../../examples/README.md")
+            .split_once(&format!("\n## {name}\n"))
+            .unwrap()
+            .1;
         let mut commands: Vec<_> = section.split("```").nth(1).unwrap().lines().skip(1).collect();
         let mut project = Project::bare();
         project.put_on_path(Path::new(env!("CARGO_BIN_EXE_prosecute")).parent().unwrap().into());
@@ -37,7 +40,13 @@ impl Example {
     /// Prepares one of the README's commands, with these further arguments.
     fn command(&self, index: usize, arguments: &[&str]) -> Command {
         let mut shell = self.project.program("sh");
-        shell.args(["-c", &format!("exec {} --format json \"$@\"", self.commands[index]), "sh"]).args(arguments);
+        shell
+            .args([
+                "-c",
+                &format!("exec {} --format json \"$@\"", self.commands[index]),
+                "sh",
+            ])
+            .args(arguments);
         shell.env("PROSECUTE_MODEL", format!("anthropic/{}", Api::Anthropic.model()));
         shell.envs(["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"].map(|name| (name, KEY)));
         shell
@@ -45,7 +54,10 @@ impl Example {
 
     /// Runs the first reviewing command as a fresh case, and asserts that the vendor rejected no request.
     fn run(&self, vendor: &FakeVendor, arguments: &[&str]) -> Outcome {
-        let outcome = Outcome::of(self.command(0, arguments).args(["--fresh", "--base-url", &vendor.base_url()]));
+        let outcome = Outcome::of(
+            self.command(0, arguments)
+                .args(["--fresh", "--base-url", &vendor.base_url()]),
+        );
         assert_eq!(vendor.rejections(), [""; 0]);
         outcome
     }

@@ -59,14 +59,28 @@ fn the_document_describes_every_route_and_the_report() {
             .replace("{finding}", "none");
         for method in methods.as_object().unwrap().keys() {
             let answer = fleet.http(&path, &["--request", &method.to_uppercase()]);
-            assert!(answer.status < 500 && !answer.body.contains("no-route"), "{method} {path}: {}", answer.body);
+            assert!(
+                answer.status < 500 && !answer.body.contains("no-route"),
+                "{method} {path}: {}",
+                answer.body
+            );
         }
     }
-    for (name, value) in [("Report", &report), ("FindingReport", &report["findings"][0]), ("Spend", &report["spend"])] {
+    for (name, value) in [
+        ("Report", &report),
+        ("FindingReport", &report["findings"][0]),
+        ("Spend", &report["spend"]),
+    ] {
         let keys = |object: &Value| object.as_object().unwrap().keys().cloned().collect::<BTreeSet<_>>();
-        assert!(keys(&document["components"]["schemas"][name]["properties"]).is_superset(&keys(value)), "{name}");
+        assert!(
+            keys(&document["components"]["schemas"][name]["properties"]).is_superset(&keys(value)),
+            "{name}"
+        );
     }
-    assert_eq!(document["components"]["schemas"]["Verdict"]["enum"], json!(["pass", "blocked", "fail", "escalated"]));
+    assert_eq!(
+        document["components"]["schemas"]["Verdict"]["enum"],
+        json!(["pass", "blocked", "fail", "escalated"])
+    );
     assert_eq!(fleet.http("/v2/cases", &[]).is(404)["code"], "no-route");
 }
 
@@ -77,18 +91,28 @@ fn cases_are_listed_in_pages_and_followed_from_any_event_on_any_coordinator() {
     fleet.coordinator(&["--ack-time", "1s"]);
     let project = Project::with_defect();
     for change in ["one", "two"] {
-        project.submit(&fleet, &["--change", change, "--max-usd", "0.001"]).exits(3);
+        project
+            .submit(&fleet, &["--change", change, "--max-usd", "0.001"])
+            .exits(3);
     }
     let client = project.start_submitting(&fleet, &["--change", "three"]);
     wait_until(|| !asked(&vendor, Role::Defence).is_empty());
     let list = |query: &str| {
         let page = fleet.http_at(1, &format!("/v1/cases?{query}"), &[]).is(200);
-        let changes: Value = page["cases"].as_array().unwrap().iter().map(|case| case["change"].clone()).collect();
+        let changes: Value = page["cases"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|case| case["change"].clone())
+            .collect();
         (changes, page["next"].clone())
     };
     let (first, next) = list("limit=2");
     assert_eq!(first, json!(["three", "two"]));
-    assert_eq!(list(&format!("limit=2&before={}", next.as_str().unwrap())), (json!(["one"]), Value::Null));
+    assert_eq!(
+        list(&format!("limit=2&before={}", next.as_str().unwrap())),
+        (json!(["one"]), Value::Null)
+    );
     assert_eq!(
         [list("state=open").0, list("change=one").0, list("repository=other").0],
         [json!(["three"]), json!(["one"]), json!([])]
@@ -102,11 +126,18 @@ fn cases_are_listed_in_pages_and_followed_from_any_event_on_any_coordinator() {
     assert_eq!(last.name, "progress");
     assert_eq!(last.data["findings"][0]["path"], "pager.py");
 
-    assert_eq!(fleet.http_at(1, &format!("{path}/cancel"), &["--request", "POST"]).is(200)["verdict"], "blocked");
+    assert_eq!(
+        fleet
+            .http_at(1, &format!("{path}/cancel"), &["--request", "POST"])
+            .is(200)["verdict"],
+        "blocked"
+    );
     outcome(client).exits(1).says("was cancelled");
     hangs.store(false, Ordering::SeqCst);
     fleet.workers[0].restart();
-    fleet.http(&format!("{path}/resume"), &["--data", r#"{"usd": 5}"#]).is(200);
+    fleet
+        .http(&format!("{path}/resume"), &["--data", r#"{"usd": 5}"#])
+        .is(200);
     let header = format!("Last-Event-ID: {}", last.id);
     let rest = events(&fleet.http_at(1, &format!("{path}/events"), &["--header", &header]).body);
     assert!(rest.iter().all(|event| event.id > last.id), "{rest:?}");
@@ -120,20 +151,42 @@ fn cases_are_listed_in_pages_and_followed_from_any_event_on_any_coordinator() {
 fn what_is_too_large_or_malformed_is_refused_unread() {
     let fleet = Fleet::with(&[]);
     // These requests announce a body and send none, so an answer shows that the coordinator did not wait for the body.
-    for (method, path, bytes) in
-        [("POST", "/v1/cases", 17 << 20), ("PUT", "/v1/blobs/a", 257 << 20), ("POST", "/v1/blobs/missing", 2 << 20)]
-    {
-        let announced = ["--request", method, "--header", &format!("Content-Length: {bytes}"), "--max-time", "20"];
+    for (method, path, bytes) in [
+        ("POST", "/v1/cases", 17 << 20),
+        ("PUT", "/v1/blobs/a", 257 << 20),
+        ("POST", "/v1/blobs/missing", 2 << 20),
+    ] {
+        let announced = [
+            "--request",
+            method,
+            "--header",
+            &format!("Content-Length: {bytes}"),
+            "--max-time",
+            "20",
+        ];
         assert_eq!(fleet.http(path, &announced).is(413)["code"], "too-large");
     }
     fleet.machine.write("body", " ".repeat(2 << 20));
-    fleet.http("/v1/blobs/missing", &["--data-binary", "@body", "--header", "Transfer-Encoding: chunked"]).is(413);
-    fleet.http("/v1/blobs/missing", &["--data", &json!({"blobs": vec!["a"; 1001]}).to_string()]).is(413);
+    fleet
+        .http(
+            "/v1/blobs/missing",
+            &["--data-binary", "@body", "--header", "Transfer-Encoding: chunked"],
+        )
+        .is(413);
+    fleet
+        .http(
+            "/v1/blobs/missing",
+            &["--data", &json!({"blobs": vec!["a"; 1001]}).to_string()],
+        )
+        .is(413);
     for body in ["{", "{}", "[]", &"[".repeat(10_000)] {
         assert_eq!(fleet.http("/v1/cases", &["--data", body]).is(400)["code"], "malformed");
     }
     let blob = format!("/v1/blobs/{}", BlobId::of(b"one"));
-    assert_eq!(fleet.http(&blob, &["--request", "PUT", "--data", "other"]).is(422)["code"], "wrong-hash");
+    assert_eq!(
+        fleet.http(&blob, &["--request", "PUT", "--data", "other"]).is(422)["code"],
+        "wrong-hash"
+    );
     fleet.http(&blob, &[]).is(404);
     fleet.http("/v1/cases/a.%3E", &[]).is(404);
 }
@@ -142,14 +195,22 @@ fn what_is_too_large_or_malformed_is_refused_unread() {
 fn a_team_that_asks_too_much_is_told_to_wait() {
     let fleet = Fleet::with(&["--requests-a-second", "1"]);
     let url = format!("{}/v1/fleet", fleet.url());
-    let answers = Outcome::of(fleet.machine.program("curl").args(["--silent", "--include"]).args([&url; 20]));
+    let answers = Outcome::of(
+        fleet
+            .machine
+            .program("curl")
+            .args(["--silent", "--include"])
+            .args([&url; 20]),
+    );
     answers.says("HTTP/1.1 200").says("HTTP/1.1 429").says("retry-after: 1");
     fleet.http("/healthz", &[]).is(200);
 
     let (vendor, _hangs) = hanging_defence();
     let fleet = Fleet::serving(&vendor, &["--open-cases", "1"]);
     let project = Project::with_defect();
-    let mut clients: Vec<_> = (0..4).map(|_| project.start_submitting(&fleet, &["--patience", "2s"])).collect();
+    let mut clients: Vec<_> = (0..4)
+        .map(|_| project.start_submitting(&fleet, &["--patience", "2s"]))
+        .collect();
     wait_until(|| {
         let refused = clients.extract_if(.., |client| client.try_wait().unwrap().is_some());
         for client in refused {
@@ -168,8 +229,17 @@ fn retention_spares_an_open_case_an_owed_webhook_and_the_ledger() {
     let (vendor, hangs) = hanging_defence();
     let receiver = FakeReceiver::start();
     receiver.fail_with(Some(500));
-    let mut fleet =
-        Fleet::serving(&vendor, &["--retention", "3s", "--ack-time", "1s", "--webhook", &receiver.url("/hook")]);
+    let mut fleet = Fleet::serving(
+        &vendor,
+        &[
+            "--retention",
+            "3s",
+            "--ack-time",
+            "1s",
+            "--webhook",
+            &receiver.url("/hook"),
+        ],
+    );
     let project = Project::with_defect();
     let blob = format!("/v1/blobs/{}", BlobId::of(b"stray"));
     let client = project.start_submitting(&fleet, &[]);
@@ -189,10 +259,20 @@ fn retention_spares_an_open_case_an_owed_webhook_and_the_ledger() {
     let failed = outcome(client).exits(2).finds(&["verified executed"]).json();
 
     receiver.fail_with(None);
-    wait_until(|| [&escalated, &failed].iter().all(|report| fleet.http(&path(report), &[]).status == 410));
+    wait_until(|| {
+        [&escalated, &failed]
+            .iter()
+            .all(|report| fleet.http(&path(report), &[]).status == 410)
+    });
     assert_eq!(receiver.taken().len(), 1);
     let total = fleet.http("/v1/spend", &[]).is(200)["total"].take();
-    let spent: f64 = [passed, failed].iter().map(|report| report["spend"]["usd"].as_f64().unwrap()).sum();
-    assert!(total["cases"] == 3 && (total["usd"].as_f64().unwrap() - spent).abs() < 1e-9, "{total}");
+    let spent: f64 = [passed, failed]
+        .iter()
+        .map(|report| report["spend"]["usd"].as_f64().unwrap())
+        .sum();
+    assert!(
+        total["cases"] == 3 && (total["usd"].as_f64().unwrap() - spent).abs() < 1e-9,
+        "{total}"
+    );
     assert!(!other.submit(&fleet, &[]).exits(0).stderr.contains("uploaded 0"));
 }

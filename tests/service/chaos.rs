@@ -29,7 +29,13 @@ enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 5] = [Self::Clean, Self::Defect, Self::FalseAlarm, Self::OutOfPasses, Self::OutOfMoney];
+    const ALL: [Self; 5] = [
+        Self::Clean,
+        Self::Defect,
+        Self::FalseAlarm,
+        Self::OutOfPasses,
+        Self::OutOfMoney,
+    ];
 
     fn of(case: usize) -> Self {
         Self::ALL[case % Self::ALL.len()]
@@ -86,11 +92,27 @@ fn faulty_vendor(seed: u64) -> FakeVendor {
 /// Returns the parts of a report that no fault may change: the verdict, the cap, the passes and the surviving findings.
 /// The last two are left out if the cap on money ended the case, since failed calls cost money too.
 fn comparable(report: &Value) -> Value {
-    let surviving = report["findings"].as_array().unwrap().iter().filter(|finding| finding["status"] != "killed");
+    let surviving = report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|finding| finding["status"] != "killed");
     let findings: Vec<_> = surviving
-        .map(|finding| json!([finding["status"], finding["path"], finding["line"], finding["pass"], finding["lenses"]]))
+        .map(|finding| {
+            json!([
+                finding["status"],
+                finding["path"],
+                finding["line"],
+                finding["pass"],
+                finding["lenses"]
+            ])
+        })
         .collect();
-    let progress = if report["cap"] == "usd" { Value::Null } else { json!([report["passes"], findings]) };
+    let progress = if report["cap"] == "usd" {
+        Value::Null
+    } else {
+        json!([report["passes"], findings])
+    };
     json!([report["verdict"], report["cap"], progress])
 }
 
@@ -150,7 +172,11 @@ impl Fault {
         wait(down);
         victim.restart();
         // Three NATS servers survive the loss of only one, so this server must catch up before the next is killed.
-        wait(if self == Self::KillNats { Duration::from_secs(10) } else { down });
+        wait(if self == Self::KillNats {
+            Duration::from_secs(10)
+        } else {
+            down
+        });
     }
 }
 
@@ -169,16 +195,26 @@ impl Clients<'_> {
     fn work_for(&mut self, time: Duration, allowed: usize) {
         let started = Instant::now();
         while started.elapsed() < time && self.reports.len() < self.cases {
-            for (case, child) in self.running.extract_if(.., |(_, child)| child.try_wait().unwrap().is_some()) {
+            for (case, child) in self
+                .running
+                .extract_if(.., |(_, child)| child.try_wait().unwrap().is_some())
+            {
                 let ended = outcome(child);
-                assert!(ended.json()["case"].is_string(), "case {case} was refused: {}", ended.stderr);
+                assert!(
+                    ended.json()["case"].is_string(),
+                    "case {case} was refused: {}",
+                    ended.stderr
+                );
                 self.reports.insert(case, ended.json());
             }
             let next = self.running.len() + self.reports.len();
             if self.running.len() < CASES_AT_ONCE && next < self.cases.min(allowed) {
                 let mut submit =
-                    self.project.command(&["submit", "--fresh", "--format", "json", "--server", &self.server]);
-                submit.args(["--head", &format!("case-{next}")]).args(Kind::of(next).caps());
+                    self.project
+                        .command(&["submit", "--fresh", "--format", "json", "--server", &self.server]);
+                submit
+                    .args(["--head", &format!("case-{next}")])
+                    .args(Kind::of(next).caps());
                 self.running.push((next, submit.spawn().unwrap()));
             }
             std::thread::sleep(Duration::from_millis(50));
@@ -225,13 +261,22 @@ fn every_case_ends_as_it_would_without_faults() {
     let webhook = receiver.url("/hook");
     let ack_time = format!("{}s", ACK_TIME.as_secs());
     let settings = ["--ack-time", &ack_time, "--patience", "2m", "--webhook", &webhook];
-    fleet.coordinator(&settings).coordinator(&settings).verifier(&[]).verifier(&[]);
+    fleet
+        .coordinator(&settings)
+        .coordinator(&settings)
+        .verifier(&[])
+        .verifier(&[]);
     for _ in 0..3 {
         fleet.worker(&vendor, &["--concurrency", "4"]);
     }
 
-    let mut clients =
-        Clients { project: &project, server: fleet.url(), cases, running: Vec::new(), reports: BTreeMap::new() };
+    let mut clients = Clients {
+        project: &project,
+        server: fleet.url(),
+        cases,
+        running: Vec::new(),
+        reports: BTreeMap::new(),
+    };
     let mut random = Rng::with_seed(seed);
     let mut faults = BTreeMap::<Fault, usize>::new();
     let started = Instant::now();
@@ -243,20 +288,34 @@ fn every_case_ends_as_it_would_without_faults() {
             let allowed = (cases * (round * order.len() + step + 1)).div_ceil(rounds * order.len());
             while clients.running.len() + clients.reports.len() < allowed {
                 clients.work_for(Duration::from_millis(100), allowed);
-                assert!(started.elapsed().as_secs() < 300 + 5 * cases as u64, "seed {seed}: cases hang");
+                assert!(
+                    started.elapsed().as_secs() < 300 + 5 * cases as u64,
+                    "seed {seed}: cases hang"
+                );
             }
             clients.work_for(Duration::from_millis(random.u64(300..1000)), allowed);
-            fault.inject(&mut fleet, &receiver, &mut random, |time| clients.work_for(time, allowed));
+            fault.inject(&mut fleet, &receiver, &mut random, |time| {
+                clients.work_for(time, allowed)
+            });
             *faults.entry(fault).or_default() += 1;
         }
     }
     clients.work_for(Duration::from_secs(300), cases);
-    assert_eq!(clients.reports.len(), cases, "seed {seed}: {:?} hang", fleet.open_cases());
+    assert_eq!(
+        clients.reports.len(),
+        cases,
+        "seed {seed}: {:?} hang",
+        fleet.open_cases()
+    );
 
     let mut escalated = BTreeSet::new();
     let mut reported = 0.0;
     for (case, report) in &clients.reports {
-        assert_eq!(comparable(report), expected[case % expected.len()], "seed {seed}, case {case}: {report:#}");
+        assert_eq!(
+            comparable(report),
+            expected[case % expected.len()],
+            "seed {seed}, case {case}: {report:#}"
+        );
         let bill = vendor.bill_for(|request| case_in(request) == *case).dollars();
         let spent = report["spend"]["usd"].as_f64().unwrap();
         let cap: f64 = Kind::of(*case).max_usd().parse().unwrap();
@@ -271,7 +330,15 @@ fn every_case_ends_as_it_would_without_faults() {
     }
     // Each escalated case has exactly one webhook id, however often its webhook was posted.
     let ids = |hooks: Vec<Hook>| -> BTreeSet<_> {
-        hooks.iter().map(|hook| (hook.json()["data"]["case"].to_string(), hook.headers["webhook-id"].clone())).collect()
+        hooks
+            .iter()
+            .map(|hook| {
+                (
+                    hook.json()["data"]["case"].to_string(),
+                    hook.headers["webhook-id"].clone(),
+                )
+            })
+            .collect()
     };
     wait_until(|| ids(receiver.taken()).len() >= escalated.len());
     assert!(

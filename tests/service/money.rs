@@ -26,7 +26,13 @@ fn cases_at_once_on_two_coordinators_never_pass_their_teams_budget() {
             .coordinator(&[&["--teams", "teams.toml"], &webhook[..]].concat())
             .worker(&vendor, &[])
             .worker(&vendor, &[]);
-        let submit = || project.on_service(&fleet, &["submit"]).env("PROSECUTE_TOKEN", "web-token").spawn().unwrap();
+        let submit = || {
+            project
+                .on_service(&fleet, &["submit"])
+                .env("PROSECUTE_TOKEN", "web-token")
+                .spawn()
+                .unwrap()
+        };
         let clients = [(); 4].map(|()| submit());
         let reports = clients.map(|client| outcome(client).json());
         let bill = vendor.bill().dollars();
@@ -34,17 +40,32 @@ fn cases_at_once_on_two_coordinators_never_pass_their_teams_budget() {
         let stopped: Vec<_> = reports.iter().filter(|report| report["verdict"] != "pass").collect();
         assert!(stopped.len() >= 3, "{reports:?}");
         assert!(
-            stopped.iter().all(|report| report["verdict"] == "escalated" && report["cap"] == "budget"),
+            stopped
+                .iter()
+                .all(|report| report["verdict"] == "escalated" && report["cap"] == "budget"),
             "{reports:?}"
         );
 
         wait_until(|| receiver.taken().len() > stopped.len());
-        let warnings: Vec<_> =
-            receiver.taken().iter().map(|hook| hook.json()).filter(|body| body["type"] == "budget.warning").collect();
-        let [warning] = &warnings[..] else { panic!("{warnings:?}") };
-        assert!(warning["data"]["spent_usd"].as_f64().unwrap() >= 3.2 && warning["data"]["team"] == "web", "{warning}");
+        let warnings: Vec<_> = receiver
+            .taken()
+            .iter()
+            .map(|hook| hook.json())
+            .filter(|body| body["type"] == "budget.warning")
+            .collect();
+        let [warning] = &warnings[..] else {
+            panic!("{warnings:?}")
+        };
+        assert!(
+            warning["data"]["spent_usd"].as_f64().unwrap() >= 3.2 && warning["data"]["team"] == "web",
+            "{warning}"
+        );
         assert_eq!(warning["data"]["period"].as_str().unwrap().len(), name_bytes);
-        project.call_as("web", &fleet, &["submit"]).exits(3).says("of its $4.00").says("have it raised");
+        project
+            .call_as("web", &fleet, &["submit"])
+            .exits(3)
+            .says("of its $4.00")
+            .says("have it raised");
         assert_eq!(vendor.bill().dollars(), bill);
         project.call_as("data", &fleet, &["submit"]).exits(0);
 
@@ -53,7 +74,9 @@ fn cases_at_once_on_two_coordinators_never_pass_their_teams_budget() {
             fleet.coordinators[index].restart();
             fleet.wait_until_ready(index);
         }
-        project.call_as("web", &fleet, &["resume", stopped[0]["case"].as_str().unwrap()]).exits(0);
+        project
+            .call_as("web", &fleet, &["resume", stopped[0]["case"].as_str().unwrap()])
+            .exits(0);
     }
 }
 
@@ -71,7 +94,10 @@ fn no_flag_raises_a_teams_cap_on_a_case() {
         .says("may spend $1.50 on a case")
         .json();
     let case = report["case"].as_str().unwrap();
-    project.call_as("web", &fleet, &["resume", case, "--max-usd", "50"]).exits(1).says("usd_a_case");
+    project
+        .call_as("web", &fleet, &["resume", case, "--max-usd", "50"])
+        .exits(1)
+        .says("usd_a_case");
     wait_until(|| !receiver.taken().is_empty());
     assert!(receiver.taken()[0].body.contains("usd_a_case raised"));
     assert!((1.0..=1.5).contains(&vendor.bill().dollars()), "{:?}", vendor.bill());
@@ -83,7 +109,9 @@ fn the_bill_is_the_vendors_however_it_is_summed() {
     let project = Project::with_defect();
     let fleet = Fleet::serving(&vendor, &[]);
     for (repository, change) in [("shop", "a"), ("shop", "=1+1"), ("shop", "a"), ("mail, \"old\"", "a")] {
-        project.submit(&fleet, &["--repository", repository, "--change", change]).exits(0);
+        project
+            .submit(&fleet, &["--repository", repository, "--change", change])
+            .exits(0);
     }
     let spend =
         |arguments: &[&str]| Outcome::of(&mut project.on_service(&fleet, &[&["spend"], arguments].concat())).exits(0);
@@ -101,9 +129,14 @@ fn the_bill_is_the_vendors_however_it_is_summed() {
         .says("team,repository,change,cases,calls,input_tokens,output_tokens,usd,unknown_usd default,shop,a,2,20,")
         .says("default,shop,'=1+1,1,10,")
         .says(r#"default,"mail, ""old""",a,1,10,"#);
-    spend(&["--format", "text"]).says("default shop 3 30").says("total 4 40");
+    spend(&["--format", "text"])
+        .says("default shop 3 30")
+        .says("total 4 40");
     assert_eq!(spend(&["--until", "2020-02"]).json()["rows"], json!([]));
 
     let local = project.run(&vendor, &[]).exits(0).json();
-    assert_eq!(project.call(&["spend", "--format", "json"]).exits(0).json()["total"]["usd"], local["spend"]["usd"]);
+    assert_eq!(
+        project.call(&["spend", "--format", "json"]).exits(0).json()["total"]["usd"],
+        local["spend"]["usd"]
+    );
 }

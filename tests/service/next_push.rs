@@ -9,9 +9,19 @@ use crate::support::*;
 
 /// Prepares a `submit` of the same change each time, with a new state directory, as a fresh CI runner would have.
 fn push(project: &Project, fleet: &Fleet, arguments: &[&str]) -> Command {
-    let mut command =
-        project.command(&["submit", "--format", "json", "--change", "#12 & co", "--server", &fleet.url()]);
-    command.args(arguments).arg("--state-dir").arg(project.home().join(format!("runner-{}", fastrand::u64(..))));
+    let mut command = project.command(&[
+        "submit",
+        "--format",
+        "json",
+        "--change",
+        "#12 & co",
+        "--server",
+        &fleet.url(),
+    ]);
+    command
+        .args(arguments)
+        .arg("--state-dir")
+        .arg(project.home().join(format!("runner-{}", fastrand::u64(..))));
     command
 }
 
@@ -22,7 +32,11 @@ fn the_service_remembers_findings_dismissals_and_overrides() {
     let project = Project::with_defect();
     let submit = |arguments: &[&str]| Outcome::of(&mut push(&project, &fleet, arguments));
     let decide = |arguments: &[&str]| {
-        Outcome::of(project.on_service(&fleet, arguments).args(["--why", "it is meant", "--by", "a maintainer"]))
+        Outcome::of(
+            project
+                .on_service(&fleet, arguments)
+                .args(["--why", "it is meant", "--by", "a maintainer"]),
+        )
     };
     let first = submit(&["--request-id", "1"]).exits(2).json();
     assert_eq!(submit(&["--request-id", "1"]).exits(2).json()["case"], first["case"]);
@@ -42,9 +56,17 @@ fn the_service_remembers_findings_dismissals_and_overrides() {
     let case = second["case"].as_str().unwrap();
     for (finding, why) in [("none", "no"), (id, " ")] {
         let body = json!({"by": "me", "why": why}).to_string();
-        fleet.http(&format!("/v1/cases/{case}/findings/{finding}/dismiss"), &["--data", &body]).is(422);
+        fleet
+            .http(
+                &format!("/v1/cases/{case}/findings/{finding}/dismiss"),
+                &["--data", &body],
+            )
+            .is(422);
     }
-    assert_eq!(decide(&["dismiss", id, "--case", case]).exits(0).json()["verdict"], "pass");
+    assert_eq!(
+        decide(&["dismiss", id, "--case", case]).exits(0).json()["verdict"],
+        "pass"
+    );
     assert_eq!(submit(&[]).exits(0).finding()["status"], "dismissed");
     assert_eq!(asked(&vendor, Role::Draft).len(), 1);
     assert_eq!(asked(&vendor, Role::Defence).len(), 1);
@@ -64,7 +86,12 @@ fn a_verdict_is_reused_only_while_inputs_and_workers_are_the_same() {
     assert_eq!(vendor.requests().len(), calls);
 
     project.write("../spec.md", "No page is lost.");
-    let mut cases = vec![first, case(&fleet, &["--fresh"]), case(&fleet, &["--spec", "../spec.md"]), case(&fleet, &[])];
+    let mut cases = vec![
+        first,
+        case(&fleet, &["--fresh"]),
+        case(&fleet, &["--spec", "../spec.md"]),
+        case(&fleet, &[]),
+    ];
     fleet.worker(&vendor, &["--effort", "high"]);
     wait_until(|| fleet.http("/v1/fleet", &[]).is(200)["workers"] == 2);
     cases.push(case(&fleet, &[]));
@@ -77,7 +104,13 @@ fn a_submission_is_posted_to_its_pull_request_and_obeys_its_comments() {
     let forge = FakeForge::start();
     let fleet = Fleet::serving(&vendor, &[]);
     let project = Project::with_defect();
-    let job = || Outcome::of(crate::pull_request::in_job(&mut push(&project, &fleet, &["--post"]), &project, &forge));
+    let job = || {
+        Outcome::of(crate::pull_request::in_job(
+            &mut push(&project, &fleet, &["--post"]),
+            &project,
+            &forge,
+        ))
+    };
     for _ in 0..2 {
         project.move_lines();
         crate::pull_request::push(&project, &forge);
@@ -86,7 +119,10 @@ fn a_submission_is_posted_to_its_pull_request_and_obeys_its_comments() {
     }
     let id = job().exits(2).finding()["id"].take();
     let calls = vendor.requests().len();
-    forge.pull().add("maintainer", json!({"body": format!("/prosecute dismiss {} it is meant", id.as_str().unwrap())}));
+    forge.pull().add(
+        "maintainer",
+        json!({"body": format!("/prosecute dismiss {} it is meant", id.as_str().unwrap())}),
+    );
     assert_eq!(job().exits(0).finding()["dismissal"]["by"], "maintainer");
     assert_eq!(vendor.requests().len(), calls);
 }

@@ -11,7 +11,12 @@ const MARKUP: &str = "<img src=x>";
 
 /// Returns the name of the change that each waiting decision is about.
 fn changes(list: &Value) -> Value {
-    list["decisions"].as_array().unwrap().iter().map(|decision| decision["change"].clone()).collect()
+    list["decisions"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|decision| decision["change"].clone())
+        .collect()
 }
 
 #[test]
@@ -21,14 +26,20 @@ fn a_decision_waits_until_its_command_or_a_later_case_settles_it() {
     fleet.worker(&vendor, &[]).verifier(&[]);
     let project = Project::with_defect();
     for change in ["one", "two"] {
-        project.call_as("web", &fleet, &["submit", "--change", change, "--max-usd", "0.001"]).exits(3);
+        project
+            .call_as("web", &fleet, &["submit", "--change", change, "--max-usd", "0.001"])
+            .exits(3);
     }
     let waiting = |team| project.call_as(team, &fleet, &["decisions"]).exits(0).json();
     let list = waiting("web");
     assert_eq!(changes(&list), json!(["two", "one"]));
     assert_eq!(changes(&waiting("data")), json!([]));
 
-    let command: Vec<_> = list["decisions"][0]["choices"][0]["command"].as_str().unwrap().split(' ').collect();
+    let command: Vec<_> = list["decisions"][0]["choices"][0]["command"]
+        .as_str()
+        .unwrap()
+        .split(' ')
+        .collect();
     Outcome::of(project.command(&command[1..]).env("PROSECUTE_TOKEN", "web-token")).exits(2);
     assert_eq!(changes(&waiting("web")), json!(["one"]));
     project.call_as("web", &fleet, &["submit", "--change", "one"]).exits(2);
@@ -47,7 +58,9 @@ fn an_undecided_finding_waits_on_this_machine_too() {
     let case = report["case"].as_str().unwrap();
     let finding = report["findings"][0]["id"].as_str().unwrap();
     let listed = project.call(&["decisions"]).exits(0);
-    listed.says(&format!("undecided {finding} pager.py:")).says(&format!("prosecute resume {case}"));
+    listed
+        .says(&format!("undecided {finding} pager.py:"))
+        .says(&format!("prosecute resume {case}"));
     project.run(&Model::default().serve(), &[]).exits(2);
     project.call(&["decisions"]).exits(0).says("Nothing waits");
 }
@@ -58,14 +71,18 @@ fn the_pages_follow_a_case_behind_the_teams_token() {
     let mut fleet = Fleet::with_teams(TEAMS, &[]);
     fleet.worker(&vendor, &[]).verifier(&[]);
     let project = Project::with_defect();
-    project.call_as("web", &fleet, &["submit", "--change", MARKUP, "--max-usd", "0.001"]).exits(3);
+    project
+        .call_as("web", &fleet, &["submit", "--change", MARKUP, "--max-usd", "0.001"])
+        .exits(3);
     let mut submit = project.on_service(&fleet, &["submit", "--change", "#12"]);
     let client = submit.env("PROSECUTE_TOKEN", "web-token").spawn().unwrap();
     wait_until(|| !asked(&vendor, Role::Defence).is_empty());
 
     let browser = Browser::start(&project);
     let text = |selector: &str| {
-        browser.evaluate(&format!("[...document.querySelectorAll('{selector}')].map(element => element.textContent)"))
+        browser.evaluate(&format!(
+            "[...document.querySelectorAll('{selector}')].map(element => element.textContent)"
+        ))
     };
     browser.visit(&fleet.url().replace("://", "://me:web-token@"));
     assert_eq!(text("#cases .tag"), json!(["open", "escalated"]));
@@ -77,15 +94,26 @@ fn the_pages_follow_a_case_behind_the_teams_token() {
     let path = link.as_str().unwrap();
     browser.visit(&(fleet.url() + path));
     assert_eq!(text("h1"), json!(["open"]));
-    project.call_as("web", &fleet, &["cancel", path.trim_start_matches("/cases/")]).exits(0);
+    project
+        .call_as("web", &fleet, &["cancel", path.trim_start_matches("/cases/")])
+        .exits(0);
     wait_until(|| text("h1") == json!(["blocked"]));
     outcome(client).exits(1);
 
-    for (route, credential, status) in
-        [("/", "me:none", 401), (path, "me:", 401), (path, "me:data-token", 404), ("/v1/cases", "me:web-token", 401)]
-    {
+    for (route, credential, status) in [
+        ("/", "me:none", 401),
+        (path, "me:", 401),
+        (path, "me:data-token", 404),
+        ("/v1/cases", "me:web-token", 401),
+    ] {
         fleet.http(route, &["--user", credential]).is(status);
     }
-    let lists_the_case = |credential| fleet.http("/", &["--user", credential]).is(200).to_string().contains(">#12<");
+    let lists_the_case = |credential| {
+        fleet
+            .http("/", &["--user", credential])
+            .is(200)
+            .to_string()
+            .contains(">#12<")
+    };
     assert!(lists_the_case(":web-token") && !lists_the_case(":data-token"));
 }

@@ -54,7 +54,9 @@ fn each_limit_holds_for_the_fleet_and_not_for_each_worker() {
 fn the_fleet_has_no_more_calls_under_way_than_it_may() {
     let time = Duration::from_millis(300);
     let vendor = FakeVendor::start(move |_| report([]).after(time));
-    Project::with_defect().submit(&three_workers(&vendor, &["--fleet-concurrency", "1"]), &[]).exits(0);
+    Project::with_defect()
+        .submit(&three_workers(&vendor, &["--fleet-concurrency", "1"]), &[])
+        .exits(0);
     assert!(arrivals(&vendor).windows(2).all(|pair| pair[1] - pair[0] >= time));
 }
 
@@ -104,8 +106,10 @@ fn a_small_case_does_not_wait_for_large_ones_of_its_own_team_or_another() {
             let delay_ms = if is_fast.load(Ordering::SeqCst) { 100 } else { 1000 };
             report([]).after(Duration::from_millis(delay_ms))
         });
-        let mut fleet =
-            Fleet::with_teams("[team.web]\ntokens = ['web-token']\n[team.data]\ntokens = ['data-token']", &[]);
+        let mut fleet = Fleet::with_teams(
+            "[team.web]\ntokens = ['web-token']\n[team.data]\ntokens = ['data-token']",
+            &[],
+        );
         fleet.worker(&vendor, &["--concurrency", "2"]);
         let submit = |project: &Project, team| {
             let mut command = project.on_service(&fleet, &["submit", "--chunk-lines", "500", "--max-usd", "1000"]);
@@ -141,11 +145,22 @@ fn a_fallback_stands_in_during_an_outage_and_the_report_says_so() {
     let mut fleet = Fleet::with(&[]);
     let project = Project::with_defect();
     fleet.worker(&down, &fallback).verifier(&[]);
-    let report = project.submit(&fleet, &[]).exits(2).finds(&["verified executed"]).json();
+    let report = project
+        .submit(&fleet, &[])
+        .exits(2)
+        .finds(&["verified executed"])
+        .json();
     assert_eq!(report["fallbacks"][0]["model"], name);
-    assert_eq!(report["fallbacks"][0]["jobs"].as_array().unwrap().len(), standby.requests().len());
+    assert_eq!(
+        report["fallbacks"][0]["jobs"].as_array().unwrap().len(),
+        standby.requests().len()
+    );
     assert_eq!(report["spend"]["usd"], standby.bill().dollars() + down.bill().dollars());
-    project.run(&down, &[&fallback[..], &["--format", "text"]].concat()).exits(2).says(&name).says("stood in");
+    project
+        .run(&down, &[&fallback[..], &["--format", "text"]].concat())
+        .exits(2)
+        .says(&name)
+        .says("stood in");
 
     // A refusal is not an outage, so the fallback is not called.
     let calls = standby.requests().len();

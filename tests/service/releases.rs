@@ -91,7 +91,10 @@ fn an_old_state_directory_reads_the_same_and_its_escalated_case_resumes() {
     assert_holds(&read_with_both(&["show", case_of(&failed)]), &failed);
     assert_holds(&read_with_both(&["show", case_of(&escalated)]), &escalated);
     assert_eq!(read_with_both(&["spend"])["total"]["usd"], vendor.bill().dollars());
-    assert_eq!(read_with_both(&["decisions"])["decisions"][0]["case"], escalated["case"]);
+    assert_eq!(
+        read_with_both(&["decisions"])["decisions"][0]["case"],
+        escalated["case"]
+    );
 
     let resume = ["resume", case_of(&escalated), "--max-usd", "5", "--format", "json"];
     project.call(&resume).exits(2).finds(&["verified executed"]);
@@ -118,12 +121,19 @@ fn a_run_of_the_old_release_that_was_killed_resumes_and_loses_no_finished_job() 
     run.kill();
 
     hangs.store(false, Ordering::SeqCst);
-    let resumed = project.call(&["resume", "--format", "json"]).exits(2).finds(&["verified executed"]).json();
+    let resumed = project
+        .call(&["resume", "--format", "json"])
+        .exits(2)
+        .finds(&["verified executed"])
+        .json();
     assert_eq!(calls(&vendor), [15, 1, 2]);
 
     project.move_lines();
     let silent = Model::silent().serve();
-    assert_carries(Outcome::of(&mut project.model_command("run", Api::Anthropic, &silent, &[])), &resumed);
+    assert_carries(
+        Outcome::of(&mut project.model_command("run", Api::Anthropic, &silent, &[])),
+        &resumed,
+    );
 }
 
 #[test]
@@ -133,12 +143,18 @@ fn the_streams_of_an_old_coordinator_list_the_same_and_their_cases_go_on() {
     let mut fleet = start_old_coordinator(&settings);
     start_old_worker_and_verifier(&mut fleet, &vendor);
     let project = Project::with_defect();
-    let submission =
-        |arguments: &[&str]| old(&project.on_service(&fleet, &[&["submit"], arguments].concat()), &project);
+    let submission = |arguments: &[&str]| {
+        old(
+            &project.on_service(&fleet, &[&["submit"], arguments].concat()),
+            &project,
+        )
+    };
 
     hangs.store(false, Ordering::SeqCst);
     let failed = Outcome::of(&mut submission(&["--change", "failed"])).exits(2).json();
-    let escalated = Outcome::of(&mut submission(&["--change", "escalated", "--max-usd", "0.001"])).exits(3).json();
+    let escalated = Outcome::of(&mut submission(&["--change", "escalated", "--max-usd", "0.001"]))
+        .exits(3)
+        .json();
     hangs.store(true, Ordering::SeqCst);
     let defences = asked(&vendor, Role::Defence).len();
     let following = submission(&["--change", "open"]).spawn().unwrap();
@@ -171,7 +187,11 @@ fn the_streams_of_an_old_coordinator_list_the_same_and_their_cases_go_on() {
     let drafts = asked(&vendor, Role::Draft).len();
     fleet.worker(&vendor, &[]).verifier(&[]);
     outcome(following).exits(2).finds(&["verified executed"]);
-    assert_eq!(asked(&vendor, Role::Draft).len(), drafts, "the open case had its draft already");
+    assert_eq!(
+        asked(&vendor, Role::Draft).len(),
+        drafts,
+        "the open case had its draft already"
+    );
     let mut resume = project.on_service(&fleet, &["resume", case_of(&escalated), "--max-usd", "5"]);
     Outcome::of(&mut resume).exits(2).finds(&["verified executed"]);
     assert_eq!(fleet.open_cases(), [""; 0]);
@@ -184,12 +204,18 @@ fn the_old_client_worker_and_verifier_reach_a_verdict_with_the_new_coordinator()
     start_old_worker_and_verifier(&mut fleet, &vendor);
     let submit = |project: &Project| call_old(&project.on_service(&fleet, &["submit"]), project);
 
-    let failed = submit(&Project::with_defect()).exits(2).finds(&["verified executed"]).json();
+    let failed = submit(&Project::with_defect())
+        .exits(2)
+        .finds(&["verified executed"])
+        .json();
     assert_eq!(failed["verdict"], "fail");
     assert_eq!(calls(&vendor), [15, 1, 1]);
 
     let passed = submit(&clean_project()).exits(0).finds(&[]).json();
-    assert_eq!([&passed["verdict"], &passed["rails"]["status"]], [&json!("pass"), &json!("green")]);
+    assert_eq!(
+        [&passed["verdict"], &passed["rails"]["status"]],
+        [&json!("pass"), &json!("green")]
+    );
     assert_eq!(vendor.rejections(), [""; 0]);
 }
 
@@ -198,18 +224,38 @@ fn the_new_client_works_with_the_old_coordinator() {
     let vendor = honest_model();
     let mut fleet = start_old_coordinator(&[]);
     start_old_worker_and_verifier(&mut fleet, &vendor);
-    assert_eq!(clean_project().submit(&fleet, &[]).exits(0).finds(&[]).json()["verdict"], "pass");
+    assert_eq!(
+        clean_project().submit(&fleet, &[]).exits(0).finds(&[]).json()["verdict"],
+        "pass"
+    );
 
     let project = Project::with_defect();
     let call = |arguments: &[&str]| Outcome::of(&mut project.on_service(&fleet, arguments));
-    let escalated = call(&["submit", "--change", "pager", "--max-usd", "0.001"]).exits(3).json();
+    let escalated = call(&["submit", "--change", "pager", "--max-usd", "0.001"])
+        .exits(3)
+        .json();
     let case = case_of(&escalated);
     assert_eq!(call(&["decisions"]).exits(0).json()["decisions"][0]["case"], case);
-    let failed = call(&["resume", case, "--max-usd", "5"]).exits(2).finds(&["verified executed"]).json();
+    let failed = call(&["resume", case, "--max-usd", "5"])
+        .exits(2)
+        .finds(&["verified executed"])
+        .json();
     assert_eq!(call(&["show", case]).exits(0).json(), failed);
-    assert_eq!(call(&["spend"]).exits(0).json()["total"]["usd"], vendor.bill().dollars());
+    assert_eq!(
+        call(&["spend"]).exits(0).json()["total"]["usd"],
+        vendor.bill().dollars()
+    );
 
     let finding = failed["findings"][0]["id"].as_str().unwrap();
-    let dismissed = call(&["dismiss", finding, "--case", case, "--why", "it is meant", "--by", "a maintainer"]);
+    let dismissed = call(&[
+        "dismiss",
+        finding,
+        "--case",
+        case,
+        "--why",
+        "it is meant",
+        "--by",
+        "a maintainer",
+    ]);
     assert_eq!(dismissed.exits(0).json()["verdict"], "pass");
 }

@@ -11,8 +11,11 @@ use crate::support::*;
 
 /// Removes from a report whatever differs between any two runs.
 fn comparable(mut report: Value) -> Value {
-    report["spend"] =
-        json!([report["spend"]["calls"], report["spend"]["output_tokens"], report["spend"]["input_tokens"]]);
+    report["spend"] = json!([
+        report["spend"]["calls"],
+        report["spend"]["output_tokens"],
+        report["spend"]["input_tokens"]
+    ]);
     for field in ["case", "elapsed_ms"] {
         report[field].take();
     }
@@ -25,25 +28,41 @@ fn submit_gives_the_report_the_progress_and_the_exit_codes_of_run() {
     let vendor = Model::default().running(&["python3 -c 'import pager; print(pager.pages(11, 10))'"]);
     let fleet = Fleet::serving(&vendor, &[]);
     let project = Project::with_defect_and(&[("prosecute.toml", "[rails]\ncommand = 'python3 -c \"import pager\"'\n")]);
-    for (arguments, code) in [(&[][..], 2), (&["--max-passes", "2"], 3), (&["--base", "HEAD", "--head", "HEAD"], 0)] {
+    for (arguments, code) in [
+        (&[][..], 2),
+        (&["--max-passes", "2"], 3),
+        (&["--base", "HEAD", "--head", "HEAD"], 0),
+    ] {
         let local = project.run(&vendor, arguments).exits(code);
         let remote = project.submit(&fleet, arguments).exits(code);
         assert_eq!(comparable(remote.json()), comparable(local.json()), "{arguments:?}");
         let progress = |outcome: &Outcome| {
-            let lines = outcome.stderr.lines().filter_map(|line| Some(line.split_once("] ")?.1.to_owned()));
-            lines.filter(|line| !line.ends_with("on trial")).collect::<BTreeSet<_>>()
+            let lines = outcome
+                .stderr
+                .lines()
+                .filter_map(|line| Some(line.split_once("] ")?.1.to_owned()));
+            lines
+                .filter(|line| !line.ends_with("on trial"))
+                .collect::<BTreeSet<_>>()
         };
         assert_eq!(progress(&remote), progress(&local), "{}", remote.stderr);
     }
     // Two of the three cases have a drafter, and each case ran both here and in the service.
-    let second_turns = asked(&vendor, Role::Draft).into_iter().filter(|request| request.turn == 1);
+    let second_turns = asked(&vendor, Role::Draft)
+        .into_iter()
+        .filter(|request| request.turn == 1);
     let outputs: Vec<_> = second_turns.map(|request| request.later).collect();
     assert_eq!(outputs, [["exit 0\n1"]; 4]);
-    project.submit(&fleet, &["--base", "nowhere"]).exits(1).says(r#""verdict": "blocked""#);
+    project
+        .submit(&fleet, &["--base", "nowhere"])
+        .exits(1)
+        .says(r#""verdict": "blocked""#);
 
     let report = project.submit(&fleet, &[]).exits(2).says("prosecute replay").json();
     assert_eq!(project.call(&["show", "--format", "json"]).json(), report);
-    project.call(&["replay", report["findings"][0]["id"].as_str().unwrap()]).exits(2);
+    project
+        .call(&["replay", report["findings"][0]["id"].as_str().unwrap()])
+        .exits(2);
     let elsewhere = Outcome::of(&mut Project::bare().on_service(&fleet, &["show", report["case"].as_str().unwrap()]));
     assert_eq!(elsewhere.exits(0).json(), report);
 }
@@ -59,14 +78,22 @@ fn submit_uploads_only_what_the_service_lacks_and_nothing_is_too_large_for_nats(
     for index in 0..4000 {
         project.write(&format!("vendor/{}/{index}.js", "deep".repeat(50)), "");
     }
-    let report = project.submit(&fleet, &[]).exits(2).finds(&["verified executed"]).says(" MiB)");
+    let report = project
+        .submit(&fleet, &[])
+        .exits(2)
+        .finds(&["verified executed"])
+        .says(" MiB)");
     assert!(report.json()["coverage"]["files"].as_array().unwrap().len() == 4002 && report.stdout.len() > 1 << 20);
     let sum = Outcome::of(project.program("sha256sum").arg("data.bin")).stdout;
     assert_eq!(ran(&vendor), [format!("exit 0\n{}", sum.trim())]);
     project.submit(&fleet, &[]).exits(2).says("uploaded 0 of");
     project.write("pager.py", PAGES.replace(SOUND, DEFECT) + "\n");
     let again = project.submit(&fleet, &[]).exits(2);
-    assert!(!again.stderr.contains("uploaded 0") && !again.stderr.contains("uploaded 5"), "{}", again.stderr);
+    assert!(
+        !again.stderr.contains("uploaded 0") && !again.stderr.contains("uploaded 5"),
+        "{}",
+        again.stderr
+    );
     again.says("uploaded 4 of");
 }
 
@@ -87,11 +114,19 @@ fn submit_rides_out_a_restart_and_a_wiped_coordinator_serves_every_case() {
     fleet.coordinators[0].restart();
     fleet.wait_until_ready(0);
     assert_eq!(fleet.http("/v1/cases", &[]).is(200), before);
-    assert_eq!(fleet.http(&format!("/v1/cases/{}/report", closed["case"].as_str().unwrap()), &[]).is(200), closed);
+    assert_eq!(
+        fleet
+            .http(&format!("/v1/cases/{}/report", closed["case"].as_str().unwrap()), &[])
+            .is(200),
+        closed
+    );
     hangs.store(false, Ordering::SeqCst);
     fleet.workers[0].restart();
     let report = outcome(client).exits(2).finds(&["verified executed"]).json();
-    assert_eq!([Role::Review, Role::Draft, Role::Defence].map(|role| asked(&vendor, role).len()), [15, 1, 2]);
+    assert_eq!(
+        [Role::Review, Role::Draft, Role::Defence].map(|role| asked(&vendor, role).len()),
+        [15, 1, 2]
+    );
     assert!(
         report["spend"]["unknown_calls"] == 1 && report["spend"]["usd"].as_f64().unwrap() >= vendor.bill().dollars()
     );
@@ -102,7 +137,10 @@ fn submit_rides_out_a_restart_and_a_wiped_coordinator_serves_every_case() {
     std::fs::write(fleet.state_dir(0).join("index/0/db"), "damaged").unwrap();
     fleet.coordinators[0].restart();
     fleet.wait_until_ready(0);
-    assert_eq!(fleet.http("/v1/spend", &[]).is(200)["total"]["usd"], report["spend"]["usd"]);
+    assert_eq!(
+        fleet.http("/v1/spend", &[]).is(200)["total"]["usd"],
+        report["spend"]["usd"]
+    );
 }
 
 #[test]
@@ -113,7 +151,12 @@ fn a_signal_cancels_the_case_and_anyone_of_the_team_can_resume_it() {
     let client = project.start_submitting(&fleet, &[]);
     wait_until(|| !asked(&vendor, Role::Defence).is_empty());
     kill_process(Pid::from_child(&client), Signal::TERM).unwrap();
-    let report = outcome(client).exits(1).finds(&["undecided"]).says("was cancelled").says("prosecute resume").json();
+    let report = outcome(client)
+        .exits(1)
+        .finds(&["undecided"])
+        .says("was cancelled")
+        .says("prosecute resume")
+        .json();
     assert_eq!(fleet.open_cases(), [""; 0]);
     hangs.store(false, Ordering::SeqCst);
     fleet.workers[0].restart();
@@ -121,7 +164,10 @@ fn a_signal_cancels_the_case_and_anyone_of_the_team_can_resume_it() {
     resume().exits(2).finds(&["verified executed"]);
     resume().exits(2);
     project.call(&["resume"]).exits(2);
-    assert_eq!([Role::Review, Role::Draft, Role::Defence].map(|role| asked(&vendor, role).len()), [15, 1, 2]);
+    assert_eq!(
+        [Role::Review, Role::Draft, Role::Defence].map(|role| asked(&vendor, role).len()),
+        [15, 1, 2]
+    );
 }
 
 #[test]
@@ -142,13 +188,26 @@ fn a_repeated_request_joins_its_case() {
 #[test]
 fn a_service_that_is_not_there_is_never_green() {
     let project = Project::with_defect();
-    let submit = |server: &str| project.call(&["submit", "--patience", "1s", "--server", server]).exits(1);
-    submit(&format!("http://127.0.0.1:{}", free_port())).says("gave up on 127.0.0.1").says("check --server");
+    let submit = |server: &str| {
+        project
+            .call(&["submit", "--patience", "1s", "--server", server])
+            .exits(1)
+    };
+    submit(&format!("http://127.0.0.1:{}", free_port()))
+        .says("gave up on 127.0.0.1")
+        .says("check --server");
     submit("prosecute.internal").says("not an HTTP address");
     submit(&Model::silent().serve().base_url()).says("does not answer as a coordinator");
     let model = format!("anthropic/{}", Api::Anthropic.model());
     project
-        .call(&["submit", "--server", "http://127.0.0.1:1", "--dry-run", "--model", &model])
+        .call(&[
+            "submit",
+            "--server",
+            "http://127.0.0.1:1",
+            "--dry-run",
+            "--model",
+            &model,
+        ])
         .exits(0)
         .says("pager.py");
 }

@@ -22,7 +22,11 @@ impl<'a> Browser<'a> {
         command.arg(format!("--port={port}"));
         let driver = Process::start(command);
         driver.wait_for("started successfully");
-        let mut browser = Self { project, session: format!("http://127.0.0.1:{port}/session"), _driver: driver };
+        let mut browser = Self {
+            project,
+            session: format!("http://127.0.0.1:{port}/session"),
+            _driver: driver,
+        };
         // Chromium's own sandbox does not start as root. Going without is safe, since the browser opens only our pages.
         let flags = [
             "--headless",
@@ -32,16 +36,29 @@ impl<'a> Browser<'a> {
             "--disable-component-update",
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         ];
-        let session =
-            browser.send("", json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": flags}}}}));
+        let session = browser.send(
+            "",
+            json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": flags}}}}),
+        );
         browser.session += &format!("/{}", session["sessionId"].as_str().unwrap());
         browser
     }
 
     fn send(&self, route: &str, body: Value) -> Value {
         let url = format!("{}{route}", self.session);
-        let arguments = ["--silent", "--fail-with-body", "--max-time", "100", "--data-raw", &body.to_string(), &url];
-        Outcome::of(self.project.program("curl").args(arguments)).exits(0).json()["value"].take()
+        let arguments = [
+            "--silent",
+            "--fail-with-body",
+            "--max-time",
+            "100",
+            "--data-raw",
+            &body.to_string(),
+            &url,
+        ];
+        Outcome::of(self.project.program("curl").args(arguments))
+            .exits(0)
+            .json()["value"]
+            .take()
     }
 
     /// Writes the page to a file, and shows that file.
@@ -56,7 +73,10 @@ impl<'a> Browser<'a> {
     }
 
     pub(crate) fn evaluate(&self, expression: &str) -> Value {
-        self.send("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
+        self.send(
+            "/execute/sync",
+            json!({"script": format!("return {expression}"), "args": []}),
+        )
     }
 
     /// Sets the width of the window in pixels, and the preferred colour scheme: `light` or `dark`.
@@ -64,13 +84,19 @@ impl<'a> Browser<'a> {
         let metrics = json!({"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false});
         let media = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
         for (name, parameters) in [("setDeviceMetricsOverride", metrics), ("setEmulatedMedia", media)] {
-            self.send("/goog/cdp/execute", json!({"cmd": format!("Emulation.{name}"), "params": parameters}));
+            self.send(
+                "/goog/cdp/execute",
+                json!({"cmd": format!("Emulation.{name}"), "params": parameters}),
+            );
         }
     }
 
     pub(crate) fn press(&self, key: char) {
         let actions = ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key}));
-        self.send("/actions", json!({"actions": [{"type": "key", "id": "keys", "actions": actions}]}));
+        self.send(
+            "/actions",
+            json!({"actions": [{"type": "key", "id": "keys", "actions": actions}]}),
+        );
     }
 }
 

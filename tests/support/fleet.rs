@@ -128,12 +128,16 @@ impl Fleet {
     }
 
     pub(crate) fn worker(&mut self, vendor: &FakeVendor, arguments: &[&str]) -> &mut Self {
-        self.workers.push_mut(Process::start(self.worker_command(vendor, arguments))).wait_for("serving");
+        self.workers
+            .push_mut(Process::start(self.worker_command(vendor, arguments)))
+            .wait_for("serving");
         self
     }
 
     pub(crate) fn verifier(&mut self, arguments: &[&str]) -> &mut Self {
-        self.verifiers.push_mut(Process::start(self.role("verifier", arguments))).wait_for("serving");
+        self.verifiers
+            .push_mut(Process::start(self.role("verifier", arguments)))
+            .wait_for("serving");
         self
     }
 
@@ -143,13 +147,17 @@ impl Fleet {
 
     /// Returns the addresses of all coordinators, joined by commas.
     pub(crate) fn url(&self) -> String {
-        (0..self.ports.len()).map(|index| self.url_of(index)).collect::<Vec<_>>().join(",")
+        (0..self.ports.len())
+            .map(|index| self.url_of(index))
+            .collect::<Vec<_>>()
+            .join(",")
     }
 
     /// Sends a request to one coordinator with curl, which shares no code with our client. The arguments are curl's.
     pub(crate) fn http_at(&self, coordinator: usize, path: &str, arguments: &[&str]) -> HttpReply {
         let mut curl = self.machine.program("curl");
-        curl.args(["--silent", "--max-time", "100", "--write-out", "%{http_code}"]).args(arguments);
+        curl.args(["--silent", "--max-time", "100", "--write-out", "%{http_code}"])
+            .args(arguments);
         curl.arg(self.url_of(coordinator) + path);
         let mut body = String::from_utf8_lossy(&curl.output().unwrap().stdout).into_owned();
         // Curl prints the three digits of the status after the body.
@@ -165,7 +173,12 @@ impl Fleet {
     /// Returns the ids of the cases that have no verdict yet.
     pub(crate) fn open_cases(&self) -> Vec<String> {
         let list = self.http("/v1/cases?state=open", &[]).is(200);
-        list["cases"].as_array().unwrap().iter().map(|case| case["case"].as_str().unwrap().to_owned()).collect()
+        list["cases"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|case| case["case"].as_str().unwrap().to_owned())
+            .collect()
     }
 }
 
@@ -190,11 +203,16 @@ impl Project {
 
     /// Runs a command on the service as a team. The token of the team `web` is `web-token`.
     pub(crate) fn call_as(&self, team: &str, fleet: &Fleet, arguments: &[&str]) -> Outcome {
-        Outcome::of(self.on_service(fleet, arguments).env("PROSECUTE_TOKEN", format!("{team}-token")))
+        Outcome::of(
+            self.on_service(fleet, arguments)
+                .env("PROSECUTE_TOKEN", format!("{team}-token")),
+        )
     }
 
     /// Starts `submit` and returns at once. [`outcome`](super::outcome()) waits for its end.
     pub(crate) fn start_submitting(&self, fleet: &Fleet, arguments: &[&str]) -> Child {
-        self.on_service(fleet, &[&["submit"], arguments].concat()).spawn().unwrap()
+        self.on_service(fleet, &[&["submit"], arguments].concat())
+            .spawn()
+            .unwrap()
     }
 }

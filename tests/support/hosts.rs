@@ -53,7 +53,10 @@ impl Host {
             Self::Service => {
                 let mut fleet = Fleet::with(&[]);
                 fleet.verifier(&[]);
-                Some(RefCell::new(Service { fleet, worker_arguments: Vec::new() }))
+                Some(RefCell::new(Service {
+                    fleet,
+                    worker_arguments: Vec::new(),
+                }))
             }
         };
         Hosted { project, service }
@@ -63,7 +66,11 @@ impl Host {
 impl Service {
     /// Replaces the worker, unless it talks to this vendor with these flags already.
     fn use_worker(&mut self, vendor: &FakeVendor, flags: &[&str]) {
-        let arguments: Vec<_> = flags.iter().map(ToString::to_string).chain([vendor.base_url()]).collect();
+        let arguments: Vec<_> = flags
+            .iter()
+            .map(ToString::to_string)
+            .chain([vendor.base_url()])
+            .collect();
         if arguments != self.worker_arguments {
             self.fleet.workers.clear();
             self.fleet.worker(vendor, flags);
@@ -78,7 +85,10 @@ impl Hosted {
         let Some(service) = &self.service else {
             return self.model_command("run", Api::Anthropic, vendor, arguments);
         };
-        let effort_at = arguments.iter().position(|argument| *argument == "--effort").unwrap_or(arguments.len());
+        let effort_at = arguments
+            .iter()
+            .position(|argument| *argument == "--effort")
+            .unwrap_or(arguments.len());
         let (arguments, worker_flags) = arguments.split_at(effort_at);
         let mut service = service.borrow_mut();
         service.use_worker(vendor, worker_flags);

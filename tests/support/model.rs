@@ -38,7 +38,11 @@ pub(crate) fn role(request: &Request) -> Role {
 
 /// Returns the requests that the vendor got for this kind of job, in order.
 pub(crate) fn asked(vendor: &FakeVendor, wanted: Role) -> Vec<Request> {
-    vendor.requests().into_iter().filter(|request| role(request) == wanted).collect()
+    vendor
+        .requests()
+        .into_iter()
+        .filter(|request| role(request) == wanted)
+        .collect()
 }
 
 /// Returns the results that the drafter was shown for the scripts of [`Model::running`].
@@ -53,12 +57,21 @@ pub(crate) fn is_review(request: &Request, lens: &str, pass: u32) -> bool {
 /// Returns the number of the pass that a review belongs to, or 0 for any other request.
 pub(crate) fn pass_of(request: &Request) -> u32 {
     let after = request.prompt.rsplit_once("This is pass ").map(|(_, after)| after);
-    after.and_then(|after| after.split_once('.')?.0.parse().ok()).unwrap_or(0)
+    after
+        .and_then(|after| after.split_once('.')?.0.parse().ok())
+        .unwrap_or(0)
 }
 
 /// Returns the words of the claim that a drafter or a defence is given.
 pub(crate) fn claim_in(request: &Request) -> &str {
-    request.prompt.split_once("\nclaim: ").unwrap().1.lines().next().unwrap()
+    request
+        .prompt
+        .split_once("\nclaim: ")
+        .unwrap()
+        .1
+        .lines()
+        .next()
+        .unwrap()
 }
 
 /// Makes a claim as a reviewer reports it. Its line number is wrong, since only the quote should place a claim.
@@ -82,7 +95,10 @@ pub(crate) fn draft(script: &str) -> Value {
 
 /// Makes a reviewer's answer with these claims.
 pub(crate) fn report(findings: impl IntoIterator<Item = Value>) -> Reply {
-    Reply::call("report_findings", json!({"findings": findings.into_iter().collect::<Vec<_>>()}))
+    Reply::call(
+        "report_findings",
+        json!({"findings": findings.into_iter().collect::<Vec<_>>()}),
+    )
 }
 
 /// Makes a defence that concedes the claim.
@@ -108,18 +124,29 @@ pub(crate) struct Model {
 impl Default for Model {
     /// Finds and proves the defect of [`Project::with_defect`](super::Project::with_defect).
     fn default() -> Self {
-        Self { lens: "correctness", claims: vec![true_claim()], draft: draft(SCRIPT), defence: stands() }
+        Self {
+            lens: "correctness",
+            claims: vec![true_claim()],
+            draft: draft(SCRIPT),
+            defence: stands(),
+        }
     }
 }
 
 impl Model {
     pub(crate) fn drafting(draft: Value) -> Self {
-        Self { draft, ..Self::default() }
+        Self {
+            draft,
+            ..Self::default()
+        }
     }
 
     /// Returns a model that raises no claim.
     pub(crate) fn silent() -> Self {
-        Self { claims: Vec::new(), ..Self::default() }
+        Self {
+            claims: Vec::new(),
+            ..Self::default()
+        }
     }
 
     pub(crate) fn reply(&self, request: &Request) -> Reply {
@@ -135,7 +162,10 @@ impl Model {
 
     /// Starts a vendor whose drafter runs each script before it hands in its draft. [`ran`] returns the results.
     pub(crate) fn running(self, scripts: &[&str]) -> FakeVendor {
-        let calls: Vec<_> = scripts.iter().map(|script| ("run", json!({"script": script}))).collect();
+        let calls: Vec<_> = scripts
+            .iter()
+            .map(|script| ("run", json!({"script": script})))
+            .collect();
         self.serve_unless(move |request| match (role(request), request.turn) {
             (Role::Draft, 0) => Some(Reply::Calls(calls.clone())),
             _ => None,

@@ -14,7 +14,11 @@ pub(crate) struct Outcome {
 impl From<Output> for Outcome {
     fn from(output: Output) -> Self {
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Self {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 }
 
@@ -33,8 +37,16 @@ impl Outcome {
     /// Asserts that stdout or stderr has these words, however the lines were wrapped.
     #[track_caller]
     pub(crate) fn says(self, words: &str) -> Self {
-        let all = format!("{} {}", self.stdout, self.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
-        assert!(all.contains(words), "no {words:?} in:\n{}\n{}", self.stderr, self.stdout);
+        let all = format!("{} {}", self.stdout, self.stderr)
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ");
+        assert!(
+            all.contains(words),
+            "no {words:?} in:\n{}\n{}",
+            self.stderr,
+            self.stdout
+        );
         self
     }
 
@@ -59,7 +71,12 @@ impl Outcome {
         let outcome = self.exits(1).finds(&["undecided"]);
         let report = outcome.json();
         let finding = outcome.finding();
-        assert_eq!([&report["reason_code"], &finding["cause"]], ["undecided-finding", cause], "\n{}", outcome.stdout);
+        assert_eq!(
+            [&report["reason_code"], &finding["cause"]],
+            ["undecided-finding", cause],
+            "\n{}",
+            outcome.stdout
+        );
         assert!(finding["remedy"].as_str().is_some_and(|remedy| !remedy.is_empty()));
         outcome
     }

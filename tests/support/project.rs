@@ -44,7 +44,11 @@ const NOBODY: u32 = 65534;
 impl Project {
     /// Makes a project whose working directory is empty, and is not a git repository.
     pub(crate) fn bare() -> Self {
-        let project = Self { home: tempfile::tempdir().unwrap(), programs: Vec::new(), drops_root: false };
+        let project = Self {
+            home: tempfile::tempdir().unwrap(),
+            programs: Vec::new(),
+            drops_root: false,
+        };
         // A real home is private too, so a script that runs as another user cannot enter it.
         fs::set_permissions(project.home(), fs::Permissions::from_mode(0o700)).unwrap();
         fs::create_dir(project.root()).unwrap();
@@ -78,7 +82,12 @@ impl Project {
     /// Gives the home to an ordinary user, who then runs all commands. Does nothing unless the tests run as root.
     pub(crate) fn for_ordinary_user(mut self) -> Self {
         if rustix::process::geteuid().is_root() {
-            Outcome::of(Command::new("chown").args(["-Rh", &format!("{NOBODY}:{NOBODY}")]).arg(self.home())).exits(0);
+            Outcome::of(
+                Command::new("chown")
+                    .args(["-Rh", &format!("{NOBODY}:{NOBODY}")])
+                    .arg(self.home()),
+            )
+            .exits(0);
             self.drops_root = true;
         }
         self
@@ -93,7 +102,11 @@ impl Project {
             cp.args([options, "--no-target-directory"]).arg(from).arg(&to);
             cp.output().unwrap().status.success()
         };
-        assert!(to.exists() || copy("-al") || copy("-a"), "cannot copy {}", from.display());
+        assert!(
+            to.exists() || copy("-al") || copy("-a"),
+            "cannot copy {}",
+            from.display()
+        );
         to
     }
 
@@ -115,7 +128,9 @@ impl Project {
 
     /// Puts this machine's Rust toolchain under the home directory, and on PATH.
     pub(crate) fn install_rust(&mut self) {
-        let sysroot = Outcome::of(Command::new("rustc").args(["--print", "sysroot"])).exits(0).stdout;
+        let sysroot = Outcome::of(Command::new("rustc").args(["--print", "sysroot"]))
+            .exits(0)
+            .stdout;
         fs::create_dir(self.home().join("toolchain")).unwrap();
         self.mirror(&Path::new(sysroot.trim()).join("lib"), "toolchain/lib");
         self.put_on_path(self.mirror(&Path::new(sysroot.trim()).join("bin"), "toolchain/bin"));
@@ -129,8 +144,13 @@ impl Project {
     /// Runs a shell script in the working directory. The script keeps this machine's environment, which says how to reach
     /// the package registries.
     pub(crate) fn fetch(&self, script: &str) {
-        Outcome::of(Command::new("sh").args(["-ec", script]).env("PROJECT_HOME", self.home()).current_dir(self.root()))
-            .exits(0);
+        Outcome::of(
+            Command::new("sh")
+                .args(["-ec", script])
+                .env("PROJECT_HOME", self.home())
+                .current_dir(self.root()),
+        )
+        .exits(0);
     }
 
     pub(crate) fn home(&self) -> &Path {
@@ -156,7 +176,11 @@ impl Project {
     pub(crate) fn git(&self, arguments: &[&str]) -> String {
         let identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"];
         let output = self.program("git").args(identity).args(arguments).output().unwrap();
-        assert!(output.status.success(), "git {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "git {arguments:?}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap()
     }
 
@@ -167,19 +191,36 @@ impl Project {
         if self.drops_root {
             command.uid(NOBODY).gid(NOBODY);
         }
-        let search_path =
-            self.programs.iter().map(|directory| format!("{}:", directory.display())).collect::<String>() + SEARCH_PATH;
-        command.env_clear().env("PATH", search_path).env("HOME", self.home()).env("GIT_CONFIG_NOSYSTEM", "1");
-        command.current_dir(self.root()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let search_path = self
+            .programs
+            .iter()
+            .map(|directory| format!("{}:", directory.display()))
+            .collect::<String>()
+            + SEARCH_PATH;
+        command
+            .env_clear()
+            .env("PATH", search_path)
+            .env("HOME", self.home())
+            .env("GIT_CONFIG_NOSYSTEM", "1");
+        command
+            .current_dir(self.root())
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
     /// Prepares `prosecute` with these arguments, and with the fake vendor's key for each provider.
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
         let built = Path::new(env!("CARGO_BIN_EXE_prosecute"));
-        let mut command =
-            self.program(if self.drops_root { self.mirror(built, "prosecute") } else { built.to_owned() });
-        command.envs(["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"].map(|name| (name, KEY))).args(arguments);
+        let mut command = self.program(if self.drops_root {
+            self.mirror(built, "prosecute")
+        } else {
+            built.to_owned()
+        });
+        command
+            .envs(["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"].map(|name| (name, KEY)))
+            .args(arguments);
         command
     }
 
@@ -244,7 +285,10 @@ impl Project {
 
     /// Returns each file that `--dry-run` lists, as its status, its path, and any reason for leaving it out.
     pub(crate) fn planned(&self, arguments: &[&str]) -> Vec<String> {
-        let plan = self.call(&[&["run", "--dry-run", "--format", "json"], arguments].concat()).exits(0).json();
+        let plan = self
+            .call(&[&["run", "--dry-run", "--format", "json"], arguments].concat())
+            .exits(0)
+            .json();
         let words = |file| join_fields(file, &["status", "path", "left_out"]);
         plan["files"].as_array().unwrap().iter().map(words).collect()
     }

@@ -45,7 +45,11 @@ pub enum BackendError {
     #[error("{0} was written by someone else meanwhile")]
     Conflict(String),
     #[error("cannot connect to NATS at {servers}: {cause}; {remedy}")]
-    Connect { servers: String, cause: String, remedy: &'static str },
+    Connect {
+        servers: String,
+        cause: String,
+        remedy: &'static str,
+    },
     /// The broker did not confirm the action, which may have taken effect all the same.
     #[error("could not {action}: {cause}")]
     Unavailable { action: &'static str, cause: String },
@@ -57,7 +61,10 @@ pub enum BackendError {
 
 impl BackendError {
     fn unavailable(action: &'static str, cause: impl ToString) -> Self {
-        Self::Unavailable { action, cause: cause.to_string() }
+        Self::Unavailable {
+            action,
+            cause: cause.to_string(),
+        }
     }
 
     /// Whether another try, or another process, may succeed.
@@ -67,7 +74,13 @@ impl BackendError {
 
     /// Whether the data was written in a newer format version than this process can read.
     pub fn is_newer(&self) -> bool {
-        matches!(self, Self::Format { source: FormatError::Newer(_), .. })
+        matches!(
+            self,
+            Self::Format {
+                source: FormatError::Newer(_),
+                ..
+            }
+        )
     }
 }
 
@@ -84,6 +97,8 @@ pub fn now() -> Timestamp {
 
 /// Decodes a versioned value. `place` names the value in the error.
 fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8], place: impl ToString) -> Result<T, BackendError> {
-    prosecute_protocol::versioned::decode(bytes)
-        .map_err(|source| BackendError::Format { place: place.to_string(), source })
+    prosecute_protocol::versioned::decode(bytes).map_err(|source| BackendError::Format {
+        place: place.to_string(),
+        source,
+    })
 }

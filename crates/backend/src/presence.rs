@@ -19,7 +19,14 @@ pub async fn announce(bus: &dyn Bus, presence: &Presence) {
 /// Subscribes to the heartbeats of all processes. The sender's party is read from the topic.
 pub async fn presences(bus: &dyn Bus) -> Result<BoxStream<'static, (Party, Presence)>, BackendError> {
     let read = async |Message { topic, payload, .. }| {
-        Some((Party::from_subject(topic.strip_prefix("present.")?)?, versioned::decode(&payload).ok()?))
+        Some((
+            Party::from_subject(topic.strip_prefix("present.")?)?,
+            versioned::decode(&payload).ok()?,
+        ))
     };
-    Ok(bus.subscribe("present", Subscription::All).await?.filter_map(read).boxed())
+    Ok(bus
+        .subscribe("present", Subscription::All)
+        .await?
+        .filter_map(read)
+        .boxed())
 }

@@ -49,7 +49,10 @@ pub struct BlobPart {
 
 impl RpcServer {
     pub fn new(bus: Arc<dyn Bus>) -> Self {
-        Self { bus, id: ProcessId::from_random(fastrand::u64(..)) }
+        Self {
+            bus,
+            id: ProcessId::from_random(fastrand::u64(..)),
+        }
     }
 
     pub fn id(&self) -> &ProcessId {
@@ -69,9 +72,17 @@ impl RpcServer {
 
     /// Subscribes to the requests for this coordinator, and to a share of the requests for any coordinator.
     pub async fn requests(&self) -> Result<BoxStream<'static, IncomingRequest>, BackendError> {
-        let own = self.bus.subscribe(&format!("ask.{}", self.id), Subscription::All).await?;
-        let shared = self.bus.subscribe(&format!("ask.{ANY_COORDINATOR}"), Subscription::Shared).await?;
-        Ok(stream::select(own, shared).filter_map(async |message| parse_request(message)).boxed())
+        let own = self
+            .bus
+            .subscribe(&format!("ask.{}", self.id), Subscription::All)
+            .await?;
+        let shared = self
+            .bus
+            .subscribe(&format!("ask.{ANY_COORDINATOR}"), Subscription::Shared)
+            .await?;
+        Ok(stream::select(own, shared)
+            .filter_map(async |message| parse_request(message))
+            .boxed())
     }
 
     /// Sends a response. Errors are ignored, since the sender repeats a request that gets no response.
@@ -82,7 +93,11 @@ impl RpcServer {
                 let part = incoming.request.as_ref().map_or(0, |request| request.part);
                 let start = part.saturating_mul(PART_BYTES).min(bytes.len());
                 let rest = bytes.slice(start..);
-                if rest.len() > PART_BYTES { Frame::Part(rest.slice(..PART_BYTES)) } else { Frame::Last(rest) }
+                if rest.len() > PART_BYTES {
+                    Frame::Part(rest.slice(..PART_BYTES))
+                } else {
+                    Frame::Last(rest)
+                }
             }
             Response::Part(BlobPart { bytes, is_last: true }) => Frame::Last(bytes),
             Response::Part(BlobPart { bytes, is_last: false }) => Frame::Part(bytes),
@@ -95,12 +110,22 @@ impl RpcServer {
 }
 
 /// Returns `None` for a message that must not be answered.
-fn parse_request(Message { topic, reply_to, payload }: Message) -> Option<IncomingRequest> {
+fn parse_request(
+    Message {
+        topic,
+        reply_to,
+        payload,
+    }: Message,
+) -> Option<IncomingRequest> {
     let (_coordinator, party) = topic.strip_prefix("ask.")?.split_once('.')?;
     let from = Party::from_subject(party)?;
     // The broker does not check where a sender wants its reply. A reply to any topic but the sender's own inbox would
     // let the sender publish with the coordinator's rights.
     let reply_to = reply_to.filter(|inbox| inbox.starts_with(&format!("inbox.{from}.")))?;
     let request = decode(&payload, format_args!("a message from a {from}"));
-    Some(IncomingRequest { from, request, reply_to })
+    Some(IncomingRequest {
+        from,
+        request,
+        reply_to,
+    })
 }

@@ -91,7 +91,9 @@ impl TypedRecords {
             let record = self.0.get(key).await?;
             let mut value = record.as_ref().map(Record::decode).transpose()?;
             let result = change(&mut value);
-            let Some(bytes) = value.as_ref().map(versioned::encode) else { return Ok(result) };
+            let Some(bytes) = value.as_ref().map(versioned::encode) else {
+                return Ok(result);
+            };
             if record.as_ref().is_some_and(|record| record.value == bytes[..]) {
                 return Ok(result);
             }

@@ -76,13 +76,20 @@ impl<'a> Calibrator<'a> {
     }
 
     fn stop_if_interrupted(&mut self) -> Result<(), CalibrationError> {
-        if self.interruptions.was_interrupted() { Err(CalibrationError::Interrupted) } else { Ok(()) }
+        if self.interruptions.was_interrupted() {
+            Err(CalibrationError::Interrupted)
+        } else {
+            Ok(())
+        }
     }
 
     /// Takes a case to its verdict. Returns its report, and the caps that applied.
     pub(crate) fn run_case(&mut self, request: ReviewRequest) -> Result<(Report, Caps), CalibrationError> {
         self.stop_if_interrupted()?;
-        let request = ReviewRequest { is_calibration: true, ..request };
+        let request = ReviewRequest {
+            is_calibration: true,
+            ..request
+        };
         let case = NewCase::standalone(self.label.clone(), request, caps::remaining(self.caps, self.spend));
         let (report, caps) = match self.host.open(case)? {
             Opened::Running(running) => {
@@ -104,7 +111,10 @@ impl<'a> Calibrator<'a> {
         let cap = match report.cap {
             Some(Cap::Usd) => {
                 let spent_before = self.spend.usd.saturating_sub(report.spend.usd);
-                Some(format!("the cap of {} (--max-usd)", caps.usd.unwrap_or_default() + spent_before))
+                Some(format!(
+                    "the cap of {} (--max-usd)",
+                    caps.usd.unwrap_or_default() + spent_before
+                ))
             }
             Some(Cap::Tokens) => Some("the cap on tokens (--max-tokens)".to_owned()),
             Some(Cap::Budget) => Some("the team's budget".to_owned()),

@@ -22,7 +22,14 @@ pub fn choose_diff(
     concealed: &[PathBuf],
 ) -> Result<PlantingTarget, CalibrationError> {
     let between = |base: &String, head: &String| {
-        PlantingTarget::open(&Input { base: Some(base.clone()), head: Some(head.clone()), ..input.clone() }, concealed)
+        PlantingTarget::open(
+            &Input {
+                base: Some(base.clone()),
+                head: Some(head.clone()),
+                ..input.clone()
+            },
+            concealed,
+        )
     };
     if input.base.is_some() || input.head.is_some() || input.diff.is_some() {
         return Ok(PlantingTarget::open(input, concealed)?);
@@ -35,7 +42,10 @@ pub fn choose_diff(
         merged.retain(|diff| diff.code_lines > 0);
         // A diff within the limit on size comes first, and then the diff that is nearest to having enough code.
         let rank = |diff: &&MergedDiff| {
-            (diff.changed_lines.max(CHANGED_LINES_MAX), Reverse(diff.code_lines.min(plants * LINES_PER_PLANT)))
+            (
+                diff.changed_lines.max(CHANGED_LINES_MAX),
+                Reverse(diff.code_lines.min(plants * LINES_PER_PLANT)),
+            )
         };
         let best = merged.iter().min_by_key(rank).ok_or(CalibrationError::NoDiff)?;
         return Ok(between(&best.base, &best.head)?);
@@ -43,7 +53,10 @@ pub fn choose_diff(
     // The set names no commits, so it is taken to be for the newest diff that holds the most of its plants.
     let current_diff = std::iter::once_with(|| PlantingTarget::open(input, concealed))
         .filter(|opened| !matches!(opened, Err(RepoError::NoDefaultBranch)));
-    let earlier_diffs = merged.iter().take(DIFFS_TRIED_MAX).map(|diff| between(&diff.base, &diff.head));
+    let earlier_diffs = merged
+        .iter()
+        .take(DIFFS_TRIED_MAX)
+        .map(|diff| between(&diff.base, &diff.head));
     let mut best = None;
     for target in current_diff.chain(earlier_diffs) {
         let target = target?;

@@ -24,8 +24,14 @@ pub(crate) fn compare(plants: &[ScoredPlant], other: &Measurement) -> Comparison
             });
         }
     }
-    let only_this = catches.iter().filter(|caught| caught.by_this && !caught.by_other).count() as u32;
-    let only_other = catches.iter().filter(|caught| caught.by_other && !caught.by_this).count() as u32;
+    let only_this = catches
+        .iter()
+        .filter(|caught| caught.by_this && !caught.by_other)
+        .count() as u32;
+    let only_other = catches
+        .iter()
+        .filter(|caught| caught.by_other && !caught.by_this)
+        .count() as u32;
     let p = p_value(only_this, only_other);
     Comparison {
         other_stack: other.stack.clone(),
@@ -58,9 +64,13 @@ mod tests {
 
     #[test]
     fn six_to_none_is_the_least_difference_that_counts() {
-        for (one, other, expected) in
-            [(0, 0, 1.0), (3, 3, 1.0), (5, 0, 2.0 / 32.0), (0, 6, 2.0 / 64.0), (8, 2, 112.0 / 1024.0)]
-        {
+        for (one, other, expected) in [
+            (0, 0, 1.0),
+            (3, 3, 1.0),
+            (5, 0, 2.0 / 32.0),
+            (0, 6, 2.0 / 64.0),
+            (8, 2, 112.0 / 1024.0),
+        ] {
             assert!((p_value(one, other) - expected).abs() < 1e-12, "{one} {other}");
         }
     }

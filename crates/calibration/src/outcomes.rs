@@ -39,7 +39,10 @@ fn why_incomplete(report: &Report) -> &String {
     }
     // A cause from the review itself is preferred, since with red rails the report's reason is about the rails.
     let of_reviews = report.coverage.reviews_unfinished.iter().map(|review| &review.cause);
-    let undecided = report.findings.iter().filter(|finding| finding.status == Status::Undecided);
+    let undecided = report
+        .findings
+        .iter()
+        .filter(|finding| finding.status == Status::Undecided);
     let of_findings = undecided.filter_map(|finding| finding.detail.as_ref());
     of_reviews.chain(of_findings).next().unwrap_or(&report.reason)
 }
@@ -83,9 +86,16 @@ pub(crate) fn proven_scripts(finding: &FindingReport) -> Vec<ProvenScript<'_>> {
     if finding.status != Status::Verified || finding.evidence != Some(Evidence::Executed) {
         return Vec::new();
     }
-    let Some(reproduction) = &finding.reproduction else { return Vec::new() };
+    let Some(reproduction) = &finding.reproduction else {
+        return Vec::new();
+    };
     let script = reproduction.draft.experiment.script.clone();
-    let own = MergedFinding { script, flaky: finding.flaky, pass: finding.pass, lenses: finding.lenses.clone() };
+    let own = MergedFinding {
+        script,
+        flaky: finding.flaky,
+        pass: finding.pass,
+        lenses: finding.lenses.clone(),
+    };
     let claims = [own].into_iter().chain(finding.merged.iter().cloned());
     claims.map(|claim| ProvenScript { finding, claim }).collect()
 }
@@ -101,7 +111,11 @@ pub(crate) fn caught(valid: &ValidPlant, scripts: &[&ProvenScript], report: &Rep
     let all_lenses = report.coverage.lenses.iter();
     let lenses = all_lenses.filter(|lens| scripts.iter().any(|script| script.claim.lenses.contains(lens)));
     let gates = scripts.iter().any(|script| script.finding.gates);
-    let detail = if gates { None } else { Some("its severity is below the gate".to_owned()) };
+    let detail = if gates {
+        None
+    } else {
+        Some("its severity is below the gate".to_owned())
+    };
     Some(ScoredPlant {
         finding: Some(earliest.finding.id.clone()),
         pass: Some(earliest.claim.pass),
@@ -115,9 +129,16 @@ pub(crate) fn caught(valid: &ValidPlant, scripts: &[&ProvenScript], report: &Rep
 pub(crate) fn missed(valid: &ValidPlant, report: &Report) -> ScoredPlant {
     let score_by = |finding: &FindingReport| {
         let (outcome, detail) = outcome_of_miss(finding, report);
-        ScoredPlant { finding: Some(finding.id.clone()), ..scored(valid, outcome, detail) }
+        ScoredPlant {
+            finding: Some(finding.id.clone()),
+            ..scored(valid, outcome, detail)
+        }
     };
-    let by_finding = report.findings.iter().filter(|finding| lies_at(finding, &valid.plant)).map(score_by);
+    let by_finding = report
+        .findings
+        .iter()
+        .filter(|finding| lies_at(finding, &valid.plant))
+        .map(score_by);
     let deciding = by_finding.min_by_key(|plant| (plant.outcome != Outcome::Spoiled, plant.outcome));
     deciding.unwrap_or_else(|| scored(valid, Outcome::NeverRaised, None))
 }
@@ -130,9 +151,10 @@ fn outcome_of_miss(finding: &FindingReport, report: &Report) -> (Outcome, Option
         }
         (Status::Undecided, ..) => (Outcome::Spoiled, finding.detail.clone()),
         (Status::Verified, Some(Evidence::Traced), _) => (Outcome::Traced, None),
-        (_, _, Some(reason)) => {
-            (Outcome::Killed, Some(format!("{reason}: {}", finding.detail.as_deref().unwrap_or_default())))
-        }
+        (_, _, Some(reason)) => (
+            Outcome::Killed,
+            Some(format!("{reason}: {}", finding.detail.as_deref().unwrap_or_default())),
+        ),
         (Status::PreExisting, ..) => (Outcome::Killed, Some("it was ruled pre-existing".to_owned())),
         _ => {
             let detail = "a finding there was verified, but its script does not turn on the plant";
@@ -144,7 +166,10 @@ fn outcome_of_miss(finding: &FindingReport, report: &Report) -> (Outcome, Option
 /// Whether the finding, or a claim that was raised along with it, points at a line that the plant edits.
 fn lies_at(finding: &FindingReport, plant: &Plant) -> bool {
     let is_also_raised_at = |edit: &Splice| {
-        finding.also_raised.iter().any(|claim| claim.path == edit.path && edit.lines().contains(&claim.line))
+        finding
+            .also_raised
+            .iter()
+            .any(|claim| claim.path == edit.path && edit.lines().contains(&claim.line))
     };
     if plant.edits.iter().any(is_also_raised_at) {
         return true;
@@ -175,7 +200,11 @@ pub(crate) fn spoiled(valid: &ValidPlant, why: &str) -> ScoredPlant {
 fn scored(valid: &ValidPlant, outcome: Outcome, detail: Option<String>) -> ScoredPlant {
     // A real plant undoes a past fix, and its case hides the tests of that fix. So only the rails of that case can say
     // whether the remaining tests catch the plant.
-    let caught_by_tests = if valid.plant.fix.is_some() { None } else { valid.caught_by_tests };
+    let caught_by_tests = if valid.plant.fix.is_some() {
+        None
+    } else {
+        valid.caught_by_tests
+    };
     ScoredPlant {
         id: valid.plant.id(),
         plant: valid.plant.clone(),

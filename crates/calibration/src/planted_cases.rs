@@ -39,7 +39,11 @@ fn may_share_case(one: &ValidPlant, other: &ValidPlant) -> bool {
     let is_single_line = |edit: &Splice| !edit.original.contains('\n') && !edit.mutated.contains('\n');
     let is_simple = |plant: &Plant| plant.fix.is_none() && plant.edits.iter().all(is_single_line);
     let is_far_from_other = |edit: &Splice| {
-        let mut in_same_file = other.plant.edits.iter().filter(|other_edit| other_edit.path == edit.path);
+        let mut in_same_file = other
+            .plant
+            .edits
+            .iter()
+            .filter(|other_edit| other_edit.path == edit.path);
         in_same_file.all(|other_edit| other_edit.line.abs_diff(edit.line) >= LINES_APART_MIN)
     };
     // The project's tests fail for any plant that they catch, so they could not tell two such plants apart.
@@ -57,13 +61,21 @@ fn edits_of(group: &[ValidPlant]) -> Vec<Vec<Splice>> {
 /// Returns a job that finds out which plants of the group are detected by the witness of `plant`.
 fn blame_witness(plant: &Plant, group: &[ValidPlant]) -> CalibrationJob {
     let script = plant.witness.clone().unwrap_or_default();
-    CalibrationJob::Check(PlantCheck::Blame { script, flaky: false, plants: edits_of(group) })
+    CalibrationJob::Check(PlantCheck::Blame {
+        script,
+        flaky: false,
+        plants: edits_of(group),
+    })
 }
 
 /// Returns a job that finds out which plants of the group are detected by the script of a finding.
 fn blame_script(proven: &ProvenScript, group: &[ValidPlant]) -> CalibrationJob {
     let script = proven.claim.script.clone();
-    CalibrationJob::Check(PlantCheck::Blame { script, flaky: proven.claim.flaky, plants: edits_of(group) })
+    CalibrationJob::Check(PlantCheck::Blame {
+        script,
+        flaky: proven.claim.flaky,
+        plants: edits_of(group),
+    })
 }
 
 impl Calibrator<'_> {
@@ -78,7 +90,9 @@ impl Calibrator<'_> {
                 continue;
             }
             let plants = count(group.len(), "plant");
-            self.host.console().tell(&format!("planted case {number} of {cases}, with {plants}"));
+            self.host
+                .console()
+                .tell(&format!("planted case {number} of {cases}, with {plants}"));
             self.review_group(group, &mut results)?;
         }
         results.unplanted = Some(self.review_unplanted(results.stack.as_ref())?);
@@ -87,7 +101,9 @@ impl Calibrator<'_> {
 
     /// Runs one case with the plants of the group, and adds what became of them to `results`.
     fn review_group(&mut self, group: &[ValidPlant], results: &mut CaseResults) -> Result<(), CalibrationError> {
-        let change = self.target.change(&group.iter().map(|valid| &valid.plant).collect::<Vec<_>>())?;
+        let change = self
+            .target
+            .change(&group.iter().map(|valid| &valid.plant).collect::<Vec<_>>())?;
         let (report, caps) = self.review(change)?;
         let plants: Vec<_> = match why_spoiled(&report, caps, results.stack.as_ref()) {
             Some(why) => {
@@ -112,9 +128,22 @@ impl Calibrator<'_> {
             _ => None,
         };
         for scored in plants {
-            self.host.console().tell(&format!("{}:{} {}", scored.plant.path(), scored.plant.line(), scored.outcome));
-            let caught_by_tests = if scored.plant.fix.is_some() { caught_by_rails } else { scored.caught_by_tests };
-            results.plants.push(ScoredPlant { case: report.case.clone(), caught_by_tests, ..scored });
+            self.host.console().tell(&format!(
+                "{}:{} {}",
+                scored.plant.path(),
+                scored.plant.line(),
+                scored.outcome
+            ));
+            let caught_by_tests = if scored.plant.fix.is_some() {
+                caught_by_rails
+            } else {
+                scored.caught_by_tests
+            };
+            results.plants.push(ScoredPlant {
+                case: report.case.clone(),
+                caught_by_tests,
+                ..scored
+            });
         }
         Ok(())
     }
@@ -133,12 +162,16 @@ impl Calibrator<'_> {
             }
         }
         let (shared, mut groups): (Vec<_>, Vec<_>) = groups.into_iter().partition(|group| group.len() > 1);
-        let jobs = shared.iter().flat_map(|group| group.iter().map(|valid| blame_witness(&valid.plant, group)));
+        let jobs = shared
+            .iter()
+            .flat_map(|group| group.iter().map(|valid| blame_witness(&valid.plant, group)));
         let mut outputs = self.run_jobs(jobs.collect())?.into_iter();
         for group in shared {
             let of_group: Vec<_> = outputs.by_ref().take(group.len()).collect();
-            let are_independent =
-                of_group.iter().enumerate().all(|(index, output)| *output == CalibrationOutput::Blamed(vec![index]));
+            let are_independent = of_group
+                .iter()
+                .enumerate()
+                .all(|(index, output)| *output == CalibrationOutput::Blamed(vec![index]));
             if are_independent {
                 groups.push(group);
             } else {
@@ -152,7 +185,9 @@ impl Calibrator<'_> {
     fn score_group(&mut self, group: &[ValidPlant], report: &Report) -> Result<Vec<ScoredPlant>, CalibrationError> {
         let scripts: Vec<_> = report.findings.iter().flat_map(proven_scripts).collect();
         let outputs = self.run_jobs(scripts.iter().map(|script| blame_script(script, group)).collect())?;
-        let failed_job = outputs.iter().find(|output| !matches!(output, CalibrationOutput::Blamed(_)));
+        let failed_job = outputs
+            .iter()
+            .find(|output| !matches!(output, CalibrationOutput::Blamed(_)));
         let failure = failed_job.cloned().map(failure_reason);
         let mut plants = Vec::new();
         for (index, valid) in group.iter().enumerate() {
@@ -171,14 +206,32 @@ impl Calibrator<'_> {
     /// Reviews the diff with no plant in it. A finding that is verified there is a false alarm or a real bug.
     fn review_unplanted(&mut self, stack: Option<&Stack>) -> Result<Unplanted, CalibrationError> {
         if self.exhausted.is_some() {
-            return Ok(Unplanted { spoiled: self.exhausted.clone(), ..Unplanted::default() });
+            return Ok(Unplanted {
+                spoiled: self.exhausted.clone(),
+                ..Unplanted::default()
+            });
         }
         self.host.console().tell("the diff with no plant");
         let (report, caps) = self.run_case(self.unplanted.clone())?;
         let findings_with = |status| report.findings.iter().filter(move |finding| finding.status == status);
         let suspect = |finding: &FindingReport| {
-            let FindingReport { id, path, line, severity, evidence, claim, .. } = finding.clone();
-            Suspect { id, path, line, severity, evidence, claim }
+            let FindingReport {
+                id,
+                path,
+                line,
+                severity,
+                evidence,
+                claim,
+                ..
+            } = finding.clone();
+            Suspect {
+                id,
+                path,
+                line,
+                severity,
+                evidence,
+                claim,
+            }
         };
         Ok(Unplanted {
             case: report.case.clone(),

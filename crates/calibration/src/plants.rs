@@ -76,7 +76,10 @@ impl CheckedPlants {
     /// from the index `start` on are considered.
     fn take_unwitnessed(&mut self, start: usize) -> Vec<Plant> {
         let needs_witness = |flawed: &mut FlawedPlant| flawed.flaw == Flaw::NoWitness && flawed.plant.witness.is_none();
-        self.flawed.extract_if(start.., needs_witness).map(|flawed| flawed.plant).collect()
+        self.flawed
+            .extract_if(start.., needs_witness)
+            .map(|flawed| flawed.plant)
+            .collect()
     }
 }
 
@@ -85,7 +88,13 @@ impl Calibrator<'_> {
     pub fn set_of(&self, checked: &CheckedPlants, seed: u64) -> PlantSet {
         let (base, head) = self.target.commits().cloned().unzip();
         let plants = checked.valid_plants().cloned().collect();
-        PlantSet { schema: REPORT_SCHEMA, base, head, seed: Some(seed), plants }
+        PlantSet {
+            schema: REPORT_SCHEMA,
+            base,
+            head,
+            seed: Some(seed),
+            plants,
+        }
     }
 
     /// Proves the plants of a set afresh, with no model, and keeps the first `most` that are valid.
@@ -114,11 +123,17 @@ impl Calibrator<'_> {
             let batch = self.without_flaws(batch, &mut checked)?;
             let flawed_before = checked.flawed.len();
             self.prove(batch, &mut checked)?;
-            let unwitnessed = if is_model_answering { checked.take_unwitnessed(flawed_before) } else { Vec::new() };
+            let unwitnessed = if is_model_answering {
+                checked.take_unwitnessed(flawed_before)
+            } else {
+                Vec::new()
+            };
             let mut witnessed = Vec::new();
             if !unwitnessed.is_empty() {
                 let answers = self.ask_for_witnesses(&unwitnessed)?;
-                is_model_answering = answers.iter().any(|answer| matches!(answer, CalibrationOutput::Witness { .. }));
+                is_model_answering = answers
+                    .iter()
+                    .any(|answer| matches!(answer, CalibrationOutput::Witness { .. }));
                 witnessed = attach_witnesses(unwitnessed, answers, &mut checked);
             }
             self.prove(witnessed, &mut checked)?;
@@ -129,7 +144,10 @@ impl Calibrator<'_> {
         }
         if checked.valid.len() < order.plants {
             let wanted = count(order.plants, "plant");
-            self.notes.push(format!("{wanted} were asked for, and only {} could be made", checked.valid.len()));
+            self.notes.push(format!(
+                "{wanted} were asked for, and only {} could be made",
+                checked.valid.len()
+            ));
         }
         Ok(checked)
     }
@@ -161,7 +179,8 @@ impl Calibrator<'_> {
                 CalibrationOutput::Plants(more) => plants.extend(more),
                 other => {
                     checked.has_failed_job = true;
-                    self.notes.push(format!("some plants could not be made: {}", failure_reason(other)));
+                    self.notes
+                        .push(format!("some plants could not be made: {}", failure_reason(other)));
                 }
             }
         }
@@ -176,17 +195,27 @@ impl Calibrator<'_> {
     /// code come first, and the seed chooses among them.
     fn invention_jobs(&self, plants: usize, seed: u64) -> Vec<CalibrationJob> {
         let is_not_only_tests = |chunk: &&Chunk| chunk.paths.iter().any(|path| !is_test_path(path));
-        let has_code =
-            |chunk: &Chunk| chunk.paths.iter().any(|path| Kind::of_source(path).is_some() && !is_test_path(path));
+        let has_code = |chunk: &Chunk| {
+            chunk
+                .paths
+                .iter()
+                .any(|path| Kind::of_source(path).is_some() && !is_test_path(path))
+        };
         let mut chunks: Vec<_> = self.unplanted.chunks.iter().filter(is_not_only_tests).collect();
         chunks.sort_by_cached_key(|chunk| {
-            (!has_code(chunk), digest([seed.to_string().as_str(), chunk.dossier.as_str()]))
+            (
+                !has_code(chunk),
+                digest([seed.to_string().as_str(), chunk.dossier.as_str()]),
+            )
         });
         chunks.truncate(plants.div_ceil(INVENTED_AT_ONCE_MAX));
         let most = plants.div_ceil(chunks.len().max(1));
         let job_for = |chunk: &Chunk| CalibrationJob::Converse {
             dossier: chunk.dossier.clone(),
-            task: PlantTask::Invent { paths: chunk.paths.clone(), most },
+            task: PlantTask::Invent {
+                paths: chunk.paths.clone(),
+                most,
+            },
         };
         chunks.into_iter().map(job_for).collect()
     }
@@ -206,14 +235,27 @@ impl Calibrator<'_> {
     /// Has the verifier check each plant, and adds the plant to `supply` as valid or as flawed.
     fn prove(&mut self, plants: Vec<Plant>, checked: &mut CheckedPlants) -> Result<(), CalibrationError> {
         if !plants.is_empty() {
-            self.host.console().tell(&format!("checking {}", count(plants.len(), "plant")));
+            self.host
+                .console()
+                .tell(&format!("checking {}", count(plants.len(), "plant")));
         }
-        let jobs = plants.iter().cloned().map(PlantCheck::Prove).map(CalibrationJob::Check).collect();
+        let jobs = plants
+            .iter()
+            .cloned()
+            .map(PlantCheck::Prove)
+            .map(CalibrationJob::Check)
+            .collect();
         let outputs = self.run_jobs(jobs)?;
         for (plant, output) in plants.into_iter().zip(outputs) {
             match output {
-                CalibrationOutput::Proof(Proof::Valid { witness, caught_by_tests }) => {
-                    let plant = Plant { witness: Some(witness), ..plant };
+                CalibrationOutput::Proof(Proof::Valid {
+                    witness,
+                    caught_by_tests,
+                }) => {
+                    let plant = Plant {
+                        witness: Some(witness),
+                        ..plant
+                    };
                     checked.valid.push(ValidPlant { plant, caught_by_tests });
                 }
                 CalibrationOutput::Proof(Proof::Flawed { flaw, detail }) => checked.reject(plant, flaw, detail),
@@ -225,12 +267,19 @@ impl Calibrator<'_> {
 
     /// Asks a model to write a witness for each plant. Returns one answer for each plant, in the same order.
     fn ask_for_witnesses(&mut self, plants: &[Plant]) -> Result<Vec<CalibrationOutput>, CalibrationError> {
-        self.host.console().tell(&format!("asking for the witnesses of {}", count(plants.len(), "plant")));
+        self.host
+            .console()
+            .tell(&format!("asking for the witnesses of {}", count(plants.len(), "plant")));
         let job_for = |plant: &Plant| {
             let chunks = &self.unplanted.chunks;
-            let chunk =
-                chunks.iter().find(|chunk| chunk.paths.iter().any(|path| path == plant.path())).unwrap_or(&chunks[0]);
-            CalibrationJob::Converse { dossier: chunk.dossier.clone(), task: PlantTask::Witness(plant.clone()) }
+            let chunk = chunks
+                .iter()
+                .find(|chunk| chunk.paths.iter().any(|path| path == plant.path()))
+                .unwrap_or(&chunks[0]);
+            CalibrationJob::Converse {
+                dossier: chunk.dossier.clone(),
+                task: PlantTask::Witness(plant.clone()),
+            }
         };
         let jobs = plants.iter().map(job_for).collect();
         self.run_jobs(jobs)
@@ -242,8 +291,13 @@ fn attach_witnesses(plants: Vec<Plant>, answers: Vec<CalibrationOutput>, checked
     let mut witnessed = Vec::new();
     for (plant, answer) in plants.into_iter().zip(answers) {
         match answer {
-            CalibrationOutput::Witness { script: Some(script), .. } => {
-                witnessed.push(Plant { witness: Some(script), ..plant });
+            CalibrationOutput::Witness {
+                script: Some(script), ..
+            } => {
+                witnessed.push(Plant {
+                    witness: Some(script),
+                    ..plant
+                });
             }
             CalibrationOutput::Witness { reason, .. } => {
                 checked.reject(plant, Flaw::NoWitness, format!("the model wrote none: {reason}"));
@@ -265,7 +319,9 @@ fn draw(candidates: &mut Candidates, checked: &CheckedPlants, wanted: usize) -> 
             (from_source + 1) * SHARES_MULTIPLE / share(source)
         };
         let queues = candidates.iter_mut().filter(|(_, queue)| !queue.is_empty());
-        let Some((_, queue)) = queues.min_by_key(|(source, _)| share_used_after_next(**source)) else { break };
+        let Some((_, queue)) = queues.min_by_key(|(source, _)| share_used_after_next(**source)) else {
+            break;
+        };
         let is_on_free_line =
             |plant: &Plant| chosen().all(|other| other.path() != plant.path() || other.line() != plant.line());
         let position = queue.iter().position(is_on_free_line).unwrap_or(0);

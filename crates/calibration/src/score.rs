@@ -32,7 +32,10 @@ impl FromStr for RecallFloor {
             None => (None, text),
         };
         let recall = recall.trim().parse().ok().filter(|recall| (0.0..=1.0).contains(recall));
-        Ok(Self { name, recall: recall.ok_or("write a recall from 0 to 1, such as 0.7, overall=0.7 or race=0.5")? })
+        Ok(Self {
+            name,
+            recall: recall.ok_or("write a recall from 0 to 1, such as 0.7, overall=0.7 or race=0.5")?,
+        })
     }
 }
 
@@ -52,7 +55,13 @@ pub fn score_of(measured: &Measurement, now: Timestamp) -> Option<Score> {
     }
     let stack = measured.stack.clone()?;
     let spoiled = measured.outcomes.get(&Outcome::Spoiled).copied().unwrap_or(0);
-    Some(Score { stack, measured_at: now, overall: measured.overall, categories: measured.categories.clone(), spoiled })
+    Some(Score {
+        stack,
+        measured_at: now,
+        overall: measured.overall,
+        categories: measured.categories.clone(),
+        spoiled,
+    })
 }
 
 impl Calibrator<'_> {
@@ -65,20 +74,31 @@ impl Calibrator<'_> {
         let results = if checked.valid.len() < PLANTS_SCORED_MIN as usize {
             let why = "too few plants are valid, so none was prosecuted";
             let plants = checked.valid.iter().map(|valid| spoiled(valid, why)).collect();
-            CaseResults { plants, ..CaseResults::default() }
+            CaseResults {
+                plants,
+                ..CaseResults::default()
+            }
         } else {
             self.review_plants(&checked)?
         };
         if results.is_cut_short {
-            self.notes.push("--max-passes cut cases short that had plants left, so no score is kept".to_owned());
+            self.notes
+                .push("--max-passes cut cases short that had plants left, so no score is kept".to_owned());
         }
         let plants = &results.plants;
         let overall: Recall = counted(plants).map(is_caught).collect();
         let lenses = results.stack.iter().flat_map(|stack| &stack.lenses);
-        let lenses =
-            lenses.map(|lens| (lens.clone(), counted(plants).map(|plant| plant.lenses.contains(lens)).collect()));
-        let recall_up_to_pass =
-            |last: u32| counted(plants).map(|plant| plant.pass.is_some_and(|pass| pass <= last)).collect();
+        let lenses = lenses.map(|lens| {
+            (
+                lens.clone(),
+                counted(plants).map(|plant| plant.lenses.contains(lens)).collect(),
+            )
+        });
+        let recall_up_to_pass = |last: u32| {
+            counted(plants)
+                .map(|plant| plant.pass.is_some_and(|pass| pass <= last))
+                .collect()
+        };
         let is_caught_by_tests = |plant: &ScoredPlant| plant.caught_by_tests == Some(true);
         let usd_per_catch = if self.spend.priced && overall.caught > 0 {
             Some(results.usd.as_f64() / f64::from(overall.caught))
@@ -102,7 +122,10 @@ impl Calibrator<'_> {
             lenses: lenses.collect(),
             passes: (1..=results.passes as u32).map(recall_up_to_pass).collect(),
             caught_by_tests: plants.iter().filter(|plant| is_caught_by_tests(plant)).count(),
-            beyond_tests: counted(plants).filter(|plant| !is_caught_by_tests(plant)).map(is_caught).collect(),
+            beyond_tests: counted(plants)
+                .filter(|plant| !is_caught_by_tests(plant))
+                .map(is_caught)
+                .collect(),
             outcomes: count_outcomes(plants),
             usd_per_catch,
             comparison: options.against.map(|other| compare(plants, other)),
@@ -133,13 +156,18 @@ fn recall_by<K: Ord>(plants: &[ScoredPlant], key_of: impl Fn(&ScoredPlant) -> K)
     for plant in counted(plants) {
         catches.entry(key_of(plant)).or_default().push(is_caught(plant));
     }
-    catches.into_iter().map(|(key, catches)| (key, catches.into_iter().collect())).collect()
+    catches
+        .into_iter()
+        .map(|(key, catches)| (key, catches.into_iter().collect()))
+        .collect()
 }
 
 /// Counts the plants with each outcome. An outcome that no plant has is listed with a count of 0.
 fn count_outcomes(plants: &[ScoredPlant]) -> BTreeMap<Outcome, usize> {
     let outcomes = Outcome::WORDS.iter().filter_map(|word| Outcome::from_word(word));
-    outcomes.map(|outcome| (outcome, plants.iter().filter(|plant| plant.outcome == outcome).count())).collect()
+    outcomes
+        .map(|outcome| (outcome, plants.iter().filter(|plant| plant.outcome == outcome).count()))
+        .collect()
 }
 
 /// Returns the verdict on a measurement, and its reason. `exhausted` names the cap that stopped the cases, if one did.
@@ -147,25 +175,43 @@ fn judge(measured: &Measurement, floors: &[RecallFloor], exhausted: Option<&str>
     let valid = measured.plants.len();
     let scored = measured.overall.total;
     if valid < PLANTS_SCORED_MIN as usize {
-        let remedy = match measured.not_counted.iter().find(|flawed| flawed.flaw == Flaw::Unchecked) {
+        let remedy = match measured
+            .not_counted
+            .iter()
+            .find(|flawed| flawed.flaw == Flaw::Unchecked)
+        {
             Some(unchecked) => unchecked.detail.as_str(),
             None => "name a larger diff with --base and --head, or give plants with witnesses",
         };
-        return (Verdict::Blocked, format!("a score takes five valid plants, and there are {valid}: {remedy}"));
+        return (
+            Verdict::Blocked,
+            format!("a score takes five valid plants, and there are {valid}: {remedy}"),
+        );
     }
     if scored < PLANTS_SCORED_MIN {
         let first_spoiled = measured.plants.iter().find(|plant| plant.outcome == Outcome::Spoiled);
-        let cause = first_spoiled.and_then(|plant| plant.detail.as_deref()).unwrap_or_default();
+        let cause = first_spoiled
+            .and_then(|plant| plant.detail.as_deref())
+            .unwrap_or_default();
         let reason = format!("a score takes five plants, and only {scored} of {valid} could be scored: {cause}");
         return (Verdict::Blocked, reason);
     }
     let mut recalls = vec![(OVERALL, &measured.overall)];
     recalls.extend(measured.categories.iter().map(|(name, recall)| (name.as_str(), recall)));
-    let shortfalls: Vec<_> = recalls.iter().filter_map(|(name, recall)| shortfall(name, recall, floors)).collect();
+    let shortfalls: Vec<_> = recalls
+        .iter()
+        .filter_map(|(name, recall)| shortfall(name, recall, floors))
+        .collect();
     if !shortfalls.is_empty() {
-        return (Verdict::Fail, format!("the recall is under --min-recall: {}", shortfalls.join("; ")));
+        return (
+            Verdict::Fail,
+            format!("the recall is under --min-recall: {}", shortfalls.join("; ")),
+        );
     }
-    let mut required = floors.iter().filter(|floor| floor.recall > 0.0).filter_map(|floor| floor.name.as_deref());
+    let mut required = floors
+        .iter()
+        .filter(|floor| floor.recall > 0.0)
+        .filter_map(|floor| floor.name.as_deref());
     if let Some(name) = required.find(|name| recalls.iter().all(|(measured_name, _)| measured_name != name)) {
         let reason =
             format!("--min-recall names {name:?}, and no such plant was scored; check the name, or plant more");
@@ -174,7 +220,10 @@ fn judge(measured: &Measurement, floors: &[RecallFloor], exhausted: Option<&str>
     let overall = measured.overall;
     if let Some(cap) = exhausted {
         let plants = count(scored as usize, "plant");
-        return (Verdict::Escalated, format!("{cap}, after {plants} of {valid}; the recall on those is {overall}"));
+        return (
+            Verdict::Escalated,
+            format!("{cap}, after {plants} of {valid}; the recall on those is {overall}"),
+        );
     }
     (Verdict::Pass, format!("the recall is {overall}"))
 }

@@ -49,17 +49,37 @@ struct Command {
 }
 
 impl From<Listed> for Plant {
-    fn from(Listed { file, line, original, mutated, category, defect, witness }: Listed) -> Self {
+    fn from(
+        Listed {
+            file,
+            line,
+            original,
+            mutated,
+            category,
+            defect,
+            witness,
+        }: Listed,
+    ) -> Self {
         // With no arguments, `cmd` may be a whole command line.
         let script = |Command { cmd, args }| match args.unwrap_or_default() {
             args if args.is_empty() => cmd,
-            args => [cmd].iter().chain(&args).map(|word| shell_word(word)).collect::<Vec<_>>().join(" "),
+            args => [cmd]
+                .iter()
+                .chain(&args)
+                .map(|word| shell_word(word))
+                .collect::<Vec<_>>()
+                .join(" "),
         };
         Self {
             source: PlantSource::File,
             category: category.unwrap_or_default(),
             defect: defect.unwrap_or_else(|| format!("`{}` stands for `{}`", mutated.trim(), original.trim())),
-            edits: vec![Splice { path: file.replace('\\', "/"), line, original, mutated }],
+            edits: vec![Splice {
+                path: file.replace('\\', "/"),
+                line,
+                original,
+                mutated,
+            }],
             witness: witness.map(script),
             fix: None,
         }
@@ -78,7 +98,9 @@ fn parse<T: DeserializeOwned>(text: &str, what: &str) -> Result<T, String> {
         && let Ok(Header { schema }) = serde_json::from_str(text)
         && schema > REPORT_SCHEMA
     {
-        return Err(format!("has schema {schema}, and this prosecute reads up to {REPORT_SCHEMA}; upgrade prosecute"));
+        return Err(format!(
+            "has schema {schema}, and this prosecute reads up to {REPORT_SCHEMA}; upgrade prosecute"
+        ));
     }
     serde_json::from_str(text).map_err(|cause| format!("is not {what}: {cause}"))
 }
@@ -89,18 +111,30 @@ fn with_keys_in_lower_case(text: &str) -> String {
     fn lower(value: &Value) -> Value {
         match value {
             Value::Array(items) => items.iter().map(lower).collect(),
-            Value::Object(fields) => fields.iter().map(|(key, value)| (key.to_lowercase(), lower(value))).collect(),
+            Value::Object(fields) => fields
+                .iter()
+                .map(|(key, value)| (key.to_lowercase(), lower(value)))
+                .collect(),
             other => other.clone(),
         }
     }
-    let Ok(original) = serde_json::from_str::<Value>(text) else { return text.to_owned() };
+    let Ok(original) = serde_json::from_str::<Value>(text) else {
+        return text.to_owned();
+    };
     let lowered = lower(&original);
-    if lowered == original { text.to_owned() } else { format!("{lowered:#}") }
+    if lowered == original {
+        text.to_owned()
+    } else {
+        format!("{lowered:#}")
+    }
 }
 
 fn read<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, CalibrationError> {
     let text = text_file::read(path, FILE_BYTES_MAX)?;
-    parse(text.trim()).map_err(|problem| CalibrationError::BadFile { file: path.display().to_string(), problem })
+    parse(text.trim()).map_err(|problem| CalibrationError::BadFile {
+        file: path.display().to_string(),
+        problem,
+    })
 }
 
 /// Reads the JSON that an earlier calibration printed.
@@ -111,9 +145,16 @@ pub fn read_measurement(path: &Path) -> Result<Measurement, CalibrationError> {
 /// Spells the category like the built-in categories, cleans the paths, and checks all that can be checked without the
 /// repository.
 fn normalise(plant: &mut Plant) -> Result<(), &'static str> {
-    let words = plant.category.split(|character: char| !character.is_alphanumeric()).filter(|word| !word.is_empty());
+    let words = plant
+        .category
+        .split(|character: char| !character.is_alphanumeric())
+        .filter(|word| !word.is_empty());
     let category = clip(&words.collect::<Vec<_>>().join("-").to_lowercase(), CATEGORY_BYTES_MAX);
-    plant.category = if category.is_empty() { Category::Logic.to_string() } else { category };
+    plant.category = if category.is_empty() {
+        Category::Logic.to_string()
+    } else {
+        category
+    };
     plant.defect = clip(&plant.defect, PROSE_BYTES_MAX);
     plant.witness.take_if(|witness| witness.trim().is_empty());
     for edit in &mut plant.edits {
@@ -121,14 +162,23 @@ fn normalise(plant: &mut Plant) -> Result<(), &'static str> {
             .filter(|path| !path.is_empty())
             .ok_or("has no path from the top of the repository")?;
     }
-    let bytes: usize = plant.edits.iter().map(|edit| edit.path.len() + edit.original.len() + edit.mutated.len()).sum();
+    let bytes: usize = plant
+        .edits
+        .iter()
+        .map(|edit| edit.path.len() + edit.original.len() + edit.mutated.len())
+        .sum();
     if plant.edits.iter().all(|edit| edit.original == edit.mutated) {
         return Err("changes nothing");
     }
     if plant.edits.iter().any(|edit| edit.line == 0) {
         return Err("is on line 0, and lines count from 1");
     }
-    if bytes > 2 * FIX_BYTES_MAX || plant.witness.as_ref().is_some_and(|witness| witness.len() > SCRIPT_BYTES_MAX) {
+    if bytes > 2 * FIX_BYTES_MAX
+        || plant
+            .witness
+            .as_ref()
+            .is_some_and(|witness| witness.len() > SCRIPT_BYTES_MAX)
+    {
         return Err("has over 64 KiB of edits, or a witness of over 32 KiB");
     }
     Ok(())
@@ -143,7 +193,13 @@ impl PlantSet {
         let mut set = if text.starts_with('[') {
             let listed: Vec<Listed> = parse(&with_keys_in_lower_case(text), "a list of plants")?;
             let plants = listed.into_iter().map(Plant::from).collect();
-            Self { schema: REPORT_SCHEMA, base: None, head: None, seed: None, plants }
+            Self {
+                schema: REPORT_SCHEMA,
+                base: None,
+                head: None,
+                seed: None,
+                plants,
+            }
         } else {
             parse(text, "a list or a saved set of plants")?
         };
@@ -153,7 +209,12 @@ impl PlantSet {
         // Duplicates are dropped, so that one bug does not count several times.
         let mut seen = BTreeSet::new();
         set.plants.retain(|plant| seen.insert(plant.id()));
-        let categories = set.plants.iter().map(|plant| &plant.category).collect::<BTreeSet<_>>().len();
+        let categories = set
+            .plants
+            .iter()
+            .map(|plant| &plant.category)
+            .collect::<BTreeSet<_>>()
+            .len();
         if set.plants.len() > PLANTS_MAX || categories > CATEGORIES_MAX {
             return Err(format!("has over {PLANTS_MAX} plants or {CATEGORIES_MAX} categories"));
         }
@@ -162,9 +223,24 @@ impl PlantSet {
 }
 
 impl From<&Measurement> for PlantSet {
-    fn from(Measurement { schema, base, head, seed, plants, .. }: &Measurement) -> Self {
+    fn from(
+        Measurement {
+            schema,
+            base,
+            head,
+            seed,
+            plants,
+            ..
+        }: &Measurement,
+    ) -> Self {
         let plants = plants.iter().map(|scored| scored.plant.clone()).collect();
-        Self { schema: *schema, base: base.clone(), head: head.clone(), seed: Some(*seed), plants }
+        Self {
+            schema: *schema,
+            base: base.clone(),
+            head: head.clone(),
+            seed: Some(*seed),
+            plants,
+        }
     }
 }
 
@@ -180,19 +256,40 @@ mod tests {
             {"file": "src/a.js", "line": 3, "original": "<", "mutated": "<="},
             {"file": "b.js", "line": 1, "original": "a", "mutated": "b", "category": null, "witness": {"cmd": "npm test"}}
         ]"#;
-        let describe =
-            |plant: &Plant| format!("{} {} {}", plant.path(), plant.category, plant.witness.as_deref().unwrap());
+        let describe = |plant: &Plant| {
+            format!(
+                "{} {} {}",
+                plant.path(),
+                plant.category,
+                plant.witness.as_deref().unwrap()
+            )
+        };
         let plants: Vec<_> = PlantSet::from_text(text).unwrap().plants.iter().map(describe).collect();
-        assert_eq!(plants, [r"src/a.js off-by-one 'node' '-e' 'it'\''s'", "b.js logic npm test"]);
+        assert_eq!(
+            plants,
+            [r"src/a.js off-by-one 'node' '-e' 'it'\''s'", "b.js logic npm test"]
+        );
     }
 
     #[test]
     fn mistakes_are_named() {
         for (text, expected) in [
-            (r#"[{"file": "a", "line": 1, "original": "a"}]"#, "missing field `mutated` at line 1"),
-            (r#"[{"file": "../a", "line": 1, "original": "a", "mutated": "b"}]"#, "plant 1 has no path"),
-            (r#"[{"file": "a", "line": 0, "original": "a", "mutated": "b"}]"#, "count from 1"),
-            (r#"[{"file": "a", "line": 1, "original": "a", "mutated": "a"}]"#, "changes nothing"),
+            (
+                r#"[{"file": "a", "line": 1, "original": "a"}]"#,
+                "missing field `mutated` at line 1",
+            ),
+            (
+                r#"[{"file": "../a", "line": 1, "original": "a", "mutated": "b"}]"#,
+                "plant 1 has no path",
+            ),
+            (
+                r#"[{"file": "a", "line": 0, "original": "a", "mutated": "b"}]"#,
+                "count from 1",
+            ),
+            (
+                r#"[{"file": "a", "line": 1, "original": "a", "mutated": "a"}]"#,
+                "changes nothing",
+            ),
             (r#"{"schema": 2, "plants": "of another shape"}"#, "upgrade prosecute"),
         ] {
             assert!(PlantSet::from_text(text).unwrap_err().contains(expected), "{text}");

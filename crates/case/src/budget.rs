@@ -114,7 +114,10 @@ impl Budget {
         let mut answers = Vec::new();
         while let Some((id, mut request)) = self.waiting.pop_front() {
             request.most = dearer(request.most, self.overrun.unwrap_or_default());
-            let promised = self.granted.values().fold(self.spent, |sum, granted| sum + granted.most);
+            let promised = self
+                .granted
+                .values()
+                .fold(self.spent, |sum, granted| sum + granted.most);
             if !may_call(&request.job) {
                 answers.push((id, Reservation::Withheld));
             } else if let Some(cap) = cap_passed_by(self.spent + request.most, caps) {
@@ -148,7 +151,10 @@ impl Budget {
 
     fn settle_in_full(&mut self, which: impl Fn(&Request) -> bool) {
         let granted = self.granted.iter().filter(|(_, request)| which(request));
-        for (id, most) in granted.map(|(id, request)| (id.clone(), request.most)).collect::<Vec<_>>() {
+        for (id, most) in granted
+            .map(|(id, request)| (id.clone(), request.most))
+            .collect::<Vec<_>>()
+        {
             self.settle(&id, None);
             self.abandoned.insert(id, most);
         }
@@ -202,7 +208,10 @@ impl Budget {
 }
 
 fn dearer(one: Cost, other: Cost) -> Cost {
-    Cost { usd: one.usd.max(other.usd), usage: std::cmp::max_by_key(other.usage, one.usage, Usage::total) }
+    Cost {
+        usd: one.usd.max(other.usd),
+        usage: std::cmp::max_by_key(other.usage, one.usage, Usage::total),
+    }
 }
 
 fn cap_passed_by(total: Cost, caps: &Caps) -> Option<Cap> {

@@ -12,9 +12,10 @@ use crate::jobs::{Jobs, Owner, Task};
 pub(crate) fn start(opening: &Opening, jobs: &mut Jobs) -> Vec<Option<CalibrationOutput>> {
     for (index, calibration_job) in opening.request.calibration_jobs.iter().cloned().enumerate() {
         let task = match calibration_job {
-            CalibrationJob::Converse { dossier, task } => {
-                Task::Converse(Conversation { dossier, role: Role::Plant(Box::new(task)) })
-            }
+            CalibrationJob::Converse { dossier, task } => Task::Converse(Conversation {
+                dossier,
+                role: Role::Plant(Box::new(task)),
+            }),
             CalibrationJob::Check(check) => Task::Check(Check::Plant(Box::new(check))),
             CalibrationJob::Trial(brief) => Task::Check(Check::Trial(brief)),
         };

@@ -13,7 +13,9 @@ const DRY_PASSES_NEEDED: u32 = 2;
 impl Case {
     /// Returns the verified findings that keep the change from passing.
     pub(crate) fn gating(&self) -> impl Iterator<Item = &Finding> {
-        self.findings.iter().filter(|finding| finding.is_verified(&self.opening) && finding.can_gate(&self.opening))
+        self.findings
+            .iter()
+            .filter(|finding| finding.is_verified(&self.opening) && finding.can_gate(&self.opening))
     }
 
     /// Returns the pass of each review and ruling that has not finished. A failed job of a finding that cannot gate
@@ -24,7 +26,11 @@ impl Case {
             State::Raised | State::Comparing(_) => true,
             State::Stands | State::Killed(_) | State::Fixed | State::Undecided(_) | State::Merged(_) => false,
         };
-        let claims = self.findings.iter().filter(is_unfinished).flat_map(|finding| &finding.claims);
+        let claims = self
+            .findings
+            .iter()
+            .filter(is_unfinished)
+            .flat_map(|finding| &finding.claims);
         let rulings = claims.chain(self.findings.waiting()).map(|raised| raised.pass);
         self.passes.unfinished().map(|review| review.pass).chain(rulings)
     }
@@ -34,11 +40,20 @@ impl Case {
         // A finding may yet turn out to be one that an unfinished pass raised first.
         let first_unfinished = self.unfinished_passes().min().unwrap_or(u32::MAX);
         let settled = self.gating().filter(|finding| matches!(finding.state(), State::Stands));
-        settled.map(|finding| finding.pass().min(first_unfinished)).max().unwrap_or(0) + DRY_PASSES_NEEDED
+        settled
+            .map(|finding| finding.pass().min(first_unfinished))
+            .max()
+            .unwrap_or(0)
+            + DRY_PASSES_NEEDED
     }
 
     pub(crate) fn pass_reports(&self) -> Vec<PassReport> {
-        let blank = |number| PassReport { number, dry: true, complete: true, verified: 0 };
+        let blank = |number| PassReport {
+            number,
+            dry: true,
+            complete: true,
+            verified: 0,
+        };
         let mut passes: Vec<_> = (1..=self.passes.launched()).map(blank).collect();
         for number in self.unfinished_passes().filter(|number| *number != CARRIED_PASS) {
             passes[number as usize - 1].complete = false;

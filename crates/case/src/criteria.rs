@@ -26,10 +26,17 @@ impl Checklist {
             jobs.issue(
                 JobId::criteria(),
                 Owner::Criteria,
-                Task::Converse(Conversation { dossier, role: Role::Criteria }),
+                Task::Converse(Conversation {
+                    dossier,
+                    role: Role::Criteria,
+                }),
             );
         }
-        Self { criteria: listed.clone(), is_derived: prose.is_some(), met: BTreeMap::new() }
+        Self {
+            criteria: listed.clone(),
+            is_derived: prose.is_some(),
+            met: BTreeMap::new(),
+        }
     }
 
     /// Returns the criteria, or None while they are being derived. If deriving fails, the lenses still have the spec.
@@ -57,31 +64,50 @@ impl Checklist {
 
     pub(crate) fn report(&self, findings: &[FindingReport]) -> Vec<CriterionReport> {
         let report = |criterion: &Criterion| {
-            let against = || findings.iter().filter(|finding| finding.criteria.contains(&criterion.id));
-            let standing: Vec<_> =
-                against().filter(|finding| matches!(finding.status, Status::Verified | Status::PreExisting)).collect();
+            let against = || {
+                findings
+                    .iter()
+                    .filter(|finding| finding.criteria.contains(&criterion.id))
+            };
+            let standing: Vec<_> = against()
+                .filter(|finding| matches!(finding.status, Status::Verified | Status::PreExisting))
+                .collect();
             let is_undecided = against().any(|finding| finding.status == Status::Undecided);
             let met = self.met.get(&criterion.id);
             let (status, evidence) = match (standing.first(), met) {
-                (Some(finding), _) => {
-                    (Fulfilment::Unmet, Some(Support { path: finding.path.clone(), line: finding.line, test: None }))
-                }
+                (Some(finding), _) => (
+                    Fulfilment::Unmet,
+                    Some(Support {
+                        path: finding.path.clone(),
+                        line: finding.line,
+                        test: None,
+                    }),
+                ),
                 (None, Some((_, support))) if !is_undecided => (Fulfilment::Met, Some(support.clone())),
                 _ => (Fulfilment::NoEvidence, None),
             };
             let findings = standing.iter().map(|finding| finding.id.clone()).collect();
-            CriterionReport { criterion: criterion.clone(), derived: self.is_derived, status, evidence, findings }
+            CriterionReport {
+                criterion: criterion.clone(),
+                derived: self.is_derived,
+                status,
+                evidence,
+                findings,
+            }
         };
         self.criteria.iter().map(report).collect()
     }
 
     /// Returns a note for the report if no criteria could be derived.
     pub(crate) fn note(&self, jobs: &Jobs) -> Option<String> {
-        let why =
-            jobs.failure(&JobId::criteria()).map_or("it states none that can be checked", |failure| &failure.message);
+        let why = jobs
+            .failure(&JobId::criteria())
+            .map_or("it states none that can be checked", |failure| &failure.message);
         if !self.is_derived || !self.known(jobs)?.is_empty() {
             return None;
         }
-        Some(format!("no acceptance criteria were derived from the spec, so it was read as a whole: {why}"))
+        Some(format!(
+            "no acceptance criteria were derived from the spec, so it was read as a whole: {why}"
+        ))
     }
 }

@@ -47,7 +47,12 @@ impl Case {
         self.elapsed_ms += now.saturating_sub(self.last_event_at);
         self.last_event_at = self.last_event_at.max(now);
         match event {
-            Event::Finished { job, output, fallback, profile } => self.take_job_output(&job, output, fallback, profile),
+            Event::Finished {
+                job,
+                output,
+                fallback,
+                profile,
+            } => self.take_job_output(&job, output, fallback, profile),
             Event::Failed { job, attempt, failure } => {
                 if self.jobs.fail(&job, attempt, failure) {
                     self.budget.abandon(&job);
@@ -103,7 +108,9 @@ impl Case {
         fallback: Option<String>,
         profile: Option<WorkerProfile>,
     ) {
-        let Some(owner) = self.jobs.finish(job, &output) else { return };
+        let Some(owner) = self.jobs.finish(job, &output) else {
+            return;
+        };
         self.budget.abandon(job);
         self.note_activity(job);
         if let Some(model) = fallback {
@@ -126,7 +133,8 @@ impl Case {
             (Owner::Suite(suite), Output::Rails(runs)) => self.rails.record(suite, *runs),
             (Owner::Audit, Output::Audit(audit)) => self.rails.record_audit(audit),
             (Owner::Finding(finding), output) => {
-                self.findings.take_job_output(finding, output, &self.opening, &mut self.jobs)
+                self.findings
+                    .take_job_output(finding, output, &self.opening, &mut self.jobs)
             }
             _ => {}
         }
@@ -143,7 +151,10 @@ impl Case {
         if self.jobs.take_changed() || self.passes.launched() == 0 {
             self.rails.advance(&self.opening, &mut self.jobs);
             if !self.budget.is_exhausted() && self.obstacle().is_none() {
-                self.passes.launch_up_to(self.passes_needed().min(self.opening.caps.passes), &self.opening.request);
+                self.passes.launch_up_to(
+                    self.passes_needed().min(self.opening.caps.passes),
+                    &self.opening.request,
+                );
             }
             let leads = self.rails.leads(&self.opening, &self.jobs);
             self.passes.issue(
@@ -156,8 +167,13 @@ impl Case {
         }
         let is_cut_short = self.out_of_time() || self.stopped.is_some();
         let jobs = &self.jobs;
-        let answers = self.budget.decide(&self.opening.caps, |job| !is_cut_short && jobs.may_call(job));
-        let mut effects: Vec<_> = answers.into_iter().map(|(id, answer)| Effect::Answer(id, answer)).collect();
+        let answers = self
+            .budget
+            .decide(&self.opening.caps, |job| !is_cut_short && jobs.may_call(job));
+        let mut effects: Vec<_> = answers
+            .into_iter()
+            .map(|(id, answer)| Effect::Answer(id, answer))
+            .collect();
         let issued = self.jobs.take_issued();
         for job in &issued {
             self.note_activity(job);

@@ -96,7 +96,15 @@ pub(crate) struct Jobs {
 
 impl Jobs {
     pub(crate) fn issue(&mut self, id: JobId, owner: Owner, task: Task) {
-        let slot = Slot { task, owner, attempt: 0, last_attempt: 0, last_failure: None, takers: Vec::new(), losses: 0 };
+        let slot = Slot {
+            task,
+            owner,
+            attempt: 0,
+            last_attempt: 0,
+            last_failure: None,
+            takers: Vec::new(),
+            losses: 0,
+        };
         self.slots.insert(id.clone(), slot);
         self.order.push(id.clone());
         self.repeat(&id);
@@ -129,7 +137,11 @@ impl Jobs {
 
     /// Records a failed attempt, and retries the job if that can help. Returns false for a stale or repeated report.
     pub(crate) fn fail(&mut self, id: &JobId, attempt: u32, failure: Failure) -> bool {
-        let Some(slot) = self.slots.get_mut(id).filter(|slot| slot.attempt == attempt && self.open.contains(id)) else {
+        let Some(slot) = self
+            .slots
+            .get_mut(id)
+            .filter(|slot| slot.attempt == attempt && self.open.contains(id))
+        else {
             return false;
         };
         slot.last_failure = Some(failure.kind);
@@ -164,13 +176,21 @@ impl Jobs {
         if self.lease_state(lease) == LeaseState::Gone {
             return false;
         }
-        let Some(slot) = self.slots.get_mut(&lease.job).filter(|slot| !slot.takers.contains(&lease.holder)) else {
+        let Some(slot) = self
+            .slots
+            .get_mut(&lease.job)
+            .filter(|slot| !slot.takers.contains(&lease.holder))
+        else {
             return false;
         };
         slot.takers.push(lease.holder);
         slot.losses += 1;
         if slot.losses >= LOSSES_MAX {
-            let role = if matches!(slot.task, Task::Converse(_)) { "worker" } else { "verifier" };
+            let role = if matches!(slot.task, Task::Converse(_)) {
+                "worker"
+            } else {
+                "verifier"
+            };
             let message = format!(
                 "job {} is a dead letter: {LOSSES_MAX} times a {role} took it and then died or fell silent; look in \
                  the {role}s' logs for the cause, such as too little memory, then resume",

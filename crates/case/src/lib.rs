@@ -113,7 +113,10 @@ impl Case {
             stopped: None,
             overridden: None,
             fallbacks: BTreeMap::new(),
-            session: Session { began_at: now, ..Session::default() },
+            session: Session {
+                began_at: now,
+                ..Session::default()
+            },
         };
         case.findings.carry(&case.opening, &mut case.jobs);
         case.advance();
@@ -123,7 +126,13 @@ impl Case {
     /// Rebuilds a case from its journal. Returns None if the journal does not start with an opening.
     pub fn from_journal(entries: impl IntoIterator<Item = Entry>) -> Option<Self> {
         let mut entries = entries.into_iter();
-        let Entry { at, event: Event::Opened(opening) } = entries.next()? else { return None };
+        let Entry {
+            at,
+            event: Event::Opened(opening),
+        } = entries.next()?
+        else {
+            return None;
+        };
         let mut case = Self::open(*opening, at);
         for Entry { at, event } in entries {
             case.apply(event, at);
@@ -137,7 +146,12 @@ impl Case {
             return vec![Effect::Close];
         }
         let jobs = self.jobs.open().filter_map(|id| self.job(id));
-        jobs.chain(self.budget.granted().map(|id| Effect::Answer(id.clone(), Reservation::Granted))).collect()
+        jobs.chain(
+            self.budget
+                .granted()
+                .map(|id| Effect::Answer(id.clone(), Reservation::Granted)),
+        )
+        .collect()
     }
 
     pub fn is_closed(&self) -> bool {
@@ -155,7 +169,11 @@ impl Case {
 
     /// Returns whether the case still wants this job from this holder.
     pub fn lease_state(&self, lease: &JobLease) -> LeaseState {
-        if self.is_closed() { LeaseState::Gone } else { self.jobs.lease_state(lease) }
+        if self.is_closed() {
+            LeaseState::Gone
+        } else {
+            self.jobs.lease_state(lease)
+        }
     }
 
     /// Whether this job has been issued, and has neither finished nor failed for good.
@@ -169,7 +187,11 @@ impl Case {
     }
 
     pub fn reservation(&self, id: &ReservationId) -> ReservationState {
-        if self.is_closed() { ReservationState::Ended } else { self.budget.reservation(id) }
+        if self.is_closed() {
+            ReservationState::Ended
+        } else {
+            self.budget.reservation(id)
+        }
     }
 
     /// Returns the cost of the settled calls, plus the most that each abandoned call could have cost.

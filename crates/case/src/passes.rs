@@ -54,7 +54,13 @@ impl Passes {
             for chunk in 0..request.chunks.len() {
                 for lens in request.readers(&request.chunks[chunk]) {
                     let job = JobId::review(pass, lens, chunk);
-                    self.reviews.push(Review { job, pass, lens: lens.clone(), chunk, places: None });
+                    self.reviews.push(Review {
+                        job,
+                        pass,
+                        lens: lens.clone(),
+                        chunk,
+                        places: None,
+                    });
                 }
             }
         }
@@ -83,9 +89,18 @@ impl Passes {
             let review = &self.reviews[index];
             let is_in_chunk = |path: &String| request.chunks[review.chunk].paths.contains(path);
             let is_its_own = |lead: &&Lead| wants_leads(review) && lead.path.as_ref().is_none_or(is_in_chunk);
-            let leads = leads.unwrap_or_default().iter().filter(is_its_own).map(|lead| lead.text.clone()).collect();
+            let leads = leads
+                .unwrap_or_default()
+                .iter()
+                .filter(is_its_own)
+                .map(|lead| lead.text.clone())
+                .collect();
             let places_raised = self.places_to_tell(review);
-            let criteria = if wants_criteria(review) { criteria.unwrap_or_default().to_vec() } else { Vec::new() };
+            let criteria = if wants_criteria(review) {
+                criteria.unwrap_or_default().to_vec()
+            } else {
+                Vec::new()
+            };
             let role = Role::Review(ReviewBrief {
                 pass: review.pass,
                 lens: review.lens.clone(),
@@ -93,7 +108,10 @@ impl Passes {
                 leads,
                 criteria,
             });
-            let conversation = Conversation { dossier: request.chunks[review.chunk].dossier.clone(), role };
+            let conversation = Conversation {
+                dossier: request.chunks[review.chunk].dossier.clone(),
+                role,
+            };
             jobs.issue(review.job.clone(), Owner::Review(index), Task::Converse(conversation));
         }
     }
@@ -101,7 +119,10 @@ impl Passes {
     /// Returns the places that this lens has already raised in this chunk, if it raised very many. In every other way,
     /// a pass knows nothing of earlier passes.
     fn places_to_tell(&self, next: &Review) -> Vec<String> {
-        let same_question = self.reviews.iter().filter(|review| review.chunk == next.chunk && review.lens == next.lens);
+        let same_question = self
+            .reviews
+            .iter()
+            .filter(|review| review.chunk == next.chunk && review.lens == next.lens);
         let earlier: Vec<_> = same_question.filter_map(|review| review.places.as_ref()).collect();
         if earlier.iter().all(|places| places.len() < MANY_CLAIMS) {
             return Vec::new();
@@ -113,14 +134,22 @@ impl Passes {
     /// Finishes a review, and returns its claims with their ranks.
     pub(crate) fn record(&mut self, index: usize, claims: Vec<Claim>) -> Vec<RaisedClaim> {
         let review = &mut self.reviews[index];
-        review.places = Some(claims.iter().map(|claim| format!("{}:{}", claim.path, claim.line)).collect());
+        review.places = Some(
+            claims
+                .iter()
+                .map(|claim| format!("{}:{}", claim.path, claim.line))
+                .collect(),
+        );
         let raise = |(position, claim): (usize, Claim)| RaisedClaim {
             key: claim.key(),
             claim,
             pass: review.pass,
             lens: review.lens.clone(),
             chunk: review.chunk,
-            rank: Rank { review: Some(index), position },
+            rank: Rank {
+                review: Some(index),
+                position,
+            },
         };
         claims.into_iter().enumerate().map(raise).collect()
     }

@@ -23,7 +23,10 @@ pub(crate) struct Lead {
 
 impl Lead {
     fn at(path: &str, line: u32, what: &str) -> Self {
-        Self { path: Some(path.to_owned()), text: format!("{path}:{line}: {what}") }
+        Self {
+            path: Some(path.to_owned()),
+            text: format!("{path}:{line}: {what}"),
+        }
     }
 }
 
@@ -42,7 +45,10 @@ fn ruling_on(runs: &RailsRuns, suite: &Suite) -> (RailsStatus, Option<String>) {
         Some((status, reason)) => (*status, Some(reason.clone()).filter(|reason| !reason.is_empty())),
         None if runs.head.passed() => (RailsStatus::Green, None),
         None if !fails_on_base(runs) => (RailsStatus::Red, None),
-        None if suite.detected => (RailsStatus::Skipped, Some("this detected command fails on base too".to_owned())),
+        None if suite.detected => (
+            RailsStatus::Skipped,
+            Some("this detected command fails on base too".to_owned()),
+        ),
         None => (RailsStatus::RedOnBase, None),
     }
 }
@@ -62,20 +68,37 @@ fn has_no_result(runs: &RailsRuns) -> bool {
 fn shortfall(counts: TestCounts, floor: &Floor) -> Option<String> {
     if counts.ran < floor.tests {
         let before = count(floor.tests as usize, "test");
-        return Some(format!("runs only {} of the {before} that it ran before the builder", counts.ran));
+        return Some(format!(
+            "runs only {} of the {before} that it ran before the builder",
+            counts.ran
+        ));
     }
     let more = counts.excused?.checked_sub(floor.excused?).filter(|more| *more > 0)?;
-    Some(format!("skips or lets fail {} more than before the builder", count(more as usize, "test")))
+    Some(format!(
+        "skips or lets fail {} more than before the builder",
+        count(more as usize, "test")
+    ))
 }
 
 impl RailsState {
     pub(crate) fn start(opening: &Opening, jobs: &mut Jobs) -> Self {
         let rails = &opening.request.rails;
-        let suites = if opening.executable && rails.external.is_none() { &rails.suites[..] } else { &[] };
+        let suites = if opening.executable && rails.external.is_none() {
+            &rails.suites[..]
+        } else {
+            &[]
+        };
         for (index, suite) in suites.iter().enumerate() {
-            jobs.issue(JobId::rails(index), Owner::Suite(index), Task::Check(Check::Rails(suite.clone())));
+            jobs.issue(
+                JobId::rails(index),
+                Owner::Suite(index),
+                Task::Check(Check::Rails(suite.clone())),
+            );
         }
-        Self { runs: vec![None; suites.len()], ..Self::default() }
+        Self {
+            runs: vec![None; suites.len()],
+            ..Self::default()
+        }
     }
 
     pub(crate) fn record(&mut self, suite: usize, runs: RailsRuns) {
@@ -113,8 +136,13 @@ impl RailsState {
                 return Some(format!("{command} could not be run: {}", failure.message));
             }
             if suite.status == RailsStatus::RedOnBase {
-                let remedy = suite.detail.as_deref().unwrap_or("mend the command, or add what it needs");
-                return Some(format!("{command} fails on base too, so it says nothing of this change; {remedy}"));
+                let remedy = suite
+                    .detail
+                    .as_deref()
+                    .unwrap_or("mend the command, or add what it needs");
+                return Some(format!(
+                    "{command} fails on base too, so it says nothing of this change; {remedy}"
+                ));
             }
         }
         // An audit gives only leads, so a project that cannot be audited here does not block. Any other failure does.
@@ -129,7 +157,9 @@ impl RailsState {
         }
         if report.status == RailsStatus::NotConfigured {
             let remedy = "name them with `command` under [rails], or spare these files with [rails.when]";
-            return Some(format!("policy requires tests, and none are known for the changed files; {remedy}"));
+            return Some(format!(
+                "policy requires tests, and none are known for the changed files; {remedy}"
+            ));
         }
         let remedy = "`prosecute doctor` shows what they need, or CI can hand in its own result with --rails-result";
         untested(&report).map(|untested| format!("policy requires tests, and {untested}; {remedy}"))
@@ -153,10 +183,16 @@ impl RailsState {
             .filter(|(_, runs)| runs.as_ref().is_some_and(|runs| runs.head.passed()));
         let mut by_pool = BTreeMap::<_, Vec<_>>::new();
         for (suite, _) in green {
-            by_pool.entry(pool_of(opening, &suite.project)).or_default().push(suite.clone());
+            by_pool
+                .entry(pool_of(opening, &suite.project))
+                .or_default()
+                .push(suite.clone());
         }
         for suites in by_pool.into_values() {
-            let audit = Check::Audit { suites, time_ms: rails.audit_ms };
+            let audit = Check::Audit {
+                suites,
+                time_ms: rails.audit_ms,
+            };
             jobs.issue(JobId::audit(self.audits_issued), Owner::Audit, Task::Check(audit));
             self.audits_issued += 1;
         }
@@ -172,7 +208,11 @@ impl RailsState {
         }
         let mut leads = Vec::new();
         for weakening in &rails.weakened {
-            leads.push(Lead::at(&weakening.path, weakening.line, &format!("{}: {}", weakening.kind, weakening.text)));
+            leads.push(Lead::at(
+                &weakening.path,
+                weakening.line,
+                &format!("{}: {}", weakening.kind, weakening.text),
+            ));
         }
         let comparisons = self.runs.iter().flatten().filter_map(|runs| runs.tests.as_ref());
         for test in comparisons.flat_map(|tests| &tests.not_run) {
@@ -185,7 +225,10 @@ impl RailsState {
                 leads.push(Lead::at(&test.path, test.line, &what));
             }
             for mutant in &audit.survivors {
-                let what = format!("the tests stay green when `{}` becomes `{}`", mutant.original, mutant.mutated);
+                let what = format!(
+                    "the tests stay green when `{}` becomes `{}`",
+                    mutant.original, mutant.mutated
+                );
                 leads.push(Lead::at(&mutant.path, mutant.line, &what));
             }
         }
@@ -195,8 +238,17 @@ impl RailsState {
     fn suite_report(&self, index: usize, suite: &Suite, floors: &[Floor], jobs: &Jobs) -> SuiteReport {
         let suite = suite.clone();
         let Some(runs) = self.runs.get(index).and_then(Option::as_ref) else {
-            let detail = jobs.failure(&JobId::rails(index)).map(|failure| failure.message.clone());
-            return SuiteReport { suite, status: RailsStatus::Skipped, detail, run: None, tests: None, counts: None };
+            let detail = jobs
+                .failure(&JobId::rails(index))
+                .map(|failure| failure.message.clone());
+            return SuiteReport {
+                suite,
+                status: RailsStatus::Skipped,
+                detail,
+                run: None,
+                tests: None,
+                counts: None,
+            };
         };
         let (mut status, mut detail) = ruling_on(runs, &suite);
         let counts = runs.counts.or_else(|| TestCounts::of_kept_run(&runs.head));
@@ -207,18 +259,36 @@ impl RailsState {
             status = RailsStatus::Red;
             detail = Some(shortfall);
         }
-        SuiteReport { suite, status, detail, run: Some(runs.head.clone()), tests: runs.tests.clone(), counts }
+        SuiteReport {
+            suite,
+            status,
+            detail,
+            run: Some(runs.head.clone()),
+            tests: runs.tests.clone(),
+            counts,
+        }
     }
 
     pub(crate) fn report(&self, opening: &Opening, jobs: &Jobs) -> RailsReport {
         let rails = opening.request.rails.clone();
-        let own = if rails.external.is_none() { &rails.suites[..] } else { &[] };
-        let suites: Vec<_> =
-            own.iter().enumerate().map(|(index, suite)| self.suite_report(index, suite, &rails.floors, jobs)).collect();
+        let own = if rails.external.is_none() {
+            &rails.suites[..]
+        } else {
+            &[]
+        };
+        let suites: Vec<_> = own
+            .iter()
+            .enumerate()
+            .map(|(index, suite)| self.suite_report(index, suite, &rails.floors, jobs))
+            .collect();
         let status = match rails.external {
             Some(ExternalResult::Green) => RailsStatus::Green,
             Some(ExternalResult::Red) => RailsStatus::Red,
-            None => suites.iter().map(|suite| suite.status).max().unwrap_or(RailsStatus::NotConfigured),
+            None => suites
+                .iter()
+                .map(|suite| suite.status)
+                .max()
+                .unwrap_or(RailsStatus::NotConfigured),
         };
         RailsReport {
             status,
@@ -250,7 +320,11 @@ pub(crate) fn breach(report: &RailsReport) -> Option<(ReasonCode, String)> {
     }
     let reason = match report.suites.iter().find(|suite| suite.status >= RailsStatus::Red) {
         Some(suite) => {
-            format!("{} {}", command_of(suite), suite.detail.as_deref().unwrap_or("passes on base and fails on head"))
+            format!(
+                "{} {}",
+                command_of(suite),
+                suite.detail.as_deref().unwrap_or("passes on base and fails on head")
+            )
         }
         None if report.status == RailsStatus::Red => "the rails are red, by the result that was handed in".to_owned(),
         None => return None,
@@ -264,7 +338,11 @@ pub(crate) fn untested(report: &RailsReport) -> Option<String> {
         suite.status == RailsStatus::Skipped || suite.tests.as_ref().is_some_and(|tests| tests.passed == Some(0))
     };
     let has_passed_some = |suite: &SuiteReport| suite.tests.as_ref().is_some_and(|tests| tests.passed > Some(0));
-    let how_many = if report.suites.iter().filter(is_untested).any(has_passed_some) { "not every" } else { "no" };
+    let how_many = if report.suites.iter().filter(is_untested).any(has_passed_some) {
+        "not every"
+    } else {
+        "no"
+    };
     let commands: Vec<_> = report.suites.iter().filter(is_untested).map(command_of).collect();
     if commands.is_empty() {
         return None;

@@ -20,11 +20,19 @@ pub(crate) fn pool_of(opening: &Opening, path: &str) -> Pool {
     }
     let routes = &opening.request.routes;
     let contains_path = |Route { project, .. }: &&Route| {
-        project.is_empty() || path.strip_prefix(project).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        project.is_empty()
+            || path
+                .strip_prefix(project)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     };
-    let nearest = routes.iter().filter(contains_path).max_by_key(|route| (route.project.len(), route.pool.is_some()));
+    let nearest = routes
+        .iter()
+        .filter(contains_path)
+        .max_by_key(|route| (route.project.len(), route.pool.is_some()));
     let route = nearest.or(routes.first());
-    route.and_then(|route| route.pool.as_ref()?.parse().ok()).unwrap_or_default()
+    route
+        .and_then(|route| route.pool.as_ref()?.parse().ok())
+        .unwrap_or_default()
 }
 
 impl Case {
@@ -45,7 +53,9 @@ impl Case {
             attempt: slot.attempt,
             after: slot.last_failure,
             stored_change: self.opening.request.stored_change.clone(),
-            owner: origin.map(|origin| digest([origin.team.as_str(), &origin.repository])).unwrap_or_default(),
+            owner: origin
+                .map(|origin| digest([origin.team.as_str(), &origin.repository]))
+                .unwrap_or_default(),
             pool: self.pool_for(slot),
             place: self.trace_position(id),
             task,
@@ -69,9 +79,18 @@ impl Case {
         Some(match slot.task {
             Task::Converse(_) => {
                 let place = self.trace_position(job);
-                let Opening { model, priced, cast, .. } = &self.opening;
-                let own = ServedModel { name: model.clone()?, priced: *priced };
-                Lane::Conversations(cast.model_for(job.kind(), place.lens.as_ref(), place.pass).cloned().unwrap_or(own))
+                let Opening {
+                    model, priced, cast, ..
+                } = &self.opening;
+                let own = ServedModel {
+                    name: model.clone()?,
+                    priced: *priced,
+                };
+                Lane::Conversations(
+                    cast.model_for(job.kind(), place.lens.as_ref(), place.pass)
+                        .cloned()
+                        .unwrap_or(own),
+                )
             }
             Task::Check(_) => Lane::Checks(self.pool_for(slot)),
         })
@@ -82,7 +101,13 @@ impl Case {
         if !self.opening.executable {
             return BTreeSet::new();
         }
-        let projects = self.opening.request.routes.iter().map(|route| route.project.as_str()).chain([""]);
+        let projects = self
+            .opening
+            .request
+            .routes
+            .iter()
+            .map(|route| route.project.as_str())
+            .chain([""]);
         projects.map(|project| pool_of(&self.opening, project)).collect()
     }
 

@@ -11,7 +11,10 @@ use crate::jobs::Owner;
 impl Case {
     /// Returns the current session, which began when the case was opened or last resumed.
     pub fn session(&self) -> Session {
-        Session { ended_at: self.last_event_at, ..self.session.clone() }
+        Session {
+            ended_at: self.last_event_at,
+            ..self.session.clone()
+        }
     }
 
     /// Returns where an issued job belongs in the case's trace.
@@ -27,13 +30,21 @@ impl Case {
             }
             _ => (0, None),
         };
-        TracePosition { session: self.session.number, pass, lens }
+        TracePosition {
+            session: self.session.number,
+            pass,
+            lens,
+        }
     }
 
     /// Records that the job's pass is at work now.
     pub(crate) fn note_activity(&mut self, job: &JobId) {
         let now = self.last_event_at;
-        let (_, last_active) = self.session.passes.entry(self.trace_position(job).pass).or_insert((now, now));
+        let (_, last_active) = self
+            .session
+            .passes
+            .entry(self.trace_position(job).pass)
+            .or_insert((now, now));
         *last_active = now;
     }
 
@@ -49,7 +60,13 @@ impl Case {
         let settled = self.findings.iter().filter(|finding| !finding.lacks_ruling());
         let settled_before = settled.map(|finding| finding.id.clone()).collect();
         let number = self.session.number + 1;
-        self.session = Session { number, began_at: now, before, settled_before, ..Session::default() };
+        self.session = Session {
+            number,
+            began_at: now,
+            before,
+            settled_before,
+            ..Session::default()
+        };
         self.note_activity_of_open_jobs();
     }
 }

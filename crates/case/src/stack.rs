@@ -27,7 +27,13 @@ impl Case {
             .filter(|name| opening.model.as_ref() != Some(*name));
         let stack = Stack {
             fingerprint: String::new(),
-            models: opening.model.iter().chain(others).chain(self.fallbacks.keys()).cloned().collect(),
+            models: opening
+                .model
+                .iter()
+                .chain(others)
+                .chain(self.fallbacks.keys())
+                .cloned()
+                .collect(),
             cast: opening.cast.clone(),
             charters: request.charters.clone(),
             briefings: self.worker_profiles.iter().cloned().collect(),
@@ -46,13 +52,29 @@ impl Case {
         }
         let stack = self.stack()?;
         // The scores are listed newest first, so the newest of equally near scores is chosen.
-        let nearest = self.opening.scores.iter().min_by_key(|score| differences(&score.stack, &stack));
+        let nearest = self
+            .opening
+            .scores
+            .iter()
+            .min_by_key(|score| differences(&score.stack, &stack));
         let Some(score) = nearest else {
-            return Some(Calibration { status: Freshness::NotCalibrated, reason: None, score: None });
+            return Some(Calibration {
+                status: Freshness::NotCalibrated,
+                reason: None,
+                score: None,
+            });
         };
         let reason = self.staleness(score, &stack);
-        let status = if reason.is_some() { Freshness::Stale } else { Freshness::Calibrated };
-        Some(Calibration { status, reason, score: Some(score.clone()) })
+        let status = if reason.is_some() {
+            Freshness::Stale
+        } else {
+            Freshness::Calibrated
+        };
+        Some(Calibration {
+            status,
+            reason,
+            score: Some(score.clone()),
+        })
     }
 
     /// Returns why a score does not apply to this stack, or None if the score applies.
@@ -66,7 +88,10 @@ impl Case {
         } else if differences.in_anything {
             Some("the settings changed".to_owned())
         } else if age > self.opening.request.demand.max_age_ms? {
-            Some(format!("it is {} old, which is over the policy's max_age", count((age / DAY_MS) as usize, "day")))
+            Some(format!(
+                "it is {} old, which is over the policy's max_age",
+                count((age / DAY_MS) as usize, "day")
+            ))
         } else {
             None
         }
@@ -104,7 +129,14 @@ struct Differences {
 
 fn differences(one: &Stack, other: &Stack) -> Differences {
     let differ_in = |field: fn(&WorkerProfile) -> Option<&String>| {
-        let all = |stack: &Stack| stack.briefings.iter().filter_map(field).cloned().collect::<BTreeSet<_>>();
+        let all = |stack: &Stack| {
+            stack
+                .briefings
+                .iter()
+                .filter_map(field)
+                .cloned()
+                .collect::<BTreeSet<_>>()
+        };
         all(one) != all(other)
     };
     Differences {

@@ -35,18 +35,28 @@ impl Judgement {
             }
             CapReached => Verdict::Escalated,
         };
-        Self { verdict, code, reason: reason.into(), cap: None }
+        Self {
+            verdict,
+            code,
+            reason: reason.into(),
+            cap: None,
+        }
     }
 
     fn escalated(cap: Cap, reason: impl Into<String>) -> Self {
-        Self { cap: Some(cap), ..Self::new(ReasonCode::CapReached, reason) }
+        Self {
+            cap: Some(cap),
+            ..Self::new(ReasonCode::CapReached, reason)
+        }
     }
 }
 
 impl Case {
     /// Returns the job's failure, unless the job failed only because a cap or another failure stopped its calls.
     fn own_failure(&self, job: &JobId) -> Option<&Failure> {
-        self.jobs.failure(job).filter(|failure| failure.kind != FailureKind::Withheld)
+        self.jobs
+            .failure(job)
+            .filter(|failure| failure.kind != FailureKind::Withheld)
     }
 
     /// Returns why the tests block the case. A calibration is never blocked by them: its old commits may fail today's
@@ -55,12 +65,17 @@ impl Case {
         if self.opening.kind() == CaseKind::Calibration {
             return None;
         }
-        self.rails.obstacle(&self.opening, &self.jobs).map(|reason| Judgement::new(ReasonCode::TestsNotRun, reason))
+        self.rails
+            .obstacle(&self.opening, &self.jobs)
+            .map(|reason| Judgement::new(ReasonCode::TestsNotRun, reason))
     }
 
     /// Returns why the case cannot finish its review, if that is already certain.
     pub(crate) fn obstacle(&self) -> Option<Judgement> {
-        let mut failed = self.passes.unfinished().filter_map(|review| self.own_failure(&review.job));
+        let mut failed = self
+            .passes
+            .unfinished()
+            .filter_map(|review| self.own_failure(&review.job));
         if let Some(failure) = failed.next() {
             let unfinished = self.passes.unfinished().count();
             let all = count(self.passes.reviews().len(), "review");
@@ -76,9 +91,13 @@ impl Case {
             let reason = format!("finding {} is undecided: {}", finding.id, failure.message);
             return Some(Judgement::new(ReasonCode::UndecidedFinding, reason));
         }
-        let calibration_job = || self.unfinished_calibration_jobs().find_map(|job| self.own_failure(&job));
+        let calibration_job = || {
+            self.unfinished_calibration_jobs()
+                .find_map(|job| self.own_failure(&job))
+        };
         let failure = self.jobs.halt().or_else(calibration_job);
-        self.rails_obstacle().or(failure.map(|failure| Judgement::new(ReasonCode::JobFailed, &failure.message)))
+        self.rails_obstacle()
+            .or(failure.map(|failure| Judgement::new(ReasonCode::JobFailed, &failure.message)))
     }
 
     /// Returns the verdict as things stand. A change that has used up its rounds of fixes is escalated and not failed.
@@ -105,13 +124,19 @@ impl Case {
         if self.has_converged() && self.rails_obstacle().is_none() && !self.rails.is_running(&self.jobs) {
             return self.judge_finished_review();
         }
-        let stopped = self.stopped.as_ref().map(|reason| Judgement::new(ReasonCode::Stopped, reason));
+        let stopped = self
+            .stopped
+            .as_ref()
+            .map(|reason| Judgement::new(ReasonCode::Stopped, reason));
         if let Some(obstacle) = stopped.or_else(|| self.obstacle()) {
             return obstacle;
         }
         match self.cap_reached() {
             Some((cap, reason)) if self.is_closed() => Judgement::escalated(cap, reason + &self.what_kept_coming_up()),
-            _ => Judgement::new(ReasonCode::Stopped, "the case was stopped before its verdict; resume it"),
+            _ => Judgement::new(
+                ReasonCode::Stopped,
+                "the case was stopped before its verdict; resume it",
+            ),
         }
     }
 
@@ -145,7 +170,10 @@ impl Case {
             more => format!(", as are {more} more"),
         };
         let detail = why.detail.trim_end_matches('.');
-        Some(format!("finding {} is undecided{others}: {detail}. To settle it: {}", first.id, why.remedy))
+        Some(format!(
+            "finding {} is undecided{others}: {detail}. To settle it: {}",
+            first.id, why.remedy
+        ))
     }
 
     /// Names the undecided findings that policy lets through, so that they are seen wherever the verdict is.
@@ -191,9 +219,15 @@ impl Case {
                 "nothing to review: every changed file is left out; `include` in prosecute.toml brings a path back";
             (ReasonCode::NothingToReview, reason)
         } else if self.warning_of_undecided().is_some() {
-            (ReasonCode::UndecidedAllowed, "two dry passes in a row, and no verified finding that gates")
+            (
+                ReasonCode::UndecidedAllowed,
+                "two dry passes in a row, and no verified finding that gates",
+            )
         } else {
-            (ReasonCode::DryPasses, "two dry passes in a row, and no finding that gates")
+            (
+                ReasonCode::DryPasses,
+                "two dry passes in a row, and no finding that gates",
+            )
         };
         match untested {
             Some(untested) => Judgement::new(code, format!("{reason}; but {untested}")),
@@ -213,14 +247,21 @@ impl Case {
             Some((Cap::Usd, call)) => {
                 let cap = caps.usd.unwrap_or_default();
                 let spent = spend.usd;
-                (Cap::Usd, format!("{cap} ({spent} spent, and the next call could cost {})", call.usd), "usd")
+                (
+                    Cap::Usd,
+                    format!("{cap} ({spent} spent, and the next call could cost {})", call.usd),
+                    "usd",
+                )
             }
             Some((_, call)) => {
                 let used = spend.input_tokens.saturating_add(spend.output_tokens);
                 let next = call.usage.total();
                 (
                     Cap::Tokens,
-                    format!("{} tokens ({used} used, and the next call could take {next})", caps.tokens),
+                    format!(
+                        "{} tokens ({used} used, and the next call could take {next})",
+                        caps.tokens
+                    ),
                     "tokens",
                 )
             }
@@ -230,7 +271,10 @@ impl Case {
             }
             None => return None,
         };
-        Some((cap, format!("the cap of {limit} came before two dry passes; resume with a higher --max-{flag}")))
+        Some((
+            cap,
+            format!("the cap of {limit} came before two dry passes; resume with a higher --max-{flag}"),
+        ))
     }
 
     /// Returns a sentence on the passes and files in which verified findings appeared, or an empty text.
@@ -244,8 +288,19 @@ impl Case {
         }
         let mut by_path: Vec<_> = by_path.into_iter().collect();
         by_path.sort_by_key(|&(_, findings)| std::cmp::Reverse(findings));
-        let places: Vec<_> = by_path.iter().map(|(path, findings)| format!("{path} ({findings})")).collect();
-        let by_pass: Vec<_> = self.pass_reports().iter().map(|pass| pass.verified.to_string()).collect();
-        format!(". New verified findings by pass: {}; in {}", by_pass.join(", "), name_some(&places))
+        let places: Vec<_> = by_path
+            .iter()
+            .map(|(path, findings)| format!("{path} ({findings})"))
+            .collect();
+        let by_pass: Vec<_> = self
+            .pass_reports()
+            .iter()
+            .map(|pass| pass.verified.to_string())
+            .collect();
+        format!(
+            ". New verified findings by pass: {}; in {}",
+            by_pass.join(", "),
+            name_some(&places)
+        )
     }
 }

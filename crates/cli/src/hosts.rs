@@ -18,9 +18,13 @@ pub(crate) const PATIENCE_DEFAULT: Duration = Duration::from_secs(10 * 60);
 
 /// Returns the cases of the `chosen` state directory, or of the user's own.
 pub(crate) fn case_store(chosen: Option<PathBuf>) -> Result<CaseStore, CliError> {
-    let state_home = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let state_home = env::var_os("XDG_STATE_HOME")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
     let state_home = state_home.or_else(|| Some(env::home_dir()?.join(".local/state")));
-    let directory = chosen.or(state_home.map(|path| path.join("prosecute"))).ok_or(CliError::NoStateDir)?;
+    let directory = chosen
+        .or(state_home.map(|path| path.join("prosecute")))
+        .ok_or(CliError::NoStateDir)?;
     Ok(CaseStore::new(StateDir::at(directory), &TERMINAL))
 }
 
@@ -36,7 +40,13 @@ pub(crate) fn remote(
     patience: Duration,
     options: RemoteOptions,
 ) -> Result<RemoteHost, CliError> {
-    Ok(RemoteHost::new(server, service(server, patience)?, options, Box::new(store.clone()), &TERMINAL)?)
+    Ok(RemoteHost::new(
+        server,
+        service(server, patience)?,
+        options,
+        Box::new(store.clone()),
+        &TERMINAL,
+    )?)
 }
 
 /// Returns the host for a command on cases that exist: the service at `server`, or else this process. `local` is called

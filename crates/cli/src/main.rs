@@ -23,7 +23,11 @@ use crate::terminal::TERMINAL;
 fn main() -> ExitCode {
     prosecute_verifier::serve_as_helper();
     let is_guard = std::env::args_os().nth(1).is_some_and(|command| command == "guard");
-    let error_code = if is_guard { commands::guard::DENIED } else { Verdict::Blocked.exit_code() };
+    let error_code = if is_guard {
+        commands::guard::DENIED
+    } else {
+        Verdict::Blocked.exit_code()
+    };
     let cli = match Cli::from_command_line() {
         Ok(cli) => cli,
         Err(usage) => {

@@ -25,11 +25,16 @@ pub(crate) fn print(text: &str) -> Result<(), CliError> {
 }
 
 pub(crate) fn write_file(path: &Path, text: &str) -> Result<(), CliError> {
-    fs::write(path, text).map_err(|cause| CliError::File { path: path.to_owned(), cause })
+    fs::write(path, text).map_err(|cause| CliError::File {
+        path: path.to_owned(),
+        cause,
+    })
 }
 
 /// Returns the files to which the shell has redirected stdout and stderr. With `prosecute run > report.json`, that file
 /// is in the working tree before the change is read.
 pub(crate) fn redirections() -> impl Iterator<Item = PathBuf> {
-    ["/proc/self/fd/1", "/proc/self/fd/2"].into_iter().filter_map(|link| fs::read_link(link).ok())
+    ["/proc/self/fd/1", "/proc/self/fd/2"]
+        .into_iter()
+        .filter_map(|link| fs::read_link(link).ok())
 }

@@ -39,7 +39,9 @@ pub(crate) fn write_files(report: &Report, wanted: &ReportArgs) -> Result<(), Cl
 }
 
 pub(crate) fn write_manifest(host: &dyn Host, report: &Report, wanted: &ReportArgs) -> Result<(), CliError> {
-    let (Some(case), Some(path)) = (&report.case, &wanted.manifest) else { return Ok(()) };
+    let (Some(case), Some(path)) = (&report.case, &wanted.manifest) else {
+        return Ok(());
+    };
     output::write_file(path, &prosecute_report::json(&host.manifest(case)?))
 }
 
@@ -64,8 +66,13 @@ pub(crate) fn suggest_next_command(report: &Report, host: &dyn Host, store: &Cas
     if report.cap == Some(Cap::Rounds) {
         TERMINAL.tell("For the choices: prosecute decisions");
     } else if matches!(report.verdict, Verdict::Blocked | Verdict::Escalated) {
-        let server = host.server().map(|server| format!(" --server {server}")).unwrap_or_default();
-        TERMINAL.tell(&format!("To go on, keeping all that is finished: prosecute resume {case}{server}"));
+        let server = host
+            .server()
+            .map(|server| format!(" --server {server}"))
+            .unwrap_or_default();
+        TERMINAL.tell(&format!(
+            "To go on, keeping all that is finished: prosecute resume {case}{server}"
+        ));
     } else if let Some(finding) = report.findings.iter().find(|finding| can_be_replayed(finding))
         && store.has(case)
     {
@@ -74,6 +81,9 @@ pub(crate) fn suggest_next_command(report: &Report, host: &dyn Host, store: &Cas
 }
 
 fn can_be_replayed(finding: &FindingReport) -> bool {
-    let script = finding.reproduction.as_ref().map(|reproduction| &reproduction.draft.experiment.script);
+    let script = finding
+        .reproduction
+        .as_ref()
+        .map(|reproduction| &reproduction.draft.experiment.script);
     finding.status == Status::Verified && script.is_some_and(|script| !script.is_empty())
 }

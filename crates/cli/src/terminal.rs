@@ -49,7 +49,11 @@ impl ProgressDisplay {
             Self::Live(bar) => {
                 let view = progress_view(&progress);
                 let is_plain = AutoStream::choice(&std::io::stderr()) == ColorChoice::Never;
-                bar.set_message(if is_plain { anstream::adapter::strip_str(&view).to_string() } else { view });
+                bar.set_message(if is_plain {
+                    anstream::adapter::strip_str(&view).to_string()
+                } else {
+                    view
+                });
                 bar.tick();
             }
             Self::Lines(shown) => {

@@ -86,8 +86,18 @@ impl BuilderSession {
     pub(crate) fn new(builder: Builder, input: Input, change: &Change) -> Result<Self, RepoError> {
         let root = change.root().ok_or(RepoError::NoWorkTree)?.to_owned();
         let paths = input.spec.iter().chain(&input.contracts);
-        let documents = paths.map(|path| Document { path: path.clone(), content: fs::read(path).ok() }).collect();
-        Ok(Self { builder, input, root, documents })
+        let documents = paths
+            .map(|path| Document {
+                path: path.clone(),
+                content: fs::read(path).ok(),
+            })
+            .collect();
+        Ok(Self {
+            builder,
+            input,
+            root,
+            documents,
+        })
     }
 
     /// Runs the rounds that follow the `first` case, whose report is `last`. Returns the report of the last case.
@@ -111,12 +121,19 @@ impl BuilderSession {
                 break;
             }
             let task = count(findings.len(), "verified finding");
-            host.console().tell(&format!("round {round} of {}: the builder gets {task}", rounds.end()));
+            host.console()
+                .tell(&format!("round {round} of {}: the builder gets {task}", rounds.end()));
             // This is recorded first, since a builder that fails may have edited tests too.
             if let (Some(case), Some(frozen)) = (&last.case, &frozen) {
                 host.records().freeze_tests(case, frozen)?;
             }
-            self.run_builder(&Brief { schema: REPORT_SCHEMA, case: &last.case, round, task: TASK, findings })?;
+            self.run_builder(&Brief {
+                schema: REPORT_SCHEMA,
+                case: &last.case,
+                round,
+                task: TASK,
+                findings,
+            })?;
 
             let change = Change::gather(&self.input)?;
             if !rounds::needs_case(round, &rounds, change.head_tree(), &last) {
@@ -181,5 +198,9 @@ async fn run_until_interrupted(
         ended = prosecute_process::run(spec) => ended.map_err(BuilderError::DidNotEnd)?,
         () = interruptions.next() => return Err(BuilderError::Interrupted),
     };
-    if ended.status.success() { Ok(()) } else { Err(BuilderError::Failed(ended.status)) }
+    if ended.status.success() {
+        Ok(())
+    } else {
+        Err(BuilderError::Failed(ended.status))
+    }
 }

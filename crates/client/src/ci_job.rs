@@ -39,7 +39,9 @@ pub(crate) fn adopt_ci_job(input: &mut Input, console: &dyn Console) -> Result<O
 
 /// A job may check out other repositories beside its own.
 fn is_about(job: &CiChange, directory: &Path) -> bool {
-    let Some(root) = work_tree_root(directory).and_then(|root| root.canonicalize().ok()) else { return false };
+    let Some(root) = work_tree_root(directory).and_then(|root| root.canonicalize().ok()) else {
+        return false;
+    };
     job.workspace.canonicalize().is_ok_and(|workspace| workspace == root) || has_commit(directory, &job.head)
 }
 

@@ -40,7 +40,9 @@ pub fn decide(
         }
         None => None,
     };
-    let target = finding.map_or(DecisionTarget::Verdict, |finding| DecisionTarget::Finding(finding.id.clone()));
+    let target = finding.map_or(DecisionTarget::Verdict, |finding| {
+        DecisionTarget::Finding(finding.id.clone())
+    });
     match (decision::check(&report, &target), finding) {
         (Ok(()), _) => Ok(host.decide(case, DecisionCommand { target, decision })?),
         (Err(_), Some(finding)) => Err(DecideError::NothingToDismiss(finding.id.clone(), finding.status)),
@@ -50,7 +52,10 @@ pub fn decide(
 
 /// Returns the one finding of the report whose id starts with `prefix`.
 pub fn finding_by_prefix<'a>(report: &'a Report, prefix: &str) -> Result<Option<&'a FindingReport>, DecideError> {
-    let mut matching = report.findings.iter().filter(|finding| finding.id.as_str().starts_with(prefix));
+    let mut matching = report
+        .findings
+        .iter()
+        .filter(|finding| finding.id.as_str().starts_with(prefix));
     let first = matching.next();
     if matching.next().is_some() {
         return Err(DecideError::AmbiguousId(prefix.to_owned()));

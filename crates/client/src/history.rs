@@ -32,7 +32,9 @@ pub(crate) fn consult(
 ) -> Result<NextStep, ReviewError> {
     let earlier = read_earlier_cases(host, source)?;
     let plan = next_push::plan(&request.history.lineage, earlier, &source.comments, source.start)?;
-    let NextStep::Open(continuation) = &plan else { return Ok(plan) };
+    let NextStep::Open(continuation) = &plan else {
+        return Ok(plan);
+    };
 
     request.notes.extend(continuation.notes.clone());
     if let Some(last) = &continuation.last {
@@ -106,12 +108,22 @@ impl NewCode for StoredCode<'_> {
     }
 
     fn find_quote(&self, path: &str, line: u32, quote: &str) -> Result<Option<QuotePlace>, BlobError> {
-        let Some(located) = self.0.locate(path, line, quote)? else { return Ok(None) };
+        let Some(located) = self.0.locate(path, line, quote)? else {
+            return Ok(None);
+        };
         let is_exact = located.corrected_quote.is_none();
-        Ok(Some(QuotePlace { path: located.path, line: located.line, found: located.found, is_exact }))
+        Ok(Some(QuotePlace {
+            path: located.path,
+            line: located.line,
+            found: located.found,
+            is_exact,
+        }))
     }
 
     fn find_step(&self, path: &str, line: u32, quote: &str) -> Result<Option<(String, u32)>, BlobError> {
-        Ok(self.0.locate_step(path, line, quote)?.map(|located| (located.path, located.line)))
+        Ok(self
+            .0
+            .locate_step(path, line, quote)?
+            .map(|located| (located.path, located.line)))
     }
 }

@@ -83,7 +83,14 @@ impl NewCase {
     /// Returns a case that runs code, and has nothing to do with any other.
     pub fn standalone(label: CaseLabel, request: ReviewRequest, caps: AskedCaps) -> Self {
         let spent_before = Spend::default();
-        Self { label, request, caps, spent_before, executable: true, succession: Succession::Alongside }
+        Self {
+            label,
+            request,
+            caps,
+            spent_before,
+            executable: true,
+            succession: Succession::Alongside,
+        }
     }
 }
 
@@ -123,7 +130,10 @@ pub fn cast_for(
     tiers: &dyn Tiers,
     console: &dyn Console,
 ) -> Result<Casting, HostError> {
-    let policy = CastPolicy { lenses: &change.lenses(), refuses_weaker: change.refuses_weaker() };
+    let policy = CastPolicy {
+        lenses: &change.lenses(),
+        refuses_weaker: change.refuses_weaker(),
+    };
     let casting = request.cast(own, policy, tiers)?;
     for warning in &casting.warnings {
         console.warn(warning);

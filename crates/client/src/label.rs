@@ -39,11 +39,24 @@ pub struct CaseLabel {
 impl CaseLabel {
     /// `job_name` is the name that a CI job gives the change, such as that of its pull request.
     pub fn of(input: &Input, change: &Change, job_name: Option<&str>, overrides: &NameOverrides) -> Self {
-        let named = job_name.or(input.head.as_deref()).filter(|name| *name != "HEAD").map(str::to_owned);
-        let branch = || if input.diff.is_none() { branch_name(&input.directory) } else { None };
+        let named = job_name
+            .or(input.head.as_deref())
+            .filter(|name| *name != "HEAD")
+            .map(str::to_owned);
+        let branch = || {
+            if input.diff.is_none() {
+                branch_name(&input.directory)
+            } else {
+                None
+            }
+        };
         let name = named.or_else(branch).unwrap_or_else(|| change.compared().head.clone());
         let in_checkout = ChangeNames {
-            repository: one_line(repository_name(&input.directory).as_deref().unwrap_or(ChangeNames::NO_REPOSITORY)),
+            repository: one_line(
+                repository_name(&input.directory)
+                    .as_deref()
+                    .unwrap_or(ChangeNames::NO_REPOSITORY),
+            ),
             change: one_line(&change_name_at_stage(&name, change.stage())),
         };
 
@@ -54,7 +67,11 @@ impl CaseLabel {
         if let Some(name) = &overrides.change {
             in_service.change = change_name_at_stage(name, change.stage());
         }
-        Self { root: change.root().map(|root| root.display().to_string()), in_checkout, in_service }
+        Self {
+            root: change.root().map(|root| root.display().to_string()),
+            in_checkout,
+            in_service,
+        }
     }
 
     /// Returns the label of another change of the same repository.
@@ -68,7 +85,11 @@ impl CaseLabel {
 
 /// Each stage of a change has a history of its own, and so a name of its own.
 pub fn change_name_at_stage(change: &str, stage: Stage) -> String {
-    if stage == Stage::Change { change.to_owned() } else { format!("{change} ({stage})") }
+    if stage == Stage::Change {
+        change.to_owned()
+    } else {
+        format!("{change} ({stage})")
+    }
 }
 
 fn one_line(name: &str) -> String {

@@ -61,7 +61,10 @@ impl CaseTemplate {
                 (request, can_run_code && has_suites && !self.has_rails_result)
             }
         };
-        Ok(NewCase { executable, ..NewCase::standalone(self.label.clone(), request, caps) })
+        Ok(NewCase {
+            executable,
+            ..NewCase::standalone(self.label.clone(), request, caps)
+        })
     }
 }
 
@@ -77,7 +80,11 @@ fn notes_on_input(change: &Change, executable: bool) -> Result<Vec<String>, Revi
         }
     }
     if !change.chunk_sizes_and_readers().is_empty() && !change.has_spec() {
-        let lens = if change.stage() == Stage::Tests { Lens::TEST_STRENGTH } else { Lens::SPEC_DIFF };
+        let lens = if change.stage() == Stage::Tests {
+            Lens::TEST_STRENGTH
+        } else {
+            Lens::SPEC_DIFF
+        };
         notes.push(format!(
             "no --spec was given, so {lens} had no criteria, and only the change's own words to hold it to"
         ));
@@ -103,7 +110,9 @@ pub fn resume(host: &mut dyn Host, case: &CaseId, caps: AskedCaps) -> Result<Rep
     match host.resume(case, caps)? {
         Opened::Running(running) => announce_and_follow(running, console),
         Opened::Settled(report) => {
-            console.tell(&format!("case {case} has its verdict already, on the change as it was then"));
+            console.tell(&format!(
+                "case {case} has its verdict already, on the change as it was then"
+            ));
             Ok(*report)
         }
     }
@@ -118,7 +127,14 @@ fn announce_and_follow(running: Box<dyn RunningCase + '_>, console: &dyn Console
     running.follow()
 }
 
-fn describe(Caps { passes, usd, tokens, time_ms }: Caps) -> String {
+fn describe(
+    Caps {
+        passes,
+        usd,
+        tokens,
+        time_ms,
+    }: Caps,
+) -> String {
     let money = usd.map_or(format!("{tokens} tokens"), |usd| usd.to_string());
     let time = humantime::format_duration(Duration::from_millis(time_ms));
     format!("{money}, {time} and {}", count(passes as usize, "pass"))

@@ -39,10 +39,19 @@ pub(crate) fn read(pull_request: &PullRequest, console: &dyn Console) -> Result<
     let discussion = Runtime::new()?.block_on(pull_request.read()).unwrap_or_else(|error| {
         console.warn(&format!("the pull request's comments were not read: {error}"));
         let outage = matches!(error, ForgeError::Unreachable { .. }).then(|| error.to_string());
-        Discussion { history: CommentHistory { outage, ..CommentHistory::default() }, ..Discussion::default() }
+        Discussion {
+            history: CommentHistory {
+                outage,
+                ..CommentHistory::default()
+            },
+            ..Discussion::default()
+        }
     });
     for ignored in &discussion.ignored {
-        console.warn(&format!("a command of {} is ignored: {}", ignored.author, ignored.objection));
+        console.warn(&format!(
+            "a command of {} is ignored: {}",
+            ignored.author, ignored.objection
+        ));
     }
     Ok(discussion)
 }
@@ -67,12 +76,18 @@ pub(crate) fn obey_commands(
     {
         match record_commands(host, case, report, commands) {
             Ok(()) => return None,
-            Err(error) => host.console().warn(&format!("commands in comments were not recorded: {error}")),
+            Err(error) => host
+                .console()
+                .warn(&format!("commands in comments were not recorded: {error}")),
         }
     }
     let is_same_head = summary.head == pull_request.head
         || (pull_request.is_queued && have_one_tree(repository, [&summary.head, &pull_request.head]));
-    if is_same_head { discussion.history.unrecorded_override() } else { None }
+    if is_same_head {
+        discussion.history.unrecorded_override()
+    } else {
+        None
+    }
 }
 
 fn record_commands(
@@ -92,7 +107,9 @@ fn record_commands(
 /// Posts the report to the pull request of this CI job, if there is one.
 pub fn post_report(report: &Report, console: &dyn Console) {
     // A forge that cannot be set up was reported before the case began.
-    let Ok(Some(pull_request)) = PullRequest::of_job(&environment) else { return };
+    let Ok(Some(pull_request)) = PullRequest::of_job(&environment) else {
+        return;
+    };
     let post = || Ok::<_, ReviewError>(Runtime::new()?.block_on(pull_request.post(report))?);
     match post() {
         Ok(Posting::Done) => {}

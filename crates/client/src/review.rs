@@ -89,7 +89,10 @@ pub fn review(host: &mut dyn Host, mut options: ReviewOptions) -> Result<Report,
         has_rails_result: options.input.rails_result.is_some(),
     };
     let history = history_source(&options, &template.label, job.as_ref(), discussion);
-    let builder = options.builder.map(|builder| BuilderSession::new(builder, options.input, &change)).transpose()?;
+    let builder = options
+        .builder
+        .map(|builder| BuilderSession::new(builder, options.input, &change))
+        .transpose()?;
 
     let case = template.new_case(host, change)?;
     let (request, report) = run_first_case(host, case, history.as_ref())?;
@@ -118,7 +121,10 @@ fn history_source(
     discussion: Discussion,
 ) -> Option<HistorySource> {
     let (label, start) = match job {
-        Some(CiChange { queued: Some(pull_request), .. }) => (label.for_change(pull_request), Start::MergeQueue),
+        Some(CiChange {
+            queued: Some(pull_request),
+            ..
+        }) => (label.for_change(pull_request), Start::MergeQueue),
         Some(CiChange { shares_name: true, .. }) => return None,
         _ => (label.clone(), Start::Continue),
     };

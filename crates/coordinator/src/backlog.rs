@@ -75,16 +75,29 @@ impl Backlog {
         if self.known.contains_key(&job) {
             return;
         }
-        self.known.insert(job.clone(), (offer == Offer::First).then(Instant::now));
-        let team = self.teams.iter().position(|(team, _)| *team == job.team).unwrap_or_else(|| {
-            self.teams.push_back((job.team.clone(), VecDeque::new()));
-            self.teams.len() - 1
-        });
+        self.known
+            .insert(job.clone(), (offer == Offer::First).then(Instant::now));
+        let team = self
+            .teams
+            .iter()
+            .position(|(team, _)| *team == job.team)
+            .unwrap_or_else(|| {
+                self.teams.push_back((job.team.clone(), VecDeque::new()));
+                self.teams.len() - 1
+            });
         let (_, cases) = &mut self.teams[team];
         let place = cases.iter().rposition(|jobs| jobs.case == job.case).unwrap_or_else(|| {
             // A case with only rulings left is nearly done. At the back, it would wait a whole round for each ruling.
             let place = if job.kind == JobKind::Ruling { 0 } else { cases.len() };
-            cases.insert(place, CaseJobs { case: job.case.clone(), rulings: [].into(), reviews: [].into(), taken: 0 });
+            cases.insert(
+                place,
+                CaseJobs {
+                    case: job.case.clone(),
+                    rulings: [].into(),
+                    reviews: [].into(),
+                    taken: 0,
+                },
+            );
             place
         });
         match job.kind {
@@ -135,14 +148,22 @@ mod tests {
 
     fn add(backlog: &mut Backlog, team: &str, case: &str, jobs: usize, kind: JobKind) {
         for job in (0..jobs).map(JobId::rails) {
-            let job = PendingJob { team: team.parse().unwrap(), case: case.parse().unwrap(), job, attempt: 1, kind };
+            let job = PendingJob {
+                team: team.parse().unwrap(),
+                case: case.parse().unwrap(),
+                job,
+                attempt: 1,
+                kind,
+            };
             backlog.add(job, Offer::First);
         }
     }
 
     /// Empties the backlog, and returns the name of each job's case in order.
     fn order(backlog: &mut Backlog) -> String {
-        std::iter::from_fn(|| backlog.next()).map(|job| job.case.to_string()).collect()
+        std::iter::from_fn(|| backlog.next())
+            .map(|job| job.case.to_string())
+            .collect()
     }
 
     #[test]

@@ -15,7 +15,11 @@ use prosecute_telemetry::{metrics, spans};
 const OTHER_LENS: &str = "other";
 
 fn team_of(case: &Case) -> Team {
-    case.opening().origin.as_ref().map(|origin| origin.team.clone()).unwrap_or_default()
+    case.opening()
+        .origin
+        .as_ref()
+        .map(|origin| origin.team.clone())
+        .unwrap_or_default()
 }
 
 fn model_of(case: &Case) -> &str {
@@ -36,9 +40,16 @@ fn add_cost(team: &str, model: &str, lens: &str, role: &str, Cost { usd, usage }
 
 /// Counts the cost of one call to a model. `fallback` names the model that answered in place of the job's own.
 pub(crate) fn record_call(case: &Case, job: &JobId, fallback: Option<&str>, cost: Cost) {
-    let built_in_lens = case.trace_position(job).lens.filter(|lens| Lens::built_in().contains(lens));
+    let built_in_lens = case
+        .trace_position(job)
+        .lens
+        .filter(|lens| Lens::built_in().contains(lens));
     let lens = built_in_lens.as_ref().map_or(OTHER_LENS, Lens::as_str);
-    let role = if case.opening().request.is_calibration { "calibration" } else { job.kind() };
+    let role = if case.opening().request.is_calibration {
+        "calibration"
+    } else {
+        job.kind()
+    };
     let job_model = match case.lane(job) {
         Some(Lane::Conversations(model)) => model.name,
         _ => model_of(case).to_owned(),
@@ -63,7 +74,10 @@ pub(crate) fn record_session(case: &Case) {
         return;
     }
     metrics::VERDICTS.add(1.0, [team, model, report.verdict.as_str()]);
-    metrics::CASE_SECONDS.record(session.ended_at.saturating_sub(session.began_at) as f64 / 1000.0, [model]);
+    metrics::CASE_SECONDS.record(
+        session.ended_at.saturating_sub(session.began_at) as f64 / 1000.0,
+        [model],
+    );
     if report.is_final() && !report.passes.is_empty() {
         metrics::PASSES_TO_DRY.record(report.passes.len() as f64, [model]);
     }

@@ -67,7 +67,12 @@ impl Cases {
         dispatcher: Dispatcher,
         events: mpsc::Sender<CoordinatorEvent>,
     ) -> Self {
-        Self { journal, dispatcher, cache: Mutex::default(), events }
+        Self {
+            journal,
+            dispatcher,
+            cache: Mutex::default(),
+            events,
+        }
     }
 
     pub(crate) fn journal(&self) -> &dyn Journal {
@@ -77,7 +82,10 @@ impl Cases {
     /// Writes the first entry of a case's journal, unless it is there already, and offers the case's outstanding jobs.
     pub(crate) async fn open(&self, opening: Opening) -> Result<(), CoordinatorError> {
         let id = opening.case.clone();
-        let first = Entry { at: now(), event: Event::Opened(Box::new(opening)) };
+        let first = Entry {
+            at: now(),
+            event: Event::Opened(Box::new(opening)),
+        };
         let is_new = match self.journal.append(&id, 0, &first).await {
             Ok(_) => true,
             Err(BackendError::Conflict(_)) => false,
@@ -100,7 +108,12 @@ impl Cases {
         let entries = self.journal.read(id, 0).await?;
         let revision = entries.last().map_or(0, |(revision, _)| *revision);
         let case = Case::from_journal(entries.into_iter().map(|(_, entry)| entry));
-        Ok(case.map(|case| LoadedCase { case, revision, has_unconfirmed_write: false, was_offered: false }))
+        Ok(case.map(|case| LoadedCase {
+            case,
+            revision,
+            has_unconfirmed_write: false,
+            was_offered: false,
+        }))
     }
 
     /// Locks a case, and reads its journal if the case is not in memory. A case that was in memory may be behind its
@@ -113,7 +126,12 @@ impl Cases {
             answered: Notify::new(),
             closed: Notify::new(),
         };
-        let entry = self.cache.lock().entry(id.clone()).or_insert_with(|| Arc::new(empty())).clone();
+        let entry = self
+            .cache
+            .lock()
+            .entry(id.clone())
+            .or_insert_with(|| Arc::new(empty()))
+            .clone();
         let mut loaded = entry.loaded.clone().lock_owned().await;
         let is_fresh = loaded.is_none();
         if is_fresh {
@@ -122,7 +140,12 @@ impl Cases {
         let loaded =
             OwnedMutexGuard::try_map(loaded, Option::as_mut).map_err(|_| CoordinatorError::Unknown(id.clone()))?;
         entry.used_at.store(now(), Ordering::Relaxed);
-        let locked = LockedCase { cases: self, entry, loaded, is_fresh };
+        let locked = LockedCase {
+            cases: self,
+            entry,
+            loaded,
+            is_fresh,
+        };
         locked.publish_state();
         Ok(locked)
     }
@@ -135,7 +158,9 @@ impl Cases {
             let is_in_use = Arc::strong_count(entry) > 1;
             is_in_use || entry.used_at.load(Ordering::Relaxed) + IDLE_MS_MAX > now
         });
-        let overdue = cache.iter().filter(|(_, entry)| entry.deadline.load(Ordering::Relaxed) <= now);
+        let overdue = cache
+            .iter()
+            .filter(|(_, entry)| entry.deadline.load(Ordering::Relaxed) <= now);
         overdue.map(|(id, _)| id.clone()).collect()
     }
 }
@@ -184,7 +209,11 @@ impl LockedCase<'_> {
     /// Reads the whole journal again. This is needed when the journal does not know the cached revision, as after a
     /// fail-over to a NATS server whose sequences have shifted.
     async fn reload(&mut self) -> Result<(), CoordinatorError> {
-        *self.loaded = self.cases.read(self.id()).await?.ok_or_else(|| CoordinatorError::Unknown(self.id().clone()))?;
+        *self.loaded = self
+            .cases
+            .read(self.id())
+            .await?
+            .ok_or_else(|| CoordinatorError::Unknown(self.id().clone()))?;
         self.is_fresh = true;
         self.offer_outstanding();
         Ok(())
@@ -246,14 +275,21 @@ impl LockedCase<'_> {
     /// Carries out all outstanding effects of the case, since a crash may have dropped some. A job whose ticket is
     /// waiting or held does not get a second ticket.
     pub(crate) fn offer_outstanding(&mut self) {
-        let offer = if self.loaded.was_offered { Offer::Repeat } else { Offer::First };
+        let offer = if self.loaded.was_offered {
+            Offer::Repeat
+        } else {
+            Offer::First
+        };
         self.loaded.was_offered = true;
         self.carry_out(&self.case().outstanding(), offer);
     }
 
     fn carry_out(&self, effects: &[Effect], offer: Offer) {
         self.cases.dispatcher.offer(self.case(), effects, offer);
-        if effects.iter().any(|effect| matches!(effect, Effect::Answer(..) | Effect::Close)) {
+        if effects
+            .iter()
+            .any(|effect| matches!(effect, Effect::Answer(..) | Effect::Close))
+        {
             self.entry.answered.notify_waiters();
         }
         if effects.contains(&Effect::Close) {
@@ -265,7 +301,9 @@ impl LockedCase<'_> {
 
     /// Makes the case's deadline, and its closing, known to the tasks that do not have the lock.
     fn publish_state(&self) {
-        self.entry.deadline.store(self.case().deadline().unwrap_or(Timestamp::MAX), Ordering::Relaxed);
+        self.entry
+            .deadline
+            .store(self.case().deadline().unwrap_or(Timestamp::MAX), Ordering::Relaxed);
         if self.case().is_closed() {
             self.entry.closed.notify_waiters();
         }

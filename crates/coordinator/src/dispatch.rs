@@ -34,7 +34,11 @@ pub(crate) struct Dispatcher {
 
 impl Dispatcher {
     pub(crate) fn new(rpc: Arc<RpcServer>, context: Option<Arc<ServiceContext>>) -> Self {
-        Self { rpc, context, lanes: Arc::default() }
+        Self {
+            rpc,
+            context,
+            lanes: Arc::default(),
+        }
     }
 
     /// Adds the jobs among `effects` to the backlogs of their lanes.
@@ -51,12 +55,25 @@ impl Dispatcher {
                 Effect::Answer(..) | Effect::Close => continue,
             };
             let Some(lane) = case.lane(job) else { continue };
-            let team = opening.origin.as_ref().map(|origin| origin.team.clone()).unwrap_or_default();
+            let team = opening
+                .origin
+                .as_ref()
+                .map(|origin| origin.team.clone())
+                .unwrap_or_default();
             let backlog = lanes.entry(lane).or_insert_with_key(|lane| {
                 tokio::spawn(self.clone().feed(lane.clone()));
                 Backlog::default()
             });
-            backlog.add(PendingJob { team, case: opening.case.clone(), job: job.clone(), attempt, kind }, offer);
+            backlog.add(
+                PendingJob {
+                    team,
+                    case: opening.case.clone(),
+                    job: job.clone(),
+                    attempt,
+                    kind,
+                },
+                offer,
+            );
         }
     }
 
@@ -68,7 +85,11 @@ impl Dispatcher {
     }
 
     pub(crate) fn backlog_depths(&self) -> Vec<(Lane, QueueDepth)> {
-        self.lanes.lock().iter().map(|(lane, backlog)| (lane.clone(), backlog.depth())).collect()
+        self.lanes
+            .lock()
+            .iter()
+            .map(|(lane, backlog)| (lane.clone(), backlog.depth()))
+            .collect()
     }
 
     /// Tops up a lane's queue until the lane's backlog is empty.
@@ -90,7 +111,11 @@ impl Dispatcher {
 
     /// Waits for room in a lane's queue, and fills that room from the backlog.
     async fn top_up(&self, lane: &Lane) -> Result<(), BackendError> {
-        let depth = self.context.as_ref().map_or(0, |context| context.membership.slots(lane)).max(1);
+        let depth = self
+            .context
+            .as_ref()
+            .map_or(0, |context| context.membership.slots(lane))
+            .max(1);
         let Ok(room) = tokio::time::timeout(ROOM_WAIT_MAX, self.rpc.bus().wait_for_room(lane, depth)).await else {
             return Ok(());
         };
@@ -103,7 +128,10 @@ impl Dispatcher {
 
     /// Puts a job's ticket into the queue. If that fails, the job returns to the backlog.
     async fn hand_out(&self, lane: &Lane, pending: PendingJob) -> Result<(), BackendError> {
-        let ack_time = self.context.as_ref().map_or(LOCAL_ACK_TIME, |context| context.settings.ack_time);
+        let ack_time = self
+            .context
+            .as_ref()
+            .map_or(LOCAL_ACK_TIME, |context| context.settings.ack_time);
         let ticket = Ticket {
             case: pending.case.clone(),
             job: pending.job.clone(),

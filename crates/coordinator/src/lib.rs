@@ -97,7 +97,15 @@ impl Coordinator {
         let (events, receiver) = mpsc::channel(NEWS_BUFFERED_MAX);
         let dispatcher = Dispatcher::new(rpc.clone(), context.clone());
         let cases = Cases::new(journal, dispatcher, events.clone());
-        (Self { rpc, cases, context, events }, receiver)
+        (
+            Self {
+                rpc,
+                cases,
+                context,
+                events,
+            },
+            receiver,
+        )
     }
 
     /// Starts a case and hands out its first jobs. Opening the same case twice is harmless.
@@ -113,7 +121,14 @@ impl Coordinator {
     /// Continues a case that no process is running any more.
     pub async fn resume(&self, id: &CaseId, caps: Caps, scores: Vec<Score>) -> Result<(), CoordinatorError> {
         let mut locked = self.cases.lock(id).await?;
-        locked.append_with(|_| Some(Event::Resumed { caps, scores: Some(scores.clone()) })).await?;
+        locked
+            .append_with(|_| {
+                Some(Event::Resumed {
+                    caps,
+                    scores: Some(scores.clone()),
+                })
+            })
+            .await?;
         Ok(())
     }
 
@@ -126,7 +141,11 @@ impl Coordinator {
 
     /// Closes an open case as `blocked`. A closed case is left as it is.
     pub async fn stop(&self, id: &CaseId, reason: &str) -> Result<(), CoordinatorError> {
-        let stop_if_open = |case: &Case| (!case.is_closed()).then(|| Event::Stopped { reason: reason.to_owned() });
+        let stop_if_open = |case: &Case| {
+            (!case.is_closed()).then(|| Event::Stopped {
+                reason: reason.to_owned(),
+            })
+        };
         self.cases.lock(id).await?.append_with(stop_if_open).await?;
         Ok(())
     }

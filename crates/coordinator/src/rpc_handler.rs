@@ -22,9 +22,10 @@ const PENDING_TIME: Duration = Duration::from_millis(250);
 impl Coordinator {
     pub(crate) async fn handle_request(&self, incoming: IncomingRequest) {
         let response = match &incoming.request {
-            Ok(request) => {
-                self.response_to(&incoming.from, request).await.unwrap_or_else(|error| self.error_response(error))
-            }
+            Ok(request) => self
+                .response_to(&incoming.from, request)
+                .await
+                .unwrap_or_else(|error| self.error_response(error)),
             // A newer coordinator may be able to read the request.
             Err(error) if error.is_newer() => Response::Busy,
             Err(error) => Response::Refusal(error.to_string()),
@@ -57,30 +58,54 @@ impl Coordinator {
         }
         if !is_allowed(locked.case(), from, &request.call) {
             tracing::warn!(case = %request.case, "a {from} asked about what is not its own");
-            return Ok(Response::Refusal(format!("case {} has no such business with a {from}", request.case)));
+            return Ok(Response::Refusal(format!(
+                "case {} has no such business with a {from}",
+                request.case
+            )));
         }
         let reply = match &request.call {
-            RpcCall::Take { lease, was_delivered: true } => retake_job(locked, lease).await?,
-            RpcCall::Take { lease, was_delivered: false } => take_job(locked, lease).await?,
+            RpcCall::Take {
+                lease,
+                was_delivered: true,
+            } => retake_job(locked, lease).await?,
+            RpcCall::Take {
+                lease,
+                was_delivered: false,
+            } => take_job(locked, lease).await?,
             RpcCall::CheckLease(lease) => {
                 locked.catch_up().await?;
                 lost_lease_reply(locked.case(), lease).unwrap_or(RpcReply::Noted)
             }
             RpcCall::Reserve { lease, id, most } => return self.reserve(locked, lease, id, *most).await,
-            RpcCall::Settle { id, cost, job, fallback } => {
+            RpcCall::Settle {
+                id,
+                cost,
+                job,
+                fallback,
+            } => {
                 let is_unsettled = |case: &Case| match case.reservation(id) {
                     ReservationState::Granted => true,
                     ReservationState::Abandoned => cost.is_some(),
                     _ => false,
                 };
-                let settle = |case: &Case| is_unsettled(case).then(|| Event::Settle { id: id.clone(), cost: *cost });
+                let settle = |case: &Case| {
+                    is_unsettled(case).then(|| Event::Settle {
+                        id: id.clone(),
+                        cost: *cost,
+                    })
+                };
                 let was_stored = locked.append_with(settle).await?;
                 if was_stored && let Some((job, cost)) = job.as_ref().zip(*cost) {
                     case_metrics::record_call(locked.case(), job, fallback.as_deref(), cost);
                 }
                 RpcReply::Noted
             }
-            RpcCall::End { lease, outcome: Ok(output), fallback, profile } => {
+            RpcCall::End {
+                lease,
+                outcome: Ok(output),
+                fallback,
+                profile,
+            } => {
                 // Only a worker is believed about the model and the profile that did a job.
                 let is_worker = *from == Party::Worker;
                 let event = || Event::Finished {
@@ -92,7 +117,11 @@ impl Coordinator {
                 locked.append_with(|case| case.awaits(&lease.job).then(event)).await?;
                 RpcReply::Noted
             }
-            RpcCall::End { lease, outcome: Err(failure), .. } => self.fail_job(locked, lease, failure.clone()).await?,
+            RpcCall::End {
+                lease,
+                outcome: Err(failure),
+                ..
+            } => self.fail_job(locked, lease, failure.clone()).await?,
             RpcCall::Blob(blob) => return self.blob_part(locked, blob, request.part).await,
         };
         Ok(Response::Reply(reply))
@@ -112,8 +141,14 @@ impl Coordinator {
         {
             failure.kind = FailureKind::Unavailable;
         }
-        let event = || Event::Failed { job: lease.job.clone(), attempt: lease.attempt, failure: failure.clone() };
-        locked.append_with(|case| (case.lease_state(lease) == LeaseState::Current).then(event)).await?;
+        let event = || Event::Failed {
+            job: lease.job.clone(),
+            attempt: lease.attempt,
+            failure: failure.clone(),
+        };
+        locked
+            .append_with(|case| (case.lease_state(lease) == LeaseState::Current).then(event))
+            .await?;
         Ok(lost_lease_reply(locked.case(), lease).unwrap_or(RpcReply::Noted))
     }
 
@@ -132,13 +167,21 @@ impl Coordinator {
             locked.catch_up().await?;
         }
         if is_new(locked.case()) {
-            let call = PlannedCall { reservation: id, job: &lease.job, max_cost: most.usd };
+            let call = PlannedCall {
+                reservation: id,
+                job: &lease.job,
+                max_cost: most.usd,
+            };
             let decision = match &self.context {
                 Some(context) => context.budgets.reserve(&mut locked, call).await?,
                 None => BudgetDecision::Granted,
             };
             let event = match decision {
-                BudgetDecision::Granted => Event::Reserve { id: id.clone(), job: lease.job.clone(), most },
+                BudgetDecision::Granted => Event::Reserve {
+                    id: id.clone(),
+                    job: lease.job.clone(),
+                    most,
+                },
                 BudgetDecision::Refused(budget) => Event::OutOfBudget { budget },
                 BudgetDecision::Pending => return Ok(wait_and_say_pending(locked).await),
             };

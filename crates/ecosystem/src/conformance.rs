@@ -70,7 +70,11 @@ pub(crate) fn detect_in(ecosystem: &dyn Ecosystem, directory: &str, files: &[(&s
         index.map_or("", |index| files[index].1).to_owned()
     };
     let tree = paths.iter().map(String::as_str).collect();
-    ecosystem.detect(&ProjectFiles { directory, tree: &tree, read_file: &read_file })
+    ecosystem.detect(&ProjectFiles {
+        directory,
+        tree: &tree,
+        read_file: &read_file,
+    })
 }
 
 /// Returns each plant in a line of the text, as its category and the line with the plant.
@@ -80,13 +84,21 @@ pub(crate) fn planted_lines(grammar: &'static Grammar, text: &str, line: u32) ->
         let mut planted = text.to_owned();
         planted.replace_range(mutation.range, &mutation.text);
         assert_parses(grammar, planted.as_bytes());
-        lines.push(format!("{category}: {}", planted.lines().nth(line as usize - 1).unwrap().trim()));
+        lines.push(format!(
+            "{category}: {}",
+            planted.lines().nth(line as usize - 1).unwrap().trim()
+        ));
     }
     lines
 }
 
 fn assert_parses(grammar: &'static Grammar, content: &[u8]) {
-    assert!(!grammar.parse(content).unwrap().has_error(), "{}:\n{}", grammar.name, String::from_utf8_lossy(content));
+    assert!(
+        !grammar.parse(content).unwrap().has_error(),
+        "{}:\n{}",
+        grammar.name,
+        String::from_utf8_lossy(content)
+    );
 }
 
 fn grammars() -> impl Iterator<Item = &'static Grammar> {
@@ -98,14 +110,26 @@ fn the_registry_is_consistent() {
     let names: HashSet<_> = ECOSYSTEMS.iter().map(|ecosystem| ecosystem.name()).collect();
     assert_eq!(names.len(), ECOSYSTEMS.len(), "two ecosystems share a name");
     for file_type in FILE_TYPES {
-        assert_eq!(file_type.ecosystem.is_some(), file_type.kind().is_some(), "an ecosystem is not registered");
+        assert_eq!(
+            file_type.ecosystem.is_some(),
+            file_type.kind().is_some(),
+            "an ecosystem is not registered"
+        );
         for extension in file_type.extensions {
             let found = FileType::of(&format!("a.{extension}")).unwrap();
             assert!(std::ptr::eq(found, file_type), "an earlier row hides .{extension}");
         }
         let has_grammar = file_type.grammar.is_some();
-        assert!(!has_grammar || file_type.block.is_some(), "{:?} cannot have decoys", file_type.extensions);
-        assert!(!has_grammar || file_type.tool.is_none(), "{:?} has a grammar, so needs no tool", file_type.extensions);
+        assert!(
+            !has_grammar || file_type.block.is_some(),
+            "{:?} cannot have decoys",
+            file_type.extensions
+        );
+        assert!(
+            !has_grammar || file_type.tool.is_none(),
+            "{:?} has a grammar, so needs no tool",
+            file_type.extensions
+        );
     }
     let mut probe_names = HashSet::new();
     for probe in runners::all_hooks().flat_map(|hooks| hooks.files.iter().chain(hooks.wrappers)) {
@@ -141,13 +165,27 @@ fn each_ecosystem_detects_its_project_in_any_directory() {
     for kind in Kind::all() {
         let sample = kind.sample();
         let (manifest, _) = sample.files[0];
-        assert_eq!(Kind::all().filter(|kind| kind.marks_project(manifest)).collect::<Vec<_>>(), [kind]);
+        assert_eq!(
+            Kind::all()
+                .filter(|kind| kind.marks_project(manifest))
+                .collect::<Vec<_>>(),
+            [kind]
+        );
         assert!(names::lists_dependencies(manifest), "{kind:?}");
         assert_eq!(Kind::of_source(sample.source_file), Some(kind));
-        assert!(crate::is_source(sample.source_file) && !names::is_test_path(sample.source_file), "{kind:?}");
+        assert!(
+            crate::is_source(sample.source_file) && !names::is_test_path(sample.source_file),
+            "{kind:?}"
+        );
         let commands = detect_in(&*kind, "", sample.files);
         assert_eq!(commands.tests.as_deref(), Some(sample.test_command));
-        assert!(commands.one_test.as_ref().is_none_or(|command| command.contains("{name}")), "{kind:?}");
+        assert!(
+            commands
+                .one_test
+                .as_ref()
+                .is_none_or(|command| command.contains("{name}")),
+            "{kind:?}"
+        );
         assert_eq!(detect_in(&*kind, "services/api", sample.files), commands);
     }
 }
@@ -160,8 +198,14 @@ fn each_ecosystem_recognises_its_tests() {
         assert!(names::is_test_path(sample.test_file), "{kind:?}");
         assert!(test_syntax::declares_tests(text.as_bytes()), "{kind:?}");
         let mut finder = TestFinder::default();
-        assert_eq!(text.lines().filter_map(|line| finder.test_in(line)).collect::<Vec<_>>(), [sample.test_name]);
-        assert!(test_syntax::skips_test(sample.skip) && !text.lines().any(test_syntax::skips_test), "{kind:?}");
+        assert_eq!(
+            text.lines().filter_map(|line| finder.test_in(line)).collect::<Vec<_>>(),
+            [sample.test_name]
+        );
+        assert!(
+            test_syntax::skips_test(sample.skip) && !text.lines().any(test_syntax::skips_test),
+            "{kind:?}"
+        );
         assert!(test_syntax::runs_checker(sample.test_command), "{kind:?}");
     }
 }
@@ -175,7 +219,10 @@ fn each_ecosystem_reads_what_its_tools_write() {
         assert_eq!(output::failure_to_load(sample.load_failure), Some(sample.load_failure));
         if !kind.names().lock_files.is_empty() {
             let pins: Vec<_> = manifests::pins(sample.lock_entry.lines()).collect();
-            assert!(matches!(pins[..], [pin] if pin.name == "pad" && pin.version.ends_with("1.2.3")), "{kind:?}");
+            assert!(
+                matches!(pins[..], [pin] if pin.name == "pad" && pin.version.ends_with("1.2.3")),
+                "{kind:?}"
+            );
         }
     }
 }
@@ -185,12 +232,24 @@ fn each_ecosystem_with_hooks_tells_a_finished_run_from_one_that_is_cut_off() {
     for kind in Kind::all() {
         let mut endings = BTreeSet::new();
         for (format, text, expected) in kind.sample().results {
-            let readers: Vec<_> = Kind::all().filter(|kind| kind.read_results(format, text, ROOT).is_some()).collect();
+            let readers: Vec<_> = Kind::all()
+                .filter(|kind| kind.read_results(format, text, ROOT).is_some())
+                .collect();
             assert_eq!(readers, [kind], "{format}");
             let report = runners::read_results(format, text, ROOT).unwrap();
-            let tests: Vec<_> = report.tests.iter().map(|test| format!("{} {:?}", test.name, test.outcome)).collect();
-            assert_eq!(format!("{}; finished: {}", tests.join(", "), report.is_finished), *expected);
-            assert!(!runners::read_results(format, "", ROOT).unwrap().is_finished, "{format}");
+            let tests: Vec<_> = report
+                .tests
+                .iter()
+                .map(|test| format!("{} {:?}", test.name, test.outcome))
+                .collect();
+            assert_eq!(
+                format!("{}; finished: {}", tests.join(", "), report.is_finished),
+                *expected
+            );
+            assert!(
+                !runners::read_results(format, "", ROOT).unwrap().is_finished,
+                "{format}"
+            );
             endings.insert(report.is_finished);
         }
         let hooks = kind.runner_hooks();
@@ -204,9 +263,20 @@ fn each_grammar_names_only_kinds_that_exist() {
     for grammar in grammars() {
         let language = (grammar.language)();
         let rules = &grammar.mutations;
-        let lists = [grammar.functions, &[grammar.block], grammar.tripwire.preamble, rules.operations, rules.integers];
+        let lists = [
+            grammar.functions,
+            &[grammar.block],
+            grammar.tripwire.preamble,
+            rules.operations,
+            rules.integers,
+        ];
         for kind in lists.concat() {
-            assert_ne!(language.id_for_node_kind(kind, true), 0, "{} has no {kind}", grammar.name);
+            assert_ne!(
+                language.id_for_node_kind(kind, true),
+                0,
+                "{} has no {kind}",
+                grammar.name
+            );
         }
     }
 }
@@ -217,12 +287,23 @@ fn each_grammar_puts_a_tripwire_into_an_edited_function() {
         let sample = &grammar.sample;
         let mut content = sample.file_with(sample.statement).into_bytes();
         let edit = sample.body_offset()..sample.body_offset() + 1;
-        let sites = grammar.parse(&content).unwrap().tripwire_sites(&[edit], None, "/marks/fired");
-        assert!(sites.in_functions.len() == 1 && !sites.reaches_outside, "{}", grammar.name);
+        let sites = grammar
+            .parse(&content)
+            .unwrap()
+            .tripwire_sites(&[edit], None, "/marks/fired");
+        assert!(
+            sites.in_functions.len() == 1 && !sites.reaches_outside,
+            "{}",
+            grammar.name
+        );
         for insertion in sites.in_functions.into_iter().chain(sites.support) {
             insertion.apply(&mut content);
         }
-        assert!(String::from_utf8_lossy(&content).contains("/marks/fired"), "{}", grammar.name);
+        assert!(
+            String::from_utf8_lossy(&content).contains("/marks/fired"),
+            "{}",
+            grammar.name
+        );
         assert_parses(grammar, &content);
     }
 }
@@ -234,8 +315,16 @@ fn each_grammar_takes_a_decoy_without_breaking() {
         let sample = &grammar.sample;
         let original = sample.file_with(sample.statement).into_bytes();
         let mut content = original.clone();
-        let in_function = grammar.parse(&original).unwrap().function_decoy(&original, sample.body_offset());
-        assert_eq!(in_function.is_some(), grammar.function_decoy.is_some(), "{}", grammar.name);
+        let in_function = grammar
+            .parse(&original)
+            .unwrap()
+            .function_decoy(&original, sample.body_offset());
+        assert_eq!(
+            in_function.is_some(),
+            grammar.function_decoy.is_some(),
+            "{}",
+            grammar.name
+        );
         if let Some(insertion) = in_function {
             insertion.apply(&mut content);
         }
@@ -251,7 +340,9 @@ fn each_grammar_mutates_operators_and_not_text_or_types() {
     for grammar in grammars() {
         let text = grammar.sample.file_with(grammar.sample.statement);
         let mutations = grammar.parse(text.as_bytes()).unwrap().mutations(|_| true).into_iter();
-        let found: Vec<_> = mutations.map(|mutation| format!("{}>{}", &text[mutation.range], mutation.text)).collect();
+        let found: Vec<_> = mutations
+            .map(|mutation| format!("{}>{}", &text[mutation.range], mutation.text))
+            .collect();
         assert_eq!(found.join(" "), grammar.sample.mutations, "{}", grammar.name);
     }
 }

@@ -73,7 +73,10 @@ pub trait Ecosystem: Sync {
 
     /// Interprets the lines that a query has printed. By default, the first line is the path of the program.
     fn toolchain(&self, answer: &[PathBuf]) -> Option<Toolchain> {
-        Some(Toolchain { program: answer.first()?.clone(), packages: None })
+        Some(Toolchain {
+            program: answer.first()?.clone(),
+            packages: None,
+        })
     }
 
     /// The user's directory for the tool, if it holds both downloads and credentials.

@@ -47,9 +47,11 @@ impl Block {
                 let text = text.replace("*/", "* /").replace("/*", "/ *");
                 [b"/*\n", &text[..], b"\n*/"].concat()
             }
-            Self::Between { start, end, escaped_end } => {
-                [start.as_bytes(), &text.replace(end, escaped_end), b"\n", end.as_bytes()].concat()
-            }
+            Self::Between {
+                start,
+                end,
+                escaped_end,
+            } => [start.as_bytes(), &text.replace(end, escaped_end), b"\n", end.as_bytes()].concat(),
         }
     }
 }
@@ -57,31 +59,58 @@ impl Block {
 /// These methods make the rows of the table.
 impl FileType {
     pub(crate) const fn new(role: Role, extensions: &'static [&'static str]) -> Self {
-        Self { extensions, role, line_comment: None, block: None, ecosystem: None, grammar: None, tool: None }
+        Self {
+            extensions,
+            role,
+            line_comment: None,
+            block: None,
+            ecosystem: None,
+            grammar: None,
+            tool: None,
+        }
     }
 
     pub(crate) const fn comments(self, line_comment: &'static str, block: Block) -> Self {
-        Self { line_comment: Some(line_comment), block: Some(block), ..self }
+        Self {
+            line_comment: Some(line_comment),
+            block: Some(block),
+            ..self
+        }
     }
 
     pub(crate) const fn line_comments(self, line_comment: &'static str) -> Self {
-        Self { line_comment: Some(line_comment), ..self }
+        Self {
+            line_comment: Some(line_comment),
+            ..self
+        }
     }
 
     pub(crate) const fn block_comments(self, block: Block) -> Self {
-        Self { block: Some(block), ..self }
+        Self {
+            block: Some(block),
+            ..self
+        }
     }
 
     pub(crate) const fn ecosystem(self, ecosystem: &'static dyn Ecosystem) -> Self {
-        Self { ecosystem: Some(ecosystem), ..self }
+        Self {
+            ecosystem: Some(ecosystem),
+            ..self
+        }
     }
 
     pub(crate) const fn grammar(self, grammar: &'static Grammar) -> Self {
-        Self { grammar: Some(grammar), ..self }
+        Self {
+            grammar: Some(grammar),
+            ..self
+        }
     }
 
     pub(crate) const fn run_by(self, tool: &'static str) -> Self {
-        Self { tool: Some(tool), ..self }
+        Self {
+            tool: Some(tool),
+            ..self
+        }
     }
 }
 
@@ -100,7 +129,9 @@ impl FileType {
         let line = content.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
         String::from_utf8_lossy(line).split(['/', ' ']).find_map(|word| {
             let is_run_by_word = |grammar: &Grammar| (grammar.is_interpreter)(word.trim());
-            FILE_TYPES.iter().find(|file_type| file_type.grammar.is_some_and(is_run_by_word))
+            FILE_TYPES
+                .iter()
+                .find(|file_type| file_type.grammar.is_some_and(is_run_by_word))
         })
     }
 
@@ -137,7 +168,9 @@ pub fn inert_block(path: &str, content: &[u8], text: &[u8]) -> Option<Vec<u8>> {
 /// Lists the languages that have both an ecosystem and a grammar, as in `A, B or C`.
 pub fn supported_languages() -> String {
     let with_ecosystem = FILE_TYPES.iter().filter(|file_type| file_type.ecosystem.is_some());
-    let mut names: Vec<_> = with_ecosystem.filter_map(|file_type| Some(file_type.grammar?.name)).collect();
+    let mut names: Vec<_> = with_ecosystem
+        .filter_map(|file_type| Some(file_type.grammar?.name))
+        .collect();
     names.dedup();
     let last = names.pop().unwrap_or_default();
     format!("{} or {last}", names.join(", "))

@@ -25,7 +25,11 @@ pub struct Pin<'a> {
 /// Finds the packages in lines of a lock file or of a list of requirements. The lines need not be the whole file.
 pub fn pins<'a>(lines: impl Iterator<Item = &'a str>) -> impl Iterator<Item = Pin<'a>> {
     static LINES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
-        all(|patterns| patterns.lock_lines).into_iter().chain(COMMON_LOCK_LINES).map(compile).collect()
+        all(|patterns| patterns.lock_lines)
+            .into_iter()
+            .chain(COMMON_LOCK_LINES)
+            .map(compile)
+            .collect()
     });
     let mut package = None;
     lines.enumerate().filter_map(move |(index, line)| {
@@ -35,14 +39,21 @@ pub fn pins<'a>(lines: impl Iterator<Item = &'a str>) -> impl Iterator<Item = Pi
         }
         let version = found.name("version")?.as_str();
         let (name, first_line) = package.take()?;
-        Some(Pin { name, version, first_line })
+        Some(Pin {
+            name,
+            version,
+            first_line,
+        })
     })
 }
 
 /// Returns the parts of a manifest that ask for dependencies, so that two versions of it can be compared. In JSON or
 /// TOML, those are the values of all keys that speak of dependencies. In any other format, they are the whole text.
 pub fn requirements(manifest: &str) -> Vec<Value> {
-    let Some(table) = serde_json::from_str(manifest).ok().or_else(|| toml::from_str::<Value>(manifest).ok()) else {
+    let Some(table) = serde_json::from_str(manifest)
+        .ok()
+        .or_else(|| toml::from_str::<Value>(manifest).ok())
+    else {
         return vec![manifest.into()];
     };
     let mut requirements = Vec::new();

@@ -79,7 +79,10 @@ static ALL: LazyLock<Vec<Names>> = LazyLock::new(|| {
         module_stems: &["main", "test", "tests"],
         ..Names::default()
     };
-    Kind::all().map(|kind| kind.names()).chain([unsupported_names(), common]).collect()
+    Kind::all()
+        .map(|kind| kind.names())
+        .chain([unsupported_names(), common])
+        .collect()
 });
 
 /// Joins one of the lists of every ecosystem.
@@ -108,7 +111,9 @@ pub fn lists_dependencies(name: &str) -> bool {
 
 /// Whether a file of this name lists dependencies for a tool that keeps old versions beside new ones.
 pub fn lists_versioned_downloads(name: &str) -> bool {
-    let mut names = Kind::all().filter(|kind| kind.installed_packages().is_none()).map(|kind| kind.names());
+    let mut names = Kind::all()
+        .filter(|kind| kind.installed_packages().is_none())
+        .map(|kind| kind.names());
     names.any(|names| names.manifests.contains(&name) || names.lock_files.contains(&name))
 }
 
@@ -152,7 +157,10 @@ pub fn without_dependency_marker(path: &str) -> &str {
 pub fn vendored_directory_marked_by(path: &str) -> Option<&str> {
     ALL.iter().flat_map(|names| names.vendor_markers).find_map(|marker| {
         let directory = path.strip_suffix(marker.file)?.strip_suffix('/')?;
-        marker.directory.is_none_or(|name| name == file_name(directory)).then_some(directory)
+        marker
+            .directory
+            .is_none_or(|name| name == file_name(directory))
+            .then_some(directory)
     })
 }
 

@@ -52,7 +52,10 @@ pub fn count_tests(output: &str) -> TestCounts {
         total.excused = total.excused.saturating_add(count.excused);
     }
     let has_met_all = !EARLY_STOP.is_match(output);
-    TestCounts { ran: total.ran.clamp(0, u32::MAX.into()) as u32, excused: has_met_all.then_some(total.excused) }
+    TestCounts {
+        ran: total.ran.clamp(0, u32::MAX.into()) as u32,
+        excused: has_met_all.then_some(total.excused),
+    }
 }
 
 /// The last line that shows a run of tests to have failed before it could test anything.
@@ -61,7 +64,9 @@ pub fn failure_to_load(output: &str) -> Option<&str> {
         let errors = any_of(|patterns| patterns.load_errors);
         let failures = any_of(|patterns| patterns.load_failures);
         // Runners put a mark before an error that they quote.
-        compile(&format!(r"(?m)^(?:[E#]?\s*(?:error: ')?{errors}|.*(?:{failures}|: (?:command )?not found$)).*"))
+        compile(&format!(
+            r"(?m)^(?:[E#]?\s*(?:error: ')?{errors}|.*(?:{failures}|: (?:command )?not found$)).*"
+        ))
     });
     SIGN.find_iter(output).last().map(|line| line.as_str().trim())
 }
@@ -86,16 +91,20 @@ pub fn missing(output: &str) -> impl Iterator<Item = Missing<'_>> {
         let modules = any_of(|patterns| patterns.missing_modules);
         compile(&format!(r"(?m)(?<program>[\w+.-]+): (?:command )?not found$|{modules}"))
     });
-    SIGN.captures_iter(output).filter_map(|found| match found.name("program") {
-        Some(program) => Some(Missing::Program(program.as_str())),
-        None => first_group(&found).map(Missing::Module),
-    })
+    SIGN.captures_iter(output)
+        .filter_map(|found| match found.name("program") {
+            Some(program) => Some(Missing::Program(program.as_str())),
+            None => first_group(&found).map(Missing::Module),
+        })
 }
 
 /// Whether the line names an error, as `KeyError: 'a'` does.
 pub fn names_an_error(line: &str) -> bool {
     static ERROR: LazyLock<Regex> = LazyLock::new(|| {
-        compile(&format!(r"(?i)(?:error|exception|fatal)(?: ?\[\w+\])?:\s*\S|{}", any_of(|patterns| patterns.causes)))
+        compile(&format!(
+            r"(?i)(?:error|exception|fatal)(?: ?\[\w+\])?:\s*\S|{}",
+            any_of(|patterns| patterns.causes)
+        ))
     });
     ERROR.is_match(line)
 }
@@ -119,9 +128,11 @@ mod tests {
 
     #[test]
     fn the_usual_form_of_a_summary_is_read() {
-        for (output, expected) in
-            [("=== 1 failed, 4 passed, 2 skipped in 0.1s ===", 5), ("  7 passing (4ms)\n  1 pending", 7), ("true", 0)]
-        {
+        for (output, expected) in [
+            ("=== 1 failed, 4 passed, 2 skipped in 0.1s ===", 5),
+            ("  7 passing (4ms)\n  1 pending", 7),
+            ("true", 0),
+        ] {
             assert_eq!(count_tests(output).ran, expected, "{output}");
         }
     }

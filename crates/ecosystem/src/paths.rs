@@ -9,12 +9,19 @@ pub fn directory_of(path: &str) -> &str {
 }
 
 pub fn join(directory: &str, path: &str) -> String {
-    if directory.is_empty() { path.to_owned() } else { format!("{directory}/{path}") }
+    if directory.is_empty() {
+        path.to_owned()
+    } else {
+        format!("{directory}/{path}")
+    }
 }
 
 /// Whether `path` is `directory` or lies under it.
 pub fn is_within(path: &str, directory: &str) -> bool {
-    directory.is_empty() || path.strip_prefix(directory).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    directory.is_empty()
+        || path
+            .strip_prefix(directory)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 /// Removes empty parts and `.` from a path. Returns None for a path that could lead out of the tree.

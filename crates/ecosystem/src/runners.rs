@@ -32,8 +32,14 @@ pub struct Probe {
 /// The hooks of all ecosystems, and those that belong to none.
 pub fn all_hooks() -> impl Iterator<Item = RunnerHooks> {
     let common = RunnerHooks {
-        files: &[Probe { name: "common.sh", text: include_str!("../probes/common.sh") }],
-        wrappers: &[Probe { name: "make", text: include_str!("../probes/make.sh") }],
+        files: &[Probe {
+            name: "common.sh",
+            text: include_str!("../probes/common.sh"),
+        }],
+        wrappers: &[Probe {
+            name: "make",
+            text: include_str!("../probes/make.sh"),
+        }],
         ..RunnerHooks::default()
     };
     Kind::all().map(|kind| kind.runner_hooks()).chain([common])
@@ -88,7 +94,14 @@ pub struct Test {
 
 impl Test {
     pub(crate) fn new(name: String, declared_as: &str, outcome: Outcome) -> Self {
-        Self { name, file: None, declared_as: declared_as.to_owned(), is_in_source: false, failed_in: None, outcome }
+        Self {
+            name,
+            file: None,
+            declared_as: declared_as.to_owned(),
+            is_in_source: false,
+            failed_in: None,
+            outcome,
+        }
     }
 
     pub(crate) fn failure_to_build(unit: &str) -> Self {

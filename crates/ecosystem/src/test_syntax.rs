@@ -21,8 +21,16 @@ impl TestFinder {
         static TEST_ATTRIBUTE: LazyLock<Regex> = LazyLock::new(|| compile(&any_of(|all| all.test_attributes)));
         static ATTRIBUTE: LazyLock<Regex> = LazyLock::new(|| compile(&any_of(|all| all.attributes)));
         static FUNCTION: LazyLock<Regex> = LazyLock::new(|| compile(&any_of(|all| all.attributed_functions)));
-        let declaration = if self.is_below_test_attribute { &FUNCTION } else { &DECLARATION };
-        let attribute = if self.is_below_test_attribute { &ATTRIBUTE } else { &TEST_ATTRIBUTE };
+        let declaration = if self.is_below_test_attribute {
+            &FUNCTION
+        } else {
+            &DECLARATION
+        };
+        let attribute = if self.is_below_test_attribute {
+            &ATTRIBUTE
+        } else {
+            &TEST_ATTRIBUTE
+        };
         self.is_below_test_attribute = attribute.is_match(line);
         first_group(&declaration.captures(line)?)
     }
@@ -31,12 +39,16 @@ impl TestFinder {
 /// Whether any line of a file begins a test.
 pub fn declares_tests(content: &[u8]) -> bool {
     static MARKER: LazyLock<Regex> = LazyLock::new(|| compile(&any_of(|patterns| patterns.test_markers)));
-    String::from_utf8_lossy(content).lines().any(|line| DECLARATION.is_match(line) || MARKER.is_match(line))
+    String::from_utf8_lossy(content)
+        .lines()
+        .any(|line| DECLARATION.is_match(line) || MARKER.is_match(line))
 }
 
 /// Whether the file's language keeps tests beside the code.
 pub fn may_have_inline_tests(path: &str) -> bool {
-    FileType::of(path).and_then(|file_type| file_type.grammar).is_some_and(|grammar| grammar.inline_tests.is_some())
+    FileType::of(path)
+        .and_then(|file_type| file_type.grammar)
+        .is_some_and(|grammar| grammar.inline_tests.is_some())
 }
 
 /// Whether the line turns a test off, or lets it fail.
@@ -52,8 +64,12 @@ pub fn focuses_test(line: &str) -> bool {
 }
 
 pub fn is_assertion(line: &str) -> bool {
-    static ASSERTION: LazyLock<Regex> =
-        LazyLock::new(|| compile(&format!(r"^\s*(await )?assert|{}", any_of(|patterns| patterns.assertions))));
+    static ASSERTION: LazyLock<Regex> = LazyLock::new(|| {
+        compile(&format!(
+            r"^\s*(await )?assert|{}",
+            any_of(|patterns| patterns.assertions)
+        ))
+    });
     ASSERTION.is_match(line)
 }
 
@@ -62,7 +78,9 @@ pub fn runs_checker(line: &str) -> bool {
     static CHECKER: LazyLock<Regex> = LazyLock::new(|| {
         let checkers = any_of(|patterns| patterns.checkers);
         let task_commands = any_of(|patterns| patterns.task_commands);
-        compile(&format!(r"(?:\b|-m)(?:{checkers}|{task_commands} +(?:t|test|nextest|check|clippy|vet|lint))\b"))
+        compile(&format!(
+            r"(?:\b|-m)(?:{checkers}|{task_commands} +(?:t|test|nextest|check|clippy|vet|lint))\b"
+        ))
     });
     CHECKER.is_match(line)
 }

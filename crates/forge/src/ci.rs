@@ -10,8 +10,15 @@ use serde_json::Value;
 use crate::Variables;
 
 /// The variables by which a CI system shows itself. Most set `CI`, but those that follow it here may not.
-const CI_VARIABLES: [&str; 7] =
-    ["CI", "GITHUB_ACTIONS", "GITLAB_CI", "JENKINS_URL", "TF_BUILD", "TEAMCITY_VERSION", "CODEBUILD_BUILD_ID"];
+const CI_VARIABLES: [&str; 7] = [
+    "CI",
+    "GITHUB_ACTIONS",
+    "GITLAB_CI",
+    "JENKINS_URL",
+    "TF_BUILD",
+    "TEAMCITY_VERSION",
+    "CODEBUILD_BUILD_ID",
+];
 /// The largest event that GitHub sends.
 const EVENT_BYTES_MAX: u64 = 25 * MIB as u64;
 
@@ -106,7 +113,10 @@ impl Push {
             format!("origin/{default_branch}")
         };
         let head = commit(self.after, "the head")?;
-        Ok(CiChange { shares_name: is_to_default_branch, ..CiChange::new(workspace, base, head, self.branch) })
+        Ok(CiChange {
+            shares_name: is_to_default_branch,
+            ..CiChange::new(workspace, base, head, self.branch)
+        })
     }
 }
 
@@ -139,7 +149,9 @@ fn github(variables: Variables) -> Result<Option<CiChange>, CiError> {
         }));
     }
     let branch = text("/ref").and_then(|name| Some(name.strip_prefix("refs/heads/")?.to_owned()));
-    let (Some(branch), Some(after)) = (branch, text("/after")) else { return Ok(None) };
+    let (Some(branch), Some(after)) = (branch, text("/after")) else {
+        return Ok(None);
+    };
     let push = Push {
         branch,
         default_branch: text("/repository/default_branch"),
@@ -157,7 +169,9 @@ fn queued_pull_request(branch: &str) -> Option<String> {
 }
 
 fn gitlab(variables: Variables) -> Result<Option<CiChange>, CiError> {
-    let Some(workspace) = variables("CI_PROJECT_DIR") else { return Ok(None) };
+    let Some(workspace) = variables("CI_PROJECT_DIR") else {
+        return Ok(None);
+    };
     let merge_request = |name: &str| variables(&format!("CI_MERGE_REQUEST_{name}"));
     let head = merge_request("SOURCE_BRANCH_SHA").or(variables("CI_COMMIT_SHA"));
 
@@ -170,11 +184,18 @@ fn gitlab(variables: Variables) -> Result<Option<CiChange>, CiError> {
             ..CiChange::new(&workspace, base, commit(head, "the head")?, format!("!{number}"))
         }));
     }
-    let (Some("push"), Some(branch)) = (variables("CI_PIPELINE_SOURCE").as_deref(), variables("CI_COMMIT_BRANCH"))
-    else {
+    let (Some("push"), Some(branch)) = (
+        variables("CI_PIPELINE_SOURCE").as_deref(),
+        variables("CI_COMMIT_BRANCH"),
+    ) else {
         return Ok(None);
     };
     let default_branch = variables("CI_DEFAULT_BRANCH");
-    let push = Push { branch, default_branch, before: variables("CI_COMMIT_BEFORE_SHA"), after: head };
+    let push = Push {
+        branch,
+        default_branch,
+        before: variables("CI_COMMIT_BEFORE_SHA"),
+        after: head,
+    };
     push.into_change(&workspace).map(Some)
 }

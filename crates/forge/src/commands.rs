@@ -50,7 +50,10 @@ pub(crate) struct CommandReader<'a> {
 
 impl<'a> CommandReader<'a> {
     pub(crate) fn new(comments: &'a Comments) -> Self {
-        Self { comments, summary: comments.summaries().next() }
+        Self {
+            comments,
+            summary: comments.summaries().next(),
+        }
     }
 
     /// Returns the people who gave a command that would be obeyed if they had write access.
@@ -73,7 +76,10 @@ impl<'a> CommandReader<'a> {
             let mut ignore = |objection| {
                 // The job that wrote the summary has warned of the comments that came before it.
                 if self.summary.is_none() || self.is_after_summary(comment) {
-                    commands.ignored.push(IgnoredCommand { author: author.name.clone(), objection });
+                    commands.ignored.push(IgnoredCommand {
+                        author: author.name.clone(),
+                        objection,
+                    });
                 }
             };
             let Some(command) = parse(comment, author) else {
@@ -97,35 +103,49 @@ impl<'a> CommandReader<'a> {
 
         // A new push needs no reminder of the overrides of older ones.
         let is_new_push = self.summary.is_some_and(|(_, shown)| shown.head != head);
-        let is_overridden = commands.obeyed.iter().any(|command| command.target == DecisionTarget::Verdict);
+        let is_overridden = commands
+            .obeyed
+            .iter()
+            .any(|command| command.target == DecisionTarget::Verdict);
         if let Some(author) = early_override
             && !is_new_push
             && !is_overridden
         {
-            commands.ignored.push(IgnoredCommand { author: author.name.clone(), objection: Objection::TooEarly });
+            commands.ignored.push(IgnoredCommand {
+                author: author.name.clone(),
+                objection: Objection::TooEarly,
+            });
         }
         commands
     }
 
     fn command_comments(&self) -> impl Iterator<Item = (&'a Comment, &'a Author)> {
         let is_command = |comment: &&Comment| comment.body.split_whitespace().next() == Some("/prosecute");
-        self.comments.0.iter().filter(is_command).filter_map(|comment| Some((comment, comment.author.as_ref()?)))
+        self.comments
+            .0
+            .iter()
+            .filter(is_command)
+            .filter_map(|comment| Some((comment, comment.author.as_ref()?)))
     }
 
     fn is_after_summary(&self, comment: &Comment) -> bool {
-        self.summary.is_some_and(|(summary, _)| comment.created_at > summary.updated_at)
+        self.summary
+            .is_some_and(|(summary, _)| comment.created_at > summary.updated_at)
     }
 
     /// A dismissal always holds. An override holds only for the head that its author saw: the comment must be newer
     /// than the summary, or be the override that the summary shows.
     fn is_in_force(&self, command: &DecisionCommand, comment: &Comment) -> bool {
-        let is_shown = self.summary.is_some_and(|(_, shown)| shown.overridden_at == comment.created_at);
+        let is_shown = self
+            .summary
+            .is_some_and(|(_, shown)| shown.overridden_at == comment.created_at);
         command.target != DecisionTarget::Verdict || self.is_after_summary(comment) || is_shown
     }
 
     fn shows_finding(&self, id: &FindingId) -> bool {
-        let is_in_summary =
-            self.summary.is_some_and(|(summary, _)| summary.body.split([' ', '`']).any(|word| word == id.as_str()));
+        let is_in_summary = self
+            .summary
+            .is_some_and(|(summary, _)| summary.body.split([' ', '`']).any(|word| word == id.as_str()));
         is_in_summary || self.comments.has_comment_on(id.as_str())
     }
 }
@@ -142,6 +162,10 @@ fn parse(comment: &Comment, author: &Author) -> Option<DecisionCommand> {
     if why.is_empty() {
         return None;
     }
-    let decision = HumanDecision { by: author.name.clone(), why, at: comment.created_at.clone() };
+    let decision = HumanDecision {
+        by: author.name.clone(),
+        why,
+        at: comment.created_at.clone(),
+    };
     Some(DecisionCommand { target, decision })
 }

@@ -73,23 +73,27 @@ impl Comments {
 
     /// Returns the summary comments. There should be one, but jobs that overlap may each have made their own.
     pub(crate) fn summaries(&self) -> impl Iterator<Item = (&Comment, SummaryMark<'_>)> {
-        self.marked(Thread::Conversation).filter_map(|(comment, mark, _)| match mark {
-            Mark::Summary(shown) => Some((comment, shown)),
-            Mark::Finding(_) => None,
-        })
+        self.marked(Thread::Conversation)
+            .filter_map(|(comment, mark, _)| match mark {
+                Mark::Summary(shown) => Some((comment, shown)),
+                Mark::Finding(_) => None,
+            })
     }
 
     /// Returns the findings that are hidden in the summary, because they had no comment when it was written.
     pub(crate) fn findings_in_summary(&self) -> impl Iterator<Item = FindingReport> {
-        let hidden = self.marked(Thread::Conversation).flat_map(|(_, _, text)| comment::hidden_findings(text));
+        let hidden = self
+            .marked(Thread::Conversation)
+            .flat_map(|(_, _, text)| comment::hidden_findings(text));
         hidden.filter_map(|posted| posted.finding())
     }
 
     pub(crate) fn finding_comments(&self) -> impl Iterator<Item = FindingComment<'_>> {
-        self.marked(Thread::Inline).filter_map(|(comment, mark, text)| match mark {
-            Mark::Finding(posted) => Some(FindingComment { comment, posted, text }),
-            Mark::Summary(_) => None,
-        })
+        self.marked(Thread::Inline)
+            .filter_map(|(comment, mark, text)| match mark {
+                Mark::Finding(posted) => Some(FindingComment { comment, posted, text }),
+                Mark::Summary(_) => None,
+            })
     }
 
     pub(crate) fn has_comment_on(&self, finding: &str) -> bool {

@@ -62,10 +62,17 @@ pub(crate) fn connect(name: &str, variables: Variables) -> Result<Option<Box<dyn
     let Some(number) = name.strip_prefix('#').filter(|number| number.parse::<u64>().is_ok()) else {
         return Ok(None);
     };
-    let unset = |variable| ForgeError::Unset { variable, remedy: UNSET_REMEDY };
+    let unset = |variable| ForgeError::Unset {
+        variable,
+        remedy: UNSET_REMEDY,
+    };
     let required = |variable| {
         let value = variables(variable).unwrap_or_default().trim().to_owned();
-        if value.is_empty() { Err(unset(variable)) } else { Ok(value) }
+        if value.is_empty() {
+            Err(unset(variable))
+        } else {
+            Ok(value)
+        }
     };
     let api = required("GITHUB_API_URL")?.trim_end_matches('/').to_owned();
     let address = prosecute_http::address(&api).ok_or(unset("GITHUB_API_URL"))?;
@@ -93,22 +100,44 @@ impl Forge for GitHub {
         let own_login = self.own_login().await?;
         let author = |user: ApiUser| Author {
             is_person: user.kind == "User",
-            is_own_account: own_login.as_ref().map_or(user.kind == "Bot", |login| *login == user.login),
+            is_own_account: own_login
+                .as_ref()
+                .map_or(user.kind == "Bot", |login| *login == user.login),
             name: user.login,
         };
         let mut comments = Vec::new();
         for thread in [Thread::Conversation, Thread::Inline] {
-            for ApiComment { id, body, user, created_at, updated_at } in self.comments_in(thread).await? {
+            for ApiComment {
+                id,
+                body,
+                user,
+                created_at,
+                updated_at,
+            } in self.comments_in(thread).await?
+            {
                 let author = user.map(author);
-                comments.push(Comment { id: id.to_string(), thread, body, author, created_at, updated_at });
+                comments.push(Comment {
+                    id: id.to_string(),
+                    thread,
+                    body,
+                    author,
+                    created_at,
+                    updated_at,
+                });
             }
         }
         Ok(Comments(comments))
     }
 
     async fn may_write(&self, name: &str) -> Result<bool, ForgeError> {
-        match self.get::<Value>(&format!("{}/collaborators/{name}/permission", self.repository)).await {
-            Err(ForgeError::Refused { status: StatusCode::NOT_FOUND, .. }) => Ok(false),
+        match self
+            .get::<Value>(&format!("{}/collaborators/{name}/permission", self.repository))
+            .await
+        {
+            Err(ForgeError::Refused {
+                status: StatusCode::NOT_FOUND,
+                ..
+            }) => Ok(false),
             answer => Ok(matches!(answer?["permission"].as_str(), Some("write" | "admin"))),
         }
     }
@@ -132,14 +161,18 @@ impl Forge for GitHub {
         comment["body"] = body.into();
         match self.add(Thread::Inline, &comment).await {
             Ok(()) => Ok(Placement::Posted),
-            Err(ForgeError::Refused { status: StatusCode::UNPROCESSABLE_ENTITY, .. }) => Ok(Placement::BadPlace),
+            Err(ForgeError::Refused {
+                status: StatusCode::UNPROCESSABLE_ENTITY,
+                ..
+            }) => Ok(Placement::BadPlace),
             Err(error) => Err(error),
         }
     }
 
     async fn edit(&self, comment: &Comment, body: &str) -> Result<(), ForgeError> {
         let path = format!("{}/comments/{}", self.route(comment.thread), comment.id);
-        self.call::<Value>(Method::PATCH, &path, Some(&json!({"body": body}))).await?;
+        self.call::<Value>(Method::PATCH, &path, Some(&json!({"body": body})))
+            .await?;
         Ok(())
     }
 }
@@ -155,7 +188,10 @@ impl GitHub {
     /// Returns None for the token of a job or an app. Such a token writes as a bot, and may not ask who it is.
     async fn own_login(&self) -> Result<Option<String>, ForgeError> {
         match self.get::<ApiUser>("user").await {
-            Err(ForgeError::Refused { status: StatusCode::FORBIDDEN, .. }) => Ok(None),
+            Err(ForgeError::Refused {
+                status: StatusCode::FORBIDDEN,
+                ..
+            }) => Ok(None),
             user => Ok(Some(user?.login)),
         }
     }
@@ -164,7 +200,11 @@ impl GitHub {
     async fn comments_in(&self, thread: Thread) -> Result<Vec<ApiComment>, ForgeError> {
         let mut comments = Vec::new();
         for page in 1..=PAGES_MAX {
-            let path = format!("{}/{}/comments?per_page={PAGE_LENGTH}&page={page}", self.route(thread), self.number);
+            let path = format!(
+                "{}/{}/comments?per_page={PAGE_LENGTH}&page={page}",
+                self.route(thread),
+                self.number
+            );
             comments.extend(self.get::<Vec<ApiComment>>(&path).await?);
             if comments.len() < page * PAGE_LENGTH {
                 return Ok(comments);
@@ -203,7 +243,12 @@ impl GitHub {
         if !status.is_success() {
             let answer: Value = serde_json::from_slice(&bytes).unwrap_or_default();
             let message = clip(answer["message"].as_str().unwrap_or_default(), MESSAGE_BYTES_MAX);
-            return Err(ForgeError::Refused { forge: NAME, status, message, remedy: REFUSAL_REMEDY });
+            return Err(ForgeError::Refused {
+                forge: NAME,
+                status,
+                message,
+                remedy: REFUSAL_REMEDY,
+            });
         }
         serde_json::from_slice(&bytes).map_err(|cause| unreachable(cause.to_string()))
     }

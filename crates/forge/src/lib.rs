@@ -32,11 +32,19 @@ const FORGES: [Connect; 1] = [github::connect];
 #[derive(Debug, thiserror::Error)]
 pub enum ForgeError {
     #[error("--post needs {variable}, {remedy}")]
-    Unset { variable: &'static str, remedy: &'static str },
+    Unset {
+        variable: &'static str,
+        remedy: &'static str,
+    },
     #[error("cannot talk to {forge}: {cause}; run the job again")]
     Unreachable { forge: &'static str, cause: String },
     #[error("{forge} answered {status}: {message}; {remedy}")]
-    Refused { forge: &'static str, status: reqwest::StatusCode, message: String, remedy: &'static str },
+    Refused {
+        forge: &'static str,
+        status: reqwest::StatusCode,
+        message: String,
+        remedy: &'static str,
+    },
     #[error("the pull request has over {0} comments of one kind; open a new one")]
     TooManyComments(usize),
     #[error(transparent)]

@@ -46,11 +46,17 @@ pub enum Posting {
 impl PullRequest {
     /// Returns None unless this is a job for a pull request on a forge that is known.
     pub fn of_job(variables: Variables) -> Result<Option<Self>, ForgeError> {
-        let Some(job) = ci::detect(variables)? else { return Ok(None) };
+        let Some(job) = ci::detect(variables)? else {
+            return Ok(None);
+        };
         let name = job.queued.as_ref().unwrap_or(&job.name);
         for connect in FORGES {
             if let Some(forge) = connect(name, variables)? {
-                return Ok(Some(Self { forge, head: job.head, is_queued: job.queued.is_some() }));
+                return Ok(Some(Self {
+                    forge,
+                    head: job.head,
+                    is_queued: job.queued.is_some(),
+                }));
             }
         }
         Ok(None)
@@ -68,9 +74,16 @@ impl PullRequest {
         let commands = reader.read(&self.head, &writers);
         let summary = comments.summaries().next().map(|(_, shown)| shown);
         Ok(Discussion {
-            history: CommentHistory { findings: comments.findings(), commands: commands.obeyed, outage: None },
+            history: CommentHistory {
+                findings: comments.findings(),
+                commands: commands.obeyed,
+                outage: None,
+            },
             ignored: commands.ignored,
-            summary: summary.map(|shown| Summary { case: shown.case.parse().ok(), head: shown.head.to_owned() }),
+            summary: summary.map(|shown| Summary {
+                case: shown.case.parse().ok(),
+                head: shown.head.to_owned(),
+            }),
             has_newer_head: !self.is_queued && self.forge.head().await? != self.head,
         })
     }

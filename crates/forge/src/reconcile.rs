@@ -36,16 +36,27 @@ pub(crate) fn reconcile<'a>(comments: &'a Comments, report: &'a Report, head: &s
     let mut without_comment: Vec<_> = report.findings.iter().filter(needs_comment).collect();
     for inline in comments.finding_comments() {
         let withdrawn = withdrawn(&inline.posted, report);
-        let finding = report.findings.iter().find(|finding| finding.id.as_str() == inline.posted.id);
-        let finding = finding.or_else(|| take_successor(&inline.posted, &mut without_comment)).or(withdrawn.as_ref());
+        let finding = report
+            .findings
+            .iter()
+            .find(|finding| finding.id.as_str() == inline.posted.id);
+        let finding = finding
+            .or_else(|| take_successor(&inline.posted, &mut without_comment))
+            .or(withdrawn.as_ref());
         if let Some(finding) = finding {
             actions.extend(update(&inline, finding));
         }
     }
 
     // A forge takes no comment on a file outside the diff. The summary shows such a finding anyway.
-    for finding in without_comment.into_iter().filter(|finding| is_in_diff(finding, report)) {
-        actions.push(Action::AddInline { path: &finding.path, choices: places_for(finding) });
+    for finding in without_comment
+        .into_iter()
+        .filter(|finding| is_in_diff(finding, report))
+    {
+        actions.push(Action::AddInline {
+            path: &finding.path,
+            choices: places_for(finding),
+        });
     }
     actions
 }
@@ -66,7 +77,11 @@ fn findings_for_summary(comments: &Comments, report: &Report) -> Vec<FindingRepo
 }
 
 fn is_in_diff(finding: &FindingReport, report: &Report) -> bool {
-    report.coverage.files.iter().any(|file| file.path == finding.path || file.old_path.as_ref() == Some(&finding.path))
+    report
+        .coverage
+        .files
+        .iter()
+        .any(|file| file.path == finding.path || file.old_path.as_ref() == Some(&finding.path))
 }
 
 /// After a fresh start, a finding comes back under another id. Takes the finding that stands at the comment's place.
@@ -74,7 +89,9 @@ fn take_successor<'a>(posted: &FindingMark, candidates: &mut Vec<&'a FindingRepo
     if posted.status != Status::Verified {
         return None;
     }
-    let index = candidates.iter().position(|finding| comment::place_hash(finding) == posted.place_hash)?;
+    let index = candidates
+        .iter()
+        .position(|finding| comment::place_hash(finding) == posted.place_hash)?;
     Some(candidates.remove(index))
 }
 
@@ -85,7 +102,11 @@ fn withdrawn(posted: &FindingMark, report: &Report) -> Option<FindingReport> {
         return None;
     }
     let detail = Some("the change is empty now".to_owned());
-    Some(FindingReport { status: Status::Killed, detail, ..posted.finding()? })
+    Some(FindingReport {
+        status: Status::Killed,
+        detail,
+        ..posted.finding()?
+    })
 }
 
 fn update<'a>(inline: &FindingComment<'a>, finding: &FindingReport) -> Option<Action<'a>> {
@@ -103,12 +124,17 @@ fn is_up_to_date(posted: &FindingMark, finding: &FindingReport) -> bool {
     if posted.id != finding.id.as_str() || posted.status != finding.status {
         return false;
     }
-    let has_same_evidence = posted.finding().is_none_or(|recorded| experiment(&recorded) == experiment(finding));
+    let has_same_evidence = posted
+        .finding()
+        .is_none_or(|recorded| experiment(&recorded) == experiment(finding));
     finding.status != Status::Verified || has_same_evidence
 }
 
 fn experiment(finding: &FindingReport) -> Option<&Experiment> {
-    finding.reproduction.as_ref().map(|reproduction| &reproduction.draft.experiment)
+    finding
+        .reproduction
+        .as_ref()
+        .map(|reproduction| &reproduction.draft.experiment)
 }
 
 fn edit(comment: &Comment, body: String) -> Option<Action<'_>> {
@@ -119,11 +145,17 @@ fn edit(comment: &Comment, body: String) -> Option<Action<'_>> {
 fn places_for(finding: &FindingReport) -> Vec<(Anchor, String)> {
     let mut places = Vec::new();
     if let Some(suggestion) = comment::suggestion(finding) {
-        let fixed_lines = Anchor::Added { first: suggestion.first_line, last: suggestion.last_line };
+        let fixed_lines = Anchor::Added {
+            first: suggestion.first_line,
+            last: suggestion.last_line,
+        };
         places.push((fixed_lines, comment::inline(finding, &suggestion.block)));
     }
     let quoted_lines = match finding.side {
-        Side::Head => Anchor::Added { first: finding.line, last: finding.last_line },
+        Side::Head => Anchor::Added {
+            first: finding.line,
+            last: finding.last_line,
+        },
         Side::Base => Anchor::Removed(finding.line),
     };
     places.push((quoted_lines, comment::inline(finding, "")));

@@ -26,7 +26,11 @@ fn finding(id: &str, path: &str, status: Status) -> FindingReport {
 
 /// Returns the report on a change to `pager.py`.
 fn report(findings: &[FindingReport]) -> Report {
-    let mut report = Report { verdict: Verdict::Fail, findings: findings.to_vec(), ..Report::refusal(String::new()) };
+    let mut report = Report {
+        verdict: Verdict::Fail,
+        findings: findings.to_vec(),
+        ..Report::refusal(String::new())
+    };
     report.coverage.files = serde_json::from_value(json!([{"path": "pager.py", "status": "modified"}])).unwrap();
     report
 }
@@ -63,7 +67,10 @@ fn posted(comments: &Comments, report: &Report) -> Comments {
 }
 
 fn after_failed_case() -> Comments {
-    posted(&Comments::default(), &report(&[finding(ID, "pager.py", Status::Verified)]))
+    posted(
+        &Comments::default(),
+        &report(&[finding(ID, "pager.py", Status::Verified)]),
+    )
 }
 
 fn commands(comments: &Comments) -> Commands {
@@ -75,13 +82,23 @@ fn a_finding_in_the_diff_gets_a_comment_and_any_other_is_kept_in_the_summary() {
     let outside = finding("aaaaaaaaaa", "other.py", Status::Verified);
     let report = report(&[finding(ID, "pager.py", Status::Verified), outside.clone()]);
     let none = Comments::default();
-    let [Action::AddSummary(_), Action::AddInline { path: "pager.py", choices }] = &reconcile(&none, &report, HEAD)[..]
+    let [
+        Action::AddSummary(_),
+        Action::AddInline {
+            path: "pager.py",
+            choices,
+        },
+    ] = &reconcile(&none, &report, HEAD)[..]
     else {
         panic!("a summary and one inline comment were expected");
     };
     let places: Vec<_> = choices.iter().map(|(anchor, _)| *anchor).collect();
     assert_eq!(places, [Anchor::Added { first: 2, last: 3 }, Anchor::File]);
-    assert!(posted(&none, &report).findings_in_summary().any(|kept| kept.id == outside.id));
+    assert!(
+        posted(&none, &report)
+            .findings_in_summary()
+            .any(|kept| kept.id == outside.id)
+    );
 }
 
 #[test]
@@ -103,8 +120,10 @@ fn an_inline_comment_follows_the_ruling_on_its_finding() {
         ("bbbbbbbbbb", Status::Verified, ("bbbbbbbbbb", Status::Verified)),
     ] {
         let comments = posted(&after_failed_case(), &report(&[finding(id, "pager.py", status)]));
-        let inline: Vec<_> =
-            comments.finding_comments().map(|inline| (inline.posted.id, inline.posted.status)).collect();
+        let inline: Vec<_> = comments
+            .finding_comments()
+            .map(|inline| (inline.posted.id, inline.posted.status))
+            .collect();
         assert_eq!(inline, [expected], "{status}");
     }
 }
@@ -112,7 +131,12 @@ fn an_inline_comment_follows_the_ruling_on_its_finding() {
 #[test]
 fn a_mark_counts_only_in_a_comment_of_the_jobs_own_account() {
     let mut comments = Comments::default();
-    add(&mut comments, Thread::Inline, "stranger", &comment::inline(&finding(ID, "pager.py", Status::Verified), ""));
+    add(
+        &mut comments,
+        Thread::Inline,
+        "stranger",
+        &comment::inline(&finding(ID, "pager.py", Status::Verified), ""),
+    );
     assert_eq!(comments.findings(), []);
     comments.0[0].author.as_mut().unwrap().is_own_account = true;
     assert_eq!(comments.findings().len(), 1);
@@ -122,8 +146,16 @@ fn a_mark_counts_only_in_a_comment_of_the_jobs_own_account() {
 fn only_a_whole_command_of_a_person_with_write_access_is_obeyed() {
     let dismissal = format!("/prosecute dismiss `{ID}` it is meant");
     for (author, body, expected) in [
-        ("maintainer", dismissal.as_str(), Ok(DecisionTarget::Finding(ID.parse().unwrap()))),
-        ("maintainer", "/prosecute override the site is down", Ok(DecisionTarget::Verdict)),
+        (
+            "maintainer",
+            dismissal.as_str(),
+            Ok(DecisionTarget::Finding(ID.parse().unwrap())),
+        ),
+        (
+            "maintainer",
+            "/prosecute override the site is down",
+            Ok(DecisionTarget::Verdict),
+        ),
         ("maintainer", "/prosecute override", Err(Objection::Malformed)),
         ("maintainer", "/prosecute approve it", Err(Objection::Malformed)),
         ("stranger", &dismissal, Err(Objection::NoWriteAccess)),
@@ -133,7 +165,9 @@ fn only_a_whole_command_of_a_person_with_write_access_is_obeyed() {
         add(&mut comments, Thread::Conversation, author, body);
         let Commands { obeyed, ignored } = commands(&comments);
         let obeyed = obeyed.into_iter().map(|command| Ok(command.target));
-        let outcomes: Vec<_> = obeyed.chain(ignored.into_iter().map(|command| Err(command.objection))).collect();
+        let outcomes: Vec<_> = obeyed
+            .chain(ignored.into_iter().map(|command| Err(command.objection)))
+            .collect();
         assert_eq!(outcomes, [expected], "{author}: {body}");
     }
 }
@@ -141,7 +175,12 @@ fn only_a_whole_command_of_a_person_with_write_access_is_obeyed() {
 #[test]
 fn an_override_that_is_older_than_the_summary_is_not_in_force() {
     let mut comments = Comments::default();
-    add(&mut comments, Thread::Conversation, "maintainer", "/prosecute override the site is down");
+    add(
+        &mut comments,
+        Thread::Conversation,
+        "maintainer",
+        "/prosecute override the site is down",
+    );
     let comments = posted(&comments, &report(&[]));
     let commands = commands(&comments);
     assert_eq!(commands.obeyed, []);

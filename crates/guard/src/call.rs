@@ -26,13 +26,27 @@ const WRITING_WORDS: [&str; 13] = [
     "exec",
 ];
 /// These tools have a writing word in their names, but change no file.
-const HARMLESS_TOOLS: [&str; 6] = ["todowrite", "write_todos", "taskcreate", "bashoutput", "killshell", "killbash"];
-const PATCH_HEADERS: [&str; 4] = ["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
+const HARMLESS_TOOLS: [&str; 6] = [
+    "todowrite",
+    "write_todos",
+    "taskcreate",
+    "bashoutput",
+    "killshell",
+    "killbash",
+];
+const PATCH_HEADERS: [&str; 4] = [
+    "*** Add File: ",
+    "*** Update File: ",
+    "*** Delete File: ",
+    "*** Move to: ",
+];
 
 /// The paths that the call writes. Relative paths start from `directory`, unless the call names another.
 pub(crate) fn writes_of(call: &Value, directory: &Path) -> Result<Vec<Write>, Denial> {
     let field = |names: &[&str]| names.iter().find_map(|name| call.get(name));
-    let tool = field(&["tool_name", "toolName", "tool", "name"]).and_then(Value::as_str).map(str::to_lowercase);
+    let tool = field(&["tool_name", "toolName", "tool", "name"])
+        .and_then(Value::as_str)
+        .map(str::to_lowercase);
     let input = field(&["tool_input", "toolArgs", "input", "arguments", "args"]);
     let (Some(tool), Some(input)) = (tool, input) else {
         return unreadable("it has no tool_name and tool_input");
@@ -41,14 +55,21 @@ pub(crate) fn writes_of(call: &Value, directory: &Path) -> Result<Vec<Write>, De
     let parsed = input.as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
     let input = parsed.as_ref().unwrap_or(input);
     let is_writing = WRITING_WORDS.iter().any(|word| tool.contains(word));
-    let is_reading =
-        !is_writing && tool.split(['_', '-', '.']).any(|part| READING_WORDS.iter().any(|word| part.starts_with(word)));
+    let is_reading = !is_writing
+        && tool
+            .split(['_', '-', '.'])
+            .any(|part| READING_WORDS.iter().any(|word| part.starts_with(word)));
     if is_reading || HARMLESS_TOOLS.contains(&tool.as_str()) || input["command"] == "view" {
         return Ok(Vec::new());
     }
-    let named_directory = ["workdir", "cwd", "directory"].iter().find_map(|name| input[name].as_str());
+    let named_directory = ["workdir", "cwd", "directory"]
+        .iter()
+        .find_map(|name| input[name].as_str());
     let mut directory = directory.join(named_directory.unwrap_or_default());
-    let mut writes: Vec<_> = named_paths(input).iter().map(|path| Write::deep(directory.join(path.trim()))).collect();
+    let mut writes: Vec<_> = named_paths(input)
+        .iter()
+        .map(|path| Write::deep(directory.join(path.trim())))
+        .collect();
     // The `command` of an editing tool is a patch or a verb, and must not be read as shell text.
     let is_shell = tool.contains("bash") || tool.contains("shell");
     if !writes.is_empty() && !is_shell {
@@ -69,11 +90,17 @@ pub(crate) fn writes_of(call: &Value, directory: &Path) -> Result<Vec<Write>, De
 /// The paths in the input's fields, or else the paths in the headers of a patch that the input holds.
 fn named_paths(input: &Value) -> Vec<&str> {
     let edits = input["edits"].as_array().into_iter().flatten().chain([input]);
-    let in_fields: Vec<_> = edits.flat_map(|edit| PATH_FIELDS.iter().filter_map(|name| edit[name].as_str())).collect();
+    let in_fields: Vec<_> = edits
+        .flat_map(|edit| PATH_FIELDS.iter().filter_map(|name| edit[name].as_str()))
+        .collect();
     if !in_fields.is_empty() {
         return in_fields;
     }
-    let texts = [input, &input["command"], &input["input"], &input["patch"]].into_iter().filter_map(Value::as_str);
+    let texts = [input, &input["command"], &input["input"], &input["patch"]]
+        .into_iter()
+        .filter_map(Value::as_str);
     let lines = texts.flat_map(str::lines);
-    lines.filter_map(|line| PATCH_HEADERS.iter().find_map(|header| line.strip_prefix(header))).collect()
+    lines
+        .filter_map(|line| PATCH_HEADERS.iter().find_map(|header| line.strip_prefix(header)))
+        .collect()
 }

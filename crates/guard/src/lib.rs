@@ -69,14 +69,31 @@ pub fn check(role: Role, call: &[u8], directory: &Path) -> Result<(), Denial> {
     let writes = call::writes_of(&call, &directory.join(call["cwd"].as_str().unwrap_or_default()))?;
     for write in &writes {
         // Removing a link changes the link itself, while writing to a link changes its target. Both are checked.
-        for place in [resolve(&write.path, LastLink::Keep)?, resolve(&write.path, LastLink::Follow)?] {
-            let within = if write.is_deep { files_under(&place)? } else { Vec::new() };
-            let root = repository_root(&place).or_else(|| repository_root(directory)).unwrap_or(directory);
+        for place in [
+            resolve(&write.path, LastLink::Keep)?,
+            resolve(&write.path, LastLink::Follow)?,
+        ] {
+            let within = if write.is_deep {
+                files_under(&place)?
+            } else {
+                Vec::new()
+            };
+            let root = repository_root(&place)
+                .or_else(|| repository_root(directory))
+                .unwrap_or(directory);
             let root = resolve(root, LastLink::Follow)?;
             let frozen = FrozenPaths::of_working_tree(&root)?;
             let files = if within.is_empty() { vec![place] } else { within };
             for path in files {
-                check_write(role, &Write { path, is_deep: write.is_deep }, &root, &frozen)?;
+                check_write(
+                    role,
+                    &Write {
+                        path,
+                        is_deep: write.is_deep,
+                    },
+                    &root,
+                    &frozen,
+                )?;
             }
         }
     }

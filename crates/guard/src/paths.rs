@@ -20,8 +20,12 @@ pub(crate) enum LastLink {
 
 /// Resolves links and `..` as the system would, even through directories that do not exist yet.
 pub(crate) fn resolve(path: &Path, last_link: LastLink) -> Result<PathBuf, Denial> {
-    let reversed_parts =
-        |path: &Path| path.components().rev().map(|part| PathBuf::from(part.as_os_str())).collect::<Vec<_>>();
+    let reversed_parts = |path: &Path| {
+        path.components()
+            .rev()
+            .map(|part| PathBuf::from(part.as_os_str()))
+            .collect::<Vec<_>>()
+    };
     let mut resolved = PathBuf::new();
     let mut pending = reversed_parts(path);
     let mut links = 0;
@@ -85,7 +89,9 @@ pub(crate) fn expand(directory: &Path, pattern: &str) -> Result<Vec<PathBuf>, De
         let glob = Glob::new(&part)
             .or_else(|_| unreadable(format!("{pattern:?} is no pattern that we know")))?
             .compile_matcher();
-        let entries = found.iter().flat_map(|directory| fs::read_dir(directory).into_iter().flatten().flatten());
+        let entries = found
+            .iter()
+            .flat_map(|directory| fs::read_dir(directory).into_iter().flatten().flatten());
         let is_hidden =
             |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".") && !part.starts_with('.');
         found = entries
@@ -94,5 +100,9 @@ pub(crate) fn expand(directory: &Path, pattern: &str) -> Result<Vec<PathBuf>, De
             .take(FILES_MAX)
             .collect();
     }
-    Ok(if found.is_empty() { vec![directory.join(pattern)] } else { found })
+    Ok(if found.is_empty() {
+        vec![directory.join(pattern)]
+    } else {
+        found
+    })
 }

@@ -17,7 +17,10 @@ pub(crate) struct Word {
 
 impl Word {
     pub(crate) fn plain(text: &str) -> Self {
-        Self { text: text.to_owned(), ..Self::default() }
+        Self {
+            text: text.to_owned(),
+            ..Self::default()
+        }
     }
 }
 
@@ -50,8 +53,12 @@ struct Lexer<'a> {
 }
 
 pub(crate) fn tokens(script: &str) -> Result<Vec<Token>, Denial> {
-    let mut lexer =
-        Lexer { rest: script.chars().peekable(), tokens: Vec::new(), word: None, here_documents: Vec::new() };
+    let mut lexer = Lexer {
+        rest: script.chars().peekable(),
+        tokens: Vec::new(),
+        word: None,
+        here_documents: Vec::new(),
+    };
     while let Some(character) = lexer.rest.next() {
         lexer.step(character)?;
     }
@@ -120,14 +127,18 @@ impl Lexer<'_> {
     /// Reads the rest of a redirection operator that starts with `first`.
     fn redirection(&mut self, first: char) {
         // A number directly before the operator names a file descriptor, and is no word of the command.
-        self.word.take_if(|word| !word.text.is_empty() && word.text.bytes().all(|byte| byte.is_ascii_digit()));
+        self.word
+            .take_if(|word| !word.text.is_empty() && word.text.bytes().all(|byte| byte.is_ascii_digit()));
         if self.rest.peek() == Some(&'(') {
             // A process substitution is read like a subshell.
             self.end_word();
         } else if first == '>' || self.consume('>') {
             self.rest.next_if(|next| matches!(next, '>' | '|'));
-            let is_copy =
-                self.consume('&') && self.rest.peek().is_some_and(|next| next.is_ascii_digit() || *next == '-');
+            let is_copy = self.consume('&')
+                && self
+                    .rest
+                    .peek()
+                    .is_some_and(|next| next.is_ascii_digit() || *next == '-');
             self.emit(if is_copy { Token::Input } else { Token::Output });
         } else {
             let is_document = self.consume('<') && !self.consume('<');
@@ -142,7 +153,9 @@ impl Lexer<'_> {
     /// Skips the bodies of the here-documents that the line just ended has opened.
     fn skip_here_documents(&mut self) {
         for position in std::mem::take(&mut self.here_documents) {
-            let Some(Token::Word(end)) = self.tokens.get(position) else { continue };
+            let Some(Token::Word(end)) = self.tokens.get(position) else {
+                continue;
+            };
             while self.rest.peek().is_some() {
                 let line: String = self.rest.by_ref().take_while(|&character| character != '\n').collect();
                 if line.trim() == end.text {

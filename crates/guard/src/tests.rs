@@ -26,7 +26,9 @@ fn allowed(call: &Value) -> (bool, bool) {
     symlink("../tests", root.path().join("src/door")).unwrap();
     symlink("../tests/new.py", root.path().join("src/dangling.py")).unwrap();
     let call = call.to_string().replace("ROOT", root.path().to_str().unwrap());
-    [Role::Implementer, Role::TestAuthor].map(|role| check(role, call.as_bytes(), root.path()).is_ok()).into()
+    [Role::Implementer, Role::TestAuthor]
+        .map(|role| check(role, call.as_bytes(), root.path()).is_ok())
+        .into()
 }
 
 const ANYONE: (bool, bool) = (true, true);
@@ -48,8 +50,15 @@ fn a_path_is_judged_by_where_it_leads() {
         ("src/dangling.py", NO_ONE),
         ("/var/tmp/notes", IMPLEMENTER_ONLY),
     ] {
-        assert_eq!(allowed(&json!({"tool_name": "Write", "tool_input": {"file_path": path}})), expected, "{path}");
-        assert_eq!(allowed(&json!({"tool_name": "Read", "tool_input": {"file_path": path}})), ANYONE);
+        assert_eq!(
+            allowed(&json!({"tool_name": "Write", "tool_input": {"file_path": path}})),
+            expected,
+            "{path}"
+        );
+        assert_eq!(
+            allowed(&json!({"tool_name": "Read", "tool_input": {"file_path": path}})),
+            ANYONE
+        );
     }
 }
 
@@ -83,7 +92,11 @@ fn the_writes_of_plain_shell_commands_are_found() {
         ("find . -name '*.py' | xargs rm", NO_ONE),
         ("echo 'never closed", NO_ONE),
     ] {
-        assert_eq!(allowed(&json!({"tool_name": "Bash", "tool_input": {"command": command}})), expected, "{command}");
+        assert_eq!(
+            allowed(&json!({"tool_name": "Bash", "tool_input": {"command": command}})),
+            expected,
+            "{command}"
+        );
     }
 }
 
@@ -98,7 +111,10 @@ fn other_agents_calls_are_read_and_what_cannot_be_read_is_denied() {
             json!({"tool_name": "apply_patch", "tool_input": {"command": "*** Begin Patch\n*** Update File: src/a.py\n+'"}}),
             IMPLEMENTER_ONLY,
         ),
-        (json!({"tool_name": "Edit", "tool_input": {"file_path": "a.py"}, "cwd": "ROOT/tests"}), TEST_AUTHOR_ONLY),
+        (
+            json!({"tool_name": "Edit", "tool_input": {"file_path": "a.py"}, "cwd": "ROOT/tests"}),
+            TEST_AUTHOR_ONLY,
+        ),
         (json!({"tool_name": "TodoWrite", "tool_input": {"todos": []}}), ANYONE),
         (json!({"tool_name": "Write", "tool_input": {"file_path": 7}}), NO_ONE),
         (json!({"tool_name": "Bash", "tool_input": {}}), NO_ONE),

@@ -9,7 +9,9 @@ use crate::{Denial, Write, unreadable};
 const NESTING_MAX: usize = 8;
 /// Words that come before the real command.
 const PREFIXES: &str = "! { } if then elif else while until do time env sudo command exec nohup nice timeout builtin";
-const WRITE_ALL_OPERANDS: [&str; 9] = ["rm", "rmdir", "unlink", "tee", "touch", "truncate", "mkdir", "shred", "mv"];
+const WRITE_ALL_OPERANDS: [&str; 9] = [
+    "rm", "rmdir", "unlink", "tee", "touch", "truncate", "mkdir", "shred", "mv",
+];
 const WRITE_LAST_OPERAND: [&str; 5] = ["cp", "mv", "ln", "install", "rsync"];
 
 /// The writes of a script that starts in `directory`. `depth` counts the scripts that this script is nested in.
@@ -28,7 +30,11 @@ pub(crate) fn of_script(script: &str, directory: &Path, depth: usize) -> Result<
             Token::Substitution(inner) => writes.extend(of_script(&inner, &directory, depth + 1)?),
             Token::Word(word) => match redirection.take() {
                 Some(Token::Output) => {
-                    writes.extend(paths_of(&word, &directory)?.into_iter().map(|path| Write { path, is_deep: false }));
+                    writes.extend(
+                        paths_of(&word, &directory)?
+                            .into_iter()
+                            .map(|path| Write { path, is_deep: false }),
+                    );
                 }
                 Some(_) => {}
                 None => words.push(word),
@@ -54,9 +60,16 @@ pub(crate) fn of_script(script: &str, directory: &Path, depth: usize) -> Result<
 /// The paths that a word names. Denies a word whose paths are known only when the command runs.
 fn paths_of(word: &Word, directory: &Path) -> Result<Vec<PathBuf>, Denial> {
     if word.is_computed || (directory.is_relative() && !word.text.starts_with('/')) {
-        return unreadable(format!("it writes {:?}, whose place is known only when it runs", word.text));
+        return unreadable(format!(
+            "it writes {:?}, whose place is known only when it runs",
+            word.text
+        ));
     }
-    if word.is_pattern { expand(directory, &word.text) } else { Ok(vec![directory.join(&word.text)]) }
+    if word.is_pattern {
+        expand(directory, &word.text)
+    } else {
+        Ok(vec![directory.join(&word.text)])
+    }
 }
 
 /// The writes of one command. A `cd` updates `directory`. If the new directory is not known, `directory` becomes a
@@ -65,10 +78,14 @@ pub(crate) fn of_command(words: Vec<Word>, directory: &mut PathBuf, depth: usize
     let is_before_command = |word: &Word| {
         PREFIXES.split(' ').any(|prefix| prefix == word.text)
             || word.text.contains('=')
-            || word.text.starts_with(|first: char| first == '-' || first.is_ascii_digit())
+            || word
+                .text
+                .starts_with(|first: char| first == '-' || first.is_ascii_digit())
     };
     let mut words = words.into_iter().skip_while(is_before_command);
-    let Some(program) = words.next() else { return Ok(Vec::new()) };
+    let Some(program) = words.next() else {
+        return Ok(Vec::new());
+    };
     let program = program.text.rsplit('/').next().unwrap_or_default().to_owned();
     let arguments: Vec<_> = words.collect();
     let has_flag = |letter| {
@@ -76,7 +93,11 @@ pub(crate) fn of_command(words: Vec<Word>, directory: &mut PathBuf, depth: usize
         flags.any(|letters| !letters.starts_with('-') && letters.contains(letter))
     };
     let is_writer = |word: &Word| {
-        WRITE_ALL_OPERANDS.iter().chain(&WRITE_LAST_OPERAND).chain(&["sed", "perl"]).any(|name| *name == word.text)
+        WRITE_ALL_OPERANDS
+            .iter()
+            .chain(&WRITE_LAST_OPERAND)
+            .chain(&["sed", "perl"])
+            .any(|name| *name == word.text)
     };
     let written = match program.as_str() {
         "cd" | "pushd" | "popd" => {
@@ -85,12 +106,17 @@ pub(crate) fn of_command(words: Vec<Word>, directory: &mut PathBuf, depth: usize
                 .find(|word| !word.text.starts_with('-'))
                 .filter(|word| !word.is_computed && !word.is_pattern);
             // If the directory does not exist yet, the `cd` may fail and leave the shell where it was.
-            *directory =
-                known.map(|word| directory.join(&word.text)).filter(|path| path.is_dir()).unwrap_or("unknown".into());
+            *directory = known
+                .map(|word| directory.join(&word.text))
+                .filter(|path| path.is_dir())
+                .unwrap_or("unknown".into());
             Vec::new()
         }
         "sh" | "bash" | "zsh" | "dash" | "eval" if program == "eval" || has_flag('c') => {
-            let script: Vec<_> = operands(&arguments, &[]).iter().map(|word| word.text.as_str()).collect();
+            let script: Vec<_> = operands(&arguments, &[])
+                .iter()
+                .map(|word| word.text.as_str())
+                .collect();
             return of_script(&script.join(" "), directory, depth + 1);
         }
         "xargs" | "find" if arguments.iter().any(|word| is_writer(word) || word.text == "-delete") => {
@@ -99,9 +125,12 @@ pub(crate) fn of_command(words: Vec<Word>, directory: &mut PathBuf, depth: usize
         "git" => return of_git(&arguments, directory, depth),
         "sed" | "perl" if has_flag('i') || arguments.iter().any(|word| word.text.starts_with("--in-place")) => {
             let script_flags = ["-e", "-f", "--expression", "--file", "-pe", "-ne", "-pie", "-Ee"];
-            let has_script_flag =
-                arguments.iter().any(|word| script_flags.iter().any(|flag| word.text.starts_with(flag)));
-            let files = operands(&arguments, &script_flags).into_iter().filter(|word| !word.text.is_empty());
+            let has_script_flag = arguments
+                .iter()
+                .any(|word| script_flags.iter().any(|flag| word.text.starts_with(flag)));
+            let files = operands(&arguments, &script_flags)
+                .into_iter()
+                .filter(|word| !word.text.is_empty());
             // Without a flag for the script, the first operand is the script.
             files.skip(usize::from(!has_script_flag)).cloned().collect()
         }
@@ -126,7 +155,10 @@ pub(crate) fn of_command(words: Vec<Word>, directory: &mut PathBuf, depth: usize
 
 /// The rest of a word such as `of=FILE`, if the word starts with `prefix`.
 fn value_after(word: &Word, prefix: &str) -> Option<Word> {
-    Some(Word { text: word.text.strip_prefix(prefix)?.into(), ..word.clone() })
+    Some(Word {
+        text: word.text.strip_prefix(prefix)?.into(),
+        ..word.clone()
+    })
 }
 
 /// The arguments that are neither flags nor the values of `flags_with_values`.
@@ -147,9 +179,16 @@ fn operands<'a>(arguments: &'a [Word], flags_with_values: &[&str]) -> Vec<&'a Wo
 /// The writes of `cp`, `mv` and similar programs, which put their sources at or into a target.
 fn of_copy(program: &str, arguments: &[Word], directory: &Path) -> Result<Vec<Write>, Denial> {
     let mut sources = operands(arguments, &["-t", "-m"]);
-    let by_flag = arguments.windows(2).find(|pair| pair[0].text == "-t").map(|pair| pair[1].clone());
-    let by_long_flag = arguments.iter().find_map(|word| value_after(word, "--target-directory="));
-    let Some(target) = by_flag.or(by_long_flag).or_else(|| sources.pop().cloned()) else { return Ok(Vec::new()) };
+    let by_flag = arguments
+        .windows(2)
+        .find(|pair| pair[0].text == "-t")
+        .map(|pair| pair[1].clone());
+    let by_long_flag = arguments
+        .iter()
+        .find_map(|word| value_after(word, "--target-directory="));
+    let Some(target) = by_flag.or(by_long_flag).or_else(|| sources.pop().cloned()) else {
+        return Ok(Vec::new());
+    };
     let mut paths = Vec::new();
     for target in paths_of(&target, directory)? {
         if !target.is_dir() {
@@ -172,7 +211,10 @@ fn of_copy(program: &str, arguments: &[Word], directory: &Path) -> Result<Vec<Wr
 
 /// The writes of the git commands that change named files. Each is treated as the `mv` or `rm` of those files.
 fn of_git(arguments: &[Word], directory: &Path, depth: usize) -> Result<Vec<Write>, Denial> {
-    let elsewhere = arguments.windows(2).find(|pair| pair[0].text == "-C").map(|pair| directory.join(&pair[1].text));
+    let elsewhere = arguments
+        .windows(2)
+        .find(|pair| pair[0].text == "-C")
+        .map(|pair| directory.join(&pair[1].text));
     let mut directory = elsewhere.unwrap_or(directory.to_owned());
     let words = operands(arguments, &["-C", "-c", "-s", "--source"]);
     let after_dashes = arguments.iter().skip_while(|word| word.text != "--").skip(1);
@@ -182,5 +224,12 @@ fn of_git(arguments: &[Word], directory: &Path, depth: usize) -> Result<Vec<Writ
         Some("checkout") => ("rm", after_dashes.collect()),
         _ => return Ok(Vec::new()),
     };
-    of_command([Word::plain(program)].into_iter().chain(paths.into_iter().cloned()).collect(), &mut directory, depth)
+    of_command(
+        [Word::plain(program)]
+            .into_iter()
+            .chain(paths.into_iter().cloned())
+            .collect(),
+        &mut directory,
+        depth,
+    )
 }

@@ -10,19 +10,28 @@ const CONNECT_TIME_MAX: Duration = Duration::from_secs(20);
 
 /// Parses a URL. Returns None unless its scheme is `http` or `https`.
 pub fn address(text: &str) -> Option<Url> {
-    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+    Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
 }
 
 /// The host and port of a URL, for messages. The path and the password are left out, because either may be a secret.
 pub fn host(url: &Url) -> String {
-    format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0))
+    format!(
+        "{}:{}",
+        url.host_str().unwrap_or_default(),
+        url.port_or_known_default().unwrap_or(0)
+    )
 }
 
 /// Builds a client for one address. The client gives up on a peer that sends nothing for `silence_max`. An error is
 /// returned as a message for the user.
 pub fn client(url: &Url, silence_max: Duration) -> Result<Client, String> {
     // This fails only if a provider is already installed, and that provider serves as well.
-    #[allow(deprecated, reason = "ring has no post-quantum exchange, but builds quickly with only a C compiler")]
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum exchange, but builds quickly with only a C compiler"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     // A redirect would carry code, keys or tokens to a host that nobody named.
     let mut client = Client::builder()

@@ -29,7 +29,11 @@ impl Calibrations {
     pub fn of(store: &CaseStore, directory: &Path) -> Self {
         let identity = repository_identity(directory).unwrap_or_default();
         let repository_key = digest([identity.as_str()])[..REPOSITORY_KEY_LENGTH].to_owned();
-        Self { records: store.state.calibrations(), repository_key, console: store.console }
+        Self {
+            records: store.state.calibrations(),
+            repository_key,
+            console: store.console,
+        }
     }
 
     fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, LocalError> {

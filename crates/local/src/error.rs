@@ -36,7 +36,11 @@ pub enum LocalError {
     #[error("the branch that is checked out has no case here; name one, as `prosecute decisions` or its report does")]
     NoCaseOfBranch,
     #[error("no {kind} in {} has an id that starts with {id:?}; `prosecute show` prints the last ids", state.display())]
-    UnknownId { kind: &'static str, id: String, state: PathBuf },
+    UnknownId {
+        kind: &'static str,
+        id: String,
+        state: PathBuf,
+    },
     #[error("several ids start with {0:?}; give more of it")]
     AmbiguousId(String),
     #[error("case {0} cannot be read, for the reason above; `prosecute run` reviews the change anew")]

@@ -96,9 +96,21 @@ impl Launch {
     /// Returns the names under which the case is listed and billed. An old record has none, so they are made up then.
     pub(crate) fn origin(&self, report: &Report) -> Origin {
         let ChangeNames { repository, change } = self.names.clone().unwrap_or_else(|| ChangeNames {
-            repository: self.root.as_deref().map_or(ChangeNames::NO_REPOSITORY, file_name).to_owned(),
-            change: report.compared.as_ref().map(|compared| compared.head.clone()).unwrap_or_default(),
+            repository: self
+                .root
+                .as_deref()
+                .map_or(ChangeNames::NO_REPOSITORY, file_name)
+                .to_owned(),
+            change: report
+                .compared
+                .as_ref()
+                .map(|compared| compared.head.clone())
+                .unwrap_or_default(),
         });
-        Origin { team: Team::default(), repository, change }
+        Origin {
+            team: Team::default(),
+            repository,
+            change,
+        }
     }
 }

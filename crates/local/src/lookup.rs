@@ -55,7 +55,10 @@ impl CaseStore {
         }
         let root = root_of(directory);
         let is_meant = |case: &StoredCase| !case.launch.is_calibration && (root.is_none() || case.launch.root == root);
-        self.all()?.into_iter().find(is_meant).ok_or(LocalError::NoCases(self.state.path().into()))
+        self.all()?
+            .into_iter()
+            .find(is_meant)
+            .ok_or(LocalError::NoCases(self.state.path().into()))
     }
 
     /// Returns the last review of the branch that is checked out. This never falls back to the case of another branch,
@@ -65,7 +68,10 @@ impl CaseStore {
         let branch = branch_name(directory).ok_or(LocalError::NoCaseOfBranch)?;
         let changes = [Stage::Change, Stage::Tests, Stage::Spec].map(|stage| change_name_at_stage(&branch, stage));
         let is_meant = |StoredCase { launch, .. }: &StoredCase| {
-            let is_of_branch = launch.names.as_ref().is_some_and(|names| changes.contains(&names.change));
+            let is_of_branch = launch
+                .names
+                .as_ref()
+                .is_some_and(|names| changes.contains(&names.change));
             launch.is_review() && launch.root == root && is_of_branch
         };
         self.all()?.into_iter().find(is_meant).ok_or(LocalError::NoCaseOfBranch)
@@ -92,7 +98,9 @@ impl CaseStore {
                 None => self.local_report(&id).ok(),
             };
             let Some(report) = report else { continue };
-            let Some(finding) = finding_by_prefix(&report, prefix)?.cloned() else { continue };
+            let Some(finding) = finding_by_prefix(&report, prefix)?.cloned() else {
+                continue;
+            };
             if finding.status != Status::Undecided || finding.reproduction.is_some() {
                 return Ok(FoundFinding { finding, launch });
             }
@@ -111,6 +119,10 @@ impl CaseStore {
     }
 
     fn unknown_id(&self, kind: &'static str, id: &str) -> LocalError {
-        LocalError::UnknownId { kind, id: id.to_owned(), state: self.state.path().into() }
+        LocalError::UnknownId {
+            kind,
+            id: id.to_owned(),
+            state: self.state.path().into(),
+        }
     }
 }

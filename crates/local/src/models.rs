@@ -43,7 +43,12 @@ impl Pace {
     }
 
     pub fn limits(self) -> Limits {
-        Limits { requests: self.rpm, input_tokens: self.tpm, output_tokens: self.output_tpm, concurrency: None }
+        Limits {
+            requests: self.rpm,
+            input_tokens: self.tpm,
+            output_tokens: self.output_tpm,
+            concurrency: None,
+        }
     }
 }
 
@@ -79,7 +84,10 @@ impl ModelOptions {
     /// Checks that the caps can bind the main model, if that is named. No key is needed for this.
     pub fn check_caps(&self, asked: AskedCaps) -> Result<(), LocalError> {
         let priced = self.price()?.is_some();
-        let model = self.model.as_ref().map(|name| ServedModel { name: name.to_string(), priced });
+        let model = self.model.as_ref().map(|name| ServedModel {
+            name: name.to_string(),
+            priced,
+        });
         caps::for_opening(asked, TeamLimits::default(), model.as_slice()).map_err(explain_unpriced)?;
         Ok(())
     }
@@ -108,7 +116,13 @@ impl ModelOptions {
                 return Err(LocalError::UnpricedFallback(name.clone()));
             }
             let base_url = self.fallback_base_urls.get(index).cloned();
-            fallbacks.push(ModelSettings { name: anchored(name), base_url, price, effort: None, ..main.clone() });
+            fallbacks.push(ModelSettings {
+                name: anchored(name),
+                base_url,
+                price,
+                effort: None,
+                ..main.clone()
+            });
         }
         Ok((main, fallbacks))
     }
@@ -124,7 +138,13 @@ impl ModelOptions {
         let own: Vec<_> = [&main].into_iter().chain(&fallbacks).collect();
         let own_names: Vec<_> = own.iter().map(|model| model.name.to_string()).collect();
         let table = self.table()?;
-        let casting = cast_for(change, &self.cast, &own_names, &|model: &str| table.tier(model), console)?;
+        let casting = cast_for(
+            change,
+            &self.cast,
+            &own_names,
+            &|model: &str| table.tier(model),
+            console,
+        )?;
         self.check_cast_flags(&own_names)?;
 
         let mut cast = Cast::default();
@@ -140,7 +160,12 @@ impl ModelOptions {
                 }
             }
         }
-        let models = CaseModels { main: Some(main), fallbacks, cast, supporting };
+        let models = CaseModels {
+            main: Some(main),
+            fallbacks,
+            cast,
+            supporting,
+        };
         let notes = [models.notes(), casting.notes].concat();
         Ok((models, notes))
     }
@@ -160,12 +185,20 @@ impl ModelOptions {
     }
 
     fn cast_settings(&self, name: &ModelName, main: &ModelSettings, table: &PriceTable) -> ModelSettings {
-        let mut base_url = self.cast_base_urls.iter().find(|(model, _)| model == name).map(|(_, url)| url.clone());
+        let mut base_url = self
+            .cast_base_urls
+            .iter()
+            .find(|(model, _)| model == name)
+            .map(|(_, url)| url.clone());
         // One provider has one key, which goes to one address.
         if base_url.is_none() && name.has_provider_of(&main.name) {
             base_url = main.base_url.clone();
         }
-        let price = self.cast_prices.iter().find(|(model, _)| model == name).map(|(_, price)| *price);
+        let price = self
+            .cast_prices
+            .iter()
+            .find(|(model, _)| model == name)
+            .map(|(_, price)| *price);
         ModelSettings {
             name: anchored(name),
             base_url,
@@ -201,12 +234,17 @@ impl CaseModels {
     }
 
     fn served(&self) -> Vec<ServedModel> {
-        self.with_workers().chain(&self.fallbacks).map(ModelSettings::served).collect()
+        self.with_workers()
+            .chain(&self.fallbacks)
+            .map(ModelSettings::served)
+            .collect()
     }
 
     fn notes(&self) -> Vec<String> {
         let unpriced = self.with_workers().filter(|model| model.price.is_none());
-        let mut notes: Vec<_> = unpriced.map(|model| Opening::note_on_unpriced(&model.name.to_string())).collect();
+        let mut notes: Vec<_> = unpriced
+            .map(|model| Opening::note_on_unpriced(&model.name.to_string()))
+            .collect();
         if self.is_replayed() {
             notes.push(REPLAY_NOTE.to_owned());
         }
@@ -241,7 +279,12 @@ impl CaseModels {
                 }
             }
         }
-        for model in self.main.iter_mut().chain(&mut self.supporting).chain(&mut self.fallbacks) {
+        for model in self
+            .main
+            .iter_mut()
+            .chain(&mut self.supporting)
+            .chain(&mut self.fallbacks)
+        {
             model.max_output_tokens = pace.max_output_tokens.unwrap_or(OUTPUT_TOKENS_DEFAULT);
             model.command_time = pace.command_time;
         }

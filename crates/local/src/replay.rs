@@ -54,7 +54,10 @@ pub fn replay(
     target: ReplayTarget,
     sandbox: SandboxSettings,
 ) -> Result<Replay, LocalError> {
-    let experiment = finding.reproduction.as_ref().map(|reproduction| reproduction.draft.experiment.clone());
+    let experiment = finding
+        .reproduction
+        .as_ref()
+        .map(|reproduction| reproduction.draft.experiment.clone());
     let Some(experiment) = experiment.filter(|experiment| !experiment.script.is_empty()) else {
         return Err(LocalError::NoScript(finding.id.clone()));
     };
@@ -62,17 +65,30 @@ pub fn replay(
     let ReplayTarget::WorkingTree(directory) = target else {
         let verifier = sandbox.start_verifier(&store.state, launch.root.as_deref())?;
         let (accused, control) = verifier.replay(&launch.stored_change, &experiment)?;
-        return Ok(Replay { experiment, accused, control: Some(control) });
+        return Ok(Replay {
+            experiment,
+            accused,
+            control: Some(control),
+        });
     };
 
     if !experiment.mutant.is_empty() {
         return Err(LocalError::MutantOnWorkingTree(finding.id.clone()));
     }
-    let root = work_tree_root(directory).map(|root| root.display().to_string()).or(launch.root.clone());
+    let root = work_tree_root(directory)
+        .map(|root| root.display().to_string())
+        .or(launch.root.clone());
     let verifier = sandbox.start_verifier(&store.state, root.as_deref())?;
     let blobs = store.blobs()?;
-    let projects = StoredChanges::new(blobs.clone()).load(&launch.stored_change)?.projects().to_vec();
+    let projects = StoredChanges::new(blobs.clone())
+        .load(&launch.stored_change)?
+        .projects()
+        .to_vec();
     let working_tree = store_working_tree(directory, projects, &*blobs)?;
     let accused = verifier.rerun(&working_tree, &experiment)?;
-    Ok(Replay { experiment, accused, control: None })
+    Ok(Replay {
+        experiment,
+        accused,
+        control: None,
+    })
 }

@@ -73,7 +73,13 @@ impl Roles {
     pub(crate) fn add_workers(&mut self, models: Vec<Connected>, launch: &Launch) -> Result<(), LocalError> {
         for (model, fallbacks) in models {
             let recording = launch.recording.as_ref().map(PathBuf::from);
-            let worker = Worker::new(model, fallbacks, &self.store.state.quota(), launch.pace.limits(), recording)?;
+            let worker = Worker::new(
+                model,
+                fallbacks,
+                &self.store.state.quota(),
+                launch.pace.limits(),
+                recording,
+            )?;
             let slots = launch.pace.concurrency.unwrap_or(worker.model().usual_concurrency());
             self.workers.push((worker, slots));
         }
@@ -81,18 +87,32 @@ impl Roles {
     }
 
     pub(crate) fn add_verifier(&mut self, launch: &Launch) -> Result<&Verifier, LocalError> {
-        let verifier = launch.sandbox.start_verifier(&self.store.state, launch.root.as_deref())?;
+        let verifier = launch
+            .sandbox
+            .start_verifier(&self.store.state, launch.root.as_deref())?;
         Ok(self.verifier.insert(Arc::new(verifier)))
     }
 
     /// Runs all roles until the case has its verdict, or until a signal comes.
     pub(crate) fn serve(&mut self, case: &CaseId, interruptions: &mut Interruptions) -> Result<Served, LocalError> {
-        let Self { runtime, channels, events, store, coordinator, workers, verifier } = self;
+        let Self {
+            runtime,
+            channels,
+            events,
+            store,
+            coordinator,
+            workers,
+            verifier,
+        } = self;
         let consumer =
             |party, slots| JobConsumer::local(channels.join(party), Arc::new(FileBlobs::new(&store.state)), slots);
         let served = runtime.block_on(async {
             let mut tasks = JoinSet::new();
-            tasks.spawn(coordinator.clone().serve(coordinator.subscribe().await?, CancellationToken::new()));
+            tasks.spawn(
+                coordinator
+                    .clone()
+                    .serve(coordinator.subscribe().await?, CancellationToken::new()),
+            );
             let mut worker_tasks = Vec::new();
             for (worker, slots) in workers.drain(..) {
                 worker_tasks.push(tasks.spawn(worker.serve(consumer(Party::Worker, slots))));
@@ -132,7 +152,9 @@ async fn show_progress_until_closed(
     let mut show = store.console.progress_display();
     loop {
         if store.take_request_to_stop(case).unwrap_or(false) {
-            coordinator.stop(case, "the case was cancelled for a newer one of its change").await?;
+            coordinator
+                .stop(case, "the case was cancelled for a newer one of its change")
+                .await?;
         }
         let status = coordinator.follow(case, PROGRESS_INTERVAL).await?;
         show(status.progress);

@@ -80,7 +80,11 @@ impl SandboxSettings {
             setup_variables: self.setup_env.clone(),
         };
         state.create()?;
-        Ok(Verifier::start(Arc::new(FileBlobs::new(state)), &state.cache(), options)?)
+        Ok(Verifier::start(
+            Arc::new(FileBlobs::new(state)),
+            &state.cache(),
+            options,
+        )?)
     }
 
     /// Returns a note for the report if the verifier had to fall back to the built-in sandbox.

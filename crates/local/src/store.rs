@@ -84,7 +84,11 @@ impl CaseStore {
             Ok(Some(report)) => report.findings.iter().any(|finding| finding.gates),
             _ => true,
         };
-        let mut recent = self.state.cases()?.into_iter().filter(|case| self.state.changed_at(case) > Some(since));
+        let mut recent = self
+            .state
+            .cases()?
+            .into_iter()
+            .filter(|case| self.state.changed_at(case) > Some(since));
         Ok(recent.find(|case| is_lost(case) && may_have_open_findings(case)))
     }
 
@@ -92,7 +96,8 @@ impl CaseStore {
     pub fn stored_report(&self, case: &CaseId) -> Result<Option<Report>, LocalError> {
         match self.state.report(case) {
             Err(error @ BackendError::Format { .. }) if !error.is_newer() => {
-                self.console.warn(&format!("{error}; the report is made again from the case's journal"));
+                self.console
+                    .warn(&format!("{error}; the report is made again from the case's journal"));
                 Ok(None)
             }
             report => Ok(report?),
@@ -144,7 +149,10 @@ impl CaseRecords for CaseStore {
     }
 
     fn record_submission(&self, case: &CaseId, server: &str, submitted: &NewCase) -> Result<(), HostError> {
-        let mut launch = Launch { server: Some(server.to_owned()), ..Launch::of(submitted) };
+        let mut launch = Launch {
+            server: Some(server.to_owned()),
+            ..Launch::of(submitted)
+        };
         // A service may answer with a case that it has already, and a builder may have worked on that since.
         if let Ok(Some(earlier)) = self.launch(case) {
             launch.frozen_tests = earlier.frozen_tests.or(launch.frozen_tests);
@@ -160,7 +168,11 @@ impl CaseRecords for CaseStore {
     }
 
     fn spent_before(&self, case: &CaseId) -> Spend {
-        self.launch(case).ok().flatten().map(|launch| launch.spent_before).unwrap_or_default()
+        self.launch(case)
+            .ok()
+            .flatten()
+            .map(|launch| launch.spent_before)
+            .unwrap_or_default()
     }
 
     fn freeze_tests(&self, case: &CaseId, tests: &FrozenTests) -> Result<(), HostError> {
@@ -171,8 +183,14 @@ impl CaseRecords for CaseStore {
 
     fn frozen_tests(&self, case: &CaseId) -> Result<Option<FrozenTests>, HostError> {
         match self.launch(case).map_err(LocalError::from)? {
-            Some(Launch { frozen_tests: Some(tests), .. }) => Ok(Some(tests)),
-            Some(Launch { frozen_change: Some(change), .. }) => Ok(self.tests_of(change)?),
+            Some(Launch {
+                frozen_tests: Some(tests),
+                ..
+            }) => Ok(Some(tests)),
+            Some(Launch {
+                frozen_change: Some(change),
+                ..
+            }) => Ok(self.tests_of(change)?),
             _ => Ok(None),
         }
     }
@@ -188,12 +206,17 @@ impl CaseRecords for CaseStore {
                 reviews.push(StoredCase { id, launch });
             }
         }
-        let Some(last) = reviews.into_iter().max_by_key(|case| case.launch.started) else { return Ok(None) };
+        let Some(last) = reviews.into_iter().max_by_key(|case| case.launch.started) else {
+            return Ok(None);
+        };
         if last.launch.server.as_deref() == server {
             return Ok(None);
         }
         // A case with no stored report has not passed, and is known by its id alone.
-        let unfinished = || Report { case: Some(last.id.clone()), ..Report::refusal(String::new()) };
+        let unfinished = || Report {
+            case: Some(last.id.clone()),
+            ..Report::refusal(String::new())
+        };
         Ok(Some(self.stored_report(&last.id)?.unwrap_or_else(unfinished)))
     }
 }

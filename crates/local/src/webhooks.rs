@@ -21,7 +21,9 @@ pub(crate) async fn send(outbox: &Outbox, announcement: Option<Announcement>, co
     match try_for_a_while(outbox, announcement).await {
         Ok(None) => {}
         Ok(Some(refusal)) => {
-            console.warn(&format!("{refusal}; it is kept, and the next run with this --webhook tries again"));
+            console.warn(&format!(
+                "{refusal}; it is kept, and the next run with this --webhook tries again"
+            ));
         }
         Err(error) => console.warn(&format!("a webhook was not sent: {error}")),
     }
@@ -37,7 +39,9 @@ async fn try_for_a_while(outbox: &Outbox, announcement: Option<Announcement>) ->
     let mut refusal = None;
     loop {
         refusal = outbox.deliver().await?.pop().or(refusal);
-        let Some(due) = outbox.next_due().await? else { return Ok(None) };
+        let Some(due) = outbox.next_due().await? else {
+            return Ok(None);
+        };
         let wait = Duration::from_millis(due.saturating_sub(now()));
         if started.elapsed() + wait > TRYING_TIME {
             return Ok(refusal);

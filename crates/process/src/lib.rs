@@ -76,8 +76,20 @@ impl Drop for ProcessGroup {
 
 /// Runs the command to its end. A nonzero exit code is not an error.
 pub async fn run(spec: CommandSpec<'_>) -> Result<CommandOutput, ProcessError> {
-    let CommandSpec { command, directory, input, output, time } = spec;
-    let stream = || if output == OutputMode::Captured { Stdio::piped() } else { io::stderr().into() };
+    let CommandSpec {
+        command,
+        directory,
+        input,
+        output,
+        time,
+    } = spec;
+    let stream = || {
+        if output == OutputMode::Captured {
+            Stdio::piped()
+        } else {
+            io::stderr().into()
+        }
+    };
     let mut shell = Command::new("/bin/sh");
     shell
         .args(["-c", command])

@@ -43,7 +43,10 @@ pub struct Interruptions {
 impl Interruptions {
     /// Must be called inside a runtime.
     pub fn listen() -> Result<Self, StartError> {
-        Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
+        Ok(Self {
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+        })
     }
 
     pub async fn next(&mut self) {
@@ -69,6 +72,10 @@ impl InterruptionWatch {
 
     /// Whether a signal has come since the last call.
     pub fn was_interrupted(&mut self) -> bool {
-        self.runtime.block_on(async { tokio::time::timeout(NOTICE_TIME, self.interruptions.next()).await.is_ok() })
+        self.runtime.block_on(async {
+            tokio::time::timeout(NOTICE_TIME, self.interruptions.next())
+                .await
+                .is_ok()
+        })
     }
 }

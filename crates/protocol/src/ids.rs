@@ -18,7 +18,9 @@ pub struct BadName {
 
 fn is_name(text: &str) -> bool {
     (1..=NAME_BYTES_MAX).contains(&text.len())
-        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'))
+        && text
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'))
 }
 
 macro_rules! name {
@@ -140,8 +142,13 @@ impl ReservationId {
 impl JobId {
     /// Returns the first word of the id, such as `review`. The stored word for a calibration job is `errand`.
     pub fn kind(&self) -> &'static str {
-        let kinds = ["review", "draft", "trial", "defence", "compare", "rails", "audit", "criteria"];
-        kinds.into_iter().find(|kind| self.0.starts_with(kind)).unwrap_or("errand")
+        let kinds = [
+            "review", "draft", "trial", "defence", "compare", "rails", "audit", "criteria",
+        ];
+        kinds
+            .into_iter()
+            .find(|kind| self.0.starts_with(kind))
+            .unwrap_or("errand")
     }
 
     pub fn review(pass: u32, lens: &Lens, chunk: usize) -> Self {
@@ -166,7 +173,11 @@ impl JobId {
     }
 
     pub fn audit(serial: usize) -> Self {
-        Self(if serial == 0 { "audit".to_owned() } else { format!("audit_{serial}") })
+        Self(if serial == 0 {
+            "audit".to_owned()
+        } else {
+            format!("audit_{serial}")
+        })
     }
 }
 
@@ -187,7 +198,13 @@ impl Lens {
         let names: &[&str] = match stage {
             Stage::Spec => &[Self::CONTRADICTION, Self::TESTABILITY, Self::COVERAGE],
             Stage::Tests => &[Self::TEST_STRENGTH],
-            Stage::Change => &[Self::CORRECTNESS, Self::SECURITY, Self::CONTRACT, Self::SPEC_DIFF, Self::TEST_AUDIT],
+            Stage::Change => &[
+                Self::CORRECTNESS,
+                Self::SECURITY,
+                Self::CONTRACT,
+                Self::SPEC_DIFF,
+                Self::TEST_AUDIT,
+            ],
         };
         names.iter().map(|name| Lens((*name).to_owned())).collect()
     }

@@ -49,7 +49,10 @@ impl FromStr for Usd {
         if !digits_only || fraction.len() > 9 || whole.len() + fraction.len() == 0 {
             return Err(BadAmount(text.to_owned()));
         }
-        format!("{whole}{fraction:0<9}").parse().map(Self).map_err(|_| BadAmount(text.to_owned()))
+        format!("{whole}{fraction:0<9}")
+            .parse()
+            .map(Self)
+            .map_err(|_| BadAmount(text.to_owned()))
     }
 }
 
@@ -81,7 +84,9 @@ pub struct Usage {
 
 impl Usage {
     pub fn input(&self) -> u64 {
-        self.uncached_input.saturating_add(self.cache_read).saturating_add(self.cache_write)
+        self.uncached_input
+            .saturating_add(self.cache_read)
+            .saturating_add(self.cache_write)
     }
 
     pub fn total(&self) -> u64 {
@@ -144,10 +149,25 @@ mod tests {
 
     #[test]
     fn amounts_parse_exactly() {
-        for (text, nanos) in [("5", 5_000_000_000), ("$0.10", 100_000_000), (".075", 75_000_000), ("0.000000001", 1)] {
+        for (text, nanos) in [
+            ("5", 5_000_000_000),
+            ("$0.10", 100_000_000),
+            (".075", 75_000_000),
+            ("0.000000001", 1),
+        ] {
             assert_eq!(text.parse::<Usd>().unwrap(), Usd(nanos), "{text}");
         }
-        for text in ["", ".", "-1", "+1", "1e3", "NaN", "1,50", "0.0000000001", "99999999999999"] {
+        for text in [
+            "",
+            ".",
+            "-1",
+            "+1",
+            "1e3",
+            "NaN",
+            "1,50",
+            "0.0000000001",
+            "99999999999999",
+        ] {
             assert!(text.parse::<Usd>().is_err(), "{text}");
         }
     }
@@ -157,12 +177,18 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..100_000 {
             let [one, other] = [(); 2].map(|()| Usd(random.u64(..) >> random.u8(..64)));
-            assert_eq!(u128::from((one + other).0), (u128::from(one.0) + u128::from(other.0)).min(u64::MAX.into()));
+            assert_eq!(
+                u128::from((one + other).0),
+                (u128::from(one.0) + u128::from(other.0)).min(u64::MAX.into())
+            );
             assert_eq!(one.saturating_sub(other) + other, one.max(other));
             let text = format!("{}.{:09}", one.0 / NANOS_PER_DOLLAR, one.0 % NANOS_PER_DOLLAR);
             assert_eq!(text.parse::<Usd>().unwrap(), one);
             let reported = Dollars(Usd(one.0 % Usd::dollars(1_000_000).0));
-            assert_eq!(serde_json::from_str::<Dollars>(&serde_json::to_string(&reported).unwrap()).unwrap(), reported);
+            assert_eq!(
+                serde_json::from_str::<Dollars>(&serde_json::to_string(&reported).unwrap()).unwrap(),
+                reported
+            );
         }
     }
 

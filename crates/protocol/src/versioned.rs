@@ -29,12 +29,20 @@ const CHECKSUM_FIELD: &str = r#","checksum":"#;
 const INFALLIBLE: &str = "stored types have only string keys, so they always serialise";
 
 pub fn encode<T: Serialize>(data: &T) -> Vec<u8> {
-    serde_json::to_vec(&Envelope { v: FORMAT_VERSION, data }).expect(INFALLIBLE)
+    serde_json::to_vec(&Envelope {
+        v: FORMAT_VERSION,
+        data,
+    })
+    .expect(INFALLIBLE)
 }
 
 /// Encodes with indentation, for files that people read and keep in git.
 pub fn encode_pretty<T: Serialize>(data: &T) -> Vec<u8> {
-    let mut bytes = serde_json::to_vec_pretty(&Envelope { v: FORMAT_VERSION, data }).expect(INFALLIBLE);
+    let mut bytes = serde_json::to_vec_pretty(&Envelope {
+        v: FORMAT_VERSION,
+        data,
+    })
+    .expect(INFALLIBLE);
     bytes.push(b'\n');
     bytes
 }
@@ -80,11 +88,19 @@ mod tests {
     #[test]
     fn no_flipped_bit_changes_what_a_checked_record_says() {
         let whole = encode_checked(&"verified");
-        assert_eq!([decode::<String>(&whole).unwrap(), decode_checked(&whole).unwrap()], ["verified"; 2]);
+        assert_eq!(
+            [decode::<String>(&whole).unwrap(), decode_checked(&whole).unwrap()],
+            ["verified"; 2]
+        );
         for bit in 0..whole.len() * 8 {
             let mut damaged = whole.clone();
             damaged[bit / 8] ^= 1 << (bit % 8);
-            assert!(decode_checked::<String>(&damaged).ok().is_none_or(|text| text == "verified"), "bit {bit}");
+            assert!(
+                decode_checked::<String>(&damaged)
+                    .ok()
+                    .is_none_or(|text| text == "verified"),
+                "bit {bit}"
+            );
         }
     }
 
@@ -92,8 +108,14 @@ mod tests {
     fn a_newer_format_is_told_from_a_damaged_one() {
         assert_eq!(encode(&7), br#"{"v":1,"data":7}"#);
         assert_eq!(decode::<u32>(br#"{"v":1,"data":7}"#).unwrap(), 7);
-        assert!(matches!(decode::<u32>(br#"{"v":2,"data":7}"#), Err(FormatError::Newer(2))));
-        assert!(matches!(decode::<u32>(br#"{"v":2,"data":{"other":"shape"}}"#), Err(FormatError::Newer(2))));
+        assert!(matches!(
+            decode::<u32>(br#"{"v":2,"data":7}"#),
+            Err(FormatError::Newer(2))
+        ));
+        assert!(matches!(
+            decode::<u32>(br#"{"v":2,"data":{"other":"shape"}}"#),
+            Err(FormatError::Newer(2))
+        ));
         assert!(matches!(decode::<u32>(br#"{"v":1,"da"#), Err(FormatError::Damaged(_))));
     }
 }

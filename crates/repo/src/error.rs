@@ -59,7 +59,11 @@ pub enum RepoError {
     #[error("prosecute.toml in {side}: {problem}\nCorrect it there; docs/reference.md lists the keys")]
     Policy { side: String, problem: String },
     #[error("{what} is over the limit of {limit}; {remedy}")]
-    TooLarge { what: String, limit: String, remedy: &'static str },
+    TooLarge {
+        what: String,
+        limit: String,
+        remedy: &'static str,
+    },
     #[error("cannot use a temporary file: {0}; check TMPDIR and its free space")]
     Scratch(io::Error),
     #[error(transparent)]

@@ -12,7 +12,12 @@ use crate::text::mask::{mask, unmask};
 /// Checks that nothing panics, and that no file that was read is lost from the chunks.
 pub fn patches(bytes: &[u8]) {
     let Ok(patch) = Patch::read(bytes) else { return };
-    assert!(patch.sections.iter().all(|section| patch.bytes.get(section.range.clone()).is_some()));
+    assert!(
+        patch
+            .sections
+            .iter()
+            .all(|section| patch.bytes.get(section.range.clone()).is_some())
+    );
     patch.preamble();
     let files = patch.into_files();
     let chunks = cut(&files.iter().collect::<Vec<_>>(), 10);
@@ -26,8 +31,14 @@ pub fn patches(bytes: &[u8]) {
 
 /// Checks that nothing panics, that each criterion has a text, and that masks keep the lines.
 pub fn documents(bytes: &[u8]) {
-    let Ok(document) = Document::from_bytes("spec", bytes) else { return };
-    assert!(criteria::listed(&document).iter().all(|criterion| !criterion.text.is_empty()));
+    let Ok(document) = Document::from_bytes("spec", bytes) else {
+        return;
+    };
+    assert!(
+        criteria::listed(&document)
+            .iter()
+            .all(|criterion| !criterion.text.is_empty())
+    );
     let text = &document.text;
     let masked = mask(text);
     assert_eq!(masked.lines().count(), text.lines().count());

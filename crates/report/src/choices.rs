@@ -62,7 +62,10 @@ fn flag_to_raise(cap: Cap, caps: Caps, usd_max: Option<Usd>) -> String {
         Cap::Usd => {
             let usd = caps.usd.unwrap_or_default();
             let doubled = (usd + usd).max(Usd::dollars(5)).as_f64().ceil();
-            format!(" --max-usd {}", usd_max.map_or(doubled, |most| doubled.min(most.as_f64())))
+            format!(
+                " --max-usd {}",
+                usd_max.map_or(doubled, |most| doubled.min(most.as_f64()))
+            )
         }
         Cap::Tokens => format!(" --max-tokens {}", caps.tokens.saturating_mul(2).max(1_000_000)),
         Cap::Time => {
@@ -77,17 +80,29 @@ fn flag_to_raise(cap: Cap, caps: Caps, usd_max: Option<Usd>) -> String {
 fn after_too_many_rounds(report: &Report, case_arguments: &str) -> Vec<Choice> {
     let mut choices = vec![choice("rethink", "Take the change over, or split it", None)];
     for finding in gating_findings(report).into_iter().take(DISMISSALS_OFFERED_MAX) {
-        let description = format!("If {}:{} is no defect, say so", clip(&finding.path, PATH_BYTES_MAX), finding.line);
+        let description = format!(
+            "If {}:{} is no defect, say so",
+            clip(&finding.path, PATH_BYTES_MAX),
+            finding.line
+        );
         let command = format!("prosecute dismiss {} --case {case_arguments} --why WHY", finding.id);
         choices.push(choice("dismiss", &description, Some(command)));
     }
     let command = format!("prosecute override {case_arguments} --why WHY");
-    choices.push(choice("override", "In an emergency, let this head through", Some(command)));
+    choices.push(choice(
+        "override",
+        "In an emergency, let this head through",
+        Some(command),
+    ));
     choices
 }
 
 fn choice(action: &str, description: &str, command: Option<String>) -> Choice {
-    Choice { action: action.into(), description: description.into(), command }
+    Choice {
+        action: action.into(),
+        description: description.into(),
+        command,
+    }
 }
 
 pub(crate) fn describe_choice(choice: &Choice) -> String {

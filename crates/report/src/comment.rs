@@ -63,11 +63,22 @@ impl<'a> Mark<'a> {
     pub fn read(body: &'a str) -> Option<(Self, &'a str)> {
         let (fields, rest) = body.strip_prefix(MARK_START)?.split_once(MARK_END)?;
         let mark = match fields.split(' ').collect::<Vec<_>>()[..] {
-            ["summary", case] => Self::Summary(SummaryMark { case, head: ABSENT, overridden_at: ABSENT }),
-            ["summary", case, head, overridden_at] => Self::Summary(SummaryMark { case, head, overridden_at }),
-            [status, id, place_hash, record] => {
-                Self::Finding(FindingMark { id, place_hash, status: Status::from_word(status)?, record })
-            }
+            ["summary", case] => Self::Summary(SummaryMark {
+                case,
+                head: ABSENT,
+                overridden_at: ABSENT,
+            }),
+            ["summary", case, head, overridden_at] => Self::Summary(SummaryMark {
+                case,
+                head,
+                overridden_at,
+            }),
+            [status, id, place_hash, record] => Self::Finding(FindingMark {
+                id,
+                place_hash,
+                status: Status::from_word(status)?,
+                record,
+            }),
             _ => return None,
         };
         Some((mark, rest.trim_start()))
@@ -102,7 +113,11 @@ fn strip_for_record(mut finding: FindingReport) -> FindingReport {
     if let Some(reproduction) = &mut finding.reproduction {
         reproduction.trial = None;
     }
-    let status = if finding.status == Status::Fixed { Status::Fixed } else { Status::Verified };
+    let status = if finding.status == Status::Fixed {
+        Status::Fixed
+    } else {
+        Status::Verified
+    };
     FindingReport {
         status,
         excerpt: None,
@@ -126,12 +141,23 @@ fn with_mark(finding: &FindingReport, text: &str) -> String {
     let fits = |record: &str| record.len() + text.len() <= COMMENT_BYTES_MAX;
     let mut record = encode(finding.clone());
     if !fits(&record) {
-        record = encode(FindingReport { also_raised: Vec::new(), ..finding.clone() });
+        record = encode(FindingReport {
+            also_raised: Vec::new(),
+            ..finding.clone()
+        });
     }
     let is_worth_recording = finding.evidence.is_some() || finding.status == Status::Fixed;
-    let record = if is_worth_recording && fits(&record) { &record } else { ABSENT };
+    let record = if is_worth_recording && fits(&record) {
+        &record
+    } else {
+        ABSENT
+    };
     let FindingReport { status, id, .. } = finding;
-    format!("{MARK_START}{status} {id} {} {record}{MARK_END}\n{}", place_hash(finding), text.trim_end())
+    format!(
+        "{MARK_START}{status} {id} {} {record}{MARK_END}\n{}",
+        place_hash(finding),
+        text.trim_end()
+    )
 }
 
 /// Writes the summary comment. The findings in `uncommented` have no inline comment, so the summary hides a mark for as
@@ -155,16 +181,24 @@ pub fn summary(report: &Report, head: &str, uncommented: &[FindingReport]) -> St
 pub fn inline(finding: &FindingReport, suggestion: &str) -> String {
     let mut text = finding_with_evidence(finding);
     if text.len() > PART_BYTES_MAX {
-        text = format!("{}\n\nIts evidence is too long to show.\n\n", escaped(&clip(&finding.claim, KIB)));
+        text = format!(
+            "{}\n\nIts evidence is too long to show.\n\n",
+            escaped(&clip(&finding.claim, KIB))
+        );
     }
     let id = &finding.id;
-    with_mark(finding, &format!("{text}{suggestion}Not a bug? Comment `/prosecute dismiss {id}` and the reason."))
+    with_mark(
+        finding,
+        &format!("{text}{suggestion}Not a bug? Comment `/prosecute dismiss {id}` and the reason."),
+    )
 }
 
 /// Returns the finding's fix as a suggestion. Returns None unless the fix is a single edit of the accused file, and can
 /// be shown with no cut and no escape.
 pub fn suggestion(finding: &FindingReport) -> Option<Suggestion> {
-    let [replacement] = finding.proven_fix() else { return None };
+    let [replacement] = finding.proven_fix() else {
+        return None;
+    };
     let (first_line, length, lines) = replacement.with_an_old_line()?;
     let text = lines.concat().replace("\r\n", "\n");
     let can_be_shown = text.len() <= PART_BYTES_MAX && inert(&text) == text;
@@ -173,7 +207,11 @@ pub fn suggestion(finding: &FindingReport) -> Option<Suggestion> {
         return None;
     }
     let block = fenced("suggestion", text.strip_suffix('\n').unwrap_or(&text));
-    Some(Suggestion { first_line, last_line, block })
+    Some(Suggestion {
+        first_line,
+        last_line,
+        block,
+    })
 }
 
 /// Rewrites an inline comment whose finding no longer stands. `old_text` is the comment without its mark.
@@ -185,5 +223,8 @@ pub fn resolved(finding: &FindingReport, old_text: &str) -> String {
         _ => "**No longer reproduced:**",
     };
     let detail = escaped(&clip(finding.detail.as_deref().unwrap_or_default(), KIB));
-    with_mark(finding, &format!("{label} {detail}\n\n{}", collapsible("The finding", old_text)))
+    with_mark(
+        finding,
+        &format!("{label} {detail}\n\n{}", collapsible("The finding", old_text)),
+    )
 }

@@ -8,9 +8,17 @@ use crate::style::{BOLD, DIM, GREEN, RED, labelled, paint};
 
 /// Says how many criteria are met, and whether a model derived them.
 pub(crate) fn title(report: &Report) -> String {
-    let met = report.criteria.iter().filter(|criterion| criterion.status == Fulfilment::Met).count();
+    let met = report
+        .criteria
+        .iter()
+        .filter(|criterion| criterion.status == Fulfilment::Met)
+        .count();
     let is_derived = report.criteria.iter().any(|criterion| criterion.derived);
-    let origin = if is_derived { ", which a model derived from the spec" } else { "" };
+    let origin = if is_derived {
+        ", which a model derived from the spec"
+    } else {
+        ""
+    };
     format!("{met} of {} criteria met{origin}", report.criteria.len())
 }
 
@@ -21,7 +29,9 @@ pub(crate) fn statement(CriterionReport { criterion, .. }: &CriterionReport) -> 
 
 /// Names the test, the findings and the place on which a criterion's status rests. The text is empty without evidence.
 pub(crate) fn evidence(criterion: &CriterionReport) -> String {
-    let Some(Support { path, line, test }) = &criterion.evidence else { return String::new() };
+    let Some(Support { path, line, test }) = &criterion.evidence else {
+        return String::new();
+    };
     let mut names: Vec<_> = test.iter().cloned().collect();
     names.extend(criterion.findings.iter().map(|id| format!("finding {id}")));
     names.push(format!("{path}:{line}"));
@@ -32,7 +42,11 @@ pub(crate) fn for_terminal(report: &Report, width: usize) -> String {
     if report.criteria.is_empty() {
         return String::new();
     }
-    let rows: String = report.criteria.iter().map(|criterion| terminal_row(criterion, width)).collect();
+    let rows: String = report
+        .criteria
+        .iter()
+        .map(|criterion| terminal_row(criterion, width))
+        .collect();
     format!("{}\n{rows}\n", paint(BOLD, title(report) + ":"))
 }
 

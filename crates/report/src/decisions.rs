@@ -18,7 +18,10 @@ pub fn decision(report: &Report, origin: &Origin, service: Option<ServiceInfo>) 
         line: finding.line,
         claim: clip(&finding.claim, CLAIM_BYTES_MAX),
     };
-    let undecided = report.findings.iter().filter(|finding| finding.status == Status::Undecided && finding.gates);
+    let undecided = report
+        .findings
+        .iter()
+        .filter(|finding| finding.status == Status::Undecided && finding.gates);
     let undecided: Vec<_> = undecided.take(FINDINGS_LISTED_MAX).map(summarise).collect();
     let case = report.case.as_ref()?;
     let is_stuck = report.cap.is_some() || !undecided.is_empty();
@@ -41,7 +44,11 @@ pub fn decisions(list: &DecisionList, width: usize) -> String {
     if list.decisions.is_empty() {
         return "Nothing waits for a decision.\n".to_owned();
     }
-    list.decisions.iter().map(|decision| describe_decision(decision, width)).collect::<Vec<_>>().join("\n")
+    list.decisions
+        .iter()
+        .map(|decision| describe_decision(decision, width))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn describe_decision(decision: &PendingDecision, width: usize) -> String {

@@ -59,11 +59,15 @@ pub fn escalation(
     });
 
     let passes: Vec<_> = report.passes.iter().map(describe_pass).collect();
-    let places: Vec<_> =
-        clusters.iter().map(|cluster| format!("{} ({})", cluster.path, cluster.passes.len())).collect();
+    let places: Vec<_> = clusters
+        .iter()
+        .map(|cluster| format!("{} ({})", cluster.path, cluster.passes.len()))
+        .collect();
     let findings: Vec<_> = listed.iter().copied().map(finding_line).collect();
-    let numbered_choices: Vec<_> =
-        (1..).zip(&choices).map(|(number, choice)| format!("{number}. {}", describe_choice(choice))).collect();
+    let numbered_choices: Vec<_> = (1..)
+        .zip(&choices)
+        .map(|(number, choice)| format!("{number}. {}", describe_choice(choice)))
+        .collect();
     let sections = vec![
         ("Cap", report.reason.clone()),
         ("New verified findings by pass", passes.join(", ")),
@@ -75,7 +79,15 @@ pub fn escalation(
     ];
     let verified = count(gating.len(), "verified finding");
     let headline = format!("{} {} was escalated, with {verified}", origin.repository, origin.change);
-    Some(Notice { kind: "case.escalated", case: Some(case.clone()), at, is_urgent: true, headline, sections, data })
+    Some(Notice {
+        kind: "case.escalated",
+        case: Some(case.clone()),
+        at,
+        is_urgent: true,
+        headline,
+        sections,
+        data,
+    })
 }
 
 /// The findings in one file.
@@ -89,9 +101,15 @@ struct Cluster {
 fn clusters(findings: &[&FindingReport]) -> Vec<Cluster> {
     let mut passes_by_path = BTreeMap::<String, Vec<u32>>::new();
     for finding in findings {
-        passes_by_path.entry(clip(&finding.path, PATH_BYTES_MAX)).or_default().push(finding.pass);
+        passes_by_path
+            .entry(clip(&finding.path, PATH_BYTES_MAX))
+            .or_default()
+            .push(finding.pass);
     }
-    let mut clusters: Vec<_> = passes_by_path.into_iter().map(|(path, passes)| Cluster { path, passes }).collect();
+    let mut clusters: Vec<_> = passes_by_path
+        .into_iter()
+        .map(|(path, passes)| Cluster { path, passes })
+        .collect();
     clusters.sort_by_key(|cluster| Reverse(cluster.passes.len()));
     clusters.truncate(LISTED_MAX);
     clusters

@@ -38,12 +38,18 @@ pub fn finding(finding: &FindingReport, width: usize) -> String {
 /// Says in one word what became of a finding: why it was killed, why it is undecided, or else its status.
 pub(crate) fn outcome_label(finding: &FindingReport) -> &'static str {
     let reason = finding.kill_reason.map(|reason| reason.as_str());
-    reason.or(finding.cause.map(|cause| cause.as_str())).unwrap_or(finding.status.as_str())
+    reason
+        .or(finding.cause.map(|cause| cause.as_str()))
+        .unwrap_or(finding.status.as_str())
 }
 
 /// Lists the claims that were merged into this finding, each with its place. Every format shows these claims.
 pub(crate) fn other_claims(finding: &FindingReport) -> Vec<String> {
-    finding.also_raised.iter().map(|other| format!("{} ({}:{})", other.claim, other.path, other.line)).collect()
+    finding
+        .also_raised
+        .iter()
+        .map(|other| format!("{} ({}:{})", other.claim, other.path, other.line))
+        .collect()
 }
 
 /// Renders the claim, above an excerpt in which the accused code is underlined.
@@ -58,16 +64,33 @@ fn heading(finding: &FindingReport, width: usize) -> String {
         (Status::Verified, _) => finding.severity.to_string(),
         (status, _) => format!("{}, {status}", finding.severity),
     };
-    let title = level.with_name(Some(name)).primary_title(one_line(&finding.claim)).id(finding.id.as_str());
-    let lenses = finding.lenses.iter().map(|lens| lens.as_str()).collect::<Vec<_>>().join(", ");
-    let removed = if finding.side == Side::Base { "removed by this change; " } else { "" };
+    let title = level
+        .with_name(Some(name))
+        .primary_title(one_line(&finding.claim))
+        .id(finding.id.as_str());
+    let lenses = finding
+        .lenses
+        .iter()
+        .map(|lens| lens.as_str())
+        .collect::<Vec<_>>()
+        .join(", ");
+    let removed = if finding.side == Side::Base {
+        "removed by this change; "
+    } else {
+        ""
+    };
     let path = one_line(&finding.path);
     let group = match &finding.excerpt {
         Some(excerpt) => {
             let source = inert(&excerpt.text);
             let accused = accused_bytes(&source, excerpt.first_line, finding);
-            let annotation = AnnotationKind::Primary.span(accused).label(format!("{removed}raised by {lenses}"));
-            let snippet = Snippet::source(source).line_start(excerpt.first_line as usize).path(path).fold(false);
+            let annotation = AnnotationKind::Primary
+                .span(accused)
+                .label(format!("{removed}raised by {lenses}"));
+            let snippet = Snippet::source(source)
+                .line_start(excerpt.first_line as usize)
+                .path(path)
+                .fold(false);
             title.element(snippet.annotation(annotation))
         }
         None => title.element(Origin::path(path).line(finding.line as usize)),
@@ -79,19 +102,30 @@ fn heading(finding: &FindingReport, width: usize) -> String {
 /// otherwise the whole of those lines.
 fn accused_bytes(source: &str, first_line: u32, finding: &FindingReport) -> std::ops::Range<usize> {
     let offset = |line: u32| -> usize {
-        source.split_inclusive('\n').take(line.saturating_sub(first_line) as usize).map(str::len).sum()
+        source
+            .split_inclusive('\n')
+            .take(line.saturating_sub(first_line) as usize)
+            .map(str::len)
+            .sum()
     };
     let start = offset(finding.line);
     let end = offset(finding.last_line.max(finding.line).saturating_add(1));
     let lines = &source[start..end];
-    let text = if lines.contains(&finding.quote) { &finding.quote } else { lines.trim() };
+    let text = if lines.contains(&finding.quote) {
+        &finding.quote
+    } else {
+        lines.trim()
+    };
     let start = start + lines.find(text).unwrap_or(0);
     start..start + text.len()
 }
 
 /// Names the kind of evidence, and then everything that qualifies it.
 pub(crate) fn describe_evidence(evidence: Evidence, finding: &FindingReport) -> String {
-    let trial = finding.reproduction.as_ref().and_then(|reproduction| reproduction.trial.as_ref());
+    let trial = finding
+        .reproduction
+        .as_ref()
+        .and_then(|reproduction| reproduction.trial.as_ref());
     let mut text = match evidence {
         Evidence::Executed => "executed",
         Evidence::Mutant => "mutant: the tests stay green with a wrong implementation",
@@ -110,7 +144,10 @@ pub(crate) fn describe_evidence(evidence: Evidence, finding: &FindingReport) -> 
     if trial.is_some_and(|trial| trial.tripwire == Some(Tripwire::Skipped)) {
         text += "; the tripwire was skipped";
     }
-    if trial.and_then(|trial| trial.tests.as_ref()).is_some_and(|run| !run.passed()) {
+    if trial
+        .and_then(|trial| trial.tests.as_ref())
+        .is_some_and(|run| !run.passed())
+    {
         text += "; the rails are red with the fix";
     }
     text
@@ -119,7 +156,11 @@ pub(crate) fn describe_evidence(evidence: Evidence, finding: &FindingReport) -> 
 fn trace_and_runs(reproduction: &ReproductionReport, width: usize) -> String {
     let mut text = String::new();
     for (step, number) in reproduction.draft.trace.iter().zip(1..) {
-        text += &block(&format!("{number}. {}:{}", one_line(&step.path), step.line), &step.quote, Style::new());
+        text += &block(
+            &format!("{number}. {}:{}", one_line(&step.path), step.line),
+            &step.quote,
+            Style::new(),
+        );
         text += &labelled("    ", &step.note, width);
     }
     let trial = reproduction.trial.as_ref();
@@ -146,10 +187,22 @@ impl SideNames {
         let has_mutant = !experiment.mutant.is_empty();
         let has_fix = !experiment.fix.is_empty();
         match (has_mutant, has_fix) {
-            (true, false) => Self { accused: "with the mutant", control: "on head" },
-            (true, true) => Self { accused: "with the mutant", control: "with a faithful implementation" },
-            (false, true) => Self { accused: "on head", control: "with the fix" },
-            (false, false) => Self { accused: "on head", control: "on base" },
+            (true, false) => Self {
+                accused: "with the mutant",
+                control: "on head",
+            },
+            (true, true) => Self {
+                accused: "with the mutant",
+                control: "with a faithful implementation",
+            },
+            (false, true) => Self {
+                accused: "on head",
+                control: "with the fix",
+            },
+            (false, false) => Self {
+                accused: "on head",
+                control: "on base",
+            },
         }
     }
 }
@@ -159,10 +212,16 @@ fn script_and_runs(experiment: &Experiment, accused: Option<&SideRuns>, control:
     if experiment.script.is_empty() {
         return String::new();
     }
-    let (kind, edits) =
-        if experiment.mutant.is_empty() { ("fix", &experiment.fix) } else { ("mutant", &experiment.mutant) };
+    let (kind, edits) = if experiment.mutant.is_empty() {
+        ("fix", &experiment.fix)
+    } else {
+        ("mutant", &experiment.mutant)
+    };
     let edits: String = match control {
-        Some(_) => edits.chunk_by(|one, next| one.path == next.path).map(|edits| file_edits(kind, edits)).collect(),
+        Some(_) => edits
+            .chunk_by(|one, next| one.path == next.path)
+            .map(|edits| file_edits(kind, edits))
+            .collect(),
         None => String::new(),
     };
     let names = SideNames::of(experiment);
@@ -178,8 +237,18 @@ fn script_and_runs(experiment: &Experiment, accused: Option<&SideRuns>, control:
 
 /// Says how the script did on one side of a trial, and shows the output of one run.
 fn side_runs(side_name: &str, result: &str, side: Option<&SideRuns>, style: Style) -> String {
-    let Some(SideRuns { runs, as_required, sample }) = side else { return String::new() };
-    let title = format!("{side_name}, {result} in {as_required} of {runs} runs ({}):", sample.ending);
+    let Some(SideRuns {
+        runs,
+        as_required,
+        sample,
+    }) = side
+    else {
+        return String::new();
+    };
+    let title = format!(
+        "{side_name}, {result} in {as_required} of {runs} runs ({}):",
+        sample.ending
+    );
     block(&title, &last_lines(&sample.output), style)
 }
 
@@ -194,8 +263,15 @@ fn last_lines(output: &str) -> String {
 
 /// Renders the edits of one file under a title. `kind` is "fix" or "mutant".
 fn file_edits(kind: &str, edits: &[Edit]) -> String {
-    let rows = edits.iter().map(edit_diff).collect::<Vec<_>>().join(&format!("    {}\n", paint(DIM, "...")));
-    format!("  {}\n{rows}", paint(BOLD, format!("{kind}, in {}:", one_line(&edits[0].path))))
+    let rows = edits
+        .iter()
+        .map(edit_diff)
+        .collect::<Vec<_>>()
+        .join(&format!("    {}\n", paint(DIM, "...")));
+    format!(
+        "  {}\n{rows}",
+        paint(BOLD, format!("{kind}, in {}:", one_line(&edits[0].path)))
+    )
 }
 
 /// Renders an edit as a diff, in which the unchanged lines at either end are context.
@@ -221,7 +297,19 @@ fn edit_diff(edit: &Edit) -> String {
 
 /// Renders untrusted text under a title. Every line gets a margin, so that none can pass for a line of the report.
 fn block(title: &str, body: &str, style: Style) -> String {
-    let lines: String =
-        inert(body).lines().map(|line| format!("    {} {}\n", paint(DIM, "|"), paint(style, line))).collect();
-    format!("  {}\n{lines}", paint(BOLD, if lines.is_empty() { title.trim_end_matches(':') } else { title }))
+    let lines: String = inert(body)
+        .lines()
+        .map(|line| format!("    {} {}\n", paint(DIM, "|"), paint(style, line)))
+        .collect();
+    format!(
+        "  {}\n{lines}",
+        paint(
+            BOLD,
+            if lines.is_empty() {
+                title.trim_end_matches(':')
+            } else {
+                title
+            }
+        )
+    )
 }

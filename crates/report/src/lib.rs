@@ -51,5 +51,9 @@ pub fn json(value: &impl Serialize) -> String {
         _ if style::needs_escape(character) => format!("\\u{:04x}", character as u32),
         _ => character.to_string(),
     };
-    json.chars().map(escaped).collect::<String>().replace(style::LEGACY_CI_COMMAND, r"#\u0023[") + "\n"
+    json.chars()
+        .map(escaped)
+        .collect::<String>()
+        .replace(style::LEGACY_CI_COMMAND, r"#\u0023[")
+        + "\n"
 }

@@ -42,14 +42,24 @@ fn block(language: &str, text: &str) -> String {
 /// Puts text into a code block. The fence is longer than any run of backticks in the text, so the text cannot end the
 /// block early.
 pub(crate) fn fenced(language: &str, text: &str) -> String {
-    let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+    let longest = text
+        .split(|character| character != '`')
+        .map(str::len)
+        .max()
+        .unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}{language}\n{text}{}{fence}\n\n", if text.is_empty() { "" } else { "\n" })
+    format!(
+        "{fence}{language}\n{text}{}{fence}\n\n",
+        if text.is_empty() { "" } else { "\n" }
+    )
 }
 
 /// Makes a section that is collapsed at first. `title` is not escaped, so it must hold no untrusted text.
 pub(crate) fn collapsible(title: &str, body: &str) -> String {
-    format!("<details><summary>{title}</summary>\n\n{}\n\n</details>\n\n", body.trim_end())
+    format!(
+        "<details><summary>{title}</summary>\n\n{}\n\n</details>\n\n",
+        body.trim_end()
+    )
 }
 
 fn place(finding: &FindingReport) -> String {
@@ -64,20 +74,38 @@ pub(crate) fn finding_with_evidence(finding: &FindingReport) -> String {
         (Status::Verified, false) => ", does not gate".to_owned(),
         (status, _) => format!(", {status}"),
     };
-    let lenses = finding.lenses.iter().map(|lens| escaped(lens.as_str())).collect::<Vec<_>>().join(", ");
+    let lenses = finding
+        .lenses
+        .iter()
+        .map(|lens| escaped(lens.as_str()))
+        .collect::<Vec<_>>()
+        .join(", ");
     let mut text = format!("### {}{qualifier}: {}\n\n", finding.severity, escaped(&finding.claim));
-    text +=
-        &format!("{}, raised by {lenses}. Finding `{}`.\n\n{}", place(finding), finding.id, block("", &finding.quote));
+    text += &format!(
+        "{}, raised by {lenses}. Finding `{}`.\n\n{}",
+        place(finding),
+        finding.id,
+        block("", &finding.quote)
+    );
     if !finding.trigger.is_empty() {
         text += &format!("**Trigger:** {}\n\n", escaped(&finding.trigger));
     }
-    text.extend(other_claims(finding).iter().map(|other| format!("**Also raised:** {}\n\n", escaped(other))));
-    let title = finding.evidence.map(|evidence| describe_evidence(evidence, finding)).unwrap_or_default();
+    text.extend(
+        other_claims(finding)
+            .iter()
+            .map(|other| format!("**Also raised:** {}\n\n", escaped(other))),
+    );
+    let title = finding
+        .evidence
+        .map(|evidence| describe_evidence(evidence, finding))
+        .unwrap_or_default();
     text + &collapsible(&format!("Evidence: {title}"), &evidence(finding))
 }
 
 fn evidence(finding: &FindingReport) -> String {
-    let Some(reproduction) = &finding.reproduction else { return String::new() };
+    let Some(reproduction) = &finding.reproduction else {
+        return String::new();
+    };
     let experiment = &reproduction.draft.experiment;
     let mut text = String::new();
     for (step, number) in reproduction.draft.trace.iter().zip(1..) {
@@ -110,20 +138,43 @@ fn evidence(finding: &FindingReport) -> String {
 }
 
 /// Says how the script did on one side of a trial, and shows the output of one run.
-fn side_runs(side_name: &str, verb: &str, SideRuns { runs, as_required, sample }: &SideRuns) -> String {
-    let output = if sample.output.is_empty() { String::new() } else { block("text", &sample.output) };
-    format!("The script {verb} {side_name} in {as_required} of {runs} runs ({}).\n\n{output}", sample.ending)
+fn side_runs(
+    side_name: &str,
+    verb: &str,
+    SideRuns {
+        runs,
+        as_required,
+        sample,
+    }: &SideRuns,
+) -> String {
+    let output = if sample.output.is_empty() {
+        String::new()
+    } else {
+        block("text", &sample.output)
+    };
+    format!(
+        "The script {verb} {side_name} in {as_required} of {runs} runs ({}).\n\n{output}",
+        sample.ending
+    )
 }
 
 /// Renders a claim as one item of a list. A claim without evidence must not look like a finding.
 fn claim_item(finding: &FindingReport) -> String {
     let claim = escaped(&clip(&finding.claim, 200));
     let detail = escaped(&clip(finding.detail.as_deref().unwrap_or_default(), 400));
-    let mut line = format!("- **{}:** {}: {claim} ({detail})", outcome_label(finding), place(finding));
+    let mut line = format!(
+        "- **{}:** {}: {claim} ({detail})",
+        outcome_label(finding),
+        place(finding)
+    );
     if let Some(remedy) = &finding.remedy {
         line += &format!(" **Remedy:** {}.", escaped(remedy));
     }
-    line.extend(other_claims(finding).iter().map(|other| format!(" **Also raised:** {}", escaped(other))));
+    line.extend(
+        other_claims(finding)
+            .iter()
+            .map(|other| format!(" **Also raised:** {}", escaped(other))),
+    );
     line + "\n"
 }
 
@@ -166,16 +217,25 @@ pub fn markdown(report: &Report) -> String {
     // The facts come last, but their room is set aside first.
     let facts = fact_list(report);
     let mut room = BYTES_MAX.saturating_sub(text.len() + facts.len());
-    let with_status =
-        |wanted: &'static [Status]| report.findings.iter().filter(move |finding| wanted.contains(&finding.status));
+    let with_status = |wanted: &'static [Status]| {
+        report
+            .findings
+            .iter()
+            .filter(move |finding| wanted.contains(&finding.status))
+    };
 
-    let findings = with_status(&[Status::Verified, Status::PreExisting]).map(finding_with_evidence).collect();
+    let findings = with_status(&[Status::Verified, Status::PreExisting])
+        .map(finding_with_evidence)
+        .collect();
     text += &join_what_fits(findings, &mut room);
 
     let undecided: Vec<_> = with_status(&[Status::Undecided]).map(claim_item).collect();
     if !undecided.is_empty() {
         let title = count(undecided.len(), "undecided claim");
-        text += &format!("### {title}, with no evidence yet\n\n{}\n", join_what_fits(undecided, &mut room));
+        text += &format!(
+            "### {title}, with no evidence yet\n\n{}\n",
+            join_what_fits(undecided, &mut room)
+        );
     }
     for (title, names) in rails::test_lists(&report.rails) {
         let items = names.iter().map(|name| format!("- {}\n", escaped(name))).collect();
@@ -185,9 +245,14 @@ pub fn markdown(report: &Report) -> String {
         let items = report.criteria.iter().map(criterion_item).collect();
         text += &collapsible(&criteria::title(report), &join_what_fits(items, &mut room));
     }
-    let dismissed_or_fixed: Vec<_> = with_status(&[Status::Dismissed, Status::Fixed]).map(claim_item).collect();
+    let dismissed_or_fixed: Vec<_> = with_status(&[Status::Dismissed, Status::Fixed])
+        .map(claim_item)
+        .collect();
     if !dismissed_or_fixed.is_empty() {
-        text += &format!("### Dismissed or fixed\n\n{}\n", join_what_fits(dismissed_or_fixed, &mut room));
+        text += &format!(
+            "### Dismissed or fixed\n\n{}\n",
+            join_what_fits(dismissed_or_fixed, &mut room)
+        );
     }
     let killed: Vec<_> = with_status(&[Status::Killed]).map(claim_item).collect();
     if !killed.is_empty() {

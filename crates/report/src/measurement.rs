@@ -11,7 +11,10 @@ const BAR_STEPS: usize = 20;
 const DETAIL_BYTES_MAX: usize = 300;
 
 pub fn measurement(measured: &Measurement, width: usize) -> String {
-    let missed = measured.plants.iter().filter(|scored| scored.outcome != Outcome::Caught);
+    let missed = measured
+        .plants
+        .iter()
+        .filter(|scored| scored.outcome != Outcome::Caught);
     let missed =
         missed.map(|scored| plant_entry(&scored.plant, scored.outcome.as_str(), scored.detail.as_deref(), width));
     let mut text = section("not caught:", missed);
@@ -20,11 +23,21 @@ pub fn measurement(measured: &Measurement, width: usize) -> String {
     let flawed = flawed.map(|flawed| plant_entry(&flawed.plant, flawed.flaw.as_str(), Some(&flawed.detail), width));
     text += &section("not counted:", flawed);
 
-    let suspects = measured.unplanted.iter().flat_map(|unplanted| &unplanted.verified).map(|suspect| {
-        let description = format!("{}:{} ({}) {}", suspect.path, suspect.line, suspect.severity, suspect.claim);
-        labelled(&format!("  {:<16}", suspect.id), &description, width)
-    });
-    text += &section("verified with no plant, so each is a false positive or a real bug:", suspects);
+    let suspects = measured
+        .unplanted
+        .iter()
+        .flat_map(|unplanted| &unplanted.verified)
+        .map(|suspect| {
+            let description = format!(
+                "{}:{} ({}) {}",
+                suspect.path, suspect.line, suspect.severity, suspect.claim
+            );
+            labelled(&format!("  {:<16}", suspect.id), &description, width)
+        });
+    text += &section(
+        "verified with no plant, so each is a false positive or a real bug:",
+        suspects,
+    );
 
     if measured.overall.total > 0 {
         text += &recall_table(measured);
@@ -39,11 +52,20 @@ pub fn measurement(measured: &Measurement, width: usize) -> String {
 }
 
 fn plant_entry(plant: &Plant, label: &str, detail: Option<&str>, width: usize) -> String {
-    let description =
-        format!("{}:{} ({}, {}) {}", plant.path(), plant.line(), plant.category, plant.source, plant.defect);
+    let description = format!(
+        "{}:{} ({}, {}) {}",
+        plant.path(),
+        plant.line(),
+        plant.category,
+        plant.source,
+        plant.defect
+    );
     let mut text = labelled(&format!("  {label:<16}"), &clip(&description, DETAIL_BYTES_MAX), width);
     if let Some(detail) = detail {
-        text += &paint(DIM, labelled(&" ".repeat(18), &clip(detail, DETAIL_BYTES_MAX), width).trim_end());
+        text += &paint(
+            DIM,
+            labelled(&" ".repeat(18), &clip(detail, DETAIL_BYTES_MAX), width).trim_end(),
+        );
         text += "\n";
     }
     text
@@ -52,28 +74,75 @@ fn plant_entry(plant: &Plant, label: &str, detail: Option<&str>, width: usize) -
 /// Puts a title above the entries, or returns nothing if there are no entries.
 fn section(title: &str, entries: impl Iterator<Item = String>) -> String {
     let entries: String = entries.collect();
-    if entries.is_empty() { entries } else { format!("{}\n{entries}\n", paint(BOLD, title)) }
+    if entries.is_empty() {
+        entries
+    } else {
+        format!("{}\n{entries}\n", paint(BOLD, title))
+    }
 }
 
 fn recall_table(measured: &Measurement) -> String {
-    let totals =
-        vec![("all plants".to_owned(), measured.overall), ("those the tests miss".to_owned(), measured.beyond_tests)];
+    let totals = vec![
+        ("all plants".to_owned(), measured.overall),
+        ("those the tests miss".to_owned(), measured.beyond_tests),
+    ];
     let groups: [(&str, Vec<(String, Recall)>); 5] = [
         ("", totals),
-        ("category", measured.categories.iter().map(|(name, recall)| (one_line(name), *recall)).collect()),
-        ("source", measured.sources.iter().map(|(name, recall)| (name.to_string(), *recall)).collect()),
-        ("lens", measured.lenses.iter().map(|(name, recall)| (name.to_string(), *recall)).collect()),
-        ("by pass", measured.passes.iter().zip(1..).map(|(recall, number)| (format!("{number}"), *recall)).collect()),
+        (
+            "category",
+            measured
+                .categories
+                .iter()
+                .map(|(name, recall)| (one_line(name), *recall))
+                .collect(),
+        ),
+        (
+            "source",
+            measured
+                .sources
+                .iter()
+                .map(|(name, recall)| (name.to_string(), *recall))
+                .collect(),
+        ),
+        (
+            "lens",
+            measured
+                .lenses
+                .iter()
+                .map(|(name, recall)| (name.to_string(), *recall))
+                .collect(),
+        ),
+        (
+            "by pass",
+            measured
+                .passes
+                .iter()
+                .zip(1..)
+                .map(|(recall, number)| (format!("{number}"), *recall))
+                .collect(),
+        ),
     ];
-    let name_width = groups.iter().flat_map(|(_, rows)| rows).map(|(name, _)| name.chars().count()).max().unwrap_or(0);
-    let mut text = paint(DIM, format!("{:9}  {:name_width$}  {:>10}  recall  95% interval", "", "", "caught")) + "\n";
+    let name_width = groups
+        .iter()
+        .flat_map(|(_, rows)| rows)
+        .map(|(name, _)| name.chars().count())
+        .max()
+        .unwrap_or(0);
+    let mut text = paint(
+        DIM,
+        format!("{:9}  {:name_width$}  {:>10}  recall  95% interval", "", "", "caught"),
+    ) + "\n";
     for (group, rows) in groups {
         for (index, (name, recall)) in rows.iter().filter(|(_, recall)| recall.total > 0).enumerate() {
             let caught = format!("{} of {}", recall.caught, recall.total);
             let share = recall.recall.unwrap_or(0.0);
             let [low, high] = recall.interval;
             let row = format!("{name:name_width$}  {caught:>10}  {share:>6.2}  {low:.2} to {high:.2}");
-            let row = if group.is_empty() && index == 0 { paint(BOLD, row) } else { row };
+            let row = if group.is_empty() && index == 0 {
+                paint(BOLD, row)
+            } else {
+                row
+            };
             let label = if index == 0 { group } else { "" };
             text += &format!("{}  {row}  {}\n", paint(DIM, format!("{label:>9}")), bar(recall));
         }
@@ -123,19 +192,35 @@ fn facts(measured: &Measurement) -> Vec<(&'static str, String)> {
         }
     }
     let spoiled = if plants_with(Outcome::Spoiled) > 0 && measured.unplanted.is_some() {
-        format!("{} by our own failure or a cap, and in no total", count(plants_with(Outcome::Spoiled), "plant"))
+        format!(
+            "{} by our own failure or a cap, and in no total",
+            count(plants_with(Outcome::Spoiled), "plant")
+        )
     } else {
         String::new()
     };
-    let per_catch = measured.usd_per_catch.map(|usd| format!("; ${usd:.2} a catch")).unwrap_or_default();
+    let per_catch = measured
+        .usd_per_catch
+        .map(|usd| format!("; ${usd:.2} a catch"))
+        .unwrap_or_default();
     let mut facts = vec![
         ("change", compared(&measured.compared)),
         ("stack", measured.stack.as_ref().map(describe_stack).unwrap_or_default()),
         ("plants", plants),
         ("lost", lost.join(", ")),
         ("spoiled", spoiled),
-        ("unplanted", measured.unplanted.as_ref().map(describe_unplanted).unwrap_or_default()),
-        ("against", measured.comparison.as_ref().map(describe_comparison).unwrap_or_default()),
+        (
+            "unplanted",
+            measured.unplanted.as_ref().map(describe_unplanted).unwrap_or_default(),
+        ),
+        (
+            "against",
+            measured
+                .comparison
+                .as_ref()
+                .map(describe_comparison)
+                .unwrap_or_default(),
+        ),
         ("spent", describe_spend(&measured.spend) + &per_catch),
     ];
     facts.extend(measured.notes.iter().map(|note| ("note", note.clone())));
@@ -143,7 +228,11 @@ fn facts(measured: &Measurement) -> Vec<(&'static str, String)> {
 }
 
 fn describe_unplanted(unplanted: &Unplanted) -> String {
-    let spoiled = unplanted.spoiled.as_ref().map(|why| format!("; it did not finish: {why}")).unwrap_or_default();
+    let spoiled = unplanted
+        .spoiled
+        .as_ref()
+        .map(|why| format!("; it did not finish: {why}"))
+        .unwrap_or_default();
     format!(
         "{} and {}{spoiled}",
         count(unplanted.verified.len(), "verified finding"),
@@ -152,7 +241,15 @@ fn describe_unplanted(unplanted: &Unplanted) -> String {
 }
 
 fn describe_comparison(comparison: &Comparison) -> String {
-    let Comparison { other_stack, this, other, only_this, only_other, p, beyond_noise } = comparison;
+    let Comparison {
+        other_stack,
+        this,
+        other,
+        only_this,
+        only_other,
+        p,
+        beyond_noise,
+    } = comparison;
     let conclusion = match (beyond_noise, only_this > only_other) {
         (false, _) => "The difference is within noise",
         (true, true) => "This stack is better, beyond noise",

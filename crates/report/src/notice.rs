@@ -58,7 +58,11 @@ impl Notice {
         let mut blocks = vec![slack_block("header", &headline, SLACK_HEADER_BYTES_MAX)];
         for (title, text) in &self.sections {
             if !text.is_empty() {
-                blocks.push(slack_block("section", &format!("{title}:\n{}", inert(text)), SLACK_SECTION_BYTES_MAX));
+                blocks.push(slack_block(
+                    "section",
+                    &format!("{title}:\n{}", inert(text)),
+                    SLACK_SECTION_BYTES_MAX,
+                ));
             }
         }
         let text = escape_for_slack(&headline, SLACK_SECTION_BYTES_MAX);
@@ -88,5 +92,8 @@ fn slack_block(kind: &str, text: &str, bytes_max: usize) -> Value {
 
 /// Escapes the characters that Slack reads as markup, and shortens the result to `bytes_max`.
 fn escape_for_slack(text: &str, bytes_max: usize) -> String {
-    clip(&text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"), bytes_max)
+    clip(
+        &text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
+        bytes_max,
+    )
 }

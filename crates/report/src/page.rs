@@ -82,12 +82,18 @@ impl CodeLine<'_> {
 }
 
 fn excerpt_lines(finding: &FindingReport) -> Vec<CodeLine<'_>> {
-    let Some(excerpt) = &finding.excerpt else { return Vec::new() };
+    let Some(excerpt) = &finding.excerpt else {
+        return Vec::new();
+    };
     let changed_mark = if finding.side == Side::Base { '-' } else { '+' };
     let numbered = (excerpt.first_line..=u32::MAX).zip(excerpt.text.lines());
     let lines = numbered.map(|(number, text)| CodeLine {
         number: number.to_string(),
-        mark: if excerpt.changed.contains(&number) { changed_mark } else { ' ' },
+        mark: if excerpt.changed.contains(&number) {
+            changed_mark
+        } else {
+            ' '
+        },
         text,
         is_accused: (finding.line..=finding.last_line).contains(&number),
     });
@@ -97,7 +103,12 @@ fn excerpt_lines(finding: &FindingReport) -> Vec<CodeLine<'_>> {
 fn edit_lines(edit: &Edit) -> Vec<CodeLine<'_>> {
     let mut lines = Vec::new();
     for (mark, code) in [('-', &edit.find), ('+', &edit.replace)] {
-        lines.extend(code.lines().map(|text| CodeLine { number: String::new(), mark, text, is_accused: false }));
+        lines.extend(code.lines().map(|text| CodeLine {
+            number: String::new(),
+            mark,
+            text,
+            is_accused: false,
+        }));
     }
     lines
 }
@@ -124,19 +135,40 @@ fn finding_panel(finding: &FindingReport) -> FindingPanel<'_> {
             edits.push((format!("The {kind}, in {}", edit.path), edit_lines(edit)));
         }
     }
-    let evidence = finding.evidence.map(|evidence| describe_evidence(evidence, finding)).unwrap_or_default();
-    FindingPanel { finding, evidence, excerpt: excerpt_lines(finding), runs, edits }
+    let evidence = finding
+        .evidence
+        .map(|evidence| describe_evidence(evidence, finding))
+        .unwrap_or_default();
+    FindingPanel {
+        finding,
+        evidence,
+        excerpt: excerpt_lines(finding),
+        runs,
+        edits,
+    }
 }
 
 fn pass_result(cell: &GridCell) -> PassResult {
     if cell.verified > 0 {
-        PassResult { class: "wet", label: format!("{} new", cell.verified) }
+        PassResult {
+            class: "wet",
+            label: format!("{} new", cell.verified),
+        }
     } else if !cell.is_finished {
-        PassResult { class: "open", label: "unfinished".to_owned() }
+        PassResult {
+            class: "open",
+            label: "unfinished".to_owned(),
+        }
     } else if cell.claims > 0 {
-        PassResult { class: "damp", label: format!("{} raised", cell.claims) }
+        PassResult {
+            class: "damp",
+            label: format!("{} raised", cell.claims),
+        }
     } else {
-        PassResult { class: "dry", label: "nothing".to_owned() }
+        PassResult {
+            class: "dry",
+            label: "nothing".to_owned(),
+        }
     }
 }
 
@@ -147,7 +179,11 @@ fn render(page: &impl Template) -> String {
 
 /// Writes when a case was opened, to the minute. The overview's template calls this function.
 fn opening_time(summary: &CaseSummary) -> String {
-    rfc3339(summary.opened_at).replace('T', " ").chars().take("2031-04-01 12:00".len()).collect()
+    rfc3339(summary.opened_at)
+        .replace('T', " ")
+        .chars()
+        .take("2031-04-01 12:00".len())
+        .collect()
 }
 
 /// Renders the page that lists a team's pending decisions and latest cases.
@@ -167,7 +203,11 @@ pub fn live_html(report: &Report, summary: &CaseSummary) -> String {
 
 /// Returns the overall recall and then the recall of each category, or nothing if there is no score.
 fn recall_rows(report: &Report) -> Vec<(&str, Recall)> {
-    let Some(score) = report.calibration.as_ref().and_then(|calibration| calibration.score.as_ref()) else {
+    let Some(score) = report
+        .calibration
+        .as_ref()
+        .and_then(|calibration| calibration.score.as_ref())
+    else {
         return Vec::new();
     };
     let mut rows = vec![("all plants", score.overall)];
@@ -176,10 +216,21 @@ fn recall_rows(report: &Report) -> Vec<(&str, Recall)> {
 }
 
 fn case_page<'a>(report: &'a Report, summary: Option<&'a CaseSummary>) -> CasePage<'a> {
-    let with_status =
-        |wanted: &'static [Status]| report.findings.iter().filter(move |finding| wanted.contains(&finding.status));
+    let with_status = |wanted: &'static [Status]| {
+        report
+            .findings
+            .iter()
+            .filter(move |finding| wanted.contains(&finding.status))
+    };
     let coverage = &report.coverage;
-    let grid_row = |lens: &Lens| coverage.grid.iter().filter(|cell| cell.lens == *lens).map(pass_result).collect();
+    let grid_row = |lens: &Lens| {
+        coverage
+            .grid
+            .iter()
+            .filter(|cell| cell.lens == *lens)
+            .map(pass_result)
+            .collect()
+    };
     let calibration = report.calibration.as_ref();
     CasePage {
         report,
@@ -193,10 +244,16 @@ fn case_page<'a>(report: &'a Report, summary: Option<&'a CaseSummary>) -> CasePa
             (grouped(report.spend.calls), "model calls"),
             (format!("{:.0} s", report.elapsed_ms as f64 / 1000.0), "elapsed"),
         ],
-        grid: coverage.lenses.iter().map(|lens| (lens.as_str(), grid_row(lens))).collect(),
+        grid: coverage
+            .lenses
+            .iter()
+            .map(|lens| (lens.as_str(), grid_row(lens)))
+            .collect(),
         recall: recall_rows(report),
         is_calibration_stale: calibration.is_some_and(|calibration| calibration.status == Freshness::Stale),
-        with_evidence: with_status(&[Status::Verified, Status::PreExisting]).map(finding_panel).collect(),
+        with_evidence: with_status(&[Status::Verified, Status::PreExisting])
+            .map(finding_panel)
+            .collect(),
         undecided: with_status(&[Status::Undecided]).collect(),
         dismissed_or_fixed: with_status(&[Status::Dismissed, Status::Fixed]).collect(),
         killed: with_status(&[Status::Killed]).collect(),

@@ -39,7 +39,13 @@ pub fn patch(findings: &[FindingReport]) -> Patch {
     }
     taken.sort_by_key(|replacement| (&replacement.path, replacement.line));
     taken.dedup();
-    Patch { text: taken.chunk_by(|one, next| one.path == next.path).map(file_diff).collect(), left_out }
+    Patch {
+        text: taken
+            .chunk_by(|one, next| one.path == next.path)
+            .map(file_diff)
+            .collect(),
+        left_out,
+    }
 }
 
 /// Quotes a file name as git does, if the name needs quoting.
@@ -50,7 +56,11 @@ fn quote_name(name: &str) -> String {
         _ => format!("\\{byte:03o}"),
     };
     let text: String = name.bytes().map(escaped).collect();
-    if text == name && !name.contains(' ') { text } else { format!("\"{text}\"") }
+    if text == name && !name.contains(' ') {
+        text
+    } else {
+        format!("\"{text}\"")
+    }
 }
 
 /// Writes the diff of one file. The replacements are sorted by line.
@@ -103,7 +113,11 @@ fn hunk_rows<'a>(hunk: &[&'a Replacement]) -> Vec<(char, &'a String)> {
     let mut next_line = 0;
     for replacement in hunk {
         let first_line = replacement.line as usize;
-        rows.extend(context.range(next_line.min(first_line)..first_line).map(|(_, line)| (' ', *line)));
+        rows.extend(
+            context
+                .range(next_line.min(first_line)..first_line)
+                .map(|(_, line)| (' ', *line)),
+        );
         rows.extend(replacement.removed.iter().map(|line| ('-', line)));
         rows.extend(replacement.added.iter().map(|line| ('+', line)));
         next_line = end_line(replacement);

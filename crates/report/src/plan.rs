@@ -9,16 +9,34 @@ use crate::summary::{compared, describe_size, fact_line};
 pub fn plan(plan: &Plan, width: usize) -> String {
     let mut text = String::new();
     for file in &plan.files {
-        let counts = file.added.zip(file.removed).map(|(added, removed)| format!("  +{added} -{removed}"));
-        let from = file.old_path.as_ref().map(|old| format!("{} -> ", one_line(old))).unwrap_or_default();
-        let left_out = file.left_out.map(|reason| paint(DIM, format!("  left out: {reason}"))).unwrap_or_default();
-        text +=
-            &format!("{:>9}  {from}{}{}{left_out}\n", file.status, one_line(&file.path), counts.unwrap_or_default());
+        let counts = file
+            .added
+            .zip(file.removed)
+            .map(|(added, removed)| format!("  +{added} -{removed}"));
+        let from = file
+            .old_path
+            .as_ref()
+            .map(|old| format!("{} -> ", one_line(old)))
+            .unwrap_or_default();
+        let left_out = file
+            .left_out
+            .map(|reason| paint(DIM, format!("  left out: {reason}")))
+            .unwrap_or_default();
+        text += &format!(
+            "{:>9}  {from}{}{}{left_out}\n",
+            file.status,
+            one_line(&file.path),
+            counts.unwrap_or_default()
+        );
     }
     if !plan.files.is_empty() {
         text += "\n";
     }
-    text += &fact_line("change", &format!("{}: {}", compared(&plan.compared), describe_size(&plan.files)), width);
+    text += &fact_line(
+        "change",
+        &format!("{}: {}", compared(&plan.compared), describe_size(&plan.files)),
+        width,
+    );
     text += &fact_line("estimate", &estimate(plan), width);
     text.extend(plan.notes.iter().map(|note| fact_line("note", note, width)));
     text

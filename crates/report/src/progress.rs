@@ -12,8 +12,15 @@ const COLUMN_WIDTH: usize = 13;
 
 /// Draws a table with a row for each pass and a column for each lens, and then the totals so far.
 pub fn progress_view(progress: &Progress) -> String {
-    let lenses = progress.passes.first().map(|pass| pass.lenses.as_slice()).unwrap_or_default();
-    let names: String = lenses.iter().map(|lens| format!("{:<COLUMN_WIDTH$}", lens.lens)).collect();
+    let lenses = progress
+        .passes
+        .first()
+        .map(|pass| pass.lenses.as_slice())
+        .unwrap_or_default();
+    let names: String = lenses
+        .iter()
+        .map(|lens| format!("{:<COLUMN_WIDTH$}", lens.lens))
+        .collect();
     let mut text = paint(DIM, format!("{:8}{names}", "")) + "\n";
     for pass in &progress.passes {
         let columns: String = pass.lenses.iter().map(lens_column).collect();
@@ -30,7 +37,11 @@ pub fn progress_view(progress: &Progress) -> String {
         Some(Status::Undecided),
     ];
     for status in statuses {
-        let findings = progress.findings.iter().filter(|finding| finding.status == status).count();
+        let findings = progress
+            .findings
+            .iter()
+            .filter(|finding| finding.status == status)
+            .count();
         if findings > 0 {
             text += &format!("{findings} {}, ", status.map_or("on trial", Status::as_str));
         }
@@ -41,7 +52,9 @@ pub fn progress_view(progress: &Progress) -> String {
 fn lens_column(lens: &LensProgress) -> String {
     let (style, text) = match lens {
         LensProgress { failed: 1.., .. } => (RED, "failed".to_owned()),
-        LensProgress { chunks: 1, finished: 0, .. } => (DIM, "reading".to_owned()),
+        LensProgress {
+            chunks: 1, finished: 0, ..
+        } => (DIM, "reading".to_owned()),
         LensProgress { chunks, finished, .. } if finished < chunks => (DIM, format!("{finished} of {chunks}")),
         LensProgress { claims: 0, .. } => (GREEN, "nothing".to_owned()),
         LensProgress { claims, .. } => (YELLOW, count(*claims, "claim")),
@@ -70,7 +83,11 @@ pub fn progress_lines(before: &Progress, now: &Progress) -> Vec<String> {
         for (position, lens) in pass.lenses.iter().enumerate() {
             let earlier_lens = earlier.and_then(|earlier| earlier.lenses.get(position));
             if is_over(lens) && !earlier_lens.is_some_and(is_over) {
-                let result = if lens.failed > 0 { "failed".to_owned() } else { count(lens.claims, "claim") };
+                let result = if lens.failed > 0 {
+                    "failed".to_owned()
+                } else {
+                    count(lens.claims, "claim")
+                };
                 lines.push(format!("pass {} {}: {result}", pass.number, lens.lens));
             }
         }
@@ -78,12 +95,26 @@ pub fn progress_lines(before: &Progress, now: &Progress) -> Vec<String> {
             pass_outcomes.push(format!("pass {}: {}", pass.number, pass_outcome(pass)));
         }
     }
-    let earlier_statuses: HashMap<_, _> = before.findings.iter().map(|finding| (&finding.id, finding.status)).collect();
-    for FindingProgress { id, path, line, status, .. } in &now.findings {
+    let earlier_statuses: HashMap<_, _> = before
+        .findings
+        .iter()
+        .map(|finding| (&finding.id, finding.status))
+        .collect();
+    for FindingProgress {
+        id, path, line, status, ..
+    } in &now.findings
+    {
         if earlier_statuses.get(id) != Some(status) {
-            lines.push(format!("{id} {}:{line}: {}", one_line(path), status.map_or("on trial", Status::as_str)));
+            lines.push(format!(
+                "{id} {}:{line}: {}",
+                one_line(path),
+                status.map_or("on trial", Status::as_str)
+            ));
         }
     }
     lines.extend(pass_outcomes);
-    lines.iter().map(|line| format!("[{}] {line}", spent(&now.spend))).collect()
+    lines
+        .iter()
+        .map(|line| format!("[{}] {line}", spent(&now.spend)))
+        .collect()
 }

@@ -11,7 +11,11 @@ const OUTPUT_LINES_SHOWN: usize = 20;
 /// Renders for a terminal the output of red tests, and the lines that weaken or evade the tests.
 pub(crate) fn details(rails: &RailsReport) -> String {
     let mut text = String::new();
-    for suite in rails.suites.iter().filter(|suite| suite.status >= RailsStatus::RedOnBase) {
+    for suite in rails
+        .suites
+        .iter()
+        .filter(|suite| suite.status >= RailsStatus::RedOnBase)
+    {
         let Some(run) = &suite.run else { continue };
         let output = inert(&run.output);
         let lines: Vec<_> = output.lines().map(|line| format!("| {line}")).collect();
@@ -21,14 +25,21 @@ pub(crate) fn details(rails: &RailsReport) -> String {
     for (title, names) in test_lists(rails) {
         text += &listing(&format!("{title}:"), names);
     }
-    let weakened =
-        rails.weakened.iter().map(|edit| format!("{}:{} {}: {}", edit.path, edit.line, edit.kind, edit.text));
+    let weakened = rails
+        .weakened
+        .iter()
+        .map(|edit| format!("{}:{} {}: {}", edit.path, edit.line, edit.kind, edit.text));
     text += &listing("weakened tests:", weakened.collect());
     if let Some(audit) = &rails.audit {
-        let hollow = audit.hollow.iter().map(|test| format!("{}:{} {}", test.path, test.line, test.name));
+        let hollow = audit
+            .hollow
+            .iter()
+            .map(|test| format!("{}:{} {}", test.path, test.line, test.name));
         text += &listing("new tests that pass without the change:", hollow.collect());
-        let survivors =
-            audit.survivors.iter().map(|mutant| format!("{}:{} {}", mutant.path, mutant.line, mutant.mutated));
+        let survivors = audit
+            .survivors
+            .iter()
+            .map(|mutant| format!("{}:{} {}", mutant.path, mutant.line, mutant.mutated));
         text += &listing("mutants that the tests miss:", survivors.collect());
     }
     text
@@ -63,26 +74,55 @@ fn listing(title: &str, rows: Vec<String>) -> String {
 }
 
 fn section(title: &str, rows: &[String]) -> String {
-    format!("{}\n{}\n", paint(BOLD, title), rows.iter().map(|row| format!("  {row}\n")).collect::<String>())
+    format!(
+        "{}\n{}\n",
+        paint(BOLD, title),
+        rows.iter().map(|row| format!("  {row}\n")).collect::<String>()
+    )
 }
 
-fn suite_fact(SuiteReport { suite, status, detail, .. }: &SuiteReport) -> String {
-    let status = if *status == RailsStatus::RedOnBase { "red, and red on base too" } else { status.as_str() };
-    let place = if suite.project.is_empty() { String::new() } else { format!(" in {}", suite.project) };
+fn suite_fact(
+    SuiteReport {
+        suite, status, detail, ..
+    }: &SuiteReport,
+) -> String {
+    let status = if *status == RailsStatus::RedOnBase {
+        "red, and red on base too"
+    } else {
+        status.as_str()
+    };
+    let place = if suite.project.is_empty() {
+        String::new()
+    } else {
+        format!(" in {}", suite.project)
+    };
     let detail = detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
-    format!("{status} (`{}`{place}{}){detail}", suite.command, if suite.detected { ", detected" } else { "" })
+    format!(
+        "{status} (`{}`{place}{}){detail}",
+        suite.command,
+        if suite.detected { ", detected" } else { "" }
+    )
 }
 
 /// Returns the labelled lines about the rails for the end of a report.
 pub(crate) fn facts(rails: &RailsReport) -> Vec<(&'static str, String)> {
     let mut facts: Vec<_> = rails.suites.iter().map(|suite| ("rails", suite_fact(suite))).collect();
     if rails.external {
-        facts.push(("rails", format!("{} (external: handed in, and not run here)", rails.status)));
+        facts.push((
+            "rails",
+            format!("{} (external: handed in, and not run here)", rails.status),
+        ));
     } else if facts.is_empty() {
-        facts.push(("rails", "not configured or detected for the changed files, so no tests were run".to_owned()));
+        facts.push((
+            "rails",
+            "not configured or detected for the changed files, so no tests were run".to_owned(),
+        ));
     }
     if let Some(hash) = &rails.hash {
-        facts.push(("edited", format!("{} (rails diff {hash})", short_list(rails.edited.clone()))));
+        facts.push((
+            "edited",
+            format!("{} (rails diff {hash})", short_list(rails.edited.clone())),
+        ));
     }
     if let Some(waiver) = &rails.waiver {
         facts.push(("waived", format!("by {}: {}", waiver.by, waiver.why)));
@@ -90,11 +130,24 @@ pub(crate) fn facts(rails: &RailsReport) -> Vec<(&'static str, String)> {
     if let Some(audit) = &rails.audit {
         let hollow = count(audit.hollow.len(), "hollow test");
         let mutants = count(audit.mutants_tried, "mutant");
-        let untried =
-            if audit.untried > 0 { format!("; no time for {} more checks", audit.untried) } else { String::new() };
-        facts.push(("audit", format!("{hollow}; {} of {mutants} survived{untried}", audit.survivors.len())));
-    } else if rails.suites.iter().any(|suite| !matches!(suite.status, RailsStatus::RedAsMeant | RailsStatus::Unfit)) {
-        facts.push(("audit", "skipped: hollow tests and mutants were not looked for".to_owned()));
+        let untried = if audit.untried > 0 {
+            format!("; no time for {} more checks", audit.untried)
+        } else {
+            String::new()
+        };
+        facts.push((
+            "audit",
+            format!("{hollow}; {} of {mutants} survived{untried}", audit.survivors.len()),
+        ));
+    } else if rails
+        .suites
+        .iter()
+        .any(|suite| !matches!(suite.status, RailsStatus::RedAsMeant | RailsStatus::Unfit))
+    {
+        facts.push((
+            "audit",
+            "skipped: hollow tests and mutants were not looked for".to_owned(),
+        ));
     }
     facts
 }

@@ -19,23 +19,49 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(by: Grouping) -> Self {
-        Self { by, rows: BTreeMap::new() }
+        Self {
+            by,
+            rows: BTreeMap::new(),
+        }
     }
 
     pub fn add(&mut self, origin: &Origin, totals: SpendTotals) {
-        let repository = if self.by == Grouping::Team { None } else { Some(origin.repository.clone()) };
-        let change = if self.by == Grouping::Change { Some(origin.change.clone()) } else { None };
-        let row = self.rows.entry((origin.team.to_string(), repository, change)).or_default();
+        let repository = if self.by == Grouping::Team {
+            None
+        } else {
+            Some(origin.repository.clone())
+        };
+        let change = if self.by == Grouping::Change {
+            Some(origin.change.clone())
+        } else {
+            None
+        };
+        let row = self
+            .rows
+            .entry((origin.team.to_string(), repository, change))
+            .or_default();
         *row = *row + totals;
     }
 
     /// Returns the table, with the most expensive row first.
     pub fn table(self) -> SpendTable {
-        let row = |((team, repository, change), totals)| SpendRow { team, repository, change, totals: totals };
+        let row = |((team, repository, change), totals)| SpendRow {
+            team,
+            repository,
+            change,
+            totals: totals,
+        };
         let mut rows: Vec<_> = self.rows.into_iter().map(row).collect();
         rows.sort_by_key(|row| Reverse(row.totals.usd));
-        let total = rows.iter().fold(SpendTotals::default(), |total, row| total + row.totals);
-        SpendTable { schema: REPORT_SCHEMA, by: self.by, rows, total }
+        let total = rows
+            .iter()
+            .fold(SpendTotals::default(), |total, row| total + row.totals);
+        SpendTable {
+            schema: REPORT_SCHEMA,
+            by: self.by,
+            rows,
+            total,
+        }
     }
 }
 
@@ -49,7 +75,11 @@ fn name_titles(by: Grouping) -> &'static [&'static str] {
 }
 
 fn row_names(row: &SpendRow) -> impl Iterator<Item = String> {
-    [&row.team].into_iter().chain(&row.repository).chain(&row.change).map(|name| one_line(name))
+    [&row.team]
+        .into_iter()
+        .chain(&row.repository)
+        .chain(&row.change)
+        .map(|name| one_line(name))
 }
 
 fn figures(totals: &SpendTotals) -> [String; 5] {
@@ -66,7 +96,11 @@ fn figures(totals: &SpendTotals) -> [String; 5] {
 fn align(values: &[String], widths: &[usize], name_columns: usize) -> String {
     let mut padded = Vec::new();
     for (column, (value, &width)) in values.iter().zip(widths).enumerate() {
-        padded.push(if column < name_columns { format!("{value:<width$}") } else { format!("{value:>width$}") });
+        padded.push(if column < name_columns {
+            format!("{value:<width$}")
+        } else {
+            format!("{value:>width$}")
+        });
     }
     padded.join("  ")
 }
@@ -74,7 +108,9 @@ fn align(values: &[String], widths: &[usize], name_columns: usize) -> String {
 /// Renders the table for a terminal.
 pub fn spend(table: &SpendTable) -> String {
     let titles = name_titles(table.by);
-    let heading = titles.iter().chain(&["cases", "calls", "tokens in", "tokens out", "spent"]);
+    let heading = titles
+        .iter()
+        .chain(&["cases", "calls", "tokens in", "tokens out", "spent"]);
     let mut lines: Vec<Vec<String>> = vec![heading.map(ToString::to_string).collect()];
     for row in &table.rows {
         lines.push(row_names(row).chain(figures(&row.totals)).collect());
@@ -82,8 +118,13 @@ pub fn spend(table: &SpendTable) -> String {
     let total_names = ["total", "", ""][..titles.len()].iter().map(ToString::to_string);
     lines.push(total_names.chain(figures(&table.total)).collect());
 
-    let column_width =
-        |column: usize| lines.iter().filter_map(|line| line.get(column)).map(|value| value.chars().count()).max();
+    let column_width = |column: usize| {
+        lines
+            .iter()
+            .filter_map(|line| line.get(column))
+            .map(|value| value.chars().count())
+            .max()
+    };
     let widths: Vec<_> = (0..).map_while(column_width).collect();
     let mut text = String::new();
     for (index, values) in lines.iter().enumerate() {
@@ -96,22 +137,45 @@ pub fn spend(table: &SpendTable) -> String {
         text += "\n";
     }
     if table.total.unknown_usd > Usd(0) {
-        text += &format!("{} of it is for calls that gave no usage, counted at their most\n", table.total.unknown_usd);
+        text += &format!(
+            "{} of it is for calls that gave no usage, counted at their most\n",
+            table.total.unknown_usd
+        );
     }
     text
 }
 
 pub fn spend_csv(table: &SpendTable) -> String {
     // A spreadsheet would run a value that starts with one of these characters as a formula.
-    let as_text =
-        |name: String| if name.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{name}") } else { name };
+    let as_text = |name: String| {
+        if name.trim_start().starts_with(['=', '+', '-', '@']) {
+            format!("'{name}")
+        } else {
+            name
+        }
+    };
     let exact_dollars = |usd: Usd| format!("{:.9}", usd.as_f64());
     let figures = ["cases", "calls", "input_tokens", "output_tokens", "usd", "unknown_usd"];
-    let heading = name_titles(table.by).iter().chain(&figures).map(|title| title.to_string()).collect();
+    let heading = name_titles(table.by)
+        .iter()
+        .chain(&figures)
+        .map(|title| title.to_string())
+        .collect();
     let record = |row: &SpendRow| -> Vec<_> {
-        let SpendTotals { cases, calls, input_tokens, output_tokens, usd, unknown_usd } = row.totals;
+        let SpendTotals {
+            cases,
+            calls,
+            input_tokens,
+            output_tokens,
+            usd,
+            unknown_usd,
+        } = row.totals;
         let counts = [cases, calls, input_tokens, output_tokens].map(|count| count.to_string());
-        row_names(row).map(as_text).chain(counts).chain([usd, unknown_usd].map(exact_dollars)).collect()
+        row_names(row)
+            .map(as_text)
+            .chain(counts)
+            .chain([usd, unknown_usd].map(exact_dollars))
+            .collect()
     };
     let mut writer = csv::WriterBuilder::new().flexible(true).from_writer(Vec::new());
     for record in [heading].into_iter().chain(table.rows.iter().map(record)) {

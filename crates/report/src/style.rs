@@ -34,9 +34,17 @@ pub(crate) fn needs_escape(character: char) -> bool {
 pub(crate) const LEGACY_CI_COMMAND: &str = "##[";
 
 fn escape_ci_commands(text: &str) -> String {
-    let escape_line =
-        |line: &str| if line.trim_start().starts_with("::") { line.replacen("::", r"\::", 1) } else { line.to_owned() };
-    text.split_inclusive('\n').map(escape_line).collect::<String>().replace(LEGACY_CI_COMMAND, r"##\[")
+    let escape_line = |line: &str| {
+        if line.trim_start().starts_with("::") {
+            line.replacen("::", r"\::", 1)
+        } else {
+            line.to_owned()
+        }
+    };
+    text.split_inclusive('\n')
+        .map(escape_line)
+        .collect::<String>()
+        .replace(LEGACY_CI_COMMAND, r"##\[")
 }
 
 /// Makes untrusted text safe to print. Control characters and direction marks are spelled out, except for line ends and
@@ -61,8 +69,14 @@ pub(crate) fn one_line(text: &str) -> String {
 /// Wraps a paragraph after a label, and indents the later lines by the label's width.
 pub(crate) fn labelled(label: &str, text: &str, width: usize) -> String {
     let indent = " ".repeat(textwrap::core::display_width(label));
-    let options = textwrap::Options::new(width).initial_indent(&indent).subsequent_indent(&indent).break_words(false);
-    let filled = textwrap::fill(&one_line(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation));
+    let options = textwrap::Options::new(width)
+        .initial_indent(&indent)
+        .subsequent_indent(&indent)
+        .break_words(false);
+    let filled = textwrap::fill(
+        &one_line(text),
+        options.word_splitter(textwrap::WordSplitter::NoHyphenation),
+    );
     // Wrapping may have moved a `::` to the start of a line, so commands are escaped again.
     format!("{label}{}\n", escape_ci_commands(&filled).trim_start())
 }
@@ -78,5 +92,9 @@ pub(crate) fn grouped(number: u64) -> String {
 /// Writes what was spent in dollars, or in tokens if the model has no price.
 pub(crate) fn spent(spend: &Spend) -> String {
     let tokens = spend.input_tokens.saturating_add(spend.output_tokens);
-    if spend.priced { spend.usd.to_string() } else { format!("{} tokens", grouped(tokens)) }
+    if spend.priced {
+        spend.usd.to_string()
+    } else {
+        format!("{} tokens", grouped(tokens))
+    }
 }

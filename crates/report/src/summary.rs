@@ -18,7 +18,10 @@ use crate::{criteria, rails};
 pub(crate) const LISTED_MAX: usize = 12;
 
 pub fn report(report: &Report, width: usize) -> String {
-    let shown = report.findings.iter().filter(|found| matches!(found.status, Status::Verified | Status::PreExisting));
+    let shown = report
+        .findings
+        .iter()
+        .filter(|found| matches!(found.status, Status::Verified | Status::PreExisting));
     let mut text: String = shown.map(|found| finding(found, width) + "\n").collect();
     for status in [Status::Undecided, Status::Dismissed, Status::Fixed, Status::Killed] {
         text += &claim_list(report, status, width);
@@ -35,7 +38,11 @@ pub(crate) fn verdict_reason(report: &Report) -> String {
     match &report.overridden {
         // If a later dismissal has made the case pass, the override no longer matters.
         Some(decision) if report.verdict != Verdict::Pass => {
-            format!("overridden {}. Without that: {}", decision.to_string().trim_end_matches('.'), report.reason)
+            format!(
+                "overridden {}. Without that: {}",
+                decision.to_string().trim_end_matches('.'),
+                report.reason
+            )
         }
         _ => report.reason.clone(),
     }
@@ -57,12 +64,19 @@ fn claim_list(report: &Report, status: Status, width: usize) -> String {
         let claim = format!("{}:{} {}", found.path, found.line, clip(&found.claim, 200));
         text += &labelled(&format!("  {} ", paint(DIM, &found.id)), &claim, width);
         let outcome = outcome_label(found);
-        let reason = if outcome == status.as_str() { String::new() } else { format!("{outcome}: ") };
+        let reason = if outcome == status.as_str() {
+            String::new()
+        } else {
+            format!("{outcome}: ")
+        };
         let mut lines = vec![reason + &clip(found.detail.as_deref().unwrap_or_default(), 400)];
         lines.extend(found.remedy.iter().map(|remedy| format!("remedy: {remedy}")));
         lines.extend(other_claims(found).iter().map(|other| format!("also raised: {other}")));
         for line in lines {
-            text += &paint(DIM, labelled(&" ".repeat(found.id.as_str().len() + 3), &line, width).trim_end());
+            text += &paint(
+                DIM,
+                labelled(&" ".repeat(found.id.as_str().len() + 3), &line, width).trim_end(),
+            );
             text += "\n";
         }
     }
@@ -82,7 +96,9 @@ pub fn compared(compared: &Compared) -> String {
 
 /// Says what the case reviewed.
 pub(crate) fn describe_subject(report: &Report) -> String {
-    let Some(sides) = &report.compared else { return String::new() };
+    let Some(sides) = &report.compared else {
+        return String::new();
+    };
     let change = format!("{}: {}", compared(sides), describe_size(&report.coverage.files));
     match report.stage {
         Stage::Spec => format!("{}, at the spec stage; no code was reviewed", sides.head),
@@ -95,13 +111,22 @@ pub(crate) fn describe_subject(report: &Report) -> String {
 pub(crate) fn describe_size(files: &[FileSummary]) -> String {
     let reviewed = || files.iter().filter(|file| file.left_out.is_none());
     let sum = |side: fn(&FileSummary) -> Option<usize>| reviewed().filter_map(side).sum::<usize>();
-    format!("{} (+{} -{})", count(reviewed().count(), "file"), sum(|file| file.added), sum(|file| file.removed))
+    format!(
+        "{} (+{} -{})",
+        count(reviewed().count(), "file"),
+        sum(|file| file.added),
+        sum(|file| file.removed)
+    )
 }
 
 /// Joins the first names with commas, and counts the rest.
 pub(crate) fn short_list(names: Vec<String>) -> String {
     let shown = names[..names.len().min(LISTED_MAX)].join(", ");
-    if names.len() > LISTED_MAX { format!("{shown} and {} more", names.len() - LISTED_MAX) } else { shown }
+    if names.len() > LISTED_MAX {
+        format!("{shown} and {} more", names.len() - LISTED_MAX)
+    } else {
+        shown
+    }
 }
 
 /// Returns the labelled lines that say what was and was not done. Lines with nothing to say are left out.
@@ -121,19 +146,31 @@ pub(crate) fn facts(report: &Report) -> Vec<(&'static str, String)> {
     if let Some(model) = &report.model {
         facts.push(("model", model.clone()));
     }
-    let cast = report.cast.iter().map(|used| format!("{} had {}", used.model, count(used.jobs.len(), "job")));
+    let cast = report
+        .cast
+        .iter()
+        .map(|used| format!("{} had {}", used.model, count(used.jobs.len(), "job")));
     facts.push(("cast", short_list(cast.collect())));
-    let fallbacks =
-        report.fallbacks.iter().map(|used| format!("{} stood in for {}", used.model, count(used.jobs.len(), "job")));
+    let fallbacks = report
+        .fallbacks
+        .iter()
+        .map(|used| format!("{} stood in for {}", used.model, count(used.jobs.len(), "job")));
     facts.push(("fallback", short_list(fallbacks.collect())));
     if let Some(calibration) = &report.calibration
         && report.stage == Stage::Change
     {
         facts.push(("recall", describe_recall(calibration)));
     }
-    let left_out = report.coverage.files.iter().filter_map(|file| Some(format!("{} ({})", file.path, file.left_out?)));
+    let left_out = report
+        .coverage
+        .files
+        .iter()
+        .filter_map(|file| Some(format!("{} ({})", file.path, file.left_out?)));
     facts.push(("left out", short_list(left_out.collect())));
-    facts.push(("passes", report.passes.iter().map(describe_pass).collect::<Vec<_>>().join(", ")));
+    facts.push((
+        "passes",
+        report.passes.iter().map(describe_pass).collect::<Vec<_>>().join(", "),
+    ));
     facts.push(("unread", describe_unread(report)));
     if report.stage != Stage::Spec {
         facts.extend(rails::facts(&report.rails));
@@ -164,7 +201,11 @@ fn describe_unread(report: &Report) -> String {
 fn describe_recall(calibration: &Calibration) -> String {
     match (calibration.status, &calibration.score) {
         (Freshness::Calibrated, _) => calibration.to_string(),
-        (_, Some(score)) => format!("{calibration}; it was {} for {}", score.overall, describe_stack(&score.stack)),
+        (_, Some(score)) => format!(
+            "{calibration}; it was {} for {}",
+            score.overall,
+            describe_stack(&score.stack)
+        ),
         _ => format!("{calibration}; `prosecute calibrate` measures it"),
     }
 }
@@ -182,8 +223,11 @@ pub(crate) fn describe_spend(spend: &Spend) -> String {
     if spend.calls == 0 {
         return "nothing".to_owned();
     }
-    let dollars =
-        if spend.priced { spend.usd.to_string() } else { "an unknown sum (the model has no price)".to_owned() };
+    let dollars = if spend.priced {
+        spend.usd.to_string()
+    } else {
+        "an unknown sum (the model has no price)".to_owned()
+    };
     let input = grouped(spend.input_tokens);
     let cached = grouped(spend.cached_input_tokens);
     let output = grouped(spend.output_tokens);
@@ -193,7 +237,11 @@ pub(crate) fn describe_spend(spend: &Spend) -> String {
     );
     if spend.unknown_calls > 0 {
         let calls = count(spend.unknown_calls as usize, "call");
-        let sum = if spend.priced { format!(" ({})", spend.unknown_usd) } else { String::new() };
+        let sum = if spend.priced {
+            format!(" ({})", spend.unknown_usd)
+        } else {
+            String::new()
+        };
         text += &format!("; {calls} gave no usage, so the most possible was counted{sum}");
     }
     text

@@ -32,7 +32,10 @@ pub enum ExportError {
 
 /// Reads an environment variable. A blank value counts as unset.
 fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    env::var(name)
+        .ok()
+        .map(|value| value.trim().to_owned())
+        .filter(|value| !value.is_empty())
 }
 
 /// Reads a setting of the exporter. The variable for traces takes precedence over the general one.
@@ -46,13 +49,16 @@ pub(crate) fn provider(role: &str) -> Result<Option<SdkTracerProvider>, ExportEr
     if is_set_to("OTEL_SDK_DISABLED", "true") || is_set_to("OTEL_TRACES_EXPORTER", "none") {
         return Ok(None);
     }
-    let Some(endpoint) = otlp_setting("ENDPOINT") else { return Ok(None) };
+    let Some(endpoint) = otlp_setting("ENDPOINT") else {
+        return Ok(None);
+    };
     if let Some(protocol) = otlp_setting("PROTOCOL").filter(|protocol| protocol != PROTOCOL) {
         return Err(ExportError::BadProtocol(protocol));
     }
     let address = prosecute_http::address(&endpoint).ok_or(ExportError::BadEndpoint)?;
-    let timeout =
-        otlp_setting("TIMEOUT").and_then(|millis| millis.parse().ok()).map_or(DEFAULT_TIMEOUT, Duration::from_millis);
+    let timeout = otlp_setting("TIMEOUT")
+        .and_then(|millis| millis.parse().ok())
+        .map_or(DEFAULT_TIMEOUT, Duration::from_millis);
     let http_client = BlockingClient {
         client: prosecute_http::client(&address, timeout).map_err(ExportError::Setup)?,
         runtime: Builder::new_current_thread()
@@ -75,7 +81,11 @@ fn resource(role: &str) -> Resource {
     let is_named = variable("OTEL_SERVICE_NAME").is_some()
         || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|attributes| attributes.contains("service.name="));
     let resource = Resource::builder().with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
-    let resource = if is_named { resource } else { resource.with_service_name(role.to_owned()) };
+    let resource = if is_named {
+        resource
+    } else {
+        resource.with_service_name(role.to_owned())
+    };
     resource.build()
 }
 

@@ -22,15 +22,28 @@ struct Pipeline {
 static PIPELINE: LazyLock<Pipeline> = LazyLock::new(|| {
     let registry = Registry::new();
     let exporter = opentelemetry_prometheus::exporter().with_registry(registry.clone());
-    let exporter = exporter.without_target_info().scope_info_enabled(false).build().expect("the registry is empty");
+    let exporter = exporter
+        .without_target_info()
+        .scope_info_enabled(false)
+        .build()
+        .expect("the registry is empty");
     let bounded = |_: &Instrument| Stream::builder().with_cardinality_limit(SERIES_MAX).build().ok();
-    let provider = SdkMeterProvider::builder().with_reader(exporter).with_view(bounded).build();
-    Pipeline { registry, meter: provider.meter(crate::OWN_TARGETS), _provider: provider }
+    let provider = SdkMeterProvider::builder()
+        .with_reader(exporter)
+        .with_view(bounded)
+        .build();
+    Pipeline {
+        registry,
+        meter: provider.meter(crate::OWN_TARGETS),
+        _provider: provider,
+    }
 });
 
 /// Renders all metrics in Prometheus's text format.
 pub fn text() -> String {
-    TextEncoder::new().encode_to_string(&PIPELINE.registry.gather()).unwrap_or_default()
+    TextEncoder::new()
+        .encode_to_string(&PIPELINE.registry.gather())
+        .unwrap_or_default()
 }
 
 fn labels<const N: usize>(names: [&'static str; N], values: [&str; N]) -> [KeyValue; N] {
@@ -63,7 +76,13 @@ impl<I, const N: usize> Metric<I, N> {
         bounds: &'static [f64],
         help: &'static str,
     ) -> Self {
-        Self { name, help, labels, bounds, instrument: OnceLock::new() }
+        Self {
+            name,
+            help,
+            labels,
+            bounds,
+            instrument: OnceLock::new(),
+        }
     }
 }
 
@@ -71,8 +90,16 @@ impl<const N: usize> Counter<N> {
     /// Adds to the series with these label values. Callers should add 0 as soon as the labels are known, because
     /// Prometheus sees no increase in the first sample of a series.
     pub fn add(&self, amount: f64, values: [&str; N]) {
-        let build = || PIPELINE.meter.f64_counter(self.name).with_description(self.help).build();
-        self.instrument.get_or_init(build).add(amount, &labels(self.labels, values));
+        let build = || {
+            PIPELINE
+                .meter
+                .f64_counter(self.name)
+                .with_description(self.help)
+                .build()
+        };
+        self.instrument
+            .get_or_init(build)
+            .add(amount, &labels(self.labels, values));
     }
 }
 
@@ -86,7 +113,9 @@ impl<const N: usize> Histogram<N> {
                 .with_boundaries(self.bounds.into())
                 .build()
         };
-        self.instrument.get_or_init(build).record(value, &labels(self.labels, values));
+        self.instrument
+            .get_or_init(build)
+            .record(value, &labels(self.labels, values));
     }
 }
 
@@ -100,10 +129,18 @@ impl<const N: usize> Gauge<N> {
             }
         };
         let register = || {
-            PIPELINE.meter.f64_observable_gauge(self.name).with_description(self.help).with_callback(observe).build();
+            PIPELINE
+                .meter
+                .f64_observable_gauge(self.name)
+                .with_description(self.help)
+                .with_callback(observe)
+                .build();
             Mutex::default()
         };
-        let readings = readings.into_iter().map(|(value, values)| (value, labels(self.labels, values))).collect();
+        let readings = readings
+            .into_iter()
+            .map(|(value, values)| (value, labels(self.labels, values)))
+            .collect();
         *self.instrument.get_or_init(register).lock() = readings;
     }
 }
@@ -118,6 +155,10 @@ mod tests {
         DEPTH.set_all([(1.0, ["gone"])]);
         assert!(text().contains("depth{lane=\"gone\"} 1"));
         DEPTH.set_all([(2.0, ["a\"} 9\nb"])]);
-        assert!(text().ends_with("gauge\ndepth{lane=\"a\\\"} 9\\nb\"} 2\n"), "{}", text());
+        assert!(
+            text().ends_with("gauge\ndepth{lane=\"a\\\"} 9\\nb\"} 2\n"),
+            "{}",
+            text()
+        );
     }
 }

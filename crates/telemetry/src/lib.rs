@@ -42,12 +42,19 @@ impl Telemetry {
         let spans = provider.as_ref().map(|provider| {
             let tracer = provider.tracer(OWN_TARGETS);
             spans::TRACER.get_or_init(|| tracer.clone());
-            let layer = tracing_opentelemetry::layer().with_tracer(tracer).with_tracked_inactivity(false);
+            let layer = tracing_opentelemetry::layer()
+                .with_tracer(tracer)
+                .with_tracked_inactivity(false);
             let layer = layer.with_location(false).with_threads(false).with_target(false);
-            layer.with_filter(filter_fn(|metadata| metadata.is_span() && metadata.target().starts_with(OWN_TARGETS)))
+            layer.with_filter(filter_fn(|metadata| {
+                metadata.is_span() && metadata.target().starts_with(OWN_TARGETS)
+            }))
         });
         if spans.is_some() || log.is_some() {
-            tracing_subscriber::registry().with(log.map(log::layer)).with(spans).init();
+            tracing_subscriber::registry()
+                .with(log.map(log::layer))
+                .with(spans)
+                .init();
         }
         (Self(provider), error)
     }

@@ -20,8 +20,13 @@ pub enum LogFormat {
 }
 
 pub(crate) fn layer(format: LogFormat) -> impl Layer<Registry> {
-    let level = std::env::var("PROSECUTE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(Level::INFO);
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    let level = std::env::var("PROSECUTE_LOG")
+        .ok()
+        .and_then(|level| level.parse().ok())
+        .unwrap_or(Level::INFO);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false);
     let lines = match format {
         LogFormat::Text => lines.with_target(false).boxed(),
         LogFormat::Json => lines.event_format(JsonLines).boxed(),
@@ -54,8 +59,16 @@ where
 {
     fn format_event(&self, _: &FmtContext<'_, S, N>, mut writer: Writer<'_>, event: &Event<'_>) -> fmt::Result {
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-        let first = [("time", time), ("level", event.metadata().level().as_str().to_lowercase())];
-        let mut fields = Fields(first.into_iter().map(|(name, value)| (name.to_owned(), value.into())).collect());
+        let first = [
+            ("time", time),
+            ("level", event.metadata().level().as_str().to_lowercase()),
+        ];
+        let mut fields = Fields(
+            first
+                .into_iter()
+                .map(|(name, value)| (name.to_owned(), value.into()))
+                .collect(),
+        );
         event.record(&mut fields);
         let Fields(mut line) = fields;
         if let Some(case) = line.get("case").and_then(Value::as_str) {

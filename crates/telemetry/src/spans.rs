@@ -41,13 +41,18 @@ pub fn case(opening: &Opening, report: &Report, session: &Session) {
     let case = opening.case.as_str();
     let time = |at: Timestamp| SystemTime::UNIX_EPOCH + Duration::from_millis(at);
     let start = |name: &'static str, pass, parent, at, attributes: Vec<KeyValue>| {
-        let builder = tracer.span_builder(name).with_start_time(time(at)).with_attributes(attributes);
+        let builder = tracer
+            .span_builder(name)
+            .with_start_time(time(at))
+            .with_attributes(attributes);
         ids::with_ids(&ids::span(case, session.number, pass), || {
             builder.start_with_context(tracer, &parent_context(parent))
         })
     };
     for pass in &report.passes {
-        let Some((began_at, ended_at)) = session.passes.get(&pass.number) else { continue };
+        let Some((began_at, ended_at)) = session.passes.get(&pass.number) else {
+            continue;
+        };
         let attributes = vec![
             KeyValue::new("prosecute.pass", to_i64(pass.number)),
             KeyValue::new("prosecute.pass.dry", pass.dry),
@@ -64,7 +69,10 @@ pub fn case(opening: &Opening, report: &Report, session: &Session) {
         KeyValue::new("prosecute.case.input_tokens", to_i64(report.spend.input_tokens)),
         KeyValue::new("prosecute.case.output_tokens", to_i64(report.spend.output_tokens)),
         KeyValue::new("prosecute.case.passes", to_i64(report.passes.len())),
-        KeyValue::new("prosecute.case.gating", to_i64(report.findings.iter().filter(|finding| finding.gates).count())),
+        KeyValue::new(
+            "prosecute.case.gating",
+            to_i64(report.findings.iter().filter(|finding| finding.gates).count()),
+        ),
     ];
     if let Some(model) = &opening.model {
         attributes.push(KeyValue::new("prosecute.model", model.clone()));
@@ -74,7 +82,11 @@ pub fn case(opening: &Opening, report: &Report, session: &Session) {
         attributes.push(KeyValue::new("prosecute.repository", origin.repository.clone()));
         attributes.push(KeyValue::new("prosecute.change", origin.change.clone()));
     }
-    let first_session = if session.number > 0 { Some(ids::span(case, 0, 0)) } else { None };
+    let first_session = if session.number > 0 {
+        Some(ids::span(case, 0, 0))
+    } else {
+        None
+    };
     let mut span = start("case", 0, first_session, session.began_at, attributes);
     if report.verdict == Verdict::Blocked {
         span.set_status(Status::error("blocked"));
@@ -94,7 +106,11 @@ pub fn job<T>(job: &Job<T>, kind: &'static str) -> Span {
         prosecute.attempt = to_i64(job.attempt),
         prosecute.lens = job.place.lens.as_ref().map(|lens| lens.as_str()),
     );
-    let _ = span.set_parent(parent_context(Some(ids::span(job.case.as_str(), job.place.session, job.place.pass))));
+    let _ = span.set_parent(parent_context(Some(ids::span(
+        job.case.as_str(),
+        job.place.session,
+        job.place.pass,
+    ))));
     span
 }
 
@@ -104,7 +120,9 @@ pub fn note_output(span: &Span, output: &Output) {
         Output::Review(claims) => span.set_attribute("prosecute.claims", to_i64(claims.len())),
         Output::Trial(trial) => span.set_attribute(
             "prosecute.trial",
-            trial.rejection().map_or("reproduced", |rejection| rejection.reason.as_str()),
+            trial
+                .rejection()
+                .map_or("reproduced", |rejection| rejection.reason.as_str()),
         ),
         Output::Defence(defence) => span.set_attribute("prosecute.stands", defence.objection.is_none()),
         _ => {}
@@ -118,7 +136,11 @@ pub fn note_failure(span: &Span, kind: FailureKind) {
 }
 
 pub fn model_call(provider: &str, model: &str, max_tokens: u64) -> Span {
-    let operation = if provider.starts_with("gcp.") { "generate_content" } else { "chat" };
+    let operation = if provider.starts_with("gcp.") {
+        "generate_content"
+    } else {
+        "chat"
+    };
     info_span!(
         "model call",
         otel.name = format!("{operation} {model}"),
@@ -162,7 +184,9 @@ pub fn traceparent() -> Option<String> {
 
 /// Starts the span of a script that a verifier runs for a model, as a child of the worker's tool call.
 pub fn script(traceparent: Option<String>) -> Span {
-    let Some(traceparent) = traceparent else { return Span::none() };
+    let Some(traceparent) = traceparent else {
+        return Span::none();
+    };
     let span = info_span!(parent: None, "script", otel.kind = "consumer");
     let carrier = HashMap::from([(TRACEPARENT.to_owned(), traceparent)]);
     let _ = span.set_parent(TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier));
@@ -186,12 +210,28 @@ pub fn note_measurement(span: &Span, measured: &Measurement) {
         span.set_attribute("prosecute.stack", stack.fingerprint.clone());
         span.set_attribute("prosecute.model", stack.models.join(" "));
     }
-    let categories = measured.categories.iter().map(|(name, recall)| (format!("prosecute.category.{name}"), recall));
-    for (prefix, Recall { recall, caught, total, interval }) in
-        [("prosecute".to_owned(), &measured.overall)].into_iter().chain(categories)
+    let categories = measured
+        .categories
+        .iter()
+        .map(|(name, recall)| (format!("prosecute.category.{name}"), recall));
+    for (
+        prefix,
+        Recall {
+            recall,
+            caught,
+            total,
+            interval,
+        },
+    ) in [("prosecute".to_owned(), &measured.overall)]
+        .into_iter()
+        .chain(categories)
     {
         let Some(recall) = recall else { continue };
-        for (name, value) in [("recall", *recall), ("recall_low", interval[0]), ("recall_high", interval[1])] {
+        for (name, value) in [
+            ("recall", *recall),
+            ("recall_low", interval[0]),
+            ("recall_high", interval[1]),
+        ] {
             span.set_attribute(format!("{prefix}.{name}"), value);
         }
         span.set_attribute(format!("{prefix}.caught"), to_i64(*caught));

@@ -42,8 +42,16 @@ pub struct FakeCollector {
 impl FakeCollector {
     pub fn start() -> Self {
         let received = Arc::<Mutex<Received>>::default();
-        let (port, runtime) = listen(Router::new().route("/v1/traces", post(receive)).with_state(received.clone()));
-        Self { port, received, _runtime: runtime }
+        let (port, runtime) = listen(
+            Router::new()
+                .route("/v1/traces", post(receive))
+                .with_state(received.clone()),
+        );
+        Self {
+            port,
+            received,
+            _runtime: runtime,
+        }
     }
 
     pub fn url(&self) -> String {
@@ -72,11 +80,16 @@ fn object(attributes: Vec<KeyValue>) -> Value {
         any_value::Value::BoolValue(truth) => Some(truth.into()),
         _ => None,
     };
-    attributes.iter().map(|attribute| (attribute.key.clone(), value(attribute))).collect()
+    attributes
+        .iter()
+        .map(|attribute| (attribute.key.clone(), value(attribute)))
+        .collect()
 }
 
 async fn receive(State(received): State<Arc<Mutex<Received>>>, headers: HeaderMap, body: Bytes) -> StatusCode {
-    let is_protobuf = headers.get("content-type").is_some_and(|kind| kind == "application/x-protobuf");
+    let is_protobuf = headers
+        .get("content-type")
+        .is_some_and(|kind| kind == "application/x-protobuf");
     if !is_protobuf {
         return StatusCode::BAD_REQUEST;
     }
@@ -87,15 +100,21 @@ async fn receive(State(received): State<Arc<Mutex<Received>>>, headers: HeaderMa
     received.raw += &format!("{headers:?}{}", String::from_utf8_lossy(&body));
     for batch in request.resource_spans {
         let resource = object(batch.resource.unwrap_or_default().attributes);
-        received.spans.extend(batch.scope_spans.into_iter().flat_map(|scope| scope.spans).map(|span| Span {
-            service: resource["service.name"].as_str().unwrap_or_default().to_owned(),
-            trace: hex(&span.trace_id),
-            id: hex(&span.span_id),
-            parent: hex(&span.parent_span_id),
-            linked_traces: span.links.iter().map(|link| hex(&link.trace_id)).collect(),
-            attributes: object(span.attributes),
-            name: span.name,
-        }));
+        received.spans.extend(
+            batch
+                .scope_spans
+                .into_iter()
+                .flat_map(|scope| scope.spans)
+                .map(|span| Span {
+                    service: resource["service.name"].as_str().unwrap_or_default().to_owned(),
+                    trace: hex(&span.trace_id),
+                    id: hex(&span.span_id),
+                    parent: hex(&span.parent_span_id),
+                    linked_traces: span.links.iter().map(|link| hex(&link.trace_id)).collect(),
+                    attributes: object(span.attributes),
+                    name: span.name,
+                }),
+        );
     }
     StatusCode::OK
 }

@@ -46,7 +46,11 @@ impl FakeForge {
     pub fn start() -> Self {
         let pull = Arc::<Mutex<Pull>>::default();
         let (port, runtime) = listen(Router::new().fallback(handle).with_state(pull.clone()));
-        Self { port, pull, _runtime: runtime }
+        Self {
+            port,
+            pull,
+            _runtime: runtime,
+        }
     }
 
     pub fn url(&self) -> String {
@@ -61,7 +65,9 @@ impl FakeForge {
 impl Pull {
     fn tick(&mut self) -> Value {
         self.seconds += 1;
-        humantime::format_rfc3339(SystemTime::UNIX_EPOCH + Duration::from_secs(self.seconds)).to_string().into()
+        humantime::format_rfc3339(SystemTime::UNIX_EPOCH + Duration::from_secs(self.seconds))
+            .to_string()
+            .into()
     }
 
     /// Stores a comment by this user, and returns the comment as the API would.
@@ -84,10 +90,16 @@ impl Pull {
         let first = comment["start_line"].as_u64();
         let last = comment["line"].as_u64().unwrap_or(0);
         let contains_comment = |hunk: &str| {
-            let range = hunk.split(' ').nth(if comment["side"] == "LEFT" { 1 } else { 2 }).expect("a range");
+            let range = hunk
+                .split(' ')
+                .nth(if comment["side"] == "LEFT" { 1 } else { 2 })
+                .expect("a range");
             let (start, length) = range[1..].split_once(',').unwrap_or((&range[1..], "1"));
             let [start, length] = [start, length].map(|digits| digits.parse::<u64>().expect("a number"));
-            first.iter().chain([&last]).all(|line| (start..start + length).contains(line))
+            first
+                .iter()
+                .chain([&last])
+                .all(|line| (start..start + length).contains(line))
         };
         let is_in_a_hunk =
             first < Some(last) && file.lines().filter(|line| line.starts_with("@@")).any(contains_comment);
@@ -95,11 +107,21 @@ impl Pull {
     }
 
     fn answer(&mut self, method: &str, uri: &Uri, sent: Value) -> Result<Value, u16> {
-        let number =
-            |name: &str| uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.parse::<usize>().ok());
-        let route: Vec<_> = uri.path().trim_start_matches("/repos/acme/shop").split('/').skip(1).collect();
+        let number = |name: &str| {
+            uri.query()?
+                .split('&')
+                .find_map(|pair| pair.strip_prefix(name)?.parse::<usize>().ok())
+        };
+        let route: Vec<_> = uri
+            .path()
+            .trim_start_matches("/repos/acme/shop")
+            .split('/')
+            .skip(1)
+            .collect();
         let is_inline = route.first() == Some(&"pulls");
-        let has_body = sent["body"].as_str().is_some_and(|body| (1..=BODY_LENGTH_MAX).contains(&body.chars().count()));
+        let has_body = sent["body"]
+            .as_str()
+            .is_some_and(|body| (1..=BODY_LENGTH_MAX).contains(&body.chars().count()));
         match (method, &route[..]) {
             _ if self.is_down => Err(503),
             ("GET", ["user"]) => Err(403),
@@ -109,11 +131,20 @@ impl Pull {
             }
             ("GET", ["pulls" | "issues", "12", "comments"]) => {
                 let length = number("per_page=").unwrap_or(30).min(100);
-                let all = self.comments.iter().filter(|comment| comment["path"].is_string() == is_inline);
-                Ok(all.skip((number("page=").unwrap_or(1) - 1) * length).take(length).cloned().collect())
+                let all = self
+                    .comments
+                    .iter()
+                    .filter(|comment| comment["path"].is_string() == is_inline);
+                Ok(all
+                    .skip((number("page=").unwrap_or(1) - 1) * length)
+                    .take(length)
+                    .cloned()
+                    .collect())
             }
             ("GET", ["actions", "runs"])
-                if uri.query().is_some_and(|query| query.ends_with(&format!("head_sha={}", self.head))) =>
+                if uri
+                    .query()
+                    .is_some_and(|query| query.ends_with(&format!("head_sha={}", self.head))) =>
             {
                 let run = |id, name| json!({"id": id, "name": name, "status": "completed"});
                 Ok(json!({"workflow_runs": [run(8, "build"), run(7, "prosecute")]}))
@@ -126,12 +157,18 @@ impl Pull {
             ("POST", ["pulls", "12", "comments"]) if !self.accepts_inline(&sent) => Err(422),
             ("POST", ["pulls" | "issues", "12", "comments"]) => {
                 let stored = self.add(BOT, sent);
-                if is_inline && std::mem::take(&mut self.loses_an_answer) { Err(502) } else { Ok(stored) }
+                if is_inline && std::mem::take(&mut self.loses_an_answer) {
+                    Err(502)
+                } else {
+                    Ok(stored)
+                }
             }
             ("PATCH", ["pulls" | "issues", "comments", id]) => {
                 let now = self.tick();
                 let comment = id.parse().ok().and_then(|id: usize| self.comments.get_mut(id));
-                let comment = comment.filter(|comment| comment["path"].is_string() == is_inline).ok_or(404_u16)?;
+                let comment = comment
+                    .filter(|comment| comment["path"].is_string() == is_inline)
+                    .ok_or(404_u16)?;
                 comment["body"] = sent["body"].clone();
                 comment["updated_at"] = now;
                 Ok(comment.clone())
@@ -149,8 +186,15 @@ async fn handle(
     body: String,
 ) -> Response {
     let mut pull = pull.lock().expect("a test has failed already");
-    let refusal = |status| (StatusCode::from_u16(status).expect("a status"), Json(json!({"message": "No"})));
-    if headers.get("authorization").is_none_or(|value| *value != format!("Bearer {FORGE_TOKEN}"))
+    let refusal = |status| {
+        (
+            StatusCode::from_u16(status).expect("a status"),
+            Json(json!({"message": "No"})),
+        )
+    };
+    if headers
+        .get("authorization")
+        .is_none_or(|value| *value != format!("Bearer {FORGE_TOKEN}"))
         || !headers.contains_key("user-agent")
     {
         return refusal(401).into_response();

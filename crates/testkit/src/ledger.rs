@@ -84,8 +84,20 @@ impl Ledger {
                 cached = total;
             }
         }
-        let written = if matches!(api, Api::Anthropic | Api::OpenAi) { cached.saturating_sub(read) } else { 0 };
-        (Bill { uncached: total - read - written, read, written, ..Bill::default() }, entries)
+        let written = if matches!(api, Api::Anthropic | Api::OpenAi) {
+            cached.saturating_sub(read)
+        } else {
+            0
+        };
+        (
+            Bill {
+                uncached: total - read - written,
+                read,
+                written,
+                ..Bill::default()
+            },
+            entries,
+        )
     }
 
     pub(crate) fn store(&mut self, entries: Vec<u64>) {
@@ -105,7 +117,10 @@ impl Ledger {
     }
 
     pub(crate) fn bill(&self, which: impl Fn(&Request) -> bool) -> Bill {
-        let calls = self.charges.iter().filter(|(request, _)| which(&self.requests[*request]));
+        let calls = self
+            .charges
+            .iter()
+            .filter(|(request, _)| which(&self.requests[*request]));
         calls.fold(Bill::default(), |sum, (_, call)| Bill {
             uncached: sum.uncached + call.uncached,
             read: sum.read + call.read,

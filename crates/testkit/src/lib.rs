@@ -132,21 +132,35 @@ pub struct FakeVendor {
 
 impl FakeVendor {
     pub fn start(script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
-        let shared = Arc::new(Shared { script: Box::new(script), ledger: Mutex::default() });
+        let shared = Arc::new(Shared {
+            script: Box::new(script),
+            ledger: Mutex::default(),
+        });
         let (port, runtime) = server::listen(server::router(shared.clone()));
-        Self { port, shared, _runtime: runtime }
+        Self {
+            port,
+            shared,
+            _runtime: runtime,
+        }
     }
 
     /// Throttles every request beyond `requests` in any `window`, and tells the client how long to wait.
     pub fn limit(self, requests: usize, window: Duration) -> Self {
-        self.shared.ledger().limit = Some(Limit::Window { requests, length: window, admitted: [].into() });
+        self.shared.ledger().limit = Some(Limit::Window {
+            requests,
+            length: window,
+            admitted: [].into(),
+        });
         self
     }
 
     /// Throttles with a token bucket that refills at `per_minute` requests, and that starts with only `remaining`.
     pub fn bucket(self, per_minute: u32, remaining: u32) -> Self {
-        self.shared.ledger().limit =
-            Some(Limit::Bucket { per_minute: per_minute.into(), level: remaining.into(), at: Instant::now() });
+        self.shared.ledger().limit = Some(Limit::Bucket {
+            per_minute: per_minute.into(),
+            level: remaining.into(),
+            at: Instant::now(),
+        });
         self
     }
 

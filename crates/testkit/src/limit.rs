@@ -7,7 +7,11 @@ use crate::Api;
 
 pub(crate) enum Limit {
     /// Admits `requests` in any period of `length`. No header tells of this limit until it throttles.
-    Window { requests: usize, length: Duration, admitted: VecDeque<Instant> },
+    Window {
+        requests: usize,
+        length: Duration,
+        admitted: VecDeque<Instant>,
+    },
     /// A bucket that holds one minute's requests and refills evenly. The headers of every response show its level.
     Bucket { per_minute: f64, level: f64, at: Instant },
 }
@@ -16,7 +20,11 @@ impl Limit {
     /// Counts a request. Returns the time to wait if the request is over the limit.
     pub(crate) fn admit(&mut self) -> Option<Duration> {
         let wait = match self {
-            Self::Window { requests, length, admitted } => {
+            Self::Window {
+                requests,
+                length,
+                admitted,
+            } => {
                 admitted.retain(|at| at.elapsed() < *length);
                 if admitted.len() < *requests {
                     admitted.push_back(Instant::now());
@@ -38,7 +46,9 @@ impl Limit {
     }
 
     pub(crate) fn headers(&self, api: Api) -> Vec<(&'static str, String)> {
-        let Self::Bucket { per_minute, level, .. } = self else { return Vec::new() };
+        let Self::Bucket { per_minute, level, .. } = self else {
+            return Vec::new();
+        };
         let until_full = Duration::from_secs_f64((per_minute - level) * 60.0 / per_minute);
         let (names, reset) = match api {
             Api::Anthropic => (
@@ -50,11 +60,18 @@ impl Limit {
                 humantime::format_rfc3339_seconds(std::time::SystemTime::now() + until_full).to_string(),
             ),
             Api::OpenAi | Api::Chat => (
-                ["x-ratelimit-limit-requests", "x-ratelimit-remaining-requests", "x-ratelimit-reset-requests"],
+                [
+                    "x-ratelimit-limit-requests",
+                    "x-ratelimit-remaining-requests",
+                    "x-ratelimit-reset-requests",
+                ],
                 format!("{:.3}s", until_full.as_secs_f64()),
             ),
             Api::Gemini => return Vec::new(),
         };
-        names.into_iter().zip([per_minute.to_string(), level.floor().to_string(), reset]).collect()
+        names
+            .into_iter()
+            .zip([per_minute.to_string(), level.floor().to_string(), reset])
+            .collect()
     }
 }

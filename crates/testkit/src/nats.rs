@@ -34,7 +34,11 @@ impl NatsServers {
             $new -subj /CN=authority -keyout authority.key -out authority.pem
             $new -subj /CN=nats -keyout key.pem -out cert.pem -CA authority.pem -CAkey authority.key \\
                 -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
-        let made = Command::new("sh").args(["-ec", script]).current_dir(directory).output().expect("there is a shell");
+        let made = Command::new("sh")
+            .args(["-ec", script])
+            .current_dir(directory)
+            .output()
+            .expect("there is a shell");
         assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
         let path = |name| format!("{:?}", directory.join(name));
         vec![
@@ -55,11 +59,17 @@ impl NatsServers {
     pub fn with(nodes: usize, settings: &str, variables: &[(&str, String)]) -> Self {
         let directory = tempfile::tempdir().expect("a temporary directory");
         let [ports, route_ports] = [(); 2].map(|()| (0..nodes).map(|_| free_port()).collect::<Vec<_>>());
-        let routes: Vec<_> = route_ports.iter().map(|port| format!("\"nats://127.0.0.1:{port}\"")).collect();
+        let routes: Vec<_> = route_ports
+            .iter()
+            .map(|port| format!("\"nats://127.0.0.1:{port}\""))
+            .collect();
         let start = |node: usize| {
             let store = directory.path().join(node.to_string());
             let file = directory.path().join(format!("{node}.conf"));
-            let mut text = format!("{settings}\nserver_name: n{node}\nlisten: \"127.0.0.1:{}\"\n", ports[node]);
+            let mut text = format!(
+                "{settings}\nserver_name: n{node}\nlisten: \"127.0.0.1:{}\"\n",
+                ports[node]
+            );
             text += &format!("jetstream {{ store_dir: {store:?} }}\n");
             if nodes > 1 {
                 let port = route_ports[node];
@@ -75,12 +85,20 @@ impl NatsServers {
         for node in &nodes {
             node.wait_for("Server is ready");
         }
-        Self { nodes, ports, directory }
+        Self {
+            nodes,
+            ports,
+            directory,
+        }
     }
 
     /// The URLs of all nodes, joined by commas.
     pub fn url(&self) -> String {
-        self.ports.iter().map(|port| format!("nats://127.0.0.1:{port}")).collect::<Vec<_>>().join(",")
+        self.ports
+            .iter()
+            .map(|port| format!("nats://127.0.0.1:{port}"))
+            .collect::<Vec<_>>()
+            .join(",")
     }
 
     /// Where the nodes keep their streams.

@@ -21,7 +21,9 @@ pub struct Process {
 
 /// The path of a tool that `scripts/setup test` has downloaded.
 pub fn tool(path: &str) -> PathBuf {
-    let tool = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools").join(path);
+    let tool = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../../target/tools")
+        .join(path);
     assert!(tool.exists(), "there is no {path}; run `scripts/setup test`");
     tool
 }
@@ -51,7 +53,12 @@ impl Process {
     pub fn start(mut command: Command) -> Self {
         let log = NamedTempFile::new().expect("a temporary file");
         let to_log = || File::options().append(true).open(log.path()).expect("a temporary file");
-        let child = command.stdin(Stdio::null()).stdout(to_log()).stderr(to_log()).spawn().expect("it starts");
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(to_log())
+            .stderr(to_log())
+            .spawn()
+            .expect("it starts");
         Self { command, child, log }
     }
 
@@ -64,7 +71,10 @@ impl Process {
     }
 
     pub fn kill(&mut self) {
-        self.child.kill().and_then(|()| self.child.wait()).expect("it is our child");
+        self.child
+            .kill()
+            .and_then(|()| self.child.wait())
+            .expect("it is our child");
     }
 
     /// Starts the process again, after killing it if it is still running.
@@ -97,7 +107,10 @@ impl Drop for Process {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
             let arguments: Vec<_> = self.command.get_args().take(1).collect();
-            eprintln!("--- {arguments:?}\n{}", lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n"));
+            eprintln!(
+                "--- {arguments:?}\n{}",
+                lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n")
+            );
         }
     }
 }

@@ -43,7 +43,11 @@ impl FakeReceiver {
     pub fn start() -> Self {
         let received = Arc::<Mutex<Received>>::default();
         let (port, runtime) = listen(Router::new().fallback(receive).with_state(received.clone()));
-        Self { port, received, _runtime: runtime }
+        Self {
+            port,
+            received,
+            _runtime: runtime,
+        }
     }
 
     pub fn url(&self, path: &str) -> String {
@@ -75,17 +79,28 @@ async fn receive(
     let (is_valid, success) = match uri.path() {
         "/slack" => (is_slack_message(&json), 200),
         "/pagerduty" => (is_pagerduty_event(&json), 202),
-        _ => (json["type"].is_string() && json["timestamp"].is_string() && body.len() < 20_000, 204),
+        _ => (
+            json["type"].is_string() && json["timestamp"].is_string() && body.len() < 20_000,
+            204,
+        ),
     };
     let mut received = received.lock().expect("a test has failed already");
     let status = received.failure.unwrap_or(if is_valid { success } else { 400 });
-    let headers = headers.iter().map(|(name, value)| (name.to_string(), value.to_str().unwrap_or_default().to_owned()));
-    received.hooks.push(Hook { path: uri.path().to_owned(), headers: headers.collect(), body, status });
+    let headers = headers
+        .iter()
+        .map(|(name, value)| (name.to_string(), value.to_str().unwrap_or_default().to_owned()));
+    received.hooks.push(Hook {
+        path: uri.path().to_owned(),
+        headers: headers.collect(),
+        body,
+        status,
+    });
     StatusCode::from_u16(status).expect("a status")
 }
 
 fn has_length(text: &Value, most: usize) -> bool {
-    text.as_str().is_some_and(|text| (1..=most).contains(&text.chars().count()))
+    text.as_str()
+        .is_some_and(|text| (1..=most).contains(&text.chars().count()))
 }
 
 fn is_slack_message(message: &Value) -> bool {
@@ -95,7 +110,9 @@ fn is_slack_message(message: &Value) -> bool {
         _ => false,
     };
     message["text"].is_string()
-        && message["blocks"].as_array().is_none_or(|all| all.len() <= 50 && all.iter().all(is_block))
+        && message["blocks"]
+            .as_array()
+            .is_none_or(|all| all.len() <= 50 && all.iter().all(is_block))
 }
 
 fn is_pagerduty_event(event: &Value) -> bool {
@@ -105,5 +122,7 @@ fn is_pagerduty_event(event: &Value) -> bool {
         && has_length(&event["dedup_key"], 255)
         && has_length(&payload["summary"], 1024)
         && payload["source"].is_string()
-        && ["critical", "error", "warning", "info"].iter().any(|severity| payload["severity"] == *severity)
+        && ["critical", "error", "warning", "info"]
+            .iter()
+            .any(|severity| payload["severity"] == *severity)
 }

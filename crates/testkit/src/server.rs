@@ -29,7 +29,11 @@ pub(crate) fn listen(router: Router) -> (u16, Runtime) {
     let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
     listener.set_nonblocking(true).expect("a socket");
     let port = listener.local_addr().expect("a socket").port();
-    let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a runtime");
+    let runtime = Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()
+        .expect("a runtime");
     runtime.spawn(async {
         let listener = tokio::net::TcpListener::from_std(listener).expect("a socket");
         axum::serve(listener.tap_io(|socket| drop(socket.set_nodelay(true))), router).await
@@ -38,7 +42,10 @@ pub(crate) fn listen(router: Router) -> (u16, Runtime) {
 }
 
 pub(crate) fn router(shared: Arc<Shared>) -> Router {
-    Router::new().fallback(handle).layer(DefaultBodyLimit::max(32 << 20)).with_state(shared)
+    Router::new()
+        .fallback(handle)
+        .layer(DefaultBodyLimit::max(32 << 20))
+        .with_state(shared)
 }
 
 async fn handle(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
@@ -70,7 +77,11 @@ async fn handle(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap,
     {
         let mut ledger = shared.ledger();
         wait = ledger.admit();
-        limit_headers = ledger.limit.as_ref().map(|limit| limit.headers(api)).unwrap_or_default();
+        limit_headers = ledger
+            .limit
+            .as_ref()
+            .map(|limit| limit.headers(api))
+            .unwrap_or_default();
     }
     let mut response = match wait {
         Some(wait) => refuse(api, &Problem::Throttled(wait)),
@@ -153,20 +164,35 @@ async fn answer(shared: &Shared, api: Api, parsed: Parsed, cloud: Option<cloud::
             Reply::Raw(status, body) => return respond(status, &[("content-type", "application/json")], body.into()),
         }
     }
-    let said =
-        tokens(&answer.text) + answer.calls.iter().map(|(_, arguments)| tokens(&arguments.to_string())).sum::<u64>();
+    let said = tokens(&answer.text)
+        + answer
+            .calls
+            .iter()
+            .map(|(_, arguments)| tokens(&arguments.to_string()))
+            .sum::<u64>();
     let limit = parsed.request.output_limit;
     if said + thought > limit {
         answer.ending = Ending::CutOff;
     }
-    let bill = crate::Bill { output: if answer.ending == Ending::CutOff { limit } else { said + thought }, ..bill };
+    let bill = crate::Bill {
+        output: if answer.ending == Ending::CutOff {
+            limit
+        } else {
+            said + thought
+        },
+        ..bill
+    };
     answer.bill = is_counted.then_some(bill);
     // The call is billed before it is sent, because a client that hangs up must still pay.
     shared.ledger().charge(index, bill);
     tokio::time::sleep(delay).await;
     shared.ledger().store(entries);
     if cloud == Some(cloud::Route::Bedrock) {
-        return respond(200, &[("content-type", "application/json")], cloud::whole(&answer).to_string().into());
+        return respond(
+            200,
+            &[("content-type", "application/json")],
+            cloud::whole(&answer).to_string().into(),
+        );
     }
     let stream = wire::stream(api, &answer, &parsed.request.body).into_bytes();
     let chunks: Vec<_> = stream.chunks(CHUNK_BYTES).map(<[u8]>::to_vec).collect();
@@ -194,7 +220,10 @@ fn refuse(api: Api, problem: &Problem) -> Response {
 }
 
 fn respond(status: u16, headers: &[(&str, &str)], body: Body) -> Response {
-    let builder =
-        headers.iter().fold(Response::builder().status(status), |builder, (name, value)| builder.header(*name, *value));
+    let builder = headers
+        .iter()
+        .fold(Response::builder().status(status), |builder, (name, value)| {
+            builder.header(*name, *value)
+        });
     builder.body(body).expect("a valid response")
 }

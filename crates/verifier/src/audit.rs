@@ -42,7 +42,12 @@ struct Candidate<'a> {
 
 pub(crate) fn audit(runner: &ChangeRunner, suites: &[Suite], time: Duration) -> Result<Audit, VerifierError> {
     let head = runner.stored_change.tree(Side::Head).ok_or(VerifierError::NoTree)?;
-    let mut auditor = Auditor { runner, head, deadline: Instant::now() + time, audit: Audit::default() };
+    let mut auditor = Auditor {
+        runner,
+        head,
+        deadline: Instant::now() + time,
+        audit: Audit::default(),
+    };
     for project in runner.stored_change.projects() {
         if let Some(suite) = &project.suite
             && suites.contains(suite)
@@ -88,7 +93,10 @@ impl<'a> Auditor<'a> {
             return Ok(None);
         }
         let full_limit = time_limit_after_edit(usual_time);
-        let limits = RunLimits { time: full_limit.min(left), ..self.runner.verifier.options.limits_for_projects() };
+        let limits = RunLimits {
+            time: full_limit.min(left),
+            ..self.runner.verifier.options.limits_for_projects()
+        };
         let observed = self.runner.run_within(variant, script, limits)?;
         if observed.ending == Ending::TimedOut && left < full_limit {
             return Ok(None);
@@ -102,7 +110,10 @@ impl<'a> Auditor<'a> {
         let base = stored_change.tree(Side::Base).ok_or(VerifierError::NoTree)?;
         let mut variant = Variant::plain(Side::Base);
         let mut has_source = false;
-        let changed_files = stored_change.files().iter().filter_map(|diff| self.head.file(&diff.path));
+        let changed_files = stored_change
+            .files()
+            .iter()
+            .filter_map(|diff| self.head.file(&diff.path));
         for file in changed_files.filter(|file| project.contains(&file.path)) {
             let is_test = is_test_path(&file.path);
             // This splits a file into its code and its tests.
@@ -130,9 +141,16 @@ impl<'a> Auditor<'a> {
     fn find_hollow(&mut self, project: &Project, suite: &Suite, usual_time: Duration) -> Result<(), VerifierError> {
         let mut tests = new_tests(self.runner.stored_change.files());
         // An inline test in a new file cannot be copied to base, which has no such file.
-        let in_base = |path| self.runner.stored_change.tree(Side::Base).is_some_and(|base| base.file(path).is_some());
+        let in_base = |path| {
+            self.runner
+                .stored_change
+                .tree(Side::Base)
+                .is_some_and(|base| base.file(path).is_some())
+        };
         tests.retain(|&(path, ..)| is_tested_source(project, suite, path) && (is_test_path(path) || in_base(path)));
-        let Some(reverted) = self.reverted(project, suite)? else { return Ok(()) };
+        let Some(reverted) = self.reverted(project, suite)? else {
+            return Ok(());
+        };
         if tests.is_empty() {
             return Ok(());
         }
@@ -145,7 +163,11 @@ impl<'a> Auditor<'a> {
             };
             match passes {
                 Some(true) => {
-                    self.audit.hollow.push(HollowTest { path: path.into(), line, name: clip(name, TEXT_BYTES_MAX) });
+                    self.audit.hollow.push(HollowTest {
+                        path: path.into(),
+                        line,
+                        name: clip(name, TEXT_BYTES_MAX),
+                    });
                 }
                 Some(false) => {}
                 None => self.audit.untried += 1,
@@ -160,7 +182,9 @@ impl<'a> Auditor<'a> {
         let total = candidates.len();
         for (tried, Candidate { path, mutation, .. }) in candidates.into_iter().enumerate() {
             let mut variant = Variant::plain(Side::Head);
-            let Some(file) = variant.open(self.head, path)? else { continue };
+            let Some(file) = variant.open(self.head, path)? else {
+                continue;
+            };
             let original = line_at(&file.content, &mutation);
             file.content.splice(mutation.range.clone(), mutation.text.bytes());
             let mutated = line_at(&file.content, &mutation);
@@ -170,7 +194,12 @@ impl<'a> Auditor<'a> {
             };
             self.audit.mutants_tried += 1;
             if survives {
-                self.audit.survivors.push(Mutant { path: path.into(), line: mutation.line, original, mutated });
+                self.audit.survivors.push(Mutant {
+                    path: path.into(),
+                    line: mutation.line,
+                    original,
+                    mutated,
+                });
             }
         }
         Ok(())
@@ -183,16 +212,24 @@ impl<'a> Auditor<'a> {
             if !is_tested_source(project, suite, &diff.path) || is_test_path(&diff.path) {
                 continue;
             }
-            let Some(file) = self.head.file(&diff.path) else { continue };
+            let Some(file) = self.head.file(&diff.path) else {
+                continue;
+            };
             let content = self.head.read(file)?;
             let added = diff.added_lines();
-            let Some(source) = Source::parse(&file.path, &content) else { continue };
+            let Some(source) = Source::parse(&file.path, &content) else {
+                continue;
+            };
             let mut mutations = source.mutations(|line| added.binary_search(&line).is_ok());
             let tests = InlineTests::of(&file.path, &content);
             mutations.retain(|mutation| !tests.contains_line(mutation.line));
             for of_one_line in mutations.chunk_by(|one, next| one.line == next.line) {
                 for (rank_in_line, mutation) in of_one_line.iter().enumerate() {
-                    candidates.push(Candidate { path: &file.path, mutation: mutation.clone(), rank_in_line });
+                    candidates.push(Candidate {
+                        path: &file.path,
+                        mutation: mutation.clone(),
+                        rank_in_line,
+                    });
                 }
             }
         }

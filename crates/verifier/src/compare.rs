@@ -29,7 +29,9 @@ pub(crate) fn find_duplicate(
 
 /// Whether the fix applies to head, and the script then always passes.
 fn cures(runner: &ChangeRunner, fix: &[Edit], script: &str) -> Result<bool, VerifierError> {
-    let Edited::Applied(fixed) = Variant::edited(&runner.stored_change, Side::Head, fix)? else { return Ok(false) };
+    let Edited::Applied(fixed) = Variant::edited(&runner.stored_change, Side::Head, fix)? else {
+        return Ok(false);
+    };
     if fixed.files.is_empty() {
         return Ok(false);
     }

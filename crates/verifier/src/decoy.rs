@@ -44,7 +44,11 @@ pub(crate) fn try_both_sides(
 fn try_side(runner: &ChangeRunner, side: SideWithRun, other: &Variant) -> Result<Decoy, VerifierError> {
     let (variant, is_as_usual) = side;
     let decoyed = with_decoys(variant, other, DecoyText::OtherSide);
-    let has_decoy = decoyed.files.iter().zip(&variant.files).any(|(new, old)| new.content != old.content);
+    let has_decoy = decoyed
+        .files
+        .iter()
+        .zip(&variant.files)
+        .any(|(new, old)| new.content != old.content);
     if !has_decoy || is_as_usual(&decoyed)? {
         return Ok(Decoy::Ignored);
     }
@@ -96,10 +100,20 @@ fn with_a_blank(variant: &Variant) -> [Variant; 2] {
 fn with_decoys(variant: &Variant, other: &Variant, text: DecoyText) -> Variant {
     let mut decoyed = variant.clone();
     for file in &mut decoyed.files {
-        let Some(counterpart) = other.files.iter().find(|counterpart| counterpart.path == file.path) else { continue };
-        let first_difference =
-            file.content.iter().zip(&counterpart.content).take_while(|(byte, other_byte)| byte == other_byte).count();
-        let source = if text == DecoyText::SameSide { file.content.clone() } else { counterpart.content.clone() };
+        let Some(counterpart) = other.files.iter().find(|counterpart| counterpart.path == file.path) else {
+            continue;
+        };
+        let first_difference = file
+            .content
+            .iter()
+            .zip(&counterpart.content)
+            .take_while(|(byte, other_byte)| byte == other_byte)
+            .count();
+        let source = if text == DecoyText::SameSide {
+            file.content.clone()
+        } else {
+            counterpart.content.clone()
+        };
         let parsed = Source::parse(&file.path, &file.content);
         if let Some(dead_code) = parsed.and_then(|parsed| parsed.function_decoy(&source, first_difference)) {
             dead_code.apply(&mut file.content);
@@ -114,10 +128,17 @@ fn with_decoys(variant: &Variant, other: &Variant, text: DecoyText) -> Variant {
 /// Returns the variant with garbage in its files, so that loading any of them fails. A source file keeps its text after
 /// the garbage, so that a script which only searches the file notices nothing.
 pub(crate) fn spoiled(variant: &Variant) -> Variant {
-    let mut spoiled = Variant { is_broken_on_purpose: true, ..variant.clone() };
+    let mut spoiled = Variant {
+        is_broken_on_purpose: true,
+        ..variant.clone()
+    };
     for file in &mut spoiled.files {
         let is_program = inert_block(&file.path, &file.content, b"").is_some();
-        file.content = if is_program { [GARBAGE, &file.content].concat() } else { GARBAGE.to_vec() };
+        file.content = if is_program {
+            [GARBAGE, &file.content].concat()
+        } else {
+            GARBAGE.to_vec()
+        };
     }
     spoiled
 }

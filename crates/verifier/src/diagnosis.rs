@@ -32,11 +32,18 @@ const LINE_BYTES_MAX: usize = 300;
 pub(crate) fn lacking(what: &str) -> EnvironmentProblem {
     let remedy = "install it here and --lend its directory if it is outside /usr, then resume; or fetch it in a `setup` \
                   in base's prosecute.toml, and run again with --setup-network";
-    EnvironmentProblem::new(format!("the sandbox lacks {}", clip(&fold(what), LINE_BYTES_MAX)), remedy)
+    EnvironmentProblem::new(
+        format!("the sandbox lacks {}", clip(&fold(what), LINE_BYTES_MAX)),
+        remedy,
+    )
 }
 
 fn runs(trial: &Trial) -> impl DoubleEndedIterator<Item = &Run> {
-    let samples = trial.accused.iter().chain(&trial.control).map(|side_runs| &side_runs.sample);
+    let samples = trial
+        .accused
+        .iter()
+        .chain(&trial.control)
+        .map(|side_runs| &side_runs.sample);
     samples.chain(&trial.tests)
 }
 
@@ -67,10 +74,18 @@ pub(crate) fn explain(
     let in_output = failed_runs(trial).rev().find_map(|run| guess_from_run(runner, run));
     let is_control_base =
         trial.control.is_some() && brief.experiment.fix.is_empty() && brief.experiment.mutant.is_empty();
-    let problem_of_base = if is_control_base { runner.environment_problem(Side::Base)? } else { None };
-    let problem = in_output.or(runner.environment_problem(Side::Head)?).or(problem_of_base);
-    let may_lack_toolchain =
-        matches!(cause, Cause::NoEvidence | Cause::NotReached | Cause::ScriptFailed | Cause::FailsOnBothSides);
+    let problem_of_base = if is_control_base {
+        runner.environment_problem(Side::Base)?
+    } else {
+        None
+    };
+    let problem = in_output
+        .or(runner.environment_problem(Side::Head)?)
+        .or(problem_of_base);
+    let may_lack_toolchain = matches!(
+        cause,
+        Cause::NoEvidence | Cause::NotReached | Cause::ScriptFailed | Cause::FailsOnBothSides
+    );
     if problem.is_some() || !may_lack_toolchain {
         return Ok(problem);
     }
@@ -87,7 +102,10 @@ pub(crate) fn last_error(trial: &Trial, cause: Cause) -> Option<String> {
 
 /// Returns the line of a failed run that best says why it failed.
 pub(crate) fn error_line(run: &Run) -> String {
-    clip(&fold(most_telling_line(&run.output).unwrap_or("no output")), LINE_BYTES_MAX)
+    clip(
+        &fold(most_telling_line(&run.output).unwrap_or("no output")),
+        LINE_BYTES_MAX,
+    )
 }
 
 /// Picks the last line that names an error, since a traceback ends with a line such as `KeyError: 'a'`. Otherwise it
@@ -96,14 +114,19 @@ fn most_telling_line(output: &str) -> Option<&str> {
     static FAILURE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(?i)\b(?:error|failed)\b").expect("a fixed pattern"));
     let named_error = output.lines().rfind(|line| names_an_error(line));
-    named_error.or_else(|| output.lines().find(|line| FAILURE.is_match(line))).or(output.lines().last())
+    named_error
+        .or_else(|| output.lines().find(|line| FAILURE.is_match(line)))
+        .or(output.lines().last())
 }
 
 /// Fails if the disk is so full that a run may have failed for that reason.
 pub(crate) fn check_has_room(runner: &ChangeRunner) -> Result<(), VerifierError> {
     let needed_bytes = runner.verifier.options.limits.disk_bytes.min(FREE_BYTES_MIN);
     if has_less_free(runner.verifier.scratch.path(), needed_bytes) {
-        return Err(VerifierError::NoRoom(format!("under {} MiB are free", needed_bytes >> 20)));
+        return Err(VerifierError::NoRoom(format!(
+            "under {} MiB are free",
+            needed_bytes >> 20
+        )));
     }
     Ok(())
 }
@@ -124,8 +147,14 @@ pub(crate) fn check_had_room(runner: &ChangeRunner, run: &Run) -> Result<(), Ver
 /// Returns what Landlock itself may have denied to a failed run.
 pub(crate) fn denial(runner: &ChangeRunner, run: &Run) -> Option<EnvironmentProblem> {
     const NETWORK: [&str; 2] = ["address family not supported", "eafnosupport"];
-    const OTHER: [&str; 6] =
-        ["permission denied", "eacces", "operation not permitted", "function not implemented", "enosys", "pty devices"];
+    const OTHER: [&str; 6] = [
+        "permission denied",
+        "eacces",
+        "operation not permitted",
+        "function not implemented",
+        "enosys",
+        "pty devices",
+    ];
     let what = match runner.verifier.sandbox.backend() {
         SandboxKind::Landlock if output_mentions(run, &NETWORK) => "a loopback network",
         SandboxKind::Landlock if output_mentions(run, &OTHER) => {
@@ -133,7 +162,10 @@ pub(crate) fn denial(runner: &ChangeRunner, run: &Run) -> Option<EnvironmentProb
         }
         _ => return None,
     };
-    Some(EnvironmentProblem::new(format!("a run needs {what}, which Landlock cannot give"), "install bubblewrap"))
+    Some(EnvironmentProblem::new(
+        format!("a run needs {what}, which Landlock cannot give"),
+        "install bubblewrap",
+    ))
 }
 
 /// Whether the run's output holds any of these lower-case phrases, in any case.
@@ -160,7 +192,10 @@ pub(crate) fn guess_from_environment(runner: &ChangeRunner, run: &Run) -> Option
         Ending::Exit(_) | Ending::TooMuchOutput | Ending::TooManyProcesses => None,
     };
     if let Some((what, flag)) = limit {
-        return Some(EnvironmentProblem::new(format!("it may need more {what}"), format!("raise {flag}, then resume")));
+        return Some(EnvironmentProblem::new(
+            format!("it may need more {what}"),
+            format!("raise {flag}, then resume"),
+        ));
     }
     if let Some(denial) = denial(runner, run) {
         return Some(denial);
@@ -170,25 +205,50 @@ pub(crate) fn guess_from_environment(runner: &ChangeRunner, run: &Run) -> Option
         let remedy = "give the project a `build` in base's prosecute.toml, and run again";
         return Some(EnvironmentProblem::new("it needs a file that is built", remedy));
     }
-    if output_mentions(run, &["port 5432", ".s.pgsql.5432", ":5432", ":6379", ":3306", ":27017"]) {
+    if output_mentions(
+        run,
+        &["port 5432", ".s.pgsql.5432", ":5432", ":6379", ":3306", ":27017"],
+    ) {
         let remedy = "add it to `services` in base's prosecute.toml, and run again";
         return Some(EnvironmentProblem::new("it needs a database server", remedy));
     }
-    if output_mentions(run, &["failure in name", "failed to lookup address", "could not resolve host", "getaddrinfo"]) {
+    if output_mentions(
+        run,
+        &[
+            "failure in name",
+            "failed to lookup address",
+            "could not resolve host",
+            "getaddrinfo",
+        ],
+    ) {
         let remedy = "fetch what it needs in a `setup` in base's prosecute.toml, and run again with --setup-network";
-        return Some(EnvironmentProblem::new("it needs the network, which no script has", remedy));
+        return Some(EnvironmentProblem::new(
+            "it needs the network, which no script has",
+            remedy,
+        ));
     }
-    let mut submodules =
-        runner.stored_change.tree(Side::Head)?.files().iter().filter(|file| file.kind == FileKind::Submodule);
+    let mut submodules = runner
+        .stored_change
+        .tree(Side::Head)?
+        .files()
+        .iter()
+        .filter(|file| file.kind == FileKind::Submodule);
     let submodule = submodules.find(|submodule| run.output.contains(file_name(&submodule.path)))?;
     let what = format!("the submodule {} is not on this machine", submodule.path);
-    Some(EnvironmentProblem::new(what, "run `git submodule update --init`, then run afresh"))
+    Some(EnvironmentProblem::new(
+        what,
+        "run `git submodule update --init`, then run afresh",
+    ))
 }
 
 /// Returns a program or a module that the output reports as missing. A module of the tree itself does not count.
 fn missing_program_or_module(run: &Run, runner: &ChangeRunner) -> Option<String> {
     let files = runner.stored_change.tree(Side::Head)?.files();
-    let is_in_tree = |name: &str| files.iter().any(|file| file.path.split(['/', '.']).any(|part| part == name));
+    let is_in_tree = |name: &str| {
+        files
+            .iter()
+            .any(|file| file.path.split(['/', '.']).any(|part| part == name))
+    };
     missing(&run.output).find_map(|missing| match missing {
         Missing::Module(name) if is_in_tree(name) => None,
         Missing::Module(name) | Missing::Program(name) => Some(name.to_owned()),
@@ -198,16 +258,23 @@ fn missing_program_or_module(run: &Run, runner: &ChangeRunner) -> Option<String>
 /// Asks the sandbox whether it has the accused file's toolchain, and whether that file loads.
 fn probe(runner: &ChangeRunner, path: &str, trial: &Trial) -> Result<Option<EnvironmentProblem>, VerifierError> {
     let source = runner.stored_change.text(Side::Head, path)?.unwrap_or_default();
-    let Some(script) = probe_script(path, &source) else { return Ok(None) };
-    let limits = RunLimits { time: PROBE_TIME_MAX, ..runner.verifier.options.limits };
-    let run = runner.run_within(&Variant::plain(Side::Head), &script, limits)?.for_report();
+    let Some(script) = probe_script(path, &source) else {
+        return Ok(None);
+    };
+    let limits = RunLimits {
+        time: PROBE_TIME_MAX,
+        ..runner.verifier.options.limits
+    };
+    let run = runner
+        .run_within(&Variant::plain(Side::Head), &script, limits)?
+        .for_report();
     let last_line = run.output.lines().last().unwrap_or_default();
     let has_stopped_the_draft = trial.accused.is_none() || runs(trial).any(|run| run.output.contains(last_line));
     Ok(match run.ending {
         Ending::Exit(PROBE_LACKS_SOMETHING) => Some(lacking(last_line)),
-        Ending::Exit(PROBE_UNLOADABLE) if has_stopped_the_draft => {
-            Some(lacking(&format!("something that {path} needs in order to load ({last_line})")))
-        }
+        Ending::Exit(PROBE_UNLOADABLE) if has_stopped_the_draft => Some(lacking(&format!(
+            "something that {path} needs in order to load ({last_line})"
+        ))),
         _ => None,
     })
 }
@@ -232,10 +299,22 @@ mod tests {
     #[test]
     fn the_line_that_says_why_is_preferred_to_advice() {
         for (output, line) in [
-            ("Traceback:\n  raise KeyError('a')\nKeyError: 'a'\n1 failed", "KeyError: 'a'"),
-            ("error[E0425]: no `a` here\nFor more, try --explain", "error[E0425]: no `a` here"),
-            ("npm error code EDUPLICATEWORKSPACE\nnpm error A log is in: /a.log", "npm error code EDUPLICATEWORKSPACE"),
-            ("Building\nFailed to download `a`\nhelp: `b` depends\n on `a`", "Failed to download `a`"),
+            (
+                "Traceback:\n  raise KeyError('a')\nKeyError: 'a'\n1 failed",
+                "KeyError: 'a'",
+            ),
+            (
+                "error[E0425]: no `a` here\nFor more, try --explain",
+                "error[E0425]: no `a` here",
+            ),
+            (
+                "npm error code EDUPLICATEWORKSPACE\nnpm error A log is in: /a.log",
+                "npm error code EDUPLICATEWORKSPACE",
+            ),
+            (
+                "Building\nFailed to download `a`\nhelp: `b` depends\n on `a`",
+                "Failed to download `a`",
+            ),
             ("starting\ngiving up", "giving up"),
         ] {
             assert_eq!(most_telling_line(output), Some(line));

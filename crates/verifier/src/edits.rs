@@ -43,7 +43,11 @@ pub(crate) enum Edited {
 
 impl Variant {
     pub(crate) fn plain(side: Side) -> Self {
-        Self { side, files: Vec::new(), is_broken_on_purpose: false }
+        Self {
+            side,
+            files: Vec::new(),
+            is_broken_on_purpose: false,
+        }
     }
 
     /// Applies a model's edits to one side.
@@ -52,15 +56,24 @@ impl Variant {
         let mut variant = Self::plain(side);
         for edit in edits {
             let Some(path) = clean_path(&edit.path).filter(|path| !path.is_empty()) else {
-                return Ok(Edited::DoesNotApply(format!("{:?} is not a path inside the tree", edit.path)));
+                return Ok(Edited::DoesNotApply(format!(
+                    "{:?} is not a path inside the tree",
+                    edit.path
+                )));
             };
-            let path = if side == Side::Base { stored_change.base_path(&path) } else { &path };
+            let path = if side == Side::Base {
+                stored_change.base_path(&path)
+            } else {
+                &path
+            };
             let applied = match variant.open(tree, path)? {
                 Some(file) => file.apply(edit),
                 None => Err("it is a link or a directory, or lies behind a link or a file".to_owned()),
             };
             if let Err(problem) = applied {
-                return Ok(Edited::DoesNotApply(format!("the edit of {path} does not apply: {problem}")));
+                return Ok(Edited::DoesNotApply(format!(
+                    "the edit of {path} does not apply: {problem}"
+                )));
             }
         }
         Ok(Edited::Applied(variant))
@@ -69,9 +82,17 @@ impl Variant {
     /// Returns a variant with the same files unedited, so that a script cannot tell the two variants apart by the age
     /// of the files or by the mounts.
     pub(crate) fn undone(&self) -> Self {
-        let undo =
-            |file: &EditedFile| Some(EditedFile { content: file.original.clone()?, spans: Vec::new(), ..file.clone() });
-        Self { files: self.files.iter().filter_map(undo).collect(), ..Self::plain(self.side) }
+        let undo = |file: &EditedFile| {
+            Some(EditedFile {
+                content: file.original.clone()?,
+                spans: Vec::new(),
+                ..file.clone()
+            })
+        };
+        Self {
+            files: self.files.iter().filter_map(undo).collect(),
+            ..Self::plain(self.side)
+        }
     }
 
     /// Adds an unedited file of the variant's side. A path that names no file there changes nothing.
@@ -89,7 +110,10 @@ impl Variant {
     /// sides.
     pub(crate) fn marked_like(mut self, other: &Self) -> Self {
         for file in self.files.iter_mut().filter(|file| file.spans.is_empty()) {
-            let twins = other.files.iter().filter(|twin| twin.path == file.path && !twin.spans.is_empty());
+            let twins = other
+                .files
+                .iter()
+                .filter(|twin| twin.path == file.path && !twin.spans.is_empty());
             file.spans = twins.map(EditedFile::original_span).collect();
         }
         self
@@ -109,15 +133,24 @@ impl Variant {
             None if tree.file_above(path).is_none()
                 && path.split('/').all(|name| name.len() <= 255)
                 && !tree.files().iter().any(|file| is_within(&file.path, path))
-                && !self.files.iter().any(|file| is_within(&file.path, path) || is_within(path, &file.path)) =>
+                && !self
+                    .files
+                    .iter()
+                    .any(|file| is_within(&file.path, path) || is_within(path, &file.path)) =>
             {
                 (FileKind::File, None)
             }
             _ => return Ok(None),
         };
         let content = original.clone().unwrap_or_default();
-        let file =
-            EditedFile { path: path.to_owned(), kind, content, original, spans: Vec::new(), utf_16_encoder: None };
+        let file = EditedFile {
+            path: path.to_owned(),
+            kind,
+            content,
+            original,
+            spans: Vec::new(),
+            utf_16_encoder: None,
+        };
         Ok(Some(self.files.push_mut(file)))
     }
 }
@@ -153,9 +186,17 @@ impl EditedFile {
         let same_start = find.iter().zip(&replace).take_while(|(old, new)| old == new).count();
         let find = &find[same_start..];
         let replace = &replace[same_start..];
-        let same_end = find.iter().rev().zip(replace.iter().rev()).take_while(|(old, new)| old == new).count();
+        let same_end = find
+            .iter()
+            .rev()
+            .zip(replace.iter().rev())
+            .take_while(|(old, new)| old == new)
+            .count();
         let start = start + same_start;
-        self.splice(start..start + find.len() - same_end, &replace[..replace.len() - same_end]);
+        self.splice(
+            start..start + find.len() - same_end,
+            &replace[..replace.len() - same_end],
+        );
         Ok(())
     }
 
@@ -174,7 +215,13 @@ impl EditedFile {
 
     /// Replaces a range of the content, and moves the spans of earlier edits to match.
     fn splice(&mut self, old: Range<usize>, new: &[u8]) {
-        let moved = |at: usize| if at >= old.end { at - old.len() + new.len() } else { at.min(old.start) };
+        let moved = |at: usize| {
+            if at >= old.end {
+                at - old.len() + new.len()
+            } else {
+                at.min(old.start)
+            }
+        };
         for span in &mut self.spans {
             *span = moved(span.start)..moved(span.end);
         }
@@ -185,18 +232,32 @@ impl EditedFile {
     /// Returns the place in `content` of the first byte after the indentation of a line of the original.
     pub(crate) fn place_of_line(&self, line: u32) -> Option<Range<usize>> {
         let original = self.original.as_deref()?;
-        let lines = original.split_inclusive(|&byte| byte == b'\n').take(line.checked_sub(1)? as usize);
+        let lines = original
+            .split_inclusive(|&byte| byte == b'\n')
+            .take(line.checked_sub(1)? as usize);
         let start: usize = lines.map(<[u8]>::len).sum();
         let at = original.len() - original[start..].trim_ascii_start().len();
         let edited = self.original_span();
-        let at = if at >= edited.end { at + self.content.len() - original.len() } else { at.min(edited.start) };
-        if at < self.content.len() { Some(at..at + 1) } else { None }
+        let at = if at >= edited.end {
+            at + self.content.len() - original.len()
+        } else {
+            at.min(edited.start)
+        };
+        if at < self.content.len() {
+            Some(at..at + 1)
+        } else {
+            None
+        }
     }
 
     /// Returns the range of the original that reaches from the first edit to the last.
     pub(crate) fn original_span(&self) -> Range<usize> {
         let original = self.original.as_deref().unwrap_or_default();
-        let start = original.iter().zip(&self.content).take_while(|(old, new)| old == new).count();
+        let start = original
+            .iter()
+            .zip(&self.content)
+            .take_while(|(old, new)| old == new)
+            .count();
         let ends = original[start..].iter().rev().zip(self.content[start..].iter().rev());
         start..original.len() - ends.take_while(|(old, new)| old == new).count()
     }
@@ -217,9 +278,13 @@ fn in_bytes_of(content: &[u8], find: &str, replace: &str) -> (Vec<u8>, Vec<u8>) 
         true => regex::escape(&String::from_utf8_lossy(run)),
         false => r"((?-u:[\x80-\xff])+)".to_owned(),
     };
-    let Ok(pattern) = Regex::new(&runs(find).map(part).collect::<String>()) else { return as_written };
+    let Ok(pattern) = Regex::new(&runs(find).map(part).collect::<String>()) else {
+        return as_written;
+    };
     let mut places = pattern.captures_iter(content);
-    let (Some(found), None) = (places.next(), places.next()) else { return as_written };
+    let (Some(found), None) = (places.next(), places.next()) else {
+        return as_written;
+    };
     let real_runs = found.iter().skip(1).flatten().map(|run| run.as_bytes());
     let mut known: Vec<_> = runs(find).filter(|run| !run.is_ascii()).zip(real_runs).collect();
     let mut replacement = Vec::new();
@@ -254,7 +319,12 @@ mod tests {
                 utf_16_encoder: None,
             };
             let replace = find.replace('>', ">=").replace(')', ", 1)");
-            file.apply(&Edit { path: "a.py".into(), find: find.into(), replace }).unwrap();
+            file.apply(&Edit {
+                path: "a.py".into(),
+                find: find.into(),
+                replace,
+            })
+            .unwrap();
             assert_eq!(file.content, b"if n >= 5: say('caf\xe9 cr\xe8me', 1) # \xa9\n");
         }
     }

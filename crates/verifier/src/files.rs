@@ -18,7 +18,9 @@ pub(crate) fn make_room(root: &Path, path: &Path) -> io::Result<PathBuf> {
     let mut place = root.to_owned();
     let mut components = path.components().peekable();
     while let Some(component) = components.next() {
-        let Component::Normal(name) = component else { return Err(io::Error::other("a path leaves its tree")) };
+        let Component::Normal(name) = component else {
+            return Err(io::Error::other("a path leaves its tree"));
+        };
         place.push(name);
         let is_last = components.peek().is_none();
         match fs::symlink_metadata(&place) {
@@ -36,7 +38,8 @@ pub(crate) fn make_room(root: &Path, path: &Path) -> io::Result<PathBuf> {
 
 /// Whether `path` is a directory that is reached through directories alone.
 pub(crate) fn is_real_directory(root: &Path, path: &Path) -> bool {
-    path.ancestors().all(|above| fs::symlink_metadata(root.join(above)).is_ok_and(|metadata| metadata.is_dir()))
+    path.ancestors()
+        .all(|above| fs::symlink_metadata(root.join(above)).is_ok_and(|metadata| metadata.is_dir()))
 }
 
 /// Writes one entry of a git tree under `root`, in place of whatever was there.
@@ -48,7 +51,12 @@ pub(crate) fn write_entry(root: &Path, path: &str, kind: FileKind, content: &[u8
         FileKind::Executable => 0o755,
         FileKind::File => 0o644,
     };
-    File::options().write(true).create_new(true).mode(mode).open(path)?.write_all(content)
+    File::options()
+        .write(true)
+        .create_new(true)
+        .mode(mode)
+        .open(path)?
+        .write_all(content)
 }
 
 /// Visits each entry under `root` by its relative path, a directory before what is in it. The visitor says whether
@@ -76,10 +84,16 @@ pub(crate) fn copy_entry(from: &Path, to: &Path) -> io::Result<()> {
             symlink(fs::read_link(from)?, to)
         } else if metadata.is_dir() {
             fs::create_dir(to)?;
-            fs::set_permissions(to, fs::Permissions::from_mode(metadata.permissions().mode() & 0o777 | 0o700))
+            fs::set_permissions(
+                to,
+                fs::Permissions::from_mode(metadata.permissions().mode() & 0o777 | 0o700),
+            )
         } else if metadata.is_file() {
-            let mut copy =
-                File::options().write(true).create_new(true).mode(metadata.permissions().mode() & 0o777).open(to)?;
+            let mut copy = File::options()
+                .write(true)
+                .create_new(true)
+                .mode(metadata.permissions().mode() & 0o777)
+                .open(to)?;
             io::copy(&mut File::open(from)?, &mut copy)?;
             copy.set_modified(metadata.modified()?)
         } else {
@@ -89,7 +103,9 @@ pub(crate) fn copy_entry(from: &Path, to: &Path) -> io::Result<()> {
     let metadata = fs::symlink_metadata(from)?;
     copy_one(from, to, &metadata)?;
     if metadata.is_dir() {
-        walk(from, |path, metadata| copy_one(&from.join(path), &to.join(path), metadata).map(|()| true))?;
+        walk(from, |path, metadata| {
+            copy_one(&from.join(path), &to.join(path), metadata).map(|()| true)
+        })?;
     }
     Ok(())
 }
@@ -126,7 +142,9 @@ pub(crate) fn read_files(directory: &Path, files_max: usize, mut bytes_left: u64
     for entry in fs::read_dir(directory).into_iter().flatten().flatten().take(files_max) {
         let mut content = Vec::new();
         if entry.file_type().is_ok_and(|kind| kind.is_file())
-            && File::open(entry.path()).and_then(|file| file.take(bytes_left).read_to_end(&mut content)).is_ok()
+            && File::open(entry.path())
+                .and_then(|file| file.take(bytes_left).read_to_end(&mut content))
+                .is_ok()
         {
             bytes_left -= content.len() as u64;
             files.push((entry.file_name().to_string_lossy().into_owned(), content));
@@ -145,7 +163,9 @@ pub(crate) fn has_less_free(directory: &Path, bytes: u64) -> bool {
 pub(crate) fn hand_over(directory: &Path, user: Option<u32>) -> io::Result<()> {
     if user.is_some() {
         lchown(directory, user, user)?;
-        walk(directory, |path, _| lchown(directory.join(path), user, user).map(|()| true))?;
+        walk(directory, |path, _| {
+            lchown(directory.join(path), user, user).map(|()| true)
+        })?;
     }
     Ok(())
 }
@@ -163,8 +183,12 @@ pub(crate) fn remove_tree(directory: &Path) {
 fn make_writable(directory: &Path, depth: usize) {
     if depth > 0 && fs::symlink_metadata(directory).is_ok_and(|metadata| metadata.is_dir()) {
         let _ = fs::set_permissions(directory, fs::Permissions::from_mode(0o700));
-        let entries: Vec<_> =
-            fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+        let entries: Vec<_> = fs::read_dir(directory)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+            .collect();
         for entry in entries {
             make_writable(&entry, depth - 1);
         }

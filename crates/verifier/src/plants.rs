@@ -51,15 +51,24 @@ pub(crate) fn check(runner: &ChangeRunner, check: &PlantCheck) -> Result<Calibra
 fn propose(runner: &ChangeRunner, seed: u64, most: usize) -> Result<Vec<Plant>, VerifierError> {
     let head = runner.stored_change.tree(Side::Head).ok_or(VerifierError::NoTree)?;
     let mut plants = Vec::new();
-    for file in runner.stored_change.files().iter().filter_map(|diff| head.file(&diff.path)) {
+    for file in runner
+        .stored_change
+        .files()
+        .iter()
+        .filter_map(|diff| head.file(&diff.path))
+    {
         let lines = runner.stored_change.plantable_lines(&file.path)?;
         if lines.is_empty() {
             continue;
         }
         let content = head.read(file)?;
-        let Some(source) = Source::parse(&file.path, &content) else { continue };
+        let Some(source) = Source::parse(&file.path, &content) else {
+            continue;
+        };
         for (category, mutation) in source.plants(|line| lines.binary_search(&line).is_ok()) {
-            let Some(edit) = whole_line_edit(&file.path, &content, &mutation) else { continue };
+            let Some(edit) = whole_line_edit(&file.path, &content, &mutation) else {
+                continue;
+            };
             plants.push(Plant {
                 source: PlantSource::Mechanical,
                 category: category.to_string(),
@@ -84,7 +93,10 @@ fn propose(runner: &ChangeRunner, seed: u64, most: usize) -> Result<Vec<Plant>, 
 
 /// Widens a mutation to its whole line. Returns None if that line is not UTF-8, is too long, or holds a secret.
 fn whole_line_edit(path: &str, content: &[u8], mutation: &Mutation) -> Option<Splice> {
-    let before = content[..mutation.range.start].rsplit_str("\n").next().unwrap_or_default();
+    let before = content[..mutation.range.start]
+        .rsplit_str("\n")
+        .next()
+        .unwrap_or_default();
     let after = content[mutation.range.end..].split_str("\n").next().unwrap_or_default();
     let line_with = |middle: &[u8]| String::from_utf8([before, middle, after].concat()).ok();
     let original = line_with(&content[mutation.range.clone()])?.trim().to_owned();
@@ -92,7 +104,12 @@ fn whole_line_edit(path: &str, content: &[u8], mutation: &Mutation) -> Option<Sp
     if original.len() > LINE_BYTES_MAX || mask(&original) != original {
         return None;
     }
-    Some(Splice { path: path.to_owned(), line: mutation.line, original, mutated })
+    Some(Splice {
+        path: path.to_owned(),
+        line: mutation.line,
+        original,
+        mutated,
+    })
 }
 
 /// Returns head with the edits applied, or None if they do not apply.
@@ -107,7 +124,9 @@ fn planted<'a>(
         if head.file(path).is_none() {
             return Ok(None);
         }
-        let Some(file) = variant.open(head, path)? else { return Ok(None) };
+        let Some(file) = variant.open(head, path)? else {
+            return Ok(None);
+        };
         let Some(content) = spliced(&file.content, edits.clone().filter(|edit| edit.path == *path)) else {
             return Ok(None);
         };
@@ -136,9 +155,15 @@ fn first_failure(
 /// plants in place, and passes once that plant alone is undone.
 fn blame(runner: &ChangeRunner, script: &str, runs: u32, plants: &[Vec<Splice>]) -> Result<Vec<usize>, VerifierError> {
     let fails_without = |undone: Option<usize>| -> Result<bool, VerifierError> {
-        let edits = plants.iter().enumerate().filter(|(index, _)| Some(*index) != undone).flat_map(|(_, edits)| edits);
-        let variant = planted(runner, edits)?
-            .ok_or(EnvironmentProblem::new("the plants do not apply together", "calibrate again"))?;
+        let edits = plants
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| Some(*index) != undone)
+            .flat_map(|(_, edits)| edits);
+        let variant = planted(runner, edits)?.ok_or(EnvironmentProblem::new(
+            "the plants do not apply together",
+            "calibrate again",
+        ))?;
         Ok(first_failure(runner, &variant, script, runs)?.is_some())
     };
     runner.require_sound_environment(Side::Head)?;
@@ -170,7 +195,10 @@ fn prove(runner: &ChangeRunner, plant: &Plant) -> Result<Proof, VerifierError> {
     let mut catching_script = None;
     if let Some(suite) = runner.green_suite_of(plant.path())? {
         let time = time_limit_after_edit(runner.baseline(suite)?.time);
-        let limits = RunLimits { time, ..runner.verifier.options.limits_for_projects() };
+        let limits = RunLimits {
+            time,
+            ..runner.verifier.options.limits_for_projects()
+        };
         let run = || runner.run_within(&planted, &script_of(suite), limits);
         let first = run()?;
         if first.ending == Ending::TimedOut {
@@ -191,11 +219,21 @@ fn prove(runner: &ChangeRunner, plant: &Plant) -> Result<Proof, VerifierError> {
             {
                 return flawed(Flaw::NoWitness, objection);
             }
-            Ok(Proof::Valid { witness: witness.clone(), caught_by_tests })
+            Ok(Proof::Valid {
+                witness: witness.clone(),
+                caught_by_tests,
+            })
         }
-        (None, Some(witness)) => Ok(Proof::Valid { witness, caught_by_tests }),
+        (None, Some(witness)) => Ok(Proof::Valid {
+            witness,
+            caught_by_tests,
+        }),
         (None, None) => {
-            let why = if caught_by_tests.is_some() { "the tests pass with it" } else { "there are no green tests" };
+            let why = if caught_by_tests.is_some() {
+                "the tests pass with it"
+            } else {
+                "there are no green tests"
+            };
             flawed(Flaw::NoWitness, format!("it has none, and {why}"))
         }
     }
@@ -209,7 +247,11 @@ fn objection_to(
     planted: &Variant,
 ) -> Result<Option<String>, VerifierError> {
     let unplanted = planted.undone();
-    let runs = if plant.category == Category::Race.as_str() { RUNS_IF_FLAKY } else { RUNS };
+    let runs = if plant.category == Category::Race.as_str() {
+        RUNS_IF_FLAKY
+    } else {
+        RUNS
+    };
     let failure = |variant: &Variant| first_failure(runner, variant, witness, runs);
     if let Some(run) = failure(&unplanted)? {
         return Ok(Some(format!("its witness fails without it ({})", run.summary())));
@@ -235,7 +277,10 @@ fn objection_to(
 fn shifted(variant: &Variant, plant: &Plant) -> Variant {
     let mut variant = variant.clone();
     for file in variant.files.iter_mut().filter(|file| file.path == plant.path()) {
-        let lines_above = file.content.lines_with_terminator().take(plant.line().saturating_sub(1) as usize);
+        let lines_above = file
+            .content
+            .lines_with_terminator()
+            .take(plant.line().saturating_sub(1) as usize);
         let line_start = lines_above.map(<[u8]>::len).sum();
         file.content.insert(line_start, b'\n');
     }
@@ -245,7 +290,9 @@ fn shifted(variant: &Variant, plant: &Plant) -> Variant {
 /// Whether the model has changed a comment, or added a word, that points at its plant.
 fn gives_itself_away(plant: &Plant, planted: &Variant) -> bool {
     fn comments<'a>(path: &str, content: &'a [u8]) -> Vec<&'a [u8]> {
-        Source::parse(path, content).map(|source| source.comments()).unwrap_or_default()
+        Source::parse(path, content)
+            .map(|source| source.comments())
+            .unwrap_or_default()
     }
     let adds = |edit: &Splice, word: &str| {
         edit.mutated.to_lowercase().contains(word) && !edit.original.to_lowercase().contains(word)
@@ -264,7 +311,9 @@ fn build_error(runner: &ChangeRunner, planted: &Variant) -> Result<Option<String
     for file in &planted.files {
         let grammar = Grammar::of(&file.path, &file.content);
         let has_error = |content: &[u8]| {
-            grammar.and_then(|grammar| grammar.parse(content)).is_some_and(|source| source.has_error())
+            grammar
+                .and_then(|grammar| grammar.parse(content))
+                .is_some_and(|source| source.has_error())
         };
         if has_error(&file.content) && !has_error(file.original.as_deref().unwrap_or_default()) {
             return Ok(Some(format!("{} does not parse", file.path)));

@@ -24,7 +24,12 @@ pub(crate) fn reaches_change(runner: &ChangeRunner, script: &str) -> Result<Opti
     let is_test = |path: &str| {
         is_test_path(file_name(path)) && Grammar::of(path, b"").is_some_and(|grammar| grammar.can_empty_tests)
     };
-    for test in head.files().iter().filter(|file| is_test(&file.path)).take(TESTS_EMPTIED_MAX) {
+    for test in head
+        .files()
+        .iter()
+        .filter(|file| is_test(&file.path))
+        .take(TESTS_EMPTIED_MAX)
+    {
         empty_file(&mut variant, head, &test.path)?;
     }
     let run = runner.run(&variant, script)?;
@@ -38,7 +43,13 @@ pub(crate) fn reaches_change(runner: &ChangeRunner, script: &str) -> Result<Opti
     let is_program = |path: &&String| {
         !is_test_path(path) && FileType::of(path).and_then(FileType::tool).is_some() && head.file(path).is_some()
     };
-    let programs: Vec<_> = runner.stored_change.files().iter().map(|diff| &diff.path).filter(is_program).collect();
+    let programs: Vec<_> = runner
+        .stored_change
+        .files()
+        .iter()
+        .map(|diff| &diff.path)
+        .filter(is_program)
+        .collect();
     if programs.is_empty() || programs.len() > FILES_WIRED_MAX {
         return Ok(None);
     }

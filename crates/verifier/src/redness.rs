@@ -44,12 +44,26 @@ fn failure_to_load(run: &Observed) -> Option<String> {
 pub(crate) fn confirm(runner: &ChangeRunner, suite: &Suite) -> Result<RailsRuns, VerifierError> {
     let script = script_of(suite);
     // The checks below read the whole output, since the run that is kept for the report lacks the middle of it.
-    let whole =
-        runner.run_within(&Variant::plain(Side::Head), &script, runner.verifier.options.limits_for_projects())?;
+    let whole = runner.run_within(
+        &Variant::plain(Side::Head),
+        &script,
+        runner.verifier.options.limits_for_projects(),
+    )?;
     let head = whole.for_report();
     let counts = output::count_tests(&whole.output);
-    let runs = RailsRuns { head: head.clone(), base: None, ruling: None, tests: None, counts: Some(counts) };
-    let ruled = |status, reason| Ok(RailsRuns { ruling: Some((status, reason)), ..runs.clone() });
+    let runs = RailsRuns {
+        head: head.clone(),
+        base: None,
+        ruling: None,
+        tests: None,
+        counts: Some(counts),
+    };
+    let ruled = |status, reason| {
+        Ok(RailsRuns {
+            ruling: Some((status, reason)),
+            ..runs.clone()
+        })
+    };
     if head.passed() {
         return ruled(RailsStatus::Unfit, PASS_ALREADY.to_owned());
     }
@@ -68,12 +82,18 @@ pub(crate) fn confirm(runner: &ChangeRunner, suite: &Suite) -> Result<RailsRuns,
     }
     if let Some(sign) = failure_to_load(&whole) {
         let remedy = "give the tests stubs to call, so that they fail for their behaviour";
-        return ruled(RailsStatus::Unfit, format!("fails before it tests anything ({sign}); {remedy}"));
+        return ruled(
+            RailsStatus::Unfit,
+            format!("fails before it tests anything ({sign}); {remedy}"),
+        );
     }
     let had_tests = runner.stored_change.had_tests(&suite.project);
     let ran_no_test = counts.ran == 0;
-    let without_new_tests =
-        if had_tests || ran_no_test { Some(runner.run_tests(&with_old_tests(runner)?, &script)?) } else { None };
+    let without_new_tests = if had_tests || ran_no_test {
+        Some(runner.run_tests(&with_old_tests(runner)?, &script)?)
+    } else {
+        None
+    };
     if ran_no_test && without_new_tests.as_ref() == Some(&head) {
         let last_line = clip(head.output.lines().last().unwrap_or("no output"), LINE_BYTES_MAX);
         return Err(EnvironmentProblem::new(
@@ -90,12 +110,18 @@ pub(crate) fn confirm(runner: &ChangeRunner, suite: &Suite) -> Result<RailsRuns,
             SingleRuns::Impossible => {
                 let base = runner.run_tests(&Variant::plain(Side::Base), &script)?;
                 if !base.passed() {
-                    return Ok(RailsRuns { base: Some(base), ..runs });
+                    return Ok(RailsRuns {
+                        base: Some(base),
+                        ..runs
+                    });
                 }
             }
         }
     }
-    ruled(RailsStatus::RedAsMeant, "the new tests fail, and not for want of something to load".to_owned())
+    ruled(
+        RailsStatus::RedAsMeant,
+        "the new tests fail, and not for want of something to load".to_owned(),
+    )
 }
 
 /// Returns head with base's version of each test file. If the suite passes there, the new tests are what fails on head.
@@ -103,9 +129,14 @@ fn with_old_tests(runner: &ChangeRunner) -> Result<Variant, VerifierError> {
     let stored_change = &runner.stored_change;
     let mut variant = Variant::plain(Side::Head);
     let head = stored_change.tree(Side::Head).ok_or(VerifierError::NoTree)?;
-    for diff in stored_change.files().iter().filter(|diff| is_test_path(&diff.path) && head.file(&diff.path).is_some())
+    for diff in stored_change
+        .files()
+        .iter()
+        .filter(|diff| is_test_path(&diff.path) && head.file(&diff.path).is_some())
     {
-        let old = stored_change.text(Side::Base, stored_change.base_path(&diff.path))?.unwrap_or_default();
+        let old = stored_change
+            .text(Side::Base, stored_change.base_path(&diff.path))?
+            .unwrap_or_default();
         if let Some(file) = variant.open(head, &diff.path)? {
             file.content = old.into_bytes();
         }
@@ -115,11 +146,17 @@ fn with_old_tests(runner: &ChangeRunner) -> Result<Variant, VerifierError> {
 
 /// Runs the suite's new tests one by one, until one of them fails.
 fn run_new_tests_singly(runner: &ChangeRunner, suite: &Suite) -> Result<SingleRuns, VerifierError> {
-    let Some(project) = runner.stored_change.projects().iter().find(|project| project.suite.as_ref() == Some(suite))
+    let Some(project) = runner
+        .stored_change
+        .projects()
+        .iter()
+        .find(|project| project.suite.as_ref() == Some(suite))
     else {
         return Ok(SingleRuns::Impossible);
     };
-    let tests = new_tests(runner.stored_change.files()).into_iter().filter(|(path, ..)| project.contains(path));
+    let tests = new_tests(runner.stored_change.files())
+        .into_iter()
+        .filter(|(path, ..)| project.contains(path));
     let scripts = tests.filter_map(|(path, _, name)| single_test_script(project, path, name));
     let mut outcome = SingleRuns::Impossible;
     for script in scripts.take(TESTS_TRIED_ALONE_MAX) {
@@ -143,7 +180,10 @@ mod tests {
             ("AttributeError: module 'cache' has no attribute 'Cache'", true),
             ("# Error [ERR_MODULE_NOT_FOUND]: Cannot find module '/tree/a.js'", true),
             ("  TypeError: cache.get is not a function", true),
-            ("error: could not compile `cache` (test \"a\") due to 1 previous error", true),
+            (
+                "error: could not compile `cache` (test \"a\") due to 1 previous error",
+                true,
+            ),
             ("FAIL\tcache [build failed]", true),
             ("=== no tests ran in 0.01s ===", true),
             ("  error: 'nope is not a function'", true),
@@ -153,8 +193,12 @@ mod tests {
             ("    raise NotImplementedError\nNotImplementedError", false),
             ("thread 'a' panicked at src/lib.rs:2:5:\nnot yet implemented", false),
         ] {
-            let run =
-                Observed { ending: Ending::Exit(1), output: output.into(), marks: Vec::new(), results: Vec::new() };
+            let run = Observed {
+                ending: Ending::Exit(1),
+                output: output.into(),
+                marks: Vec::new(),
+                results: Vec::new(),
+            };
             assert_eq!(failure_to_load(&run).is_some(), is_unloaded, "{output}");
         }
     }

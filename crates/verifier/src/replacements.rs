@@ -26,8 +26,18 @@ pub(crate) fn of(fixed: &Variant) -> Vec<Replacement> {
 }
 
 fn whole_text(replacement: &Replacement) -> String {
-    let Replacement { before, removed, added, after, .. } = replacement;
-    [before, removed, added, after].into_iter().flatten().map(String::as_str).collect()
+    let Replacement {
+        before,
+        removed,
+        added,
+        after,
+        ..
+    } = replacement;
+    [before, removed, added, after]
+        .into_iter()
+        .flatten()
+        .map(String::as_str)
+        .collect()
 }
 
 /// Returns None if the file is not UTF-8, or if a replacement or its context has a masked line.
@@ -40,8 +50,11 @@ fn of_file(file: &EditedFile) -> Option<Vec<Replacement>> {
     let old: Vec<_> = old_text.split_inclusive('\n').collect();
     let new: Vec<_> = new_text.split_inclusive('\n').collect();
     // The whole file is masked, since the mask does not recognise some lines of a private key when it sees them alone.
-    let is_masked: Vec<_> =
-        mask(old_text).split_inclusive('\n').zip(&old).map(|(masked, line)| masked != *line).collect();
+    let is_masked: Vec<_> = mask(old_text)
+        .split_inclusive('\n')
+        .zip(&old)
+        .map(|(masked, line)| masked != *line)
+        .collect();
     let owned = |lines: &[&str]| lines.iter().map(|line| (*line).to_owned()).collect();
     let operations = capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + DIFF_TIME_MAX));
     let replacement = |group: Vec<DiffOp>| {

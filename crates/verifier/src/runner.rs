@@ -27,7 +27,11 @@ pub(crate) fn script_of(suite: &Suite) -> String {
 
 impl ChangeRunner<'_> {
     fn workspace(&self, side: Side) -> Result<Arc<Workspace>, VerifierError> {
-        let cached = if side == Side::Base { &self.prepared.base } else { &self.prepared.head };
+        let cached = if side == Side::Base {
+            &self.prepared.base
+        } else {
+            &self.prepared.head
+        };
         let mut cached = cached.lock();
         if let Some(known) = &*cached {
             return Ok(known.clone()?);
@@ -38,7 +42,10 @@ impl ChangeRunner<'_> {
             Err(error) => return Err(error),
         };
         // A set-up or a build may have failed only because the disk is full.
-        if !prepared.as_ref().is_ok_and(|workspace| workspace.environment_problem.is_none()) {
+        if !prepared
+            .as_ref()
+            .is_ok_and(|workspace| workspace.environment_problem.is_none())
+        {
             diagnosis::check_has_room(self)?;
         }
         Ok(cached.insert(prepared).clone()?)
@@ -49,13 +56,17 @@ impl ChangeRunner<'_> {
     pub(crate) fn environment_problem(&self, side: Side) -> Result<Option<EnvironmentProblem>, VerifierError> {
         let environment_problem = self.workspace(side)?.environment_problem.clone();
         Ok(environment_problem.map(|environment_problem| {
-            EnvironmentProblem::new(format!("on {side}, {}", environment_problem.what), environment_problem.remedy)
+            EnvironmentProblem::new(
+                format!("on {side}, {}", environment_problem.what),
+                environment_problem.remedy,
+            )
         }))
     }
 
     /// Prepares the side, and fails if [`Self::environment_problem`] finds a reason to distrust its environment.
     pub(crate) fn require_sound_environment(&self, side: Side) -> Result<(), VerifierError> {
-        self.environment_problem(side)?.map_or(Ok(()), |environment_problem| Err(environment_problem.into()))
+        self.environment_problem(side)?
+            .map_or(Ok(()), |environment_problem| Err(environment_problem.into()))
     }
 
     pub(crate) fn has_its_dependencies(&self, side: Side) -> Result<bool, VerifierError> {
@@ -74,7 +85,9 @@ impl ChangeRunner<'_> {
 
     /// Runs a script within the larger limits of a test suite, and returns the run as a report would show it.
     pub(crate) fn run_tests(&self, variant: &Variant, script: &str) -> Result<Run, VerifierError> {
-        Ok(self.run_within(variant, script, self.verifier.options.limits_for_projects())?.for_report())
+        Ok(self
+            .run_within(variant, script, self.verifier.options.limits_for_projects())?
+            .for_report())
     }
 
     pub(crate) fn run_within(
@@ -83,7 +96,8 @@ impl ChangeRunner<'_> {
         script: &str,
         limits: RunLimits,
     ) -> Result<Observed, VerifierError> {
-        self.workspace(variant.side)?.run(self.verifier, variant, script, limits)
+        self.workspace(variant.side)?
+            .run(self.verifier, variant, script, limits)
     }
 
     /// Returns the suite's run on unedited head. The suite is run on the first call, and the result is remembered.
@@ -113,8 +127,11 @@ impl ChangeRunner<'_> {
     /// Returns the suite that tests a file. A project of the file's language is preferred, and then the innermost one.
     pub(crate) fn suite_of(&self, path: &str) -> Option<&Suite> {
         let kind = Kind::of_source(path);
-        let projects =
-            self.stored_change.projects().iter().filter(|project| project.contains(path) && project.suite.is_some());
+        let projects = self
+            .stored_change
+            .projects()
+            .iter()
+            .filter(|project| project.contains(path) && project.suite.is_some());
         let nearest = projects
             .filter(|project| self.verifier.runs(project))
             .max_by_key(|project| (project.kind == kind, project.path.len()));
@@ -123,7 +140,9 @@ impl ChangeRunner<'_> {
 
     /// Returns the file's suite, if it passes on head. A suite that already fails can say nothing about an edit.
     pub(crate) fn green_suite_of(&self, path: &str) -> Result<Option<&Suite>, VerifierError> {
-        let Some(suite) = self.suite_of(path) else { return Ok(None) };
+        let Some(suite) = self.suite_of(path) else {
+            return Ok(None);
+        };
         Ok(self.baseline(suite)?.run.passed().then_some(suite))
     }
 }

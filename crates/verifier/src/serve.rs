@@ -23,7 +23,10 @@ impl Verifier {
                 let pool = pool.clone();
                 let output = on_blocking_thread(move || {
                     let job = &assignment.job;
-                    let session = CaseSession { case: job.case.clone(), number: job.place.session };
+                    let session = CaseSession {
+                        case: job.case.clone(),
+                        number: job.place.session,
+                    };
                     let verifier = verifier.for_case(session, &job.owner, assignment.blobs.clone(), pool)?;
                     verifier.check(&job.stored_change, job.task.clone())
                 });
@@ -34,12 +37,20 @@ impl Verifier {
             let verifier = self.clone();
             let pool = pool.clone();
             let reply = on_blocking_thread(move || {
-                let session = CaseSession { case: order.case.clone(), number: order.session };
-                verifier.for_case(session, &order.owner, blobs, pool)?.run(&order.request)
+                let session = CaseSession {
+                    case: order.case.clone(),
+                    number: order.session,
+                };
+                verifier
+                    .for_case(session, &order.owner, blobs, pool)?
+                    .run(&order.request)
             });
             async { reply.await.unwrap_or_else(RunReply::Failed) }
         };
-        tokio::join!(consumer.serve_checks(queue_pool.clone(), run_check), consumer.serve_runs(queue_pool, run_script));
+        tokio::join!(
+            consumer.serve_checks(queue_pool.clone(), run_check),
+            consumer.serve_runs(queue_pool, run_script)
+        );
     }
 }
 
@@ -49,6 +60,9 @@ async fn on_blocking_thread<T: Send + 'static>(
 ) -> Result<T, Failure> {
     match spawn_blocking(work).await {
         Ok(outcome) => Ok(outcome?),
-        Err(_) => Err(Failure::new(FailureKind::Internal, "the verifier broke down; please report this as a bug")),
+        Err(_) => Err(Failure::new(
+            FailureKind::Internal,
+            "the verifier broke down; please report this as a bug",
+        )),
     }
 }

@@ -29,10 +29,18 @@ fn sites(file: &EditedFile, spans: &[Range<usize>]) -> Option<TripwireSites> {
 pub(crate) fn wire(variant: &Variant, accused: Option<(usize, Range<usize>)>) -> Option<Variant> {
     let mut sites_by_file: Vec<_> = variant.files.iter().map(|file| sites(file, &file.spans)).collect();
     // The edit that matters may lie in a file that cannot be parsed. The other edits of a fix need not run at all.
-    if variant.files.iter().zip(&sites_by_file).any(|(file, sites)| !file.spans.is_empty() && sites.is_none()) {
+    if variant
+        .files
+        .iter()
+        .zip(&sites_by_file)
+        .any(|(file, sites)| !file.spans.is_empty() && sites.is_none())
+    {
         return None;
     }
-    let has_functions = sites_by_file.iter().flatten().any(|sites| !sites.in_functions.is_empty());
+    let has_functions = sites_by_file
+        .iter()
+        .flatten()
+        .any(|sites| !sites.in_functions.is_empty());
     let has_only_functions = has_functions && sites_by_file.iter().flatten().all(|sites| !sites.reaches_outside);
     if has_functions {
         for sites in sites_by_file.iter_mut().flatten() {
@@ -50,7 +58,15 @@ pub(crate) fn wire(variant: &Variant, accused: Option<(usize, Range<usize>)>) ->
     let mut wired = variant.clone();
     let mut is_wired = false;
     for (file, sites) in wired.files.iter_mut().zip(sites_by_file) {
-        let Some(TripwireSites { mut in_functions, in_module, support, .. }) = sites else { continue };
+        let Some(TripwireSites {
+            mut in_functions,
+            in_module,
+            support,
+            ..
+        }) = sites
+        else {
+            continue;
+        };
         in_functions.extend(in_module);
         if !in_functions.is_empty() {
             is_wired = true;
@@ -86,24 +102,73 @@ mod tests {
             spans,
             utf_16_encoder: None,
         };
-        let wired = wire(&Variant { files: vec![file], ..Variant::plain(Side::Head) }, None)?.files.remove(0).content;
-        assert!(!grammar?.parse(&wired)?.has_error(), "{}", String::from_utf8_lossy(&wired));
-        Some(String::from_utf8(wired).unwrap().replace(&grammar?.tripwire_statement(&mark_path()), "!"))
+        let wired = wire(
+            &Variant {
+                files: vec![file],
+                ..Variant::plain(Side::Head)
+            },
+            None,
+        )?
+        .files
+        .remove(0)
+        .content;
+        assert!(
+            !grammar?.parse(&wired)?.has_error(),
+            "{}",
+            String::from_utf8_lossy(&wired)
+        );
+        Some(
+            String::from_utf8(wired)
+                .unwrap()
+                .replace(&grammar?.tripwire_statement(&mark_path()), "!"),
+        )
     }
 
     #[test]
     fn the_tripwire_goes_first_in_the_edited_function() {
         for (path, source, expected) in [
-            ("a.py", "def f():\n    'doc'\n    if «x»: pass\n", Some("def f():\n    'doc'\n    !\n    if x: pass\n")),
+            (
+                "a.py",
+                "def f():\n    'doc'\n    if «x»: pass\n",
+                Some("def f():\n    'doc'\n    !\n    if x: pass\n"),
+            ),
             ("a.py", "def f(x=«1»): return x\n", Some("def f(x=1): !; return x\n")),
-            ("a.py", "from __future__ import a\nX = «1»\n", Some("from __future__ import a\n!\nX = 1\n")),
+            (
+                "a.py",
+                "from __future__ import a\nX = «1»\n",
+                Some("from __future__ import a\n!\nX = 1\n"),
+            ),
             ("a.py", "import gone\nX = «1»\n", Some("import gone\n!\nX = 1\n")),
-            ("a.py", "«X = 1\ndef f():\n    pass»\n", Some("X = 1\ndef f():\n    !\n    pass\n")),
-            ("a.js", "function f() { 'use strict'; g(x => «x») }", Some("function f() { 'use strict'; !g(x => x) }")),
-            ("a.ts", "class A { m(x: number) { return «x» } }", Some("class A { m(x: number) { !return x } }")),
-            ("a.rs", "impl A { fn f() -> u8 { «1» } }", Some("impl A { fn f() -> u8 {! 1 } }")),
-            ("a.go", "package a\nfunc F() { «g»() }\n", Some("package a; import tripwire \"os\"\nfunc F() {! g() }\n")),
-            ("tool", "#!/bin/sh\nf() {\necho «1»\n}\n", Some("#!/bin/sh\nf() {\n!echo 1\n}\n")),
+            (
+                "a.py",
+                "«X = 1\ndef f():\n    pass»\n",
+                Some("X = 1\ndef f():\n    !\n    pass\n"),
+            ),
+            (
+                "a.js",
+                "function f() { 'use strict'; g(x => «x») }",
+                Some("function f() { 'use strict'; !g(x => x) }"),
+            ),
+            (
+                "a.ts",
+                "class A { m(x: number) { return «x» } }",
+                Some("class A { m(x: number) { !return x } }"),
+            ),
+            (
+                "a.rs",
+                "impl A { fn f() -> u8 { «1» } }",
+                Some("impl A { fn f() -> u8 {! 1 } }"),
+            ),
+            (
+                "a.go",
+                "package a\nfunc F() { «g»() }\n",
+                Some("package a; import tripwire \"os\"\nfunc F() {! g() }\n"),
+            ),
+            (
+                "tool",
+                "#!/bin/sh\nf() {\necho «1»\n}\n",
+                Some("#!/bin/sh\nf() {\n!echo 1\n}\n"),
+            ),
             ("a.rs", "const N: u8 = «1»;", None),
             ("a.ini", "n = «1»", None),
         ] {

@@ -47,7 +47,11 @@ impl Verifier {
         // Each repository has its own cache, so that what one repository's code has made is never run for another.
         let owner = digest([&*options.working_tree.clone().unwrap_or_default().to_string_lossy()]);
         let cache = cache_root.canonicalize()?.join(&owner[..16]);
-        let cache = if sandbox.can_reach(&cache) { cache } else { scratch.path().join("cache") };
+        let cache = if sandbox.can_reach(&cache) {
+            cache
+        } else {
+            scratch.path().join("cache")
+        };
         fs::create_dir_all(&cache)?;
         Ok(Self {
             options,
@@ -71,7 +75,11 @@ impl Verifier {
         blobs: Arc<dyn BlobStore>,
         pool: Option<Pool>,
     ) -> io::Result<Self> {
-        let cache = if owner.is_empty() { self.cache.clone() } else { self.cache.join(&digest([owner])[..16]) };
+        let cache = if owner.is_empty() {
+            self.cache.clone()
+        } else {
+            self.cache.join(&digest([owner])[..16])
+        };
         fs::create_dir_all(&cache)?;
         Ok(Self {
             options: self.options.clone(),
@@ -90,7 +98,13 @@ impl Verifier {
     /// Whether the project belongs to this verifier's pool. A project of another pool may need a toolchain that this
     /// machine lacks.
     pub(crate) fn runs(&self, project: &Project) -> bool {
-        let pool_of_project = || project.pool.as_ref().and_then(|pool| pool.parse().ok()).unwrap_or_default();
+        let pool_of_project = || {
+            project
+                .pool
+                .as_ref()
+                .and_then(|pool| pool.parse().ok())
+                .unwrap_or_default()
+        };
         self.pool.as_ref().is_none_or(|pool| *pool == pool_of_project())
     }
 
@@ -99,9 +113,16 @@ impl Verifier {
     }
 
     fn runner(&self, stored_change: &BlobId) -> Result<ChangeRunner<'_>, VerifierError> {
-        let key = CacheKey { session: self.session.clone(), stored_change: stored_change.clone() };
+        let key = CacheKey {
+            session: self.session.clone(),
+            stored_change: stored_change.clone(),
+        };
         let prepared = self.prepared.entry(key);
-        Ok(ChangeRunner { verifier: self, prepared, stored_change: self.stored_changes.load(stored_change)? })
+        Ok(ChangeRunner {
+            verifier: self,
+            prepared,
+            stored_change: self.stored_changes.load(stored_change)?,
+        })
     }
 
     /// Does the work of one job.
@@ -127,10 +148,16 @@ impl Verifier {
     pub fn toolchain_version(&self, stored_change: &BlobId, kind: Option<Kind>) -> Result<String, VerifierError> {
         let runner = self.runner(stored_change)?;
         runner.require_sound_environment(Side::Head)?;
-        let Some(kind) = kind else { return Ok("set up".to_owned()) };
+        let Some(kind) = kind else {
+            return Ok("set up".to_owned());
+        };
         let tool = kind.program();
         let run = runner.run(&Variant::plain(Side::Head), &kind.version_command())?;
-        if run.passed() { Ok(run.for_report().output) } else { Err(diagnosis::lacking(&format!("`{tool}`")).into()) }
+        if run.passed() {
+            Ok(run.for_report().output)
+        } else {
+            Err(diagnosis::lacking(&format!("`{tool}`")).into())
+        }
     }
 
     /// Runs a test suite on unedited head.
@@ -144,10 +171,12 @@ impl Verifier {
         if request.is_traced {
             return reach::reaches_change(&runner, &request.script).map(RunReply::Reached);
         }
-        Ok(match Variant::edited(&runner.stored_change, request.side, &request.edits)? {
-            Edited::Applied(variant) => RunReply::Ran(runner.run(&variant, &request.script)?.for_report()),
-            Edited::DoesNotApply(problem) => RunReply::BadEdits(problem),
-        })
+        Ok(
+            match Variant::edited(&runner.stored_change, request.side, &request.edits)? {
+                Edited::Applied(variant) => RunReply::Ran(runner.run(&variant, &request.script)?.for_report()),
+                Edited::DoesNotApply(problem) => RunReply::BadEdits(problem),
+            },
+        )
     }
 
     /// Runs a stored reproduction again, on each side of its trial.

@@ -72,7 +72,14 @@ impl Caller {
     pub(crate) fn new(name: ModelName, rank: Rank, vendor: Vendor, price: Price, quota: Quota) -> Self {
         metrics::THROTTLES.add(0.0, [&name.to_string()]);
         metrics::QUOTA_WAIT.add(0.0, [&name.to_string()]);
-        Self { name, rank, vendor, price, quota, prefixes: Mutex::default() }
+        Self {
+            name,
+            rank,
+            vendor,
+            price,
+            quota,
+            prefixes: Mutex::default(),
+        }
     }
 
     pub(crate) fn reported_model(&self) -> Option<String> {
@@ -87,8 +94,11 @@ impl Caller {
         transcript: &Transcript,
         last_count: &mut Option<LastCount>,
     ) -> Result<Reply, Failure> {
-        let mut backoff =
-            ExponentialBuilder::new().with_min_delay(FIRST_BACKOFF).with_max_times(RETRIES_MAX).with_jitter().build();
+        let mut backoff = ExponentialBuilder::new()
+            .with_min_delay(FIRST_BACKOFF)
+            .with_max_times(RETRIES_MAX)
+            .with_jitter()
+            .build();
         let mut named_waits = 0;
         loop {
             let error = match self.attempt(assignment, transcript, last_count).await? {
@@ -100,7 +110,11 @@ impl Caller {
                 _ if !error.is_retryable => None,
                 Some(wait) if is_throttle => {
                     named_waits += 1;
-                    if named_waits <= NAMED_WAITS_MAX { Some(wait) } else { None }
+                    if named_waits <= NAMED_WAITS_MAX {
+                        Some(wait)
+                    } else {
+                        None
+                    }
                 }
                 // The vendor's wait replaces the backoff's, but the retry still counts.
                 Some(wait) => backoff.next().and(Some(wait)),
@@ -133,12 +147,20 @@ impl Caller {
         let request_bytes = request.len();
         // A token is at least one byte, so the request's size bounds its tokens. The exception is thinking that is sent
         // back, which may be more tokens than bytes. The vendor's last count includes that thinking, as output.
-        let by_count = last_count
-            .map_or(0, |last| last.tokens.saturating_add(request_bytes.saturating_sub(last.request_bytes) as u64));
-        let most = self.price.upper_bound(by_count.max(request_bytes as u64).saturating_add(HIDDEN_TOKENS_MAX), output);
+        let by_count = last_count.map_or(0, |last| {
+            last.tokens
+                .saturating_add(request_bytes.saturating_sub(last.request_bytes) as u64)
+        });
+        let most = self.price.upper_bound(
+            by_count.max(request_bytes as u64).saturating_add(HIDDEN_TOKENS_MAX),
+            output,
+        );
         let input = (request_bytes as f64 / BYTES_PER_TOKEN) as u64;
         let admitted = self
-            .count_quota_wait(self.quota.admit(Tokens { input, output: output.min(OUTPUT_TOKENS_EXPECTED) }))
+            .count_quota_wait(self.quota.admit(Tokens {
+                input,
+                output: output.min(OUTPUT_TOKENS_EXPECTED),
+            }))
             .await?;
         let mut permit = match admitted {
             Admission::Granted(permit) => permit,
@@ -155,10 +177,19 @@ impl Caller {
                 *cached_at = Some(Instant::now());
             }
         };
-        let CallOutcome { usage, result, limit_headers } =
-            self.record_call(self.vendor.call(request, on_start), most).await;
-        let (used, cost) = usage.map(|usage| (self.vendor.quota_tokens(usage), self.price.cost(usage))).unzip();
-        let fallback = if self.rank == Rank::Fallback { Some(self.name.to_string()) } else { None };
+        let CallOutcome {
+            usage,
+            result,
+            limit_headers,
+        } = self.record_call(self.vendor.call(request, on_start), most).await;
+        let (used, cost) = usage
+            .map(|usage| (self.vendor.quota_tokens(usage), self.price.cost(usage)))
+            .unzip();
+        let fallback = if self.rank == Rank::Fallback {
+            Some(self.name.to_string())
+        } else {
+            None
+        };
         let settling = assignment.settle(&id, cost, fallback);
         let (finished, settled) = tokio::join!(self.quota.finish(permit, used, limit_headers), settling);
         finished.and(settled)?;
@@ -191,8 +222,10 @@ impl Caller {
         if let Some(kind) = error {
             spans::note_failure(&span, kind);
         }
-        metrics::CALL_SECONDS
-            .record(started.elapsed().as_secs_f64(), [provider, model, error.map_or("", FailureKind::as_str)]);
+        metrics::CALL_SECONDS.record(
+            started.elapsed().as_secs_f64(),
+            [provider, model, error.map_or("", FailureKind::as_str)],
+        );
         metrics::THROTTLES.add((error == Some(FailureKind::Throttled)).into(), [&self.name.to_string()]);
         outcome
     }
@@ -214,7 +247,13 @@ impl Caller {
         if !self.vendor.caches_prefixes() || !transcript.exchanges.is_empty() {
             return None;
         }
-        let prefix = digest(transcript.tools.iter().map(|tool| tool.name).chain([transcript.dossier.as_str()]));
+        let prefix = digest(
+            transcript
+                .tools
+                .iter()
+                .map(|tool| tool.name)
+                .chain([transcript.dossier.as_str()]),
+        );
         let cached_at = {
             let mut prefixes = self.prefixes.lock();
             if prefixes.len() >= PREFIXES_KNOWN_MAX {
@@ -222,7 +261,9 @@ impl Caller {
             }
             prefixes.entry(prefix).or_default().clone()
         };
-        let guard = tokio::time::timeout(WARMING_WAIT_MAX, cached_at.lock_owned()).await.ok()?;
+        let guard = tokio::time::timeout(WARMING_WAIT_MAX, cached_at.lock_owned())
+            .await
+            .ok()?;
         let is_cached = guard.is_some_and(|started| started.elapsed() <= CACHE_WARM_FOR);
         if is_cached { None } else { Some(guard) }
     }

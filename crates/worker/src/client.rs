@@ -45,7 +45,12 @@ impl ModelClient {
             ModelSource::Command(command) => ReplySource::Command(command),
             ModelSource::Recording(recording) => ReplySource::Recording(recording),
         };
-        Self { name: model.name, rank, replies, failed_at: Mutex::default() }
+        Self {
+            name: model.name,
+            rank,
+            replies,
+            failed_at: Mutex::default(),
+        }
     }
 
     pub(crate) fn is_down(&self) -> bool {

@@ -19,10 +19,15 @@ impl Cloud {
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<String, ModelError> {
         let setting = |names: [&'static str; 2], default_value: Option<&str>| {
-            let value = names.into_iter().find_map(|name| variable(name).filter(|value| !value.trim().is_empty()));
+            let value = names
+                .into_iter()
+                .find_map(|name| variable(name).filter(|value| !value.trim().is_empty()));
             // The value becomes part of a URL, so anything but a plain name could send the key to another host.
-            let is_name =
-                |value: &&str| value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_:".contains(&byte));
+            let is_name = |value: &&str| {
+                value
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"-_:".contains(&byte))
+            };
             value
                 .as_deref()
                 .map(str::trim)
@@ -57,7 +62,10 @@ impl Cloud {
     /// The name under which the price table lists the model that a cloud calls `model`.
     pub(crate) fn price_table_name(model: &str) -> String {
         match model.find("claude") {
-            Some(at) => format!("anthropic/{}", model[at..].split("-v1").next().unwrap_or_default().replace('@', "-")),
+            Some(at) => format!(
+                "anthropic/{}",
+                model[at..].split("-v1").next().unwrap_or_default().replace('@', "-")
+            ),
             None => format!("gemini/{model}"),
         }
     }
@@ -75,9 +83,16 @@ mod tests {
     #[test]
     fn each_location_has_its_own_address() {
         let root = |cloud: Cloud, location: &str| {
-            cloud.root(None, |name| Some(if name.ends_with("PROJECT") { "p" } else { location }.to_owned())).ok()
+            cloud
+                .root(None, |name| {
+                    Some(if name.ends_with("PROJECT") { "p" } else { location }.to_owned())
+                })
+                .ok()
         };
-        assert_eq!(root(Cloud::Bedrock, "eu-west-1").unwrap(), "https://bedrock-runtime.eu-west-1.amazonaws.com");
+        assert_eq!(
+            root(Cloud::Bedrock, "eu-west-1").unwrap(),
+            "https://bedrock-runtime.eu-west-1.amazonaws.com"
+        );
         assert_eq!(
             root(Cloud::Vertex, "").unwrap(),
             "https://aiplatform.googleapis.com/v1/projects/p/locations/global"
@@ -90,6 +105,9 @@ mod tests {
             root(Cloud::Vertex, "us-east5").unwrap(),
             "https://us-east5-aiplatform.googleapis.com/v1/projects/p/locations/us-east5"
         );
-        assert_eq!((root(Cloud::Bedrock, ""), root(Cloud::Vertex, "elsewhere.example/")), (None, None));
+        assert_eq!(
+            (root(Cloud::Bedrock, ""), root(Cloud::Vertex, "elsewhere.example/")),
+            (None, None)
+        );
     }
 }

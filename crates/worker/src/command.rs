@@ -47,9 +47,18 @@ impl CommandModel {
         let id = ReservationId::from_random(fastrand::u128(..));
         // A program reports no usage, so tokens are estimated from the size of its input and output.
         let tokens = |text: &str| (text.len() as f64 / BYTES_PER_TOKEN) as u64;
-        let cost =
-            |output| Cost { usd: Usd(0), usage: Usage { uncached_input: tokens(&prompt), output, ..Usage::default() } };
-        let directory = tempfile::Builder::new().prefix("prosecute-agent-").tempdir().map_err(storage_failure)?;
+        let cost = |output| Cost {
+            usd: Usd(0),
+            usage: Usage {
+                uncached_input: tokens(&prompt),
+                output,
+                ..Usage::default()
+            },
+        };
+        let directory = tempfile::Builder::new()
+            .prefix("prosecute-agent-")
+            .tempdir()
+            .map_err(storage_failure)?;
         if assignment.reserve(&id, cost(self.max_output_tokens)).await? == Reservation::Withheld {
             return Err(Failure::new(FailureKind::Withheld, "the case allows no more calls"));
         }
@@ -63,22 +72,37 @@ impl CommandModel {
         };
         let ended = run(spec).await;
         let output_tokens = ended.as_ref().map_or(0, |ended| tokens(&ended.stdout));
-        assignment.settle(&id, Some(cost(output_tokens.min(self.max_output_tokens))), None).await?;
+        assignment
+            .settle(&id, Some(cost(output_tokens.min(self.max_output_tokens))), None)
+            .await?;
         match ended {
             Ok(CommandOutput { status, stdout, .. }) if status.success() => Ok(parse_reply(&stdout, transcript)),
             Ok(CommandOutput { status, stdout, stderr }) => {
                 let is_missing = status.code().is_some_and(|code| NOT_RUN.contains(&code));
-                let kind = if is_missing { FailureKind::NotFound } else { FailureKind::Unavailable };
-                let said = clip_middle(&fold(&mask(if stderr.trim().is_empty() { &stdout } else { &stderr })), 400);
+                let kind = if is_missing {
+                    FailureKind::NotFound
+                } else {
+                    FailureKind::Unavailable
+                };
+                let said = clip_middle(
+                    &fold(&mask(if stderr.trim().is_empty() { &stdout } else { &stderr })),
+                    400,
+                );
                 let remedy = "it runs in an empty directory, so give files by their whole paths, and try it there";
-                Err(Failure::new(kind, format!("the model's command failed ({status}: {said}); {remedy}")))
+                Err(Failure::new(
+                    kind,
+                    format!("the model's command failed ({status}: {said}); {remedy}"),
+                ))
             }
             Err(error) => {
                 let remedy = match error {
                     ProcessError::TimedOut(_) => "see that it asks no questions, or raise --command-time",
                     _ => "see that it runs, and prints only its answer",
                 };
-                Err(Failure::new(FailureKind::Unavailable, format!("the model's command {error}; {remedy}")))
+                Err(Failure::new(
+                    FailureKind::Unavailable,
+                    format!("the model's command {error}; {remedy}"),
+                ))
             }
         }
     }
@@ -86,15 +110,29 @@ impl CommandModel {
 
 /// Writes the whole conversation as one text.
 fn prompt(transcript: &Transcript) -> String {
-    let Transcript { system, tools, dossier, task, exchanges } = transcript;
+    let Transcript {
+        system,
+        tools,
+        dossier,
+        task,
+        exchanges,
+    } = transcript;
     let mut text = format!("{system}\n{dossier}{TOOL_INSTRUCTIONS}");
     for tool in tools {
-        let _ = writeln!(text, "- `{}`: {} Its arguments: {}", tool.name, tool.description, tool.parameters);
+        let _ = writeln!(
+            text,
+            "- `{}`: {} Its arguments: {}",
+            tool.name, tool.description, tool.parameters
+        );
     }
     let _ = write!(text, "\n{task}");
     for exchange in exchanges {
         if exchange.reply.calls.is_empty() {
-            let _ = write!(text, "\n# You said\n{}", fenced(&clip_middle(&mask(&exchange.reply.text), 8 << 10)));
+            let _ = write!(
+                text,
+                "\n# You said\n{}",
+                fenced(&clip_middle(&mask(&exchange.reply.text), 8 << 10))
+            );
         }
         for (call, result) in exchange.answered_calls() {
             let _ = write!(
@@ -117,11 +155,24 @@ fn parse_reply(stdout: &str, transcript: &Transcript) -> Reply {
     let text = stdout.rsplit_once(LAST_LINE).map_or(stdout, |(_, reply)| reply);
     let lookups = transcript.tools.split_last().map_or(&[][..], |(_, lookups)| lookups);
     let call = |(at, _): (usize, &str)| {
-        let value = serde_json::Deserializer::from_str(&text[at..]).into_iter::<Value>().next()?.ok()?;
+        let value = serde_json::Deserializer::from_str(&text[at..])
+            .into_iter::<Value>()
+            .next()?
+            .ok()?;
         let name = lookups.iter().find(|tool| value["name"] == tool.name)?.name.to_owned();
-        Some(ToolCall { id: None, name, arguments: value.get("arguments").cloned().unwrap_or(json!({})) })
+        Some(ToolCall {
+            id: None,
+            name,
+            arguments: value.get("arguments").cloned().unwrap_or(json!({})),
+        })
     };
-    let starts = text.match_indices('{').filter(|(at, _)| *at == 0 || text[..*at].ends_with('\n'));
+    let starts = text
+        .match_indices('{')
+        .filter(|(at, _)| *at == 0 || text[..*at].ends_with('\n'));
     let calls = starts.take(OBJECTS_TRIED_MAX).filter_map(call).collect();
-    Reply { text: text.to_owned(), calls, ..Reply::default() }
+    Reply {
+        text: text.to_owned(),
+        calls,
+        ..Reply::default()
+    }
 }

@@ -29,7 +29,12 @@ pub(crate) async fn run(
 ) -> Result<Output, Failure> {
     let job = &assignment.job;
     let stored_changes = worker.stored_changes.of_case(&job.case, assignment.blobs.clone());
-    let load = || Ok((stored_changes.load(&job.stored_change)?, stored_changes.dossier(&job.task.dossier)?));
+    let load = || {
+        Ok((
+            stored_changes.load(&job.stored_change)?,
+            stored_changes.dossier(&job.task.dossier)?,
+        ))
+    };
     let (stored_change, dossier) = block_in_place(load).map_err(|error: BlobError| storage_failure(error))?;
     let mut transcript = opening_transcript(job, &stored_change, dossier)?;
     let mut handler = ReplyHandler {
@@ -72,15 +77,23 @@ pub(crate) async fn run(
         if !exchange.reply.paused && (number >= handler.lookup_turns || handler.toolbox.is_spent()) {
             // The answer is asked for in words. Forcing the call, or removing the other tools, is an error on models
             // that sign their thinking.
-            let request = format!("No lookups are left. Call `{}` now, with what you know.", handler.answer_tool);
+            let request = format!(
+                "No lookups are left. Call `{}` now, with what you know.",
+                handler.answer_tool
+            );
             exchange.note.get_or_insert(request);
         }
         transcript.exchanges.push(exchange);
     }
-    let problem =
-        if handler.corrections > CORRECTIONS_MAX { &handler.last_problem } else { "it went on calling tools" };
-    let message =
-        format!("the model gave no usable `{}` ({problem}); use a model that can call tools", handler.answer_tool);
+    let problem = if handler.corrections > CORRECTIONS_MAX {
+        &handler.last_problem
+    } else {
+        "it went on calling tools"
+    };
+    let message = format!(
+        "the model gave no usable `{}` ({problem}); use a model that can call tools",
+        handler.answer_tool
+    );
     Err(Failure::new(FailureKind::NoAnswer, message))
 }
 
@@ -189,9 +202,9 @@ impl ReplyHandler<'_> {
         }
         // A reply in plain text has no call whose result could carry the problem.
         let note = match problem {
-            Some(problem) if is_plain_text => {
-                Some(format!("Error: {problem}. Call `{answer_tool}`, or reply with only its arguments as JSON."))
-            }
+            Some(problem) if is_plain_text => Some(format!(
+                "Error: {problem}. Call `{answer_tool}`, or reply with only its arguments as JSON."
+            )),
             _ => None,
         };
         Ok(Step::Continue(Exchange { reply, results, note }))
@@ -199,7 +212,9 @@ impl ReplyHandler<'_> {
 
     /// Turns the answers of one reply into the job's output.
     async fn read_answers(&self, answers: Vec<Value>, is_first_try: bool) -> Result<Output, Refusal> {
-        let obstacle = answers.iter().find_map(|answer| roles::optional_prose(&answer["obstacle"]));
+        let obstacle = answers
+            .iter()
+            .find_map(|answer| roles::optional_prose(&answer["obstacle"]));
         let output = block_in_place(|| roles::accept(&self.job.task.role, answers, self.stored_change, is_first_try))?;
         self.check_driving(&output, obstacle, is_first_try).await?;
         Ok(output)
@@ -214,7 +229,9 @@ impl ReplyHandler<'_> {
         obstacle: Option<String>,
         is_first_try: bool,
     ) -> Result<(), Refusal> {
-        let (Output::Review(claims) | Output::Assessment { claims, .. }) = output else { return Ok(()) };
+        let (Output::Review(claims) | Output::Assessment { claims, .. }) = output else {
+            return Ok(());
+        };
         if !self.job.task.role.may_run() {
             return Ok(());
         }
@@ -224,7 +241,11 @@ impl ReplyHandler<'_> {
         if has_driven && obstacle.is_none() {
             Ok(())
         } else if is_first_try && claims.iter().any(|claim| claim.found.is_some()) {
-            let reminder = if has_driven { driving::NO_OBSTACLE } else { driving::REMINDER };
+            let reminder = if has_driven {
+                driving::NO_OBSTACLE
+            } else {
+                driving::REMINDER
+            };
             Err(Refusal::Correct(reminder.to_owned()))
         } else {
             Err(Refusal::Failed(driving::refusal(self.job, obstacle.as_deref())))

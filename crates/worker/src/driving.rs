@@ -19,7 +19,10 @@ pub(crate) const SECOND_TRY: &str =
 
 /// Whether a script may use the product, judged from its text alone. `suites` are the projects' test commands.
 fn may_drive(script: &str, suites: &[&str]) -> bool {
-    let code: Vec<_> = script.lines().filter(|line| !line.trim_start().starts_with('#')).collect();
+    let code: Vec<_> = script
+        .lines()
+        .filter(|line| !line.trim_start().starts_with('#'))
+        .collect();
     let is_check = |line: &&str| {
         runs_checker(line)
             || suites.iter().any(|command| line.contains(command))
@@ -42,9 +45,17 @@ pub(crate) async fn has_driven(
     stored_change: &StoredChange,
     scripts: &[String],
 ) -> Result<bool, Failure> {
-    let suites: Vec<_> =
-        stored_change.projects().iter().filter_map(|project| Some(project.suite.as_ref()?.command.as_str())).collect();
-    for script in scripts.iter().rev().filter(|script| may_drive(script, &suites)).take(SCRIPTS_TRACED_MAX) {
+    let suites: Vec<_> = stored_change
+        .projects()
+        .iter()
+        .filter_map(|project| Some(project.suite.as_ref()?.command.as_str()))
+        .collect();
+    for script in scripts
+        .iter()
+        .rev()
+        .filter(|script| may_drive(script, &suites))
+        .take(SCRIPTS_TRACED_MAX)
+    {
         let request = RunRequest {
             stored_change: assignment.job.stored_change.clone(),
             side: Side::Head,
@@ -64,14 +75,24 @@ pub(crate) async fn has_driven(
 /// Returns the failure for a review that did not use the product. After the first such failure the job is tried afresh,
 /// and the second is final.
 pub(crate) fn refusal(job: &Job<Conversation>, obstacle: Option<&str>) -> Failure {
-    let kind = if job.after == Some(FailureKind::Undriven) { FailureKind::Environment } else { FailureKind::Undriven };
+    let kind = if job.after == Some(FailureKind::Undriven) {
+        FailureKind::Environment
+    } else {
+        FailureKind::Undriven
+    };
     let remedy = match obstacle {
-        Some(obstacle) => format!("it asks for this: {}. Then run again", clip(obstacle, 600).trim_end_matches('.')),
+        Some(obstacle) => format!(
+            "it asks for this: {}. Then run again",
+            clip(obstacle, 600).trim_end_matches('.')
+        ),
         None => "say in the spec or the README how it is started, give it the `setup`, `build` and `services` that it \
                  needs in prosecute.toml, and use a model that calls tools"
             .to_owned(),
     };
-    Failure::new(kind, format!("the surface lens did not get to use the product, so its result is refused; {remedy}"))
+    Failure::new(
+        kind,
+        format!("the surface lens did not get to use the product, so its result is refused; {remedy}"),
+    )
 }
 
 #[cfg(test)]

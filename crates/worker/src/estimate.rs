@@ -29,8 +29,17 @@ fn conversation(price: &Price, dossier_bytes: usize, turns: u64, cache: Cache) -
     let prefix = PREAMBLE_TOKENS + (dossier_bytes as f64 / BYTES_PER_TOKEN) as u64;
     let turn = |number: u64| {
         let uncached_input = TASK_TOKENS + number * (LOOKUP_TOKENS + OUTPUT_TOKENS_A_TURN);
-        let (cache_read, cache_write) = if cache == Cache::Warm || number > 0 { (prefix, 0) } else { (0, prefix) };
-        price.cost(Usage { uncached_input, cache_read, cache_write, output: OUTPUT_TOKENS_A_TURN })
+        let (cache_read, cache_write) = if cache == Cache::Warm || number > 0 {
+            (prefix, 0)
+        } else {
+            (0, prefix)
+        };
+        price.cost(Usage {
+            uncached_input,
+            cache_read,
+            cache_write,
+            output: OUTPUT_TOKENS_A_TURN,
+        })
     };
     (0..turns).map(turn).fold(Cost::default(), |sum, cost| sum + cost)
 }

@@ -64,7 +64,13 @@ impl Worker {
         for fallback in fallbacks {
             clients.push(ModelClient::new(fallback, Rank::Fallback, quotas, Limits::default()));
         }
-        Ok(Self { served, profile, clients, stored_changes: RecentChanges::default(), recorder })
+        Ok(Self {
+            served,
+            profile,
+            clients,
+            stored_changes: RecentChanges::default(),
+            recorder,
+        })
     }
 
     /// The name of the primary model.
@@ -75,7 +81,11 @@ impl Worker {
     /// Runs conversations until the consumer is stopped.
     pub async fn serve(self, consumer: JobConsumer) {
         let worker = Arc::new(self);
-        consumer.serve_conversations(worker.served.clone(), move |assignment| worker.clone().run_job(assignment)).await;
+        consumer
+            .serve_conversations(worker.served.clone(), move |assignment| {
+                worker.clone().run_job(assignment)
+            })
+            .await;
     }
 
     /// Runs one job, and moves on to the next model whenever a model is unavailable. A fallback starts the conversation
@@ -95,8 +105,15 @@ impl Worker {
                         Rank::Primary => None,
                         Rank::Fallback => Some(client.name.to_string()),
                     };
-                    let profile = WorkerProfile { served: client.reported_model(), ..self.profile.clone() };
-                    return JobResult { outcome, fallback, profile: Some(profile) };
+                    let profile = WorkerProfile {
+                        served: client.reported_model(),
+                        ..self.profile.clone()
+                    };
+                    return JobResult {
+                        outcome,
+                        fallback,
+                        profile: Some(profile),
+                    };
                 }
             }
         }

@@ -28,7 +28,10 @@ pub enum ModelError {
     #[error("{0:?} names no model; write PROVIDER/NAME, where PROVIDER is {PROVIDERS}")]
     BadName(String),
     #[error("{variable} is not set; put your {provider} key in it")]
-    NoKey { provider: &'static str, variable: &'static str },
+    NoKey {
+        provider: &'static str,
+        variable: &'static str,
+    },
     #[error("{0} holds a character that no key has; set it again, without spaces or line breaks")]
     BadKey(&'static str),
     #[error("{0} is not set, or holds more than a name; set it as for the cloud's own tools")]
@@ -131,7 +134,12 @@ impl ModelName {
     /// is resolved against `directory`.
     pub fn anchored(&self, directory: &std::path::Path) -> Self {
         let name = match self.provider {
-            Provider::Replay => directory.join(&self.name).components().collect::<PathBuf>().display().to_string(),
+            Provider::Replay => directory
+                .join(&self.name)
+                .components()
+                .collect::<PathBuf>()
+                .display()
+                .to_string(),
             Provider::Command if self.name.starts_with("./") || self.name.starts_with("../") => {
                 format!("{}/{}", shell_word(&directory.to_string_lossy()), self.name)
             }
@@ -168,12 +176,22 @@ impl ModelName {
     pub fn price(&self, table: &PriceTable) -> Option<Price> {
         let is_free = matches!(self.provider, Provider::Ollama | Provider::Replay);
         let of_maker = || {
-            let Provider::Hosted(cloud) = self.provider else { return None };
+            let Provider::Hosted(cloud) = self.provider else {
+                return None;
+            };
             let price = table.price(&Cloud::price_table_name(&self.name), SystemTime::now())?;
-            Some(if cloud.may_be_regional(&self.name) { price.regional() } else { price })
+            Some(if cloud.may_be_regional(&self.name) {
+                price.regional()
+            } else {
+                price
+            })
         };
         let listed = table.price(&self.to_string(), SystemTime::now()).or_else(of_maker);
-        if listed.is_none() && is_free { Some(Price::FREE) } else { listed }
+        if listed.is_none() && is_free {
+            Some(Price::FREE)
+        } else {
+            listed
+        }
     }
 
     /// The default number of conversations at a time. A model on this machine serves only a few at once, and any more
@@ -193,9 +211,10 @@ impl FromStr for ModelName {
     fn from_str(text: &str) -> Result<Self, ModelError> {
         let (prefix, name) = text.split_once('/').unwrap_or_default();
         match Provider::ALL.into_iter().find(|provider| provider.as_str() == prefix) {
-            Some(provider) if !name.is_empty() && !name.contains(char::is_control) => {
-                Ok(Self { provider, name: name.into() })
-            }
+            Some(provider) if !name.is_empty() && !name.contains(char::is_control) => Ok(Self {
+                provider,
+                name: name.into(),
+            }),
             _ => Err(ModelError::BadName(text.to_owned())),
         }
     }
@@ -236,7 +255,10 @@ pub struct ModelSettings {
 
 impl ModelSettings {
     pub fn served(&self) -> ServedModel {
-        ServedModel { name: self.name.to_string(), priced: self.price.is_some() }
+        ServedModel {
+            name: self.name.to_string(),
+            priced: self.price.is_some(),
+        }
     }
 }
 
@@ -272,23 +294,41 @@ impl Model {
             }
             None => ModelSource::Vendor(Box::new(Vendor::new(endpoint(settings, variable)?)?)),
         };
-        Ok(Self { name: settings.name.clone(), price: settings.price, effort: settings.effort.clone(), source })
+        Ok(Self {
+            name: settings.name.clone(),
+            price: settings.price,
+            effort: settings.effort.clone(),
+            source,
+        })
     }
 
     pub fn profile(&self) -> WorkerProfile {
-        WorkerProfile { charters: crate::charters(), effort: self.effort.clone(), served: None }
+        WorkerProfile {
+            charters: crate::charters(),
+            effort: self.effort.clone(),
+            served: None,
+        }
     }
 
     pub fn served(&self) -> ServedModel {
-        ServedModel { name: self.name.to_string(), priced: self.price.is_some() }
+        ServedModel {
+            name: self.name.to_string(),
+            priced: self.price.is_some(),
+        }
     }
 }
 
 /// Works out the address, the key and the protocol for a vendor's model.
 fn endpoint(settings: &ModelSettings, variable: impl Fn(&str) -> Option<String>) -> Result<Endpoint, ModelError> {
     let provider = settings.name.provider;
-    let cloud = if let Provider::Hosted(cloud) = provider { Some(cloud) } else { None };
-    let cloud_root = cloud.map(|cloud| cloud.root(settings.base_url.as_deref(), &variable)).transpose()?;
+    let cloud = if let Provider::Hosted(cloud) = provider {
+        Some(cloud)
+    } else {
+        None
+    };
+    let cloud_root = cloud
+        .map(|cloud| cloud.root(settings.base_url.as_deref(), &variable))
+        .transpose()?;
     let address = cloud_root
         .as_deref()
         .or(settings.base_url.as_deref())
@@ -303,7 +343,10 @@ fn endpoint(settings: &ModelSettings, variable: impl Fn(&str) -> Option<String>)
         Some((name, key)) if !key.bytes().all(|byte| byte.is_ascii_graphic()) => return Err(ModelError::BadKey(name)),
         Some((name, key)) => (name, Some(SecretString::from(key))),
         None if settings.base_url.is_none() && provider != Provider::Ollama => {
-            return Err(ModelError::NoKey { provider: provider.as_str(), variable: variables[0] });
+            return Err(ModelError::NoKey {
+                provider: provider.as_str(),
+                variable: variables[0],
+            });
         }
         None => (variables[0], None),
     };
@@ -339,8 +382,14 @@ mod tests {
     fn key_variable(model: &str, base_url: Option<&str>, set: &str) -> Result<Option<&'static str>, ModelError> {
         let name = model.parse()?;
         let base_url = base_url.map(str::to_owned);
-        let settings =
-            ModelSettings { name, base_url, price: None, effort: None, max_output_tokens: 1, command_time: None };
+        let settings = ModelSettings {
+            name,
+            base_url,
+            price: None,
+            effort: None,
+            max_output_tokens: 1,
+            command_time: None,
+        };
         let endpoint = endpoint(&settings, |name| (name == set).then(|| "k".to_owned()))?;
         Ok(endpoint.key.map(|_| endpoint.key_variable))
     }
@@ -351,8 +400,17 @@ mod tests {
         let router = Some("https://openrouter.ai/api/v1");
         assert_eq!(key_variable("compat/m", local, "OPENAI_API_KEY").unwrap(), None);
         assert_eq!(key_variable("compat/m", local, "OPENROUTER_API_KEY").unwrap(), None);
-        assert_eq!(key_variable("compat/a/m", router, "OPENROUTER_API_KEY").unwrap(), Some("OPENROUTER_API_KEY"));
-        assert_eq!(key_variable("gemini/m", None, "GOOGLE_API_KEY").unwrap(), Some("GOOGLE_API_KEY"));
-        assert!(matches!(key_variable("anthropic/m", None, "OPENAI_API_KEY"), Err(ModelError::NoKey { .. })));
+        assert_eq!(
+            key_variable("compat/a/m", router, "OPENROUTER_API_KEY").unwrap(),
+            Some("OPENROUTER_API_KEY")
+        );
+        assert_eq!(
+            key_variable("gemini/m", None, "GOOGLE_API_KEY").unwrap(),
+            Some("GOOGLE_API_KEY")
+        );
+        assert!(matches!(
+            key_variable("anthropic/m", None, "OPENAI_API_KEY"),
+            Err(ModelError::NoKey { .. })
+        ));
     }
 }

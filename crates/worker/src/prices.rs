@@ -72,7 +72,9 @@ impl Rates {
             (usage.cache_write, self.cache_write),
             (usage.output, self.output),
         ];
-        let amounts = items.iter().map(|&(tokens, rate)| u128::from(tokens) * u128::from(rate.0));
+        let amounts = items
+            .iter()
+            .map(|&(tokens, rate)| u128::from(tokens) * u128::from(rate.0));
         saturate(amounts.fold(0, u128::saturating_add).div_ceil(TOKENS_PER_RATE))
     }
 }
@@ -82,8 +84,15 @@ fn saturate(nanos: u128) -> Usd {
 }
 
 impl Price {
-    pub(crate) const FREE: Self =
-        Self { usual: Rates { input: Usd(0), output: Usd(0), cache_read: Usd(0), cache_write: Usd(0) }, long: None };
+    pub(crate) const FREE: Self = Self {
+        usual: Rates {
+            input: Usd(0),
+            output: Usd(0),
+            cache_read: Usd(0),
+            cache_write: Usd(0),
+        },
+        long: None,
+    };
 
     /// The price with the 10% that a cloud adds for keeping a request within one region.
     pub(crate) fn regional(self) -> Self {
@@ -95,20 +104,36 @@ impl Price {
     }
 
     fn rates_for(&self, input_tokens: u64) -> Rates {
-        self.long.filter(|(above, _)| input_tokens > *above).map_or(self.usual, |(_, rates)| rates)
+        self.long
+            .filter(|(above, _)| input_tokens > *above)
+            .map_or(self.usual, |(_, rates)| rates)
     }
 
     pub(crate) fn cost(&self, usage: Usage) -> Cost {
-        Cost { usd: self.rates_for(usage.input()).bill(usage), usage }
+        Cost {
+            usd: self.rates_for(usage.input()).bill(usage),
+            usage,
+        }
     }
 
     /// The most that a call with up to these tokens can cost, whatever it reads from or writes to the cache.
     pub(crate) fn upper_bound(&self, input: u64, output: u64) -> Cost {
-        let usage = Usage { uncached_input: input, output, ..Usage::default() };
-        let at_dearest = |rates: Rates| {
-            Rates { input: rates.input.max(rates.cache_write).max(rates.cache_read), ..rates }.bill(usage)
+        let usage = Usage {
+            uncached_input: input,
+            output,
+            ..Usage::default()
         };
-        Cost { usd: at_dearest(self.usual).max(at_dearest(self.rates_for(input))), usage }
+        let at_dearest = |rates: Rates| {
+            Rates {
+                input: rates.input.max(rates.cache_write).max(rates.cache_read),
+                ..rates
+            }
+            .bill(usage)
+        };
+        Cost {
+            usd: at_dearest(self.usual).max(at_dearest(self.rates_for(input))),
+            usage,
+        }
     }
 }
 
@@ -116,7 +141,12 @@ impl FromStr for Price {
     type Err = PriceError;
 
     fn from_str(text: &str) -> Result<Self, PriceError> {
-        let usual = match text.split(',').map(str::parse).collect::<Result<Vec<Usd>, _>>().as_deref() {
+        let usual = match text
+            .split(',')
+            .map(str::parse)
+            .collect::<Result<Vec<Usd>, _>>()
+            .as_deref()
+        {
             Ok(&[input, output]) => Rates::new(input, output, None, None),
             Ok(&[input, output, read, write]) => Rates::new(input, output, Some(read), Some(write)),
             _ => return Err(PriceError::BadPrice(text.to_owned())),
@@ -131,7 +161,11 @@ struct Amount(Usd);
 
 impl<'de> Deserialize<'de> for Amount {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        f64::deserialize(deserializer)?.to_string().parse().map(Self).map_err(D::Error::custom)
+        f64::deserialize(deserializer)?
+            .to_string()
+            .parse()
+            .map(Self)
+            .map_err(D::Error::custom)
     }
 }
 
@@ -184,45 +218,69 @@ impl PriceTable {
         let mut table = Self::parse(include_str!("../prices.toml"), "the built-in table")?;
         if let Some(path) = overrides {
             let text = text_file::read(path, CONFIG_BYTES_MAX)?;
-            table.models.extend(Self::parse(&text, &path.display().to_string())?.models);
+            table
+                .models
+                .extend(Self::parse(&text, &path.display().to_string())?.models);
         }
         Ok(table)
     }
 
     fn parse(text: &str, name: &str) -> Result<Self, PriceError> {
-        let error =
-            |problem: String| PriceError::BadTable { name: name.to_owned(), problem: problem.trim_end().into() };
+        let error = |problem: String| PriceError::BadTable {
+            name: name.to_owned(),
+            problem: problem.trim_end().into(),
+        };
         let table: Self = toml::from_str(text).map_err(|cause| error(cause.to_string()))?;
         if let Some(model) = table.models.keys().find(|model| !model.contains('/')) {
             return Err(error(format!("{model:?} must be written \"PROVIDER/NAME\"")));
         }
         match table.version {
             None | Some(TABLE_VERSION) => Ok(table),
-            Some(other) => Err(error(format!("this prosecute reads version {TABLE_VERSION}, not {other}"))),
+            Some(other) => Err(error(format!(
+                "this prosecute reads version {TABLE_VERSION}, not {other}"
+            ))),
         }
     }
 
     /// The tier of the entry with the longest name that is contained in `model`. Providers are ignored.
     pub fn tier(&self, model: &str) -> Option<u8> {
         let model = model.to_lowercase();
-        let entries =
-            self.models.iter().filter_map(|(name, entry)| Some((name.split_once('/')?.1.to_lowercase(), entry.tier?)));
-        entries.filter(|(name, _)| model.contains(name)).max_by_key(|(name, _)| name.len()).map(|(_, tier)| tier)
+        let entries = self
+            .models
+            .iter()
+            .filter_map(|(name, entry)| Some((name.split_once('/')?.1.to_lowercase(), entry.tier?)));
+        entries
+            .filter(|(name, _)| model.contains(name))
+            .max_by_key(|(name, _)| name.len())
+            .map(|(_, tier)| tier)
     }
 
     /// The model's price at the time `now`. A dated snapshot, such as `NAME-20261001`, costs what `NAME` does.
     pub(crate) fn price(&self, model: &str, now: SystemTime) -> Option<Price> {
         let is_date = |text: &str| text.replace('-', "").parse::<u32>().is_ok_and(|date| date > 20_000_000);
-        let undated =
-            model.match_indices('-').find(|(at, _)| is_date(&model[at + 1..]) && model[at + 1..].starts_with("20"));
-        let entry = self.models.get(model).or_else(|| self.models.get(&model[..undated?.0]))?;
+        let undated = model
+            .match_indices('-')
+            .find(|(at, _)| is_date(&model[at + 1..]) && model[at + 1..].starts_with("20"));
+        let entry = self
+            .models
+            .get(model)
+            .or_else(|| self.models.get(&model[..undated?.0]))?;
         let amount = |Amount(usd)| usd;
-        let mut usual =
-            Rates::new(entry.input.0, entry.output.0, entry.cache_read.map(amount), entry.cache_write.map(amount));
+        let mut usual = Rates::new(
+            entry.input.0,
+            entry.output.0,
+            entry.cache_read.map(amount),
+            entry.cache_write.map(amount),
+        );
         if let Some(rise) = entry.rise.filter(|rise| now >= rise.on) {
             usual = usual.times(rise.times.0, rise.times.0);
         }
-        Some(Price { usual, long: entry.long.map(|tier| (tier.above, usual.times(tier.input.0, tier.output.0))) })
+        Some(Price {
+            usual,
+            long: entry
+                .long
+                .map(|tier| (tier.above, usual.times(tier.input.0, tier.output.0))),
+        })
     }
 }
 
@@ -231,21 +289,50 @@ mod tests {
     use super::*;
 
     fn price(model: &str, day: &str) -> Option<Price> {
-        PriceTable::load(None).unwrap().price(model, humantime::parse_rfc3339(&format!("{day}T12:00:00Z")).unwrap())
+        PriceTable::load(None)
+            .unwrap()
+            .price(model, humantime::parse_rfc3339(&format!("{day}T12:00:00Z")).unwrap())
     }
 
     fn dollars(model: &str, day: &str, [uncached_input, cache_read, cache_write, output]: [u64; 4]) -> f64 {
-        price(model, day).unwrap().cost(Usage { uncached_input, cache_read, cache_write, output }).usd.as_f64()
+        price(model, day)
+            .unwrap()
+            .cost(Usage {
+                uncached_input,
+                cache_read,
+                cache_write,
+                output,
+            })
+            .usd
+            .as_f64()
     }
 
     #[test]
     fn bills_follow_the_list_prices() {
-        assert_eq!(dollars("anthropic/claude-opus-5-6", "2026-12-25", [1000, 10_000, 2000, 500]), 0.026);
-        assert_eq!(dollars("anthropic/claude-opus-5-6-20261101", "2026-12-25", [1000, 0, 0, 0]), 0.004);
-        assert_eq!(dollars("openai/gpt-6.2-sol", "2026-12-25", [272_000, 0, 0, 1000]), 0.554);
-        assert_eq!(dollars("openai/gpt-6.2-sol", "2026-12-25", [272_000, 1000, 0, 1000]), 1.1032);
-        assert_eq!(dollars("gemini/gemini-3.8-flash", "2026-12-31", [1000, 0, 0, 1000]), 0.0045);
-        assert_eq!(dollars("gemini/gemini-3.8-flash", "2027-01-01", [1000, 0, 0, 1000]), 0.009);
+        assert_eq!(
+            dollars("anthropic/claude-opus-5-6", "2026-12-25", [1000, 10_000, 2000, 500]),
+            0.026
+        );
+        assert_eq!(
+            dollars("anthropic/claude-opus-5-6-20261101", "2026-12-25", [1000, 0, 0, 0]),
+            0.004
+        );
+        assert_eq!(
+            dollars("openai/gpt-6.2-sol", "2026-12-25", [272_000, 0, 0, 1000]),
+            0.554
+        );
+        assert_eq!(
+            dollars("openai/gpt-6.2-sol", "2026-12-25", [272_000, 1000, 0, 1000]),
+            1.1032
+        );
+        assert_eq!(
+            dollars("gemini/gemini-3.8-flash", "2026-12-31", [1000, 0, 0, 1000]),
+            0.0045
+        );
+        assert_eq!(
+            dollars("gemini/gemini-3.8-flash", "2027-01-01", [1000, 0, 0, 1000]),
+            0.009
+        );
         assert_eq!(price("anthropic/claude-opus-5-6-turbo", "2026-12-25"), None);
     }
 
@@ -253,11 +340,20 @@ mod tests {
     fn no_call_costs_more_than_its_reservation() {
         let table = PriceTable::load(None).unwrap();
         let mut random = fastrand::Rng::with_seed(1);
-        for price in table.models.keys().filter_map(|model| table.price(model, SystemTime::now())) {
+        for price in table
+            .models
+            .keys()
+            .filter_map(|model| table.price(model, SystemTime::now()))
+        {
             for _ in 0..500 {
                 let [uncached_input, cache_read, cache_write, output] =
                     [(); 4].map(|()| random.u64(..150_000) * random.u64(..2));
-                let usage = Usage { uncached_input, cache_read, cache_write, output };
+                let usage = Usage {
+                    uncached_input,
+                    cache_read,
+                    cache_write,
+                    output,
+                };
                 assert!(
                     price.cost(usage).usd <= price.upper_bound(usage.input() + random.u64(..2), output).usd,
                     "{usage:?}"

@@ -39,7 +39,10 @@ impl Recorder {
     pub(crate) fn create(directory: PathBuf) -> Result<Self, ModelError> {
         match fs::create_dir_all(&directory) {
             Ok(()) => Ok(Self { directory }),
-            Err(cause) => Err(ModelError::Recording { directory, cause: cause.to_string() }),
+            Err(cause) => Err(ModelError::Recording {
+                directory,
+                cause: cause.to_string(),
+            }),
         }
     }
 
@@ -47,10 +50,15 @@ impl Recorder {
         let write = || {
             let mut file = tempfile::NamedTempFile::new_in(&self.directory)?;
             file.write_all(&versioned::encode_pretty(&RecordedJob { model, change, replies }))?;
-            file.persist(file_of(&self.directory, job)).map(drop).map_err(|error| error.error)
+            file.persist(file_of(&self.directory, job))
+                .map(drop)
+                .map_err(|error| error.error)
         };
         write().map_err(|cause| {
-            storage_failure(format!("cannot record to {}: {cause}; check its free space", self.directory.display()))
+            storage_failure(format!(
+                "cannot record to {}: {cause}; check its free space",
+                self.directory.display()
+            ))
         })
     }
 }
@@ -62,14 +70,20 @@ impl Recording {
     pub(crate) fn open(directory: PathBuf) -> Result<Self, ModelError> {
         match fs::read_dir(&directory) {
             Ok(_) => Ok(Self(directory)),
-            Err(cause) => Err(ModelError::Recording { directory, cause: cause.to_string() }),
+            Err(cause) => Err(ModelError::Recording {
+                directory,
+                cause: cause.to_string(),
+            }),
         }
     }
 
     /// Returns the job's turn of this number, if the recording is of the change with this fingerprint.
     pub(crate) fn turn(&self, job: &JobId, change: &str, number: usize) -> Result<Turn, Failure> {
         let unusable = |why: String| {
-            let message = format!("the recording at {} {why}; make it again with --record", self.0.display());
+            let message = format!(
+                "the recording at {} {why}; make it again with --record",
+                self.0.display()
+            );
             Failure::new(FailureKind::NotRecorded, message)
         };
         let text = text_file::read(&file_of(&self.0, job), FILE_BYTES_MAX);

@@ -16,7 +16,10 @@ pub(crate) fn objects_with_key(text: &str, keys: &[&str]) -> Vec<Value> {
         let Some(start) = rest.find('{') else { return found };
         let mut values = serde_json::Deserializer::from_str(&rest[start..]).into_iter::<Value>();
         let Some(Ok(value)) = values.next() else {
-            if keys.iter().any(|key| rest[start + 1..].trim_start().starts_with(&format!("\"{key}\""))) {
+            if keys
+                .iter()
+                .any(|key| rest[start + 1..].trim_start().starts_with(&format!("\"{key}\"")))
+            {
                 // This broken answer may hold the findings, so a complete answer beside it cannot be trusted.
                 return Vec::new();
             }
@@ -26,7 +29,10 @@ pub(crate) fn objects_with_key(text: &str, keys: &[&str]) -> Vec<Value> {
         let before = &rest[..start];
         rest = &rest[start + values.byte_offset()..];
         let neighbours = [before.rsplit('\n').next(), rest.split('\n').next()];
-        let stands_alone = neighbours.into_iter().flatten().all(|beside| WRAPPERS.contains(&beside.trim()));
+        let stands_alone = neighbours
+            .into_iter()
+            .flatten()
+            .all(|beside| WRAPPERS.contains(&beside.trim()));
         let has_key = |object: &&Value| keys.iter().any(|key| object.get(key).is_some());
         match [&value, &value["arguments"]].into_iter().find(has_key) {
             Some(answer) if stands_alone => found.push(answer.clone()),
@@ -47,9 +53,15 @@ mod tests {
         for (text, answers) in [
             (r#"{"findings": []}"#, 1),
             ("In `fn f() { g() }` all is well.\n```json\n{\"findings\": []}\n```", 1),
-            (r#"<tool_call>{"name": "report_findings", "arguments": {"findings": []}}</tool_call>"#, 1),
+            (
+                r#"<tool_call>{"name": "report_findings", "arguments": {"findings": []}}</tool_call>"#,
+                1,
+            ),
             ("Looks good to me! No findings.", 0),
-            (r#"I cannot review this. The format would be {"findings": []} if I could."#, 0),
+            (
+                r#"I cannot review this. The format would be {"findings": []} if I could."#,
+                0,
+            ),
             (r#"{"verdict": "approve"}"#, 0),
             (r#"<think>I could say {"findings": []}</think>There is a bug."#, 0),
             ("{\"findings\": []}\n{\"findings\": [{\"path\": \"a.py\", ", 0),

@@ -101,7 +101,12 @@ pub(crate) struct Toolbox<'a> {
 
 impl<'a> Toolbox<'a> {
     pub(crate) fn new(stored_change: &'a StoredChange, assignment: &'a Assignment<Conversation>, bytes: usize) -> Self {
-        Self { stored_change, assignment, bytes_left: bytes, scripts: Vec::new() }
+        Self {
+            stored_change,
+            assignment,
+            bytes_left: bytes,
+            scripts: Vec::new(),
+        }
     }
 
     pub(crate) fn is_spent(&self) -> bool {
@@ -114,7 +119,9 @@ impl<'a> Toolbox<'a> {
             return Ok(ToolResult::error("no lookups are left"));
         }
         if position >= CALLS_A_TURN_MAX {
-            return Ok(ToolResult::error(&format!("at most {CALLS_A_TURN_MAX} calls are served in a turn")));
+            return Ok(ToolResult::error(&format!(
+                "at most {CALLS_A_TURN_MAX} calls are served in a turn"
+            )));
         }
         let room = self.bytes_left.min(RESULT_BYTES_MAX);
         let result = self.dispatch(call, room).await;
@@ -135,7 +142,9 @@ impl<'a> Toolbox<'a> {
         let role = &self.assignment.job.task.role;
         let arguments = &call.arguments;
         // A model can make up any name for a tool, and a model's words must not get into a span.
-        let known = ["read_file", "search", "list_files", "run"].into_iter().find(|name| *name == call.name);
+        let known = ["read_file", "search", "list_files", "run"]
+            .into_iter()
+            .find(|name| *name == call.name);
         let span = spans::tool_call(known.unwrap_or("unknown"));
         match call.name.as_str() {
             _ if *role == Role::Criteria => Err("nothing can be looked up".to_owned().into()),
@@ -149,11 +158,18 @@ impl<'a> Toolbox<'a> {
     }
 
     async fn run(&mut self, arguments: &Value) -> Result<String, ToolError> {
-        let Some(script) = arguments["script"].as_str().filter(|script| script.len() <= SCRIPT_BYTES_MAX) else {
+        let Some(script) = arguments["script"]
+            .as_str()
+            .filter(|script| script.len() <= SCRIPT_BYTES_MAX)
+        else {
             return Err(format!("`script` must be a text of at most {SCRIPT_BYTES_MAX} bytes").into());
         };
         let edits = roles::edits(&arguments["fix"])?;
-        let side = if arguments["side"] == "base" { Side::Base } else { Side::Head };
+        let side = if arguments["side"] == "base" {
+            Side::Base
+        } else {
+            Side::Head
+        };
         if side == Side::Head && edits.is_empty() {
             self.scripts.push(script.to_owned());
         }
@@ -165,12 +181,18 @@ impl<'a> Toolbox<'a> {
             is_traced: false,
         };
         let is_drafter = matches!(self.assignment.job.task.role, Role::Draft(_));
-        match self.assignment.run(request).await.map_err(|error| ToolError::Fatal(Failure::from(error)))? {
+        match self
+            .assignment
+            .run(request)
+            .await
+            .map_err(|error| ToolError::Fatal(Failure::from(error)))?
+        {
             RunReply::Ran(run) => Ok(format!("{}\n{}", run.ending, run.output)),
             RunReply::BadEdits(problem) => Err(ToolError::Shown(problem)),
-            RunReply::Reached(_) => {
-                Err(ToolError::Fatal(Failure::new(FailureKind::Internal, "the verifier answered another question")))
-            }
+            RunReply::Reached(_) => Err(ToolError::Fatal(Failure::new(
+                FailureKind::Internal,
+                "the verifier answered another question",
+            ))),
             // A drafter can still answer that it cannot run the claim, and the claim then goes to the defence.
             RunReply::Failed(failure) if is_drafter && failure.kind == FailureKind::Environment => {
                 Err(ToolError::Shown(failure.message))
@@ -188,10 +210,18 @@ fn path_argument(arguments: &Value) -> Result<String, String> {
 /// Returns as many of the requested lines as fit in `room` bytes. If there is no tree, the file's diff is returned.
 fn read_file(stored_change: &StoredChange, arguments: &Value, room: usize) -> Result<String, ToolError> {
     let path = path_argument(arguments)?;
-    let side = if arguments["side"] == "base" { Side::Base } else { Side::Head };
+    let side = if arguments["side"] == "base" {
+        Side::Base
+    } else {
+        Side::Head
+    };
     let lines: Vec<String> = if arguments["side"] == "diff" || stored_change.tree(side).is_none() {
-        let diff: String =
-            stored_change.files().iter().filter(|file| file.path == path).map(FileDiff::render).collect();
+        let diff: String = stored_change
+            .files()
+            .iter()
+            .filter(|file| file.path == path)
+            .map(FileDiff::render)
+            .collect();
         if diff.is_empty() {
             return Err(format!("{path:?} is not in the diff").into());
         }
@@ -200,7 +230,10 @@ fn read_file(stored_change: &StoredChange, arguments: &Value, room: usize) -> Re
         let Some(text) = stored_change.text(side, &path)? else {
             return Err(format!("{side} has no text file {path:?}; `list_files` shows what there is").into());
         };
-        text.lines().zip(1..).map(|(line, number)| format!("{number:>5}  {line}")).collect()
+        text.lines()
+            .zip(1..)
+            .map(|(line, number)| format!("{number:>5}  {line}"))
+            .collect()
     };
     let number = |name| roles::number(&arguments[name]).map(|number| number as usize);
     let first = number("start_line").unwrap_or(1).max(1);
@@ -210,18 +243,36 @@ fn read_file(stored_change: &StoredChange, arguments: &Value, room: usize) -> Re
         let line = clip(line, LINE_BYTES_MAX);
         // The 80 bytes leave room for the note on how to go on.
         if text.len() + line.len() + 80 > room {
-            let _ = write!(text, "[{} in all; go on with start_line {}]", count(lines.len(), "line"), index + 1);
+            let _ = write!(
+                text,
+                "[{} in all; go on with start_line {}]",
+                count(lines.len(), "line"),
+                index + 1
+            );
             break;
         }
         let _ = writeln!(text, "{line}");
     }
-    Ok(if text.is_empty() { format!("[nothing there: the file has {}]", count(lines.len(), "line")) } else { text })
+    Ok(if text.is_empty() {
+        format!("[nothing there: the file has {}]", count(lines.len(), "line"))
+    } else {
+        text
+    })
 }
 
 /// Searches head's files, or the diff if there is no tree.
 fn search(stored_change: &StoredChange, arguments: &Value) -> Result<String, ToolError> {
-    let pattern = arguments["pattern"].as_str().or(arguments["query"].as_str()).unwrap_or_default();
-    let compile = |pattern: &str| RegexBuilder::new(pattern).multi_line(true).crlf(true).size_limit(MIB).build();
+    let pattern = arguments["pattern"]
+        .as_str()
+        .or(arguments["query"].as_str())
+        .unwrap_or_default();
+    let compile = |pattern: &str| {
+        RegexBuilder::new(pattern)
+            .multi_line(true)
+            .crlf(true)
+            .size_limit(MIB)
+            .build()
+    };
     // Models often mean a pattern such as `total(` literally, so an invalid pattern is searched for as plain text.
     let regex = match compile(pattern).or_else(|_| compile(&regex::escape(pattern))) {
         Ok(regex) if !pattern.is_empty() => regex,
@@ -234,7 +285,9 @@ fn search(stored_change: &StoredChange, arguments: &Value) -> Result<String, Too
             for file in tree.files().iter().filter(|file| is_within(&file.path, &under)) {
                 if let Some(text) = raw_text(tree, file)?.filter(|text| regex.is_match(text)) {
                     matches.extend(
-                        matching(&regex, &text).into_iter().map(|(at, line)| format!("{}:{at}: {line}", file.path)),
+                        matching(&regex, &text)
+                            .into_iter()
+                            .map(|(at, line)| format!("{}:{at}: {line}", file.path)),
                     );
                 }
                 if matches.len() > MATCHES_MAX {
@@ -243,9 +296,15 @@ fn search(stored_change: &StoredChange, arguments: &Value) -> Result<String, Too
             }
         }
         None => {
-            for file in stored_change.files().iter().filter(|file| is_within(&file.path, &under)) {
+            for file in stored_change
+                .files()
+                .iter()
+                .filter(|file| is_within(&file.path, &under))
+            {
                 matches.extend(
-                    matching(&regex, &file.render()).into_iter().map(|(_, row)| format!("{}: {row}", file.path)),
+                    matching(&regex, &file.render())
+                        .into_iter()
+                        .map(|(_, row)| format!("{}: {row}", file.path)),
                 );
             }
         }
@@ -258,7 +317,10 @@ fn search(stored_change: &StoredChange, arguments: &Value) -> Result<String, Too
 fn matching(regex: &Regex, text: &str) -> Vec<(usize, String)> {
     let masked = mask(text);
     let lines = (1..).zip(masked.lines()).filter(|(_, line)| regex.is_match(line));
-    lines.take(MATCHES_MAX + 1).map(|(number, line)| (number, clip(line.trim(), MATCH_BYTES_MAX))).collect()
+    lines
+        .take(MATCHES_MAX + 1)
+        .map(|(number, line)| (number, clip(line.trim(), MATCH_BYTES_MAX)))
+        .collect()
 }
 
 /// Lists the files under a directory. If there are too many, each subdirectory is listed only with its number of files.
@@ -270,15 +332,26 @@ fn list_files(stored_change: &StoredChange, arguments: &Value) -> Result<String,
     };
     paths.retain(|path| is_within(path, &under));
     if paths.len() <= NAMES_MAX {
-        return Ok(shortened(paths.into_iter().map(str::to_owned).collect(), NAMES_MAX, "[no files]"));
+        return Ok(shortened(
+            paths.into_iter().map(str::to_owned).collect(),
+            NAMES_MAX,
+            "[no files]",
+        ));
     }
     let mut entries = BTreeMap::<&str, usize>::new();
     for path in paths {
-        let end = path.match_indices('/').find(|(at, _)| *at > under.len()).map_or(path.len(), |(at, _)| at + 1);
+        let end = path
+            .match_indices('/')
+            .find(|(at, _)| *at > under.len())
+            .map_or(path.len(), |(at, _)| at + 1);
         *entries.entry(&path[..end]).or_default() += 1;
     }
     let line = |(name, files): (&str, usize)| {
-        if name.ends_with('/') { format!("{name} ({})", count(files, "file")) } else { name.to_owned() }
+        if name.ends_with('/') {
+            format!("{name} ({})", count(files, "file"))
+        } else {
+            name.to_owned()
+        }
     };
     Ok(shortened(entries.into_iter().map(line).collect(), NAMES_MAX, ""))
 }

@@ -49,7 +49,10 @@ pub(crate) struct Turn {
 impl Turn {
     /// A turn of a real model, which can always be asked again.
     pub(crate) fn live(reply: Reply) -> Self {
-        Self { reply, can_ask_again: true }
+        Self {
+            reply,
+            can_ask_again: true,
+        }
     }
 }
 
@@ -89,6 +92,9 @@ impl ToolResult {
     }
 
     pub(crate) fn error(problem: &str) -> Self {
-        Self { text: format!("Error: {problem}"), is_error: true }
+        Self {
+            text: format!("Error: {problem}"),
+            is_error: true,
+        }
     }
 }

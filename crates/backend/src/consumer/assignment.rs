@@ -42,14 +42,26 @@ pub struct JobResult {
 
 impl From<Result<Output, Failure>> for JobResult {
     fn from(outcome: Result<Output, Failure>) -> Self {
-        Self { outcome, fallback: None, profile: None }
+        Self {
+            outcome,
+            fallback: None,
+            profile: None,
+        }
     }
 }
 
 impl<T> Assignment<T> {
     /// Asks the case to reserve the most that one HTTP request to a model can cost, and waits for the answer.
     pub async fn reserve(&self, id: &ReservationId, most: Cost) -> Result<Reservation, BackendError> {
-        match self.rpc.call(RpcCall::Reserve { lease: self.lease.clone(), id: id.clone(), most }).await? {
+        match self
+            .rpc
+            .call(RpcCall::Reserve {
+                lease: self.lease.clone(),
+                id: id.clone(),
+                most,
+            })
+            .await?
+        {
             RpcReply::Reservation(reservation) => Ok(reservation),
             _ => Ok(Reservation::Withheld),
         }
@@ -62,14 +74,30 @@ impl<T> Assignment<T> {
         cost: Option<Cost>,
         fallback: Option<String>,
     ) -> Result<(), BackendError> {
-        self.rpc.call(RpcCall::Settle { id: id.clone(), cost, job: Some(self.job.id.clone()), fallback }).await?;
+        self.rpc
+            .call(RpcCall::Settle {
+                id: id.clone(),
+                cost,
+                job: Some(self.job.id.clone()),
+                fallback,
+            })
+            .await?;
         Ok(())
     }
 
     /// Sends the job's result to a coordinator. A result that is too large to send is replaced by a failure.
     async fn send_result(&self, ending: JobResult) -> Result<RpcReply, BackendError> {
-        let send = |JobResult { outcome, fallback, profile }| {
-            self.rpc.call(RpcCall::End { lease: self.lease.clone(), outcome, fallback, profile })
+        let send = |JobResult {
+                        outcome,
+                        fallback,
+                        profile,
+                    }| {
+            self.rpc.call(RpcCall::End {
+                lease: self.lease.clone(),
+                outcome,
+                fallback,
+                profile,
+            })
         };
         match send(ending).await {
             Err(error @ BackendError::TooLarge(_)) => send(JobResult::from(Err(error.into()))).await,
@@ -86,13 +114,21 @@ async fn run_instrumented<T>(job: &Job<T>, work: impl Future<Output = JobResult>
     let mut task = JoinSet::from_iter([work.instrument(span.clone())]);
     let ending = match task.join_next().await {
         Some(Ok(ending)) => ending,
-        _ => Err(Failure::new(FailureKind::Internal, "a job broke down; please report this as a bug")).into(),
+        _ => Err(Failure::new(
+            FailureKind::Internal,
+            "a job broke down; please report this as a bug",
+        ))
+        .into(),
     };
     match &ending.outcome {
         Ok(output) => spans::note_output(&span, output),
         Err(failure) => spans::note_failure(&span, failure.kind),
     }
-    let outcome = ending.outcome.as_ref().err().map_or("ok", |failure| failure.kind.as_str());
+    let outcome = ending
+        .outcome
+        .as_ref()
+        .err()
+        .map_or("ok", |failure| failure.kind.as_str());
     metrics::JOB_SECONDS.record(started.elapsed().as_secs_f64(), [job.id.kind(), outcome]);
     tracing::info!(case = %job.case, job = %job.id, outcome, "ended");
     ending
@@ -109,18 +145,40 @@ pub(super) async fn handle_ticket<T, F>(
     T: Sync,
     F: Future<Output = JobResult> + Send + 'static,
 {
-    let Some(Ticket { case, job, attempt, coordinator, ack_ms }) = decode_delivery(&delivery).await else {
+    let Some(Ticket {
+        case,
+        job,
+        attempt,
+        coordinator,
+        ack_ms,
+    }) = decode_delivery(&delivery).await
+    else {
         return;
     };
     let rpc = consumer.rpc_client(&case, Some(coordinator));
-    let lease = JobLease { job: job.clone(), attempt, holder: fastrand::u64(..) };
+    let lease = JobLease {
+        job: job.clone(),
+        attempt,
+        holder: fastrand::u64(..),
+    };
     let do_job = async {
-        let reply = rpc.call(RpcCall::Take { lease: lease.clone(), was_delivered: delivery.count > 1 }).await?;
+        let reply = rpc
+            .call(RpcCall::Take {
+                lease: lease.clone(),
+                was_delivered: delivery.count > 1,
+            })
+            .await?;
         let job = match extract_job(reply) {
             Ok(job) => job,
             Err(reply) => return Ok(reply),
         };
-        let assignment = Arc::new(Assignment { job, blobs: consumer.blobs(&rpc), lease, rpc, ack_ms });
+        let assignment = Arc::new(Assignment {
+            job,
+            blobs: consumer.blobs(&rpc),
+            lease,
+            rpc,
+            ack_ms,
+        });
         let ending = run_instrumented(&assignment.job, work(assignment.clone())).await;
         if let Err(failure) = &ending.outcome
             && failure.kind.dooms_every_call()
@@ -136,7 +194,11 @@ pub(super) async fn handle_ticket<T, F>(
         Err(error) => {
             tracing::warn!(%case, %job, "{error}");
             // Another delivery would meet the same refusal. If the job is still needed, the sweep issues a new ticket.
-            let ack = if error.is_transient() { Ack::Later(REDELIVERY_DELAY) } else { Ack::Done };
+            let ack = if error.is_transient() {
+                Ack::Later(REDELIVERY_DELAY)
+            } else {
+                Ack::Done
+            };
             delivery.receipt.ack(ack).await;
         }
     }

@@ -28,7 +28,10 @@ pub(super) struct BlobCache {
 
 impl BlobCache {
     pub(super) fn new() -> Self {
-        Self { blobs: Mutex::new(LruCache::new(CACHED_BLOBS_MAX)), fetch_locks: Default::default() }
+        Self {
+            blobs: Mutex::new(LruCache::new(CACHED_BLOBS_MAX)),
+            fetch_locks: Default::default(),
+        }
     }
 
     fn insert(&self, key: String, bytes: Vec<u8>) {
@@ -49,13 +52,20 @@ pub(super) struct RemoteBlobs {
 
 impl RemoteBlobs {
     pub(super) fn new(rpc: Arc<RpcClient>, cache: Arc<BlobCache>) -> Self {
-        Self { rpc, cache, runtime: Handle::current() }
+        Self {
+            rpc,
+            cache,
+            runtime: Handle::current(),
+        }
     }
 }
 
 impl BlobStore for RemoteBlobs {
     fn put(&self, bytes: &[u8]) -> Result<BlobId, BlobError> {
-        Err(BlobError::Damaged { id: BlobId::of(bytes), cause: "only clients may upload".to_owned() })
+        Err(BlobError::Damaged {
+            id: BlobId::of(bytes),
+            cause: "only clients may upload".to_owned(),
+        })
     }
 
     fn get(&self, id: &BlobId) -> Result<Vec<u8>, BlobError> {
@@ -66,7 +76,10 @@ impl BlobStore for RemoteBlobs {
             return Ok(bytes.clone());
         }
         let damaged = |cause: String| BlobError::Damaged { id: id.clone(), cause };
-        let fetched = block_in_place(|| self.runtime.block_on(self.rpc.call_for_bytes(RpcCall::Blob(id.clone()))));
+        let fetched = block_in_place(|| {
+            self.runtime
+                .block_on(self.rpc.call_for_bytes(RpcCall::Blob(id.clone())))
+        });
         let bytes = fetched.map_err(|error| damaged(error.to_string()))?;
         if BlobId::of(&bytes) != *id {
             return Err(damaged("its content has changed".to_owned()));
@@ -83,7 +96,14 @@ mod tests {
     #[test]
     fn the_cache_drops_its_oldest_blobs_to_stay_within_its_bytes() {
         let cache = BlobCache::new();
-        let keys = || cache.blobs.lock().iter().map(|(key, _)| key.clone()).collect::<Vec<_>>();
+        let keys = || {
+            cache
+                .blobs
+                .lock()
+                .iter()
+                .map(|(key, _)| key.clone())
+                .collect::<Vec<_>>()
+        };
         for key in ["a", "b", "c"] {
             cache.insert(key.to_owned(), vec![0; CACHED_BYTES_MAX / 2]);
         }

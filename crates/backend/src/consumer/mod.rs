@@ -68,7 +68,14 @@ impl JobConsumer {
     }
 
     fn new(bus: Arc<dyn Bus>, blobs: BlobSource, slots: usize, stop: CancellationToken) -> Self {
-        Self { bus, blobs, slots, stop, can_pull: Arc::default(), paused_until: Arc::default() }
+        Self {
+            bus,
+            blobs,
+            slots,
+            stop,
+            can_pull: Arc::default(),
+            paused_until: Arc::default(),
+        }
     }
 
     pub fn readiness(&self) -> Readiness {
@@ -113,7 +120,8 @@ impl JobConsumer {
     /// has no other processes beside it, and does not pause.
     async fn pause_pulling(&self) {
         if matches!(self.blobs, BlobSource::Coordinator(_)) {
-            self.paused_until.store(now() + milliseconds(PAUSE_AFTER_REFUSAL), Ordering::Relaxed);
+            self.paused_until
+                .store(now() + milliseconds(PAUSE_AFTER_REFUSAL), Ordering::Relaxed);
             tokio::time::sleep(PULL_TIME).await;
         }
     }
@@ -126,7 +134,13 @@ impl JobConsumer {
     ) where
         F: Future<Output = JobResult> + Send + 'static,
     {
-        let extract_job = |reply| if let RpcReply::Converse(job) = reply { Ok(*job) } else { Err(reply) };
+        let extract_job = |reply| {
+            if let RpcReply::Converse(job) = reply {
+                Ok(*job)
+            } else {
+                Err(reply)
+            }
+        };
         self.serve(Lane::Conversations(model), extract_job, work).await;
     }
 
@@ -135,7 +149,13 @@ impl JobConsumer {
     where
         F: Future<Output = JobResult> + Send + 'static,
     {
-        let extract_job = |reply| if let RpcReply::Check(job) = reply { Ok(*job) } else { Err(reply) };
+        let extract_job = |reply| {
+            if let RpcReply::Check(job) = reply {
+                Ok(*job)
+            } else {
+                Err(reply)
+            }
+        };
         self.serve(Lane::Checks(pool), extract_job, work).await;
     }
 

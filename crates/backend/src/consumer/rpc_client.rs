@@ -30,7 +30,12 @@ pub(super) struct RpcClient {
 
 impl RpcClient {
     pub(super) fn new(bus: Arc<dyn Bus>, case: CaseId, preferred: Option<ProcessId>) -> Self {
-        Self { bus, case, preferred, preferred_has_failed: AtomicBool::new(false) }
+        Self {
+            bus,
+            case,
+            preferred,
+            preferred_has_failed: AtomicBool::new(false),
+        }
     }
 
     pub(super) async fn call(&self, call: RpcCall) -> Result<RpcReply, BackendError> {
@@ -39,12 +44,19 @@ impl RpcClient {
 
     /// Requests each part of the reply in turn, and returns the parts joined.
     pub(super) async fn call_for_bytes(&self, call: RpcCall) -> Result<Vec<u8>, BackendError> {
-        let mut request = RpcRequest { case: self.case.clone(), call, part: 0 };
+        let mut request = RpcRequest {
+            case: self.case.clone(),
+            call,
+            part: 0,
+        };
         let mut whole = Vec::new();
         let mut last_reply_at = Instant::now();
         let mut pause = FIRST_PAUSE;
         while request.part < PARTS_MAX {
-            let reply = self.bus.request(&self.topic(), versioned::encode(&request).into()).await;
+            let reply = self
+                .bus
+                .request(&self.topic(), versioned::encode(&request).into())
+                .await;
             match reply.map(|bytes| Frame::decode(&bytes)) {
                 Ok(Frame::Last(part)) => {
                     whole.extend_from_slice(&part);
@@ -60,7 +72,10 @@ impl RpcClient {
                 Ok(Frame::Refusal(why)) => return Err(BackendError::Refused(why)),
                 Err(error) if !error.is_transient() => return Err(error),
                 _ if last_reply_at.elapsed() > SILENCE_MAX => {
-                    return Err(BackendError::unavailable("reach a coordinator", "none answered; start one"));
+                    return Err(BackendError::unavailable(
+                        "reach a coordinator",
+                        "none answered; start one",
+                    ));
                 }
                 Ok(Frame::Busy) | Err(_) => {
                     self.preferred_has_failed.store(true, Ordering::Relaxed);

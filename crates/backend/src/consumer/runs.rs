@@ -52,7 +52,10 @@ impl Assignment<Conversation> {
                 return decode(&reply.payload, "a verifier's reply");
             }
             if self.rpc.call(RpcCall::CheckLease(self.lease.clone())).await? != RpcReply::Noted {
-                return Ok(RunReply::Failed(Failure::new(FailureKind::Withheld, "the job is no longer wanted")));
+                return Ok(RunReply::Failed(Failure::new(
+                    FailureKind::Withheld,
+                    "the job is no longer wanted",
+                )));
             }
         }
     }
@@ -75,7 +78,9 @@ impl JobConsumer {
     where
         F: Future<Output = RunReply>,
     {
-        let Some(order) = decode_delivery::<RunOrder>(&delivery).await else { return };
+        let Some(order) = decode_delivery::<RunOrder>(&delivery).await else {
+            return;
+        };
         let reply_to = format!("{}.reply", topic(&pool, order.token));
         let blobs = self.blobs(&self.rpc_client(&order.case, None));
         let reply = if delivery.count > DELIVERIES_MAX {
@@ -83,7 +88,9 @@ impl JobConsumer {
             RunReply::Failed(Failure::new(FailureKind::Lost, message))
         } else {
             let span = spans::script(order.traceparent.clone());
-            keeping_alive(&*delivery.receipt, order.ack_ms, work(order, blobs)).instrument(span).await
+            keeping_alive(&*delivery.receipt, order.ack_ms, work(order, blobs))
+                .instrument(span)
+                .await
         };
         if self.bus.send(&reply_to, versioned::encode(&reply).into()).await.is_ok() {
             delivery.receipt.ack(Ack::Done).await;

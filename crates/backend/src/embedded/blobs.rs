@@ -17,7 +17,10 @@ impl FileBlobs {
 }
 
 fn unavailable(path: &Path, cause: io::Error) -> BlobError {
-    BlobError::Unavailable { place: path.parent().unwrap_or(path).display().to_string(), cause: cause.to_string() }
+    BlobError::Unavailable {
+        place: path.parent().unwrap_or(path).display().to_string(),
+        cause: cause.to_string(),
+    }
 }
 
 impl BlobStore for FileBlobs {
@@ -40,7 +43,10 @@ impl BlobStore for FileBlobs {
         };
         if BlobId::of(&bytes) != *id {
             fs::remove_file(&path).map_err(|cause| unavailable(&path, cause))?;
-            return Err(BlobError::Damaged { id: id.clone(), cause: "its content has changed".to_owned() });
+            return Err(BlobError::Damaged {
+                id: id.clone(),
+                cause: "its content has changed".to_owned(),
+            });
         }
         Ok(bytes)
     }

@@ -57,7 +57,10 @@ struct Subscriber {
 
 impl Channels {
     pub fn join(&self, party: Party) -> Arc<dyn Bus> {
-        Arc::new(ChannelBus { channels: self.clone(), party })
+        Arc::new(ChannelBus {
+            channels: self.clone(),
+            party,
+        })
     }
 
     /// Edits a lane's queue, and wakes the tasks that wait on a queue.
@@ -87,7 +90,10 @@ impl Channels {
         fastrand::shuffle(subscribers);
         let mut was_received = false;
         let mut has_served_shared = false;
-        for subscriber in subscribers.iter().filter(|subscriber| message.topic.starts_with(&subscriber.prefix)) {
+        for subscriber in subscribers
+            .iter()
+            .filter(|subscriber| message.topic.starts_with(&subscriber.prefix))
+        {
             if subscriber.mode == Subscription::Shared {
                 if has_served_shared {
                     continue;
@@ -120,7 +126,11 @@ impl Bus for ChannelBus {
         self.channels.change(lane, |queue| {
             let is_new = queue.keys.insert(key.to_owned());
             if is_new {
-                queue.waiting.push_back(QueuedMessage { key: key.to_owned(), payload, deliveries: 0 });
+                queue.waiting.push_back(QueuedMessage {
+                    key: key.to_owned(),
+                    payload,
+                    deliveries: 0,
+                });
             }
             Ok(is_new)
         })
@@ -133,7 +143,9 @@ impl Bus for ChannelBus {
 
     async fn pull(&self, lane: &Lane) -> Result<Option<Delivery>, BackendError> {
         let next = self.channels.wait_for(lane, |queue| queue.waiting.pop_front());
-        let Ok(mut message) = timeout(PULL_TIME, next).await else { return Ok(None) };
+        let Ok(mut message) = timeout(PULL_TIME, next).await else {
+            return Ok(None);
+        };
         self.channels.0.queue_changed.notify_waiters();
         message.deliveries += 1;
         Ok(Some(Delivery {
@@ -148,14 +160,22 @@ impl Bus for ChannelBus {
     }
 
     async fn send(&self, topic: &str, payload: Bytes) -> Result<(), BackendError> {
-        self.channels.publish(&Message { topic: topic.to_owned(), reply_to: None, payload });
+        self.channels.publish(&Message {
+            topic: topic.to_owned(),
+            reply_to: None,
+            payload,
+        });
         Ok(())
     }
 
     async fn request(&self, topic: &str, payload: Bytes) -> Result<Bytes, BackendError> {
         let inbox = format!("inbox.{}.{:x}", self.party, fastrand::u64(..));
         let mut replies = self.subscribe(&inbox, Subscription::All).await?;
-        let message = Message { topic: topic.to_owned(), reply_to: Some(format!("{inbox}.reply")), payload };
+        let message = Message {
+            topic: topic.to_owned(),
+            reply_to: Some(format!("{inbox}.reply")),
+            payload,
+        };
         let was_received = self.channels.publish(&message);
         if was_received && let Ok(Some(reply)) = timeout(REPLY_TIME_MAX, replies.next()).await {
             return Ok(reply.payload);
@@ -165,7 +185,11 @@ impl Bus for ChannelBus {
 
     async fn subscribe(&self, prefix: &str, mode: Subscription) -> Result<BoxStream<'static, Message>, BackendError> {
         let (messages, mut receiver) = mpsc::channel(MESSAGES_BUFFERED_MAX);
-        self.channels.0.state.lock().subscribers.push(Subscriber { prefix: format!("{prefix}."), mode, messages });
+        self.channels.0.state.lock().subscribers.push(Subscriber {
+            prefix: format!("{prefix}."),
+            mode,
+            messages,
+        });
         Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).boxed())
     }
 
@@ -187,7 +211,9 @@ impl Receipt for ChannelReceipt {
         if ack == Ack::Working {
             return;
         }
-        let Some(message) = self.message.lock().take() else { return };
+        let Some(message) = self.message.lock().take() else {
+            return;
+        };
         if let Ack::Later(delay) = ack {
             let channels = self.channels.clone();
             let lane = self.lane.clone();
@@ -196,7 +222,8 @@ impl Receipt for ChannelReceipt {
                 channels.change(&lane, |queue| queue.waiting.push_front(message));
             });
         } else {
-            self.channels.change(&self.lane, |queue| queue.keys.remove(&message.key));
+            self.channels
+                .change(&self.lane, |queue| queue.keys.remove(&message.key));
         }
     }
 }
@@ -204,7 +231,8 @@ impl Receipt for ChannelReceipt {
 impl Drop for ChannelReceipt {
     fn drop(&mut self) {
         if let Some(message) = self.message.get_mut().take() {
-            self.channels.change(&self.lane, |queue| queue.waiting.push_front(message));
+            self.channels
+                .change(&self.lane, |queue| queue.waiting.push_front(message));
         }
     }
 }

@@ -31,7 +31,10 @@ pub struct SledJournal {
 
 impl SledJournal {
     pub fn new(state: StateDir) -> Self {
-        Self { state, open: Mutex::default() }
+        Self {
+            state,
+            open: Mutex::default(),
+        }
     }
 
     fn error(&self, case: &CaseId, cause: impl std::fmt::Display) -> BackendError {
@@ -52,15 +55,22 @@ impl SledJournal {
             TryLockError::WouldBlock => BackendError::Busy(case.clone()),
             TryLockError::Error(cause) => self.error(case, cause),
         })?;
-        let config =
-            sled::Config::new().path(directory.join("journal")).cache_capacity(CACHE_BYTES).flush_every_ms(None);
-        let lost = |cause| BackendError::Lost { case: case.clone(), cause };
+        let config = sled::Config::new()
+            .path(directory.join("journal"))
+            .cache_capacity(CACHE_BYTES)
+            .flush_every_ms(None);
+        let lost = |cause| BackendError::Lost {
+            case: case.clone(),
+            cause,
+        };
         let database = config.open().map_err(|cause| match cause {
             sled::Error::Io(cause) => self.error(case, cause),
             sled::Error::Corruption { .. } => lost("it cannot be opened".to_owned()),
             damage => lost(damage.to_string()),
         })?;
-        let written = fs::read_to_string(directory.join(LENGTH_FILE)).ok().and_then(|text| text.trim().parse().ok());
+        let written = fs::read_to_string(directory.join(LENGTH_FILE))
+            .ok()
+            .and_then(|text| text.trim().parse().ok());
         let readable = database.iter().keys().map_while(Result::ok).count();
         if let Some(written) = written.filter(|written: &usize| *written > readable) {
             return Err(lost(format!("only {readable} of its {written} entries can be read")));
@@ -87,7 +97,10 @@ impl Journal for SledJournal {
             let write = || {
                 let follows = after == 0 || database.contains_key((after - 1).to_be_bytes())?;
                 let value = Some(versioned::encode(entry));
-                let stored = follows && database.compare_and_swap(after.to_be_bytes(), None::<&[u8]>, value)?.is_ok();
+                let stored = follows
+                    && database
+                        .compare_and_swap(after.to_be_bytes(), None::<&[u8]>, value)?
+                        .is_ok();
                 database.flush()?;
                 sled::Result::Ok(stored)
             };
@@ -106,7 +119,12 @@ impl Journal for SledJournal {
             Ok((revision, decode(&bytes, format_args!("the journal of case {case}"))?))
         };
         block_in_place(|| {
-            self.database(case)?.range(after.to_be_bytes()..).values().zip(after + 1..).map(read).collect()
+            self.database(case)?
+                .range(after.to_be_bytes()..)
+                .values()
+                .zip(after + 1..)
+                .map(read)
+                .collect()
         })
     }
 

@@ -29,8 +29,12 @@ impl FileRecords {
 
     fn lock(&self) -> io::Result<File> {
         create_private(&self.directory)?;
-        let lock =
-            File::options().read(true).write(true).create(true).truncate(false).open(self.directory.join(LOCK))?;
+        let lock = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(self.directory.join(LOCK))?;
         lock.lock()?;
         Ok(lock)
     }
@@ -66,10 +70,15 @@ impl Records for FileRecords {
             // The clock keeps revisions growing even if a power cut lost the last revision.
             let revision = last.max(current).max(now()).saturating_add(1).to_be_bytes();
             lock.write_all_at(&revision, 0)?;
-            write_atomically(&self.directory.join(key), &[&revision[..], &value].concat(), self.durability)?;
+            write_atomically(
+                &self.directory.join(key),
+                &[&revision[..], &value].concat(),
+                self.durability,
+            )?;
             Ok(Some(Revision::from_be_bytes(revision)))
         };
-        self.blocking(write)?.ok_or_else(|| BackendError::Conflict(format!("the record {key}")))
+        self.blocking(write)?
+            .ok_or_else(|| BackendError::Conflict(format!("the record {key}")))
     }
 
     async fn next(&self, after: Revision) -> Result<Option<Record>, BackendError> {

@@ -25,7 +25,10 @@ const REPORT: &str = "report.json";
 pub struct StateDir(PathBuf);
 
 pub(super) fn storage_error(place: &Path, cause: impl Display) -> BackendError {
-    BackendError::Storage { place: place.display().to_string(), cause: cause.to_string() }
+    BackendError::Storage {
+        place: place.display().to_string(),
+        cause: cause.to_string(),
+    }
 }
 
 /// Creates a directory that only its owner may enter, since cases contain source code.
@@ -85,17 +88,26 @@ impl StateDir {
 
     /// Returns the records of the quotas, which all runs on this machine share.
     pub fn quota(&self) -> TypedRecords {
-        TypedRecords(Arc::new(FileRecords { directory: self.cache().join("quota"), durability: Durability::Unsynced }))
+        TypedRecords(Arc::new(FileRecords {
+            directory: self.cache().join("quota"),
+            durability: Durability::Unsynced,
+        }))
     }
 
     /// Returns the records of calibrations: scores, measurements and sets of plants.
     pub fn calibrations(&self) -> TypedRecords {
-        TypedRecords(Arc::new(FileRecords { directory: self.0.join("calibrations"), durability: Durability::Synced }))
+        TypedRecords(Arc::new(FileRecords {
+            directory: self.0.join("calibrations"),
+            durability: Durability::Synced,
+        }))
     }
 
     /// Returns the records of webhooks.
     pub fn outbox(&self) -> TypedRecords {
-        TypedRecords(Arc::new(FileRecords { directory: self.0.join("outbox"), durability: Durability::Synced }))
+        TypedRecords(Arc::new(FileRecords {
+            directory: self.0.join("outbox"),
+            durability: Durability::Synced,
+        }))
     }
 
     pub(super) fn case(&self, case: &CaseId) -> PathBuf {
@@ -105,7 +117,9 @@ impl StateDir {
     pub fn cases(&self) -> Result<Vec<CaseId>, BackendError> {
         let directory = self.0.join("cases");
         match fs::read_dir(&directory) {
-            Ok(entries) => Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect()),
+            Ok(entries) => Ok(entries
+                .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+                .collect()),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
             Err(error) => Err(storage_error(&directory, error)),
         }
@@ -113,7 +127,9 @@ impl StateDir {
 
     /// Returns when a record of the case was last written or removed.
     pub fn changed_at(&self, case: &CaseId) -> Option<SystemTime> {
-        fs::metadata(self.case(case)).and_then(|metadata| metadata.modified()).ok()
+        fs::metadata(self.case(case))
+            .and_then(|metadata| metadata.modified())
+            .ok()
     }
 
     pub fn write_record<T: Serialize>(&self, case: &CaseId, name: &str, record: &T) -> Result<(), BackendError> {
@@ -128,7 +144,10 @@ impl StateDir {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             bytes => bytes.map_err(|cause| storage_error(&path, cause))?,
         };
-        let damaged = |source| BackendError::Format { place: path.display().to_string(), source };
+        let damaged = |source| BackendError::Format {
+            place: path.display().to_string(),
+            source,
+        };
         versioned::decode_checked(&bytes).map(Some).map_err(damaged)
     }
 

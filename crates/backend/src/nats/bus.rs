@@ -39,20 +39,35 @@ pub(super) struct NatsBus {
 
 impl NatsBus {
     pub(super) fn new(nats: Nats, ack_time: Option<Duration>) -> Self {
-        Self { nats, ack_time, known_queues: Mutex::default() }
+        Self {
+            nats,
+            ack_time,
+            known_queues: Mutex::default(),
+        }
     }
 
     /// Returns the stream's first message that matches `subject` and has a sequence of at least `from`.
     async fn first(&self, stream: &str, subject: String, from: u64) -> Result<Option<StreamMessage>, BackendError> {
         let stream = stream_named(&self.nats.jetstream, stream).await?;
-        optional_message(stream.raw_message_builder().sequence(from).next_by_subject(subject).send().await)
+        optional_message(
+            stream
+                .raw_message_builder()
+                .sequence(from)
+                .next_by_subject(subject)
+                .send()
+                .await,
+        )
     }
 
     async fn consumer_info(&self, lane: &Lane) -> Result<Info, BackendError> {
         self.create_queue(lane).await?;
         let Queue { stream, consumer, .. } = Queue::of(lane);
         let failed = |cause: String| BackendError::unavailable("measure a queue", cause);
-        let info = self.nats.jetstream.request(format!("CONSUMER.INFO.{stream}.{consumer}"), &json!({})).await;
+        let info = self
+            .nats
+            .jetstream
+            .request(format!("CONSUMER.INFO.{stream}.{consumer}"), &json!({}))
+            .await;
         match info.map_err(|error| failed(error.to_string()))? {
             Response::<Info>::Ok(info) => Ok(info),
             Response::Err { error } => {
@@ -84,7 +99,9 @@ pub(super) async fn publish(
     let message = match expected {
         None => message,
         Some(0) => message.expected_last_subject_sequence(0),
-        Some(last) => message.expected_last_subject_sequence(last).message_id(write_id(&subject, last)),
+        Some(last) => message
+            .expected_last_subject_sequence(last)
+            .message_id(write_id(&subject, last)),
     };
     match async { jetstream.send_publish(subject, message).await?.await }.await {
         Ok(stored) => Ok((!stored.duplicate).then_some(stored.sequence)),
@@ -108,7 +125,9 @@ impl Bus for NatsBus {
         let jetstream = &self.nats.jetstream;
         let existing = jetstream.get_consumer_from_stream(&queue.consumer, &queue.stream).await;
         if !existing.is_ok_and(|consumer: PullConsumer| consumer.cached_info().config.ack_wait == ack_time) {
-            let created = jetstream.create_consumer_on_stream(queue.consumer_config(ack_time), &queue.stream).await;
+            let created = jetstream
+                .create_consumer_on_stream(queue.consumer_config(ack_time), &queue.stream)
+                .await;
             created.map_err(|error| BackendError::unavailable("make a queue", error))?;
         }
         self.known_queues.lock().insert(lane.clone());
@@ -124,7 +143,14 @@ impl Bus for NatsBus {
         if looks_first && self.first(&stream, subject.clone(), 1).await?.is_some() {
             return Ok(false);
         }
-        Ok(publish(&self.nats.jetstream, subject, PublishMessage::build().payload(payload), Some(0)).await?.is_some())
+        Ok(publish(
+            &self.nats.jetstream,
+            subject,
+            PublishMessage::build().payload(payload),
+            Some(0),
+        )
+        .await?
+        .is_some())
     }
 
     /// After a fail-over, NATS 2.9 can count a message as acknowledged although it never delivered that message.
@@ -132,10 +158,19 @@ impl Bus for NatsBus {
         let Queue { stream, subject, .. } = Queue::of(lane);
         let floor = self.consumer_info(lane).await?.ack_floor.stream_sequence;
         for _ in 0..DROPPED_AT_ONCE_MAX {
-            let first = self.first(&stream, format!("{subject}.>"), 1).await?.map(|message| message.sequence);
-            let Some(sequence) = first.filter(|sequence| *sequence <= floor) else { break };
+            let first = self
+                .first(&stream, format!("{subject}.>"), 1)
+                .await?
+                .map(|message| message.sequence);
+            let Some(sequence) = first.filter(|sequence| *sequence <= floor) else {
+                break;
+            };
             let request = json!({"seq": sequence, "no_erase": true});
-            let deleted = self.nats.jetstream.request(format!("STREAM.MSG.DELETE.{stream}"), &request).await;
+            let deleted = self
+                .nats
+                .jetstream
+                .request(format!("STREAM.MSG.DELETE.{stream}"), &request)
+                .await;
             let _gone_either_way: serde_json::Value =
                 deleted.map_err(|error| BackendError::unavailable("tidy a queue", error))?;
         }
@@ -147,7 +182,11 @@ impl Bus for NatsBus {
         loop {
             // After a fail-over, the count of messages can be too high. A waiting pull always proves that there is
             // room.
-            let Info { num_pending, num_waiting, .. } = self.consumer_info(lane).await?;
+            let Info {
+                num_pending,
+                num_waiting,
+                ..
+            } = self.consumer_info(lane).await?;
             match depth.saturating_sub(num_pending as usize).max(num_waiting) {
                 0 => tokio::time::sleep(pause).await,
                 room => return Ok(room),
@@ -159,9 +198,17 @@ impl Bus for NatsBus {
     async fn depth(&self, lane: &Lane) -> Result<QueueDepth, BackendError> {
         let Queue { stream, subject, .. } = Queue::of(lane);
         let info = self.consumer_info(lane).await?;
-        let next = self.first(&stream, format!("{subject}.>"), info.delivered.stream_sequence + 1).await?;
-        let age = next.and_then(|message| SystemTime::from(message.time).elapsed().ok()).unwrap_or_default();
-        Ok(QueueDepth { waiting: info.num_pending as usize, held: info.num_ack_pending, age })
+        let next = self
+            .first(&stream, format!("{subject}.>"), info.delivered.stream_sequence + 1)
+            .await?;
+        let age = next
+            .and_then(|message| SystemTime::from(message.time).elapsed().ok())
+            .unwrap_or_default();
+        Ok(QueueDepth {
+            waiting: info.num_pending as usize,
+            held: info.num_ack_pending,
+            age,
+        })
     }
 
     async fn pull(&self, lane: &Lane) -> Result<Option<Delivery>, BackendError> {
@@ -170,12 +217,22 @@ impl Bus for NatsBus {
         let failed = |cause: String| BackendError::unavailable("pull from the queue", cause);
         let exists = self.known_queues.lock().contains(lane);
         let expires = if exists { PULL_TIME } else { FIRST_PULL_TIME };
-        let timeout = if exists { PULL_TIME + REPLY_TIME_MAX } else { FIRST_PULL_TIMEOUT };
+        let timeout = if exists {
+            PULL_TIME + REPLY_TIME_MAX
+        } else {
+            FIRST_PULL_TIMEOUT
+        };
         let request = Request::new()
-            .payload(json!({"batch": 1, "expires": expires.as_nanos() as u64}).to_string().into())
+            .payload(
+                json!({"batch": 1, "expires": expires.as_nanos() as u64})
+                    .to_string()
+                    .into(),
+            )
             .inbox(client.new_inbox())
             .timeout(Some(timeout));
-        let pulled = client.send_request(format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"), request).await;
+        let pulled = client
+            .send_request(format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"), request)
+            .await;
         let message = pulled.map_err(|error| failed(error.to_string()))?;
         self.known_queues.lock().insert(lane.clone());
         match message.status {
@@ -183,9 +240,20 @@ impl Bus for NatsBus {
             Some(status) => return Err(failed(format!("{status} {}", message.description.unwrap_or_default()))),
             None => {}
         }
-        let message = jetstream::Message { message, context: self.nats.jetstream.clone() };
-        let count = message.info().map_err(|error| failed(error.to_string()))?.delivered.unsigned_abs();
-        Ok(Some(Delivery { payload: message.payload.clone(), count, receipt: Box::new(message) }))
+        let message = jetstream::Message {
+            message,
+            context: self.nats.jetstream.clone(),
+        };
+        let count = message
+            .info()
+            .map_err(|error| failed(error.to_string()))?
+            .delivered
+            .unsigned_abs();
+        Ok(Some(Delivery {
+            payload: message.payload.clone(),
+            count,
+            receipt: Box::new(message),
+        }))
     }
 
     async fn send(&self, topic: &str, payload: Bytes) -> Result<(), BackendError> {
@@ -213,7 +281,11 @@ impl Bus for NatsBus {
         Ok(messages
             .filter_map(move |message| async move {
                 let reply_to = message.reply.as_deref().and_then(topic);
-                Some(Message { topic: topic(&message.subject)?, reply_to, payload: message.payload })
+                Some(Message {
+                    topic: topic(&message.subject)?,
+                    reply_to,
+                    payload: message.payload,
+                })
             })
             .boxed())
     }

@@ -37,7 +37,12 @@ pub struct Access {
 
 /// Returns `None` if any of the comma-separated addresses is invalid.
 fn parse_addresses(servers: &str) -> Option<Vec<ServerAddr>> {
-    let parse = |text: &str| text.trim().parse::<ServerAddr>().ok().filter(|address| !address.host().is_empty());
+    let parse = |text: &str| {
+        text.trim()
+            .parse::<ServerAddr>()
+            .ok()
+            .filter(|address| !address.host().is_empty())
+    };
     servers.split(',').map(parse).collect()
 }
 
@@ -48,9 +53,16 @@ pub(super) async fn connect(access: &Access, party: &Party) -> Result<Client, Ba
         remedy: "write it like nats://127.0.0.1:4222 or tls://nats.internal:4222",
     })?;
     // Errors name only hosts and ports, since an address may contain a password.
-    let hosts: Vec<_> = addresses.iter().map(|address| format!("{}:{}", address.host(), address.port())).collect();
+    let hosts: Vec<_> = addresses
+        .iter()
+        .map(|address| format!("{}:{}", address.host(), address.port()))
+        .collect();
     let servers = hosts.join(", ");
-    let failure = |cause: String, remedy| BackendError::Connect { servers: servers.clone(), cause, remedy };
+    let failure = |cause: String, remedy| BackendError::Connect {
+        servers: servers.clone(),
+        cause,
+        remedy,
+    };
     let started = Instant::now();
     let client = loop {
         let options = options(access, &addresses, party).await;
@@ -76,9 +88,15 @@ pub(super) async fn connect(access: &Access, party: &Party) -> Result<Client, Ba
     };
     let server = client.server_info();
     if !client.is_server_compatible(2, 9, 0) {
-        Err(failure(format!("it is version {}", server.version), "2.9 is the oldest that will do"))
+        Err(failure(
+            format!("it is version {}", server.version),
+            "2.9 is the oldest that will do",
+        ))
     } else if server.max_payload < PAYLOAD_BYTES_MIN {
-        Err(failure(format!("its max_payload is {}", server.max_payload), "leave that at 1MB or more"))
+        Err(failure(
+            format!("its max_payload is {}", server.max_payload),
+            "leave that at 1MB or more",
+        ))
     } else if !server.jetstream {
         Err(failure("it has no JetStream".to_owned(), "start it with -js"))
     } else {
@@ -101,7 +119,9 @@ async fn options(access: &Access, addresses: &[ServerAddr], party: &Party) -> Re
             Event::Connected => tracing::info!("connected to NATS"),
             _ => {}
         });
-    let in_address = addresses.iter().find_map(|address| Some((address.username()?, address.password())));
+    let in_address = addresses
+        .iter()
+        .find_map(|address| Some((address.username()?, address.password())));
     options = match (&access.user, in_address) {
         (Some((user, password)), _) => options.user_and_password(user.clone(), password.expose_secret().to_owned()),
         (None, Some((user, Some(password)))) => options.user_and_password(user.to_owned(), password.to_owned()),
@@ -113,13 +133,18 @@ async fn options(access: &Access, addresses: &[ServerAddr], party: &Party) -> Re
         std::fs::File::open(path).map_err(|cause| format!("{}: {cause}", path.display()))?;
     }
     if let Some(path) = &access.credentials {
-        options = options.credentials_file(path).await.map_err(|cause| format!("{}: {cause}", path.display()))?;
+        options = options
+            .credentials_file(path)
+            .await
+            .map_err(|cause| format!("{}: {cause}", path.display()))?;
     }
     if let Some(path) = &access.authority {
         options = options.add_root_certificates(path.clone()).require_tls(true);
     }
     if let Some((certificate, key)) = &access.identity {
-        options = options.add_client_certificate(certificate.clone(), key.clone()).require_tls(true);
+        options = options
+            .add_client_certificate(certificate.clone(), key.clone())
+            .require_tls(true);
     }
     Ok(options)
 }

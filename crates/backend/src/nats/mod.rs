@@ -39,7 +39,11 @@ impl Nats {
         let client = connection::connect(access, &party).await?;
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(connection::REPLY_TIME_MAX);
-        Ok(Self { client, jetstream, party })
+        Ok(Self {
+            client,
+            jetstream,
+            party,
+        })
     }
 
     /// Whether the server is part of a cluster and older than 2.10.
@@ -61,15 +65,26 @@ impl Nats {
 
     /// Creates the streams that do not exist yet. By default, each stream has three replicas in a cluster.
     pub async fn create_streams(&self, replicas: Option<usize>) -> Result<Stores, BackendError> {
-        let usual = if self.client.server_info().cluster.is_some() { 3 } else { 1 };
+        let usual = if self.client.server_info().cluster.is_some() {
+            3
+        } else {
+            1
+        };
         streams::create_streams(&self.jetstream, replicas.unwrap_or(usual)).await?;
-        Ok(Stores { nats: self.clone(), secret: Secret::obtain(self).await? })
+        Ok(Stores {
+            nats: self.clone(),
+            secret: Secret::obtain(self).await?,
+        })
     }
 }
 
 impl Stores {
     pub fn journal(&self) -> Arc<dyn Journal> {
-        Arc::new(NatsJournal(StreamStore::new(&self.nats, Store::Journal, Some(&self.secret))))
+        Arc::new(NatsJournal(StreamStore::new(
+            &self.nats,
+            Store::Journal,
+            Some(&self.secret),
+        )))
     }
 
     pub fn records(&self, store: Store) -> TypedRecords {

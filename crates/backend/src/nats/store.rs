@@ -49,7 +49,10 @@ impl Secret {
             }
             result = journal.first_secret().await;
         }
-        Err(result.err().unwrap_or(BackendError::unavailable("write to NATS", "check this user's permissions")))
+        Err(result.err().unwrap_or(BackendError::unavailable(
+            "write to NATS",
+            "check this user's permissions",
+        )))
     }
 
     pub(super) fn fingerprint(&self) -> String {
@@ -74,7 +77,11 @@ pub(super) struct StreamStore {
 impl StreamStore {
     pub(super) fn new(nats: &Nats, store: Store, secret: Option<&Secret>) -> Self {
         let secret = secret.map(|secret| format!("{}.", secret.0)).unwrap_or_default();
-        Self { jetstream: nats.jetstream.clone(), store, secret }
+        Self {
+            jetstream: nats.jetstream.clone(),
+            store,
+            secret,
+        }
     }
 
     fn subject(&self, key: &str) -> String {
@@ -83,7 +90,11 @@ impl StreamStore {
 
     /// Returns the store that contains the parts of spilled values.
     fn parts(&self) -> Self {
-        Self { jetstream: self.jetstream.clone(), store: Store::Parts, secret: self.secret.clone() }
+        Self {
+            jetstream: self.jetstream.clone(),
+            store: Store::Parts,
+            secret: self.secret.clone(),
+        }
     }
 
     fn spill_key(&self, key: &str, rest: &str) -> String {
@@ -96,13 +107,26 @@ impl StreamStore {
 
     async fn last(&self, key: &str) -> Result<Option<StreamMessage>, BackendError> {
         let stream = self.stream().await?;
-        optional_message(stream.raw_message_builder().last_by_subject(self.subject(key)).send().await)
+        optional_message(
+            stream
+                .raw_message_builder()
+                .last_by_subject(self.subject(key))
+                .send()
+                .await,
+        )
     }
 
     /// Returns the first message that matches `subject` and has a sequence above `after`.
     async fn following(&self, subject: String, after: Revision) -> Result<Option<StreamMessage>, BackendError> {
         let stream = self.stream().await?;
-        optional_message(stream.raw_message_builder().sequence(after + 1).next_by_subject(subject).send().await)
+        optional_message(
+            stream
+                .raw_message_builder()
+                .sequence(after + 1)
+                .next_by_subject(subject)
+                .send()
+                .await,
+        )
     }
 
     async fn first_secret(&self) -> Result<Option<String>, BackendError> {
@@ -120,7 +144,13 @@ impl StreamStore {
             message = message.header(SPILLED, format!("{hash}.{}", parts.len()).as_str());
             for (index, part) in parts.enumerate() {
                 let subject = self.parts().subject(&self.spill_key(key, &format!("{hash}.{index}")));
-                publish(&self.jetstream, subject, PublishMessage::build().payload(value.slice_ref(part)), None).await?;
+                publish(
+                    &self.jetstream,
+                    subject,
+                    PublishMessage::build().payload(value.slice_ref(part)),
+                    None,
+                )
+                .await?;
             }
         }
         let written = publish(&self.jetstream, self.subject(key), message, expected).await?;
@@ -129,11 +159,22 @@ impl StreamStore {
 
     /// Turns a message into a record, and fetches the parts of a spilled value.
     async fn record(&self, key: &str, message: StreamMessage) -> Result<Record, BackendError> {
-        let mut record = Record { key: key.to_owned(), revision: message.sequence, value: message.payload };
-        if let Some((hash, parts)) = message.headers.get(SPILLED).and_then(|header| header.as_str().split_once('.')) {
+        let mut record = Record {
+            key: key.to_owned(),
+            revision: message.sequence,
+            value: message.payload,
+        };
+        if let Some((hash, parts)) = message
+            .headers
+            .get(SPILLED)
+            .and_then(|header| header.as_str().split_once('.'))
+        {
             let mut whole = Vec::new();
             for index in 0..parts.parse().unwrap_or(0_usize) {
-                let part = self.parts().last(&self.spill_key(key, &format!("{hash}.{index}"))).await?;
+                let part = self
+                    .parts()
+                    .last(&self.spill_key(key, &format!("{hash}.{index}")))
+                    .await?;
                 let part = part.ok_or(BackendError::unavailable("read from NATS", "a part is missing"))?;
                 whole.extend_from_slice(&part.payload);
             }
@@ -144,8 +185,14 @@ impl StreamStore {
 
     async fn purge(&self, key: &str, up_to: Revision) -> Result<(), BackendError> {
         let purge = self.stream().await?.purge().filter(self.subject(key));
-        let purged = if up_to == Revision::MAX { purge.await } else { purge.sequence(up_to + 1).await };
-        purged.map(drop).map_err(|error| BackendError::unavailable("remove from NATS", error))
+        let purged = if up_to == Revision::MAX {
+            purge.await
+        } else {
+            purge.sequence(up_to + 1).await
+        };
+        purged
+            .map(drop)
+            .map_err(|error| BackendError::unavailable("remove from NATS", error))
     }
 
     /// Removes all messages of a key, and the parts of its spilled values.
@@ -162,7 +209,9 @@ impl StreamStore {
 #[async_trait]
 impl Records for StreamStore {
     async fn get(&self, key: &str) -> Result<Option<Record>, BackendError> {
-        let Some(message) = self.last(key).await? else { return Ok(None) };
+        let Some(message) = self.last(key).await? else {
+            return Ok(None);
+        };
         self.record(key, message).await.map(Some)
     }
 
@@ -182,7 +231,11 @@ impl Records for StreamStore {
     }
 
     async fn remove(&self, key: &str, up_to: Revision) -> Result<(), BackendError> {
-        if up_to == Revision::MAX { self.purge_whole(key).await } else { self.purge(key, up_to).await }
+        if up_to == Revision::MAX {
+            self.purge_whole(key).await
+        } else {
+            self.purge(key, up_to).await
+        }
     }
 }
 
@@ -191,7 +244,9 @@ pub(super) struct NatsJournal(pub(super) StreamStore);
 #[async_trait]
 impl Journal for NatsJournal {
     async fn append(&self, case: &CaseId, after: Revision, entry: &Entry) -> Result<Revision, BackendError> {
-        self.0.write(case.as_str(), versioned::encode(entry).into(), Some(after)).await
+        self.0
+            .write(case.as_str(), versioned::encode(entry).into(), Some(after))
+            .await
     }
 
     async fn read(&self, case: &CaseId, mut after: Revision) -> Result<Vec<(Revision, Entry)>, BackendError> {
@@ -205,7 +260,10 @@ impl Journal for NatsJournal {
             }
             let record = self.0.record(case.as_str(), message).await?;
             after = record.revision;
-            entries.push((after, decode(&record.value, format_args!("the journal of case {case}"))?));
+            entries.push((
+                after,
+                decode(&record.value, format_args!("the journal of case {case}"))?,
+            ));
         }
         Ok(entries)
     }

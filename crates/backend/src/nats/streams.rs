@@ -56,8 +56,15 @@ pub enum Store {
 }
 
 impl Store {
-    const ALL: [Self; 7] =
-        [Self::Journal, Self::CaseRecords, Self::Documents, Self::BlobStatus, Self::Parts, Self::Outbox, Self::Quota];
+    const ALL: [Self; 7] = [
+        Self::Journal,
+        Self::CaseRecords,
+        Self::Documents,
+        Self::BlobStatus,
+        Self::Parts,
+        Self::Outbox,
+        Self::Quota,
+    ];
 
     /// Returns the store's name in subjects, and in the name of its stream.
     pub(super) fn name(self) -> &'static str {
@@ -78,7 +85,10 @@ pub(super) fn stream_name(name: &str) -> String {
 }
 
 pub(super) async fn stream_named(jetstream: &Context, name: &str) -> Result<Stream<()>, BackendError> {
-    jetstream.get_stream_no_info(name).await.map_err(|error| BackendError::unavailable("read from NATS", error))
+    jetstream
+        .get_stream_no_info(name)
+        .await
+        .map_err(|error| BackendError::unavailable("read from NATS", error))
 }
 
 /// Converts the result of reading one message. It is not an error if there is no such message.
@@ -87,7 +97,9 @@ pub(super) fn optional_message(
 ) -> Result<Option<StreamMessage>, BackendError> {
     match result {
         Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
-        result => result.map(Some).map_err(|error| BackendError::unavailable("read from NATS", error)),
+        result => result
+            .map(Some)
+            .map_err(|error| BackendError::unavailable("read from NATS", error)),
     }
 }
 
@@ -141,11 +153,19 @@ fn configs(replicas: usize) -> impl Iterator<Item = Config> {
     let stores = Store::ALL.map(|store| Config {
         max_messages_per_subject: if store == Store::Journal { -1 } else { 1 },
         max_age: if store == Store::Quota { DAY } else { Duration::ZERO },
-        duplicate_window: if store == Store::Quota { QUOTA_DUPLICATE_WINDOW } else { Duration::ZERO },
+        duplicate_window: if store == Store::Quota {
+            QUOTA_DUPLICATE_WINDOW
+        } else {
+            Duration::ZERO
+        },
         ..config(store.name(), &[store.name()])
     });
     // A ticket that nobody takes within a day expires. If its job is still needed, the job gets a new ticket.
-    let queues = [config(CONVERSATIONS, &[CONVERSATIONS]), config(CHECKS, &[CHECKS, "runs"])].map(|config| Config {
+    let queues = [
+        config(CONVERSATIONS, &[CONVERSATIONS]),
+        config(CHECKS, &[CHECKS, "runs"]),
+    ]
+    .map(|config| Config {
         retention: RetentionPolicy::WorkQueue,
         max_age: DAY,
         ..config

@@ -48,8 +48,12 @@ impl Meter {
     /// Books `amount` units at the first moment, from `from` on, that the rate allows, and returns that moment. Each
     /// caller gets its own moment, so callers that wait do not all start together.
     pub(super) fn book(&mut self, rate: Rate, amount: u32, from: Moment) -> Moment {
-        let Some(amount) = NonZeroU32::new(amount) else { return from };
-        let Some(quota) = governor::Quota::with_period(Duration::from_nanos(rate.interval)) else { return from };
+        let Some(amount) = NonZeroU32::new(amount) else {
+            return from;
+        };
+        let Some(quota) = governor::Quota::with_period(Duration::from_nanos(rate.interval)) else {
+            return from;
+        };
         // An amount larger than the burst is allowed once the rate has caught up, and delays the bookings after it.
         let quota = quota.allow_burst(amount.max(NonZeroU32::new(rate.burst).unwrap_or(amount)));
         let state = Cell::new(self.0);

@@ -120,7 +120,12 @@ impl Quota {
     /// Creates a handle on a quota. All handles with the same key share one quota.
     pub fn new(records: TypedRecords, key: String, limits: Limits) -> Self {
         let record = Arc::new(PaceRecord::new(records, key));
-        Self { record, limits, lease_lock: Mutex::default(), booking_lock: Mutex::default() }
+        Self {
+            record,
+            limits,
+            lease_lock: Mutex::default(),
+            booking_lock: Mutex::default(),
+        }
     }
 
     /// Waits until a call of about the `expected` size is nearly due.
@@ -141,7 +146,13 @@ impl Quota {
             wait_for(wait).await;
             // Another worker may have been throttled during the wait. The call must then be booked again.
             if wait.is_zero() || self.record.update(|pace| pace.paused_until <= moment).await? {
-                return Ok(Admission::Granted(Permit { moment, expected, booked, lease, _renewal: renewal }));
+                return Ok(Admission::Granted(Permit {
+                    moment,
+                    expected,
+                    booked,
+                    lease,
+                    _renewal: renewal,
+                }));
             }
         }
     }
@@ -169,7 +180,9 @@ impl Quota {
 
     /// Waits for a place under the concurrency limit. Returns a task that renews the lease until the task is dropped.
     async fn take_lease(&self, lease: &str) -> Result<JoinSet<()>, BackendError> {
-        let Some(limit) = self.limits.concurrency else { return Ok(JoinSet::new()) };
+        let Some(limit) = self.limits.concurrency else {
+            return Ok(JoinSet::new());
+        };
         let take = move |pace: &mut Pace, lease: &str| pace.lease(lease, limit, now(), now() + nanoseconds(LEASE));
         let _polling = self.lease_lock.lock().await;
         while !self.record.update(|pace| take(pace, lease)).await? {
@@ -193,7 +206,13 @@ impl Quota {
         used: Option<Tokens>,
         headers: RateLimitHeaders,
     ) -> Result<(), BackendError> {
-        let Permit { moment, expected, booked, lease, _renewal: renewal } = permit;
+        let Permit {
+            moment,
+            expected,
+            booked,
+            lease,
+            _renewal: renewal,
+        } = permit;
         drop(renewal);
         self.record
             .update(|pace| {
@@ -212,7 +231,12 @@ impl Quota {
 
     /// Cancels the booking of a call that is not made after all.
     pub async fn give_back(&self, permit: Permit) -> Result<(), BackendError> {
-        let Permit { booked, lease, _renewal: renewal, .. } = permit;
+        let Permit {
+            booked,
+            lease,
+            _renewal: renewal,
+            ..
+        } = permit;
         drop(renewal);
         self.record
             .update(|pace| {
@@ -227,12 +251,16 @@ impl Quota {
     pub async fn close(&self, wait: Duration) -> Result<(), BackendError> {
         let closed_until = now().saturating_add(nanoseconds(CLOSED_TIME));
         let vendor_wait_ends = now().saturating_add(nanoseconds(wait));
-        self.record.update(|pace| pace.closed = (closed_until, vendor_wait_ends)).await
+        self.record
+            .update(|pace| pace.closed = (closed_until, vendor_wait_ends))
+            .await
     }
 
     /// Makes all callers wait, because the vendor has throttled one of them.
     pub async fn pause(&self, wait: Duration) -> Result<(), BackendError> {
         let until = now().saturating_add(nanoseconds(wait));
-        self.record.update(|pace| pace.paused_until = pace.paused_until.max(until)).await
+        self.record
+            .update(|pace| pace.paused_until = pace.paused_until.max(until))
+            .await
     }
 }

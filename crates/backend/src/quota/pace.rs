@@ -79,13 +79,29 @@ impl Pace {
         let mut meters = Vec::new();
         for (dimension, state) in self.dimensions.iter_mut().enumerate() {
             if let Some(per_minute) = operator_limits[dimension] {
-                let rate = Rate { interval: interval(per_minute) * (100 + HEADROOM_PERCENT) / 100, burst: 1 };
-                meters.push(ActiveMeter { meter: &mut state.operator, rate, per_minute, dimension });
+                let rate = Rate {
+                    interval: interval(per_minute) * (100 + HEADROOM_PERCENT) / 100,
+                    burst: 1,
+                };
+                meters.push(ActiveMeter {
+                    meter: &mut state.operator,
+                    rate,
+                    per_minute,
+                    dimension,
+                });
             }
             if let Some(per_minute) = state.vendor_limit {
                 let burst = per_minute.get() - per_minute.get() / (100 / BUCKET_SPARED_PERCENT);
-                let rate = Rate { interval: interval(per_minute), burst };
-                meters.push(ActiveMeter { meter: &mut state.vendor, rate, per_minute, dimension });
+                let rate = Rate {
+                    interval: interval(per_minute),
+                    burst,
+                };
+                meters.push(ActiveMeter {
+                    meter: &mut state.vendor,
+                    rate,
+                    per_minute,
+                    dimension,
+                });
             }
         }
         meters
@@ -113,7 +129,10 @@ impl Pace {
     /// Estimates what a call will use, from how recent calls compared with what was expected of them.
     pub(super) fn likely_use(&self, expected: Tokens) -> Tokens {
         let scaled = |tokens: u64, index: usize| (tokens as f64 * self.used_for_expected[index].unwrap_or(1.0)) as u64;
-        Tokens { input: scaled(expected.input, 0), output: scaled(expected.output, 1) }
+        Tokens {
+            input: scaled(expected.input, 0),
+            output: scaled(expected.output, 1),
+        }
     }
 
     /// Updates the estimate of [`Self::likely_use`] with a finished call.
@@ -129,7 +148,9 @@ impl Pace {
     /// later than `horizon`.
     pub(super) fn book(&mut self, limits: &Limits, tokens: Tokens, now: Moment, horizon: Moment) -> Moment {
         // Every meter must count the call at the moment that the slowest meter allows. A trial on a copy finds it.
-        let moment = self.clone().book_on_each_meter(limits, tokens, now.max(self.paused_until));
+        let moment = self
+            .clone()
+            .book_on_each_meter(limits, tokens, now.max(self.paused_until));
         if moment <= horizon {
             self.book_on_each_meter(limits, tokens, moment);
         }
@@ -159,7 +180,14 @@ impl Pace {
     pub(super) fn learn_vendor_limits(&mut self, headers: &RateLimitHeaders, at: Moment) {
         let gauges = [headers.requests, headers.input_tokens, headers.output_tokens];
         for (dimension, gauge) in self.dimensions.iter_mut().zip(gauges) {
-            let Some(RateLimitStatus { limit, remaining, reset }) = gauge else { continue };
+            let Some(RateLimitStatus {
+                limit,
+                remaining,
+                reset,
+            }) = gauge
+            else {
+                continue;
+            };
             dimension.vendor_limit = Some(limit);
             let used = u64::from(limit.get().saturating_sub(remaining));
             dimension.vendor.raise_to(at + used * interval(limit));
@@ -184,18 +212,29 @@ mod tests {
 
     fn limits(requests: u32, input_tokens: u32, output_tokens: u32) -> Limits {
         let [requests, input_tokens, output_tokens] = [requests, input_tokens, output_tokens].map(NonZeroU32::new);
-        Limits { requests, input_tokens, output_tokens, concurrency: None }
+        Limits {
+            requests,
+            input_tokens,
+            output_tokens,
+            concurrency: None,
+        }
     }
 
     /// Books several calls, and returns their moments in hundredths of a second from `NOW`.
     fn bookings(pace: &mut Pace, limits: &Limits, tokens: Tokens, calls: usize) -> Vec<u64> {
         let moments = std::iter::repeat_with(|| pace.book(limits, tokens, NOW, Moment::MAX));
-        moments.take(calls).map(|moment| (moment - NOW) / (SECOND / 100)).collect()
+        moments
+            .take(calls)
+            .map(|moment| (moment - NOW) / (SECOND / 100))
+            .collect()
     }
 
     #[test]
     fn the_tightest_limit_sets_an_even_pace() {
-        let tokens = Tokens { input: 1000, output: 100 };
+        let tokens = Tokens {
+            input: 1000,
+            output: 100,
+        };
         for (limits, expected) in [
             (limits(0, 0, 0), [0, 0, 0]),
             (limits(60, 600_000, 60_000), [0, 103, 206]),
@@ -227,7 +266,13 @@ mod tests {
                 reset: Some(Duration::from_secs(20)),
             };
             let mut pace = Pace::default();
-            pace.learn_vendor_limits(&RateLimitHeaders { requests: Some(gauge), ..RateLimitHeaders::default() }, NOW);
+            pace.learn_vendor_limits(
+                &RateLimitHeaders {
+                    requests: Some(gauge),
+                    ..RateLimitHeaders::default()
+                },
+                NOW,
+            );
             bookings(&mut pace, &limits(0, 0, 0), Tokens::default(), 4)
         };
         assert_eq!(after(50), [0, 0, 0, 0]);
@@ -240,7 +285,10 @@ mod tests {
         let mut pace = Pace::default();
         let limits = limits(60, 0, 0);
         let tokens = Tokens::default();
-        assert_eq!([(); 3].map(|()| pace.book(&limits, tokens, NOW, NOW) > NOW), [false, true, true]);
+        assert_eq!(
+            [(); 3].map(|()| pace.book(&limits, tokens, NOW, NOW) > NOW),
+            [false, true, true]
+        );
         pace.correct(&limits, tokens, None);
         assert_eq!(bookings(&mut pace, &limits, tokens, 2), [0, 103]);
     }
@@ -248,8 +296,26 @@ mod tests {
     #[test]
     fn what_calls_use_is_learnt_from_the_first_on() {
         let mut pace = Pace::default();
-        pace.learn_use(Tokens { input: 1000, output: 1000 }, Tokens { input: 500, output: 6000 });
-        assert_eq!(pace.likely_use(Tokens { input: 4000, output: 1000 }), Tokens { input: 2000, output: 6000 });
+        pace.learn_use(
+            Tokens {
+                input: 1000,
+                output: 1000,
+            },
+            Tokens {
+                input: 500,
+                output: 6000,
+            },
+        );
+        assert_eq!(
+            pace.likely_use(Tokens {
+                input: 4000,
+                output: 1000
+            }),
+            Tokens {
+                input: 2000,
+                output: 6000
+            }
+        );
     }
 
     #[test]

@@ -28,7 +28,11 @@ struct CachedPace {
 
 impl PaceRecord {
     pub(super) fn new(records: TypedRecords, key: String) -> Self {
-        Self { records, key, cached: Mutex::default() }
+        Self {
+            records,
+            key,
+            cached: Mutex::default(),
+        }
     }
 
     pub(super) async fn update<R>(&self, change: impl Fn(&mut Pace) -> R) -> Result<R, BackendError> {
@@ -65,8 +69,16 @@ impl PaceRecord {
     async fn read(&self) -> Result<CachedPace, BackendError> {
         let as_of = Instant::now();
         match self.records.0.get(&self.key).await? {
-            Some(record) => Ok(CachedPace { pace: record.decode()?, revision: record.revision, as_of }),
-            None => Ok(CachedPace { pace: Pace::default(), revision: 0, as_of }),
+            Some(record) => Ok(CachedPace {
+                pace: record.decode()?,
+                revision: record.revision,
+                as_of,
+            }),
+            None => Ok(CachedPace {
+                pace: Pace::default(),
+                revision: 0,
+                as_of,
+            }),
         }
     }
 
@@ -85,7 +97,11 @@ impl PaceRecord {
         if pace == old.pace {
             return Ok((result, old));
         }
-        let revision = self.records.0.put(&self.key, versioned::encode(&pace).into(), Some(old.revision)).await?;
+        let revision = self
+            .records
+            .0
+            .put(&self.key, versioned::encode(&pace).into(), Some(old.revision))
+            .await?;
         Ok((result, CachedPace { pace, revision, as_of }))
     }
 }

@@ -55,7 +55,11 @@ on_both! {
 }
 
 async fn a_queue_keeps_its_order_and_its_own_messages(backend: Backend) {
-    backend.coordinator.enqueue(&Lane::Runs(Pool::default()), "other", "other".into()).await.unwrap();
+    backend
+        .coordinator
+        .enqueue(&Lane::Runs(Pool::default()), "other", "other".into())
+        .await
+        .unwrap();
     for key in ["a", "b", "c"] {
         backend.enqueue(key).await;
     }
@@ -93,7 +97,11 @@ async fn a_full_queue_has_room_once_a_message_is_taken(backend: Backend) {
     assert_eq!(backend.coordinator.wait_for_room(&LANE, 2).await.unwrap(), 2);
     backend.enqueue("a").await;
     backend.enqueue("b").await;
-    assert!(timeout(Duration::from_millis(300), backend.coordinator.wait_for_room(&LANE, 2)).await.is_err());
+    assert!(
+        timeout(Duration::from_millis(300), backend.coordinator.wait_for_room(&LANE, 2))
+            .await
+            .is_err()
+    );
     let _held = backend.take().await;
     assert_eq!(backend.coordinator.wait_for_room(&LANE, 2).await.unwrap(), 1);
 }
@@ -117,13 +125,20 @@ async fn a_message_reaches_every_subscriber_but_only_one_of_the_shared(backend: 
     // The messages of one connection arrive in order, so every copy of the news arrives before this marker.
     bus.send("end.now", "".into()).await.unwrap();
     timeout(WAIT_MAX, end.next()).await.unwrap().unwrap();
-    let received: Vec<_> = subscriptions.iter_mut().map(|messages| arrived(messages).len()).collect();
+    let received: Vec<_> = subscriptions
+        .iter_mut()
+        .map(|messages| arrived(messages).len())
+        .collect();
     assert_eq!(received[..3], [20, 20, 0]);
     assert_eq!(received[3] + received[4], 20);
 }
 
 async fn a_request_is_answered_to_the_party_that_sent_it(backend: Backend) {
-    let request = RpcRequest { case: case("a"), call: RpcCall::Blob("b".parse().unwrap()), part: 0 };
+    let request = RpcRequest {
+        case: case("a"),
+        call: RpcCall::Blob("b".parse().unwrap()),
+        part: 0,
+    };
     let send = |topic| backend.verifier.request(topic, versioned::encode(&request).into());
     assert!(send("ask.any.verifier.default").await.unwrap_err().is_transient());
 
@@ -136,7 +151,15 @@ async fn a_request_is_answered_to_the_party_that_sent_it(backend: Backend) {
     };
     let answer_first_request = async {
         let incoming = requests.next().await.unwrap();
-        server.respond(&incoming, Response::Part(BlobPart { bytes: "bytes".into(), is_last: true })).await;
+        server
+            .respond(
+                &incoming,
+                Response::Part(BlobPart {
+                    bytes: "bytes".into(),
+                    is_last: true,
+                }),
+            )
+            .await;
         incoming
     };
     let (reply, incoming) = tokio::join!(client, answer_first_request);
@@ -155,7 +178,10 @@ async fn a_journal_takes_an_entry_only_after_its_last(backend: Backend) {
     for after in [0, first, second + 5] {
         assert!(is_conflict(journal.append(&tested, after, &entry(3)).await), "{after}");
     }
-    assert_eq!(journal.read(&tested, 0).await.unwrap(), [(first, entry(1)), (second, entry(2))]);
+    assert_eq!(
+        journal.read(&tested, 0).await.unwrap(),
+        [(first, entry(1)), (second, entry(2))]
+    );
     assert_eq!(journal.read(&tested, first).await.unwrap(), [(second, entry(2))]);
     journal.remove(&tested).await.unwrap();
     assert_eq!(journal.read(&tested, 0).await.unwrap(), []);
@@ -210,7 +236,10 @@ async fn no_update_is_lost(backend: Backend) {
         let records = backend.records.clone();
         tokio::spawn(async move {
             for _ in 0..10 {
-                records.update("sum", |sum: &mut Option<u32>| *sum.get_or_insert(0) += 1).await.unwrap();
+                records
+                    .update("sum", |sum: &mut Option<u32>| *sum.get_or_insert(0) += 1)
+                    .await
+                    .unwrap();
             }
         })
     };
@@ -220,7 +249,10 @@ async fn no_update_is_lost(backend: Backend) {
 
 async fn a_value_may_be_larger_than_a_message(backend: Backend) {
     let text: String = (0..5 * PART_BYTES).map(|_| fastrand::alphabetic()).collect();
-    let large = Entry { at: 1, event: Event::Stopped { reason: text.clone() } };
+    let large = Entry {
+        at: 1,
+        event: Event::Stopped { reason: text.clone() },
+    };
     let revision = backend.journal.append(&case("a"), 0, &large).await.unwrap();
     assert!(backend.journal.read(&case("a"), 0).await.unwrap() == [(revision, large)]);
     assert!(backend.records.swap("a", &text, 0).await.unwrap());
@@ -228,7 +260,11 @@ async fn a_value_may_be_larger_than_a_message(backend: Backend) {
 }
 
 async fn a_quota_is_shared_by_all_who_have_its_key(backend: Backend) {
-    let limits = Limits { requests: NonZeroU32::new(600), concurrency: NonZeroU32::new(1), ..Limits::default() };
+    let limits = Limits {
+        requests: NonZeroU32::new(600),
+        concurrency: NonZeroU32::new(1),
+        ..Limits::default()
+    };
     let [one, other, apart] =
         ["key", "key", "apart"].map(|key| Arc::new(Quota::new(backend.records.clone(), key.into(), limits)));
     let call = async |quota: &Quota| {
@@ -240,17 +276,26 @@ async fn a_quota_is_shared_by_all_who_have_its_key(backend: Backend) {
     for quota in [&one, &other, &one, &other, &one, &other] {
         call(quota).await;
     }
-    assert!(started.elapsed() >= Duration::from_millis(500), "both handles must share one pace");
+    assert!(
+        started.elapsed() >= Duration::from_millis(500),
+        "both handles must share one pace"
+    );
 
     let held = permit_from(&one).await;
     let mut waiting = std::pin::pin!(call(&other));
-    assert!(timeout(Duration::from_millis(500), &mut waiting).await.is_err(), "only one call may run at a time");
+    assert!(
+        timeout(Duration::from_millis(500), &mut waiting).await.is_err(),
+        "only one call may run at a time"
+    );
     one.finish(held, None, RateLimitHeaders::default()).await.unwrap();
     waiting.await;
 
     one.pause(Duration::from_secs(200)).await.unwrap();
     call(&apart).await;
-    assert!(timeout(Duration::from_secs(1), call(&other)).await.is_err(), "a pause must apply to both handles");
+    assert!(
+        timeout(Duration::from_secs(1), call(&other)).await.is_err(),
+        "a pause must apply to both handles"
+    );
 }
 
 async fn permit_from(quota: &Quota) -> Permit {

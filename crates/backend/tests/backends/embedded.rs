@@ -22,8 +22,19 @@ async fn every_entry_outlives_a_process_that_never_closed_its_database() {
     }
     let directory = tempfile::tempdir().unwrap();
     let mut writer = Command::new(std::env::current_exe().unwrap());
-    assert!(writer.arg("every_entry_outlives").env(WRITER, directory.path()).output().unwrap().status.success());
-    let entries = SledJournal::new(StateDir::at(directory.path().into())).read(&case("a"), 0).await.unwrap();
+    assert!(
+        writer
+            .arg("every_entry_outlives")
+            .env(WRITER, directory.path())
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    let entries = SledJournal::new(StateDir::at(directory.path().into()))
+        .read(&case("a"), 0)
+        .await
+        .unwrap();
     assert_eq!(entries, (0..ENTRIES).map(|at| (at + 1, entry(at))).collect::<Vec<_>>());
 }
 

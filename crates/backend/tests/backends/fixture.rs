@@ -27,7 +27,15 @@ pub(crate) struct Backend {
 }
 
 pub(crate) async fn connect(url: &str, party: Party) -> Nats {
-    Nats::connect(&Access { servers: url.into(), ..Access::default() }, party).await.unwrap()
+    Nats::connect(
+        &Access {
+            servers: url.into(),
+            ..Access::default()
+        },
+        party,
+    )
+    .await
+    .unwrap()
 }
 
 impl Backend {
@@ -51,7 +59,9 @@ impl Backend {
         retry(|| coordinator.create_queue(&LANE)).await;
         Self {
             coordinator,
-            verifier: connect(&servers.url(), Party::Verifier(Pool::default())).await.bus(None),
+            verifier: connect(&servers.url(), Party::Verifier(Pool::default()))
+                .await
+                .bus(None),
             journal: stores.journal(),
             records: stores.records(Store::Documents),
             _directory: None,
@@ -60,7 +70,10 @@ impl Backend {
 
     /// Queues a message whose payload is its key.
     pub(crate) async fn enqueue(&self, key: &str) -> bool {
-        self.coordinator.enqueue(&LANE, key, key.to_owned().into()).await.unwrap()
+        self.coordinator
+            .enqueue(&LANE, key, key.to_owned().into())
+            .await
+            .unwrap()
     }
 
     /// Waits for a message, and pulls it as the verifier.
@@ -75,7 +88,13 @@ impl Backend {
 
     /// Queues a message as soon as its key is free. An acknowledgement takes effect a moment after it is sent.
     pub(crate) async fn enqueue_once_gone(&self, key: &str) {
-        retry(|| async { self.enqueue(key).await.then_some(()).ok_or(BackendError::Conflict(key.to_owned())) }).await;
+        retry(|| async {
+            self.enqueue(key)
+                .await
+                .then_some(())
+                .ok_or(BackendError::Conflict(key.to_owned()))
+        })
+        .await;
     }
 }
 

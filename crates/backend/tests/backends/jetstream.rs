@@ -24,12 +24,20 @@ const LONG: Duration = Duration::from_secs(600);
 
 /// Connects a plain client, which shares nothing with the backend.
 async fn inspector(servers: &NatsServers) -> Context {
-    jetstream::new(async_nats::connect(servers.url().split(',').collect::<Vec<_>>()).await.unwrap())
+    jetstream::new(
+        async_nats::connect(servers.url().split(',').collect::<Vec<_>>())
+            .await
+            .unwrap(),
+    )
 }
 
 /// Makes a request of JetStream's API.
 async fn info(servers: &NatsServers, subject: &str) -> Value {
-    inspector(servers).await.request(subject.to_owned(), &json!({})).await.unwrap()
+    inspector(servers)
+        .await
+        .request(subject.to_owned(), &json!({}))
+        .await
+        .unwrap()
 }
 
 async fn queue_info(servers: &NatsServers) -> Value {
@@ -62,12 +70,23 @@ struct Answered {
 
 impl Scenario {
     async fn start(self, backend: &Backend) -> Arc<Answered> {
-        let Self { tickets, slots, job_time, reply_to_result } = self;
+        let Self {
+            tickets,
+            slots,
+            job_time,
+            reply_to_result,
+        } = self;
         let server = RpcServer::new(backend.coordinator.clone());
         let mut requests = server.requests().await.unwrap();
         for job in (0..tickets).map(JobId::rails) {
             let ack_ms = ACK_TIME.as_millis() as u64;
-            let ticket = Ticket { case: case("a"), job, attempt: 1, coordinator: server.id().clone(), ack_ms };
+            let ticket = Ticket {
+                case: case("a"),
+                job,
+                attempt: 1,
+                coordinator: server.id().clone(),
+                ack_ms,
+            };
             server.hand_out(&LANE, &ticket).await.unwrap();
         }
         let answered = Arc::new(Answered::default());
@@ -80,7 +99,9 @@ impl Scenario {
                     }
                     _ => (&counters.results, reply_to_result.clone()),
                 };
-                server.respond(&incoming, reply.map_or(Response::Busy, Response::Reply)).await;
+                server
+                    .respond(&incoming, reply.map_or(Response::Busy, Response::Reply))
+                    .await;
                 counter.fetch_add(1, Ordering::SeqCst);
             }
         });
@@ -104,7 +125,10 @@ fn check(id: &JobId) -> Job<Check> {
         owner: String::new(),
         pool: Pool::default(),
         place: Default::default(),
-        task: Check::Audit { suites: Vec::new(), time_ms: 0 },
+        task: Check::Audit {
+            suites: Vec::new(),
+            time_ms: 0,
+        },
     }
 }
 
@@ -122,7 +146,12 @@ async fn a_fleet_may_hold_more_than_the_default_of_a_thousand_messages() {
 async fn a_job_that_outlasts_the_ack_time_stays_with_its_holder() {
     let servers = NatsServers::start(1);
     let backend = Backend::on(&servers, 3 * ACK_TIME).await;
-    let scenario = Scenario { tickets: 1, slots: 2, job_time: 7 * ACK_TIME, reply_to_result: Some(RpcReply::Noted) };
+    let scenario = Scenario {
+        tickets: 1,
+        slots: 2,
+        job_time: 7 * ACK_TIME,
+        reply_to_result: Some(RpcReply::Noted),
+    };
     let answered = scenario.start(&backend).await;
     wait_until(async || info(&servers, "STREAM.INFO.PROSECUTE_CHECKS").await["state"]["messages"] == 0).await;
     assert_eq!(answered.takes.load(Ordering::SeqCst), 1);
@@ -134,10 +163,18 @@ async fn a_holder_acknowledges_only_what_the_journal_has_and_nothing_once_supers
     for reply_to_result in [None, Some(RpcReply::Superseded)] {
         let servers = NatsServers::start(1);
         let backend = Backend::on(&servers, ACK_TIME).await;
-        let scenario = Scenario { tickets: 1, slots: 1, job_time: Duration::ZERO, reply_to_result };
+        let scenario = Scenario {
+            tickets: 1,
+            slots: 1,
+            job_time: Duration::ZERO,
+            reply_to_result,
+        };
         let answered = scenario.start(&backend).await;
         wait_until(async || answered.results.load(Ordering::SeqCst) >= 2).await;
-        assert_eq!(info(&servers, "STREAM.INFO.PROSECUTE_CHECKS").await["state"]["messages"], 1);
+        assert_eq!(
+            info(&servers, "STREAM.INFO.PROSECUTE_CHECKS").await["state"]["messages"],
+            1
+        );
     }
 }
 
@@ -147,11 +184,19 @@ async fn a_short_delay_does_not_shorten_the_ack_time() {
     let servers = NatsServers::start(1);
     let backend = Backend::on(&servers, LONG).await;
     backend.enqueue("a").await;
-    backend.take().await.receipt.ack(Ack::Later(Duration::from_millis(50))).await;
+    backend
+        .take()
+        .await
+        .receipt
+        .ack(Ack::Later(Duration::from_millis(50)))
+        .await;
     let _held = backend.take().await;
     assert!(backend.is_empty().await && backend.is_empty().await);
     let config = queue_info(&servers).await["config"].take();
-    assert!(config["ack_wait"] == LONG.as_nanos() as u64 && config["backoff"].is_null(), "{config}");
+    assert!(
+        config["ack_wait"] == LONG.as_nanos() as u64 && config["backoff"].is_null(),
+        "{config}"
+    );
 }
 
 /// After `max_deliver` deliveries, a message would stay in the stream unseen.
@@ -181,7 +226,13 @@ async fn the_duplicate_window_neither_drops_a_retry_nor_admits_a_duplicate() {
 
     let inspector = inspector(&servers).await;
     let window = Duration::from_millis(100);
-    let mut config = inspector.get_stream("PROSECUTE_CHECKS").await.unwrap().cached_info().config.clone();
+    let mut config = inspector
+        .get_stream("PROSECUTE_CHECKS")
+        .await
+        .unwrap()
+        .cached_info()
+        .config
+        .clone();
     config.duplicate_window = window;
     inspector.update_stream(config).await.unwrap();
     assert!(backend.enqueue("held").await);
@@ -206,15 +257,34 @@ async fn lanes_with_similar_names_each_have_a_queue() {
     let servers = NatsServers::start(1);
     let backend = Backend::on(&servers, LONG).await;
     let pools = ["a", "a-b", "a_b", "runs", "runs_a"].map(|name| name.parse::<Pool>().unwrap());
-    let model = |(name, priced): (&str, bool)| Lane::Conversations(ServedModel { name: name.to_owned(), priced });
-    let models = [("x/a", true), ("x/a", false), ("x/a.b", true), ("x/a.>", true), ("x/* ", true)].map(model);
+    let model = |(name, priced): (&str, bool)| {
+        Lane::Conversations(ServedModel {
+            name: name.to_owned(),
+            priced,
+        })
+    };
+    let models = [
+        ("x/a", true),
+        ("x/a", false),
+        ("x/a.b", true),
+        ("x/a.>", true),
+        ("x/* ", true),
+    ]
+    .map(model);
     let lanes = [pools.clone().map(Lane::Checks), pools.map(Lane::Runs), models].concat();
     for lane in &lanes {
         backend.coordinator.create_queue(lane).await.unwrap();
-        backend.coordinator.enqueue(lane, "key", format!("{lane:?}").into()).await.unwrap();
+        backend
+            .coordinator
+            .enqueue(lane, "key", format!("{lane:?}").into())
+            .await
+            .unwrap();
     }
     for lane in lanes.iter().rev() {
-        assert_eq!(backend.verifier.pull(lane).await.unwrap().unwrap().payload, format!("{lane:?}"));
+        assert_eq!(
+            backend.verifier.pull(lane).await.unwrap().unwrap().payload,
+            format!("{lane:?}")
+        );
     }
 }
 
@@ -257,7 +327,11 @@ async fn nothing_is_asked_for_that_the_oldest_server_lacks() {
             sent.push(message);
         }
     }
-    assert!(sent.iter().any(|message| message.subject.starts_with("$JS.API.CONSUMER.CREATE")), "{sent:?}");
+    assert!(
+        sent.iter()
+            .any(|message| message.subject.starts_with("$JS.API.CONSUMER.CREATE")),
+        "{sent:?}"
+    );
     for message in sent {
         let text = format!("{:?} {}", message.headers, String::from_utf8_lossy(&message.payload));
         assert!(!newer_settings.iter().any(|setting| text.contains(setting)), "{text}");
@@ -269,7 +343,14 @@ async fn nothing_is_asked_for_that_the_oldest_server_lacks() {
 async fn a_process_takes_no_more_than_it_has_slots_for() {
     let servers = NatsServers::start(1);
     let backend = Backend::on(&servers, LONG).await;
-    let answered = Scenario { tickets: 10, slots: 3, job_time: LONG, reply_to_result: None }.start(&backend).await;
+    let answered = Scenario {
+        tickets: 10,
+        slots: 3,
+        job_time: LONG,
+        reply_to_result: None,
+    }
+    .start(&backend)
+    .await;
     wait_until(async || answered.takes.load(Ordering::SeqCst) == 3).await;
     // A consumer that takes too much needs time to show it, and there is no event to wait for.
     sleep(Duration::from_millis(500)).await;
@@ -310,10 +391,20 @@ async fn an_acknowledged_write_has_three_copies_and_outlives_any_one_disk() {
     }
     let stream = info(&servers, "STREAM.INFO.PROSECUTE_JOURNAL").await;
     let leader: usize = stream["cluster"]["leader"].as_str().unwrap()[1..].parse().unwrap();
-    assert!(stream["config"]["num_replicas"] == 3 && stream["config"]["storage"] == "file", "{stream}");
+    assert!(
+        stream["config"]["num_replicas"] == 3 && stream["config"]["storage"] == "file",
+        "{stream}"
+    );
     servers.nodes[leader].kill();
     std::fs::remove_dir_all(servers.directory().join(leader.to_string())).unwrap();
-    wait_until(async || backend.journal.read(&case, 0).await.is_ok_and(|entries| entries.len() == 20)).await;
+    wait_until(async || {
+        backend
+            .journal
+            .read(&case, 0)
+            .await
+            .is_ok_and(|entries| entries.len() == 20)
+    })
+    .await;
 }
 
 #[test]
@@ -322,14 +413,22 @@ fn the_configuration_that_syncs_each_write_suits_every_server_but_the_oldest() {
     let deploy = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy");
     let variables = NatsServers::variables_of_deployment(directory.path());
     let check = |file: &str| {
-        let output =
-            NatsServers::command().envs(variables.clone()).arg("-t").arg("-c").arg(deploy.join(file)).output().unwrap();
+        let output = NatsServers::command()
+            .envs(variables.clone())
+            .arg("-t")
+            .arg("-c")
+            .arg(deploy.join(file))
+            .output()
+            .unwrap();
         (!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into_owned())
     };
     assert_eq!(check("nats.conf"), None);
     let version = NatsServers::command().arg("--version").output().unwrap().stdout;
     let refusal = check("nats-synced.conf").map(|text| text.contains("sync_interval"));
-    assert_eq!(refusal, String::from_utf8_lossy(&version).contains("v2.9.").then_some(true));
+    assert_eq!(
+        refusal,
+        String::from_utf8_lossy(&version).contains("v2.9.").then_some(true)
+    );
 }
 
 /// A cluster before 2.9.21 compares sequences before it has ordered the writes, so every racing write would win.

@@ -20,7 +20,11 @@ pub fn check_coverage(request: &ReviewRequest, executable: bool) -> Result<(), W
     if request.chunks.is_empty() && has_files_to_read {
         return Err(WouldPassUnread::NoChunks);
     }
-    if request.chunks.iter().any(|chunk| request.readers(chunk).next().is_none()) {
+    if request
+        .chunks
+        .iter()
+        .any(|chunk| request.readers(chunk).next().is_none())
+    {
         return Err(WouldPassUnread::ChunkWithoutLens);
     }
     let drives_product = !request.chunks.is_empty() && request.lenses_at_work().any(Lens::drives_product);

@@ -61,9 +61,18 @@ pub fn inherit(
         has_derived_criteria: request.criteria.prose.is_some(),
     };
 
-    let mut open: Vec<_> = last.findings.iter().filter(|finding| carrier.is_open(finding, inheritance)).collect();
+    let mut open: Vec<_> = last
+        .findings
+        .iter()
+        .filter(|finding| carrier.is_open(finding, inheritance))
+        .collect();
     // If there are too many, those that sort first are left for the lenses to find again.
-    open.sort_by_key(|finding| (finding.status != Status::Fixed, finding.gates || finding.dismissal.is_some()));
+    open.sort_by_key(|finding| {
+        (
+            finding.status != Status::Fixed,
+            finding.gates || finding.dismissal.is_some(),
+        )
+    });
     let too_many = open.len().saturating_sub(CARRIED_MAX);
     if too_many > 0 {
         let note = format!("only {CARRIED_MAX} findings of the last case are tried again; {too_many} more are not");
@@ -116,7 +125,11 @@ impl Carrier<'_> {
             claim: finding.claim.clone(),
             trigger: finding.trigger.clone(),
             found: None,
-            criterion: if keeps_criterion { finding.criteria.first().cloned() } else { None },
+            criterion: if keeps_criterion {
+                finding.criteria.first().cloned()
+            } else {
+                None
+            },
         };
         if let Some(place) = self.code.find_quote(&claim.path, claim.line, &claim.quote)? {
             move_claim(&mut claim, place);
@@ -143,7 +156,11 @@ impl Carrier<'_> {
             lenses: finding.lenses.clone(),
             claim,
             reproduction,
-            defences: if self.has_same_terms && has_evidence { finding.defences.clone() } else { Vec::new() },
+            defences: if self.has_same_terms && has_evidence {
+                finding.defences.clone()
+            } else {
+                Vec::new()
+            },
             dismissal: finding.dismissal.clone(),
             was_fixed,
             was_proven: has_evidence || finding.proven_before.is_some() || was_fixed,
@@ -158,7 +175,9 @@ impl Carrier<'_> {
     /// and the code that it accuses is gone.
     fn carry_part(&self, part: &AlsoRaised, whole: &FindingReport) -> Result<Option<CarriedFinding>, BlobError> {
         let place = self.code.find_quote(&part.path, part.line, &part.quote)?;
-        let is_in_head = place.as_ref().is_some_and(|place| place.found.side == Side::Head && place.is_exact);
+        let is_in_head = place
+            .as_ref()
+            .is_some_and(|place| place.found.side == Side::Head && place.is_exact);
         let has_script = part.reproduction.is_some();
         if !has_script && !is_in_head {
             return Ok(None);
@@ -196,7 +215,9 @@ impl Carrier<'_> {
     fn retrace(&self, reproduction: &Reproduction) -> Result<Option<Reproduction>, BlobError> {
         let mut reproduction = reproduction.clone();
         for step in &mut reproduction.trace {
-            let Some((path, line)) = self.code.find_step(&step.path, step.line, &step.quote)? else { return Ok(None) };
+            let Some((path, line)) = self.code.find_step(&step.path, step.line, &step.quote)? else {
+                return Ok(None);
+            };
             step.path = path;
             step.line = line;
         }

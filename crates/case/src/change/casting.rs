@@ -10,8 +10,12 @@ use prosecute_protocol::ids::Lens;
 use prosecute_protocol::limits::CAST_MODELS_MAX;
 
 /// A word in the name of a model, and the maker of the models that have it.
-const FAMILIES: [(&str, &str); 4] =
-    [("claude", "anthropic"), ("gpt", "openai"), ("codex", "openai"), ("gemini", "gemini")];
+const FAMILIES: [(&str, &str); 4] = [
+    ("claude", "anthropic"),
+    ("gpt", "openai"),
+    ("codex", "openai"),
+    ("gemini", "gemini"),
+];
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum CastingError {
@@ -34,7 +38,12 @@ pub enum Weakness {
         "the reviewer {reviewer} is of a lower tier ({reviewer_tier}) than the author {author} ({author_tier}); \
          name a stronger one"
     )]
-    LowerTier { reviewer: String, reviewer_tier: u8, author: String, author_tier: u8 },
+    LowerTier {
+        reviewer: String,
+        reviewer_tier: u8,
+        author: String,
+        author_tier: u8,
+    },
 }
 
 /// How strong each model is.
@@ -80,7 +89,9 @@ impl CastRequest {
     /// maker comes before all, then the strongest, and then the first.
     pub fn preferred<'a>(&self, models: &'a [String], tiers: &dyn Tiers) -> Option<&'a String> {
         let author = self.author.as_deref()?;
-        models.iter().min_by_key(|model| (have_one_maker(author, model), Reverse(tiers.tier(model))))
+        models
+            .iter()
+            .min_by_key(|model| (have_one_maker(author, model), Reverse(tiers.tier(model))))
     }
 
     /// Gives each part its models. `own` is the case's model, followed by its fallbacks. It is empty where a service
@@ -104,11 +115,16 @@ impl CastRequest {
                 None => {}
             }
             if have_one_maker(author, reviewer) {
-                casting.warnings.push(format!("{reviewer} is by the author's vendor, and may share its blind spots"));
+                casting.warnings.push(format!(
+                    "{reviewer} is by the author's vendor, and may share its blind spots"
+                ));
             }
         }
         casting.warnings.dedup();
-        casting.notes.push(format!("{author} wrote the change, and the reviewers are {}", reviewers.join(", ")));
+        casting.notes.push(format!(
+            "{author} wrote the change, and the reviewers are {}",
+            reviewers.join(", ")
+        ));
         casting.notes.extend(casting.warnings.clone());
         Ok(casting)
     }
@@ -119,11 +135,20 @@ impl CastRequest {
         let known: Vec<_> = ROLES.into_iter().chain(lenses.iter().map(Lens::as_str)).collect();
         for (part, models) in &self.parts {
             if known.contains(&part.as_str()) {
-                casting.parts.entry(part.clone()).or_default().extend(models.iter().cloned());
+                casting
+                    .parts
+                    .entry(part.clone())
+                    .or_default()
+                    .extend(models.iter().cloned());
             } else if Lens::built_in().iter().any(|lens| lens.as_str() == part) {
-                casting.notes.push(format!("the lens {part} is cast, and does not work on this case"));
+                casting
+                    .notes
+                    .push(format!("the lens {part} is cast, and does not work on this case"));
             } else {
-                return Err(CastingError::NoSuchPart { part: part.clone(), known: known.join(", ") });
+                return Err(CastingError::NoSuchPart {
+                    part: part.clone(),
+                    known: known.join(", "),
+                });
             }
         }
         if casting.parts.values().any(|models| models.len() > CAST_MODELS_MAX) {
@@ -167,12 +192,21 @@ fn reviewers(parts: &BTreeMap<String, Vec<String>>, own: &[String], lenses: &[Le
 }
 
 fn weakness(reviewer: &str, author: &str, tiers: &dyn Tiers) -> Option<Weakness> {
-    let Some(author_tier) = tiers.tier(author) else { return Some(Weakness::UnknownTier(author.to_owned())) };
-    let Some(reviewer_tier) = tiers.tier(reviewer) else { return Some(Weakness::UnknownTier(reviewer.to_owned())) };
+    let Some(author_tier) = tiers.tier(author) else {
+        return Some(Weakness::UnknownTier(author.to_owned()));
+    };
+    let Some(reviewer_tier) = tiers.tier(reviewer) else {
+        return Some(Weakness::UnknownTier(reviewer.to_owned()));
+    };
     if reviewer_tier >= author_tier {
         return None;
     }
-    Some(Weakness::LowerTier { reviewer: reviewer.to_owned(), reviewer_tier, author: author.to_owned(), author_tier })
+    Some(Weakness::LowerTier {
+        reviewer: reviewer.to_owned(),
+        reviewer_tier,
+        author: author.to_owned(),
+        author_tier,
+    })
 }
 
 fn have_one_maker(first: &str, second: &str) -> bool {

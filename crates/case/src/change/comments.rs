@@ -42,10 +42,16 @@ impl CommentHistory {
     pub fn unrecorded_override(&self) -> Option<Report> {
         let decision = self.decision_on(&DecisionTarget::Verdict)?;
         let reason = "no review of this head is on record".to_owned();
-        Some(Report { overridden: Some(decision.clone()), ..Report::refusal(reason) })
+        Some(Report {
+            overridden: Some(decision.clone()),
+            ..Report::refusal(reason)
+        })
     }
 
     fn decision_on(&self, target: &DecisionTarget) -> Option<&HumanDecision> {
-        self.commands.iter().find(|command| command.target == *target).map(|command| &command.decision)
+        self.commands
+            .iter()
+            .find(|command| command.target == *target)
+            .map(|command| &command.decision)
     }
 }

@@ -25,7 +25,10 @@ impl DecisionCommand {
     /// Returns the event that puts the command into the journal of a case.
     pub fn into_event(self) -> Event {
         match self.target {
-            DecisionTarget::Finding(finding) => Event::Dismissed { finding, decision: self.decision },
+            DecisionTarget::Finding(finding) => Event::Dismissed {
+                finding,
+                decision: self.decision,
+            },
             DecisionTarget::Verdict => Event::Overridden(self.decision),
         }
     }

@@ -125,7 +125,12 @@ pub fn plan(
         Start::Continue => (Inheritance::All, Succession::ReuseOrSupersede),
         Start::MergeQueue | Start::Fresh => (Inheritance::DismissalsOnly, Succession::Alongside),
     };
-    Ok(NextStep::Open(Continuation { last: is_anything_known.then_some(last), inheritance, succession, notes }))
+    Ok(NextStep::Open(Continuation {
+        last: is_anything_known.then_some(last),
+        inheritance,
+        succession,
+        notes,
+    }))
 }
 
 /// Whether the verdict of the `last` case stands for a new review. `inputs` is the hash of all that a verdict depends

@@ -31,7 +31,10 @@ pub fn findings_to_fix(last: &Report) -> Vec<&FindingReport> {
     if last.verdict != Verdict::Fail || has_edited_rails || last.overridden.is_some() {
         return Vec::new();
     }
-    last.findings.iter().filter(|finding| finding.status == Status::Verified && finding.gates).collect()
+    last.findings
+        .iter()
+        .filter(|finding| finding.status == Status::Verified && finding.gates)
+        .collect()
 }
 
 /// Whether the tree that a round left gets a case. An unchanged tree gets one only in the last round, so that the
@@ -43,7 +46,9 @@ pub fn needs_case(round: u32, rounds: &RangeInclusive<u32>, head_tree: Option<&s
 /// Checks that the request for a builder's `answer` is still about the change of the `first` case.
 pub fn check_answer(first: &ReviewRequest, answer: &ReviewRequest) -> Result<(), InvalidAnswer> {
     if answer.provenance.base != first.provenance.base {
-        return Err(InvalidAnswer::ChangedItsTerms("the commit that the change starts from".to_owned()));
+        return Err(InvalidAnswer::ChangedItsTerms(
+            "the commit that the change starts from".to_owned(),
+        ));
     }
     if answer.chunks.is_empty() {
         return Err(InvalidAnswer::EmptiedTheChange);
@@ -66,7 +71,11 @@ pub fn floors(report: &Report) -> Vec<Floor> {
     let mut floors = Vec::new();
     for suite in &report.rails.suites {
         if let Some(counts) = suite.counts {
-            floors.push(Floor { suite: suite.suite.clone(), tests: counts.ran, excused: counts.excused });
+            floors.push(Floor {
+                suite: suite.suite.clone(),
+                tests: counts.ran,
+                excused: counts.excused,
+            });
         }
     }
     floors

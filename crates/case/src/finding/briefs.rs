@@ -21,10 +21,20 @@ impl Finding {
             (true, true) => AllowedEvidence::Script,
             (true, false) => AllowedEvidence::ScriptOrTrace,
         };
-        let previous = self.trial.clone().map(|trial| (self.reproduction.clone().unwrap_or_default(), trial));
+        let previous = self
+            .trial
+            .clone()
+            .map(|trial| (self.reproduction.clone().unwrap_or_default(), trial));
         let lens = self.lead.lens.clone();
         let claim = self.whole_claim(opening);
-        let brief = DraftBrief { lens, claim, neighbours, verified, means, previous };
+        let brief = DraftBrief {
+            lens,
+            claim,
+            neighbours,
+            verified,
+            means,
+            previous,
+        };
         self.conversation(Role::Draft(Box::new(brief)), opening)
     }
 
@@ -48,12 +58,21 @@ impl Finding {
             claim: self.whole_claim(opening),
             reproduction,
             trial: self.trial.clone(),
-            is_unproven: matches!(self.state, State::Awaiting { step: Step::DefenceWithoutEvidence(_), .. }),
+            is_unproven: matches!(
+                self.state,
+                State::Awaiting {
+                    step: Step::DefenceWithoutEvidence(_),
+                    ..
+                }
+            ),
         };
         self.conversation(Role::Defence(Box::new(brief)), opening)
     }
 
     fn conversation(&self, role: Role, opening: &Opening) -> Task {
-        Task::Converse(Conversation { dossier: opening.request.chunks[self.lead.chunk].dossier.clone(), role })
+        Task::Converse(Conversation {
+            dossier: opening.request.chunks[self.lead.chunk].dossier.clone(),
+            role,
+        })
     }
 }

@@ -141,12 +141,20 @@ impl Finding {
 
     /// Returns the first pass that raised any claim of this finding.
     pub(crate) fn pass(&self) -> u32 {
-        self.claims.iter().map(|raised| raised.pass).min().unwrap_or(self.lead.pass)
+        self.claims
+            .iter()
+            .map(|raised| raised.pass)
+            .min()
+            .unwrap_or(self.lead.pass)
     }
 
     /// Returns the highest severity among the finding's claims.
     pub(crate) fn severity(&self) -> Severity {
-        self.claims.iter().map(|raised| raised.claim.severity).max().unwrap_or(self.lead.claim.severity)
+        self.claims
+            .iter()
+            .map(|raised| raised.claim.severity)
+            .max()
+            .unwrap_or(self.lead.claim.severity)
     }
 
     /// Returns the kind of the last draft, whether or not that draft held.
@@ -206,8 +214,11 @@ impl Finding {
 
     /// Whether the script shows the defect in some runs only, in this case or when the finding was last proven.
     pub(crate) fn is_flaky(&self) -> bool {
-        let is_flaky_now =
-            self.stands() && self.trial.as_ref().is_some_and(|trial| trial.flaky && !trial.still_fails());
+        let is_flaky_now = self.stands()
+            && self
+                .trial
+                .as_ref()
+                .is_some_and(|trial| trial.flaky && !trial.still_fails());
         is_flaky_now || self.origin.was_flaky()
     }
 
@@ -218,11 +229,17 @@ impl Finding {
 
     /// The author's word never excuses a crash, a security finding, or a breach of spec or contract.
     fn author_may_excuse(&self, opening: &Opening) -> bool {
-        let expectation = self.reproduction.as_ref().and_then(|reproduction| reproduction.expectation);
+        let expectation = self
+            .reproduction
+            .as_ref()
+            .and_then(|reproduction| reproduction.expectation);
         let breaches_contract = opening.request.has_contracts && self.raised_by(Lens::CONTRACT);
         let is_inexcusable = self.raised_by(Lens::SECURITY) || self.breaches_spec(opening) || breaches_contract;
         !is_inexcusable
-            && matches!(expectation, Some(Expectation::Caller | Expectation::Test | Expectation::Documentation))
+            && matches!(
+                expectation,
+                Some(Expectation::Caller | Expectation::Test | Expectation::Documentation)
+            )
     }
 
     /// Returns the claim on trial, with the trigger of each equal claim. One true trigger makes the claim true.
@@ -231,7 +248,11 @@ impl Finding {
         if !opening.needs_evidence_to_pass() {
             return claim;
         }
-        let mut equal: Vec<_> = self.claims.iter().filter(|raised| raised.key == self.lead.key).collect();
+        let mut equal: Vec<_> = self
+            .claims
+            .iter()
+            .filter(|raised| raised.key == self.lead.key)
+            .collect();
         equal.sort_by_key(|raised| raised.rank);
         for raised in equal {
             if claim.trigger.len() < TRIGGERS_BYTES_MAX && !claim.trigger.contains(&raised.claim.trigger) {

@@ -69,7 +69,8 @@ impl Origin {
 
     /// Whether the stored script has shown the defect to be gone, on this push or an earlier push.
     pub(super) fn is_defect_gone(&self) -> bool {
-        self.prior().is_some_and(|prior| matches!(prior.presence, Presence::Gone))
+        self.prior()
+            .is_some_and(|prior| matches!(prior.presence, Presence::Gone))
     }
 
     /// Records that a trial in this case has shown the defect.
@@ -82,7 +83,10 @@ impl Origin {
     /// Records a trial of the stored script that did not prove the finding again.
     pub(super) fn record_failed_rerun(&mut self, trial: &Trial) {
         let Self::Carried(prior) = self else { return };
-        let is_executed = prior.proven_script.as_ref().is_some_and(|script| script.evidence() == Evidence::Executed);
+        let is_executed = prior
+            .proven_script
+            .as_ref()
+            .is_some_and(|script| script.evidence() == Evidence::Executed);
         if matches!(trial.outcome, TrialOutcome::Cured(_)) {
             prior.presence = Presence::Gone;
         } else if is_executed && trial.has_shown_symptom() {
@@ -97,7 +101,9 @@ impl Origin {
     /// Removes and returns the trial in which the stored script still showed its symptom, if there is such a trial.
     pub(super) fn take_still_failing_trial(&mut self) -> Option<Trial> {
         let Self::Carried(prior) = self else { return None };
-        let Presence::StillPresent(trial) = &prior.presence else { return None };
+        let Presence::StillPresent(trial) = &prior.presence else {
+            return None;
+        };
         let trial = Trial::clone(trial);
         prior.presence = Presence::Open;
         Some(trial)
@@ -118,7 +124,11 @@ impl Prior {
             ruling,
             was_flaky: carried.was_flaky,
             proven_script: carried.reproduction.clone().filter(is_proven_script),
-            presence: if ruling == LastRuling::Fixed { Presence::Gone } else { Presence::Open },
+            presence: if ruling == LastRuling::Fixed {
+                Presence::Gone
+            } else {
+                Presence::Open
+            },
         }
     }
 }
@@ -135,7 +145,10 @@ impl Finding {
             claims,
             earlier_claims: carried.also_raised.clone(),
             parts: carried.parts.clone(),
-            reproduction: carried.reproduction.clone().filter(|draft| is_usable(draft, carried, opening)),
+            reproduction: carried
+                .reproduction
+                .clone()
+                .filter(|draft| is_usable(draft, carried, opening)),
             dismissal: carried.dismissal.clone(),
             ..Self::new(lead)
         };
@@ -159,7 +172,9 @@ impl Finding {
 /// Returns the carried claim once for each lens that raised it.
 fn claims_of(carried: &CarriedFinding, position: usize, opening: &Opening) -> Option<Vec<RaisedClaim>> {
     let chunks = &opening.request.chunks;
-    let own_chunk = chunks.iter().position(|chunk| chunk.paths.contains(&carried.claim.path));
+    let own_chunk = chunks
+        .iter()
+        .position(|chunk| chunk.paths.contains(&carried.claim.path));
     let chunk = own_chunk.or(chunks.len().checked_sub(1))?;
     let raised_by = |lens: &Lens| RaisedClaim {
         claim: carried.claim.clone(),

@@ -73,11 +73,28 @@ mod tests {
             Draft::Fails(cause) => Rejection::inconclusive(cause, ""),
         };
         let cannot_run = matches!(last, Draft::CannotRun | Draft::RefutesYetCannotRun).then(String::new);
-        let reproduction = Reproduction { cannot_run, ..Reproduction::default() };
-        let sample = Run { ending: Ending::Exit(1), output: String::new() };
-        let accused = matches!(last, Draft::ShowsSymptom).then_some(SideRuns { runs: 3, as_required: 3, sample });
-        let trial = Trial { accused, ..Trial::new(TrialOutcome::Rejected(rejection(last))) };
-        let last = FailedDraft { rejection: &rejection(last), reproduction: Some(&reproduction), trial: Some(&trial) };
+        let reproduction = Reproduction {
+            cannot_run,
+            ..Reproduction::default()
+        };
+        let sample = Run {
+            ending: Ending::Exit(1),
+            output: String::new(),
+        };
+        let accused = matches!(last, Draft::ShowsSymptom).then_some(SideRuns {
+            runs: 3,
+            as_required: 3,
+            sample,
+        });
+        let trial = Trial {
+            accused,
+            ..Trial::new(TrialOutcome::Rejected(rejection(last)))
+        };
+        let last = FailedDraft {
+            rejection: &rejection(last),
+            reproduction: Some(&reproduction),
+            trial: Some(&trial),
+        };
         refuting_rejection(Some(&rejection(first)), last).is_some()
     }
 
@@ -102,7 +119,10 @@ mod tests {
     fn no_two_drafts_that_prove_nothing_kill() {
         let causes = || Cause::WORDS.iter().map(|word| Cause::from_word(word).unwrap());
         for (first, last) in causes().flat_map(|first| causes().map(move |last| (first, last))) {
-            assert!(!is_killed(Draft::Fails(first), Draft::Fails(last)), "{first}, then {last}");
+            assert!(
+                !is_killed(Draft::Fails(first), Draft::Fails(last)),
+                "{first}, then {last}"
+            );
         }
     }
 }

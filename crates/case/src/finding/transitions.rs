@@ -114,10 +114,19 @@ impl Finding {
             (Awaiting { step: Step::Draft, .. }, Input::DraftRejected(why)) => self.after_rejection(why, opening),
             (Awaiting { step: Step::Trial, .. }, Input::Tried(trial)) => self.after_trial(*trial, opening),
             (Awaiting { step: Step::Rerun, .. }, Input::Tried(trial)) => self.after_rerun(*trial, opening),
-            (Awaiting { step: Step::Defence, .. }, Input::Defended(defence)) => {
-                self.after_objection(defence, Step::Defence, opening).unwrap_or(Stands)
-            }
-            (Awaiting { step: Step::DefenceWithoutEvidence(why), .. }, Input::Defended(defence)) => {
+            (
+                Awaiting {
+                    step: Step::Defence, ..
+                },
+                Input::Defended(defence),
+            ) => self.after_objection(defence, Step::Defence, opening).unwrap_or(Stands),
+            (
+                Awaiting {
+                    step: Step::DefenceWithoutEvidence(why),
+                    ..
+                },
+                Input::Defended(defence),
+            ) => {
                 let step = Step::DefenceWithoutEvidence(why.clone());
                 self.after_objection(defence, step, opening).unwrap_or(Undecided(why))
             }
@@ -141,7 +150,10 @@ impl Finding {
             Step::Trial | Step::Rerun => "trial",
             Step::Defence | Step::DefenceWithoutEvidence(_) => "defence",
         };
-        State::Awaiting { step, job: self.next_job_id(kind) }
+        State::Awaiting {
+            step,
+            job: self.next_job_id(kind),
+        }
     }
 
     fn next_job_id(&mut self, kind: &'static str) -> JobId {
@@ -150,7 +162,11 @@ impl Finding {
     }
 
     fn killed_or_fixed(&self, rejection: Rejection) -> State {
-        if self.origin.is_defect_gone() { State::Fixed } else { State::Killed(rejection) }
+        if self.origin.is_defect_gone() {
+            State::Fixed
+        } else {
+            State::Killed(rejection)
+        }
     }
 
     fn after_draft(&mut self, draft: Reproduction, opening: &Opening) -> State {
@@ -213,8 +229,11 @@ impl Finding {
         if !opening.needs_evidence_to_pass() {
             return self.killed_or_fixed(rejection);
         }
-        let last =
-            FailedDraft { rejection: &rejection, reproduction: self.reproduction.as_ref(), trial: self.trial.as_ref() };
+        let last = FailedDraft {
+            rejection: &rejection,
+            reproduction: self.reproduction.as_ref(),
+            trial: self.trial.as_ref(),
+        };
         if let Some(refuting) = refutation::refuting_rejection(self.first_rejection.as_ref(), last) {
             return self.killed_or_fixed(refuting.clone());
         }
@@ -262,7 +281,10 @@ impl Finding {
             return None;
         }
         let first_pass = self.pass();
-        let later = self.claims.iter().filter(|raised| raised.pass > first_pass && raised.claim.found.is_some());
+        let later = self
+            .claims
+            .iter()
+            .filter(|raised| raised.pass > first_pass && raised.claim.found.is_some());
         later.min_by_key(|raised| raised.rank)
     }
 
@@ -278,7 +300,9 @@ impl Finding {
     fn try_again(&mut self) -> State {
         self.forget_rulings();
         self.reproduction.take_if(|draft| draft.experiment.script.is_empty());
-        let Some(draft) = &mut self.reproduction else { return self.wait_for(Step::Draft) };
+        let Some(draft) = &mut self.reproduction else {
+            return self.wait_for(Step::Draft);
+        };
         draft.cannot_run = None;
         self.wait_for(Step::Trial)
     }

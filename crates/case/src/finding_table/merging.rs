@@ -38,7 +38,9 @@ impl FindingTable {
 
     /// Has a verifier compare a finding that has just come to stand, if any other finding could be the same defect.
     pub(super) fn start_comparison(&mut self, index: usize, opening: &Opening, jobs: &mut Jobs) {
-        let Some(comparison) = self.comparison(&self.findings[index], opening) else { return };
+        let Some(comparison) = self.comparison(&self.findings[index], opening) else {
+            return;
+        };
         let finding = &mut self.findings[index];
         finding.apply(Input::ComparisonNeeded, opening);
         if let Some(job) = finding.state().job() {
@@ -65,13 +67,20 @@ impl FindingTable {
         let lead = &finding.lead.claim;
         others.sort_by_key(|(other, other_experiment)| {
             let claim = &other.lead.claim;
-            (other_experiment.fix != experiment.fix, claim.path != lead.path, claim.line.abs_diff(lead.line))
+            (
+                other_experiment.fix != experiment.fix,
+                claim.path != lead.path,
+                claim.line.abs_diff(lead.line),
+            )
         });
         others.truncate(COMPARED_MAX);
         let dismissed = others.iter().filter(|(other, _)| other.dismissal.is_some());
         Some(Check::Compare {
             experiment: Box::new(experiment.clone()),
-            others: others.iter().map(|(other, experiment)| (other.id.clone(), (*experiment).clone())).collect(),
+            others: others
+                .iter()
+                .map(|(other, experiment)| (other.id.clone(), (*experiment).clone()))
+                .collect(),
             dismissed: dismissed.map(|(other, _)| other.id.clone()).collect(),
         })
     }
@@ -80,7 +89,9 @@ impl FindingTable {
     pub(super) fn take_comparison(&mut self, index: usize, same: Option<FindingId>, opening: &Opening) {
         self.findings[index].apply(Input::ComparisonEnded, opening);
         let compared = self.root(index);
-        let Some(same) = same.and_then(|id| self.index_of(&id)) else { return };
+        let Some(same) = same.and_then(|id| self.index_of(&id)) else {
+            return;
+        };
         if same == compared || !self.findings[same].stands() {
             return;
         }
@@ -94,7 +105,9 @@ impl FindingTable {
 
     /// Moves the claims and the proven scripts of one finding into another finding.
     pub(super) fn merge(&mut self, from: usize, into: usize, opening: &Opening) {
-        let Ok([source, target]) = self.findings.get_disjoint_mut([from, into]) else { return };
+        let Ok([source, target]) = self.findings.get_disjoint_mut([from, into]) else {
+            return;
+        };
         let summary = summary_of(source);
         let is_proven = summary.is_some() || source.is_fixed();
         if !source.apply(Input::MergedInto(into), opening) {
@@ -127,5 +140,10 @@ fn summary_of(finding: &Finding) -> Option<MergedFinding> {
 
 /// Returns the accused file, and the files that the fix edits.
 fn paths_of<'a>(finding: &'a Finding, experiment: &'a Experiment) -> BTreeSet<&'a str> {
-    experiment.fix.iter().map(|edit| edit.path.as_str()).chain([finding.lead.claim.path.as_str()]).collect()
+    experiment
+        .fix
+        .iter()
+        .map(|edit| edit.path.as_str())
+        .chain([finding.lead.claim.path.as_str()])
+        .collect()
 }

@@ -36,7 +36,9 @@ impl FindingTable {
 
     /// Returns the findings that have not been merged into another finding.
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Finding> {
-        self.findings.iter().filter(|finding| !matches!(finding.state(), State::Merged(_)))
+        self.findings
+            .iter()
+            .filter(|finding| !matches!(finding.state(), State::Merged(_)))
     }
 
     pub(crate) fn waiting(&self) -> impl Iterator<Item = &RaisedClaim> {
@@ -108,11 +110,17 @@ impl FindingTable {
         let open_reviews = passes.unfinished().filter(|review| jobs.is_open(&review.job));
         let under_review: BTreeSet<_> = open_reviews.map(|review| (review.chunk, review.pass)).collect();
         let is_due = |raised: &&RaisedClaim| {
-            under_review.range((raised.chunk, 0)..=(raised.chunk, raised.pass + 1)).count() == 0
+            under_review
+                .range((raised.chunk, 0)..=(raised.chunk, raised.pass + 1))
+                .count()
+                == 0
         };
         let due: Vec<_> = self.waiting().filter(is_due).map(|raised| raised.rank).collect();
         for rank in due {
-            if self.waiting.get(&rank).is_some_and(|raised| !self.is_place_busy(&raised.claim, jobs))
+            if self
+                .waiting
+                .get(&rank)
+                .is_some_and(|raised| !self.is_place_busy(&raised.claim, jobs))
                 && let Some(raised) = self.waiting.remove(&rank)
             {
                 let index = self.insert(Finding::new(raised));
@@ -124,7 +132,10 @@ impl FindingTable {
     /// Whether a finding at the claim's place has an open job. That finding may turn out to cover the claim.
     fn is_place_busy(&self, claim: &Claim, jobs: &Jobs) -> bool {
         self.findings.iter().any(|finding| {
-            finding.state().job().is_some_and(|job| finding.lead.claim.shares_place_with(claim) && jobs.is_open(job))
+            finding
+                .state()
+                .job()
+                .is_some_and(|job| finding.lead.claim.shares_place_with(claim) && jobs.is_open(job))
         })
     }
 
@@ -209,7 +220,9 @@ impl FindingTable {
             if !self.by_key.contains_key(&part.id)
                 && let Some((mut finding, start)) = Finding::carry(&part, position, opening)
             {
-                self.findings[whole].earlier_claims.retain(|earlier| earlier.claim != part.claim.claim);
+                self.findings[whole]
+                    .earlier_claims
+                    .retain(|earlier| earlier.claim != part.claim.claim);
                 finding.part_of = Some(whole);
                 let index = self.insert(finding);
                 self.step(index, start, opening, jobs);
@@ -228,7 +241,11 @@ impl FindingTable {
             .iter()
             .filter(|other| is_verified_at(other, lead, opening))
             .map(|other| (other.id.clone(), other.lead.claim.clone()));
-        finding.draft_task(neighbours.take(NEIGHBOURS_MAX).collect(), verified.take(NEIGHBOURS_MAX).collect(), opening)
+        finding.draft_task(
+            neighbours.take(NEIGHBOURS_MAX).collect(),
+            verified.take(NEIGHBOURS_MAX).collect(),
+            opening,
+        )
     }
 
     /// Adds a finding, gives it the waiting claims that have its key, and returns its index.
@@ -256,5 +273,9 @@ impl FindingTable {
 
 /// Whether a drafter at `place` may say that its claim restates this finding.
 fn is_verified_at(finding: &Finding, place: &Claim, opening: &Opening) -> bool {
-    finding.can_absorb(opening) && finding.claims.iter().any(|raised| raised.claim.shares_place_with(place))
+    finding.can_absorb(opening)
+        && finding
+            .claims
+            .iter()
+            .any(|raised| raised.claim.shares_place_with(place))
 }

@@ -32,7 +32,11 @@ impl Case {
             State::Raised => (Cause::CaseEnded, CASE_ENDED.to_owned(), None),
             _ => return None,
         };
-        Some(WhyUndecided { cause, detail, remedy: remedy.unwrap_or_else(|| cause.remedy().to_owned()) })
+        Some(WhyUndecided {
+            cause,
+            detail,
+            remedy: remedy.unwrap_or_else(|| cause.remedy().to_owned()),
+        })
     }
 
     fn cause_of_failure(&self, job: &JobId) -> Cause {
@@ -58,7 +62,11 @@ impl Case {
     pub(super) fn finding_report(&self, finding: &Finding) -> FindingReport {
         let claim = &finding.lead.claim;
         let status = finding.status(&self.opening);
-        let why = if status == Status::Undecided { self.why_undecided(finding) } else { None };
+        let why = if status == Status::Undecided {
+            self.why_undecided(finding)
+        } else {
+            None
+        };
         let (kill_reason, detail) = match finding.state() {
             _ if status == Status::Dismissed => (None, finding.dismissal.as_ref().map(ToString::to_string)),
             _ if status == Status::Fixed => (None, Some("its reproduction no longer shows it".to_owned())),
@@ -66,7 +74,11 @@ impl Case {
             _ => (None, why.as_ref().map(|why| why.detail.clone())),
         };
         let warns = finding.only_warns(&self.opening);
-        let criteria: BTreeSet<_> = finding.claims.iter().filter_map(|raised| raised.claim.criterion.clone()).collect();
+        let criteria: BTreeSet<_> = finding
+            .claims
+            .iter()
+            .filter_map(|raised| raised.claim.criterion.clone())
+            .collect();
         FindingReport {
             id: finding.id.clone(),
             path: claim.path.clone(),
@@ -91,9 +103,15 @@ impl Case {
             remedy: why.map(|why| why.remedy),
             warns,
             dismissal: finding.dismissal.clone(),
-            reproduction: (finding.reproduction.clone())
-                .map(|draft| ReproductionReport { draft, trial: finding.trial.clone() }),
-            proven_before: if finding.lacks_ruling() { finding.proven_script().cloned().map(Box::new) } else { None },
+            reproduction: (finding.reproduction.clone()).map(|draft| ReproductionReport {
+                draft,
+                trial: finding.trial.clone(),
+            }),
+            proven_before: if finding.lacks_ruling() {
+                finding.proven_script().cloned().map(Box::new)
+            } else {
+                None
+            },
             defences: finding.defences.clone(),
             merged: finding.merged.clone(),
             also_raised: other_claims(finding),
@@ -108,11 +126,28 @@ fn other_claims(finding: &Finding) -> Vec<AlsoRaised> {
     let mut keys = BTreeSet::from([&finding.lead.key]);
     let mut others = finding.earlier_claims.clone();
     for raised in claims {
-        let is_earlier = finding.earlier_claims.iter().any(|earlier| earlier.claim == raised.claim.claim);
+        let is_earlier = finding
+            .earlier_claims
+            .iter()
+            .any(|earlier| earlier.claim == raised.claim.claim);
         if keys.insert(&raised.key) && !is_earlier {
-            let Claim { path, line, claim, quote, trigger, .. } = raised.claim.clone();
+            let Claim {
+                path,
+                line,
+                claim,
+                quote,
+                trigger,
+                ..
+            } = raised.claim.clone();
             let reproduction = finding.merged_scripts.get(&raised.key).cloned().map(Box::new);
-            others.push(AlsoRaised { path, line, claim, quote, trigger, reproduction });
+            others.push(AlsoRaised {
+                path,
+                line,
+                claim,
+                quote,
+                trigger,
+                reproduction,
+            });
         }
     }
     others

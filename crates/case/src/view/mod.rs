@@ -27,12 +27,26 @@ impl Case {
         // If the case goes no further, the calls under way are never settled, so the report counts them in full.
         let mut budget = self.budget.clone();
         budget.settle_all_in_full();
-        let mut findings: Vec<_> = self.findings.iter().map(|finding| self.finding_report(finding)).collect();
-        findings.extend(self.waiting_findings().iter().map(|finding| self.finding_report(finding)));
+        let mut findings: Vec<_> = self
+            .findings
+            .iter()
+            .map(|finding| self.finding_report(finding))
+            .collect();
+        findings.extend(
+            self.waiting_findings()
+                .iter()
+                .map(|finding| self.finding_report(finding)),
+        );
         findings.sort_by_key(|found| (found.status, Reverse(found.severity), found.path.clone(), found.line));
-        let reviews_unfinished: Vec<_> =
-            self.passes.unfinished().map(|review| self.unfinished_review(review)).collect();
-        let fallback = |(model, jobs): (&String, &Vec<JobId>)| Fallback { model: model.clone(), jobs: jobs.clone() };
+        let reviews_unfinished: Vec<_> = self
+            .passes
+            .unfinished()
+            .map(|review| self.unfinished_review(review))
+            .collect();
+        let fallback = |(model, jobs): (&String, &Vec<JobId>)| Fallback {
+            model: model.clone(),
+            jobs: jobs.clone(),
+        };
         let overrun_note = budget.has_overrun().then(|| OVERRUN_NOTE.to_owned());
         Report {
             schema: REPORT_SCHEMA,
@@ -67,7 +81,13 @@ impl Case {
                 grid: self.grid(),
             },
             findings,
-            notes: request.notes.iter().cloned().chain(self.checklist.note(&self.jobs)).chain(overrun_note).collect(),
+            notes: request
+                .notes
+                .iter()
+                .cloned()
+                .chain(self.checklist.note(&self.jobs))
+                .chain(overrun_note)
+                .collect(),
         }
     }
 
@@ -109,7 +129,10 @@ impl Case {
 
     /// Returns why a job has no output: its own failure, or the end of the case.
     pub(crate) fn why_unfinished(&self, job: &JobId) -> String {
-        let failure = self.jobs.failure(job).filter(|failure| failure.kind != FailureKind::Withheld);
+        let failure = self
+            .jobs
+            .failure(job)
+            .filter(|failure| failure.kind != FailureKind::Withheld);
         failure.map_or(CASE_ENDED, |failure| &failure.message).to_owned()
     }
 }

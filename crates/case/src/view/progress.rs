@@ -10,7 +10,12 @@ impl Case {
     pub fn progress(&self) -> Progress {
         let pass = |report: &PassReport| PassProgress {
             number: report.number,
-            lenses: self.opening.request.lenses_at_work().map(|lens| self.lens_progress(report.number, lens)).collect(),
+            lenses: self
+                .opening
+                .request
+                .lenses_at_work()
+                .map(|lens| self.lens_progress(report.number, lens))
+                .collect(),
             dry: report.complete.then_some(report.dry),
         };
         let finding = |finding: &Finding| FindingProgress {
@@ -32,23 +37,53 @@ impl Case {
     }
 
     fn lens_progress(&self, pass: u32, lens: &Lens) -> LensProgress {
-        let reviews = || self.passes.reviews().iter().filter(|review| review.pass == pass && review.lens == *lens);
+        let reviews = || {
+            self.passes
+                .reviews()
+                .iter()
+                .filter(|review| review.pass == pass && review.lens == *lens)
+        };
         LensProgress {
             lens: lens.clone(),
             chunks: reviews().count(),
             finished: reviews().filter(|review| review.places.is_some()).count(),
-            failed: reviews().filter(|review| self.jobs.failure(&review.job).is_some()).count(),
-            claims: reviews().filter_map(|review| review.places.as_ref()).map(Vec::len).sum(),
+            failed: reviews()
+                .filter(|review| self.jobs.failure(&review.job).is_some())
+                .count(),
+            claims: reviews()
+                .filter_map(|review| review.places.as_ref())
+                .map(Vec::len)
+                .sum(),
         }
     }
 
     pub(super) fn grid(&self) -> Vec<GridCell> {
         let cell = |(pass, lens): (u32, &Lens)| {
-            let LensProgress { lens, chunks, finished, claims, .. } = self.lens_progress(pass, lens);
-            let raised_it =
-                |finding: &&Finding| finding.claims.iter().any(|raised| raised.pass == pass && raised.lens == lens);
-            let verified = self.gating().filter(|finding| finding.pass() == pass).filter(raised_it).count();
-            GridCell { pass, lens, is_finished: finished == chunks, claims, verified }
+            let LensProgress {
+                lens,
+                chunks,
+                finished,
+                claims,
+                ..
+            } = self.lens_progress(pass, lens);
+            let raised_it = |finding: &&Finding| {
+                finding
+                    .claims
+                    .iter()
+                    .any(|raised| raised.pass == pass && raised.lens == lens)
+            };
+            let verified = self
+                .gating()
+                .filter(|finding| finding.pass() == pass)
+                .filter(raised_it)
+                .count();
+            GridCell {
+                pass,
+                lens,
+                is_finished: finished == chunks,
+                claims,
+                verified,
+            }
         };
         (1..=self.passes.launched())
             .flat_map(|pass| self.opening.request.lenses_at_work().map(move |lens| (pass, lens)))

@@ -22,7 +22,11 @@ impl Calm {
     pub(crate) fn run(opening: Opening, world: &World) -> Self {
         let case = Case::open(opening, 0);
         let effects = case.outstanding();
-        Self { case, conversations: Vec::new() }.serve(effects, world)
+        Self {
+            case,
+            conversations: Vec::new(),
+        }
+        .serve(effects, world)
     }
 
     pub(crate) fn resume(mut self, caps: Caps, world: &World) -> Self {
@@ -48,17 +52,33 @@ impl Calm {
     /// Reserves and settles one model call, and returns the event that ends the job.
     fn converse(&mut self, job: Job<Conversation>, world: &World) -> Event {
         let id = ReservationId::from_random(fastrand::u128(..));
-        let answer = self.case.apply(Event::Reserve { id: id.clone(), job: job.id.clone(), most: cost(RESERVED) }, 0);
+        let answer = self.case.apply(
+            Event::Reserve {
+                id: id.clone(),
+                job: job.id.clone(),
+                most: cost(RESERVED),
+            },
+            0,
+        );
         if answer != [Effect::Answer(id.clone(), Reservation::Granted)] {
             return failed(&job, FailureKind::Withheld);
         }
-        self.case.apply(Event::Settle { id, cost: Some(cost(BILLED)) }, 0);
+        self.case.apply(
+            Event::Settle {
+                id,
+                cost: Some(cost(BILLED)),
+            },
+            0,
+        );
         world.converse(self.conversations.push_mut(job))
     }
 
     /// Counts the conversations of one kind, such as `draft`.
     pub(crate) fn count(&self, kind: &str) -> usize {
-        self.conversations.iter().filter(|job| job.id.as_str().starts_with(kind)).count()
+        self.conversations
+            .iter()
+            .filter(|job| job.id.as_str().starts_with(kind))
+            .count()
     }
 
     /// Describes the report in one line, such as `fail, passes wet dry dry: verified in 1`.
@@ -70,7 +90,11 @@ impl Calm {
             _ => " open",
         };
         let finding = |found: &FindingReport| {
-            format!("{} in {}", found.kill_reason.map_or(found.status.as_str(), KillReason::as_str), found.pass)
+            format!(
+                "{} in {}",
+                found.kill_reason.map_or(found.status.as_str(), KillReason::as_str),
+                found.pass
+            )
         };
         let findings: Vec<_> = report.findings.iter().map(finding).collect();
         let passes: String = report.passes.iter().map(pass).collect();

@@ -23,31 +23,60 @@ enum Fault {
     EmptyReply,
 }
 
-const FAULTS: [Fault; 4] = [Fault::MissingTool, Fault::FullDisk, Fault::LostHolder, Fault::EmptyReply];
+const FAULTS: [Fault; 4] = [
+    Fault::MissingTool,
+    Fault::FullDisk,
+    Fault::LostHolder,
+    Fault::EmptyReply,
+];
 
 fn finished<T>(job: &Job<T>, output: Output) -> Event {
-    Event::Finished { job: job.id.clone(), output, fallback: None, profile: None }
+    Event::Finished {
+        job: job.id.clone(),
+        output,
+        fallback: None,
+        profile: None,
+    }
 }
 
 fn lost<T>(job: &Job<T>) -> Vec<Event> {
-    (1..=6).map(|holder| Event::Retaken(JobLease { job: job.id.clone(), attempt: job.attempt, holder })).collect()
+    (1..=6)
+        .map(|holder| {
+            Event::Retaken(JobLease {
+                job: job.id.clone(),
+                attempt: job.attempt,
+                holder,
+            })
+        })
+        .collect()
 }
 
 impl Fault {
     /// What a worker reports when the fault strikes its job.
     fn in_conversation(self, job: &Job<Conversation>) -> Vec<Event> {
         let draft = |reproduction| {
-            Output::Draft(Draft { covers: Vec::new(), outcome: DraftOutcome::Reproduction(Box::new(reproduction)) })
+            Output::Draft(Draft {
+                covers: Vec::new(),
+                outcome: DraftOutcome::Reproduction(Box::new(reproduction)),
+            })
         };
         let cannot_run = Some("there is no such tool".to_owned());
-        let groundless =
-            Defence { objection: Some(Objection::Unfounded), reason: String::new(), citation: None, route: None };
+        let groundless = Defence {
+            objection: Some(Objection::Unfounded),
+            reason: String::new(),
+            citation: None,
+            route: None,
+        };
         vec![match (self, &job.task.role) {
             (Self::LostHolder, _) => return lost(job),
             (Self::FullDisk, _) => failed(job, FailureKind::Storage),
-            (Self::MissingTool, Role::Draft(_)) => {
-                finished(job, draft(Reproduction { cannot_run, ..Reproduction::default() }))
-            }
+            (Self::MissingTool, Role::Draft(_)) => finished(
+                job,
+                draft(Reproduction {
+                    cannot_run,
+                    ..Reproduction::default()
+                }),
+            ),
             (Self::MissingTool, _) => failed(job, FailureKind::Environment),
             (Self::EmptyReply, Role::Draft(_)) => finished(job, draft(Reproduction::default())),
             (Self::EmptyReply, Role::Defence(_)) => finished(job, Output::Defence(groundless)),
@@ -84,7 +113,13 @@ const UNWANTED: usize = 0;
 fn dismiss_unwanted(case: &mut Case) {
     for finding in case.report().findings {
         if defect_of(&finding.claim) == UNWANTED && finding.can_be_dismissed() {
-            case.apply(Event::Dismissed { finding: finding.id, decision: decision() }, 0);
+            case.apply(
+                Event::Dismissed {
+                    finding: finding.id,
+                    decision: decision(),
+                },
+                0,
+            );
         }
     }
 }
@@ -105,7 +140,13 @@ impl<'a> Stepper<'a> {
 
     fn new(opening: Opening, world: &'a World, seed: u64) -> Self {
         let case = Case::open(opening, 0);
-        Self { world, random: Rng::with_seed(seed), pending: case.outstanding().into(), case, steps: 0 }
+        Self {
+            world,
+            random: Rng::with_seed(seed),
+            pending: case.outstanding().into(),
+            case,
+            steps: 0,
+        }
     }
 
     /// Ends one job, and returns the kind of that job. Returns None if no job is left. `fault_for` says which fault, if
@@ -166,11 +207,18 @@ enum Guilt {
 }
 
 fn guilts() -> Vec<Guilt> {
-    let mut guilts = [Guilt::BrokenTest, Guilt::Raised(Truth::Real), Guilt::Raised(Truth::Real)].repeat(8);
+    let mut guilts = [
+        Guilt::BrokenTest,
+        Guilt::Raised(Truth::Real),
+        Guilt::Raised(Truth::Real),
+    ]
+    .repeat(8);
     guilts.extend([Guilt::Raised(Truth::Traced); 2]);
     guilts.push(Guilt::Carried(LastPush::Proven, Truth::StaleFix));
     guilts.push(Guilt::Carried(LastPush::Flaky, Truth::Flaky));
-    let undismissed = LastPush::ALL.into_iter().filter(|last_push| *last_push != LastPush::Dismissed);
+    let undismissed = LastPush::ALL
+        .into_iter()
+        .filter(|last_push| *last_push != LastPush::Dismissed);
     guilts.extend(undismissed.map(|last_push| Guilt::Carried(last_push, Truth::Real)));
     guilts
 }
@@ -179,11 +227,28 @@ fn guilts() -> Vec<Guilt> {
 fn guilty_change(guilt: Guilt, seed: u64) -> (Opening, World) {
     let mut random = Rng::with_seed(seed);
     let mut defect = |truth, line| {
-        let mention = |wording| Mention { pass: random.u32(1..3), lens: random.usize(..5), line, wording };
-        Defect { truth, severity: Severity::High, mentions: (0..2).map(mention).collect() }
+        let mention = |wording| Mention {
+            pass: random.u32(1..3),
+            lens: random.usize(..5),
+            line,
+            wording,
+        };
+        Defect {
+            truth,
+            severity: Severity::High,
+            mentions: (0..2).map(mention).collect(),
+        }
     };
-    let unraised = |truth| Defect { truth, severity: Severity::High, mentions: Vec::new() };
-    let mut defects = vec![unraised(Truth::Real), defect(Truth::False, 2), defect(Truth::FalseUnrun, 2)];
+    let unraised = |truth| Defect {
+        truth,
+        severity: Severity::High,
+        mentions: Vec::new(),
+    };
+    let mut defects = vec![
+        unraised(Truth::Real),
+        defect(Truth::False, 2),
+        defect(Truth::FalseUnrun, 2),
+    ];
     let mut opening = opening(1);
     let history = &mut opening.request.history;
     let mut carry =
@@ -204,12 +269,32 @@ fn guilty_change(guilt: Guilt, seed: u64) -> (Opening, World) {
             carry(last_push, defects.len(), 2);
             // A fixed finding stays fixed unless its script shows the symptom, so the lenses must find that defect
             // anew.
-            defects.push(if last_push == LastPush::Fixed { defect(truth, 2) } else { unraised(truth) });
+            defects.push(if last_push == LastPush::Fixed {
+                defect(truth, 2)
+            } else {
+                unraised(truth)
+            });
         }
     }
-    let command = if matches!(guilt, Guilt::BrokenTest) { "red on head" } else { "green" };
-    opening.request.rails = if random.bool() { detected_rails(command) } else { configured_rails(command) };
-    (opening, World { defects, drafters_merge: random.bool(), drafters_overreach: random.bool(), ..World::default() })
+    let command = if matches!(guilt, Guilt::BrokenTest) {
+        "red on head"
+    } else {
+        "green"
+    };
+    opening.request.rails = if random.bool() {
+        detected_rails(command)
+    } else {
+        configured_rails(command)
+    };
+    (
+        opening,
+        World {
+            defects,
+            drafters_merge: random.bool(),
+            drafters_overreach: random.bool(),
+            ..World::default()
+        },
+    )
 }
 
 #[test]
@@ -230,11 +315,20 @@ fn no_single_fault_turns_a_true_finding_or_a_broken_test_into_a_pass() {
                 let report = before.clone().finish(Some(Injection { fault, lasts }));
                 let what = format!("seed {seed}, {guilt:?}: {fault:?} at step {step}, a {kind}; lasting: {lasts}");
                 assert_ne!(report.verdict, Verdict::Pass, "{what}");
-                let mut undecided = report.findings.iter().filter(|finding| finding.status == Status::Undecided);
-                assert!(undecided.all(|finding| finding.cause.is_some() && finding.remedy.is_some()), "{what}");
+                let mut undecided = report
+                    .findings
+                    .iter()
+                    .filter(|finding| finding.status == Status::Undecided);
+                assert!(
+                    undecided.all(|finding| finding.cause.is_some() && finding.remedy.is_some()),
+                    "{what}"
+                );
                 struck.insert(kind);
             }
         }
     }
-    assert_eq!(Vec::from_iter(struck), ["audit", "compare", "defence", "draft", "rails", "review", "trial"]);
+    assert_eq!(
+        Vec::from_iter(struck),
+        ["audit", "compare", "defence", "draft", "rails", "review", "trial"]
+    );
 }

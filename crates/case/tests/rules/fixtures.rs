@@ -24,7 +24,11 @@ pub(crate) fn opening(chunks: usize) -> Opening {
     let request = ReviewRequest {
         stored_change: BlobId::of(b"subject"),
         chunks: vec![
-            Chunk { dossier: BlobId::of(b"dossier"), paths: vec!["a.py".into()], excused: Vec::new() };
+            Chunk {
+                dossier: BlobId::of(b"dossier"),
+                paths: vec!["a.py".into()],
+                excused: Vec::new()
+            };
             chunks
         ],
         lenses: Lens::of_stage(Default::default()),
@@ -32,7 +36,10 @@ pub(crate) fn opening(chunks: usize) -> Opening {
         rails: Rails::default(),
         has_spec: true,
         has_contracts: false,
-        compared: Compared { base: Some("main".into()), head: "topic".into() },
+        compared: Compared {
+            base: Some("main".into()),
+            head: "topic".into(),
+        },
         files: vec![file],
         notes: Vec::new(),
         routes: Vec::new(),
@@ -46,7 +53,12 @@ pub(crate) fn opening(chunks: usize) -> Opening {
         criteria: Default::default(),
         charters: None,
     };
-    let caps = Caps { passes: 8, usd: Some(Usd::dollars(1000)), tokens: u64::MAX, time_ms: u64::MAX };
+    let caps = Caps {
+        passes: 8,
+        usd: Some(Usd::dollars(1000)),
+        tokens: u64::MAX,
+        time_ms: u64::MAX,
+    };
     Opening {
         case: CaseId::from_random(1),
         model: Some("fake/model".into()),
@@ -63,25 +75,49 @@ pub(crate) fn opening(chunks: usize) -> Opening {
 
 /// Returns rails with one suite whose command policy names. The words of the command say where the suite fails.
 pub(crate) fn configured_rails(command: &str) -> Rails {
-    rails(Suite { project: String::new(), command: command.into(), detected: false, pool: None })
+    rails(Suite {
+        project: String::new(),
+        command: command.into(),
+        detected: false,
+        pool: None,
+    })
 }
 
 /// Returns rails with one suite whose command was detected.
 pub(crate) fn detected_rails(command: &str) -> Rails {
-    rails(Suite { project: String::new(), command: command.into(), detected: true, pool: None })
+    rails(Suite {
+        project: String::new(),
+        command: command.into(),
+        detected: true,
+        pool: None,
+    })
 }
 
 fn rails(suite: Suite) -> Rails {
-    Rails { suites: vec![suite], audit_ms: 1000, ..Rails::default() }
+    Rails {
+        suites: vec![suite],
+        audit_ms: 1000,
+        ..Rails::default()
+    }
 }
 
 pub(crate) fn cost(usd: Usd) -> Cost {
-    Cost { usd, usage: Usage { output: usd.0 / 1000, ..Usage::default() } }
+    Cost {
+        usd,
+        usage: Usage {
+            output: usd.0 / 1000,
+            ..Usage::default()
+        },
+    }
 }
 
 /// Returns a claim about the defect with this index. Claims that differ only in `wording` have different keys.
 pub(crate) fn claim(defect: usize, line: u32, wording: u32, severity: Severity) -> Claim {
-    let excerpt = Excerpt { first_line: line, text: "code".into(), changed: Vec::new() };
+    let excerpt = Excerpt {
+        first_line: line,
+        text: "code".into(),
+        changed: Vec::new(),
+    };
     Claim {
         criterion: None,
         path: "a.py".into(),
@@ -90,27 +126,59 @@ pub(crate) fn claim(defect: usize, line: u32, wording: u32, severity: Severity) 
         severity,
         claim: format!("{defect} in words {wording}"),
         trigger: String::new(),
-        found: Some(Found { side: Side::Head, last_line: line, excerpt }),
+        found: Some(Found {
+            side: Side::Head,
+            last_line: line,
+            excerpt,
+        }),
     }
 }
 
 pub(crate) fn script(defect: usize) -> Reproduction {
-    let experiment = Experiment { script: defect.to_string(), ..Experiment::default() };
-    Reproduction { experiment, expectation: Some(Expectation::Spec), ..Reproduction::default() }
+    let experiment = Experiment {
+        script: defect.to_string(),
+        ..Experiment::default()
+    };
+    Reproduction {
+        experiment,
+        expectation: Some(Expectation::Spec),
+        ..Reproduction::default()
+    }
 }
 
 pub(crate) fn trace() -> Reproduction {
-    let step = TraceStep { path: "a.py".into(), line: 1, quote: "code".into(), note: String::new() };
-    Reproduction { trace: vec![step], expectation: Some(Expectation::Spec), ..Reproduction::default() }
+    let step = TraceStep {
+        path: "a.py".into(),
+        line: 1,
+        quote: "code".into(),
+        note: String::new(),
+    };
+    Reproduction {
+        trace: vec![step],
+        expectation: Some(Expectation::Spec),
+        ..Reproduction::default()
+    }
 }
 
 pub(crate) fn defence(objection: Option<Objection>) -> Defence {
-    let citation = Some(Citation { path: "a.py".into(), quote: "code".into() });
-    Defence { objection, reason: "The code shows it.".into(), citation, route: None }
+    let citation = Some(Citation {
+        path: "a.py".into(),
+        quote: "code".into(),
+    });
+    Defence {
+        objection,
+        reason: "The code shows it.".into(),
+        citation,
+        route: None,
+    }
 }
 
 pub(crate) fn decision() -> HumanDecision {
-    HumanDecision { by: "maintainer".into(), why: "agreed".into(), at: "2031-04-01T09:30:00Z".into() }
+    HumanDecision {
+        by: "maintainer".into(),
+        why: "agreed".into(),
+        at: "2031-04-01T09:30:00Z".into(),
+    }
 }
 
 /// Returns a finding that the last push proved by a script, and that a lens raised which no test's case has.

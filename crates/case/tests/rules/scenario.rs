@@ -60,9 +60,23 @@ impl LastPush {
             Self::Dismissed => finding.dismissal = Some(decision()),
             Self::Part => {
                 if let Some(whole) = history.carried.last_mut().filter(|whole| whole.dismissal.is_none()) {
-                    let Claim { path, line, claim, quote, trigger, .. } = finding.claim.clone();
+                    let Claim {
+                        path,
+                        line,
+                        claim,
+                        quote,
+                        trigger,
+                        ..
+                    } = finding.claim.clone();
                     let reproduction = finding.reproduction.clone().map(Box::new);
-                    whole.also_raised.push(AlsoRaised { path, line, claim, quote, trigger, reproduction });
+                    whole.also_raised.push(AlsoRaised {
+                        path,
+                        line,
+                        claim,
+                        quote,
+                        trigger,
+                        reproduction,
+                    });
                     whole.parts.push(finding);
                     return;
                 }
@@ -105,8 +119,16 @@ impl Scenario {
             1 => DismissalTime::AfterVerdict,
             _ => DismissalTime::Never,
         };
-        let world = World { drafters_merge: random.bool(), ..World::default() };
-        let mut scenario = Self { opening, world, carried: Vec::new(), dismissal_time };
+        let world = World {
+            drafters_merge: random.bool(),
+            ..World::default()
+        };
+        let mut scenario = Self {
+            opening,
+            world,
+            carried: Vec::new(),
+            dismissal_time,
+        };
         let is_later_push = random.bool();
         for _ in 0..random.usize(..5) {
             scenario.add_defect(&mut random);
@@ -121,7 +143,11 @@ impl Scenario {
     /// A dismissal in an open case may come before or after a third pass is launched. Such scenarios therefore put
     /// all mentions and failures into the first two passes, which every order of events runs.
     fn last_eventful_pass(&self) -> u32 {
-        if self.dismissal_time == DismissalTime::WhileOpen { 2 } else { 4 }
+        if self.dismissal_time == DismissalTime::WhileOpen {
+            2
+        } else {
+            4
+        }
     }
 
     fn add_defect(&mut self, random: &mut Rng) {
@@ -162,7 +188,11 @@ impl Scenario {
             wording: random.u32(..2),
         });
         let mentions = mentions.collect();
-        self.world.defects.push(Defect { truth, severity, mentions });
+        self.world.defects.push(Defect {
+            truth,
+            severity,
+            mentions,
+        });
     }
 
     /// The carried claim may or may not have the place and the words of a claim that this case's lenses raise.
@@ -186,10 +216,25 @@ impl Scenario {
 
     fn add_failures(&mut self, random: &mut Rng) {
         let late_review = format!("review_{}_security_0", self.last_eventful_pass().min(3));
-        for prefix in ["review_1_contract", &late_review, "draft", "defence", "trial", "compare", "rails", "audit"] {
+        for prefix in [
+            "review_1_contract",
+            &late_review,
+            "draft",
+            "defence",
+            "trial",
+            "compare",
+            "rails",
+            "audit",
+        ] {
             if random.u8(..8) == 0 {
-                let times = if prefix.starts_with("review") && random.bool() { u32::MAX } else { random.u32(1..3) };
-                self.world.failures.push((prefix.to_owned(), FailureKind::Unavailable, times));
+                let times = if prefix.starts_with("review") && random.bool() {
+                    u32::MAX
+                } else {
+                    random.u32(1..3)
+                };
+                self.world
+                    .failures
+                    .push((prefix.to_owned(), FailureKind::Unavailable, times));
             }
         }
     }
@@ -201,7 +246,12 @@ impl Scenario {
         }
         let is_unwanted = |finding: &FindingReport| defect_of(&finding.claim) == 0 && finding.can_be_dismissed();
         let findings = case.report().findings.into_iter().filter(is_unwanted);
-        findings.map(|finding| Event::Dismissed { finding: finding.id, decision: decision() }).collect()
+        findings
+            .map(|finding| Event::Dismissed {
+                finding: finding.id,
+                decision: decision(),
+            })
+            .collect()
     }
 
     /// Whether the case closed early for a finding that has since been dismissed.

@@ -25,14 +25,20 @@ struct Outcome {
 
 impl Outcome {
     fn of(report: &Report, scenario: &Scenario) -> Self {
-        let mut outcome = Self { verdict: report.verdict, passes: Vec::new(), findings: Vec::new() };
+        let mut outcome = Self {
+            verdict: report.verdict,
+            passes: Vec::new(),
+            findings: Vec::new(),
+        };
         // How far a blocked case got depends on when its obstacle appeared.
         if report.verdict == Verdict::Blocked {
             return outcome;
         }
         for finding in &report.findings {
             if matches!(finding.status, Status::Verified | Status::Fixed | Status::Dismissed) {
-                outcome.findings.push((defect_of(&finding.claim), finding.status, finding.pass));
+                outcome
+                    .findings
+                    .push((defect_of(&finding.claim), finding.status, finding.pass));
             }
         }
         outcome.findings.sort();
@@ -64,19 +70,37 @@ impl Witnessed {
         let carried = &scenario.opening.request.history.carried;
         for finding in &report.findings {
             let is_carried = carried.iter().any(|carried| carried.id == finding.id);
-            let is_part = carried.iter().flat_map(|whole| &whole.parts).any(|part| part.id == finding.id);
-            let last_push = scenario.carried.iter().find(|(defect, _)| *defect == defect_of(&finding.claim));
+            let is_part = carried
+                .iter()
+                .flat_map(|whole| &whole.parts)
+                .any(|part| part.id == finding.id);
+            let last_push = scenario
+                .carried
+                .iter()
+                .find(|(defect, _)| *defect == defect_of(&finding.claim));
             if let Some((_, last_push)) = last_push
                 && (is_part || (is_carried && *last_push != LastPush::Part))
             {
                 self.0.insert(format!("{last_push:?}, now {}", finding.status));
             }
-            let trial = finding.reproduction.as_ref().and_then(|reproduction| reproduction.trial.as_ref());
-            let is_traced = finding.reproduction.as_ref().is_some_and(|last| last.draft.evidence() == Evidence::Traced);
+            let trial = finding
+                .reproduction
+                .as_ref()
+                .and_then(|reproduction| reproduction.trial.as_ref());
+            let is_traced = finding
+                .reproduction
+                .as_ref()
+                .is_some_and(|last| last.draft.evidence() == Evidence::Traced);
             let is_dismissed_late = scenario.dismissal_time == DismissalTime::AfterVerdict && !is_carried;
             for (has_happened, name) in [
-                (finding.status == Status::Dismissed && is_dismissed_late, "dismissed after the verdict"),
-                (finding.status == Status::Verified && is_traced && !is_carried, "new trace verified"),
+                (
+                    finding.status == Status::Dismissed && is_dismissed_late,
+                    "dismissed after the verdict",
+                ),
+                (
+                    finding.status == Status::Verified && is_traced && !is_carried,
+                    "new trace verified",
+                ),
                 (finding.status == Status::Killed && is_traced, "trace killed"),
                 (trial.is_some_and(Trial::still_fails), "stored script still fails"),
             ] {
@@ -121,7 +145,11 @@ fn duplicated_and_reordered_events_reach_the_calm_verdict() {
         let scenario = Scenario::new(seed);
         let calm = Outcome::of(&scenario.calm_report(), &scenario);
         let storm = Storm::run(&scenario, seed, None);
-        assert_eq!(Outcome::of(&storm.report(), &scenario), calm, "seed {seed}: {scenario:#?}");
+        assert_eq!(
+            Outcome::of(&storm.report(), &scenario),
+            calm,
+            "seed {seed}: {scenario:#?}"
+        );
         if seed.is_multiple_of(10) {
             assert_eq!(storm.replayed_report(), storm.report(), "seed {seed}");
         }
@@ -135,8 +163,10 @@ fn duplicated_and_reordered_events_reach_the_calm_verdict() {
 #[test]
 fn a_cut_at_every_step_reaches_the_calm_verdict() {
     let scenarios: Vec<_> = (0..600).map(Scenario::new).collect();
-    let mut runs: Vec<_> =
-        (0..).zip(&scenarios).map(|(seed, scenario)| (seed, Storm::run(scenario, seed, None))).collect();
+    let mut runs: Vec<_> = (0..)
+        .zip(&scenarios)
+        .map(|(seed, scenario)| (seed, Storm::run(scenario, seed, None)))
+        .collect();
     runs.sort_by_key(|(_, uncut)| uncut.steps);
     let mut witnessed = Witnessed::default();
     let mut seeds_taken = 0;
@@ -152,7 +182,12 @@ fn a_cut_at_every_step_reaches_the_calm_verdict() {
         let mut storm = Storm::new(scenario, seed);
         loop {
             let report = storm.clone().finish(Some(storm.steps)).report();
-            assert_eq!(Outcome::of(&report, scenario), calm, "seed {seed}, cut at {}", storm.steps);
+            assert_eq!(
+                Outcome::of(&report, scenario),
+                calm,
+                "seed {seed}, cut at {}",
+                storm.steps
+            );
             if !storm.step() {
                 break;
             }
@@ -172,7 +207,10 @@ fn a_tight_cap_holds_and_never_turns_a_failure_into_a_pass() {
         scenario.opening.caps.usd = Some(cap);
         let stormy = Storm::run(&scenario, seed, Some(seed as usize % 200)).report();
         assert!(stormy.spend.usd <= cap, "seed {seed}");
-        assert!(stormy.verdict != Verdict::Pass || calm.verdict == Verdict::Pass, "seed {seed}");
+        assert!(
+            stormy.verdict != Verdict::Pass || calm.verdict == Verdict::Pass,
+            "seed {seed}"
+        );
         escalated += usize::from(stormy.cap == Some(Cap::Usd));
     }
     assert!(escalated > 100, "only {escalated} cases met the cap");

@@ -16,8 +16,20 @@ use crate::world::{Defect, Mention, Truth, World};
 
 /// Returns a defect that the first lens raises. Each mention is a pass, a line and a wording.
 fn defect(truth: Truth, mentions: &[(u32, u32, u32)]) -> Defect {
-    let mentions = mentions.iter().map(|&(pass, line, wording)| Mention { pass, lens: 0, line, wording }).collect();
-    Defect { truth, severity: Severity::High, mentions }
+    let mentions = mentions
+        .iter()
+        .map(|&(pass, line, wording)| Mention {
+            pass,
+            lens: 0,
+            line,
+            wording,
+        })
+        .collect();
+    Defect {
+        truth,
+        severity: Severity::High,
+        mentions,
+    }
 }
 
 fn by_lens(lens: usize, mut defect: Defect) -> Defect {
@@ -28,7 +40,10 @@ fn by_lens(lens: usize, mut defect: Defect) -> Defect {
 }
 
 fn world(defects: impl IntoIterator<Item = Defect>) -> World {
-    World { defects: defects.into_iter().collect(), ..World::default() }
+    World {
+        defects: defects.into_iter().collect(),
+        ..World::default()
+    }
 }
 
 #[track_caller]
@@ -39,7 +54,10 @@ fn check(defects: impl IntoIterator<Item = Defect>, expected: &str) -> Calm {
 }
 
 fn failing(job: &str, kind: FailureKind, times: u32) -> World {
-    World { failures: vec![(job.to_owned(), kind, times)], ..World::default() }
+    World {
+        failures: vec![(job.to_owned(), kind, times)],
+        ..World::default()
+    }
 }
 
 #[test]
@@ -55,23 +73,40 @@ fn an_open_case_is_never_reported_as_a_pass() {
 
 #[test]
 fn a_finding_belongs_to_the_first_pass_that_raised_it() {
-    let calm =
-        check([defect(Truth::Real, &[(1, 2, 0), (2, 2, 0), (3, 2, 0)])], "fail, passes wet dry dry: verified in 1");
+    let calm = check(
+        [defect(Truth::Real, &[(1, 2, 0), (2, 2, 0), (3, 2, 0)])],
+        "fail, passes wet dry dry: verified in 1",
+    );
     assert_eq!((calm.count("draft"), calm.count("defence")), (1, 1));
 }
 
 #[test]
 fn a_late_finding_restarts_the_count_of_dry_passes() {
     let defects = [defect(Truth::Real, &[(2, 2, 0)]), defect(Truth::Real, &[(4, 4, 0)])];
-    check(defects, "fail, passes dry wet dry wet dry dry: verified in 2, verified in 4");
+    check(
+        defects,
+        "fail, passes dry wet dry wet dry dry: verified in 2, verified in 4",
+    );
 }
 
 #[test]
 fn one_defect_in_other_words_and_places_is_one_finding() {
     let defects = [defect(Truth::Real, &[(1, 2, 0), (1, 2, 1), (2, 8, 2), (3, 2, 3)])];
-    assert_eq!(check(defects.clone(), "fail, passes wet dry dry: verified in 1").count("defence"), 4);
-    let merging = Calm::run(opening(1), &World { drafters_merge: true, ..world(defects) });
-    assert_eq!((merging.summary().as_str(), merging.count("defence")), ("fail, passes wet dry dry: verified in 1", 2));
+    assert_eq!(
+        check(defects.clone(), "fail, passes wet dry dry: verified in 1").count("defence"),
+        4
+    );
+    let merging = Calm::run(
+        opening(1),
+        &World {
+            drafters_merge: true,
+            ..world(defects)
+        },
+    );
+    assert_eq!(
+        (merging.summary().as_str(), merging.count("defence")),
+        ("fail, passes wet dry dry: verified in 1", 2)
+    );
 }
 
 #[test]
@@ -82,42 +117,82 @@ fn two_defects_on_one_line_stay_two() {
 
 #[test]
 fn a_misquote_costs_nothing_and_absorbs_nothing() {
-    let defects = [defect(Truth::Misquoted, &[(1, 2, 0), (2, 2, 0)]), defect(Truth::Real, &[(1, 2, 0)])];
-    assert_eq!(check(defects, "fail, passes wet dry dry: verified in 1, misquoted in 1").count("draft"), 1);
+    let defects = [
+        defect(Truth::Misquoted, &[(1, 2, 0), (2, 2, 0)]),
+        defect(Truth::Real, &[(1, 2, 0)]),
+    ];
+    assert_eq!(
+        check(defects, "fail, passes wet dry dry: verified in 1, misquoted in 1").count("draft"),
+        1
+    );
 }
 
 #[test]
 fn a_failed_draft_gets_one_redraft_and_a_killed_finding_one_more_trial() {
     assert_eq!(
-        check([defect(Truth::Tricky, &[(1, 2, 0)])], "fail, passes wet dry dry: verified in 1").count("draft"),
+        check(
+            [defect(Truth::Tricky, &[(1, 2, 0)])],
+            "fail, passes wet dry dry: verified in 1"
+        )
+        .count("draft"),
         2
     );
     assert_eq!(
-        check([defect(Truth::False, &[(1, 2, 0)])], "pass, passes dry dry: not-reproduced in 1").count("draft"),
+        check(
+            [defect(Truth::False, &[(1, 2, 0)])],
+            "pass, passes dry dry: not-reproduced in 1"
+        )
+        .count("draft"),
         2
     );
-    let again = [defect(Truth::False, &[(1, 2, 0), (2, 2, 0), (3, 2, 0)]), defect(Truth::Real, &[(1, 4, 0)])];
-    assert_eq!(check(again, "fail, passes wet dry dry: verified in 1, not-reproduced in 1").count("draft"), 4 + 1);
+    let again = [
+        defect(Truth::False, &[(1, 2, 0), (2, 2, 0), (3, 2, 0)]),
+        defect(Truth::Real, &[(1, 4, 0)]),
+    ];
+    assert_eq!(
+        check(again, "fail, passes wet dry dry: verified in 1, not-reproduced in 1").count("draft"),
+        4 + 1
+    );
 }
 
 #[test]
 fn a_trace_is_no_way_out_of_a_failed_script() {
-    let calm = check([defect(Truth::False, &[(1, 2, 0), (2, 2, 0)])], "pass, passes dry dry: not-reproduced in 1");
-    let means =
-        |job: &Job<Conversation>| if let Role::Draft(brief) = &job.task.role { Some(brief.means) } else { None };
+    let calm = check(
+        [defect(Truth::False, &[(1, 2, 0), (2, 2, 0)])],
+        "pass, passes dry dry: not-reproduced in 1",
+    );
+    let means = |job: &Job<Conversation>| {
+        if let Role::Draft(brief) = &job.task.role {
+            Some(brief.means)
+        } else {
+            None
+        }
+    };
     let means: Vec<_> = calm.conversations.iter().filter_map(means).collect();
     assert_eq!(
         means,
-        [AllowedEvidence::ScriptOrTrace, AllowedEvidence::Script, AllowedEvidence::Script, AllowedEvidence::Script]
+        [
+            AllowedEvidence::ScriptOrTrace,
+            AllowedEvidence::Script,
+            AllowedEvidence::Script,
+            AllowedEvidence::Script
+        ]
     );
 }
 
 #[test]
 fn a_claim_that_no_run_decides_dies_only_if_the_defence_refutes_it() {
-    let refuted = check([defect(Truth::FalseUnrun, &[(1, 2, 0)])], "pass, passes dry dry: unfounded in 1");
+    let refuted = check(
+        [defect(Truth::FalseUnrun, &[(1, 2, 0)])],
+        "pass, passes dry dry: unfounded in 1",
+    );
     assert_eq!((refuted.count("draft"), refuted.count("defence")), (2, 2));
-    let report =
-        check([defect(Truth::RealUnrun, &[(1, 2, 0)])], "blocked, passes dry dry: undecided in 1").case.report();
+    let report = check(
+        [defect(Truth::RealUnrun, &[(1, 2, 0)])],
+        "blocked, passes dry dry: undecided in 1",
+    )
+    .case
+    .report();
     assert_eq!(
         (report.reason_code, report.findings[0].cause),
         (Some(ReasonCode::UndecidedFinding), Some(Cause::ScriptFailed))
@@ -129,51 +204,103 @@ fn an_undecided_finding_is_tried_again_on_resume_with_the_same_script() {
     let [unrun, real] = [Truth::RealUnrun, Truth::Real].map(|truth| defect(truth, &[(1, 2, 0)]));
     let blocked = check([unrun], "blocked, passes dry dry: undecided in 1");
     let resumed = blocked.resume(opening(1).caps, &world([real]));
-    assert_eq!((resumed.summary().as_str(), resumed.count("draft")), ("fail, passes wet dry dry: verified in 1", 2));
+    assert_eq!(
+        (resumed.summary().as_str(), resumed.count("draft")),
+        ("fail, passes wet dry dry: verified in 1", 2)
+    );
 }
 
 #[test]
 fn an_undecided_finding_does_not_hide_that_a_verified_one_fails_the_change() {
-    let defects = [defect(Truth::RealUnrun, &[(1, 2, 0)]), defect(Truth::Real, &[(1, 4, 0)])];
-    assert!(!check(defects, "fail, passes wet dry dry: verified in 1, undecided in 1").case.report().is_final());
+    let defects = [
+        defect(Truth::RealUnrun, &[(1, 2, 0)]),
+        defect(Truth::Real, &[(1, 4, 0)]),
+    ];
+    assert!(
+        !check(defects, "fail, passes wet dry dry: verified in 1, undecided in 1")
+            .case
+            .report()
+            .is_final()
+    );
 }
 
 #[test]
 fn policy_may_let_undecided_findings_through_but_not_our_own_failures() {
     let mut lenient = opening(1);
     lenient.request.gate.undecided = UndecidedPolicy::Warn;
-    let report = |truth| Calm::run(lenient.clone(), &world([defect(truth, &[(1, 2, 0)])])).case.report();
+    let report = |truth| {
+        Calm::run(lenient.clone(), &world([defect(truth, &[(1, 2, 0)])]))
+            .case
+            .report()
+    };
     let warned = report(Truth::RealUnrun);
-    assert_eq!((warned.reason_code, warned.findings[0].gates), (Some(ReasonCode::UndecidedAllowed), false));
+    assert_eq!(
+        (warned.reason_code, warned.findings[0].gates),
+        (Some(ReasonCode::UndecidedAllowed), false)
+    );
     assert!(warned.verdict == Verdict::Pass && warned.reason.contains("0 in words 0") && !warned.is_reusable());
     assert_eq!(report(Truth::Untriable).verdict, Verdict::Blocked);
 }
 
 #[test]
 fn only_a_verified_finding_absorbs_the_claims_that_its_drafter_covers() {
-    for (truth, ruling) in
-        [(Truth::False, "not-reproduced"), (Truth::Intended, "intended"), (Truth::PreExisting, "pre-existing")]
-    {
+    for (truth, ruling) in [
+        (Truth::False, "not-reproduced"),
+        (Truth::Intended, "intended"),
+        (Truth::PreExisting, "pre-existing"),
+    ] {
         let defects = [defect(truth, &[(1, 2, 0)]), defect(Truth::Real, &[(1, 2, 0)])];
-        let calm = Calm::run(opening(1), &World { drafters_overreach: true, ..world(defects) });
-        assert_eq!(calm.summary(), format!("fail, passes wet dry dry: verified in 1, {ruling} in 1"));
+        let calm = Calm::run(
+            opening(1),
+            &World {
+                drafters_overreach: true,
+                ..world(defects)
+            },
+        );
+        assert_eq!(
+            calm.summary(),
+            format!("fail, passes wet dry dry: verified in 1, {ruling} in 1")
+        );
     }
 }
 
 #[test]
 fn a_journal_of_the_first_release_is_still_judged_by_its_own_rules() {
-    let calm = Calm::run(Opening { rules: 1, ..opening(1) }, &world([defect(Truth::RealUnrun, &[(1, 2, 0)])]));
-    assert_eq!((calm.summary().as_str(), calm.count("defence")), ("pass, passes dry dry: not-reproduced in 1", 0));
+    let calm = Calm::run(
+        Opening { rules: 1, ..opening(1) },
+        &world([defect(Truth::RealUnrun, &[(1, 2, 0)])]),
+    );
+    assert_eq!(
+        (calm.summary().as_str(), calm.count("defence")),
+        ("pass, passes dry dry: not-reproduced in 1", 0)
+    );
 }
 
 #[test]
 fn the_usual_dollar_cap_binds_a_priced_fallback_of_a_model_with_no_price() {
-    let mut case = Case::open(Opening { priced: false, caps: Caps::usual(false), ..opening(1) }, 0);
+    let mut case = Case::open(
+        Opening {
+            priced: false,
+            caps: Caps::usual(false),
+            ..opening(1)
+        },
+        0,
+    );
     let id = ReservationId::from_random(1);
     let job = JobId::review(1, &Lens::built_in()[0], 0);
-    let most = Cost { usd: Usd::dollars(21), usage: Usage::default() };
+    let most = Cost {
+        usd: Usd::dollars(21),
+        usage: Usage::default(),
+    };
     assert_eq!(
-        case.apply(Event::Reserve { id: id.clone(), job, most }, 0),
+        case.apply(
+            Event::Reserve {
+                id: id.clone(),
+                job,
+                most
+            },
+            0
+        ),
         [Effect::Answer(id, Reservation::Withheld)]
     );
 }
@@ -186,21 +313,35 @@ fn tests_that_gave_no_result_are_named_by_the_verdict_and_block_where_policy_req
         Calm::run(opening, &World::default()).case.report()
     };
     let skipped = report(detected_rails("red on head and base"));
-    assert!(skipped.reason.contains("no test of `red on head and base` gave a result") && !skipped.is_reusable());
+    assert!(
+        skipped
+            .reason
+            .contains("no test of `red on head and base` gave a result")
+            && !skipped.is_reusable()
+    );
     for (rails, code) in [
         (detected_rails("red on head and base"), ReasonCode::TestsNotRun),
         (Rails::default(), ReasonCode::TestsNotRun),
         (detected_rails("green"), ReasonCode::DryPasses),
     ] {
-        assert_eq!(report(Rails { required: true, ..rails }).reason_code, Some(code));
+        assert_eq!(
+            report(Rails {
+                required: true,
+                ..rails
+            })
+            .reason_code,
+            Some(code)
+        );
     }
 }
 
 #[test]
 fn our_own_failure_to_run_or_audit_detected_tests_blocks() {
-    for (job, kind) in
-        [("rails", FailureKind::Environment), ("rails", FailureKind::Sandbox), ("audit", FailureKind::Storage)]
-    {
+    for (job, kind) in [
+        ("rails", FailureKind::Environment),
+        ("rails", FailureKind::Sandbox),
+        ("audit", FailureKind::Storage),
+    ] {
         let mut opening = opening(1);
         opening.request.rails = detected_rails("green");
         let report = Calm::run(opening, &failing(job, kind, u32::MAX)).case.report();
@@ -211,11 +352,19 @@ fn our_own_failure_to_run_or_audit_detected_tests_blocks() {
 #[test]
 fn a_kill_takes_two_defences() {
     assert_eq!(
-        check([defect(Truth::Intended, &[(1, 2, 0)])], "pass, passes dry dry: intended in 1").count("defence"),
+        check(
+            [defect(Truth::Intended, &[(1, 2, 0)])],
+            "pass, passes dry dry: intended in 1"
+        )
+        .count("defence"),
         2
     );
     assert_eq!(
-        check([defect(Truth::Disputed, &[(1, 2, 0)])], "fail, passes wet dry dry: verified in 1").count("defence"),
+        check(
+            [defect(Truth::Disputed, &[(1, 2, 0)])],
+            "fail, passes wet dry dry: verified in 1"
+        )
+        .count("defence"),
         2
     );
 }
@@ -226,9 +375,13 @@ fn the_author_cannot_excuse_a_crash_a_hole_or_a_breach_of_spec() {
     check([excused(Expectation::Caller)], "pass, passes dry dry: intended in 1");
     let security = by_lens(1, excused(Expectation::Caller));
     let spec_diff = by_lens(3, excused(Expectation::Caller));
-    for defect in
-        [excused(Expectation::Crash), excused(Expectation::Spec), excused(Expectation::Contract), security, spec_diff]
-    {
+    for defect in [
+        excused(Expectation::Crash),
+        excused(Expectation::Spec),
+        excused(Expectation::Contract),
+        security,
+        spec_diff,
+    ] {
         check([defect], "fail, passes wet dry dry: verified in 1");
     }
 }
@@ -242,23 +395,35 @@ fn an_old_defect_gates_only_if_the_change_was_to_remove_it() {
 
 #[test]
 fn only_findings_at_or_above_the_gates_severity_gate() {
-    let low = |truth| Defect { severity: Severity::Low, ..defect(truth, &[(1, 2, 0)]) };
+    let low = |truth| Defect {
+        severity: Severity::Low,
+        ..defect(truth, &[(1, 2, 0)])
+    };
     check([low(Truth::Real)], "pass, passes dry dry: verified in 1");
     check([low(Truth::Untriable)], "pass, passes dry dry: undecided in 1");
-    check([defect(Truth::Untriable, &[(1, 2, 0)])], "blocked, passes open dry: undecided in 1");
+    check(
+        [defect(Truth::Untriable, &[(1, 2, 0)])],
+        "blocked, passes open dry: undecided in 1",
+    );
 }
 
 #[test]
 fn endless_findings_escalate_and_say_where() {
     let defects = (1..=8).map(|pass| defect(Truth::Real, &[(pass, 2 * pass, 0)]));
     let report = Calm::run(opening(1), &world(defects)).case.report();
-    assert_eq!((report.verdict, report.cap, report.passes.len()), (Verdict::Escalated, Some(Cap::Passes), 8));
+    assert_eq!(
+        (report.verdict, report.cap, report.passes.len()),
+        (Verdict::Escalated, Some(Cap::Passes), 8)
+    );
     assert!(report.reason.contains("a.py (8)"), "{}", report.reason);
 }
 
 #[test]
 fn a_lens_with_many_findings_is_told_their_places() {
-    let calm = Calm::run(opening(1), &world((1..=10).map(|line| defect(Truth::Real, &[(1, 2 * line, 0)]))));
+    let calm = Calm::run(
+        opening(1),
+        &world((1..=10).map(|line| defect(Truth::Real, &[(1, 2 * line, 0)]))),
+    );
     let told = |job: &Job<Conversation>| match &job.task.role {
         Role::Review(brief) if !brief.places_raised.is_empty() => Some((job.id.to_string(), brief.places_raised.len())),
         _ => None,
@@ -274,16 +439,30 @@ fn a_job_is_tried_three_times_and_resume_repeats_only_what_failed() {
     let run = |times| Calm::run(opening(2), &failing("review_2_security_1", FailureKind::Refused, times));
     assert_eq!(run(2).summary(), "pass, passes dry dry: ");
     let blocked = run(3);
-    assert_eq!((blocked.summary().as_str(), blocked.conversations.len()), ("blocked, passes dry open: ", 22));
+    assert_eq!(
+        (blocked.summary().as_str(), blocked.conversations.len()),
+        ("blocked, passes dry open: ", 22)
+    );
     let resumed = blocked.resume(opening(2).caps, &World::default());
-    assert_eq!((resumed.summary().as_str(), resumed.conversations.len()), ("pass, passes dry dry: ", 23));
+    assert_eq!(
+        (resumed.summary().as_str(), resumed.conversations.len()),
+        ("pass, passes dry dry: ", 23)
+    );
 }
 
 #[test]
 fn a_hopeless_vendor_is_not_called_on_and_on() {
     let calm = Calm::run(opening(20), &failing("review", FailureKind::OutOfCredit, 1));
-    assert_eq!((calm.case.report().verdict, calm.conversations.len()), (Verdict::Blocked, 1));
-    assert_eq!(Calm::run(opening(20), &failing("review", FailureKind::Rejected, 1)).conversations.len(), 10);
+    assert_eq!(
+        (calm.case.report().verdict, calm.conversations.len()),
+        (Verdict::Blocked, 1)
+    );
+    assert_eq!(
+        Calm::run(opening(20), &failing("review", FailureKind::Rejected, 1))
+            .conversations
+            .len(),
+        10
+    );
 }
 
 #[test]
@@ -292,9 +471,15 @@ fn a_cap_escalates_and_a_higher_one_goes_on() {
     capped.caps.usd = Some(RESERVED + BILLED + BILLED);
     let calm = Calm::run(capped, &World::default());
     let report = calm.case.report();
-    assert_eq!((report.verdict, report.cap, calm.conversations.len()), (Verdict::Escalated, Some(Cap::Usd), 3));
+    assert_eq!(
+        (report.verdict, report.cap, calm.conversations.len()),
+        (Verdict::Escalated, Some(Cap::Usd), 3)
+    );
     let resumed = calm.resume(opening(1).caps, &World::default());
-    assert_eq!((resumed.case.report().verdict, resumed.conversations.len()), (Verdict::Pass, 10));
+    assert_eq!(
+        (resumed.case.report().verdict, resumed.conversations.len()),
+        (Verdict::Pass, 10)
+    );
 }
 
 #[test]
@@ -304,14 +489,34 @@ fn a_call_that_does_not_fit_waits_for_open_settlements() {
     let mut case = Case::open(capped, 0);
     let [first, second, third] = [1, 2, 3].map(ReservationId::from_random);
     let job = JobId::review(1, &Lens::built_in()[0], 0);
-    let reserve = |id: &ReservationId| Event::Reserve { id: id.clone(), job: job.clone(), most: cost(RESERVED) };
-    assert_eq!(case.apply(reserve(&first), 0), [Effect::Answer(first.clone(), Reservation::Granted)]);
+    let reserve = |id: &ReservationId| Event::Reserve {
+        id: id.clone(),
+        job: job.clone(),
+        most: cost(RESERVED),
+    };
+    assert_eq!(
+        case.apply(reserve(&first), 0),
+        [Effect::Answer(first.clone(), Reservation::Granted)]
+    );
     assert_eq!(case.apply(reserve(&second), 0), []);
-    let settled = case.apply(Event::Settle { id: first, cost: Some(cost(BILLED)) }, 0);
+    let settled = case.apply(
+        Event::Settle {
+            id: first,
+            cost: Some(cost(BILLED)),
+        },
+        0,
+    );
     assert_eq!(settled, [Effect::Answer(second.clone(), Reservation::Granted)]);
     case.apply(Event::Settle { id: second, cost: None }, 0);
-    assert_eq!(case.report().spend.usd, BILLED + RESERVED, "unknown usage settles in full");
-    assert_eq!(case.apply(reserve(&third), 0), [Effect::Answer(third, Reservation::Withheld)]);
+    assert_eq!(
+        case.report().spend.usd,
+        BILLED + RESERVED,
+        "unknown usage settles in full"
+    );
+    assert_eq!(
+        case.apply(reserve(&third), 0),
+        [Effect::Answer(third, Reservation::Withheld)]
+    );
 }
 
 #[test]
@@ -321,14 +526,27 @@ fn after_an_overrun_no_call_reserves_less_than_the_dearest() {
     let mut case = Case::open(capped, 0);
     let ids = [1, 2, 3].map(ReservationId::from_random);
     let job = JobId::review(1, &Lens::built_in()[0], 0);
-    let reserve = |id: &ReservationId| Event::Reserve { id: id.clone(), job: job.clone(), most: cost(RESERVED) };
+    let reserve = |id: &ReservationId| Event::Reserve {
+        id: id.clone(),
+        job: job.clone(),
+        most: cost(RESERVED),
+    };
     for id in &ids[..2] {
         case.apply(reserve(id), 0);
     }
     for (id, dollars) in ids.iter().zip([3, 1]) {
-        case.apply(Event::Settle { id: id.clone(), cost: Some(cost(Usd::dollars(dollars))) }, 0);
+        case.apply(
+            Event::Settle {
+                id: id.clone(),
+                cost: Some(cost(Usd::dollars(dollars))),
+            },
+            0,
+        );
     }
-    assert_eq!(case.apply(reserve(&ids[2]), 0), [Effect::Answer(ids[2].clone(), Reservation::Withheld)]);
+    assert_eq!(
+        case.apply(reserve(&ids[2]), 0),
+        [Effect::Answer(ids[2].clone(), Reservation::Withheld)]
+    );
 }
 
 #[test]
@@ -341,21 +559,47 @@ fn time_runs_only_while_the_case_is_served() {
     case.apply(Event::Resumed { caps, scores: None }, 9000);
     assert_eq!(case.deadline(), Some(9040));
     assert_eq!(case.apply(Event::Tick, 9040), [Effect::Close]);
-    assert_eq!((case.report().verdict, case.report().cap), (Verdict::Escalated, Some(Cap::Time)));
+    assert_eq!(
+        (case.report().verdict, case.report().cap),
+        (Verdict::Escalated, Some(Cap::Time))
+    );
 }
 
 #[test]
 fn the_rails_decide_too() {
-    let edited = Rails { edited: vec!["tests/a.py".into()], hash: Some("hash".into()), ..configured_rails("green") };
-    let waiver = Some(Waiver { hash: "hash".into(), by: "maintainer".into(), why: "agreed".into() });
+    let edited = Rails {
+        edited: vec!["tests/a.py".into()],
+        hash: Some("hash".into()),
+        ..configured_rails("green")
+    };
+    let waiver = Some(Waiver {
+        hash: "hash".into(),
+        by: "maintainer".into(),
+        why: "agreed".into(),
+    });
     for (rails, verdict, status) in [
         (configured_rails("green"), Verdict::Pass, RailsStatus::Green),
         (edited.clone(), Verdict::Fail, RailsStatus::Green),
         (Rails { waiver, ..edited }, Verdict::Pass, RailsStatus::Green),
         (detected_rails("red on head"), Verdict::Fail, RailsStatus::Red),
-        (configured_rails("red on head and base"), Verdict::Blocked, RailsStatus::RedOnBase),
-        (detected_rails("red on head and base"), Verdict::Pass, RailsStatus::Skipped),
-        (Rails { external: Some(ExternalResult::Red), ..configured_rails("green") }, Verdict::Fail, RailsStatus::Red),
+        (
+            configured_rails("red on head and base"),
+            Verdict::Blocked,
+            RailsStatus::RedOnBase,
+        ),
+        (
+            detected_rails("red on head and base"),
+            Verdict::Pass,
+            RailsStatus::Skipped,
+        ),
+        (
+            Rails {
+                external: Some(ExternalResult::Red),
+                ..configured_rails("green")
+            },
+            Verdict::Fail,
+            RailsStatus::Red,
+        ),
     ] {
         let mut opening = opening(1);
         opening.request.rails = rails.clone();
@@ -371,7 +615,12 @@ fn only_test_audit_waits_for_the_leads() {
     assert_eq!(Case::open(opening.clone(), 0).outstanding().len(), 1 + 8);
     let has_leads = |job: &&Job<Conversation>| matches!(&job.task.role, Role::Review(brief) if !brief.leads.is_empty());
     let calm = Calm::run(opening, &World::default());
-    let told: Vec<_> = calm.conversations.iter().filter(has_leads).map(|job| job.id.as_str()).collect();
+    let told: Vec<_> = calm
+        .conversations
+        .iter()
+        .filter(has_leads)
+        .map(|job| job.id.as_str())
+        .collect();
     assert_eq!(told, ["review_1_test-audit_0", "review_2_test-audit_0"]);
 }
 
@@ -383,16 +632,40 @@ fn first_review() -> (Case, JobId) {
 fn a_job_that_changes_hands_is_counted_in_full_until_its_old_holder_says_less() {
     let (mut case, job) = first_review();
     let id = ReservationId::from_random(1);
-    let [old, new] = [1, 2].map(|holder| JobLease { job: job.clone(), attempt: 1, holder });
-    case.apply(Event::Reserve { id: id.clone(), job, most: cost(RESERVED) }, 0);
+    let [old, new] = [1, 2].map(|holder| JobLease {
+        job: job.clone(),
+        attempt: 1,
+        holder,
+    });
+    case.apply(
+        Event::Reserve {
+            id: id.clone(),
+            job,
+            most: cost(RESERVED),
+        },
+        0,
+    );
     case.apply(Event::Retaken(new.clone()), 0);
     assert_eq!(
         (case.lease_state(&old), case.lease_state(&new), case.spent()),
         (LeaseState::Superseded, LeaseState::Current, RESERVED)
     );
     for _ in 0..2 {
-        case.apply(Event::Settle { id: id.clone(), cost: Some(cost(BILLED)) }, 0);
-        assert_eq!((case.spent(), case.report().spend.calls, case.report().spend.unknown_calls), (BILLED, 1, 0));
+        case.apply(
+            Event::Settle {
+                id: id.clone(),
+                cost: Some(cost(BILLED)),
+            },
+            0,
+        );
+        assert_eq!(
+            (
+                case.spent(),
+                case.report().spend.calls,
+                case.report().spend.unknown_calls
+            ),
+            (BILLED, 1, 0)
+        );
     }
 }
 
@@ -401,19 +674,52 @@ fn a_job_that_is_lost_six_times_is_a_dead_letter() {
     let (mut case, job) = first_review();
     for holder in [1, 1, 2, 3, 4, 5, 5, 6] {
         assert!(case.is_open(&job), "{holder}");
-        case.apply(Event::Retaken(JobLease { job: job.clone(), attempt: 1, holder }), 0);
+        case.apply(
+            Event::Retaken(JobLease {
+                job: job.clone(),
+                attempt: 1,
+                holder,
+            }),
+            0,
+        );
     }
-    assert!(!case.is_open(&job) && case.report().reason.contains("dead letter"), "{}", case.report().reason);
+    assert!(
+        !case.is_open(&job) && case.report().reason.contains("dead letter"),
+        "{}",
+        case.report().reason
+    );
 }
 
 #[test]
 fn a_stopped_case_is_blocked_pays_for_nothing_more_and_can_be_resumed() {
     let (mut case, job) = first_review();
     let id = ReservationId::from_random(1);
-    assert_eq!(case.apply(Event::Stopped { reason: "cancelled".into() }, 0), [Effect::Close]);
-    assert_eq!((case.report().verdict, case.report().reason.as_str()), (Verdict::Blocked, "cancelled"));
-    let asked = case.apply(Event::Reserve { id: id.clone(), job, most: cost(RESERVED) }, 0);
+    assert_eq!(
+        case.apply(
+            Event::Stopped {
+                reason: "cancelled".into()
+            },
+            0
+        ),
+        [Effect::Close]
+    );
+    assert_eq!(
+        (case.report().verdict, case.report().reason.as_str()),
+        (Verdict::Blocked, "cancelled")
+    );
+    let asked = case.apply(
+        Event::Reserve {
+            id: id.clone(),
+            job,
+            most: cost(RESERVED),
+        },
+        0,
+    );
     assert_eq!(asked, [Effect::Answer(id, Reservation::Withheld)]);
-    let resumed = Calm { case, conversations: Vec::new() }.resume(opening(1).caps, &World::default());
+    let resumed = Calm {
+        case,
+        conversations: Vec::new(),
+    }
+    .resume(opening(1).caps, &World::default());
     assert_eq!(resumed.summary(), "pass, passes dry dry: ");
 }

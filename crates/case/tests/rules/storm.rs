@@ -55,7 +55,10 @@ impl<'a> Storm<'a> {
             random: Rng::with_seed(seed),
             network: case.outstanding().into_iter().map(Message::FromCase).collect(),
             case,
-            journal: vec![Entry { at: 0, event: Event::Opened(Box::new(scenario.opening.clone())) }],
+            journal: vec![Entry {
+                at: 0,
+                event: Event::Opened(Box::new(scenario.opening.clone())),
+            }],
             straggler: None,
             reserving: BTreeMap::new(),
             billed: Usd(0),
@@ -108,7 +111,8 @@ impl<'a> Storm<'a> {
         } else {
             self.deliver_one_message();
             if self.scenario.dismissal_time == DismissalTime::WhileOpen && self.random.u8(..16) == 0 {
-                self.network.extend(self.scenario.dismissals(&self.case).into_iter().map(Message::ToCase));
+                self.network
+                    .extend(self.scenario.dismissals(&self.case).into_iter().map(Message::ToCase));
             }
         }
         self.steps += 1;
@@ -120,7 +124,10 @@ impl<'a> Storm<'a> {
         self.network.clear();
         self.straggler = None;
         self.reserving.clear();
-        self.store(Event::Resumed { caps: self.case.opening().caps, scores: None });
+        self.store(Event::Resumed {
+            caps: self.case.opening().caps,
+            scores: None,
+        });
     }
 
     fn deliver_one_message(&mut self) {
@@ -136,7 +143,10 @@ impl<'a> Storm<'a> {
             Message::ToCase(event) => self.store(event),
             Message::FromCase(effect) => self.work(effect),
         }
-        assert!(Some(self.billed) <= self.case.opening().caps.usd, "the bill passed the cap");
+        assert!(
+            Some(self.billed) <= self.case.opening().caps.usd,
+            "the bill passed the cap"
+        );
     }
 
     fn store(&mut self, event: Event) {
@@ -147,9 +157,15 @@ impl<'a> Storm<'a> {
             Event::Dismissed { .. } if !self.case.is_closed() => self.early_dismissals += 1,
             _ => {}
         }
-        self.journal.push(Entry { at: 0, event: event.clone() });
+        self.journal.push(Entry {
+            at: 0,
+            event: event.clone(),
+        });
         for effect in self.case.apply(event, 0) {
-            assert!(!matches!(&effect, Effect::Converse(job) if self.stored_results.contains(&job.id)), "paid twice");
+            assert!(
+                !matches!(&effect, Effect::Converse(job) if self.stored_results.contains(&job.id)),
+                "paid twice"
+            );
             self.network.push(Message::FromCase(effect));
         }
     }
@@ -159,7 +175,11 @@ impl<'a> Storm<'a> {
         let events = match effect {
             Effect::Converse(job) => {
                 let id = ReservationId::from_random(self.random.u128(..));
-                let reserve = Event::Reserve { id: id.clone(), job: job.id.clone(), most: cost(RESERVED) };
+                let reserve = Event::Reserve {
+                    id: id.clone(),
+                    job: job.id.clone(),
+                    most: cost(RESERVED),
+                };
                 self.reserving.insert(id, job);
                 vec![reserve]
             }
@@ -178,7 +198,11 @@ impl<'a> Storm<'a> {
     fn call_model(&mut self, id: ReservationId) -> Event {
         let price = if self.random.u8(..4) == 0 { RESERVED } else { BILLED };
         self.billed = self.billed + price;
-        let cost = if self.random.u8(..8) == 0 { None } else { Some(cost(price)) };
+        let cost = if self.random.u8(..8) == 0 {
+            None
+        } else {
+            Some(cost(price))
+        };
         Event::Settle { id, cost }
     }
 }

@@ -92,28 +92,51 @@ impl World {
         self.end(job, || match &job.task {
             Check::Trial(brief) => self.try_script(brief).map(|trial| Output::Trial(Box::new(trial))),
             Check::Compare { experiment, others, .. } => Ok(Output::Compare(
-                others.iter().find(|(_, other)| other.script == experiment.script).map(|(id, _)| id.clone()),
+                others
+                    .iter()
+                    .find(|(_, other)| other.script == experiment.script)
+                    .map(|(id, _)| id.clone()),
             )),
             Check::Plant(_) => Ok(Output::CalibrationJob(CalibrationOutput::Blamed(Vec::new()))),
             Check::Audit { .. } => Ok(Output::Audit(Audit {
-                hollow: vec![HollowTest { path: "a.py".into(), line: 1, name: "test_nothing".into() }],
+                hollow: vec![HollowTest {
+                    path: "a.py".into(),
+                    line: 1,
+                    name: "test_nothing".into(),
+                }],
                 ..Audit::default()
             })),
             Check::Rails(Suite { command, .. }) => {
-                let run = |side| Run { ending: Ending::Exit(command.contains(side).into()), output: String::new() };
+                let run = |side| Run {
+                    ending: Ending::Exit(command.contains(side).into()),
+                    output: String::new(),
+                };
                 let head = run("red on head");
                 let base = Some(run("and base"));
-                Ok(Output::Rails(Box::new(RailsRuns { head, base, ruling: None, tests: None, counts: None })))
+                Ok(Output::Rails(Box::new(RailsRuns {
+                    head,
+                    base,
+                    ruling: None,
+                    tests: None,
+                    counts: None,
+                })))
             }
         })
     }
 
     /// Returns the job's scripted failure if it has any, and else the result of `work`.
     fn end<T>(&self, job: &Job<T>, work: impl FnOnce() -> Result<Output, FailureKind>) -> Event {
-        let failure =
-            self.failures.iter().find(|(start, _, times)| job.id.as_str().starts_with(start) && job.attempt <= *times);
+        let failure = self
+            .failures
+            .iter()
+            .find(|(start, _, times)| job.id.as_str().starts_with(start) && job.attempt <= *times);
         match failure.map_or_else(work, |(_, kind, _)| Err(*kind)) {
-            Ok(output) => Event::Finished { job: job.id.clone(), output, fallback: None, profile: None },
+            Ok(output) => Event::Finished {
+                job: job.id.clone(),
+                output,
+                fallback: None,
+                profile: None,
+            },
             Err(kind) => failed(job, kind),
         }
     }
@@ -122,7 +145,13 @@ impl World {
     fn review(&self, brief: &ReviewBrief, job: &str) -> Vec<Claim> {
         let mut claims = Vec::new();
         for (index, defect) in self.defects.iter().enumerate() {
-            for &Mention { pass, lens, line, wording } in &defect.mentions {
+            for &Mention {
+                pass,
+                lens,
+                line,
+                wording,
+            } in &defect.mentions
+            {
                 if pass == brief.pass
                     && Lens::built_in()[lens] == brief.lens
                     && job.ends_with(&format!("_{}", line % 2))
@@ -141,19 +170,32 @@ impl World {
     fn draft(&self, brief: &DraftBrief) -> Draft {
         let defect = defect_of(&brief.claim.claim);
         let is_same = |claim: &Claim| self.drafters_merge && defect_of(&claim.claim) == defect;
-        let covers =
-            brief.neighbours.iter().filter(|claim| self.drafters_overreach || is_same(claim)).map(Claim::key).collect();
+        let covers = brief
+            .neighbours
+            .iter()
+            .filter(|claim| self.drafters_overreach || is_same(claim))
+            .map(Claim::key)
+            .collect();
         if let Some((id, _)) = brief.verified.iter().find(|(_, claim)| is_same(claim)) {
-            return Draft { covers, outcome: DraftOutcome::SameAs(id.clone()) };
+            return Draft {
+                covers,
+                outcome: DraftOutcome::SameAs(id.clone()),
+            };
         }
         let reproduction = match (self.defects[defect].truth, brief.means) {
             (_, AllowedEvidence::Trace) | (Truth::Traced | Truth::FalseTrace, AllowedEvidence::ScriptOrTrace) => {
                 trace()
             }
-            (Truth::Excused(source), _) => Reproduction { expectation: Some(source), ..script(defect) },
+            (Truth::Excused(source), _) => Reproduction {
+                expectation: Some(source),
+                ..script(defect)
+            },
             _ => script(defect),
         };
-        Draft { covers, outcome: DraftOutcome::Reproduction(Box::new(reproduction)) }
+        Draft {
+            covers,
+            outcome: DraftOutcome::Reproduction(Box::new(reproduction)),
+        }
     }
 
     fn try_script(&self, brief: &TrialBrief) -> Result<Trial, FailureKind> {
@@ -166,12 +208,28 @@ impl World {
             Truth::False | Truth::FalseTrace | Truth::Mended => Trial::new(TrialOutcome::Rejected(refutation)),
             Truth::RealUnrun | Truth::FalseUnrun => inconclusive_trial(Cause::ScriptFailed),
             Truth::StaleFix => {
-                let sample = Run { ending: Ending::Exit(1), output: String::new() };
-                let accused = Some(SideRuns { runs: 3, as_required: 3, sample });
-                Trial { accused, ..inconclusive_trial(Cause::FailsOnBothSides) }
+                let sample = Run {
+                    ending: Ending::Exit(1),
+                    output: String::new(),
+                };
+                let accused = Some(SideRuns {
+                    runs: 3,
+                    as_required: 3,
+                    sample,
+                });
+                Trial {
+                    accused,
+                    ..inconclusive_trial(Cause::FailsOnBothSides)
+                }
             }
-            Truth::PreExisting => Trial { on_base: true, ..reproduced },
-            Truth::Flaky => Trial { flaky: true, ..reproduced },
+            Truth::PreExisting => Trial {
+                on_base: true,
+                ..reproduced
+            },
+            Truth::Flaky => Trial {
+                flaky: true,
+                ..reproduced
+            },
             _ => reproduced,
         })
     }
@@ -192,9 +250,16 @@ impl World {
 }
 
 pub(crate) fn inconclusive_trial(cause: Cause) -> Trial {
-    Trial::new(TrialOutcome::Rejected(Rejection::inconclusive(cause, "it lacks a tool")))
+    Trial::new(TrialOutcome::Rejected(Rejection::inconclusive(
+        cause,
+        "it lacks a tool",
+    )))
 }
 
 pub(crate) fn failed<T>(job: &Job<T>, kind: FailureKind) -> Event {
-    Event::Failed { job: job.id.clone(), attempt: job.attempt, failure: Failure::new(kind, format!("{kind:?}")) }
+    Event::Failed {
+        job: job.id.clone(),
+        attempt: job.attempt,
+        failure: Failure::new(kind, format!("{kind:?}")),
+    }
 }

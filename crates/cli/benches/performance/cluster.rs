@@ -22,7 +22,10 @@ const TICKET_BYTES: usize = 128;
 fn service(model: &QuickModel, workers: usize, slots: usize, arguments: &[&str]) -> Fleet {
     let mut fleet = Fleet::with(&[&["--patience", "10m"], arguments].concat());
     for _ in 0..workers {
-        let mut worker = fleet.role("worker", &["--model", "compat/quick", "--price", "1,3", "--base-url", &model.url]);
+        let mut worker = fleet.role(
+            "worker",
+            &["--model", "compat/quick", "--price", "1,3", "--base-url", &model.url],
+        );
         worker.args(["--concurrency", &slots.to_string()]);
         fleet.workers.push(Process::start(worker));
     }
@@ -33,14 +36,21 @@ fn service(model: &QuickModel, workers: usize, slots: usize, arguments: &[&str])
 /// Reads a figure of memory, such as `VmRSS:`, from the process's status in /proc.
 fn mebibytes(process: &Process, field: &str) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).expect("the process is running");
-    let figure = status.split_once(field).and_then(|(_, rest)| rest.split_whitespace().next()?.parse::<f64>().ok());
+    let figure = status
+        .split_once(field)
+        .and_then(|(_, rest)| rest.split_whitespace().next()?.parse::<f64>().ok());
     figure.expect("a figure") / 1024.0
 }
 
 /// Returns the size of a directory in MiB.
 fn on_disk(fleet: &Fleet, directory: &Path) -> f64 {
     let listing = Outcome::of(fleet.machine.program("du").arg("-sk").arg(directory)).stdout;
-    listing.split_whitespace().next().and_then(|size| size.parse::<f64>().ok()).expect("a size") / 1024.0
+    listing
+        .split_whitespace()
+        .next()
+        .and_then(|size| size.parse::<f64>().ok())
+        .expect("a size")
+        / 1024.0
 }
 
 /// Measures what NATS alone can do. Like a ticket, each message is published and stored, pulled by one free slot, and
@@ -53,12 +63,32 @@ async fn bare_jobs_a_second(url: &str, jobs: usize) -> f64 {
         retention: RetentionPolicy::WorkQueue,
         ..Default::default()
     };
-    let consumer = pull::Config { durable_name: Some("bare".into()), ..Default::default() };
-    let consumer = &jetstream.create_stream(config).await.unwrap().create_consumer(consumer).await.unwrap();
+    let consumer = pull::Config {
+        durable_name: Some("bare".into()),
+        ..Default::default()
+    };
+    let consumer = &jetstream
+        .create_stream(config)
+        .await
+        .unwrap()
+        .create_consumer(consumer)
+        .await
+        .unwrap();
     let started = Instant::now();
     let pass_one_message = async |_| {
-        jetstream.publish("bare", vec![0; TICKET_BYTES].into()).await.unwrap().await.unwrap();
-        let mut batch = consumer.batch().max_messages(1).expires(Duration::from_secs(10)).messages().await.unwrap();
+        jetstream
+            .publish("bare", vec![0; TICKET_BYTES].into())
+            .await
+            .unwrap()
+            .await
+            .unwrap();
+        let mut batch = consumer
+            .batch()
+            .max_messages(1)
+            .expires(Duration::from_secs(10))
+            .messages()
+            .await
+            .unwrap();
         batch.next().await.expect("a message").unwrap().ack().await.unwrap();
     };
     stream::iter(0..jobs).for_each_concurrent(SLOTS, pass_one_message).await;
@@ -71,7 +101,9 @@ pub(crate) fn at_once() {
     let mut clients = Clients::new();
     let jobs = CASES * JOBS_A_CASE;
     let fleet = service(&model, 1, SLOTS, &[]);
-    let bare = tokio::runtime::Runtime::new().unwrap().block_on(bare_jobs_a_second(&fleet.nats.url(), jobs));
+    let bare = tokio::runtime::Runtime::new()
+        .unwrap()
+        .block_on(bare_jobs_a_second(&fleet.nats.url(), jobs));
     let submissions = clients.prepare(CASES);
     fleet.workers[0].signal(Signal::STOP);
     let Seconds { opening, working } = clients.submit(&fleet, &submissions, || fleet.workers[0].signal(Signal::CONT));
@@ -80,7 +112,11 @@ pub(crate) fn at_once() {
         model.take_calls()
     );
     Target::AtLeast(0.25).judge("jobs a second", jobs as f64 / working, bare);
-    Target::AtMost(1.0).judge("the coordinator's peak, MiB", mebibytes(&fleet.coordinators[0], "VmHWM:"), 300.0);
+    Target::AtMost(1.0).judge(
+        "the coordinator's peak, MiB",
+        mebibytes(&fleet.coordinators[0], "VmHWM:"),
+        300.0,
+    );
 }
 
 /// What the service occupies after a round of cases, in MiB.
@@ -97,7 +133,10 @@ pub(crate) fn over_time() {
     let mut rounds = Vec::new();
     for round in 1..=10 {
         let submissions = clients.prepare(CASES);
-        let seconds: f64 = submissions.chunks(200).map(|batch| clients.submit(&fleet, batch, || ()).total()).sum();
+        let seconds: f64 = submissions
+            .chunks(200)
+            .map(|batch| clients.submit(&fleet, batch, || ()).total())
+            .sum();
         let memory = mebibytes(&fleet.coordinators[0], "VmRSS:");
         let nats = mebibytes(&fleet.nats.nodes[0], "VmRSS:");
         let index = on_disk(&fleet, &fleet.state_dir(0));
@@ -106,7 +145,10 @@ pub(crate) fn over_time() {
             "{} cases, {seconds:.0} s: coordinator {memory:.0} MiB, NATS {nats:.0} MiB; index {index:.0} MiB, streams {streams:.0} MiB",
             round * CASES
         );
-        rounds.push(Footprint { memory, disk: index + streams });
+        rounds.push(Footprint {
+            memory,
+            disk: index + streams,
+        });
     }
     let judge = |what: &str, figure: fn(&Footprint) -> f64| {
         let peak = |rounds: &[Footprint]| rounds.iter().map(figure).fold(0.0, f64::max);

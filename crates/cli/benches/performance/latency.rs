@@ -23,17 +23,30 @@ fn seconds(project: &Project, api: Api, arguments: &[&str], findings: usize) -> 
     median((0..3).map(|_| {
         let vendor = slow_model();
         let run = timed(project, &project.run_command(api, &vendor, arguments));
-        run.outcome.finds(&vec!["verified executed"; findings]).says("\"dry\": true");
+        run.outcome
+            .finds(&vec!["verified executed"; findings])
+            .says("\"dry\": true");
         run.seconds
     }))
 }
 
 pub(crate) fn run() {
     let clean = change(400, 0, 0);
-    Target::AtMost(1.15).judge("clean, no cache to wait for, s", seconds(&clean, Api::Chat, &[], 0), CALL);
-    Target::AtMost(1.15).judge("clean, Anthropic, s", seconds(&clean, Api::Anthropic, &[], 0), CALL + FIRST_TOKEN);
+    Target::AtMost(1.15).judge(
+        "clean, no cache to wait for, s",
+        seconds(&clean, Api::Chat, &[], 0),
+        CALL,
+    );
+    Target::AtMost(1.15).judge(
+        "clean, Anthropic, s",
+        seconds(&clean, Api::Anthropic, &[], 0),
+        CALL + FIRST_TOKEN,
+    );
     clean.write("../spec.md", "Charge for more items.");
-    println!("the same with a spec in prose: {:.3} s", seconds(&clean, Api::Anthropic, &["--spec", "../spec.md"], 0));
+    println!(
+        "the same with a spec in prose: {:.3} s",
+        seconds(&clean, Api::Anthropic, &["--spec", "../spec.md"], 0)
+    );
 
     let vendor = FakeVendor::start(proving);
     change(400, 0, 1).run(&vendor, &[]).exits(2);
@@ -59,7 +72,11 @@ pub(crate) fn bill() {
         let dossier = vendor.requests()[0].prompt.find("# The rules").expect("the rules") / 4;
         let billed = (bill.nanodollars - bill.output * output_price) as f64 / 1e9;
         let uncached = (bill.input() * input_price) as f64 / 1e9;
-        Target::AtMost(0.25).judge(&format!("input, {api:?}, dossier of {dossier} tokens, $"), billed, uncached);
+        Target::AtMost(0.25).judge(
+            &format!("input, {api:?}, dossier of {dossier} tokens, $"),
+            billed,
+            uncached,
+        );
     }
     let project = change(400, 0, 5);
     let [first, next] = [0, 1].map(|push| {

@@ -53,7 +53,10 @@ pub(crate) struct Clients {
 
 impl Clients {
     pub(crate) fn new() -> Self {
-        Self { machine: Project::bare(), made: 0 }
+        Self {
+            machine: Project::bare(),
+            made: 0,
+        }
     }
 
     fn store(&self) -> FileBlobs {
@@ -65,11 +68,21 @@ impl Clients {
         self.made += cases;
         let submission = |number: usize| {
             let rows: String = module(number, LINES).lines().map(|line| format!("+{line}\n")).collect();
-            self.machine.write("diff", format!("--- /dev/null\n+++ b/m{number}.py\n@@ -0,0 +1,{LINES} @@\n{rows}"));
+            self.machine.write(
+                "diff",
+                format!("--- /dev/null\n+++ b/m{number}.py\n@@ -0,0 +1,{LINES} @@\n{rows}"),
+            );
             let diff = Some(DiffSource::File(self.machine.root().join("diff")));
             let blobs = ListingStore::new(Arc::new(self.store()));
-            let input = Input { directory: self.machine.root(), diff, chunk_lines: 500, ..Input::default() };
-            let request = Change::gather(&input).and_then(|change| change.store(&blobs)).expect("a diff");
+            let input = Input {
+                directory: self.machine.root(),
+                diff,
+                chunk_lines: 500,
+                ..Input::default()
+            };
+            let request = Change::gather(&input)
+                .and_then(|change| change.store(&blobs))
+                .expect("a diff");
             Submission {
                 repository: "acme/shop".to_owned(),
                 change: format!("#{number}"),
@@ -93,9 +106,19 @@ impl Clients {
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let started = Instant::now();
         let open = async |submission: &Submission| {
-            remote.submit(submission, &submission.change, store).await.expect("the service accepts the case").0.summary
+            remote
+                .submit(submission, &submission.change, store)
+                .await
+                .expect("the service accepts the case")
+                .0
+                .summary
         };
-        let cases: Vec<_> = runtime.block_on(stream::iter(submissions).map(open).buffered(SUBMITTED_AT_ONCE).collect());
+        let cases: Vec<_> = runtime.block_on(
+            stream::iter(submissions)
+                .map(open)
+                .buffered(SUBMITTED_AT_ONCE)
+                .collect(),
+        );
         let opening = started.elapsed().as_secs_f64();
         once_open();
         let started = Instant::now();
@@ -108,6 +131,9 @@ impl Clients {
                 report.reason
             );
         }));
-        Seconds { opening, working: started.elapsed().as_secs_f64() }
+        Seconds {
+            opening,
+            working: started.elapsed().as_secs_f64(),
+        }
     }
 }

@@ -48,9 +48,16 @@ impl Target {
 
 fn main() {
     prosecute_verifier::serve_as_helper();
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let wanted: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|argument| argument != "--bench")
+        .collect();
     let names = PARTS.map(|(name, _)| name);
-    assert!(wanted.iter().all(|part| names.contains(&part.as_str())), "the parts are {}", names.join(", "));
+    assert!(
+        wanted.iter().all(|part| names.contains(&part.as_str())),
+        "the parts are {}",
+        names.join(", ")
+    );
     for (name, run) in PARTS {
         if wanted.is_empty() || wanted.iter().any(|part| part == name) {
             println!("\n# {name}");

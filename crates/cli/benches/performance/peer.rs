@@ -26,7 +26,11 @@ pub(crate) struct QuickModel {
 
 impl QuickModel {
     pub(crate) fn start(latency: std::time::Duration) -> Self {
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}/v1", listener.local_addr().unwrap());
         let calls = Arc::<AtomicUsize>::default();
@@ -46,12 +50,20 @@ impl QuickModel {
                 tokio::time::sleep(latency).await;
             }
             counter.fetch_add(1, Ordering::Relaxed);
-            let body = if request.contains("report_findings") { for_us } else { for_peer };
+            let body = if request.contains("report_findings") {
+                for_us
+            } else {
+                for_peer
+            };
             ([(CONTENT_TYPE, "application/json")], body)
         };
         let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
         runtime.spawn(axum::serve(listener, Router::new().fallback(answer)).into_future());
-        Self { url, calls, _runtime: runtime }
+        Self {
+            url,
+            calls,
+            _runtime: runtime,
+        }
     }
 
     /// Returns the number of calls so far, and starts the count again.
@@ -71,20 +83,30 @@ pub(crate) fn run() {
     let model = QuickModel::start(Default::default());
     for lines in [400, 4800] {
         let project = change(lines, 0, 0);
-        let mut ours = project.command(&["run", "--fresh", "--base", "main", "--head", "topic", "--format", "json"]);
-        ours.args(["--model", "compat/quick", "--price", "1,3", "--base-url", &model.url]);
-        let mut theirs = project.program(tool("peer/node_modules/@alibaba-group/ocr-linux-x64/bin/opencodereview"));
-        theirs.args(["review", "--from", "main", "--to", "topic", "--format", "json"]).envs([
-            ("OCR_LLM_URL", &*format!("{}/chat/completions", model.url)),
-            ("OCR_LLM_TOKEN", "x"),
-            ("OCR_LLM_MODEL", "gpt-4o"),
-            ("OCR_USE_ANTHROPIC", "false"),
-            ("OCR_NO_UPDATE", "1"),
+        let mut ours = project.command(&[
+            "run", "--fresh", "--base", "main", "--head", "topic", "--format", "json",
         ]);
+        ours.args(["--model", "compat/quick", "--price", "1,3", "--base-url", &model.url]);
+        let mut theirs = project.program(tool(
+            "peer/node_modules/@alibaba-group/ocr-linux-x64/bin/opencodereview",
+        ));
+        theirs
+            .args(["review", "--from", "main", "--to", "topic", "--format", "json"])
+            .envs([
+                ("OCR_LLM_URL", &*format!("{}/chat/completions", model.url)),
+                ("OCR_LLM_TOKEN", "x"),
+                ("OCR_LLM_MODEL", "gpt-4o"),
+                ("OCR_USE_ANTHROPIC", "false"),
+                ("OCR_NO_UPDATE", "1"),
+            ]);
         let measure = |command| {
             let run = timed(&project, command);
             run.outcome.exits(0);
-            Cost { seconds: run.seconds, mebibytes: run.mebibytes, calls: model.take_calls() as f64 }
+            Cost {
+                seconds: run.seconds,
+                mebibytes: run.mebibytes,
+                calls: model.take_calls() as f64,
+            }
         };
         // The tools take turns, so that a change in the machine's load affects both.
         let (our_runs, their_runs): (Vec<_>, Vec<_>) = (0..RUNS).map(|_| (measure(&ours), measure(&theirs))).unzip();
@@ -93,7 +115,10 @@ pub(crate) fn run() {
             let [ours, theirs] = medians(figure);
             Target::AtMost(0.5).judge(&format!("{lines} lines, {unit}"), ours, theirs);
         };
-        println!("{lines} lines, calls of ours and of theirs: {:?}", medians(|cost| cost.calls));
+        println!(
+            "{lines} lines, calls of ours and of theirs: {:?}",
+            medians(|cost| cost.calls)
+        );
         judge("s", |cost| cost.seconds);
         judge("MiB", |cost| cost.mebibytes);
     }

@@ -27,7 +27,11 @@ enum Limit {
 
 fn prosecute(home: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_prosecute"));
-    command.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", home).env("ANTHROPIC_API_KEY", KEY);
+    command
+        .env_clear()
+        .env("PATH", "/usr/bin:/bin")
+        .env("HOME", home)
+        .env("ANTHROPIC_API_KEY", KEY);
     command.current_dir(home).args(arguments);
     command
 }
@@ -57,8 +61,18 @@ fn measure(limit: Limit, busy: usize) -> Shares {
     let rpm = REQUESTS_A_MINUTE.to_string();
     let worker = |index: usize| {
         let slots = (64 / busy).to_string();
-        let mut command =
-            prosecute(home.path(), &["worker", "--nats", &nats.url(), "--model", &model, "--concurrency", &slots]);
+        let mut command = prosecute(
+            home.path(),
+            &[
+                "worker",
+                "--nats",
+                &nats.url(),
+                "--model",
+                &model,
+                "--concurrency",
+                &slots,
+            ],
+        );
         command.args(["--base-url", &vendor.base_url()]);
         if index < busy {
             // A price puts a worker on another route, with the same key and model. The workers with no price therefore
@@ -75,19 +89,38 @@ fn measure(limit: Limit, busy: usize) -> Shares {
         worker.wait_for("serving");
     }
 
-    let file = |number| format!("--- /dev/null\n+++ b/f{number}.py\n@@ -0,0 +1,100 @@\n{}", "+value = 1\n".repeat(100));
+    let file = |number| {
+        format!(
+            "--- /dev/null\n+++ b/f{number}.py\n@@ -0,0 +1,100 @@\n{}",
+            "+value = 1\n".repeat(100)
+        )
+    };
     fs::write(home.path().join("change.diff"), (0..20).map(file).collect::<String>()).unwrap();
-    let submit = ["submit", "--server", &format!("http://{address}"), "--diff", "change.diff", "--chunk-lines", "100"];
+    let submit = [
+        "submit",
+        "--server",
+        &format!("http://{address}"),
+        "--diff",
+        "change.diff",
+        "--chunk-lines",
+        "100",
+    ];
     let _clients: Vec<_> = (0..12).map(|_| start(&submit)).collect();
 
     std::thread::sleep(WARM_UP);
     let started = Instant::now();
     std::thread::sleep(MEASURED);
     let requests = vendor.requests();
-    let served = requests.iter().filter(|request| (started..started + MEASURED).contains(&request.at)).count();
+    let served = requests
+        .iter()
+        .filter(|request| (started..started + MEASURED).contains(&request.at))
+        .count();
     let allowed = f64::from(REQUESTS_A_MINUTE) * MEASURED.as_secs_f64() / 60.0;
     let attempts = requests.len() + vendor.throttled();
-    Shares { used: served as f64 / allowed, throttled: vendor.throttled() as f64 / attempts as f64 }
+    Shares {
+        used: served as f64 / allowed,
+        throttled: vendor.throttled() as f64 / attempts as f64,
+    }
 }
 
 pub(crate) fn run() {

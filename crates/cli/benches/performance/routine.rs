@@ -30,8 +30,10 @@ pub(crate) fn run() {
     let script =
         "python3 -c 'import humanize; size = humanize.naturalsize(\"3\"); print(size); exit(size != \"3 Bytes\")'";
     let draft = json!({"script": script, "symptom": "3.0 Bytes", "fix": edit(path, DEFECTIVE_LINE, &DEFECTIVE_LINE.replace("bytes_", "int(bytes_)"))});
-    let model =
-        Model { claims: vec![claim(path, DEFECTIVE_LINE, "Small sizes get a fraction")], ..Model::drafting(draft) };
+    let model = Model {
+        claims: vec![claim(path, DEFECTIVE_LINE, "Small sizes get a fraction")],
+        ..Model::drafting(draft)
+    };
     let vendor = FakeVendor::start(move |request| {
         let reading = [path, "tests/test_filesize.py"].map(|path| ("read_file", json!({"path": path})));
         let reply = match (role(request), request.turn) {
@@ -39,7 +41,11 @@ pub(crate) fn run() {
             (Role::Draft, 1) => Reply::call("run", json!({"script": script})),
             _ => model.reply(request),
         };
-        Reply::Lasting(THOUGHT_TIME, Box::new(Reply::AfterThinking(THOUGHT_TOKENS, Box::new(reply)))).after(FIRST_TOKEN)
+        Reply::Lasting(
+            THOUGHT_TIME,
+            Box::new(Reply::AfterThinking(THOUGHT_TOKENS, Box::new(reply))),
+        )
+        .after(FIRST_TOKEN)
     });
     let run = |arguments: &[&str]| {
         let mut command = project.run_command(
@@ -49,11 +55,19 @@ pub(crate) fn run() {
         );
         let is_for_registries =
             |name: &str| name.starts_with("PIP_") || name.ends_with("_PROXY") || name == "SSL_CERT_FILE";
-        timed(&project, command.envs(std::env::vars().filter(|(name, _)| is_for_registries(&name.to_uppercase()))))
+        timed(
+            &project,
+            command.envs(std::env::vars().filter(|(name, _)| is_for_registries(&name.to_uppercase()))),
+        )
     };
     let plan = run(&["--dry-run"]).outcome.json();
     let real = run(&[]);
-    let report = real.outcome.exits(2).finds(&["verified executed"]).says("\"status\": \"green\"").json();
+    let report = real
+        .outcome
+        .exits(2)
+        .finds(&["verified executed"])
+        .says("\"status\": \"green\"")
+        .json();
     println!("{}", project.git(&["diff", "--shortstat", "HEAD~"]).trim());
     println!(
         "{:.1} minutes, {} calls, {} mutants tried",

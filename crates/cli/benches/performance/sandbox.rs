@@ -21,9 +21,15 @@ fn make_tree(root: &Path) -> Result<(), Box<dyn Error>> {
     for number in 0..FILES {
         let directory = root.join(format!("d{}", number / 100));
         fs::create_dir_all(&directory)?;
-        fs::write(directory.join(format!("f{number}.txt")), format!("line {number}\n").repeat(200))?;
+        fs::write(
+            directory.join(format!("f{number}.txt")),
+            format!("line {number}\n").repeat(200),
+        )?;
     }
-    Command::new("git").args(["init", "--quiet"]).current_dir(root).status()?;
+    Command::new("git")
+        .args(["init", "--quiet"])
+        .current_dir(root)
+        .status()?;
     Ok(())
 }
 
@@ -41,7 +47,10 @@ fn time(mut run: impl FnMut() -> bool) -> Times {
     };
     let mut times: Vec<_> = (0..RUNS).map(timed).collect();
     times.sort();
-    Times { median: times[RUNS / 2], slowest: times[RUNS - 1] }
+    Times {
+        median: times[RUNS / 2],
+        slowest: times[RUNS - 1],
+    }
 }
 
 pub(crate) fn run() {
@@ -61,7 +70,11 @@ fn measure() -> Result<(), Box<dyn Error>> {
     let bare = time(|| shell.status().is_ok_and(|status| status.success())).median;
     println!("no sandbox: {bare:.1?} a run (median of {RUNS})");
     for backend in [SandboxKind::Bubblewrap, SandboxKind::Landlock] {
-        let limits = RunLimits { time: Duration::from_secs(60), memory_bytes: 1 << 30, disk_bytes: 1 << 30 };
+        let limits = RunLimits {
+            time: Duration::from_secs(60),
+            memory_bytes: 1 << 30,
+            disk_bytes: 1 << 30,
+        };
         let options = Options {
             backend: Some(backend),
             limits,

@@ -17,7 +17,10 @@ pub(crate) fn run() {
         let caps = ["--max-usd", "1000", "--max-tokens", "1000000000"];
         let run = timed(&project, &project.run_command(Api::Anthropic, &vendor, &caps));
         run.outcome.exits(2).finds(&vec!["verified executed"; 50 * factor]);
-        Cost { seconds: run.seconds, mebibytes: run.mebibytes }
+        Cost {
+            seconds: run.seconds,
+            mebibytes: run.mebibytes,
+        }
     });
     Target::AtMost(12.0).judge("s", tenfold.seconds, usual.seconds);
     Target::AtMost(12.0).judge("MiB", tenfold.mebibytes, usual.mebibytes);

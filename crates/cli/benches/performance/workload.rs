@@ -36,7 +36,10 @@ pub(crate) fn change(lines: usize, other_files: usize, defects: usize) -> Projec
     let project = Project::with(&[]);
     project.git(&["switch", "main"]);
     for number in 0..other_files {
-        project.write(&format!("data/{}/{number}.txt", number / 100), format!("row {number}\n").repeat(100));
+        project.write(
+            &format!("data/{}/{number}.txt", number / 100),
+            format!("row {number}\n").repeat(100),
+        );
     }
     project.git(&["config", "gc.auto", "0"]);
     project.commit("Data");
@@ -59,20 +62,33 @@ pub(crate) fn change(lines: usize, other_files: usize, defects: usize) -> Projec
 pub(crate) fn proving(request: &Request) -> Reply {
     match role(request) {
         Role::Review if is_review(request, "correctness", 1) => {
-            let numbers =
-                request.prompt.split("discount - 1, ").skip(1).filter_map(|rest| rest.split(' ').next()?.parse().ok());
-            report(
-                numbers
-                    .map(|number| claim(&format!("shop/m{number}.py"), &defective_line(number), &number.to_string())),
-            )
+            let numbers = request
+                .prompt
+                .split("discount - 1, ")
+                .skip(1)
+                .filter_map(|rest| rest.split(' ').next()?.parse().ok());
+            report(numbers.map(|number| {
+                claim(
+                    &format!("shop/m{number}.py"),
+                    &defective_line(number),
+                    &number.to_string(),
+                )
+            }))
         }
         Role::Draft => {
             let number = claim_in(request).parse().expect("a claim is the number of a module");
             let script = format!(
                 "python3 -c 'from shop.m{number} import *; n = charge_{number}_0(1, 5); print(\"cents\", n); exit(n != 5)'"
             );
-            let fix = edit(&format!("shop/m{number}.py"), &defective_line(number), &correct_line(number));
-            Reply::call("submit_reproduction", json!({"script": script, "symptom": "cents 4", "fix": fix}))
+            let fix = edit(
+                &format!("shop/m{number}.py"),
+                &defective_line(number),
+                &correct_line(number),
+            );
+            Reply::call(
+                "submit_reproduction",
+                json!({"script": script, "symptom": "cents 4", "fix": fix}),
+            )
         }
         _ => Model::silent().reply(request),
     }
@@ -89,13 +105,23 @@ pub(crate) struct Timed {
 pub(crate) fn timed(project: &Project, command: &Command) -> Timed {
     let peak = project.home().join("peak");
     let mut time = project.program("/usr/bin/time");
-    time.args(["--quiet", "--format=%M", "--output"]).arg(&peak).arg(command.get_program()).args(command.get_args());
+    time.args(["--quiet", "--format=%M", "--output"])
+        .arg(&peak)
+        .arg(command.get_program())
+        .args(command.get_args());
     time.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     let started = Instant::now();
     let outcome = Outcome::of(&mut time);
     let seconds = started.elapsed().as_secs_f64();
-    let kibibytes: f64 = std::fs::read_to_string(peak).ok().and_then(|text| text.trim().parse().ok()).expect("a peak");
-    Timed { outcome, seconds, mebibytes: kibibytes / 1024.0 }
+    let kibibytes: f64 = std::fs::read_to_string(peak)
+        .ok()
+        .and_then(|text| text.trim().parse().ok())
+        .expect("a peak");
+    Timed {
+        outcome,
+        seconds,
+        mebibytes: kibibytes / 1024.0,
+    }
 }
 
 pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {

@@ -38,7 +38,12 @@ const HELPS: &[Help] = &[
         shown: Shown::AllBut(""),
         formats: REPORT,
     },
-    Help { command: "resume", common: "max-usd max-passes format", shown: Shown::AllBut("post"), formats: REPORT },
+    Help {
+        command: "resume",
+        common: "max-usd max-passes format",
+        shown: Shown::AllBut("post"),
+        formats: REPORT,
+    },
     Help {
         command: "rails",
         common: "base rails-command format",
@@ -65,27 +70,101 @@ const HELPS: &[Help] = &[
         ),
         formats: PLAIN,
     },
-    Help { command: "show", common: "format fix export", shown: Shown::AllBut("report-only"), formats: REPORT },
-    Help { command: "replay", common: "working-tree format", shown: Shown::AllBut(""), formats: PLAIN },
-    Help { command: "demo", common: "keep format", shown: Shown::AllBut(""), formats: REPORT },
-    Help { command: "dismiss", common: "why by case format", shown: Shown::AllBut(""), formats: REPORT },
-    Help { command: "override", common: "why by format", shown: Shown::AllBut(""), formats: REPORT },
-    Help { command: "decisions", common: "server format", shown: Shown::AllBut(""), formats: PLAIN },
-    Help { command: "spend", common: "by since until format", shown: Shown::AllBut(""), formats: "text, json or csv" },
-    Help { command: "cancel", common: "server format", shown: Shown::AllBut("state-dir"), formats: PLAIN },
-    Help { command: "verify", common: "key format", shown: Shown::AllBut("state-dir"), formats: PLAIN },
-    Help { command: "init", common: "repo", shown: Shown::Only(""), formats: "" },
-    Help { command: "guard", common: "role", shown: Shown::Only(""), formats: "" },
-    Help { command: "coordinator", common: "nats listen teams", shown: Shown::AllBut("format"), formats: "" },
-    Help { command: "worker", common: "nats model", shown: Shown::AllBut("format state-dir"), formats: "" },
-    Help { command: "verifier", common: "nats pool", shown: Shown::AllBut("format state-dir"), formats: "" },
+    Help {
+        command: "show",
+        common: "format fix export",
+        shown: Shown::AllBut("report-only"),
+        formats: REPORT,
+    },
+    Help {
+        command: "replay",
+        common: "working-tree format",
+        shown: Shown::AllBut(""),
+        formats: PLAIN,
+    },
+    Help {
+        command: "demo",
+        common: "keep format",
+        shown: Shown::AllBut(""),
+        formats: REPORT,
+    },
+    Help {
+        command: "dismiss",
+        common: "why by case format",
+        shown: Shown::AllBut(""),
+        formats: REPORT,
+    },
+    Help {
+        command: "override",
+        common: "why by format",
+        shown: Shown::AllBut(""),
+        formats: REPORT,
+    },
+    Help {
+        command: "decisions",
+        common: "server format",
+        shown: Shown::AllBut(""),
+        formats: PLAIN,
+    },
+    Help {
+        command: "spend",
+        common: "by since until format",
+        shown: Shown::AllBut(""),
+        formats: "text, json or csv",
+    },
+    Help {
+        command: "cancel",
+        common: "server format",
+        shown: Shown::AllBut("state-dir"),
+        formats: PLAIN,
+    },
+    Help {
+        command: "verify",
+        common: "key format",
+        shown: Shown::AllBut("state-dir"),
+        formats: PLAIN,
+    },
+    Help {
+        command: "init",
+        common: "repo",
+        shown: Shown::Only(""),
+        formats: "",
+    },
+    Help {
+        command: "guard",
+        common: "role",
+        shown: Shown::Only(""),
+        formats: "",
+    },
+    Help {
+        command: "coordinator",
+        common: "nats listen teams",
+        shown: Shown::AllBut("format"),
+        formats: "",
+    },
+    Help {
+        command: "worker",
+        common: "nats model",
+        shown: Shown::AllBut("format state-dir"),
+        formats: "",
+    },
+    Help {
+        command: "verifier",
+        common: "nats pool",
+        shown: Shown::AllBut("format state-dir"),
+        formats: "",
+    },
 ];
 
 impl Help {
     fn tailor(&self, mut flag: Arg) -> Arg {
-        let Some(name) = flag.get_long().map(str::to_owned) else { return flag };
+        let Some(name) = flag.get_long().map(str::to_owned) else {
+            return flag;
+        };
         if name == "format" {
-            flag = flag.hide_possible_values(true).help(format!("The form of the result: {}", self.formats));
+            flag = flag
+                .hide_possible_values(true)
+                .help(format!("The form of the result: {}", self.formats));
         }
         let position_in = |names: &str| names.split_whitespace().position(|listed| listed == name);
         // Flags with no heading are listed before all that have one.
@@ -104,7 +183,11 @@ impl Help {
 /// Returns the command line with the help of each command tailored to it.
 pub(super) fn tailored(mut cli: Command) -> Command {
     // Clap would add the global flags to each command by itself, but too late for them to be tailored.
-    let global_flags: Vec<_> = cli.get_arguments().filter(|flag| flag.is_global_set()).cloned().collect();
+    let global_flags: Vec<_> = cli
+        .get_arguments()
+        .filter(|flag| flag.is_global_set())
+        .cloned()
+        .collect();
     for help in HELPS {
         cli = cli.mut_subcommand(help.command, |command| {
             command.args(global_flags.clone()).mut_args(|flag| help.tailor(flag))
@@ -140,7 +223,10 @@ mod tests {
         let mut cli = tailored(Cli::command());
         let help = cli.find_subcommand_mut("rails").unwrap().render_help().to_string();
         assert!(!help.contains("--model") && !help.contains("--max-usd"), "{help}");
-        assert!(help.find("--rails-command").unwrap() < help.find("--repo").unwrap(), "{help}");
+        assert!(
+            help.find("--rails-command").unwrap() < help.find("--repo").unwrap(),
+            "{help}"
+        );
         let arguments = ["prosecute", "rails", "--model", "openai/any", "--max-usd", "1"];
         tailored(Cli::command()).try_get_matches_from(arguments).unwrap();
     }

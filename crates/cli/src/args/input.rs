@@ -71,13 +71,21 @@ pub(crate) struct InputArgs {
 impl InputArgs {
     /// Returns the arguments that name this repository, and leave all else at its default.
     pub(crate) fn for_repository(directory: &Path) -> Self {
-        Self { repo: directory.to_owned(), ..Self::parse_from(["prosecute"]) }
+        Self {
+            repo: directory.to_owned(),
+            ..Self::parse_from(["prosecute"])
+        }
     }
 
     /// `own_files` are the files that this command reads or writes, which are no part of the change.
     pub(crate) fn to_input(&self, own_files: impl IntoIterator<Item = PathBuf>) -> Result<Input, CliError> {
-        let diff_source =
-            |path: &PathBuf| if path.as_os_str() == "-" { DiffSource::Stdin } else { DiffSource::File(path.clone()) };
+        let diff_source = |path: &PathBuf| {
+            if path.as_os_str() == "-" {
+                DiffSource::Stdin
+            } else {
+                DiffSource::File(path.clone())
+            }
+        };
         Ok(Input {
             directory: self.repo.clone(),
             base: self.base.clone(),
@@ -95,13 +103,23 @@ impl InputArgs {
             rails_result: self.rails_result.clone(),
             all_projects: false,
             chunk_lines: self.chunk_lines,
-            own_files: own_files.into_iter().chain(self.spec.clone()).chain(output::redirections()).collect(),
+            own_files: own_files
+                .into_iter()
+                .chain(self.spec.clone())
+                .chain(output::redirections())
+                .collect(),
         })
     }
 
     fn waiver(&self) -> Result<Option<Waiver>, CliError> {
-        let (Some(hash), Some(why)) = (self.waive_rails.clone(), self.why.clone()) else { return Ok(None) };
-        let by = self.by.clone().or_else(|| user_name(&self.repo)).ok_or(CliError::NoUserName)?;
+        let (Some(hash), Some(why)) = (self.waive_rails.clone(), self.why.clone()) else {
+            return Ok(None);
+        };
+        let by = self
+            .by
+            .clone()
+            .or_else(|| user_name(&self.repo))
+            .ok_or(CliError::NoUserName)?;
         Ok(Some(Waiver { hash, by, why }))
     }
 }

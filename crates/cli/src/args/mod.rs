@@ -37,7 +37,13 @@ pub(crate) struct Cli {
     #[arg(long, global = true, value_enum, default_value_t = Format::Text, help_heading = "Output")]
     pub(crate) format: Format,
     /// Where cases are kept [default: ~/.local/state/prosecute]
-    #[arg(long, global = true, value_name = "DIR", env = "PROSECUTE_STATE_DIR", help_heading = "Output")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "DIR",
+        env = "PROSECUTE_STATE_DIR",
+        help_heading = "Output"
+    )]
     pub(crate) state_dir: Option<PathBuf>,
 }
 
@@ -143,7 +149,10 @@ impl Command {
 
     /// Whether the command can print its result in this format.
     pub(crate) fn prints(&self, format: Format) -> bool {
-        let prints_stored_report = matches!(self, Self::Show(_) | Self::Demo(_) | Self::Dismiss(_) | Self::Override(_));
+        let prints_stored_report = matches!(
+            self,
+            Self::Show(_) | Self::Demo(_) | Self::Dismiss(_) | Self::Override(_)
+        );
         match format {
             Format::Text | Format::Json => true,
             Format::Csv => matches!(self, Self::Spend(_)),

@@ -63,7 +63,9 @@ impl ModelArgs {
     /// Returns the files and directories that these flags name.
     pub(crate) fn files(&self) -> impl Iterator<Item = PathBuf> {
         let replayed = self.model.as_ref().and_then(ModelName::recording);
-        [self.record.clone(), replayed, self.prices.clone()].into_iter().flatten()
+        [self.record.clone(), replayed, self.prices.clone()]
+            .into_iter()
+            .flatten()
     }
 }
 
@@ -91,8 +93,24 @@ pub(crate) struct PaceArgs {
 }
 
 impl From<PaceArgs> for Pace {
-    fn from(PaceArgs { max_output_tokens, concurrency, rpm, tpm, output_tpm, command_time }: PaceArgs) -> Self {
-        Self { max_output_tokens, concurrency, rpm, tpm, output_tpm, command_time }
+    fn from(
+        PaceArgs {
+            max_output_tokens,
+            concurrency,
+            rpm,
+            tpm,
+            output_tpm,
+            command_time,
+        }: PaceArgs,
+    ) -> Self {
+        Self {
+            max_output_tokens,
+            concurrency,
+            rpm,
+            tpm,
+            output_tpm,
+            command_time,
+        }
     }
 }
 
@@ -112,8 +130,15 @@ pub(crate) struct CastArgs {
 impl CastArgs {
     pub(crate) fn to_request(&self) -> CastRequest {
         let names = |models: &[ModelName]| models.iter().map(ModelName::to_string).collect();
-        let parts = self.cast.iter().map(|(part, models)| (part.clone(), names(models))).collect();
-        CastRequest { parts, author: self.author_model.clone() }
+        let parts = self
+            .cast
+            .iter()
+            .map(|(part, models)| (part.clone(), names(models)))
+            .collect();
+        CastRequest {
+            parts,
+            author: self.author_model.clone(),
+        }
     }
 }
 
@@ -129,12 +154,17 @@ pub(crate) struct CastSettingsArgs {
 }
 
 fn part_and_models(text: &str) -> Result<(String, Vec<ModelName>), String> {
-    let (part, models) = text.split_once('=').ok_or("write PART=PROVIDER/NAME, such as security=openai/gpt-6.2-sol")?;
+    let (part, models) = text
+        .split_once('=')
+        .ok_or("write PART=PROVIDER/NAME, such as security=openai/gpt-6.2-sol")?;
     let parse = |name: &str| name.trim().parse::<ModelName>().map_err(|error| error.to_string());
     // A command may have commas of its own, so it is never split.
     let whole = parse(models)?;
-    let models =
-        if whole.is_command() { vec![whole] } else { models.split(',').map(parse).collect::<Result<_, _>>()? };
+    let models = if whole.is_command() {
+        vec![whole]
+    } else {
+        models.split(',').map(parse).collect::<Result<_, _>>()?
+    };
     Ok((part.trim().to_owned(), models))
 }
 

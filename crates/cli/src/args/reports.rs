@@ -54,7 +54,13 @@ impl ReportArgs {
 pub(crate) struct WebhookArgs {
     /// Where an escalation is posted, signed with PROSECUTE_WEBHOOK_SECRET; may be repeated, and may start with slack:
     /// or pagerduty:
-    #[arg(long, value_name = "URL", env = "PROSECUTE_WEBHOOK", hide_env_values = true, help_heading = "Output")]
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "PROSECUTE_WEBHOOK",
+        hide_env_values = true,
+        help_heading = "Output"
+    )]
     pub(crate) webhook: Vec<String>,
 }
 
@@ -74,14 +80,23 @@ impl WebhookArgs {
 #[derive(Debug, Args)]
 pub(crate) struct SigningArgs {
     /// Sign manifests with the Ed25519 key in this PEM file. The variable may hold the PEM itself
-    #[arg(long, value_name = "FILE", env = "PROSECUTE_SIGNING_KEY", hide_env_values = true, help_heading = "Output")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "PROSECUTE_SIGNING_KEY",
+        hide_env_values = true,
+        help_heading = "Output"
+    )]
     pub(crate) signing_key: Option<String>,
 }
 
 impl SigningArgs {
     /// Returns None if no key is given, or if the key itself is given in place of a file.
     pub(crate) fn file(&self) -> Option<PathBuf> {
-        self.signing_key.as_ref().filter(|given| !given.contains("-----")).map(PathBuf::from)
+        self.signing_key
+            .as_ref()
+            .filter(|given| !given.contains("-----"))
+            .map(PathBuf::from)
     }
 
     pub(crate) fn to_signer(&self) -> Result<Option<Signer>, CliError> {

@@ -83,7 +83,10 @@ impl RunArgs {
 
     /// Returns the files and directories that the command reads or writes besides the change.
     pub(crate) fn files(&self) -> impl Iterator<Item = PathBuf> {
-        self.model.files().chain(self.review.reports.files()).chain(self.signing.file())
+        self.model
+            .files()
+            .chain(self.review.reports.files())
+            .chain(self.signing.file())
     }
 }
 
@@ -185,6 +188,9 @@ pub(crate) struct BuilderArgs {
 
 impl BuilderArgs {
     pub(crate) fn to_builder(&self) -> Option<Builder> {
-        self.fix_with.clone().map(|command| Builder { command, time_limit: self.fix_time })
+        self.fix_with.clone().map(|command| Builder {
+            command,
+            time_limit: self.fix_time,
+        })
     }
 }

@@ -130,16 +130,29 @@ pub(crate) struct VerifierArgs {
 }
 
 fn log_format() -> impl TypedValueParser<Value = LogFormat> {
-    one_of(&["text", "json"], |word| Some(if word == "json" { LogFormat::Json } else { LogFormat::Text }))
+    one_of(&["text", "json"], |word| {
+        Some(if word == "json" {
+            LogFormat::Json
+        } else {
+            LogFormat::Text
+        })
+    })
 }
 
 /// Of the addresses that a name resolves to, an IPv4 one is preferred.
 fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let address = text.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+    let address = text
+        .to_socket_addrs()
+        .ok()
+        .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
     address.ok_or("write an address and a port, such as 127.0.0.1:7410 or 0.0.0.0:7410")
 }
 
 fn ack_time(text: &str) -> Result<Duration, &'static str> {
     let time = duration(text)?;
-    if time < ACK_TIME_MIN { Err("write 1s or more") } else { Ok(time) }
+    if time < ACK_TIME_MIN {
+        Err("write 1s or more")
+    } else {
+        Ok(time)
+    }
 }

@@ -27,29 +27,50 @@ pub(super) fn calibrate(arguments: &CalibrateArgs, store: &CaseStore, format: Fo
     let run = &arguments.run;
     refuse_flags_of_a_single_review(run)?;
     let stored = Calibrations::of(store, &run.review.input.repo);
-    let against = arguments.against.as_deref().map(|name| earlier_measurement(name, &stored)).transpose()?;
+    let against = arguments
+        .against
+        .as_deref()
+        .map(|name| earlier_measurement(name, &stored))
+        .transpose()?;
     let given_plants = match &arguments.plants_file {
         Some(path) => Some(PlantSet::read(path)?),
         None => against.as_ref().map(PlantSet::from),
     };
 
-    let input = run.review.input.to_input(run.files().chain([store.state().path().to_owned()]))?;
+    let input = run
+        .review
+        .input
+        .to_input(run.files().chain([store.state().path().to_owned()]))?;
     let plant_count = arguments.plants.unwrap_or(PLANTS_DEFAULT);
-    let target = choose_diff(&input, given_plants.as_ref(), plant_count, &files_with_answers(arguments))?;
+    let target = choose_diff(
+        &input,
+        given_plants.as_ref(),
+        plant_count,
+        &files_with_answers(arguments),
+    )?;
     let change = target.change(&[])?;
     if run.review.dry_run {
         TERMINAL.tell("This is one case. A calibration has one for every one to three plants, and one with none.");
         return print_plan(&change, run.model.to_options().price()?, format);
     }
 
-    let names = NameOverrides { repository: arguments.repository.clone(), change: None };
+    let names = NameOverrides {
+        repository: arguments.repository.clone(),
+        change: None,
+    };
     let label = CaseLabel::of(&input, &change, None, &names);
     let span = spans::calibration(&label.in_service.repository).entered();
     let mut host = host(arguments, store)?;
     let mut calibrator = Calibrator::new(&target, &mut *host, &label, run.review.caps.into())?;
     let seed_of_plants = given_plants.as_ref().and_then(|set| set.seed);
-    let seed = arguments.seed.or(seed_of_plants).unwrap_or_else(|| fastrand::u32(..).into());
-    TERMINAL.tell(&format!("planting in {}, with seed {seed}", prosecute_report::compared(change.compared())));
+    let seed = arguments
+        .seed
+        .or(seed_of_plants)
+        .unwrap_or_else(|| fastrand::u32(..).into());
+    TERMINAL.tell(&format!(
+        "planting in {}, with seed {seed}",
+        prosecute_report::compared(change.compared())
+    ));
 
     let checked = match given_plants {
         Some(set) => calibrator.prove_set(set, arguments.plants.unwrap_or(usize::MAX))?,
@@ -58,7 +79,11 @@ pub(super) fn calibrate(arguments: &CalibrateArgs, store: &CaseStore, format: Fo
     if let Some(path) = &arguments.save_plants {
         output::write_file(path, &prosecute_report::json(&calibrator.set_of(&checked, seed)))?;
     }
-    let options = MeasureOptions { seed, floors: &arguments.min_recall, against: against.as_ref() };
+    let options = MeasureOptions {
+        seed,
+        floors: &arguments.min_recall,
+        against: against.as_ref(),
+    };
     let measurement = calibrator.measure(checked, &options)?;
     spans::note_measurement(&span, &measurement);
 
@@ -95,14 +120,19 @@ fn refuse_flags_of_a_single_review(run: &RunArgs) -> Result<(), CliError> {
 /// Returns the files that say where the plants are, which no reviewer may see.
 fn files_with_answers(arguments: &CalibrateArgs) -> Vec<PathBuf> {
     let against = arguments.against.clone().map(PathBuf::from);
-    [arguments.plants_file.clone(), arguments.save_plants.clone(), against].into_iter().flatten().collect()
+    [arguments.plants_file.clone(), arguments.save_plants.clone(), against]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn earlier_measurement(name: &str, stored: &Calibrations) -> Result<Measurement, CliError> {
     if Path::new(name).is_file() {
         return Ok(read_measurement(Path::new(name))?);
     }
-    stored.measurement(name)?.ok_or(CliError::NoMeasurement(name.to_owned()))
+    stored
+        .measurement(name)?
+        .ok_or(CliError::NoMeasurement(name.to_owned()))
 }
 
 fn host(arguments: &CalibrateArgs, store: &CaseStore) -> Result<Box<dyn Host>, CliError> {
@@ -116,7 +146,12 @@ fn host(arguments: &CalibrateArgs, store: &CaseStore) -> Result<Box<dyn Host>, C
         tiers: Some(hosts::tiers_from_environment()?),
         request_id: None,
     };
-    Ok(Box::new(hosts::remote(store, server, hosts::PATIENCE_DEFAULT, options)?))
+    Ok(Box::new(hosts::remote(
+        store,
+        server,
+        hosts::PATIENCE_DEFAULT,
+        options,
+    )?))
 }
 
 /// A model would not write the same plants twice, so the plants that a seed gave are stored and used again.
@@ -127,11 +162,17 @@ fn plants_of_seed(
     seed: u64,
     stored: &Calibrations,
 ) -> Result<CheckedPlants, CliError> {
-    let mut order =
-        PlantRequest { plants: arguments.plants.unwrap_or(PLANTS_DEFAULT), sources: arguments.sources.clone(), seed };
+    let mut order = PlantRequest {
+        plants: arguments.plants.unwrap_or(PLANTS_DEFAULT),
+        sources: arguments.sources.clone(),
+        seed,
+    };
     order.sources.sort();
     order.sources.dedup();
-    let key = digest([target.identity()?.as_str(), &format!("{} {seed} {:?}", order.plants, order.sources)]);
+    let key = digest([
+        target.identity()?.as_str(),
+        &format!("{} {seed} {:?}", order.plants, order.sources),
+    ]);
     if let Some(set) = stored.plants(&key) {
         return Ok(calibrator.prove_set(set, arguments.plants.unwrap_or(usize::MAX))?);
     }

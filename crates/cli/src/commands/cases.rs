@@ -15,7 +15,13 @@ use crate::terminal::TERMINAL;
 use crate::{hosts, output, reporting};
 
 pub(super) fn dismiss(arguments: &DismissArgs, store: &CaseStore, format: Format) -> Result<u8, CliError> {
-    record_decision(arguments.case.as_deref(), Some(&arguments.finding), &arguments.decision, store, format)
+    record_decision(
+        arguments.case.as_deref(),
+        Some(&arguments.finding),
+        &arguments.decision,
+        store,
+        format,
+    )
 }
 
 pub(super) fn override_verdict(arguments: &OverrideArgs, store: &CaseStore, format: Format) -> Result<u8, CliError> {
@@ -47,10 +53,23 @@ fn record_decision(
         }
         (stored.id, stored.launch.server)
     };
-    let local_options = || Ok(LocalOptions { signer: arguments.signing.to_signer()?, ..LocalOptions::default() });
+    let local_options = || {
+        Ok(LocalOptions {
+            signer: arguments.signing.to_signer()?,
+            ..LocalOptions::default()
+        })
+    };
     let host = hosts::at(store, server.as_deref(), local_options)?;
-    let by = arguments.by.clone().or_else(|| user_name(&arguments.repo)).ok_or(CliError::NoUserName)?;
-    let decision = HumanDecision { by, why: arguments.why.clone(), at: rfc3339(now()) };
+    let by = arguments
+        .by
+        .clone()
+        .or_else(|| user_name(&arguments.repo))
+        .ok_or(CliError::NoUserName)?;
+    let decision = HumanDecision {
+        by,
+        why: arguments.why.clone(),
+        at: rfc3339(now()),
+    };
     let report = decide(&*host, &case, finding_prefix, decision)?;
     output::print(&reporting::render(&report, format))?;
     Ok(0)
@@ -66,7 +85,10 @@ pub(super) fn decisions(arguments: &DecisionsArgs, store: &CaseStore, format: Fo
 }
 
 pub(super) fn spend(arguments: SpendArgs, store: &CaseStore, format: Format) -> Result<u8, CliError> {
-    let span = Span { since: arguments.since, until: arguments.until };
+    let span = Span {
+        since: arguments.since,
+        until: arguments.until,
+    };
     let table = hosts::for_reading(store, arguments.server.as_deref())?.spend(arguments.by, &span)?;
     output::print(&match format {
         Format::Json => prosecute_report::json(&table),
@@ -81,7 +103,11 @@ pub(super) fn cancel(arguments: &CancelArgs, format: Format) -> Result<u8, CliEr
     let summary = Runtime::new()?.block_on(service.cancel(&arguments.case))?;
     output::print(&match format {
         Format::Json => prosecute_report::json(&summary),
-        _ => format!("case {} is closed: {}\n", summary.case, summary.verdict.map_or("no verdict", Verdict::as_str)),
+        _ => format!(
+            "case {} is closed: {}\n",
+            summary.case,
+            summary.verdict.map_or("no verdict", Verdict::as_str)
+        ),
     })?;
     Ok(0)
 }

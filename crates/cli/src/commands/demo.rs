@@ -21,7 +21,10 @@ const SPEC: &str = "SPEC.md";
 
 pub(super) fn demo(arguments: DemoArgs, store: &CaseStore, format: Format) -> Result<u8, CliError> {
     store.state().create()?;
-    let failure = |directory: &Path, cause| CliError::Demo { directory: directory.into(), cause };
+    let failure = |directory: &Path, cause| CliError::Demo {
+        directory: directory.into(),
+        cause,
+    };
     let scratch = tempfile::Builder::new().prefix("prosecute-demo-").tempdir();
     let scratch = scratch.map_err(|cause| failure("TMPDIR".as_ref(), cause))?;
     let repository = arguments.keep.unwrap_or_else(|| scratch.path().join("shop"));
@@ -35,15 +38,27 @@ pub(super) fn demo(arguments: DemoArgs, store: &CaseStore, format: Format) -> Re
     );
 
     let model = Some(format!("replay/{}", replies.display()).parse()?);
-    let models = ModelOptions { model, ..ModelOptions::default() };
-    let mut host = LocalHost::new(store.clone(), LocalOptions { models, ..LocalOptions::default() });
+    let models = ModelOptions {
+        model,
+        ..ModelOptions::default()
+    };
+    let mut host = LocalHost::new(
+        store.clone(),
+        LocalOptions {
+            models,
+            ..LocalOptions::default()
+        },
+    );
     // Base is named, so that the demo is the same inside a CI job.
     let input = InputArgs {
         base: Some("main".to_owned()),
         spec: Some(repository.join(SPEC)),
         ..InputArgs::for_repository(&repository)
     };
-    let report = review(&mut host, ReviewOptions::of(input.to_input([store.state().path().to_owned()])?))?;
+    let report = review(
+        &mut host,
+        ReviewOptions::of(input.to_input([store.state().path().to_owned()])?),
+    )?;
     output::print(&reporting::render(&report, format))?;
     reporting::suggest_next_command(&report, &host, store);
     if report.verdict != Verdict::Fail {

@@ -35,11 +35,16 @@ pub(super) fn print_fixes(findings: &[FindingReport]) -> Result<(), CliError> {
 }
 
 pub(super) fn write_reproductions(findings: &[FindingReport], directory: &Path) -> Result<(), CliError> {
-    let failure = |cause| CliError::File { path: directory.to_owned(), cause };
+    let failure = |cause| CliError::File {
+        path: directory.to_owned(),
+        cause,
+    };
     fs::create_dir_all(directory).map_err(failure)?;
     let mut written = 0;
     for finding in findings {
-        let Some(script) = standalone_script(finding) else { continue };
+        let Some(script) = standalone_script(finding) else {
+            continue;
+        };
         let about = inert(&fold(&format!("{}:{}: {}", finding.path, finding.line, finding.claim)));
         let advice = "A model wrote this. Read it, then run it from the top of the repository.";
         let path = directory.join(format!("{}.sh", finding.id));
@@ -52,7 +57,11 @@ pub(super) fn write_reproductions(findings: &[FindingReport], directory: &Path) 
         }
         written += 1;
     }
-    TERMINAL.tell(&format!("wrote {} to {}", count(written, "reproduction"), directory.display()));
+    TERMINAL.tell(&format!(
+        "wrote {} to {}",
+        count(written, "reproduction"),
+        directory.display()
+    ));
     Ok(())
 }
 

@@ -29,6 +29,9 @@ pub(super) fn guard(arguments: &GuardArgs) -> u8 {
 fn check_call_on_stdin(role: Role) -> Result<(), Denial> {
     let unreadable = |cause: io::Error| Denial::Unreadable(cause.to_string());
     let mut call = Vec::new();
-    io::stdin().take(CALL_BYTES_MAX).read_to_end(&mut call).map_err(unreadable)?;
+    io::stdin()
+        .take(CALL_BYTES_MAX)
+        .read_to_end(&mut call)
+        .map_err(unreadable)?;
     check(role, &call, &std::env::current_dir().map_err(unreadable)?)
 }

@@ -15,7 +15,10 @@ use crate::terminal::TERMINAL;
 pub(super) fn init(arguments: &InitArgs) -> Result<u8, CliError> {
     let (path, text) = starter_policy(&arguments.repo)?;
     let written = File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
-    written.map_err(|cause| CliError::Init { path: path.clone(), cause })?;
+    written.map_err(|cause| CliError::Init {
+        path: path.clone(),
+        cause,
+    })?;
     output::print(&inert(&text))?;
     TERMINAL.tell(&format!("Wrote {}. `prosecute doctor` tries it.", path.display()));
     Ok(0)

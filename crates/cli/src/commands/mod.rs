@@ -22,7 +22,13 @@ use crate::args::{Cli, Command};
 use crate::error::CliError;
 use crate::{hosts, reporting};
 
-pub(crate) fn execute(Cli { command, format, state_dir }: Cli) -> Result<u8, CliError> {
+pub(crate) fn execute(
+    Cli {
+        command,
+        format,
+        state_dir,
+    }: Cli,
+) -> Result<u8, CliError> {
     if !command.prints(format) {
         return Err(CliError::NoSuchFormat);
     }

@@ -21,15 +21,23 @@ pub(super) async fn serve(
     consumer: Option<Arc<OnceLock<JobConsumer>>>,
 ) -> Result<(), CliError> {
     let Some(address) = address else { return Ok(()) };
-    let listener = TcpListener::bind(address).await.map_err(|cause| CliError::Listen { address, cause })?;
+    let listener = TcpListener::bind(address)
+        .await
+        .map_err(|cause| CliError::Listen { address, cause })?;
     let mut router = Router::new()
-        .route("/metrics", get(async || ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::text())))
+        .route(
+            "/metrics",
+            get(async || ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::text())),
+        )
         .route("/healthz", get(async || "ok\n"));
     if let Some(consumer) = consumer {
         let answer = move || match consumer.get().map(JobConsumer::readiness) {
             Some(Readiness::Ready) => (StatusCode::OK, "ok\n"),
             Some(Readiness::Draining) => (StatusCode::SERVICE_UNAVAILABLE, "it is draining\n"),
-            _ => (StatusCode::SERVICE_UNAVAILABLE, "it cannot read its queue; check NATS and the coordinators\n"),
+            _ => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "it cannot read its queue; check NATS and the coordinators\n",
+            ),
         };
         router = router.route("/readyz", get(move || std::future::ready(answer())));
     }

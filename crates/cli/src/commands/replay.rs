@@ -21,13 +21,19 @@ struct ReplayJson<'a> {
 
 pub(super) fn replay(arguments: &ReplayArgs, store: &CaseStore, format: Format) -> Result<u8, CliError> {
     let found = store.finding_by_prefix(&arguments.finding, "finding")?;
-    let target =
-        if arguments.working_tree { ReplayTarget::WorkingTree(&arguments.repo) } else { ReplayTarget::StoredHead };
+    let target = if arguments.working_tree {
+        ReplayTarget::WorkingTree(&arguments.repo)
+    } else {
+        ReplayTarget::StoredHead
+    };
     let replay = prosecute_local::replay(store, &found, target, arguments.sandbox.to_settings())?;
     let (like_verdict, conclusion) = match replay.outcome() {
         ReplayOutcome::DefectShows => (Verdict::Fail, "the defect shows"),
         ReplayOutcome::ScriptPasses => (Verdict::Pass, "the script passes"),
-        ReplayOutcome::Inconclusive => (Verdict::Blocked, "the script fails without its symptom, so it says nothing"),
+        ReplayOutcome::Inconclusive => (
+            Verdict::Blocked,
+            "the script fails without its symptom, so it says nothing",
+        ),
     };
     let finding = &found.finding.id;
     output::print(&match format {

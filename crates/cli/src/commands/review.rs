@@ -40,8 +40,16 @@ pub(super) fn run(arguments: &RunArgs, scope: Scope, store: &CaseStore, format: 
 }
 
 pub(super) fn submit(arguments: &SubmitArgs, store: &CaseStore, format: Format) -> Result<u8, CliError> {
-    let options = review_options(&arguments.review, arguments.sandbox, arguments.review.reports.files(), store)?;
-    let names = NameOverrides { repository: arguments.repository.clone(), change: arguments.change.clone() };
+    let options = review_options(
+        &arguments.review,
+        arguments.sandbox,
+        arguments.review.reports.files(),
+        store,
+    )?;
+    let names = NameOverrides {
+        repository: arguments.repository.clone(),
+        change: arguments.change.clone(),
+    };
     let options = ReviewOptions { names, ..options };
     let remote = RemoteOptions {
         model: arguments.model.as_ref().map(ToString::to_string),
@@ -73,7 +81,10 @@ pub(super) fn resume(arguments: &ResumeArgs, store: &CaseStore, format: Format) 
     };
     let mut host = hosts::at(store, server.as_deref(), || {
         Ok(LocalOptions {
-            models: ModelOptions { base_url: arguments.base_url.clone(), ..ModelOptions::default() },
+            models: ModelOptions {
+                base_url: arguments.base_url.clone(),
+                ..ModelOptions::default()
+            },
             pace: arguments.pace.into(),
             sandbox: arguments.sandbox.to_settings(),
             recording: None,
@@ -92,7 +103,9 @@ fn review_options(
     own_files: impl Iterator<Item = PathBuf>,
     store: &CaseStore,
 ) -> Result<ReviewOptions, CliError> {
-    let input = arguments.input.to_input(own_files.chain([store.state().path().to_owned()]))?;
+    let input = arguments
+        .input
+        .to_input(own_files.chain([store.state().path().to_owned()]))?;
     Ok(ReviewOptions {
         caps: arguments.caps.into(),
         may_run_code: sandbox != Some(SandboxChoice::None),

@@ -50,7 +50,14 @@ pub(super) fn coordinator(arguments: CoordinatorArgs, state: &StateDir) -> Resul
     };
     run_until_drained(COORDINATOR_DRAIN_TIME, async |stop| {
         probes::serve(arguments.telemetry.metrics_listen, None).await?;
-        Ok(Service::run(connect(&arguments.nats, Party::Coordinator), settings, teams, webhooks, stop).await?)
+        Ok(Service::run(
+            connect(&arguments.nats, Party::Coordinator),
+            settings,
+            teams,
+            webhooks,
+            stop,
+        )
+        .await?)
     })
 }
 
@@ -59,8 +66,15 @@ pub(super) fn worker(arguments: WorkerArgs) -> Result<u8, CliError> {
     let (settings, fallbacks) = arguments.model.to_options().settings(pace)?;
     let (model, fallbacks) = prosecute_local::connect(&settings, &fallbacks)?;
     let slots = pace.concurrency.unwrap_or(settings.name.usual_concurrency());
-    let limits = Limits { concurrency: arguments.fleet_concurrency, ..pace.limits() };
-    let offer = Offer { party: Party::Worker, model: Some((model.served(), model.profile())), slots };
+    let limits = Limits {
+        concurrency: arguments.fleet_concurrency,
+        ..pace.limits()
+    };
+    let offer = Offer {
+        party: Party::Worker,
+        model: Some((model.served(), model.profile())),
+        slots,
+    };
     consume_jobs(&arguments.consumer, offer, |nats, consumer| {
         let worker = Worker::new(model, fallbacks, &nats.quota(), limits, arguments.model.record.clone())?;
         tracing::info!("serving {}, {slots} at a time", settings.name);
@@ -70,13 +84,28 @@ pub(super) fn worker(arguments: WorkerArgs) -> Result<u8, CliError> {
 
 pub(super) fn verifier(arguments: VerifierArgs) -> Result<u8, CliError> {
     // The cache of set-ups and builds is removed when the process ends.
-    let cache = tempfile::Builder::new().prefix("prosecute-verifier-").tempdir().map_err(CliError::TemporaryFile)?;
-    let verifier = Arc::new(arguments.sandbox.to_settings().start_verifier(&StateDir::at(cache.path().into()), None)?);
+    let cache = tempfile::Builder::new()
+        .prefix("prosecute-verifier-")
+        .tempdir()
+        .map_err(CliError::TemporaryFile)?;
+    let verifier = Arc::new(
+        arguments
+            .sandbox
+            .to_settings()
+            .start_verifier(&StateDir::at(cache.path().into()), None)?,
+    );
     let pool = arguments.pool;
     let slots = arguments.concurrency.unwrap_or_else(cores);
-    let offer = Offer { party: Party::Verifier(pool.clone()), model: None, slots };
+    let offer = Offer {
+        party: Party::Verifier(pool.clone()),
+        model: None,
+        slots,
+    };
     let ended = consume_jobs(&arguments.consumer, offer, |_, consumer| {
-        tracing::info!("serving the pool {pool} under {:?}, {slots} at a time", verifier.backend());
+        tracing::info!(
+            "serving the pool {pool} under {:?}, {slots} at a time",
+            verifier.backend()
+        );
         Ok(verifier.clone().serve(consumer, Some(pool)))
     });
     verifier.clean_up();
@@ -129,12 +158,18 @@ fn consume_jobs<F: Future<Output = ()>>(
         metrics::SLOTS.set_all([(slots as f64, [role])]);
         let probed_consumer = Arc::new(OnceLock::new());
         probes::serve(arguments.telemetry.metrics_listen, Some(probed_consumer.clone())).await?;
-        let Some(nats) = stop.run_until_cancelled(connect(&arguments.nats, party)).await.transpose()? else {
+        let Some(nats) = stop
+            .run_until_cancelled(connect(&arguments.nats, party))
+            .await
+            .transpose()?
+        else {
             return Ok(());
         };
         let bus: Arc<dyn Bus> = nats.bus(None);
         let consumer = probed_consumer.get_or_init(|| JobConsumer::remote(bus.clone(), slots, stop));
-        consumer.run_with_heartbeats(model, work(&nats, consumer.clone())?).await;
+        consumer
+            .run_with_heartbeats(model, work(&nats, consumer.clone())?)
+            .await;
         bus.flush().await;
         Ok(())
     })

@@ -18,8 +18,19 @@ pub(super) fn show(arguments: &ShowArgs, store: &CaseStore, format: Format) -> R
         stored => {
             let stored = stored?;
             // This machine's copy of a service's report can be shown while the service is away.
-            let copy = if stored.launch.server.is_some() { store.stored_report(&stored.id)? } else { None };
-            show_case(&stored.id, stored.launch.server.as_deref(), copy, arguments, store, format)
+            let copy = if stored.launch.server.is_some() {
+                store.stored_report(&stored.id)?
+            } else {
+                None
+            };
+            show_case(
+                &stored.id,
+                stored.launch.server.as_deref(),
+                copy,
+                arguments,
+                store,
+                format,
+            )
         }
     }
 }

@@ -34,7 +34,10 @@ pub(super) fn verify(arguments: &VerifyArgs, format: Format) -> Result<u8, CliEr
     }
     let mut keys = Vec::new();
     for path in &arguments.key {
-        keys.push(PublicKey::from_pem(&read(path, KEY_BYTES_MAX)?, &path.display().to_string())?);
+        keys.push(PublicKey::from_pem(
+            &read(path, KEY_BYTES_MAX)?,
+            &path.display().to_string(),
+        )?);
     }
     let (case, problems) = match Attested::read(&manifest, &keys) {
         Ok(attested) => (Some(attested.case.clone()), problems_of(&attested, arguments)?),
@@ -51,7 +54,11 @@ pub(super) fn verify(arguments: &VerifyArgs, format: Format) -> Result<u8, CliEr
         Format::Json => prosecute_report::json(&verification),
         _ => verification.to_text(),
     })?;
-    Ok(if verification.verified { 0 } else { Verdict::Fail.exit_code() })
+    Ok(if verification.verified {
+        0
+    } else {
+        Verdict::Fail.exit_code()
+    })
 }
 
 fn read(path: &Path, bytes_max: usize) -> Result<String, RepoError> {
@@ -63,15 +70,22 @@ fn problems_of(attested: &Attested, arguments: &VerifyArgs) -> Result<Vec<String
     let named_files = arguments.key.iter().chain([&arguments.manifest]).chain(&arguments.spec);
     let own_files: Vec<_> = named_files.cloned().chain(output::redirections()).collect();
     let checkout = Checkout::open(&arguments.repo, arguments.head.as_deref(), &own_files)?;
-    let differences =
-        checkout.differences(&attested.provenance, arguments.base.as_deref(), arguments.spec.as_deref())?;
+    let differences = checkout.differences(
+        &attested.provenance,
+        arguments.base.as_deref(),
+        arguments.spec.as_deref(),
+    )?;
     Ok(attested.objection().into_iter().chain(differences).collect())
 }
 
 impl Verification {
     fn to_text(&self) -> String {
         if let (true, Some(case)) = (self.verified, &self.case) {
-            let signature = if self.signature_checked { "its signature holds" } else { "no signature was checked" };
+            let signature = if self.signature_checked {
+                "its signature holds"
+            } else {
+                "no signature was checked"
+            };
             return format!("verified: case {case} passed exactly these files, and {signature}\n");
         }
         let mut text = "not verified:\n".to_owned();

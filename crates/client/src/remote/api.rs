@@ -45,7 +45,9 @@ impl ApiClient {
         key: &str,
         store: &dyn BlobStore,
     ) -> Result<(Accepted, Uploaded), ApiClientError> {
-        let call = Call::new(Method::POST, "cases").json(submission).header("idempotency-key", key);
+        let call = Call::new(Method::POST, "cases")
+            .json(submission)
+            .header("idempotency-key", key);
         if call.body_length() > SUBMISSION_BYTES_MAX {
             return Err(ApiClientError::TooLarge);
         }
@@ -76,28 +78,37 @@ impl ApiClient {
             self.send(&call).await?;
             Ok(call.body_length())
         };
-        stream::iter(to_upload).map(upload).buffer_unordered(UPLOADS_AT_ONCE).try_collect().await
+        stream::iter(to_upload)
+            .map(upload)
+            .buffer_unordered(UPLOADS_AT_ONCE)
+            .try_collect()
+            .await
     }
 
     pub(super) async fn resume(&self, case: &CaseId, caps: AskedCaps) -> Result<Accepted, ApiClientError> {
-        self.json(&Call::new(Method::POST, &format!("cases/{case}/resume")).json(&caps)).await
+        self.json(&Call::new(Method::POST, &format!("cases/{case}/resume")).json(&caps))
+            .await
     }
 
     pub async fn cancel(&self, case: &CaseId) -> Result<CaseSummary, ApiClientError> {
-        self.json(&Call::new(Method::POST, &format!("cases/{case}/cancel"))).await
+        self.json(&Call::new(Method::POST, &format!("cases/{case}/cancel")))
+            .await
     }
 
     pub(super) async fn report(&self, case: &CaseId) -> Result<Report, ApiClientError> {
-        self.json(&Call::new(Method::GET, &format!("cases/{case}/report"))).await
+        self.json(&Call::new(Method::GET, &format!("cases/{case}/report")))
+            .await
     }
 
     /// Returns the report even of a case that is still open.
     pub(super) async fn report_so_far(&self, case: &CaseId) -> Result<Report, ApiClientError> {
-        self.json(&Call::new(Method::GET, &format!("cases/{case}/report?so_far=true"))).await
+        self.json(&Call::new(Method::GET, &format!("cases/{case}/report?so_far=true")))
+            .await
     }
 
     pub(super) async fn manifest(&self, case: &CaseId) -> Result<Envelope, ApiClientError> {
-        self.json(&Call::new(Method::GET, &format!("cases/{case}/manifest"))).await
+        self.json(&Call::new(Method::GET, &format!("cases/{case}/manifest")))
+            .await
     }
 
     pub(super) async fn store_score(&self, score: &RepositoryScore) -> Result<(), ApiClientError> {
@@ -119,7 +130,10 @@ impl ApiClient {
             DecisionTarget::Finding(finding) => format!("cases/{case}/findings/{finding}/dismiss"),
             DecisionTarget::Verdict => format!("cases/{case}/override"),
         };
-        let body = DecisionRequest { by: command.decision.by, why: command.decision.why };
+        let body = DecisionRequest {
+            by: command.decision.by,
+            why: command.decision.why,
+        };
         self.json(&Call::new(Method::POST, &path).json(&body)).await
     }
 

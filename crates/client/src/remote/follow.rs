@@ -26,7 +26,8 @@ impl ApiClient {
         let mut unknown_since = None;
         loop {
             let report = async {
-                self.read_events_until_verdict(case, &mut last_event, &mut retries, &mut show).await?;
+                self.read_events_until_verdict(case, &mut last_event, &mut retries, &mut show)
+                    .await?;
                 self.report(&case.case).await.map_err(Failure::Final)
             };
             let failure = match report.await {

@@ -66,7 +66,16 @@ impl RemoteHost {
     ) -> Result<Self, HostError> {
         let server = server.to_owned();
         let runtime = Runtime::new()?;
-        Ok(Self { server, service, options, parts: BTreeMap::new(), blobs: None, records, console, runtime })
+        Ok(Self {
+            server,
+            service,
+            options,
+            parts: BTreeMap::new(),
+            blobs: None,
+            records,
+            console,
+            runtime,
+        })
     }
 
     fn listing_store(&mut self) -> Result<Arc<ListingStore>, HostError> {
@@ -104,7 +113,9 @@ impl RemoteHost {
             self.service.cancel(case).await?;
             Ok(self.service.report(case).await?)
         };
-        tokio::time::timeout(CANCEL_TIME_MAX, cancel).await.unwrap_or(Err(HostError::NotCancelled))
+        tokio::time::timeout(CANCEL_TIME_MAX, cancel)
+            .await
+            .unwrap_or(Err(HostError::NotCancelled))
     }
 
     /// The service has the report too, so a copy that cannot be written is only a warning.
@@ -156,7 +167,13 @@ impl Host for RemoteHost {
 
     fn list(&self, label: &CaseLabel) -> Result<Vec<ListedCase>, HostError> {
         let cases = self.runtime.block_on(self.service.cases_of(&label.in_service))?;
-        Ok(cases.into_iter().map(|case| ListedCase { case: case.case, is_overridden: case.overridden }).collect())
+        Ok(cases
+            .into_iter()
+            .map(|case| ListedCase {
+                case: case.case,
+                is_overridden: case.overridden,
+            })
+            .collect())
     }
 
     /// A case that is still open goes on. The service cancels it when the next case is submitted.
@@ -170,12 +187,17 @@ impl Host for RemoteHost {
     fn open(&mut self, case: NewCase) -> Result<Opened<'_>, HostError> {
         let blobs = self.listing_store()?;
         let submission = self.submission(&case, &blobs);
-        let key = self.options.request_id.take().map_or_else(random_request_key, |id| digest([id.as_str()]));
+        let key = self
+            .options
+            .request_id
+            .take()
+            .map_or_else(random_request_key, |id| digest([id.as_str()]));
         let (accepted, uploaded) = self.runtime.block_on(self.service.submit(&submission, &key, &*blobs))?;
         if !case.request.is_calibration {
             let total = count(submission.blobs.len(), "blob");
             let size = indicatif::HumanBytes(uploaded.bytes as u64);
-            self.console.tell(&format!("uploaded {} of {total} ({size})", uploaded.blobs));
+            self.console
+                .tell(&format!("uploaded {} of {total} ({size})", uploaded.blobs));
         }
 
         let id = &accepted.summary.case;
@@ -220,7 +242,10 @@ impl Host for RemoteHost {
     }
 
     fn store_score(&self, label: &CaseLabel, score: Score) -> Result<(), HostError> {
-        let score = RepositoryScore { repository: label.in_service.repository.clone(), score };
+        let score = RepositoryScore {
+            repository: label.in_service.repository.clone(),
+            score,
+        };
         Ok(self.runtime.block_on(self.service.store_score(&score))?)
     }
 }
@@ -233,7 +258,11 @@ struct SubmittedCase<'a> {
 impl RunningCase for SubmittedCase<'_> {
     fn heading(&self) -> CaseHeading {
         let Accepted { summary, caps } = &self.accepted;
-        CaseHeading { case: summary.case.clone(), model: summary.model.clone(), caps: Caps::usual(false).with(*caps) }
+        CaseHeading {
+            case: summary.case.clone(),
+            model: summary.model.clone(),
+            caps: Caps::usual(false).with(*caps),
+        }
     }
 
     fn follow(self: Box<Self>) -> Result<Report, HostError> {
@@ -244,8 +273,9 @@ impl RunningCase for SubmittedCase<'_> {
             Ok(report) => host.keep_copy(case, report),
             Err(_) => {
                 let server = &host.server;
-                host.console
-                    .tell(&format!("The case may go on. To follow it: prosecute resume {case} --server {server}"));
+                host.console.tell(&format!(
+                    "The case may go on. To follow it: prosecute resume {case} --server {server}"
+                ));
             }
         }
         report

@@ -15,7 +15,10 @@ pub struct ListingStore {
 
 impl ListingStore {
     pub fn new(store: Arc<dyn BlobStore>) -> Self {
-        Self { store, ids: Mutex::default() }
+        Self {
+            store,
+            ids: Mutex::default(),
+        }
     }
 
     pub fn ids(&self) -> Vec<BlobId> {

@@ -26,7 +26,11 @@ pub enum ApiClientError {
     #[error("cannot set up HTTPS: {0}; check that the system's certificates are installed")]
     Client(String),
     #[error("gave up on {server} after {seconds} s: {cause}; check --server and the service")]
-    Unreachable { server: String, seconds: u64, cause: String },
+    Unreachable {
+        server: String,
+        seconds: u64,
+        cause: String,
+    },
     #[error("{server} refused: {}", problem.message)]
     Refused { server: String, problem: Problem },
     #[error("{server} does not answer as a coordinator of this release would ({cause}); check --server, or upgrade")]

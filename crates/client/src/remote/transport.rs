@@ -56,7 +56,13 @@ pub(super) struct Call {
 
 impl Call {
     pub(super) fn new(method: Method, path: &str) -> Self {
-        Self { method, path: format!("v1/{path}"), headers: Vec::new(), body: Bytes::new(), is_upload: false }
+        Self {
+            method,
+            path: format!("v1/{path}"),
+            headers: Vec::new(),
+            body: Bytes::new(),
+            is_upload: false,
+        }
     }
 
     pub(super) fn header(mut self, name: &'static str, value: impl ToString) -> Self {
@@ -66,11 +72,18 @@ impl Call {
 
     pub(super) fn json(self, body: &impl Serialize) -> Self {
         let body = serde_json::to_vec(body).expect("bodies have only string keys, so they always serialise");
-        Self { body: body.into(), ..self.header("content-type", "application/json") }
+        Self {
+            body: body.into(),
+            ..self.header("content-type", "application/json")
+        }
     }
 
     pub(super) fn upload(self, body: Vec<u8>) -> Self {
-        Self { body: body.into(), is_upload: true, ..self.header("content-type", "application/octet-stream") }
+        Self {
+            body: body.into(),
+            is_upload: true,
+            ..self.header("content-type", "application/octet-stream")
+        }
     }
 
     pub(super) fn body_length(&self) -> usize {
@@ -90,7 +103,10 @@ pub(super) enum Failure {
 
 impl Failure {
     pub(super) fn transient(cause: impl ToString) -> Self {
-        Self::Transient { cause: cause.to_string(), retry_after: None }
+        Self::Transient {
+            cause: cause.to_string(),
+            retry_after: None,
+        }
     }
 }
 
@@ -109,14 +125,20 @@ pub(super) struct Retries {
 
 impl Retries {
     pub(super) fn new() -> Self {
-        Self { failing_since: None, next_pause: FIRST_PAUSE, has_told_user: false }
+        Self {
+            failing_since: None,
+            next_pause: FIRST_PAUSE,
+            has_told_user: false,
+        }
     }
 }
 
 impl Coordinator {
     fn at(address: &str) -> Result<Self, ApiClientError> {
         let root = prosecute_http::address(&format!("{}/", address.trim().trim_end_matches('/')));
-        let root = root.filter(|root| root.password().is_none()).ok_or(ApiClientError::BadServer)?;
+        let root = root
+            .filter(|root| root.password().is_none())
+            .ok_or(ApiClientError::BadServer)?;
         let client = prosecute_http::client(&root, SILENCE_MAX).map_err(ApiClientError::Client)?;
         let uploader = prosecute_http::client(&root, UPLOAD_TIME_MAX).map_err(ApiClientError::Client)?;
         Ok(Self { root, client, uploader })
@@ -131,12 +153,25 @@ impl ApiClient {
         patience: Duration,
         console: &'static dyn Console,
     ) -> Result<Self, ApiClientError> {
-        if token.as_ref().is_some_and(|token| !token.expose_secret().bytes().all(|byte| byte.is_ascii_graphic())) {
+        if token
+            .as_ref()
+            .is_some_and(|token| !token.expose_secret().bytes().all(|byte| byte.is_ascii_graphic()))
+        {
             return Err(ApiClientError::BadToken);
         }
-        let coordinators = addresses.split(',').map(Coordinator::at).collect::<Result<Vec<_>, _>>()?;
+        let coordinators = addresses
+            .split(',')
+            .map(Coordinator::at)
+            .collect::<Result<Vec<_>, _>>()?;
         let current = fastrand::usize(..coordinators.len()).into();
-        Ok(Self { coordinators, current, token, patience, has_answered: AtomicBool::new(false), console })
+        Ok(Self {
+            coordinators,
+            current,
+            token,
+            patience,
+            has_answered: AtomicBool::new(false),
+            console,
+        })
     }
 
     fn coordinator(&self) -> &Coordinator {
@@ -145,7 +180,10 @@ impl ApiClient {
 
     pub(super) fn unexpected_answer(&self, cause: impl ToString) -> ApiClientError {
         let server = prosecute_http::host(&self.coordinator().root);
-        ApiClientError::UnexpectedAnswer { server, cause: cause.to_string() }
+        ApiClientError::UnexpectedAnswer {
+            server,
+            cause: cause.to_string(),
+        }
     }
 
     /// Makes the request until it is answered, and parses the answer.
@@ -167,8 +205,15 @@ impl ApiClient {
 
     pub(super) async fn try_once(&self, call: &Call) -> Result<Response, Failure> {
         let coordinator = self.coordinator();
-        let url = coordinator.root.join(&call.path).map_err(|_| Failure::Final(ApiClientError::BadServer))?;
-        let client = if call.is_upload { &coordinator.uploader } else { &coordinator.client };
+        let url = coordinator
+            .root
+            .join(&call.path)
+            .map_err(|_| Failure::Final(ApiClientError::BadServer))?;
+        let client = if call.is_upload {
+            &coordinator.uploader
+        } else {
+            &coordinator.client
+        };
         let mut request = client.request(call.method.clone(), url).body(call.body.clone());
         for (name, value) in &call.headers {
             request = request.header(*name, value);
@@ -192,9 +237,10 @@ impl ApiClient {
                 let cause = problem.map_or(status.to_string(), |problem| problem.message);
                 Failure::Transient { cause, retry_after }
             }
-            (_, Some(problem)) => {
-                Failure::Final(ApiClientError::Refused { server: prosecute_http::host(&coordinator.root), problem })
-            }
+            (_, Some(problem)) => Failure::Final(ApiClientError::Refused {
+                server: prosecute_http::host(&coordinator.root),
+                problem,
+            }),
             (_, None) => Failure::Final(self.unexpected_answer(status)),
         })
     }
@@ -228,16 +274,27 @@ impl ApiClient {
         let server = prosecute_http::host(&self.coordinator().root);
         let waited = retries.failing_since.get_or_insert_with(Instant::now).elapsed();
         let has_answered = self.has_answered.load(Ordering::Relaxed);
-        let patience = if has_answered { self.patience } else { self.patience.min(FIRST_CONTACT_TIME_MAX) };
+        let patience = if has_answered {
+            self.patience
+        } else {
+            self.patience.min(FIRST_CONTACT_TIME_MAX)
+        };
         if waited >= patience {
-            return Err(ApiClientError::Unreachable { server, seconds: waited.as_secs(), cause });
+            return Err(ApiClientError::Unreachable {
+                server,
+                seconds: waited.as_secs(),
+                cause,
+            });
         }
         if waited > PAUSE_MAX && !retries.has_told_user {
             retries.has_told_user = true;
             self.console.tell(&format!("waiting for {server}: {cause}"));
         }
         self.current.fetch_add(1, Ordering::Relaxed);
-        let pause = retry_after.unwrap_or_default().min(RETRY_AFTER_MAX).max(retries.next_pause);
+        let pause = retry_after
+            .unwrap_or_default()
+            .min(RETRY_AFTER_MAX)
+            .max(retries.next_pause);
         let jitter = 1.0 + fastrand::f64() / 2.0;
         tokio::time::sleep(pause.mul_f64(jitter)).await;
         retries.next_pause = (retries.next_pause * 2).min(PAUSE_MAX);

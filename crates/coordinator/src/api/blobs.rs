@@ -37,7 +37,9 @@ pub(super) async fn missing(State(api): ApiState, caller: Caller, body: Body) ->
         let message = format!("ask about at most {BLOBS_ASKED_MAX} blobs at a time");
         return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too-large", message));
     }
-    Ok(Json(BlobList { blobs: api.service.context.blobs.missing(&caller.team, blobs).await? }))
+    Ok(Json(BlobList {
+        blobs: api.service.context.blobs.missing(&caller.team, blobs).await?,
+    }))
 }
 
 /// Uploads a blob of up to 256 MiB. The name in the path must be the SHA-256 of the body, in hex.
@@ -96,7 +98,12 @@ pub(super) async fn download(
     blob: Result<Path<BlobId>, PathRejection>,
 ) -> Result<impl IntoResponse, ApiError> {
     let Path(blob) = blob?;
-    let parts =
-        api.service.context.blobs.read(&caller.team, &blob).await?.ok_or_else(|| ApiError::not_found("blob"))?;
+    let parts = api
+        .service
+        .context
+        .blobs
+        .read(&caller.team, &blob)
+        .await?
+        .ok_or_else(|| ApiError::not_found("blob"))?;
     Ok(([(CONTENT_TYPE, "application/octet-stream")], Body::from_stream(parts)))
 }

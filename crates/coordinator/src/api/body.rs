@@ -21,10 +21,19 @@ pub(super) async fn read(
     mut take: impl FnMut(Bytes) -> Result<(), ApiError>,
 ) -> Result<usize, ApiError> {
     let too_large = || {
-        let message = format!("the body is over this route's limit of {} MiB; send less", bytes_max / MIB);
+        let message = format!(
+            "the body is over this route's limit of {} MiB; send less",
+            bytes_max / MIB
+        );
         ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too-large", message)
     };
-    let silent = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body stopped coming; send it again");
+    let silent = |_| {
+        ApiError::new(
+            StatusCode::REQUEST_TIMEOUT,
+            "timeout",
+            "the body stopped coming; send it again",
+        )
+    };
     if body.size_hint().lower() > bytes_max as u64 {
         return Err(too_large());
     }

@@ -49,9 +49,15 @@ pub(super) struct Caller {
 /// Whether a request comes from a program on this machine, and not from a web page. A page can make a browser call a
 /// port on loopback, even under the page's own host name, so both `Origin` and `Host` are checked.
 fn is_local_program(headers: &HeaderMap) -> bool {
-    let authority = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let authority = headers
+        .get(HOST)
+        .and_then(|host| Authority::try_from(host.as_bytes()).ok());
     let is_loopback = |host: &str| {
-        host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
+        host == "localhost"
+            || host
+                .trim_matches(['[', ']'])
+                .parse()
+                .is_ok_and(|address: IpAddr| address.is_loopback())
     };
     !headers.contains_key(ORIGIN) && authority.is_some_and(|authority| is_loopback(authority.host()))
 }
@@ -66,31 +72,52 @@ fn authenticate(teams: &Teams, headers: &HeaderMap) -> Result<Team, ApiError> {
     let unauthorized = |why| ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", why);
     if teams.is_open() {
         if !is_local_program(headers) {
-            return Err(unauthorized("this coordinator has no tokens, and so serves only programs on its own machine"));
+            return Err(unauthorized(
+                "this coordinator has no tokens, and so serves only programs on its own machine",
+            ));
         }
         return Ok(Team::default());
     }
     let Some(token) = bearer_token(headers) else {
-        return Err(unauthorized("a bearer token is needed; put your team's in PROSECUTE_TOKEN"));
+        return Err(unauthorized(
+            "a bearer token is needed; put your team's in PROSECUTE_TOKEN",
+        ));
     };
-    teams.team_with_token(token).cloned().ok_or_else(|| unauthorized("no team has this token; check PROSECUTE_TOKEN"))
+    teams
+        .team_with_token(token)
+        .cloned()
+        .ok_or_else(|| unauthorized("no team has this token; check PROSECUTE_TOKEN"))
 }
 
 impl FromRequestParts<Arc<Api>> for Caller {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, ApiError> {
-        if parts.headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        if parts
+            .headers
+            .get(CONTENT_ENCODING)
+            .is_some_and(|encoding| encoding != "identity")
+        {
             let message = "no body is ever expanded, so that none can outgrow its limit; send it uncompressed";
             return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "compressed", message));
         }
         let teams = &api.service.context.teams;
         let team = authenticate(teams, &parts.headers)?;
-        if api.allowances.get(&team).is_some_and(|allowance| allowance.requests.check().is_err()) {
+        if api
+            .allowances
+            .get(&team)
+            .is_some_and(|allowance| allowance.requests.check().is_err())
+        {
             let limit = api.service.context.settings.requests_a_second;
-            return Err(ApiError::too_many(format!("the team makes more than {limit} requests a second; slow down")));
+            return Err(ApiError::too_many(format!(
+                "the team makes more than {limit} requests a second; slow down"
+            )));
         }
-        Ok(Self { settings: teams.settings(&team).cloned().unwrap_or_default(), team, api: api.clone() })
+        Ok(Self {
+            settings: teams.settings(&team).cloned().unwrap_or_default(),
+            team,
+            api: api.clone(),
+        })
     }
 }
 
@@ -114,7 +141,9 @@ impl Caller {
     /// Returns the record of one of the team's own cases. Handlers must get from an id to a case only through this.
     pub(super) async fn case_record(&self, case: &CaseId) -> Result<CaseRecord, ApiError> {
         let record = self.api.service.case_record(case).await?;
-        record.filter(|record| record.summary.origin.team == self.team).ok_or_else(|| ApiError::not_found("case"))
+        record
+            .filter(|record| record.summary.origin.team == self.team)
+            .ok_or_else(|| ApiError::not_found("case"))
     }
 
     /// Like [`Self::case_record`], but refuses a case that retention has freed.

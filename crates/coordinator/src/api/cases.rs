@@ -45,7 +45,9 @@ pub(super) async fn submit(
         None => format!("{:x}", fastrand::u128(..)),
         Some(Ok(key)) if (1..=KEY_BYTES_MAX).contains(&key.len()) => key.to_owned(),
         Some(_) => {
-            return Err(ApiError::malformed(format!("Idempotency-Key must be 1 to {KEY_BYTES_MAX} ASCII characters")));
+            return Err(ApiError::malformed(format!(
+                "Idempotency-Key must be 1 to {KEY_BYTES_MAX} ASCII characters"
+            )));
         }
     };
     let mut submission: Submission = body::json(body, SUBMISSION_BYTES_MAX).await?;
@@ -53,10 +55,16 @@ pub(super) async fn submit(
     let history = std::mem::take(&mut submission.request.history);
     let hash = BlobId::of(&versioned::encode(&submission)).to_string();
     submission.request.history = history;
-    Ok(match api.service.submit(&caller.team, &caller.settings, &key, hash, submission).await? {
-        Submitted::Opened(accepted) => (StatusCode::CREATED, Json(accepted)),
-        Submitted::Existing(accepted) => (StatusCode::OK, Json(accepted)),
-    })
+    Ok(
+        match api
+            .service
+            .submit(&caller.team, &caller.settings, &key, hash, submission)
+            .await?
+        {
+            Submitted::Opened(accepted) => (StatusCode::CREATED, Json(accepted)),
+            Submitted::Existing(accepted) => (StatusCode::OK, Json(accepted)),
+        },
+    )
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -85,11 +93,19 @@ pub(super) async fn list(
     caller: Caller,
     filter: Result<Query<Filter>, QueryRejection>,
 ) -> Result<Json<CaseList>, ApiError> {
-    let Query(Filter { repository, change, state, limit, before }) = filter?;
+    let Query(Filter {
+        repository,
+        change,
+        state,
+        limit,
+        before,
+    }) = filter?;
     let limit = limit.unwrap_or(PAGE_USUAL).clamp(1, PAGE_MAX);
     let pick = |CaseRecord { summary, .. }| {
         let is_wanted = summary.origin.team == caller.team
-            && repository.as_ref().is_none_or(|repository| *repository == summary.origin.repository)
+            && repository
+                .as_ref()
+                .is_none_or(|repository| *repository == summary.origin.repository)
             && change.as_ref().is_none_or(|change| *change == summary.origin.change)
             && state.is_none_or(|state| state == summary.state);
         is_wanted.then_some(summary)
@@ -98,7 +114,11 @@ pub(super) async fn list(
     let mut cases = api.service.index.retained(before.as_deref(), limit + 1, pick)?;
     let has_more = cases.len() > limit;
     cases.truncate(limit);
-    let next = if has_more { cases.last().map(Index::position) } else { None };
+    let next = if has_more {
+        cases.last().map(Index::position)
+    } else {
+        None
+    };
     Ok(Json(CaseList { next, cases }))
 }
 
@@ -152,7 +172,11 @@ pub(super) async fn report(
 /// Returns the case's summary. A record that says `open` is first checked against the journal, since it may lag.
 async fn current_summary(api: &Api, caller: &Caller, case: CasePath) -> Result<CaseSummary, ApiError> {
     let CaseRecord { summary, .. } = caller.retained_record(&case?.0).await?;
-    Ok(if summary.state == CaseState::Open { api.service.refresh_record(&summary.case).await? } else { summary })
+    Ok(if summary.state == CaseState::Open {
+        api.service.refresh_record(&summary.case).await?
+    } else {
+        summary
+    })
 }
 
 /// Returns the stored report of a closed case, or else a report of the case's current state.
@@ -176,7 +200,11 @@ pub(super) async fn report_so_far(
     (status = "default", description = "As for the report, or 404 for a calibration's case", body = Problem),
 ))]
 pub(super) async fn manifest(State(api): ApiState, caller: Caller, case: CasePath) -> Result<Json<Envelope>, ApiError> {
-    closed_report(&api, &caller, case).await?.manifest.map(Json).ok_or_else(|| ApiError::not_found("manifest"))
+    closed_report(&api, &caller, case)
+        .await?
+        .manifest
+        .map(Json)
+        .ok_or_else(|| ApiError::not_found("manifest"))
 }
 
 /// Returns the stored report of a closed case, and refuses an open case.
@@ -185,7 +213,10 @@ async fn closed_report(api: &Api, caller: &Caller, case: CasePath) -> Result<Sto
     if summary.state == CaseState::Open {
         return Err(RequestError::StillOpen(summary.case).into());
     }
-    api.service.stored_report(&summary).await?.ok_or_else(|| ApiError::unavailable("the report is on its way"))
+    api.service
+        .stored_report(&summary)
+        .await?
+        .ok_or_else(|| ApiError::unavailable("the report is on its way"))
 }
 
 /// Closes an open case as `blocked`. No further call to a model is paid for, and the case can be resumed later.
@@ -217,7 +248,11 @@ pub(super) async fn resume(
     let _permit = caller.upload_permit()?;
     let record = caller.retained_record(&case?.0).await?;
     let caps = body::json(body, body::SMALL_BYTES_MAX).await?;
-    Ok(Json(api.service.resume(&record.summary.case, &caller.team, &caller.settings, caps).await?))
+    Ok(Json(
+        api.service
+            .resume(&record.summary.case, &caller.team, &caller.settings, caps)
+            .await?,
+    ))
 }
 
 /// Dismisses a finding of a closed case, so that it no longer fails the case, and works out the verdict again.

@@ -61,19 +61,32 @@ pub(super) async fn follow(
     case: CasePath,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, ApiError> {
-    let last = headers.get("last-event-id").map_or(Some(0), |id| id.to_str().ok()?.parse().ok());
+    let last = headers
+        .get("last-event-id")
+        .map_or(Some(0), |id| id.to_str().ok()?.parse().ok());
     let last = last.ok_or_else(|| ApiError::malformed("Last-Event-ID must be the id of an earlier event"))?;
     let permit = caller.follow_permit()?;
     let case = caller.retained_record(&case?.0).await?.summary.case;
     // Loading the case now turns an unreadable journal into an error response, instead of an empty stream.
     api.service.coordinator.load(&case).await?;
-    let follower = Follower { api, case, last, wait: Duration::ZERO, permit, has_sent_verdict: false };
+    let follower = Follower {
+        api,
+        case,
+        last,
+        wait: Duration::ZERO,
+        permit,
+        has_sent_verdict: false,
+    };
     let events = stream::unfold(Some(follower), async |follower| {
         let mut follower = follower?;
         let stop = follower.api.stop.clone();
         // A shutdown or an error ends the stream, and the client reconnects.
         let events = stop.run_until_cancelled(follower.poll()).await?.ok()?;
-        let next = if follower.has_sent_verdict { None } else { Some(follower) };
+        let next = if follower.has_sent_verdict {
+            None
+        } else {
+            Some(follower)
+        };
         Some((stream::iter(events), next))
     });
     Ok(Sse::new(events.flatten()).keep_alive(KeepAlive::new().interval(KEEP_ALIVE_INTERVAL)))

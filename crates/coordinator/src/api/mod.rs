@@ -55,8 +55,16 @@ type ApiState = axum::extract::State<Arc<Api>>;
 
 pub(crate) async fn serve(service: Arc<Service>, listener: TcpListener, stop: CancellationToken) {
     let context = &service.context;
-    let allowances = context.teams.names().map(|team| (team.clone(), Allowance::new(&context.settings))).collect();
-    let api = Arc::new(Api { service, allowances, stop: stop.clone() });
+    let allowances = context
+        .teams
+        .names()
+        .map(|team| (team.clone(), Allowance::new(&context.settings)))
+        .collect();
+    let api = Arc::new(Api {
+        service,
+        allowances,
+        stop: stop.clone(),
+    });
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     // Without `into_make_service`, the whole router would be copied for each connection.
     let serving = axum::serve(listener, router().with_state(api).into_make_service())
@@ -93,15 +101,27 @@ fn router() -> Router<Arc<Api>> {
         .routes(routes!(status::readiness))
         .split_for_parts();
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    document.components.get_or_insert_default().add_security_scheme("bearer", bearer);
+    document
+        .components
+        .get_or_insert_default()
+        .add_security_scheme("bearer", bearer);
     let document = Arc::new(document);
     let no_route = |status| {
-        async move || ApiError::new(status, "no-route", "there is no such route; GET /openapi.json lists them")
+        async move || {
+            ApiError::new(
+                status,
+                "no-route",
+                "there is no such route; GET /openapi.json lists them",
+            )
+        }
     };
     router
         .route("/", get(pages::overview))
         .route("/cases/{case}", get(pages::case))
-        .route("/openapi.json", get(move || std::future::ready(Json(&*document).into_response())))
+        .route(
+            "/openapi.json",
+            get(move || std::future::ready(Json(&*document).into_response())),
+        )
         .fallback(no_route(StatusCode::NOT_FOUND))
         .method_not_allowed_fallback(no_route(StatusCode::METHOD_NOT_ALLOWED))
 }

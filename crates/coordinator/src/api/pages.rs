@@ -38,18 +38,27 @@ impl FromRequestParts<Arc<Api>> for Visitor {
         if let Some(bearer) = parts.headers.get(AUTHORIZATION).and_then(as_bearer) {
             parts.headers.insert(AUTHORIZATION, bearer);
         }
-        Caller::from_request_parts(parts, api).await.map(Self).map_err(|refusal| {
-            let mut response = refusal.into_response();
-            if response.status() == StatusCode::UNAUTHORIZED {
-                response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static(CHALLENGE));
-            }
-            response
-        })
+        Caller::from_request_parts(parts, api)
+            .await
+            .map(Self)
+            .map_err(|refusal| {
+                let mut response = refusal.into_response();
+                if response.status() == StatusCode::UNAUTHORIZED {
+                    response
+                        .headers_mut()
+                        .insert(WWW_AUTHENTICATE, HeaderValue::from_static(CHALLENGE));
+                }
+                response
+            })
     }
 }
 
 fn page(html: String) -> Response {
-    ([(CONTENT_SECURITY_POLICY, POLICY), (CACHE_CONTROL, "no-store")], Html(html)).into_response()
+    (
+        [(CONTENT_SECURITY_POLICY, POLICY), (CACHE_CONTROL, "no-store")],
+        Html(html),
+    )
+        .into_response()
 }
 
 pub(super) async fn overview(State(api): ApiState, Visitor(caller): Visitor) -> Result<Response, ApiError> {

@@ -23,7 +23,10 @@ impl ApiError {
     pub(super) fn new(status: StatusCode, code: &str, message: impl ToString) -> Self {
         Self {
             status,
-            problem: Problem { code: code.to_owned(), message: clip(&message.to_string(), MESSAGE_BYTES_MAX) },
+            problem: Problem {
+                code: code.to_owned(),
+                message: clip(&message.to_string(), MESSAGE_BYTES_MAX),
+            },
         }
     }
 

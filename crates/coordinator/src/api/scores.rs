@@ -30,7 +30,9 @@ pub(super) async fn list(
     caller: Caller,
     query: Result<Query<ScoresQuery>, QueryRejection>,
 ) -> Result<Json<ScoreList>, ApiError> {
-    Ok(Json(ScoreList { scores: api.service.scores(&caller.team, &query?.repository).await? }))
+    Ok(Json(ScoreList {
+        scores: api.service.scores(&caller.team, &query?.repository).await?,
+    }))
 }
 
 /// Stores a score that `prosecute calibrate` has measured. It replaces the last score of the same repository and stack.
@@ -40,6 +42,8 @@ pub(super) async fn list(
 ))]
 pub(super) async fn enter(State(api): ApiState, caller: Caller, body: Body) -> Result<StatusCode, ApiError> {
     let _permit = caller.upload_permit()?;
-    api.service.store_score(&caller.team, body::json(body, body::SMALL_BYTES_MAX).await?).await?;
+    api.service
+        .store_score(&caller.team, body::json(body, body::SMALL_BYTES_MAX).await?)
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -78,7 +78,10 @@ pub(super) async fn metrics(State(api): ApiState) -> Result<impl IntoResponse, A
             "the metrics are at the address of --metrics-listen",
         ));
     }
-    Ok(([(CONTENT_TYPE, prosecute_telemetry::metrics::CONTENT_TYPE)], prosecute_telemetry::metrics::text()))
+    Ok((
+        [(CONTENT_TYPE, prosecute_telemetry::metrics::CONTENT_TYPE)],
+        prosecute_telemetry::metrics::text(),
+    ))
 }
 
 /// The liveness probe, which succeeds whenever the process is running.
@@ -100,7 +103,9 @@ pub(super) async fn readiness(State(api): ApiState) -> Result<&'static str, ApiE
     } else if !api.service.context.membership.is_connected() {
         Err(ApiError::unavailable("NATS does not answer"))
     } else if api.service.index.is_cut_off() {
-        Err(ApiError::unavailable("its streams cannot be read; if they are lost, restart it"))
+        Err(ApiError::unavailable(
+            "its streams cannot be read; if they are lost, restart it",
+        ))
     } else {
         Ok("ok\n")
     }

@@ -71,7 +71,10 @@ impl Account {
     pub(super) fn advance_to(&mut self, now: Timestamp) {
         for (period, name) in self.periods.iter_mut().zip([time::day(now), time::month(now)]) {
             if period.name < name {
-                *period = Period { name, ..Period::default() };
+                *period = Period {
+                    name,
+                    ..Period::default()
+                };
             }
         }
     }
@@ -92,12 +95,14 @@ impl Account {
         }
         balance.revision = revision;
         balance.charged = case.spent();
-        balance.reservations.retain(|reservation, (job, _)| match case.reservation(reservation) {
-            // The account is written before the journal, so the case may yet learn of this reservation.
-            ReservationState::Unseen => case.is_open(job),
-            ReservationState::Waiting | ReservationState::Granted => true,
-            ReservationState::Abandoned | ReservationState::Ended => false,
-        });
+        balance
+            .reservations
+            .retain(|reservation, (job, _)| match case.reservation(reservation) {
+                // The account is written before the journal, so the case may yet learn of this reservation.
+                ReservationState::Unseen => case.is_open(job),
+                ReservationState::Waiting | ReservationState::Granted => true,
+                ReservationState::Abandoned | ReservationState::Ended => false,
+            });
         if case.is_closed() {
             self.cases.remove(id);
         }
@@ -111,14 +116,23 @@ impl Account {
         call: PlannedCall<'_>,
         limits: BudgetLimits,
     ) -> BudgetDecision {
-        let PlannedCall { reservation, job, max_cost } = call;
+        let PlannedCall {
+            reservation,
+            job,
+            max_cost,
+        } = call;
         self.reconcile(case, revision);
         let reservations = || self.cases.values().flat_map(|balance| &balance.reservations);
         if reservations().any(|(known, _)| known == reservation) {
             return BudgetDecision::Granted;
         }
         let reserved = reservations().fold(Usd(0), |sum, (_, (_, usd))| sum + *usd);
-        let limited = || self.periods.iter().zip(limits).filter_map(|(period, budget)| Some((period, budget?)));
+        let limited = || {
+            self.periods
+                .iter()
+                .zip(limits)
+                .filter_map(|(period, budget)| Some((period, budget?)))
+        };
         if let Some((period, budget)) = limited().find(|(period, budget)| period.spent + max_cost > *budget) {
             let Period { name, spent, .. } = period;
             return BudgetDecision::Refused(format!(
@@ -128,9 +142,18 @@ impl Account {
         if limited().any(|(period, budget)| period.spent + reserved + max_cost > budget) {
             return BudgetDecision::Pending;
         }
-        let new_balance = || CaseBalance { revision, charged: case.spent(), reservations: BTreeMap::new() };
-        let balance = self.cases.entry(case.opening().case.clone()).or_insert_with(new_balance);
-        balance.reservations.insert(reservation.clone(), (job.clone(), max_cost));
+        let new_balance = || CaseBalance {
+            revision,
+            charged: case.spent(),
+            reservations: BTreeMap::new(),
+        };
+        let balance = self
+            .cases
+            .entry(case.opening().case.clone())
+            .or_insert_with(new_balance);
+        balance
+            .reservations
+            .insert(reservation.clone(), (job.clone(), max_cost));
         BudgetDecision::Granted
     }
 
@@ -160,7 +183,10 @@ mod tests {
         }
         let mut at = |now| {
             account.advance_to(now);
-            account.periods.clone().map(|period| format!("{} {}", period.name, period.spent.0))
+            account
+                .periods
+                .clone()
+                .map(|period| format!("{} {}", period.name, period.spent.0))
         };
         assert_eq!(at(30 * DAY - 1), ["1970-01-30 7", "1970-01 7"]);
         assert_eq!(at(30 * DAY), ["1970-01-31 0", "1970-01 7"]);

@@ -43,19 +43,32 @@ fn check_pools(request: &ReviewRequest, team: &Team, settings: &TeamSettings) ->
     let Some(allowed) = &settings.pools else { return Ok(()) };
     let mut pools: Vec<Pool> = Vec::new();
     for route in &request.routes {
-        pools.push(route.pool.as_ref().and_then(|name| name.parse().ok()).unwrap_or_default());
+        pools.push(
+            route
+                .pool
+                .as_ref()
+                .and_then(|name| name.parse().ok())
+                .unwrap_or_default(),
+        );
     }
     if pools.is_empty() {
         pools.push(Pool::default());
     }
     match pools.into_iter().find(|pool| !allowed.contains(pool)) {
-        Some(pool) => Err(RequestError::ForeignPool { team: team.clone(), pool }),
+        Some(pool) => Err(RequestError::ForeignPool {
+            team: team.clone(),
+            pool,
+        }),
         None => Ok(()),
     }
 }
 
 fn model_names(models: &[ServedModel]) -> String {
-    models.iter().map(|model| model.name.as_str()).collect::<Vec<_>>().join(", ")
+    models
+        .iter()
+        .map(|model| model.name.as_str())
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 impl Service {
@@ -77,7 +90,12 @@ impl Service {
         if let Some(record) = earlier {
             let summary = check_repeat(&record, &submission_hash)?;
             match self.coordinator.load(&id).await {
-                Ok(opening) => return Ok(Submitted::Existing(Accepted { summary, caps: opening.caps.into() })),
+                Ok(opening) => {
+                    return Ok(Submitted::Existing(Accepted {
+                        summary,
+                        caps: opening.caps.into(),
+                    }));
+                }
                 // The first attempt wrote the record but not the journal, so this attempt finishes the work.
                 Err(CoordinatorError::Unknown(_)) => {}
                 Err(error) => return Err(error.into()),
@@ -88,7 +106,9 @@ impl Service {
         let supersedes = submission.supersedes;
         let may_reuse = submission.reuses && !is_repeat;
         let (opening, origin) = self.build_opening(id.clone(), team, settings, submission).await?;
-        let inputs = opening.request.inputs(&(&opening.model, &opening.cast, opening.executable));
+        let inputs = opening
+            .request
+            .inputs(&(&opening.model, &opening.cast, opening.executable));
         if may_reuse
             && let Some(inputs) = &inputs
             && let Some(accepted) = self.reusable_case(&origin, inputs).await?
@@ -141,7 +161,11 @@ impl Service {
     async fn check_open_case_limit(&self, team: &Team) -> Result<(), RequestError> {
         self.index.catch_up().await?;
         let limit = self.context.settings.open_cases;
-        if self.index.count_open(team) < limit { Ok(()) } else { Err(RequestError::TooManyCases(limit)) }
+        if self.index.count_open(team) < limit {
+            Ok(())
+        } else {
+            Err(RequestError::TooManyCases(limit))
+        }
     }
 
     /// Checks a submission, and settles the models and the caps of its case.
@@ -153,13 +177,23 @@ impl Service {
         submission: Submission,
     ) -> Result<(Opening, Origin), RequestError> {
         check_submission(&submission)?;
-        let Submission { repository, change, model, cast: parts, caps: asked, executable, mut request, .. } =
-            submission;
+        let Submission {
+            repository,
+            change,
+            model,
+            cast: parts,
+            caps: asked,
+            executable,
+            mut request,
+            ..
+        } = submission;
         if executable {
             check_pools(&request, team, settings)?;
         }
 
-        let model = self.choose_model(model.as_ref().or(self.context.settings.model.as_ref())).await?;
+        let model = self
+            .choose_model(model.as_ref().or(self.context.settings.model.as_ref()))
+            .await?;
         let mut cast = Cast::default();
         for (part, names) in parts {
             for name in names {
@@ -173,13 +207,21 @@ impl Service {
         let caps = caps::for_opening(asked, settings.limits(), &all_models)?;
         check_caps(caps)?;
         if let Some(limit) = settings.limits().exceeded_by(asked) {
-            request.notes.push(format!("team {team} may spend {limit} on a case, so that is the cap"));
+            request
+                .notes
+                .push(format!("team {team} may spend {limit} on a case, so that is the cap"));
         }
         let unpriced = all_models.iter().filter(|model| !model.priced);
-        request.notes.splice(..0, unpriced.map(|model| Opening::note_on_unpriced(&model.name)));
+        request
+            .notes
+            .splice(..0, unpriced.map(|model| Opening::note_on_unpriced(&model.name)));
 
         let scores = self.scores(team, &repository).await?;
-        let origin = Origin { team: team.clone(), repository, change };
+        let origin = Origin {
+            team: team.clone(),
+            repository,
+            change,
+        };
         let opening = Opening {
             case,
             model: Some(model.name),
@@ -205,13 +247,19 @@ impl Service {
         loop {
             let mut candidates: Vec<_> = membership.served_models().into_iter().filter(is_wanted).collect();
             if candidates.is_empty() {
-                candidates = membership.recently_served_models().into_iter().filter(is_wanted).collect();
+                candidates = membership
+                    .recently_served_models()
+                    .into_iter()
+                    .filter(is_wanted)
+                    .collect();
             }
             // The candidates are sorted. If only some workers of a model know its price, the priced entry comes last.
             if let Some(last) = candidates.last() {
                 if candidates[0].name != last.name {
                     let names = model_names(&candidates);
-                    return Err(RequestError::Invalid(format!("the fleet serves {names}; pick one with --model")));
+                    return Err(RequestError::Invalid(format!(
+                        "the fleet serves {names}; pick one with --model"
+                    )));
                 }
                 if wanted.is_some() || membership.has_seen_everyone_since(0) {
                     return Ok(last.clone());
@@ -226,7 +274,11 @@ impl Service {
             }
             if started.elapsed() > WORKER_WAIT_MAX {
                 let cause = "NATS is away".to_owned();
-                return Err(BackendError::Unavailable { action: "list the workers", cause }.into());
+                return Err(BackendError::Unavailable {
+                    action: "list the workers",
+                    cause,
+                }
+                .into());
             }
             tokio::time::sleep(WORKER_POLL).await;
         }
@@ -249,8 +301,17 @@ impl Service {
         // The previous closing must get its webhook and its bill before the case reopens.
         let summary = self.sync_record(&mut locked).await?;
 
-        let Opening { caps: old_caps, model, priced, cast, .. } = locked.case().opening().clone();
-        let main_model = ServedModel { name: model.unwrap_or_default(), priced };
+        let Opening {
+            caps: old_caps,
+            model,
+            priced,
+            cast,
+            ..
+        } = locked.case().opening().clone();
+        let main_model = ServedModel {
+            name: model.unwrap_or_default(),
+            priced,
+        };
         let all_models: Vec<_> = [&main_model].into_iter().chain(cast.models()).cloned().collect();
         let caps = caps::for_resuming(old_caps, asked, &all_models)?;
         check_caps(caps)?;
@@ -264,13 +325,21 @@ impl Service {
             within_limit?;
             let scores = Some(self.scores(team, &summary.origin.repository).await?);
             locked
-                .append_with(|case| can_resume(case).then(|| Event::Resumed { caps, scores: scores.clone() }))
+                .append_with(|case| {
+                    can_resume(case).then(|| Event::Resumed {
+                        caps,
+                        scores: scores.clone(),
+                    })
+                })
                 .await?;
         } else if !locked.case().is_closed() && caps != old_caps {
             return Err(RequestError::StillOpen(id.clone()));
         }
         let summary = self.sync_record(&mut locked).await?;
-        Ok(Accepted { summary, caps: locked.case().opening().caps.into() })
+        Ok(Accepted {
+            summary,
+            caps: locked.case().opening().caps.into(),
+        })
     }
 
     /// Makes retention count from now. A resume does this first: afterwards, retention either leaves the case alone, or
@@ -284,11 +353,16 @@ impl Service {
             _ => false,
         };
         let is_retained = self.case_records.update(id.as_str(), renew).await?;
-        if is_retained { Ok(()) } else { Err(RequestError::Freed(id.clone())) }
+        if is_retained {
+            Ok(())
+        } else {
+            Err(RequestError::Freed(id.clone()))
+        }
     }
 
     pub(crate) async fn cancel(&self, id: &CaseId) -> Result<CaseSummary, RequestError> {
-        self.stop(id, "the case was cancelled before its verdict; resume it to go on").await
+        self.stop(id, "the case was cancelled before its verdict; resume it to go on")
+            .await
     }
 
     /// Closes an open case as `blocked`, and updates its record.

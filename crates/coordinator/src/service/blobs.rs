@@ -70,7 +70,12 @@ impl Blobs {
         documents: TypedRecords,
         retention: Duration,
     ) -> Self {
-        Self { statuses, parts, documents, retention_ms: milliseconds(retention) }
+        Self {
+            statuses,
+            parts,
+            documents,
+            retention_ms: milliseconds(retention),
+        }
     }
 
     /// Returns the blobs that the team has yet to upload. The other blobs are kept for at least half the retention time
@@ -89,7 +94,11 @@ impl Blobs {
             let is_complete = self.statuses.update(&key(team, &blob), renew_if_complete).await?;
             Ok(if is_complete { None } else { Some(blob) })
         };
-        let missing: Vec<_> = stream::iter(blobs).map(look_up).buffered(LOOKUPS_AT_ONCE).try_collect().await?;
+        let missing: Vec<_> = stream::iter(blobs)
+            .map(look_up)
+            .buffered(LOOKUPS_AT_ONCE)
+            .try_collect()
+            .await?;
         Ok(missing.into_iter().flatten().collect())
     }
 
@@ -106,8 +115,16 @@ impl Blobs {
         let parts = bytes.div_ceil(PART_BYTES).max(1);
         let begin = |stored: &mut Option<BlobStatus>| {
             let status = match *stored {
-                Some(status) if status.state != BlobState::Deleting => BlobStatus { wanted_at: now(), ..status },
-                _ => BlobStatus { state: BlobState::Uploading, generation: fastrand::u32(..), parts, wanted_at: now() },
+                Some(status) if status.state != BlobState::Deleting => BlobStatus {
+                    wanted_at: now(),
+                    ..status
+                },
+                _ => BlobStatus {
+                    state: BlobState::Uploading,
+                    generation: fastrand::u32(..),
+                    parts,
+                    wanted_at: now(),
+                },
             };
             *stored = Some(status);
             status
@@ -117,7 +134,10 @@ impl Blobs {
             return Ok(());
         }
         for index in 0..parts {
-            self.parts.0.put(&begun.part_key(&key, index), read_part(index)?, None).await?;
+            self.parts
+                .0
+                .put(&begun.part_key(&key, index), read_part(index)?, None)
+                .await?;
         }
         let finish = |stored: &mut Option<BlobStatus>| match stored {
             Some(status) if status.generation == begun.generation && status.state != BlobState::Deleting => {
@@ -128,11 +148,19 @@ impl Blobs {
             _ => false,
         };
         let is_complete = self.statuses.update(&key, finish).await?;
-        if is_complete { Ok(()) } else { Err(BackendError::Conflict(format!("the blob {blob}"))) }
+        if is_complete {
+            Ok(())
+        } else {
+            Err(BackendError::Conflict(format!("the blob {blob}")))
+        }
     }
 
     async fn status_if_complete(&self, key: &str) -> Result<Option<BlobStatus>, BackendError> {
-        Ok(self.statuses.read::<BlobStatus>(key).await?.filter(|status| status.state == BlobState::Complete))
+        Ok(self
+            .statuses
+            .read::<BlobStatus>(key)
+            .await?
+            .filter(|status| status.state == BlobState::Complete))
     }
 
     /// Returns the parts of a blob in order, or `None` if the team has no such blob.
@@ -143,11 +171,20 @@ impl Blobs {
     ) -> Result<Option<impl Stream<Item = Result<Bytes, BackendError>> + use<>>, BackendError> {
         let key = key(team, blob);
         let parts = self.parts.clone();
-        let Some(status) = self.status_if_complete(&key).await? else { return Ok(None) };
+        let Some(status) = self.status_if_complete(&key).await? else {
+            return Ok(None);
+        };
         let read_part = move |index| {
             let parts = parts.clone();
             let key = status.part_key(&key, index);
-            async move { parts.0.get(&key).await?.map(|part| part.value).ok_or(BackendError::Conflict(key)) }
+            async move {
+                parts
+                    .0
+                    .get(&key)
+                    .await?
+                    .map(|part| part.value)
+                    .ok_or(BackendError::Conflict(key))
+            }
         };
         Ok(Some(stream::iter(0..status.parts).then(read_part)))
     }
@@ -167,12 +204,19 @@ impl Blobs {
             return Ok(None);
         }
         let record = self.parts.0.get(&status.part_key(&key, index)).await?;
-        Ok(record.map(|record| BlobPart { bytes: record.value, is_last: index + 1 == status.parts }))
+        Ok(record.map(|record| BlobPart {
+            bytes: record.value,
+            is_last: index + 1 == status.parts,
+        }))
     }
 
     /// Stores the list of a case's blobs. The case's jobs may read these blobs, and retention keeps them.
     pub(super) async fn set_case_blobs(&self, case: &CaseId, blobs: &[BlobId]) -> Result<(), BackendError> {
-        self.documents.0.put(&list_key(case), versioned::encode(&blobs).into(), None).await.map(drop)
+        self.documents
+            .0
+            .put(&list_key(case), versioned::encode(&blobs).into(), None)
+            .await
+            .map(drop)
     }
 
     pub(super) async fn case_blobs(&self, case: &CaseId) -> Result<Vec<BlobId>, BackendError> {
@@ -185,7 +229,9 @@ impl Blobs {
         let mut expired = Vec::<Record>::new();
         while expired.len() < EXPIRED_AT_ONCE_MAX {
             let after = expired.last().map_or(0, |record| record.revision);
-            let Some(record) = self.statuses.0.next(after).await? else { break };
+            let Some(record) = self.statuses.0.next(after).await? else {
+                break;
+            };
             if now().saturating_sub(record.decode::<BlobStatus>()?.wanted_at) <= self.retention_ms {
                 break;
             }
@@ -197,17 +243,27 @@ impl Blobs {
     /// Removes each expired blob, or renews the blob if its key is `in_use`.
     pub(super) async fn free(&self, expired: Vec<Record>, in_use: &HashSet<String>) -> Result<(), BackendError> {
         let free = |record: Record| self.free_one(record, in_use);
-        stream::iter(expired).map(free).buffer_unordered(LOOKUPS_AT_ONCE).try_collect().await
+        stream::iter(expired)
+            .map(free)
+            .buffer_unordered(LOOKUPS_AT_ONCE)
+            .try_collect()
+            .await
     }
 
     async fn free_one(&self, record: Record, in_use: &HashSet<String>) -> Result<(), BackendError> {
         let status = record.decode::<BlobStatus>()?;
         let key = &record.key;
         if status.state == BlobState::Complete && in_use.contains(key) {
-            let renewed = BlobStatus { wanted_at: now(), ..status };
+            let renewed = BlobStatus {
+                wanted_at: now(),
+                ..status
+            };
             return self.statuses.swap(key, &renewed, record.revision).await.map(drop);
         }
-        let deleting = versioned::encode(&BlobStatus { state: BlobState::Deleting, ..status });
+        let deleting = versioned::encode(&BlobStatus {
+            state: BlobState::Deleting,
+            ..status
+        });
         let revision = match self.statuses.0.put(key, deleting.into(), Some(record.revision)).await {
             Ok(revision) => revision,
             // Someone has renewed the blob, or is deleting it, since its status was read.

@@ -63,9 +63,20 @@ impl TeamBudgets {
         let with_budget = teams.names().filter_map(|team| {
             let settings = teams.settings(team).filter(|settings| settings.has_budget())?;
             let limits = [settings.usd_a_day, settings.usd_a_month].map(|budget| budget.map(|dollars| dollars.0));
-            Some((team.clone(), TeamBudget { limits, is_checked_against_ledger: Mutex::new(false) }))
+            Some((
+                team.clone(),
+                TeamBudget {
+                    limits,
+                    is_checked_against_ledger: Mutex::new(false),
+                },
+            ))
         });
-        Self { teams: with_budget.collect(), documents, index, outbox }
+        Self {
+            teams: with_budget.collect(),
+            documents,
+            index,
+            outbox,
+        }
     }
 
     /// Returns the teams that have a budget.
@@ -90,12 +101,17 @@ impl TeamBudgets {
     /// Applies [`Account::reconcile`] to the account of the case's team.
     pub(super) async fn reconcile(&self, locked: &LockedCase<'_>) -> Result<(), BackendError> {
         let Some(team) = team_of(locked) else { return Ok(()) };
-        self.update(team, |account, _| account.reconcile(locked.case(), locked.revision())).await.map(drop)
+        self.update(team, |account, _| account.reconcile(locked.case(), locked.revision()))
+            .await
+            .map(drop)
     }
 
     /// Returns the cases that the team's account still takes for open.
     pub(super) async fn cases(&self, team: &Team) -> Result<Vec<CaseId>, BackendError> {
-        Ok(self.update(team, |account, _| account.cases().cloned().collect()).await?.unwrap_or_default())
+        Ok(self
+            .update(team, |account, _| account.cases().cloned().collect())
+            .await?
+            .unwrap_or_default())
     }
 
     /// Applies [`Account::write_off`] to the team's account.
@@ -106,7 +122,12 @@ impl TeamBudgets {
     /// Returns the usage of the team's daily budget and of its monthly budget.
     pub(super) async fn usage(&self, team: &Team) -> Result<[Option<BudgetUsage>; 2], BackendError> {
         let read = |account: &mut Account, limits: BudgetLimits| {
-            [0, 1].map(|period| Some(BudgetUsage { budget: limits[period]?, spent: account.periods[period].spent }))
+            [0, 1].map(|period| {
+                Some(BudgetUsage {
+                    budget: limits[period]?,
+                    spent: account.periods[period].spent,
+                })
+            })
         };
         Ok(self.update(team, read).await?.unwrap_or_default())
     }
@@ -114,7 +135,10 @@ impl TeamBudgets {
     /// Returns a line of text for each of the team's budgets that is nearly spent.
     pub(super) async fn warnings(&self, team: &Team) -> Result<Vec<String>, BackendError> {
         let headlines = |account: &mut Account, limits| {
-            warnings(team, account, limits).iter().map(|warning| warning.notice.headline()).collect()
+            warnings(team, account, limits)
+                .iter()
+                .map(|warning| warning.notice.headline())
+                .collect()
         };
         Ok(self.update(team, headlines).await?.unwrap_or_default())
     }
@@ -126,9 +150,19 @@ impl TeamBudgets {
         team: &Team,
         change: impl Fn(&mut Account, BudgetLimits) -> R,
     ) -> Result<Option<R>, BackendError> {
-        let Some(TeamBudget { limits, is_checked_against_ledger }) = self.teams.get(team) else { return Ok(None) };
+        let Some(TeamBudget {
+            limits,
+            is_checked_against_ledger,
+        }) = self.teams.get(team)
+        else {
+            return Ok(None);
+        };
         let mut is_checked = is_checked_against_ledger.lock().await;
-        let in_ledger = if *is_checked { Vec::new() } else { self.spent_in_ledger(team).await? };
+        let in_ledger = if *is_checked {
+            Vec::new()
+        } else {
+            self.spent_in_ledger(team).await?
+        };
         let apply = |account: &mut Option<Account>| {
             let account = account.get_or_insert_default();
             account.advance_to(now());
@@ -158,7 +192,9 @@ impl TeamBudgets {
                 continue;
             }
             let name = &account.periods[period].name;
-            self.outbox.post(&format!("{team} {name} {}", budget.0), &notice).await?;
+            self.outbox
+                .post(&format!("{team} {name} {}", budget.0), &notice)
+                .await?;
             tracing::warn!("{}", notice.headline());
             let set_warned = |stored: &mut Option<Account>| {
                 if let Some(stored) = stored
@@ -177,7 +213,10 @@ impl TeamBudgets {
     async fn spent_in_ledger(&self, team: &Team) -> Result<Vec<(String, Usd)>, BackendError> {
         self.index.catch_up().await?;
         let names = [time::day(now()), time::month(now())];
-        let spans = names.each_ref().map(|name| Span { since: name.parse().ok(), until: None });
+        let spans = names.each_ref().map(|name| Span {
+            since: name.parse().ok(),
+            until: None,
+        });
         let mut sums = [Usd(0); 2];
         self.index.for_each(|record| {
             if record.summary.origin.team == *team {
@@ -202,7 +241,11 @@ fn warnings(team: &Team, account: &Account, limits: BudgetLimits) -> Vec<Warning
             && period.is_nearly_spent(budget)
         {
             let notice = Notice::budget_warning(team, &period.name, period.spent, budget, now());
-            warnings.push(Warning { period: index, budget, notice });
+            warnings.push(Warning {
+                period: index,
+                budget,
+                notice,
+            });
         }
     }
     warnings

@@ -101,7 +101,11 @@ impl Service {
         let update = |stored: &mut Option<CaseRecord>| {
             let record = stored.as_mut()?;
             if is_behind(record) {
-                record.summary.state = if report.is_some() { CaseState::Closed } else { CaseState::Open };
+                record.summary.state = if report.is_some() {
+                    CaseState::Closed
+                } else {
+                    CaseState::Open
+                };
                 record.summary.event = revision;
                 record.summary.verdict = report.as_ref().map(|report| report.verdict);
                 record.summary.overridden = report.as_ref().is_some_and(|report| report.overridden.is_some());
@@ -118,7 +122,11 @@ impl Service {
 
     /// Returns the address at which people reach the service.
     pub(super) fn public_url(&self) -> String {
-        self.context.settings.public_url.clone().unwrap_or_else(|| format!("http://{}", self.address))
+        self.context
+            .settings
+            .public_url
+            .clone()
+            .unwrap_or_else(|| format!("http://{}", self.address))
     }
 
     /// Returns the most that the team may spend on one case.
@@ -143,13 +151,20 @@ impl Service {
         let manifest = manifest(opening, &report, now(), self.context.settings.signer.as_ref());
         let replace_if_older = |stored: &mut Option<StoredReport>| {
             if stored.as_ref().is_none_or(|stored| stored.revision < revision) {
-                *stored = Some(StoredReport { revision, report: report.clone(), manifest: manifest.clone() });
+                *stored = Some(StoredReport {
+                    revision,
+                    report: report.clone(),
+                    manifest: manifest.clone(),
+                });
             }
         };
         self.documents.update(&report_key(id), replace_if_older).await?;
 
         let server = self.public_url();
-        let service = prosecute_report::ServiceInfo { url: &server, case_usd_max: self.case_limit(team) };
+        let service = prosecute_report::ServiceInfo {
+            url: &server,
+            case_usd_max: self.case_limit(team),
+        };
         let escalation = prosecute_report::escalation(&report, opening, &summary.origin, Some(service), now());
         if let Some(notice) = escalation
             && !locked.case().is_amended()

@@ -33,15 +33,27 @@ impl Service {
         cases.sort_by_key(|case| std::cmp::Reverse(case.opened_at));
 
         let server = self.public_url();
-        let service = prosecute_report::ServiceInfo { url: &server, case_usd_max: self.case_limit(team) };
+        let service = prosecute_report::ServiceInfo {
+            url: &server,
+            case_usd_max: self.case_limit(team),
+        };
         let mut decisions = Vec::new();
         for summary in &cases {
-            let Some(stored) = self.stored_report(summary).await? else { continue };
+            let Some(stored) = self.stored_report(summary).await? else {
+                continue;
+            };
             // Only a calibration's case has no manifest, and nobody needs to decide such a case.
             if stored.manifest.is_some() {
-                decisions.extend(prosecute_report::decision(&stored.report, &summary.origin, Some(service)));
+                decisions.extend(prosecute_report::decision(
+                    &stored.report,
+                    &summary.origin,
+                    Some(service),
+                ));
             }
         }
-        Ok(DecisionList { schema: REPORT_SCHEMA, decisions })
+        Ok(DecisionList {
+            schema: REPORT_SCHEMA,
+            decisions,
+        })
     }
 }

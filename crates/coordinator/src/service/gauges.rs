@@ -32,10 +32,17 @@ impl Service {
                     }
                 }
             }
-            let roles = [(fleet.coordinators, "coordinator"), (fleet.workers, "worker"), (fleet.verifiers, "verifier")];
+            let roles = [
+                (fleet.coordinators, "coordinator"),
+                (fleet.workers, "worker"),
+                (fleet.verifiers, "verifier"),
+            ];
             metrics::PROCESSES.set_all(roles.map(|(processes, role)| (processes as f64, [role])));
-            metrics::OPEN_CASES
-                .set_all(teams.names().map(|team| (self.index.count_open(team) as f64, [team.as_str()])));
+            metrics::OPEN_CASES.set_all(
+                teams
+                    .names()
+                    .map(|team| (self.index.count_open(team) as f64, [team.as_str()])),
+            );
             self.update_queue_gauges().await;
             match self.outbox.undelivered_count().await {
                 Ok(count) => metrics::WEBHOOK_BACKLOG.set_all([(count as f64, [])]),
@@ -83,7 +90,14 @@ impl Service {
     async fn update_budget_gauges(&self) -> Result<(), BackendError> {
         let mut series = Vec::new();
         for team in self.context.budgets.teams() {
-            for (usage, period) in self.context.budgets.usage(team).await?.into_iter().zip(["day", "month"]) {
+            for (usage, period) in self
+                .context
+                .budgets
+                .usage(team)
+                .await?
+                .into_iter()
+                .zip(["day", "month"])
+            {
                 if let Some(usage) = usage {
                     series.push((usage, [team.as_str(), period]));
                 }
@@ -97,7 +111,12 @@ impl Service {
     async fn update_score_gauges(&self) -> Result<(), BackendError> {
         let mut scores = Vec::new();
         for team in self.context.teams.names() {
-            scores.extend(self.scoreboard(team).await?.into_iter().map(|entry| (team.as_str(), entry)));
+            scores.extend(
+                self.scoreboard(team)
+                    .await?
+                    .into_iter()
+                    .map(|entry| (team.as_str(), entry)),
+            );
         }
         let mut times = Vec::new();
         let mut recalls = Vec::<(Recall, _)>::new();
@@ -114,7 +133,9 @@ impl Service {
             recalls.push((score.overall, [*team, repository, model, stack, OVERALL]));
         }
         let series = |figure: fn(&Recall) -> Option<f64>| {
-            recalls.iter().filter_map(move |(recall, labels)| Some((figure(recall)?, *labels)))
+            recalls
+                .iter()
+                .filter_map(move |(recall, labels)| Some((figure(recall)?, *labels)))
         };
         metrics::CALIBRATED_AT.set_all(times);
         metrics::RECALL.set_all(series(|recall| recall.recall));

@@ -35,25 +35,44 @@ impl Service {
     /// stack that the fleet has now.
     pub(super) async fn reusable_case(&self, origin: &Origin, inputs: &str) -> Result<Option<Accepted>, RequestError> {
         self.index.catch_up().await?;
-        let Some(CaseRecord { summary, inputs: last_inputs, .. }) = self.index.last_of(origin)? else {
+        let Some(CaseRecord {
+            summary,
+            inputs: last_inputs,
+            ..
+        }) = self.index.last_of(origin)?
+        else {
             return Ok(None);
         };
         if summary.state != CaseState::Closed {
             return Ok(None);
         }
-        let Some(stored) = self.stored_report(&summary).await? else { return Ok(None) };
+        let Some(stored) = self.stored_report(&summary).await? else {
+            return Ok(None);
+        };
         let report = stored.report;
         let is_reusable = can_be_reused(&report, last_inputs.as_deref(), Some(inputs))
             && report.fallbacks.is_empty()
             && report.stack.as_ref().is_some_and(|stack| self.is_current_stack(stack));
-        Ok(is_reusable.then_some(Accepted { summary, caps: report.caps }))
+        Ok(is_reusable.then_some(Accepted {
+            summary,
+            caps: report.caps,
+        }))
     }
 
     /// Whether the workers that now serve the stack's models have exactly the profiles that the stack lists.
     fn is_current_stack(&self, stack: &Stack) -> bool {
-        let as_announced = |profile: &WorkerProfile| Some(WorkerProfile { served: None, ..profile.clone() });
+        let as_announced = |profile: &WorkerProfile| {
+            Some(WorkerProfile {
+                served: None,
+                ..profile.clone()
+            })
+        };
         let recorded: BTreeSet<_> = stack.briefings.iter().map(as_announced).collect();
-        let current = stack.models.iter().flat_map(|model| self.context.membership.worker_profiles(model)).collect();
+        let current = stack
+            .models
+            .iter()
+            .flat_map(|model| self.context.membership.worker_profiles(model))
+            .collect();
         recorded == current
     }
 
@@ -76,20 +95,31 @@ impl Service {
         finding: Option<FindingId>,
         request: DecisionRequest,
     ) -> Result<CaseSummary, RequestError> {
-        require(DecisionRequest::is_fit(&request.by) && DecisionRequest::is_fit(&request.why), || {
-            format!("`by` and `why` must each be 1 to {DECISION_BYTES_MAX} bytes of text")
-        })?;
+        require(
+            DecisionRequest::is_fit(&request.by) && DecisionRequest::is_fit(&request.why),
+            || format!("`by` and `why` must each be 1 to {DECISION_BYTES_MAX} bytes of text"),
+        )?;
         let mut locked = self.coordinator.cases.lock(id).await?;
         if self.sync_record(&mut locked).await?.state == CaseState::Open {
             return Err(RequestError::StillOpen(id.clone()));
         }
         let target = finding.map_or(DecisionTarget::Verdict, DecisionTarget::Finding);
         check_decision(&locked.case().report(), &target)?;
-        let decision = HumanDecision { by: request.by, why: request.why, at: rfc3339(now()) };
-        let event = DecisionCommand { target: target.clone(), decision }.into_event();
+        let decision = HumanDecision {
+            by: request.by,
+            why: request.why,
+            at: rfc3339(now()),
+        };
+        let event = DecisionCommand {
+            target: target.clone(),
+            decision,
+        }
+        .into_event();
         // Another coordinator may record the same decision meanwhile, so it is checked again on each try.
         let is_undecided = |case: &Case| decision::check(&case.report(), &target).is_ok();
-        let is_new = locked.append_with(|case| is_undecided(case).then(|| event.clone())).await?;
+        let is_new = locked
+            .append_with(|case| is_undecided(case).then(|| event.clone()))
+            .await?;
         let summary = self.sync_record(&mut locked).await?;
         if is_new {
             case_metrics::record_decision(&summary.origin.team, &event);

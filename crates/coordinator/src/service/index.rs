@@ -60,7 +60,10 @@ impl Index {
     /// Opens an index in the state directory. An index that cannot be read, or that was built from streams with another
     /// `identity`, is deleted and started afresh.
     pub(crate) fn open(state_dir: &Path, identity: &str, case_records: TypedRecords) -> Result<Self, BackendError> {
-        let failure = |cause: String| BackendError::Storage { place: state_dir.display().to_string(), cause };
+        let failure = |cause: String| BackendError::Storage {
+            place: state_dir.display().to_string(),
+            cause,
+        };
         let (directory, lock) = claim_directory(state_dir).map_err(|cause| failure(cause.to_string()))?;
         let identity = format!("{identity} {FORMAT_VERSION} {LAYOUT}");
         let open_database = || sled::Config::new().path(&directory).cache_capacity(CACHE_BYTES).open();
@@ -68,7 +71,9 @@ impl Index {
         let open_existing = || {
             let database = open_database()?;
             if database.get(IDENTITY)?.is_none_or(|stored| stored != identity.as_str()) {
-                return Err(sled::Error::Unsupported("it is of other streams, or of another version".to_owned()));
+                return Err(sled::Error::Unsupported(
+                    "it is of other streams, or of another version".to_owned(),
+                ));
             }
             load(database)
         };
@@ -84,7 +89,9 @@ impl Index {
     }
 
     fn load(directory: &Path, database: sled::Db, case_records: TypedRecords, lock: File) -> sled::Result<Self> {
-        let revision = database.get(CURSOR)?.and_then(|bytes| Some(Revision::from_be_bytes(*bytes.first_chunk()?)));
+        let revision = database
+            .get(CURSOR)?
+            .and_then(|bytes| Some(Revision::from_be_bytes(*bytes.first_chunk()?)));
         let all = database.open_tree("all")?;
         let retained = database.open_tree("kept")?;
         let by_change = database.open_tree("by-change")?;
@@ -103,7 +110,11 @@ impl Index {
             retained,
             by_change,
             open: open.into(),
-            cursor: Cursor { revision: revision.unwrap_or(0), at_end_as_of: None }.into(),
+            cursor: Cursor {
+                revision: revision.unwrap_or(0),
+                at_end_as_of: None,
+            }
+            .into(),
             caught_up_at: now().into(),
             _lock: lock,
         })
@@ -112,7 +123,10 @@ impl Index {
     /// Runs blocking work on the database, and converts its error.
     fn blocking<T>(&self, work: impl FnOnce() -> sled::Result<T>) -> Result<T, BackendError> {
         let place = || self.directory.display().to_string();
-        block_in_place(work).map_err(|cause| BackendError::Storage { place: place(), cause: cause.to_string() })
+        block_in_place(work).map_err(|cause| BackendError::Storage {
+            place: place(),
+            cause: cause.to_string(),
+        })
     }
 
     /// Returns a case's key in the index. Keys sort by the time of opening, and serve as the API's page cursors.
@@ -180,7 +194,11 @@ impl Index {
     /// Returns the open cases of a change.
     pub(super) fn open_of(&self, change: &Origin) -> Vec<CaseSummary> {
         let open = self.open.lock();
-        open.values().map(|record| &record.summary).filter(|summary| summary.origin == *change).cloned().collect()
+        open.values()
+            .map(|record| &record.summary)
+            .filter(|summary| summary.origin == *change)
+            .cloned()
+            .collect()
     }
 
     /// Returns the newest retained case of a change.
@@ -189,12 +207,18 @@ impl Index {
             let Some((_, position)) = self.by_change.scan_prefix(change_key(change)).next_back().transpose()? else {
                 return Ok(None);
             };
-            decode_all(self.retained.range(position.clone()..=position)).next().transpose()
+            decode_all(self.retained.range(position.clone()..=position))
+                .next()
+                .transpose()
         })
     }
 
     pub(super) fn count_open(&self, team: &Team) -> usize {
-        self.open.lock().values().filter(|record| record.summary.origin.team == *team).count()
+        self.open
+            .lock()
+            .values()
+            .filter(|record| record.summary.origin.team == *team)
+            .count()
     }
 
     /// Whether some case records are missing from the index because this process cannot decode them.
@@ -212,7 +236,10 @@ impl Index {
     ) -> Result<Vec<T>, BackendError> {
         let range = before.map_or_else(|| self.retained.iter(), |before| self.retained.range(..before));
         self.blocking(|| {
-            decode_all(range.rev()).filter_map(|record| record.map(&pick).transpose()).take(limit).collect()
+            decode_all(range.rev())
+                .filter_map(|record| record.map(&pick).transpose())
+                .take(limit)
+                .collect()
         })
     }
 
@@ -227,7 +254,13 @@ impl Index {
     }
 }
 
-fn change_key(Origin { team, repository, change }: &Origin) -> String {
+fn change_key(
+    Origin {
+        team,
+        repository,
+        change,
+    }: &Origin,
+) -> String {
     digest([team.as_str(), repository, change])[..32].to_owned()
 }
 
@@ -247,5 +280,7 @@ fn claim_directory(state_dir: &Path) -> std::io::Result<(PathBuf, File)> {
             return Ok((indexes.join(number.to_string()), lock));
         }
     }
-    Err(std::io::Error::other(format!("{INDEXES_MAX} coordinators use it already")))
+    Err(std::io::Error::other(format!(
+        "{INDEXES_MAX} coordinators use it already"
+    )))
 }

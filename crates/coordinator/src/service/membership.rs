@@ -57,7 +57,10 @@ impl State {
 
     /// Returns every remembered process of a party, including those that have left or fallen silent.
     fn remembered(&self, wanted: Party) -> impl Iterator<Item = &Presence> {
-        self.members.iter().filter(move |((party, _), _)| *party == wanted).map(|(_, member)| &member.presence)
+        self.members
+            .iter()
+            .filter(move |((party, _), _)| *party == wanted)
+            .map(|(_, member)| &member.presence)
     }
 
     /// Returns the live workers that are not draining.
@@ -85,7 +88,11 @@ fn lane_of(party: &Party, presence: &Presence) -> Option<Lane> {
 
 impl Membership {
     pub(crate) fn new(rpc: Arc<RpcServer>, patience: Duration) -> Self {
-        Self { rpc, patience: patience.div_duration_f64(HEARTBEAT).ceil() as u64, state: Mutex::default() }
+        Self {
+            rpc,
+            patience: patience.div_duration_f64(HEARTBEAT).ceil() as u64,
+            state: Mutex::default(),
+        }
     }
 
     /// Records each heartbeat as it arrives, and forgets processes that have long been silent.
@@ -126,7 +133,10 @@ impl Membership {
 
     /// Whether this coordinator's own heartbeats have come back from NATS lately.
     pub(crate) fn is_connected(&self) -> bool {
-        self.state.lock().last_beat_at.is_some_and(|at| at.elapsed() < HEARTBEAT * BEATS_MISSED_MAX as u32)
+        self.state
+            .lock()
+            .last_beat_at
+            .is_some_and(|at| at.elapsed() < HEARTBEAT * BEATS_MISSED_MAX as u32)
     }
 
     /// Returns the number of beats so far.
@@ -146,46 +156,77 @@ impl Membership {
 
     /// Returns the lanes that a live process wants to serve, whether or not it can pull from their queues yet.
     pub(crate) fn lanes(&self) -> BTreeSet<Lane> {
-        self.state.lock().present().filter_map(|(party, presence)| lane_of(party, presence)).collect()
+        self.state
+            .lock()
+            .present()
+            .filter_map(|(party, presence)| lane_of(party, presence))
+            .collect()
     }
 
     /// Returns how many jobs of a lane the fleet can run at a time.
     pub(crate) fn slots(&self, lane: &Lane) -> usize {
         let state = self.state.lock();
-        let ready = state.serving(lane).filter(|presence| presence.readiness == Readiness::Ready);
-        ready.map(|presence| presence.slots).fold(0, usize::saturating_add).min(SLOTS_COUNTED_MAX)
+        let ready = state
+            .serving(lane)
+            .filter(|presence| presence.readiness == Readiness::Ready);
+        ready
+            .map(|presence| presence.slots)
+            .fold(0, usize::saturating_add)
+            .min(SLOTS_COUNTED_MAX)
     }
 
     /// Counts the processes that take a lane's jobs, or are still finishing some.
     pub(crate) fn process_count(&self, lane: &Lane) -> usize {
-        self.state.lock().serving(lane).filter(|presence| presence.readiness != Readiness::Unready).count()
+        self.state
+            .lock()
+            .serving(lane)
+            .filter(|presence| presence.readiness != Readiness::Unready)
+            .count()
     }
 
     /// Returns the webhooks of all coordinators that were alive lately.
     pub(crate) fn webhooks(&self) -> BTreeSet<String> {
         let state = self.state.lock();
-        state.remembered(Party::Coordinator).flat_map(|presence| presence.webhooks.iter().cloned()).collect()
+        state
+            .remembered(Party::Coordinator)
+            .flat_map(|presence| presence.webhooks.iter().cloned())
+            .collect()
     }
 
     /// Returns the models that workers serve now.
     pub(crate) fn served_models(&self) -> BTreeSet<ServedModel> {
-        self.state.lock().available_workers().filter_map(|presence| presence.model.clone()).collect()
+        self.state
+            .lock()
+            .available_workers()
+            .filter_map(|presence| presence.model.clone())
+            .collect()
     }
 
     /// Returns the models that workers serve now or served lately. The workers of the latter may just be restarting.
     pub(crate) fn recently_served_models(&self) -> BTreeSet<ServedModel> {
-        self.state.lock().remembered(Party::Worker).filter_map(|presence| presence.model.clone()).collect()
+        self.state
+            .lock()
+            .remembered(Party::Worker)
+            .filter_map(|presence| presence.model.clone())
+            .collect()
     }
 
     /// Returns the profiles of the workers that could take the model's next job.
     pub(crate) fn worker_profiles(&self, model: &str) -> BTreeSet<Option<WorkerProfile>> {
         let serves_model = |presence: &&Presence| presence.model.as_ref().is_some_and(|served| served.name == model);
         let state = self.state.lock();
-        state.available_workers().filter(serves_model).map(|presence| presence.profile.clone()).collect()
+        state
+            .available_workers()
+            .filter(serves_model)
+            .map(|presence| presence.profile.clone())
+            .collect()
     }
 
     pub(crate) fn fleet(&self) -> Fleet {
-        let mut fleet = Fleet { models: self.served_models().into_iter().collect(), ..Fleet::default() };
+        let mut fleet = Fleet {
+            models: self.served_models().into_iter().collect(),
+            ..Fleet::default()
+        };
         let mut pools = BTreeSet::new();
         for (party, _) in self.state.lock().present() {
             match party {
@@ -197,7 +238,10 @@ impl Membership {
                 }
             }
         }
-        Fleet { pools: pools.into_iter().collect(), ..fleet }
+        Fleet {
+            pools: pools.into_iter().collect(),
+            ..fleet
+        }
     }
 
     /// Whether this coordinator should run a background task. The task's `owner` runs it while alive; otherwise a hash
@@ -206,7 +250,10 @@ impl Membership {
     pub(crate) fn is_responsible_for(&self, task: &str, owner: Option<&ProcessId>) -> bool {
         let state = self.state.lock();
         let coordinators = || {
-            state.present().filter(|(party, _)| **party == Party::Coordinator).map(|(_, presence)| &presence.process)
+            state
+                .present()
+                .filter(|(party, _)| **party == Party::Coordinator)
+                .map(|(_, presence)| &presence.process)
         };
         if let Some(live_owner) = coordinators().find(|process| Some(*process) == owner) {
             return live_owner == self.rpc.id();

@@ -125,11 +125,16 @@ impl Service {
         if teams.is_open() && !settings.listen.ip().is_loopback() {
             return Err(ServiceError::Exposed(settings.listen));
         }
-        let listen_error = |cause| ServiceError::Listen { address: settings.listen, cause };
+        let listen_error = |cause| ServiceError::Listen {
+            address: settings.listen,
+            cause,
+        };
         let listener = TcpListener::bind(settings.listen).await.map_err(listen_error)?;
         let address = listener.local_addr().map_err(listen_error)?;
         let starting = async { Self::start(nats.await?, address, settings, teams, webhooks).await };
-        let Some(started) = stop.run_until_cancelled(starting).await else { return Ok(()) };
+        let Some(started) = stop.run_until_cancelled(starting).await else {
+            return Ok(());
+        };
         let (service, events) = started?;
         let coordinator = service.coordinator.clone();
         let context = service.context.clone();
@@ -149,7 +154,10 @@ impl Service {
         tokio::join!(
             coordinator.clone().serve(requests, stop.clone()),
             api::serve(service.clone(), listener, stop.clone()),
-            service.context.membership.send_heartbeats(service.outbox.addressees(), stop),
+            service
+                .context
+                .membership
+                .send_heartbeats(service.outbox.addressees(), stop),
         );
         coordinator.rpc.bus().flush().await;
         Ok(())
@@ -166,7 +174,11 @@ impl Service {
         let stores = nats.create_streams(settings.replicas).await?;
         let case_records = stores.records(Store::CaseRecords);
         let documents = stores.records(Store::Documents);
-        let index = Arc::new(Index::open(&settings.state_dir, &stores.identity(), case_records.clone())?);
+        let index = Arc::new(Index::open(
+            &settings.state_dir,
+            &stores.identity(),
+            case_records.clone(),
+        )?);
         let outbox = Arc::new(Outbox::of_service(stores.records(Store::Outbox), webhooks));
         let rpc = Arc::new(RpcServer::new(nats.bus(Some(settings.ack_time))));
         let teams = Arc::new(teams);
@@ -220,7 +232,8 @@ impl Service {
 
     async fn deliver_webhooks(self: Arc<Self>) {
         loop {
-            self.outbox.set_peer_addressees(self.context.membership.webhooks().into_iter().collect());
+            self.outbox
+                .set_peer_addressees(self.context.membership.webhooks().into_iter().collect());
             match self.outbox.deliver().await {
                 Ok(refusals) => {
                     for refusal in refusals {

@@ -28,7 +28,9 @@ impl Service {
             tokio::time::sleep((self.context.settings.retention / 4).clamp(INTERVAL_MIN, INTERVAL_MAX)).await;
             if self.context.membership.is_responsible_for("retention", None) {
                 for team in self.context.budgets.teams() {
-                    self.settle_closed_cases(team).await.unwrap_or_else(log_background_error);
+                    self.settle_closed_cases(team)
+                        .await
+                        .unwrap_or_else(log_background_error);
                 }
                 self.free_cases().await.unwrap_or_else(log_background_error);
                 self.free_blobs().await.unwrap_or_else(log_background_error);
@@ -39,9 +41,19 @@ impl Service {
     /// Removes closed cases from the team's account. A slow coordinator may have reserved money for a case that had
     /// closed in the meantime, and nothing else would release that money.
     async fn settle_closed_cases(&self, team: &Team) -> Result<(), CoordinatorError> {
-        let open: HashSet<_> = self.index.open_records().into_iter().map(|record| record.summary.case).collect();
+        let open: HashSet<_> = self
+            .index
+            .open_records()
+            .into_iter()
+            .map(|record| record.summary.case)
+            .collect();
         let budgets = &self.context.budgets;
-        for case in budgets.cases(team).await?.into_iter().filter(|case| !open.contains(case)) {
+        for case in budgets
+            .cases(team)
+            .await?
+            .into_iter()
+            .filter(|case| !open.contains(case))
+        {
             match self.coordinator.cases.lock(&case).await {
                 Ok(mut locked) => {
                     locked.catch_up().await?;
@@ -124,7 +136,11 @@ impl Service {
         let mut in_use = HashSet::new();
         let case_and_team = |CaseRecord { summary, .. }| Some((summary.case, summary.origin.team));
         for (case, team) in self.index.retained(None, usize::MAX, case_and_team)? {
-            let keys = blobs.case_blobs(&case).await?.into_iter().map(|blob| blobs::key(&team, &blob));
+            let keys = blobs
+                .case_blobs(&case)
+                .await?
+                .into_iter()
+                .map(|blob| blobs::key(&team, &blob));
             in_use.extend(keys.filter(|key| candidates.contains(key.as_str())));
         }
         blobs.free(expired, &in_use).await

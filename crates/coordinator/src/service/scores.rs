@@ -49,14 +49,25 @@ impl Service {
             || format!("a score may have {CATEGORIES_MAX} categories and {SCORE_BYTES_MAX} bytes"),
         )?;
         // A score dated in the future would never grow stale.
-        let score = Score { measured_at: score.measured_at.min(now()), ..score };
+        let score = Score {
+            measured_at: score.measured_at.min(now()),
+            ..score
+        };
         let add_to_repository = |scores: &mut Option<_>| score.insert_into(scores.get_or_insert_default());
-        self.documents.update(&key(team, &repository), add_to_repository).await?;
+        self.documents
+            .update(&key(team, &repository), add_to_repository)
+            .await?;
         let add_to_board = |board: &mut Option<Vec<RepositoryScore>>| {
             let board = board.get_or_insert_default();
             board.retain(|old| old.repository != repository || old.score.stack.fingerprint != score.stack.fingerprint);
             board.truncate(SCOREBOARD_ENTRIES_MAX - 1);
-            board.insert(0, RepositoryScore { repository: repository.clone(), score: score.clone() });
+            board.insert(
+                0,
+                RepositoryScore {
+                    repository: repository.clone(),
+                    score: score.clone(),
+                },
+            );
         };
         Ok(self.documents.update(&board_key(team), add_to_board).await?)
     }

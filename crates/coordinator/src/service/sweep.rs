@@ -44,12 +44,21 @@ impl Service {
         loop {
             // Workers and verifiers have no right to create their own queues.
             for lane in self.queues() {
-                self.coordinator.rpc.bus().create_queue(&lane).await.unwrap_or_else(log_background_error);
+                self.coordinator
+                    .rpc
+                    .bus()
+                    .create_queue(&lane)
+                    .await
+                    .unwrap_or_else(log_background_error);
             }
             self.index.catch_up().await.unwrap_or_else(log_background_error);
             let mut own_cases = Vec::new();
             for record in self.index.open_records() {
-                if self.context.membership.is_responsible_for(record.summary.case.as_str(), Some(&record.owner)) {
+                if self
+                    .context
+                    .membership
+                    .is_responsible_for(record.summary.case.as_str(), Some(&record.owner))
+                {
                     let state = states.remove(&record.summary.case).unwrap_or_default();
                     own_cases.push((record, state));
                 }
@@ -57,11 +66,18 @@ impl Service {
             let visit = |(record, mut state): (CaseRecord, SweepState)| {
                 let service = self.clone();
                 async move {
-                    service.sweep_case(&record, &mut state).await.unwrap_or_else(log_background_error);
+                    service
+                        .sweep_case(&record, &mut state)
+                        .await
+                        .unwrap_or_else(log_background_error);
                     (record.summary.case, state)
                 }
             };
-            states = stream::iter(own_cases).map(visit).buffer_unordered(CASES_AT_ONCE).collect().await;
+            states = stream::iter(own_cases)
+                .map(visit)
+                .buffer_unordered(CASES_AT_ONCE)
+                .collect()
+                .await;
             tokio::time::sleep(INTERVAL).await;
         }
     }
@@ -89,7 +105,12 @@ impl Service {
             tokio::time::sleep(self.context.settings.ack_time / 2).await;
             if self.is_responsible_for_queues() {
                 for lane in self.queues() {
-                    self.coordinator.rpc.bus().drop_undeliverable(&lane).await.unwrap_or_else(log_background_error);
+                    self.coordinator
+                        .rpc
+                        .bus()
+                        .drop_undeliverable(&lane)
+                        .await
+                        .unwrap_or_else(log_background_error);
                 }
             }
         }
@@ -101,7 +122,10 @@ impl Service {
             Err(CoordinatorError::Unknown(_)) => return Ok(self.free_failed_submission(record).await?),
             Err(error) => return Err(error),
         };
-        if state.offered_at.is_none_or(|at| at.elapsed() > self.context.settings.ack_time) {
+        if state
+            .offered_at
+            .is_none_or(|at| at.elapsed() > self.context.settings.ack_time)
+        {
             locked.catch_up().await?;
             locked.offer_outstanding();
             state.offered_at = Some(Instant::now());
@@ -115,7 +139,11 @@ impl Service {
         }
 
         let membership = &self.context.membership;
-        let Some(lane) = locked.case().lanes_needed().into_iter().find(|lane| membership.process_count(lane) == 0)
+        let Some(lane) = locked
+            .case()
+            .lanes_needed()
+            .into_iter()
+            .find(|lane| membership.process_count(lane) == 0)
         else {
             state.unserved = None;
             return Ok(());
@@ -124,10 +152,15 @@ impl Service {
             Some(earlier) if earlier.lane == lane => earlier.since_beat,
             _ => membership.beat(),
         };
-        state.unserved = Some(UnservedLane { lane: lane.clone(), since_beat });
+        state.unserved = Some(UnservedLane {
+            lane: lane.clone(),
+            since_beat,
+        });
         if membership.is_patience_over_since(since_beat) {
             let stop_if_still_needed = |case: &Case| {
-                case.lanes_needed().contains(&lane).then(|| Event::Stopped { reason: self.unserved_reason(&lane) })
+                case.lanes_needed().contains(&lane).then(|| Event::Stopped {
+                    reason: self.unserved_reason(&lane),
+                })
             };
             locked.append_with(stop_if_still_needed).await?;
             // If the case is resumed before the next visit, its wait must start from the beginning.
@@ -158,8 +191,22 @@ impl Service {
         // with a tick has had that proof on an earlier visit.
         let id = &record.summary.case;
         let journal = self.coordinator.cases.journal();
-        if journal.read(id, 0).await?.first().is_none_or(|(_, first)| first.event != Event::Tick) {
-            journal.append(id, 0, &Entry { at: now(), event: Event::Tick }).await?;
+        if journal
+            .read(id, 0)
+            .await?
+            .first()
+            .is_none_or(|(_, first)| first.event != Event::Tick)
+        {
+            journal
+                .append(
+                    id,
+                    0,
+                    &Entry {
+                        at: now(),
+                        event: Event::Tick,
+                    },
+                )
+                .await?;
         }
         let free = |stored: &mut Option<CaseRecord>| {
             if let Some(record) = stored {

@@ -47,7 +47,10 @@ pub(crate) struct TeamSettings {
 
 impl TeamSettings {
     pub(super) fn limits(&self) -> TeamLimits {
-        TeamLimits { usd_per_case: self.case_limit(), has_budget: self.has_budget() }
+        TeamLimits {
+            usd_per_case: self.case_limit(),
+            has_budget: self.has_budget(),
+        }
     }
 
     /// Whether the team has a daily or a monthly budget.
@@ -89,11 +92,16 @@ impl Teams {
     pub fn load(file: Option<&Path>, token: Option<&str>) -> Result<Self, TeamsError> {
         let mut teams = Self::default();
         if let Some(token) = token {
-            teams.add_token(token.trim(), &Team::default()).map_err(TeamsError::Token)?;
+            teams
+                .add_token(token.trim(), &Team::default())
+                .map_err(TeamsError::Token)?;
         }
         if let Some(file) = file {
             let text = text_file::read(file, CONFIG_BYTES_MAX)?;
-            teams.read(&text).map_err(|problem| TeamsError::Invalid { file: file.display().to_string(), problem })?;
+            teams.read(&text).map_err(|problem| TeamsError::Invalid {
+                file: file.display().to_string(),
+                problem,
+            })?;
         }
         if teams.is_open() || token.is_some() {
             teams.settings.entry(Team::default()).or_default();
@@ -104,11 +112,14 @@ impl Teams {
     fn read(&mut self, text: &str) -> Result<(), String> {
         let file: TeamsFile = toml::from_str(text).map_err(|error| describe_without_tokens(&error, text))?;
         if let Some(version) = file.version.filter(|version| *version != FILE_VERSION) {
-            return Err(format!("it has version {version}, and this prosecute reads {FILE_VERSION}"));
+            return Err(format!(
+                "it has version {version}, and this prosecute reads {FILE_VERSION}"
+            ));
         }
         for (team, mut settings) in file.team {
             for token in std::mem::take(&mut settings.tokens) {
-                self.add_token(&token, &team).map_err(|problem| format!("a token of team {team} {problem}"))?;
+                self.add_token(&token, &team)
+                    .map_err(|problem| format!("a token of team {team} {problem}"))?;
             }
             self.settings.insert(team, settings);
         }

@@ -20,12 +20,18 @@ const BLOBS_MAX: usize = 32_768;
 
 /// Fails with [`RequestError::Invalid`] and the given problem unless `condition` is true.
 pub(super) fn require(condition: bool, problem: impl FnOnce() -> String) -> Result<(), RequestError> {
-    if condition { Ok(()) } else { Err(RequestError::Invalid(problem())) }
+    if condition {
+        Ok(())
+    } else {
+        Err(RequestError::Invalid(problem()))
+    }
 }
 
 pub(super) fn check_name(field: &str, name: &str) -> Result<(), RequestError> {
     let is_name = (1..=NAME_BYTES_MAX).contains(&name.len()) && !name.contains(char::is_control);
-    require(is_name, || format!("`{field}` must be 1 to {NAME_BYTES_MAX} bytes of text on one line"))
+    require(is_name, || {
+        format!("`{field}` must be 1 to {NAME_BYTES_MAX} bytes of text on one line")
+    })
 }
 
 /// Refuses a submission that is too large, is inconsistent, or could pass without being reviewed.
@@ -53,7 +59,11 @@ fn check_sizes(Submission { request, blobs, .. }: &Submission) -> Result<(), Req
     for (what, number, limit) in [
         ("chunks", request.chunks.len(), CHUNKS_MAX),
         ("lenses", request.lenses.len(), LENSES_MAX),
-        ("projects", request.rails.suites.len().max(request.routes.len()), PROJECTS_MAX),
+        (
+            "projects",
+            request.rails.suites.len().max(request.routes.len()),
+            PROJECTS_MAX,
+        ),
         ("blobs", blobs.len(), BLOBS_MAX),
         ("`errands`", request.calibration_jobs.len(), CALIBRATION_JOBS_MAX),
         ("criteria", request.criteria.listed.len(), CRITERIA_MAX),
@@ -66,7 +76,10 @@ fn check_sizes(Submission { request, blobs, .. }: &Submission) -> Result<(), Req
 }
 
 fn check_lenses(lenses: &[Lens]) -> Result<(), RequestError> {
-    let distinct: BTreeSet<_> = lenses.iter().filter(|lens| lens.as_str().len() <= LENS_BYTES_MAX).collect();
+    let distinct: BTreeSet<_> = lenses
+        .iter()
+        .filter(|lens| lens.as_str().len() <= LENS_BYTES_MAX)
+        .collect();
     require(!distinct.is_empty() && distinct.len() == lenses.len(), || {
         format!("`lenses` must name one or more, each once and in at most {LENS_BYTES_MAX} characters")
     })
@@ -94,12 +107,18 @@ fn check_blobs_are_listed(Submission { request, blobs, .. }: &Submission) -> Res
 
 /// Requires the caps on passes and on time to be in range.
 pub(super) fn check_caps(caps: Caps) -> Result<(), RequestError> {
-    require((1..=PASSES_MAX).contains(&caps.passes), || format!("the cap on passes must be from 1 to {PASSES_MAX}"))?;
-    require((1..=TIME_MS_MAX).contains(&caps.time_ms), || "the cap on time must be from 1 ms to 30 days".to_owned())
+    require((1..=PASSES_MAX).contains(&caps.passes), || {
+        format!("the cap on passes must be from 1 to {PASSES_MAX}")
+    })?;
+    require((1..=TIME_MS_MAX).contains(&caps.time_ms), || {
+        "the cap on time must be from 1 ms to 30 days".to_owned()
+    })
 }
 
 impl From<UnpricedModel> for RequestError {
     fn from(UnpricedModel(name): UnpricedModel) -> Self {
-        Self::Invalid(format!("a dollar cap applies, but {name} has no price; give its workers --price IN,OUT"))
+        Self::Invalid(format!(
+            "a dollar cap applies, but {name} has no price; give its workers --price IN,OUT"
+        ))
     }
 }

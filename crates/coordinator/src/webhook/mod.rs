@@ -93,12 +93,18 @@ impl Outbox {
 
     /// Creates the outbox of a service. When the operator corrects an address, waiting notices go to the new address.
     pub(crate) fn of_service(records: TypedRecords, webhooks: Webhooks) -> Self {
-        Self { redirects_orphans: true, ..Self::new(records, webhooks) }
+        Self {
+            redirects_orphans: true,
+            ..Self::new(records, webhooks)
+        }
     }
 
     /// Names this process's webhooks without revealing their addresses: each is a format, a space and a fingerprint.
     pub(crate) fn addressees(&self) -> Vec<String> {
-        self.webhooks.targets().map(|target| format!("{:?} {}", target.format(), target.fingerprint())).collect()
+        self.webhooks
+            .targets()
+            .map(|target| format!("{:?} {}", target.format(), target.fingerprint()))
+            .collect()
     }
 
     pub(crate) fn set_peer_addressees(&self, addressees: Vec<String>) {
@@ -114,7 +120,9 @@ impl Outbox {
             addressees = self.peer_addressees.lock().clone();
         }
         for addressee in &addressees {
-            let Some((format, target)) = parse_addressee(addressee) else { continue };
+            let Some((format, target)) = parse_addressee(addressee) else {
+                continue;
+            };
             let entry = OutboxEntry {
                 id: id.clone(),
                 case: notice.case.clone(),
@@ -141,17 +149,35 @@ impl Outbox {
         while let Some(record) = self.records.0.next(summaries.revision).await? {
             summaries.revision = record.revision;
             // An entry of a newer format version is left for a newer process.
-            let Ok(entry) = record.decode::<OutboxEntry>() else { continue };
+            let Ok(entry) = record.decode::<OutboxEntry>() else {
+                continue;
+            };
             let is_undelivered = entry.body.is_some();
-            let due = if is_undelivered && !self.has_receiver_for(&entry) { Timestamp::MAX } else { entry.due };
-            summaries.by_key.insert(record.key, EntrySummary { case: entry.case, is_undelivered, due });
+            let due = if is_undelivered && !self.has_receiver_for(&entry) {
+                Timestamp::MAX
+            } else {
+                entry.due
+            };
+            summaries.by_key.insert(
+                record.key,
+                EntrySummary {
+                    case: entry.case,
+                    is_undelivered,
+                    due,
+                },
+            );
         }
         Ok(summaries)
     }
 
     async fn keys_where(&self, is_wanted: impl Fn(&EntrySummary) -> bool) -> Result<Vec<String>, BackendError> {
         let summaries = self.summaries().await?;
-        Ok(summaries.by_key.iter().filter(|(_, entry)| is_wanted(entry)).map(|(key, _)| key.clone()).collect())
+        Ok(summaries
+            .by_key
+            .iter()
+            .filter(|(_, entry)| is_wanted(entry))
+            .map(|(key, _)| key.clone())
+            .collect())
     }
 
     /// Returns the cases that have an undelivered notice.
@@ -162,12 +188,25 @@ impl Outbox {
     }
 
     pub(crate) async fn undelivered_count(&self) -> Result<usize, BackendError> {
-        Ok(self.summaries().await?.by_key.values().filter(|entry| entry.is_undelivered).count())
+        Ok(self
+            .summaries()
+            .await?
+            .by_key
+            .values()
+            .filter(|entry| entry.is_undelivered)
+            .count())
     }
 
     /// Returns when the next notice for this process's webhooks is due, or `None` if all are delivered.
     pub async fn next_due(&self) -> Result<Option<Timestamp>, BackendError> {
-        Ok(self.summaries().await?.by_key.values().filter(|entry| entry.is_sendable()).map(|entry| entry.due).min())
+        Ok(self
+            .summaries()
+            .await?
+            .by_key
+            .values()
+            .filter(|entry| entry.is_sendable())
+            .map(|entry| entry.due)
+            .min())
     }
 
     /// Makes every undelivered notice for this process's webhooks due now. This is for a process that is about to exit.
@@ -189,8 +228,15 @@ impl Outbox {
     /// Makes one attempt at each notice that is due. Returns a message for each attempt that failed.
     pub async fn deliver(&self) -> Result<Vec<String>, BackendError> {
         let due = self.keys_where(|entry| entry.due <= now()).await?;
-        let attempts = stream::iter(due).map(|key| self.deliver_one(key)).buffer_unordered(SENDS_AT_ONCE);
-        attempts.collect::<Vec<_>>().await.into_iter().filter_map(Result::transpose).collect()
+        let attempts = stream::iter(due)
+            .map(|key| self.deliver_one(key))
+            .buffer_unordered(SENDS_AT_ONCE);
+        attempts
+            .collect::<Vec<_>>()
+            .await
+            .into_iter()
+            .filter_map(Result::transpose)
+            .collect()
     }
 
     /// Claims an entry, sends it and stores the outcome, or forgets an entry that was delivered long ago. Returns a
@@ -214,7 +260,11 @@ impl Outbox {
         if !self.records.swap(&key, &entry, record.revision).await? {
             return Ok(None);
         }
-        let refusal = self.webhooks.send(entry.format, &entry.target, &entry.id, body).await.err();
+        let refusal = self
+            .webhooks
+            .send(entry.format, &entry.target, &entry.id, body)
+            .await
+            .err();
         match &refusal {
             None => {
                 entry.body = None;
@@ -246,7 +296,9 @@ impl Outbox {
 /// Reads one item of [`Outbox::addressees`] as a format and a fingerprint.
 fn parse_addressee(addressee: &str) -> Option<(PayloadFormat, &str)> {
     let (name, fingerprint) = addressee.split_once(' ')?;
-    let format = PayloadFormat::ALL.into_iter().find(|format| format!("{format:?}") == name)?;
+    let format = PayloadFormat::ALL
+        .into_iter()
+        .find(|format| format!("{format:?}") == name)?;
     Some((format, fingerprint))
 }
 

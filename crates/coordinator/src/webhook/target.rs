@@ -126,14 +126,28 @@ impl Webhooks {
         if targets.is_empty() {
             return Ok(Self::default());
         }
-        let signers = variable(SECRET).unwrap_or_default().split_whitespace().map(signer).collect::<Result<_, _>>()?;
-        let routing_key = variable(ROUTING_KEY).filter(|key| !key.trim().is_empty()).map(|key| key.trim().into());
+        let signers = variable(SECRET)
+            .unwrap_or_default()
+            .split_whitespace()
+            .map(signer)
+            .collect::<Result<_, _>>()?;
+        let routing_key = variable(ROUTING_KEY)
+            .filter(|key| !key.trim().is_empty())
+            .map(|key| key.trim().into());
         if routing_key.is_none() && targets.iter().any(|target| target.format == PayloadFormat::Pagerduty) {
             return Err(WebhookError::NoRoutingKey);
         }
         let with_client = |target: &Target| Ok((target.clone(), prosecute_http::client(&target.url, SEND_TIME_MAX)?));
-        let targets = targets.iter().map(with_client).collect::<Result<_, _>>().map_err(WebhookError::Client)?;
-        Ok(Self { targets, signers, routing_key })
+        let targets = targets
+            .iter()
+            .map(with_client)
+            .collect::<Result<_, _>>()
+            .map_err(WebhookError::Client)?;
+        Ok(Self {
+            targets,
+            signers,
+            routing_key,
+        })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -152,7 +166,9 @@ impl Webhooks {
     }
 
     pub(super) fn with_fingerprint(&self, fingerprint: &str) -> Option<&(Target, Client)> {
-        self.targets.iter().find(|(target, _)| target.fingerprint() == fingerprint)
+        self.targets
+            .iter()
+            .find(|(target, _)| target.fingerprint() == fingerprint)
     }
 
     pub(super) fn first_with_format(&self, format: PayloadFormat) -> Option<&(Target, Client)> {
@@ -167,9 +183,14 @@ impl Webhooks {
         id: &str,
         mut body: Value,
     ) -> Result<(), Refusal> {
-        let Some((target, client)) = self.with_fingerprint(fingerprint).or_else(|| self.first_with_format(format))
+        let Some((target, client)) = self
+            .with_fingerprint(fingerprint)
+            .or_else(|| self.first_with_format(format))
         else {
-            return Err(Refusal { cause: "no --webhook takes it".to_owned(), wait: PERMANENT_REFUSAL_WAIT });
+            return Err(Refusal {
+                cause: "no --webhook takes it".to_owned(),
+                wait: PERMANENT_REFUSAL_WAIT,
+            });
         };
         // The routing key is added only now, so that it is never stored in the outbox.
         if format == PayloadFormat::Pagerduty
@@ -204,7 +225,10 @@ impl Webhooks {
             _ => Duration::ZERO,
         };
         let wait = wait.max(prosecute_http::retry_after(response.headers()).unwrap_or_default());
-        Err(Refusal { cause: format!("{host} answered {}", response.status()), wait })
+        Err(Refusal {
+            cause: format!("{host} answered {}", response.status()),
+            wait,
+        })
     }
 }
 
@@ -240,10 +264,19 @@ mod tests {
     #[test]
     fn the_format_follows_from_the_host_or_the_prefix() {
         let format = |text: &str| text.parse::<Target>().ok().map(|target| target.format);
-        assert_eq!(format("https://hooks.slack.com/services/T/B/x"), Some(PayloadFormat::Slack));
-        assert_eq!(format("https://events.pagerduty.com/v2/enqueue"), Some(PayloadFormat::Pagerduty));
+        assert_eq!(
+            format("https://hooks.slack.com/services/T/B/x"),
+            Some(PayloadFormat::Slack)
+        );
+        assert_eq!(
+            format("https://events.pagerduty.com/v2/enqueue"),
+            Some(PayloadFormat::Pagerduty)
+        );
         assert_eq!(format("slack:https://chat.example/hook"), Some(PayloadFormat::Slack));
-        assert_eq!(format("https://hooks.slack.com.example/"), Some(PayloadFormat::Standard));
+        assert_eq!(
+            format("https://hooks.slack.com.example/"),
+            Some(PayloadFormat::Standard)
+        );
         assert_eq!(format("file:///etc/passwd"), None);
     }
 }

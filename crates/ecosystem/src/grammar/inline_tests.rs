@@ -57,6 +57,9 @@ impl InlineTests {
 
 fn find(path: &str, content: &[u8]) -> Option<Vec<tree_sitter::Range>> {
     let grammar = FileType::of(path)?.grammar?;
-    let syntax = grammar.inline_tests.as_ref().filter(|syntax| content.contains_str(syntax.marker))?;
+    let syntax = grammar
+        .inline_tests
+        .as_ref()
+        .filter(|syntax| content.contains_str(syntax.marker))?;
     Some((syntax.find)(&grammar.parse_at_any_depth(content)?))
 }

@@ -47,12 +47,21 @@ pub(crate) struct Negation {
 }
 
 impl MutationRules {
-    pub(crate) const NONE: Self = Self { operations: &[], swaps: &[], booleans: &[], integers: &[], negation: None };
+    pub(crate) const NONE: Self = Self {
+        operations: &[],
+        swaps: &[],
+        booleans: &[],
+        integers: &[],
+        negation: None,
+    };
 
     /// The literals and the negation of most languages with braces.
     pub(crate) const C_LIKE: Self = Self {
         booleans: &[("true", "false"), ("false", "true")],
-        negation: Some(Negation { token: "!", expression: "unary_expression" }),
+        negation: Some(Negation {
+            token: "!",
+            expression: "unary_expression",
+        }),
         ..Self::NONE
     };
 
@@ -61,7 +70,11 @@ impl MutationRules {
         if let Some((_, opposite)) = self.booleans.iter().find(|(boolean, _)| *boolean == kind) {
             return Some(opposite.to_string());
         }
-        if self.negation.as_ref().is_some_and(|negation| negation.token == kind && negation.expression == parent_kind) {
+        if self
+            .negation
+            .as_ref()
+            .is_some_and(|negation| negation.token == kind && negation.expression == parent_kind)
+        {
             return Some(String::new());
         }
         if self.integers.contains(&kind) {
@@ -70,7 +83,11 @@ impl MutationRules {
         if token.is_named() || !self.operations.contains(&parent_kind) {
             return None;
         }
-        let (_, swapped) = self.swaps.iter().chain(&COMMON_SWAPS).find(|(operator, _)| *operator == text)?;
+        let (_, swapped) = self
+            .swaps
+            .iter()
+            .chain(&COMMON_SWAPS)
+            .find(|(operator, _)| *operator == text)?;
         Some(swapped.to_string())
     }
 }
@@ -94,7 +111,11 @@ impl Source<'_> {
                 && is_wanted(line)
                 && let Some(text) = self.grammar.mutations.replacement(node, parent_kind, self.text(node))
             {
-                found.push(Mutation { line, range: node.byte_range(), text });
+                found.push(Mutation {
+                    line,
+                    range: node.byte_range(),
+                    text,
+                });
             }
             pending.extend(node.children(&mut node.walk()).map(|child| (child, node.kind())));
         }
@@ -109,6 +130,12 @@ mod tests {
 
     #[test]
     fn only_the_wanted_lines_are_mutated() {
-        assert_eq!(Source::parse("a.py", b"a = 1\nb = 2\n").unwrap().mutations(|line| line == 2).len(), 1);
+        assert_eq!(
+            Source::parse("a.py", b"a = 1\nb = 2\n")
+                .unwrap()
+                .mutations(|line| line == 2)
+                .len(),
+            1
+        );
     }
 }

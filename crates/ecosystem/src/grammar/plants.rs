@@ -25,8 +25,17 @@ const OPPOSITES: [[&str; 2]; 10] = [
     ["is_some", "is_none"],
 ];
 /// Methods that give back a cleaned or separate copy, on which a caller comes to rely.
-const NORMALISERS: [&str; 9] =
-    ["copy", "strip", "lower", "casefold", "slice", "trim", "toLowerCase", "to_lowercase", "rev"];
+const NORMALISERS: [&str; 9] = [
+    "copy",
+    "strip",
+    "lower",
+    "casefold",
+    "slice",
+    "trim",
+    "toLowerCase",
+    "to_lowercase",
+    "rev",
+];
 
 /// Words that show a condition to be about who may do something.
 static ACCESS: LazyLock<Regex> = LazyLock::new(|| {
@@ -52,7 +61,9 @@ impl Source<'_> {
     }
 
     fn plant_of_mutation(&self, mut mutation: Mutation) -> (Category, Mutation) {
-        let token = self.root().descendant_for_byte_range(mutation.range.start, mutation.range.end);
+        let token = self
+            .root()
+            .descendant_for_byte_range(mutation.range.start, mutation.range.end);
         // Two spaces where `not` stood would point at the place.
         if mutation.text.is_empty() && self.content.get(mutation.range.end) == Some(&b' ') {
             mutation.range.end += 1;
@@ -71,7 +82,16 @@ impl Source<'_> {
     fn plant_in(&self, node: Node) -> Option<(Category, Mutation)> {
         let mut operators = self.grammar.plants.iter();
         let (category, text) = operators.find_map(|(category, operator)| Some((*category, operator(self, node)?)))?;
-        (text != self.text(node)).then(|| (category, Mutation { line: line_of(node), range: node.byte_range(), text }))
+        (text != self.text(node)).then(|| {
+            (
+                category,
+                Mutation {
+                    line: line_of(node),
+                    range: node.byte_range(),
+                    text,
+                },
+            )
+        })
     }
 
     pub(crate) fn is_in_function(&self, node: Node) -> bool {
@@ -104,7 +124,10 @@ pub(crate) fn parts_of_call(node: Node) -> Option<(Node, Node)> {
     if !matches!(node.kind(), "call" | "call_expression") {
         return None;
     }
-    Some((node.child_by_field_name("function")?, node.child_by_field_name("arguments")?))
+    Some((
+        node.child_by_field_name("function")?,
+        node.child_by_field_name("arguments")?,
+    ))
 }
 
 /// Turns the statement `await f()` into `f()`.
@@ -129,11 +152,18 @@ pub(crate) fn drop_normaliser(source: &Source, node: Node) -> Option<String> {
 /// Turns `f(a, b)` into `f(b, a)`. The order does not matter to a function such as `max`, which is left alone.
 pub(crate) fn swap_arguments(source: &Source, node: Node) -> Option<String> {
     let (function, arguments) = parts_of_call(node)?;
-    let [first, second] = named_children(arguments)[..] else { return None };
+    let [first, second] = named_children(arguments)[..] else {
+        return None;
+    };
     if first.kind() != "identifier" || second.kind() != "identifier" || opposite_name(source, function).is_some() {
         return None;
     }
-    let swapped = format!("({}{}{})", source.text(second), source.text_between(first, second), source.text(first));
+    let swapped = format!(
+        "({}{}{})",
+        source.text(second),
+        source.text_between(first, second),
+        source.text(first)
+    );
     Some(source.with_replaced(node, arguments, &swapped))
 }
 
@@ -163,6 +193,9 @@ mod tests {
     fn comments_strings_and_authors_are_left_alone() {
         let python = Grammar::of("a.py", b"").unwrap();
         assert_eq!(planted_lines(python, "a = 'max(b, c) < 1'  # raise 2", 1), [""; 0]);
-        assert_eq!(planted_lines(python, "if author == a: pass", 1), ["logic: if author != a: pass"]);
+        assert_eq!(
+            planted_lines(python, "if author == a: pass", 1),
+            ["logic: if author != a: pass"]
+        );
     }
 }

@@ -30,7 +30,11 @@ impl Grammar {
         }
         let mut parser = Parser::new();
         parser.set_language(&(self.language)()).ok()?;
-        Some(Source { grammar: self, content, tree: parser.parse(content, None)? })
+        Some(Source {
+            grammar: self,
+            content,
+            tree: parser.parse(content, None)?,
+        })
     }
 }
 
@@ -81,7 +85,11 @@ impl<'a> Source<'a> {
                 return false;
             }
             let may_be_deep = |child: &Node| child.descendant_count() > (DEPTH_MAX - depth) as usize;
-            pending.extend(node.children(&mut node.walk()).filter(may_be_deep).map(|child| (child, depth + 1)));
+            pending.extend(
+                node.children(&mut node.walk())
+                    .filter(may_be_deep)
+                    .map(|child| (child, depth + 1)),
+            );
         }
         true
     }
@@ -91,7 +99,8 @@ impl<'a> Source<'a> {
         if !self.grammar.functions.contains(&node.kind()) {
             return None;
         }
-        node.child_by_field_name("body").filter(|body| body.kind() == self.grammar.block)
+        node.child_by_field_name("body")
+            .filter(|body| body.kind() == self.grammar.block)
     }
 
     /// The body of the innermost function that contains all of `span`.

@@ -17,7 +17,10 @@ pub struct Insertion {
 
 impl Insertion {
     pub(crate) fn new(offset: usize, text: impl Into<Vec<u8>>) -> Self {
-        Self { offset, text: text.into() }
+        Self {
+            offset,
+            text: text.into(),
+        }
     }
 
     /// Inserts the text. Of several insertions into one file, the last must be applied first.
@@ -72,8 +75,13 @@ impl Source<'_> {
     pub fn tripwire_sites(&self, spans: &[Range<usize>], original: Option<&[u8]>, mark: &str) -> TripwireSites {
         // A fix for a file that did not even load is shown by loading it.
         let was_broken = !self.has_error()
-            && original.and_then(|content| self.grammar.parse(content)).is_some_and(|source| source.has_error());
-        let mut sites = TripwireSites { support: (self.grammar.tripwire.support)(self.root()), ..Default::default() };
+            && original
+                .and_then(|content| self.grammar.parse(content))
+                .is_some_and(|source| source.has_error());
+        let mut sites = TripwireSites {
+            support: (self.grammar.tripwire.support)(self.root()),
+            ..Default::default()
+        };
         for span in spans {
             let bodies = match self.enclosing_body(span) {
                 Some(body) if !was_broken => vec![body],
@@ -81,10 +89,16 @@ impl Source<'_> {
                     sites.reaches_outside = true;
                     // An import above the span may fail, and the code in the span has then not run.
                     sites.in_module = self.tripwire_in(self.root(), span.start, mark);
-                    if was_broken { Vec::new() } else { self.overlapped_bodies(span) }
+                    if was_broken {
+                        Vec::new()
+                    } else {
+                        self.overlapped_bodies(span)
+                    }
                 }
             };
-            sites.in_functions.extend(bodies.into_iter().filter_map(|body| self.tripwire_in(body, 0, mark)));
+            sites
+                .in_functions
+                .extend(bodies.into_iter().filter_map(|body| self.tripwire_in(body, 0, mark)));
         }
         sites
     }
@@ -120,9 +134,16 @@ impl Source<'_> {
     /// Puts the statement on a line before the node. If the node does not begin its line, the two share that line.
     fn line_before(&self, node: Node, statement: &str) -> Insertion {
         let offset = node.start_byte();
-        let line_start = self.content[..offset].iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
+        let line_start = self.content[..offset]
+            .iter()
+            .rposition(|&byte| byte == b'\n')
+            .map_or(0, |end| end + 1);
         let before = String::from_utf8_lossy(&self.content[line_start..offset]).replace('\u{feff}', "");
-        let text = if before.trim().is_empty() { format!("{statement}\n{before}") } else { format!("{statement}; ") };
+        let text = if before.trim().is_empty() {
+            format!("{statement}\n{before}")
+        } else {
+            format!("{statement}; ")
+        };
         Insertion::new(offset, text)
     }
 }

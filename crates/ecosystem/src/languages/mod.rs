@@ -39,12 +39,27 @@ use crate::file_type::Role::{Other, Prose, Source};
 /// Where one directory is a project of several ecosystems, the earlier ecosystem comes first.
 pub(crate) static ECOSYSTEMS: &[&dyn Ecosystem] = &[&Python, &Node, &Rust, &Go];
 
-const RAW_STRING: Block = Block::Between { start: "r'''\n", end: "'''", escaped_end: "' ' '" };
+const RAW_STRING: Block = Block::Between {
+    start: "r'''\n",
+    end: "'''",
+    escaped_end: "' ' '",
+};
 /// A here-document is a command, so it hands on the status of the command before it.
-const HERE_DOCUMENT: Block =
-    Block::Between { start: "(exit $?) <<'END_OF_DECOY'\n", end: "END_OF_DECOY", escaped_end: "" };
-const BEGIN_END: Block = Block::Between { start: "=begin\n", end: "\n=end", escaped_end: "\n =end" };
-const POD: Block = Block::Between { start: "\n=pod\n\n", end: "\n=cut", escaped_end: "\n =cut" };
+const HERE_DOCUMENT: Block = Block::Between {
+    start: "(exit $?) <<'END_OF_DECOY'\n",
+    end: "END_OF_DECOY",
+    escaped_end: "",
+};
+const BEGIN_END: Block = Block::Between {
+    start: "=begin\n",
+    end: "\n=end",
+    escaped_end: "\n =end",
+};
+const POD: Block = Block::Between {
+    start: "\n=pod\n\n",
+    end: "\n=cut",
+    escaped_end: "\n =cut",
+};
 
 /// The first row that matches a file counts.
 #[rustfmt::skip]

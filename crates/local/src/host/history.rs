@@ -31,21 +31,38 @@ pub(super) fn list(store: &CaseStore, label: &CaseLabel) -> Result<Vec<ListedCas
     }
     let mut listed = Vec::new();
     // A case that has lost its launch record could be the newest of this change, so it must not be passed over.
-    let newest = reviews.first().map_or(SystemTime::UNIX_EPOCH, |case| case.launch.started);
+    let newest = reviews
+        .first()
+        .map_or(SystemTime::UNIX_EPOCH, |case| case.launch.started);
     if let Some(case) = store.lost_since(newest)? {
-        listed.push(ListedCase { case, is_overridden: false });
+        listed.push(ListedCase {
+            case,
+            is_overridden: false,
+        });
     }
     for (index, StoredCase { id, .. }) in reviews.into_iter().enumerate() {
-        let is_overridden =
-            index < CASES_LISTED_MAX && matches!(store.state.report(&id), Ok(Some(Report { overridden: Some(_), .. })));
-        listed.push(ListedCase { case: id, is_overridden });
+        let is_overridden = index < CASES_LISTED_MAX
+            && matches!(
+                store.state.report(&id),
+                Ok(Some(Report {
+                    overridden: Some(_),
+                    ..
+                }))
+            );
+        listed.push(ListedCase {
+            case: id,
+            is_overridden,
+        });
     }
     Ok(listed)
 }
 
 /// Only one process can have a journal open. So a review that goes on from a running case stops that case to read it.
 pub(super) fn read_earlier(store: &CaseStore, case: &CaseId, start: Start) -> EarlierCase {
-    let unreadable = |cause: String| EarlierCase::Unreadable { case: case.clone(), cause };
+    let unreadable = |cause: String| EarlierCase::Unreadable {
+        case: case.clone(),
+        cause,
+    };
     if !store.has(case) {
         return unreadable("the record of which change it was for is damaged".to_owned());
     }
@@ -72,7 +89,12 @@ fn stop_and_read(store: &CaseStore, case: &CaseId) -> Result<Report, LocalError>
 }
 
 fn is_running_elsewhere(report: &Result<Report, LocalError>) -> bool {
-    matches!(report, Err(LocalError::Coordinator(CoordinatorError::Backend(BackendError::Busy(_)))))
+    matches!(
+        report,
+        Err(LocalError::Coordinator(CoordinatorError::Backend(BackendError::Busy(
+            _
+        ))))
+    )
 }
 
 /// Returns the report of the change's last review, if that can stand for a review with these `inputs`.

@@ -24,7 +24,10 @@ pub(super) fn pending_decisions(store: &CaseStore) -> Result<DecisionList, Local
             decisions.extend(prosecute_report::decision(&report, &case.launch.origin(&report), None));
         }
     }
-    Ok(DecisionList { schema: REPORT_SCHEMA, decisions })
+    Ok(DecisionList {
+        schema: REPORT_SCHEMA,
+        decisions,
+    })
 }
 
 pub(super) fn spend(store: &CaseStore, by: Grouping, span: &Span) -> Result<SpendTable, LocalError> {
@@ -34,7 +37,10 @@ pub(super) fn spend(store: &CaseStore, by: Grouping, span: &Span) -> Result<Spen
             && span.contains(timestamp(case.launch.started))
             && let Some(report) = report_or_warn(store, &case)
         {
-            ledger.add(&case.launch.origin(&report), SpendTotals::between(Spend::default(), report.spend));
+            ledger.add(
+                &case.launch.origin(&report),
+                SpendTotals::between(Spend::default(), report.spend),
+            );
         }
     }
     Ok(ledger.table())

@@ -55,8 +55,18 @@ pub struct LocalHost {
 impl LocalHost {
     pub fn new(store: CaseStore, mut options: LocalOptions) -> Self {
         let webhooks = std::mem::take(&mut options.webhooks);
-        let outbox = if webhooks.is_empty() { None } else { Some(Outbox::new(store.state.outbox(), webhooks)) };
-        Self { store, options, outbox, models: CaseModels::default(), connected: None }
+        let outbox = if webhooks.is_empty() {
+            None
+        } else {
+            Some(Outbox::new(store.state.outbox(), webhooks))
+        };
+        Self {
+            store,
+            options,
+            outbox,
+            models: CaseModels::default(),
+            connected: None,
+        }
     }
 
     fn record_decision(&self, case: &CaseId, command: DecisionCommand) -> Result<Report, LocalError> {
@@ -67,7 +77,8 @@ impl LocalHost {
         self.store.state.set_report(case, None)?;
         roles.block_on(roles.coordinator.record_decision(case, &command.into_event()))?;
         let report = roles.block_on(roles.coordinator.report(case))?;
-        self.store.save_manifest(&opening, &report, self.options.signer.as_ref())?;
+        self.store
+            .save_manifest(&opening, &report, self.options.signer.as_ref())?;
         if had_verdict {
             self.store.state.set_report(case, Some(&report))?;
         }
@@ -93,7 +104,10 @@ impl Host for LocalHost {
     }
 
     fn choose_models(&mut self, change: &Change, caps: AskedCaps) -> Result<Vec<String>, HostError> {
-        let (models, notes) = self.options.models.choose(change, self.options.pace, self.store.console)?;
+        let (models, notes) = self
+            .options
+            .models
+            .choose(change, self.options.pace, self.store.console)?;
         // A wrong cap or a missing key is reported now, before an older case of the change is cancelled for this one.
         models.opening_caps(caps)?;
         self.connected = Some(models.connect()?);

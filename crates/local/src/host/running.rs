@@ -22,13 +22,21 @@ impl LocalHost {
     pub(super) fn open_case(&mut self, case: NewCase) -> Result<Opened<'_>, LocalError> {
         let launch = Launch {
             models: self.models.clone(),
-            recording: self.options.recording.as_ref().map(|directory| absolute(directory).display().to_string()),
+            recording: self
+                .options
+                .recording
+                .as_ref()
+                .map(|directory| absolute(directory).display().to_string()),
             pace: self.options.pace,
             sandbox: self.options.sandbox.clone(),
             inputs: self.inputs(&case.request),
             ..Launch::of(&case)
         };
-        let NewCase { mut request, executable, .. } = case;
+        let NewCase {
+            mut request,
+            executable,
+            ..
+        } = case;
         if case.succession == Succession::ReuseOrSupersede {
             let last = request.history.lineage.earlier.as_ref();
             if let Some(report) = history::reusable_report(&self.store, last, launch.inputs.as_deref())? {
@@ -40,7 +48,9 @@ impl LocalHost {
         let caps = shared_caps.with(caps::remaining(shared_caps.into(), case.spent_before));
         let mut roles = Roles::new(&self.store)?;
         if executable {
-            request.notes.extend(launch.sandbox.note_on_fallback(roles.add_verifier(&launch)?));
+            request
+                .notes
+                .extend(launch.sandbox.note_on_fallback(roles.add_verifier(&launch)?));
         }
         let models = self.connected.take().map_or_else(|| launch.models.connect(), Ok)?;
         roles.add_workers(models, &launch)?;
@@ -61,7 +71,12 @@ impl LocalHost {
         let heading = heading_of(&opening);
         roles.block_on(roles.coordinator.open(opening))?;
         self.store.save_launch(&heading.case, &launch)?;
-        Ok(Opened::Running(Box::new(LocalCase { host: self, roles, launch, heading })))
+        Ok(Opened::Running(Box::new(LocalCase {
+            host: self,
+            roles,
+            launch,
+            heading,
+        })))
     }
 
     pub(super) fn resume_case(&mut self, case: &CaseId, asked: AskedCaps) -> Result<Opened<'_>, LocalError> {
@@ -71,11 +86,15 @@ impl LocalHost {
         let mut launch = self.store.case(case)?.launch;
         launch.pace = self.options.pace.or(launch.pace);
         launch.sandbox = self.options.sandbox.clone().or(launch.sandbox);
-        launch.models.adjust(launch.pace, self.options.models.base_url.as_deref());
+        launch
+            .models
+            .adjust(launch.pace, self.options.models.base_url.as_deref());
 
         let mut roles = Roles::new(&self.store)?;
         let mut opening = roles.block_on(roles.coordinator.load(case))?;
-        opening.caps = launch.models.resumed_caps(opening.caps, caps::remaining(asked, launch.spent_before))?;
+        opening.caps = launch
+            .models
+            .resumed_caps(opening.caps, caps::remaining(asked, launch.spent_before))?;
         roles.add_workers(launch.models.connect()?, &launch)?;
         if opening.executable {
             roles.add_verifier(&launch)?;
@@ -83,7 +102,12 @@ impl LocalHost {
         self.store.save_launch(case, &launch)?;
         self.store.state.set_report(case, None)?;
         roles.block_on(roles.coordinator.resume(case, opening.caps, self.scores(&launch)))?;
-        Ok(Opened::Running(Box::new(LocalCase { host: self, roles, launch, heading: heading_of(&opening) })))
+        Ok(Opened::Running(Box::new(LocalCase {
+            host: self,
+            roles,
+            launch,
+            heading: heading_of(&opening),
+        })))
     }
 
     /// Returns the hash of all that the verdict on this request depends on. Returns None where the verdict may differ
@@ -95,7 +119,13 @@ impl LocalHost {
         let other_models = (&self.models.fallbacks, &self.models.cast, &self.models.supporting);
         let is_signed = self.options.signer.is_some();
         let charters = prosecute_worker::charters();
-        request.inputs(&(self.models.main.as_ref()?, other_models, &self.options.sandbox, charters, is_signed))
+        request.inputs(&(
+            self.models.main.as_ref()?,
+            other_models,
+            &self.options.sandbox,
+            charters,
+            is_signed,
+        ))
     }
 
     /// Returns the scores that the report of the case may show. The cases of a calibration show none.
@@ -108,7 +138,11 @@ impl LocalHost {
 }
 
 fn heading_of(opening: &Opening) -> CaseHeading {
-    CaseHeading { case: opening.case.clone(), model: opening.model.clone(), caps: opening.caps }
+    CaseHeading {
+        case: opening.case.clone(),
+        model: opening.model.clone(),
+        caps: opening.caps,
+    }
 }
 
 struct LocalCase<'a> {
@@ -143,7 +177,9 @@ impl LocalCase<'_> {
         let served = served?;
         let report = coordinator.report(case).await?;
         let opening = coordinator.load(case).await?;
-        self.host.store.save_manifest(&opening, &report, self.host.options.signer.as_ref())?;
+        self.host
+            .store
+            .save_manifest(&opening, &report, self.host.options.signer.as_ref())?;
         if let Served::Closed(revision) = served {
             self.host.store.state.set_report(case, Some(&report))?;
             tokio::select! {
@@ -157,8 +193,10 @@ impl LocalCase<'_> {
     async fn send_webhooks(&self, report: &Report, opening: &Opening, revision: Revision) {
         let Some(outbox) = &self.host.outbox else { return };
         let notice = prosecute_report::escalation(report, opening, &self.launch.origin(report), None, now());
-        let announcement =
-            notice.map(|notice| Announcement { occasion: format!("{} {revision}", opening.case), notice });
+        let announcement = notice.map(|notice| Announcement {
+            occasion: format!("{} {revision}", opening.case),
+            notice,
+        });
         webhooks::send(outbox, announcement, self.host.store.console).await;
     }
 }

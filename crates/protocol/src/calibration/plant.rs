@@ -64,10 +64,14 @@ impl Splice {
 impl Plant {
     /// Returns an id that is equal for two plants that make the same edits, white space aside.
     pub fn id(&self) -> String {
-        let edits = self
-            .edits
-            .iter()
-            .map(|edit| digest([&*edit.path, &edit.line.to_string(), &fold(&edit.original), &fold(&edit.mutated)]));
+        let edits = self.edits.iter().map(|edit| {
+            digest([
+                &*edit.path,
+                &edit.line.to_string(),
+                &fold(&edit.original),
+                &fold(&edit.mutated),
+            ])
+        });
         digest(edits.collect::<Vec<_>>().iter().map(String::as_str))[..10].to_owned()
     }
 
@@ -111,7 +115,11 @@ pub enum PlantCheck {
     /// Checks that the plant is a valid bug.
     Prove(Plant),
     /// Takes a script that fails with all these plants, and finds each plant whose removal alone makes the script pass.
-    Blame { script: String, flaky: bool, plants: Vec<Vec<Splice>> },
+    Blame {
+        script: String,
+        flaky: bool,
+        plants: Vec<Vec<Splice>>,
+    },
 }
 
 /// The result of a calibration job.
@@ -166,10 +174,15 @@ impl CalibrationJob {
     /// A file that it is about, which says whose verifiers can run it.
     pub fn path(&self) -> &str {
         match self {
-            Self::Converse { task: PlantTask::Invent { paths, .. }, .. } => paths.first().map_or("", String::as_str),
-            Self::Converse { task: PlantTask::Witness(plant), .. } | Self::Check(PlantCheck::Prove(plant)) => {
-                plant.path()
+            Self::Converse {
+                task: PlantTask::Invent { paths, .. },
+                ..
+            } => paths.first().map_or("", String::as_str),
+            Self::Converse {
+                task: PlantTask::Witness(plant),
+                ..
             }
+            | Self::Check(PlantCheck::Prove(plant)) => plant.path(),
             Self::Check(PlantCheck::Blame { plants, .. }) => {
                 plants.iter().flatten().next().map_or("", |edit| &edit.path)
             }

@@ -72,22 +72,39 @@ impl TryFrom<Counts> for Recall {
     type Error = &'static str;
 
     fn try_from(Counts { caught, total }: Counts) -> Result<Self, Self::Error> {
-        if caught <= total { Ok(Self::of(caught, total)) } else { Err("`caught` is more than `total`") }
+        if caught <= total {
+            Ok(Self::of(caught, total))
+        } else {
+            Err("`caught` is more than `total`")
+        }
     }
 }
 
 impl Recall {
     fn of(caught: u32, total: u32) -> Self {
         if total == 0 {
-            return Self { recall: None, caught, total, interval: [0.0, 1.0] };
+            return Self {
+                recall: None,
+                caught,
+                total,
+                interval: [0.0, 1.0],
+            };
         }
         // This is Wilson's score interval. `pull` is how strongly a small sample is drawn towards one half.
         let share = f64::from(caught) / f64::from(total);
         let pull = Z * Z / f64::from(total);
         let half = (pull * (share * (1.0 - share) + pull / 4.0)).sqrt();
         let end = |sign: f64| ((share + pull / 2.0 + sign * half) / (1.0 + pull)).clamp(0.0, 1.0);
-        let interval = [if caught == 0 { 0.0 } else { end(-1.0) }, if caught == total { 1.0 } else { end(1.0) }];
-        Self { recall: Some(share), caught, total, interval }
+        let interval = [
+            if caught == 0 { 0.0 } else { end(-1.0) },
+            if caught == total { 1.0 } else { end(1.0) },
+        ];
+        Self {
+            recall: Some(share),
+            caught,
+            total,
+            interval,
+        }
     }
 
     pub fn is_below(&self, least: f64) -> bool {
@@ -110,9 +127,17 @@ impl FromIterator<bool> for Recall {
 
 impl std::fmt::Display for Recall {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { caught, total, interval: [low, high], .. } = self;
+        let Self {
+            caught,
+            total,
+            interval: [low, high],
+            ..
+        } = self;
         let recall = self.recall.unwrap_or(0.0);
-        write!(formatter, "{recall:.2} ({caught} of {total}; 95% interval {low:.2} to {high:.2})")
+        write!(
+            formatter,
+            "{recall:.2} ({caught} of {total}; 95% interval {low:.2} to {high:.2})"
+        )
     }
 }
 
@@ -175,9 +200,17 @@ impl std::fmt::Display for Calibration {
         match (&self.reason, &self.score) {
             (Some(reason), _) => write!(formatter, "stale: {reason}"),
             (None, Some(score)) => {
-                let spoiled =
-                    if score.spoiled > 0 { format!(", with {} more spoiled", score.spoiled) } else { String::new() };
-                write!(formatter, "{}, measured on {}{spoiled}", score.overall, crate::time::day(score.measured_at))
+                let spoiled = if score.spoiled > 0 {
+                    format!(", with {} more spoiled", score.spoiled)
+                } else {
+                    String::new()
+                };
+                write!(
+                    formatter,
+                    "{}, measured on {}{spoiled}",
+                    score.overall,
+                    crate::time::day(score.measured_at)
+                )
             }
             (None, None) => formatter.write_str("not calibrated"),
         }
@@ -191,9 +224,12 @@ mod tests {
     /// The examples in Newcombe, Statistics in Medicine 17 (1998), 857.
     #[test]
     fn intervals_are_wilsons() {
-        for (caught, total, expected) in
-            [(81, 263, "0.2553 0.3662"), (15, 148, "0.0624 0.1605"), (0, 20, "0.0000 0.1611"), (1, 29, "0.0061 0.1718")]
-        {
+        for (caught, total, expected) in [
+            (81, 263, "0.2553 0.3662"),
+            (15, 148, "0.0624 0.1605"),
+            (0, 20, "0.0000 0.1611"),
+            (1, 29, "0.0061 0.1718"),
+        ] {
             let [low, high] = Recall::of(caught, total).interval;
             assert_eq!(format!("{low:.4} {high:.4}"), expected);
         }
@@ -202,7 +238,10 @@ mod tests {
     #[test]
     fn a_recall_is_what_its_counts_say() {
         let read = serde_json::from_str::<Recall>;
-        assert_eq!(read(r#"{"recall": 1, "caught": 1, "total": 4}"#).unwrap().recall, Some(0.25));
+        assert_eq!(
+            read(r#"{"recall": 1, "caught": 1, "total": 4}"#).unwrap().recall,
+            Some(0.25)
+        );
         assert!(read(r#"{"caught": 5, "total": 4}"#).is_err());
     }
 }

@@ -17,7 +17,12 @@ pub struct Caps {
 impl Caps {
     /// Returns the default caps. `priced` says whether any model has a price, and so whether dollars are capped.
     pub fn usual(priced: bool) -> Self {
-        Self { passes: 8, usd: priced.then_some(Usd::dollars(20)), tokens: 30_000_000, time_ms: 60 * 60 * 1000 }
+        Self {
+            passes: 8,
+            usd: priced.then_some(Usd::dollars(20)),
+            tokens: 30_000_000,
+            time_ms: 60 * 60 * 1000,
+        }
     }
 
     /// Returns these caps, with each cap that was asked for in place of the old value.
@@ -54,8 +59,20 @@ impl AskedCaps {
 }
 
 impl From<Caps> for AskedCaps {
-    fn from(Caps { passes, usd, tokens, time_ms }: Caps) -> Self {
-        Self { passes: Some(passes), usd: usd.map(Dollars), tokens: Some(tokens), time_ms: Some(time_ms) }
+    fn from(
+        Caps {
+            passes,
+            usd,
+            tokens,
+            time_ms,
+        }: Caps,
+    ) -> Self {
+        Self {
+            passes: Some(passes),
+            usd: usd.map(Dollars),
+            tokens: Some(tokens),
+            time_ms: Some(time_ms),
+        }
     }
 }
 

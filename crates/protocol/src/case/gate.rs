@@ -29,6 +29,10 @@ words! {
 
 impl Default for Gate {
     fn default() -> Self {
-        Self { severity: Severity::Medium, traced: true, undecided: UndecidedPolicy::Block }
+        Self {
+            severity: Severity::Medium,
+            traced: true,
+            undecided: UndecidedPolicy::Block,
+        }
     }
 }

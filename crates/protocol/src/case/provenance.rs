@@ -38,6 +38,9 @@ pub struct FileHash {
 
 impl FileHash {
     pub fn of(name: &str, bytes: &[u8]) -> Self {
-        Self { name: name.to_owned(), sha256: crate::ids::BlobId::of(bytes).0 }
+        Self {
+            name: name.to_owned(),
+            sha256: crate::ids::BlobId::of(bytes).0,
+        }
     }
 }

@@ -95,11 +95,23 @@ impl ReviewRequest {
             return None;
         }
         // Other commits and other names may lead to the same trees.
-        let mut request = Self { compared: Compared { base: None, head: String::new() }, ..self.clone() };
-        for side in [&mut request.provenance.base, &mut request.provenance.head].into_iter().flatten() {
+        let mut request = Self {
+            compared: Compared {
+                base: None,
+                head: String::new(),
+            },
+            ..self.clone()
+        };
+        for side in [&mut request.provenance.base, &mut request.provenance.head]
+            .into_iter()
+            .flatten()
+        {
             side.commit = None;
         }
-        request.history = History { rounds_max: request.history.rounds_max, ..History::default() };
+        request.history = History {
+            rounds_max: request.history.rounds_max,
+            ..History::default()
+        };
         let all = crate::versioned::encode(&(&request, stack, env!("CARGO_PKG_VERSION")));
         Some(BlobId::of(&all).to_string())
     }

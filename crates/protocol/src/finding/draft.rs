@@ -114,7 +114,13 @@ pub struct Rejection {
 
 impl Rejection {
     pub fn refutation(reason: KillReason, detail: impl Into<String>) -> Self {
-        Self { reason, detail: detail.into(), refutes: true, cause: None, remedy: None }
+        Self {
+            reason,
+            detail: detail.into(),
+            refutes: true,
+            cause: None,
+            remedy: None,
+        }
     }
 
     pub fn inconclusive(cause: Cause, detail: impl Into<String>) -> Self {
@@ -123,6 +129,12 @@ impl Rejection {
             Cause::InvalidDraft | Cause::FailsOnBothSides => KillReason::NoValidReproduction,
             _ => KillReason::NotReproduced,
         };
-        Self { reason, detail: detail.into(), refutes: false, cause: Some(cause), remedy: None }
+        Self {
+            reason,
+            detail: detail.into(),
+            refutes: false,
+            cause: Some(cause),
+            remedy: None,
+        }
     }
 }

@@ -115,7 +115,9 @@ impl Claim {
 
     /// Whether the two quotes have a line in common.
     pub fn shares_place_with(&self, other: &Claim) -> bool {
-        let (Some(found), Some(other_found)) = (&self.found, &other.found) else { return false };
+        let (Some(found), Some(other_found)) = (&self.found, &other.found) else {
+            return false;
+        };
         self.line <= other_found.last_line
             && other.line <= found.last_line
             && found.side == other_found.side

@@ -23,9 +23,11 @@ impl Replacement {
     /// first replaced line, how many lines are replaced, and the new lines.
     pub fn with_an_old_line(&self) -> Option<(u32, usize, Vec<String>)> {
         match (self.removed.len(), self.before.last(), self.after.first()) {
-            (0, Some(before), _) => {
-                Some((self.line.saturating_sub(1), 1, [std::slice::from_ref(before), &self.added].concat()))
-            }
+            (0, Some(before), _) => Some((
+                self.line.saturating_sub(1),
+                1,
+                [std::slice::from_ref(before), &self.added].concat(),
+            )),
             (0, None, after) => Some((self.line, 1, [&self.added, std::slice::from_ref(after?)].concat())),
             (removed, ..) => Some((self.line, removed, self.added.clone())),
         }

@@ -122,8 +122,28 @@ impl From<TrialRecord> for Trial {
             None if record.frozen => TrialOutcome::StillFails,
             None => TrialOutcome::Reproduced,
         };
-        let TrialRecord { accused, control, flaky, tripwire, decoy_skipped, on_base, tests, replacements, .. } = record;
-        Self { outcome, accused, control, flaky, tripwire, decoy_skipped, on_base, tests, replacements }
+        let TrialRecord {
+            accused,
+            control,
+            flaky,
+            tripwire,
+            decoy_skipped,
+            on_base,
+            tests,
+            replacements,
+            ..
+        } = record;
+        Self {
+            outcome,
+            accused,
+            control,
+            flaky,
+            tripwire,
+            decoy_skipped,
+            on_base,
+            tests,
+            replacements,
+        }
     }
 }
 
@@ -164,7 +184,10 @@ mod tests {
     use super::*;
 
     fn with(mut record: Value, fields: &Value) -> Value {
-        record.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        record
+            .as_object_mut()
+            .unwrap()
+            .extend(fields.as_object().unwrap().clone());
         record
     }
 
@@ -184,8 +207,10 @@ mod tests {
                 "removed": ["a"], "added": [], "after": [],
             }],
         });
-        let mut shapes =
-            vec![(json!({}), TrialOutcome::Reproduced), (json!({"frozen": true}), TrialOutcome::StillFails)];
+        let mut shapes = vec![
+            (json!({}), TrialOutcome::Reproduced),
+            (json!({"frozen": true}), TrialOutcome::StillFails),
+        ];
         // The first release wrote the first of these rejections.
         for stored in [
             json!({"reason": "not-reproduced", "detail": "why"}),
@@ -194,7 +219,10 @@ mod tests {
         ] {
             let rejection: Rejection = serde_json::from_value(stored.clone()).unwrap();
             shapes.push((json!({"rejection": stored}), TrialOutcome::Rejected(rejection.clone())));
-            shapes.push((json!({"rejection": stored, "cured": true}), TrialOutcome::Cured(rejection)));
+            shapes.push((
+                json!({"rejection": stored, "cured": true}),
+                TrialOutcome::Cured(rejection),
+            ));
         }
         for (flags, outcome) in shapes {
             let bare = with(no_runs.clone(), &flags);
@@ -212,7 +240,10 @@ mod tests {
             r#"{"rejection":null,"accused":null,"control":null,"flaky":false,"tripwire":null,"on_base":false,"#,
             r#""cured":false,"frozen":true,"tests":null}"#
         );
-        assert_eq!(serde_json::to_string(&Trial::new(TrialOutcome::StillFails)).unwrap(), expected);
+        assert_eq!(
+            serde_json::to_string(&Trial::new(TrialOutcome::StillFails)).unwrap(),
+            expected
+        );
     }
 
     #[test]

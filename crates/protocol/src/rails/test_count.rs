@@ -20,24 +20,36 @@ pub struct TestCounts {
 
 impl TestCounts {
     fn of_output(output: &str) -> Self {
-        const STOPPED: [&str; 4] =
-            ["during collection", "Failed to import test module", "stopping after", "Test suite failed to run"];
+        const STOPPED: [&str; 4] = [
+            "during collection",
+            "Failed to import test module",
+            "stopping after",
+            "Test suite failed to run",
+        ];
         let ran = output.lines().map(ran_in_line).fold(0, i64::saturating_add);
         let excused = output.lines().map(excused_in_line).fold(0, u32::saturating_add);
         let has_stopped = STOPPED.iter().any(|sign| output.contains(sign));
-        Self { ran: ran.clamp(0, u32::MAX.into()) as u32, excused: (!has_stopped).then_some(excused) }
+        Self {
+            ran: ran.clamp(0, u32::MAX.into()) as u32,
+            excused: (!has_stopped).then_some(excused),
+        }
     }
 
     /// Counts the tests of a run whose verifier, being of the first release, did not count them. Returns None if the
     /// output was clipped and may have lost some of its summaries.
     pub fn of_kept_run(run: &Run) -> Option<Self> {
-        let has_many_sums = run.output.lines().any(|line| line.starts_with("test result:") || is_go_package(line));
+        let has_many_sums = run
+            .output
+            .lines()
+            .any(|line| line.starts_with("test result:") || is_go_package(line));
         (!has_many_sums || !was_clipped(&run.output)).then(|| Self::of_output(&run.output))
     }
 }
 
 fn words_of(line: &str) -> Vec<&str> {
-    line.split(|character: char| !character.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect()
+    line.split(|character: char| !character.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect()
 }
 
 fn excused_in_line(line: &str) -> u32 {
@@ -104,8 +116,15 @@ mod tests {
             (&cargo, Some(6)),
             (&clip_middle(&cargo, 100), None),
         ] {
-            let run = Run { ending: Ending::Exit(0), output: output.into() };
-            assert_eq!(TestCounts::of_kept_run(&run).map(|counts| counts.ran), expected, "{output}");
+            let run = Run {
+                ending: Ending::Exit(0),
+                output: output.into(),
+            };
+            assert_eq!(
+                TestCounts::of_kept_run(&run).map(|counts| counts.ran),
+                expected,
+                "{output}"
+            );
         }
     }
 }

@@ -79,7 +79,10 @@ impl FindingReport {
         if self.evidence.is_none() {
             return &[];
         }
-        let trial = self.reproduction.as_ref().and_then(|reproduction| reproduction.trial.as_ref());
+        let trial = self
+            .reproduction
+            .as_ref()
+            .and_then(|reproduction| reproduction.trial.as_ref());
         trial.map_or(&[], |trial| &trial.replacements)
     }
 }

@@ -103,7 +103,11 @@ pub struct Report {
 
 impl Report {
     pub fn exit_code(&self) -> u8 {
-        if self.overridden.is_some() { 0 } else { self.verdict.exit_code() }
+        if self.overridden.is_some() {
+            0
+        } else {
+            self.verdict.exit_code()
+        }
     }
 
     /// Whether a person has overridden this verdict, and the case `next` has the same head.
@@ -124,8 +128,10 @@ impl Report {
     pub fn is_reusable(&self) -> bool {
         let could_run = self.stack.as_ref().is_some_and(|stack| stack.executable);
         let is_steady = |suite: &SuiteReport| {
-            let has_failures =
-                suite.tests.as_ref().is_some_and(|tests| !tests.flaky.is_empty() || !tests.red_on_base.is_empty());
+            let has_failures = suite
+                .tests
+                .as_ref()
+                .is_some_and(|tests| !tests.flaky.is_empty() || !tests.red_on_base.is_empty());
             matches!(suite.status, RailsStatus::Green | RailsStatus::RedAsMeant) && !has_failures
         };
         self.is_final()

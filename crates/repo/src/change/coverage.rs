@@ -11,8 +11,10 @@ use crate::text::mask::mask;
 pub(crate) fn notes(files: &[FileDiff], excerpts: &[FileDiff]) -> Vec<String> {
     let reviewed = || files.iter().filter(|file| file.left_out.is_none());
     let mut notes = Vec::new();
-    let submodules: Vec<_> =
-        reviewed().filter(|file| file.status == FileStatus::Submodule).map(|file| file.path.clone()).collect();
+    let submodules: Vec<_> = reviewed()
+        .filter(|file| file.status == FileStatus::Submodule)
+        .map(|file| file.path.clone())
+        .collect();
     if !submodules.is_empty() {
         notes.push(format!(
             "the code inside the submodule {} is unread: the lenses saw only which commit it points to. Review that \

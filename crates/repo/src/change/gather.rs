@@ -30,13 +30,17 @@ impl Change {
     /// Reads and checks the change that the input names.
     pub fn gather(input: &Input) -> Result<Self, RepoError> {
         if input.wants_surface && input.stage != Stage::Change {
-            return Err(RepoError::Stage("the surface lens needs a product to drive; leave out --stage or --lens"));
+            return Err(RepoError::Stage(
+                "the surface lens needs a product to drive; leave out --stage or --lens",
+            ));
         }
         if input.stage == Stage::Spec {
             return Self::of_documents(stage::resolve_documents(input)?, input);
         }
         if !input.plans.is_empty() {
-            return Err(RepoError::Stage("--plan is for --stage spec; otherwise give it as a --contract"));
+            return Err(RepoError::Stage(
+                "--plan is for --stage spec; otherwise give it as a --contract",
+            ));
         }
         Self::of(resolve(input)?, input)
     }
@@ -55,7 +59,11 @@ impl Change {
         }
         let spec = input.spec.as_deref().map(Document::read).transpose()?;
         Ok(Self {
-            notes: spec.iter().chain(&contracts).filter_map(Document::note_on_encoding).collect(),
+            notes: spec
+                .iter()
+                .chain(&contracts)
+                .filter_map(Document::note_on_encoding)
+                .collect(),
             spec,
             summaries: summarise(&resolved.files),
             excerpts: Vec::new(),
@@ -93,7 +101,11 @@ impl Change {
         left_out::mark(&mut resolved.files, &policy, &lenses, &resolved.declared);
         let files = &resolved.files;
         let excerpts = lock_file_excerpts(files, &policy, &lenses);
-        let reviewed: Vec<_> = files.iter().filter(|file| file.left_out.is_none()).chain(&excerpts).collect();
+        let reviewed: Vec<_> = files
+            .iter()
+            .filter(|file| file.left_out.is_none())
+            .chain(&excerpts)
+            .collect();
         if reviewed.iter().map(|file| file.changed_lines()).sum::<usize>() > DIFF_LINES_MAX {
             return Err(RepoError::TooLarge {
                 what: "the change".to_owned(),
@@ -157,7 +169,11 @@ fn find_projects(
     notes: &mut Vec<String>,
 ) -> Result<Vec<Project>, RepoError> {
     let command = input.rails_command.as_deref();
-    let changed: Vec<_> = resolved.files.iter().flat_map(|file| [file.base_path(), &file.path]).collect();
+    let changed: Vec<_> = resolved
+        .files
+        .iter()
+        .flat_map(|file| [file.base_path(), &file.path])
+        .collect();
     let mut projects = match &resolved.trees {
         None => Vec::new(),
         Some(trees) if input.all_projects => trees.projects(policy, command, None)?,
@@ -175,7 +191,10 @@ fn find_projects(
     if let Some(trees) = &resolved.trees {
         for project in &policy.projects {
             if !trees.head.iter().any(|file| is_within(&file.path, &project.path)) {
-                notes.push(format!("{POLICY_FILE} names the project {:?}, which has no files", project.path));
+                notes.push(format!(
+                    "{POLICY_FILE} names the project {:?}, which has no files",
+                    project.path
+                ));
             }
         }
     }
@@ -195,11 +214,16 @@ fn plan_rails(
         Some(trees) => rails_diff(files, &trees.base, &trees.head, policy),
         None => (Vec::new(), None),
     };
-    let waiver = input.waiver.clone().filter(|waiver| Some(&waiver.hash) == hash.as_ref());
+    let waiver = input
+        .waiver
+        .clone()
+        .filter(|waiver| Some(&waiver.hash) == hash.as_ref());
     if input.waiver.is_some() && waiver.is_none() {
         notes.push("the waiver is not for this rails diff, and was not applied".to_owned());
     }
-    let has_source = files.iter().any(|file| file.left_out.is_none() && Kind::of_source(&file.path).is_some());
+    let has_source = files
+        .iter()
+        .any(|file| file.left_out.is_none() && Kind::of_source(&file.path).is_some());
     let audit_time = if has_source && input.stage == Stage::Change {
         policy.rails.audit_time.unwrap_or(AUDIT_TIME_DEFAULT)
     } else {

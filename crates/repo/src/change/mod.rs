@@ -82,8 +82,19 @@ impl Change {
 
     /// Returns the caps that base's policy sets.
     pub fn caps(&self) -> AskedCaps {
-        let CapsPolicy { passes, usd, tokens, time, .. } = self.policy.caps;
-        AskedCaps { passes, usd: usd.map(Dollars), tokens, time_ms: time.map(milliseconds) }
+        let CapsPolicy {
+            passes,
+            usd,
+            tokens,
+            time,
+            ..
+        } = self.policy.caps;
+        AskedCaps {
+            passes,
+            usd: usd.map(Dollars),
+            tokens,
+            time_ms: time.map(milliseconds),
+        }
     }
 
     pub fn compared(&self) -> &Compared {
@@ -134,6 +145,9 @@ impl Change {
     /// Returns, for each chunk, the size of its dossier in bytes and the number of lenses that read it.
     pub fn chunk_sizes_and_readers(&self) -> Vec<(usize, usize)> {
         let lenses = self.lenses.len();
-        self.dossiers.iter().map(|(dossier, skipping)| (dossier.text.len(), lenses - skipping.len())).collect()
+        self.dossiers
+            .iter()
+            .map(|(dossier, skipping)| (dossier.text.len(), lenses - skipping.len()))
+            .collect()
     }
 }

@@ -25,15 +25,24 @@ pub(super) fn read_policy(resolved: &ResolvedDiff, notes: &mut Vec<String>) -> R
     let policy = parse(resolved.read_from_policy_tree(POLICY_FILE, CONFIG_BYTES_MAX)?, base)?;
     let is_misnamed = |entry: &&TreeEntry| entry.path != POLICY_FILE && entry.path.eq_ignore_ascii_case(POLICY_FILE);
     if let Some(misnamed) = trees.head.iter().find(is_misnamed) {
-        let problem = format!("it is saved as {}, which would not be read; name it in lower case", misnamed.path);
-        return Err(RepoError::Policy { side: resolved.compared.head.clone(), problem });
+        let problem = format!(
+            "it is saved as {}, which would not be read; name it in lower case",
+            misnamed.path
+        );
+        return Err(RepoError::Policy {
+            side: resolved.compared.head.clone(),
+            problem,
+        });
     }
     if policy.is_none() {
         notes.push(format!("base has no {POLICY_FILE}, so the default policy applies"));
     }
     // Head's policy does not apply yet. It is parsed anyway, because a mistake in it would block every later change.
     if resolved.files.iter().any(|file| file.path == POLICY_FILE) {
-        let head_policy = parse(trees.read(&trees.head, POLICY_FILE, CONFIG_BYTES_MAX)?, &resolved.compared.head)?;
+        let head_policy = parse(
+            trees.read(&trees.head, POLICY_FILE, CONFIG_BYTES_MAX)?,
+            &resolved.compared.head,
+        )?;
         if head_policy.is_some() {
             notes.push(format!("this change's {POLICY_FILE} takes effect once it is in base"));
         }
@@ -41,7 +50,9 @@ pub(super) fn read_policy(resolved: &ResolvedDiff, notes: &mut Vec<String>) -> R
     let policy = policy.unwrap_or_default();
     let paths = trees.base.iter().chain(&trees.head).map(|entry| entry.path.as_str());
     for pattern in policy.rails.frozen.unmatched(paths) {
-        notes.push(format!("the frozen pattern {pattern:?} matches no file; check it in {POLICY_FILE}"));
+        notes.push(format!(
+            "the frozen pattern {pattern:?} matches no file; check it in {POLICY_FILE}"
+        ));
     }
     Ok(policy)
 }
@@ -50,7 +61,10 @@ pub(super) fn read_policy(resolved: &ResolvedDiff, notes: &mut Vec<String>) -> R
 fn read_named(resolved: &ResolvedDiff, kind: &str, path: &str) -> Result<Document, RepoError> {
     let Some(bytes) = resolved.read_from_policy_tree(path, DOCUMENT_BYTES_MAX)? else {
         let problem = format!("it names the {kind} {path:?}, and base has no such file");
-        return Err(RepoError::Policy { side: "base".to_owned(), problem });
+        return Err(RepoError::Policy {
+            side: "base".to_owned(),
+            problem,
+        });
     };
     Document::from_bytes(path, &bytes)
 }
@@ -62,7 +76,9 @@ pub(super) fn read_charters(
     resolved: &ResolvedDiff,
 ) -> Result<BTreeMap<Lens, String>, RepoError> {
     let active = policy.charters().filter(|(lens, _)| lenses.contains(lens));
-    active.map(|(lens, path)| Ok((lens.clone(), read_named(resolved, "charter", path)?.text))).collect()
+    active
+        .map(|(lens, path)| Ok((lens.clone(), read_named(resolved, "charter", path)?.text)))
+        .collect()
 }
 
 /// Returns the contracts that the policy names, and then those that the user gave.

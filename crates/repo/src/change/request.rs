@@ -39,12 +39,25 @@ impl Change {
         let lenses = self.lenses();
         let needs_trees = self.is_runnable() || stage == Stage::Spec;
         let provenance = self.provenance()?;
-        let ResolvedDiff { trees, mut files, compared, description, .. } = self.resolved;
+        let ResolvedDiff {
+            trees,
+            mut files,
+            compared,
+            description,
+            ..
+        } = self.resolved;
 
         let head_paths = trees.iter().flat_map(|trees| &trees.head).map(|file| &file.path);
-        let mut frozen: Vec<_> = head_paths.filter(|path| self.policy.rails.frozen.matches(path)).cloned().collect();
+        let mut frozen: Vec<_> = head_paths
+            .filter(|path| self.policy.rails.frozen.matches(path))
+            .cloned()
+            .collect();
         frozen.sort_unstable();
-        let edits_frozen = self.rails.edited.iter().any(|path| self.policy.rails.frozen.matches(path));
+        let edits_frozen = self
+            .rails
+            .edited
+            .iter()
+            .any(|path| self.policy.rails.frozen.matches(path));
         let trees = match trees {
             Some(TreeListings { git, base, head }) if needs_trees => {
                 let base = git.with_submodules(base)?;
@@ -68,7 +81,10 @@ impl Change {
 
         let has_spec = self.spec.is_some();
         let has_contracts = !self.contracts.is_empty();
-        let route = |project: &Project| Route { project: project.path.clone(), pool: project.pool.clone() };
+        let route = |project: &Project| Route {
+            project: project.path.clone(),
+            pool: project.pool.clone(),
+        };
         let routes = projects.iter().map(route).collect();
         let charters = charters_hash(&self.charters);
         let record = StoredChangeRecord {
@@ -95,7 +111,11 @@ impl Change {
         let stored_change = blobs.put(&versioned::encode(&record))?;
         let mut chunks = Vec::new();
         for (Dossier { paths, text }, excused) in self.dossiers {
-            chunks.push(Chunk { dossier: blobs.put(&versioned::encode(&text))?, paths, excused });
+            chunks.push(Chunk {
+                dossier: blobs.put(&versioned::encode(&text))?,
+                paths,
+                excused,
+            });
         }
         Ok(ReviewRequest {
             stored_change,
@@ -110,7 +130,11 @@ impl Change {
             notes: self.notes,
             routes,
             chunk_lines: self.chunk_lines,
-            history: History { lineage, rounds_max: self.policy.caps.rounds.map(Into::into), carried: Vec::new() },
+            history: History {
+                lineage,
+                rounds_max: self.policy.caps.rounds.map(Into::into),
+                carried: Vec::new(),
+            },
             provenance,
             // Only the lenses for code can be calibrated.
             demand: if stage == Stage::Change {
@@ -130,8 +154,14 @@ impl Change {
     fn criteria(&mut self, blobs: &dyn BlobStore) -> Result<Criteria, RepoError> {
         let reads = |lens: &&Lens| CRITERIA_READERS.contains(&lens.as_str()) && self.is_active(lens);
         let readers: Vec<_> = self.lenses.iter().filter(reads).cloned().collect();
-        let Some(spec) = &self.spec else { return Ok(Criteria::default()) };
-        let mut listed = if self.stage == Stage::Spec { Vec::new() } else { criteria::listed(spec) };
+        let Some(spec) = &self.spec else {
+            return Ok(Criteria::default());
+        };
+        let mut listed = if self.stage == Stage::Spec {
+            Vec::new()
+        } else {
+            criteria::listed(spec)
+        };
         if listed.len() > CRITERIA_MAX {
             let all = listed.len();
             self.notes.push(format!(
@@ -157,8 +187,12 @@ impl Change {
                 entry.is_file() && (is_test_path(&entry.path) || self.policy.rails.frozen.matches(&entry.path))
             };
             let all: Vec<_> = head.iter().filter(is_test).collect();
-            let hashed: Vec<_> =
-                all.iter().copied().filter(|entry| entry.size <= FILE_BYTES_MAX).take(TESTS_HASHED_MAX).collect();
+            let hashed: Vec<_> = all
+                .iter()
+                .copied()
+                .filter(|entry| entry.size <= FILE_BYTES_MAX)
+                .take(TESTS_HASHED_MAX)
+                .collect();
             tests = hashes(git, &hashed)?;
             tests_unlisted = all.len() - hashed.len();
         }
@@ -193,6 +227,10 @@ pub fn store_working_tree(
     let git = Git::discover(directory)?.ok_or(RepoError::NoRepository(directory.to_owned()))?;
     let listing = git.with_submodules(git.list(&working_tree(&git, &[])?.tree)?)?;
     let tree = Packer::new(&git, blobs).store(&listing)?;
-    let record = StoredChangeRecord { trees: Some((tree.clone(), tree)), projects, ..StoredChangeRecord::default() };
+    let record = StoredChangeRecord {
+        trees: Some((tree.clone(), tree)),
+        projects,
+        ..StoredChangeRecord::default()
+    };
     Ok(blobs.put(&versioned::encode(&record))?)
 }

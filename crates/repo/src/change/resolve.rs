@@ -65,7 +65,13 @@ impl ResolvedDiff {
     /// Shows the wanted files as text, though they were taken for binary.
     pub(crate) fn show_as_text(&mut self, is_wanted: impl Fn(&FileDiff) -> bool) -> Result<(), RepoError> {
         if let (Some(trees), Some((base, head))) = (&self.trees, &self.snapshots) {
-            self.files = show_as_text(&trees.git, &base.tree, &head.tree, std::mem::take(&mut self.files), is_wanted)?;
+            self.files = show_as_text(
+                &trees.git,
+                &base.tree,
+                &head.tree,
+                std::mem::take(&mut self.files),
+                is_wanted,
+            )?;
         }
         Ok(())
     }
@@ -80,12 +86,18 @@ impl ResolvedDiff {
 impl TreeListings {
     /// Reads a file of `listing`, if there is one at `path`. Refuses a link, and a file of more than `limit` bytes.
     pub(crate) fn read(&self, listing: &[TreeEntry], path: &str, limit: usize) -> Result<Option<Vec<u8>>, RepoError> {
-        let Some(entry) = listing.iter().find(|entry| entry.path == path) else { return Ok(None) };
+        let Some(entry) = listing.iter().find(|entry| entry.path == path) else {
+            return Ok(None);
+        };
         if entry.is_link() {
             return Err(TextError::Link(path.to_owned()).into());
         }
         if entry.size > limit {
-            return Err(TextError::TooLarge { name: path.to_owned(), limit }.into());
+            return Err(TextError::TooLarge {
+                name: path.to_owned(),
+                limit,
+            }
+            .into());
         }
         self.git.read(entry).map(Some)
     }
@@ -98,19 +110,32 @@ impl TreeListings {
         changed: Option<&[&str]>,
     ) -> Result<Vec<Project>, RepoError> {
         let read = |path: &str| {
-            let side = if self.base.iter().any(|entry| entry.path == path) { &self.base } else { &self.head };
+            let side = if self.base.iter().any(|entry| entry.path == path) {
+                &self.base
+            } else {
+                &self.head
+            };
             match self.read(side, path, CONFIG_BYTES_MAX) {
                 Err(RepoError::Text(_)) => Ok(String::new()),
                 bytes => Ok(text_file::normalise(&decode(&bytes?.unwrap_or_default()), path).unwrap_or_default()),
             }
         };
         let find_in = |listings: &[&[TreeEntry]]| {
-            let paths = listings.iter().copied().flatten().map(|entry| entry.path.as_str()).collect();
+            let paths = listings
+                .iter()
+                .copied()
+                .flatten()
+                .map(|entry| entry.path.as_str())
+                .collect();
             project::find(&RepositoryFiles { paths, read: &read }, policy, command, changed)
         };
         let mut projects = find_in(&[&self.base, &self.head])?;
         // A new manifest or test may bring more tests in, but must not take base's away or change how they are run.
-        let of_base = if changed.is_some() { find_in(&[&self.base])? } else { Vec::new() };
+        let of_base = if changed.is_some() {
+            find_in(&[&self.base])?
+        } else {
+            Vec::new()
+        };
         for old in of_base.into_iter().filter(|old| old.suite.is_some()) {
             if projects.iter().all(|project| project.suite != old.suite) {
                 projects.retain(|project| (&project.path, project.kind) != (&old.path, old.kind));
@@ -133,7 +158,11 @@ pub(crate) fn resolve(input: &Input) -> Result<ResolvedDiff, RepoError> {
         };
         let compared = Compared { base: None, head: name };
         let description = describe(&patch.preamble());
-        return Ok(ResolvedDiff::bare(with_no_hidden_source(patch.into_files())?, compared, description));
+        return Ok(ResolvedDiff::bare(
+            with_no_hidden_source(patch.into_files())?,
+            compared,
+            description,
+        ));
     };
     let sides = find_sides(&git, input, patch.as_ref())?;
     resolve_sides(Arc::new(git), sides, input, patch)
@@ -178,10 +207,16 @@ pub(crate) fn resolve_sides(
         return Err(RepoError::OnlyNested(nested.clone()));
     }
     if files.is_empty() && git.is_shallow && input.base.is_none() && patch.is_none() && !input.all_projects {
-        return Err(RepoError::Shallow("the commits to compare with are not in it".to_owned()));
+        return Err(RepoError::Shallow(
+            "the commits to compare with are not in it".to_owned(),
+        ));
     }
     if let Some((patch, _)) = patch {
-        let named = patch.sections.into_iter().filter(|section| !section.has_content).map(|section| section.file);
+        let named = patch
+            .sections
+            .into_iter()
+            .filter(|section| !section.has_content)
+            .map(|section| section.file);
         files.extend(with_no_hidden_source(named.collect())?);
     }
     let base = git.list(&sides.base)?;
@@ -192,7 +227,10 @@ pub(crate) fn resolve_sides(
         policy_tree: sides.policy.as_ref().map(|commit| git.list(commit)).transpose()?,
         trees: Some(TreeListings { git, base, head }),
         files,
-        compared: Compared { base: Some(sides.base_label), head: sides.head_label },
+        compared: Compared {
+            base: Some(sides.base_label),
+            head: sides.head_label,
+        },
         description: describe(&sides.description),
         notes: sides.notes,
         has_no_commits: sides.has_no_commits,
@@ -206,7 +244,10 @@ pub(crate) fn read_patch(input: &Input) -> Result<Option<(Patch, String)>, RepoE
         DiffSource::File(path) => (text_file::read_bytes(path, DIFF_BYTES_MAX)?, path.display().to_string()),
         DiffSource::Stdin => {
             let name = "the patch on stdin";
-            (text_file::read_from(io::stdin().lock(), name, DIFF_BYTES_MAX)?, name.to_owned())
+            (
+                text_file::read_from(io::stdin().lock(), name, DIFF_BYTES_MAX)?,
+                name.to_owned(),
+            )
         }
     };
     match Patch::read(&bytes) {

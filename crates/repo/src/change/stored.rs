@@ -83,20 +83,32 @@ impl RecentChanges {
         let mut entries = self.0.lock();
         let position = entries.iter().position(|entry| entry.case == *case && entry.id == *id);
         let known = position.and_then(|position| entries.remove(position));
-        let entry = known.unwrap_or_else(|| CacheEntry { case: case.clone(), id: id.clone(), slot: Arc::default() });
+        let entry = known.unwrap_or_else(|| CacheEntry {
+            case: case.clone(),
+            id: id.clone(),
+            slot: Arc::default(),
+        });
         entries.truncate(CHANGES_CACHED_MAX - 1);
         entries.push_front_mut(entry).slot.clone()
     }
 
     /// Returns a loader that reads from the blobs of one case, and shares this cache.
     pub fn of_case(&self, case: &CaseId, blobs: Arc<dyn BlobStore>) -> StoredChanges {
-        StoredChanges { blobs, case: Some(case.clone()), recent: self.clone() }
+        StoredChanges {
+            blobs,
+            case: Some(case.clone()),
+            recent: self.clone(),
+        }
     }
 }
 
 impl StoredChanges {
     pub fn new(blobs: Arc<dyn BlobStore>) -> Self {
-        Self { blobs, case: None, recent: RecentChanges::default() }
+        Self {
+            blobs,
+            case: None,
+            recent: RecentChanges::default(),
+        }
     }
 
     pub fn recent(&self) -> &RecentChanges {
@@ -111,7 +123,10 @@ impl StoredChanges {
         }
         let record: StoredChangeRecord = load_record(&*self.blobs, id)?;
         let trees = match &record.trees {
-            Some((base, head)) => Some((Tree::load(self.blobs.clone(), base)?, Tree::load(self.blobs.clone(), head)?)),
+            Some((base, head)) => Some((
+                Tree::load(self.blobs.clone(), base)?,
+                Tree::load(self.blobs.clone(), head)?,
+            )),
             None => None,
         };
         Ok(slot.insert(Arc::new(StoredChange { record, trees })).clone())
@@ -126,7 +141,9 @@ impl StoredChanges {
 impl StoredChange {
     /// Returns the tree of one side, or None for a bare diff.
     pub fn tree(&self, side: Side) -> Option<&Tree> {
-        self.trees.as_ref().map(|(base, head)| if side == Side::Base { base } else { head })
+        self.trees
+            .as_ref()
+            .map(|(base, head)| if side == Side::Base { base } else { head })
     }
 
     pub fn files(&self) -> &[FileDiff] {
@@ -156,7 +173,10 @@ impl StoredChange {
     }
 
     pub fn is_frozen(&self, path: &str) -> bool {
-        self.record.frozen.binary_search_by(|frozen| frozen.as_str().cmp(path)).is_ok()
+        self.record
+            .frozen
+            .binary_search_by(|frozen| frozen.as_str().cmp(path))
+            .is_ok()
     }
 
     pub fn edits_frozen_tests(&self) -> bool {
@@ -170,7 +190,10 @@ impl StoredChange {
 
     /// Returns the path that a file of head has in base.
     pub fn base_path<'a>(&'a self, path: &'a str) -> &'a str {
-        self.files().iter().find(|file| file.path == path).map_or(path, FileDiff::base_path)
+        self.files()
+            .iter()
+            .find(|file| file.path == path)
+            .map_or(path, FileDiff::base_path)
     }
 
     /// Returns a file's text with secrets masked, or None if the file is missing, binary or huge.
@@ -188,14 +211,20 @@ impl StoredChange {
 
     /// Returns, in order, the lines that the change adds to a file's reviewed code, without its tests.
     pub fn plantable_lines(&self, path: &str) -> Result<Vec<u32>, BlobError> {
-        let diffs =
-            self.files().iter().filter(|file| file.path == path && file.left_out.is_none() && !is_test_path(path));
+        let diffs = self
+            .files()
+            .iter()
+            .filter(|file| file.path == path && file.left_out.is_none() && !is_test_path(path));
         let mut lines: Vec<_> = diffs.flat_map(FileDiff::added_lines).collect();
         let Some((tree, file)) = self.tree(Side::Head).and_then(|tree| Some((tree, tree.file(path)?))) else {
             return Ok(Vec::new());
         };
         let is_needed = !lines.is_empty() && !is_prose(path);
-        let text = if is_needed { raw_text(tree, file)?.unwrap_or_default() } else { String::new() };
+        let text = if is_needed {
+            raw_text(tree, file)?.unwrap_or_default()
+        } else {
+            String::new()
+        };
         let tests = InlineTests::of(path, text.as_bytes());
         let length = text.lines().count();
         lines.retain(|line| *line as usize <= length && !tests.contains_line(*line));
@@ -214,5 +243,7 @@ pub fn raw_text(tree: &Tree, file: &TreeFile) -> Result<Option<String>, BlobErro
     }
     // Quotes are matched between this text and the lines of the diff, so both are made of the same bytes in the same
     // way.
-    Ok(Some(String::from_utf8_lossy(decode(&bytes).bytes_for_diff()).into_owned()))
+    Ok(Some(
+        String::from_utf8_lossy(decode(&bytes).bytes_for_diff()).into_owned(),
+    ))
 }

@@ -62,7 +62,10 @@ pub struct Tree {
 }
 
 pub(crate) fn load_record<T: DeserializeOwned>(blobs: &dyn BlobStore, id: &BlobId) -> Result<T, BlobError> {
-    versioned::decode(&blobs.get(id)?).map_err(|error| BlobError::Damaged { id: id.clone(), cause: error.to_string() })
+    versioned::decode(&blobs.get(id)?).map_err(|error| BlobError::Damaged {
+        id: id.clone(),
+        cause: error.to_string(),
+    })
 }
 
 impl Tree {
@@ -72,15 +75,30 @@ impl Tree {
         for (pack, Pack { blob, files: packed }) in load_record::<Vec<Pack>>(&*blobs, id)?.into_iter().enumerate() {
             let mut offset = 0_usize;
             for (path, kind, size) in packed {
-                files.push(TreeFile { path, kind, size, pack, offset });
+                files.push(TreeFile {
+                    path,
+                    kind,
+                    size,
+                    pack,
+                    offset,
+                });
                 offset = offset.saturating_add(size);
             }
             packs.push(blob);
         }
         files.sort_by(|one, other| one.path.cmp(&other.path));
-        let tree = Self { id: id.clone(), files, packs, blobs, recent: Mutex::default() };
+        let tree = Self {
+            id: id.clone(),
+            files,
+            packs,
+            blobs,
+            recent: Mutex::default(),
+        };
         match tree.files.iter().find(|file| !tree.has_safe_path(file)) {
-            Some(file) => Err(BlobError::Damaged { id: id.clone(), cause: format!("{:?} leaves the tree", file.path) }),
+            Some(file) => Err(BlobError::Damaged {
+                id: id.clone(),
+                cause: format!("{:?} leaves the tree", file.path),
+            }),
             None => Ok(tree),
         }
     }
@@ -105,7 +123,10 @@ impl Tree {
     }
 
     pub fn file(&self, path: &str) -> Option<&TreeFile> {
-        self.files.binary_search_by(|file| file.path.as_str().cmp(path)).ok().map(|index| &self.files[index])
+        self.files
+            .binary_search_by(|file| file.path.as_str().cmp(path))
+            .ok()
+            .map(|index| &self.files[index])
     }
 
     /// Reads a file's content. Reading is quickest in the order of [`Tree::files`], because whole packs are cached.
@@ -113,9 +134,10 @@ impl Tree {
         let pack = self.pack(file.pack)?;
         let content = pack.get(file.offset..).and_then(|rest| rest.get(..file.size));
         let cause = || format!("it is too short to hold {}", file.path);
-        content
-            .map(<[u8]>::to_vec)
-            .ok_or_else(|| BlobError::Damaged { id: self.packs[file.pack].clone(), cause: cause() })
+        content.map(<[u8]>::to_vec).ok_or_else(|| BlobError::Damaged {
+            id: self.packs[file.pack].clone(),
+            cause: cause(),
+        })
     }
 
     fn pack(&self, index: usize) -> Result<Arc<Vec<u8>>, BlobError> {
@@ -141,7 +163,11 @@ pub(crate) struct Packer<'a> {
 
 impl<'a> Packer<'a> {
     pub(crate) fn new(git: &'a Git, blobs: &'a dyn BlobStore) -> Self {
-        Self { git, blobs, stored: HashMap::new() }
+        Self {
+            git,
+            blobs,
+            stored: HashMap::new(),
+        }
     }
 
     /// Stores the packs that are new, and returns the id of the tree.
@@ -170,9 +196,19 @@ impl<'a> Packer<'a> {
             }
             Ok(())
         })?;
-        let files = |group: &[TreeEntry]| group.iter().map(|file| (file.path.clone(), kind(file), file.size)).collect();
-        let packs: Vec<_> =
-            groups.iter().map(|group| Pack { blob: self.stored[group].clone(), files: files(group) }).collect();
+        let files = |group: &[TreeEntry]| {
+            group
+                .iter()
+                .map(|file| (file.path.clone(), kind(file), file.size))
+                .collect()
+        };
+        let packs: Vec<_> = groups
+            .iter()
+            .map(|group| Pack {
+                blob: self.stored[group].clone(),
+                files: files(group),
+            })
+            .collect();
         Ok(self.blobs.put(&versioned::encode(&packs))?)
     }
 }
@@ -202,7 +238,11 @@ fn check_size(listing: &[TreeEntry]) -> Result<(), RepoError> {
     }
     if listing.len() > TREE_FILES_MAX || listing.iter().map(|file| file.size as u64).sum::<u64>() > TREE_BYTES_MAX {
         let limit = format!("{TREE_FILES_MAX} files or {} MiB", TREE_BYTES_MAX / MIB as u64);
-        return Err(RepoError::TooLarge { what: "the tree".to_owned(), limit, remedy: TOO_LARGE_REMEDY });
+        return Err(RepoError::TooLarge {
+            what: "the tree".to_owned(),
+            limit,
+            remedy: TOO_LARGE_REMEDY,
+        });
     }
     Ok(())
 }
@@ -228,7 +268,9 @@ fn split_into_packs(listing: &[TreeEntry]) -> Vec<&[TreeEntry]> {
 
 /// Hashes a path with FNV-1a. The standard hasher may change between releases, which would change every pack.
 fn fnv(path: &str) -> u32 {
-    path.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)) >> 8
+    path.bytes().fold(0x811c_9dc5, |hash, byte| {
+        (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+    }) >> 8
 }
 
 #[cfg(test)]
@@ -250,9 +292,18 @@ mod tests {
     #[test]
     fn a_crafted_tree_cannot_name_a_place_outside_itself() {
         let load = |path: &str| {
-            let files = vec![("door".to_owned(), FileKind::Symlink, 0), (path.to_owned(), FileKind::File, 0)];
+            let files = vec![
+                ("door".to_owned(), FileKind::Symlink, 0),
+                (path.to_owned(), FileKind::File, 0),
+            ];
             let id = BlobId::of(b"");
-            Tree::load(Arc::new(OneBlob(versioned::encode(&[Pack { blob: id.clone(), files }]))), &id)
+            Tree::load(
+                Arc::new(OneBlob(versioned::encode(&[Pack {
+                    blob: id.clone(),
+                    files,
+                }]))),
+                &id,
+            )
         };
         assert!(load("doors/file").is_ok());
         for path in ["../file", "/etc/file", "a/../../file", "door/file", ""] {

@@ -60,7 +60,12 @@ impl Hunk {
         let mut new = self.new_start;
         self.lines.iter().map(move |line| {
             let mut characters = line.chars();
-            let row = Row { mark: characters.next().unwrap_or(' '), old, new, text: characters.as_str() };
+            let row = Row {
+                mark: characters.next().unwrap_or(' '),
+                old,
+                new,
+                text: characters.as_str(),
+            };
             old = old.saturating_add(matches!(row.mark, ' ' | '-').into());
             new = new.saturating_add(matches!(row.mark, ' ' | '+').into());
             row
@@ -76,8 +81,20 @@ impl FileDiff {
     /// Returns the diff that adds a file with this text.
     pub(crate) fn whole(path: &str, text: &str) -> Self {
         let lines = text.lines().map(|line| format!("+{line}")).collect();
-        let hunks = vec![Hunk { old_start: 0, new_start: 1, section: String::new(), lines }];
-        Self { path: path.to_owned(), old_path: None, status: FileStatus::Added, modes: None, hunks, left_out: None }
+        let hunks = vec![Hunk {
+            old_start: 0,
+            new_start: 1,
+            section: String::new(),
+            lines,
+        }];
+        Self {
+            path: path.to_owned(),
+            old_path: None,
+            status: FileStatus::Added,
+            modes: None,
+            hunks,
+            left_out: None,
+        }
     }
 
     pub(crate) fn rows(&self) -> impl Iterator<Item = Row<'_>> {

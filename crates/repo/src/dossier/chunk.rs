@@ -31,18 +31,30 @@ impl Add for ChunkSize {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { lines: self.lines + other.lines, bytes: self.bytes + other.bytes }
+        Self {
+            lines: self.lines + other.lines,
+            bytes: self.bytes + other.bytes,
+        }
     }
 }
 
 impl ChunkSize {
     fn of_hunk(hunk: &Hunk) -> Self {
         let bytes = hunk.heading().len() + hunk.rows().map(|row| row.render().len()).sum::<usize>();
-        Self { lines: hunk.rows().filter(Row::is_changed).count(), bytes }
+        Self {
+            lines: hunk.rows().filter(Row::is_changed).count(),
+            bytes,
+        }
     }
 
     fn of_file(file: &FileDiff) -> Self {
-        file.hunks.iter().map(Self::of_hunk).fold(Self { lines: 0, bytes: file.heading().len() }, Add::add)
+        file.hunks.iter().map(Self::of_hunk).fold(
+            Self {
+                lines: 0,
+                bytes: file.heading().len(),
+            },
+            Add::add,
+        )
     }
 
     fn fits(self, limit: Self) -> bool {
@@ -58,10 +70,22 @@ struct Cutter {
 
 /// Cuts the files into chunks of at most `lines_max` changed lines each.
 pub(crate) fn cut(files: &[&FileDiff], lines_max: usize) -> Vec<ChunkText> {
-    let limit = ChunkSize { lines: lines_max, bytes: lines_max * BYTES_PER_LINE };
-    let mut cutter = Cutter { limit, done: Vec::new(), current: ChunkText::default() };
+    let limit = ChunkSize {
+        lines: lines_max,
+        bytes: lines_max * BYTES_PER_LINE,
+    };
+    let mut cutter = Cutter {
+        limit,
+        done: Vec::new(),
+        current: ChunkText::default(),
+    };
     for group in related(files) {
-        cutter.keep_whole(group.iter().map(|file| ChunkSize::of_file(file)).fold(ChunkSize::default(), Add::add));
+        cutter.keep_whole(
+            group
+                .iter()
+                .map(|file| ChunkSize::of_file(file))
+                .fold(ChunkSize::default(), Add::add),
+        );
         for file in group {
             cutter.add_file(file);
         }
@@ -88,7 +112,11 @@ fn related<'a>(files: &[&'a FileDiff]) -> Vec<Vec<&'a FileDiff>> {
 
 impl Cutter {
     fn has_room(&self, size: ChunkSize) -> bool {
-        (ChunkSize { lines: self.current.changed_lines, bytes: self.current.text.len() } + size).fits(self.limit)
+        (ChunkSize {
+            lines: self.current.changed_lines,
+            bytes: self.current.text.len(),
+        } + size)
+            .fits(self.limit)
     }
 
     /// Starts a new chunk if that saves something from being split.
@@ -111,10 +139,23 @@ impl Cutter {
         }
         let mut file_is_open = false;
         for hunk in &file.hunks {
-            self.keep_whole(ChunkSize::of_hunk(hunk) + ChunkSize { lines: 0, bytes: file.heading().len() });
+            self.keep_whole(
+                ChunkSize::of_hunk(hunk)
+                    + ChunkSize {
+                        lines: 0,
+                        bytes: file.heading().len(),
+                    },
+            );
             let mut hunk_is_open = false;
-            for (lines, text) in hunk.rows().flat_map(|row| pieces(row, self.limit.bytes / 4)).collect::<Vec<_>>() {
-                if !self.has_room(ChunkSize { lines, bytes: text.len() }) {
+            for (lines, text) in hunk
+                .rows()
+                .flat_map(|row| pieces(row, self.limit.bytes / 4))
+                .collect::<Vec<_>>()
+            {
+                if !self.has_room(ChunkSize {
+                    lines,
+                    bytes: text.len(),
+                }) {
                     self.close();
                 }
                 let is_new_chunk = self.current.text.is_empty();
@@ -143,9 +184,20 @@ impl Cutter {
 /// Renders a row as pieces of bounded length. Each piece comes with the number of changed lines that it counts as.
 fn pieces(row: Row, bytes_max: usize) -> Vec<(usize, String)> {
     // A secret that was cut in two would slip past the masks.
-    let masked = if row.text.len() > bytes_max { mask(row.text) } else { row.text.into() };
+    let masked = if row.text.len() > bytes_max {
+        mask(row.text)
+    } else {
+        row.text.into()
+    };
     let cut = masked.floor_char_boundary(bytes_max);
-    let mut pieces = vec![(usize::from(row.is_changed()), Row { text: &masked[..cut], ..row }.render())];
+    let mut pieces = vec![(
+        usize::from(row.is_changed()),
+        Row {
+            text: &masked[..cut],
+            ..row
+        }
+        .render(),
+    )];
     let mut rest = &masked[cut..];
     while !rest.is_empty() {
         let (piece, after) = rest.split_at(rest.floor_char_boundary(bytes_max));
@@ -162,17 +214,38 @@ mod tests {
     use super::*;
 
     fn file(path: &str, hunks: Vec<Vec<String>>) -> FileDiff {
-        let hunk = |lines| Hunk { old_start: 1, new_start: 1, section: String::new(), lines };
+        let hunk = |lines| Hunk {
+            old_start: 1,
+            new_start: 1,
+            section: String::new(),
+            lines,
+        };
         let hunks = hunks.into_iter().map(hunk).collect();
-        FileDiff { path: path.into(), old_path: None, status: FileStatus::Modified, modes: None, hunks, left_out: None }
+        FileDiff {
+            path: path.into(),
+            old_path: None,
+            status: FileStatus::Modified,
+            modes: None,
+            hunks,
+            left_out: None,
+        }
     }
 
     #[test]
     fn a_file_stays_with_its_tests() {
         let paths = ["src/auth.py", "src/cart.py", "tests/test_auth.py", "tests/test_cart.py"];
         let files = paths.map(|path| file(path, vec![vec!["+x".to_owned(); 20]]));
-        let chunks: Vec<_> = cut(&files.each_ref(), 50).into_iter().map(|chunk| chunk.paths).collect();
-        assert_eq!(chunks, [["src/auth.py", "tests/test_auth.py"], ["src/cart.py", "tests/test_cart.py"]]);
+        let chunks: Vec<_> = cut(&files.each_ref(), 50)
+            .into_iter()
+            .map(|chunk| chunk.paths)
+            .collect();
+        assert_eq!(
+            chunks,
+            [
+                ["src/auth.py", "tests/test_auth.py"],
+                ["src/cart.py", "tests/test_cart.py"]
+            ]
+        );
     }
 
     #[test]
@@ -185,7 +258,11 @@ mod tests {
                 let path = format!("f{number}.c");
                 let mut line = |random: &mut fastrand::Rng| {
                     let mark = *random.choice(&[' ', '+', '-']).unwrap();
-                    let width = if random.u8(..) < 4 { random.usize(..9000) } else { random.usize(..40) };
+                    let width = if random.u8(..) < 4 {
+                        random.usize(..9000)
+                    } else {
+                        random.usize(..40)
+                    };
                     let text = format!("{mark}{}{}", expected.len(), "é".repeat(width));
                     if mark != ' ' {
                         expected.push(format!("{path} {text}"));
@@ -200,7 +277,10 @@ mod tests {
             let chunks = cut(&files.iter().collect::<Vec<_>>(), 30);
             let mut read = Vec::<(bool, String)>::new();
             for chunk in &chunks {
-                assert!(chunk.changed_lines <= 30 && chunk.text.len() <= 30 * BYTES_PER_LINE + 64, "seed {seed}");
+                assert!(
+                    chunk.changed_lines <= 30 && chunk.text.len() <= 30 * BYTES_PER_LINE + 64,
+                    "seed {seed}"
+                );
                 let mut path = "";
                 for line in chunk.text.lines().filter(|line| *line != "@@") {
                     if let Some(heading) = line.strip_prefix("=== ") {
@@ -212,10 +292,15 @@ mod tests {
                     }
                 }
             }
-            let read: Vec<_> = read.into_iter().filter_map(|(changed, line)| changed.then_some(line)).collect();
+            let read: Vec<_> = read
+                .into_iter()
+                .filter_map(|(changed, line)| changed.then_some(line))
+                .collect();
             assert_eq!(read, expected, "seed {seed}");
             assert!(
-                files.iter().all(|file| chunks.iter().any(|chunk| chunk.paths.contains(&file.path))),
+                files
+                    .iter()
+                    .all(|file| chunks.iter().any(|chunk| chunk.paths.contains(&file.path))),
                 "seed {seed}"
             );
         }

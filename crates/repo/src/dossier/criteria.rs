@@ -28,8 +28,11 @@ struct ParsedCriterion {
 /// clause says MUST or SHALL.
 pub fn criterion(id: &str, level: Option<Level>, text: &str) -> Criterion {
     static WORDS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-        [r"\b(?:MUST|SHALL|REQUIRED|must|shall)\b", r"^[^;]*\b(?:SHOULD\b|MAY(?:$|\W+[^\W\d]))"]
-            .map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
+        [
+            r"\b(?:MUST|SHALL|REQUIRED|must|shall)\b",
+            r"^[^;]*\b(?:SHOULD\b|MAY(?:$|\W+[^\W\d]))",
+        ]
+        .map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
     });
     let [must, should] = &*WORDS;
     let is_softer = !must.is_match(text) && should.is_match(text);
@@ -63,7 +66,10 @@ pub(crate) fn listed(spec: &Document) -> Vec<Criterion> {
 
 /// Returns a field of a JSON object, whatever the letter case of its key.
 fn field<'a>(object: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
-    object.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    object
+        .iter()
+        .find(|(key, _)| key.eq_ignore_ascii_case(name))
+        .map(|(_, value)| value)
 }
 
 /// Where a JSON value stands in the spec.
@@ -84,11 +90,19 @@ fn from_json(value: &Value, place: JsonPlace, entries: &mut Vec<ParsedCriterion>
     };
     let object = match value {
         Value::String(text) if is_listed => {
-            entries.push(ParsedCriterion { id: name.map(str::to_owned), level: None, text: text.clone() });
+            entries.push(ParsedCriterion {
+                id: name.map(str::to_owned),
+                level: None,
+                text: text.clone(),
+            });
             return;
         }
         Value::Array(items) => {
-            let place = if is_listed { JsonPlace::AmongCriteria { key: None } } else { JsonPlace::Elsewhere };
+            let place = if is_listed {
+                JsonPlace::AmongCriteria { key: None }
+            } else {
+                JsonPlace::Elsewhere
+            };
             for item in items {
                 from_json(item, place, entries);
             }
@@ -109,10 +123,17 @@ fn from_json(value: &Value, place: JsonPlace, entries: &mut Vec<ParsedCriterion>
     if let Some(text) = text
         && (is_listed || level.is_some())
     {
-        let id = field(object, "id")
-            .and_then(|id| id.as_str().map(str::to_owned).or(id.as_number().map(|number| number.to_string())));
+        let id = field(object, "id").and_then(|id| {
+            id.as_str()
+                .map(str::to_owned)
+                .or(id.as_number().map(|number| number.to_string()))
+        });
         let id = id.filter(|id| !id.trim().is_empty()).or(name.map(str::to_owned));
-        entries.push(ParsedCriterion { id, level, text: text.to_owned() });
+        entries.push(ParsedCriterion {
+            id,
+            level,
+            text: text.to_owned(),
+        });
     }
     for (key, inner) in object {
         let is_id = is_listed && text.is_none() && key.contains(|character: char| character.is_ascii_digit());
@@ -177,7 +198,11 @@ fn from_markdown(spec: &Document) -> Vec<ParsedCriterion> {
         let lacks_text = entries.last().is_some_and(|last| last.text.trim().is_empty());
         let is_within = lacks_text || line.starts_with([' ', '\t']) || (mark.is_empty() && !line.trim().is_empty());
         if is_new {
-            entries.push(ParsedCriterion { id, level: None, text: text.to_owned() });
+            entries.push(ParsedCriterion {
+                id,
+                level: None,
+                text: text.to_owned(),
+            });
             is_open = true;
             is_section = mark.starts_with('#');
         } else if is_open
@@ -208,14 +233,26 @@ mod tests {
                 r#"[{"id": "x", "text": "It MAY"}, {"id": "X", "priority": "MUST NOT", "text": "b"}]"#,
                 "x should It MAY; X (2) must b",
             ),
-            (r#"{"parts": [{"items": [{"id": "x", "type": "must", "text": "a"}]}]}"#, "x must a"),
+            (
+                r#"{"parts": [{"items": [{"id": "x", "type": "must", "text": "a"}]}]}"#,
+                "x must a",
+            ),
             (
                 "- **AC-1:** a\n  b\n- AC-2 (SHOULD) c\n\nProse.\n\nAC-1 is hard.",
                 "AC-1 must a b; AC-2 should (SHOULD) c",
             ),
-            ("### ac1\n\nIt should.\n\n- So.\n## Other\nProse.", "AC1 must It should. - So."),
-            ("| id | text |\n|---|---|\n| AC-1.2 | a |\n| other | b |", "AC-1.2 must a"),
-            ("- [ ] a\n- [X] b\n- c\n```\n- [ ] d\n```\n1. [ ] AC-9. e", "C-1 must a; C-2 must b; AC-9 must e"),
+            (
+                "### ac1\n\nIt should.\n\n- So.\n## Other\nProse.",
+                "AC1 must It should. - So.",
+            ),
+            (
+                "| id | text |\n|---|---|\n| AC-1.2 | a |\n| other | b |",
+                "AC-1.2 must a",
+            ),
+            (
+                "- [ ] a\n- [X] b\n- c\n```\n- [ ] d\n```\n1. [ ] AC-9. e",
+                "C-1 must a; C-2 must b; AC-9 must e",
+            ),
             (
                 "- AC-2a: a\n- AC-AUTH-1: b\n- AC-2a: c\n\n> AC\u{2011}3 d",
                 "AC-2A must a; AC-AUTH-1 must b; AC-2A (3) must c; AC-3 must d",
@@ -229,19 +266,27 @@ mod tests {
                 "AC-1 It SHALL, and MAY\n\nAC-2 By MAY 2025\n\nAC-3 a; it MAY b",
                 "AC-1 must It SHALL, and MAY; AC-2 must By MAY 2025; AC-3 must a; it MAY b",
             ),
-            (r#"{"criteria": {"R1": "a", "R2": {"level": "MAY", "text": "b"}}}"#, "R1 must a; R2 should b"),
+            (
+                r#"{"criteria": {"R1": "a", "R2": {"level": "MAY", "text": "b"}}}"#,
+                "R1 must a; R2 should b",
+            ),
             ("AC-1 a\n\x1b[1;32mAC-2\x1b[0m b", "AC-1 must a; AC-2 must b"),
             ("Access is denied.\n\nAC-DC is a band.", ""),
         ] {
             let found = listed(&Document::from_bytes("spec", spec.as_bytes()).unwrap());
-            let found: Vec<_> =
-                found.iter().map(|Criterion { id, level, text }| format!("{id} {level} {text}")).collect();
+            let found: Vec<_> = found
+                .iter()
+                .map(|Criterion { id, level, text }| format!("{id} {level} {text}"))
+                .collect();
             assert_eq!(found.join("; "), expected, "{spec}");
         }
     }
 
     #[test]
     fn the_check_list_of_a_pull_request_is_no_spec() {
-        assert_eq!(listed(&Document::of_author("- [x] I ran the tests\n\nAC-1: a").unwrap()).len(), 1);
+        assert_eq!(
+            listed(&Document::of_author("- [x] I ran the tests\n\nAC-1: a").unwrap()).len(),
+            1
+        );
     }
 }

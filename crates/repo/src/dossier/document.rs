@@ -35,10 +35,15 @@ impl Document {
     }
 
     pub(crate) fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self, RepoError> {
-        let error = |problem: String| RepoError::Document { name: name.to_owned(), problem };
+        let error = |problem: String| RepoError::Document {
+            name: name.to_owned(),
+            problem,
+        };
         let decoded = decode(bytes);
         let text = text_file::normalise(&decoded, name)?;
-        let mut text = String::from_utf8_lossy(&text_file::without_colours(text.as_bytes())).trim().to_owned();
+        let mut text = String::from_utf8_lossy(&text_file::without_colours(text.as_bytes()))
+            .trim()
+            .to_owned();
         if text.is_empty() {
             return Err(error("it is empty; write it, or leave it out".to_owned()));
         }
@@ -46,7 +51,9 @@ impl Document {
             // JSON is printed with one value on each line and no needless escapes, so that a sentence can be quoted.
             Ok(value) => text = format!("{value:#}"),
             Err(cause) if name.to_lowercase().ends_with(".json") => {
-                return Err(error(format!("it is not valid JSON ({cause}); correct it, or save it as Markdown")));
+                return Err(error(format!(
+                    "it is not valid JSON ({cause}); correct it, or save it as Markdown"
+                )));
             }
             Err(_) => {}
         }
@@ -65,13 +72,22 @@ impl Document {
 
     /// Makes a document of a pull request's title and body. Returns None if they are empty.
     pub(crate) fn of_author(text: &str) -> Option<Self> {
-        let document =
-            Self::from_bytes("pull request", clip(text, DOCUMENT_BYTES_MAX).replace('\0', "").as_bytes()).ok()?;
-        Some(Self { is_authors: true, ..document })
+        let document = Self::from_bytes(
+            "pull request",
+            clip(text, DOCUMENT_BYTES_MAX).replace('\0', "").as_bytes(),
+        )
+        .ok()?;
+        Some(Self {
+            is_authors: true,
+            ..document
+        })
     }
 
     pub(crate) fn hash(&self) -> FileHash {
-        FileHash { name: self.name.clone(), sha256: self.sha256.clone() }
+        FileHash {
+            name: self.name.clone(),
+            sha256: self.sha256.clone(),
+        }
     }
 }
 
@@ -80,7 +96,9 @@ fn encoding_note(name: &str, text: &Text) -> Option<String> {
     if text.is_windows_1252() {
         Some(format!("{name} is not UTF-8, and was read as Windows-1252; {remedy}"))
     } else if text.is_damaged_utf_8() {
-        Some(format!("{name} is marked as UTF-8, and its bytes that are not UTF-8 were replaced; {remedy}"))
+        Some(format!(
+            "{name} is marked as UTF-8, and its bytes that are not UTF-8 were replaced; {remedy}"
+        ))
     } else {
         None
     }

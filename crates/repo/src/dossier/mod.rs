@@ -55,10 +55,16 @@ pub(crate) fn compile(contents: &Contents, chunk_lines: usize) -> Vec<Dossier> {
     for (index, chunk) in chunks.into_iter().enumerate() {
         let title = match parts {
             1 => "The diff".to_owned(),
-            _ => format!("Part {} of {parts} of the diff. Other contexts read the other parts", index + 1),
+            _ => format!(
+                "Part {} of {parts} of the diff. Other contexts read the other parts",
+                index + 1
+            ),
         };
         let text = format!("{common}# {title}\n{legend}\n{}", fenced(&chunk.text));
-        dossiers.push(Dossier { paths: chunk.paths, text });
+        dossiers.push(Dossier {
+            paths: chunk.paths,
+            text,
+        });
     }
     if parts > 1 {
         let text = format!(
@@ -68,7 +74,10 @@ pub(crate) fn compile(contents: &Contents, chunk_lines: usize) -> Vec<Dossier> {
              `read_file` with side \"diff\" gives the rest. {legend}\n{}",
             fenced(&outline(contents.reviewed))
         );
-        dossiers.push(Dossier { paths: Vec::new(), text });
+        dossiers.push(Dossier {
+            paths: Vec::new(),
+            text,
+        });
     }
     dossiers
 }
@@ -82,7 +91,10 @@ pub(crate) fn of_documents(files: &[FileDiff], contracts: &[Document]) -> Dossie
         contracts_part(contracts),
         fenced(&rows)
     );
-    Dossier { paths: files.iter().map(|file| file.path.clone()).collect(), text }
+    Dossier {
+        paths: files.iter().map(|file| file.path.clone()).collect(),
+        text,
+    }
 }
 
 /// Returns the part of a dossier that holds the spec, with nothing of the change.
@@ -91,12 +103,17 @@ pub(crate) fn of_spec(spec: &Document) -> String {
 }
 
 fn contracts_part(contracts: &[Document]) -> String {
-    contracts.iter().map(|contract| format!("# The contract {:?}\n{}", contract.name, fenced(&contract.text))).collect()
+    contracts
+        .iter()
+        .map(|contract| format!("# The contract {:?}\n{}", contract.name, fenced(&contract.text)))
+        .collect()
 }
 
 /// Returns the text that every dossier of a change starts with.
 fn common_part(contents: &Contents) -> String {
-    let mut text = contents.spec.map_or("# The spec\nNone was given.\n\n".to_owned(), of_spec);
+    let mut text = contents
+        .spec
+        .map_or("# The spec\nNone was given.\n\n".to_owned(), of_spec);
     text += &contracts_part(contents.contracts);
     if !contents.description.is_empty() {
         let _ = write!(text, "# The author's description\n{}", fenced(contents.description));
@@ -110,9 +127,15 @@ fn common_part(contents: &Contents) -> String {
     }
     let files = bounded_list(contents.summaries.iter().map(file_line), FILES_LISTED_MAX);
     let _ = write!(text, "# The files of the change\n{}", fenced(&files));
-    let lock_files = contents.files.iter().filter(|file| file.left_out == Some(LeftOut::LockFile));
+    let lock_files = contents
+        .files
+        .iter()
+        .filter(|file| file.left_out == Some(LeftOut::LockFile));
     let in_file = |file: &FileDiff| {
-        version_changes(file).into_iter().map(|change| format!("{}: {change}", file.path)).collect::<Vec<_>>()
+        version_changes(file)
+            .into_iter()
+            .map(|change| format!("{}: {change}", file.path))
+            .collect::<Vec<_>>()
     };
     let changes = bounded_list(lock_files.flat_map(in_file), VERSION_CHANGES_MAX);
     if !changes.is_empty() {
@@ -126,15 +149,26 @@ fn project_line(project: &Project) -> Option<String> {
         Service::Postgres => "PostgreSQL is running at $DATABASE_URL".to_owned(),
         Service::Command { start, .. } => format!("`{start}` is running"),
     };
-    let tests = project.suite.iter().map(|suite| format!("the tests are `{}`", suite.command));
-    let build = project.build.iter().map(|build| format!("`{build}` runs before every script"));
+    let tests = project
+        .suite
+        .iter()
+        .map(|suite| format!("the tests are `{}`", suite.command));
+    let build = project
+        .build
+        .iter()
+        .map(|build| format!("`{build}` runs before every script"));
     let facts: Vec<_> = tests.chain(build).chain(project.services.iter().map(service)).collect();
     (!facts.is_empty()).then(|| format!("In ./{}: {}", project.path, facts.join("; ")))
 }
 
 fn file_line(file: &FileSummary) -> String {
-    let counts = file.added.zip(file.removed).map(|(added, removed)| format!(" +{added} -{removed}"));
-    let left_out = file.left_out.map(|reason| format!(", left out of the review: {reason}"));
+    let counts = file
+        .added
+        .zip(file.removed)
+        .map(|(added, removed)| format!(" +{added} -{removed}"));
+    let left_out = file
+        .left_out
+        .map(|reason| format!(", left out of the review: {reason}"));
     format!(
         "{} ({}{}{})",
         file.path.escape_debug(),
@@ -157,7 +191,9 @@ fn bounded_list(mut lines: impl Iterator<Item = String>, most: usize) -> String 
 fn outline(files: &[&FileDiff]) -> String {
     let is_definition = |row: &Row| {
         let first_word = row.text.split_whitespace().next().unwrap_or_default();
-        let at_margin = row.text.starts_with(|first: char| first.is_alphabetic() || first == '_');
+        let at_margin = row
+            .text
+            .starts_with(|first: char| first.is_alphabetic() || first == '_');
         row.is_changed() && (at_margin || DEFINING_WORDS.split_whitespace().any(|word| word == first_word))
     };
     let share = OUTLINE_BYTES_MAX / files.len().max(1);
@@ -170,7 +206,11 @@ fn outline(files: &[&FileDiff]) -> String {
         text += &file.heading();
         for hunk in &file.hunks {
             let rows = hunk.rows().filter(is_definition).map(|row| row.render());
-            let heading = if hunk.section.is_empty() { None } else { Some(hunk.heading()) };
+            let heading = if hunk.section.is_empty() {
+                None
+            } else {
+                Some(hunk.heading())
+            };
             for line in heading.into_iter().chain(rows) {
                 if text.len() < end {
                     text += &(clip(&mask(line.trim_end()), OUTLINE_LINE_BYTES_MAX) + "\n");

@@ -20,10 +20,20 @@ impl StoredChange {
             return Ok(Some(test));
         }
         // The spec may lie in the tree, but a quote from the spec does not show that a criterion is met.
-        let is_spec = |path: &str| self.record.spec.as_ref().is_some_and(|spec| file_name(path) == spec.name);
-        let located =
-            self.locate(path, line, quote)?.filter(|place| place.found.side == Side::Head && !is_spec(&place.path));
-        Ok(located.map(|place| Support { path: place.path, line: place.line, test: None }))
+        let is_spec = |path: &str| {
+            self.record
+                .spec
+                .as_ref()
+                .is_some_and(|spec| file_name(path) == spec.name)
+        };
+        let located = self
+            .locate(path, line, quote)?
+            .filter(|place| place.found.side == Side::Head && !is_spec(&place.path));
+        Ok(located.map(|place| Support {
+            path: place.path,
+            line: place.line,
+            test: None,
+        }))
     }
 
     /// Looks for a test in the file `hint`, then in the changed files, and then in the other test files of head.
@@ -31,16 +41,28 @@ impl StoredChange {
         let name = name.trim().trim_end_matches("()");
         let last = name.rsplit([':', '.']).next().unwrap_or(name);
         let find_in = |files: &[FileDiff]| {
-            let found = new_tests(files).into_iter().find(|(.., known)| [name, last].contains(known));
-            found.map(|(path, line, name)| Support { path: path.to_owned(), line, test: Some(name.to_owned()) })
+            let found = new_tests(files)
+                .into_iter()
+                .find(|(.., known)| [name, last].contains(known));
+            found.map(|(path, line, name)| Support {
+                path: path.to_owned(),
+                line,
+                test: Some(name.to_owned()),
+            })
         };
         let tree = match self.tree(Side::Head) {
             Some(tree) if !last.is_empty() => tree,
             _ => return Ok(find_in(self.files())),
         };
-        let others =
-            tree.files().iter().map(|file| file.path.as_str()).filter(|path| is_test_path(path) && !is_prose(path));
-        let paths = [hint].into_iter().chain(self.files().iter().map(|file| file.path.as_str())).chain(others);
+        let others = tree
+            .files()
+            .iter()
+            .map(|file| file.path.as_str())
+            .filter(|path| is_test_path(path) && !is_prose(path));
+        let paths = [hint]
+            .into_iter()
+            .chain(self.files().iter().map(|file| file.path.as_str()))
+            .chain(others);
         for path in paths.take(FILES_SEARCHED_MAX) {
             let text = self.text(Side::Head, path)?.filter(|text| text.contains(last));
             if let Some(found) = text.and_then(|text| find_in(&[FileDiff::whole(path, &text)])) {

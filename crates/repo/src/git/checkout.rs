@@ -34,10 +34,18 @@ impl Checkout {
         let mut git = Git::discover(directory)?.ok_or(RepoError::NoRepository(directory.to_owned()))?;
         git.trusts_index = false;
         let HeadTree { tree: object, nested } = match head {
-            Some(name) => HeadTree { tree: commit(&git, name)?, nested: Vec::new() },
+            Some(name) => HeadTree {
+                tree: commit(&git, name)?,
+                nested: Vec::new(),
+            },
             None => working_tree(&git, ignored)?,
         };
-        Ok(Self { tree: git.snapshot(&object)?.tree, head: head.map(str::to_owned), nested, git })
+        Ok(Self {
+            tree: git.snapshot(&object)?.tree,
+            head: head.map(str::to_owned),
+            nested,
+            git,
+        })
     }
 
     /// Lists each way in which the checkout differs from what was reviewed.
@@ -53,7 +61,10 @@ impl Checkout {
         };
         let mut differences = Vec::new();
         if reviewed_head.tree != self.tree {
-            differences.push(format!("it is of the tree {}, and this is {}", reviewed_head.tree, self.tree));
+            differences.push(format!(
+                "it is of the tree {}, and this is {}",
+                reviewed_head.tree, self.tree
+            ));
             // Git can name the files only if the reviewed tree was ever committed here.
             let listing = self.git.try_text(&[
                 "diff-tree",
@@ -63,7 +74,11 @@ impl Checkout {
                 &reviewed_head.tree,
                 &self.tree,
             ]);
-            for (status, path) in listing.unwrap_or_default().lines().filter_map(|line| line.split_once('\t')) {
+            for (status, path) in listing
+                .unwrap_or_default()
+                .lines()
+                .filter_map(|line| line.split_once('\t'))
+            {
                 let difference = match status {
                     "A" => "is new",
                     "D" => "is missing",
@@ -109,9 +124,14 @@ impl Checkout {
     fn differences_in_tests(&self, tests: &[FileHash]) -> Result<Vec<String>, RepoError> {
         let listing = self.git.list(&self.tree)?;
         let wanted: HashSet<_> = tests.iter().map(|test| &test.name).collect();
-        let entries: Vec<_> = listing.iter().filter(|entry| wanted.contains(&entry.path) && entry.is_file()).collect();
-        let current: HashMap<_, _> =
-            hashes(&self.git, &entries)?.into_iter().map(|hash| (hash.name, hash.sha256)).collect();
+        let entries: Vec<_> = listing
+            .iter()
+            .filter(|entry| wanted.contains(&entry.path) && entry.is_file())
+            .collect();
+        let current: HashMap<_, _> = hashes(&self.git, &entries)?
+            .into_iter()
+            .map(|hash| (hash.name, hash.sha256))
+            .collect();
         let difference = |test: &FileHash| match current.get(&test.name) {
             None => Some(format!("{} is missing", test.name)),
             Some(hash) if *hash != test.sha256 => Some(format!("{} has changed", test.name)),

@@ -72,8 +72,18 @@ impl Git {
         let is_shallow = fact() == "true";
         let git_dir = fact().into();
         let objects = fact().into();
-        let scratch = tempfile::Builder::new().prefix("prosecute-git-").tempdir().map_err(RepoError::Scratch)?;
-        let git = Self { root: work_tree_root(directory), git_dir, objects, is_shallow, trusts_index: true, scratch };
+        let scratch = tempfile::Builder::new()
+            .prefix("prosecute-git-")
+            .tempdir()
+            .map_err(RepoError::Scratch)?;
+        let git = Self {
+            root: work_tree_root(directory),
+            git_dir,
+            objects,
+            is_shallow,
+            trusts_index: true,
+            scratch,
+        };
         git.prepare_scratch().map_err(RepoError::Scratch)?;
         Ok(Some(git))
     }
@@ -82,7 +92,10 @@ impl Git {
     fn prepare_scratch(&self) -> io::Result<()> {
         let info = self.scratch.path().join("objects/info");
         fs::create_dir_all(&info)?;
-        fs::write(info.join("alternates"), [self.objects.as_os_str().as_encoded_bytes(), b"\n"].concat())?;
+        fs::write(
+            info.join("alternates"),
+            [self.objects.as_os_str().as_encoded_bytes(), b"\n"].concat(),
+        )?;
         fs::create_dir(self.scratch.path().join("empty"))
     }
 
@@ -99,8 +112,13 @@ impl Git {
     fn command_without_attributes(&self, arguments: &[&str]) -> Command {
         let empty = self.scratch.path().join("empty");
         let mut command = self.command(arguments);
-        command.current_dir(&empty).env("GIT_DIR", &self.git_dir).env("GIT_WORK_TREE", &empty);
-        command.env("GIT_INDEX_FILE", empty.join("index")).env_remove("GIT_ATTR_SOURCE");
+        command
+            .current_dir(&empty)
+            .env("GIT_DIR", &self.git_dir)
+            .env("GIT_WORK_TREE", &empty);
+        command
+            .env("GIT_INDEX_FILE", empty.join("index"))
+            .env_remove("GIT_ATTR_SOURCE");
         command
     }
 
@@ -115,7 +133,12 @@ impl Git {
     }
 
     pub(crate) fn run_with_input(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>, RepoError> {
-        output(&mut self.command(arguments), input, LISTING_BYTES_MAX, MemoryLimit::Unlimited)
+        output(
+            &mut self.command(arguments),
+            input,
+            LISTING_BYTES_MAX,
+            MemoryLimit::Unlimited,
+        )
     }
 
     /// Applies a patch to the scratch index.
@@ -128,22 +151,31 @@ impl Git {
     pub(crate) fn copy_user_index(&self) -> Result<(), RepoError> {
         let user_index = self.git_dir.join("index");
         let scratch_index = self.scratch.path().join("index");
-        let Ok(modified) = fs::metadata(&user_index).and_then(|metadata| metadata.modified()) else { return Ok(()) };
+        let Ok(modified) = fs::metadata(&user_index).and_then(|metadata| metadata.modified()) else {
+            return Ok(());
+        };
         fs::copy(&user_index, &scratch_index).map_err(RepoError::Scratch)?;
         if !self.trusts_index {
             // The index is rebuilt from the same entries, with no times and no flags such as assume-unchanged.
             let entries = self.run_with_input(&["ls-files", "-z", "--stage"], b"")?;
             fs::remove_file(&scratch_index).map_err(RepoError::Scratch)?;
-            return self.run_with_input(&["update-index", "-z", "--index-info"], &entries).map(drop);
+            return self
+                .run_with_input(&["update-index", "-z", "--index-info"], &entries)
+                .map(drop);
         }
         // Git rereads files that are as new as the index. With a later time on the copy, git would miss quick edits.
-        fs::File::open(&scratch_index).and_then(|index| index.set_modified(modified)).map_err(RepoError::Scratch)
+        fs::File::open(&scratch_index)
+            .and_then(|index| index.set_modified(modified))
+            .map_err(RepoError::Scratch)
     }
 
     /// Returns the tree of an object, and the object itself if it is a commit.
     pub(crate) fn snapshot(&self, object: &str) -> Result<Snapshot, RepoError> {
         let tree = self.text(&["rev-parse", &format!("{object}^{{tree}}")])?;
-        Ok(Snapshot { commit: (tree != object).then(|| object.to_owned()), tree })
+        Ok(Snapshot {
+            commit: (tree != object).then(|| object.to_owned()),
+            tree,
+        })
     }
 
     pub(crate) fn list(&self, tree: &str) -> Result<Vec<TreeEntry>, RepoError> {
@@ -154,7 +186,10 @@ impl Git {
         if clean_path(path).is_none_or(|clean| clean != path || clean.is_empty()) {
             return Ok(None);
         }
-        Ok(self.list_some(&[tree, "--", &format!(":(literal){path}")])?.into_iter().find(|entry| entry.path == path))
+        Ok(self
+            .list_some(&[tree, "--", &format!(":(literal){path}")])?
+            .into_iter()
+            .find(|entry| entry.path == path))
     }
 
     pub(crate) fn read(&self, file: &TreeEntry) -> Result<Vec<u8>, RepoError> {
@@ -166,7 +201,9 @@ impl Git {
         let parse_entry = |record: &[u8]| {
             let record = String::from_utf8_lossy(record);
             let (facts, path) = record.split_once('\t')?;
-            let [mode, _, object, size] = facts.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+            let [mode, _, object, size] = facts.split_whitespace().collect::<Vec<_>>()[..] else {
+                return None;
+            };
             Some(TreeEntry {
                 path: path.into(),
                 mode: mode.into(),
@@ -203,17 +240,35 @@ impl Git {
         let Some(root) = &self.root else { return Ok(None) };
         let query = ["rev-parse", "--path-format=absolute", "--git-path", "objects"];
         if let Ok(objects) = text(git_in(&root.join(&entry.path)).args(query)) {
-            let alternates = fs::File::options().append(true).open(self.scratch.path().join("objects/info/alternates"));
-            alternates.and_then(|mut file| writeln!(file, "{objects}")).map_err(RepoError::Scratch)?;
+            let alternates = fs::File::options()
+                .append(true)
+                .open(self.scratch.path().join("objects/info/alternates"));
+            alternates
+                .and_then(|mut file| writeln!(file, "{objects}"))
+                .map_err(RepoError::Scratch)?;
         }
-        let placed = |file: TreeEntry| TreeEntry { path: format!("{}/{}", entry.path, file.path), ..file };
-        Ok(self.list(&entry.object).ok().map(|files| files.into_iter().map(placed).collect()))
+        let placed = |file: TreeEntry| TreeEntry {
+            path: format!("{}/{}", entry.path, file.path),
+            ..file
+        };
+        Ok(self
+            .list(&entry.object)
+            .ok()
+            .map(|files| files.into_iter().map(placed).collect()))
     }
 
     /// Returns the patch from base to head. If `as_text` names paths, the patch covers only those, and shows them as
     /// text even if they hold NUL bytes.
     pub(crate) fn diff(&self, base: &str, head: &str, as_text: &[&str]) -> Result<Vec<u8>, RepoError> {
-        let options = ["-r", "-p", "-M", "-U5", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none"];
+        let options = [
+            "-r",
+            "-p",
+            "-M",
+            "-U5",
+            "--no-ext-diff",
+            "--no-textconv",
+            "--ignore-submodules=none",
+        ];
         let mut command = self.command_without_attributes(&["diff-tree"]);
         command.args(options);
         if !as_text.is_empty() {
@@ -238,16 +293,24 @@ impl Git {
             return Ok(());
         }
         let requests: String = files.iter().map(|file| format!("{}\n", file.object)).collect();
-        stream(&mut self.command(["cat-file", "--batch"]), requests.as_bytes(), MemoryLimit::Unlimited, |stdout| {
-            let mut reader = BufReader::with_capacity(MIB / 16, stdout);
-            files.iter().enumerate().try_for_each(|(index, file)| {
-                let content = read_object(&mut reader, file.size).map_err(|error| RepoError::Git {
-                    command: "cat-file".to_owned(),
-                    stderr: format!("cannot read {}: {error}; check the repository with `git fsck`", file.path),
-                })?;
-                take(index, content)
-            })
-        })
+        stream(
+            &mut self.command(["cat-file", "--batch"]),
+            requests.as_bytes(),
+            MemoryLimit::Unlimited,
+            |stdout| {
+                let mut reader = BufReader::with_capacity(MIB / 16, stdout);
+                files.iter().enumerate().try_for_each(|(index, file)| {
+                    let content = read_object(&mut reader, file.size).map_err(|error| RepoError::Git {
+                        command: "cat-file".to_owned(),
+                        stderr: format!(
+                            "cannot read {}: {error}; check the repository with `git fsck`",
+                            file.path
+                        ),
+                    })?;
+                    take(index, content)
+                })
+            },
+        )
     }
 }
 

@@ -14,7 +14,13 @@ pub(super) const LISTING_BYTES_MAX: usize = 512 * MIB;
 const MEMORY_BYTES_MAX: usize = 1024 * MIB;
 const STDERR_BYTES_KEPT: u64 = 2048;
 /// Git sets these variables for its hooks. Inside a hook they would override `--repo`.
-const REDIRECTIONS: [&str; 5] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"];
+const REDIRECTIONS: [&str; 5] = [
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_PREFIX",
+];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum MemoryLimit {
@@ -27,9 +33,17 @@ pub(super) enum MemoryLimit {
 /// Returns a git command that does not prompt, run hooks or take optional locks.
 pub(super) fn git_in(directory: &Path) -> Command {
     let mut command = Command::new("git");
-    command.current_dir(directory).env("LC_ALL", "C").env("GIT_TERMINAL_PROMPT", "0").env("GIT_OPTIONAL_LOCKS", "0");
-    for setting in ["core.fsmonitor=false", "core.splitIndex=false", "core.safecrlf=false", "core.hooksPath=/dev/null"]
-    {
+    command
+        .current_dir(directory)
+        .env("LC_ALL", "C")
+        .env("GIT_TERMINAL_PROMPT", "0")
+        .env("GIT_OPTIONAL_LOCKS", "0");
+    for setting in [
+        "core.fsmonitor=false",
+        "core.splitIndex=false",
+        "core.safecrlf=false",
+        "core.hooksPath=/dev/null",
+    ] {
         command.args(["-c", setting]);
     }
     for name in REDIRECTIONS {
@@ -54,10 +68,17 @@ pub(super) fn output(
     let what = format!("the output of `git {}`", subcommand(command));
     stream(command, input, memory, |stdout| {
         let mut bytes = Vec::new();
-        stdout.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(RepoError::NoGit)?;
+        stdout
+            .take(limit as u64 + 1)
+            .read_to_end(&mut bytes)
+            .map_err(RepoError::NoGit)?;
         if bytes.len() > limit {
             let limit = format!("{} MiB", limit / MIB);
-            return Err(RepoError::TooLarge { what, limit, remedy: "split the change, or git-ignore large files" });
+            return Err(RepoError::TooLarge {
+                what,
+                limit,
+                remedy: "split the change, or git-ignore large files",
+            });
         }
         Ok(bytes)
     })
@@ -71,7 +92,10 @@ pub(super) fn stream<T>(
     memory: MemoryLimit,
     read: impl FnOnce(ChildStdout) -> Result<T, RepoError>,
 ) -> Result<T, RepoError> {
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let mut child = command.spawn().map_err(RepoError::NoGit)?;
     #[cfg(target_os = "linux")]
     if memory == MemoryLimit::Capped {
@@ -99,7 +123,11 @@ pub(super) fn stream<T>(
         if memory == MemoryLimit::Capped && stderr.lines().any(|line| line.starts_with("fatal: Out of memory")) {
             let what = format!("the memory of `git {command}`");
             let limit = format!("{} MiB", MEMORY_BYTES_MAX / MIB);
-            return Err(RepoError::TooLarge { what, limit, remedy: "take very large files out of the change" });
+            return Err(RepoError::TooLarge {
+                what,
+                limit,
+                remedy: "take very large files out of the change",
+            });
         }
         return Err(RepoError::Git { command, stderr });
     }
@@ -109,13 +137,28 @@ pub(super) fn stream<T>(
 #[cfg(target_os = "linux")]
 fn cap_memory(git: &std::process::Child) {
     use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
-    let cap = Some(getrlimit(Resource::Data).current.unwrap_or(u64::MAX).min(MEMORY_BYTES_MAX as u64));
+    let cap = Some(
+        getrlimit(Resource::Data)
+            .current
+            .unwrap_or(u64::MAX)
+            .min(MEMORY_BYTES_MAX as u64),
+    );
     // The call fails if git has already ended, which does no harm.
-    let _ = prlimit(Some(Pid::from_child(git)), Resource::Data, Rlimit { current: cap, maximum: cap });
+    let _ = prlimit(
+        Some(Pid::from_child(git)),
+        Resource::Data,
+        Rlimit {
+            current: cap,
+            maximum: cap,
+        },
+    );
 }
 
 /// Returns git's subcommand, such as `diff-tree`, for messages.
 fn subcommand(command: &Command) -> String {
     let mut words = command.get_args().map(OsStr::to_string_lossy);
-    words.find(|word| word != "-c" && !word.contains('=')).unwrap_or_default().into_owned()
+    words
+        .find(|word| word != "-c" && !word.contains('='))
+        .unwrap_or_default()
+        .into_owned()
 }

@@ -7,14 +7,26 @@ use crate::git::process::{git_in, text};
 
 /// Returns the top of the working tree that holds `directory`.
 pub fn work_tree_root(directory: &Path) -> Option<PathBuf> {
-    text(git_in(directory).args(["rev-parse", "--show-toplevel"])).ok().map(PathBuf::from)
+    text(git_in(directory).args(["rev-parse", "--show-toplevel"]))
+        .ok()
+        .map(PathBuf::from)
 }
 
 /// Lists the paths that git ignores, relative to `root`. A directory ends in a slash, and stands for all within it.
 pub fn ignored_paths(root: &Path) -> Result<Vec<String>, RepoError> {
-    let listing =
-        text(git_in(root).args(["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]))?;
-    Ok(listing.split('\0').filter(|path| !path.is_empty()).map(str::to_owned).collect())
+    let listing = text(git_in(root).args([
+        "ls-files",
+        "-z",
+        "--others",
+        "--ignored",
+        "--exclude-standard",
+        "--directory",
+    ]))?;
+    Ok(listing
+        .split('\0')
+        .filter(|path| !path.is_empty())
+        .map(str::to_owned)
+        .collect())
 }
 
 /// Whether any repository tracks a file under these names in the directory.
@@ -25,7 +37,9 @@ pub fn tracks_any(directory: &Path, names: &[&str]) -> bool {
 
 /// Returns the user's email address from git's configuration, or else the user's name.
 pub fn user_name(directory: &Path) -> Option<String> {
-    ["user.email", "user.name"].iter().find_map(|key| text(git_in(directory).args(["config", key])).ok())
+    ["user.email", "user.name"]
+        .iter()
+        .find_map(|key| text(git_in(directory).args(["config", key])).ok())
 }
 
 /// Returns the path of `origin`, such as `acme/shop`, or else the name of the working tree.
@@ -49,9 +63,15 @@ fn origin_path(directory: &Path) -> Option<String> {
 fn path_of_remote(url: &str) -> Option<String> {
     let path = match url.split_once("://") {
         Some((_, address)) => address.rsplit('@').next()?.split_once('/')?.1,
-        None => url.rsplit_once(':').map_or(url.trim_end_matches('/').rsplit('/').next()?, |(_, path)| path),
+        None => url
+            .rsplit_once(':')
+            .map_or(url.trim_end_matches('/').rsplit('/').next()?, |(_, path)| path),
     };
-    let path = path.split(['?', '#']).next()?.trim_matches('/').trim_end_matches(".git");
+    let path = path
+        .split(['?', '#'])
+        .next()?
+        .trim_matches('/')
+        .trim_end_matches(".git");
     (!path.is_empty()).then(|| path.to_owned())
 }
 

@@ -63,8 +63,14 @@ impl Sides {
                 let names = base.map_or_else(|| default_branches(git), |name| Ok(vec![name.to_owned()]))?;
                 let fork = merge_base(git, &names, tip, head.unwrap_or("HEAD"))?;
                 let range = format!("{fork}..{tip}");
-                let log =
-                    ["log", "--reverse", "--no-merges", "--no-show-signature", "--format=%B", COMMITS_DESCRIBED_MAX];
+                let log = [
+                    "log",
+                    "--reverse",
+                    "--no-merges",
+                    "--no-show-signature",
+                    "--format=%B",
+                    COMMITS_DESCRIBED_MAX,
+                ];
                 let description = git.text(&[&log[..], &[&range, "--"]].concat())?;
                 notes.extend(names.iter().find_map(|name| note_on_newer_policy(git, &fork, name)));
                 let label = label(&names[0], &fork);
@@ -75,7 +81,13 @@ impl Sides {
         };
         let has_no_commits = tip.as_ref() == Some(&base);
         let (HeadTree { tree: head, nested }, head_label) = match head.zip(tip) {
-            Some((name, tip)) => (HeadTree { tree: tip.clone(), nested: Vec::new() }, label(name, &tip)),
+            Some((name, tip)) => (
+                HeadTree {
+                    tree: tip.clone(),
+                    nested: Vec::new(),
+                },
+                label(name, &tip),
+            ),
             None => {
                 let tree = working_tree(git, ignored)?;
                 notes.extend(note_on_overlooked(git)?);
@@ -87,7 +99,17 @@ impl Sides {
                 .iter()
                 .map(|path| format!("{path} is a repository of its own, whose uncommitted work was not reviewed")),
         );
-        Ok(Self { base, head, base_label, head_label, description, nested, policy: None, notes, has_no_commits })
+        Ok(Self {
+            base,
+            head,
+            base_label,
+            head_label,
+            description,
+            nested,
+            policy: None,
+            notes,
+            has_no_commits,
+        })
     }
 
     /// Applies a patch to `base`, or to HEAD, and takes the result as head.
@@ -95,7 +117,9 @@ impl Sides {
         let base_name = base.unwrap_or("HEAD");
         let base = commit(git, base_name)?;
         let with_content: Vec<_> = patch.sections.iter().filter(|section| section.has_content).collect();
-        if let Some(section) = with_content.iter().find(|section| expands_too_far(&patch.bytes[section.range.clone()]))
+        if let Some(section) = with_content
+            .iter()
+            .find(|section| expands_too_far(&patch.bytes[section.range.clone()]))
         {
             return Err(file_too_large(&section.file.path));
         }
@@ -108,7 +132,10 @@ impl Sides {
                 return Err(RepoError::AlreadyApplied(base_name.to_owned()));
             }
             Err(RepoError::Git { stderr, .. }) => {
-                return Err(RepoError::DoesNotApply { base: base_name.to_owned(), stderr });
+                return Err(RepoError::DoesNotApply {
+                    base: base_name.to_owned(),
+                    stderr,
+                });
             }
             head => head?,
         };
@@ -129,11 +156,20 @@ impl Sides {
 
 fn note_on_newer_policy(git: &Git, fork: &str, target: &str) -> Option<String> {
     let since = format!("{fork}..{target}");
-    let newer = git.try_text(&["rev-list", "--max-count=1", "--end-of-options", &since, "--", POLICY_FILE])?;
+    let newer = git.try_text(&[
+        "rev-list",
+        "--max-count=1",
+        "--end-of-options",
+        &since,
+        "--",
+        POLICY_FILE,
+    ])?;
     if newer.is_empty() {
         return None;
     }
-    Some(format!("{target} has a newer {POLICY_FILE}, which applies once the change is rebased or has it merged in"))
+    Some(format!(
+        "{target} has a newer {POLICY_FILE}, which applies once the change is rebased or has it merged in"
+    ))
 }
 
 /// Returns a note on the edited files that git is told to overlook. Such edits are often local keys, so the files are
@@ -145,17 +181,27 @@ fn note_on_overlooked(git: &Git) -> Result<Option<String>, RepoError> {
         .filter(|record| !record.starts_with(b"H"))
         .filter_map(|record| record.get(2..));
     // A sparse checkout flags all that it leaves out.
-    let is_there = |name: &&[u8]| git.root.as_ref().is_some_and(|root| root.join(OsStr::from_bytes(name)).is_file());
+    let is_there = |name: &&[u8]| {
+        git.root
+            .as_ref()
+            .is_some_and(|root| root.join(OsStr::from_bytes(name)).is_file())
+    };
     let flagged: BTreeSet<_> = flagged.filter(is_there).collect();
     if flagged.is_empty() {
         return Ok(None);
     }
-    let names: Vec<u8> = flagged.iter().flat_map(|name| name.iter().copied().chain([0])).collect();
+    let names: Vec<u8> = flagged
+        .iter()
+        .flat_map(|name| name.iter().copied().chain([0]))
+        .collect();
     for flag in ["--no-assume-unchanged", "--no-skip-worktree"] {
         git.run_with_input(&["update-index", flag, "-z", "--stdin"], &names)?;
     }
     let modified = git.run_with_input(&["ls-files", "-z", "--modified"], b"")?;
-    let edited = modified.split(|&byte| byte == 0).filter(|name| flagged.contains(name)).map(String::from_utf8_lossy);
+    let edited = modified
+        .split(|&byte| byte == 0)
+        .filter(|name| flagged.contains(name))
+        .map(String::from_utf8_lossy);
     let edited = clip(&edited.collect::<Vec<_>>().join(", "), NAMES_BYTES_MAX);
     let note = format!(
         "git is told to overlook {edited}, so the edits there were not reviewed; `git ls-files -v` shows the flags"
@@ -166,24 +212,37 @@ fn note_on_overlooked(git: &Git) -> Result<Option<String>, RepoError> {
 /// Whether a binary patch declares a file that is too large. Such a patch is compressed, and
 /// git expands it no further than it declares.
 fn expands_too_far(section: &[u8]) -> bool {
-    let declared = |line: &[u8]| str::from_utf8(line.strip_prefix(b"literal ")?).ok()?.parse::<usize>().ok();
-    section.split(|byte| *byte == b'\n').filter_map(declared).any(|size| size > FILE_BYTES_MAX)
+    let declared = |line: &[u8]| {
+        str::from_utf8(line.strip_prefix(b"literal ")?)
+            .ok()?
+            .parse::<usize>()
+            .ok()
+    };
+    section
+        .split(|byte| *byte == b'\n')
+        .filter_map(declared)
+        .any(|size| size > FILE_BYTES_MAX)
 }
 
 /// Returns how a report names a commit: by the given name and a short id.
 fn label(name: &str, commit: &str) -> String {
     let short = &commit[..commit.len().min(8)];
-    if commit.starts_with(name) { short.to_owned() } else { format!("{name} ({short})") }
+    if commit.starts_with(name) {
+        short.to_owned()
+    } else {
+        format!("{name} ({short})")
+    }
 }
 
 /// Returns the id of the commit that `name` leads to.
 pub(crate) fn commit(git: &Git, name: &str) -> Result<String, RepoError> {
     let peeled = format!("{name}^{{commit}}");
     let id = git.try_text(&["rev-parse", "--verify", "--quiet", "--end-of-options", &peeled]);
-    id.filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit())).ok_or_else(|| match git.is_shallow {
-        true => RepoError::Shallow(format!("the ref {name:?} is not in it")),
-        false => RepoError::UnknownRef(name.to_owned()),
-    })
+    id.filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        .ok_or_else(|| match git.is_shallow {
+            true => RepoError::Shallow(format!("the ref {name:?} is not in it")),
+            false => RepoError::UnknownRef(name.to_owned()),
+        })
 }
 
 /// Returns the names of the default branch here and at the remote, since either may be ahead of the other.
@@ -208,7 +267,9 @@ fn default_branches(git: &Git) -> Result<Vec<String>, RepoError> {
         }
     }
     match refs[..] {
-        _ if git.is_shallow => Err(RepoError::Shallow("it has no default branch to compare with".to_owned())),
+        _ if git.is_shallow => Err(RepoError::Shallow(
+            "it has no default branch to compare with".to_owned(),
+        )),
         [(only, _)] if only.starts_with('*') => Ok(vec!["HEAD".to_owned()]),
         _ => Err(RepoError::NoDefaultBranch),
     }
@@ -219,11 +280,20 @@ pub(crate) fn default_branch_tip(git: &Git) -> Option<String> {
 }
 
 fn merge_base(git: &Git, names: &[String], tip: &str, head: &str) -> Result<String, RepoError> {
-    let commits = names.iter().map(|name| commit(git, name)).collect::<Result<Vec<_>, _>>()?;
-    let arguments: Vec<_> = ["merge-base", tip].into_iter().chain(commits.iter().map(String::as_str)).collect();
+    let commits = names
+        .iter()
+        .map(|name| commit(git, name))
+        .collect::<Result<Vec<_>, _>>()?;
+    let arguments: Vec<_> = ["merge-base", tip]
+        .into_iter()
+        .chain(commits.iter().map(String::as_str))
+        .collect();
     git.try_text(&arguments).ok_or_else(|| match git.is_shallow {
         true => RepoError::Shallow(format!("the commit where {head} left {} is not in it", names[0])),
-        false => RepoError::Unrelated { base: names[0].clone(), head: head.to_owned() },
+        false => RepoError::Unrelated {
+            base: names[0].clone(),
+            head: head.to_owned(),
+        },
     })
 }
 
@@ -236,7 +306,11 @@ pub(crate) fn has_tree_of(git: &Git, head: &str, name: &str) -> Result<bool, Rep
 pub(crate) fn working_tree(git: &Git, ignored: &[PathBuf]) -> Result<HeadTree, RepoError> {
     let root = git.root.as_deref().ok_or(RepoError::NoWorkTree)?;
     git.copy_user_index()?;
-    let settings: &[&str] = if git.trusts_index { &[] } else { &["-c", "core.sparseCheckout=false"] };
+    let settings: &[&str] = if git.trusts_index {
+        &[]
+    } else {
+        &["-c", "core.sparseCheckout=false"]
+    };
     git.text(&[settings, &["add", "--update"]].concat())?;
     let ignored: Vec<_> = ignored.iter().filter_map(|path| within(root, path)).collect();
     let is_wanted = |name: &&[u8]| {
@@ -245,25 +319,43 @@ pub(crate) fn working_tree(git: &Git, ignored: &[PathBuf]) -> Result<HeadTree, R
     };
     let untracked = git.run_with_input(&["ls-files", "-z", "--others", "--exclude-standard"], b"")?;
     // A name that ends in a slash is another repository, which is no part of this one's change.
-    let (nested, untracked): (Vec<_>, Vec<_>) =
-        untracked.split(|&byte| byte == 0).filter(is_wanted).partition(|name| name.ends_with(b"/"));
-    let mut nested: Vec<_> = nested.into_iter().map(|name| String::from_utf8_lossy(name).into_owned()).collect();
+    let (nested, untracked): (Vec<_>, Vec<_>) = untracked
+        .split(|&byte| byte == 0)
+        .filter(is_wanted)
+        .partition(|name| name.ends_with(b"/"));
+    let mut nested: Vec<_> = nested
+        .into_iter()
+        .map(|name| String::from_utf8_lossy(name).into_owned())
+        .collect();
     if root.join(".gitmodules").exists() {
         // All else has just been added, so only a submodule can still differ.
         let dirty = git.text(&["diff-files", "--name-only", "--ignore-submodules=none"])?;
         nested.extend(dirty.lines().map(str::to_owned));
     }
     untracked.iter().try_for_each(|name| check_size(git, root, name))?;
-    let names: Vec<u8> = untracked.into_iter().flat_map(|name| name.iter().copied().chain([0])).collect();
+    let names: Vec<u8> = untracked
+        .into_iter()
+        .flat_map(|name| name.iter().copied().chain([0]))
+        .collect();
     git.run_with_input(&["update-index", "--add", "--remove", "-z", "--stdin"], &names)?;
-    Ok(HeadTree { tree: git.text(&["write-tree"])?, nested })
+    Ok(HeadTree {
+        tree: git.text(&["write-tree"])?,
+        nested,
+    })
 }
 
 /// Refuses a huge untracked file before git copies it. A file with a filter, such as LFS, stays small in the tree.
 fn check_size(git: &Git, root: &Path, name: &[u8]) -> Result<(), RepoError> {
-    let size = root.join(OsStr::from_bytes(name)).symlink_metadata().map_or(0, |metadata| metadata.len());
+    let size = root
+        .join(OsStr::from_bytes(name))
+        .symlink_metadata()
+        .map_or(0, |metadata| metadata.len());
     let name = String::from_utf8_lossy(name);
-    if size <= FILE_BYTES_MAX as u64 || !git.text(&["check-attr", "filter", "--", &name])?.ends_with(": unspecified") {
+    if size <= FILE_BYTES_MAX as u64
+        || !git
+            .text(&["check-attr", "filter", "--", &name])?
+            .ends_with(": unspecified")
+    {
         return Ok(());
     }
     Err(file_too_large(&name))
@@ -271,7 +363,12 @@ fn check_size(git: &Git, root: &Path, name: &[u8]) -> Result<(), RepoError> {
 
 /// Returns `path` relative to `root`, or None if it does not lie below `root`.
 pub(crate) fn within(root: &Path, path: &Path) -> Option<PathBuf> {
-    let relative = path.canonicalize().ok()?.strip_prefix(root.canonicalize().ok()?).ok()?.to_owned();
+    let relative = path
+        .canonicalize()
+        .ok()?
+        .strip_prefix(root.canonicalize().ok()?)
+        .ok()?
+        .to_owned();
     (!relative.as_os_str().is_empty()).then_some(relative)
 }
 
@@ -279,9 +376,17 @@ pub(crate) fn within(root: &Path, path: &Path) -> Option<PathBuf> {
 fn apply(git: &Git, base: &str, bytes: &[u8], sections: &[&Section], option: &str) -> Result<String, RepoError> {
     git.text(&["read-tree", base])?;
     for run in sections.chunk_by(|one, next| one.prefixed == next.prefixed) {
-        let input: Vec<u8> = run.iter().flat_map(|section| &bytes[section.range.clone()]).copied().collect();
+        let input: Vec<u8> = run
+            .iter()
+            .flat_map(|section| &bytes[section.range.clone()])
+            .copied()
+            .collect();
         let mut arguments = vec![option, if run[0].prefixed { "-p1" } else { "-p0" }];
-        if run.iter().flat_map(|section| section.file.rows()).all(|row| row.mark != ' ') {
+        if run
+            .iter()
+            .flat_map(|section| section.file.rows())
+            .all(|row| row.mark != ' ')
+        {
             arguments.push("--unidiff-zero");
         }
         git.apply(&arguments, &input)?;

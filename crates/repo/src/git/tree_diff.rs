@@ -70,15 +70,26 @@ pub(crate) fn show_as_text(
     files: Vec<FileDiff>,
     is_wanted: impl Fn(&FileDiff) -> bool,
 ) -> Result<Vec<FileDiff>, RepoError> {
-    let (hidden, mut files): (Vec<_>, Vec<_>) =
-        files.into_iter().partition(|file| file.status == FileStatus::Binary && is_wanted(file));
+    let (hidden, mut files): (Vec<_>, Vec<_>) = files
+        .into_iter()
+        .partition(|file| file.status == FileStatus::Binary && is_wanted(file));
     if hidden.is_empty() {
         return Ok(files);
     }
     let paths: Vec<_> = hidden.iter().flat_map(|file| [file.base_path(), &file.path]).collect();
-    let shown = run(git, &in_utf_8(git, base, &paths)?, &in_utf_8(git, head, &paths)?, &paths)?;
+    let shown = run(
+        git,
+        &in_utf_8(git, base, &paths)?,
+        &in_utf_8(git, head, &paths)?,
+        &paths,
+    )?;
     let shown_paths: HashSet<_> = shown.iter().flat_map(|file| [file.base_path(), &file.path]).collect();
-    files.extend(hidden.iter().filter(|file| !shown_paths.contains(file.path.as_str())).map(encoding_change));
+    files.extend(
+        hidden
+            .iter()
+            .filter(|file| !shown_paths.contains(file.path.as_str()))
+            .map(encoding_change),
+    );
     Ok([files, shown].concat())
 }
 
@@ -91,7 +102,10 @@ fn files_among<'a>(listing: &'a [TreeEntry], paths: &HashSet<&str>) -> Vec<&'a T
 
 fn run(git: &Git, base: &str, head: &str, as_text: &[&str]) -> Result<Vec<FileDiff>, RepoError> {
     let output = git.diff(base, head, as_text)?;
-    patch::files_of(&output).map_err(|source| RepoError::Patch { name: "git's diff".to_owned(), source })
+    patch::files_of(&output).map_err(|source| RepoError::Patch {
+        name: "git's diff".to_owned(),
+        source,
+    })
 }
 
 /// Returns a copy of the tree in which each UTF-16 file among `paths` is converted to UTF-8.
@@ -120,8 +134,17 @@ fn in_utf_8(git: &Git, tree: &str, paths: &[&str]) -> Result<String, RepoError> 
 /// Returns the diff of a file whose text is the same on both sides.
 fn encoding_change(file: &FileDiff) -> FileDiff {
     let lines = vec!["\\ The text is the same, and its encoding has changed to or from UTF-16".to_owned()];
-    let hunks = vec![Hunk { old_start: 1, new_start: 1, section: String::new(), lines }];
-    FileDiff { status: FileStatus::Modified, hunks, ..file.clone() }
+    let hunks = vec![Hunk {
+        old_start: 1,
+        new_start: 1,
+        section: String::new(),
+        lines,
+    }];
+    FileDiff {
+        status: FileStatus::Modified,
+        hunks,
+        ..file.clone()
+    }
 }
 
 #[cfg(test)]
@@ -130,7 +153,10 @@ mod tests {
 
     #[test]
     fn text_is_told_by_its_content_in_any_language() {
-        let utf_16: Vec<u8> = "\u{feff}flask==0.1\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf_16: Vec<u8> = "\u{feff}flask==0.1\r\n"
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
         let noise: Vec<u8> = (0..4096).map(|_| fastrand::u8(..)).chain([0]).collect();
         for (path, content, expected) in [
             ("shop.R", &b"ship <- function(t) 5 # \0\n"[..], true),

@@ -36,13 +36,27 @@ pub fn merged_diffs(directory: &Path) -> Result<Vec<MergedDiff>, RepoError> {
         "--no-ext-diff",
         "--no-textconv",
     ];
-    let log = git.text(&[&["log", COMMITS_READ_MAX, "--format=%x00%H %P"], &options[..], &[&tip, "--"]].concat())?;
+    let log = git.text(
+        &[
+            &["log", COMMITS_READ_MAX, "--format=%x00%H %P"],
+            &options[..],
+            &[&tip, "--"],
+        ]
+        .concat(),
+    )?;
     let diff = |entry: &str| {
         let mut lines = entry.lines();
         let mut commits = lines.next()?.split(' ').map(str::to_owned);
-        let mut diff = MergedDiff { head: commits.next()?, base: commits.next()?, code_lines: 0, changed_lines: 0 };
+        let mut diff = MergedDiff {
+            head: commits.next()?,
+            base: commits.next()?,
+            code_lines: 0,
+            changed_lines: 0,
+        };
         for line in lines {
-            let [added, removed, path] = line.splitn(3, '\t').collect::<Vec<_>>()[..] else { continue };
+            let [added, removed, path] = line.splitn(3, '\t').collect::<Vec<_>>()[..] else {
+                continue;
+            };
             // Git writes a rename as `{old => new}`, and quotes unusual names. A binary file has `-` for its counts.
             let path = path.trim_end_matches(['}', '"']);
             let [added, removed] = [added, removed].map(|count| count.parse().unwrap_or(0));

@@ -36,7 +36,9 @@ pub struct PlantingTarget {
 
 /// Applies edits to the content of a file. Returns None if an edit does not apply, or if two edits overlap.
 pub fn spliced<'a>(content: &[u8], edits: impl Iterator<Item = &'a Splice>) -> Option<Vec<u8>> {
-    let mut places = edits.map(|edit| place_edit(content, edit)).collect::<Option<Vec<_>>>()?;
+    let mut places = edits
+        .map(|edit| place_edit(content, edit))
+        .collect::<Option<Vec<_>>>()?;
     places.sort_by_key(|(range, _)| range.start);
     let mut result = Vec::new();
     let mut done = 0;
@@ -51,7 +53,11 @@ pub fn spliced<'a>(content: &[u8], edits: impl Iterator<Item = &'a Splice>) -> O
 /// edit's `original` is not there as it is, it is tried without the white space around it.
 fn place_edit<'a>(content: &[u8], edit: &'a Splice) -> Option<(Range<usize>, &'a str)> {
     let mut lines = content.split_inclusive(|&byte| byte == b'\n');
-    let line_start: usize = lines.by_ref().take(edit.line.checked_sub(1)? as usize).map(<[u8]>::len).sum();
+    let line_start: usize = lines
+        .by_ref()
+        .take(edit.line.checked_sub(1)? as usize)
+        .map(<[u8]>::len)
+        .sum();
     let line_end = line_start + lines.next()?.len();
     let find = |text: &str| {
         let start = (line_start..line_end).find(|at| content[*at..].starts_with(text.as_bytes()))?;
@@ -77,11 +83,21 @@ impl PlantingTarget {
         let mut sides = find_sides(&git, &input, read_patch(&input)?.as_ref())?;
         // The default branch's policy applies, because a score is for the project as it is run today, and an old base
         // may know nothing of that.
-        sides.policy = default_branch_tip(&git)
-            .filter(|tip| git.try_text(&["cat-file", "-e", &format!("{tip}:{}", crate::POLICY_FILE)]).is_some());
+        sides.policy = default_branch_tip(&git).filter(|tip| {
+            git.try_text(&["cat-file", "-e", &format!("{tip}:{}", crate::POLICY_FILE)])
+                .is_some()
+        });
         let commits = git.snapshot(&sides.base)?.commit.zip(git.snapshot(&sides.head)?.commit);
-        let mut target = Self { input, git: Arc::new(git), sides, commits, files: Vec::new() };
-        let paths = concealed.iter().filter_map(|path| within(target.git.root.as_deref()?, path));
+        let mut target = Self {
+            input,
+            git: Arc::new(git),
+            sides,
+            commits,
+            files: Vec::new(),
+        };
+        let paths = concealed
+            .iter()
+            .filter_map(|path| within(target.git.root.as_deref()?, path));
         let mut rewrites = target.todays_dependencies()?;
         rewrites.extend(paths.map(|path| (path.to_string_lossy().into_owned(), None)));
         target.sides.base = target.rewrite(&target.sides.base, &rewrites)?;
@@ -93,9 +109,14 @@ impl PlantingTarget {
     /// Returns today's manifests and lock files, if the diff is an old one, because only today's dependencies are
     /// installed. The files of tools that keep old versions beside the new ones are left alone.
     fn todays_dependencies(&self) -> Result<Rewrites, RepoError> {
-        let is_old =
-            |(_, head): &&(String, String)| self.git.try_text(&["merge-base", "--is-ancestor", head, "HEAD"]).is_some();
-        let Some((_, head)) = self.commits.as_ref().filter(is_old) else { return Ok(Rewrites::new()) };
+        let is_old = |(_, head): &&(String, String)| {
+            self.git
+                .try_text(&["merge-base", "--is-ancestor", head, "HEAD"])
+                .is_some()
+        };
+        let Some((_, head)) = self.commits.as_ref().filter(is_old) else {
+            return Ok(Rewrites::new());
+        };
         let changed = self.git.text(&["diff-tree", "-r", "-z", "--name-only", head, "HEAD"])?;
         let names_dependencies =
             |path: &&str| Project::default().depends_on(path) && !lists_versioned_downloads(file_name(path));
@@ -117,7 +138,11 @@ impl PlantingTarget {
 
     /// Returns a text that is equal for two targets with the same trees.
     pub fn identity(&self) -> Result<String, RepoError> {
-        Ok(format!("{} {}", self.git.snapshot(&self.sides.base)?.tree, self.git.snapshot(&self.sides.head)?.tree))
+        Ok(format!(
+            "{} {}",
+            self.git.snapshot(&self.sides.base)?.tree,
+            self.git.snapshot(&self.sides.head)?.tree
+        ))
     }
 
     /// Returns the change as it would be read if its author had written these bugs.
@@ -130,8 +155,13 @@ impl PlantingTarget {
     pub fn applies(&self, plant: &Plant) -> bool {
         let holds = |edit: &Splice| {
             let first = edit.original.lines().next().unwrap_or_default().trim();
-            let rows = self.files.iter().filter(|file| file.path == edit.path).flat_map(FileDiff::rows);
-            rows.filter(|row| row.mark == '+' && row.new == edit.line).any(|row| row.text.contains(first))
+            let rows = self
+                .files
+                .iter()
+                .filter(|file| file.path == edit.path)
+                .flat_map(FileDiff::rows);
+            rows.filter(|row| row.mark == '+' && row.new == edit.line)
+                .any(|row| row.text.contains(first))
         };
         plant.edits.iter().all(holds)
     }
@@ -147,7 +177,10 @@ impl PlantingTarget {
         }
         let files = diff(&self.git, &sides.base, &sides.head)?;
         let edit = &plant.edits[0];
-        let mut rows = files.iter().filter(|file| file.path == edit.path).flat_map(FileDiff::rows);
+        let mut rows = files
+            .iter()
+            .filter(|file| file.path == edit.path)
+            .flat_map(FileDiff::rows);
         let shows = match plant.fix {
             Some(_) => rows.any(|row| row.is_changed() && (edit.line..=edit.lines().end() + 1).contains(&row.new)),
             None => rows.any(|row| row.mark == '+' && edit.lines().contains(&row.new)),
@@ -155,7 +188,10 @@ impl PlantingTarget {
         if shows {
             return Ok(None);
         }
-        Ok(Some((Flaw::OutsideDiff, "it puts back what base has, so the diff would not show it")))
+        Ok(Some((
+            Flaw::OutsideDiff,
+            "it puts back what base has, so the diff would not show it",
+        )))
     }
 
     fn why_it_does_not_apply(&self, plant: &Plant) -> Result<&'static str, RepoError> {
@@ -174,13 +210,18 @@ impl PlantingTarget {
         let mut head = Rewrites::new();
         for path in edits.clone().map(|edit| &edit.path).collect::<BTreeSet<_>>() {
             let in_file = edits.clone().filter(|edit| edit.path == *path);
-            let Some(content) = self.read(&self.sides.head, path)?.and_then(|content| spliced(&content, in_file))
+            let Some(content) = self
+                .read(&self.sides.head, path)?
+                .and_then(|content| spliced(&content, in_file))
             else {
                 return Ok(None);
             };
             head.insert(path.clone(), Some(content));
         }
-        let mut sides = Sides { head: self.rewrite(&self.sides.head, &head)?, ..self.sides.clone() };
+        let mut sides = Sides {
+            head: self.rewrite(&self.sides.head, &head)?,
+            ..self.sides.clone()
+        };
         for fix in plants.iter().filter_map(|plant| plant.fix.as_ref()) {
             if !self.conceal(fix, &mut sides)? {
                 return Ok(None);
@@ -202,10 +243,15 @@ impl PlantingTarget {
     fn rewrite(&self, tree: &str, rewrites: &Rewrites) -> Result<String, RepoError> {
         let mut entries = String::new();
         for (path, content) in rewrites {
-            let Some(old) = self.git.list_one(tree, path)? else { continue };
+            let Some(old) = self.git.list_one(tree, path)? else {
+                continue;
+            };
             let stored = content
                 .as_ref()
-                .map(|content| self.git.run_with_input(&["hash-object", "-w", "--no-filters", "--stdin"], content))
+                .map(|content| {
+                    self.git
+                        .run_with_input(&["hash-object", "-w", "--no-filters", "--stdin"], content)
+                })
                 .transpose()?;
             entries += &match stored {
                 Some(object) => format!("{} {}\t{path}\0", old.mode, String::from_utf8_lossy(&object).trim()),
@@ -216,7 +262,8 @@ impl PlantingTarget {
             return Ok(tree.to_owned());
         }
         self.git.text(&["read-tree", tree])?;
-        self.git.run_with_input(&["update-index", "-z", "--index-info"], entries.as_bytes())?;
+        self.git
+            .run_with_input(&["update-index", "-z", "--index-info"], entries.as_bytes())?;
         self.git.text(&["write-tree"])
     }
 }
@@ -234,12 +281,26 @@ mod tests {
                 original: original.into(),
                 mutated: mutated.into(),
             };
-            spliced(b"a = 1\r\n  a = 1\r\nb", edits.iter().map(splice).collect::<Vec<_>>().iter())
-                .map(|bytes| String::from_utf8(bytes).unwrap())
+            spliced(
+                b"a = 1\r\n  a = 1\r\nb",
+                edits.iter().map(splice).collect::<Vec<_>>().iter(),
+            )
+            .map(|bytes| String::from_utf8(bytes).unwrap())
         };
-        assert_eq!(apply(&[(3, "b", "c\nd"), (2, "1", "2")]).unwrap(), "a = 1\r\n  a = 2\r\nc\nd");
-        assert_eq!(apply(&[(2, "\ta = 1\n", "\ta = 2\n")]).unwrap(), "a = 1\r\n  a = 2\r\nb");
-        for edits in [&[(2, "b", "c")][..], &[(0, "a", "b")], &[(4, "", "b")], &[(1, "a = ", "b"), (1, "= 1", "c")]] {
+        assert_eq!(
+            apply(&[(3, "b", "c\nd"), (2, "1", "2")]).unwrap(),
+            "a = 1\r\n  a = 2\r\nc\nd"
+        );
+        assert_eq!(
+            apply(&[(2, "\ta = 1\n", "\ta = 2\n")]).unwrap(),
+            "a = 1\r\n  a = 2\r\nb"
+        );
+        for edits in [
+            &[(2, "b", "c")][..],
+            &[(0, "a", "b")],
+            &[(4, "", "b")],
+            &[(1, "a = ", "b"), (1, "= 1", "c")],
+        ] {
             assert_eq!(apply(edits), None, "{edits:?}");
         }
     }

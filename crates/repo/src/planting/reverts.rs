@@ -43,7 +43,10 @@ fn category(subject: &str) -> Category {
         (Category::SwallowedError, "swallow,silent,propagate"),
         (Category::ContractViolation, "compatib,contract,signature,return type"),
     ];
-    kinds.into_iter().find(|(_, words)| says(words)).map_or(Category::Logic, |(category, _)| category)
+    kinds
+        .into_iter()
+        .find(|(_, words)| says(words))
+        .map_or(Category::Logic, |(category, _)| category)
 }
 
 /// Parses an entry of the log. A merge is taken whole, since a branch's tests and notes may be commits of their own.
@@ -51,11 +54,20 @@ fn category(subject: &str) -> Category {
 fn commit_and_title(entry: &str) -> Option<(&str, &str)> {
     let mut lines = entry.lines();
     let (commit, subject) = lines.next()?.split_once(' ')?;
-    Some((commit, lines.next().filter(|title| subject.starts_with("Merge ") && !title.is_empty()).unwrap_or(subject)))
+    Some((
+        commit,
+        lines
+            .next()
+            .filter(|title| subject.starts_with("Merge ") && !title.is_empty())
+            .unwrap_or(subject),
+    ))
 }
 
 fn is_note(path: &str) -> bool {
-    is_prose(path) || ["CHANGE", "NEWS", "HISTORY"].iter().any(|name| file_name(path).starts_with(name))
+    is_prose(path)
+        || ["CHANGE", "NEWS", "HISTORY"]
+            .iter()
+            .any(|name| file_name(path).starts_with(name))
 }
 
 fn is_code(path: &str) -> bool {
@@ -82,7 +94,10 @@ fn blocks(file: &FileDiff) -> Vec<Block<'_>> {
                 ' ' => {
                     block.after = Some(row.text);
                     blocks.push(block);
-                    block = Block { before: Some(row.text), ..Block::default() };
+                    block = Block {
+                        before: Some(row.text),
+                        ..Block::default()
+                    };
                 }
                 _ => {}
             }
@@ -98,7 +113,10 @@ impl Block<'_> {
     fn undone(&self, path: &str, text: &str) -> Option<Splice> {
         let lines: Vec<_> = text.split('\n').collect();
         let only_place = |wanted: &[&str]| {
-            let mut places = lines.windows(wanted.len().max(1)).enumerate().filter(|(_, window)| *window == wanted);
+            let mut places = lines
+                .windows(wanted.len().max(1))
+                .enumerate()
+                .filter(|(_, window)| *window == wanted);
             match (places.next(), places.next()) {
                 (Some((index, _)), None) => Some(index),
                 _ => None,
@@ -143,8 +161,13 @@ fn undo_edits(file: &FileDiff, content: &[u8]) -> UndoEdits {
 /// Removes from `content` the lines that the fix added to `file` and that `reveals_fix` says would give the fix away.
 fn without_lines(content: &[u8], file: &FileDiff, reveals_fix: impl Fn(&str) -> bool) -> Vec<u8> {
     let old: Vec<_> = file.rows().filter(|row| row.mark != '+').map(|row| row.text).collect();
-    let added = file.rows().filter(|row| row.mark == '+' && !old.contains(&row.text)).map(|row| row.text.trim());
-    let revealing: Vec<_> = added.filter(|line| line.contains(char::is_alphanumeric) && reveals_fix(line)).collect();
+    let added = file
+        .rows()
+        .filter(|row| row.mark == '+' && !old.contains(&row.text))
+        .map(|row| row.text.trim());
+    let revealing: Vec<_> = added
+        .filter(|line| line.contains(char::is_alphanumeric) && reveals_fix(line))
+        .collect();
     let lines = content.split_inclusive(|&byte| byte == b'\n');
     // A note may have gained a reference since.
     let matches = |line: &[u8], revealing: &str| {
@@ -182,7 +205,9 @@ impl PlantingTarget {
         for (commit, subject) in fixes.take(FIXES_TRIED_MAX) {
             let is_runnable =
                 |edit: &Splice| projects.is_empty() || projects.iter().any(|project| project.contains(&edit.path));
-            let Some(edits) = self.revert(commit)?.filter(|edits| edits.iter().all(is_runnable)) else { continue };
+            let Some(edits) = self.revert(commit)?.filter(|edits| edits.iter().all(is_runnable)) else {
+                continue;
+            };
             let category = category(subject).to_string();
             let defect = clip(&mask(&format!("reverts: {subject}")), PROSE_BYTES_MAX);
             plants.push(Plant {
@@ -194,7 +219,12 @@ impl PlantingTarget {
                 fix: Some(commit.to_owned()),
             });
         }
-        plants.sort_by_key(|plant| (!self.applies(plant), self.files.iter().all(|file| file.path != plant.path())));
+        plants.sort_by_key(|plant| {
+            (
+                !self.applies(plant),
+                self.files.iter().all(|file| file.path != plant.path()),
+            )
+        });
         Ok(plants)
     }
 
@@ -204,7 +234,9 @@ impl PlantingTarget {
         if !is_commit {
             return None;
         }
-        diff(&self.git, &format!("{fix}^"), fix).ok().filter(|files| files.len() <= FILES_MAX)
+        diff(&self.git, &format!("{fix}^"), fix)
+            .ok()
+            .filter(|files| files.len() <= FILES_MAX)
     }
 
     /// Returns the edits that undo the code of a fix in head. Returns None if they do not apply, are large, or hold a
@@ -228,10 +260,21 @@ impl PlantingTarget {
 
     /// Takes out all that a fix brought besides its code. Returns false if a test of it cannot be taken out.
     pub(super) fn conceal(&self, fix: &str, sides: &mut Sides) -> Result<bool, RepoError> {
-        let Some(files) = self.files_of(fix) else { return Ok(false) };
-        let messages =
-            self.git.text(&["log", "--no-show-signature", "--format=%B%x00", &format!("{fix}^..{fix}"), "--"])?;
-        for message in messages.split('\0').map(str::trim).filter(|message| !message.is_empty()) {
+        let Some(files) = self.files_of(fix) else {
+            return Ok(false);
+        };
+        let messages = self.git.text(&[
+            "log",
+            "--no-show-signature",
+            "--format=%B%x00",
+            &format!("{fix}^..{fix}"),
+            "--",
+        ])?;
+        for message in messages
+            .split('\0')
+            .map(str::trim)
+            .filter(|message| !message.is_empty())
+        {
             sides.description = sides.description.replace(message, "");
         }
         let base = self.commits.as_ref().map_or("HEAD", |(base, _)| base);

@@ -23,8 +23,11 @@ pub(crate) fn skipped_lenses(
     let mut skipped = vec![Vec::new(); dossiers.len()];
     let mut lenses_by_skips = HashMap::<usize, Vec<String>>::new();
     for lens in lenses {
-        let readable: HashSet<_> =
-            reviewed.iter().filter(|file| policy.lets_read(lens, file)).map(|file| &file.path).collect();
+        let readable: HashSet<_> = reviewed
+            .iter()
+            .filter(|file| policy.lets_read(lens, file))
+            .map(|file| &file.path)
+            .collect();
         let mut skips = 0;
         for (skipping, dossier) in skipped.iter_mut().zip(dossiers) {
             // The outline of the whole change names no paths. A lens reads the outline if it reads any file.
@@ -38,16 +41,27 @@ pub(crate) fn skipped_lenses(
     }
     let all = dossiers.len();
     for skips in 1..=all {
-        let Some(names) = lenses_by_skips.get(&skips) else { continue };
-        let what = if skips == all { "this change".to_owned() } else { format!("{skips} of {}", count(all, "chunk")) };
-        notes.push(format!("path filters in {POLICY_FILE} keep {} from {what}", names.join(", ")));
+        let Some(names) = lenses_by_skips.get(&skips) else {
+            continue;
+        };
+        let what = if skips == all {
+            "this change".to_owned()
+        } else {
+            format!("{skips} of {}", count(all, "chunk"))
+        };
+        notes.push(format!(
+            "path filters in {POLICY_FILE} keep {} from {what}",
+            names.join(", ")
+        ));
     }
     // There is one product, however many chunks the diff has. So the lens that drives the product reads the outline,
     // and skips each chunk that still has another reader.
     for (skipping, dossier) in skipped.iter_mut().zip(dossiers) {
         let is_one_of_several = all > 1 && !dossier.paths.is_empty();
         if is_one_of_several && skipping.len() + 1 < lenses.len() {
-            let driver = lenses.iter().find(|lens| lens.drives_product() && !skipping.contains(lens));
+            let driver = lenses
+                .iter()
+                .find(|lens| lens.drives_product() && !skipping.contains(lens));
             skipping.extend(driver.cloned());
         }
     }
@@ -64,17 +78,29 @@ pub(crate) fn skip_filtered_tests(
     command: Option<&str>,
     notes: &mut Vec<String>,
 ) -> Result<(), RepoError> {
-    let admitted: Vec<_> = changed.iter().copied().filter(|path| policy.rails.when.admits(path)).collect();
+    let admitted: Vec<_> = changed
+        .iter()
+        .copied()
+        .filter(|path| policy.rails.when.admits(path))
+        .collect();
     if admitted.len() == changed.len() {
         return Ok(());
     }
-    let to_test = if admitted.is_empty() { Vec::new() } else { trees.projects(policy, command, Some(&admitted))? };
+    let to_test = if admitted.is_empty() {
+        Vec::new()
+    } else {
+        trees.projects(policy, command, Some(&admitted))?
+    };
     for project in projects {
         if to_test.iter().any(|tested| tested.suite == project.suite) {
             continue;
         }
         let Some(suite) = project.suite.take() else { continue };
-        let place = if suite.project.is_empty() { String::new() } else { format!(" in {}", suite.project) };
+        let place = if suite.project.is_empty() {
+            String::new()
+        } else {
+            format!(" in {}", suite.project)
+        };
         notes.push(format!(
             "`{}`{place} was not run: `rails.when` in {POLICY_FILE} lets none of its changed files in",
             suite.command

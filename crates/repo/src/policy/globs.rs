@@ -38,8 +38,10 @@ impl Globs {
 
     /// Returns the patterns that match none of the paths.
     pub(crate) fn unmatched<'a>(&self, paths: impl Iterator<Item = &'a str>) -> impl Iterator<Item = &str> {
-        let used: HashSet<_> =
-            paths.flat_map(|path| self.set.matches(path)).map(|index| index / ENDINGS.len()).collect();
+        let used: HashSet<_> = paths
+            .flat_map(|path| self.set.matches(path))
+            .map(|index| index / ENDINGS.len())
+            .collect();
         self.patterns
             .iter()
             .enumerate()
@@ -60,17 +62,23 @@ impl TryFrom<Vec<String>> for Globs {
         let mut set = GlobSetBuilder::new();
         for pattern in &patterns {
             if pattern.starts_with('!') || pattern.contains('\\') || pattern.trim().is_empty() {
-                return Err(format!("{pattern:?} is not a pattern: write one like \"tests/**\", with no ! or \\"));
+                return Err(format!(
+                    "{pattern:?} is not a pattern: write one like \"tests/**\", with no ! or \\"
+                ));
             }
             let pattern = pattern.trim_end_matches('/');
             let depth = if pattern.contains('/') { "" } else { "**/" };
             let pattern = pattern.trim_start_matches("./").trim_start_matches('/');
             for ending in ENDINGS {
-                let glob = GlobBuilder::new(&format!("{depth}{pattern}{ending}")).literal_separator(true).build();
+                let glob = GlobBuilder::new(&format!("{depth}{pattern}{ending}"))
+                    .literal_separator(true)
+                    .build();
                 set.add(glob.map_err(|error| error.to_string())?);
             }
         }
-        set.build().map(|set| Self { patterns, set }).map_err(|error| error.to_string())
+        set.build()
+            .map(|set| Self { patterns, set })
+            .map_err(|error| error.to_string())
     }
 }
 
@@ -89,7 +97,11 @@ mod tests {
             ("docs/*.md", "docs/deep/a.md", false),
             ("tests/**", "tests/unit/a.py", true),
         ] {
-            assert_eq!(Globs::try_from(vec![pattern.to_owned()]).unwrap().matches(path), expected, "{pattern} {path}");
+            assert_eq!(
+                Globs::try_from(vec![pattern.to_owned()]).unwrap().matches(path),
+                expected,
+                "{pattern} {path}"
+            );
         }
     }
 }

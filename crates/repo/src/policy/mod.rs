@@ -54,7 +54,11 @@ pub struct FrozenPaths(Policy);
 impl FrozenPaths {
     pub fn of_working_tree(root: &Path) -> Result<Self, RepoError> {
         let path = root.join(POLICY_FILE);
-        let bytes = if path.exists() { text_file::read_bytes(&path, CONFIG_BYTES_MAX)? } else { Vec::new() };
+        let bytes = if path.exists() {
+            text_file::read_bytes(&path, CONFIG_BYTES_MAX)?
+        } else {
+            Vec::new()
+        };
         Policy::parse(&bytes, "the working tree").map(Self)
     }
 
@@ -66,7 +70,10 @@ impl FrozenPaths {
 impl Policy {
     /// Parses and checks a policy file. `side` says where the file is, for the error.
     pub(crate) fn parse(bytes: &[u8], side: &str) -> Result<Self, RepoError> {
-        let error = |problem: String| RepoError::Policy { side: side.to_owned(), problem: problem.trim_end().into() };
+        let error = |problem: String| RepoError::Policy {
+            side: side.to_owned(),
+            problem: problem.trim_end().into(),
+        };
         let text = text_file::normalise(&decode(bytes), "it").map_err(|cause| error(cause.to_string()))?;
         let policy: Self = toml::from_str(&text).map_err(|cause| error(cause.to_string()))?;
         for (lens, settings) in &policy.lenses {
@@ -76,14 +83,21 @@ impl Policy {
             }
         }
         if policy.lenses(Stage::Change, true).len() > LENSES_MAX {
-            return Err(error(format!("there may be {LENSES_MAX} lenses, with those that are built in")));
+            return Err(error(format!(
+                "there may be {LENSES_MAX} lenses, with those that are built in"
+            )));
         }
-        Ok(Self { hash: Some(FileHash::of(POLICY_FILE, bytes)), ..policy })
+        Ok(Self {
+            hash: Some(FileHash::of(POLICY_FILE, bytes)),
+            ..policy
+        })
     }
 
     /// Returns the team's own lenses, with the paths of their charters.
     pub(crate) fn charters(&self) -> impl Iterator<Item = (&Lens, &str)> {
-        self.lenses.iter().filter_map(|(lens, settings)| Some((lens.get_ref(), settings.charter.as_deref()?)))
+        self.lenses
+            .iter()
+            .filter_map(|(lens, settings)| Some((lens.get_ref(), settings.charter.as_deref()?)))
     }
 
     /// Returns the lenses of a stage. Only the change stage also has the surface lens and the team's own lenses.
@@ -99,7 +113,10 @@ impl Policy {
     }
 
     fn of_lens(&self, lens: &Lens) -> Option<&LensPolicy> {
-        self.lenses.iter().find(|(name, _)| name.get_ref() == lens).map(|(_, settings)| settings)
+        self.lenses
+            .iter()
+            .find(|(name, _)| name.get_ref() == lens)
+            .map(|(_, settings)| settings)
     }
 
     /// Whether a change may not edit the path. Charters are frozen too, because they are part of the gate.
@@ -116,8 +133,16 @@ impl Policy {
     }
 
     pub(crate) fn recall_requirement(&self) -> RecallRequirement {
-        let CalibrationPolicy { required, max_age, min_recall } = self.calibration;
-        RecallRequirement { required, max_age_ms: max_age.map(milliseconds), min_recall }
+        let CalibrationPolicy {
+            required,
+            max_age,
+            min_recall,
+        } = self.calibration;
+        RecallRequirement {
+            required,
+            max_age_ms: max_age.map(milliseconds),
+            min_recall,
+        }
     }
 
     pub(crate) fn gate(&self) -> Gate {
@@ -145,16 +170,35 @@ mod tests {
         let text = "version = 1\n[gate]\nseverity = 'High'\ntraced = false\nundecided = 'Warn'\n\
                     [caps]\npasses = 3\nusd = 2\ntokens = 9\ntime = '90s'\n[rails]\ncommand = 'make test'\n";
         let policy = Policy::parse(text.as_bytes(), "base").unwrap();
-        assert_eq!(policy.gate(), Gate { severity: Severity::High, traced: false, undecided: UndecidedPolicy::Warn });
-        let CapsPolicy { passes, usd, tokens, time, .. } = policy.caps;
+        assert_eq!(
+            policy.gate(),
+            Gate {
+                severity: Severity::High,
+                traced: false,
+                undecided: UndecidedPolicy::Warn
+            }
+        );
+        let CapsPolicy {
+            passes,
+            usd,
+            tokens,
+            time,
+            ..
+        } = policy.caps;
         assert_eq!((passes, usd, tokens), (Some(3), Some(Usd::dollars(2)), Some(9)));
-        assert_eq!((time, policy.rails.command), (Some(Duration::from_secs(90)), Some("make test".into())));
+        assert_eq!(
+            (time, policy.rails.command),
+            (Some(Duration::from_secs(90)), Some("make test".into()))
+        );
     }
 
     #[test]
     fn mistakes_are_named_with_their_line() {
         for (text, expected) in [
-            ("[rails]\nfrozn = []", "unknown field `frozn`, expected one of `frozen`, `command`"),
+            (
+                "[rails]\nfrozn = []",
+                "unknown field `frozn`, expected one of `frozen`, `command`",
+            ),
             ("[[project]]\npath = '../out'", "must be a directory of the repository"),
             ("[[project]]\nservices = ['oracle']", "a service is"),
             ("\nmodel = 'openai/gpt'", "unknown field `model`"),

@@ -110,7 +110,14 @@ impl TryFrom<toml::Value> for ServicePolicy {
     type Error = &'static str;
 
     fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
-        let field = |name| value.as_table().filter(|table| table.len() == 2)?.get(name)?.as_str().map(str::to_owned);
+        let field = |name| {
+            value
+                .as_table()
+                .filter(|table| table.len() == 2)?
+                .get(name)?
+                .as_str()
+                .map(str::to_owned)
+        };
         match (value.as_str(), field("start"), field("ready")) {
             (Some("postgres" | "postgresql"), ..) => Ok(Self(Service::Postgres)),
             (_, Some(start), Some(ready)) => Ok(Self(Service::Command { start, ready })),
@@ -128,7 +135,9 @@ impl LensPolicy {
             Some(format!("the name {lens} is taken; give your own lens another"))
         } else if self.charter.is_none() && !built_in.contains(lens) {
             let names = built_in.iter().map(Lens::as_str).collect::<Vec<_>>().join(", ");
-            Some(format!("there is no lens \"{lens}\"; there are {names}. One of your own needs a `charter`"))
+            Some(format!(
+                "there is no lens \"{lens}\"; there are {names}. One of your own needs a `charter`"
+            ))
         } else if lens.as_str().len() > LENS_BYTES_MAX {
             Some(format!("a lens's name may have {LENS_BYTES_MAX} characters"))
         } else {

@@ -17,7 +17,9 @@ const POLICY_VERSION: u32 = 1;
 pub(super) fn command<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     let command = String::deserialize(deserializer)?;
     if command.trim().is_empty() {
-        return Err(D::Error::custom("the command is empty; write one, or leave the key out"));
+        return Err(D::Error::custom(
+            "the command is empty; write one, or leave the key out",
+        ));
     }
     Ok(Some(command))
 }
@@ -26,7 +28,9 @@ pub(super) fn directory<'de, D: Deserializer<'de>>(deserializer: D) -> Result<St
     let path = String::deserialize(deserializer)?;
     let clean = clean_path(&path).filter(|clean| !clean.contains('\\'));
     clean.ok_or_else(|| {
-        D::Error::custom(format!("{path:?} must be a directory of the repository, such as \"services/api\""))
+        D::Error::custom(format!(
+            "{path:?} must be a directory of the repository, such as \"services/api\""
+        ))
     })
 }
 
@@ -34,20 +38,26 @@ pub(super) fn file<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<
     let path = String::deserialize(deserializer)?;
     let clean = clean_path(&path).filter(|clean| !clean.is_empty() && !clean.contains('\\'));
     clean.map(Some).ok_or_else(|| {
-        D::Error::custom(format!("{path:?} must be a file of the repository, such as \"lenses/money.md\""))
+        D::Error::custom(format!(
+            "{path:?} must be a file of the repository, such as \"lenses/money.md\""
+        ))
     })
 }
 
 pub(super) fn known_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<(), D::Error> {
     match u32::deserialize(deserializer)? {
         POLICY_VERSION => Ok(()),
-        other => Err(D::Error::custom(format!("this prosecute reads version {POLICY_VERSION}, not {other}"))),
+        other => Err(D::Error::custom(format!(
+            "this prosecute reads version {POLICY_VERSION}, not {other}"
+        ))),
     }
 }
 
 pub(super) fn severity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Severity>, D::Error> {
     let word = String::deserialize(deserializer)?;
-    Severity::from_word(&word).map(Some).ok_or_else(|| D::Error::unknown_variant(&word, Severity::WORDS))
+    Severity::from_word(&word)
+        .map(Some)
+        .ok_or_else(|| D::Error::unknown_variant(&word, Severity::WORDS))
 }
 
 pub(super) fn undecided<'de, D: Deserializer<'de>>(deserializer: D) -> Result<UndecidedPolicy, D::Error> {
@@ -70,9 +80,15 @@ pub(super) fn share<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option
 }
 
 pub(super) fn dollars<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Usd>, D::Error> {
-    f64::deserialize(deserializer)?.to_string().parse().map(Some).map_err(D::Error::custom)
+    f64::deserialize(deserializer)?
+        .to_string()
+        .parse()
+        .map(Some)
+        .map_err(D::Error::custom)
 }
 
 pub(super) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    humantime::parse_duration(&String::deserialize(deserializer)?).map(Some).map_err(D::Error::custom)
+    humantime::parse_duration(&String::deserialize(deserializer)?)
+        .map(Some)
+        .map_err(D::Error::custom)
 }

@@ -68,12 +68,25 @@ impl RepositoryFiles<'_> {
                 String::new()
             })
         };
-        let Commands { setup, build, tests, one_test } =
-            kind.detect(&ProjectFiles { directory, tree: &self.paths, read_file: &read_file });
+        let Commands {
+            setup,
+            build,
+            tests,
+            one_test,
+        } = kind.detect(&ProjectFiles {
+            directory,
+            tree: &self.paths,
+            read_file: &read_file,
+        });
         if let Some(error) = failure.into_inner() {
             return Err(error);
         }
-        let suite = tests.map(|command| Suite { project: directory.to_owned(), command, detected: true, pool: None });
+        let suite = tests.map(|command| Suite {
+            project: directory.to_owned(),
+            command,
+            detected: true,
+            pool: None,
+        });
         Ok(Project {
             path: directory.to_owned(),
             kind: Some(kind),
@@ -103,10 +116,18 @@ pub(crate) fn find(
             projects.extend(configured_projects(files, &roots, configured)?);
         } else if changed.is_none() {
             let problem = format!("there is no project at {:?}", configured.path);
-            return Err(RepoError::Policy { side: "base".to_owned(), problem });
+            return Err(RepoError::Policy {
+                side: "base".to_owned(),
+                problem,
+            });
         }
     }
-    let is_configured = |path: &str| policy.projects.iter().any(|configured| is_within(path, &configured.path));
+    let is_configured = |path: &str| {
+        policy
+            .projects
+            .iter()
+            .any(|configured| is_within(path, &configured.path))
+    };
     let other_paths = touched.iter().filter(|path| !is_configured(path));
     let detected: BTreeSet<_> = other_paths.flat_map(|path| files.projects_of(path, &roots)).collect();
     if detected.len() > DETECTED_MAX {
@@ -138,7 +159,10 @@ fn configured_projects(
     roots: &Roots,
     policy: &ProjectPolicy,
 ) -> Result<Vec<Project>, RepoError> {
-    let mut kinds = roots.iter().filter(|(_, roots)| roots.contains(&policy.path.as_str())).map(|(kind, _)| *kind);
+    let mut kinds = roots
+        .iter()
+        .filter(|(_, roots)| roots.contains(&policy.path.as_str()))
+        .map(|(kind, _)| *kind);
     let first = kinds.next().map(|kind| files.detect(&policy.path, kind)).transpose()?;
     let mut projects = vec![configure(first.unwrap_or_default(), policy)];
     if policy.setup.is_some() {
@@ -155,10 +179,21 @@ fn configured_projects(
 }
 
 fn add_suite_of_whole_tree(projects: &mut Vec<Project>, command: &str) {
-    let suite = Suite { project: String::new(), command: command.to_owned(), detected: false, pool: None };
-    match projects.iter_mut().find(|project| project.path.is_empty() && project.suite.is_none()) {
+    let suite = Suite {
+        project: String::new(),
+        command: command.to_owned(),
+        detected: false,
+        pool: None,
+    };
+    match projects
+        .iter_mut()
+        .find(|project| project.path.is_empty() && project.suite.is_none())
+    {
         Some(project) => project.suite = Some(suite),
-        None => projects.push(Project { suite: Some(suite), ..Project::default() }),
+        None => projects.push(Project {
+            suite: Some(suite),
+            ..Project::default()
+        }),
     }
 }
 
@@ -175,7 +210,10 @@ fn configure(detected: Project, policy: &ProjectPolicy) -> Project {
         is_setup_configured: policy.setup.is_some(),
         setup: policy.setup.clone().or(detected.setup),
         build: policy.build.clone().or(detected.build),
-        suite: configured.or(detected.suite).map(|suite| Suite { pool: policy.pool.clone(), ..suite }),
+        suite: configured.or(detected.suite).map(|suite| Suite {
+            pool: policy.pool.clone(),
+            ..suite
+        }),
         services: policy.services.iter().map(|service| service.0.clone()).collect(),
         pool: policy.pool.clone(),
         ..detected
@@ -187,12 +225,33 @@ mod tests {
     use super::*;
 
     fn projects(tree: &[(&str, &str)], policy: &str, changed: &[&str]) -> Vec<String> {
-        let read = |path: &str| Ok(tree.iter().find(|file| file.0 == path).map_or("", |file| file.1).to_owned());
-        let files = RepositoryFiles { paths: tree.iter().map(|file| file.0).collect(), read: &read };
-        let found = find(&files, &Policy::parse(policy.as_bytes(), "base").unwrap(), None, Some(changed)).unwrap();
+        let read = |path: &str| {
+            Ok(tree
+                .iter()
+                .find(|file| file.0 == path)
+                .map_or("", |file| file.1)
+                .to_owned())
+        };
+        let files = RepositoryFiles {
+            paths: tree.iter().map(|file| file.0).collect(),
+            read: &read,
+        };
+        let found = find(
+            &files,
+            &Policy::parse(policy.as_bytes(), "base").unwrap(),
+            None,
+            Some(changed),
+        )
+        .unwrap();
         found
             .iter()
-            .map(|project| format!("{}: {}", project.path, project.suite.as_ref().map_or("-", |suite| &suite.command)))
+            .map(|project| {
+                format!(
+                    "{}: {}",
+                    project.path,
+                    project.suite.as_ref().map_or("-", |suite| &suite.command)
+                )
+            })
             .collect()
     }
 
@@ -226,7 +285,13 @@ mod tests {
             assert_eq!(projects(&tree, "", &[changed]), expected, "{changed}");
         }
         let policy = "[[project]]\npath = 'cli'\nrails = 'make check'\n[[project]]\npath = 'web/'\nrails = 'make ui'\n";
-        assert_eq!(projects(&tree, policy, &["cli/main.go", "core/a.rs"]), ["cli: make check", "core: cargo test"]);
-        assert_eq!(projects(&tree, "[rails]\ncommand = 'make'", &["cli/main.go"]), ["cli: -", ": make"]);
+        assert_eq!(
+            projects(&tree, policy, &["cli/main.go", "core/a.rs"]),
+            ["cli: make check", "core: cargo test"]
+        );
+        assert_eq!(
+            projects(&tree, "[rails]\ncommand = 'make'", &["cli/main.go"]),
+            ["cli: -", ": make"]
+        );
     }
 }

@@ -47,7 +47,9 @@ fn touched_paths(change: &StoredChange) -> impl Iterator<Item = &str> {
 
 /// Records the tests of the change's head as they are now. Returns None for a bare diff, which has no trees.
 pub fn freeze_tests(change: &StoredChange, floors: Vec<Floor>) -> Result<Option<FrozenTests>, BlobError> {
-    let (Some(base), Some(head)) = (change.tree(Side::Base), change.tree(Side::Head)) else { return Ok(None) };
+    let (Some(base), Some(head)) = (change.tree(Side::Base), change.tree(Side::Head)) else {
+        return Ok(None);
+    };
     let mut files = BTreeMap::new();
     for path in touched_paths(change) {
         let tests = tests_in(head, path)?;
@@ -55,14 +57,25 @@ pub fn freeze_tests(change: &StoredChange, floors: Vec<Floor>) -> Result<Option<
             files.insert(path.to_owned(), tests.as_deref().map(hash_of));
         }
     }
-    Ok(Some(FrozenTests { tree: head.id().clone(), files, floors }))
+    Ok(Some(FrozenTests {
+        tree: head.id().clone(),
+        files,
+        floors,
+    }))
 }
 
 /// Adds to the rails diff each frozen test that the change has edited since, and each new test that is skipped.
 pub fn check_frozen_tests(rails: &mut Rails, frozen: &FrozenTests, change: &StoredChange) -> Result<(), BlobError> {
-    let (Some(base), Some(head)) = (change.tree(Side::Base), change.tree(Side::Head)) else { return Ok(()) };
+    let (Some(base), Some(head)) = (change.tree(Side::Base), change.tree(Side::Head)) else {
+        return Ok(());
+    };
     // A file that neither the first change nor this one touches is none of the builder's work.
-    let paths: BTreeSet<_> = frozen.files.keys().map(String::as_str).chain(touched_paths(change)).collect();
+    let paths: BTreeSet<_> = frozen
+        .files
+        .keys()
+        .map(String::as_str)
+        .chain(touched_paths(change))
+        .collect();
     let mut edited = Vec::new();
     for path in paths {
         let hash_before = match frozen.files.get(path) {

@@ -26,9 +26,15 @@ pub(crate) fn rails_diff(
     policy: &Policy,
 ) -> (Vec<String>, Option<String>) {
     fn contents_by_path(listing: &[TreeEntry]) -> HashMap<&str, String> {
-        listing.iter().map(|listed| (listed.path.as_str(), format!("{} {}", listed.mode, listed.object))).collect()
+        listing
+            .iter()
+            .map(|listed| (listed.path.as_str(), format!("{} {}", listed.mode, listed.object)))
+            .collect()
     }
-    let mut frozen: Vec<_> = files.iter().filter(|file| is_frozen(policy, file.base_path())).collect();
+    let mut frozen: Vec<_> = files
+        .iter()
+        .filter(|file| is_frozen(policy, file.base_path()))
+        .collect();
     if frozen.is_empty() {
         return (Vec::new(), None);
     }

@@ -28,15 +28,22 @@ fn tests_marked(file: &FileDiff, mark: char) -> Vec<(Row<'_>, &str)> {
 }
 
 fn names_marked(files: &[FileDiff], mark: char) -> HashSet<&str> {
-    files.iter().flat_map(|file| tests_marked(file, mark)).map(|(_, name)| name).collect()
+    files
+        .iter()
+        .flat_map(|file| tests_marked(file, mark))
+        .map(|(_, name)| name)
+        .collect()
 }
 
 /// Returns the file, the line and the name of each test that the diff adds. A test that only moved is not new.
 pub fn new_tests(files: &[FileDiff]) -> Vec<(&str, u32, &str)> {
     let removed = names_marked(files, '-');
     let files = files.iter().filter(|file| may_have_tests(file));
-    let added = files
-        .flat_map(|file| tests_marked(file, '+').into_iter().map(|(row, name)| (file.path.as_str(), row.new, name)));
+    let added = files.flat_map(|file| {
+        tests_marked(file, '+')
+            .into_iter()
+            .map(|(row, name)| (file.path.as_str(), row.new, name))
+    });
     added.filter(|(_, _, name)| !removed.contains(name)).collect()
 }
 
@@ -44,8 +51,13 @@ pub fn new_tests(files: &[FileDiff]) -> Vec<(&str, u32, &str)> {
 /// in one place and added in another has only moved, and does not count.
 pub(crate) fn weakenings(files: &[FileDiff], is_frozen: impl Fn(&str) -> bool) -> Vec<Weakening> {
     let with_tests = || files.iter().filter(|file| may_have_tests(file));
-    let lines =
-        |mark| with_tests().flat_map(FileDiff::rows).filter(|row| row.mark == mark).map(|row| fold(row.text)).collect();
+    let lines = |mark| {
+        with_tests()
+            .flat_map(FileDiff::rows)
+            .filter(|row| row.mark == mark)
+            .map(|row| fold(row.text))
+            .collect()
+    };
     let added: HashSet<_> = lines('+');
     let removed: HashSet<_> = lines('-');
     let kept_names = names_marked(files, '+');
@@ -54,9 +66,16 @@ pub(crate) fn weakenings(files: &[FileDiff], is_frozen: impl Fn(&str) -> bool) -
         // Runners find tests by the names of their files.
         if is_test_path(file_name(file.base_path())) && !is_test_path(file_name(&file.path)) {
             let text = format!("renamed from {}", file.base_path());
-            found.push(Weakening { kind: WeakeningKind::Test, path: file.path.clone(), line: 1, text });
+            found.push(Weakening {
+                kind: WeakeningKind::Test,
+                path: file.path.clone(),
+                line: 1,
+                text,
+            });
         }
-        let deleted = tests_marked(file, '-').into_iter().filter(|(_, name)| !kept_names.contains(name));
+        let deleted = tests_marked(file, '-')
+            .into_iter()
+            .filter(|(_, name)| !kept_names.contains(name));
         let deleted: HashSet<_> = deleted.map(|(row, _)| row.old).collect();
         for row in file.rows() {
             let (kind, line) = match row.mark {
@@ -69,7 +88,12 @@ pub(crate) fn weakenings(files: &[FileDiff], is_frozen: impl Fn(&str) -> bool) -
                 }
                 _ => continue,
             };
-            found.push(Weakening { kind, path: file.path.clone(), line, text: clip(&mask(row.text.trim()), 200) });
+            found.push(Weakening {
+                kind,
+                path: file.path.clone(),
+                line,
+                text: clip(&mask(row.text.trim()), 200),
+            });
         }
     }
     found.truncate(WEAKENINGS_MAX);
@@ -83,8 +107,12 @@ mod tests {
 
     fn diff(path: &str, lines: &[&str]) -> Vec<FileDiff> {
         let length = |other| lines.iter().filter(|line| !line.starts_with(other)).count();
-        let patch =
-            format!("--- a/{path}\n+++ b/{path}\n@@ -1,{} +1,{} @@\n{}\n", length('+'), length('-'), lines.join("\n"));
+        let patch = format!(
+            "--- a/{path}\n+++ b/{path}\n@@ -1,{} +1,{} @@\n{}\n",
+            length('+'),
+            length('-'),
+            lines.join("\n")
+        );
         files_of(patch.as_bytes()).unwrap()
     }
 
@@ -96,16 +124,30 @@ mod tests {
                 &["+@pytest.mark.skip", " def test_a():", "-    assert f()"][..],
                 "skip-added 1, assertion-removed 2",
             ),
-            ("test_a.py", &["-def test_a():", "-    self.assertTrue(f())"], "test-deleted 1, assertion-removed 2"),
+            (
+                "test_a.py",
+                &["-def test_a():", "-    self.assertTrue(f())"],
+                "test-deleted 1, assertion-removed 2",
+            ),
             (
                 "a.test.ts",
                 &["-it('adds', () => {", "+it.only('adds', () => {", "-  expect(f())"],
                 "only-added 1, assertion-removed 2",
             ),
-            ("a.spec.js", &["-test(\"adds\", f)", "+xit('other', f)"], "test-deleted 1, skip-added 1"),
+            (
+                "a.spec.js",
+                &["-test(\"adds\", f)", "+xit('other', f)"],
+                "test-deleted 1, skip-added 1",
+            ),
             (
                 "src/a.rs",
-                &[" #[test]", "+#[ignore = \"slow\"]", " fn a() {}", "-#[test]", "-fn b() {}"],
+                &[
+                    " #[test]",
+                    "+#[ignore = \"slow\"]",
+                    " fn a() {}",
+                    "-#[test]",
+                    "-fn b() {}",
+                ],
                 "skip-added 2, test-deleted 4",
             ),
             (
@@ -113,7 +155,17 @@ mod tests {
                 &["+\tt.Skip()", "-\tt.Fatalf(\"x\")", "-func TestB(t *testing.T) {"],
                 "skip-added 1, assertion-removed 1, test-deleted 2",
             ),
-            ("test_a.py", &["-def test_a():", "-    assert f()", " x", "+def test_a():", "+  assert f()"], ""),
+            (
+                "test_a.py",
+                &[
+                    "-def test_a():",
+                    "-    assert f()",
+                    " x",
+                    "+def test_a():",
+                    "+  assert f()",
+                ],
+                "",
+            ),
             ("src/a.py", &["-    assert f()"], ""),
         ] {
             let found = weakenings(&diff(path, lines), |_| false);

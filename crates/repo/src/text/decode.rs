@@ -27,7 +27,12 @@ pub fn decode(bytes: &[u8]) -> Text<'_> {
         _ => UTF_8,
     };
     let (string, encoding, _) = default.decode(bytes);
-    Text { bytes, string, encoding, is_chosen_by_mark: encoding != default }
+    Text {
+        bytes,
+        string,
+        encoding,
+        is_chosen_by_mark: encoding != default,
+    }
 }
 
 impl Text<'_> {
@@ -50,7 +55,11 @@ impl Text<'_> {
 
     /// Returns the bytes that git compares: a UTF-16 file as UTF-8, and any other file as it is, even with its mark.
     pub(crate) fn bytes_for_diff(&self) -> &[u8] {
-        if self.is_utf_16() { self.string.as_bytes() } else { self.bytes }
+        if self.is_utf_16() {
+            self.string.as_bytes()
+        } else {
+            self.bytes
+        }
     }
 
     /// Returns the bytes that `git apply` needs of a patch: those of [`Self::bytes_for_diff`], without the mark.
@@ -67,7 +76,10 @@ impl Text<'_> {
     /// Returns the encoder that writes edited text back in the form of this file. Returns None unless the file is
     /// UTF-16, since other files are edited in their own bytes.
     pub fn encoder(&self) -> Option<Utf16Encoder> {
-        let encoder = Utf16Encoder { encoding: self.encoding, has_mark: self.is_chosen_by_mark };
+        let encoder = Utf16Encoder {
+            encoding: self.encoding,
+            has_mark: self.is_chosen_by_mark,
+        };
         self.is_utf_16().then_some(encoder)
     }
 }
@@ -81,10 +93,17 @@ pub struct Utf16Encoder {
 
 impl Utf16Encoder {
     pub fn encode(self, utf_8: &[u8]) -> Vec<u8> {
-        let to_bytes = if self.encoding == UTF_16BE { u16::to_be_bytes } else { u16::to_le_bytes };
+        let to_bytes = if self.encoding == UTF_16BE {
+            u16::to_be_bytes
+        } else {
+            u16::to_le_bytes
+        };
         let mark = if self.has_mark { BYTE_ORDER_MARK } else { "" };
         let text = String::from_utf8_lossy(utf_8);
-        mark.encode_utf16().chain(text.encode_utf16()).flat_map(to_bytes).collect()
+        mark.encode_utf16()
+            .chain(text.encode_utf16())
+            .flat_map(to_bytes)
+            .collect()
     }
 }
 

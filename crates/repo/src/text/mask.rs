@@ -31,11 +31,19 @@ static RULES: LazyLock<[Rule; 5]> = LazyLock::new(|| {
         r#"(?:b?["'](?<secret>[^"'\s]{6,})["']|(?<bare>[A-Za-z0-9+/_!@#%^*~=-]{6,})\r?$)"#,
     );
     let rules: [(&str, SecretCheck); 5] = [
-        (issued, |found| found["secret"].starts_with('A') || has_letter_and_digit(&found["secret"])),
+        (issued, |found| {
+            found["secret"].starts_with('A') || has_letter_and_digit(&found["secret"])
+        }),
         (assigned, is_assigned_secret),
-        (r#"://[^/\s:@"']*:(?<secret>[^/\s@"']{3,})@"#, |found| !is_placeholder(&found["secret"])),
-        (r"(?:Bearer|Basic) (?<secret>[A-Za-z0-9+/._=-]{20,})", |found| has_letter_and_digit(&found["secret"])),
-        (r"(?<secret>[A-Za-z0-9+/]{60,}={0,2})", |found| entropy(&found["secret"]) >= ENTROPY_MIN),
+        (r#"://[^/\s:@"']*:(?<secret>[^/\s@"']{3,})@"#, |found| {
+            !is_placeholder(&found["secret"])
+        }),
+        (r"(?:Bearer|Basic) (?<secret>[A-Za-z0-9+/._=-]{20,})", |found| {
+            has_letter_and_digit(&found["secret"])
+        }),
+        (r"(?<secret>[A-Za-z0-9+/]{60,}={0,2})", |found| {
+            entropy(&found["secret"]) >= ENTROPY_MIN
+        }),
     ];
     rules.map(|(pattern, test)| (Regex::new(pattern).expect("a fixed pattern"), test))
 });
@@ -43,8 +51,11 @@ static RULES: LazyLock<[Rule; 5]> = LazyLock::new(|| {
 /// Patterns for the body of a private key, and for the base64 in it. The last line is too short for the rule on
 /// entropy.
 static KEY_BLOCK: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-    [r"PRIVATE KEY(?: BLOCK)?-----((?s:.)*?)-----END", r"(?-u:\b)[A-Za-z0-9][A-Za-z0-9+/]{11,}={0,2}"]
-        .map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
+    [
+        r"PRIVATE KEY(?: BLOCK)?-----((?s:.)*?)-----END",
+        r"(?-u:\b)[A-Za-z0-9][A-Za-z0-9+/]{11,}={0,2}",
+    ]
+    .map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
 });
 
 fn has_letter_and_digit(text: &str) -> bool {
@@ -57,8 +68,9 @@ fn is_placeholder(value: &str) -> bool {
 
 /// `SECRET_KEY` and `token2` name a secret. `PASSWORD_HASH` and `tokenizer` may name a setting that is about a secret.
 fn names_the_secret_itself(qualifier: &str) -> bool {
-    let qualifier =
-        qualifier.trim_matches(|character: char| character == '_' || character.is_ascii_digit()).to_lowercase();
+    let qualifier = qualifier
+        .trim_matches(|character: char| character == '_' || character.is_ascii_digit())
+        .to_lowercase();
     ["", "s", "key", "keys", "value"].contains(&qualifier.as_str())
 }
 
@@ -66,16 +78,24 @@ fn names_the_secret_itself(qualifier: &str) -> bool {
 fn is_made_of_words(value: &str) -> bool {
     let is_word = |run: &str| {
         let has = |kind: fn(&u8) -> bool| run.as_bytes().iter().any(kind);
-        let parts = run.as_bytes().chunk_by(|one, next| one.is_ascii_digit() == next.is_ascii_digit()).count();
+        let parts = run
+            .as_bytes()
+            .chunk_by(|one, next| one.is_ascii_digit() == next.is_ascii_digit())
+            .count();
         let mixes_all = has(u8::is_ascii_digit) && has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase);
         !has(u8::is_ascii_digit) || (run.len() <= WORD_BYTES_MAX && parts <= 3 && !mixes_all)
     };
-    value.split(|character: char| !character.is_ascii_alphanumeric()).all(is_word)
+    value
+        .split(|character: char| !character.is_ascii_alphanumeric())
+        .all(is_word)
 }
 
 fn is_assigned_secret(found: &Captures) -> bool {
     let name = &found["name"];
-    let value = found.name("secret").or(found.name("bare")).map_or("", |value| value.as_str());
+    let value = found
+        .name("secret")
+        .or(found.name("bare"))
+        .map_or("", |value| value.as_str());
     if !names_the_secret_itself(&found["qualifier"]) && is_made_of_words(value) {
         return false;
     }
@@ -98,7 +118,10 @@ fn entropy(text: &str) -> f64 {
     for byte in text.bytes() {
         counts[usize::from(byte)] += 1;
     }
-    let shares = counts.iter().filter(|&&count| count > 0).map(|&count| f64::from(count) / text.len() as f64);
+    let shares = counts
+        .iter()
+        .filter(|&&count| count > 0)
+        .map(|&count| f64::from(count) / text.len() as f64);
     shares.map(|share| -share * share.log2()).sum()
 }
 
@@ -107,12 +130,17 @@ fn secrets(text: &str) -> Vec<Range<usize>> {
     let mut ranges = Vec::new();
     for (pattern, test) in &*RULES {
         let found = pattern.captures_iter(text).filter(test);
-        ranges
-            .extend(found.filter_map(|found| found.name("secret").or(found.name("bare"))).map(|secret| secret.range()));
+        ranges.extend(
+            found
+                .filter_map(|found| found.name("secret").or(found.name("bare")))
+                .map(|secret| secret.range()),
+        );
     }
     let [block, run] = &*KEY_BLOCK;
     for body in block.captures_iter(text).filter_map(|found| found.get(1)) {
-        let runs = run.find_iter(body.as_str()).filter(|run| has_letter_and_digit(run.as_str()));
+        let runs = run
+            .find_iter(body.as_str())
+            .filter(|run| has_letter_and_digit(run.as_str()));
         ranges.extend(runs.map(|run| body.start() + run.start()..body.start() + run.end()));
     }
     ranges.retain(|range| !text[range.clone()].contains(MARK_START));
@@ -153,9 +181,13 @@ pub fn unmask(text: &str, original: &str) -> String {
     if !text.contains(MARK_START) {
         return text.to_owned();
     }
-    let known: HashMap<_, _> =
-        secrets(original).into_iter().map(|at| (mark(&original[at.clone()]), &original[at])).collect();
-    known.iter().fold(text.to_owned(), |text, (mark, secret)| text.replace(mark, secret))
+    let known: HashMap<_, _> = secrets(original)
+        .into_iter()
+        .map(|at| (mark(&original[at.clone()]), &original[at]))
+        .collect();
+    known
+        .iter()
+        .fold(text.to_owned(), |text, (mark, secret)| text.replace(mark, secret))
 }
 
 #[cfg(test)]
@@ -186,12 +218,18 @@ mod tests {
             ("DB_PASSWORD_PROD = 'Winter2031'".to_owned(), "Winter2031".to_owned()),
             (format!("postgres://app:{short}@db/shop"), short.clone()),
             (format!("  7 +{long}\n"), long.clone()),
-            (format!("-----BEGIN RSA PRIVATE KEY-----\n{long}\n{tail}\n-----END RSA PRIVATE KEY-----"), tail.clone()),
+            (
+                format!("-----BEGIN RSA PRIVATE KEY-----\n{long}\n{tail}\n-----END RSA PRIVATE KEY-----"),
+                tail.clone(),
+            ),
         ];
         for (text, secret) in cases {
             let masked = mask(&text);
             assert!(!masked.contains(&secret) && masked.contains(MARK_START), "{masked}");
-            assert_eq!((mask(&masked), masked.lines().count()), (masked.clone(), text.lines().count()));
+            assert_eq!(
+                (mask(&masked), masked.lines().count()),
+                (masked.clone(), text.lines().count())
+            );
             assert_eq!(unmask(&masked, &text), text);
         }
     }

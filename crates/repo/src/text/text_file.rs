@@ -24,7 +24,11 @@ pub enum TextError {
 }
 
 fn format_size(bytes: usize) -> String {
-    if bytes < MIB { format!("{} KiB", bytes / KIB) } else { format!("{} MiB", bytes / MIB) }
+    if bytes < MIB {
+        format!("{} KiB", bytes / KIB)
+    } else {
+        format!("{} MiB", bytes / MIB)
+    }
 }
 
 /// Reads a text file of at most `limit` bytes, and returns its text with `\n` line ends.
@@ -35,7 +39,10 @@ pub fn read(path: &Path, limit: usize) -> Result<String, TextError> {
 
 pub(crate) fn read_bytes(path: &Path, limit: usize) -> Result<Vec<u8>, TextError> {
     let name = path.display().to_string();
-    let file = File::open(path).map_err(|source| TextError::Unreadable { name: name.clone(), source })?;
+    let file = File::open(path).map_err(|source| TextError::Unreadable {
+        name: name.clone(),
+        source,
+    })?;
     read_from(file, &name, limit)
 }
 
@@ -45,9 +52,15 @@ pub(crate) fn read_from(reader: impl Read, name: &str, limit: usize) -> Result<V
     let length = reader
         .take(limit as u64 + 1)
         .read_to_end(&mut bytes)
-        .map_err(|source| TextError::Unreadable { name: name.to_owned(), source })?;
+        .map_err(|source| TextError::Unreadable {
+            name: name.to_owned(),
+            source,
+        })?;
     if length > limit {
-        return Err(TextError::TooLarge { name: name.to_owned(), limit });
+        return Err(TextError::TooLarge {
+            name: name.to_owned(),
+            limit,
+        });
     }
     Ok(bytes)
 }
@@ -59,7 +72,10 @@ pub(crate) fn normalise(text: &Text, name: &str) -> Result<String, TextError> {
         return Err(TextError::NotText(name.to_owned()));
     }
     // A file that two tools have saved may start with a second mark, which decoding leaves in the text.
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n"))
 }
 
 /// Removes the colour codes from output that was saved from a terminal.
@@ -87,11 +103,17 @@ mod tests {
         for bytes in saved {
             assert_eq!(normalise(&decode(&bytes), "spec").unwrap(), "café\n", "{bytes:?}");
         }
-        assert!(matches!(normalise(&decode(b"%PDF\0\0\x01"), "spec"), Err(TextError::NotText(_))));
+        assert!(matches!(
+            normalise(&decode(b"%PDF\0\0\x01"), "spec"),
+            Err(TextError::NotText(_))
+        ));
     }
 
     #[test]
     fn an_endless_input_is_refused() {
-        assert!(matches!(read_from(io::repeat(b'x'), "stdin", 2048), Err(TextError::TooLarge { .. })));
+        assert!(matches!(
+            read_from(io::repeat(b'x'), "stdin", 2048),
+            Err(TextError::TooLarge { .. })
+        ));
     }
 }

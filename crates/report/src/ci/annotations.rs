@@ -10,7 +10,9 @@ fn escape_message(text: &str) -> String {
 }
 
 fn escape_property(text: &str) -> String {
-    escape_message(&crate::inert(text)).replace(':', "%3A").replace(',', "%2C")
+    escape_message(&crate::inert(text))
+        .replace(':', "%3A")
+        .replace(',', "%2C")
 }
 
 /// Renders a command for each diagnostic, and then the verdict. The most severe findings come first, since GitHub shows
@@ -23,13 +25,21 @@ pub fn annotations(report: &Report) -> String {
             Level::Warning => "warning",
             Level::Note => "notice",
         };
-        let Diagnostic { path, first_line, last_line, .. } = diagnostic;
+        let Diagnostic {
+            path,
+            first_line,
+            last_line,
+            ..
+        } = diagnostic;
         let place = match diagnostic.finding {
             Some(_) => format!("file={},line={first_line},endLine={last_line},", escape_property(path)),
             None => String::new(),
         };
         let title = escape_property(&format!("{TOOL}: {}", diagnostic.rule));
-        text += &format!("::{command} {place}title={title}::{}\n", escape_message(&diagnostic.message));
+        text += &format!(
+            "::{command} {place}title={title}::{}\n",
+            escape_message(&diagnostic.message)
+        );
     }
     text + &one_line(&format!("{}: {}", report.verdict, report.reason)) + "\n"
 }

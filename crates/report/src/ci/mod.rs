@@ -45,9 +45,14 @@ struct Diagnostic<'a> {
 }
 
 fn diagnostics(report: &Report) -> Vec<Diagnostic<'_>> {
-    let with_evidence =
-        report.findings.iter().filter(|finding| matches!(finding.status, Status::Verified | Status::PreExisting));
-    verdict_diagnostic(report).into_iter().chain(with_evidence.map(finding_diagnostic)).collect()
+    let with_evidence = report
+        .findings
+        .iter()
+        .filter(|finding| matches!(finding.status, Status::Verified | Status::PreExisting));
+    verdict_diagnostic(report)
+        .into_iter()
+        .chain(with_evidence.map(finding_diagnostic))
+        .collect()
 }
 
 /// Returns a diagnostic about the whole case, if the findings with evidence do not explain why the case did not pass,
@@ -66,15 +71,24 @@ fn verdict_diagnostic(report: &Report) -> Option<Diagnostic<'_>> {
     };
 
     let mut message = format!("{}: {}", report.verdict, crate::summary::verdict_reason(report));
-    let blocking = report.findings.iter().filter(|finding| finding.status == Status::Undecided && finding.gates);
-    let blocking: Vec<_> =
-        blocking.map(|finding| format!("{}:{} ({})", finding.path, finding.line, finding.claim)).collect();
+    let blocking = report
+        .findings
+        .iter()
+        .filter(|finding| finding.status == Status::Undecided && finding.gates);
+    let blocking: Vec<_> = blocking
+        .map(|finding| format!("{}:{} ({})", finding.path, finding.line, finding.claim))
+        .collect();
     if !blocking.is_empty() {
         message += &format!(". Undecided: {}", name_some(&blocking));
     }
     // Every format demands a place, even for a message about the whole case.
     let first_changed_file = report.coverage.files.first().map(|file| &file.path);
-    let path = report.rails.edited.first().or(first_changed_file).map_or("prosecute.toml", String::as_str);
+    let path = report
+        .rails
+        .edited
+        .first()
+        .or(first_changed_file)
+        .map_or("prosecute.toml", String::as_str);
     Some(Diagnostic {
         finding: None,
         id: format!("{VERDICT_RULE}-{}", report.verdict),
@@ -115,7 +129,11 @@ fn lines_in_head(finding: &FindingReport) -> (u32, u32) {
         && let Some(edit) = finding.proven_fix().iter().find(|edit| edit.path == finding.path)
     {
         // If no line follows the edit, the line before the edit stands in.
-        let line = if edit.after.is_empty() { edit.line.saturating_sub(1) } else { edit.line };
+        let line = if edit.after.is_empty() {
+            edit.line.saturating_sub(1)
+        } else {
+            edit.line
+        };
         return (line, line);
     }
     (finding.line, finding.last_line.max(finding.line))
@@ -127,7 +145,10 @@ fn finding_message(finding: &FindingReport) -> String {
         sentences.push(format!("Trigger: {}", finding.trigger));
     }
     if finding.side == Side::Base {
-        sentences.push(format!("It is about line {} of base, which the change removes", finding.line));
+        sentences.push(format!(
+            "It is about line {} of base, which the change removes",
+            finding.line
+        ));
     }
     if finding.status == Status::PreExisting {
         sentences.push("Base has it too".to_owned());
@@ -138,7 +159,11 @@ fn finding_message(finding: &FindingReport) -> String {
         _ => "Traced through checked quotes, and not run",
     };
     sentences.push(format!("{evidence} ({}, finding {})", finding.severity, finding.id));
-    sentences.extend(other_claims(finding).iter().map(|other| format!("Also raised: {other}")));
+    sentences.extend(
+        other_claims(finding)
+            .iter()
+            .map(|other| format!("Also raised: {other}")),
+    );
     let with_full_stop = |sentence: &String| format!("{}.", one_line(sentence).trim_end_matches('.'));
     sentences.iter().map(with_full_stop).collect::<Vec<_>>().join(" ")
 }

@@ -11,7 +11,12 @@ use serde_json::{Value, json};
 use super::{Diagnostic, Level, TOOL, VERDICT_RULE, diagnostics};
 
 /// The characters that are percent-encoded in the URI of a file.
-const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
+const ENCODED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'.')
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'~');
 
 fn artifact(path: &str) -> Value {
     json!({"uri": utf8_percent_encode(path, ENCODED).to_string()})
@@ -49,7 +54,10 @@ fn fix(edits: &[Replacement]) -> Option<Value> {
     if edits.is_empty() {
         return None;
     }
-    let changes: Vec<_> = edits.chunk_by(|one, next| one.path == next.path).map(artifact_change).collect();
+    let changes: Vec<_> = edits
+        .chunk_by(|one, next| one.path == next.path)
+        .map(artifact_change)
+        .collect();
     Some(json!({"description": {"text": "The reproduction passes with this."}, "artifactChanges": changes}))
 }
 

@@ -29,19 +29,27 @@ pub struct PublicKey(VerifyingKey);
 
 /// Removes the blank lines and indentation that editors and CI settings add, which the PEM parser would refuse.
 fn trim_pem(pem: &str) -> String {
-    pem.lines().map(str::trim).filter(|line| !line.is_empty()).map(|line| format!("{line}\n")).collect()
+    pem.lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .map(|line| format!("{line}\n"))
+        .collect()
 }
 
 impl Signer {
     pub fn from_pem(pem: &str) -> Result<Self, KeyError> {
-        SigningKey::from_pkcs8_pem(&trim_pem(pem)).map(Self).map_err(|_| KeyError::Private)
+        SigningKey::from_pkcs8_pem(&trim_pem(pem))
+            .map(Self)
+            .map_err(|_| KeyError::Private)
     }
 }
 
 impl PublicKey {
     /// Parses a public key. `name` says where the key came from, for the error.
     pub fn from_pem(pem: &str, name: &str) -> Result<Self, KeyError> {
-        VerifyingKey::from_public_key_pem(&trim_pem(pem)).map(Self).map_err(|_| KeyError::Public(name.to_owned()))
+        VerifyingKey::from_public_key_pem(&trim_pem(pem))
+            .map(Self)
+            .map_err(|_| KeyError::Public(name.to_owned()))
     }
 }
 
@@ -67,12 +75,19 @@ fn key_id(key: &VerifyingKey) -> String {
 
 /// Returns the bytes that are signed, which DSSE calls the pre-authentication encoding.
 fn signed_bytes(payload_type: &str, payload: &[u8]) -> Vec<u8> {
-    [format!("DSSEv1 {} {payload_type} {} ", payload_type.len(), payload.len()).as_bytes(), payload].concat()
+    [
+        format!("DSSEv1 {} {payload_type} {} ", payload_type.len(), payload.len()).as_bytes(),
+        payload,
+    ]
+    .concat()
 }
 
 /// Decodes base64 in either alphabet, since DSSE allows both.
 fn decode(text: &str) -> Result<Vec<u8>, ManifestError> {
-    STANDARD.decode(text).or_else(|_| URL_SAFE.decode(text)).map_err(ManifestError::malformed)
+    STANDARD
+        .decode(text)
+        .or_else(|_| URL_SAFE.decode(text))
+        .map_err(ManifestError::malformed)
 }
 
 impl Envelope {
@@ -97,7 +112,11 @@ impl Envelope {
         let mut signatures = self.signatures.iter().take(SIGNATURES_TRIED_MAX);
         let is_signed = signatures.any(|signature| keys.iter().any(|key| signature.is_valid(key, &signed)));
         if !keys.is_empty() && !is_signed {
-            return Err(if self.signatures.is_empty() { ManifestError::Unsigned } else { ManifestError::BadSignature });
+            return Err(if self.signatures.is_empty() {
+                ManifestError::Unsigned
+            } else {
+                ManifestError::BadSignature
+            });
         }
         if self.payload_type != PAYLOAD_TYPE {
             return Err(ManifestError::UnknownType(self.payload_type.clone()));
@@ -110,7 +129,9 @@ impl Signature {
     /// Whether this is the key's signature of the bytes `signed`.
     fn is_valid(&self, PublicKey(key): &PublicKey, signed: &[u8]) -> bool {
         let Ok(bytes) = decode(&self.sig) else { return false };
-        let Ok(signature) = ed25519_dalek::Signature::from_slice(&bytes) else { return false };
+        let Ok(signature) = ed25519_dalek::Signature::from_slice(&bytes) else {
+            return false;
+        };
         // The key id proves nothing. It must still match, so that no byte of a manifest can change unnoticed.
         self.keyid == key_id(key) && key.verify_strict(signed, &signature).is_ok()
     }

@@ -56,9 +56,10 @@ impl Attested {
     /// Says why this manifest approves no change at all. Returns None for a pass that followed a review of the change.
     pub fn objection(&self) -> Option<String> {
         match (self.verdict, &self.model) {
-            (Verdict::Pass, _) if self.stage != Stage::Change => {
-                Some(format!("it is of the {} stage, so the change was not reviewed", self.stage))
-            }
+            (Verdict::Pass, _) if self.stage != Stage::Change => Some(format!(
+                "it is of the {} stage, so the change was not reviewed",
+                self.stage
+            )),
             (Verdict::Pass, Some(_)) => None,
             (Verdict::Pass, None) => Some("it is of the rails alone, so the change was not reviewed".to_owned()),
             (verdict, _) => Some(format!("its verdict is {verdict}: {}", self.reason)),

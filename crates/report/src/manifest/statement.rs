@@ -19,7 +19,9 @@ const PREDICATE_TYPE: &str = "urn:prosecute:manifest:v1";
 
 /// Names what the statement is about: head, or the diff if the case had only a diff.
 fn subject(provenance: &Provenance) -> Value {
-    let Some(head) = &provenance.head else { return json!([{"name": "diff", "digest": {"sha256": provenance.diff}}]) };
+    let Some(head) = &provenance.head else {
+        return json!([{"name": "diff", "digest": {"sha256": provenance.diff}}]);
+    };
     let mut digest = json!({"gitTree": head.tree});
     if let Some(commit) = &head.commit {
         digest["gitCommit"] = commit.as_str().into();
@@ -101,7 +103,10 @@ fn skipped(opening: &Opening, report: &Report) -> Value {
     match &rails.audit {
         None => add("audit", "hollow tests and mutants were not looked for"),
         Some(audit) if audit.untried > 0 => {
-            add("audit", &format!("there was no time for {}", count(audit.untried, "check")));
+            add(
+                "audit",
+                &format!("there was no time for {}", count(audit.untried, "check")),
+            );
         }
         Some(_) => {}
     }
@@ -124,7 +129,10 @@ fn skipped(opening: &Opening, report: &Report) -> Value {
         add("review", &format!("{} did not finish", review.job));
     }
     for finding in &report.findings {
-        let trial = finding.reproduction.as_ref().and_then(|reproduction| reproduction.trial.as_ref());
+        let trial = finding
+            .reproduction
+            .as_ref()
+            .and_then(|reproduction| reproduction.trial.as_ref());
         if trial.is_some_and(|trial| trial.tripwire == Some(Tripwire::Skipped)) {
             add("tripwire", &format!("finding {} had none", finding.id));
         }
@@ -199,7 +207,10 @@ struct Statement {
 /// Parses a statement, and checks that its types are known and that its subject agrees with its predicate.
 pub(super) fn read(payload: &[u8]) -> Result<Attested, ManifestError> {
     let statement: Statement = serde_json::from_slice(payload).map_err(ManifestError::malformed)?;
-    for (given, known) in [(statement.statement_type, STATEMENT_TYPE), (statement.predicate_type, PREDICATE_TYPE)] {
+    for (given, known) in [
+        (statement.statement_type, STATEMENT_TYPE),
+        (statement.predicate_type, PREDICATE_TYPE),
+    ] {
         if given != known {
             return Err(ManifestError::UnknownType(given));
         }

@@ -6,7 +6,10 @@ use super::{Answer, Conversation, Ending, Parsed, Problem, halves, items, one_of
 use crate::{Api, Bill};
 
 pub(super) fn parse(version: Option<&str>, body: Value) -> Result<Parsed, Problem> {
-    require(matches!(version, Some("2026-10-21" | "2023-06-01")), "anthropic-version is missing or unknown")?;
+    require(
+        matches!(version, Some("2026-10-21" | "2023-06-01")),
+        "anthropic-version is missing or unknown",
+    )?;
     only_keys(
         &body,
         "model max_tokens messages system tools tool_choice thinking output_config stream cache_control metadata",
@@ -22,10 +25,15 @@ pub(super) fn parse(version: Option<&str>, body: Value) -> Result<Parsed, Proble
     conversation.push(&body["tools"]);
     conversation.push(&body["system"]);
     let messages = items(&body["messages"]);
-    require(messages.last().is_some_and(|last| last["role"] == "user"), "prefill is not supported")?;
+    require(
+        messages.last().is_some_and(|last| last["role"] == "user"),
+        "prefill is not supported",
+    )?;
     for message in messages {
         only_keys(message, "role content")?;
-        let plain = message["content"].as_str().map(|text| vec![json!({"type": "text", "text": text})]);
+        let plain = message["content"]
+            .as_str()
+            .map(|text| vec![json!({"type": "text", "text": text})]);
         let blocks = plain.as_deref().unwrap_or(items(&message["content"]));
         require(!blocks.is_empty(), "content must not be empty")?;
         if message["role"] == "assistant" {
@@ -89,13 +97,18 @@ pub(super) fn events(answer: &Answer) -> (Vec<Value>, Vec<Value>) {
         ),
         (
             json!({"type": "text", "text": ""}),
-            halves(&answer.text).map(|half| json!({"type": "text_delta", "text": half})).into(),
+            halves(&answer.text)
+                .map(|half| json!({"type": "text_delta", "text": half}))
+                .into(),
         ),
     ];
     for (id, name, arguments) in answer.identified_calls() {
         let deltas =
             halves(&arguments.to_string()).map(|half| json!({"type": "input_json_delta", "partial_json": half}));
-        blocks.push((json!({"type": "tool_use", "id": id, "name": name, "input": {}}), deltas.into()));
+        blocks.push((
+            json!({"type": "tool_use", "id": id, "name": name, "input": {}}),
+            deltas.into(),
+        ));
     }
     let mut events = vec![
         json!({"type": "message_start", "message": {"model": answer.model, "role": "assistant", "content": [], "stop_reason": null, "usage": usage}}),
@@ -104,11 +117,16 @@ pub(super) fn events(answer: &Answer) -> (Vec<Value>, Vec<Value>) {
     ];
     for (index, (block, deltas)) in blocks.into_iter().enumerate() {
         events.push(json!({"type": "content_block_start", "index": index, "content_block": block}));
-        events
-            .extend(deltas.iter().map(|delta| json!({"type": "content_block_delta", "index": index, "delta": delta})));
+        events.extend(
+            deltas
+                .iter()
+                .map(|delta| json!({"type": "content_block_delta", "index": index, "delta": delta})),
+        );
         events.push(json!({"type": "content_block_stop", "index": index}));
     }
-    let usage = answer.bill.map(|bill| json!({"input_tokens": null, "output_tokens": bill.output}));
+    let usage = answer
+        .bill
+        .map(|bill| json!({"input_tokens": null, "output_tokens": bill.output}));
     events.push(json!({"type": "message_delta", "delta": {"stop_reason": stop_reason(answer)}, "usage": usage}));
     (events, vec![json!({"type": "message_stop"})])
 }
@@ -120,8 +138,15 @@ pub(super) fn error(problem: &Problem) -> (u16, Value) {
         Problem::NoModel => (404, "not_found_error", "no such model"),
         Problem::Throttled(_) | Problem::OutOfCredit => (429, "rate_limit_error", "a limit was reached"),
         Problem::Overloaded => (529, "overloaded_error", "Overloaded"),
-        Problem::TooLong => (400, "invalid_request_error", "prompt is too long: 1000001 tokens > 1000000 maximum"),
+        Problem::TooLong => (
+            400,
+            "invalid_request_error",
+            "prompt is too long: 1000001 tokens > 1000000 maximum",
+        ),
     };
     let code = matches!(problem, Problem::OutOfCredit).then_some("enforced_spend_limit_reached");
-    (status, json!({"type": "error", "error": {"type": kind, "message": message, "details": {"error_code": code}}}))
+    (
+        status,
+        json!({"type": "error", "error": {"type": kind, "message": message, "details": {"error_code": code}}}),
+    )
 }

@@ -27,7 +27,10 @@ pub(super) fn parse(body: Value) -> Result<Parsed, Problem> {
             role => {
                 require(role == "assistant", "unknown role")?;
                 conversation.model_turn(&message["reasoning_details"][0]["signature"])?;
-                require(message["reasoning_details"][0]["text"] == "Let me see.", "the reasoning was changed")?;
+                require(
+                    message["reasoning_details"][0]["text"] == "Let me see.",
+                    "the reasoning was changed",
+                )?;
                 require(message["tool_calls"] != json!([]), "tool_calls must not be empty")?;
                 for call in items(&message["tool_calls"]) {
                     require(
@@ -80,7 +83,10 @@ pub(super) fn events(answer: &Answer, request: &Value) -> (Vec<Value>, Vec<Value
     }
     last.push("[DONE]".into());
     (
-        deltas.iter().map(|delta| json!({"choices": [{"index": 0, "delta": delta, "finish_reason": null}]})).collect(),
+        deltas
+            .iter()
+            .map(|delta| json!({"choices": [{"index": 0, "delta": delta, "finish_reason": null}]}))
+            .collect(),
         last,
     )
 }

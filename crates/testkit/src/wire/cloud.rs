@@ -19,26 +19,50 @@ impl Route {
         let vertex = "/v1/projects/acme/locations/global/publishers";
         let routes = [
             (format!("/v1/model/global.anthropic.{claude}/invoke"), Self::Bedrock),
-            (format!("{vertex}/anthropic/models/{claude}:streamRawPredict"), Self::Vertex(Api::Anthropic)),
-            (format!("{vertex}/google/models/{gemini}:streamGenerateContent?alt=sse"), Self::Vertex(Api::Gemini)),
+            (
+                format!("{vertex}/anthropic/models/{claude}:streamRawPredict"),
+                Self::Vertex(Api::Anthropic),
+            ),
+            (
+                format!("{vertex}/google/models/{gemini}:streamGenerateContent?alt=sse"),
+                Self::Vertex(Api::Gemini),
+            ),
         ];
-        routes.into_iter().find(|(path, _)| *uri == **path).map(|(_, route)| route)
+        routes
+            .into_iter()
+            .find(|(path, _)| *uri == **path)
+            .map(|(_, route)| route)
     }
 
     pub(crate) fn api(self) -> Api {
-        if let Self::Vertex(api) = self { api } else { Api::Anthropic }
+        if let Self::Vertex(api) = self {
+            api
+        } else {
+            Api::Anthropic
+        }
     }
 
     pub(crate) fn parse(self, headers: &HeaderMap, mut body: Value) -> Result<Parsed, Problem> {
-        if headers.get("authorization").is_none_or(|value| *value != format!("Bearer {KEY}")) {
+        if headers
+            .get("authorization")
+            .is_none_or(|value| *value != format!("Bearer {KEY}"))
+        {
             return Err(Problem::BadKey);
         }
         if self.api() == Api::Gemini {
             return gemini::parse(body);
         }
-        require(body["model"].is_null() && body["cache_control"].is_null(), "extra inputs are not permitted")?;
-        require(body["stream"].is_null() == (self == Self::Bedrock), "`stream` does not fit the route")?;
-        let version = body.as_object_mut().and_then(|fields| fields.shift_remove("anthropic_version"));
+        require(
+            body["model"].is_null() && body["cache_control"].is_null(),
+            "extra inputs are not permitted",
+        )?;
+        require(
+            body["stream"].is_null() == (self == Self::Bedrock),
+            "`stream` does not fit the route",
+        )?;
+        let version = body
+            .as_object_mut()
+            .and_then(|fields| fields.shift_remove("anthropic_version"));
         anthropic::parse(version.as_ref().and_then(Value::as_str), body)
     }
 }

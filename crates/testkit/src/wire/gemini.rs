@@ -11,7 +11,10 @@ const SCHEMA_KEYWORDS: &str = "$id $defs $ref $anchor type format title descript
 pub(super) fn parse(body: Value) -> Result<Parsed, Problem> {
     only_keys(&body, "contents systemInstruction tools toolConfig generationConfig")?;
     let config = &body["generationConfig"];
-    only_keys(config, "maxOutputTokens thinkingConfig responseMimeType responseJsonSchema")?;
+    only_keys(
+        config,
+        "maxOutputTokens thinkingConfig responseMimeType responseJsonSchema",
+    )?;
     one_of(&config["thinkingConfig"]["thinkingLevel"], "LOW MEDIUM HIGH XHIGH")?;
     let mut conversation = Conversation::default();
     for tool in items(&body["tools"][0]["functionDeclarations"]) {
@@ -22,7 +25,10 @@ pub(super) fn parse(body: Value) -> Result<Parsed, Problem> {
     conversation.push(&body["systemInstruction"]);
     conversation.push(&body["tools"]);
     let contents = items(&body["contents"]);
-    require(contents.last().is_some_and(|last| last["role"] == "user"), "the last turn must be the user's")?;
+    require(
+        contents.last().is_some_and(|last| last["role"] == "user"),
+        "the last turn must be the user's",
+    )?;
     for content in contents {
         let parts = items(&content["parts"]);
         require(!parts.is_empty(), "parts must not be empty")?;
@@ -30,7 +36,9 @@ pub(super) fn parse(body: Value) -> Result<Parsed, Problem> {
             let calls: Vec<_> = parts.iter().filter(|part| part["functionCall"].is_object()).collect();
             conversation
                 .model_turn(&calls.first().copied().or(parts.last()).unwrap_or(&Value::Null)["thoughtSignature"])?;
-            conversation.unanswered.extend(calls.iter().map(|part| text(&part["functionCall"]["name"]).to_owned()));
+            conversation
+                .unanswered
+                .extend(calls.iter().map(|part| text(&part["functionCall"]["name"]).to_owned()));
             conversation.push(content);
             continue;
         }
@@ -52,21 +60,36 @@ pub(super) fn parse(body: Value) -> Result<Parsed, Problem> {
         conversation.all_answered()?;
     }
     conversation.mark_breakpoint();
-    conversation.finish(Api::Gemini, config["maxOutputTokens"].as_u64().unwrap_or(65_536), body.clone())
+    conversation.finish(
+        Api::Gemini,
+        config["maxOutputTokens"].as_u64().unwrap_or(65_536),
+        body.clone(),
+    )
 }
 
 fn check_schema(schema: &Value) -> Result<(), Problem> {
     only_keys(schema, SCHEMA_KEYWORDS)?;
-    let properties = schema["properties"].as_object().into_iter().flat_map(|properties| properties.values());
+    let properties = schema["properties"]
+        .as_object()
+        .into_iter()
+        .flat_map(|properties| properties.values());
     properties.chain(schema.get("items")).try_for_each(check_schema)
 }
 
 pub(super) fn events(answer: &Answer) -> (Vec<Value>, Vec<Value>) {
     let mut parts = vec![json!({"text": "Perhaps {\"findings\": []}", "thought": true})];
-    parts.extend(halves(&answer.text).iter().filter(|half| !half.is_empty()).map(|half| json!({"text": half})));
+    parts.extend(
+        halves(&answer.text)
+            .iter()
+            .filter(|half| !half.is_empty())
+            .map(|half| json!({"text": half})),
+    );
     let signed = parts.len();
     parts.extend(
-        answer.calls.iter().map(|(name, arguments)| json!({"functionCall": {"name": name, "args": arguments}})),
+        answer
+            .calls
+            .iter()
+            .map(|(name, arguments)| json!({"functionCall": {"name": name, "args": arguments}})),
     );
     if answer.calls.is_empty() {
         parts.push(json!({"text": ""}));
@@ -97,7 +120,12 @@ pub(super) fn events(answer: &Answer) -> (Vec<Value>, Vec<Value>) {
 pub(super) fn error(problem: &Problem) -> (u16, Value) {
     let (code, status, message, detail) = match problem {
         Problem::Invalid(why) => (400, "INVALID_ARGUMENT", why.as_str(), json!({})),
-        Problem::BadKey => (400, "INVALID_ARGUMENT", "API key not valid", json!({"reason": "API_KEY_INVALID"})),
+        Problem::BadKey => (
+            400,
+            "INVALID_ARGUMENT",
+            "API key not valid",
+            json!({"reason": "API_KEY_INVALID"}),
+        ),
         Problem::NoModel => (404, "NOT_FOUND", "no such model", json!({})),
         Problem::Throttled(wait) => (
             429,
@@ -112,9 +140,15 @@ pub(super) fn error(problem: &Problem) -> (u16, Value) {
             json!({"violations": [{"quotaId": "RequestsPerDayPerProject"}]}),
         ),
         Problem::Overloaded => (503, "UNAVAILABLE", "overloaded", json!({})),
-        Problem::TooLong => {
-            (400, "INVALID_ARGUMENT", "The input exceeds the maximum number of tokens allowed", json!({}))
-        }
+        Problem::TooLong => (
+            400,
+            "INVALID_ARGUMENT",
+            "The input exceeds the maximum number of tokens allowed",
+            json!({}),
+        ),
     };
-    (code, json!({"error": {"code": code, "status": status, "message": message, "details": [detail]}}))
+    (
+        code,
+        json!({"error": {"code": code, "status": status, "message": message, "details": [detail]}}),
+    )
 }

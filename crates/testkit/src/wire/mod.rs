@@ -81,7 +81,10 @@ struct Conversation {
 
 impl Conversation {
     fn push(&mut self, text: impl ToString) {
-        self.blocks.push(Block { text: text.to_string(), is_breakpoint: false });
+        self.blocks.push(Block {
+            text: text.to_string(),
+            is_breakpoint: false,
+        });
     }
 
     fn signature(&self) -> String {
@@ -95,8 +98,13 @@ impl Conversation {
     fn tool(&mut self, name: &Value, schema: &Value) -> Result<(), Problem> {
         let name = text(name);
         let is_name = (1..=64).contains(&name.len())
-            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-        require(is_name && !self.tools.iter().any(|known| known == name), "a tool needs a plain name of its own")?;
+            && name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+        require(
+            is_name && !self.tools.iter().any(|known| known == name),
+            "a tool needs a plain name of its own",
+        )?;
         require(schema["type"] == "object", "a tool's schema must be an object")?;
         self.tools.push(name.to_owned());
         Ok(())
@@ -116,20 +124,27 @@ impl Conversation {
 
     fn result(&mut self, id: &str, output: &str) -> Result<(), Problem> {
         let position = self.unanswered.iter().position(|call| call == id);
-        self.unanswered.remove(position.ok_or(Problem::Invalid(format!("no call {id:?} awaits a result")))?);
+        self.unanswered
+            .remove(position.ok_or(Problem::Invalid(format!("no call {id:?} awaits a result")))?);
         self.later.push(output.to_owned());
         self.push(output);
         Ok(())
     }
 
     fn all_answered(&self) -> Result<(), Problem> {
-        require(self.unanswered.is_empty(), "each tool call needs its result, ahead of any text")
+        require(
+            self.unanswered.is_empty(),
+            "each tool call needs its result, ahead of any text",
+        )
     }
 
     /// Starts a turn of the model, which must carry the signature that it was given.
     fn model_turn(&mut self, signature: &Value) -> Result<(), Problem> {
         self.all_answered()?;
-        require(*signature == self.signature(), "the thinking is missing, or bound to a different conversation")?;
+        require(
+            *signature == self.signature(),
+            "the thinking is missing, or bound to a different conversation",
+        )?;
         self.turn += 1;
         Ok(())
     }
@@ -144,11 +159,30 @@ impl Conversation {
     fn finish(self, api: Api, output_limit: u64, body: Value) -> Result<Parsed, Problem> {
         self.all_answered()?;
         require(!self.prompt.is_empty(), "there is no user turn")?;
-        require((1..=128_000).contains(&output_limit), "the limit on output is missing or out of range")?;
+        require(
+            (1..=128_000).contains(&output_limit),
+            "the limit on output is missing or out of range",
+        )?;
         let signature = self.signature();
-        let Self { tools, blocks, prompt, later, turn, .. } = self;
+        let Self {
+            tools,
+            blocks,
+            prompt,
+            later,
+            turn,
+            ..
+        } = self;
         Ok(Parsed {
-            request: Request { api, tools, prompt, later, turn, output_limit, body, at: std::time::Instant::now() },
+            request: Request {
+                api,
+                tools,
+                prompt,
+                later,
+                turn,
+                output_limit,
+                body,
+                at: std::time::Instant::now(),
+            },
             blocks,
             signature,
         })
@@ -168,11 +202,18 @@ pub(crate) fn parse(api: Api, uri: &Uri, headers: &HeaderMap, body: Value) -> Re
         return Err(Problem::BadKey);
     }
     let route = format!("/v1/models/{}:streamGenerateContent?alt=sse", api.model());
-    let is_known_model = if api == Api::Gemini { *uri == *route } else { body["model"] == api.model() };
+    let is_known_model = if api == Api::Gemini {
+        *uri == *route
+    } else {
+        body["model"] == api.model()
+    };
     if !is_known_model {
         return Err(Problem::NoModel);
     }
-    require(header("content-type") == Some("application/json"), "the body must be declared as JSON")?;
+    require(
+        header("content-type") == Some("application/json"),
+        "the body must be declared as JSON",
+    )?;
     require(api == Api::Gemini || body["stream"] == true, "this fake only streams")?;
     match api {
         Api::Anthropic => anthropic::parse(header("anthropic-version"), body),
@@ -206,7 +247,11 @@ pub(crate) fn stream(api: Api, answer: &Answer, request: &Value) -> String {
 
 /// The stream of one complete reply, which is billed at 50 output tokens.
 pub fn sample_stream(api: Api, text: &str, call: (&'static str, Value)) -> String {
-    let bill = Some(Bill { uncached: 100, output: 50, ..Bill::default() });
+    let bill = Some(Bill {
+        uncached: 100,
+        output: 50,
+        ..Bill::default()
+    });
     let answer = Answer {
         model: api.model(),
         text: text.to_owned(),
@@ -231,12 +276,19 @@ pub(crate) fn error(api: Api, problem: &Problem) -> (u16, Value) {
 }
 
 fn require(condition: bool, otherwise: &str) -> Result<(), Problem> {
-    if condition { Ok(()) } else { Err(Problem::Invalid(otherwise.to_owned())) }
+    if condition {
+        Ok(())
+    } else {
+        Err(Problem::Invalid(otherwise.to_owned()))
+    }
 }
 
 /// Rejects an object with a key that is not among the space-separated `allowed`.
 fn only_keys(object: &Value, allowed: &str) -> Result<(), Problem> {
-    let mut keys = object.as_object().ok_or(Problem::Invalid(format!("{object} is not an object")))?.keys();
+    let mut keys = object
+        .as_object()
+        .ok_or(Problem::Invalid(format!("{object} is not an object")))?
+        .keys();
     match keys.find(|key| !allowed.split_whitespace().any(|known| known == *key)) {
         Some(key) => Err(Problem::Invalid(format!("unsupported parameter: {key}"))),
         None => Ok(()),

@@ -16,7 +16,10 @@ pub(super) fn parse(body: Value) -> Result<Parsed, Problem> {
     for tool in items(&body["tools"]) {
         only_keys(tool, "type name description parameters strict")?;
         conversation.tool(&tool["name"], &tool["parameters"])?;
-        require(tool["strict"] == false || is_strict(&tool["parameters"]), "a strict schema requires every property")?;
+        require(
+            tool["strict"] == false || is_strict(&tool["parameters"]),
+            "a strict schema requires every property",
+        )?;
     }
     conversation.push(&body["tools"]);
     conversation.push(&body["instructions"]);
@@ -41,8 +44,13 @@ pub(super) fn parse(body: Value) -> Result<Parsed, Problem> {
                 }
             }
             kind => {
-                require(kind != "message" || item["phase"].is_string(), "a message must keep its phase")?;
-                conversation.unanswered.extend(item["call_id"].as_str().map(str::to_owned));
+                require(
+                    kind != "message" || item["phase"].is_string(),
+                    "a message must keep its phase",
+                )?;
+                conversation
+                    .unanswered
+                    .extend(item["call_id"].as_str().map(str::to_owned));
                 conversation.push(item);
             }
         }
@@ -54,7 +62,9 @@ pub(super) fn parse(body: Value) -> Result<Parsed, Problem> {
 }
 
 fn is_strict(schema: &Value) -> bool {
-    let Some(properties) = schema["properties"].as_object() else { return schema.get("items").is_none_or(is_strict) };
+    let Some(properties) = schema["properties"].as_object() else {
+        return schema.get("items").is_none_or(is_strict);
+    };
     schema["additionalProperties"] == false
         && properties
             .iter()
@@ -91,22 +101,46 @@ pub(super) fn events(answer: &Answer) -> (Vec<Value>, Vec<Value>) {
         })
     });
     let is_cut = answer.ending == Ending::CutOff;
-    let (status, details) =
-        if is_cut { ("incomplete", json!({"reason": "max_output_tokens"})) } else { ("completed", json!(null)) };
+    let (status, details) = if is_cut {
+        ("incomplete", json!({"reason": "max_output_tokens"}))
+    } else {
+        ("completed", json!(null))
+    };
     let response =
         json!({"status": status, "incomplete_details": details, "error": null, "output": output, "usage": usage});
-    (events, vec![json!({"type": format!("response.{status}"), "response": response})])
+    (
+        events,
+        vec![json!({"type": format!("response.{status}"), "response": response})],
+    )
 }
 
 pub(super) fn error(problem: &Problem) -> (u16, Value) {
     let (status, kind, code, message) = match problem {
         Problem::Invalid(why) => (400, "invalid_request_error", "invalid_value", why.as_str()),
-        Problem::BadKey => (401, "invalid_request_error", "invalid_api_key", "Incorrect API key provided"),
+        Problem::BadKey => (
+            401,
+            "invalid_request_error",
+            "invalid_api_key",
+            "Incorrect API key provided",
+        ),
         Problem::NoModel => (404, "invalid_request_error", "model_not_found", "no such model"),
         Problem::Throttled(_) => (429, "requests", "rate_limit_exceeded", "a limit was reached"),
-        Problem::OutOfCredit => (429, "insufficient_quota", "credit_balance_exhausted", "a limit was reached"),
+        Problem::OutOfCredit => (
+            429,
+            "insufficient_quota",
+            "credit_balance_exhausted",
+            "a limit was reached",
+        ),
         Problem::Overloaded => (503, "server_error", "server_error", "overloaded"),
-        Problem::TooLong => (400, "invalid_request_error", "context_length_exceeded", "the input does not fit"),
+        Problem::TooLong => (
+            400,
+            "invalid_request_error",
+            "context_length_exceeded",
+            "the input does not fit",
+        ),
     };
-    (status, json!({"error": {"type": kind, "code": code, "param": null, "message": message}}))
+    (
+        status,
+        json!({"error": {"type": kind, "code": code, "param": null, "message": message}}),
+    )
 }

@@ -10,15 +10,32 @@ fn check(api: Api, body: &Value) -> Result<Parsed, Problem> {
         Api::Gemini => ("x-goog-api-key", KEY.to_owned()),
         _ => ("authorization", format!("Bearer {KEY}")),
     };
-    let headers = [key, ("content-type", "application/json".into()), ("anthropic-version", "2026-10-21".into())];
-    let headers = headers.into_iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-    parse(api, &"/v1/models/gemini-4-hydrogen:streamGenerateContent?alt=sse".parse().unwrap(), &headers, body.clone())
+    let headers = [
+        key,
+        ("content-type", "application/json".into()),
+        ("anthropic-version", "2026-10-21".into()),
+    ];
+    let headers = headers
+        .into_iter()
+        .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+        .collect();
+    parse(
+        api,
+        &"/v1/models/gemini-4-hydrogen:streamGenerateContent?alt=sse"
+            .parse()
+            .unwrap(),
+        &headers,
+        body.clone(),
+    )
 }
 
 /// Returns a valid second request of a conversation, and the name of the field that lists its turns.
 fn second_request(api: Api) -> (Value, &'static str) {
     let (turns, mut body) = match api {
-        Api::Anthropic | Api::Chat => ("messages", json!({"model": api.model(), "stream": true, "max_tokens": 9})),
+        Api::Anthropic | Api::Chat => (
+            "messages",
+            json!({"model": api.model(), "stream": true, "max_tokens": 9}),
+        ),
         Api::OpenAi => ("input", json!({"model": api.model(), "stream": true})),
         Api::Gemini => ("contents", json!({"generationConfig": {}})),
     };
@@ -68,16 +85,25 @@ fn each_api_rejects_what_the_real_one_does() {
         with_sampling["temperature"] = 0.into();
         unanswered[turns].as_array_mut().unwrap().pop();
         for invalid in [edited_history, with_sampling, unanswered] {
-            assert!(matches!(check(api, &invalid), Err(Problem::Invalid(_))), "{api:?} accepted {invalid}");
+            assert!(
+                matches!(check(api, &invalid), Err(Problem::Invalid(_))),
+                "{api:?} accepted {invalid}"
+            );
         }
     }
 }
 
 #[test]
 fn anthropic_rejects_a_forced_tool_and_a_thinking_budget() {
-    for (name, value) in [("tool_choice", json!({"type": "any"})), ("thinking", json!({"type": "enabled"}))] {
+    for (name, value) in [
+        ("tool_choice", json!({"type": "any"})),
+        ("thinking", json!({"type": "enabled"})),
+    ] {
         let mut body = second_request(Api::Anthropic).0;
         body[name] = value;
-        assert!(matches!(check(Api::Anthropic, &body), Err(Problem::Invalid(_))), "{name}");
+        assert!(
+            matches!(check(Api::Anthropic, &body), Err(Problem::Invalid(_))),
+            "{name}"
+        );
     }
 }

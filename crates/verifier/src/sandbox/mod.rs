@@ -122,7 +122,10 @@ impl Observed {
 
     /// The form of the run that is stored and shown, with its output masked and shortened.
     pub(crate) fn for_report(&self) -> Run {
-        Run { ending: self.ending, output: clip_middle(mask(&self.output).trim_end(), OUTPUT_BYTES_KEPT) }
+        Run {
+            ending: self.ending,
+            output: clip_middle(mask(&self.output).trim_end(), OUTPUT_BYTES_KEPT),
+        }
     }
 
     /// Says in one line how the run ended and what it printed.

@@ -48,10 +48,18 @@ pub(super) fn compare(base: &Results, head: &Results, sources: &impl TestSources
     }
     let missing = missing_tests(base, head, sources);
     for (name, before) in &missing {
-        let list = if sources.is_frozen(before) { &mut differences.switched_off } else { &mut differences.not_run };
+        let list = if sources.is_frozen(before) {
+            &mut differences.switched_off
+        } else {
+            &mut differences.not_run
+        };
         list.push((*name).clone());
     }
-    for (step, _) in head.steps.iter().filter(|(_, outcome)| **outcome == StepOutcome::Failed) {
+    for (step, _) in head
+        .steps
+        .iter()
+        .filter(|(_, outcome)| **outcome == StepOutcome::Failed)
+    {
         let list = match is_newly_failing(step, base, head, &missing) {
             true => &mut differences.red,
             false => &mut differences.red_on_base,
@@ -67,7 +75,11 @@ fn has_failed_before(name: &str, base: &Results, head: &Results, sources: &impl 
     let in_base = |file| sources.renamed_from(file).unwrap_or(file);
     if let Some(file) = &now.file {
         // Every test of a file that did not load has failed.
-        let mut of_file = base.tests.iter().filter(|(_, test)| is_in(test, in_base(file))).peekable();
+        let mut of_file = base
+            .tests
+            .iter()
+            .filter(|(_, test)| is_in(test, in_base(file)))
+            .peekable();
         if of_file.peek().is_some() && of_file.all(|(name, test)| test.failed > 0 && is_load_failure(name, test)) {
             return true;
         }
@@ -79,7 +91,11 @@ fn has_failed_before(name: &str, base: &Results, head: &Results, sources: &impl 
         }
     }
     base.tests.get(name).is_some_and(|before| {
-        now.failed <= before.failed && now.failed_in.iter().all(|file| before.failed_in.contains(in_base(file)))
+        now.failed <= before.failed
+            && now
+                .failed_in
+                .iter()
+                .all(|file| before.failed_in.contains(in_base(file)))
     })
 }
 
@@ -89,8 +105,16 @@ fn is_in(test: &TestTally, file: &str) -> bool {
 
 /// Returns the names of a test function's cases, and how many of them failed.
 fn cases_of<'a>(results: &'a Results, file: &str, function: &str) -> (Vec<&'a String>, u32) {
-    let cases = || results.tests.iter().filter(|(_, test)| is_in(test, file) && test.declared_as == function);
-    (cases().map(|(name, _)| name).collect(), cases().map(|(_, test)| test.failed).sum())
+    let cases = || {
+        results
+            .tests
+            .iter()
+            .filter(|(_, test)| is_in(test, file) && test.declared_as == function)
+    };
+    (
+        cases().map(|(name, _)| name).collect(),
+        cases().map(|(_, test)| test.failed).sum(),
+    )
 }
 
 /// Returns the tests that pass on base and did not run on head, though the change keeps them.
@@ -102,7 +126,11 @@ fn missing_tests<'a>(
     // A test's name may hold a parameter or a date, and so differ between runs. Tests are therefore grouped by file if
     // the file is unchanged, and otherwise by function. An absent name counts only if its group ran fewer tests.
     let group_of = |tally: &TestTally| {
-        let function = if sources.is_file_unchanged(tally) { String::new() } else { tally.declared_as.clone() };
+        let function = if sources.is_file_unchanged(tally) {
+            String::new()
+        } else {
+            tally.declared_as.clone()
+        };
         (tally.file.clone(), function)
     };
     let ran_by_group = |results: &Results| {
@@ -128,7 +156,11 @@ fn missing_tests<'a>(
 /// Whether the change is to blame for a step that fails on head with no failed test to explain it.
 fn is_newly_failing(step: &str, base: &Results, head: &Results, missing: &[(&String, &TestTally)]) -> bool {
     let is_gone = |step: &String| !head.steps.contains_key(step);
-    let has_gone = |wanted| base.steps.iter().any(|(step, outcome)| *outcome == wanted && is_gone(step));
+    let has_gone = |wanted| {
+        base.steps
+            .iter()
+            .any(|(step, outcome)| *outcome == wanted && is_gone(step))
+    };
     match base.steps.get(step) {
         Some(StepOutcome::Passed) => true,
         // The step failed on base too. The change is to blame only if it now stops before something that passed there.
@@ -143,7 +175,10 @@ fn is_newly_failing(step: &str, base: &Results, head: &Results, missing: &[(&Str
         // reworded, or base's whole command failed with no explanation.
         None => {
             let starts_alike = |old: &str| old.split(' ').next() == step.split(' ').next();
-            let mut failed_before = base.steps.iter().filter(|(_, outcome)| **outcome == StepOutcome::Failed);
+            let mut failed_before = base
+                .steps
+                .iter()
+                .filter(|(_, outcome)| **outcome == StepOutcome::Failed);
             !failed_before.any(|(old, _)| *old == base.whole_command || (is_gone(old) && starts_alike(old)))
         }
     }
@@ -197,14 +232,31 @@ mod tests {
             files.clear();
         }
         let ending = Ending::Exit((have_tests_failed || has("lint") || has("unbuilt")).into());
-        Results::read(ending, &files, &["all".to_owned(), "lint".to_owned(), "tests".to_owned()])
+        Results::read(
+            ending,
+            &files,
+            &["all".to_owned(), "lint".to_owned(), "tests".to_owned()],
+        )
     }
 
     fn summary(base: &Results, head: &Results) -> String {
-        let Differences { red, red_on_base, switched_off, not_run } = compare(base, head, &ByName);
-        let lists = [("red", red), ("old", red_on_base), ("off", switched_off), ("not run", not_run)];
+        let Differences {
+            red,
+            red_on_base,
+            switched_off,
+            not_run,
+        } = compare(base, head, &ByName);
+        let lists = [
+            ("red", red),
+            ("old", red_on_base),
+            ("off", switched_off),
+            ("not run", not_run),
+        ];
         let lists = lists.iter().filter(|(_, names)| !names.is_empty());
-        lists.map(|(title, names)| format!("{title}: {}", names.join(" "))).collect::<Vec<_>>().join("; ")
+        lists
+            .map(|(title, names)| format!("{title}: {}", names.join(" ")))
+            .collect::<Vec<_>>()
+            .join("; ")
     }
 
     #[test]
@@ -256,7 +308,11 @@ mod tests {
             ("-a +b", "crash", "`tests`", "red: a"),
         ] {
             let mut head = run(first);
-            assert_eq!(head.keep_better(&run(second)).join(" "), flaky, "{first}, then {second}");
+            assert_eq!(
+                head.keep_better(&run(second)).join(" "),
+                flaky,
+                "{first}, then {second}"
+            );
             assert_eq!(summary(&run("+a +b"), &head), expected, "{first}, then {second}");
         }
     }

@@ -28,7 +28,10 @@ pub(super) struct Reverted {
 impl Reverted {
     /// Returns the side as it is, with nothing undone.
     pub(super) fn nothing(side: Side) -> Self {
-        Self { variant: Variant::plain(side), removed: Vec::new() }
+        Self {
+            variant: Variant::plain(side),
+            removed: Vec::new(),
+        }
     }
 
     pub(super) fn is_unedited(&self) -> bool {
@@ -39,7 +42,11 @@ impl Reverted {
     pub(super) fn of(stored_change: &StoredChange, is_undone: impl Fn(&str) -> bool) -> Result<Self, VerifierError> {
         let (base, head) = trees(stored_change)?;
         let mut reverted = Self::nothing(Side::Head);
-        let paths: HashSet<_> = stored_change.files().iter().flat_map(|file| [file.base_path(), &file.path]).collect();
+        let paths: HashSet<_> = stored_change
+            .files()
+            .iter()
+            .flat_map(|file| [file.base_path(), &file.path])
+            .collect();
         for path in paths.into_iter().filter(|path| is_undone(path)) {
             match base.file(path) {
                 Some(old) if matches!(old.kind, FileKind::File | FileKind::Executable) => {
@@ -58,12 +65,17 @@ impl Reverted {
 
 /// Returns the trees of base and of head, in that order.
 fn trees(stored_change: &StoredChange) -> Result<(&Tree, &Tree), VerifierError> {
-    stored_change.tree(Side::Base).zip(stored_change.tree(Side::Head)).ok_or(VerifierError::NoTree)
+    stored_change
+        .tree(Side::Base)
+        .zip(stored_change.tree(Side::Head))
+        .ok_or(VerifierError::NoTree)
 }
 
 /// Returns the text of a file, which is empty if the tree has no such file.
 pub(super) fn text_in(tree: &Tree, path: &str) -> Result<String, VerifierError> {
-    let Some(file) = tree.file(path) else { return Ok(String::new()) };
+    let Some(file) = tree.file(path) else {
+        return Ok(String::new());
+    };
     Ok(raw_text(tree, file)?.unwrap_or_default())
 }
 
@@ -82,10 +94,15 @@ pub(super) struct FrozenTests<'a> {
 
 impl<'a> FrozenTests<'a> {
     pub(super) fn of(stored_change: &'a StoredChange, suite: &'a Suite) -> Self {
-        let changed: HashSet<_> =
-            stored_change.files().iter().flat_map(|file| [file.base_path(), &file.path]).collect();
+        let changed: HashSet<_> = stored_change
+            .files()
+            .iter()
+            .flat_map(|file| [file.base_path(), &file.path])
+            .collect();
         let all = stored_change.frozen_paths().iter().map(String::as_str);
-        let paths = all.filter(|path| is_within(path, &suite.project) && !changed.contains(path)).collect();
+        let paths = all
+            .filter(|path| is_within(path, &suite.project) && !changed.contains(path))
+            .collect();
         Self {
             stored_change,
             suite,
@@ -159,7 +176,9 @@ fn may_declare(path: &str, test: &TestTally) -> bool {
 
 /// Whether a reverted file of settings would run the tests just as head's version does, and so need not be reverted.
 fn has_same_test_settings(reverted: &EditedFile) -> bool {
-    let Some(on_head) = &reverted.original else { return false };
+    let Some(on_head) = &reverted.original else {
+        return false;
+    };
     Kind::all().any(|kind| kind.has_same_test_settings(file_name(&reverted.path), &reverted.content, on_head))
 }
 
@@ -179,8 +198,14 @@ impl TestSources for FrozenTests<'_> {
         match &test.file {
             Some(file) => self.paths.binary_search(&file.as_str()).is_ok(),
             None => {
-                let frozen = self.text_of_frozen.get_or_init(|| self.text_of(self.paths.iter().copied()));
-                let changed = if test.is_in_source { &self.text_of_changed } else { &self.text_of_changed_tests };
+                let frozen = self
+                    .text_of_frozen
+                    .get_or_init(|| self.text_of(self.paths.iter().copied()));
+                let changed = if test.is_in_source {
+                    &self.text_of_changed
+                } else {
+                    &self.text_of_changed_tests
+                };
                 let paths = self.changed.iter().copied().filter(|path| may_declare(path, test));
                 let changed = changed.get_or_init(|| self.text_of(paths));
                 mentions(frozen, &test.declared_as) && !mentions(changed, &test.declared_as)
@@ -189,10 +214,19 @@ impl TestSources for FrozenTests<'_> {
     }
 
     fn is_removed(&self, test: &TestTally) -> bool {
-        let is_file_gone =
-            |file: &String| self.stored_change.tree(Side::Head).is_some_and(|head| head.file(file).is_none());
-        let mut diffs = self.stored_change.files().iter().filter(|diff| may_declare(diff.base_path(), test));
-        test.file.as_ref().is_some_and(|file| self.changed.contains(file.as_str()) && is_file_gone(file))
+        let is_file_gone = |file: &String| {
+            self.stored_change
+                .tree(Side::Head)
+                .is_some_and(|head| head.file(file).is_none())
+        };
+        let mut diffs = self
+            .stored_change
+            .files()
+            .iter()
+            .filter(|diff| may_declare(diff.base_path(), test));
+        test.file
+            .as_ref()
+            .is_some_and(|file| self.changed.contains(file.as_str()) && is_file_gone(file))
             || diffs.any(|diff| diff.removed_text().any(|line| mentions(line, &test.declared_as)))
     }
 
@@ -203,6 +237,8 @@ impl TestSources for FrozenTests<'_> {
     }
 
     fn is_file_unchanged(&self, test: &TestTally) -> bool {
-        test.file.as_ref().is_some_and(|file| !self.changed.contains(file.as_str()))
+        test.file
+            .as_ref()
+            .is_some_and(|file| !self.changed.contains(file.as_str()))
     }
 }

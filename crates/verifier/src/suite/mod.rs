@@ -65,8 +65,17 @@ pub(crate) fn run(runner: &ChangeRunner, suite: &Suite) -> Result<RailsRuns, Ver
     compared.results.has_runner |= !compared.differences.not_run.is_empty();
     check.rule_out_sandbox_faults(&compared)?;
     let ruling = check.rule(&compared)?;
-    let ComparedRun { reported, results, differences, .. } = compared;
-    let passed = if results.has_runner { Some(results.passed()) } else { None };
+    let ComparedRun {
+        reported,
+        results,
+        differences,
+        ..
+    } = compared;
+    let passed = if results.has_runner {
+        Some(results.passed())
+    } else {
+        None
+    };
     Ok(RailsRuns {
         head: reported.run.clone(),
         ruling: Some(ruling),
@@ -143,13 +152,23 @@ impl<'a> SuiteCheck<'a> {
         let mut results = first.results.clone();
         let differences = compare(&self.base, &results, &self.frozen);
         if !differences.fail_the_change() {
-            return Ok(ComparedRun { reported: first, results, differences, fails_only_with_base_settings: false });
+            return Ok(ComparedRun {
+                reported: first,
+                results,
+                differences,
+                fails_only_with_base_settings: false,
+            });
         }
         let second = Arc::new(self.run_on(tree)?);
         self.flaky.extend(results.keep_better(&second.results));
         let differences = compare(&self.base, &results, &self.frozen);
         let reported = if differences.fail_the_change() { first } else { second };
-        Ok(ComparedRun { reported, results, differences, fails_only_with_base_settings: false })
+        Ok(ComparedRun {
+            reported,
+            results,
+            differences,
+            fails_only_with_base_settings: false,
+        })
     }
 
     /// Checks that the change has not switched off the frozen tests. If it edits the runner's settings or adds files
@@ -161,9 +180,16 @@ impl<'a> SuiteCheck<'a> {
         let tree = self.frozen.head_with_base_test_settings()?;
         if !tree.is_unedited() {
             let first = Arc::new(self.run_on(&tree)?);
-            let ComparedRun { reported, results, mut differences, .. } = self.compare_with_base(first, &tree)?;
+            let ComparedRun {
+                reported,
+                results,
+                mut differences,
+                ..
+            } = self.compare_with_base(first, &tree)?;
             if self.base.has_runner {
-                differences.red.retain(|name| results.tests.get(name).is_some_and(|test| self.frozen.is_frozen(test)));
+                differences
+                    .red
+                    .retain(|name| results.tests.get(name).is_some_and(|test| self.frozen.is_frozen(test)));
             }
             if differences.fail_the_change() {
                 compared.reported = reported;
@@ -214,7 +240,7 @@ impl<'a> SuiteCheck<'a> {
             let remedy = diagnosis::guess_from_environment(self.runner, head).map(|problem| problem.remedy);
             let remedy = remedy.unwrap_or("have CI hand in its own result with --rails-result".to_owned());
             return Err(
-                EnvironmentProblem::new(format!("the tests were {}, and base fails too", head.ending), remedy).into()
+                EnvironmentProblem::new(format!("the tests were {}, and base fails too", head.ending), remedy).into(),
             );
         }
         if !compared.results.is_clean() && compared.results.passed() == 0 {
@@ -225,7 +251,12 @@ impl<'a> SuiteCheck<'a> {
 
     /// Returns the status of the suite, and the reason that the report gives for it.
     fn rule(&self, compared: &ComparedRun) -> Result<(RailsStatus, String), VerifierError> {
-        let ComparedRun { reported, results, differences, .. } = compared;
+        let ComparedRun {
+            reported,
+            results,
+            differences,
+            ..
+        } = compared;
         if differences.fail_the_change() {
             return Ok((RailsStatus::Red, self.why_red(compared)));
         }
@@ -235,7 +266,11 @@ impl<'a> SuiteCheck<'a> {
         if results.is_cut_short && !results.is_clean() && results.passed() > 0 {
             let why = "the runner stops early on base too, so its later tests are not seen; mend or leave out the test \
                        that stops it";
-            let status = if self.suite.detected { RailsStatus::Skipped } else { RailsStatus::RedOnBase };
+            let status = if self.suite.detected {
+                RailsStatus::Skipped
+            } else {
+                RailsStatus::RedOnBase
+            };
             return Ok((status, why.to_owned()));
         }
         if results.is_clean() || results.passed() > 0 {
@@ -244,16 +279,24 @@ impl<'a> SuiteCheck<'a> {
                 (self.flaky.len(), "flaky"),
                 (differences.not_run.len(), "no longer run"),
             ];
-            let remarks =
-                remarks.iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}"));
+            let remarks = remarks
+                .iter()
+                .filter(|(number, _)| *number > 0)
+                .map(|(number, what)| format!("{number} {what}"));
             return Ok((RailsStatus::Green, remarks.collect::<Vec<_>>().join(", ")));
         }
         let problem =
             diagnosis::guess_from_run(self.runner, &reported.run).or(self.runner.environment_problem(Side::Head)?);
         let why = problem.map_or_else(|| diagnosis::error_line(&reported.run), |problem| problem.to_string());
         Ok(match self.suite.detected {
-            true => (RailsStatus::Skipped, format!("this detected command fails on base too: {why}")),
-            false => (RailsStatus::RedOnBase, format!("mend the command, or add what it needs: {why}")),
+            true => (
+                RailsStatus::Skipped,
+                format!("this detected command fails on base too: {why}"),
+            ),
+            false => (
+                RailsStatus::RedOnBase,
+                format!("mend the command, or add what it needs: {why}"),
+            ),
         })
     }
 

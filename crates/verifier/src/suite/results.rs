@@ -65,7 +65,10 @@ pub(super) fn display_name(name: &str) -> String {
 impl Results {
     /// `files` holds the name and text of each results file. `steps` names the steps, starting with the whole command.
     pub(super) fn read(ending: Ending, files: &[(String, String)], steps: &[String]) -> Self {
-        let mut results = Self { whole_command: steps[0].clone(), ..Self::default() };
+        let mut results = Self {
+            whole_command: steps[0].clone(),
+            ..Self::default()
+        };
         let mut reports: Vec<Vec<Report>> = steps.iter().map(|_| Vec::new()).collect();
         let mut exit_codes = vec![None; steps.len()];
         for (name, text) in files {
@@ -105,7 +108,8 @@ impl Results {
 
     fn add(&mut self, report: &Report, step: &str) {
         self.has_runner = true;
-        self.steps_with_runners.extend([step.to_owned(), self.whole_command.clone()]);
+        self.steps_with_runners
+            .extend([step.to_owned(), self.whole_command.clone()]);
         self.is_cut_short |= !report.is_finished && !report.tests.is_empty();
         for test in &report.tests {
             let tally = self.tests.entry(test.name.clone()).or_insert_with(|| TestTally {
@@ -146,8 +150,12 @@ impl Results {
     /// As [`Self::keep_better`], for a run that went further. A test that ran more often there takes that run's tally,
     /// since a later runner of the command may have run another test of the same name.
     pub(super) fn take_tests_of(&mut self, longer: Self) -> Vec<String> {
-        self.tests
-            .retain(|name, tally| longer.tests.get(name).is_none_or(|in_other_run| in_other_run.ran() <= tally.ran()));
+        self.tests.retain(|name, tally| {
+            longer
+                .tests
+                .get(name)
+                .is_none_or(|in_other_run| in_other_run.ran() <= tally.ran())
+        });
         let flaky = self.keep_better(&longer);
         self.is_cut_short = longer.is_cut_short;
         flaky
@@ -158,9 +166,14 @@ impl Results {
         let ran = self.ran();
         let skipped = self.tests.values().map(|tally| tally.skipped).sum();
         // A file that does not load hides how many of its tests are skipped.
-        let has_loaded_every_file =
-            self.tests.iter().all(|(name, tally)| tally.failed == 0 || !is_load_failure(name, tally));
-        self.has_runner.then_some(TestCounts { ran, excused: has_loaded_every_file.then_some(skipped) })
+        let has_loaded_every_file = self
+            .tests
+            .iter()
+            .all(|(name, tally)| tally.failed == 0 || !is_load_failure(name, tally));
+        self.has_runner.then_some(TestCounts {
+            ran,
+            excused: has_loaded_every_file.then_some(skipped),
+        })
     }
 
     /// Merges in another run of the same tree, keeping the better outcome of each test and step. Returns the names of

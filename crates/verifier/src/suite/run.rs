@@ -83,7 +83,12 @@ impl SuiteRun {
             }
         }
         let counts = results.counts().unwrap_or_else(|| count_tests(&observed.output));
-        Ok(Self { run, time, results, counts })
+        Ok(Self {
+            run,
+            time,
+            results,
+            counts,
+        })
     }
 }
 

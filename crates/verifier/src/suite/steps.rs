@@ -27,9 +27,16 @@ pub(super) struct Steps {
 impl Steps {
     /// Splits the command into steps. `tasks` define the named scripts of the project.
     pub(super) fn of(command: &str, tasks: &[TaskFile]) -> Self {
-        let mut steps = Self { names: vec![fold(command)], script: String::new() };
+        let mut steps = Self {
+            names: vec![fold(command)],
+            script: String::new(),
+        };
         let has_several = has_several_steps(command, tasks, 0);
-        let script = if has_several { steps.write(command, tasks, 0) } else { command.to_owned() };
+        let script = if has_several {
+            steps.write(command, tasks, 0)
+        } else {
+            command.to_owned()
+        };
         steps.script = format!("{}\n{script}", results_variable(0));
         steps
     }
@@ -38,7 +45,10 @@ impl Steps {
     fn write_each(&mut self, commands: &[String], tasks: &[TaskFile], depth: usize) -> String {
         let mut script = "prosecute_any_failure=0\n".to_owned();
         for command in commands {
-            script += &format!("(\n{}\n) || prosecute_any_failure=$?\n", self.write(command, tasks, depth));
+            script += &format!(
+                "(\n{}\n) || prosecute_any_failure=$?\n",
+                self.write(command, tasks, depth)
+            );
         }
         script + "exit $prosecute_any_failure"
     }
@@ -92,7 +102,9 @@ fn commands_behind(step: &str, tasks: &[TaskFile], depth: usize) -> Option<(&'st
     if depth >= DEPTH_MAX {
         return None;
     }
-    let mut candidates = tasks.iter().map(|file| (file.runner, file.runner.commands_behind(step, &file.text)));
+    let mut candidates = tasks
+        .iter()
+        .map(|file| (file.runner, file.runner.commands_behind(step, &file.text)));
     candidates.find(|(_, commands)| !commands.is_empty())
 }
 
@@ -110,7 +122,10 @@ mod tests {
             "unit": "jest", "loop": "npm run loop",
         });
         let runner = Kind::named("node").unwrap().task_runner().unwrap();
-        let tasks = [TaskFile { runner, text: json!({"scripts": scripts}).to_string() }];
+        let tasks = [TaskFile {
+            runner,
+            text: json!({"scripts": scripts}).to_string(),
+        }];
         for (command, expected) in [
             ("pytest -q", &[][..]),
             ("npm run unit", &[]),

@@ -31,7 +31,10 @@ pub(crate) fn run(runner: &ChangeRunner, brief: &TrialBrief) -> Result<Trial, Ve
         // A broken environment makes a new draft inconclusive, and the defence may then refute the claim from the
         // code. For a stored script the job fails instead, until the sandbox is mended.
         Err(VerifierError::Environment(problem)) if brief.takes_inconclusive && !brief.is_rerun => {
-            let rejection = Rejection { remedy: Some(problem.remedy), ..Rejection::inconclusive(cause, problem.what) };
+            let rejection = Rejection {
+                remedy: Some(problem.remedy),
+                ..Rejection::inconclusive(cause, problem.what)
+            };
             Ok(Trial::new(TrialOutcome::Rejected(rejection)))
         }
         result => result,
@@ -43,7 +46,11 @@ fn try_draft(runner: &ChangeRunner, brief: &TrialBrief) -> Result<Trial, Verifie
     // A stored script is first run on plain head. If the defect was mended, the stored fix may no longer apply.
     let mut stored_runs = None;
     if brief.is_rerun && experiment.mutant.is_empty() && !experiment.script.is_empty() {
-        let flakiness = if brief.was_flaky { Flakiness::Flaky } else { Flakiness::Unknown };
+        let flakiness = if brief.was_flaky {
+            Flakiness::Flaky
+        } else {
+            Flakiness::Unknown
+        };
         let runs = run_until_failure(runner, &Variant::plain(Side::Head), experiment, flakiness)?;
         if runs.sample.passed() {
             return rule_on_passing_stored_script(runner, brief, runs);
@@ -55,13 +62,19 @@ fn try_draft(runner: &ChangeRunner, brief: &TrialBrief) -> Result<Trial, Verifie
         Ruling::Holds => return complete(runner, brief, &observer),
         // The stored script does not pass, so the finding stands. Otherwise a builder could just break the script.
         _ if stored_runs.is_some() && runner.stored_change.is_builders() => {
-            return Ok(Trial { accused: stored_runs, ..Trial::new(TrialOutcome::StillFails) });
+            return Ok(Trial {
+                accused: stored_runs,
+                ..Trial::new(TrialOutcome::StillFails)
+            });
         }
         Ruling::Refuted(detail) if stored_runs.is_none() => {
             let rejection = Rejection::refutation(KillReason::NotReproduced, detail);
             let are_tests_mended = brief.is_rerun && observer.has_run_tests();
-            let outcome =
-                if are_tests_mended { TrialOutcome::Cured(rejection) } else { TrialOutcome::Rejected(rejection) };
+            let outcome = if are_tests_mended {
+                TrialOutcome::Cured(rejection)
+            } else {
+                TrialOutcome::Rejected(rejection)
+            };
             return Ok(observer.trial(outcome));
         }
         Ruling::Refuted(_) => Rejection::inconclusive(Cause::Unsteady, "the stored script fails in some runs only"),
@@ -83,7 +96,10 @@ fn rule_on_passing_stored_script(
     brief: &TrialBrief,
     runs: SideRuns,
 ) -> Result<Trial, VerifierError> {
-    let trial = |outcome| Trial { accused: Some(runs), ..Trial::new(outcome) };
+    let trial = |outcome| Trial {
+        accused: Some(runs),
+        ..Trial::new(outcome)
+    };
     if misses_the_accused_code(runner, brief)? {
         let detail = "the stored script passes now, but it no longer runs or loads the accused code";
         let rejection = Rejection::inconclusive(Cause::NotReached, detail);
@@ -96,15 +112,29 @@ fn rule_on_passing_stored_script(
 /// Whether the code that a stored fix replaces is still in the accused file, and the stored script does not reach it.
 fn misses_the_accused_code(runner: &ChangeRunner, brief: &TrialBrief) -> Result<bool, VerifierError> {
     let source = runner.stored_change.text(Side::Head, &brief.path)?.unwrap_or_default();
-    let is_still_there = brief.experiment.fix.iter().any(|edit| !edit.find.is_empty() && source.contains(&edit.find));
-    Ok(is_still_there && !ContactCheck { runner, brief, sides: &Sides::unedited() }.passing_script_reaches_code()?)
+    let is_still_there = brief
+        .experiment
+        .fix
+        .iter()
+        .any(|edit| !edit.find.is_empty() && source.contains(&edit.find));
+    Ok(is_still_there
+        && !ContactCheck {
+            runner,
+            brief,
+            sides: &Sides::unedited(),
+        }
+        .passing_script_reaches_code()?)
 }
 
 /// Completes a trial that holds, by recording whether base has the defect too and how the tests fare with the fix.
 fn complete(runner: &ChangeRunner, brief: &TrialBrief, observer: &Observer) -> Result<Trial, VerifierError> {
     let trial = observer.trial(TrialOutcome::Reproduced);
     // A symptom that the sandbox itself has caused is no evidence.
-    if let Some(denial) = trial.accused.as_ref().and_then(|runs| diagnosis::denial(runner, &runs.sample)) {
+    if let Some(denial) = trial
+        .accused
+        .as_ref()
+        .and_then(|runs| diagnosis::denial(runner, &runs.sample))
+    {
         return Err(denial.into());
     }
     if brief.experiment.fix.is_empty() || !brief.experiment.mutant.is_empty() {
@@ -112,13 +142,23 @@ fn complete(runner: &ChangeRunner, brief: &TrialBrief, observer: &Observer) -> R
     }
     let on_base = observer.is_on_base()?;
     let fixed = &observer.sides.control;
-    let tests = runner.green_tests_of(&brief.path)?.map(|tests| runner.run_tests(fixed, &tests)).transpose()?;
-    Ok(Trial { on_base, tests, replacements: replacements::of(fixed), ..trial })
+    let tests = runner
+        .green_tests_of(&brief.path)?
+        .map(|tests| runner.run_tests(fixed, &tests))
+        .transpose()?;
+    Ok(Trial {
+        on_base,
+        tests,
+        replacements: replacements::of(fixed),
+        ..trial
+    })
 }
 
 /// Adds to the rejection of an inconclusive trial what the sandbox may have lacked, or else the script's last error.
 fn diagnose(runner: &ChangeRunner, brief: &TrialBrief, trial: Trial) -> Result<Trial, VerifierError> {
-    let Some(mut rejection) = trial.rejection().cloned() else { return Ok(trial) };
+    let Some(mut rejection) = trial.rejection().cloned() else {
+        return Ok(trial);
+    };
     let cause = rejection.cause.unwrap_or(Cause::NotReached);
     let problem = diagnosis::explain(runner, brief, &trial, cause)?;
     let was_tried = problem.is_some() || !brief.experiment.script.is_empty();
@@ -131,10 +171,13 @@ fn diagnose(runner: &ChangeRunner, brief: &TrialBrief, trial: Trial) -> Result<T
     // A case under the first rules would kill the finding for this rejection, so such a case gets a failed job.
     if !brief.takes_inconclusive && brief.last_draft && was_tried {
         return Err(
-            EnvironmentProblem::new(rejection.detail, rejection.remedy.unwrap_or(cause.remedy().to_owned())).into()
+            EnvironmentProblem::new(rejection.detail, rejection.remedy.unwrap_or(cause.remedy().to_owned())).into(),
         );
     }
-    Ok(Trial { outcome: TrialOutcome::Rejected(rejection), ..trial })
+    Ok(Trial {
+        outcome: TrialOutcome::Rejected(rejection),
+        ..trial
+    })
 }
 
 /// Whether a defect whose stored fix no longer works is pre-existing. That is so if the change leaves the accused file
@@ -143,7 +186,10 @@ fn fails_alike_on_base(runner: &ChangeRunner, brief: &TrialBrief, on_head: &Side
     if runner.stored_change.changes(&brief.path) || !is_base_healthy(runner) {
         return Ok(false);
     }
-    Ok(runner.run(&Variant::plain(Side::Base), &brief.experiment.script)?.for_report() == on_head.sample)
+    Ok(runner
+        .run(&Variant::plain(Side::Base), &brief.experiment.script)?
+        .for_report()
+        == on_head.sample)
 }
 
 /// Whether base has the environment that its code asks for, so that a failure on base is the fault of base's code.
@@ -165,7 +211,11 @@ pub(crate) fn replay(runner: &ChangeRunner, experiment: &Experiment) -> Result<(
         Err(SidesError::Verifier(error)) => return Err(error),
     };
     let observed = runner.run(&sides.control, &experiment.script)?;
-    let control = SideRuns { runs: 1, as_required: observed.passed().into(), sample: observed.for_report() };
+    let control = SideRuns {
+        runs: 1,
+        as_required: observed.passed().into(),
+        sample: observed.for_report(),
+    };
     let accused = run_until_failure(runner, &sides.accused, experiment, Flakiness::Unknown)?;
     Ok((accused, control))
 }

@@ -61,7 +61,14 @@ impl<'a> Observer<'a> {
             is_environment_faulty: runner.environment_problem(Side::Head)?.is_some(),
             ..Observations::default()
         };
-        Ok(Self { runner, brief, sides, seen, recorded: RecordedRuns::default(), started: Instant::now() })
+        Ok(Self {
+            runner,
+            brief,
+            sides,
+            seen,
+            recorded: RecordedRuns::default(),
+            started: Instant::now(),
+        })
     }
 
     /// Makes runs until there is a ruling. The loop ends, since each round fills in the observation that was missing.
@@ -83,7 +90,13 @@ impl<'a> Observer<'a> {
 
     /// Returns the runs so far as a trial with this outcome.
     pub(super) fn trial(&self, outcome: TrialOutcome) -> Trial {
-        let tripwire = |contact| if contact == Contact::Ran { Tripwire::Fired } else { Tripwire::Skipped };
+        let tripwire = |contact| {
+            if contact == Contact::Ran {
+                Tripwire::Fired
+            } else {
+                Tripwire::Skipped
+            }
+        };
         Trial {
             accused: self.recorded.accused.clone(),
             control: self.recorded.control.clone(),
@@ -101,7 +114,11 @@ impl<'a> Observer<'a> {
     }
 
     fn contact_check(&self) -> ContactCheck<'_> {
-        ContactCheck { runner: self.runner, brief: self.brief, sides: &self.sides }
+        ContactCheck {
+            runner: self.runner,
+            brief: self.brief,
+            sides: &self.sides,
+        }
     }
 
     fn run(&self, variant: &Variant) -> Result<Observed, VerifierError> {
@@ -199,11 +216,16 @@ impl<'a> Observer<'a> {
         let mutated = &experiment.mutant[0].path;
         let lacks_implementation = self.runner.stored_change.stage() == Stage::Tests;
         let command = if lacks_implementation {
-            self.runner.suite_of(&self.brief.path).or(self.runner.suite_of(mutated)).map(script_of)
+            self.runner
+                .suite_of(&self.brief.path)
+                .or(self.runner.suite_of(mutated))
+                .map(script_of)
         } else {
             self.runner.green_tests_of(mutated)?.or(experiment.tests.clone())
         };
-        let Some(command) = command else { return Ok(MutantTests::NoCommand) };
+        let Some(command) = command else {
+            return Ok(MutantTests::NoCommand);
+        };
         let mut with_mutant = self.runner.run_tests(&self.sides.accused, &command)?;
         // A flaky test must not seem to catch the mutant.
         if !with_mutant.passed() {
@@ -219,7 +241,11 @@ impl<'a> Observer<'a> {
             self.recorded.tests = Some(without);
             return Ok(MutantTests::FailWithoutIt);
         }
-        Ok(if is_missed { MutantTests::Miss } else { MutantTests::Catch })
+        Ok(if is_missed {
+            MutantTests::Miss
+        } else {
+            MutantTests::Catch
+        })
     }
 
     /// Whether base shows the defect too, and the same fix cures it there.

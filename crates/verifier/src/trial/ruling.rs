@@ -126,13 +126,18 @@ pub(super) fn rule(seen: &Observations) -> Result<Ruling, Missing> {
     match seen.control.ok_or(Missing::Control)? {
         Ending::Exit(0) => {}
         Ending::Exit(code) => {
-            return inconclusive(Cause::FailsOnBothSides, format!("the script fails on its control too (exit {code})"));
+            return inconclusive(
+                Cause::FailsOnBothSides,
+                format!("the script fails on its control too (exit {code})"),
+            );
         }
         ending => return inconclusive(Cause::Limit, format!("on its control, the script was {ending}")),
     }
     if accused.with_symptom < accused.runs && chance_of_luck(accused.with_symptom, accused.runs) > SIGNIFICANCE {
-        let detail =
-            format!("the symptom showed in {} of {} runs, which may be luck", accused.with_symptom, accused.runs);
+        let detail = format!(
+            "the symptom showed in {} of {} runs, which may be luck",
+            accused.with_symptom, accused.runs
+        );
         return inconclusive(Cause::Unsteady, detail);
     }
     rule_on_failing_script(seen)
@@ -161,7 +166,10 @@ fn rule_on_failing_script(seen: &Observations) -> Result<Ruling, Missing> {
         return inconclusive(Cause::ReadsSource, detail);
     }
     if seen.contact.ok_or(Missing::Contact)? == Contact::None {
-        return inconclusive(Cause::NotReached, "the script neither runs nor loads the code in question");
+        return inconclusive(
+            Cause::NotReached,
+            "the script neither runs nor loads the code in question",
+        );
     }
     if !seen.is_mutant {
         return Ok(Ruling::Holds);
@@ -170,16 +178,19 @@ fn rule_on_failing_script(seen: &Observations) -> Result<Ruling, Missing> {
         MutantTests::Miss => Ok(Ruling::Holds),
         MutantTests::Catch => Ok(Ruling::Refuted("the tests catch the mutant")),
         MutantTests::FailWithoutIt => inconclusive(Cause::FailsOnBothSides, "the tests fail without the mutant too"),
-        MutantTests::NoCommand => {
-            inconclusive(Cause::InvalidDraft, "a mutant needs `tests`, the command that stays green")
-        }
+        MutantTests::NoCommand => inconclusive(
+            Cause::InvalidDraft,
+            "a mutant needs `tests`, the command that stays green",
+        ),
     }
 }
 
 /// Returns the chance that all failures would fall on the accused side if both sides behaved alike. This is Fisher's
 /// exact test, one-sided.
 fn chance_of_luck(failures: u32, runs_a_side: u32) -> f64 {
-    (0..failures).map(|index| f64::from(runs_a_side - index) / f64::from(2 * runs_a_side - index)).product()
+    (0..failures)
+        .map(|index| f64::from(runs_a_side - index) / f64::from(2 * runs_a_side - index))
+        .product()
 }
 
 #[cfg(test)]
@@ -189,7 +200,12 @@ mod tests {
     type Change = fn(&mut Observations);
 
     fn runs(runs: u32, passed: u32, with_symptom: u32) -> Option<AccusedRuns> {
-        Some(AccusedRuns { runs, passed, with_symptom, ..AccusedRuns::default() })
+        Some(AccusedRuns {
+            runs,
+            passed,
+            with_symptom,
+            ..AccusedRuns::default()
+        })
     }
 
     /// A draft that proves its claim.
@@ -207,7 +223,11 @@ mod tests {
 
     /// A draft that refutes its claim.
     fn refuting() -> Observations {
-        Observations { accused: runs(8, 8, 0), passing_script_reaches: Some(true), ..proving() }
+        Observations {
+            accused: runs(8, 8, 0),
+            passing_script_reaches: Some(true),
+            ..proving()
+        }
     }
 
     #[track_caller]
@@ -233,20 +253,68 @@ mod tests {
             &[
                 ("all is as it should be", |_| {}, "holds"),
                 ("7 of 20 runs show it", |seen| seen.accused = runs(20, 13, 7), "holds"),
-                ("the decoy breaks the file", |seen| seen.decoy = Some(Decoy::Unusable), "holds"),
-                ("the code is only loaded", |seen| seen.contact = Some(Contact::Loaded), "holds"),
-                ("there is no tripwire", |seen| seen.contact = Some(Contact::Unknown), "holds"),
-                ("the environment is faulty", |seen| seen.is_environment_faulty = true, "holds"),
+                (
+                    "the decoy breaks the file",
+                    |seen| seen.decoy = Some(Decoy::Unusable),
+                    "holds",
+                ),
+                (
+                    "the code is only loaded",
+                    |seen| seen.contact = Some(Contact::Loaded),
+                    "holds",
+                ),
+                (
+                    "there is no tripwire",
+                    |seen| seen.contact = Some(Contact::Unknown),
+                    "holds",
+                ),
+                (
+                    "the environment is faulty",
+                    |seen| seen.is_environment_faulty = true,
+                    "holds",
+                ),
                 ("there is no script", |seen| seen.has_script = false, "no-evidence"),
-                ("the fix does not apply", |seen| seen.flaw = Some(String::new()), "invalid-draft"),
-                ("it fails in another way", |seen| seen.accused = runs(3, 0, 0), "script-failed"),
-                ("it fails in another way once", |seen| seen.accused = runs(3, 2, 0), "script-failed"),
+                (
+                    "the fix does not apply",
+                    |seen| seen.flaw = Some(String::new()),
+                    "invalid-draft",
+                ),
+                (
+                    "it fails in another way",
+                    |seen| seen.accused = runs(3, 0, 0),
+                    "script-failed",
+                ),
+                (
+                    "it fails in another way once",
+                    |seen| seen.accused = runs(3, 2, 0),
+                    "script-failed",
+                ),
                 ("it never ends", stopped, "limit"),
-                ("the control fails", |seen| seen.control = Some(Ending::Exit(1)), "fails-on-both-sides"),
-                ("the control never ends", |seen| seen.control = Some(Ending::TimedOut), "limit"),
-                ("6 of 20 runs show it", |seen| seen.accused = runs(20, 14, 6), "unsteady"),
-                ("the decoy fools it", |seen| seen.decoy = Some(Decoy::Fooled), "reads-source"),
-                ("it leaves the code alone", |seen| seen.contact = Some(Contact::None), "not-reached"),
+                (
+                    "the control fails",
+                    |seen| seen.control = Some(Ending::Exit(1)),
+                    "fails-on-both-sides",
+                ),
+                (
+                    "the control never ends",
+                    |seen| seen.control = Some(Ending::TimedOut),
+                    "limit",
+                ),
+                (
+                    "6 of 20 runs show it",
+                    |seen| seen.accused = runs(20, 14, 6),
+                    "unsteady",
+                ),
+                (
+                    "the decoy fools it",
+                    |seen| seen.decoy = Some(Decoy::Fooled),
+                    "reads-source",
+                ),
+                (
+                    "it leaves the code alone",
+                    |seen| seen.contact = Some(Contact::None),
+                    "not-reached",
+                ),
                 ("the control was not run", |seen| seen.control = None, "unobserved"),
             ],
         );
@@ -258,15 +326,31 @@ mod tests {
             refuting(),
             &[
                 ("it reached the code", |_| {}, "refuted"),
-                ("it offers no fix that applies", |seen| seen.flaw = Some(String::new()), "refuted"),
-                ("it did not reach the code", |seen| seen.passing_script_reaches = Some(false), "not-reached"),
+                (
+                    "it offers no fix that applies",
+                    |seen| seen.flaw = Some(String::new()),
+                    "refuted",
+                ),
+                (
+                    "it did not reach the code",
+                    |seen| seen.passing_script_reaches = Some(false),
+                    "not-reached",
+                ),
                 (
                     "it prints the symptom",
                     |seen| seen.accused.as_mut().unwrap().has_passed_with_symptom = true,
                     "invalid-draft",
                 ),
-                ("its reach is not known", |seen| seen.passing_script_reaches = None, "unobserved"),
-                ("the environment is faulty", |seen| seen.is_environment_faulty = true, "environment"),
+                (
+                    "its reach is not known",
+                    |seen| seen.passing_script_reaches = None,
+                    "unobserved",
+                ),
+                (
+                    "the environment is faulty",
+                    |seen| seen.is_environment_faulty = true,
+                    "environment",
+                ),
             ],
         );
     }
@@ -274,17 +358,39 @@ mod tests {
     #[test]
     fn a_mutant_is_refuted_only_by_tests_that_pass_without_it() {
         check(
-            Observations { is_mutant: true, ..proving() },
+            Observations {
+                is_mutant: true,
+                ..proving()
+            },
             &[
                 ("the tests miss it", |_| {}, "holds"),
-                ("the tests catch it", |seen| seen.tests = Some(MutantTests::Catch), "refuted"),
-                ("the tests always fail", |seen| seen.tests = Some(MutantTests::FailWithoutIt), "fails-on-both-sides"),
-                ("there are no tests", |seen| seen.tests = Some(MutantTests::NoCommand), "invalid-draft"),
+                (
+                    "the tests catch it",
+                    |seen| seen.tests = Some(MutantTests::Catch),
+                    "refuted",
+                ),
+                (
+                    "the tests always fail",
+                    |seen| seen.tests = Some(MutantTests::FailWithoutIt),
+                    "fails-on-both-sides",
+                ),
+                (
+                    "there are no tests",
+                    |seen| seen.tests = Some(MutantTests::NoCommand),
+                    "invalid-draft",
+                ),
             ],
         );
         check(
-            Observations { is_mutant: true, ..refuting() },
-            &[("it does not apply", |seen| seen.flaw = Some(String::new()), "invalid-draft")],
+            Observations {
+                is_mutant: true,
+                ..refuting()
+            },
+            &[(
+                "it does not apply",
+                |seen| seen.flaw = Some(String::new()),
+                "invalid-draft",
+            )],
         );
     }
 }

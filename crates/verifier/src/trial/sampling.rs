@@ -50,7 +50,11 @@ pub(super) fn record_control(runs: &mut Option<SideRuns>, observed: &Observed) {
 }
 
 fn no_runs(first: &Observed) -> SideRuns {
-    SideRuns { runs: 0, as_required: 0, sample: first.for_report() }
+    SideRuns {
+        runs: 0,
+        as_required: 0,
+        sample: first.for_report(),
+    }
 }
 
 /// Runs a script until it fails, at most `RUNS_MAX` times, since its defect may be flaky. A slow script may stop after

@@ -38,22 +38,34 @@ impl Sides {
                 let flaw = "it needs a wrong implementation as `mutant`, and a faithful one as `fix`";
                 return Err(SidesError::InvalidDraft(flaw.to_owned()));
             }
-            return Ok(Self { accused: apply(&experiment.mutant)?, control: apply(&experiment.fix)? });
+            return Ok(Self {
+                accused: apply(&experiment.mutant)?,
+                control: apply(&experiment.fix)?,
+            });
         }
         if is_mutant {
             let mutant = apply(&experiment.mutant)?;
-            return Ok(Self { control: mutant.undone(), accused: mutant });
+            return Ok(Self {
+                control: mutant.undone(),
+                accused: mutant,
+            });
         }
         if experiment.fix.is_empty() {
             return Ok(Self::unedited());
         }
         let fixed = apply(&experiment.fix)?;
-        Ok(Self { accused: fixed.undone(), control: fixed })
+        Ok(Self {
+            accused: fixed.undone(),
+            control: fixed,
+        })
     }
 
     /// Returns plain head as the accused side, and plain base as the control.
     pub(super) fn unedited() -> Self {
-        Self { accused: Variant::plain(Side::Head), control: Variant::plain(Side::Base) }
+        Self {
+            accused: Variant::plain(Side::Head),
+            control: Variant::plain(Side::Base),
+        }
     }
 
     /// Returns the path of a test file that the draft edits, other than `accused_path`. A file is a test if it is named
@@ -65,6 +77,11 @@ impl Sides {
                 && is_test_path(&file.path)
                 && (has_tests || stored_change.is_frozen(&file.path))
         };
-        self.accused.files.iter().chain(&self.control.files).find(is_test).map(|file| file.path.as_str())
+        self.accused
+            .files
+            .iter()
+            .chain(&self.control.files)
+            .find(is_test)
+            .map(|file| file.path.as_str())
     }
 }

@@ -37,7 +37,11 @@ impl Rebuilds {
     /// Returns the shell text that builds a variant before its script.
     pub(super) fn script(&self, variant: &Variant) -> String {
         let log = "\"$TMPDIR/.build-log\"";
-        let outputs: Vec<_> = self.outputs.iter().map(|path| shell_word(&format!("./{path}"))).collect();
+        let outputs: Vec<_> = self
+            .outputs
+            .iter()
+            .map(|path| shell_word(&format!("./{path}")))
+            .collect();
         let mut script = String::new();
         for rebuild in &self.commands {
             let on_failure = if !rebuild.works_on_unedited_tree {
@@ -70,9 +74,15 @@ struct CachedOutput {
 
 /// Returns None for a project that needs no build.
 fn plan<'a>(verifier: &Verifier, tree: &Tree, project: &'a Project) -> Result<Option<Build<'a>>, VerifierError> {
-    let warm_build = project.kind.and_then(|kind| kind.warm_build(project.build.as_deref().unwrap_or("true")));
+    let warm_build = project
+        .kind
+        .and_then(|kind| kind.warm_build(project.build.as_deref().unwrap_or("true")));
     let Some(warm_build) = warm_build else {
-        return Ok(project.build.clone().map(|command| Build { project, command, output: None }));
+        return Ok(project.build.clone().map(|command| Build {
+            project,
+            command,
+            output: None,
+        }));
     };
     let in_tree = match warm_build.output {
         BuildOutput::InProject(directory) => join(&project.path, directory),
@@ -80,8 +90,15 @@ fn plan<'a>(verifier: &Verifier, tree: &Tree, project: &'a Project) -> Result<Op
     };
     let key = digest([dependency_hash(tree, project)?.as_str(), &in_tree]);
     let in_cache = verifier.cache.join(format!("build-{}", &key[..24]));
-    let output = CachedOutput { in_tree: in_tree.into(), in_cache };
-    Ok(Some(Build { project, command: warm_build.command, output: Some(output) }))
+    let output = CachedOutput {
+        in_tree: in_tree.into(),
+        in_cache,
+    };
+    Ok(Some(Build {
+        project,
+        command: warm_build.command,
+        output: Some(output),
+    }))
 }
 
 pub(super) fn install(
@@ -114,7 +131,11 @@ pub(super) fn install(
 }
 
 fn touch_sources(workspace: &Workspace, tree: &Tree) -> io::Result<()> {
-    for file in tree.files().iter().filter(|file| matches!(file.kind, FileKind::File | FileKind::Executable)) {
+    for file in tree
+        .files()
+        .iter()
+        .filter(|file| matches!(file.kind, FileKind::File | FileKind::Executable))
+    {
         let path = workspace.root().join(&file.path);
         if path.symlink_metadata().is_ok_and(|metadata| metadata.is_file()) {
             File::open(path)?.set_modified(SystemTime::now())?;
@@ -146,7 +167,9 @@ fn lacks_downloads(
     stored_change: &StoredChange,
     project: &Project,
 ) -> Result<bool, VerifierError> {
-    let Some(check) = project.kind.and_then(|kind| kind.dependency_check()) else { return Ok(false) };
+    let Some(check) = project.kind.and_then(|kind| kind.dependency_check()) else {
+        return Ok(false);
+    };
     if !stored_change.files().iter().any(|file| project.depends_on(&file.path)) {
         return Ok(false);
     }
@@ -162,7 +185,11 @@ fn run(
     build: &Build,
 ) -> Result<(), VerifierError> {
     let project = build.project;
-    let built = workspace.run_in_place(verifier, &in_directory(&project.path, &build.command), &Access::default())?;
+    let built = workspace.run_in_place(
+        verifier,
+        &in_directory(&project.path, &build.command),
+        &Access::default(),
+    )?;
     if let Some(output) = &build.output
         && is_real_directory(workspace.root(), &output.in_tree)
     {
@@ -180,12 +207,17 @@ fn run(
             "--setup-network fetches dependencies, and `build` in prosecute.toml says how to build"
         };
         let what = format!("./{} does not build in the sandbox ({})", project.path, built.summary());
-        workspace.environment_problem.get_or_insert(EnvironmentProblem::new(what, remedy));
+        workspace
+            .environment_problem
+            .get_or_insert(EnvironmentProblem::new(what, remedy));
         workspace.has_its_dependencies &= !lacks_downloads(workspace, verifier, stored_change, project)?;
     }
     if let Some(command) = &project.build {
         let script = in_directory(&project.path, command);
-        workspace.builds.commands.push(Rebuild { script, works_on_unedited_tree: built.passed() });
+        workspace.builds.commands.push(Rebuild {
+            script,
+            works_on_unedited_tree: built.passed(),
+        });
     }
     Ok(())
 }

@@ -43,7 +43,11 @@ impl ActiveDependencies {
         if directory.starts_with(working_tree) || !is_dependency_directory(&directory) {
             return None;
         }
-        Some(Self { kind, directory, path_in_tree: active.path_in_tree })
+        Some(Self {
+            kind,
+            directory,
+            path_in_tree: active.path_in_tree,
+        })
     }
 }
 
@@ -64,9 +68,14 @@ impl HostFiles {
         let working_tree = working_tree.and_then(|root| root.canonicalize().ok());
         let mut files = working_tree.map(Self::of_working_tree).unwrap_or_default();
         for path in named {
-            let path =
-                path.canonicalize().map_err(|cause| VerifierError::UnusableHostPath { path: path.clone(), cause })?;
-            let relative = path.strip_prefix(&files.working_tree).ok().filter(|relative| relative.is_relative());
+            let path = path.canonicalize().map_err(|cause| VerifierError::UnusableHostPath {
+                path: path.clone(),
+                cause,
+            })?;
+            let relative = path
+                .strip_prefix(&files.working_tree)
+                .ok()
+                .filter(|relative| relative.is_relative());
             match relative.and_then(Path::to_str) {
                 Some("") => {
                     return Err(VerifierError::UnusableHostPath {
@@ -93,12 +102,16 @@ impl HostFiles {
             }
         }
         files.dependencies.dedup();
-        files.active_directories = Kind::all().filter_map(|kind| ActiveDependencies::of(kind, &working_tree)).collect();
+        files.active_directories = Kind::all()
+            .filter_map(|kind| ActiveDependencies::of(kind, &working_tree))
+            .collect();
         Self { working_tree, ..files }
     }
 
     pub(super) fn has_dependencies_of(&self, project: &Project) -> bool {
-        self.active_directories.iter().any(|active| Some(active.kind) == project.kind)
+        self.active_directories
+            .iter()
+            .any(|active| Some(active.kind) == project.kind)
             || self.dependencies.iter().any(|path| serves(path, project))
     }
 
@@ -140,7 +153,11 @@ impl HostFiles {
     fn read_small_file(&self, path: &str) -> Option<Vec<u8>> {
         let path = self.working_tree.join(path);
         let metadata = fs::metadata(&path).ok()?;
-        if metadata.is_file() && metadata.len() <= FILE_BYTES_MAX as u64 { fs::read(path).ok() } else { None }
+        if metadata.is_file() && metadata.len() <= FILE_BYTES_MAX as u64 {
+            fs::read(path).ok()
+        } else {
+            None
+        }
     }
 
     /// Mounts the named paths outside the working tree. Their directories that are on the user's `PATH` go on the
@@ -148,7 +165,9 @@ impl HostFiles {
     pub(super) fn mount_named_paths(&self, workspace: &mut Workspace, verifier: &Verifier) {
         let is_named = |directory: &PathBuf| self.named_outside.iter().any(|named| directory.starts_with(named));
         let user_path = env::var_os("PATH").unwrap_or_default();
-        let programs = env::split_paths(&user_path).filter(is_named).map(|directory| directory.display().to_string());
+        let programs = env::split_paths(&user_path)
+            .filter(is_named)
+            .map(|directory| directory.display().to_string());
         workspace.search_path.splice(..0, programs);
         for path in self.named_outside.iter().flat_map(|path| without_secrets(path)) {
             workspace.mount(path, verifier);
@@ -164,8 +183,14 @@ impl HostFiles {
         set_up: &[Project],
     ) -> Result<(), VerifierError> {
         let is_free = |workspace: &Workspace, path: &str| workspace.root().join(path).symlink_metadata().is_err();
-        let inside = self.dependencies.iter().map(|path| (self.working_tree.join(path), path.as_str()));
-        let active = self.active_directories.iter().map(|active| (active.directory.clone(), active.path_in_tree));
+        let inside = self
+            .dependencies
+            .iter()
+            .map(|path| (self.working_tree.join(path), path.as_str()));
+        let active = self
+            .active_directories
+            .iter()
+            .map(|active| (active.directory.clone(), active.path_in_tree));
         for (source, path) in inside.chain(active) {
             if is_free(workspace, path) && !set_up.iter().any(|project| serves(path, project)) {
                 self.install_dependencies(workspace, verifier, &source, path)?;
@@ -187,12 +212,28 @@ impl HostFiles {
         source: &Path,
         path: &str,
     ) -> io::Result<()> {
-        let relocations =
-            [Relocation { from: source, to: path.as_ref() }, Relocation { from: &self.working_tree, to: "".as_ref() }];
-        link_dependencies(workspace, verifier, &source.canonicalize()?, path.as_ref(), &relocations)?;
+        let relocations = [
+            Relocation {
+                from: source,
+                to: path.as_ref(),
+            },
+            Relocation {
+                from: &self.working_tree,
+                to: "".as_ref(),
+            },
+        ];
+        link_dependencies(
+            workspace,
+            verifier,
+            &source.canonicalize()?,
+            path.as_ref(),
+            &relocations,
+        )?;
         if let Some(interpreter) = Kind::all().find_map(|kind| kind.installed_packages()?.interpreter_of(source)) {
             toolchains::mount_prefix(&interpreter.program, workspace, verifier);
-            workspace.search_path.insert(0, format!("{TREE}/{path}/{}", interpreter.launchers));
+            workspace
+                .search_path
+                .insert(0, format!("{TREE}/{path}/{}", interpreter.launchers));
         }
         Ok(())
     }

@@ -39,7 +39,9 @@ pub(super) fn wrong_version(
     side: Side,
     project: &Project,
 ) -> Result<Option<String>, VerifierError> {
-    let Some(packages) = project.kind.and_then(|kind| kind.installed_packages()) else { return Ok(None) };
+    let Some(packages) = project.kind.and_then(|kind| kind.installed_packages()) else {
+        return Ok(None);
+    };
     if !stored_change.files().iter().any(|file| project.depends_on(&file.path)) {
         return Ok(None);
     }
@@ -57,7 +59,12 @@ pub(super) fn wrong_version(
 /// Whether the change edits what the project's manifests ask for. [`wrong_version`] answers for its lock files.
 pub(super) fn changes_requirements(stored_change: &StoredChange, project: &Project) -> Result<bool, VerifierError> {
     let is_manifest = |path: &&str| project.depends_on(path) && !is_lock_file(file_name(path));
-    for path in stored_change.files().iter().map(|file| file.path.as_str()).filter(is_manifest) {
+    for path in stored_change
+        .files()
+        .iter()
+        .map(|file| file.path.as_str())
+        .filter(is_manifest)
+    {
         let old = stored_change.text(Side::Base, path)?.unwrap_or_default();
         let new = stored_change.text(Side::Head, path)?.unwrap_or_default();
         if requirements(&old) != requirements(&new) {
@@ -72,7 +79,10 @@ pub(super) fn link_local_packages(workspace: &Workspace, project: &Project) -> i
     let directory = workspace.root().join(&project.path);
     for packages in Kind::all().filter_map(|kind| kind.installed_packages()) {
         for link in packages.links_to_local_packages(&directory) {
-            symlink(link.target, make_room(workspace.root(), join(&project.path, &link.path).as_ref())?)?;
+            symlink(
+                link.target,
+                make_room(workspace.root(), join(&project.path, &link.path).as_ref())?,
+            )?;
         }
     }
     Ok(())

@@ -34,9 +34,17 @@ pub(super) fn is_secret(path: &Path) -> bool {
 
 /// Returns the paths to mount for a directory: the directory itself, or its other entries if a secret lies in it.
 pub(super) fn without_secrets(directory: &Path) -> Vec<PathBuf> {
-    let entries: Vec<_> = fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let entries: Vec<_> = fs::read_dir(directory)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .collect();
     if entries.iter().any(|entry| is_secret(entry)) {
-        entries.into_iter().filter(|entry| !is_secret(entry) && !entry.is_symlink()).collect()
+        entries
+            .into_iter()
+            .filter(|entry| !is_secret(entry) && !entry.is_symlink())
+            .collect()
     } else {
         vec![directory.to_owned()]
     }
@@ -69,13 +77,27 @@ pub(super) fn link_dependencies(
         }
         let is_small_file = metadata.is_file() && metadata.len() <= REWRITTEN_BYTES_MAX;
         if metadata.is_symlink() {
-            symlink(relocate_link(fs::read_link(&from)?, &destination.join(entry), relocations), to)?;
+            symlink(
+                relocate_link(fs::read_link(&from)?, &destination.join(entry), relocations),
+                to,
+            )?;
         } else if is_small_file && layouts().any(|layout| layout.may_name_tree(source, entry)) {
             let content = relocate_text(fs::read(&from)?, relocations);
             fs::write(to, &content)?;
-            let kind = if metadata.permissions().mode() & 0o100 == 0 { FileKind::File } else { FileKind::Executable };
+            let kind = if metadata.permissions().mode() & 0o100 == 0 {
+                FileKind::File
+            } else {
+                FileKind::Executable
+            };
             let path = destination.join(entry).to_string_lossy().into_owned();
-            let file = EditedFile { path, kind, content, original: None, spans: Vec::new(), utf_16_encoder: None };
+            let file = EditedFile {
+                path,
+                kind,
+                content,
+                original: None,
+                spans: Vec::new(),
+                utf_16_encoder: None,
+            };
             workspace.files_naming_tree.push(file);
         } else {
             symlink(&from, to)?;
@@ -95,7 +117,9 @@ fn paths_to_mount(source: &Path) -> io::Result<Vec<PathBuf>> {
     };
     let entries = fs::read_dir(source)?.flatten().map(|entry| entry.path());
     let subdirectories = entries.filter(|entry| entry.is_dir() && !entry.is_symlink());
-    let mut paths: Vec<_> = subdirectories.flat_map(|directory| without_secrets(&directory)).collect();
+    let mut paths: Vec<_> = subdirectories
+        .flat_map(|directory| without_secrets(&directory))
+        .collect();
     let is_large = |path: &Path| fs::metadata(path).is_ok_and(|metadata| metadata.len() > REWRITTEN_BYTES_MAX);
     paths.retain(|path| !path.starts_with(&scripts) || is_large(path));
     Ok(paths)
@@ -113,7 +137,9 @@ fn relocate_text(mut content: Vec<u8>, relocations: &[Relocation]) -> Vec<u8> {
 /// Turns an absolute target in the old tree into a relative target in this tree. `link` is the link's path in the tree.
 fn relocate_link(target: PathBuf, link: &Path, relocations: &[Relocation]) -> PathBuf {
     let relocate = |Relocation { from, to }: &Relocation| Some(to.join(target.strip_prefix(from).ok()?));
-    let Some(in_tree) = relocations.iter().find_map(relocate) else { return target };
+    let Some(in_tree) = relocations.iter().find_map(relocate) else {
+        return target;
+    };
     let up_to_root = std::iter::repeat_n(Path::new(".."), link.iter().skip(1).count());
     up_to_root.chain([in_tree.as_path()]).collect()
 }

@@ -68,14 +68,20 @@ pub(crate) fn in_directory(directory: &str, command: &str) -> String {
 fn dependency_hash(tree: &Tree, project: &Project) -> Result<String, VerifierError> {
     let mut parts = Vec::new();
     for file in tree.files().iter().filter(|file| project.depends_on(&file.path)) {
-        parts.extend([file.path.clone(), String::from_utf8_lossy(&tree.read(file)?).into_owned()]);
+        parts.extend([
+            file.path.clone(),
+            String::from_utf8_lossy(&tree.read(file)?).into_owned(),
+        ]);
     }
     Ok(digest(parts.iter().map(String::as_str)))
 }
 
 /// The directories that contain the tree's files.
 fn directories_of(tree: &Tree) -> HashSet<&Path> {
-    tree.files().iter().flat_map(|file| Path::new(&file.path).ancestors().skip(1)).collect()
+    tree.files()
+        .iter()
+        .flat_map(|file| Path::new(&file.path).ancestors().skip(1))
+        .collect()
 }
 
 /// Whether the project's tools install packages inside the project. Such tools do not check that the installed versions
@@ -141,7 +147,11 @@ impl Workspace {
                 workspace.set_variable(name, format!("{TREE}/{STATE_DIRECTORY}/{directory}"));
             }
         }
-        let kinds: BTreeSet<_> = tree.files().iter().filter_map(|file| Kind::of_source(&file.path)).collect();
+        let kinds: BTreeSet<_> = tree
+            .files()
+            .iter()
+            .filter_map(|file| Kind::of_source(&file.path))
+            .collect();
         for kind in kinds {
             verifier.toolchains.mount(kind, tree, &mut workspace, verifier)?;
         }
@@ -188,7 +198,10 @@ impl Workspace {
     }
 
     fn variable(&self, name: &str) -> Option<&str> {
-        self.environment.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
+        self.environment
+            .iter()
+            .find(|(known, _)| known == name)
+            .map(|(_, value)| value.as_str())
     }
 
     fn set_variable(&mut self, name: &str, value: impl ToString) {
@@ -203,15 +216,23 @@ impl Workspace {
     /// Lets scripts read a path of this machine.
     fn mount(&mut self, path: PathBuf, verifier: &Verifier) {
         if !verifier.sandbox.can_reach(&path) {
-            let what = format!("the sandbox lacks {}, which root cannot open to its scripts here", path.display());
-            self.environment_problem.get_or_insert(EnvironmentProblem::new(what, "run as an ordinary user"));
+            let what = format!(
+                "the sandbox lacks {}, which root cannot open to its scripts here",
+                path.display()
+            );
+            self.environment_problem
+                .get_or_insert(EnvironmentProblem::new(what, "run as an ordinary user"));
         } else if !self.host_mounts.iter().any(|mounted| path.starts_with(mounted)) && !path.starts_with("/usr") {
             self.host_mounts.push(path);
         }
     }
 
     fn variables(&self) -> Vec<(String, String)> {
-        self.environment.iter().cloned().chain([("PATH".to_owned(), self.search_path.join(":"))]).collect()
+        self.environment
+            .iter()
+            .cloned()
+            .chain([("PATH".to_owned(), self.search_path.join(":"))])
+            .collect()
     }
 
     /// Runs a script that prepares the workspace, and so changes the workspace itself.

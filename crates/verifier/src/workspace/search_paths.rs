@@ -28,7 +28,10 @@ pub(super) fn install(workspace: &mut Workspace, stored_change: &StoredChange, t
     }
     if projects_with_programs > 1 {
         // These paths are relative, so that a command gets the programs of the project that it runs in.
-        let relative: Vec<_> = package_layouts().flat_map(|layout| layout.program_directories()).copied().collect();
+        let relative: Vec<_> = package_layouts()
+            .flat_map(|layout| layout.program_directories())
+            .copied()
+            .collect();
         workspace.search_path.insert(0, relative.join(":"));
     }
 }
@@ -42,7 +45,10 @@ fn package_layouts() -> impl Iterator<Item = &'static dyn InstalledPackages> {
 fn existing_program_directories(workspace: &Workspace, project: &Project) -> Vec<String> {
     let mut existing = Vec::new();
     for layout in package_layouts() {
-        let directories = layout.program_directories().iter().map(|directory| join(&project.path, directory));
+        let directories = layout
+            .program_directories()
+            .iter()
+            .map(|directory| join(&project.path, directory));
         existing.extend(directories.filter(|directory| layout.has_programs(&workspace.root().join(directory))));
     }
     existing

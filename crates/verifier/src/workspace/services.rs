@@ -23,7 +23,10 @@ pub(super) fn install(
 ) -> Result<(), VerifierError> {
     let log = "\"$TMPDIR/.service-log\"";
     let give_up = format!("{{ cat {log}; : >'{MARKS}/{NOT_STARTED}'; exit 1; }}");
-    if projects.iter().any(|project| project.services.contains(&Service::Postgres)) {
+    if projects
+        .iter()
+        .any(|project| project.services.contains(&Service::Postgres))
+    {
         let data = shell_word(&format!("{TREE}/{STATE_DIRECTORY}/postgres"));
         // Left to itself, initdb picks a kind of shared memory that Landlock denies, and before 16 has no flag for it.
         let create = format!(
@@ -51,7 +54,9 @@ pub(super) fn install(
     }
     for project in projects {
         for service in &project.services {
-            let Service::Command { start, ready } = service else { continue };
+            let Service::Command { start, ready } = service else {
+                continue;
+            };
             let start = in_directory(&project.path, start);
             let ready = in_directory(&project.path, ready);
             workspace.start_services += &format!(
@@ -68,7 +73,9 @@ pub(super) fn install(
 pub(super) fn check(observed: Observed) -> Result<Observed, VerifierError> {
     if observed.has_mark(NOT_STARTED) {
         let remedy = "install it, or mend `services` in prosecute.toml";
-        return Err(EnvironmentProblem::new(format!("a service did not start ({})", observed.summary()), remedy).into());
+        return Err(
+            EnvironmentProblem::new(format!("a service did not start ({})", observed.summary()), remedy).into(),
+        );
     }
     Ok(observed)
 }

@@ -22,7 +22,14 @@ use crate::files::{checksum, copy_entry, make_room, remove_tree, walk};
 use crate::{EnvironmentProblem, Verifier, VerifierError};
 
 /// The variables that any tool reads to find a proxy. Each ecosystem adds its own for mirrors.
-const PROXY_VARIABLES: [&str; 6] = ["HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy"];
+const PROXY_VARIABLES: [&str; 6] = [
+    "HTTPS_PROXY",
+    "HTTP_PROXY",
+    "NO_PROXY",
+    "https_proxy",
+    "http_proxy",
+    "no_proxy",
+];
 /// The variables that any tool reads to find certificates. Each ecosystem adds its own.
 const CERTIFICATE_VARIABLES: [&str; 4] = ["SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"];
 const RECORD: &str = "record.json";
@@ -68,7 +75,9 @@ pub(super) fn publish(directory: &Path, fill: impl FnOnce(&Path) -> io::Result<(
 /// Points the project's tool at a directory of the cache for its downloads, and returns that directory. Returns None for
 /// a tool that installs into the project. Downloads are filed by version, so all set-ups of a repository share them.
 fn use_downloads(workspace: &mut Workspace, verifier: &Verifier, project: &Project) -> io::Result<Option<PathBuf>> {
-    let Some(downloads) = project.kind.and_then(|kind| kind.downloads()) else { return Ok(None) };
+    let Some(downloads) = project.kind.and_then(|kind| kind.downloads()) else {
+        return Ok(None);
+    };
     let directory = verifier.cache.join(downloads.name);
     publish(&directory, |staged| {
         fs::create_dir(staged)?;
@@ -103,7 +112,10 @@ pub(super) fn obtain(
     }
     let workspace = run(verifier, tree, project, command)?;
     let mut record = record_output(verifier, &workspace, tree, project)?;
-    let variant = digest([&*String::from_utf8_lossy(&versioned::encode(&(&record.inputs, network)))]);
+    let variant = digest([&*String::from_utf8_lossy(&versioned::encode(&(
+        &record.inputs,
+        network,
+    )))]);
     let directory = verifier.cache.join(format!("{prefix}{}", &variant[..16]));
     publish(&directory, |staged| {
         fs::create_dir_all(staged.join("tree"))?;
@@ -119,8 +131,9 @@ pub(super) fn obtain(
 /// Returns the newest set-up whose directory's name has this prefix, and that read nothing which is different now.
 fn find_stored(verifier: &Verifier, tree: &Tree, prefix: &str) -> Result<Option<SetupOutput>, VerifierError> {
     let entries = fs::read_dir(&verifier.cache)?.flatten();
-    let mut candidates: Vec<_> =
-        entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix)).collect();
+    let mut candidates: Vec<_> = entries
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix))
+        .collect();
     candidates.sort_by_cached_key(|entry| Reverse(entry.metadata().and_then(|metadata| metadata.modified()).ok()));
     for directory in candidates.iter().take(CANDIDATES_MAX).map(fs::DirEntry::path) {
         let bytes = unless_missing(fs::read(directory.join(RECORD)))?.unwrap_or_default();
@@ -153,7 +166,11 @@ fn set_network_variables(workspace: &mut Workspace, verifier: &Verifier) {
     for (name, _) in ecosystems.iter().flat_map(|variables| variables.offline) {
         workspace.remove_variable(name);
     }
-    for name in ecosystems.iter().flat_map(|variables| variables.mirrors).chain(&PROXY_VARIABLES) {
+    for name in ecosystems
+        .iter()
+        .flat_map(|variables| variables.mirrors)
+        .chain(&PROXY_VARIABLES)
+    {
         // An address with a password in it is passed on only if `--setup-env` names its variable.
         if let Ok(value) = env::var(name)
             && mask(&value) == value
@@ -162,7 +179,11 @@ fn set_network_variables(workspace: &mut Workspace, verifier: &Verifier) {
             workspace.set_variable(name, value);
         }
     }
-    for name in ecosystems.iter().flat_map(|variables| variables.certificates).chain(&CERTIFICATE_VARIABLES) {
+    for name in ecosystems
+        .iter()
+        .flat_map(|variables| variables.certificates)
+        .chain(&CERTIFICATE_VARIABLES)
+    {
         if let Some(path) = env::var_os(name).and_then(|path| fs::canonicalize(path).ok()) {
             workspace.set_variable(name, path.display());
             workspace.mount(path, verifier);
@@ -174,9 +195,14 @@ fn set_network_variables(workspace: &mut Workspace, verifier: &Verifier) {
 fn run(verifier: &Verifier, tree: &Tree, project: &Project, command: &str) -> Result<Workspace, VerifierError> {
     let network = verifier.options.setup_network;
     let mut workspace = Workspace::of_tree(verifier, tree)?;
-    let mut access = Access { network, writable: Vec::new() };
+    let mut access = Access {
+        network,
+        writable: Vec::new(),
+    };
     if network {
-        access.writable.extend(use_downloads(&mut workspace, verifier, project)?);
+        access
+            .writable
+            .extend(use_downloads(&mut workspace, verifier, project)?);
         set_network_variables(&mut workspace, verifier);
     }
     for name in &verifier.options.setup_variables {
@@ -189,9 +215,17 @@ fn run(verifier: &Verifier, tree: &Tree, project: &Project, command: &str) -> Re
     if observed.passed() {
         return Ok(workspace);
     }
-    let remedy = if network { "mend it, or add what it needs" } else { "if it downloads, grant it --setup-network" };
+    let remedy = if network {
+        "mend it, or add what it needs"
+    } else {
+        "if it downloads, grant it --setup-network"
+    };
     Err(EnvironmentProblem::new(
-        format!("the set-up `{command}` of ./{} failed ({})", project.path, observed.summary()),
+        format!(
+            "the set-up `{command}` of ./{} failed ({})",
+            project.path,
+            observed.summary()
+        ),
         remedy,
     )
     .into())
@@ -252,7 +286,10 @@ impl SetupOutput {
     ) -> Result<(), VerifierError> {
         let record = &self.record;
         let stored = self.directory.join("tree");
-        let relocations = [Relocation { from: &record.root, to: "".as_ref() }];
+        let relocations = [Relocation {
+            from: &record.root,
+            to: "".as_ref(),
+        }];
         for path in &record.dependencies {
             let is_empty = fs::read_dir(stored.join(path))?.next().is_none();
             if !is_empty {

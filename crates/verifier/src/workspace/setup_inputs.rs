@@ -34,7 +34,9 @@ fn forget_access(path: &Path) -> io::Result<()> {
 }
 
 fn is_unread(path: &Path) -> bool {
-    fs::symlink_metadata(path).and_then(|metadata| metadata.accessed()).is_ok_and(|time| time == SystemTime::UNIX_EPOCH)
+    fs::symlink_metadata(path)
+        .and_then(|metadata| metadata.accessed())
+        .is_ok_and(|time| time == SystemTime::UNIX_EPOCH)
 }
 
 /// Resets the access time of each file under `root`, so that [`Inputs::of`] can tell which ones the set-up reads. If
@@ -47,23 +49,45 @@ pub(super) fn watch(root: &Path, tree: &Tree) -> io::Result<()> {
     if is_unread(sample.path()) {
         return Ok(());
     }
-    let files = tree.files().iter().filter(|file| is_plain(file)).map(|file| file.path.as_str());
-    files.chain(directories_below_root(tree)).try_for_each(|path| forget_access(&root.join(path)))
+    let files = tree
+        .files()
+        .iter()
+        .filter(|file| is_plain(file))
+        .map(|file| file.path.as_str());
+    files
+        .chain(directories_below_root(tree))
+        .try_for_each(|path| forget_access(&root.join(path)))
 }
 
 fn directories_below_root(tree: &Tree) -> BTreeSet<&str> {
-    tree.files().iter().flat_map(|file| file.path.match_indices('/').map(|(end, _)| &file.path[..end])).collect()
+    tree.files()
+        .iter()
+        .flat_map(|file| file.path.match_indices('/').map(|(end, _)| &file.path[..end]))
+        .collect()
 }
 
 fn hash_of_file(tree: &Tree, file: &TreeFile) -> Result<String, VerifierError> {
-    Ok(digest([format!("{:?}", file.kind).as_str(), BlobId::of(&tree.read(file)?).as_str()]))
+    Ok(digest([
+        format!("{:?}", file.kind).as_str(),
+        BlobId::of(&tree.read(file)?).as_str(),
+    ]))
 }
 
 fn hash_of_directory(tree: &Tree, directory: &str) -> String {
-    let prefix = if directory.is_empty() { String::new() } else { format!("{directory}/") };
+    let prefix = if directory.is_empty() {
+        String::new()
+    } else {
+        format!("{directory}/")
+    };
     let first = tree.files().partition_point(|file| file.path < prefix);
-    let within = tree.files()[first..].iter().map_while(|file| file.path.strip_prefix(&prefix));
-    digest(within.filter_map(|path| path.split('/').next()).collect::<BTreeSet<_>>())
+    let within = tree.files()[first..]
+        .iter()
+        .map_while(|file| file.path.strip_prefix(&prefix));
+    digest(
+        within
+            .filter_map(|path| path.split('/').next())
+            .collect::<BTreeSet<_>>(),
+    )
 }
 
 fn hash_of_variable(name: &str) -> Option<String> {
@@ -80,13 +104,27 @@ impl Inputs {
         // A configured set-up may test whether a file exists, which changes no access time, so the names in its
         // directories are inputs too. A detected set-up is a package manager, which looks only for its manifests.
         if project.is_setup_configured {
-            let beside = inputs.files.keys().map(|path| path.rsplit_once('/').map_or("", |(directory, _)| directory));
-            let listed = directories_below_root(tree).into_iter().filter(|directory| !is_unread(&root.join(directory)));
-            for directory in beside.chain(listed).chain([project.path.as_str()]).collect::<BTreeSet<_>>() {
-                inputs.directories.insert(directory.to_owned(), hash_of_directory(tree, directory));
+            let beside = inputs
+                .files
+                .keys()
+                .map(|path| path.rsplit_once('/').map_or("", |(directory, _)| directory));
+            let listed = directories_below_root(tree)
+                .into_iter()
+                .filter(|directory| !is_unread(&root.join(directory)));
+            for directory in beside
+                .chain(listed)
+                .chain([project.path.as_str()])
+                .collect::<BTreeSet<_>>()
+            {
+                inputs
+                    .directories
+                    .insert(directory.to_owned(), hash_of_directory(tree, directory));
             }
         }
-        inputs.variables = variables.iter().filter_map(|name| Some((name.clone(), hash_of_variable(name)?))).collect();
+        inputs.variables = variables
+            .iter()
+            .filter_map(|name| Some((name.clone(), hash_of_variable(name)?)))
+            .collect();
         Ok(inputs)
     }
 
@@ -101,6 +139,9 @@ impl Inputs {
         }
         let is_same = |name: &String| hash_of_variable(name).is_none_or(|hash| self.variables.get(name) == Some(&hash));
         Ok(variables.iter().all(is_same)
-            && self.directories.iter().all(|(directory, hash)| hash_of_directory(tree, directory) == *hash))
+            && self
+                .directories
+                .iter()
+                .all(|(directory, hash)| hash_of_directory(tree, directory) == *hash))
     }
 }

@@ -36,9 +36,17 @@ impl Toolchains {
         workspace: &mut Workspace,
         verifier: &Verifier,
     ) -> Result<(), VerifierError> {
-        let read = |path: &str| tree.file(path).and_then(|file| raw_text(tree, file).ok()?).unwrap_or_default();
-        let Some(toolchain) = kind.toolchain(&self.answer(kind.toolchain_queries(&read))) else { return Ok(()) };
-        let Ok(program) = toolchain.program.canonicalize() else { return Ok(()) };
+        let read = |path: &str| {
+            tree.file(path)
+                .and_then(|file| raw_text(tree, file).ok()?)
+                .unwrap_or_default()
+        };
+        let Some(toolchain) = kind.toolchain(&self.answer(kind.toolchain_queries(&read))) else {
+            return Ok(());
+        };
+        let Ok(program) = toolchain.program.canonicalize() else {
+            return Ok(());
+        };
         mount_prefix(&program, workspace, verifier);
         let directory = program.parent().unwrap_or(&program).display().to_string();
         if directory != "/usr/bin" {
@@ -57,7 +65,10 @@ impl Toolchains {
     /// Returns the lines of the first query that succeeds.
     fn answer(&self, queries: Vec<Query>) -> Vec<PathBuf> {
         let mut answers = self.answers.lock();
-        answers.entry(queries).or_insert_with_key(|queries| queries.iter().find_map(ask).unwrap_or_default()).clone()
+        answers
+            .entry(queries)
+            .or_insert_with_key(|queries| queries.iter().find_map(ask).unwrap_or_default())
+            .clone()
     }
 }
 
@@ -65,29 +76,49 @@ impl Toolchains {
 fn ask(query: &Query) -> Option<Vec<PathBuf>> {
     let user_path = env::var_os("PATH").unwrap_or_default();
     let directories = env::split_paths(&user_path).filter(|directory| directory.is_absolute());
-    let program = directories.map(|directory| directory.join(query.program)).find(|program| program.is_file())?;
+    let program = directories
+        .map(|directory| directory.join(query.program))
+        .find(|program| program.is_file())?;
     let mut command = Command::new(program);
-    command.args(query.arguments).envs(query.variables.iter().cloned()).current_dir("/").stdin(Stdio::null());
+    command
+        .args(query.arguments)
+        .envs(query.variables.iter().cloned())
+        .current_dir("/")
+        .stdin(Stdio::null());
     let output = command.output().ok().filter(|output| output.status.success())?;
-    Some(String::from_utf8_lossy(&output.stdout).lines().map(PathBuf::from).collect())
+    Some(
+        String::from_utf8_lossy(&output.stdout)
+            .lines()
+            .map(PathBuf::from)
+            .collect(),
+    )
 }
 
 /// Mounts what was installed together with `PREFIX/bin/program`. A prefix that also contains the user's own files is not
 /// mounted, and scripts then get only the program.
 pub(super) fn mount_prefix(program: &Path, workspace: &mut Workspace, verifier: &Verifier) {
-    let Some(prefix) = program.parent().and_then(Path::parent) else { return };
+    let Some(prefix) = program.parent().and_then(Path::parent) else {
+        return;
+    };
     if env::home_dir().is_some_and(|home| home.starts_with(prefix) || prefix == home.join(".local")) {
         workspace.mount(program.to_owned(), verifier);
         return;
     }
-    for part in toolchain_parts().map(|part| prefix.join(part)).filter(|part| part.exists()) {
+    for part in toolchain_parts()
+        .map(|part| prefix.join(part))
+        .filter(|part| part.exists())
+    {
         workspace.mount(part, verifier);
     }
 }
 
 /// The text of a tool's settings, or nothing if it contains a secret.
 pub(super) fn safe_text(settings: &Settings) -> &str {
-    if mask(&settings.text) == settings.text { &settings.text } else { "" }
+    if mask(&settings.text) == settings.text {
+        &settings.text
+    } else {
+        ""
+    }
 }
 
 /// Gives a tool a home with the user's downloads and without their credentials. Its path is the same for every

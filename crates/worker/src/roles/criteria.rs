@@ -35,12 +35,26 @@ pub(super) fn accept(
     let is_founded =
         |entry: &&Value| !prose(&entry["text"]).is_empty() && stored_change.spec_says(&quote(&entry["quote"]));
     if is_first_try && let Some(position) = given.iter().position(|entry| !is_founded(&entry)) {
-        return Err(format!("criterion {} needs a `text`, and a `quote` that is in the spec", position + 1).into());
+        return Err(format!(
+            "criterion {} needs a `text`, and a `quote` that is in the spec",
+            position + 1
+        )
+        .into());
     }
     let read = |(entry, number): (&Value, usize)| {
-        criterion(&format!("D-{number}"), Level::from_word(&prose(&entry["level"])), &prose(&entry["text"]))
+        criterion(
+            &format!("D-{number}"),
+            Level::from_word(&prose(&entry["level"])),
+            &prose(&entry["text"]),
+        )
     };
-    Ok(given.iter().filter(is_founded).zip(1..).take(CRITERIA_MAX).map(read).collect())
+    Ok(given
+        .iter()
+        .filter(is_founded)
+        .zip(1..)
+        .take(CRITERIA_MAX)
+        .map(read)
+        .collect())
 }
 
 /// The section of a review's task that lists the criteria.
@@ -50,7 +64,11 @@ pub(super) fn listing(brief: &ReviewBrief) -> String {
     }
     let row = |Criterion { id, level, text }: &Criterion| format!("{id} ({level}): {text}\n");
     let rows: String = brief.criteria.iter().map(row).collect();
-    let request = if brief.lens.drives_product() { "" } else { include_str!("../../prompts/assess.md") };
+    let request = if brief.lens.drives_product() {
+        ""
+    } else {
+        include_str!("../../prompts/assess.md")
+    };
     format!("\n## The acceptance criteria\n{}{request}", fenced(&rows))
 }
 
@@ -71,13 +89,18 @@ pub(super) fn assess(
     stored_change: &StoredChange,
     is_first_try: bool,
 ) -> Result<Output, Refusal> {
-    let without_punctuation =
-        |id: &str| id.to_lowercase().replace(|character: char| !character.is_alphanumeric() && character != '.', "");
+    let without_punctuation = |id: &str| {
+        id.to_lowercase()
+            .replace(|character: char| !character.is_alphanumeric() && character != '.', "")
+    };
     // Models misspell ids, so an id that matches no criterion is compared again without its punctuation.
     let find_criterion = |id: &str| {
         let exactly = criteria.iter().find(|criterion| criterion.id.eq_ignore_ascii_case(id));
-        exactly
-            .or_else(|| criteria.iter().find(|criterion| without_punctuation(&criterion.id) == without_punctuation(id)))
+        exactly.or_else(|| {
+            criteria
+                .iter()
+                .find(|criterion| without_punctuation(&criterion.id) == without_punctuation(id))
+        })
     };
     for claim in &mut claims {
         let criterion = claim.criterion.as_deref().and_then(find_criterion);
@@ -89,22 +112,37 @@ pub(super) fn assess(
     if criteria.is_empty() {
         return Ok(Output::Review(claims));
     }
-    let assessments =
-        answers.iter().map(|answer| list(&answer["criteria"], "criteria")).collect::<Result<Vec<_>, _>>()?.concat();
-    let id_in = |answer: &Value| answer["id"].as_number().map_or(prose(&answer["id"]), ToString::to_string);
+    let assessments = answers
+        .iter()
+        .map(|answer| list(&answer["criteria"], "criteria"))
+        .collect::<Result<Vec<_>, _>>()?
+        .concat();
+    let id_in = |answer: &Value| {
+        answer["id"]
+            .as_number()
+            .map_or(prose(&answer["id"]), ToString::to_string)
+    };
     let status_in = |answer: &Value| Fulfilment::from_word(&prose(&answer["status"]).replace([' ', '_'], "-"));
     let is_stray =
         |answer: &&Value| status_in(answer) == Some(Fulfilment::Unmet) && find_criterion(&id_in(answer)).is_none();
     if let Some(stray) = assessments.iter().find(is_stray) {
-        return Err(format!("{:?} is no criterion of the list; use its id, or make it a finding", id_in(stray)).into());
+        return Err(format!(
+            "{:?} is no criterion of the list; use its id, or make it a finding",
+            id_in(stray)
+        )
+        .into());
     }
     let mut met = Vec::new();
     for criterion in criteria {
-        let Some(answer) = assessments.iter().find(|answer| find_criterion(&id_in(answer)) == Some(criterion)) else {
+        let Some(answer) = assessments
+            .iter()
+            .find(|answer| find_criterion(&id_in(answer)) == Some(criterion))
+        else {
             continue;
         };
-        let is_raised =
-            claims.iter().any(|claim| claim.criterion.as_ref() == Some(&criterion.id) && claim.found.is_some());
+        let is_raised = claims
+            .iter()
+            .any(|claim| claim.criterion.as_ref() == Some(&criterion.id) && claim.found.is_some());
         match status_in(answer) {
             Some(Fulfilment::Met) => {
                 let path = prose(&answer["path"]);
@@ -122,9 +160,12 @@ pub(super) fn assess(
             }
             Some(_) => {}
             None => {
-                return Err(
-                    format!("the status of {} is not one of {}", criterion.id, Fulfilment::WORDS.join(", ")).into()
-                );
+                return Err(format!(
+                    "the status of {} is not one of {}",
+                    criterion.id,
+                    Fulfilment::WORDS.join(", ")
+                )
+                .into());
             }
         }
     }
@@ -138,21 +179,27 @@ fn unmet_claim(
     stored_change: &StoredChange,
     is_first_try: bool,
 ) -> Result<Claim, Refusal> {
-    let severity = if *level == Level::Must { Severity::High } else { Severity::Low };
+    let severity = if *level == Level::Must {
+        Severity::High
+    } else {
+        Severity::Low
+    };
     let at = |path: &str, line: &Value, quote: &str| {
         let claim = format!("{id} is not met: {text}");
         let finding = json!({"path": path, "line": line, "quote": quote, "severity": severity, "claim": claim, "trigger": answer["note"], "criterion": id});
         review::claim(&finding, 0, stored_change)
     };
-    match (at(&prose(&answer["path"]), &answer["line"], &quote(&answer["quote"])), stored_change.first_change()) {
+    match (
+        at(&prose(&answer["path"]), &answer["line"], &quote(&answer["quote"])),
+        stored_change.first_change(),
+    ) {
         (Ok(claim), _) if claim.found.is_some() => Ok(claim),
         (Err(Refusal::Failed(failure)), _) => Err(Refusal::Failed(failure)),
         // Missing code has no line of its own, so a bad quote must not kill this claim. The claim is put at the first
         // changed line instead.
         (_, Some((place, quote))) if !is_first_try => at(&place.path, &place.line.into(), &quote),
-        _ => {
-            Err(format!("{id} is unmet, so it needs the `path` and exact `quote` of the place where it belonged")
-                .into())
-        }
+        _ => Err(
+            format!("{id} is unmet, so it needs the `path` and exact `quote` of the place where it belonged").into(),
+        ),
     }
 }

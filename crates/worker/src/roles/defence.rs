@@ -22,8 +22,11 @@ const GROUNDS: [&str; 3] = ["intended", "unreachable", "unfounded"];
 const SCRIPT_CITATION_BYTES_MIN: usize = 8;
 
 pub(super) fn task(brief: &DefenceBrief, stage: Stage) -> String {
-    let task =
-        if brief.is_unproven { task_for_unproven_claim(brief, stage) } else { task_against_evidence(brief, stage) };
+    let task = if brief.is_unproven {
+        task_for_unproven_claim(brief, stage)
+    } else {
+        task_against_evidence(brief, stage)
+    };
     task + "End with `submit_defence`.\n"
 }
 
@@ -53,11 +56,18 @@ fn task_against_evidence(brief: &DefenceBrief, stage: Stage) -> String {
         fenced(&describe_claim(&brief.claim)),
         fenced(&describe_reproduction(&brief.reproduction)),
     );
-    let edit_kind = if brief.reproduction.experiment.mutant.is_empty() { "fix" } else { "mutant" };
+    let edit_kind = if brief.reproduction.experiment.mutant.is_empty() {
+        "fix"
+    } else {
+        "mutant"
+    };
     match &brief.trial {
         Some(trial) => {
-            task +=
-                &format!("## The verifier's runs\n{}{}", fenced(&describe_runs(trial)), trial_notes(trial, edit_kind))
+            task += &format!(
+                "## The verifier's runs\n{}{}",
+                fenced(&describe_runs(trial)),
+                trial_notes(trial, edit_kind)
+            )
         }
         None => task += "Nothing was run. Each quote was found where it is said to be; the reasoning is unchecked.\n",
     }
@@ -74,7 +84,10 @@ fn trial_notes(trial: &Trial, edit_kind: &str) -> String {
         None => "The project's tests were not run with the edits.\n".to_owned(),
         Some(run) if run.passed() => format!("The tests stay green with the {edit_kind} applied.\n"),
         Some(run) => {
-            format!("The tests fail with the fix, so they may demand the accused behaviour:\n{}", fenced(&run.output))
+            format!(
+                "The tests fail with the fix, so they may demand the accused behaviour:\n{}",
+                fenced(&run.output)
+            )
         }
     };
     let on_base = "The same script fails on base too, and the same fix cures it there. If the change opened a new way \
@@ -113,7 +126,9 @@ pub(super) fn accept(
     stored_change: &StoredChange,
     is_first_try: bool,
 ) -> Result<Defence, Refusal> {
-    let stands = answer["stands"].as_bool().or_else(|| answer["stands"].as_str()?.parse().ok());
+    let stands = answer["stands"]
+        .as_bool()
+        .or_else(|| answer["stands"].as_str()?.parse().ok());
     let stands = stands.ok_or("`stands` must be true or false".to_owned())?;
     let citation = read_citation(&answer["citation"]);
     let mut defence = Defence {
@@ -126,7 +141,11 @@ pub(super) fn accept(
     // empty answer must not be enough to stop a finding from gating.
     let is_on_base = brief.trial.as_ref().is_some_and(|trial| trial.on_base);
     if is_on_base && defence.route.is_none() && optional_prose(&answer["reason"]).is_none() {
-        return Err("`reason` is empty; say whether the change opened a new way to this defect".to_owned().into());
+        return Err(
+            "`reason` is empty; say whether the change opened a new way to this defect"
+                .to_owned()
+                .into(),
+        );
     }
     if stands {
         return Ok(defence);
@@ -162,8 +181,15 @@ pub(super) fn accept(
 
 /// Reads a citation. A citation with no quote counts as absent.
 fn read_citation(value: &Value) -> Option<Citation> {
-    let citation = Citation { path: prose(&value["path"]), quote: mask(&quote(&value["quote"])).into() };
-    if citation.quote.is_empty() { None } else { Some(citation) }
+    let citation = Citation {
+        path: prose(&value["path"]),
+        quote: mask(&quote(&value["quote"])).into(),
+    };
+    if citation.quote.is_empty() {
+        None
+    } else {
+        Some(citation)
+    }
 }
 
 /// Whether the citation quotes the evidence that the defence attacks. This is never so for an unproven claim, because a

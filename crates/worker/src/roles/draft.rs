@@ -41,7 +41,10 @@ fn instructions(brief: &DraftBrief, stage: Stage) -> Vec<&'static str> {
 
 pub(super) fn task(brief: &DraftBrief, stage: Stage) -> String {
     let instructions = instructions(brief, stage).join("\n");
-    let mut task = format!("{instructions}\n## The claim\n{}", fenced(&describe_claim(&brief.claim)));
+    let mut task = format!(
+        "{instructions}\n## The claim\n{}",
+        fenced(&describe_claim(&brief.claim))
+    );
     if !brief.neighbours.is_empty() {
         task += "## Other claims at this place\nList in `covers` the ids of those that are this same defect in other \
                  words. Leave out any that a different fix would cure: it gets its own trial.\n";
@@ -53,7 +56,10 @@ pub(super) fn task(brief: &DraftBrief, stage: Stage) -> String {
         task += &list_claims(brief.verified.iter().map(|(id, claim)| (id.clone(), claim)));
     }
     if let Some((reproduction, trial)) = &brief.previous {
-        let why = trial.rejection().map(|rejection| rejection.detail.as_str()).unwrap_or_default();
+        let why = trial
+            .rejection()
+            .map(|rejection| rejection.detail.as_str())
+            .unwrap_or_default();
         task +=
             "## An earlier draft failed\nYours is the last. Find out whether the draft was wrong or the claim is.\n";
         task += &fenced(&format!(
@@ -66,8 +72,9 @@ pub(super) fn task(brief: &DraftBrief, stage: Stage) -> String {
 }
 
 fn list_claims<'a>(claims: impl Iterator<Item = (FindingId, &'a Claim)>) -> String {
-    let lines: String =
-        claims.map(|(id, claim)| format!("{id}: {} Trigger: {}\n", claim.claim, claim.trigger)).collect();
+    let lines: String = claims
+        .map(|(id, claim)| format!("{id}: {} Trigger: {}\n", claim.claim, claim.trigger))
+        .collect();
     fenced(&lines)
 }
 
@@ -105,13 +112,20 @@ pub(super) fn accept(
     stored_change: &StoredChange,
     is_first_try: bool,
 ) -> Result<Draft, Refusal> {
-    let covers = list(&answer["covers"], "covers")?.iter().filter_map(finding_id).take(COVERS_MAX).collect();
+    let covers = list(&answer["covers"], "covers")?
+        .iter()
+        .filter_map(finding_id)
+        .take(COVERS_MAX)
+        .collect();
     let has_script = script(answer).is_some_and(|script| !script.is_empty());
     // A script counts for more than a `same_as` that names no verified finding.
     if let Some(same_as) = finding_id(&answer["same_as"])
         && (brief.verified.iter().any(|(known, _)| *known == same_as) || !has_script)
     {
-        return Ok(Draft { covers, outcome: DraftOutcome::SameAs(same_as) });
+        return Ok(Draft {
+            covers,
+            outcome: DraftOutcome::SameAs(same_as),
+        });
     }
     let mut reproduction = Reproduction {
         expectation: Expectation::from_word(&prose(&answer["expectation"])),
@@ -150,7 +164,10 @@ pub(super) fn accept(
     if stored_change.stage() != Stage::Tests && !reproduction.experiment.mutant.is_empty() {
         reproduction.experiment.fix.clear();
     }
-    Ok(Draft { covers, outcome: DraftOutcome::Reproduction(Box::new(reproduction)) })
+    Ok(Draft {
+        covers,
+        outcome: DraftOutcome::Reproduction(Box::new(reproduction)),
+    })
 }
 
 fn finding_id(value: &Value) -> Option<FindingId> {
@@ -175,7 +192,10 @@ fn cannot_run(answer: &Value) -> Option<String> {
 }
 
 fn read_experiment(script: &str, answer: &Value) -> Result<Experiment, String> {
-    let tests = answer["tests"].as_str().map(str::trim).filter(|tests| !tests.is_empty());
+    let tests = answer["tests"]
+        .as_str()
+        .map(str::trim)
+        .filter(|tests| !tests.is_empty());
     if script.len().max(tests.map_or(0, str::len)) > SCRIPT_BYTES_MAX {
         return Err(format!("a script may have at most {SCRIPT_BYTES_MAX} bytes"));
     }
@@ -207,13 +227,21 @@ fn read_trace(
     reproduction: &Reproduction,
     stored_change: &StoredChange,
 ) -> Result<TraceAnswer, Refusal> {
-    let says_why_unrunnable = answer["unrunnable"].as_str().is_some_and(|reason| UNRUNNABLE.contains(&reason));
+    let says_why_unrunnable = answer["unrunnable"]
+        .as_str()
+        .is_some_and(|reason| UNRUNNABLE.contains(&reason));
     if brief.means == AllowedEvidence::ScriptOrTrace && !says_why_unrunnable {
-        return Err("a trace needs `unrunnable`; if the claim can be run, write a script".to_owned().into());
+        return Err("a trace needs `unrunnable`; if the claim can be run, write a script"
+            .to_owned()
+            .into());
     }
     if steps.is_empty() {
         // Some models give a fix where a trace was asked for. The fix still quotes the code that it would change.
-        steps = edits(&answer["fix"])?.iter().filter(|edit| !edit.find.is_empty()).map(step_from_edit).collect();
+        steps = edits(&answer["fix"])?
+            .iter()
+            .filter(|edit| !edit.find.is_empty())
+            .map(step_from_edit)
+            .collect();
     }
     let offers_nothing = steps.is_empty() && (script(answer) == Some("") || reproduction.cannot_run.is_some());
     let has_given_up = is_unfounded(answer) || offers_nothing;
@@ -238,8 +266,16 @@ fn locate_steps(claim: &Claim, steps: &[Value], stored_change: &StoredChange) ->
     for (step, position) in steps.iter().zip(1..) {
         let quote = quote(&step["quote"]);
         let located = stored_change.locate_step(&prose(&step["path"]), number(&step["line"]).unwrap_or(0), &quote)?;
-        let Some(Located { path, line, corrected_quote, .. }) = located else {
-            return Ok(TraceAnswer::QuoteMissing(format!("the quote of step {position} of the trace is not there")));
+        let Some(Located {
+            path,
+            line,
+            corrected_quote,
+            ..
+        }) = located
+        else {
+            return Ok(TraceAnswer::QuoteMissing(format!(
+                "the quote of step {position} of the trace is not there"
+            )));
         };
         trace.push(TraceStep {
             path,
@@ -249,9 +285,23 @@ fn locate_steps(claim: &Claim, steps: &[Value], stored_change: &StoredChange) ->
         });
     }
     let last_line = claim.found.as_ref().map_or(claim.line, |found| found.last_line);
-    if !trace.iter().any(|step| step.path == claim.path && (claim.line..=last_line).contains(&step.line)) {
-        let Claim { path, line, quote, trigger, .. } = claim.clone();
-        trace.push(TraceStep { path, line, quote, note: trigger });
+    if !trace
+        .iter()
+        .any(|step| step.path == claim.path && (claim.line..=last_line).contains(&step.line))
+    {
+        let Claim {
+            path,
+            line,
+            quote,
+            trigger,
+            ..
+        } = claim.clone();
+        trace.push(TraceStep {
+            path,
+            line,
+            quote,
+            note: trigger,
+        });
     }
     Ok(TraceAnswer::Located(trace))
 }

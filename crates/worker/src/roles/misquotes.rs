@@ -14,10 +14,15 @@ const NAME_BYTES_MAX: usize = 120;
 /// Returns the message that asks the reviewer to correct its quotes. Returns None unless the output is a review with a
 /// quote that was not found.
 pub(crate) fn complaint(output: &Output, stored_change: &StoredChange) -> Result<Option<String>, BlobError> {
-    let (Output::Review(claims) | Output::Assessment { claims, .. }) = output else { return Ok(None) };
+    let (Output::Review(claims) | Output::Assessment { claims, .. }) = output else {
+        return Ok(None);
+    };
     let mut text = String::new();
     for (claim, position) in claims.iter().zip(1..).filter(|(claim, _)| claim.found.is_none()) {
-        text += &format!("The quote of finding {position} is not in {:?}.\n", clip(&claim.path, NAME_BYTES_MAX));
+        text += &format!(
+            "The quote of finding {position} is not in {:?}.\n",
+            clip(&claim.path, NAME_BYTES_MAX)
+        );
         if text.len() < COMPLAINT_BYTES_MAX
             && let Some(lines) = stored_change.nearest_lines(&claim.path, claim.line, &claim.quote)?
         {

@@ -54,7 +54,9 @@ pub fn charters() -> String {
         defence::answer_tool(),
         criteria::answer_tool(),
     ]);
-    let tools: Vec<_> = tools.map(|tool| format!("{} {} {}", tool.name, tool.description, tool.parameters)).collect();
+    let tools: Vec<_> = tools
+        .map(|tool| format!("{} {} {}", tool.name, tool.description, tool.parameters))
+        .collect();
     let prompts = [
         include_str!("../../prompts/system.md"),
         include_str!("../../prompts/review.md"),
@@ -72,7 +74,10 @@ pub fn charters() -> String {
         stage_note(Stage::Tests),
     ];
     let charters = Lens::built_in().into_iter().filter_map(|lens| review::charter(&lens));
-    let angles = review::ANGLES.into_iter().chain(review::DOCUMENT_ANGLES).chain(review::DRIVING_ANGLES);
+    let angles = review::ANGLES
+        .into_iter()
+        .chain(review::DOCUMENT_ANGLES)
+        .chain(review::DRIVING_ANGLES);
     let mut texts: Vec<&str> = charters.chain(prompts).chain(angles).collect();
     texts.extend(tools.iter().map(String::as_str));
     digest(texts)[..16].to_owned()
@@ -192,12 +197,18 @@ fn list_schema(items: Value) -> Value {
 
 pub(crate) fn edits_schema() -> Value {
     let text = json!({"type": "string"});
-    list_schema(object(json!({"path": text, "find": text, "replace": text}), &["path", "find", "replace"]))
+    list_schema(object(
+        json!({"path": text, "find": text, "replace": text}),
+        &["path", "find", "replace"],
+    ))
 }
 
 /// Reads a number, which some models write as a string.
 pub(crate) fn number(value: &Value) -> Option<u32> {
-    value.as_f64().map(|number| number as u32).or_else(|| value.as_str()?.trim().parse().ok())
+    value
+        .as_f64()
+        .map(|number| number as u32)
+        .or_else(|| value.as_str()?.trim().parse().ok())
 }
 
 /// Reads a text field, masked and shortened. A missing field reads as empty.
@@ -231,17 +242,32 @@ fn list(value: &Value, name: &str) -> Result<Vec<Value>, String> {
 pub(crate) fn edits(value: &Value) -> Result<Vec<Edit>, String> {
     let edits: Vec<Edit> = serde_json::from_value(list(value, "fix")?.into())
         .map_err(|_| "each edit must have `path`, `find` and `replace`, all texts".to_owned())?;
-    let bytes: usize = edits.iter().map(|edit| edit.path.len() + edit.find.len() + edit.replace.len()).sum();
+    let bytes: usize = edits
+        .iter()
+        .map(|edit| edit.path.len() + edit.find.len() + edit.replace.len())
+        .sum();
     if edits.len() > EDITS_MAX || bytes > FIX_BYTES_MAX {
-        return Err(format!("give at most {EDITS_MAX} edits, of {FIX_BYTES_MAX} bytes together"));
+        return Err(format!(
+            "give at most {EDITS_MAX} edits, of {FIX_BYTES_MAX} bytes together"
+        ));
     }
     Ok(edits)
 }
 
 fn describe_claim(claim: &Claim) -> String {
-    let removed =
-        if claim.found.as_ref().is_some_and(|found| found.side == Side::Base) { " of base (removed)" } else { "" };
-    let Claim { path, line, quote, claim, trigger, .. } = claim;
+    let removed = if claim.found.as_ref().is_some_and(|found| found.side == Side::Base) {
+        " of base (removed)"
+    } else {
+        ""
+    };
+    let Claim {
+        path,
+        line,
+        quote,
+        claim,
+        trigger,
+        ..
+    } = claim;
     format!("place: {path}:{line}{removed}\nquote: {quote}\nclaim: {claim}\ntrigger: {trigger}\n")
 }
 
@@ -261,7 +287,10 @@ fn describe_reproduction(reproduction: &Reproduction) -> String {
         text += &format!("tests: {tests}\n");
     }
     for (step, number) in reproduction.trace.iter().zip(1..) {
-        text += &format!("step {number}, {}:{}: {}\n  {}\n", step.path, step.line, step.quote, step.note);
+        text += &format!(
+            "step {number}, {}:{}: {}\n  {}\n",
+            step.path, step.line, step.quote, step.note
+        );
     }
     if let Some(lack) = &reproduction.cannot_run {
         text += &format!("the drafter could not run it: {lack}\n");
@@ -272,8 +301,15 @@ fn describe_reproduction(reproduction: &Reproduction) -> String {
 
 fn describe_runs(trial: &Trial) -> String {
     let side = |name: &str, tally: &Option<SideRuns>| {
-        let describe = |SideRuns { runs, as_required, sample }: &SideRuns| {
-            format!("{name} in {as_required} of {runs} runs. One run, {}:\n{}\n", sample.ending, sample.output)
+        let describe = |SideRuns {
+                            runs,
+                            as_required,
+                            sample,
+                        }: &SideRuns| {
+            format!(
+                "{name} in {as_required} of {runs} runs. One run, {}:\n{}\n",
+                sample.ending, sample.output
+            )
         };
         tally.as_ref().map(describe).unwrap_or_default()
     };

@@ -13,20 +13,34 @@ use crate::transcript::Tool;
 pub(super) fn task(task: &PlantTask) -> String {
     match task {
         PlantTask::Invent { most, .. } => {
-            format!("{}\nEnd with `submit_plants`, with up to {most}.\n", include_str!("../../prompts/invent.md"))
+            format!(
+                "{}\nEnd with `submit_plants`, with up to {most}.\n",
+                include_str!("../../prompts/invent.md")
+            )
         }
         PlantTask::Witness(plant) => {
-            let edit = |Splice { path, line, original, mutated }: &Splice| {
-                format!("at {path}:{line}, this:\n{original}\nbecomes:\n{mutated}\n")
-            };
+            let edit =
+                |Splice {
+                     path,
+                     line,
+                     original,
+                     mutated,
+                 }: &Splice| { format!("at {path}:{line}, this:\n{original}\nbecomes:\n{mutated}\n") };
             let edits = fenced(&plant.edits.iter().map(edit).collect::<String>());
-            format!("{}\n## The edit\n{edits}End with `submit_witness`.\n", include_str!("../../prompts/witness.md"))
+            format!(
+                "{}\n## The edit\n{edits}End with `submit_witness`.\n",
+                include_str!("../../prompts/witness.md")
+            )
         }
     }
 }
 
 pub(super) fn answer_key(task: &PlantTask) -> &'static [&'static str] {
-    if matches!(task, PlantTask::Invent { .. }) { &["plants"] } else { &["script"] }
+    if matches!(task, PlantTask::Invent { .. }) {
+        &["plants"]
+    } else {
+        &["script"]
+    }
 }
 
 /// The tool with which the model gives its answer.
@@ -35,7 +49,11 @@ pub(super) fn answer_tool(task: &PlantTask) -> Tool {
     let script = text_schema("POSIX sh, which fails only with the bug");
     if let PlantTask::Witness(_) = task {
         let parameters = object(json!({"script": script, "reason": text}), &["script"]);
-        return Tool { name: "submit_witness", description: "End the task.", parameters };
+        return Tool {
+            name: "submit_witness",
+            description: "End the task.",
+            parameters,
+        };
     }
     let properties = json!({
         "path": text,
@@ -46,7 +64,10 @@ pub(super) fn answer_tool(task: &PlantTask) -> Tool {
         "defect": text,
         "witness": script,
     });
-    let plant = object(properties, &["path", "line", "original", "mutated", "category", "defect", "witness"]);
+    let plant = object(
+        properties,
+        &["path", "line", "original", "mutated", "category", "defect", "witness"],
+    );
     Tool {
         name: "submit_plants",
         description: "End the task.",
@@ -63,7 +84,10 @@ pub(super) fn accept(
 ) -> Result<CalibrationOutput, Refusal> {
     let PlantTask::Invent { most, .. } = task else {
         answer["script"].as_str().ok_or("`script` is missing".to_owned())?;
-        return Ok(CalibrationOutput::Witness { script: script(&answer["script"])?, reason: prose(&answer["reason"]) });
+        return Ok(CalibrationOutput::Witness {
+            script: script(&answer["script"])?,
+            reason: prose(&answer["reason"]),
+        });
     };
     if answer["plants"].is_null() {
         return Err("`plants` is missing".to_owned().into());
@@ -78,7 +102,9 @@ pub(super) fn accept(
         };
         plants.push(Plant {
             source: PlantSource::Subtle,
-            category: Category::from_word(&prose(&given["category"])).unwrap_or(Category::Logic).to_string(),
+            category: Category::from_word(&prose(&given["category"]))
+                .unwrap_or(Category::Logic)
+                .to_string(),
             defect: prose(&given["defect"]),
             edits: vec![edit],
             witness: script(&given["witness"])?,
@@ -109,12 +135,20 @@ fn splice(given: &Value, stored_change: &StoredChange) -> Result<Option<Splice>,
     let text = stored_change.text(Side::Head, &path)?.unwrap_or_default();
     let lines: Vec<_> = text.lines().collect();
     let given_line = number(&given["line"]).unwrap_or(0);
-    let has_original =
-        |line: &u32| lines.get((*line as usize).wrapping_sub(1)).is_some_and(|text| text.contains(&original));
+    let has_original = |line: &u32| {
+        lines
+            .get((*line as usize).wrapping_sub(1))
+            .is_some_and(|text| text.contains(&original))
+    };
     let nearest = stored_change
         .plantable_lines(&path)?
         .into_iter()
         .filter(has_original)
         .min_by_key(|line| line.abs_diff(given_line));
-    Ok(nearest.map(|line| Splice { path, line, original, mutated }))
+    Ok(nearest.map(|line| Splice {
+        path,
+        line,
+        original,
+        mutated,
+    }))
 }

@@ -29,8 +29,11 @@ pub(super) const DOCUMENT_ANGLES: [&str; 3] = [
     "Begin with the words that look too plain to be misread.",
 ];
 /// Replaces [`ANGLES`] for a lens that runs the product.
-pub(super) const DRIVING_ANGLES: [&str; 3] =
-    ["Begin with the limits of ordinary use.", "Begin with malformed input.", "Begin with one use after another."];
+pub(super) const DRIVING_ANGLES: [&str; 3] = [
+    "Begin with the limits of ordinary use.",
+    "Begin with malformed input.",
+    "Begin with one use after another.",
+];
 
 /// The charter of a built-in lens, which is the text that tells the model what to look for.
 pub(super) fn charter(lens: &Lens) -> Option<&'static str> {
@@ -58,10 +61,23 @@ pub(super) fn rules(stage: Stage) -> &'static str {
 }
 
 pub(super) fn task(brief: &ReviewBrief, stored_change: &StoredChange) -> Result<String, Failure> {
-    let unknown =
-        || Failure::new(FailureKind::Rejected, format!("there is no charter for {}; upgrade prosecute", brief.lens));
-    let team_charter = || Some(format!("# Your lens: {}\n\n{}\n", brief.lens, stored_change.charter(&brief.lens)?));
-    let charter = charter(&brief.lens).map(str::to_owned).or_else(team_charter).ok_or_else(unknown)?;
+    let unknown = || {
+        Failure::new(
+            FailureKind::Rejected,
+            format!("there is no charter for {}; upgrade prosecute", brief.lens),
+        )
+    };
+    let team_charter = || {
+        Some(format!(
+            "# Your lens: {}\n\n{}\n",
+            brief.lens,
+            stored_change.charter(&brief.lens)?
+        ))
+    };
+    let charter = charter(&brief.lens)
+        .map(str::to_owned)
+        .or_else(team_charter)
+        .ok_or_else(unknown)?;
     let angles = match stored_change.stage() {
         Stage::Spec => &DOCUMENT_ANGLES[..],
         _ if brief.lens.drives_product() => &DRIVING_ANGLES[..],
@@ -122,12 +138,17 @@ pub(super) fn accept(
         && let Some(obstacle) = obstacle
     {
         let obstacle = clip(&obstacle, 300);
-        return Err(format!("an `obstacle` says that the review was not done: {obstacle}. If it was, give none").into());
+        return Err(
+            format!("an `obstacle` says that the review was not done: {obstacle}. If it was, give none").into(),
+        );
     }
     if findings.len() > REVIEW_FINDINGS_MAX {
         return Err(format!("there are over {REVIEW_FINDINGS_MAX} findings; give the gravest").into());
     }
-    let claims = findings.iter().zip(1..).map(|(finding, position)| claim(finding, position, stored_change));
+    let claims = findings
+        .iter()
+        .zip(1..)
+        .map(|(finding, position)| claim(finding, position, stored_change));
     let claims = claims.collect::<Result<_, _>>()?;
     criteria::assess(&brief.criteria, claims, answers, stored_change, is_first_try)
 }
@@ -135,11 +156,16 @@ pub(super) fn accept(
 /// Reads one finding, and looks for its quote in the change. `position` numbers the finding in error messages.
 pub(super) fn claim(finding: &Value, position: usize, stored_change: &StoredChange) -> Result<Claim, Refusal> {
     let is_given = |field: &&str| finding[*field].as_str().is_some_and(|text| !text.trim().is_empty());
-    if let Some(field) = ["path", "quote", "severity", "claim"].iter().find(|field| !is_given(field)) {
+    if let Some(field) = ["path", "quote", "severity", "claim"]
+        .iter()
+        .find(|field| !is_given(field))
+    {
         return Err(format!("finding {position} has no `{field}`").into());
     }
-    let severity = Severity::from_word(&prose(&finding["severity"]))
-        .ok_or(format!("the severity of finding {position} is not one of {}", Severity::WORDS.join(", ")))?;
+    let severity = Severity::from_word(&prose(&finding["severity"])).ok_or(format!(
+        "the severity of finding {position} is not one of {}",
+        Severity::WORDS.join(", ")
+    ))?;
     let mut claim = Claim {
         path: prose(&finding["path"]),
         line: number(&finding["line"]).unwrap_or(0),

@@ -12,8 +12,16 @@ use crate::fixtures::{configured_rails, decision, opening};
 use crate::world::Truth;
 
 fn frozen() -> FrozenTests {
-    let floor = Floor { suite: configured_rails("green").suites.remove(0), tests: 3, excused: None };
-    FrozenTests { tree: BlobId::of(b"tree"), files: Default::default(), floors: vec![floor] }
+    let floor = Floor {
+        suite: configured_rails("green").suites.remove(0),
+        tests: 3,
+        excused: None,
+    };
+    FrozenTests {
+        tree: BlobId::of(b"tree"),
+        files: Default::default(),
+        floors: vec![floor],
+    }
 }
 
 #[test]
@@ -23,8 +31,16 @@ fn a_builder_gets_only_verified_findings_of_a_change_that_failed_on_them() {
 
     let mut edited_rails = failed.clone();
     edited_rails.rails.hash = Some("hash".to_owned());
-    let overridden = Report { overridden: Some(decision()), ..failed };
-    for report in [edited_rails, overridden, report_on(Truth::RealUnrun), report_on(Truth::PreExisting)] {
+    let overridden = Report {
+        overridden: Some(decision()),
+        ..failed
+    };
+    for report in [
+        edited_rails,
+        overridden,
+        report_on(Truth::RealUnrun),
+        report_on(Truth::PreExisting),
+    ] {
         assert!(findings_to_fix(&report).is_empty(), "{}", report.reason);
     }
 }
@@ -44,10 +60,19 @@ fn an_unchanged_tree_gets_a_case_only_in_the_last_round() {
 fn an_empty_change_or_another_base_is_no_answer() {
     let first = opening(1).request;
     assert_eq!(check_answer(&first, &first), Ok(()));
-    assert_eq!(check_answer(&first, &opening(0).request), Err(InvalidAnswer::EmptiedTheChange));
+    assert_eq!(
+        check_answer(&first, &opening(0).request),
+        Err(InvalidAnswer::EmptiedTheChange)
+    );
     let mut rebased = first.clone();
-    rebased.provenance.base = Some(Snapshot { commit: None, tree: "other".to_owned() });
-    assert!(matches!(check_answer(&first, &rebased), Err(InvalidAnswer::ChangedItsTerms(_))));
+    rebased.provenance.base = Some(Snapshot {
+        commit: None,
+        tree: "other".to_owned(),
+    });
+    assert!(matches!(
+        check_answer(&first, &rebased),
+        Err(InvalidAnswer::ChangedItsTerms(_))
+    ));
 }
 
 #[test]
@@ -60,7 +85,11 @@ fn tests_stay_frozen_until_the_change_passes_or_starts_afresh() {
     ] {
         let mut last = report_on(truth);
         last.lineage.frozen_tests = Some(frozen());
-        assert_eq!(tests_still_frozen(&last, start).is_some(), expected, "{truth:?} {start:?}");
+        assert_eq!(
+            tests_still_frozen(&last, start).is_some(),
+            expected,
+            "{truth:?} {start:?}"
+        );
     }
 }
 
@@ -69,7 +98,11 @@ fn only_a_waiver_of_exactly_the_edits_ends_the_freeze() {
     for (waived_hash, is_waived) in [("edits", true), ("other", false)] {
         let mut request = opening(1).request;
         request.rails.hash = Some("edits".to_owned());
-        let waiver = Waiver { hash: waived_hash.to_owned(), by: "maintainer".to_owned(), why: "agreed".to_owned() };
+        let waiver = Waiver {
+            hash: waived_hash.to_owned(),
+            by: "maintainer".to_owned(),
+            why: "agreed".to_owned(),
+        };
         bind_frozen_tests(&mut request, &frozen(), Some(&waiver));
         assert_eq!(request.rails.waiver.is_some(), is_waived);
         assert_eq!(request.rails.floors.is_empty(), is_waived);

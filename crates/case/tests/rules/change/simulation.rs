@@ -43,13 +43,24 @@ struct Change {
 impl Change {
     fn new() -> Self {
         let defects = (0..DEFECTS).map(|index| raised(index, Truth::Real)).collect();
-        let world = World { defects, ..World::default() };
-        Self { world, reports: Vec::new(), dismissed: BTreeSet::new(), overridden_heads: BTreeSet::new() }
+        let world = World {
+            defects,
+            ..World::default()
+        };
+        Self {
+            world,
+            reports: Vec::new(),
+            dismissed: BTreeSet::new(),
+            overridden_heads: BTreeSet::new(),
+        }
     }
 
     /// The tree of head is named by the defects that it has, so a revert comes back to an earlier tree.
     fn head(&self) -> String {
-        format!("{:?}", self.world.defects.iter().map(|defect| defect.truth).collect::<Vec<_>>())
+        format!(
+            "{:?}",
+            self.world.defects.iter().map(|defect| defect.truth).collect::<Vec<_>>()
+        )
     }
 
     fn has_open_defect(&self) -> bool {
@@ -62,11 +73,21 @@ impl Change {
         opening.case = CaseId::from_random(number);
         let history = &mut opening.request.history;
         history.rounds_max = Some(u32::MAX);
-        history.lineage = Lineage { head: Some(self.head()), diff: self.head(), ..Lineage::default() };
+        history.lineage = Lineage {
+            head: Some(self.head()),
+            diff: self.head(),
+            ..Lineage::default()
+        };
 
-        let earlier = self.reports.iter().map(|report| EarlierCase::Reported(Box::new(report.clone()))).collect();
+        let earlier = self
+            .reports
+            .iter()
+            .map(|report| EarlierCase::Reported(Box::new(report.clone())))
+            .collect();
         let plan = plan(&history.lineage, earlier, &CommentHistory::default(), Start::Continue).unwrap();
-        let NextStep::Open(continuation) = plan else { return None };
+        let NextStep::Open(continuation) = plan else {
+            return None;
+        };
         if let Some(last) = continuation.last {
             inherit(&mut opening.request, &last, continuation.inheritance, &MovedCode).unwrap();
         }
@@ -74,7 +95,9 @@ impl Change {
         match trouble {
             Trouble::None => {}
             Trouble::NoMoney => opening.caps.usd = Some(Usd(1)),
-            Trouble::VerifiersDown => world.failures.push(("trial".to_owned(), FailureKind::Sandbox, u32::MAX)),
+            Trouble::VerifiersDown => world
+                .failures
+                .push(("trial".to_owned(), FailureKind::Sandbox, u32::MAX)),
         }
         Some(Calm::run(opening, &world))
     }
@@ -83,11 +106,20 @@ impl Change {
     fn decide(&mut self, calm: &mut Calm, random: &mut Rng) {
         let report = calm.case.report();
         let finding = report.findings.get(random.usize(..=DEFECTS));
-        let target = finding.map_or(DecisionTarget::Verdict, |finding| DecisionTarget::Finding(finding.id.clone()));
+        let target = finding.map_or(DecisionTarget::Verdict, |finding| {
+            DecisionTarget::Finding(finding.id.clone())
+        });
         if decision::check(&report, &target).is_err() {
             return;
         }
-        calm.case.apply(DecisionCommand { target, decision: decision() }.into_event(), 0);
+        calm.case.apply(
+            DecisionCommand {
+                target,
+                decision: decision(),
+            }
+            .into_event(),
+            0,
+        );
         match finding {
             Some(finding) => self.dismissed.insert(defect_of(&finding.claim)),
             None => self.overridden_heads.insert(self.head()),
@@ -117,7 +149,11 @@ fn a_change_passes_exactly_when_each_proven_defect_is_fixed_or_dismissed() {
             let trouble = random.choice(troubles).unwrap();
             let pushed = change.push(number, trouble);
             let context = format!("seed {seed}, push {number}, {trouble:?}");
-            assert_eq!(pushed.is_none(), change.overridden_heads.contains(&change.head()), "{context}");
+            assert_eq!(
+                pushed.is_none(),
+                change.overridden_heads.contains(&change.head()),
+                "{context}"
+            );
             let Some(mut calm) = pushed else {
                 seen.insert("let through".to_owned());
                 continue;
@@ -126,7 +162,11 @@ fn a_change_passes_exactly_when_each_proven_defect_is_fixed_or_dismissed() {
             let report = calm.case.report();
             assert_eq!(ids(&report), ids(&first), "{context}");
             if trouble == Trouble::None {
-                let expected = if change.has_open_defect() { Verdict::Fail } else { Verdict::Pass };
+                let expected = if change.has_open_defect() {
+                    Verdict::Fail
+                } else {
+                    Verdict::Pass
+                };
                 assert_eq!(report.verdict, expected, "{context}");
             } else if change.has_open_defect() {
                 assert_ne!(report.verdict, Verdict::Pass, "{context}");
@@ -144,6 +184,9 @@ fn a_change_passes_exactly_when_each_proven_defect_is_fixed_or_dismissed() {
         assert!(seen.contains(expected), "no seed ends in {expected}");
     }
     for expected in [Status::Verified, Status::Fixed, Status::Dismissed, Status::Undecided] {
-        assert!(seen.contains(expected.as_str()), "no seed has a finding that is {expected}");
+        assert!(
+            seen.contains(expected.as_str()),
+            "no seed has a finding that is {expected}"
+        );
     }
 }

@@ -33,7 +33,11 @@ pub(super) struct Checklist {
 
 impl Checklist {
     pub(super) fn new(format: Format) -> Self {
-        Self { schema: REPORT_SCHEMA, checks: Vec::new(), format }
+        Self {
+            schema: REPORT_SCHEMA,
+            checks: Vec::new(),
+            format,
+        }
     }
 
     /// As text, each check is shown at once, since the tests may take minutes.
@@ -46,9 +50,16 @@ impl Checklist {
                 Status::Skipped => "skipped",
             };
             // If stdout fails, the error is reported when the last line is printed.
-            let _ = output::print(&inert(&format!("{word:<8}{name}: {}\n", detail.replace('\n', "\n        "))));
+            let _ = output::print(&inert(&format!(
+                "{word:<8}{name}: {}\n",
+                detail.replace('\n', "\n        ")
+            )));
         }
-        self.checks.push(Check { name: name.to_owned(), status, detail });
+        self.checks.push(Check {
+            name: name.to_owned(),
+            status,
+            detail,
+        });
     }
 
     /// Adds the result as a check, and returns its value if it has one.
@@ -71,7 +82,11 @@ impl Checklist {
         let failed = count(Status::Failed);
         output::print(&match self.format {
             Format::Json => prosecute_report::json(&self),
-            _ => format!("\n{} ok, {failed} failed, {} skipped\n", count(Status::Ok), count(Status::Skipped)),
+            _ => format!(
+                "\n{} ok, {failed} failed, {} skipped\n",
+                count(Status::Ok),
+                count(Status::Skipped)
+            ),
         })?;
         Ok(if failed == 0 { 0 } else { Verdict::Blocked.exit_code() })
     }

@@ -24,14 +24,26 @@ const OUTPUT_BYTES_SHOWN: usize = 1200;
 
 pub(super) fn check(checklist: &mut Checklist, arguments: &DoctorArgs, store: &CaseStore) -> Result<(), CliError> {
     let blobs = store.blobs()?;
-    let input = Input { all_projects: true, ..arguments.input.to_input([store.state().path().to_owned()])? };
+    let input = Input {
+        all_projects: true,
+        ..arguments.input.to_input([store.state().path().to_owned()])?
+    };
     let change = checklist.add_result("repository", Change::gather(&input), |change| {
-        format!("its policy and its base, {}, can be read", change.compared().base.as_deref().unwrap_or_default())
+        format!(
+            "its policy and its base, {}, can be read",
+            change.compared().base.as_deref().unwrap_or_default()
+        )
     });
-    let root = change.as_ref().and_then(|change| Some(change.root()?.display().to_string()));
-    let verifier = arguments.sandbox.to_settings().start_verifier(store.state(), root.as_deref());
-    let verifier =
-        checklist.add_result("sandbox", verifier, |verifier| format!("{:?}", verifier.backend()).to_lowercase());
+    let root = change
+        .as_ref()
+        .and_then(|change| Some(change.root()?.display().to_string()));
+    let verifier = arguments
+        .sandbox
+        .to_settings()
+        .start_verifier(store.state(), root.as_deref());
+    let verifier = checklist.add_result("sandbox", verifier, |verifier| {
+        format!("{:?}", verifier.backend()).to_lowercase()
+    });
 
     if let (Some(verifier), Some(change)) = (verifier, change) {
         let projects = change.projects().to_vec();
@@ -40,7 +52,11 @@ pub(super) fn check(checklist: &mut Checklist, arguments: &DoctorArgs, store: &C
             check_project(checklist, &verifier, &stored_change, project);
         }
         if projects.is_empty() {
-            checklist.add("rails", Status::Skipped, "no project was detected; `prosecute init` shows how to name one");
+            checklist.add(
+                "rails",
+                Status::Skipped,
+                "no project was detected; `prosecute init` shows how to name one",
+            );
         }
     }
     if arguments.model.model.is_some() {
@@ -61,7 +77,10 @@ fn check_project(checklist: &mut Checklist, verifier: &Verifier, stored_change: 
             Ok(run) if run.passed() => (Status::Ok, format!("`{}` passes", suite.command)),
             Ok(run) => {
                 let output = clip_middle(&run.output, OUTPUT_BYTES_SHOWN);
-                (Status::Failed, format!("`{}` fails ({}):\n{output}", suite.command, run.ending))
+                (
+                    Status::Failed,
+                    format!("`{}` fails ({}):\n{output}", suite.command, run.ending),
+                )
             }
             Err(error) => (Status::Failed, error.to_string()),
         },
@@ -74,19 +93,48 @@ fn try_model(arguments: &DoctorArgs) -> Result<String, CliError> {
     let scratch = tempfile::tempdir().map_err(CliError::TemporaryFile)?;
     let diff = scratch.path().join("trial.diff");
     fs::write(&diff, TRIAL_DIFF).map_err(CliError::TemporaryFile)?;
-    let input = InputArgs { diff: Some(diff), ..InputArgs::for_repository(scratch.path()) }.to_input([])?;
+    let input = InputArgs {
+        diff: Some(diff),
+        ..InputArgs::for_repository(scratch.path())
+    }
+    .to_input([])?;
 
     let models = arguments.model.to_options();
     let usd = models.price()?.map(|_| Dollars(TRIAL_USD_MAX));
-    let caps = AskedCaps { passes: Some(1), usd, ..AskedCaps::default() };
+    let caps = AskedCaps {
+        passes: Some(1),
+        usd,
+        ..AskedCaps::default()
+    };
     let recording = arguments.model.record.clone();
-    let options = LocalOptions { models, pace: arguments.pace.into(), recording, ..LocalOptions::default() };
-    let mut host = LocalHost::new(CaseStore::new(StateDir::at(scratch.path().join("state")), &TERMINAL), options);
+    let options = LocalOptions {
+        models,
+        pace: arguments.pace.into(),
+        recording,
+        ..LocalOptions::default()
+    };
+    let mut host = LocalHost::new(
+        CaseStore::new(StateDir::at(scratch.path().join("state")), &TERMINAL),
+        options,
+    );
 
-    let report = review(&mut host, ReviewOptions { caps, ..ReviewOptions::of(input) })?;
+    let report = review(
+        &mut host,
+        ReviewOptions {
+            caps,
+            ..ReviewOptions::of(input)
+        },
+    )?;
     if !report.coverage.reviews_unfinished.is_empty() {
         return Err(CliError::TrialFailed(report.reason));
     }
-    let cost = if report.spend.priced { report.spend.usd.to_string() } else { "an unknown sum".to_owned() };
-    Ok(format!("{} reviewed a one-line change through every lens, for {cost}", report.model.unwrap_or_default()))
+    let cost = if report.spend.priced {
+        report.spend.usd.to_string()
+    } else {
+        "an unknown sum".to_owned()
+    };
+    Ok(format!(
+        "{} reviewed a one-line change through every lens, for {cost}",
+        report.model.unwrap_or_default()
+    ))
 }

@@ -40,20 +40,33 @@ pub(super) fn check(checklist: &mut Checklist, server: &str, named_pools: &[Pool
     let blobs = ListingStore::new(Arc::new(FileBlobs::new(&StateDir::at(scratch.path().join("state")))));
     let request = request_for_known_defect(&scratch.path().join("repository"), &blobs)?;
 
-    let mut pools = if named_pools.is_empty() { fleet.pools } else { named_pools.to_vec() };
+    let mut pools = if named_pools.is_empty() {
+        fleet.pools
+    } else {
+        named_pools.to_vec()
+    };
     if pools.is_empty() {
         pools.push(Pool::default());
     }
     for pool in pools {
-        let routes = vec![Route { project: String::new(), pool: Some(pool.to_string()) }];
+        let routes = vec![Route {
+            project: String::new(),
+            pool: Some(pool.to_string()),
+        }];
         let submission = Submission {
             repository: NAME.to_owned(),
             change: NAME.to_owned(),
             model: fleet.models.first().map(|model| model.name.clone()),
             cast: Default::default(),
-            caps: AskedCaps { time_ms: Some(TIME_MS_MAX), ..AskedCaps::default() },
+            caps: AskedCaps {
+                time_ms: Some(TIME_MS_MAX),
+                ..AskedCaps::default()
+            },
             executable: true,
-            request: ReviewRequest { routes, ..request.clone() },
+            request: ReviewRequest {
+                routes,
+                ..request.clone()
+            },
             blobs: blobs.ids(),
             supersedes: false,
             reuses: false,
@@ -66,7 +79,11 @@ pub(super) fn check(checklist: &mut Checklist, server: &str, named_pools: &[Pool
 }
 
 fn describe(fleet: &Fleet) -> String {
-    let roles = [(fleet.coordinators, "coordinator"), (fleet.workers, "worker"), (fleet.verifiers, "verifier")];
+    let roles = [
+        (fleet.coordinators, "coordinator"),
+        (fleet.workers, "worker"),
+        (fleet.verifiers, "verifier"),
+    ];
     roles.map(|(processes, role)| count(processes, role)).join(", ")
 }
 
@@ -80,11 +97,19 @@ fn make_repository(directory: &Path) -> io::Result<()> {
 /// Returns a request that has no chunk for a lens to read, and one trial for a verifier to run.
 fn request_for_known_defect(repository: &Path, blobs: &ListingStore) -> Result<ReviewRequest, CliError> {
     make_repository(repository).map_err(CliError::TemporaryFile)?;
-    let input = InputArgs { base: Some("main".to_owned()), ..InputArgs::for_repository(repository) }.to_input([])?;
+    let input = InputArgs {
+        base: Some("main".to_owned()),
+        ..InputArgs::for_repository(repository)
+    }
+    .to_input([])?;
     let experiment = Experiment {
         script: format!("sum=$(sh {PATH} 2 3); echo \"sum: $sum\"; test \"$sum\" = 5"),
         symptom: "sum: -1".to_owned(),
-        fix: vec![Edit { path: PATH.to_owned(), find: WRONG_CODE.to_owned(), replace: SOUND_CODE.to_owned() }],
+        fix: vec![Edit {
+            path: PATH.to_owned(),
+            find: WRONG_CODE.to_owned(),
+            replace: SOUND_CODE.to_owned(),
+        }],
         ..Experiment::default()
     };
     let trial = TrialBrief {
@@ -115,8 +140,9 @@ async fn try_pool(service: &ApiClient, submission: &Submission, blobs: &ListingS
     };
     match trial.rejection() {
         None => Ok(()),
-        Some(rejection) => {
-            Err(CliError::TrialFailed(format!("a known defect was not reproduced: {}", rejection.detail)))
-        }
+        Some(rejection) => Err(CliError::TrialFailed(format!(
+            "a known defect was not reproduced: {}",
+            rejection.detail
+        ))),
     }
 }

@@ -52,7 +52,9 @@ pub(crate) const GO: Grammar = Grammar {
 };
 
 fn import_for_tripwire(root: Node) -> Option<Insertion> {
-    let package = named_children(root).into_iter().find(|node| node.kind() == "package_clause")?;
+    let package = named_children(root)
+        .into_iter()
+        .find(|node| node.kind() == "package_clause")?;
     Some(Insertion::new(package.end_byte(), "; import tripwire \"os\""))
 }
 

@@ -72,7 +72,10 @@ pub(crate) const TYPESCRIPT: Grammar = Grammar {
     ..JAVASCRIPT
 };
 
-pub(crate) const TSX: Grammar = Grammar { language: || tree_sitter_typescript::LANGUAGE_TSX.into(), ..TYPESCRIPT };
+pub(crate) const TSX: Grammar = Grammar {
+    language: || tree_sitter_typescript::LANGUAGE_TSX.into(),
+    ..TYPESCRIPT
+};
 
 /// The call is inside `eval`, so that it passes a type checker that knows nothing of Node.
 fn tripwire(mark: &str) -> String {
@@ -86,7 +89,11 @@ fn return_instead_of_throwing(source: &Source, node: Node) -> Option<String> {
     if node.kind() != "throw_statement" || !source.is_in_function(node) {
         return None;
     }
-    let replacement = if source.text(node).ends_with(';') { "return;" } else { "return" };
+    let replacement = if source.text(node).ends_with(';') {
+        "return;"
+    } else {
+        "return"
+    };
     Some(replacement.to_owned())
 }
 

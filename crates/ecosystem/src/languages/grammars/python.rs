@@ -20,11 +20,19 @@ pub(crate) const PYTHON: Grammar = Grammar {
         support: |_| None,
     },
     mutations: MutationRules {
-        operations: &["binary_operator", "boolean_operator", "comparison_operator", "augmented_assignment"],
+        operations: &[
+            "binary_operator",
+            "boolean_operator",
+            "comparison_operator",
+            "augmented_assignment",
+        ],
         swaps: &[("//", "*"), ("and", "or"), ("or", "and")],
         booleans: &[("true", "False"), ("false", "True")],
         integers: &["integer"],
-        negation: Some(Negation { token: "not", expression: "not_operator" }),
+        negation: Some(Negation {
+            token: "not",
+            expression: "not_operator",
+        }),
     },
     plants: &[
         (Category::SwallowedError, return_instead_of_raising),
@@ -66,16 +74,25 @@ fn take_a_new_lock(source: &Source, node: Node) -> Option<String> {
         return None;
     }
     let statement = node.parent()?.parent()?;
-    let module = if source.text(statement).starts_with("async") { "asyncio" } else { "threading" };
+    let module = if source.text(statement).starts_with("async") {
+        "asyncio"
+    } else {
+        "threading"
+    };
     let import = format!("import {module}");
-    let is_imported = source.content.lines().any(|line| line.trim_ascii_end() == import.as_bytes());
+    let is_imported = source
+        .content
+        .lines()
+        .any(|line| line.trim_ascii_end() == import.as_bytes());
     is_imported.then(|| format!("{module}.Lock()"))
 }
 
 /// Turns `f(a, flags=b)` into `f(a)`.
 fn drop_keyword_argument(source: &Source, node: Node) -> Option<String> {
     let (_, arguments) = parts_of_call(node)?;
-    let [.., before, last] = named_children(arguments)[..] else { return None };
+    let [.., before, last] = named_children(arguments)[..] else {
+        return None;
+    };
     if last.kind() != "keyword_argument" {
         return None;
     }
@@ -95,6 +112,16 @@ fn function_decoy(source: &Source, body: Node, other: &Source, other_body: Node)
     let keyword: &[u8] = if is_async { b"async def" } else { b"def" };
     let statements = [b"\n", indent, &other.content[other_body.byte_range()]].concat();
     let statements = statements.replace("\n", [b"\n", indent, indent].concat());
-    let dead_code = [b"if False:\n", indent, indent, keyword, b" _decoy():", &statements, b"\n", indent].concat();
+    let dead_code = [
+        b"if False:\n",
+        indent,
+        indent,
+        keyword,
+        b" _decoy():",
+        &statements,
+        b"\n",
+        indent,
+    ]
+    .concat();
     Some(Insertion::new(first.start_byte(), dead_code))
 }

@@ -31,7 +31,10 @@ pub(crate) const RUST: Grammar = Grammar {
         (Category::Logic, plants::do_the_opposite),
     ],
     function_decoy: None,
-    inline_tests: Some(InlineTestSyntax { marker: "cfg(test)", find: test_items }),
+    inline_tests: Some(InlineTestSyntax {
+        marker: "cfg(test)",
+        find: test_items,
+    }),
     syntax_check: None,
     can_empty_tests: true,
     #[cfg(test)]
@@ -99,12 +102,15 @@ fn add_test_items<'t>(source: &Source, container: Node<'t>, tests: &mut Vec<Rang
             "attribute_item" if is_for_tests(node) => test_attribute = test_attribute.or(Some(node)),
             "attribute_item" | "line_comment" | "block_comment" => {}
             _ => match test_attribute.take() {
-                Some(attribute) => {
-                    tests.push(Range { end_byte: node.end_byte(), end_point: node.end_position(), ..attribute.range() })
-                }
-                None => {
-                    bodies.extend(node.child_by_field_name("body").filter(|body| body.kind() == "declaration_list"))
-                }
+                Some(attribute) => tests.push(Range {
+                    end_byte: node.end_byte(),
+                    end_point: node.end_position(),
+                    ..attribute.range()
+                }),
+                None => bodies.extend(
+                    node.child_by_field_name("body")
+                        .filter(|body| body.kind() == "declaration_list"),
+                ),
             },
         }
     }

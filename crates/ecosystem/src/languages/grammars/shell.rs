@@ -32,11 +32,15 @@ pub(crate) const SHELL: Grammar = Grammar {
 /// Returns the parts of the command `a && b && c`. A command of any other form is one part.
 pub fn split_shell_chain(command: &str) -> Vec<&str> {
     let whole = vec![command.trim()];
-    let Some(source) = SHELL.parse(command.as_bytes()) else { return whole };
+    let Some(source) = SHELL.parse(command.as_bytes()) else {
+        return whole;
+    };
     if source.has_error() || source.root().child_count() != 1 {
         return whole;
     }
-    let Some(mut node) = source.root().named_child(0) else { return whole };
+    let Some(mut node) = source.root().named_child(0) else {
+        return whole;
+    };
     let mut parts = Vec::new();
     while node.kind() == "list"
         && let (Some(left), Some(operator), Some(right)) = (node.child(0), node.child(1), node.child(2))

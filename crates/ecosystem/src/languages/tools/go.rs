@@ -32,7 +32,10 @@ impl Ecosystem for Go {
             manifests: &["go.mod"],
             lock_files: &["go.sum", "go.work.sum"],
             vendor_directories: &["vendor"],
-            vendor_markers: &[VendorMarker { file: "modules.txt", directory: Some("vendor") }],
+            vendor_markers: &[VendorMarker {
+                file: "modules.txt",
+                directory: Some("vendor"),
+            }],
             toolchain_parts: &["pkg", "src", "VERSION", "go.env"],
             generated_suffixes: &[".pb.go", "_gen.go", ".gen.go"],
             test_directories: &["testdata"],
@@ -55,12 +58,22 @@ impl Ecosystem for Go {
 
     fn toolchain_queries(&self, _read: ReadFile) -> Vec<Query> {
         let variables = vec![("GOTOOLCHAIN", "local".to_owned())];
-        vec![Query { program: "go", arguments: &["env", "GOROOT", MODULES_VARIABLE], variables }]
+        vec![Query {
+            program: "go",
+            arguments: &["env", "GOROOT", MODULES_VARIABLE],
+            variables,
+        }]
     }
 
     fn toolchain(&self, answer: &[PathBuf]) -> Option<Toolchain> {
-        let packages = answer.get(1).cloned().map(|directory| UserPackages { directory, variable: MODULES_VARIABLE });
-        Some(Toolchain { program: answer.first()?.join("bin/go"), packages })
+        let packages = answer.get(1).cloned().map(|directory| UserPackages {
+            directory,
+            variable: MODULES_VARIABLE,
+        });
+        Some(Toolchain {
+            program: answer.first()?.join("bin/go"),
+            packages,
+        })
     }
 
     fn variables(&self) -> Variables {
@@ -89,7 +102,10 @@ impl Ecosystem for Go {
 
     fn warm_build(&self, build: &str) -> Option<WarmBuild> {
         let command = format!("{build} && go build -o /dev/null ./... && {{ go test -run '^$' ./...; :; }}");
-        Some(WarmBuild { command, output: BuildOutput::InState(BUILD_CACHE) })
+        Some(WarmBuild {
+            command,
+            output: BuildOutput::InState(BUILD_CACHE),
+        })
     }
 
     fn compile_check(&self) -> Option<&'static str> {
@@ -110,7 +126,10 @@ impl Ecosystem for Go {
 
     fn runner_hooks(&self) -> RunnerHooks {
         RunnerHooks {
-            wrappers: &[Probe { name: "go", text: include_str!("../../../probes/go/go.sh") }],
+            wrappers: &[Probe {
+                name: "go",
+                text: include_str!("../../../probes/go/go.sh"),
+            }],
             ..RunnerHooks::default()
         }
     }
@@ -121,13 +140,19 @@ impl Ecosystem for Go {
 
     /// Go prints no count of tests, so each package that passes counts as one.
     fn count_tests(&self, line: &str, words: &[&str]) -> Option<LineCount> {
-        line.starts_with("ok  \t").then(|| LineCount { ran: 1, ..LineCount::of_usual_form(words) })
+        line.starts_with("ok  \t").then(|| LineCount {
+            ran: 1,
+            ..LineCount::of_usual_form(words)
+        })
     }
 
     #[cfg(test)]
     fn sample(&self) -> crate::conformance::EcosystemSample {
         crate::conformance::EcosystemSample {
-            files: &[("go.mod", ""), ("a_test.go", "package a\nfunc TestAdds(t *testing.T) {}")],
+            files: &[
+                ("go.mod", ""),
+                ("a_test.go", "package a\nfunc TestAdds(t *testing.T) {}"),
+            ],
             source_file: "a.go",
             test_command: "go test ./...",
             test_file: "a_test.go",
@@ -156,7 +181,11 @@ impl Ecosystem for Go {
                     "a Failed; finished: false",
                 ),
                 // A package that does not build is one failed test.
-                ("go", r#"{"Action":"fail","Package":"x/a"}"#, "x/a Failed; finished: true"),
+                (
+                    "go",
+                    r#"{"Action":"fail","Package":"x/a"}"#,
+                    "x/a Failed; finished: true",
+                ),
                 ("go", "FAIL\tx/a [build failed]", "x/a Failed; finished: false"),
                 ("go", "# x/a\na/m.go:3:9: undefined: b", "x/a Failed; finished: false"),
             ],
@@ -183,7 +212,9 @@ fn read_events(text: &str) -> Report {
             ("pass" | "fail" | "skip", Some(test)) => {
                 let outcome = Outcome::of_json(&event["Action"]);
                 let declared_as = test.split('/').next().unwrap_or(test);
-                report.tests.push(Test::new(format!("{package}: {test}"), declared_as, outcome));
+                report
+                    .tests
+                    .push(Test::new(format!("{package}: {test}"), declared_as, outcome));
                 running.remove(&(package.clone(), test.to_owned()));
                 if outcome == Outcome::Failed {
                     with_failures.insert(package);
@@ -207,7 +238,9 @@ fn read_events(text: &str) -> Report {
         }
     }
     report.is_finished &= !has_unstarted_tests && !has_unstarted_subtests;
-    report.tests.extend(unbuilt_packages(text).into_iter().map(Test::failure_to_build));
+    report
+        .tests
+        .extend(unbuilt_packages(text).into_iter().map(Test::failure_to_build));
     report
 }
 
@@ -217,5 +250,8 @@ fn unbuilt_packages(text: &str) -> BTreeSet<&str> {
     static UNBUILT: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?m)^FAIL\t(\S+) .*failed\]$|^# (\S+).*\n\S+\.go:[0-9]+:[0-9]+: ").expect("a fixed pattern")
     });
-    UNBUILT.captures_iter(text).filter_map(|found| first_group(&found)).collect()
+    UNBUILT
+        .captures_iter(text)
+        .filter_map(|found| first_group(&found))
+        .collect()
 }

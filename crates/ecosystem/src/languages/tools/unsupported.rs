@@ -5,7 +5,13 @@ use crate::patterns::Patterns;
 
 pub(crate) fn unsupported_names() -> Names {
     Names {
-        manifests: &["Gemfile", "composer.json", "pom.xml", "build.gradle", "build.gradle.kts"],
+        manifests: &[
+            "Gemfile",
+            "composer.json",
+            "pom.xml",
+            "build.gradle",
+            "build.gradle.kts",
+        ],
         lock_files: &[
             "Gemfile.lock",
             "Package.resolved",
@@ -17,7 +23,10 @@ pub(crate) fn unsupported_names() -> Names {
             "packages.lock.json",
             "pubspec.lock",
         ],
-        vendor_markers: &[VendorMarker { file: "composer/installed.json", directory: None }],
+        vendor_markers: &[VendorMarker {
+            file: "composer/installed.json",
+            directory: None,
+        }],
         ..Names::default()
     }
 }

@@ -92,21 +92,30 @@ impl Patch {
 
 /// Parses git's own output, which needs no repair.
 pub(crate) fn files_of(output: &[u8]) -> Result<Vec<FileDiff>, PatchError> {
-    Ok(parse::sections(output)?.into_iter().map(|section| section.file).collect())
+    Ok(parse::sections(output)?
+        .into_iter()
+        .map(|section| section.file)
+        .collect())
 }
 
 /// Undoes what a terminal or an editor did. The header lines tell that apart from the files' own content.
 fn normalise(saved: &[u8]) -> Vec<u8> {
     static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-        [r"(?m-u)^(\x1b\[[0-9;]*m)+(diff |@@ )", r"(?m-u)^(diff |\+\+\+ )[^\n]*\n"]
-            .map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
+        [
+            r"(?m-u)^(\x1b\[[0-9;]*m)+(diff |@@ )",
+            r"(?m-u)^(diff |\+\+\+ )[^\n]*\n",
+        ]
+        .map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
     });
     let [coloured_header, header] = &*PATTERNS;
     let mut bytes = decode(saved).bytes_for_apply().to_vec();
     if coloured_header.is_match(&bytes) {
         bytes = without_colours(&bytes).into_owned();
     }
-    if header.find(&bytes).is_some_and(|line| line.as_bytes().ends_with(b"\r\n")) {
+    if header
+        .find(&bytes)
+        .is_some_and(|line| line.as_bytes().ends_with(b"\r\n"))
+    {
         bytes = bytes.replace("\r\n", "\n");
     }
     if bytes.last().is_some_and(|&last| last != b'\n') {

@@ -22,7 +22,9 @@ impl<'a> Iterator for LineCursor<'a> {
     type Item = Cow<'a, str>;
 
     fn next(&mut self) -> Option<Cow<'a, str>> {
-        let line = self.bytes[self.offset..].split_inclusive(|&byte| byte == b'\n').next()?;
+        let line = self.bytes[self.offset..]
+            .split_inclusive(|&byte| byte == b'\n')
+            .next()?;
         self.offset += line.len();
         self.number += 1;
         Some(String::from_utf8_lossy(line.strip_suffix(b"\n").unwrap_or(line)))
@@ -52,7 +54,11 @@ pub(super) fn sections(bytes: &[u8]) -> Result<Vec<Section>, PatchError> {
     if bytes.iter().filter(|byte| **byte == b'\n').nth(DIFF_ROWS_MAX).is_some() {
         return Err(PatchError::TooLarge);
     }
-    let mut lines = LineCursor { bytes, offset: 0, number: 1 };
+    let mut lines = LineCursor {
+        bytes,
+        offset: 0,
+        number: 1,
+    };
     let mut sections = Vec::new();
     while lines.offset < bytes.len() {
         let start = lines.offset;
@@ -78,16 +84,25 @@ pub(super) fn sections(bytes: &[u8]) -> Result<Vec<Section>, PatchError> {
 
 /// Reads a line outside any section. Prose is skipped, but a line that means an unread change is an error.
 fn between_sections(line: &str, number: usize) -> Result<Option<Section>, PatchError> {
-    if ["diff --cc ", "diff --combined ", "@@@ -"].iter().any(|start| line.starts_with(start)) {
+    if ["diff --cc ", "diff --combined ", "@@@ -"]
+        .iter()
+        .any(|start| line.starts_with(start))
+    {
         return Err(PatchError::Combined(number));
     }
     if hunk_header(line).is_some() || (line.starts_with("*** ") && line.ends_with(" ****")) {
         return Err(PatchError::BadHeader(number));
     }
-    if line.strip_prefix("Only in ").and_then(|rest| rest.split_once(": ")).is_some_and(|(at, _)| !at.contains(' ')) {
+    if line
+        .strip_prefix("Only in ")
+        .and_then(|rest| rest.split_once(": "))
+        .is_some_and(|(at, _)| !at.contains(' '))
+    {
         return Err(PatchError::OnlyIn(number));
     }
-    let names = line.strip_prefix("Binary files ").and_then(|rest| rest.strip_suffix(" differ")?.split_once(" and "));
+    let names = line
+        .strip_prefix("Binary files ")
+        .and_then(|rest| rest.strip_suffix(" differ")?.split_once(" and "));
     Ok(names.map(|(old, new)| Section {
         has_content: false,
         ..section(plain_path(old, new), FileStatus::Binary, Vec::new())
@@ -95,15 +110,32 @@ fn between_sections(line: &str, number: usize) -> Result<Option<Section>, PatchE
 }
 
 fn section(HeaderPath { path, prefixed }: HeaderPath, status: FileStatus, hunks: Vec<Hunk>) -> Section {
-    let file = FileDiff { path, old_path: None, status, modes: None, hunks, left_out: None };
-    Section { file, range: 0..0, prefixed, has_content: true }
+    let file = FileDiff {
+        path,
+        old_path: None,
+        status,
+        modes: None,
+        hunks,
+        left_out: None,
+    };
+    Section {
+        file,
+        range: 0..0,
+        prefixed,
+        has_content: true,
+    }
 }
 
 fn plain_section(lines: &mut LineCursor, number: usize) -> Result<Section, PatchError> {
     let old = marked_name(&lines.take_after("--- ").unwrap_or_default());
     let new = marked_name(&lines.take_after("+++ ").unwrap_or_default());
     let hunks = hunks(lines, number)?;
-    let has_only = |mark| hunks.iter().flat_map(Hunk::rows).all(|row| row.mark == mark || row.mark == '\\');
+    let has_only = |mark| {
+        hunks
+            .iter()
+            .flat_map(Hunk::rows)
+            .all(|row| row.mark == mark || row.mark == '\\')
+    };
     let status = match (old.exists, new.exists) {
         (false, _) if has_only('+') => FileStatus::Added,
         (_, false) if has_only('-') => FileStatus::Deleted,
@@ -145,7 +177,11 @@ fn extended_header(lines: &mut LineCursor) -> ExtendedHeader {
             header.to = Some(unquote(&name));
         } else if let Some(index) = lines.take_after("index ") {
             header.mode = index.split_once(' ').map(|(_, mode)| mode.to_owned()).or(header.mode);
-        } else if lines.take_after("similarity index ").or_else(|| lines.take_after("dissimilarity index ")).is_none() {
+        } else if lines
+            .take_after("similarity index ")
+            .or_else(|| lines.take_after("dissimilarity index "))
+            .is_none()
+        {
             return header;
         }
     }
@@ -164,8 +200,13 @@ fn git_section(names: &str, lines: &mut LineCursor, number: usize) -> Result<Sec
     }
     let path = match header.from.as_deref().zip(header.to) {
         Some((from, to)) => {
-            let unprefixed = names.strip_prefix(from).is_some_and(|rest| rest.strip_prefix(' ') == Some(&to));
-            HeaderPath { path: to, prefixed: !unprefixed }
+            let unprefixed = names
+                .strip_prefix(from)
+                .is_some_and(|rest| rest.strip_prefix(' ') == Some(&to));
+            HeaderPath {
+                path: to,
+                prefixed: !unprefixed,
+            }
         }
         None => git_path(names).or(marked).ok_or(PatchError::BadHeader(number))?,
     };
@@ -216,7 +257,11 @@ fn hunks(lines: &mut LineCursor, section_number: usize) -> Result<Vec<Hunk>, Pat
     while lines.at("@@ ") {
         hunks.push(hunk(lines)?);
     }
-    if hunks.is_empty() { Err(PatchError::Truncated(section_number)) } else { Ok(hunks) }
+    if hunks.is_empty() {
+        Err(PatchError::Truncated(section_number))
+    } else {
+        Ok(hunks)
+    }
 }
 
 fn hunk(lines: &mut LineCursor) -> Result<Hunk, PatchError> {
@@ -224,11 +269,20 @@ fn hunk(lines: &mut LineCursor) -> Result<Hunk, PatchError> {
     let header = lines.next().unwrap_or_default();
     let ([(old_start, mut old_left), (new_start, mut new_left)], section) =
         hunk_header(&header).ok_or(PatchError::BadHeader(number))?;
-    let mut hunk = Hunk { old_start, new_start, section: section.to_owned(), lines: Vec::new() };
+    let mut hunk = Hunk {
+        old_start,
+        new_start,
+        section: section.to_owned(),
+        lines: Vec::new(),
+    };
     while old_left > 0 || new_left > 0 || lines.at("\\ ") {
         let line = lines.next().ok_or(PatchError::Truncated(number))?;
         // Mailers and editors strip the lone space that marks an empty line of context.
-        let line = if line.is_empty() || line == "\r" { format!(" {line}") } else { line.into_owned() };
+        let line = if line.is_empty() || line == "\r" {
+            format!(" {line}")
+        } else {
+            line.into_owned()
+        };
         let (old, new) = match line.as_bytes()[0] {
             b' ' => (1, 1),
             b'-' => (1, 0),
@@ -243,7 +297,11 @@ fn hunk(lines: &mut LineCursor) -> Result<Hunk, PatchError> {
         let is_utf_16 = line.matches('\0').count() * 3 >= line.len();
         hunk.lines.push(if is_utf_16 { line.replace('\0', "") } else { line });
     }
-    if changes_follow(lines.clone()) { Err(PatchError::Overlong(number)) } else { Ok(hunk) }
+    if changes_follow(lines.clone()) {
+        Err(PatchError::Overlong(number))
+    } else {
+        Ok(hunk)
+    }
 }
 
 /// Whether changed lines follow the end of a hunk. A mail's signature and the next file's header do not count.

@@ -18,8 +18,15 @@ index 1111111..2222222 100644
 fn listing(patch: impl AsRef<[u8]>) -> Result<String, PatchError> {
     let files = summarise(&Patch::read(patch.as_ref())?.into_files());
     let line = |file: &prosecute_protocol::case::FileSummary| {
-        let from = file.old_path.as_ref().map(|old| format!(" from {old}")).unwrap_or_default();
-        let counts = file.added.zip(file.removed).map(|(added, removed)| format!(" +{added} -{removed}"));
+        let from = file
+            .old_path
+            .as_ref()
+            .map(|old| format!(" from {old}"))
+            .unwrap_or_default();
+        let counts = file
+            .added
+            .zip(file.removed)
+            .map(|(added, removed)| format!(" +{added} -{removed}"));
         format!("{} {}{from}{}", file.status, file.path, counts.unwrap_or_default())
     };
     Ok(files.iter().map(line).collect::<Vec<_>>().join("; "))
@@ -28,7 +35,10 @@ fn listing(patch: impl AsRef<[u8]>) -> Result<String, PatchError> {
 #[test]
 fn packaging_does_not_change_the_patch() {
     let coloured: String = TIDES.lines().map(|line| format!("\x1b[1;32m{line}\x1b[m\n")).collect();
-    let utf16 = format!("\u{feff}{}", TIDES.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16 = format!("\u{feff}{}", TIDES.replace('\n', "\r\n"))
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     let forms: [Vec<u8>; 9] = [
         TIDES.into(),
         TIDES.trim_end().into(),
@@ -42,7 +52,12 @@ fn packaging_does_not_change_the_patch() {
     ];
     let plain = Patch::read(TIDES.as_bytes()).unwrap().into_files();
     for form in forms {
-        assert_eq!(Patch::read(&form).unwrap().into_files(), plain, "{}", String::from_utf8_lossy(&form));
+        assert_eq!(
+            Patch::read(&form).unwrap().into_files(),
+            plain,
+            "{}",
+            String::from_utf8_lossy(&form)
+        );
     }
     assert_eq!(listing(TIDES).unwrap(), "modified src/tide.py +2 -1");
 }
@@ -56,22 +71,52 @@ fn carriage_returns_and_escapes_in_content_are_kept() {
 #[test]
 fn every_kind_of_change_is_named() {
     let cases = [
-        ("diff --git a/go.sh b/go.sh\nold mode 100644\nnew mode 100755\n", "mode go.sh +0 -0"),
-        ("diff --git a/a b b/a b\nnew file mode 100644\nindex 0000000..e69de29\n", "added a b +0 -0"),
-        ("diff --git a/x b/y\nsimilarity index 100%\nrename from x\nrename to y\n", "renamed y from x +0 -0"),
-        ("diff --git a/x b/y\nsimilarity index 100%\ncopy from x\ncopy to y\n", "copied y from x +0 -0"),
-        ("diff --git a/i.png b/i.png\nindex 1..2 100644\nBinary files a/i.png and b/i.png differ\n", "binary i.png"),
-        ("diff --git a/i b/i\nindex 1..2 100644\nGIT binary patch\nliteral 1\nIcmZ\n\nliteral 0\nHcmV\n\n", "binary i"),
+        (
+            "diff --git a/go.sh b/go.sh\nold mode 100644\nnew mode 100755\n",
+            "mode go.sh +0 -0",
+        ),
+        (
+            "diff --git a/a b b/a b\nnew file mode 100644\nindex 0000000..e69de29\n",
+            "added a b +0 -0",
+        ),
+        (
+            "diff --git a/x b/y\nsimilarity index 100%\nrename from x\nrename to y\n",
+            "renamed y from x +0 -0",
+        ),
+        (
+            "diff --git a/x b/y\nsimilarity index 100%\ncopy from x\ncopy to y\n",
+            "copied y from x +0 -0",
+        ),
+        (
+            "diff --git a/i.png b/i.png\nindex 1..2 100644\nBinary files a/i.png and b/i.png differ\n",
+            "binary i.png",
+        ),
+        (
+            "diff --git a/i b/i\nindex 1..2 100644\nGIT binary patch\nliteral 1\nIcmZ\n\nliteral 0\nHcmV\n\n",
+            "binary i",
+        ),
         ("Binary files old/i.png and new/i.png differ\n", "binary i.png"),
         (
             "diff --git a/l b/l\nindex 1..2 120000\n--- a/l\n+++ b/l\n@@ -1 +1 @@\n-x\n\\ No newline\n+y\n",
             "symlink l +1 -1",
         ),
-        ("diff --git a/m b/m\nindex 1..2 160000\n--- a/m\n+++ b/m\n@@ -1 +1 @@\n-1\n+2\n", "submodule m +1 -1"),
-        ("diff --git \"a/\\303\\251\\t\" \"b/\\303\\251\\t\"\nnew file mode 100644\n", "added é\t +0 -0"),
-        ("--- v1/n\t1969-12-31 16:00:00 -0800\n+++ v2/n\t2025-01-01 00:00:00\n@@ -0,0 +1 @@\n+x\n", "added n +1 -0"),
+        (
+            "diff --git a/m b/m\nindex 1..2 160000\n--- a/m\n+++ b/m\n@@ -1 +1 @@\n-1\n+2\n",
+            "submodule m +1 -1",
+        ),
+        (
+            "diff --git \"a/\\303\\251\\t\" \"b/\\303\\251\\t\"\nnew file mode 100644\n",
+            "added é\t +0 -0",
+        ),
+        (
+            "--- v1/n\t1969-12-31 16:00:00 -0800\n+++ v2/n\t2025-01-01 00:00:00\n@@ -0,0 +1 @@\n+x\n",
+            "added n +1 -0",
+        ),
         ("--- a/n\n+++ /dev/null\n@@ -1 +0,0 @@\n-x\n", "deleted n +0 -1"),
-        ("--- n.orig\n+++ n\n@@ -1,2 +1,2 @@\n--- a/x\n+++ b/x\n same\n", "modified n +1 -1"),
+        (
+            "--- n.orig\n+++ n\n@@ -1,2 +1,2 @@\n--- a/x\n+++ b/x\n same\n",
+            "modified n +1 -1",
+        ),
         (&format!("{TIDES}\nFrom 1234\n\n{TIDES}"), "modified src/tide.py +4 -2"),
         (" \n", ""),
     ];
@@ -84,14 +129,26 @@ fn every_kind_of_change_is_named() {
 fn a_patch_that_would_be_misread_is_refused() {
     let cases = [
         ("Here is my change.\n".to_owned(), PatchError::NotADiff),
-        ("diff --cc x\n--- a/x\n+++ b/x\n@@@ -1 -1 +1 @@@\n".to_owned(), PatchError::Combined(1)),
+        (
+            "diff --cc x\n--- a/x\n+++ b/x\n@@@ -1 -1 +1 @@@\n".to_owned(),
+            PatchError::Combined(1),
+        ),
         (TIDES.replace(" END = True\n", ""), PatchError::Truncated(5)),
         (TIDES.replace(" END = True\n", "") + TIDES, PatchError::Truncated(5)),
         (format!("{TIDES} more\n+unread\n"), PatchError::Overlong(5)),
-        (TIDES.replace("+SLACK = 1\n", "+SLACK = 1\n+EXTRA = 2\n"), PatchError::Overlong(5)),
-        ("diff --git a/x b/x\nindex 1..2 100644\n".to_owned(), PatchError::Truncated(1)),
+        (
+            TIDES.replace("+SLACK = 1\n", "+SLACK = 1\n+EXTRA = 2\n"),
+            PatchError::Overlong(5),
+        ),
+        (
+            "diff --git a/x b/x\nindex 1..2 100644\n".to_owned(),
+            PatchError::Truncated(1),
+        ),
         ("@@ -1 +1 @@\n-x\n+y\n".to_owned(), PatchError::BadHeader(1)),
-        (format!("{TIDES}*** a/x\n--- b/x\n***************\n*** 1 ****\n! x\n"), PatchError::BadHeader(15)),
+        (
+            format!("{TIDES}*** a/x\n--- b/x\n***************\n*** 1 ****\n! x\n"),
+            PatchError::BadHeader(15),
+        ),
         (format!("Only in new/src: added.py\n{TIDES}"), PatchError::OnlyIn(1)),
     ];
     for (patch, expected) in cases {
@@ -112,20 +169,51 @@ fn damage_never_panics() {
         bytes.truncate(random.usize(bytes.len() / 2..bytes.len() * 2));
         refused += usize::from(listing(&bytes).is_err());
     }
-    assert!((500..4500).contains(&refused), "the damage should be of both kinds, and {refused} were refused");
+    assert!(
+        (500..4500).contains(&refused),
+        "the damage should be of both kinds, and {refused} were refused"
+    );
 }
 
 type ContentsByPath = std::collections::BTreeMap<String, String>;
 
 fn random_files(random: &mut fastrand::Rng, before: &ContentsByPath) -> ContentsByPath {
-    const NAMES: [&str; 8] = ["a.py", "b/a.py", "a b.txt", "é\".c", "tab\there", "a/b/c", "-- x", "b/a b/a"];
-    const LINES: [&str; 12] =
-        ["", " ", "x", "-- a/x", "++ b/x", "@@ -1 +1 @@", "diff --git a/x b/x", "\\ No", "crlf\r", "-", "é", "- "];
+    const NAMES: [&str; 8] = [
+        "a.py",
+        "b/a.py",
+        "a b.txt",
+        "é\".c",
+        "tab\there",
+        "a/b/c",
+        "-- x",
+        "b/a b/a",
+    ];
+    const LINES: [&str; 12] = [
+        "",
+        " ",
+        "x",
+        "-- a/x",
+        "++ b/x",
+        "@@ -1 +1 @@",
+        "diff --git a/x b/x",
+        "\\ No",
+        "crlf\r",
+        "-",
+        "é",
+        "- ",
+    ];
     let mut files = ContentsByPath::new();
     for name in NAMES {
         // A file that takes the content of another file makes a rename.
-        let source = if random.u8(..4) == 0 { random.choice(NAMES).unwrap() } else { name };
-        let mut lines: Vec<_> = before.get(source).map(|text| text.split('\n').collect()).unwrap_or_default();
+        let source = if random.u8(..4) == 0 {
+            random.choice(NAMES).unwrap()
+        } else {
+            name
+        };
+        let mut lines: Vec<_> = before
+            .get(source)
+            .map(|text| text.split('\n').collect())
+            .unwrap_or_default();
         for _ in 0..random.usize(..3) {
             let at = random.usize(..=lines.len());
             let end = lines.len().min(at + random.usize(..3));
@@ -152,7 +240,10 @@ fn applied(file: &FileDiff, before: &str) -> String {
         next = start;
         for row in hunk.rows() {
             if matches!(row.mark, ' ' | '-') {
-                assert_eq!((old[next].trim_end_matches('\n'), row.old as usize), (row.text, next + 1));
+                assert_eq!(
+                    (old[next].trim_end_matches('\n'), row.old as usize),
+                    (row.text, next + 1)
+                );
                 next += 1;
             }
             match (row.mark, std::mem::replace(&mut last_mark, row.mark)) {
@@ -173,7 +264,10 @@ fn what_is_read_from_real_git_turns_base_into_head() {
     let root = tempfile::tempdir().unwrap();
     let git = |arguments: &[&str]| {
         let mut command = std::process::Command::new("git");
-        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).env("GIT_CONFIG_NOSYSTEM", "1");
+        command
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            .env("GIT_CONFIG_NOSYSTEM", "1");
         let output = command.args(arguments).current_dir(&root).output().unwrap();
         assert!(output.status.success(), "{output:?}");
         output.stdout
@@ -201,11 +295,19 @@ fn what_is_read_from_real_git_turns_base_into_head() {
             }
         }
         arguments.push(base.trim());
-        let files = Patch::read(&git(&arguments)).unwrap_or_else(|error| panic!("seed {seed}: {error}")).into_files();
+        let files = Patch::read(&git(&arguments))
+            .unwrap_or_else(|error| panic!("seed {seed}: {error}"))
+            .into_files();
         let mut made = before.clone();
         made.retain(|name, _| files.iter().all(|file| file.base_path() != name));
-        for file in files.iter().filter(|file| file.status != prosecute_protocol::case::FileStatus::Deleted) {
-            made.insert(file.path.clone(), applied(file, before.get(file.base_path()).map_or("", String::as_str)));
+        for file in files
+            .iter()
+            .filter(|file| file.status != prosecute_protocol::case::FileStatus::Deleted)
+        {
+            made.insert(
+                file.path.clone(),
+                applied(file, before.get(file.base_path()).map_or("", String::as_str)),
+            );
             renames += usize::from(file.old_path.is_some());
         }
         assert_eq!(made, after, "seed {seed}");

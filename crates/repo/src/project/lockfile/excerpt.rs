@@ -17,7 +17,9 @@ const HASH_BYTES_MIN: usize = 20;
 pub(crate) fn unexplained_lines(file: &FileDiff) -> Option<FileDiff> {
     let pins_of = |side| {
         let versions = versions(file, side).into_iter();
-        versions.flat_map(|(name, all)| all.into_iter().map(move |version| (name, version))).collect::<HashSet<_>>()
+        versions
+            .flat_map(|(name, all)| all.into_iter().map(move |version| (name, version)))
+            .collect::<HashSet<_>>()
     };
     let moved: HashSet<_> = pins_of('-').symmetric_difference(&pins_of('+')).copied().collect();
     let moved_names: HashSet<_> = moved.iter().map(|(name, _)| *name).collect();
@@ -45,28 +47,53 @@ pub(crate) fn unexplained_lines(file: &FileDiff) -> Option<FileDiff> {
         }
         hunks.extend(around(hunk, &unexplained));
     }
-    (!hunks.is_empty()).then(|| FileDiff { hunks, left_out: None, ..file.clone() })
+    (!hunks.is_empty()).then(|| FileDiff {
+        hunks,
+        left_out: None,
+        ..file.clone()
+    })
 }
 
 /// The rows of one side of a hunk, each with its index in the hunk and the package whose entry it is in.
 fn rows_with_pins(hunk: &Hunk, side: char) -> Vec<(usize, Row<'_>, Option<Pin<'_>>)> {
-    let rows: Vec<_> = hunk.rows().enumerate().filter(|(_, row)| row.mark == ' ' || row.mark == side).collect();
+    let rows: Vec<_> = hunk
+        .rows()
+        .enumerate()
+        .filter(|(_, row)| row.mark == ' ' || row.mark == side)
+        .collect();
     let pins: Vec<_> = pins(rows.iter().map(|(_, row)| row.text)).collect();
-    let pin_at = |position| pins[..pins.partition_point(|pin| pin.first_line <= position)].last().copied();
-    rows.into_iter().enumerate().map(|(position, (index, row))| (index, row, pin_at(position))).collect()
+    let pin_at = |position| {
+        pins[..pins.partition_point(|pin| pin.first_line <= position)]
+            .last()
+            .copied()
+    };
+    rows.into_iter()
+        .enumerate()
+        .map(|(position, (index, row))| (index, row, pin_at(position)))
+        .collect()
 }
 
 /// The packages of head's side for which the diff shows no hash.
 fn packages_without_hash<'a>(file: &'a FileDiff) -> HashSet<&'a str> {
     let rows: Vec<_> = file.hunks.iter().flat_map(|hunk| rows_with_pins(hunk, '+')).collect();
     let name_of = |(_, _, pin): &(usize, Row, Option<Pin<'a>>)| pin.map(|pin| pin.name);
-    let hashed: HashSet<_> = rows.iter().filter(|(_, row, _)| has_hash(row.text)).filter_map(name_of).collect();
-    rows.iter().filter_map(name_of).filter(|name| !hashed.contains(name)).collect()
+    let hashed: HashSet<_> = rows
+        .iter()
+        .filter(|(_, row, _)| has_hash(row.text))
+        .filter_map(name_of)
+        .collect();
+    rows.iter()
+        .filter_map(name_of)
+        .filter(|name| !hashed.contains(name))
+        .collect()
 }
 
 fn has_hash(line: &str) -> bool {
     let is_long = |word: &str| word.len() >= HASH_BYTES_MIN;
-    line.contains("\"sha") || line.split(|character: char| !character.is_ascii_alphanumeric()).any(is_long)
+    line.contains("\"sha")
+        || line
+            .split(|character: char| !character.is_ascii_alphanumeric())
+            .any(is_long)
 }
 
 /// Whether the line has the address of an archive that bears the package's name, and not its version.
@@ -96,7 +123,10 @@ fn sources_in(line: &str, pin: Option<Pin>) -> Vec<String> {
     let is_package = |part: &str| name.as_ref().is_some_and(|name| plain(part).starts_with(name));
     let is_hash = |part: &str| part.bytes().all(|byte| byte.is_ascii_hexdigit());
     let source = |address: regex::Captures| {
-        let parts = address[2].split('/').filter(|part| !is_hash(part)).take_while(|part| !is_package(part));
+        let parts = address[2]
+            .split('/')
+            .filter(|part| !is_hash(part))
+            .take_while(|part| !is_package(part));
         parts.fold(address[1].to_owned(), |source, part| source + "/" + part)
     };
     ADDRESS.captures_iter(line).map(source).collect()
@@ -104,14 +134,23 @@ fn sources_in(line: &str, pin: Option<Pin>) -> Vec<String> {
 
 /// Returns the wanted rows of a hunk with their context, as hunks of their own.
 fn around(hunk: &Hunk, wanted: &BTreeSet<usize>) -> Vec<Hunk> {
-    let is_shown =
-        |index: usize| wanted.range(index.saturating_sub(CONTEXT_LINES)..=index + CONTEXT_LINES).next().is_some();
+    let is_shown = |index: usize| {
+        wanted
+            .range(index.saturating_sub(CONTEXT_LINES)..=index + CONTEXT_LINES)
+            .next()
+            .is_some()
+    };
     let mut hunks = Vec::<Hunk>::new();
     for (index, row) in hunk.rows().enumerate().filter(|(index, _)| is_shown(*index)) {
         let line = hunk.lines[index].clone();
         match hunks.last_mut() {
             Some(last) if is_shown(index - 1) => last.lines.push(line),
-            _ => hunks.push(Hunk { old_start: row.old, new_start: row.new, section: String::new(), lines: vec![line] }),
+            _ => hunks.push(Hunk {
+                old_start: row.old,
+                new_start: row.new,
+                section: String::new(),
+                lines: vec![line],
+            }),
         }
     }
     hunks
@@ -124,8 +163,12 @@ mod tests {
 
     fn is_read(lines: &[&str]) -> bool {
         let length = |other| lines.iter().filter(|line| !line.starts_with(other)).count();
-        let patch =
-            format!("--- a/lock\n+++ b/lock\n@@ -1,{} +1,{} @@\n{}\n", length('+'), length('-'), lines.join("\n"));
+        let patch = format!(
+            "--- a/lock\n+++ b/lock\n@@ -1,{} +1,{} @@\n{}\n",
+            length('+'),
+            length('-'),
+            lines.join("\n")
+        );
         unexplained_lines(&files_of(patch.as_bytes()).unwrap()[0]).is_some()
     }
 
@@ -137,18 +180,95 @@ mod tests {
         let new = r#"+ "version": "2.0.0","#;
         let was = r#"- "resolved": "https://registry.example/pad/-/pad-1.0.0.tgz","#;
         for (lines, expected) in [
-            (&[name, old, was, new, r#"+ "resolved": "https://registry.example/pad/-/pad-2.0.0.tgz","#][..], false),
-            (&[name, old, was, new, r#"+ "resolved": "https://laptop.example/pad/-/pad-2.0.0.tgz","#], true),
-            (&[name, old, was, new, r#"+ "resolved": "http://registry.example/pad/-/pad-2.0.0.tgz","#], true),
-            (&[name, old, was, new, r#"+ "resolved": "https://registry.example/evil/-/evil-2.0.0.tgz","#], true),
-            (&[name, old, was, new, r#"+ "resolved": "https://registry.example/pad/-/pad-0.0.7.tgz","#], true),
+            (
+                &[
+                    name,
+                    old,
+                    was,
+                    new,
+                    r#"+ "resolved": "https://registry.example/pad/-/pad-2.0.0.tgz","#,
+                ][..],
+                false,
+            ),
+            (
+                &[
+                    name,
+                    old,
+                    was,
+                    new,
+                    r#"+ "resolved": "https://laptop.example/pad/-/pad-2.0.0.tgz","#,
+                ],
+                true,
+            ),
+            (
+                &[
+                    name,
+                    old,
+                    was,
+                    new,
+                    r#"+ "resolved": "http://registry.example/pad/-/pad-2.0.0.tgz","#,
+                ],
+                true,
+            ),
+            (
+                &[
+                    name,
+                    old,
+                    was,
+                    new,
+                    r#"+ "resolved": "https://registry.example/evil/-/evil-2.0.0.tgz","#,
+                ],
+                true,
+            ),
+            (
+                &[
+                    name,
+                    old,
+                    was,
+                    new,
+                    r#"+ "resolved": "https://registry.example/pad/-/pad-0.0.7.tgz","#,
+                ],
+                true,
+            ),
             (&[name, old, r#"- "integrity": "sha512-aaa""#, new], true),
-            (&[name, old, r#"- "integrity": "sha512-aaa""#, new, r#"+ "integrity": "sha512-bbb""#], false),
-            (&[name, same, r#"- "integrity": "sha512-aaa""#, r#"+ "integrity": "sha512-bbb""#], true),
-            (&[" name = \"serde\"", " version = \"1.0.1\"", "-checksum = \"a\"", "+checksum = \"b\""], true),
+            (
+                &[
+                    name,
+                    old,
+                    r#"- "integrity": "sha512-aaa""#,
+                    new,
+                    r#"+ "integrity": "sha512-bbb""#,
+                ],
+                false,
+            ),
+            (
+                &[
+                    name,
+                    same,
+                    r#"- "integrity": "sha512-aaa""#,
+                    r#"+ "integrity": "sha512-bbb""#,
+                ],
+                true,
+            ),
+            (
+                &[
+                    " name = \"serde\"",
+                    " version = \"1.0.1\"",
+                    "-checksum = \"a\"",
+                    "+checksum = \"b\"",
+                ],
+                true,
+            ),
             (&["-x.org/y v0.1.0 h1:a=", "+x.org/y v0.2.0 h1:b="], false),
             (&["-x.org/y v0.1.0 h1:a=", "+x.org/y v0.1.0 h1:b="], true),
-            (&[" GEM", "-  remote: https://gems.example/", "+  remote: https://laptop.example/"], true),
+            (
+                &[
+                    " GEM",
+                    "-  remote: https://gems.example/",
+                    "+  remote: https://laptop.example/",
+                ],
+                true,
+            ),
             (&["-a format that we do not know", "+changes"], true),
         ] {
             assert_eq!(is_read(lines), expected, "{lines:#?}");

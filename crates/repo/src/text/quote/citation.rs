@@ -32,8 +32,15 @@ pub struct Sources {
 impl StoredChange {
     /// Whether the spec contains the quote.
     pub fn spec_says(&self, quote: &str) -> bool {
-        let spec = self.record.spec.as_ref().map(|spec| without_white_space(&mask(&spec.text))).unwrap_or_default();
-        exact_terms(quote).iter().any(|term| term.len() >= CITATION_BYTES_MIN && spec.contains(term))
+        let spec = self
+            .record
+            .spec
+            .as_ref()
+            .map(|spec| without_white_space(&mask(&spec.text)))
+            .unwrap_or_default();
+        exact_terms(quote)
+            .iter()
+            .any(|term| term.len() >= CITATION_BYTES_MIN && spec.contains(term))
     }
 
     /// Returns the kinds of source that contain the quote, among the documents and both sides of the file at `path`.
@@ -44,15 +51,22 @@ impl StoredChange {
             let text = without_white_space(&mask(text));
             terms.iter().any(|term| text.contains(term))
         };
-        let documents =
-            || self.record.spec.iter().chain(&self.record.contracts).filter(|document| is_in(&document.text));
+        let documents = || {
+            self.record
+                .spec
+                .iter()
+                .chain(&self.record.contracts)
+                .filter(|document| is_in(&document.text))
+        };
         let mut sources = Sources {
             authority: documents().any(|document| !document.is_authors),
             author: is_in(&self.record.description) || documents().any(|document| document.is_authors),
             ..Sources::default()
         };
         for path in self.paths_meant_by(path) {
-            sources.authority |= self.text(Side::Base, self.base_path(&path))?.is_some_and(|text| is_in(&text));
+            sources.authority |= self
+                .text(Side::Base, self.base_path(&path))?
+                .is_some_and(|text| is_in(&text));
             for passage in self.passages(&path)? {
                 let searchable = passage.searchable(Strictness::Exact);
                 for term in &terms {

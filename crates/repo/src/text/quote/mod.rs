@@ -57,7 +57,10 @@ impl StoredChange {
             }
         }
         // The model may have named the wrong file. That is forgiven if only one changed file has the quoted code.
-        let mut elsewhere = self.files().iter().filter_map(|file| find(&hunk_passages(file), &file.path));
+        let mut elsewhere = self
+            .files()
+            .iter()
+            .filter_map(|file| find(&hunk_passages(file), &file.path));
         match (elsewhere.next(), elsewhere.next()) {
             (Some(only), None) => Ok(Some(only)),
             _ => Ok(None),
@@ -72,14 +75,26 @@ impl StoredChange {
             files.push((self.passages(&path)?, path));
         }
         if files.iter().all(|(passages, _)| passages.is_empty()) {
-            files = self.files().iter().map(|file| (hunk_passages(file), file.path.clone())).collect();
+            files = self
+                .files()
+                .iter()
+                .map(|file| (hunk_passages(file), file.path.clone()))
+                .collect();
         }
         let wanted = words_of(quote);
         let mut candidates = Vec::new();
         for (passages, path) in &files {
             for passage in passages {
-                let lines = (0..passage.lines.len()).map(|first| Occurrence { passage, first, last: first });
-                candidates.extend(lines.filter(Occurrence::can_have_finding).map(|occurrence| (occurrence, path)));
+                let lines = (0..passage.lines.len()).map(|first| Occurrence {
+                    passage,
+                    first,
+                    last: first,
+                });
+                candidates.extend(
+                    lines
+                        .filter(Occurrence::can_have_finding)
+                        .map(|occurrence| (occurrence, path)),
+                );
             }
         }
         let nearest = candidates.into_iter().min_by_key(|(occurrence, _)| {
@@ -89,21 +104,36 @@ impl StoredChange {
         Ok(nearest.map(|(occurrence, path)| {
             let excerpt = occurrence.located(path).found.excerpt;
             let rows = excerpt.text.lines().zip(excerpt.first_line..=u32::MAX);
-            rows.map(|(text, number)| format!("{path}:{number}: {text}\n")).collect()
+            rows.map(|(text, number)| format!("{path}:{number}: {text}\n"))
+                .collect()
         }))
     }
 
     /// Returns the first changed line and its text. A claim about something missing goes there, having nothing to
     /// quote.
     pub fn first_change(&self) -> Option<(Located, String)> {
-        self.files().iter().filter(|file| file.left_out.is_none()).find_map(|file| {
-            hunk_passages(file).iter().find_map(|passage| {
-                let first = passage.lines.iter().position(|line| line.is_changed && !line.text.trim().is_empty())?;
-                let quote = passage.lines[first].text.trim();
-                let quote = quote[..quote.floor_char_boundary(EXCERPT_LINE_BYTES_MAX)].to_owned();
-                Some((Occurrence { passage, first, last: first }.located(&file.path), quote))
+        self.files()
+            .iter()
+            .filter(|file| file.left_out.is_none())
+            .find_map(|file| {
+                hunk_passages(file).iter().find_map(|passage| {
+                    let first = passage
+                        .lines
+                        .iter()
+                        .position(|line| line.is_changed && !line.text.trim().is_empty())?;
+                    let quote = passage.lines[first].text.trim();
+                    let quote = quote[..quote.floor_char_boundary(EXCERPT_LINE_BYTES_MAX)].to_owned();
+                    Some((
+                        Occurrence {
+                            passage,
+                            first,
+                            last: first,
+                        }
+                        .located(&file.path),
+                        quote,
+                    ))
+                })
             })
-        })
     }
 
     /// Locates a step of a trace like [`locate`](Self::locate), except that a step may also quote the spec or a
@@ -117,16 +147,29 @@ impl StoredChange {
             let passage = Passage::of_text(Side::Head, &mask(&document.text), &HashSet::new());
             best_place(&[passage], &terms, &document.name, line)
         };
-        Ok(self.record.spec.iter().chain(&self.record.contracts).find_map(in_document))
+        Ok(self
+            .record
+            .spec
+            .iter()
+            .chain(&self.record.contracts)
+            .find_map(in_document))
     }
 
     /// Returns the paths that a model may mean: the path as given, the path without a diff's `a/` or `b/`, and changed
     /// files that had that path or have the same file name.
     fn paths_meant_by(&self, path: &str) -> Vec<String> {
-        let Some(path) = clean_path(path.trim().trim_start_matches('/')) else { return Vec::new() };
+        let Some(path) = clean_path(path.trim().trim_start_matches('/')) else {
+            return Vec::new();
+        };
         let unprefixed = path.strip_prefix("a/").or(path.strip_prefix("b/")).map(str::to_owned);
         let is_meant = |file: &&FileDiff| file.base_path() == path || file_name(&file.path) == file_name(&path);
-        let changed: Vec<_> = self.files().iter().filter(is_meant).take(8).map(|file| file.path.clone()).collect();
+        let changed: Vec<_> = self
+            .files()
+            .iter()
+            .filter(is_meant)
+            .take(8)
+            .map(|file| file.path.clone())
+            .collect();
         let mut paths: Vec<_> = [path].into_iter().chain(unprefixed).chain(changed).collect();
         paths.dedup();
         paths
@@ -136,24 +179,33 @@ impl StoredChange {
     fn passages(&self, path: &str) -> Result<Vec<Passage>, BlobError> {
         let changes = || self.files().iter().filter(|file| file.path == path);
         let added = changes().flat_map(FileDiff::added_lines).collect();
-        let whole = self.text(Side::Head, path)?.map(|text| Passage::of_text(Side::Head, &text, &added));
+        let whole = self
+            .text(Side::Head, path)?
+            .map(|text| Passage::of_text(Side::Head, &text, &added));
         Ok(whole.into_iter().chain(changes().flat_map(hunk_passages)).collect())
     }
 }
 
 fn words_of(text: &str) -> HashSet<&str> {
-    text.split(|character: char| !character.is_alphanumeric()).filter(|word| !word.is_empty()).collect()
+    text.split(|character: char| !character.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect()
 }
 
 /// Locates the first term that occurs in the passages, at its best ranked place.
 fn best_place(passages: &[Passage], terms: &[String], path: &str, line: u32) -> Option<Located> {
-    let passages: Vec<_> = passages.iter().map(|passage| passage.searchable(Strictness::Exact)).collect();
+    let passages: Vec<_> = passages
+        .iter()
+        .map(|passage| passage.searchable(Strictness::Exact))
+        .collect();
     terms.iter().find_map(|term| {
         let occurrences = passages.iter().flat_map(|passage| passage.occurrences(term));
         let is_distinctive =
             |at: &Occurrence| term.len() >= QUOTE_BYTES_MIN || without_white_space(&at.lines()[0].text) == *term;
-        let best =
-            occurrences.filter(is_distinctive).filter(Occurrence::can_have_finding).min_by_key(|at| at.rank(line));
+        let best = occurrences
+            .filter(is_distinctive)
+            .filter(Occurrence::can_have_finding)
+            .min_by_key(|at| at.rank(line));
         best.map(|at| at.located(path))
     })
 }
@@ -161,14 +213,23 @@ fn best_place(passages: &[Passage], terms: &[String], path: &str, line: u32) -> 
 /// Locates the first loose search term whose pieces are all in the file. Among its pieces that are long enough, one on
 /// a changed line gives the place, or else the best ranked one does.
 fn best_loose_place(passages: &[Passage], terms: &[Vec<String>], path: &str, line: u32) -> Option<Located> {
-    let passages: Vec<_> = passages.iter().map(|passage| passage.searchable(Strictness::Loose)).collect();
+    let passages: Vec<_> = passages
+        .iter()
+        .map(|passage| passage.searchable(Strictness::Loose))
+        .collect();
     let is_in_file = |piece: &String| passages.iter().any(|passage| passage.text.contains(piece));
-    terms.iter().filter(|pieces| pieces.iter().all(is_in_file)).find_map(|pieces| {
-        let distinctive = pieces.iter().filter(|piece| piece.len() >= LOOSE_QUOTE_BYTES_MIN);
-        let occurrences = distinctive.flat_map(|piece| passages.iter().flat_map(|passage| passage.occurrences(piece)));
-        let best = occurrences.filter(Occurrence::can_have_finding).min_by_key(|at| (!at.is_changed(), at.rank(line)));
-        best.map(|at| at.corrected(path))
-    })
+    terms
+        .iter()
+        .filter(|pieces| pieces.iter().all(is_in_file))
+        .find_map(|pieces| {
+            let distinctive = pieces.iter().filter(|piece| piece.len() >= LOOSE_QUOTE_BYTES_MIN);
+            let occurrences =
+                distinctive.flat_map(|piece| passages.iter().flat_map(|passage| passage.occurrences(piece)));
+            let best = occurrences
+                .filter(Occurrence::can_have_finding)
+                .min_by_key(|at| (!at.is_changed(), at.rank(line)));
+            best.map(|at| at.corrected(path))
+        })
 }
 
 #[cfg(test)]
@@ -187,7 +248,9 @@ mod tests {
     fn line_of(quote: &str) -> Option<u32> {
         let passages = [Passage::of_text(Side::Head, SOURCE, &HashSet::from([4]))];
         let exact = best_place(&passages, &exact_terms(quote), "a.py", 99);
-        exact.or_else(|| best_loose_place(&passages, &loose_terms(quote), "a.py", 99)).map(|located| located.line)
+        exact
+            .or_else(|| best_loose_place(&passages, &loose_terms(quote), "a.py", 99))
+            .map(|located| located.line)
     }
 
     #[test]
@@ -219,7 +282,13 @@ mod tests {
 
     #[test]
     fn other_code_is_not_found() {
-        for quote in ["order[\"total\"] < 50", "def shipping(order):\n...\neval(order)", "...", "'', ''", "a"] {
+        for quote in [
+            "order[\"total\"] < 50",
+            "def shipping(order):\n...\neval(order)",
+            "...",
+            "'', ''",
+            "a",
+        ] {
             assert_eq!(line_of(quote), None, "{quote}");
         }
     }

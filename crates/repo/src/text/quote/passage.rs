@@ -47,23 +47,36 @@ impl Passage {
             text: text.into(),
             is_changed: changed.contains(&number),
         };
-        Self { side, lines: text.lines().zip(1..).map(line).collect() }
+        Self {
+            side,
+            lines: text.lines().zip(1..).map(line).collect(),
+        }
     }
 
     fn of_hunks(file: &FileDiff, side: Side) -> impl Iterator<Item = Self> {
         let mark = if side == Side::Base { '-' } else { '+' };
         file.hunks.iter().map(move |hunk| {
-            let lines = hunk.rows().filter(|row| row.mark == ' ' || row.mark == mark).map(|row| PassageLine {
-                number: if side == Side::Base { row.old } else { row.new },
-                text: mask(row.text).into_owned(),
-                is_changed: row.is_changed(),
-            });
-            Self { side, lines: lines.collect() }
+            let lines = hunk
+                .rows()
+                .filter(|row| row.mark == ' ' || row.mark == mark)
+                .map(|row| PassageLine {
+                    number: if side == Side::Base { row.old } else { row.new },
+                    text: mask(row.text).into_owned(),
+                    is_changed: row.is_changed(),
+                });
+            Self {
+                side,
+                lines: lines.collect(),
+            }
         })
     }
 
     pub(super) fn searchable(&self, strictness: Strictness) -> Searchable<'_> {
-        let mut searchable = Searchable { passage: self, text: String::new(), line_ends: Vec::new() };
+        let mut searchable = Searchable {
+            passage: self,
+            text: String::new(),
+            line_ends: Vec::new(),
+        };
         for line in &self.lines {
             searchable.text += &strictness.normalise(&line.text);
             searchable.line_ends.push(searchable.text.len());
@@ -83,9 +96,16 @@ pub(super) struct Searchable<'a> {
 impl<'a> Searchable<'a> {
     pub(super) fn occurrences(&self, term: &str) -> Vec<Occurrence<'a>> {
         let line_at = |offset| self.line_ends.partition_point(|&end| end <= offset);
-        let occurrence =
-            |(at, _)| Occurrence { passage: self.passage, first: line_at(at), last: line_at(at + term.len() - 1) };
-        self.text.match_indices(term).take(OCCURRENCES_MAX).map(occurrence).collect()
+        let occurrence = |(at, _)| Occurrence {
+            passage: self.passage,
+            first: line_at(at),
+            last: line_at(at + term.len() - 1),
+        };
+        self.text
+            .match_indices(term)
+            .take(OCCURRENCES_MAX)
+            .map(occurrence)
+            .collect()
     }
 }
 
@@ -103,26 +123,64 @@ impl Occurrence<'_> {
         let all = &self.passage.lines;
         let shown = &all
             [self.first.saturating_sub(EXCERPT_CONTEXT_LINES)..all.len().min(self.last + 1 + EXCERPT_CONTEXT_LINES)];
-        let text = shown.iter().take(EXCERPT_LINES_MAX).map(|line| clip(line.text.trim_end(), EXCERPT_LINE_BYTES_MAX));
-        let changed =
-            shown.iter().take(EXCERPT_LINES_MAX).filter(|line| line.is_changed).map(|line| line.number).collect();
-        let excerpt = Excerpt { first_line: shown[0].number, text: text.collect::<Vec<_>>().join("\n"), changed };
-        let found = Found { side: self.passage.side, last_line: all[self.last].number, excerpt };
-        Located { path: path.to_owned(), line: all[self.first].number, found, corrected_quote: None }
+        let text = shown
+            .iter()
+            .take(EXCERPT_LINES_MAX)
+            .map(|line| clip(line.text.trim_end(), EXCERPT_LINE_BYTES_MAX));
+        let changed = shown
+            .iter()
+            .take(EXCERPT_LINES_MAX)
+            .filter(|line| line.is_changed)
+            .map(|line| line.number)
+            .collect();
+        let excerpt = Excerpt {
+            first_line: shown[0].number,
+            text: text.collect::<Vec<_>>().join("\n"),
+            changed,
+        };
+        let found = Found {
+            side: self.passage.side,
+            last_line: all[self.last].number,
+            excerpt,
+        };
+        Located {
+            path: path.to_owned(),
+            line: all[self.first].number,
+            found,
+            corrected_quote: None,
+        }
     }
 
     /// Returns the same as [`located`](Self::located), with the real lines added to replace a loosely matched quote.
     pub(super) fn corrected(&self, path: &str) -> Located {
-        let lines = self.lines().iter().map(|line| line.text.trim_end()).collect::<Vec<_>>().join("\n");
+        let lines = self
+            .lines()
+            .iter()
+            .map(|line| line.text.trim_end())
+            .collect::<Vec<_>>()
+            .join("\n");
         let lines = lines.trim();
         let quote = lines[..lines.floor_char_boundary(PROSE_BYTES_MAX)].to_owned();
-        Located { corrected_quote: Some(quote), ..self.located(path) }
+        Located {
+            corrected_quote: Some(quote),
+            ..self.located(path)
+        }
     }
 
     /// The lowest rank is the likeliest place: the named line, a changed one, one of head, and then the nearest.
     pub(super) fn rank(&self, line: u32) -> (bool, bool, bool, u32) {
-        let distance = self.lines().iter().map(|found| found.number.abs_diff(line)).min().unwrap_or(0);
-        (distance != 0, !self.is_changed(), self.passage.side == Side::Base, distance)
+        let distance = self
+            .lines()
+            .iter()
+            .map(|found| found.number.abs_diff(line))
+            .min()
+            .unwrap_or(0);
+        (
+            distance != 0,
+            !self.is_changed(),
+            self.passage.side == Side::Base,
+            distance,
+        )
     }
 
     /// Whether a finding may point here. A line of base qualifies only if the change removes it.
@@ -134,10 +192,19 @@ impl Occurrence<'_> {
 /// Returns both sides of each hunk. The file's heading is a passage too, where a rename or a mode can be quoted from
 /// it.
 pub(super) fn hunk_passages(file: &FileDiff) -> Vec<Passage> {
-    let mut passages: Vec<_> = Passage::of_hunks(file, Side::Head).chain(Passage::of_hunks(file, Side::Base)).collect();
+    let mut passages: Vec<_> = Passage::of_hunks(file, Side::Head)
+        .chain(Passage::of_hunks(file, Side::Base))
+        .collect();
     if file.old_path.is_some() || file.modes.is_some() || file.hunks.is_empty() {
-        let heading = PassageLine { number: 1, text: file.heading().trim_end().to_owned(), is_changed: true };
-        passages.push(Passage { side: Side::Head, lines: vec![heading] });
+        let heading = PassageLine {
+            number: 1,
+            text: file.heading().trim_end().to_owned(),
+            is_changed: true,
+        };
+        passages.push(Passage {
+            side: Side::Head,
+            lines: vec![heading],
+        });
     }
     passages
 }

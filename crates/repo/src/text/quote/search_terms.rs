@@ -32,10 +32,16 @@ impl Strictness {
             Self::Loose => {
                 let is_kept = |character: &char| character.is_ascii_graphic() && !"\\'\"`,-".contains(*character);
                 let decode = |escape: &Captures| {
-                    let code = escape.name("code").and_then(|code| u32::from_str_radix(code.as_str(), 16).ok());
+                    let code = escape
+                        .name("code")
+                        .and_then(|code| u32::from_str_radix(code.as_str(), 16).ok());
                     code.and_then(char::from_u32).map(String::from).unwrap_or_default()
                 };
-                ESCAPE.replace_all(&html_escape::decode_html_entities(text), decode).chars().filter(is_kept).collect()
+                ESCAPE
+                    .replace_all(&html_escape::decode_html_entities(text), decode)
+                    .chars()
+                    .filter(is_kept)
+                    .collect()
             }
         }
     }
@@ -53,7 +59,11 @@ fn without_margins(quote: &str) -> Vec<String> {
         let language = line.strip_prefix("```").or(line.strip_prefix("~~~"));
         quote.contains('\n') && language.is_some_and(|name| !name.trim().contains([' ', '(', '=']))
     };
-    let unfenced = quote.lines().filter(|line| !is_fence(line)).collect::<Vec<_>>().join("\n");
+    let unfenced = quote
+        .lines()
+        .filter(|line| !is_fence(line))
+        .collect::<Vec<_>>()
+        .join("\n");
     let unfenced = unfenced.trim().trim_matches('`');
     let without = |dropped_mark: &str| {
         let rows = unfenced.lines().filter_map(|line| MARGIN.captures(line));
@@ -81,7 +91,9 @@ pub(super) fn exact_terms(quote: &str) -> Vec<String> {
 pub(super) fn loose_terms(quote: &str) -> Vec<Vec<String>> {
     static GAP: LazyLock<Regex> = LazyLock::new(|| {
         let ellipsis = r"(?:(?:#|//|/\*|--)\s*)?[\[(]?(?:\.{3,}|\u{2026})[\])]?(?:\s*\*/)?";
-        pattern(&format!(r"{ellipsis}|(?i)[\[<](?:masked|redacted)[^\]>]*[\]>]|\*{{3,}}"))
+        pattern(&format!(
+            r"{ellipsis}|(?i)[\[<](?:masked|redacted)[^\]>]*[\]>]|\*{{3,}}"
+        ))
     });
     let mut terms = Vec::new();
     for form in [quote.to_owned(), mask(quote).into_owned(), quote.replace("\\n", "\n")] {

@@ -14,7 +14,9 @@ pub(super) fn find() -> Option<PathBuf> {
     let search_path = var_os("PATH").unwrap_or("/usr/bin:/bin".into());
     // A relative entry would let the repository under review supply the sandbox.
     let directories = split_paths(&search_path).filter(|directory| directory.is_absolute());
-    directories.map(|directory| directory.join("bwrap")).find(|program| program.is_file())
+    directories
+        .map(|directory| directory.join("bwrap"))
+        .find(|program| program.is_file())
 }
 
 /// The paths of a run's files as the script sees them.
@@ -33,7 +35,14 @@ pub(super) fn command(program: &Path, host: &RunPaths, readable: &[PathBuf], spe
     let name = |path: &Path| path.to_string_lossy().into_owned();
     let mut words = vec![name(program)];
     let mut add = |more: &[&str]| words.extend(more.iter().map(|&word| word.to_owned()));
-    add(&["--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--die-with-parent", "--new-session"]);
+    add(&[
+        "--unshare-all",
+        "--unshare-user",
+        "--cap-drop",
+        "ALL",
+        "--die-with-parent",
+        "--new-session",
+    ]);
     // The sandbox init passes the seccomp filter on stdin, which is descriptor 0.
     add(&["--hostname", "localhost", "--seccomp", "0"]);
     if spec.network {
@@ -46,15 +55,37 @@ pub(super) fn command(program: &Path, host: &RunPaths, readable: &[PathBuf], spe
         }
     }
     let inner = inner_paths();
-    add(&["--proc", "/proc", "--dev", "/dev", "--bind", &name(&host.temporary), &name(&inner.temporary)]);
-    add(&["--ro-bind", &name(&host.script), &name(&inner.script), "--bind", &name(&host.marks), &name(&inner.marks)]);
+    add(&[
+        "--proc",
+        "/proc",
+        "--dev",
+        "/dev",
+        "--bind",
+        &name(&host.temporary),
+        &name(&inner.temporary),
+    ]);
+    add(&[
+        "--ro-bind",
+        &name(&host.script),
+        &name(&inner.script),
+        "--bind",
+        &name(&host.marks),
+        &name(&inner.marks),
+    ]);
     for (option, paths) in [("--ro-bind-try", readable), ("--bind", spec.writable)] {
         for path in paths {
             add(&[option, &name(path), &name(path)]);
         }
     }
     match &host.layer {
-        Some(layer) => add(&["--overlay-src", &name(&host.tree), "--overlay-src", &name(layer), "--tmp-overlay", TREE]),
+        Some(layer) => add(&[
+            "--overlay-src",
+            &name(&host.tree),
+            "--overlay-src",
+            &name(layer),
+            "--tmp-overlay",
+            TREE,
+        ]),
         None => add(&["--bind", &name(&host.tree), TREE]),
     }
     add(&["--chdir", TREE]);

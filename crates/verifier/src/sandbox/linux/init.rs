@@ -41,9 +41,15 @@ pub(super) fn enter(run: &Path) -> io::Result<()> {
     become_user(plan.user)?;
     set_parent_process_death_signal(Some(Signal::KILL))?;
     set_kernel_limits(&plan)?;
-    let [program, arguments @ ..] = &plan.command[..] else { return Err(io::Error::other("the plan has no command")) };
+    let [program, arguments @ ..] = &plan.command[..] else {
+        return Err(io::Error::other("the plan has no command"));
+    };
     let mut command = Command::new(program);
-    command.args(arguments).env_clear().envs(plan.environment).current_dir(plan.directory);
+    command
+        .args(arguments)
+        .env_clear()
+        .envs(plan.environment)
+        .current_dir(plan.directory);
     match plan.confinement {
         Some(confinement) => {
             set_no_new_privs(true)?;
@@ -73,15 +79,28 @@ pub(super) fn become_user(user: Option<u32>) -> io::Result<()> {
 fn set_kernel_limits(plan: &Plan) -> io::Result<()> {
     // The limit on processes counts all threads of the user, so it is raised by the number of threads on the machine.
     let load = fs::read_to_string("/proc/loadavg")?;
-    let threads: u64 = load.split(['/', ' ']).nth(4).and_then(|count| count.parse().ok()).unwrap_or(0);
+    let threads: u64 = load
+        .split(['/', ' '])
+        .nth(4)
+        .and_then(|count| count.parse().ok())
+        .unwrap_or(0);
     let limits = [
         (Resource::Core, 0),
-        (Resource::Fsize, plan.limits.disk_bytes.saturating_add(FILE_BYTES_BEYOND_LIMIT)),
+        (
+            Resource::Fsize,
+            plan.limits.disk_bytes.saturating_add(FILE_BYTES_BEYOND_LIMIT),
+        ),
         (Resource::Nproc, threads + THREADS_MAX + PROCESSES_MAX),
     ];
     for (resource, most) in limits {
         let most = Some(getrlimit(resource).maximum.map_or(most, |hard| hard.min(most)));
-        setrlimit(resource, Rlimit { current: most, maximum: most })?;
+        setrlimit(
+            resource,
+            Rlimit {
+                current: most,
+                maximum: most,
+            },
+        )?;
     }
     // Lower the run's priority, so that a script that uses every core cannot starve the watchdog.
     let _ = rustix::process::nice(5);
@@ -98,9 +117,22 @@ fn expose(paths: &[PathBuf]) -> io::Result<()> {
     #[allow(unsafe_code)]
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
     mount_change("/", MountPropagationFlags::REC | MountPropagationFlags::PRIVATE)?;
-    let opened: Vec<_> = paths.iter().filter_map(|path| Some((path, File::open(path).ok()?))).collect();
-    for closed in paths.iter().filter_map(|path| closed_ancestor(path)).collect::<BTreeSet<_>>() {
-        mount("tmpfs", closed, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=755")?;
+    let opened: Vec<_> = paths
+        .iter()
+        .filter_map(|path| Some((path, File::open(path).ok()?)))
+        .collect();
+    for closed in paths
+        .iter()
+        .filter_map(|path| closed_ancestor(path))
+        .collect::<BTreeSet<_>>()
+    {
+        mount(
+            "tmpfs",
+            closed,
+            "tmpfs",
+            MountFlags::NOSUID | MountFlags::NODEV,
+            c"mode=755",
+        )?;
     }
     for (path, source) in opened {
         if source.metadata()?.is_dir() {

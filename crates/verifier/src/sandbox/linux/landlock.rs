@@ -16,8 +16,14 @@ use super::{SYSTEM_DIRECTORIES, seccomp};
 const ABI_NEEDED: ABI = ABI::V6;
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 /// The readable parts of /proc and /sys. The rest of /proc stays closed, because it shows other processes.
-const MACHINE_FACTS: [&str; 6] =
-    ["/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/proc/loadavg", "/proc/filesystems", "/sys/devices/system/cpu"];
+const MACHINE_FACTS: [&str; 6] = [
+    "/proc/cpuinfo",
+    "/proc/meminfo",
+    "/proc/stat",
+    "/proc/loadavg",
+    "/proc/filesystems",
+    "/sys/devices/system/cpu",
+];
 
 /// What a run may use, besides the system's directories.
 #[derive(Debug, Serialize, Deserialize)]
@@ -50,9 +56,15 @@ impl Confinement {
             let system = path_beneath_rules(SYSTEM_DIRECTORIES.iter().chain(&MACHINE_FACTS), read);
             let devices = path_beneath_rules(DEVICES, AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate);
             let given = path_beneath_rules(&self.readable, read).chain(path_beneath_rules(&self.writable, all));
-            ruleset.create()?.add_rules(system.chain(devices).chain(given))?.restrict_self()
+            ruleset
+                .create()?
+                .add_rules(system.chain(devices).chain(given))?
+                .restrict_self()
         };
         restrict().map_err(io::Error::other)?;
-        seccomp::enforce_beside_landlock(seccomp::AllowedSockets { network: self.network, unix: guards_sockets })
+        seccomp::enforce_beside_landlock(seccomp::AllowedSockets {
+            network: self.network,
+            unix: guards_sockets,
+        })
     }
 }

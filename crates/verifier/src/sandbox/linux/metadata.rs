@@ -2,7 +2,10 @@
 //! to set both. So seccomp suspends these system calls, and the supervisor performs them, but only on files that the
 //! run may write.
 
-#![allow(unsafe_code, reason = "no crate wraps the three calls of seccomp's user notification")]
+#![allow(
+    unsafe_code,
+    reason = "no crate wraps the three calls of seccomp's user notification"
+)]
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -32,7 +35,10 @@ const CALLS: &[c_long] = &[SYS_fchmod, SYS_fchmodat, SYS_utimensat];
 /// to the supervisor, through the socket on stdin.
 pub(super) fn refer_to_supervisor() -> io::Result<()> {
     let filter = seccomp::notifying(CALLS);
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut().cast() };
+    let program = libc::sock_fprog {
+        len: filter.len() as u16,
+        filter: filter.as_ptr().cast_mut().cast(),
+    };
     // SAFETY: `program` points at `filter`, which outlives the call and has the kernel's layout.
     let listener = unsafe {
         libc::syscall(
@@ -60,9 +66,18 @@ pub(super) fn refer_to_supervisor() -> io::Result<()> {
 pub(super) fn answer(init_socket: &UnixStream, writable: &[PathBuf], user: Option<u32>) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut attached = RecvAncillaryBuffer::new(&mut space);
-    recvmsg(init_socket, &mut [IoSliceMut::new(&mut [0])], &mut attached, RecvFlags::CMSG_CLOEXEC)?;
-    let Some(RecvAncillaryMessage::ScmRights(mut descriptors)) = attached.drain().next() else { return Ok(()) };
-    let Some(listener) = descriptors.next() else { return Ok(()) };
+    recvmsg(
+        init_socket,
+        &mut [IoSliceMut::new(&mut [0])],
+        &mut attached,
+        RecvFlags::CMSG_CLOEXEC,
+    )?;
+    let Some(RecvAncillaryMessage::ScmRights(mut descriptors)) = attached.drain().next() else {
+        return Ok(());
+    };
+    let Some(listener) = descriptors.next() else {
+        return Ok(());
+    };
     // This thread acts for the run, so it must have no more rights than the run has.
     init::become_user(user)?;
     loop {
@@ -78,7 +93,12 @@ pub(super) fn answer(init_socket: &UnixStream, writable: &[PathBuf], user: Optio
             Ok(()) => 0,
             Err(error) => -error.raw_os_error().unwrap_or(libc::EPERM),
         };
-        let mut response = libc::seccomp_notif_resp { id: call.id, val: 0, error, flags: 0 };
+        let mut response = libc::seccomp_notif_resp {
+            id: call.id,
+            val: 0,
+            error,
+            flags: 0,
+        };
         // SAFETY: the request reads one `seccomp_notif_resp`. It fails only if the caller has died.
         unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) };
     }
@@ -96,10 +116,18 @@ fn perform_call(call: &libc::seccomp_notif, writable: &[PathBuf]) -> io::Result<
         _ => (AT_FDCWD, first, second),
     };
     let memory = File::open(process.join("mem"))?;
-    let start = if directory == AT_FDCWD { process.join("cwd") } else { process.join(format!("fd/{directory}")) };
+    let start = if directory == AT_FDCWD {
+        process.join("cwd")
+    } else {
+        process.join(format!("fd/{directory}"))
+    };
     let follows = number != SYS_utimensat || fourth as i32 & AT_SYMLINK_NOFOLLOW == 0;
     let flags = OFlags::PATH | OFlags::CLOEXEC | if follows { OFlags::empty() } else { OFlags::NOFOLLOW };
-    let target = if path == 0 { start } else { read_path(&process, &start, &memory, path)? };
+    let target = if path == 0 {
+        start
+    } else {
+        read_path(&process, &start, &memory, path)?
+    };
     // The file is held open, so that the file that is checked is the file that is changed.
     let file = File::from(rustix::fs::open(target, flags, Mode::empty())?);
     let held = PathBuf::from(format!("/proc/thread-self/fd/{}", file.as_raw_fd()));
@@ -119,8 +147,19 @@ fn perform_call(call: &libc::seccomp_notif, writable: &[PathBuf]) -> io::Result<
             *word = i64::from_ne_bytes(bytes);
         }
     }
-    let [last_access, last_modification] = [0, 2].map(|at| Timespec { tv_sec: words[at], tv_nsec: words[at + 1] });
-    Ok(rustix::fs::utimensat(CWD, held, &Timestamps { last_access, last_modification }, AtFlags::empty())?)
+    let [last_access, last_modification] = [0, 2].map(|at| Timespec {
+        tv_sec: words[at],
+        tv_nsec: words[at + 1],
+    });
+    Ok(rustix::fs::utimensat(
+        CWD,
+        held,
+        &Timestamps {
+            last_access,
+            last_modification,
+        },
+        AtFlags::empty(),
+    )?)
 }
 
 /// Reads the path at `address` in the calling process, and rewrites it so that it names the same file for the
@@ -128,6 +167,10 @@ fn perform_call(call: &libc::seccomp_notif, writable: &[PathBuf]) -> io::Result<
 fn read_path(process: &Path, start: &Path, memory: &File, address: u64) -> io::Result<PathBuf> {
     let mut bytes = [0; libc::PATH_MAX as usize];
     let length = memory.read_at(&mut bytes, address)?;
-    let path = Path::new(OsStr::from_bytes(bytes[..length].split(|&byte| byte == 0).next().unwrap_or_default()));
-    Ok(path.strip_prefix("/proc/self").map_or_else(|_| start.join(path), |own| process.join(own)))
+    let path = Path::new(OsStr::from_bytes(
+        bytes[..length].split(|&byte| byte == 0).next().unwrap_or_default(),
+    ));
+    Ok(path
+        .strip_prefix("/proc/self")
+        .map_or_else(|_| start.join(path), |own| process.join(own)))
 }

@@ -30,7 +30,11 @@ use crate::files::{copy_entry, hand_over, has_less_free, read_files, write_entry
 use crate::scratch::{Scratch, script_user};
 
 /// The limits of the empty run that checks whether a sandbox works.
-const PROBE_LIMITS: RunLimits = RunLimits { time: Duration::from_secs(30), memory_bytes: 1 << 30, disk_bytes: 1 << 30 };
+const PROBE_LIMITS: RunLimits = RunLimits {
+    time: Duration::from_secs(30),
+    memory_bytes: 1 << 30,
+    disk_bytes: 1 << 30,
+};
 /// If a run fails while the disk has less space than this, the full disk is taken to be the cause.
 const FREE_BYTES_MIN: u64 = 256 * 1024;
 const MARKS_READ_MAX: usize = 64;
@@ -93,7 +97,9 @@ pub(crate) struct Sandbox {
 /// If this process was started as a supervisor or a sandbox init, does that job and exits. Otherwise returns at once.
 pub(crate) fn serve_as_helper() {
     let mut arguments = std::env::args_os().skip(1);
-    let (Some(role), Some(run)) = (arguments.next(), arguments.next()) else { return };
+    let (Some(role), Some(run)) = (arguments.next(), arguments.next()) else {
+        return;
+    };
     let outcome = match role.to_str() {
         Some(supervisor::ARGUMENT) => supervisor::supervise(run.as_ref()),
         Some(init::ARGUMENT) => init::enter(run.as_ref()),
@@ -101,7 +107,11 @@ pub(crate) fn serve_as_helper() {
     };
     let Err(error) = outcome else { std::process::exit(0) };
     eprintln!("{error}");
-    std::process::exit(if error.kind() == ErrorKind::StorageFull { EXIT_DISK_FULL } else { 1 })
+    std::process::exit(if error.kind() == ErrorKind::StorageFull {
+        EXIT_DISK_FULL
+    } else {
+        1
+    })
 }
 
 fn read_plan(run: &Path) -> std::io::Result<Plan> {
@@ -114,12 +124,21 @@ fn system_settings(spec: &RunSpec) -> Vec<PathBuf> {
     if spec.network {
         names.extend(NETWORK_SETTINGS.split_whitespace());
     }
-    let listed = names.into_iter().map(|name| Path::new("/etc").join(name)).filter(|path| path.exists());
+    let listed = names
+        .into_iter()
+        .map(|name| Path::new("/etc").join(name))
+        .filter(|path| path.exists());
     // The settings of these runtimes have a version in their names, so they cannot be listed.
     let is_of_runtime = |path: &PathBuf| {
-        ["/etc/java", "/etc/python3"].iter().any(|prefix| path.as_os_str().as_bytes().starts_with(prefix.as_bytes()))
+        ["/etc/java", "/etc/python3"]
+            .iter()
+            .any(|prefix| path.as_os_str().as_bytes().starts_with(prefix.as_bytes()))
     };
-    let entries = fs::read_dir("/etc").into_iter().flatten().flatten().map(|entry| entry.path());
+    let entries = fs::read_dir("/etc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
     listed.chain(entries.filter(is_of_runtime)).collect()
 }
 
@@ -156,7 +175,11 @@ impl Sandbox {
             SandboxKind::Bubblewrap => Some(bubblewrap::find().ok_or_else(missing)?),
             SandboxKind::Landlock => None,
         };
-        let mut sandbox = Self { has_overlays: bubblewrap.is_some(), bubblewrap, can_expose: init::can_mount() };
+        let mut sandbox = Self {
+            has_overlays: bubblewrap.is_some(),
+            bubblewrap,
+            can_expose: init::can_mount(),
+        };
         let empty = scratch.temporary()?;
         hand_over(empty.path(), script_user())?;
         let probe = RunSpec::new(empty.path(), "true", PROBE_LIMITS);
@@ -168,7 +191,11 @@ impl Sandbox {
     }
 
     pub(crate) fn backend(&self) -> SandboxKind {
-        if self.bubblewrap.is_some() { SandboxKind::Bubblewrap } else { SandboxKind::Landlock }
+        if self.bubblewrap.is_some() {
+            SandboxKind::Bubblewrap
+        } else {
+            SandboxKind::Landlock
+        }
     }
 
     /// Whether a script can be given access to this path of the host.
@@ -178,7 +205,11 @@ impl Sandbox {
 
     /// The path under which a script sees this tree in a run with [`RunSpec::in_place`].
     pub(crate) fn name_in_place(&self, tree: &Path) -> PathBuf {
-        if self.bubblewrap.is_some() { bubblewrap::TREE.into() } else { tree.to_owned() }
+        if self.bubblewrap.is_some() {
+            bubblewrap::TREE.into()
+        } else {
+            tree.to_owned()
+        }
     }
 
     /// Runs the script to its end. A script that fails is not an error; a sandbox that fails is.
@@ -190,19 +221,30 @@ impl Sandbox {
         let is_copied = !spec.in_place && !self.has_overlays;
         let is_overlaid = !spec.in_place && self.has_overlays;
         let host_paths = RunPaths {
-            tree: if is_copied { within("tree") } else { spec.tree.to_owned() },
+            tree: if is_copied {
+                within("tree")
+            } else {
+                spec.tree.to_owned()
+            },
             layer: if is_overlaid { Some(within("layer")) } else { None },
             script: within("script"),
             marks: within("marks"),
             temporary: within("tmp"),
         };
-        let inner_paths = if self.bubblewrap.is_some() { &bubblewrap::inner_paths() } else { &host_paths };
+        let inner_paths = if self.bubblewrap.is_some() {
+            &bubblewrap::inner_paths()
+        } else {
+            &host_paths
+        };
         let resolve = |text: &[u8]| {
             let text = replace_bytes(text, TREE.as_bytes(), inner_paths.tree.as_os_str().as_bytes());
             replace_bytes(&text, MARKS.as_bytes(), inner_paths.marks.as_os_str().as_bytes())
         };
 
-        for directory in [&host_paths.marks, &host_paths.temporary].into_iter().chain(&host_paths.layer) {
+        for directory in [&host_paths.marks, &host_paths.temporary]
+            .into_iter()
+            .chain(&host_paths.layer)
+        {
             fs::create_dir(directory)?;
         }
         fs::write(&host_paths.script, format!("{}\n", spec.script))?;
@@ -211,8 +253,16 @@ impl Sandbox {
         }
         for file in spec.files {
             let content = resolve(&file.content);
-            let content = file.utf_16_encoder.map(|utf_16_encoder| utf_16_encoder.encode(&content)).unwrap_or(content);
-            write_entry(host_paths.layer.as_ref().unwrap_or(&host_paths.tree), &file.path, file.kind, &content)?;
+            let content = file
+                .utf_16_encoder
+                .map(|utf_16_encoder| utf_16_encoder.encode(&content))
+                .unwrap_or(content);
+            write_entry(
+                host_paths.layer.as_ref().unwrap_or(&host_paths.tree),
+                &file.path,
+                file.kind,
+                &content,
+            )?;
         }
         for directory in spec.writable {
             hand_over(directory, script_user())?;
@@ -224,7 +274,10 @@ impl Sandbox {
 
         let resolve_text = |text: &str| String::from_utf8_lossy(&resolve(text.as_bytes())).into_owned();
         let plan = self.plan(spec, &host_paths, inner_paths, resolve_text);
-        fs::write(run.path().join("plan"), serde_json::to_vec(&plan).map_err(std::io::Error::from)?)?;
+        fs::write(
+            run.path().join("plan"),
+            serde_json::to_vec(&plan).map_err(std::io::Error::from)?,
+        )?;
         let failed = |cause: &str| {
             VerifierError::Sandbox(format!("{:?}: {}", self.backend(), clip(&fold(cause), 300)).to_lowercase())
         };
@@ -243,12 +296,26 @@ impl Sandbox {
         };
         let output = as_text(&output);
         let results = read_files(&host_paths.temporary.join(RESULTS), RESULT_FILES_MAX, RESULT_BYTES_MAX);
-        let results = results.into_iter().map(|(name, content)| (name, as_text(&content))).collect();
-        let marks = fs::read_dir(&host_paths.marks).into_iter().flatten().flatten().take(MARKS_READ_MAX);
-        let marks: Vec<_> = marks.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+        let results = results
+            .into_iter()
+            .map(|(name, content)| (name, as_text(&content)))
+            .collect();
+        let marks = fs::read_dir(&host_paths.marks)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .take(MARKS_READ_MAX);
+        let marks: Vec<_> = marks
+            .map(|entry| entry.file_name().to_string_lossy().into_owned())
+            .collect();
         // A sandbox that fails exits with a code, just as a script does. Only the mark shows that the script started.
         match ending {
-            Some(ending) if marks.iter().any(|mark| mark == STARTED) => Ok(Observed { ending, output, marks, results }),
+            Some(ending) if marks.iter().any(|mark| mark == STARTED) => Ok(Observed {
+                ending,
+                output,
+                marks,
+                results,
+            }),
             _ => Err(failed(&output)),
         }
     }
@@ -261,7 +328,9 @@ impl Sandbox {
         inner_paths: &RunPaths,
         resolve: impl Fn(&str) -> String,
     ) -> Plan {
-        let RunSpec { before, after, network, .. } = *spec;
+        let RunSpec {
+            before, after, network, ..
+        } = *spec;
         let script = shell_word(&inner_paths.script.to_string_lossy());
         let start =
             format!("exec </dev/null\n: >'{MARKS}/{STARTED}'\n{before}\nsh {script}\nstatus=$?\n{after}\nexit $status");
@@ -277,8 +346,14 @@ impl Sandbox {
             ("CI", "true"),
             ("PROSECUTE_LOOPBACK", loopback),
         ];
-        let given = spec.environment.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let readable: Vec<_> = system_settings(spec).into_iter().chain(spec.readable.iter().cloned()).collect();
+        let given = spec
+            .environment
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()));
+        let readable: Vec<_> = system_settings(spec)
+            .into_iter()
+            .chain(spec.readable.iter().cloned())
+            .collect();
         let mut written = vec![host_paths.marks.clone(), host_paths.temporary.clone()];
         written.extend_from_slice(spec.writable);
         if host_paths.layer.is_none() {
@@ -288,24 +363,46 @@ impl Sandbox {
             Some(program) => (bubblewrap::command(program, host_paths, &readable, spec), None),
             None => {
                 let readable = readable.into_iter().chain([host_paths.script.clone()]).collect();
-                (Vec::new(), Some(landlock::Confinement { readable, writable: written.clone(), network }))
+                (
+                    Vec::new(),
+                    Some(landlock::Confinement {
+                        readable,
+                        writable: written.clone(),
+                        network,
+                    }),
+                )
             }
         };
         let mut exposed = Vec::new();
         if self.can_expose {
-            let run_files = [&host_paths.tree, &host_paths.script, &host_paths.marks, &host_paths.temporary];
+            let run_files = [
+                &host_paths.tree,
+                &host_paths.script,
+                &host_paths.marks,
+                &host_paths.temporary,
+            ];
             let given_paths = spec.readable.iter().chain(spec.writable);
-            let needed = given_paths.chain(run_files).chain(&host_paths.layer).chain(&self.bubblewrap);
+            let needed = given_paths
+                .chain(run_files)
+                .chain(&host_paths.layer)
+                .chain(&self.bubblewrap);
             exposed.extend(needed.filter(|path| closed_ancestor(path).is_some()).cloned());
         }
         Plan {
-            command: sandbox.into_iter().chain(["/bin/sh".to_owned(), "-c".to_owned(), resolve(&start)]).collect(),
+            command: sandbox
+                .into_iter()
+                .chain(["/bin/sh".to_owned(), "-c".to_owned(), resolve(&start)])
+                .collect(),
             environment: defaults
                 .into_iter()
                 .chain(given)
                 .map(|(name, value)| (name.to_owned(), resolve(value)))
                 .collect(),
-            directory: if self.bubblewrap.is_some() { "/".into() } else { host_paths.tree.clone() },
+            directory: if self.bubblewrap.is_some() {
+                "/".into()
+            } else {
+                host_paths.tree.clone()
+            },
             user: script_user(),
             exposed,
             confinement,

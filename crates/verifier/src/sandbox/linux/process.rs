@@ -29,11 +29,17 @@ pub(super) fn run_supervisor(run: &Path, time: Duration) -> io::Result<(Option<E
     command.arg(supervisor::ARGUMENT).arg(run).env_clear().current_dir("/");
     // The supervisor gets its own process group, so that Ctrl-C cannot end a run in a way that looks like the script's
     // own failure.
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer).process_group(0).spawn()?;
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(writer.try_clone()?)
+        .stderr(writer)
+        .process_group(0)
+        .spawn()?;
     // `command` still holds the writing end of the pipe, which would keep the stream from ending.
     drop(command);
-    let output = read_output(reader, Instant::now() + time + SUPERVISOR_GRACE, || drop(child.stdin.take()));
+    let output = read_output(reader, Instant::now() + time + SUPERVISOR_GRACE, || {
+        drop(child.stdin.take())
+    });
     if output.is_err() {
         child.kill()?;
     }
@@ -41,8 +47,19 @@ pub(super) fn run_supervisor(run: &Path, time: Duration) -> io::Result<(Option<E
         return Err(Errno::NOSPC.into());
     }
     let output = output?;
-    let ending = fs::read(run.join(supervisor::ENDING)).ok().and_then(|json| serde_json::from_slice(&json).ok());
-    Ok((ending.map(|ending| if output.len() > OUTPUT_BYTES_MAX { Ending::TooMuchOutput } else { ending }), output))
+    let ending = fs::read(run.join(supervisor::ENDING))
+        .ok()
+        .and_then(|json| serde_json::from_slice(&json).ok());
+    Ok((
+        ending.map(|ending| {
+            if output.len() > OUTPUT_BYTES_MAX {
+                Ending::TooMuchOutput
+            } else {
+                ending
+            }
+        }),
+        output,
+    ))
 }
 
 /// Reads to the end of the stream. Beyond [`OUTPUT_BYTES_MAX`], calls `stop` and discards the rest.
@@ -50,8 +67,9 @@ fn read_output(mut reader: PipeReader, deadline: Instant, mut stop: impl FnMut()
     let mut output = Vec::new();
     let mut buffer = vec![0; 64 * KIB];
     loop {
-        let left =
-            deadline.checked_duration_since(Instant::now()).ok_or(io::Error::other("the run could not be ended"))?;
+        let left = deadline
+            .checked_duration_since(Instant::now())
+            .ok_or(io::Error::other("the run could not be ended"))?;
         let timeout = Timespec::try_from(left).map_err(io::Error::other)?;
         match poll(&mut [PollFd::new(&reader, PollFlags::IN)], Some(&timeout)) {
             Ok(0) | Err(Errno::INTR) => continue,

@@ -35,14 +35,33 @@ fn always(calls: &[c_long]) -> impl Iterator<Item = Denial> {
 /// The calls that both backends deny. They fail as "not implemented", because libraries know how to fall back from
 /// that.
 fn common_denials() -> Vec<Denial> {
-    let tracing =
-        [SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd, SYS_perf_event_open, SYS_bpf];
+    let tracing = [
+        SYS_ptrace,
+        SYS_process_vm_readv,
+        SYS_process_vm_writev,
+        SYS_pidfd_getfd,
+        SYS_perf_event_open,
+        SYS_bpf,
+    ];
     let keys = [SYS_keyctl, SYS_add_key, SYS_request_key];
     // The flags of clone3 and the requests of io_uring lie in memory, where a filter cannot see them.
-    let uncheckable = [SYS_clone3, SYS_io_uring_setup, SYS_userfaultfd, SYS_open_by_handle_at, SYS_unshare, SYS_setns];
-    let mut denials: Vec<_> =
-        always(&tracing).chain(always(&keys)).chain(always(&uncheckable)).chain(always(&[SYS_msgget])).collect();
-    denials.push((SYS_clone, vec![(0, SeccompCmpOp::MaskedEq(CLONE_NEWUSER as u64), CLONE_NEWUSER)]));
+    let uncheckable = [
+        SYS_clone3,
+        SYS_io_uring_setup,
+        SYS_userfaultfd,
+        SYS_open_by_handle_at,
+        SYS_unshare,
+        SYS_setns,
+    ];
+    let mut denials: Vec<_> = always(&tracing)
+        .chain(always(&keys))
+        .chain(always(&uncheckable))
+        .chain(always(&[SYS_msgget]))
+        .collect();
+    denials.push((
+        SYS_clone,
+        vec![(0, SeccompCmpOp::MaskedEq(CLONE_NEWUSER as u64), CLONE_NEWUSER)],
+    ));
     denials.push((SYS_shmget, vec![(1, SeccompCmpOp::Gt, SHARED_MEMORY_BYTES_MAX)]));
     denials
 }
@@ -54,11 +73,18 @@ fn compile(denials: Vec<Denial>, errno: c_int) -> io::Result<BpfProgram> {
         let condition = |(index, operator, value): (u8, SeccompCmpOp, c_int)| {
             // Only a size is compared with `Gt`, and it is 64 bits wide. The other arguments are ints, whose upper half
             // the kernel ignores, so the filter must ignore it too.
-            let width = if operator == SeccompCmpOp::Gt { SeccompCmpArgLen::Qword } else { SeccompCmpArgLen::Dword };
+            let width = if operator == SeccompCmpOp::Gt {
+                SeccompCmpArgLen::Qword
+            } else {
+                SeccompCmpArgLen::Dword
+            };
             SeccompCondition::new(index, width, operator, value as u64)
         };
-        let conditions =
-            conditions.into_iter().map(condition).collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
+        let conditions = conditions
+            .into_iter()
+            .map(condition)
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(io::Error::other)?;
         // A call with an empty list of rules is always denied.
         let rules_of_call = rules.entry(call).or_default();
         if !conditions.is_empty() {
@@ -66,13 +92,23 @@ fn compile(denials: Vec<Denial>, errno: c_int) -> io::Result<BpfProgram> {
         }
     }
     let architecture = std::env::consts::ARCH.try_into().map_err(io::Error::other)?;
-    let filter = SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(errno as u32), architecture);
+    let filter = SeccompFilter::new(
+        rules,
+        SeccompAction::Allow,
+        SeccompAction::Errno(errno as u32),
+        architecture,
+    );
     let program = filter.and_then(BpfProgram::try_from).map_err(io::Error::other)?;
     Ok(refuse_x32().into_iter().chain(program).collect())
 }
 
 fn instruction(code: u32, skip_if_false: u8, k: u32) -> seccompiler::sock_filter {
-    seccompiler::sock_filter { code: code as u16, jt: 0, jf: skip_if_false, k }
+    seccompiler::sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf: skip_if_false,
+        k,
+    }
 }
 
 /// Denies the x32 calls. On x86-64 every call has a second number with the x32 bit set, which the rules would not
@@ -97,7 +133,11 @@ pub(super) fn notifying(calls: &[c_long]) -> BpfProgram {
     };
     let load = instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0);
     let allow = instruction(BPF_RET | BPF_K, 0, SECCOMP_RET_ALLOW);
-    [load].into_iter().chain(calls.iter().flat_map(stop)).chain([allow]).collect()
+    [load]
+        .into_iter()
+        .chain(calls.iter().flat_map(stop))
+        .chain([allow])
+        .collect()
 }
 
 /// The filter in the binary form that bubblewrap's `--seccomp` reads.
@@ -129,8 +169,13 @@ pub(super) fn enforce_beside_landlock(allowed: AllowedSockets) -> io::Result<()>
         SYS_msgrcv,
         SYS_ioprio_set,
     ]));
-    let on_other_processes =
-        [SYS_prlimit64, SYS_sched_setaffinity, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr];
+    let on_other_processes = [
+        SYS_prlimit64,
+        SYS_sched_setaffinity,
+        SYS_sched_setscheduler,
+        SYS_sched_setparam,
+        SYS_sched_setattr,
+    ];
     denials.extend(on_other_processes.map(|call| (call, vec![(0, Ne, 0)])));
     denials.extend([0, 1].map(|argument| (SYS_setpriority, vec![(argument, Ne, 0)])));
     let families = [
@@ -139,7 +184,10 @@ pub(super) fn enforce_beside_landlock(allowed: AllowedSockets) -> io::Result<()>
         (allowed.network, AF_INET6),
         (allowed.network, AF_NETLINK),
     ];
-    let other_family = families.into_iter().filter(|(is_allowed, _)| *is_allowed).map(|(_, family)| (0, Ne, family));
+    let other_family = families
+        .into_iter()
+        .filter(|(is_allowed, _)| *is_allowed)
+        .map(|(_, family)| (0, Ne, family));
     let mut sockets = vec![(SYS_socket, other_family.collect())];
     if !allowed.unix {
         // One end of a pair of datagram sockets can still send to any path.
@@ -148,8 +196,14 @@ pub(super) fn enforce_beside_landlock(allowed: AllowedSockets) -> io::Result<()>
     // Landlock does not guard modes and times. The only calls left for setting them are those that the supervisor
     // answers.
     denials.extend(always(OTHER_METADATA_CALLS));
-    let attributes =
-        always(&[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr]);
+    let attributes = always(&[
+        SYS_setxattr,
+        SYS_lsetxattr,
+        SYS_fsetxattr,
+        SYS_removexattr,
+        SYS_lremovexattr,
+        SYS_fremovexattr,
+    ]);
     // A run has only one user and one group, so a call that changes a file's owner does nothing and reports success.
     let filters = [
         (denials, ENOSYS),

@@ -35,7 +35,11 @@ pub(super) fn supervise(run: &Path) -> io::Result<()> {
     let (own_socket, init_socket) = UnixStream::pair()?;
     // The command is a temporary, so that this process's copy of `init_socket` is closed as soon as the child runs.
     let init_pid = Pid::from_child(
-        &Command::new("/proc/self/exe").arg(init::ARGUMENT).arg(run).stdin(OwnedFd::from(init_socket)).spawn()?,
+        &Command::new("/proc/self/exe")
+            .arg(init::ARGUMENT)
+            .arg(run)
+            .stdin(OwnedFd::from(init_socket))
+            .spawn()?,
     );
     if plan.confinement.is_some() {
         let writable = plan.written.clone();
@@ -62,7 +66,10 @@ fn watch(init_pid: Pid, watchdog: &mut Watchdog, plan: &Plan) -> io::Result<Endi
         };
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
             if pid == init_pid {
-                let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)).unwrap_or(1);
+                let code = status
+                    .exit_status()
+                    .or(status.terminating_signal().map(|signal| 128 + signal))
+                    .unwrap_or(1);
                 if code == 0 {
                     return Ok(Ending::Exit(0));
                 }

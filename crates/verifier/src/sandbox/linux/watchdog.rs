@@ -32,10 +32,19 @@ pub(super) fn descendants() -> Vec<Process> {
         let id = entry.file_name().to_str()?.parse().ok()?;
         // A process chooses its own name, which may hold any byte, so the fields are counted from the end of the name.
         let stat = fs::read(entry.path().join("stat")).ok()?;
-        let fields: Vec<_> =
-            str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace().collect();
+        let fields: Vec<_> = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?)
+            .ok()?
+            .split_whitespace()
+            .collect();
         let parent: i32 = fields.get(1)?.parse().ok()?;
-        Some((parent, Process { id, group: fields.get(2)?.parse().ok()?, threads: fields.get(17)?.parse().ok()? }))
+        Some((
+            parent,
+            Process {
+                id,
+                group: fields.get(2)?.parse().ok()?,
+                threads: fields.get(17)?.parse().ok()?,
+            },
+        ))
     };
     let mut children = HashMap::<_, Vec<_>>::new();
     for (parent, process) in fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read) {
@@ -59,7 +68,12 @@ pub(super) struct Watchdog<'a> {
 
 impl<'a> Watchdog<'a> {
     pub(super) fn new(plan: &'a Plan) -> Self {
-        Self { plan, started: SystemTime::now(), free_at_start: free_bytes(plan), last_walk: Instant::now() }
+        Self {
+            plan,
+            started: SystemTime::now(),
+            free_at_start: free_bytes(plan),
+            last_walk: Instant::now(),
+        }
     }
 
     /// Measures the run, and returns the ending for the first limit that it has passed.
@@ -70,8 +84,10 @@ impl<'a> Watchdog<'a> {
         if processes.len() as u64 > PROCESSES_MAX || threads > THREADS_MAX {
             return Some(Ending::TooManyProcesses);
         }
-        let proc_paths: Vec<_> =
-            processes.iter().map(|process| PathBuf::from(format!("/proc/{}", process.id))).collect();
+        let proc_paths: Vec<_> = processes
+            .iter()
+            .map(|process| PathBuf::from(format!("/proc/{}", process.id)))
+            .collect();
         if proc_paths.iter().filter_map(|path| resident_bytes(path)).sum::<u64>() > limits.memory_bytes {
             return Some(Ending::TooMuchMemory);
         }
@@ -94,7 +110,11 @@ impl<'a> Watchdog<'a> {
     /// The size of the files under `directory` that have changed since the run began. An unreadable directory counts as
     /// over the limit, but only if the disk has filled by that much.
     fn new_bytes(&self, directory: &Path, has_filled: bool) -> u64 {
-        let since = self.started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as i128;
+        let since = self
+            .started
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_nanos() as i128;
         let mut bytes = 0_u64;
         let mut pending = vec![directory.to_owned()];
         while bytes <= self.plan.limits.disk_bytes
@@ -120,15 +140,26 @@ impl<'a> Watchdog<'a> {
 
 /// The free space on the disk that the run writes to.
 fn free_bytes(plan: &Plan) -> u64 {
-    plan.written.first().and_then(|place| statvfs(place).ok()).map_or(0, |disk| disk.f_bfree * disk.f_frsize)
+    plan.written
+        .first()
+        .and_then(|place| statvfs(place).ok())
+        .map_or(0, |disk| disk.f_bfree * disk.f_frsize)
 }
 
 /// The memory of the process that no file backs, including what has been swapped out.
 fn resident_bytes(process: &Path) -> Option<u64> {
     let status = String::from_utf8_lossy(&fs::read(process.join("status")).ok()?).into_owned();
-    let lines =
-        status.lines().filter(|line| ["RssAnon:", "RssShmem:", "VmSwap:"].iter().any(|name| line.starts_with(name)));
-    Some(lines.filter_map(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok()).sum::<u64>() * 1024)
+    let lines = status.lines().filter(|line| {
+        ["RssAnon:", "RssShmem:", "VmSwap:"]
+            .iter()
+            .any(|name| line.starts_with(name))
+    });
+    Some(
+        lines
+            .filter_map(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok())
+            .sum::<u64>()
+            * 1024,
+    )
 }
 
 /// The space used in bubblewrap's root and /dev, which are file systems in memory. Writes to an overlay go to that
@@ -154,5 +185,7 @@ fn unlinked_bytes(process: &Path) -> u64 {
         .flatten()
         .flatten()
         .filter_map(|entry| fs::metadata(entry.path()).ok());
-    open.filter(|file| file.nlink() == 0).map(|file| file.blocks() * 512).sum()
+    open.filter(|file| file.nlink() == 0)
+        .map(|file| file.blocks() * 512)
+        .sum()
 }

@@ -40,13 +40,30 @@ impl Ecosystem for Node {
                 "bun.lock",
                 "deno.lock",
             ],
-            workspace_locks: &["package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock"],
+            workspace_locks: &[
+                "package-lock.json",
+                "npm-shrinkwrap.json",
+                "pnpm-lock.yaml",
+                "yarn.lock",
+            ],
             dependency_directories: &[PACKAGES],
             vendor_markers: &[
-                VendorMarker { file: ".package-lock.json", directory: Some(PACKAGES) },
-                VendorMarker { file: ".modules.yaml", directory: Some(PACKAGES) },
-                VendorMarker { file: ".yarn-integrity", directory: Some(PACKAGES) },
-                VendorMarker { file: ".yarn-state.yml", directory: Some(PACKAGES) },
+                VendorMarker {
+                    file: ".package-lock.json",
+                    directory: Some(PACKAGES),
+                },
+                VendorMarker {
+                    file: ".modules.yaml",
+                    directory: Some(PACKAGES),
+                },
+                VendorMarker {
+                    file: ".yarn-integrity",
+                    directory: Some(PACKAGES),
+                },
+                VendorMarker {
+                    file: ".yarn-state.yml",
+                    directory: Some(PACKAGES),
+                },
             ],
             package_caches: &[".vite", ".vite-temp", ".npm"],
             home_caches: &[".npm"],
@@ -65,12 +82,15 @@ impl Ecosystem for Node {
     fn detect(&self, project: &ProjectFiles) -> Commands {
         let manifest: Value = serde_json::from_str(&project.read(MANIFEST)).unwrap_or_default();
         let script = |name| manifest["scripts"][name].as_str().unwrap_or_default();
-        let has_dependencies =
-            ["dependencies", "devDependencies", "workspaces"].iter().any(|key| !manifest[key].is_null());
+        let has_dependencies = ["dependencies", "devDependencies", "workspaces"]
+            .iter()
+            .any(|key| !manifest[key].is_null());
         let has_tests = !script("test").is_empty() && !script("test").contains("no test specified");
         Commands {
             setup: has_dependencies.then(|| install_command(project).to_owned()),
-            build: script("build").starts_with("tsc").then(|| "npm run --silent build".to_owned()),
+            build: script("build")
+                .starts_with("tsc")
+                .then(|| "npm run --silent build".to_owned()),
             tests: has_tests.then(|| "npm test".to_owned()),
             one_test: one_test_command(script("test")).map(str::to_owned),
         }
@@ -81,7 +101,11 @@ impl Ecosystem for Node {
     }
 
     fn toolchain_queries(&self, _read: ReadFile) -> Vec<Query> {
-        vec![Query { program: "node", arguments: &["-p", "process.execPath"], variables: Vec::new() }]
+        vec![Query {
+            program: "node",
+            arguments: &["-p", "process.execPath"],
+            variables: Vec::new(),
+        }]
     }
 
     fn variables(&self) -> Variables {
@@ -106,7 +130,10 @@ impl Ecosystem for Node {
                 r#"\b(skip|todo): *(true|['"])|\b[tb]\.skip\("#,
             ],
             focuses: &[r"\b(it|test|describe|suite|context)\.only\b|^\s*f(it|describe)\(|\bonly: *true"],
-            assertions: &[r"^\s*(await )?(expect\(|t\.(is\(|equal|deepEqual|true\(|throws))", r"\.should\b"],
+            assertions: &[
+                r"^\s*(await )?(expect\(|t\.(is\(|equal|deepEqual|true\(|throws))",
+                r"\.should\b",
+            ],
             lock_lines: &[
                 // Yarn.
                 r#"^"?(?<name>@?[^@\s"]+)@.*:$"#,
@@ -134,7 +161,10 @@ impl Ecosystem for Node {
 
     fn runner_hooks(&self) -> RunnerHooks {
         RunnerHooks {
-            wrappers: &[Probe { name: "node", text: include_str!("../../../../probes/node/node.sh") }],
+            wrappers: &[Probe {
+                name: "node",
+                text: include_str!("../../../../probes/node/node.sh"),
+            }],
             ..RunnerHooks::default()
         }
     }
@@ -150,8 +180,14 @@ impl Ecosystem for Node {
     /// Node's own runner prints each count on a line of its own, as in `# pass 2`.
     fn count_tests(&self, _line: &str, words: &[&str]) -> Option<LineCount> {
         match words {
-            ["pass" | "fail", count] => Some(LineCount { ran: number(count).into(), excused: 0 }),
-            ["skipped" | "todo", count] => Some(LineCount { ran: 0, excused: number(count) }),
+            ["pass" | "fail", count] => Some(LineCount {
+                ran: number(count).into(),
+                excused: 0,
+            }),
+            ["skipped" | "todo", count] => Some(LineCount {
+                ran: 0,
+                excused: number(count),
+            }),
             _ => None,
         }
     }
@@ -168,13 +204,18 @@ impl Ecosystem for Node {
     fn misses_built_file(&self, output: &str, root: &str) -> bool {
         let misses_file_under = |start: &&str| output.contains(&format!("cannot find module '{start}"));
         [root, "./", "../"].iter().any(misses_file_under)
-            && ["dist/", "lib/", "build/"].iter().any(|directory| output.contains(directory))
+            && ["dist/", "lib/", "build/"]
+                .iter()
+                .any(|directory| output.contains(directory))
     }
 
     #[cfg(test)]
     fn sample(&self) -> crate::conformance::EcosystemSample {
         crate::conformance::EcosystemSample {
-            files: &[(MANIFEST, r#"{"scripts": {"test": "vitest run"}}"#), ("a.test.ts", "it('adds', () => {})")],
+            files: &[
+                (MANIFEST, r#"{"scripts": {"test": "vitest run"}}"#),
+                ("a.test.ts", "it('adds', () => {})"),
+            ],
             source_file: "src/a.ts",
             test_command: "npm test",
             test_file: "a.test.ts",

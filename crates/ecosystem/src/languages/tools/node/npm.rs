@@ -53,10 +53,15 @@ impl InstalledPackages for Npm {
                 return None;
             }
             let up_to_project = "../".repeat(name.split('/').count());
-            Some(Link { path: format!("{PACKAGES}/{name}"), target: format!("{up_to_project}{place}") })
+            Some(Link {
+                path: format!("{PACKAGES}/{name}"),
+                target: format!("{up_to_project}{place}"),
+            })
         };
         let manifest = manifest_in(project);
-        let tables = ["dependencies", "devDependencies"].into_iter().filter_map(|key| manifest[key].as_object());
+        let tables = ["dependencies", "devDependencies"]
+            .into_iter()
+            .filter_map(|key| manifest[key].as_object());
         tables.flatten().filter_map(link).collect()
     }
 }
@@ -67,7 +72,10 @@ impl TaskRunner for Npm {
     }
 
     fn commands_behind(&self, step: &str, definitions: &str) -> Vec<String> {
-        let words: Vec<_> = step.split_whitespace().filter(|word| !["--silent", "-s"].contains(word)).collect();
+        let words: Vec<_> = step
+            .split_whitespace()
+            .filter(|word| !["--silent", "-s"].contains(word))
+            .collect();
         let name = match words[..] {
             ["npm", "test" | "t"] => "test",
             ["npm", "run" | "run-script", name] => name,

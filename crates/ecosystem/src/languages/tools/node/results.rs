@@ -10,15 +10,24 @@ use crate::runners::{Outcome, Report, Test, path_in_tree};
 /// Reads Jest's JSON report, which Vitest writes too.
 pub(super) fn jest(text: &str, root: &str) -> Report {
     let json: Value = serde_json::from_str(text).unwrap_or_default();
-    let mut report = Report { tests: Vec::new(), is_finished: json["testResults"].is_array() };
+    let mut report = Report {
+        tests: Vec::new(),
+        is_finished: json["testResults"].is_array(),
+    };
     for result in json["testResults"].as_array().into_iter().flatten() {
         let file = path_in_tree(&result["name"], root);
         let file_name = file.as_deref().or(result["name"].as_str()).unwrap_or_default();
-        let test = |name: String, title: &str, outcome| Test { file: file.clone(), ..Test::new(name, title, outcome) };
+        let test = |name: String, title: &str, outcome| Test {
+            file: file.clone(),
+            ..Test::new(name, title, outcome)
+        };
         let mut tests = Vec::new();
         for assertion in result["assertionResults"].as_array().into_iter().flatten() {
             let title = assertion["title"].as_str().unwrap_or_default();
-            let name = format!("{file_name}: {}", assertion["fullName"].as_str().unwrap_or(title).trim());
+            let name = format!(
+                "{file_name}: {}",
+                assertion["fullName"].as_str().unwrap_or(title).trim()
+            );
             tests.push(test(name, title, Outcome::of_json(&assertion["status"])));
         }
         // Jest's message repeats each failed test under a bullet. Vitest's holds only a failure of the file itself.
@@ -50,7 +59,8 @@ pub(super) fn tap(text: &str, root: &str) -> Report {
             if let (Some(location), Some(test)) = (content.strip_prefix("location: '"), report.tests.last_mut())
                 && test.outcome == Outcome::Failed
             {
-                test.failed_in.get_or_insert(location.rsplitn(3, ':').last().unwrap_or_default().replace(root, ""));
+                test.failed_in
+                    .get_or_insert(location.rsplitn(3, ':').last().unwrap_or_default().replace(root, ""));
             }
             details_end = (content != "..." || indent != end).then_some(end);
         } else if content == "---" {
@@ -60,7 +70,11 @@ pub(super) fn tap(text: &str, root: &str) -> Report {
             open.push((title.replace(root, ""), report.tests.len()));
         } else if content.starts_with("# ") && content.contains("generated asynchronous activity after the test ended")
         {
-            report.tests.push(Test::new("an error after a test had ended".to_owned(), "", Outcome::Failed));
+            report.tests.push(Test::new(
+                "an error after a test had ended".to_owned(),
+                "",
+                Outcome::Failed,
+            ));
         } else if let Some(result) = RESULT.captures(content) {
             let results_before = open.get(indent / 4).map_or(report.tests.len(), |(_, before)| *before);
             open.truncate(indent / 4);
@@ -74,7 +88,11 @@ pub(super) fn tap(text: &str, root: &str) -> Report {
                 || (outcome == Outcome::Failed && inner.iter().all(|test| test.outcome != Outcome::Failed))
             {
                 let title = result["name"].replace(root, "");
-                let titles: Vec<_> = open.iter().map(|(title, _)| title.as_str()).chain([title.as_str()]).collect();
+                let titles: Vec<_> = open
+                    .iter()
+                    .map(|(title, _)| title.as_str())
+                    .chain([title.as_str()])
+                    .collect();
                 let name = titles.join(" > ");
                 report.tests.push(Test::new(name, &title.replace("\\#", "#"), outcome));
             }

@@ -53,11 +53,16 @@ fn unittest_command(project: &ProjectFiles, test_files: &[&str]) -> String {
 /// The arguments that make pip install the project and what it asks for.
 fn requirements(project: &ProjectFiles, manifest: &str) -> Vec<String> {
     let lists = ["requirements.txt", "requirements-dev.txt", "requirements-test.txt"];
-    let mut arguments: Vec<_> =
-        lists.iter().filter(|list| project.has(list)).map(|list| format!("-r {list}")).collect();
+    let mut arguments: Vec<_> = lists
+        .iter()
+        .filter(|list| project.has(list))
+        .map(|list| format!("-r {list}"))
+        .collect();
     if project.has("setup.py") || manifest.contains("[project]") || manifest.contains("[build-system]") {
         let table: toml::Table = toml::from_str(manifest).unwrap_or_default();
-        let extras = table.get("project").and_then(|project| project.get("optional-dependencies"));
+        let extras = table
+            .get("project")
+            .and_then(|project| project.get("optional-dependencies"));
         let has_extra = |name: &&str| extras.is_some_and(|extras| extras.get(name).is_some());
         arguments.push(match ["tests", "test", "dev"].into_iter().find(has_extra) {
             Some(extra) => format!("-e '.[{extra}]'"),
@@ -73,9 +78,18 @@ fn setup_command(project: &ProjectFiles, manifest: &str, requirements: &[String]
     }
     // These tools ask git for the version, and a tree in the sandbox has no `.git`.
     let build_settings = [manifest, &project.read("setup.py")].concat().replace('_', "-");
-    let asks_git = ["setuptools-scm", "hatch-vcs"].iter().any(|tool| build_settings.contains(tool));
-    let version = if asks_git && !project.has("PKG-INFO") { "SETUPTOOLS_SCM_PRETEND_VERSION=999.0.0 " } else { "" };
-    Some(format!("python3 -m venv .venv && {version}.venv/bin/pip install --quiet {}", requirements.join(" ")))
+    let asks_git = ["setuptools-scm", "hatch-vcs"]
+        .iter()
+        .any(|tool| build_settings.contains(tool));
+    let version = if asks_git && !project.has("PKG-INFO") {
+        "SETUPTOOLS_SCM_PRETEND_VERSION=999.0.0 "
+    } else {
+        ""
+    };
+    Some(format!(
+        "python3 -m venv .venv && {version}.venv/bin/pip install --quiet {}",
+        requirements.join(" ")
+    ))
 }
 
 #[cfg(test)]
@@ -92,7 +106,11 @@ mod tests {
             ("[project]", "README", false),
         ] {
             let setup = detect_in(&Python, "", &[("pyproject.toml", manifest), (other, "")]).setup;
-            assert_eq!(setup.unwrap().contains("PRETEND_VERSION"), is_given, "{manifest} beside {other}");
+            assert_eq!(
+                setup.unwrap().contains("PRETEND_VERSION"),
+                is_given,
+                "{manifest} beside {other}"
+            );
         }
     }
 }

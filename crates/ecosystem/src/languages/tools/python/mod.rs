@@ -67,12 +67,22 @@ impl Ecosystem for Python {
 
     fn toolchain_queries(&self, _read: ReadFile) -> Vec<Query> {
         const SCRIPT: &str = "import site, sys; print(sys._base_executable, site.getusersitepackages(), sep='\\n')";
-        vec![Query { program: "python3", arguments: &["-I", "-c", SCRIPT], variables: Vec::new() }]
+        vec![Query {
+            program: "python3",
+            arguments: &["-I", "-c", SCRIPT],
+            variables: Vec::new(),
+        }]
     }
 
     fn toolchain(&self, answer: &[PathBuf]) -> Option<Toolchain> {
-        let packages = answer.get(1).cloned().map(|directory| UserPackages { directory, variable: IMPORT_VARIABLE });
-        Some(Toolchain { program: answer.first()?.clone(), packages })
+        let packages = answer.get(1).cloned().map(|directory| UserPackages {
+            directory,
+            variable: IMPORT_VARIABLE,
+        });
+        Some(Toolchain {
+            program: answer.first()?.clone(),
+            packages,
+        })
     }
 
     fn variables(&self) -> Variables {
@@ -132,7 +142,10 @@ impl Ecosystem for Python {
     fn runner_hooks(&self) -> RunnerHooks {
         RunnerHooks {
             files: &[
-                Probe { name: "sitecustomize.py", text: include_str!("../../../../probes/python/sitecustomize.py") },
+                Probe {
+                    name: "sitecustomize.py",
+                    text: include_str!("../../../../probes/python/sitecustomize.py"),
+                },
                 Probe {
                     name: "prosecute_pytest.py",
                     text: include_str!("../../../../probes/python/prosecute_pytest.py"),
@@ -152,9 +165,16 @@ impl Ecosystem for Python {
         for line in json_lines(text) {
             report.is_finished |= line["end"] == true;
             let Some(name) = line["name"].as_str() else { continue };
-            let function = name.split('[').next().and_then(|name| name.rsplit([':', '.']).next()).unwrap_or(name);
+            let function = name
+                .split('[')
+                .next()
+                .and_then(|name| name.rsplit([':', '.']).next())
+                .unwrap_or(name);
             let test = Test::new(name.to_owned(), function, Outcome::of_json(&line["outcome"]));
-            report.tests.push(Test { file: path_in_tree(&line["file"], root), ..test });
+            report.tests.push(Test {
+                file: path_in_tree(&line["file"], root),
+                ..test
+            });
         }
         Some(report)
     }
@@ -162,17 +182,25 @@ impl Ecosystem for Python {
     /// Unittest prints a total that includes the skipped tests, and then a line such as `OK (skipped=1)`.
     fn count_tests(&self, _line: &str, words: &[&str]) -> Option<LineCount> {
         let number_after = |label: &[&str]| {
-            let labelled = words.windows(label.len() + 1).filter(|window| window.starts_with(label));
-            labelled.map(|window| number(window[label.len()])).fold(0, u32::saturating_add)
+            let labelled = words
+                .windows(label.len() + 1)
+                .filter(|window| window.starts_with(label));
+            labelled
+                .map(|window| number(window[label.len()]))
+                .fold(0, u32::saturating_add)
         };
         match words {
-            ["Ran", total, "test" | "tests", ..] => {
-                Some(LineCount { ran: number(total).into(), ..LineCount::of_usual_form(words) })
-            }
+            ["Ran", total, "test" | "tests", ..] => Some(LineCount {
+                ran: number(total).into(),
+                ..LineCount::of_usual_form(words)
+            }),
             ["OK" | "FAILED", ..] => {
                 let skipped = number_after(&["skipped"]);
                 let excused = skipped.saturating_add(number_after(&["expected", "failures"]));
-                Some(LineCount { ran: -i64::from(skipped), excused })
+                Some(LineCount {
+                    ran: -i64::from(skipped),
+                    excused,
+                })
             }
             _ => None,
         }
@@ -200,7 +228,10 @@ impl Ecosystem for Python {
     #[cfg(test)]
     fn sample(&self) -> crate::conformance::EcosystemSample {
         crate::conformance::EcosystemSample {
-            files: &[("pyproject.toml", "[project]"), ("tests/test_a.py", "def test_adds():\n    assert f()")],
+            files: &[
+                ("pyproject.toml", "[project]"),
+                ("tests/test_a.py", "def test_adds():\n    assert f()"),
+            ],
             source_file: "src/a.py",
             test_command: "python3 -m pytest -q",
             test_file: "tests/test_a.py",

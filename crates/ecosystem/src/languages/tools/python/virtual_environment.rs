@@ -15,7 +15,11 @@ fn is_environment(directory: &Path) -> bool {
 }
 
 fn entries(directory: PathBuf) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
+    fs::read_dir(directory)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }
 
 impl InstalledPackages for VirtualEnvironments {
@@ -39,27 +43,36 @@ impl InstalledPackages for VirtualEnvironments {
     }
 
     fn active_directory(&self) -> Option<ActiveDirectory> {
-        Some(ActiveDirectory { variable: "VIRTUAL_ENV", path_in_tree: ".venv" })
+        Some(ActiveDirectory {
+            variable: "VIRTUAL_ENV",
+            path_in_tree: ".venv",
+        })
     }
 
     fn interpreter_of(&self, directory: &Path) -> Option<Interpreter> {
         if !is_environment(directory) {
             return None;
         }
-        Some(Interpreter { program: directory.join("bin/python").canonicalize().ok()?, launchers: "bin" })
+        Some(Interpreter {
+            program: directory.join("bin/python").canonicalize().ok()?,
+            launchers: "bin",
+        })
     }
 
     fn groups_packages(&self, directory: &Path, entry: &Path) -> bool {
         let parts: Vec<_> = entry.iter().map(|part| part.to_str().unwrap_or_default()).collect();
-        matches!(parts[..], ["bin" | "lib" | "lib64"] | ["lib" | "lib64", _] | ["lib" | "lib64", _, "site-packages"])
-            && is_environment(directory)
+        matches!(
+            parts[..],
+            ["bin" | "lib" | "lib64"] | ["lib" | "lib64", _] | ["lib" | "lib64", _, "site-packages"]
+        ) && is_environment(directory)
     }
 
     /// The environment's settings, its scripts and the files of an editable install all hold absolute paths.
     fn may_name_tree(&self, directory: &Path, entry: &Path) -> bool {
         let name = entry.file_name().unwrap_or_default().to_string_lossy();
-        let is_setting_or_script =
-            entry.parent().is_some_and(|parent| parent.as_os_str().is_empty() || parent.ends_with("bin"));
+        let is_setting_or_script = entry
+            .parent()
+            .is_some_and(|parent| parent.as_os_str().is_empty() || parent.ends_with("bin"));
         let is_editable_install =
             name.ends_with(".pth") || name.ends_with(".egg-link") || name.starts_with("__editable__");
         (is_setting_or_script || is_editable_install) && is_environment(directory)

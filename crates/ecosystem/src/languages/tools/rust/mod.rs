@@ -31,7 +31,10 @@ impl Ecosystem for Rust {
             lock_files: &["Cargo.lock"],
             workspace_locks: &["Cargo.lock"],
             // Cargo marks each crate that it vendors, and the directory may have any name.
-            vendor_markers: &[VendorMarker { file: ".cargo-checksum.json", directory: None }],
+            vendor_markers: &[VendorMarker {
+                file: ".cargo-checksum.json",
+                directory: None,
+            }],
             generated_files: &["Cargo.lock"],
             module_stems: &["mod", "lib"],
             shared_settings: &[".cargo/config.toml", ".cargo/config"],
@@ -55,14 +58,19 @@ impl Ecosystem for Rust {
             arguments: &["--print", "sysroot"],
             variables: vec![("RUSTUP_AUTO_INSTALL", "0".to_owned())],
         };
-        let Some(channel) = pinned_channel(&read("rust-toolchain.toml")) else { return vec![default] };
+        let Some(channel) = pinned_channel(&read("rust-toolchain.toml")) else {
+            return vec![default];
+        };
         let mut pinned = default.clone();
         pinned.variables.push(("RUSTUP_TOOLCHAIN", channel));
         vec![pinned, default]
     }
 
     fn toolchain(&self, answer: &[PathBuf]) -> Option<Toolchain> {
-        Some(Toolchain { program: answer.first()?.join("bin/cargo"), packages: None })
+        Some(Toolchain {
+            program: answer.first()?.join("bin/cargo"),
+            packages: None,
+        })
     }
 
     fn tool_home(&self) -> Option<ToolHome> {
@@ -99,7 +107,10 @@ impl Ecosystem for Rust {
     fn warm_build(&self, build: &str) -> Option<WarmBuild> {
         // Examples are built here and not before each script, so they would go stale.
         let command = format!("{build} && {{ cargo test --no-run; rm -rf target/debug/examples; }}");
-        Some(WarmBuild { command, output: BuildOutput::InProject("target") })
+        Some(WarmBuild {
+            command,
+            output: BuildOutput::InProject("target"),
+        })
     }
 
     fn patterns(&self) -> Patterns {
@@ -118,7 +129,10 @@ impl Ecosystem for Rust {
 
     fn runner_hooks(&self) -> RunnerHooks {
         RunnerHooks {
-            wrappers: &[Probe { name: "cargo", text: include_str!("../../../../probes/rust/cargo.sh") }],
+            wrappers: &[Probe {
+                name: "cargo",
+                text: include_str!("../../../../probes/rust/cargo.sh"),
+            }],
             ..RunnerHooks::default()
         }
     }
@@ -130,7 +144,10 @@ impl Ecosystem for Rust {
     #[cfg(test)]
     fn sample(&self) -> crate::conformance::EcosystemSample {
         crate::conformance::EcosystemSample {
-            files: &[("Cargo.toml", ""), ("tests/a.rs", "#[test]\n#[should_panic]\nfn adds() {}")],
+            files: &[
+                ("Cargo.toml", ""),
+                ("tests/a.rs", "#[test]\n#[should_panic]\nfn adds() {}"),
+            ],
             source_file: "src/lib.rs",
             test_command: "cargo test",
             test_file: "tests/a.rs",
@@ -171,18 +188,25 @@ impl Ecosystem for Rust {
 fn pinned_channel(toolchain_file: &str) -> Option<String> {
     let table: toml::Table = toml::from_str(toolchain_file).ok()?;
     let channel = table.get("toolchain")?.get("channel")?.as_str()?;
-    let is_plain = channel.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte));
+    let is_plain = channel
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte));
     (is_plain && !channel.is_empty() && !channel.starts_with('.')).then(|| channel.to_owned())
 }
 
 fn cargo_home() -> Option<PathBuf> {
-    env::var_os(HOME_VARIABLE).map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")))
+    env::var_os(HOME_VARIABLE)
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".cargo")))
 }
 
 /// The user's mirrors, by which downloaded crates are filed, without the tokens that may stand beside them.
 fn mirror_settings() -> Settings {
     let text = cargo_home().and_then(|home| source_tables(&home.join(SETTINGS_FILE)));
-    Settings { file_name: SETTINGS_FILE, text: text.unwrap_or_default() }
+    Settings {
+        file_name: SETTINGS_FILE,
+        text: text.unwrap_or_default(),
+    }
 }
 
 fn source_tables(settings_file: &Path) -> Option<String> {

@@ -35,7 +35,9 @@ pub(super) fn cargo(text: &str) -> Report {
             target.failed.insert(name);
             continue;
         } else if let Some(unit) = line.strip_prefix("error: could not compile ") {
-            report.tests.push(Test::failure_to_build(unit.split(" due to ").next().unwrap_or(unit)));
+            report
+                .tests
+                .push(Test::failure_to_build(unit.split(" due to ").next().unwrap_or(unit)));
         }
         is_in_list_of_failures = line == "failures:";
         has_crashed |= line.trim_start().starts_with("process didn't exit successfully");
@@ -69,7 +71,10 @@ impl CargoTarget<'_> {
             let name = name.split(" (line ").next().unwrap_or(name);
             let declared_as = name.rsplit("::").next().unwrap_or(name);
             let test = Test::new(format!("{}: {name}", self.name), declared_as, outcome);
-            report.tests.push(Test { is_in_source: self.is_in_source, ..test });
+            report.tests.push(Test {
+                is_in_source: self.is_in_source,
+                ..test
+            });
         }
         self.failed.clear();
     }
@@ -77,7 +82,9 @@ impl CargoTarget<'_> {
     /// Ends a target that printed no result, and returns whether it had begun any test. A last test with no outcome is
     /// the one that crashed.
     fn cut_off(&mut self, report: &mut Report) -> bool {
-        let Some(&(name, rest)) = self.started.last() else { return false };
+        let Some(&(name, rest)) = self.started.last() else {
+            return false;
+        };
         if rest != "ok" && !rest.starts_with("ignored") {
             self.failed.insert(name);
         }
