@@ -1,6 +1,7 @@
 //! Reservations against the caps on dollars and tokens.
 //!
-//! Invariant: what is spent plus what is granted never passes a cap.
+//! Invariant: the spending plus the granted reservations never exceeds a cap, unless a vendor bills more for a call
+//! than the call reserved.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -55,7 +56,8 @@ impl Budget {
         }
     }
 
-    /// Counts a call at its true cost, or in full if `cost` is None. A true cost also corrects an abandoned call.
+    /// Counts a call at its true cost, or at its full reservation if `cost` is None. If the call was abandoned, its
+    /// true cost replaces the full reservation that was counted for it.
     pub(crate) fn settle(&mut self, id: &ReservationId, cost: Option<Cost>) {
         let most = if let Some(request) = self.granted.remove(id) {
             request.most
@@ -121,7 +123,7 @@ impl Budget {
             if !may_call(&request.job) {
                 answers.push((id, Reservation::Withheld));
             } else if let Some(cap) = cap_passed_by(self.spent + request.most, caps) {
-                // No open settlement can make room for this request.
+                // This request would exceed the cap even if all the granted calls turned out to cost nothing.
                 self.reached.get_or_insert((cap, request.most));
                 answers.push((id, Reservation::Withheld));
             } else if cap_passed_by(promised + request.most, caps).is_some() {
@@ -135,7 +137,8 @@ impl Budget {
         answers
     }
 
-    /// Settles in full the calls of a job that has ended or changed hands, since its last holder may never report them.
+    /// Counts a job's granted calls at their full reservation, and drops its waiting requests. This is for a job that
+    /// has ended or moved to another worker, since the worker that had it may never report what the calls cost.
     pub(crate) fn abandon(&mut self, job: &JobId) {
         self.waiting.retain(|(_, request)| request.job != *job);
         self.settle_in_full(|request| request.job == *job);

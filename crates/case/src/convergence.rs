@@ -1,6 +1,6 @@
 //! Decides which passes are dry, and how many passes the case needs.
 //!
-//! A pass is dry if it is complete and was the first to raise no verified finding that gates. A review has converged
+//! A pass is dry if it is complete, and no verified finding that gates was first raised in it. A review has converged
 //! once its last two passes are dry.
 
 use prosecute_protocol::report::PassReport;
@@ -37,7 +37,7 @@ impl Case {
 
     /// Returns how many passes are certain to be needed, whatever the open jobs bring.
     pub(crate) fn passes_needed(&self) -> u32 {
-        // A finding may yet turn out to be one that an unfinished pass raised first.
+        // An unfinished earlier pass may still raise the same defect, and the finding would then count for that pass.
         let first_unfinished = self.unfinished_passes().min().unwrap_or(u32::MAX);
         let settled = self.gating().filter(|finding| matches!(finding.state(), State::Stands));
         settled

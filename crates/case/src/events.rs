@@ -77,8 +77,8 @@ impl Case {
         self.advance()
     }
 
-    /// A worker whose own model has no price may fall back on a model that has a price. The usual dollar cap applies
-    /// from the first such call.
+    /// Starts counting dollars at the first call that costs any, and sets the default dollar cap if the case has none.
+    /// This is needed because a worker whose own model has no price may fall back on a model that has a price.
     fn count_dollars_of(&mut self, call: Cost) {
         if call.usd > Usd::default() && self.opening.needs_evidence_to_pass() {
             self.is_billed = true;

@@ -8,9 +8,11 @@ use prosecute_protocol::ids::JobId;
 use prosecute_protocol::job::{Check, Conversation, Failure, FailureKind, Output, Role};
 
 const ATTEMPTS_MAX: u32 = 3;
-/// Restarts and fail-overs lose a job now and then. A job that is lost this often is probably killing its holders.
+/// A job is given up once this many processes have died or fallen silent while they held it. Restarts and fail-overs
+/// cause a few such losses, but this many suggest that the job itself kills the processes.
 const LOSSES_MAX: u32 = 6;
-/// When this many conversations in a row fail for good, the rest would only waste money and time.
+/// The case stops calling models once this many conversations in a row have failed for good, since further calls would
+/// only waste money and time.
 const FAILURES_IN_A_ROW_MAX: u32 = 10;
 
 /// The work of a job: a conversation for a worker, or a check for a verifier.
@@ -73,7 +75,7 @@ pub(crate) struct Slot {
     pub(crate) last_failure: Option<FailureKind>,
     /// The attempt whose failure makes the job fail for good.
     last_attempt: u32,
-    /// The holders that took this attempt over, in order. The attempt's first holder is not known.
+    /// The ids of the processes that took this attempt over, in order. The process that had it first is not known.
     takers: Vec<u64>,
     /// How often a holder has died or fallen silent since the job was last opened.
     losses: u32,

@@ -116,8 +116,8 @@ impl Passes {
         }
     }
 
-    /// Returns the places that this lens has already raised in this chunk, if it raised very many. In every other way,
-    /// a pass knows nothing of earlier passes.
+    /// Returns the places that this lens has already raised in this chunk, if any of its reviews there made at least
+    /// [`MANY_CLAIMS`] claims. Apart from this, a pass is told nothing of earlier passes.
     fn places_to_tell(&self, next: &Review) -> Vec<String> {
         let same_question = self
             .reviews

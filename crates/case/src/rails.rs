@@ -113,8 +113,8 @@ impl RailsState {
         all.untried = all.untried.saturating_add(audit.untried);
     }
 
-    /// Runs again the suites that gave no result on either side. The machine was at fault, and may have been mended
-    /// since.
+    /// Reruns the suites that were skipped or that failed on base too. The cause was probably the machine, which may
+    /// have been repaired since.
     pub(crate) fn repeat_resultless(&mut self, jobs: &mut Jobs) {
         for (index, runs) in self.runs.iter_mut().enumerate() {
             if runs.take_if(|runs| has_no_result(runs)).is_some() {
@@ -332,7 +332,7 @@ pub(crate) fn breach(report: &RailsReport) -> Option<(ReasonCode, String)> {
     Some((ReasonCode::TestsRed, reason))
 }
 
-/// Names the suites that showed no test to pass, or that stopped early, so that no verdict seems to rest on them.
+/// Names the suites that were skipped or in which no test passed, so that the verdict does not seem to rest on them.
 pub(crate) fn untested(report: &RailsReport) -> Option<String> {
     let is_untested = |suite: &&SuiteReport| {
         suite.status == RailsStatus::Skipped || suite.tests.as_ref().is_some_and(|tests| tests.passed == Some(0))

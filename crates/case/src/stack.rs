@@ -51,7 +51,7 @@ impl Case {
             return None;
         }
         let stack = self.stack()?;
-        // The scores are listed newest first, so the newest of equally near scores is chosen.
+        // The score whose stack differs least is chosen. Scores are listed newest first, so a tie goes to the newest.
         let nearest = self
             .opening
             .scores
@@ -119,7 +119,7 @@ impl Case {
     }
 }
 
-/// How two stacks differ. The fields are in order of weight, so the lesser value belongs to the nearer stack.
+/// How two stacks differ. The weightiest field comes first, so the derived order puts the most similar stack first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Differences {
     in_models: bool,

@@ -192,7 +192,7 @@ impl Case {
         Some(format!(". Policy only warns of {number}: {}", name_some(&names)))
     }
 
-    /// Words the reason for a pass, and says what was not reviewed or tested.
+    /// Returns the judgement for the verdict `pass`. Its reason says what was not reviewed or tested.
     fn passing_judgement(&self) -> Judgement {
         let request = &self.opening.request;
         let rails = self.rails.report(&self.opening, &self.jobs);

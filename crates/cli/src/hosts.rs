@@ -49,8 +49,8 @@ pub(crate) fn remote(
     )?)
 }
 
-/// Returns the host for a command on cases that exist: the service at `server`, or else this process. `local` is called
-/// only for the second, so that flags which only this process needs are not checked for a service.
+/// Returns the host for a command on existing cases: the service at `server`, or else this process. `local` is called
+/// only if there is no server, so that flags which only this process needs are not checked for a service.
 pub(crate) fn at(
     store: &CaseStore,
     server: Option<&str>,
@@ -67,7 +67,8 @@ pub(crate) fn for_reading(store: &CaseStore, server: Option<&str>) -> Result<Box
     at(store, server, || Ok(LocalOptions::default()))
 }
 
-/// The commands for a service have no `--prices`, and read only its variable.
+/// Loads the price table that `PROSECUTE_PRICES` names. This is for the commands that send their work to a service,
+/// which do not use `--prices`.
 pub(crate) fn price_table_from_environment() -> Result<PriceTable, CliError> {
     let path = env::var_os("PROSECUTE_PRICES").map(PathBuf::from);
     Ok(PriceTable::load(path.as_deref())?)

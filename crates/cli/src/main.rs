@@ -1,6 +1,7 @@
 //! The `prosecute` binary: arguments, wiring and printing.
 //!
-//! Invariant: no rules. This crate never decides a verdict, and any error of its own exits 1.
+//! Invariant: this crate holds no rules, and never decides a verdict. Any error exits 1, except that `guard` exits 2
+//! and that `--report-only` turns a review's exit code into 0.
 
 mod args;
 mod commands;
@@ -69,8 +70,8 @@ fn start_telemetry(service_name: &'static str, log_format: Option<LogFormat>) ->
     telemetry
 }
 
-/// Gives each place that expects a report a `blocked` one. The error is on stderr already, and the exit code is the
-/// same either way, so a failure to write here is ignored.
+/// Sends a `blocked` report to each place that expects a report. The error is on stderr already, and the exit code is
+/// the same either way, so a failure to write here is ignored.
 fn deliver_refusal(error: &CliError, reports: Option<&ReportArgs>, format: Format) {
     let refusal = Report::refusal(error.to_string());
     if let Some(reports) = reports {

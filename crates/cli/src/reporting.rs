@@ -24,8 +24,8 @@ pub(crate) fn render(report: &Report, format: Format) -> String {
     }
 }
 
-/// Shows that each file can be written, before anything is paid for. This also empties the files of an earlier case,
-/// which must not stand for the new one.
+/// Empties each report file. This checks that the file can be written before any money is spent, and it keeps the
+/// report of an earlier case from being mistaken for that of the new case.
 pub(crate) fn empty_files(wanted: &ReportArgs) -> Result<(), CliError> {
     wanted.files().try_for_each(|path| output::write_file(&path, ""))
 }

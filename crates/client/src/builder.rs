@@ -108,7 +108,7 @@ impl BuilderSession {
         first: &ReviewRequest,
         mut last: Report,
     ) -> Result<Report, ReviewError> {
-        // A builder that commits must not move base.
+        // Base is pinned to the first case's commit, so that it does not move if the builder commits.
         self.input.base = first.provenance.base.as_ref().and_then(|base| base.commit.clone());
         self.input.is_builders = true;
         let frozen = tests_to_freeze(host, first, &last)?;
@@ -123,7 +123,7 @@ impl BuilderSession {
             let task = count(findings.len(), "verified finding");
             host.console()
                 .tell(&format!("round {round} of {}: the builder gets {task}", rounds.end()));
-            // This is recorded first, since a builder that fails may have edited tests too.
+            // The freeze is recorded before the builder runs, since a builder that fails may have edited tests too.
             if let (Some(case), Some(frozen)) = (&last.case, &frozen) {
                 host.records().freeze_tests(case, frozen)?;
             }

@@ -1,4 +1,4 @@
-//! In a CI job, the change that no flag names is the change that started the job.
+//! Finds the change that started a CI job. That change is reviewed unless a flag names another.
 
 use std::path::Path;
 
@@ -15,7 +15,8 @@ pub(crate) fn environment(name: &str) -> Option<String> {
     std::env::var(name).ok()
 }
 
-/// Takes base and head from the job's variables, unless the input names a change already. Returns the job if it did.
+/// Takes base and head from the CI job's variables, and returns the job. Returns None if the input names a change
+/// already, or if no job describes a change of this repository.
 pub(crate) fn adopt_ci_job(input: &mut Input, console: &dyn Console) -> Result<Option<CiChange>, ReviewError> {
     if input.base.is_some() || input.head.is_some() || input.diff.is_some() {
         return Ok(None);
@@ -37,7 +38,7 @@ pub(crate) fn adopt_ci_job(input: &mut Input, console: &dyn Console) -> Result<O
     Ok(Some(job))
 }
 
-/// A job may check out other repositories beside its own.
+/// Whether the job is about the repository at `directory`. A job may check out other repositories beside its own.
 fn is_about(job: &CiChange, directory: &Path) -> bool {
     let Some(root) = work_tree_root(directory).and_then(|root| root.canonicalize().ok()) else {
         return false;
@@ -45,8 +46,8 @@ fn is_about(job: &CiChange, directory: &Path) -> bool {
     job.workspace.canonicalize().is_ok_and(|workspace| workspace == root) || has_commit(directory, &job.head)
 }
 
-/// Refuses a job that no change has started, or that fetched no base. It would compare its checkout with itself, and
-/// stray files would be all that is reviewed.
+/// Refuses a CI job that was not started by a change, or that has fetched no base. Such a job would compare its
+/// checkout with itself, and review nothing but stray files.
 pub(crate) fn check_job_has_change(input: &Input, change: &Change) -> Result<(), ReviewError> {
     let has_named_base = input.base.is_some() || input.diff.is_some();
     let has_no_change = change.has_no_commits() || change.files().is_empty();

@@ -7,7 +7,8 @@ pub trait Console: Sync {
     /// Shows one message. The text may come from a user or a model, so it must be shown as plain text.
     fn tell(&self, message: &str);
 
-    /// Starts a display for one case, and returns the function that updates it. The display ends when that is dropped.
+    /// Starts a progress display for one case, and returns the function that updates it. Dropping the function ends the
+    /// display.
     fn progress_display(&self) -> Box<dyn FnMut(Progress)>;
 
     fn warn(&self, message: &str) {

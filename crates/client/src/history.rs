@@ -46,7 +46,8 @@ pub(crate) fn consult(
     Ok(plan)
 }
 
-/// Reads the cases back to the last review. Of the cases before that, only the overridden ones can matter.
+/// Reads the cases from the newest back to the last review. Older cases are read only if they were overridden, since
+/// nothing else in them can matter.
 fn read_earlier_cases(host: &dyn Host, source: &HistorySource) -> Result<Vec<EarlierCase>, HostError> {
     let mut earlier: Vec<EarlierCase> = Vec::new();
     for listed in host.list(&source.label)? {
@@ -57,8 +58,9 @@ fn read_earlier_cases(host: &dyn Host, source: &HistorySource) -> Result<Vec<Ear
     Ok(earlier)
 }
 
-/// A builder's frozen tests are handed on by the host's last case. They are also handed on by this machine's last case
-/// on another host, so that `submit` does not forgive what a builder did under `run`.
+/// Returns the tests that are still frozen from a builder's work. They come from the host's last case, or else from
+/// this machine's last case on another host, so that `submit` still catches the tests that a builder edited under
+/// `run`.
 fn find_frozen_tests(
     host: &dyn Host,
     last: Option<&Report>,
@@ -66,7 +68,7 @@ fn find_frozen_tests(
 ) -> Result<Option<FrozenTests>, HostError> {
     let elsewhere = host.records().last_review_elsewhere(&source.label, host.server())?;
     for mut report in last.cloned().into_iter().chain(elsewhere) {
-        // The report of the case that a builder first answered was written before the tests were frozen.
+        // The first case's report was written before the tests were frozen, so only this machine's record has them.
         if let (None, Some(case)) = (&report.lineage.frozen_tests, &report.case) {
             report.lineage.frozen_tests = host.records().frozen_tests(case)?;
         }

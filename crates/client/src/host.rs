@@ -34,8 +34,8 @@ pub trait Host {
     /// Returns the store that a change must be put into before a case is opened for it.
     fn blobs(&mut self) -> Result<Arc<dyn BlobStore>, HostError>;
 
-    /// Chooses the models for the cases that are opened from now on, and checks that `caps` can bind them. Returns what
-    /// a reader of the report should know of the choice. Without this step, a case checks the rails alone.
+    /// Chooses the models for the cases that are opened from now on, and checks that `caps` can be enforced for them.
+    /// Returns notes on the choice for the report. If this is never called, a case checks the rails alone.
     fn choose_models(&mut self, change: &Change, caps: AskedCaps) -> Result<Vec<String>, HostError>;
 
     /// Returns the recent cases of a change, newest first.
@@ -53,7 +53,7 @@ pub trait Host {
 
     fn manifest(&self, case: &CaseId) -> Result<Envelope, HostError>;
 
-    /// Puts a dismissal or an override on the record. Returns the report as the case is judged with it.
+    /// Records a dismissal or an override, and returns the report that results.
     fn decide(&self, case: &CaseId, command: DecisionCommand) -> Result<Report, HostError>;
 
     /// Returns the cases that wait for a person.

@@ -92,7 +92,7 @@ fn notes_on_input(change: &Change, executable: bool) -> Result<Vec<String>, Revi
     Ok(notes)
 }
 
-/// Opens the case, and returns its report or that of the earlier case whose verdict stands for it.
+/// Runs the case and returns its report. If the host reuses an earlier verdict, returns the earlier case's report.
 pub(crate) fn run_case(host: &mut dyn Host, case: NewCase) -> Result<Report, HostError> {
     let console = host.console();
     match host.open(case)? {

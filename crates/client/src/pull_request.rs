@@ -1,4 +1,4 @@
-//! `--post`: the commands in a pull request's comments go in before the review, and the report goes out after it.
+//! `--post`: reads the commands in a pull request's comments before the review, and posts the report after it.
 //!
 //! Invariant: trouble with the forge is a warning, unless its comments are the only history that there is.
 
@@ -17,7 +17,7 @@ use crate::console::Console;
 use crate::error::{HostError, ReviewError};
 use crate::host::Host;
 
-/// Returns the pull request of this CI job. Says so if there is none.
+/// Returns the pull request of this CI job. If there is none, tells the user that nothing will be posted.
 pub(crate) fn find(console: &dyn Console) -> Result<Option<PullRequest>, ReviewError> {
     let pull_request = PullRequest::of_job(&environment)?;
     if pull_request.is_none() {
@@ -26,7 +26,7 @@ pub(crate) fn find(console: &dyn Console) -> Result<Option<PullRequest>, ReviewE
     Ok(pull_request)
 }
 
-/// Answers `--post` for a command whose report must not replace the summary of a pull request.
+/// Refuses `--post` in a pull request's job. This is for a command whose report must not replace the summary comment.
 pub fn refuse_posting(console: &dyn Console) -> Result<(), ReviewError> {
     match find(console)? {
         Some(_) => Err(ReviewError::NotTheJobsChange),
@@ -56,7 +56,7 @@ pub(crate) fn read(pull_request: &PullRequest, console: &dyn Console) -> Result<
     Ok(discussion)
 }
 
-/// Puts the commands on the record of the case that the summary shows. If that case cannot take them, and one of them
+/// Records the commands in the case that the summary comment shows. If they cannot be recorded there, and one of them
 /// overrides the head that this job is to review, returns the report that lets the head through.
 pub(crate) fn obey_commands(
     host: &dyn Host,
@@ -69,7 +69,7 @@ pub(crate) fn obey_commands(
     if commands.is_empty() {
         return None;
     }
-    // The case may have been lost with CI's cache. The comments then speak for it.
+    // The case may have been lost with CI's cache. The comments are then the only record of the commands.
     if !pull_request.is_queued
         && let Some(case) = &summary.case
         && let Ok(report) = host.report(case)
@@ -106,7 +106,7 @@ fn record_commands(
 
 /// Posts the report to the pull request of this CI job, if there is one.
 pub fn post_report(report: &Report, console: &dyn Console) {
-    // A forge that cannot be set up was reported before the case began.
+    // An error in setting up the forge is ignored here, because it was reported before the case began.
     let Ok(Some(pull_request)) = PullRequest::of_job(&environment) else {
         return;
     };

@@ -22,7 +22,7 @@ pub trait CaseRecords {
     /// Keeps a copy of the case's report, or with None forgets it. Does nothing for a case that has no record here.
     fn keep_report(&self, case: &CaseId, report: Option<&Report>) -> Result<(), HostError>;
 
-    /// Returns what the earlier rounds of the case's builder have spent of the caps that they share with it.
+    /// Returns what a builder's earlier rounds had spent before this case. That counts against the caps of this case.
     fn spent_before(&self, case: &CaseId) -> Spend;
 
     /// Records that a builder is about to work on the head of this case.
@@ -31,6 +31,7 @@ pub trait CaseRecords {
     /// Returns the tests that were frozen when the case was opened, or for a builder that came after it.
     fn frozen_tests(&self, case: &CaseId) -> Result<Option<FrozenTests>, HostError>;
 
-    /// Returns the report of this machine's last review of the change, if a host other than `server` ran that.
+    /// Returns the report of this machine's last review of the change, if that review ran on a host other than
+    /// `server`.
     fn last_review_elsewhere(&self, label: &CaseLabel, server: Option<&str>) -> Result<Option<Report>, HostError>;
 }

@@ -48,7 +48,8 @@ impl ReviewOptions {
         }
     }
 
-    /// Checks the stage, and takes base and head from the CI job if no flag names them. Returns the job if it did.
+    /// Checks that the stage suits the command. If no flag names base or head, takes them from the CI job, and returns
+    /// that job.
     pub fn settle_input(&mut self, console: &dyn Console) -> Result<Option<CiChange>, ReviewError> {
         match (self.input.stage, self.scope, &self.builder) {
             (Stage::Spec, Scope::RailsOnly, _) => Err(ReviewError::OnlyForChange("rails")),
@@ -69,7 +70,7 @@ pub fn review(host: &mut dyn Host, mut options: ReviewOptions) -> Result<Report,
     if options.reads_comments
         && let Some(pull_request) = pull_request::find(console)?
     {
-        // A pull request has one summary, which is the review of its own change.
+        // A pull request has one summary comment, so only a full review of its own change may be posted.
         if job.is_none() || options.input.stage != Stage::Change || options.scope != Scope::Review {
             return Err(ReviewError::NotTheJobsChange);
         }
@@ -113,7 +114,8 @@ fn label_for(options: &ReviewOptions, change: &Change, job: Option<&CiChange>, d
     label
 }
 
-/// Returns None where many changes go by one name, as on the default branch, so that each job stands alone.
+/// Returns where to look for the earlier cases of the change. Returns None if many changes share one name, as pushes to
+/// the default branch do, so that none of them takes over the findings of another.
 fn history_source(
     options: &ReviewOptions,
     label: &CaseLabel,

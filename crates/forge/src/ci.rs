@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::Variables;
 
-/// The variables by which a CI system shows itself. Most set `CI`, but those that follow it here may not.
+/// The variables that show that this is a CI job. Most systems set `CI`, and the rest are for those that may not.
 const CI_VARIABLES: [&str; 7] = [
     "CI",
     "GITHUB_ACTIONS",
@@ -36,7 +36,8 @@ pub struct CiChange {
     /// The checkout that these variables speak of.
     pub workspace: PathBuf,
     pub base: String,
-    /// This is never the merge commit that was checked out, since a forge shows other line numbers than that has.
+    /// The change's own last commit. It is never the merge commit that CI checks out, since the line numbers of that
+    /// commit can differ from those that the forge shows.
     pub head: String,
     /// The name of the change, such as `#12`, `!12` or a branch.
     pub name: String,
@@ -103,7 +104,8 @@ struct Push {
 }
 
 impl Push {
-    /// A push to the default branch is compared with the commit before it. Any other is compared with that branch.
+    /// A push to the default branch is compared with the commit before the push. A push to any other branch is compared
+    /// with the default branch.
     fn into_change(self, workspace: &str) -> Result<CiChange, CiError> {
         let default_branch = self.default_branch.ok_or(CiError::Incomplete("the default branch"))?;
         let is_to_default_branch = self.branch == default_branch;

@@ -90,7 +90,8 @@ impl<'a> CommandReader<'a> {
                 early_override = Some(author);
                 continue;
             }
-            // The command is kept all the same, since a case may know a finding that no comment shows.
+            // An unknown id causes a warning, but the command is still obeyed, since a case may know a finding that no
+            // comment shows.
             if matches!(&command.target, DecisionTarget::Finding(id) if !self.shows_finding(id)) {
                 ignore(Objection::UnknownFinding);
             }
@@ -101,7 +102,7 @@ impl<'a> CommandReader<'a> {
             }
         }
 
-        // A new push needs no reminder of the overrides of older ones.
+        // The job of a new push does not warn of overrides that were written for older pushes.
         let is_new_push = self.summary.is_some_and(|(_, shown)| shown.head != head);
         let is_overridden = commands
             .obeyed

@@ -41,7 +41,7 @@ pub struct Comment {
     pub body: String,
     /// None for an account that was deleted.
     pub author: Option<Author>,
-    /// The times are by the forge's clock, in a form that sorts.
+    /// Both times are by the forge's clock, and comparing them as strings gives their order in time.
     pub created_at: String,
     pub updated_at: String,
 }

@@ -57,7 +57,7 @@ struct ApiUser {
     kind: String,
 }
 
-/// GitHub's pull requests have names such as `#12`.
+/// Connects to a pull request on GitHub. Returns None unless `name` has GitHub's form, such as `#12`.
 pub(crate) fn connect(name: &str, variables: Variables) -> Result<Option<Box<dyn Forge>>, ForgeError> {
     let Some(number) = name.strip_prefix('#').filter(|number| number.parse::<u64>().is_ok()) else {
         return Ok(None);
@@ -146,7 +146,7 @@ impl Forge for GitHub {
         self.add(Thread::Conversation, &json!({"body": body})).await
     }
 
-    /// Each comment is posted alone, since one bad place would spoil a whole review.
+    /// Each comment is posted by itself, since GitHub refuses a whole batch if one comment is at a line it cannot take.
     async fn add_inline(&self, head: &str, path: &str, anchor: Anchor, body: &str) -> Result<Placement, ForgeError> {
         let mut comment = match anchor {
             Anchor::Added { first, last } if first < last => {
@@ -185,7 +185,8 @@ impl GitHub {
         }
     }
 
-    /// Returns None for the token of a job or an app. Such a token writes as a bot, and may not ask who it is.
+    /// Returns the login of the token's account. Returns None for the token of a job or an app, which writes as a bot
+    /// and is not allowed to look up its own login.
     async fn own_login(&self) -> Result<Option<String>, ForgeError> {
         match self.get::<ApiUser>("user").await {
             Err(ForgeError::Refused {
@@ -196,7 +197,8 @@ impl GitHub {
         }
     }
 
-    /// Returns the comments oldest first. Pages are asked for by number, so that the token follows no link.
+    /// Returns the comments oldest first. Pages are asked for by number, so that the token is never sent to an address
+    /// from a `Link` header.
     async fn comments_in(&self, thread: Thread) -> Result<Vec<ApiComment>, ForgeError> {
         let mut comments = Vec::new();
         for page in 1..=PAGES_MAX {

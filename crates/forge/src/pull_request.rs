@@ -39,7 +39,7 @@ pub struct Summary {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Posting {
     Done,
-    /// Nothing was posted, since the job for the newer head will speak.
+    /// Nothing was posted, since the job for the newer head will post its own report.
     HasNewerHead,
 }
 
@@ -88,7 +88,8 @@ impl PullRequest {
         })
     }
 
-    /// Brings the comments up to the report. The next job goes on with the findings that did not fit this one's limit.
+    /// Updates the comments to show the report. Findings beyond this job's limit on new comments are left for the next
+    /// job to post.
     pub async fn post(&self, report: &Report) -> Result<Posting, ForgeError> {
         if self.is_queued {
             return Ok(Posting::Done);

@@ -20,7 +20,7 @@ pub(crate) enum Action<'a> {
     },
 }
 
-/// Returns the actions that bring the comments up to the report on the commit `head`, in the order to take them.
+/// Returns the actions, in order, that make the comments show the report on the commit `head`.
 pub(crate) fn reconcile<'a>(comments: &'a Comments, report: &'a Report, head: &str) -> Vec<Action<'a>> {
     let mut actions = Vec::new();
     let summary = comment::summary(report, head, &findings_for_summary(comments, report));
@@ -84,7 +84,8 @@ fn is_in_diff(finding: &FindingReport, report: &Report) -> bool {
         .any(|file| file.path == finding.path || file.old_path.as_ref() == Some(&finding.path))
 }
 
-/// After a fresh start, a finding comes back under another id. Takes the finding that stands at the comment's place.
+/// Removes and returns the candidate that is at the same place as the posted finding. After `--fresh`, the same defect
+/// can come back under another id, and it then takes over the old comment.
 fn take_successor<'a>(posted: &FindingMark, candidates: &mut Vec<&'a FindingReport>) -> Option<&'a FindingReport> {
     if posted.status != Status::Verified {
         return None;
@@ -95,7 +96,8 @@ fn take_successor<'a>(posted: &FindingMark, candidates: &mut Vec<&'a FindingRepo
     Some(candidates.remove(index))
 }
 
-/// An empty change has no case that could try a posted finding again. Returns the finding as killed, for such a change.
+/// Returns the posted finding as killed if the change is now empty. This is needed because the case of an empty change
+/// tries no finding again.
 fn withdrawn(posted: &FindingMark, report: &Report) -> Option<FindingReport> {
     let is_empty_change = report.verdict == Verdict::Pass && report.coverage.files.is_empty();
     if !is_empty_change || posted.status != Status::Verified {

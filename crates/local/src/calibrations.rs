@@ -41,7 +41,7 @@ impl Calibrations {
         Ok(Runtime::new()?.block_on(self.records.read(&key))?)
     }
 
-    /// A damaged record is begun again, since all that it held can be measured again.
+    /// Applies `change` to a record. A damaged record is discarded first, since all that it held can be measured again.
     fn update<T>(&self, name: &str, change: impl Fn(&mut Option<T>)) -> Result<(), LocalError>
     where
         T: Serialize + DeserializeOwned,

@@ -37,16 +37,16 @@ pub struct Launch {
     /// A case of a calibration is never taken for the last case of a change.
     #[serde(default)]
     pub(crate) is_calibration: bool,
-    /// The hash of all that the verdict depends on. None where that cannot be told.
+    /// The hash of all that the verdict depends on. This is None if the verdict is never to be reused.
     #[serde(default)]
     pub(crate) inputs: Option<String>,
-    /// The tests that bound the case, or that were frozen for a builder that came after it.
+    /// The tests that were frozen when the case was opened, or that were frozen later for a builder.
     #[serde(default)]
     pub(crate) frozen_tests: Option<FrozenTests>,
     /// The form in which the first release recorded `frozen_tests`.
     #[serde(default, rename = "frozen")]
     pub(crate) frozen_change: Option<FrozenChange>,
-    /// What the earlier rounds of the case's builder have spent of the caps that they share with it.
+    /// What a builder's earlier rounds had spent before this case. That counts against the caps of this case.
     #[serde(default)]
     pub(crate) spent_before: Spend,
 }
@@ -93,7 +93,8 @@ impl Launch {
         self.root == label.root && self.names.as_ref() == Some(&label.in_checkout)
     }
 
-    /// Returns the names under which the case is listed and billed. An old record has none, so they are made up then.
+    /// Returns the names under which the case is listed and billed. An old record has no names, so they are derived
+    /// from its working tree and its head.
     pub(crate) fn origin(&self, report: &Report) -> Origin {
         let ChangeNames { repository, change } = self.names.clone().unwrap_or_else(|| ChangeNames {
             repository: self

@@ -87,8 +87,8 @@ impl CaseStore {
         Ok(self.all()?.into_iter().find(is_newer_review).map(|newer| newer.id))
     }
 
-    /// Returns the finding whose id starts with `prefix`, from the newest case that has drafted it. If none has, it is
-    /// taken from the newest case that has it. `kind` says what was looked for, in the error for an unknown id.
+    /// Returns the finding whose id starts with `prefix`, from the newest case in which it has a draft or a ruling, or
+    /// else from the newest case that has it at all. `kind` names what was looked for, in the error for an unknown id.
     pub fn finding_by_prefix(&self, prefix: &str, kind: &'static str) -> Result<FoundFinding, LocalError> {
         let mut undrafted = None;
         for StoredCase { id, launch } in self.all()? {

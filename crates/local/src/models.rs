@@ -1,4 +1,4 @@
-//! From the flags on models to models that a worker can call.
+//! Turns the flags about models into models that a worker can call.
 
 use std::env;
 use std::num::NonZeroU32;
@@ -170,7 +170,8 @@ impl ModelOptions {
         Ok((models, notes))
     }
 
-    /// Refuses an address or a price for a model that is not cast, or that has other flags for those.
+    /// Refuses `--cast-base-url` and `--cast-price` for a model that is not cast. Also refuses them for the main model
+    /// and its fallbacks, which have flags of their own.
     fn check_cast_flags(&self, own_names: &[String]) -> Result<(), LocalError> {
         let with_address = self.cast_base_urls.iter().map(|(model, _)| model);
         let with_price = self.cast_prices.iter().map(|(model, _)| model);
@@ -190,7 +191,7 @@ impl ModelOptions {
             .iter()
             .find(|(model, _)| model == name)
             .map(|(_, url)| url.clone());
-        // One provider has one key, which goes to one address.
+        // A model of the main model's provider uses the same key, so by default it is called at the same address.
         if base_url.is_none() && name.has_provider_of(&main.name) {
             base_url = main.base_url.clone();
         }
@@ -270,7 +271,8 @@ impl CaseModels {
         main.chain(supporting).collect()
     }
 
-    /// Applies the flags of `resume`. A new address is also that of each model that shared the main model's old one.
+    /// Applies the flags of `resume`. A new address applies to the main model, and to each cast model that shared its
+    /// provider and its old address.
     pub(crate) fn adjust(&mut self, pace: Pace, base_url: Option<&str>) {
         if let (Some(main), Some(base_url)) = (self.main.clone(), base_url) {
             for model in self.main.iter_mut().chain(&mut self.supporting) {

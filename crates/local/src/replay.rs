@@ -14,7 +14,7 @@ use crate::store::CaseStore;
 /// The code on which the script is run.
 #[derive(Debug, Clone, Copy)]
 pub enum ReplayTarget<'a> {
-    /// The head that was reviewed, and beside it the control.
+    /// The head that was reviewed. The control is run too.
     StoredHead,
     /// The working tree at this directory, as it is now.
     WorkingTree(&'a Path),

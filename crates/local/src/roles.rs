@@ -27,7 +27,8 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 /// After a signal, this is long enough for the results that are on their way to reach the journal.
 const DRAIN_TIME: Duration = Duration::from_millis(200);
 
-/// At first this has only a coordinator, which is enough to read a case or to add an event to its journal.
+/// The roles of one case. A new value has only a coordinator, which is enough to read a case or to add an event to its
+/// journal.
 pub(crate) struct Roles {
     runtime: Runtime,
     channels: Channels,
@@ -132,7 +133,8 @@ impl Roles {
                     Ok(Served::Interrupted)
                 }
             };
-            // The tasks end before the verifier cleans up, or runs that lose their trees would be taken for results.
+            // The tasks must end before the verifier removes its trees. Otherwise a run could fail because its files
+            // were gone, and that failure would be recorded as a result.
             tasks.shutdown().await;
             served
         });

@@ -77,7 +77,8 @@ impl CaseStore {
         matches!((self.launch(case), self.state.report(case)), (Ok(None), Ok(None)))
     }
 
-    /// Returns a case that was written after `since`, may have open findings, and no longer says what change it is of.
+    /// Returns a case that was written after `since` and may have open findings, but whose launch record is missing or
+    /// unreadable, so that its change is not known.
     pub(crate) fn lost_since(&self, since: SystemTime) -> Result<Option<CaseId>, LocalError> {
         let is_lost = |case: &CaseId| !self.has(case) && !self.is_being_opened(case);
         let may_have_open_findings = |case: &CaseId| match self.state.report(case) {
@@ -153,7 +154,7 @@ impl CaseRecords for CaseStore {
             server: Some(server.to_owned()),
             ..Launch::of(submitted)
         };
-        // A service may answer with a case that it has already, and a builder may have worked on that since.
+        // A service may answer with an existing case. Any tests that were frozen for that case since must stay frozen.
         if let Ok(Some(earlier)) = self.launch(case) {
             launch.frozen_tests = earlier.frozen_tests.or(launch.frozen_tests);
         }
@@ -212,7 +213,7 @@ impl CaseRecords for CaseStore {
         if last.launch.server.as_deref() == server {
             return Ok(None);
         }
-        // A case with no stored report has not passed, and is known by its id alone.
+        // A case with no stored report has not passed, so a `blocked` report that holds only its id stands in.
         let unfinished = || Report {
             case: Some(last.id.clone()),
             ..Report::refusal(String::new())

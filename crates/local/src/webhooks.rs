@@ -1,4 +1,5 @@
-//! Sends webhooks from one machine. No process stays to keep trying, so a run tries for a while and the next run again.
+//! Sends the webhooks of local cases. No process stays behind to retry, so a run retries for a short while, and leaves
+//! what is undelivered for the next run.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ const TRYING_TIME: Duration = Duration::from_secs(12);
 
 /// An escalation to be announced.
 pub(crate) struct Announcement {
-    /// Names the closing of the case, so that no closing is announced twice.
+    /// Identifies this closing of the case, which can close again after `resume`. Each closing is announced only once.
     pub(crate) occasion: String,
     pub(crate) notice: Notice,
 }

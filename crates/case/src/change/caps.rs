@@ -41,7 +41,8 @@ pub fn for_opening(asked: AskedCaps, team: TeamLimits, models: &[ServedModel]) -
     Ok(caps)
 }
 
-/// Returns the caps of a case that is resumed. A dollar cap that binds only the priced models can still be raised.
+/// Returns the caps of a case that is resumed. Adding a dollar cap requires a price for every model. If the case has a
+/// dollar cap already, that cap can be changed even if some models have no price.
 pub fn for_resuming(before: Caps, asked: AskedCaps, models: &[ServedModel]) -> Result<Caps, UnpricedModel> {
     if asked.usd.is_some() && before.usd.is_none() {
         require_prices(models)?;
@@ -49,7 +50,7 @@ pub fn for_resuming(before: Caps, asked: AskedCaps, models: &[ServedModel]) -> R
     Ok(before.with(asked))
 }
 
-/// Returns what is left of the caps on dollars and tokens, where earlier cases share those caps with this one.
+/// Returns what is left of the caps on dollars and tokens after `spent`. The rounds of a builder share these caps.
 pub fn remaining(caps: AskedCaps, spent: Spend) -> AskedCaps {
     let tokens_spent = spent.input_tokens.saturating_add(spent.output_tokens);
     AskedCaps {

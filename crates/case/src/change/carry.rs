@@ -7,7 +7,7 @@ use prosecute_protocol::report::{AlsoRaised, FindingReport, Report, Verdict};
 
 /// Carried findings are part of the opening of a case, so their number is bounded.
 const CARRIED_MAX: usize = 500;
-/// The most claims that are kept of those that became part of one finding. Each push can add some. The oldest are kept.
+/// The most merged claims that are carried with one finding. Each push can add more, and the oldest are kept.
 const OTHER_CLAIMS_MAX: usize = 16;
 
 /// How much a case takes over from the last.
@@ -106,8 +106,9 @@ impl Carrier<'_> {
         }
     }
 
-    /// A fix can be reverted, and the job of an old commit can be run again. So a fixed finding is watched while its
-    /// file is in the change. If the change never touched that file, it is watched while any file of the last push is.
+    /// Whether a fixed finding should be tried again. A fix can be reverted, and the CI job of an old commit can be run
+    /// again, so the finding is carried while its file is in the change. If the last push did not touch that file, the
+    /// finding is carried while the change still touches any file that the last push touched.
     fn could_come_back(&self, finding: &FindingReport) -> bool {
         let last_files = &self.last.coverage.files;
         let was_in_change = last_files.iter().any(|file| file.path == finding.path);

@@ -9,7 +9,7 @@ use prosecute_protocol::case::{REVIEW, ROLES};
 use prosecute_protocol::ids::Lens;
 use prosecute_protocol::limits::CAST_MODELS_MAX;
 
-/// A word in the name of a model, and the maker of the models that have it.
+/// Each pair is a word that can occur in a model's name, and the maker of the models whose names contain it.
 const FAMILIES: [(&str, &str); 4] = [
     ("claude", "anthropic"),
     ("gpt", "openai"),
@@ -85,8 +85,8 @@ pub struct Casting {
 }
 
 impl CastRequest {
-    /// Returns the best of `models` to review the author's work, or None if no author is named. A model of another
-    /// maker comes before all, then the strongest, and then the first.
+    /// Returns the best of `models` to review the author's work, or None if no author is named. Models whose maker is
+    /// not the author's are preferred. Among those the strongest wins, and a tie goes to the first in the list.
     pub fn preferred<'a>(&self, models: &'a [String], tiers: &dyn Tiers) -> Option<&'a String> {
         let author = self.author.as_deref()?;
         models

@@ -8,7 +8,7 @@ use prosecute_protocol::report::Report;
 use super::carry::Inheritance;
 use super::comments::CommentHistory;
 
-/// How a review stands to the earlier cases of its change.
+/// How a review relates to the earlier cases of its change.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Start {
     /// The review goes on from the last case.
@@ -33,7 +33,7 @@ pub enum Succession {
 #[derive(Debug, Clone)]
 pub enum EarlierCase {
     Reported(Box<Report>),
-    /// A service has removed the case, as its retention says.
+    /// A service has deleted the case, because its retention period has ended.
     Freed(CaseId),
     /// The case is damaged, or another process will not let go of it.
     Unreadable {
@@ -43,7 +43,8 @@ pub enum EarlierCase {
 }
 
 impl EarlierCase {
-    /// Whether the lenses of this case had anything to read. Other cases try no finding, so they are passed over.
+    /// Whether the lenses of this case had anything to read. A case with nothing to read tries no finding again, so it
+    /// never counts as the last review.
     pub fn is_review(&self) -> bool {
         matches!(self, Self::Reported(report) if report.coverage.chunks > 0)
     }
@@ -71,7 +72,8 @@ pub enum NextStep {
 /// What a new case takes over.
 #[derive(Debug, Clone)]
 pub struct Continuation {
-    /// The report of the last review, with what the comments add to it. None if nothing is known of any.
+    /// The report of the last review, with what the comments add to it. This is None if there is no earlier review and
+    /// the comments hold no finding.
     pub last: Option<Box<Report>>,
     pub inheritance: Inheritance,
     pub succession: Succession,
@@ -133,8 +135,8 @@ pub fn plan(
     }))
 }
 
-/// Whether the verdict of the `last` case stands for a new review. `inputs` is the hash of all that a verdict depends
-/// on, and is None where that cannot be told.
+/// Whether the verdict of the `last` case can be reused for a new review. `inputs` is the hash of all that the new
+/// verdict depends on, or None if a hash cannot capture that. `last_inputs` is the same hash for the `last` case.
 pub fn can_be_reused(last: &Report, last_inputs: Option<&str>, inputs: Option<&str>) -> bool {
     inputs.is_some() && inputs == last_inputs && last.is_reusable()
 }

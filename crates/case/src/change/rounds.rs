@@ -11,7 +11,7 @@ use prosecute_protocol::report::{FindingReport, Report, Spend, Verdict};
 
 use super::next_push::Start;
 
-/// Why what a builder left is no answer to the findings.
+/// Why the working tree that a builder left cannot be reviewed as a fix.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum InvalidAnswer {
     #[error("the builder changed {0}, by which it is judged; put that back, and run again")]
@@ -20,7 +20,7 @@ pub enum InvalidAnswer {
     EmptiedTheChange,
 }
 
-/// Returns the numbers of the rounds that a builder may have after the `first` case, whose report this is.
+/// Returns the numbers of the rounds that a builder may have after the `first` case. `report` is that case's report.
 pub fn rounds_left(first: &ReviewRequest, report: &Report) -> RangeInclusive<u32> {
     report.lineage.round.saturating_add(1)..=first.history.rounds_max.unwrap_or(ROUNDS_DEFAULT)
 }
@@ -56,7 +56,7 @@ pub fn check_answer(first: &ReviewRequest, answer: &ReviewRequest) -> Result<(),
     Ok(())
 }
 
-/// Marks the request as that of a builder's round, after earlier cases that `spent` this much of the shared caps.
+/// Marks the request as a builder's round. `spent` is what the earlier rounds have used of the caps that all share.
 pub fn mark_round(answer: &mut ReviewRequest, round: u32, spent: Spend) {
     answer.history.lineage.round = round;
     answer.notes.push(format!(
@@ -89,8 +89,8 @@ pub fn tests_still_frozen(last: &Report, start: Start) -> Option<&FrozenTests> {
     last.lineage.frozen_tests.as_ref()
 }
 
-/// Binds the request to the frozen tests. Its rails diff must hold the edits of those tests already. A waiver that
-/// covers exactly those edits ends the freeze instead.
+/// Makes the frozen tests apply to the request. The caller must already have added any edits of those tests to the
+/// request's rails diff. If `waiver` covers exactly that rails diff, the freeze ends instead.
 pub fn bind_frozen_tests(request: &mut ReviewRequest, frozen: &FrozenTests, waiver: Option<&Waiver>) {
     let rails = &mut request.rails;
     if let Some(waiver) = waiver

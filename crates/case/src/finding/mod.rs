@@ -20,7 +20,7 @@ use prosecute_protocol::report::{AlsoRaised, MergedFinding};
 use self::origin::Origin;
 pub(crate) use self::transitions::{Input, State, Step};
 
-/// The pass number of a finding from an earlier push. Such a finding keeps no pass of this case from being dry.
+/// The pass number of a finding from an earlier push. Such a finding never stops a pass of this case from being dry.
 pub(crate) const CARRIED_PASS: u32 = 0;
 /// No further trigger is added to a claim whose triggers are this long.
 const TRIGGERS_BYTES_MAX: usize = 1000;
@@ -76,9 +76,9 @@ pub(crate) struct Finding {
 
     /// Why the first draft failed. While this is None, a failed draft is followed by a second draft.
     first_rejection: Option<Rejection>,
-    /// Whether any script has failed its trial. A trace is no way out of that.
+    /// Whether any script has failed its trial. Once a script has failed, a trace is no longer accepted as evidence.
     has_failed_script: bool,
-    /// Whether the finding has had the one new start that a killed finding can get.
+    /// Whether the finding was reopened after it was killed or fixed. That can happen only once.
     was_reopened: bool,
     jobs_issued: u32,
 }
@@ -188,7 +188,7 @@ impl Finding {
         self.stands() && !self.is_pre_existing(opening)
     }
 
-    /// Whether the finding gates if verified. An undecided finding for which this is true may gate.
+    /// Whether the finding would gate if it were verified.
     pub(crate) fn can_gate(&self, opening: &Opening) -> bool {
         let gate = opening.request.gate;
         let traced = !opening.executable || (self.stands() && self.evidence() == Some(Evidence::Traced));
@@ -204,8 +204,8 @@ impl Finding {
             && !self.origin.was_verified()
     }
 
-    /// Whether other claims may join this finding without a trial of their own. Joining must not make a claim gate
-    /// less, so a trace that the gate ignores absorbs nothing.
+    /// Whether other claims may join this finding without a trial of their own. If policy does not let traces gate, a
+    /// traced finding absorbs nothing, since a claim that joined it would lose its chance to gate with a script.
     pub(crate) fn can_absorb(&self, opening: &Opening) -> bool {
         let is_ignored_trace =
             self.evidence() == Some(Evidence::Traced) && opening.executable && !opening.request.gate.traced;
@@ -227,7 +227,8 @@ impl Finding {
         self.origin.proven_script()
     }
 
-    /// The author's word never excuses a crash, a security finding, or a breach of spec or contract.
+    /// Whether a defence may object that the author says the behaviour is intended. The author's word never excuses a
+    /// crash, a security finding, or a breach of spec or contract.
     fn author_may_excuse(&self, opening: &Opening) -> bool {
         let expectation = self
             .reproduction
@@ -242,7 +243,8 @@ impl Finding {
             )
     }
 
-    /// Returns the claim on trial, with the trigger of each equal claim. One true trigger makes the claim true.
+    /// Returns the claim on trial, with the triggers of all claims that have the same key. The claim is true if any one
+    /// of those triggers causes the defect.
     pub(crate) fn whole_claim(&self, opening: &Opening) -> Claim {
         let mut claim = self.lead.claim.clone();
         if !opening.needs_evidence_to_pass() {

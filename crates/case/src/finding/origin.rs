@@ -37,9 +37,10 @@ enum LastRuling {
 /// What the stored script says about whether the defect is present.
 #[derive(Debug, Clone)]
 enum Presence {
-    /// The script says nothing, or a later trial has taken its place. The usual rules decide.
+    /// The stored script has shown nothing either way, or a later trial has replaced its result. The usual rules
+    /// decide.
     Open,
-    /// The script no longer shows the defect. If the finding ends without standing, it is fixed and not killed.
+    /// The script no longer shows the defect. Where the finding would otherwise be killed, it counts as fixed.
     Gone,
     /// The script still shows its symptom, although its fix no longer works. If the redraft fails too, the finding
     /// goes to its defence with this trial.
@@ -160,7 +161,8 @@ impl Finding {
             Some(Evidence::Traced) => Input::Start(Step::Defence),
             Some(Evidence::Executed | Evidence::Mutant) => {
                 finding.defences = carried.defences.clone();
-                // A script that never showed the defect gets a whole trial, since its passing would show no fix.
+                // A script that never showed the defect gets a whole trial, and not a rerun. If such a script passes
+                // now, that does not show that anything was fixed.
                 let is_rerun = carried.was_proven || !opening.needs_evidence_to_pass();
                 Input::Start(if is_rerun { Step::Rerun } else { Step::Trial })
             }

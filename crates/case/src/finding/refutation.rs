@@ -33,8 +33,8 @@ pub(crate) fn refuting_rejection<'a>(earlier: Option<&'a Rejection>, last: Faile
     earlier.filter(|rejection| rejection.refutes)
 }
 
-/// Returns the rejection that best tells a reader why the claim is undecided. That is the last, unless the last
-/// draft was empty and the earlier draft was inconclusive.
+/// Returns the rejection that best tells a reader why the claim is undecided. That is `last`, unless the last draft
+/// offered no evidence and the earlier draft was inconclusive.
 pub(crate) fn most_informative<'a>(earlier: Option<&'a Rejection>, last: &'a Rejection) -> &'a Rejection {
     let is_empty = last.cause == Some(Cause::NoEvidence) && last.remedy.is_none();
     match earlier {

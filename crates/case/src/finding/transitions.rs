@@ -98,7 +98,7 @@ impl State {
 }
 
 impl Finding {
-    /// Moves the finding to its next state, and returns whether the move was legal. Any other input changes nothing.
+    /// Moves the finding to its next state, and returns whether the move was legal. An illegal input changes nothing.
     /// The caller issues the job that the new state names.
     pub(crate) fn apply(&mut self, input: Input, opening: &Opening) -> bool {
         use State::*;
@@ -212,8 +212,8 @@ impl Finding {
         self.after_trial(trial, opening)
     }
 
-    /// A failed draft gets one fresh redraft. After that, a refuting run kills the claim. A claim that no run refutes
-    /// goes to a defence without evidence.
+    /// Returns the state that follows a failed draft. The first failure leads to a new draft, unless set-up failed.
+    /// After that, a refuting run kills the claim, and a claim that no run refutes goes to a defence without evidence.
     fn after_rejection(&mut self, rejection: Rejection, opening: &Opening) -> State {
         let could_another_script_run = rejection.cause != Some(Cause::SetupFailed);
         if self.first_rejection.is_none() && could_another_script_run {
@@ -239,7 +239,8 @@ impl Finding {
         }
         let why = refutation::most_informative(self.first_rejection.as_ref(), &rejection).clone();
         self.record_rejection(rejection);
-        // A person may dismiss only a finding that has a draft, and this finding has used up its drafts.
+        // The finding gets an empty draft if it has none. It has used up its drafts, and a person can dismiss an
+        // undecided finding only if it has a draft.
         self.reproduction.get_or_insert_default();
         self.wait_for(Step::DefenceWithoutEvidence(why))
     }
@@ -315,7 +316,8 @@ impl Finding {
     }
 }
 
-/// The verifier sees only the script. The drafter may have said why there is no script, or why it cannot work.
+/// Adds the drafter's reason why there is no script, or why the script cannot work here, to the rejection. The verifier
+/// could not add that reason, because it sees only the script.
 fn add_drafters_explanation(rejection: &mut Rejection, draft: &Reproduction) {
     if let Some(lack) = &draft.cannot_run {
         rejection.detail = format!("the drafter cannot run it here: {lack}");

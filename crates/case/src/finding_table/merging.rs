@@ -16,7 +16,8 @@ use super::FindingTable;
 use crate::finding::{Finding, Input};
 use crate::jobs::{Jobs, Owner, Task};
 
-/// Comparing every pair would take runs by the square of the findings, so only this many of the nearest are tried.
+/// A finding is compared with only this many of the nearest findings, since comparing every pair would take a quadratic
+/// number of runs.
 const COMPARED_MAX: usize = 6;
 
 impl FindingTable {

@@ -55,7 +55,8 @@ impl FindingTable {
                 self.step(index, start, opening, jobs);
             }
         }
-        // A claim that has moved has a new key. These keys come last, so that none takes another finding's id.
+        // A carried claim whose code has moved has a new key, which must lead to the same finding. These keys are added
+        // after all the findings, so that a new key cannot take the place of another finding's id.
         for index in 0..self.findings.len() {
             self.absorb(index, self.findings[index].lead.claim.key());
         }
@@ -95,11 +96,12 @@ impl FindingTable {
         self.start_due_claims(opening, passes, jobs);
     }
 
-    /// A claim waits for the open reviews of its chunk, up to those of the next pass. One drafter then sees all that
-    /// those reviews say of a place.
+    /// Gives a drafter to each waiting claim that is due. A claim waits for the open reviews of its chunk, up to those
+    /// of the next pass, so that one drafter sees all that those reviews say of a place.
     fn start_due_claims(&mut self, opening: &Opening, passes: &Passes, jobs: &mut Jobs) {
-        // A dismissed finding starts no comparison. If a claim that restates it came to stand first, the two would
-        // never be compared, and the dismissed defect would gate again.
+        // New claims wait until the carried dismissed findings have been tried. A finding is compared only with
+        // findings that already stand, and a dismissed finding starts no comparison. So if a new claim of the same
+        // defect came to stand first, the two would never be compared, and the dismissed defect would gate again.
         let is_dismissed_and_busy = |finding: &Finding| {
             let is_busy = finding.state().job().is_some_and(|job| jobs.is_open(job));
             finding.dismissal.is_some() && finding.pass() == CARRIED_PASS && is_busy
@@ -159,7 +161,7 @@ impl FindingTable {
 
     fn take_draft(&mut self, index: usize, draft: Draft, opening: &Opening, jobs: &mut Jobs) {
         self.findings[index].covers = draft.covers;
-        // The first rules took the drafter's word at once, even for a finding that was killed later.
+        // Under version 1 of the rules, the covered claims join the finding at once, even if it is killed later.
         if !opening.needs_evidence_to_pass() {
             self.absorb_covered(index, index);
         }

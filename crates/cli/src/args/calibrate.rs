@@ -33,7 +33,7 @@ pub(crate) struct CalibrateArgs {
     /// Compare with an earlier calibration, on its plants: its JSON, or its model or fingerprint on this machine
     #[arg(long, value_name = "FILE|MODEL|FINGERPRINT")]
     pub(crate) against: Option<String>,
-    /// Exit 2 below this recall, overall or in any category; overall=X and CATEGORY=X set one alone. May be repeated
+    /// Exit 2 below this recall, overall or in any category; overall=X or CATEGORY=X checks only that. May be repeated
     #[arg(long, value_name = "[NAME=]X")]
     pub(crate) min_recall: Vec<RecallFloor>,
     /// Have this service do the work and keep the score. PROSECUTE_TOKEN holds the token

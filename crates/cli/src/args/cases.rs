@@ -36,7 +36,7 @@ pub(crate) struct ShowArgs {
 pub(crate) struct ReplayArgs {
     /// A finding id, or the start of one
     pub(crate) finding: String,
-    /// Run it on the working tree as it is now, to see whether it is fixed
+    /// Run the script on the working tree as it is now, to see whether the defect is fixed
     #[arg(long)]
     pub(crate) working_tree: bool,
     /// The repository
@@ -98,7 +98,7 @@ pub(crate) struct SpendArgs {
     /// The service [default: the cases that were run on this machine]
     #[arg(long, value_name = "URL", env = "PROSECUTE_SERVER")]
     pub(crate) server: Option<String>,
-    /// What each line sums
+    /// What to group the spending by
     #[arg(long, default_value = "repository", value_parser = one_of(Grouping::WORDS, Grouping::from_word))]
     pub(crate) by: Grouping,
     /// The first UTC day or month, such as 2031-04-01 or 2031-04

@@ -21,7 +21,7 @@ pub(crate) struct InputArgs {
     /// The repository
     #[arg(long, value_name = "DIR", default_value = ".")]
     pub(crate) repo: PathBuf,
-    /// Compare from where head left this ref [default: in CI, the job's; else the default branch; with --diff, HEAD]
+    /// Compare with the merge base of this ref [default: in CI, the job's; else the default branch; with --diff, HEAD]
     #[arg(long, value_name = "REF")]
     pub(crate) base: Option<String>,
     /// The commit to review [default: the working tree, with its untracked files]

@@ -66,7 +66,7 @@ pub(crate) enum Command {
     /// Measure recall: plant bugs in a merged diff, prosecute it, and count what comes back
     ///
     /// Without --base, --head or --diff, it picks a diff from the default branch's history. --max-usd and --max-tokens
-    /// cap the whole calibration, and the other caps each of its cases.
+    /// cap the whole calibration. The other caps apply to each of its cases.
     #[command(
         after_help = "Exit codes: 0 measured, 1 fewer than five plants could be scored, 2 below --min-recall, 3 a cap came first."
     )]

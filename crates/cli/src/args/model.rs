@@ -121,8 +121,8 @@ pub(crate) struct CastArgs {
     /// one, take turns pass by pass
     #[arg(long, value_name = "PART=PROVIDER/NAME", value_parser = part_and_models)]
     pub(crate) cast: Vec<(String, Vec<ModelName>)>,
-    /// The model that wrote the change. A model of another vendor is then preferred as reviewer, and a weaker
-    /// reviewer is warned of
+    /// The model that wrote the change. Reviewers from other vendors are then preferred, and a weaker reviewer causes a
+    /// warning
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) author_model: Option<String>,
 }

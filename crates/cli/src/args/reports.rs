@@ -65,7 +65,8 @@ pub(crate) struct WebhookArgs {
 }
 
 impl WebhookArgs {
-    /// Clap does not parse the addresses, since it would print one that it refuses, with the secret in its path.
+    /// Parses the addresses. This is not left to clap, because clap prints a value that it refuses, and the path of a
+    /// webhook's address may hold a secret.
     pub(crate) fn to_webhooks(&self, warn: impl FnOnce(&str)) -> Result<Webhooks, CliError> {
         let addresses = self.webhook.iter().flat_map(|addresses| addresses.split_whitespace());
         let targets = addresses.map(str::parse::<Target>).collect::<Result<Vec<_>, _>>()?;
@@ -101,7 +102,7 @@ impl SigningArgs {
 
     pub(crate) fn to_signer(&self) -> Result<Option<Signer>, CliError> {
         let pem = match self.file() {
-            // A name that is no file may be the key in another form, so the error does not repeat it.
+            // A value that names no file may be the key in another form, so the error does not repeat the value.
             Some(path) => Some(text_file::read(&path, KEY_BYTES_MAX).map_err(|_| CliError::NoSigningKey)?),
             None => self.signing_key.clone(),
         };

@@ -66,7 +66,7 @@ pub(crate) struct CoordinatorArgs {
     /// How long a closed case and its blobs are kept. Its line in the ledger stays
     #[arg(long, value_name = "TIME", default_value = "30d", value_parser = humantime::parse_duration)]
     pub(crate) retention: Duration,
-    /// A case that nobody can serve is blocked after this long
+    /// A case is blocked after this long if no worker or verifier can do its jobs
     #[arg(long, value_name = "TIME", default_value = "20s", value_parser = duration)]
     pub(crate) patience: Duration,
     /// The cases that one team may have open
@@ -93,7 +93,7 @@ pub(crate) struct CoordinatorArgs {
 
 #[derive(Debug, Args)]
 pub(crate) struct ConsumerArgs {
-    /// After SIGTERM, how long the jobs in hand may take. Any that is left goes to another process
+    /// How long running jobs may take after SIGTERM. Unfinished jobs then go to another process
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration, help_heading = "NATS")]
     pub(crate) drain_time: Duration,
     #[command(flatten)]
@@ -120,7 +120,7 @@ pub(crate) struct VerifierArgs {
     /// The pool that this verifier serves, as a project names it in prosecute.toml
     #[arg(long, value_name = "NAME", default_value_t)]
     pub(crate) pool: Pool,
-    /// Checks at a time, and as many drafters' scripts [default: the number of cores]
+    /// Checks at a time. As many drafters' scripts may run besides [default: the number of cores]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=256))]
     pub(crate) concurrency: Option<usize>,
     #[command(flatten)]

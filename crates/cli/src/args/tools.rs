@@ -57,7 +57,7 @@ pub(crate) struct VerifyArgs {
     /// The commit that must be the reviewed one [default: the working tree, with its untracked files]
     #[arg(long, value_name = "REF")]
     pub(crate) head: Option<String>,
-    /// Demand that the review was from where head left this ref
+    /// Demand that the review compared head with the merge base of this ref
     #[arg(long, value_name = "REF")]
     pub(crate) base: Option<String>,
     /// Demand that the change was held to this spec

@@ -65,7 +65,8 @@ pub(super) fn write_reproductions(findings: &[FindingReport], directory: &Path) 
     Ok(())
 }
 
-/// Returns the script of a proven finding, unless that needs a mutant. Such a script passes on head, and shows nothing.
+/// Returns the script of a proven finding, unless the script needs a mutant. Without its mutant, such a script passes
+/// on head and shows nothing.
 fn standalone_script(finding: &FindingReport) -> Option<&str> {
     let experiment = &finding.reproduction.as_ref()?.draft.experiment;
     let is_proven = matches!(finding.status, Status::Verified | Status::PreExisting);

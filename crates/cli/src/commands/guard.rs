@@ -1,4 +1,5 @@
-//! `guard`. An agent takes exit code 2 for a denial and any other failure for permission, so every failure here is 2.
+//! `guard`: checks a coding agent's tool call. The agent treats exit code 2 as a denial and any other code as
+//! permission, so every failure here exits 2.
 
 use std::io::{self, Read};
 

@@ -35,7 +35,8 @@ pub(crate) fn execute(
     if let Some(reports) = command.reports() {
         reporting::empty_files(reports)?;
     }
-    // Only the commands that need the store fail without one. Workers and verifiers keep nothing, and may have no home.
+    // An error here fails only the commands that use the store. Workers and verifiers store nothing, and may have no
+    // home directory.
     let store = hosts::case_store(state_dir);
     match command {
         Command::Run(arguments) => review::run(&arguments, Scope::Review, &store?, format),

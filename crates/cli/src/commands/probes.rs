@@ -14,8 +14,8 @@ use tokio::net::TcpListener;
 
 use crate::error::CliError;
 
-/// Serves until the process ends. `consumer` is set once a worker or verifier has connected. A coordinator has none,
-/// since its API answers for its readiness.
+/// Starts a server that runs until the process ends. `consumer` is filled in once a worker or verifier has connected to
+/// NATS. A coordinator passes None, since its own API reports whether it is ready.
 pub(super) async fn serve(
     address: Option<SocketAddr>,
     consumer: Option<Arc<OnceLock<JobConsumer>>>,

@@ -147,7 +147,7 @@ fn run_until_drained(
     })
 }
 
-/// Connects to NATS, announces the offer for as long as `work` runs, and at the end leaves no message unsent.
+/// Connects to NATS, and sends the offer in heartbeats for as long as `work` runs. Flushes all messages at the end.
 fn consume_jobs<F: Future<Output = ()>>(
     arguments: &ConsumerArgs,
     Offer { party, model, slots }: Offer,

@@ -38,7 +38,8 @@ pub fn random_request_key() -> String {
 }
 
 impl ApiClient {
-    /// Uploads the blobs of the submission from `store`, and opens its case. Submissions with one `key` are one case.
+    /// Uploads the blobs of the submission from `store`, and opens its case. Repeating a submission with the same `key`
+    /// gives the same case.
     pub async fn submit(
         &self,
         submission: &Submission,
@@ -71,7 +72,8 @@ impl ApiClient {
     async fn upload_missing(&self, blobs: &[BlobId], store: &dyn BlobStore) -> Result<Vec<usize>, ApiClientError> {
         let question = Call::new(Method::POST, "blobs/missing").json(&BlobList { blobs: blobs.to_vec() });
         let missing: BlobList = self.json(&question).await?;
-        // The store holds other repositories too, and a server must not get those by naming their blobs.
+        // Only the submission's own blobs are uploaded. The store holds other repositories too, and a server must not
+        // get their blobs by naming them as missing.
         let to_upload = blobs.iter().filter(|blob| missing.blobs.contains(blob));
         let upload = async |blob: &BlobId| {
             let call = Call::new(Method::PUT, &format!("blobs/{blob}")).upload(block_in_place(|| store.get(blob))?);

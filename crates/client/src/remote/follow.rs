@@ -13,9 +13,11 @@ use sse_stream::SseByteStream;
 use super::ApiClientError;
 use super::transport::{ApiClient, Call, Failure, Retries};
 
-/// The most that is read from one connection. Another connection then goes on from its last event.
+/// The most bytes that are read from one connection. A new connection then continues after the last event that was
+/// read.
 const STREAM_BYTES_MAX: usize = 256 * MIB;
-/// A coordinator may not know a new case yet. A service that denies the case for longer than this has lost it.
+/// How long a "not found" answer is retried. A coordinator may not know a new case yet, but a service that does not
+/// know it after this long has lost it.
 const UNKNOWN_TIME_MAX: Duration = Duration::from_secs(20);
 
 impl ApiClient {
@@ -66,7 +68,7 @@ impl ApiClient {
                 bytes_read += chunk.len();
                 chunks_read += 1;
             }
-            // A stream that lives on shows that the service works, however long its case stands still.
+            // A stream that keeps sending shows that the service works, even if the case makes no progress.
             if chunks_read > 1 {
                 *retries = Retries::new();
             }

@@ -27,7 +27,7 @@ use crate::host::{CaseHeading, Host, ListedCase, NewCase, Opened, RunningCase, c
 use crate::label::CaseLabel;
 use crate::records::CaseRecords;
 
-/// CI kills a job soon after it has asked the job to stop.
+/// How long a cancellation may take. This is short, because CI kills a job soon after it has asked the job to stop.
 const CANCEL_TIME_MAX: Duration = Duration::from_secs(5);
 
 /// What the user asks of the cases that a [`RemoteHost`] opens.
@@ -38,7 +38,7 @@ pub struct RemoteOptions {
     pub cast: CastRequest,
     /// With None, the tier of no model is known.
     pub tiers: Option<Box<dyn Tiers>>,
-    /// The first submission joins the case that an earlier one with this id has opened.
+    /// If an earlier submission had this id, this host's first submission joins that case and opens no new one.
     pub request_id: Option<String>,
 }
 
@@ -126,7 +126,8 @@ impl RemoteHost {
     }
 }
 
-/// A service knows nothing of a builder's earlier rounds, so the default caps that they share are spelled out to it.
+/// Returns the caps to submit, less what a builder's earlier rounds have spent. A service knows nothing of those
+/// rounds, so the default caps are filled in here, and reduced too.
 fn caps_left(asked: AskedCaps, spent_before: Spend) -> AskedCaps {
     if spent_before == Spend::default() {
         return asked;
@@ -176,7 +177,7 @@ impl Host for RemoteHost {
             .collect())
     }
 
-    /// A case that is still open goes on. The service cancels it when the next case is submitted.
+    /// Reading does not stop a case that is still open. The service cancels that case when the next case supersedes it.
     fn read_earlier(&self, case: &CaseId, _start: Start) -> Result<EarlierCase, HostError> {
         match self.runtime.block_on(self.service.report_so_far(case)) {
             Err(error) if error.has_code("freed") => Ok(EarlierCase::Freed(case.clone())),

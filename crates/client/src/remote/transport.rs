@@ -16,11 +16,11 @@ use serde::de::DeserializeOwned;
 use super::ApiClientError;
 use crate::console::Console;
 
-/// A coordinator sends something every few seconds, even when it has nothing to say.
+/// How long a connection may be silent. A coordinator sends something every few seconds, even when it has no news.
 const SILENCE_MAX: Duration = Duration::from_secs(30);
-/// Nothing comes back while a blob goes up.
+/// An upload gets a longer limit on silence, because the server sends nothing while it receives a blob.
 const UPLOAD_TIME_MAX: Duration = Duration::from_secs(15 * 60);
-/// A service that has never answered is more likely misnamed than restarting.
+/// How long to wait for a service that has never answered. A wrong address is then more likely than a restart.
 const FIRST_CONTACT_TIME_MAX: Duration = Duration::from_secs(15);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const PAUSE_MAX: Duration = Duration::from_secs(2);
@@ -37,7 +37,7 @@ struct Coordinator {
 /// The coordinators of one service.
 pub struct ApiClient {
     coordinators: Vec<Coordinator>,
-    /// Counts up to the coordinator that answered last, or that is to be tried next.
+    /// The index, modulo the number of coordinators, of the coordinator that answered last or is to be tried next.
     current: AtomicUsize,
     token: Option<SecretString>,
     /// How long a request is tried again while no coordinator answers it.
@@ -230,7 +230,7 @@ impl ApiClient {
         }
         let retry_after = prosecute_http::retry_after(response.headers());
         let problem = self.read_problem(response).await?;
-        // Any other answer may be from a proxy, and does not show that the service is there.
+        // An error without a `Problem` in its body may be from a proxy, and does not show that the service is there.
         self.has_answered.fetch_or(problem.is_some(), Ordering::Relaxed);
         Err(match (status.as_u16(), problem) {
             (408 | 429 | 502..=504, problem) => {

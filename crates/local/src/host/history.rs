@@ -57,7 +57,8 @@ pub(super) fn list(store: &CaseStore, label: &CaseLabel) -> Result<Vec<ListedCas
     Ok(listed)
 }
 
-/// Only one process can have a journal open. So a review that goes on from a running case stops that case to read it.
+/// Reads an earlier case. Only one process can have a journal open, so under `Start::Continue` a case that is still
+/// running is stopped first.
 pub(super) fn read_earlier(store: &CaseStore, case: &CaseId, start: Start) -> EarlierCase {
     let unreadable = |cause: String| EarlierCase::Unreadable {
         case: case.clone(),

@@ -48,7 +48,7 @@ pub struct LocalHost {
     outbox: Option<Outbox>,
     /// The models that [`Host::choose_models`] has chosen.
     models: CaseModels,
-    /// Those models with their keys, until a case has used them.
+    /// The chosen models with their keys. The next case that is opened takes them, and leaves None.
     connected: Option<Vec<Connected>>,
 }
 
@@ -73,7 +73,8 @@ impl LocalHost {
         let roles = Roles::new(&self.store)?;
         let opening = roles.block_on(roles.coordinator.load(case))?;
         let had_verdict = self.store.stored_report(case)?.is_some();
-        // The stored report is withdrawn first, so that after a crash in between the journal is read.
+        // The stored report is removed before the decision is recorded. After a crash, the report is then made again
+        // from the journal, and cannot be out of date.
         self.store.state.set_report(case, None)?;
         roles.block_on(roles.coordinator.record_decision(case, &command.into_event()))?;
         let report = roles.block_on(roles.coordinator.report(case))?;

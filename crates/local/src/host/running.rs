@@ -110,8 +110,8 @@ impl LocalHost {
         })))
     }
 
-    /// Returns the hash of all that the verdict on this request depends on. Returns None where the verdict may differ
-    /// with the same inputs, or where more than a verdict is wanted.
+    /// Returns the hash of all that the verdict on this request depends on. Returns None if no verdict may be reused,
+    /// as for a run that has no model, replays recorded replies, or must record the model's replies.
     fn inputs(&self, request: &ReviewRequest) -> Option<String> {
         if self.options.recording.is_some() || self.models.is_replayed() {
             return None;

@@ -88,7 +88,7 @@ fn check_project(checklist: &mut Checklist, verifier: &Verifier, stored_change: 
     checklist.add(&format!("rails of ./{}", project.path), status, detail);
 }
 
-/// Runs one real pass under a real cap, since a model may take a connection and still make no tool calls.
+/// Runs one real pass under a real cap, since a model may accept a connection and still be unable to call tools.
 fn try_model(arguments: &DoctorArgs) -> Result<String, CliError> {
     let scratch = tempfile::tempdir().map_err(CliError::TemporaryFile)?;
     let diff = scratch.path().join("trial.diff");
