@@ -142,7 +142,8 @@ impl<'a> Calibrator<'a> {
             let (report, _) = self.run_case(request)?;
             let mut batch_outputs = report.calibration_jobs;
             batch_outputs.resize(batch.len(), CalibrationOutput::Unfinished(String::new()));
-            // If the case met a cap or finished no job, its own reason says more than that a job was not reached.
+            // If the case reached a cap or finished no job, each unfinished job gets the case's reason as its cause.
+            // That reason is more useful than the bare fact that the job was not reached.
             let is_unfinished = |output: &CalibrationOutput| matches!(output, CalibrationOutput::Unfinished(_));
             if report.cap.is_some() || batch_outputs.iter().all(is_unfinished) {
                 let reason = self.exhausted.as_ref().unwrap_or(&report.reason);

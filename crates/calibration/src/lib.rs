@@ -2,7 +2,7 @@
 //!
 //! A plant is one such bug. Its witness is a script that fails with the plant, and passes without the plant. A stack is
 //! the models, lenses and settings that did the reviews. A calibration picks a diff (`choice`), makes and proves plants
-//! (`supply`), has them reviewed (`planted_cases`), reads the reports (`outcomes`), and works out the figures
+//! (`plants`), has them reviewed (`planted_cases`), reads the reports (`outcomes`), and works out the figures
 //! (`score`).
 //!
 //! Invariant: this crate is only a client. It calls no model and runs no code, and a planted case is an ordinary case.

@@ -124,8 +124,9 @@ pub(crate) fn caught(valid: &ValidPlant, scripts: &[&ProvenScript], report: &Rep
     })
 }
 
-/// Scores a plant that no script detects, by the findings at the plant's place. If one of those findings spoils the
-/// plant, that finding decides. Otherwise the finding that came nearest to a catch decides.
+/// Scores a plant that no script detects, from the findings on the plant's lines. If any such finding is undecided
+/// through no fault of the model, the plant is spoiled (left out of the score). Otherwise the finding that came nearest
+/// to a catch gives the outcome.
 pub(crate) fn missed(valid: &ValidPlant, report: &Report) -> ScoredPlant {
     let score_by = |finding: &FindingReport| {
         let (outcome, detail) = outcome_of_miss(finding, report);

@@ -232,7 +232,7 @@ impl Calibrator<'_> {
         Ok(remaining)
     }
 
-    /// Has the verifier check each plant, and adds the plant to `supply` as valid or as flawed.
+    /// Has the verifier check each plant, and adds the plant to `checked` as valid or as flawed.
     fn prove(&mut self, plants: Vec<Plant>, checked: &mut CheckedPlants) -> Result<(), CalibrationError> {
         if !plants.is_empty() {
             self.host

@@ -29,7 +29,7 @@ pub struct PlantSet {
     pub plants: Vec<Plant>,
 }
 
-/// One plant in the JSON array of the toolkit.
+/// One plant as it is written in the JSON array that ADLC's toolkit uses.
 #[derive(Deserialize)]
 struct Listed {
     #[serde(alias = "path")]

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Every wrapper loads this file first. A wrapper stands on PATH in place of a program while a project's tests run. If the
-# arguments start a test runner, the wrapper makes it write each test's outcome to a file whose name begins with
+# Every wrapper loads this file first. A wrapper stands on PATH in place of a program while a project's tests run. If
+# the arguments start a test runner, the wrapper makes it write each test's outcome to a file whose name begins with
 # $PROSECUTE_RESULTS.
 #
 # A wrapper is started as: WRAPPER PROGRAM [ARGUMENT...]
@@ -20,7 +20,8 @@ claim() {
     : >"$results"
 }
 
-# Exits with the code $1, unless the script that started this runner is to go on after a failed test.
+# Exits with the code $1. If $PROSECUTE_EXIT_ZERO is set, exits with 0 instead, so that the script that started this
+# runner goes on after a failed test.
 exit_as_runner() {
     [ -z "${PROSECUTE_EXIT_ZERO-}" ] || exit 0
     exit "$1"

@@ -19,7 +19,7 @@ pub struct EcosystemSample {
     pub(crate) source_file: &'static str,
     /// The command that is detected for the project's tests.
     pub(crate) test_command: &'static str,
-    /// The one of `files` that has a test.
+    /// The path of the file in `files` that declares a test.
     pub(crate) test_file: &'static str,
     /// The name of that test.
     pub(crate) test_name: &'static str,
@@ -44,7 +44,8 @@ pub(crate) struct GrammarSample {
     pub(crate) statement: &'static str,
     /// The mutations of `statement`, each as `OLD>NEW`.
     pub(crate) mutations: &'static str,
-    /// For each category in its order, a line and the only plant in it. This is empty if the grammar plants nothing.
+    /// One pair for each category, in the order of `Category::WORDS`: a line that allows exactly one plant, and the
+    /// same line with that plant applied. This is empty if the grammar plants nothing.
     pub(crate) plants: &'static [(&'static str, &'static str)],
 }
 
@@ -328,7 +329,7 @@ fn each_grammar_takes_a_decoy_without_breaking() {
         if let Some(insertion) = in_function {
             insertion.apply(&mut content);
         }
-        // The enclosed text has the marks that end the block.
+        // The text is enclosed twice, to check that a block's own end marker is escaped when it occurs in the text.
         let block = file_type.block.unwrap();
         content.extend([b"\n", &block.enclose(&block.enclose(b"not ) code"))[..], b"\n"].concat());
         assert_parses(grammar, &content);

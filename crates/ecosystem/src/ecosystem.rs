@@ -97,7 +97,7 @@ pub trait Ecosystem: Sync {
         None
     }
 
-    /// Where set-up puts its downloads, for tools that keep them outside the project, filed by version.
+    /// Where set-up puts its downloads, for tools that keep them outside the project with each version stored apart.
     fn downloads(&self) -> Option<Downloads> {
         None
     }
@@ -123,7 +123,8 @@ pub trait Ecosystem: Sync {
         None
     }
 
-    /// The directories of a project, relative to it, that belong in [`Self::import_variable`]. Later ones win.
+    /// The directories of a project, relative to it, that belong in [`Self::import_variable`]. A directory that comes
+    /// later in the list is searched earlier.
     fn import_roots(&self, _project: &Path) -> Vec<&'static str> {
         Vec::new()
     }
@@ -174,7 +175,8 @@ pub trait Ecosystem: Sync {
         None
     }
 
-    /// Whether a run's output, in lower case, shows that it missed a file that a build makes. `root` is the tree's.
+    /// Whether a run's output, in lower case, shows that the run could not find a file that a build makes. `root` is
+    /// the path of the tree as the output shows it.
     fn misses_built_file(&self, _output: &str, _root: &str) -> bool {
         false
     }

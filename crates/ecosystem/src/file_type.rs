@@ -22,7 +22,7 @@ pub(crate) enum Role {
     Source,
     /// Documentation.
     Prose,
-    /// Neither. The row exists for its comments or its tool.
+    /// Neither source nor documentation. The row exists only to give the file's comment syntax or its tool.
     Other,
 }
 

@@ -5,8 +5,8 @@
 //! a language.
 //!
 //! Invariant: no other crate names a language, or its files, runners or variables.
-//! Invariant: this crate starts no process, writes no file and does not know the sandbox. It returns commands, variables
-//! and paths, and its callers act on them.
+//! Invariant: this crate starts no process, writes no file and does not know the sandbox. It returns commands,
+//! variables and paths, and its callers act on them.
 
 #[cfg(test)]
 mod conformance;

@@ -41,7 +41,7 @@ pub struct Names {
 
     /// Files that a tool generates, that git often ignores, and that the code needs.
     pub generated_files: List,
-    /// The endings of the names of such files.
+    /// The endings of the names of files like those in [`Self::generated_files`].
     pub generated_suffixes: List,
     /// The endings of the names of files that may be minified.
     pub minified_suffixes: List,
@@ -102,7 +102,7 @@ pub fn is_lock_file(name: &str) -> bool {
     is_listed(name, |names| names.lock_files)
 }
 
-/// Whether a file of this name has a say in which dependencies a project gets.
+/// Whether a file of this name affects which dependencies a project gets.
 pub fn lists_dependencies(name: &str) -> bool {
     is_lock_file(name)
         || is_listed(name, |names| names.manifests)
@@ -147,13 +147,15 @@ fn has_dependency_marker(directory: &Path) -> bool {
     all(|names| names.dependency_markers).any(|marker| directory.join(marker).is_file())
 }
 
-/// Returns the directory that this file marks as one of packages. Any other path is returned as it is.
+/// If the path names one of [`Names::dependency_markers`], returns the directory that holds the marker. Any other path
+/// is returned as it is.
 pub fn without_dependency_marker(path: &str) -> &str {
     let marked = all(|names| names.dependency_markers).find_map(|marker| path.strip_suffix(marker)?.strip_suffix('/'));
     marked.unwrap_or(path)
 }
 
-/// The directory that a package manager has filled, if this file is its marker. The top of the tree is never one.
+/// If this file is a package manager's marker, returns the directory that the manager has filled. The top of the tree
+/// never counts as such a directory.
 pub fn vendored_directory_marked_by(path: &str) -> Option<&str> {
     ALL.iter().flat_map(|names| names.vendor_markers).find_map(|marker| {
         let directory = path.strip_suffix(marker.file)?.strip_suffix('/')?;

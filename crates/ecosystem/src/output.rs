@@ -39,7 +39,7 @@ pub(crate) fn number(word: &str) -> u32 {
     word.parse().unwrap_or(0)
 }
 
-/// Counts the tests of a runner that no hook made report them. `output` must be whole.
+/// Counts tests from a runner's printed summary, for a runner that wrote no results file. `output` must not be clipped.
 pub fn count_tests(output: &str) -> TestCounts {
     static EARLY_STOP: LazyLock<Regex> = LazyLock::new(|| compile(&any_of(|patterns| patterns.early_stops)));
     let mut total = LineCount::default();
@@ -63,7 +63,7 @@ pub fn failure_to_load(output: &str) -> Option<&str> {
     static SIGN: LazyLock<Regex> = LazyLock::new(|| {
         let errors = any_of(|patterns| patterns.load_errors);
         let failures = any_of(|patterns| patterns.load_failures);
-        // Runners put a mark before an error that they quote.
+        // Runners put a prefix, such as `E` or `#`, before an error that they quote.
         compile(&format!(
             r"(?m)^(?:[E#]?\s*(?:error: ')?{errors}|.*(?:{failures}|: (?:command )?not found$)).*"
         ))

@@ -10,7 +10,8 @@ pub trait InstalledPackages: Sync {
     /// The version in which a package is installed for the project.
     fn version_of(&self, project: &Path, package: &str) -> Option<String>;
 
-    /// The directories, relative to a project, that may hold the programs of its packages. Later ones win.
+    /// The directories, relative to a project, that may hold the programs of its packages. A directory that comes later
+    /// in the list is searched earlier.
     fn program_directories(&self) -> &'static [&'static str] {
         &[]
     }

@@ -33,7 +33,7 @@ pub struct Patterns {
     /// was named last, or both. The first pattern that matches counts.
     pub lock_lines: List,
 
-    /// A command that tests or lints, and does not use the product.
+    /// A command that runs tests or a linter, as opposed to a command that runs the project's own program.
     pub checkers: List,
     /// A command whose subcommands, such as `test` and `lint`, are checkers.
     pub task_commands: List,

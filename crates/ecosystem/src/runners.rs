@@ -50,7 +50,8 @@ pub trait TaskRunner: Sync {
     /// The file of the project that defines the scripts.
     fn file_name(&self) -> &'static str;
 
-    /// The commands that the tool runs for `step`, given the text of that file. Any other step has none.
+    /// The commands that the tool runs for `step`, given the text of the file that defines the scripts. The list is
+    /// empty if the step does not call one of those scripts.
     fn commands_behind(&self, step: &str, definitions: &str) -> Vec<String>;
 
     /// Returns a command that runs shell text with the variables that the tool gives to its scripts.

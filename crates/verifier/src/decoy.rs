@@ -22,7 +22,8 @@ type SideWithRun<'a> = (&'a Variant, &'a dyn Fn(&Variant) -> Result<bool, Verifi
 /// The side whose text a decoy holds.
 #[derive(Clone, Copy, PartialEq)]
 enum DecoyText {
-    /// A search finds nothing new in such a decoy, so this shows whether any decoy at all breaks the file.
+    /// The file's own text. A search finds nothing new in such a decoy, so a changed result shows that the mere
+    /// presence of a decoy disturbs the script.
     SameSide,
     OtherSide,
 }

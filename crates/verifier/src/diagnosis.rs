@@ -22,7 +22,8 @@ use crate::sandbox::{RunLimits, SandboxKind};
 use crate::suite::REPORTED_TREE;
 use crate::{EnvironmentProblem, VerifierError};
 
-/// Loading a file with no guard around its main part may never end. After this time, the file counts as loaded.
+/// The time limit for loading the accused file. A file that starts its main program when it is imported may never end,
+/// so a file that is still running after this time counts as loaded.
 const PROBE_TIME_MAX: Duration = Duration::from_secs(30);
 /// If less space than this is free, a run may have filled the disk without saying so.
 const FREE_BYTES_MIN: u64 = 256 << 20;

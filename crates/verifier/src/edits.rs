@@ -37,7 +37,7 @@ pub(crate) struct Variant {
 /// What came of applying a model's edits.
 pub(crate) enum Edited {
     Applied(Variant),
-    /// The text tells the model why.
+    /// An edit could not be applied. The text tells the model why.
     DoesNotApply(String),
 }
 
@@ -119,8 +119,8 @@ impl Variant {
         self
     }
 
-    /// Returns the file at `path` for editing, and adds it to the variant if need be. The file may be a new one. Returns
-    /// None if the path is a link or a directory, or lies behind a link or a file.
+    /// Returns the file at `path` for editing, and adds it to the variant if need be. The file may be a new one.
+    /// Returns None if the path is a link or a directory, or lies behind a link or a file.
     pub(crate) fn open(&mut self, tree: &Tree, path: &str) -> Result<Option<&mut EditedFile>, VerifierError> {
         if let Some(position) = self.files.iter().position(|file| file.path == path) {
             return Ok(Some(&mut self.files[position]));
@@ -294,7 +294,8 @@ fn in_bytes_of(content: &[u8], find: &str, replace: &str) -> (Vec<u8>, Vec<u8>) 
             continue;
         };
         replacement.extend(known[at].1);
-        // Unknown characters all look alike, so the next such run takes the next bytes.
+        // Different bytes can reach the model as the same replacement character. So the pair that was just used moves
+        // to the back, and the next equal run gets the next bytes of the file.
         known[at..].rotate_left(1);
     }
     (found[0].to_vec(), replacement)

@@ -1,7 +1,8 @@
 //! Runs untrusted code in a sandbox, and rules on findings and test suites from what that code does.
 //!
 //! Start with `Verifier::check` in `verifier.rs`, which hands each kind of job to its module. Those modules run their
-//! scripts through a `ChangeRunner`, which prepares a `workspace` for base and for head, and starts a `sandbox` for each run.
+//! scripts through a `ChangeRunner`, which prepares a `workspace` for base and for head, and starts a `sandbox` for
+//! each run.
 //!
 //! Invariant: the verifier holds no vendor key and talks to no model.
 //! Invariant: a failure of the verifier itself is an error, and never a verdict on a finding.

@@ -10,7 +10,8 @@ go_tests_not_started() {
     done
 }
 
-# A panic, or a complaint of `go vet`, keeps the other tests of its package from running. Those are run afterwards.
+# Runs `go test -json`. A panic, or a complaint of `go vet`, keeps the other tests of its package from running, so this
+# function then runs the tests that have not started.
 go_test() {
     for argument; do
         shift
@@ -26,7 +27,7 @@ go_test() {
                 echo '{"Action":"all-started"}'
                 break
             fi
-            # The first run has reported the packages that do not build.
+            # Keep only the events of tests, since the first run has already reported packages that do not build.
             "$program" test -json -vet=off "$@" -run "${rest%|}" 2>&1 | grep '"Test":' | tee -a "$events"
         done
         ;;

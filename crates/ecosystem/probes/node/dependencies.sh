@@ -1,5 +1,6 @@
 #!/bin/sh
-# Exits 86 if the package of the file $1 has dependencies and no node_modules is in reach, and 87 if it does not load.
+# Checks that the file $1 can be loaded. Exits 86 if no directory above the file has a node_modules, although the file
+# is TypeScript or its package has dependencies. Exits 87 if the file is JavaScript and importing it fails.
 directory=$(dirname "$1")
 needs=
 until [ -d "$directory/node_modules" ]; do

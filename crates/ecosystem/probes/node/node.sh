@@ -26,7 +26,7 @@ case $script in
 */jest | */jest.js | */vitest | */vitest.mjs)
     case " $* " in *" -- "*) exec "$program" "$@" ;; esac
     claim jest
-    # The flags that stop at the first failure, or that send the JSON elsewhere, give way to ours.
+    # Drop the flags that stop at the first failure or send the JSON elsewhere. Our own flags are added below.
     previous=
     for argument; do
         shift

@@ -26,7 +26,7 @@ class Log:
         self.dumps = json.dumps
         self.write = os.write
         self.descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        # The script that started the runner is then to go on after a failed test.
+        # Exiting with 0 lets the script that started the runner go on after a failed test.
         self.must_exit_zero = "PROSECUTE_EXIT_ZERO" in os.environ
 
     @classmethod

@@ -3,7 +3,7 @@
 # shellcheck source=crates/ecosystem/probes/common.sh
 . "${0%/*}/common.sh"
 
-# One target that does not compile must not hide the tests of the others.
+# Tests each target separately, so that a target that does not compile cannot hide the tests of the others.
 cargo_test_each_target() {
     targets=$("$program" test --test 2>&1 | sed -n 's/^    /--test=/p')
     for target in --lib --bins $targets --doc; do

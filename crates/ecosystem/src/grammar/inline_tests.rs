@@ -23,7 +23,7 @@ pub struct InlineTests {
 }
 
 impl InlineTests {
-    /// A file has none if its language keeps tests apart from the code.
+    /// Finds the inline tests of a file. There are none if the file's language keeps tests apart from the code.
     pub fn of(path: &str, content: &[u8]) -> Self {
         let mut ranges = find(path, content).unwrap_or_default();
         ranges.sort_by_key(|range| range.start_byte);

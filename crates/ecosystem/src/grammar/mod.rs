@@ -21,8 +21,9 @@ use crate::FileType;
 /// Returns the text that is to replace a node, if the operator applies to that node.
 pub(crate) type PlantOperator = fn(&Source, Node) -> Option<String>;
 
-/// Takes a file with the body of one of its functions, and another version of both. Returns dead code that holds the
-/// other body, and where it goes in the first.
+/// Builds a decoy for one function. The arguments are a file, the function's body in that file, another version of the
+/// file, and the function's body in that version. Returns an insertion that puts the second body into the first as dead
+/// code.
 pub(crate) type FunctionDecoy = fn(&Source, Node, &Source, Node) -> Option<Insertion>;
 
 /// The syntax of one language. A "kind" is the name that the language's tree-sitter grammar gives to a type of node.
@@ -40,9 +41,9 @@ pub struct Grammar {
     pub(crate) mutations: MutationRules,
     /// The operators that plant bugs for a calibration. For each node, the first that applies counts.
     pub(crate) plants: &'static [(Category, PlantOperator)],
-    /// A language needs this if a program can read the source of one function.
+    /// Builds a decoy inside a function. A language needs this if a program can read the source of a single function.
     pub(crate) function_decoy: Option<FunctionDecoy>,
-    /// A language has this if it keeps tests beside the code.
+    /// How to find inline tests. This is None unless the language keeps tests in the same file as the code.
     pub(crate) inline_tests: Option<InlineTestSyntax>,
     /// A command that takes a file, and passes if the interpreter accepts its syntax.
     pub syntax_check: Option<&'static str>,

@@ -64,7 +64,7 @@ impl Source<'_> {
         let token = self
             .root()
             .descendant_for_byte_range(mutation.range.start, mutation.range.end);
-        // Two spaces where `not` stood would point at the place.
+        // When a token such as `not` is dropped, the space after it goes too. A double space would give the plant away.
         if mutation.text.is_empty() && self.content.get(mutation.range.end) == Some(&b' ') {
             mutation.range.end += 1;
         }

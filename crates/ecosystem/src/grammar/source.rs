@@ -7,7 +7,8 @@ use tree_sitter::{Node, Parser, Tree};
 use super::{Grammar, Insertion};
 
 const SOURCE_BYTES_MAX: usize = 4 * 1024 * 1024;
-/// A node's parent is sought from the root, so a walk upwards takes the square of the depth.
+/// The deepest syntax tree that is worked on. Tree-sitter finds a node's parent by searching from the root, so the time
+/// to walk upwards grows with the square of the depth.
 const DEPTH_MAX: u32 = 1000;
 
 /// The content of a file, with its syntax tree.
@@ -61,8 +62,9 @@ impl<'a> Source<'a> {
         comments
     }
 
-    /// Returns dead code that holds the function which `other` has at `offset`, and its place inside this file's own
-    /// function. Returns None for a language in which no program can read the source of one function.
+    /// Returns an insertion that copies the function at `offset` in `other`, as dead code, into the function at the
+    /// same offset in this file. Returns None for a language in which no program can read the source of a single
+    /// function.
     pub fn function_decoy(&self, other: &[u8], offset: usize) -> Option<Insertion> {
         let make_decoy = self.grammar.function_decoy?;
         let other = self.grammar.parse(other)?;

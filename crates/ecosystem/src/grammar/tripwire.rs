@@ -23,7 +23,8 @@ impl Insertion {
         }
     }
 
-    /// Inserts the text. Of several insertions into one file, the last must be applied first.
+    /// Inserts the text. Apply several insertions from the highest offset to the lowest, so that the offsets stay
+    /// valid.
     pub fn apply(self, content: &mut Vec<u8>) {
         content.splice(self.offset..self.offset, self.text);
     }
@@ -73,7 +74,8 @@ impl Source<'_> {
     /// Finds the sites for tripwires that make the directory `mark` when the code in `spans` runs. `original` is the
     /// file before it was edited.
     pub fn tripwire_sites(&self, spans: &[Range<usize>], original: Option<&[u8]>, mark: &str) -> TripwireSites {
-        // A fix for a file that did not even load is shown by loading it.
+        // If the edit repairs a syntax error, loading the file is enough to exercise the edit. The tripwire then goes
+        // at the top level, and not into a function.
         let was_broken = !self.has_error()
             && original
                 .and_then(|content| self.grammar.parse(content))
@@ -87,7 +89,8 @@ impl Source<'_> {
                 Some(body) if !was_broken => vec![body],
                 _ => {
                     sites.reaches_outside = true;
-                    // An import above the span may fail, and the code in the span has then not run.
+                    // The tripwire goes just before the span, and not at the top of the file. An import above the span
+                    // may fail, and the code in the span has then not run.
                     sites.in_module = self.tripwire_in(self.root(), span.start, mark);
                     if was_broken {
                         Vec::new()
@@ -103,7 +106,7 @@ impl Source<'_> {
         sites
     }
 
-    /// The first statement of a block before which another may be put.
+    /// Returns the first statement of a block that may have code inserted before it, which skips the preamble.
     pub(crate) fn first_movable<'t>(&self, block: Node<'t>) -> Option<Node<'t>> {
         let is_fixed = |node: &Node| {
             let is_text = node.kind() == "expression_statement"
@@ -113,7 +116,8 @@ impl Source<'_> {
         block.named_children(&mut block.walk()).find(|node| !is_fixed(node))
     }
 
-    /// Returns a tripwire for the first statement of the block that ends after the offset `from`, or else for its start.
+    /// Returns a tripwire for the first statement of the block that ends after the offset `from`. If there is no such
+    /// statement, the tripwire goes at the start of the block.
     fn tripwire_in(&self, block: Node, from: usize, mark: &str) -> Option<Insertion> {
         let is_module = block.parent().is_none();
         let first = self.first_movable(block);

@@ -2,7 +2,8 @@
 //!
 //! 1. Write `tools/NAME.rs`, which implements [`Ecosystem`]. `tools/go.rs` is a complete example in one file. Move
 //!    whatever `tools/unsupported.rs` says of the language into the new file. Probes go in `probes/NAME/`.
-//! 2. Write `grammars/NAME.rs`, which defines a [`Grammar`](crate::Grammar), and add its tree-sitter crate to Cargo.toml.
+//! 2. Write `grammars/NAME.rs`, which defines a [`Grammar`](crate::Grammar), and add its tree-sitter crate to
+//!    Cargo.toml.
 //! 3. In this file, declare the two modules, append the ecosystem to [`ECOSYSTEMS`], and name both in the language's
 //!    row of [`FILE_TYPES`].
 //!
@@ -36,7 +37,7 @@ use crate::file_type::Block::{self, SlashStar};
 use crate::file_type::FileType;
 use crate::file_type::Role::{Other, Prose, Source};
 
-/// Where one directory is a project of several ecosystems, the earlier ecosystem comes first.
+/// The registered ecosystems. If one directory is a project of several ecosystems, its projects are in this order.
 pub(crate) static ECOSYSTEMS: &[&dyn Ecosystem] = &[&Python, &Node, &Rust, &Go];
 
 const RAW_STRING: Block = Block::Between {
@@ -44,7 +45,8 @@ const RAW_STRING: Block = Block::Between {
     end: "'''",
     escaped_end: "' ' '",
 };
-/// A here-document is a command, so it hands on the status of the command before it.
+/// A here-document needs a command, which would change the script's exit status. `(exit $?)` is used because it repeats
+/// the status of the command before it.
 const HERE_DOCUMENT: Block = Block::Between {
     start: "(exit $?) <<'END_OF_DECOY'\n",
     end: "END_OF_DECOY",

@@ -1,6 +1,6 @@
 //! Compares head with base, test by test. This is a pure function of the two results.
 //!
-//! Invariant: a failure that base has too hides no other.
+//! Invariant: a failure that base has too never hides a new failure on head.
 
 use std::collections::BTreeMap;
 
@@ -74,7 +74,7 @@ fn has_failed_before(name: &str, base: &Results, head: &Results, sources: &impl 
     let now = &head.tests[name];
     let in_base = |file| sources.renamed_from(file).unwrap_or(file);
     if let Some(file) = &now.file {
-        // Every test of a file that did not load has failed.
+        // If the file did not load on base, each of its tests counts as having failed there.
         let mut of_file = base
             .tests
             .iter()

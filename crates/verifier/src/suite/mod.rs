@@ -33,7 +33,8 @@ struct SuiteCheck<'a> {
     runner: &'a ChangeRunner<'a>,
     suite: &'a Suite,
     frozen: FrozenTests<'a>,
-    /// This is base itself. If base cannot be prepared and nothing fails on head, it is head with every change undone.
+    /// The tree that head is compared with, which is normally base. If base cannot be prepared and nothing fails on
+    /// head, it is head with every change undone.
     base_tree: Reverted,
     base_run: Run,
     base: Results,

@@ -50,7 +50,8 @@ impl ContactCheck<'_> {
         Ok(is_loaded && !self.skips_its_tests()?)
     }
 
-    /// Whether the script starts a test runner that passes no test. A runner loads the code even if it skips each test.
+    /// Whether the script starts a test runner in which no test passes. A runner loads the code even if it skips every
+    /// test, so such a load proves nothing.
     fn skips_its_tests(&self) -> Result<bool, VerifierError> {
         let command = self.brief.experiment.script.clone();
         let suite = Suite {

@@ -168,7 +168,7 @@ fn diagnose(runner: &ChangeRunner, brief: &TrialBrief, trial: Trial) -> Result<T
     } else if let Some(line) = diagnosis::last_error(&trial, cause) {
         rejection.detail = format!("{}: {line}", rejection.detail);
     }
-    // A case under the first rules would kill the finding for this rejection, so such a case gets a failed job.
+    // A case under version 1 of the rules would kill the finding for this rejection, so the job fails instead.
     if !brief.takes_inconclusive && brief.last_draft && was_tried {
         return Err(
             EnvironmentProblem::new(rejection.detail, rejection.remedy.unwrap_or(cause.remedy().to_owned())).into(),

@@ -1,7 +1,7 @@
 //! Rules on one draft. The ruling is a pure function of what its runs showed.
 //!
 //! Invariant: a claim is refuted only by a run that is shown to have reached the accused code.
-//! Invariant: no word of a run's output takes part, except the draft's own symptom.
+//! Invariant: the ruling uses a run's output only to see whether the run printed the draft's symptom.
 
 use prosecute_protocol::finding::{Cause, Ending};
 

@@ -45,10 +45,11 @@ impl Rebuilds {
         let mut script = String::new();
         for rebuild in &self.commands {
             let on_failure = if !rebuild.works_on_unedited_tree {
-                // The script may be about just this failure, so it still runs.
+                // The build fails without edits too. That failure may be the claimed defect, so the script still runs.
                 ":".to_owned()
             } else if variant.is_broken_on_purpose {
-                // The script runs without the outputs, which shows whether it uses them.
+                // If the spoiled files do not build, the old outputs are deleted and the script still runs. Its result
+                // then shows whether it uses those outputs.
                 format!("rm -rf {}", outputs.join(" "))
             } else {
                 format!("{{ cat {log}; exit 1; }}")
@@ -63,7 +64,7 @@ impl Rebuilds {
 struct Build<'a> {
     project: &'a Project,
     command: String,
-    /// This is None unless the tool can be trusted to bring an older output up to date.
+    /// Where the build's output is cached. This is None unless the tool can be trusted to update an older output.
     output: Option<CachedOutput>,
 }
 
@@ -118,7 +119,8 @@ pub(super) fn install(
         copy_entry(&output.in_cache, &make_room(workspace.root(), &output.in_tree)?)?;
     }
     if !cached.is_empty() {
-        // Build tools go by time, and another tree may have been built since this one was written.
+        // Build tools compare modification times, and the cached output of another tree may be newer than this tree's
+        // files. The sources are touched so that such an output is rebuilt.
         touch_sources(workspace, tree)?;
     }
     for build in &builds {

@@ -93,7 +93,8 @@ impl HostFiles {
     fn of_working_tree(working_tree: PathBuf) -> Self {
         let mut files = Self::default();
         for path in ignored_paths(&working_tree).unwrap_or_default() {
-            // Git lists a directory that ignores itself from within by its files.
+            // If a directory is ignored by a .gitignore inside it, git lists its files and not the directory. The path
+            // of a marker file is therefore turned into the path of its directory.
             let path = without_dependency_marker(path.trim_end_matches('/')).to_owned();
             if is_dependency_directory(&working_tree.join(&path)) {
                 files.dependencies.push(path);

@@ -32,7 +32,8 @@ fn locked(
     Ok(locked)
 }
 
-/// Describes a package whose version the change moves, and which is installed in a version that this side does not lock.
+/// Describes a package whose locked version differs between base and head, and whose installed version is not one that
+/// this side locks. Returns None if there is no such package.
 pub(super) fn wrong_version(
     workspace: &Workspace,
     stored_change: &StoredChange,
@@ -56,7 +57,7 @@ pub(super) fn wrong_version(
     }))
 }
 
-/// Whether the change edits what the project's manifests ask for. [`wrong_version`] answers for its lock files.
+/// Whether the change edits what the project's manifests ask for. Lock files are checked by [`wrong_version`] instead.
 pub(super) fn changes_requirements(stored_change: &StoredChange, project: &Project) -> Result<bool, VerifierError> {
     let is_manifest = |path: &&str| project.depends_on(path) && !is_lock_file(file_name(path));
     for path in stored_change

@@ -1,7 +1,7 @@
 //! Puts installed dependencies into a tree without copying them, as a real directory with a link to each package.
 //!
-//! Whatever points back at the project's code must point at this tree's code, or head and its control would run the same
-//! files. So links are made anew, and the small files that contain such paths are rewritten.
+//! Whatever points back at the project's code must point at this tree's code, or head and its control would run the
+//! same files. So links are made anew, and the small files that contain such paths are rewritten.
 
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};

@@ -36,12 +36,13 @@ pub(super) fn install(workspace: &mut Workspace, stored_change: &StoredChange, t
     }
 }
 
-/// The layouts come in the reverse of the registry's order, so that the first ecosystem is the last to be put in front.
+/// Returns each ecosystem's layout of packages, in the reverse of the registry's order. Each directory of programs is
+/// put at the front of `PATH` in turn, so those of the first ecosystem end up first.
 fn package_layouts() -> impl Iterator<Item = &'static dyn InstalledPackages> {
     Kind::all().rev().filter_map(|kind| kind.installed_packages())
 }
 
-/// A project may use the programs of any ecosystem.
+/// Returns the project's directories of programs that exist. A project may use the programs of any ecosystem.
 fn existing_program_directories(workspace: &Workspace, project: &Project) -> Vec<String> {
     let mut existing = Vec::new();
     for layout in package_layouts() {

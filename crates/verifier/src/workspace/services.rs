@@ -9,7 +9,7 @@ use crate::{EnvironmentProblem, Verifier, VerifierError};
 
 /// The mark that a run leaves if a service did not start.
 const NOT_STARTED: &str = "service-failed";
-/// A service is asked this often whether it is ready, ten times a second.
+/// The most times that a service is asked whether it is ready. It is asked ten times a second.
 const READY_TRIES_MAX: u32 = 300;
 /// Debian and Red Hat keep the server's programs off the search path.
 const FIND_POSTGRES: &str =
@@ -28,7 +28,8 @@ pub(super) fn install(
         .any(|project| project.services.contains(&Service::Postgres))
     {
         let data = shell_word(&format!("{TREE}/{STATE_DIRECTORY}/postgres"));
-        // Left to itself, initdb picks a kind of shared memory that Landlock denies, and before 16 has no flag for it.
+        // By default, initdb picks a kind of shared memory that Landlock denies. Before PostgreSQL 16 no flag changes
+        // that, so the setting goes into a copy of initdb's template files.
         let create = format!(
             "{FIND_POSTGRES}share=$(initdb --show -D . 2>&1 | sed -n 's/^share_path=//p')\n\
              mkdir \"$TMPDIR/share\" && cp \"${{share:?initdb was not found}}\"/*.* \"$TMPDIR/share\"\n\

@@ -60,7 +60,8 @@ pub(super) struct SetupOutput {
     record: Record,
 }
 
-/// Makes a directory of the cache appear whole. If another process is quicker, its copy stands.
+/// Creates a directory of the cache atomically: `fill` writes a temporary copy, which is then renamed. If another
+/// process creates the directory first, that process's copy is kept.
 pub(super) fn publish(directory: &Path, fill: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
     if directory.exists() {
         return Ok(());
@@ -72,8 +73,9 @@ pub(super) fn publish(directory: &Path, fill: impl FnOnce(&Path) -> io::Result<(
     if directory.exists() { Ok(()) } else { outcome }
 }
 
-/// Points the project's tool at a directory of the cache for its downloads, and returns that directory. Returns None for
-/// a tool that installs into the project. Downloads are filed by version, so all set-ups of a repository share them.
+/// Points the project's tool at a directory of the cache for its downloads, and returns that directory. Returns None
+/// for a tool that installs into the project. Each version of a package is stored apart, so all set-ups of a repository
+/// can share the directory.
 fn use_downloads(workspace: &mut Workspace, verifier: &Verifier, project: &Project) -> io::Result<Option<PathBuf>> {
     let Some(downloads) = project.kind.and_then(|kind| kind.downloads()) else {
         return Ok(None);

@@ -94,8 +94,8 @@ fn ask(query: &Query) -> Option<Vec<PathBuf>> {
     )
 }
 
-/// Mounts what was installed together with `PREFIX/bin/program`. A prefix that also contains the user's own files is not
-/// mounted, and scripts then get only the program.
+/// Mounts what was installed together with `PREFIX/bin/program`. A prefix that also contains the user's own files is
+/// not mounted, and scripts then get only the program.
 pub(super) fn mount_prefix(program: &Path, workspace: &mut Workspace, verifier: &Verifier) {
     let Some(prefix) = program.parent().and_then(Path::parent) else {
         return;

@@ -101,7 +101,8 @@ fn drop_keyword_argument(source: &Source, node: Node) -> Option<String> {
     Some(format!("{start}{end}"))
 }
 
-/// The decoy is code and not a comment, since Python can also show a program its syntax tree.
+/// The decoy is dead code and not a comment, since a Python script can also inspect a function's syntax tree, which has
+/// no comments.
 fn function_decoy(source: &Source, body: Node, other: &Source, other_body: Node) -> Option<Insertion> {
     let first = source.first_movable(body)?;
     let indent = &source.content[first.start_byte() - first.start_position().column..first.start_byte()];

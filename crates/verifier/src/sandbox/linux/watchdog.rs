@@ -16,8 +16,8 @@ pub(super) const PROCESSES_MAX: u64 = 512;
 pub(super) const THREADS_MAX: u64 = 4096;
 /// Every file counts as at least this size, so that a flood of empty files reaches the disk limit too.
 const ENTRY_BYTES_MIN: u64 = 4096;
-/// The time between two walks of the writable directories, which are slow. A walk is made sooner if the disk's free
-/// space has dropped by more than the limit.
+/// The time between two walks of the writable directories, since a walk is slow. A walk is made sooner if the disk's
+/// free space has dropped by more than the run's disk limit.
 const WALK_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Process {

@@ -44,7 +44,7 @@ impl InstalledPackages for Npm {
         is_scope || name == ".bin"
     }
 
-    /// Npm may install a copy of a `file:` dependency, which would stand for the tree's own package.
+    /// Npm may install a copy of a `file:` dependency. Scripts would then load that copy instead of the tree's package.
     fn links_to_local_packages(&self, project: &Path) -> Vec<Link> {
         let link = |(name, wanted): (&String, &Value)| {
             let place = wanted.as_str()?.strip_prefix("file:")?;

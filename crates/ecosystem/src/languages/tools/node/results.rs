@@ -30,7 +30,8 @@ pub(super) fn jest(text: &str, root: &str) -> Report {
             );
             tests.push(test(name, title, Outcome::of_json(&assertion["status"])));
         }
-        // Jest's message repeats each failed test under a bullet. Vitest's holds only a failure of the file itself.
+        // In Jest, `message` repeats each failed test under a bullet. In Vitest, it holds only a failure of the file
+        // itself.
         let message = result["message"].as_str().unwrap_or_default();
         let has_own_failure =
             message.contains("Test suite failed to run") || !(message.is_empty() || message.contains('●'));

@@ -40,7 +40,8 @@ fn uses_unittest(project: &ProjectFiles, manifest: &str, test_files: &[&str]) ->
     !configures_pytest && !texts.iter().any(needs_pytest) && texts.iter().any(|text| text.contains("TestCase"))
 }
 
-/// Unittest does not look into a directory that is no package, unless it starts there.
+/// Returns the command that runs unittest. Discovery skips a directory that is not a package, so the command must name
+/// such a directory as the place to start.
 fn unittest_command(project: &ProjectFiles, test_files: &[&str]) -> String {
     match test_files.first().map(|path| directory_of(path)) {
         Some(directory @ ("tests" | "test")) if !project.has(&join(directory, "__init__.py")) => {

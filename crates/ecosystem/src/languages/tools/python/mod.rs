@@ -50,7 +50,8 @@ impl Ecosystem for Python {
         detect::commands(project)
     }
 
-    /// The requirements in a directory of documentation are those of the tools that build it.
+    /// A requirements.txt under `docs` or `doc` marks no project, since it lists the tools that build the
+    /// documentation.
     fn marks_project(&self, path: &str) -> bool {
         let name = file_name(path);
         let is_in_documentation = || directories(path).any(|directory| matches!(directory, "docs" | "doc"));

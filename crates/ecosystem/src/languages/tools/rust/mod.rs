@@ -105,7 +105,8 @@ impl Ecosystem for Rust {
     }
 
     fn warm_build(&self, build: &str) -> Option<WarmBuild> {
-        // Examples are built here and not before each script, so they would go stale.
+        // `cargo test --no-run` builds the examples, but the build before each script does not. They are deleted so
+        // that no script runs a stale example.
         let command = format!("{build} && {{ cargo test --no-run; rm -rf target/debug/examples; }}");
         Some(WarmBuild {
             command,
@@ -200,7 +201,8 @@ fn cargo_home() -> Option<PathBuf> {
         .or_else(|| Some(env::home_dir()?.join(".cargo")))
 }
 
-/// The user's mirrors, by which downloaded crates are filed, without the tokens that may stand beside them.
+/// Returns the user's settings for mirrors, which cargo needs because it stores downloaded crates under their mirror's
+/// name. The rest of the file is left out, since it may hold tokens.
 fn mirror_settings() -> Settings {
     let text = cargo_home().and_then(|home| source_tables(&home.join(SETTINGS_FILE)));
     Settings {

@@ -67,7 +67,7 @@ impl CargoTarget<'_> {
             } else {
                 Outcome::Passed
             };
-            // A doctest is named by its line, which any edit above it moves.
+            // The line number is dropped from a doctest's name, since any edit above the doctest would change it.
             let name = name.split(" (line ").next().unwrap_or(name);
             let declared_as = name.rsplit("::").next().unwrap_or(name);
             let test = Test::new(format!("{}: {name}", self.name), declared_as, outcome);
