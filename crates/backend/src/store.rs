@@ -1,6 +1,6 @@
 //! The traits for storage: a journal for each case, and records by key. Both are written by compare-and-set.
 //!
-//! A read may be stale. Only a write that succeeds proves that its writer had seen the latest.
+//! A read may be stale. Only a write that succeeds proves that its writer had seen the latest revision.
 
 use std::sync::Arc;
 use std::time::Duration;

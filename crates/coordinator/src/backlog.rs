@@ -9,7 +9,7 @@ use std::time::Instant;
 use prosecute_backend::QueueDepth;
 use prosecute_protocol::ids::{CaseId, JobId, Team};
 
-/// This is enough for two passes of the five lenses over one chunk.
+/// How many jobs a case gets in one turn. This is enough for two passes of the five lenses over one chunk.
 const JOBS_IN_A_TURN: usize = 10;
 
 /// One attempt of a job that needs a ticket.
@@ -87,7 +87,8 @@ impl Backlog {
             });
         let (_, cases) = &mut self.teams[team];
         let place = cases.iter().rposition(|jobs| jobs.case == job.case).unwrap_or_else(|| {
-            // A case with only rulings left is nearly done. At the back, it would wait a whole round for each ruling.
+            // A case that enters the backlog with a ruling is nearly done, so it goes to the front. At the back, it
+            // would wait for every other case's turn before each of its rulings.
             let place = if job.kind == JobKind::Ruling { 0 } else { cases.len() };
             cases.insert(
                 place,

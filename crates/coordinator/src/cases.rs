@@ -21,7 +21,8 @@ use crate::{CoordinatorError, CoordinatorEvent, case_metrics};
 
 /// A case that nobody has used for this long is dropped from memory.
 const IDLE_MS_MAX: u64 = 20_000;
-/// Each conflict means that another coordinator made progress, so long runs of conflicts are rare.
+/// How often an append is tried. Each conflict means that another coordinator made progress, so long runs of conflicts
+/// are rare.
 const CONFLICTS_MAX: usize = 32;
 
 pub(crate) struct Cases {
@@ -178,8 +179,9 @@ impl LockedCase<'_> {
         &self.case().opening().case
     }
 
-    /// Applies the entries that other coordinators have appended, unless the case is fresh. The effects of those
-    /// entries are not carried out here: their writers have done that, or else the sweep will.
+    /// Applies the entries that other coordinators have appended. Does nothing if the journal has been read or written
+    /// since the lock was taken. The effects of those entries are not carried out here: their writers have done that,
+    /// or else the sweep will.
     pub(crate) async fn catch_up(&mut self) -> Result<(), CoordinatorError> {
         if self.is_fresh {
             return Ok(());

@@ -1,4 +1,4 @@
-//! Large things travel as content-addressed blobs.
+//! Blobs, in which large data such as trees and dossiers is stored and sent. Each blob is named by its hash.
 
 use sha2::{Digest, Sha256};
 

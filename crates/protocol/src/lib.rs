@@ -1,6 +1,7 @@
 //! The types that cross a process boundary or reach a disk, and the limits on them.
 //!
-//! Invariant: no I/O and no rules. Formats only grow: a new field has a default, and nothing is renamed.
+//! Invariant: this crate has no I/O and no rules. Formats only grow: a new field has a default, and no serialised name
+//! ever changes.
 
 pub mod api;
 pub mod blob;

@@ -31,7 +31,7 @@ pub const BLOB_BYTES_MAX: usize = FILE_BYTES_MAX;
 pub const SUBMISSION_BYTES_MAX: usize = 16 * MIB;
 /// The length of the name of a repository or a change.
 pub const NAME_BYTES_MAX: usize = 255;
-/// The blobs in one question about which blobs a service lacks.
+/// The most blobs that a client may list when it asks a service which blobs the service lacks.
 pub const BLOBS_ASKED_MAX: usize = 1000;
 
 /// The planted bugs in one calibration.

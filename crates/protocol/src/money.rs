@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 const NANOS_PER_DOLLAR: u64 = 1_000_000_000;
 
-/// Billionths of a dollar. Sums saturate, so an absurd figure can only make a cap bite sooner.
+/// Billionths of a dollar. Sums saturate instead of wrapping, so an absurd figure can only make a case reach its cap
+/// sooner.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Usd(pub u64);
 
@@ -57,7 +58,7 @@ impl FromStr for Usd {
 }
 
 impl fmt::Display for Usd {
-    /// Writes cents, or more places for an amount that cents would hide.
+    /// Writes the amount with two decimal places, or with more if two would hide a small amount.
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let places = match self.0 {
             1..100_000 => 6,

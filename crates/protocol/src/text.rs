@@ -18,7 +18,8 @@ pub fn clip(text: &str, bytes: usize) -> String {
     )
 }
 
-/// About `bytes` of `text`, from both ends: output states its subject first and its error last.
+/// Returns about `bytes` bytes of `text`, taken from both ends, because a program's output usually says first what is
+/// being run, and last what went wrong.
 pub fn clip_middle(text: &str, bytes: usize) -> String {
     if text.len() <= bytes {
         return text.to_owned();
@@ -32,7 +33,8 @@ pub(crate) fn was_clipped(text: &str) -> bool {
     text.contains(" bytes left out]\n")
 }
 
-/// SHA-256 in hex over a list of texts, such that no two lists share an input.
+/// Returns the SHA-256, in hex, of a list of texts. Each text is hashed with its length, so that `["ab", "c"]` and
+/// `["a", "bc"]` have different hashes.
 pub fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     let mut hasher = Sha256::new();
     for part in parts {

@@ -58,7 +58,8 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FormatError> {
     }
 }
 
-/// Encodes with a checksum, for a file whose damage nothing else would show. An older reader ignores the checksum.
+/// Encodes with a checksum, for a file in which damage would otherwise go unnoticed. An older reader ignores the
+/// checksum.
 pub fn encode_checked<T: Serialize>(data: &T) -> Vec<u8> {
     let mut bytes = encode(data);
     bytes.pop();

@@ -86,8 +86,7 @@ impl Caller {
         self.vendor.reported_model()
     }
 
-    /// Gets the model's next reply to the transcript. The caller keeps `last_count` between the turns of a
-    /// conversation.
+    /// Gets the model's next reply to the transcript. Pass the same `last_count` for every turn of a conversation.
     pub(crate) async fn reply(
         &self,
         assignment: &Assignment<Conversation>,

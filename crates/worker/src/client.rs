@@ -14,7 +14,7 @@ use crate::recording::Recording;
 /// After a model has been unavailable, new jobs go straight to its fallback for this long.
 const OUTAGE_ASSUMED: Duration = Duration::from_secs(30);
 
-/// Whether a model is the one that the worker was started for, or stands in for that one.
+/// Whether a model is the model that the worker was started for, or a fallback for that model.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Rank {
     Primary,

@@ -23,8 +23,8 @@ use crate::transcript::{Reply, ToolCall, Transcript};
 const TOOL_INSTRUCTIONS: &str = "# How to call a tool\nYour directory is empty, and only the tools below reach the code. To call one of \
                       them, print {\"name\": NAME, \"arguments\": {...}} on lines of its own, and stop. You may print \
                       several. You will then be asked again, with the results. The last tool ends your task.\n";
-/// Ends every prompt, and only the output after it is read. Some programs echo their prompt, in which the change's own
-/// text could pass for an answer.
+/// The last line of every prompt. Only the output after this line is read, because some programs echo their prompt, and
+/// text from the change in that echo could pass for an answer.
 const LAST_LINE: &str = "That is all of the prompt. Now give your reply.";
 const OBJECTS_TRIED_MAX: usize = 256;
 /// The exit codes of a shell that cannot run a program.

@@ -220,9 +220,9 @@ impl ReplyHandler<'_> {
         Ok(output)
     }
 
-    /// Refuses a review that had to run the product and did not, or that names an obstacle. A review must run the
-    /// product even if it reports findings, since those may all be killed. If it has findings, it is reminded once;
-    /// otherwise the job fails.
+    /// Checks that a review which must use the product has used it, and names no obstacle. This is required even of a
+    /// review that reports findings, since those may all be killed. A review that fails the check is sent back if this
+    /// is its first try and it has findings. Otherwise the job fails.
     async fn check_driving(
         &self,
         output: &Output,

@@ -1,4 +1,5 @@
-//! Decides whether a review has used the product. A review that only read it, linted it or ran its tests has not.
+//! Decides whether a review has *driven* the product, which means that it ran the product as a user would. Reading the
+//! code, linting it or running its tests does not count.
 
 use prosecute_backend::Assignment;
 use prosecute_ecosystem::test_syntax::runs_checker;
@@ -8,7 +9,7 @@ use prosecute_protocol::text::clip;
 use prosecute_repo::{StoredChange, file_name, is_test_path};
 
 const SCRIPTS_TRACED_MAX: usize = 6;
-/// The programs that only read or print, and so are no use of the product.
+/// The programs that only read or print. Running them does not count as using the product.
 const READERS: &str = ": [ awk cat cd cut diff echo exit export false file find git grep head ls nl printf pwd rg sed set sort \
                        stat tail test tree true type wc which";
 pub(crate) const REMINDER: &str =
@@ -33,7 +34,8 @@ fn may_drive(script: &str, suites: &[&str]) -> bool {
     !code.iter().any(is_check) && programs.any(|program| !READERS.split_whitespace().any(|reader| reader == program))
 }
 
-/// Whether a word of a command is the path of a test. An address is not, and `test.txt` is usually a sample input.
+/// Whether a word of a command is the path of a test. A URL does not count, and nor does a name such as `test.txt`,
+/// which is usually a sample input.
 fn names_test_file(word: &str) -> bool {
     word.contains('.') && !word.contains("//") && is_test_path(file_name(word)) && !word.starts_with("test.")
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 const JSON_STARTS_TRIED_MAX: usize = 64;
-/// All that may share a line with an answer.
+/// The only texts that may stand on the same line as an answer, before or after it.
 const WRAPPERS: [&str; 5] = ["", "```", "```json", "<tool_call>", "</tool_call>"];
 
 /// Returns each JSON object in the text that has one of `keys`, whether it is bare or written as a tool call. Returns

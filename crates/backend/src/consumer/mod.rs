@@ -30,7 +30,7 @@ const PULL_RETRY: Duration = Duration::from_millis(250);
 /// How long a message that this process gives back waits before it is delivered again. The delay ends midway through a
 /// pull, because NATS 2.9 may not answer a pull that expires just as a message comes due.
 const REDELIVERY_DELAY: Duration = PULL_TIME.saturating_add(PULL_TIME.checked_div(2).unwrap());
-/// After its vendor has refused its key, a worker takes no job for this long.
+/// A worker takes no job for this long after a failure that its next call would meet too, such as a refused key.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(15);
 /// How many times within the ack time a holder says that it is still working.
 const ACKS_IN_ACK_TIME: u64 = 4;

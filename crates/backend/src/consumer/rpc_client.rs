@@ -67,7 +67,8 @@ impl RpcClient {
                     request.part += 1;
                     last_reply_at = Instant::now();
                 }
-                // No pause is needed, since the coordinator waited before it replied. The case's time cap ends this.
+                // No pause is needed, since the coordinator waited before it replied. These repeats cannot go on for
+                // ever, because the case has a time cap.
                 Ok(Frame::Pending) => last_reply_at = Instant::now(),
                 Ok(Frame::Refusal(why)) => return Err(BackendError::Refused(why)),
                 Err(error) if !error.is_transient() => return Err(error),

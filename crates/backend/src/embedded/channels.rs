@@ -15,7 +15,8 @@ use tokio::time::timeout;
 use crate::bus::PULL_TIME;
 use crate::{Ack, BackendError, Bus, Delivery, Message, Receipt, Subscription};
 
-/// This is more than one process has slots, and each slot has at most one request in progress.
+/// The size of a subscriber's buffer. It never fills, because it exceeds the number of slots of a process, and each
+/// slot has at most one request in progress.
 const MESSAGES_BUFFERED_MAX: usize = 4096;
 const REPLY_TIME_MAX: Duration = Duration::from_secs(60);
 

@@ -180,8 +180,8 @@ impl Bus for NatsBus {
     async fn wait_for_room(&self, lane: &Lane, depth: usize) -> Result<usize, BackendError> {
         let mut pause = ROOM_POLL_FIRST;
         loop {
-            // After a fail-over, the count of messages can be too high. A waiting pull always proves that there is
-            // room.
+            // After a fail-over, the count of waiting messages can be too high. A pull that is waiting for a message
+            // proves that there is room, whatever that count says.
             let Info {
                 num_pending,
                 num_waiting,

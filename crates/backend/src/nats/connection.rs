@@ -10,7 +10,8 @@ use secrecy::{ExposeSecret, SecretString};
 use super::ROOT;
 use crate::{BackendError, PART_BYTES};
 
-/// This is shorter than the few seconds of a fail-over, so that a request which a fail-over lost is soon repeated.
+/// How long a request waits for its reply. This is shorter than the few seconds of a fail-over, so that a request which
+/// a fail-over lost is soon repeated.
 pub(super) const REPLY_TIME_MAX: Duration = Duration::from_secs(3);
 /// The first connection is retried for this long, since NATS may be starting at the same time.
 const FIRST_CONNECTION_TIME_MAX: Duration = Duration::from_secs(10);

@@ -133,7 +133,8 @@ impl Queue {
             ack_policy: AckPolicy::Explicit,
             // `backoff` stays unset, because it would override this ack time.
             ack_wait: ack_time,
-            // The case counts lost deliveries itself. Past a limit here, a message would stay in the stream unseen.
+            // Deliveries are unlimited, because the case itself counts the lost ones. With a limit here, a message that
+            // had reached the limit would stay in the stream and never be delivered.
             max_deliver: -1,
             // The default of 1,000 would apply to the whole fleet. The fleet's slots limit this number instead.
             max_ack_pending: -1,

@@ -19,8 +19,8 @@ use crate::{BackendError, TypedRecords};
 
 /// A call is admitted this long before its booked moment, so that reserving its cost does not make it late.
 const LEAD: Duration = Duration::from_millis(150);
-/// No call is booked further ahead than this. Each call is then paced by recent knowledge, and a cancelled call does
-/// not keep a booking that others could use.
+/// No call is booked further ahead than this. So each booking rests on recent figures for the quota, and a cancelled
+/// call does not keep a booking that other calls could use.
 const HORIZON: Duration = Duration::from_millis(500);
 const BOOKING_POLL_MAX: Duration = Duration::from_millis(500);
 /// A vendor that asks for a very long wait is tried again after this time, in case its limit was raised.

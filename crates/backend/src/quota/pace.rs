@@ -147,7 +147,8 @@ impl Pace {
     /// Returns the first moment at which a call of this size may be made. The call is booked only if that moment is no
     /// later than `horizon`.
     pub(super) fn book(&mut self, limits: &Limits, tokens: Tokens, now: Moment, horizon: Moment) -> Moment {
-        // Every meter must count the call at the moment that the slowest meter allows. A trial on a copy finds it.
+        // Every meter must count the call at the moment that the slowest meter allows. That moment is found by booking
+        // the call on a copy of the meters first.
         let moment = self
             .clone()
             .book_on_each_meter(limits, tokens, now.max(self.paused_until));

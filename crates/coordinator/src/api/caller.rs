@@ -17,7 +17,8 @@ use super::{Api, ApiError};
 use crate::service::{CaseRecord, RequestError, TeamSettings};
 use crate::{Settings, Teams};
 
-/// Each body may take a whole submission's worth of memory, or a whole blob's worth of disk.
+/// How many bodies a team may be sending at once. Each may take a whole submission's worth of memory, or a whole blob's
+/// worth of disk.
 const BODIES_AT_ONCE_MAX: usize = 32;
 /// A team may have this many event streams for each case that it may have open.
 const FOLLOWERS_AN_OPEN_CASE: usize = 4;

@@ -51,7 +51,8 @@ pub(super) async fn submit(
         }
     };
     let mut submission: Submission = body::json(body, SUBMISSION_BYTES_MAX).await?;
-    // The hash leaves out the history, because by the time of a repeat the first attempt has become part of it.
+    // The hash leaves out the change's history. By the time of a repeat, the case that the first attempt opened is part
+    // of that history, and the repeat must still have the same hash.
     let history = std::mem::take(&mut submission.request.history);
     let hash = BlobId::of(&versioned::encode(&submission)).to_string();
     submission.request.history = history;

@@ -342,8 +342,8 @@ impl Service {
         })
     }
 
-    /// Makes retention count from now. A resume does this first: afterwards, retention either leaves the case alone, or
-    /// had freed it already, which is the error.
+    /// Restarts the case's retention time, or fails if retention has freed the case already. A resume does this first,
+    /// so that retention cannot free the case while it is being reopened.
     async fn restart_retention_time(&self, id: &CaseId) -> Result<(), RequestError> {
         let renew = |stored: &mut Option<CaseRecord>| match stored {
             Some(record) if record.summary.state != CaseState::Freed => {

@@ -18,7 +18,8 @@ use super::validation::require;
 use super::{CaseRecord, RequestError, Service};
 use crate::case_metrics;
 
-/// Refuses a decision that has nothing to decide on. A repeat is accepted, since a client may have lost the first answer.
+/// Refuses a decision that has nothing to decide on. A repeat is accepted, since a client may have lost the first
+/// answer.
 fn check_decision(report: &Report, target: &DecisionTarget) -> Result<(), RequestError> {
     let problem = match (decision::check(report, target), target) {
         (Ok(()) | Err(NothingToDecide::AlreadyDecided), _) => return Ok(()),

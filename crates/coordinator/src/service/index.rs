@@ -23,7 +23,7 @@ use super::CaseRecord;
 const CACHE_BYTES: u64 = 16 * MIB as u64;
 /// Sled allows one process in a database, so coordinators that share a state directory each claim their own index.
 const INDEXES_MAX: usize = 64;
-/// This is longer than a fail-over of NATS lasts.
+/// The index counts as cut off once it has not caught up for this long, which is longer than a fail-over of NATS lasts.
 const CUT_OFF_MS: u64 = 30_000;
 /// The version of the layout of the trees. An index with another version is rebuilt.
 const LAYOUT: u32 = 2;

@@ -187,8 +187,8 @@ impl Service {
         if now().saturating_sub(record.kept_since) < OPENING_MS_MAX {
             return Ok(());
         }
-        // A read may be stale, so only writing a first entry proves that the journal was empty. A journal that starts
-        // with a tick has had that proof on an earlier visit.
+        // A read may be stale, so the journal is proved empty by writing a tick as its first entry, which fails if the
+        // journal has any entry. If the journal starts with a tick already, an earlier visit has made that proof.
         let id = &record.summary.case;
         let journal = self.coordinator.cases.journal();
         if journal

@@ -73,8 +73,8 @@ pub struct Outbox {
     webhooks: Webhooks,
     /// Whether an entry whose receiver is no longer configured goes to another receiver of the same format.
     redirects_orphans: bool,
-    /// The addressees of all coordinators. A coordinator that has no webhook of its own posts its notices to these, and
-    /// leaves the sending to the coordinators that know the addresses.
+    /// The webhooks of all coordinators, as [`Outbox::addressees`] names them. A coordinator that has no webhook of its
+    /// own posts its notices to these, and leaves the sending to the coordinators that know the addresses.
     peer_addressees: parking_lot::Mutex<Vec<String>>,
     summaries: Mutex<Summaries>,
 }

@@ -46,7 +46,7 @@ pub struct Measurement {
     /// The plants that do not count.
     #[serde(rename = "apart")]
     pub not_counted: Vec<FlawedPlant>,
-    /// None if no plant was prosecuted.
+    /// The review of the same diff without plants. None if no plant was put to a review.
     pub unplanted: Option<Unplanted>,
     /// All that the calibration spent, including the making of plants.
     pub spend: Spend,

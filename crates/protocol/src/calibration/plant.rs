@@ -30,7 +30,8 @@ words! {
     }
 }
 
-/// Replaces the first `original` that starts in a line of head. Either text may span lines.
+/// An edit that replaces the first occurrence of `original` that starts in line `line` of head with `mutated`. Both
+/// texts may span several lines.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Splice {
     pub path: String,
@@ -171,7 +172,8 @@ words! {
 }
 
 impl CalibrationJob {
-    /// A file that it is about, which says whose verifiers can run it.
+    /// Returns the path of a file that the job is about. The file's project decides which pool of verifiers runs the
+    /// job. The path is empty if the job names no file.
     pub fn path(&self) -> &str {
         match self {
             Self::Converse {

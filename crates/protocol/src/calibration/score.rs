@@ -10,7 +10,8 @@ use crate::ids::Lens;
 use crate::time::Timestamp;
 use crate::words::words;
 
-/// A score needs this many plants. Fewer say next to nothing, and one lucky catch could pass a gate.
+/// The fewest plants that a score may rest on. Fewer say next to nothing, and one lucky catch could then meet a
+/// policy's minimum recall.
 pub const PLANTS_SCORED_MIN: u32 = 5;
 /// The number of scores that one repository keeps.
 const SCORES_KEPT_MAX: usize = 16;

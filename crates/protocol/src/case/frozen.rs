@@ -11,7 +11,8 @@ use crate::rails::Floor;
 /// The tests of a change as they were before a builder first worked on it. They bind the change until it passes, so
 /// that running the review again forgives nothing.
 ///
-/// This record is enough to check a later head, even on a machine that has never seen the first one.
+/// This record is enough to check a later head, even on a machine that has never seen the tree that the builder started
+/// from.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct FrozenTests {
     /// The tree that the builder started from.

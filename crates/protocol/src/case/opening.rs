@@ -74,8 +74,8 @@ impl Opening {
         self.rules > first_rules()
     }
 
-    /// Whether new claims wait until the dismissed findings of the last push have been tried. Under the first
-    /// rules, a dismissed defect could gate again in other words.
+    /// Whether new claims wait until the dismissed findings of the last push have been tried. Under the first rules, a
+    /// dismissed defect could gate again if a new claim worded it differently.
     pub fn tries_dismissed_findings_first(&self) -> bool {
         self.rules > first_rules()
     }

@@ -36,7 +36,7 @@ pub struct ReviewRequest {
     pub provenance: Provenance,
     #[serde(default)]
     pub demand: RecallRequirement,
-    /// Whether the case serves a calibration. Such a case pages nobody and has no manifest.
+    /// Whether the case serves a calibration. Such a case sends no escalation webhook and has no manifest.
     #[serde(default)]
     pub is_calibration: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -88,13 +88,14 @@ pub struct Chunk {
 }
 
 impl ReviewRequest {
-    /// Returns the hash of all that a verdict depends on, together with `stack`. Returns None if policy requires a
-    /// score, since a score can go stale while the inputs stay the same.
+    /// Returns the hash of all that a verdict depends on, together with `stack`. Returns None if policy sets any
+    /// requirement on the stack's score, since a score can go stale while the inputs stay the same.
     pub fn inputs(&self, stack: &impl Serialize) -> Option<String> {
         if self.demand != RecallRequirement::default() {
             return None;
         }
-        // Other commits and other names may lead to the same trees.
+        // Commit ids and the names of the two sides are left out of the hash, since other commits and other names may
+        // lead to the same trees.
         let mut request = Self {
             compared: Compared {
                 base: None,

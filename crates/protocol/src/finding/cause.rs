@@ -1,4 +1,5 @@
-//! Defines the fixed words that tell a script why a finding is undecided, and why a case has its verdict.
+//! Defines the fixed words by which a program that reads a report can tell why a finding is undecided, and why a case
+//! has its verdict.
 
 use serde::de::IntoDeserializer;
 use serde::de::value::Error;

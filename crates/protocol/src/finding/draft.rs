@@ -16,7 +16,7 @@ pub struct Edit {
 }
 
 words! {
-    /// Where a script's idea of the right behaviour comes from. The old behaviour alone is no source.
+    /// Where the behaviour that a script expects is laid down. That the code used to behave so is not enough.
     pub enum Expectation {
         Spec = "spec",
         Contract = "contract",

@@ -13,13 +13,13 @@ use crate::rails::Suite;
 #[serde(rename_all = "kebab-case")]
 pub enum Check {
     Trial(Box<TrialBrief>),
-    /// Finds the first of `others` whose fix cures this script, and whose script this fix cures.
+    /// Finds the first of `others` that is the same defect as `experiment`: each one's fix cures the other's script.
     Compare {
         experiment: Box<Experiment>,
         others: Vec<(FindingId, Experiment)>,
-        /// The dismissed findings among `others`. Only a verifier of the first release uses this list. That verifier is
-        /// content with one of the two cures, and for a dismissed finding the cure must be that of this script by that
-        /// finding's fix.
+        /// The dismissed findings among `others`. Only a verifier of the first release uses this list. Such a verifier
+        /// accepts a cure in either direction, except that a dismissed finding matches only if its fix cures the script
+        /// of `experiment`.
         #[serde(default)]
         dismissed: Vec<FindingId>,
     },
@@ -47,8 +47,9 @@ pub struct TrialBrief {
     /// Whether the script showed the defect in only some runs on that earlier push.
     #[serde(default)]
     pub was_flaky: bool,
-    /// Whether the case tells a refutation from a draft that proves nothing. A case of the first release would kill the
-    /// finding for either, so for that case an inconclusive last draft fails the job.
+    /// Whether the case can tell a refutation from a draft that proves nothing. A case under the first release's rules
+    /// would kill the finding for either. So if this is false, the verifier fails the job when a last draft proves
+    /// nothing.
     #[serde(default)]
     pub takes_inconclusive: bool,
 }
@@ -61,7 +62,8 @@ pub struct RunRequest {
     pub side: Side,
     pub edits: Vec<Edit>,
     pub script: String,
-    /// Asks only whether the script runs the changed code of head.
+    /// If true, the verifier reports only whether the script runs the changed code of head, with [`RunReply::Reached`].
+    /// This has nothing to do with traced evidence.
     #[serde(default)]
     pub is_traced: bool,
 }

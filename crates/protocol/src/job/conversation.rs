@@ -67,7 +67,8 @@ pub struct DraftBrief {
 #[serde(rename_all = "kebab-case")]
 pub enum AllowedEvidence {
     ScriptOrTrace,
-    /// A script has failed its trial, and a trace is no way out of that.
+    /// Only a script will do. An earlier script has failed its trial, and the drafter may not avoid a second trial by
+    /// offering a trace.
     Script,
     Trace,
 }

@@ -35,7 +35,7 @@ pub struct Job<T> {
     pub task: T,
 }
 
-/// Where a job stands in its case's trace.
+/// Where a job belongs in the telemetry trace of its case.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct TracePosition {
     /// How often the case had been resumed.

@@ -38,7 +38,8 @@ pub struct Rails {
 pub struct Floor {
     pub suite: Suite,
     pub tests: u32,
-    /// The most tests that may be skipped or allowed to fail. Without this bound, new tests could make up the number.
+    /// The most tests that may be skipped or allowed to fail. Without this bound, a builder could skip old tests and
+    /// add new tests to keep the count up.
     #[serde(default)]
     pub excused: Option<u32>,
 }
@@ -105,8 +106,8 @@ pub struct RailsRuns {
     pub counts: Option<TestCounts>,
 }
 
-/// A suite's tests on head against its tests on base, by name. A command whose runner cannot name its tests counts as
-/// one test.
+/// A comparison, by name, of a suite's tests on head with its tests on base. A command whose runner cannot name its
+/// tests counts as one test.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct TestComparison {

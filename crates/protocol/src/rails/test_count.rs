@@ -12,9 +12,10 @@ use crate::text::was_clipped;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct TestCounts {
-    /// Those that passed or failed, and not the skipped.
+    /// The number of tests that passed or failed. Skipped tests do not count.
     pub ran: u32,
-    /// Those that were skipped or let fail. None where the runner stopped before it had met them all.
+    /// The number of tests that were skipped or allowed to fail. None if the runner stopped before it had reached every
+    /// test.
     pub excused: Option<u32>,
 }
 

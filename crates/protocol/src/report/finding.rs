@@ -68,8 +68,8 @@ pub struct MergedFinding {
 }
 
 impl FindingReport {
-    /// Whether a person can dismiss the finding. A claim that was never drafted is not in the case's table of findings
-    /// yet.
+    /// Whether a person can dismiss the finding. An undecided claim that was never drafted cannot be dismissed, because
+    /// it is not in the case's table of findings yet.
     pub fn can_be_dismissed(&self) -> bool {
         self.status == Status::Verified || (self.status == Status::Undecided && self.reproduction.is_some())
     }

@@ -115,7 +115,7 @@ impl Report {
         self.overridden.is_some() && next.head.is_some() && self.lineage.head == next.head
     }
 
-    /// Whether going on with the case could change nothing.
+    /// Whether the verdict is final, so that resuming the case could change nothing.
     pub fn is_final(&self) -> bool {
         let is_blocking = |finding: &FindingReport| finding.status == Status::Undecided && finding.gates;
         matches!(self.verdict, Verdict::Pass | Verdict::Fail)

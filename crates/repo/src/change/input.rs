@@ -26,7 +26,7 @@ pub struct Input {
     pub wants_surface: bool,
     /// Whether head is a builder's answer to findings.
     pub is_builders: bool,
-    /// A pull request's title and body, which serve where there is no spec.
+    /// A pull request's title and body, which serve as the spec if no spec is given.
     pub request: Option<String>,
     pub contracts: Vec<PathBuf>,
     pub rails_command: Option<String>,
@@ -38,6 +38,7 @@ pub struct Input {
     pub all_projects: bool,
     /// The most changed lines that one chunk may hold.
     pub chunk_lines: usize,
-    /// The tool's own files. Where they lie untracked in the working tree, they are no part of the change.
+    /// The files that prosecute itself reads or writes. Those that lie untracked in the working tree are no part of the
+    /// change.
     pub own_files: Vec<PathBuf>,
 }

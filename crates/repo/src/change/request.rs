@@ -69,7 +69,7 @@ impl Change {
         };
         let mut projects = self.projects;
         if self.rails.external.is_some() {
-            // A result from CI is given when the tests need more than the sandbox has, so the suites are not run.
+            // CI hands in its own result when the tests need more than the sandbox has, so the suites are not run.
             for project in &mut projects {
                 project.suite = None;
             }
@@ -150,7 +150,8 @@ impl Change {
         })
     }
 
-    /// Returns the criteria that the spec lists. A spec that lists none is stored, so that a model can find them.
+    /// Returns the criteria that the spec lists. If it lists none, the spec is stored as a dossier, so that a model can
+    /// derive criteria from its prose.
     fn criteria(&mut self, blobs: &dyn BlobStore) -> Result<Criteria, RepoError> {
         let reads = |lens: &&Lens| CRITERIA_READERS.contains(&lens.as_str()) && self.is_active(lens);
         let readers: Vec<_> = self.lenses.iter().filter(reads).cloned().collect();

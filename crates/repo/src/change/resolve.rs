@@ -130,7 +130,7 @@ impl TreeListings {
             project::find(&RepositoryFiles { paths, read: &read }, policy, command, changed)
         };
         let mut projects = find_in(&[&self.base, &self.head])?;
-        // A new manifest or test may bring more tests in, but must not take base's away or change how they are run.
+        // A new manifest or test may add suites, but must not remove a suite of base or change how that suite is run.
         let of_base = if changed.is_some() {
             find_in(&[&self.base])?
         } else {

@@ -40,7 +40,8 @@ pub(crate) fn resolve_documents(input: &Input) -> Result<ResolvedDiff, RepoError
     let git = Git::discover(&input.directory)?;
     let read = |path: &Path| {
         let inside = git.as_ref().and_then(|git| within(git.root.as_deref()?, path));
-        // A document outside the repository goes by its file name, with its directory if another has the same name.
+        // A document outside the repository is named by its file name. If another document has the same file name, the
+        // name of the parent directory is added.
         let namesakes = [spec]
             .into_iter()
             .chain(&input.plans)
@@ -109,7 +110,8 @@ pub(crate) fn keep_tested(projects: &mut [Project], files: &[FileDiff], input: &
 }
 
 impl StoredChange {
-    /// Whether the project has tests in base. A red suite says something about base only if it has.
+    /// Whether the project has tests in base. If it has none, a suite that fails without the new tests does not show
+    /// that an old test fails.
     pub fn had_tests(&self, project: &str) -> bool {
         let files = self.tree(Side::Base).map_or(&[][..], |tree| tree.files());
         files

@@ -44,7 +44,7 @@ pub(crate) struct StoredChangeRecord {
     /// The paths of head that policy freezes, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) frozen: Vec<String>,
-    /// Whether the change edits a frozen test, which fails it unless a person waives that.
+    /// Whether the change edits a frozen test. Such an edit fails the change, unless a person waives the edit.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) edits_frozen: bool,
 }
@@ -167,7 +167,7 @@ impl StoredChange {
         self.record.is_builders
     }
 
-    /// The paths of head that policy freezes, with the new ones that match its patterns.
+    /// Returns the paths of head that policy freezes, including new files that match the policy's patterns.
     pub fn frozen_paths(&self) -> &[String] {
         &self.record.frozen
     }
@@ -204,7 +204,8 @@ impl StoredChange {
         Ok(raw_text(tree, file)?.map(|text| mask(&text).into_owned()))
     }
 
-    /// Returns a hash that is equal for two changes exactly when they change the same lines in the same way.
+    /// Returns a hash that is equal for two changes that change the same lines in the same way. The lines of a file
+    /// that is left out are not stored, so only its heading and any lock file excerpt count.
     pub fn fingerprint(&self) -> String {
         fingerprint(self.files())
     }
@@ -241,8 +242,8 @@ pub fn raw_text(tree: &Tree, file: &TreeFile) -> Result<Option<String>, BlobErro
     if !is_text(&file.path, &bytes) {
         return Ok(None);
     }
-    // Quotes are matched between this text and the lines of the diff, so both are made of the same bytes in the same
-    // way.
+    // Quotes are matched against both this text and the lines of the diff, so this text is decoded in the same way as
+    // the diff.
     Ok(Some(
         String::from_utf8_lossy(decode(&bytes).bytes_for_diff()).into_owned(),
     ))

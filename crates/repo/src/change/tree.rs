@@ -19,7 +19,7 @@ use crate::RepoError;
 use crate::git::{Git, TreeEntry};
 
 const PACK_FILES_USUAL: u32 = 256;
-/// A file that is larger has a pack to itself.
+/// The most bytes of a pack with several files. A file that is larger than this has a pack to itself.
 const PACK_BYTES_MAX: usize = 4 * MIB;
 const PACKS_CACHED_MAX: usize = 8;
 
@@ -103,7 +103,8 @@ impl Tree {
         }
     }
 
-    /// Git never makes a path with `..`, or one that runs through a link. A crafted tree can.
+    /// Whether the file's path stays inside the tree. Git never makes a path that has `..` or runs through a link, but
+    /// a crafted tree can have such a path.
     fn has_safe_path(&self, file: &TreeFile) -> bool {
         clean_path(&file.path).is_some_and(|clean| clean == file.path && !clean.is_empty())
             && self.file_above(&file.path).is_none()

@@ -123,7 +123,8 @@ impl FileDiff {
         self.rows().filter(Row::is_changed).count()
     }
 
-    /// Returns the line that introduces the file. It is all there is to quote of a rename or a change of mode.
+    /// Returns the line that introduces the file. For a rename or a change of mode, a claim has nothing but this line
+    /// to quote.
     pub(crate) fn heading(&self) -> String {
         let mut heading = format!("=== {} ({}", self.path.escape_debug(), self.status);
         if let Some(old_path) = &self.old_path {

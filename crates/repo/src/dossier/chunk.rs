@@ -10,7 +10,8 @@ use prosecute_ecosystem::names::{is_test_path, topic};
 use crate::diff::{FileDiff, Hunk, Row};
 use crate::text::mask::mask;
 
-/// Long lines fill a chunk too: a chunk holds this many bytes for each changed line that it may hold.
+/// A chunk is also limited in bytes, since lines can be long. It may hold this many bytes for each changed line that it
+/// may hold.
 const BYTES_PER_LINE: usize = 160;
 const CONTINUED: &str = "      …";
 
@@ -119,7 +120,7 @@ impl Cutter {
             .fits(self.limit)
     }
 
-    /// Starts a new chunk if that saves something from being split.
+    /// Starts a new chunk if a piece of this size would fit into an empty chunk, but not into the current chunk.
     fn keep_whole(&mut self, size: ChunkSize) {
         if size.fits(self.limit) && !self.has_room(size) {
             self.close();

@@ -187,8 +187,8 @@ fn from_markdown(spec: &Document) -> Vec<ParsedCriterion> {
         if mark.starts_with('#') {
             is_wanted = !UNWANTED.is_match(text);
         }
-        // A later line that begins with the same id only refers to that criterion, unless the line is an item of a
-        // list or demands something.
+        // A line that begins with an id that was seen before only refers to the earlier criterion. It is a criterion of
+        // its own if it is an item of a list, or says MUST or SHALL.
         let id = parts.name("id").map(|id| id.as_str().to_uppercase());
         let is_listed = !mark.is_empty() && ((is_open && !is_section) || !mark.starts_with(['#', '|']));
         let is_own =

@@ -20,7 +20,8 @@ pub struct Document {
     /// The hash of the file's bytes, before decoding.
     #[serde(default)]
     pub(crate) sha256: String,
-    /// Whether the change's author wrote the document. Such a document can support a finding, but can excuse little.
+    /// Whether the change's author wrote the document. Such a document can support a finding, but a defence that cites
+    /// it shows only that the author says the behaviour is intended.
     #[serde(default)]
     pub(crate) is_authors: bool,
     /// A warning for the report, if the text may not be what the document's writer saw.

@@ -221,7 +221,8 @@ fn outline(files: &[&FileDiff]) -> String {
     text
 }
 
-/// Marks text as data. The tag comes from the text's own hash, so the text cannot contain its end.
+/// Wraps text in tags that mark it as data for a model. The tag's name comes from the text's own hash, so the text
+/// cannot contain the closing tag.
 pub fn fenced(text: &str) -> String {
     let tag = &digest([text])[..8];
     format!("<data-{tag}>\n{}\n</data-{tag}>\n\n", text.trim_end_matches('\n'))

@@ -147,7 +147,7 @@ impl Git {
         output(command.args(options), patch, LISTING_BYTES_MAX, MemoryLimit::Capped).map(drop)
     }
 
-    /// Starts the scratch index from the user's, whose file times save reading every file.
+    /// Copies the user's index to the scratch index. The file times in the index save git from reading every file.
     pub(crate) fn copy_user_index(&self) -> Result<(), RepoError> {
         let user_index = self.git_dir.join("index");
         let scratch_index = self.scratch.path().join("index");
@@ -163,7 +163,8 @@ impl Git {
                 .run_with_input(&["update-index", "-z", "--index-info"], &entries)
                 .map(drop);
         }
-        // Git rereads files that are as new as the index. With a later time on the copy, git would miss quick edits.
+        // The copy keeps the time of the user's index. Git rereads files that are as new as the index, so with a later
+        // time on the copy it would miss edits made just after the index was written.
         fs::File::open(&scratch_index)
             .and_then(|index| index.set_modified(modified))
             .map_err(RepoError::Scratch)
@@ -214,7 +215,7 @@ impl Git {
         Ok(listing.split(|&byte| byte == 0).filter_map(parse_entry).collect())
     }
 
-    /// Puts each submodule's files in its place, where its commit is on this machine.
+    /// Replaces each submodule in the listing with the submodule's files, if its commit is on this machine.
     pub(crate) fn with_submodules(&self, mut listing: Vec<TreeEntry>) -> Result<Vec<TreeEntry>, RepoError> {
         for _ in 0..SUBMODULE_DEPTH_MAX {
             if listing.iter().all(|entry| entry.mode != SUBMODULE_MODE) {

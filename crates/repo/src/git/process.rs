@@ -84,8 +84,8 @@ pub(super) fn output(
     })
 }
 
-/// Runs the command, and hands its stdout to `read`. All three pipes are served at once, since git blocks on a full
-/// one.
+/// Runs the command, and hands its stdout to `read`. All three pipes are served at once, since git blocks when any pipe
+/// is full.
 pub(super) fn stream<T>(
     command: &mut Command,
     input: &[u8],

@@ -32,7 +32,7 @@ pub(crate) struct Sides {
     /// The commit whose policy applies, where that is not base.
     pub(crate) policy: Option<String>,
     pub(crate) notes: Vec<String>,
-    /// Whether base is the last commit of head.
+    /// Whether base is the very commit that is checked out or named as head, so that no commit is under review.
     pub(crate) has_no_commits: bool,
 }
 
@@ -180,7 +180,7 @@ fn note_on_overlooked(git: &Git) -> Result<Option<String>, RepoError> {
         .split(|&byte| byte == 0)
         .filter(|record| !record.starts_with(b"H"))
         .filter_map(|record| record.get(2..));
-    // A sparse checkout flags all that it leaves out.
+    // A sparse checkout also flags every file that it leaves out, so only the files that exist are looked at.
     let is_there = |name: &&[u8]| {
         git.root
             .as_ref()
@@ -209,8 +209,8 @@ fn note_on_overlooked(git: &Git) -> Result<Option<String>, RepoError> {
     Ok((!edited.is_empty()).then_some(note))
 }
 
-/// Whether a binary patch declares a file that is too large. Such a patch is compressed, and
-/// git expands it no further than it declares.
+/// Whether a binary patch declares a file that is too large. Such a patch is compressed, but checking the declared size
+/// is enough, because git never expands a patch beyond that size.
 fn expands_too_far(section: &[u8]) -> bool {
     let declared = |line: &[u8]| {
         str::from_utf8(line.strip_prefix(b"literal ")?)
@@ -255,7 +255,8 @@ fn default_branches(git: &Git) -> Result<Vec<String>, RepoError> {
     let declared = declared.and_then(|(_, target)| target.strip_prefix("refs/remotes/origin/"));
     for branch in declared.into_iter().chain(USUAL_DEFAULT_BRANCHES) {
         let remote = has(&format!("refs/remotes/origin/{branch}")).then(|| format!("origin/{branch}"));
-        // The branch that is checked out is a base only where there is no remote one to be ahead of.
+        // The listing marks the checked-out branch with `*`. That branch serves as a base only if it has no remote
+        // branch, since otherwise the commits by which it is ahead of the remote are the change.
         let local = has(&format!("refs/heads/{branch}")) || (remote.is_none() && has(&format!("*refs/heads/{branch}")));
         let mut names = Vec::new();
         if local {
@@ -318,7 +319,7 @@ pub(crate) fn working_tree(git: &Git, ignored: &[PathBuf]) -> Result<HeadTree, R
         !name.is_empty() && !ignored.iter().any(|path| Path::new(&*name).starts_with(path))
     };
     let untracked = git.run_with_input(&["ls-files", "-z", "--others", "--exclude-standard"], b"")?;
-    // A name that ends in a slash is another repository, which is no part of this one's change.
+    // A name that ends in a slash is a nested repository, whose files are no part of the change.
     let (nested, untracked): (Vec<_>, Vec<_>) = untracked
         .split(|&byte| byte == 0)
         .filter(is_wanted)
@@ -328,7 +329,7 @@ pub(crate) fn working_tree(git: &Git, ignored: &[PathBuf]) -> Result<HeadTree, R
         .map(|name| String::from_utf8_lossy(name).into_owned())
         .collect();
     if root.join(".gitmodules").exists() {
-        // All else has just been added, so only a submodule can still differ.
+        // Every other tracked file has just been added to the index, so only a submodule can still differ.
         let dirty = git.text(&["diff-files", "--name-only", "--ignore-submodules=none"])?;
         nested.extend(dirty.lines().map(str::to_owned));
     }

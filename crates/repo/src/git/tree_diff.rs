@@ -15,7 +15,8 @@ use crate::text::decode::decode;
 /// This many bytes at the start of a file decide whether the file is text.
 const SAMPLE_BYTES: usize = 64 * 1024;
 
-/// Whether a patch hides a program as binary. A patch holds no content by which to judge other files.
+/// Whether the diff gives a source file as binary. This goes by the file's name alone, since a patch holds no content
+/// by which other binary files could be recognised as text.
 pub(crate) fn is_source_shown_as_binary(file: &FileDiff) -> bool {
     file.status == FileStatus::Binary && is_source(&file.path)
 }
@@ -44,7 +45,8 @@ pub(crate) fn diff(git: &Git, base: &str, head: &str) -> Result<Vec<FileDiff>, R
     if binary_paths.is_empty() {
         return Ok(files);
     }
-    // Text on either side will do, or a change could hide a file by padding it.
+    // A file counts as text if it is text on either side. Otherwise a change could hide a file by padding it with
+    // binary data.
     let mut text_paths = HashSet::new();
     for tree in [base, head] {
         let listing = git.list(tree)?;

@@ -81,8 +81,8 @@ impl PlantingTarget {
         let mut input = input.clone();
         input.own_files.extend(concealed.iter().cloned());
         let mut sides = find_sides(&git, &input, read_patch(&input)?.as_ref())?;
-        // The default branch's policy applies, because a score is for the project as it is run today, and an old base
-        // may know nothing of that.
+        // The default branch's policy applies, because a score is for the project as it is run today, and the policy of
+        // an old base may not say how to run the project today.
         sides.policy = default_branch_tip(&git).filter(|tip| {
             git.try_text(&["cat-file", "-e", &format!("{tip}:{}", crate::POLICY_FILE)])
                 .is_some()
@@ -106,8 +106,9 @@ impl PlantingTarget {
         Ok(target)
     }
 
-    /// Returns today's manifests and lock files, if the diff is an old one, because only today's dependencies are
-    /// installed. The files of tools that keep old versions beside the new ones are left alone.
+    /// If head is a commit in the history of `HEAD`, returns today's version of each manifest and lock file that has
+    /// changed since, because only today's dependencies are installed. A file is left alone if its tool keeps old
+    /// versions of dependencies beside the new versions.
     fn todays_dependencies(&self) -> Result<Rewrites, RepoError> {
         let is_old = |(_, head): &&(String, String)| {
             self.git
@@ -151,7 +152,7 @@ impl PlantingTarget {
         Change::of(resolve_sides(self.git.clone(), sides, &self.input, None)?, &self.input)
     }
 
-    /// Whether the lines that a plant edits are added ones, with the text that it expects.
+    /// Whether each edit of the plant starts on a line that the diff adds, and that line has the edit's original text.
     pub fn applies(&self, plant: &Plant) -> bool {
         let holds = |edit: &Splice| {
             let first = edit.original.lines().next().unwrap_or_default().trim();

@@ -19,7 +19,7 @@ use crate::{FileDiff, Kind, Project, RepoError};
 
 const COMMITS_READ_MAX: &str = "--max-count=2000";
 const FIXES_TRIED_MAX: usize = 80;
-/// A commit with more lines is several fixes, or a feature.
+/// The most lines that a revert may have. A larger commit is probably several fixes, or a feature.
 const CODE_LINES_MAX: usize = 30;
 const NOTE_BYTES_MIN: usize = 16;
 const FILES_MAX: usize = 12;
@@ -169,7 +169,8 @@ fn without_lines(content: &[u8], file: &FileDiff, reveals_fix: impl Fn(&str) -> 
         .filter(|line| line.contains(char::is_alphanumeric) && reveals_fix(line))
         .collect();
     let lines = content.split_inclusive(|&byte| byte == b'\n');
-    // A note may have gained a reference since.
+    // A line of a changelog may have been extended since the fix, for example with a link, so a long enough line also
+    // matches by its start.
     let matches = |line: &[u8], revealing: &str| {
         line == revealing.as_bytes() || (revealing.len() >= NOTE_BYTES_MIN && line.starts_with(revealing.as_bytes()))
     };
@@ -258,7 +259,8 @@ impl PlantingTarget {
         Ok(edits.into_iter().collect::<Option<Vec<_>>>().filter(is_small))
     }
 
-    /// Takes out all that a fix brought besides its code. Returns false if a test of it cannot be taken out.
+    /// Removes from the sides all that would give the fix away: its commit messages, tests, comments and notes. Returns
+    /// false if the fix cannot be read, or one of its tests cannot be removed.
     pub(super) fn conceal(&self, fix: &str, sides: &mut Sides) -> Result<bool, RepoError> {
         let Some(files) = self.files_of(fix) else {
             return Ok(false);

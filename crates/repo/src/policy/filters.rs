@@ -54,8 +54,8 @@ pub(crate) fn skipped_lenses(
             names.join(", ")
         ));
     }
-    // There is one product, however many chunks the diff has. So the lens that drives the product reads the outline,
-    // and skips each chunk that still has another reader.
+    // There is one product, however many chunks the diff has. So the lens that runs the product reads the outline of
+    // the whole change, and skips each chunk that some other lens reads.
     for (skipping, dossier) in skipped.iter_mut().zip(dossiers) {
         let is_one_of_several = all > 1 && !dossier.paths.is_empty();
         if is_one_of_several && skipping.len() + 1 < lenses.len() {

@@ -22,7 +22,8 @@ impl PathFilter {
     }
 }
 
-/// Patterns as in `.gitignore`: one with no slash matches at any depth, and a directory matches all within it.
+/// Patterns as in `.gitignore`: a pattern with no slash matches at any depth, and a pattern that names a directory
+/// matches all within that directory.
 #[derive(Debug, Default, Deserialize)]
 #[serde(try_from = "Vec<String>")]
 pub(crate) struct Globs {

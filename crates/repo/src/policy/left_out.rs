@@ -16,7 +16,7 @@ use crate::git::{Git, TreeEntry};
 use crate::policy::schema::ReviewPolicy;
 use crate::policy::{POLICY_FILE, Policy};
 
-/// Nobody writes lines of this mean length by hand.
+/// A file whose lines are this long on average is taken for minified, since nobody writes such lines by hand.
 const MINIFIED_LINE_BYTES_MIN: usize = 200;
 const MARKER_LINES: usize = 5;
 const MARKED_FILE_BYTES_MAX: usize = 16 * MIB;
@@ -124,7 +124,8 @@ fn is_minified(path: &str, content: &[u8]) -> bool {
 }
 
 fn has_generated_marker(content: &[u8]) -> bool {
-    // A marker inside a string of several lines is one that the file writes or describes.
+    // The search stops at a string of several lines. A marker in such a string is text that the file writes or
+    // describes, and says nothing about the file itself.
     let opens_string =
         |line: &&str| line.contains("\"\"\"") || line.contains("'''") || line.matches('`').count() % 2 == 1;
     let start = String::from_utf8_lossy(&content[..content.len().min(1024)]);

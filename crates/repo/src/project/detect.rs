@@ -60,7 +60,8 @@ impl RepositoryFiles<'_> {
 
     /// Asks the ecosystem for the commands of the project in `directory`.
     fn detect(&self, directory: &str, kind: Kind) -> Result<Project, RepoError> {
-        // An ecosystem does not handle errors. It gets an empty text, and its answer is then dropped.
+        // An ecosystem's `read_file` cannot fail. So after a read error the ecosystem gets an empty text, and the error
+        // is returned in place of the ecosystem's answer.
         let failure = RefCell::new(None);
         let read_file = |path: &str| {
             (self.read)(path).unwrap_or_else(|error| {
@@ -99,8 +100,8 @@ impl RepositoryFiles<'_> {
     }
 }
 
-/// Returns the projects that contain the `changed` paths, or all projects if that is None. `command` is the test command
-/// that was given as a flag.
+/// Returns the projects that contain the `changed` paths, or all projects if `changed` is None. `command` is the test
+/// command that was given as a flag.
 pub(crate) fn find(
     files: &RepositoryFiles,
     policy: &Policy,

@@ -18,8 +18,8 @@ use crate::diff::FileDiff;
 use crate::rails::test_lines::weakenings;
 use crate::{StoredChange, rails};
 
-/// Whether a runner may collect the file although its path is not a test's. Runners also take names such as `testtax.py`
-/// and `tax-test.js`. Code may have such a name too, so the content decides.
+/// Whether a test runner may collect the file although its path is not that of a test. Runners also take names such as
+/// `testtax.py` and `tax-test.js`. Ordinary code may have such a name too, so the content decides.
 fn is_collected(path: &str, content: &[u8]) -> bool {
     let name = file_name(path).to_lowercase();
     (name.contains("test") || name.contains("spec")) && declares_tests(content)
@@ -64,12 +64,14 @@ pub fn freeze_tests(change: &StoredChange, floors: Vec<Floor>) -> Result<Option<
     }))
 }
 
-/// Adds to the rails diff each frozen test that the change has edited since, and each new test that is skipped.
+/// Finds each frozen test that has been edited since it was frozen, and each new test that is skipped. If there are
+/// any, they replace the rails diff in `rails`, and any waiver is dropped.
 pub fn check_frozen_tests(rails: &mut Rails, frozen: &FrozenTests, change: &StoredChange) -> Result<(), BlobError> {
     let (Some(base), Some(head)) = (change.tree(Side::Base), change.tree(Side::Head)) else {
         return Ok(());
     };
-    // A file that neither the first change nor this one touches is none of the builder's work.
+    // Only the files that the change touched when its tests were frozen, or touches now, are compared. The builder
+    // cannot have edited any other file.
     let paths: BTreeSet<_> = frozen
         .files
         .keys()
@@ -85,7 +87,7 @@ pub fn check_frozen_tests(rails: &mut Rails, frozen: &FrozenTests, change: &Stor
         let is_edited = match (hash_before, tests_in(head, path)?) {
             (None, Some(added)) => {
                 let added = [FileDiff::whole(path, &String::from_utf8_lossy(&added))];
-                // A new file of settings can turn tests off.
+                // A new file that configures the test runner counts as an edit, since it can turn tests off.
                 configures_runner(path) || !weakenings(&added, |_| false).is_empty()
             }
             (hash_before, tests) => hash_before != tests.as_deref().map(hash_of),

@@ -17,8 +17,8 @@ pub(crate) fn is_frozen(policy: &Policy, path: &str) -> bool {
     path == POLICY_FILE || policy.freezes(path)
 }
 
-/// Returns the frozen files of base that the change edits, deletes or renames, and a hash of exactly those edits. A change
-/// may add new files under a frozen path.
+/// Returns the frozen files of base that the change edits, deletes or renames, and a hash of exactly those edits. A
+/// change may add new files under a frozen path.
 pub(crate) fn rails_diff(
     files: &[FileDiff],
     base: &[TreeEntry],

@@ -47,8 +47,8 @@ pub fn new_tests(files: &[FileDiff]) -> Vec<(&str, u32, &str)> {
     added.filter(|(_, _, name)| !removed.contains(name)).collect()
 }
 
-/// Finds where the diff skips, deletes or loosens tests. Frozen files are left to the rails diff. A line that is removed
-/// in one place and added in another has only moved, and does not count.
+/// Finds where the diff skips, deletes or loosens tests. Frozen files are left to the rails diff. A line that is
+/// removed in one place and added in another has only moved, and does not count.
 pub(crate) fn weakenings(files: &[FileDiff], is_frozen: impl Fn(&str) -> bool) -> Vec<Weakening> {
     let with_tests = || files.iter().filter(|file| may_have_tests(file));
     let lines = |mark| {

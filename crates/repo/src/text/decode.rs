@@ -18,8 +18,8 @@ pub struct Text<'a> {
 
 /// Decodes bytes in the encoding that their byte order mark names, or else in a default one. The mark is removed.
 pub fn decode(bytes: &[u8]) -> Text<'_> {
-    // This choice exists only because the first release reads two forms that have no mark: UTF-16 that starts with two
-    // ASCII characters, and Windows-1252.
+    // The default is guessed from the bytes only because the first release reads two encodings that have no mark:
+    // UTF-16 that starts with two ASCII characters, and Windows-1252.
     let default = match bytes {
         [1..=127, 0, 1..=127, 0, ..] => UTF_16LE,
         [0, 1..=127, 0, 1..=127, ..] => UTF_16BE,

@@ -1,4 +1,5 @@
-//! Replaces secrets with marks such as `[masked:3fa9]`, which keep their line and can be told apart.
+//! Replaces secrets with marks such as `[masked:3fa9]`. A mark stays on its secret's line, and its hash tells one
+//! secret from another.
 //!
 //! Invariant: masking twice changes nothing more, and never changes the number of lines.
 
@@ -48,8 +49,8 @@ static RULES: LazyLock<[Rule; 5]> = LazyLock::new(|| {
     rules.map(|(pattern, test)| (Regex::new(pattern).expect("a fixed pattern"), test))
 });
 
-/// Patterns for the body of a private key, and for the base64 in it. The last line is too short for the rule on
-/// entropy.
+/// Patterns for the body of a private key, and for the base64 in that body. Keys need patterns of their own because a
+/// key's last line is too short for the rule on entropy.
 static KEY_BLOCK: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     [
         r"PRIVATE KEY(?: BLOCK)?-----((?s:.)*?)-----END",
@@ -176,7 +177,8 @@ pub fn mask(text: &str) -> Cow<'_, str> {
     Cow::Owned(masked + &text[end..])
 }
 
-/// Puts back the secrets of `original`, in text that was written by someone who saw it masked.
+/// Replaces the marks in `text` with the secrets of `original` that they stand for. `text` was written by someone who
+/// saw `original` only masked.
 pub fn unmask(text: &str, original: &str) -> String {
     if !text.contains(MARK_START) {
         return text.to_owned();

@@ -151,7 +151,7 @@ pub(super) fn accept(
         return Ok(defence);
     }
     let ground = prose(&answer["ground"]).to_lowercase();
-    // The problem is reported only if no objection comes of this match.
+    // `problem` says what the objection lacks. It is used only if this match leaves `defence.objection` unset.
     let problem = match &defence.citation {
         _ if !GROUNDS.contains(&ground.as_str()) => "an objection needs one of the three grounds as `ground`",
         _ if optional_prose(&answer["reason"]).is_none() => "an objection needs a `reason`",
@@ -209,7 +209,8 @@ enum Cited {
     OtherText,
 }
 
-/// Returns the objection that this ground amounts to, or None if the ground allows no source that has the citation.
+/// Returns the objection that this ground amounts to, or None if the citation was not found in any kind of text that
+/// the ground accepts.
 fn objection(ground: &str, sources: Sources, cited: Cited) -> Option<Objection> {
     match ground {
         "intended" if sources.authority => Some(Objection::Intended),

@@ -118,7 +118,8 @@ pub(super) fn accept(
         .take(COVERS_MAX)
         .collect();
     let has_script = script(answer).is_some_and(|script| !script.is_empty());
-    // A script counts for more than a `same_as` that names no verified finding.
+    // If `same_as` names no verified finding and the answer also has a script, `same_as` is ignored and the script is
+    // used.
     if let Some(same_as) = finding_id(&answer["same_as"])
         && (brief.verified.iter().any(|(known, _)| *known == same_as) || !has_script)
     {
@@ -160,7 +161,8 @@ pub(super) fn accept(
         let script = script(answer).ok_or("`script` is missing".to_owned())?;
         reproduction.experiment = read_experiment(script, answer)?;
     }
-    // Outside the tests stage head has an implementation. That implementation is a mutant's control, so no fix is used.
+    // Outside the tests stage, head has an implementation, which serves as the control for a mutant. So a fix that
+    // comes with a mutant is dropped.
     if stored_change.stage() != Stage::Tests && !reproduction.experiment.mutant.is_empty() {
         reproduction.experiment.fix.clear();
     }

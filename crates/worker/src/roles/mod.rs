@@ -44,8 +44,9 @@ impl From<BlobError> for Refusal {
     }
 }
 
-/// A hash of everything that a review's models are told, apart from the change. A calibration's score is valid only
-/// while this hash stays the same.
+/// Returns a hash of the built-in charters, the prompt files, the angles and the tools that a review's models are
+/// given. A calibration's score is valid only while this hash stays the same. The wording that the code adds around
+/// these texts, such as headings and corrections, is not part of the hash.
 pub fn charters() -> String {
     let tools = tools::lookups().into_iter().chain([
         tools::run(),
@@ -221,7 +222,8 @@ pub(crate) fn optional_prose(value: &Value) -> Option<String> {
     Some(prose(value)).filter(|text| !["", "none", "n/a"].contains(&text.to_lowercase().trim_end_matches('.')))
 }
 
-/// Reads a quote. A long quote is cut without an ellipsis, so that the rest can still be found in the code.
+/// Reads a quote. A long quote is cut without an ellipsis, so that the part which is kept can still be found in the
+/// code.
 fn quote(value: &Value) -> String {
     let quote = value.as_str().unwrap_or_default().trim();
     quote[..quote.floor_char_boundary(PROSE_BYTES_MAX)].to_owned()

@@ -52,7 +52,7 @@ pub(crate) struct Section {
     pub(crate) range: Range<usize>,
     /// Whether the section's paths start with a directory, such as `a/`, that is not part of them.
     pub(crate) prefixed: bool,
-    /// This is false for a binary file that is only said to differ.
+    /// False for a binary file of which the patch says only "Binary files differ".
     pub(crate) has_content: bool,
 }
 
@@ -98,7 +98,8 @@ pub(crate) fn files_of(output: &[u8]) -> Result<Vec<FileDiff>, PatchError> {
         .collect())
 }
 
-/// Undoes what a terminal or an editor did. The header lines tell that apart from the files' own content.
+/// Undoes what a terminal or an editor did to a patch: its encoding, colour codes and CRLF line ends. Colours and line
+/// ends are undone only if a header line has them, since otherwise they belong to the files' own content.
 fn normalise(saved: &[u8]) -> Vec<u8> {
     static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
         [

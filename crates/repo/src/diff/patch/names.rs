@@ -65,7 +65,8 @@ pub(super) fn common_path(old: &str, new: &str) -> Option<HeaderPath> {
     }
 }
 
-/// Splits what follows `diff --git `. Names may hold spaces, so the split is where both halves mean one path.
+/// Reads the path from the two names that follow `diff --git `. A name may contain spaces, so the text is split at the
+/// first space at which both halves name the same path.
 pub(super) fn git_path(names: &str) -> Option<HeaderPath> {
     const NAMES_BYTES_MAX: usize = 16 * 1024;
     if names.len() > NAMES_BYTES_MAX {

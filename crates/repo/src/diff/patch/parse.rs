@@ -82,7 +82,8 @@ pub(super) fn sections(bytes: &[u8]) -> Result<Vec<Section>, PatchError> {
     Ok(sections)
 }
 
-/// Reads a line outside any section. Prose is skipped, but a line that means an unread change is an error.
+/// Reads a line outside any section. Prose is skipped, but a line that shows a change which this parser would miss is
+/// an error.
 fn between_sections(line: &str, number: usize) -> Result<Option<Section>, PatchError> {
     if ["diff --cc ", "diff --combined ", "@@@ -"]
         .iter()

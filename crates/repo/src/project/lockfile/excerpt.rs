@@ -102,7 +102,8 @@ fn fetches_another_version(line: &str, pin: Pin) -> bool {
     line.contains("://") && line.contains(&archive) && !line.contains(&format!("{archive}{}", pin.version))
 }
 
-/// Whether the line is punctuation, a heading, or a mention of a package whose version changes, in another's entry.
+/// Whether the line is only punctuation, a heading, or a reference to a package whose version changes, such as an item
+/// in another package's list of dependencies.
 fn only_refers(line: &str, moved_names: &HashSet<&str>) -> bool {
     let is_separator = |character: char| !character.is_alphanumeric() && !"@/._-".contains(character);
     let words = || line.split(is_separator).filter(|word| !word.is_empty());

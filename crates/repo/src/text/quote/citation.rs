@@ -10,11 +10,11 @@ use super::search_terms::{Strictness, exact_terms};
 use crate::change::stored::StoredChange;
 use crate::text::mask::mask;
 
-/// A citation of a word or two is in any file, and proves nothing.
+/// A citation shorter than this does not count, since a word or two can be found in any file and prove nothing.
 const CITATION_BYTES_MIN: usize = 8;
 const COMMENT_STARTS: [&str; 8] = ["#", "//", "/*", "* ", "--", "\"\"\"", "'''", "<!--"];
 
-/// Where a citation was found. Each source can excuse something else.
+/// The kinds of text in which a citation was found. Each ground of objection accepts only some of these kinds.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Sources {
     /// The spec, a contract or base: texts that the change did not write.

@@ -109,8 +109,8 @@ impl StoredChange {
         }))
     }
 
-    /// Returns the first changed line and its text. A claim about something missing goes there, having nothing to
-    /// quote.
+    /// Returns the place and the text of the first changed line. A claim about missing code is put there, since such a
+    /// claim has nothing to quote.
     pub fn first_change(&self) -> Option<(Located, String)> {
         self.files()
             .iter()
@@ -210,8 +210,8 @@ fn best_place(passages: &[Passage], terms: &[String], path: &str, line: u32) -> 
     })
 }
 
-/// Locates the first loose search term whose pieces are all in the file. Among its pieces that are long enough, one on
-/// a changed line gives the place, or else the best ranked one does.
+/// Locates the first loose search term whose pieces are all in the file. The place is that of the best ranked piece
+/// that is long enough, and a piece on a changed line goes before any other.
 fn best_loose_place(passages: &[Passage], terms: &[Vec<String>], path: &str, line: u32) -> Option<Located> {
     let passages: Vec<_> = passages
         .iter()

@@ -167,7 +167,8 @@ impl Occurrence<'_> {
         }
     }
 
-    /// The lowest rank is the likeliest place: the named line, a changed one, one of head, and then the nearest.
+    /// Ranks this place for a quote that is said to be at `line`. The lowest rank is the likeliest place. A place that
+    /// includes `line` comes first, then a place with a changed line, then a place in head, and then the nearest.
     pub(super) fn rank(&self, line: u32) -> (bool, bool, bool, u32) {
         let distance = self
             .lines()
@@ -189,8 +190,8 @@ impl Occurrence<'_> {
     }
 }
 
-/// Returns both sides of each hunk. The file's heading is a passage too, where a rename or a mode can be quoted from
-/// it.
+/// Returns both sides of each hunk. For a rename, a change of mode or a file with no hunks, the file's heading is a
+/// passage too, so that a claim can quote the heading.
 pub(super) fn hunk_passages(file: &FileDiff) -> Vec<Passage> {
     let mut passages: Vec<_> = Passage::of_hunks(file, Side::Head)
         .chain(Passage::of_hunks(file, Side::Base))

@@ -75,7 +75,8 @@ fn without_margins(quote: &str) -> Vec<String> {
 
 /// Returns the terms that differ from the quoted text in white space and margins only.
 pub(super) fn exact_terms(quote: &str) -> Vec<String> {
-    // A mask depends on what stands around a value, so a part of a line may be masked otherwise than the whole.
+    // Whether a value is masked depends on the text around it, so a quoted part of a line may be masked differently
+    // from the whole line. The quote is therefore tried both masked and as it is.
     let forms = [mask(quote).into_owned(), quote.to_owned()];
     let mut terms = Vec::new();
     for term in forms.iter().flat_map(|form| without_margins(form)) {
