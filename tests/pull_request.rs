@@ -391,3 +391,20 @@ fn at_a_releases_tag_the_action_fetches_its_binary() {
     .exits(0)
     .says("released run");
 }
+
+#[test]
+fn a_command_that_may_not_post_leaves_the_summary_as_it_is() {
+    let pull = PullRequest::new();
+    pull.job(&Model::default().serve()).exits(2);
+    let comments = pull.forge.pull().comments.clone();
+    for arguments in [
+        &["rails", "--post"][..],
+        &["resume", "--post"],
+        &["run", "--post", "--base", "main"],
+    ] {
+        let mut command = pull.project.command(arguments);
+        in_job(&mut command, &pull.project, &pull.forge);
+        Outcome::of(&mut command).exits(1).says("on the job's own change");
+        assert_eq!(pull.forge.pull().comments, comments, "{arguments:?}");
+    }
+}

@@ -118,6 +118,22 @@ fn a_builder_that_fails_has_frozen_the_tests_all_the_same(host: Host) {
 }
 
 #[test]
+fn an_edit_of_policy_is_listed_beside_a_builders_edit_of_a_test() {
+    let project = example_project();
+    let change = std::fs::read(project.root().join("shipping.py")).unwrap();
+    project.git(&["switch", "--discard-changes", "main"]);
+    project.write("prosecute.toml", "[caps]\nrounds = 2\n");
+    project.commit("Add policy");
+    project.write("shipping.py", change);
+    let builder = "python3 cheat.py; echo '# edited' >>prosecute.toml";
+    let report = project
+        .run(&testing_reviewer(), &["--fix-with", builder])
+        .exits(2)
+        .json();
+    assert_eq!(report["rails"]["edited"], json!(["prosecute.toml", "test_shipping.py"]));
+}
+
+#[test]
 fn frozen_tests_follow_a_change_into_a_service_and_from_there_to_any_runner() {
     let project = Host::Service.reviewing(example_project());
     let vendor = testing_reviewer();

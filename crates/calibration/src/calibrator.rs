@@ -30,7 +30,7 @@ pub struct Calibrator<'a> {
     pub(crate) usual_passes: u32,
     pub(crate) spend: Spend,
     /// A sentence that names the cap which stopped a case, once a model call has not fitted under that cap.
-    pub(crate) exhausted: Option<String>,
+    pub(crate) cap_reached: Option<String>,
     /// Remarks for the reader of the measurement.
     pub(crate) notes: Vec<String>,
 }
@@ -59,7 +59,7 @@ impl<'a> Calibrator<'a> {
             unplanted: change.store(&*host.blobs()?)?,
             host,
             spend: Spend::default(),
-            exhausted: None,
+            cap_reached: None,
             notes: Vec::new(),
         })
     }
@@ -120,8 +120,8 @@ impl<'a> Calibrator<'a> {
             Some(Cap::Budget) => Some("the team's budget".to_owned()),
             _ => None,
         };
-        if self.exhausted.is_none() {
-            self.exhausted = cap.map(|cap| format!("{cap} came first"));
+        if self.cap_reached.is_none() {
+            self.cap_reached = cap.map(|cap| format!("{cap} came first"));
         }
         Ok((report, caps))
     }
@@ -146,7 +146,7 @@ impl<'a> Calibrator<'a> {
             // That reason is more useful than the bare fact that the job was not reached.
             let is_unfinished = |output: &CalibrationOutput| matches!(output, CalibrationOutput::Unfinished(_));
             if report.cap.is_some() || batch_outputs.iter().all(is_unfinished) {
-                let reason = self.exhausted.as_ref().unwrap_or(&report.reason);
+                let reason = self.cap_reached.as_ref().unwrap_or(&report.reason);
                 for output in &mut batch_outputs {
                     if let CalibrationOutput::Unfinished(cause) = output {
                         cause.clone_from(reason);

@@ -18,7 +18,7 @@ pub(crate) struct ProvenScript<'a> {
 
 /// Returns the reason why the case says nothing about recall, or None if the case can be scored. `stack` is the stack
 /// of the earlier cases.
-pub(crate) fn why_spoiled(report: &Report, caps: Caps, stack: Option<&Stack>) -> Option<String> {
+pub(crate) fn why_unscored(report: &Report, caps: Caps, stack: Option<&Stack>) -> Option<String> {
     let has_ended = has_converged(report) || report.passes.len() >= caps.passes as usize;
     let is_complete = has_ended && report.passes.iter().all(|pass| pass.complete);
     if !is_the_models_fault(report) && !is_complete {
@@ -28,7 +28,7 @@ pub(crate) fn why_spoiled(report: &Report, caps: Caps, stack: Option<&Stack>) ->
         return Some(format!("{} stood in, which is another stack", fallback.model));
     }
     match &report.stack {
-        Some(own) if own.briefings.len() == 1 && stack.is_none_or(|stack| stack == own) => None,
+        Some(own) if own.worker_profiles.len() == 1 && stack.is_none_or(|stack| stack == own) => None,
         _ => Some("another version of the model, or a worker with other charters or settings, took part".to_owned()),
     }
 }

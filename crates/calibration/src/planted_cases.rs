@@ -10,7 +10,7 @@ use prosecute_protocol::report::{FindingReport, Report};
 use prosecute_protocol::text::count;
 
 use crate::calibrator::failure_reason;
-use crate::outcomes::{ProvenScript, blames, caught, has_converged, missed, proven_scripts, spoiled, why_spoiled};
+use crate::outcomes::{ProvenScript, blames, caught, has_converged, missed, proven_scripts, spoiled, why_unscored};
 use crate::plants::ValidPlant;
 use crate::{CalibrationError, Calibrator, CheckedPlants};
 
@@ -85,7 +85,7 @@ impl Calibrator<'_> {
         let mut results = CaseResults::default();
         let cases = groups.len();
         for (group, number) in groups.iter().zip(1..) {
-            if let Some(why) = &self.exhausted {
+            if let Some(why) = &self.cap_reached {
                 results.plants.extend(group.iter().map(|valid| spoiled(valid, why)));
                 continue;
             }
@@ -105,9 +105,9 @@ impl Calibrator<'_> {
             .target
             .change(&group.iter().map(|valid| &valid.plant).collect::<Vec<_>>())?;
         let (report, caps) = self.review(change)?;
-        let plants: Vec<_> = match why_spoiled(&report, caps, results.stack.as_ref()) {
+        let plants: Vec<_> = match why_unscored(&report, caps, results.stack.as_ref()) {
             Some(why) => {
-                let why = self.exhausted.as_ref().unwrap_or(&why);
+                let why = self.cap_reached.as_ref().unwrap_or(&why);
                 group.iter().map(|valid| spoiled(valid, why)).collect()
             }
             None => {
@@ -205,9 +205,9 @@ impl Calibrator<'_> {
 
     /// Reviews the diff with no plant in it. A finding that is verified there is a false alarm or a real bug.
     fn review_unplanted(&mut self, stack: Option<&Stack>) -> Result<Unplanted, CalibrationError> {
-        if self.exhausted.is_some() {
+        if self.cap_reached.is_some() {
             return Ok(Unplanted {
-                spoiled: self.exhausted.clone(),
+                spoiled: self.cap_reached.clone(),
                 ..Unplanted::default()
             });
         }
@@ -235,7 +235,7 @@ impl Calibrator<'_> {
         };
         Ok(Unplanted {
             case: report.case.clone(),
-            spoiled: why_spoiled(&report, caps, stack).map(|why| self.exhausted.clone().unwrap_or(why)),
+            spoiled: why_unscored(&report, caps, stack).map(|why| self.cap_reached.clone().unwrap_or(why)),
             verified: findings_with(Status::Verified).map(suspect).collect(),
             killed: findings_with(Status::Killed).count(),
         })

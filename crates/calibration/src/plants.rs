@@ -84,6 +84,12 @@ impl CheckedPlants {
 }
 
 impl Calibrator<'_> {
+    /// Returns a hash that is the same whenever the same plants are asked for in the same diff.
+    pub fn key_of(&self, request: &PlantRequest) -> Result<String, CalibrationError> {
+        let asked = format!("{} {} {:?}", request.plants, request.seed, request.sources);
+        Ok(digest([self.target.identity()?.as_str(), &asked]))
+    }
+
     /// Returns the valid plants in the form in which they are saved.
     pub fn set_of(&self, checked: &CheckedPlants, seed: u64) -> PlantSet {
         let (base, head) = self.target.commits().cloned().unzip();
@@ -110,13 +116,13 @@ impl Calibrator<'_> {
     }
 
     /// Makes and proves new plants, until there are as many as were asked for, or candidates or rounds run out.
-    pub fn make_plants(&mut self, order: &PlantRequest) -> Result<CheckedPlants, CalibrationError> {
+    pub fn make_plants(&mut self, request: &PlantRequest) -> Result<CheckedPlants, CalibrationError> {
         let mut checked = CheckedPlants::default();
-        let mut candidates = self.candidates(order, &mut checked)?;
+        let mut candidates = self.candidates(request, &mut checked)?;
         // Once the model has answered none of a round's requests for witnesses, it is not asked again.
         let mut is_model_answering = true;
         for _ in 0..ROUNDS_MAX {
-            let batch = draw(&mut candidates, &checked, order.plants);
+            let batch = draw(&mut candidates, &checked, request.plants);
             if batch.is_empty() {
                 break;
             }
@@ -142,8 +148,8 @@ impl Calibrator<'_> {
                 break;
             }
         }
-        if checked.valid.len() < order.plants {
-            let wanted = count(order.plants, "plant");
+        if checked.valid.len() < request.plants {
+            let wanted = count(request.plants, "plant");
             self.notes.push(format!(
                 "{wanted} were asked for, and only {} could be made",
                 checked.valid.len()
@@ -155,22 +161,25 @@ impl Calibrator<'_> {
     /// Collects candidates from each source that was asked for.
     fn candidates(
         &mut self,
-        order: &PlantRequest,
+        request: &PlantRequest,
         checked: &mut CheckedPlants,
     ) -> Result<Candidates, CalibrationError> {
         let mut jobs = Vec::new();
         let mut plants = Vec::new();
-        if order.sources.contains(&PlantSource::Mechanical) {
-            let most = order.plants * PROPOSALS_PER_PLANT;
-            jobs.push(CalibrationJob::Check(PlantCheck::Propose { seed: order.seed, most }));
+        if request.sources.contains(&PlantSource::Mechanical) {
+            let most = request.plants * PROPOSALS_PER_PLANT;
+            jobs.push(CalibrationJob::Check(PlantCheck::Propose {
+                seed: request.seed,
+                most,
+            }));
         }
-        if order.sources.contains(&PlantSource::Subtle) {
-            let shares: usize = order.sources.iter().copied().map(share).sum();
+        if request.sources.contains(&PlantSource::Subtle) {
+            let shares: usize = request.sources.iter().copied().map(share).sum();
             // The model is asked for one and a half times its share, since some of its plants will be flawed.
-            let wanted = (3 * order.plants * share(PlantSource::Subtle)).div_ceil(2 * shares);
-            jobs.extend(self.invention_jobs(wanted, order.seed));
+            let wanted = (3 * request.plants * share(PlantSource::Subtle)).div_ceil(2 * shares);
+            jobs.extend(self.invention_jobs(wanted, request.seed));
         }
-        if order.sources.contains(&PlantSource::Real) {
+        if request.sources.contains(&PlantSource::Real) {
             plants = self.target.past_fixes(&self.projects)?;
         }
         self.host.console().tell("looking for places to plant");

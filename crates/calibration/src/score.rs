@@ -136,7 +136,7 @@ impl Calibrator<'_> {
             spend: self.spend,
             notes: self.notes.clone(),
         };
-        (measured.verdict, measured.reason) = judge(&measured, options.floors, self.exhausted.as_deref());
+        (measured.verdict, measured.reason) = judge(&measured, options.floors, self.cap_reached.as_deref());
         Ok(measured)
     }
 }
@@ -171,7 +171,7 @@ fn count_outcomes(plants: &[ScoredPlant]) -> BTreeMap<Outcome, usize> {
 }
 
 /// Returns the verdict on a measurement, and its reason. `exhausted` names the cap that stopped the cases, if one did.
-fn judge(measured: &Measurement, floors: &[RecallFloor], exhausted: Option<&str>) -> (Verdict, String) {
+fn judge(measured: &Measurement, floors: &[RecallFloor], cap_reached: Option<&str>) -> (Verdict, String) {
     let valid = measured.plants.len();
     let scored = measured.overall.total;
     if valid < PLANTS_SCORED_MIN as usize {
@@ -218,7 +218,7 @@ fn judge(measured: &Measurement, floors: &[RecallFloor], exhausted: Option<&str>
         return (Verdict::Blocked, reason);
     }
     let overall = measured.overall;
-    if let Some(cap) = exhausted {
+    if let Some(cap) = cap_reached {
         let plants = count(scored as usize, "plant");
         return (
             Verdict::Escalated,

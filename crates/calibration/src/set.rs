@@ -31,7 +31,7 @@ pub struct PlantSet {
 
 /// One plant as it is written in the JSON array that ADLC's toolkit uses.
 #[derive(Deserialize)]
-struct Listed {
+struct ToolkitPlant {
     #[serde(alias = "path")]
     file: String,
     line: u32,
@@ -48,9 +48,9 @@ struct Command {
     args: Option<Vec<String>>,
 }
 
-impl From<Listed> for Plant {
+impl From<ToolkitPlant> for Plant {
     fn from(
-        Listed {
+        ToolkitPlant {
             file,
             line,
             original,
@@ -58,7 +58,7 @@ impl From<Listed> for Plant {
             category,
             defect,
             witness,
-        }: Listed,
+        }: ToolkitPlant,
     ) -> Self {
         // With no arguments, `cmd` may be a whole command line.
         let script = |Command { cmd, args }| match args.unwrap_or_default() {
@@ -191,7 +191,7 @@ impl PlantSet {
 
     fn from_text(text: &str) -> Result<Self, String> {
         let mut set = if text.starts_with('[') {
-            let listed: Vec<Listed> = parse(&with_keys_in_lower_case(text), "a list of plants")?;
+            let listed: Vec<ToolkitPlant> = parse(&with_keys_in_lower_case(text), "a list of plants")?;
             let plants = listed.into_iter().map(Plant::from).collect();
             Self {
                 schema: REPORT_SCHEMA,

@@ -36,7 +36,7 @@ impl Case {
                 .collect(),
             cast: opening.cast.clone(),
             charters: request.charters.clone(),
-            briefings: self.worker_profiles.iter().cloned().collect(),
+            worker_profiles: self.worker_profiles.iter().cloned().collect(),
             lenses: request.lenses.clone(),
             chunk_lines: request.chunk_lines,
             executable: opening.executable,
@@ -87,7 +87,7 @@ impl Case {
             Some("the charters changed".to_owned())
         } else if differences.in_anything {
             Some("the settings changed".to_owned())
-        } else if age > self.opening.request.demand.max_age_ms? {
+        } else if age > self.opening.request.recall_requirement.max_age_ms? {
             Some(format!(
                 "it is {} old, which is over the policy's max_age",
                 count((age / DAY_MS) as usize, "day")
@@ -99,14 +99,14 @@ impl Case {
 
     /// Returns why policy does not let this stack pass a change.
     pub(crate) fn unmet_recall_requirement(&self) -> Option<String> {
-        let demand = self.opening.request.demand;
+        let recall_requirement = self.opening.request.recall_requirement;
         let calibration = self.calibration()?;
         let recall = match &calibration.score {
             Some(score) if calibration.status == Freshness::Calibrated => Some(score.overall),
             _ => None,
         };
-        match (recall, demand.min_recall) {
-            (None, least) if demand.required || least.is_some() => Some(format!(
+        match (recall, recall_requirement.min_recall) {
+            (None, least) if recall_requirement.required || least.is_some() => Some(format!(
                 "nothing was found, but policy demands a fresh score, and this stack's is: {calibration}; run \
                  `prosecute calibrate` with the same model and settings, then resume"
             )),
@@ -131,7 +131,7 @@ fn differences(one: &Stack, other: &Stack) -> Differences {
     let differ_in = |field: fn(&WorkerProfile) -> Option<&String>| {
         let all = |stack: &Stack| {
             stack
-                .briefings
+                .worker_profiles
                 .iter()
                 .filter_map(field)
                 .cloned()

@@ -1,7 +1,7 @@
 //! Makes the host that a command talks to: a service, or this process.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use prosecute_backend::embedded::StateDir;
@@ -67,14 +67,13 @@ pub(crate) fn for_reading(store: &CaseStore, server: Option<&str>) -> Result<Box
     at(store, server, || Ok(LocalOptions::default()))
 }
 
-/// Loads the price table that `PROSECUTE_PRICES` names. This is for the commands that send their work to a service,
-/// which do not use `--prices`.
-pub(crate) fn price_table_from_environment() -> Result<PriceTable, CliError> {
-    let path = env::var_os("PROSECUTE_PRICES").map(PathBuf::from);
-    Ok(PriceTable::load(path.as_deref())?)
+/// `submit` has no `--prices`, and reads only its variable.
+pub(crate) fn prices_from_environment() -> Option<PathBuf> {
+    env::var_os("PROSECUTE_PRICES").map(PathBuf::from)
 }
 
-pub(crate) fn tiers_from_environment() -> Result<Box<dyn Tiers>, CliError> {
-    let table = price_table_from_environment()?;
+/// `prices` is a file that overrides the built-in table.
+pub(crate) fn tiers(prices: Option<&Path>) -> Result<Box<dyn Tiers>, CliError> {
+    let table = PriceTable::load(prices)?;
     Ok(Box::new(move |model: &str| table.tier(model)))
 }

@@ -13,7 +13,7 @@ mod terminal;
 
 use std::process::ExitCode;
 
-use prosecute_client::Console;
+use prosecute_client::{Console, ReviewError};
 use prosecute_protocol::report::{Report, Verdict};
 use prosecute_telemetry::{LogFormat, Telemetry};
 
@@ -76,7 +76,10 @@ fn deliver_refusal(error: &CliError, reports: Option<&ReportArgs>, format: Forma
     let refusal = Report::refusal(error.to_string());
     if let Some(reports) = reports {
         let _ = reporting::write_files(&refusal, reports);
-        reporting::post(&refusal, reports);
+        // The summary of the pull request must stay as it is if this command has no right to replace it.
+        if !matches!(error, CliError::Review(ReviewError::NotTheJobsChange)) {
+            reporting::post(&refusal, reports);
+        }
     }
     if !matches!(format, Format::Text | Format::Csv) {
         let _ = output::print(&reporting::render(&refusal, format));

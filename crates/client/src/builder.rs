@@ -110,7 +110,7 @@ impl BuilderSession {
     ) -> Result<Report, ReviewError> {
         // Base is pinned to the first case's commit, so that it does not move if the builder commits.
         self.input.base = first.provenance.base.as_ref().and_then(|base| base.commit.clone());
-        self.input.is_builders = true;
+        self.input.is_by_builder = true;
         let frozen = tests_to_freeze(host, first, &last)?;
         let rounds = rounds::rounds_left(first, &last);
         let mut spent = last.spend;

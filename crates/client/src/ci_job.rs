@@ -34,7 +34,7 @@ pub(crate) fn adopt_ci_job(input: &mut Input, console: &dyn Console) -> Result<O
     }
     input.base = Some(job.base.clone());
     input.head = Some(job.head.clone());
-    input.request = job.description.clone();
+    input.pull_request_text = job.description.clone();
     Ok(Some(job))
 }
 

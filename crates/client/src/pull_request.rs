@@ -10,7 +10,7 @@ use prosecute_forge::{Discussion, ForgeError, Posting, PullRequest};
 use prosecute_process::Runtime;
 use prosecute_protocol::ids::CaseId;
 use prosecute_protocol::report::Report;
-use prosecute_repo::have_one_tree;
+use prosecute_repo::have_same_tree;
 
 use crate::ci_job::environment;
 use crate::console::Console;
@@ -48,10 +48,7 @@ pub(crate) fn read(pull_request: &PullRequest, console: &dyn Console) -> Result<
         }
     });
     for ignored in &discussion.ignored {
-        console.warn(&format!(
-            "a command of {} is ignored: {}",
-            ignored.author, ignored.objection
-        ));
+        console.warn(&format!("a command of {} is ignored: {}", ignored.author, ignored.why));
     }
     Ok(discussion)
 }
@@ -82,7 +79,7 @@ pub(crate) fn obey_commands(
         }
     }
     let is_same_head = summary.head == pull_request.head
-        || (pull_request.is_queued && have_one_tree(repository, [&summary.head, &pull_request.head]));
+        || (pull_request.is_queued && have_same_tree(repository, [&summary.head, &pull_request.head]));
     if is_same_head {
         discussion.history.unrecorded_override()
     } else {

@@ -15,7 +15,7 @@ const PEOPLE_CHECKED_MAX: usize = 50;
 
 /// Why a command has no effect.
 #[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
-pub enum Objection {
+pub enum WhyIgnored {
     #[error("write `/prosecute dismiss ID why` or `/prosecute override why` on its first line")]
     Malformed,
     #[error("no finding has that id; copy the whole of it from its comment")]
@@ -32,7 +32,7 @@ pub enum Objection {
 #[derive(Debug, Clone, PartialEq)]
 pub struct IgnoredCommand {
     pub author: String,
-    pub objection: Objection,
+    pub why: WhyIgnored,
 }
 
 #[derive(Debug, Default)]
@@ -73,17 +73,17 @@ impl<'a> CommandReader<'a> {
         let mut commands = Commands::default();
         let mut early_override = None;
         for (comment, author) in self.command_comments() {
-            let mut ignore = |objection| {
+            let mut ignore = |why| {
                 // The job that wrote the summary has warned of the comments that came before it.
                 if self.summary.is_none() || self.is_after_summary(comment) {
                     commands.ignored.push(IgnoredCommand {
                         author: author.name.clone(),
-                        objection,
+                        why,
                     });
                 }
             };
             let Some(command) = parse(comment, author) else {
-                ignore(Objection::Malformed);
+                ignore(WhyIgnored::Malformed);
                 continue;
             };
             if !self.is_in_force(&command, comment) {
@@ -93,12 +93,12 @@ impl<'a> CommandReader<'a> {
             // An unknown id causes a warning, but the command is still obeyed, since a case may know a finding that no
             // comment shows.
             if matches!(&command.target, DecisionTarget::Finding(id) if !self.shows_finding(id)) {
-                ignore(Objection::UnknownFinding);
+                ignore(WhyIgnored::UnknownFinding);
             }
             if author.is_person && writers.contains(author.name.as_str()) {
                 commands.obeyed.push(command);
             } else {
-                ignore(Objection::NoWriteAccess);
+                ignore(WhyIgnored::NoWriteAccess);
             }
         }
 
@@ -114,7 +114,7 @@ impl<'a> CommandReader<'a> {
         {
             commands.ignored.push(IgnoredCommand {
                 author: author.name.clone(),
-                objection: Objection::TooEarly,
+                why: WhyIgnored::TooEarly,
             });
         }
         commands

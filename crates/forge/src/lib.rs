@@ -16,7 +16,7 @@ mod tests;
 
 use async_trait::async_trait;
 
-pub use crate::commands::{IgnoredCommand, Objection};
+pub use crate::commands::{IgnoredCommand, WhyIgnored};
 pub use crate::comments::{Anchor, Author, Comment, Comments, Thread};
 pub use crate::pull_request::{Discussion, Posting, PullRequest, Summary};
 

@@ -8,7 +8,7 @@ use prosecute_protocol::report::{FindingReport, Report, Verdict};
 use prosecute_report::comment;
 use serde_json::json;
 
-use crate::commands::{CommandReader, Commands, Objection};
+use crate::commands::{CommandReader, Commands, WhyIgnored};
 use crate::comments::{Anchor, Author, Comment, Comments, Thread};
 use crate::reconcile::{Action, reconcile};
 
@@ -156,17 +156,17 @@ fn only_a_whole_command_of_a_person_with_write_access_is_obeyed() {
             "/prosecute override the site is down",
             Ok(DecisionTarget::Verdict),
         ),
-        ("maintainer", "/prosecute override", Err(Objection::Malformed)),
-        ("maintainer", "/prosecute approve it", Err(Objection::Malformed)),
-        ("stranger", &dismissal, Err(Objection::NoWriteAccess)),
-        ("bot", &dismissal, Err(Objection::NoWriteAccess)),
+        ("maintainer", "/prosecute override", Err(WhyIgnored::Malformed)),
+        ("maintainer", "/prosecute approve it", Err(WhyIgnored::Malformed)),
+        ("stranger", &dismissal, Err(WhyIgnored::NoWriteAccess)),
+        ("bot", &dismissal, Err(WhyIgnored::NoWriteAccess)),
     ] {
         let mut comments = after_failed_case();
         add(&mut comments, Thread::Conversation, author, body);
         let Commands { obeyed, ignored } = commands(&comments);
         let obeyed = obeyed.into_iter().map(|command| Ok(command.target));
         let outcomes: Vec<_> = obeyed
-            .chain(ignored.into_iter().map(|command| Err(command.objection)))
+            .chain(ignored.into_iter().map(|command| Err(command.why)))
             .collect();
         assert_eq!(outcomes, [expected], "{author}: {body}");
     }
@@ -184,6 +184,6 @@ fn an_override_that_is_older_than_the_summary_is_not_in_force() {
     let comments = posted(&comments, &report(&[]));
     let commands = commands(&comments);
     assert_eq!(commands.obeyed, []);
-    assert_eq!(commands.ignored[0].objection, Objection::TooEarly);
+    assert_eq!(commands.ignored[0].why, WhyIgnored::TooEarly);
     assert!(CommandReader::new(&comments).people_to_check().is_empty());
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use prosecute_backend::{BackendError, Revision, TypedRecords};
-use prosecute_calibration::PlantSet;
+use prosecute_calibration::{Calibrator, CheckedPlants, PlantRequest};
 use prosecute_client::Console;
 use prosecute_process::Runtime;
 use prosecute_protocol::calibration::{Measurement, Score};
@@ -94,12 +94,24 @@ impl Calibrations {
         })
     }
 
-    /// Returns the plants that were stored under this key, unless they cannot be read.
-    pub fn plants(&self, key: &str) -> Option<PlantSet> {
-        self.read(&format!("plants.{key}")).ok()?
-    }
-
-    pub fn store_plants(&self, key: &str, set: &PlantSet) -> Result<(), LocalError> {
-        self.update(&format!("plants.{key}"), |stored| *stored = Some(set.clone()))
+    /// Returns the plants for the request. A model would not write the same plants twice, so the plants that a request
+    /// gave are stored, and are proved and used again for the same request.
+    pub fn plants_for(
+        &self,
+        calibrator: &mut Calibrator,
+        mut request: PlantRequest,
+    ) -> Result<CheckedPlants, LocalError> {
+        request.sources.sort();
+        request.sources.dedup();
+        let name = format!("plants.{}", calibrator.key_of(&request)?);
+        if let Ok(Some(set)) = self.read(&name) {
+            return Ok(calibrator.prove_set(set, request.plants)?);
+        }
+        let checked = calibrator.make_plants(&request)?;
+        if checked.is_repeatable() {
+            let set = calibrator.set_of(&checked, request.seed);
+            self.update(&name, |stored| *stored = Some(set.clone()))?;
+        }
+        Ok(checked)
     }
 }

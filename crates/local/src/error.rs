@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use prosecute_backend::BackendError;
+use prosecute_calibration::CalibrationError;
 use prosecute_client::{DecideError, HostError};
 use prosecute_coordinator::CoordinatorError;
 use prosecute_process::StartError;
@@ -65,6 +66,8 @@ pub enum LocalError {
     RoleCrashed(tokio::task::JoinError),
     #[error(transparent)]
     Backend(#[from] BackendError),
+    #[error(transparent)]
+    Calibration(#[from] CalibrationError),
     #[error(transparent)]
     Coordinator(#[from] CoordinatorError),
     #[error(transparent)]

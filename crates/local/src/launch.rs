@@ -89,7 +89,7 @@ impl Launch {
         self.is_review() && self.server.is_none()
     }
 
-    pub(crate) fn is_of(&self, label: &CaseLabel) -> bool {
+    pub(crate) fn belongs_to_change(&self, label: &CaseLabel) -> bool {
         self.root == label.root && self.names.as_ref() == Some(&label.in_checkout)
     }
 

@@ -202,7 +202,7 @@ impl CaseRecords for CaseStore {
         for id in self.state.cases().map_err(LocalError::from)? {
             if let Ok(Some(launch)) = self.launch(&id)
                 && launch.is_review()
-                && launch.is_of(label)
+                && launch.belongs_to_change(label)
             {
                 reviews.push(StoredCase { id, launch });
             }

@@ -26,8 +26,8 @@ pub use dossier::fenced;
 pub use error::RepoError;
 pub use git::checkout::Checkout;
 pub use git::queries::{
-    branch_name, has_commit, have_one_tree, ignored_paths, repository_identity, repository_name, tracks_any, user_name,
-    work_tree_root,
+    branch_name, has_commit, have_same_tree, ignored_paths, repository_identity, repository_name, tracks_any,
+    user_name, work_tree_root,
 };
 pub use planting::{MergedDiff, PlantingTarget, merged_diffs, spliced};
 pub use policy::init::starter_policy;

@@ -57,7 +57,11 @@ pub static QUEUE_HELD: Gauge<2> = Gauge::new("prosecute_queue_held", ["role", "l
 pub static QUEUE_AGE: Gauge<2> = Gauge::new("prosecute_queue_age_seconds", ["role", "lane"], "The longest wait");
 
 // Every coordinator reports the full value of these gauges, so queries must not sum them.
-pub static PROCESSES: Gauge<1> = Gauge::new("prosecute_processes", ["role"], "Processes that have sent a heartbeat lately");
+pub static PROCESSES: Gauge<1> = Gauge::new(
+    "prosecute_processes",
+    ["role"],
+    "Processes that have sent a heartbeat lately",
+);
 pub static OPEN_CASES: Gauge<1> = Gauge::new("prosecute_open_cases", ["team"], "Cases with no verdict yet");
 pub static WEBHOOK_BACKLOG: Gauge<0> = Gauge::new("prosecute_webhook_backlog", [], "Notices that are still owed");
 pub static BUDGET: Gauge<2> = Gauge::new("prosecute_budget_usd", ["team", "period"], "For the day or the month");

@@ -30,7 +30,7 @@ const FREE_BYTES_MIN: u64 = 256 << 20;
 const LINE_BYTES_MAX: usize = 300;
 
 /// Describes a program or a module that the sandbox does not have.
-pub(crate) fn lacking(what: &str) -> EnvironmentProblem {
+pub(crate) fn missing_from_sandbox(what: &str) -> EnvironmentProblem {
     let remedy = "install it here and --lend its directory if it is outside /usr, then resume; or fetch it in a `setup` \
                   in base's prosecute.toml, and run again with --setup-network";
     EnvironmentProblem::new(
@@ -181,7 +181,7 @@ pub(crate) fn guess_from_run(runner: &ChangeRunner, run: &Run) -> Option<Environ
         return Some(problem);
     }
     let name = missing_program_or_module(run, runner)?;
-    Some(lacking(&format!("`{name}`")))
+    Some(missing_from_sandbox(&format!("`{name}`")))
 }
 
 /// As [`guess_from_run`], without guessing at missing programs and modules.
@@ -272,8 +272,8 @@ fn probe(runner: &ChangeRunner, path: &str, trial: &Trial) -> Result<Option<Envi
     let last_line = run.output.lines().last().unwrap_or_default();
     let has_stopped_the_draft = trial.accused.is_none() || runs(trial).any(|run| run.output.contains(last_line));
     Ok(match run.ending {
-        Ending::Exit(PROBE_LACKS_SOMETHING) => Some(lacking(last_line)),
-        Ending::Exit(PROBE_UNLOADABLE) if has_stopped_the_draft => Some(lacking(&format!(
+        Ending::Exit(PROBE_LACKS_SOMETHING) => Some(missing_from_sandbox(last_line)),
+        Ending::Exit(PROBE_UNLOADABLE) if has_stopped_the_draft => Some(missing_from_sandbox(&format!(
             "something that {path} needs in order to load ({last_line})"
         ))),
         _ => None,

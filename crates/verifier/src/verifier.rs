@@ -20,7 +20,7 @@ use crate::runner::ChangeRunner;
 use crate::sandbox::{Sandbox, SandboxKind};
 use crate::scratch::Scratch;
 use crate::workspace::{HostFiles, Toolchains};
-use crate::{Options, VerifierError, audit, compare, diagnosis, plants, reach, redness, suite, trial};
+use crate::{Options, VerifierError, audit, compare, diagnosis, plants, reach, suite, tests_stage, trial};
 
 /// Runs scripts and tests on a change, each in a sandbox.
 pub struct Verifier {
@@ -134,7 +134,7 @@ impl Verifier {
                 Output::Compare(compare::find_duplicate(&runner, &experiment, others)?)
             }
             Check::Rails(suite) if runner.stored_change.stage() == Stage::Tests => {
-                Output::Rails(Box::new(redness::confirm(&runner, &suite)?))
+                Output::Rails(Box::new(tests_stage::confirm(&runner, &suite)?))
             }
             Check::Rails(suite) => Output::Rails(Box::new(suite::run(&runner, &suite)?)),
             Check::Plant(check) => Output::CalibrationJob(plants::check(&runner, &check)?),
@@ -156,7 +156,7 @@ impl Verifier {
         if run.passed() {
             Ok(run.for_report().output)
         } else {
-            Err(diagnosis::lacking(&format!("`{tool}`")).into())
+            Err(diagnosis::missing_from_sandbox(&format!("`{tool}`")).into())
         }
     }
 
@@ -168,7 +168,7 @@ impl Verifier {
     /// Runs a drafter's script. For a traced request, the reply only says whether the script reaches the change.
     pub fn run(&self, request: &RunRequest) -> Result<RunReply, VerifierError> {
         let runner = self.runner(&request.stored_change)?;
-        if request.is_traced {
+        if request.checks_reach {
             return reach::reaches_change(&runner, &request.script).map(RunReply::Reached);
         }
         Ok(

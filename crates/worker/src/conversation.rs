@@ -179,7 +179,7 @@ impl ReplyHandler<'_> {
             match output.and_then(|output| self.check_quotes(output, can_ask_again)) {
                 Ok(output) => return Ok(Step::Answered(Box::new(output), reply)),
                 Err(Refusal::Failed(failure)) => return Err(failure),
-                Err(Refusal::Correct(message)) => {
+                Err(Refusal::SendBack(message)) => {
                     let is_for_misquotes = self.misquoting_review.is_some() && !had_misquoted;
                     if !is_for_misquotes {
                         self.corrections += 1;
@@ -246,7 +246,7 @@ impl ReplyHandler<'_> {
             } else {
                 driving::REMINDER
             };
-            Err(Refusal::Correct(reminder.to_owned()))
+            Err(Refusal::SendBack(reminder.to_owned()))
         } else {
             Err(Refusal::Failed(driving::refusal(self.job, obstacle.as_deref())))
         }

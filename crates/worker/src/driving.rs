@@ -63,7 +63,7 @@ pub(crate) async fn has_driven(
             side: Side::Head,
             edits: Vec::new(),
             script: script.clone(),
-            is_traced: true,
+            checks_reach: true,
         };
         match assignment.run(request).await? {
             RunReply::Reached(Some(false)) => {}

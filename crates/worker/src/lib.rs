@@ -33,7 +33,7 @@ pub use crate::estimate::estimate;
 pub use crate::model::{Model, ModelError, ModelName, ModelSettings, OUTPUT_TOKENS_MAX};
 pub use crate::prices::{Price, PriceError, PriceTable};
 use crate::recording::Recorder;
-pub use crate::roles::charters;
+pub use crate::roles::prompts_hash;
 #[cfg(fuzzing)]
 pub use crate::vendor::fuzzing::replies as fuzz_replies;
 

@@ -304,7 +304,7 @@ impl Model {
 
     pub fn profile(&self) -> WorkerProfile {
         WorkerProfile {
-            charters: crate::charters(),
+            charters: crate::prompts_hash(),
             effort: self.effort.clone(),
             served: None,
         }

@@ -178,7 +178,7 @@ impl<'a> Toolbox<'a> {
             side,
             edits,
             script: script.to_owned(),
-            is_traced: false,
+            checks_reach: false,
         };
         let is_drafter = matches!(self.assignment.job.task.role, Role::Draft(_));
         match self

@@ -57,7 +57,7 @@ pub fn inherit(
     let carrier = Carrier {
         last,
         code,
-        has_same_terms: lineage.terms == last.lineage.terms,
+        has_same_documents: lineage.documents_hash == last.lineage.documents_hash,
         has_derived_criteria: request.criteria.prose.is_some(),
     };
 
@@ -88,7 +88,7 @@ struct Carrier<'a> {
     last: &'a Report,
     code: &'a dyn NewCode,
     /// Whether the spec and the contracts are those of the last case.
-    has_same_terms: bool,
+    has_same_documents: bool,
     /// Whether a model derives the acceptance criteria. It numbers them anew in each case.
     has_derived_criteria: bool,
 }
@@ -117,7 +117,7 @@ impl Carrier<'_> {
     }
 
     fn carry(&self, finding: &FindingReport) -> Result<CarriedFinding, BlobError> {
-        let keeps_criterion = self.has_same_terms && !self.has_derived_criteria;
+        let keeps_criterion = self.has_same_documents && !self.has_derived_criteria;
         let mut claim = Claim {
             path: finding.path.clone(),
             line: finding.line,
@@ -157,7 +157,7 @@ impl Carrier<'_> {
             lenses: finding.lenses.clone(),
             claim,
             reproduction,
-            defences: if self.has_same_terms && has_evidence {
+            defences: if self.has_same_documents && has_evidence {
                 finding.defences.clone()
             } else {
                 Vec::new()
@@ -166,7 +166,7 @@ impl Carrier<'_> {
             was_fixed,
             was_proven: has_evidence || finding.proven_before.is_some() || was_fixed,
             was_flaky: finding.flaky,
-            was_unrun: self.last.stack.as_ref().is_none_or(|stack| !stack.executable),
+            had_no_sandbox: self.last.stack.as_ref().is_none_or(|stack| !stack.executable),
             also_raised,
             parts,
         })
@@ -206,7 +206,7 @@ impl Carrier<'_> {
             was_fixed: has_script && whole.status == Status::Fixed,
             was_proven: has_script,
             was_flaky: whole.merged.iter().any(|merged| merged.flaky),
-            was_unrun: false,
+            had_no_sandbox: false,
             also_raised: Vec::new(),
             parts: Vec::new(),
         }))

@@ -91,7 +91,7 @@ impl CastRequest {
         let author = self.author.as_deref()?;
         models
             .iter()
-            .min_by_key(|model| (have_one_maker(author, model), Reverse(tiers.tier(model))))
+            .min_by_key(|model| (have_same_maker(author, model), Reverse(tiers.tier(model))))
     }
 
     /// Gives each part its models. `own` is the case's model, followed by its fallbacks. It is empty where a service
@@ -114,7 +114,7 @@ impl CastRequest {
                 Some(weakness) => casting.warnings.push(weakness.to_string()),
                 None => {}
             }
-            if have_one_maker(author, reviewer) {
+            if have_same_maker(author, reviewer) {
                 casting.warnings.push(format!(
                     "{reviewer} is by the author's vendor, and may share its blind spots"
                 ));
@@ -165,7 +165,7 @@ impl CastRequest {
         author: &str,
         tiers: &dyn Tiers,
     ) {
-        let is_by_authors_maker = |model: &String| have_one_maker(author, model);
+        let is_by_authors_maker = |model: &String| have_same_maker(author, model);
         if own.first().is_some_and(is_by_authors_maker)
             && let Some(fallback) = self.preferred(own, tiers)
             && !is_by_authors_maker(fallback)
@@ -209,7 +209,7 @@ fn weakness(reviewer: &str, author: &str, tiers: &dyn Tiers) -> Option<Weakness>
     })
 }
 
-fn have_one_maker(first: &str, second: &str) -> bool {
+fn have_same_maker(first: &str, second: &str) -> bool {
     maker(first) == maker(second)
 }
 

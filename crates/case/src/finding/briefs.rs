@@ -16,7 +16,7 @@ impl Finding {
         verified: Vec<(FindingId, Claim)>,
         opening: &Opening,
     ) -> Task {
-        let means = match (opening.executable, self.has_failed_script) {
+        let allowed_evidence = match (opening.executable, self.has_failed_script) {
             (false, _) => AllowedEvidence::Trace,
             (true, true) => AllowedEvidence::Script,
             (true, false) => AllowedEvidence::ScriptOrTrace,
@@ -32,7 +32,7 @@ impl Finding {
             claim,
             neighbours,
             verified,
-            means,
+            allowed_evidence,
             previous,
         };
         self.conversation(Role::Draft(Box::new(brief)), opening)
@@ -48,7 +48,7 @@ impl Finding {
             last_draft: self.first_rejection.is_some(),
             is_rerun: matches!(self.state, State::Awaiting { step: Step::Rerun, .. }),
             was_flaky: self.origin.was_flaky(),
-            takes_inconclusive: opening.needs_evidence_to_pass(),
+            accepts_inconclusive: opening.needs_evidence_to_pass(),
         })))
     }
 

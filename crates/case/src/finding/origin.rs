@@ -198,7 +198,7 @@ fn claims_of(carried: &CarriedFinding, position: usize, opening: &Opening) -> Op
 /// give way to a new draft once there is a sandbox, unless the finding was dismissed.
 fn is_usable(draft: &Reproduction, carried: &CarriedFinding, opening: &Opening) -> bool {
     match draft.evidence() {
-        Evidence::Traced => !opening.executable || !carried.was_unrun || carried.dismissal.is_some(),
+        Evidence::Traced => !opening.executable || !carried.had_no_sandbox || carried.dismissal.is_some(),
         Evidence::Executed | Evidence::Mutant => opening.executable,
     }
 }

@@ -55,7 +55,7 @@ impl LastPush {
             Self::Undecided => finding.was_proven = false,
             Self::Traced | Self::Unrun => {
                 finding.reproduction = Some(trace());
-                finding.was_unrun = self == Self::Unrun;
+                finding.had_no_sandbox = self == Self::Unrun;
             }
             Self::Dismissed => finding.dismissal = Some(decision()),
             Self::Part => {

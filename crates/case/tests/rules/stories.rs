@@ -161,16 +161,16 @@ fn a_trace_is_no_way_out_of_a_failed_script() {
         [defect(Truth::False, &[(1, 2, 0), (2, 2, 0)])],
         "pass, passes dry dry: not-reproduced in 1",
     );
-    let means = |job: &Job<Conversation>| {
+    let allowed_evidence = |job: &Job<Conversation>| {
         if let Role::Draft(brief) = &job.task.role {
-            Some(brief.means)
+            Some(brief.allowed_evidence)
         } else {
             None
         }
     };
-    let means: Vec<_> = calm.conversations.iter().filter_map(means).collect();
+    let allowed_evidence: Vec<_> = calm.conversations.iter().filter_map(allowed_evidence).collect();
     assert_eq!(
-        means,
+        allowed_evidence,
         [
             AllowedEvidence::ScriptOrTrace,
             AllowedEvidence::Script,

@@ -182,7 +182,7 @@ impl World {
                 outcome: DraftOutcome::SameAs(id.clone()),
             };
         }
-        let reproduction = match (self.defects[defect].truth, brief.means) {
+        let reproduction = match (self.defects[defect].truth, brief.allowed_evidence) {
             (_, AllowedEvidence::Trace) | (Truth::Traced | Truth::FalseTrace, AllowedEvidence::ScriptOrTrace) => {
                 trace()
             }

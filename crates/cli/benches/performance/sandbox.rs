@@ -89,7 +89,7 @@ fn measure() -> Result<(), Box<dyn Error>> {
             side: Side::Head,
             edits: Vec::new(),
             script: SCRIPT.into(),
-            is_traced: false,
+            checks_reach: false,
         };
         let run = || matches!(verifier.run(&request), Ok(RunReply::Ran(run)) if run.passed());
         let started = Instant::now();

@@ -4,15 +4,13 @@ use std::path::{Path, PathBuf};
 
 use prosecute_backend::now;
 use prosecute_calibration::{
-    Calibrator, CheckedPlants, MeasureOptions, PlantRequest, PlantSet, choose_diff, read_measurement, score_of,
+    Calibrator, MeasureOptions, PlantRequest, PlantSet, choose_diff, read_measurement, score_of,
 };
 use prosecute_client::remote::RemoteOptions;
 use prosecute_client::{CaseLabel, Console, Host, NameOverrides, ReviewError};
 use prosecute_local::{Calibrations, CaseStore, LocalError, LocalHost, SandboxChoice};
 use prosecute_protocol::calibration::Measurement;
 use prosecute_protocol::case::Stage;
-use prosecute_protocol::text::digest;
-use prosecute_repo::PlantingTarget;
 use prosecute_telemetry::spans;
 
 use super::plan::print_plan;
@@ -74,7 +72,14 @@ pub(super) fn calibrate(arguments: &CalibrateArgs, store: &CaseStore, format: Fo
 
     let checked = match given_plants {
         Some(set) => calibrator.prove_set(set, arguments.plants.unwrap_or(usize::MAX))?,
-        None => plants_of_seed(&mut calibrator, &target, arguments, seed, &stored)?,
+        None => {
+            let request = PlantRequest {
+                plants: plant_count,
+                sources: arguments.sources.clone(),
+                seed,
+            };
+            stored.plants_for(&mut calibrator, request)?
+        }
     };
     if let Some(path) = &arguments.save_plants {
         output::write_file(path, &prosecute_report::json(&calibrator.set_of(&checked, seed)))?;
@@ -143,7 +148,7 @@ fn host(arguments: &CalibrateArgs, store: &CaseStore) -> Result<Box<dyn Host>, C
     let options = RemoteOptions {
         model: run.model.model.as_ref().map(ToString::to_string),
         cast: run.review.casting.to_request(),
-        tiers: Some(hosts::tiers_from_environment()?),
+        tiers: Some(hosts::tiers(run.model.prices.as_deref())?),
         request_id: None,
     };
     Ok(Box::new(hosts::remote(
@@ -152,33 +157,4 @@ fn host(arguments: &CalibrateArgs, store: &CaseStore) -> Result<Box<dyn Host>, C
         hosts::PATIENCE_DEFAULT,
         options,
     )?))
-}
-
-/// A model would not write the same plants twice, so the plants that a seed gave are stored and used again.
-fn plants_of_seed(
-    calibrator: &mut Calibrator,
-    target: &PlantingTarget,
-    arguments: &CalibrateArgs,
-    seed: u64,
-    stored: &Calibrations,
-) -> Result<CheckedPlants, CliError> {
-    let mut order = PlantRequest {
-        plants: arguments.plants.unwrap_or(PLANTS_DEFAULT),
-        sources: arguments.sources.clone(),
-        seed,
-    };
-    order.sources.sort();
-    order.sources.dedup();
-    let key = digest([
-        target.identity()?.as_str(),
-        &format!("{} {seed} {:?}", order.plants, order.sources),
-    ]);
-    if let Some(set) = stored.plants(&key) {
-        return Ok(calibrator.prove_set(set, arguments.plants.unwrap_or(usize::MAX))?);
-    }
-    let checked = calibrator.make_plants(&order)?;
-    if checked.is_repeatable() {
-        stored.store_plants(&key, &calibrator.set_of(&checked, seed))?;
-    }
-    Ok(checked)
 }

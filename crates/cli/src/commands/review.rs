@@ -7,6 +7,7 @@ use prosecute_client::{Console, Host, NameOverrides, ReviewOptions, Scope, refus
 use prosecute_local::{CaseStore, LocalHost, LocalOptions, ModelOptions, SandboxChoice};
 use prosecute_protocol::report::Report;
 use prosecute_repo::Change;
+use prosecute_worker::PriceTable;
 
 use super::plan::print_plan;
 use crate::args::{Format, ReportArgs, ResumeArgs, ReviewArgs, RunArgs, SubmitArgs};
@@ -51,15 +52,16 @@ pub(super) fn submit(arguments: &SubmitArgs, store: &CaseStore, format: Format) 
         change: arguments.change.clone(),
     };
     let options = ReviewOptions { names, ..options };
+    let prices = hosts::prices_from_environment();
     let remote = RemoteOptions {
         model: arguments.model.as_ref().map(ToString::to_string),
         cast: arguments.review.casting.to_request(),
-        tiers: Some(hosts::tiers_from_environment()?),
+        tiers: Some(hosts::tiers(prices.as_deref())?),
         request_id: arguments.request_id.clone(),
     };
     let mut host = hosts::remote(store, &arguments.server, arguments.patience, remote)?;
     if arguments.review.dry_run {
-        let table = hosts::price_table_from_environment()?;
+        let table = PriceTable::load(prices.as_deref())?;
         let price = arguments.model.as_ref().and_then(|model| model.price(&table));
         return print_plan(&gather_for_dry_run(options)?, price, format);
     }

@@ -68,7 +68,7 @@ impl Service {
                 ..profile.clone()
             })
         };
-        let recorded: BTreeSet<_> = stack.briefings.iter().map(as_announced).collect();
+        let recorded: BTreeSet<_> = stack.worker_profiles.iter().map(as_announced).collect();
         let current = stack
             .models
             .iter()

@@ -144,7 +144,7 @@ impl Service {
         // Dropping this set at the end of the function ends the tasks.
         let mut background = JoinSet::new();
         background.spawn(async move { context.membership.track(presences).await });
-        background.spawn(service.clone().handle_news(events));
+        background.spawn(service.clone().handle_events(events));
         background.spawn(service.clone().sweep());
         background.spawn(service.clone().tidy_queues());
         background.spawn(service.clone().run_retention());
@@ -209,7 +209,7 @@ impl Service {
     }
 
     /// Logs faults, and updates the record of each case that closes. The sweep finds any closing that is missed here.
-    async fn handle_news(self: Arc<Self>, mut events: mpsc::Receiver<CoordinatorEvent>) {
+    async fn handle_events(self: Arc<Self>, mut events: mpsc::Receiver<CoordinatorEvent>) {
         let mut closings = JoinSet::new();
         while let Some(item) = events.recv().await {
             while closings.try_join_next().is_some() {}

@@ -20,7 +20,7 @@ go_test() {
     events=$status.events
     { "$program" test -json "$@" 2>&1; echo $? >"$status"; } | tee "$events"
     first_status=$(cat "$status")
-    case $first_status:" $* " in 0:* | *-run* | *-skip* | *" -args "*) ;; *)
+    case $first_status:" $* " in 0:* | *[-.]run[\ =]* | *[-.]skip[\ =]* | *" -args "*) ;; *)
         for _ in 1 2 3 4 5 6 7 8 9 10; do
             rest=$(go_tests_not_started "$@")
             if [ -z "$rest" ]; then

@@ -20,7 +20,7 @@ const STOP_POLL: Duration = Duration::from_millis(50);
 /// Returns the reviews of the change, newest first.
 fn reviews_of(store: &CaseStore, label: &CaseLabel) -> Result<Vec<StoredCase>, LocalError> {
     let mut cases = store.all()?;
-    cases.retain(|case| case.launch.is_local_review() && case.launch.is_of(label));
+    cases.retain(|case| case.launch.is_local_review() && case.launch.belongs_to_change(label));
     Ok(cases)
 }
 

@@ -118,12 +118,12 @@ impl LocalHost {
         }
         let other_models = (&self.models.fallbacks, &self.models.cast, &self.models.supporting);
         let is_signed = self.options.signer.is_some();
-        let charters = prosecute_worker::charters();
+        let prompts = prosecute_worker::prompts_hash();
         request.inputs(&(
             self.models.main.as_ref()?,
             other_models,
             &self.options.sandbox,
-            charters,
+            prompts,
             is_signed,
         ))
     }

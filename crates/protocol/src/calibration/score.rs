@@ -38,7 +38,8 @@ pub struct Stack {
     /// The case's own model, then the other models of its cast, then each fallback model that was used.
     pub models: Vec<String>,
     /// The profiles of the workers that took part. There are several only if the workers differed.
-    pub briefings: Vec<WorkerProfile>,
+    #[serde(rename = "briefings")]
+    pub worker_profiles: Vec<WorkerProfile>,
     pub lenses: Vec<Lens>,
     pub chunk_lines: usize,
     pub executable: bool,

@@ -24,7 +24,8 @@ pub struct Lineage {
     /// The hash of the changed lines.
     pub diff: String,
     /// The hash of the spec and the contracts.
-    pub terms: String,
+    #[serde(rename = "terms")]
+    pub documents_hash: String,
     /// Set from the time that a builder has worked on the change until the change passes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub frozen_tests: Option<super::FrozenTests>,
@@ -59,7 +60,8 @@ pub struct CarriedFinding {
     /// Whether the last case may have been unable to run scripts. A trace from such a case does not show that no script
     /// is possible.
     #[serde(default)]
-    pub was_unrun: bool,
+    #[serde(rename = "was_unrun")]
+    pub had_no_sandbox: bool,
     /// Whether the finding's evidence has held on an earlier push.
     #[serde(default)]
     pub was_proven: bool,

@@ -35,7 +35,8 @@ pub struct ReviewRequest {
     #[serde(default)]
     pub provenance: Provenance,
     #[serde(default)]
-    pub demand: RecallRequirement,
+    #[serde(rename = "demand")]
+    pub recall_requirement: RecallRequirement,
     /// Whether the case serves a calibration. Such a case sends no escalation webhook and has no manifest.
     #[serde(default)]
     pub is_calibration: bool,
@@ -91,7 +92,7 @@ impl ReviewRequest {
     /// Returns the hash of all that a verdict depends on, together with `stack`. Returns None if policy sets any
     /// requirement on the stack's score, since a score can go stale while the inputs stay the same.
     pub fn inputs(&self, stack: &impl Serialize) -> Option<String> {
-        if self.demand != RecallRequirement::default() {
+        if self.recall_requirement != RecallRequirement::default() {
             return None;
         }
         // Commit ids and the names of the two sides are left out of the hash, since other commits and other names may

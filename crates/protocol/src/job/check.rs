@@ -51,7 +51,8 @@ pub struct TrialBrief {
     /// would kill the finding for either. So if this is false, the verifier fails the job when a last draft proves
     /// nothing.
     #[serde(default)]
-    pub takes_inconclusive: bool,
+    #[serde(rename = "takes_inconclusive")]
+    pub accepts_inconclusive: bool,
 }
 
 /// One call of a conversation's `run` tool, which a verifier serves.
@@ -65,7 +66,8 @@ pub struct RunRequest {
     /// If true, the verifier reports only whether the script runs the changed code of head, with [`RunReply::Reached`].
     /// This has nothing to do with traced evidence.
     #[serde(default)]
-    pub is_traced: bool,
+    #[serde(rename = "is_traced")]
+    pub checks_reach: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -30,7 +30,7 @@ impl Role {
     pub fn may_run(&self) -> bool {
         match self {
             Self::Review(brief) => brief.lens.drives_product(),
-            Self::Draft(brief) => brief.means != AllowedEvidence::Trace,
+            Self::Draft(brief) => brief.allowed_evidence != AllowedEvidence::Trace,
             Self::Plant(_) => true,
             Self::Defence(_) | Self::Criteria => false,
         }
@@ -57,7 +57,8 @@ pub struct DraftBrief {
     pub neighbours: Vec<Claim>,
     /// Findings already verified at the same place.
     pub verified: Vec<(FindingId, Claim)>,
-    pub means: AllowedEvidence,
+    #[serde(rename = "means")]
+    pub allowed_evidence: AllowedEvidence,
     /// The last draft, and the trial that says why that draft failed.
     pub previous: Option<(Reproduction, Trial)>,
 }

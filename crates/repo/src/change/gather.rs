@@ -70,7 +70,7 @@ impl Change {
             lenses: Lens::of_stage(Stage::Spec),
             stage: Stage::Spec,
             charters: BTreeMap::new(),
-            is_builders: false,
+            is_by_builder: false,
             rails: Rails::default(),
             projects: Vec::new(),
             chunk_lines: input.chunk_lines,
@@ -85,7 +85,7 @@ impl Change {
     pub(crate) fn of(mut resolved: ResolvedDiff, input: &Input) -> Result<Self, RepoError> {
         let spec = match &input.spec {
             Some(path) => Some(Document::read(path)?),
-            None => input.request.as_deref().and_then(Document::of_author),
+            None => input.pull_request_text.as_deref().and_then(Document::of_author),
         };
         let mut notes = std::mem::take(&mut resolved.notes);
         if spec.as_ref().is_some_and(|spec| spec.is_authors) {
@@ -141,7 +141,7 @@ impl Change {
             stage: input.stage,
             lenses,
             charters,
-            is_builders: input.is_builders,
+            is_by_builder: input.is_by_builder,
             summaries,
             excerpts,
             dossiers,

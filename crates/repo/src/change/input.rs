@@ -25,9 +25,9 @@ pub struct Input {
     pub plans: Vec<PathBuf>,
     pub wants_surface: bool,
     /// Whether head is a builder's answer to findings.
-    pub is_builders: bool,
+    pub is_by_builder: bool,
     /// A pull request's title and body, which serve as the spec if no spec is given.
-    pub request: Option<String>,
+    pub pull_request_text: Option<String>,
     pub contracts: Vec<PathBuf>,
     pub rails_command: Option<String>,
     /// The waiver counts only if its hash is that of the rails diff.

@@ -11,7 +11,7 @@ pub(crate) fn first_lineage(provenance: &Provenance) -> Lineage {
         round: 0,
         head: provenance.head.as_ref().map(|head| head.tree.clone()),
         diff: provenance.diff.clone(),
-        terms: digest(documents.map(|document| document.sha256.as_str())),
+        documents_hash: digest(documents.map(|document| document.sha256.as_str())),
         frozen_tests: None,
     }
 }

@@ -41,7 +41,7 @@ pub struct Change {
     stage: Stage,
     lenses: Vec<Lens>,
     charters: BTreeMap<Lens, String>,
-    is_builders: bool,
+    is_by_builder: bool,
     summaries: Vec<FileSummary>,
     /// The parts of lock files that the lenses read, though those files are left out.
     excerpts: Vec<FileDiff>,

@@ -96,7 +96,7 @@ impl Change {
             description,
             stage,
             charters: self.charters,
-            is_builders: self.is_builders,
+            is_by_builder: self.is_by_builder,
             frozen,
             edits_frozen,
         };
@@ -137,7 +137,7 @@ impl Change {
             },
             provenance,
             // Only the lenses for code can be calibrated.
-            demand: if stage == Stage::Change {
+            recall_requirement: if stage == Stage::Change {
                 self.policy.recall_requirement()
             } else {
                 RecallRequirement::default()

@@ -40,7 +40,8 @@ pub(crate) struct StoredChangeRecord {
     #[serde(default)]
     pub(crate) charters: BTreeMap<Lens, String>,
     #[serde(default)]
-    pub(crate) is_builders: bool,
+    #[serde(rename = "is_builders")]
+    pub(crate) is_by_builder: bool,
     /// The paths of head that policy freezes, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) frozen: Vec<String>,
@@ -163,8 +164,8 @@ impl StoredChange {
     }
 
     /// Whether head is a builder's answer to the findings of the case before.
-    pub fn is_builders(&self) -> bool {
-        self.record.is_builders
+    pub fn is_by_builder(&self) -> bool {
+        self.record.is_by_builder
     }
 
     /// Returns the paths of head that policy freezes, including new files that match the policy's patterns.

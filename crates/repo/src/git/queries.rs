@@ -80,7 +80,7 @@ pub fn has_commit(directory: &Path, name: &str) -> bool {
 }
 
 /// Whether two commits have the same tree. Returns false if either commit is not in the repository.
-pub fn have_one_tree(directory: &Path, commits: [&str; 2]) -> bool {
+pub fn have_same_tree(directory: &Path, commits: [&str; 2]) -> bool {
     let [one, other] = commits.map(|name| peel(directory, name, "tree"));
     one.is_some() && one == other
 }

@@ -97,6 +97,10 @@ pub fn check_frozen_tests(rails: &mut Rails, frozen: &FrozenTests, change: &Stor
         }
     }
     if !edited.is_empty() {
+        // The new hash covers the whole of head, so whoever waives it must also see the edits that policy had named.
+        edited.append(&mut rails.edited);
+        edited.sort_unstable();
+        edited.dedup();
         rails.edited = edited;
         rails.hash = Some(digest([frozen.tree.as_str(), head.id().as_str()])[..rails::HASH_LENGTH].to_owned());
         rails.waiver = None;

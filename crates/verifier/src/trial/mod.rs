@@ -30,7 +30,7 @@ pub(crate) fn run(runner: &ChangeRunner, brief: &TrialBrief) -> Result<Trial, Ve
     match result {
         // A broken environment makes a new draft inconclusive, and the defence may then refute the claim from the
         // code. For a stored script the job fails instead, until the sandbox is mended.
-        Err(VerifierError::Environment(problem)) if brief.takes_inconclusive && !brief.is_rerun => {
+        Err(VerifierError::Environment(problem)) if brief.accepts_inconclusive && !brief.is_rerun => {
             let rejection = Rejection {
                 remedy: Some(problem.remedy),
                 ..Rejection::inconclusive(cause, problem.what)
@@ -61,7 +61,7 @@ fn try_draft(runner: &ChangeRunner, brief: &TrialBrief) -> Result<Trial, Verifie
     let rejection = match observer.ruling()? {
         Ruling::Holds => return complete(runner, brief, &observer),
         // The stored script does not pass, so the finding stands. Otherwise a builder could just break the script.
-        _ if stored_runs.is_some() && runner.stored_change.is_builders() => {
+        _ if stored_runs.is_some() && runner.stored_change.is_by_builder() => {
             return Ok(Trial {
                 accused: stored_runs,
                 ..Trial::new(TrialOutcome::StillFails)
@@ -169,7 +169,7 @@ fn diagnose(runner: &ChangeRunner, brief: &TrialBrief, trial: Trial) -> Result<T
         rejection.detail = format!("{}: {line}", rejection.detail);
     }
     // A case under version 1 of the rules would kill the finding for this rejection, so the job fails instead.
-    if !brief.takes_inconclusive && brief.last_draft && was_tried {
+    if !brief.accepts_inconclusive && brief.last_draft && was_tried {
         return Err(
             EnvironmentProblem::new(rejection.detail, rejection.remedy.unwrap_or(cause.remedy().to_owned())).into(),
         );

@@ -26,14 +26,14 @@ fn instructions(brief: &DraftBrief, stage: Stage) -> Vec<&'static str> {
     if stage == Stage::Tests {
         return vec![include_str!("../../prompts/draft-tests.md")];
     }
-    if brief.means == AllowedEvidence::Trace {
+    if brief.allowed_evidence == AllowedEvidence::Trace {
         return vec![include_str!("../../prompts/trace.md"), stage_note(stage)];
     }
     let mut prompts = vec![include_str!("../../prompts/draft.md")];
     if brief.lens.as_str() == Lens::TEST_AUDIT {
         prompts.push(include_str!("../../prompts/draft-mutant.md"));
     }
-    if brief.means == AllowedEvidence::ScriptOrTrace {
+    if brief.allowed_evidence == AllowedEvidence::ScriptOrTrace {
         prompts.push(include_str!("../../prompts/draft-or-trace.md"));
     }
     prompts
@@ -135,13 +135,13 @@ pub(super) fn accept(
         ..Reproduction::default()
     };
     let steps = list(&answer["trace"], "trace")?;
-    let is_traced = match brief.means {
+    let checks_reach = match brief.allowed_evidence {
         AllowedEvidence::Trace => true,
         AllowedEvidence::Script => false,
         AllowedEvidence::ScriptOrTrace if stored_change.stage() == Stage::Tests => false,
         AllowedEvidence::ScriptOrTrace => !has_script && !steps.is_empty() && !is_unfounded(answer),
     };
-    if is_traced {
+    if checks_reach {
         let outcome = match read_trace(brief, answer, steps, &reproduction, stored_change)? {
             TraceAnswer::Located(trace) => DraftOutcome::Reproduction(Box::new(Reproduction { trace, ..reproduction })),
             TraceAnswer::QuoteMissing(problem) if is_first_try => return Err(problem.into()),
@@ -232,7 +232,7 @@ fn read_trace(
     let says_why_unrunnable = answer["unrunnable"]
         .as_str()
         .is_some_and(|reason| UNRUNNABLE.contains(&reason));
-    if brief.means == AllowedEvidence::ScriptOrTrace && !says_why_unrunnable {
+    if brief.allowed_evidence == AllowedEvidence::ScriptOrTrace && !says_why_unrunnable {
         return Err("a trace needs `unrunnable`; if the claim can be run, write a script"
             .to_owned()
             .into());

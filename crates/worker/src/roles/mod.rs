@@ -27,14 +27,14 @@ use crate::{storage_failure, tools};
 /// Why an answer was not accepted.
 pub(crate) enum Refusal {
     /// The model is sent this message, and may correct its answer.
-    Correct(String),
+    SendBack(String),
     /// The job fails.
     Failed(Failure),
 }
 
 impl From<String> for Refusal {
     fn from(problem: String) -> Self {
-        Self::Correct(problem)
+        Self::SendBack(problem)
     }
 }
 
@@ -47,7 +47,7 @@ impl From<BlobError> for Refusal {
 /// Returns a hash of the built-in charters, the prompt files, the angles and the tools that a review's models are
 /// given. A calibration's score is valid only while this hash stays the same. The wording that the code adds around
 /// these texts, such as headings and corrections, is not part of the hash.
-pub fn charters() -> String {
+pub fn prompts_hash() -> String {
     let tools = tools::lookups().into_iter().chain([
         tools::run(),
         review::answer_tool(),

@@ -120,7 +120,7 @@ fn request_for_known_defect(repository: &Path, blobs: &ListingStore) -> Result<R
         last_draft: true,
         is_rerun: false,
         was_flaky: false,
-        takes_inconclusive: false,
+        accepts_inconclusive: false,
     };
     Ok(ReviewRequest {
         chunks: Vec::new(),

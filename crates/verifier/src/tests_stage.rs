@@ -75,7 +75,11 @@ pub(crate) fn confirm(runner: &ChangeRunner, suite: &Suite) -> Result<RailsRuns,
         .into());
     }
     if head.ending == Ending::Exit(127) {
-        return Err(diagnosis::lacking(&format!("the runner of the tests ({})", diagnosis::error_line(&head))).into());
+        return Err(diagnosis::missing_from_sandbox(&format!(
+            "the runner of the tests ({})",
+            diagnosis::error_line(&head)
+        ))
+        .into());
     }
     if !runner.has_its_dependencies(Side::Head)? {
         runner.require_sound_environment(Side::Head)?;
