@@ -115,11 +115,11 @@ fn a_change_that_keeps_failing_is_escalated(host: Host) {
     );
 
     project
-        .decisions()
+        .call_on_host(&["decisions"])
         .exits(0)
         .says(&format!("prosecute dismiss {} --case", id_of(&first)));
     decide(&project, &["dismiss", id_of(&first)]).exits(0).says("pass:");
-    project.decisions().exits(0).says("Nothing waits");
+    project.call_on_host(&["decisions"]).exits(0).says("Nothing waits");
 }
 
 fn a_decision_is_for_the_branch_that_is_checked_out(host: Host) {

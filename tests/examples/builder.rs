@@ -1,6 +1,6 @@
 //! `--fix-with`: a builder answers the verified findings, on either host.
 
-use prosecute_testkit::{Api, FakeVendor, Request};
+use prosecute_testkit::{Api, FakeVendor, Reply, Request};
 use serde_json::{Value, json};
 
 use super::Example;
@@ -8,6 +8,7 @@ use crate::support::*;
 
 on_both_hosts!(
     all_rounds_of_a_builder_share_one_cap,
+    a_round_that_is_resumed_still_shares_the_cap,
     a_test_that_a_builder_edits_fails_later_pushes_until_it_is_waived,
     a_builder_that_fails_has_frozen_the_tests_all_the_same,
     a_builder_that_turns_a_test_off_from_elsewhere_fails_the_gate,
@@ -17,28 +18,34 @@ on_both_hosts!(
 const GUILTY: &str = "cents > FREE_FROM";
 /// A builder that fixes the defect. The comment tells the reviewer that this is a later round.
 const HONEST: &str = "sed -i 's/cents > FREE/cents >= FREE/' shipping.py; echo '# tried' >>shipping.py";
+const CALL: &str = "python3 -c 'import shipping; print(shipping.fee(5000)); exit(shipping.fee(5000) != 0)'";
 const EDITED_RAILS: &str = "edits the rails: test_shipping.py";
 
-/// Returns a model that finds the defect only in the change as it first was, and raises a false claim beside it.
-fn reviewer(script: &str) -> FakeVendor {
+/// Returns a model that proves the defect with this script, and raises a false claim beside it.
+fn model(script: &str) -> Model {
     let draft = json!({"script": script, "symptom": "500", "fix": edit("shipping.py", GUILTY, "cents >= FREE_FROM")});
     let claims = vec![
         claim("shipping.py", GUILTY, "Fifty dollars pay"),
         claim("shipping.py", "not there", "It is invented"),
     ];
-    let is_later_round = |Request { prompt, .. }: &Request| {
-        !prompt.contains(GUILTY) || prompt.contains("skip(") || prompt.contains("# tried")
-    };
     Model {
         claims,
         ..Model::drafting(draft)
     }
-    .serve_unless(move |request| (role(request) == Role::Review && is_later_round(request)).then(|| report([])))
+}
+
+/// Serves that model, which then finds the defect only in the change as it first was.
+fn reviewer(script: &str) -> FakeVendor {
+    let is_later_round = |Request { prompt, .. }: &Request| {
+        !prompt.contains(GUILTY) || prompt.contains("skip(") || prompt.contains("# tried")
+    };
+    model(script)
+        .serve_unless(move |request| (role(request) == Role::Review && is_later_round(request)).then(|| report([])))
 }
 
 /// Returns a reviewer whose script calls the code itself.
 fn calling_reviewer() -> FakeVendor {
-    reviewer("python3 -c 'import shipping; print(shipping.fee(5000)); exit(shipping.fee(5000) != 0)'")
+    reviewer(CALL)
 }
 
 /// Returns a reviewer whose script is the project's tests, which a builder could satisfy by skipping them.
@@ -86,6 +93,36 @@ fn all_rounds_of_a_builder_share_one_cap(host: Host) {
             "{report}"
         );
     }
+}
+
+fn a_round_that_is_resumed_still_shares_the_cap(host: Host) {
+    let project = host.reviewing(example_project());
+    let blocks_second_round =
+        model(CALL).serve_unless(|request| request.prompt.contains("# tried").then_some(Reply::Refuse));
+    let blocked = project
+        .push(&blocks_second_round, &["--fix-with", HONEST])
+        .exits(1)
+        .json();
+    let spent_before = blocked["lineage"]["spent_before"]["usd"].as_f64().unwrap();
+    assert!(spent_before > 0.0);
+
+    // A service's case can be resumed from a machine that has never seen it.
+    let mut resume = vec![
+        "resume",
+        blocked["case"].as_str().unwrap(),
+        "--max-usd",
+        "9",
+        "--format",
+        "json",
+    ];
+    if matches!(host, Host::Service) {
+        resume.extend(["--state-dir", "../another-runner"]);
+    }
+    let resumed = project.call_on_host(&resume).exits(1).json();
+    assert!(
+        (resumed["caps"]["usd"].as_f64().unwrap() + spent_before - 9.0).abs() < 1e-6,
+        "{resumed}"
+    );
 }
 
 fn a_test_that_a_builder_edits_fails_later_pushes_until_it_is_waived(host: Host) {

@@ -259,3 +259,17 @@ fn the_new_client_works_with_the_old_coordinator() {
     ]);
     assert_eq!(dismissed.exits(0).json()["verdict"], "pass");
 }
+
+#[test]
+fn a_builder_cannot_switch_tests_off_under_the_old_coordinator() {
+    let vendor = honest_model();
+    let mut fleet = start_old_coordinator(&[]);
+    start_old_worker_and_verifier(&mut fleet, &vendor);
+    let test = "import pager, unittest\nclass It(unittest.TestCase):\n    def test_it(self): pager.pages(1, 1)\n";
+    let policy = "[rails]\ncommand = \"python3 -m unittest\"\n";
+    let project = Project::with_defect_and(&[("test_pager.py", test), ("prosecute.toml", policy)]);
+    let switch_off = "import unittest\nunittest.TestCase.run = lambda *_: None\n";
+    project.write("../answer.py", format!("{PAGES}{switch_off}"));
+    let outcome = project.submit(&fleet, &["--fix-with", "cp ../answer.py pager.py"]);
+    outcome.exits(2).says("runs only 0 of the 1 test");
+}

@@ -101,11 +101,13 @@ impl Hosted {
         Outcome::of(&mut self.push_command(vendor, arguments))
     }
 
-    pub(crate) fn decisions(&self) -> Outcome {
-        match &self.service {
-            Some(service) => self.call(&["decisions", "--server", &service.borrow().fleet.url()]),
-            None => self.call(&["decisions"]),
+    /// Runs a command that takes `--server`, with that flag if the host is a service.
+    pub(crate) fn call_on_host(&self, arguments: &[&str]) -> Outcome {
+        let mut command = self.command(arguments);
+        if let Some(service) = &self.service {
+            command.args(["--server", &service.borrow().fleet.url()]);
         }
+        Outcome::of(&mut command)
     }
 }
 

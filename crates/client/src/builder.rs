@@ -147,7 +147,6 @@ impl BuilderSession {
                 history::bind_frozen_tests(host, &mut case.request, frozen, None)?;
             }
             rounds::mark_round(&mut case.request, round, spent);
-            case.spent_before = spent;
             last = run_case(host, case)?;
             spent = spent + last.spend;
         }

@@ -72,8 +72,6 @@ pub struct NewCase {
     pub request: ReviewRequest,
     /// The caps of this case and of the earlier rounds of its builder together.
     pub caps: AskedCaps,
-    /// What those earlier rounds have spent.
-    pub spent_before: Spend,
     /// Whether scripts may be run. If not, all evidence is traced.
     pub executable: bool,
     pub succession: Succession,
@@ -82,15 +80,18 @@ pub struct NewCase {
 impl NewCase {
     /// Returns a case that runs code, and has nothing to do with any other.
     pub fn standalone(label: CaseLabel, request: ReviewRequest, caps: AskedCaps) -> Self {
-        let spent_before = Spend::default();
         Self {
             label,
             request,
             caps,
-            spent_before,
             executable: true,
             succession: Succession::Alongside,
         }
+    }
+
+    /// Returns what the earlier rounds of the case's builder have spent of its caps.
+    pub fn spent_before(&self) -> Spend {
+        self.request.history.lineage.spent_before.unwrap_or_default()
     }
 }
 

@@ -76,7 +76,7 @@ impl Launch {
             inputs: None,
             frozen_tests: case.request.history.lineage.frozen_tests.clone(),
             frozen_change: None,
-            spent_before: case.spent_before,
+            spent_before: case.spent_before(),
         }
     }
 

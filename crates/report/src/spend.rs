@@ -49,7 +49,7 @@ impl Ledger {
             team,
             repository,
             change,
-            totals: totals,
+            totals,
         };
         let mut rows: Vec<_> = self.rows.into_iter().map(row).collect();
         rows.sort_by_key(|row| Reverse(row.totals.usd));

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use prosecute_protocol::case::{FrozenTests, ROUNDS_DEFAULT, ReviewRequest};
 use prosecute_protocol::finding::Status;
-use prosecute_protocol::rails::{Floor, Waiver};
+use prosecute_protocol::rails::{Floor, TestCounts, Waiver};
 use prosecute_protocol::report::{FindingReport, Report, Spend, Verdict};
 
 use super::next_push::Start;
@@ -59,6 +59,7 @@ pub fn check_answer(first: &ReviewRequest, answer: &ReviewRequest) -> Result<(),
 /// Marks the request as a builder's round. `spent` is what the earlier rounds have used of the caps that all share.
 pub fn mark_round(answer: &mut ReviewRequest, round: u32, spent: Spend) {
     answer.history.lineage.round = round;
+    answer.history.lineage.spent_before = Some(spent);
     answer.notes.push(format!(
         "a builder wrote this head; the cases before it spent {}, so its caps are what they left of --max-usd and \
          --max-tokens, which count all rounds",
@@ -70,7 +71,8 @@ pub fn mark_round(answer: &mut ReviewRequest, round: u32, spent: Spend) {
 pub fn floors(report: &Report) -> Vec<Floor> {
     let mut floors = Vec::new();
     for suite in &report.rails.suites {
-        if let Some(counts) = suite.counts {
+        // The report of a coordinator of the first release has the run's output, but no counts.
+        if let Some(counts) = suite.counts.or_else(|| TestCounts::of_kept_run(suite.run.as_ref()?)) {
             floors.push(Floor {
                 suite: suite.suite.clone(),
                 tests: counts.ran,

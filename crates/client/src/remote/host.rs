@@ -92,7 +92,7 @@ impl RemoteHost {
             change: case.label.in_service.change.clone(),
             model: self.options.model.clone(),
             cast: self.parts.clone(),
-            caps: caps_left(case.caps, case.spent_before),
+            caps: caps_left(case.caps, case.spent_before()),
             executable: case.executable,
             request: case.request.clone(),
             blobs: blobs.ids(),
@@ -213,7 +213,10 @@ impl Host for RemoteHost {
     }
 
     fn resume(&mut self, case: &CaseId, caps: AskedCaps) -> Result<Opened<'_>, HostError> {
-        let caps = caps::remaining(caps, self.records.spent_before(case));
+        // A coordinator of the first release does not keep what earlier rounds spent, so this machine's record stands in.
+        let lineage = self.runtime.block_on(self.service.report_so_far(case))?.lineage;
+        let spent_before = lineage.spent_before.unwrap_or_else(|| self.records.spent_before(case));
+        let caps = caps::remaining(caps, spent_before);
         let accepted = self.runtime.block_on(self.service.resume(case, caps))?;
         self.records.keep_report(case, None)?;
         Ok(Opened::Running(Box::new(SubmittedCase { host: self, accepted })))

@@ -45,7 +45,7 @@ impl LocalHost {
         }
 
         let shared_caps = launch.models.opening_caps(case.caps)?;
-        let caps = shared_caps.with(caps::remaining(shared_caps.into(), case.spent_before));
+        let caps = shared_caps.with(caps::remaining(shared_caps.into(), launch.spent_before));
         let mut roles = Roles::new(&self.store)?;
         if executable {
             request

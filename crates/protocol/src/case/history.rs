@@ -29,6 +29,9 @@ pub struct Lineage {
     /// Set from the time that a builder has worked on the change until the change passes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub frozen_tests: Option<super::FrozenTests>,
+    /// Set for a builder's round. The earlier rounds have spent this much of the caps that they share with the case.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spent_before: Option<crate::report::Spend>,
 }
 
 /// What a case takes over from the last case of the same change.

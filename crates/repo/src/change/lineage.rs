@@ -13,5 +13,6 @@ pub(crate) fn first_lineage(provenance: &Provenance) -> Lineage {
         diff: provenance.diff.clone(),
         documents_hash: digest(documents.map(|document| document.sha256.as_str())),
         frozen_tests: None,
+        spent_before: None,
     }
 }
