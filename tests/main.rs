@@ -3,7 +3,9 @@
 //! Each module needs a line in `tiers.txt`, which says what its tests need of the machine.
 
 mod budget;
+mod built_in_sandbox;
 mod calibration;
+mod checkouts;
 mod ci;
 mod coverage;
 mod decisions;
@@ -14,8 +16,10 @@ mod evidence;
 mod examples;
 mod filters;
 mod formats;
+mod init;
 mod input;
 mod instruments;
+mod languages;
 mod limits;
 mod manifest;
 mod never_green;

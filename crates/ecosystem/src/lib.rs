@@ -13,6 +13,7 @@ mod conformance;
 mod ecosystem;
 mod file_type;
 mod grammar;
+mod junit;
 mod kind;
 mod languages;
 pub mod manifests;

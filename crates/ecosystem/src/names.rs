@@ -38,6 +38,13 @@ pub struct Names {
     pub secret_prefixes: List,
     /// The entries under a toolchain's prefix that it needs, besides the usual ones such as `bin` and `lib`.
     pub toolchain_parts: List,
+    /// Directories, relative to the user's home, that hold installed packages or downloads and never credentials.
+    /// Scripts can read them, at the same place in their own home.
+    pub home_directories: List,
+    /// Entries of /etc that the tools read, and that are not named after one of their programs.
+    pub system_settings: List,
+    /// Directories beside a manifest into which a build usually writes.
+    pub build_outputs: List,
 
     /// Files that a tool generates, that git often ignores, and that the code needs.
     pub generated_files: List,

@@ -14,6 +14,9 @@ pub struct Variables {
     pub offline: &'static [Variable],
     /// Each of these is set to the path of a directory, of the given name, in the verifier's own part of the tree.
     pub state_directories: &'static [Variable],
+    /// These say where tools or their packages are installed. Every command gets the user's values, and can read the
+    /// installations that they name.
+    pub locations: &'static [&'static str],
     /// These name a mirror. A set-up with the network gets the user's values.
     pub mirrors: &'static [&'static str],
     /// These name a file of certificates. A set-up with the network gets the user's values, and can read the files.

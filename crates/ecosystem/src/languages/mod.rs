@@ -10,9 +10,13 @@
 //! The conformance test then tries both on the samples that their files supply.
 
 mod tools {
+    pub(super) mod c;
     pub(super) mod go;
+    pub(super) mod java;
     pub(super) mod node;
+    pub(super) mod php;
     pub(super) mod python;
+    pub(super) mod ruby;
     pub(super) mod rust;
     pub(super) mod unsupported;
 }
@@ -27,9 +31,13 @@ mod grammars {
 
 pub use self::grammars::shell::split_shell_chain;
 use self::grammars::{go, javascript, python, rust, shell};
+use self::tools::c::C;
 use self::tools::go::Go;
+use self::tools::java::Java;
 use self::tools::node::Node;
+use self::tools::php::Php;
 use self::tools::python::Python;
+use self::tools::ruby::Ruby;
 use self::tools::rust::Rust;
 pub(crate) use self::tools::unsupported::{unsupported_names, unsupported_patterns};
 use crate::Ecosystem;
@@ -38,7 +46,7 @@ use crate::file_type::FileType;
 use crate::file_type::Role::{Other, Prose, Source};
 
 /// The registered ecosystems. If one directory is a project of several ecosystems, its projects are in this order.
-pub(crate) static ECOSYSTEMS: &[&dyn Ecosystem] = &[&Python, &Node, &Rust, &Go];
+pub(crate) static ECOSYSTEMS: &[&dyn Ecosystem] = &[&Python, &Node, &Rust, &Go, &Java, &Ruby, &Php, &C];
 
 const RAW_STRING: Block = Block::Between {
     start: "r'''\n",
@@ -76,15 +84,15 @@ pub(crate) static FILE_TYPES: &[FileType] = &[
     FileType::new(Source, &["go"]).comments("//", SlashStar).ecosystem(&Go).grammar(&go::GO),
     FileType::new(Source, &["sh", "bash"]).comments("#", HERE_DOCUMENT).grammar(&shell::SHELL),
 
-    FileType::new(Source, &["c", "h"]).comments("//", SlashStar).run_by("cc"),
-    FileType::new(Source, &["cc", "cpp", "hpp"]).comments("//", SlashStar).run_by("c++"),
+    FileType::new(Source, &["c", "h"]).comments("//", SlashStar).ecosystem(&C).run_by("cc"),
+    FileType::new(Source, &["cc", "cpp", "hpp"]).comments("//", SlashStar).ecosystem(&C).run_by("c++"),
     FileType::new(Source, &["cs"]).comments("//", SlashStar).run_by("dotnet"),
-    FileType::new(Source, &["java"]).comments("//", SlashStar).run_by("javac"),
+    FileType::new(Source, &["java"]).comments("//", SlashStar).ecosystem(&Java).run_by("javac"),
     FileType::new(Source, &["kt"]).comments("//", SlashStar).run_by("kotlinc"),
     FileType::new(Source, &["lua"]).line_comments("--").run_by("lua"),
-    FileType::new(Source, &["php"]).line_comments("//").run_by("php"),
+    FileType::new(Source, &["php"]).line_comments("//").ecosystem(&Php).run_by("php"),
     FileType::new(Source, &["pl"]).comments("#", POD).run_by("perl"),
-    FileType::new(Source, &["rb"]).comments("#", BEGIN_END).run_by("ruby"),
+    FileType::new(Source, &["rb"]).comments("#", BEGIN_END).ecosystem(&Ruby).run_by("ruby"),
     FileType::new(Source, &["scala"]).comments("//", SlashStar).run_by("scala"),
     FileType::new(Source, &["swift"]).comments("//", SlashStar).run_by("swift"),
     FileType::new(Source, &["css", "sql"]).block_comments(SlashStar),

@@ -147,6 +147,8 @@ fn common_part(contents: &Contents) -> String {
 fn project_line(project: &Project) -> Option<String> {
     let service = |service: &Service| match service {
         Service::Postgres => "PostgreSQL is running at $DATABASE_URL".to_owned(),
+        Service::Mysql => "MySQL or MariaDB is running at 127.0.0.1:3306".to_owned(),
+        Service::Redis => "Redis is running at $REDIS_URL".to_owned(),
         Service::Command { start, .. } => format!("`{start}` is running"),
     };
     let tests = project
@@ -156,6 +158,7 @@ fn project_line(project: &Project) -> Option<String> {
     let build = project
         .build
         .iter()
+        .chain(&project.before)
         .map(|build| format!("`{build}` runs before every script"));
     let facts: Vec<_> = tests.chain(build).chain(project.services.iter().map(service)).collect();
     (!facts.is_empty()).then(|| format!("In ./{}: {}", project.path, facts.join("; ")))

@@ -1,5 +1,6 @@
 //! The tables of `prosecute.toml`, with one struct for each. docs/reference.md explains the keys.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -100,6 +101,13 @@ pub(crate) struct ProjectPolicy {
     pub(crate) rails: Option<String>,
     pub(crate) pool: Option<String>,
     pub(crate) services: Vec<ServicePolicy>,
+    /// The path is relative to the project.
+    #[serde(deserialize_with = "values::env_file")]
+    pub(crate) env_file: Option<String>,
+    #[serde(deserialize_with = "values::variables")]
+    pub(crate) env: BTreeMap<String, String>,
+    #[serde(deserialize_with = "values::command")]
+    pub(crate) before: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -120,8 +128,12 @@ impl TryFrom<toml::Value> for ServicePolicy {
         };
         match (value.as_str(), field("start"), field("ready")) {
             (Some("postgres" | "postgresql"), ..) => Ok(Self(Service::Postgres)),
+            (Some("mysql" | "mariadb"), ..) => Ok(Self(Service::Mysql)),
+            (Some("redis" | "valkey"), ..) => Ok(Self(Service::Redis)),
             (_, Some(start), Some(ready)) => Ok(Self(Service::Command { start, ready })),
-            _ => Err("a service is \"postgres\", or { start = \"COMMAND\", ready = \"COMMAND\" }"),
+            _ => Err(
+                "a service is \"postgres\", \"mysql\", \"mariadb\", \"redis\", or { start = \"COMMAND\", ready = \"COMMAND\" }",
+            ),
         }
     }
 }

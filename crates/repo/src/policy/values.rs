@@ -1,5 +1,6 @@
 //! Parses and checks single values of `prosecute.toml`. Each function is named in a `deserialize_with` attribute.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use prosecute_protocol::case::UndecidedPolicy;
@@ -42,6 +43,14 @@ pub(super) fn file<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<
             "{path:?} must be a file of the repository, such as \"lenses/money.md\""
         ))
     })
+}
+
+pub(super) fn env_file<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    file(deserializer)
+}
+
+pub(super) fn variables<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, String>, D::Error> {
+    BTreeMap::deserialize(deserializer)
 }
 
 pub(super) fn known_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<(), D::Error> {

@@ -1,7 +1,10 @@
 //! The projects of a tree: what each needs, and how its tests are run.
 
 mod detect;
+mod kind_fields;
 pub(crate) mod lockfile;
+
+use std::collections::BTreeMap;
 
 use prosecute_ecosystem::Kind;
 use prosecute_ecosystem::names::lists_dependencies;
@@ -17,7 +20,7 @@ pub struct Project {
     /// The project's directory, which is empty for the top of the tree.
     pub path: String,
     /// This is None for a project that only the policy describes, or whose ecosystem this release does not know.
-    #[serde(default, deserialize_with = "Kind::deserialize_if_known")]
+    #[serde(flatten, with = "kind_fields")]
     pub kind: Option<Kind>,
     /// The command that gets the dependencies. No other command may be granted the network.
     pub setup: Option<String>,
@@ -29,6 +32,15 @@ pub struct Project {
     /// The command that runs one test, once `{file}`, `{directory}` and `{name}` are filled in.
     pub one_test: Option<String>,
     pub services: Vec<Service>,
+    /// The path in the tree of a file of variables, which every command of the project gets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub env_file: Option<String>,
+    /// Further variables, which take precedence over those of the file.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+    /// The command that runs before every script once the services are up, such as a migration.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before: Option<String>,
     /// The pool of verifiers that can run the project. This is None for the default pool.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
@@ -39,7 +51,13 @@ pub struct Project {
 #[serde(rename_all = "kebab-case")]
 pub enum Service {
     Postgres,
-    Command { start: String, ready: String },
+    /// MySQL or MariaDB, whichever is installed.
+    Mysql,
+    Redis,
+    Command {
+        start: String,
+        ready: String,
+    },
 }
 
 impl Project {
@@ -75,5 +93,16 @@ mod tests {
             let project: Project = serde_json::from_value(record).unwrap();
             assert_eq!(serde_json::to_value(project).unwrap()["kind"], read);
         }
+    }
+
+    #[test]
+    fn a_kind_that_the_first_release_would_refuse_is_stored_where_that_release_does_not_look() {
+        let project = Project {
+            kind: Kind::named("java"),
+            ..Project::default()
+        };
+        let stored = serde_json::to_value(&project).unwrap();
+        assert_eq!([&stored["kind"], &stored["ecosystem"]], [&json!(null), &json!("java")]);
+        assert_eq!(serde_json::from_value::<Project>(stored).unwrap(), project);
     }
 }

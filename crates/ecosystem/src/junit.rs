@@ -1,0 +1,46 @@
+//! Reads reports in JUnit's XML format, which the test runners of many languages can write.
+
+use roxmltree::{Document, Node};
+
+use crate::paths::clean_path;
+use crate::runners::{Outcome, Report, Test};
+
+/// A runner writes its report when it ends, so a text that does not parse is of a run that was cut off.
+pub(crate) fn read(text: &str, root: &str) -> Report {
+    let Ok(document) = Document::parse(text.trim_start()) else {
+        return Report::default();
+    };
+    let cases = document.descendants().filter(|node| node.has_tag_name("testcase"));
+    Report {
+        tests: cases.map(|case| test_of(case, root)).collect(),
+        is_finished: true,
+    }
+}
+
+fn test_of(case: Node, root: &str) -> Test {
+    let title = case.attribute("name").unwrap_or_default();
+    let name = match case.attribute("classname") {
+        Some(class) if !class.is_empty() && class != title => format!("{class}: {title}"),
+        _ => title.to_owned(),
+    };
+    // The parameters of a test follow the name of its function.
+    let function = title.split(['(', '[', ' ']).next().unwrap_or(title);
+    let file = case
+        .attribute("file")
+        .and_then(|path| clean_path(path.strip_prefix(root)?));
+    Test {
+        file,
+        ..Test::new(name, function, outcome_of(case))
+    }
+}
+
+fn outcome_of(case: Node) -> Outcome {
+    let has_child = |tag| case.children().any(|child| child.has_tag_name(tag));
+    if has_child("failure") || has_child("error") {
+        Outcome::Failed
+    } else if has_child("skipped") {
+        Outcome::Skipped
+    } else {
+        Outcome::Passed
+    }
+}

@@ -1,0 +1,1 @@
+//! Tests the built-in sandbox at each version of Landlock.

@@ -1,0 +1,1 @@
+//! Tests unusual checkouts: Git LFS and partial clones.

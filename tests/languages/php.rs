@@ -1,0 +1,1 @@
+//! Tests projects in PHP.
