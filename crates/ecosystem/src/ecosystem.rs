@@ -113,6 +113,11 @@ pub trait Ecosystem: Sync {
         None
     }
 
+    /// Shell text that runs before each build, to find build tools that the project's own packages lack.
+    fn build_prelude(&self) -> String {
+        String::new()
+    }
+
     /// A command that compiles the directory in which it runs, for projects that have no build command of their own.
     fn compile_check(&self) -> Option<&'static str> {
         None
@@ -207,6 +212,13 @@ pub struct ProjectFiles<'a> {
 impl ProjectFiles<'_> {
     pub(crate) fn has(&self, path: &str) -> bool {
         self.tree.contains(join(self.directory, path).as_str())
+    }
+
+    /// Returns the path in the tree of the nearest file of this name, in the project's directory or above it.
+    pub(crate) fn nearest(&self, name: &str) -> Option<String> {
+        let directories = Path::new(self.directory).ancestors().filter_map(Path::to_str);
+        let mut paths = directories.map(|directory| join(directory, name));
+        paths.find(|path| self.tree.contains(path.as_str()))
     }
 
     /// Returns the text of a file, which is empty if there is no such file.

@@ -4,7 +4,6 @@ use std::fmt;
 use std::ops::Deref;
 
 use crate::languages::ECOSYSTEMS;
-use crate::paths::file_name;
 use crate::{Ecosystem, FileType};
 
 /// One of the registered ecosystems. Kinds are ordered as in the registry.
@@ -23,13 +22,6 @@ impl Kind {
     /// The ecosystem whose source file this is, by its extension.
     pub fn of_source(path: &str) -> Option<Self> {
         FileType::of(path)?.kind()
-    }
-
-    /// The ecosystem whose packages lie in the directory at this path. A directory that no ecosystem knows by name goes
-    /// to the first ecosystem whose directories may have any name.
-    pub fn of_dependency_directory(path: &str) -> Option<Self> {
-        let by_name = Self::all().find(|kind| kind.names().dependency_directories.contains(&file_name(path)));
-        by_name.or_else(|| Self::all().find(|kind| !kind.names().dependency_markers.is_empty()))
     }
 }
 

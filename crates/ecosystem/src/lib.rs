@@ -31,4 +31,4 @@ pub use file_type::{FileType, inert_block, is_prose, is_source, supported_langua
 pub use grammar::{Grammar, InlineTests, Insertion, Mutation, Source, TripwireSites};
 pub use kind::Kind;
 pub use languages::split_shell_chain;
-pub use packages::{ActiveDirectory, InstalledPackages, Interpreter, Link};
+pub use packages::{DirectoryElsewhere, InstalledPackages, Interpreter, Link};

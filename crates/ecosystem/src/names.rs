@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use crate::Kind;
 use crate::languages::unsupported_names;
-use crate::paths::{directories, file_name, stem};
+use crate::paths::{directories, file_name, join, stem};
 
 type List = &'static [&'static str];
 
@@ -65,6 +65,15 @@ pub struct Names {
     pub shared_settings: List,
 }
 
+impl Names {
+    /// Whether this directory on this machine is one into which the ecosystem installs packages.
+    pub fn installs_into(&self, directory: &Path) -> bool {
+        let mut names = self.dependency_directories.iter().chain(self.vendor_directories);
+        let mut markers = self.dependency_markers.iter();
+        names.any(|name| directory.ends_with(name)) || markers.any(|marker| directory.join(marker).is_file())
+    }
+}
+
 pub struct VendorMarker {
     /// The marker's path inside the filled directory.
     pub file: &'static str,
@@ -79,8 +88,10 @@ static ALL: LazyLock<Vec<Names>> = LazyLock::new(|| {
         package_caches: &[".cache"],
         home_caches: &[".cache"],
         secret_prefixes: &[".env", ".netrc", "credentials"],
-        // `etc` and `share` are left out, since they hold settings and other programs' data.
-        toolchain_parts: &["bin", "include", "lib", "lib64", "libexec", "ssl"],
+        // `etc` is left out, since it holds the settings for private registries. The last three are version managers'.
+        toolchain_parts: &[
+            "bin", "include", "lib", "lib64", "libexec", "sbin", "ssl", "installs", "plugins", "versions",
+        ],
         test_directories: &["test", "tests", "spec", "e2e"],
         test_stems: &["test", "tests"],
         module_stems: &["main", "test", "tests"],
@@ -137,10 +148,56 @@ pub fn is_among_dependencies(path: &str) -> bool {
 
 /// Whether a directory on this machine holds installed or vendored packages.
 pub fn is_dependency_directory(directory: &Path) -> bool {
-    directory.is_dir()
-        && (is_named(directory, |names| names.dependency_directories)
-            || is_named(directory, |names| names.vendor_directories)
-            || has_dependency_marker(directory))
+    directory.is_dir() && ALL.iter().any(|names| names.installs_into(directory))
+}
+
+/// Returns `path` if it is a directory of packages under `root`. Otherwise returns the directories of packages whose
+/// names begin with `path`'s, as `vendor/bundle` does with `vendor`.
+pub fn dependency_directories_in(root: &Path, path: &str) -> Vec<String> {
+    if is_dependency_directory(&root.join(path)) {
+        return vec![path.to_owned()];
+    }
+    let rest_of = |name: &'static str| name.strip_prefix(file_name(path))?.strip_prefix('/');
+    let inside = all(|names| names.dependency_directories).filter_map(rest_of);
+    inside
+        .map(|rest| join(path, rest))
+        .filter(|path| root.join(path).is_dir())
+        .collect()
+}
+
+/// Whether this directory on this machine lies beside a manifest, and has a name that builds of that ecosystem use.
+pub fn is_build_output(directory: &Path) -> bool {
+    let is_of = |names: &Names| {
+        let has_name = names.build_outputs.iter().any(|name| directory.ends_with(name));
+        has_name
+            && names
+                .manifests
+                .iter()
+                .any(|manifest| directory.with_file_name(manifest).is_file())
+    };
+    directory.is_dir() && ALL.iter().any(is_of)
+}
+
+/// Whether the file is a compiled library that an interpreter can load.
+pub fn is_native_library(path: &str) -> bool {
+    [".so", ".node", ".wasm"].iter().any(|suffix| path.ends_with(suffix))
+}
+
+/// Whether the file is in a language from which extension modules are compiled.
+pub fn is_native_source(path: &str) -> bool {
+    const EXTENSIONS: &str = "c cc cpp cu cxx f f90 h hh hpp pxd pxi pyx rs zig";
+    path.rsplit_once('.')
+        .is_some_and(|(_, extension)| EXTENSIONS.split(' ').any(|known| known == extension))
+}
+
+/// See [`Names::home_directories`].
+pub fn home_directories() -> impl Iterator<Item = &'static str> {
+    all(|names| names.home_directories)
+}
+
+/// See [`Names::system_settings`].
+pub fn system_settings() -> impl Iterator<Item = &'static str> {
+    all(|names| names.system_settings)
 }
 
 /// Whether only tools write in this directory on this machine. That is not so of a vendor directory.
@@ -177,9 +234,9 @@ pub fn is_bytecode_directory(path: &Path) -> bool {
     is_named(path, |names| names.bytecode_directories)
 }
 
-/// Whether tools write to this entry of a directory of packages.
+/// Whether this entry of a directory of packages is a cache, which may hold code of the working tree.
 pub fn is_package_cache(path: &Path) -> bool {
-    is_named(path, |names| names.package_caches) || is_bytecode_directory(path)
+    is_named(path, |names| names.package_caches)
 }
 
 /// See [`Names::home_caches`].

@@ -1,6 +1,4 @@
 //! Describes directories of installed packages, such as `node_modules` or a virtual environment.
-//!
-//! The verifier does not copy such a directory into a tree. It makes a new directory with a link to each package.
 
 use std::path::{Path, PathBuf};
 
@@ -21,31 +19,13 @@ pub trait InstalledPackages: Sync {
         directory.is_dir()
     }
 
-    /// How the user's shell names a directory of packages that may lie outside the working tree.
-    fn active_directory(&self) -> Option<ActiveDirectory> {
+    /// The project's packages, if the user keeps them outside the project.
+    fn directory_elsewhere(&self, _project: &Path) -> Option<DirectoryElsewhere> {
         None
     }
 
     /// The interpreter that a directory of packages is tied to.
     fn interpreter_of(&self, _directory: &Path) -> Option<Interpreter> {
-        None
-    }
-
-    /// Whether the subdirectory `entry` holds packages or links to them, and is not itself a package. Such a
-    /// subdirectory is made anew, and not linked whole.
-    fn groups_packages(&self, _directory: &Path, _entry: &Path) -> bool {
-        false
-    }
-
-    /// Whether the file `entry` may contain the absolute path of the tree that it was installed for. Such a file is
-    /// copied, with the new tree's path put in.
-    fn may_name_tree(&self, _directory: &Path, _entry: &Path) -> bool {
-        false
-    }
-
-    /// The subdirectory with small scripts in which users keep keys. If there is one, the sandbox can read neither the
-    /// originals of those scripts nor the files at the top of `directory`.
-    fn private_scripts(&self, _directory: &Path) -> Option<PathBuf> {
         None
     }
 
@@ -55,15 +35,14 @@ pub trait InstalledPackages: Sync {
     }
 }
 
-pub struct ActiveDirectory {
-    /// The environment variable that holds the directory's path.
-    pub variable: &'static str,
-    /// Where the directory is put in a tree.
-    pub path_in_tree: &'static str,
+pub struct DirectoryElsewhere {
+    pub directory: PathBuf,
+    /// Where the tools would also look for the directory, relative to the project. A tree gets its copy there.
+    pub path_in_project: &'static str,
 }
 
 pub struct Interpreter {
-    /// The real path of the interpreter.
+    /// The path of the interpreter, which may be a link.
     pub program: PathBuf,
     /// The subdirectory of the packages' directory that must be on `PATH` for the interpreter to find them.
     pub launchers: &'static str,

@@ -6,12 +6,16 @@ use std::path::PathBuf;
 use prosecute_protocol::blob::BlobError;
 use prosecute_protocol::job::{Failure, FailureKind};
 
+use crate::sandbox::Observed;
+
 /// Something that the project needs and the sandbox does not have, with advice on how to supply it.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{what}; {remedy}")]
 pub struct EnvironmentProblem {
     pub(crate) what: String,
     pub(crate) remedy: String,
+    /// The whole output of the run that showed the problem, if one did. `what` has only an excerpt.
+    pub(crate) output: String,
 }
 
 impl EnvironmentProblem {
@@ -19,6 +23,15 @@ impl EnvironmentProblem {
         Self {
             what: what.into(),
             remedy: remedy.into(),
+            output: String::new(),
+        }
+    }
+
+    /// Describes a problem that a failed run has shown.
+    pub(crate) fn of_run(what: &str, run: &Observed, remedy: impl Into<String>) -> Self {
+        Self {
+            output: run.masked_output(),
+            ..Self::new(format!("{what} ({})", run.summary()), remedy)
         }
     }
 }

@@ -76,30 +76,8 @@ pub(crate) fn walk(root: &Path, mut visit: impl FnMut(&Path, &fs::Metadata) -> i
     Ok(())
 }
 
-/// Copies a file, a link or a directory to a path that does not exist yet. Files keep their modification times, since
-/// build tools compare those.
+/// Copies a file, a link or a directory to a path that does not exist yet.
 pub(crate) fn copy_entry(from: &Path, to: &Path) -> io::Result<()> {
-    let copy_one = |from: &Path, to: &Path, metadata: &fs::Metadata| {
-        if metadata.is_symlink() {
-            symlink(fs::read_link(from)?, to)
-        } else if metadata.is_dir() {
-            fs::create_dir(to)?;
-            fs::set_permissions(
-                to,
-                fs::Permissions::from_mode(metadata.permissions().mode() & 0o777 | 0o700),
-            )
-        } else if metadata.is_file() {
-            let mut copy = File::options()
-                .write(true)
-                .create_new(true)
-                .mode(metadata.permissions().mode() & 0o777)
-                .open(to)?;
-            io::copy(&mut File::open(from)?, &mut copy)?;
-            copy.set_modified(metadata.modified()?)
-        } else {
-            Ok(())
-        }
-    };
     let metadata = fs::symlink_metadata(from)?;
     copy_one(from, to, &metadata)?;
     if metadata.is_dir() {
@@ -108,6 +86,31 @@ pub(crate) fn copy_entry(from: &Path, to: &Path) -> io::Result<()> {
         })?;
     }
     Ok(())
+}
+
+/// Copies one file or link, or makes one empty directory. A file keeps its modification time, since build tools compare
+/// those.
+pub(crate) fn copy_one(from: &Path, to: &Path, metadata: &fs::Metadata) -> io::Result<()> {
+    let mode = metadata.permissions().mode() & 0o777;
+    if metadata.is_symlink() {
+        symlink(fs::read_link(from)?, to)
+    } else if metadata.is_dir() {
+        fs::create_dir(to)?;
+        fs::set_permissions(to, fs::Permissions::from_mode(mode | 0o700))
+    } else if metadata.is_file() {
+        let mut original = File::open(from)?;
+        let mut copy = File::options().write(true).create_new(true).mode(mode).open(to)?;
+        io::copy(&mut original, &mut copy)?;
+        copy.set_modified(metadata.modified()?)
+    } else {
+        Ok(())
+    }
+}
+
+/// The paths of the entries in a directory. A directory that cannot be read has none.
+pub(crate) fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let listing = fs::read_dir(directory).into_iter().flatten().flatten();
+    listing.map(|entry| entry.path())
 }
 
 /// Returns a checksum of the names, links and contents under `root`. The checksum detects damage, but not forgery.
@@ -170,6 +173,13 @@ pub(crate) fn hand_over(directory: &Path, user: Option<u32>) -> io::Result<()> {
     Ok(())
 }
 
+/// Makes `user` the owner of one entry under `root`, and of the directories between the two.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+pub(crate) fn hand_over_path(root: &Path, path: &Path, user: Option<u32>) -> io::Result<()> {
+    path.ancestors()
+        .try_for_each(|part| lchown(root.join(part), user, user))
+}
+
 /// Removes a directory and everything in it. Whatever cannot be removed is left for the next verifier that starts.
 pub(crate) fn remove_tree(directory: &Path) {
     if fs::remove_dir_all(directory).is_err() {
@@ -183,13 +193,7 @@ pub(crate) fn remove_tree(directory: &Path) {
 fn make_writable(directory: &Path, depth: usize) {
     if depth > 0 && fs::symlink_metadata(directory).is_ok_and(|metadata| metadata.is_dir()) {
         let _ = fs::set_permissions(directory, fs::Permissions::from_mode(0o700));
-        let entries: Vec<_> = fs::read_dir(directory)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-            .collect();
-        for entry in entries {
+        for entry in entries(directory).collect::<Vec<_>>() {
             make_writable(&entry, depth - 1);
         }
     }

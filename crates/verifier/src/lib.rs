@@ -7,6 +7,7 @@
 //! Invariant: the verifier holds no vendor key and talks to no model.
 //! Invariant: a failure of the verifier itself is an error, and never a verdict on a finding.
 
+mod activities;
 mod audit;
 mod compare;
 mod decoy;
@@ -14,10 +15,12 @@ mod diagnosis;
 mod edits;
 mod error;
 mod files;
+mod machine;
 mod options;
 mod plants;
 mod prepared;
 mod reach;
+mod relocation;
 mod replacements;
 mod runner;
 mod sandbox;

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use prosecute_protocol::ids::{BlobId, CaseId};
 
-use crate::EnvironmentProblem;
 use crate::suite::SuiteRun;
 use crate::workspace::Workspace;
 
@@ -20,15 +19,11 @@ pub(crate) struct CaseSession {
     pub(crate) number: u32,
 }
 
-/// A workspace that is ready, or what the sandbox lacks to prepare it. Any other error is the verifier's own failure,
-/// and is not remembered, since the next try may succeed.
-type WorkspaceOutcome = Result<Arc<Workspace>, EnvironmentProblem>;
-
 /// The work that is done once for a change in a session, however many jobs need it.
 #[derive(Default)]
 pub(crate) struct Prepared {
-    pub(crate) base: Mutex<Option<WorkspaceOutcome>>,
-    pub(crate) head: Mutex<Option<WorkspaceOutcome>>,
+    pub(crate) base: Mutex<Option<Arc<Workspace>>>,
+    pub(crate) head: Mutex<Option<Arc<Workspace>>>,
     /// Each suite's run on unedited head, by the suite's script.
     pub(crate) baselines: Mutex<HashMap<String, Arc<SuiteRun>>>,
 }

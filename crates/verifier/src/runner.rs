@@ -10,14 +10,17 @@ use crate::edits::Variant;
 use crate::prepared::Prepared;
 use crate::sandbox::{Observed, RunLimits};
 use crate::suite::SuiteRun;
-use crate::workspace::{Workspace, in_directory};
+use crate::workspace::{Dependencies, Subject, Workspace, in_directory};
 use crate::{EnvironmentProblem, Verifier, VerifierError, diagnosis};
 
 /// One change, with all that is needed to run a script on any variant of its base or its head.
+#[derive(Clone)]
 pub(crate) struct ChangeRunner<'a> {
     pub(crate) verifier: &'a Verifier,
     pub(crate) prepared: Arc<Prepared>,
     pub(crate) stored_change: Arc<StoredChange>,
+    /// The projects whose faults count for this runner.
+    pub(crate) subject: Subject,
 }
 
 /// Returns shell text that runs the suite's command in the directory of its project.
@@ -26,6 +29,23 @@ pub(crate) fn script_of(suite: &Suite) -> String {
 }
 
 impl ChangeRunner<'_> {
+    pub(crate) fn about(&self, subject: Subject) -> Self {
+        Self {
+            subject,
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn about_file(&self, path: &str) -> Self {
+        self.about(Subject::of_file(path, self.stored_change.projects()))
+    }
+
+    pub(crate) fn about_suite(&self, suite: &Suite) -> Self {
+        self.about(Subject::of_suite(suite, self.stored_change.projects()))
+    }
+
+    /// Prepares the side on first use, and fails if the subject cannot be run there. A failure of the verifier itself
+    /// is not remembered, since the next try may succeed.
     fn workspace(&self, side: Side) -> Result<Arc<Workspace>, VerifierError> {
         let cached = if side == Side::Base {
             &self.prepared.base
@@ -33,33 +53,28 @@ impl ChangeRunner<'_> {
             &self.prepared.head
         };
         let mut cached = cached.lock();
-        if let Some(known) = &*cached {
-            return Ok(known.clone()?);
-        }
-        let prepared = match Workspace::prepare(self.verifier, &self.stored_change, side) {
-            Ok(workspace) => Ok(Arc::new(workspace)),
-            Err(VerifierError::Environment(problem)) => Err(problem),
-            Err(error) => return Err(error),
+        let workspace = match &*cached {
+            Some(known) => known.clone(),
+            None => {
+                let workspace = Workspace::prepare(self.verifier, &self.stored_change, side)?;
+                // A set-up or a build may have failed only because the disk is full.
+                if workspace.problem(&Subject::Change).is_some() {
+                    diagnosis::check_has_room(self)?;
+                }
+                cached.insert(Arc::new(workspace)).clone()
+            }
         };
-        // A set-up or a build may have failed only because the disk is full.
-        if !prepared
-            .as_ref()
-            .is_ok_and(|workspace| workspace.environment_problem.is_none())
-        {
-            diagnosis::check_has_room(self)?;
-        }
-        Ok(cached.insert(prepared).clone()?)
+        workspace.check_usable(&self.subject)?;
+        Ok(workspace)
     }
 
     /// Prepares the side, and returns any reason why a failure there may be the fault of the environment and not of the
     /// code. Fails if the side cannot be prepared at all.
     pub(crate) fn environment_problem(&self, side: Side) -> Result<Option<EnvironmentProblem>, VerifierError> {
-        let environment_problem = self.workspace(side)?.environment_problem.clone();
-        Ok(environment_problem.map(|environment_problem| {
-            EnvironmentProblem::new(
-                format!("on {side}, {}", environment_problem.what),
-                environment_problem.remedy,
-            )
+        let problem = self.workspace(side)?.problem(&self.subject).cloned();
+        Ok(problem.map(|problem| EnvironmentProblem {
+            what: format!("on {side}, {}", problem.what),
+            ..problem
         }))
     }
 
@@ -70,12 +85,12 @@ impl ChangeRunner<'_> {
     }
 
     pub(crate) fn has_its_dependencies(&self, side: Side) -> Result<bool, VerifierError> {
-        Ok(self.workspace(side)?.has_its_dependencies)
+        Ok(self.workspace(side)?.dependencies(&self.subject) == Dependencies::AsAsked)
     }
 
     /// Whether the side uses the host's packages, although those were installed for other requirements.
     pub(crate) fn has_foreign_dependencies(&self, side: Side) -> Result<bool, VerifierError> {
-        Ok(self.workspace(side)?.has_foreign_dependencies)
+        Ok(self.workspace(side)?.dependencies(&self.subject) == Dependencies::Foreign)
     }
 
     /// Runs a script within the limits of a single script.
@@ -97,7 +112,7 @@ impl ChangeRunner<'_> {
         limits: RunLimits,
     ) -> Result<Observed, VerifierError> {
         self.workspace(variant.side)?
-            .run(self.verifier, variant, script, limits)
+            .run(self.verifier, &self.subject, variant, script, limits)
     }
 
     /// Returns the suite's run on unedited head. The suite is run on the first call, and the result is remembered.
@@ -106,7 +121,12 @@ impl ChangeRunner<'_> {
         if let Some(known) = baselines.get(&script_of(suite)) {
             return Ok(known.clone());
         }
-        let baseline = Arc::new(SuiteRun::of(self, suite, &Variant::plain(Side::Head), &[])?);
+        let baseline = Arc::new(SuiteRun::of(
+            &self.about_suite(suite),
+            suite,
+            &Variant::plain(Side::Head),
+            &[],
+        )?);
         // A failure on a full disk is not remembered, since there may be room by the next try.
         if baseline.run.passed() || diagnosis::check_had_room(self, &baseline.run).is_ok() {
             baselines.insert(script_of(suite), baseline.clone());

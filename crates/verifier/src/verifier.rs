@@ -1,9 +1,9 @@
 //! The verifier's state, and the operations that it offers on a stored change.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use std::{fs, io};
+use std::{env, fs, io};
 
 use prosecute_protocol::blob::BlobStore;
 use prosecute_protocol::case::Stage;
@@ -14,12 +14,14 @@ use prosecute_protocol::rails::Suite;
 use prosecute_protocol::text::digest;
 use prosecute_repo::{Kind, Project, StoredChanges};
 
+use crate::activities::Activities;
 use crate::edits::{Edited, Variant};
+use crate::machine::{Lender, Machine};
 use crate::prepared::{CacheKey, CaseSession, PreparedCache};
 use crate::runner::ChangeRunner;
 use crate::sandbox::{Sandbox, SandboxKind};
 use crate::scratch::Scratch;
-use crate::workspace::{HostFiles, Toolchains};
+use crate::workspace::{HostFiles, Subject, Toolchains};
 use crate::{Options, VerifierError, audit, compare, diagnosis, plants, reach, suite, tests_stage, trial};
 
 /// Runs scripts and tests on a change, each in a sandbox.
@@ -32,6 +34,9 @@ pub struct Verifier {
     pool: Option<Pool>,
     pub(crate) host_files: Arc<HostFiles>,
     pub(crate) toolchains: Arc<Toolchains>,
+    pub(crate) lender: Arc<Lender>,
+    machine: Arc<OnceLock<Machine>>,
+    pub(crate) activities: Arc<Activities>,
     stored_changes: StoredChanges,
     session: Option<CaseSession>,
     prepared: Arc<PreparedCache>,
@@ -42,7 +47,7 @@ impl Verifier {
     /// Creates a verifier. Fails unless a sandbox really starts on this machine.
     pub fn start(blobs: Arc<dyn BlobStore>, cache_root: &Path, options: Options) -> Result<Self, VerifierError> {
         let scratch = Scratch::claim()?;
-        let sandbox = Sandbox::find(options.backend, &scratch)?;
+        let sandbox = Arc::new(Sandbox::find(options.backend, &scratch)?);
         let host_files = HostFiles::discover(options.working_tree.as_deref(), &options.readable_paths)?;
         // Each repository has its own cache, so that what one repository's code has made is never run for another.
         let owner = digest([&*options.working_tree.clone().unwrap_or_default().to_string_lossy()]);
@@ -53,9 +58,18 @@ impl Verifier {
             scratch.path().join("cache")
         };
         fs::create_dir_all(&cache)?;
+        let lender = Lender {
+            sandbox: sandbox.clone(),
+            home: env::home_dir().and_then(|home| home.canonicalize().ok()),
+            checkout: host_files.working_tree().map(Path::to_owned),
+            own_directories: vec![cache_root.canonicalize()?, scratch.path().to_owned()],
+        };
         Ok(Self {
             options,
-            sandbox: Arc::new(sandbox),
+            sandbox,
+            lender: Arc::new(lender),
+            machine: Arc::default(),
+            activities: Arc::default(),
             cache,
             pool: None,
             host_files: Arc::new(host_files),
@@ -88,6 +102,9 @@ impl Verifier {
             pool,
             host_files: self.host_files.clone(),
             toolchains: self.toolchains.clone(),
+            lender: self.lender.clone(),
+            machine: self.machine.clone(),
+            activities: self.activities.clone(),
             stored_changes: self.stored_changes.recent().of_case(&session.case, blobs),
             session: Some(session),
             prepared: self.prepared.clone(),
@@ -108,11 +125,28 @@ impl Verifier {
         self.pool.as_ref().is_none_or(|pool| *pool == pool_of_project())
     }
 
+    /// What this machine lends to every run. It is looked for once, when the first run needs it.
+    pub(crate) fn machine(&self) -> &Machine {
+        self.machine.get_or_init(|| Machine::discover(&self.lender))
+    }
+
+    /// The path of the user's checkout, unless a tree at that path would cover the home or the cache.
+    pub(crate) fn checkout_as_place(&self) -> Option<&Path> {
+        let checkout = self.host_files.working_tree()?;
+        let mut needed = self.lender.home.iter().chain([&self.cache]);
+        (!needed.any(|path| path.starts_with(checkout))).then_some(checkout)
+    }
+
+    /// Describes each set-up, copy and build that is under way, in words that can follow "waiting for".
+    pub fn activities(&self) -> Vec<String> {
+        self.activities.current()
+    }
+
     pub fn backend(&self) -> SandboxKind {
         self.sandbox.backend()
     }
 
-    fn runner(&self, stored_change: &BlobId) -> Result<ChangeRunner<'_>, VerifierError> {
+    pub(crate) fn runner(&self, stored_change: &BlobId) -> Result<ChangeRunner<'_>, VerifierError> {
         let key = CacheKey {
             session: self.session.clone(),
             stored_change: stored_change.clone(),
@@ -121,6 +155,7 @@ impl Verifier {
         Ok(ChangeRunner {
             verifier: self,
             prepared,
+            subject: Subject::Change,
             stored_change: self.stored_changes.load(stored_change)?,
         })
     }
@@ -129,14 +164,14 @@ impl Verifier {
     pub(crate) fn check(&self, stored_change: &BlobId, check: Check) -> Result<Output, VerifierError> {
         let runner = self.runner(stored_change)?;
         Ok(match check {
-            Check::Trial(brief) => Output::Trial(Box::new(trial::run(&runner, &brief)?)),
+            Check::Trial(brief) => Output::Trial(Box::new(trial::run(&runner.about_file(&brief.path), &brief)?)),
             Check::Compare { experiment, others, .. } => {
                 Output::Compare(compare::find_duplicate(&runner, &experiment, others)?)
             }
             Check::Rails(suite) if runner.stored_change.stage() == Stage::Tests => {
-                Output::Rails(Box::new(tests_stage::confirm(&runner, &suite)?))
+                Output::Rails(Box::new(tests_stage::confirm(&runner.about_suite(&suite), &suite)?))
             }
-            Check::Rails(suite) => Output::Rails(Box::new(suite::run(&runner, &suite)?)),
+            Check::Rails(suite) => Output::Rails(Box::new(suite::run(&runner.about_suite(&suite), &suite)?)),
             Check::Plant(check) => Output::CalibrationJob(plants::check(&runner, &check)?),
             Check::Audit { suites, time_ms } => {
                 Output::Audit(audit::audit(&runner, &suites, Duration::from_millis(time_ms))?)

@@ -65,6 +65,18 @@ impl Project {
         is_within(path, &self.path)
     }
 
+    /// Whether both values stand for one project of a change.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.path == other.path && self.kind == other.kind
+    }
+
+    /// Whether the policy gives the project a command or a service, which may then use any tool in its directory.
+    pub fn is_configured(&self) -> bool {
+        let has_configured_suite = self.suite.as_ref().is_some_and(|suite| !suite.detected);
+        let has_application = !self.services.is_empty() || self.before.is_some();
+        self.kind.is_none() || self.is_setup_configured || has_configured_suite || has_application
+    }
+
     /// Whether this file of the tree has a say in which dependencies the project gets.
     pub fn depends_on(&self, path: &str) -> bool {
         // A workspace keeps its lock file above its members.

@@ -23,7 +23,11 @@ impl Sandbox {
         match *self {}
     }
 
-    pub(crate) fn name_in_place(&self, _: &Path) -> PathBuf {
+    pub(crate) fn place_of(&self, _: &Path, _: Option<&Path>) -> PathBuf {
+        match *self {}
+    }
+
+    pub(crate) fn name_of_lent(&self, _: &Path, _: &Path) -> PathBuf {
         match *self {}
     }
 

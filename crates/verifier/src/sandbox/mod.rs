@@ -1,10 +1,14 @@
 //! Runs each script in a fresh sandbox. The script has no network, none of the machine's environment and no home, and
 //! its changes to the tree are thrown away.
 
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+mod copies;
 #[cfg(not(target_os = "linux"))]
 mod elsewhere;
 #[cfg(target_os = "linux")]
 mod linux;
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+mod view;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -15,10 +19,12 @@ use prosecute_protocol::text::{clip_middle, fold};
 use prosecute_repo::mask::mask;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::copies::Copies;
 #[cfg(not(target_os = "linux"))]
 pub(crate) use self::elsewhere::{Sandbox, serve_as_helper};
 #[cfg(target_os = "linux")]
 pub(crate) use self::linux::{Sandbox, serve_as_helper};
+pub(crate) use self::view::{HostView, is_in_system_directory};
 use crate::edits::EditedFile;
 
 /// A placeholder for the path of the tree, for use in a run's files, its environment and the shell text around its
@@ -27,6 +33,9 @@ pub(crate) const TREE: &str = "/.prosecute-tree";
 /// A placeholder, like [`TREE`], for the directory of marks. A mark is a file that a run creates to show that it
 /// reached some point.
 pub(crate) const MARKS: &str = "/.prosecute-marks";
+/// The name of the tree in all output, so that runs can be compared whichever sandbox made them. Bubblewrap puts the
+/// tree there if it has no better place.
+pub(crate) const TREE_IN_OUTPUT: &str = "/tree";
 /// The directory in a run's TMPDIR where test runners leave their results.
 pub(crate) const RESULTS: &str = ".prosecute-results";
 
@@ -50,12 +59,13 @@ pub struct RunLimits {
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub(crate) struct RunSpec<'a> {
     pub(crate) tree: &'a Path,
-    /// If true, the tree keeps what the run writes. This is only for the runs that prepare a tree.
-    pub(crate) in_place: bool,
+    /// The path under which the runs that prepare the tree see it, as [`Sandbox::place_of`] gives it.
+    pub(crate) place: &'a Path,
+    pub(crate) writes: Writes<'a>,
     /// Files that the run sees in addition to the tree's, or in place of them.
-    pub(crate) files: &'a [&'a EditedFile],
-    /// Paths outside the tree that the run may read.
-    pub(crate) readable: &'a [PathBuf],
+    pub(crate) files: &'a [EditedFile],
+    /// What the run may read outside the tree.
+    pub(crate) view: &'a HostView,
     /// Directories outside the tree that the run may write.
     pub(crate) writable: &'a [PathBuf],
     pub(crate) environment: &'a [(String, String)],
@@ -69,13 +79,23 @@ pub(crate) struct RunSpec<'a> {
     pub(crate) network: bool,
 }
 
+/// What becomes of the files that a run writes in its tree.
+#[derive(Clone, Copy)]
+pub(crate) enum Writes<'a> {
+    /// The tree keeps them. This is only for the runs that prepare a tree.
+    Kept,
+    /// They are thrown away. A sandbox without overlays runs the script in one of these copies of the tree.
+    Discarded(#[cfg_attr(not(target_os = "linux"), allow(dead_code))] &'a Copies),
+}
+
 impl<'a> RunSpec<'a> {
-    pub(crate) fn new(tree: &'a Path, script: &'a str, limits: RunLimits) -> Self {
+    pub(crate) fn new(tree: &'a Path, place: &'a Path, view: &'a HostView, script: &'a str, limits: RunLimits) -> Self {
         Self {
             tree,
-            in_place: false,
+            place,
+            writes: Writes::Kept,
             files: &[],
-            readable: &[],
+            view,
             writable: &[],
             environment: &[],
             before: "",
@@ -124,23 +144,17 @@ impl Observed {
     pub(crate) fn for_report(&self) -> Run {
         Run {
             ending: self.ending,
-            output: clip_middle(mask(&self.output).trim_end(), OUTPUT_BYTES_KEPT),
+            output: clip_middle(&self.masked_output(), OUTPUT_BYTES_KEPT),
         }
+    }
+
+    /// The whole output, with its secrets masked.
+    pub(crate) fn masked_output(&self) -> String {
+        mask(&self.output).trim_end().to_owned()
     }
 
     /// Says in one line how the run ended and what it printed.
     pub(crate) fn summary(&self) -> String {
         format!("{}: {}", self.ending, clip_middle(&fold(&mask(&self.output)), 500))
     }
-}
-
-/// Replaces every occurrence of `from`, which must not be empty.
-pub(crate) fn replace_bytes(content: &[u8], from: &[u8], to: &[u8]) -> Vec<u8> {
-    let mut replaced = Vec::new();
-    let mut rest = content;
-    while let Some(at) = rest.windows(from.len().max(1)).position(|window| window == from) {
-        replaced.extend([&rest[..at], to].concat());
-        rest = &rest[at + from.len()..];
-    }
-    [&replaced, rest].concat()
 }

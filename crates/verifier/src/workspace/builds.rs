@@ -4,65 +4,34 @@
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use prosecute_ecosystem::names::{is_dependency_directory, is_generated};
-use prosecute_ecosystem::paths::join;
+use prosecute_ecosystem::names::{is_dependency_directory, is_generated, is_native_library};
+use prosecute_ecosystem::paths::{file_name, join};
 use prosecute_ecosystem::toolchain::BuildOutput;
-use prosecute_protocol::finding::Ending;
-use prosecute_protocol::text::{digest, shell_word};
+use prosecute_protocol::finding::{Ending, Side};
+use prosecute_protocol::text::digest;
 use prosecute_repo::{FileKind, Project, StoredChange, Tree};
 
-use super::{Access, STATE_DIRECTORY, Workspace, dependency_hash, directories_of, in_directory, setup};
-use crate::edits::Variant;
+use super::host_files::ENV_FILE;
+use super::{Access, Dependencies, STATE_DIRECTORY, Workspace, dependency_hash, directories_of, in_directory, setup};
 use crate::files::{copy_entry, is_real_directory, make_room, remove_tree, walk};
 use crate::{EnvironmentProblem, Verifier, VerifierError};
 
 const OUTPUTS_MAX: usize = 500;
 
-/// The builds that run again before each script, so that no script meets an output that is older than the source.
-#[derive(Default)]
-pub(super) struct Rebuilds {
-    commands: Vec<Rebuild>,
-    /// The paths that the builds have added to the tree.
-    outputs: Vec<String>,
-}
-
-struct Rebuild {
-    script: String,
-    works_on_unedited_tree: bool,
-}
-
-impl Rebuilds {
-    /// Returns the shell text that builds a variant before its script.
-    pub(super) fn script(&self, variant: &Variant) -> String {
-        let log = "\"$TMPDIR/.build-log\"";
-        let outputs: Vec<_> = self
-            .outputs
-            .iter()
-            .map(|path| shell_word(&format!("./{path}")))
-            .collect();
-        let mut script = String::new();
-        for rebuild in &self.commands {
-            let on_failure = if !rebuild.works_on_unedited_tree {
-                // The build fails without edits too. That failure may be the claimed defect, so the script still runs.
-                ":".to_owned()
-            } else if variant.is_broken_on_purpose {
-                // If the spoiled files do not build, the old outputs are deleted and the script still runs. Its result
-                // then shows whether it uses those outputs.
-                format!("rm -rf {}", outputs.join(" "))
-            } else {
-                format!("{{ cat {log}; exit 1; }}")
-            };
-            script += &format!("({}) >{log} 2>&1 || {on_failure}\n", rebuild.script);
-        }
-        script
-    }
+/// The build that runs again before each script, so that no script meets an output that is older than the source.
+pub(super) struct Rebuild {
+    pub(super) script: String,
+    pub(super) works_on_unedited_tree: bool,
+    /// The native libraries that the first build has put among the sources.
+    pub(super) libraries: Vec<String>,
 }
 
 /// The first build of a project in a workspace.
-struct Build<'a> {
-    project: &'a Project,
+struct Build {
+    /// The position of the project in the workspace.
+    index: usize,
     command: String,
     /// Where the build's output is cached. This is None unless the tool can be trusted to update an older output.
     output: Option<CachedOutput>,
@@ -74,13 +43,13 @@ struct CachedOutput {
 }
 
 /// Returns None for a project that needs no build.
-fn plan<'a>(verifier: &Verifier, tree: &Tree, project: &'a Project) -> Result<Option<Build<'a>>, VerifierError> {
+fn plan(verifier: &Verifier, tree: &Tree, index: usize, project: &Project) -> Result<Option<Build>, VerifierError> {
     let warm_build = project
         .kind
         .and_then(|kind| kind.warm_build(project.build.as_deref().unwrap_or("true")));
     let Some(warm_build) = warm_build else {
         return Ok(project.build.clone().map(|command| Build {
-            project,
+            index,
             command,
             output: None,
         }));
@@ -96,7 +65,7 @@ fn plan<'a>(verifier: &Verifier, tree: &Tree, project: &'a Project) -> Result<Op
         in_cache,
     };
     Ok(Some(Build {
-        project,
+        index,
         command: warm_build.command,
         output: Some(output),
     }))
@@ -107,11 +76,13 @@ pub(super) fn install(
     verifier: &Verifier,
     stored_change: &StoredChange,
     tree: &Tree,
-    projects: &[Project],
+    side: Side,
 ) -> Result<(), VerifierError> {
     let mut builds = Vec::new();
-    for project in projects {
-        builds.extend(plan(verifier, tree, project)?);
+    for (index, prepared) in workspace.projects.iter().enumerate() {
+        if prepared.is_usable {
+            builds.extend(plan(verifier, tree, index, &prepared.project)?);
+        }
     }
     let outputs = builds.iter().filter_map(|build| build.output.as_ref());
     let cached: Vec<_> = outputs.filter(|output| output.in_cache.exists()).collect();
@@ -124,12 +95,23 @@ pub(super) fn install(
         touch_sources(workspace, tree)?;
     }
     for build in &builds {
-        run(workspace, verifier, stored_change, build)?;
+        let path = &workspace.projects[build.index].project.path;
+        let _activity = verifier.activities.begin(format!("the build of ./{path} on {side}"));
+        run(workspace, verifier, stored_change, tree, build)?;
     }
-    if !workspace.builds.commands.is_empty() {
-        workspace.builds.outputs = added_paths(workspace, tree)?;
+    if workspace.projects.iter().any(|prepared| prepared.rebuild.is_some()) {
+        workspace.build_outputs = added_paths(workspace, tree)?;
+        wait_for_next_second();
     }
     Ok(())
+}
+
+/// Some build tools compare times in whole seconds, and would miss an edit that is made in the second of the build.
+fn wait_for_next_second() {
+    // The clock that stamps files lags behind by up to one tick of the kernel.
+    const TICK_MAX: Duration = Duration::from_millis(10);
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    std::thread::sleep(Duration::from_secs(now.as_secs() + 1) - now + TICK_MAX);
 }
 
 fn touch_sources(workspace: &Workspace, tree: &Tree) -> io::Result<()> {
@@ -152,8 +134,11 @@ fn added_paths(workspace: &Workspace, tree: &Tree) -> io::Result<Vec<String>> {
     let mut added = Vec::new();
     walk(workspace.root(), |path, _| {
         let name = path.to_string_lossy();
-        let is_provided =
-            name == STATE_DIRECTORY || is_generated(&name) || is_dependency_directory(&workspace.root().join(path));
+        let is_provided = name == STATE_DIRECTORY
+            || file_name(&name) == ENV_FILE
+            || is_generated(&name)
+            || is_dependency_directory(&workspace.root().join(path))
+            || workspace.provided.iter().any(|provided| provided == path);
         if !directories.contains(path) && tree.file(&name).is_none() && !is_provided && added.len() < OUTPUTS_MAX {
             added.push(name.into_owned());
         }
@@ -179,19 +164,21 @@ fn lacks_downloads(
     Ok(!workspace.run_in_place(verifier, &script, &Access::default())?.passed())
 }
 
-/// Runs a first build, and caches its output. A failure is no error, but becomes the workspace's environment problem.
+/// Runs a first build, and caches its output. A failure is no error, but becomes the project's problem.
 fn run(
     workspace: &mut Workspace,
     verifier: &Verifier,
     stored_change: &StoredChange,
+    tree: &Tree,
     build: &Build,
 ) -> Result<(), VerifierError> {
-    let project = build.project;
-    let built = workspace.run_in_place(
-        verifier,
-        &in_directory(&project.path, &build.command),
-        &Access::default(),
-    )?;
+    let prepared = &workspace.projects[build.index];
+    let project = prepared.project.clone();
+    let tools = project.kind.map(|kind| kind.build_prelude()).unwrap_or_default();
+    let prelude = format!("{}{tools}\n", prepared.exports);
+    let script_of = |command: &str| format!("{prelude}{}", in_directory(&project.path, command));
+    let added_before = added_paths(workspace, tree)?;
+    let built = workspace.run_in_place(verifier, &script_of(&build.command), &Access::default())?;
     if let Some(output) = &build.output
         && is_real_directory(workspace.root(), &output.in_tree)
     {
@@ -208,17 +195,23 @@ fn run(
         } else {
             "--setup-network fetches dependencies, and `build` in prosecute.toml says how to build"
         };
-        let what = format!("./{} does not build in the sandbox ({})", project.path, built.summary());
-        workspace
-            .environment_problem
-            .get_or_insert(EnvironmentProblem::new(what, remedy));
-        workspace.has_its_dependencies &= !lacks_downloads(workspace, verifier, stored_change, project)?;
+        let what = format!("./{} does not build in the sandbox", project.path);
+        let lacks_downloads = lacks_downloads(workspace, verifier, stored_change, &project)?;
+        let prepared = &mut workspace.projects[build.index];
+        prepared
+            .problem
+            .get_or_insert(EnvironmentProblem::of_run(&what, &built, remedy));
+        if lacks_downloads {
+            prepared.dependencies = prepared.dependencies.max(Dependencies::InDoubt);
+        }
     }
     if let Some(command) = &project.build {
-        let script = in_directory(&project.path, command);
-        workspace.builds.commands.push(Rebuild {
-            script,
+        let mut libraries = added_paths(workspace, tree)?;
+        libraries.retain(|path| is_native_library(path) && !added_before.contains(path));
+        workspace.projects[build.index].rebuild = Some(Rebuild {
+            script: script_of(command),
             works_on_unedited_tree: built.passed(),
+            libraries,
         });
     }
     Ok(())

@@ -11,9 +11,25 @@ use prosecute_ecosystem::paths::{file_name, join};
 use prosecute_protocol::finding::Side;
 use prosecute_repo::{Project, StoredChange, raw_text};
 
-use super::Workspace;
-use crate::VerifierError;
+use super::{Workspace, installs_packages_inside};
 use crate::files::make_room;
+use crate::{EnvironmentProblem, VerifierError};
+
+/// Gives up each project that has a wrong version installed, and points the others' local packages at the tree.
+pub(super) fn check(workspace: &mut Workspace, stored_change: &StoredChange, side: Side) -> Result<(), VerifierError> {
+    for index in 0..workspace.projects.len() {
+        let prepared = &workspace.projects[index];
+        if !prepared.is_usable || !installs_packages_inside(&prepared.project) {
+            continue;
+        }
+        link_local_packages(workspace, &prepared.project)?;
+        if let Some(wrong) = wrong_version(workspace, stored_change, side, &prepared.project)? {
+            let remedy = "--setup-network installs each side's own";
+            workspace.projects[index].give_up(EnvironmentProblem::new(format!("on {side}, {wrong}"), remedy));
+        }
+    }
+    Ok(())
+}
 
 /// The name and the version of each package that one side locks for the project.
 fn locked(
@@ -34,7 +50,7 @@ fn locked(
 
 /// Describes a package whose locked version differs between base and head, and whose installed version is not one that
 /// this side locks. Returns None if there is no such package.
-pub(super) fn wrong_version(
+fn wrong_version(
     workspace: &Workspace,
     stored_change: &StoredChange,
     side: Side,
@@ -51,7 +67,11 @@ pub(super) fn wrong_version(
     let locked_there = locked(stored_change, other_side, project)?;
     let directory = workspace.root().join(&project.path);
     Ok(locked_here.difference(&locked_there).find_map(|(name, wanted)| {
-        let installed = packages.version_of(&directory, name)?;
+        // The members of a workspace share the packages above them.
+        let mut above = directory
+            .ancestors()
+            .take_while(|above| above.starts_with(workspace.root()));
+        let installed = above.find_map(|above| packages.version_of(above, name))?;
         let is_locked = locked_here.contains(&(name.clone(), installed.clone()));
         (!is_locked).then(|| format!("{name} {wanted} is locked and {installed} is installed"))
     }))
@@ -76,7 +96,7 @@ pub(super) fn changes_requirements(stored_change: &StoredChange, project: &Proje
 }
 
 /// Replaces installed copies of the tree's own packages with links to the tree.
-pub(super) fn link_local_packages(workspace: &Workspace, project: &Project) -> io::Result<()> {
+fn link_local_packages(workspace: &Workspace, project: &Project) -> io::Result<()> {
     let directory = workspace.root().join(&project.path);
     for packages in Kind::all().filter_map(|kind| kind.installed_packages()) {
         for link in packages.links_to_local_packages(&directory) {

@@ -2,16 +2,20 @@
 //! known. It is made once for each side, and no run changes it.
 
 mod builds;
+mod dependencies;
 mod host_files;
 mod installed;
-mod link_dependencies;
+mod outputs;
+mod prelude;
 mod search_paths;
 mod services;
 mod setup;
 mod setup_inputs;
+mod subject;
 mod toolchains;
+mod variables;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -21,35 +25,68 @@ use prosecute_protocol::text::{digest, shell_word};
 use prosecute_repo::{Project, StoredChange, Tree};
 
 pub(crate) use self::host_files::HostFiles;
+use self::outputs::OutputKind;
+pub(crate) use self::subject::Subject;
 pub(crate) use self::toolchains::Toolchains;
-use crate::edits::{EditedFile, Variant};
+use crate::edits::Variant;
 use crate::files::{hand_over, make_room, write_entry};
-use crate::sandbox::{Observed, RunLimits, RunSpec, TREE};
+use crate::sandbox::{Copies, HostView, Observed, RunLimits, RunSpec, TREE, Writes};
 use crate::scratch::{Temporary, script_user};
 use crate::{EnvironmentProblem, Verifier, VerifierError};
 
 /// The verifier's own directory in the tree, for a home and for build caches.
 const STATE_DIRECTORY: &str = ".prosecute";
+/// The scripts' home, as a path of the tree.
+const HOME: &str = ".prosecute/home";
 
 pub(crate) struct Workspace {
     directory: Temporary,
-    /// The paths of this machine that scripts may read.
-    host_mounts: Vec<PathBuf>,
-    /// The files that contain the path of the tree, such as those of an editable install. Each run gets them with the
-    /// path of its own tree.
-    files_naming_tree: Vec<EditedFile>,
+    /// The path under which the runs that prepare the workspace see it.
+    place: PathBuf,
+    copies: Copies,
+    /// What scripts may read of this machine.
+    view: HostView,
     environment: Vec<(String, String)>,
     search_path: Vec<String>,
-    builds: builds::Rebuilds,
-    /// Shell text that starts the services before a script.
-    start_services: String,
-    /// Shell text that stops them afterwards.
-    stop_services: String,
-    /// Why a failure here may be the fault of the environment, and not of the code.
-    pub(crate) environment_problem: Option<EnvironmentProblem>,
-    pub(crate) has_its_dependencies: bool,
-    /// Whether the workspace uses the host's packages, although those were installed for other requirements.
-    pub(crate) has_foreign_dependencies: bool,
+    /// The real paths of the interpreters and compilers that scripts get.
+    toolchain_programs: Vec<String>,
+    /// The paths that were copied in as dependencies or as the host's files.
+    provided: Vec<PathBuf>,
+    /// The paths that builds have added.
+    build_outputs: Vec<String>,
+    projects: Vec<PreparedProject>,
+    /// Something that the machine could not lend, which any project may need.
+    lending_problem: Option<EnvironmentProblem>,
+}
+
+/// What became of one project in a workspace.
+struct PreparedProject {
+    project: Project,
+    /// Shell text that exports the project's variables.
+    exports: String,
+    rebuild: Option<builds::Rebuild>,
+    /// Why a failure in this project may be the fault of the environment, and not of the code.
+    problem: Option<EnvironmentProblem>,
+    /// This is false if the problem is so grave that nothing of the project is run.
+    is_usable: bool,
+    dependencies: Dependencies,
+}
+
+/// Whether a project has the packages that its tree asks for. The variants are ordered from the best to the worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Dependencies {
+    AsAsked,
+    /// The packages may not be the ones that the tree asks for.
+    InDoubt,
+    /// The packages are the host's, and were installed for other requirements.
+    Foreign,
+}
+
+impl PreparedProject {
+    fn give_up(&mut self, problem: EnvironmentProblem) {
+        self.problem = Some(problem);
+        self.is_usable = false;
+    }
 }
 
 /// What a command that prepares the workspace may use besides the workspace itself.
@@ -98,47 +135,54 @@ impl Workspace {
     ) -> Result<Self, VerifierError> {
         let tree = stored_change.tree(side).ok_or(VerifierError::NoTree)?;
         let mut workspace = Self::of_tree(verifier, tree)?;
-        let mut projects = stored_change.projects().to_vec();
-        projects
-            .retain(|project| verifier.runs(project) && tree.files().iter().any(|file| project.contains(&file.path)));
-        workspace.install_dependencies(verifier, stored_change, tree, &mut projects)?;
-        for project in projects.iter().filter(|project| installs_packages_inside(project)) {
-            if let Some(wrong) = installed::wrong_version(&workspace, stored_change, side, project)? {
-                return Err(EnvironmentProblem::new(
-                    format!("on {side}, {wrong}"),
-                    "--setup-network installs each side's own",
-                )
-                .into());
+        for project in stored_change.projects() {
+            if verifier.runs(project) && tree.files().iter().any(|file| project.contains(&file.path)) {
+                workspace.add_project(tree, project)?;
             }
-            installed::link_local_packages(&workspace, project)?;
         }
-        search_paths::install(&mut workspace, stored_change, tree, &projects);
-        builds::install(&mut workspace, verifier, stored_change, tree, &projects)?;
-        services::install(&mut workspace, verifier, &projects)?;
+        workspace.install_dependencies(verifier, stored_change, tree)?;
+        toolchains::link_home_directories(&workspace, verifier)?;
+        installed::check(&mut workspace, stored_change, side)?;
+        search_paths::install(&mut workspace, stored_change, tree);
+        // A build may need a neighbour's output. A library of the host serves only where no build has made a new one.
+        outputs::install(OutputKind::Directory, &mut workspace, verifier, stored_change, tree)?;
+        builds::install(&mut workspace, verifier, stored_change, tree, side)?;
+        outputs::install(OutputKind::NativeLibrary, &mut workspace, verifier, stored_change, tree)?;
+        for index in 0..workspace.projects.len() {
+            if let Some(problem) = services::create(&workspace, verifier, &workspace.projects[index].project)? {
+                workspace.projects[index].give_up(problem);
+            }
+        }
         hand_over(workspace.root(), script_user())?;
         Ok(workspace)
     }
 
-    /// Makes a workspace with only the tree's files and their toolchains.
+    /// Makes a workspace with only the tree's files and the machine's tools.
     fn of_tree(verifier: &Verifier, tree: &Tree) -> Result<Self, VerifierError> {
+        let directory = verifier.scratch.temporary()?;
+        let machine = verifier.machine();
         let mut workspace = Self {
-            directory: verifier.scratch.temporary()?,
-            host_mounts: Vec::new(),
-            files_naming_tree: Vec::new(),
+            place: verifier
+                .sandbox
+                .place_of(directory.path(), verifier.checkout_as_place()),
+            directory,
+            copies: Copies::default(),
+            view: machine.view.clone(),
             environment: Vec::new(),
-            search_path: vec!["/usr/local/bin:/usr/bin:/bin".to_owned()],
-            builds: builds::Rebuilds::default(),
-            start_services: String::new(),
-            stop_services: String::new(),
-            environment_problem: None,
-            has_its_dependencies: true,
-            has_foreign_dependencies: false,
+            search_path: machine.search_path.clone(),
+            toolchain_programs: Vec::new(),
+            provided: Vec::new(),
+            build_outputs: Vec::new(),
+            projects: Vec::new(),
+            lending_problem: None,
         };
         for file in tree.files() {
             write_entry(workspace.root(), &file.path, file.kind, &tree.read(file)?)?;
         }
-        fs::create_dir(make_room(workspace.root(), &Path::new(STATE_DIRECTORY).join("home"))?)?;
-        workspace.set_variable("HOME", format!("{TREE}/{STATE_DIRECTORY}/home"));
+        fs::create_dir(make_room(workspace.root(), HOME.as_ref())?)?;
+        workspace.set_variable("HOME", format!("{TREE}/{HOME}"));
+        // A set-up puts the package managers that it has to fetch here.
+        workspace.search_path.insert(0, format!("{TREE}/{HOME}/.local/bin"));
         for variables in Kind::all().map(|kind| kind.variables()) {
             for (name, value) in variables.always.iter().chain(variables.offline) {
                 workspace.set_variable(name, value);
@@ -147,50 +191,108 @@ impl Workspace {
                 workspace.set_variable(name, format!("{TREE}/{STATE_DIRECTORY}/{directory}"));
             }
         }
-        let kinds: BTreeSet<_> = tree
-            .files()
-            .iter()
-            .filter_map(|file| Kind::of_source(&file.path))
-            .collect();
-        for kind in kinds {
-            verifier.toolchains.mount(kind, tree, &mut workspace, verifier)?;
+        for (name, value) in &machine.locations {
+            workspace.set_variable(name, value);
         }
-        verifier.host_files.mount_named_paths(&mut workspace, verifier);
+        verifier.toolchains.lend(tree, &mut workspace, verifier)?;
+        verifier.host_files.lend_named_paths(&mut workspace, verifier);
         Ok(workspace)
     }
 
-    /// Gives each project its dependencies, from a set-up or else from the host. A set-up that also builds becomes its
-    /// project's build command.
+    fn add_project(&mut self, tree: &Tree, project: &Project) -> Result<(), VerifierError> {
+        let exports = services::exports(project) + &variables::install(self, tree, project)?;
+        self.projects.push(PreparedProject {
+            project: project.clone(),
+            exports,
+            rebuild: None,
+            problem: None,
+            is_usable: true,
+            dependencies: Dependencies::AsAsked,
+        });
+        Ok(())
+    }
+
+    /// Gives each project its dependencies, from a set-up or else from the host.
     fn install_dependencies(
         &mut self,
         verifier: &Verifier,
         stored_change: &StoredChange,
         tree: &Tree,
-        projects: &mut [Project],
     ) -> Result<(), VerifierError> {
         let head = stored_change.tree(Side::Head).ok_or(VerifierError::NoTree)?;
         let host = &verifier.host_files;
         let mut set_up = Vec::new();
-        for project in projects {
-            let environment_problem = host.environment_problem(tree, head, project)?;
-            let host_has_dependencies = host.has_dependencies_of(project);
-            if host_has_dependencies && environment_problem.is_none() && !project.is_setup_configured {
+        for index in 0..self.projects.len() {
+            let project = self.projects[index].project.clone();
+            let problem = host.environment_problem(tree, head, &project)?;
+            let host_has_dependencies = host.has_dependencies_of(&project, tree);
+            if host_has_dependencies && problem.is_none() && !project.is_setup_configured {
                 continue;
             }
             // What one toolchain installed is of no use to another.
-            let hash = digest([dependency_hash(tree, project)?.as_str(), &self.search_path.join(":")]);
-            if let Some(output) = setup::obtain(verifier, tree, project, &hash)? {
-                output.install(self, verifier, project)?;
-                set_up.push(project.clone());
-            } else if let Some(environment_problem) = environment_problem {
-                self.has_foreign_dependencies |=
-                    host_has_dependencies && installed::changes_requirements(stored_change, project)?;
-                self.environment_problem.get_or_insert(environment_problem);
+            let toolchains = self.toolchain_programs.join(":");
+            let hash = digest([
+                dependency_hash(tree, &project)?.as_str(),
+                &toolchains,
+                &self.projects[index].exports,
+            ]);
+            match setup::obtain(verifier, tree, &project, &hash) {
+                Ok(Some(output)) => {
+                    output.install(self, verifier, index)?;
+                    set_up.push(project);
+                }
+                Ok(None) if problem.is_some() => {
+                    let is_foreign = host_has_dependencies && installed::changes_requirements(stored_change, &project)?;
+                    let prepared = &mut self.projects[index];
+                    prepared.dependencies = if is_foreign {
+                        Dependencies::Foreign
+                    } else {
+                        Dependencies::InDoubt
+                    };
+                    prepared.problem = problem;
+                }
+                Ok(None) => {}
+                Err(VerifierError::Environment(problem)) => self.projects[index].give_up(problem),
+                Err(error) => return Err(error),
             }
         }
-        host.install(self, verifier, &set_up)?;
-        self.has_its_dependencies = self.environment_problem.is_none();
-        Ok(())
+        host.install(self, verifier, stored_change, tree, &set_up)
+    }
+
+    /// Fails if the subject cannot be run at all.
+    pub(crate) fn check_usable(&self, subject: &Subject) -> Result<(), EnvironmentProblem> {
+        let unusable = self.projects.iter().filter(|prepared| !prepared.is_usable);
+        let mut needed = unusable.filter(|prepared| subject.needs(&prepared.project, self.projects.len()));
+        needed.find_map(|prepared| prepared.problem.clone()).map_or(Ok(()), Err)
+    }
+
+    /// Why a failed run on the subject may be the fault of the environment, and not of the code.
+    pub(crate) fn problem(&self, subject: &Subject) -> Option<&EnvironmentProblem> {
+        let of_projects = || self.used_by(subject).find_map(|prepared| prepared.problem.as_ref());
+        self.lending_problem.as_ref().or_else(of_projects)
+    }
+
+    /// The worst state of the dependencies that the subject may use.
+    pub(crate) fn dependencies(&self, subject: &Subject) -> Dependencies {
+        let at_best = if self.lending_problem.is_some() {
+            Dependencies::InDoubt
+        } else {
+            Dependencies::AsAsked
+        };
+        self.used_by(subject)
+            .map(|prepared| prepared.dependencies)
+            .fold(at_best, Ord::max)
+    }
+
+    fn used_by(&self, subject: &Subject) -> impl Iterator<Item = &PreparedProject> {
+        self.projects
+            .iter()
+            .filter(move |prepared| subject.may_use(&prepared.project))
+    }
+
+    /// Whether the workspace has nothing at this path of the tree.
+    fn is_free(&self, path: &str) -> bool {
+        self.root().join(path).symlink_metadata().is_err()
     }
 
     fn root(&self) -> &Path {
@@ -213,17 +315,17 @@ impl Workspace {
         self.environment.retain(|(known, _)| known != name);
     }
 
-    /// Lets scripts read a path of this machine.
-    fn mount(&mut self, path: PathBuf, verifier: &Verifier) {
-        if !verifier.sandbox.can_reach(&path) {
+    /// Lets scripts read a path of this machine that they are known to need.
+    fn lend(&mut self, path: PathBuf, verifier: &Verifier) {
+        if verifier.sandbox.can_reach(&path) {
+            self.view.add(path);
+        } else {
             let what = format!(
                 "the sandbox lacks {}, which root cannot open to its scripts here",
                 path.display()
             );
-            self.environment_problem
+            self.lending_problem
                 .get_or_insert(EnvironmentProblem::new(what, "run as an ordinary user"));
-        } else if !self.host_mounts.iter().any(|mounted| path.starts_with(mounted)) && !path.starts_with("/usr") {
-            self.host_mounts.push(path);
         }
     }
 
@@ -237,16 +339,13 @@ impl Workspace {
 
     /// Runs a script that prepares the workspace, and so changes the workspace itself.
     fn run_in_place(&self, verifier: &Verifier, script: &str, access: &Access) -> Result<Observed, VerifierError> {
-        let files: Vec<_> = self.files_naming_tree.iter().collect();
         let environment = self.variables();
+        let limits = verifier.options.limits_for_projects();
         let spec = RunSpec {
-            in_place: true,
-            files: &files,
-            readable: &self.host_mounts,
             writable: &access.writable,
             environment: &environment,
             network: access.network,
-            ..RunSpec::new(self.root(), script, verifier.options.limits_for_projects())
+            ..RunSpec::new(self.root(), &self.place, &self.view, script, limits)
         };
         verifier.sandbox.run(&verifier.scratch, &spec)
     }
@@ -255,21 +354,20 @@ impl Workspace {
     pub(crate) fn run(
         &self,
         verifier: &Verifier,
+        subject: &Subject,
         variant: &Variant,
         script: &str,
         limits: RunLimits,
     ) -> Result<Observed, VerifierError> {
-        let files: Vec<_> = self.files_naming_tree.iter().chain(&variant.files).collect();
         let environment = self.variables();
-        let before = self.builds.script(variant) + &self.start_services;
         let spec = RunSpec {
-            files: &files,
-            readable: &self.host_mounts,
+            writes: Writes::Discarded(&self.copies),
+            files: &variant.files,
             environment: &environment,
-            before: &before,
-            after: &self.stop_services,
-            ..RunSpec::new(self.root(), script, limits)
+            before: &self.prelude(variant, subject),
+            after: &self.postlude(),
+            ..RunSpec::new(self.root(), &self.place, &self.view, script, limits)
         };
-        services::check(verifier.sandbox.run(&verifier.scratch, &spec)?)
+        prelude::check(verifier.sandbox.run(&verifier.scratch, &spec)?)
     }
 }

@@ -1,6 +1,7 @@
 //! Makes scripts find the projects' own programs, and find the tree's own code before any installed copy of it.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use prosecute_ecosystem::names::is_test_path;
 use prosecute_ecosystem::paths::join;
@@ -10,12 +11,17 @@ use prosecute_repo::{Project, StoredChange, Tree};
 use super::Workspace;
 use crate::sandbox::TREE;
 
-pub(super) fn install(workspace: &mut Workspace, stored_change: &StoredChange, tree: &Tree, projects: &[Project]) {
+pub(super) fn install(workspace: &mut Workspace, stored_change: &StoredChange, tree: &Tree) {
     for (kind, root) in import_roots_of_changed_files(stored_change, tree) {
         import_from(workspace, kind, &root);
     }
     let mut projects_with_programs = 0;
-    for project in projects {
+    let projects: Vec<_> = workspace
+        .projects
+        .iter()
+        .map(|prepared| prepared.project.clone())
+        .collect();
+    for project in &projects {
         let directories = existing_program_directories(workspace, project);
         projects_with_programs += usize::from(!directories.is_empty());
         for directory in directories {
@@ -42,15 +48,20 @@ fn package_layouts() -> impl Iterator<Item = &'static dyn InstalledPackages> {
     Kind::all().rev().filter_map(|kind| kind.installed_packages())
 }
 
-/// Returns the project's directories of programs that exist. A project may use the programs of any ecosystem.
+/// Returns the directories of programs that exist in the project or above it, with the project's own last. A project
+/// may use the programs of any ecosystem.
 fn existing_program_directories(workspace: &Workspace, project: &Project) -> Vec<String> {
+    let mut places: Vec<_> = Path::new(&project.path).ancestors().filter_map(Path::to_str).collect();
+    places.reverse();
     let mut existing = Vec::new();
-    for layout in package_layouts() {
-        let directories = layout
-            .program_directories()
-            .iter()
-            .map(|directory| join(&project.path, directory));
-        existing.extend(directories.filter(|directory| layout.has_programs(&workspace.root().join(directory))));
+    for place in places {
+        for layout in package_layouts() {
+            let directories = layout
+                .program_directories()
+                .iter()
+                .map(|directory| join(place, directory));
+            existing.extend(directories.filter(|directory| layout.has_programs(&workspace.root().join(directory))));
+        }
     }
     existing
 }

@@ -1,82 +1,123 @@
 //! Services start inside the sandbox before each script, and end with it.
+//!
+//! Each built-in service is a shell script in `services/`, which takes a step (`create`, `start` or `stop`) and the
+//! directory for the service's data.
 
 use prosecute_protocol::text::shell_word;
 use prosecute_repo::{Project, Service};
 
 use super::{Access, STATE_DIRECTORY, Workspace, in_directory};
-use crate::sandbox::{MARKS, Observed, TREE};
+use crate::sandbox::TREE;
 use crate::{EnvironmentProblem, Verifier, VerifierError};
 
-/// The mark that a run leaves if a service did not start.
-const NOT_STARTED: &str = "service-failed";
 /// The most times that a service is asked whether it is ready. It is asked ten times a second.
 const READY_TRIES_MAX: u32 = 300;
-/// Debian and Red Hat keep the server's programs off the search path.
-const FIND_POSTGRES: &str =
-    "for bin in /usr/lib/postgresql/*/bin /usr/pgsql-*/bin; do [ -x \"$bin/initdb\" ] && PATH=$bin:$PATH; done\n";
 
-/// Gives the workspace the shell text that starts and stops the services of its projects.
-pub(super) fn install(
-    workspace: &mut Workspace,
-    verifier: &Verifier,
-    projects: &[Project],
-) -> Result<(), VerifierError> {
-    let log = "\"$TMPDIR/.service-log\"";
-    let give_up = format!("{{ cat {log}; : >'{MARKS}/{NOT_STARTED}'; exit 1; }}");
-    if projects
-        .iter()
-        .any(|project| project.services.contains(&Service::Postgres))
-    {
-        let data = shell_word(&format!("{TREE}/{STATE_DIRECTORY}/postgres"));
-        // By default, initdb picks a kind of shared memory that Landlock denies. Before PostgreSQL 16 no flag changes
-        // that, so the setting goes into a copy of initdb's template files.
-        let create = format!(
-            "{FIND_POSTGRES}share=$(initdb --show -D . 2>&1 | sed -n 's/^share_path=//p')\n\
-             mkdir \"$TMPDIR/share\" && cp \"${{share:?initdb was not found}}\"/*.* \"$TMPDIR/share\"\n\
-             echo 'dynamic_shared_memory_type = mmap' >>\"$TMPDIR/share/postgresql.conf.sample\"\n\
-             initdb -L \"$TMPDIR/share\" --no-sync -A trust -U postgres -E UTF8 --wal-segsize=1 -D {STATE_DIRECTORY}/postgres"
-        );
-        let created = workspace.run_in_place(verifier, &create, &Access::default())?;
-        if !created.passed() {
-            let remedy = "install the server, as with `apt install postgresql`";
-            return Err(EnvironmentProblem::new(
-                format!("the service postgres cannot be created ({})", created.summary()),
-                remedy,
-            )
-            .into());
-        }
-        // The server's socket is in the run's own directory, which works also where the sandbox has no loopback.
-        workspace.start_services += &format!(
-            "{FIND_POSTGRES}export PGHOST=\"$TMPDIR\" PGUSER=postgres DATABASE_URL=\"postgresql:///postgres?host=$TMPDIR&user=postgres\"\n\
-             pg_ctl start --wait -D {data} -o \"-F -k '$TMPDIR' -h '$PROSECUTE_LOOPBACK' \
-             -c shared_buffers=16MB\" >{log} 2>&1 || {give_up}\n"
-        );
-        workspace.stop_services += &format!("pg_ctl stop -m immediate -D {data} >/dev/null 2>&1\n");
-    }
-    for project in projects {
-        for service in &project.services {
-            let Service::Command { start, ready } = service else {
-                continue;
-            };
-            let start = in_directory(&project.path, start);
-            let ready = in_directory(&project.path, ready);
-            workspace.start_services += &format!(
-                "({start} || : >\"$TMPDIR/.service-ended\") >>{log} 2>&1 &\ntries=0\nuntil ({ready}) >/dev/null 2>&1; do\n\
-                 tries=$((tries + 1))\n[ $tries -lt {READY_TRIES_MAX} ] && [ ! -e \"$TMPDIR/.service-ended\" ] || {give_up}\n\
-                 sleep 0.1\ndone\n"
-            );
-        }
-    }
-    Ok(())
+struct BuiltIn {
+    name: &'static str,
+    script: &'static str,
+    /// The variables that tell programs of the service. A project's own variables replace them.
+    variables: &'static [(&'static str, &'static str)],
+    /// The package that has the server, in Debian.
+    package: &'static str,
 }
 
-/// Fails if a service did not start, since such a run says nothing of the code.
-pub(super) fn check(observed: Observed) -> Result<Observed, VerifierError> {
-    if observed.has_mark(NOT_STARTED) {
-        let remedy = "install it, or mend `services` in prosecute.toml";
-        return Err(
-            EnvironmentProblem::new(format!("a service did not start ({})", observed.summary()), remedy).into(),
-        );
+const POSTGRES: BuiltIn = BuiltIn {
+    name: "postgres",
+    script: include_str!("../../services/postgres.sh"),
+    variables: &[
+        ("DATABASE_URL", "postgresql://postgres:postgres@127.0.0.1:5432/postgres"),
+        ("PGHOST", "127.0.0.1"),
+        ("PGUSER", "postgres"),
+    ],
+    package: "postgresql",
+};
+const MYSQL: BuiltIn = BuiltIn {
+    name: "mysql",
+    script: include_str!("../../services/mysql.sh"),
+    variables: &[
+        ("DATABASE_URL", "mysql://root@127.0.0.1:3306/test"),
+        ("MYSQL_HOST", "127.0.0.1"),
+    ],
+    package: "mariadb-server",
+};
+const REDIS: BuiltIn = BuiltIn {
+    name: "redis",
+    script: include_str!("../../services/redis.sh"),
+    variables: &[("REDIS_URL", "redis://127.0.0.1:6379/0")],
+    package: "redis-server",
+};
+
+impl BuiltIn {
+    fn of(service: &Service) -> Option<&'static Self> {
+        match service {
+            Service::Postgres => Some(&POSTGRES),
+            Service::Mysql => Some(&MYSQL),
+            Service::Redis => Some(&REDIS),
+            Service::Command { .. } => None,
+        }
     }
-    Ok(observed)
+
+    fn command(&self, step: &str) -> String {
+        let script = [include_str!("../../services/common.sh"), self.script].concat();
+        let data = shell_word(&format!("{TREE}/{STATE_DIRECTORY}/{}", self.name));
+        format!("sh -c {} {} {step} {data}", shell_word(&script), self.name)
+    }
+}
+
+/// Makes the empty data of the project's built-in services. Returns the problem if a server is not installed.
+pub(super) fn create(
+    workspace: &Workspace,
+    verifier: &Verifier,
+    project: &Project,
+) -> Result<Option<EnvironmentProblem>, VerifierError> {
+    for service in project.services.iter().filter_map(BuiltIn::of) {
+        let _activity = verifier.activities.begin(format!("the service {}", service.name));
+        let created = workspace.run_in_place(verifier, &service.command("create"), &Access::default())?;
+        if !created.passed() {
+            let what = format!("the service {} cannot be created", service.name);
+            let remedy = format!("install the server, as with `apt install {}`", service.package);
+            return Ok(Some(EnvironmentProblem::of_run(&what, &created, remedy)));
+        }
+    }
+    Ok(None)
+}
+
+/// Shell text that exports the variables of the project's services. The first database gives `DATABASE_URL`.
+pub(super) fn exports(project: &Project) -> String {
+    let services = project.services.iter().rev().filter_map(BuiltIn::of);
+    let variables = services.flat_map(|service| service.variables);
+    variables
+        .map(|(name, value)| format!("export {name}={value}\n"))
+        .collect()
+}
+
+/// Returns a command that starts the service and waits for it, and that fails if the service does not get ready. A
+/// built-in service that runs already is only given this project's users and databases.
+pub(super) fn start(service: &Service, project: &Project) -> String {
+    let Service::Command { start, ready } = service else {
+        return BuiltIn::of(service)
+            .map(|built_in| built_in.command("start"))
+            .unwrap_or_default();
+    };
+    let start = in_directory(&project.path, start);
+    let ready = in_directory(&project.path, ready);
+    format!(
+        "ended=$(mktemp)\n\
+         ({start} || echo failed >\"$ended\") &\n\
+         tries=0\n\
+         until ({ready}) >/dev/null 2>&1; do\n\
+         tries=$((tries + 1))\n\
+         [ $tries -lt {READY_TRIES_MAX} ] && [ ! -s \"$ended\" ] || exit 1\n\
+         sleep 0.1\n\
+         done"
+    )
+}
+
+/// Shell text that stops the project's services, so that they release what the kernel would keep.
+pub(super) fn stop(project: &Project) -> String {
+    let services = project.services.iter().filter_map(BuiltIn::of);
+    services
+        .map(|service| format!("{} >/dev/null 2>&1\n", service.command("stop")))
+        .collect()
 }

@@ -15,10 +15,13 @@ use prosecute_repo::mask::mask;
 use prosecute_repo::{Project, Tree, file_name};
 use serde::{Deserialize, Serialize};
 
-use super::link_dependencies::{Relocation, link_dependencies};
+use super::dependencies::{copy_in, merge_in};
+use super::host_files::ENV_FILE;
 use super::setup_inputs::{self, Inputs};
-use super::{Access, STATE_DIRECTORY, Workspace, directories_of, in_directory, toolchains};
+use super::{Access, HOME, STATE_DIRECTORY, Workspace, directories_of, in_directory, toolchains};
 use crate::files::{checksum, copy_entry, make_room, remove_tree, walk};
+use crate::machine::lend_network_settings;
+use crate::relocation::Relocation;
 use crate::{EnvironmentProblem, Verifier, VerifierError};
 
 /// The variables that any tool reads to find a proxy. Each ecosystem adds its own for mirrors.
@@ -41,9 +44,9 @@ const CANDIDATES_MAX: usize = 64;
 struct Record {
     /// The tree's root, as the set-up saw it.
     root: PathBuf,
-    /// The directories of packages, which are linked into a workspace.
+    /// The directories of packages.
     dependencies: Vec<PathBuf>,
-    /// The other new paths, which are copied into a workspace.
+    /// The other new paths.
     other_paths: Vec<PathBuf>,
     /// Whether the set-up made more than dependencies, so that its output may depend on the source.
     is_build: bool,
@@ -112,6 +115,7 @@ pub(super) fn obtain(
     if !project.is_setup_configured && !network {
         return Ok(None);
     }
+    let _activity = verifier.activities.begin(format!("the set-up of ./{}", project.path));
     let workspace = run(verifier, tree, project, command)?;
     let mut record = record_output(verifier, &workspace, tree, project)?;
     let variant = digest([&*String::from_utf8_lossy(&versioned::encode(&(
@@ -164,6 +168,7 @@ fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
 
 /// Lets the tools go online, with the user's proxies, mirrors and certificates.
 fn set_network_variables(workspace: &mut Workspace, verifier: &Verifier) {
+    lend_network_settings(&mut workspace.view);
     let ecosystems: Vec<_> = Kind::all().map(|kind| kind.variables()).collect();
     for (name, _) in ecosystems.iter().flat_map(|variables| variables.offline) {
         workspace.remove_variable(name);
@@ -188,7 +193,7 @@ fn set_network_variables(workspace: &mut Workspace, verifier: &Verifier) {
     {
         if let Some(path) = env::var_os(name).and_then(|path| fs::canonicalize(path).ok()) {
             workspace.set_variable(name, path.display());
-            workspace.mount(path, verifier);
+            workspace.lend(path, verifier);
         }
     }
 }
@@ -206,14 +211,17 @@ fn run(verifier: &Verifier, tree: &Tree, project: &Project, command: &str) -> Re
             .writable
             .extend(use_downloads(&mut workspace, verifier, project)?);
         set_network_variables(&mut workspace, verifier);
+    } else {
+        toolchains::link_home_directories(&workspace, verifier)?;
     }
     for name in &verifier.options.setup_variables {
         if let Ok(value) = env::var(name) {
             workspace.set_variable(name, value);
         }
     }
+    let script = super::variables::install(&workspace, tree, project)? + &in_directory(&project.path, command);
     setup_inputs::watch(workspace.root(), tree)?;
-    let observed = workspace.run_in_place(verifier, &in_directory(&project.path, command), &access)?;
+    let observed = workspace.run_in_place(verifier, &script, &access)?;
     if observed.passed() {
         return Ok(workspace);
     }
@@ -222,15 +230,8 @@ fn run(verifier: &Verifier, tree: &Tree, project: &Project, command: &str) -> Re
     } else {
         "if it downloads, grant it --setup-network"
     };
-    Err(EnvironmentProblem::new(
-        format!(
-            "the set-up `{command}` of ./{} failed ({})",
-            project.path,
-            observed.summary()
-        ),
-        remedy,
-    )
-    .into())
+    let what = format!("the set-up `{command}` of ./{} failed", project.path);
+    Err(EnvironmentProblem::of_run(&what, &observed, remedy).into())
 }
 
 /// Lists what a set-up has added to its workspace. The checksum is left for the caller to fill in.
@@ -240,9 +241,8 @@ fn record_output(
     tree: &Tree,
     project: &Project,
 ) -> Result<Record, VerifierError> {
-    let root = verifier.sandbox.name_in_place(workspace.root());
     let mut record = Record {
-        root,
+        root: workspace.place.clone(),
         dependencies: Vec::new(),
         other_paths: Vec::new(),
         is_build: false,
@@ -256,7 +256,7 @@ fn record_output(
         if directories.contains(path) || path == Path::new(STATE_DIRECTORY) {
             return Ok(true);
         }
-        let is_home = path == Path::new(STATE_DIRECTORY).join("home");
+        let is_home = path == Path::new(HOME);
         if metadata.is_dir() && is_home {
             for cache in home_caches() {
                 remove_tree(&workspace.root().join(path).join(cache));
@@ -265,12 +265,13 @@ fn record_output(
         } else if metadata.is_dir() && is_dependency_directory(&workspace.root().join(path)) {
             record.dependencies.push(path.to_owned());
         } else if tree.file(&name).is_none() && !path.starts_with(STATE_DIRECTORY) && !is_bytecode_directory(path) {
-            let is_build_output = !is_generated(&name) && !is_lock_file(file_name(&name));
-            // A detected set-up may build a package as it installs it. That output is dropped, since nothing would
-            // build it again.
-            if !is_build_output || project.is_setup_configured {
+            let is_build_output =
+                !is_generated(&name) && !is_lock_file(file_name(&name)) && file_name(&name) != ENV_FILE;
+            // A package manager may build a package as it installs it. The project's own build makes that output anew.
+            let is_built_again = is_build_output && !project.is_setup_configured && project.build.is_some();
+            if !is_built_again {
                 record.other_paths.push(path.to_owned());
-                record.is_build |= is_build_output;
+                record.is_build |= is_build_output && project.is_setup_configured;
             }
         }
         Ok(false)
@@ -279,36 +280,35 @@ fn record_output(
 }
 
 impl SetupOutput {
-    /// Puts the set-up's output into a workspace. A set-up that also builds becomes the project's build command.
-    pub(super) fn install(
-        &self,
-        workspace: &mut Workspace,
-        verifier: &Verifier,
-        project: &mut Project,
-    ) -> Result<(), VerifierError> {
+    /// Puts the set-up's output into a workspace, for the project at `index`. A set-up that also builds becomes the
+    /// project's build command.
+    pub(super) fn install(&self, workspace: &mut Workspace, verifier: &Verifier, index: usize) -> io::Result<()> {
         let record = &self.record;
         let stored = self.directory.join("tree");
-        let relocations = [Relocation {
-            from: &record.root,
-            to: "".as_ref(),
-        }];
+        let relocation = Relocation::new(&[(&record.root, &workspace.place)]);
         for path in &record.dependencies {
-            let is_empty = fs::read_dir(stored.join(path))?.next().is_none();
-            if !is_empty {
-                link_dependencies(workspace, verifier, &stored.join(path), path, &relocations)?;
+            if path == Path::new(HOME) {
+                // All projects of a workspace share one home.
+                merge_in(&stored.join(path), &workspace.root().join(path), &relocation)?;
+            } else {
+                let _activity = verifier.activities.begin(format!("a copy of ./{}", path.display()));
+                copy_in(workspace, verifier, &stored.join(path), path, &relocation)?;
             }
         }
         for path in &record.other_paths {
-            copy_entry(&stored.join(path), &make_room(workspace.root(), path)?)?;
+            let place = make_room(workspace.root(), path)?;
+            relocation.copy_one(&stored.join(path), &place, &stored.join(path).symlink_metadata()?)?;
+            merge_in(&stored.join(path), &place, &relocation)?;
         }
+        let project = workspace.projects[index].project.clone();
         if record.has_downloads
-            && let Some(downloads) = use_downloads(workspace, verifier, project)?
+            && let Some(downloads) = use_downloads(workspace, verifier, &project)?
         {
-            workspace.mount(downloads, verifier);
+            workspace.lend(downloads, verifier);
         }
         if record.is_build && project.build.is_none() {
             // The set-up's output would hide a fix, unless it is built again before each script.
-            project.build = project.setup.clone();
+            workspace.projects[index].project.build = project.setup;
         }
         Ok(())
     }

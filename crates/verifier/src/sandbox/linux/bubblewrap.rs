@@ -5,9 +5,20 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{RunPaths, RunSpec, SYSTEM_DIRECTORIES};
+use crate::sandbox::TREE_IN_OUTPUT;
 
-/// The path of the tree inside the sandbox.
-pub(super) const TREE: &str = "/tree";
+/// Holds the lent files whose own path is covered by the tree.
+const COVERED: &str = "/run/prosecute/lent";
+/// The tree must not cover any of these.
+const NEEDED_PATHS: [&str; 7] = [
+    "/dev",
+    "/etc",
+    "/proc",
+    "/run/prosecute",
+    "/tmp",
+    "/usr/bin",
+    "/usr/local",
+];
 
 /// Looks for `bwrap` on the `PATH`.
 pub(super) fn find() -> Option<PathBuf> {
@@ -19,32 +30,50 @@ pub(super) fn find() -> Option<PathBuf> {
         .find(|program| program.is_file())
 }
 
+/// The path at which a tree is mounted. That is the path of the user's checkout if possible, since every absolute path
+/// that an installer or a build has written is then right as it is.
+pub(super) fn place_of_tree(checkout: Option<&Path>) -> PathBuf {
+    let is_usable = |checkout: &&Path| {
+        let mut needed = NEEDED_PATHS.iter().chain(&SYSTEM_DIRECTORIES).map(Path::new);
+        let covers_needed = needed.any(|path| path.starts_with(checkout));
+        !covers_needed && !checkout.starts_with(TREE_IN_OUTPUT) && checkout.to_str().is_some()
+    };
+    checkout
+        .filter(is_usable)
+        .unwrap_or(Path::new(TREE_IN_OUTPUT))
+        .to_owned()
+}
+
+/// The path at which a lent path of the host is mounted. Nothing is mounted inside the tree, since untrusted code
+/// decides what the directories there are.
+pub(super) fn name_of_lent(path: &Path, place: &Path) -> PathBuf {
+    match path.strip_prefix(place) {
+        Ok(inside) => Path::new(COVERED).join(inside),
+        Err(_) => path.to_owned(),
+    }
+}
+
 /// The paths of a run's files as the script sees them.
-pub(super) fn inner_paths() -> RunPaths {
+pub(super) fn inner_paths(place: &Path) -> RunPaths {
     RunPaths {
-        tree: TREE.into(),
+        tree: place.to_owned(),
         layer: None,
         script: "/run/prosecute/script".into(),
+        empty: "/dev/null".into(),
         marks: "/run/prosecute/marks".into(),
         temporary: "/tmp".into(),
     }
 }
 
 /// The program and its options. The caller appends the command to run inside the sandbox.
-pub(super) fn command(program: &Path, host: &RunPaths, readable: &[PathBuf], spec: &RunSpec) -> Vec<String> {
+pub(super) fn command(program: &Path, host: &RunPaths, spec: &RunSpec) -> Vec<String> {
     let name = |path: &Path| path.to_string_lossy().into_owned();
     let mut words = vec![name(program)];
     let mut add = |more: &[&str]| words.extend(more.iter().map(|&word| word.to_owned()));
-    add(&[
-        "--unshare-all",
-        "--unshare-user",
-        "--cap-drop",
-        "ALL",
-        "--die-with-parent",
-        "--new-session",
-    ]);
+    add(&["--unshare-all", "--unshare-user", "--cap-drop", "ALL"]);
+    add(&["--die-with-parent", "--new-session", "--hostname", "localhost"]);
     // The sandbox init passes the seccomp filter on stdin, which is descriptor 0.
-    add(&["--hostname", "localhost", "--seccomp", "0"]);
+    add(&["--seccomp", "0"]);
     if spec.network {
         add(&["--share-net"]);
     }
@@ -54,40 +83,37 @@ pub(super) fn command(program: &Path, host: &RunPaths, readable: &[PathBuf], spe
             Err(_) => add(&["--ro-bind-try", directory, directory]),
         }
     }
-    let inner = inner_paths();
-    add(&[
-        "--proc",
-        "/proc",
-        "--dev",
-        "/dev",
-        "--bind",
-        &name(&host.temporary),
-        &name(&inner.temporary),
-    ]);
-    add(&[
-        "--ro-bind",
-        &name(&host.script),
-        &name(&inner.script),
-        "--bind",
-        &name(&host.marks),
-        &name(&inner.marks),
-    ]);
-    for (option, paths) in [("--ro-bind-try", readable), ("--bind", spec.writable)] {
-        for path in paths {
-            add(&[option, &name(path), &name(path)]);
+    let inner = inner_paths(spec.place);
+    add(&["--proc", "/proc", "--dev", "/dev"]);
+    add(&["--bind", &name(&host.temporary), &name(&inner.temporary)]);
+    add(&["--ro-bind", &name(&host.script), &name(&inner.script)]);
+    add(&["--bind", &name(&host.marks), &name(&inner.marks)]);
+    for path in spec.view.readable() {
+        add(&["--ro-bind-try", &name(path), &name(&name_of_lent(path, spec.place))]);
+    }
+    for entry in spec.view.held_back() {
+        let covered = name(&name_of_lent(entry, spec.place));
+        if entry.is_dir() {
+            add(&["--tmpfs", &covered, "--remount-ro", &covered]);
+        } else {
+            add(&["--ro-bind", &name(&host.empty), &covered]);
         }
     }
-    match &host.layer {
-        Some(layer) => add(&[
-            "--overlay-src",
-            &name(&host.tree),
-            "--overlay-src",
-            &name(layer),
-            "--tmp-overlay",
-            TREE,
-        ]),
-        None => add(&["--bind", &name(&host.tree), TREE]),
+    for directory in spec.writable {
+        add(&["--bind", &name(directory), &name(directory)]);
     }
-    add(&["--chdir", TREE]);
+    let tree = name(&inner.tree);
+    match &host.layer {
+        Some(layer) => {
+            add(&["--overlay-src", &name(&host.tree), "--overlay-src", &name(layer)]);
+            add(&["--tmp-overlay", &tree]);
+        }
+        None => add(&["--bind", &name(&host.tree), &tree]),
+    }
+    // A script may name the tree as output has shown it.
+    if tree != TREE_IN_OUTPUT {
+        add(&["--symlink", &tree, TREE_IN_OUTPUT]);
+    }
+    add(&["--chdir", &tree]);
     words
 }

@@ -20,13 +20,19 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use bstr::ByteSlice;
 use prosecute_protocol::finding::Ending;
 use prosecute_protocol::text::{clip, fold, shell_word};
 use serde::{Deserialize, Serialize};
 
-use super::{MARKS, Observed, RESULTS, RunLimits, RunSpec, SandboxKind, TREE, replace_bytes};
+use super::copies::SeenAt;
+use super::view::SYSTEM_DIRECTORIES;
+use super::{
+    Copies, HostView, MARKS, Observed, RESULTS, RunLimits, RunSpec, SandboxKind, TREE, TREE_IN_OUTPUT, Writes,
+};
 use crate::VerifierError;
-use crate::files::{copy_entry, hand_over, has_less_free, read_files, write_entry};
+use crate::files::{hand_over, hand_over_path, has_less_free, read_files, write_entry};
+use crate::relocation::Relocation;
 use crate::scratch::{Scratch, script_user};
 
 /// The limits of the empty run that checks whether a sandbox works.
@@ -44,13 +50,6 @@ const RESULT_BYTES_MAX: u64 = 128 << 20;
 const STARTED: &str = "started";
 /// The exit code of a supervisor that cannot record how the run ended, because the disk is full.
 const EXIT_DISK_FULL: i32 = 2;
-const SYSTEM_DIRECTORIES: [&str; 6] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"];
-/// The entries of /etc that a run may read. They are listed one by one, because /etc also holds keys and passwords.
-const SYSTEM_SETTINGS: &str = "alternatives debian_version gitconfig group hosts ld.so.cache ld.so.conf ld.so.conf.d \
-                               locale.alias localtime mime.types nsswitch.conf os-release passwd perl protocols \
-                               services ssl/certs ssl/openssl.cnf timezone";
-/// The further entries of /etc that a run with a network may read.
-const NETWORK_SETTINGS: &str = "gai.conf host.conf npmrc pip.conf pki/ca-trust pki/tls/certs resolv.conf";
 
 /// The instructions for the supervisor and the sandbox init. Both read them from the file `plan` in the run's
 /// directory.
@@ -79,6 +78,8 @@ struct RunPaths {
     /// directly.
     layer: Option<PathBuf>,
     script: PathBuf,
+    /// An empty file, which covers each file that is held back.
+    empty: PathBuf,
     marks: PathBuf,
     temporary: PathBuf,
 }
@@ -87,7 +88,7 @@ struct RunPaths {
 pub(crate) struct Sandbox {
     /// The path of the `bwrap` program, or None if the backend is Landlock.
     bubblewrap: Option<PathBuf>,
-    /// Overlays need bubblewrap 0.10 and Linux 5.11. Without them each run copies the tree.
+    /// Overlays need bubblewrap 0.10 and Linux 5.11. Without them each run gets a copy of the tree.
     has_overlays: bool,
     /// Whether this process is root and may mount. Only then can it let the script's user reach a path under a closed
     /// directory.
@@ -116,30 +117,6 @@ pub(crate) fn serve_as_helper() {
 
 fn read_plan(run: &Path) -> std::io::Result<Plan> {
     Ok(serde_json::from_slice(&fs::read(run.join("plan"))?)?)
-}
-
-/// The entries of /etc that a run may read, and that exist on this machine.
-fn system_settings(spec: &RunSpec) -> Vec<PathBuf> {
-    let mut names: Vec<_> = SYSTEM_SETTINGS.split_whitespace().collect();
-    if spec.network {
-        names.extend(NETWORK_SETTINGS.split_whitespace());
-    }
-    let listed = names
-        .into_iter()
-        .map(|name| Path::new("/etc").join(name))
-        .filter(|path| path.exists());
-    // The settings of these runtimes have a version in their names, so they cannot be listed.
-    let is_of_runtime = |path: &PathBuf| {
-        ["/etc/java", "/etc/python3"]
-            .iter()
-            .any(|prefix| path.as_os_str().as_bytes().starts_with(prefix.as_bytes()))
-    };
-    let entries = fs::read_dir("/etc")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    listed.chain(entries.filter(is_of_runtime)).collect()
 }
 
 /// The outermost directory above `path` that is closed, which means that the script's user may not pass through it.
@@ -182,7 +159,13 @@ impl Sandbox {
         };
         let empty = scratch.temporary()?;
         hand_over(empty.path(), script_user())?;
-        let probe = RunSpec::new(empty.path(), "true", PROBE_LIMITS);
+        let place = sandbox.place_of(empty.path(), None);
+        let view = HostView::default();
+        let copies = Copies::default();
+        let probe = RunSpec {
+            writes: Writes::Discarded(&copies),
+            ..RunSpec::new(empty.path(), &place, &view, "true", PROBE_LIMITS)
+        };
         if !sandbox.has_overlays || sandbox.run(scratch, &probe).is_err() {
             sandbox.has_overlays = false;
             sandbox.run(scratch, &probe)?;
@@ -203,42 +186,66 @@ impl Sandbox {
         script_user().is_none() || self.can_expose || closed_ancestor(path).is_none()
     }
 
-    /// The path under which a script sees this tree in a run with [`RunSpec::in_place`].
-    pub(crate) fn name_in_place(&self, tree: &Path) -> PathBuf {
-        if self.bubblewrap.is_some() {
-            bubblewrap::TREE.into()
-        } else {
-            tree.to_owned()
+    /// The path under which the runs that prepare this tree see it. `checkout` is the place that is wished for.
+    pub(crate) fn place_of(&self, tree: &Path, checkout: Option<&Path>) -> PathBuf {
+        match self.backend() {
+            SandboxKind::Bubblewrap => bubblewrap::place_of_tree(checkout),
+            SandboxKind::Landlock => tree.to_owned(),
+        }
+    }
+
+    /// The path under which a run sees a lent path of the host, given the place of its tree.
+    pub(crate) fn name_of_lent(&self, path: &Path, place: &Path) -> PathBuf {
+        match self.backend() {
+            SandboxKind::Bubblewrap => bubblewrap::name_of_lent(path, place),
+            SandboxKind::Landlock => path.to_owned(),
         }
     }
 
     /// Runs the script to its end. A script that fails is not an error; a sandbox that fails is.
     pub(crate) fn run(&self, scratch: &Scratch, spec: &RunSpec) -> Result<Observed, VerifierError> {
+        match spec.writes {
+            Writes::Kept => {
+                hand_over(spec.tree, script_user())?;
+                self.run_in(spec.tree, scratch, spec)
+            }
+            Writes::Discarded(_) if self.has_overlays => self.run_in(spec.tree, scratch, spec),
+            Writes::Discarded(copies) => {
+                let seen_at = match self.backend() {
+                    SandboxKind::Bubblewrap => SeenAt::PlaceOfOriginal,
+                    SandboxKind::Landlock => SeenAt::OwnPath,
+                };
+                let copy = copies.take(spec.tree, seen_at, scratch)?;
+                let observed = self.run_in(copy.path(), scratch, spec)?;
+                copies.give_back(copy);
+                Ok(observed)
+            }
+        }
+    }
+
+    /// Runs the script in `tree`, which is the tree of the spec or a copy of it.
+    fn run_in(&self, tree: &Path, scratch: &Scratch, spec: &RunSpec) -> Result<Observed, VerifierError> {
         // The plan and the ending are kept in `run`, apart from the files that the script's user owns.
         let run = scratch.temporary()?;
         let script_files = scratch.temporary()?;
         let within = |name| script_files.path().join(name);
-        let is_copied = !spec.in_place && !self.has_overlays;
-        let is_overlaid = !spec.in_place && self.has_overlays;
+        let is_overlaid = self.has_overlays && matches!(spec.writes, Writes::Discarded(_));
         let host_paths = RunPaths {
-            tree: if is_copied {
-                within("tree")
-            } else {
-                spec.tree.to_owned()
-            },
-            layer: if is_overlaid { Some(within("layer")) } else { None },
+            tree: tree.to_owned(),
+            layer: is_overlaid.then(|| within("layer")),
             script: within("script"),
+            empty: within("empty"),
             marks: within("marks"),
             temporary: within("tmp"),
         };
         let inner_paths = if self.bubblewrap.is_some() {
-            &bubblewrap::inner_paths()
+            &bubblewrap::inner_paths(spec.place)
         } else {
             &host_paths
         };
         let resolve = |text: &[u8]| {
-            let text = replace_bytes(text, TREE.as_bytes(), inner_paths.tree.as_os_str().as_bytes());
-            replace_bytes(&text, MARKS.as_bytes(), inner_paths.marks.as_os_str().as_bytes())
+            text.replace(TREE, inner_paths.tree.as_os_str().as_bytes())
+                .replace(MARKS, inner_paths.marks.as_os_str().as_bytes())
         };
 
         for directory in [&host_paths.marks, &host_paths.temporary]
@@ -248,29 +255,21 @@ impl Sandbox {
             fs::create_dir(directory)?;
         }
         fs::write(&host_paths.script, format!("{}\n", spec.script))?;
-        if is_copied {
-            copy_entry(spec.tree, &host_paths.tree)?;
-        }
+        fs::write(&host_paths.empty, "")?;
+        let edited_tree = host_paths.layer.as_ref().unwrap_or(&host_paths.tree);
         for file in spec.files {
             let content = resolve(&file.content);
             let content = file
                 .utf_16_encoder
                 .map(|utf_16_encoder| utf_16_encoder.encode(&content))
                 .unwrap_or(content);
-            write_entry(
-                host_paths.layer.as_ref().unwrap_or(&host_paths.tree),
-                &file.path,
-                file.kind,
-                &content,
-            )?;
+            write_entry(edited_tree, &file.path, file.kind, &content)?;
+            hand_over_path(edited_tree, file.path.as_ref(), script_user())?;
         }
         for directory in spec.writable {
             hand_over(directory, script_user())?;
         }
         hand_over(script_files.path(), script_user())?;
-        if spec.in_place {
-            hand_over(spec.tree, script_user())?;
-        }
 
         let resolve_text = |text: &str| String::from_utf8_lossy(&resolve(text.as_bytes())).into_owned();
         let plan = self.plan(spec, &host_paths, inner_paths, resolve_text);
@@ -290,15 +289,19 @@ impl Sandbox {
             return Err(VerifierError::Scratch(ErrorKind::StorageFull.into()));
         }
 
-        // The tree gets one name in all output, so that runs can be compared whichever sandbox made them.
-        let as_text = |bytes: &[u8]| {
-            String::from_utf8_lossy(bytes).replace(&*inner_paths.tree.to_string_lossy(), bubblewrap::TREE)
+        let renaming = Relocation::new(&[(&inner_paths.tree, TREE_IN_OUTPUT.as_ref())]);
+        let renamed = |bytes| String::from_utf8_lossy(&renaming.apply(bytes)).into_owned();
+        // A place such as /app is left as it is in the output, where it may as well be the path of a web page.
+        let is_place_short = inner_paths.tree.parent() == Some(Path::new("/"));
+        let output = if is_place_short {
+            String::from_utf8_lossy(&output).into_owned()
+        } else {
+            renamed(output)
         };
-        let output = as_text(&output);
         let results = read_files(&host_paths.temporary.join(RESULTS), RESULT_FILES_MAX, RESULT_BYTES_MAX);
         let results = results
             .into_iter()
-            .map(|(name, content)| (name, as_text(&content)))
+            .map(|(name, content)| (name, renamed(content)))
             .collect();
         let marks = fs::read_dir(&host_paths.marks)
             .into_iter()
@@ -335,7 +338,6 @@ impl Sandbox {
         let start =
             format!("exec </dev/null\n: >'{MARKS}/{STARTED}'\n{before}\nsh {script}\nstatus=$?\n{after}\nexit $status");
         let temporary = inner_paths.temporary.to_string_lossy();
-        let loopback = if self.bubblewrap.is_some() { "127.0.0.1" } else { "" };
         let defaults = [
             ("PATH", "/usr/local/bin:/usr/bin:/bin"),
             ("HOME", &temporary),
@@ -344,25 +346,22 @@ impl Sandbox {
             ("TZ", "UTC"),
             ("NO_COLOR", "1"),
             ("CI", "true"),
-            ("PROSECUTE_LOOPBACK", loopback),
+            ("PROSECUTE_LOOPBACK", "127.0.0.1"),
         ];
         let given = spec
             .environment
             .iter()
             .map(|(name, value)| (name.as_str(), value.as_str()));
-        let readable: Vec<_> = system_settings(spec)
-            .into_iter()
-            .chain(spec.readable.iter().cloned())
-            .collect();
         let mut written = vec![host_paths.marks.clone(), host_paths.temporary.clone()];
         written.extend_from_slice(spec.writable);
         if host_paths.layer.is_none() {
             written.push(host_paths.tree.clone());
         }
         let (sandbox, confinement) = match &self.bubblewrap {
-            Some(program) => (bubblewrap::command(program, host_paths, &readable, spec), None),
+            Some(program) => (bubblewrap::command(program, host_paths, spec), None),
             None => {
-                let readable = readable.into_iter().chain([host_paths.script.clone()]).collect();
+                let mut readable = spec.view.readable_around_held_back();
+                readable.push(host_paths.script.clone());
                 (
                     Vec::new(),
                     Some(landlock::Confinement {
@@ -378,10 +377,11 @@ impl Sandbox {
             let run_files = [
                 &host_paths.tree,
                 &host_paths.script,
+                &host_paths.empty,
                 &host_paths.marks,
                 &host_paths.temporary,
             ];
-            let given_paths = spec.readable.iter().chain(spec.writable);
+            let given_paths = spec.view.readable().chain(spec.writable);
             let needed = given_paths
                 .chain(run_files)
                 .chain(&host_paths.layer)

@@ -38,12 +38,6 @@ impl InstalledPackages for Npm {
         &["node_modules/.bin"]
     }
 
-    fn groups_packages(&self, _directory: &Path, entry: &Path) -> bool {
-        let name = entry.to_string_lossy();
-        let is_scope = name.starts_with('@') && !name.contains('/');
-        is_scope || name == ".bin"
-    }
-
     /// Npm may install a copy of a `file:` dependency. Scripts would then load that copy instead of the tree's package.
     fn links_to_local_packages(&self, project: &Path) -> Vec<Link> {
         let link = |(name, wanted): (&String, &Value)| {

@@ -3,7 +3,7 @@
 mod detect;
 mod virtual_environment;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use prosecute_protocol::text::shell_word;
 
@@ -13,7 +13,7 @@ use crate::output::{LineCount, number};
 use crate::paths::{directories, file_name};
 use crate::patterns::Patterns;
 use crate::runners::{Outcome, Probe, Report, RunnerHooks, Test, json_lines, path_in_tree};
-use crate::toolchain::{Query, Toolchain, UserPackages, Variables};
+use crate::toolchain::{Query, Variables};
 use crate::{Commands, Ecosystem, InstalledPackages, ProjectFiles, ReadFile};
 
 const IMPORT_VARIABLE: &str = "PYTHONPATH";
@@ -36,6 +36,9 @@ impl Ecosystem for Python {
             dependency_markers: &[virtual_environment::MARKER],
             bytecode_directories: &["__pycache__"],
             secret_prefixes: &[".pypirc", "pip.conf", "activate"],
+            toolchain_parts: &[virtual_environment::MARKER],
+            // The first holds what `pip install --user` installs. uv's interpreters and unpacked wheels are in the others.
+            home_directories: &[".local/lib", ".local/share/uv/python", ".cache/uv/archive-v0"],
             generated_files: &["_version.py", "version.py", "__version__.py"],
             generated_suffixes: &["_pb2.py", "_pb2.pyi", "_pb2_grpc.py", ".egg-info"],
             test_stems: &["conftest"],
@@ -67,7 +70,7 @@ impl Ecosystem for Python {
     }
 
     fn toolchain_queries(&self, _read: ReadFile) -> Vec<Query> {
-        const SCRIPT: &str = "import site, sys; print(sys._base_executable, site.getusersitepackages(), sep='\\n')";
+        const SCRIPT: &str = "import sys; print(sys._base_executable)";
         vec![Query {
             program: "python3",
             arguments: &["-I", "-c", SCRIPT],
@@ -75,21 +78,17 @@ impl Ecosystem for Python {
         }]
     }
 
-    fn toolchain(&self, answer: &[PathBuf]) -> Option<Toolchain> {
-        let packages = answer.get(1).cloned().map(|directory| UserPackages {
-            directory,
-            variable: IMPORT_VARIABLE,
-        });
-        Some(Toolchain {
-            program: answer.first()?.clone(),
-            packages,
-        })
-    }
-
     fn variables(&self) -> Variables {
         Variables {
-            always: &[("PYTHONDONTWRITEBYTECODE", "1")],
-            mirrors: &["PIP_INDEX_URL"],
+            always: &[
+                ("PYTHONDONTWRITEBYTECODE", "1"),
+                ("POETRY_VIRTUALENVS_IN_PROJECT", "true"),
+                ("PIPENV_VENV_IN_PROJECT", "1"),
+            ],
+            // `uv run` would otherwise install the project again, which needs the network.
+            offline: &[("UV_NO_SYNC", "1"), ("UV_OFFLINE", "1")],
+            state_directories: &[("UV_CACHE_DIR", "uv-cache")],
+            mirrors: &["PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL"],
             certificates: &["PIP_CERT", "REQUESTS_CA_BUNDLE"],
             ..Variables::default()
         }
@@ -97,6 +96,11 @@ impl Ecosystem for Python {
 
     fn installed_packages(&self) -> Option<&'static dyn InstalledPackages> {
         Some(&VirtualEnvironments)
+    }
+
+    fn build_prelude(&self) -> String {
+        let probe = shell_word(include_str!("../../../../probes/python/find_setuptools.py"));
+        format!("export {IMPORT_VARIABLE}=\"$(python3 -c {probe})\"")
     }
 
     fn import_variable(&self) -> Option<&'static str> {

@@ -1,9 +1,14 @@
 //! How packages lie in a Python virtual environment.
 
-use std::fs;
+use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
-use crate::{ActiveDirectory, InstalledPackages, Interpreter};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE;
+use sha2::{Digest, Sha256};
+
+use crate::{DirectoryElsewhere, InstalledPackages, Interpreter};
 
 /// A virtual environment may have any name, and has this file.
 pub(super) const MARKER: &str = "pyvenv.cfg";
@@ -42,10 +47,12 @@ impl InstalledPackages for VirtualEnvironments {
         directory.is_dir() && directory.parent().is_some_and(is_environment)
     }
 
-    fn active_directory(&self) -> Option<ActiveDirectory> {
-        Some(ActiveDirectory {
-            variable: "VIRTUAL_ENV",
-            path_in_tree: ".venv",
+    fn directory_elsewhere(&self, project: &Path) -> Option<DirectoryElsewhere> {
+        let active = env::var_os("VIRTUAL_ENV").map(PathBuf::from);
+        let mut candidates = active.into_iter().chain(managed_environments(project));
+        Some(DirectoryElsewhere {
+            directory: candidates.find(|directory| is_environment(directory))?,
+            path_in_project: ".venv",
         })
     }
 
@@ -54,32 +61,46 @@ impl InstalledPackages for VirtualEnvironments {
             return None;
         }
         Some(Interpreter {
-            program: directory.join("bin/python").canonicalize().ok()?,
+            program: directory.join("bin/python"),
             launchers: "bin",
         })
     }
+}
 
-    fn groups_packages(&self, directory: &Path, entry: &Path) -> bool {
-        let parts: Vec<_> = entry.iter().map(|part| part.to_str().unwrap_or_default()).collect();
-        matches!(
-            parts[..],
-            ["bin" | "lib" | "lib64"] | ["lib" | "lib64", _] | ["lib" | "lib64", _, "site-packages"]
-        ) && is_environment(directory)
-    }
+/// The environments that Poetry and Pipenv keep for the project in the user's home, with the newest first.
+fn managed_environments(project: &Path) -> Vec<PathBuf> {
+    let place = |variable, default| {
+        env::var_os(variable)
+            .map(PathBuf::from)
+            .or(Some(env::home_dir()?.join(default)))
+    };
+    let poetry_cache = env::var_os("POETRY_CACHE_DIR")
+        .map(PathBuf::from)
+        .or(place("XDG_CACHE_HOME", ".cache").map(|cache| cache.join("pypoetry")));
+    let poetry_home = env::var_os("POETRY_VIRTUALENVS_PATH")
+        .map(PathBuf::from)
+        .or(poetry_cache.map(|cache| cache.join("virtualenvs")));
+    let project: PathBuf = project.components().collect();
+    let poetry_tag = poetry_tag(&project);
+    let of_poetry = poetry_home.into_iter().flat_map(entries);
+    let mut found: Vec<_> = of_poetry
+        .filter(|path| path.to_string_lossy().contains(&poetry_tag))
+        .collect();
 
-    /// The environment's settings, its scripts and the files of an editable install all hold absolute paths.
-    fn may_name_tree(&self, directory: &Path, entry: &Path) -> bool {
-        let name = entry.file_name().unwrap_or_default().to_string_lossy();
-        let is_setting_or_script = entry
-            .parent()
-            .is_some_and(|parent| parent.as_os_str().is_empty() || parent.ends_with("bin"));
-        let is_editable_install =
-            name.ends_with(".pth") || name.ends_with(".egg-link") || name.starts_with("__editable__");
-        (is_setting_or_script || is_editable_install) && is_environment(directory)
-    }
+    // Pipenv writes the project's path into the environment.
+    let of_pipenv = place("WORKON_HOME", ".local/share/virtualenvs")
+        .into_iter()
+        .flat_map(entries);
+    let is_for_project = |path: &PathBuf| {
+        fs::read_to_string(path.join(".project")).is_ok_and(|text| Path::new(text.trim_end()) == project)
+    };
+    found.extend(of_pipenv.filter(is_for_project));
+    found.sort_by_cached_key(|path| Reverse(path.metadata().and_then(|metadata| metadata.modified()).ok()));
+    found
+}
 
-    /// The activation scripts are a usual place for keys.
-    fn private_scripts(&self, directory: &Path) -> Option<PathBuf> {
-        is_environment(directory).then(|| directory.join("bin"))
-    }
+/// Poetry names an environment `PACKAGE-HASH-pyVERSION`, where the hash is of the project's path.
+fn poetry_tag(project: &Path) -> String {
+    let hash = URL_SAFE.encode(Sha256::digest(project.as_os_str().as_encoded_bytes()));
+    format!("-{}-py", &hash[..8])
 }

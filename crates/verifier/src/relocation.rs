@@ -1,0 +1,136 @@
+//! Copies files from one place to another, and makes the absolute paths in them point at the new place.
+//!
+//! Installers and build tools write absolute paths into launchers, links, autoloaders and makefiles. A copy that kept
+//! those paths would run the code of the old place.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use regex::bytes::Regex;
+
+use crate::files::copy_one;
+
+/// A larger file is copied as it is.
+const REWRITTEN_BYTES_MAX: u64 = 16 << 20;
+
+/// Directories that have moved. The default is a relocation in which nothing has moved.
+#[derive(Default)]
+pub(crate) struct Relocation {
+    /// The old and the new path of each directory, with the longest old path first.
+    moves: Vec<(Vec<u8>, Vec<u8>)>,
+    /// Finds any of the old paths.
+    finder: Option<Regex>,
+}
+
+impl Relocation {
+    pub(crate) fn new(moves: &[(&Path, &Path)]) -> Self {
+        let bytes = |path: &Path| path.as_os_str().as_bytes().to_vec();
+        let real_moves = moves.iter().filter(|(old, new)| old != new && old.parent().is_some());
+        let mut moves: Vec<_> = real_moves.map(|(old, new)| (bytes(old), bytes(new))).collect();
+        if moves.is_empty() {
+            return Self::default();
+        }
+        moves.sort_by_key(|(old, _)| std::cmp::Reverse(old.len()));
+        let pattern_of = |old: &[u8]| old.iter().map(|byte| format!(r"\x{byte:02x}")).collect::<String>();
+        let patterns: Vec<_> = moves.iter().map(|(old, _)| pattern_of(old)).collect();
+        let finder = Regex::new(&format!("(?-u){}", patterns.join("|"))).ok();
+        Self { moves, finder }
+    }
+
+    /// Replaces each old path that is whole, or that begins a longer path.
+    pub(crate) fn apply(&self, text: Vec<u8>) -> Vec<u8> {
+        let Some(finder) = self.finder.as_ref().filter(|finder| finder.is_match(&text)) else {
+            return text;
+        };
+        let mut rewritten = Vec::new();
+        let mut copied = 0;
+        for found in finder.find_iter(&text) {
+            let is_whole = can_precede_path(&text[..found.start()]) && !text.get(found.end()).is_some_and(is_in_name);
+            if is_whole && let Some((_, new)) = self.moves.iter().find(|(old, _)| old == found.as_bytes()) {
+                rewritten.extend_from_slice(&text[copied..found.start()]);
+                rewritten.extend_from_slice(new);
+                copied = found.end();
+            }
+        }
+        rewritten.extend_from_slice(&text[copied..]);
+        rewritten
+    }
+
+    /// Copies one file or link, or makes one empty directory. A file keeps its modification time, since build tools
+    /// compare those. A binary file keeps its paths, since a path of another length would break it.
+    pub(crate) fn copy_one(&self, from: &Path, to: &Path, metadata: &Metadata) -> io::Result<()> {
+        if metadata.is_symlink() {
+            let target = self.apply(fs::read_link(from)?.into_os_string().into_vec());
+            return symlink(PathBuf::from(std::ffi::OsString::from_vec(target)), to);
+        }
+        let Some(finder) = &self.finder else {
+            return copy_one(from, to, metadata);
+        };
+        if !metadata.is_file() || metadata.len() > REWRITTEN_BYTES_MAX {
+            return copy_one(from, to, metadata);
+        }
+        let mut content = fs::read(from)?;
+        if finder.is_match(&content) && !content.contains(&0) {
+            content = self.apply(content);
+        }
+        let mode = metadata.permissions().mode() & 0o777;
+        let mut copy = File::options().write(true).create_new(true).mode(mode).open(to)?;
+        copy.write_all(&content)?;
+        copy.set_modified(metadata.modified()?)
+    }
+}
+
+fn is_in_name(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"_.-".contains(byte)
+}
+
+/// Whether an absolute path can begin after this text. It can after an option of one letter, as in `-I/usr/include`.
+fn can_precede_path(text: &[u8]) -> bool {
+    matches!(text, [.., b' ' | b'"', b'-', _]) || !text.last().is_some_and(is_in_name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_paths_and_their_children_are_rewritten() {
+        let relocation = Relocation::new(&[
+            ("/app".as_ref(), "/new".as_ref()),
+            ("/app/env".as_ref(), "/new/.venv".as_ref()),
+        ]);
+        for (old, new) in [
+            ("/app:/app/src", "/new:/new/src"),
+            ("#!/app/env/bin/python", "#!/new/.venv/bin/python"),
+            ("cc -I/app/include 'file:///app'", "cc -I/new/include 'file:///new'"),
+            ("/app/src/app/a.py", "/new/src/app/a.py"),
+            ("/apple /app.js /app-2 ./app", "/apple /app.js /app-2 ./app"),
+        ] {
+            assert_eq!(relocation.apply(old.into()), new.as_bytes(), "{old}");
+        }
+    }
+
+    #[test]
+    fn a_copy_has_new_paths_in_text_and_links_and_keeps_its_time() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = |name: &str| directory.path().join(name);
+        fs::write(path("text"), "/old/a").unwrap();
+        fs::write(path("binary"), "\0/old/a").unwrap();
+        symlink("/old/a", path("link")).unwrap();
+        let long_ago = std::time::UNIX_EPOCH;
+        File::open(path("text")).unwrap().set_modified(long_ago).unwrap();
+        let relocation = Relocation::new(&[("/old".as_ref(), "/newer".as_ref())]);
+        for name in ["text", "binary", "link"] {
+            let metadata = path(name).symlink_metadata().unwrap();
+            let copy = path(&format!("{name}-copy"));
+            relocation.copy_one(&path(name), &copy, &metadata).unwrap();
+        }
+        assert_eq!(fs::read(path("text-copy")).unwrap(), b"/newer/a");
+        assert_eq!(path("text-copy").metadata().unwrap().modified().unwrap(), long_ago);
+        assert_eq!(fs::read(path("binary-copy")).unwrap(), b"\0/old/a");
+        assert_eq!(fs::read_link(path("link-copy")).unwrap(), Path::new("/newer/a"));
+    }
+}

@@ -1,0 +1,64 @@
+//! Says which projects a run is about, so that one broken project does not fail its neighbours.
+
+use prosecute_ecosystem::Kind;
+use prosecute_ecosystem::paths::is_within;
+use prosecute_protocol::rails::Suite;
+use prosecute_repo::Project;
+
+#[derive(Clone)]
+pub(crate) enum Subject {
+    /// The run may be about any project, as a drafter's own runs are.
+    Change,
+    /// The run is about these projects, each given by its path and its ecosystem.
+    Projects(Vec<(String, Option<Kind>)>),
+}
+
+impl Subject {
+    pub(crate) fn of<'a>(projects: impl IntoIterator<Item = &'a Project>) -> Self {
+        let keys: Vec<_> = projects
+            .into_iter()
+            .map(|project| (project.path.clone(), project.kind))
+            .collect();
+        if keys.is_empty() {
+            Self::Change
+        } else {
+            Self::Projects(keys)
+        }
+    }
+
+    /// A file belongs to the projects around it. If one of those is in the file's language, the other languages'
+    /// projects are its neighbours.
+    pub(crate) fn of_file(path: &str, projects: &[Project]) -> Self {
+        let kind = Kind::of_source(path);
+        let mut around: Vec<_> = projects.iter().filter(|project| project.contains(path)).collect();
+        if kind.is_some() && around.iter().any(|project| project.kind == kind) {
+            around.retain(|project| project.kind == kind || project.is_configured());
+        }
+        Self::of(around)
+    }
+
+    /// A detected command tests one project. A configured command may test any project in its directory.
+    pub(crate) fn of_suite(suite: &Suite, projects: &[Project]) -> Self {
+        let is_tested = |project: &&Project| match &project.suite {
+            _ if !suite.detected => is_within(&project.path, &suite.project),
+            Some(own) => own.project == suite.project && own.command == suite.command,
+            None => false,
+        };
+        Self::of(projects.iter().filter(is_tested))
+    }
+
+    /// Whether a fault of the project may be the cause of a failed run.
+    pub(super) fn may_use(&self, project: &Project) -> bool {
+        match self {
+            Self::Change => true,
+            Self::Projects(keys) => keys
+                .iter()
+                .any(|(path, kind)| *path == project.path && *kind == project.kind),
+        }
+    }
+
+    /// Whether the run is pointless without the project, in a workspace of `project_count` projects.
+    pub(super) fn needs(&self, project: &Project, project_count: usize) -> bool {
+        self.may_use(project) && (project_count == 1 || matches!(self, Self::Projects(_)))
+    }
+}
