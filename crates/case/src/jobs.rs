@@ -112,6 +112,15 @@ impl Jobs {
         self.repeat(&id);
     }
 
+    /// The open jobs that are for a verifier.
+    pub(crate) fn open_checks(&self) -> impl Iterator<Item = (Owner, &Check)> {
+        let slots = self.open.iter().filter_map(|id| self.slots.get(id));
+        slots.filter_map(|slot| match &slot.task {
+            Task::Check(check) => Some((slot.owner, check)),
+            Task::Converse(_) => None,
+        })
+    }
+
     /// Opens a job with a full set of attempts.
     pub(crate) fn repeat(&mut self, id: &JobId) {
         let Some(slot) = self.slots.get_mut(id) else { return };

@@ -1,12 +1,13 @@
 //! Messages and progress, which go to stderr.
 
 use std::io::{IsTerminal, Write};
+use std::time::Instant;
 
 use anstream::{AutoStream, ColorChoice};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 use prosecute_client::Console;
 use prosecute_protocol::report::Progress;
-use prosecute_report::{inert, progress_lines, progress_view};
+use prosecute_report::{Waits, inert, progress_lines, progress_view};
 
 pub(crate) struct Terminal;
 
@@ -19,7 +20,19 @@ impl Console for Terminal {
 
     fn progress_display(&self) -> Box<dyn FnMut(Progress)> {
         let mut display = ProgressDisplay::new();
-        Box::new(move |progress| display.update(progress))
+        let mut shown = Progress::default();
+        Box::new(move |progress| {
+            display.show_case(&shown, &progress);
+            shown = progress;
+        })
+    }
+}
+
+impl Terminal {
+    /// As [`Console::progress_display`], for work that belongs to no case. The function takes what is being waited for.
+    pub(crate) fn waiting_display(&self) -> impl FnMut(Vec<String>) + use<> {
+        let mut display = ProgressDisplay::new();
+        move |waiting_for| display.show_waits(String::new(), &waiting_for)
     }
 }
 
@@ -28,47 +41,60 @@ fn write_line(line: &str) {
     let _ = writeln!(anstream::stderr(), "{line}");
 }
 
-enum ProgressDisplay {
-    /// On a terminal, the view of the case is drawn again and again.
-    Live(ProgressBar),
-    /// Anywhere else, a line is written for each difference from the progress that was last shown.
-    Lines(Progress),
+/// On a terminal, the progress is drawn again and again. Anywhere else, a line is written for each step.
+struct ProgressDisplay {
+    /// This is None if stderr is no terminal.
+    live: Option<ProgressBar>,
+    waits: Waits,
 }
 
 impl ProgressDisplay {
     fn new() -> Self {
         let bar = ProgressBar::new_spinner();
-        match ProgressStyle::with_template("{msg}, {elapsed} {spinner}") {
-            Ok(style) if std::io::stderr().is_terminal() && !bar.is_hidden() => Self::Live(bar.with_style(style)),
-            _ => Self::Lines(Progress::default()),
+        let live = match ProgressStyle::with_template("{msg} {spinner}") {
+            Ok(style) if std::io::stderr().is_terminal() && !bar.is_hidden() => Some(bar.with_style(style)),
+            _ => None,
+        };
+        Self {
+            live,
+            waits: Waits::default(),
         }
     }
 
-    fn update(&mut self, progress: Progress) {
-        match self {
-            Self::Live(bar) => {
-                let view = progress_view(&progress);
-                let is_plain = AutoStream::choice(&std::io::stderr()) == ColorChoice::Never;
-                bar.set_message(if is_plain {
-                    anstream::adapter::strip_str(&view).to_string()
-                } else {
-                    view
-                });
-                bar.tick();
-            }
-            Self::Lines(shown) => {
-                for line in progress_lines(shown, &progress) {
-                    write_line(&line);
-                }
-                *shown = progress;
+    fn show_case(&mut self, shown: &Progress, progress: &Progress) {
+        let mut table = String::new();
+        if let Some(bar) = &self.live {
+            table = format!("{}, {:#}", progress_view(progress), HumanDuration(bar.elapsed()));
+        } else {
+            for line in progress_lines(shown, progress) {
+                write_line(&line);
             }
         }
+        self.show_waits(table, &progress.waiting_for);
+    }
+
+    /// On a terminal, `table` is drawn above the waits.
+    fn show_waits(&mut self, table: String, waiting_for: &[String]) {
+        let now = Instant::now();
+        self.waits.update(waiting_for, now);
+        let Some(bar) = &self.live else {
+            if let Some(line) = self.waits.line_if_due(now) {
+                write_line(&line);
+            }
+            return;
+        };
+        let mut view = format!("{table}\n{}", self.waits.line(now).unwrap_or_default());
+        if AutoStream::choice(&std::io::stderr()) == ColorChoice::Never {
+            view = anstream::adapter::strip_str(&view).to_string();
+        }
+        bar.set_message(view.trim_matches('\n').to_owned());
+        bar.tick();
     }
 }
 
 impl Drop for ProgressDisplay {
     fn drop(&mut self) {
-        if let Self::Live(bar) = self {
+        if let Some(bar) = &self.live {
             bar.finish_and_clear();
         }
     }

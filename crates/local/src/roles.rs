@@ -122,7 +122,7 @@ impl Roles {
                 tasks.spawn(verifier.serve(consumer(Party::Verifier(Pool::default()), cores()), None));
             }
             let served = tokio::select! {
-                revision = show_progress_until_closed(coordinator, store, case) => revision.map(Served::Closed),
+                revision = show_progress_until_closed(coordinator, verifier.as_deref(), store, case) => revision.map(Served::Closed),
                 fault = next_fault(events) => Err(fault),
                 Some(Err(crash)) = tasks.join_next() => Err(LocalError::RoleCrashed(crash)),
                 () = interruptions.next() => {
@@ -148,6 +148,7 @@ impl Roles {
 /// Returns the revision at which the case closed.
 async fn show_progress_until_closed(
     coordinator: &Coordinator,
+    verifier: Option<&Verifier>,
     store: &CaseStore,
     case: &CaseId,
 ) -> Result<Revision, LocalError> {
@@ -158,7 +159,10 @@ async fn show_progress_until_closed(
                 .stop(case, "the case was cancelled for a newer one of its change")
                 .await?;
         }
-        let status = coordinator.follow(case, PROGRESS_INTERVAL).await?;
+        let mut status = coordinator.follow(case, PROGRESS_INTERVAL).await?;
+        // The case knows only its jobs. The verifier knows whether those are held up by a set-up or a build.
+        let activities = verifier.map(Verifier::activities).unwrap_or_default();
+        status.progress.waiting_for.splice(..0, activities);
         show(status.progress);
         if status.is_closed {
             return Ok(status.revision);

@@ -23,6 +23,7 @@ mod rails;
 mod spend;
 mod style;
 mod summary;
+mod waiting;
 
 use serde::Serialize;
 
@@ -57,3 +58,4 @@ pub fn json(value: &impl Serialize) -> String {
         .replace(style::LEGACY_CI_COMMAND, r"#\u0023[")
         + "\n"
 }
+pub use crate::waiting::Waits;

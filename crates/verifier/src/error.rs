@@ -14,8 +14,8 @@ use crate::sandbox::Observed;
 pub struct EnvironmentProblem {
     pub(crate) what: String,
     pub(crate) remedy: String,
-    /// The whole output of the run that showed the problem, if one did. `what` has only an excerpt.
-    pub(crate) output: String,
+    /// If a run has shown the problem, this describes it with all of the run's output. `what` has only an excerpt.
+    pub(crate) in_full: Option<String>,
 }
 
 impl EnvironmentProblem {
@@ -23,14 +23,15 @@ impl EnvironmentProblem {
         Self {
             what: what.into(),
             remedy: remedy.into(),
-            output: String::new(),
+            in_full: None,
         }
     }
 
     /// Describes a problem that a failed run has shown.
     pub(crate) fn of_run(what: &str, run: &Observed, remedy: impl Into<String>) -> Self {
+        let remedy = remedy.into();
         Self {
-            output: run.masked_output(),
+            in_full: Some(format!("{what} ({}); {remedy}:\n{}", run.ending, run.masked_output())),
             ..Self::new(format!("{what} ({})", run.summary()), remedy)
         }
     }
@@ -58,6 +59,18 @@ pub enum VerifierError {
     NoTree,
     #[error(transparent)]
     Blob(#[from] BlobError),
+}
+
+impl VerifierError {
+    /// The message with nothing cut from the output of a failed run.
+    pub fn in_full(&self) -> String {
+        match self {
+            Self::Environment(EnvironmentProblem {
+                in_full: Some(text), ..
+            }) => text.clone(),
+            other => other.to_string(),
+        }
+    }
 }
 
 impl From<VerifierError> for Failure {

@@ -14,6 +14,7 @@ mod decoy;
 mod diagnosis;
 mod edits;
 mod error;
+mod examination;
 mod files;
 mod machine;
 mod options;
@@ -34,6 +35,7 @@ mod verifier;
 mod workspace;
 
 pub use crate::error::{EnvironmentProblem, VerifierError};
+pub use crate::examination::{Breakage, Examination, TestRun};
 pub use crate::options::Options;
 pub use crate::sandbox::{RunLimits, SandboxKind};
 pub use crate::verifier::Verifier;

@@ -7,12 +7,11 @@ use std::{env, fs, io};
 
 use prosecute_protocol::blob::BlobStore;
 use prosecute_protocol::case::Stage;
-use prosecute_protocol::finding::{Experiment, Run, Side, SideRuns};
+use prosecute_protocol::finding::{Experiment, SideRuns};
 use prosecute_protocol::ids::{BlobId, Pool};
 use prosecute_protocol::job::{Check, Output, RunReply, RunRequest};
-use prosecute_protocol::rails::Suite;
 use prosecute_protocol::text::digest;
-use prosecute_repo::{Kind, Project, StoredChanges};
+use prosecute_repo::{Project, StoredChanges};
 
 use crate::activities::Activities;
 use crate::edits::{Edited, Variant};
@@ -22,7 +21,7 @@ use crate::runner::ChangeRunner;
 use crate::sandbox::{Sandbox, SandboxKind};
 use crate::scratch::Scratch;
 use crate::workspace::{HostFiles, Subject, Toolchains};
-use crate::{Options, VerifierError, audit, compare, diagnosis, plants, reach, suite, tests_stage, trial};
+use crate::{Examination, Options, VerifierError, audit, compare, plants, reach, suite, tests_stage, trial};
 
 /// Runs scripts and tests on a change, each in a sandbox.
 pub struct Verifier {
@@ -146,7 +145,7 @@ impl Verifier {
         self.sandbox.backend()
     }
 
-    pub(crate) fn runner(&self, stored_change: &BlobId) -> Result<ChangeRunner<'_>, VerifierError> {
+    fn runner(&self, stored_change: &BlobId) -> Result<ChangeRunner<'_>, VerifierError> {
         let key = CacheKey {
             session: self.session.clone(),
             stored_change: stored_change.clone(),
@@ -179,25 +178,14 @@ impl Verifier {
         })
     }
 
-    /// Prepares head, and returns the version of the toolchain as a script sees it.
-    pub fn toolchain_version(&self, stored_change: &BlobId, kind: Option<Kind>) -> Result<String, VerifierError> {
-        let runner = self.runner(stored_change)?;
-        runner.require_sound_environment(Side::Head)?;
-        let Some(kind) = kind else {
-            return Ok("set up".to_owned());
-        };
-        let tool = kind.program();
-        let run = runner.run(&Variant::plain(Side::Head), &kind.version_command())?;
-        if run.passed() {
-            Ok(run.for_report().output)
-        } else {
-            Err(diagnosis::missing_from_sandbox(&format!("`{tool}`")).into())
-        }
-    }
-
-    /// Runs a test suite on unedited head.
-    pub fn try_suite(&self, stored_change: &BlobId, suite: &Suite) -> Result<Run, VerifierError> {
-        Ok(self.runner(stored_change)?.baseline(suite)?.run.clone())
+    /// Returns the checks of `prosecute doctor` for one project of the change.
+    pub fn examine<'a>(
+        &'a self,
+        stored_change: &BlobId,
+        project: &'a Project,
+    ) -> Result<Examination<'a>, VerifierError> {
+        let runner = self.runner(stored_change)?.about(Subject::of([project]));
+        Ok(Examination { runner, project })
     }
 
     /// Runs a drafter's script. For a traced request, the reply only says whether the script reaches the change.

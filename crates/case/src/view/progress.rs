@@ -1,10 +1,12 @@
 //! Describes how far each lens and each finding has got.
 
 use prosecute_protocol::ids::Lens;
+use prosecute_protocol::job::Check;
 use prosecute_protocol::report::{FindingProgress, GridCell, LensProgress, PassProgress, PassReport, Progress};
 
 use crate::Case;
 use crate::finding::Finding;
+use crate::jobs::Owner;
 
 impl Case {
     pub fn progress(&self) -> Progress {
@@ -33,7 +35,23 @@ impl Case {
             passes: self.pass_reports().iter().map(pass).collect(),
             findings: self.findings.iter().map(finding).collect(),
             spend: self.spend(),
+            waiting_for: self
+                .jobs
+                .open_checks()
+                .filter_map(|(owner, check)| self.describe_check(owner, check))
+                .collect(),
         }
+    }
+
+    fn describe_check(&self, owner: Owner, check: &Check) -> Option<String> {
+        Some(match (check, owner) {
+            (Check::Rails(suite), _) => format!("the tests of ./{}", suite.project),
+            (Check::Audit { .. }, _) => "the audit of the tests".to_owned(),
+            (Check::Trial(_) | Check::Compare { .. }, Owner::Finding(index)) => {
+                format!("the trial of {}", self.findings.iter().nth(index)?.id)
+            }
+            (Check::Trial(_) | Check::Compare { .. } | Check::Plant(_), _) => return None,
+        })
     }
 
     fn lens_progress(&self, pass: u32, lens: &Lens) -> LensProgress {

@@ -19,6 +19,8 @@ const STREAM_BYTES_MAX: usize = 256 * MIB;
 /// How long a "not found" answer is retried. A coordinator may not know a new case yet, but a service that does not
 /// know it after this long has lost it.
 const UNKNOWN_TIME_MAX: Duration = Duration::from_secs(20);
+/// While no event comes, the latest progress is shown again this often, so that the time of a wait goes on.
+const REDRAW_INTERVAL: Duration = Duration::from_secs(1);
 
 impl ApiClient {
     pub async fn follow(&self, case: &CaseSummary, mut show: impl FnMut(Progress)) -> Result<Report, ApiClientError> {
@@ -75,10 +77,23 @@ impl ApiClient {
             std::future::ready(bytes_read <= STREAM_BYTES_MAX)
         });
         let mut events = pin!(SseByteStream::new(bounded));
-        while let Some(Ok(event)) = events.next().await {
+        let mut latest = None::<Progress>;
+        loop {
+            let event = match tokio::time::timeout(REDRAW_INTERVAL, events.next()).await {
+                Ok(Some(Ok(event))) => event,
+                Ok(_) => break,
+                Err(_) => {
+                    if let Some(progress) = &latest {
+                        show(progress.clone());
+                    }
+                    continue;
+                }
+            };
             match (event.event.as_deref(), event.data) {
                 (Some("progress"), Some(data)) => {
-                    show(serde_json::from_str(&data).map_err(|cause| Failure::Final(self.unexpected_answer(cause)))?);
+                    let progress =
+                        serde_json::from_str(&data).map_err(|cause| Failure::Final(self.unexpected_answer(cause)))?;
+                    show(latest.insert(progress).clone());
                     if let Some(id) = event.id.and_then(|id| id.parse().ok()) {
                         *last_event = id;
                     }

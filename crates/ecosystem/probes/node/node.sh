@@ -12,6 +12,14 @@ for argument; do
     esac
 done
 case $script in
+'')
+    # Yarn puts a `node` of its own first on PATH, which starts process.execPath. That is made to be this wrapper.
+    case ${1-} in */yarn | */yarn*.js | */yarn*.cjs)
+        printf 'process.execPath = "%s"\n' "${0%/*}/bin/node" >"${0%/*}/yarn.cjs"
+        set -- --require "${0%/*}/yarn.cjs" "$@"
+        ;;
+    esac
+    ;;
 --test)
     if "$program" --test-reporter=tap --eval '' >/dev/null 2>&1; then
         claim tap

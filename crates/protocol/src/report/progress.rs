@@ -15,6 +15,9 @@ pub struct Progress {
     pub passes: Vec<PassProgress>,
     pub findings: Vec<FindingProgress>,
     pub spend: Spend,
+    /// What the sandbox is working on or has yet to do, each in words that can follow "waiting for".
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waiting_for: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -32,6 +32,8 @@ pub(super) enum RunnerExit {
 /// One run of a suite, with the outcome of each of its tests.
 pub(crate) struct SuiteRun {
     pub(crate) run: Run,
+    /// All that a failed run has printed, masked. `run` has only its beginning and its end.
+    pub(crate) output_of_failure: String,
     pub(crate) time: Duration,
     pub(super) results: Results,
     /// The counts come from the whole run, and not from the clipped output in `run`.
@@ -52,6 +54,11 @@ impl SuiteRun {
     /// Whether a test runner started, and no test of it passed.
     pub(crate) fn has_passed_no_test(&self) -> bool {
         self.results.has_runner && self.results.passed() == 0
+    }
+
+    /// The number of tests that have passed, if a runner has named its tests.
+    pub(crate) fn passed_tests(&self) -> Option<u32> {
+        self.results.has_runner.then(|| self.results.passed())
     }
 
     /// As [`Self::of`], with a choice of how the test runners exit.
@@ -83,8 +90,14 @@ impl SuiteRun {
             }
         }
         let counts = results.counts().unwrap_or_else(|| count_tests(&observed.output));
+        let output_of_failure = if run.passed() {
+            String::new()
+        } else {
+            observed.masked_output()
+        };
         Ok(Self {
             run,
+            output_of_failure,
             time,
             results,
             counts,

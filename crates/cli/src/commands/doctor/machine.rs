@@ -6,13 +6,11 @@ use prosecute_backend::embedded::StateDir;
 use prosecute_client::{CaseRecords, ReviewOptions, review};
 use prosecute_local::{CaseStore, LocalHost, LocalOptions};
 use prosecute_protocol::case::AskedCaps;
-use prosecute_protocol::ids::BlobId;
 use prosecute_protocol::money::{Dollars, Usd};
-use prosecute_protocol::text::clip_middle;
-use prosecute_repo::{Change, Input, Project};
-use prosecute_verifier::Verifier;
+use prosecute_repo::{Change, Input};
 
 use super::checklist::{Checklist, Status};
+use super::project;
 use crate::args::{DoctorArgs, InputArgs};
 use crate::error::CliError;
 use crate::terminal::TERMINAL;
@@ -20,7 +18,6 @@ use crate::terminal::TERMINAL;
 /// A change with nothing in it to find, so that trying a model costs one short review for each lens.
 const TRIAL_DIFF: &str = "--- a/NOTES\n+++ b/NOTES\n@@ -1 +1 @@\n-Helo.\n+Hello.\n";
 const TRIAL_USD_MAX: Usd = Usd::dollars(2);
-const OUTPUT_BYTES_SHOWN: usize = 1200;
 
 pub(super) fn check(checklist: &mut Checklist, arguments: &DoctorArgs, store: &CaseStore) -> Result<(), CliError> {
     let blobs = store.blobs()?;
@@ -49,13 +46,13 @@ pub(super) fn check(checklist: &mut Checklist, arguments: &DoctorArgs, store: &C
         let projects = change.projects().to_vec();
         let stored_change = change.store(&*blobs)?.stored_change;
         for project in &projects {
-            check_project(checklist, &verifier, &stored_change, project);
+            project::check(checklist, &verifier, &stored_change, project);
         }
         if projects.is_empty() {
             checklist.add(
                 "rails",
-                Status::Skipped,
-                "no project was detected; `prosecute init` shows how to name one",
+                Status::Failed,
+                "no project was detected, so nothing was run; `prosecute init` shows how to name one",
             );
         }
     }
@@ -65,27 +62,6 @@ pub(super) fn check(checklist: &mut Checklist, arguments: &DoctorArgs, store: &C
         checklist.add("model", Status::Skipped, "none was named; pass --model to try one");
     }
     Ok(())
-}
-
-fn check_project(checklist: &mut Checklist, verifier: &Verifier, stored_change: &BlobId, project: &Project) {
-    let version = verifier.toolchain_version(stored_change, project.kind);
-    let version = checklist.add_result(&format!("toolchain of ./{}", project.path), version, String::clone);
-    let (status, detail) = match (&project.suite, version) {
-        (_, None) => (Status::Skipped, "its toolchain is not ready".to_owned()),
-        (None, _) => (Status::Skipped, "no command is configured or detected".to_owned()),
-        (Some(suite), _) => match verifier.try_suite(stored_change, suite) {
-            Ok(run) if run.passed() => (Status::Ok, format!("`{}` passes", suite.command)),
-            Ok(run) => {
-                let output = clip_middle(&run.output, OUTPUT_BYTES_SHOWN);
-                (
-                    Status::Failed,
-                    format!("`{}` fails ({}):\n{output}", suite.command, run.ending),
-                )
-            }
-            Err(error) => (Status::Failed, error.to_string()),
-        },
-    };
-    checklist.add(&format!("rails of ./{}", project.path), status, detail);
 }
 
 /// Runs one real pass under a real cap, since a model may accept a connection and still be unable to call tools.

@@ -2,6 +2,7 @@
 
 mod checklist;
 mod machine;
+mod project;
 mod service;
 
 use prosecute_local::CaseStore;

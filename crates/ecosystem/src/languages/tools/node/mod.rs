@@ -1,10 +1,10 @@
 //! JavaScript and TypeScript, with Node, npm and its relatives, Jest, Vitest, Mocha and Node's own test runner.
 
+mod detect;
 mod npm;
 mod results;
 
 use prosecute_protocol::text::shell_word;
-use serde_json::Value;
 
 use self::npm::Npm;
 use crate::names::{Names, VendorMarker};
@@ -46,7 +46,7 @@ impl Ecosystem for Node {
                 "pnpm-lock.yaml",
                 "yarn.lock",
             ],
-            dependency_directories: &[PACKAGES],
+            dependency_directories: &[PACKAGES, ".yarn/cache", ".yarn/unplugged"],
             vendor_markers: &[
                 VendorMarker {
                     file: ".package-lock.json",
@@ -66,9 +66,16 @@ impl Ecosystem for Node {
                 },
             ],
             package_caches: &[".vite", ".vite-temp", ".npm"],
-            home_caches: &[".npm"],
+            home_caches: &[".npm", ".local/share/pnpm"],
+            home_directories: &[
+                ".cache/node/corepack",
+                ".cache/node-gyp",
+                ".cache/ms-playwright",
+                ".yarn/berry/cache",
+            ],
+            build_outputs: &["dist", "lib", "build", "es", "esm", "cjs", ".nuxt", ".svelte-kit"],
             secret_prefixes: &[".npmrc", ".yarnrc"],
-            generated_files: &["next-env.d.ts"],
+            generated_files: &["next-env.d.ts", ".pnp.cjs", ".pnp.loader.mjs", "install-state.gz"],
             generated_suffixes: &[".gen.ts", ".generated.ts"],
             minified_suffixes: &[".min.js", ".min.css", ".js.map", ".css.map"],
             test_directories: &["__tests__", "__snapshots__"],
@@ -80,20 +87,7 @@ impl Ecosystem for Node {
     }
 
     fn detect(&self, project: &ProjectFiles) -> Commands {
-        let manifest: Value = serde_json::from_str(&project.read(MANIFEST)).unwrap_or_default();
-        let script = |name| manifest["scripts"][name].as_str().unwrap_or_default();
-        let has_dependencies = ["dependencies", "devDependencies", "workspaces"]
-            .iter()
-            .any(|key| !manifest[key].is_null());
-        let has_tests = !script("test").is_empty() && !script("test").contains("no test specified");
-        Commands {
-            setup: has_dependencies.then(|| install_command(project).to_owned()),
-            build: script("build")
-                .starts_with("tsc")
-                .then(|| "npm run --silent build".to_owned()),
-            tests: has_tests.then(|| "npm test".to_owned()),
-            one_test: one_test_command(script("test")).map(str::to_owned),
-        }
+        detect::commands(project)
     }
 
     fn runs_without_manifest(&self) -> bool {
@@ -111,8 +105,21 @@ impl Ecosystem for Node {
     fn variables(&self) -> Variables {
         Variables {
             always: &[("npm_config_update_notifier", "false")],
-            offline: &[("npm_config_offline", "true")],
-            mirrors: &["npm_config_registry", "NPM_CONFIG_REGISTRY"],
+            offline: &[
+                ("npm_config_offline", "true"),
+                // Pnpm would otherwise fetch the version of itself that the project pins, or install the packages again.
+                ("npm_config_manage_package_manager_versions", "false"),
+                ("npm_config_verify_deps_before_run", "false"),
+                ("pnpm_config_verify_deps_before_run", "false"),
+                ("COREPACK_ENABLE_NETWORK", "0"),
+            ],
+            locations: &["COREPACK_HOME", "NODE_PATH", "PLAYWRIGHT_BROWSERS_PATH"],
+            mirrors: &[
+                "npm_config_registry",
+                "NPM_CONFIG_REGISTRY",
+                "YARN_REGISTRY",
+                "YARN_NPM_REGISTRY_SERVER",
+            ],
             certificates: &["NODE_EXTRA_CA_CERTS"],
             ..Variables::default()
         }
@@ -241,31 +248,5 @@ impl Ecosystem for Node {
                 ),
             ],
         }
-    }
-}
-
-fn install_command(project: &ProjectFiles) -> &'static str {
-    if project.has("package-lock.json") || project.has("npm-shrinkwrap.json") {
-        "npm ci"
-    } else if project.has("pnpm-lock.yaml") {
-        "npx --yes pnpm install --frozen-lockfile"
-    } else if project.has("yarn.lock") {
-        "npx --yes yarn install --frozen-lockfile"
-    } else {
-        "npm install --no-package-lock"
-    }
-}
-
-fn one_test_command(test_script: &str) -> Option<&'static str> {
-    // The runner must be the script's last command, or the arguments would go to another program.
-    let runner = test_script.rsplit(['&', ';']).next().unwrap_or_default();
-    if runner.contains("vitest") || runner.contains("jest") {
-        Some("npm test -- {file} -t {name}")
-    } else if runner.contains("mocha") {
-        Some("npm test -- -f {name}")
-    } else if runner.contains("node --test") {
-        Some("node --test --test-name-pattern={name} {file}")
-    } else {
-        None
     }
 }

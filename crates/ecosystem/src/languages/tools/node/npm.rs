@@ -73,9 +73,18 @@ impl TaskRunner for Npm {
         let name = match words[..] {
             ["npm", "test" | "t"] => "test",
             ["npm", "run" | "run-script", name] => name,
+            ["pnpm" | "yarn", "run", name] | ["pnpm" | "yarn", name] => name,
             _ => return Vec::new(),
         };
-        let scripts = &parse(definitions)["scripts"];
+        let manifest = parse(definitions);
+        // Since version 2, yarn may keep packages where only its own commands find them.
+        let yarn_version = manifest["packageManager"]
+            .as_str()
+            .and_then(|pin| pin.strip_prefix("yarn@"));
+        if yarn_version.is_some_and(|version| !version.starts_with("1.")) {
+            return Vec::new();
+        }
+        let scripts = &manifest["scripts"];
         if !scripts[name].is_string() {
             return Vec::new();
         }

@@ -1,6 +1,7 @@
 //! Python, with pip, virtual environments, pytest and unittest.
 
 mod detect;
+mod setup;
 mod virtual_environment;
 
 use std::path::Path;
