@@ -24,7 +24,7 @@ fn create_venv(project: &Project) -> String {
 }
 
 #[test]
-fn dependencies_and_generated_files_are_lent_read_only_and_credentials_are_not() {
+fn dependencies_and_generated_files_are_lent_as_copies_and_credentials_are_not() {
     for sandbox in SANDBOXES {
         for become_user in [|project| project, Project::for_ordinary_user] {
             let mut project = Project::with_defect_and(&[
@@ -68,18 +68,17 @@ fn dependencies_and_generated_files_are_lent_read_only_and_credentials_are_not()
                 "cat node_modules/dep/index.js _version.py {}/tools/data; node",
                 project.home().display()
             );
-            let vendor =
-                Model::default().running(&[&read_dependencies, &read_secrets, "echo x >>node_modules/dep/index.js"]);
+            let write = format!("echo x | tee -a node_modules/dep/index.js {root}/node_modules/dep/index.js");
+            let vendor = Model::default().running(&[&read_dependencies, &read_secrets, &write, &read_dependencies]);
             project
                 .run(&vendor, &["--sandbox", sandbox, "--lend", "../tools"])
                 .exits(2);
             let results = ran(&vendor);
             assert_eq!(results[0], "exit 0\nlentlentlentlent", "{sandbox}: {results:?}");
             assert!(!results[1].contains("PRIVATE"), "{sandbox}: {results:?}");
-            assert!(
-                !results[2].starts_with("exit 0"),
-                "{sandbox} wrote to a read-only dependency"
-            );
+            assert_eq!(results[3], results[0], "{sandbox} kept a write to a dependency");
+            let original = std::fs::read(project.root().join("node_modules/dep/index.js")).unwrap();
+            assert_eq!(original, b"lent", "{sandbox} wrote to the user's dependency");
             // As a control, the same script reads every secret by all three paths outside the sandbox.
             let control = Outcome::of(project.program("sh").args(["-c", &read_secrets]));
             assert_eq!(control.stdout.matches("PRIVATE").count(), 3 * secrets.len());

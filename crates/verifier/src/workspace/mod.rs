@@ -149,9 +149,7 @@ impl Workspace {
         builds::install(&mut workspace, verifier, stored_change, tree, side)?;
         outputs::install(OutputKind::NativeLibrary, &mut workspace, verifier, stored_change, tree)?;
         for index in 0..workspace.projects.len() {
-            if let Some(problem) = services::create(&workspace, verifier, &workspace.projects[index].project)? {
-                workspace.projects[index].give_up(problem);
-            }
+            workspace.create_services(verifier, index)?;
         }
         hand_over(workspace.root(), script_user())?;
         Ok(workspace)
@@ -257,6 +255,21 @@ impl Workspace {
             }
         }
         host.install(self, verifier, stored_change, tree, &set_up)
+    }
+
+    /// A service that cannot be created is missed by every project in its directory.
+    fn create_services(&mut self, verifier: &Verifier, index: usize) -> Result<(), VerifierError> {
+        let project = self.projects[index].project.clone();
+        if let Some(problem) = services::create(self, verifier, &project)? {
+            for prepared in self
+                .projects
+                .iter_mut()
+                .filter(|other| other.project.path == project.path)
+            {
+                prepared.give_up(problem.clone());
+            }
+        }
+        Ok(())
     }
 
     /// Fails if the subject cannot be run at all.

@@ -25,17 +25,22 @@ fn show_log_and_exit() -> String {
 
 impl Workspace {
     pub(super) fn prelude(&self, variant: &Variant, subject: &Subject) -> String {
-        let mut projects: Vec<_> = self.projects.iter().filter(|prepared| prepared.is_usable).collect();
+        let mut projects: Vec<_> = self.projects.iter().collect();
         let mut text = String::new();
         for prepared in &projects {
             text += &self.rebuild_step(prepared, variant, subject);
         }
         for prepared in &projects {
-            let is_needed = subject.needs(&prepared.project, self.projects.len());
+            // The policy describes a directory, and so all the projects in it.
+            let mut in_directory = self
+                .projects
+                .iter()
+                .filter(|other| other.project.path == prepared.project.path);
+            let is_needed = in_directory.any(|other| subject.needs(&other.project, self.projects.len()));
             text += &application_steps(prepared, variant, is_needed);
         }
         // Where two projects set one variable, the script gets the value of the project that it is about.
-        projects.sort_by_key(|prepared| subject.may_use(&prepared.project));
+        projects.sort_by_key(|prepared| subject.is_about_directory(&prepared.project.path));
         text.extend(projects.iter().map(|prepared| prepared.exports.as_str()));
         // A tripwire shows what the script has run, and not what a build or a migration has.
         text + &format!("[ ! -e '{MARKS}/{0}' ] || rm -rf '{MARKS}/{0}'\n", tripwire::MARK)

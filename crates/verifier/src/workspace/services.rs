@@ -7,7 +7,6 @@ use prosecute_protocol::text::shell_word;
 use prosecute_repo::{Project, Service};
 
 use super::{Access, STATE_DIRECTORY, Workspace, in_directory};
-use crate::sandbox::TREE;
 use crate::{EnvironmentProblem, Verifier, VerifierError};
 
 /// The most times that a service is asked whether it is ready. It is asked ten times a second.
@@ -58,9 +57,10 @@ impl BuiltIn {
         }
     }
 
+    /// The command must run at the top of the tree.
     fn command(&self, step: &str) -> String {
         let script = [include_str!("../../services/common.sh"), self.script].concat();
-        let data = shell_word(&format!("{TREE}/{STATE_DIRECTORY}/{}", self.name));
+        let data = format!("\"$PWD/{STATE_DIRECTORY}/{}\"", self.name);
         format!("sh -c {} {} {step} {data}", shell_word(&script), self.name)
     }
 }

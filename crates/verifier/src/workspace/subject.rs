@@ -57,6 +57,10 @@ impl Subject {
         }
     }
 
+    pub(super) fn is_about_directory(&self, directory: &str) -> bool {
+        matches!(self, Self::Projects(keys) if keys.iter().any(|(path, _)| path == directory))
+    }
+
     /// Whether the run is pointless without the project, in a workspace of `project_count` projects.
     pub(super) fn needs(&self, project: &Project, project_count: usize) -> bool {
         self.may_use(project) && (project_count == 1 || matches!(self, Self::Projects(_)))

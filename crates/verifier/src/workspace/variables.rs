@@ -3,6 +3,7 @@
 //! The shell in the sandbox expands each `${NAME}`. A library for these files would expand them here, where a repository
 //! could read the verifier's own variables.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use prosecute_ecosystem::paths::{directory_of, join};
@@ -14,6 +15,12 @@ use super::Workspace;
 use super::host_files::ENV_FILE;
 use crate::VerifierError;
 use crate::files::write_entry;
+
+/// Matches `$NAME`, `${NAME}` and `${NAME:-default}`.
+static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
+    let name = "([A-Za-z_][A-Za-z0-9_]*)";
+    Regex::new(&format!(r"\${name}|\$\{{{name}(?::?-[\w.:/@ -]*)?\}}")).expect("a fixed pattern")
+});
 
 /// Returns the shell text that exports the project's variables. The file of variables is also put where applications
 /// look for it.
@@ -27,12 +34,28 @@ pub(super) fn install(workspace: &Workspace, tree: &Tree, project: &Project) -> 
             write_entry(workspace.root(), &usual_path, file.kind, &tree.read(file)?)?;
         }
     }
-    // The table has no order, so the values that refer to others come last.
-    let (referring, plain): (Vec<_>, Vec<_>) = project.env.iter().partition(|(_, value)| value.contains('$'));
-    for (name, value) in plain.into_iter().chain(referring) {
+    for (name, value) in in_order_of_reference(&project.env) {
         exports += &export(name, &with_references(value));
     }
     Ok(exports)
+}
+
+/// A table has no order, so each variable is put after those that it refers to. A cycle is left as it is.
+fn in_order_of_reference(table: &BTreeMap<String, String>) -> Vec<(&String, &String)> {
+    let mut pending: Vec<_> = table.iter().collect();
+    let mut ordered = Vec::new();
+    while !pending.is_empty() {
+        let is_pending = |name: &str| pending.iter().any(|(other, _)| *other == name);
+        let is_ready = |(name, value): &(&String, &String)| {
+            let mut referred = REFERENCE
+                .captures_iter(value)
+                .filter_map(|found| found.get(1).or(found.get(2)));
+            referred.all(|referred| referred.as_str() == *name || !is_pending(referred.as_str()))
+        };
+        let position = pending.iter().position(is_ready).unwrap_or(0);
+        ordered.push(pending.remove(position));
+    }
+    ordered
 }
 
 fn export(name: &str, word: &str) -> String {
@@ -60,12 +83,8 @@ fn exports_of_file(text: &str) -> String {
     ASSIGNMENT.captures_iter(&text).map(export_of).collect()
 }
 
-/// Returns a shell word in which `$NAME`, `${NAME}` and `${NAME:-default}` are expanded, and all else is text.
+/// Returns a shell word in which each [`REFERENCE`] is expanded, and all else is text.
 fn with_references(value: &str) -> String {
-    static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
-        let name = "[A-Za-z_][A-Za-z0-9_]*";
-        Regex::new(&format!(r"\${name}|\$\{{{name}(?::?-[\w.:/@ -]*)?\}}")).expect("a fixed pattern")
-    });
     let mut word = String::new();
     let mut copied = 0;
     for reference in REFERENCE.find_iter(value) {
@@ -81,6 +100,24 @@ mod tests {
     use std::process::Command;
 
     use super::*;
+
+    #[test]
+    fn a_variable_is_exported_after_those_that_it_refers_to() {
+        let table = [
+            ("A", "${C}"),
+            ("B", "$B:more"),
+            ("C", "$D"),
+            ("D", "d"),
+            ("X", "$Y"),
+            ("Y", "$X"),
+        ];
+        let table = table.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+        let names: String = in_order_of_reference(&table)
+            .iter()
+            .map(|(name, _)| name.as_str())
+            .collect();
+        assert_eq!(names, "BDCAXY");
+    }
 
     #[test]
     fn a_file_of_variables_is_read_as_applications_read_it_and_runs_nothing() {

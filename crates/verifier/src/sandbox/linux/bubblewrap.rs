@@ -34,14 +34,17 @@ pub(super) fn find() -> Option<PathBuf> {
 /// that an installer or a build has written is then right as it is.
 pub(super) fn place_of_tree(checkout: Option<&Path>) -> PathBuf {
     let is_usable = |checkout: &&Path| {
-        let mut needed = NEEDED_PATHS.iter().chain(&SYSTEM_DIRECTORIES).map(Path::new);
-        let covers_needed = needed.any(|path| path.starts_with(checkout));
-        !covers_needed && !checkout.starts_with(TREE_IN_OUTPUT) && checkout.to_str().is_some()
+        !covers_needed_path(checkout) && !checkout.starts_with(TREE_IN_OUTPUT) && checkout.to_str().is_some()
     };
     checkout
         .filter(is_usable)
         .unwrap_or(Path::new(TREE_IN_OUTPUT))
         .to_owned()
+}
+
+fn covers_needed_path(directory: &Path) -> bool {
+    let mut needed = NEEDED_PATHS.iter().chain(&SYSTEM_DIRECTORIES);
+    needed.any(|path| Path::new(path).starts_with(directory))
 }
 
 /// The path at which a lent path of the host is mounted. Nothing is mounted inside the tree, since untrusted code
@@ -88,6 +91,12 @@ pub(super) fn command(program: &Path, host: &RunPaths, spec: &RunSpec) -> Vec<St
     add(&["--bind", &name(&host.temporary), &name(&inner.temporary)]);
     add(&["--ro-bind", &name(&host.script), &name(&inner.script)]);
     add(&["--bind", &name(&host.marks), &name(&inner.marks)]);
+    // The directory above the tree is not the user's. It is made read-only, so that no write to it seems to succeed.
+    let is_ours = |parent: &&Path| !covers_needed_path(parent) && !spec.view.covers(parent);
+    let parent = spec.place.parent().filter(is_ours).map(name);
+    if let Some(parent) = &parent {
+        add(&["--tmpfs", parent]);
+    }
     for path in spec.view.readable() {
         add(&["--ro-bind-try", &name(path), &name(&name_of_lent(path, spec.place))]);
     }
@@ -109,6 +118,9 @@ pub(super) fn command(program: &Path, host: &RunPaths, spec: &RunSpec) -> Vec<St
             add(&["--tmp-overlay", &tree]);
         }
         None => add(&["--bind", &name(&host.tree), &tree]),
+    }
+    if let Some(parent) = &parent {
+        add(&["--remount-ro", parent]);
     }
     // A script may name the tree as output has shown it.
     if tree != TREE_IN_OUTPUT {
