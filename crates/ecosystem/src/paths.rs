@@ -30,6 +30,22 @@ pub fn clean_path(path: &str) -> Option<String> {
     (!path.starts_with('/') && !path.contains('\0') && !parts.contains(&"..")).then(|| parts.join("/"))
 }
 
+/// Returns the path in the tree that `path` names as seen from `directory`, or None if it leads out of the tree.
+pub fn resolve(directory: &str, path: &str) -> Option<String> {
+    if path.starts_with('/') {
+        return None;
+    }
+    let mut parts = Vec::new();
+    for part in directory.split('/').chain(path.split('/')) {
+        match part {
+            "" | "." => {}
+            ".." => parts.truncate(parts.len().checked_sub(1)?),
+            name => parts.push(name),
+        }
+    }
+    Some(parts.join("/"))
+}
+
 /// The names of the directories above a file, from the nearest to the top.
 pub(crate) fn directories(path: &str) -> impl Iterator<Item = &str> {
     path.rsplit('/').skip(1)
