@@ -27,6 +27,13 @@ pub enum RepoError {
          (in GitHub Actions `fetch-depth: 0`, in GitLab `GIT_DEPTH: 0`), and outside CI name the base with --base"
     )]
     Shallow(String),
+    #[error(
+        "this is a partial clone, and git cannot fetch the files that it lacks: {0}\n\
+         Make its remote reachable, or review in a clone that was made without --filter"
+    )]
+    PartialClone(String),
+    #[error("{} changed while it was being read; run again", .0.display())]
+    ChangedWhileRead(PathBuf),
     #[error("{base} and {head} have no common ancestor; give --base the branch that this work started from")]
     Unrelated { base: String, head: String },
     #[error("no main, master, trunk or develop branch was found to compare with; name the base with --base")]

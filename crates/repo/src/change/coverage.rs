@@ -4,10 +4,11 @@ use prosecute_protocol::case::FileStatus;
 use prosecute_protocol::text::{count, name_some};
 
 use crate::diff::FileDiff;
+use crate::git::lfs::Pointer;
 use crate::text::mask::mask;
 
-/// Returns the notes on submodules, lock files and masked lines. `excerpts` are the parts of lock files that the lenses
-/// read.
+/// Returns the notes on submodules, Git LFS files, lock files and masked lines. `excerpts` are the parts of lock files
+/// that the lenses read.
 pub(crate) fn notes(files: &[FileDiff], excerpts: &[FileDiff]) -> Vec<String> {
     let reviewed = || files.iter().filter(|file| file.left_out.is_none());
     let mut notes = Vec::new();
@@ -20,6 +21,16 @@ pub(crate) fn notes(files: &[FileDiff], excerpts: &[FileDiff]) -> Vec<String> {
             "the code inside the submodule {} is unread: the lenses saw only which commit it points to. Review that \
              change in the submodule's own repository",
             name_some(&submodules)
+        ));
+    }
+    let pointers: Vec<_> = reviewed()
+        .filter(|file| is_lfs_pointer_in_head(file))
+        .map(|file| file.path.clone())
+        .collect();
+    if !pointers.is_empty() {
+        notes.push(format!(
+            "the new content of {} is unread: it is kept in Git LFS, so the diff shows only its hash and size",
+            name_some(&pointers)
         ));
     }
     let lock_files: Vec<_> = excerpts.iter().map(|excerpt| excerpt.path.clone()).collect();
@@ -38,6 +49,14 @@ pub(crate) fn notes(files: &[FileDiff], excerpts: &[FileDiff]) -> Vec<String> {
         ));
     }
     notes
+}
+
+/// A pointer is so short that one hunk shows all of it.
+fn is_lfs_pointer_in_head(file: &FileDiff) -> bool {
+    let [hunk] = &file.hunks[..] else { return false };
+    let rows = hunk.rows().filter(|row| matches!(row.mark, ' ' | '+'));
+    let text: String = rows.flat_map(|row| [row.text, "\n"]).collect();
+    Pointer::parse(&text).is_some()
 }
 
 /// Returns each changed line that has a mask, as `path:line`. A hunk is masked as a whole, since a private key spans

@@ -22,6 +22,7 @@ use crate::diff::fingerprint;
 use crate::dossier::document::Document;
 use crate::dossier::{self, Dossier, criteria};
 use crate::git::checkout::hashes;
+use crate::git::lfs::LfsFinder;
 use crate::git::sides::working_tree;
 use crate::git::{Git, TreeEntry};
 use crate::project::Project;
@@ -60,8 +61,11 @@ impl Change {
             .any(|path| self.policy.rails.frozen.matches(path));
         let trees = match trees {
             Some(TreeListings { git, base, head }) if needs_trees => {
-                let base = git.with_submodules(base)?;
-                let head = git.with_submodules(head)?;
+                let mut lfs = LfsFinder::new(&git);
+                // Head comes first, so that a file which was moved is found in the checkout for base too.
+                let head = lfs.with_content(git.with_submodules(head)?)?;
+                let base = lfs.with_content(git.with_submodules(base)?)?;
+                self.notes.extend(lfs.notes());
                 let mut packer = Packer::new(&git, blobs);
                 Some((packer.store(&base)?, packer.store(&head)?))
             }
@@ -227,6 +231,7 @@ pub fn store_working_tree(
 ) -> Result<BlobId, RepoError> {
     let git = Git::discover(directory)?.ok_or(RepoError::NoRepository(directory.to_owned()))?;
     let listing = git.with_submodules(git.list(&working_tree(&git, &[])?.tree)?)?;
+    let listing = LfsFinder::new(&git).with_content(listing)?;
     let tree = Packer::new(&git, blobs).store(&listing)?;
     let record = StoredChangeRecord {
         trees: Some((tree.clone(), tree)),

@@ -200,6 +200,7 @@ pub(crate) fn resolve_sides(
     input: &Input,
     patch: Option<(Patch, String)>,
 ) -> Result<ResolvedDiff, RepoError> {
+    git.fetch_missing(&[&sides.base, &sides.head])?;
     let mut files = diff(&git, &sides.base, &sides.head)?;
     if files.is_empty()
         && let Some(nested) = sides.nested.first()

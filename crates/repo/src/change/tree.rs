@@ -176,7 +176,7 @@ impl<'a> Packer<'a> {
         check_size(listing)?;
         let groups = split_into_packs(listing);
         let new = groups.iter().copied().filter(|group| !self.stored.contains_key(group));
-        let mut wanted = Vec::new();
+        let mut wanted: Vec<&TreeEntry> = Vec::new();
         // Maps the index in `wanted` of the last file of each pack to the files of that pack.
         let mut ends = HashMap::new();
         for group in new.collect::<Vec<_>>() {
@@ -190,7 +190,10 @@ impl<'a> Packer<'a> {
         }
         let mut pack = Vec::new();
         self.git.read_each(&wanted, |index, content| {
-            pack.extend(content);
+            match &wanted[index].lfs {
+                Some(lfs) => pack.extend(lfs.read()?),
+                None => pack.extend(content),
+            }
             if let Some(group) = ends.get(&index) {
                 self.stored.insert(group, self.blobs.put(&pack)?);
                 pack.clear();
@@ -200,7 +203,7 @@ impl<'a> Packer<'a> {
         let files = |group: &[TreeEntry]| {
             group
                 .iter()
-                .map(|file| (file.path.clone(), kind(file), file.size))
+                .map(|file| (file.path.clone(), kind(file), file.stored_size()))
                 .collect()
         };
         let packs: Vec<_> = groups
@@ -254,12 +257,13 @@ fn split_into_packs(listing: &[TreeEntry]) -> Vec<&[TreeEntry]> {
     let mut start = 0;
     let mut bytes = 0;
     for (index, file) in listing.iter().enumerate() {
-        if index > start && (bytes + file.size > PACK_BYTES_MAX || fnv(&file.path).is_multiple_of(PACK_FILES_USUAL)) {
+        let size = file.stored_size();
+        if index > start && (bytes + size > PACK_BYTES_MAX || fnv(&file.path).is_multiple_of(PACK_FILES_USUAL)) {
             groups.push(&listing[start..index]);
             start = index;
             bytes = 0;
         }
-        bytes += file.size;
+        bytes += size;
     }
     if start < listing.len() {
         groups.push(&listing[start..]);

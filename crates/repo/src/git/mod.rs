@@ -1,6 +1,8 @@
 //! Runs the git binary. New objects and indexes go to a temporary directory, so the repository is only read.
 
 pub(crate) mod checkout;
+pub(crate) mod lfs;
+mod partial_clone;
 mod process;
 pub(crate) mod queries;
 pub(crate) mod sides;
@@ -11,11 +13,13 @@ use std::fs;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 
 use prosecute_protocol::case::Snapshot;
 use prosecute_protocol::limits::{DIFF_BYTES_MAX, MIB};
 use tempfile::TempDir;
 
+use self::lfs::LfsContent;
 use self::process::{LISTING_BYTES_MAX, MemoryLimit, git_in, output, stream, text};
 use self::queries::work_tree_root;
 use crate::{RepoError, clean_path};
@@ -30,6 +34,8 @@ pub(crate) struct TreeEntry {
     pub(crate) mode: String,
     pub(crate) object: String,
     pub(crate) size: usize,
+    /// The content that a stored tree holds in place of the object, which is then a Git LFS pointer.
+    pub(crate) lfs: Option<LfsContent>,
 }
 
 impl TreeEntry {
@@ -41,6 +47,11 @@ impl TreeEntry {
     pub(crate) fn is_link(&self) -> bool {
         self.mode == LINK_MODE
     }
+
+    /// Returns the size that the file has in a stored tree.
+    pub(crate) fn stored_size(&self) -> usize {
+        self.lfs.as_ref().map_or(self.size, LfsContent::size)
+    }
 }
 
 /// A repository, with a scratch directory that takes the objects and the index that git writes.
@@ -50,6 +61,7 @@ pub(crate) struct Git {
     git_dir: PathBuf,
     objects: PathBuf,
     pub(crate) is_shallow: bool,
+    is_partial_clone: OnceLock<bool>,
     /// Whether a file is taken as unchanged where the user's index says so.
     pub(crate) trusts_index: bool,
     scratch: TempDir,
@@ -81,6 +93,7 @@ impl Git {
             git_dir,
             objects,
             is_shallow,
+            is_partial_clone: OnceLock::new(),
             trusts_index: true,
             scratch,
         };
@@ -180,6 +193,8 @@ impl Git {
     }
 
     pub(crate) fn list(&self, tree: &str) -> Result<Vec<TreeEntry>, RepoError> {
+        // A listing has the size of each file, for which git needs the file.
+        self.fetch_missing(&[tree])?;
         self.list_some(&[tree])
     }
 
@@ -210,6 +225,7 @@ impl Git {
                 mode: mode.into(),
                 object: object.into(),
                 size: size.parse().unwrap_or(0),
+                lfs: None,
             })
         };
         Ok(listing.split(|&byte| byte == 0).filter_map(parse_entry).collect())

@@ -116,6 +116,7 @@ impl Sides {
     pub(crate) fn of_patch(git: &Git, base: Option<&str>, patch: &Patch, name: &str) -> Result<Self, RepoError> {
         let base_name = base.unwrap_or("HEAD");
         let base = commit(git, base_name)?;
+        git.fetch_missing(&[&base])?;
         let with_content: Vec<_> = patch.sections.iter().filter(|section| section.has_content).collect();
         if let Some(section) = with_content
             .iter()
@@ -376,13 +377,9 @@ pub(crate) fn within(root: &Path, path: &Path) -> Option<PathBuf> {
 /// Applies the sections of a patch to base with one option of `git apply`, and returns the resulting tree.
 fn apply(git: &Git, base: &str, bytes: &[u8], sections: &[&Section], option: &str) -> Result<String, RepoError> {
     git.text(&["read-tree", base])?;
-    for run in sections.chunk_by(|one, next| one.prefixed == next.prefixed) {
-        let input: Vec<u8> = run
-            .iter()
-            .flat_map(|section| &bytes[section.range.clone()])
-            .copied()
-            .collect();
-        let mut arguments = vec![option, if run[0].prefixed { "-p1" } else { "-p0" }];
+    for run in sections.chunk_by(|one, next| one.is_prefixed() == next.is_prefixed()) {
+        let input: Vec<u8> = run.iter().flat_map(|section| section.for_git(bytes)).collect();
+        let mut arguments = vec![option, if run[0].is_prefixed() { "-p1" } else { "-p0" }];
         if run
             .iter()
             .flat_map(|section| section.file.rows())

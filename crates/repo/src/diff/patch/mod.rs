@@ -13,6 +13,7 @@ use bstr::ByteSlice;
 use prosecute_protocol::limits::{DIFF_FILES_MAX, DIFF_ROWS_MAX};
 use regex::bytes::Regex;
 
+use self::names::{Prefixes, quote};
 use crate::diff::FileDiff;
 use crate::text::decode::decode;
 use crate::text::text_file::without_colours;
@@ -50,10 +51,48 @@ pub(crate) struct Section {
     pub(crate) file: FileDiff,
     /// The section's place in [`Patch::bytes`].
     pub(crate) range: Range<usize>,
-    /// Whether the section's paths start with a directory, such as `a/`, that is not part of them.
-    pub(crate) prefixed: bool,
+    prefixes: Prefixes,
     /// False for a binary file of which the patch says only "Binary files differ".
     pub(crate) has_content: bool,
+}
+
+impl Section {
+    /// Whether each name in [`Self::for_git`] starts with a directory, such as `a/`, that is not part of the path.
+    pub(crate) fn is_prefixed(&self) -> bool {
+        self.prefixes != Prefixes::None
+    }
+
+    /// Returns the section's part of `patch` as `git apply` can read it. Unusual prefixes become `a/` and `b/`.
+    pub(crate) fn for_git(&self, patch: &[u8]) -> Vec<u8> {
+        let mut rest = &patch[self.range.clone()];
+        if self.prefixes != Prefixes::Other {
+            return rest.to_vec();
+        }
+        let old = quote(&format!("a/{}", self.file.base_path()));
+        let new = quote(&format!("b/{}", self.file.path));
+        let mut header = Vec::new();
+        for line in rest
+            .lines_with_terminator()
+            .take_while(|line| !line.starts_with(b"@@ "))
+        {
+            rest = &rest[line.len()..];
+            let date = line.find_byte(b'\t').map_or(&b"\n"[..], |tab| &line[tab..]);
+            let names_file = |mark: &[u8]| {
+                line.strip_prefix(mark)
+                    .is_some_and(|name| !name.starts_with(b"/dev/null"))
+            };
+            if line.starts_with(b"diff --git ") {
+                header.extend(format!("diff --git {old} {new}\n").bytes());
+            } else if names_file(b"--- ") {
+                header.extend([b"--- ", old.as_bytes(), date].concat());
+            } else if names_file(b"+++ ") {
+                header.extend([b"+++ ", new.as_bytes(), date].concat());
+            } else {
+                header.extend(line);
+            }
+        }
+        [&header, rest].concat()
+    }
 }
 
 #[derive(Debug)]

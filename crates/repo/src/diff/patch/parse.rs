@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use prosecute_protocol::case::FileStatus;
 use prosecute_protocol::limits::{DIFF_FILES_MAX, DIFF_ROWS_MAX};
 
-use super::names::{HeaderPath, git_path, marked_name, plain_path, unquote};
+use super::names::{HeaderPath, Prefixes, git_path, marked_name, plain_path, unquote};
 use super::{PatchError, Section};
 use crate::diff::{FileDiff, Hunk};
 
@@ -110,7 +110,7 @@ fn between_sections(line: &str, number: usize) -> Result<Option<Section>, PatchE
     }))
 }
 
-fn section(HeaderPath { path, prefixed }: HeaderPath, status: FileStatus, hunks: Vec<Hunk>) -> Section {
+fn section(HeaderPath { path, prefixes }: HeaderPath, status: FileStatus, hunks: Vec<Hunk>) -> Section {
     let file = FileDiff {
         path,
         old_path: None,
@@ -122,7 +122,7 @@ fn section(HeaderPath { path, prefixed }: HeaderPath, status: FileStatus, hunks:
     Section {
         file,
         range: 0..0,
-        prefixed,
+        prefixes,
         has_content: true,
     }
 }
@@ -200,15 +200,10 @@ fn git_section(names: &str, lines: &mut LineCursor, number: usize) -> Result<Sec
         body = hunks(lines, number)?;
     }
     let path = match header.from.as_deref().zip(header.to) {
-        Some((from, to)) => {
-            let unprefixed = names
-                .strip_prefix(from)
-                .is_some_and(|rest| rest.strip_prefix(' ') == Some(&to));
-            HeaderPath {
-                path: to,
-                prefixed: !unprefixed,
-            }
-        }
+        Some((from, to)) => HeaderPath {
+            prefixes: Prefixes::of_move(names, from, &to),
+            path: to,
+        },
         None => git_path(names).or(marked).ok_or(PatchError::BadHeader(number))?,
     };
     let status = match header.mode.as_deref().map(str::trim) {

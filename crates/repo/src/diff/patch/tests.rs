@@ -63,6 +63,39 @@ fn packaging_does_not_change_the_patch() {
 }
 
 #[test]
+fn any_prefixes_are_taken_off_and_git_gets_the_usual_ones() {
+    for (old, new) in [
+        ("src://", "dst://"),
+        ("old:", "new:"),
+        ("base/v1/", "head/"),
+        ("/tmp/old/", "/tmp/new/"),
+        ("", "new/"),
+    ] {
+        let text = TIDES
+            .replace("a/src", &format!("{old}src"))
+            .replace("b/src", &format!("{new}src"));
+        assert_eq!(listing(&text).unwrap(), "modified src/tide.py +2 -1", "{text}");
+        let patch = Patch::read(text.as_bytes()).unwrap();
+        assert_eq!(patch.sections[0].for_git(&patch.bytes), TIDES.as_bytes(), "{text}");
+    }
+}
+
+#[test]
+fn without_a_git_header_only_prefixes_that_are_alike_are_taken_off() {
+    for (old, new, path) in [
+        ("src://lib/x", "dst://lib/x", "lib/x"),
+        ("/tmp/old/lib/x", "/tmp/new/lib/x", "lib/x"),
+        ("/tmp/x", "src/lib/x", "src/lib/x"),
+        ("a/one/x", "b/two/x", "two/x"),
+    ] {
+        let patch = format!("--- {old}\n+++ {new}\n@@ -1 +1 @@\n-1\n+2\n");
+        assert_eq!(listing(patch).unwrap(), format!("modified {path} +1 -1"));
+    }
+    let added = "--- /dev/null\n+++ dst://lib/x\n@@ -0,0 +1 @@\n+1\n";
+    assert_eq!(listing(added).unwrap(), "added lib/x +1 -0");
+}
+
+#[test]
 fn carriage_returns_and_escapes_in_content_are_kept() {
     let patch = "--- a/x.bat\n+++ b/x.bat\n@@ -1 +1 @@\n-echo\r\n+echo \x1b[31m\r\n";
     assert_eq!(Patch::read(patch.as_bytes()).unwrap().bytes, patch.as_bytes());
