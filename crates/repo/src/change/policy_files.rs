@@ -10,6 +10,7 @@ use crate::change::Input;
 use crate::change::resolve::ResolvedDiff;
 use crate::dossier::document::Document;
 use crate::git::TreeEntry;
+use crate::policy::schema::ProjectPolicy;
 use crate::policy::{POLICY_FILE, Policy};
 
 /// Returns base's policy, or the default policy if base has none.
@@ -37,15 +38,26 @@ pub(super) fn read_policy(resolved: &ResolvedDiff, notes: &mut Vec<String>) -> R
     if policy.is_none() {
         notes.push(format!("base has no {POLICY_FILE}, so the default policy applies"));
     }
+    let is_in = |listing: &[TreeEntry], path: &str| listing.iter().any(|entry| entry.path == path);
+    let own_tree = resolved.policy_tree.as_ref().unwrap_or(&trees.base);
+    check_env_files(policy.as_ref(), base, |path| {
+        is_in(own_tree, path) || is_in(&trees.head, path)
+    })?;
     // Head's policy does not apply yet. It is parsed anyway, because a mistake in it would block every later change.
     if resolved.files.iter().any(|file| file.path == POLICY_FILE) {
         let head_policy = parse(
             trees.read(&trees.head, POLICY_FILE, CONFIG_BYTES_MAX)?,
             &resolved.compared.head,
         )?;
+        check_env_files(head_policy.as_ref(), &resolved.compared.head, |path| {
+            is_in(&trees.head, path)
+        })?;
         if head_policy.is_some() {
             notes.push(format!("this change's {POLICY_FILE} takes effect once it is in base"));
         }
+    } else {
+        let is_kept = |path: &str| is_in(&trees.head, path) || !is_in(&trees.base, path);
+        check_env_files(policy.as_ref(), &resolved.compared.head, is_kept)?;
     }
     let policy = policy.unwrap_or_default();
     let paths = trees.base.iter().chain(&trees.head).map(|entry| entry.path.as_str());
@@ -55,6 +67,22 @@ pub(super) fn read_policy(resolved: &ResolvedDiff, notes: &mut Vec<String>) -> R
         ));
     }
     Ok(policy)
+}
+
+/// Refuses a policy that names an `env_file` which does not exist. `side` says where the policy is, for the error.
+fn check_env_files(policy: Option<&Policy>, side: &str, exists: impl Fn(&str) -> bool) -> Result<(), RepoError> {
+    let projects = policy.iter().flat_map(|policy| &policy.projects);
+    let mut paths = projects.filter_map(ProjectPolicy::env_file_in_tree);
+    match paths.find(|path| !exists(path)) {
+        None => Ok(()),
+        Some(path) => Err(RepoError::Policy {
+            side: side.to_owned(),
+            problem: format!(
+                "its env_file leads to {path:?}, and git has no such file there. Name a file that git does not \
+                 ignore, such as \".env.example\", by its path from the project's directory"
+            ),
+        }),
+    }
 }
 
 /// Reads a document that the policy names. `kind` says what the document is, for the error.

@@ -75,7 +75,19 @@ impl Policy {
             problem: problem.trim_end().into(),
         };
         let text = text_file::normalise(&decode(bytes), "it").map_err(|cause| error(cause.to_string()))?;
-        let policy: Self = toml::from_str(&text).map_err(|cause| error(cause.to_string()))?;
+        let policy = Self::from_toml(&text).map_err(|cause| error(cause.to_string()))?;
+        for project in &policy.projects {
+            if let Some(path) = &project.env_file
+                && project.env_file_in_tree().is_none()
+            {
+                let line = text[..path.span().end].lines().count();
+                return Err(error(format!(
+                    "at line {line}, the env_file {:?} lies outside the repository; name a tracked file, by its path \
+                     from the project's directory",
+                    path.get_ref()
+                )));
+            }
+        }
         for (lens, settings) in &policy.lenses {
             if let Some(problem) = settings.problem(lens.get_ref()) {
                 let line = text[..lens.span().end].lines().count();
@@ -90,6 +102,15 @@ impl Policy {
         Ok(Self {
             hash: Some(FileHash::of(POLICY_FILE, bytes)),
             ..policy
+        })
+    }
+
+    fn from_toml(text: &str) -> Result<Self, toml::de::Error> {
+        let mut table = toml::de::DeTable::parse(text)?;
+        values::keep_decimals_as_written(table.get_mut());
+        Self::deserialize(toml::de::Deserializer::from(table)).map_err(|mut error| {
+            error.set_input(Some(text));
+            error
         })
     }
 
@@ -193,6 +214,19 @@ mod tests {
     }
 
     #[test]
+    fn variables_are_kept_as_written_and_their_file_may_lie_above_the_project() {
+        let text = "[[project]]\npath = 'apps/api'\nenv_file = '../.env.example'\n\
+                    env = { PORT = 8000, DEBUG = true, VERSION = 3.10, _URL = '${HOST}/a', EMPTY = '' }";
+        let project = &Policy::parse(text.as_bytes(), "base").unwrap().projects[0];
+        assert_eq!(project.env_file_in_tree().unwrap(), "apps/.env.example");
+        let variables = project.env.iter().map(|(name, value)| format!("{name}={value}"));
+        assert_eq!(
+            Vec::from_iter(variables),
+            ["DEBUG=true", "EMPTY=", "PORT=8000", "VERSION=3.10", "_URL=${HOST}/a"]
+        );
+    }
+
+    #[test]
     fn mistakes_are_named_with_their_line() {
         for (text, expected) in [
             (
@@ -201,6 +235,20 @@ mod tests {
             ),
             ("[[project]]\npath = '../out'", "must be a directory of the repository"),
             ("[[project]]\nservices = ['oracle']", "a service is"),
+            ("[[project]]\nenv_file = '../.env'", "lies outside the repository"),
+            ("[[project]]\nenv_file = '/etc/app.env'", "from the project's directory"),
+            ("[[project]]\nenv_file = 'config\\app.env'", "with forward slashes"),
+            ("[[project]]\nenv_file = ''", "must be the path of a file"),
+            (
+                "[[project]]\nenv = { 'APP-ENV' = 'a' }",
+                "is not the name of a variable",
+            ),
+            ("[[project]]\nenv = { 2FA = 'a' }", "start with no digit"),
+            ("[[project]]\nenv = { '' = 'a' }", "is not the name of a variable"),
+            ("[[project]]\nenv = { HOSTS = ['a'] }", "put anything else in quotes"),
+            ("[[project]]\nenv = { A = \"\\u0000\" }", "cannot hold a NUL"),
+            ("[[project]]\nenv = { A = '${{ secrets.A }}' }", "only in a CI workflow"),
+            ("[[project]]\nenv = ['A=1']", "a table of variables, such as"),
             ("\nmodel = 'openai/gpt'", "unknown field `model`"),
             ("[rails]\ncommand = ' '", "the command is empty"),
             ("[gate]\nseverity = 'grave'", "`low`, `medium`, `high`, `critical`"),

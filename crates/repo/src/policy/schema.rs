@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use prosecute_ecosystem::paths::resolve;
 use prosecute_protocol::case::{ROLES, UndecidedPolicy};
 use prosecute_protocol::finding::Severity;
 use prosecute_protocol::ids::Lens;
 use prosecute_protocol::limits::LENS_BYTES_MAX;
 use prosecute_protocol::money::Usd;
 use serde::Deserialize;
+use toml::Spanned;
 
 use crate::policy::globs::{Globs, PathFilter};
 use crate::policy::values;
@@ -103,11 +105,18 @@ pub(crate) struct ProjectPolicy {
     pub(crate) services: Vec<ServicePolicy>,
     /// The path is relative to the project.
     #[serde(deserialize_with = "values::env_file")]
-    pub(crate) env_file: Option<String>,
+    pub(super) env_file: Option<Spanned<String>>,
     #[serde(deserialize_with = "values::variables")]
     pub(crate) env: BTreeMap<String, String>,
     #[serde(deserialize_with = "values::command")]
     pub(crate) before: Option<String>,
+}
+
+impl ProjectPolicy {
+    /// Returns the path of `env_file` from the top of the tree.
+    pub(crate) fn env_file_in_tree(&self) -> Option<String> {
+        resolve(&self.path, self.env_file.as_ref()?.get_ref())
+    }
 }
 
 #[derive(Debug, Deserialize)]

@@ -1,14 +1,18 @@
-//! Parses and checks single values of `prosecute.toml`. Each function is named in a `deserialize_with` attribute.
+//! Parses and checks single values of `prosecute.toml`. Most functions are named in a `deserialize_with` attribute.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
+use prosecute_ecosystem::paths::file_name;
 use prosecute_protocol::case::UndecidedPolicy;
 use prosecute_protocol::finding::Severity;
 use prosecute_protocol::limits::PASSES_MAX;
 use prosecute_protocol::money::Usd;
-use serde::de::Error;
+use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
 
 use crate::clean_path;
 
@@ -45,12 +49,100 @@ pub(super) fn file<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<
     })
 }
 
-pub(super) fn env_file<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
-    file(deserializer)
+/// Checks only the form of the path. Whether the path stays in the repository depends on the project's own path.
+pub(super) fn env_file<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Spanned<String>>, D::Error> {
+    let spanned = Spanned::<String>::deserialize(deserializer)?;
+    let path = spanned.get_ref();
+    if path.starts_with(['/', '~']) || path.contains(['\\', '\0']) || matches!(file_name(path), "" | "." | "..") {
+        return Err(D::Error::custom(format!(
+            "{path:?} must be the path of a file from the project's directory, with forward slashes, such as \
+             \".env.example\" or \"../.env.example\""
+        )));
+    }
+    Ok(Some(spanned))
 }
 
+pub(super) fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct VariableName(String);
+
+impl TryFrom<String> for VariableName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        if !is_variable_name(&name) {
+            return Err(format!(
+                "{name:?} is not the name of a variable; use letters, digits and _, and start with no digit"
+            ));
+        }
+        Ok(Self(name))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "toml::Value")]
+struct VariableValue(String);
+
+impl TryFrom<toml::Value> for VariableValue {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        match value {
+            toml::Value::String(text) if text.contains('\0') => Err("a variable cannot hold a NUL; take it out"),
+            toml::Value::String(text) if text.contains("${{") => {
+                Err("${{ … }} has a meaning only in a CI workflow; write the value itself, or ${NAME} for a variable")
+            }
+            toml::Value::String(text) => Ok(Self(text)),
+            toml::Value::Integer(_) | toml::Value::Boolean(_) => Ok(Self(value.to_string())),
+            _ => Err("the value of a variable is a text, a number, true or false; put anything else in quotes"),
+        }
+    }
+}
+
+/// Reads a table of variables, whose decimals [`keep_decimals_as_written`] has turned into text.
 pub(super) fn variables<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, String>, D::Error> {
-    BTreeMap::deserialize(deserializer)
+    struct Table;
+
+    impl<'de> Visitor<'de> for Table {
+        type Value = BTreeMap<String, String>;
+
+        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+            formatter.write_str("a table of variables, such as env = { APP_ENV = \"test\" }")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut table: A) -> Result<Self::Value, A::Error> {
+            let mut variables = BTreeMap::new();
+            while let Some((VariableName(name), VariableValue(value))) = table.next_entry()? {
+                variables.insert(name, value);
+            }
+            Ok(variables)
+        }
+    }
+
+    deserializer.deserialize_map(Table)
+}
+
+/// Turns each decimal in the `env` of a project into text. As a number, the version 3.10 would become 3.1.
+pub(super) fn keep_decimals_as_written(policy: &mut DeTable) {
+    let Some(DeValue::Array(projects)) = policy.get_mut("project").map(Spanned::get_mut) else {
+        return;
+    };
+    for project in projects.iter_mut() {
+        if let DeValue::Table(project) = project.get_mut()
+            && let Some(DeValue::Table(variables)) = project.get_mut("env").map(Spanned::get_mut)
+        {
+            for (_, value) in variables.iter_mut() {
+                if let DeValue::Float(decimal) = value.get_ref() {
+                    *value.get_mut() = DeValue::String(decimal.as_str().to_owned().into());
+                }
+            }
+        }
+    }
 }
 
 pub(super) fn known_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<(), D::Error> {
