@@ -216,7 +216,7 @@ fn configure(detected: Project, policy: &ProjectPolicy) -> Project {
             ..suite
         }),
         services: policy.services.iter().map(|service| service.0.clone()).collect(),
-        env_file: policy.env_file.as_ref().map(|path| join(&policy.path, path)),
+        env_file: policy.env_file_in_tree(),
         env: policy.env.clone(),
         before: policy.before.clone(),
         pool: policy.pool.clone(),
