@@ -12,6 +12,7 @@
 mod conformance;
 mod ecosystem;
 mod file_type;
+pub mod frameworks;
 mod grammar;
 mod junit;
 mod kind;

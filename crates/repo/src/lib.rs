@@ -30,7 +30,7 @@ pub use git::queries::{
     user_name, work_tree_root,
 };
 pub use planting::{MergedDiff, PlantingTarget, merged_diffs, spliced};
-pub use policy::init::starter_policy;
+pub use policy::init::{StarterPolicy, starter_policy};
 pub use policy::{FrozenPaths, POLICY_FILE};
 pub use project::{Project, Service};
 pub use prosecute_ecosystem::Kind;
