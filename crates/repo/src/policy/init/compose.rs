@@ -4,7 +4,7 @@ use prosecute_ecosystem::paths::{directory_of, join, resolve};
 use serde_json::{Value, json};
 
 use super::servers::Container;
-use super::variables::{Variables, hosts_in};
+use super::variables::{Variables, hosts_in, server_of_url};
 use super::{Directories, Files, yaml};
 
 /// The directories of a project in which its Compose files are looked for.
@@ -33,6 +33,8 @@ struct Service {
 /// The part of the Compose files that runs a project.
 #[derive(Default)]
 pub(super) struct Usage {
+    /// Whether the files lie in the project's directory, but give their servers only to other projects.
+    pub(super) is_for_others: bool,
     /// The containers of the servers that the project uses.
     pub(super) servers: Vec<Container>,
     pub(super) variables: Variables,
@@ -105,8 +107,10 @@ impl Compose {
         let uses_server = |service: &&&Service| servers().any(|server| service.uses(server));
         let application = candidates.iter().find(uses_server).or(candidates.first());
         let is_used = |server: &&Container| is_only_project || application.is_some_and(|service| service.uses(server));
+        let used: Vec<_> = servers().filter(is_used).cloned().collect();
         Usage {
-            servers: servers().filter(is_used).cloned().collect(),
+            is_for_others: self.home == project && !is_only_project && used.is_empty(),
+            servers: used,
             variables: application
                 .map(|service| service.container.variables.clone())
                 .unwrap_or_default(),
@@ -152,6 +156,6 @@ impl Service {
 
     fn has_url_of_server(&self) -> bool {
         let mut values = self.container.variables.values();
-        values.any(|value| super::variables::server_of_url(value).is_some())
+        values.any(|value| server_of_url(value).is_some())
     }
 }

@@ -149,7 +149,9 @@ impl<'a> Proposer<'a> {
             names.extend(ENV_TEMPLATES);
         }
         let mut candidates = Vec::from_iter(self.run.as_ref().and_then(TestRun::copied_env_file));
-        candidates.extend(names.iter().map(|name| join(self.project, name)));
+        if !self.usage.is_for_others {
+            candidates.extend(names.iter().map(|name| join(self.project, name)));
+        }
         candidates.extend(self.usage.env_files.iter().cloned());
         if let Some(compose) = self.used_compose() {
             candidates.extend(names.iter().map(|name| join(&compose.home, name)));
@@ -166,13 +168,17 @@ fn used_by_tests(compose: &Compose, mut usage: Usage, run: Option<&TestRun>) -> 
         if usage.servers.is_empty() {
             let servers = compose.containers().filter(|container| container.server.is_some());
             usage.servers = servers.cloned().collect();
+            usage.is_for_others = false;
         }
         return usage;
     }
     // A server on the runner itself has no host name, and only Compose can say which accounts it needs.
     let on_runner: Vec<_> = run.servers().filter(|server| server.hosts.is_empty()).collect();
     if on_runner.is_empty() {
-        return Usage::default();
+        return Usage {
+            is_for_others: usage.is_for_others,
+            ..Usage::default()
+        };
     }
     usage
         .servers

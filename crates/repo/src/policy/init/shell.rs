@@ -33,9 +33,11 @@ impl Command {
 
 /// Splits a script into its commands. `cd` and `export` take effect on the commands that follow them.
 pub(super) fn commands(script: &str, mut directory: String, mut exported: Variables) -> Vec<Command> {
+    static COMMENT: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"(?m)^[ \t]*#.*|[ \t]#[^"'\n]*$"#).expect("a fixed pattern"));
     let script = script.replace("\\\n", " ");
-    let lines = script.lines().map(str::trim);
-    let lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let script = COMMENT.replace_all(&script, "");
+    let lines = script.lines().map(str::trim).filter(|line| !line.is_empty());
     let mut commands = Vec::new();
     for text in lines.flat_map(split_shell_chain).take(COMMANDS_MAX) {
         if let Some(target) = text.strip_prefix("cd ") {

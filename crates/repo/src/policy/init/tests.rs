@@ -163,6 +163,21 @@ jobs:
 }
 
 #[test]
+fn the_variables_beside_compose_files_belong_to_the_projects_that_use_its_servers() {
+    let draft = draft(&[
+        (
+            "compose.yml",
+            "services: {db: {image: postgres}, api: {build: api, depends_on: {db: {}}}}",
+        ),
+        (".env", "URL=postgres://127.0.0.1:5432/app"),
+        ("package.json", NODE),
+        ("api/go.mod", ""),
+    ]);
+    draft.gives("", &[]);
+    draft.gives("api", &["Postgres", ".env"]);
+}
+
+#[test]
 fn no_secret_and_no_expression_is_copied() {
     let workflow = "
 env:
@@ -173,6 +188,9 @@ env:
   MIRROR: https://ci:hunter2@mirror.example/a
   CONNECTION: host=db password=hunter2
   BOT: ghp_hunter2hunter2hunter2hunter2hunter2
+  CACHE: redis://:a?hunter2@cache/1
+  FALLBACK: ${API_TOKEN:-hunter2}
+  ACCOUNT: 0hunter20hunter20hunter20hunter2
   WORKERS: 2
   BUNDLE_PATH: vendor/bundle
   THREADS: ${{ env.WORKERS }}
@@ -192,6 +210,7 @@ jobs:
         "",
         &[
             "Postgres",
+            "CACHE=redis://127.0.0.1:6379/1",
             "DATABASE_URL=postgres://ci:any@127.0.0.1:5432/app",
             "POSTGRES_PASSWORD=STAND-IN",
             "SESSION_SECRET=STAND-IN",
@@ -209,7 +228,7 @@ variables: {POSTGRES_DB: shop}
 default:
   services: [{name: 'postgis/postgis:16', alias: db}, 'redis:7']
 .prepare:
-  script: [cd api, npx prisma migrate deploy, !reference [.prepare, loop]]
+  script: [cd api, 'npx prisma migrate deploy # Tables', !reference [.prepare, loop]]
   loop: [!reference [.prepare, loop]]
 .base:
   extends: .base

@@ -38,7 +38,7 @@ static REFERENCE: LazyLock<Regex> =
 /// The user may be followed by a password, which ends at the last `@`.
 static URL: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
-        r"^(?<jdbc>jdbc:)?(?<scheme>[a-z][a-z0-9+]*)://(?:(?<user>[^:@/]*)(?::(?<password>[^?]*))?@)?",
+        r"^(?<jdbc>jdbc:)?(?<scheme>[a-z][a-z0-9+]*)://(?:(?<user>[^:@/]*)(?::(?<password>[^?]*|.*))?@)?",
         r"(?<host>[^:/?]*)[^/?]*(?<path>[^?]*)(?:\?(?<query>.*))?$",
     ))
 });
@@ -100,9 +100,17 @@ pub(super) fn is_about_connection(name: &str, value: &str) -> bool {
 /// Whether a text could hold a secret, or anything that only a shell or a CI system can work out.
 pub(super) fn is_unfit_to_copy(text: &str) -> bool {
     static UNFIT: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"(?i)\$\{\{|\$\(|`|\x00|(passw(or)?d|pwd|secret|token|key|sig)[= ]|://[^/\s]*@|:\S+@\w+\(|hooks\.|/webhooks?/",
-        )
+        let forms = [
+            // An expression of CI, the output of a command, or a NUL.
+            r"\$\{\{|\$\(|`|\x00",
+            // An option or a default that is named as a secret.
+            r"(?i:passw(or)?d|pwd|secret|token|key|sig)(=| |:-)",
+            // An address with an account, and the address of a webhook.
+            r"://\S*@|:\S+@\w+\(|hooks\.|/webhooks?/",
+            // A run that is too long for a word.
+            r"[A-Za-z0-9]{32}",
+        ];
+        pattern(&forms.join("|"))
     });
     UNFIT.is_match(text) || mask(text) != text
 }
