@@ -22,10 +22,10 @@ fn init_writes_a_policy_that_works_and_overwrites_none() {
     let written = project
         .call(&["init"])
         .exits(0)
-        .says("path = \"api\" rails = \"python3 -m unittest discover\"");
+        .says("path = \"api\" # rails = \"python3 -m unittest discover\"");
     assert!(
         written
-            .says("path = \"web\" rails = \"npm test\"")
+            .says("path = \"web\" # rails = \"npm test\"")
             .stdout
             .lines()
             .count()
@@ -38,7 +38,7 @@ fn init_writes_a_policy_that_works_and_overwrites_none() {
     project
         .call(&["rails", "--base", "HEAD"])
         .exits(0)
-        .says("green (`npm test` in web)");
+        .says("green (`npm test` in web, detected)");
 }
 
 #[test]
