@@ -64,6 +64,12 @@ impl Compose {
         let mut merged = json!({});
         for path in &paths {
             let document = yaml::read(files, path);
+            if !document.is_null() && !document["services"].is_object() {
+                files.warn(format!(
+                    "Nothing is proposed from {path}, which has no `services` at its top; add any that the tests need \
+                     to prosecute.toml"
+                ));
+            }
             for (name, service) in yaml::entries(&document["services"]).filter(|(_, service)| service.is_object()) {
                 // Compose merges variables by name, even where they are written as a list.
                 let mut service = service.clone();

@@ -91,7 +91,9 @@ impl<'a> Proposer<'a> {
             proposal.before = framework.migration;
         }
         // An application finds a file such as `.env` by itself, but the services and the other settings cannot.
-        let env_file = env_file.filter(|path| proposal.has_settings() || !LIVE_ENV_FILES.contains(&file_name(path)));
+        let is_copied = env_file == self.run.as_ref().and_then(TestRun::copied_env_file);
+        let is_found_anyway = |path: &str| !is_copied && LIVE_ENV_FILES.contains(&file_name(path));
+        let env_file = env_file.filter(|path| proposal.has_settings() || !is_found_anyway(path));
         proposal.env_file = env_file.as_ref().map(|path| relative(self.project, path));
         proposal.sources = self.sources().chain(env_file).collect();
         proposal

@@ -274,6 +274,14 @@ jobs:
 }
 
 #[test]
+fn a_file_that_the_application_finds_by_itself_is_named_only_if_the_job_copies_it() {
+    let workflow = "jobs: {test: {steps: [run: cp .env.testing .env, run: npm test]}}";
+    let files = [("package.json", NODE), (".env.testing", "A=1"), (WORKFLOW, workflow)];
+    draft(&files).gives("", &[".env.testing"]);
+    draft(&files[..2]).gives("", &[]);
+}
+
+#[test]
 fn a_framework_supplies_the_database_and_the_migration() {
     let schema = ("prisma/schema.prisma", "datasource db {\n provider = \"postgresql\"\n}");
     draft(&[("package.json", NODE), schema]).gives("", &["Postgres", "prisma db push"]);
@@ -296,7 +304,8 @@ fn files_of_any_shape_give_a_policy_and_broken_ones_a_warning() {
             (WORKFLOW, text),
             (".gitlab-ci.yml", text),
         ]);
-        assert_eq!(draft.warnings, [""; 0]);
+        let lacks_services = !text.is_empty() && !text.starts_with("services: {");
+        assert_eq!(draft.warnings.len(), usize::from(lacks_services), "{text}");
     }
     let draft = draft(&[("package.json", NODE), ("compose.yml", "services:\n  db: [hunter2\n")]);
     let [warning] = &draft.warnings[..] else {
