@@ -22,6 +22,9 @@ pub struct RunnerHooks {
     /// Shell scripts, each of which stands on `PATH` in place of the program of its name. A script gets the real
     /// program as its first argument, and begins by loading `probes/common.sh`.
     pub wrappers: &'static [Probe],
+    /// Shell text that sets any other variables by which the runners find the probes. `$probes` is the directory of
+    /// probes, and the wrappers are in `$probes/bin`.
+    pub activation: &'static str,
 }
 
 pub struct Probe {

@@ -131,6 +131,7 @@ wrap() {
         for variable in hooks.path_variables {
             script += &format!("export {variable}=\"$probes${{{variable}:+:${variable}}}\"\n");
         }
+        script += hooks.activation;
     }
     script + "export PATH=\"$probes/bin:$PATH\"\n"
 }
