@@ -4,6 +4,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::toolchain::Settings;
+
 /// How an ecosystem lays out the packages that it installs inside a project. Every `&Path` named `project` or
 /// `directory` is a path on this machine, which a method may read.
 pub trait InstalledPackages: Sync {
@@ -52,6 +54,12 @@ pub trait InstalledPackages: Sync {
     /// The links that make the project's dependencies on its own packages lead to the tree, and not to a copy.
     fn links_to_local_packages(&self, _project: &Path) -> Vec<Link> {
         Vec::new()
+    }
+
+    /// The file, named relative to the project, that tells the tool where the installed packages are. Git ignores the
+    /// user's own file, which may hold credentials. `checkout` is the project's directory in the user's working tree.
+    fn settings(&self, _project: &Path, _checkout: Option<&Path>) -> Option<Settings> {
+        None
     }
 }
 

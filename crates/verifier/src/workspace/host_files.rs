@@ -109,6 +109,11 @@ impl HostFiles {
         Self { working_tree, ..files }
     }
 
+    /// Returns None if this machine has no checkout of the repository.
+    pub(super) fn working_tree(&self) -> Option<&Path> {
+        Some(self.working_tree.as_path()).filter(|root| root.is_absolute())
+    }
+
     pub(super) fn has_dependencies_of(&self, project: &Project) -> bool {
         self.active_directories
             .iter()

@@ -1,8 +1,9 @@
 //! Checks that what is installed is what a tree asks for: its own code, and the versions that the change is about.
 
 use std::collections::BTreeSet;
-use std::io;
 use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::{fs, io};
 
 use prosecute_ecosystem::Kind;
 use prosecute_ecosystem::manifests::{pins, requirements};
@@ -87,4 +88,16 @@ pub(super) fn link_local_packages(workspace: &Workspace, project: &Project) -> i
         }
     }
     Ok(())
+}
+
+/// Writes the file that tells the project's tool where its packages are.
+pub(super) fn write_settings(workspace: &Workspace, project: &Project, working_tree: Option<&Path>) -> io::Result<()> {
+    let directory = workspace.root().join(&project.path);
+    let checkout = working_tree.map(|root| root.join(&project.path));
+    let packages = project.kind.and_then(|kind| kind.installed_packages());
+    let Some(settings) = packages.and_then(|packages| packages.settings(&directory, checkout.as_deref())) else {
+        return Ok(());
+    };
+    let path = join(&project.path, settings.file_name);
+    fs::write(make_room(workspace.root(), path.as_ref())?, settings.text)
 }

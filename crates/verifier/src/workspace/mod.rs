@@ -111,6 +111,7 @@ impl Workspace {
                 .into());
             }
             installed::link_local_packages(&workspace, project)?;
+            installed::write_settings(&workspace, project, verifier.host_files.working_tree())?;
         }
         search_paths::install(&mut workspace, stored_change, tree, &projects);
         builds::install(&mut workspace, verifier, stored_change, tree, &projects)?;
