@@ -60,7 +60,8 @@ pub fn requirements(manifest: &str) -> Vec<Value> {
     let mut pending = vec![&table];
     while let Some(table) = pending.pop() {
         for (key, value) in table.as_object().into_iter().flatten() {
-            if key.to_lowercase().contains("dependenc") || key.ends_with("packages") {
+            let is_composers = matches!(key.as_str(), "require" | "require-dev");
+            if key.to_lowercase().contains("dependenc") || key.ends_with("packages") || is_composers {
                 requirements.push(value.clone());
             } else {
                 pending.push(value);

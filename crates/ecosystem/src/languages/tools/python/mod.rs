@@ -195,7 +195,8 @@ impl Ecosystem for Python {
                 ran: number(total).into(),
                 ..LineCount::of_usual_form(words)
             }),
-            ["OK" | "FAILED", ..] => {
+            // A number after `OK` is PHPUnit's total.
+            ["OK" | "FAILED", label, ..] if number(label) == 0 => {
                 let skipped = number_after(&["skipped"]);
                 let excused = skipped.saturating_add(number_after(&["expected", "failures"]));
                 Some(LineCount {
