@@ -4,3 +4,4 @@ mod c;
 mod java;
 mod php;
 mod ruby;
+mod shop;

@@ -13,6 +13,7 @@ mod conformance;
 mod ecosystem;
 mod file_type;
 mod grammar;
+mod host_file;
 mod junit;
 mod kind;
 mod languages;
