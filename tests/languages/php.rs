@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::shop::{assert_defect_is_verified, assert_only_new_failure_is_red, shop};
+use super::shop::{assert_defect_is_verified, assert_only_new_failure_is_red, probe, shop};
 use crate::support::*;
 
 const SOURCE: &str = "src/Shop.php";
@@ -99,4 +99,23 @@ fn a_defect_is_verified_with_a_class_that_the_users_class_map_lacks() {
     let script =
         r#"php -r 'require "vendor/autoload.php"; if (!Shop::isFree(Order::TOTAL)) { echo "pays"; exit(1); }'"#;
     assert_defect_is_verified(&project, SOURCE, script);
+}
+
+#[test]
+fn the_load_probe_tells_what_is_not_installed_from_what_is_broken() {
+    let project = Project::bare();
+    let loads = |content| {
+        probe(
+            &project,
+            include_str!("../../crates/ecosystem/probes/php/loads.sh"),
+            SOURCE,
+            content,
+        )
+    };
+    assert_eq!(loads(SHOP), "0 ");
+    assert_eq!(loads("<?php class A extends Gone {}"), "87 Class \"Gone\" not found");
+    project.write("composer.json", "{}");
+    assert_eq!(loads(SHOP), "86 the vendor directory of this project");
+    project.write("vendor/autoload.php", "<?php class Gone {}");
+    assert_eq!(loads("<?php class A extends Gone {}"), "0 ");
 }

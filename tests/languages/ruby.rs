@@ -1,6 +1,6 @@
 //! Tests projects in Ruby. No Gemfile here has a source, so Bundler never asks a server for a gem.
 
-use super::shop::{assert_defect_is_verified, assert_only_new_failure_is_red, shop};
+use super::shop::{assert_defect_is_verified, assert_only_new_failure_is_red, probe, shop};
 use crate::support::*;
 
 const SOURCE: &str = "lib/shop.rb";
@@ -131,4 +131,22 @@ fn a_defect_is_verified_with_the_users_bundle_and_without_the_passwords_in_its_s
         bundle exec gem contents diff-lcs | grep -q vendor/bundle || exit 0
         bundle exec ruby -rdiff/lcs -rshop -e 'abort \"pays\" unless Shop.free?(50)'";
     assert_defect_is_verified(&project, SOURCE, script);
+}
+
+#[test]
+fn the_load_probe_tells_what_is_not_installed_from_what_is_broken() {
+    let project = Project::bare();
+    let loads = |content| {
+        probe(
+            &project,
+            include_str!("../../crates/ecosystem/probes/ruby/loads.sh"),
+            SOURCE,
+            content,
+        )
+    };
+    assert_eq!(loads(SHOP.1), "0 ");
+    assert_eq!(loads("require 'gone'"), "86 the Ruby library `gone`");
+    assert_eq!(loads("raise 'no key'"), "87 no key (RuntimeError)");
+    project.write("Gemfile", "gem 'gone'");
+    assert_eq!(loads(SHOP.1), "86 the gems of this project's Gemfile");
 }

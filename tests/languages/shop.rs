@@ -34,3 +34,19 @@ pub(super) fn assert_defect_is_verified(project: &Project, source: &str, script:
     };
     project.run(&model.serve(), &[]).exits(2).finds(&["verified executed"]);
 }
+
+/// Runs a load probe on a file with this content, and returns the probe's exit code and its last line.
+pub(super) fn probe(project: &Project, script: &str, path: &str, content: &str) -> String {
+    project.write(path, content);
+    let output = project
+        .program("sh")
+        .args(["-c", script, "probe", path])
+        .output()
+        .unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    format!(
+        "{} {}",
+        output.status.code().unwrap(),
+        text.lines().last().unwrap_or_default()
+    )
+}
