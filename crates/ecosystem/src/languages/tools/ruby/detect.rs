@@ -133,9 +133,10 @@ impl<'a> RubyProject<'a> {
         let ruby = self.command(&format!("ruby -Ilib -I{directory}"));
         let all = match test_task(&self.rakefile) {
             Some(task) => self.command(&format!("rake {task}")),
-            None => format!(
-                r#"{ruby} -e 'Dir["./{directory}/**/{{test_*,spec_*,tc_*,*_test,*_spec}}.rb"].sort.each {{ |file| require file }}'"#
-            ),
+            None => {
+                let files = format!("./{directory}/**/{{test_*,spec_*,tc_*,*_test,*_spec}}.rb");
+                format!(r#"{ruby} -e 'Dir["{files}"].sort.each {{ |file| require file }}'"#)
+            }
         };
         Some(Runner {
             all,
@@ -147,8 +148,9 @@ impl<'a> RubyProject<'a> {
 /// The name of the Rake task that runs the tests. That is `test` if there is such a task, or else the first test task.
 fn test_task(rakefile: &str) -> Option<&str> {
     static TASK: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r#"(?m)^(?:(?:Rake|Minitest)::TestTask\.(?:new|create)(?:[( ] *[:'"]([\w:]+)|\( *(\w+):)?|\s*task[( ] *[:'"]?test['"]?(?:[\s,)]|:\s|$))"#;
-        Regex::new(pattern).expect("a fixed pattern")
+        let from_library = r#"(?:Rake|Minitest)::TestTask\.(?:new|create)(?:[( ] *[:'"]([\w:]+)|\( *(\w+):)?"#;
+        let by_hand = r#"\s*task[( ] *[:'"]?test['"]?(?:[\s,)]|:\s|$)"#;
+        Regex::new(&format!("(?m)^(?:{from_library}|{by_hand})")).expect("a fixed pattern")
     });
     let names: Vec<_> = TASK
         .captures_iter(rakefile)
@@ -183,6 +185,13 @@ mod tests {
                 Some("bundle exec rspec && bundle exec rake test"),
             ),
             (&rails, Some("bin/rails test")),
+            (
+                &[("a.gemspec", ""), test],
+                Some(concat!(
+                    r#"ruby -Ilib -Itest -e 'Dir["./test/**/{test_*,spec_*,tc_*,*_test,*_spec}.rb"]"#,
+                    ".sort.each { |file| require file }'"
+                )),
+            ),
             (&[gemfile, rakefile, ("test/test_helper.rb", "")], None),
         ] {
             assert_eq!(detect_in(&Ruby, "", files).tests.as_deref(), expected, "{files:?}");
