@@ -14,6 +14,7 @@ mod ecosystem;
 mod file_type;
 pub mod frameworks;
 mod grammar;
+mod host_file;
 mod junit;
 mod kind;
 mod languages;

@@ -1,8 +1,9 @@
 //! Checks that what is installed is what a tree asks for: its own code, and the versions that the change is about.
 
 use std::collections::BTreeSet;
-use std::io;
 use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::{fs, io};
 
 use prosecute_ecosystem::Kind;
 use prosecute_ecosystem::manifests::{pins, requirements};
@@ -16,13 +17,14 @@ use crate::files::make_room;
 use crate::{EnvironmentProblem, VerifierError};
 
 /// Gives up each project that has a wrong version installed, and points the others' local packages at the tree.
-pub(super) fn check(workspace: &mut Workspace, stored_change: &StoredChange, side: Side) -> Result<(), VerifierError> {
+pub(super) fn check(workspace: &mut Workspace, stored_change: &StoredChange, side: Side, working_tree: Option<&Path>) -> Result<(), VerifierError> {
     for index in 0..workspace.projects.len() {
         let prepared = &workspace.projects[index];
         if !prepared.is_usable || !installs_packages_inside(&prepared.project) {
             continue;
         }
         link_local_packages(workspace, &prepared.project)?;
+        write_settings(workspace, &prepared.project, working_tree)?;
         if let Some(wrong) = wrong_version(workspace, stored_change, side, &prepared.project)? {
             let remedy = "--setup-network installs each side's own";
             workspace.projects[index].give_up(EnvironmentProblem::new(format!("on {side}, {wrong}"), remedy));
@@ -107,4 +109,16 @@ fn link_local_packages(workspace: &Workspace, project: &Project) -> io::Result<(
         }
     }
     Ok(())
+}
+
+/// Writes the file that tells the project's tool where its packages are.
+fn write_settings(workspace: &Workspace, project: &Project, working_tree: Option<&Path>) -> io::Result<()> {
+    let directory = workspace.root().join(&project.path);
+    let checkout = working_tree.map(|root| root.join(&project.path));
+    let packages = project.kind.and_then(|kind| kind.installed_packages());
+    let Some(settings) = packages.and_then(|packages| packages.settings(&directory, checkout.as_deref())) else {
+        return Ok(());
+    };
+    let path = join(&project.path, settings.file_name);
+    fs::write(make_room(workspace.root(), path.as_ref())?, settings.text)
 }

@@ -142,7 +142,7 @@ impl Workspace {
         }
         workspace.install_dependencies(verifier, stored_change, tree)?;
         toolchains::link_home_directories(&workspace, verifier)?;
-        installed::check(&mut workspace, stored_change, side)?;
+        installed::check(&mut workspace, stored_change, side, verifier.host_files.working_tree())?;
         search_paths::install(&mut workspace, stored_change, tree);
         // A build may need a neighbour's output. A library of the host serves only where no build has made a new one.
         outputs::install(OutputKind::Directory, &mut workspace, verifier, stored_change, tree)?;
