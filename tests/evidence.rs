@@ -133,8 +133,8 @@ fn a_script_that_inspects_the_source_verifies_nothing() {
 }
 
 #[test]
-fn a_search_of_the_source_is_caught_in_languages_that_we_do_not_parse() {
-    for path in ["pager.c", "Pager.java", "pager.rb"] {
+fn a_search_of_the_source_is_caught_with_or_without_a_grammar() {
+    for path in ["pager.c", "pager.rb", "Pager.kt", "pager.pl"] {
         let project = Project::with_defect();
         project.write(path, "pages(items / size);\n");
         let draft = json!({"script": format!("! grep 'items / size' {path}"), "symptom": "items", "fix": edit(path, "items /", "all /")});
