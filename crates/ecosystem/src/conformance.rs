@@ -266,7 +266,7 @@ fn each_grammar_names_only_kinds_that_exist() {
         let rules = &grammar.mutations;
         let lists = [
             grammar.functions,
-            &[grammar.block],
+            grammar.blocks,
             grammar.tripwire.preamble,
             rules.operations,
             rules.integers,

@@ -3,7 +3,7 @@
 use bstr::ByteSlice;
 
 use crate::languages::FILE_TYPES;
-use crate::{Ecosystem, Grammar, Kind};
+use crate::{Ecosystem, Grammar, Insertion, Kind};
 
 /// One row of the table of file types.
 pub struct FileType {
@@ -159,10 +159,21 @@ pub fn is_prose(path: &str) -> bool {
     FileType::of(path).is_some_and(|file_type| file_type.role == Role::Prose)
 }
 
-/// Returns `text` as a block that never runs in the given file. Returns None for data, and for an unknown language.
-pub fn inert_block(path: &str, content: &[u8], text: &[u8]) -> Option<Vec<u8>> {
+/// Returns an insertion that puts `text` after the code of the given file, as a block that never runs. Returns None for
+/// data, and for an unknown language.
+pub fn inert_block(path: &str, content: &[u8], text: &[u8]) -> Option<Insertion> {
     let file_type = FileType::of_parsable(path, content).or_else(|| FileType::of(path))?;
-    Some(file_type.block?.enclose(text))
+    let block = file_type.block?.enclose(text);
+    let offset = match file_type.grammar {
+        Some(
+            grammar @ Grammar {
+                end_of_code: Some(find),
+                ..
+            },
+        ) => find(&grammar.parse(content)?)?,
+        _ => content.len(),
+    };
+    Some(Insertion::new(offset, [b"\n", &block[..], b"\n"].concat()))
 }
 
 /// Lists the languages that have both an ecosystem and a grammar, as in `A, B or C`.

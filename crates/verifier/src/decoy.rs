@@ -120,7 +120,7 @@ fn with_decoys(variant: &Variant, other: &Variant, text: DecoyText) -> Variant {
             dead_code.apply(&mut file.content);
         }
         if let Some(block) = inert_block(&file.path, &file.content, &source) {
-            file.content.extend([b"\n", &block[..], b"\n"].concat());
+            block.apply(&mut file.content);
         }
     }
     decoyed

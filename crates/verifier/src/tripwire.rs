@@ -79,6 +79,9 @@ pub(crate) fn wire(variant: &Variant, accused: Option<(usize, Range<usize>)>) ->
     is_wired.then_some(wired)
 }
 
+#[cfg(all(test, target_os = "linux"))]
+mod toolchain_tests;
+
 #[cfg(test)]
 mod tests {
     use prosecute_ecosystem::Grammar;
@@ -87,31 +90,29 @@ mod tests {
 
     use super::*;
 
-    /// `«` and `»` enclose the edit. `!` in the result stands for the tripwire.
-    fn wired(path: &str, marked: &str) -> Option<String> {
-        let start = marked.find('«').unwrap();
-        let end = marked.find('»').unwrap() - '«'.len_utf8();
-        let content = marked.replace(['«', '»'], "").into_bytes();
-        let grammar = Grammar::of(path, &content);
-        let spans = std::iter::once(start..end).collect();
+    pub(super) fn variant_with_spans(path: &str, content: &str, spans: Vec<Range<usize>>) -> Variant {
         let file = EditedFile {
             path: path.into(),
             kind: FileKind::File,
-            content,
+            content: content.into(),
             original: None,
             spans,
             utf_16_encoder: None,
         };
-        let wired = wire(
-            &Variant {
-                files: vec![file],
-                ..Variant::plain(Side::Head)
-            },
-            None,
-        )?
-        .files
-        .remove(0)
-        .content;
+        Variant {
+            files: vec![file],
+            ..Variant::plain(Side::Head)
+        }
+    }
+
+    /// `«` and `»` enclose the edit. `!` in the result stands for the tripwire.
+    fn wired(path: &str, marked: &str) -> Option<String> {
+        let start = marked.find('«').unwrap();
+        let end = marked.find('»').unwrap() - '«'.len_utf8();
+        let content = marked.replace(['«', '»'], "");
+        let grammar = Grammar::of(path, content.as_bytes());
+        let variant = variant_with_spans(path, &content, std::iter::once(start..end).collect());
+        let wired = wire(&variant, None)?.files.remove(0).content;
         assert!(
             !grammar?.parse(&wired)?.has_error(),
             "{}",
@@ -170,6 +171,32 @@ mod tests {
                 Some("#!/bin/sh\nf() {\n!echo 1\n}\n"),
             ),
             ("a.rs", "const N: u8 = «1»;", None),
+            ("a.rs", "const fn f() -> u8 { «1» }", None),
+            (
+                "A.java",
+                "class A { A() { this(1); «g»(); } }",
+                Some("class A { A() { this(1);! g(); } }"),
+            ),
+            ("A.java", "class A { int n = «1»; }", None),
+            (
+                "a.rb",
+                "def f\n  a.each { |b| «b» }\nend\n",
+                Some("def f\n  a.each { |b| !b }\nend\n"),
+            ),
+            (
+                "a.rb",
+                "# coding: utf-8\nrequire 'a'\nN = «1»\n",
+                Some("# coding: utf-8\nrequire 'a'\n!N = 1\n"),
+            ),
+            (
+                "a.php",
+                "<?php declare(strict_types=«1»); namespace A; f();",
+                Some("<?php declare(strict_types=1); namespace A; !f();"),
+            ),
+            ("a.php", "<?php namespace A { const N = «1»; }", None),
+            ("a.php", "<?php f() ?><p><?= «1» ?>", Some("<?php !f() ?><p><?= 1 ?>")),
+            ("a.c", "#define N «1»\n", None),
+            ("a.h", "class EXPORT A { int n = «1»; };", None),
             ("a.ini", "n = «1»", None),
         ] {
             assert_eq!(wired(path, source).as_deref(), expected, "{source}");

@@ -14,6 +14,7 @@ pub use self::inline_tests::InlineTests;
 pub use self::mutants::Mutation;
 pub(crate) use self::mutants::{MutationRules, Negation};
 pub use self::source::Source;
+pub(crate) use self::source::ancestors;
 pub use self::tripwire::{Insertion, TripwireSites};
 pub(crate) use self::tripwire::{Placement, TripwireRules};
 use crate::FileType;
@@ -26,6 +27,9 @@ pub(crate) type PlantOperator = fn(&Source, Node) -> Option<String>;
 /// code.
 pub(crate) type FunctionDecoy = fn(&Source, Node, &Source, Node) -> Option<Insertion>;
 
+/// Returns the offset at which the code of a file ends, or None if the file has no code.
+pub(crate) type EndOfCode = fn(&Source) -> Option<usize>;
+
 /// The syntax of one language. A "kind" is the name that the language's tree-sitter grammar gives to a type of node.
 pub struct Grammar {
     /// The name of the language, for messages.
@@ -35,14 +39,16 @@ pub struct Grammar {
     pub(crate) is_interpreter: fn(&str) -> bool,
     /// The kinds of functions. Each has a field `body`.
     pub(crate) functions: &'static [&'static str],
-    /// The kind of a body that is a list of statements, and not one expression.
-    pub(crate) block: &'static str,
+    /// The kinds of a body that is a list of statements, and not one expression.
+    pub(crate) blocks: &'static [&'static str],
     pub(crate) tripwire: TripwireRules,
     pub(crate) mutations: MutationRules,
     /// The operators that plant bugs for a calibration. For each node, the first that applies counts.
     pub(crate) plants: &'static [(Category, PlantOperator)],
     /// Builds a decoy inside a function. A language needs this if a program can read the source of a single function.
     pub(crate) function_decoy: Option<FunctionDecoy>,
+    /// Finds where the code of a file ends. A language needs this if a file may end in text that is not code.
+    pub(crate) end_of_code: Option<EndOfCode>,
     /// How to find inline tests. This is None unless the language keeps tests in the same file as the code.
     pub(crate) inline_tests: Option<InlineTestSyntax>,
     /// A command that takes a file, and passes if the interpreter accepts its syntax.

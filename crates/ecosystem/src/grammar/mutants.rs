@@ -26,18 +26,23 @@ const COMMON_SWAPS: [(&str, &str); 15] = [
     ("||", "&&"),
 ];
 
+/// The spellings of the Boolean literals.
+const BOOLEANS: [[&str; 2]; 3] = [["true", "false"], ["True", "False"], ["TRUE", "FALSE"]];
+
 /// Which tokens of a language are mutated.
 pub(crate) struct MutationRules {
     /// The kinds whose operator is swapped.
     pub(crate) operations: &'static [&'static str],
     /// The operators that the language has besides the common ones, each with its replacement.
     pub(crate) swaps: &'static [(&'static str, &'static str)],
-    /// The kinds of the Boolean literals, each with the text of its opposite.
-    pub(crate) booleans: &'static [(&'static str, &'static str)],
+    /// The kinds of the Boolean literals, which are turned into their opposites.
+    pub(crate) booleans: &'static [&'static str],
     /// The kinds of integer literals, which are raised by one.
     pub(crate) integers: &'static [&'static str],
     /// The negation, which is dropped.
     pub(crate) negation: Option<Negation>,
+    /// Whether a token is left alone, because its mutant would most likely not compile.
+    pub(crate) is_left_alone: fn(&Source, Node) -> bool,
 }
 
 pub(crate) struct Negation {
@@ -53,11 +58,12 @@ impl MutationRules {
         booleans: &[],
         integers: &[],
         negation: None,
+        is_left_alone: |_, _| false,
     };
 
     /// The literals and the negation of most languages with braces.
     pub(crate) const C_LIKE: Self = Self {
-        booleans: &[("true", "false"), ("false", "true")],
+        booleans: &["true", "false"],
         negation: Some(Negation {
             token: "!",
             expression: "unary_expression",
@@ -67,8 +73,8 @@ impl MutationRules {
 
     fn replacement(&self, token: Node, parent_kind: &str, text: &str) -> Option<String> {
         let kind = token.kind();
-        if let Some((_, opposite)) = self.booleans.iter().find(|(boolean, _)| *boolean == kind) {
-            return Some(opposite.to_string());
+        if self.booleans.contains(&kind) {
+            return opposite_in(&BOOLEANS, text).map(str::to_owned);
         }
         if self
             .negation
@@ -92,6 +98,12 @@ impl MutationRules {
     }
 }
 
+/// Returns the other word of the pair that has `word`.
+pub(super) fn opposite_in(pairs: &[[&'static str; 2]], word: &str) -> Option<&'static str> {
+    let [first, second] = pairs.iter().find(|pair| pair.contains(&word))?;
+    Some(if *first == word { second } else { first })
+}
+
 /// An edit that replaces a range of bytes within one line.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Mutation {
@@ -110,6 +122,7 @@ impl Source<'_> {
             if node.child_count() == 0
                 && is_wanted(line)
                 && let Some(text) = self.grammar.mutations.replacement(node, parent_kind, self.text(node))
+                && !(self.grammar.mutations.is_left_alone)(self, node)
             {
                 found.push(Mutation {
                     line,

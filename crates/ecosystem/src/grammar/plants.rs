@@ -8,11 +8,12 @@ use prosecute_protocol::calibration::Category;
 use regex::Regex;
 use tree_sitter::Node;
 
+use super::mutants::opposite_in;
 use super::source::{ancestors, line_of};
 use super::{Mutation, Source};
 
 /// Functions that are easily taken for each other. Libraries borrow names, so all languages share this list.
-const OPPOSITES: [[&str; 2]; 10] = [
+const OPPOSITES: [[&str; 2]; 16] = [
     ["min", "max"],
     ["Min", "Max"],
     ["any", "all"],
@@ -23,9 +24,15 @@ const OPPOSITES: [[&str; 2]; 10] = [
     ["starts_with", "ends_with"],
     ["HasPrefix", "HasSuffix"],
     ["is_some", "is_none"],
+    ["any?", "all?"],
+    ["anyMatch", "allMatch"],
+    ["any_of", "all_of"],
+    ["start_with?", "end_with?"],
+    ["str_starts_with", "str_ends_with"],
+    ["strchr", "strrchr"],
 ];
 /// Methods that give back a cleaned or separate copy, on which a caller comes to rely.
-const NORMALISERS: [&str; 9] = [
+const NORMALISERS: [&str; 12] = [
     "copy",
     "strip",
     "lower",
@@ -35,6 +42,28 @@ const NORMALISERS: [&str; 9] = [
     "toLowerCase",
     "to_lowercase",
     "rev",
+    "dup",
+    "downcase",
+    "chomp",
+];
+/// The kinds of calls, in all grammars.
+const CALLS: [&str; 6] = [
+    "call",
+    "call_expression",
+    "method_invocation",
+    "function_call_expression",
+    "member_call_expression",
+    "scoped_call_expression",
+];
+/// The kinds of loops, in the grammars that have a `switch`.
+const LOOPS: [&str; 7] = [
+    "for_statement",
+    "for_in_statement",
+    "for_range_loop",
+    "enhanced_for_statement",
+    "foreach_statement",
+    "while_statement",
+    "do_statement",
 ];
 
 /// Words that show a condition to be about who may do something.
@@ -98,6 +127,11 @@ impl Source<'_> {
         ancestors(node).any(|node| self.function_body(node).is_some())
     }
 
+    /// The innermost function around the node, whatever its body is.
+    pub(crate) fn function_around<'t>(&self, node: Node<'t>) -> Option<Node<'t>> {
+        ancestors(node).find(|node| self.grammar.functions.contains(&node.kind()))
+    }
+
     /// Returns the node's text, with the text of one of its parts replaced.
     pub(crate) fn with_replaced(&self, node: Node, part: Node, text: &str) -> String {
         let whole = self.text(node);
@@ -115,19 +149,37 @@ pub(crate) fn named_children(node: Node) -> Vec<Node> {
     node.named_children(&mut node.walk()).collect()
 }
 
-fn is_field_of_parent(node: Node, field: &str) -> bool {
+pub(crate) fn is_field_of_parent(node: Node, field: &str) -> bool {
     node.parent().and_then(|parent| parent.child_by_field_name(field)) == Some(node)
+}
+
+/// What a call calls. Some grammars count the receiver as a part of that, and others give only the method's name.
+pub(crate) fn callee(node: Node) -> Option<Node> {
+    if !CALLS.contains(&node.kind()) {
+        return None;
+    }
+    first_field(node, &["function", "method", "name"])
 }
 
 /// The function and the list of arguments of a call.
 pub(crate) fn parts_of_call(node: Node) -> Option<(Node, Node)> {
-    if !matches!(node.kind(), "call" | "call_expression") {
-        return None;
+    Some((callee(node)?, node.child_by_field_name("arguments")?))
+}
+
+/// The receiver and the method's name of a call such as `a.trim()`.
+pub(crate) fn parts_of_method_call(node: Node) -> Option<(Node, Node)> {
+    let function = callee(node)?;
+    if let Some(receiver) = first_field(node, &["receiver", "object"]) {
+        return Some((receiver, function));
     }
-    Some((
-        node.child_by_field_name("function")?,
-        node.child_by_field_name("arguments")?,
-    ))
+    match named_children(function)[..] {
+        [receiver, method] => Some((receiver, method)),
+        _ => None,
+    }
+}
+
+fn first_field<'t>(node: Node<'t>, fields: &[&str]) -> Option<Node<'t>> {
+    fields.iter().find_map(|field| node.child_by_field_name(field))
 }
 
 /// Turns the statement `await f()` into `f()`.
@@ -140,13 +192,10 @@ pub(crate) fn drop_await(source: &Source, node: Node) -> Option<String> {
 
 /// Turns `a.trim()` into `a`.
 pub(crate) fn drop_normaliser(source: &Source, node: Node) -> Option<String> {
-    let (function, arguments) = parts_of_call(node)?;
-    match (&named_children(function)[..], &named_children(arguments)[..]) {
-        ([receiver, method], []) if NORMALISERS.contains(&source.text(*method)) => {
-            Some(source.text(*receiver).to_owned())
-        }
-        _ => None,
-    }
+    let (receiver, method) = parts_of_method_call(node)?;
+    let arguments = node.child_by_field_name("arguments");
+    let has_arguments = arguments.is_some_and(|list| list.named_child_count() > 0);
+    (!has_arguments && NORMALISERS.contains(&source.text(method))).then(|| source.text(receiver).to_owned())
 }
 
 /// Turns `f(a, b)` into `f(b, a)`. The order does not matter to a function such as `max`, which is left alone.
@@ -155,32 +204,44 @@ pub(crate) fn swap_arguments(source: &Source, node: Node) -> Option<String> {
     let [first, second] = named_children(arguments)[..] else {
         return None;
     };
-    if first.kind() != "identifier" || second.kind() != "identifier" || opposite_name(source, function).is_some() {
+    if !is_variable(first) || !is_variable(second) || opposite_name(source, function).is_some() {
         return None;
     }
-    let swapped = format!(
-        "({}{}{})",
-        source.text(second),
-        source.text_between(first, second),
-        source.text(first)
-    );
-    Some(source.with_replaced(node, arguments, &swapped))
+    let between = source.text_between(first, second);
+    let written = format!("{}{between}{}", source.text(first), source.text(second));
+    let swapped = format!("{}{between}{}", source.text(second), source.text(first));
+    let list = source.text(arguments).replacen(&written, &swapped, 1);
+    Some(source.with_replaced(node, arguments, &list))
+}
+
+/// Whether an argument is just a variable. The grammar of PHP has a further node around each argument.
+fn is_variable(argument: Node) -> bool {
+    match (argument.kind(), &named_children(argument)[..]) {
+        ("argument", [value]) => value.kind() == "variable_name",
+        (kind, _) => kind == "identifier",
+    }
 }
 
 /// Exchanges `break` and `continue`, or calls a function such as `min` in place of `max`.
 pub(crate) fn do_the_opposite(source: &Source, node: Node) -> Option<String> {
     match node.kind() {
-        "break_statement" => Some(source.text(node).replacen("break", "continue", 1)),
+        "break_statement" if !leaves_switch(node) => Some(source.text(node).replacen("break", "continue", 1)),
         "continue_statement" | "continue_expression" => Some(source.text(node).replacen("continue", "break", 1)),
-        _ if is_field_of_parent(node, "function") => opposite_name(source, node),
+        _ if node.parent().and_then(callee) == Some(node) => opposite_name(source, node),
         _ => None,
     }
 }
 
+/// Whether a `break` ends a `switch`, where there may be no loop to continue.
+fn leaves_switch(statement: Node) -> bool {
+    let is_switch = |node: &Node| node.kind().contains("switch");
+    let target = ancestors(statement).find(|node| is_switch(node) || LOOPS.contains(&node.kind()));
+    target.as_ref().is_some_and(is_switch)
+}
+
 fn opposite_name(source: &Source, function: Node) -> Option<String> {
     let name = named_children(function).pop().unwrap_or(function);
-    let [first, second] = OPPOSITES.iter().find(|pair| pair.contains(&source.text(name)))?;
-    let opposite = if *first == source.text(name) { second } else { first };
+    let opposite = opposite_in(&OPPOSITES, source.text(name))?;
     Some(source.with_replaced(function, name, opposite))
 }
 

@@ -102,7 +102,7 @@ impl<'a> Source<'a> {
             return None;
         }
         node.child_by_field_name("body")
-            .filter(|body| body.kind() == self.grammar.block)
+            .filter(|body| self.grammar.blocks.contains(&body.kind()))
     }
 
     /// The body of the innermost function that contains all of `span`.
@@ -127,7 +127,7 @@ impl<'a> Source<'a> {
 }
 
 /// The node itself, and then each node above it.
-pub(super) fn ancestors(node: Node) -> impl Iterator<Item = Node> {
+pub(crate) fn ancestors(node: Node) -> impl Iterator<Item = Node> {
     std::iter::successors(Some(node), Node::parent)
 }
 

@@ -37,8 +37,10 @@ pub(crate) struct TripwireRules {
     /// The kinds that must stay at the start of a file or a block. So does a statement that is only a string, which is
     /// a docstring or a directive.
     pub(crate) preamble: &'static [&'static str],
-    /// Returns what the statement needs elsewhere in the file, such as an import, given the file's root.
-    pub(crate) support: fn(Node) -> Option<Insertion>,
+    /// Whether a tripwire may go into the node, if that is a block, or else before the node, which is a statement.
+    pub(crate) is_safe_place: fn(&Source, Node) -> bool,
+    /// Returns what the statement needs elsewhere in the file, such as an import.
+    pub(crate) support: fn(&Source) -> Option<Insertion>,
 }
 
 /// Where a tripwire goes in a block.
@@ -47,7 +49,7 @@ pub(crate) enum Placement {
     IndentedLine,
     /// Before a statement, on the same line.
     BeforeStatement,
-    /// After the opening brace of a function. The language runs nothing outside of functions.
+    /// After the opening brace of a function and its preamble. The language runs no statement outside of functions.
     AfterBrace,
 }
 
@@ -81,7 +83,7 @@ impl Source<'_> {
                 .and_then(|content| self.grammar.parse(content))
                 .is_some_and(|source| source.has_error());
         let mut sites = TripwireSites {
-            support: (self.grammar.tripwire.support)(self.root()),
+            support: (self.grammar.tripwire.support)(self),
             ..Default::default()
         };
         for span in spans {
@@ -119,18 +121,28 @@ impl Source<'_> {
     /// Returns a tripwire for the first statement of the block that ends after the offset `from`. If there is no such
     /// statement, the tripwire goes at the start of the block.
     fn tripwire_in(&self, block: Node, from: usize, mark: &str) -> Option<Insertion> {
+        let rules = &self.grammar.tripwire;
+        if !(rules.is_safe_place)(self, block) {
+            return None;
+        }
         let is_module = block.parent().is_none();
-        let first = self.first_movable(block);
-        let mut movable = std::iter::successors(first, Node::next_named_sibling).filter(|node| !node.is_extra());
+        let is_preamble = |node: &Node| rules.preamble.contains(&node.kind());
+        let mut movable = std::iter::successors(self.first_movable(block), Node::next_named_sibling)
+            .filter(|node| !node.is_extra() && !is_preamble(node) && (rules.is_safe_place)(self, *node))
+            .peekable();
+        let first = movable.peek().copied();
         let next = movable.find(|node| node.end_byte() > from).or(first);
         let statement = self.grammar.tripwire_statement(mark);
-        match (&self.grammar.tripwire.placement, next) {
+        match (&rules.placement, next) {
             (Placement::IndentedLine, Some(next)) => Some(self.line_before(next, &statement)),
             (Placement::BeforeStatement, Some(next)) => Some(Insertion::new(next.start_byte(), statement)),
             _ if is_module => None,
             (Placement::IndentedLine, None) => Some(self.line_before(block.named_child(0)?, &statement)),
-            (Placement::BeforeStatement | Placement::AfterBrace, _) => {
-                Some(Insertion::new(block.start_byte() + 1, statement))
+            (Placement::BeforeStatement, None) => Some(Insertion::new(block.start_byte() + 1, statement)),
+            (Placement::AfterBrace, _) => {
+                let preamble = block.named_children(&mut block.walk()).filter(is_preamble).last();
+                let offset = preamble.map_or(block.start_byte() + 1, |node| node.end_byte());
+                Some(Insertion::new(offset, statement))
             }
         }
     }

@@ -22,15 +22,19 @@ mod tools {
 }
 
 mod grammars {
+    pub(super) mod c;
     pub(super) mod go;
+    pub(super) mod java;
     pub(super) mod javascript;
+    pub(super) mod php;
     pub(super) mod python;
+    pub(super) mod ruby;
     pub(super) mod rust;
     pub(super) mod shell;
 }
 
 pub use self::grammars::shell::split_shell_chain;
-use self::grammars::{go, javascript, python, rust, shell};
+use self::grammars::{c, go, java, javascript, php, python, ruby, rust, shell};
 use self::tools::c::C;
 use self::tools::go::Go;
 use self::tools::java::Java;
@@ -63,7 +67,7 @@ const HERE_DOCUMENT: Block = Block::Between {
 const BEGIN_END: Block = Block::Between {
     start: "=begin\n",
     end: "\n=end",
-    escaped_end: "\n =end",
+    escaped_end: "\n= end",
 };
 const POD: Block = Block::Between {
     start: "\n=pod\n\n",
@@ -82,17 +86,18 @@ pub(crate) static FILE_TYPES: &[FileType] = &[
     FileType::new(Source, &["tsx"]).comments("//", SlashStar).ecosystem(&Node).grammar(&javascript::TSX),
     FileType::new(Source, &["rs"]).comments("//", SlashStar).ecosystem(&Rust).grammar(&rust::RUST),
     FileType::new(Source, &["go"]).comments("//", SlashStar).ecosystem(&Go).grammar(&go::GO),
+    FileType::new(Source, &["java"]).comments("//", SlashStar).ecosystem(&Java).grammar(&java::JAVA),
+    FileType::new(Source, &["rb", "rake", "ru", "gemspec"]).comments("#", BEGIN_END).ecosystem(&Ruby).grammar(&ruby::RUBY),
+    FileType::new(Source, &["php", "phtml"]).comments("//", SlashStar).ecosystem(&Php).grammar(&php::PHP),
+    FileType::new(Source, &["c"]).comments("//", SlashStar).ecosystem(&C).grammar(&c::C),
+    // A `.h` file may be in either language. The grammar of C++ reads nearly all of C, and both have the same tripwire.
+    FileType::new(Source, &["cc", "cpp", "cxx", "h", "hh", "hpp", "hxx"]).comments("//", SlashStar).ecosystem(&C).grammar(&c::CPP),
     FileType::new(Source, &["sh", "bash"]).comments("#", HERE_DOCUMENT).grammar(&shell::SHELL),
 
-    FileType::new(Source, &["c", "h"]).comments("//", SlashStar).ecosystem(&C).run_by("cc"),
-    FileType::new(Source, &["cc", "cpp", "hpp"]).comments("//", SlashStar).ecosystem(&C).run_by("c++"),
     FileType::new(Source, &["cs"]).comments("//", SlashStar).run_by("dotnet"),
-    FileType::new(Source, &["java"]).comments("//", SlashStar).ecosystem(&Java).run_by("javac"),
     FileType::new(Source, &["kt"]).comments("//", SlashStar).run_by("kotlinc"),
     FileType::new(Source, &["lua"]).line_comments("--").run_by("lua"),
-    FileType::new(Source, &["php"]).line_comments("//").ecosystem(&Php).run_by("php"),
     FileType::new(Source, &["pl"]).comments("#", POD).run_by("perl"),
-    FileType::new(Source, &["rb"]).comments("#", BEGIN_END).ecosystem(&Ruby).run_by("ruby"),
     FileType::new(Source, &["scala"]).comments("//", SlashStar).run_by("scala"),
     FileType::new(Source, &["swift"]).comments("//", SlashStar).run_by("swift"),
     FileType::new(Source, &["css", "sql"]).block_comments(SlashStar),

@@ -11,11 +11,13 @@ pub(crate) const GO: Grammar = Grammar {
     language: || tree_sitter_go::LANGUAGE.into(),
     is_interpreter: |_| false,
     functions: &["function_declaration", "method_declaration", "func_literal"],
-    block: "block",
+    blocks: &["block"],
     tripwire: TripwireRules {
-        statement: |mark| format!("_ = tripwire.Mkdir(\"{mark}\", 0o700);"),
+        // The mode is not written `0o700`, which Go rejects in a module that declares a version before 1.13.
+        statement: |mark| format!("_ = tripwire.Mkdir(\"{mark}\", 0700);"),
         placement: Placement::AfterBrace,
         preamble: &[],
+        is_safe_place: |_, _| true,
         support: import_for_tripwire,
     },
     mutations: MutationRules {
@@ -31,6 +33,7 @@ pub(crate) const GO: Grammar = Grammar {
         (Category::Logic, plants::do_the_opposite),
     ],
     function_decoy: None,
+    end_of_code: None,
     inline_tests: None,
     syntax_check: None,
     // Go rejects a file that names no package.
@@ -51,8 +54,8 @@ pub(crate) const GO: Grammar = Grammar {
     },
 };
 
-fn import_for_tripwire(root: Node) -> Option<Insertion> {
-    let package = named_children(root)
+fn import_for_tripwire(source: &Source) -> Option<Insertion> {
+    let package = named_children(source.root())
         .into_iter()
         .find(|node| node.kind() == "package_clause")?;
     Some(Insertion::new(package.end_byte(), "; import tripwire \"os\""))

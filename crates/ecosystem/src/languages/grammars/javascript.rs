@@ -18,11 +18,12 @@ pub(crate) const JAVASCRIPT: Grammar = Grammar {
         "arrow_function",
         "method_definition",
     ],
-    block: "statement_block",
+    blocks: &["statement_block"],
     tripwire: TripwireRules {
         statement: tripwire,
         placement: Placement::BeforeStatement,
         preamble: &["comment", "hash_bang_line"],
+        is_safe_place: |_, _| true,
         support: |_| None,
     },
     mutations: MutationRules {
@@ -39,6 +40,7 @@ pub(crate) const JAVASCRIPT: Grammar = Grammar {
         (Category::Logic, plants::do_the_opposite),
     ],
     function_decoy: Some(function_decoy),
+    end_of_code: None,
     inline_tests: None,
     syntax_check: Some("node --check"),
     can_empty_tests: true,

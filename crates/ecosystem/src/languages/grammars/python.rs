@@ -12,11 +12,12 @@ pub(crate) const PYTHON: Grammar = Grammar {
     language: || tree_sitter_python::LANGUAGE.into(),
     is_interpreter: |word| word.starts_with("python"),
     functions: &["function_definition"],
-    block: "block",
+    blocks: &["block"],
     tripwire: TripwireRules {
         statement: |mark| format!("__import__('os').makedirs('{mark}', exist_ok=True)"),
         placement: Placement::IndentedLine,
         preamble: &["comment", "future_import_statement"],
+        is_safe_place: |_, _| true,
         support: |_| None,
     },
     mutations: MutationRules {
@@ -27,12 +28,12 @@ pub(crate) const PYTHON: Grammar = Grammar {
             "augmented_assignment",
         ],
         swaps: &[("//", "*"), ("and", "or"), ("or", "and")],
-        booleans: &[("true", "False"), ("false", "True")],
         integers: &["integer"],
         negation: Some(Negation {
             token: "not",
             expression: "not_operator",
         }),
+        ..MutationRules::C_LIKE
     },
     plants: &[
         (Category::SwallowedError, return_instead_of_raising),
@@ -44,6 +45,7 @@ pub(crate) const PYTHON: Grammar = Grammar {
         (Category::Logic, plants::do_the_opposite),
     ],
     function_decoy: Some(function_decoy),
+    end_of_code: None,
     inline_tests: None,
     syntax_check: Some(r#"python3 -c 'import sys; compile(open(sys.argv[1], "rb").read(), "", "exec")'"#),
     can_empty_tests: true,

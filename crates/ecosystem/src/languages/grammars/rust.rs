@@ -11,11 +11,12 @@ pub(crate) const RUST: Grammar = Grammar {
     language: || tree_sitter_rust::LANGUAGE.into(),
     is_interpreter: |_| false,
     functions: &["function_item"],
-    block: "block",
+    blocks: &["block"],
     tripwire: TripwireRules {
         statement: |mark| format!("{{ extern crate std as tripwire; let _ = tripwire::fs::create_dir(\"{mark}\"); }}"),
         placement: Placement::AfterBrace,
-        preamble: &[],
+        preamble: &["inner_attribute_item"],
+        is_safe_place: |_, body| !is_constant(body),
         support: |_| None,
     },
     mutations: MutationRules {
@@ -31,6 +32,7 @@ pub(crate) const RUST: Grammar = Grammar {
         (Category::Logic, plants::do_the_opposite),
     ],
     function_decoy: None,
+    end_of_code: None,
     inline_tests: Some(InlineTestSyntax {
         marker: "cfg(test)",
         find: test_items,
@@ -52,6 +54,13 @@ pub(crate) const RUST: Grammar = Grammar {
         ],
     },
 };
+
+/// Whether this is the body of a `const fn`, which may not call into the file system.
+fn is_constant(body: Node) -> bool {
+    let parts = body.parent().map(named_children).unwrap_or_default();
+    let modifiers = parts.into_iter().find(|part| part.kind() == "function_modifiers");
+    modifiers.is_some_and(|list| list.children(&mut list.walk()).any(|word| word.kind() == "const"))
+}
 
 /// Replaces `?` or `return Err(..)` with something that goes on as if all were well.
 fn ignore_error(source: &Source, node: Node) -> Option<String> {
