@@ -194,7 +194,7 @@ fn nothing_outlives_its_run_even_if_we_are_killed() {
 
 #[test]
 fn what_works_only_under_bubblewrap_decides_nothing_under_landlock() {
-    let serve = "python3 -c 'import socket; s = socket.create_server((\"127.0.0.1\", 0)); socket.create_connection(s.getsockname())'";
+    let serve = "python3 -c 'import socket; socket.socket(type=socket.SOCK_DGRAM).bind((\"127.0.0.1\", 0))'";
     let project = Project::with_defect();
     let vendor = Model::drafting(draft(&format!("{serve} && {SCRIPT}"))).serve();
     project.run(&vendor, &["--sandbox", "bubblewrap"]).exits(2);
@@ -202,7 +202,7 @@ fn what_works_only_under_bubblewrap_decides_nothing_under_landlock() {
         .run(&vendor, &["--sandbox", "landlock"])
         .exits(1)
         .finds(&["undecided"])
-        .says("needs a loopback network");
+        .says("needs UDP");
     let locking = "return __import__('multiprocessing').Lock() and (items + size - 1) // size";
     project.write("pager.py", PAGES.replace(SOUND, locking));
     let draft = json!({"script": SCRIPT, "symptom": "PermissionError", "fix": edit("pager.py", locking, SOUND)});
@@ -259,7 +259,7 @@ os.execv(sys.argv[1], sys.argv[1:])";
     run("auto")
         .exits(1)
         .says("no sandbox works here")
-        .says("linux 6.12")
+        .says("linux 5.15")
         .says("--sandbox none");
     assert!(vendor.requests().is_empty());
     run("none").exits(0).says("all evidence is traced");

@@ -147,7 +147,7 @@ pub(crate) fn check_had_room(runner: &ChangeRunner, run: &Run) -> Result<(), Ver
 
 /// Returns what Landlock itself may have denied to a failed run.
 pub(crate) fn denial(runner: &ChangeRunner, run: &Run) -> Option<EnvironmentProblem> {
-    const NETWORK: [&str; 2] = ["address family not supported", "eafnosupport"];
+    const SOCKETS: [&str; 2] = ["address family not supported", "eafnosupport"];
     const OTHER: [&str; 6] = [
         "permission denied",
         "eacces",
@@ -157,7 +157,7 @@ pub(crate) fn denial(runner: &ChangeRunner, run: &Run) -> Option<EnvironmentProb
         "pty devices",
     ];
     let what = match runner.verifier.sandbox.backend() {
-        SandboxKind::Landlock if output_mentions(run, &NETWORK) => "a loopback network",
+        SandboxKind::Landlock if output_mentions(run, &SOCKETS) => "UDP, netlink or datagram sockets",
         SandboxKind::Landlock if output_mentions(run, &OTHER) => {
             "more than its tree and $TMPDIR, such as /tmp, /dev/shm or /proc"
         }

@@ -17,7 +17,7 @@ use rustix::thread::{
 };
 
 use super::watchdog::{PROCESSES_MAX, THREADS_MAX};
-use super::{Plan, closed_ancestor, metadata, read_plan, seccomp};
+use super::{Plan, closed_ancestor, read_plan, seccomp};
 
 /// The first argument with which this binary acts as the sandbox init.
 pub(super) const ARGUMENT: &str = "__sandbox_init";
@@ -53,7 +53,6 @@ pub(super) fn enter(run: &Path) -> io::Result<()> {
     match plan.confinement {
         Some(confinement) => {
             set_no_new_privs(true)?;
-            metadata::refer_to_supervisor()?;
             confinement.enforce()?;
             command.stdin(Stdio::null());
         }

@@ -5,9 +5,9 @@
 //! same binary, because only a fresh process with one thread can safely change its user or its mounts.
 
 mod bubblewrap;
+mod calls;
 mod init;
 mod landlock;
-mod metadata;
 mod process;
 mod seccomp;
 mod supervisor;

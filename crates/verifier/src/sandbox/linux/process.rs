@@ -13,6 +13,7 @@ use prosecute_protocol::limits::{KIB, MIB};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
+use super::landlock::ABI_VARIABLE;
 use super::{EXIT_DISK_FULL, supervisor};
 
 const OUTPUT_BYTES_MAX: usize = 8 * MIB;
@@ -27,6 +28,7 @@ pub(super) fn run_supervisor(run: &Path, time: Duration) -> io::Result<(Option<E
     rustix::fs::fchmod(&writer, rustix::fs::Mode::from_raw_mode(0o666))?;
     let mut command = Command::new("/proc/self/exe");
     command.arg(supervisor::ARGUMENT).arg(run).env_clear().current_dir("/");
+    command.envs(std::env::var_os(ABI_VARIABLE).map(|abi| (ABI_VARIABLE, abi)));
     // The supervisor gets its own process group, so that Ctrl-C cannot end a run in a way that looks like the script's
     // own failure.
     let mut child = command

@@ -17,7 +17,7 @@ use rustix::process::{
 };
 
 use super::watchdog::{Watchdog, descendants};
-use super::{Plan, init, metadata, read_plan};
+use super::{Plan, calls, init, read_plan};
 
 /// The first argument with which this binary acts as the supervisor.
 pub(super) const ARGUMENT: &str = "__supervisor";
@@ -41,10 +41,9 @@ pub(super) fn supervise(run: &Path) -> io::Result<()> {
             .stdin(OwnedFd::from(init_socket))
             .spawn()?,
     );
-    if plan.confinement.is_some() {
-        let writable = plan.written.clone();
+    if let Some(confinement) = plan.confinement.clone() {
         let user = plan.user;
-        std::thread::spawn(move || metadata::answer(&own_socket, &writable, user));
+        std::thread::spawn(move || calls::answer(&own_socket, &confinement, user));
     }
     let ending = watch(init_pid, &mut watchdog, &plan);
     kill_all()?;

@@ -22,33 +22,35 @@ const WALK_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Process {
     pub(super) id: i32,
+    pub(super) parent: i32,
     pub(super) group: i32,
+    pub(super) session: i32,
     threads: u64,
+}
+
+impl Process {
+    /// Returns None if no process or thread has this id.
+    pub(super) fn read(id: i32) -> Option<Self> {
+        // A process chooses its own name, which may hold any byte, so the fields are counted from the end of the name.
+        let stat = fs::read(format!("/proc/{id}/stat")).ok()?;
+        let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+        let fields: Vec<_> = after_name.split_whitespace().collect();
+        Some(Self {
+            id,
+            parent: fields.get(1)?.parse().ok()?,
+            group: fields.get(2)?.parse().ok()?,
+            session: fields.get(3)?.parse().ok()?,
+            threads: fields.get(17)?.parse().ok()?,
+        })
+    }
 }
 
 /// Lists all descendants of this process, parents before their children.
 pub(super) fn descendants() -> Vec<Process> {
-    let read = |entry: fs::DirEntry| {
-        let id = entry.file_name().to_str()?.parse().ok()?;
-        // A process chooses its own name, which may hold any byte, so the fields are counted from the end of the name.
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        let fields: Vec<_> = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?)
-            .ok()?
-            .split_whitespace()
-            .collect();
-        let parent: i32 = fields.get(1)?.parse().ok()?;
-        Some((
-            parent,
-            Process {
-                id,
-                group: fields.get(2)?.parse().ok()?,
-                threads: fields.get(17)?.parse().ok()?,
-            },
-        ))
-    };
+    let read = |entry: fs::DirEntry| Process::read(entry.file_name().to_str()?.parse().ok()?);
     let mut children = HashMap::<_, Vec<_>>::new();
-    for (parent, process) in fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read) {
-        children.entry(parent).or_default().push(process);
+    for process in fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read) {
+        children.entry(process.parent).or_default().push(process);
     }
     let mut found = children.remove(&(std::process::id() as i32)).unwrap_or_default();
     let mut next = 0;
