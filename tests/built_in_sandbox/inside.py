@@ -58,6 +58,11 @@ def signals() -> None:
             fails_with(errno.ESRCH, lambda: send(child.pid, 0))
 
 
+def the_shell_kills_several_processes_at_once() -> None:
+    script = "for round in $(seq 10); do all=; for n in 1 2 3 4; do sleep 9 & all=\"$all $!\"; done; kill $all || exit; done"
+    subprocess.run(["sh", "-c", script], check=True)
+
+
 def tcp() -> None:
     address = ("127.0.0.1", TAKEN_PORT)
     # The second round starts the server again, on a port that still has closed connections.
@@ -109,6 +114,7 @@ def closed_sockets_are_forgotten_and_open_ones_are_not() -> None:
 
 files()
 signals()
+the_shell_kills_several_processes_at_once()
 tcp()
 unix()
 a_client_that_waits_holds_up_nothing_else()

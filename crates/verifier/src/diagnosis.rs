@@ -147,7 +147,14 @@ pub(crate) fn check_had_room(runner: &ChangeRunner, run: &Run) -> Result<(), Ver
 
 /// Returns what Landlock itself may have denied to a failed run.
 pub(crate) fn denial(runner: &ChangeRunner, run: &Run) -> Option<EnvironmentProblem> {
-    const SOCKETS: [&str; 2] = ["address family not supported", "eafnosupport"];
+    const SOCKETS: [&str; 4] = [
+        "address family not supported",
+        "eafnosupport",
+        "uv_interface_addresses",
+        "no network interfaces",
+    ];
+    // A signal can interrupt a call that waits for the supervisor, although the kernel alone would have completed it.
+    const INTERRUPTED: [&str; 1] = ["interrupted system call"];
     const OTHER: [&str; 6] = [
         "permission denied",
         "eacces",
@@ -158,6 +165,7 @@ pub(crate) fn denial(runner: &ChangeRunner, run: &Run) -> Option<EnvironmentProb
     ];
     let what = match runner.verifier.sandbox.backend() {
         SandboxKind::Landlock if output_mentions(run, &SOCKETS) => "UDP, netlink or datagram sockets",
+        SandboxKind::Landlock if output_mentions(run, &INTERRUPTED) => "system calls that no signal interrupts",
         SandboxKind::Landlock if output_mentions(run, &OTHER) => {
             "more than its tree and $TMPDIR, such as /tmp, /dev/shm or /proc"
         }

@@ -9,6 +9,7 @@ mod caller;
 mod files;
 mod listener;
 mod ports;
+mod shell;
 mod signals;
 mod sockets;
 
@@ -49,6 +50,7 @@ pub(super) fn refer_to_supervisor(confinement: &Confinement, abi: Abi) -> io::Re
     let mut referred = files::referred(abi);
     if !abi.scopes_signals() {
         referred.extend(signals::referred());
+        referred.push(shell::referred());
     }
     if !confinement.network {
         referred.extend(seccomp::always(&sockets::CALLS));
@@ -132,6 +134,8 @@ impl<'a> Answerer<'a> {
             self.sockets.perform(call)
         } else if signals::CALLS.contains(&call.number) {
             signals::judge(call)
+        } else if call.number == shell::CALL {
+            Ok(shell::amend(call))
         } else {
             files::perform(call, self.writable)
         }

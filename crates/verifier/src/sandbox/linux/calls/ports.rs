@@ -114,10 +114,10 @@ impl Ports {
         adapt(socket, self.listener_at(key).ok_or(Errno::CONNREFUSED)?.real)
     }
 
-    /// Gives up each port that has no listener, unless its number is among `bound`.
-    pub(super) fn release_unused(&mut self, bound: &HashSet<u16>) {
+    /// Gives up each port that has no listener, unless its number is among `in_use`.
+    pub(super) fn release_unused(&mut self, in_use: &HashSet<u16>) {
         self.0
-            .retain(|key, reservation| bound.contains(&key.port()) || reservation.has_listener());
+            .retain(|key, reservation| in_use.contains(&key.port()) || reservation.has_listener());
     }
 
     fn listener_at(&self, key: SocketAddr) -> Option<&Reservation> {

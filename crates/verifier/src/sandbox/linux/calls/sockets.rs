@@ -262,12 +262,13 @@ impl<'a> Sockets<'a> {
         }
         let open = open_inodes();
         self.by_inode.retain(|inode, _| open.contains(inode));
-        let port = |socket: &Socket| match socket.local {
-            Some(Address::Ip(local)) => Some(local.port()),
+        // A port stays reserved for its clients too, since their connections may still be under way.
+        let addresses = self.by_inode.values().flat_map(|socket| [&socket.local, &socket.peer]);
+        let in_use = addresses.filter_map(|address| match address {
+            Some(Address::Ip(address)) => Some(address.port()),
             _ => None,
-        };
-        self.ports
-            .release_unused(&self.by_inode.values().filter_map(port).collect());
+        });
+        self.ports.release_unused(&in_use.collect());
         self.next_sweep = self.count() + SWEEP_INTERVAL;
         if self.count() >= self.capacity {
             return Err(Errno::NFILE.into());
