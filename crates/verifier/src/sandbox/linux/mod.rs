@@ -335,7 +335,6 @@ impl Sandbox {
         let start =
             format!("exec </dev/null\n: >'{MARKS}/{STARTED}'\n{before}\nsh {script}\nstatus=$?\n{after}\nexit $status");
         let temporary = inner_paths.temporary.to_string_lossy();
-        let loopback = if self.bubblewrap.is_some() { "127.0.0.1" } else { "" };
         let defaults = [
             ("PATH", "/usr/local/bin:/usr/bin:/bin"),
             ("HOME", &temporary),
@@ -344,7 +343,7 @@ impl Sandbox {
             ("TZ", "UTC"),
             ("NO_COLOR", "1"),
             ("CI", "true"),
-            ("PROSECUTE_LOOPBACK", loopback),
+            ("PROSECUTE_LOOPBACK", "127.0.0.1"),
         ];
         let given = spec
             .environment
