@@ -22,6 +22,8 @@ pub struct RunnerHooks {
     /// Shell scripts, each of which stands on `PATH` in place of the program of its name. A script gets the real
     /// program as its first argument, and begins by loading `probes/common.sh`.
     pub wrappers: &'static [Probe],
+    /// Shell text that hooks the files into tools which are not started through `PATH`. `$probes` is their directory.
+    pub installation: &'static str,
 }
 
 pub struct Probe {

@@ -14,6 +14,9 @@ pub struct Variables {
     pub offline: &'static [Variable],
     /// Each of these is set to the path of a directory, of the given name, in the verifier's own part of the tree.
     pub state_directories: &'static [Variable],
+    /// Shell text that runs before every command, after the other variables are set. It exports those whose values
+    /// depend on the run, such as on its `$HOME` or `$TMPDIR`.
+    pub script: &'static str,
     /// These say where tools or their packages are installed. Every command gets the user's values, and can read the
     /// installations that they name.
     pub locations: &'static [&'static str],

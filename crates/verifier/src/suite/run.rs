@@ -128,6 +128,7 @@ wrap() {
             script += &write(&format!("wrap-{}.sh", wrapper.name), wrapper.text);
             script += &format!("wrap {}\n", wrapper.name);
         }
+        script += hooks.installation;
         for variable in hooks.path_variables {
             script += &format!("export {variable}=\"$probes${{{variable}:+:${variable}}}\"\n");
         }

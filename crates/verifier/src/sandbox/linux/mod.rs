@@ -20,6 +20,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use prosecute_ecosystem::Kind;
 use prosecute_protocol::finding::Ending;
 use prosecute_protocol::text::{clip, fold, shell_word};
 use serde::{Deserialize, Serialize};
@@ -332,8 +333,10 @@ impl Sandbox {
             before, after, network, ..
         } = *spec;
         let script = shell_word(&inner_paths.script.to_string_lossy());
-        let start =
-            format!("exec </dev/null\n: >'{MARKS}/{STARTED}'\n{before}\nsh {script}\nstatus=$?\n{after}\nexit $status");
+        let exports: String = Kind::all().map(|kind| kind.variables().script).collect();
+        let start = format!(
+            "exec </dev/null\n: >'{MARKS}/{STARTED}'\n{exports}{before}\nsh {script}\nstatus=$?\n{after}\nexit $status"
+        );
         let temporary = inner_paths.temporary.to_string_lossy();
         let loopback = if self.bubblewrap.is_some() { "127.0.0.1" } else { "" };
         let defaults = [
