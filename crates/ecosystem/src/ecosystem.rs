@@ -48,6 +48,21 @@ pub trait Ecosystem: Sync {
         self.names().manifests.contains(&file_name(path))
     }
 
+    /// Whether a directory that a file marks is really a project, given its other files.
+    fn is_project(&self, _project: &ProjectFiles) -> bool {
+        true
+    }
+
+    /// Whether `inner`, a marked directory below `outer`, is a part of that build and no project of its own.
+    fn includes(&self, _outer: &ProjectFiles, _inner: &ProjectFiles) -> bool {
+        false
+    }
+
+    /// Whether the projects of other ecosystems compile this one's source files, as they do native extensions.
+    fn extends_other_languages(&self) -> bool {
+        false
+    }
+
     /// Whether a file of this name lists dependencies, although [`Names`] has it as neither manifest nor lock file.
     fn is_other_dependency_list(&self, _name: &str) -> bool {
         false

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use prosecute_ecosystem::names::{is_among_dependencies, is_test_path};
 use prosecute_ecosystem::paths::{directory_of, is_within, join};
-use prosecute_ecosystem::{Commands, Kind, ProjectFiles};
+use prosecute_ecosystem::{Commands, Kind, ProjectFiles, ReadFile};
 use prosecute_protocol::rails::Suite;
 
 use super::Project;
@@ -21,19 +21,48 @@ pub(crate) struct RepositoryFiles<'a> {
     pub(crate) read: &'a dyn Fn(&str) -> Result<String, RepoError>,
 }
 
-/// For each ecosystem, the directories that have one of its manifests.
+/// For each ecosystem, the directories of its projects.
 type Roots<'a> = BTreeMap<Kind, Vec<&'a str>>;
 
 impl RepositoryFiles<'_> {
     /// Manifests among test fixtures and in other people's code do not count.
-    fn roots(&self) -> Roots<'_> {
-        let mut roots = Roots::new();
+    fn roots(&self) -> Result<Roots<'_>, RepoError> {
+        let mut marked = BTreeMap::<Kind, BTreeSet<&str>>::new();
         for path in &self.paths {
             if let Some(kind) = Kind::all().find(|kind| kind.marks_project(path))
                 && !is_test_path(path)
                 && !is_among_dependencies(path)
             {
-                roots.entry(kind).or_default().push(directory_of(path));
+                marked.entry(kind).or_default().insert(directory_of(path));
+            }
+        }
+        let mut roots = Roots::new();
+        for (kind, directories) in marked {
+            roots.insert(
+                kind,
+                self.reading(|read_file| self.roots_among(&directories, kind, read_file))?,
+            );
+        }
+        Ok(roots)
+    }
+
+    /// Returns the marked directories that are projects, and not parts of a build above them.
+    fn roots_among<'r>(&self, marked: &BTreeSet<&'r str>, kind: Kind, read_file: ReadFile) -> Vec<&'r str> {
+        let files_in = |directory| ProjectFiles {
+            directory,
+            tree: &self.paths,
+            read_file,
+        };
+        let mut roots = Vec::new();
+        let mut builds: Vec<&str> = Vec::new();
+        // A directory sorts before those below it.
+        for &directory in marked {
+            let mut above = builds.iter().filter(|outer| is_within(directory, outer));
+            if above.any(|outer| kind.includes(&files_in(outer), &files_in(directory))) {
+                builds.push(directory);
+            } else if kind.is_project(&files_in(directory)) {
+                builds.push(directory);
+                roots.push(directory);
             }
         }
         roots
@@ -48,40 +77,43 @@ impl RepositoryFiles<'_> {
     }
 
     /// Returns the root and the ecosystem of each project that a file belongs to. A file that is no source, such as a
-    /// template, belongs to the nearest project of every ecosystem.
+    /// template, belongs to the nearest project of every ecosystem. So does the source of a native extension.
     fn projects_of<'r>(&self, path: &str, roots: &Roots<'r>) -> Vec<(&'r str, Kind)> {
         let nearest = |kind| Some((self.root_of(path, kind, roots)?, kind));
         match Kind::of_source(path) {
             Some(kind) if kind.runs_without_manifest() => vec![nearest(kind).unwrap_or(("", kind))],
-            Some(kind) => Vec::from_iter(nearest(kind)),
-            None => Kind::all().filter_map(nearest).collect(),
+            Some(kind) if !kind.extends_other_languages() => Vec::from_iter(nearest(kind)),
+            _ => Kind::all().filter_map(nearest).collect(),
         }
     }
 
-    /// Asks the ecosystem for the commands of the project in `directory`.
-    fn detect(&self, directory: &str, kind: Kind) -> Result<Project, RepoError> {
-        // An ecosystem's `read_file` cannot fail. So after a read error the ecosystem gets an empty text, and the error
-        // is returned in place of the ecosystem's answer.
+    /// Puts a question to an ecosystem, whose `read_file` cannot fail. After a read error the ecosystem gets an empty
+    /// text, and the error is returned in place of its answer.
+    fn reading<T>(&self, ask: impl FnOnce(ReadFile) -> T) -> Result<T, RepoError> {
         let failure = RefCell::new(None);
-        let read_file = |path: &str| {
+        let answer = ask(&|path: &str| {
             (self.read)(path).unwrap_or_else(|error| {
                 failure.borrow_mut().get_or_insert(error);
                 String::new()
             })
-        };
+        });
+        failure.into_inner().map_or(Ok(answer), Err)
+    }
+
+    /// Asks the ecosystem for the commands of the project in `directory`.
+    fn detect(&self, directory: &str, kind: Kind) -> Result<Project, RepoError> {
         let Commands {
             setup,
             build,
             tests,
             one_test,
-        } = kind.detect(&ProjectFiles {
-            directory,
-            tree: &self.paths,
-            read_file: &read_file,
-        });
-        if let Some(error) = failure.into_inner() {
-            return Err(error);
-        }
+        } = self.reading(|read_file| {
+            kind.detect(&ProjectFiles {
+                directory,
+                tree: &self.paths,
+                read_file,
+            })
+        })?;
         let suite = tests.map(|command| Suite {
             project: directory.to_owned(),
             command,
@@ -110,7 +142,7 @@ pub(crate) fn find(
 ) -> Result<Vec<Project>, RepoError> {
     let all_paths: Vec<_> = files.paths.iter().copied().collect();
     let touched = changed.unwrap_or(&all_paths);
-    let roots = files.roots();
+    let roots = files.roots()?;
     let mut projects = Vec::new();
     for configured in &policy.projects {
         if touched.iter().any(|path| is_within(path, &configured.path)) {
@@ -257,6 +289,72 @@ mod tests {
                 )
             })
             .collect()
+    }
+
+    #[test]
+    fn the_modules_of_a_java_build_are_one_project() {
+        let top = "<project xmlns='x'><artifactId>top</artifactId><modules><module>libs</module></modules></project>";
+        let tree = [
+            ("pom.xml", top),
+            (
+                "libs/pom.xml",
+                "<project><modules><module>./deep/a/</module></modules></project>",
+            ),
+            ("libs/deep/a/pom.xml", "<project/>"),
+            (
+                "added/pom.xml",
+                "<project><parent><artifactId>top</artifactId></parent></project>",
+            ),
+            (
+                "example/pom.xml",
+                "<project><parent><artifactId>boot</artifactId></parent></project>",
+            ),
+            ("app/settings.gradle", ""),
+            ("app/core/build.gradle", ""),
+            ("app/demo/settings.gradle.kts", ""),
+        ];
+        for (changed, expected) in [
+            ("libs/deep/a/A.java", ": mvn -o test"),
+            ("added/A.java", ": mvn -o test"),
+            ("example/A.java", "example: mvn -o test"),
+            ("app/core/A.kt", "app: gradle --offline test"),
+            ("app/demo/A.java", "app/demo: gradle --offline test"),
+        ] {
+            assert_eq!(projects(&tree, "", &[changed]), [expected], "{changed}");
+        }
+    }
+
+    #[test]
+    fn a_c_project_is_its_outermost_build_and_no_other_language_becomes_one() {
+        let compiles = "a: a.o\ntest: a";
+        let tree = [
+            ("Makefile", "test:\n\t./check-all"),
+            ("lib/Makefile", compiles),
+            ("lib/a.c", ""),
+            ("lib/part/CMakeLists.txt", "project(part)\nenable_testing()"),
+            ("cli/go.mod", ""),
+            ("cli/Makefile", compiles),
+            ("cli/main.go", ""),
+            ("cli/shim.c", ""),
+            ("docs/Makefile", compiles),
+            (
+                "wheel/pyproject.toml",
+                "[build-system]\nbuild-backend = 'mesonpy'\n[project]",
+            ),
+            ("wheel/meson.build", "project('wheel')"),
+            ("wheel/src/meson.build", "test('a', a)"),
+            ("wheel/src/fast.c", ""),
+            ("wheel/tests/test_a.py", "def test_a(): pass"),
+        ];
+        for (changed, expected) in [
+            ("lib/part/b.c", &["lib: make test"][..]),
+            ("cli/shim.c", &["cli: go test ./..."]),
+            ("cli/Makefile", &["cli: go test ./..."]),
+            ("wheel/src/fast.c", &["wheel: python3 -m pytest -q"]),
+            ("docs/index.md", &[]),
+        ] {
+            assert_eq!(projects(&tree, "", &[changed]), expected, "{changed}");
+        }
     }
 
     #[test]
