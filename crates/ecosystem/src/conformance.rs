@@ -221,7 +221,7 @@ fn each_ecosystem_reads_what_its_tools_write() {
         if !kind.names().lock_files.is_empty() {
             let pins: Vec<_> = manifests::pins(sample.lock_entry.lines()).collect();
             assert!(
-                matches!(pins[..], [pin] if pin.name == "pad" && pin.version.ends_with("1.2.3")),
+                matches!(pins[..], [pin] if pin.name.rsplit(':').next() == Some("pad") && pin.version.ends_with("1.2.3")),
                 "{kind:?}"
             );
         }

@@ -7,31 +7,42 @@ use crate::runners::{Outcome, Report, Test};
 
 /// A runner writes its report when it ends, so a text that does not parse is of a run that was cut off.
 pub(crate) fn read(text: &str, root: &str) -> Report {
+    read_with(text, root, outcome_of)
+}
+
+/// As [`read`], for a runner that marks outcomes in its own way.
+pub(crate) fn read_with(text: &str, root: &str, outcome_of: fn(Node) -> Outcome) -> Report {
     let Ok(document) = Document::parse(text.trim_start()) else {
         return Report::default();
     };
     let cases = document.descendants().filter(|node| node.has_tag_name("testcase"));
     Report {
-        tests: cases.map(|case| test_of(case, root)).collect(),
+        tests: cases.map(|case| test_of(case, root, outcome_of(case))).collect(),
         is_finished: true,
     }
 }
 
-fn test_of(case: Node, root: &str) -> Test {
+fn test_of(case: Node, root: &str, outcome: Outcome) -> Test {
+    let class = case.attribute("classname").unwrap_or_default();
     let title = case.attribute("name").unwrap_or_default();
-    let name = match case.attribute("classname") {
-        Some(class) if !class.is_empty() && class != title => format!("{class}: {title}"),
-        _ => title.to_owned(),
-    };
-    // The parameters of a test follow the name of its function.
-    let function = title.split(['(', '[', ' ']).next().unwrap_or(title);
     let file = case
         .attribute("file")
         .and_then(|path| clean_path(path.strip_prefix(root)?));
     Test {
         file,
-        ..Test::new(name, function, outcome_of(case))
+        ..test_named(class, title, outcome)
     }
+}
+
+pub(crate) fn test_named(class: &str, title: &str, outcome: Outcome) -> Test {
+    let name = if class.is_empty() || class == title {
+        title.to_owned()
+    } else {
+        format!("{class}: {title}")
+    };
+    // The parameters of a test follow the name of its function.
+    let function = title.split(['(', '[', '{', ' ']).next().unwrap_or(title);
+    Test::new(name, function, outcome)
 }
 
 fn outcome_of(case: Node) -> Outcome {
