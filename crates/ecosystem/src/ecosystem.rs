@@ -128,6 +128,11 @@ pub trait Ecosystem: Sync {
         None
     }
 
+    /// Shell text that runs before each build, to find build tools that the project's own packages lack.
+    fn build_prelude(&self) -> String {
+        String::new()
+    }
+
     /// A command that compiles the directory in which it runs, for projects that have no build command of their own.
     fn compile_check(&self) -> Option<&'static str> {
         None
