@@ -91,8 +91,15 @@ fn a_finding_is_verified_although_the_makefile_omits_the_header() {
 }
 
 #[test]
-fn a_finding_is_verified_with_the_shared_library_of_a_moved_cmake_build() {
-    let only_free = CMAKE_TESTS.replace("broken old ", "");
-    let project = shop(&[("CMakeLists.txt", CMAKE), ("tests/CMakeLists.txt", &only_free)]);
-    assert_verified(&project, "build/tests/free", "landlock");
+fn a_finding_is_verified_with_the_library_and_the_data_of_a_moved_cmake_build() {
+    // No edit makes the program `data` out of date, and it has the path of the tree compiled in.
+    let data = "#include <stdio.h>\nint main(void) { return !fopen(TREE \"/shop.c\", \"a\"); }\n";
+    let lists = CMAKE_TESTS.replace("broken old", "data")
+        + "target_compile_definitions(data PRIVATE TREE=\"${CMAKE_SOURCE_DIR}\")\n";
+    let project = shop(&[
+        ("CMakeLists.txt", CMAKE),
+        ("tests/CMakeLists.txt", &lists),
+        ("tests/data.c", data),
+    ]);
+    assert_verified(&project, "build/tests/data && build/tests/free", "landlock");
 }

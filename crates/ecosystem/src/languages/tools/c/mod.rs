@@ -71,6 +71,10 @@ impl Ecosystem for C {
         Some(commands::DEPENDENCY_CHECK)
     }
 
+    fn build_prelude(&self) -> String {
+        include_str!("../../../../probes/c/moved.sh").to_owned()
+    }
+
     fn patterns(&self) -> Patterns {
         Patterns {
             test_declarations: &[

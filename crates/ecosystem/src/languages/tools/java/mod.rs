@@ -58,7 +58,7 @@ impl Ecosystem for Java {
                 ".gradle/wrapper/dists",
             ],
             system_settings: &["maven"],
-            build_outputs: &["target", "build", ".gradle"],
+            build_outputs: &["target", "build"],
             generated_files: &["maven-wrapper.jar", "gradle-wrapper.jar"],
             runner_prefixes: &["junit-platform.properties", "testng.xml"],
             shared_settings: &[".mvn/maven.config"],
