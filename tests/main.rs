@@ -2,6 +2,7 @@
 //!
 //! Each module needs a line in `tiers.txt`, which says what its tests need of the machine.
 
+mod applications;
 mod budget;
 mod built_in_sandbox;
 mod calibration;
@@ -11,6 +12,7 @@ mod coverage;
 mod decisions;
 mod demo;
 mod deployment;
+mod doctor;
 mod environment;
 mod evidence;
 mod examples;
@@ -21,10 +23,12 @@ mod input;
 mod instruments;
 mod languages;
 mod limits;
+mod managers;
 mod manifest;
 mod never_green;
 mod next_push;
 mod page;
+mod parity;
 mod providers;
 mod published;
 mod pull_request;

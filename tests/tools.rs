@@ -8,11 +8,13 @@ use crate::support::*;
 
 /// Makes a repository with a Python project in `api` and a Node project in `web`, whose tests pass.
 fn tested_project() -> Project {
-    let tests = "import unittest\nclass A(unittest.TestCase):\n    def test_a(self): pass\n";
+    let tests = "import shop, unittest\nclass A(unittest.TestCase):\n    def test_a(self): pass\n";
     Project::with(&[
         ("api/setup.py", ""),
         ("api/test_a.py", tests),
-        ("web/package.json", r#"{"scripts": {"test": "node -e 1"}}"#),
+        ("api/shop.py", "FREE = 50\n"),
+        ("web/package.json", r#"{"scripts": {"test": "node shop.js"}}"#),
+        ("web/shop.js", "exports.free = 50\n"),
     ])
 }
 
@@ -69,9 +71,10 @@ fn doctor_tries_each_part_and_names_the_one_that_fails() {
         .exits(1)
         .says("failed rails of ./api")
         .says("not_installed")
+        .says("failed proof of ./api")
         .says("failed model")
         .says("replied in prose")
-        .says("ok, 2 failed, 0 skipped");
+        .says("ok, 3 failed, 0 skipped");
 }
 
 #[test]

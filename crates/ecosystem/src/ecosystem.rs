@@ -63,6 +63,11 @@ pub trait Ecosystem: Sync {
         false
     }
 
+    /// Whether the project's build compiles extension modules, whose sources may be a project of their own too.
+    fn builds_extensions(&self, _project: &ProjectFiles) -> bool {
+        false
+    }
+
     /// Whether a file of this name lists dependencies, although [`Names`] has it as neither manifest nor lock file.
     fn is_other_dependency_list(&self, _name: &str) -> bool {
         false

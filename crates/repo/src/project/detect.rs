@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use prosecute_ecosystem::names::{is_among_dependencies, is_test_path};
+use prosecute_ecosystem::names::{is_among_dependencies, is_native_source, is_test_path};
 use prosecute_ecosystem::paths::{directory_of, is_within, join};
 use prosecute_ecosystem::{Commands, Kind, ProjectFiles, ReadFile};
 use prosecute_protocol::rails::Suite;
@@ -87,6 +87,28 @@ impl RepositoryFiles<'_> {
         }
     }
 
+    /// Returns the projects that compile any of these files into an extension module, as Python may do with Rust.
+    fn builders_of<'r>(&self, paths: &[&str], roots: &Roots<'r>) -> Result<Vec<(&'r str, Kind)>, RepoError> {
+        let mut around = BTreeSet::new();
+        for path in paths.iter().filter(|path| is_native_source(path)) {
+            around.extend(Kind::all().filter_map(|kind| Some((self.root_of(path, kind, roots)?, kind))));
+        }
+        let mut builders = Vec::new();
+        for (directory, kind) in around {
+            let tree = &self.paths;
+            if self.reading(|read_file| {
+                kind.builds_extensions(&ProjectFiles {
+                    directory,
+                    tree,
+                    read_file,
+                })
+            })? {
+                builders.push((directory, kind));
+            }
+        }
+        Ok(builders)
+    }
+
     /// Puts a question to an ecosystem, whose `read_file` cannot fail. After a read error the ecosystem gets an empty
     /// text, and the error is returned in place of its answer.
     fn reading<T>(&self, ask: impl FnOnce(ReadFile) -> T) -> Result<T, RepoError> {
@@ -161,8 +183,12 @@ pub(crate) fn find(
             .iter()
             .any(|configured| is_within(path, &configured.path))
     };
-    let other_paths = touched.iter().filter(|path| !is_configured(path));
-    let detected: BTreeSet<_> = other_paths.flat_map(|path| files.projects_of(path, &roots)).collect();
+    let other_paths: Vec<_> = touched.iter().copied().filter(|path| !is_configured(path)).collect();
+    let mut detected: BTreeSet<_> = other_paths
+        .iter()
+        .flat_map(|path| files.projects_of(path, &roots))
+        .collect();
+    detected.extend(files.builders_of(&other_paths, &roots)?);
     if detected.len() > DETECTED_MAX {
         return Err(RepoError::TooLarge {
             what: "the number of projects".to_owned(),
@@ -333,6 +359,8 @@ mod tests {
             ("lib/a.c", ""),
             ("lib/part/CMakeLists.txt", "project(part)\nenable_testing()"),
             ("cli/go.mod", ""),
+            ("fast/pyproject.toml", "[build-system]\nbuild-backend = 'maturin'"),
+            ("fast/Cargo.toml", ""),
             ("cli/Makefile", compiles),
             ("cli/main.go", ""),
             ("cli/shim.c", ""),
@@ -382,6 +410,7 @@ mod tests {
             ("web/ui/a.tsx", &["web: npm test"]),
             ("core/sub/src/lib.rs", &["core: cargo test"]),
             ("cli/main.go", &["cli: go test ./..."]),
+            ("fast/src/lib.rs", &["fast: -", "fast: cargo test"]),
             ("README.md", &[]),
         ] {
             assert_eq!(projects(&tree, "", &[changed]), expected, "{changed}");

@@ -17,7 +17,12 @@ use crate::files::make_room;
 use crate::{EnvironmentProblem, VerifierError};
 
 /// Gives up each project that has a wrong version installed, and points the others' local packages at the tree.
-pub(super) fn check(workspace: &mut Workspace, stored_change: &StoredChange, side: Side, working_tree: Option<&Path>) -> Result<(), VerifierError> {
+pub(super) fn check(
+    workspace: &mut Workspace,
+    stored_change: &StoredChange,
+    side: Side,
+    working_tree: Option<&Path>,
+) -> Result<(), VerifierError> {
     for index in 0..workspace.projects.len() {
         let prepared = &workspace.projects[index];
         if !prepared.is_usable || !installs_packages_inside(&prepared.project) {

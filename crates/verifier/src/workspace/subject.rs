@@ -1,6 +1,7 @@
 //! Says which projects a run is about, so that one broken project does not fail its neighbours.
 
 use prosecute_ecosystem::Kind;
+use prosecute_ecosystem::names::is_native_source;
 use prosecute_ecosystem::paths::is_within;
 use prosecute_protocol::rails::Suite;
 use prosecute_repo::Project;
@@ -32,7 +33,8 @@ impl Subject {
         let kind = Kind::of_source(path);
         let mut around: Vec<_> = projects.iter().filter(|project| project.contains(path)).collect();
         if kind.is_some() && around.iter().any(|project| project.kind == kind) {
-            around.retain(|project| project.kind == kind || project.is_configured());
+            let may_compile_it = |project: &Project| is_native_source(path) && project.build.is_some();
+            around.retain(|project| project.kind == kind || project.is_configured() || may_compile_it(project));
         }
         Self::of(around)
     }

@@ -62,6 +62,10 @@ impl Ecosystem for Python {
         self.names().manifests.contains(&name) && !(name == "requirements.txt" && is_in_documentation())
     }
 
+    fn builds_extensions(&self, project: &ProjectFiles) -> bool {
+        detect::native_build(project, &project.read("pyproject.toml")).is_some()
+    }
+
     fn is_other_dependency_list(&self, name: &str) -> bool {
         name.starts_with("requirements") && name.ends_with(".txt")
     }
