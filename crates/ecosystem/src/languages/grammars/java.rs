@@ -3,7 +3,7 @@
 use prosecute_protocol::calibration::Category;
 use tree_sitter::Node;
 
-use crate::grammar::plants::{self, is_field_of_parent, named_children};
+use crate::grammar::plants::{self, is_field_of_parent, named_children, parts_of_call};
 use crate::grammar::{Grammar, MutationRules, Placement, Source, TripwireRules, ancestors};
 
 pub(crate) const JAVA: Grammar = Grammar {
@@ -36,7 +36,7 @@ pub(crate) const JAVA: Grammar = Grammar {
         (Category::Race, take_a_new_lock),
         (Category::Race, drop_synchronized),
         (Category::ContractViolation, plants::drop_normaliser),
-        (Category::ContractViolation, plants::swap_arguments),
+        (Category::ContractViolation, swap_arguments_of_one_type),
         (Category::Logic, plants::do_the_opposite),
     ],
     function_decoy: None,
@@ -113,4 +113,50 @@ fn drop_synchronized(source: &Source, node: Node) -> Option<String> {
     }
     let (before, after) = source.text(node).split_once(" synchronized")?;
     Some(format!("{before}{after}"))
+}
+
+/// Turns `f(a, b)` into `f(b, a)`, if the two variables have one type. Other swaps seldom compile.
+fn swap_arguments_of_one_type(source: &Source, node: Node) -> Option<String> {
+    let swapped = plants::swap_arguments(source, node)?;
+    let (_, arguments) = parts_of_call(node)?;
+    let function = source.function_around(node)?;
+    let type_of = |index| declared_type(source, function, source.text(arguments.named_child(index)?));
+    (type_of(0)? == type_of(1)?).then_some(swapped)
+}
+
+/// The type of a parameter or a local variable of the function.
+fn declared_type<'a>(source: &Source<'a>, function: Node, name: &str) -> Option<&'a str> {
+    let mut pending = vec![function];
+    while let Some(node) = pending.pop() {
+        let declaration = match node.kind() {
+            "formal_parameter" | "enhanced_for_statement" => Some(node),
+            "variable_declarator" => node.parent(),
+            _ => None,
+        };
+        if let Some(declaration) = declaration
+            && node
+                .child_by_field_name("name")
+                .is_some_and(|declared| source.text(declared) == name)
+        {
+            return Some(source.text(declaration.child_by_field_name("type")?));
+        }
+        pending.extend(named_children(node));
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::JAVA;
+    use crate::conformance::planted_lines;
+
+    #[test]
+    fn only_arguments_of_one_type_are_swapped() {
+        let planted = |call| {
+            let text = format!("class A {{ void f(String a, int b) {{ String c;\n{call}\n}} }}");
+            planted_lines(&JAVA, &text, 2)
+        };
+        assert_eq!(planted("g(a, c);"), ["contract-violation: g(c, a);"]);
+        assert_eq!(planted("g(a, b);"), [""; 0]);
+    }
 }
