@@ -30,7 +30,7 @@ fn a_script_has_the_variables_and_fresh_migrated_databases_in_both_sandboxes() {
     let script = r#"set -e
         echo "$SIZE [$KEY]"; head -n 1 api/.env
         psql -Atc 'select items from orders' -c 'delete from orders' "$ORDERS_URL"
-        psql -Atc 'select inet_server_port()' "$DATABASE_URL"
+        psql -Atc 'select inet_server_addr()' "$DATABASE_URL"
         mariadb -u anyone -pany stock -Ne 'create table once (a int); select 3306'
         redis-cli -u "$REDIS_URL" incr visits"#;
     for sandbox in SANDBOXES {
@@ -41,7 +41,7 @@ fn a_script_has_the_variables_and_fresh_migrated_databases_in_both_sandboxes() {
         let vendor = model.running(&[script, script]);
         let report = project.run(&vendor, &["--sandbox", sandbox]).json();
         assert_eq!(report["rails"]["status"], "green", "{sandbox}: {report}");
-        let expected = "exit 0\n10 []\nSHOP=orders\n11\nDELETE 1\n5432\n3306\n1";
+        let expected = "exit 0\n10 []\nSHOP=orders\n11\nDELETE 1\n127.0.0.1\n3306\n1";
         assert_eq!(ran(&vendor)[..2], [expected; 2], "{sandbox}");
     }
 }

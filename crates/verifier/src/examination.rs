@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 use prosecute_ecosystem::names::{is_among_dependencies, is_native_source, is_test_path, may_configure_runner, topic};
 use prosecute_ecosystem::paths::directory_of;
-use prosecute_ecosystem::{FileType, Kind};
+use prosecute_ecosystem::{FileType, Kind, ProjectFiles};
 use prosecute_protocol::finding::{Ending, Side};
 use prosecute_protocol::rails::Suite;
 use prosecute_repo::{Project, Tree, TreeFile, raw_text};
@@ -90,10 +90,24 @@ impl Examination<'_> {
         let sources = self.likeliest_sources(tree)?;
         let is_own = |path: &&str| self.project.kind.is_none_or(|kind| Kind::of_source(path) == Some(kind));
         let (own, mut native): (Vec<_>, Vec<_>) = sources.into_iter().partition(is_own);
-        let builds_native_code = self.project.build.is_some();
-        native.retain(|path| builds_native_code && is_native_source(path));
+        let builds_extensions = self.builds_extensions(tree);
+        native.retain(|path| builds_extensions && is_native_source(path));
         let groups = [own, native].into_iter().filter(|paths| !paths.is_empty());
         groups.map(|paths| self.break_one_of(&paths)).collect()
+    }
+
+    fn builds_extensions(&self, tree: &Tree) -> bool {
+        let read_file = |path: &str| {
+            tree.file(path)
+                .and_then(|file| raw_text(tree, file).ok()?)
+                .unwrap_or_default()
+        };
+        let files = ProjectFiles {
+            directory: &self.project.path,
+            tree: &tree.files().iter().map(|file| file.path.as_str()).collect(),
+            read_file: &read_file,
+        };
+        self.project.kind.is_some_and(|kind| kind.builds_extensions(&files))
     }
 
     fn break_one_of(&self, paths: &[&str]) -> Result<Breakage, VerifierError> {

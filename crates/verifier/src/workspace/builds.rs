@@ -24,7 +24,7 @@ const OUTPUTS_MAX: usize = 500;
 pub(super) struct Rebuild {
     pub(super) script: String,
     pub(super) works_on_unedited_tree: bool,
-    /// The native libraries that the first build has put among the sources.
+    /// The native libraries that the first build has put among the sources, and their copies in its own directories.
     pub(super) libraries: Vec<String>,
 }
 
@@ -147,6 +147,23 @@ fn added_paths(workspace: &Workspace, tree: &Tree) -> io::Result<Vec<String>> {
     Ok(added)
 }
 
+fn libraries_among(added: &[String], workspace: &Workspace) -> io::Result<Vec<String>> {
+    let among_sources: Vec<_> = added.iter().filter(|path| is_native_library(path)).cloned().collect();
+    let mut libraries = among_sources.clone();
+    for directory in added {
+        if among_sources.is_empty() || !is_real_directory(workspace.root(), directory.as_ref()) {
+            continue;
+        }
+        walk(&workspace.root().join(directory), |path, _| {
+            if among_sources.iter().any(|library| path.ends_with(file_name(library))) {
+                libraries.push(join(directory, &path.to_string_lossy()));
+            }
+            Ok(libraries.len() < OUTPUTS_MAX)
+        })?;
+    }
+    Ok(libraries)
+}
+
 /// Whether a build has failed because the change asks for packages that are not on this machine.
 fn lacks_downloads(
     workspace: &Workspace,
@@ -206,8 +223,9 @@ fn run(
         }
     }
     if let Some(command) = &project.build {
-        let mut libraries = added_paths(workspace, tree)?;
-        libraries.retain(|path| is_native_library(path) && !added_before.contains(path));
+        let mut added = added_paths(workspace, tree)?;
+        added.retain(|path| !added_before.contains(path));
+        let libraries = libraries_among(&added, workspace)?;
         workspace.projects[build.index].rebuild = Some(Rebuild {
             script: script_of(command),
             works_on_unedited_tree: built.passed(),

@@ -2,6 +2,7 @@
 //!
 //! Every run of a workspace gets the same steps. Only a project that the run is about can stop it.
 
+use prosecute_ecosystem::names::is_native_source;
 use prosecute_protocol::text::shell_word;
 
 use super::{PreparedProject, Subject, Workspace, in_directory, services};
@@ -71,8 +72,11 @@ impl Workspace {
         } else {
             show_log_and_exit()
         };
-        // A build may treat an extension module as optional, and succeed with the old one still in place.
-        let command = format!("{}\n{}", remove(&rebuild.libraries), rebuild.script);
+        let mut command = rebuild.script.clone();
+        if variant.files.iter().any(|file| is_native_source(&file.path)) {
+            // A build may treat an extension module as optional, and succeed with the old one still in place.
+            command = format!("{}\n{command}", remove(&rebuild.libraries));
+        }
         step(&command, &on_failure)
     }
 }

@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use super::MANIFEST;
+use super::{MANIFEST, Node};
 use crate::names::is_test_path;
-use crate::{Commands, Kind, ProjectFiles, split_shell_chain};
+use crate::{Commands, Ecosystem, Kind, ProjectFiles, split_shell_chain};
 
 const TEST_FILES_READ_MAX: usize = 8;
 /// Node-gyp is told of the installed headers, which it would otherwise download.
@@ -24,7 +24,7 @@ pub(super) fn commands(project: &ProjectFiles) -> Commands {
     let has_tests = !test_script.is_empty() && !test_script.contains("no test specified");
     let manager = Manager::of(project, &manifest);
     let mut builds = Vec::new();
-    if project.has("binding.gyp") {
+    if Node.builds_extensions(project) {
         builds.push(ADDON_BUILD.to_owned());
     }
     if is_build_needed(project, &manifest) {
@@ -178,7 +178,6 @@ fn one_test_command(manager: &Manager, test_script: &str) -> Option<String> {
 mod tests {
     use serde_json::json;
 
-    use super::super::Node;
     use super::*;
     use crate::conformance::detect_in;
 

@@ -90,6 +90,10 @@ impl Ecosystem for Node {
         detect::commands(project)
     }
 
+    fn builds_extensions(&self, project: &ProjectFiles) -> bool {
+        project.has("binding.gyp")
+    }
+
     fn runs_without_manifest(&self) -> bool {
         true
     }

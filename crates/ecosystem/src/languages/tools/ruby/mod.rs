@@ -54,6 +54,10 @@ impl Ecosystem for Ruby {
         }
     }
 
+    fn builds_extensions(&self, project: &ProjectFiles) -> bool {
+        self.detect(project).build.is_some()
+    }
+
     fn detect(&self, project: &ProjectFiles) -> Commands {
         detect::commands(project)
     }
