@@ -50,6 +50,7 @@ fn maven_shop(policy: &str) -> Project {
     let app = format!("{parent}{}", dependency("shop", "core", "1"));
     shop(&[
         ("prosecute.toml", policy),
+        (".mvn/jvm.config", "-XX:TieredStopAtLevel=1"),
         ("pom.xml", &pom("top", &top)),
         ("core/pom.xml", &pom("core", parent)),
         ("app/pom.xml", &pom("app", &app)),

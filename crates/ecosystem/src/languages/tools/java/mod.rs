@@ -11,10 +11,9 @@ use crate::toolchain::{Downloads, Variables};
 use crate::{Commands, Ecosystem, ProjectFiles};
 
 /// Maven refuses a package that came from a mirror which it no longer knows, and the user's settings with their
-/// mirrors are not lent. So Maven is made to miss its notes on where packages came from. The last option shortens the
-/// start of a JVM that lives for seconds.
+/// mirrors are not lent. So Maven is made to miss its notes on where packages came from.
 const OFFLINE_MAVEN_OPTIONS: &str = "-Daether.enhancedLocalRepository.trackingFilename=_untracked \
-                                     -Daether.lrm.enhanced.trackingFilename=_untracked -XX:TieredStopAtLevel=1";
+                                     -Daether.lrm.enhanced.trackingFilename=_untracked";
 
 pub(crate) struct Java;
 
@@ -84,8 +83,7 @@ impl Ecosystem for Java {
 
     fn variables(&self) -> Variables {
         Variables {
-            // A daemon would end with the run, so the JVM is tuned for a quick start.
-            always: &[("GRADLE_OPTS", "-Dorg.gradle.daemon=false -XX:TieredStopAtLevel=1")],
+            always: &[("GRADLE_OPTS", "-Dorg.gradle.daemon=false")],
             offline: &[("JAVA_OFFLINE", "1"), ("MAVEN_OPTS", OFFLINE_MAVEN_OPTIONS)],
             state_directories: &[("GRADLE_USER_HOME", "gradle")],
             script: include_str!("../../../../probes/java/environment.sh"),
