@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 TAKEN_PORT = int(sys.argv[1])
@@ -55,11 +56,13 @@ def signals() -> None:
             child = subprocess.Popen(["sleep", "60"], start_new_session=is_apart, process_group=None if is_apart else 0)
             send(child.pid, signal.SIGTERM)
             assert child.wait() == -signal.SIGTERM
-            fails_with(errno.ESRCH, lambda: send(child.pid, 0))
+            fails_with(errno.ESRCH, partial(send, child.pid, 0))
 
 
 def the_shell_kills_several_processes_at_once() -> None:
-    script = "for round in $(seq 10); do all=; for n in 1 2 3 4; do sleep 9 & all=\"$all $!\"; done; kill $all || exit; done"
+    script = (
+        'for round in $(seq 10); do all=; for n in 1 2 3 4; do sleep 9 & all="$all $!"; done; kill $all || exit; done'
+    )
     subprocess.run(["sh", "-c", script], check=True)
 
 
@@ -88,7 +91,7 @@ def unix() -> None:
         with socket.create_server(address, family=socket.AF_UNIX) as server:
             assert os.fsdecode(server.getsockname()) == address
             talk(server, unix_client(address))
-        fails_with(errno.ECONNREFUSED, lambda: unix_client(address))
+        fails_with(errno.ECONNREFUSED, partial(unix_client, address))
 
 
 def a_client_that_waits_holds_up_nothing_else() -> None:

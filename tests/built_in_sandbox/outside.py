@@ -68,7 +68,9 @@ ATTEMPTS: dict[str, Callable[[], object]] = {
     "tcp by IPv6": on_socket(lambda client: client.connect(("::ffff:127.0.0.1", TCP_PORT)), socket.AF_INET6),
     "tcp fast open": on_socket(lambda client: client.sendto(b"x", socket.MSG_FASTOPEN, TCP)),
     "tcp fast open in a message": on_socket(lambda client: client.sendmsg([b"x"], [], socket.MSG_FASTOPEN, TCP)),
-    "choice of interface": on_socket(lambda client: client.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")),
+    "choice of interface": on_socket(
+        lambda client: client.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+    ),
     "udp": lambda: socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", ("127.0.0.1", UDP_PORT)),
     "unix": on_socket(lambda client: client.connect(f"{OUTSIDE}/stream"), socket.AF_UNIX),
     "unix through a link": on_socket(lambda client: client.connect(through_link("stream")), socket.AF_UNIX),
