@@ -14,13 +14,9 @@ export JAVA_TOOL_OPTIONS
 export MAVEN_USER_HOME="$java_downloads/.m2"
 
 # An installation's own settings may hold passwords and are not lent, and Maven stops at settings that it cannot read.
-# Maven takes these arguments from version 3.9, and splits them at spaces.
-MAVEN_ARGS=${JAVA_OFFLINE:+--offline}
-case $TMPDIR in *" "*) ;; *)
-    echo '<settings/>' >"$TMPDIR/.maven-settings.xml" && MAVEN_ARGS="$MAVEN_ARGS -gs $TMPDIR/.maven-settings.xml"
-    ;;
-esac
-export MAVEN_ARGS
+# Its launcher loads .mavenrc, which is the one place where every version takes further arguments.
+echo '<settings/>' >"$TMPDIR/.maven-settings.xml"
+echo "set -- --global-settings '$TMPDIR/.maven-settings.xml' ${JAVA_OFFLINE:+--offline} \"\$@\"" >"$HOME/.mavenrc"
 
 # Gradle must be able to write to its home, so outside a set-up that home only refers to the downloads.
 if [ -z "${JAVA_OFFLINE-}" ]; then

@@ -57,6 +57,7 @@ impl Ecosystem for Java {
                 ".gradle/wrapper/dists",
             ],
             system_settings: &["maven"],
+            secret_prefixes: &["settings.xml", "settings-security.xml"],
             build_outputs: &["target", "build"],
             generated_files: &["maven-wrapper.jar", "gradle-wrapper.jar"],
             runner_prefixes: &["junit-platform.properties", "testng.xml"],

@@ -117,6 +117,7 @@ impl Ecosystem for Node {
                 ("pnpm_config_verify_deps_before_run", "false"),
                 ("COREPACK_ENABLE_NETWORK", "0"),
             ],
+            script: include_str!("../../../../probes/node/environment.sh"),
             locations: &["COREPACK_HOME", "NODE_PATH", "PLAYWRIGHT_BROWSERS_PATH"],
             mirrors: &[
                 "npm_config_registry",
