@@ -54,7 +54,7 @@ services:
       OPENAI_API_KEY: ${OPENAI_API_KEY:-}
       GEMINI_API_KEY: ${GEMINI_API_KEY:-}
 
-  # Docker's seccomp profile stops bubblewrap, so the verifier uses the built-in sandbox, which needs Linux 6.12.
+  # Docker's seccomp profile stops bubblewrap, so the verifier uses the built-in sandbox, which needs Linux 5.15.
   verifier:
     <<: *role
     image: prosecute-verifier

@@ -34,7 +34,7 @@ jobs:
       - run: scripts/test quick
 
   all:
-    # The built-in sandbox uses the runner's kernel, which must be Linux 6.12 or later.
+    # The built-in sandbox uses the runner's kernel, which must be Linux 5.15 or later.
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     container:
