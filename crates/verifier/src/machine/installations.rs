@@ -19,8 +19,11 @@ use crate::sandbox::{HostView, Sandbox, is_in_system_directory};
 
 /// The names of the directories in which an installation keeps its programs.
 const PROGRAM_DIRECTORIES: [&str; 4] = ["bin", "sbin", "libexec", "shims"];
-/// The parts of a prefix that hold a tool's settings and data. In `~/.local`, they hold those of all the user's programs.
-const DATA_PARTS: [&str; 2] = ["conf", "share"];
+/// The parts of a prefix that hold a tool's settings and data, and Homebrew's packages. In `~/.local`, they hold the data
+/// of all the user's programs.
+const DATA_PARTS: [&str; 4] = ["conf", "share", "Cellar", "opt"];
+/// The packages in these stores link to each other's libraries, so a store is lent whole.
+const PACKAGE_STORES: [&str; 2] = ["/nix/store", "/gnu/store"];
 /// The most links and interpreters that are followed from one program.
 const STEPS_MAX: usize = 16;
 const FIRST_LINE_BYTES_MAX: u64 = 256;
@@ -83,11 +86,12 @@ impl Lender {
             let Some(directory) = program.parent().filter(|_| program.is_file()) else {
                 return;
             };
-            if !is_in_system_directory(directory) && seen.insert(directory.to_owned()) {
-                self.lend_installation(directory, view);
-                // Tools find their own files through either name of a linked directory.
-                if let Some(real) = directory.canonicalize().ok().filter(|real| real != directory) {
-                    self.lend_installation(&real, view);
+            // Tools find their own files through either name of a linked directory.
+            if !seen.contains(directory) {
+                for name in [directory.to_owned()].into_iter().chain(directory.canonicalize().ok()) {
+                    if seen.insert(name.clone()) && !is_in_system_directory(&name) {
+                        self.lend_installation(&name, view);
+                    }
                 }
             }
             if !view.covers(&program) && !program.is_symlink() {
@@ -110,9 +114,12 @@ impl Lender {
             self.lend_directory(packages, view);
         }
         let is_program_directory = PROGRAM_DIRECTORIES.iter().any(|name| directory.ends_with(name));
-        let is_in_home = self.home.as_ref().is_some_and(|home| directory.starts_with(home));
-        // Any other directory in the home, such as one of downloads, may hold anything beside a program.
-        if (is_program_directory || !is_in_home) && self.lend(directory, view) && !is_in_system_directory(directory) {
+        for store in PACKAGE_STORES.iter().filter(|store| directory.starts_with(store)) {
+            self.lend(store.as_ref(), view);
+        }
+        // Any other directory, such as one of downloads or /etc, may hold anything beside a program.
+        let is_of_one_program = directory.parent().is_some_and(|parent| parent.starts_with("/opt"));
+        if (is_program_directory || is_of_one_program) && self.lend(directory, view) {
             hold_back_in(directory, view);
         }
         let Some(prefix) = directory
