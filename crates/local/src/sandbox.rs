@@ -91,7 +91,7 @@ impl SandboxSettings {
     pub(crate) fn note_on_fallback(&self, verifier: &Verifier) -> Option<String> {
         let has_fallen_back =
             verifier.backend() == SandboxKind::Landlock && self.sandbox != Some(SandboxChoice::Landlock);
-        let note = "bubblewrap does not run here, so the built-in sandbox was used, which has no loopback";
+        let note = "bubblewrap does not run here, so the built-in sandbox was used, which has no UDP and no /tmp";
         has_fallen_back.then(|| note.to_owned())
     }
 }
