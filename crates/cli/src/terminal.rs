@@ -29,7 +29,8 @@ impl Console for Terminal {
 }
 
 impl Terminal {
-    /// As [`Console::progress_display`], for work that belongs to no case. The function takes what is being waited for.
+    /// As [`Console::progress_display`], for work that belongs to no case. The returned function takes the descriptions
+    /// of the steps that are under way.
     pub(crate) fn waiting_display(&self) -> impl FnMut(Vec<String>) + use<> {
         let mut display = ProgressDisplay::new();
         move |waiting_for| display.show_waits(String::new(), &waiting_for)
@@ -41,9 +42,9 @@ fn write_line(line: &str) {
     let _ = writeln!(anstream::stderr(), "{line}");
 }
 
-/// On a terminal, the progress is drawn again and again. Anywhere else, a line is written for each step.
+/// Shows progress. On a terminal, one view is redrawn in place. Anywhere else, a line is written for each step.
 struct ProgressDisplay {
-    /// This is None if stderr is no terminal.
+    /// The view that is redrawn. This is None if stderr is not a terminal.
     live: Option<ProgressBar>,
     waits: Waits,
 }
@@ -73,7 +74,7 @@ impl ProgressDisplay {
         self.show_waits(table, &progress.waiting_for);
     }
 
-    /// On a terminal, `table` is drawn above the waits.
+    /// Shows the steps that are being waited for. On a terminal, `table` is drawn above them.
     fn show_waits(&mut self, table: String, waiting_for: &[String]) {
         let now = Instant::now();
         self.waits.update(waiting_for, now);

@@ -48,17 +48,18 @@ pub trait Ecosystem: Sync {
         self.names().manifests.contains(&file_name(path))
     }
 
-    /// Whether a directory that a file marks is really a project, given its other files.
+    /// Whether a directory is really a project, once [`Self::marks_project`] has accepted one of its files.
     fn is_project(&self, _project: &ProjectFiles) -> bool {
         true
     }
 
-    /// Whether `inner`, a marked directory below `outer`, is a part of that build and no project of its own.
+    /// Whether `inner`, a directory below `outer` that also has a manifest, is a part of the outer build and not a
+    /// project of its own.
     fn includes(&self, _outer: &ProjectFiles, _inner: &ProjectFiles) -> bool {
         false
     }
 
-    /// Whether the projects of other ecosystems compile this one's source files, as they do native extensions.
+    /// Whether projects of other ecosystems may compile this ecosystem's source files into their extension modules.
     fn extends_other_languages(&self) -> bool {
         false
     }

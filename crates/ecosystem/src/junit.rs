@@ -5,7 +5,7 @@ use roxmltree::{Document, Node};
 use crate::paths::clean_path;
 use crate::runners::{Outcome, Report, Test};
 
-/// A runner writes its report when it ends, so a text that does not parse is of a run that was cut off.
+/// Reads a report. A runner writes its report as it ends, so a text that does not parse means that the run was cut off.
 pub(crate) fn read(text: &str, root: &str) -> Report {
     read_with(text, root, outcome_of)
 }

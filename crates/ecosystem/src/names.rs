@@ -88,7 +88,8 @@ static ALL: LazyLock<Vec<Names>> = LazyLock::new(|| {
         package_caches: &[".cache"],
         home_caches: &[".cache"],
         secret_prefixes: &[".env", ".netrc", "credentials"],
-        // `etc` is left out, since it holds the settings for private registries. The last three are version managers'.
+        // `etc` is left out, since it holds the settings for private registries. Version managers use `installs`,
+        // `plugins` and `versions`.
         toolchain_parts: &[
             "bin", "include", "lib", "lib64", "libexec", "sbin", "ssl", "installs", "plugins", "versions",
         ],
@@ -151,8 +152,8 @@ pub fn is_dependency_directory(directory: &Path) -> bool {
     directory.is_dir() && ALL.iter().any(|names| names.installs_into(directory))
 }
 
-/// Returns `path` if it is a directory of packages under `root`. Otherwise returns the directories of packages whose
-/// names begin with `path`'s, as `vendor/bundle` does with `vendor`.
+/// Returns `path` if it is a directory of packages under `root`. Otherwise returns the known directories of packages
+/// inside it, such as `vendor/bundle` for `vendor`.
 pub fn dependency_directories_in(root: &Path, path: &str) -> Vec<String> {
     if is_dependency_directory(&root.join(path)) {
         return vec![path.to_owned()];

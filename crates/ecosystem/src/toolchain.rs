@@ -17,8 +17,8 @@ pub struct Variables {
     /// Shell text that runs before every command, after the other variables are set. It exports those whose values
     /// depend on the run, such as on its `$HOME` or `$TMPDIR`.
     pub script: &'static str,
-    /// These say where tools or their packages are installed. Every command gets the user's values, and can read the
-    /// installations that they name.
+    /// The variables that say where tools or their packages are installed. Every command gets the user's values, and
+    /// can read the directories that they name.
     pub locations: &'static [&'static str],
     /// These name a mirror. A set-up with the network gets the user's values.
     pub mirrors: &'static [&'static str],

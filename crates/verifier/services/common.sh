@@ -1,5 +1,6 @@
 #!/bin/sh
-# The script of each built-in service follows this text, and is started as: SCRIPT create|start|stop DATA_DIRECTORY
+# The verifier puts this text before the script of each built-in service, and starts the result as: SCRIPT
+# create|start|stop DATA_DIRECTORY
 # shellcheck disable=SC2034 # The services' scripts use these variables.
 set -e
 step=$1

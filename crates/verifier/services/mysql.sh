@@ -1,6 +1,6 @@
 #!/bin/sh
-# Runs MariaDB or MySQL on 127.0.0.1:3306. MariaDB accepts any user and password. MySQL cannot be told to, and accepts
-# those that the project's variables name.
+# Runs MariaDB or MySQL on 127.0.0.1:3306. MariaDB accepts any user and password. MySQL has no such mode, so it accepts
+# only the accounts that the project's variables name.
 # shellcheck disable=SC2154 # common.sh sets $step and $data.
 
 PATH=$PATH:/usr/sbin:/usr/libexec

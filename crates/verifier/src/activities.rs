@@ -14,7 +14,7 @@ pub(crate) struct Activity<'a> {
 }
 
 impl Activities {
-    /// `description` completes the words "waiting for".
+    /// Puts a step on the list. `description` must read well after the words "waiting for".
     pub(crate) fn begin(&self, description: String) -> Activity<'_> {
         self.descriptions.lock().push(description.clone());
         Activity {

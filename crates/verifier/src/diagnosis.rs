@@ -164,7 +164,7 @@ pub(crate) fn denial(runner: &ChangeRunner, run: &Run) -> Option<EnvironmentProb
         "pty devices",
     ];
     let what = match runner.verifier.sandbox.backend() {
-        SandboxKind::Landlock if output_mentions(run, &SOCKETS) => "UDP, netlink or datagram sockets",
+        SandboxKind::Landlock if output_mentions(run, &SOCKETS) => "UDP, netlink or Unix datagram sockets",
         SandboxKind::Landlock if output_mentions(run, &INTERRUPTED) => "system calls that no signal interrupts",
         SandboxKind::Landlock if output_mentions(run, &OTHER) => {
             "more than its tree and $TMPDIR, such as /tmp, /dev/shm or /proc"

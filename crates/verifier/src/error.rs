@@ -14,7 +14,8 @@ use crate::sandbox::Observed;
 pub struct EnvironmentProblem {
     pub(crate) what: String,
     pub(crate) remedy: String,
-    /// If a run has shown the problem, this describes it with all of the run's output. `what` has only an excerpt.
+    /// The same message with the whole output of the failed run, where `what` has only an excerpt. This is None unless
+    /// a run has shown the problem.
     pub(crate) in_full: Option<String>,
 }
 
@@ -62,7 +63,7 @@ pub enum VerifierError {
 }
 
 impl VerifierError {
-    /// The message with nothing cut from the output of a failed run.
+    /// Returns the error's message. If a failed run caused the error, the message has that run's whole output.
     pub fn in_full(&self) -> String {
         match self {
             Self::Environment(EnvironmentProblem {

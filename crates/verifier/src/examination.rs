@@ -20,7 +20,7 @@ use crate::suite::SuiteRun;
 use crate::workspace::in_directory;
 use crate::{EnvironmentProblem, VerifierError, diagnosis};
 
-/// Each try runs the tests once more.
+/// The most files of one language that are broken in turn. Each broken file costs one more run of the tests.
 const FILES_BROKEN_MAX: usize = 3;
 const TEST_FILES_READ_MAX: usize = 100;
 const CANDIDATES_MAX: usize = 2000;
@@ -41,12 +41,12 @@ pub struct TestRun {
     pub hint: Option<String>,
 }
 
-/// What came of breaking files of one language.
+/// The result of breaking a project's files of one language, one file at a time.
 pub enum Breakage {
     Noticed {
         path: String,
     },
-    /// None of these files was missed when it was broken.
+    /// Each of these files was broken, and the result of the run stayed the same.
     Unnoticed {
         paths: Vec<String>,
     },
@@ -63,7 +63,7 @@ impl Examination<'_> {
         match run.ending {
             Ending::Exit(0) => Ok(run.for_report().output.lines().next().unwrap_or_default().to_owned()),
             Ending::Exit(127) => Err(diagnosis::missing_from_sandbox(&format!("`{}`", kind.program())).into()),
-            _ => Err(EnvironmentProblem::of_run("no script can start", &run, "mend what its output names").into()),
+            _ => Err(EnvironmentProblem::of_run("no script can start", &run, "fix the error in that output").into()),
         }
     }
 
@@ -79,8 +79,8 @@ impl Examination<'_> {
         })
     }
 
-    /// Breaks a file in the project's own language, and one of its extension modules if it builds any. Returns nothing
-    /// for a project that has no source file.
+    /// Breaks a file in the project's own language. If the project builds extension modules, a source file of those is
+    /// broken too. Returns an empty list for a project that has no source file.
     pub fn break_sources(&self) -> Result<Vec<Breakage>, VerifierError> {
         let tree = self
             .runner
@@ -130,7 +130,8 @@ impl Examination<'_> {
         if let Some(suite) = &self.project.suite {
             let before = self.runner.baseline(suite)?;
             let after = SuiteRun::of(&self.runner, suite, &broken, &[])?;
-            // A linter in the test command would notice any file, so the count of tests decides where there is one.
+            // A linter in the test command would fail on any broken file. So if the runner names its tests, the file
+            // counts as noticed only when fewer tests pass.
             return Ok(match before.passed_tests() {
                 Some(passed) => after.passed_tests().unwrap_or(0) < passed,
                 None => before.run.passed() && !after.run.passed(),
@@ -161,7 +162,8 @@ impl Examination<'_> {
         };
         let code = tree.files().iter().filter(is_own_code);
         let (tests, mut sources): (Vec<_>, Vec<_>) = code.partition(|file| is_test_path(&file.path));
-        // The runner's own settings and the manifests are loaded wherever the project's code comes from.
+        // The runner's settings and the manifests are read even when the tests use an installed copy of the project, so
+        // breaking those files would prove nothing.
         sources.retain(|file| !may_configure_runner(&file.path) && !self.project.depends_on(&file.path));
         if sources.iter().any(|file| !is_of_inner_project(&file.path)) {
             sources.retain(|file| !is_of_inner_project(&file.path));

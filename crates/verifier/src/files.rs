@@ -89,7 +89,7 @@ pub(crate) fn copy_entry(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 /// Copies one file or link, or makes one empty directory. A file keeps its modification time, since build tools compare
-/// those.
+/// such times.
 pub(crate) fn copy_one(from: &Path, to: &Path, metadata: &fs::Metadata) -> io::Result<()> {
     let mode = metadata.permissions().mode() & 0o777;
     if metadata.is_symlink() {

@@ -13,7 +13,7 @@ use regex::bytes::Regex;
 
 use crate::files::copy_one;
 
-/// A larger file is copied as it is.
+/// The size of the largest file in which paths are replaced. A larger file is copied unchanged.
 const REWRITTEN_BYTES_MAX: u64 = 16 << 20;
 
 /// Directories that have moved. The default is a relocation in which nothing has moved.
@@ -40,7 +40,8 @@ impl Relocation {
         Self { moves, finder }
     }
 
-    /// Replaces each old path that is whole, or that begins a longer path.
+    /// Replaces each old path in the text, where it stands alone or begins a longer path. So `/app` is replaced in
+    /// `/app/src`, and not in `/apple`.
     pub(crate) fn apply(&self, text: Vec<u8>) -> Vec<u8> {
         let Some(finder) = self.finder.as_ref().filter(|finder| finder.is_match(&text)) else {
             return text;
@@ -60,7 +61,7 @@ impl Relocation {
     }
 
     /// Copies one file or link, or makes one empty directory. A file keeps its modification time, since build tools
-    /// compare those. A binary file keeps its paths, since a path of another length would break it.
+    /// compare such times. A binary file keeps its old paths, since a path of another length would break the file.
     pub(crate) fn copy_one(&self, from: &Path, to: &Path, metadata: &Metadata) -> io::Result<()> {
         if metadata.is_symlink() {
             let target = self.apply(fs::read_link(from)?.into_os_string().into_vec());

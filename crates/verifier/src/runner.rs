@@ -19,7 +19,7 @@ pub(crate) struct ChangeRunner<'a> {
     pub(crate) verifier: &'a Verifier,
     pub(crate) prepared: Arc<Prepared>,
     pub(crate) stored_change: Arc<StoredChange>,
-    /// The projects whose faults count for this runner.
+    /// The projects that this runner's scripts are about. A problem in the environment of any other project is ignored.
     pub(crate) subject: Subject,
 }
 

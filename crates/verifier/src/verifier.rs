@@ -124,12 +124,12 @@ impl Verifier {
         self.pool.as_ref().is_none_or(|pool| *pool == pool_of_project())
     }
 
-    /// What this machine lends to every run. It is looked for once, when the first run needs it.
+    /// Returns what this machine lends to every run. The machine is searched once, on the first call.
     pub(crate) fn machine(&self) -> &Machine {
         self.machine.get_or_init(|| Machine::discover(&self.lender))
     }
 
-    /// The path of the user's checkout, unless a tree at that path would cover the home or the cache.
+    /// Returns the path of the user's checkout, unless a tree that is mounted there would hide the home or the cache.
     pub(crate) fn checkout_as_place(&self) -> Option<&Path> {
         let checkout = self.host_files.working_tree()?;
         let mut needed = self.lender.home.iter().chain([&self.cache]);

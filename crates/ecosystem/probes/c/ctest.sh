@@ -3,7 +3,7 @@
 # shellcheck source=crates/ecosystem/probes/common.sh
 . "${0%/*}/common.sh"
 
-# These arguments make ctest do something else than run the tests of a build.
+# With any of these arguments, ctest does something other than run the tests of a build.
 for argument; do
     case $argument in -N | --show-only* | --version | --help* | --print-labels | --list-presets | --build-and-test | -S)
         exec "$program" "$@"

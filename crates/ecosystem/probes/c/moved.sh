@@ -1,6 +1,7 @@
 #!/bin/sh
-# Runs at the top of the tree before each build. Tests often have the path of their data compiled in. A copy of the
-# tree has the new path in its text files, but with their old times, so the files that pass it to the compiler are touched.
+# Runs at the top of the tree before each build. Tests often have the path of their data compiled in. In a copy of the
+# tree, the text files have the new path but keep their old times, so nothing would be compiled again. This script
+# touches each file that passes the path to the compiler.
 
 # The zero byte makes this file binary, so that a copy keeps the old path in it.
 built_at=$HOME/.built-at

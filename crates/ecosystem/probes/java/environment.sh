@@ -13,8 +13,8 @@ JAVA_TOOL_OPTIONS=$(printf '"-D%s" ' "user.home=$HOME" "java.io.tmpdir=$TMPDIR" 
 export JAVA_TOOL_OPTIONS
 export MAVEN_USER_HOME="$java_downloads/.m2"
 
-# An installation's own settings may hold passwords and are not lent, and Maven stops at settings that it cannot read.
-# Its launcher loads .mavenrc, which is the one place where every version takes further arguments.
+# Maven's global settings may hold passwords and are not lent, but Maven fails if it cannot read them. So it is given an
+# empty file instead, through .mavenrc, which is the one place where every version takes further arguments.
 echo '<settings/>' >"$TMPDIR/.maven-settings.xml"
 echo "set -- --global-settings '$TMPDIR/.maven-settings.xml' ${JAVA_OFFLINE:+--offline} \"\$@\"" >"$HOME/.mavenrc"
 

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Hooks the probes into Maven and Gradle through their start-up files. A wrapper on PATH would miss ./mvnw and ./gradlew.
+# Hooks the probes into Maven and Gradle through their start-up files. A wrapper on PATH would miss ./mvnw and
+# ./gradlew.
 # shellcheck disable=SC2154 # The verifier sets $probes.
 
 # Maven's launcher loads this file, with its own path in $0.

@@ -4,7 +4,8 @@
 # shellcheck source=crates/ecosystem/probes/common.sh
 . "${0%/*}/common.sh"
 
-# Runs Maven so that a failed test stops nothing. Quiet runs do not say which modules they skip, so that flag is dropped.
+# Runs Maven so that a failed test stops nothing. Quiet runs do not say which modules they skip, so that flag is
+# dropped.
 run_maven() {
     policy=$1
     shift

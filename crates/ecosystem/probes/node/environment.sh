@@ -1,6 +1,7 @@
 #!/bin/sh
-# Runs before every command in the sandbox. Node reads its own use of memory from /proc, and throws where that is closed,
-# as it is in the built-in sandbox. Yarn and other tools ask on every start, so they are given V8's figures instead.
+# Runs before every command in the sandbox. Node's process.memoryUsage() reads /proc, and throws in the built-in
+# sandbox, where /proc is closed. Yarn and other tools call it whenever they start, so it is replaced by a function that
+# returns V8's figures.
 if ! { read -r _ </proc/self/stat; } 2>/dev/null; then
     echo 'const rss = () => process.resourceUsage().maxRSS * 1024
 process.memoryUsage = Object.assign(() => {

@@ -13,7 +13,8 @@ for argument; do
 done
 case $script in
 '')
-    # Yarn puts a `node` of its own first on PATH, which starts process.execPath. That is made to be this wrapper.
+    # Yarn puts a `node` of its own first on PATH, which starts process.execPath. So process.execPath is set to this
+    # wrapper.
     case ${1-} in */yarn | */yarn*.js | */yarn*.cjs)
         printf 'process.execPath = "%s"\n' "${0%/*}/bin/node" >"${0%/*}/yarn.cjs"
         set -- --require "${0%/*}/yarn.cjs" "$@"

@@ -8,7 +8,7 @@ use crate::patterns::compile;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// The command runs tests, and those are not a browser's tests of the deployed application.
+    /// The command runs tests. End-to-end tests in a browser do not count.
     RunsTests,
     /// The command makes the tables of a database, or fills them.
     PreparesDatabase,
@@ -49,7 +49,7 @@ pub fn purpose(command: &str) -> Purpose {
     }
 }
 
-/// Removes a start such as `uv run`, which only puts the project's own programs on PATH. The sandbox does that itself.
+/// Removes a prefix such as `uv run`, which only puts the project's own programs on PATH. The sandbox does that itself.
 pub fn without_environment_runner(command: &str) -> &str {
     let runners = ["uv run ", "poetry run ", "pipenv run ", "pdm run "];
     let rest = runners.iter().find_map(|runner| command.strip_prefix(runner));

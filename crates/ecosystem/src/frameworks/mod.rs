@@ -56,7 +56,7 @@ pub struct Conventions {
     pub database: Option<Database>,
     /// The command that makes the tables. This is None where the tests make their own.
     pub migration: Option<String>,
-    /// The variables to set, over those that the project has already.
+    /// The variables to set. They replace any of the same name that the project has already.
     pub variables: Variables,
 }
 
@@ -76,8 +76,8 @@ pub fn conventions(project: &ProjectFiles, exported: &Variables) -> Conventions 
     conventions
 }
 
-/// Whether a variable of a CI job is for the runner, or for tools as the runner has them. Such a variable would point
-/// the tools of another machine at the wrong places.
+/// Whether a variable of a CI job describes the CI machine or the tools on it. In the sandbox, such a variable would
+/// point tools at the wrong places.
 pub fn is_about_ci_machine(name: &str) -> bool {
     static NAMES: LazyLock<Regex> = LazyLock::new(|| {
         compile(concat!(
@@ -115,7 +115,8 @@ fn laravel(project: &ProjectFiles, exported: &Variables) -> Option<Conventions> 
     let mut variables = phpunit_variables(project);
     let connection = variables.get("DB_CONNECTION").or(exported.get("DB_CONNECTION"));
     let database = connection.and_then(|driver| Database::of_driver(driver));
-    // PHPUnit lets an exported variable win over its own value, although the tests rely on its own.
+    // An exported variable overrides the value in PHPUnit's settings, on which the tests rely. So wherever both set a
+    // variable, PHPUnit's value is proposed.
     variables.retain(|name, _| exported.contains_key(name));
     if exported.get("APP_KEY").is_some_and(String::is_empty) {
         variables.insert("APP_KEY".to_owned(), STAND_IN_SECRET.to_owned());
@@ -148,7 +149,7 @@ fn phpunit_variables(project: &ProjectFiles) -> Variables {
         .collect()
 }
 
-/// Django's test runner makes and migrates a database of its own.
+/// Django needs no migration command, since its test runner makes and migrates a database of its own.
 fn django(project: &ProjectFiles) -> Option<Conventions> {
     if !project.has("manage.py") {
         return None;

@@ -51,7 +51,7 @@ pub(crate) fn notes(files: &[FileDiff], excerpts: &[FileDiff]) -> Vec<String> {
     notes
 }
 
-/// A pointer is so short that one hunk shows all of it.
+/// Whether head has a Git LFS pointer for this file. A pointer is so short that one hunk shows all of it.
 fn is_lfs_pointer_in_head(file: &FileDiff) -> bool {
     let [hunk] = &file.hunks[..] else { return false };
     let rows = hunk.rows().filter(|row| matches!(row.mark, ' ' | '+'));

@@ -22,7 +22,7 @@ const POINTER_BYTES_MAX: usize = 1024;
 /// The most LFS content that one stored tree takes. Every review copies that content, and `submit` uploads it.
 const CONTENT_BYTES_MAX: u64 = 1024 * MIB as u64;
 
-/// What a pointer says of its content.
+/// The hash and the size that a Git LFS pointer gives for its content.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Pointer {
     sha256: String,
@@ -148,8 +148,8 @@ impl<'a> LfsFinder<'a> {
         Ok(pointers)
     }
 
-    /// Returns the index of each file that is small enough to be a pointer, and that the listing's own attributes give
-    /// to LFS. Any other file stays as it is in a checkout, even if it looks like a pointer.
+    /// Returns the index of each file that is small enough to be a pointer, and that has `filter=lfs` in the listing's
+    /// own `.gitattributes`. Git checks out any other file unchanged, even if it looks like a pointer.
     fn small_filtered_files(&self, listing: &[TreeEntry]) -> Result<Vec<usize>, RepoError> {
         let is_plain = |entry: &TreeEntry| entry.is_file() && !entry.is_link();
         let attribute_files: String = listing
@@ -210,7 +210,8 @@ impl<'a> LfsFinder<'a> {
     }
 }
 
-/// Returns the directory in which Git LFS keeps the objects of a repository. All its working trees share that directory.
+/// Returns the directory in which Git LFS keeps the objects of a repository. All its working trees share that
+/// directory.
 fn store_of(repository: &Path) -> Option<PathBuf> {
     let common = text(git_in(repository).args(["rev-parse", "--path-format=absolute", "--git-common-dir"])).ok()?;
     let storage = text(git_in(repository).args(["config", "lfs.storage"])).unwrap_or_else(|_| "lfs".to_owned());

@@ -45,8 +45,9 @@ impl Git {
         Ok(missing.flat_map(|id| [id, "\n"]).collect())
     }
 
-    /// Asks git to pack the objects, and discards the pack. Git first fetches all that it lacks of a pack together. Unlike
-    /// `git fetch`, this leaves it to git's own settings which remote is asked, and whether any may be.
+    /// Fetches the objects by asking git to pack them, and discards the pack. Before git packs, it fetches all the
+    /// missing objects in one request. Unlike `git fetch`, this lets git's own settings decide which remote is asked,
+    /// and whether any is.
     fn fetch(&self, ids: &str) -> Result<(), RepoError> {
         let mut command = self.command(["pack-objects", "--quiet", "--stdout", "--window=0"]);
         let discard = |mut pack| io::copy(&mut pack, &mut io::sink()).map_err(RepoError::NoGit);

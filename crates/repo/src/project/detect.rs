@@ -25,7 +25,7 @@ pub(crate) struct RepositoryFiles<'a> {
 type Roots<'a> = BTreeMap<Kind, Vec<&'a str>>;
 
 impl RepositoryFiles<'_> {
-    /// Manifests among test fixtures and in other people's code do not count.
+    /// Finds the directory of each project. Manifests among test fixtures and in other people's code do not count.
     fn roots(&self) -> Result<Roots<'_>, RepoError> {
         let mut marked = BTreeMap::<Kind, BTreeSet<&str>>::new();
         for path in &self.paths {
@@ -109,8 +109,8 @@ impl RepositoryFiles<'_> {
         Ok(builders)
     }
 
-    /// Puts a question to an ecosystem, whose `read_file` cannot fail. After a read error the ecosystem gets an empty
-    /// text, and the error is returned in place of its answer.
+    /// Calls `ask` with a function that reads files and cannot fail, as ecosystems expect. If a file cannot be read,
+    /// that function gives an empty text, and the error is returned in place of the result of `ask`.
     fn reading<T>(&self, ask: impl FnOnce(ReadFile) -> T) -> Result<T, RepoError> {
         let failure = RefCell::new(None);
         let answer = ask(&|path: &str| {

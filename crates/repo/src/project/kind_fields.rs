@@ -5,7 +5,8 @@
 use prosecute_ecosystem::Kind;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// The first release refuses a project whose `kind` is any other name.
+/// The names that the first release accepts in `kind`. It refuses a project with any other name there, so newer
+/// ecosystems are stored in the field `ecosystem`.
 const KINDS_OF_FIRST_RELEASE: [&str; 4] = ["python", "node", "rust", "go"];
 
 #[derive(Default, Serialize, Deserialize)]

@@ -19,7 +19,8 @@ use crate::sandbox::{HostView, Sandbox, is_in_system_directory};
 
 /// The names of the directories in which an installation keeps its programs.
 const PROGRAM_DIRECTORIES: [&str; 4] = ["bin", "sbin", "libexec", "shims"];
-/// The parts of a prefix that hold a tool's settings and data. In `~/.local`, they hold those of all the user's programs.
+/// The parts of a prefix that hold a tool's settings and data. They are not lent from `~/.local`, where they hold the
+/// data of all the user's programs.
 const DATA_PARTS: [&str; 2] = ["conf", "share"];
 /// The most links and interpreters that are followed from one program.
 const STEPS_MAX: usize = 16;
@@ -62,7 +63,7 @@ impl Lender {
         if !is_of_system {
             hold_back_in(directory, view);
         }
-        // Of the system's own programs, only a link can lead elsewhere.
+        // The system's directories are readable already, so only a link in one of them can lead to more to lend.
         let programs = entries(directory).filter(|program| !is_of_system || program.is_symlink());
         let mut seen = HashSet::new();
         for program in programs {
@@ -77,7 +78,8 @@ impl Lender {
         program.canonicalize().is_ok_and(|real| view.covers(&real))
     }
 
-    /// `seen` holds the directories whose installations have been lent.
+    /// Lends the program, and each link target and interpreter that it leads to, with their installations. `seen` holds
+    /// the directories whose installations have been lent already.
     fn follow(&self, mut program: PathBuf, seen: &mut HashSet<PathBuf>, view: &mut HostView) {
         for _ in 0..STEPS_MAX {
             let Some(directory) = program.parent().filter(|_| program.is_file()) else {
@@ -100,7 +102,7 @@ impl Lender {
         }
     }
 
-    /// Lends what belongs to the programs in `directory`.
+    /// Lends the installation of the programs in `directory`.
     fn lend_installation(&self, directory: &Path, view: &mut HostView) {
         if let Some(packages) = directory
             .ancestors()
@@ -111,7 +113,8 @@ impl Lender {
         }
         let is_program_directory = PROGRAM_DIRECTORIES.iter().any(|name| directory.ends_with(name));
         let is_in_home = self.home.as_ref().is_some_and(|home| directory.starts_with(home));
-        // Any other directory in the home, such as one of downloads, may hold anything beside a program.
+        // A directory in the home is lent only if it is named like `bin`. Another, such as `~/Downloads`, may hold
+        // private files beside the program.
         if (is_program_directory || !is_in_home) && self.lend(directory, view) && !is_in_system_directory(directory) {
             hold_back_in(directory, view);
         }
@@ -131,7 +134,8 @@ impl Lender {
         }
     }
 
-    /// Returns whether scripts can now read the path.
+    /// Lends a path, unless it is private, lies in the checkout, or is closed to the scripts' user. Returns whether
+    /// scripts can now read the path.
     fn lend(&self, path: &Path, view: &mut HostView) -> bool {
         let Ok(real) = path.canonicalize() else { return false };
         if self.is_private(&real) || self.path_in_checkout(&real).is_some() || !self.sandbox.can_reach(&real) {

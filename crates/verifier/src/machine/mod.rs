@@ -16,7 +16,7 @@ pub(crate) use self::installations::Lender;
 pub(crate) use self::settings::lend_network_settings;
 use crate::sandbox::{HostView, TREE};
 
-/// These come last on every script's `PATH`, if the user's does not have them.
+/// The directories that are appended to every script's `PATH`, unless the user's `PATH` has them already.
 const SYSTEM_SEARCH_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
 /// The variables of compilers and linkers that say where things are installed. Each ecosystem adds its own.
 const LOCATION_VARIABLES: [&str; 4] = ["LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "PKG_CONFIG_PATH"];

@@ -10,7 +10,7 @@ use prosecute_repo::mask::mask;
 use crate::files::entries;
 use crate::sandbox::HostView;
 
-/// A larger file is taken for a program or for data, and not for something that a person has written.
+/// The size of the largest file that is searched for secrets. A larger file is taken for a program or for data.
 const SEARCHED_BYTES_MAX: u64 = 64 * 1024;
 
 /// Whether the file has one of the names under which people keep credentials.
@@ -24,7 +24,7 @@ pub(crate) fn contains_secret(path: &Path) -> bool {
     is_small && fs::read_to_string(path).is_ok_and(|text| mask(&text) != text)
 }
 
-/// Whether the file is no program, and only its owner may read it.
+/// Whether the file is not executable, and only its owner may read it.
 fn is_private(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|metadata| metadata.permissions().mode() & 0o144 == 0)
 }

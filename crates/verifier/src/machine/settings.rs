@@ -15,9 +15,9 @@ const SETTINGS: &str = "/etc";
 const OF_LIBRARIES: &str = "alternatives debian_version fonts gai.conf gitconfig group host.conf hosts ld.so.cache \
                             ld.so.conf ld.so.conf.d locale.alias localtime mime.types nsswitch.conf os-release passwd \
                             pki/ca-trust pki/tls/certs protocols services ssl/certs ssl/openssl.cnf timezone";
-/// The further entries that a set-up with the network may read. The user has granted it the machine's mirrors.
+/// The further entries that a set-up may read if it has the network. They name the machine's mirrors and name servers.
 const FOR_NETWORK: &str = "npmrc pip.conf resolv.conf uv";
-/// A service's own settings have its keys, in forms that the mask may not know.
+/// The entry /etc/prosecute is never lent, since it may hold keys in forms that the mask does not know.
 const OWN_NAME: &str = "prosecute";
 /// A directory with more entries than this is not searched for secrets, and so not lent.
 const ENTRIES_MAX: usize = 2000;
@@ -48,7 +48,8 @@ fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// The programs that an entry of /etc may be named after, as `php`, `java-17-openjdk`, `python3.11` and `wgetrc` are.
+/// Returns the programs that an entry of /etc may be named after. For example, `java-17-openjdk` gives `java`, and
+/// `wgetrc` gives `wget`.
 fn possible_owners(name: &str) -> impl Iterator<Item = &str> {
     let is_version = |rest: &str| {
         rest.trim_start_matches('-')
@@ -79,7 +80,7 @@ fn lend_public_part(entry: &Path, view: &mut HostView) {
         let searched = walk(entry, |path, metadata| {
             count += 1;
             let path = entry.join(path);
-            // A link is read only if its target is lent too.
+            // A link is harmless, since a run can read through it only if its target is lent too.
             let is_lent = metadata.is_symlink() || is_public(&path);
             if !is_lent {
                 private.push(path);

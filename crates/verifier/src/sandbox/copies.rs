@@ -1,7 +1,8 @@
 //! Gives each run a fresh copy of its tree, where the sandbox has no overlay.
 //!
-//! A tree with its dependencies can have a hundred thousand files, so a copy is used again. Before its next run, each
-//! entry that has been touched is put back. The kernel's change time shows which those are, and no run can set it.
+//! A tree with its dependencies can have a hundred thousand files, so a copy is used again. Before the next run, each
+//! entry that the last run touched is restored. An entry's change time (ctime) shows whether it was touched, and no run
+//! can set that time.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, Metadata};
@@ -15,7 +16,7 @@ use crate::files::{remove_tree, walk};
 use crate::relocation::Relocation;
 use crate::scratch::{Scratch, Temporary, script_user};
 
-/// The copies of one tree that no run is using. There are at most as many as there have been runs at one time.
+/// The copies of one tree that no run is using. There are never more copies than runs that were under way at once.
 #[derive(Default)]
 pub(crate) struct Copies {
     idle: Mutex<Vec<TreeCopy>>,
@@ -24,7 +25,7 @@ pub(crate) struct Copies {
 pub(super) struct TreeCopy {
     directory: Temporary,
     relocation: Relocation,
-    /// The stamp of each entry when it was last the same as in the original. A directory sorts before its entries.
+    /// The metadata that each entry had just after it was copied. A directory sorts before its entries.
     stamps: BTreeMap<PathBuf, Stamp>,
 }
 
@@ -106,7 +107,7 @@ impl TreeCopy {
         self.directory.path()
     }
 
-    /// Sockets and pipes are left out.
+    /// Copies one entry of the original, and records its stamp. Sockets and pipes are left out.
     fn copy_from(&mut self, original: &Path, path: &Path, metadata: &Metadata) -> io::Result<()> {
         if !(metadata.is_file() || metadata.is_dir() || metadata.is_symlink()) {
             return Ok(());

@@ -15,7 +15,8 @@ pub(crate) struct HostView {
 }
 
 impl HostView {
-    /// Whether a run can read the path, or the directory that holds it.
+    /// Whether the path lies in a readable directory, or is itself readable. Entries that are held back are not
+    /// considered.
     pub(crate) fn covers(&self, path: &Path) -> bool {
         is_in_system_directory(path) || self.readable.iter().any(|readable| path.starts_with(readable))
     }
@@ -40,7 +41,7 @@ impl HostView {
         self.readable.iter().filter(is_readable)
     }
 
-    /// The entries that must be covered up in the directories of [`Self::readable`].
+    /// The entries that are held back and lie inside a readable directory. Bubblewrap hides each under an empty mount.
     pub(super) fn held_back(&self) -> impl Iterator<Item = &PathBuf> {
         let is_inside = |entry: &Path| {
             let mut directories = self.readable.iter().filter(|readable| *readable != entry);
@@ -51,8 +52,8 @@ impl HostView {
             .filter(move |entry| entry.exists() && is_inside(entry))
     }
 
-    /// As [`Self::readable`], for a sandbox that cannot cover anything up. A directory with an entry that is held back is
-    /// replaced by its other entries. Links among those are left out, since their targets could be anywhere.
+    /// As [`Self::readable`], for Landlock, which cannot hide an entry of a readable directory. Such a directory is
+    /// replaced by its other entries. Links among those entries are left out, since their targets could be anywhere.
     pub(crate) fn readable_around_held_back(&self) -> Vec<PathBuf> {
         let mut pending: Vec<_> = self.readable().cloned().collect();
         let mut paths = Vec::new();

@@ -24,7 +24,8 @@ const OUTPUTS_MAX: usize = 500;
 pub(super) struct Rebuild {
     pub(super) script: String,
     pub(super) works_on_unedited_tree: bool,
-    /// The native libraries that the first build has put among the sources, and their copies in its own directories.
+    /// The native libraries that the first build has put among the sources, and their copies in the directories that
+    /// the build has made.
     pub(super) libraries: Vec<String>,
 }
 
@@ -181,7 +182,8 @@ fn lacks_downloads(
     Ok(!workspace.run_in_place(verifier, &script, &Access::default())?.passed())
 }
 
-/// Runs a first build, and caches its output. A failure is no error, but becomes the project's problem.
+/// Runs a first build, and caches its output. If the build fails, that is recorded as the project's problem, and no
+/// error is returned.
 fn run(
     workspace: &mut Workspace,
     verifier: &Verifier,

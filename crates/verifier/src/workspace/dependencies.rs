@@ -1,7 +1,8 @@
 //! Copies installed dependencies into a workspace.
 //!
-//! The copy is real, so every tool finds the layout that it expects and may write its caches there. Paths in the copy
-//! that led to the project's code lead to the workspace's, or head and its control would run the same files.
+//! The files are copied and not linked, so every tool finds the layout that it expects and may write its caches there.
+//! Paths that led to the checkout's code are rewritten to lead to the workspace. Otherwise base, head and a fix would
+//! all run the checkout's code.
 
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -15,11 +16,12 @@ use crate::files::{make_room, walk};
 use crate::machine::secrets::has_secret_name;
 use crate::relocation::Relocation;
 
-/// A larger file is lent read-only through a link. A few compiled libraries are most of a large environment's size.
+/// The size of the largest file that is copied. A larger file is lent read-only through a link, since a few compiled
+/// libraries make up most of a large environment.
 const COPIED_BYTES_MAX: u64 = 32 << 20;
 
-/// Whether people put files of their own at this place in a directory of packages. Deeper down, a file with a name such
-/// as `credentials.py` is a package's code.
+/// Whether the entry is at the top of a directory of packages or in its `bin`, where users put files of their own.
+/// Deeper down, a file with a name such as `credentials.py` is a package's code.
 fn may_be_users_own(entry: &Path) -> bool {
     entry
         .parent()
@@ -48,13 +50,14 @@ pub(super) fn copy_in(
             return Ok(false);
         }
         if may_be_users_own(entry) && has_secret_name(&from) {
-            // An empty file lets a script go on that begins with `. .venv/bin/activate`.
+            // The file is emptied and not left out, so that a script which begins with `. .venv/bin/activate` still
+            // works.
             fs::write(to, "")?;
         } else if metadata.is_file() && metadata.len() > COPIED_BYTES_MAX && verifier.sandbox.can_reach(&from) {
             symlink(verifier.sandbox.name_of_lent(&from, &workspace.place), to)?;
             workspace.view.add(from);
         } else if let Err(error) = relocation.copy_one(&from, &to, metadata) {
-            // What the user cannot read does not work in the checkout either.
+            // A file that the user cannot read is skipped, since it is of no use in the checkout either.
             let is_unreadable = error.kind() == io::ErrorKind::PermissionDenied;
             return if is_unreadable { Ok(false) } else { Err(error) };
         }
@@ -62,7 +65,7 @@ pub(super) fn copy_in(
     })
 }
 
-/// Copies each entry under `source` that `target` does not have yet. Does nothing if `source` is no directory.
+/// Copies each entry under `source` that `target` does not have yet. Does nothing if `source` is not a directory.
 pub(super) fn merge_in(source: &Path, target: &Path, relocation: &Relocation) -> io::Result<()> {
     if !source.symlink_metadata()?.is_dir() {
         return Ok(());

@@ -110,8 +110,8 @@ impl HostFiles {
             .is_some_and(|(kind, directory)| kind.names().installs_into(&directory))
     }
 
-    /// Whether the directory of packages at this path is one that the project's own tools use. A member of a workspace,
-    /// which has no lock file of its own, uses the packages above it.
+    /// Whether the project's own tools use the directory of packages at this path. A project with no lock file of its
+    /// own, such as a member of an npm workspace, also uses the packages above it.
     fn serves(&self, dependencies: &str, project: &Project, tree: &Tree) -> bool {
         let is_own_lock =
             |file: &TreeFile| directory_of(&file.path) == project.path && is_lock_file(file_name(&file.path));
@@ -158,7 +158,7 @@ impl HostFiles {
         Ok(Some(EnvironmentProblem::new(what, "--setup-network fetches them")))
     }
 
-    /// Whether the working tree has the chosen files of `tree` as they are there, apart from white space.
+    /// Whether each chosen file of `tree` has the same content in the working tree, apart from white space.
     pub(super) fn has_same_files(&self, tree: &Tree, is_chosen: impl Fn(&str) -> bool) -> Result<bool, VerifierError> {
         for file in tree.files().iter().filter(|file| is_chosen(&file.path)) {
             let on_host = self.read_small_file(&file.path).map(without_white_space);
@@ -169,7 +169,7 @@ impl HostFiles {
         Ok(true)
     }
 
-    /// Reads a file as git stores it, so a link is read as its target.
+    /// Reads a file as git stores it, so the content of a link is the path that the link names.
     fn read_small_file(&self, path: &str) -> Option<Vec<u8>> {
         let path = self.working_tree()?.join(path);
         if let Ok(target) = fs::read_link(&path) {
@@ -191,7 +191,8 @@ impl HostFiles {
         }
     }
 
-    /// Copies one path of the working tree into the workspace, unless the workspace has something there.
+    /// Copies one path of the working tree into the workspace. Does nothing if the workspace has something at that
+    /// path, or if the file is named like a file of credentials.
     pub(super) fn copy(&self, path: &str, workspace: &mut Workspace, verifier: &Verifier) -> io::Result<()> {
         let Some(root) = self.working_tree() else { return Ok(()) };
         let source = root.join(path);
@@ -241,7 +242,8 @@ impl HostFiles {
         Ok(())
     }
 
-    /// Copying takes time, so packages are left out if they are for another ecosystem in another part of the tree.
+    /// Whether a run on this change may use the directory of packages. Copying takes time, so a directory is left out
+    /// if it is for another ecosystem and lies in another part of the tree.
     fn may_be_used(&self, dependencies: &str, stored_change: &StoredChange) -> bool {
         let projects = stored_change.projects();
         let is_for = |project: &Project| project.is_configured() || self.is_of_kind(dependencies, project.kind);
@@ -254,7 +256,7 @@ impl HostFiles {
             || changed.any(|path| is_within(path, owner))
     }
 
-    /// Where the user has a file of variables, the workspace gets the tracked example of that file in its place.
+    /// Wherever the user has an ignored `.env`, gives the workspace the tracked example of that file in its place.
     fn stand_in_for_env_files(&self, workspace: &Workspace, tree: &Tree) -> io::Result<()> {
         for directory in &self.with_env_file {
             let path = join(directory, ENV_FILE);

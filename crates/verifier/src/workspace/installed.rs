@@ -16,7 +16,8 @@ use super::{Workspace, installs_packages_inside};
 use crate::files::make_room;
 use crate::{EnvironmentProblem, VerifierError};
 
-/// Gives up each project that has a wrong version installed, and points the others' local packages at the tree.
+/// Points each project's local packages at the tree, and writes its package manager's settings. A project that has a
+/// wrong version of a package installed is marked as unusable.
 pub(super) fn check(
     workspace: &mut Workspace,
     stored_change: &StoredChange,
@@ -74,7 +75,7 @@ fn wrong_version(
     let locked_there = locked(stored_change, other_side, project)?;
     let directory = workspace.root().join(&project.path);
     Ok(locked_here.difference(&locked_there).find_map(|(name, wanted)| {
-        // The members of a workspace share the packages above them.
+        // In a monorepo, a project may use the packages of a directory above it.
         let mut above = directory
             .ancestors()
             .take_while(|above| above.starts_with(workspace.root()));

@@ -59,7 +59,7 @@ pub(crate) struct Workspace {
     lending_problem: Option<EnvironmentProblem>,
 }
 
-/// What became of one project in a workspace.
+/// One project of a workspace, with the result of preparing it.
 struct PreparedProject {
     project: Project,
     /// Shell text that exports the project's variables.
@@ -67,7 +67,7 @@ struct PreparedProject {
     rebuild: Option<builds::Rebuild>,
     /// Why a failure in this project may be the fault of the environment, and not of the code.
     problem: Option<EnvironmentProblem>,
-    /// This is false if the problem is so grave that nothing of the project is run.
+    /// Whether the project can be run at all. If it cannot, `problem` says why.
     is_usable: bool,
     dependencies: Dependencies,
 }
@@ -144,7 +144,8 @@ impl Workspace {
         toolchains::link_home_directories(&workspace, verifier)?;
         installed::check(&mut workspace, stored_change, side, verifier.host_files.working_tree())?;
         search_paths::install(&mut workspace, stored_change, tree);
-        // A build may need a neighbour's output. A library of the host serves only where no build has made a new one.
+        // The host's output directories come before the builds, since one project's build may need another's output.
+        // The host's libraries come after, and are used only where no build has made a new one.
         outputs::install(OutputKind::Directory, &mut workspace, verifier, stored_change, tree)?;
         builds::install(&mut workspace, verifier, stored_change, tree, side)?;
         outputs::install(OutputKind::NativeLibrary, &mut workspace, verifier, stored_change, tree)?;
@@ -227,7 +228,8 @@ impl Workspace {
             if host_has_dependencies && problem.is_none() && !project.is_setup_configured {
                 continue;
             }
-            // What one toolchain installed is of no use to another.
+            // The toolchains are part of the cache's key, since packages that one version installed may not work with
+            // another.
             let toolchains = self.toolchain_programs.join(":");
             let hash = digest([
                 dependency_hash(tree, &project)?.as_str(),
@@ -257,7 +259,7 @@ impl Workspace {
         host.install(self, verifier, stored_change, tree, &set_up)
     }
 
-    /// A service that cannot be created is missed by every project in its directory.
+    /// Creates the data of a project's services. If that fails, every project in the same directory becomes unusable.
     fn create_services(&mut self, verifier: &Verifier, index: usize) -> Result<(), VerifierError> {
         let project = self.projects[index].project.clone();
         if let Some(problem) = services::create(self, verifier, &project)? {

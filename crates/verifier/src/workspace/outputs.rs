@@ -92,7 +92,8 @@ pub(super) fn install(
     Ok(())
 }
 
-/// Code often falls back silently when its extension module is missing, so no failed run would point to the cause.
+/// Records that an extension module was not lent, as a problem of each project around it. Code often falls back
+/// silently when such a module is missing, so the output of a run would not show the cause.
 fn report_missing(path: &str, workspace: &mut Workspace) {
     let around = workspace
         .projects
@@ -101,7 +102,7 @@ fn report_missing(path: &str, workspace: &mut Workspace) {
     // A project with a build has made its own libraries, perhaps under other names.
     for prepared in around.filter(|prepared| prepared.project.build.is_none()) {
         prepared.problem.get_or_insert(EnvironmentProblem::new(
-            format!("{path} was built from other sources than this side has, and nothing builds it again"),
+            format!("{path} was built from sources that differ from this side's, and nothing builds it again"),
             "give the project a `build` in base's prosecute.toml",
         ));
     }

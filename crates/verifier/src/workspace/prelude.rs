@@ -1,6 +1,7 @@
 //! Writes the shell text that runs before each script: every project's variables, build, services and `before`.
 //!
-//! Every run of a workspace gets the same steps. Only a project that the run is about can stop it.
+//! Every run gets the steps of all projects. If a service or `before` fails, the run stops only if it is about that
+//! project.
 
 use prosecute_ecosystem::names::is_native_source;
 use prosecute_protocol::text::shell_word;
@@ -32,7 +33,8 @@ impl Workspace {
             text += &self.rebuild_step(prepared, variant, subject);
         }
         for prepared in &projects {
-            // The policy describes a directory, and so all the projects in it.
+            // A `[[project]]` table describes a directory, so its services are needed by every project in that
+            // directory.
             let mut in_directory = self
                 .projects
                 .iter()
@@ -43,7 +45,8 @@ impl Workspace {
         // Where two projects set one variable, the script gets the value of the project that it is about.
         projects.sort_by_key(|prepared| subject.is_about_directory(&prepared.project.path));
         text.extend(projects.iter().map(|prepared| prepared.exports.as_str()));
-        // A tripwire shows what the script has run, and not what a build or a migration has.
+        // A build or a migration may have fired the tripwire. The mark is removed, so that it shows only what the
+        // script runs.
         text + &format!("[ ! -e '{MARKS}/{0}' ] || rm -rf '{MARKS}/{0}'\n", tripwire::MARK)
     }
 
@@ -113,7 +116,7 @@ fn application_steps(prepared: &PreparedProject, variant: &Variant, is_needed: b
 /// Fails if a service did not start, since such a run says nothing of the code.
 pub(super) fn check(observed: Observed) -> Result<Observed, VerifierError> {
     if observed.has_mark(SERVICE_FAILED) {
-        let remedy = "install it, or mend `services` in prosecute.toml";
+        let remedy = "install its server, or correct `services` in prosecute.toml";
         return Err(EnvironmentProblem::of_run("a service did not start", &observed, remedy).into());
     }
     Ok(observed)

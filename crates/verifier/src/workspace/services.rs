@@ -1,4 +1,4 @@
-//! Services start inside the sandbox before each script, and end with it.
+//! Starts a project's services inside the sandbox before each script, and stops them after it.
 //!
 //! Each built-in service is a shell script in `services/`, which takes a step (`create`, `start` or `stop`) and the
 //! directory for the service's data.
@@ -15,7 +15,7 @@ const READY_TRIES_MAX: u32 = 300;
 struct BuiltIn {
     name: &'static str,
     script: &'static str,
-    /// The variables that tell programs of the service. A project's own variables replace them.
+    /// The variables that tell programs where the service is. A project's own variables replace them.
     variables: &'static [(&'static str, &'static str)],
     /// The package that has the server, in Debian.
     package: &'static str,
@@ -57,7 +57,7 @@ impl BuiltIn {
         }
     }
 
-    /// The command must run at the top of the tree.
+    /// Returns the command for one step of the service's script. The command must run at the top of the tree.
     fn command(&self, step: &str) -> String {
         let script = [include_str!("../../services/common.sh"), self.script].concat();
         let data = format!("\"$PWD/{STATE_DIRECTORY}/{}\"", self.name);
@@ -65,7 +65,8 @@ impl BuiltIn {
     }
 }
 
-/// Makes the empty data of the project's built-in services. Returns the problem if a server is not installed.
+/// Creates the data directory of each built-in service. Returns a problem if that fails, as it does when the server is
+/// not installed.
 pub(super) fn create(
     workspace: &Workspace,
     verifier: &Verifier,
@@ -92,8 +93,8 @@ pub(super) fn exports(project: &Project) -> String {
         .collect()
 }
 
-/// Returns a command that starts the service and waits for it, and that fails if the service does not get ready. A
-/// built-in service that runs already is only given this project's users and databases.
+/// Returns a command that starts the service and waits for it, and that fails if the service does not get ready. If
+/// another project has started a built-in service already, the command only adds this project's users and databases.
 pub(super) fn start(service: &Service, project: &Project) -> String {
     let Service::Command { start, ready } = service else {
         return BuiltIn::of(service)
@@ -114,7 +115,7 @@ pub(super) fn start(service: &Service, project: &Project) -> String {
     )
 }
 
-/// Shell text that stops the project's services, so that they release what the kernel would keep.
+/// Shell text that stops the project's built-in services. A killed PostgreSQL would leave its shared memory behind.
 pub(super) fn stop(project: &Project) -> String {
     let services = project.services.iter().filter_map(BuiltIn::of);
     services

@@ -1,4 +1,4 @@
-//! Says which projects a run is about, so that one broken project does not fail its neighbours.
+//! Says which projects a run is about, so that a broken project does not fail the runs on other projects.
 
 use prosecute_ecosystem::Kind;
 use prosecute_ecosystem::names::is_native_source;
@@ -27,8 +27,8 @@ impl Subject {
         }
     }
 
-    /// A file belongs to the projects around it. If one of those is in the file's language, the other languages'
-    /// projects are its neighbours.
+    /// Returns the projects whose directories contain the file. If one of those is in the file's language, a project in
+    /// another language counts only if it is configured or may compile the file.
     pub(crate) fn of_file(path: &str, projects: &[Project]) -> Self {
         let kind = Kind::of_source(path);
         let mut around: Vec<_> = projects.iter().filter(|project| project.contains(path)).collect();
@@ -63,7 +63,8 @@ impl Subject {
         matches!(self, Self::Projects(keys) if keys.iter().any(|(path, _)| path == directory))
     }
 
-    /// Whether the run is pointless without the project, in a workspace of `project_count` projects.
+    /// Whether the run must fail if the project is unusable, in a workspace of `project_count` projects. A run on the
+    /// whole change needs a project only if there is no other.
     pub(super) fn needs(&self, project: &Project, project_count: usize) -> bool {
         self.may_use(project) && (project_count == 1 || matches!(self, Self::Projects(_)))
     }

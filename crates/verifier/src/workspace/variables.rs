@@ -1,7 +1,7 @@
 //! Turns a project's `env_file` and `env` into shell text.
 //!
-//! The shell in the sandbox expands each `${NAME}`. A library for these files would expand them here, where a repository
-//! could read the verifier's own variables.
+//! The shell in the sandbox expands each `${NAME}`. A dotenv library would expand references in the verifier's process,
+//! and so let a repository read the verifier's own variables.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -22,8 +22,8 @@ static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r"\${name}|\$\{{{name}(?::?-[\w.:/@ -]*)?\}}")).expect("a fixed pattern")
 });
 
-/// Returns the shell text that exports the project's variables. The file of variables is also put where applications
-/// look for it.
+/// Returns the shell text that exports the project's variables. Also copies `env_file` to `.env` in its directory,
+/// unless the workspace has that file.
 pub(super) fn install(workspace: &Workspace, tree: &Tree, project: &Project) -> Result<String, VerifierError> {
     let mut exports = String::new();
     if let Some(file) = project.env_file.as_ref().and_then(|path| tree.file(path)) {
@@ -40,7 +40,8 @@ pub(super) fn install(workspace: &Workspace, tree: &Tree, project: &Project) -> 
     Ok(exports)
 }
 
-/// A table has no order, so each variable is put after those that it refers to. A cycle is left as it is.
+/// Sorts the variables so that each comes after those that it refers to. The variables of a cycle stay in the order of
+/// their names.
 fn in_order_of_reference(table: &BTreeMap<String, String>) -> Vec<(&String, &String)> {
     let mut pending: Vec<_> = table.iter().collect();
     let mut ordered = Vec::new();

@@ -38,7 +38,7 @@ pub(super) fn check(checklist: &mut Checklist, verifier: &Verifier, stored_chang
 
     match waiting_for(&name("a broken copy"), verifier, || examination.break_sources()) {
         Ok(breakages) if breakages.is_empty() => {
-            checklist.add(&name("proof"), Status::Skipped, "it has no file of code to break");
+            checklist.add(&name("proof"), Status::Skipped, "there is no source file to break");
         }
         Ok(breakages) => {
             for breakage in breakages {
@@ -82,7 +82,7 @@ fn describe_breakage(breakage: &Breakage) -> (Status, String) {
         Breakage::Unnoticed { paths } => {
             let detail = format!(
                 "nothing changed when {} was broken on purpose, so the sandbox may not be running this code. \
-                 Give the project a `rails` that tests it, and a `build` if it is compiled",
+                 In prosecute.toml, set `rails` to a command that tests this code, and `build` if it is compiled",
                 paths.join(" or ")
             );
             (Status::Failed, detail)

@@ -1,9 +1,11 @@
 /* This text goes before a C or C++ file that has tripwires. It must compile in every version of both languages, with
-   all warnings as errors. It includes no header, since the file may yet define macros that select a header's features. */
+   all warnings as errors. It includes no header, since the file may yet define macros that select a header's
+   features. */
 #if !defined PROSECUTE_TRIPWIRE && !defined __ASSEMBLER__
 
-/* The functions of the C library get other names, which cannot clash with the file's own declarations. The third function
-   is weak, so that many files may define it. It is not static, so that an inline function may call it. */
+/* The functions of the C library get other names, which cannot clash with the file's own declarations.
+   prosecute_mark is weak, so that many files may define it. It is not static, so that an inline function may
+   call it. */
 #ifdef __cplusplus
 extern "C" {
 int prosecute_mkdir(const char *, unsigned) __asm__("mkdir");

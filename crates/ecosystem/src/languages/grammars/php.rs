@@ -92,7 +92,8 @@ fn is_echoed(source: &Source, statement: Node) -> bool {
         .ends_with(b"<?=")
 }
 
-/// The text after a last `?>` is printed, as is all of a file that has no opening tag.
+/// Returns the offset at which the code ends. PHP prints the text after a final `?>`, and all of a file that has no
+/// opening tag.
 fn end_of_code(source: &Source) -> Option<usize> {
     let mut last_tag: Option<Node> = None;
     let mut pending = vec![source.root()];

@@ -67,8 +67,8 @@ pub(crate) const RUBY: Grammar = Grammar {
     },
 };
 
-/// The constants begin with `::`, so that they are found in a `BasicObject` too. The test is made with `FileTest`, since
-/// a project's tests often put a mock on `File`.
+/// Returns the tripwire's statement. Its constants begin with `::`, so that they are found in a `BasicObject` too. It
+/// looks for the mark with `FileTest`, since a project's tests often put a mock on `File`.
 fn tripwire(mark: &str) -> String {
     format!("begin; ::Dir.mkdir('{mark}') unless ::FileTest.exist?('{mark}'); rescue ::SystemCallError; end; ")
 }

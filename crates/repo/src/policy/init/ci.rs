@@ -110,7 +110,7 @@ fn started_servers(step: &str) -> Vec<Container> {
     names.filter_map(Server::named).map(container).collect()
 }
 
-/// Returns None for an entry of the pipeline that is no job.
+/// Reads a GitLab job. Returns None if this entry of the pipeline is not a job.
 fn gitlab_job(pipeline: &Value, job: &Value) -> Option<Job> {
     let mut merged = json!({});
     for layer in templates(pipeline, job).into_iter().rev() {

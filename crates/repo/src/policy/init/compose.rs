@@ -89,7 +89,8 @@ impl Compose {
         self.services.iter().map(|service| &service.container)
     }
 
-    /// Returns what the files say of the project. Files that build no project at all are for the one in their own home.
+    /// Returns what the files say of the project. If the files build no other project, all their servers are for the
+    /// project in [`Self::home`].
     pub(super) fn usage(&self, project: &str, directories: &Directories) -> Usage {
         let applications = || {
             self.services
@@ -106,7 +107,8 @@ impl Compose {
             .map(|built| built.0)
             .collect();
         if candidates.is_empty() && is_only_project {
-            // The service of a published image may be the project. An unrelated tool seldom has the URL of a server.
+            // No service is built from the project, but one may run its published image. Such a service is told from an
+            // unrelated tool by having the URL of a database or a cache.
             candidates.extend(applications().filter(|service| service.has_url_of_server()));
         }
         let servers = || self.containers().filter(|container| container.server.is_some());

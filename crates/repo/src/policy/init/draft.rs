@@ -5,7 +5,7 @@ use prosecute_protocol::text::name_some;
 
 use super::proposal::Proposal;
 
-/// What there is to say of one project's directory.
+/// The content of one `[[project]]` table.
 pub(super) struct Table {
     pub(super) path: String,
     /// The detected test command of each ecosystem in the directory.

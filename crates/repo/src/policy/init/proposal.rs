@@ -1,4 +1,5 @@
-//! The keys that are proposed for one project, and how variables and commands become fit to be among them.
+//! Holds the keys that are proposed for one project, and rewrites variables and commands so that they work in the
+//! sandbox.
 
 use std::collections::BTreeSet;
 
@@ -69,7 +70,8 @@ impl Proposal {
         }
     }
 
-    /// Has the sandbox make the user and the database that the application names by variables of its own.
+    /// Sets a variable such as `POSTGRES_USER` to the application's own variable, such as `${DB_USER}`, so that the
+    /// sandbox creates that user. The same is done for the database.
     fn name_accounts(&mut self, of_file: &Variables) {
         let officials = self
             .services

@@ -1,7 +1,7 @@
 //! Works out what one project needs besides its dependencies.
 //!
-//! A CI job that runs the project's tests counts most, since the tests are known to pass there. Compose files come next,
-//! and the conventions of a framework last.
+//! A CI job that runs the project's tests counts most, since the tests are known to pass there. Compose files come
+//! next, and the conventions of a framework last.
 
 use prosecute_ecosystem::ProjectFiles;
 use prosecute_ecosystem::frameworks::{Conventions, conventions, is_about_ci_machine};
@@ -90,7 +90,8 @@ impl<'a> Proposer<'a> {
         if proposal.before.is_none() && has_database && !is_needless {
             proposal.before = framework.migration;
         }
-        // An application finds a file such as `.env` by itself, but the services and the other settings cannot.
+        // An application reads a file such as `.env` by itself. Such a file is named as `env_file` only if CI copies
+        // it, or if there are other settings, which may need its variables.
         let is_copied = env_file == self.run.as_ref().and_then(TestRun::copied_env_file);
         let is_found_anyway = |path: &str| !is_copied && LIVE_ENV_FILES.contains(&file_name(path));
         let env_file = env_file.filter(|path| proposal.has_settings() || !is_found_anyway(path));
@@ -136,7 +137,8 @@ impl<'a> Proposer<'a> {
     /// Returns the accounts of the servers, and the variables that Compose gives to the project.
     fn variables_of_containers(&self, has_env_file: bool) -> Variables {
         let mut of_project = self.usage.variables.clone();
-        // Most of these variables describe a deployment, so they serve only for want of anything better.
+        // Most of these variables describe a deployment. So if a CI job or a file of variables says what the tests
+        // need, or if Compose has no server for the project, only those about connections are kept.
         if self.run.is_some() || has_env_file || self.usage.servers.is_empty() {
             of_project.retain(|name, value| variables::is_about_connection(name, value));
         }

@@ -29,7 +29,8 @@ impl Server {
         }
     }
 
-    /// Tools such as `redis-commander` and `postgres-exporter` are named after a server too, so the whole name counts.
+    /// Returns the server that an image runs. The image's whole name must match, since tools such as `redis-commander`
+    /// and `postgres-exporter` are named after a server too.
     pub(super) fn of_image(image: &str) -> Option<Self> {
         let image = with_defaults(image);
         let name = file_name(&image).split(':').next()?;
@@ -75,7 +76,7 @@ impl From<Database> for Server {
 /// Something that runs beside the tests, in Compose or in CI.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Container {
-    /// This is None for a container that the sandbox has nothing in place of.
+    /// The sandbox's server that can take this container's place, if there is one.
     pub(super) server: Option<Server>,
     /// The names by which other containers reach this one.
     pub(super) hosts: Vec<String>,

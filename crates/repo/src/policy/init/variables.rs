@@ -12,9 +12,9 @@ use crate::text::mask::mask;
 
 pub(super) type Variables = BTreeMap<String, String>;
 
-/// An application reads these files by itself.
+/// The files of variables that an application reads by itself.
 pub(super) const LIVE_ENV_FILES: [&str; 3] = [".env.test", ".env.testing", ".env"];
-/// A developer copies one of these files to `.env`.
+/// The files that a developer copies to make a `.env`.
 pub(super) const ENV_TEMPLATES: [&str; 7] = [
     ".env.ci",
     ".env.example",
@@ -25,7 +25,8 @@ pub(super) const ENV_TEMPLATES: [&str; 7] = [
     "example.env",
 ];
 const LOOPBACK: &str = "127.0.0.1";
-/// The sandbox's servers accept any password.
+/// The password that is written into a URL. PostgreSQL and MariaDB accept any password in the sandbox, and MySQL is
+/// given the one in the URL.
 const STAND_IN_PASSWORD: &str = "any";
 
 fn pattern(text: &str) -> Regex {
@@ -107,7 +108,7 @@ pub(super) fn is_unfit_to_copy(text: &str) -> bool {
             r"(?i:passw(or)?d|pwd|secret|token|key|sig)(=| |:-)",
             // An address with an account, and the address of a webhook.
             r"://\S*@|:\S+@\w+\(|hooks\.|/webhooks?/",
-            // A run that is too long for a word.
+            // A string of letters and digits that is too long to be a word, and may be a key.
             r"[A-Za-z0-9]{32}",
         ];
         pattern(&forms.join("|"))
@@ -115,8 +116,8 @@ pub(super) fn is_unfit_to_copy(text: &str) -> bool {
     UNFIT.is_match(text) || mask(text) != text
 }
 
-/// Writes each reference as `${NAME}`, or as its default if the variable is not set. Returns None if there is no default
-/// either.
+/// Writes each reference as `${NAME}`, or as its default if the variable is not set. Returns None if there is no
+/// default either.
 pub(super) fn with_plain_references(text: &str, is_set: impl Fn(&str) -> bool) -> Option<String> {
     let mut is_complete = !text.contains("${{");
     let plain = REFERENCE.replace_all(text, |found: &Captures| {

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use super::{RunPaths, RunSpec, SYSTEM_DIRECTORIES};
 use crate::sandbox::TREE_IN_OUTPUT;
 
-/// Holds the lent files whose own path is covered by the tree.
+/// The directory in which a lent file is mounted if the tree is mounted over the file's own path.
 const COVERED: &str = "/run/prosecute/lent";
-/// The tree must not cover any of these.
+/// The paths that every run needs. The tree must not be mounted over any of them.
 const NEEDED_PATHS: [&str; 7] = [
     "/dev",
     "/etc",
@@ -91,7 +91,8 @@ pub(super) fn command(program: &Path, host: &RunPaths, spec: &RunSpec) -> Vec<St
     add(&["--bind", &name(&host.temporary), &name(&inner.temporary)]);
     add(&["--ro-bind", &name(&host.script), &name(&inner.script)]);
     add(&["--bind", &name(&host.marks), &name(&inner.marks)]);
-    // The directory above the tree is not the user's. It is made read-only, so that no write to it seems to succeed.
+    // The tree's parent is an empty stand-in for the user's real directory. The stand-in is made read-only below, so
+    // that no write to it seems to succeed.
     let is_ours = |parent: &&Path| !covers_needed_path(parent) && !spec.view.covers(parent);
     let parent = spec.place.parent().filter(is_ours).map(name);
     if let Some(parent) = &parent {
@@ -122,7 +123,7 @@ pub(super) fn command(program: &Path, host: &RunPaths, spec: &RunSpec) -> Vec<St
     if let Some(parent) = &parent {
         add(&["--remount-ro", parent]);
     }
-    // A script may name the tree as output has shown it.
+    // Output calls the tree /tree, so a script that was written from such output may use that path.
     if tree != TREE_IN_OUTPUT {
         add(&["--symlink", &tree, TREE_IN_OUTPUT]);
     }

@@ -1,5 +1,5 @@
-//! The built-in sandbox. Landlock limits which files a run may use. What the kernel's version of Landlock does not guard,
-//! seccomp either denies or refers to the supervisor.
+//! The built-in sandbox. Landlock limits which files a run may use. What the kernel's version of Landlock does not
+//! guard, seccomp either denies or refers to the supervisor.
 
 use std::io;
 use std::path::PathBuf;
@@ -14,7 +14,7 @@ use super::{SYSTEM_DIRECTORIES, calls, seccomp};
 
 /// The variable that makes the sandbox use an older version of Landlock than the kernel has.
 pub(super) const ABI_VARIABLE: &str = "PROSECUTE_LANDLOCK_ABI";
-/// The newest version of Landlock that has something that the sandbox uses.
+/// The newest version of Landlock whose features the sandbox uses.
 const ABI_MAX: u8 = 9;
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 /// The readable parts of /proc and /sys. The rest of /proc stays closed, because it shows other processes.
@@ -35,7 +35,7 @@ pub(super) struct Confinement {
     pub(super) network: bool,
 }
 
-/// A version of Landlock. Versions that differ in nothing that the sandbox uses are not told apart.
+/// A version of Landlock's interface. Any version above [`ABI_MAX`] counts as that version.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Abi(u8);
 
@@ -53,7 +53,8 @@ impl Abi {
         let mut versions = (1..=newest.min(ABI_MAX)).rev().map(Self);
         versions.find(|abi| abi.ruleset().is_ok()).ok_or_else(|| {
             io::Error::other(
-                "it cannot keep a script from this machine's files, because it needs Linux 5.15 or later with Landlock enabled",
+                "it cannot keep a script from this machine's files, because it needs Linux 5.15 or later with \
+                 Landlock enabled",
             )
         })
     }
@@ -89,7 +90,8 @@ impl Abi {
         ABI::from(i32::from(self.0))
     }
 
-    /// A ruleset that denies all that this version can deny of files and processes. Fails if the kernel is older.
+    /// Returns a ruleset that denies every access to files and processes that this version can deny. Fails if the
+    /// kernel has an older version.
     fn ruleset(self) -> Result<Ruleset, RulesetError> {
         let ruleset = Ruleset::default()
             .set_compatibility(CompatLevel::HardRequirement)

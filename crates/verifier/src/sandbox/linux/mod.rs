@@ -79,7 +79,7 @@ struct RunPaths {
     /// directly.
     layer: Option<PathBuf>,
     script: PathBuf,
-    /// An empty file, which covers each file that is held back.
+    /// An empty file, which bubblewrap mounts over each file that is held back.
     empty: PathBuf,
     marks: PathBuf,
     temporary: PathBuf,
@@ -187,7 +187,8 @@ impl Sandbox {
         script_user().is_none() || self.can_expose || closed_ancestor(path).is_none()
     }
 
-    /// The path under which the runs that prepare this tree see it. `checkout` is the place that is wished for.
+    /// Returns the tree's place, which is the path under which set-ups and builds see it. Bubblewrap mounts the tree at
+    /// `checkout` if it can. Landlock cannot mount, so there the place is the tree's real path.
     pub(crate) fn place_of(&self, tree: &Path, checkout: Option<&Path>) -> PathBuf {
         match self.backend() {
             SandboxKind::Bubblewrap => bubblewrap::place_of_tree(checkout),
@@ -292,7 +293,8 @@ impl Sandbox {
 
         let renaming = Relocation::new(&[(&inner_paths.tree, TREE_IN_OUTPUT.as_ref())]);
         let renamed = |bytes| String::from_utf8_lossy(&renaming.apply(bytes)).into_owned();
-        // A place such as /app is left as it is in the output, where it may as well be the path of a web page.
+        // A tree directly under the root, such as /app, keeps its name in the output, where the same text may be the
+        // path of a URL.
         let is_place_short = inner_paths.tree.parent() == Some(Path::new("/"));
         let output = if is_place_short {
             String::from_utf8_lossy(&output).into_owned()

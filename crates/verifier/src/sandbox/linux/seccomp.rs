@@ -142,7 +142,8 @@ fn denying(patterns: Vec<Pattern>, errno: c_int) -> io::Result<BpfProgram> {
 
 /// A filter that suspends the matching calls until a listener answers them.
 pub(super) fn notifying(patterns: Vec<Pattern>) -> io::Result<BpfProgram> {
-    // The compiler has no such action, so another action stands in for it and is then replaced.
+    // The `seccompiler` crate has no action for user notification. So the filter is compiled with `Trace`, which is
+    // then replaced.
     let mut program = compile(patterns, SeccompAction::Trace(0))?;
     for step in &mut program {
         if *step == instruction(BPF_RET | BPF_K, 0, SECCOMP_RET_TRACE) {
@@ -183,7 +184,7 @@ pub(super) fn enforce_beside_landlock(abi: Abi, has_network: bool) -> io::Result
     Ok(())
 }
 
-/// The calls that a run under Landlock is told the kernel lacks.
+/// The calls that fail as "not implemented" in a run under Landlock.
 fn missing_calls(abi: Abi) -> Vec<Pattern> {
     let mut patterns = common_denials();
     patterns.extend(always(&[
@@ -224,7 +225,7 @@ fn missing_calls(abi: Abi) -> Vec<Pattern> {
     patterns
 }
 
-/// The requests that an older Landlock lets through, and that programs do without.
+/// The requests that are denied because Landlock would let them through. Ordinary programs do not need them.
 fn unguarded_requests(abi: Abi) -> Vec<Pattern> {
     let mut patterns = Vec::new();
     for &(call, flags) in OPEN_CALLS {
@@ -243,7 +244,7 @@ fn unguarded_requests(abi: Abi) -> Vec<Pattern> {
     patterns
 }
 
-/// The sockets that neither Landlock nor the supervisor would keep inside their bounds.
+/// The sockets that are denied because neither Landlock nor the supervisor could limit where they send.
 fn unguarded_sockets(abi: Abi, has_network: bool) -> Vec<Pattern> {
     let mut families = vec![AF_INET, AF_INET6];
     if has_network {

@@ -13,12 +13,12 @@ use crate::paths::{directory_of, file_name, is_within, join};
 use crate::patterns::compile;
 use crate::{Commands, ProjectFiles};
 
-/// A job for each core could use up the sandbox's memory on a large machine.
+/// The number of compilers that run at once. One for each core could use up the sandbox's memory on a large machine.
 const JOBS: u32 = 4;
 /// At most this many files are searched for a sign that the project has tests.
 const FILES_READ_MAX: usize = 200;
 
-/// Configures the project apart from its build, and fails if the tool says that a library is not installed.
+/// Configures the project in a temporary directory, and fails if the tool says that a library is not installed.
 pub(super) const DEPENDENCY_CHECK: &str = r#"! { cmake -B "$TMPDIR/cmake"; meson setup "$TMPDIR/meson"; } 2>&1 |
     grep -E 'ERROR: (Dependency|C.* library) .* not found|^  (Could NOT find|Could not find a package|By not providing)'"#;
 
@@ -122,7 +122,7 @@ fn make(makefile: &str) -> Commands {
     let test_target = ["test", "check", "tests"]
         .into_iter()
         .find(|name| targets.contains(name));
-    // If plain `make` runs the tests, a failed test would pass for a broken build.
+    // If plain `make` runs the tests, the project gets no build, since a failed test would look like a broken build.
     let runs_tests = rules
         .first()
         .is_some_and(|rule| rule[0].split([' ', '\t', ':']).any(is_test));

@@ -30,7 +30,8 @@ impl Ecosystem for C {
 
     fn names(&self) -> Names {
         Names {
-            // A Makefile is not listed, since an edit of one would then count as a change of any project's dependencies.
+            // A Makefile is not listed, since an edit of one would then count as a change of any project's
+            // dependencies.
             manifests: &[CMAKE_FILE, MESON_FILE],
             // Meson keeps the archives of its subprojects here, and unpacks them without the network.
             dependency_directories: &["packagecache"],

@@ -18,7 +18,8 @@ pub(super) fn ctest(text: &str, root: &str) -> Report {
     report
 }
 
-/// The report also calls a test skipped if its program was not built, although ctest fails such a test.
+/// Returns the outcome of a test. The report marks a test whose program was not built as skipped, but ctest counts that
+/// test as failed, and so does this function.
 fn ctest_outcome(case: Node) -> Outcome {
     let mut messages = case.children().filter_map(|child| child.attribute("message"));
     match case.attribute("status") {
@@ -29,7 +30,7 @@ fn ctest_outcome(case: Node) -> Outcome {
     }
 }
 
-/// Reads Meson's log, to which the probe adds the tests that did not build, and a last line.
+/// Reads Meson's log. The probe adds a line for each test that did not build, and the line `end`.
 pub(super) fn meson(text: &str) -> Report {
     let mut report = Report::default();
     let mut is_interrupted = false;

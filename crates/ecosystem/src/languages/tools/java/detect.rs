@@ -8,10 +8,11 @@ use crate::paths::{clean_path, join};
 use crate::{Commands, ProjectFiles};
 
 const POM: &str = "pom.xml";
-/// Many who work on a project with Maven's wrapper never run it, and it cannot download Maven in the sandbox.
+/// Chooses Maven's wrapper if it starts, and `mvn` otherwise. The wrapper cannot download Maven in the sandbox, so it
+/// works only if the user has run it before.
 const WRAPPER_OR_MAVEN: &str = "$(./mvnw -v >/dev/null 2>&1 && echo ./mvnw || echo mvn)";
 
-/// Both tools speak of their offline mode when they lack a package.
+/// A command that fails if a package is missing. Maven and Gradle both mention "offline mode" in that error.
 pub(super) static DEPENDENCY_CHECK: LazyLock<String> = LazyLock::new(|| {
     let maven = format!("{WRAPPER_OR_MAVEN} -o test-compile");
     let gradle = "$(test -f gradlew && echo ./gradlew || echo gradle) --offline testClasses";
@@ -40,7 +41,8 @@ fn maven(mvn: &str) -> Commands {
 }
 
 fn gradle(gradle: &str) -> Commands {
-    // A test task downloads what its tests need before it fails for having none to run.
+    // Gradle downloads the tests' own dependencies only in the test task. So the set-up runs that task with a filter
+    // that matches no test, and ignores its failure.
     let setup = format!("{gradle} testClasses && {{ {gradle} --continue test --tests NoSuchTest || true; }}");
     Commands {
         setup: Some(setup),

@@ -10,8 +10,8 @@ use crate::runners::{Probe, Report, RunnerHooks};
 use crate::toolchain::{Downloads, Variables};
 use crate::{Commands, Ecosystem, ProjectFiles};
 
-/// Maven refuses a package that came from a mirror which it no longer knows, and the user's settings with their
-/// mirrors are not lent. So Maven is made to miss its notes on where packages came from.
+/// Offline, Maven refuses a package that came from a mirror which its settings do not name, and the user's settings are
+/// not lent. These options hide the files in which Maven has recorded where each package came from.
 const OFFLINE_MAVEN_OPTIONS: &str = "-Daether.enhancedLocalRepository.trackingFilename=_untracked \
                                      -Daether.lrm.enhanced.trackingFilename=_untracked";
 
@@ -36,7 +36,8 @@ impl Ecosystem for Java {
                 "settings.gradle.kts",
             ],
             lock_files: &["gradle.lockfile"],
-            // Only parts of `conf` are named, since Maven's `conf/settings.xml` may hold passwords.
+            // These are parts of a JDK or of Maven. Maven's `conf/settings.xml` may hold passwords, so
+            // `secret_prefixes` holds it back.
             toolchain_parts: &[
                 "boot",
                 "conf/logging",

@@ -10,7 +10,7 @@ use crate::names::is_test_path;
 use crate::{Commands, Ecosystem, Kind, ProjectFiles, split_shell_chain};
 
 const TEST_FILES_READ_MAX: usize = 8;
-/// Node-gyp is told of the installed headers, which it would otherwise download.
+/// Builds a native addon. `--nodedir` names the installed headers, which node-gyp would otherwise download.
 const ADDON_BUILD: &str =
     r#"npm exec --call 'node-gyp configure build --nodedir="$(node -p "path.resolve(process.execPath, \"../..\")")"'"#;
 
@@ -38,7 +38,7 @@ pub(super) fn commands(project: &ProjectFiles) -> Commands {
     }
 }
 
-/// A package manager, with the version to install where the machine has none.
+/// A package manager, with the version of it that a set-up installs.
 enum Manager {
     Npm,
     Pnpm(String),
@@ -114,8 +114,8 @@ fn pnpm_version(lock_file: &str) -> &'static str {
     }
 }
 
-/// The `build` script is needed if it only compiles TypeScript, or if the tests use what it makes. An application's
-/// bundle is neither.
+/// Whether the `build` script must run before scripts. It must if it is a single `tsc` command, if it starts with `tsc`
+/// and the package's entry point is built, or if the tests use its output.
 fn is_build_needed(project: &ProjectFiles, manifest: &Value) -> bool {
     let Some(script) = manifest["scripts"]["build"].as_str() else {
         return false;

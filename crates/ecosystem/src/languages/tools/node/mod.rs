@@ -111,7 +111,8 @@ impl Ecosystem for Node {
             always: &[("npm_config_update_notifier", "false")],
             offline: &[
                 ("npm_config_offline", "true"),
-                // Pnpm would otherwise fetch the version of itself that the project pins, or install the packages again.
+                // Pnpm would otherwise fetch the version of itself that the project pins, or install the packages
+                // again.
                 ("npm_config_manage_package_manager_versions", "false"),
                 ("npm_config_verify_deps_before_run", "false"),
                 ("pnpm_config_verify_deps_before_run", "false"),

@@ -15,7 +15,7 @@ const NO_TIME_LIMIT: &str = r"Composer\Config::disableProcessTimeout";
 
 pub(super) struct Composer;
 
-/// A broken file reads as null.
+/// Parses a JSON file. A broken file gives null.
 pub(super) fn parse(json: &str) -> Value {
     serde_json::from_str(json).unwrap_or_default()
 }

@@ -122,7 +122,8 @@ impl Ecosystem for Php {
         }
     }
 
-    /// A `phpunit` of the system's names its PHP by the full path, so it needs a wrapper of its own.
+    /// A system-wide `phpunit` starts PHP by its full path and so misses the wrapper of `php`. It gets a wrapper of its
+    /// own.
     fn runner_hooks(&self) -> RunnerHooks {
         RunnerHooks {
             wrappers: &[

@@ -73,7 +73,7 @@ fn django_command(project: &ProjectFiles) -> Option<String> {
     Some(format!("python3 {script}"))
 }
 
-/// Whether the tests are written for unittest, or for Django, and nothing speaks of pytest.
+/// Whether the tests are written for unittest or for Django, and the project shows no sign of using pytest.
 fn uses_unittest(project: &ProjectFiles, manifest: &str, test_files: &[&str]) -> bool {
     let texts: Vec<_> = test_files.iter().map(|path| project.read(path)).collect();
     let needs_pytest = |text: &String| text.contains("pytest") || format!("\n{text}").contains("\ndef test");

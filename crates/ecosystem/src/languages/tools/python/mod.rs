@@ -38,7 +38,8 @@ impl Ecosystem for Python {
             bytecode_directories: &["__pycache__"],
             secret_prefixes: &[".pypirc", "pip.conf", "activate"],
             toolchain_parts: &[virtual_environment::MARKER],
-            // The first holds what `pip install --user` installs. uv's interpreters and unpacked wheels are in the others.
+            // The first holds what `pip install --user` installs. uv's interpreters and unpacked wheels are in the
+            // others.
             home_directories: &[".local/lib", ".local/share/uv/python", ".cache/uv/archive-v0"],
             generated_files: &["_version.py", "version.py", "__version__.py"],
             generated_suffixes: &["_pb2.py", "_pb2.pyi", "_pb2_grpc.py", ".egg-info"],

@@ -11,7 +11,7 @@ use crate::paths::file_name;
 /// The names that projects give to the extra, group or list of requirements that their tests need, the best first.
 const FOR_TESTS: [&str; 4] = ["tests", "test", "testing", "dev"];
 
-/// What the detected commands need, and the project may not list among its dependencies.
+/// The tools that the detected commands need, which the project may not list among its dependencies.
 #[derive(Clone, Copy)]
 pub(super) struct Needs {
     pub(super) pytest: bool,
@@ -67,7 +67,8 @@ fn obtain(manager: &str) -> String {
     )
 }
 
-/// Uv installs the project's default groups by itself.
+/// Returns uv's command. It names only the group and the extra for tests, since uv installs the default groups by
+/// itself.
 fn uv_command(manifest: &Value) -> String {
     let mut command = "uv sync --frozen".to_owned();
     if let Some(group) = name_for_tests(manifest, "dependency-groups") {
@@ -154,7 +155,8 @@ fn build_tools(manifest: &Value) -> Vec<String> {
     }
 }
 
-/// Some tools ask git for the package's version, and a tree in the sandbox has no `.git`.
+/// Makes the command give the package a made-up version if its build would ask git, since a tree in the sandbox has no
+/// `.git`.
 fn with_version(project: &ProjectFiles, manifest: &str, command: String) -> String {
     let build_settings = [manifest, &project.read("setup.py")].concat().replace('_', "-");
     let asks_git = ["setuptools-scm", "hatch-vcs"]

@@ -9,8 +9,8 @@ use crate::paths::{directory_of, file_name, is_within};
 use crate::patterns::first_group;
 use crate::{Commands, ProjectFiles};
 
-/// Selects one test of Minitest or test-unit. The runners make a method's name of a title in different ways, so
-/// anything may stand between its words.
+/// The option that selects one test of Minitest or test-unit. The runners turn a test's title into a method's name in
+/// different ways, so the pattern allows anything between the title's words.
 const NAME_FILTER: &str = r#"-n "/$(printf %s {name} | sed -E 's/[^[:alnum:]_]+/.*/g')\b/""#;
 
 /// How one framework's tests are run.
@@ -66,7 +66,8 @@ impl<'a> RubyProject<'a> {
         format!("{prefix}{command}")
     }
 
-    /// A Gemfile beside no Ruby code only installs a tool, such as Jekyll or Fastlane, which no test needs.
+    /// Returns the set-up's command. A project with no Ruby code gets none, since its Gemfile only installs a tool such
+    /// as Jekyll or Fastlane.
     fn setup(&self) -> Option<String> {
         if !self
             .files

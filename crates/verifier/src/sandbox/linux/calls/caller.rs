@@ -66,7 +66,8 @@ impl Caller {
         }
     }
 
-    /// Rewrites a path so that it names the same file for the supervisor. A relative path begins at the descriptor `start`.
+    /// Rewrites a path so that it names the same file for the supervisor. A relative path begins at the descriptor
+    /// `start`.
     pub(super) fn translate(&self, start: i32, path: &[u8]) -> PathBuf {
         let (prefix, rest) = if let Some(rest) = path.strip_prefix(b"/proc/self/") {
             (self.directory.clone(), rest)

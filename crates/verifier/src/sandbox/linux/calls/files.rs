@@ -1,7 +1,8 @@
 //! Changes files for a run, but only those that the run may write.
 //!
 //! No version of Landlock guards modes or times, and builds need to set both. Before version 3, Landlock does not guard
-//! truncation. Version 1 forbids every move and link between two directories, which compilers and package managers need.
+//! truncation. Version 1 forbids every move and link between two directories, which compilers and package managers
+//! need.
 
 use std::fs::{self, File};
 use std::io;
@@ -58,9 +59,11 @@ pub(super) fn referred(abi: Abi) -> Vec<Pattern> {
     referred
 }
 
-/// Runs in the sandbox init. Sets a directory's mode to what it already is, which only the supervisor can do.
+/// Runs in the sandbox init, and checks that the supervisor answers calls. The check sets a directory's mode to its
+/// present value, which succeeds only through the supervisor.
 pub(super) fn check_supervisor_answers(writable: &[PathBuf]) -> io::Result<()> {
-    // A process that has changed its user is closed to the supervisor until it executes a program.
+    // The supervisor cannot read the memory of a process that has changed its user, until that process makes itself
+    // dumpable or executes a program.
     set_dumpable_behavior(DumpableBehavior::Dumpable)?;
     match writable.first() {
         Some(directory) => fs::set_permissions(directory, fs::metadata(directory)?.permissions()),
@@ -112,7 +115,8 @@ fn set_mode(file: &HeldFile, mode: u64) -> io::Result<Reply> {
     Ok(Reply::Done)
 }
 
-/// Sets the times that lie at `address`, as two pairs of seconds and nanoseconds. A null pointer means that both are now.
+/// Sets the times that lie at `address`, as two pairs of seconds and nanoseconds. A null pointer means that both are
+/// now.
 fn set_times(file: &HeldFile, caller: &Caller, address: u64) -> io::Result<Reply> {
     let mut words = [0, libc::UTIME_NOW, 0, libc::UTIME_NOW];
     if address != 0 {
@@ -143,7 +147,7 @@ fn truncate(file: &HeldFile, length: u64) -> io::Result<Reply> {
     if !metadata.is_file() || i64::try_from(length).is_err() {
         return Err(Errno::INVAL.into());
     }
-    // The kernel kills a process that passes its own limit on a file's size.
+    // The kernel would kill the supervisor for exceeding its own limit on a file's size.
     if getrlimit(Resource::Fsize).current.is_some_and(|most| length > most) {
         return Err(Errno::FBIG.into());
     }
@@ -151,7 +155,8 @@ fn truncate(file: &HeldFile, length: u64) -> io::Result<Reply> {
     Ok(Reply::Done)
 }
 
-/// Moves a file between two writable directories. Landlock judges every other move correctly, so the kernel gets those.
+/// Moves a file between two writable directories. Any other move goes on to the kernel, where Landlock judges it
+/// correctly.
 fn rename(from: &Path, to: &Path, flags: u64, writable: &Writable) -> io::Result<Reply> {
     let (from_parent, from_name) = HeldFile::open_parent(from)?;
     let (to_parent, to_name) = HeldFile::open_parent(to)?;
@@ -164,7 +169,8 @@ fn rename(from: &Path, to: &Path, flags: u64, writable: &Writable) -> io::Result
     Ok(Reply::Done)
 }
 
-/// Links a writable file into a writable directory. Landlock judges every other link correctly, so the kernel gets those.
+/// Links a writable file into a writable directory. Any other link goes on to the kernel, where Landlock judges it
+/// correctly.
 fn link(from: &Path, to: &Path, follows: bool, writable: &Writable) -> io::Result<Reply> {
     let file = HeldFile::open(from, follows)?;
     let (parent, name) = HeldFile::open_parent(to)?;

@@ -97,7 +97,8 @@ impl Listener {
         Ok(descriptors.next().map(Self))
     }
 
-    /// Waits for a call. Returns None if the time passes or the caller is interrupted, and fails once no process is left.
+    /// Waits for a call. Returns None if the time passes or the caller is interrupted, and fails once no process is
+    /// left.
     pub(super) fn next_call(&self, timeout: Option<Duration>) -> io::Result<Option<Call<'_>>> {
         let timeout = timeout.map(Timespec::try_from).transpose().map_err(io::Error::other)?;
         let mut events = [PollFd::new(&self.0, PollFlags::IN)];

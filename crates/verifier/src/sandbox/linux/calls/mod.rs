@@ -1,8 +1,8 @@
 //! Answers the system calls that Landlock cannot judge. Seccomp suspends each such call, and a thread of the supervisor
 //! either performs it for the run or refuses it.
 //!
-//! Invariant: a run can rewrite its memory and swap its descriptors while a call is suspended. So a call goes on to the
-//! kernel only if it is harmless whatever its memory and its descriptors then hold.
+//! Invariant: a suspended call goes on to the kernel only if it is harmless whatever the run's memory and descriptors
+//! hold. The run can change both after the supervisor has looked at them.
 
 mod address;
 mod caller;
@@ -104,8 +104,8 @@ struct Answerer<'a> {
     writable: &'a Writable,
     sockets: Sockets<'a>,
     waiting: Vec<Call<'a>>,
-    /// Moves and links that were performed, but that a signal interrupted before the reply. The kernel starts such a call
-    /// again, and a second attempt would fail.
+    /// The moves and links that the supervisor performed, but whose reply was lost because a signal interrupted the
+    /// caller. The kernel starts such a call again, and performing it a second time would fail.
     missed: VecDeque<Call<'a>>,
 }
 

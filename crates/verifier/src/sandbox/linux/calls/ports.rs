@@ -1,8 +1,9 @@
 //! Gives a run its own TCP ports on the machine's loopback interface.
 //!
-//! Each port that the run names stands for a real port that the kernel has picked, so runs collide neither with each other
-//! nor with the machine's servers. The supervisor reserves the real port with a socket of its own. No other process can
-//! then take the port over, even after the run's server has ended, so a connection to it never leaves the run.
+//! Each port that the run names stands for a real port that the kernel has picked, so runs collide neither with each
+//! other nor with the machine's servers. The supervisor reserves the real port with a socket of its own. No other
+//! process can then take the port over, even after the run's server has ended, so a connection to it never leaves the
+//! run.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
@@ -16,7 +17,8 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, getsockname, lis
 
 const IPV4: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const IPV6: IpAddr = IpAddr::V6(Ipv6Addr::LOCALHOST);
-/// How often the kernel is asked for a port whose number the run does not already use for another.
+/// The most times that the kernel is asked for a free port. It is asked again if the run already uses the picked number
+/// as the name of another port.
 const PICKS_MAX: usize = 16;
 
 /// A real port that is kept for the run.
@@ -128,15 +130,15 @@ impl Ports {
     }
 }
 
-/// Returns None if the address is neither a loopback address nor a wildcard.
+/// Returns the key of an address in [`Ports`], or None if the address is neither a loopback address nor a wildcard.
 fn key(address: SocketAddr) -> Option<SocketAddr> {
     let ip = address.ip().to_canonical();
     let loopback = if ip.is_ipv4() { IPV4 } else { IPV6 };
     (ip.is_loopback() || ip.is_unspecified()).then_some(SocketAddr::new(loopback, address.port()))
 }
 
-/// A server for both families listens on 127.0.0.1, which the clients of both can reach. The real wildcard would open it to
-/// the machine's network.
+/// Returns the key of a server's port. A server for both IPv4 and IPv6 really listens on 127.0.0.1, which clients of
+/// both families can reach. Binding the real wildcard would open the server to the machine's network.
 fn server_key(socket: &OwnedFd, address: SocketAddr) -> io::Result<SocketAddr> {
     if is_dual_stack(socket, address) {
         return Ok(SocketAddr::new(IPV4, address.port()));
@@ -148,7 +150,8 @@ fn is_dual_stack(socket: &OwnedFd, address: SocketAddr) -> bool {
     address.ip() == Ipv6Addr::UNSPECIFIED && ipv6_v6only(socket) == Ok(false)
 }
 
-/// Returns a real address in the form that `socket` takes, and lets an IPv6 socket use it if it is an IPv4 address.
+/// Returns the real address in the form that `socket` takes. For an IPv6 socket, an IPv4 address is mapped into IPv6,
+/// and the socket is allowed to use mapped addresses.
 fn adapt(socket: &OwnedFd, real: SocketAddr) -> io::Result<SocketAddr> {
     match real.ip() {
         IpAddr::V4(ip) if socket_domain(socket)? == AddressFamily::INET6 => {

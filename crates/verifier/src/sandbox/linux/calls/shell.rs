@@ -1,8 +1,9 @@
 //! Keeps the shell's `kill` working where the supervisor judges signals.
 //!
-//! A signal interrupts a suspended call, and the call then fails unless the signal's handler asks for restarts. Dash does
-//! not ask for them. So in `kill $a $b`, the SIGCHLD from the first process would often save the second. This module has
-//! /bin/sh ask for restarts after SIGCHLD, as Bash does. Other programs are left alone, since they may rely on interruption.
+//! A signal interrupts a suspended call, and the call then fails unless the signal's handler was installed with
+//! `SA_RESTART`. Dash does not set that flag. So in `kill $a $b`, the SIGCHLD from the first process would often make
+//! the second `kill` call fail. This module adds the flag to the SIGCHLD handler of /bin/sh, as Bash does for itself.
+//! Other programs are left alone, since they may rely on being interrupted.
 
 use std::os::unix::fs::MetadataExt;
 use std::{fs, io};

@@ -1,7 +1,7 @@
 //! Keeps a run's signals inside the run, which Landlock does only from version 6.
 //!
-//! Each of these calls names its target by a number in a register. The caller cannot change that number while the call is
-//! suspended, so the kernel can perform a call that has been judged.
+//! Each of these calls names its target by a number in a register. The caller cannot change that number while the call
+//! is suspended, so the kernel can perform a call that has been judged.
 
 use std::io;
 
@@ -38,8 +38,8 @@ pub(super) fn referred() -> [Pattern; 6] {
 
 /// Lets the call continue if its target is in the run.
 ///
-/// The sandbox init starts a new session, and a process can join no session but a new one. So a session, and each of its
-/// groups, lies either wholly inside the run or wholly outside it.
+/// The sandbox init starts a new session, and a process can join no session but a new one. So a session, and each of
+/// its groups, lies either wholly inside the run or wholly outside it.
 pub(super) fn judge(call: &Call) -> io::Result<Reply> {
     let target = call.arguments[if call.number == SYS_fcntl { 2 } else { 0 }] as i32;
     let is_in_run = match target {
@@ -55,7 +55,7 @@ pub(super) fn judge(call: &Call) -> io::Result<Reply> {
     }
 }
 
-/// Fails if there is no such group.
+/// Whether a process of the run is in this process group. Fails if there is no such group.
 fn is_group_in_run(group: i32) -> io::Result<bool> {
     if descendants().iter().any(|process| process.group == group) {
         return Ok(true);
@@ -64,7 +64,7 @@ fn is_group_in_run(group: i32) -> io::Result<bool> {
     Ok(false)
 }
 
-/// Fails if there is no such process.
+/// Whether the process belongs to the run. Fails if there is no such process.
 fn is_process_in_run(id: i32, call: &Call) -> io::Result<bool> {
     let read = |id| Process::read(id).ok_or(Errno::SRCH);
     let session = read(call.thread)?.session;

@@ -1,7 +1,8 @@
-//! Makes, binds and connects the sockets of a run that has no network, so that the run reaches its own servers and no others.
+//! Makes, binds and connects the sockets of a run that has no network, so that the run reaches its own servers and no
+//! others.
 //!
-//! Container runtimes do not let one process take a descriptor from another. So the supervisor makes each socket itself,
-//! gives the run a copy, and keeps its own copy until the socket listens or is connected.
+//! Container runtimes do not let one process take a descriptor from another. So the supervisor makes each socket
+//! itself, gives the run a copy, and keeps its own copy until the socket listens or is connected.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
@@ -36,9 +37,10 @@ pub(super) const CALLS: [c_long; 6] = [
 
 /// The most sockets and ports that a run may have at once.
 const ENTRIES_MAX: u64 = 16_384;
-/// Closed sockets are looked for whenever there are this many more sockets and ports than after the last search.
+/// The number of new sockets and ports after which the supervisor looks for those that the run has closed.
 const SWEEP_INTERVAL: usize = 256;
-/// The descriptors that a run's sockets must leave to the supervisor, whose watchdog could not measure without any.
+/// The number of descriptors that are kept free of the run's sockets. The supervisor's watchdog needs some to read
+/// /proc.
 const DESCRIPTORS_SPARED: u64 = 64;
 
 /// What the supervisor knows of one socket of the run.
@@ -59,8 +61,8 @@ enum State {
 
 /// The sockets of one run.
 ///
-/// The kernel starts a call again if a signal has interrupted it, perhaps after the supervisor has performed it. So a call
-/// that asks for what is already the case succeeds.
+/// The kernel starts a call again if a signal has interrupted it, perhaps after the supervisor has performed it. So a
+/// call that asks for what is already the case succeeds.
 pub(super) struct Sockets<'a> {
     by_inode: HashMap<u64, Socket>,
     ports: Ports,
@@ -245,7 +247,8 @@ impl<'a> Sockets<'a> {
         reply
     }
 
-    /// Abstract names are shared by the whole machine, so each name of the run stands for one that only this run can name.
+    /// Returns the real name of one of the run's abstract sockets. The whole machine shares these names, so the real
+    /// name is derived from a secret that belongs to this run.
     fn real_abstract_name(&self, name: &[u8]) -> Result<SocketAddrUnix, Errno> {
         let real = format!("prosecute-{:016x}", self.abstract_names.hash_one(name));
         SocketAddrUnix::new_abstract_name(real.as_bytes())
