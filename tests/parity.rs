@@ -9,8 +9,7 @@ use crate::support::*;
 #[test]
 fn a_tool_on_path_brings_its_installation_and_its_interpreter_and_no_secret_beside_them() {
     let token = format!("ghp_{}", "a1".repeat(18));
-    let secrets =
-        "opt/tool/token opt/tool/etc/settings .local/share/keys/key .local/bin/deploy .local/bin/.netrc notes";
+    let secrets = "opt/tool/token opt/tool/etc/settings .local/share/keys/key .local/bin/deploy .local/bin/.netrc notes dotfiles/publish";
     for become_user in [|project| project, Project::for_ordinary_user] {
         let mut project = Project::with_defect();
         let home = project.home().to_owned();
@@ -28,12 +27,13 @@ fn a_tool_on_path_brings_its_installation_and_its_interpreter_and_no_secret_besi
             project.write_executable(&format!("../{path}"), &format!("# PRIVATE {token}\n"));
         }
         symlink("../../opt/tool/bin/tool", home.join(".local/bin/tool")).unwrap();
+        symlink("../../dotfiles/publish", home.join(".local/bin/publish")).unwrap();
         project.put_on_path(home.join(".local/bin"));
         project.put_on_path(home.clone());
         let project = become_user(project);
         let read_secrets = format!("cd {} && cat {secrets}", home.display());
         let control = Outcome::of(project.program("sh").args(["-c", &read_secrets]));
-        assert_eq!(control.stdout.matches("PRIVATE").count(), 6);
+        assert_eq!(control.stdout.matches("PRIVATE").count(), 7);
         for sandbox in SANDBOXES {
             let vendor = Model::default().running(&["tool", &read_secrets]);
             project.run(&vendor, &["--sandbox", sandbox]).exits(2);

@@ -71,10 +71,10 @@ fn doctor_tries_each_part_and_names_the_one_that_fails() {
         .exits(1)
         .says("failed rails of ./api")
         .says("not_installed")
-        .says("failed proof of ./api")
+        .says("skipped proof of ./api")
         .says("failed model")
         .says("replied in prose")
-        .says("ok, 3 failed, 0 skipped");
+        .says("ok, 2 failed, 1 skipped");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Reads the small files that package managers keep on this machine.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const FILE_BYTES_MAX: u64 = 16 << 20;
 
@@ -19,4 +19,10 @@ pub(crate) fn text_under(directory: &Path, path: &str) -> String {
         }
     };
     read().unwrap_or_default()
+}
+
+/// The paths of the entries in a directory. A directory that cannot be read has none.
+pub(crate) fn entries(directory: PathBuf) -> impl Iterator<Item = PathBuf> {
+    let listing = fs::read_dir(directory).into_iter().flatten().flatten();
+    listing.map(|entry| entry.path())
 }

@@ -3,8 +3,10 @@
 //! Installers and build tools write absolute paths into launchers, links, autoloaders and makefiles. A copy that kept
 //! those paths would run the code of the old place.
 
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
+use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
@@ -13,7 +15,7 @@ use regex::bytes::Regex;
 
 use crate::files::copy_one;
 
-/// A larger file is copied as it is.
+/// The size of the largest file in which paths are replaced. A larger file is copied unchanged.
 const REWRITTEN_BYTES_MAX: u64 = 16 << 20;
 
 /// Directories that have moved. The default is a relocation in which nothing has moved.
@@ -23,6 +25,8 @@ pub(crate) struct Relocation {
     moves: Vec<(Vec<u8>, Vec<u8>)>,
     /// Finds any of the old paths.
     finder: Option<Regex>,
+    /// Whether a short old path counts only where it leads to something on this machine.
+    is_wary: bool,
 }
 
 impl Relocation {
@@ -37,10 +41,42 @@ impl Relocation {
         let pattern_of = |old: &[u8]| old.iter().map(|byte| format!(r"\x{byte:02x}")).collect::<String>();
         let patterns: Vec<_> = moves.iter().map(|(old, _)| pattern_of(old)).collect();
         let finder = Regex::new(&format!("(?-u){}", patterns.join("|"))).ok();
-        Self { moves, finder }
+        Self {
+            moves,
+            finder,
+            is_wary: false,
+        }
     }
 
-    /// Replaces each old path that is whole, or that begins a longer path.
+    /// As [`Self::new`], for other people's code. Such code may well contain a short path such as `/app` or `/src` that
+    /// does not mean the directory which has moved.
+    pub(crate) fn for_packages(moves: &[(&Path, &Path)]) -> Self {
+        Self {
+            is_wary: true,
+            ..Self::new(moves)
+        }
+    }
+
+    /// Whether the old path at this place in the text stands for the directory that has moved.
+    fn is_meant(&self, text: &[u8], place: Range<usize>) -> bool {
+        let before = &text[..place.start];
+        let after = &text[place.end..];
+        if !can_precede_path(before) || after.first().is_some_and(is_in_name) {
+            return false;
+        }
+        let old = Path::new(OsStr::from_bytes(&text[place]));
+        if !self.is_wary || old.parent() != Some(Path::new("/")) {
+            return true;
+        }
+        let is_whole_line = matches!(before.last(), None | Some(b'\n')) && matches!(after.first(), None | Some(b'\n'));
+        let child = after
+            .strip_prefix(b"/")
+            .and_then(|rest| rest.split(|byte| !is_in_name(byte)).next());
+        is_whole_line || child.is_some_and(|child| !child.is_empty() && old.join(OsStr::from_bytes(child)).exists())
+    }
+
+    /// Replaces each old path in the text, where it stands alone or begins a longer path. So `/app` is replaced in
+    /// `/app/src`, and not in `/apple`.
     pub(crate) fn apply(&self, text: Vec<u8>) -> Vec<u8> {
         let Some(finder) = self.finder.as_ref().filter(|finder| finder.is_match(&text)) else {
             return text;
@@ -48,8 +84,9 @@ impl Relocation {
         let mut rewritten = Vec::new();
         let mut copied = 0;
         for found in finder.find_iter(&text) {
-            let is_whole = can_precede_path(&text[..found.start()]) && !text.get(found.end()).is_some_and(is_in_name);
-            if is_whole && let Some((_, new)) = self.moves.iter().find(|(old, _)| old == found.as_bytes()) {
+            if self.is_meant(&text, found.range())
+                && let Some((_, new)) = self.moves.iter().find(|(old, _)| old == found.as_bytes())
+            {
                 rewritten.extend_from_slice(&text[copied..found.start()]);
                 rewritten.extend_from_slice(new);
                 copied = found.end();
@@ -60,11 +97,11 @@ impl Relocation {
     }
 
     /// Copies one file or link, or makes one empty directory. A file keeps its modification time, since build tools
-    /// compare those. A binary file keeps its paths, since a path of another length would break it.
+    /// compare such times. A binary file keeps its old paths, since a path of another length would break the file.
     pub(crate) fn copy_one(&self, from: &Path, to: &Path, metadata: &Metadata) -> io::Result<()> {
         if metadata.is_symlink() {
             let target = self.apply(fs::read_link(from)?.into_os_string().into_vec());
-            return symlink(PathBuf::from(std::ffi::OsString::from_vec(target)), to);
+            return symlink(PathBuf::from(OsString::from_vec(target)), to);
         }
         let Some(finder) = &self.finder else {
             return copy_one(from, to, metadata);
@@ -108,6 +145,20 @@ mod tests {
             ("cc -I/app/include 'file:///app'", "cc -I/new/include 'file:///new'"),
             ("/app/src/app/a.py", "/new/src/app/a.py"),
             ("/apple /app.js /app-2 ./app", "/apple /app.js /app-2 ./app"),
+        ] {
+            assert_eq!(relocation.apply(old.into()), new.as_bytes(), "{old}");
+        }
+    }
+
+    #[test]
+    fn in_packages_a_short_path_is_rewritten_only_where_it_leads_somewhere() {
+        let relocation = Relocation::for_packages(&[("/usr".as_ref(), "/new".as_ref())]);
+        for (old, new) in [
+            ("/usr\n#!/usr/bin/python", "/new\n#!/new/bin/python"),
+            (
+                "base + '/usr', get('/usr/profile')",
+                "base + '/usr', get('/usr/profile')",
+            ),
         ] {
             assert_eq!(relocation.apply(old.into()), new.as_bytes(), "{old}");
         }

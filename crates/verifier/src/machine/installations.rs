@@ -13,7 +13,7 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 use prosecute_ecosystem::names::{is_dependency_directory, toolchain_parts};
 
-use super::secrets::hold_back_in;
+use super::secrets::{contains_secret, hold_back_in};
 use crate::files::entries;
 use crate::sandbox::{HostView, Sandbox, is_in_system_directory};
 
@@ -65,7 +65,7 @@ impl Lender {
         if !is_of_system {
             hold_back_in(directory, view);
         }
-        // Of the system's own programs, only a link can lead elsewhere.
+        // The system's directories are readable already, so only a link in one of them can lead to more to lend.
         let programs = entries(directory).filter(|program| !is_of_system || program.is_symlink());
         let mut seen = HashSet::new();
         for program in programs {
@@ -80,7 +80,8 @@ impl Lender {
         program.canonicalize().is_ok_and(|real| view.covers(&real))
     }
 
-    /// `seen` holds the directories whose installations have been lent.
+    /// Lends the program, and each link target and interpreter that it leads to, with their installations. `seen` holds
+    /// the directories whose installations have been lent already.
     fn follow(&self, mut program: PathBuf, seen: &mut HashSet<PathBuf>, view: &mut HostView) {
         for _ in 0..STEPS_MAX {
             let Some(directory) = program.parent().filter(|_| program.is_file()) else {
@@ -94,7 +95,11 @@ impl Lender {
                     }
                 }
             }
-            if !view.covers(&program) && !program.is_symlink() {
+            if !program.is_symlink() && !is_in_system_directory(&program) {
+                if contains_secret(&program) {
+                    view.hold_back(program);
+                    return;
+                }
                 self.lend(&program, view);
             }
             let Some(next) = link_target(&program).or_else(|| interpreter(&program)) else {
@@ -104,7 +109,7 @@ impl Lender {
         }
     }
 
-    /// Lends what belongs to the programs in `directory`.
+    /// Lends the installation of the programs in `directory`.
     fn lend_installation(&self, directory: &Path, view: &mut HostView) {
         if let Some(packages) = directory
             .ancestors()
@@ -124,7 +129,7 @@ impl Lender {
         }
         let Some(prefix) = directory
             .parent()
-            .filter(|prefix| is_program_directory && !self.is_private(prefix))
+            .filter(|prefix| is_program_directory && !self.holds_private_files(prefix))
         else {
             return;
         };
@@ -138,10 +143,11 @@ impl Lender {
         }
     }
 
-    /// Returns whether scripts can now read the path.
+    /// Lends a path, unless it is private, lies in the checkout, or is closed to the scripts' user. Returns whether
+    /// scripts can now read the path.
     fn lend(&self, path: &Path, view: &mut HostView) -> bool {
         let Ok(real) = path.canonicalize() else { return false };
-        if self.is_private(&real) || self.path_in_checkout(&real).is_some() || !self.sandbox.can_reach(&real) {
+        if self.holds_private_files(&real) || self.path_in_checkout(&real).is_some() || !self.sandbox.can_reach(&real) {
             return false;
         }
         view.add(path.to_owned());
@@ -149,7 +155,7 @@ impl Lender {
     }
 
     /// Whether the directory is the home, the checkout or one of the verifier's, or holds one of those.
-    fn is_private(&self, directory: &Path) -> bool {
+    fn holds_private_files(&self, directory: &Path) -> bool {
         let mut private = self.home.iter().chain(&self.checkout).chain(&self.own_directories);
         !is_in_system_directory(directory) && private.any(|private| private.starts_with(directory))
     }

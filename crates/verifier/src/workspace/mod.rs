@@ -7,6 +7,7 @@ mod host_files;
 mod installed;
 mod outputs;
 mod prelude;
+mod projects;
 mod search_paths;
 mod services;
 mod setup;
@@ -26,6 +27,8 @@ use prosecute_repo::{Project, StoredChange, Tree};
 
 pub(crate) use self::host_files::HostFiles;
 use self::outputs::OutputKind;
+pub(crate) use self::projects::Dependencies;
+use self::projects::PreparedProject;
 pub(crate) use self::subject::Subject;
 pub(crate) use self::toolchains::Toolchains;
 use crate::edits::Variant;
@@ -57,36 +60,6 @@ pub(crate) struct Workspace {
     projects: Vec<PreparedProject>,
     /// Something that the machine could not lend, which any project may need.
     lending_problem: Option<EnvironmentProblem>,
-}
-
-/// What became of one project in a workspace.
-struct PreparedProject {
-    project: Project,
-    /// Shell text that exports the project's variables.
-    exports: String,
-    rebuild: Option<builds::Rebuild>,
-    /// Why a failure in this project may be the fault of the environment, and not of the code.
-    problem: Option<EnvironmentProblem>,
-    /// This is false if the problem is so grave that nothing of the project is run.
-    is_usable: bool,
-    dependencies: Dependencies,
-}
-
-/// Whether a project has the packages that its tree asks for. The variants are ordered from the best to the worst.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Dependencies {
-    AsAsked,
-    /// The packages may not be the ones that the tree asks for.
-    InDoubt,
-    /// The packages are the host's, and were installed for other requirements.
-    Foreign,
-}
-
-impl PreparedProject {
-    fn give_up(&mut self, problem: EnvironmentProblem) {
-        self.problem = Some(problem);
-        self.is_usable = false;
-    }
 }
 
 /// What a command that prepares the workspace may use besides the workspace itself.
@@ -144,7 +117,8 @@ impl Workspace {
         toolchains::link_home_directories(&workspace, verifier)?;
         installed::check(&mut workspace, stored_change, side, verifier.host_files.working_tree())?;
         search_paths::install(&mut workspace, stored_change, tree);
-        // A build may need a neighbour's output. A library of the host serves only where no build has made a new one.
+        // The host's output directories come before the builds, since one project's build may need another's output.
+        // The host's libraries come after, and are used only where no build has made a new one.
         outputs::install(OutputKind::Directory, &mut workspace, verifier, stored_change, tree)?;
         builds::install(&mut workspace, verifier, stored_change, tree, side)?;
         outputs::install(OutputKind::NativeLibrary, &mut workspace, verifier, stored_change, tree)?;
@@ -195,112 +169,6 @@ impl Workspace {
         verifier.toolchains.lend(tree, &mut workspace, verifier)?;
         verifier.host_files.lend_named_paths(&mut workspace, verifier);
         Ok(workspace)
-    }
-
-    fn add_project(&mut self, tree: &Tree, project: &Project) -> Result<(), VerifierError> {
-        let exports = services::exports(project) + &variables::install(self, tree, project)?;
-        self.projects.push(PreparedProject {
-            project: project.clone(),
-            exports,
-            rebuild: None,
-            problem: None,
-            is_usable: true,
-            dependencies: Dependencies::AsAsked,
-        });
-        Ok(())
-    }
-
-    /// Gives each project its dependencies, from a set-up or else from the host.
-    fn install_dependencies(
-        &mut self,
-        verifier: &Verifier,
-        stored_change: &StoredChange,
-        tree: &Tree,
-    ) -> Result<(), VerifierError> {
-        let head = stored_change.tree(Side::Head).ok_or(VerifierError::NoTree)?;
-        let host = &verifier.host_files;
-        let mut set_up = Vec::new();
-        for index in 0..self.projects.len() {
-            let project = self.projects[index].project.clone();
-            let problem = host.environment_problem(tree, head, &project)?;
-            let host_has_dependencies = host.has_dependencies_of(&project, tree);
-            if host_has_dependencies && problem.is_none() && !project.is_setup_configured {
-                continue;
-            }
-            // What one toolchain installed is of no use to another.
-            let toolchains = self.toolchain_programs.join(":");
-            let hash = digest([
-                dependency_hash(tree, &project)?.as_str(),
-                &toolchains,
-                &self.projects[index].exports,
-            ]);
-            match setup::obtain(verifier, tree, &project, &hash) {
-                Ok(Some(output)) => {
-                    output.install(self, verifier, index)?;
-                    set_up.push(project);
-                }
-                Ok(None) if problem.is_some() => {
-                    let is_foreign = host_has_dependencies && installed::changes_requirements(stored_change, &project)?;
-                    let prepared = &mut self.projects[index];
-                    prepared.dependencies = if is_foreign {
-                        Dependencies::Foreign
-                    } else {
-                        Dependencies::InDoubt
-                    };
-                    prepared.problem = problem;
-                }
-                Ok(None) => {}
-                Err(VerifierError::Environment(problem)) => self.projects[index].give_up(problem),
-                Err(error) => return Err(error),
-            }
-        }
-        host.install(self, verifier, stored_change, tree, &set_up)
-    }
-
-    /// A service that cannot be created is missed by every project in its directory.
-    fn create_services(&mut self, verifier: &Verifier, index: usize) -> Result<(), VerifierError> {
-        let project = self.projects[index].project.clone();
-        if let Some(problem) = services::create(self, verifier, &project)? {
-            for prepared in self
-                .projects
-                .iter_mut()
-                .filter(|other| other.project.path == project.path)
-            {
-                prepared.give_up(problem.clone());
-            }
-        }
-        Ok(())
-    }
-
-    /// Fails if the subject cannot be run at all.
-    pub(crate) fn check_usable(&self, subject: &Subject) -> Result<(), EnvironmentProblem> {
-        let unusable = self.projects.iter().filter(|prepared| !prepared.is_usable);
-        let mut needed = unusable.filter(|prepared| subject.needs(&prepared.project, self.projects.len()));
-        needed.find_map(|prepared| prepared.problem.clone()).map_or(Ok(()), Err)
-    }
-
-    /// Why a failed run on the subject may be the fault of the environment, and not of the code.
-    pub(crate) fn problem(&self, subject: &Subject) -> Option<&EnvironmentProblem> {
-        let of_projects = || self.used_by(subject).find_map(|prepared| prepared.problem.as_ref());
-        self.lending_problem.as_ref().or_else(of_projects)
-    }
-
-    /// The worst state of the dependencies that the subject may use.
-    pub(crate) fn dependencies(&self, subject: &Subject) -> Dependencies {
-        let at_best = if self.lending_problem.is_some() {
-            Dependencies::InDoubt
-        } else {
-            Dependencies::AsAsked
-        };
-        self.used_by(subject)
-            .map(|prepared| prepared.dependencies)
-            .fold(at_best, Ord::max)
-    }
-
-    fn used_by(&self, subject: &Subject) -> impl Iterator<Item = &PreparedProject> {
-        self.projects
-            .iter()
-            .filter(move |prepared| subject.may_use(&prepared.project))
     }
 
     /// Whether the workspace has nothing at this path of the tree.

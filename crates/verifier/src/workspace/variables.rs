@@ -1,11 +1,12 @@
 //! Turns a project's `env_file` and `env` into shell text.
 //!
-//! The shell in the sandbox expands each `${NAME}`. A library for these files would expand them here, where a repository
-//! could read the verifier's own variables.
+//! The shell in the sandbox expands each `${NAME}`. A dotenv library would expand references in the verifier's process,
+//! and so let a repository read the verifier's own variables.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use prosecute_ecosystem::Kind;
 use prosecute_ecosystem::paths::{directory_of, join};
 use prosecute_protocol::text::shell_word;
 use prosecute_repo::{Project, Tree, raw_text};
@@ -16,14 +17,14 @@ use super::host_files::ENV_FILE;
 use crate::VerifierError;
 use crate::files::write_entry;
 
-/// Matches `$NAME`, `${NAME}` and `${NAME:-default}`.
+/// Matches `$NAME`, `${NAME}` and `${NAME:-default}`, and `$$`, which stands for a dollar sign.
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
     let name = "([A-Za-z_][A-Za-z0-9_]*)";
-    Regex::new(&format!(r"\${name}|\$\{{{name}(?::?-[\w.:/@ -]*)?\}}")).expect("a fixed pattern")
+    Regex::new(&format!(r"\$\$|\${name}|\$\{{{name}(?::?-[\w.:/@ -]*)?\}}")).expect("a fixed pattern")
 });
 
-/// Returns the shell text that exports the project's variables. The file of variables is also put where applications
-/// look for it.
+/// Returns the shell text that exports the project's variables. Also copies `env_file` to `.env` in its directory,
+/// unless the workspace has that file.
 pub(super) fn install(workspace: &Workspace, tree: &Tree, project: &Project) -> Result<String, VerifierError> {
     let mut exports = String::new();
     if let Some(file) = project.env_file.as_ref().and_then(|path| tree.file(path)) {
@@ -37,10 +38,15 @@ pub(super) fn install(workspace: &Workspace, tree: &Tree, project: &Project) -> 
     for (name, value) in in_order_of_reference(&project.env) {
         exports += &export(name, &with_references(value));
     }
+    // The ecosystems add their own options to variables that the project may just have replaced.
+    if !exports.is_empty() {
+        exports.extend(Kind::all().map(|kind| kind.variables().script));
+    }
     Ok(exports)
 }
 
-/// A table has no order, so each variable is put after those that it refers to. A cycle is left as it is.
+/// Sorts the variables so that each comes after those that it refers to. The variables of a cycle stay in the order of
+/// their names.
 fn in_order_of_reference(table: &BTreeMap<String, String>) -> Vec<(&String, &String)> {
     let mut pending: Vec<_> = table.iter().collect();
     let mut ordered = Vec::new();
@@ -89,7 +95,10 @@ fn with_references(value: &str) -> String {
     let mut copied = 0;
     for reference in REFERENCE.find_iter(value) {
         word += &shell_word(&value[copied..reference.start()]);
-        word += &format!("\"{}\"", reference.as_str());
+        word += &match reference.as_str() {
+            "$$" => "'$'".to_owned(),
+            variable => format!("\"{variable}\""),
+        };
         copied = reference.end();
     }
     word + &shell_word(&value[copied..])
@@ -128,6 +137,7 @@ mod tests {
             ("A=\"first\nB=second\"", "first\nB=second"),
             ("A=${UNSET:-fallback}/$UNSET/a#b", "fallback//a#b"),
             ("A=$(echo ran) `echo ran` it's ${", "$(echo ran) `echo ran` it's ${"),
+            ("A=a$$b", "a$b"),
             ("A=old\n# A=commented\nnot a line\nA= # nothing", ""),
         ] {
             let script = exports_of_file(text) + "printf %s \"$A\"";

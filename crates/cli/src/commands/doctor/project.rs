@@ -27,18 +27,31 @@ pub(super) fn check(checklist: &mut Checklist, verifier: &Verifier, stored_chang
         return;
     };
 
+    let mut can_notice = true;
     let (status, detail) = match &project.suite {
         None => (Status::Skipped, "no command is configured or detected".to_owned()),
-        Some(suite) => match waiting_for(&name("the tests"), verifier, || examination.run_tests(suite)) {
-            Ok(run) => describe_tests(suite, &run),
-            Err(error) => (Status::Failed, error.in_full()),
-        },
+        Some(suite) => {
+            let run = waiting_for(&name("the tests"), verifier, || examination.run_tests(suite));
+            can_notice = run.as_ref().is_ok_and(TestRun::has_passed_anything);
+            match run {
+                Ok(run) => describe_tests(suite, &run),
+                Err(error) => (Status::Failed, error.in_full()),
+            }
+        }
     };
     checklist.add(&name("rails"), status, detail);
+    if !can_notice {
+        checklist.add(
+            &name("proof"),
+            Status::Skipped,
+            "no test passes, so none could notice a broken file",
+        );
+        return;
+    }
 
     match waiting_for(&name("a broken copy"), verifier, || examination.break_sources()) {
         Ok(breakages) if breakages.is_empty() => {
-            checklist.add(&name("proof"), Status::Skipped, "it has no file of code to break");
+            checklist.add(&name("proof"), Status::Skipped, "there is no source file to break");
         }
         Ok(breakages) => {
             for breakage in breakages {
@@ -82,7 +95,7 @@ fn describe_breakage(breakage: &Breakage) -> (Status, String) {
         Breakage::Unnoticed { paths } => {
             let detail = format!(
                 "nothing changed when {} was broken on purpose, so the sandbox may not be running this code. \
-                 Give the project a `rails` that tests it, and a `build` if it is compiled",
+                 In prosecute.toml, set `rails` to a command that tests this code, and `build` if it is compiled",
                 paths.join(" or ")
             );
             (Status::Failed, detail)

@@ -23,6 +23,7 @@ use prosecute_ecosystem::paths::is_within;
 use prosecute_protocol::limits::CONFIG_BYTES_MAX;
 
 use self::proposer::Proposer;
+pub use self::variables::ENV_TEMPLATES;
 use crate::RepoError;
 use crate::change::resolve::TreeListings;
 use crate::git::Git;

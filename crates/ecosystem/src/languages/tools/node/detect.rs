@@ -1,16 +1,17 @@
-//! Works out which manager a Node project uses, and whether its tests need a build.
+//! Works out the commands of a Node project, and whether its tests need a build.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::Value;
 
+use super::manager::Manager;
 use super::{MANIFEST, Node};
 use crate::names::is_test_path;
 use crate::{Commands, Ecosystem, Kind, ProjectFiles, split_shell_chain};
 
 const TEST_FILES_READ_MAX: usize = 8;
-/// Node-gyp is told of the installed headers, which it would otherwise download.
+/// Builds a native addon. `--nodedir` names the installed headers, which node-gyp would otherwise download.
 const ADDON_BUILD: &str =
     r#"npm exec --call 'node-gyp configure build --nodedir="$(node -p "path.resolve(process.execPath, \"../..\")")"'"#;
 
@@ -38,84 +39,8 @@ pub(super) fn commands(project: &ProjectFiles) -> Commands {
     }
 }
 
-/// A package manager, with the version to install where the machine has none.
-enum Manager {
-    Npm,
-    Pnpm(String),
-    ClassicYarn(String),
-    ModernYarn(String),
-}
-
-impl Manager {
-    fn of(project: &ProjectFiles, manifest: &Value) -> Self {
-        let pinned = |name: &str| {
-            let version = manifest["packageManager"]
-                .as_str()?
-                .strip_prefix(name)?
-                .strip_prefix('@')?;
-            let version = version.split('+').next()?;
-            let is_plain = version
-                .bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte));
-            is_plain.then(|| version.to_owned())
-        };
-        // A stray lock file of npm's does not outweigh the manager that the project names.
-        let has_npm_lock = project.has("package-lock.json") || project.has("npm-shrinkwrap.json");
-        let uses = |name, lock| project.has(lock) && (pinned(name).is_some() || !has_npm_lock);
-        if uses("pnpm", "pnpm-lock.yaml") {
-            Self::Pnpm(pinned("pnpm").unwrap_or_else(|| pnpm_version(&project.read("pnpm-lock.yaml")).to_owned()))
-        } else if !uses("yarn", "yarn.lock") {
-            Self::Npm
-        } else if project.read("yarn.lock").contains("\n__metadata:") {
-            Self::ModernYarn(pinned("yarn").unwrap_or("4".to_owned()))
-        } else {
-            Self::ClassicYarn(pinned("yarn").unwrap_or("1".to_owned()))
-        }
-    }
-
-    fn program(&self) -> &'static str {
-        match self {
-            Self::Npm => "npm",
-            Self::Pnpm(_) => "pnpm",
-            Self::ClassicYarn(_) | Self::ModernYarn(_) => "yarn",
-        }
-    }
-
-    fn build_command(&self) -> &'static str {
-        match self {
-            Self::Npm => "npm run --silent build",
-            Self::Pnpm(_) => "pnpm run build",
-            Self::ClassicYarn(_) | Self::ModernYarn(_) => "yarn run build",
-        }
-    }
-
-    /// A manager other than npm is installed into the home first, where later scripts find it too.
-    fn install_command(&self, project: &ProjectFiles) -> String {
-        let with = |package: &str, version: &str, install: &str| {
-            format!("npm install --global --prefix ~/.local {package}@{version} && PATH=~/.local/bin:$PATH {install}")
-        };
-        match self {
-            Self::Npm if project.has("package-lock.json") || project.has("npm-shrinkwrap.json") => "npm ci".to_owned(),
-            Self::Npm => "npm install --no-package-lock".to_owned(),
-            Self::Pnpm(version) => with("pnpm", version, "pnpm install --frozen-lockfile"),
-            Self::ClassicYarn(version) => with("yarn", version, "yarn install --frozen-lockfile"),
-            Self::ModernYarn(version) => with("@yarnpkg/cli-dist", version, "yarn install --immutable"),
-        }
-    }
-}
-
-/// The newest major version of pnpm that reads this lock file without rewriting it.
-fn pnpm_version(lock_file: &str) -> &'static str {
-    let format = lock_file.lines().find_map(|line| line.strip_prefix("lockfileVersion:"));
-    match format.and_then(|format| format.trim_start_matches([' ', '\'', '"']).chars().next()) {
-        Some('5') => "7",
-        Some('6') => "8",
-        _ => "10",
-    }
-}
-
-/// The `build` script is needed if it only compiles TypeScript, or if the tests use what it makes. An application's
-/// bundle is neither.
+/// Whether the `build` script must run before scripts. It must if it is a single `tsc` command, if it starts with `tsc`
+/// and the package's entry point is built, or if the tests use its output.
 fn is_build_needed(project: &ProjectFiles, manifest: &Value) -> bool {
     let Some(script) = manifest["scripts"]["build"].as_str() else {
         return false;

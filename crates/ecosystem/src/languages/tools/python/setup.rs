@@ -11,7 +11,7 @@ use crate::paths::file_name;
 /// The names that projects give to the extra, group or list of requirements that their tests need, the best first.
 const FOR_TESTS: [&str; 4] = ["tests", "test", "testing", "dev"];
 
-/// What the detected commands need, and the project may not list among its dependencies.
+/// The tools that the detected commands need, which the project may not list among its dependencies.
 #[derive(Clone, Copy)]
 pub(super) struct Needs {
     pub(super) pytest: bool,
@@ -31,10 +31,11 @@ pub(super) fn command(project: &ProjectFiles, manifest_text: &str, needs: Needs)
         ("uv", uv_command(&manifest), "uv pip install --quiet")
     } else if project.has("poetry.lock") || lookup(&manifest, "tool.poetry.dependencies").is_some() {
         ("poetry", poetry_command(&manifest), "poetry run pip install --quiet")
-    } else if project.has("Pipfile.lock") {
+    } else if project.has("Pipfile") {
+        let action = if project.has("Pipfile.lock") { "sync" } else { "install" };
         (
             "pipenv",
-            "pipenv sync --dev".to_owned(),
+            format!("pipenv {action} --dev"),
             "pipenv run pip install --quiet",
         )
     } else {
@@ -42,8 +43,12 @@ pub(super) fn command(project: &ProjectFiles, manifest_text: &str, needs: Needs)
         return Some(with_version(project, manifest_text, install));
     };
     let mut command = format!("{} && {install}", obtain(manager));
-    if !build_tools.is_empty() {
-        command += &format!(" && {install_more} {}", build_tools.join(" "));
+    let mut more = build_tools;
+    if needs.pytest && !lists_pytest(project, manifest_text) {
+        more.push("pytest".to_owned());
+    }
+    if !more.is_empty() {
+        command += &format!(" && {install_more} {}", more.join(" "));
     }
     Some(with_version(project, manifest_text, command))
 }
@@ -51,6 +56,16 @@ pub(super) fn command(project: &ProjectFiles, manifest_text: &str, needs: Needs)
 /// Returns the value at a path of keys with dots between them.
 fn lookup<'a>(manifest: &'a Value, path: &str) -> Option<&'a Value> {
     path.split('.').try_fold(manifest, |value, key| value.get(key))
+}
+
+/// Whether a manager's own files ask for pytest. Its settings in the manifest do not count.
+fn lists_pytest(project: &ProjectFiles, manifest: &str) -> bool {
+    let lock_files = ["uv.lock", "poetry.lock", "Pipfile.lock"]
+        .into_iter()
+        .filter_map(|name| project.nearest(name));
+    let mut locked = lock_files.map(|path| (project.read_file)(&path));
+    let declared = [manifest.replace("tool.pytest", ""), project.read("Pipfile")];
+    locked.any(|text| text.contains("\"pytest\"")) || declared.iter().any(|text| text.contains("pytest"))
 }
 
 fn name_for_tests(manifest: &Value, table: &str) -> Option<&'static str> {
@@ -67,7 +82,8 @@ fn obtain(manager: &str) -> String {
     )
 }
 
-/// Uv installs the project's default groups by itself.
+/// Returns uv's command. It names only the group and the extra for tests, since uv installs the default groups by
+/// itself.
 fn uv_command(manifest: &Value) -> String {
     let mut command = "uv sync --frozen".to_owned();
     if let Some(group) = name_for_tests(manifest, "dependency-groups") {
@@ -154,7 +170,8 @@ fn build_tools(manifest: &Value) -> Vec<String> {
     }
 }
 
-/// Some tools ask git for the package's version, and a tree in the sandbox has no `.git`.
+/// Makes the command give the package a made-up version if its build would ask git, since a tree in the sandbox has no
+/// `.git`.
 fn with_version(project: &ProjectFiles, manifest: &str, command: String) -> String {
     let build_settings = [manifest, &project.read("setup.py")].concat().replace('_', "-");
     let asks_git = ["setuptools-scm", "hatch-vcs"]
@@ -187,6 +204,10 @@ mod tests {
                 "poetry install --no-interaction --with test",
             ),
             (&[("Pipfile", ""), ("Pipfile.lock", "")], "pipenv sync --dev"),
+            (
+                &[("Pipfile", ""), ("test_a.py", "")],
+                "pipenv install --dev && pipenv run pip install --quiet pytest",
+            ),
             (
                 &[
                     ("requirements/test.txt", ""),

@@ -8,6 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE;
 use sha2::{Digest, Sha256};
 
+use crate::host_file::entries;
 use crate::{DirectoryElsewhere, InstalledPackages, Interpreter};
 
 /// A virtual environment may have any name, and has this file.
@@ -17,14 +18,6 @@ pub(super) struct VirtualEnvironments;
 
 fn is_environment(directory: &Path) -> bool {
     directory.join(MARKER).is_file()
-}
-
-fn entries(directory: PathBuf) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(directory)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
 }
 
 impl InstalledPackages for VirtualEnvironments {

@@ -1,10 +1,10 @@
 //! How Bundler lays out the gems that it installs inside a project, and how it is told where they are.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::BUNDLE;
 use crate::InstalledPackages;
+use crate::host_file::entries;
 use crate::host_file::text_under;
 use crate::toolchain::Settings;
 
@@ -54,14 +54,6 @@ impl InstalledPackages for Bundler {
             text,
         })
     }
-}
-
-fn entries(directory: PathBuf) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(directory)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
 }
 
 /// Adds to the tree's own settings what Bundler needs to find the installed gems. Returns None if that is nothing.
