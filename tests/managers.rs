@@ -105,7 +105,11 @@ fn poetry_with_its_environment_outside_the_checkout() {
 }
 
 fn node(manager: &str, version: &str) {
-    let manifest = json!({"scripts": {"test": "node --test"}, "devDependencies": {"is-number": "6.0.0"}});
+    // A failing first step must hide no test. Npm would refuse this project, because it names another manager.
+    let scripts =
+        json!({"test": format!("{manager} run lint && {manager} run unit"), "lint": "false", "unit": "node --test"});
+    let engines = json!({"packageManager": {"name": manager}});
+    let manifest = json!({"scripts": scripts, "devEngines": engines, "devDependencies": {"is-number": "6.0.0"}});
     let pager = "exports.pages = (items, size) => Math.ceil(items / size)\n";
     check(Managed {
         files: &[
@@ -113,7 +117,9 @@ fn node(manager: &str, version: &str) {
             ("pager.js", pager),
             ("pager.test.js", NODE_TEST),
         ],
-        install: &format!("npm install --silent --global --prefix ~/.local {manager}@{version} && {manager} install"),
+        install: &format!(
+            "(cd && npm install --silent --global --prefix ~/.local {manager}@{version}) && {manager} install"
+        ),
         command: &format!("{manager} run --silent test"),
         defect: ["pager.js", "ceil", "floor"],
     });

@@ -57,8 +57,8 @@ pub trait TaskRunner: Sync {
     /// empty if the step does not call one of those scripts.
     fn commands_behind(&self, step: &str, definitions: &str) -> Vec<String>;
 
-    /// Returns a command that runs shell text with the variables that the tool gives to its scripts.
-    fn in_own_environment(&self, script: &str) -> String;
+    /// Returns a command that runs shell text with the variables that the tool of `step` gives to its scripts.
+    fn in_own_environment(&self, step: &str, script: &str) -> String;
 
     /// Returns the file's new text with the old text's settings for tests. Returns None if that changes nothing.
     fn with_old_test_settings(&self, old: &str, new: &str) -> Option<String>;

@@ -64,7 +64,7 @@ impl Steps {
                 && let Some((runner, commands)) = commands_behind(step, tasks, depth)
             {
                 let inner = self.write_each(&commands, tasks, depth + 1);
-                script += &format!("{}\nprosecute_status=$?\n", runner.in_own_environment(&inner));
+                script += &format!("{}\nprosecute_status=$?\n", runner.in_own_environment(step, &inner));
             } else {
                 let variable = results_variable(self.names.len());
                 self.names.push(fold(step));

@@ -113,21 +113,21 @@ mod tests {
             (
                 "",
                 ("pnpm-lock.yaml", "lockfileVersion: '6.0'"),
-                " pnpm@8 ",
+                " pnpm@8)",
                 "pnpm test",
             ),
             (
                 "pnpm@9.4.0+sha512.ab",
                 ("pnpm-lock.yaml", ""),
-                " pnpm@9.4.0 ",
+                " pnpm@9.4.0)",
                 "pnpm test",
             ),
-            ("pnpm@9; rm x", ("pnpm-lock.yaml", ""), " pnpm@10 ", "pnpm test"),
-            ("", ("yarn.lock", ""), " yarn@1 ", "yarn test"),
+            ("pnpm@9; rm x", ("pnpm-lock.yaml", ""), " pnpm@10)", "pnpm test"),
+            ("", ("yarn.lock", ""), " yarn@1)", "yarn test"),
             (
                 "yarn@4.1.0",
                 ("yarn.lock", "#\n__metadata:"),
-                "cli-dist@4.1.0 ",
+                "cli-dist@4.1.0)",
                 "yarn test",
             ),
         ] {

@@ -58,7 +58,9 @@ impl Manager {
     /// A manager other than npm is installed into the home first, where later scripts find it too.
     pub(super) fn install_command(&self, project: &ProjectFiles) -> String {
         let with = |package: &str, version: &str, install: &str| {
-            format!("npm install --global --prefix ~/.local {package}@{version} && PATH=~/.local/bin:$PATH {install}")
+            format!(
+                "(cd && npm install --global --prefix ~/.local {package}@{version}) && PATH=~/.local/bin:$PATH {install}"
+            )
         };
         match self {
             Self::Npm if project.has("package-lock.json") || project.has("npm-shrinkwrap.json") => "npm ci".to_owned(),

@@ -92,8 +92,14 @@ impl TaskRunner for Npm {
         ["pre", "", "post"].into_iter().filter_map(script).collect()
     }
 
-    fn in_own_environment(&self, script: &str) -> String {
-        format!("npm exec --call {}", shell_word(script))
+    fn in_own_environment(&self, step: &str, script: &str) -> String {
+        // Npm refuses some projects of the other managers, so it cannot stand in for them.
+        let launcher = match step.split_whitespace().next() {
+            Some("pnpm") => "pnpm exec sh -c",
+            Some("yarn") => r#"PATH="$PWD/node_modules/.bin:$PATH" sh -c"#,
+            _ => "npm exec --call",
+        };
+        format!("{launcher} {}", shell_word(script))
     }
 
     /// Restores `scripts`, `jest` and `mocha`. The `build` script stays the new one, since the new code needs it.

@@ -75,7 +75,7 @@ impl TaskRunner for Composer {
         commands.unwrap_or_default()
     }
 
-    fn in_own_environment(&self, script: &str) -> String {
+    fn in_own_environment(&self, _step: &str, script: &str) -> String {
         format!("PATH=\"$PWD/vendor/bin:$PATH\" sh -c {}", shell_word(script))
     }
 
