@@ -97,9 +97,10 @@ fn uv() {
 
 #[test]
 fn poetry_with_its_environment_outside_the_checkout() {
-    let manifest = "[tool.poetry]\npackage-mode = false\n[tool.poetry.dependencies]\npython = '^3.9'\n\
+    let manifest = "[tool.poetry]\nname = 'no-package'\nversion = '1'\n[tool.poetry.dependencies]\npython = '^3.9'\n\
                     [tool.poetry.group.dev.dependencies]\nsix = '1.15.0'\n";
-    let install = "poetry lock -q && sed -i s/1.15.0/^1.15/ pyproject.toml && poetry lock -q && poetry install -q
+    let install =
+        "poetry lock -q && sed -i s/1.15.0/^1.15/ pyproject.toml && poetry lock -q && poetry install -q --no-root
                    test ! -e .venv";
     python("poetry", manifest, install);
 }

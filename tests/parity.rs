@@ -142,3 +142,89 @@ fn a_broken_project_does_not_fail_its_neighbour() {
     assert_ne!(suites[1]["status"], "green", "{suites}");
     assert_eq!(ran(&vendor), ["exit 0\nran"]);
 }
+
+#[test]
+fn a_changed_package_of_a_workspace_is_built_again_for_the_packages_that_load_it() {
+    let root = r#"{"workspaces": ["pager"], "scripts": {"test": "node -e 'process.exit(require(`pager`)(11) - 2)'"}}"#;
+    let member =
+        r#"{"name": "pager", "main": "dist/index.js", "scripts": {"build": "mkdir -p dist && cp index.js dist"}}"#;
+    let project = Project::with(&[
+        (".gitignore", "dist\nnode_modules\n"),
+        ("package.json", root),
+        ("package-lock.json", "{}"),
+        ("pager/package.json", member),
+        ("pager/index.js", "module.exports = (items) => Math.ceil(items / 10)\n"),
+    ]);
+    project.fetch("mkdir node_modules pager/dist && ln -s ../pager node_modules && cp pager/index.js pager/dist");
+    project.replace("pager/index.js", "ceil", "floor");
+    let script =
+        "node -e 'const pages = require(`pager`)(11); console.log(`pages: ${pages}`); process.exit(2 - pages)'";
+    let model = Model {
+        claims: vec![claim("pager/index.js", "Math.floor(items / 10)", "It rounds down")],
+        ..Model::drafting(
+            json!({"script": script, "symptom": "pages: 1", "fix": edit("pager/index.js", "floor", "ceil")}),
+        )
+    };
+    let outcome = project.run(&model.serve(), &[]).exits(2).finds(&["verified executed"]);
+    assert_eq!(outcome.json()["rails"]["status"], "red");
+}
+
+/// Returns the status of the rails, and the whole report as text.
+fn rails(project: &Project, flags: &[&str]) -> (String, String) {
+    let report = project.call(&[&["rails", "--format", "json"], flags].concat()).json();
+    (
+        report["rails"]["status"].as_str().unwrap().to_owned(),
+        report.to_string(),
+    )
+}
+
+#[test]
+fn a_bundle_is_built_again_when_a_package_that_it_depends_on_changes() {
+    let app = r#"{"main": "dist/a.js", "dependencies": {"core": "*"}, "scripts": {"prepare": "mkdir -p dist && cp ../core/a.js dist"}}"#;
+    let project = Project::with(&[
+        (".gitignore", "dist\n"),
+        ("package.json", r#"{"scripts": {"test": "node app"}}"#),
+        ("package-lock.json", "{}"),
+        ("app/package.json", app),
+        ("core/package.json", r#"{"name": "core"}"#),
+        ("core/a.js", "process.exit(0)\n"),
+    ]);
+    project.write("app/dist/a.js", "process.exit(0)\n");
+    project.replace("core/a.js", "0", "1");
+    let (status, report) = rails(&project, &[]);
+    assert_eq!(status, "red", "{report}");
+}
+
+#[test]
+fn generated_code_whose_definition_changes_is_generated_again_or_blocks() {
+    let policy = "[[project]]\nrails = 'grep good api_pb2.py'\n";
+    let project = |policy: &str| {
+        let project = Project::with(&[
+            (".gitignore", "*_pb2.py\n"),
+            ("prosecute.toml", policy),
+            ("api.proto", "good\n"),
+        ]);
+        project.write("api_pb2.py", "good\n");
+        project.write("api.proto", "bad\n");
+        project
+    };
+    project(policy)
+        .call(&["rails"])
+        .exits(1)
+        .says("api_pb2.py is generated from api.proto");
+    project(&format!("{policy}build = 'cp api.proto api_pb2.py'\n"))
+        .call(&["rails"])
+        .exits(2);
+}
+
+#[test]
+fn make_renews_a_tracked_file_and_git_answers_for_the_tree_alone() {
+    let makefile = "test: z.out\n\tgit rev-parse HEAD && git ls-files | grep -x a.in && git diff --exit-code a.in\n\
+                    \ttest $$(git rev-list --all --count) = 1 && grep good z.out\nz.out: a.in\n\tcp a.in z.out\n";
+    let project = Project::with(&[("Makefile", makefile), ("a.in", "good\n"), ("z.out", "good\n")]);
+    project.write("a.in", "bad\n");
+    for sandbox in SANDBOXES {
+        let (status, report) = rails(&project, &["--rails-command", "make test", "--sandbox", sandbox]);
+        assert_eq!(status, "red", "{report}");
+    }
+}

@@ -215,10 +215,7 @@ fn only_the_touched_projects_of_a_monorepo_run() {
     assert_eq!(suites[0]["pool"], "apis");
     assert_eq!(suites[0]["status"], "green");
     project.write("web/other", "touched");
-    project
-        .call(&["rails"])
-        .exits(1)
-        .says("the set-up `test -e web.txt` of ./web failed");
+    project.call(&["rails"]).exits(1).says("the set-up of ./web failed");
     project.git(&["rm", "-rf", "web"]);
     project
         .call(&["rails"])

@@ -139,6 +139,17 @@ pub trait Ecosystem: Sync {
         String::new()
     }
 
+    /// The directories of the packages in `project` that the package in `member` depends on, directly or not.
+    fn local_dependencies(&self, _project: &ProjectFiles, _member: &str) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The command that builds `member`, a package inside `project`, if the project's other packages load it from its
+    /// directory `output`.
+    fn build_of_member(&self, _project: &ProjectFiles, _member: &ProjectFiles, _output: &str) -> Option<String> {
+        None
+    }
+
     /// A command that compiles the directory in which it runs, for projects that have no build command of their own.
     fn compile_check(&self) -> Option<&'static str> {
         None

@@ -263,6 +263,14 @@ pub fn is_generated(path: &str) -> bool {
         || all(|names| names.generated_suffixes).any(|suffix| name.ends_with(suffix))
 }
 
+/// Whether `generated` has the name of generated code, and `source` is a file of the same stem in no programming language.
+pub fn is_generated_from(generated: &str, source: &str) -> bool {
+    let mut stems =
+        all(|names| names.generated_suffixes).filter_map(|suffix| file_name(generated).strip_suffix(suffix));
+    let is_definition = Kind::of_source(source).is_none() && !crate::is_prose(source) && source.contains('.');
+    is_definition && !generated.ends_with(".egg-info") && stems.any(|of_generated| of_generated == stem(source))
+}
+
 pub fn may_be_minified(path: &str) -> bool {
     all(|names| names.minified_suffixes).any(|suffix| path.ends_with(suffix))
 }

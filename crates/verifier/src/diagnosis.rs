@@ -28,6 +28,13 @@ const PROBE_TIME_MAX: Duration = Duration::from_secs(30);
 /// If less space than this is free, a run may have filled the disk without saying so.
 const FREE_BYTES_MIN: u64 = 256 << 20;
 const LINE_BYTES_MAX: usize = 300;
+/// Each database server, with the words by which a client says that it could not reach that server.
+const SERVERS: [(&str, &[&str]); 4] = [
+    ("postgres", &["port 5432", ".s.pgsql.5432", ":5432"]),
+    ("redis", &[":6379"]),
+    ("mysql", &[":3306"]),
+    ("MongoDB", &[":27017"]),
+];
 
 /// Describes a program or a module that the sandbox does not have.
 pub(crate) fn missing_from_sandbox(what: &str) -> EnvironmentProblem {
@@ -214,12 +221,12 @@ pub(crate) fn guess_from_environment(runner: &ChangeRunner, run: &Run) -> Option
         let remedy = "give the project a `build` in base's prosecute.toml, and run again";
         return Some(EnvironmentProblem::new("it needs a file that is built", remedy));
     }
-    if output_mentions(
-        run,
-        &["port 5432", ".s.pgsql.5432", ":5432", ":6379", ":3306", ":27017"],
-    ) {
+    if let Some((server, _)) = SERVERS.iter().find(|(_, signs)| output_mentions(run, signs)) {
         let remedy = "add it to `services` in base's prosecute.toml, and run again";
-        return Some(EnvironmentProblem::new("it needs a database server", remedy));
+        return Some(EnvironmentProblem::new(
+            format!("it needs a database server, {server}"),
+            remedy,
+        ));
     }
     if output_mentions(
         run,

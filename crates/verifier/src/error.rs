@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use prosecute_protocol::blob::BlobError;
 use prosecute_protocol::job::{Failure, FailureKind};
 
+use crate::diagnosis::error_line;
 use crate::sandbox::Observed;
 
 /// Something that the project needs and the sandbox does not have, with advice on how to supply it.
@@ -33,7 +34,10 @@ impl EnvironmentProblem {
         let remedy = remedy.into();
         Self {
             in_full: Some(format!("{what} ({}); {remedy}:\n{}", run.ending, run.masked_output())),
-            ..Self::new(format!("{what} ({})", run.summary()), remedy)
+            ..Self::new(
+                format!("{what} ({}: {})", run.ending, error_line(&run.for_report())),
+                remedy,
+            )
         }
     }
 }

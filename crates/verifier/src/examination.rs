@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 use prosecute_ecosystem::names::{is_among_dependencies, is_native_source, is_test_path, may_configure_runner, topic};
 use prosecute_ecosystem::paths::directory_of;
-use prosecute_ecosystem::{FileType, Kind, ProjectFiles};
+use prosecute_ecosystem::{FileType, Kind};
 use prosecute_protocol::finding::{Ending, Side};
 use prosecute_protocol::rails::Suite;
 use prosecute_repo::{Project, Tree, TreeFile, raw_text};
@@ -17,7 +17,7 @@ use crate::decoy::spoiled;
 use crate::edits::Variant;
 use crate::runner::ChangeRunner;
 use crate::suite::SuiteRun;
-use crate::workspace::in_directory;
+use crate::workspace::{in_directory, with_project_files};
 use crate::{EnvironmentProblem, VerifierError, diagnosis};
 
 /// The most files of one language that are broken in turn. Each broken file costs one more run of the tests.
@@ -103,17 +103,8 @@ impl Examination<'_> {
     }
 
     fn builds_extensions(&self, tree: &Tree) -> bool {
-        let read_file = |path: &str| {
-            tree.file(path)
-                .and_then(|file| raw_text(tree, file).ok()?)
-                .unwrap_or_default()
-        };
-        let files = ProjectFiles {
-            directory: &self.project.path,
-            tree: &tree.files().iter().map(|file| file.path.as_str()).collect(),
-            read_file: &read_file,
-        };
-        self.project.kind.is_some_and(|kind| kind.builds_extensions(&files))
+        let builds = |kind: Kind| with_project_files(tree, &self.project.path, |files| kind.builds_extensions(files));
+        self.project.kind.is_some_and(builds)
     }
 
     fn break_one_of(&self, paths: &[&str]) -> Result<Breakage, VerifierError> {

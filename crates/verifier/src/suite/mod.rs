@@ -284,7 +284,13 @@ impl<'a> SuiteCheck<'a> {
                 .iter()
                 .filter(|(number, _)| *number > 0)
                 .map(|(number, what)| format!("{number} {what}"));
-            return Ok((RailsStatus::Green, remarks.collect::<Vec<_>>().join(", ")));
+            let mut detail = remarks.collect::<Vec<_>>().join(", ");
+            if !differences.red_on_base.is_empty()
+                && let Some(denial) = diagnosis::denial(self.runner, &reported.run)
+            {
+                detail += &format!(". Perhaps {denial}");
+            }
+            return Ok((RailsStatus::Green, detail));
         }
         let problem =
             diagnosis::guess_from_run(self.runner, &reported.run).or(self.runner.environment_problem(Side::Head)?);

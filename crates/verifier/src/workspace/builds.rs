@@ -1,6 +1,7 @@
 //! Builds a tree once, so that a run rebuilds only its edits. The build starts from the output of an earlier tree with
 //! the same dependencies.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
@@ -11,7 +12,7 @@ use prosecute_ecosystem::paths::{file_name, join};
 use prosecute_ecosystem::toolchain::BuildOutput;
 use prosecute_protocol::finding::{Ending, Side};
 use prosecute_protocol::text::digest;
-use prosecute_repo::{FileKind, Project, StoredChange, Tree};
+use prosecute_repo::{Project, StoredChange, Tree};
 
 use super::host_files::ENV_FILE;
 use super::{Access, Dependencies, STATE_DIRECTORY, Workspace, dependency_hash, directories_of, in_directory, setup};
@@ -90,11 +91,7 @@ pub(super) fn install(
     for output in &cached {
         copy_entry(&output.in_cache, &make_room(workspace.root(), &output.in_tree)?)?;
     }
-    if !cached.is_empty() {
-        // Build tools compare modification times, and the cached output of another tree may be newer than this tree's
-        // files. The sources are touched so that such an output is rebuilt.
-        touch_sources(workspace, tree)?;
-    }
+    stamp_sources(workspace, stored_change, tree)?;
     for build in &builds {
         let path = &workspace.projects[build.index].project.path;
         let _activity = verifier.activities.begin(format!("the build of ./{path} on {side}"));
@@ -115,15 +112,16 @@ fn wait_for_next_second() {
     std::thread::sleep(Duration::from_secs(now.as_secs() + 1) - now + TICK_MAX);
 }
 
-fn touch_sources(workspace: &Workspace, tree: &Tree) -> io::Result<()> {
-    for file in tree
-        .files()
-        .iter()
-        .filter(|file| matches!(file.kind, FileKind::File | FileKind::Executable))
-    {
+/// Gives the tree's files the times that they have just after a checkout of the change: all are newer than any cached
+/// output, and the changed files are newer than the rest. Make then renews a tracked file whose source has changed.
+fn stamp_sources(workspace: &Workspace, stored_change: &StoredChange, tree: &Tree) -> io::Result<()> {
+    let changed: HashSet<_> = stored_change.files().iter().map(|file| &file.path).collect();
+    let now = SystemTime::now();
+    for file in tree.files() {
         let path = workspace.root().join(&file.path);
+        let delay = Duration::from_millis(changed.contains(&file.path).into());
         if path.symlink_metadata().is_ok_and(|metadata| metadata.is_file()) {
-            File::open(path)?.set_modified(SystemTime::now())?;
+            File::open(path)?.set_modified(now + delay)?;
         }
     }
     Ok(())
@@ -136,6 +134,7 @@ fn added_paths(workspace: &Workspace, tree: &Tree) -> io::Result<Vec<String>> {
     walk(workspace.root(), |path, _| {
         let name = path.to_string_lossy();
         let is_provided = name == STATE_DIRECTORY
+            || name == ".git"
             || file_name(&name) == ENV_FILE
             || is_generated(&name)
             || is_dependency_directory(&workspace.root().join(path))

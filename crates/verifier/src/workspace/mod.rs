@@ -3,6 +3,7 @@
 
 mod builds;
 mod dependencies;
+mod git;
 mod host_files;
 mod installed;
 mod outputs;
@@ -20,10 +21,10 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use prosecute_ecosystem::Kind;
+use prosecute_ecosystem::{Kind, ProjectFiles};
 use prosecute_protocol::finding::Side;
 use prosecute_protocol::text::{digest, shell_word};
-use prosecute_repo::{Project, StoredChange, Tree};
+use prosecute_repo::{Project, StoredChange, Tree, raw_text};
 
 pub(crate) use self::host_files::HostFiles;
 use self::outputs::OutputKind;
@@ -86,6 +87,20 @@ fn dependency_hash(tree: &Tree, project: &Project) -> Result<String, VerifierErr
     Ok(digest(parts.iter().map(String::as_str)))
 }
 
+/// Lets an ecosystem look at the files of a directory in the tree. A file that cannot be read seems empty.
+pub(crate) fn with_project_files<T>(tree: &Tree, directory: &str, ask: impl FnOnce(&ProjectFiles) -> T) -> T {
+    let read_file = |path: &str| {
+        tree.file(path)
+            .and_then(|file| raw_text(tree, file).ok()?)
+            .unwrap_or_default()
+    };
+    ask(&ProjectFiles {
+        directory,
+        tree: &tree.files().iter().map(|file| file.path.as_str()).collect(),
+        read_file: &read_file,
+    })
+}
+
 /// The directories that contain the tree's files.
 fn directories_of(tree: &Tree) -> HashSet<&Path> {
     tree.files()
@@ -116,6 +131,8 @@ impl Workspace {
         workspace.install_dependencies(verifier, stored_change, tree)?;
         toolchains::link_home_directories(&workspace, verifier)?;
         installed::check(&mut workspace, stored_change, side, verifier.host_files.working_tree())?;
+        outputs::check_generated_code(&mut workspace, stored_change);
+        git::install(&mut workspace)?;
         search_paths::install(&mut workspace, stored_change, tree);
         // The host's output directories come before the builds, since one project's build may need another's output.
         // The host's libraries come after, and are used only where no build has made a new one.
@@ -125,6 +142,7 @@ impl Workspace {
         for index in 0..workspace.projects.len() {
             workspace.create_services(verifier, index)?;
         }
+        git::forget_repository(&workspace);
         hand_over(workspace.root(), script_user())?;
         Ok(workspace)
     }

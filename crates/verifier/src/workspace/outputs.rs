@@ -5,14 +5,14 @@
 
 use std::path::Path;
 
-use prosecute_ecosystem::is_prose;
 use prosecute_ecosystem::names::{
-    is_build_output, is_native_library, is_native_source, is_test_path, lists_dependencies,
+    is_build_output, is_generated_from, is_native_library, is_native_source, is_test_path, lists_dependencies,
 };
 use prosecute_ecosystem::paths::{directory_of, file_name, is_within};
-use prosecute_repo::{FileKind, StoredChange, Tree};
+use prosecute_ecosystem::{Kind, is_prose};
+use prosecute_repo::{FileKind, Project, StoredChange, Tree};
 
-use super::Workspace;
+use super::{PreparedProject, Workspace, with_project_files};
 use crate::{EnvironmentProblem, Verifier, VerifierError};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,12 +53,12 @@ impl HostOutput {
         above.max_by_key(|directory| directory.len()).unwrap_or_default()
     }
 
-    fn is_made_from(&self, path: &str, package: &str) -> bool {
+    fn is_made_from(&self, path: &str, directories: &[String]) -> bool {
         let is_input = match self.kind {
             OutputKind::Directory => !is_prose(path),
             OutputKind::NativeLibrary => is_native_source(path),
         };
-        is_input && is_within(path, package) && !is_test_path(path)
+        is_input && directories.iter().any(|directory| is_within(path, directory)) && !is_test_path(path)
     }
 }
 
@@ -80,13 +80,16 @@ pub(super) fn install(
         if is_rebuilt || !workspace.is_free(&output.path) {
             continue;
         }
-        let is_source = |path: &str| output.is_made_from(path, package);
+        let sources = source_directories(package, workspace, tree);
+        let is_source = |path: &str| output.is_made_from(path, &sources);
         let is_changed = stored_change.files().iter().any(|file| is_source(&file.path));
         let has_content = |path: &str| tree.file(path).is_some_and(|file| file.kind != FileKind::Submodule);
         if !is_changed && host.has_same_files(tree, |path| is_source(path) && has_content(path))? {
             host.copy(&output.path, workspace, verifier)?;
         } else if kind == OutputKind::NativeLibrary {
             report_missing(&output.path, workspace);
+        } else {
+            build_again(file_name(&output.path), package, sources, workspace, tree);
         }
     }
     Ok(())
@@ -105,5 +108,73 @@ fn report_missing(path: &str, workspace: &mut Workspace) {
             format!("{path} was built from sources that differ from this side's, and nothing builds it again"),
             "give the project a `build` in base's prosecute.toml",
         ));
+    }
+}
+
+/// The project that holds the package as one of several.
+fn project_around<'a>(package: &'a str, workspace: &'a Workspace) -> impl Iterator<Item = (&'a Project, Kind)> {
+    let projects = workspace.projects.iter().map(|prepared| &prepared.project);
+    let around = projects.filter(move |project| project.contains(package) && project.path != package);
+    around.filter_map(|project| Some((project, project.kind?)))
+}
+
+/// The package's directory, and those of the packages beside it that it depends on. A bundle has their code in it.
+fn source_directories(package: &str, workspace: &Workspace, tree: &Tree) -> Vec<String> {
+    let mut directories = vec![package.to_owned()];
+    for (project, kind) in project_around(package, workspace) {
+        directories.extend(with_project_files(tree, &project.path, |files| {
+            kind.local_dependencies(files, package)
+        }));
+    }
+    directories
+}
+
+/// Has a package of a larger project built in the workspace, if the project loads the package from this output.
+fn build_again(output: &str, package: &str, sources: Vec<String>, workspace: &mut Workspace, tree: &Tree) {
+    let build = project_around(package, workspace).find_map(|(project, kind)| {
+        with_project_files(tree, &project.path, |outer| {
+            with_project_files(tree, package, |inner| kind.build_of_member(outer, inner, output))
+        })
+    });
+    if build.is_none() {
+        return;
+    }
+    let member = Project {
+        path: package.to_owned(),
+        build,
+        ..Project::default()
+    };
+    // A package has more sources than any package that it depends on, and so is built after those. The projects come last.
+    let has_fewer_sources = |other: &PreparedProject| {
+        other
+            .member_sources
+            .as_ref()
+            .is_some_and(|of_other| of_other.len() < sources.len())
+    };
+    let position = workspace.projects.partition_point(has_fewer_sources);
+    workspace
+        .projects
+        .insert(position, PreparedProject::of_member(member, sources));
+}
+
+/// Gives up each project whose generated code is made from a file that the change edits, as `api_pb2.py` is from
+/// `api.proto`. The host has that code for one side only, so the other side's tests would prove nothing.
+pub(super) fn check_generated_code(workspace: &mut Workspace, stored_change: &StoredChange) {
+    for path in &workspace.provided {
+        let path = path.to_string_lossy();
+        let mut changed = stored_change.files().iter().map(|file| file.path.as_str());
+        let Some(source) = changed.find(|source| is_generated_from(&path, source)) else {
+            continue;
+        };
+        let around = workspace
+            .projects
+            .iter_mut()
+            .filter(|prepared| prepared.project.contains(&path));
+        for prepared in around.filter(|prepared| prepared.project.build.is_none()) {
+            prepared.give_up(EnvironmentProblem::new(
+                format!("{path} is generated from {source}, which the change edits, and nothing generates it again"),
+                "give the project a `build` in base's prosecute.toml",
+            ));
+        }
     }
 }

@@ -4,6 +4,7 @@
 //! project.
 
 use prosecute_ecosystem::names::is_native_source;
+use prosecute_ecosystem::paths::is_within;
 use prosecute_protocol::text::shell_word;
 
 use super::{PreparedProject, Subject, Workspace, in_directory, services};
@@ -62,8 +63,16 @@ impl Workspace {
         let Some(rebuild) = &prepared.rebuild else {
             return String::new();
         };
+        let is_edited = |directory: &String| variant.files.iter().any(|file| is_within(&file.path, directory));
+        if prepared
+            .member_sources
+            .as_ref()
+            .is_some_and(|sources| !sources.iter().any(is_edited))
+        {
+            return String::new();
+        }
         let on_failure = if !rebuild.works_on_unedited_tree {
-            if !subject.may_use(&prepared.project) {
+            if prepared.member_sources.is_none() && !subject.may_use(&prepared.project) {
                 return String::new();
             }
             // The build fails without edits too. That failure may be the claimed defect, so the script still runs.

@@ -19,6 +19,9 @@ pub(super) struct PreparedProject {
     /// Whether the project can be run at all. If it cannot, `problem` says why.
     pub(super) is_usable: bool,
     pub(super) dependencies: Dependencies,
+    /// This is set for a mere package of another project, which is here so that it is built. It lists the directories
+    /// that the package is built from.
+    pub(super) member_sources: Option<Vec<String>>,
 }
 
 /// Whether a project has the packages that its tree asks for. The variants are ordered from the best to the worst.
@@ -32,6 +35,25 @@ pub(crate) enum Dependencies {
 }
 
 impl PreparedProject {
+    fn new(project: Project, exports: String) -> Self {
+        Self {
+            project,
+            exports,
+            rebuild: None,
+            problem: None,
+            is_usable: true,
+            dependencies: Dependencies::AsAsked,
+            member_sources: None,
+        }
+    }
+
+    pub(super) fn of_member(project: Project, sources: Vec<String>) -> Self {
+        Self {
+            member_sources: Some(sources),
+            ..Self::new(project, String::new())
+        }
+    }
+
     pub(super) fn give_up(&mut self, problem: EnvironmentProblem) {
         self.problem = Some(problem);
         self.is_usable = false;
@@ -41,14 +63,7 @@ impl PreparedProject {
 impl Workspace {
     pub(super) fn add_project(&mut self, tree: &Tree, project: &Project) -> Result<(), VerifierError> {
         let exports = services::exports(project) + &variables::install(self, tree, project)?;
-        self.projects.push(PreparedProject {
-            project: project.clone(),
-            exports,
-            rebuild: None,
-            problem: None,
-            is_usable: true,
-            dependencies: Dependencies::AsAsked,
-        });
+        self.projects.push(PreparedProject::new(project.clone(), exports));
         Ok(())
     }
 

@@ -226,11 +226,11 @@ fn run(verifier: &Verifier, tree: &Tree, project: &Project, command: &str) -> Re
         return Ok(workspace);
     }
     let remedy = if network {
-        "mend it, or add what it needs"
+        "`prosecute doctor --setup-network` shows its whole output, and `setup` in prosecute.toml replaces it"
     } else {
         "if it downloads, grant it --setup-network"
     };
-    let what = format!("the set-up `{command}` of ./{} failed", project.path);
+    let what = format!("the set-up of ./{} failed", project.path);
     Err(EnvironmentProblem::of_run(&what, &observed, remedy).into())
 }
 

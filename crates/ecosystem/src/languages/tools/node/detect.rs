@@ -11,6 +11,8 @@ use crate::names::is_test_path;
 use crate::{Commands, Ecosystem, Kind, ProjectFiles, split_shell_chain};
 
 const TEST_FILES_READ_MAX: usize = 8;
+/// The keys of a manifest that name the files through which others use the package.
+const ENTRY_POINTS: [&str; 3] = ["main", "bin", "exports"];
 /// Builds a native addon. `--nodedir` names the installed headers, which node-gyp would otherwise download.
 const ADDON_BUILD: &str =
     r#"npm exec --call 'node-gyp configure build --nodedir="$(node -p "path.resolve(process.execPath, \"../..\")")"'"#;
@@ -28,8 +30,10 @@ pub(super) fn commands(project: &ProjectFiles) -> Commands {
     if Node.builds_extensions(project) {
         builds.push(ADDON_BUILD.to_owned());
     }
-    if is_build_needed(project, &manifest) {
-        builds.push(manager.build_command().to_owned());
+    if let Some(name) = build_script(&manifest)
+        && is_build_needed(project, &manifest, name)
+    {
+        builds.push(manager.command_for_script(name));
     }
     Commands {
         setup: has_dependencies.then(|| manager.install_command(project)),
@@ -41,14 +45,10 @@ pub(super) fn commands(project: &ProjectFiles) -> Commands {
 
 /// Whether the `build` script must run before scripts. It must if it is a single `tsc` command, if it starts with `tsc`
 /// and the package's entry point is built, or if the tests use its output.
-fn is_build_needed(project: &ProjectFiles, manifest: &Value) -> bool {
-    let Some(script) = manifest["scripts"]["build"].as_str() else {
-        return false;
-    };
+fn is_build_needed(project: &ProjectFiles, manifest: &Value, name: &str) -> bool {
+    let script = manifest["scripts"][name].as_str().unwrap_or_default();
     let names_output = |text: &str| names_untracked_output(project, text);
-    let has_built_entry_point = ["main", "bin", "exports"]
-        .iter()
-        .any(|key| names_output(&manifest[key].to_string()));
+    let has_built_entry_point = ENTRY_POINTS.iter().any(|key| names_output(&manifest[key].to_string()));
     let compiles = script.starts_with("tsc") && !script.contains("--noEmit");
     if compiles && (split_shell_chain(script).len() == 1 || has_built_entry_point) {
         return true;
@@ -79,6 +79,24 @@ fn names_untracked_output(project: &ProjectFiles, text: &str) -> bool {
         .captures_iter(text)
         .filter_map(|found| found.name("name").or(found.name("whole")));
     names.any(|name| !is_tracked(name.as_str()))
+}
+
+pub(super) fn build_of_member(project: &ProjectFiles, member: &ProjectFiles, output: &str) -> Option<String> {
+    let manifest_of = |files: &ProjectFiles| serde_json::from_str::<Value>(&files.read(MANIFEST)).unwrap_or_default();
+    let manifest = manifest_of(member);
+    let is_loaded_from_output = ENTRY_POINTS
+        .iter()
+        .any(|key| manifest[key].to_string().contains(&format!("{output}/")));
+    let manager = Manager::of(project, &manifest_of(project));
+    let name = build_script(&manifest)?;
+    is_loaded_from_output.then(|| manager.command_for_script(name))
+}
+
+/// The name of the script that builds the package. Npm itself runs the last two, when it installs or publishes.
+fn build_script(manifest: &Value) -> Option<&'static str> {
+    ["build", "compile", "prepare", "prepack"]
+        .into_iter()
+        .find(|name| manifest["scripts"][name].is_string())
 }
 
 fn one_test_command(manager: &Manager, test_script: &str) -> Option<String> {

@@ -47,11 +47,10 @@ impl Manager {
         }
     }
 
-    pub(super) fn build_command(&self) -> &'static str {
+    pub(super) fn command_for_script(&self, name: &str) -> String {
         match self {
-            Self::Npm => "npm run --silent build",
-            Self::Pnpm(_) => "pnpm run build",
-            Self::ClassicYarn(_) | Self::ModernYarn(_) => "yarn run build",
+            Self::Npm => format!("npm run --silent {name}"),
+            _ => format!("{} run {name}", self.program()),
         }
     }
 

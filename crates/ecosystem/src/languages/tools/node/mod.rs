@@ -4,6 +4,7 @@ mod detect;
 mod manager;
 mod npm;
 mod results;
+mod workspaces;
 
 use prosecute_protocol::text::shell_word;
 
@@ -93,6 +94,14 @@ impl Ecosystem for Node {
 
     fn builds_extensions(&self, project: &ProjectFiles) -> bool {
         project.has("binding.gyp")
+    }
+
+    fn local_dependencies(&self, project: &ProjectFiles, member: &str) -> Vec<String> {
+        workspaces::local_dependencies(project, member)
+    }
+
+    fn build_of_member(&self, project: &ProjectFiles, member: &ProjectFiles, output: &str) -> Option<String> {
+        detect::build_of_member(project, member, output)
     }
 
     fn runs_without_manifest(&self) -> bool {

@@ -42,7 +42,8 @@ pub(super) fn native_build(project: &ProjectFiles, manifest: &str) -> Option<&'s
         .and_then(|system| system.get("build-backend")?.as_str());
     let setup_script = project.read("setup.py");
     match backend.unwrap_or_default() {
-        "maturin" => Some("maturin develop --quiet --skip-install"),
+        // Maturin and plain cargo would each discard the other's work in a shared directory.
+        "maturin" => Some("maturin develop --quiet --skip-install --target-dir build/maturin"),
         "mesonpy" | "scikit_build_core.build" => {
             Some("python3 -m pip install --quiet --no-build-isolation --no-deps --editable .")
         }

@@ -96,7 +96,7 @@ fn uv_command(manifest: &Value) -> String {
 }
 
 fn poetry_command(manifest: &Value) -> String {
-    let mut command = "poetry install --no-interaction".to_owned();
+    let mut command = "poetry install --no-interaction --no-root".to_owned();
     if let Some(group) = name_for_tests(manifest, "tool.poetry.group") {
         command += &format!(" --with {group}");
     }
@@ -104,7 +104,8 @@ fn poetry_command(manifest: &Value) -> String {
     if let Some(extra) = extra.or(name_for_tests(manifest, "tool.poetry.extras")) {
         command += &format!(" --extras {extra}");
     }
-    command
+    // Many applications are not packages, and Poetry fails to install those.
+    command + " && { poetry install --only-root || true; }"
 }
 
 /// Returns None if there is nothing to install.
@@ -201,7 +202,7 @@ mod tests {
             (&[("pyproject.toml", groups)], "-e . 'a>1' 'c'"),
             (
                 &[("pyproject.toml", "[tool.poetry.group.test]"), ("poetry.lock", "")],
-                "poetry install --no-interaction --with test",
+                "--no-root --with test && { poetry install --only-root || true; }",
             ),
             (&[("Pipfile", ""), ("Pipfile.lock", "")], "pipenv sync --dev"),
             (
