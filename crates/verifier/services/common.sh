@@ -15,12 +15,15 @@ first_installed() {
     return 1
 }
 
-# Runs the command until it succeeds, for up to 30 seconds, and only while the process $server lives.
+# Usage: await PROCESS COMMAND...
+# Runs the command until it succeeds, for up to 30 seconds, and only while the process lives.
 await() {
+    server=$1
+    shift
     tries=0
     until "$@" >/dev/null 2>&1; do
         tries=$((tries + 1))
-        [ $tries -lt 600 ] && kill -0 "${server:?}" || return 1
+        [ $tries -lt 600 ] && kill -0 "$server" || return 1
         sleep 0.05
     done
 }

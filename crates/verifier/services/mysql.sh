@@ -51,8 +51,7 @@ start)
         ! is_mariadb || access=--skip-grant-tables
         "$daemon" --no-defaults --datadir="$data" --bind-address=127.0.0.1 --port=3306 --socket= --tmpdir="$TMPDIR" \
             --character-set-server=utf8mb4 $access $small &
-        server=$!
-        await as_administrator --execute 'SELECT 1'
+        await $! as_administrator --execute 'SELECT 1'
     fi
     statements | as_administrator
     ;;

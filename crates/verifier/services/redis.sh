@@ -7,6 +7,5 @@ client=$(first_installed redis-cli valkey-cli)
 
 if [ "$step" = start ] && ! "$client" ping >/dev/null 2>&1; then
     "$daemon" --bind 127.0.0.1 --port 6379 --save '' --dir "$TMPDIR" &
-    server=$!
-    await "$client" ping
+    await $! "$client" ping
 fi

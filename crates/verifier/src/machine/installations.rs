@@ -66,7 +66,8 @@ impl Lender {
             hold_back_in(directory, view);
         }
         // The system's directories are readable already, so only a link in one of them can lead to more to lend.
-        let programs = entries(directory).filter(|program| !is_of_system || program.is_symlink());
+        let may_lead_elsewhere = |program: &PathBuf| !is_of_system || leaves_system(program);
+        let programs = entries(directory).filter(may_lead_elsewhere);
         let mut seen = HashSet::new();
         for program in programs {
             self.follow(program, &mut seen, view);
@@ -159,6 +160,12 @@ impl Lender {
         let mut private = self.home.iter().chain(&self.checkout).chain(&self.own_directories);
         !is_in_system_directory(directory) && private.any(|private| private.starts_with(directory))
     }
+}
+
+/// Whether a program of the system is a link to something outside it. Most links only give a neighbour a second name.
+fn leaves_system(program: &Path) -> bool {
+    let leaves_directory = fs::read_link(program).is_ok_and(|target| target.parent() != Some(Path::new("")));
+    leaves_directory && program.canonicalize().is_ok_and(|real| !is_in_system_directory(&real))
 }
 
 fn link_target(link: &Path) -> Option<PathBuf> {

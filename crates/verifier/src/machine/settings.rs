@@ -17,8 +17,9 @@ const OF_LIBRARIES: &str = "alternatives debian_version fonts gai.conf gitconfig
                             pki/ca-trust pki/tls/certs protocols services ssl/certs ssl/openssl.cnf timezone";
 /// The further entries that a set-up may read if it has the network. They name the machine's mirrors and name servers.
 const FOR_NETWORK: &str = "npmrc pip.conf resolv.conf uv";
-/// The entry /etc/prosecute is never lent, since it may hold keys in forms that the mask does not know.
-const OWN_NAME: &str = "prosecute";
+/// No test needs these entries, although a program has their name. They hold the keys of the machine and of its
+/// services, ours among them, in forms that the mask may not know.
+const OF_SERVICES: [&str; 5] = ["apt", "opt", "prosecute", "ssh", "systemd"];
 /// A directory with more entries than this is not searched for secrets, and so not lent.
 const ENTRIES_MAX: usize = 2000;
 
@@ -36,7 +37,9 @@ pub(super) fn lend_settings_of_programs(directories: &[PathBuf], view: &mut Host
     let programs = directories.iter().flat_map(|directory| entries(directory));
     let mut owners: HashSet<_> = programs.map(|program| name_of(&program)).collect();
     owners.extend(system_settings().map(str::to_owned));
-    owners.remove(OWN_NAME);
+    for name in OF_SERVICES {
+        owners.remove(name);
+    }
     for entry in entries(SETTINGS.as_ref()) {
         if possible_owners(&name_of(&entry)).any(|owner| owners.contains(owner)) && !view.covers(&entry) {
             lend_public_part(&entry, view);

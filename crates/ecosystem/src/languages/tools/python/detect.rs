@@ -112,7 +112,7 @@ mod tests {
             (&[("manage.py", manage)][..], "python3 manage.py test --noinput"),
             (
                 &[("src/manage.py", manage)],
-                "cd src && python3 manage.py test --noinput",
+                "cd 'src' && python3 manage.py test --noinput",
             ),
             (&[("runtests.py", "import django")], "python3 runtests.py"),
             (
