@@ -91,20 +91,25 @@ pub(crate) fn copy_entry(from: &Path, to: &Path) -> io::Result<()> {
 /// Copies one file or link, or makes one empty directory. A file keeps its modification time, since build tools compare
 /// such times.
 pub(crate) fn copy_one(from: &Path, to: &Path, metadata: &fs::Metadata) -> io::Result<()> {
-    let mode = metadata.permissions().mode() & 0o777;
     if metadata.is_symlink() {
         symlink(fs::read_link(from)?, to)
     } else if metadata.is_dir() {
         fs::create_dir(to)?;
+        let mode = metadata.permissions().mode() & 0o777;
         fs::set_permissions(to, fs::Permissions::from_mode(mode | 0o700))
     } else if metadata.is_file() {
-        let mut original = File::open(from)?;
-        let mut copy = File::options().write(true).create_new(true).mode(mode).open(to)?;
-        io::copy(&mut original, &mut copy)?;
-        copy.set_modified(metadata.modified()?)
+        write_copy(File::open(from)?, to, metadata)
     } else {
         Ok(())
     }
+}
+
+/// Writes a new file with this content, and with the mode and the modification time of an original.
+pub(crate) fn write_copy(mut content: impl Read, to: &Path, original: &fs::Metadata) -> io::Result<()> {
+    let mode = original.permissions().mode() & 0o777;
+    let mut copy = File::options().write(true).create_new(true).mode(mode).open(to)?;
+    io::copy(&mut content, &mut copy)?;
+    copy.set_modified(original.modified()?)
 }
 
 /// The paths of the entries in a directory. A directory that cannot be read has none.

@@ -4,16 +4,16 @@
 //! those paths would run the code of the old place.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Metadata};
-use std::io::{self, Write};
+use std::fs::{self, Metadata};
+use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use regex::bytes::Regex;
 
-use crate::files::copy_one;
+use crate::files::{copy_one, write_copy};
 
 /// The size of the largest file in which paths are replaced. A larger file is copied unchanged.
 const REWRITTEN_BYTES_MAX: u64 = 16 << 20;
@@ -26,7 +26,7 @@ pub(crate) struct Relocation {
     /// Finds any of the old paths.
     finder: Option<Regex>,
     /// Whether a short old path counts only where it leads to something on this machine.
-    is_wary: bool,
+    checks_short_paths: bool,
 }
 
 impl Relocation {
@@ -44,7 +44,7 @@ impl Relocation {
         Self {
             moves,
             finder,
-            is_wary: false,
+            checks_short_paths: false,
         }
     }
 
@@ -52,7 +52,7 @@ impl Relocation {
     /// does not mean the directory which has moved.
     pub(crate) fn for_packages(moves: &[(&Path, &Path)]) -> Self {
         Self {
-            is_wary: true,
+            checks_short_paths: true,
             ..Self::new(moves)
         }
     }
@@ -65,7 +65,7 @@ impl Relocation {
             return false;
         }
         let old = Path::new(OsStr::from_bytes(&text[place]));
-        if !self.is_wary || old.parent() != Some(Path::new("/")) {
+        if !self.checks_short_paths || old.parent() != Some(Path::new("/")) {
             return true;
         }
         let is_whole_line = matches!(before.last(), None | Some(b'\n')) && matches!(after.first(), None | Some(b'\n'));
@@ -113,10 +113,7 @@ impl Relocation {
         if finder.is_match(&content) && !content.contains(&0) {
             content = self.apply(content);
         }
-        let mode = metadata.permissions().mode() & 0o777;
-        let mut copy = File::options().write(true).create_new(true).mode(mode).open(to)?;
-        copy.write_all(&content)?;
-        copy.set_modified(metadata.modified()?)
+        write_copy(content.as_slice(), to, metadata)
     }
 }
 
@@ -172,7 +169,7 @@ mod tests {
         fs::write(path("binary"), "\0/old/a").unwrap();
         symlink("/old/a", path("link")).unwrap();
         let long_ago = std::time::UNIX_EPOCH;
-        File::open(path("text")).unwrap().set_modified(long_ago).unwrap();
+        fs::File::open(path("text")).unwrap().set_modified(long_ago).unwrap();
         let relocation = Relocation::new(&[("/old".as_ref(), "/newer".as_ref())]);
         for name in ["text", "binary", "link"] {
             let metadata = path(name).symlink_metadata().unwrap();

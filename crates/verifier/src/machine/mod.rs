@@ -42,13 +42,8 @@ impl Machine {
                 directories.push(directory);
             }
         }
-        for directory in &directories {
-            if let Some(inside) = lender.path_in_checkout(directory) {
-                machine.search_path.push(format!("{TREE}/{}", inside.display()));
-            } else if lender.lend_programs(directory, &mut machine.view) {
-                machine.search_path.push(directory.display().to_string());
-            }
-        }
+        let lend = |directory: &Path| lender.lend_programs(directory, &mut machine.view);
+        machine.search_path = paths_for_scripts(&directories, lender, lend);
         settings::lend_settings_of_programs(&directories, &mut machine.view);
         machine.add_locations(lender);
         machine.add_home_directories(lender);
@@ -58,14 +53,8 @@ impl Machine {
     fn add_locations(&mut self, lender: &Lender) {
         let of_ecosystems = Kind::all().flat_map(|kind| kind.variables().locations.iter().copied());
         for name in of_ecosystems.chain(LOCATION_VARIABLES) {
-            let mut places = Vec::new();
-            for directory in paths_in(name) {
-                if let Some(inside) = lender.path_in_checkout(&directory) {
-                    places.push(format!("{TREE}/{}", inside.display()));
-                } else if lender.lend_directory(&directory, &mut self.view) {
-                    places.push(directory.display().to_string());
-                }
-            }
+            let lend = |directory: &Path| lender.lend_directory(directory, &mut self.view);
+            let places = paths_for_scripts(&paths_in(name), lender, lend);
             if !places.is_empty() {
                 self.locations.push((name, places.join(":")));
             }
@@ -82,6 +71,20 @@ impl Machine {
             }
         }
     }
+}
+
+/// Returns the path under which scripts find each directory. A directory of the checkout is found in the tree. Any other
+/// is passed to `lend`, and is left out if that returns false.
+fn paths_for_scripts(directories: &[PathBuf], lender: &Lender, mut lend: impl FnMut(&Path) -> bool) -> Vec<String> {
+    let mut paths = Vec::new();
+    for directory in directories {
+        if let Some(inside) = lender.path_in_checkout(directory) {
+            paths.push(format!("{TREE}/{}", inside.display()));
+        } else if lend(directory) {
+            paths.push(directory.display().to_string());
+        }
+    }
+    paths
 }
 
 /// The absolute paths in one of this process's variables. A relative path would let the repository choose what is lent.

@@ -87,8 +87,7 @@ pub(super) fn install(
         }
     }
     let outputs = builds.iter().filter_map(|build| build.output.as_ref());
-    let cached: Vec<_> = outputs.filter(|output| output.in_cache.exists()).collect();
-    for output in &cached {
+    for output in outputs.filter(|output| output.in_cache.exists()) {
         copy_entry(&output.in_cache, &make_room(workspace.root(), &output.in_tree)?)?;
     }
     stamp_sources(workspace, stored_change, tree)?;
@@ -147,6 +146,7 @@ fn added_paths(workspace: &Workspace, tree: &Tree) -> io::Result<Vec<String>> {
     Ok(added)
 }
 
+/// Finds the paths for [`Rebuild::libraries`], given the paths that a build has added.
 fn libraries_among(added: &[String], workspace: &Workspace) -> io::Result<Vec<String>> {
     let among_sources: Vec<_> = added.iter().filter(|path| is_native_library(path)).cloned().collect();
     let mut libraries = among_sources.clone();

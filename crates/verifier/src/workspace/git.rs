@@ -27,7 +27,8 @@ pub(super) fn install(workspace: &mut Workspace) -> io::Result<()> {
     Ok(())
 }
 
-/// Removes the repository that a build has had made. In it, a script could see which files its run has edited.
+/// Removes the repository that the wrapper has made during a build. A script could otherwise ask git which files its
+/// run has edited.
 pub(super) fn forget_repository(workspace: &Workspace) {
     remove_tree(&workspace.root().join(".git"));
 }

@@ -36,11 +36,11 @@ impl Workspace {
         for prepared in &projects {
             // A `[[project]]` table describes a directory, so its services are needed by every project in that
             // directory.
-            let mut in_directory = self
+            let mut in_same_directory = self
                 .projects
                 .iter()
                 .filter(|other| other.project.path == prepared.project.path);
-            let is_needed = in_directory.any(|other| subject.needs(&other.project, self.projects.len()));
+            let is_needed = in_same_directory.any(|other| subject.needs(&other.project, self.projects.len()));
             text += &application_steps(prepared, variant, is_needed);
         }
         // Where two projects set one variable, the script gets the value of the project that it is about.
@@ -80,20 +80,20 @@ impl Workspace {
         } else if variant.is_broken_on_purpose {
             // If the spoiled files do not build, the old outputs are deleted and the script still runs. Its result then
             // shows whether it uses those outputs.
-            remove(&self.build_outputs)
+            removal_command(&self.build_outputs)
         } else {
             show_log_and_exit()
         };
         let mut command = rebuild.script.clone();
         if variant.files.iter().any(|file| is_native_source(&file.path)) {
             // A build may treat an extension module as optional, and succeed with the old one still in place.
-            command = format!("{}\n{command}", remove(&rebuild.libraries));
+            command = format!("{}\n{command}", removal_command(&rebuild.libraries));
         }
         step(&command, &on_failure)
     }
 }
 
-fn remove(paths: &[String]) -> String {
+fn removal_command(paths: &[String]) -> String {
     let words: Vec<_> = paths.iter().map(|path| shell_word(&format!("./{path}"))).collect();
     format!("rm -rf {}", words.join(" "))
 }
